@@ -1,0 +1,228 @@
+/* Convolution and its two gradients as panel products that read the windows straight from a patch.
+ *
+ *   forward, and the input's gradient:  [places, taps x channels] x packed weights
+ *   the weight's gradient:              [taps x channels, places] x packed dy
+ */
+#include "core/cpu/cpu.h"
+#include "core/cpu/sweep.h"
+
+enum { TASKS = 32, CHUNK_PLACES = 1024 };
+
+/* One sweep of a kernel, and how it is cut. */
+typedef struct pass {
+    lk_sweep sweep;
+    const lk_simd *simd;
+    int64_t reads, writes; /* channels of one group, in the source and in the panels */
+    int64_t depth;         /* taps x reads */
+    int64_t panels, panel_bytes;
+    int64_t chunks; /* of the panels; for the weight's gradient, of the boxes */
+    int64_t *taps;
+} pass;
+
+typedef struct job {
+    const lk_cpu *cpu;
+    const lk_kernel *kernel;
+    const pass *pass;
+} job;
+
+typedef struct panel {
+    int64_t group, first, columns; /* `first` counts from the group's first channel */
+    int64_t width;                 /* of a packed row */
+} panel;
+
+/* A thread's scratch. */
+typedef struct bench {
+    int64_t *places, *rows;
+    char *panel, *patch;
+} bench;
+
+static panel panel_at(const pass *p, int64_t index)
+{
+    int64_t full = p->simd->panel_width, in_group = lk_ceil_div(p->writes, full);
+    panel at = {.group = index / in_group, .first = index % in_group * full};
+    at.columns = lk_least(full, p->writes - at.first);
+    at.width = lk_round_up(at.columns, p->simd->width);
+    return at;
+}
+
+static int64_t tables_bytes(const pass *p)
+{
+    int64_t entries = p->sweep.box_places + lk_most(p->sweep.box_places, p->depth);
+    return lk_round_up(entries * (int64_t)sizeof(int64_t), LK_ALIGNMENT);
+}
+
+static int64_t packed_box_bytes(const pass *p)
+{
+    return p->sweep.box_places * p->simd->panel_width * p->simd->size;
+}
+
+static bench bench_of(const job *j, int thread)
+{
+    char *scratch = lk_cpu_scratch(j->cpu, thread), *packed = scratch + tables_bytes(j->pass);
+    return (bench){(int64_t *)scratch, (int64_t *)scratch + j->pass->sweep.box_places, packed,
+                   packed + packed_box_bytes(j->pass)};
+}
+
+/* Where one tap of a panel begins in the workspace. */
+static char *packed_tap(const job *j, int64_t index, int64_t tap, const panel *at)
+{
+    const pass *p = j->pass;
+    return (char *)j->kernel->workspace + index * p->panel_bytes +
+           tap * p->reads * at->width * p->simd->size;
+}
+
+static void pack_weights(const void *context, int64_t task, int thread)
+{
+    const job *j = context;
+    const pass *p = j->pass;
+    const lk_tensor *weight = &j->kernel->operands[2];
+    bool forward = j->kernel->op == LK_OP_CONV;
+    int64_t index = task / p->sweep.taps, tap = task % p->sweep.taps;
+    int64_t read_stride = weight->strides[forward], write_stride = weight->strides[!forward];
+    panel at = panel_at(p, index);
+    int64_t offset = at.group * (forward ? p->writes : p->reads) * weight->strides[0] +
+                     at.first * write_stride + lk_sweep_weight_offset(&p->sweep, tap, weight);
+    (void)thread;
+    p->simd->pack(packed_tap(j, index, tap, &at), lk_element(weight, offset), p->reads, at.columns,
+                  read_stride, write_stride);
+}
+
+static void convolve_box(const void *context, int64_t task, int thread)
+{
+    const job *j = context;
+    const pass *p = j->pass;
+    const lk_tensor *result = &j->kernel->operands[0], *source = result + 1;
+    const lk_tensor *bias = j->kernel->operand_count > 3 ? result + 3 : NULL;
+    bench b = bench_of(j, thread);
+    lk_box box = lk_sweep_box(&p->sweep, task / p->chunks);
+    lk_sweep_fill_patch(&p->sweep, &box, source, b.patch);
+    lk_sweep_list_places(&p->sweep, &box, b.places);
+    lk_sweep_list_targets(&p->sweep, &box, result, b.rows);
+    for (int64_t index = task % p->chunks; index < p->panels; index += p->chunks) {
+        panel at = panel_at(p, index);
+        int64_t channel = at.group * p->writes + at.first;
+        p->simd->multiply(&(lk_panel_product){.rows = box.places,
+                                              .columns = at.columns,
+                                              .depth = p->depth,
+                                              .a = b.patch + at.group * p->reads * p->simd->size,
+                                              .a_rows = b.places,
+                                              .a_columns = p->taps,
+                                              .panel = packed_tap(j, index, 0, &at),
+                                              .c = lk_element(result, channel),
+                                              .c_rows = b.rows,
+                                              .bias = bias ? lk_element(bias, channel) : NULL});
+    }
+}
+
+/* One panel's gradient over one chunk of the boxes, into the workspace. */
+static void correlate_chunk(const void *context, int64_t task, int thread)
+{
+    const job *j = context;
+    const pass *p = j->pass;
+    const lk_tensor *x = &j->kernel->operands[1], *dy = x + 1;
+    bench b = bench_of(j, thread);
+    panel at = panel_at(p, task % p->panels);
+    for (int64_t row = 0; row < p->depth; row++)
+        b.rows[row] = row * at.width;
+    int64_t chunk = task / p->panels, first = p->sweep.boxes * chunk / p->chunks;
+    for (int64_t index = first; index < p->sweep.boxes * (chunk + 1) / p->chunks; index++) {
+        lk_box box = lk_sweep_box(&p->sweep, index);
+        int64_t offset = at.group * p->writes + at.first;
+        for (int i = 0; i < LK_SWEEP_RANK; i++)
+            offset += box.start[i] * dy->strides[i];
+        p->simd->pack(b.panel, lk_element(dy, offset), box.places, at.columns,
+                      dy->shape.dims[LK_SWEEP_RANK], 1);
+        lk_sweep_fill_patch(&p->sweep, &box, x, b.patch);
+        lk_sweep_list_places(&p->sweep, &box, b.places);
+        p->simd->multiply(&(lk_panel_product){.rows = p->depth,
+                                              .columns = at.width,
+                                              .depth = box.places,
+                                              .a = b.patch + at.group * p->reads * p->simd->size,
+                                              .a_rows = p->taps,
+                                              .a_columns = b.places,
+                                              .panel = b.panel,
+                                              .c = packed_tap(j, task, 0, &at),
+                                              .c_rows = b.rows,
+                                              .accumulate = index > first});
+    }
+}
+
+/* Adds up the chunks of one tap of one panel, and writes it in the weight's layout. */
+static void unpack_gradient(const void *context, int64_t task, int thread)
+{
+    const job *j = context;
+    const pass *p = j->pass;
+    const lk_tensor *weight = &j->kernel->operands[0];
+    int64_t index = task / p->sweep.taps, tap = task % p->sweep.taps;
+    panel at = panel_at(p, index);
+    char *sums = packed_tap(j, index, tap, &at);
+    for (int64_t chunk = 1; chunk < p->chunks; chunk++)
+        p->simd->map(LK_ADD, sums, sums, sums + chunk * p->panels * p->panel_bytes, sums,
+                     p->reads * at.width);
+    int64_t offset = (at.group * p->writes + at.first) * weight->strides[0] +
+                     lk_sweep_weight_offset(&p->sweep, tap, weight);
+    (void)thread;
+    for (int64_t read = 0; read < p->reads; read++)
+        p->simd->store(sums + read * at.width * p->simd->size,
+                       lk_element(weight, offset + read * weight->strides[1]), weight->dtype,
+                       weight->strides[0], at.columns);
+}
+
+void lk_cpu_run_conv(const lk_launch *launch)
+{
+    lk_team *team = launch->cpu->team;
+    const pass *passes = launch->kernel->state;
+    for (const pass *p = passes; p < passes + lk_sweep_count(launch->kernel); p++) {
+        job j = {launch->cpu, launch->kernel, p};
+        if (launch->kernel->op == LK_OP_CONV_WEIGHT_GRADIENT) {
+            lk_team_run(team, p->chunks * p->panels, correlate_chunk, &j);
+            lk_team_run(team, p->panels * p->sweep.taps, unpack_gradient, &j);
+        } else {
+            lk_team_run(team, p->panels * p->sweep.taps, pack_weights, &j);
+            lk_team_run(team, p->sweep.boxes * p->chunks, convolve_box, &j);
+        }
+    }
+}
+
+static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region, pass *p)
+{
+    bool for_weight = kernel->op == LK_OP_CONV_WEIGHT_GRADIENT;
+    const lk_sweep *sweep = &p->sweep;
+    int64_t groups = kernel->window.groups;
+    p->simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
+    p->reads = kernel->operands[1].shape.dims[LK_SWEEP_RANK] / groups;
+    p->writes = kernel->operands[for_weight ? 2 : 0].shape.dims[LK_SWEEP_RANK] / groups;
+    p->depth = sweep->taps * p->reads;
+    p->panels = groups * lk_ceil_div(p->writes, p->simd->panel_width);
+    p->panel_bytes = p->depth * panel_at(p, 0).width * p->simd->size;
+    if (for_weight) { /* each chunk costs a copy of the gradient, which enough places must pay for
+                       */
+        int64_t affordable =
+            lk_least(sweep->boxes, sweep->boxes * sweep->box_places / CHUNK_PLACES);
+        p->chunks = lk_most(1, lk_least(affordable, TASKS / p->panels));
+    } else {
+        p->chunks = lk_least(p->panels, lk_ceil_div(TASKS / 2, sweep->boxes));
+    }
+
+    p->taps = lk_region_alloc(region, p->depth, sizeof *p->taps);
+    if (!p->taps)
+        return LK_NO_MEMORY;
+    lk_sweep_list_taps(sweep, p->reads, p->taps);
+    int64_t workspace = (for_weight ? p->chunks : 1) * p->panels * p->panel_bytes;
+    kernel->workspace_bytes = lk_most(kernel->workspace_bytes, workspace);
+    return lk_cpu_reserve_scratch(cpu, tables_bytes(p) + packed_box_bytes(p) +
+                                           sweep->patch_size * p->simd->size);
+}
+
+lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
+{
+    pass *passes = lk_region_alloc(region, lk_sweep_count(kernel), sizeof *passes);
+    if (!passes)
+        return LK_NO_MEMORY;
+    kernel->state = passes;
+    for (int64_t i = 0; i < lk_sweep_count(kernel); i++) {
+        passes[i].sweep = lk_sweep_of(kernel, i);
+        LK_TRY(prepare_pass(cpu, kernel, region, &passes[i]));
+    }
+    return LK_OK;
+}

@@ -1,0 +1,59 @@
+/* The CPU back end. How a kernel cuts its work into tasks follows from shapes alone, and each sum
+ * is added up in an order that does too, so its bits do not depend on the number of threads. */
+#ifndef LK_CORE_CPU_CPU_H
+#define LK_CORE_CPU_CPU_H
+
+#include "core/cpu/simd.h"
+#include "core/device.h"
+#include "core/team.h"
+
+typedef struct lk_cpu {
+    lk_device device;
+    const lk_instruction_set *instructions;
+    bool blas_is_fit;
+    lk_team *team;
+    int threads;
+    char *scratch; /* scratch_bytes for each thread */
+    int64_t scratch_bytes;
+} lk_cpu;
+
+lk_status lk_cpu_open(int threads, lk_device **device);
+
+/* Makes sure, while a kernel is prepared, that each thread will have so much memory of its own. */
+lk_status lk_cpu_reserve_scratch(lk_cpu *cpu, int64_t bytes);
+
+static inline char *lk_cpu_scratch(const lk_cpu *cpu, int thread)
+{
+    return cpu->scratch + thread * cpu->scratch_bytes;
+}
+
+static inline const lk_simd *lk_cpu_simd(const lk_cpu *cpu, lk_dtype dtype)
+{
+    return cpu->instructions->lanes[lk_dtypes[dtype].lane];
+}
+
+static inline char *lk_element(const lk_tensor *tensor, int64_t offset)
+{
+    return (char *)tensor->data + offset * lk_dtypes[tensor->dtype].size;
+}
+
+/* What most tasks are given. */
+typedef struct lk_launch {
+    const lk_cpu *cpu;
+    const lk_kernel *kernel;
+} lk_launch;
+
+lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+void lk_cpu_run_program(const lk_launch *launch);
+void lk_cpu_run_matmul(const lk_launch *launch);
+void lk_cpu_run_conv(const lk_launch *launch);
+
+/* Whether OpenBLAS uses the processor's best instructions and may be called from many threads. */
+bool lk_cpu_blas_is_fit(const lk_instruction_set *instructions);
+
+/* Sets how many threads a call to OpenBLAS uses, and returns the number before. */
+int lk_cpu_set_blas_threads(int threads);
+
+#endif

@@ -1,0 +1,332 @@
+/* Runs an element-wise program: each instruction in turn over a tile that stays in L1.
+ *
+ * A tile is a run of consecutive elements of [outer, reduced, inner]. A job is the tiles that add
+ * into one accumulator, and a task is enough jobs to be worth handing to a thread. */
+#include "core/cpu/cpu.h"
+
+#include <string.h>
+
+enum {
+    TILE = 512,
+    TILES_IN_JOB = 64, /* also bounds the rounding error, since the rest of a sum is pairwise */
+    TILES_IN_TASK = 16,
+};
+enum { OUTER, REDUCED, INNER };
+
+/* How one instruction is carried out. */
+typedef struct slot {
+    int64_t buffer;   /* for its result, in a thread's scratch; for a job's sums, too */
+    int64_t partials; /* of an accumulation, in the workspace */
+    int last_use;
+    int target;    /* an operand that it may compute straight into, or -1 */
+    bool dense;    /* its operand is */
+    bool in_place; /* a load whose operand may be read where it lies */
+    bool repeats;  /* a load that varies along the last axis at most */
+} slot;
+
+typedef struct tiling {
+    int64_t extents[3], tile[3], tiles[3];
+    int64_t chunks; /* the jobs that share one result */
+    int64_t jobs, jobs_in_task;
+    slot slots[];
+} tiling;
+
+typedef struct machine {
+    const lk_cpu *cpu;
+    const lk_kernel *kernel;
+    const tiling *tiling;
+    char *scratch;
+    int64_t start, count; /* of the tile */
+    const void *values[LK_MAX_INSTRUCTIONS];
+    int64_t held[LK_MAX_INSTRUCTIONS]; /* elements in the buffer that the next tile can use again */
+} machine;
+
+static int64_t offset_of(const lk_tensor *x, int64_t element)
+{
+    int64_t offset = 0;
+    for (int axis = x->shape.rank - 1; axis > 0; axis--) {
+        offset += element % x->shape.dims[axis] * x->strides[axis];
+        element /= x->shape.dims[axis];
+    }
+    return offset + element * x->strides[0];
+}
+
+/* The tile's elements of an operand, if they are consecutive in memory. */
+static char *consecutive(const machine *m, const lk_tensor *x, bool dense)
+{
+    if (dense)
+        return lk_element(x, m->start);
+    int64_t row = x->shape.dims[x->shape.rank - 1];
+    bool in_one_row = m->count <= row && m->start % row + m->count <= row;
+    return in_one_row && x->strides[x->shape.rank - 1] == 1 ? lk_element(x, offset_of(x, m->start))
+                                                            : NULL;
+}
+
+/* Carries out a load or store between dense `lanes` and the tile's rows of a strided operand. */
+static void transfer(const machine *m, const lk_instruction *in, char *lanes)
+{
+    const lk_tensor *x = &m->kernel->operands[in->operand];
+    const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
+    int last = x->shape.rank - 1;
+    int64_t row = x->shape.dims[last], stride = x->strides[last];
+    int64_t column = m->start % row, offset = offset_of(x, m->start);
+    int64_t rows = last ? x->shape.dims[last - 1] : 1, rows_left = rows - m->start / row % rows;
+    for (int64_t done = 0; done < m->count; column = 0) {
+        int64_t run = lk_least(row - column, m->count - done);
+        char *part = lanes + done * simd->size;
+        if (in->action == LK_LOAD)
+            simd->load(part, lk_element(x, offset), x->dtype, stride, run);
+        else if (in->action == LK_STORE)
+            simd->store(part, lk_element(x, offset), x->dtype, stride, run);
+        else
+            for (int64_t i = 0; i < run; i++)
+                ((int64_t *)part)[i] = in->number.integer + offset + i * stride;
+        done += run;
+        if (--rows_left > 0) {
+            offset += x->strides[last - 1] - column * stride;
+        } else {
+            offset = offset_of(x, m->start + done);
+            rows_left = rows;
+        }
+    }
+}
+
+static const void *fetch(machine *m, int i, char *buffer)
+{
+    const lk_instruction *in = &m->kernel->program.code[i];
+    const slot *s = &m->tiling->slots[i];
+    const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
+    if (in->action == LK_LOAD_NUMBER) {
+        if (m->held[i] < m->count)
+            simd->load(buffer, &in->number, lk_is_real(in->dtype) ? LK_F64 : LK_I64, 0, m->count);
+        m->held[i] = lk_most(m->held[i], m->count);
+        return buffer;
+    }
+    const lk_tensor *x = &m->kernel->operands[in->operand];
+    int last = x->shape.rank - 1;
+    bool same = s->repeats && (x->strides[last] == 0 || m->start % x->shape.dims[last] == 0);
+    if (same && m->held[i] >= m->count)
+        return buffer;
+    const char *run = in->action == LK_LOAD ? consecutive(m, x, s->dense) : NULL;
+    if (run && s->in_place)
+        return run;
+    if (run)
+        simd->load(buffer, run, x->dtype, 1, m->count);
+    else
+        transfer(m, in, buffer);
+    m->held[i] = same ? m->count : 0;
+    return buffer;
+}
+
+static void cast(const machine *m, const lk_instruction *in, void *result)
+{
+    const void *x = m->values[in->arguments[0]];
+    lk_dtype from = lk_dtypes[m->kernel->program.code[in->arguments[0]].dtype].lane;
+    int64_t narrowed[TILE];
+    if (lk_dtypes[in->dtype].lane != in->dtype) {
+        lk_cpu_simd(m->cpu, from)->store(x, narrowed, in->dtype, 1, m->count);
+        x = narrowed;
+        from = in->dtype;
+    }
+    lk_cpu_simd(m->cpu, in->dtype)->load(result, x, from, 1, m->count);
+}
+
+static void run_tile(machine *m, bool first_of_job)
+{
+    const lk_program *program = &m->kernel->program;
+    const lk_tensor *operands = m->kernel->operands;
+    for (int i = 0; i < program->length; i++) {
+        const lk_instruction *in = &program->code[i];
+        const slot *s = &m->tiling->slots[i];
+        const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
+        char *buffer = m->scratch + s->buffer;
+        if (in->action < LK_COMPUTE) {
+            m->values[i] = fetch(m, i, buffer);
+            continue;
+        }
+        const void *a = m->values[in->arguments[0]];
+        if (in->action == LK_COMPUTE) {
+            char *target = s->target < 0 ? NULL : consecutive(m, &operands[s->target], s->dense);
+            char *result = target ? target : buffer;
+            if (in->op == LK_CAST)
+                cast(m, in, result);
+            else
+                simd->map(in->op, result, a,
+                          in->argument_count > 1 ? m->values[in->arguments[1]] : a,
+                          in->argument_count > 2 ? m->values[in->arguments[2]] : a, m->count);
+            m->values[i] = result;
+        } else if (in->action == LK_STORE) {
+            char *run = consecutive(m, &operands[in->operand], s->dense);
+            if (!run)
+                transfer(m, in, (char *)a);
+            else if (run != a)
+                simd->store(a, run, operands[in->operand].dtype, 1, m->count);
+        } else if (first_of_job) {
+            memcpy(buffer, a, m->count * simd->size);
+        } else {
+            simd->map(in->op, buffer, buffer, a, a, m->count);
+        }
+    }
+}
+
+static void run_job(machine *m, int64_t job)
+{
+    const tiling *t = m->tiling;
+    int64_t chunk = job / t->tiles[INNER] % t->chunks;
+    int64_t at[3] = {job / t->tiles[INNER] / t->chunks * t->tile[OUTER],
+                     chunk * TILES_IN_JOB * t->tile[REDUCED],
+                     job % t->tiles[INNER] * t->tile[INNER]};
+    int64_t size[3];
+    for (int axis = 0; axis < 3; axis++)
+        size[axis] = lk_least(t->tile[axis], t->extents[axis] - at[axis]);
+
+    int64_t end = lk_least(at[REDUCED] + TILES_IN_JOB * t->tile[REDUCED], t->extents[REDUCED]);
+    for (int64_t row = at[REDUCED]; row < end; row += t->tile[REDUCED]) {
+        m->start = (at[OUTER] * t->extents[REDUCED] + row) * t->extents[INNER] + at[INNER];
+        m->count = size[OUTER] * lk_least(size[REDUCED], end - row) * size[INNER];
+        run_tile(m, row == at[REDUCED]);
+    }
+
+    const lk_program *program = &m->kernel->program;
+    for (int i = 0; t->extents[REDUCED] > 1 && i < program->length; i++) {
+        const lk_instruction *in = &program->code[i];
+        if (in->action != LK_ACCUMULATE)
+            continue;
+        const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
+        char *sums = t->chunks > 1 ? (char *)m->kernel->workspace + t->slots[i].partials
+                                   : m->kernel->operands[in->operand].data;
+        int64_t offset = (chunk * t->extents[OUTER] + at[OUTER]) * t->extents[INNER] + at[INNER];
+        simd->fold(in->op, sums + offset * simd->size, m->scratch + t->slots[i].buffer, size[OUTER],
+                   size[REDUCED], size[INNER]);
+    }
+}
+
+static void run_task(const void *context, int64_t task, int thread)
+{
+    const lk_launch *launch = context;
+    const tiling *t = launch->kernel->state;
+    machine m;
+    m.cpu = launch->cpu;
+    m.kernel = launch->kernel;
+    m.tiling = t;
+    m.scratch = lk_cpu_scratch(launch->cpu, thread);
+    memset(m.held, 0, m.kernel->program.length * sizeof *m.held);
+    int64_t end = lk_least((task + 1) * t->jobs_in_task, t->jobs);
+    for (int64_t job = task * t->jobs_in_task; job < end; job++)
+        run_job(&m, job);
+}
+
+void lk_cpu_run_program(const lk_launch *launch)
+{
+    const lk_kernel *kernel = launch->kernel;
+    const tiling *t = kernel->state;
+    lk_team_run(launch->cpu->team, lk_ceil_div(t->jobs, t->jobs_in_task), run_task, launch);
+    for (int i = 0; t->chunks > 1 && i < kernel->program.length; i++) {
+        const lk_instruction *in = &kernel->program.code[i];
+        if (in->action == LK_ACCUMULATE)
+            lk_cpu_simd(launch->cpu, in->dtype)
+                ->fold(in->op, kernel->operands[in->operand].data,
+                       (char *)kernel->workspace + t->slots[i].partials, 1, t->chunks,
+                       t->extents[OUTER] * t->extents[INNER]);
+    }
+}
+
+static void cut_tiles(const lk_program *program, tiling *t)
+{
+    int64_t total = lk_shape_size(&program->shape);
+    t->extents[REDUCED] = program->reduced;
+    t->extents[INNER] =
+        program->reduced > 1 ? program->inner : program->shape.dims[program->shape.rank - 1];
+    t->extents[OUTER] = total / t->extents[REDUCED] / t->extents[INNER];
+    int64_t room = TILE;
+    for (int axis = INNER; axis >= OUTER; axis--) {
+        t->tile[axis] = lk_least(t->extents[axis], room);
+        t->tiles[axis] = lk_ceil_div(t->extents[axis], t->tile[axis]);
+        room /= t->tile[axis];
+    }
+    t->chunks = lk_ceil_div(t->tiles[REDUCED], TILES_IN_JOB);
+    t->jobs = t->tiles[OUTER] * t->chunks * t->tiles[INNER];
+    int64_t wanted = lk_most(TILES_IN_TASK, lk_least(total / TILE / 64, 128));
+    t->jobs_in_task = lk_ceil_div(wanted, lk_least(t->tiles[REDUCED], TILES_IN_JOB));
+}
+
+/* Decides which loads and stores can skip their copy without spoiling a value that is still needed.
+ */
+static void find_shortcuts(const lk_kernel *kernel, slot *slots)
+{
+    const lk_instruction *code = kernel->program.code;
+    for (int i = 0; i < kernel->program.length; i++) {
+        const lk_instruction *in = &code[i];
+        slots[i].target = -1;
+        for (int a = 0; a < in->argument_count; a++)
+            slots[in->arguments[a]].last_use = i;
+        if (in->action == LK_LOAD_NUMBER || in->action == LK_COMPUTE)
+            continue;
+        const lk_tensor *x = &kernel->operands[in->operand];
+        slots[i].dense = lk_strides_are_dense(&x->shape, x->strides);
+        slots[i].in_place = x->dtype == in->dtype;
+        slots[i].repeats = !slots[i].dense;
+        for (int axis = 0; axis < x->shape.rank - 1; axis++)
+            slots[i].repeats &= x->strides[axis] == 0;
+    }
+    for (int i = 0; i < kernel->program.length; i++) {
+        if (code[i].action != LK_STORE)
+            continue;
+        int value = code[i].arguments[0];
+        lk_dtype dtype = kernel->operands[code[i].operand].dtype;
+        bool direct =
+            code[value].action == LK_COMPUTE && lk_dtypes[code[value].dtype].lane == dtype;
+        for (int load = 0; load < i; load++)
+            if (code[load].action == LK_LOAD && code[load].operand == code[i].overwrites) {
+                direct &= slots[load].last_use <= value && code[value].op != LK_CAST;
+                slots[load].in_place &= code[slots[load].last_use].action != LK_STORE;
+            }
+        if (direct) {
+            slots[value].target = code[i].operand;
+            slots[value].dense = slots[i].dense;
+        }
+    }
+}
+
+/* A computed value takes the buffer of one that is dead. Returns the bytes that all take. */
+static int64_t assign_buffers(const lk_program *program, slot *slots)
+{
+    int64_t bytes = 0;
+    bool taken[LK_MAX_INSTRUCTIONS] = {0};
+    for (int i = 0; i < program->length; i++) {
+        const lk_instruction *in = &program->code[i];
+        lk_dtype lane = lk_dtypes[in->dtype].lane;
+        int dead = in->action == LK_COMPUTE ? i - 1 : -1;
+        while (dead >= 0 && (program->code[dead].action != LK_COMPUTE || taken[dead] ||
+                             lk_dtypes[program->code[dead].dtype].lane != lane ||
+                             slots[dead].last_use > i - (in->op == LK_CAST)))
+            dead--;
+        if (dead >= 0) {
+            taken[dead] = true;
+            slots[i].buffer = slots[dead].buffer;
+        } else {
+            slots[i].buffer = bytes;
+            bytes += TILE * lk_dtypes[lane].size;
+        }
+    }
+    return bytes;
+}
+
+lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
+{
+    const lk_program *program = &kernel->program;
+    tiling *t = lk_region_alloc(region, 1, sizeof *t + program->length * sizeof(slot));
+    if (!t)
+        return LK_NO_MEMORY;
+    kernel->state = t;
+    cut_tiles(program, t);
+    find_shortcuts(kernel, t->slots);
+    for (int i = 0; t->chunks > 1 && i < program->length; i++)
+        if (program->code[i].action == LK_ACCUMULATE) {
+            int64_t sums = t->chunks * t->extents[OUTER] * t->extents[INNER];
+            t->slots[i].partials = kernel->workspace_bytes;
+            kernel->workspace_bytes +=
+                lk_round_up(sums * lk_dtypes[program->code[i].dtype].size, LK_ALIGNMENT);
+        }
+    return lk_cpu_reserve_scratch(cpu, assign_buffers(program, t->slots));
+}

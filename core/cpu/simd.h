@@ -1,0 +1,56 @@
+/* The inner loops of the CPU back end. core/cpu/simd/ holds one text of them, which is compiled for
+ * each instruction set and lane; the drivers beside this file cut the work and know neither. */
+#ifndef LK_CORE_CPU_SIMD_H
+#define LK_CORE_CPU_SIMD_H
+
+#include "core/kernel.h"
+
+/* C = A x panel, plus C or a bias. Tables say where A's elements are, so A can as well be a strided
+ * matrix as all the windows of an image. */
+typedef struct lk_panel_product {
+    int64_t rows, columns, depth;
+    const void *a; /* A[i, p] is a[a_rows[i] + a_columns[p]] */
+    const int64_t *a_rows, *a_columns;
+    const void *panel; /* from `pack` */
+    void *c;           /* C[i, j] is c[c_rows[i] + j] */
+    const int64_t *c_rows;
+    const void *bias; /* optional, one for each column */
+    bool accumulate;
+} lk_panel_product;
+
+typedef struct lk_simd {
+    int64_t size;  /* of an element */
+    int64_t width; /* of a vector, in elements */
+
+    /* y = op(a, b, c). An op that takes fewer operands is given its first again. */
+    void (*map)(lk_scalar_op op, void *y, const void *a, const void *b, const void *c,
+                int64_t count);
+
+    /* Combines x [outer, rows, width] into y [outer, width], pairwise. Spoils x. */
+    void (*fold)(lk_scalar_op op, void *y, void *x, int64_t outer, int64_t rows, int64_t width);
+
+    /* Conversions between dense lanes and strided memory of any type. */
+    void (*load)(void *lanes, const void *from, lk_dtype dtype, int64_t stride, int64_t count);
+    void (*store)(const void *lanes, void *to, lk_dtype dtype, int64_t stride, int64_t count);
+
+    /* The rest is for floating point only. */
+
+    /* Copies at most panel_width columns of a matrix into rows of whole vectors. */
+    int64_t panel_width;
+    void (*pack)(void *panel, const void *b, int64_t depth, int64_t columns, int64_t depth_stride,
+                 int64_t column_stride);
+    void (*multiply)(const lk_panel_product *product);
+
+    /* One example's share of a pooling kernel or its gradient. */
+    void (*pool)(const lk_kernel *kernel, int64_t example);
+} lk_simd;
+
+typedef struct lk_instruction_set {
+    const char *name;
+    const lk_simd *lanes[LK_LANE_COUNT];
+} lk_instruction_set;
+
+/* The best that this processor runs, or the one that LOCKSTEP_ISA names. */
+lk_status lk_instruction_set_choose(const lk_instruction_set **set);
+
+#endif

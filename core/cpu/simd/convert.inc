@@ -1,0 +1,75 @@
+/* Conversions between lanes and stored types. */
+
+/* C leaves a real number outside the integer's range undefined; here it saturates, and NaN is 0. */
+INLINE int64_t real_to_integer(double x)
+{
+    return x >= 0x1p63 ? INT64_MAX : x >= -0x1p63 ? (int64_t)x : x < 0 ? INT64_MIN : 0;
+}
+
+#ifdef LK_LANE_I64
+#define REAL_TO_LANE real_to_integer
+#define LANE_TO_INTEGER
+#else
+#define REAL_TO_LANE
+#define LANE_TO_INTEGER real_to_integer
+#endif
+
+/* The compiler vectorises the copies of these loops in which it knows the stride. */
+#define LOAD(type, convert)             \
+    for (int64_t i = 0; i < count; i++) \
+    lanes[i] = (lane)convert(((const type *)from)[i * stride])
+#define STORE(type, convert)            \
+    for (int64_t i = 0; i < count; i++) \
+    ((type *)to)[i * stride] = (type)convert(lanes[i])
+
+INLINE void load_strided(lane *restrict lanes, const void *from, lk_dtype dtype, int64_t stride,
+                         int64_t count)
+{
+    switch (dtype) {
+    case LK_F32: LOAD(float, REAL_TO_LANE); break;
+    case LK_F64: LOAD(double, REAL_TO_LANE); break;
+    case LK_I64: LOAD(int64_t, ); break;
+    case LK_I32: LOAD(int32_t, ); break;
+    case LK_I16: LOAD(int16_t, ); break;
+    case LK_I8: LOAD(int8_t, ); break;
+    case LK_U64: LOAD(uint64_t, ); break;
+    case LK_U32: LOAD(uint32_t, ); break;
+    case LK_U16: LOAD(uint16_t, ); break;
+    default: LOAD(uint8_t, );
+    }
+}
+
+INLINE void store_strided(const lane *lanes, void *to, lk_dtype dtype, int64_t stride,
+                          int64_t count)
+{
+    switch (dtype) {
+    case LK_F32: STORE(float, ); break;
+    case LK_F64: STORE(double, ); break;
+    case LK_I64:
+    case LK_U64: STORE(uint64_t, LANE_TO_INTEGER); break;
+    case LK_I32:
+    case LK_U32: STORE(uint32_t, LANE_TO_INTEGER); break;
+    case LK_I16:
+    case LK_U16: STORE(uint16_t, LANE_TO_INTEGER); break;
+    case LK_BOOL: STORE(uint8_t, (bool)); break;
+    default: STORE(uint8_t, LANE_TO_INTEGER);
+    }
+}
+
+static void load_lanes(void *lanes, const void *from, lk_dtype dtype, int64_t stride, int64_t count)
+{
+    if (stride == 1)
+        load_strided(lanes, from, dtype, 1, count);
+    else if (stride == 0)
+        load_strided(lanes, from, dtype, 0, count);
+    else
+        load_strided(lanes, from, dtype, stride, count);
+}
+
+static void store_lanes(const void *lanes, void *to, lk_dtype dtype, int64_t stride, int64_t count)
+{
+    if (stride == 1)
+        store_strided(lanes, to, dtype, 1, count);
+    else
+        store_strided(lanes, to, dtype, stride, count);
+}

@@ -1,0 +1,121 @@
+/* The scalar ops over arrays. An element's result does not depend on where in the array it lies. */
+#include "core/random.h"
+
+#ifdef LK_LANE_F32
+#define LIBM(name) name##f
+#else
+#define LIBM(name) name
+#endif
+
+#define BY_ELEMENT(name)                  \
+    INLINE vector vector_##name(vector x) \
+    {                                     \
+        for (int i = 0; i < WIDTH; i++)   \
+            x[i] = LIBM(name)(x[i]);      \
+        return x;                         \
+    }
+
+/* glibc's vector forms of libm's functions, by their names in the x86-64 vector ABI. */
+#if defined(LK_HAVE_MVEC) && defined(LK_LANE_F32) && VECTOR_BYTES > 16
+#define MATH(name) vector vector_##name(vector) __asm__(MVEC_PREFIX #name "f");
+#elif defined(LK_HAVE_MVEC) && VECTOR_BYTES > 16
+#define MATH(name) vector vector_##name(vector) __asm__(MVEC_PREFIX #name);
+#else
+#define MATH BY_ELEMENT
+#endif
+
+#if VECTOR_BYTES == 64 && defined(LK_LANE_F32)
+#define MVEC_PREFIX "_ZGVeN16v_"
+#elif VECTOR_BYTES == 64
+#define MVEC_PREFIX "_ZGVeN8v_"
+#elif defined(LK_LANE_F32)
+#define MVEC_PREFIX "_ZGVdN8v_"
+#else
+#define MVEC_PREFIX "_ZGVdN4v_"
+#endif
+
+#ifndef LK_LANE_I64
+MATH(exp)
+MATH(expm1)
+MATH(log)
+MATH(log1p)
+MATH(tanh)
+MATH(erf)
+MATH(sin)
+MATH(cos)
+#endif
+
+/* Sets y[i] from the elements a, b and c, in a loop that the compiler vectorises. */
+#define ELEMENTS(formula)                                             \
+    _Pragma("omp simd") for (int64_t i = 0; i < count; i++)           \
+    {                                                                 \
+        __attribute__((unused)) lane a = as[i], b = bs[i], c = cs[i]; \
+        y[i] = (lane)(formula);                                       \
+    }
+
+#define VECTORS(function)                      \
+    for (int64_t i = 0; i < count; i += WIDTH) \
+    store_some(y + i, function(load_some(as + i, count - i)), count - i)
+
+/* Integers wrap around. */
+#ifdef LK_LANE_I64
+typedef uint64_t wrapping;
+#else
+typedef lane wrapping;
+#endif
+
+/* The ops that reductions use. `y` may be `as`. */
+INLINE void combine(lk_scalar_op op, lane *y, const lane *as, const lane *bs, int64_t count)
+{
+    const lane *cs = as;
+    if (op == LK_ADD)
+        ELEMENTS((wrapping)a + b)
+    else if (op == LK_MAX)
+        ELEMENTS(((a > b) | (a != a)) ? a : b)
+    else
+        ELEMENTS(((a < b) | (a != a)) ? a : b)
+}
+
+static void map(lk_scalar_op op, void *result, const void *first, const void *second,
+                const void *third, int64_t count)
+{
+    lane *y = result;
+    const lane *as = first, *bs = second, *cs = third;
+    switch (op) {
+    case LK_NEG: ELEMENTS(-(wrapping)a) break;
+    case LK_SUB: ELEMENTS((wrapping)a - b) break;
+    case LK_MUL: ELEMENTS((wrapping)a * b) break;
+    case LK_LESS: ELEMENTS(a < b ? (lane)1 : (lane)0) break;
+    case LK_EQUAL: ELEMENTS(a == b ? (lane)1 : (lane)0) break;
+    case LK_SELECT: ELEMENTS(a != 0 ? b : c) break;
+#ifdef LK_LANE_I64
+    case LK_ABS: ELEMENTS(a < 0 ? -(wrapping)a : (wrapping)a) break;
+    case LK_RANDOM: ELEMENTS(lk_philox(a, b, c) >> 11) break;
+#else
+    case LK_ABS: ELEMENTS(LIBM(fabs)(a)) break;
+    case LK_SQRT: ELEMENTS(LIBM(sqrt)(a)) break;
+    case LK_DIV: ELEMENTS(a / b) break;
+    case LK_EXP: VECTORS(vector_exp); break;
+    case LK_EXPM1: VECTORS(vector_expm1); break;
+    case LK_LOG: VECTORS(vector_log); break;
+    case LK_LOG1P: VECTORS(vector_log1p); break;
+    case LK_TANH: VECTORS(vector_tanh); break;
+    case LK_ERF: VECTORS(vector_erf); break;
+    case LK_SIN: VECTORS(vector_sin); break;
+    case LK_COS: VECTORS(vector_cos); break;
+#endif
+    default: combine(op, y, as, bs, count);
+    }
+}
+
+static void fold(lk_scalar_op op, void *result, void *values, int64_t outer, int64_t rows,
+                 int64_t width)
+{
+    for (int64_t o = 0; o < outer; o++) {
+        lane *x = (lane *)values + o * rows * width, *y = (lane *)result + o * width;
+        for (int64_t left = rows; left > 1; left -= left / 2)
+            combine(op, x, x, x + (left - left / 2) * width, left / 2 * width);
+        for (int64_t i = 0; i < width; i++)
+            y[i] = x[i];
+    }
+}

@@ -1,0 +1,86 @@
+/* The register-blocked product under every convolution and every small matrix product. */
+
+/* ROWS x PANEL_VECTORS accumulators, a row of the panel and one element of A fill the registers. */
+enum { ROWS = 6, PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
+#define PANEL_WIDTH (PANEL_VECTORS * WIDTH)
+
+/* So much of the panel stays in L1 while the rows of A pass by. */
+enum { SLAB_BYTES = 24 << 10 };
+
+static void pack(void *panel, const void *matrix, int64_t depth, int64_t columns,
+                 int64_t depth_stride, int64_t column_stride)
+{
+    int64_t width = lk_round_up(columns, WIDTH);
+    for (int64_t p = 0; p < depth; p++) {
+        const lane *from = (const lane *)matrix + p * depth_stride;
+        lane *to = (lane *)panel + p * width;
+        if (column_stride == 1) {
+            for (int64_t j = 0; j < columns; j += WIDTH)
+                store(to + j, load_some(from + j, columns - j));
+        } else {
+            store(to + width - WIDTH, splat(0));
+            for (int64_t j = 0; j < columns; j++)
+                to[j] = from[j * column_stride];
+        }
+    }
+}
+
+#define EACH_ROW(r) _Pragma("GCC unroll 8") for (int r = 0; (r) < ROWS; (r)++)
+#define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (int64_t v = 0; (v) < vectors; (v)++)
+
+/* Adds the terms `from` to `to` for ROWS rows of C. Past C's end, the last row is done again. */
+INLINE void multiply_tile(const lk_panel_product *p, const int vectors, int64_t columns,
+                          int64_t row, int64_t from, int64_t to)
+{
+    const lane *a[ROWS];
+    vector sums[ROWS][PANEL_VECTORS];
+    EACH_ROW (r) {
+        int64_t i = lk_least(row + r, p->rows - 1);
+        const lane *start = from > 0 || p->accumulate ? (lane *)p->c + p->c_rows[i] : p->bias;
+        a[r] = (const lane *)p->a + p->a_rows[i];
+        EACH_VECTOR (v)
+            sums[r][v] = start ? load_some(start + v * WIDTH, columns - v * WIDTH) : splat(0);
+    }
+
+    const lane *b = (const lane *)p->panel + from * vectors * WIDTH;
+    const int64_t *a_columns = p->a_columns;
+#pragma GCC unroll 2
+    for (int64_t k = from; k < to; k++, b += vectors * WIDTH) {
+        int64_t column = a_columns[k];
+        EACH_ROW (r)
+            EACH_VECTOR (v)
+                sums[r][v] += a[r][column] * load(b + v * WIDTH);
+    }
+
+    EACH_ROW (r) {
+        lane *c = (lane *)p->c + p->c_rows[lk_least(row + r, p->rows - 1)];
+        EACH_VECTOR (v)
+            store_some(c + v * WIDTH, sums[r][v], columns - v * WIDTH);
+    }
+}
+
+INLINE void multiply_slabs(lk_panel_product p, const int vectors)
+{
+    int64_t slabs = lk_most(1, lk_ceil_div(p.depth * vectors * VECTOR_BYTES, SLAB_BYTES));
+    for (int64_t slab = 0; slab < slabs; slab++) {
+        int64_t from = p.depth * slab / slabs, to = p.depth * (slab + 1) / slabs;
+        for (int64_t row = 0; row < p.rows; row += ROWS)
+            if (p.columns == vectors * WIDTH) /* a copy in which no vector is partial */
+                multiply_tile(&p, vectors, vectors * WIDTH, row, from, to);
+            else
+                multiply_tile(&p, vectors, p.columns, row, from, to);
+    }
+}
+
+static void multiply(const lk_panel_product *product)
+{
+    int64_t vectors = lk_ceil_div(product->columns, WIDTH);
+    if (vectors == 1)
+        multiply_slabs(*product, 1);
+    else if (vectors == PANEL_VECTORS)
+        multiply_slabs(*product, PANEL_VECTORS);
+    else if (vectors == 2)
+        multiply_slabs(*product, 2);
+    else
+        multiply_slabs(*product, PANEL_VECTORS - 1);
+}

@@ -1,0 +1,25 @@
+/* Compiled once for each instruction set and lane. The build sets LK_LANE_F32, LK_LANE_F64 or
+ * LK_LANE_I64, and the table's name in LK_SIMD_TABLE. */
+#include "core/cpu/simd/vector.h"
+
+#include "core/cpu/simd/convert.inc"
+#include "core/cpu/simd/map.inc"
+#ifndef LK_LANE_I64
+#include "core/cpu/simd/pool.inc"
+#include "core/cpu/simd/product.inc"
+#endif
+
+const lk_simd LK_SIMD_TABLE = {
+    .size = sizeof(lane),
+    .width = WIDTH,
+    .map = map,
+    .fold = fold,
+    .load = load_lanes,
+    .store = store_lanes,
+#ifndef LK_LANE_I64
+    .panel_width = PANEL_WIDTH,
+    .pack = pack,
+    .multiply = multiply,
+    .pool = pool,
+#endif
+};

@@ -1,0 +1,53 @@
+#include "core/device.h"
+
+#include "core/cpu/cpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+lk_status lk_device_open(const char *kind, int threads, lk_device **device)
+{
+    if (strcmp(kind, "cuda") == 0)
+        return lk_fail(LK_INVALID, "device 'cuda': this build has no CUDA back end");
+    if (strcmp(kind, "cpu") != 0 && strcmp(kind, "auto") != 0)
+        return lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);
+    LK_TRY(lk_cpu_open(threads, device));
+    const char *debug = getenv("LOCKSTEP_DEBUG");
+    (*device)->unfused = debug && strstr(debug, "unfused");
+    (*device)->poison = debug && strstr(debug, "poison");
+    return LK_OK;
+}
+
+void lk_device_close(lk_device *device)
+{
+    if (!device)
+        return;
+    lk_device_release(device, device->arena);
+    device->backend->close(device);
+}
+
+lk_status lk_device_allocate(lk_device *device, int64_t bytes, void **memory)
+{
+    return device->backend->allocate(device, lk_round_up(lk_most(bytes, 1), LK_ALIGNMENT), memory);
+}
+
+void lk_device_release(lk_device *device, void *memory)
+{
+    device->backend->release(device, memory);
+}
+
+lk_status lk_device_upload(lk_device *device, void *to, const void *host, int64_t bytes)
+{
+    return bytes ? device->backend->upload(device, to, host, bytes) : LK_OK;
+}
+
+lk_status lk_device_download(lk_device *device, void *host, const void *from, int64_t bytes)
+{
+    return bytes ? device->backend->download(device, host, from, bytes) : LK_OK;
+}
+
+lk_status lk_device_all_sum(lk_device *device, void *data, lk_dtype dtype, int64_t count)
+{
+    const lk_collective *collective = &device->collective;
+    return collective->sum ? collective->sum(collective->context, data, dtype, count) : LK_OK;
+}

@@ -1,0 +1,150 @@
+/* The op graph. Builders (core/ops.h) append nodes, so a node's inputs always come before it.
+ * After a failure every builder returns LK_NONE, and the graph keeps the first error. */
+#ifndef LK_CORE_GRAPH_H
+#define LK_CORE_GRAPH_H
+
+#include "core/memory.h"
+#include "core/tensor.h"
+
+typedef struct lk_graph lk_graph;
+typedef struct lk_node lk_node;
+
+/* NULL is an optional value left out. LK_NONE is a failed one, and safe to look into. */
+typedef const lk_node *lk_value;
+extern const lk_node lk_none;
+#define LK_NONE (&lk_none)
+
+typedef enum lk_op {
+    /* Leaves */
+    LK_OP_INPUT,    /* the caller's memory */
+    LK_OP_TABLE,    /* constants that the plan stores */
+    LK_OP_CONSTANT, /* one number; takes no memory */
+    LK_OP_INDEX,    /* 0, 1, 2, ...; takes no memory */
+    /* Another way to look at `base` */
+    LK_OP_VIEW,
+    /* What becomes element-wise programs */
+    LK_OP_MAP,
+    LK_OP_REDUCE,
+    LK_OP_ASSIGN,
+    LK_OP_CONCAT,
+    /* What has a kernel of its own */
+    LK_OP_ALL_SUM,
+    LK_OP_MATMUL,
+    LK_OP_CONV,
+    LK_OP_CONV_INPUT_GRADIENT,
+    LK_OP_CONV_WEIGHT_GRADIENT,
+    LK_OP_POOL,
+    LK_OP_POOL_GRADIENT,
+    LK_OP_COUNT
+} lk_op;
+
+/* The operands and the result of a scalar op have one type; only LK_CAST changes it. */
+typedef enum lk_scalar_op {
+    LK_CAST,
+    LK_NEG,
+    LK_ABS,
+    LK_SQRT,
+    LK_EXP,
+    LK_EXPM1,
+    LK_LOG,
+    LK_LOG1P,
+    LK_TANH,
+    LK_ERF,
+    LK_SIN,
+    LK_COS,
+    LK_ADD,
+    LK_SUB,
+    LK_MUL,
+    LK_DIV,
+    LK_MAX, /* NaN wins, here and in LK_MIN */
+    LK_MIN,
+    LK_LESS, /* 1 or 0, here and in LK_EQUAL */
+    LK_EQUAL,
+    LK_SELECT, /* a != 0 ? b : c */
+    LK_RANDOM, /* lk_philox(a, b, c) >> 11 */
+    LK_SCALAR_OP_COUNT
+} lk_scalar_op;
+
+enum { LK_WINDOW_RANK = 3 };
+
+/* A sliding window. Builders take the first `rank` entries; nodes and kernels have all three. */
+typedef struct lk_window {
+    int rank;
+    int64_t kernel[LK_WINDOW_RANK], stride[LK_WINDOW_RANK], dilation[LK_WINDOW_RANK];
+    int64_t before[LK_WINDOW_RANK], after[LK_WINDOW_RANK]; /* padding */
+    int64_t groups;                                        /* of a convolution */
+    bool average;                                          /* of a pool, which else takes maxima */
+} lk_window;
+
+typedef union lk_number {
+    double real;
+    int64_t integer;
+} lk_number;
+
+/* Given the gradient `dy` of node `y`, sets dx[i] for each input i that has one. */
+typedef void lk_gradient_rule(lk_graph *g, lk_value y, lk_value dy, lk_value *dx);
+
+struct lk_node {
+    int id;
+    lk_op op;
+    lk_dtype dtype;
+    lk_shape shape;
+    int input_count;
+    const lk_value *inputs;
+    lk_gradient_rule *gradient;
+
+    /* Where the elements are. Only a view has a base other than itself, or is not dense. */
+    lk_value base;
+    int64_t offset, strides[LK_MAX_RANK];
+
+    lk_scalar_op scalar; /* of a map; how a reduction combines */
+    lk_axes axes;        /* that are reduced or normalised */
+    union {
+        void *address; /* of an input, on the device; of a table, doubles on the host */
+        lk_number number;
+        const lk_window *window;
+        int order[LK_MAX_RANK]; /* of a permutation */
+        struct {
+            int axis;
+            int64_t start;
+        } cut;             /* of a slice or a concatenation */
+        bool across_ranks; /* of a normalisation */
+    };
+};
+
+/* A zeroed graph is empty. */
+struct lk_graph {
+    lk_region region;
+    lk_value *nodes;
+    int count;
+    lk_status status;
+};
+
+void lk_graph_free(lk_graph *g);
+
+/* Appends a copy of `node` and of its inputs. */
+lk_value lk_graph_add(lk_graph *g, lk_node node);
+#define LK_INPUTS(...)                   \
+    .inputs = (lk_value[]){__VA_ARGS__}, \
+    .input_count = sizeof((lk_value[]){__VA_ARGS__}) / sizeof(lk_value)
+
+/* Both return what a builder returns on failure. */
+lk_value lk_graph_fail(lk_graph *g, const char *format, ...) LK_PRINTF(2);
+void *lk_graph_alloc(lk_graph *g, size_t count, size_t size);
+
+/* A negative axis counts from the end; one that does not exist has size 1. */
+int64_t lk_dim(lk_value x, int axis);
+int64_t lk_size(lk_value x);
+bool lk_is_dense(lk_value x);
+
+static inline lk_axes lk_last_axis(lk_value x)
+{
+    return LK_AXIS(x->shape.rank) >> 1;
+}
+
+static inline lk_axes lk_all_axes(lk_value x)
+{
+    return LK_FIRST_AXES(x->shape.rank);
+}
+
+#endif

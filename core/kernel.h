@@ -1,0 +1,57 @@
+/* What a plan hands to a back end: kernels over strided operands. */
+#ifndef LK_CORE_KERNEL_H
+#define LK_CORE_KERNEL_H
+
+#include "core/graph.h"
+
+enum {
+    LK_MAX_FUSED = 48,                          /* nodes in one program */
+    LK_MAX_OPERANDS = 4 * LK_MAX_FUSED,         /* each node may load three and store one */
+    LK_MAX_INSTRUCTIONS = 6 * LK_MAX_FUSED + 2, /* and compute, and round to its type */
+};
+
+typedef enum lk_action {
+    LK_LOAD,        /* the operand's element, converted to `dtype` */
+    LK_LOAD_INDEX,  /* `number` plus the element's offset in the operand, which has no memory */
+    LK_LOAD_NUMBER, /* `number` */
+    LK_COMPUTE,     /* `op` of the arguments */
+    LK_ACCUMULATE,  /* combines argument 0 into the operand by `op` */
+    LK_STORE,       /* argument 0, converted to the operand's type. Stores come last. */
+} lk_action;
+
+typedef struct lk_instruction {
+    lk_action action;
+    lk_scalar_op op;
+    lk_dtype dtype; /* of the result: a lane, unless a cast rounds to a narrower type */
+    int argument_count;
+    int arguments[3]; /* earlier instructions */
+    int operand;
+    int overwrites; /* for a store: a loaded operand in the very same memory, or -1 */
+    lk_number number;
+} lk_instruction;
+
+/* Runs once for each element of `shape`, which is also the shape of what it loads and stores.
+ * Taken in C order those elements form an array [outer, reduced, inner], and each operand that it
+ * accumulates into is a dense [outer, inner] that it sets from scratch. */
+typedef struct lk_program {
+    lk_instruction *code;
+    int length;
+    lk_shape shape;
+    int64_t outer, reduced, inner;
+} lk_program;
+
+/* LK_OP_MAP runs `program`, and LK_OP_ALL_SUM works in place on its one operand. For the other ops
+ * operand 0 is the result and the node's inputs follow. No operand is empty. */
+typedef struct lk_kernel {
+    lk_op op;
+    lk_tensor *operands;
+    int operand_count;
+    lk_program program;
+    lk_window window;
+
+    void *state;             /* the back end's */
+    int64_t workspace_bytes; /* that the back end asks for */
+    void *workspace;
+} lk_kernel;
+
+#endif

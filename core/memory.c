@@ -1,0 +1,88 @@
+#include "core/memory.h"
+
+#include <stdalign.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_BYTES = 0 }; /* a chunk for each object, so that the sanitizer sees its bounds */
+#else
+enum { CHUNK_BYTES = 32 << 10 };
+#endif
+
+struct lk_chunk {
+    struct lk_chunk *next;
+    size_t used, size;
+    alignas(max_align_t) char bytes[];
+};
+
+static void *out_of_memory(size_t count, size_t size)
+{
+    lk_set_message("out of memory: cannot allocate %.0f bytes", (double)count * (double)size);
+    return NULL;
+}
+
+void *lk_alloc(size_t count, size_t size)
+{
+    void *memory = calloc(count ? count : 1, size ? size : 1);
+    return memory ? memory : out_of_memory(count, size);
+}
+
+void *lk_region_alloc(lk_region *region, size_t count, size_t size)
+{
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
+        return out_of_memory(count, size);
+    struct lk_chunk *chunk = region->chunks;
+    if (!chunk || chunk->used + bytes > chunk->size) {
+        size_t room = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
+        chunk = lk_alloc(1, sizeof *chunk + room);
+        if (!chunk)
+            return NULL;
+        chunk->size = room;
+        chunk->next = region->chunks;
+        region->chunks = chunk;
+    }
+    void *object = chunk->bytes + chunk->used;
+    chunk->used += lk_round_up((int64_t)bytes, alignof(max_align_t));
+    return object;
+}
+
+void *lk_region_copy(lk_region *region, const void *items, size_t count, size_t size)
+{
+    void *copy = lk_region_alloc(region, count, size);
+    return copy && count ? memcpy(copy, items, count * size) : copy;
+}
+
+char *lk_region_format(lk_region *region, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = lk_region_alloc(region, size, 1);
+    if (text) {
+        va_start(arguments, format);
+        vsnprintf(text, size, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size)
+{
+    if (count & (count - 1)) /* the capacity is the next power of two */
+        return items;
+    void *grown = lk_region_alloc(region, count ? 2 * count : 1, size);
+    return grown && count ? memcpy(grown, items, count * size) : grown;
+}
+
+void lk_region_free(lk_region *region)
+{
+    while (region->chunks) {
+        struct lk_chunk *next = region->chunks->next;
+        free(region->chunks);
+        region->chunks = next;
+    }
+}

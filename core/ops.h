@@ -1,0 +1,145 @@
+/* The builders of graph nodes. In core/ops/, each op's shape rule sits beside its gradient. */
+#ifndef LK_CORE_OPS_H
+#define LK_CORE_OPS_H
+
+#include "core/graph.h"
+
+/* Leaves and effects: core/ops/leaf.c */
+
+/* Dense memory on the device. Memory that a graph assigns to must be one input in that graph. */
+lk_value lk_input(lk_graph *g, void *address, lk_dtype dtype, lk_shape shape);
+lk_value lk_constant(lk_graph *g, lk_dtype dtype, double value);
+lk_value lk_integer(lk_graph *g, int64_t value);
+lk_value lk_table(lk_graph *g, lk_dtype dtype, const double *values, int64_t count);
+
+/* Each element's place in C order, as i64. */
+lk_value lk_index(lk_graph *g, lk_shape shape);
+
+/* A constant of x's type. */
+lk_value lk_like(lk_graph *g, lk_value x, double value);
+
+/* Writes `x`, cast and broadcast, to an input or a view of one. A graph runs for its assignments
+ * alone, and in the order it was built: an op built later reads the new content. */
+void lk_assign(lk_graph *g, lk_value destination, lk_value x);
+
+/* Views: core/ops/view.c. They copy only where strides cannot express the result. */
+
+lk_value lk_reshape(lk_graph *g, lk_value x, lk_shape shape);
+lk_value lk_permute(lk_graph *g, lk_value x, const int *order);
+lk_value lk_transpose(lk_graph *g, lk_value matrix);
+lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape);
+lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length);
+lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
+
+/* `x` laid out densely in memory. */
+lk_value lk_dense(lk_graph *g, lk_value x);
+
+/* `x`, through which no gradient flows. */
+lk_value lk_detach(lk_graph *g, lk_value x);
+
+/* The value of rule.inputs[0], differentiated by rule.gradient instead of through its formula. */
+lk_value lk_with_gradient(lk_graph *g, lk_node rule);
+
+/* Element-wise ops: core/ops/map.c. Operands broadcast as in NumPy and must be of one type. */
+
+lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype);
+lk_value lk_copy(lk_graph *g, lk_value x);
+lk_value lk_neg(lk_graph *g, lk_value x);
+lk_value lk_abs(lk_graph *g, lk_value x);
+lk_value lk_sqrt(lk_graph *g, lk_value x);
+lk_value lk_exp(lk_graph *g, lk_value x);
+lk_value lk_expm1(lk_graph *g, lk_value x);
+lk_value lk_log(lk_graph *g, lk_value x);
+lk_value lk_log1p(lk_graph *g, lk_value x);
+lk_value lk_tanh(lk_graph *g, lk_value x);
+lk_value lk_erf(lk_graph *g, lk_value x);
+lk_value lk_sin(lk_graph *g, lk_value x);
+lk_value lk_cos(lk_graph *g, lk_value x);
+lk_value lk_add(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_sub(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_mul(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_div(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_max(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_min(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_less(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_equal(lk_graph *g, lk_value a, lk_value b);
+
+/* The condition is 0 or 1, of any type. */
+lk_value lk_select(lk_graph *g, lk_value condition, lk_value then, lk_value otherwise);
+
+/* In [0, 1), and a function of its three i64 operands alone. */
+lk_value lk_uniform(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index);
+
+/* Reductions: core/ops/reduce.c. The reduced axes stay, with size 1. */
+
+lk_value lk_sum(lk_graph *g, lk_value x, lk_axes axes);
+lk_value lk_mean(lk_graph *g, lk_value x, lk_axes axes);
+
+/* The first of several equal maxima takes the gradient, and is the one that lk_argmax names. */
+lk_value lk_largest(lk_graph *g, lk_value x, lk_axes axes);
+lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes);
+
+/* The sum of all elements, as a scalar. */
+lk_value lk_total(lk_graph *g, lk_value x);
+
+/* Undoes a broadcast from `shape`. */
+lk_value lk_sum_to(lk_graph *g, lk_value x, lk_shape shape);
+
+/* The sum over all ranks. Every rank must run the same ones in the same order. */
+lk_value lk_all_sum(lk_graph *g, lk_value x);
+
+/* Formulas over the ops above: core/ops/formula.c */
+
+lk_value lk_scale(lk_graph *g, lk_value x, double factor);
+lk_value lk_shift(lk_graph *g, lk_value x, double offset);
+lk_value lk_square(lk_graph *g, lk_value x);
+lk_value lk_positive(lk_graph *g, lk_value x); /* x > 0 */
+lk_value lk_finite(lk_graph *g, lk_value x);
+lk_value lk_clamp(lk_graph *g, lk_value x, double min, double max);
+lk_value lk_relu(lk_graph *g, lk_value x);
+lk_value lk_sigmoid(lk_graph *g, lk_value x);
+lk_value lk_softplus(lk_graph *g, lk_value x);
+lk_value lk_softmax(lk_graph *g, lk_value x); /* over the last axis, as is the next */
+lk_value lk_log_softmax(lk_graph *g, lk_value x);
+
+/* The p-norm; its gradient at zero is zero. */
+lk_value lk_norm(lk_graph *g, lk_value x, lk_axes axes, double p);
+
+/* Normalisation: core/ops/normalize.c */
+
+typedef struct lk_normalization {
+    lk_axes axes;
+    lk_value count;    /* of the elements under one mean */
+    bool across_ranks; /* whether those include other ranks' */
+    double eps;
+    lk_value weight, bias;   /* the bias is optional */
+    lk_value mean, variance; /* results, without gradients; the variance is the biased one */
+} lk_normalization;
+
+/* (x - mean) / sqrt(variance + eps) * weight + bias */
+lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how);
+
+/* Products: core/ops/matmul.c */
+
+/* [m, k] x [k, n], plus an optional bias [n]. */
+lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias);
+
+/* Sliding windows: core/ops/window.c. x is [batch, places..., channels]. */
+
+/* The weight is [out, in / groups, kernel...], and the bias [out] is optional. */
+lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const lk_window *window);
+
+/* Padding counts as zeros in an average, and never wins a maximum. */
+lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window);
+
+/* Differentiation: core/autodiff.c */
+
+/* Takes the gradient for wrt[index], as soon as it is complete. */
+typedef void lk_gradient_sink(void *context, int index, lk_value gradient);
+
+/* Builds the gradient of the sum of `y` for each of `wrt` that is not NULL and that y depends on.
+ */
+void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
+                 void *context);
+
+#endif

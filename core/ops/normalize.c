@@ -1,0 +1,62 @@
+/* Normalisation by mean and variance, over any axes and optionally over all ranks. Its gradient
+ * takes two passes over memory and keeps only the input. */
+#include "core/ops.h"
+
+enum { RESULT, X, MEAN, INVERSE_DEVIATION, COUNT, WEIGHT, BIAS };
+
+static lk_value average(lk_graph *g, lk_value sum, lk_value count, bool across_ranks)
+{
+    return lk_div(g, across_ranks ? lk_all_sum(g, sum) : sum, count);
+}
+
+/* Built anew for each pass: computing it twice is cheaper than storing it once. */
+static lk_value centred(lk_graph *g, const lk_value *in)
+{
+    return lk_sub(g, in[X], in[MEAN]);
+}
+
+static void normalize_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    const lk_value *in = y->inputs;
+    lk_value inverse = in[INVERSE_DEVIATION], weight = in[WEIGHT];
+    lk_value product = lk_mul(g, dy, centred(g, in));
+
+    /* A weight that is the same under one mean can wait until after the sums. */
+    bool weight_varies = false;
+    for (int axis = 0; axis < y->shape.rank; axis++)
+        weight_varies |= (y->axes & LK_AXIS(axis)) && lk_dim(weight, axis - y->shape.rank) > 1;
+    lk_value scaled = weight_varies ? lk_mul(g, dy, weight) : dy;
+    lk_value sums[] = {lk_sum(g, scaled, y->axes),
+                       lk_sum(g, weight_varies ? lk_mul(g, product, weight) : product, y->axes)};
+    dx[WEIGHT] = lk_sum_to(g, lk_mul(g, weight_varies ? product : sums[1], inverse), weight->shape);
+    if (y->input_count > BIAS)
+        dx[BIAS] = lk_sum_to(g, weight_varies ? dy : sums[0], in[BIAS]->shape);
+
+    /* Both sums travel in one message. */
+    int64_t rows = lk_dim(sums[0], 0);
+    lk_value means = average(g, lk_concat(g, sums, 2, 0), in[COUNT], y->across_ranks);
+    lk_value slope = lk_mul(g, lk_slice(g, means, 0, rows, rows), lk_square(g, inverse));
+    lk_value gain = weight_varies ? inverse : lk_mul(g, inverse, weight);
+    lk_value shifted = lk_sub(g, scaled, lk_slice(g, means, 0, 0, rows));
+    dx[X] = lk_mul(g, lk_sub(g, shifted, lk_mul(g, centred(g, in), slope)), gain);
+}
+
+lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how)
+{
+    lk_value in[] = {[X] = x, [COUNT] = how->count, [WEIGHT] = how->weight, [BIAS] = how->bias};
+    in[MEAN] = average(g, lk_sum(g, x, how->axes), how->count, how->across_ranks);
+    lk_value squares = lk_sum(g, lk_square(g, centred(g, in)), how->axes);
+    lk_value variance = average(g, squares, how->count, how->across_ranks);
+    in[INVERSE_DEVIATION] =
+        lk_div(g, lk_like(g, x, 1), lk_sqrt(g, lk_shift(g, variance, how->eps)));
+
+    lk_value y = lk_mul(g, lk_mul(g, centred(g, in), in[INVERSE_DEVIATION]), how->weight);
+    in[RESULT] = how->bias ? lk_add(g, y, how->bias) : y;
+    how->mean = lk_detach(g, in[MEAN]);
+    how->variance = lk_detach(g, variance);
+    return lk_with_gradient(g, (lk_node){.gradient = normalize_gradient,
+                                         .inputs = in,
+                                         .input_count = BIAS + (how->bias != NULL),
+                                         .axes = how->axes,
+                                         .across_ranks = how->across_ranks});
+}

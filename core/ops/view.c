@@ -1,0 +1,197 @@
+/* Views, and concatenation, which is the gradient of a slice as a slice is the gradient of it. */
+#include "core/ops.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A view that shows `x` as it is, for the caller to alter and add. */
+static lk_node view_of(const lk_value *x, lk_gradient_rule *gradient)
+{
+    lk_node view = {.op = LK_OP_VIEW,
+                    .dtype = (*x)->dtype,
+                    .shape = (*x)->shape,
+                    .inputs = x,
+                    .input_count = 1,
+                    .gradient = gradient,
+                    .base = (*x)->base,
+                    .offset = (*x)->offset};
+    memcpy(view.strides, (*x)->strides, sizeof view.strides);
+    return view;
+}
+
+lk_value lk_detach(lk_graph *g, lk_value x)
+{
+    return lk_graph_add(g, view_of(&x, NULL));
+}
+
+lk_value lk_with_gradient(lk_graph *g, lk_node rule)
+{
+    lk_node view = view_of(rule.inputs, rule.gradient);
+    view.input_count = rule.input_count;
+    view.axes = rule.axes;
+    view.across_ranks = rule.across_ranks;
+    return lk_graph_add(g, view);
+}
+
+lk_value lk_dense(lk_graph *g, lk_value x)
+{
+    bool in_memory = x->base->op != LK_OP_CONSTANT && x->base->op != LK_OP_INDEX;
+    return in_memory && lk_is_dense(x) ? x : lk_copy(g, x);
+}
+
+static void reshape_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_reshape(g, dy, y->inputs[0]->shape);
+}
+
+/* Finds strides for view->shape over x's elements, if no new axis straddles a gap between them. */
+static bool restride(lk_value x, lk_node *view)
+{
+    int axis = x->shape.rank;
+    int64_t run = 1, stride = 1; /* the evenly spaced elements that no new axis covers yet */
+    for (int i = view->shape.rank - 1; i >= 0; i--) {
+        while (run % view->shape.dims[i] != 0) {
+            axis--;
+            if (run == 1)
+                stride = x->strides[axis];
+            else if (x->shape.dims[axis] != 1 && x->strides[axis] != run * stride)
+                return false;
+            run *= x->shape.dims[axis];
+        }
+        view->strides[i] = stride;
+        stride *= view->shape.dims[i];
+        run /= view->shape.dims[i];
+    }
+    return true;
+}
+
+lk_value lk_reshape(lk_graph *g, lk_value x, lk_shape shape)
+{
+    if (lk_shape_equal(&x->shape, &shape))
+        return x;
+    if (lk_shape_size(&shape) != lk_size(x))
+        return lk_graph_fail(g, "cannot reshape %s to %s", lk_shape_text(x->shape).text,
+                             lk_shape_text(shape).text);
+    lk_node view = view_of(&x, reshape_gradient);
+    view.shape = shape;
+    if (lk_is_dense(x))
+        lk_dense_strides(&shape, view.strides);
+    else if (!restride(x, &view))
+        return lk_reshape(g, lk_copy(g, x), shape);
+    return lk_graph_add(g, view);
+}
+
+static void permute_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    int inverse[LK_MAX_RANK] = {0};
+    for (int axis = 0; axis < y->shape.rank; axis++)
+        inverse[y->order[axis]] = axis;
+    dx[0] = lk_permute(g, dy, inverse);
+}
+
+lk_value lk_permute(lk_graph *g, lk_value x, const int *order)
+{
+    lk_node view = view_of(&x, permute_gradient);
+    lk_axes unused = lk_all_axes(x);
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        int from = order[axis];
+        if (from < 0 || from >= x->shape.rank || !(unused & LK_AXIS(from)))
+            return lk_graph_fail(g, "a permutation must name each axis once");
+        unused &= ~LK_AXIS(from);
+        view.order[axis] = from;
+        view.shape.dims[axis] = x->shape.dims[from];
+        view.strides[axis] = x->strides[from];
+    }
+    return lk_graph_add(g, view);
+}
+
+lk_value lk_transpose(lk_graph *g, lk_value matrix)
+{
+    return lk_permute(g, matrix, (int[LK_MAX_RANK]){1, 0});
+}
+
+static void expand_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_sum_to(g, dy, y->inputs[0]->shape);
+}
+
+lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape)
+{
+    if (lk_shape_equal(&x->shape, &shape))
+        return x;
+    lk_node view = view_of(&x, expand_gradient);
+    view.shape = shape;
+    int added = shape.rank - x->shape.rank;
+    bool fits = added >= 0;
+    for (int axis = 0; fits && axis < shape.rank; axis++) {
+        bool repeats = axis < added || x->shape.dims[axis - added] == 1;
+        fits = repeats || x->shape.dims[axis - added] == shape.dims[axis];
+        view.strides[axis] = repeats ? 0 : x->strides[axis - added];
+    }
+    if (!fits)
+        return lk_graph_fail(g, "cannot broadcast %s to %s", lk_shape_text(x->shape).text,
+                             lk_shape_text(shape).text);
+    return lk_graph_add(g, view);
+}
+
+static lk_value zeros_along(lk_graph *g, lk_value x, int axis, int64_t length)
+{
+    lk_shape shape = x->shape;
+    shape.dims[axis] = length;
+    return lk_expand(g, lk_like(g, x, 0), shape);
+}
+
+static void slice_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    int axis = y->cut.axis;
+    int64_t rest = lk_dim(y->inputs[0], axis) - y->cut.start - lk_dim(y, axis);
+    lk_value parts[] = {zeros_along(g, y, axis, y->cut.start), dy, zeros_along(g, y, axis, rest)};
+    dx[0] = lk_concat(g, parts, LK_COUNT(parts), axis);
+}
+
+lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length)
+{
+    if (axis < 0 || axis >= x->shape.rank || start < 0 || length < 0 ||
+        start + length > x->shape.dims[axis])
+        return lk_graph_fail(g, "cannot take %" PRId64 ":%" PRId64 " of axis %d of %s", start,
+                             start + length, axis, lk_shape_text(x->shape).text);
+    lk_node view = view_of(&x, slice_gradient);
+    view.shape.dims[axis] = length;
+    view.offset += start * x->strides[axis];
+    view.cut.axis = axis;
+    view.cut.start = start;
+    return lk_graph_add(g, view);
+}
+
+static void concat_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    int64_t start = 0;
+    for (int i = 0; i < y->input_count; i++) {
+        int64_t length = lk_dim(y->inputs[i], y->cut.axis);
+        dx[i] = lk_slice(g, dy, y->cut.axis, start, length);
+        start += length;
+    }
+}
+
+lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis)
+{
+    if (count < 1 || axis < 0 || axis >= parts[0]->shape.rank)
+        return lk_graph_fail(g, "there is no axis %d to join along", axis);
+    lk_node node = {.op = LK_OP_CONCAT,
+                    .dtype = parts[0]->dtype,
+                    .shape = parts[0]->shape,
+                    .inputs = parts,
+                    .input_count = count,
+                    .gradient = concat_gradient,
+                    .cut.axis = axis};
+    for (int i = 1; i < count; i++) {
+        lk_shape shape = parts[i]->shape;
+        shape.dims[axis] = node.shape.dims[axis];
+        if (!lk_shape_equal(&shape, &node.shape) || parts[i]->dtype != node.dtype)
+            return lk_graph_fail(g, "cannot join %s and %s along axis %d",
+                                 lk_shape_text(parts[0]->shape).text,
+                                 lk_shape_text(parts[i]->shape).text, axis);
+        node.shape.dims[axis] += parts[i]->shape.dims[axis];
+    }
+    return lk_graph_add(g, node);
+}

@@ -1,0 +1,124 @@
+/* Convolution and pooling. Kernels see dense operands and always three axes of places:
+ * x is [batch, depth, height, width, channels] and a weight is [out, in, depth, height, width]. */
+#include "core/ops.h"
+
+#include <inttypes.h>
+
+/* Puts axes of size 1 in front until there are three. */
+static const lk_window *widen(lk_graph *g, const lk_window *given)
+{
+    lk_window *window = lk_graph_alloc(g, 1, sizeof *window);
+    if (!window)
+        return NULL;
+    *window = (lk_window){.rank = LK_WINDOW_RANK,
+                          .kernel = {1, 1, 1},
+                          .stride = {1, 1, 1},
+                          .dilation = {1, 1, 1},
+                          .groups = given->groups,
+                          .average = given->average};
+    for (int from = 0, to = LK_WINDOW_RANK - given->rank; from < given->rank; from++, to++) {
+        window->kernel[to] = given->kernel[from];
+        window->stride[to] = given->stride[from];
+        window->dilation[to] = given->dilation[from];
+        window->before[to] = given->before[from];
+        window->after[to] = given->after[from];
+    }
+    return window;
+}
+
+static lk_value with_three_places(lk_graph *g, lk_value x, int first_place, int places)
+{
+    lk_shape shape = {LK_WINDOW_RANK + 2, {1, 1, 1, 1, 1}};
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        shape.dims[axis < first_place ? axis : axis + LK_WINDOW_RANK - places] = lk_dim(x, axis);
+    return lk_dense(g, lk_reshape(g, x, shape));
+}
+
+/* Adds `node`, whose first input is slid over, and gives its result as many axes as `x` has. */
+static lk_value slide(lk_graph *g, lk_node node, lk_value x, const lk_window *window,
+                      int64_t channels)
+{
+    lk_shape shape = x->shape;
+    node.dtype = x->dtype;
+    node.shape = LK_SHAPE(lk_dim(x, 0), 1, 1, 1, channels);
+    node.window = widen(g, window);
+    for (int i = 0; i < window->rank; i++) {
+        int64_t padded = lk_dim(x, 1 + i) + window->before[i] + window->after[i];
+        int64_t reach = window->dilation[i] * (window->kernel[i] - 1) + 1;
+        if (reach > padded)
+            return lk_graph_fail(g,
+                                 "its window spans %" PRId64 " along axis %d, but its input %s has "
+                                 "only %" PRId64 " there, padding included",
+                                 reach, i, lk_shape_text(lk_shape_example(&x->shape)).text, padded);
+        shape.dims[1 + i] = (padded - reach) / window->stride[i] + 1;
+        node.shape.dims[1 + i + LK_WINDOW_RANK - window->rank] = shape.dims[1 + i];
+    }
+    shape.dims[shape.rank - 1] = channels;
+    return lk_reshape(g, lk_graph_add(g, node), shape);
+}
+
+static bool can_slide(lk_graph *g, lk_value x, const lk_window *window)
+{
+    if (window->rank < 1 || window->rank > LK_WINDOW_RANK || x->shape.rank != window->rank + 2 ||
+        !lk_is_real(x->dtype))
+        lk_graph_fail(g, "a window of %d axes cannot slide over %s of %s", window->rank,
+                      lk_shape_text(x->shape).text, lk_dtypes[x->dtype].name);
+    return g->status == LK_OK;
+}
+
+static lk_value gradient_kernel(lk_graph *g, lk_op op, lk_value y, lk_value of, lk_value a,
+                                lk_value b)
+{
+    return lk_graph_add(
+        g,
+        (lk_node){
+            .op = op, .dtype = y->dtype, .shape = of->shape, LK_INPUTS(a, b), .window = y->window});
+}
+
+static void conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value x = y->inputs[0], weight = y->inputs[1];
+    if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
+        dx[2] = lk_sum_to(g, dy, y->inputs[2]->shape);
+    dy = lk_dense(g, dy);
+    dx[1] = gradient_kernel(g, LK_OP_CONV_WEIGHT_GRADIENT, y, weight, x, dy);
+    dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, dy, weight);
+}
+
+lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const lk_window *window)
+{
+    if (!can_slide(g, x, window))
+        return LK_NONE;
+    int64_t channels = lk_dim(weight, 0);
+    bool fits = weight->shape.rank == x->shape.rank && weight->dtype == x->dtype &&
+                (!bias || bias->dtype == x->dtype) && window->groups > 0 &&
+                channels % window->groups == 0 &&
+                lk_dim(weight, 1) * window->groups == lk_dim(x, -1);
+    for (int i = 0; i < window->rank; i++)
+        fits &= lk_dim(weight, 2 + i) == window->kernel[i];
+    if (!fits)
+        return lk_graph_fail(g, "cannot convolve %s with a weight of %s",
+                             lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text);
+    lk_value inputs[] = {with_three_places(g, x, 1, window->rank),
+                         with_three_places(g, weight, 2, window->rank),
+                         bias ? lk_dense(g, lk_expand(g, bias, LK_SHAPE(channels))) : NULL};
+    lk_node node = {
+        .op = LK_OP_CONV, .inputs = inputs, .input_count = bias ? 3 : 2, .gradient = conv_gradient};
+    return slide(g, node, x, window, channels);
+}
+
+static void pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value x = y->inputs[0];
+    dx[0] = gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_dense(g, dy));
+}
+
+lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window)
+{
+    if (!can_slide(g, x, window))
+        return LK_NONE;
+    lk_node node = {.op = LK_OP_POOL,
+                    LK_INPUTS(with_three_places(g, x, 1, window->rank)),
+                    .gradient = pool_gradient};
+    return slide(g, node, x, window, lk_dim(x, -1));
+}

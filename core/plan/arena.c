@@ -1,0 +1,132 @@
+/* Finds each temporary an offset in the arena, such that no two that are alive together overlap. */
+#include "core/device.h"
+#include "core/plan/schedule.h"
+
+#include <stdlib.h>
+
+static int64_t bytes_of(lk_value node)
+{
+    return lk_size(node) * lk_dtypes[node->dtype].size;
+}
+
+/* Whether the operand walks all of a temporary, in order, and is the step's only way into it. */
+static bool is_sole_sweep(const lk_schedule *s, const lk_step *step, int operand)
+{
+    const lk_tensor *tensor = &step->kernel.operands[operand];
+    lk_value home = step->places[operand].home;
+    if (!lk_in_arena(s, home) || !lk_strides_are_dense(&tensor->shape, tensor->strides) ||
+        lk_shape_size(&tensor->shape) != lk_size(home))
+        return false;
+    for (int other = 0; other < step->kernel.operand_count; other++)
+        if (other != operand && step->places[other].home == home)
+            return false;
+    return true;
+}
+
+/* A result that goes where its input has just been read finds that memory in the cache. */
+static void overwrite_dying_input(lk_schedule *s, int index, lk_instruction *store)
+{
+    const lk_step *step = &s->steps[index];
+    lk_value result = step->places[store->operand].home;
+    if (!is_sole_sweep(s, step, store->operand))
+        return;
+    for (const lk_instruction *load = step->kernel.program.code; load < store; load++) {
+        if (load->action != LK_LOAD || !is_sole_sweep(s, step, load->operand))
+            continue;
+        lk_value input = step->places[load->operand].home;
+        lk_value owner = lk_fact_of(s, input)->shares ? lk_fact_of(s, input)->shares : input;
+        if (lk_fact_of(s, owner)->last_step == index + 1 && bytes_of(input) == bytes_of(result)) {
+            lk_fact_of(s, result)->shares = owner;
+            lk_fact_of(s, owner)->last_step = lk_fact_of(s, result)->last_step;
+            store->overwrites = load->operand;
+            return;
+        }
+    }
+}
+
+void lk_schedule_lifetimes(lk_schedule *s)
+{
+    for (int index = 0; index < s->step_count; index++)
+        for (int o = 0; o < s->steps[index].kernel.operand_count; o++) {
+            lk_value home = s->steps[index].places[o].home;
+            if (!lk_in_arena(s, home))
+                continue;
+            lk_fact *fact = lk_fact_of(s, home);
+            fact->first_step = fact->first_step ? fact->first_step : index + 1;
+            fact->last_step = s->unfused ? s->step_count : index + 1;
+        }
+    for (int index = 0; !s->unfused && index < s->step_count; index++) {
+        const lk_program *program = &s->steps[index].kernel.program;
+        for (int i = 0; i < program->length; i++) {
+            lk_instruction *store = &program->code[i];
+            /* Unless the result is read later, its memory could be given away twice in this step.
+             */
+            if (store->action == LK_STORE &&
+                lk_fact_of(s, s->steps[index].places[store->operand].home)->last_step > index + 1)
+                overwrite_dying_input(s, index, store);
+        }
+    }
+}
+
+typedef struct block {
+    int64_t bytes;
+    int first_step, last_step;
+    int64_t *offset;
+    struct block *above; /* the placed block that starts next */
+} block;
+
+static int larger_first(const void *a, const void *b)
+{
+    const block *x = a, *y = b;
+    if (x->bytes != y->bytes)
+        return x->bytes < y->bytes ? 1 : -1;
+    return x->first_step - y->first_step;
+}
+
+/* Takes the lowest gap between the blocks that are alive at the same time. */
+static void place_block(block **lowest, block *new)
+{
+    int64_t offset = 0;
+    for (const block *b = *lowest; b && *b->offset < offset + new->bytes; b = b->above)
+        if (b->first_step <= new->last_step &&new->first_step <= b->last_step)
+            offset = lk_most(offset, *b->offset + b->bytes);
+    *new->offset = offset;
+    while (*lowest && *(*lowest)->offset < offset)
+        lowest = &(*lowest)->above;
+    new->above = *lowest;
+    *lowest = new;
+}
+
+lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes)
+{
+    block *blocks = lk_region_alloc(&s->scratch, s->graph->count + s->step_count, sizeof *blocks);
+    if (!blocks)
+        return LK_NO_MEMORY;
+    int count = 0;
+    for (int id = 0; id < s->graph->count; id++) {
+        lk_fact *fact = &s->facts[id];
+        if (fact->first_step && !fact->shares)
+            blocks[count++] = (block){lk_round_up(bytes_of(s->graph->nodes[id]), LK_ALIGNMENT),
+                                      fact->first_step, fact->last_step, &fact->offset, NULL};
+    }
+    for (int index = 0; index < s->step_count; index++) {
+        lk_step *step = &s->steps[index];
+        if (step->kernel.workspace_bytes)
+            blocks[count++] = (block){lk_round_up(step->kernel.workspace_bytes, LK_ALIGNMENT),
+                                      index + 1, index + 1, &step->workspace_offset, NULL};
+    }
+
+    qsort(blocks, count, sizeof *blocks, larger_first);
+    block *lowest = NULL;
+    *arena_bytes = 0;
+    for (int i = 0; i < count; i++) {
+        place_block(&lowest, &blocks[i]);
+        *arena_bytes = lk_most(*arena_bytes, *blocks[i].offset + blocks[i].bytes);
+        if (*arena_bytes > LK_MAX_ELEMENTS * 64)
+            return lk_fail(LK_NO_MEMORY, "out of memory: a step needs more than 2^50 bytes");
+    }
+    for (int id = 0; id < s->graph->count; id++)
+        if (s->facts[id].shares)
+            s->facts[id].offset = lk_fact_of(s, s->facts[id].shares)->offset;
+    return LK_OK;
+}

@@ -1,0 +1,249 @@
+/* Orders a graph's work and fuses its element-wise part.
+ *
+ * An element-wise node is not emitted when it is met, but joins the open groups of its inputs. A
+ * group is emitted when something outside it needs one of its values, or nothing needs any. An open
+ * group thus depends on emitted kernels alone, and any two of one shape can merge without a cycle.
+ */
+#include "core/plan/schedule.h"
+
+#include <string.h>
+
+enum { OPEN_GROUPS = 16 };
+
+typedef struct fuser {
+    lk_schedule *s;
+    lk_group groups[OPEN_GROUPS]; /* open while they have members */
+} fuser;
+
+lk_tensor lk_tensor_of(lk_value x)
+{
+    lk_tensor tensor = {.dtype = x->dtype, .shape = x->shape};
+    memcpy(tensor.strides, x->strides, sizeof tensor.strides);
+    return tensor;
+}
+
+lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *places)
+{
+    lk_step step = {.kernel = kernel};
+    int count = kernel.operand_count;
+    step.kernel.operands = lk_region_copy(s->region, kernel.operands, count, sizeof(lk_tensor));
+    step.places = lk_region_copy(&s->scratch, places, count, sizeof *places);
+    s->steps = lk_region_grow(&s->scratch, s->steps, s->step_count, sizeof step);
+    if (!step.kernel.operands || !step.places || !s->steps)
+        return LK_NO_MEMORY;
+    s->steps[s->step_count++] = step;
+    return LK_OK;
+}
+
+static bool is_live(const lk_schedule *s, lk_value node)
+{
+    return node->op == LK_OP_ASSIGN || lk_fact_of(s, node)->uses > 0;
+}
+
+static void count_uses(lk_schedule *s)
+{
+    for (int id = s->graph->count - 1; id >= 0; id--) {
+        lk_value node = s->graph->nodes[id];
+        for (int i = 0; is_live(s, node) && i < node->input_count; i++)
+            lk_fact_of(s, node->inputs[i]->base)->uses++;
+        if (node->op == LK_OP_ASSIGN)
+            lk_fact_of(s, node->inputs[1]->base)->assigned_to = true;
+    }
+}
+
+/* A kernel's result that is assigned to memory which nothing else touches is computed right there.
+ */
+static bool place_directly(const lk_schedule *s, lk_value assignment)
+{
+    lk_value x = assignment->inputs[0], destination = assignment->inputs[1];
+    lk_fact *fact = lk_fact_of(s, x->base);
+    if (x->base->op < LK_OP_REDUCE || fact->address || s->unfused || !lk_is_dense(x) ||
+        lk_size(x) != lk_size(x->base) || !lk_is_dense(destination) ||
+        lk_fact_of(s, destination->base)->uses > 1)
+        return false;
+    fact->address =
+        (char *)destination->base->address + destination->offset * lk_dtypes[x->dtype].size;
+    return true;
+}
+
+static lk_status close_group(fuser *f, lk_group *group)
+{
+    if (!group || !group->count)
+        return LK_OK;
+    lk_status status = lk_schedule_group(f->s, group);
+    for (int i = 0; i < group->count; i++)
+        lk_fact_of(f->s, group->members[i])->group = NULL;
+    group->count = 0;
+    return status;
+}
+
+static bool same_elements(lk_value a, lk_value b)
+{
+    return a->offset == b->offset && lk_shape_equal(&a->shape, &b->shape) &&
+           memcmp(a->strides, b->strides, a->shape.rank * sizeof *a->strides) == 0;
+}
+
+/* Whether the group writes the memory under `x` or, if `reads` is set, reads it. A read of exactly
+ * the elements of `x` does not count if `x` is about to be assigned by this very group. */
+static bool touches(const lk_group *group, lk_value x, bool reads, bool own)
+{
+    for (int m = 0; m < group->count; m++) {
+        lk_value member = group->members[m];
+        for (int i = 0; i < member->input_count; i++) {
+            lk_value input = member->inputs[i];
+            bool written = i >= lk_read_count(member);
+            if (input->base == x->base && (written || (reads && !(own && same_elements(input, x)))))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Emits the groups that must run before `node` reads or writes the caller's memory. */
+static lk_status keep_memory_order(fuser *f, lk_value node)
+{
+    for (int i = 0; i < node->input_count; i++) {
+        lk_value x = node->inputs[i];
+        if (!lk_fact_of(f->s, x->base)->assigned_to)
+            continue;
+        const lk_group *own = lk_fact_of(f->s, node->inputs[0]->base)->group;
+        for (lk_group *group = f->groups; group < f->groups + OPEN_GROUPS; group++)
+            if (touches(group, x, i >= lk_read_count(node), group == own))
+                LK_TRY(close_group(f, group));
+    }
+    return LK_OK;
+}
+
+static bool is_elementwise(lk_value node)
+{
+    return node->op == LK_OP_MAP || node->op == LK_OP_REDUCE || node->op == LK_OP_ASSIGN;
+}
+
+/* Emits the groups whose values `node` can only take from memory. */
+static lk_status store_inputs(fuser *f, lk_value node)
+{
+    for (int i = 0; i < lk_read_count(node); i++) {
+        lk_value x = node->inputs[i];
+        if (!is_elementwise(node) || !lk_is_whole(x) || x->base->op == LK_OP_REDUCE)
+            LK_TRY(close_group(f, lk_fact_of(f->s, x->base)->group));
+    }
+    return LK_OK;
+}
+
+static void add_member(fuser *f, lk_group *group, lk_value node)
+{
+    group->members[group->count++] = node;
+    lk_fact_of(f->s, node)->group = group;
+}
+
+static lk_status open_group(fuser *f, lk_group **opened)
+{
+    lk_group *choice = f->groups; /* a free one, or else the oldest */
+    for (lk_group *group = f->groups; choice->count && group < f->groups + OPEN_GROUPS; group++)
+        if (!group->count || group->members[0]->id < choice->members[0]->id)
+            choice = group;
+    *opened = choice;
+    return close_group(f, choice);
+}
+
+static bool is_awaited(const fuser *f, const lk_group *group)
+{
+    for (int i = 0; i < group->count; i++)
+        if (group->members[i]->op == LK_OP_MAP && lk_fact_of(f->s, group->members[i])->uses > 0)
+            return true;
+    return false;
+}
+
+static lk_status join_group(fuser *f, lk_value node)
+{
+    lk_axes axes = node->op == LK_OP_REDUCE ? node->axes : 0;
+    lk_group *group = NULL;
+    for (int i = 0; i < lk_read_count(node); i++) {
+        lk_group *other = lk_fact_of(f->s, node->inputs[i]->base)->group;
+        if (!other || other == group)
+            continue;
+        if ((group ? group->count : 0) + other->count >= LK_MAX_FUSED ||
+            (axes && other->axes && axes != other->axes)) {
+            LK_TRY(close_group(f, other));
+            continue;
+        }
+        axes |= other->axes;
+        if (group) {
+            for (int m = 0; m < other->count; m++)
+                add_member(f, group, other->members[m]);
+            other->count = 0;
+        } else {
+            group = other;
+        }
+    }
+    if (!group)
+        LK_TRY(open_group(f, &group));
+    group->shape = node->inputs[0]->shape;
+    group->axes = axes;
+    for (int i = 0; i < lk_read_count(node); i++) {
+        lk_fact *input = lk_fact_of(f->s, node->inputs[i]->base);
+        input->uses -= input->group == group;
+    }
+    add_member(f, group, node);
+    return f->s->unfused || !is_awaited(f, group) ? close_group(f, group) : LK_OK;
+}
+
+static lk_status emit_concat(lk_schedule *s, lk_value node)
+{
+    int64_t start = 0;
+    for (int i = 0; i < node->input_count; i++) {
+        LK_TRY(lk_schedule_copy(s, node->inputs[i], node, start * node->strides[node->cut.axis]));
+        start += lk_dim(node->inputs[i], node->cut.axis);
+    }
+    return LK_OK;
+}
+
+static lk_status emit_kernel(lk_schedule *s, lk_value node)
+{
+    lk_tensor operands[LK_MAX_OPERANDS] = {lk_tensor_of(node)};
+    lk_place places[LK_MAX_OPERANDS] = {{node, 0}};
+    lk_kernel kernel = {.op = node->op, .operands = operands, .operand_count = 1};
+    if (lk_size(node) == 0)
+        return LK_OK;
+    if (node->op == LK_OP_ALL_SUM) {
+        LK_TRY(lk_schedule_copy(s, node->inputs[0], node, 0));
+        return lk_schedule_add(s, kernel, places);
+    }
+    for (int i = 0; i < node->input_count; i++) {
+        lk_value x = node->inputs[i];
+        if (lk_size(x) == 0) { /* a sum of no terms, as on a rank without examples */
+            bool biased = node->op == LK_OP_MATMUL && node->input_count > 2;
+            return biased ? lk_fail(LK_INVALID, "a product with a bias needs a depth above 0")
+                          : lk_schedule_fill(s, node, 0);
+        }
+        operands[kernel.operand_count] = lk_tensor_of(x);
+        places[kernel.operand_count++] = (lk_place){x->base, x->offset};
+    }
+    if (node->op >= LK_OP_CONV && node->op <= LK_OP_POOL_GRADIENT)
+        kernel.window = *node->window;
+    return lk_schedule_add(s, kernel, places);
+}
+
+static lk_status visit(fuser *f, lk_value node)
+{
+    if (node->op <= LK_OP_VIEW || !is_live(f->s, node))
+        return LK_OK;
+    if (node->op == LK_OP_ASSIGN && place_directly(f->s, node))
+        return LK_OK;
+    LK_TRY(store_inputs(f, node));
+    LK_TRY(keep_memory_order(f, node));
+    if (is_elementwise(node))
+        return join_group(f, node);
+    return node->op == LK_OP_CONCAT ? emit_concat(f->s, node) : emit_kernel(f->s, node);
+}
+
+lk_status lk_schedule_fuse(lk_schedule *s)
+{
+    fuser f = {.s = s};
+    count_uses(s);
+    for (int id = 0; id < s->graph->count; id++)
+        LK_TRY(visit(&f, s->graph->nodes[id]));
+    for (int i = 0; i < OPEN_GROUPS; i++)
+        LK_TRY(close_group(&f, &f.groups[i]));
+    return LK_OK;
+}

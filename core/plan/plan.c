@@ -1,0 +1,206 @@
+/* Takes a graph through the stages of planning, and binds the result to memory. */
+#include "core/plan.h"
+
+#include "core/plan/schedule.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A pointer into the arena, which moves when a later plan needs a larger one. */
+typedef struct binding {
+    void **pointer;
+    int64_t offset;
+} binding;
+
+struct lk_plan {
+    lk_device *device;
+    lk_region region;
+    lk_kernel *kernels;
+    int kernel_count;
+    binding *bindings;
+    int binding_count;
+    int64_t arena_bytes;
+    const void *bound_to;
+    void *tables;
+};
+
+static int64_t table_bytes(const lk_schedule *s, lk_value node)
+{
+    bool stored = node->op == LK_OP_TABLE && lk_fact_of(s, node)->uses > 0;
+    return stored ? lk_size(node) * (int64_t)sizeof(double) : 0;
+}
+
+static lk_status upload_tables(lk_plan *plan, lk_schedule *s)
+{
+    int64_t total = 0;
+    for (int id = 0; id < s->graph->count; id++)
+        total += table_bytes(s, s->graph->nodes[id]);
+    if (total == 0)
+        return LK_OK;
+    LK_TRY(lk_device_allocate(plan->device, total, &plan->tables));
+    char *next = plan->tables;
+    for (int id = 0; id < s->graph->count; id++) {
+        lk_value node = s->graph->nodes[id];
+        int64_t bytes = table_bytes(s, node);
+        if (bytes) {
+            LK_TRY(lk_device_upload(plan->device, next, node->address, bytes));
+            s->facts[id].address = next;
+            next += bytes;
+        }
+    }
+    return LK_OK;
+}
+
+/* Schedules anew, with a kernel after each step that spoils the values which died in it. */
+static lk_status add_poison(lk_schedule *s)
+{
+    const lk_step *steps = s->steps;
+    int count = s->step_count;
+    s->steps = NULL;
+    s->step_count = 0;
+    for (int index = 0; index < count; index++) {
+        const lk_step *step = &steps[index];
+        LK_TRY(lk_schedule_add(s, step->kernel, step->places));
+        s->steps[s->step_count - 1].workspace_offset = step->workspace_offset;
+        for (int o = 0; o < step->kernel.operand_count; o++) {
+            lk_value home = step->places[o].home;
+            if (!lk_in_arena(s, home))
+                continue;
+            const lk_fact *fact = lk_fact_of(s, home);
+            if ((fact->shares ? lk_fact_of(s, fact->shares) : fact)->last_step == index + 1)
+                LK_TRY(lk_schedule_fill(s, home, NAN));
+        }
+    }
+    return LK_OK;
+}
+
+static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
+{
+    for (int index = 0; index < s->step_count; index++)
+        if (!s->steps[index].kernel.state)
+            LK_TRY(
+                plan->device->backend->prepare(plan->device, &s->steps[index].kernel, s->region));
+    return LK_OK;
+}
+
+static void bind_kernel(lk_plan *plan, const lk_schedule *s, const lk_step *step)
+{
+    lk_kernel *kernel = &plan->kernels[plan->kernel_count++];
+    *kernel = step->kernel;
+    plan->bindings[plan->binding_count++] = (binding){&kernel->workspace, step->workspace_offset};
+    for (int o = 0; o < kernel->operand_count; o++) {
+        lk_value home = step->places[o].home;
+        if (!home)
+            continue;
+        const lk_fact *fact = lk_fact_of(s, home);
+        int64_t offset = step->places[o].offset * lk_dtypes[home->dtype].size;
+        void **data = &kernel->operands[o].data;
+        if (lk_in_arena(s, home))
+            plan->bindings[plan->binding_count++] = (binding){data, fact->offset + offset};
+        else
+            *data = (char *)(fact->address ? fact->address : home->address) + offset;
+    }
+}
+
+static lk_status bind_kernels(lk_plan *plan, const lk_schedule *s)
+{
+    int pointers = 0;
+    for (int index = 0; index < s->step_count; index++)
+        pointers += 1 + s->steps[index].kernel.operand_count;
+    plan->kernels = lk_region_alloc(&plan->region, s->step_count, sizeof *plan->kernels);
+    plan->bindings = lk_region_alloc(&plan->region, pointers, sizeof *plan->bindings);
+    if (!plan->kernels || !plan->bindings)
+        return LK_NO_MEMORY;
+    for (int index = 0; index < s->step_count; index++)
+        bind_kernel(plan, s, &s->steps[index]);
+    return LK_OK;
+}
+
+static lk_status reserve_arena(lk_device *device, int64_t bytes)
+{
+    if (device->arena && bytes <= device->arena_bytes)
+        return LK_OK;
+    lk_device_release(device, device->arena); /* first, so that the two never add up */
+    device->arena = NULL;
+    LK_TRY(lk_device_allocate(device, bytes, &device->arena));
+    device->arena_bytes = bytes;
+    return LK_OK;
+}
+
+static lk_status build(lk_plan *plan, lk_schedule *s)
+{
+    s->facts = lk_region_alloc(&s->scratch, s->graph->count, sizeof *s->facts);
+    if (!s->facts)
+        return LK_NO_MEMORY;
+    LK_TRY(lk_schedule_fuse(s));
+    LK_TRY(upload_tables(plan, s));
+    lk_schedule_lifetimes(s);
+    LK_TRY(prepare_kernels(plan, s));
+    LK_TRY(lk_schedule_place(s, &plan->arena_bytes));
+    if (plan->device->poison) {
+        LK_TRY(add_poison(s));
+        LK_TRY(prepare_kernels(plan, s));
+    }
+    LK_TRY(bind_kernels(plan, s));
+    return reserve_arena(plan->device, plan->arena_bytes);
+}
+
+lk_status lk_plan_create(lk_device *device, const lk_graph *g, lk_plan **plan)
+{
+    LK_TRY(g->status);
+    lk_plan *new = lk_alloc(1, sizeof *new);
+    if (!new)
+        return LK_NO_MEMORY;
+    new->device = device;
+    lk_schedule s = {.graph = g, .region = &new->region, .unfused = device->unfused};
+    lk_status status = build(new, &s);
+    lk_region_free(&s.scratch);
+    if (status == LK_OK)
+        *plan = new;
+    else
+        lk_plan_free(new);
+    return status;
+}
+
+lk_status lk_plan_run(lk_plan *plan)
+{
+    lk_device *device = plan->device;
+    LK_TRY(reserve_arena(device, plan->arena_bytes)); /* gone only if a larger plan has failed */
+    if (plan->bound_to != device->arena) {
+        for (int i = 0; i < plan->binding_count; i++)
+            *plan->bindings[i].pointer = (char *)device->arena + plan->bindings[i].offset;
+        plan->bound_to = device->arena;
+    }
+    return device->backend->run(device, plan->kernels, plan->kernel_count);
+}
+
+void lk_plan_free(lk_plan *plan)
+{
+    if (!plan)
+        return;
+    lk_device_release(plan->device, plan->tables);
+    lk_region_free(&plan->region);
+    free(plan);
+}
+
+lk_status lk_graph_run_once(lk_device *device, lk_graph *g)
+{
+    lk_plan *plan = NULL;
+    lk_status status = lk_plan_create(device, g, &plan);
+    lk_graph_free(g);
+    if (status == LK_OK)
+        status = lk_plan_run(plan);
+    lk_plan_free(plan);
+    return status;
+}
+
+const lk_kernel *lk_plan_kernels(const lk_plan *plan, int *count)
+{
+    *count = plan->kernel_count;
+    return plan->kernels;
+}
+
+int64_t lk_plan_arena_bytes(const lk_plan *plan)
+{
+    return plan->arena_bytes;
+}

@@ -1,0 +1,236 @@
+/* Writes a group of element-wise nodes as a program. */
+#include "core/plan/schedule.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct writer {
+    lk_schedule *s;
+    const lk_group *group;
+    int results[LK_MAX_FUSED]; /* the instruction that computes each member */
+    lk_instruction code[LK_MAX_INSTRUCTIONS];
+    int length;
+    lk_tensor operands[LK_MAX_OPERANDS];
+    lk_place places[LK_MAX_OPERANDS];
+    bool accumulated[LK_MAX_OPERANDS];
+    int operand_count;
+} writer;
+
+static int emit(writer *w, lk_instruction instruction)
+{
+    for (int i = 0; instruction.action < LK_COMPUTE && i < w->length; i++) {
+        const lk_instruction *load = &w->code[i];
+        if (load->action == instruction.action && load->dtype == instruction.dtype &&
+            load->operand == instruction.operand &&
+            load->number.integer == instruction.number.integer)
+            return i;
+    }
+    w->code[w->length] = instruction;
+    return w->length++;
+}
+
+static int find_operand(const writer *w, const lk_tensor *tensor, lk_place place)
+{
+    size_t bytes = tensor->shape.rank * sizeof *tensor->strides;
+    for (int i = 0; i < w->operand_count; i++)
+        if (w->places[i].home == place.home && w->places[i].offset == place.offset &&
+            memcmp(w->operands[i].strides, tensor->strides, bytes) == 0)
+            return i;
+    return -1;
+}
+
+static int add_operand(writer *w, lk_tensor tensor, lk_place place)
+{
+    int known = find_operand(w, &tensor, place);
+    if (known >= 0)
+        return known;
+    w->operands[w->operand_count] = tensor;
+    w->places[w->operand_count] = place;
+    return w->operand_count++;
+}
+
+static int convert(writer *w, int value, lk_dtype dtype)
+{
+    if (w->code[value].dtype == dtype)
+        return value;
+    return emit(w, (lk_instruction){.action = LK_COMPUTE,
+                                    .op = LK_CAST,
+                                    .dtype = dtype,
+                                    .argument_count = 1,
+                                    .arguments = {value}});
+}
+
+/* The instruction that gives `x`. If that is a load, it converts to `lane` on the way. */
+static int fetch(writer *w, lk_value x, lk_dtype lane)
+{
+    lk_value base = x->base;
+    for (int m = 0; w->group && m < w->group->count; m++)
+        if (w->group->members[m] == base)
+            return w->results[m];
+    if (base->op == LK_OP_CONSTANT)
+        return emit(w, (lk_instruction){.action = LK_LOAD_NUMBER,
+                                        .dtype = lk_dtypes[x->dtype].lane,
+                                        .number = base->number});
+    if (base->op == LK_OP_INDEX)
+        return emit(w, (lk_instruction){.action = LK_LOAD_INDEX,
+                                        .dtype = LK_I64,
+                                        .operand = add_operand(w, lk_tensor_of(x), (lk_place){0}),
+                                        .number.integer = x->offset});
+    int operand = add_operand(w, lk_tensor_of(x), (lk_place){base, x->offset});
+    return emit(w, (lk_instruction){.action = LK_LOAD, .dtype = lane, .operand = operand});
+}
+
+static int compute(writer *w, lk_value node)
+{
+    lk_dtype lane = lk_dtypes[node->dtype].lane;
+    if (node->scalar == LK_CAST) {
+        lk_value x = node->inputs[0];
+        lk_dtype load_as = node->dtype == lane ? lane : lk_dtypes[x->dtype].lane;
+        return convert(w, fetch(w, x, load_as), node->dtype);
+    }
+    lk_instruction instruction = {.action = LK_COMPUTE,
+                                  .op = node->scalar,
+                                  .dtype = lane,
+                                  .argument_count = node->input_count};
+    for (int i = 0; i < node->input_count; i++)
+        instruction.arguments[i] = fetch(w, node->inputs[i], lane);
+    return convert(w, emit(w, instruction), node->dtype);
+}
+
+static void accumulate(writer *w, lk_value node)
+{
+    int value = fetch(w, node->inputs[0], node->dtype);
+    int operand = add_operand(w, lk_tensor_of(node), (lk_place){node, 0});
+    w->accumulated[operand] = true;
+    emit(w, (lk_instruction){.action = LK_ACCUMULATE,
+                             .op = node->scalar,
+                             .dtype = node->dtype,
+                             .argument_count = 1,
+                             .arguments = {value},
+                             .operand = operand});
+}
+
+static void store(writer *w, int value, lk_tensor tensor, lk_place place)
+{
+    int overwrites = find_operand(w, &tensor, place);
+    emit(w, (lk_instruction){.action = LK_STORE,
+                             .dtype = w->code[value].dtype,
+                             .argument_count = 1,
+                             .arguments = {value},
+                             .operand = add_operand(w, tensor, place),
+                             .overwrites = overwrites});
+}
+
+/* Puts the axes in the order outer, reduced, inner, and leaves out those of size 1. */
+static int order_axes(const lk_shape *shape, lk_axes axes, int *order, lk_program *program)
+{
+    int64_t *extents[] = {&program->outer, &program->reduced, &program->inner};
+    int count = 0;
+    for (int part = 0; part < LK_COUNT(extents); part++) {
+        *extents[part] = 1;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            int its_part = axes & LK_AXIS(axis) ? 1 : axes >> axis ? 0 : 2;
+            if (its_part == part && shape->dims[axis] != 1) {
+                order[count++] = axis;
+                *extents[part] *= shape->dims[axis];
+            }
+        }
+    }
+    return count;
+}
+
+/* Merges neighbouring axes that every operand walks evenly, so that inner loops grow long. */
+static void collapse_axes(writer *w, const lk_shape *shape, lk_axes axes, lk_program *program)
+{
+    int order[LK_MAX_RANK], kept[LK_MAX_RANK] = {0};
+    int count = order_axes(shape, axes, order, program);
+    lk_shape *merged = &program->shape;
+    for (int i = 0; i < count; i++) {
+        int64_t dim = shape->dims[order[i]];
+        bool even = i > 0;
+        for (int o = 0; even && o < w->operand_count; o++) {
+            const int64_t *strides = w->operands[o].strides;
+            even = w->accumulated[o] || strides[order[i - 1]] == strides[order[i]] * dim;
+        }
+        if (!even)
+            merged->dims[merged->rank++] = 1;
+        merged->dims[merged->rank - 1] *= dim;
+        kept[merged->rank - 1] = order[i];
+    }
+    if (count == 0)
+        *merged = LK_SHAPE(1);
+    for (int o = 0; o < w->operand_count; o++) {
+        lk_tensor before = w->operands[o];
+        if (w->accumulated[o])
+            continue;
+        w->operands[o].shape = *merged;
+        for (int axis = 0; axis < merged->rank; axis++)
+            w->operands[o].strides[axis] = count ? before.strides[kept[axis]] : 1;
+    }
+}
+
+static lk_status finish(writer *w, const lk_shape *shape, lk_axes axes)
+{
+    if (lk_shape_size(shape) == 0)
+        return LK_OK;
+    lk_kernel kernel = {
+        .op = LK_OP_MAP, .operands = w->operands, .operand_count = w->operand_count};
+    collapse_axes(w, shape, axes, &kernel.program);
+    kernel.program.length = w->length;
+    kernel.program.code = lk_region_copy(w->s->region, w->code, w->length, sizeof *w->code);
+    return kernel.program.code ? lk_schedule_add(w->s, kernel, w->places) : LK_NO_MEMORY;
+}
+
+/* Not an initialiser, which would clear the writer's large arrays for every program. */
+static void start(writer *w, lk_schedule *s, const lk_group *group)
+{
+    w->s = s;
+    w->group = group;
+    w->length = w->operand_count = 0;
+    memset(w->accumulated, 0, sizeof w->accumulated);
+}
+
+lk_status lk_schedule_group(lk_schedule *s, const lk_group *group)
+{
+    writer w;
+    start(&w, s, group);
+    for (int m = 0; m < group->count; m++) {
+        lk_value node = group->members[m];
+        if (node->op == LK_OP_MAP)
+            w.results[m] = compute(&w, node);
+        else if (node->op == LK_OP_ASSIGN)
+            w.results[m] = fetch(&w, node->inputs[0], lk_dtypes[node->dtype].lane);
+        else if (lk_shape_size(&group->shape) > 0)
+            accumulate(&w, node);
+        else
+            LK_TRY(lk_schedule_fill(
+                s, node, node->scalar == LK_MAX && lk_is_real(node->dtype) ? -INFINITY : 0));
+    }
+    for (int m = 0; m < group->count; m++) {
+        lk_value node = group->members[m];
+        lk_value to = node->op == LK_OP_ASSIGN ? node->inputs[1] : node;
+        if (node->op == LK_OP_ASSIGN || (node->op == LK_OP_MAP && lk_fact_of(s, node)->uses > 0))
+            store(&w, w.results[m], lk_tensor_of(to), (lk_place){to->base, to->offset});
+    }
+    return finish(&w, &group->shape, group->axes);
+}
+
+lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to, int64_t offset)
+{
+    writer w;
+    start(&w, s, NULL);
+    lk_tensor part = lk_tensor_of(to);
+    part.shape = from->shape;
+    store(&w, fetch(&w, from, lk_dtypes[from->dtype].lane), part, (lk_place){to, offset});
+    return finish(&w, &from->shape, 0);
+}
+
+lk_status lk_schedule_fill(lk_schedule *s, lk_value node, double value)
+{
+    lk_node constant = {.op = LK_OP_CONSTANT,
+                        .dtype = node->dtype,
+                        .shape = node->shape,
+                        .base = &constant,
+                        .number.real = value};
+    return lk_schedule_copy(s, &constant, node, 0);
+}

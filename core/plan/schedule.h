@@ -1,0 +1,91 @@
+/* Planning, from the inside: fuse.c turns a graph into a schedule of kernels, with program.c
+ * writing the element-wise ones; arena.c then finds room for what they compute. */
+#ifndef LK_CORE_PLAN_SCHEDULE_H
+#define LK_CORE_PLAN_SCHEDULE_H
+
+#include "core/kernel.h"
+
+/* An operand lies `offset` elements into the memory of the node `home`; an index has no home. */
+typedef struct lk_place {
+    lk_value home;
+    int64_t offset;
+} lk_place;
+
+typedef struct lk_step {
+    lk_kernel kernel;
+    lk_place *places; /* one for each operand */
+    int64_t workspace_offset;
+} lk_step;
+
+/* What planning has found out about one node. */
+typedef struct lk_fact {
+    int uses;         /* by kernels to come, and by none in its own group */
+    bool assigned_to; /* an input that the graph writes */
+    struct lk_group *group;
+    void *address; /* where it lives, if not in the arena */
+
+    lk_value shares;           /* the node whose memory it overwrites */
+    int first_step, last_step; /* counted from 1; 0 for a node that is never in memory */
+    int64_t offset;            /* in the arena */
+} lk_fact;
+
+typedef struct lk_schedule {
+    const lk_graph *graph;
+    lk_region *region; /* the plan's, for what kernels point to */
+    lk_region scratch;
+    bool unfused;
+    lk_fact *facts;
+    lk_step *steps;
+    int step_count;
+} lk_schedule;
+
+/* Nodes of one shape that will run as one program. */
+typedef struct lk_group {
+    lk_value members[LK_MAX_FUSED];
+    int count;
+    lk_shape shape;
+    lk_axes axes; /* that its reductions reduce */
+} lk_group;
+
+lk_status lk_schedule_fuse(lk_schedule *s);
+
+/* Appends a kernel; its operands and places are copied. */
+lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *places);
+
+/* Each appends one program, or nothing if there is nothing to write. */
+lk_status lk_schedule_group(lk_schedule *s, const lk_group *group);
+lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to, int64_t offset);
+lk_status lk_schedule_fill(lk_schedule *s, lk_value node, double value);
+
+/* Sets each node's lifetime, and lets programs write over what they are the last to read. */
+void lk_schedule_lifetimes(lk_schedule *s);
+
+/* Sets the offsets of nodes and workspaces. */
+lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes);
+
+static inline lk_fact *lk_fact_of(const lk_schedule *s, lk_value node)
+{
+    return &s->facts[node->id];
+}
+
+static inline bool lk_in_arena(const lk_schedule *s, lk_value home)
+{
+    return home && home->op != LK_OP_INPUT && home->op != LK_OP_TABLE &&
+           !lk_fact_of(s, home)->address;
+}
+
+/* Whether a view shows each element of its base in the base's own place. */
+static inline bool lk_is_whole(lk_value x)
+{
+    return lk_is_dense(x) && lk_shape_equal(&x->shape, &x->base->shape);
+}
+
+/* The inputs that a node reads: all but the destination of an assignment. */
+static inline int lk_read_count(lk_value node)
+{
+    return node->op == LK_OP_ASSIGN ? 1 : node->input_count;
+}
+
+lk_tensor lk_tensor_of(lk_value x);
+
+#endif

@@ -1,0 +1,17 @@
+/* The thread pool. Threads take whole tasks, so a result never depends on how many there are. */
+#ifndef LK_CORE_TEAM_H
+#define LK_CORE_TEAM_H
+
+#include "core/memory.h"
+
+typedef struct lk_team lk_team;
+typedef void lk_task(const void *context, int64_t task, int thread);
+
+/* The caller counts as thread 0. Each of the others calls `on_start` once. */
+lk_status lk_team_create(int threads, void (*on_start)(void), lk_team **team);
+void lk_team_free(lk_team *team);
+
+/* Returns when tasks 0 to count - 1 are done. */
+void lk_team_run(lk_team *team, int64_t count, lk_task *task, const void *context);
+
+#endif

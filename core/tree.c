@@ -1,0 +1,95 @@
+#include "core/tree.h"
+
+#include <string.h>
+
+lk_tree *lk_tree_create(lk_region *region, lk_tree_kind kind, const char *text,
+                        const lk_tree *place)
+{
+    lk_tree tree = {.kind = kind, .text = text, .origin = place->origin, .line = place->line};
+    return lk_region_copy(region, &tree, 1, sizeof tree);
+}
+
+lk_tree *lk_tree_copy(lk_region *region, const lk_tree *tree)
+{
+    lk_tree *copy = lk_tree_create(region, tree->kind, tree->text, tree);
+    if (!copy)
+        return NULL;
+    copy->key = tree->key;
+    copy->quoted = tree->quoted;
+    LK_EACH_CHILD (child, tree) {
+        lk_tree *child_copy = lk_tree_copy(region, child);
+        if (!child_copy)
+            return NULL;
+        lk_tree_append(copy, child->key, child_copy);
+    }
+    return copy;
+}
+
+void lk_tree_append(lk_tree *parent, const char *key, lk_tree *child)
+{
+    child->key = key;
+    child->next = NULL;
+    *(parent->last ? &parent->last->next : &parent->first) = child;
+    parent->last = child;
+    parent->count++;
+}
+
+void lk_tree_remove(lk_tree *parent, const lk_tree *child)
+{
+    lk_tree *sibling = parent->first;
+    parent->first = parent->last = NULL;
+    parent->count = 0;
+    while (sibling) {
+        lk_tree *next = sibling->next;
+        if (sibling != child)
+            lk_tree_append(parent, sibling->key, sibling);
+        sibling = next;
+    }
+}
+
+void lk_tree_replace(lk_tree *tree, const lk_tree *content)
+{
+    lk_tree old = *tree;
+    *tree = *content;
+    tree->key = old.key;
+    tree->next = old.next;
+}
+
+lk_status lk_tree_spell_out(lk_region *region, lk_tree *tree)
+{
+    if (tree->kind != LK_TREE_SCALAR)
+        return LK_OK;
+    lk_tree *type = lk_tree_copy(region, tree);
+    if (!type)
+        return LK_NO_MEMORY;
+    tree->kind = LK_TREE_MAP;
+    tree->text = "";
+    lk_tree_append(tree, "type", type);
+    return LK_OK;
+}
+
+lk_tree *lk_tree_get(const lk_tree *map, const char *key)
+{
+    LK_EACH_CHILD (child, map)
+        if (child->key && child->kind != LK_TREE_NULL && strcmp(child->key, key) == 0)
+            return child;
+    return NULL;
+}
+
+lk_tree *lk_tree_at(const lk_tree *list, int index)
+{
+    if (list && list->kind == LK_TREE_SCALAR)
+        return (lk_tree *)list;
+    LK_EACH_CHILD (child, list)
+        if (index-- == 0)
+            return child;
+    return NULL;
+}
+
+void lk_tree_blame(const lk_tree *tree)
+{
+    if (tree->line)
+        lk_set_message("%s:%d: %s", tree->origin, tree->line, lk_error_message());
+    else
+        lk_set_message("%s: %s", tree->origin, lk_error_message());
+}
