@@ -1,0 +1,131 @@
+/* The graphs that run over a batch: counts, gradients, scores and predictions. */
+#include "nn/trace.h"
+
+static void put(lk_graph *g, lk_value destination, lk_value x, bool accumulate)
+{
+    x = lk_cast(g, x, destination->dtype);
+    lk_assign(g, destination, accumulate ? lk_add(g, destination, x) : x);
+}
+
+static lk_value slot(lk_graph *g, double *array, int index)
+{
+    return lk_input(g, array ? array + index : NULL, LK_F64, LK_SCALAR);
+}
+
+bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
+                     bool accumulate)
+{
+    lk_trace t = {.g = g, .model = model, .memory = memory};
+    bool needed = false;
+    if (!lk_trace_forward(&t, batch))
+        return true;
+    for (int i = 0; i < model->loss_count; i++) {
+        lk_ratio loss = lk_trace_loss(&t, &model->losses[i]);
+        if (loss.count_per_example == 0) {
+            put(g, slot(g, memory->counts, i), loss.count, accumulate);
+            needed = true;
+        }
+    }
+    return needed;
+}
+
+lk_value lk_trace_objective(lk_trace *t)
+{
+    lk_graph *g = t->g;
+    lk_value total = NULL;
+    for (int i = 0; i < t->model->loss_count; i++) {
+        const lk_measure *measure = &t->model->losses[i];
+        lk_ratio loss = lk_trace_loss(t, measure);
+        lk_value count = slot(g, t->memory->counts, i);
+        if (loss.count_per_example != 0)
+            count = lk_scale(g, LK_REGISTER(g, t->memory, clock.examples, LK_F64),
+                             loss.count_per_example);
+        lk_value divisor = lk_select(g, lk_positive(g, count), count, lk_like(g, count, 1));
+        lk_value share =
+            lk_div(g, lk_like(g, count, lk_get_real(measure->options, "weight")), divisor);
+        lk_value term = lk_mul(g, loss.sum, lk_real(t, share));
+        total = total ? lk_add(g, total, term) : term;
+    }
+    return total;
+}
+
+typedef struct collector {
+    lk_trace trace;
+    bool accumulate;
+} collector;
+
+static void put_sum(const collector *c, int64_t offset, lk_value x)
+{
+    const lk_trace *t = &c->trace;
+    put(t->g, lk_span(t->g, t->model, t->memory->sums, offset, x->shape), x, c->accumulate);
+}
+
+static void put_gradient(void *context, int index, lk_value gradient)
+{
+    const collector *c = context;
+    put_sum(c, c->trace.model->parameters[index].offset, gradient);
+}
+
+void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
+                        const lk_batch *batch, bool accumulate)
+{
+    collector c = {{.g = g, .model = model, .memory = memory, .training = true}, accumulate};
+    lk_trace *t = &c.trace;
+    if (!lk_trace_forward(t, batch))
+        return;
+    for (int i = 0; i < model->parameter_count; i++) {
+        if (t->observations[i])
+            put_sum(&c, model->parameters[i].sum_offset, t->observations[i]);
+        if (model->parameters[i].role != LK_TRAINED)
+            t->parameters[i] = NULL;
+    }
+    lk_value objective = lk_trace_objective(t);
+    put_sum(&c, lk_loss_offset(model), objective);
+    put_sum(&c, lk_loss_offset(model) + 1, LK_ASKS(g, memory, clock.asks));
+    lk_backward(g, objective, t->parameters, model->parameter_count, put_gradient, &c);
+}
+
+int lk_model_score_sums(const lk_model *model)
+{
+    return 2 * (model->loss_count + model->metric_count);
+}
+
+void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch)
+{
+    lk_trace t = {.g = g, .model = model, .memory = memory};
+    if (!lk_trace_forward(&t, batch))
+        return;
+    for (int i = 0; i < model->loss_count + model->metric_count; i++) {
+        lk_ratio ratio = i < model->loss_count
+                             ? lk_trace_loss(&t, &model->losses[i])
+                             : lk_trace_metric(&t, &model->metrics[i - model->loss_count]);
+        put(g, slot(g, memory->scores, 2 * i), ratio.sum, true);
+        put(g, slot(g, memory->scores, 2 * i + 1), ratio.count, true);
+    }
+}
+
+void lk_model_finish_scores(const lk_model *model, const double *sums, double *scores)
+{
+    scores[0] = 0;
+    for (int i = 0; i < model->loss_count + model->metric_count; i++, sums += 2) {
+        double mean = sums[1] > 0 ? sums[0] / sums[1] : 0;
+        if (i < model->loss_count)
+            scores[0] += lk_get_real(model->losses[i].options, "weight") * mean;
+        else
+            scores[1 + i - model->loss_count] = mean;
+    }
+}
+
+bool lk_model_score_is_minimised(const lk_model *model, int score)
+{
+    return score == 0 || lk_metric_is_minimised(&model->metrics[score - 1]);
+}
+
+void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
+                      const lk_signal *signals, int count, lk_value *values)
+{
+    lk_trace t = {.g = g, .model = model, .memory = memory};
+    bool traced = lk_trace_forward(&t, batch);
+    for (int i = 0; i < count; i++)
+        values[i] = traced ? t.signals[signals[i]] : LK_NONE;
+}

@@ -1,0 +1,68 @@
+/* Layers that map the last axis linearly, or keep it within bounds. */
+#include "nn/layer.h"
+
+static lk_value dense(lk_call *c, lk_value x)
+{
+    lk_graph *g = c->g;
+    int64_t units = lk_get_integer(c->options, "units"), width = lk_dim(x, -1);
+    lk_value weight =
+        lk_get_flag(c->options, "transpose")
+            ? lk_layer_weight(c, LK_SHAPE(width, units), width, units)
+            : lk_transpose(g, lk_layer_weight(c, LK_SHAPE(units, width), width, units));
+    lk_value rows = lk_reshape(g, x, LK_SHAPE(lk_size(x) / width, width));
+    lk_shape shape = x->shape;
+    shape.dims[shape.rank - 1] = units;
+    return lk_reshape(g, lk_matmul(g, rows, weight, lk_layer_bias(c, units, width)), shape);
+}
+
+static lk_value scale(lk_call *c, lk_value x)
+{
+    lk_value weight =
+        lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_start){.constant = 1});
+    lk_value bias = lk_layer_bias(c, lk_dim(x, -1), 0), y = lk_mul(c->g, x, weight);
+    return bias ? lk_add(c->g, y, bias) : y;
+}
+
+static lk_value rescale(lk_call *c, lk_value x)
+{
+    lk_graph *g = c->g;
+    lk_value y = lk_mul(g, x, lk_per_channel(g, c->options, "scale", x));
+    return lk_add(g, y, lk_per_channel(g, c->options, "offset", x));
+}
+
+static lk_value clamp(lk_call *c, lk_value x)
+{
+    double min = lk_get_real_or(c->options, "min", -INFINITY),
+           max = lk_get_real_or(c->options, "max", INFINITY);
+    return min <= max ? lk_clamp(c->g, x, min, max) : lk_graph_fail(c->g, "'min' is above 'max'");
+}
+
+static const lk_option dense_options[] = {
+    {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its output"},
+    LK_BIAS_OPTION,
+    {"transpose", LK_FLAG, .fallback = "false", .help = "store the weight as [in, units]"},
+    {0},
+};
+
+static const lk_option scale_options[] = {LK_BIAS_OPTION, {0}};
+
+static const lk_option rescale_options[] = {
+    {"scale", LK_REALS, .fallback = "1", .min = -INFINITY,
+     .help = "a factor, for all channels or each"},
+    {"offset", LK_REALS, .fallback = "0", .min = -INFINITY, .help = "added after it"},
+    {0},
+};
+
+static const lk_option clamp_options[] = {
+    {"min", LK_REAL, .min = -INFINITY, .help = "the smallest output"},
+    {"max", LK_REAL, .min = -INFINITY, .help = "the largest output"},
+    {0},
+};
+
+const lk_layer_type lk_linear_layers[] = {
+    {{"dense", dense_options}, .build = dense, .axes = 1},
+    {{"scale", scale_options}, .build = scale, .axes = 1},
+    {{"rescale", rescale_options}, .build = rescale},
+    {{"clamp", clamp_options}, .build = clamp},
+    {.kind = {0}},
+};

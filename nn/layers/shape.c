@@ -1,0 +1,104 @@
+/* Layers that rearrange one input. */
+#include "nn/layer.h"
+
+#include <inttypes.h>
+
+static lk_value flatten(lk_call *c, lk_value x)
+{
+    if (lk_get_flag(c->options, "channels_first")) {
+        int order[LK_MAX_RANK] = {0, x->shape.rank - 1};
+        for (int axis = 2; axis < x->shape.rank; axis++)
+            order[axis] = axis - 1;
+        x = lk_permute(c->g, x, order);
+    }
+    return lk_reshape(c->g, x, LK_SHAPE(lk_dim(x, 0), lk_example_size(x)));
+}
+
+static lk_value reshape(lk_call *c, lk_value x)
+{
+    const lk_tree *list = lk_tree_get(c->options, "shape");
+    lk_shape wanted = {(int)lk_most(list->count, 1), {0}};
+    if (wanted.rank >= LK_MAX_RANK)
+        return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
+    for (int axis = 0; axis < wanted.rank; axis++)
+        wanted.dims[axis] = lk_as_integer(lk_tree_at(list, axis));
+
+    lk_shape shape = wanted;
+    int64_t *open = NULL;
+    bool sound = true;
+    for (int64_t *dim = shape.dims; dim < shape.dims + shape.rank; dim++)
+        if (*dim < 1) {
+            sound &= *dim == -1 && !open;
+            open = dim;
+            *dim = 1;
+        }
+    if (open)
+        *open = lk_example_size(x) / lk_shape_size(&shape);
+    if (!sound || lk_shape_size(&shape) != lk_example_size(x))
+        return lk_graph_fail(c->g, "cannot reshape %s to %s", lk_example_text(x).text,
+                             lk_shape_text(wanted).text);
+    return lk_reshape(c->g, x, lk_shape_batch(lk_dim(x, 0), &shape));
+}
+
+static lk_value permute(lk_call *c, lk_value x)
+{
+    const lk_tree *list = lk_tree_get(c->options, "axes");
+    int rank = x->shape.rank - 1, order[LK_MAX_RANK] = {0};
+    if (lk_most(list->count, 1) != rank ||
+        (lk_read_axes(c->g, list, x, 1) | LK_AXIS(0)) != lk_all_axes(x))
+        return lk_graph_fail(c->g, "'axes' must name each axis of %s once",
+                             lk_example_text(x).text);
+    for (int axis = 0; axis < rank; axis++)
+        order[1 + axis] = 1 + (int)((lk_as_integer(lk_tree_at(list, axis)) + rank) % rank);
+    return lk_permute(c->g, x, order);
+}
+
+/* As a bound of a Python slice. */
+static int64_t bound(const lk_call *c, const char *key, int64_t length, int64_t otherwise)
+{
+    int64_t at = lk_tree_get(c->options, key) ? lk_get_integer(c->options, key) : otherwise;
+    return lk_least(lk_most(at < 0 ? at + length : at, 0), length);
+}
+
+static lk_value subset(lk_call *c, lk_value x)
+{
+    int axis = lk_layer_axis(c, "axis", x);
+    int64_t length = lk_dim(x, axis), start = bound(c, "start", length, 0),
+            stop = bound(c, "stop", length, length);
+    if (start >= stop)
+        return lk_graph_fail(c->g, "%" PRId64 ":%" PRId64 " leaves nothing of %s", start, stop,
+                             lk_example_text(x).text);
+    return lk_slice(c->g, x, axis, start, stop - start);
+}
+
+static const lk_option flatten_options[] = {
+    {"channels_first", LK_FLAG, .fallback = "false", .help = "PyTorch's order after a convolution"},
+    {0},
+};
+
+static const lk_option reshape_options[] = {
+    {"shape", LK_INTEGERS, .required = true, .min = -1,
+     .help = "of an example; one size may be -1"},
+    {0},
+};
+
+static const lk_option permute_options[] = {
+    {"axes", LK_INTEGERS, .required = true, .min = -INFINITY,
+     .help = "the input's axes in their new order"},
+    {0},
+};
+
+static const lk_option subset_options[] = {
+    {"axis", LK_INTEGER, .fallback = "-1", .min = -INFINITY, .help = "that is cut"},
+    {"start", LK_INTEGER, .min = -INFINITY, .help = "as in a Python slice"},
+    {"stop", LK_INTEGER, .min = -INFINITY, .help = "as in a Python slice"},
+    {0},
+};
+
+const lk_layer_type lk_shape_layers[] = {
+    {{"flatten", flatten_options}, .build = flatten, .axes = 1},
+    {{"reshape", reshape_options}, .build = reshape},
+    {{"permute", permute_options}, .build = permute, .axes = 1},
+    {{"subset", subset_options}, .build = subset, .axes = 1},
+    {.kind = {0}},
+};

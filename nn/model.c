@@ -1,0 +1,206 @@
+/* Makes a model: reads its parts from the job, then traces one example through them, which finds
+ * every fault of shape, the parameters, and which of them a loss depends on. */
+#include "nn/layer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { PARAMETER_ALIGNMENT = 64 }; /* elements */
+
+static lk_status find_operand(const lk_model *model, const lk_measure *measure, const lk_tree *name,
+                              lk_signal *signal)
+{
+    if (lk_model_find_signal(model, name ? name->text : "output", signal) == LK_OK)
+        return LK_OK;
+    return lk_tree_fail(name ? name : measure->options, "%s: %s", measure->name,
+                        lk_error_message());
+}
+
+static lk_status read_measure(lk_model *model, lk_tree *options, const lk_catalog *catalog,
+                              lk_measure *measure)
+{
+    LK_TRY(lk_options_choose(&model->region, options, catalog, &measure->type));
+    measure->options = options;
+    measure->name = lk_get_word(options, lk_tree_get(options, "name") ? "name" : "type");
+
+    /* A metric takes what it does not say from the first loss. */
+    static const char *const shared[] = {"input", "target"};
+    for (int i = 0; catalog == &lk_metrics && i < LK_COUNT(shared); i++) {
+        const lk_tree *theirs = lk_tree_get(model->losses[0].options, shared[i]);
+        if (!theirs || lk_tree_get(options, shared[i]))
+            continue;
+        lk_tree *copy = lk_tree_copy(&model->region, theirs);
+        if (!copy)
+            return LK_NO_MEMORY;
+        lk_tree_append(options, shared[i], copy);
+    }
+
+    LK_TRY(find_operand(model, measure, lk_tree_get(options, "input"), &measure->input));
+    const lk_tree *target = lk_tree_get(options, "target");
+    double number = 0;
+    measure->target = -1;
+    if (target && (target->quoted || !lk_parse_real(target->text, &number)))
+        return find_operand(model, measure, target, &measure->target);
+    return LK_OK;
+}
+
+static lk_status read_measures(lk_model *model, const lk_tree *list, const lk_catalog *catalog,
+                               lk_measure **measures, int *count)
+{
+    *measures = lk_region_alloc(&model->region, list ? list->count : 0, sizeof **measures);
+    if (!*measures)
+        return LK_NO_MEMORY;
+    LK_EACH_CHILD (options, list)
+        LK_TRY(read_measure(model, options, catalog, &(*measures)[(*count)++]));
+    return LK_OK;
+}
+
+static lk_status check_logits(const lk_model *model, const lk_measure *loss)
+{
+    if (!lk_loss_takes_logits(loss) || loss->input < model->field_count)
+        return LK_OK;
+    const lk_layer *layer = &model->layers[loss->input - model->field_count];
+    const char *type = layer->type->kind.name;
+    if (strcmp(type, "softmax") != 0 && strcmp(type, "sigmoid") != 0)
+        return LK_OK;
+    return lk_tree_fail(loss->options, "%s takes logits, but layer '%s' ends in %s; remove the %s",
+                        loss->name, layer->name, type, type);
+}
+
+/* A metric's name is a key in the log, beside the keys that every line has. */
+static lk_status check_metric_name(const lk_model *model, const lk_measure *metric)
+{
+    static const char *const reserved[] = {"split", "step", "epoch", "loss", "seconds", "examples"};
+    bool taken = false;
+    for (int i = 0; i < LK_COUNT(reserved); i++)
+        taken |= strcmp(metric->name, reserved[i]) == 0;
+    for (const lk_measure *other = model->metrics; other < metric; other++)
+        taken |= strcmp(metric->name, other->name) == 0;
+    return taken ? lk_tree_fail(metric->options,
+                                "the name '%s' is taken; give this metric another 'name'",
+                                metric->name)
+                 : LK_OK;
+}
+
+static lk_status read_parts(lk_model *model, const lk_tree *job)
+{
+    LK_TRY(lk_model_expand(model, job));
+    const lk_tree *losses = lk_tree_get(job, "losses");
+    if (losses->count == 0)
+        return lk_tree_fail(losses, "'losses' is empty");
+    LK_TRY(read_measures(model, losses, &lk_losses, &model->losses, &model->loss_count));
+    LK_TRY(read_measures(model, lk_tree_get(job, "metrics"), &lk_metrics, &model->metrics,
+                         &model->metric_count));
+    for (int i = 0; i < model->loss_count; i++)
+        LK_TRY(check_logits(model, &model->losses[i]));
+    for (int i = 0; i < model->metric_count; i++)
+        LK_TRY(check_metric_name(model, &model->metrics[i]));
+
+    const void *optimizer = NULL, *schedule = NULL;
+    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "optimizer"), &lk_optimizers,
+                             &optimizer));
+    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "schedule"), &lk_schedules,
+                             &schedule));
+    model->optimizer = optimizer;
+    model->schedule = schedule;
+    return LK_OK;
+}
+
+static void note_gradient(void *context, int index, lk_value gradient)
+{
+    lk_parameter *p = &((lk_model *)context)->parameters[index];
+    (void)gradient;
+    if (p->role == LK_FIXED && !lk_get_flag(p->layer->options, "frozen"))
+        p->role = LK_TRAINED;
+}
+
+static void lay_out(lk_model *model)
+{
+    for (int trained = 1; trained >= 0; trained--) {
+        for (lk_parameter *p = model->parameters; p < model->parameters + model->parameter_count;
+             p++) {
+            if ((p->role == LK_TRAINED) != trained)
+                continue;
+            p->offset = model->parameters_size;
+            model->parameters_size += lk_round_up(lk_shape_size(&p->shape), PARAMETER_ALIGNMENT);
+            p->sum_offset = model->sums_size;
+            if (p->role == LK_STATISTIC)
+                model->sums_size += lk_shape_size(&p->shape) + 1;
+        }
+        if (trained)
+            model->trained_size = model->sums_size = model->parameters_size;
+    }
+    model->sums_size += 1 + LK_ASK_COUNT;
+}
+
+static lk_status discover(lk_model *model, lk_graph *g)
+{
+    lk_memory nowhere = {0};
+    lk_tensor *fields = lk_graph_alloc(g, model->field_count, sizeof *fields);
+    lk_trace t = {.g = g, .model = model, .memory = &nowhere, .training = true};
+    if (!fields || !lk_trace_forward(&t, &(lk_batch){1, fields}))
+        return g->status;
+    lk_value objective = lk_trace_objective(&t);
+    for (int i = 0; i < model->metric_count; i++)
+        lk_trace_metric(&t, &model->metrics[i]);
+    lk_backward(g, objective, t.parameters, model->parameter_count, note_gradient, model);
+    LK_TRY(g->status);
+    lay_out(model);
+    lk_build_update(g, model, &nowhere);
+    model->complete = true;
+    return g->status;
+}
+
+lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count, lk_model **model)
+{
+    lk_model *new = lk_alloc(1, sizeof *new);
+    if (!new)
+        return LK_NO_MEMORY;
+    const lk_tree *train = lk_tree_get(job, "train");
+    *new = (lk_model){.dtype = lk_get_is(train, "dtype", "f64") ? LK_F64 : LK_F32,
+                      .seed = lk_get_integer(train, "seed"),
+                      .micro_batches = lk_tree_get(train, "micro_batch_size") != NULL,
+                      .train = train,
+                      .fields = fields,
+                      .field_count = field_count};
+    lk_graph g = {0};
+    lk_status status = read_parts(new, job);
+    if (status == LK_OK)
+        status = discover(new, &g);
+    lk_graph_free(&g);
+    if (status == LK_OK)
+        *model = new;
+    else
+        lk_model_free(new);
+    return status;
+}
+
+void lk_model_free(lk_model *model)
+{
+    if (model)
+        lk_region_free(&model->region);
+    free(model);
+}
+
+void lk_model_needs(const lk_model *model, bool *needed)
+{
+    for (int i = model->layer_count - 1; i >= 0; i--)
+        for (int input = 0; needed[model->field_count + i] && input < model->layers[i].input_count;
+             input++)
+            needed[model->layers[i].inputs[input]] = true;
+}
+
+static void mark_operands(const lk_measure *measures, int count, bool *needed)
+{
+    for (int i = 0; i < count; i++) {
+        needed[measures[i].input] = true;
+        if (measures[i].target >= 0)
+            needed[measures[i].target] = true;
+    }
+}
+
+void lk_model_mark_measured(const lk_model *model, bool *needed)
+{
+    mark_operands(model->losses, model->loss_count, needed);
+    mark_operands(model->metrics, model->metric_count, needed);
+}

@@ -1,0 +1,174 @@
+/* A model: a job's layers, losses, metrics and optimizer, checked against the shapes of its data.
+ * It holds no numbers. It says how they are laid out, and builds the graphs that work on them. */
+#ifndef LK_NN_MODEL_H
+#define LK_NN_MODEL_H
+
+#include "core/ops.h"
+#include "core/options.h"
+
+typedef struct lk_field {
+    const char *name;
+    lk_shape shape; /* of one example */
+} lk_field;
+
+/* Every field and every layer gives one signal. Fields are numbered first, then layers. */
+typedef int lk_signal;
+
+typedef struct lk_layer {
+    const char *name;
+    const struct lk_layer_type *type;
+    lk_tree *options; /* with defaults, and with what it inherits from blocks */
+    bool inherits_init;
+    lk_signal *inputs;
+    int input_count;
+    int first_parameter, parameter_count;
+} lk_layer;
+
+typedef enum lk_role {
+    LK_TRAINED,
+    LK_FIXED,     /* frozen, or no loss depends on it */
+    LK_STATISTIC, /* a moving average of what the layer sees */
+} lk_role;
+
+/* How a parameter starts unless its layer has an `init`: constant + uniform(-bound, bound). */
+typedef struct lk_start {
+    double constant, bound;
+    int64_t fan_in, fan_out; /* of a weight of two or more axes */
+} lk_start;
+
+typedef struct lk_parameter {
+    const char *name, *key; /* "conv1.weight" and "weight" */
+    const lk_layer *layer;
+    lk_shape shape;
+    lk_role role;
+    lk_start start;
+    int64_t offset;     /* among the parameters and, if it is trained, among the sums and moments */
+    int64_t sum_offset; /* of a statistic's weighted sum, which the sum of the weights follows */
+} lk_parameter;
+
+/* A loss or a metric. */
+typedef struct lk_measure {
+    const char *name;
+    const void *type;
+    lk_tree *options;
+    lk_signal input, target; /* the target is -1 if it is a number */
+} lk_measure;
+
+/* A field must hold whole numbers from 0 to classes - 1, or `ignored`. */
+typedef struct lk_class_rule {
+    int field;
+    int64_t classes, ignored;
+} lk_class_rule;
+
+typedef struct lk_name {
+    const char *name;
+    lk_signal signal;
+} lk_name;
+
+enum { LK_MAX_MOMENTS = 3 };
+
+typedef struct lk_model {
+    lk_region region;
+    lk_dtype dtype;
+    uint64_t seed;
+    bool micro_batches;
+    const lk_tree *train;
+
+    const lk_field *fields;
+    lk_layer *layers;
+    lk_name *names;
+    lk_parameter *parameters;
+    lk_measure *losses, *metrics;
+    lk_class_rule *class_rules;
+    int field_count, layer_count, name_count, parameter_count, loss_count, metric_count;
+    int class_rule_count;
+
+    const struct lk_optimizer_type *optimizer;
+    const struct lk_schedule_type *schedule;
+    const char *moments[LK_MAX_MOMENTS]; /* what the optimizer keeps for each trained parameter */
+    int moment_count;
+
+    /* In elements. Trained parameters come first, in the order of their layers. */
+    int64_t trained_size, parameters_size, sums_size;
+    bool complete; /* parameters and moments have all been met */
+} lk_model;
+
+/* What a rank can ask of all others, at no cost, along with its gradients. */
+enum { LK_ASK_FAIL, LK_ASK_SAVE, LK_ASK_COUNT };
+
+/* What changes from one run of a graph to the next. */
+typedef struct lk_clock {
+    int64_t step;
+    int64_t first;   /* the place in the global batch of the first example at hand */
+    double examples; /* in the global batch */
+    double rate;     /* the learning rate */
+    double asks[LK_ASK_COUNT];
+} lk_clock;
+
+typedef struct lk_outcome {
+    double loss;
+    double finite; /* 0 if the loss or a gradient was not, and nothing was updated */
+    double asks[LK_ASK_COUNT];
+} lk_outcome;
+
+/* The small values that graphs and the host share. */
+typedef struct lk_registers {
+    lk_clock clock;
+    lk_outcome outcome;
+    double updates; /* made so far; steps that were skipped do not count */
+} lk_registers;
+
+/* Addresses on the device. */
+typedef struct lk_memory {
+    void *parameters;
+    void *sums; /* all that a step adds up over ranks: gradients, statistics, the loss and asks */
+    void *moments[LK_MAX_MOMENTS];
+    lk_registers *registers;
+    double *counts; /* each loss's divisor */
+    double *scores; /* what evaluation adds up */
+} lk_memory;
+
+/* Some examples on the device: one tensor for each field, of which only data and dtype are read. */
+typedef struct lk_batch {
+    int64_t rows;
+    const lk_tensor *fields;
+} lk_batch;
+
+/* `job` has checked top-level and `train` keys, and must outlive the model, as must `fields`. */
+lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count, lk_model **model);
+void lk_model_free(lk_model *model);
+
+/* `output` names the last layer. */
+lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal);
+
+/* `needed` has a flag for each signal. The first sets those that losses and metrics read, and the
+ * second those that any flagged signal depends on. */
+void lk_model_mark_measured(const lk_model *model, bool *needed);
+void lk_model_needs(const lk_model *model, bool *needed);
+
+/* The graphs of a run, in nn/graphs.c unless noted. With `accumulate` they add to what is there. */
+
+void lk_build_start(lk_graph *g, const lk_model *model, const lk_memory *memory); /* nn/init.c */
+
+/* Builds nothing and returns false if shapes alone give every count. */
+bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
+                     bool accumulate);
+void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
+                        const lk_batch *batch, bool accumulate);
+void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory); /* nn/update.c */
+void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch);
+
+/* Gives the signals' values in evaluation, for the caller to assign. */
+void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
+                      const lk_signal *signals, int count, lk_value *values);
+
+/* Scores: the loss, then each metric. */
+int lk_model_score_sums(const lk_model *model);
+void lk_model_finish_scores(const lk_model *model, const double *sums, double *scores);
+bool lk_model_score_is_minimised(const lk_model *model, int score);
+
+/* The learning rate of the step after `done` steps, in a run of `total`: nn/schedule.c */
+double lk_model_rate(const lk_model *model, int64_t done, int64_t total);
+bool lk_model_rate_follows_length(const lk_model *model);
+
+#endif

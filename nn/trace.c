@@ -1,0 +1,105 @@
+#include "nn/layer.h"
+
+#include <inttypes.h>
+
+lk_value lk_span(lk_graph *g, const lk_model *model, void *buffer, int64_t offset, lk_shape shape)
+{
+    char *start = buffer ? (char *)buffer + offset * lk_dtypes[model->dtype].size : NULL;
+    return lk_input(g, start, model->dtype, shape);
+}
+
+lk_value lk_register_at(lk_graph *g, const lk_memory *memory, size_t offset, lk_dtype dtype,
+                        lk_shape shape)
+{
+    return lk_input(g, memory->registers ? (char *)memory->registers + offset : NULL, dtype, shape);
+}
+
+lk_value lk_per_channel(lk_graph *g, const lk_tree *options, const char *key, lk_value x)
+{
+    const lk_tree *list = lk_tree_get(options, key);
+    if (list->kind == LK_TREE_SCALAR)
+        return lk_like(g, x, lk_as_real(list));
+    if (x->shape.rank < 2 || list->count != lk_dim(x, -1))
+        return lk_graph_fail(g, "'%s' has %d values, but must have one for each channel of %s", key,
+                             list->count, lk_example_text(x).text);
+    double *values = lk_graph_alloc(g, list->count, sizeof *values), *next = values;
+    if (!values)
+        return LK_NONE;
+    LK_EACH_CHILD (item, list)
+        *next++ = lk_as_real(item);
+    return lk_table(g, x->dtype, values, list->count);
+}
+
+lk_axes lk_read_axes(lk_graph *g, const lk_tree *list, lk_value x, int first)
+{
+    lk_axes axes = 0;
+    int rank = x->shape.rank - first;
+    for (int i = 0; i < lk_most(list->count, 1); i++) {
+        int64_t axis = lk_as_integer(lk_tree_at(list, i));
+        if (axis < -rank || axis >= rank) {
+            lk_graph_fail(g, "'%s' names axis %" PRId64 ", which %s does not have", list->key, axis,
+                          (first ? lk_example_text(x) : lk_shape_text(x->shape)).text);
+            return 0;
+        }
+        axes |= LK_AXIS(first + (axis < 0 ? axis + rank : axis));
+    }
+    return axes;
+}
+
+void lk_trace_blame(const lk_tree *options, const char *noun, const char *name)
+{
+    lk_set_message("%s '%s': %s", noun, name, lk_error_message());
+    lk_tree_blame(options);
+}
+
+static lk_value prepare_input(lk_trace *t, const lk_layer_type *type, lk_value x)
+{
+    lk_shape shape = x->shape;
+    if (shape.rank == type->axes)
+        shape.dims[shape.rank++] = 1;
+    if (shape.rank - 1 < type->axes)
+        return lk_graph_fail(t->g, "%s needs an input of %d axes, channels last, not %s",
+                             type->kind.name, type->axes, lk_example_text(x).text);
+    return lk_real(t, lk_reshape(t->g, x, shape));
+}
+
+static lk_value apply(lk_trace *t, lk_layer *layer)
+{
+    lk_value *inputs = lk_graph_alloc(t->g, layer->input_count, sizeof(lk_value));
+    if (!inputs)
+        return LK_NONE;
+    for (int i = 0; i < layer->input_count; i++)
+        inputs[i] = prepare_input(t, layer->type, t->signals[layer->inputs[i]]);
+    if (t->g->status != LK_OK)
+        return LK_NONE;
+    if (layer->type->formula)
+        return layer->type->formula(t->g, inputs[0]);
+    lk_call call = {.g = t->g,
+                    .trace = t,
+                    .layer = layer,
+                    .options = layer->options,
+                    .inputs = inputs,
+                    .input_count = layer->input_count,
+                    .training = t->training && !lk_get_flag(layer->options, "frozen")};
+    return layer->type->build(&call, inputs[0]);
+}
+
+bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
+{
+    lk_graph *g = t->g;
+    lk_model *model = t->model;
+    t->rows = batch->rows;
+    t->signals = lk_graph_alloc(g, model->field_count + model->layer_count, sizeof(lk_value));
+    t->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
+    t->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
+    for (int f = 0; f < model->field_count && g->status == LK_OK; f++)
+        t->signals[f] = lk_input(g, batch->fields[f].data, batch->fields[f].dtype,
+                                 lk_shape_batch(batch->rows, &model->fields[f].shape));
+    for (int i = 0; i < model->layer_count && g->status == LK_OK; i++) {
+        lk_layer *layer = &model->layers[i];
+        t->signals[model->field_count + i] = apply(t, layer);
+        if (g->status == LK_INVALID)
+            lk_trace_blame(layer->options, "layer", layer->name);
+    }
+    return g->status == LK_OK;
+}

@@ -1,0 +1,81 @@
+/* Inside nn/: one pass of a batch through the model, as graph nodes. */
+#ifndef LK_NN_TRACE_H
+#define LK_NN_TRACE_H
+
+#include "nn/model.h"
+
+#include <stddef.h>
+
+typedef struct lk_trace {
+    lk_graph *g;
+    lk_model *model;
+    const lk_memory *memory;
+    int64_t rows;
+    bool training;
+    lk_value *signals;
+    lk_value *parameters;   /* NULL until a layer asks for it */
+    lk_value *observations; /* for each statistic: its weighted sum, then the weight */
+} lk_trace;
+
+/* False if the graph has failed. */
+bool lk_trace_forward(lk_trace *t, const lk_batch *batch);
+
+/* Says in the graph's error, which must be new, where in the job it arose. */
+void lk_trace_blame(const lk_tree *options, const char *noun, const char *name);
+
+static inline lk_value lk_real(lk_trace *t, lk_value x)
+{
+    return lk_cast(t->g, x, t->model->dtype);
+}
+
+/* A number for each entry of x's last axis, from an option that is one number or a list. */
+lk_value lk_per_channel(lk_graph *g, const lk_tree *options, const char *key, lk_value x);
+
+/* Elements of a flat buffer of the model's type. */
+lk_value lk_span(lk_graph *g, const lk_model *model, void *buffer, int64_t offset, lk_shape shape);
+
+lk_value lk_register_at(lk_graph *g, const lk_memory *memory, size_t offset, lk_dtype dtype,
+                        lk_shape shape);
+#define LK_REGISTER(g, memory, member, dtype) \
+    lk_register_at(g, memory, offsetof(lk_registers, member), dtype, LK_SCALAR)
+#define LK_ASKS(g, memory, member) \
+    lk_register_at(g, memory, offsetof(lk_registers, member), LK_F64, LK_SHAPE(LK_ASK_COUNT))
+
+/* The sums end with the loss and the asks. */
+static inline int64_t lk_loss_offset(const lk_model *model)
+{
+    return model->sums_size - LK_ASK_COUNT - 1;
+}
+
+/* nn/expand.c: fills in the model's layers and names. */
+lk_status lk_model_expand(lk_model *model, const lk_tree *job);
+
+/* A loss's or a metric's value, before the sums over micro-batches and ranks. */
+typedef struct lk_ratio {
+    lk_value sum, count;
+    double count_per_example; /* if shapes alone give it, and otherwise 0 */
+} lk_ratio;
+
+/* nn/loss.c and nn/metric.c */
+extern const lk_catalog lk_losses, lk_metrics;
+lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss);
+lk_ratio lk_trace_metric(lk_trace *t, const lk_measure *metric);
+bool lk_loss_takes_logits(const lk_measure *loss);
+bool lk_metric_is_minimised(const lk_measure *metric);
+
+/* nn/target.c: a target with a value for each of y's, or with a class for each of y's rows. */
+lk_value lk_target_values(lk_trace *t, const lk_measure *measure, lk_value y);
+lk_value lk_target_classes(lk_trace *t, const lk_measure *measure, lk_value y, int64_t ignored);
+bool lk_target_has_classes(const lk_trace *t, const lk_measure *measure, lk_value y);
+
+/* nn/graphs.c: the weighted sum of the losses. */
+lk_value lk_trace_objective(lk_trace *t);
+
+/* nn/init.c, nn/constraint.c, nn/optimizer.c, nn/schedule.c */
+extern const lk_catalog lk_inits, lk_constraints, lk_optimizers, lk_schedules;
+lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight);
+
+/* Reads an option that lists axes of `x` from `first` on; negative ones count from the end. */
+lk_axes lk_read_axes(lk_graph *g, const lk_tree *list, lk_value x, int first);
+
+#endif
