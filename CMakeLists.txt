@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.18)
+project(lockstep VERSION 0.1.0 LANGUAGES C)
+
+option(LOCKSTEP_WERROR "Treat compiler warnings in the source as errors" OFF)
+option(LOCKSTEP_TESTS "Build the tests, if cmocka is found" ON)
+set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The kind of build" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(LOCKSTEP_SANITIZE)
+  add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(HDF5 1.10 REQUIRED COMPONENTS C)
+find_package(ZLIB REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+
+# What all of the source is compiled with.
+add_library(lockstep_settings INTERFACE)
+target_include_directories(lockstep_settings INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(lockstep_settings INTERFACE _GNU_SOURCE LK_VERSION="${PROJECT_VERSION}")
+target_compile_options(lockstep_settings INTERFACE
+  -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
+
+file(GLOB sources CONFIGURE_DEPENDS
+  core/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c io/*.c dist/*.c)
+add_library(lockstep_library STATIC ${sources})
+set_target_properties(lockstep_library PROPERTIES OUTPUT_NAME lockstep)
+target_include_directories(lockstep_library PUBLIC include)
+target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
+target_link_libraries(lockstep_library PRIVATE
+  lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML ZLIB::ZLIB Threads::Threads m)
+include(cmake/simd.cmake)
+
+file(GLOB launch_sources CONFIGURE_DEPENDS launch/*.c)
+add_executable(lockstep ${launch_sources})
+target_link_libraries(lockstep PRIVATE lockstep_settings lockstep_library m)
+
+include(GNUInstallDirs)
+install(TARGETS lockstep)
+
+if(LOCKSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

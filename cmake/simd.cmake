@@ -1,0 +1,31 @@
+# Compiles core/cpu/simd/table.c for each instruction set and lane. The program picks among them
+# when it starts, so one binary runs at full speed on every node of a mixed cluster.
+
+set(instruction_sets portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+  set(flags_avx2 -mavx2 -mfma)
+  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+
+  # glibc has had vector forms of all the functions that we need since 2.35.
+  include(CheckLibraryExists)
+  check_library_exists(mvec _ZGVeN16v_tanhf "" LOCKSTEP_HAVE_MVEC)
+  if(LOCKSTEP_HAVE_MVEC)
+    target_link_libraries(lockstep_library PRIVATE mvec)
+  endif()
+endif()
+
+foreach(set IN LISTS instruction_sets)
+  foreach(lane f32 f64 i64)
+    set(table lk_simd_${set}_${lane})
+    string(TOUPPER ${lane} upper_lane)
+    add_library(${table} OBJECT core/cpu/simd/table.c)
+    target_link_libraries(${table} PRIVATE lockstep_settings)
+    target_compile_definitions(${table} PRIVATE
+      LK_SIMD_TABLE=${table} LK_LANE_${upper_lane} $<$<BOOL:${LOCKSTEP_HAVE_MVEC}>:LK_HAVE_MVEC>)
+    target_compile_options(${table} PRIVATE
+      ${flags_${set}} -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math
+      $<IF:$<BOOL:${LOCKSTEP_SANITIZE}>,-O1,-O3>)
+    target_sources(lockstep_library PRIVATE $<TARGET_OBJECTS:${table}>)
+  endforeach()
+endforeach()

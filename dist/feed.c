@@ -1,0 +1,205 @@
+#include "dist/feed.h"
+
+#include "dist/trainer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct lk_cached_plan {
+    lk_graph_builder *build;
+    int variant;
+    int64_t rows;
+    lk_plan *plan;
+    struct lk_cached_plan *next;
+};
+
+static lk_status check_names(const lk_job *job, const lk_tree *split)
+{
+    LK_EACH_CHILD (given, split) {
+        lk_guess guess = {.word = given->key};
+        for (int f = 0; f < job->field_count; f++)
+            lk_guess_offer(&guess, job->fields[f].name);
+        if (!lk_tree_get(lk_job_split(job, "train"), given->key))
+            return lk_tree_fail(given, "the job's training data has no field '%s'; %s", given->key,
+                                lk_guess_hint(&guess).text);
+    }
+    return LK_OK;
+}
+
+lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_feed **opened)
+{
+    const lk_job *job = &t->job;
+    lk_feed *feed = *opened = lk_alloc(1, sizeof *feed);
+    if (!feed)
+        return LK_NO_MEMORY;
+    *feed = (lk_feed){.trainer = t, .split = split};
+    feed->staged = lk_region_alloc(&feed->region, job->field_count, sizeof(char *));
+    feed->fields = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_tensor));
+    if (!feed->staged || !feed->fields ||
+        !(feed->sources = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_source *))))
+        return LK_NO_MEMORY;
+    LK_TRY(check_names(job, split));
+
+    for (int f = 0, first = -1; f < job->field_count; f++) {
+        lk_tree *spec = lk_tree_get(split, job->fields[f].name);
+        if (needed && !needed[f])
+            continue;
+        if (!spec)
+            return lk_tree_fail(split, "the field '%s' is needed, but not given",
+                                job->fields[f].name);
+        LK_TRY(lk_source_open(&t->region, spec, &feed->sources[f]));
+        first = first < 0 ? f : first;
+        feed->examples = feed->sources[first]->examples;
+        if (feed->sources[f]->examples != feed->examples)
+            return lk_tree_fail(
+                spec, "field '%s' has %" PRId64 " examples, but field '%s' has %" PRId64, spec->key,
+                feed->sources[f]->examples, job->fields[first].name, feed->examples);
+    }
+    return LK_OK;
+}
+
+void lk_feed_close(lk_feed *feed)
+{
+    if (!feed)
+        return;
+    for (const struct lk_cached_plan *cached = feed->plans; cached; cached = cached->next)
+        lk_plan_free(cached->plan);
+    for (int f = 0; feed->sources && f < feed->trainer->job.field_count; f++) {
+        lk_source_close(feed->sources[f]);
+        if (feed->fields[f].data)
+            lk_device_release(feed->trainer->device, feed->fields[f].data);
+    }
+    lk_region_free(&feed->region);
+    free(feed);
+}
+
+/* `indices` says which rows of the source the examples are; NULL means from the first on. */
+static lk_status check_classes(const lk_feed *feed, int field, const void *examples,
+                               const int64_t *indices, int64_t count)
+{
+    const lk_model *model = feed->trainer->job.model;
+    const lk_source *source = feed->sources[field];
+    int64_t size = lk_shape_size(&source->shape);
+    for (const lk_class_rule *rule = model->class_rules;
+         rule < model->class_rules + model->class_rule_count; rule++)
+        for (int64_t i = 0; rule->field == field && i < count * size; i++) {
+            double value = lk_read_element(examples, source->dtype, i);
+            if ((value >= 0 && value < (double)rule->classes && value == floor(value)) ||
+                value == (double)rule->ignored)
+                continue;
+            return lk_fail(
+                LK_INVALID,
+                "%s: row %" PRId64
+                " holds the class %s, but field '%s' must hold whole numbers from 0 to %" PRId64,
+                source->name, indices ? indices[i / size] : i / size, lk_real_text(value).text,
+                model->fields[field].name, rule->classes - 1);
+        }
+    return LK_OK;
+}
+
+static bool same_but_for_ones(const lk_shape *a, const lk_shape *b)
+{
+    lk_shape first = lk_shape_without_ones(*a), second = lk_shape_without_ones(*b);
+    return lk_shape_equal(&first, &second);
+}
+
+static lk_status prepare_field(lk_feed *feed, int f, int64_t *cache_bytes)
+{
+    lk_trainer *t = feed->trainer;
+    lk_source *source = feed->sources[f];
+    const lk_field *field = &t->job.fields[f];
+    if (!same_but_for_ones(&source->shape, &field->shape))
+        return lk_tree_fail(lk_tree_get(feed->split, field->name),
+                            "field '%s': %s has examples of shape %s, but the model takes %s",
+                            field->name, source->name, lk_shape_text(source->shape).text,
+                            lk_shape_text(field->shape).text);
+    LK_TRY(cache_bytes ? lk_source_cache(source, cache_bytes) : LK_OK);
+    LK_TRY(source->cache ? check_classes(feed, f, source->cache, NULL, source->examples) : LK_OK);
+    feed->fields[f].dtype = source->dtype;
+    feed->staged[f] = lk_region_alloc(&feed->region, feed->largest_share, source->example_bytes);
+    if (!feed->staged[f])
+        return LK_NO_MEMORY;
+    return lk_device_allocate(t->device, feed->largest_piece * source->example_bytes,
+                              &feed->fields[f].data);
+}
+
+lk_status lk_feed_prepare(lk_feed *feed, int64_t *cache_bytes)
+{
+    const lk_job *job = &feed->trainer->job;
+    lk_share largest = lk_feed_share(feed, lk_least(job->settings.batch_size, feed->examples), 0);
+    feed->largest_share = largest.count;
+    feed->largest_piece = lk_share_rows(&largest, 0);
+    feed->indices = lk_region_alloc(&feed->region, largest.count, sizeof *feed->indices);
+    if (!feed->indices)
+        return LK_NO_MEMORY;
+    for (int f = 0; f < job->field_count; f++)
+        LK_TRY(feed->sources[f] ? prepare_field(feed, f, cache_bytes) : LK_OK);
+    return LK_OK;
+}
+
+lk_share lk_feed_share(const lk_feed *feed, int64_t examples, int rank)
+{
+    const lk_trainer *t = feed->trainer;
+    return lk_share_of(examples, t->job.settings.micro_batch_size, rank, lk_world_size(t->world));
+}
+
+lk_status lk_feed_read(lk_feed *feed, const lk_order *order, int64_t position, int64_t examples)
+{
+    feed->share = lk_feed_share(feed, examples, lk_world_rank(feed->trainer->world));
+    feed->piece_on_device = -1;
+    int64_t count = feed->share.count;
+    for (int64_t i = 0; i < count; i++)
+        feed->indices[i] = lk_order_at(order, position + feed->share.first + i);
+    for (int f = 0; f < feed->trainer->job.field_count; f++) {
+        if (!feed->sources[f])
+            continue;
+        LK_TRY(lk_source_read(feed->sources[f], feed->indices, count, feed->staged[f]));
+        LK_TRY(feed->sources[f]->cache
+                   ? LK_OK
+                   : check_classes(feed, f, feed->staged[f], feed->indices, count));
+    }
+    return LK_OK;
+}
+
+lk_status lk_feed_upload(lk_feed *feed, int64_t piece)
+{
+    for (int f = 0; piece != feed->piece_on_device && f < feed->trainer->job.field_count; f++) {
+        if (!feed->sources[f])
+            continue;
+        int64_t bytes = feed->sources[f]->example_bytes;
+        LK_TRY(lk_device_upload(feed->trainer->device, feed->fields[f].data,
+                                feed->staged[f] + piece * feed->share.piece * bytes,
+                                lk_share_rows(&feed->share, piece) * bytes));
+    }
+    feed->piece_on_device = piece;
+    return LK_OK;
+}
+
+lk_status lk_feed_plan(lk_feed *feed, lk_graph_builder *build, int variant, int64_t rows,
+                       void *context, lk_plan **plan)
+{
+    struct lk_cached_plan *cached = feed->plans;
+    while (cached &&
+           !(cached->build == build && cached->variant == variant && cached->rows == rows))
+        cached = cached->next;
+    if (!cached) {
+        cached = lk_region_alloc(&feed->region, 1, sizeof *cached);
+        if (!cached)
+            return LK_NO_MEMORY;
+        *cached = (struct lk_cached_plan){build, variant, rows, NULL, feed->plans};
+        lk_graph g = {0};
+        bool needed = build(&g, &(lk_batch){rows, feed->fields}, variant, context);
+        lk_status status =
+            needed ? lk_plan_create(feed->trainer->device, &g, &cached->plan) : g.status;
+        lk_graph_free(&g);
+        if (status == LK_NO_MEMORY && rows > 1)
+            lk_set_message("%s for %" PRId64
+                           " examples at once; set train.micro_batch_size to fewer",
+                           lk_error_message(), rows);
+        LK_TRY(status);
+        feed->plans = cached;
+    }
+    *plan = cached->plan;
+    return LK_OK;
+}

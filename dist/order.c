@@ -1,0 +1,65 @@
+#include "dist/order.h"
+
+#include "core/memory.h"
+#include "core/random.h"
+
+/* A Feistel network on very few bits is far from uniform. */
+enum { FEWEST_BITS = 8 };
+
+lk_order lk_order_shuffled(int64_t examples, uint64_t seed, int64_t epoch)
+{
+    lk_order order = {.examples = examples, .bits = FEWEST_BITS};
+    while ((int64_t)1 << order.bits < examples)
+        order.bits++;
+    for (int round = 0; round < LK_SHUFFLE_ROUNDS; round++)
+        order.keys[round] = lk_philox(lk_random_key(seed, "/shuffle"), epoch, round);
+    return order;
+}
+
+/* Multiply, fold, multiply: the upper bits of the result depend on all bits of x. */
+static uint64_t scramble(uint64_t x)
+{
+    x *= 0x9E3779B97F4A7C15U;
+    return (x ^ x >> 32) * 0xD6E8FEB86659FD93U;
+}
+
+/* Each half of the number in turn is changed by a function of the other, which can be undone. */
+static uint64_t permute(const lk_order *order, uint64_t x)
+{
+    int low_bits = order->bits / 2, high_bits = order->bits - low_bits;
+    uint64_t high = x >> low_bits, low = x - (high << low_bits);
+    for (int round = 0; round < LK_SHUFFLE_ROUNDS; round += 2) {
+        high ^= scramble(low + order->keys[round]) >> (64 - high_bits);
+        low ^= scramble(high + order->keys[round + 1]) >> (64 - low_bits);
+    }
+    return high << low_bits | low;
+}
+
+/* Permuting again until the number is in range gives a permutation of the range. */
+int64_t lk_order_at(const lk_order *order, int64_t position)
+{
+    if (order->bits == 0)
+        return position;
+    do
+        position = (int64_t)permute(order, position);
+    while (position >= order->examples);
+    return position;
+}
+
+lk_share lk_share_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks)
+{
+    int64_t unit = lk_most(micro_batch_size, 1), units = lk_ceil_div(examples, unit);
+    int64_t first = lk_least(lk_ceil_div(units * rank, ranks) * unit, examples);
+    int64_t count = lk_least(lk_ceil_div(units * (rank + 1), ranks) * unit, examples) - first;
+    return (lk_share){first, count, micro_batch_size ? micro_batch_size : lk_most(count, 1)};
+}
+
+int64_t lk_share_pieces(const lk_share *share)
+{
+    return lk_most(1, lk_ceil_div(share->count, share->piece));
+}
+
+int64_t lk_share_rows(const lk_share *share, int64_t piece)
+{
+    return lk_least(share->piece, share->count - piece * share->piece);
+}

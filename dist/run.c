@@ -1,0 +1,282 @@
+/* The training loop: when to log, validate, save and stop. Every rank decides alike, from the
+ * step's number and from what the ranks have summed; only rank 0 writes. */
+#include "dist/trainer.h"
+
+#include "io/run_folder.h"
+#include "io/run_log.h"
+
+#include <inttypes.h>
+#include <time.h>
+
+typedef struct run {
+    lk_trainer *t;
+    const lk_settings *settings;
+    const lk_run_options *options;
+    lk_run_log *log;
+    lk_status trouble; /* on rank 0: a write has failed, and the next collective will say so */
+    int64_t last_step;
+    bool saved; /* the folder holds the state as it is */
+
+    int64_t first_step; /* of this launch */
+    double examples;    /* since then */
+    double started, seconds_before, saved_at;
+    double logged_at, logged_examples;
+} run;
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static bool every(int64_t period, int64_t step)
+{
+    return period > 0 && step % period == 0;
+}
+
+/* The epoch that the last step belonged to, from 1. */
+static int64_t current_epoch(const lk_progress *progress)
+{
+    return progress->epoch + (progress->position > 0);
+}
+
+static bool out_of_patience(const run *r)
+{
+    return r->settings->patience && r->t->progress.stale_validations >= r->settings->patience;
+}
+
+static bool is_finished(const run *r)
+{
+    return r->t->progress.step >= r->last_step || out_of_patience(r);
+}
+
+static bool is_told_to_stop(const run *r)
+{
+    return r->options->stop && r->t->progress.step >= r->options->stop_at_step && !is_finished(r);
+}
+
+static void write_line(run *r, const char *split, const lk_score *values, int count)
+{
+    const lk_progress *progress = &r->t->progress;
+    lk_region region = {0};
+    if (!r->log || r->trouble != LK_OK)
+        return;
+    lk_score *line = lk_region_alloc(&region, count + 2, sizeof *line);
+    for (int i = 0; line && i < count; i++)
+        line[i ? i + 2 : 1] = values[i]; /* the loss, which is first, goes before the time */
+    if (line) {
+        line[0] = (lk_score){"epoch", (double)current_epoch(progress)};
+        line[2] = (lk_score){"seconds", r->seconds_before + now() - r->started};
+    }
+    r->trouble =
+        line ? lk_run_log_write(r->log, split, progress->step, line, count + 2) : LK_NO_MEMORY;
+    lk_region_free(&region);
+}
+
+static void log_step(run *r, const lk_outcome *outcome, double rate)
+{
+    lk_score values[] = {
+        {"loss", outcome->loss},
+        {"lr", rate},
+        {"examples_per_second", (r->examples - r->logged_examples) / (now() - r->logged_at)},
+        {"skipped", 1},
+    };
+    write_line(r, "train", values, LK_COUNT(values) - (outcome->finite != 0));
+    r->logged_at = now();
+    r->logged_examples = r->examples;
+}
+
+/* NaN improves on nothing, and anything improves on NaN. */
+static bool improves(const lk_trainer *t, const lk_tree *name, double *record)
+{
+    int index = 0;
+    lk_job_find_score(&t->job, name, &index);
+    double score = t->scores[index].value;
+    bool better =
+        lk_model_score_is_minimised(t->job.model, index) ? score < *record : score > *record;
+    if (!better && (isnan(score) || !isnan(*record)))
+        return false;
+    *record = score;
+    return true;
+}
+
+static bool validation_is_due(const run *r)
+{
+    const lk_progress *progress = &r->t->progress;
+    int64_t period = r->settings->validate_every;
+    return r->t->validation && progress->validated_step < progress->step && !is_told_to_stop(r) &&
+           (is_finished(r) || (period ? every(period, progress->step) : progress->position == 0));
+}
+
+static lk_status validate(run *r, lk_scores *scores)
+{
+    lk_trainer *t = r->t;
+    lk_progress *progress = &t->progress;
+    double started = now();
+    LK_TRY(lk_world_agree(t->world, r->trouble));
+    LK_TRY(lk_score_feed(t, t->validation, scores));
+    progress->best_score = progress->best_step ? progress->best_score : NAN;
+    progress->stopping_score = progress->validated_step ? progress->stopping_score : NAN;
+    if (improves(t, r->settings->best, &progress->best_score))
+        progress->best_step = progress->step;
+    bool improved = improves(t, r->settings->stopping, &progress->stopping_score);
+    progress->stale_validations = improved ? 0 : progress->stale_validations + 1;
+    progress->validated_step = progress->step;
+    r->saved = false;
+    r->logged_at += now() - started;
+    return LK_OK;
+}
+
+static lk_status write_checkpoint(run *r)
+{
+    lk_trainer *t = r->t;
+    const char *folder = r->options->folder;
+    lk_path path;
+    LK_TRY(r->trouble);
+    t->progress.seconds = r->seconds_before + now() - r->started;
+    LK_TRY(lk_run_log_flush(r->log));
+    LK_TRY(lk_run_folder_checkpoint(folder, t->progress.step, &path));
+    LK_TRY(lk_state_save(t, path.text));
+    LK_TRY(lk_run_folder_link(folder, &t->progress));
+    return lk_run_folder_prune(folder, &t->progress, r->settings->keep);
+}
+
+static lk_status save(run *r)
+{
+    lk_status status = r->t->is_root ? write_checkpoint(r) : LK_OK;
+    r->saved = true;
+    r->saved_at = now();
+    return lk_world_agree(r->t->world, status == LK_INVALID ? LK_FAILED : status);
+}
+
+/* Does what is due at this step. At the start of a launch there is no outcome, and what is due is
+ * what an earlier launch left undone when it stopped. */
+static lk_status settle(run *r, const lk_outcome *outcome, double rate)
+{
+    lk_trainer *t = r->t;
+    int64_t step = t->progress.step;
+    lk_scores scores = {0};
+    LK_TRY(validation_is_due(r) ? validate(r, &scores) : LK_OK);
+    if (outcome && (every(r->settings->log_every, step) || is_finished(r) || !outcome->finite))
+        log_step(r, outcome, rate);
+    if (scores.count) {
+        write_line(r, "validation", scores.values, scores.count);
+        if (t->is_root && t->listener.validated)
+            t->listener.validated(t->listener.context, step, &scores);
+    }
+    bool wanted =
+        is_finished(r) || is_told_to_stop(r) || (scores.count && t->progress.best_step == step) ||
+        (outcome && (every(r->settings->save_every_steps, step) || outcome->asks[LK_ASK_SAVE] > 0));
+    return wanted && !r->saved ? save(r) : LK_OK;
+}
+
+static void report_step(const run *r, double loss)
+{
+    const lk_trainer *t = r->t;
+    if (!t->is_root || !t->listener.stepped)
+        return;
+    int64_t step = t->progress.step;
+    int64_t end =
+        r->options->stop ? lk_least(r->last_step, r->options->stop_at_step) : r->last_step;
+    double seconds = now() - r->started;
+    t->listener.stepped(t->listener.context,
+                        &(lk_step_report){.step = step,
+                                          .steps = r->last_step,
+                                          .epoch = current_epoch(&t->progress),
+                                          .loss = loss,
+                                          .examples_per_second = r->examples / seconds,
+                                          .seconds_left = seconds * (double)(end - step) /
+                                                          (double)(step - r->first_step)});
+}
+
+static lk_status advance(run *r)
+{
+    lk_trainer *t = r->t;
+    lk_outcome outcome;
+    lk_clock clock = {.rate = lk_model_rate(t->job.model, t->progress.step, r->last_step)};
+    clock.asks[LK_ASK_SAVE] = t->is_root && now() - r->saved_at >= r->settings->save_every_seconds;
+    r->examples += (double)lk_settings_next_batch(r->settings, &t->progress);
+    LK_TRY(lk_step(t, r->trouble, clock, &outcome));
+    r->saved = false;
+    if (!outcome.finite && !r->settings->skip_non_finite)
+        return lk_fail(LK_FAILED,
+                       "step %" PRId64
+                       ": %s not finite; try a lower learning rate, or look for NaN in the data",
+                       t->progress.step, isfinite(outcome.loss) ? "a gradient is" : "the loss is");
+    report_step(r, outcome.loss);
+    return settle(r, &outcome, clock.rate);
+}
+
+static lk_status open_folder(run *r)
+{
+    lk_trainer *t = r->t;
+    const char *folder = r->options->folder;
+    LK_TRY(r->saved ? lk_run_folder_link(folder, &t->progress) : LK_OK);
+    if (r->saved && is_finished(r) && !validation_is_due(r))
+        return LK_OK;
+    LK_TRY(lk_run_folder_prepare(folder));
+    return lk_run_log_open(folder, r->saved ? &t->progress : &(lk_progress){0}, &r->log);
+}
+
+static void announce(const run *r)
+{
+    const lk_trainer *t = r->t;
+    int64_t parameters = 0;
+    for (int i = 0; i < t->job.model->parameter_count; i++)
+        if (t->job.model->parameters[i].role == LK_TRAINED)
+            parameters += lk_shape_size(&t->job.model->parameters[i].shape);
+    int ranks = lk_world_size(t->world);
+    if (is_finished(r))
+        lk_notify(t, "the run in %s is finished, at step %" PRId64, r->options->folder,
+                  t->progress.step);
+    else
+        lk_notify(t,
+                  "training %" PRId64 " parameters from step %" PRId64 " to %" PRId64
+                  " on %d rank%s with %s%s, into %s",
+                  parameters, t->progress.step, r->last_step, ranks, ranks > 1 ? "s" : "",
+                  t->device->description.text, ranks > 1 ? " each" : "", r->options->folder);
+}
+
+static lk_status train(run *r)
+{
+    lk_trainer *t = r->t;
+    LK_TRY(lk_world_agree(t->world, t->is_root ? lk_start_run(t, r->options, &r->saved) : LK_OK));
+    LK_TRY(lk_world_broadcast(t->world, &r->saved, sizeof r->saved));
+    LK_TRY(lk_state_share(t));
+    r->last_step = lk_settings_last_step(r->settings, &t->progress);
+    LK_TRY(lk_world_agree(t->world, lk_step_prepare(t)));
+    LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
+    announce(r);
+
+    r->first_step = t->progress.step;
+    r->seconds_before = t->progress.seconds;
+    r->started = r->saved_at = r->logged_at = now();
+    LK_TRY(settle(r, NULL, 0));
+    while (!is_finished(r) && !is_told_to_stop(r))
+        LK_TRY(advance(r));
+    if (is_told_to_stop(r))
+        lk_notify(t, "stopped at step %" PRId64 "; run again without --stop-at-step to continue",
+                  t->progress.step);
+    else if (t->progress.step < r->last_step && t->progress.step > r->first_step)
+        lk_notify(
+            t, "stopped early at step %" PRId64 ": %s did not improve in %" PRId64 " validations",
+            t->progress.step, r->settings->stopping->text, r->settings->patience);
+    return lk_world_agree(t->world, r->trouble);
+}
+
+lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
+{
+    if (!t->train)
+        return lk_fail(LK_INVALID, "only a trainer that was made from a job can train");
+    if (!options || !options->folder || !*options->folder)
+        return lk_fail(LK_INVALID, "a run needs a folder to write to");
+    if (options->init && options->resume)
+        return lk_fail(
+            LK_INVALID,
+            "--init and --resume exclude each other: a checkpoint brings its own parameters");
+    run r = {.t = t, .settings = &t->job.settings, .options = options};
+    lk_status status = train(&r);
+    lk_run_log_close(r.log);
+    return status;
+}

@@ -1,0 +1,163 @@
+#include "dist/settings.h"
+
+#include <string.h>
+
+#define MANY 0x1p53
+
+static const lk_option job_options[] = {
+    {"data", LK_MAP, .required = true, .help = "the fields of each split, and their sources"},
+    {"blocks", LK_MAP, .help = "layer types made of other layers"},
+    {"layers", LK_LIST, .required = true, .help = "the model"},
+    {"losses", LK_LIST, .required = true, .help = "what training minimises"},
+    {"metrics", LK_LIST, .help = "what validation measures besides the loss"},
+    {"train", LK_MAP, .required = true, .help = "the batch size, the length and the optimizer"},
+    {"checkpoint", LK_MAP, .fallback = "", .help = "when to save and what to keep"},
+    {"distributed", LK_MAP, .fallback = "", .help = "how to use the machines"},
+    {0},
+};
+
+static const lk_option data_options[] = {
+    {"train", LK_MAP, .required = true, .help = "a source for each field"},
+    {"validation", LK_MAP, .help = "a source for each field"},
+    {0},
+};
+
+static const lk_option train_options[] = {
+    {"batch_size", LK_INTEGER, .required = true, .min = 1,
+     .help = "examples in one step, over all ranks"},
+    {"micro_batch_size", LK_INTEGER, .min = 1,
+     .help = "examples that go through the model at once"},
+    {"epochs", LK_INTEGER, .min = 1, .help = "the length, in passes over the data"},
+    {"steps", LK_INTEGER, .min = 1, .max = MANY, .help = "the length, in steps; wins over epochs"},
+    {"shuffle", LK_FLAG, .fallback = "true", .help = "a new order each epoch"},
+    {"drop_last", LK_FLAG, .fallback = "false",
+     .help = "leave out an epoch's last batch if it is short"},
+    {"seed", LK_INTEGER, .fallback = "0", .max = 0x1p63,
+     .help = "of initial values, order and dropout"},
+    {"dtype", LK_WORD, .fallback = "f32", .choices = LK_CHOICES("f32", "f64"),
+     .help = "of the arithmetic"},
+    {"optimizer", LK_WORD_OR_MAP, .required = true, .help = "such as {type: adamw, lr: 1e-3}"},
+    {"schedule", LK_WORD_OR_MAP, .fallback = "constant", .help = "how the learning rate changes"},
+    {"clip_value", LK_REAL, .above_min = true, .help = "the largest size of a gradient's element"},
+    {"clip_norm", LK_REAL, .above_min = true, .help = "the largest norm of the whole gradient"},
+    {"non_finite", LK_WORD, .fallback = "stop", .choices = LK_CHOICES("stop", "skip"),
+     .help = "what follows a NaN or infinite loss or gradient"},
+    {"early_stopping", LK_MAP, .help = "end the run when validation stops improving"},
+    {"log_every", LK_INTEGER, .fallback = "50", .min = 1, .max = MANY,
+     .help = "steps between lines of the log"},
+    {"validate_every", LK_INTEGER, .min = 1, .max = MANY,
+     .help = "steps between validations; by default each epoch's end"},
+    {0},
+};
+
+static const lk_option stopping_options[] = {
+    {"metric", LK_WORD, .fallback = "loss", .help = "the score that must improve"},
+    {"patience", LK_INTEGER, .required = true, .min = 1,
+     .help = "validations in a row that may fail to improve it"},
+    {0},
+};
+
+static const lk_option checkpoint_options[] = {
+    {"every_steps", LK_INTEGER, .min = 1, .max = MANY, .help = "steps between checkpoints"},
+    {"every_seconds", LK_REAL, .fallback = "600", .above_min = true,
+     .help = "the longest time between checkpoints"},
+    {"keep", LK_INTEGER, .fallback = "3", .min = 1,
+     .help = "how many of the newest stay, besides the best"},
+    {"best", LK_WORD,
+     .help = "the score that picks best.h5; by default early stopping's, or the loss"},
+    {0},
+};
+
+static const lk_option distributed_options[] = {
+    {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
+     .help = "bytes of data that a node holds in memory"},
+    {0},
+};
+
+static lk_status check_fields(lk_tree *split)
+{
+    LK_EACH_CHILD (field, split) {
+        if (!*field->key || strchr(field->key, '/') || strcmp(field->key, ".") == 0)
+            return lk_tree_fail(field, "a field's name must be a word without '/'");
+        if (field->kind == LK_TREE_NULL)
+            return lk_tree_fail(field, "field '%s' needs a source, written FILE:/dataset",
+                                field->key);
+    }
+    return split && split->count == 0 ? lk_tree_fail(split, "data.%s has no fields", split->key)
+                                      : LK_OK;
+}
+
+lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings)
+{
+    LK_TRY(lk_options_check(region, job, "the job", job_options, NULL));
+    lk_tree *data = lk_tree_get(job, "data"), *train = lk_tree_get(job, "train");
+    lk_tree *checkpoint = lk_tree_get(job, "checkpoint"),
+            *distributed = lk_tree_get(job, "distributed");
+    LK_TRY(lk_options_check(region, data, "data", data_options, NULL));
+    LK_TRY(check_fields(lk_tree_get(data, "train")));
+    LK_TRY(check_fields(lk_tree_get(data, "validation")));
+    LK_TRY(lk_options_check(region, train, "train", train_options, NULL));
+    LK_TRY(lk_options_check(region, checkpoint, "checkpoint", checkpoint_options, NULL));
+    LK_TRY(lk_options_check(region, distributed, "distributed", distributed_options, NULL));
+    lk_tree *stopping = lk_tree_get(train, "early_stopping");
+    LK_TRY(stopping ? lk_options_check(region, stopping, "early_stopping", stopping_options, NULL)
+                    : LK_OK);
+    if (stopping && !lk_tree_get(data, "validation"))
+        return lk_tree_fail(stopping, "early_stopping needs data.validation");
+    if (!lk_tree_get(train, "epochs") && !lk_tree_get(train, "steps"))
+        return lk_tree_fail(train, "train needs 'epochs' or 'steps'");
+
+    const lk_tree *best = lk_tree_get(checkpoint, "best");
+    *settings = (lk_settings){
+        .batch_size = lk_get_integer(train, "batch_size"),
+        .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
+        .steps = lk_get_integer(train, "steps"),
+        .epochs = lk_get_integer(train, "epochs"),
+        .shuffle = lk_get_flag(train, "shuffle"),
+        .drop_last = lk_get_flag(train, "drop_last"),
+        .skip_non_finite = lk_get_is(train, "non_finite", "skip"),
+        .log_every = lk_get_integer(train, "log_every"),
+        .validate_every = lk_get_integer(train, "validate_every"),
+        .save_every_steps = lk_get_integer(checkpoint, "every_steps"),
+        .keep = lk_get_integer(checkpoint, "keep"),
+        .save_every_seconds = lk_get_real(checkpoint, "every_seconds"),
+        .patience = lk_get_integer(stopping, "patience"),
+        .best = best ? best : lk_tree_get(stopping, "metric"),
+        .stopping = lk_tree_get(stopping, "metric"),
+        .cache_bytes = lk_get_integer(distributed, "cache"),
+    };
+    return LK_OK;
+}
+
+static int64_t batches_in(const lk_settings *settings, int64_t examples)
+{
+    return settings->drop_last ? examples / settings->batch_size
+                               : lk_ceil_div(examples, settings->batch_size);
+}
+
+int64_t lk_settings_next_batch(const lk_settings *settings, const lk_progress *progress)
+{
+    int64_t left = progress->examples - progress->position;
+    return batches_in(settings, left) ? lk_least(left, settings->batch_size) : 0;
+}
+
+void lk_settings_advance(const lk_settings *settings, lk_progress *progress)
+{
+    progress->position += lk_settings_next_batch(settings, progress);
+    progress->step++;
+    if (lk_settings_next_batch(settings, progress) == 0) {
+        progress->epoch++;
+        progress->position = 0;
+    }
+}
+
+int64_t lk_settings_last_step(const lk_settings *settings, const lk_progress *progress)
+{
+    if (settings->steps)
+        return settings->steps;
+    double later_epochs = (double)(settings->epochs - progress->epoch - 1);
+    double steps =
+        (double)(progress->step + batches_in(settings, progress->examples - progress->position)) +
+        later_epochs * (double)batches_in(settings, progress->examples);
+    return (int64_t)fmax(0, fmin(steps, MANY));
+}

@@ -1,0 +1,31 @@
+/* The keys of a job that steer a run: the top level, `train`, `checkpoint` and `distributed`. */
+#ifndef LK_DIST_SETTINGS_H
+#define LK_DIST_SETTINGS_H
+
+#include "io/checkpoint.h"
+#include "nn/model.h"
+
+/* 0 stands for a key that was not given. */
+typedef struct lk_settings {
+    int64_t batch_size, micro_batch_size;
+    int64_t steps, epochs;
+    bool shuffle, drop_last, skip_non_finite;
+    int64_t log_every, validate_every;
+    int64_t save_every_steps, keep;
+    double save_every_seconds;
+    int64_t patience;
+    const lk_tree *best, *stopping; /* the names of scores, or NULL for the loss */
+    int64_t cache_bytes;
+} lk_settings;
+
+/* Checks those keys and adds their defaults to the job. */
+lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings);
+
+/* The examples in the next batch, and where the run stands after it. */
+int64_t lk_settings_next_batch(const lk_settings *settings, const lk_progress *progress);
+void lk_settings_advance(const lk_settings *settings, lk_progress *progress);
+
+/* The step at which a run that stands at `progress` ends. */
+int64_t lk_settings_last_step(const lk_settings *settings, const lk_progress *progress);
+
+#endif

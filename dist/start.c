@@ -1,0 +1,133 @@
+/* Decides, on rank 0, where a run begins: in its own folder, at another run's checkpoint, or anew.
+ */
+#include "dist/trainer.h"
+
+#include "io/run_folder.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A checkpoint that is open, with the job that wrote it. */
+typedef struct earlier_run {
+    lk_region region;
+    lk_checkpoint *checkpoint;
+    lk_job job;
+} earlier_run;
+
+static lk_status open_earlier(lk_trainer *t, const char *path, earlier_run *earlier)
+{
+    LK_TRY(lk_checkpoint_open(path, &earlier->checkpoint));
+    return lk_job_from_checkpoint(&earlier->region, earlier->checkpoint, path, &earlier->job,
+                                  &t->progress);
+}
+
+static void close_earlier(earlier_run *earlier)
+{
+    lk_checkpoint_close(earlier->checkpoint);
+    lk_model_free(earlier->job.model);
+    lk_region_free(&earlier->region);
+}
+
+static lk_status check_same_run(const lk_trainer *t, const earlier_run *earlier)
+{
+    LK_TRY(lk_job_check_changes(&earlier->job, &t->job, &t->progress));
+    if (t->progress.examples != t->train->examples)
+        return lk_tree_fail(t->train->split,
+                            "field '%s' now has %" PRId64
+                            " examples, but this run began with %" PRId64,
+                            t->job.fields[0].name, t->train->examples, t->progress.examples);
+    if (t->progress.shuffle_version != LK_SHUFFLE_VERSION)
+        return lk_fail(LK_INVALID, "this run was shuffled by a newer Lockstep");
+    return LK_OK;
+}
+
+static const char *best_name(const lk_job *job)
+{
+    return job->settings.best ? job->settings.best->text : "loss";
+}
+
+/* Sets `damaged` if the failure lies in the file, and not in what the job has changed. */
+static lk_status continue_from(lk_trainer *t, const char *path, earlier_run *earlier, bool *damaged)
+{
+    *damaged = true;
+    LK_TRY(open_earlier(t, path, earlier));
+    *damaged = false;
+    LK_TRY(check_same_run(t, earlier));
+    *damaged = true;
+    LK_TRY(lk_state_load_parameters(t, earlier->checkpoint));
+    LK_TRY(lk_state_load_moments(t, earlier->checkpoint, false));
+    if (strcmp(best_name(&earlier->job), best_name(&t->job)) != 0)
+        t->progress.best_step = 0;
+    return LK_OK;
+}
+
+static lk_status continue_in(lk_trainer *t, const char *folder, int64_t step)
+{
+    for (;;) {
+        lk_path path;
+        earlier_run earlier = {0};
+        bool damaged = false;
+        LK_TRY(lk_run_folder_checkpoint(folder, step, &path));
+        lk_status status = continue_from(t, path.text, &earlier, &damaged);
+        close_earlier(&earlier);
+        if (status == LK_OK && t->progress.step != step)
+            status = lk_fail(LK_INVALID, "%s holds step %" PRId64, path.text, t->progress.step);
+        if (status != LK_INVALID || !damaged)
+            return status;
+        step = lk_run_folder_step_before(folder, step);
+        if (step < 0)
+            return lk_fail(
+                LK_FAILED,
+                "no checkpoint in %s is sound; to start over, remove the folder. The oldest: %s",
+                folder, lk_error_message());
+        lk_notify(t, "passing over a checkpoint: %s", lk_error_message());
+    }
+}
+
+static lk_status resume_from(lk_trainer *t, const char *path, earlier_run *earlier)
+{
+    lk_progress *progress = &t->progress;
+    LK_TRY(open_earlier(t, path, earlier));
+    LK_TRY(lk_state_load_parameters(t, earlier->checkpoint));
+    LK_TRY(lk_state_load_moments(t, earlier->checkpoint, true));
+    bool other_data = progress->examples != t->train->examples;
+    progress->examples = t->train->examples;
+    if (progress->position > 0 &&
+        (other_data || lk_settings_next_batch(&t->job.settings, progress) == 0)) {
+        progress->epoch++;
+        progress->position = 0;
+    }
+    /* The new folder has no best checkpoint, and may be judged by other scores. */
+    progress->shuffle_version = LK_SHUFFLE_VERSION;
+    progress->validated_step = progress->best_step = progress->stale_validations = 0;
+    return LK_OK;
+}
+
+static lk_status start_anew(lk_trainer *t, const lk_run_options *options)
+{
+    lk_path latest;
+    LK_TRY(lk_path_format(&latest, "%s/latest.h5", options->folder));
+    if (access(latest.text, F_OK) == 0)
+        return lk_fail(LK_INVALID,
+                       "%s is there, but its checkpoints folder is empty; go on in another folder "
+                       "with --out and --resume",
+                       latest.text);
+    if (options->resume) {
+        earlier_run earlier = {0};
+        lk_status status = resume_from(t, options->resume, &earlier);
+        close_earlier(&earlier);
+        return status;
+    }
+    t->progress =
+        (lk_progress){.examples = t->train->examples, .shuffle_version = LK_SHUFFLE_VERSION};
+    LK_TRY(lk_state_draw(t));
+    return options->init ? lk_state_load_init(t, options->init, options->init_partial) : LK_OK;
+}
+
+lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved)
+{
+    int64_t newest = lk_run_folder_step_before(options->folder, INT64_MAX);
+    *saved = newest >= 0;
+    return *saved ? continue_in(t, options->folder, newest) : start_anew(t, options);
+}

@@ -1,0 +1,237 @@
+/* A run's parameters and moments: on the device, and on their way to and from files and other
+ * ranks. Each flat buffer passes through the host whole. */
+#include "dist/trainer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { PARAMETERS = -1 }; /* beside the moments, which count from 0 */
+
+/* One flat buffer, and the part of the model's parameters that it has an array for. */
+typedef struct buffer {
+    void *memory;
+    const char *moment;
+    int64_t bytes;
+} buffer;
+
+static buffer buffer_at(const lk_trainer *t, int index)
+{
+    const lk_model *model = t->job.model;
+    int64_t size = lk_dtypes[model->dtype].size;
+    if (index == PARAMETERS)
+        return (buffer){t->memory.parameters, NULL, model->parameters_size * size};
+    return (buffer){t->memory.moments[index], model->moments[index], model->trained_size * size};
+}
+
+static bool holds(const buffer *b, const lk_parameter *p)
+{
+    return !b->moment || p->role == LK_TRAINED;
+}
+
+static lk_tensor staged_array(const lk_trainer *t, const lk_parameter *p)
+{
+    lk_dtype dtype = t->job.model->dtype;
+    return (lk_tensor){.data = (char *)t->staging + p->offset * lk_dtypes[dtype].size,
+                       .dtype = dtype,
+                       .shape = p->shape};
+}
+
+#define EACH_PARAMETER(p, model)                        \
+    for (const lk_parameter *(p) = (model)->parameters; \
+         (p) != (model)->parameters + (model)->parameter_count; (p)++)
+
+lk_status lk_state_allocate(lk_trainer *t, bool for_training)
+{
+    const lk_model *model = t->job.model;
+    lk_memory *memory = &t->memory;
+    int sums = lk_model_score_sums(model), scores = 1 + model->metric_count;
+    LK_TRY(lk_device_allocate(t->device, buffer_at(t, PARAMETERS).bytes, &memory->parameters));
+    LK_TRY(lk_device_allocate(t->device, sizeof(lk_registers), (void **)&memory->registers));
+    LK_TRY(lk_device_allocate(t->device, sums * (int64_t)sizeof(double), (void **)&memory->scores));
+    t->staging = lk_alloc(buffer_at(t, PARAMETERS).bytes, 1);
+    t->score_sums = lk_region_alloc(&t->region, sums, sizeof(double));
+    t->score_values = lk_region_alloc(&t->region, scores, sizeof(double));
+    t->scores = lk_region_alloc(&t->region, scores, sizeof(lk_score));
+    if (!t->staging || !t->score_sums || !t->score_values || !t->scores)
+        return LK_NO_MEMORY;
+    if (!for_training)
+        return LK_OK;
+    for (int i = 0; i < model->moment_count; i++)
+        LK_TRY(lk_device_allocate(t->device, buffer_at(t, i).bytes, &memory->moments[i]));
+    LK_TRY(lk_device_allocate(t->device, model->loss_count * (int64_t)sizeof(double),
+                              (void **)&memory->counts));
+    return lk_device_allocate(t->device, model->sums_size * lk_dtypes[model->dtype].size,
+                              &memory->sums);
+}
+
+void lk_state_release(lk_trainer *t)
+{
+    const lk_memory *memory = &t->memory;
+    void *const blocks[] = {memory->parameters, memory->sums, memory->registers, memory->counts,
+                            memory->scores};
+    for (int i = 0; i < LK_COUNT(blocks); i++)
+        lk_device_release(t->device, blocks[i]);
+    for (int i = 0; i < LK_MAX_MOMENTS; i++)
+        lk_device_release(t->device, memory->moments[i]);
+    free(t->staging);
+}
+
+lk_status lk_state_draw(lk_trainer *t)
+{
+    lk_graph g = {0};
+    lk_build_start(&g, t->job.model, &t->memory);
+    LK_TRY(lk_graph_run_once(t->device, &g));
+    memset(t->staging, 0, buffer_at(t, PARAMETERS).bytes);
+    for (int i = 0; i < t->job.model->moment_count; i++)
+        LK_TRY(
+            lk_device_upload(t->device, t->memory.moments[i], t->staging, buffer_at(t, i).bytes));
+    return LK_OK;
+}
+
+/* Names for a message: the first few, and how many there are. */
+typedef struct name_list {
+    const lk_model *model;
+    lk_guess names;
+    int count;
+} name_list;
+
+static void add_name(name_list *list, const char *name)
+{
+    list->names.word = "";
+    lk_guess_offer(&list->names, name);
+    list->count++;
+}
+
+static bool starts_afresh(const lk_parameter *p)
+{
+    return lk_get_flag(p->layer->options, "reinit");
+}
+
+static lk_status note_if_unused(void *context, const char *name)
+{
+    name_list *unused = context;
+    EACH_PARAMETER (p, unused->model)
+        if (strcmp(p->name, name) == 0 && !starts_afresh(p))
+            return LK_OK;
+    add_name(unused, name);
+    return LK_OK;
+}
+
+static lk_status read_init(lk_trainer *t, lk_checkpoint *file, const char *path, bool partial)
+{
+    const lk_model *model = t->job.model;
+    buffer b = buffer_at(t, PARAMETERS);
+    name_list missing = {0}, unused = {.model = model};
+    LK_TRY(lk_device_download(t->device, t->staging, b.memory, b.bytes));
+    EACH_PARAMETER (p, model) {
+        lk_tensor array = staged_array(t, p);
+        if (starts_afresh(p))
+            continue;
+        if (lk_checkpoint_has(file, NULL, p->name))
+            LK_TRY(lk_checkpoint_read(file, NULL, p->name, &array));
+        else
+            add_name(&missing, p->name);
+    }
+    LK_TRY(lk_checkpoint_list(file, note_if_unused, &unused));
+    if (missing.count && !partial)
+        return lk_fail(LK_INVALID,
+                       "%s lacks %d of the model's parameters under /parameters: %s. Set reinit: "
+                       "true on their layers, or use --init-partial",
+                       path, missing.count, missing.names.all.text);
+    if (missing.count)
+        lk_notify(t, "%s lacks %d parameters, which start afresh: %s", path, missing.count,
+                  missing.names.all.text);
+    if (unused.count)
+        lk_notify(t, "%d parameters of %s are not used: %s", unused.count, path,
+                  unused.names.all.text);
+    return lk_device_upload(t->device, b.memory, t->staging, b.bytes);
+}
+
+lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial)
+{
+    lk_checkpoint *file = NULL;
+    LK_TRY(lk_checkpoint_open(path, &file));
+    lk_status status = read_init(t, file, path, partial);
+    lk_checkpoint_close(file);
+    return status;
+}
+
+static lk_status load_buffer(lk_trainer *t, lk_checkpoint *checkpoint, buffer b, bool lenient,
+                             int *found)
+{
+    memset(t->staging, 0, b.bytes);
+    EACH_PARAMETER (p, t->job.model) {
+        lk_tensor array = staged_array(t, p);
+        if (!holds(&b, p) || (lenient && !lk_checkpoint_has(checkpoint, b.moment, p->name)))
+            continue;
+        LK_TRY(lk_checkpoint_read(checkpoint, b.moment, p->name, &array));
+        ++*found;
+    }
+    return lk_device_upload(t->device, b.memory, t->staging, b.bytes);
+}
+
+lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint)
+{
+    int found = 0;
+    return load_buffer(t, checkpoint, buffer_at(t, PARAMETERS), false, &found);
+}
+
+lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient)
+{
+    int found = 0;
+    for (int i = 0; i < t->job.model->moment_count; i++)
+        LK_TRY(load_buffer(t, checkpoint, buffer_at(t, i), lenient, &found));
+    if (lenient && found == 0 && t->job.model->moment_count > 0) {
+        lk_notify(t, "the checkpoint holds no state for this optimizer, which starts afresh");
+        t->progress.updates = 0;
+    }
+    return LK_OK;
+}
+
+lk_status lk_state_share(lk_trainer *t)
+{
+    LK_TRY(lk_world_broadcast(t->world, &t->progress, sizeof t->progress));
+    double updates = (double)t->progress.updates;
+    lk_status status =
+        lk_device_upload(t->device, &t->memory.registers->updates, &updates, sizeof updates);
+    for (int i = PARAMETERS; lk_world_size(t->world) > 1 && i < t->job.model->moment_count; i++) {
+        buffer b = buffer_at(t, i);
+        if (!b.memory)
+            continue;
+        if (t->is_root && status == LK_OK)
+            status = lk_device_download(t->device, t->staging, b.memory, b.bytes);
+        LK_TRY(lk_world_broadcast(t->world, t->staging, b.bytes));
+        if (!t->is_root && status == LK_OK)
+            status = lk_device_upload(t->device, b.memory, t->staging, b.bytes);
+    }
+    return lk_world_agree(t->world, status);
+}
+
+static lk_status fill_checkpoint(lk_trainer *t, lk_checkpoint *checkpoint)
+{
+    for (int f = 0; f < t->job.field_count; f++)
+        LK_TRY(
+            lk_checkpoint_write_shape(checkpoint, t->job.fields[f].name, &t->job.fields[f].shape));
+    for (int i = PARAMETERS; i < t->job.model->moment_count; i++) {
+        buffer b = buffer_at(t, i);
+        LK_TRY(lk_device_download(t->device, t->staging, b.memory, b.bytes));
+        EACH_PARAMETER (p, t->job.model) {
+            lk_tensor array = staged_array(t, p);
+            LK_TRY(holds(&b, p) ? lk_checkpoint_write(checkpoint, b.moment, p->name, &array)
+                                : LK_OK);
+        }
+    }
+    return LK_OK;
+}
+
+lk_status lk_state_save(lk_trainer *t, const char *path)
+{
+    lk_checkpoint *checkpoint = NULL;
+    lk_status status = lk_checkpoint_create(t->job.text, &t->progress, &checkpoint);
+    if (status == LK_OK)
+        status = fill_checkpoint(t, checkpoint);
+    if (status == LK_OK)
+        status = lk_checkpoint_publish(checkpoint, path);
+    lk_checkpoint_close(checkpoint);
+    return status;
+}

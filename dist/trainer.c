@@ -1,0 +1,215 @@
+/* Makes a trainer from a job file or a checkpoint. Rank 0 reads either, and tells the others. */
+#include "dist/trainer.h"
+
+#include "io/job.h"
+#include "io/yaml.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *lk_version(void)
+{
+    return LK_VERSION;
+}
+
+void lk_notify(const lk_trainer *t, const char *format, ...)
+{
+    char text[LK_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (t->is_root && t->listener.notice)
+        t->listener.notice(t->listener.context, text);
+}
+
+static lk_status sum_over_ranks(void *world, void *data, lk_dtype dtype, int64_t count)
+{
+    return lk_world_sum(world, data, dtype, count);
+}
+
+static lk_status open_device(lk_trainer *t, const lk_resources *resources)
+{
+    enum { MOST_THREADS = 1024 };
+    int threads = resources->threads;
+    lk_text idle_cores = {""};
+    if (threads < 0 || threads > MOST_THREADS)
+        return lk_fail(LK_INVALID, "the number of threads must be from 1 to %d, not %d",
+                       MOST_THREADS, threads);
+    LK_TRY(lk_world_count_threads(t->world, &threads, &idle_cores));
+    LK_TRY(lk_world_agree(
+        t->world, lk_device_open(resources->device ? resources->device : "auto",
+                                 resources->threads ? resources->threads : threads, &t->device)));
+    t->device->collective = (lk_collective){sum_over_ranks, t->world};
+    if (*idle_cores.text && (!resources->threads || resources->threads > threads))
+        lk_notify(t, "%s", idle_cores.text);
+    return LK_OK;
+}
+
+static lk_status create(lk_world *world, const lk_resources *resources, lk_trainer **trainer)
+{
+    static const lk_resources defaults = {0};
+    resources = resources ? resources : &defaults;
+    lk_trainer *t = *trainer = lk_alloc(1, sizeof *t);
+    LK_TRY(lk_world_agree(world, t ? LK_OK : LK_NO_MEMORY));
+    if (!t)
+        return LK_NO_MEMORY;
+    *t = (lk_trainer){
+        .world = world, .is_root = lk_world_rank(world) == 0, .listener = resources->listener};
+    return open_device(t, resources);
+}
+
+void lk_trainer_free(lk_trainer *t)
+{
+    if (!t)
+        return;
+    lk_feed_close(t->train);
+    lk_feed_close(t->validation);
+    lk_plan_free(t->update);
+    if (t->device)
+        lk_state_release(t);
+    lk_device_close(t->device);
+    lk_model_free(t->job.model);
+    lk_region_free(&t->region);
+    free(t);
+}
+
+static lk_status keep_if_made(lk_status status, lk_trainer *t, lk_trainer **trainer)
+{
+    *trainer = status == LK_OK ? t : NULL;
+    if (status != LK_OK)
+        lk_trainer_free(t);
+    return status;
+}
+
+/* Gives the job its settings, and fields that have no shapes yet. It is parsed unless it has a
+ * tree. */
+static lk_status read_settings(lk_region *region, lk_job *job, const char *origin)
+{
+    if (!job->tree) {
+        origin = lk_region_format(region, "%s", origin);
+        LK_TRY(origin
+                   ? lk_yaml_parse(region, job->text, strlen(job->text), origin, false, &job->tree)
+                   : LK_NO_MEMORY);
+    }
+    LK_TRY(lk_settings_read(region, job->tree, &job->settings));
+    const lk_tree *split = lk_job_split(job, "train");
+    job->fields = lk_region_alloc(region, split->count, sizeof *job->fields);
+    if (!job->fields)
+        return LK_NO_MEMORY;
+    LK_EACH_CHILD (field, split)
+        job->fields[job->field_count++].name = field->key;
+    return LK_OK;
+}
+
+static lk_status make_model(lk_job *job)
+{
+    int unused = 0;
+    LK_TRY(lk_model_create(job->tree, job->fields, job->field_count, &job->model));
+    LK_TRY(lk_job_find_score(job, job->settings.best, &unused));
+    return lk_job_find_score(job, job->settings.stopping, &unused);
+}
+
+lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
+{
+    lk_guess guess = {.word = name ? name->text : "loss"};
+    for (*score = 0; *score <= job->model->metric_count; ++*score) {
+        const char *known = *score ? job->model->metrics[*score - 1].name : "loss";
+        if (!name || strcmp(known, guess.word) == 0)
+            return LK_OK;
+        lk_guess_offer(&guess, known);
+    }
+    return lk_tree_fail(name, "the job has no metric '%s'; %s", guess.word,
+                        lk_guess_hint(&guess).text);
+}
+
+static lk_status open_training_data(lk_trainer *t, const char *path)
+{
+    lk_job *job = &t->job;
+    LK_TRY(read_settings(&t->region, job, path));
+    LK_TRY(lk_feed_open(t, lk_job_split(job, "train"), NULL, &t->train));
+    if (job->settings.drop_last && job->settings.batch_size > t->train->examples)
+        return lk_tree_fail(
+            lk_tree_get(job->tree, "train"),
+            "drop_last leaves no batch: batch_size is above the number of examples");
+    for (int f = 0; f < job->field_count; f++)
+        job->fields[f].shape = t->train->sources[f]->shape;
+    LK_TRY(make_model(job));
+    LK_TRY(lk_state_allocate(t, true));
+    int64_t cache_bytes = job->settings.cache_bytes / lk_world_node_size(t->world);
+    LK_TRY(lk_feed_prepare(t->train, &cache_bytes));
+    lk_tree *validation = lk_job_split(job, "validation");
+    return validation ? lk_open_for_scores(t, validation, &cache_bytes, &t->validation) : LK_OK;
+}
+
+static lk_status read_job_file(lk_trainer *t, const char *path, const char *const *settings,
+                               int count)
+{
+    LK_TRY(lk_job_read(&t->region, path, settings, count, &t->job.tree));
+    return lk_yaml_write(&t->region, t->job.tree, &t->job.text);
+}
+
+static lk_status start_from_job(lk_trainer *t, const char *path, const char *const *settings,
+                                int count)
+{
+    LK_TRY(lk_world_agree(t->world, t->is_root ? read_job_file(t, path, settings, count) : LK_OK));
+    LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
+    return lk_world_agree(t->world, open_training_data(t, path));
+}
+
+lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
+                              const char *const *settings, int setting_count, lk_trainer **trainer)
+{
+    lk_trainer *t = NULL;
+    lk_status status = create(world, resources, &t);
+    return keep_if_made(status == LK_OK ? start_from_job(t, path, settings, setting_count) : status,
+                        t, trainer);
+}
+
+lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, const char *path,
+                                 lk_job *job, lk_progress *progress)
+{
+    LK_TRY(lk_checkpoint_read_header(checkpoint, region, &job->text, progress));
+    LK_TRY(read_settings(region, job, path));
+    for (int f = 0; f < job->field_count; f++)
+        LK_TRY(lk_checkpoint_read_shape(checkpoint, job->fields[f].name, &job->fields[f].shape));
+    return make_model(job);
+}
+
+static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_checkpoint **checkpoint)
+{
+    t->checkpoint_path = lk_region_format(&t->region, "%s", path);
+    LK_TRY(t->checkpoint_path ? lk_checkpoint_open(path, checkpoint) : LK_NO_MEMORY);
+    LK_TRY(lk_job_from_checkpoint(&t->region, *checkpoint, path, &t->job, &t->progress));
+    LK_TRY(lk_state_allocate(t, false));
+    return lk_state_load_parameters(t, *checkpoint);
+}
+
+static lk_status follow_root(lk_trainer *t)
+{
+    LK_TRY(make_model(&t->job));
+    return lk_state_allocate(t, false);
+}
+
+static lk_status start_from_checkpoint(lk_trainer *t, const char *path)
+{
+    lk_job *job = &t->job;
+    lk_checkpoint *checkpoint = NULL;
+    lk_status status = t->is_root ? read_checkpoint(t, path, &checkpoint) : LK_OK;
+    lk_checkpoint_close(checkpoint);
+    LK_TRY(lk_world_agree(t->world, status));
+    LK_TRY(lk_world_broadcast_text(t->world, &t->region, &job->text));
+    LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : read_settings(&t->region, job, path)));
+    for (int f = 0; f < job->field_count; f++)
+        LK_TRY(lk_world_broadcast(t->world, &job->fields[f].shape, sizeof(lk_shape)));
+    LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : follow_root(t)));
+    return lk_state_share(t);
+}
+
+lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
+                                     const char *path, lk_trainer **trainer)
+{
+    lk_trainer *t = NULL;
+    lk_status status = create(world, resources, &t);
+    return keep_if_made(status == LK_OK ? start_from_checkpoint(t, path) : status, t, trainer);
+}

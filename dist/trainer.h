@@ -1,0 +1,91 @@
+/* The trainer from the inside. Functions here are local to a rank unless they say otherwise. */
+#ifndef LK_DIST_TRAINER_H
+#define LK_DIST_TRAINER_H
+
+#include "core/plan.h"
+#include "dist/feed.h"
+#include "dist/settings.h"
+#include "dist/world.h"
+
+/* A job, read and checked against the shapes of its fields. */
+typedef struct lk_job {
+    char *text; /* as checkpoints store it: without defaults */
+    lk_tree *tree;
+    lk_settings settings;
+    lk_field *fields;
+    int field_count;
+    lk_model *model;
+} lk_job;
+
+struct lk_trainer {
+    lk_world *world;
+    bool is_root;
+    lk_device *device;
+    lk_listener listener;
+    lk_region region;
+    lk_job job;
+    const char *checkpoint_path; /* that it was made from, if it was */
+
+    lk_memory memory;
+    void *staging; /* on the host, with room for the parameters */
+    lk_plan *update;
+    lk_feed *train, *validation;
+
+    lk_progress progress;
+    double *score_sums, *score_values;
+    lk_score *scores;
+};
+
+void lk_notify(const lk_trainer *t, const char *format, ...) LK_PRINTF(2);
+
+static inline lk_tree *lk_job_split(const lk_job *job, const char *name)
+{
+    return lk_tree_get(lk_tree_get(job->tree, "data"), name);
+}
+
+/* Reads a checkpoint's job and progress, and makes the job's model from the shapes stored with it.
+ */
+lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, const char *path,
+                                 lk_job *job, lk_progress *progress);
+
+/* Its place among the scores; NULL names the loss. */
+lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score);
+
+/* dist/changes.c: refuses what `now` may not change in a run of `before` that stands at `progress`.
+ */
+lk_status lk_job_check_changes(const lk_job *before, const lk_job *now,
+                               const lk_progress *progress);
+
+/* dist/state.c. Rank 0 alone draws, loads and saves; lk_state_share, which is collective, then
+ * gives the others its parameters, moments and progress. */
+lk_status lk_state_allocate(lk_trainer *t, bool for_training);
+void lk_state_release(lk_trainer *t);
+lk_status lk_state_draw(lk_trainer *t);
+lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial);
+lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);
+
+/* With `lenient`, moments that the checkpoint lacks start at zero. */
+lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient);
+lk_status lk_state_share(lk_trainer *t);
+lk_status lk_state_save(lk_trainer *t, const char *path);
+
+/* dist/start.c, on rank 0: the state that a run begins with. `saved` says if the folder holds it.
+ */
+lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved);
+
+/* dist/step.c. Preparing makes every plan that steps will need, so that no step can fail for
+ * memory. */
+lk_status lk_step_prepare(lk_trainer *t);
+
+/* Collective. Takes the next batch and updates the parameters, unless the outcome says otherwise. A
+ * rank whose `status` is a failure still takes part; then every rank returns that failure. */
+lk_status lk_step(lk_trainer *t, lk_status status, lk_clock clock, lk_outcome *outcome);
+
+/* dist/evaluate.c. The second is collective. */
+lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed);
+lk_status lk_score_feed(lk_trainer *t, lk_feed *feed, lk_scores *scores);
+
+/* The split that `data` gives, or else the job's validation set. */
+lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split);
+
+#endif

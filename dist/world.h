@@ -1,0 +1,28 @@
+/* The collectives of a world. With one rank each is free, and MPI is never started. */
+#ifndef LK_DIST_WORLD_H
+#define LK_DIST_WORLD_H
+
+#include "core/memory.h"
+#include "core/tensor.h"
+#include "lockstep/trainer.h"
+
+int lk_world_size(const lk_world *world);
+int lk_world_node_size(const lk_world *world);
+
+/* In place; the type is f32 or f64. */
+lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count);
+
+/* From rank 0. A text is copied into `region` on the others. */
+lk_status lk_world_broadcast(lk_world *world, void *bytes, int64_t size);
+lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **text);
+
+/* Rank 0 takes what `sender` gives. Only those two call it. */
+lk_status lk_world_collect(lk_world *world, int sender, void *bytes, int64_t size);
+
+/* `all` gets each rank's `size` bytes, for the ranks on this node. */
+lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all);
+
+/* dist/cores.c: how many threads this rank should run, and a notice if cores lie idle. */
+lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *notice);
+
+#endif

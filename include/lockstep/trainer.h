@@ -1,0 +1,108 @@
+/* Training, evaluating and predicting on all ranks of a launch.
+ *
+ * Every call that takes a world or a trainer is collective: all ranks make it with the same
+ * arguments, and all get the same status and the same message. Only rank 0 reads jobs and
+ * checkpoints and writes files. */
+#ifndef LOCKSTEP_TRAINER_H
+#define LOCKSTEP_TRAINER_H
+
+#include "lockstep/import.h"
+#include "lockstep/status.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+const char *lk_version(void);
+
+/* The ranks that mpirun or srun started. A process started by neither is a world of one, without
+ * MPI. */
+typedef struct lk_world lk_world;
+
+lk_status lk_world_open(lk_world **world);
+void lk_world_close(lk_world *world);
+int lk_world_rank(const lk_world *world);
+
+/* Gives every rank the status and message of the lowest rank that failed, or LK_OK. */
+lk_status lk_world_agree(lk_world *world, lk_status status);
+
+typedef struct lk_score {
+    const char *name;
+    double value;
+} lk_score;
+
+/* The loss, then the job's metrics. They belong to the trainer, until it next evaluates. */
+typedef struct lk_scores {
+    int64_t examples;
+    const lk_score *values;
+    int count;
+} lk_scores;
+
+/* One object on one line, with all digits. */
+void lk_scores_print_json(FILE *stream, const lk_scores *scores);
+
+typedef struct lk_step_report {
+    int64_t step, steps; /* done, and in all */
+    int64_t epoch;       /* from 1 */
+    double loss;
+    double examples_per_second, seconds_left;
+} lk_step_report;
+
+/* Called on rank 0. Any of the functions may be NULL. */
+typedef struct lk_listener {
+    void (*notice)(void *context, const char *text);
+    void (*stepped)(void *context, const lk_step_report *report);
+    void (*validated)(void *context, int64_t step, const lk_scores *scores);
+    void *context;
+} lk_listener;
+
+/* Zeros are defaults, here and below. Structures and their strings need only outlive the call. */
+typedef struct lk_resources {
+    const char *device; /* auto, cpu or cuda */
+    int threads;        /* for each rank; by default its share of the cores that it may run on */
+    lk_listener listener;
+} lk_resources;
+
+typedef struct lk_trainer lk_trainer;
+
+/* Reads a job file, changed by KEY=VALUE settings, and checks it against its data. */
+lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
+                              const char *const *settings, int setting_count, lk_trainer **trainer);
+
+/* For evaluating and predicting. No data is opened until then. */
+lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
+                                     const char *path, lk_trainer **trainer);
+void lk_trainer_free(lk_trainer *trainer);
+
+typedef struct lk_run_options {
+    const char *folder; /* if it holds a run, that run continues, and init and resume are ignored */
+    const char *init;   /* a file of parameters to start from */
+    bool init_partial;  /* it may lack some */
+    const char *resume; /* a checkpoint to take the whole state from */
+    bool stop;          /* save and return after step `stop_at_step` */
+    int64_t stop_at_step;
+} lk_run_options;
+
+/* Trains a trainer that was made from a job. */
+lk_status lk_trainer_run(lk_trainer *trainer, const lk_run_options *options);
+
+/* FIELD=SOURCE assignments. With none, the job's validation set. */
+typedef struct lk_data {
+    const char *const *fields;
+    int count;
+} lk_data;
+
+lk_status lk_trainer_evaluate(lk_trainer *trainer, lk_data data, lk_scores *scores);
+
+/* Writes /output, /index and a dataset for each of `layers` to a new HDF5 file. */
+lk_status lk_trainer_predict(lk_trainer *trainer, lk_data data, const char *const *layers,
+                             int layer_count, const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,308 @@
+#include "io/checkpoint.h"
+
+#include "io/hdf5.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FORMAT_VERSION = 1 };
+static const char format_name[] = "lockstep-checkpoint";
+
+struct lk_checkpoint {
+    hid_t file;
+    lk_path path;
+};
+
+#define MEMBER(name, dtype)                       \
+    {                                             \
+#name, offsetof(lk_progress, name), dtype \
+    }
+
+/* Each is an attribute of the root group. */
+static const struct {
+    const char *name;
+    size_t offset;
+    lk_dtype dtype;
+} members[] = {
+    MEMBER(step, LK_I64),
+    MEMBER(epoch, LK_I64),
+    MEMBER(position, LK_I64),
+    MEMBER(examples, LK_I64),
+    MEMBER(shuffle_version, LK_I64),
+    MEMBER(updates, LK_I64),
+    MEMBER(validated_step, LK_I64),
+    MEMBER(best_step, LK_I64),
+    MEMBER(stale_validations, LK_I64),
+    MEMBER(best_score, LK_F64),
+    MEMBER(stopping_score, LK_F64),
+    MEMBER(seconds, LK_F64),
+};
+
+static lk_status array_path(lk_path *path, const char *moment, const char *name)
+{
+    return moment ? lk_path_format(path, "/optimizer/%s/%s", moment, name)
+                  : lk_path_format(path, "/parameters/%s", name);
+}
+
+/* What h5py reads as a str. */
+static hid_t string_type(void)
+{
+    hid_t type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(type, H5T_VARIABLE);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    return type;
+}
+
+void lk_checkpoint_close(lk_checkpoint *checkpoint)
+{
+    if (checkpoint)
+        lk_hdf5_close(checkpoint->file);
+    free(checkpoint);
+}
+
+lk_status lk_checkpoint_open(const char *path, lk_checkpoint **checkpoint)
+{
+    lk_checkpoint opened;
+    LK_TRY(lk_path_format(&opened.path, "%s", path));
+    LK_TRY(lk_hdf5_open(path, &opened.file));
+    *checkpoint = lk_alloc(1, sizeof opened);
+    if (!*checkpoint) {
+        lk_hdf5_close(opened.file);
+        return LK_NO_MEMORY;
+    }
+    **checkpoint = opened;
+    return LK_OK;
+}
+
+static bool is_scalar(hid_t space)
+{
+    bool scalar = space >= 0 && H5Sget_simple_extent_npoints(space) == 1;
+    lk_hdf5_close(space);
+    return scalar;
+}
+
+static bool read_attribute(hid_t file, const char *name, hid_t type, void *value)
+{
+    hid_t attribute = H5Aopen(file, name, H5P_DEFAULT);
+    bool read = attribute >= 0 && is_scalar(H5Aget_space(attribute)) &&
+                H5Aread(attribute, type, value) >= 0;
+    lk_hdf5_close(attribute);
+    return read;
+}
+
+static lk_status check_format(const lk_checkpoint *c, hid_t string)
+{
+    char *format = NULL;
+    int64_t version = 0;
+    bool ours = read_attribute(c->file, "format", string, &format) && format &&
+                strcmp(format, format_name) == 0 &&
+                read_attribute(c->file, "format_version", H5T_NATIVE_INT64, &version);
+    H5free_memory(format);
+    if (!ours)
+        return lk_fail(LK_INVALID, "%s is not a Lockstep checkpoint", c->path.text);
+    if (version != FORMAT_VERSION)
+        return lk_fail(LK_INVALID,
+                       "%s has format version %" PRId64 ", but this Lockstep reads version %d",
+                       c->path.text, version, FORMAT_VERSION);
+    return LK_OK;
+}
+
+static lk_status read_job(const lk_checkpoint *c, hid_t string, lk_region *region, char **job)
+{
+    char *text = NULL;
+    hid_t dataset = H5Dopen2(c->file, "/job", H5P_DEFAULT);
+    bool read = dataset >= 0 && is_scalar(H5Dget_space(dataset)) &&
+                H5Dread(dataset, string, H5S_ALL, H5S_ALL, H5P_DEFAULT, &text) >= 0 && text;
+    lk_hdf5_close(dataset);
+    if (!read)
+        return lk_fail(LK_INVALID, "%s is damaged: its job cannot be read", c->path.text);
+    *job = lk_region_format(region, "%s", text);
+    H5free_memory(text);
+    return *job ? LK_OK : LK_NO_MEMORY;
+}
+
+lk_status lk_checkpoint_read_header(lk_checkpoint *c, lk_region *region, char **job,
+                                    lk_progress *progress)
+{
+    hid_t string = string_type();
+    lk_status status = check_format(c, string);
+    if (status == LK_OK)
+        status = read_job(c, string, region, job);
+    lk_hdf5_close(string);
+    LK_TRY(status);
+    for (int i = 0; i < LK_COUNT(members); i++) {
+        char *value = (char *)progress + members[i].offset;
+        if (!read_attribute(c->file, members[i].name, lk_hdf5_native_type(members[i].dtype),
+                            value) ||
+            (members[i].dtype == LK_I64 &&
+             (*(int64_t *)value < 0 || *(int64_t *)value > (int64_t)1 << 53)))
+            return lk_fail(LK_INVALID,
+                           "%s is damaged: its attribute '%s' is missing or out of range",
+                           c->path.text, members[i].name);
+    }
+    if (progress->position >= progress->examples)
+        return lk_fail(LK_INVALID, "%s is damaged: its position lies beyond its data",
+                       c->path.text);
+    return LK_OK;
+}
+
+static lk_status read_whole(const lk_checkpoint *c, const char *path, lk_dataset *dataset,
+                            const lk_tensor *array)
+{
+    lk_status status = LK_OK;
+    dataset->memory_type = lk_hdf5_native_type(array->dtype);
+    if (!lk_shape_equal(&dataset->shape, &array->shape))
+        status =
+            lk_fail(LK_INVALID, "%s:%s has shape %s, but the model needs %s", c->path.text, path,
+                    lk_shape_text(dataset->shape).text, lk_shape_text(array->shape).text);
+    else if (lk_dataset_read_rows(dataset, 0, array->shape.dims[0], array->data) < 0)
+        status = lk_hdf5_fail(LK_INVALID, "cannot read %s:%s", c->path.text, path);
+    lk_dataset_close(dataset);
+    return status;
+}
+
+lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape *shape)
+{
+    lk_path path;
+    lk_dataset dataset;
+    LK_TRY(lk_path_format(&path, "/shapes/%s", field));
+    LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
+    *shape = (lk_shape){(int)lk_least(dataset.shape.dims[0], LK_MAX_RANK - 2), {0}};
+    LK_TRY(read_whole(
+        c, path.text, &dataset,
+        &(lk_tensor){.data = shape->dims, .dtype = LK_I64, .shape = LK_SHAPE(shape->rank)}));
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dims[axis] < 1)
+            return lk_fail(LK_INVALID, "%s is damaged: %s is no shape", c->path.text, path.text);
+    return LK_OK;
+}
+
+bool lk_checkpoint_has(lk_checkpoint *c, const char *moment, const char *name)
+{
+    lk_path path;
+    return array_path(&path, moment, name) == LK_OK && lk_hdf5_exists(c->file, path.text);
+}
+
+lk_status lk_checkpoint_read(lk_checkpoint *c, const char *moment, const char *name,
+                             const lk_tensor *array)
+{
+    lk_path path;
+    lk_dataset dataset;
+    LK_TRY(array_path(&path, moment, name));
+    LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
+    return read_whole(c, path.text, &dataset, array);
+}
+
+typedef struct lister {
+    lk_status (*visit)(void *context, const char *name);
+    void *context;
+} lister;
+
+static const char parameters_group[] = "/parameters/";
+
+static lk_status visit_parameter(void *context, const char *path)
+{
+    const lister *l = context;
+    return l->visit(l->context, path + strlen(parameters_group));
+}
+
+lk_status lk_checkpoint_list(lk_checkpoint *c, lk_status (*visit)(void *context, const char *name),
+                             void *context)
+{
+    return lk_hdf5_list(c->file, parameters_group, visit_parameter, &(lister){visit, context});
+}
+
+static bool write_attribute(hid_t file, hid_t scalar, const char *name, hid_t type,
+                            const void *value)
+{
+    hid_t attribute = H5Acreate2(file, name, type, scalar, H5P_DEFAULT, H5P_DEFAULT);
+    bool written = attribute >= 0 && H5Awrite(attribute, type, value) >= 0;
+    lk_hdf5_close(attribute);
+    return written;
+}
+
+static bool write_header(hid_t file, const char *job, const lk_progress *progress)
+{
+    const char *format = format_name;
+    hid_t string = string_type(), scalar = H5Screate(H5S_SCALAR);
+    hid_t text = H5Dcreate2(file, "/job", string, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    hid_t group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    bool written = text >= 0 && group >= 0 &&
+                   H5Dwrite(text, string, H5S_ALL, H5S_ALL, H5P_DEFAULT, &job) >= 0 &&
+                   write_attribute(file, scalar, "format", string, &format) &&
+                   write_attribute(file, scalar, "format_version", H5T_NATIVE_INT64,
+                                   &(int64_t){FORMAT_VERSION});
+    for (int i = 0; written && i < LK_COUNT(members); i++)
+        written =
+            write_attribute(file, scalar, members[i].name, lk_hdf5_native_type(members[i].dtype),
+                            (const char *)progress + members[i].offset);
+    lk_hdf5_close(group);
+    lk_hdf5_close(text);
+    lk_hdf5_close(scalar);
+    lk_hdf5_close(string);
+    return written;
+}
+
+lk_status lk_checkpoint_create(const char *job, const lk_progress *progress,
+                               lk_checkpoint **checkpoint)
+{
+    enum { GROWTH = 1 << 20 };
+    lk_checkpoint *c = *checkpoint = lk_alloc(1, sizeof *c);
+    if (!c)
+        return LK_NO_MEMORY;
+    /* HDF5 tells files in memory apart by name, and looks whether one of that name is on disk. */
+    LK_TRY(lk_path_format(&c->path, "/dev/null/checkpoint-%p", (void *)c));
+    hid_t access = lk_hdf5_access();
+    H5Pset_fapl_core(access, GROWTH, false);
+    c->file = H5Fcreate(c->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+    lk_hdf5_close(access);
+    if (c->file < 0 || !write_header(c->file, job, progress))
+        return lk_fail(LK_NO_MEMORY, "out of memory: cannot begin a checkpoint");
+    return LK_OK;
+}
+
+static lk_status write_whole(const lk_checkpoint *c, const char *path, const lk_tensor *array)
+{
+    lk_dataset dataset;
+    LK_TRY(lk_dataset_create(c->file, path, array->dtype, array->shape, &dataset));
+    lk_status status = LK_OK;
+    if (lk_dataset_write_rows(&dataset, 0, array->shape.dims[0], array->data) < 0)
+        status = lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path);
+    lk_dataset_close(&dataset);
+    return status;
+}
+
+lk_status lk_checkpoint_write_shape(lk_checkpoint *c, const char *field, const lk_shape *shape)
+{
+    lk_path path;
+    LK_TRY(lk_path_format(&path, "/shapes/%s", field));
+    return write_whole(
+        c, path.text,
+        &(lk_tensor){.data = (void *)shape->dims, .dtype = LK_I64, .shape = LK_SHAPE(shape->rank)});
+}
+
+lk_status lk_checkpoint_write(lk_checkpoint *c, const char *moment, const char *name,
+                              const lk_tensor *array)
+{
+    lk_path path;
+    LK_TRY(array_path(&path, moment, name));
+    return write_whole(c, path.text, array);
+}
+
+lk_status lk_checkpoint_publish(lk_checkpoint *c, const char *path)
+{
+    ssize_t size =
+        H5Fflush(c->file, H5F_SCOPE_LOCAL) < 0 ? -1 : H5Fget_file_image(c->file, NULL, 0);
+    void *image = size < 0 ? NULL : lk_alloc(size, 1);
+    lk_status status = LK_OK;
+    if (!image || H5Fget_file_image(c->file, image, size) < 0)
+        status = lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", path);
+    lk_draft draft;
+    if (status == LK_OK)
+        status = lk_draft_begin(&draft, path);
+    if (status == LK_OK)
+        status = lk_draft_finish(&draft, lk_draft_write(&draft, image, size));
+    free(image);
+    return status;
+}

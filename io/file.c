@@ -1,0 +1,181 @@
+#include "io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char draft_suffix[] = ".lockstep-draft";
+
+static lk_status refusal(lk_status status, const char *verb, const char *path)
+{
+    return lk_fail(status, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+lk_status lk_path_format(lk_path *path, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = vsnprintf(path->text, sizeof path->text, format, arguments);
+    va_end(arguments);
+    return length < sizeof path->text
+               ? LK_OK
+               : lk_fail(LK_INVALID, "the path %.200s... is too long", path->text);
+}
+
+lk_path lk_path_folder(const char *path)
+{
+    lk_path folder = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(folder.text, sizeof folder.text, "%.*s", (int)lk_most(slash - path, 1), path);
+    return folder;
+}
+
+bool lk_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+lk_status lk_make_folders(const char *path)
+{
+    lk_path part;
+    LK_TRY(lk_path_format(&part, "%s/", path));
+    for (char *slash = strchr(part.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(part.text, 0777) != 0 && errno != EEXIST && access(part.text, F_OK) != 0)
+            return refusal(LK_INVALID, "create the folder", path);
+        *slash = '/';
+    }
+    return LK_OK;
+}
+
+/* Reads until the end, not by the file's size, so that a pipe serves as well. */
+static lk_status read_stream(lk_region *region, FILE *file, const char *path, size_t limit,
+                             char **text, size_t *size)
+{
+    *size = 0;
+    for (size_t room = 4096; *size <= limit; room *= 4) {
+        char *larger = lk_region_alloc(region, room + 1, 1);
+        if (!larger)
+            return LK_NO_MEMORY;
+        *text = *size ? memcpy(larger, *text, *size) : larger;
+        *size += fread(*text + *size, 1, room - *size, file);
+        if (ferror(file))
+            return refusal(LK_INVALID, "read", path);
+        if (*size < room && *size <= limit)
+            return LK_OK;
+    }
+    return lk_fail(LK_INVALID, "%s is too large: the limit is %zu bytes", path, limit);
+}
+
+lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text, size_t *size)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return refusal(LK_INVALID, "open", path);
+    lk_status status = read_stream(region, file, path, limit, text, size);
+    fclose(file);
+    return status;
+}
+
+lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const char *path)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(descriptor, (const char *)bytes + done, size - done);
+        if (written < 0 && errno != EINTR)
+            return refusal(LK_FAILED, "write", path);
+        done += written < 0 ? 0 : written;
+    }
+    return LK_OK;
+}
+
+lk_status lk_draft_begin(lk_draft *draft, const char *path)
+{
+    struct stat existing;
+    if (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
+        return lk_fail(LK_INVALID, "cannot write %s: it exists, and is not a plain file", path);
+    LK_TRY(lk_path_format(&draft->final, "%s", path));
+    LK_TRY(lk_path_format(&draft->path, "%s.%d%s", path, (int)getpid(), draft_suffix));
+    unlink(draft->path.text); /* one left by a killed process may be a link to a finished file */
+    int descriptor = open(draft->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return refusal(errno == ENOSPC || errno == EDQUOT ? LK_FAILED : LK_INVALID, "write", path);
+    close(descriptor);
+    return LK_OK;
+}
+
+bool lk_is_draft(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && strcmp(dot, draft_suffix) == 0;
+}
+
+lk_status lk_draft_write(const lk_draft *draft, const void *bytes, size_t size)
+{
+    int descriptor = open(draft->path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (descriptor < 0)
+        return refusal(LK_FAILED, "write", draft->final.text);
+    lk_status status = lk_write_all(descriptor, bytes, size, draft->final.text);
+    if (close(descriptor) != 0 && status == LK_OK)
+        status = refusal(LK_FAILED, "write", draft->final.text);
+    return status;
+}
+
+lk_status lk_draft_copy(const lk_draft *draft, const char *from)
+{
+    enum { BLOCK = 4 << 20 };
+    FILE *source = fopen(from, "rbe");
+    if (!source)
+        return refusal(LK_FAILED, "read", from);
+    lk_region region = {0};
+    char *block = lk_region_alloc(&region, BLOCK, 1);
+    lk_status status = block ? LK_OK : LK_NO_MEMORY;
+    while (status == LK_OK && !feof(source)) {
+        size_t size = fread(block, 1, BLOCK, source);
+        status =
+            ferror(source) ? refusal(LK_FAILED, "read", from) : lk_draft_write(draft, block, size);
+    }
+    struct stat original;
+    if (status == LK_OK && fstat(fileno(source), &original) == 0)
+        chmod(draft->path.text, original.st_mode & 0777);
+    lk_region_free(&region);
+    fclose(source);
+    return status;
+}
+
+static bool flush(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    bool flushed = fsync(descriptor) == 0 || errno == EINVAL; /* some file systems cannot */
+    int error = errno;
+    close(descriptor);
+    errno = error;
+    return flushed;
+}
+
+lk_status lk_draft_finish(const lk_draft *draft, lk_status status)
+{
+    const char *path = draft->final.text;
+    if (status == LK_OK && !(flush(draft->path.text) && rename(draft->path.text, path) == 0 &&
+                             flush(lk_path_folder(path).text)))
+        status = refusal(LK_FAILED, "write", path);
+    unlink(draft->path.text);
+    return status;
+}
+
+lk_status lk_publish_link(const char *file, const char *path)
+{
+    lk_draft draft;
+    LK_TRY(lk_draft_begin(&draft, path));
+    if (unlink(draft.path.text) == 0 && link(file, draft.path.text) == 0)
+        return lk_draft_finish(&draft, LK_OK);
+    LK_TRY(lk_draft_begin(&draft, path));
+    return lk_draft_finish(&draft, lk_draft_copy(&draft, file));
+}

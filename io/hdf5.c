@@ -1,0 +1,264 @@
+#include "io/hdf5.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *reason)
+{
+    if (depth == 0 && error->desc)
+        snprintf(reason, sizeof(lk_text), "%s", error->desc);
+    return 0;
+}
+
+void lk_hdf5_explain(void)
+{
+    static const char system_error[] = "error message = '";
+    lk_text reason = {"HDF5 gives no reason"};
+    H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, reason.text);
+    const char *inner =
+        strstr(reason.text, system_error); /* amid a line of the driver's variables */
+    const char *text = inner ? inner + strlen(system_error) : reason.text;
+    lk_set_message("%s: %.*s", lk_error_message(), (int)strcspn(text, inner ? "'" : "\n"), text);
+}
+
+void lk_hdf5_close(hid_t id)
+{
+    if (id >= 0)
+        H5Idec_ref(id);
+}
+
+hid_t lk_hdf5_access(void)
+{
+    /* After a write has failed, HDF5's clean-up at exit can crash on the half-closed file. */
+    H5dont_atexit();
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+#if H5_VERSION_GE(1, 10, 7) && (H5_VERS_MINOR != 12 || H5_VERS_RELEASE > 0)
+    H5Pset_file_locking(access, false, true);
+#endif
+    return access;
+}
+
+static lk_status diagnose(const char *path)
+{
+    static const struct {
+        const char *start, *what;
+    } near_misses[] = {
+        {"\x1f\x8b",
+         "is compressed with gzip; unpack it, or if it is an idx file use `lockstep import idx`"},
+        {"CDF", "is netCDF-3, not HDF5; convert it with `nccopy -k nc4`"},
+        {"version https://git-lfs", "is a Git LFS pointer; fetch the file with `git lfs pull`"},
+    };
+    lk_text start = {""};
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return lk_fail(LK_INVALID, "cannot open %s: %s", path, strerror(errno));
+    size_t size = fread(start.text, 1, 32, file);
+    int error = ferror(file) ? errno : 0;
+    fclose(file);
+    if (size == 0)
+        return lk_fail(LK_INVALID, "cannot read %s: %s", path,
+                       error ? strerror(error) : "it is empty");
+    for (int i = 0; i < LK_COUNT(near_misses); i++)
+        if (strncmp(start.text, near_misses[i].start, strlen(near_misses[i].start)) == 0)
+            return lk_fail(LK_INVALID, "%s %s", path, near_misses[i].what);
+    return LK_INVALID;
+}
+
+lk_status lk_hdf5_open(const char *path, hid_t *file)
+{
+    hid_t access = lk_hdf5_access();
+    *file = H5Fopen(path, H5F_ACC_RDONLY, access);
+    lk_status status = *file < 0 ? lk_hdf5_fail(LK_INVALID, "cannot read %s as HDF5", path) : LK_OK;
+    lk_hdf5_close(access);
+    return status == LK_OK ? LK_OK : diagnose(path);
+}
+
+lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file)
+{
+    hid_t access = lk_hdf5_access();
+    *file = is_new ? H5Fcreate(draft->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
+                   : H5Fopen(draft->path.text, H5F_ACC_RDWR, access);
+    lk_status status =
+        *file < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", draft->final.text) : LK_OK;
+    lk_hdf5_close(access);
+    return status;
+}
+
+lk_status lk_hdf5_finish_draft(const lk_draft *draft, hid_t file, lk_status status)
+{
+    if (file >= 0 && H5Fclose(file) < 0 && status == LK_OK)
+        status = lk_hdf5_fail(LK_FAILED, "cannot write %s", draft->final.text);
+    return lk_draft_finish(draft, status);
+}
+
+hid_t lk_hdf5_native_type(lk_dtype dtype)
+{
+    const hid_t types[LK_DTYPE_COUNT] = {
+        [LK_F32] = H5T_NATIVE_FLOAT,  [LK_F64] = H5T_NATIVE_DOUBLE, [LK_I64] = H5T_NATIVE_INT64,
+        [LK_I32] = H5T_NATIVE_INT32,  [LK_I16] = H5T_NATIVE_INT16,  [LK_I8] = H5T_NATIVE_INT8,
+        [LK_U64] = H5T_NATIVE_UINT64, [LK_U32] = H5T_NATIVE_UINT32, [LK_U16] = H5T_NATIVE_UINT16,
+        [LK_U8] = H5T_NATIVE_UINT8,   [LK_BOOL] = H5T_NATIVE_UINT8,
+    };
+    return types[dtype];
+}
+
+/* Returns what the type is if it holds no plain numbers, and otherwise NULL. */
+static const char *choose_dtype(hid_t type, lk_dtype *dtype)
+{
+    size_t size = H5Tget_size(type);
+    switch (H5Tget_class(type)) {
+    case H5T_FLOAT: *dtype = size <= sizeof(float) ? LK_F32 : LK_F64; return NULL;
+    case H5T_INTEGER:
+    case H5T_ENUM: /* h5py's bool is one */
+        *dtype = (H5Tget_sign(type) == H5T_SGN_NONE ? LK_U8 : LK_I8) - (size > 1) - (size > 2) -
+                 (size > 4);
+        return NULL;
+    case H5T_STRING: return "strings";
+    case H5T_COMPOUND: return "records of a compound type";
+    case H5T_VLEN: return "ragged rows";
+    case H5T_ARRAY: return "elements of an array type";
+    default: return "opaque values";
+    }
+}
+
+static lk_status offer(void *guess, const char *path)
+{
+    lk_guess_offer(guess, path);
+    return LK_OK;
+}
+
+static lk_status no_such_dataset(hid_t file, const char *file_name, const char *path)
+{
+    lk_guess guess = {.word = path};
+    LK_TRY(lk_hdf5_list(file, "/", offer, &guess));
+    bool near = lk_guess_is_near(&guess);
+    return lk_fail(LK_INVALID, "%s has no dataset %s; %s%s has %s", file_name, path,
+                   near ? lk_guess_hint(&guess).text : "", near ? " It" : "it",
+                   guess.offered ? guess.all.text : "none");
+}
+
+lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, lk_dataset *dataset)
+{
+    *dataset = (lk_dataset){.id = H5Dopen2(file, path, H5P_DEFAULT)};
+    if (dataset->id < 0)
+        return no_such_dataset(file, file_name, path);
+    hid_t type = H5Dget_type(dataset->id), space = H5Dget_space(dataset->id);
+    const char *content = choose_dtype(type, &dataset->dtype);
+    hsize_t dims[H5S_MAX_RANK];
+    int rank = H5Sget_simple_extent_dims(space, dims, NULL);
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    dataset->memory_type = lk_hdf5_native_type(dataset->dtype);
+    for (; dataset->shape.rank < lk_least(rank, LK_MAX_RANK); dataset->shape.rank++)
+        dataset->shape.dims[dataset->shape.rank] = (int64_t)dims[dataset->shape.rank];
+    if (!content && rank < LK_MAX_RANK && lk_shape_size(&dataset->shape) <= LK_MAX_ELEMENTS)
+        return LK_OK;
+    lk_dataset_close(dataset);
+    if (content)
+        return lk_fail(LK_INVALID, "%s:%s holds %s, not numbers", file_name, path, content);
+    return lk_fail(LK_INVALID, "%s:%s is too large: the limits are %d axes and 2^44 elements",
+                   file_name, path, LK_MAX_RANK - 1);
+}
+
+static hid_t space_of(const lk_shape *shape)
+{
+    hsize_t dims[LK_MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++)
+        dims[axis] = shape->dims[axis];
+    return shape->rank ? H5Screate_simple(shape->rank, dims, NULL) : H5Screate(H5S_SCALAR);
+}
+
+lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
+                            lk_dataset *dataset)
+{
+    hid_t space = space_of(&shape), links = H5Pcreate(H5P_LINK_CREATE),
+          creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_create_intermediate_group(links, true);
+    H5Pset_char_encoding(links, H5T_CSET_UTF8);
+    H5Pset_obj_track_times(creation, false);
+    *dataset =
+        (lk_dataset){.memory_type = lk_hdf5_native_type(dtype), .dtype = dtype, .shape = shape};
+    dataset->id = H5Dcreate2(file, path, dataset->memory_type, space, links, creation, H5P_DEFAULT);
+    lk_status status =
+        dataset->id < 0 ? lk_hdf5_fail(LK_FAILED, "cannot create the dataset %s", path) : LK_OK;
+    lk_hdf5_close(creation);
+    lk_hdf5_close(links);
+    lk_hdf5_close(space);
+    return status;
+}
+
+void lk_dataset_close(lk_dataset *dataset)
+{
+    if (dataset->id > 0)
+        lk_hdf5_close(dataset->id);
+    dataset->id = H5I_INVALID_HID;
+}
+
+static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *to,
+                            const void *from)
+{
+    lk_shape shape = dataset->shape;
+    shape.dims[0] = count;
+    hsize_t start[LK_MAX_RANK] = {first}, extents[LK_MAX_RANK];
+    for (int axis = 0; axis < shape.rank; axis++)
+        extents[axis] = shape.dims[axis];
+    if (lk_shape_size(&shape) == 0)
+        return 0;
+    hid_t memory = space_of(&shape), file = space_of(&dataset->shape);
+    if (shape.rank)
+        H5Sselect_hyperslab(file, H5S_SELECT_SET, start, NULL, extents, NULL);
+    herr_t result =
+        to ? H5Dread(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, to)
+           : H5Dwrite(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, from);
+    hid_t errors =
+        result < 0 ? H5Eget_current_stack() : H5I_INVALID_HID; /* closing would clear it */
+    lk_hdf5_close(file);
+    lk_hdf5_close(memory);
+    if (errors >= 0)
+        H5Eset_current_stack(errors);
+    return result;
+}
+
+herr_t lk_dataset_read_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *rows)
+{
+    return transfer_rows(dataset, first, count, rows, NULL);
+}
+
+herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t count,
+                             const void *rows)
+{
+    return transfer_rows(dataset, first, count, NULL, rows);
+}
+
+bool lk_hdf5_exists(hid_t file, const char *path)
+{
+    return H5Lexists(file, path, H5P_DEFAULT) > 0;
+}
+
+typedef struct listing {
+    const char *group;
+    lk_dataset_visitor *visit;
+    void *context;
+    lk_status status;
+} listing;
+
+static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *info, void *context)
+{
+    listing *l = context;
+    lk_path path;
+    hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT);
+    (void)info;
+    lk_hdf5_close(dataset);
+    if (dataset >= 0 && lk_path_format(&path, "%s%s", l->group, name) == LK_OK)
+        l->status = l->visit(l->context, path.text);
+    return l->status != LK_OK;
+}
+
+lk_status lk_hdf5_list(hid_t file, const char *group, lk_dataset_visitor *visit, void *context)
+{
+    listing l = {group, visit, context, LK_OK};
+    H5Lvisit_by_name(file, group, H5_INDEX_NAME, H5_ITER_INC, visit_link, &l, H5P_DEFAULT);
+    return l.status;
+}

@@ -1,0 +1,149 @@
+#include "io/job.h"
+
+#include "core/text.h"
+#include "io/file.h"
+#include "io/source.h"
+#include "io/yaml.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_JOB_BYTES = 16 << 20, MAX_KEY_PARTS = 32 };
+
+static lk_status anchor_split(lk_region *region, const lk_tree *split, const char *folder)
+{
+    lk_path absolute;
+    LK_EACH_CHILD (field, split) {
+        lk_tree *source = field->kind == LK_TREE_MAP ? lk_tree_get(field, "source") : field;
+        if (!source || source->text[0] == '/' || !lk_source_separator(source->text))
+            continue;
+        if (!realpath(folder, absolute.text))
+            return lk_fail(LK_INVALID, "cannot find the folder %s: %s", folder, strerror(errno));
+        source->text = lk_region_format(region, "%s/%s", absolute.text, source->text);
+        if (!source->text)
+            return LK_NO_MEMORY;
+    }
+    return LK_OK;
+}
+
+static lk_status anchor_data(lk_region *region, const lk_tree *job, const char *folder)
+{
+    LK_EACH_CHILD (split, lk_tree_get(job, "data"))
+        LK_TRY(anchor_split(region, split, folder));
+    return LK_OK;
+}
+
+/* An assignment from the command line. Its key may be cut up. */
+typedef struct assignment {
+    lk_tree place;
+    char *key;
+    const char *value;
+} assignment;
+
+static lk_status split_assignment(lk_region *region, const char *flag, const char *text,
+                                  const char *form, assignment *a)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text)
+        return lk_fail(LK_INVALID, "%s takes %s, not '%s'", flag, form, text);
+    a->key = lk_region_format(region, "%.*s", (int)(equals - text), text);
+    a->value = lk_region_format(region, "%s", equals + 1);
+    a->place =
+        (lk_tree){.origin = lk_region_format(region, "%s %.*s", flag, (int)(equals - text), text)};
+    return a->key && a->value && a->place.origin ? LK_OK : LK_NO_MEMORY;
+}
+
+/* Finds the child `key` of `parent`, and makes it in a map that lacks it if `create` is set. */
+static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent, const char *key,
+                         bool create, lk_tree **child)
+{
+    int64_t index = 0;
+    if (parent->kind == LK_TREE_LIST) {
+        if (!lk_parse_integer(key, &index) || index < 0 || index >= parent->count)
+            return lk_tree_fail(&a->place,
+                                "'%s' is not a position from 0 to %d in the list before it", key,
+                                parent->count - 1);
+        *child = lk_tree_at(parent, (int)index);
+        return LK_OK;
+    }
+    *child = NULL;
+    LK_EACH_CHILD (entry, parent)
+        *child = strcmp(entry->key, key) == 0 ? entry : *child;
+    if (*child || !create)
+        return LK_OK;
+    LK_TRY(lk_tree_spell_out(region, parent));
+    parent->kind = LK_TREE_MAP;
+    *child = lk_tree_get(parent, key);
+    if (*child)
+        return LK_OK;
+    *child = lk_tree_create(region, LK_TREE_NULL, "", &a->place);
+    if (!*child)
+        return LK_NO_MEMORY;
+    lk_tree_append(parent, key, *child);
+    return LK_OK;
+}
+
+static lk_status apply_setting(lk_region *region, lk_tree *job, const char *setting)
+{
+    assignment a;
+    lk_tree *value = NULL, *parent = NULL, *target = job;
+    LK_TRY(split_assignment(region, "--set", setting, "KEY=VALUE", &a));
+    LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.place.origin, false, &value));
+    bool removes = value->kind == LK_TREE_NULL;
+    for (int parts = 1; a.key && target; parts++) {
+        const char *key = strsep(&a.key, ".");
+        if (!*key || parts > MAX_KEY_PARTS)
+            return lk_tree_fail(&a.place, "a key is up to %d words with dots between them",
+                                MAX_KEY_PARTS);
+        parent = target;
+        LK_TRY(descend(region, &a, parent, key, !removes, &target));
+    }
+    if (target && removes)
+        lk_tree_remove(parent, target);
+    else if (target)
+        lk_tree_replace(target, value);
+    return LK_OK;
+}
+
+lk_status lk_job_read(lk_region *region, const char *path, const char *const *settings, int count,
+                      lk_tree **job)
+{
+    char *text = NULL;
+    size_t size = 0;
+    const char *origin = lk_region_format(region, "%s", path);
+    if (!origin)
+        return LK_NO_MEMORY;
+    LK_TRY(lk_read_file(region, path, MAX_JOB_BYTES, &text, &size));
+    if (strncmp(text, "\x89HDF", 4) == 0)
+        return lk_fail(LK_INVALID, "%s is an HDF5 file, but a job is YAML", path);
+    LK_TRY(lk_yaml_parse(region, text, size, origin, true, job));
+    if ((*job)->kind != LK_TREE_MAP)
+        return lk_tree_fail(*job,
+                            "a job must be a map with the keys data, layers, losses and train");
+    LK_TRY(anchor_data(region, *job, lk_path_folder(path).text));
+    for (int i = 0; i < count; i++)
+        LK_TRY(apply_setting(region, *job, settings[i]));
+    return anchor_data(region, *job, ".");
+}
+
+lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,
+                            lk_tree **split)
+{
+    *split = lk_tree_create(region, LK_TREE_MAP, "", &(lk_tree){.origin = "--data"});
+    if (!*split)
+        return LK_NO_MEMORY;
+    for (int i = 0; i < count; i++) {
+        assignment a;
+        lk_tree *source = NULL;
+        LK_TRY(split_assignment(region, "--data", assignments[i], "FIELD=SOURCE", &a));
+        if (a.value[0] == '{' || a.value[0] == '[')
+            LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.place.origin, false, &source));
+        else if (!(source = lk_tree_create(region, LK_TREE_SCALAR, a.value, &a.place)))
+            return LK_NO_MEMORY;
+        if (lk_tree_get(*split, a.key))
+            return lk_tree_fail(source, "this field is given twice");
+        lk_tree_append(*split, a.key, source);
+    }
+    return anchor_split(region, *split, ".");
+}

@@ -1,0 +1,15 @@
+/* Job files, and the changes to them that a command line makes. Data paths come out absolute. */
+#ifndef LK_IO_JOB_H
+#define LK_IO_JOB_H
+
+#include "core/tree.h"
+
+/* Each setting is KEY=VALUE, with dots in KEY and YAML in VALUE. */
+lk_status lk_job_read(lk_region *region, const char *path, const char *const *settings, int count,
+                      lk_tree **job);
+
+/* Makes a split, as under `data`, out of FIELD=SOURCE assignments. */
+lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,
+                            lk_tree **split);
+
+#endif

@@ -1,0 +1,78 @@
+#include "io/row_file.h"
+
+#include "io/hdf5.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct lk_row_file {
+    lk_region region;
+    lk_draft draft;
+    hid_t id;
+    lk_dataset *datasets;
+    int count;
+};
+
+static lk_status check_extensible(const char *path)
+{
+    hid_t existing = H5I_INVALID_HID;
+    LK_TRY(lk_hdf5_open(path, &existing));
+    lk_hdf5_close(existing);
+    return access(path, W_OK) == 0
+               ? LK_OK
+               : lk_fail(LK_INVALID, "cannot write %s: %s", path, strerror(errno));
+}
+
+lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file)
+{
+    lk_path real; /* a symbolic link stays one */
+    bool exists = realpath(path, real.text) != NULL;
+    LK_TRY(exists && extend ? check_extensible(path) : LK_OK);
+    lk_draft draft;
+    LK_TRY(lk_draft_begin(&draft, exists ? real.text : path));
+    *file = lk_alloc(1, sizeof **file);
+    if (!*file)
+        return lk_draft_finish(&draft, LK_NO_MEMORY);
+    **file = (lk_row_file){.draft = draft, .id = H5I_INVALID_HID};
+    LK_TRY(exists && extend ? lk_draft_copy(&draft, path) : LK_OK);
+    return lk_hdf5_open_draft(&draft, !(exists && extend), &(*file)->id);
+}
+
+lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape)
+{
+    if (lk_hdf5_exists(file->id, name))
+        return lk_fail(LK_INVALID, "%s has %s already; choose another name or another file",
+                       file->draft.final.text, name);
+    lk_dataset *datasets =
+        lk_region_grow(&file->region, file->datasets, file->count, sizeof *datasets);
+    if (!datasets)
+        return LK_NO_MEMORY;
+    file->datasets = datasets;
+    if (lk_dataset_create(file->id, name, dtype, shape, &datasets[file->count]) != LK_OK)
+        return lk_fail(LK_INVALID, "%s: %s", file->draft.final.text, lk_error_message());
+    file->count++;
+    return LK_OK;
+}
+
+lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
+                            const void *rows)
+{
+    if (lk_dataset_write_rows(&file->datasets[dataset], first, count, rows) < 0)
+        return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+    return LK_OK;
+}
+
+lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
+{
+    if (!file)
+        return status;
+    for (int i = 0; i < file->count; i++) /* closing writes out what HDF5 has held back */
+        if (H5Dclose(file->datasets[i].id) < 0 && status == LK_OK)
+            status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+    status = lk_hdf5_finish_draft(&file->draft, file->id, status);
+    lk_region_free(&file->region);
+    free(file);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* A new HDF5 file whose datasets are filled row by row. It appears only once it is whole. */
+#ifndef LK_IO_ROW_FILE_H
+#define LK_IO_ROW_FILE_H
+
+#include "core/error.h"
+#include "core/tensor.h"
+
+typedef struct lk_row_file lk_row_file;
+
+/* With `extend`, it starts as a copy of the file at `path`, if there is one. */
+lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file);
+
+/* Datasets are numbered in the order that they are added. */
+lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape);
+lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
+                            const void *rows);
+
+/* Publishes the file if `status` is LK_OK, and frees it either way. Accepts NULL. */
+lk_status lk_row_file_finish(lk_row_file *file, lk_status status);
+
+#endif

@@ -1,0 +1,95 @@
+#include "io/run_log.h"
+
+#include "io/file.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct lk_run_log {
+    FILE *file;
+    lk_path path;
+};
+
+static lk_status cannot_write(const lk_run_log *log, lk_status status)
+{
+    return lk_fail(status, "cannot write %s: %s", log->path.text, strerror(errno));
+}
+
+static bool is_covered(const char *line, size_t length, const lk_progress *progress)
+{
+    static const char step_key[] = "\"step\": ";
+    const char *step = strstr(line, step_key);
+    int64_t last =
+        strstr(line, "\"split\": \"validation\"") ? progress->validated_step : progress->step;
+    return line[length - 1] == '\n' &&
+           (!step || strtoll(step + strlen(step_key), NULL, 10) <= last);
+}
+
+static lk_status cut_tail(lk_run_log *log, const lk_progress *progress)
+{
+    char *line = NULL;
+    size_t capacity = 0;
+    off_t kept = 0;
+    ssize_t length = 0;
+    rewind(log->file);
+    while ((length = getline(&line, &capacity, log->file)) > 0 &&
+           is_covered(line, length, progress))
+        kept += length;
+    free(line);
+    bool failed = ferror(log->file) || (length > 0 && ftruncate(fileno(log->file), kept) != 0);
+    return failed || fseek(log->file, 0, SEEK_END) != 0 ? cannot_write(log, LK_FAILED) : LK_OK;
+}
+
+lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_run_log **log)
+{
+    *log = lk_alloc(1, sizeof **log);
+    if (!*log)
+        return LK_NO_MEMORY;
+    LK_TRY(lk_path_format(&(*log)->path, "%s/metrics.jsonl", folder));
+    (*log)->file = fopen((*log)->path.text, "a+e");
+    return (*log)->file ? cut_tail(*log, progress) : cannot_write(*log, LK_INVALID);
+}
+
+void lk_run_log_close(lk_run_log *log)
+{
+    if (log && log->file)
+        fclose(log->file);
+    free(log);
+}
+
+static void put_members(FILE *stream, const lk_score *values, int count)
+{
+    for (int i = 0; i < count; i++) {
+        fputs(i ? ", \"" : "\"", stream);
+        for (const unsigned char *c = (const unsigned char *)values[i].name; *c; c++)
+            fprintf(stream, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+        fprintf(stream, "\": %s",
+                isfinite(values[i].value) ? lk_real_text(values[i].value).text : "null");
+    }
+}
+
+void lk_scores_print_json(FILE *stream, const lk_scores *scores)
+{
+    fprintf(stream, "{\"examples\": %" PRId64 ", ", scores->examples);
+    put_members(stream, scores->values, scores->count);
+    fputs("}\n", stream);
+}
+
+lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, const lk_score *values,
+                           int count)
+{
+    fprintf(log->file, "{\"split\": \"%s\", \"step\": %" PRId64 ", ", split, step);
+    put_members(log->file, values, count);
+    fputs("}\n", log->file);
+    return fflush(log->file) == 0 && !ferror(log->file) ? LK_OK : cannot_write(log, LK_FAILED);
+}
+
+lk_status lk_run_log_flush(lk_run_log *log)
+{
+    return fsync(fileno(log->file)) == 0 || errno == EINVAL ? LK_OK : cannot_write(log, LK_FAILED);
+}

@@ -1,0 +1,120 @@
+#include "io/source.h"
+
+#include "core/options.h"
+#include "io/hdf5.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct reader {
+    lk_source source;
+    lk_dataset dataset;
+} reader;
+
+static const lk_option source_options[] = {
+    {"source", LK_WORD, .required = true, .help = "FILE:/dataset"},
+    {0},
+};
+
+const char *lk_source_separator(const char *text)
+{
+    const char *last = NULL;
+    for (const char *at = strstr(text, ":/"); at; at = strstr(at + 1, ":/"))
+        last = at;
+    return last;
+}
+
+bool lk_source_reads(const lk_tree *spec, const char *path)
+{
+    const char *name = spec->kind == LK_TREE_MAP ? lk_get_word(spec, "source") : spec->text;
+    const char *separator = lk_source_separator(name);
+    lk_path file;
+    return separator && lk_path_format(&file, "%.*s", (int)(separator - name), name) == LK_OK &&
+           lk_same_file(file.text, path);
+}
+
+static lk_status open_dataset(reader *r)
+{
+    lk_source *source = &r->source;
+    hid_t file = H5I_INVALID_HID;
+    LK_TRY(lk_hdf5_open(source->file, &file));
+    lk_status status =
+        lk_dataset_open(file, source->file, lk_source_separator(source->name) + 1, &r->dataset);
+    lk_hdf5_close(file); /* it stays open for as long as the dataset does */
+    LK_TRY(status);
+    if (r->dataset.shape.rank == 0 || lk_shape_size(&r->dataset.shape) == 0)
+        return lk_fail(LK_INVALID, "%s holds no examples: its shape is %s", source->name,
+                       lk_shape_text(r->dataset.shape).text);
+    source->dtype = r->dataset.dtype;
+    source->shape = lk_shape_example(&r->dataset.shape);
+    source->examples = r->dataset.shape.dims[0];
+    source->example_bytes = lk_shape_size(&source->shape) * lk_dtypes[source->dtype].size;
+    return LK_OK;
+}
+
+lk_status lk_source_open(lk_region *region, lk_tree *spec, lk_source **source)
+{
+    const char *field = spec->key, *name = spec->text;
+    if (spec->kind == LK_TREE_MAP) {
+        LK_TRY(lk_options_check(region, spec, "a source", source_options, NULL));
+        name = lk_get_word(spec, "source");
+    }
+    const char *separator = lk_source_separator(name);
+    if (!separator)
+        return lk_tree_fail(spec, "field '%s': a source is written FILE:/dataset%s%s%s", field,
+                            *name ? ", not '" : "", name, *name ? "'" : "");
+    reader *r = lk_region_alloc(region, 1, sizeof *r);
+    const char *file = lk_region_format(region, "%.*s", (int)(separator - name), name);
+    if (!r || !file)
+        return LK_NO_MEMORY;
+    r->source = (lk_source){.name = name, .file = file};
+    *source = &r->source;
+    lk_status status = open_dataset(r);
+    return status == LK_INVALID ? lk_tree_fail(spec, "field '%s': %s", field, lk_error_message())
+                                : status;
+}
+
+void lk_source_close(lk_source *source)
+{
+    if (!source)
+        return;
+    lk_dataset_close(&((reader *)source)->dataset);
+    free((void *)source->cache);
+    source->cache = NULL;
+}
+
+static lk_status read_rows(const lk_source *source, int64_t first, int64_t count, void *rows)
+{
+    if (lk_dataset_read_rows(&((const reader *)source)->dataset, first, count, rows) >= 0)
+        return LK_OK;
+    return lk_hdf5_fail(LK_INVALID, "cannot read rows %" PRId64 ":%" PRId64 " of %s", first,
+                        first + count, source->name);
+}
+
+lk_status lk_source_cache(lk_source *source, int64_t *budget)
+{
+    if (source->examples * source->example_bytes > *budget)
+        return LK_OK;
+    void *cache = lk_alloc(source->examples, source->example_bytes);
+    if (!cache)
+        return LK_NO_MEMORY;
+    source->cache = cache;
+    *budget -= source->examples * source->example_bytes;
+    return read_rows(source, 0, source->examples, cache);
+}
+
+lk_status lk_source_read(lk_source *source, const int64_t *indices, int64_t count, void *examples)
+{
+    int64_t bytes = source->example_bytes;
+    for (int64_t i = 0, run = 0; i < count; i += run) {
+        for (run = 1; i + run < count && indices[i + run] == indices[i] + run;)
+            run++;
+        char *to = (char *)examples + i * bytes;
+        if (source->cache)
+            memcpy(to, (const char *)source->cache + indices[i] * bytes, run * bytes);
+        else
+            LK_TRY(read_rows(source, indices[i], run, to));
+    }
+    return LK_OK;
+}

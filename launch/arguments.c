@@ -1,0 +1,186 @@
+#include "launch/arguments.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define IN(command) (1U << (command))
+#define EVERYWHERE (~0U)
+
+static const struct command {
+    const char *name, *operands, *summary, *example;
+    int fewest, most; /* operands */
+} commands[COMMAND_COUNT] = {
+    [TRAIN] = {"train", "JOB", "Train a job, or continue its run",
+               "mpirun -n 4 lockstep train job.yaml --set train.optimizer.lr=0.01", 1, 1},
+    [EVAL] = {"eval", "CHECKPOINT", "Measure the loss and the metrics",
+              "lockstep eval runs/job/best.h5 --json", 1, 1},
+    [PREDICT] = {"predict", "CHECKPOINT --output FILE", "Write the model's outputs to an HDF5 file",
+                 "lockstep predict runs/job/best.h5 --data image=new.h5:/images --output out.h5", 1,
+                 1},
+    [IMPORT] = {"import", "idx SOURCE... --to FILE:/PATH",
+                "Copy idx files, gzipped or not, into an HDF5 dataset",
+                "lockstep import idx train-images-idx3-ubyte.gz --to fashion.h5:/train/images", 2,
+                INT_MAX},
+};
+
+static const struct flag {
+    const char *name, *value; /* a value called N is a whole number */
+    unsigned commands;
+    const char *help;
+    bool required;
+    long long min, max;
+} flags[FLAG_COUNT] = {
+    [OUT] = {"--out", "DIR", IN(TRAIN), .help = "the run's folder (runs/ and the job's name)"},
+    [INIT] = {"--init", "FILE", IN(TRAIN), .help = "start from the parameters in an HDF5 file"},
+    [INIT_PARTIAL] = {"--init-partial", NULL, IN(TRAIN), .help = "allow that file to lack some"},
+    [RESUME] = {"--resume", "CHECKPOINT", IN(TRAIN),
+                .help = "start a new folder from a checkpoint's whole state"},
+    [SET] = {"--set", "KEY=VALUE", IN(TRAIN),
+             .help = "replace a key of the job, or remove it with null"},
+    [STOP_AT_STEP] = {"--stop-at-step", "N", IN(TRAIN), .help = "save and stop after this step",
+                      .max = LLONG_MAX},
+    [OUTPUT] = {"--output", "FILE", IN(PREDICT), .help = "the file to write", .required = true},
+    [DATA] = {"--data", "FIELD=SOURCE", IN(EVAL) | IN(PREDICT),
+              .help = "read this, not the job's validation set"},
+    [LAYER] = {"--layer", "NAME", IN(PREDICT), .help = "write this layer's output as well"},
+    [JSON] = {"--json", NULL, IN(EVAL), .help = "print one JSON object"},
+    [TO] = {"--to", "FILE:/PATH", IN(IMPORT), .help = "the dataset to create", .required = true},
+    [DEVICE] = {"--device", "auto|cpu|cuda", EVERYWHERE, .help = "where to compute (auto)"},
+    [THREADS] = {"--threads", "N", EVERYWHERE, .help = "for each rank (its share of the cores)",
+                 .min = 1, .max = 1024},
+    [QUIET] = {"--quiet", NULL, EVERYWHERE, .help = "print only results and errors"},
+    [HELP] = {"--help", NULL, EVERYWHERE, .help = "print this help"},
+    [VERSION] = {"--version", NULL, EVERYWHERE, .help = "print the version"},
+};
+
+#define FAULT(args, ...) (snprintf((args)->error, sizeof(args)->error, __VA_ARGS__), false)
+
+void print_help(FILE *stream, command_id command)
+{
+    if (command == COMMAND_COUNT) {
+        fputs("Usage: lockstep COMMAND ...\n\nData-parallel training of neural networks, alone or "
+              "under mpirun.\n\n",
+              stream);
+        for (int i = 0; i < COMMAND_COUNT; i++)
+            fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
+        fputs("\n`lockstep COMMAND --help` lists a command's flags.\n", stream);
+        return;
+    }
+    const struct command *c = &commands[command];
+    fprintf(stream, "Usage: lockstep %s %s [FLAG]...\n\n%s.\n\n", c->name, c->operands, c->summary);
+    for (const struct flag *f = flags; f < flags + FLAG_COUNT; f++)
+        if (f->commands & IN(command))
+            fprintf(stream, "  %s %-*s %s\n", f->name, 23 - (int)strlen(f->name),
+                    f->value ? f->value : "", f->help);
+    fprintf(stream, "\nExample: %s\n", c->example);
+}
+
+const char *flag_value(const arguments *args, flag_id flag)
+{
+    const words *values = &args->flags[flag];
+    return values->count ? values->items[values->count - 1] : NULL;
+}
+
+long long flag_number(const arguments *args, flag_id flag)
+{
+    const char *value = flag_value(args, flag);
+    return value ? strtoll(value, NULL, 10) : 0;
+}
+
+static bool add_word(arguments *args, words *list, const char *word)
+{
+    const char **items = realloc(list->items, (list->count + 1) * sizeof *items);
+    if (!items)
+        return FAULT(args, "out of memory");
+    items[list->count++] = word;
+    list->items = items;
+    return true;
+}
+
+static bool check_number(arguments *args, const struct flag *f, const char *value)
+{
+    char *end = NULL;
+    errno = 0;
+    long long number = strtoll(value, &end, 10);
+    if (end == value || *end || errno || number < f->min)
+        return FAULT(args, "%s takes a whole number from %lld up, not '%s'", f->name, f->min,
+                     value);
+    return number <= f->max || FAULT(args, "%s takes at most %lld, not %s", f->name, f->max, value);
+}
+
+/* Takes the flag at **next, and its value from after an = or from the word that follows. */
+static bool take_flag(arguments *args, char ***next)
+{
+    const char *word = strcmp(**next, "-h") == 0 ? "--help" : **next;
+    size_t length = strcspn(word, "=");
+    const char *value = word[length] ? word + length + 1 : NULL;
+    const struct flag *f = flags;
+    while (f < flags + FLAG_COUNT && (strncmp(f->name, word, length) != 0 || f->name[length]))
+        f++;
+    const char *command = args->command == COMMAND_COUNT ? "COMMAND" : commands[args->command].name;
+    if (f == flags + FLAG_COUNT || !(f->commands & IN(args->command)))
+        return FAULT(args, "unknown flag %.*s; see `lockstep %s --help`", (int)length, word,
+                     command);
+    if (!f->value && value)
+        return FAULT(args, "%s takes no value", f->name);
+    if (f->value && !value && (*next)[1] && strncmp((*next)[1], "--", 2) != 0)
+        value = *++*next;
+    if (f->value && (!value || !*value))
+        return FAULT(args, "%s needs a value: %s", f->name, f->value);
+    return (!f->max || !value || check_number(args, f, value)) &&
+           add_word(args, &args->flags[f - flags], value ? value : "");
+}
+
+static bool take_command(arguments *args, const char *word)
+{
+    for (args->command = 0; args->command < COMMAND_COUNT; args->command++)
+        if (strcmp(word, commands[args->command].name) == 0)
+            return true;
+    return FAULT(args, "unknown command '%s'; see `lockstep --help`", word);
+}
+
+static bool check_complete(arguments *args)
+{
+    if (args->command == COMMAND_COUNT)
+        return FAULT(args, "a command is missing; see `lockstep --help`");
+    const struct command *c = &commands[args->command];
+    bool complete = args->operands.count >= c->fewest && args->operands.count <= c->most;
+    for (int f = 0; f < FLAG_COUNT; f++)
+        complete &= !flags[f].required || !(flags[f].commands & IN(args->command)) ||
+                    args->flags[f].count > 0;
+    if (!complete)
+        return FAULT(args, "usage: lockstep %s %s", c->name, c->operands);
+    if (args->command == IMPORT && strcmp(args->operands.items[0], "idx") != 0)
+        return FAULT(args, "cannot import '%s'; the format must be idx", args->operands.items[0]);
+    return !flag_value(args, INIT_PARTIAL) || flag_value(args, INIT) ||
+           FAULT(args, "--init-partial needs --init");
+}
+
+bool parse_arguments(int argc, char **argv, arguments *args)
+{
+    *args = (arguments){.command = COMMAND_COUNT};
+    bool only_operands = false;
+    for (char **next = argv + 1; next < argv + argc; next++) {
+        bool taken = true;
+        if (!only_operands && strcmp(*next, "--") == 0)
+            only_operands = true;
+        else if (!only_operands && (*next)[0] == '-' && (*next)[1])
+            taken = take_flag(args, &next);
+        else if (args->command == COMMAND_COUNT)
+            taken = take_command(args, *next);
+        else
+            taken = add_word(args, &args->operands, *next);
+        if (!taken)
+            return false;
+    }
+    return flag_value(args, HELP) || flag_value(args, VERSION) || check_complete(args);
+}
+
+void free_arguments(arguments *args)
+{
+    free(args->operands.items);
+    for (int f = 0; f < FLAG_COUNT; f++)
+        free(args->flags[f].items);
+}

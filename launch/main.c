@@ -1,0 +1,128 @@
+/* The lockstep command. */
+#include "launch/arguments.h"
+#include "launch/terminal.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+
+enum { EXIT_DONE = 0, EXIT_RUN_FAILED = 1, EXIT_BAD_INPUT = 2 };
+
+typedef struct session {
+    arguments args;
+    terminal term;
+    lk_world *world;
+    lk_resources resources;
+    lk_trainer *trainer;
+    bool is_root;
+} session;
+
+static lk_data data_of(const arguments *args)
+{
+    return (lk_data){args->flags[DATA].items, args->flags[DATA].count};
+}
+
+static lk_status train(session *s)
+{
+    const arguments *args = &s->args;
+    const char *job = args->operands.items[0], *slash = strrchr(job, '/');
+    const char *name = slash ? slash + 1 : job, *dot = strrchr(name, '.');
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "runs/%.*s",
+             (int)(dot && dot != name ? (size_t)(dot - name) : strlen(name)), name);
+    lk_run_options options = {
+        .folder = flag_value(args, OUT) ? flag_value(args, OUT) : folder,
+        .init = flag_value(args, INIT),
+        .init_partial = flag_value(args, INIT_PARTIAL),
+        .resume = flag_value(args, RESUME),
+        .stop = flag_value(args, STOP_AT_STEP),
+        .stop_at_step = flag_number(args, STOP_AT_STEP),
+    };
+    lk_status status = lk_trainer_from_job(s->world, &s->resources, job, args->flags[SET].items,
+                                           args->flags[SET].count, &s->trainer);
+    if (status == LK_OK)
+        status = lk_trainer_run(s->trainer, &options);
+    if (status == LK_OK && s->term.last_scores.count > 0)
+        terminal_result(&s->term, &s->term.last_scores);
+    return status;
+}
+
+static lk_status eval(session *s)
+{
+    lk_scores scores;
+    lk_status status =
+        lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
+    if (status == LK_OK)
+        status = lk_trainer_evaluate(s->trainer, data_of(&s->args), &scores);
+    if (status != LK_OK || !s->is_root)
+        return status;
+    if (flag_value(&s->args, JSON))
+        lk_scores_print_json(stdout, &scores);
+    else
+        terminal_result(&s->term, &scores);
+    return LK_OK;
+}
+
+static lk_status predict(session *s)
+{
+    const words *layers = &s->args.flags[LAYER];
+    lk_status status =
+        lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
+    if (status != LK_OK)
+        return status;
+    return lk_trainer_predict(s->trainer, data_of(&s->args), layers->items, layers->count,
+                              flag_value(&s->args, OUTPUT));
+}
+
+static lk_status import(session *s)
+{
+    const words *operands = &s->args.operands;
+    const char *to = flag_value(&s->args, TO);
+    return lk_world_agree(
+        s->world, s->is_root ? lk_import_idx(operands->items + 1, operands->count - 1, to) : LK_OK);
+}
+
+static lk_status dispatch(session *s)
+{
+    static lk_status (*const commands[COMMAND_COUNT])(session *) = {
+        [TRAIN] = train, [EVAL] = eval, [PREDICT] = predict, [IMPORT] = import};
+    if (!flag_value(&s->args, HELP) && !flag_value(&s->args, VERSION))
+        return commands[s->args.command](s);
+    if (s->is_root && flag_value(&s->args, HELP))
+        print_help(stdout, s->args.command);
+    else if (s->is_root)
+        printf("lockstep %s\n", lk_version());
+    return LK_OK;
+}
+
+int main(int argc, char **argv)
+{
+    session s = {.is_root = true};
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */
+    bool understood = parse_arguments(argc, argv, &s.args);
+    s.resources = (lk_resources){flag_value(&s.args, DEVICE), (int)flag_number(&s.args, THREADS),
+                                 terminal_open(&s.term, flag_value(&s.args, QUIET))};
+
+    /* Even to refuse the arguments: only the world knows which one rank should say so. */
+    lk_status status = lk_world_open(&s.world);
+    const char *message = lk_error_message();
+    if (status == LK_OK) {
+        s.is_root = lk_world_rank(s.world) == 0;
+        status = understood ? dispatch(&s) : LK_INVALID;
+        message = understood ? lk_error_message() : s.args.error;
+    }
+    if (status == LK_OK && fflush(stdout) != 0) {
+        snprintf(s.args.error, sizeof s.args.error, "cannot write to standard output: %s",
+                 strerror(errno));
+        message = s.args.error;
+        status = LK_FAILED;
+    }
+    if (status != LK_OK && s.is_root)
+        terminal_error(&s.term, message);
+
+    lk_trainer_free(s.trainer);
+    lk_world_close(s.world);
+    free_arguments(&s.args);
+    return status == LK_OK ? EXIT_DONE : status == LK_INVALID ? EXIT_BAD_INPUT : EXIT_RUN_FAILED;
+}

@@ -1,0 +1,21 @@
+/* What the user sees. Results go to standard output, and everything else to standard error. */
+#ifndef LK_LAUNCH_TERMINAL_H
+#define LK_LAUNCH_TERMINAL_H
+
+#include "lockstep/trainer.h"
+
+typedef struct terminal {
+    bool quiet;
+    bool interactive; /* the progress line is redrawn; a log file gets a new one now and then */
+    bool line_is_open;
+    double started, shown_at;
+    double loss_sum; /* since the line was last shown */
+    int64_t losses;
+    lk_scores last_scores;
+} terminal;
+
+lk_listener terminal_open(terminal *term, bool quiet);
+void terminal_error(terminal *term, const char *message);
+void terminal_result(terminal *term, const lk_scores *scores);
+
+#endif
