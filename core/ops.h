@@ -85,6 +85,9 @@ lk_value lk_total(lk_graph *g, lk_value x);
 /* Undoes a broadcast from `shape`. */
 lk_value lk_sum_to(lk_graph *g, lk_value x, lk_shape shape);
 
+/* The sum over all axes but the last, of which it has the size. */
+lk_value lk_sum_rows(lk_graph *g, lk_value x);
+
 /* The sum over all ranks. Every rank must run the same ones in the same order. */
 lk_value lk_all_sum(lk_graph *g, lk_value x);
 

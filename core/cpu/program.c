@@ -10,6 +10,9 @@ enum {
     TILE = 512,
     TILES_IN_JOB = 64, /* also bounds the rounding error, since the rest of a sum is pairwise */
     TILES_IN_TASK = 16,
+    MAX_STREAMS = 8,
+    CACHED_ELEMENTS = 1 << 18,
+    CACHE_LINE = 64,
 };
 enum { OUTER, REDUCED, INNER };
 
@@ -28,6 +31,8 @@ typedef struct tiling {
     int64_t extents[3], tile[3], tiles[3];
     int64_t chunks; /* the jobs that share one result */
     int64_t jobs, jobs_in_task;
+    int streams[MAX_STREAMS], stream_count; /* operands that are too large for the cache */
+    int64_t tile_step, prefetch_share;
     slot slots[];
 } tiling;
 
@@ -131,10 +136,25 @@ static void cast(const machine *m, const lk_instruction *in, void *result)
     lk_cpu_simd(m->cpu, in->dtype)->load(result, x, from, 1, m->count);
 }
 
+/* Each instruction asks for a part of the next tile, so that memory and arithmetic overlap. */
+static void prefetch_some(const machine *m, int64_t *element)
+{
+    const tiling *t = m->tiling;
+    for (int i = 0; i < t->stream_count; i++) {
+        const lk_tensor *x = &m->kernel->operands[t->streams[i]];
+        int64_t size = lk_dtypes[x->dtype].size;
+        uintptr_t address = (uintptr_t)x->data + *element * size; /* it may lie past the end */
+        for (int64_t byte = 0; byte < t->prefetch_share * size; byte += CACHE_LINE)
+            __builtin_prefetch((const void *)(address + byte), 0, 2);
+    }
+    *element += t->prefetch_share;
+}
+
 static void run_tile(machine *m, bool first_of_job)
 {
     const lk_program *program = &m->kernel->program;
     const lk_tensor *operands = m->kernel->operands;
+    int64_t ahead = m->start + m->tiling->tile_step;
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         const slot *s = &m->tiling->slots[i];
@@ -145,6 +165,7 @@ static void run_tile(machine *m, bool first_of_job)
             continue;
         }
         const void *a = m->values[in->arguments[0]];
+        prefetch_some(m, &ahead);
         if (in->action == LK_COMPUTE) {
             char *target = s->target < 0 ? NULL : consecutive(m, &operands[s->target], s->dense);
             char *result = target ? target : buffer;
@@ -288,6 +309,23 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
     }
 }
 
+static void find_streams(const lk_kernel *kernel, tiling *t)
+{
+    const lk_program *program = &kernel->program;
+    int busy = 0;
+    for (int i = 0; i < program->length; i++) {
+        const lk_instruction *in = &program->code[i];
+        bool streams = in->action == LK_LOAD || (in->action == LK_STORE && in->overwrites < 0);
+        busy += in->action >= LK_COMPUTE;
+        if (streams && t->slots[i].dense && t->stream_count < MAX_STREAMS &&
+            lk_shape_size(&program->shape) > CACHED_ELEMENTS)
+            t->streams[t->stream_count++] = in->operand;
+    }
+    int64_t elements = t->tile[OUTER] * t->tile[REDUCED] * t->tile[INNER];
+    t->tile_step = t->tiles[REDUCED] > 1 ? t->tile[REDUCED] * t->extents[INNER] : elements;
+    t->prefetch_share = lk_round_up(lk_ceil_div(elements, lk_most(busy, 1)), 16);
+}
+
 /* A computed value takes the buffer of one that is dead. Returns the bytes that all take. */
 static int64_t assign_buffers(const lk_program *program, slot *slots)
 {
@@ -321,6 +359,7 @@ lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *regi
     kernel->state = t;
     cut_tiles(program, t);
     find_shortcuts(kernel, t->slots);
+    find_streams(kernel, t);
     for (int i = 0; t->chunks > 1 && i < program->length; i++)
         if (program->code[i].action == LK_ACCUMULATE) {
             int64_t sums = t->chunks * t->extents[OUTER] * t->extents[INNER];

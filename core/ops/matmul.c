@@ -25,7 +25,7 @@ static void matmul_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value a = y->inputs[0], b = y->inputs[1];
     if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
-        dx[2] = lk_sum_to(g, dy, y->inputs[2]->shape);
+        dx[2] = lk_sum_rows(g, dy);
     dy = blas_operand(g, dy);
     dx[1] = product_like(g, lk_transpose(g, a), dy, b);
     dx[0] = product_like(g, dy, lk_transpose(g, b), a);

@@ -79,7 +79,7 @@ static void conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0], weight = y->inputs[1];
     if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
-        dx[2] = lk_sum_to(g, dy, y->inputs[2]->shape);
+        dx[2] = lk_sum_rows(g, dy);
     dy = lk_dense(g, dy);
     dx[1] = gradient_kernel(g, LK_OP_CONV_WEIGHT_GRADIENT, y, weight, x, dy);
     dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, dy, weight);
