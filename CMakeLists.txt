@@ -38,8 +38,10 @@ set_target_properties(lockstep_library PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_library PUBLIC include)
 target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
-  lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML ZLIB::ZLIB Threads::Threads m)
+  lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML ZLIB::ZLIB Threads::Threads
+  ${CMAKE_DL_LIBS} m)
 include(cmake/simd.cmake)
+include(cmake/cuda.cmake)
 
 file(GLOB launch_sources CONFIGURE_DEPENDS launch/*.c)
 add_executable(lockstep ${launch_sources})

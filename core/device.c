@@ -1,17 +1,17 @@
 #include "core/device.h"
 
 #include "core/cpu/cpu.h"
+#include "core/cuda/open.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-lk_status lk_device_open(const char *kind, int threads, lk_device **device)
+lk_status lk_device_open(const char *kind, int number, lk_device **device)
 {
-    if (strcmp(kind, "cuda") == 0)
-        return lk_fail(LK_INVALID, "device 'cuda': this build has no CUDA back end");
-    if (strcmp(kind, "cpu") != 0 && strcmp(kind, "auto") != 0)
+    bool cuda = strcmp(kind, "cuda") == 0;
+    if (!cuda && strcmp(kind, "cpu") != 0)
         return lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);
-    LK_TRY(lk_cpu_open(threads, device));
+    LK_TRY(cuda ? lk_cuda_open(number, device) : lk_cpu_open(number, device));
     const char *debug = getenv("LOCKSTEP_DEBUG");
     (*device)->unfused = debug && strstr(debug, "unfused");
     (*device)->poison = debug && strstr(debug, "poison");
@@ -44,10 +44,4 @@ lk_status lk_device_upload(lk_device *device, void *to, const void *host, int64_
 lk_status lk_device_download(lk_device *device, void *host, const void *from, int64_t bytes)
 {
     return bytes ? device->backend->download(device, host, from, bytes) : LK_OK;
-}
-
-lk_status lk_device_all_sum(lk_device *device, void *data, lk_dtype dtype, int64_t count)
-{
-    const lk_collective *collective = &device->collective;
-    return collective->sum ? collective->sum(collective->context, data, dtype, count) : LK_OK;
 }

@@ -1,12 +1,26 @@
-/* A device: memory, and a back end that runs kernels in it. */
+/* A device: memory, and a back end that runs kernels in it. Work is queued, and runs in the order
+ * that it was queued; only downloads wait for it. */
 #ifndef LK_CORE_DEVICE_H
 #define LK_CORE_DEVICE_H
 
 #include "core/kernel.h"
 
-enum { LK_ALIGNMENT = 256 };
+enum {
+    LK_ALIGNMENT = 256,
+    LK_MAILBOXES = 2,
+    LK_MAILBOX_BYTES = 64,
+};
 
 typedef struct lk_device lk_device;
+
+/* A plan, as its back end sees it. */
+typedef struct lk_routine {
+    lk_region region; /* for the back end's use as well */
+    lk_kernel *kernels;
+    int count;
+    bool moved;  /* operands have other addresses than in the last run */
+    void *state; /* the back end's */
+} lk_routine;
 
 typedef struct lk_backend {
     const char *name;
@@ -15,25 +29,44 @@ typedef struct lk_backend {
     /* Zeroed, and aligned to LK_ALIGNMENT. `release` accepts NULL. */
     lk_status (*allocate)(lk_device *device, int64_t bytes, void **memory);
     void (*release)(lk_device *device, void *memory);
+    int64_t (*free_bytes)(lk_device *device);
+
+    /* The host's memory is free for other use as soon as these return. */
     lk_status (*upload)(lk_device *device, void *to, const void *host, int64_t bytes);
     lk_status (*download)(lk_device *device, void *host, const void *from, int64_t bytes);
 
-    /* Sets the kernel's state and workspace_bytes, before its operands have addresses. */
-    lk_status (*prepare)(lk_device *device, lk_kernel *kernel, lk_region *region);
-    lk_status (*run)(lk_device *device, const lk_kernel *kernels, int count);
+    /* A small download in two halves. `collect` waits only for the work queued before its `post`.
+     */
+    lk_status (*post)(lk_device *device, int mailbox, const void *from, int64_t bytes);
+    lk_status (*collect)(lk_device *device, int mailbox, void *host, int64_t bytes);
+
+    /* Sets the kernel's state and workspace_bytes. Its operands' addresses are not yet real, but
+     * are aligned as the real ones will be, up to LK_ALIGNMENT. */
+    lk_status (*prepare)(lk_device *device, lk_routine *routine, lk_kernel *kernel);
+    lk_status (*finish)(lk_device *device, lk_routine *routine); /* after the last; optional */
+    lk_status (*run)(lk_device *device, lk_routine *routine);
+    void (*discard)(lk_device *device, lk_routine *routine); /* optional */
 } lk_backend;
 
-/* Sums device memory over all ranks, in place. dist/ fills it in; one rank needs none. */
+/* Sums over all ranks, in place. dist/ fills it in; one rank needs none. */
 typedef struct lk_collective {
     lk_status (*sum)(void *context, void *data, lk_dtype dtype, int64_t count);
     void *context;
+
+    /* If set, `sum` takes device memory and queues its work on the device's collective_stream, and
+     * this says whether queued work has failed. Otherwise `sum` takes host memory and blocks. */
+    lk_status (*poll)(void *context);
 } lk_collective;
 
 /* A back end's own device type begins with this. */
 struct lk_device {
     const lk_backend *backend;
     lk_text description;
+    char identity[16]; /* the same for all who share a GPU; zeros for a CPU */
+    bool tf32;         /* f32 products may round their operands to 10 bits */
+
     lk_collective collective;
+    void *collective_stream; /* NULL for a device that has no streams */
 
     /* The temporaries of all plans, of which one runs at a time. */
     void *arena;
@@ -44,14 +77,14 @@ struct lk_device {
     bool poison;  /* dead values turn into NaN */
 };
 
-/* `kind` is auto, cpu or cuda. */
-lk_status lk_device_open(const char *kind, int threads, lk_device **device);
+/* `kind` is cpu or cuda. The CPU runs `number` threads; of the GPUs, `number` picks one, round
+ * robin. */
+lk_status lk_device_open(const char *kind, int number, lk_device **device);
 void lk_device_close(lk_device *device);
 
 lk_status lk_device_allocate(lk_device *device, int64_t bytes, void **memory);
 void lk_device_release(lk_device *device, void *memory);
 lk_status lk_device_upload(lk_device *device, void *to, const void *host, int64_t bytes);
 lk_status lk_device_download(lk_device *device, void *host, const void *from, int64_t bytes);
-lk_status lk_device_all_sum(lk_device *device, void *data, lk_dtype dtype, int64_t count);
 
 #endif

@@ -71,3 +71,9 @@ bool lk_is_dense(lk_value x)
 {
     return lk_strides_are_dense(&x->shape, x->strides);
 }
+
+bool lk_is_stored(lk_value x)
+{
+    return x->base->op != LK_OP_CONSTANT && x->base->op != LK_OP_INDEX &&
+           x->dtype == x->base->dtype;
+}

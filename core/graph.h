@@ -29,7 +29,10 @@ typedef enum lk_op {
     LK_OP_CONCAT,
     /* What has a kernel of its own */
     LK_OP_ALL_SUM,
+    LK_OP_EXCHANGE,
     LK_OP_MATMUL,
+    LK_OP_GATHER,
+    LK_OP_SCATTER_ADD,
     LK_OP_CONV,
     LK_OP_CONV_INPUT_GRADIENT,
     LK_OP_CONV_WEIGHT_GRADIENT,
@@ -93,7 +96,8 @@ struct lk_node {
     const lk_value *inputs;
     lk_gradient_rule *gradient;
 
-    /* Where the elements are. Only a view has a base other than itself, or is not dense. */
+    /* Where the elements are. Only a view has a base other than itself, or is not dense. A view of
+     * a 16-bit base may be f32: whatever reads it widens on the way. */
     lk_value base;
     int64_t offset, strides[LK_MAX_RANK];
 
@@ -118,6 +122,9 @@ struct lk_graph {
     lk_value *nodes;
     int count;
     lk_status status;
+
+    /* Mixed precision: while this is f16 or bf16, products of f32 values are taken in that type. */
+    lk_dtype narrow;
 };
 
 void lk_graph_free(lk_graph *g);
@@ -136,6 +143,9 @@ void *lk_graph_alloc(lk_graph *g, size_t count, size_t size);
 int64_t lk_dim(lk_value x, int axis);
 int64_t lk_size(lk_value x);
 bool lk_is_dense(lk_value x);
+
+/* Whether a kernel can find `x` in memory, in x's own type. */
+bool lk_is_stored(lk_value x);
 
 static inline lk_axes lk_last_axis(lk_value x)
 {

@@ -40,8 +40,8 @@ typedef struct lk_program {
     int64_t outer, reduced, inner;
 } lk_program;
 
-/* LK_OP_MAP runs `program`, and LK_OP_ALL_SUM works in place on its one operand. For the other ops
- * operand 0 is the result and the node's inputs follow. No operand is empty. */
+/* LK_OP_MAP runs `program`, and the two collectives work in place on their one operand. For the
+ * other ops operand 0 is the result and the node's inputs follow. No operand is empty. */
 typedef struct lk_kernel {
     lk_op op;
     lk_tensor *operands;
@@ -53,5 +53,32 @@ typedef struct lk_kernel {
     int64_t workspace_bytes; /* that the back end asks for */
     void *workspace;
 } lk_kernel;
+
+static inline bool lk_is_collective(lk_op op)
+{
+    return op == LK_OP_ALL_SUM || op == LK_OP_EXCHANGE;
+}
+
+/* A product's operand as BLAS describes it: `batches` matrices, stored by rows or by columns. */
+typedef struct lk_matrix {
+    int64_t batches, rows, columns;
+    int64_t batch_stride, row_stride, column_stride;
+    bool by_rows;
+    int64_t leading; /* the distance between the rows or the columns that it is stored by */
+} lk_matrix;
+
+static inline lk_matrix lk_matrix_of(const lk_tensor *x)
+{
+    int first = x->shape.rank - 2;
+    lk_matrix m = {.batches = first ? x->shape.dims[0] : 1,
+                   .rows = x->shape.dims[first],
+                   .columns = x->shape.dims[first + 1],
+                   .batch_stride = first ? x->strides[0] : 0,
+                   .row_stride = x->strides[first],
+                   .column_stride = x->strides[first + 1]};
+    m.by_rows = m.column_stride == 1 && m.row_stride >= m.columns;
+    m.leading = m.by_rows ? m.row_stride : m.column_stride;
+    return m;
+}
 
 #endif

@@ -22,17 +22,25 @@ lk_value lk_like(lk_graph *g, lk_value x, double value);
  * alone, and in the order it was built: an op built later reads the new content. */
 void lk_assign(lk_graph *g, lk_value destination, lk_value x);
 
+/* Sums an input over all ranks, in place, after all that was built before. The sum may go on beside
+ * what is built later, which must not touch that memory; it is complete when the graph is. */
+void lk_exchange(lk_graph *g, lk_value input);
+
 /* Views: core/ops/view.c. They copy only where strides cannot express the result. */
 
 lk_value lk_reshape(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_permute(lk_graph *g, lk_value x, const int *order);
-lk_value lk_transpose(lk_graph *g, lk_value matrix);
+lk_value lk_transpose(lk_graph *g, lk_value matrix); /* the last two axes */
 lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length);
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
 
 /* `x` laid out densely in memory. */
 lk_value lk_dense(lk_graph *g, lk_value x);
+
+/* A cast between f32 and a 16-bit type that costs nothing, or joins the program that makes what `x`
+ * is a view of. NULL if there is no such cast; lk_cast tries this first. */
+lk_value lk_cast_view(lk_graph *g, lk_value x, lk_dtype dtype);
 
 /* `x`, through which no gradient flows. */
 lk_value lk_detach(lk_graph *g, lk_value x);
@@ -44,6 +52,7 @@ lk_value lk_with_gradient(lk_graph *g, lk_node rule);
 
 lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype);
 lk_value lk_copy(lk_graph *g, lk_value x);
+lk_value lk_narrow(lk_graph *g, lk_value x); /* an f32 value in the graph's narrow type */
 lk_value lk_neg(lk_graph *g, lk_value x);
 lk_value lk_abs(lk_graph *g, lk_value x);
 lk_value lk_sqrt(lk_graph *g, lk_value x);
@@ -124,8 +133,11 @@ lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how);
 
 /* Products: core/ops/matmul.c */
 
-/* [m, k] x [k, n], plus an optional bias [n]. */
+/* [m, k] x [k, n], or batches [b, m, k] x [b, k, n], plus an optional bias [n]. */
 lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias);
+
+/* Rows of a matrix, by i64 indices of any shape; one out of range gives zeros: core/ops/gather.c */
+lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices);
 
 /* Sliding windows: core/ops/window.c. x is [batch, places..., channels]. */
 

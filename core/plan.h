@@ -12,6 +12,9 @@ lk_status lk_plan_create(lk_device *device, const lk_graph *g, lk_plan **plan);
 lk_status lk_plan_run(lk_plan *plan);
 void lk_plan_free(lk_plan *plan);
 
+/* The arena that a plan of the graph would need. */
+lk_status lk_plan_measure(lk_device *device, const lk_graph *g, int64_t *arena_bytes);
+
 /* Plans, runs and frees a graph that is needed once. */
 lk_status lk_graph_run_once(lk_device *device, lk_graph *g);
 

@@ -1,5 +1,7 @@
 #include "core/tensor.h"
 
+#include "core/half.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,7 +12,8 @@ const lk_dtype_info lk_dtypes[LK_DTYPE_COUNT] = {
     [LK_I16] = {"i16", 2, LK_I64, true},    [LK_I8] = {"i8", 1, LK_I64, true},
     [LK_U64] = {"u64", 8, LK_I64, false},   [LK_U32] = {"u32", 4, LK_I64, false},
     [LK_U16] = {"u16", 2, LK_I64, false},   [LK_U8] = {"u8", 1, LK_I64, false},
-    [LK_BOOL] = {"bool", 1, LK_I64, false},
+    [LK_BOOL] = {"bool", 1, LK_I64, false}, [LK_F16] = {"f16", 2, LK_F32, true},
+    [LK_BF16] = {"bf16", 2, LK_F32, true},
 };
 
 double lk_read_element(const void *data, lk_dtype dtype, int64_t index)
@@ -25,6 +28,8 @@ double lk_read_element(const void *data, lk_dtype dtype, int64_t index)
     case LK_U64: return (double)((const uint64_t *)data)[index];
     case LK_U32: return ((const uint32_t *)data)[index];
     case LK_U16: return ((const uint16_t *)data)[index];
+    case LK_F16: return lk_from_f16(((const uint16_t *)data)[index]);
+    case LK_BF16: return lk_from_bf16(((const uint16_t *)data)[index]);
     default: return ((const uint8_t *)data)[index];
     }
 }

@@ -18,6 +18,8 @@ typedef enum lk_dtype {
     LK_U16,
     LK_U8,
     LK_BOOL,
+    LK_F16,
+    LK_BF16,
     LK_DTYPE_COUNT
 } lk_dtype;
 
@@ -36,6 +38,11 @@ extern const lk_dtype_info lk_dtypes[LK_DTYPE_COUNT];
 static inline bool lk_is_real(lk_dtype dtype)
 {
     return lk_dtypes[dtype].lane != LK_I64;
+}
+
+static inline bool lk_is_half(lk_dtype dtype)
+{
+    return dtype == LK_F16 || dtype == LK_BF16;
 }
 
 /* One element on the host. Exact, except for integers beyond 2^53. */

@@ -16,12 +16,9 @@ lk_tree *lk_tree_copy(lk_region *region, const lk_tree *tree)
         return NULL;
     copy->key = tree->key;
     copy->quoted = tree->quoted;
-    LK_EACH_CHILD (child, tree) {
-        lk_tree *child_copy = lk_tree_copy(region, child);
-        if (!child_copy)
+    LK_EACH_CHILD (child, tree)
+        if (lk_tree_append_copy(region, copy, child) != LK_OK)
             return NULL;
-        lk_tree_append(copy, child->key, child_copy);
-    }
     return copy;
 }
 
@@ -32,6 +29,14 @@ void lk_tree_append(lk_tree *parent, const char *key, lk_tree *child)
     *(parent->last ? &parent->last->next : &parent->first) = child;
     parent->last = child;
     parent->count++;
+}
+
+lk_status lk_tree_append_copy(lk_region *region, lk_tree *parent, const lk_tree *child)
+{
+    lk_tree *copy = lk_tree_copy(region, child);
+    if (copy)
+        lk_tree_append(parent, child->key, copy);
+    return copy ? LK_OK : LK_NO_MEMORY;
 }
 
 void lk_tree_remove(lk_tree *parent, const lk_tree *child)

@@ -28,6 +28,7 @@ lk_tree *lk_tree_create(lk_region *region, lk_tree_kind kind, const char *text,
                         const lk_tree *place);
 lk_tree *lk_tree_copy(lk_region *region, const lk_tree *tree);
 void lk_tree_append(lk_tree *parent, const char *key, lk_tree *child);
+lk_status lk_tree_append_copy(lk_region *region, lk_tree *parent, const lk_tree *child);
 void lk_tree_remove(lk_tree *parent, const lk_tree *child);
 
 /* Gives `tree` the content of `content`; it keeps its key and its place among its siblings. */

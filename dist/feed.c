@@ -176,6 +176,32 @@ lk_status lk_feed_upload(lk_feed *feed, int64_t piece)
     return LK_OK;
 }
 
+/* Adds to the message of a plan that found no room how many rows would. */
+static void suggest_rows(lk_feed *feed, struct lk_cached_plan trial, void *context)
+{
+    lk_device *device = feed->trainer->device;
+    lk_text cause;
+    snprintf(cause.text, sizeof cause.text, "%s for %" PRId64 " examples at once",
+             lk_error_message(), trial.rows);
+    double room = 0.9 * (double)device->backend->free_bytes(device); /* libraries take some later */
+    for (int64_t wanted = trial.rows; trial.rows > 0;) {
+        lk_graph g = {0};
+        int64_t bytes = 0;
+        trial.build(&g, &(lk_batch){trial.rows, feed->fields}, trial.variant, context);
+        lk_status status = lk_plan_measure(device, &g, &bytes);
+        lk_graph_free(&g);
+        if (status == LK_OK && (double)bytes <= room && trial.rows < wanted)
+            break;
+        double share =
+            status == LK_OK && (double)bytes > room ? fmin(room / (double)bytes, 0.9) : 0.5;
+        trial.rows = trial.rows > 1 ? lk_most(1, (int64_t)((double)trial.rows * share)) : 0;
+    }
+    if (trial.rows > 0)
+        lk_set_message("%s; train.micro_batch_size: %" PRId64 " would fit", cause.text, trial.rows);
+    else
+        lk_set_message("%s; not even one example fits", cause.text);
+}
+
 lk_status lk_feed_plan(lk_feed *feed, lk_graph_builder *build, int variant, int64_t rows,
                        void *context, lk_plan **plan)
 {
@@ -193,10 +219,8 @@ lk_status lk_feed_plan(lk_feed *feed, lk_graph_builder *build, int variant, int6
         lk_status status =
             needed ? lk_plan_create(feed->trainer->device, &g, &cached->plan) : g.status;
         lk_graph_free(&g);
-        if (status == LK_NO_MEMORY && rows > 1)
-            lk_set_message("%s for %" PRId64
-                           " examples at once; set train.micro_batch_size to fewer",
-                           lk_error_message(), rows);
+        if (status == LK_NO_MEMORY && rows > 0)
+            suggest_rows(feed, *cached, context);
         LK_TRY(status);
         feed->plans = cached;
     }

@@ -1,5 +1,8 @@
 /* The training loop: when to log, validate, save and stop. Every rank decides alike, from the
- * step's number and from what the ranks have summed; only rank 0 writes. */
+ * step's number and from what the ranks have summed; only rank 0 writes.
+ *
+ * The host launches a step before it looks at the outcome of the one before, so the device never
+ * waits for it. It holds back only at a step whose state it must see, to validate or save. */
 #include "dist/trainer.h"
 
 #include "io/run_folder.h"
@@ -8,14 +11,20 @@
 #include <inttypes.h>
 #include <time.h>
 
+#define SMALLEST_LOSS_SCALE 0x1p-16
+
 typedef struct run {
     lk_trainer *t;
     const lk_settings *settings;
     const lk_run_options *options;
     lk_run_log *log;
-    lk_status trouble; /* on rank 0: a write has failed, and the next collective will say so */
+    lk_status trouble; /* a read or write has failed here, and the next collective will say so */
     int64_t last_step;
     bool saved; /* the folder holds the state as it is */
+
+    lk_progress
+        ahead; /* after the steps that were launched; the trainer's is after those collected */
+    bool save_asked;
 
     int64_t first_step; /* of this launch */
     double examples;    /* since then */
@@ -41,19 +50,29 @@ static int64_t current_epoch(const lk_progress *progress)
     return progress->epoch + (progress->position > 0);
 }
 
-static bool out_of_patience(const run *r)
+static bool is_finished(const run *r, const lk_progress *at)
 {
-    return r->settings->patience && r->t->progress.stale_validations >= r->settings->patience;
+    return at->step >= r->last_step ||
+           (r->settings->patience && at->stale_validations >= r->settings->patience);
 }
 
-static bool is_finished(const run *r)
+static bool is_told_to_stop(const run *r, const lk_progress *at)
 {
-    return r->t->progress.step >= r->last_step || out_of_patience(r);
+    return r->options->stop && at->step >= r->options->stop_at_step && !is_finished(r, at);
 }
 
-static bool is_told_to_stop(const run *r)
+static bool validation_is_due(const run *r, const lk_progress *at)
 {
-    return r->options->stop && r->t->progress.step >= r->options->stop_at_step && !is_finished(r);
+    int64_t period = r->settings->validate_every;
+    return r->t->validation && at->validated_step < at->step && !is_told_to_stop(r, at) &&
+           (is_finished(r, at) || (period ? every(period, at->step) : at->position == 0));
+}
+
+static bool save_is_due(const run *r, const lk_progress *at)
+{
+    return is_finished(r, at) || is_told_to_stop(r, at) ||
+           (at->step > r->first_step && every(r->settings->save_every_steps, at->step)) ||
+           (r->save_asked && at->step == r->ahead.step);
 }
 
 static void write_line(run *r, const char *split, const lk_score *values, int count)
@@ -101,14 +120,6 @@ static bool improves(const lk_trainer *t, const lk_tree *name, double *record)
     return true;
 }
 
-static bool validation_is_due(const run *r)
-{
-    const lk_progress *progress = &r->t->progress;
-    int64_t period = r->settings->validate_every;
-    return r->t->validation && progress->validated_step < progress->step && !is_told_to_stop(r) &&
-           (is_finished(r) || (period ? every(period, progress->step) : progress->position == 0));
-}
-
 static lk_status validate(run *r, lk_scores *scores)
 {
     lk_trainer *t = r->t;
@@ -146,6 +157,7 @@ static lk_status save(run *r)
 {
     lk_status status = r->t->is_root ? write_checkpoint(r) : LK_OK;
     r->saved = true;
+    r->save_asked = false;
     r->saved_at = now();
     return lk_world_agree(r->t->world, status == LK_INVALID ? LK_FAILED : status);
 }
@@ -157,18 +169,17 @@ static lk_status settle(run *r, const lk_outcome *outcome, double rate)
     lk_trainer *t = r->t;
     int64_t step = t->progress.step;
     lk_scores scores = {0};
-    LK_TRY(validation_is_due(r) ? validate(r, &scores) : LK_OK);
-    if (outcome && (every(r->settings->log_every, step) || is_finished(r) || !outcome->finite))
+    LK_TRY(validation_is_due(r, &t->progress) ? validate(r, &scores) : LK_OK);
+    if (outcome &&
+        (every(r->settings->log_every, step) || is_finished(r, &t->progress) || !outcome->finite))
         log_step(r, outcome, rate);
     if (scores.count) {
         write_line(r, "validation", scores.values, scores.count);
         if (t->is_root && t->listener.validated)
             t->listener.validated(t->listener.context, step, &scores);
     }
-    bool wanted =
-        is_finished(r) || is_told_to_stop(r) || (scores.count && t->progress.best_step == step) ||
-        (outcome && (every(r->settings->save_every_steps, step) || outcome->asks[LK_ASK_SAVE] > 0));
-    return wanted && !r->saved ? save(r) : LK_OK;
+    bool is_best = scores.count && t->progress.best_step == step;
+    return (is_best || save_is_due(r, &t->progress)) && !r->saved ? save(r) : LK_OK;
 }
 
 static void report_step(const run *r, double loss)
@@ -190,22 +201,79 @@ static void report_step(const run *r, double loss)
                                                           (double)(step - r->first_step)});
 }
 
+static lk_status launch(run *r)
+{
+    lk_trainer *t = r->t;
+    lk_clock clock = {.rate = lk_model_rate(t->job.model, r->ahead.step, r->last_step)};
+    clock.asks[LK_ASK_SAVE] = t->is_root && now() - r->saved_at >= r->settings->save_every_seconds;
+    LK_TRY(lk_step_launch(t, &r->ahead, clock, (int)(r->ahead.step % LK_MAILBOXES), &r->trouble));
+    lk_settings_advance(r->settings, &r->ahead);
+    return LK_OK;
+}
+
+/* Waits for the outcome of the step after the trainer's progress, with the next one under way. */
+static lk_status next_outcome(run *r, lk_outcome *outcome)
+{
+    lk_trainer *t = r->t;
+    int64_t step = t->progress.step;
+    if (r->ahead.step == step) {
+        r->ahead = t->progress;
+        LK_TRY(launch(r));
+    }
+    if (!validation_is_due(r, &r->ahead) && !save_is_due(r, &r->ahead))
+        LK_TRY(launch(r));
+    LK_TRY(lk_step_collect(t, (int)(step % LK_MAILBOXES), outcome));
+    if (outcome->finite && outcome->asks[LK_ASK_FAIL] == 0)
+        return LK_OK;
+
+    /* The device has halted, so a step launched since has changed nothing. */
+    lk_outcome ignored;
+    LK_TRY(lk_step_collect(t, (int)((r->ahead.step - 1) % LK_MAILBOXES), &ignored));
+    LK_TRY(lk_step_release(t));
+    r->ahead = t->progress;
+    return lk_world_agree(t->world, r->trouble);
+}
+
+/* Under f16, gradients that overflow from a finite loss call for the same step at a lower scale. */
+static bool lower_loss_scale(run *r, const lk_outcome *outcome)
+{
+    lk_progress *progress = &r->t->progress;
+    if (outcome->finite || !r->settings->scales_loss || !isfinite(outcome->loss) ||
+        progress->loss_scale <= SMALLEST_LOSS_SCALE)
+        return false;
+    progress->loss_scale /= 2;
+    progress->steps_at_scale = 0;
+    return true;
+}
+
 static lk_status advance(run *r)
 {
     lk_trainer *t = r->t;
+    lk_progress *progress = &t->progress;
     lk_outcome outcome;
-    lk_clock clock = {.rate = lk_model_rate(t->job.model, t->progress.step, r->last_step)};
-    clock.asks[LK_ASK_SAVE] = t->is_root && now() - r->saved_at >= r->settings->save_every_seconds;
-    r->examples += (double)lk_settings_next_batch(r->settings, &t->progress);
-    LK_TRY(lk_step(t, r->trouble, clock, &outcome));
-    r->saved = false;
+    double scale = progress->loss_scale;
+    do
+        LK_TRY(next_outcome(r, &outcome));
+    while (lower_loss_scale(r, &outcome));
     if (!outcome.finite && !r->settings->skip_non_finite)
         return lk_fail(LK_FAILED,
                        "step %" PRId64
                        ": %s not finite; try a lower learning rate, or look for NaN in the data",
-                       t->progress.step, isfinite(outcome.loss) ? "a gradient is" : "the loss is");
+                       progress->step + 1,
+                       isfinite(outcome.loss) ? "a gradient is" : "the loss is");
+
+    double rate = lk_model_rate(t->job.model, progress->step, r->last_step);
+    r->examples += (double)lk_settings_next_batch(r->settings, progress);
+    progress->updates += outcome.finite != 0;
+    if (!outcome.finite) /* no scale has helped, so the scale was not to blame */
+        progress->loss_scale = scale;
+    lk_settings_advance(r->settings, progress);
+    if (!outcome.finite)
+        r->ahead = *progress;
+    r->saved = false;
+    r->save_asked |= outcome.asks[LK_ASK_SAVE] > 0;
     report_step(r, outcome.loss);
-    return settle(r, &outcome, clock.rate);
+    return settle(r, &outcome, rate);
 }
 
 static lk_status open_folder(run *r)
@@ -213,7 +281,7 @@ static lk_status open_folder(run *r)
     lk_trainer *t = r->t;
     const char *folder = r->options->folder;
     LK_TRY(r->saved ? lk_run_folder_link(folder, &t->progress) : LK_OK);
-    if (r->saved && is_finished(r) && !validation_is_due(r))
+    if (r->saved && is_finished(r, &t->progress) && !validation_is_due(r, &t->progress))
         return LK_OK;
     LK_TRY(lk_run_folder_prepare(folder));
     return lk_run_log_open(folder, r->saved ? &t->progress : &(lk_progress){0}, &r->log);
@@ -227,7 +295,7 @@ static void announce(const run *r)
         if (t->job.model->parameters[i].role == LK_TRAINED)
             parameters += lk_shape_size(&t->job.model->parameters[i].shape);
     int ranks = lk_world_size(t->world);
-    if (is_finished(r))
+    if (is_finished(r, &t->progress))
         lk_notify(t, "the run in %s is finished, at step %" PRId64, r->options->folder,
                   t->progress.step);
     else
@@ -249,13 +317,14 @@ static lk_status train(run *r)
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
     announce(r);
 
+    r->ahead = t->progress;
     r->first_step = t->progress.step;
     r->seconds_before = t->progress.seconds;
     r->started = r->saved_at = r->logged_at = now();
     LK_TRY(settle(r, NULL, 0));
-    while (!is_finished(r) && !is_told_to_stop(r))
+    while (!is_finished(r, &t->progress) && !is_told_to_stop(r, &t->progress))
         LK_TRY(advance(r));
-    if (is_told_to_stop(r))
+    if (is_told_to_stop(r, &t->progress))
         lk_notify(t, "stopped at step %" PRId64 "; run again without --stop-at-step to continue",
                   t->progress.step);
     else if (t->progress.step < r->last_step && t->progress.step > r->first_step)

@@ -4,6 +4,8 @@
 
 #define MANY 0x1p53
 
+enum { STEPS_BEFORE_GROWTH = 2000, LARGEST_LOSS_SCALE = 1 << 24 };
+
 static const lk_option job_options[] = {
     {"data", LK_MAP, .required = true, .help = "the fields of each split, and their sources"},
     {"blocks", LK_MAP, .help = "layer types made of other layers"},
@@ -34,8 +36,10 @@ static const lk_option train_options[] = {
      .help = "leave out an epoch's last batch if it is short"},
     {"seed", LK_INTEGER, .fallback = "0", .max = 0x1p63,
      .help = "of initial values, order and dropout"},
-    {"dtype", LK_WORD, .fallback = "f32", .choices = LK_CHOICES("f32", "f64"),
-     .help = "of the arithmetic"},
+    {"dtype", LK_WORD, .fallback = "f32", .choices = LK_CHOICES("f32", "f64", "bf16", "f16"),
+     .help = "of the arithmetic; with 16 bits, of products alone"},
+    {"tf32", LK_FLAG, .fallback = "false",
+     .help = "let a GPU round the operands of f32 products to 10 bits"},
     {"optimizer", LK_WORD_OR_MAP, .required = true, .help = "such as {type: adamw, lr: 1e-3}"},
     {"schedule", LK_WORD_OR_MAP, .fallback = "constant", .help = "how the learning rate changes"},
     {"clip_value", LK_REAL, .above_min = true, .help = "the largest size of a gradient's element"},
@@ -116,6 +120,7 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .shuffle = lk_get_flag(train, "shuffle"),
         .drop_last = lk_get_flag(train, "drop_last"),
         .skip_non_finite = lk_get_is(train, "non_finite", "skip"),
+        .scales_loss = lk_get_is(train, "dtype", "f16"),
         .log_every = lk_get_integer(train, "log_every"),
         .validate_every = lk_get_integer(train, "validate_every"),
         .save_every_steps = lk_get_integer(checkpoint, "every_steps"),
@@ -145,6 +150,10 @@ void lk_settings_advance(const lk_settings *settings, lk_progress *progress)
 {
     progress->position += lk_settings_next_batch(settings, progress);
     progress->step++;
+    if (settings->scales_loss && ++progress->steps_at_scale >= STEPS_BEFORE_GROWTH) {
+        progress->loss_scale = fmin(2 * progress->loss_scale, LARGEST_LOSS_SCALE);
+        progress->steps_at_scale = 0;
+    }
     if (lk_settings_next_batch(settings, progress) == 0) {
         progress->epoch++;
         progress->position = 0;

@@ -5,11 +5,13 @@
 #include "io/checkpoint.h"
 #include "nn/model.h"
 
+enum { LK_FIRST_LOSS_SCALE = 1 << 16 };
+
 /* 0 stands for a key that was not given. */
 typedef struct lk_settings {
     int64_t batch_size, micro_batch_size;
     int64_t steps, epochs;
-    bool shuffle, drop_last, skip_non_finite;
+    bool shuffle, drop_last, skip_non_finite, scales_loss;
     int64_t log_every, validate_every;
     int64_t save_every_steps, keep;
     double save_every_seconds;

@@ -119,8 +119,9 @@ static lk_status start_anew(lk_trainer *t, const lk_run_options *options)
         close_earlier(&earlier);
         return status;
     }
-    t->progress =
-        (lk_progress){.examples = t->train->examples, .shuffle_version = LK_SHUFFLE_VERSION};
+    t->progress = (lk_progress){.examples = t->train->examples,
+                                .shuffle_version = LK_SHUFFLE_VERSION,
+                                .loss_scale = LK_FIRST_LOSS_SCALE};
     LK_TRY(lk_state_draw(t));
     return options->init ? lk_state_load_init(t, options->init, options->init_partial) : LK_OK;
 }

@@ -45,6 +45,7 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
     const lk_model *model = t->job.model;
     lk_memory *memory = &t->memory;
     int sums = lk_model_score_sums(model), scores = 1 + model->metric_count;
+    t->device->tf32 = lk_get_flag(model->train, "tf32");
     LK_TRY(lk_device_allocate(t->device, buffer_at(t, PARAMETERS).bytes, &memory->parameters));
     LK_TRY(lk_device_allocate(t->device, sizeof(lk_registers), (void **)&memory->registers));
     LK_TRY(lk_device_allocate(t->device, sums * (int64_t)sizeof(double), (void **)&memory->scores));

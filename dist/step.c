@@ -2,7 +2,7 @@
  * Every rank runs the same collectives in the same order, with or without examples or errors. */
 #include "dist/trainer.h"
 
-/* A builder's variant says whether it accumulates. */
+/* A builder's variant is the micro-batch's standing. */
 static bool build_counts(lk_graph *g, const lk_batch *batch, int variant, void *context)
 {
     lk_trainer *t = context;
@@ -19,7 +19,9 @@ static bool build_gradients(lk_graph *g, const lk_batch *batch, int variant, voi
 static lk_status plan_piece(lk_trainer *t, lk_graph_builder *build, const lk_share *share,
                             int64_t piece, lk_plan **plan)
 {
-    return lk_feed_plan(t->train, build, piece > 0, lk_share_rows(share, piece), t, plan);
+    bool exchanges = t->device->collective.sum && piece + 1 == lk_share_pieces(share);
+    int standing = (piece > 0 ? LK_ACCUMULATE_SUMS : 0) | (exchanges ? LK_EXCHANGE_SUMS : 0);
+    return lk_feed_plan(t->train, build, standing, lk_share_rows(share, piece), t, plan);
 }
 
 lk_status lk_step_prepare(lk_trainer *t)
@@ -46,9 +48,8 @@ lk_status lk_step_prepare(lk_trainer *t)
     return status;
 }
 
-/* Runs one kind of plan over the rank's pieces, then sums what they wrote over the ranks. */
-static lk_status run_pass(lk_trainer *t, lk_graph_builder *build, lk_clock clock, void *sums,
-                          lk_dtype dtype, int64_t count)
+/* Runs one kind of plan over the rank's pieces. The last one sums over the ranks as it goes. */
+static lk_status run_pass(lk_trainer *t, lk_graph_builder *build, lk_clock clock)
 {
     const lk_share *share = &t->train->share;
     for (int64_t piece = 0; piece < lk_share_pieces(share); piece++) {
@@ -61,30 +62,47 @@ static lk_status run_pass(lk_trainer *t, lk_graph_builder *build, lk_clock clock
         LK_TRY(lk_feed_upload(t->train, piece));
         LK_TRY(lk_plan_run(plan));
     }
-    return lk_device_all_sum(t->device, sums, dtype, count);
+    return LK_OK;
 }
 
-lk_status lk_step(lk_trainer *t, lk_status status, lk_clock clock, lk_outcome *outcome)
+static lk_status queue_step(lk_trainer *t, lk_clock clock, int mailbox)
 {
-    const lk_model *model = t->job.model;
-    lk_progress *progress = &t->progress;
-    int64_t examples = lk_settings_next_batch(&t->job.settings, progress);
-    lk_order order = {.examples = progress->examples};
-    if (t->job.settings.shuffle)
-        order = lk_order_shuffled(progress->examples, model->seed, progress->epoch);
-    lk_status read = lk_feed_read(t->train, &order, progress->position, examples);
-    status = read != LK_OK ? read : status;
-
-    clock.step = progress->step;
-    clock.examples = (double)examples;
-    clock.asks[LK_ASK_FAIL] = status != LK_OK;
-    LK_TRY(run_pass(t, build_counts, clock, t->memory.counts, LK_F64, model->loss_count));
-    LK_TRY(run_pass(t, build_gradients, clock, t->memory.sums, model->dtype, model->sums_size));
+    _Static_assert(sizeof(lk_outcome) <= LK_MAILBOX_BYTES, "an outcome must fit in a mailbox");
+    LK_TRY(run_pass(t, build_counts, clock));
+    LK_TRY(run_pass(t, build_gradients, clock));
     LK_TRY(lk_plan_run(t->update));
-    LK_TRY(lk_device_download(t->device, outcome, &t->memory.registers->outcome, sizeof *outcome));
-    if (outcome->asks[LK_ASK_FAIL] > 0)
-        return lk_world_agree(t->world, status);
-    progress->updates += outcome->finite != 0;
-    lk_settings_advance(&t->job.settings, progress);
-    return LK_OK;
+    return t->device->backend->post(t->device, mailbox, &t->memory.registers->outcome,
+                                    sizeof(lk_outcome));
+}
+
+lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, int mailbox,
+                         lk_status *trouble)
+{
+    int64_t examples = lk_settings_next_batch(&t->job.settings, from);
+    lk_order order = {.examples = from->examples};
+    if (t->job.settings.shuffle)
+        order = lk_order_shuffled(from->examples, t->job.model->seed, from->epoch);
+    if (*trouble == LK_OK)
+        *trouble = lk_feed_read(t->train, &order, from->position, examples);
+    else /* the first failure keeps its message */
+        t->train->share = lk_feed_share(t->train, examples, lk_world_rank(t->world));
+
+    clock.step = from->step;
+    clock.examples = (double)examples;
+    clock.loss_scale = from->loss_scale;
+    clock.asks[LK_ASK_FAIL] = *trouble != LK_OK;
+    return lk_world_leave_on_failure(t->world, queue_step(t, clock, mailbox));
+}
+
+lk_status lk_step_collect(lk_trainer *t, int mailbox, lk_outcome *outcome)
+{
+    return lk_world_leave_on_failure(
+        t->world, t->device->backend->collect(t->device, mailbox, outcome, sizeof *outcome));
+}
+
+lk_status lk_step_release(lk_trainer *t)
+{
+    lk_status status =
+        lk_device_upload(t->device, &t->memory.registers->halted, &(double){0}, sizeof(double));
+    return lk_world_leave_on_failure(t->world, status);
 }

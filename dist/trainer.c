@@ -23,29 +23,6 @@ void lk_notify(const lk_trainer *t, const char *format, ...)
         t->listener.notice(t->listener.context, text);
 }
 
-static lk_status sum_over_ranks(void *world, void *data, lk_dtype dtype, int64_t count)
-{
-    return lk_world_sum(world, data, dtype, count);
-}
-
-static lk_status open_device(lk_trainer *t, const lk_resources *resources)
-{
-    enum { MOST_THREADS = 1024 };
-    int threads = resources->threads;
-    lk_text idle_cores = {""};
-    if (threads < 0 || threads > MOST_THREADS)
-        return lk_fail(LK_INVALID, "the number of threads must be from 1 to %d, not %d",
-                       MOST_THREADS, threads);
-    LK_TRY(lk_world_count_threads(t->world, &threads, &idle_cores));
-    LK_TRY(lk_world_agree(
-        t->world, lk_device_open(resources->device ? resources->device : "auto",
-                                 resources->threads ? resources->threads : threads, &t->device)));
-    t->device->collective = (lk_collective){sum_over_ranks, t->world};
-    if (*idle_cores.text && (!resources->threads || resources->threads > threads))
-        lk_notify(t, "%s", idle_cores.text);
-    return LK_OK;
-}
-
 static lk_status create(lk_world *world, const lk_resources *resources, lk_trainer **trainer)
 {
     static const lk_resources defaults = {0};
@@ -56,13 +33,14 @@ static lk_status create(lk_world *world, const lk_resources *resources, lk_train
         return LK_NO_MEMORY;
     *t = (lk_trainer){
         .world = world, .is_root = lk_world_rank(world) == 0, .listener = resources->listener};
-    return open_device(t, resources);
+    return lk_devices_open(t, resources);
 }
 
 void lk_trainer_free(lk_trainer *t)
 {
     if (!t)
         return;
+    lk_devices_disconnect(t);
     lk_feed_close(t->train);
     lk_feed_close(t->validation);
     lk_plan_free(t->update);

@@ -21,6 +21,7 @@ struct lk_trainer {
     lk_world *world;
     bool is_root;
     lk_device *device;
+    struct lk_nccl *nccl;
     lk_listener listener;
     lk_region region;
     lk_job job;
@@ -51,6 +52,12 @@ lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, c
 /* Its place among the scores; NULL names the loss. */
 lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score);
 
+/* dist/devices.c, collective: gives each rank its device, and the devices a way to sum. */
+lk_status lk_devices_open(lk_trainer *t, const lk_resources *resources);
+
+/* Before anything on the device is freed, which would wait for a sum that may never end. */
+void lk_devices_disconnect(lk_trainer *t);
+
 /* dist/changes.c: refuses what `now` may not change in a run of `before` that stands at `progress`.
  */
 lk_status lk_job_check_changes(const lk_job *before, const lk_job *now,
@@ -73,13 +80,18 @@ lk_status lk_state_save(lk_trainer *t, const char *path);
  */
 lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved);
 
-/* dist/step.c. Preparing makes every plan that steps will need, so that no step can fail for
- * memory. */
+/* dist/step.c. Preparing makes every plan that steps will need, so that none can fail for memory.
+ */
 lk_status lk_step_prepare(lk_trainer *t);
 
-/* Collective. Takes the next batch and updates the parameters, unless the outcome says otherwise. A
- * rank whose `status` is a failure still takes part; then every rank returns that failure. */
-lk_status lk_step(lk_trainer *t, lk_status status, lk_clock clock, lk_outcome *outcome);
+/* Collective. Queues the step that follows `from`, whose outcome goes to `mailbox`. A rank with
+ * `trouble`, from before or from reading its share, still takes part, and the outcome says so. */
+lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, int mailbox,
+                         lk_status *trouble);
+lk_status lk_step_collect(lk_trainer *t, int mailbox, lk_outcome *outcome);
+
+/* Lets steps change the state again, after one has halted the device. */
+lk_status lk_step_release(lk_trainer *t);
 
 /* dist/evaluate.c. The second is collective. */
 lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed);

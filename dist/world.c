@@ -8,9 +8,9 @@
 enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
 
 struct lk_world {
-    bool started_mpi;
+    bool started_mpi, has_left;
     MPI_Comm all, node;
-    int rank, size, node_size;
+    int rank, size, node_rank, node_size;
 };
 
 static lk_status checked(int code)
@@ -35,6 +35,7 @@ static lk_status join(lk_world *world)
     MPI_Comm_size(world->all, &world->size);
     LK_TRY(checked(
         MPI_Comm_split_type(world->all, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &world->node)));
+    MPI_Comm_rank(world->node, &world->node_rank);
     return checked(MPI_Comm_size(world->node, &world->node_size));
 }
 
@@ -60,8 +61,10 @@ lk_status lk_world_open(lk_world **world)
 
 void lk_world_close(lk_world *world)
 {
-    if (!world)
+    if (!world || world->has_left) { /* MPI would wait for ranks that are waiting for this one */
+        free(world);
         return;
+    }
     if (world->node != MPI_COMM_NULL)
         MPI_Comm_free(&world->node);
     if (world->all != MPI_COMM_NULL)
@@ -86,6 +89,24 @@ int lk_world_node_size(const lk_world *world)
     return world->node_size;
 }
 
+int lk_world_node_rank(const lk_world *world)
+{
+    return world->node_rank;
+}
+
+lk_status lk_world_leave_on_failure(lk_world *world, lk_status status)
+{
+    if (status == LK_OK || world->size == 1)
+        return status;
+    world->has_left = true;
+    return lk_fail(LK_FAILED, "%s (on rank %d)", lk_error_message(), world->rank);
+}
+
+bool lk_world_has_left(const lk_world *world)
+{
+    return world->has_left;
+}
+
 lk_status lk_world_agree(lk_world *world, lk_status status)
 {
     if (world->size == 1)
@@ -104,6 +125,12 @@ lk_status lk_world_agree(lk_world *world, lk_status status)
     if (culprit == 0)
         return lk_fail(report.status, "%s", report.message);
     return lk_fail(report.status, "%s (on rank %d, host %s)", report.message, culprit, report.host);
+}
+
+void lk_world_make_progress(lk_world *world)
+{
+    if (world->size > 1)
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, world->all, &(int){0}, MPI_STATUS_IGNORE);
 }
 
 lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count)

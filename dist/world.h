@@ -8,6 +8,13 @@
 
 int lk_world_size(const lk_world *world);
 int lk_world_node_size(const lk_world *world);
+int lk_world_node_rank(const lk_world *world);
+
+/* For a failure amid collectives, which the other ranks cannot be told of. Returns `status`. */
+lk_status lk_world_leave_on_failure(lk_world *world, lk_status status);
+
+/* Lets MPI move other ranks' messages along while this one waits for something else. */
+void lk_world_make_progress(lk_world *world);
 
 /* In place; the type is f32 or f64. */
 lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count);

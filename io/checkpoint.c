@@ -37,6 +37,8 @@ static const struct {
     MEMBER(best_score, LK_F64),
     MEMBER(stopping_score, LK_F64),
     MEMBER(seconds, LK_F64),
+    MEMBER(loss_scale, LK_F64),
+    MEMBER(steps_at_scale, LK_I64),
 };
 
 static lk_status array_path(lk_path *path, const char *moment, const char *name)

@@ -15,6 +15,8 @@ typedef struct lk_progress {
     int64_t validated_step, best_step; /* 0 for never */
     int64_t stale_validations;         /* since early stopping's metric last improved */
     double best_score, stopping_score;
+    double loss_scale;
+    int64_t steps_at_scale; /* since it last changed */
     double seconds;
 } lk_progress;
 

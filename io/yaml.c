@@ -74,16 +74,15 @@ static const lk_tree *entry_named(const lk_tree *map, const char *key)
 }
 
 /* `<<: *defaults` brings in the keys that the map does not have itself. */
-static lk_status merge(lk_tree *map, lk_tree *source)
+static lk_status merge(lk_region *region, lk_tree *map, const lk_tree *source)
 {
     if (source->kind != LK_TREE_MAP && source->kind != LK_TREE_LIST)
         return lk_tree_fail(source, "'<<' takes a map, or a list of maps");
-    for (lk_tree *child = source->first, *next = NULL; child; child = next) {
-        next = child->next;
+    LK_EACH_CHILD (child, source) {
         if (source->kind == LK_TREE_LIST)
-            LK_TRY(merge(map, child));
+            LK_TRY(merge(region, map, child));
         else if (!entry_named(map, child->key))
-            lk_tree_append(map, child->key, child);
+            LK_TRY(lk_tree_append_copy(region, map, child));
     }
     return LK_OK;
 }
@@ -113,14 +112,19 @@ static lk_status read_children(reader *r, int depth, lk_tree *parent)
     if (!merged)
         return LK_OK;
     lk_tree_remove(parent, merged);
-    return merge(parent, merged);
+    return merge(r->region, parent, merged);
+}
+
+static bool spells_null(const char *text)
+{
+    return !*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0;
 }
 
 static lk_status read_scalar(reader *r, lk_tree *tree)
 {
     const char *text = (const char *)r->event.data.scalar.value;
     tree->quoted = r->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
-    if (!tree->quoted && (!*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0))
+    if (!tree->quoted && spells_null(text))
         tree->kind = LK_TREE_NULL;
     else
         tree->text = lk_region_format(r->region, "%s", text);
@@ -209,9 +213,7 @@ static bool emit_node(yaml_emitter_t *emitter, const lk_tree *tree, int depth)
                                                         : YAML_BLOCK_SEQUENCE_STYLE);
     ok = ok && yaml_emitter_emit(emitter, &event);
     LK_EACH_CHILD (child, tree)
-        ok = ok &&
-             (!map || emit_scalar(emitter, child->key,
-                                  !*child->key || strcasecmp(child->key, "null") == 0)) &&
+        ok = ok && (!map || emit_scalar(emitter, child->key, spells_null(child->key))) &&
              emit_node(emitter, child, depth + 1);
     return ok &&
            (map ? yaml_mapping_end_event_initialize(&event)

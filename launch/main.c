@@ -118,7 +118,7 @@ int main(int argc, char **argv)
         message = s.args.error;
         status = LK_FAILED;
     }
-    if (status != LK_OK && s.is_root)
+    if (status != LK_OK && (s.is_root || lk_world_has_left(s.world)))
         terminal_error(&s.term, message);
 
     lk_trainer_free(s.trainer);

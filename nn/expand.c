@@ -195,12 +195,8 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     layer->inherits_init = !init;
     for (int i = 0; i < LK_COUNT(inherited_keys); i++) {
         const lk_tree *outer = lk_tree_get(s->use, inherited_keys[i]);
-        if (!outer || lk_tree_get(layer->options, outer->key))
-            continue;
-        lk_tree *copy = lk_tree_copy(region, outer);
-        if (!copy)
-            return LK_NO_MEMORY;
-        lk_tree_append(layer->options, outer->key, copy);
+        if (outer && !lk_tree_get(layer->options, outer->key))
+            LK_TRY(lk_tree_append_copy(region, layer->options, outer));
     }
     return LK_OK;
 }

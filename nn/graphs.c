@@ -13,7 +13,7 @@ static lk_value slot(lk_graph *g, double *array, int index)
 }
 
 bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                     bool accumulate)
+                     int standing)
 {
     lk_trace t = {.g = g, .model = model, .memory = memory};
     bool needed = false;
@@ -22,10 +22,12 @@ bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, cons
     for (int i = 0; i < model->loss_count; i++) {
         lk_ratio loss = lk_trace_loss(&t, &model->losses[i]);
         if (loss.count_per_example == 0) {
-            put(g, slot(g, memory->counts, i), loss.count, accumulate);
+            put(g, slot(g, memory->counts, i), loss.count, standing & LK_ACCUMULATE_SUMS);
             needed = true;
         }
     }
+    if (needed && (standing & LK_EXCHANGE_SUMS))
+        lk_exchange(g, lk_input(g, memory->counts, LK_F64, LK_SHAPE(model->loss_count)));
     return needed;
 }
 
@@ -51,25 +53,43 @@ lk_value lk_trace_objective(lk_trace *t)
 
 typedef struct collector {
     lk_trace trace;
-    bool accumulate;
+    int standing;
+    int64_t unsent; /* the sums before this offset have not been exchanged */
 } collector;
 
 static void put_sum(const collector *c, int64_t offset, lk_value x)
 {
     const lk_trace *t = &c->trace;
-    put(t->g, lk_span(t->g, t->model, t->memory->sums, offset, x->shape), x, c->accumulate);
+    put(t->g, lk_span(t->g, t->model, t->memory->sums, offset, x->shape), x,
+        c->standing & LK_ACCUMULATE_SUMS);
 }
 
+static void send_from(collector *c, int64_t offset)
+{
+    const lk_trace *t = &c->trace;
+    if (c->standing & LK_EXCHANGE_SUMS)
+        lk_exchange(t->g,
+                    lk_span(t->g, t->model, t->memory->sums, offset, LK_SHAPE(c->unsent - offset)));
+    c->unsent = offset;
+}
+
+/* Gradients arrive in the reverse of the parameters' order, so all from this one on are complete.
+ */
 static void put_gradient(void *context, int index, lk_value gradient)
 {
-    const collector *c = context;
-    put_sum(c, c->trace.model->parameters[index].offset, gradient);
+    enum { BUCKET = 1 << 20 }; /* elements: enough that a message's latency does not matter */
+    collector *c = context;
+    int64_t offset = c->trace.model->parameters[index].offset;
+    put_sum(c, offset, gradient);
+    if (c->unsent - offset >= BUCKET)
+        send_from(c, offset);
 }
 
 void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
-                        const lk_batch *batch, bool accumulate)
+                        const lk_batch *batch, int standing)
 {
-    collector c = {{.g = g, .model = model, .memory = memory, .training = true}, accumulate};
+    collector c = {
+        {.g = g, .model = model, .memory = memory, .training = true}, standing, model->sums_size};
     lk_trace *t = &c.trace;
     if (!lk_trace_forward(t, batch))
         return;
@@ -82,7 +102,11 @@ void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
     lk_value objective = lk_trace_objective(t);
     put_sum(&c, lk_loss_offset(model), objective);
     put_sum(&c, lk_loss_offset(model) + 1, LK_ASKS(g, memory, clock.asks));
+    if (model->narrow == LK_F16)
+        objective =
+            lk_mul(g, objective, lk_real(t, LK_REGISTER(g, memory, clock.loss_scale, LK_F64)));
     lk_backward(g, objective, t->parameters, model->parameter_count, put_gradient, &c);
+    send_from(&c, 0);
 }
 
 int lk_model_score_sums(const lk_model *model)

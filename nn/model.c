@@ -27,12 +27,8 @@ static lk_status read_measure(lk_model *model, lk_tree *options, const lk_catalo
     static const char *const shared[] = {"input", "target"};
     for (int i = 0; catalog == &lk_metrics && i < LK_COUNT(shared); i++) {
         const lk_tree *theirs = lk_tree_get(model->losses[0].options, shared[i]);
-        if (!theirs || lk_tree_get(options, shared[i]))
-            continue;
-        lk_tree *copy = lk_tree_copy(&model->region, theirs);
-        if (!copy)
-            return LK_NO_MEMORY;
-        lk_tree_append(options, shared[i], copy);
+        if (theirs && !lk_tree_get(options, shared[i]))
+            LK_TRY(lk_tree_append_copy(&model->region, options, theirs));
     }
 
     LK_TRY(find_operand(model, measure, lk_tree_get(options, "input"), &measure->input));
@@ -158,6 +154,9 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
         return LK_NO_MEMORY;
     const lk_tree *train = lk_tree_get(job, "train");
     *new = (lk_model){.dtype = lk_get_is(train, "dtype", "f64") ? LK_F64 : LK_F32,
+                      .narrow = lk_get_is(train, "dtype", "f16")    ? LK_F16
+                                : lk_get_is(train, "dtype", "bf16") ? LK_BF16
+                                                                    : LK_F32,
                       .seed = lk_get_integer(train, "seed"),
                       .micro_batches = lk_tree_get(train, "micro_batch_size") != NULL,
                       .train = train,

@@ -69,7 +69,8 @@ enum { LK_MAX_MOMENTS = 3 };
 
 typedef struct lk_model {
     lk_region region;
-    lk_dtype dtype;
+    lk_dtype dtype;  /* of parameters and of arithmetic: f32 or f64 */
+    lk_dtype narrow; /* of products: f16 or bf16 under mixed precision, and otherwise f32 */
     uint64_t seed;
     bool micro_batches;
     const lk_tree *train;
@@ -99,9 +100,10 @@ enum { LK_ASK_FAIL, LK_ASK_SAVE, LK_ASK_COUNT };
 /* What changes from one run of a graph to the next. */
 typedef struct lk_clock {
     int64_t step;
-    int64_t first;   /* the place in the global batch of the first example at hand */
-    double examples; /* in the global batch */
-    double rate;     /* the learning rate */
+    int64_t first;     /* the place in the global batch of the first example at hand */
+    double examples;   /* in the global batch */
+    double rate;       /* the learning rate */
+    double loss_scale; /* gradients are so much too large until the update, to stay within f16 */
     double asks[LK_ASK_COUNT];
 } lk_clock;
 
@@ -116,6 +118,9 @@ typedef struct lk_registers {
     lk_clock clock;
     lk_outcome outcome;
     double updates; /* made so far; steps that were skipped do not count */
+    /* Set by a step that was not finite or that a rank failed in. Until the host clears it, steps
+     * change nothing, so the host can launch the next before it has seen the last one's outcome. */
+    double halted;
 } lk_registers;
 
 /* Addresses on the device. */
@@ -146,15 +151,21 @@ lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signa
 void lk_model_mark_measured(const lk_model *model, bool *needed);
 void lk_model_needs(const lk_model *model, bool *needed);
 
-/* The graphs of a run, in nn/graphs.c unless noted. With `accumulate` they add to what is there. */
+/* The graphs of a run, in nn/graphs.c unless noted. */
+
+/* Where a micro-batch stands among those of its rank. */
+enum {
+    LK_ACCUMULATE_SUMS = 1, /* it is not the first, so it adds to what is there */
+    LK_EXCHANGE_SUMS = 2,   /* it is the last, and there are other ranks to sum over */
+};
 
 void lk_build_start(lk_graph *g, const lk_model *model, const lk_memory *memory); /* nn/init.c */
 
 /* Builds nothing and returns false if shapes alone give every count. */
 bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                     bool accumulate);
+                     int standing);
 void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
-                        const lk_batch *batch, bool accumulate);
+                        const lk_batch *batch, int standing);
 void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory); /* nn/update.c */
 void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch);
 

@@ -13,6 +13,7 @@ typedef struct lk_update {
     lk_value weight, gradient;
     lk_value rate, count; /* f64 scalars: the learning rate, and this update's number from 1 */
     double decay;
+    lk_value unscale; /* undoes the loss scale, if there is one */
     lk_value allowed; /* 0 if the step is not to leave a trace */
 } lk_update;
 

@@ -95,11 +95,13 @@ bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
     for (int f = 0; f < model->field_count && g->status == LK_OK; f++)
         t->signals[f] = lk_input(g, batch->fields[f].data, batch->fields[f].dtype,
                                  lk_shape_batch(batch->rows, &model->fields[f].shape));
+    g->narrow = model->narrow;
     for (int i = 0; i < model->layer_count && g->status == LK_OK; i++) {
         lk_layer *layer = &model->layers[i];
         t->signals[model->field_count + i] = apply(t, layer);
         if (g->status == LK_INVALID)
             lk_trace_blame(layer->options, "layer", layer->name);
     }
+    g->narrow = LK_F32; /* losses and metrics are not rounded */
     return g->status == LK_OK;
 }

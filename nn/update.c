@@ -52,6 +52,8 @@ static bool updated_alike(const lk_parameter *a, const lk_parameter *b, const lk
 static lk_value clipped_by_value(const lk_update *u, int64_t offset, lk_shape shape)
 {
     lk_value gradient = lk_span(u->g, u->model, u->memory->sums, offset, shape);
+    if (u->unscale)
+        gradient = lk_mul(u->g, gradient, u->unscale);
     double limit = lk_get_real(u->model->train, "clip_value");
     return limit > 0 ? lk_clamp(u->g, gradient, -limit, limit) : gradient;
 }
@@ -120,7 +122,10 @@ static lk_value judge_step(lk_graph *g, const lk_model *model, const lk_memory *
     lk_assign(g, LK_REGISTER(g, memory, outcome.loss, LK_F64),
               lk_span(g, model, memory->sums, end - 1, LK_SCALAR));
     lk_assign(g, LK_REGISTER(g, memory, outcome.finite, LK_F64), finite);
-    return lk_select(g, failures, lk_like(g, finite, 0), finite);
+    lk_value halted = LK_REGISTER(g, memory, halted, LK_F64), zero = lk_like(g, finite, 0);
+    lk_value allowed = lk_select(g, halted, zero, lk_select(g, failures, zero, finite));
+    lk_assign(g, halted, lk_equal(g, allowed, zero));
+    return allowed;
 }
 
 void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory)
@@ -134,6 +139,10 @@ void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory)
     lk_value updates = LK_REGISTER(g, memory, updates, LK_F64);
     u.count = lk_shift(g, updates, 1);
     lk_keep(&u, updates, u.count);
+    if (model->narrow == LK_F16)
+        u.unscale = lk_cast(
+            g, lk_div(g, lk_like(g, u.rate, 1), LK_REGISTER(g, memory, clock.loss_scale, LK_F64)),
+            model->dtype);
     lk_value factor = norm_factor(&u);
 
     const lk_parameter *first = NULL, *last = NULL;

@@ -78,7 +78,8 @@ static void pack_weights(const void *context, int64_t task, int thread)
     const lk_tensor *weight = &j->kernel->operands[2];
     bool forward = j->kernel->op == LK_OP_CONV;
     int64_t index = task / p->sweep.taps, tap = task % p->sweep.taps;
-    int64_t read_stride = weight->strides[forward], write_stride = weight->strides[!forward];
+    int64_t read_stride = forward ? 1 : weight->strides[0],
+            write_stride = forward ? weight->strides[0] : 1;
     panel at = panel_at(p, index);
     int64_t offset = at.group * (forward ? p->writes : p->reads) * weight->strides[0] +
                      at.first * write_stride + lk_sweep_weight_offset(&p->sweep, tap, weight);
@@ -92,7 +93,7 @@ static void convolve_box(const void *context, int64_t task, int thread)
     const job *j = context;
     const pass *p = j->pass;
     const lk_tensor *result = &j->kernel->operands[0], *source = result + 1;
-    const lk_tensor *bias = j->kernel->operand_count > 3 ? result + 3 : NULL;
+
     bench b = bench_of(j, thread);
     lk_box box = lk_sweep_box(&p->sweep, task / p->chunks);
     lk_sweep_fill_patch(&p->sweep, &box, source, b.patch);
@@ -109,8 +110,7 @@ static void convolve_box(const void *context, int64_t task, int thread)
                                               .a_columns = p->taps,
                                               .panel = packed_tap(j, index, 0, &at),
                                               .c = lk_element(result, channel),
-                                              .c_rows = b.rows,
-                                              .bias = bias ? lk_element(bias, channel) : NULL});
+                                              .c_rows = b.rows});
     }
 }
 
@@ -163,9 +163,8 @@ static void unpack_gradient(const void *context, int64_t task, int thread)
                      lk_sweep_weight_offset(&p->sweep, tap, weight);
     (void)thread;
     for (int64_t read = 0; read < p->reads; read++)
-        p->simd->store(sums + read * at.width * p->simd->size,
-                       lk_element(weight, offset + read * weight->strides[1]), weight->dtype,
-                       weight->strides[0], at.columns);
+        p->simd->store(sums + read * at.width * p->simd->size, lk_element(weight, offset + read),
+                       weight->dtype, weight->strides[0], at.columns);
 }
 
 void lk_cpu_run_conv(const lk_launch *launch)

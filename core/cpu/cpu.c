@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -31,11 +32,19 @@ static void flush_denormals(void)
     set_float_mode(get_float_mode() | FLUSH_DENORMALS);
 }
 
+static int64_t free_bytes(lk_device *device)
+{
+    (void)device;
+    return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
 static lk_status allocate(lk_device *device, int64_t bytes, void **memory)
 {
     enum { HUGE_PAGE = 2 << 20 };
     (void)device;
-    if (posix_memalign(memory, bytes < HUGE_PAGE ? LK_ALIGNMENT : HUGE_PAGE, bytes) != 0) {
+    /* The system may promise more than it has, and kill the process that then touches it. */
+    if (bytes / sysconf(_SC_PAGESIZE) > sysconf(_SC_PHYS_PAGES) ||
+        posix_memalign(memory, bytes < HUGE_PAGE ? LK_ALIGNMENT : HUGE_PAGE, bytes) != 0) {
         *memory = NULL;
         return lk_fail(LK_NO_MEMORY, "out of memory: cannot allocate %" PRId64 " bytes", bytes);
     }
@@ -56,6 +65,16 @@ static lk_status copy(lk_device *device, void *to, const void *from, int64_t byt
     (void)device;
     memcpy(to, from, bytes);
     return LK_OK;
+}
+
+static lk_status post(lk_device *device, int mailbox, const void *from, int64_t bytes)
+{
+    return copy(device, ((lk_cpu *)device)->mailboxes[mailbox], from, bytes);
+}
+
+static lk_status collect(lk_device *device, int mailbox, void *host, int64_t bytes)
+{
+    return copy(device, host, ((lk_cpu *)device)->mailboxes[mailbox], bytes);
 }
 
 lk_status lk_cpu_reserve_scratch(lk_cpu *cpu, int64_t bytes)
@@ -89,6 +108,8 @@ static const struct {
 } drivers[LK_OP_COUNT] = {
     [LK_OP_MAP] = {lk_cpu_prepare_program, lk_cpu_run_program},
     [LK_OP_MATMUL] = {lk_cpu_prepare_matmul, lk_cpu_run_matmul},
+    [LK_OP_GATHER] = {NULL, lk_cpu_run_gather},
+    [LK_OP_SCATTER_ADD] = {NULL, lk_cpu_run_gather},
     [LK_OP_CONV] = {lk_cpu_prepare_conv, lk_cpu_run_conv},
     [LK_OP_CONV_INPUT_GRADIENT] = {lk_cpu_prepare_conv, lk_cpu_run_conv},
     [LK_OP_CONV_WEIGHT_GRADIENT] = {lk_cpu_prepare_conv, lk_cpu_run_conv},
@@ -96,25 +117,43 @@ static const struct {
     [LK_OP_POOL_GRADIENT] = {NULL, run_pool},
 };
 
-static lk_status prepare(lk_device *device, lk_kernel *kernel, lk_region *region)
+lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    if (!drivers[kernel->op].prepare)
-        return LK_OK;
-    return drivers[kernel->op].prepare((lk_cpu *)device, kernel, region);
+    if (lk_cpu_must_widen(kernel))
+        return lk_cpu_prepare_widened(cpu, kernel, region);
+    return drivers[kernel->op].prepare ? drivers[kernel->op].prepare(cpu, kernel, region) : LK_OK;
 }
 
-static lk_status run(lk_device *device, const lk_kernel *kernels, int count)
+void lk_cpu_run(const lk_launch *launch)
 {
+    if (lk_cpu_must_widen(launch->kernel))
+        lk_cpu_run_widened(launch);
+    else
+        drivers[launch->kernel->op].run(launch);
+}
+
+static lk_status prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)
+{
+    return lk_is_collective(kernel->op)
+               ? LK_OK
+               : lk_cpu_prepare((lk_cpu *)device, kernel, &routine->region);
+}
+
+static lk_status run(lk_device *device, lk_routine *routine)
+{
+    const lk_collective *collective = &device->collective;
     unsigned hosts_mode = get_float_mode();
     int hosts_blas_threads = lk_cpu_set_blas_threads(1);
     flush_denormals();
     lk_status status = LK_OK;
-    for (const lk_kernel *kernel = kernels; kernel < kernels + count && status == LK_OK; kernel++) {
+    for (int i = 0; i < routine->count && status == LK_OK; i++) {
+        const lk_kernel *kernel = &routine->kernels[i];
         const lk_tensor *x = kernel->operands;
-        if (kernel->op == LK_OP_ALL_SUM)
-            status = lk_device_all_sum(device, x->data, x->dtype, lk_shape_size(&x->shape));
-        else
-            drivers[kernel->op].run(&(lk_launch){(lk_cpu *)device, kernel});
+        if (!lk_is_collective(kernel->op))
+            lk_cpu_run(&(lk_launch){(lk_cpu *)device, kernel});
+        else if (collective->sum)
+            status =
+                collective->sum(collective->context, x->data, x->dtype, lk_shape_size(&x->shape));
     }
     set_float_mode(hosts_mode);
     lk_cpu_set_blas_threads(hosts_blas_threads);
@@ -135,6 +174,9 @@ static const lk_backend backend = {.name = "cpu",
                                    .release = release,
                                    .upload = copy,
                                    .download = copy,
+                                   .free_bytes = free_bytes,
+                                   .post = post,
+                                   .collect = collect,
                                    .prepare = prepare,
                                    .run = run};
 

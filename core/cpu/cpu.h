@@ -15,6 +15,7 @@ typedef struct lk_cpu {
     int threads;
     char *scratch; /* scratch_bytes for each thread */
     int64_t scratch_bytes;
+    char mailboxes[LK_MAILBOXES][LK_MAILBOX_BYTES];
 } lk_cpu;
 
 lk_status lk_cpu_open(int threads, lk_device **device);
@@ -43,12 +44,20 @@ typedef struct lk_launch {
     const lk_kernel *kernel;
 } lk_launch;
 
+/* Any kernel but a collective, through its driver. */
+lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+void lk_cpu_run(const lk_launch *launch);
+
+bool lk_cpu_must_widen(const lk_kernel *kernel);
+lk_status lk_cpu_prepare_widened(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 void lk_cpu_run_program(const lk_launch *launch);
 void lk_cpu_run_matmul(const lk_launch *launch);
 void lk_cpu_run_conv(const lk_launch *launch);
+void lk_cpu_run_gather(const lk_launch *launch);
+void lk_cpu_run_widened(const lk_launch *launch);
 
 /* Whether OpenBLAS uses the processor's best instructions and may be called from many threads. */
 bool lk_cpu_blas_is_fit(const lk_instruction_set *instructions);

@@ -4,7 +4,7 @@
 #include "core/cpu/cpu.h"
 
 #include <cblas.h>
-#include <stdlib.h>
+
 #include <string.h>
 
 enum { TASKS = 8, PANEL_DEPTH = 512, MOST_ROWS = 384, BLAS_BLOCK = 128 };
@@ -16,7 +16,8 @@ typedef struct blocking {
 
 /* One block of C = A x B + bias. */
 typedef struct block {
-    const lk_tensor *c, *a, *b;
+    lk_dtype dtype;
+    lk_matrix c, a, b;
     int64_t rows, columns, depth;
     char *c_start;
     const char *a_start, *b_start, *bias;
@@ -40,27 +41,17 @@ int lk_cpu_set_blas_threads(int threads)
     return before;
 }
 
-static bool lies_in_rows(const lk_tensor *matrix)
-{
-    return matrix->strides[1] == 1 && matrix->strides[0] >= matrix->shape.dims[1];
-}
-
-static int64_t leading_dimension(const lk_tensor *matrix)
-{
-    return matrix->strides[lies_in_rows(matrix) ? 0 : 1];
-}
-
 static void multiply_with_blas(const block *p)
 {
-    int64_t size = lk_dtypes[p->c->dtype].size;
+    int64_t size = lk_dtypes[p->dtype].size;
     for (int64_t i = 0; p->bias && i < p->rows; i++)
-        memcpy(p->c_start + i * p->c->strides[0] * size, p->bias, p->columns * size);
-    enum CBLAS_TRANSPOSE a_form = lies_in_rows(p->a) ? CblasNoTrans : CblasTrans;
-    enum CBLAS_TRANSPOSE b_form = lies_in_rows(p->b) ? CblasNoTrans : CblasTrans;
+        memcpy(p->c_start + i * p->c.row_stride * size, p->bias, p->columns * size);
+    enum CBLAS_TRANSPOSE a_form = p->a.by_rows ? CblasNoTrans : CblasTrans;
+    enum CBLAS_TRANSPOSE b_form = p->b.by_rows ? CblasNoTrans : CblasTrans;
     int m = (int)p->rows, n = (int)p->columns, k = (int)p->depth;
-    int lda = (int)leading_dimension(p->a), ldb = (int)leading_dimension(p->b);
-    int ldc = (int)p->c->strides[0];
-    if (p->c->dtype == LK_F32)
+    int lda = (int)p->a.leading, ldb = (int)p->b.leading;
+    int ldc = (int)p->c.row_stride;
+    if (p->dtype == LK_F32)
         cblas_sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)p->a_start, lda,
                     (const float *)p->b_start, ldb, p->bias ? 1 : 0, (float *)p->c_start, ldc);
     else
@@ -72,19 +63,19 @@ static void multiply_with_panels(const block *p, const lk_simd *simd, void *pane
 {
     int64_t a_rows[MOST_ROWS], c_rows[MOST_ROWS], a_columns[PANEL_DEPTH];
     for (int64_t i = 0; i < p->rows; i++) {
-        a_rows[i] = i * p->a->strides[0];
-        c_rows[i] = i * p->c->strides[0];
+        a_rows[i] = i * p->a.row_stride;
+        c_rows[i] = i * p->c.row_stride;
     }
     for (int64_t k = 0; k < lk_least(p->depth, PANEL_DEPTH); k++)
-        a_columns[k] = k * p->a->strides[1];
+        a_columns[k] = k * p->a.column_stride;
     for (int64_t k = 0; k < p->depth; k += PANEL_DEPTH) {
         int64_t depth = lk_least(PANEL_DEPTH, p->depth - k);
-        simd->pack(panel, p->b_start + k * p->b->strides[0] * simd->size, depth, p->columns,
-                   p->b->strides[0], p->b->strides[1]);
+        simd->pack(panel, p->b_start + k * p->b.row_stride * simd->size, depth, p->columns,
+                   p->b.row_stride, p->b.column_stride);
         simd->multiply(&(lk_panel_product){.rows = p->rows,
                                            .columns = p->columns,
                                            .depth = depth,
-                                           .a = p->a_start + k * p->a->strides[1] * simd->size,
+                                           .a = p->a_start + k * p->a.column_stride * simd->size,
                                            .a_rows = a_rows,
                                            .a_columns = a_columns,
                                            .panel = panel,
@@ -100,18 +91,18 @@ static void multiply_block(const void *context, int64_t task, int thread)
     const lk_launch *launch = context;
     const blocking *cut = launch->kernel->state;
     const lk_tensor *c = launch->kernel->operands, *a = c + 1, *b = c + 2;
-    int64_t across = lk_ceil_div(c->shape.dims[1], cut->columns);
-    int64_t row = task / across * cut->rows, column = task % across * cut->columns;
-    block p = {.c = c,
-               .a = a,
-               .b = b,
-               .rows = lk_least(cut->rows, c->shape.dims[0] - row),
-               .columns = lk_least(cut->columns, c->shape.dims[1] - column),
-               .depth = a->shape.dims[1],
-               .c_start = lk_element(c, row * c->strides[0] + column),
-               .a_start = lk_element(a, row * a->strides[0]),
-               .b_start = lk_element(b, column * b->strides[1]),
-               .bias = launch->kernel->operand_count > 3 ? lk_element(c + 3, column) : NULL};
+    block p = {.dtype = c->dtype, .c = lk_matrix_of(c), .a = lk_matrix_of(a), .b = lk_matrix_of(b)};
+    int64_t down = lk_ceil_div(p.c.rows, cut->rows),
+            across = lk_ceil_div(p.c.columns, cut->columns);
+    int64_t batch = task / across / down, row = task / across % down * cut->rows,
+            column = task % across * cut->columns;
+    p.rows = lk_least(cut->rows, p.c.rows - row);
+    p.columns = lk_least(cut->columns, p.c.columns - column);
+    p.depth = p.a.columns;
+    p.c_start = lk_element(c, batch * p.c.batch_stride + row * p.c.row_stride + column);
+    p.a_start = lk_element(a, batch * p.a.batch_stride + row * p.a.row_stride);
+    p.b_start = lk_element(b, batch * p.b.batch_stride + column * p.b.column_stride);
+    p.bias = launch->kernel->operand_count > 3 ? lk_element(c + 3, column) : NULL;
     if (cut->blas)
         multiply_with_blas(&p);
     else
@@ -122,29 +113,29 @@ static void multiply_block(const void *context, int64_t task, int thread)
 void lk_cpu_run_matmul(const lk_launch *launch)
 {
     const blocking *cut = launch->kernel->state;
-    const int64_t *dims = launch->kernel->operands[0].shape.dims;
-    int64_t blocks = lk_ceil_div(dims[0], cut->rows) * lk_ceil_div(dims[1], cut->columns);
+    lk_matrix c = lk_matrix_of(launch->kernel->operands);
+    int64_t blocks =
+        c.batches * lk_ceil_div(c.rows, cut->rows) * lk_ceil_div(c.columns, cut->columns);
     lk_team_run(launch->cpu->team, blocks, multiply_block, launch);
 }
 
 lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    const lk_tensor *c = kernel->operands, *a = c + 1, *b = c + 2;
-    const lk_simd *simd = lk_cpu_simd(cpu, c->dtype);
-    int64_t m = c->shape.dims[0], n = c->shape.dims[1], k = a->shape.dims[1];
+    const lk_simd *simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
+    lk_matrix a = lk_matrix_of(&kernel->operands[1]), b = lk_matrix_of(&kernel->operands[2]);
+    int64_t m = a.rows, n = b.columns, k = a.columns, tasks = lk_ceil_div(TASKS, a.batches);
     blocking *cut = lk_region_alloc(region, 1, sizeof *cut);
     if (!cut)
         return LK_NO_MEMORY;
     kernel->state = cut;
 
-    bool fits_int =
-        lk_most(n, lk_most(k, lk_most(leading_dimension(a), leading_dimension(b)))) <= INT32_MAX;
+    bool fits_int = lk_most(n, lk_most(k, lk_most(a.leading, b.leading))) <= INT32_MAX;
     cut->blas = cpu->blas_is_fit && fits_int && lk_least(m, lk_least(n, k)) >= BLAS_BLOCK / 2 &&
-                !getenv("NOBLAS") && (double)m * (double)n * (double)k >= 0x1p24;
+                (double)m * (double)n * (double)k >= 0x1p24;
     if (cut->blas) {
         cut->rows = lk_least(m, 512);
         cut->columns = lk_least(n, 512);
-        while (lk_ceil_div(m, cut->rows) * lk_ceil_div(n, cut->columns) < TASKS &&
+        while (lk_ceil_div(m, cut->rows) * lk_ceil_div(n, cut->columns) < tasks &&
                lk_most(cut->rows, cut->columns) > BLAS_BLOCK) {
             int64_t *longer = cut->rows > cut->columns ? &cut->rows : &cut->columns;
             *longer = lk_round_up(lk_ceil_div(*longer, 2), 16);
@@ -152,7 +143,7 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
         return LK_OK;
     }
     cut->columns = simd->panel_width;
-    int64_t down = lk_least(lk_ceil_div(TASKS, lk_ceil_div(n, cut->columns)), lk_most(2, m / 96));
+    int64_t down = lk_least(lk_ceil_div(tasks, lk_ceil_div(n, cut->columns)), lk_most(2, m / 96));
     cut->rows = lk_round_up(lk_ceil_div(m, lk_most(down, lk_ceil_div(m, MOST_ROWS))), 6);
     return lk_cpu_reserve_scratch(cpu, PANEL_DEPTH * simd->panel_width * simd->size);
 }

@@ -190,7 +190,7 @@ int64_t lk_sweep_weight_offset(const lk_sweep *sweep, int64_t tap, const lk_tens
     int64_t offset = 0;
     for (int i = LK_SWEEP_RANK - 1; i > 0; i--) {
         const lk_sweep_axis *axis = &sweep->axes[i];
-        offset += (axis->first_tap + tap % axis->taps * axis->tap_step) * weight->strides[1 + i];
+        offset += (axis->first_tap + tap % axis->taps * axis->tap_step) * weight->strides[i];
         tap /= axis->taps;
     }
     return offset;

@@ -50,7 +50,9 @@ static void relu_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_relu(lk_graph *g, lk_value x)
 {
-    return differentiated_by(g, relu_gradient, lk_max(g, x, lk_like(g, x, 0)), x);
+    /* Narrow, so that the gradient and the next product keep one copy between them. */
+    lk_value y = lk_narrow(g, lk_max(g, x, lk_like(g, x, 0)));
+    return differentiated_by(g, relu_gradient, lk_cast(g, y, x->dtype), x);
 }
 
 static void sigmoid_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -72,7 +74,8 @@ static void softplus_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx
 lk_value lk_softplus(lk_graph *g, lk_value x)
 {
     lk_value rest = lk_log1p(g, lk_exp(g, lk_neg(g, lk_abs(g, x))));
-    return differentiated_by(g, softplus_gradient, lk_add(g, lk_relu(g, x), rest), x);
+    return differentiated_by(g, softplus_gradient, lk_add(g, lk_max(g, x, lk_like(g, x, 0)), rest),
+                             x);
 }
 
 static void softmax_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)

@@ -45,7 +45,7 @@ lk_value lk_index(lk_graph *g, lk_shape shape)
 
 void lk_assign(lk_graph *g, lk_value destination, lk_value x)
 {
-    if (destination->base->op != LK_OP_INPUT)
+    if (destination->base->op != LK_OP_INPUT || !lk_is_stored(destination))
         lk_graph_fail(g, "only an input can be assigned to");
     if (x->base == destination->base) /* a node of its own, so that the read can run first */
         x = lk_copy(g, x);
@@ -54,4 +54,11 @@ void lk_assign(lk_graph *g, lk_value destination, lk_value x)
                               .dtype = x->dtype,
                               .shape = x->shape,
                               LK_INPUTS(x, destination)});
+}
+
+void lk_exchange(lk_graph *g, lk_value input)
+{
+    if (input->op != LK_OP_INPUT)
+        lk_graph_fail(g, "only an input can be exchanged");
+    lk_graph_add(g, (lk_node){.op = LK_OP_EXCHANGE, .dtype = input->dtype, LK_INPUTS(input)});
 }

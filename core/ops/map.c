@@ -110,6 +110,9 @@ lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype)
 {
     if (x->dtype == dtype)
         return x;
+    lk_value viewed = lk_cast_view(g, x, dtype);
+    if (viewed)
+        return viewed;
     bool smooth = lk_is_real(x->dtype) && lk_is_real(dtype);
     return lk_graph_add(g, (lk_node){.op = LK_OP_MAP,
                                      .scalar = LK_CAST,
@@ -117,6 +120,11 @@ lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype)
                                      .shape = x->shape,
                                      LK_INPUTS(x),
                                      .gradient = smooth ? map_gradient : NULL});
+}
+
+lk_value lk_narrow(lk_graph *g, lk_value x)
+{
+    return x->dtype == LK_F32 ? lk_cast(g, x, g->narrow) : x;
 }
 
 lk_value lk_select(lk_graph *g, lk_value condition, lk_value then, lk_value otherwise)

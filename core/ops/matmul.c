@@ -1,31 +1,48 @@
 /* The matrix product. Kernels get operands that lie in rows or in columns, as BLAS wants them. */
 #include "core/ops.h"
 
+/* `axis` is -1 for rows, and -2 for columns. */
 static bool lies_along(lk_value matrix, int axis)
 {
-    lk_op source = matrix->base->op;
-    return source != LK_OP_CONSTANT && source != LK_OP_INDEX && matrix->strides[axis] == 1 &&
-           matrix->strides[1 - axis] >= matrix->shape.dims[axis];
+    const int64_t *end = matrix->strides + matrix->shape.rank;
+    return lk_is_stored(matrix) && end[axis] == 1 && end[-3 - axis] >= lk_dim(matrix, axis);
 }
 
 static lk_value blas_operand(lk_graph *g, lk_value matrix)
 {
-    return lies_along(matrix, 1) || lies_along(matrix, 0) ? matrix : lk_copy(g, matrix);
+    if (matrix->shape.rank < 2)
+        return LK_NONE;
+    return lies_along(matrix, -1) || lies_along(matrix, -2) ? matrix : lk_copy(g, matrix);
+}
+
+static lk_gradient_rule product_gradient;
+
+static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias)
+{
+    lk_value inputs[] = {blas_operand(g, a), blas_operand(g, b), bias};
+    lk_shape shape = a->shape;
+    shape.dims[lk_most(shape.rank - 1, 0)] = lk_dim(b, -1);
+    return lk_graph_add(g, (lk_node){.op = LK_OP_MATMUL,
+                                     .dtype = a->dtype,
+                                     .shape = shape,
+                                     .inputs = inputs,
+                                     .input_count = bias ? 3 : 2,
+                                     .gradient = product_gradient});
 }
 
 /* a x b, laid out as `like` is, so that a transposed weight's gradient needs no copy. */
 static lk_value product_like(lk_graph *g, lk_value a, lk_value b, lk_value like)
 {
-    if (lies_along(like, 1))
-        return lk_matmul(g, a, b, NULL);
-    return lk_transpose(g, lk_matmul(g, lk_transpose(g, b), lk_transpose(g, a), NULL));
+    if (lies_along(like, -1))
+        return product(g, a, b, NULL);
+    return lk_transpose(g, product(g, lk_transpose(g, b), lk_transpose(g, a), NULL));
 }
 
-static void matmul_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+static void product_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value a = y->inputs[0], b = y->inputs[1];
     if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
-        dx[2] = lk_sum_rows(g, dy);
+        dx[2] = lk_cast(g, lk_sum_rows(g, dy), y->dtype);
     dy = blas_operand(g, dy);
     dx[1] = product_like(g, lk_transpose(g, a), dy, b);
     dx[0] = product_like(g, dy, lk_transpose(g, b), a);
@@ -33,18 +50,14 @@ static void matmul_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias)
 {
-    if (a->shape.rank != 2 || b->shape.rank != 2 || lk_dim(a, 1) != lk_dim(b, 0))
+    int rank = a->shape.rank;
+    if ((rank != 2 && rank != 3) || b->shape.rank != rank || lk_dim(a, -1) != lk_dim(b, -2) ||
+        lk_dim(a, -3) != lk_dim(b, -3))
         return lk_graph_fail(g, "cannot multiply %s by %s", lk_shape_text(a->shape).text,
                              lk_shape_text(b->shape).text);
     if (!lk_is_real(a->dtype) || b->dtype != a->dtype || (bias && bias->dtype != a->dtype))
         return lk_graph_fail(g, "a product's operands must be of one floating-point type");
-    lk_value inputs[] = {blas_operand(g, a), blas_operand(g, b), NULL};
     if (bias)
-        inputs[2] = lk_dense(g, lk_expand(g, bias, LK_SHAPE(lk_dim(b, 1))));
-    return lk_graph_add(g, (lk_node){.op = LK_OP_MATMUL,
-                                     .dtype = a->dtype,
-                                     .shape = LK_SHAPE(lk_dim(a, 0), lk_dim(b, 1)),
-                                     .inputs = inputs,
-                                     .input_count = bias ? 3 : 2,
-                                     .gradient = matmul_gradient});
+        bias = lk_dense(g, lk_narrow(g, lk_expand(g, bias, LK_SHAPE(lk_dim(b, -1)))));
+    return lk_cast(g, product(g, lk_narrow(g, a), lk_narrow(g, b), bias), a->dtype);
 }

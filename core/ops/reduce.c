@@ -74,8 +74,9 @@ static lk_value places(lk_graph *g, lk_value x, lk_axes axes)
 
 static lk_value first_place_of(lk_graph *g, lk_value wanted, lk_value x, lk_axes axes)
 {
-    lk_value candidates =
-        lk_select(g, lk_equal(g, x, wanted), places(g, x, axes), lk_integer(g, INT64_MAX));
+    lk_value is_number = lk_equal(g, x, x); /* NaN wins, though it equals nothing */
+    lk_value won = lk_select(g, is_number, lk_equal(g, x, wanted), lk_like(g, x, 1));
+    lk_value candidates = lk_select(g, won, places(g, x, axes), lk_integer(g, INT64_MAX));
     return reduce(g, LK_MIN, candidates, axes, NULL);
 }
 

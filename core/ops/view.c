@@ -35,8 +35,7 @@ lk_value lk_with_gradient(lk_graph *g, lk_node rule)
 
 lk_value lk_dense(lk_graph *g, lk_value x)
 {
-    bool in_memory = x->base->op != LK_OP_CONSTANT && x->base->op != LK_OP_INDEX;
-    return in_memory && lk_is_dense(x) ? x : lk_copy(g, x);
+    return lk_is_stored(x) && lk_is_dense(x) ? x : lk_copy(g, x);
 }
 
 static void reshape_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -107,12 +106,35 @@ lk_value lk_permute(lk_graph *g, lk_value x, const int *order)
 
 lk_value lk_transpose(lk_graph *g, lk_value matrix)
 {
-    return lk_permute(g, matrix, (int[LK_MAX_RANK]){1, 0});
+    int order[LK_MAX_RANK] = {0}, rank = matrix->shape.rank;
+    for (int axis = 0; axis < rank; axis++)
+        order[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    return lk_permute(g, matrix, order);
+}
+
+static void cast_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_cast(g, dy, y->inputs[0]->dtype);
+}
+
+lk_value lk_cast_view(lk_graph *g, lk_value x, lk_dtype dtype)
+{
+    lk_dtype stored = x->base->dtype;
+    if (lk_is_half(stored) && (dtype == stored || dtype == LK_F32)) {
+        lk_node view = view_of(&x, cast_gradient);
+        view.dtype = dtype;
+        return lk_graph_add(g, view);
+    }
+    if (lk_is_half(dtype) && x->gradient == reshape_gradient)
+        return lk_reshape(g, lk_cast(g, x->inputs[0], dtype), x->shape);
+    if (lk_is_half(dtype) && x->gradient == permute_gradient)
+        return lk_permute(g, lk_cast(g, x->inputs[0], dtype), x->order);
+    return NULL;
 }
 
 static void expand_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    dx[0] = lk_sum_to(g, dy, y->inputs[0]->shape);
+    dx[0] = lk_cast(g, lk_sum_to(g, dy, y->inputs[0]->shape), y->dtype);
 }
 
 lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape)

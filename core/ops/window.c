@@ -1,5 +1,5 @@
 /* Convolution and pooling. Kernels see dense operands and always three axes of places:
- * x is [batch, depth, height, width, channels] and a weight is [out, in, depth, height, width]. */
+ * x is [batch, depth, height, width, channels] and a weight is [out, depth, height, width, in]. */
 #include "core/ops.h"
 
 #include <inttypes.h>
@@ -26,12 +26,12 @@ static const lk_window *widen(lk_graph *g, const lk_window *given)
     return window;
 }
 
-static lk_value with_three_places(lk_graph *g, lk_value x, int first_place, int places)
+static lk_value with_three_places(lk_graph *g, lk_value x)
 {
-    lk_shape shape = {LK_WINDOW_RANK + 2, {1, 1, 1, 1, 1}};
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        shape.dims[axis < first_place ? axis : axis + LK_WINDOW_RANK - places] = lk_dim(x, axis);
-    return lk_dense(g, lk_reshape(g, x, shape));
+    lk_shape shape = LK_SHAPE(lk_dim(x, 0), 1, 1, 1, 1);
+    for (int back = 1; back < x->shape.rank; back++)
+        shape.dims[shape.rank - back] = lk_dim(x, -back);
+    return lk_reshape(g, lk_dense(g, x), shape);
 }
 
 /* Adds `node`, whose first input is slid over, and gives its result as many axes as `x` has. */
@@ -39,7 +39,7 @@ static lk_value slide(lk_graph *g, lk_node node, lk_value x, const lk_window *wi
                       int64_t channels)
 {
     lk_shape shape = x->shape;
-    node.dtype = x->dtype;
+    node.dtype = node.inputs[0]->dtype;
     node.shape = LK_SHAPE(lk_dim(x, 0), 1, 1, 1, channels);
     node.window = widen(g, window);
     for (int i = 0; i < window->rank; i++) {
@@ -54,7 +54,7 @@ static lk_value slide(lk_graph *g, lk_node node, lk_value x, const lk_window *wi
         node.shape.dims[1 + i + LK_WINDOW_RANK - window->rank] = shape.dims[1 + i];
     }
     shape.dims[shape.rank - 1] = channels;
-    return lk_reshape(g, lk_graph_add(g, node), shape);
+    return lk_cast(g, lk_reshape(g, lk_graph_add(g, node), shape), x->dtype);
 }
 
 static bool can_slide(lk_graph *g, lk_value x, const lk_window *window)
@@ -78,8 +78,6 @@ static lk_value gradient_kernel(lk_graph *g, lk_op op, lk_value y, lk_value of, 
 static void conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0], weight = y->inputs[1];
-    if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
-        dx[2] = lk_sum_rows(g, dy);
     dy = lk_dense(g, dy);
     dx[1] = gradient_kernel(g, LK_OP_CONV_WEIGHT_GRADIENT, y, weight, x, dy);
     dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, dy, weight);
@@ -99,12 +97,18 @@ lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const 
     if (!fits)
         return lk_graph_fail(g, "cannot convolve %s with a weight of %s",
                              lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text);
-    lk_value inputs[] = {with_three_places(g, x, 1, window->rank),
-                         with_three_places(g, weight, 2, window->rank),
-                         bias ? lk_dense(g, lk_expand(g, bias, LK_SHAPE(channels))) : NULL};
-    lk_node node = {
-        .op = LK_OP_CONV, .inputs = inputs, .input_count = bias ? 3 : 2, .gradient = conv_gradient};
-    return slide(g, node, x, window, channels);
+    int order[LK_MAX_RANK] = {0};
+    for (int axis = 1; axis < weight->shape.rank; axis++)
+        order[axis] = axis + 1 < weight->shape.rank ? axis + 1 : 1;
+    weight = lk_permute(g, weight, order);
+    if (!lk_is_dense(weight)) /* in the same program as the cast that follows */
+        weight = lk_copy(g, weight);
+    lk_node node = {.op = LK_OP_CONV,
+                    .gradient = conv_gradient,
+                    LK_INPUTS(with_three_places(g, lk_narrow(g, x)),
+                              with_three_places(g, lk_narrow(g, weight)))};
+    lk_value y = slide(g, node, x, window, channels);
+    return bias ? lk_add(g, y, bias) : y; /* where an activation follows, this costs nothing */
 }
 
 static void pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -117,8 +121,11 @@ lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window)
 {
     if (!can_slide(g, x, window))
         return LK_NONE;
-    lk_node node = {.op = LK_OP_POOL,
-                    LK_INPUTS(with_three_places(g, x, 1, window->rank)),
-                    .gradient = pool_gradient};
+    for (int i = 0; i < window->rank; i++)
+        if (window->dilation[i] != 1)
+            return lk_graph_fail(g, "a pool cannot be dilated");
+    lk_value stored = lk_is_half(x->base->dtype) ? lk_cast(g, x, x->base->dtype) : x;
+    lk_node node = {
+        .op = LK_OP_POOL, LK_INPUTS(with_three_places(g, stored)), .gradient = pool_gradient};
     return slide(g, node, x, window, lk_dim(x, -1));
 }

@@ -17,7 +17,7 @@ typedef struct fuser {
 
 lk_tensor lk_tensor_of(lk_value x)
 {
-    lk_tensor tensor = {.dtype = x->dtype, .shape = x->shape};
+    lk_tensor tensor = {.dtype = x->base->dtype, .shape = x->shape};
     memcpy(tensor.strides, x->strides, sizeof tensor.strides);
     return tensor;
 }
@@ -37,29 +37,31 @@ lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *plac
 
 static bool is_live(const lk_schedule *s, lk_value node)
 {
-    return node->op == LK_OP_ASSIGN || lk_fact_of(s, node)->uses > 0;
+    return node->op == LK_OP_ASSIGN || node->op == LK_OP_EXCHANGE || lk_fact_of(s, node)->uses > 0;
 }
 
 static void count_uses(lk_schedule *s)
 {
     for (int id = s->graph->count - 1; id >= 0; id--) {
         lk_value node = s->graph->nodes[id];
-        for (int i = 0; is_live(s, node) && i < node->input_count; i++)
-            lk_fact_of(s, node->inputs[i]->base)->uses++;
+        for (int i = 0; is_live(s, node) && i < node->input_count; i++) {
+            lk_fact *input = lk_fact_of(s, node->inputs[i]->base);
+            input->last_user = input->uses++ ? input->last_user : id;
+        }
         if (node->op == LK_OP_ASSIGN)
             lk_fact_of(s, node->inputs[1]->base)->assigned_to = true;
     }
 }
 
-/* A kernel's result that is assigned to memory which nothing else touches is computed right there.
- */
+/* A kernel's result that is assigned to memory which nothing else touches is computed right there,
+ * unless it is read later, when an exchange might be changing that memory. */
 static bool place_directly(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], destination = assignment->inputs[1];
     lk_fact *fact = lk_fact_of(s, x->base);
-    if (x->base->op < LK_OP_REDUCE || fact->address || s->unfused || !lk_is_dense(x) ||
-        lk_size(x) != lk_size(x->base) || !lk_is_dense(destination) ||
-        lk_fact_of(s, destination->base)->uses > 1)
+    if (x->base->op < LK_OP_REDUCE || fact->last_user != assignment->id || s->unfused ||
+        !lk_is_stored(x) || !lk_is_dense(x) || lk_size(x) != lk_size(x->base) ||
+        !lk_is_dense(destination) || lk_fact_of(s, destination->base)->uses > 1)
         return false;
     fact->address =
         (char *)destination->base->address + destination->offset * lk_dtypes[x->dtype].size;
@@ -224,12 +226,29 @@ static lk_status emit_kernel(lk_schedule *s, lk_value node)
     return lk_schedule_add(s, kernel, places);
 }
 
+static lk_status close_all_groups(fuser *f)
+{
+    for (int i = 0; i < OPEN_GROUPS; i++)
+        LK_TRY(close_group(f, &f->groups[i]));
+    return LK_OK;
+}
+
+static lk_status emit_exchange(fuser *f, lk_value input)
+{
+    lk_tensor operand = lk_tensor_of(input);
+    lk_kernel kernel = {.op = LK_OP_EXCHANGE, .operands = &operand, .operand_count = 1};
+    LK_TRY(close_all_groups(f));
+    return lk_size(input) ? lk_schedule_add(f->s, kernel, &(lk_place){input, 0}) : LK_OK;
+}
+
 static lk_status visit(fuser *f, lk_value node)
 {
     if (node->op <= LK_OP_VIEW || !is_live(f->s, node))
         return LK_OK;
     if (node->op == LK_OP_ASSIGN && place_directly(f->s, node))
         return LK_OK;
+    if (node->op == LK_OP_EXCHANGE)
+        return emit_exchange(f, node->inputs[0]);
     LK_TRY(store_inputs(f, node));
     LK_TRY(keep_memory_order(f, node));
     if (is_elementwise(node))
@@ -243,7 +262,5 @@ lk_status lk_schedule_fuse(lk_schedule *s)
     count_uses(s);
     for (int id = 0; id < s->graph->count; id++)
         LK_TRY(visit(&f, s->graph->nodes[id]));
-    for (int i = 0; i < OPEN_GROUPS; i++)
-        LK_TRY(close_group(&f, &f.groups[i]));
-    return LK_OK;
+    return close_all_groups(&f);
 }

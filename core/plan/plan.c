@@ -14,9 +14,7 @@ typedef struct binding {
 
 struct lk_plan {
     lk_device *device;
-    lk_region region;
-    lk_kernel *kernels;
-    int kernel_count;
+    lk_routine routine;
     binding *bindings;
     int binding_count;
     int64_t arena_bytes;
@@ -74,31 +72,41 @@ static lk_status add_poison(lk_schedule *s)
     return LK_OK;
 }
 
+/* Sets the addresses outside the arena, and gives the rest their offsets within their homes. */
+static void address_operands(const lk_schedule *s, const lk_step *step)
+{
+    for (int o = 0; o < step->kernel.operand_count; o++) {
+        lk_value home = step->places[o].home;
+        if (!home)
+            continue;
+        const void *address = lk_fact_of(s, home)->address;
+        uintptr_t start = lk_in_arena(s, home) ? 0 : (uintptr_t)(address ? address : home->address);
+        step->kernel.operands[o].data =
+            (void *)(start + step->places[o].offset * lk_dtypes[home->dtype].size);
+    }
+}
+
 static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
 {
-    for (int index = 0; index < s->step_count; index++)
-        if (!s->steps[index].kernel.state)
-            LK_TRY(
-                plan->device->backend->prepare(plan->device, &s->steps[index].kernel, s->region));
+    for (lk_step *step = s->steps; step != s->steps + s->step_count; step++) {
+        address_operands(s, step);
+        if (!step->kernel.state)
+            LK_TRY(plan->device->backend->prepare(plan->device, &plan->routine, &step->kernel));
+    }
     return LK_OK;
 }
 
 static void bind_kernel(lk_plan *plan, const lk_schedule *s, const lk_step *step)
 {
-    lk_kernel *kernel = &plan->kernels[plan->kernel_count++];
+    lk_kernel *kernel = &plan->routine.kernels[plan->routine.count++];
     *kernel = step->kernel;
     plan->bindings[plan->binding_count++] = (binding){&kernel->workspace, step->workspace_offset};
     for (int o = 0; o < kernel->operand_count; o++) {
         lk_value home = step->places[o].home;
-        if (!home)
-            continue;
-        const lk_fact *fact = lk_fact_of(s, home);
-        int64_t offset = step->places[o].offset * lk_dtypes[home->dtype].size;
         void **data = &kernel->operands[o].data;
         if (lk_in_arena(s, home))
-            plan->bindings[plan->binding_count++] = (binding){data, fact->offset + offset};
-        else
-            *data = (char *)(fact->address ? fact->address : home->address) + offset;
+            plan->bindings[plan->binding_count++] =
+                (binding){data, lk_fact_of(s, home)->offset + (intptr_t)*data};
     }
 }
 
@@ -107,9 +115,10 @@ static lk_status bind_kernels(lk_plan *plan, const lk_schedule *s)
     int pointers = 0;
     for (int index = 0; index < s->step_count; index++)
         pointers += 1 + s->steps[index].kernel.operand_count;
-    plan->kernels = lk_region_alloc(&plan->region, s->step_count, sizeof *plan->kernels);
-    plan->bindings = lk_region_alloc(&plan->region, pointers, sizeof *plan->bindings);
-    if (!plan->kernels || !plan->bindings)
+    plan->routine.kernels =
+        lk_region_alloc(&plan->routine.region, s->step_count, sizeof *plan->routine.kernels);
+    plan->bindings = lk_region_alloc(&plan->routine.region, pointers, sizeof *plan->bindings);
+    if (!plan->routine.kernels || !plan->bindings)
         return LK_NO_MEMORY;
     for (int index = 0; index < s->step_count; index++)
         bind_kernel(plan, s, &s->steps[index]);
@@ -141,20 +150,40 @@ static lk_status build(lk_plan *plan, lk_schedule *s)
         LK_TRY(add_poison(s));
         LK_TRY(prepare_kernels(plan, s));
     }
-    LK_TRY(bind_kernels(plan, s));
-    return reserve_arena(plan->device, plan->arena_bytes);
+    return bind_kernels(plan, s);
+}
+
+/* Everything but what takes much time or memory. On failure the plan must still be freed. */
+static lk_status sketch(lk_device *device, const lk_graph *g, lk_plan **plan)
+{
+    LK_TRY(g->status);
+    lk_plan *new = *plan = lk_alloc(1, sizeof *new);
+    if (!new)
+        return LK_NO_MEMORY;
+    new->device = device;
+    lk_schedule s = {.graph = g, .region = &new->routine.region, .unfused = device->unfused};
+    lk_status status = build(new, &s);
+    lk_region_free(&s.scratch);
+    return status;
+}
+
+lk_status lk_plan_measure(lk_device *device, const lk_graph *g, int64_t *arena_bytes)
+{
+    lk_plan *plan = NULL;
+    lk_status status = sketch(device, g, &plan);
+    *arena_bytes = plan ? plan->arena_bytes : 0;
+    lk_plan_free(plan);
+    return status;
 }
 
 lk_status lk_plan_create(lk_device *device, const lk_graph *g, lk_plan **plan)
 {
-    LK_TRY(g->status);
-    lk_plan *new = lk_alloc(1, sizeof *new);
-    if (!new)
-        return LK_NO_MEMORY;
-    new->device = device;
-    lk_schedule s = {.graph = g, .region = &new->region, .unfused = device->unfused};
-    lk_status status = build(new, &s);
-    lk_region_free(&s.scratch);
+    lk_plan *new = NULL;
+    lk_status status = sketch(device, g, &new);
+    if (status == LK_OK)
+        status = reserve_arena(device, new->arena_bytes);
+    if (status == LK_OK && device->backend->finish)
+        status = device->backend->finish(device, &new->routine);
     if (status == LK_OK)
         *plan = new;
     else
@@ -166,20 +195,21 @@ lk_status lk_plan_run(lk_plan *plan)
 {
     lk_device *device = plan->device;
     LK_TRY(reserve_arena(device, plan->arena_bytes)); /* gone only if a larger plan has failed */
-    if (plan->bound_to != device->arena) {
-        for (int i = 0; i < plan->binding_count; i++)
-            *plan->bindings[i].pointer = (char *)device->arena + plan->bindings[i].offset;
-        plan->bound_to = device->arena;
-    }
-    return device->backend->run(device, plan->kernels, plan->kernel_count);
+    plan->routine.moved = plan->bound_to != device->arena;
+    for (int i = 0; plan->routine.moved && i < plan->binding_count; i++)
+        *plan->bindings[i].pointer = (char *)device->arena + plan->bindings[i].offset;
+    plan->bound_to = device->arena;
+    return device->backend->run(device, &plan->routine);
 }
 
 void lk_plan_free(lk_plan *plan)
 {
     if (!plan)
         return;
+    if (plan->device->backend->discard)
+        plan->device->backend->discard(plan->device, &plan->routine);
     lk_device_release(plan->device, plan->tables);
-    lk_region_free(&plan->region);
+    lk_region_free(&plan->routine.region);
     free(plan);
 }
 
@@ -196,8 +226,8 @@ lk_status lk_graph_run_once(lk_device *device, lk_graph *g)
 
 const lk_kernel *lk_plan_kernels(const lk_plan *plan, int *count)
 {
-    *count = plan->kernel_count;
-    return plan->kernels;
+    *count = plan->routine.count;
+    return plan->routine.kernels;
 }
 
 int64_t lk_plan_arena_bytes(const lk_plan *plan)

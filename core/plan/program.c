@@ -51,7 +51,8 @@ static int add_operand(writer *w, lk_tensor tensor, lk_place place)
 
 static int convert(writer *w, int value, lk_dtype dtype)
 {
-    if (w->code[value].dtype == dtype)
+    lk_dtype given = w->code[value].dtype;
+    if (given == dtype || lk_dtypes[given].lane == dtype)
         return value;
     return emit(w, (lk_instruction){.action = LK_COMPUTE,
                                     .op = LK_CAST,

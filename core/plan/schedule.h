@@ -20,6 +20,7 @@ typedef struct lk_step {
 /* What planning has found out about one node. */
 typedef struct lk_fact {
     int uses;         /* by kernels to come, and by none in its own group */
+    int last_user;    /* its id */
     bool assigned_to; /* an input that the graph writes */
     struct lk_group *group;
     void *address; /* where it lives, if not in the arena */

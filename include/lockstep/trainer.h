@@ -27,6 +27,10 @@ lk_status lk_world_open(lk_world **world);
 void lk_world_close(lk_world *world);
 int lk_world_rank(const lk_world *world);
 
+/* The exception to the rule above: this rank's device failed amid a step, and the other ranks do
+ * not know. Report the error, close the world and exit, and the launcher will end them. */
+bool lk_world_has_left(const lk_world *world);
+
 /* Gives every rank the status and message of the lowest rank that failed, or LK_OK. */
 lk_status lk_world_agree(lk_world *world, lk_status status);
 

@@ -1,4 +1,5 @@
 /* Conversions between lanes and stored types. */
+#include "core/half.h"
 
 /* C leaves a real number outside the integer's range undefined; here it saturates, and NaN is 0. */
 INLINE int64_t real_to_integer(double x)
@@ -14,6 +15,11 @@ INLINE int64_t real_to_integer(double x)
 #define LANE_TO_INTEGER real_to_integer
 #endif
 
+#define F16_TO_LANE(x) REAL_TO_LANE(lk_from_f16(x))
+#define BF16_TO_LANE(x) REAL_TO_LANE(lk_from_bf16(x))
+#define LANE_TO_F16(x) lk_to_f16((float)(x))
+#define LANE_TO_BF16(x) lk_to_bf16((float)(x))
+
 /* The compiler vectorises the copies of these loops in which it knows the stride. */
 #define LOAD(type, convert)             \
     for (int64_t i = 0; i < count; i++) \
@@ -28,6 +34,8 @@ INLINE void load_strided(lane *restrict lanes, const void *from, lk_dtype dtype,
     switch (dtype) {
     case LK_F32: LOAD(float, REAL_TO_LANE); break;
     case LK_F64: LOAD(double, REAL_TO_LANE); break;
+    case LK_F16: LOAD(uint16_t, F16_TO_LANE); break;
+    case LK_BF16: LOAD(uint16_t, BF16_TO_LANE); break;
     case LK_I64: LOAD(int64_t, ); break;
     case LK_I32: LOAD(int32_t, ); break;
     case LK_I16: LOAD(int16_t, ); break;
@@ -45,6 +53,8 @@ INLINE void store_strided(const lane *lanes, void *to, lk_dtype dtype, int64_t s
     switch (dtype) {
     case LK_F32: STORE(float, ); break;
     case LK_F64: STORE(double, ); break;
+    case LK_F16: STORE(uint16_t, LANE_TO_F16); break;
+    case LK_BF16: STORE(uint16_t, LANE_TO_BF16); break;
     case LK_I64:
     case LK_U64: STORE(uint64_t, LANE_TO_INTEGER); break;
     case LK_I32:

@@ -1,0 +1,91 @@
+/* Runs a kernel on 16-bit operands as the f32 kernel, over copies in its workspace. Sums are thus
+ * in f32 and results are rounded once, as on a GPU's tensor cores. */
+#include "core/cpu/cpu.h"
+
+enum { BLOCK = 1 << 15 };
+
+typedef struct widened {
+    lk_kernel kernel;
+    int64_t offsets[]; /* of the copies */
+} widened;
+
+typedef struct conversion {
+    const lk_simd *simd;
+    const lk_tensor *narrow;
+    float *wide;
+    bool narrows;
+} conversion;
+
+/* The elements from the first to the last, with the gaps between them. */
+static int64_t span(const lk_tensor *x)
+{
+    int64_t last = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        last += (x->shape.dims[axis] - 1) * x->strides[axis];
+    return last + 1;
+}
+
+static void convert_block(const void *context, int64_t block, int thread)
+{
+    const conversion *c = context;
+    int64_t start = block * BLOCK, count = lk_least(BLOCK, span(c->narrow) - start);
+    (void)thread;
+    if (c->narrows)
+        c->simd->store(c->wide + start, lk_element(c->narrow, start), c->narrow->dtype, 1, count);
+    else
+        c->simd->load(c->wide + start, lk_element(c->narrow, start), c->narrow->dtype, 1, count);
+}
+
+static void convert(const lk_cpu *cpu, const lk_tensor *narrow, void *wide, bool narrows)
+{
+    conversion c = {lk_cpu_simd(cpu, LK_F32), narrow, wide, narrows};
+    lk_team_run(cpu->team, lk_ceil_div(span(narrow), BLOCK), convert_block, &c);
+}
+
+bool lk_cpu_must_widen(const lk_kernel *kernel)
+{
+    bool narrow = false;
+    for (int o = 0; kernel->op != LK_OP_MAP && o < kernel->operand_count; o++)
+        narrow |= lk_is_half(kernel->operands[o].dtype);
+    return narrow;
+}
+
+lk_status lk_cpu_prepare_widened(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
+{
+    int count = kernel->operand_count;
+    widened *w = lk_region_alloc(region, 1, sizeof *w + count * sizeof(int64_t));
+    lk_tensor *operands = lk_region_copy(region, kernel->operands, count, sizeof *operands);
+    if (!w || !operands)
+        return LK_NO_MEMORY;
+    w->kernel = *kernel;
+    w->kernel.operands = operands;
+    for (int o = 0; o < count; o++)
+        operands[o].dtype = lk_is_half(operands[o].dtype) ? LK_F32 : operands[o].dtype;
+    LK_TRY(lk_cpu_prepare(cpu, &w->kernel, region));
+
+    kernel->state = w;
+    kernel->workspace_bytes = w->kernel.workspace_bytes;
+    for (int o = 0; o < count; o++)
+        if (lk_is_half(kernel->operands[o].dtype)) {
+            w->offsets[o] = lk_round_up(kernel->workspace_bytes, LK_ALIGNMENT);
+            kernel->workspace_bytes = w->offsets[o] + span(&operands[o]) * (int64_t)sizeof(float);
+        }
+    return LK_OK;
+}
+
+void lk_cpu_run_widened(const lk_launch *launch)
+{
+    const lk_kernel *kernel = launch->kernel;
+    widened *w = kernel->state;
+    w->kernel.workspace = kernel->workspace;
+    for (int o = 0; o < kernel->operand_count; o++) {
+        const lk_tensor *x = &kernel->operands[o];
+        void *copy = lk_is_half(x->dtype) ? (char *)kernel->workspace + w->offsets[o] : NULL;
+        w->kernel.operands[o].data = copy ? copy : x->data;
+        if (copy && o > 0)
+            convert(launch->cpu, x, copy, false);
+    }
+    lk_cpu_run(&(lk_launch){launch->cpu, &w->kernel});
+    if (lk_is_half(kernel->operands[0].dtype))
+        convert(launch->cpu, &kernel->operands[0], w->kernel.operands[0].data, true);
+}

@@ -1,0 +1,114 @@
+#include "dist/nccl.h"
+
+#ifdef LK_HAVE_NCCL
+
+#include "core/library.h"
+
+#include <nccl.h>
+#include <stdlib.h>
+
+#define FUNCTIONS(X)                                                                 \
+    X(ncclGetVersion)                                                                \
+    X(ncclGetErrorString)                                                            \
+    X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclAllReduce) X(ncclCommGetAsyncError) \
+        X(ncclCommAbort) X(ncclCommDestroy)
+
+static struct {
+    FUNCTIONS(LK_FUNCTION_MEMBER)
+} api;
+
+struct lk_nccl {
+    lk_world *world;
+    ncclComm_t communicator; /* NULL once it is aborted */
+    void *stream;
+};
+
+lk_status lk_nccl_load(int *version)
+{
+    static const char *const names[] = {FUNCTIONS(LK_FUNCTION_NAME) NULL};
+    static lk_library library = {"NCCL", "libnccl.so." LK_STRING(NCCL_MAJOR), names, &api, NULL};
+    LK_TRY(lk_library_load(&library));
+    api.ncclGetVersion(version);
+    return LK_OK;
+}
+
+/* After an error, queued operations would never finish; aborting ends them. */
+static lk_status checked(lk_nccl *nccl, ncclResult_t result)
+{
+    if (result == ncclSuccess || result == ncclInProgress)
+        return LK_OK;
+    if (nccl->communicator)
+        api.ncclCommAbort(nccl->communicator);
+    nccl->communicator = NULL;
+    return lk_fail(LK_FAILED, "NCCL failed: %s; NCCL_DEBUG=WARN tells more",
+                   api.ncclGetErrorString(result));
+}
+
+static lk_status sum(void *context, void *data, lk_dtype dtype, int64_t count)
+{
+    lk_nccl *nccl = context;
+    return checked(nccl,
+                   api.ncclAllReduce(data, data, count, dtype == LK_F64 ? ncclFloat64 : ncclFloat32,
+                                     ncclSum, nccl->communicator, nccl->stream));
+}
+
+static lk_status poll(void *context)
+{
+    lk_nccl *nccl = context;
+    ncclResult_t state = ncclSuccess;
+    if (nccl->communicator)
+        LK_TRY(checked(nccl, api.ncclCommGetAsyncError(nccl->communicator, &state)));
+    lk_world_make_progress(nccl->world); /* a peer may be inside an MPI call that needs this rank */
+    return checked(nccl, state);
+}
+
+lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **opened)
+{
+    ncclUniqueId id;
+    ncclComm_t communicator = NULL;
+    lk_nccl *nccl = *opened = lk_alloc(1, sizeof *nccl);
+    lk_status status = nccl ? LK_OK : LK_NO_MEMORY;
+    if (nccl && lk_world_rank(world) == 0)
+        status = checked(nccl, api.ncclGetUniqueId(&id));
+    LK_TRY(lk_world_agree(world, status));
+    if (!nccl)
+        return LK_NO_MEMORY;
+    LK_TRY(lk_world_broadcast(world, &id, sizeof id));
+    status = checked(
+        nccl, api.ncclCommInitRank(&communicator, lk_world_size(world), id, lk_world_rank(world)));
+    *nccl = (lk_nccl){world, status == LK_OK ? communicator : NULL, device->collective_stream};
+    LK_TRY(lk_world_agree(world, status));
+    device->collective = (lk_collective){sum, nccl, poll};
+    return LK_OK;
+}
+
+void lk_nccl_close(lk_nccl *nccl)
+{
+    if (nccl && nccl->communicator)
+        (lk_world_has_left(nccl->world) ? api.ncclCommAbort
+                                        : api.ncclCommDestroy)(nccl->communicator);
+    free(nccl);
+}
+
+#else
+
+lk_status lk_nccl_load(int *version)
+{
+    *version = 0;
+    return lk_fail(LK_INVALID, "this Lockstep was built without NCCL");
+}
+
+lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **nccl)
+{
+    (void)world;
+    (void)device;
+    *nccl = NULL;
+    return lk_nccl_load(&(int){0});
+}
+
+void lk_nccl_close(lk_nccl *nccl)
+{
+    (void)nccl;
+}
+
+#endif
