@@ -7,47 +7,95 @@ typedef struct adjoint {
     int asked;   /* its place in `wrt`, plus one */
 } adjoint;
 
-static void mark_needed(const lk_graph *g, adjoint *adjoints)
+/* No node before the first that is asked for can depend on it, so those have no adjoint. */
+typedef struct sweep {
+    int first;
+    adjoint *adjoints, none;
+} sweep;
+
+static adjoint *adjoint_of(sweep *s, lk_value node)
 {
-    for (int id = 0; id < g->count; id++) {
+    return node->id < s->first ? &s->none : &s->adjoints[node->id - s->first];
+}
+
+static void mark_needed(const lk_graph *g, sweep *s)
+{
+    for (int id = s->first; id < g->count; id++) {
         lk_value node = g->nodes[id];
-        adjoints[id].needed = adjoints[id].asked > 0;
+        adjoint *own = adjoint_of(s, node);
+        own->needed = own->asked > 0;
         for (int i = 0; node->gradient && i < node->input_count; i++)
-            adjoints[id].needed |= adjoints[node->inputs[i]->id].needed;
+            own->needed |= adjoint_of(s, node->inputs[i])->needed;
     }
 }
 
-static void propagate(lk_graph *g, lk_value node, adjoint *adjoints)
+static void propagate(lk_graph *g, lk_value node, sweep *s)
 {
     lk_value *dx = lk_graph_alloc(g, node->input_count, sizeof(lk_value));
     if (!dx)
         return;
-    node->gradient(g, node, adjoints[node->id].gradient, dx);
+    node->gradient(g, node, adjoint_of(s, node)->gradient, dx);
     for (int i = 0; i < node->input_count; i++) {
-        adjoint *input = &adjoints[node->inputs[i]->id];
+        adjoint *input = adjoint_of(s, node->inputs[i]);
         if (dx[i] && input->needed)
             input->gradient = input->gradient ? lk_add(g, input->gradient, dx[i]) : dx[i];
+    }
+}
+
+static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
+                      lk_gradient_sink *sink, void *context)
+{
+    sweep s = {.first = g->count};
+    for (int i = 0; i < count; i++)
+        if (wrt[i])
+            s.first = (int)lk_least(s.first, wrt[i]->id);
+    s.adjoints = lk_graph_alloc(g, g->count - s.first, sizeof *s.adjoints);
+    if (!s.adjoints)
+        return;
+    for (int i = 0; i < count; i++)
+        if (wrt[i])
+            adjoint_of(&s, wrt[i])->asked = i + 1;
+    mark_needed(g, &s);
+
+    adjoint_of(&s, y)->gradient = dy;
+    for (int id = y->id; id >= s.first && g->status == LK_OK; id--) {
+        const adjoint *own = adjoint_of(&s, g->nodes[id]);
+        if (!own->gradient || !own->needed)
+            continue;
+        if (own->asked)
+            sink(context, own->asked - 1, own->gradient);
+        if (g->nodes[id]->gradient)
+            propagate(g, g->nodes[id], &s);
     }
 }
 
 void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
                  void *context)
 {
-    adjoint *adjoints = lk_graph_alloc(g, g->count, sizeof *adjoints);
-    if (!adjoints)
-        return;
-    for (int i = 0; i < count; i++)
-        if (wrt[i])
-            adjoints[wrt[i]->id].asked = i + 1;
-    mark_needed(g, adjoints);
+    pull_back(g, y, lk_expand(g, lk_like(g, y, 1), y->shape), wrt, count, sink, context);
+}
 
-    adjoints[y->id].gradient = lk_expand(g, lk_like(g, y, 1), y->shape);
-    for (int id = y->id; id >= 0 && g->status == LK_OK; id--) {
-        if (!adjoints[id].gradient || !adjoints[id].needed)
-            continue;
-        if (adjoints[id].asked)
-            sink(context, adjoints[id].asked - 1, adjoints[id].gradient);
-        if (g->nodes[id]->gradient)
-            propagate(g, g->nodes[id], adjoints);
-    }
+static void store_gradient(void *context, int index, lk_value gradient)
+{
+    ((lk_value *)context)[index] = gradient;
+}
+
+static void recomputed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_formula *formula = *(lk_formula **)y->address;
+    lk_value x = lk_detach(g, y->inputs[1]);
+    pull_back(g, formula(g, x), dy, &x, 1, store_gradient, &dx[1]);
+}
+
+lk_value lk_recomputed(lk_graph *g, lk_formula *formula, lk_value x)
+{
+    lk_formula **kept = lk_graph_alloc(g, 1, sizeof *kept);
+    if (!kept)
+        return LK_NONE;
+    *kept = formula;
+    lk_value inputs[] = {formula(g, x), x};
+    lk_node view = *lk_with_gradient(
+        g, (lk_node){.gradient = recomputed_gradient, .inputs = inputs, .input_count = 2});
+    view.address = (void *)kept;
+    return lk_graph_add(g, view);
 }

@@ -114,6 +114,9 @@ lk_value lk_softplus(lk_graph *g, lk_value x);
 lk_value lk_softmax(lk_graph *g, lk_value x); /* over the last axis, as is the next */
 lk_value lk_log_softmax(lk_graph *g, lk_value x);
 
+/* A standard normal draw; as lk_uniform, of which it uses the streams `stream` and `stream - 1`. */
+lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index);
+
 /* The p-norm; its gradient at zero is zero. */
 lk_value lk_norm(lk_graph *g, lk_value x, lk_axes axes, double p);
 
@@ -156,5 +159,10 @@ typedef void lk_gradient_sink(void *context, int index, lk_value gradient);
  */
 void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
                  void *context);
+
+/* formula(x), of which only x is kept: the gradient builds the formula anew. For an element-wise
+ * formula that is cheaper than storing what lies between. */
+typedef lk_value lk_formula(lk_graph *g, lk_value x);
+lk_value lk_recomputed(lk_graph *g, lk_formula *formula, lk_value x);
 
 #endif

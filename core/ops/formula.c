@@ -103,6 +103,15 @@ lk_value lk_log_softmax(lk_graph *g, lk_value x)
     return differentiated_by(g, log_softmax_gradient, y, x);
 }
 
+/* Box and Muller */
+lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index)
+{
+    lk_value u = lk_uniform(g, dtype, key, stream, index);
+    lk_value v = lk_uniform(g, dtype, key, lk_shift(g, stream, -1), index);
+    lk_value radius = lk_sqrt(g, lk_scale(g, lk_log1p(g, lk_neg(g, u)), -2));
+    return lk_mul(g, radius, lk_cos(g, lk_scale(g, v, 2 * M_PI)));
+}
+
 /* x^p for x >= 0. Zeros go round the logarithm, so that they get a gradient of zero, not NaN. */
 static lk_value power(lk_graph *g, lk_value x, double p)
 {
