@@ -7,8 +7,9 @@
 enum { MAX_LAYERS = 20000, MAX_DEPTH = 32 };
 
 static const lk_layer_type *const families[] = {
-    lk_activation_layers, lk_linear_layers, lk_window_layers,    lk_norm_layers,
-    lk_shape_layers,      lk_random_layers, lk_combining_layers,
+    lk_activation_layers, lk_linear_layers,    lk_window_layers,
+    lk_norm_layers,       lk_shape_layers,     lk_random_layers,
+    lk_combining_layers,  lk_embedding_layers, lk_sequence_layers,
 };
 
 static const lk_option common_options[] = {
@@ -100,20 +101,21 @@ static lk_status add_name(lk_model *model, const char *name, lk_signal signal, c
     model->names = lk_region_grow(&model->region, model->names, model->name_count, sizeof(lk_name));
     if (!model->names)
         return LK_NO_MEMORY;
-    model->names[model->name_count++] = (lk_name){name, signal};
+    model->names[model->name_count++] = (lk_name){name, signal, LK_NO_LAYER};
     return LK_OK;
 }
 
 static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
 {
-    int wanted = layer.type->inputs ? layer.type->inputs : 1;
-    if (wanted == LK_MANY_INPUTS && layer.input_count < 2)
+    int least = layer.type->inputs ? layer.type->inputs : 1;
+    int most = least + layer.type->optional_inputs;
+    if (least == LK_MANY_INPUTS && layer.input_count < 2)
         return lk_tree_fail(layer.options, "layer '%s': %s needs two or more 'inputs'", layer.name,
                             layer.type->kind.name);
-    if (wanted != LK_MANY_INPUTS && layer.input_count != wanted)
-        return lk_tree_fail(layer.options, "layer '%s': %s takes %d input%s, not %d", layer.name,
-                            layer.type->kind.name, wanted, wanted == 1 ? "" : "s",
-                            layer.input_count);
+    if (least != LK_MANY_INPUTS && (layer.input_count < least || layer.input_count > most))
+        return lk_tree_fail(layer.options, "layer '%s': %s takes %s%d input%s, not %d", layer.name,
+                            layer.type->kind.name, least < most ? "at most " : "", most,
+                            most == 1 ? "" : "s", layer.input_count);
     layer.inputs =
         lk_region_copy(&model->region, layer.inputs, layer.input_count, sizeof(lk_signal));
     model->layers = lk_region_grow(&model->region, model->layers, model->layer_count, sizeof layer);

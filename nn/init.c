@@ -18,7 +18,7 @@ static distribution distribution_of(const lk_parameter *p)
         return (distribution){0};
     /* A norm's weight takes only an `init` that was meant for it and that needs no fans. */
     if (!init || !strstr(p->key, "weight") || (fan_in == 0 && (p->layer->inherits_init || by_fans)))
-        return (distribution){p->start.constant, p->start.bound, 0};
+        return (distribution){p->start.constant, p->start.bound, p->start.deviation};
     if (lk_get_is(init, "type", "xavier_uniform"))
         return (distribution){.bound = sqrt(6 / fans)};
     if (lk_get_is(init, "type", "xavier_normal"))
@@ -37,15 +37,12 @@ static lk_value draw(lk_graph *g, const lk_model *model, const lk_parameter *p)
     distribution d = distribution_of(p);
     lk_value key = lk_integer(g, (int64_t)lk_random_key(model->seed, p->name)),
              index = lk_index(g, p->shape);
-    lk_value u = lk_uniform(g, LK_F64, key, lk_integer(g, -1), index);
-    if (d.deviation != 0) { /* Box and Muller */
-        lk_value angle =
-            lk_scale(g, lk_uniform(g, LK_F64, key, lk_integer(g, -2), index), 2 * M_PI);
-        lk_value radius = lk_sqrt(g, lk_scale(g, lk_log1p(g, lk_neg(g, u)), -2));
-        return lk_scale(g, lk_mul(g, radius, lk_cos(g, angle)), d.deviation);
-    }
+    lk_value stream = lk_integer(g, -1);
+    if (d.deviation != 0)
+        return lk_scale(g, lk_normal(g, LK_F64, key, stream, index), d.deviation);
     if (d.bound != 0)
-        return lk_shift(g, lk_scale(g, u, 2 * d.bound), d.centre - d.bound);
+        return lk_shift(g, lk_scale(g, lk_uniform(g, LK_F64, key, stream, index), 2 * d.bound),
+                        d.centre - d.bound);
     return lk_constant(g, LK_F64, d.centre);
 }
 

@@ -1,21 +1,19 @@
-/* What layers ask of the model: parameters, statistics and random numbers. */
+/* What layers ask of the model: parameters and statistics. */
 #include "nn/layer.h"
-
-#include "core/random.h"
 
 #include <string.h>
 
-static int find_parameter(const lk_call *c, const char *key)
+/* Its place among the layer's own, or their count. */
+static int find_slot(const lk_model *model, const lk_layer *layer, const char *key)
 {
-    const lk_layer *layer = c->layer;
-    for (int i = layer->first_parameter; i < layer->first_parameter + layer->parameter_count; i++)
-        if (strcmp(c->trace->model->parameters[i].key, key) == 0)
-            return i;
-    return -1;
+    int slot = 0;
+    while (slot < layer->parameter_count &&
+           strcmp(model->parameters[layer->parameters[slot]].key, key) != 0)
+        slot++;
+    return slot;
 }
 
-/* The first trace finds the parameters: there, each is new when its layer asks for it. */
-static int declare(lk_call *c, lk_parameter parameter)
+static int create(lk_call *c, lk_parameter parameter)
 {
     lk_trace *t = c->trace;
     lk_model *model = t->model;
@@ -28,23 +26,66 @@ static int declare(lk_call *c, lk_parameter parameter)
         c->g->status = LK_NO_MEMORY;
         return -1;
     }
-    if (c->layer->parameter_count++ == 0)
-        c->layer->first_parameter = count;
+    parameter.key = parameter.name + strlen(c->layer->name) + 1;
     model->parameters[count] = parameter;
+    t->parameters[count] = NULL;
     return model->parameter_count++;
 }
 
+static int borrow(lk_call *c, const lk_parameter *wanted)
+{
+    const lk_model *model = c->trace->model;
+    const lk_layer *source = &model->layers[c->layer->source];
+    int slot = find_slot(model, source, wanted->key);
+    if (slot == source->parameter_count) {
+        lk_graph_fail(c->g, "layer '%s' (%s) has no '%s' to share", source->name,
+                      source->type->kind.name, wanted->key);
+        return -1;
+    }
+    const lk_parameter *p = &model->parameters[source->parameters[slot]];
+    if (!lk_shape_equal(&p->shape, &wanted->shape))
+        lk_graph_fail(c->g, "it needs a '%s' of shape %s, but '%s' has shape %s", wanted->key,
+                      lk_shape_text(wanted->shape).text, p->name, lk_shape_text(p->shape).text);
+    return source->parameters[slot];
+}
+
+/* The first trace finds the parameters: there, each is new when its layer asks for it. */
+static void declare(lk_call *c, lk_parameter wanted)
+{
+    lk_layer *layer = c->layer;
+    const char *shared = layer->shared_key;
+    int count = layer->parameter_count;
+    int index = shared && (!*shared || strcmp(shared, wanted.key) == 0) ? borrow(c, &wanted)
+                                                                        : create(c, wanted);
+    layer->parameters =
+        lk_region_grow(&c->trace->model->region, layer->parameters, count, sizeof index);
+    c->parameters = lk_region_grow(&c->g->region, c->parameters, count, sizeof(lk_value));
+    if (!layer->parameters || !c->parameters) {
+        c->g->status = LK_NO_MEMORY;
+    } else if (c->g->status == LK_OK) {
+        c->parameters[count] = NULL;
+        layer->parameters[layer->parameter_count++] = index;
+    }
+}
+
+/* A shared parameter is one node, so its gradient arrives once, and in its first owner's turn. */
 static lk_value use_parameter(lk_call *c, lk_parameter wanted)
 {
     lk_trace *t = c->trace;
     if (c->g->status != LK_OK)
         return LK_NONE;
-    int index = t->model->complete ? find_parameter(c, wanted.key) : declare(c, wanted);
-    if (index < 0)
+    int slot = find_slot(t->model, c->layer, wanted.key);
+    if (slot == c->layer->parameter_count && !t->model->complete)
+        declare(c, wanted);
+    if (slot == c->layer->parameter_count)
         return lk_graph_fail(c->g, "'%s' was not there when the model was made", wanted.key);
+    int index = c->layer->parameters[slot];
     const lk_parameter *p = &t->model->parameters[index];
-    t->parameters[index] = lk_span(c->g, t->model, t->memory->parameters, p->offset, p->shape);
-    return t->parameters[index];
+    if (!t->parameters[index])
+        t->parameters[index] = lk_span(c->g, t->model, t->memory->parameters, p->offset, p->shape);
+    if (!c->parameters[slot])
+        c->parameters[slot] = lk_add_weight_noise(c, p, t->parameters[index]);
+    return c->parameters[slot];
 }
 
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start)
@@ -67,33 +108,40 @@ lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in)
     return lk_layer_parameter(c, "bias", LK_SHAPE(width), start);
 }
 
+static lk_value use_buffer(lk_call *c, lk_role role, const char *key, int64_t width, double start)
+{
+    return use_parameter(
+        c, (lk_parameter){
+               .key = key, .shape = LK_SHAPE(width), .role = role, .start.constant = start});
+}
+
 lk_value lk_layer_statistic(lk_call *c, const char *key, int64_t width, double start)
 {
-    return use_parameter(c, (lk_parameter){.key = key,
-                                           .shape = LK_SHAPE(width),
-                                           .role = LK_STATISTIC,
-                                           .start.constant = start});
+    return use_buffer(c, LK_STATISTIC, key, width, start);
 }
 
-void lk_layer_observe(lk_call *c, const char *key, lk_value value, int64_t weight)
+lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double start)
 {
-    lk_graph *g = c->g;
-    if (!c->trace->model->complete || g->status != LK_OK)
-        return;
-    lk_value parts[] = {lk_reshape(g, lk_scale(g, value, (double)weight), LK_SHAPE(lk_size(value))),
-                        lk_reshape(g, lk_like(g, value, (double)weight), LK_SHAPE(1))};
-    c->trace->observations[find_parameter(c, key)] = lk_concat(g, parts, LK_COUNT(parts), 0);
+    return use_buffer(c, LK_MEASURED, key, width, start);
 }
 
-lk_value lk_layer_uniform(lk_call *c, lk_value x)
+void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weight)
 {
     lk_graph *g = c->g;
     const lk_trace *t = c->trace;
-    lk_value key = lk_integer(g, (int64_t)lk_random_key(t->model->seed, c->layer->name));
-    lk_value step = LK_REGISTER(g, t->memory, clock.step, LK_I64);
-    lk_value first = LK_REGISTER(g, t->memory, clock.first, LK_I64);
-    lk_value skipped = lk_mul(g, first, lk_integer(g, lk_example_size(x)));
-    return lk_uniform(g, x->dtype, key, step, lk_add(g, lk_index(g, x->shape), skipped));
+    if (!t->model->complete || g->status != LK_OK)
+        return;
+    lk_value parts[] = {lk_reshape(g, lk_mul(g, value, weight), LK_SHAPE(lk_size(value))),
+                        lk_reshape(g, weight, LK_SHAPE(1))};
+    lk_value seen = lk_concat(g, parts, LK_COUNT(parts), 0);
+    lk_value *all = &t->observations[c->layer->parameters[find_slot(t->model, c->layer, key)]];
+    *all = *all ? lk_add(g, *all, seen) : seen;
+}
+
+lk_value lk_mask_or_ones(lk_call *c, lk_value mask, lk_value x)
+{
+    lk_value one = lk_constant(c->g, c->trace->model->dtype, 1);
+    return mask ? mask : lk_expand(c->g, one, LK_SHAPE(lk_dim(x, 0), lk_dim(x, 1)));
 }
 
 int lk_layer_axis(lk_call *c, const char *key, lk_value x)

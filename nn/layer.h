@@ -5,15 +5,22 @@
 #include "nn/trace.h"
 
 /* One use of a layer. Its inputs are batches in the model's type; the first is also passed as `x`.
- */
+ * Each is zero where its own mask is. What the output holds at masked steps does not matter, and no
+ * gradient comes back there. */
 typedef struct lk_call {
     lk_graph *g;
     lk_trace *trace;
     lk_layer *layer;
     const lk_tree *options;
-    const lk_value *inputs;
+    const lk_value *inputs, *masks;
     int input_count;
     bool training; /* false in a frozen layer too */
+
+    /* The output's, for the layer to change. */
+    lk_value mask;  /* at first the joint mask of the inputs, or NULL if their lengths differ */
+    int64_t copies; /* rows for each example; at first the inputs' */
+
+    lk_value *parameters; /* as the layer got them */
 } lk_call;
 
 enum { LK_MANY_INPUTS = -1 }; /* two or more */
@@ -21,16 +28,21 @@ enum { LK_MANY_INPUTS = -1 }; /* two or more */
 typedef struct lk_layer_type {
     lk_kind kind;
     lk_value (*build)(lk_call *c, lk_value x);
-    lk_value (*formula)(lk_graph *g,
-                        lk_value x); /* instead of `build`, if the graph is all it needs */
-    int inputs;                      /* 0 means one */
+    lk_formula *formula; /* instead of `build`, if the graph is all it needs */
+    bool recomputed;     /* the formula has many steps, which are not worth storing */
+    int inputs;          /* 0 means one */
+    int optional_inputs; /* that may follow those */
     int axes; /* that an example has at least; if it lacks just one, it gets one channel */
+    bool
+        exact; /* it may handle indices: an input that the model's type would round is i64 or f64 */
 } lk_layer_type;
 
 /* The families, in nn/layers/. Each table ends with a row of zeros. */
 extern const lk_layer_type lk_activation_layers[], lk_linear_layers[], lk_window_layers[],
-    lk_norm_layers[], lk_shape_layers[], lk_combining_layers[], lk_random_layers[];
+    lk_norm_layers[], lk_shape_layers[], lk_combining_layers[], lk_random_layers[],
+    lk_embedding_layers[], lk_sequence_layers[];
 
+/* The key, such as "q_proj.weight", is copied. Asking again gives the same value. */
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start);
 
 /* With PyTorch's start for dense and convolutional layers. The bias is NULL under `bias: false`. */
@@ -40,10 +52,19 @@ lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in);
 /* A moving average. Once a step it moves by the layer's `momentum` towards the weighted mean of
  * what was observed on all ranks. */
 lk_value lk_layer_statistic(lk_call *c, const char *key, int64_t width, double start);
-void lk_layer_observe(lk_call *c, const char *key, lk_value value, int64_t weight);
+void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weight);
 
-/* Uniform numbers in x's shape that follow from seed, step, layer and each example's place. */
-lk_value lk_layer_uniform(lk_call *c, lk_value x);
+/* What is measured on the training set before the first step. */
+lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double start);
+
+/* nn/noise.c. Random numbers in the shape of a batch, which follow from seed, step, layer and each
+ * example's place. The layer is the one that `like` names, if there is one. */
+lk_value lk_layer_uniform(lk_call *c, lk_shape shape);
+lk_value lk_layer_normal(lk_call *c, lk_shape shape);
+lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight);
+
+/* The mask of the sequence `x`, or ones if it is NULL. */
+lk_value lk_mask_or_ones(lk_call *c, lk_value mask, lk_value x);
 
 /* Reads the option `key` as an axis of an example, and returns it as an axis of the batch `x`. */
 int lk_layer_axis(lk_call *c, const char *key, lk_value x);

@@ -21,18 +21,26 @@ typedef struct lk_layer {
     bool inherits_init;
     lk_signal *inputs;
     int input_count;
-    int first_parameter, parameter_count;
+    int *parameters; /* their places in the model */
+    int parameter_count;
+    int64_t copies; /* rows of its output for each example: 1, but for `stack` */
+
+    /* The earlier layer that `share`, `of` or `like` names, or -1. */
+    int source;
+    const char *shared_key; /* the one parameter that it takes from there; "" is all, NULL none */
 } lk_layer;
 
 typedef enum lk_role {
     LK_TRAINED,
     LK_FIXED,     /* frozen, or no loss depends on it */
     LK_STATISTIC, /* a moving average of what the layer sees */
+    LK_MEASURED,  /* on the training set, before the first step */
 } lk_role;
 
-/* How a parameter starts unless its layer has an `init`: constant + uniform(-bound, bound). */
+/* How a parameter starts unless its layer has an `init`: normal if it has a deviation, and
+ * otherwise constant + uniform(-bound, bound). */
 typedef struct lk_start {
-    double constant, bound;
+    double constant, bound, deviation;
     int64_t fan_in, fan_out; /* of a weight of two or more axes */
 } lk_start;
 
@@ -60,9 +68,19 @@ typedef struct lk_class_rule {
     int64_t classes, ignored;
 } lk_class_rule;
 
+/* The same of values that the host cannot judge, as they are masked or come from a layer. */
+typedef struct lk_class_check {
+    lk_signal signal;
+    int64_t classes;
+    const char *user; /* the layer, loss or metric that reads them */
+} lk_class_check;
+
+enum { LK_NO_LAYER = -1, LK_REPEATED = -2 };
+
 typedef struct lk_name {
     const char *name;
     lk_signal signal;
+    int layer; /* that holds its parameters, if it names a plain layer */
 } lk_name;
 
 enum { LK_MAX_MOMENTS = 3 };
@@ -81,8 +99,9 @@ typedef struct lk_model {
     lk_parameter *parameters;
     lk_measure *losses, *metrics;
     lk_class_rule *class_rules;
+    lk_class_check *class_checks;
     int field_count, layer_count, name_count, parameter_count, loss_count, metric_count;
-    int class_rule_count;
+    int class_rule_count, class_check_count;
 
     const struct lk_optimizer_type *optimizer;
     const struct lk_schedule_type *schedule;
@@ -145,6 +164,11 @@ void lk_model_free(lk_model *model);
 
 /* `output` names the last layer. */
 lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal);
+
+static inline int64_t lk_model_copies(const lk_model *model, lk_signal signal)
+{
+    return signal < model->field_count ? 1 : model->layers[signal - model->field_count].copies;
+}
 
 /* `needed` has a flag for each signal. The first sets those that losses and metrics read, and the
  * second those that any flagged signal depends on. */

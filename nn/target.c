@@ -38,21 +38,11 @@ lk_value lk_target_values(lk_trace *t, const lk_measure *measure, lk_value y)
 
 lk_value lk_target_classes(lk_trace *t, const lk_measure *measure, lk_value y, int64_t ignored)
 {
-    lk_model *model = t->model;
     lk_value target = t->signals[measure->target];
     if (y->shape.rank < 2 || !matches(target, y, 1))
         return mismatch(t, measure, y, ", or hold a class in place of its last axis");
-    if (!model->complete && measure->target < model->field_count) {
-        model->class_rules = lk_region_grow(&model->region, model->class_rules,
-                                            model->class_rule_count, sizeof(lk_class_rule));
-        if (!model->class_rules) {
-            t->g->status = LK_NO_MEMORY;
-            return LK_NONE;
-        }
-        model->class_rules[model->class_rule_count++] =
-            (lk_class_rule){measure->target, lk_dim(y, -1), ignored};
-    }
     lk_shape rows = y->shape;
     rows.dims[rows.rank - 1] = 1;
-    return lk_cast(t->g, lk_reshape(t->g, target, rows), LK_I64);
+    return lk_as_classes(t, (lk_class_use){measure->name, measure->target, lk_dim(y, -1), ignored},
+                         lk_reshape(t->g, target, rows), NULL);
 }

@@ -1,6 +1,7 @@
 #include "nn/layer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 lk_value lk_span(lk_graph *g, const lk_model *model, void *buffer, int64_t offset, lk_shape shape)
 {
@@ -52,36 +53,83 @@ void lk_trace_blame(const lk_tree *options, const char *noun, const char *name)
     lk_tree_blame(options);
 }
 
-static lk_value prepare_input(lk_trace *t, const lk_layer_type *type, lk_value x)
+static lk_dtype exact_type(const lk_model *model, lk_dtype stored)
 {
+    bool fits = stored == model->dtype || lk_dtypes[stored].size < lk_dtypes[model->dtype].size;
+    return fits ? model->dtype : lk_dtypes[stored].lane;
+}
+
+static lk_value prepare_input(lk_trace *t, const lk_layer_type *type, lk_signal signal)
+{
+    lk_graph *g = t->g;
+    lk_value x = t->signals[signal];
     lk_shape shape = x->shape;
     if (shape.rank == type->axes)
         shape.dims[shape.rank++] = 1;
     if (shape.rank - 1 < type->axes)
-        return lk_graph_fail(t->g, "%s needs an input of %d axes, channels last, not %s",
+        return lk_graph_fail(g, "%s needs an input of %d axes, channels last, not %s",
                              type->kind.name, type->axes, lk_example_text(x).text);
-    return lk_real(t, lk_reshape(t->g, x, shape));
+    lk_dtype dtype = type->exact ? exact_type(t->model, x->dtype) : t->model->dtype;
+    return lk_fill(g, lk_cast(g, lk_reshape(g, x, shape), dtype), t->masks[signal], 0);
 }
 
-static lk_value apply(lk_trace *t, lk_layer *layer)
+static lk_value first_mask(const lk_call *c)
 {
-    lk_value *inputs = lk_graph_alloc(t->g, layer->input_count, sizeof(lk_value));
-    if (!inputs)
-        return LK_NONE;
-    for (int i = 0; i < layer->input_count; i++)
-        inputs[i] = prepare_input(t, layer->type, t->signals[layer->inputs[i]]);
-    if (t->g->status != LK_OK)
-        return LK_NONE;
-    if (layer->type->formula)
-        return layer->type->formula(t->g, inputs[0]);
-    lk_call call = {.g = t->g,
-                    .trace = t,
-                    .layer = layer,
-                    .options = layer->options,
-                    .inputs = inputs,
-                    .input_count = layer->input_count,
-                    .training = t->training && !lk_get_flag(layer->options, "frozen")};
-    return layer->type->build(&call, inputs[0]);
+    for (int i = 1; i < c->input_count; i++)
+        for (int j = 0; j < i; j++)
+            if (c->masks[i] && c->masks[j] &&
+                !lk_shape_equal(&c->masks[i]->shape, &c->masks[j]->shape))
+                return NULL;
+    return lk_joint_mask(c->g, c->masks, c->input_count);
+}
+
+static bool prepare_call(lk_call *c)
+{
+    const lk_trace *t = c->trace;
+    const lk_layer *layer = c->layer;
+    lk_value *inputs = lk_graph_alloc(c->g, layer->input_count, sizeof(lk_value));
+    lk_value *masks = lk_graph_alloc(c->g, layer->input_count, sizeof(lk_value));
+    if (t->model->complete)
+        c->parameters = lk_graph_alloc(c->g, layer->parameter_count, sizeof(lk_value));
+    c->copies = lk_model_copies(t->model, layer->inputs[0]);
+    for (int i = 0; i < layer->input_count && c->g->status == LK_OK; i++) {
+        inputs[i] = prepare_input(c->trace, layer->type, layer->inputs[i]);
+        masks[i] = t->masks[layer->inputs[i]];
+        int64_t copies = lk_model_copies(t->model, layer->inputs[i]);
+        if (copies != c->copies && strcmp(layer->type->kind.name, "stack") != 0)
+            lk_graph_fail(c->g,
+                          "one input is a stack of %" PRId64 " and another of %" PRId64
+                          "; unstack first",
+                          c->copies, copies);
+    }
+    c->inputs = inputs;
+    c->masks = masks;
+    c->mask = c->g->status == LK_OK ? first_mask(c) : NULL;
+    return c->g->status == LK_OK;
+}
+
+static void apply(lk_trace *t, lk_layer *layer, lk_signal output)
+{
+    const lk_layer_type *type = layer->type;
+    lk_call c = {.g = t->g,
+                 .trace = t,
+                 .layer = layer,
+                 .options = layer->options,
+                 .input_count = layer->input_count,
+                 .training = t->training && !lk_get_flag(layer->options, "frozen")};
+    if (!prepare_call(&c))
+        return;
+    lk_value x = c.inputs[0];
+    t->signals[output] = type->build        ? type->build(&c, x)
+                         : type->recomputed ? lk_recomputed(t->g, type->formula, x)
+                                            : type->formula(t->g, x);
+    t->masks[output] = c.mask;
+    layer->copies = c.copies;
+    if (c.mask && lk_dim(c.mask, 1) != lk_dim(t->signals[output], 1))
+        lk_graph_fail(
+            t->g,
+            "it turns the steps of the masked input %s into %s; give them an axis of channels",
+            lk_example_text(x).text, lk_example_text(t->signals[output]).text);
 }
 
 bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
@@ -90,6 +138,7 @@ bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
     lk_model *model = t->model;
     t->rows = batch->rows;
     t->signals = lk_graph_alloc(g, model->field_count + model->layer_count, sizeof(lk_value));
+    t->masks = lk_graph_alloc(g, model->field_count + model->layer_count, sizeof(lk_value));
     t->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     t->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     for (int f = 0; f < model->field_count && g->status == LK_OK; f++)
@@ -98,7 +147,7 @@ bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
     g->narrow = model->narrow;
     for (int i = 0; i < model->layer_count && g->status == LK_OK; i++) {
         lk_layer *layer = &model->layers[i];
-        t->signals[model->field_count + i] = apply(t, layer);
+        apply(t, layer, model->field_count + i);
         if (g->status == LK_INVALID)
             lk_trace_blame(layer->options, "layer", layer->name);
     }

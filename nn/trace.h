@@ -12,9 +12,11 @@ typedef struct lk_trace {
     const lk_memory *memory;
     int64_t rows;
     bool training;
-    lk_value *signals;
+    lk_value *signals, *masks;
     lk_value *parameters;   /* NULL until a layer asks for it */
     lk_value *observations; /* for each statistic: its weighted sum, then the weight */
+    lk_value *faults;       /* for each class check: each example's largest offender, or -inf */
+    int fault_count;
 } lk_trace;
 
 /* False if the graph has failed. */
@@ -27,6 +29,21 @@ static inline lk_value lk_real(lk_trace *t, lk_value x)
 {
     return lk_cast(t->g, x, t->model->dtype);
 }
+
+/* nn/mask.c. A mask is [rows, time] in the model's type, 1 at real steps and 0 at padding; NULL
+ * stands for all ones. Axes that `x` has beyond the mask's come last. */
+lk_value lk_spread(lk_graph *g, lk_value mask, lk_value x); /* in a shape that broadcasts to x's */
+lk_value lk_fill(lk_graph *g, lk_value x, lk_value mask, double value); /* where the mask is 0 */
+lk_value lk_joint_mask(lk_graph *g, const lk_value *masks, int count);
+
+/* nn/classes.c: `x`, which is a signal's value in any shape, as i64. Where the mask, which has x's
+ * leading axes, is not 0, the data must hold classes from 0 to `classes` - 1, or `ignored`. */
+typedef struct lk_class_use {
+    const char *user;
+    lk_signal signal;
+    int64_t classes, ignored;
+} lk_class_use;
+lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask);
 
 /* A number for each entry of x's last axis, from an option that is one number or a list. */
 lk_value lk_per_channel(lk_graph *g, const lk_tree *options, const char *key, lk_value x);
@@ -71,8 +88,8 @@ bool lk_target_has_classes(const lk_trace *t, const lk_measure *measure, lk_valu
 /* nn/graphs.c: the weighted sum of the losses. */
 lk_value lk_trace_objective(lk_trace *t);
 
-/* nn/init.c, nn/constraint.c, nn/optimizer.c, nn/schedule.c */
-extern const lk_catalog lk_inits, lk_constraints, lk_optimizers, lk_schedules;
+/* nn/init.c, nn/constraint.c, nn/noise.c, nn/optimizer.c, nn/schedule.c */
+extern const lk_catalog lk_inits, lk_constraints, lk_weight_noises, lk_optimizers, lk_schedules;
 lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight);
 
 /* Reads an option that lists axes of `x` from `first` on; negative ones count from the end. */

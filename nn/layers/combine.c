@@ -21,12 +21,18 @@ static lk_value merge(lk_call *c, lk_value x)
     return shapes_agree(c, axis) ? lk_concat(c->g, c->inputs, c->input_count, axis) : LK_NONE;
 }
 
+static lk_value jointly_masked(lk_call *c, int i)
+{
+    return c->masks[i] == c->mask ? c->inputs[i] : lk_fill(c->g, c->inputs[i], c->mask, 0);
+}
+
 static lk_value fold(lk_call *c, lk_value x, lk_value (*op)(lk_graph *, lk_value, lk_value))
 {
     if (!shapes_agree(c, 0))
         return LK_NONE;
+    x = jointly_masked(c, 0);
     for (int i = 1; i < c->input_count; i++)
-        x = op(c->g, x, c->inputs[i]);
+        x = op(c->g, x, jointly_masked(c, i));
     return x;
 }
 
@@ -58,6 +64,7 @@ static lk_value maximum(lk_call *c, lk_value x)
 static lk_value l2_distance(lk_call *c, lk_value x)
 {
     lk_value distance = lk_norm(c->g, subtract(c, x), lk_all_axes(x) & ~LK_AXIS(0), 2);
+    c->mask = NULL;
     return lk_reshape(c->g, distance, LK_SHAPE(lk_dim(x, 0), 1));
 }
 

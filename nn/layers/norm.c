@@ -30,9 +30,9 @@ static lk_value batch_norm(lk_call *c, lk_value x)
     }
     lk_value y = lk_normalize(g, x, &how);
     lk_value freedom = lk_max(g, lk_shift(g, how.count, -1), lk_like(g, x, 1));
-    lk_layer_observe(c, "running_mean", how.mean, rows);
+    lk_layer_observe(c, "running_mean", how.mean, lk_like(g, x, (double)rows));
     lk_layer_observe(c, "running_var", lk_mul(g, how.variance, lk_div(g, how.count, freedom)),
-                     rows);
+                     lk_like(g, x, (double)rows));
     return y;
 }
 

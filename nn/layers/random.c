@@ -7,7 +7,7 @@ static lk_value dropout(lk_call *c, lk_value x)
     double rate = lk_get_real(c->options, "rate");
     if (!c->training || rate == 0)
         return x;
-    lk_value dropped = lk_less(g, lk_layer_uniform(c, x), lk_like(g, x, rate));
+    lk_value dropped = lk_less(g, lk_layer_uniform(c, x->shape), lk_like(g, x, rate));
     if (lk_get_flag(c->options, "rescale") && rate < 1)
         x = lk_scale(g, x, 1 / (1 - rate));
     return lk_select(g, dropped, lk_like(g, x, 0), x);

@@ -5,6 +5,7 @@
 
 static lk_value flatten(lk_call *c, lk_value x)
 {
+    c->mask = NULL;
     if (lk_get_flag(c->options, "channels_first")) {
         int order[LK_MAX_RANK] = {0, x->shape.rank - 1};
         for (int axis = 2; axis < x->shape.rank; axis++)
@@ -37,6 +38,7 @@ static lk_value reshape(lk_call *c, lk_value x)
     if (!sound || lk_shape_size(&shape) != lk_example_size(x))
         return lk_graph_fail(c->g, "cannot reshape %s to %s", lk_example_text(x).text,
                              lk_shape_text(wanted).text);
+    c->mask = NULL;
     return lk_reshape(c->g, x, lk_shape_batch(lk_dim(x, 0), &shape));
 }
 
@@ -50,6 +52,7 @@ static lk_value permute(lk_call *c, lk_value x)
                              lk_example_text(x).text);
     for (int axis = 0; axis < rank; axis++)
         order[1 + axis] = 1 + (int)((lk_as_integer(lk_tree_at(list, axis)) + rank) % rank);
+    c->mask = NULL;
     return lk_permute(c->g, x, order);
 }
 
@@ -68,6 +71,8 @@ static lk_value subset(lk_call *c, lk_value x)
     if (start >= stop)
         return lk_graph_fail(c->g, "%" PRId64 ":%" PRId64 " leaves nothing of %s", start, stop,
                              lk_example_text(x).text);
+    if (c->mask && axis == 1)
+        c->mask = lk_slice(c->g, c->mask, 1, start, stop - start);
     return lk_slice(c->g, x, axis, start, stop - start);
 }
 
@@ -96,9 +101,9 @@ static const lk_option subset_options[] = {
 };
 
 const lk_layer_type lk_shape_layers[] = {
-    {{"flatten", flatten_options}, .build = flatten, .axes = 1},
-    {{"reshape", reshape_options}, .build = reshape},
-    {{"permute", permute_options}, .build = permute, .axes = 1},
-    {{"subset", subset_options}, .build = subset, .axes = 1},
+    {{"flatten", flatten_options}, .build = flatten, .axes = 1, .exact = true},
+    {{"reshape", reshape_options}, .build = reshape, .exact = true},
+    {{"permute", permute_options}, .build = permute, .axes = 1, .exact = true},
+    {{"subset", subset_options}, .build = subset, .axes = 1, .exact = true},
     {.kind = {0}},
 };

@@ -79,11 +79,21 @@ static lk_value global_pool(lk_call *c, lk_value x)
     if (x->shape.rank < 3)
         return lk_graph_fail(g, "its input %s has no axis to pool over", lk_example_text(x).text);
     lk_axes places = lk_all_axes(x) & ~LK_AXIS(0) & ~lk_last_axis(x);
-    lk_value y = lk_get_is(c->options, "mode", "avg")   ? lk_mean(g, x, places)
-                 : lk_get_is(c->options, "mode", "max") ? lk_largest(g, x, places)
-                 : lk_get_is(c->options, "mode", "sum")
-                     ? lk_sum(g, x, places)
-                     : lk_norm(g, x, places, lk_get_real(c->options, "p"));
+    lk_value mask = c->mask, y = NULL;
+    lk_value steps = lk_sum(g, lk_spread(g, lk_mask_or_ones(c, mask, x), x), LK_AXIS(1));
+    if (lk_get_is(c->options, "mode", "sum")) {
+        y = lk_sum(g, x, places);
+    } else if (lk_get_is(c->options, "mode", "pnorm")) {
+        y = lk_norm(g, x, places, lk_get_real(c->options, "p"));
+    } else if (lk_get_is(c->options, "mode", "max")) {
+        y = lk_fill(g, lk_largest(g, lk_fill(g, x, mask, -INFINITY), places), mask ? steps : NULL,
+                    0);
+    } else {
+        y = lk_mean(g, x, places);
+        if (mask)
+            y = lk_div(g, lk_scale(g, y, (double)lk_dim(x, 1)), lk_max(g, steps, lk_like(g, x, 1)));
+    }
+    c->mask = NULL;
     return lk_reshape(g, y, LK_SHAPE(lk_dim(x, 0), lk_dim(x, -1)));
 }
 

@@ -1,0 +1,71 @@
+/* Layers that turn indices, or places in a sequence, into vectors. */
+#include "nn/layer.h"
+
+#include <inttypes.h>
+
+static lk_value indices(lk_call *c, lk_value x, int64_t count)
+{
+    if (x->shape.rank == LK_MAX_RANK)
+        return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
+    return lk_as_classes(c->trace, (lk_class_use){c->layer->name, c->layer->inputs[0], count, 0}, x,
+                         NULL);
+}
+
+static lk_value table(lk_call *c, int64_t rows, int64_t width, double deviation)
+{
+    lk_start start = {.deviation = deviation, .fan_in = width, .fan_out = rows};
+    return lk_layer_parameter(c, "weight", LK_SHAPE(rows, width), start);
+}
+
+static lk_value embedding(lk_call *c, lk_value x)
+{
+    int64_t vocabulary = lk_get_integer(c->options, "vocabulary");
+    lk_value weight = table(c, vocabulary, lk_get_integer(c->options, "units"), 1);
+    return lk_gather(c->g, weight, indices(c, x, vocabulary));
+}
+
+static lk_value one_hot(lk_call *c, lk_value x)
+{
+    lk_graph *g = c->g;
+    int64_t classes = lk_get_integer(c->options, "classes");
+    x = indices(c, x, classes);
+    lk_shape column = x->shape;
+    column.dims[column.rank++] = 1;
+    return lk_real(c->trace, lk_equal(g, lk_reshape(g, x, column), lk_index(g, LK_SHAPE(classes))));
+}
+
+static lk_value position_embedding(lk_call *c, lk_value x)
+{
+    int64_t steps = lk_dim(x, 1);
+    int64_t length =
+        lk_tree_get(c->options, "length") ? lk_get_integer(c->options, "length") : steps;
+    if (x->shape.rank != 3 || steps > length)
+        return lk_graph_fail(
+            c->g, "its input %s must be [time, features], with at most %" PRId64 " steps",
+            lk_example_text(x).text, length);
+    return lk_add(c->g, x, lk_slice(c->g, table(c, length, lk_dim(x, -1), 0.02), 0, 0, steps));
+}
+
+static const lk_option embedding_options[] = {
+    {"vocabulary", LK_INTEGER, .required = true, .min = 1, .help = "indices are below this"},
+    {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its output"},
+    {0},
+};
+
+static const lk_option one_hot_options[] = {
+    {"classes", LK_INTEGER, .required = true, .min = 1, .help = "the width of its output"},
+    {0},
+};
+
+static const lk_option position_options[] = {
+    {"length", LK_INTEGER, .min = 1,
+     .help = "the rows of its weight; by default the input's steps"},
+    {0},
+};
+
+const lk_layer_type lk_embedding_layers[] = {
+    {{"embedding", embedding_options}, .build = embedding, .exact = true},
+    {{"one_hot", one_hot_options}, .build = one_hot, .exact = true},
+    {{"position_embedding", position_options}, .build = position_embedding, .axes = 2},
+    {.kind = {0}},
+};
