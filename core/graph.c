@@ -44,8 +44,13 @@ lk_value lk_graph_add(lk_graph *g, lk_node node)
         g->status = LK_NO_MEMORY;
         return LK_NONE;
     }
+    for (int i = 0; i < node.input_count; i++)
+        node.loop = node.inputs[i]->loop ? g->loop : node.loop;
+    if (node.loop)
+        g->loop->last = g->count;
     if (node.op != LK_OP_VIEW) {
         node.base = added;
+        node.advance = node.loop ? lk_size(&node) : 0;
         lk_dense_strides(&node.shape, node.strides);
     }
     node.id = g->count;

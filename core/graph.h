@@ -20,13 +20,13 @@ typedef enum lk_op {
     LK_OP_TABLE,    /* constants that the plan stores */
     LK_OP_CONSTANT, /* one number; takes no memory */
     LK_OP_INDEX,    /* 0, 1, 2, ...; takes no memory */
+    LK_OP_VARIABLE, /* the plan's memory, which assignments fill */
     /* Another way to look at `base` */
     LK_OP_VIEW,
     /* What becomes element-wise programs */
     LK_OP_MAP,
     LK_OP_REDUCE,
     LK_OP_ASSIGN,
-    LK_OP_CONCAT,
     /* What has a kernel of its own */
     LK_OP_ALL_SUM,
     LK_OP_EXCHANGE,
@@ -38,6 +38,8 @@ typedef enum lk_op {
     LK_OP_CONV_WEIGHT_GRADIENT,
     LK_OP_POOL,
     LK_OP_POOL_GRADIENT,
+    LK_OP_ATTENTION, /* these two only under lk_graph.fused_attention */
+    LK_OP_ATTENTION_GRADIENT,
     LK_OP_COUNT
 } lk_op;
 
@@ -84,6 +86,13 @@ typedef union lk_number {
     int64_t integer;
 } lk_number;
 
+/* Nodes that run once for each step, after all others that were built before the last of them. */
+typedef struct lk_loop {
+    int64_t steps;
+    bool reverse;    /* from the last step to step 0 */
+    int first, last; /* the ids that its nodes lie within */
+} lk_loop;
+
 /* Given the gradient `dy` of node `y`, sets dx[i] for each input i that has one. */
 typedef void lk_gradient_rule(lk_graph *g, lk_value y, lk_value dy, lk_value *dx);
 
@@ -101,6 +110,11 @@ struct lk_node {
     lk_value base;
     int64_t offset, strides[LK_MAX_RANK];
 
+    /* A value that differs from step to step has a loop, and lies `advance` elements further on at
+     * each step. The plan keeps all the steps only of those that are read outside their loop. */
+    const lk_loop *loop;
+    int64_t advance;
+
     lk_scalar_op scalar; /* of a map; how a reduction combines */
     lk_axes axes;        /* that are reduced or normalised */
     union {
@@ -113,6 +127,8 @@ struct lk_node {
             int64_t start;
         } cut;             /* of a slice or a concatenation */
         bool across_ranks; /* of a normalisation */
+        bool causal;       /* of attention */
+        void *record;      /* that a scan or a split leaves for its gradient rule */
     };
 };
 
@@ -122,9 +138,13 @@ struct lk_graph {
     lk_value *nodes;
     int count;
     lk_status status;
+    lk_loop *loop; /* being built. A node joins it if one of its inputs has a loop. */
 
     /* Mixed precision: while this is f16 or bf16, products of f32 values are taken in that type. */
     lk_dtype narrow;
+
+    /* The device has kernels for attention, which is otherwise composed of other ops. */
+    bool fused_attention;
 };
 
 void lk_graph_free(lk_graph *g);

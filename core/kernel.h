@@ -41,13 +41,15 @@ typedef struct lk_program {
 } lk_program;
 
 /* LK_OP_MAP runs `program`, and the two collectives work in place on their one operand. For the
- * other ops operand 0 is the result and the node's inputs follow. No operand is empty. */
+ * other ops operand 0 is the result and the node's inputs follow. No operand is empty. The kernels
+ * that repeat a step of a loop differ in their operands' addresses alone, and share their state. */
 typedef struct lk_kernel {
     lk_op op;
     lk_tensor *operands;
     int operand_count;
     lk_program program;
     lk_window window;
+    bool causal;
 
     void *state;             /* the back end's */
     int64_t workspace_bytes; /* that the back end asks for */

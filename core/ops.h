@@ -18,8 +18,12 @@ lk_value lk_index(lk_graph *g, lk_shape shape);
 /* A constant of x's type. */
 lk_value lk_like(lk_graph *g, lk_value x, double value);
 
-/* Writes `x`, cast and broadcast, to an input or a view of one. A graph runs for its assignments
- * alone, and in the order it was built: an op built later reads the new content. */
+/* Memory of the plan's own. Assignments to it run only if it is read. They must not overlap, unless
+ * the later one is computed from the elements that it replaces and nothing else reads those. */
+lk_value lk_variable(lk_graph *g, lk_dtype dtype, lk_shape shape);
+
+/* Writes `x`, cast and broadcast, to an input, a variable or a view of one. A graph runs for its
+ * assignments alone, and in the order it was built: an op built later reads the new content. */
 void lk_assign(lk_graph *g, lk_value destination, lk_value x);
 
 /* Sums an input over all ranks, in place, after all that was built before. The sum may go on beside
@@ -34,6 +38,12 @@ lk_value lk_transpose(lk_graph *g, lk_value matrix); /* the last two axes */
 lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length);
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
+
+/* Slices of equal length, whose gradients are joined rather than padded and added. */
+void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts);
+
+/* A view that shows `*x` as it is, for the caller to alter and add. */
+lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient);
 
 /* `x` laid out densely in memory. */
 lk_value lk_dense(lk_graph *g, lk_value x);
@@ -139,6 +149,10 @@ lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how);
 /* [m, k] x [k, n], or batches [b, m, k] x [b, k, n], plus an optional bias [n]. */
 lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias);
 
+/* x weight' + bias, over the last axis of `x`. The weight is [out, in], and the bias is optional.
+ */
+lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias);
+
 /* Rows of a matrix, by i64 indices of any shape; one out of range gives zeros: core/ops/gather.c */
 lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices);
 
@@ -149,6 +163,35 @@ lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const 
 
 /* Padding counts as zeros in an average, and never wins a maximum. */
 lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window);
+
+/* Attention: core/ops/attention.c */
+
+/* softmax(q k' / sqrt(width of a head)) v for each head, over sequences [batch, time, width]. A
+ * query sees the keys that are 1 in the optional `mask` [batch, keys] and, if `causal`, not later
+ * than itself. One that sees none gives zeros. Keys and values that are not seen must still be
+ * finite. */
+lk_value lk_attention(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value mask, int64_t heads,
+                      bool causal);
+
+/* The recurrent scan: core/ops/scan.c */
+
+typedef struct lk_recurrence {
+    int64_t steps;
+    bool reverse;
+    const lk_value *states; /* before the first step */
+    int state_count;
+
+    /* Builds one step, once: replaces `states` by the next ones, and returns the step's output. It
+     * may use any earlier value, and whatever does not depend on the step is computed only once. */
+    lk_value (*body)(lk_graph *g, lk_value *states, void *context);
+    void *context;
+} lk_recurrence;
+
+/* The outputs of all steps, as [steps, ...]. */
+lk_value lk_scan(lk_graph *g, const lk_recurrence *how);
+
+/* Within a body: the current entry of a sequence [steps, ...]. */
+lk_value lk_this_step(lk_graph *g, lk_value sequence);
 
 /* Differentiation: core/autodiff.c */
 

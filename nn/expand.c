@@ -7,9 +7,9 @@
 enum { MAX_LAYERS = 20000, MAX_DEPTH = 32 };
 
 static const lk_layer_type *const families[] = {
-    lk_activation_layers, lk_linear_layers,    lk_window_layers,
-    lk_norm_layers,       lk_shape_layers,     lk_random_layers,
-    lk_combining_layers,  lk_embedding_layers, lk_sequence_layers,
+    lk_activation_layers, lk_linear_layers,    lk_window_layers,    lk_norm_layers,
+    lk_shape_layers,      lk_random_layers,    lk_combining_layers, lk_embedding_layers,
+    lk_sequence_layers,   lk_recurrent_layers, lk_attention_layers,
 };
 
 static const lk_option common_options[] = {

@@ -40,7 +40,7 @@ typedef struct lk_layer_type {
 /* The families, in nn/layers/. Each table ends with a row of zeros. */
 extern const lk_layer_type lk_activation_layers[], lk_linear_layers[], lk_window_layers[],
     lk_norm_layers[], lk_shape_layers[], lk_combining_layers[], lk_random_layers[],
-    lk_embedding_layers[], lk_sequence_layers[];
+    lk_embedding_layers[], lk_sequence_layers[], lk_recurrent_layers[], lk_attention_layers[];
 
 /* The key, such as "q_proj.weight", is copied. Asking again gives the same value. */
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start);

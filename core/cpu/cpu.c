@@ -115,6 +115,8 @@ static const struct {
     [LK_OP_CONV_WEIGHT_GRADIENT] = {lk_cpu_prepare_conv, lk_cpu_run_conv},
     [LK_OP_POOL] = {NULL, run_pool},
     [LK_OP_POOL_GRADIENT] = {NULL, run_pool},
+    [LK_OP_ATTENTION] = {lk_cpu_prepare_attention, lk_cpu_run_attention},
+    [LK_OP_ATTENTION_GRADIENT] = {lk_cpu_prepare_attention, lk_cpu_run_attention},
 };
 
 lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
@@ -187,7 +189,7 @@ lk_status lk_cpu_open(int threads, lk_device **device)
     lk_cpu *cpu = lk_alloc(1, sizeof *cpu);
     if (!cpu)
         return LK_NO_MEMORY;
-    *cpu = (lk_cpu){.device.backend = &backend,
+    *cpu = (lk_cpu){.device = {.backend = &backend, .fused_attention = true},
                     .instructions = instructions,
                     .threads = threads,
                     .blas_is_fit = lk_cpu_blas_is_fit(instructions)};

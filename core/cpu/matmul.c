@@ -14,15 +14,6 @@ typedef struct blocking {
     int64_t rows, columns; /* of a block */
 } blocking;
 
-/* One block of C = A x B + bias. */
-typedef struct block {
-    lk_dtype dtype;
-    lk_matrix c, a, b;
-    int64_t rows, columns, depth;
-    char *c_start;
-    const char *a_start, *b_start, *bias;
-} block;
-
 bool lk_cpu_blas_is_fit(const lk_instruction_set *instructions)
 {
     /* Before 0.3.25 it takes some new processors for a Prescott, which has no AVX. A serial build
@@ -41,73 +32,93 @@ int lk_cpu_set_blas_threads(int threads)
     return before;
 }
 
-static void multiply_with_blas(const block *p)
+static void multiply_with_blas(const lk_product *p, lk_dtype dtype, const lk_matrix *a,
+                               const lk_matrix *b)
 {
-    int64_t size = lk_dtypes[p->dtype].size;
+    int64_t size = lk_dtypes[dtype].size;
     for (int64_t i = 0; p->bias && i < p->rows; i++)
-        memcpy(p->c_start + i * p->c.row_stride * size, p->bias, p->columns * size);
-    enum CBLAS_TRANSPOSE a_form = p->a.by_rows ? CblasNoTrans : CblasTrans;
-    enum CBLAS_TRANSPOSE b_form = p->b.by_rows ? CblasNoTrans : CblasTrans;
+        memcpy(p->c.data + i * p->c.row_stride * size, p->bias, p->columns * size);
+    enum CBLAS_TRANSPOSE a_form = a->by_rows ? CblasNoTrans : CblasTrans;
+    enum CBLAS_TRANSPOSE b_form = b->by_rows ? CblasNoTrans : CblasTrans;
     int m = (int)p->rows, n = (int)p->columns, k = (int)p->depth;
-    int lda = (int)p->a.leading, ldb = (int)p->b.leading;
-    int ldc = (int)p->c.row_stride;
-    if (p->dtype == LK_F32)
-        cblas_sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)p->a_start, lda,
-                    (const float *)p->b_start, ldb, p->bias ? 1 : 0, (float *)p->c_start, ldc);
+    int lda = (int)a->leading, ldb = (int)b->leading, ldc = (int)p->c.row_stride;
+    if (dtype == LK_F32)
+        cblas_sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)p->a.data, lda,
+                    (const float *)p->b.data, ldb, p->bias ? 1 : 0, (float *)p->c.data, ldc);
     else
-        cblas_dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const double *)p->a_start, lda,
-                    (const double *)p->b_start, ldb, p->bias ? 1 : 0, (double *)p->c_start, ldc);
+        cblas_dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const double *)p->a.data, lda,
+                    (const double *)p->b.data, ldb, p->bias ? 1 : 0, (double *)p->c.data, ldc);
 }
 
-static void multiply_with_panels(const block *p, const lk_simd *simd, void *panel)
+static char *element_of(const lk_simd *simd, lk_strided x, int64_t row, int64_t column)
+{
+    return x.data + (row * x.row_stride + column * x.column_stride) * simd->size;
+}
+
+static void list_offsets(int64_t *offsets, int64_t count, int64_t stride)
+{
+    for (int64_t i = 0; i < count; i++)
+        offsets[i] = i * stride;
+}
+
+int64_t lk_cpu_panel_bytes(const lk_simd *simd)
+{
+    return PANEL_DEPTH * simd->panel_width * simd->size;
+}
+
+void lk_cpu_multiply(const lk_simd *simd, const lk_product *p, void *panel)
 {
     int64_t a_rows[MOST_ROWS], c_rows[MOST_ROWS], a_columns[PANEL_DEPTH];
-    for (int64_t i = 0; i < p->rows; i++) {
-        a_rows[i] = i * p->a.row_stride;
-        c_rows[i] = i * p->c.row_stride;
-    }
-    for (int64_t k = 0; k < lk_least(p->depth, PANEL_DEPTH); k++)
-        a_columns[k] = k * p->a.column_stride;
-    for (int64_t k = 0; k < p->depth; k += PANEL_DEPTH) {
-        int64_t depth = lk_least(PANEL_DEPTH, p->depth - k);
-        simd->pack(panel, p->b_start + k * p->b.row_stride * simd->size, depth, p->columns,
-                   p->b.row_stride, p->b.column_stride);
-        simd->multiply(&(lk_panel_product){.rows = p->rows,
-                                           .columns = p->columns,
-                                           .depth = depth,
-                                           .a = p->a_start + k * p->a.column_stride * simd->size,
-                                           .a_rows = a_rows,
-                                           .a_columns = a_columns,
-                                           .panel = panel,
-                                           .c = p->c_start,
-                                           .c_rows = c_rows,
-                                           .bias = p->bias,
-                                           .accumulate = k > 0});
-    }
+    list_offsets(a_rows, lk_least(p->rows, MOST_ROWS), p->a.row_stride);
+    list_offsets(c_rows, lk_least(p->rows, MOST_ROWS), p->c.row_stride);
+    list_offsets(a_columns, lk_least(p->depth, PANEL_DEPTH), p->a.column_stride);
+    lk_panel_product part = {
+        .a_rows = a_rows, .a_columns = a_columns, .panel = panel, .c_rows = c_rows};
+    for (int64_t k = 0; k < p->depth; k += PANEL_DEPTH)
+        for (int64_t j = 0; j < p->columns; j += simd->panel_width) {
+            part.depth = lk_least(PANEL_DEPTH, p->depth - k);
+            part.columns = lk_least(simd->panel_width, p->columns - j);
+            part.bias = p->bias ? p->bias + j * simd->size : NULL;
+            part.accumulate = p->accumulate || k > 0;
+            simd->pack(panel, element_of(simd, p->b, k, j), part.depth, part.columns,
+                       p->b.row_stride, p->b.column_stride);
+            for (int64_t i = 0; i < p->rows; i += MOST_ROWS) {
+                part.rows = lk_least(MOST_ROWS, p->rows - i);
+                part.a = element_of(simd, p->a, i, k);
+                part.c = element_of(simd, p->c, i, j);
+                simd->multiply(&part);
+            }
+        }
+}
+
+static lk_strided corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t column)
+{
+    lk_matrix m = lk_matrix_of(x);
+    int64_t offset = batch * m.batch_stride + row * m.row_stride + column * m.column_stride;
+    return (lk_strided){lk_element(x, offset), m.row_stride, m.column_stride};
 }
 
 static void multiply_block(const void *context, int64_t task, int thread)
 {
     const lk_launch *launch = context;
     const blocking *cut = launch->kernel->state;
-    const lk_tensor *c = launch->kernel->operands, *a = c + 1, *b = c + 2;
-    block p = {.dtype = c->dtype, .c = lk_matrix_of(c), .a = lk_matrix_of(a), .b = lk_matrix_of(b)};
-    int64_t down = lk_ceil_div(p.c.rows, cut->rows),
-            across = lk_ceil_div(p.c.columns, cut->columns);
+    const lk_tensor *x = launch->kernel->operands;
+    lk_matrix a = lk_matrix_of(x + 1), b = lk_matrix_of(x + 2);
+    int64_t down = lk_ceil_div(a.rows, cut->rows), across = lk_ceil_div(b.columns, cut->columns);
     int64_t batch = task / across / down, row = task / across % down * cut->rows,
             column = task % across * cut->columns;
-    p.rows = lk_least(cut->rows, p.c.rows - row);
-    p.columns = lk_least(cut->columns, p.c.columns - column);
-    p.depth = p.a.columns;
-    p.c_start = lk_element(c, batch * p.c.batch_stride + row * p.c.row_stride + column);
-    p.a_start = lk_element(a, batch * p.a.batch_stride + row * p.a.row_stride);
-    p.b_start = lk_element(b, batch * p.b.batch_stride + column * p.b.column_stride);
-    p.bias = launch->kernel->operand_count > 3 ? lk_element(c + 3, column) : NULL;
+    lk_product p = {.rows = lk_least(cut->rows, a.rows - row),
+                    .columns = lk_least(cut->columns, b.columns - column),
+                    .depth = a.columns,
+                    .c = corner(x, batch, row, column),
+                    .a = corner(x + 1, batch, row, 0),
+                    .b = corner(x + 2, batch, 0, column),
+                    .bias = launch->kernel->operand_count > 3 ? lk_element(x + 3, column) : NULL};
     if (cut->blas)
-        multiply_with_blas(&p);
+        multiply_with_blas(&p, x->dtype, &a, &b);
     else
-        multiply_with_panels(&p, lk_cpu_simd(launch->cpu, c->dtype),
-                             lk_cpu_scratch(launch->cpu, thread));
+        lk_cpu_multiply(lk_cpu_simd(launch->cpu, x->dtype), &p,
+                        lk_cpu_scratch(launch->cpu, thread));
 }
 
 void lk_cpu_run_matmul(const lk_launch *launch)
@@ -145,5 +156,5 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
     cut->columns = simd->panel_width;
     int64_t down = lk_least(lk_ceil_div(tasks, lk_ceil_div(n, cut->columns)), lk_most(2, m / 96));
     cut->rows = lk_round_up(lk_ceil_div(m, lk_most(down, lk_ceil_div(m, MOST_ROWS))), 6);
-    return lk_cpu_reserve_scratch(cpu, PANEL_DEPTH * simd->panel_width * simd->size);
+    return lk_cpu_reserve_scratch(cpu, lk_cpu_panel_bytes(simd));
 }

@@ -18,6 +18,15 @@ typedef struct lk_panel_product {
     bool accumulate;
 } lk_panel_product;
 
+/* Attention's scores [keys, queries], so that a softmax runs down the columns. Rows are padded to
+ * `stride`, which is whole vectors. */
+typedef struct lk_score_block {
+    int64_t keys, queries, stride;
+    double scale;
+    const void *mask; /* optional, one for each key */
+    int64_t horizon;  /* query i sees the keys up to horizon + i */
+} lk_score_block;
+
 typedef struct lk_simd {
     int64_t size;  /* of an element */
     int64_t width; /* of a vector, in elements */
@@ -40,6 +49,11 @@ typedef struct lk_simd {
     void (*pack)(void *panel, const void *b, int64_t depth, int64_t columns, int64_t depth_stride,
                  int64_t column_stride);
     void (*multiply)(const lk_panel_product *product);
+
+    /* The first turns scores into weights, and the second the weights' gradient into the scores'.
+     */
+    void (*weigh)(const lk_score_block *block, void *scores);
+    void (*weigh_gradient)(const lk_score_block *block, const void *weights, void *gradient);
 
     /* One example's share of a pooling kernel or its gradient. */
     void (*pool)(const lk_kernel *kernel, int64_t example);

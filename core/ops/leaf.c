@@ -43,9 +43,15 @@ lk_value lk_index(lk_graph *g, lk_shape shape)
     return lk_graph_add(g, (lk_node){.op = LK_OP_INDEX, .dtype = LK_I64, .shape = shape});
 }
 
+lk_value lk_variable(lk_graph *g, lk_dtype dtype, lk_shape shape)
+{
+    return lk_graph_add(g, (lk_node){.op = LK_OP_VARIABLE, .dtype = dtype, .shape = shape});
+}
+
 void lk_assign(lk_graph *g, lk_value destination, lk_value x)
 {
-    if (destination->base->op != LK_OP_INPUT || !lk_is_stored(destination))
+    lk_op home = destination->base->op;
+    if ((home != LK_OP_INPUT && home != LK_OP_VARIABLE) || !lk_is_stored(destination))
         lk_graph_fail(g, "only an input can be assigned to");
     if (x->base == destination->base) /* a node of its own, so that the read can run first */
         x = lk_copy(g, x);

@@ -4,8 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A view that shows `x` as it is, for the caller to alter and add. */
-static lk_node view_of(const lk_value *x, lk_gradient_rule *gradient)
+lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient)
 {
     lk_node view = {.op = LK_OP_VIEW,
                     .dtype = (*x)->dtype,
@@ -14,19 +13,20 @@ static lk_node view_of(const lk_value *x, lk_gradient_rule *gradient)
                     .input_count = 1,
                     .gradient = gradient,
                     .base = (*x)->base,
-                    .offset = (*x)->offset};
+                    .offset = (*x)->offset,
+                    .advance = (*x)->advance};
     memcpy(view.strides, (*x)->strides, sizeof view.strides);
     return view;
 }
 
 lk_value lk_detach(lk_graph *g, lk_value x)
 {
-    return lk_graph_add(g, view_of(&x, NULL));
+    return lk_graph_add(g, lk_view_of(&x, NULL));
 }
 
 lk_value lk_with_gradient(lk_graph *g, lk_node rule)
 {
-    lk_node view = view_of(rule.inputs, rule.gradient);
+    lk_node view = lk_view_of(rule.inputs, rule.gradient);
     view.input_count = rule.input_count;
     view.axes = rule.axes;
     view.across_ranks = rule.across_ranks;
@@ -71,7 +71,7 @@ lk_value lk_reshape(lk_graph *g, lk_value x, lk_shape shape)
     if (lk_shape_size(&shape) != lk_size(x))
         return lk_graph_fail(g, "cannot reshape %s to %s", lk_shape_text(x->shape).text,
                              lk_shape_text(shape).text);
-    lk_node view = view_of(&x, reshape_gradient);
+    lk_node view = lk_view_of(&x, reshape_gradient);
     view.shape = shape;
     if (lk_is_dense(x))
         lk_dense_strides(&shape, view.strides);
@@ -90,7 +90,7 @@ static void permute_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_permute(lk_graph *g, lk_value x, const int *order)
 {
-    lk_node view = view_of(&x, permute_gradient);
+    lk_node view = lk_view_of(&x, permute_gradient);
     lk_axes unused = lk_all_axes(x);
     for (int axis = 0; axis < x->shape.rank; axis++) {
         int from = order[axis];
@@ -121,7 +121,7 @@ lk_value lk_cast_view(lk_graph *g, lk_value x, lk_dtype dtype)
 {
     lk_dtype stored = x->base->dtype;
     if (lk_is_half(stored) && (dtype == stored || dtype == LK_F32)) {
-        lk_node view = view_of(&x, cast_gradient);
+        lk_node view = lk_view_of(&x, cast_gradient);
         view.dtype = dtype;
         return lk_graph_add(g, view);
     }
@@ -141,7 +141,7 @@ lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape)
 {
     if (lk_shape_equal(&x->shape, &shape))
         return x;
-    lk_node view = view_of(&x, expand_gradient);
+    lk_node view = lk_view_of(&x, expand_gradient);
     view.shape = shape;
     int added = shape.rank - x->shape.rank;
     bool fits = added >= 0;
@@ -177,7 +177,7 @@ lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t leng
         start + length > x->shape.dims[axis])
         return lk_graph_fail(g, "cannot take %" PRId64 ":%" PRId64 " of axis %d of %s", start,
                              start + length, axis, lk_shape_text(x->shape).text);
-    lk_node view = view_of(&x, slice_gradient);
+    lk_node view = lk_view_of(&x, slice_gradient);
     view.shape.dims[axis] = length;
     view.offset += start * x->strides[axis];
     view.cut.axis = axis;
@@ -195,11 +195,12 @@ static void concat_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     }
 }
 
+/* Assignments fill the result, so that each part is written there by the program that makes it. */
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis)
 {
     if (count < 1 || axis < 0 || axis >= parts[0]->shape.rank)
         return lk_graph_fail(g, "there is no axis %d to join along", axis);
-    lk_node node = {.op = LK_OP_CONCAT,
+    lk_node node = {.op = LK_OP_VARIABLE,
                     .dtype = parts[0]->dtype,
                     .shape = parts[0]->shape,
                     .inputs = parts,
@@ -215,5 +216,52 @@ lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis)
                                  lk_shape_text(parts[i]->shape).text, axis);
         node.shape.dims[axis] += parts[i]->shape.dims[axis];
     }
-    return lk_graph_add(g, node);
+    lk_value whole = lk_graph_add(g, node);
+    for (int64_t i = 0, start = 0; i < count; start += lk_dim(parts[i++], axis))
+        lk_assign(g, lk_slice(g, whole, axis, start, lk_dim(parts[i], axis)), parts[i]);
+    return whole;
+}
+
+/* The parts of a split are views of one node. Their rules run first, and leave their gradients here
+ * for that node's rule. */
+typedef struct split {
+    int axis, count;
+    lk_value gradients[];
+} split;
+
+static void part_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value whole = y->inputs[0];
+    ((split *)whole->record)->gradients[y->id - whole->id - 1] = dy;
+    dx[0] = lk_expand(g, lk_like(g, y, 0), whole->shape); /* only so that the next rule runs */
+}
+
+static void split_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    split *s = y->record;
+    for (int i = 0; i < s->count; i++)
+        if (!s->gradients[i])
+            s->gradients[i] = zeros_along(g, dy, s->axis, lk_dim(y, s->axis) / s->count);
+    dx[0] = lk_concat(g, s->gradients, s->count, s->axis);
+    memset(s->gradients, 0, s->count * sizeof(lk_value));
+}
+
+void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts)
+{
+    if (count < 1 || axis < 0 || axis >= x->shape.rank || lk_dim(x, axis) % count != 0)
+        lk_graph_fail(g, "cannot cut axis %d of %s into %d equal parts", axis,
+                      lk_shape_text(x->shape).text, count);
+    split *s = lk_graph_alloc(g, 1, sizeof *s + count * sizeof(lk_value));
+    lk_node view = lk_view_of(&x, split_gradient);
+    view.record = s;
+    lk_value whole = lk_graph_add(g, view);
+    for (int i = 0; i < count; i++)
+        parts[i] = LK_NONE;
+    if (!s)
+        return;
+    *s = (split){axis, count};
+    view = lk_view_of(&whole, part_gradient);
+    view.shape.dims[axis] /= count;
+    for (int i = 0; i < count; i++, view.offset += view.shape.dims[axis] * x->strides[axis])
+        parts[i] = lk_graph_add(g, view);
 }

@@ -4,9 +4,10 @@
 
 #include <stdlib.h>
 
-static int64_t bytes_of(lk_value node)
+static int64_t bytes_of(const lk_schedule *s, lk_value node)
 {
-    return lk_size(node) * lk_dtypes[node->dtype].size;
+    lk_shape all = LK_SHAPE(lk_fact_of(s, node)->kept ? node->loop->steps : 1, lk_size(node));
+    return lk_shape_size(&all) * lk_dtypes[node->dtype].size;
 }
 
 /* Whether the operand walks all of a temporary, in order, and is the step's only way into it. */
@@ -14,7 +15,8 @@ static bool is_sole_sweep(const lk_schedule *s, const lk_step *step, int operand
 {
     const lk_tensor *tensor = &step->kernel.operands[operand];
     lk_value home = step->places[operand].home;
-    if (!lk_in_arena(s, home) || !lk_strides_are_dense(&tensor->shape, tensor->strides) ||
+    if (!lk_in_arena(s, home) || (step->loop && !lk_is_fleeting(s, home)) ||
+        !lk_strides_are_dense(&tensor->shape, tensor->strides) ||
         lk_shape_size(&tensor->shape) != lk_size(home))
         return false;
     for (int other = 0; other < step->kernel.operand_count; other++)
@@ -35,7 +37,8 @@ static void overwrite_dying_input(lk_schedule *s, int index, lk_instruction *sto
             continue;
         lk_value input = step->places[load->operand].home;
         lk_value owner = lk_fact_of(s, input)->shares ? lk_fact_of(s, input)->shares : input;
-        if (lk_fact_of(s, owner)->last_step == index + 1 && bytes_of(input) == bytes_of(result)) {
+        if (lk_fact_of(s, owner)->last_step == index + 1 &&
+            bytes_of(s, input) == bytes_of(s, result)) {
             lk_fact_of(s, result)->shares = owner;
             lk_fact_of(s, owner)->last_step = lk_fact_of(s, result)->last_step;
             store->overwrites = load->operand;
@@ -44,17 +47,26 @@ static void overwrite_dying_input(lk_schedule *s, int index, lk_instruction *sto
     }
 }
 
-void lk_schedule_lifetimes(lk_schedule *s)
+/* What a loop's steps hand on, or get from outside, lives through the whole loop. */
+static void extend_lifetimes(lk_schedule *s, int first, int end)
 {
-    for (int index = 0; index < s->step_count; index++)
+    for (int index = first; index < end; index++)
         for (int o = 0; o < s->steps[index].kernel.operand_count; o++) {
             lk_value home = s->steps[index].places[o].home;
             if (!lk_in_arena(s, home))
                 continue;
             lk_fact *fact = lk_fact_of(s, home);
-            fact->first_step = fact->first_step ? fact->first_step : index + 1;
-            fact->last_step = s->unfused ? s->step_count : index + 1;
+            bool fleeting = lk_is_fleeting(s, home);
+            if (!fact->first_step)
+                fact->first_step = (fleeting ? index : first) + 1;
+            fact->last_step = s->unfused ? s->step_count : fleeting ? index + 1 : end;
         }
+}
+
+void lk_schedule_lifetimes(lk_schedule *s)
+{
+    for (int first = 0; first < s->step_count; first = lk_repeated_until(s, first))
+        extend_lifetimes(s, first, lk_repeated_until(s, first));
     for (int index = 0; !s->unfused && index < s->step_count; index++) {
         const lk_program *program = &s->steps[index].kernel.program;
         for (int i = 0; i < program->length; i++) {
@@ -106,7 +118,7 @@ lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes)
     for (int id = 0; id < s->graph->count; id++) {
         lk_fact *fact = &s->facts[id];
         if (fact->first_step && !fact->shares)
-            blocks[count++] = (block){lk_round_up(bytes_of(s->graph->nodes[id]), LK_ALIGNMENT),
+            blocks[count++] = (block){lk_round_up(bytes_of(s, s->graph->nodes[id]), LK_ALIGNMENT),
                                       fact->first_step, fact->last_step, &fact->offset, NULL};
     }
     for (int index = 0; index < s->step_count; index++) {

@@ -24,7 +24,7 @@ lk_tensor lk_tensor_of(lk_value x)
 
 lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *places)
 {
-    lk_step step = {.kernel = kernel};
+    lk_step step = {.kernel = kernel, .loop = s->loop};
     int count = kernel.operand_count;
     step.kernel.operands = lk_region_copy(s->region, kernel.operands, count, sizeof(lk_tensor));
     step.places = lk_region_copy(&s->scratch, places, count, sizeof *places);
@@ -35,33 +35,17 @@ lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *plac
     return LK_OK;
 }
 
-static bool is_live(const lk_schedule *s, lk_value node)
-{
-    return node->op == LK_OP_ASSIGN || node->op == LK_OP_EXCHANGE || lk_fact_of(s, node)->uses > 0;
-}
-
-static void count_uses(lk_schedule *s)
-{
-    for (int id = s->graph->count - 1; id >= 0; id--) {
-        lk_value node = s->graph->nodes[id];
-        for (int i = 0; is_live(s, node) && i < node->input_count; i++) {
-            lk_fact *input = lk_fact_of(s, node->inputs[i]->base);
-            input->last_user = input->uses++ ? input->last_user : id;
-        }
-        if (node->op == LK_OP_ASSIGN)
-            lk_fact_of(s, node->inputs[1]->base)->assigned_to = true;
-    }
-}
-
 /* A kernel's result that is assigned to memory which nothing else touches is computed right there,
  * unless it is read later, when an exchange might be changing that memory. */
 static bool place_directly(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], destination = assignment->inputs[1];
     lk_fact *fact = lk_fact_of(s, x->base);
-    if (x->base->op < LK_OP_REDUCE || fact->last_user != assignment->id || s->unfused ||
-        !lk_is_stored(x) || !lk_is_dense(x) || lk_size(x) != lk_size(x->base) ||
-        !lk_is_dense(destination) || lk_fact_of(s, destination->base)->uses > 1)
+    bool written_whole = x->base->op >= LK_OP_REDUCE || x->base->op == LK_OP_VARIABLE;
+    if (!written_whole || x->base->loop || destination->base->op != LK_OP_INPUT ||
+        fact->last_user != assignment->id || s->unfused || !lk_is_stored(x) || !lk_is_dense(x) ||
+        lk_size(x) != lk_size(x->base) || !lk_is_dense(destination) ||
+        lk_fact_of(s, destination->base)->uses > 1)
         return false;
     fact->address =
         (char *)destination->base->address + destination->offset * lk_dtypes[x->dtype].size;
@@ -101,16 +85,17 @@ static bool touches(const lk_group *group, lk_value x, bool reads, bool own)
     return false;
 }
 
-/* Emits the groups that must run before `node` reads or writes the caller's memory. */
+/* Emits the groups that must run before `node` reads or writes memory that is assigned to. */
 static lk_status keep_memory_order(fuser *f, lk_value node)
 {
     for (int i = 0; i < node->input_count; i++) {
         lk_value x = node->inputs[i];
-        if (!lk_fact_of(f->s, x->base)->assigned_to)
+        bool writes = i >= lk_read_count(node);
+        if (!lk_fact_of(f->s, x->base)->assigned_to || (writes && x->base->op == LK_OP_VARIABLE))
             continue;
         const lk_group *own = lk_fact_of(f->s, node->inputs[0]->base)->group;
         for (lk_group *group = f->groups; group < f->groups + OPEN_GROUPS; group++)
-            if (touches(group, x, i >= lk_read_count(node), group == own))
+            if (touches(group, x, writes, group == own))
                 LK_TRY(close_group(f, group));
     }
     return LK_OK;
@@ -190,25 +175,15 @@ static lk_status join_group(fuser *f, lk_value node)
     return f->s->unfused || !is_awaited(f, group) ? close_group(f, group) : LK_OK;
 }
 
-static lk_status emit_concat(lk_schedule *s, lk_value node)
-{
-    int64_t start = 0;
-    for (int i = 0; i < node->input_count; i++) {
-        LK_TRY(lk_schedule_copy(s, node->inputs[i], node, start * node->strides[node->cut.axis]));
-        start += lk_dim(node->inputs[i], node->cut.axis);
-    }
-    return LK_OK;
-}
-
 static lk_status emit_kernel(lk_schedule *s, lk_value node)
 {
     lk_tensor operands[LK_MAX_OPERANDS] = {lk_tensor_of(node)};
-    lk_place places[LK_MAX_OPERANDS] = {{node, 0}};
+    lk_place places[LK_MAX_OPERANDS] = {lk_place_of(node)};
     lk_kernel kernel = {.op = node->op, .operands = operands, .operand_count = 1};
     if (lk_size(node) == 0)
         return LK_OK;
     if (node->op == LK_OP_ALL_SUM) {
-        LK_TRY(lk_schedule_copy(s, node->inputs[0], node, 0));
+        LK_TRY(lk_schedule_copy(s, node->inputs[0], node));
         return lk_schedule_add(s, kernel, places);
     }
     for (int i = 0; i < node->input_count; i++) {
@@ -219,10 +194,11 @@ static lk_status emit_kernel(lk_schedule *s, lk_value node)
                           : lk_schedule_fill(s, node, 0);
         }
         operands[kernel.operand_count] = lk_tensor_of(x);
-        places[kernel.operand_count++] = (lk_place){x->base, x->offset};
+        places[kernel.operand_count++] = lk_place_of(x);
     }
     if (node->op >= LK_OP_CONV && node->op <= LK_OP_POOL_GRADIENT)
         kernel.window = *node->window;
+    kernel.causal = node->op >= LK_OP_ATTENTION && node->causal;
     return lk_schedule_add(s, kernel, places);
 }
 
@@ -238,12 +214,12 @@ static lk_status emit_exchange(fuser *f, lk_value input)
     lk_tensor operand = lk_tensor_of(input);
     lk_kernel kernel = {.op = LK_OP_EXCHANGE, .operands = &operand, .operand_count = 1};
     LK_TRY(close_all_groups(f));
-    return lk_size(input) ? lk_schedule_add(f->s, kernel, &(lk_place){input, 0}) : LK_OK;
+    return lk_size(input) ? lk_schedule_add(f->s, kernel, &(lk_place){.home = input}) : LK_OK;
 }
 
 static lk_status visit(fuser *f, lk_value node)
 {
-    if (node->op <= LK_OP_VIEW || !is_live(f->s, node))
+    if (!lk_is_live(f->s, node))
         return LK_OK;
     if (node->op == LK_OP_ASSIGN && place_directly(f->s, node))
         return LK_OK;
@@ -251,16 +227,30 @@ static lk_status visit(fuser *f, lk_value node)
         return emit_exchange(f, node->inputs[0]);
     LK_TRY(store_inputs(f, node));
     LK_TRY(keep_memory_order(f, node));
-    if (is_elementwise(node))
-        return join_group(f, node);
-    return node->op == LK_OP_CONCAT ? emit_concat(f->s, node) : emit_kernel(f->s, node);
+    return is_elementwise(node) ? join_group(f, node) : emit_kernel(f->s, node);
+}
+
+static lk_status visit_loop(fuser *f, const lk_loop *loop)
+{
+    const lk_value *nodes = f->s->graph->nodes;
+    LK_TRY(close_all_groups(f));
+    f->s->loop = loop;
+    for (int id = loop->first; id <= loop->last; id++)
+        LK_TRY(nodes[id]->loop ? visit(f, nodes[id]) : LK_OK);
+    LK_TRY(close_all_groups(f));
+    f->s->loop = NULL;
+    return LK_OK;
 }
 
 lk_status lk_schedule_fuse(lk_schedule *s)
 {
     fuser f = {.s = s};
-    count_uses(s);
-    for (int id = 0; id < s->graph->count; id++)
-        LK_TRY(visit(&f, s->graph->nodes[id]));
+    for (int id = 0; id < s->graph->count; id++) {
+        lk_value node = s->graph->nodes[id];
+        if (!node->loop)
+            LK_TRY(visit(&f, node));
+        else if (id == node->loop->last)
+            LK_TRY(visit_loop(&f, node->loop));
+    }
     return close_all_groups(&f);
 }

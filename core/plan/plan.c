@@ -3,6 +3,8 @@
 
 #include "core/plan/schedule.h"
 
+#include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -58,11 +60,12 @@ static lk_status add_poison(lk_schedule *s)
     s->step_count = 0;
     for (int index = 0; index < count; index++) {
         const lk_step *step = &steps[index];
+        s->loop = step->loop;
         LK_TRY(lk_schedule_add(s, step->kernel, step->places));
         s->steps[s->step_count - 1].workspace_offset = step->workspace_offset;
         for (int o = 0; o < step->kernel.operand_count; o++) {
             lk_value home = step->places[o].home;
-            if (!lk_in_arena(s, home))
+            if (!lk_in_arena(s, home) || (step->loop && !lk_is_fleeting(s, home)))
                 continue;
             const lk_fact *fact = lk_fact_of(s, home);
             if ((fact->shares ? lk_fact_of(s, fact->shares) : fact)->last_step == index + 1)
@@ -72,56 +75,90 @@ static lk_status add_poison(lk_schedule *s)
     return LK_OK;
 }
 
-/* Sets the addresses outside the arena, and gives the rest their offsets within their homes. */
-static void address_operands(const lk_schedule *s, const lk_step *step)
+/* An operand's address at a step of its loop; in the arena, its offset within its home. */
+static uintptr_t address_at(const lk_schedule *s, lk_place place, int64_t turn)
 {
-    for (int o = 0; o < step->kernel.operand_count; o++) {
-        lk_value home = step->places[o].home;
-        if (!home)
-            continue;
-        const void *address = lk_fact_of(s, home)->address;
-        uintptr_t start = lk_in_arena(s, home) ? 0 : (uintptr_t)(address ? address : home->address);
-        step->kernel.operands[o].data =
-            (void *)(start + step->places[o].offset * lk_dtypes[home->dtype].size);
-    }
+    lk_value home = place.home;
+    if (!home)
+        return 0;
+    const void *address = lk_fact_of(s, home)->address;
+    uintptr_t start = lk_in_arena(s, home) ? 0 : (uintptr_t)(address ? address : home->address);
+    int64_t offset = place.offset + (lk_is_fleeting(s, home) ? 0 : turn * place.advance);
+    return start + offset * lk_dtypes[home->dtype].size;
+}
+
+/* Of addresses that are evenly spaced, none is less aligned than both of the first two. */
+static void *least_aligned(const lk_schedule *s, lk_place place)
+{
+    uintptr_t first = address_at(s, place, 0), second = address_at(s, place, 1);
+    uintptr_t both = first | second, lowest_bit = both & -both;
+    return (void *)(first & lowest_bit ? first : second);
 }
 
 static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
 {
     for (lk_step *step = s->steps; step != s->steps + s->step_count; step++) {
-        address_operands(s, step);
+        for (int o = 0; o < step->kernel.operand_count; o++)
+            step->kernel.operands[o].data = least_aligned(s, step->places[o]);
         if (!step->kernel.state)
             LK_TRY(plan->device->backend->prepare(plan->device, &plan->routine, &step->kernel));
     }
     return LK_OK;
 }
 
-static void bind_kernel(lk_plan *plan, const lk_schedule *s, const lk_step *step)
+static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, const lk_step *step, int64_t turn)
 {
     lk_kernel *kernel = &plan->routine.kernels[plan->routine.count++];
     *kernel = step->kernel;
+    if (turn > 0)
+        kernel->operands =
+            lk_region_copy(s->region, kernel->operands, kernel->operand_count, sizeof(lk_tensor));
+    if (!kernel->operands)
+        return LK_NO_MEMORY;
     plan->bindings[plan->binding_count++] = (binding){&kernel->workspace, step->workspace_offset};
     for (int o = 0; o < kernel->operand_count; o++) {
         lk_value home = step->places[o].home;
         void **data = &kernel->operands[o].data;
+        *data = (void *)address_at(s, step->places[o], turn);
         if (lk_in_arena(s, home))
             plan->bindings[plan->binding_count++] =
                 (binding){data, lk_fact_of(s, home)->offset + (intptr_t)*data};
     }
+    return LK_OK;
+}
+
+static int64_t count_turns(const lk_step *step)
+{
+    return step->loop ? step->loop->steps : 1;
+}
+
+/* Loops end here: a back end sees their kernels again and again, with addresses that advance. */
+static lk_status bind_repeatedly(lk_plan *plan, const lk_schedule *s, int first, int end)
+{
+    int64_t turns = count_turns(&s->steps[first]);
+    bool reverse = turns > 1 && s->steps[first].loop->reverse;
+    for (int64_t i = 0; i < turns; i++)
+        for (int index = first; index < end; index++)
+            LK_TRY(bind_kernel(plan, s, &s->steps[index], reverse ? turns - 1 - i : i));
+    return LK_OK;
 }
 
 static lk_status bind_kernels(lk_plan *plan, const lk_schedule *s)
 {
-    int pointers = 0;
-    for (int index = 0; index < s->step_count; index++)
-        pointers += 1 + s->steps[index].kernel.operand_count;
-    plan->routine.kernels =
-        lk_region_alloc(&plan->routine.region, s->step_count, sizeof *plan->routine.kernels);
-    plan->bindings = lk_region_alloc(&plan->routine.region, pointers, sizeof *plan->bindings);
+    int64_t kernels = 0, pointers = 0;
+    for (const lk_step *step = s->steps; step != s->steps + s->step_count; step++) {
+        kernels += count_turns(step);
+        pointers += count_turns(step) * (1 + step->kernel.operand_count);
+    }
+    if (pointers > INT_MAX)
+        return lk_fail(LK_INVALID, "the sequences are too long: a step has %" PRId64 " kernels",
+                       kernels);
+    plan->routine.kernels = lk_region_alloc(s->region, kernels, sizeof *plan->routine.kernels);
+    plan->bindings = lk_region_alloc(s->region, pointers, sizeof *plan->bindings);
     if (!plan->routine.kernels || !plan->bindings)
         return LK_NO_MEMORY;
-    for (int index = 0; index < s->step_count; index++)
-        bind_kernel(plan, s, &s->steps[index]);
+    for (int first = 0; first < s->step_count; first = lk_repeated_until(s, first))
+        LK_TRY(bind_repeatedly(plan, s, first, lk_repeated_until(s, first)));
     return LK_OK;
 }
 
@@ -141,6 +178,7 @@ static lk_status build(lk_plan *plan, lk_schedule *s)
     s->facts = lk_region_alloc(&s->scratch, s->graph->count, sizeof *s->facts);
     if (!s->facts)
         return LK_NO_MEMORY;
+    lk_schedule_uses(s);
     LK_TRY(lk_schedule_fuse(s));
     LK_TRY(upload_tables(plan, s));
     lk_schedule_lifetimes(s);

@@ -34,6 +34,7 @@ static int find_operand(const writer *w, const lk_tensor *tensor, lk_place place
     size_t bytes = tensor->shape.rank * sizeof *tensor->strides;
     for (int i = 0; i < w->operand_count; i++)
         if (w->places[i].home == place.home && w->places[i].offset == place.offset &&
+            w->places[i].advance == place.advance &&
             memcmp(w->operands[i].strides, tensor->strides, bytes) == 0)
             return i;
     return -1;
@@ -77,7 +78,7 @@ static int fetch(writer *w, lk_value x, lk_dtype lane)
                                         .dtype = LK_I64,
                                         .operand = add_operand(w, lk_tensor_of(x), (lk_place){0}),
                                         .number.integer = x->offset});
-    int operand = add_operand(w, lk_tensor_of(x), (lk_place){base, x->offset});
+    int operand = add_operand(w, lk_tensor_of(x), lk_place_of(x));
     return emit(w, (lk_instruction){.action = LK_LOAD, .dtype = lane, .operand = operand});
 }
 
@@ -101,7 +102,7 @@ static int compute(writer *w, lk_value node)
 static void accumulate(writer *w, lk_value node)
 {
     int value = fetch(w, node->inputs[0], node->dtype);
-    int operand = add_operand(w, lk_tensor_of(node), (lk_place){node, 0});
+    int operand = add_operand(w, lk_tensor_of(node), lk_place_of(node));
     w->accumulated[operand] = true;
     emit(w, (lk_instruction){.action = LK_ACCUMULATE,
                              .op = node->scalar,
@@ -211,18 +212,16 @@ lk_status lk_schedule_group(lk_schedule *s, const lk_group *group)
         lk_value node = group->members[m];
         lk_value to = node->op == LK_OP_ASSIGN ? node->inputs[1] : node;
         if (node->op == LK_OP_ASSIGN || (node->op == LK_OP_MAP && lk_fact_of(s, node)->uses > 0))
-            store(&w, w.results[m], lk_tensor_of(to), (lk_place){to->base, to->offset});
+            store(&w, w.results[m], lk_tensor_of(to), lk_place_of(to));
     }
     return finish(&w, &group->shape, group->axes);
 }
 
-lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to, int64_t offset)
+lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to)
 {
     writer w;
     start(&w, s, NULL);
-    lk_tensor part = lk_tensor_of(to);
-    part.shape = from->shape;
-    store(&w, fetch(&w, from, lk_dtypes[from->dtype].lane), part, (lk_place){to, offset});
+    store(&w, fetch(&w, from, lk_dtypes[from->dtype].lane), lk_tensor_of(to), lk_place_of(to));
     return finish(&w, &from->shape, 0);
 }
 
@@ -233,5 +232,5 @@ lk_status lk_schedule_fill(lk_schedule *s, lk_value node, double value)
                         .shape = node->shape,
                         .base = &constant,
                         .number.real = value};
-    return lk_schedule_copy(s, &constant, node, 0);
+    return lk_schedule_copy(s, &constant, node);
 }

@@ -1,27 +1,32 @@
-/* Planning, from the inside: fuse.c turns a graph into a schedule of kernels, with program.c
- * writing the element-wise ones; arena.c then finds room for what they compute. */
+/* Planning, from the inside: uses.c finds the nodes that must run; fuse.c turns them into a
+ * schedule of kernels, with program.c writing the element-wise ones; arena.c finds room for their
+ * results. */
 #ifndef LK_CORE_PLAN_SCHEDULE_H
 #define LK_CORE_PLAN_SCHEDULE_H
 
 #include "core/kernel.h"
 
-/* An operand lies `offset` elements into the memory of the node `home`; an index has no home. */
+/* An operand lies `offset` elements into the memory of the node `home`, and `advance` more for each
+ * step of a loop. An index has no home. */
 typedef struct lk_place {
     lk_value home;
-    int64_t offset;
+    int64_t offset, advance;
 } lk_place;
 
 typedef struct lk_step {
     lk_kernel kernel;
     lk_place *places; /* one for each operand */
     int64_t workspace_offset;
+    const lk_loop *loop; /* that repeats it, together with its neighbours of the same loop */
 } lk_step;
 
 /* What planning has found out about one node. */
 typedef struct lk_fact {
+    bool read;        /* by a node that runs */
+    bool kept;        /* read outside its loop, so that each step needs memory of its own */
     int uses;         /* by kernels to come, and by none in its own group */
     int last_user;    /* its id */
-    bool assigned_to; /* an input that the graph writes */
+    bool assigned_to; /* an input or a variable that the graph writes */
     struct lk_group *group;
     void *address; /* where it lives, if not in the arena */
 
@@ -38,6 +43,7 @@ typedef struct lk_schedule {
     lk_fact *facts;
     lk_step *steps;
     int step_count;
+    const lk_loop *loop; /* that new steps belong to */
 } lk_schedule;
 
 /* Nodes of one shape that will run as one program. */
@@ -48,6 +54,10 @@ typedef struct lk_group {
     lk_axes axes; /* that its reductions reduce */
 } lk_group;
 
+/* Finds out which nodes must run, and what reads each. */
+void lk_schedule_uses(lk_schedule *s);
+bool lk_is_live(const lk_schedule *s, lk_value node);
+
 lk_status lk_schedule_fuse(lk_schedule *s);
 
 /* Appends a kernel; its operands and places are copied. */
@@ -55,7 +65,7 @@ lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *plac
 
 /* Each appends one program, or nothing if there is nothing to write. */
 lk_status lk_schedule_group(lk_schedule *s, const lk_group *group);
-lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to, int64_t offset);
+lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to);
 lk_status lk_schedule_fill(lk_schedule *s, lk_value node, double value);
 
 /* Sets each node's lifetime, and lets programs write over what they are the last to read. */
@@ -73,6 +83,26 @@ static inline bool lk_in_arena(const lk_schedule *s, lk_value home)
 {
     return home && home->op != LK_OP_INPUT && home->op != LK_OP_TABLE &&
            !lk_fact_of(s, home)->address;
+}
+
+/* Whether the node lives and dies within each step of a loop. */
+static inline bool lk_is_fleeting(const lk_schedule *s, lk_value home)
+{
+    return home->loop && !lk_fact_of(s, home)->kept;
+}
+
+/* The end of the steps that are repeated together with the one at `index`. */
+static inline int lk_repeated_until(const lk_schedule *s, int index)
+{
+    const lk_loop *loop = s->steps[index].loop;
+    while (++index < s->step_count && loop && s->steps[index].loop == loop)
+        continue;
+    return index;
+}
+
+static inline lk_place lk_place_of(lk_value x)
+{
+    return (lk_place){x->base, x->offset, x->advance};
 }
 
 /* Whether a view shows each element of its base in the base's own place. */

@@ -7,11 +7,58 @@ enum { ROWS = 6, PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
 /* So much of the panel stays in L1 while the rows of A pass by. */
 enum { SLAB_BYTES = 24 << 10 };
 
+/* The elements of the first or the second halves of `a` and `b`, in turns. */
+INLINE vector interleave(vector a, vector b, const int half)
+{
+    mask order;
+    EACH_LANE (i)
+        order[i] = (lane_bits)(half * WIDTH / 2 + i / 2 + i % 2 * WIDTH);
+#ifdef __clang__ /* which lacks the builtin, but makes a shuffle of this */
+    vector mixed;
+    EACH_LANE (i)
+        mixed[i] = (i % 2 ? b : a)[order[i] % WIDTH];
+    return mixed;
+#else
+    return __builtin_shuffle(a, b, order);
+#endif
+}
+
+/* Each round rotates the bits of an element's index by one place, until row and column have
+ * swapped. */
+INLINE void transpose(vector *square)
+{
+#pragma GCC unroll 4
+    for (int round = 0; round < __builtin_ctz(WIDTH); round++) {
+        vector mixed[WIDTH];
+        EACH_LANE (i)
+            mixed[i] = interleave(square[i / 2], square[i / 2 + WIDTH / 2], i % 2);
+        EACH_LANE (i)
+            square[i] = mixed[i];
+    }
+}
+
+/* WIDTH rows of the panel's next vector, from a matrix that lies in columns. */
+INLINE void pack_square(lane *to, int64_t width, const lane *from, int64_t column_stride,
+                        int64_t columns)
+{
+    vector square[WIDTH];
+    EACH_LANE (i)
+        square[i] = i < columns ? load(from + i * column_stride) : splat(0);
+    transpose(square);
+    EACH_LANE (i)
+        store(to + i * width, square[i]);
+}
+
 static void pack(void *panel, const void *matrix, int64_t depth, int64_t columns,
                  int64_t depth_stride, int64_t column_stride)
 {
     int64_t width = lk_round_up(columns, WIDTH);
-    for (int64_t p = 0; p < depth; p++) {
+    int64_t squared = depth_stride == 1 && column_stride != 1 ? depth / WIDTH * WIDTH : 0;
+    for (int64_t j = 0; j < columns; j += WIDTH)
+        for (int64_t p = 0; p < squared; p += WIDTH)
+            pack_square((lane *)panel + p * width + j, width,
+                        (const lane *)matrix + j * column_stride + p, column_stride, columns - j);
+    for (int64_t p = squared; p < depth; p++) {
         const lane *from = (const lane *)matrix + p * depth_stride;
         lane *to = (lane *)panel + p * width;
         if (column_stride == 1) {

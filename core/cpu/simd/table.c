@@ -7,6 +7,7 @@
 #ifndef LK_LANE_I64
 #include "core/cpu/simd/pool.inc"
 #include "core/cpu/simd/product.inc"
+#include "core/cpu/simd/weigh.inc"
 #endif
 
 const lk_simd LK_SIMD_TABLE = {
@@ -20,6 +21,8 @@ const lk_simd LK_SIMD_TABLE = {
     .panel_width = PANEL_WIDTH,
     .pack = pack,
     .multiply = multiply,
+    .weigh = weigh,
+    .weigh_gradient = weigh_gradient,
     .pool = pool,
 #endif
 };

@@ -1,0 +1,155 @@
+/* Attention and its gradient. A task is one head of one example, which it works through a block of
+ * queries at a time. Only that block's weights exist, so the gradient computes them again. */
+#include "core/cpu/cpu.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { QUERIES = 64 }; /* in a block: whole vectors of any instruction set */
+
+/* Part of one head's matrix [time, width], or of its scores [keys, queries]. */
+typedef struct part {
+    lk_strided at;
+    int64_t rows, columns;
+} part;
+
+typedef struct head {
+    const lk_simd *simd;
+    const lk_kernel *kernel;
+    const lk_tensor *q, *k, *v;
+    int64_t example, index;
+    char *panel, *scores[2];
+
+    int64_t first; /* of the block's queries */
+    lk_score_block block;
+} head;
+
+/* The gradient's operands are those of attention, with dy before q. */
+static const lk_tensor *queries_of(const lk_kernel *kernel)
+{
+    return &kernel->operands[kernel->op == LK_OP_ATTENTION ? 1 : 2];
+}
+
+static int64_t score_bytes(const lk_kernel *kernel)
+{
+    const lk_tensor *k = queries_of(kernel) + 1;
+    return k->shape.dims[1] * QUERIES * lk_dtypes[k->dtype].size;
+}
+
+static part rows_of(const head *h, const lk_tensor *x, int64_t first, int64_t count)
+{
+    int64_t offset = h->example * x->strides[0] + first * x->strides[1] + h->index * x->strides[2];
+    return (part){{lk_element(x, offset), x->strides[1], 1}, count, x->shape.dims[3]};
+}
+
+static part at_queries(const head *h, const lk_tensor *x)
+{
+    return rows_of(h, x, h->first, h->block.queries);
+}
+
+static part at_keys(const head *h, const lk_tensor *x)
+{
+    return rows_of(h, x, 0, h->block.keys);
+}
+
+static part scores(const head *h, int which)
+{
+    return (part){{h->scores[which], h->block.stride, 1}, h->block.keys, h->block.queries};
+}
+
+static part transposed(part x)
+{
+    return (part){{x.at.data, x.at.column_stride, x.at.row_stride}, x.columns, x.rows};
+}
+
+static void multiply(const head *h, part c, part a, part b, bool accumulate)
+{
+    lk_product p = {c.rows, c.columns, a.columns, c.at, a.at, b.at, .accumulate = accumulate};
+    lk_cpu_multiply(h->simd, &p, h->panel);
+}
+
+static part weigh_block(head *h)
+{
+    lk_score_block *b = &h->block;
+    int64_t keys = h->k->shape.dims[1];
+    b->queries = lk_least(QUERIES, h->q->shape.dims[1] - h->first);
+    b->stride = lk_round_up(b->queries, h->simd->width);
+    b->horizon = h->kernel->causal ? h->first : keys;
+    b->keys = lk_least(keys, b->horizon + b->queries); /* no query of the block sees the rest */
+    if (b->stride > b->queries) /* so that the padding holds nothing that is slow to compute with */
+        memset(h->scores[0], 0, b->keys * b->stride * h->simd->size);
+    multiply(h, scores(h, 0), at_keys(h, h->k), transposed(at_queries(h, h->q)), false);
+    h->simd->weigh(b, h->scores[0]);
+    return scores(h, 0);
+}
+
+static void attend(head *h)
+{
+    for (h->first = 0; h->first < h->q->shape.dims[1]; h->first += QUERIES) {
+        part weights = weigh_block(h);
+        multiply(h, at_queries(h, h->kernel->operands), transposed(weights), at_keys(h, h->v),
+                 false);
+    }
+}
+
+static void clear(const head *h, const lk_tensor *x)
+{
+    for (int64_t row = 0; row < x->shape.dims[1]; row++)
+        memset(rows_of(h, x, row, 1).at.data, 0, x->shape.dims[3] * h->simd->size);
+}
+
+static void attend_backward(head *h)
+{
+    const lk_tensor *result = h->kernel->operands, *dy = result + 1;
+    lk_tensor dq = *h->q, dk = *h->k, dv = *h->v;
+    dq.data = result->data;
+    dk.data = lk_element(&dq, lk_shape_size(&dq.shape));
+    dv.data = lk_element(&dk, lk_shape_size(&dk.shape));
+    clear(h, &dk);
+    clear(h, &dv);
+    for (h->first = 0; h->first < h->q->shape.dims[1]; h->first += QUERIES) {
+        part weights = weigh_block(h), d_scores = scores(h, 1);
+        multiply(h, at_keys(h, &dv), weights, at_queries(h, dy), true);
+        multiply(h, d_scores, at_keys(h, h->v), transposed(at_queries(h, dy)), false);
+        h->simd->weigh_gradient(&h->block, weights.at.data, d_scores.at.data);
+        multiply(h, at_keys(h, &dk), d_scores, at_queries(h, h->q), true);
+        multiply(h, at_queries(h, &dq), transposed(d_scores), at_keys(h, h->k), false);
+    }
+}
+
+static void run_head(const void *context, int64_t task, int thread)
+{
+    const lk_launch *launch = context;
+    const lk_kernel *kernel = launch->kernel;
+    const lk_tensor *q = queries_of(kernel), *mask = q + 3;
+    head h = {.simd = lk_cpu_simd(launch->cpu, q->dtype),
+              .kernel = kernel,
+              .q = q,
+              .k = q + 1,
+              .v = q + 2,
+              .example = task / q->shape.dims[2],
+              .index = task % q->shape.dims[2],
+              .panel = lk_cpu_scratch(launch->cpu, thread),
+              .block.scale = 1 / sqrt((double)q->shape.dims[3])};
+    h.scores[0] = h.panel + lk_cpu_panel_bytes(h.simd);
+    h.scores[1] = h.scores[0] + score_bytes(kernel);
+    if (mask < kernel->operands + kernel->operand_count)
+        h.block.mask = lk_element(mask, h.example * mask->strides[0]);
+    if (kernel->op == LK_OP_ATTENTION)
+        attend(&h);
+    else
+        attend_backward(&h);
+}
+
+void lk_cpu_run_attention(const lk_launch *launch)
+{
+    const int64_t *dims = queries_of(launch->kernel)->shape.dims;
+    lk_team_run(launch->cpu->team, dims[0] * dims[2], run_head, launch);
+}
+
+lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
+{
+    (void)region;
+    const lk_simd *simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
+    return lk_cpu_reserve_scratch(cpu, lk_cpu_panel_bytes(simd) + 2 * score_bytes(kernel));
+}

@@ -1,0 +1,126 @@
+/* Attention: as a kernel that works in blocks, and its definition in other ops. Within this file a
+ * sequence is [batch, time, heads, width of a head]. */
+#include "core/ops.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+static const int heads_and_time_swapped[] = {0, 2, 1, 3};
+
+/* As a batch of matrices [batch x heads, time, width]. */
+static lk_value by_head(lk_graph *g, lk_value x)
+{
+    return lk_reshape(g, lk_permute(g, lk_narrow(g, x), heads_and_time_swapped),
+                      LK_SHAPE(lk_dim(x, 0) * lk_dim(x, 2), lk_dim(x, 1), lk_dim(x, 3)));
+}
+
+/* Each is optional, and broadcasts to the scores. */
+typedef struct sight {
+    lk_value real, ahead;
+} sight;
+
+/* Built anew for each pass: computing it again is cheaper than storing it once. */
+static lk_value visible(lk_graph *g, lk_value scores, sight s)
+{
+    lk_value hidden = lk_like(g, scores, -INFINITY);
+    scores = s.real ? lk_select(g, s.real, scores, hidden) : scores;
+    return s.ahead ? lk_select(g, s.ahead, hidden, scores) : scores;
+}
+
+static void weights_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value mean = lk_sum(g, lk_mul(g, y, dy), lk_last_axis(y));
+    dx[1] = lk_mul(g, lk_sub(g, dy, mean), y);
+}
+
+/* A softmax that gives zeros where nothing is visible, and keeps only its narrowed result. */
+static lk_value weigh(lk_graph *g, lk_value scores, sight s)
+{
+    lk_axes keys = lk_last_axis(scores);
+    lk_value lowest = lk_like(g, scores, scores->dtype == LK_F64 ? -DBL_MAX : -FLT_MAX);
+    lk_value top = lk_max(g, lk_largest(g, visible(g, scores, s), keys), lowest);
+    lk_value total = lk_sum(g, lk_exp(g, lk_sub(g, visible(g, scores, s), top)), keys);
+    lk_value one = lk_like(g, total, 1); /* no total is smaller, but that of nothing */
+    lk_value share = lk_div(g, one, lk_max(g, total, one));
+    lk_value weights = lk_mul(g, lk_exp(g, lk_sub(g, visible(g, scores, s), top)), share);
+    weights = lk_cast(g, lk_narrow(g, weights), scores->dtype);
+    return lk_with_gradient(g, (lk_node){.gradient = weights_gradient, LK_INPUTS(weights, scores)});
+}
+
+static lk_value composed(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value mask,
+                         bool causal)
+{
+    int64_t batch = lk_dim(q, 0), queries = lk_dim(q, 1), heads = lk_dim(q, 2), keys = lk_dim(k, 1);
+    q = by_head(g, lk_scale(g, q, 1 / sqrt((double)lk_dim(q, 3))));
+    lk_value products = lk_matmul(g, q, lk_transpose(g, by_head(g, k)), NULL);
+    lk_value scores = lk_reshape(g, lk_cast(g, products, lk_dtypes[q->dtype].lane),
+                                 LK_SHAPE(batch, heads, queries, keys));
+    sight s = {.real = mask ? lk_reshape(g, mask, LK_SHAPE(batch, 1, 1, keys)) : NULL};
+    if (causal)
+        s.ahead =
+            lk_cast(g, lk_less(g, lk_index(g, LK_SHAPE(queries, 1)), lk_index(g, LK_SHAPE(keys))),
+                    scores->dtype);
+    lk_value weights = lk_reshape(g, lk_cast(g, weigh(g, scores, s), q->dtype), products->shape);
+    lk_value mixed = lk_reshape(g, lk_matmul(g, weights, by_head(g, v), NULL),
+                                LK_SHAPE(batch, heads, queries, lk_dim(v, 3)));
+    return lk_permute(g, mixed, heads_and_time_swapped);
+}
+
+/* The kernel's one result holds the gradients of q, k and v, one after the other. */
+static void fused_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    const lk_value *in = y->inputs;
+    lk_value inputs[] = {lk_dense(g, dy), in[0], in[1], in[2], y->input_count > 3 ? in[3] : NULL};
+    lk_node node = {.op = LK_OP_ATTENTION_GRADIENT,
+                    .dtype = y->dtype,
+                    .shape = LK_SHAPE(lk_size(in[0]) + lk_size(in[1]) + lk_size(in[2])),
+                    .inputs = inputs,
+                    .input_count = 1 + y->input_count,
+                    .causal = y->causal};
+    lk_value all = lk_graph_add(g, node);
+    for (int64_t i = 0, start = 0; i < 3; start += lk_size(in[i++]))
+        dx[i] = lk_reshape(g, lk_slice(g, all, 0, start, lk_size(in[i])), in[i]->shape);
+}
+
+static lk_value fused(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value mask, bool causal)
+{
+    lk_value inputs[] = {q, k, v, mask ? lk_dense(g, mask) : NULL};
+    for (int i = 0; i < 3; i++)
+        inputs[i] = lk_dense(g, lk_narrow(g, inputs[i]));
+    lk_node node = {.op = LK_OP_ATTENTION,
+                    .dtype = inputs[0]->dtype,
+                    .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 1), lk_dim(q, 2), lk_dim(v, 3)),
+                    .inputs = inputs,
+                    .input_count = mask ? 4 : 3,
+                    .gradient = fused_gradient,
+                    .causal = causal};
+    return lk_graph_add(g, node);
+}
+
+static lk_value split_heads(lk_graph *g, lk_value x, int64_t heads)
+{
+    if (heads < 1 || lk_dim(x, 2) % heads != 0)
+        return lk_graph_fail(g, "%" PRId64 " heads do not divide the width %" PRId64, heads,
+                             lk_dim(x, 2));
+    return lk_reshape(g, x, LK_SHAPE(lk_dim(x, 0), lk_dim(x, 1), heads, lk_dim(x, 2) / heads));
+}
+
+lk_value lk_attention(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value mask, int64_t heads,
+                      bool causal)
+{
+    int64_t batch = lk_dim(q, 0), keys = lk_dim(k, 1);
+    if (q->shape.rank != 3 || !lk_shape_equal(&k->shape, &LK_SHAPE(batch, keys, lk_dim(q, 2))) ||
+        !lk_shape_equal(&v->shape, &LK_SHAPE(batch, keys, lk_dim(v, 2))))
+        return lk_graph_fail(g, "queries %s cannot attend to keys %s and values %s",
+                             lk_shape_text(q->shape).text, lk_shape_text(k->shape).text,
+                             lk_shape_text(v->shape).text);
+    if (!lk_is_real(q->dtype) || k->dtype != q->dtype || v->dtype != q->dtype)
+        return lk_graph_fail(g, "attention's operands must be of one floating-point type");
+    if (mask)
+        mask = lk_expand(g, lk_cast(g, mask, lk_dtypes[q->dtype].lane), LK_SHAPE(batch, keys));
+    lk_value y = (g->fused_attention ? fused : composed)(g, split_heads(g, q, heads),
+                                                         split_heads(g, k, heads),
+                                                         split_heads(g, v, heads), mask, causal);
+    return lk_cast(g, lk_reshape(g, y, LK_SHAPE(batch, lk_dim(q, 1), lk_dim(v, 2))), q->dtype);
+}

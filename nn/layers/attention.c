@@ -1,0 +1,101 @@
+/* Layers that attend over a sequence. */
+#include "nn/layers/attention.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+bool lk_layer_takes_sequences(lk_call *c)
+{
+    for (int i = 0; i < c->input_count; i++)
+        if (c->inputs[i]->shape.rank != 3)
+            lk_graph_fail(c->g, "%s needs an input of [time, features], not %s",
+                          c->layer->type->kind.name, lk_example_text(c->inputs[i]).text);
+    return c->g->status == LK_OK;
+}
+
+static lk_value project(lk_call *c, const char *name, lk_value x, int64_t units)
+{
+    if (!lk_get_flag(c->options, "project"))
+        return x;
+    int64_t width = lk_dim(x, -1);
+    lk_start start = {.bound = 1 / sqrt((double)width), .fan_in = width, .fan_out = units};
+    lk_text key;
+    snprintf(key.text, sizeof key.text, "%s_proj.weight", name);
+    lk_value weight = lk_layer_parameter(c, key.text, LK_SHAPE(units, width), start), bias = NULL;
+    snprintf(key.text, sizeof key.text, "%s_proj.bias", name);
+    if (lk_get_flag(c->options, "bias"))
+        bias = lk_layer_parameter(c, key.text, LK_SHAPE(units), (lk_start){.bound = start.bound});
+    return lk_linear(c->g, x, weight, bias);
+}
+
+static void check_widths(lk_call *c, lk_value q, lk_value k, lk_value v, int64_t units)
+{
+    int64_t heads = lk_get_integer(c->options, "heads");
+    if (lk_dim(q, 2) != lk_dim(k, 2))
+        lk_graph_fail(c->g, "without 'project', its queries %s and keys %s must be equally wide",
+                      lk_example_text(q).text, lk_example_text(k).text);
+    if (lk_tree_get(c->options, "units") && lk_dim(v, 2) != units)
+        lk_graph_fail(c->g, "without 'project', its values %s cannot give %" PRId64 " units",
+                      lk_example_text(v).text, units);
+    lk_value uneven = lk_dim(k, 2) % heads ? k : v;
+    if (lk_dim(uneven, 2) % heads)
+        lk_graph_fail(c->g, "%" PRId64 " heads do not divide the width %" PRId64 " of its %s %s",
+                      heads, lk_dim(uneven, 2), uneven == k ? "keys" : "values",
+                      lk_example_text(uneven).text);
+}
+
+lk_value lk_layer_attend(lk_call *c, lk_value q, lk_value k, lk_value v, lk_value mask)
+{
+    int64_t units = lk_get_integer(c->options, "units");
+    units = units ? units : lk_dim(q, 2);
+    q = project(c, "q", q, units);
+    k = project(c, "k", k, units);
+    v = project(c, "v", v, units);
+    check_widths(c, q, k, v, units);
+    lk_value mixed = lk_attention(c->g, q, k, v, mask, lk_get_integer(c->options, "heads"),
+                                  lk_get_flag(c->options, "causal"));
+    return project(c, "out", mixed, units);
+}
+
+static lk_value attention(lk_call *c, lk_value q)
+{
+    lk_graph *g = c->g;
+    int keys = c->input_count > 1, values = c->input_count - 1;
+    lk_value k = c->inputs[keys], v = c->inputs[values];
+    if (!lk_layer_takes_sequences(c))
+        return LK_NONE;
+    if (lk_dim(k, 1) != lk_dim(v, 1))
+        return lk_graph_fail(g, "its keys %s and values %s must be equally long",
+                             lk_example_text(k).text, lk_example_text(v).text);
+    lk_value mask = lk_joint_mask(g, c->masks + keys, values - keys + 1);
+    k = mask == c->masks[keys] ? k : lk_fill(g, k, mask, 0);
+    v = mask == c->masks[values] ? v : lk_fill(g, v, mask, 0);
+    c->mask = c->masks[0];
+    return lk_layer_attend(c, q, k, v, mask);
+}
+
+static lk_value learned_attention(lk_call *c, lk_value x)
+{
+    if (!lk_layer_takes_sequences(c))
+        return LK_NONE;
+    lk_shape shape = LK_SHAPE(lk_get_integer(c->options, "queries"), lk_dim(x, 2));
+    lk_value queries = lk_layer_parameter(c, "queries", shape, (lk_start){.deviation = 0.02});
+    c->mask = NULL;
+    return lk_layer_attend(c, lk_expand(c->g, queries, lk_shape_batch(lk_dim(x, 0), &shape)), x, x,
+                           c->masks[0]);
+}
+
+/* `attention` takes all but the first. */
+static const lk_option options[] = {
+    {"queries", LK_INTEGER, .required = true, .min = 1, .help = "how many it learns"},
+    {"units", LK_INTEGER, .min = 1, .help = "the width of its output; by default the queries'"},
+    {"causal", LK_FLAG, .fallback = "false", .help = "query i sees only the keys up to i"},
+    LK_ATTENTION_OPTIONS,
+    {0},
+};
+
+const lk_layer_type lk_attention_layers[] = {
+    {{"attention", options + 1}, .build = attention, .inputs = 1, .optional_inputs = 2, .axes = 2},
+    {{"learned_attention", options}, .build = learned_attention, .axes = 2},
+    {.kind = {0}},
+};

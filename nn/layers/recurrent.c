@@ -1,0 +1,176 @@
+/* Recurrent layers. Within one, time is the first axis, so that each step's rows lie together. */
+#include "nn/layers/attention.h"
+
+#include <stdio.h>
+
+enum { MOST_STATES = 2 };
+
+typedef struct cell cell;
+struct cell {
+    int gates, states;
+
+    /* Updates the states, of which the first is the output, from the input's share of the gates. */
+    void (*step)(lk_graph *g, const cell *self, lk_value driven, lk_value *state);
+
+    lk_call *call;
+    lk_value driven, real; /* for all steps; the second is optional */
+    lk_value weight, bias; /* of the state's share of the gates */
+};
+
+static lk_value swap_rows_and_time(lk_graph *g, lk_value x)
+{
+    return lk_permute(g, x, (const int[]){1, 0, 2});
+}
+
+static void rnn_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+{
+    *state = lk_tanh(g, lk_add(g, driven, lk_linear(g, *state, self->weight, NULL)));
+}
+
+static void gru_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+{
+    enum { RESET, UPDATE, NEW };
+    lk_value x[3], h[3];
+    lk_split(g, driven, 1, 3, x);
+    lk_split(g, lk_linear(g, *state, self->weight, self->bias), 1, 3, h);
+    lk_value reset = lk_sigmoid(g, lk_add(g, x[RESET], h[RESET]));
+    lk_value update = lk_sigmoid(g, lk_add(g, x[UPDATE], h[UPDATE]));
+    lk_value new = lk_tanh(g, lk_add(g, x[NEW], lk_mul(g, reset, h[NEW])));
+    *state = lk_add(g, new, lk_mul(g, update, lk_sub(g, *state, new)));
+}
+
+static void lstm_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+{
+    enum { INPUT, FORGET, NEW, OUTPUT };
+    lk_value gate[4];
+    lk_split(g, lk_add(g, driven, lk_linear(g, state[0], self->weight, NULL)), 1, 4, gate);
+    lk_value added = lk_mul(g, lk_sigmoid(g, gate[INPUT]), lk_tanh(g, gate[NEW]));
+    state[1] = lk_add(g, lk_mul(g, lk_sigmoid(g, gate[FORGET]), state[1]), added);
+    state[0] = lk_mul(g, lk_sigmoid(g, gate[OUTPUT]), lk_tanh(g, state[1]));
+}
+
+static void attending_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+{
+    lk_value query = lk_reshape(g, *state, LK_SHAPE(lk_dim(*state, 0), 1, lk_dim(*state, 1)));
+    lk_call *c = self->call;
+    lk_value seen = lk_layer_attend(c, query, c->inputs[0], c->inputs[0], c->mask);
+    *state = lk_reshape(g, seen, (*state)->shape);
+    rnn_step(g, self, driven, state);
+}
+
+/* A masked step holds the state. */
+static lk_value run_step(lk_graph *g, lk_value *state, void *context)
+{
+    const cell *self = context;
+    lk_value next[MOST_STATES] = {state[0], state[self->states - 1]};
+    self->step(g, self, lk_this_step(g, self->driven), next);
+    for (int i = 0; i < self->states; i++)
+        state[i] =
+            self->real ? lk_select(g, lk_this_step(g, self->real), next[i], state[i]) : next[i];
+    return state[0];
+}
+
+static lk_value run_cell(cell *self, lk_value x, lk_value weight, lk_value bias, bool reverse)
+{
+    lk_call *c = self->call;
+    lk_graph *g = c->g;
+    self->driven = lk_linear(g, swap_rows_and_time(g, x), weight, bias);
+    self->real = c->mask ? swap_rows_and_time(g, lk_spread(g, c->mask, x)) : NULL;
+    lk_value zero =
+        lk_expand(g, lk_like(g, x, 0), LK_SHAPE(lk_dim(x, 0), lk_get_integer(c->options, "units")));
+    lk_recurrence recurrence = {.steps = lk_dim(x, 1),
+                                .reverse = reverse,
+                                .states = (lk_value[MOST_STATES]){zero, zero},
+                                .state_count = self->states,
+                                .body = run_step,
+                                .context = self};
+    return lk_scan(g, &recurrence);
+}
+
+/* A weight [gates x units, width], or for a width of 0 a bias, which may be NULL. */
+static lk_value gate_parameter(const cell *self, const char *name, const char *suffix,
+                               int64_t width)
+{
+    lk_call *c = self->call;
+    int64_t units = lk_get_integer(c->options, "units"), rows = self->gates * units;
+    lk_start start = {
+        .bound = 1 / sqrt((double)units), .fan_in = width, .fan_out = width ? rows : 0};
+    lk_text key;
+    snprintf(key.text, sizeof key.text, "%s%s", name, suffix);
+    if (!width && !lk_get_flag(c->options, "bias"))
+        return NULL;
+    return lk_layer_parameter(c, key.text, width ? LK_SHAPE(rows, width) : LK_SHAPE(rows), start);
+}
+
+static lk_value run_direction(cell self, lk_value x, bool reverse)
+{
+    const char *suffix = reverse ? "_l0_reverse" : "_l0";
+    lk_value weight = gate_parameter(&self, "weight_ih", suffix, lk_dim(x, 2));
+    self.weight =
+        gate_parameter(&self, "weight_hh", suffix, lk_get_integer(self.call->options, "units"));
+    lk_value bias = gate_parameter(&self, "bias_ih", suffix, 0);
+    self.bias = gate_parameter(&self, "bias_hh", suffix, 0);
+    if (bias && self.step != gru_step) /* only a GRU keeps the two shares apart */
+        bias = lk_add(self.call->g, bias, self.bias);
+    return run_cell(&self, x, weight, bias, reverse);
+}
+
+static lk_value recurrent(cell self, lk_value x)
+{
+    lk_call *c = self.call;
+    if (!lk_layer_takes_sequences(c))
+        return LK_NONE;
+    lk_value y = run_direction(self, x, false);
+    if (lk_get_flag(c->options, "bidirectional"))
+        y = lk_concat(c->g, (lk_value[]){y, run_direction(self, x, true)}, 2, 2);
+    return swap_rows_and_time(c->g, y);
+}
+
+static lk_value rnn(lk_call *c, lk_value x)
+{
+    return recurrent((cell){.gates = 1, .states = 1, .step = rnn_step, .call = c}, x);
+}
+
+static lk_value gru(lk_call *c, lk_value x)
+{
+    return recurrent((cell){.gates = 3, .states = 1, .step = gru_step, .call = c}, x);
+}
+
+static lk_value lstm(lk_call *c, lk_value x)
+{
+    return recurrent((cell){.gates = 4, .states = 2, .step = lstm_step, .call = c}, x);
+}
+
+static lk_value recurrent_attention(lk_call *c, lk_value x)
+{
+    if (!lk_layer_takes_sequences(c))
+        return LK_NONE;
+    cell self = {.gates = 1, .states = 1, .step = attending_step, .call = c};
+    lk_value weight = gate_parameter(&self, "weight_ih", "", lk_dim(x, 2));
+    self.weight = gate_parameter(&self, "weight_hh", "", lk_get_integer(c->options, "units"));
+    lk_value bias = gate_parameter(&self, "bias", "", 0);
+    return swap_rows_and_time(c->g, run_cell(&self, x, weight, bias, false));
+}
+
+#define UNITS_OPTION                                                                      \
+    {                                                                                     \
+        "units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its state" \
+    }
+
+static const lk_option recurrent_options[] = {
+    UNITS_OPTION,
+    {"bidirectional", LK_FLAG, .fallback = "false",
+     .help = "also run from the end, and join the two outputs"},
+    LK_BIAS_OPTION,
+    {0},
+};
+
+static const lk_option attending_options[] = {UNITS_OPTION, LK_ATTENTION_OPTIONS, {0}};
+
+const lk_layer_type lk_recurrent_layers[] = {
+    {{"rnn", recurrent_options}, .build = rnn, .axes = 2},
+    {{"gru", recurrent_options}, .build = gru, .axes = 2},
+    {{"lstm", recurrent_options}, .build = lstm, .axes = 2},
+    {{"recurrent_attention", attending_options}, .build = recurrent_attention, .axes = 2},
+    {.kind = {0}},
+};
