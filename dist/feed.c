@@ -1,6 +1,7 @@
 #include "dist/feed.h"
 
 #include "dist/trainer.h"
+#include "io/job.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,6 +28,28 @@ static lk_status check_names(const lk_job *job, const lk_tree *split)
     return LK_OK;
 }
 
+/* With windows, the split has as many examples as fit all its fields. The others must agree. */
+static lk_status count_examples(lk_feed *feed)
+{
+    const lk_job *job = &feed->trainer->job;
+    for (int f = 0, plain = -1; f < job->field_count; f++) {
+        const lk_source *source = feed->sources[f];
+        if (!source)
+            continue;
+        if (!feed->examples || source->examples < feed->examples)
+            feed->examples = source->examples;
+        if (source->windowed)
+            continue;
+        plain = plain < 0 ? f : plain;
+        if (source->examples != feed->sources[plain]->examples)
+            return lk_tree_fail(lk_tree_get(feed->split, job->fields[f].name),
+                                "field '%s' has %" PRId64 " examples, but field '%s' has %" PRId64,
+                                job->fields[f].name, source->examples, job->fields[plain].name,
+                                feed->sources[plain]->examples);
+    }
+    return LK_OK;
+}
+
 lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_feed **opened)
 {
     const lk_job *job = &t->job;
@@ -40,8 +63,9 @@ lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_fee
         !(feed->sources = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_source *))))
         return LK_NO_MEMORY;
     LK_TRY(check_names(job, split));
+    LK_TRY(lk_job_complete_split(&t->region, job->tree, split));
 
-    for (int f = 0, first = -1; f < job->field_count; f++) {
+    for (int f = 0; f < job->field_count; f++) {
         lk_tree *spec = lk_tree_get(split, job->fields[f].name);
         if (needed && !needed[f])
             continue;
@@ -49,14 +73,8 @@ lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_fee
             return lk_tree_fail(split, "the field '%s' is needed, but not given",
                                 job->fields[f].name);
         LK_TRY(lk_source_open(&t->region, spec, &feed->sources[f]));
-        first = first < 0 ? f : first;
-        feed->examples = feed->sources[first]->examples;
-        if (feed->sources[f]->examples != feed->examples)
-            return lk_tree_fail(
-                spec, "field '%s' has %" PRId64 " examples, but field '%s' has %" PRId64, spec->key,
-                feed->sources[f]->examples, job->fields[first].name, feed->examples);
     }
-    return LK_OK;
+    return count_examples(feed);
 }
 
 void lk_feed_close(lk_feed *feed)
@@ -74,17 +92,17 @@ void lk_feed_close(lk_feed *feed)
     free(feed);
 }
 
-/* `indices` says which rows of the source the examples are; NULL means from the first on. */
-static lk_status check_classes(const lk_feed *feed, int field, const void *examples,
-                               const int64_t *indices, int64_t count)
+/* `rows` holds `count` rows of the field's source, from row `first` on. */
+static lk_status check_classes(const lk_feed *feed, int field, const void *rows, int64_t first,
+                               int64_t count)
 {
     const lk_model *model = feed->trainer->job.model;
     const lk_source *source = feed->sources[field];
-    int64_t size = lk_shape_size(&source->shape);
+    int64_t size = source->row_bytes / lk_dtypes[source->dtype].size;
     for (const lk_class_rule *rule = model->class_rules;
          rule < model->class_rules + model->class_rule_count; rule++)
         for (int64_t i = 0; rule->field == field && i < count * size; i++) {
-            double value = lk_read_element(examples, source->dtype, i);
+            double value = lk_read_element(rows, source->dtype, i);
             if ((value >= 0 && value < (double)rule->classes && value == floor(value)) ||
                 value == (double)rule->ignored)
                 continue;
@@ -92,9 +110,32 @@ static lk_status check_classes(const lk_feed *feed, int field, const void *examp
                 LK_INVALID,
                 "%s: row %" PRId64
                 " holds the class %s, but field '%s' must hold whole numbers from 0 to %" PRId64,
-                source->name, indices ? indices[i / size] : i / size, lk_real_text(value).text,
-                model->fields[field].name, rule->classes - 1);
+                source->name, first + i / size, lk_real_text(value).text, model->fields[field].name,
+                rule->classes - 1);
         }
+    return LK_OK;
+}
+
+/* Checks each row once, and only those that some example has. */
+static lk_status check_cache(const lk_feed *feed, int field)
+{
+    const lk_source *source = feed->sources[field];
+    for (int64_t example = 0, end = 0; source->cache && example < feed->examples; example++) {
+        int64_t first = lk_most(end, lk_source_first_row(source, example));
+        end = lk_source_first_row(source, example) + source->window;
+        LK_TRY(check_classes(feed, field, source->cache + first * source->row_bytes, first,
+                             end - first));
+    }
+    return LK_OK;
+}
+
+static lk_status read_field(lk_feed *feed, int field)
+{
+    lk_source *source = feed->sources[field];
+    LK_TRY(lk_source_read(source, feed->indices, feed->share.count, feed->staged[field]));
+    for (int64_t i = 0; !source->cache && i < feed->share.count; i++)
+        LK_TRY(check_classes(feed, field, feed->staged[field] + i * source->example_bytes,
+                             lk_source_first_row(source, feed->indices[i]), source->window));
     return LK_OK;
 }
 
@@ -115,7 +156,7 @@ static lk_status prepare_field(lk_feed *feed, int f, int64_t *cache_bytes)
                             field->name, source->name, lk_shape_text(source->shape).text,
                             lk_shape_text(field->shape).text);
     LK_TRY(cache_bytes ? lk_source_cache(source, cache_bytes) : LK_OK);
-    LK_TRY(source->cache ? check_classes(feed, f, source->cache, NULL, source->examples) : LK_OK);
+    LK_TRY(check_cache(feed, f));
     feed->fields[f].dtype = source->dtype;
     feed->staged[f] = lk_region_alloc(&feed->region, feed->largest_share, source->example_bytes);
     if (!feed->staged[f])
@@ -148,17 +189,10 @@ lk_status lk_feed_read(lk_feed *feed, const lk_order *order, int64_t position, i
 {
     feed->share = lk_feed_share(feed, examples, lk_world_rank(feed->trainer->world));
     feed->piece_on_device = -1;
-    int64_t count = feed->share.count;
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < feed->share.count; i++)
         feed->indices[i] = lk_order_at(order, position + feed->share.first + i);
-    for (int f = 0; f < feed->trainer->job.field_count; f++) {
-        if (!feed->sources[f])
-            continue;
-        LK_TRY(lk_source_read(feed->sources[f], feed->indices, count, feed->staged[f]));
-        LK_TRY(feed->sources[f]->cache
-                   ? LK_OK
-                   : check_classes(feed, f, feed->staged[f], feed->indices, count));
-    }
+    for (int f = 0; f < feed->trainer->job.field_count; f++)
+        LK_TRY(feed->sources[f] ? read_field(feed, f) : LK_OK);
     return LK_OK;
 }
 
@@ -176,6 +210,12 @@ lk_status lk_feed_upload(lk_feed *feed, int64_t piece)
     return LK_OK;
 }
 
+static lk_graph empty_graph(const lk_feed *feed)
+{
+    const lk_device *device = feed->trainer->device;
+    return (lk_graph){.fused_attention = device->fused_attention && !device->unfused};
+}
+
 /* Adds to the message of a plan that found no room how many rows would. */
 static void suggest_rows(lk_feed *feed, struct lk_cached_plan trial, void *context)
 {
@@ -185,7 +225,7 @@ static void suggest_rows(lk_feed *feed, struct lk_cached_plan trial, void *conte
              lk_error_message(), trial.rows);
     double room = 0.9 * (double)device->backend->free_bytes(device); /* libraries take some later */
     for (int64_t wanted = trial.rows; trial.rows > 0;) {
-        lk_graph g = {0};
+        lk_graph g = empty_graph(feed);
         int64_t bytes = 0;
         trial.build(&g, &(lk_batch){trial.rows, feed->fields}, trial.variant, context);
         lk_status status = lk_plan_measure(device, &g, &bytes);
@@ -214,7 +254,7 @@ lk_status lk_feed_plan(lk_feed *feed, lk_graph_builder *build, int variant, int6
         if (!cached)
             return LK_NO_MEMORY;
         *cached = (struct lk_cached_plan){build, variant, rows, NULL, feed->plans};
-        lk_graph g = {0};
+        lk_graph g = empty_graph(feed);
         bool needed = build(&g, &(lk_batch){rows, feed->fields}, variant, context);
         lk_status status =
             needed ? lk_plan_create(feed->trainer->device, &g, &cached->plan) : g.status;

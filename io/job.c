@@ -147,3 +147,23 @@ lk_status lk_job_read_split(lk_region *region, const char *const *assignments, i
     }
     return anchor_split(region, *split, ".");
 }
+
+lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *split)
+{
+    const lk_tree *train = lk_tree_get(lk_tree_get(job, "data"), "train");
+    const lk_tree *validation = lk_tree_get(lk_tree_get(job, "data"), "validation");
+    LK_EACH_CHILD (field, split == train || split == validation ? NULL : split) {
+        const lk_tree *known = lk_tree_get(validation, field->key);
+        known = known ? known : lk_tree_get(train, field->key);
+        if (field->kind != LK_TREE_SCALAR || !lk_tree_get(known, "source"))
+            continue;
+        lk_tree *whole = lk_tree_copy(region, known);
+        if (!whole)
+            return LK_NO_MEMORY;
+        lk_tree_replace(lk_tree_get(whole, "source"), field);
+        whole->origin = field->origin;
+        whole->line = field->line;
+        lk_tree_replace(field, whole);
+    }
+    return LK_OK;
+}

@@ -14,6 +14,10 @@ typedef struct reader {
 
 static const lk_option source_options[] = {
     {"source", LK_WORD, .required = true, .help = "FILE:/dataset"},
+    {"window", LK_INTEGER, .min = 1, .help = "an example is so many consecutive rows"},
+    {"stride", LK_INTEGER, .min = 1,
+     .help = "rows from one window to the next; by default `window`"},
+    {"shift", LK_INTEGER, .help = "the row where the first window starts; by default 0"},
     {0},
 };
 
@@ -34,7 +38,46 @@ bool lk_source_reads(const lk_tree *spec, const char *path)
            lk_same_file(file.text, path);
 }
 
-static lk_status open_dataset(reader *r)
+static int64_t stride_of(const lk_tree *spec)
+{
+    return lk_get_integer(spec, lk_tree_get(spec, "stride") ? "stride" : "window");
+}
+
+const char *lk_source_changed_key(const lk_tree *before, const lk_tree *now)
+{
+    if (lk_get_integer(before, "window") != lk_get_integer(now, "window"))
+        return "window";
+    if (lk_get_integer(before, "shift") != lk_get_integer(now, "shift"))
+        return "shift";
+    return stride_of(before) != stride_of(now) ? "stride" : NULL;
+}
+
+static lk_status cut_examples(lk_source *source, const lk_tree *spec, lk_shape shape)
+{
+    source->windowed = lk_tree_get(spec, "window") != NULL;
+    if (!source->windowed && (lk_tree_get(spec, "stride") || lk_tree_get(spec, "shift")))
+        return lk_fail(LK_INVALID, "'stride' and 'shift' need a 'window'");
+    source->window = lk_most(lk_get_integer(spec, "window"), 1);
+    source->stride = lk_most(stride_of(spec), 1);
+    source->shift = lk_get_integer(spec, "shift");
+    source->rows = shape.dims[0];
+    if (source->shift + source->window > source->rows)
+        return lk_fail(LK_INVALID,
+                       "%s has %" PRId64 " rows, too few for a window of %" PRId64
+                       " from row %" PRId64,
+                       source->name, source->rows, source->window, source->shift);
+    if (source->windowed && shape.rank == LK_MAX_RANK)
+        return lk_fail(LK_INVALID, "%s has too many axes for windows: its shape is %s",
+                       source->name, lk_shape_text(shape).text);
+    shape.dims[0] = source->window;
+    source->shape = source->windowed ? shape : lk_shape_example(&shape);
+    source->examples = (source->rows - source->shift - source->window) / source->stride + 1;
+    source->example_bytes = lk_shape_size(&shape) * lk_dtypes[source->dtype].size;
+    source->row_bytes = source->example_bytes / source->window;
+    return LK_OK;
+}
+
+static lk_status open_dataset(reader *r, const lk_tree *spec)
 {
     lk_source *source = &r->source;
     hid_t file = H5I_INVALID_HID;
@@ -47,10 +90,7 @@ static lk_status open_dataset(reader *r)
         return lk_fail(LK_INVALID, "%s holds no examples: its shape is %s", source->name,
                        lk_shape_text(r->dataset.shape).text);
     source->dtype = r->dataset.dtype;
-    source->shape = lk_shape_example(&r->dataset.shape);
-    source->examples = r->dataset.shape.dims[0];
-    source->example_bytes = lk_shape_size(&source->shape) * lk_dtypes[source->dtype].size;
-    return LK_OK;
+    return cut_examples(source, spec, r->dataset.shape);
 }
 
 lk_status lk_source_open(lk_region *region, lk_tree *spec, lk_source **source)
@@ -70,7 +110,7 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, lk_source **source)
         return LK_NO_MEMORY;
     r->source = (lk_source){.name = name, .file = file};
     *source = &r->source;
-    lk_status status = open_dataset(r);
+    lk_status status = open_dataset(r, spec);
     return status == LK_INVALID ? lk_tree_fail(spec, "field '%s': %s", field, lk_error_message())
                                 : status;
 }
@@ -94,27 +134,29 @@ static lk_status read_rows(const lk_source *source, int64_t first, int64_t count
 
 lk_status lk_source_cache(lk_source *source, int64_t *budget)
 {
-    if (source->examples * source->example_bytes > *budget)
+    if (source->rows * source->row_bytes > *budget)
         return LK_OK;
-    void *cache = lk_alloc(source->examples, source->example_bytes);
+    void *cache = lk_alloc(source->rows, source->row_bytes);
     if (!cache)
         return LK_NO_MEMORY;
     source->cache = cache;
-    *budget -= source->examples * source->example_bytes;
-    return read_rows(source, 0, source->examples, cache);
+    *budget -= source->rows * source->row_bytes;
+    return read_rows(source, 0, source->rows, cache);
 }
 
 lk_status lk_source_read(lk_source *source, const int64_t *indices, int64_t count, void *examples)
 {
-    int64_t bytes = source->example_bytes;
     for (int64_t i = 0, run = 0; i < count; i += run) {
-        for (run = 1; i + run < count && indices[i + run] == indices[i] + run;)
-            run++;
-        char *to = (char *)examples + i * bytes;
+        int64_t first = lk_source_first_row(source, indices[i]), rows = source->window;
+        for (run = 1;
+             i + run < count && lk_source_first_row(source, indices[i + run]) == first + rows;
+             run++)
+            rows += source->window;
+        char *to = (char *)examples + i * source->example_bytes;
         if (source->cache)
-            memcpy(to, (const char *)source->cache + indices[i] * bytes, run * bytes);
+            memcpy(to, source->cache + first * source->row_bytes, rows * source->row_bytes);
         else
-            LK_TRY(read_rows(source, indices[i], run, to));
+            LK_TRY(read_rows(source, first, rows, to));
     }
     return LK_OK;
 }
