@@ -1,0 +1,26 @@
+# One executable and one CTest test for each <folder>/test_*.c.
+
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(CMOCKA_FOUND)
+  file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+  add_library(test_support STATIC ${support_sources})
+  target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_definitions(test_support PUBLIC _GNU_SOURCE)
+  target_compile_options(test_support PUBLIC -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+  target_link_libraries(test_support PUBLIC lockstep_library PkgConfig::CMOCKA m)
+
+  file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+  foreach(source IN LISTS test_sources)
+    string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
+    add_executable(test_${name} ${source})
+    target_link_libraries(test_${name} PRIVATE test_support)
+    add_test(NAME ${name} COMMAND test_${name})
+    set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 600)
+  endforeach()
+else()
+  message(STATUS "cmocka was not found, so the unit tests are left out")
+endif()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end/CMakeLists.txt)
+  add_subdirectory(end_to_end)
+endif()

@@ -1,0 +1,131 @@
+#include "tests/support/rig.h"
+
+static rig open_on(const char *kind, int threads)
+{
+    rig r = {.g = lk_region_alloc(&test_region, 1, sizeof *r.g)};
+    assert_non_null(r.g);
+    assert_ok(lk_device_open(kind, threads, &r.device));
+    r.device->unfused = r.device->poison = false; /* whatever LOCKSTEP_DEBUG says */
+    return r;
+}
+
+rig rig_open(int threads)
+{
+    const char *kind = getenv("LOCKSTEP_TEST_DEVICE");
+    return open_on(kind ? kind : "cpu", threads);
+}
+
+rig rig_open_reference(void)
+{
+    rig r = open_on("cpu", 1);
+    r.device->unfused = true;
+    return r;
+}
+
+void rig_close(rig *r)
+{
+    lk_plan_free(r->plan);
+    lk_graph_free(r->g);
+    for (int i = 0; i < r->buffer_count; i++)
+        lk_device_release(r->device, r->buffers[i]);
+    lk_device_close(r->device);
+}
+
+static int64_t bytes_of(lk_value x)
+{
+    return lk_size(x) * lk_dtypes[x->dtype].size;
+}
+
+static void write_element(void *data, lk_dtype dtype, int64_t index, double value)
+{
+    if (dtype == LK_F32) {
+        ((float *)data)[index] = (float)value;
+        return;
+    }
+    if (dtype == LK_F64) {
+        ((double *)data)[index] = value;
+        return;
+    }
+    uint64_t bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
+    switch (lk_dtypes[dtype].size) {
+    case 1: ((uint8_t *)data)[index] = (uint8_t)bits; break;
+    case 2: ((uint16_t *)data)[index] = (uint16_t)bits; break;
+    case 4: ((uint32_t *)data)[index] = (uint32_t)bits; break;
+    default: ((uint64_t *)data)[index] = bits;
+    }
+}
+
+void rig_write(rig *r, lk_value input, const double *values)
+{
+    int64_t count = lk_size(input);
+    void *staged = memset(zeros(count), 0xFF, bytes_of(input));
+    for (int64_t i = 0; values && i < count; i++)
+        write_element(staged, input->dtype, i, values[i]);
+    assert_ok(lk_device_upload(r->device, input->address, staged, bytes_of(input)));
+}
+
+lk_value rig_input(rig *r, lk_dtype dtype, lk_shape shape, const double *values)
+{
+    void *memory = NULL;
+    assert_ok(r->g->status);
+    assert_ok(
+        lk_device_allocate(r->device, lk_shape_size(&shape) * lk_dtypes[dtype].size, &memory));
+    r->buffers = lk_region_grow(&test_region, r->buffers, r->buffer_count, sizeof memory);
+    assert_non_null(r->buffers);
+    r->buffers[r->buffer_count++] = memory;
+    lk_value input = lk_input(r->g, memory, dtype, shape);
+    rig_write(r, input, values);
+    return input;
+}
+
+lk_value rig_keep(rig *r, lk_value x)
+{
+    lk_value kept = rig_input(r, x->dtype, x->shape, NULL);
+    lk_assign(r->g, kept, x);
+    return kept;
+}
+
+static void collect_gradient(void *gradients, int index, lk_value gradient)
+{
+    ((lk_value *)gradients)[index] = gradient;
+}
+
+void rig_keep_gradients(rig *r, lk_value y, const lk_value *wrt, int count, lk_value *kept)
+{
+    memset((void *)kept, 0, count * sizeof(lk_value));
+    lk_backward(r->g, y, wrt, count, collect_gradient, (void *)kept);
+    assert_ok(r->g->status);
+    for (int i = 0; i < count; i++) {
+        if (!kept[i] || kept[i]->dtype != wrt[i]->dtype ||
+            !lk_shape_equal(&kept[i]->shape, &wrt[i]->shape))
+            fail_test("input %d has no gradient of its own type and shape", i);
+        kept[i] = rig_keep(r, kept[i]);
+    }
+}
+
+void rig_run(rig *r)
+{
+    if (!r->plan)
+        assert_ok(lk_plan_create(r->device, r->g, &r->plan));
+    assert_ok(lk_plan_run(r->plan));
+}
+
+double *rig_read(rig *r, lk_value input)
+{
+    int64_t count = lk_size(input);
+    double *staged = zeros(count), *values = zeros(count);
+    assert_ok(lk_device_download(r->device, staged, input->address, bytes_of(input)));
+    for (int64_t i = 0; i < count; i++)
+        values[i] = lk_read_element(staged, input->dtype, i);
+    return values;
+}
+
+double *rig_evaluate(rig *r, lk_value x)
+{
+    lk_value kept = rig_keep(r, x);
+    lk_plan_free(r->plan);
+    r->plan = NULL;
+    rig_run(r);
+    r->g->count--; /* the assignment, so that later runs do not repeat its work */
+    return rig_read(r, kept);
+}
