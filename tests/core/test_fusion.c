@@ -33,7 +33,7 @@ static lk_value random_map(const generator *m, lk_value a, lk_value b)
 {
     static const lk_dtype detours[] = {LK_F32, LK_I64, LK_I32, LK_I8, LK_BOOL};
     lk_graph *g = m->r.g;
-    switch (random_integer(0, 8)) {
+    switch (random_integer(0, 9)) {
     case 0: return lk_add(g, a, b);
     case 1: return lk_sub(g, a, b);
     case 2: return lk_max(g, a, b);
@@ -42,6 +42,10 @@ static lk_value random_map(const generator *m, lk_value a, lk_value b)
     case 5: return lk_clamp(g, lk_mul(g, a, b), -50, 50);
     case 6: return lk_select(g, lk_less(g, a, b), pick(m), b);
     case 7: return lk_add(g, a, lk_cast(g, lk_index(g, b->shape), LK_F64));
+    case 8: {
+        lk_value half = lk_cast(g, lk_cast(g, a, LK_F32), LK_BF16);
+        return lk_cast(g, lk_cast(g, half, LK_F32), LK_F64);
+    }
     default: return lk_cast(g, lk_cast(g, a, detours[random_integer(0, 4)]), LK_F64);
     }
 }

@@ -122,9 +122,20 @@ static void integers_are_exact_and_wrap(void)
     rig_close(&r);
 }
 
+/* To the nearest, and a tie to the even one. */
+static double rounded_to_half(double x, lk_dtype dtype)
+{
+    int fraction_bits = dtype == LK_F16 ? 10 : 7, bias = dtype == LK_F16 ? 15 : 127;
+    double spacing = exp2(fmax(logb(x), 1 - bias) - fraction_bits);
+    double rounded = isfinite(x) ? nearbyint(x / spacing) * spacing : x;
+    return fabs(rounded) >= exp2(bias + 1) ? copysign(INFINITY, x) : rounded;
+}
+
 /* Integers drop the fraction, and then wrap. */
 static double converted(double x, lk_dtype dtype)
 {
+    if (lk_is_half(dtype))
+        return rounded_to_half(x, dtype);
     if (lk_is_real(dtype))
         return dtype == LK_F32 ? (float)x : x;
     if (dtype == LK_BOOL)
@@ -144,7 +155,8 @@ static void check_cast(lk_dtype from, lk_dtype to)
     for (int i = 0; i < COUNT; i++) {
         bool unsigned_64 = from == LK_U64 || to == LK_U64; /* whose top half doubles cannot hold */
         values[i] = converted(unsigned_64 ? fabs(samples[i]) : samples[i], from);
-        values[i] = unsigned_64 && values[i] < 0 ? 0 : values[i];
+        bool out_of_range = (unsigned_64 && values[i] < 0) || (isinf(values[i]) && !lk_is_real(to));
+        values[i] = out_of_range ? 0 : values[i];
         expected[i] = converted(values[i], to);
     }
     note_case("%s to %s", lk_dtypes[from].name, lk_dtypes[to].name);
@@ -165,6 +177,26 @@ static void casts_between_all_types(void)
             check_cast(from, to);
 }
 
+static void halves_round_to_the_nearest_even(void)
+{
+    enum { COUNT = 4099 };
+    double *values = zeros(COUNT), *expected = zeros(COUNT);
+    memcpy(values, specials, sizeof specials);
+    for (int i = SPECIALS; i < COUNT; i++) /* few bits, so that many are ties */
+        values[i] = ldexp((double)random_integer(-4096, 4096), (int)random_integer(-36, 6));
+    for (lk_dtype dtype = LK_F16; dtype <= LK_BF16; dtype++) {
+        for (int i = 0; i < COUNT; i++)
+            expected[i] = rounded_to_half(values[i], dtype);
+        note_case("%s", lk_dtypes[dtype].name);
+        rig r = rig_open(1);
+        lk_value x = rig_input(&r, LK_F32, LK_SHAPE(COUNT), values);
+        lk_value half = rig_input(&r, dtype, LK_SHAPE(COUNT), expected);
+        assert_same(rig_evaluate(&r, lk_cast(r.g, x, dtype)), expected, COUNT);
+        assert_same(rig_evaluate(&r, lk_cast(r.g, half, LK_F32)), expected, COUNT);
+        rig_close(&r);
+    }
+}
+
 static void casts_beyond_the_range_of_i64(void)
 {
     rig r = rig_open(1);
@@ -183,6 +215,7 @@ int main(void)
     TEST_ON_EACH_ISA(select_ignores_the_other_branch);
     TEST_ON_EACH_ISA(integers_are_exact_and_wrap);
     TEST_ON_EACH_ISA(casts_between_all_types);
+    TEST_ON_EACH_ISA(halves_round_to_the_nearest_even);
     TEST_ON_EACH_ISA(casts_beyond_the_range_of_i64);
     return run_added_tests();
 }

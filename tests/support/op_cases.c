@@ -111,6 +111,13 @@ static lk_value matmul_of_views(lk_graph *g, lk_value a, lk_value b)
     return lk_matmul(g, crop(g, a), lk_expand(g, b, LK_SHAPE(lk_dim(a, 1) - 1, 3)), NULL);
 }
 
+/* One row is taken thrice and some never, and two indices are out of range. */
+static lk_value gather(lk_graph *g, lk_value table)
+{
+    lk_value indices = lk_table(g, LK_I64, (double[]){3, 0, 3, -1, 3, 5}, 6);
+    return lk_gather(g, table, lk_reshape(g, indices, LK_SHAPE(2, 3)));
+}
+
 static lk_value conv(lk_graph *g, const lk_value *x, const op_case *row)
 {
     return lk_conv(g, x[0], x[1], x[2], &row->window);
@@ -177,6 +184,7 @@ const op_case op_cases[] = {
     {"largest of the outer axes", {IN(3, 4, 5)}, .reduction = lk_largest, .axes = 1 | 4},
     {"total", {IN(3, 7)}, .unary = lk_total},
     {"sum_to", {IN(2, 3, 5)}, .unary = sum_to},
+    {"sum_rows", {IN(2, 3, 5)}, .unary = lk_sum_rows},
     {"all_sum", {IN(3, 7)}, .unary = lk_all_sum},
 
     {"scale and shift", {IN(3, 7)}, .unary = scale},
@@ -205,6 +213,9 @@ const op_case op_cases[] = {
     {"matmul of vectors", {IN(1, 9), IN(9, 1), SCALAR}, .build = matmul},
     {"matmul of depth 1", {IN(4, 1), IN(3, 1)}, .build = matmul, .axes = 2},
     {"matmul of a slice and a broadcast", {IN(6, 6), IN(3)}, .binary = matmul_of_views},
+    {"matmul of batches", {IN(3, 4, 5), IN(3, 5, 2), IN(2)}, .build = matmul},
+    {"matmul of transposed batches", {IN(3, 5, 4), IN(3, 2, 5)}, .build = matmul, .axes = 1 | 2},
+    {"gather", {IN(5, 7)}, .unary = gather},
 
     /* A window is {rank, kernel, stride, dilation, before, after, groups, average}. */
     {"conv 1-D", {IN(2, 9, 3), IN(5, 3, 3), IN(5)}, .build = conv,

@@ -36,6 +36,17 @@ static int64_t bytes_of(lk_value x)
     return lk_size(x) * lk_dtypes[x->dtype].size;
 }
 
+/* Of a value that the type holds exactly. */
+static uint16_t half_bits(double value, lk_dtype dtype)
+{
+    int fraction_bits = dtype == LK_F16 ? 10 : 7, bias = dtype == LK_F16 ? 15 : 127;
+    int exponent = (int)fmin(fmax(logb(value), 1 - bias), bias + 1);
+    double significand = isinf(value) ? 1 : isnan(value) ? 1.5 : ldexp(fabs(value), -exponent);
+    exponent = isnan(value) ? bias + 1 : exponent;
+    int bits = (int)ldexp(exponent + bias - 1 + significand, fraction_bits);
+    return (uint16_t)(signbit(value) ? bits | 0x8000 : bits);
+}
+
 static void write_element(void *data, lk_dtype dtype, int64_t index, double value)
 {
     if (dtype == LK_F32) {
@@ -44,6 +55,10 @@ static void write_element(void *data, lk_dtype dtype, int64_t index, double valu
     }
     if (dtype == LK_F64) {
         ((double *)data)[index] = value;
+        return;
+    }
+    if (lk_is_half(dtype)) {
+        ((uint16_t *)data)[index] = half_bits(value, dtype);
         return;
     }
     uint64_t bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;

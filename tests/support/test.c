@@ -114,8 +114,9 @@ void note_case(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(noted_case.text, sizeof noted_case.text, format, arguments);
+    lk_set_message_list(format, arguments);
     va_end(arguments);
+    snprintf(noted_case.text, sizeof noted_case.text, "%s", lk_error_message());
 }
 
 double *zeros(int64_t count)
