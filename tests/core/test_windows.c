@@ -14,7 +14,10 @@ typedef struct arrays {
 
 static int64_t product(const int64_t *sizes, int count)
 {
-    return count ? sizes[0] * product(sizes + 1, count - 1) : 1;
+    int64_t result = 1;
+    for (int i = 0; i < count; i++)
+        result *= sizes[i];
+    return result;
 }
 
 static int64_t places_out(const geometry *s, int axis)
