@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Sourced by the scripts: moves to the project's root, and knows how to install and to build.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# shellcheck disable=SC2034 # the scripts use them
+{
+    build_packages=(gcc libc6-dev cmake ninja-build pkgconf libopenmpi-dev openmpi-bin
+        libopenblas-dev libhdf5-dev libyaml-dev zlib1g-dev)
+    test_packages=(libcmocka-dev python3-pytest python3-h5py python3-numpy python3-yaml)
+}
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+    local package missing=() as_root=()
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt-get here; assuming that you have the equivalents of: $*" >&2
+        return
+    fi
+    for package; do
+        [[ $(dpkg-query -W -f='${Status}' "$package" 2>/dev/null) == *"ok installed"* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# configure FOLDER [CMAKE OPTION]...  A folder that exists keeps its generator and its options.
+configure() {
+    CMAKE_GENERATOR=Ninja cmake -S . -B "$@" --log-level=WARNING
+}
+
+# build FOLDER [OPTION OF cmake --build]...
+build() {
+    cmake --build "$@" --parallel "$(nproc)"
+}
