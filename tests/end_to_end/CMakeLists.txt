@@ -1,0 +1,38 @@
+# Each test_TOPIC.py is the CTest test end_to_end.TOPIC. One that skips anything counts as skipped.
+
+# The first python3 on PATH is often not the one that the system's packages are for.
+string(REPLACE ":" ";" folders "$ENV{PATH}:/usr/bin")
+list(TRANSFORM folders APPEND /python3 OUTPUT_VARIABLE candidates)
+foreach(python IN LISTS LOCKSTEP_TEST_PYTHON candidates)
+  execute_process(COMMAND ${python} -c "import h5py, numpy, pytest, yaml"
+    RESULT_VARIABLE lacking OUTPUT_QUIET ERROR_QUIET)
+  if(lacking EQUAL 0)
+    set(LOCKSTEP_TEST_PYTHON ${python} CACHE FILEPATH "Runs the end-to-end tests" FORCE)
+    set(pytest ${python} -B -m pytest -q)
+    break()
+  endif()
+endforeach()
+if(NOT pytest)
+  set(reason "Skipping the end-to-end tests: no python3 has pytest, h5py, numpy and yaml")
+  message(WARNING ${reason})
+  set(pytest sh -c "echo '${reason}' && exit 77")
+endif()
+
+function(add_end_to_end_test name)
+  add_test(NAME end_to_end.${name} COMMAND ${pytest} ${ARGN}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(end_to_end.${name} PROPERTIES
+    LABELS end_to_end TIMEOUT 600 SKIP_RETURN_CODE 77
+    ENVIRONMENT "LOCKSTEP_BINARY=$<TARGET_FILE:lockstep>;LOCKSTEP_MPIRUN=${MPIEXEC_EXECUTABLE}")
+endfunction()
+
+file(GLOB files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS test_*.py)
+foreach(file IN LISTS files)
+  string(REGEX REPLACE "^test_(.*)\\.py$" "\\1" topic ${file})
+  add_end_to_end_test(${topic} ${file} -k "not test_instruction_set")
+endforeach()
+
+# Apart, so that CTest names the ones that this processor lacks.
+foreach(set IN LISTS instruction_sets)
+  add_end_to_end_test(conformance.${set} test_conformance.py::test_instruction_set -k ${set})
+endforeach()

@@ -1,0 +1,168 @@
+"""Launches lockstep in the test's own folder, and reads and writes its files."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+
+BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
+MPIRUN = shutil.which(os.environ.get("LOCKSTEP_MPIRUN", "mpirun"))
+DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
+
+# A sanitizer's usual exit status is 1, which some tests expect of lockstep.
+ALONE = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1"}
+UNDER_MPIRUN = ALONE | {
+    "ASAN_OPTIONS": "exitcode=99:detect_leaks=0",  # Open MPI leaks
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # These only save time: no search for networks, no spinning, no pause after a rank fails.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+}
+
+
+def command(*words):
+    return [BINARY, *map(str, words), "--device", DEVICE]
+
+
+def lockstep(*words, status=0, ranks=None, bind="none", env=None, **options):
+    """Runs a command, under mpirun if `ranks` is given, and checks its exit status."""
+    if ranks and not MPIRUN:
+        pytest.skip("mpirun is missing")
+    launcher = [MPIRUN, "--oversubscribe", "--bind-to", bind, "-n", str(ranks)] if ranks else []
+    with tempfile.TemporaryDirectory() as scratch:  # two mpiruns can race to create a shared one
+        usual = UNDER_MPIRUN | {"TMPDIR": scratch} if ranks else ALONE
+        done = subprocess.run(
+            launcher + command(*words),
+            env=os.environ | usual | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=120,
+            **options,
+        )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()  # keeps any \r
+    assert done.returncode == status, done.stderr
+    assert "HDF5-DIAG" not in done.stderr
+    return done
+
+
+def failure(*words, status=2, **options):
+    """Runs a command that must fail with one message and no result, and returns the message."""
+    done = lockstep(*words, status=status, **options)
+    messages = [line for line in done.stderr.splitlines() if line.startswith("lockstep: error: ")]
+    assert len(messages) == 1, done.stderr
+    assert done.stdout == ""
+    return messages[0]
+
+
+def sets(*settings):
+    return [word for setting in settings for word in ("--set", setting)]
+
+
+def train(out, *words, **options):
+    return lockstep("train", "job.yaml", "--out", out, *words, **options)
+
+
+def evaluate(checkpoint, *words, **options):
+    return json.loads(lockstep("eval", checkpoint, "--json", *words, **options).stdout)
+
+
+def write_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
+def read_hdf5(path, group="/"):
+    """Every dataset below the group, by its path from there."""
+    with h5py.File(path) as file:
+        names = []
+        file[group].visit(names.append)
+        nodes = {name: file[group][name] for name in names}
+        return {name: node[()] for name, node in nodes.items() if isinstance(node, h5py.Dataset)}
+
+
+def parameters(run):
+    return read_hdf5(f"{run}/latest.h5", "parameters")
+
+
+def step_of(checkpoint):
+    with h5py.File(checkpoint) as file:
+        return file.attrs["step"]
+
+
+def logged(run, key, split="train"):
+    lines = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    return [line.get(key) for line in lines if line["split"] == split]
+
+
+def result(run):
+    """All that a run leaves but its job and its timings, as one array for each name."""
+    arrays = read_hdf5(f"{run}/latest.h5")
+    del arrays["job"]
+    for split in ("train", "validation"):
+        for key in ("step", "epoch", "loss"):
+            arrays[f"{split} {key}"] = np.array(logged(run, key, split), float)
+    return arrays
+
+
+def assert_same_bits(got, want):
+    assert got.keys() == want.keys()
+    for name, array in want.items():
+        np.testing.assert_array_equal(got[name], array, err_msg=name)
+        assert got[name].tobytes() == array.tobytes(), name
+
+
+def assert_same_but_for_rounding(got, want):
+    """For f64."""
+    assert got.keys() == want.keys()
+    for name, array in want.items():
+        np.testing.assert_allclose(got[name], array, rtol=1e-9, atol=1e-12, err_msg=name)
+
+
+def examples(count, seed=0, shape=(5,)):
+    """Inputs, and one of three classes that follows from each."""
+    x = np.random.default_rng(seed).normal(size=(count, *shape))
+    return {"x": x, "y": x.reshape(count, -1)[:, :3].argmax(axis=1)}
+
+
+def write_job(data=None, validation=None, train=(), **sections):
+    """Writes job.yaml and its data: unless told otherwise, a small classifier whose epoch is three
+    full batches and a short one."""
+    write_hdf5("train.h5", data or examples(29))
+    write_hdf5("validation.h5", validation or data or examples(11, seed=1))
+    job = {
+        "data": {
+            split: {field: f"{split}.h5:/{field}" for field in data or "xy"}
+            for split in ("train", "validation")
+        },
+        "layers": [
+            {"type": "dense", "name": "hidden", "units": 6, "activation": "tanh"},
+            {"type": "dense", "name": "head", "units": 3},
+        ],
+        "losses": [{"type": "cross_entropy", "target": "y"}],
+        "metrics": ["accuracy"],
+        "train": {
+            "batch_size": 8,
+            "epochs": 3,
+            "dtype": "f64",
+            "log_every": 1,
+            "optimizer": {"type": "adam", "lr": 0.01},
+            **dict(train),
+        },
+    }
+    Path("job.yaml").write_text(yaml.safe_dump(job | sections, sort_keys=False))
+
+
+def snapshot(folder):
+    """For showing that nothing was touched."""
+    files = filter(Path.is_file, Path(folder).rglob("*"))
+    return {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in files}

@@ -1,0 +1,88 @@
+"""What the command says, and how --set changes a job."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import DEVICE, failure, lockstep, logged, parameters, sets, train, write_job
+
+COMMANDS = {
+    "train": ["--out", "--init", "--init-partial", "--resume", "--set", "--stop-at-step"],
+    "eval": ["--data", "--json"],
+    "predict": ["--output", "--data", "--layer"],
+    "import": ["--to"],
+}
+
+
+@pytest.fixture(autouse=True)
+def _job():
+    write_job()
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_help_lists_each_command_once(ranks):
+    listed = re.findall(r"^  (\w+)", lockstep("--help", ranks=ranks).stdout, re.MULTILINE)
+    assert [listed.count(command) for command in COMMANDS] == [1] * len(COMMANDS)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_lists_a_commands_flags(command):
+    listed = re.findall(r"^  (--\S+)", lockstep(command, "--help").stdout, re.MULTILINE)
+    assert {*COMMANDS[command], "--device", "--threads", "--quiet", "--help"} <= set(listed)
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_progress_suits_a_log_file_and_results_stay_apart(ranks):
+    done = train("run", ranks=ranks)
+    progress = r"^step 12/12  epoch 3  loss [\d.]+  \d+ examples/s  0s left$"
+    assert len(re.findall(progress, done.stderr, re.MULTILINE)) == 1
+    assert done.stderr.replace("\n", "").isprintable()
+    assert done.stdout.split()[::2] == ["examples", "loss", "accuracy"]
+
+
+def test_quiet_leaves_only_results():
+    done = train("run", "--quiet")
+    assert done.stderr == ""
+    assert done.stdout == train("loud").stdout != ""
+
+
+def test_control_characters_in_a_message_are_escaped():
+    assert r"a\x1b[2J\x0a.yaml" in failure("train", "a\x1b[2J\n.yaml")
+
+
+@pytest.mark.parametrize(("bind", "notices"), [("hwthread", 1), ("none", 0)])
+def test_binding_that_leaves_cores_idle_is_pointed_out(bind, notices):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("a second core is missing")
+    assert train("run", ranks=1, bind=bind).stderr.count("--bind-to none") == notices
+
+
+def test_threads_follow_the_affinity_mask():
+    if DEVICE != "cpu":
+        pytest.skip(f"threads do not concern the device {DEVICE}")
+    core = min(os.sched_getaffinity(0))
+    done = train("run", preexec_fn=lambda: os.sched_setaffinity(0, {core}))
+    assert " 1 CPU thread " in done.stderr
+
+
+def test_run_is_named_after_the_job():
+    Path("job.yaml").rename("small.v2.yaml")
+    lockstep("train", "small.v2.yaml")
+    assert Path("runs/small.v2/latest.h5").is_file()
+
+
+def test_set_replaces_adds_and_removes_and_the_last_wins():
+    replace = ["train.optimizer.lr=1", "train.optimizer.lr=5e-1", "layers.0.units=7"]
+    add = ["train.steps=3", "train.schedule={type: step, every: 1, factor: 0.5}"]
+    train("run", *sets(*replace, *add, "metrics=null"))
+    assert parameters("run")["hidden.bias"].shape == (7,)
+    assert logged("run", "lr") == [0.5, 0.25, 0.125]
+    assert logged("run", "accuracy", "validation") == [None]
+
+
+def test_set_reaches_into_a_bare_word():
+    write_job(train={"optimizer": "adam"})
+    train("run", *sets("train.optimizer.lr=0.5"))
+    assert set(logged("run", "lr")) == {0.5}

@@ -1,0 +1,58 @@
+"""A NaN or an infinity stops or skips the step on every rank, and never reaches the state."""
+
+import numpy as np
+import pytest
+
+from harness import (
+    assert_same_bits,
+    examples,
+    failure,
+    logged,
+    read_hdf5,
+    sets,
+    step_of,
+    train,
+    write_job,
+)
+
+
+def write_job_with(value):
+    """The value lies in the last row of step 2, which falls to the last rank."""
+    data = examples(29)
+    data["x"][15, 0] = value
+    write_job(
+        data,
+        examples(11),
+        layers=[{"type": "dense", "units": 3}, "batch_norm"],
+        train={"shuffle": False, "epochs": 1},
+        checkpoint={"every_steps": 1, "keep": 4},
+    )
+
+
+def state_at(step):
+    arrays = read_hdf5(f"run/checkpoints/step-{step:08}.h5")
+    del arrays["job"]
+    return arrays
+
+
+@pytest.mark.parametrize(("value", "ranks"), [(np.nan, None), (np.inf, None), (np.nan, 3)])
+def test_stop(value, ranks):
+    write_job_with(value)
+    message = failure("train", "job.yaml", "--out", "run", status=1, ranks=ranks)
+    assert "step 2: the loss is not finite" in message
+    assert step_of("run/latest.h5") == 1
+
+
+@pytest.mark.parametrize(("value", "ranks"), [(np.nan, None), (np.inf, None), (np.nan, 3)])
+def test_skip(value, ranks):
+    write_job_with(value)
+    train("run", *sets("train.non_finite=skip"), ranks=ranks)
+    assert logged("run", "skipped") == [None, 1, None, None]
+    assert_same_bits(state_at(2), state_at(1))
+    assert all(np.isfinite(array).all() for array in state_at(4).values())
+    assert (state_at(4)["parameters/0.weight"] != state_at(2)["parameters/0.weight"]).all()
+
+
+def test_gradient_is_checked_when_the_loss_is_finite():
+    write_job(layers=[{"type": "dense", "units": 3, "init": "zeros", "activation": "sqrt"}])
+    assert "step 1: a gradient is not finite" in failure("train", "job.yaml", status=1)
