@@ -48,6 +48,10 @@ def test_quiet_leaves_only_results():
     assert done.stdout == train("loud").stdout != ""
 
 
+def test_stopped_run_prints_no_stale_result():
+    assert train("run", "--stop-at-step", 6).stdout == ""  # the last validation was of step 4
+
+
 def test_control_characters_in_a_message_are_escaped():
     assert r"a\x1b[2J\x0a.yaml" in failure("train", "a\x1b[2J\n.yaml")
 

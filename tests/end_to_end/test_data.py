@@ -101,7 +101,7 @@ def test_links_and_virtual_datasets():
     assert_trains_like_the_plain_files("data.train={x: 'view.h5:/x', y: {source: 'view.h5:/y'}}")
 
 
-@pytest.mark.parametrize("name", ["two words", "données 数据", "12:30", "a:", "%s%n", "it's #1, {a}"])
+@pytest.mark.parametrize("name", ["two words", "été 数据", "12:30", "a:", "%s%n", "it's #1, {a}"])
 def test_odd_paths(name, monkeypatch):
     Path(name).mkdir()
     with monkeypatch.context() as patch:
