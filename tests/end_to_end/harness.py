@@ -15,6 +15,7 @@ import yaml
 BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 MPIRUN = shutil.which(os.environ.get("LOCKSTEP_MPIRUN", "mpirun"))
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
+DTYPES = ["f64", "f32", "bf16", "f16"]
 
 # A sanitizer's usual exit status is 1, which some tests expect of lockstep.
 ALONE = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1"}

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from harness import (
+    DTYPES,
     assert_same_bits,
     evaluate,
     examples,
@@ -37,8 +38,9 @@ def write_job_that_gets_worse(**settings):
     write_job(data, {"x": data["x"], "y": (data["y"] + 1) % 3}, train={"epochs": 6, **settings})
 
 
-@pytest.mark.parametrize(("dtype", "stored"), [("f32", np.float32), ("f64", np.float64)])
-def test_layout(dtype, stored):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_layout(dtype):
+    stored = np.float64 if dtype == "f64" else np.float32
     write_job(
         examples(9, shape=(6, 7, 2)),
         layers=[

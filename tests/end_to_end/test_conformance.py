@@ -5,9 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import DEVICE, lockstep, logged, parameters, read_hdf5, sets, step_of
-
-DTYPES = ["f64", "f32"]
+from harness import DEVICE, DTYPES, lockstep, logged, parameters, read_hdf5, sets, step_of
 
 # (relative, absolute), in the 2-norm. Rounding each of PyTorch's layers to bf16 moves the worst
 # case by 0.09.
@@ -29,6 +27,11 @@ SENSITIVE_TO_RANKS = [
     "basic/fewer_examples_than_ranks",
     "basic/micro_batches",
     "basic/resnet",
+]
+
+# For a test that goes through every case once more: the sanitizers take it in f32 alone.
+REPEATED_DTYPES = [
+    pytest.param(dtype, marks=[] if dtype == "f32" else pytest.mark.repeat) for dtype in DTYPES
 ]
 
 
@@ -96,14 +99,14 @@ def test_four_ranks_in_f64(case):
     check(case, "f64", ranks=4)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", REPEATED_DTYPES)
 @pytest.mark.parametrize("switch", ["unfused", pytest.param("poison", marks=pytest.mark.repeat)])
 @pytest.mark.parametrize("case", CASES)
 def test_debug_switch(case, switch, dtype):
     check(case, dtype, env={"LOCKSTEP_DEBUG": switch})
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", REPEATED_DTYPES)
 @pytest.mark.parametrize("isa", PROCESSOR_FLAGS)
 @pytest.mark.parametrize("case", CASES)
 def test_instruction_set(case, isa, dtype):

@@ -10,6 +10,7 @@ import h5py
 import pytest
 
 from harness import (
+    DTYPES,
     assert_same_bits,
     assert_same_but_for_rounding,
     command,
@@ -48,7 +49,7 @@ def assert_like_unbroken(*words):
     assert_same_bits(result("run"), result("unbroken"))
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("pieces", ["null", 3])
 def test_stopping_at_every_step_changes_no_bit(dtype, pieces):
     words = COSINE + sets(f"train.dtype={dtype}", f"train.micro_batch_size={pieces}")
@@ -76,7 +77,7 @@ def test_continuing_on_other_ranks_changes_only_rounding(pieces):
     assert_same_but_for_rounding(result("run"), result("unbroken"))
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f64"])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_threads_change_no_bit(dtype):
     write_job(  # large enough for every kernel to be split
         examples(150, shape=(16, 16, 3)),

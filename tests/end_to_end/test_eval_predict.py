@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from harness import (
+    DTYPES,
     assert_same_but_for_rounding,
     evaluate,
     examples,
@@ -85,8 +86,9 @@ def test_predict_puts_micro_batches_back_in_order():
     assert_same_but_for_rounding(got, want)
 
 
-@pytest.mark.parametrize(("dtype", "stored"), [("f32", np.float32), ("f64", np.float64)])
-def test_predict_replaces_its_output_in_the_type_of_the_job(dtype, stored):
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_predict_replaces_its_output_in_the_type_of_the_job(dtype):
+    stored = np.float64 if dtype == "f64" else np.float32
     train(dtype, *sets(f"train.dtype={dtype}"))
     write_hdf5("output.h5", {"stale": [1]})
     got = predict(checkpoint=f"{dtype}/latest.h5")
