@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Print a compilation database without most of the commands that compile a file again.
+"""usage: tidy_commands.py BUILD
 
-The SIMD table is built for each instruction set and lane, and clang-tidy would read it as often.
+Writes the compile commands for clang-tidy into BUILD/tidy, and prints their files. The SIMD table
+is compiled for each instruction set and lane; one command for each of either is enough to lint it.
 """
 
 import json
@@ -10,10 +11,12 @@ from pathlib import Path
 
 TABLES = ("lk_simd_portable_i64", "lk_simd_avx2_f32", "lk_simd_avx512_f64")
 
-commands = json.loads(Path(sys.argv[1]).read_text())
-kept = [
+build = Path(sys.argv[1])
+commands = [
     entry
-    for entry in commands
+    for entry in json.loads((build / "compile_commands.json").read_text())
     if "LK_SIMD_TABLE" not in entry["command"] or any(name in entry["command"] for name in TABLES)
 ]
-json.dump(kept, sys.stdout)
+(build / "tidy").mkdir(exist_ok=True)
+(build / "tidy/compile_commands.json").write_text(json.dumps(commands))
+print(*sorted({entry["file"] for entry in commands}), sep="\n")
