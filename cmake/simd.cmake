@@ -15,6 +15,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endif()
 endif()
 
+set(optimisation -O3)
+if(LOCKSTEP_SANITIZE)
+  set(optimisation -O1) # or the checked, unrolled kernels take minutes to compile
+endif()
+
 foreach(set IN LISTS instruction_sets)
   foreach(lane f32 f64 i64)
     set(table lk_simd_${set}_${lane})
@@ -25,7 +30,7 @@ foreach(set IN LISTS instruction_sets)
       LK_SIMD_TABLE=${table} LK_LANE_${upper_lane} $<$<BOOL:${LOCKSTEP_HAVE_MVEC}>:LK_HAVE_MVEC>)
     target_compile_options(${table} PRIVATE
       ${flags_${set}} -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math
-      $<IF:$<BOOL:${LOCKSTEP_SANITIZE}>,-O1,-O3>)
+      ${optimisation})
     target_sources(lockstep_library PRIVATE $<TARGET_OBJECTS:${table}>)
   endforeach()
 endforeach()

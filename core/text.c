@@ -11,6 +11,8 @@
 #include <string.h>
 #include <strings.h>
 
+enum { LIST_BYTES = 490 }; /* leaves room in a text for the words around the list */
+
 /* The host program may have chosen a locale with a decimal comma. */
 static locale_t enter_plain_locale(void)
 {
@@ -91,16 +93,27 @@ static int edit_distance(const char *a, const char *b)
     return row[length];
 }
 
+static int common_start(const char *a, const char *b)
+{
+    int length = 0;
+    while (a[length] && a[length] == b[length])
+        length++;
+    return length;
+}
+
 void lk_guess_offer(lk_guess *guess, const char *candidate)
 {
     int distance = edit_distance(guess->word, candidate);
-    if (!guess->offered || distance < guess->distance) {
+    bool starts_better =
+        common_start(guess->word, candidate) > common_start(guess->word, guess->nearest.text);
+    if (!guess->offered || distance < guess->distance ||
+        (distance == guess->distance && starts_better)) {
         guess->distance = distance;
         snprintf(guess->nearest.text, sizeof guess->nearest.text, "%s", candidate);
     }
     static const char more[] = ", ...";
     size_t used = strlen(guess->all.text);
-    size_t room = sizeof guess->all.text - used;
+    size_t room = LIST_BYTES - used;
     if (strstr(guess->all.text, more))
         return;
     if (strlen(candidate) + 2 + sizeof more <= room)

@@ -7,15 +7,13 @@
 #include <nccl.h>
 #include <stdlib.h>
 
-#define FUNCTIONS(X)                                                                 \
-    X(ncclGetVersion)                                                                \
-    X(ncclGetErrorString)                                                            \
-    X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclAllReduce) X(ncclCommGetAsyncError) \
-        X(ncclCommAbort) X(ncclCommDestroy)
+/* clang-format off */
+#define FUNCTIONS(X)                                                                              \
+    X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetUniqueId) X(ncclCommInitRank)                \
+    X(ncclAllReduce) X(ncclCommGetAsyncError) X(ncclCommAbort) X(ncclCommDestroy)
 
-static struct {
-    FUNCTIONS(LK_FUNCTION_MEMBER)
-} api;
+static struct { FUNCTIONS(LK_FUNCTION_MEMBER) } api;
+/* clang-format on */
 
 struct lk_nccl {
     lk_world *world;

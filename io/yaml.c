@@ -37,6 +37,9 @@ static lk_status advance(reader *r)
     if (r->parser.error == YAML_READER_ERROR)
         return lk_fail(LK_INVALID, "%s is not YAML in UTF-8 or UTF-16: %s at byte %zu",
                        r->place.origin, r->parser.problem, r->parser.problem_offset);
+    if (r->parser.buffer.pointer && *r->parser.buffer.pointer == '\t')
+        return lk_tree_fail(&r->place,
+                            "not valid YAML: this line is indented with a tab; use spaces");
     return lk_tree_fail(&r->place, "not valid YAML at column %zu: %s%s%s", mark.column + 1,
                         r->parser.problem, r->parser.context ? " " : "",
                         r->parser.context ? r->parser.context : "");
