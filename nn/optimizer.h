@@ -20,6 +20,7 @@ typedef struct lk_update {
 typedef struct lk_optimizer_type {
     lk_kind kind;
     lk_value (*next_weight)(lk_update *u);
+    bool layerwise; /* it must see each parameter alone and whole */
 } lk_optimizer_type;
 
 /* State with the weight's shape, which starts at zero. lk_keep gives it its next value. */

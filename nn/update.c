@@ -152,7 +152,7 @@ void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory)
             update_statistic(u, p);
         if (p->role != LK_TRAINED)
             continue;
-        if (first && !updated_alike(first, p, u.options)) {
+        if (first && (model->optimizer->layerwise || !updated_alike(first, p, u.options))) {
             update_stretch(u, first, last, factor);
             first = NULL;
         }
