@@ -136,6 +136,7 @@ typedef struct lk_normalization {
     lk_axes axes;
     lk_value count;    /* of the elements under one mean */
     bool across_ranks; /* whether those include other ranks' */
+    lk_value mask;     /* optional; where it is 0, x does not count and the result is 0 */
     double eps;
     lk_value weight, bias;   /* the bias is optional */
     lk_value mean, variance; /* results, without gradients; the variance is the biased one */
@@ -158,8 +159,16 @@ lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices);
 
 /* Sliding windows: core/ops/window.c. x is [batch, places..., channels]. */
 
+/* The shape that sliding over x gives. The graph fails if the window does not fit. */
+lk_shape lk_window_shape(lk_graph *g, lk_value x, const lk_window *window, int64_t channels);
+
 /* The weight is [out, in / groups, kernel...], and the bias [out] is optional. */
 lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const lk_window *window);
+
+/* The adjoint of a convolution without groups. The weight is [in, out, kernel...]; `extra`, which
+ * is below the stride, lengthens each axis. */
+lk_value lk_conv_transpose(lk_graph *g, lk_value x, lk_value weight, const lk_window *window,
+                           const int64_t *extra);
 
 /* Padding counts as zeros in an average, and never wins a maximum. */
 lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_LAYERS = 20000, MAX_DEPTH = 32 };
+enum { MAX_DEPTH = 32 };
 
 static const lk_layer_type *const families[] = {
     lk_activation_layers, lk_linear_layers,    lk_window_layers,    lk_norm_layers,
@@ -18,18 +18,22 @@ static const lk_option common_options[] = {
     {"input", LK_WORD, .help = "an earlier layer or a field; by default the layer before"},
     {"inputs", LK_WORDS, .help = "several of them"},
     {"activation", LK_WORD_OR_MAP, .help = "applied to its output"},
-    {"repeat", LK_INTEGER, .min = 1, .max = MAX_LAYERS, .help = "so many copies in a chain"},
+    {"repeat", LK_INTEGER, .min = 1, .max = LK_MAX_LAYERS, .help = "so many copies in a chain"},
+    {"share", LK_WORD,
+     .help = "an earlier layer or block whose parameters it uses, or one of them"},
     {"frozen", LK_FLAG, .help = "no updates, and it runs as in evaluation"},
     {"lr_scale", LK_REAL, .help = "multiplies the learning rate of its parameters"},
     {"weight_decay", LK_REAL, .help = "replaces the optimizer's for its parameters"},
     {"constraint", LK_WORD_OR_MAP, .help = "applied to its weights after each step"},
     {"init", LK_WORD_OR_MAP, .help = "how its weights start"},
+    {"weight_noise", LK_WORD_OR_MAP,
+     .help = "disturbs its weights in training, with one draw a step"},
     {"reinit", LK_FLAG, .help = "it starts afresh, whatever --init holds"},
     {0},
 };
 
-static const char *const inherited_keys[] = {"frozen",     "lr_scale", "weight_decay",
-                                             "constraint", "init",     "reinit"};
+static const char *const inherited_keys[] = {"frozen", "lr_scale", "weight_decay", "constraint",
+                                             "init",   "reinit",   "weight_noise"};
 
 static const lk_option block_options[] = {
     {"args", LK_MAP, .fallback = "", .help = "its arguments and their defaults"},
@@ -42,68 +46,11 @@ static const lk_option block_options[] = {
 typedef struct scope {
     lk_model *model;
     const lk_tree *blocks;
-    const char *prefix;
+    const char *prefix, *twin;
     const lk_tree *block, *use;
     const struct scope *outer;
     int depth;
 } scope;
-
-static const lk_name *find_name(const lk_model *model, const char *prefix, const char *name)
-{
-    size_t length = strlen(prefix);
-    for (int i = model->name_count - 1; i >= 0; i--) {
-        const char *known = model->names[i].name;
-        if (strncmp(known, prefix, length) == 0 && strcmp(known + length, name) == 0)
-            return &model->names[i];
-    }
-    return NULL;
-}
-
-static lk_status resolve(const lk_model *model, const char *prefix, const char *name,
-                         lk_signal *signal)
-{
-    const lk_name *found = find_name(model, prefix, name);
-    if (!found)
-        found = find_name(model, "", name);
-    if (found) {
-        *signal = found->signal;
-        return LK_OK;
-    }
-    lk_guess guess = {.word = name};
-    for (int i = 0; i < model->name_count; i++) {
-        const char *known = model->names[i].name;
-        lk_guess_offer(&guess,
-                       known + (strncmp(known, prefix, strlen(prefix)) ? 0 : strlen(prefix)));
-    }
-    return lk_fail(LK_INVALID, "no field or earlier layer is called '%s'; %s", name,
-                   lk_guess_hint(&guess).text);
-}
-
-lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal)
-{
-    *signal = model->field_count + model->layer_count - 1;
-    return strcmp(name, "output") == 0 && !find_name(model, "", name)
-               ? LK_OK
-               : resolve(model, "", name, signal);
-}
-
-static lk_status add_name(lk_model *model, const char *name, lk_signal signal, const lk_tree *place)
-{
-    if (!name)
-        return LK_NO_MEMORY;
-    const lk_name *taken = find_name(model, "", name);
-    if (taken)
-        return lk_tree_fail(place, "layer '%s': %s has that name already", name,
-                            taken < model->names + model->field_count ? "a field"
-                                                                      : "another layer");
-    if (model->name_count >= 4 * MAX_LAYERS || model->layer_count > MAX_LAYERS)
-        return lk_tree_fail(place, "the model has more than %d layers", MAX_LAYERS);
-    model->names = lk_region_grow(&model->region, model->names, model->name_count, sizeof(lk_name));
-    if (!model->names)
-        return LK_NO_MEMORY;
-    model->names[model->name_count++] = (lk_name){name, signal, LK_NO_LAYER};
-    return LK_OK;
-}
 
 static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
 {
@@ -173,6 +120,14 @@ static lk_status substitute(const scope *s, lk_tree *tree)
                         lk_guess_hint(&guess).text);
 }
 
+static lk_status check_choice(lk_region *region, const lk_layer *layer, const char *key,
+                              const lk_catalog *catalog)
+{
+    const void *unused = NULL;
+    lk_tree *choice = lk_tree_get(layer->options, key);
+    return choice ? lk_options_choose(region, choice, catalog, &unused) : LK_OK;
+}
+
 static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *block)
 {
     lk_region *region = &s->model->region;
@@ -189,12 +144,10 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     LK_TRY(lk_options_check(region, layer->options, owner.text, common_options,
                             block ? table : layer->type->kind.options));
 
-    const void *unused = NULL;
-    lk_tree *init = lk_tree_get(layer->options, "init"),
-            *constraint = lk_tree_get(layer->options, "constraint");
-    LK_TRY(init ? lk_options_choose(region, init, &lk_inits, &unused) : LK_OK);
-    LK_TRY(constraint ? lk_options_choose(region, constraint, &lk_constraints, &unused) : LK_OK);
-    layer->inherits_init = !init;
+    LK_TRY(check_choice(region, layer, "init", &lk_inits));
+    LK_TRY(check_choice(region, layer, "constraint", &lk_constraints));
+    LK_TRY(check_choice(region, layer, "weight_noise", &lk_weight_noises));
+    layer->inherits_init = !lk_tree_get(layer->options, "init");
     for (int i = 0; i < LK_COUNT(inherited_keys); i++) {
         const lk_tree *outer = lk_tree_get(s->use, inherited_keys[i]);
         if (outer && !lk_tree_get(layer->options, outer->key))
@@ -216,7 +169,8 @@ static lk_status find_inputs(const scope *s, lk_layer *layer, lk_signal previous
         return LK_NO_MEMORY;
     layer->inputs[0] = previous;
     for (int i = 0; named && i < layer->input_count; i++)
-        if (resolve(s->model, s->prefix, lk_tree_at(named, i)->text, &layer->inputs[i]) != LK_OK)
+        if (lk_name_resolve(s->model, s->prefix, lk_tree_at(named, i)->text, &layer->inputs[i]) !=
+            LK_OK)
             return lk_tree_fail(named, "layer '%s': %s", layer->name, lk_error_message());
     return LK_OK;
 }
@@ -224,7 +178,7 @@ static lk_status find_inputs(const scope *s, lk_layer *layer, lk_signal previous
 static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last);
 
 static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree *block,
-                              lk_signal *output)
+                              const char *twin, lk_signal *output)
 {
     lk_model *model = s->model;
     for (const scope *outer = s; outer; outer = outer->outer)
@@ -233,9 +187,9 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
                                 block->key);
     if (s->depth == MAX_DEPTH)
         return lk_tree_fail(use->options, "blocks are nested more than %d deep", MAX_DEPTH);
-    scope inner = {model,       s->blocks,    lk_region_format(&model->region, "%s.", use->name),
-                   block,       use->options, s,
-                   s->depth + 1};
+    scope inner = {model, s->blocks,   lk_region_format(&model->region, "%s.", use->name),
+                   twin,  block,       use->options,
+                   s,     s->depth + 1};
     if (!inner.prefix)
         return LK_NO_MEMORY;
     const lk_tree *inputs = lk_tree_get(block, "inputs");
@@ -246,34 +200,39 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
     for (int i = 0; i < use->input_count; i++) {
         const char *name =
             lk_region_format(&model->region, "%s%s", inner.prefix, lk_tree_at(inputs, i)->text);
-        LK_TRY(add_name(model, name, use->inputs[i], inputs));
+        LK_TRY(lk_name_add(model, (lk_name){name, use->inputs[i], LK_NO_LAYER}, inputs));
     }
     *output = use->inputs[0];
     return expand_list(&inner, lk_tree_get(block, "layers"), output);
 }
 
-static lk_status expand_copy(const scope *s, const lk_layer *layer, const lk_tree *block,
+static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, const lk_tree *block,
                              lk_signal *output)
 {
     static const lk_catalog activations = {"activation", lk_activation_layers,
                                            sizeof(lk_layer_type), lk_type_option};
-    if (!layer->name)
+    const char *twin = NULL;
+    int index = block ? LK_NO_LAYER : s->model->layer_count;
+    layer.name = lk_region_format(&s->model->region, "%s%s", layer.name, copy);
+    if (!layer.name)
         return LK_NO_MEMORY;
-    LK_TRY(block ? expand_block(s, layer, block, output) : add_layer(s->model, *layer, output));
-    lk_tree *activation = lk_tree_get(layer->options, "activation");
+    LK_TRY(lk_name_source(s->model, (lk_names_in){s->prefix, s->twin, copy}, &layer, &twin));
+    LK_TRY(block ? expand_block(s, &layer, block, twin, output)
+                 : add_layer(s->model, layer, output));
+    lk_tree *activation = lk_tree_get(layer.options, "activation");
     if (activation) {
         const void *type = NULL;
         lk_signal input = *output;
         LK_TRY(lk_options_choose(&s->model->region, activation, &activations, &type));
         LK_TRY(add_layer(s->model,
-                         (lk_layer){.name = layer->name,
+                         (lk_layer){.name = layer.name,
                                     .type = type,
                                     .options = activation,
                                     .inputs = &input,
                                     .input_count = 1},
                          output));
     }
-    return add_name(s->model, layer->name, *output, layer->options);
+    return lk_name_add(s->model, (lk_name){layer.name, *output, index}, layer.options);
 }
 
 static lk_status read_layer(const scope *s, const lk_tree *entry, int position, lk_layer *layer)
@@ -305,7 +264,7 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
     lk_layer layer = {0};
     LK_TRY(read_layer(s, entry, position, &layer));
     const lk_tree *block = lk_tree_get(s->blocks, lk_get_word(layer.options, "type"));
-    layer.type = find_type(lk_get_word(layer.options, "type"), NULL);
+    layer.type = block ? NULL : find_type(lk_get_word(layer.options, "type"), NULL);
     if (!block && !layer.type)
         return unknown_type(s, layer.options, layer.name);
     LK_TRY(check_layer(s, &layer, block));
@@ -313,14 +272,14 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
 
     int repeat = (int)lk_get_integer(layer.options, "repeat");
     if (!repeat)
-        return expand_copy(s, &layer, block, last);
-    const char *name = layer.name;
+        return expand_copy(s, layer, "", block, last);
     for (int copy = 0; copy < repeat; copy++) {
-        layer.name = lk_region_format(&s->model->region, "%s.%d", name, copy);
-        LK_TRY(expand_copy(s, &layer, block, last));
+        char suffix[16];
+        snprintf(suffix, sizeof suffix, ".%d", copy);
+        LK_TRY(expand_copy(s, layer, suffix, block, last));
         layer.inputs[0] = *last;
     }
-    return add_name(s->model, name, *last, entry);
+    return lk_name_add(s->model, (lk_name){layer.name, *last, LK_REPEATED}, entry);
 }
 
 static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last)
@@ -343,7 +302,7 @@ lk_status lk_model_expand(lk_model *model, const lk_tree *job)
             LK_TRY(lk_options_check(&model->region, block, owner.text, block_options, NULL));
     }
     for (int f = 0; f < model->field_count; f++)
-        LK_TRY(add_name(model, model->fields[f].name, f, job));
+        LK_TRY(lk_name_add(model, (lk_name){model->fields[f].name, f, LK_NO_LAYER}, job));
     lk_signal last = 0;
     return expand_list(&top, lk_tree_get(job, "layers"), &last);
 }

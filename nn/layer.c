@@ -88,6 +88,14 @@ static lk_value use_parameter(lk_call *c, lk_parameter wanted)
     return c->parameters[slot];
 }
 
+void lk_layer_check_sharing(lk_call *c)
+{
+    const lk_layer *layer = c->layer;
+    const char *key = layer->shared_key;
+    if (key && *key && find_slot(c->trace->model, layer, key) == layer->parameter_count)
+        lk_graph_fail(c->g, "%s has no parameter '%s' to share", layer->type->kind.name, key);
+}
+
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start)
 {
     return use_parameter(

@@ -45,6 +45,9 @@ extern const lk_layer_type lk_activation_layers[], lk_linear_layers[], lk_window
 /* The key, such as "q_proj.weight", is copied. Asking again gives the same value. */
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start);
 
+/* Once it has asked for all: fails if `share` names one that it has no use for. */
+void lk_layer_check_sharing(lk_call *c);
+
 /* With PyTorch's start for dense and convolutional layers. The bias is NULL under `bias: false`. */
 lk_value lk_layer_weight(lk_call *c, lk_shape shape, int64_t fan_in, int64_t fan_out);
 lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in);
@@ -58,7 +61,8 @@ void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weig
 lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double start);
 
 /* nn/noise.c. Random numbers in the shape of a batch, which follow from seed, step, layer and each
- * example's place. The layer is the one that `like` names, if there is one. */
+ * example's place. The layer is the leader: the one that `like` leads to, or else itself. */
+const lk_layer *lk_layer_leader(const lk_call *c);
 lk_value lk_layer_uniform(lk_call *c, lk_shape shape);
 lk_value lk_layer_normal(lk_call *c, lk_shape shape);
 lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight);

@@ -25,8 +25,7 @@ typedef struct lk_layer {
     int parameter_count;
     int64_t copies; /* rows of its output for each example: 1, but for `stack` */
 
-    /* The earlier layer that `share`, `of` or `like` names, or -1. */
-    int source;
+    int source;             /* the earlier layer that `share`, `of` or `like` names */
     const char *shared_key; /* the one parameter that it takes from there; "" is all, NULL none */
 } lk_layer;
 

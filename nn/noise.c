@@ -17,13 +17,19 @@ static lk_value draw(const lk_trace *t, distribution *from, const char *name, lk
     return from(g, t->model->dtype, copy ? lk_add(g, key, copy) : key, stream, index);
 }
 
+const lk_layer *lk_layer_leader(const lk_call *c)
+{
+    const lk_layer *layer = c->layer;
+    while (lk_tree_get(layer->options, "like"))
+        layer = &c->trace->model->layers[layer->source];
+    return layer;
+}
+
 static lk_value draw_for_examples(lk_call *c, distribution *from, lk_shape shape)
 {
     lk_graph *g = c->g;
     const lk_trace *t = c->trace;
-    const lk_layer *layer = c->layer;
-    while (lk_tree_get(layer->options, "like"))
-        layer = &t->model->layers[layer->source];
+    const lk_layer *layer = lk_layer_leader(c);
     lk_shape example = lk_shape_example(&shape);
     int64_t size = lk_shape_size(&example);
     lk_value skipped =

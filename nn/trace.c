@@ -125,6 +125,8 @@ static void apply(lk_trace *t, lk_layer *layer, lk_signal output)
                                             : type->formula(t->g, x);
     t->masks[output] = c.mask;
     layer->copies = c.copies;
+    if (!t->model->complete)
+        lk_layer_check_sharing(&c);
     if (c.mask && lk_dim(c.mask, 1) != lk_dim(t->signals[output], 1))
         lk_graph_fail(
             t->g,

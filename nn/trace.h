@@ -64,6 +64,24 @@ static inline int64_t lk_loss_offset(const lk_model *model)
     return model->sums_size - LK_ASK_COUNT - 1;
 }
 
+/* nn/names.c. Inside a block, names begin with its `prefix`. */
+enum { LK_MAX_LAYERS = 20000 };
+
+typedef struct lk_names_in {
+    const char *prefix;
+    const char *twin; /* the name of the block whose parameters this one shares, or NULL */
+    const char *copy; /* ".1" under `repeat`, and otherwise "" */
+} lk_names_in;
+
+lk_status lk_name_add(lk_model *model, lk_name name, const lk_tree *place);
+lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char *name,
+                          lk_signal *signal);
+
+/* Finds what `share`, `of` or `like` names: a layer's source, or the twin of a block, which is
+ * passed as a layer without a type. */
+lk_status lk_name_source(const lk_model *model, lk_names_in names, lk_layer *layer,
+                         const char **twin);
+
 /* nn/expand.c: fills in the model's layers and names. */
 lk_status lk_model_expand(lk_model *model, const lk_tree *job);
 

@@ -41,11 +41,18 @@ static void normalize_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *d
     dx[X] = lk_mul(g, lk_sub(g, shifted, lk_mul(g, centred(g, in), slope)), gain);
 }
 
+static lk_value masked(lk_graph *g, lk_value x, const lk_normalization *how)
+{
+    return how->mask ? lk_select(g, how->mask, x, lk_like(g, x, 0)) : x;
+}
+
+/* The gradient needs no mask of its own: the selects around it clear dy and dx. */
 lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how)
 {
+    x = masked(g, x, how);
     lk_value in[] = {[X] = x, [COUNT] = how->count, [WEIGHT] = how->weight, [BIAS] = how->bias};
     in[MEAN] = average(g, lk_sum(g, x, how->axes), how->count, how->across_ranks);
-    lk_value squares = lk_sum(g, lk_square(g, centred(g, in)), how->axes);
+    lk_value squares = lk_sum(g, lk_square(g, masked(g, centred(g, in), how)), how->axes);
     lk_value variance = average(g, squares, how->count, how->across_ranks);
     in[INVERSE_DEVIATION] =
         lk_div(g, lk_like(g, x, 1), lk_sqrt(g, lk_shift(g, variance, how->eps)));
@@ -54,9 +61,10 @@ lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how)
     in[RESULT] = how->bias ? lk_add(g, y, how->bias) : y;
     how->mean = lk_detach(g, in[MEAN]);
     how->variance = lk_detach(g, variance);
-    return lk_with_gradient(g, (lk_node){.gradient = normalize_gradient,
-                                         .inputs = in,
-                                         .input_count = BIAS + (how->bias != NULL),
-                                         .axes = how->axes,
-                                         .across_ranks = how->across_ranks});
+    y = lk_with_gradient(g, (lk_node){.gradient = normalize_gradient,
+                                      .inputs = in,
+                                      .input_count = BIAS + (how->bias != NULL),
+                                      .axes = how->axes,
+                                      .across_ranks = how->across_ranks});
+    return masked(g, y, how);
 }

@@ -26,34 +26,44 @@ static const lk_window *widen(lk_graph *g, const lk_window *given)
     return window;
 }
 
-static lk_value with_three_places(lk_graph *g, lk_value x)
+static lk_shape three_places(lk_shape given)
 {
-    lk_shape shape = LK_SHAPE(lk_dim(x, 0), 1, 1, 1, 1);
-    for (int back = 1; back < x->shape.rank; back++)
-        shape.dims[shape.rank - back] = lk_dim(x, -back);
-    return lk_reshape(g, lk_dense(g, x), shape);
+    lk_shape shape = LK_SHAPE(given.dims[0], 1, 1, 1, 1);
+    for (int back = 1; back < given.rank; back++)
+        shape.dims[shape.rank - back] = given.dims[given.rank - back];
+    return shape;
 }
 
-/* Adds `node`, whose first input is slid over, and gives its result as many axes as `x` has. */
-static lk_value slide(lk_graph *g, lk_node node, lk_value x, const lk_window *window,
-                      int64_t channels)
+static lk_value with_three_places(lk_graph *g, lk_value x)
+{
+    return lk_reshape(g, lk_dense(g, x), three_places(x->shape));
+}
+
+lk_shape lk_window_shape(lk_graph *g, lk_value x, const lk_window *window, int64_t channels)
 {
     lk_shape shape = x->shape;
-    node.dtype = node.inputs[0]->dtype;
-    node.shape = LK_SHAPE(lk_dim(x, 0), 1, 1, 1, channels);
-    node.window = widen(g, window);
     for (int i = 0; i < window->rank; i++) {
         int64_t padded = lk_dim(x, 1 + i) + window->before[i] + window->after[i];
         int64_t reach = window->dilation[i] * (window->kernel[i] - 1) + 1;
         if (reach > padded)
-            return lk_graph_fail(g,
-                                 "its window spans %" PRId64 " along axis %d, but its input %s has "
-                                 "only %" PRId64 " there, padding included",
-                                 reach, i, lk_shape_text(lk_shape_example(&x->shape)).text, padded);
-        shape.dims[1 + i] = (padded - reach) / window->stride[i] + 1;
-        node.shape.dims[1 + i + LK_WINDOW_RANK - window->rank] = shape.dims[1 + i];
+            lk_graph_fail(g,
+                          "its window spans %" PRId64 " along axis %d, but its input %s has "
+                          "only %" PRId64 " there, padding included",
+                          reach, i, lk_shape_text(lk_shape_example(&x->shape)).text, padded);
+        else
+            shape.dims[1 + i] = (padded - reach) / window->stride[i] + 1;
     }
-    shape.dims[shape.rank - 1] = channels;
+    shape.dims[1 + window->rank] = channels;
+    return shape;
+}
+
+/* Adds `node`, whose first input is slid over, and gives its result `shape` and x's type. */
+static lk_value slide(lk_graph *g, lk_node node, lk_value x, const lk_window *window,
+                      lk_shape shape)
+{
+    node.dtype = node.inputs[0]->dtype;
+    node.shape = three_places(shape);
+    node.window = widen(g, window);
     return lk_cast(g, lk_reshape(g, lk_graph_add(g, node), shape), x->dtype);
 }
 
@@ -83,6 +93,17 @@ static void conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, dy, weight);
 }
 
+static lk_value kernel_weight(lk_graph *g, lk_value weight)
+{
+    int order[LK_MAX_RANK] = {0};
+    for (int axis = 1; axis < weight->shape.rank; axis++)
+        order[axis] = axis + 1 < weight->shape.rank ? axis + 1 : 1;
+    weight = lk_permute(g, weight, order);
+    if (!lk_is_dense(weight)) /* in the same program as the cast that follows */
+        weight = lk_copy(g, weight);
+    return with_three_places(g, lk_narrow(g, weight));
+}
+
 lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const lk_window *window)
 {
     if (!can_slide(g, x, window))
@@ -97,18 +118,46 @@ lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const 
     if (!fits)
         return lk_graph_fail(g, "cannot convolve %s with a weight of %s",
                              lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text);
-    int order[LK_MAX_RANK] = {0};
-    for (int axis = 1; axis < weight->shape.rank; axis++)
-        order[axis] = axis + 1 < weight->shape.rank ? axis + 1 : 1;
-    weight = lk_permute(g, weight, order);
-    if (!lk_is_dense(weight)) /* in the same program as the cast that follows */
-        weight = lk_copy(g, weight);
     lk_node node = {.op = LK_OP_CONV,
                     .gradient = conv_gradient,
-                    LK_INPUTS(with_three_places(g, lk_narrow(g, x)),
-                              with_three_places(g, lk_narrow(g, weight)))};
-    lk_value y = slide(g, node, x, window, channels);
+                    LK_INPUTS(with_three_places(g, lk_narrow(g, x)), kernel_weight(g, weight))};
+    lk_value y = slide(g, node, x, window, lk_window_shape(g, x, window, channels));
     return bias ? lk_add(g, y, bias) : y; /* where an activation follows, this costs nothing */
+}
+
+static void transposed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value x = y->inputs[0], weight = y->inputs[1];
+    dy = lk_dense(g, dy);
+    dx[1] = gradient_kernel(g, LK_OP_CONV_WEIGHT_GRADIENT, y, weight, dy, x);
+    dx[0] = gradient_kernel(g, LK_OP_CONV, y, x, dy, weight);
+}
+
+lk_value lk_conv_transpose(lk_graph *g, lk_value x, lk_value weight, const lk_window *window,
+                           const int64_t *extra)
+{
+    if (!can_slide(g, x, window))
+        return LK_NONE;
+    lk_shape shape = x->shape;
+    bool fits = weight->shape.rank == shape.rank && weight->dtype == x->dtype &&
+                window->groups == 1 && lk_dim(weight, 0) == lk_dim(x, -1);
+    for (int i = 0; i < window->rank; i++) {
+        int64_t *dim = &shape.dims[1 + i];
+        *dim = (*dim - 1) * window->stride[i] + window->dilation[i] * (window->kernel[i] - 1) + 1 +
+               extra[i] - window->before[i] - window->after[i];
+        fits &= lk_dim(weight, 2 + i) == window->kernel[i] && extra[i] < window->stride[i];
+        if (*dim < 1)
+            return lk_graph_fail(g, "its padding leaves nothing of its input %s along axis %d",
+                                 lk_shape_text(lk_shape_example(&x->shape)).text, i);
+    }
+    if (!fits)
+        return lk_graph_fail(g, "cannot spread %s by a weight of %s", lk_shape_text(x->shape).text,
+                             lk_shape_text(weight->shape).text);
+    shape.dims[shape.rank - 1] = lk_dim(weight, 1);
+    lk_node node = {.op = LK_OP_CONV_INPUT_GRADIENT,
+                    .gradient = transposed_gradient,
+                    LK_INPUTS(with_three_places(g, lk_narrow(g, x)), kernel_weight(g, weight))};
+    return slide(g, node, x, window, shape);
 }
 
 static void pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -127,5 +176,5 @@ lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window)
     lk_value stored = lk_is_half(x->base->dtype) ? lk_cast(g, x, x->base->dtype) : x;
     lk_node node = {
         .op = LK_OP_POOL, LK_INPUTS(with_three_places(g, stored)), .gradient = pool_gradient};
-    return slide(g, node, x, window, lk_dim(x, -1));
+    return slide(g, node, x, window, lk_window_shape(g, x, window, lk_dim(x, -1)));
 }

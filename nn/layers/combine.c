@@ -1,5 +1,7 @@
-/* Layers that make one value of several. */
+/* Layers that make one value of several, and one that undoes that. */
 #include "nn/layer.h"
+
+#include <inttypes.h>
 
 /* Whether all inputs have the first one's shape, but for `free_axis`. */
 static bool shapes_agree(lk_call *c, int free_axis)
@@ -15,10 +17,94 @@ static bool shapes_agree(lk_call *c, int free_axis)
     return c->g->status == LK_OK;
 }
 
+/* Indices beside values of another type meet in f64, which holds both. */
+static lk_value *in_one_type(lk_call *c)
+{
+    lk_dtype dtype = c->inputs[0]->dtype;
+    for (int i = 1; i < c->input_count; i++)
+        dtype = c->inputs[i]->dtype == dtype ? dtype : LK_F64;
+    lk_value *parts = lk_graph_alloc(c->g, c->input_count, sizeof(lk_value));
+    for (int i = 0; parts && i < c->input_count; i++)
+        parts[i] = lk_cast(c->g, c->inputs[i], dtype);
+    return parts;
+}
+
+static bool any_is_masked(const lk_call *c)
+{
+    for (int i = 0; i < c->input_count; i++)
+        if (c->masks[i])
+            return true;
+    return false;
+}
+
+static lk_value *all_masks(lk_call *c)
+{
+    lk_value *masks = lk_graph_alloc(c->g, c->input_count, sizeof(lk_value));
+    for (int i = 0; masks && i < c->input_count; i++)
+        masks[i] = lk_mask_or_ones(c, c->masks[i], c->inputs[i]);
+    return masks;
+}
+
 static lk_value merge(lk_call *c, lk_value x)
 {
     int axis = lk_layer_axis(c, "axis", x);
-    return shapes_agree(c, axis) ? lk_concat(c->g, c->inputs, c->input_count, axis) : LK_NONE;
+    lk_value *parts = in_one_type(c), *masks = all_masks(c);
+    if (!parts || !masks || !shapes_agree(c, axis))
+        return LK_NONE;
+    if (axis == 1 && any_is_masked(c))
+        c->mask = lk_concat(c->g, masks, c->input_count, 1);
+    return lk_concat(c->g, parts, c->input_count, axis);
+}
+
+static lk_value lengthened(lk_graph *g, lk_value x, int64_t steps)
+{
+    lk_shape rest = x->shape;
+    rest.dims[1] = steps - lk_dim(x, 1);
+    lk_value parts[] = {x, lk_expand(g, lk_like(g, x, 0), rest)};
+    return rest.dims[1] ? lk_concat(g, parts, LK_COUNT(parts), 1) : x;
+}
+
+static lk_value stack(lk_call *c, lk_value x)
+{
+    lk_value *parts = in_one_type(c), *masks = all_masks(c);
+    if (!parts || !masks)
+        return LK_NONE;
+    int64_t longest = lk_dim(x, 1);
+    bool masked = any_is_masked(c);
+    c->copies = 0;
+    for (int i = 0; i < c->input_count; i++) {
+        lk_shape shape = parts[i]->shape;
+        shape.dims[0] = lk_dim(x, 0);
+        shape.dims[1] = lk_dim(x, 1);
+        if (!lk_shape_equal(&shape, &x->shape))
+            return lk_graph_fail(c->g,
+                                 "its inputs %s and %s must have one shape, but for their length",
+                                 lk_example_text(x).text, lk_example_text(parts[i]).text);
+        masked |= lk_dim(parts[i], 1) != longest;
+        longest = lk_most(longest, lk_dim(parts[i], 1));
+        c->copies += lk_model_copies(c->trace->model, c->layer->inputs[i]);
+    }
+    for (int i = 0; i < c->input_count; i++) {
+        parts[i] = lengthened(c->g, parts[i], longest);
+        masks[i] = lengthened(c->g, masks[i], longest);
+    }
+    c->mask = masked ? lk_concat(c->g, masks, c->input_count, 0) : NULL;
+    return lk_concat(c->g, parts, c->input_count, 0);
+}
+
+static lk_value unstack(lk_call *c, lk_value x)
+{
+    int64_t index = lk_get_integer(c->options, "index"),
+            count = lk_get_integer(c->options, "count");
+    if (index >= count)
+        return lk_graph_fail(c->g, "'index' must be below 'count'");
+    if (c->copies % count != 0)
+        return lk_graph_fail(c->g, "its input %s is a stack of %" PRId64 ", not of %" PRId64,
+                             lk_example_text(x).text, c->copies, count);
+    int64_t rows = lk_dim(x, 0) / count;
+    c->copies /= count;
+    c->mask = c->mask ? lk_slice(c->g, c->mask, 0, index * rows, rows) : NULL;
+    return lk_slice(c->g, x, 0, index * rows, rows);
 }
 
 static lk_value jointly_masked(lk_call *c, int i)
@@ -74,8 +160,16 @@ static const lk_option merge_options[] = {
     {0},
 };
 
+static const lk_option unstack_options[] = {
+    {"index", LK_INTEGER, .required = true, .help = "which part, from 0"},
+    {"count", LK_INTEGER, .required = true, .min = 1, .help = "how many parts were stacked"},
+    {0},
+};
+
 const lk_layer_type lk_combining_layers[] = {
-    {{"merge", merge_options}, .build = merge, .inputs = LK_MANY_INPUTS, .axes = 1},
+    {{"merge", merge_options}, .build = merge, .inputs = LK_MANY_INPUTS, .axes = 1, .exact = true},
+    {{"stack", NULL}, .build = stack, .inputs = LK_MANY_INPUTS, .exact = true},
+    {{"unstack", unstack_options}, .build = unstack, .exact = true},
     {{"add", NULL}, .build = add, .inputs = LK_MANY_INPUTS},
     {{"subtract", NULL}, .build = subtract, .inputs = 2},
     {{"multiply", NULL}, .build = multiply, .inputs = LK_MANY_INPUTS},

@@ -23,6 +23,25 @@ static lk_value scale(lk_call *c, lk_value x)
     return bias ? lk_add(c->g, y, bias) : y;
 }
 
+static lk_value prelu(lk_call *c, lk_value x)
+{
+    lk_graph *g = c->g;
+    const lk_tree *listed = lk_tree_get(c->options, "shared_axes");
+    lk_axes shared = !listed ? ~lk_last_axis(x)
+                     : listed->kind == LK_TREE_LIST && listed->count == 0
+                         ? 0
+                         : lk_read_axes(g, listed, x, 1);
+    lk_shape stored = {0, {1}}, spread = lk_shape_example(&x->shape);
+    for (int axis = 0; axis < spread.rank; axis++)
+        if (shared & LK_AXIS(1 + axis))
+            spread.dims[axis] = 1;
+        else
+            stored.dims[stored.rank++] = spread.dims[axis];
+    stored.rank = (int)lk_most(stored.rank, 1);
+    lk_value slope = lk_layer_parameter(c, "weight", stored, (lk_start){.constant = 0.25});
+    return lk_select(g, lk_positive(g, x), x, lk_mul(g, x, lk_reshape(g, slope, spread)));
+}
+
 static lk_value rescale(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
@@ -46,6 +65,12 @@ static const lk_option dense_options[] = {
 
 static const lk_option scale_options[] = {LK_BIAS_OPTION, {0}};
 
+static const lk_option prelu_options[] = {
+    {"shared_axes", LK_INTEGERS, .min = -INFINITY,
+     .help = "along which the slope is the same; by default all but the last"},
+    {0},
+};
+
 static const lk_option rescale_options[] = {
     {"scale", LK_REALS, .fallback = "1", .min = -INFINITY,
      .help = "a factor, for all channels or each"},
@@ -62,6 +87,7 @@ static const lk_option clamp_options[] = {
 const lk_layer_type lk_linear_layers[] = {
     {{"dense", dense_options}, .build = dense, .axes = 1},
     {{"scale", scale_options}, .build = scale, .axes = 1},
+    {{"prelu", prelu_options}, .build = prelu, .axes = 1},
     {{"rescale", rescale_options}, .build = rescale},
     {{"clamp", clamp_options}, .build = clamp},
     {.kind = {0}},

@@ -1,9 +1,37 @@
 /* Layers that normalise. */
 #include "nn/layer.h"
 
+#include <inttypes.h>
+
 static lk_value gain(lk_call *c, lk_value x)
 {
     return lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_start){.constant = 1});
+}
+
+/* How many values of one channel are real, over `axes` of the mask. */
+static lk_value real_values(lk_call *c, lk_value x, lk_axes axes)
+{
+    if (x->shape.rank < 3)
+        return lk_graph_fail(c->g, "its masked input %s needs an axis of channels",
+                             lk_example_text(x).text);
+    int64_t per_step = lk_example_size(x) / lk_dim(x, 1) / lk_dim(x, -1);
+    return lk_scale(c->g, lk_sum(c->g, c->mask, axes), (double)per_step);
+}
+
+static lk_value at_least_one(lk_graph *g, lk_value count)
+{
+    return lk_max(g, count, lk_like(g, count, 1));
+}
+
+/* Of the rows on all ranks, given those on this one. */
+static lk_value global_count(lk_call *c, lk_value x, lk_value own)
+{
+    lk_graph *g = c->g;
+    if (c->mask)
+        return lk_all_sum(g, own);
+    int64_t per_example = c->copies * lk_example_size(x) / lk_dim(x, -1);
+    lk_value examples = LK_REGISTER(g, c->trace->memory, clock.examples, LK_F64);
+    return lk_real(c->trace, lk_scale(g, examples, (double)per_example));
 }
 
 static lk_value batch_norm(lk_call *c, lk_value x)
@@ -12,6 +40,7 @@ static lk_value batch_norm(lk_call *c, lk_value x)
     int64_t width = lk_dim(x, -1), rows = lk_size(x) / width;
     lk_normalization how = {.axes = lk_all_axes(x) & ~lk_last_axis(x),
                             .across_ranks = !c->trace->model->micro_batches,
+                            .mask = c->mask ? lk_spread(g, c->mask, x) : NULL,
                             .eps = lk_get_real(c->options, "eps"),
                             .weight = gain(c, x)};
     how.bias = lk_layer_parameter(c, "bias", LK_SHAPE(width), (lk_start){0});
@@ -22,18 +51,36 @@ static lk_value batch_norm(lk_call *c, lk_value x)
         return lk_add(g, lk_mul(g, lk_sub(g, x, mean), factor), how.bias);
     }
 
-    how.count = lk_like(g, x, (double)lk_most(rows, 1));
-    if (how.across_ranks) {
-        lk_value examples = LK_REGISTER(g, c->trace->memory, clock.examples, LK_F64);
-        how.count =
-            lk_real(c->trace, lk_scale(g, examples, (double)lk_example_size(x) / (double)width));
-    }
+    lk_value own = c->mask ? real_values(c, x, LK_FIRST_AXES(2)) : lk_like(g, x, (double)rows);
+    how.count = at_least_one(g, how.across_ranks ? global_count(c, x, own) : own);
     lk_value y = lk_normalize(g, x, &how);
-    lk_value freedom = lk_max(g, lk_shift(g, how.count, -1), lk_like(g, x, 1));
-    lk_layer_observe(c, "running_mean", how.mean, lk_like(g, x, (double)rows));
-    lk_layer_observe(c, "running_var", lk_mul(g, how.variance, lk_div(g, how.count, freedom)),
-                     lk_like(g, x, (double)rows));
+    lk_value correction = lk_div(g, how.count, at_least_one(g, lk_shift(g, how.count, -1)));
+    lk_layer_observe(c, "running_mean", how.mean, own);
+    lk_layer_observe(c, "running_var", lk_mul(g, how.variance, correction), own);
     return y;
+}
+
+static lk_value group_norm(lk_call *c, lk_value x)
+{
+    lk_graph *g = c->g;
+    int64_t groups = lk_get_integer(c->options, "groups"), width = lk_dim(x, -1);
+    if (width % groups != 0)
+        return lk_graph_fail(g, "%" PRId64 " groups do not divide the channels of its input %s",
+                             groups, lk_example_text(x).text);
+    int64_t members = width / groups, places = lk_example_size(x) / width;
+    int64_t steps = c->mask && x->shape.rank > 2 ? lk_dim(x, 1) : 1;
+    lk_value grouped =
+        lk_reshape(g, x, LK_SHAPE(lk_dim(x, 0), steps, places / steps, groups, members));
+    lk_value count = c->mask ? lk_spread(g, real_values(c, x, LK_AXIS(1)), grouped)
+                             : lk_like(g, x, (double)places);
+    lk_normalization how = {.axes = LK_AXIS(1) | LK_AXIS(2) | LK_AXIS(4),
+                            .count = at_least_one(g, lk_scale(g, count, (double)members)),
+                            .mask = c->mask ? lk_spread(g, c->mask, grouped) : NULL,
+                            .eps = lk_get_real(c->options, "eps"),
+                            .weight = lk_reshape(g, gain(c, x), LK_SHAPE(groups, members))};
+    lk_value bias = lk_layer_bias(c, width, 0);
+    how.bias = bias ? lk_reshape(g, bias, LK_SHAPE(groups, members)) : NULL;
+    return lk_reshape(g, lk_normalize(g, grouped, &how), x->shape);
 }
 
 static lk_value layer_norm(lk_call *c, lk_value x)
@@ -63,6 +110,18 @@ static lk_value l2_normalize(lk_call *c, lk_value x)
                   lk_clamp(g, lk_norm(g, x, axes, 2), lk_get_real(c->options, "eps"), INFINITY));
 }
 
+static lk_value standardize(lk_call *c, lk_value x)
+{
+    lk_value mean = lk_layer_measurement(c, "mean", lk_dim(x, -1), 0);
+    return lk_div(c->g, lk_sub(c->g, x, mean), lk_layer_measurement(c, "std", lk_dim(x, -1), 1));
+}
+
+static lk_value unstandardize(lk_call *c, lk_value x)
+{
+    lk_value mean = lk_layer_measurement(c, "mean", lk_dim(x, -1), 0);
+    return lk_add(c->g, lk_mul(c->g, x, lk_layer_measurement(c, "std", lk_dim(x, -1), 1)), mean);
+}
+
 #define EPS(value)                                              \
     {                                                           \
         "eps", LK_REAL, .fallback = (value), .above_min = true, \
@@ -77,6 +136,17 @@ static const lk_option batch_norm_options[] = {
 };
 static const lk_option layer_norm_options[] = {EPS("1e-5"), LK_BIAS_OPTION, {0}};
 static const lk_option rms_norm_options[] = {EPS("1e-6"), {0}};
+static const lk_option group_norm_options[] = {
+    {"groups", LK_INTEGER, .required = true, .min = 1,
+     .help = "of channels that are normalised apart"},
+    EPS("1e-5"),
+    LK_BIAS_OPTION,
+    {0},
+};
+static const lk_option unstandardize_options[] = {
+    {"of", LK_WORD, .required = true, .help = "the earlier standardize that it undoes"},
+    {0},
+};
 static const lk_option l2_normalize_options[] = {
     {"axes", LK_INTEGERS, .min = -INFINITY, .help = "over which the norm is taken; by default all"},
     EPS("1e-8"),
@@ -87,6 +157,9 @@ const lk_layer_type lk_norm_layers[] = {
     {{"batch_norm", batch_norm_options}, .build = batch_norm, .axes = 1},
     {{"layer_norm", layer_norm_options}, .build = layer_norm, .axes = 1},
     {{"rms_norm", rms_norm_options}, .build = rms_norm, .axes = 1},
+    {{"group_norm", group_norm_options}, .build = group_norm, .axes = 1},
+    {{"standardize", NULL}, .build = standardize, .axes = 1},
+    {{"unstandardize", unstandardize_options}, .build = unstandardize, .axes = 1},
     {{"l2_normalize", l2_normalize_options}, .build = l2_normalize, .axes = 1},
     {.kind = {0}},
 };

@@ -14,7 +14,7 @@ static void read_each(lk_call *c, const char *key, int rank, int64_t *values)
 
 static lk_window read_window(lk_call *c, lk_value x, const char *default_stride)
 {
-    lk_window w = {.rank = c->layer->type->axes - 1, .dilation = {1, 1, 1}};
+    lk_window w = {.rank = c->layer->type->axes - 1, .dilation = {1, 1, 1}, .groups = 1};
     if (x->shape.rank != w.rank + 2)
         lk_graph_fail(c->g, "%s needs an input of %d axes, channels last, not %s",
                       c->layer->type->kind.name, w.rank + 1, lk_example_text(x).text);
@@ -35,6 +35,19 @@ static lk_window read_window(lk_call *c, lk_value x, const char *default_stride)
     return w;
 }
 
+/* An output step is real if the last input step that it would see without padding is. */
+static lk_value with_mask(lk_call *c, const lk_window *w, lk_value y)
+{
+    lk_graph *g = c->g;
+    if (!c->mask)
+        return y;
+    int64_t last = w->dilation[0] * (w->kernel[0] - 1) - w->before[0] - w->after[0];
+    lk_value steps = lk_scale(g, lk_index(g, LK_SHAPE(lk_dim(y, 1))), (double)w->stride[0]);
+    steps = lk_max(g, lk_shift(g, steps, (double)last), lk_integer(g, 0));
+    c->mask = lk_transpose(g, lk_gather(g, lk_transpose(g, c->mask), steps));
+    return y;
+}
+
 static lk_value conv(lk_call *c, lk_value x)
 {
     lk_window w = read_window(c, x, "stride");
@@ -50,7 +63,76 @@ static lk_value conv(lk_call *c, lk_value x)
         shape.dims[2 + i] = w.kernel[i];
     int64_t size = lk_shape_size(&shape), fan_in = size / channels;
     lk_value weight = lk_layer_weight(c, shape, fan_in, size / shape.dims[1]);
-    return lk_conv(c->g, x, weight, lk_layer_bias(c, channels, fan_in), &w);
+    return with_mask(c, &w, lk_conv(c->g, x, weight, lk_layer_bias(c, channels, fan_in), &w));
+}
+
+static lk_value conv_transpose(lk_call *c, lk_value x)
+{
+    lk_window w = read_window(c, x, "stride");
+    int64_t channels = lk_get_integer(c->options, "channels"), extra[LK_WINDOW_RANK] = {0};
+    read_each(c, "output_padding", w.rank, extra);
+    if (extra[0] >= w.stride[0] || extra[1] >= w.stride[1])
+        return lk_graph_fail(c->g, "'output_padding' must be smaller than 'stride'");
+    lk_shape shape = LK_SHAPE(lk_dim(x, -1), channels, w.kernel[0], w.kernel[1]);
+    int64_t size = lk_shape_size(&shape), fan_in = size / lk_dim(x, -1); /* as PyTorch counts */
+    lk_value weight = lk_layer_weight(c, shape, fan_in, size / channels);
+    lk_value bias = lk_layer_bias(c, channels, fan_in);
+    lk_value y = lk_conv_transpose(c->g, x, weight, &w, extra);
+    c->mask = NULL;
+    return bias ? lk_add(c->g, y, bias) : y;
+}
+
+/* [places..., kernel...]: which of x's places each tap of each window reads; -1 in the padding. */
+static lk_value taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output)
+{
+    lk_value none = lk_integer(g, -1), place = lk_integer(g, 0);
+    for (int i = 0; i < w->rank; i++) {
+        lk_shape starts = {2 * w->rank, {1, 1, 1, 1, 1, 1}}, offsets = starts;
+        starts.dims[i] = output.dims[1 + i];
+        offsets.dims[w->rank + i] = w->kernel[i];
+        lk_value length = lk_integer(g, lk_dim(x, 1 + i));
+        lk_value at = lk_add(g, lk_scale(g, lk_index(g, starts), (double)w->stride[i]),
+                             lk_shift(g, lk_index(g, offsets), (double)-w->before[i]));
+        lk_value inside = lk_mul(g, lk_less(g, none, lk_min(g, at, place)), lk_less(g, at, length));
+        place = lk_select(g, inside, lk_add(g, lk_mul(g, place, length), at), none);
+    }
+    return place;
+}
+
+/* [places, batch, channels * taps] */
+static lk_value patches(lk_graph *g, lk_value x, lk_value taps, int64_t places)
+{
+    int64_t rows = lk_dim(x, 0), width = lk_dim(x, -1), given = lk_example_size(x) / width;
+    int64_t count = lk_size(taps) / places;
+    x = lk_permute(g, lk_reshape(g, x, LK_SHAPE(rows, given, width)), (int[]){1, 0, 2});
+    x = lk_gather(g, lk_reshape(g, x, LK_SHAPE(given, rows * width)), taps);
+    x = lk_permute(g, lk_reshape(g, x, LK_SHAPE(places, count, rows, width)), (int[]){0, 2, 3, 1});
+    return lk_reshape(g, x, LK_SHAPE(places, rows, width * count));
+}
+
+static lk_value locally_connected(lk_call *c, lk_value x)
+{
+    lk_graph *g = c->g;
+    lk_window w = read_window(c, x, "stride");
+    int64_t channels = lk_get_integer(c->options, "channels");
+    lk_shape output = lk_window_shape(g, x, &w, channels);
+    lk_shape example = lk_shape_example(&output), shape = example;
+    if (g->status != LK_OK)
+        return LK_NONE;
+    shape.dims[shape.rank++] = lk_dim(x, -1);
+    for (int i = 0; i < w.rank; i++)
+        shape.dims[shape.rank++] = w.kernel[i];
+    int64_t places = lk_shape_size(&example) / channels;
+    int64_t fan_in = lk_shape_size(&shape) / lk_shape_size(&example);
+    lk_value weight = lk_layer_weight(c, shape, fan_in, fan_in / lk_dim(x, -1) * channels);
+    weight = lk_transpose(g, lk_reshape(g, weight, LK_SHAPE(places, channels, fan_in)));
+    lk_value y = lk_matmul(g, patches(g, x, taps(g, x, &w, output), places), weight, NULL);
+    y = lk_reshape(g, lk_permute(g, y, (int[]){1, 0, 2}), output);
+    if (lk_get_flag(c->options, "bias"))
+        y = lk_add(
+            g, y,
+            lk_layer_parameter(c, "bias", example, (lk_start){.bound = 1 / sqrt((double)fan_in)}));
+    return with_mask(c, &w, y);
 }
 
 static lk_value pool(lk_call *c, lk_value x, bool average)
@@ -60,7 +142,7 @@ static lk_value pool(lk_call *c, lk_value x, bool average)
     for (int i = 0; i < w.rank; i++)
         if (w.before[i] >= w.kernel[i])
             return lk_graph_fail(c->g, "'padding' must be smaller than 'kernel'");
-    return lk_pool(c->g, x, &w);
+    return with_mask(c, &w, lk_pool(c->g, average ? x : lk_fill(c->g, x, c->mask, -INFINITY), &w));
 }
 
 static lk_value max_pool(lk_call *c, lk_value x)
@@ -71,6 +153,27 @@ static lk_value max_pool(lk_call *c, lk_value x)
 static lk_value avg_pool(lk_call *c, lk_value x)
 {
     return pool(c, x, true);
+}
+
+static lk_value upsample(lk_call *c, lk_value x)
+{
+    int rank = x->shape.rank - 2;
+    int64_t factors[LK_WINDOW_RANK] = {0};
+    if (rank > LK_WINDOW_RANK)
+        return lk_graph_fail(c->g, "its input %s has more than %d axes of places",
+                             lk_example_text(x).text, LK_WINDOW_RANK);
+    read_each(c, "factor", rank, factors);
+    lk_shape once = {2 * rank + 2, {lk_dim(x, 0)}}, shape = x->shape;
+    once.dims[once.rank - 1] = lk_dim(x, -1);
+    lk_shape repeated = once;
+    for (int i = 0; i < rank; i++) {
+        once.dims[1 + 2 * i] = repeated.dims[1 + 2 * i] = shape.dims[1 + i];
+        once.dims[2 + 2 * i] = 1;
+        repeated.dims[2 + 2 * i] = factors[i];
+        shape.dims[1 + i] *= factors[i];
+    }
+    c->mask = NULL;
+    return lk_reshape(c->g, lk_expand(c->g, lk_reshape(c->g, x, once), repeated), shape);
 }
 
 static lk_value global_pool(lk_call *c, lk_value x)
@@ -102,6 +205,14 @@ static lk_value global_pool(lk_call *c, lk_value x)
         "kernel", LK_INTEGERS, .required = true, .min = 1,                         \
                                .help = "the window's size, along all axes or each" \
     }
+#define CHANNELS                                                                    \
+    {                                                                               \
+        "channels", LK_INTEGER, .required = true, .min = 1, .help = "of its output" \
+    }
+#define STRIDE                                                                      \
+    {                                                                               \
+        "stride", LK_INTEGERS, .fallback = "1", .min = 1, .help = "between windows" \
+    }
 #define PADDING                                                       \
     {                                                                 \
         "padding", LK_INTEGERS, .fallback = "0", .choices = paddings, \
@@ -111,14 +222,33 @@ static lk_value global_pool(lk_call *c, lk_value x)
 static const char *const paddings[] = {"valid", "same", "causal", NULL};
 
 static const lk_option conv_options[] = {
-    {"channels", LK_INTEGER, .required = true, .min = 1, .help = "of its output"},
+    CHANNELS,
     KERNEL,
-    {"stride", LK_INTEGERS, .fallback = "1", .min = 1, .help = "between windows"},
+    STRIDE,
     PADDING,
     {"dilation", LK_INTEGERS, .fallback = "1", .min = 1, .help = "between a window's taps"},
     {"groups", LK_INTEGER, .fallback = "1", .min = 1,
      .help = "of channels that are convolved apart"},
     LK_BIAS_OPTION,
+    {0},
+};
+
+static const lk_option transpose_options[] = {
+    CHANNELS,
+    KERNEL,
+    STRIDE,
+    PADDING,
+    {"output_padding", LK_INTEGERS, .fallback = "0",
+     .help = "added to the end of an output's axis"},
+    LK_BIAS_OPTION,
+    {0},
+};
+
+static const lk_option local_options[] = {CHANNELS, KERNEL, STRIDE, PADDING, LK_BIAS_OPTION, {0}};
+
+static const lk_option upsample_options[] = {
+    {"factor", LK_INTEGERS, .fallback = "2", .min = 1,
+     .help = "copies of a place, along all axes or each"},
     {0},
 };
 
@@ -140,6 +270,9 @@ const lk_layer_type lk_window_layers[] = {
     {{"conv1d", conv_options}, .build = conv, .axes = 2},
     {{"conv2d", conv_options}, .build = conv, .axes = 3},
     {{"conv3d", conv_options}, .build = conv, .axes = 4},
+    {{"conv_transpose2d", transpose_options}, .build = conv_transpose, .axes = 3},
+    {{"locally_connected1d", local_options}, .build = locally_connected, .axes = 2},
+    {{"locally_connected2d", local_options}, .build = locally_connected, .axes = 3},
     {{"max_pool1d", pool_options}, .build = max_pool, .axes = 2},
     {{"max_pool2d", pool_options}, .build = max_pool, .axes = 3},
     {{"max_pool3d", pool_options}, .build = max_pool, .axes = 4},
@@ -147,5 +280,6 @@ const lk_layer_type lk_window_layers[] = {
     {{"avg_pool2d", pool_options}, .build = avg_pool, .axes = 3},
     {{"avg_pool3d", pool_options}, .build = avg_pool, .axes = 4},
     {{"global_pool", global_pool_options}, .build = global_pool},
+    {{"upsample", upsample_options}, .build = upsample, .axes = 2},
     {.kind = {0}},
 };
