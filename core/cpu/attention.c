@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { QUERIES = 64 }; /* in a block: whole vectors of any instruction set */
+enum { QUERIES = 32 }; /* in a block: whole vectors of any instruction set */
 
 /* Part of one head's matrix [time, width], or of its scores [keys, queries]. */
 typedef struct part {

@@ -1,5 +1,4 @@
-/* The matrix product, a block of the result for each task. Large products go to OpenBLAS. Small and
- * thin ones, where its packing of both operands costs as much as the arithmetic, go to our panels.
+/* The matrix product, a block of the result for each task. Most go to our panels, some to OpenBLAS.
  */
 #include "core/cpu/cpu.h"
 
@@ -130,19 +129,29 @@ void lk_cpu_run_matmul(const lk_launch *launch)
     lk_team_run(launch->cpu->team, blocks, multiply_block, launch);
 }
 
+/* Our kernel reads A where it lies. OpenBLAS packs it, which pays in a very large product, and
+ * where each term of A is in another cache line and panels are too narrow to hide the wait. */
+static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix *b)
+{
+    int64_t m = a->rows, n = b->columns, k = a->columns, least = lk_least(m, lk_least(n, k));
+    if (lk_most(n, lk_most(k, lk_most(a->leading, b->leading))) > INT32_MAX)
+        return false;
+    bool waits = !a->by_rows && simd->panel_width * simd->size < 256;
+    return least >= 1024 ||
+           (waits && least >= BLAS_BLOCK / 2 && (double)m * (double)n * (double)k >= 0x1p24);
+}
+
 lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
     const lk_simd *simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
     lk_matrix a = lk_matrix_of(&kernel->operands[1]), b = lk_matrix_of(&kernel->operands[2]);
-    int64_t m = a.rows, n = b.columns, k = a.columns, tasks = lk_ceil_div(TASKS, a.batches);
+    int64_t m = a.rows, n = b.columns, tasks = lk_ceil_div(TASKS, a.batches);
     blocking *cut = lk_region_alloc(region, 1, sizeof *cut);
     if (!cut)
         return LK_NO_MEMORY;
     kernel->state = cut;
 
-    bool fits_int = lk_most(n, lk_most(k, lk_most(a.leading, b.leading))) <= INT32_MAX;
-    cut->blas = cpu->blas_is_fit && fits_int && lk_least(m, lk_least(n, k)) >= BLAS_BLOCK / 2 &&
-                (double)m * (double)n * (double)k >= 0x1p24;
+    cut->blas = cpu->blas_is_fit && suits_blas(simd, &a, &b);
     if (cut->blas) {
         cut->rows = lk_least(m, 512);
         cut->columns = lk_least(n, 512);
@@ -154,7 +163,8 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
         return LK_OK;
     }
     cut->columns = simd->panel_width;
-    int64_t down = lk_least(lk_ceil_div(tasks, lk_ceil_div(n, cut->columns)), lk_most(2, m / 96));
+    int64_t across = lk_ceil_div(n, cut->columns); /* each block further down packs B again */
+    int64_t down = lk_least(lk_ceil_div(tasks, across), lk_most(2 / across, m / 96));
     cut->rows = lk_round_up(lk_ceil_div(m, lk_most(down, lk_ceil_div(m, MOST_ROWS))), 6);
     return lk_cpu_reserve_scratch(cpu, lk_cpu_panel_bytes(simd));
 }
