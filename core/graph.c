@@ -82,3 +82,8 @@ bool lk_is_stored(lk_value x)
     return x->base->op != LK_OP_CONSTANT && x->base->op != LK_OP_INDEX &&
            x->dtype == x->base->dtype;
 }
+
+bool lk_is_reshaped_base(lk_value x)
+{
+    return lk_is_dense(x) && lk_size(x) == lk_size(x->base) && x->advance == x->base->advance;
+}

@@ -167,6 +167,9 @@ bool lk_is_dense(lk_value x);
 /* Whether a kernel can find `x` in memory, in x's own type. */
 bool lk_is_stored(lk_value x);
 
+/* Whether `x` shows all that its base is, in the same order, and at the same step of a loop. */
+bool lk_is_reshaped_base(lk_value x);
+
 static inline lk_axes lk_last_axis(lk_value x)
 {
     return LK_AXIS(x->shape.rank) >> 1;

@@ -61,7 +61,7 @@ lk_value lk_sum_to(lk_graph *g, lk_value x, lk_shape shape)
 lk_value lk_sum_rows(lk_graph *g, lk_value x)
 {
     /* Summing what `x` is a reshaped form of lets the sum join the program that makes it. */
-    if (lk_is_dense(x) && lk_size(x) == lk_size(x->base) && lk_dim(x, -1) == lk_dim(x->base, -1))
+    if (lk_is_reshaped_base(x) && lk_dim(x, -1) == lk_dim(x->base, -1))
         x = x->base;
     return lk_sum_to(g, x, LK_SHAPE(lk_dim(x, -1)));
 }

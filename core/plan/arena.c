@@ -15,7 +15,7 @@ static bool is_sole_sweep(const lk_schedule *s, const lk_step *step, int operand
 {
     const lk_tensor *tensor = &step->kernel.operands[operand];
     lk_value home = step->places[operand].home;
-    if (!lk_in_arena(s, home) || (step->loop && !lk_is_fleeting(s, home)) ||
+    if (!lk_in_arena(s, home) || ((step->loop || home->loop) && !lk_is_fleeting(s, home)) ||
         !lk_strides_are_dense(&tensor->shape, tensor->strides) ||
         lk_shape_size(&tensor->shape) != lk_size(home))
         return false;

@@ -41,11 +41,10 @@ static bool place_directly(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], destination = assignment->inputs[1];
     lk_fact *fact = lk_fact_of(s, x->base);
-    bool written_whole = x->base->op >= LK_OP_REDUCE || x->base->op == LK_OP_VARIABLE;
-    if (!written_whole || x->base->loop || destination->base->op != LK_OP_INPUT ||
-        fact->last_user != assignment->id || s->unfused || !lk_is_stored(x) || !lk_is_dense(x) ||
-        lk_size(x) != lk_size(x->base) || !lk_is_dense(destination) ||
-        lk_fact_of(s, destination->base)->uses > 1)
+    bool written_whole = !x->loop && (x->base->op >= LK_OP_REDUCE || x->base->op == LK_OP_VARIABLE);
+    if (!written_whole || !lk_is_stored(x) || !lk_is_reshaped_base(x) || s->unfused ||
+        fact->last_user != assignment->id || destination->base->op != LK_OP_INPUT ||
+        !lk_is_dense(destination) || lk_fact_of(s, destination->base)->uses > 1)
         return false;
     fact->address =
         (char *)destination->base->address + destination->offset * lk_dtypes[x->dtype].size;
