@@ -133,6 +133,48 @@ static lk_value pool(lk_graph *g, const lk_value *x, const op_case *row)
     return lk_pool(g, x[0], &row->window);
 }
 
+/* The middle part is left unused. */
+static lk_value split(lk_graph *g, lk_value x)
+{
+    lk_value parts[3];
+    lk_split(g, x, 1, 3, parts);
+    return lk_mul(g, parts[2], lk_tanh(g, parts[0]));
+}
+
+static lk_value linear(lk_graph *g, const lk_value *x, const op_case *row)
+{
+    (void)row;
+    return lk_linear(g, x[0], x[1], x[2]);
+}
+
+/* The row's number is that of the heads, and its axes are these flags. */
+enum { CAUSAL = 1, MASKED = 2 };
+
+static lk_value attention(lk_graph *g, const lk_value *x, const op_case *row)
+{
+    lk_value mask = lk_table(g, LK_F64, (double[]){0, 1, 0, 1, 0, 0, 0, 0}, 8);
+    mask = row->axes & MASKED ? lk_reshape(g, mask, LK_SHAPE(2, 4)) : NULL;
+    return lk_attention(g, x[0], x[1], x[2], mask, (int64_t)row->number, row->axes & CAUSAL);
+}
+
+static lk_value recur(lk_graph *g, lk_value *state, void *context)
+{
+    const lk_value *x = context;
+    *state = lk_tanh(g, lk_add(g, lk_this_step(g, x[0]), lk_linear(g, *state, x[1], NULL)));
+    return lk_mul(g, *state, x[2]);
+}
+
+/* The last input is both the initial state and a factor at each step. */
+static lk_value scan(lk_graph *g, const lk_value *x, const op_case *row)
+{
+    return lk_scan(g, &(lk_recurrence){.steps = lk_dim(x[0], 0),
+                                       .reverse = row->number != 0,
+                                       .states = &x[2],
+                                       .state_count = 1,
+                                       .body = recur,
+                                       .context = (void *)x});
+}
+
 /* clang-format off */
 #define IN(...) {true, {sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}}}
 #define SCALAR {true, {0}}
@@ -173,6 +215,7 @@ const op_case op_cases[] = {
     {"dense", {IN(3, 7)}, .unary = dense_transposed},
     {"expand", {IN(3, 1, 5)}, .unary = expand},
     {"slice", {IN(5, 4, 3)}, .unary = crop},
+    {"split", {IN(2, 6, 3)}, .unary = split},
     {"concat of rows", {IN(2, 5), IN(3, 5)}, .build = concat},
     {"concat in the middle", {IN(2, 1, 3), IN(2, 4, 3)}, .build = concat, .number = 1},
     {"concat with an empty part", {IN(3, 2), IN(3, 0)}, .build = concat, .number = 1},
@@ -215,7 +258,17 @@ const op_case op_cases[] = {
     {"matmul of a slice and a broadcast", {IN(6, 6), IN(3)}, .binary = matmul_of_views},
     {"matmul of batches", {IN(3, 4, 5), IN(3, 5, 2), IN(2)}, .build = matmul},
     {"matmul of transposed batches", {IN(3, 5, 4), IN(3, 2, 5)}, .build = matmul, .axes = 1 | 2},
+    {"linear", {IN(2, 3, 5), IN(4, 5), IN(4)}, .build = linear},
     {"gather", {IN(5, 7)}, .unary = gather},
+
+    {"attention", {IN(2, 3, 4), IN(2, 5, 4), IN(2, 5, 6)}, .build = attention, .number = 2},
+    {"attention, causal", {IN(1, 5, 3), IN(1, 5, 3), IN(1, 5, 3)}, .build = attention, .number = 1,
+     .axes = CAUSAL},
+    {"attention, causal and masked", {IN(2, 5, 3), IN(2, 4, 3), IN(2, 4, 6)}, .build = attention,
+     .number = 3, .axes = CAUSAL | MASKED},
+    {"scan", {IN(4, 2, 3), IN(3, 3), IN(2, 3)}, .build = scan},
+    {"scan from the end", {IN(3, 2, 3), IN(3, 3), IN(2, 3)}, .build = scan, .number = 1},
+    {"scan of one step", {IN(1, 2, 3), IN(3, 3), IN(2, 3)}, .build = scan},
 
     /* A window is {rank, kernel, stride, dilation, before, after, groups, average}. */
     {"conv 1-D", {IN(2, 9, 3), IN(5, 3, 3), IN(5)}, .build = conv,

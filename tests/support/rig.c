@@ -6,6 +6,7 @@ static rig open_on(const char *kind, int threads)
     assert_non_null(r.g);
     assert_ok(lk_device_open(kind, threads, &r.device));
     r.device->unfused = r.device->poison = false; /* whatever LOCKSTEP_DEBUG says */
+    r.g->fused_attention = r.device->fused_attention;
     return r;
 }
 
@@ -19,6 +20,7 @@ rig rig_open_reference(void)
 {
     rig r = open_on("cpu", 1);
     r.device->unfused = true;
+    r.g->fused_attention = false;
     return r;
 }
 
