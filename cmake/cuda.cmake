@@ -15,4 +15,26 @@ if(NOT (LOCKSTEP_CUDA AND CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR))
   target_sources(lockstep_library PRIVATE core/cuda/absent.c)
   return()
 endif()
-target_sources(lockstep_library PRIVATE core/cuda/absent.c)
+
+# The text that every generated kernel begins with.
+set(prelude core/cuda/kernels/base.cuh core/half.h core/random.h core/cuda/kernels/elements.cuh
+            core/cuda/kernels/plain.cuh)
+add_custom_command(OUTPUT cuda_prelude.c VERBATIM
+  COMMAND ${CMAKE_COMMAND} "-DINPUTS=${prelude}" -DNAME=lk_cuda_prelude
+          -DOUTPUT=${PROJECT_BINARY_DIR}/cuda_prelude.c -P cmake/embed.cmake
+  DEPENDS ${prelude} cmake/embed.cmake
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+file(GLOB cuda_sources CONFIGURE_DEPENDS core/cuda/*.c)
+list(FILTER cuda_sources EXCLUDE REGEX "/absent[.]c$")
+target_sources(lockstep_library PRIVATE ${cuda_sources} ${PROJECT_BINARY_DIR}/cuda_prelude.c)
+set(LOCKSTEP_CUDA_INCLUDE_DIRS ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+target_compile_definitions(lockstep_library PRIVATE
+  LK_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR} LK_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
+if(NCCL_INCLUDE_DIR)
+  list(APPEND LOCKSTEP_CUDA_INCLUDE_DIRS ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(lockstep_library PRIVATE LK_HAVE_NCCL)
+else()
+  message(STATUS "NCCL was not found, so GPUs will sum through MPI")
+endif()
+target_include_directories(lockstep_library SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})

@@ -6,15 +6,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool lk_debugging(const char *word)
+{
+    const char *words = getenv("LOCKSTEP_DEBUG");
+    return words && strstr(words, word);
+}
+
 lk_status lk_device_open(const char *kind, int number, lk_device **device)
 {
     bool cuda = strcmp(kind, "cuda") == 0;
     if (!cuda && strcmp(kind, "cpu") != 0)
         return lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);
     LK_TRY(cuda ? lk_cuda_open(number, device) : lk_cpu_open(number, device));
-    const char *debug = getenv("LOCKSTEP_DEBUG");
-    (*device)->unfused = debug && strstr(debug, "unfused");
-    (*device)->poison = debug && strstr(debug, "poison");
+    (*device)->unfused = lk_debugging("unfused");
+    (*device)->poison = lk_debugging("poison");
     return LK_OK;
 }
 

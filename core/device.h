@@ -78,6 +78,12 @@ struct lk_device {
     bool poison;  /* dead values turn into NaN */
 };
 
+/* Whether LOCKSTEP_DEBUG holds this word. */
+bool lk_debugging(const char *word);
+
+/* The instruction set and the BLAS that the CPU would use. */
+void lk_device_describe_cpu(lk_line_sink *sink, void *context);
+
 /* `kind` is cpu or cuda. The CPU runs `number` threads; of the GPUs, `number` picks one, round
  * robin. */
 lk_status lk_device_open(const char *kind, int number, lk_device **device);

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static void *open_file(const char *file)
@@ -20,7 +21,8 @@ static void *open_file(const char *file)
 
 static lk_status load(lk_library *library)
 {
-    void *handle = open_file(library->file);
+    const char *replacement = getenv("LOCKSTEP_NVIDIA_LIBRARY");
+    void *handle = open_file(replacement ? replacement : library->file);
     if (!handle)
         return lk_fail(LK_INVALID, "%s is missing (%s)", library->title, dlerror());
     for (int i = 0; library->names[i]; i++) {

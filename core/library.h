@@ -19,7 +19,8 @@ typedef struct lk_library {
     void *handle; /* once it is loaded, which is for good */
 } lk_library;
 
-/* Looks where the system does, and then where the build found the CUDA toolkit. */
+/* Looks where the system does, and then where the build found the CUDA toolkit. Tests name one
+ * library in LOCKSTEP_NVIDIA_LIBRARY that stands in for all. */
 lk_status lk_library_load(lk_library *library);
 
 #endif

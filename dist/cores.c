@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* A core that several ranks may run on counts for a share of one. */
@@ -48,4 +49,25 @@ lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *notice)
     }
     free(masks);
     return status;
+}
+
+lk_text lk_describe_binding(void)
+{
+    lk_text line = {""};
+    cpu_set_t own;
+    gethostname(line.text, sizeof line.text / 2);
+    if (sched_getaffinity(0, sizeof own, &own) != 0)
+        return line;
+    const char *separator = ", cores ";
+    for (int first = 0, last = 0; first < CPU_SETSIZE; first = ++last) {
+        if (!CPU_ISSET(first, &own))
+            continue;
+        while (last + 1 < CPU_SETSIZE && CPU_ISSET(last + 1, &own))
+            last++;
+        size_t used = strlen(line.text);
+        snprintf(line.text + used, sizeof line.text - used, last > first ? "%s%d-%d" : "%s%d",
+                 separator, first, last);
+        separator = ",";
+    }
+    return line;
 }

@@ -3,7 +3,6 @@
 #include "dist/nccl.h"
 #include "dist/trainer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static lk_status open_cpu(lk_trainer *t, const char *kind, int wanted_threads)
@@ -69,8 +68,8 @@ static lk_status sum_with_mpi(void *world, void *data, lk_dtype dtype, int64_t c
 static lk_status connect(lk_trainer *t)
 {
     /* On one rank NCCL has nothing to do, but a test on a single GPU can still call it. */
-    const char *debug = getenv("LOCKSTEP_DEBUG");
-    if (lk_world_size(t->world) == 1 && !(debug && strstr(debug, "collectives")))
+
+    if (lk_world_size(t->world) == 1 && !lk_debugging("collectives"))
         return LK_OK;
     t->device->collective = (lk_collective){.sum = sum_with_mpi, .context = t->world};
     if (!t->device->collective_stream)
@@ -97,6 +96,7 @@ lk_status lk_devices_open(lk_trainer *t, const lk_resources *resources)
 void lk_devices_disconnect(lk_trainer *t)
 {
     lk_nccl_close(t->nccl);
+    t->nccl = NULL;
     if (t->device)
         t->device->collective = (lk_collective){0};
 }

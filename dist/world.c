@@ -3,6 +3,7 @@
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
@@ -179,4 +180,21 @@ lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, voi
         return checked(MPI_Allgather(own, size, MPI_BYTE, all, size, MPI_BYTE, world->node));
     memcpy(all, own, size);
     return LK_OK;
+}
+
+lk_text lk_world_library(void)
+{
+    char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    lk_text name;
+    MPI_Get_library_version(version, &(int){0});
+    snprintf(name.text, sizeof name.text, "%.*s",
+             (int)lk_least((int64_t)strcspn(version, ",\n"), 256), version);
+    return name;
+}
+
+double lk_now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }

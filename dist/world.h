@@ -29,7 +29,15 @@ lk_status lk_world_collect(lk_world *world, int sender, void *bytes, int64_t siz
 /* `all` gets each rank's `size` bytes, for the ranks on this node. */
 lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all);
 
+lk_text lk_world_library(void);
+
+/* Seconds on a clock that only goes forward. */
+double lk_now(void);
+
 /* dist/cores.c: how many threads this rank should run, and a notice if cores lie idle. */
 lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *notice);
+
+/* This rank's host, and the cores that it may run on. */
+lk_text lk_describe_binding(void);
 
 #endif

@@ -23,6 +23,8 @@ static const struct command {
                 "Copy idx files, gzipped or not, into an HDF5 dataset",
                 "lockstep import idx train-images-idx3-ubyte.gz --to fashion.h5:/train/images", 2,
                 INT_MAX},
+    [DOCTOR] = {"doctor", "", "Report libraries, cores and GPUs, and try a sum over the ranks",
+                "mpirun -n 4 lockstep doctor", 0, 0},
 };
 
 static const struct flag {

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-typedef enum command_id { TRAIN, EVAL, PREDICT, IMPORT, COMMAND_COUNT } command_id;
+typedef enum command_id { TRAIN, EVAL, PREDICT, IMPORT, DOCTOR, COMMAND_COUNT } command_id;
 
 typedef enum flag_id {
     OUT,

@@ -83,10 +83,21 @@ static lk_status import(session *s)
         s->world, s->is_root ? lk_import_idx(operands->items + 1, operands->count - 1, to) : LK_OK);
 }
 
+static void print_line(void *context, const char *subject, const char *text)
+{
+    (void)context;
+    printf("%-13s %s\n", subject, text);
+}
+
+static lk_status doctor(session *s)
+{
+    return lk_doctor(s->world, &s->resources, print_line, NULL);
+}
+
 static lk_status dispatch(session *s)
 {
     static lk_status (*const commands[COMMAND_COUNT])(session *) = {
-        [TRAIN] = train, [EVAL] = eval, [PREDICT] = predict, [IMPORT] = import};
+        [TRAIN] = train, [EVAL] = eval, [PREDICT] = predict, [IMPORT] = import, [DOCTOR] = doctor};
     if (!flag_value(&s->args, HELP) && !flag_value(&s->args, VERSION))
         return commands[s->args.command](s);
     if (s->is_root && flag_value(&s->args, HELP))

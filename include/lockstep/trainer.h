@@ -71,6 +71,12 @@ typedef struct lk_resources {
     lk_listener listener;
 } lk_resources;
 
+/* Reports, on rank 0 and a line at a time, the libraries, each rank's cores and device, and how
+ * fast the ranks can sum. */
+typedef void lk_report_sink(void *context, const char *subject, const char *text);
+lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_report_sink *sink,
+                    void *context);
+
 typedef struct lk_trainer lk_trainer;
 
 /* Reads a job file, changed by KEY=VALUE settings, and checks it against its data. */

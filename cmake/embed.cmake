@@ -1,0 +1,11 @@
+# Joins the files in INPUTS, without their #include lines, into a C string called NAME in OUTPUT.
+set(text "")
+foreach(input IN LISTS INPUTS)
+  file(READ ${input} part)
+  string(APPEND text "${part}")
+endforeach()
+string(REGEX REPLACE "#include [^\n]*" "" text "${text}")
+string(REPLACE "\\" "\\\\" text "${text}")
+string(REPLACE "\"" "\\\"" text "${text}")
+string(REPLACE "\n" "\\n\"\n\"" text "${text}")
+file(WRITE ${OUTPUT} "const char ${NAME}[] =\n\"${text}\";\n")

@@ -1,0 +1,120 @@
+/* The CUDA back end. Products go to cuBLASLt and convolutions to cuDNN. Everything else, and
+ * whatever those decline, is printed as CUDA C++ and compiled by NVRTC, one module for each plan.
+ *
+ * Every choice follows from shapes alone, never from timing or free memory, and nothing adds
+ * atomically, so a run repeats to the bit on one kind of GPU. */
+#ifndef LK_CORE_CUDA_GPU_H
+#define LK_CORE_CUDA_GPU_H
+
+#include "core/cuda/libraries.h"
+#include "core/device.h"
+
+#include <stdio.h>
+
+enum { LK_BLOCK_THREADS = 256, LK_RING_SEGMENTS = 8 };
+
+typedef struct lk_gpu {
+    lk_device device;
+    CUdevice id;
+    CUcontext context;
+    int architecture; /* 90 for sm_90 */
+    bool strict;      /* LOCKSTEP_DEBUG: taking a slower way is an error */
+    cublasLtHandle_t cublas;
+    cudnnHandle_t cudnn; /* from the first convolution on */
+
+    CUstream compute, copy, exchange;
+    CUevent handover; /* from one stream to another, or to the host */
+
+    /* Transfers pass through a ring of pinned memory, and uploads through its twin on the device.
+     */
+    char *pinned, *twin;
+    int64_t ring_used;
+    CUevent segment_done[LK_RING_SEGMENTS];
+
+    char (*mailboxes)[LK_MAILBOX_BYTES]; /* pinned */
+    CUevent posted[LK_MAILBOXES];
+} lk_gpu;
+
+/* transfer.c */
+lk_status lk_gpu_open_transfers(lk_gpu *gpu);
+void lk_gpu_close_transfers(lk_gpu *gpu);
+lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t bytes);
+lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64_t bytes);
+lk_status lk_gpu_post(lk_device *device, int mailbox, const void *from, int64_t bytes);
+lk_status lk_gpu_collect(lk_device *device, int mailbox, void *host, int64_t bytes);
+
+/* What is queued on `later` from now on waits for what has been queued on `earlier`. */
+lk_status lk_gpu_order(lk_gpu *gpu, CUstream earlier, CUstream later);
+
+/* Waits for the compute stream before something is freed. Leaves the error message as it is. */
+void lk_gpu_settle(lk_gpu *gpu);
+
+/* One launch of a generated function, which takes the kernel's operands and then its workspace. */
+typedef struct lk_gpu_launch {
+    const struct lk_gpu_function *function;
+    int64_t threads;
+    struct lk_gpu_launch *next;
+} lk_gpu_launch;
+
+/* A kernel's state: a call into a library, or else launches. */
+typedef struct lk_gpu_task {
+    lk_status (*call)(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors);
+    void (*release)(void *descriptors);
+    void *descriptors;
+    lk_gpu_launch *launches;
+    struct lk_gpu_task *next;
+} lk_gpu_task;
+
+typedef struct lk_gpu_function {
+    char name[16];
+    const char *body;
+    int pointers;
+    CUfunction handle;
+    struct lk_gpu_function *next;
+} lk_gpu_function;
+
+/* The generated functions of one plan. */
+typedef struct lk_gpu_module {
+    lk_region *region;
+    lk_gpu_function *functions;
+    int function_count;
+    CUmodule handle;
+
+    FILE *body; /* being printed */
+    char *text;
+    size_t size;
+    int64_t threads;
+} lk_gpu_module;
+
+/* module.c: print a function's body to module->body between these two. In it, `t` is the thread's
+ * number and `p` the pointers. Ending adds a launch to the kernel; equal bodies share a function.
+ */
+lk_status lk_module_begin(lk_gpu_module *module, int64_t threads);
+lk_status lk_module_end(lk_gpu_module *module, const lk_kernel *kernel);
+lk_status lk_module_load(lk_gpu *gpu, lk_gpu_module *module);
+lk_status lk_module_launch(lk_gpu *gpu, const lk_kernel *kernel, const lk_gpu_launch *launch);
+
+/* compiler.c: the machine code for `source`, from the cache on disk if it is there. */
+lk_status lk_gpu_compile(const lk_gpu *gpu, const char *source, lk_region *region, char **binary);
+
+/* program.c and plain.c print a kernel. */
+lk_status lk_gpu_print_program(lk_gpu_module *module, lk_kernel *kernel);
+lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel);
+
+/* matmul.c and conv.c set the task's `call`, unless the library has no way to do the kernel. */
+lk_status lk_gpu_prepare_matmul(lk_gpu *gpu, lk_region *region, lk_kernel *kernel);
+lk_status lk_gpu_prepare_conv(lk_gpu *gpu, lk_region *region, lk_kernel *kernel);
+
+/* routine.c */
+lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel);
+lk_status lk_gpu_finish(lk_device *device, lk_routine *routine);
+lk_status lk_gpu_run(lk_device *device, lk_routine *routine);
+void lk_gpu_discard(lk_device *device, lk_routine *routine);
+
+/* The largest power of two, up to `most`, that divides an address or a distance in bytes. */
+static inline int64_t lk_alignment_of(uintptr_t bytes, int64_t most)
+{
+    return (int64_t)1 << __builtin_ctzll(bytes | most);
+}
+
+#endif

@@ -1,0 +1,100 @@
+/* Prints calls of the templates in kernels/plain.cuh, with every size a constant. */
+#include "core/cuda/gpu.h"
+
+#include <inttypes.h>
+
+static lk_status begin(lk_gpu_module *module, const lk_kernel *kernel, int64_t threads)
+{
+    const lk_dtype_info *type = &lk_dtypes[kernel->operands[0].dtype];
+    LK_TRY(lk_module_begin(module, threads));
+    fprintf(module->body, "    typedef %s T;\n    typedef %s L;\n    ", type->name,
+            lk_dtypes[type->lane].name);
+    return LK_OK;
+}
+
+static void print_numbers(FILE *body, const int64_t *numbers, int count)
+{
+    for (int i = 0; i < count; i++)
+        fprintf(body, "%" PRId64 ", ", numbers[i]);
+}
+
+#define PRINT_NUMBERS(body, ...) \
+    print_numbers(body, (int64_t[]){__VA_ARGS__}, LK_COUNT(((int64_t[]){__VA_ARGS__})))
+
+static lk_status print_matmul(lk_gpu_module *module, const lk_kernel *kernel)
+{
+    lk_matrix a = lk_matrix_of(&kernel->operands[1]), b = lk_matrix_of(&kernel->operands[2]);
+    LK_TRY(begin(module, kernel, lk_shape_size(&kernel->operands[0].shape)));
+    fprintf(module->body, "matmul<T, L>(t, p.at<T>(0), p.at<T>(1), p.at<T>(2), %s, {",
+            kernel->operand_count > 3 ? "p.at<T>(3)" : "nullptr");
+    PRINT_NUMBERS(module->body, a.rows, b.columns, a.columns, a.batch_stride, a.row_stride,
+                  a.column_stride, b.batch_stride, b.row_stride, b.column_stride);
+    fputs("});\n", module->body);
+    return lk_module_end(module, kernel);
+}
+
+static lk_status print_windows(lk_gpu_module *module, const lk_kernel *kernel, const char *function,
+                               int x, int y)
+{
+    const lk_window *w = &kernel->window;
+    LK_TRY(begin(module, kernel, lk_shape_size(&kernel->operands[0].shape)));
+    FILE *body = module->body;
+    fprintf(body, "%s<T, L>(t, ", function);
+    for (int o = 0; o < kernel->operand_count; o++)
+        fprintf(body, "p.at<T>(%d), ", o);
+    fputs("{", body);
+    print_numbers(body, kernel->operands[x].shape.dims, LK_WINDOW_RANK + 2);
+    print_numbers(body, kernel->operands[y].shape.dims + 1, LK_WINDOW_RANK + 1);
+    print_numbers(body, &w->groups, 1);
+    const int64_t *lists[] = {w->kernel, w->stride, w->dilation, w->before};
+    for (int i = 0; i < LK_COUNT(lists); i++)
+        print_numbers(body, lists[i], LK_WINDOW_RANK);
+    bool pools = kernel->op == LK_OP_POOL || kernel->op == LK_OP_POOL_GRADIENT;
+    fprintf(body, "}%s);\n", !pools ? "" : w->average ? ", true" : ", false");
+    return lk_module_end(module, kernel);
+}
+
+static lk_status print_lookup(lk_gpu_module *module, const lk_kernel *kernel, const char *call,
+                              int64_t threads)
+{
+    const int64_t *table = kernel->operands[kernel->op == LK_OP_GATHER].shape.dims;
+    LK_TRY(begin(module, kernel, threads));
+    fprintf(module->body, "%s, {", call);
+    PRINT_NUMBERS(module->body, kernel->operands[2].shape.dims[0], table[0], table[1]);
+    fputs("});\n", module->body);
+    return lk_module_end(module, kernel);
+}
+
+static lk_status print_scatter(lk_gpu_module *module, lk_kernel *kernel)
+{
+    const lk_tensor *table = &kernel->operands[0], *rows = &kernel->operands[1];
+    int64_t indices = rows->shape.dims[0];
+    kernel->workspace_bytes = indices * 2 * (int64_t)sizeof(int64_t);
+    LK_TRY(print_lookup(module, kernel, "scatter_clear(t, p.at<T>(0), p.at<chain_link>(3)",
+                        lk_most(lk_shape_size(&table->shape), indices)));
+    LK_TRY(print_lookup(module, kernel, "scatter_chain(t, p.at<i64>(2), p.at<chain_link>(3)",
+                        indices));
+    return print_lookup(
+        module, kernel,
+        "scatter_add<T, L>(t, p.at<T>(0), p.at<T>(1), p.at<i64>(2), p.at<chain_link>(3)",
+        lk_shape_size(&rows->shape));
+}
+
+lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel)
+{
+    switch (kernel->op) {
+    case LK_OP_MATMUL: return print_matmul(module, kernel);
+    case LK_OP_CONV: return print_windows(module, kernel, "conv", 1, 0);
+    case LK_OP_CONV_INPUT_GRADIENT:
+        return print_windows(module, kernel, "conv_input_gradient", 0, 1);
+    case LK_OP_CONV_WEIGHT_GRADIENT:
+        return print_windows(module, kernel, "conv_weight_gradient", 1, 2);
+    case LK_OP_POOL: return print_windows(module, kernel, "pool", 1, 0);
+    case LK_OP_POOL_GRADIENT: return print_windows(module, kernel, "pool_gradient", 1, 2);
+    case LK_OP_GATHER:
+        return print_lookup(module, kernel, "gather(t, p.at<T>(0), p.at<T>(1), p.at<i64>(2)",
+                            lk_shape_size(&kernel->operands[0].shape));
+    case LK_OP_SCATTER_ADD: return print_scatter(module, kernel);
+    default: return lk_fail(LK_INVALID, "the CUDA back end has no kernel for op %d", kernel->op);
+    }
+}

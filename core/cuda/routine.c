@@ -1,0 +1,168 @@
+/* Prepares and runs a plan. From its second run on, each stretch of kernels between two collectives
+ * is one CUDA graph. The collectives stay outside: NCCL wants all ranks to capture alike, and ranks
+ * with different numbers of examples run different plans. */
+#include "core/cuda/gpu.h"
+
+#include <stdlib.h>
+
+typedef struct replay {
+    lk_gpu_module module;
+    lk_gpu_task *tasks;
+    CUgraphExec *graphs; /* by the first kernel of their stretch */
+    bool warm;           /* libraries load code in their first call, which cannot be captured */
+    bool refuses_capture;
+} replay;
+
+static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel)
+{
+    bool is_conv = kernel->op >= LK_OP_CONV && kernel->op <= LK_OP_CONV_WEIGHT_GRADIENT;
+    if (kernel->op == LK_OP_MAP)
+        return lk_gpu_print_program(module, kernel);
+    /* cuDNN has no convolutions in f64 with channels last. */
+    if (kernel->op != LK_OP_MATMUL && (!is_conv || kernel->operands->dtype == LK_F64))
+        return lk_gpu_print_plain(module, kernel);
+    LK_TRY((is_conv ? lk_gpu_prepare_conv : lk_gpu_prepare_matmul)(gpu, module->region, kernel));
+    if (((lk_gpu_task *)kernel->state)->call)
+        return LK_OK;
+    if (gpu->strict)
+        return lk_fail(LK_FAILED, "%s declines a kernel with the result %s %s",
+                       is_conv ? "cuDNN" : "cuBLASLt", lk_dtypes[kernel->operands->dtype].name,
+                       lk_shape_text(kernel->operands->shape).text);
+    return lk_gpu_print_plain(module, kernel);
+}
+
+lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)
+{
+    if (!routine->state)
+        routine->state = lk_region_alloc(&routine->region, 1, sizeof(replay));
+    replay *r = routine->state;
+    lk_gpu_task *task = kernel->state = lk_region_alloc(&routine->region, 1, sizeof *task);
+    if (!r || !task)
+        return LK_NO_MEMORY;
+    r->module.region = &routine->region;
+    task->next = r->tasks;
+    r->tasks = task;
+    return lk_is_collective(kernel->op) ? LK_OK
+                                        : prepare_task((lk_gpu *)device, &r->module, kernel);
+}
+
+lk_status lk_gpu_finish(lk_device *device, lk_routine *routine)
+{
+    replay *r = routine->state;
+    if (!r)
+        return LK_OK;
+    r->graphs = lk_region_alloc(&routine->region, routine->count, sizeof(CUgraphExec));
+    return r->graphs ? lk_module_load((lk_gpu *)device, &r->module) : LK_NO_MEMORY;
+}
+
+static lk_status queue_kernels(lk_gpu *gpu, const lk_kernel *kernels, int count)
+{
+    for (const lk_kernel *kernel = kernels; kernel < kernels + count; kernel++) {
+        const lk_gpu_task *task = kernel->state;
+        LK_TRY(task->call ? task->call(gpu, kernel, task->descriptors) : LK_OK);
+        for (const lk_gpu_launch *launch = task->launches; launch; launch = launch->next)
+            LK_TRY(lk_module_launch(gpu, kernel, launch));
+    }
+    return LK_OK;
+}
+
+static lk_status capture(lk_gpu *gpu, const lk_kernel *kernels, int count, CUgraphExec *replayable)
+{
+    CUgraph graph = NULL;
+    LK_TRY(LK_DRIVER(cuStreamBeginCapture, gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    lk_status status = queue_kernels(gpu, kernels, count);
+    CUresult ended = lk_driver.cuStreamEndCapture(gpu->compute, &graph);
+    if (status == LK_OK)
+        status = lk_driver_status(ended, "cuStreamEndCapture");
+    if (status == LK_OK)
+        status = LK_DRIVER(cuGraphInstantiateWithFlags, replayable, graph, 0);
+    if (graph)
+        lk_driver.cuGraphDestroy(graph);
+    return status;
+}
+
+static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, int count)
+{
+    replay *r = routine->state;
+    CUgraphExec *graph = &r->graphs[first];
+    if (!*graph && r->warm && !r->refuses_capture) {
+        lk_status status = capture(gpu, routine->kernels + first, count, graph);
+        LK_TRY(gpu->strict ? status : LK_OK);
+        r->refuses_capture = status != LK_OK;
+    }
+    return *graph ? LK_DRIVER(cuGraphLaunch, *graph, gpu->compute)
+                  : queue_kernels(gpu, routine->kernels + first, count);
+}
+
+static lk_status sum_on_host(lk_device *device, const lk_tensor *x, int64_t count)
+{
+    int64_t bytes = count * lk_dtypes[x->dtype].size;
+    void *values = lk_alloc(bytes, 1);
+    lk_status status = values ? lk_gpu_download(device, values, x->data, bytes) : LK_NO_MEMORY;
+    if (status == LK_OK)
+        status = device->collective.sum(device->collective.context, values, x->dtype, count);
+    if (status == LK_OK)
+        status = lk_gpu_upload(device, x->data, values, bytes);
+    free(values);
+    return status;
+}
+
+/* All sums go through one stream, in the plan's order. Sets `pending` if compute has not waited for
+ * it. */
+static lk_status run_collective(lk_gpu *gpu, const lk_kernel *kernel, bool *pending)
+{
+    const lk_collective *collective = &gpu->device.collective;
+    const lk_tensor *x = kernel->operands;
+    if (!collective->poll)
+        return sum_on_host(&gpu->device, x, lk_shape_size(&x->shape));
+    LK_TRY(lk_gpu_order(gpu, gpu->compute, gpu->exchange));
+    LK_TRY(collective->sum(collective->context, x->data, x->dtype, lk_shape_size(&x->shape)));
+    *pending = kernel->op == LK_OP_EXCHANGE;
+    return *pending ? LK_OK : lk_gpu_order(gpu, gpu->exchange, gpu->compute);
+}
+
+static void forget_graphs(lk_gpu *gpu, const lk_routine *routine)
+{
+    const replay *r = routine->state;
+    lk_gpu_settle(gpu);
+    for (int i = 0; r->graphs && i < routine->count; i++) {
+        if (r->graphs[i])
+            lk_driver.cuGraphExecDestroy(r->graphs[i]);
+        r->graphs[i] = NULL;
+    }
+}
+
+lk_status lk_gpu_run(lk_device *device, lk_routine *routine)
+{
+    lk_gpu *gpu = (lk_gpu *)device;
+    replay *r = routine->state;
+    bool pending = false;
+    if (!r)
+        return LK_OK;
+    if (routine->moved && r->warm)
+        forget_graphs(gpu, routine);
+    for (int first = 0, end = 0; first < routine->count; first = end + 1) {
+        end = first;
+        while (end < routine->count &&
+               !(device->collective.sum && lk_is_collective(routine->kernels[end].op)))
+            end++;
+        LK_TRY(end > first ? run_stretch(gpu, routine, first, end - first) : LK_OK);
+        LK_TRY(end < routine->count ? run_collective(gpu, &routine->kernels[end], &pending)
+                                    : LK_OK);
+    }
+    r->warm = true;
+    return pending ? lk_gpu_order(gpu, gpu->exchange, gpu->compute) : LK_OK;
+}
+
+void lk_gpu_discard(lk_device *device, lk_routine *routine)
+{
+    const replay *r = routine->state;
+    if (!r)
+        return;
+    forget_graphs((lk_gpu *)device, routine);
+    for (const lk_gpu_task *task = r->tasks; task; task = task->next)
+        if (task->release)
+            task->release(task->descriptors);
+    if (r->module.handle)
+        lk_driver.cuModuleUnload(r->module.handle);
+}

@@ -1,0 +1,156 @@
+/* Streams, and moving bytes between host and GPU without either waiting for the other.
+ *
+ * An upload goes from pinned memory to the ring's twin on the copy stream, beside the step that is
+ * still running. Only the short hop from there to its place takes its turn on the compute stream.
+ */
+#include "core/cuda/gpu.h"
+
+#include <sched.h>
+#include <string.h>
+
+enum {
+    SEGMENT_BYTES = 8 << 20,
+    RING_BYTES = LK_RING_SEGMENTS * SEGMENT_BYTES,
+    SMALL_BYTES = 1024, /* arrive sooner than two streams can be put in order */
+};
+
+lk_status lk_gpu_order(lk_gpu *gpu, CUstream earlier, CUstream later)
+{
+    LK_TRY(LK_DRIVER(cuEventRecord, gpu->handover, earlier));
+    return LK_DRIVER(cuStreamWaitEvent, later, gpu->handover, 0);
+}
+
+/* Polls, because a collective whose peer has died never finishes, and says so only when asked. */
+static lk_status await(lk_gpu *gpu, CUevent event)
+{
+    const lk_collective *collective = &gpu->device.collective;
+    for (;;) {
+        CUresult result = lk_driver.cuEventQuery(event);
+        if (result != CUDA_ERROR_NOT_READY)
+            return lk_driver_status(result, "a kernel");
+        LK_TRY(collective->poll ? collective->poll(collective->context) : LK_OK);
+        sched_yield();
+    }
+}
+
+static lk_status drain(lk_gpu *gpu)
+{
+    LK_TRY(LK_DRIVER(cuEventRecord, gpu->handover, gpu->compute));
+    return await(gpu, gpu->handover);
+}
+
+void lk_gpu_settle(lk_gpu *gpu)
+{
+    char message[LK_MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s", lk_error_message());
+    if (gpu->handover && gpu->compute && drain(gpu) != LK_OK)
+        lk_set_message("%s", message);
+}
+
+/* Room in the ring. The host waits only if the GPU is a whole ring behind. */
+static lk_status take_room(lk_gpu *gpu, int64_t bytes, int64_t *offset)
+{
+    int64_t segment = lk_most(gpu->ring_used - 1, 0) / SEGMENT_BYTES;
+    if (gpu->ring_used + bytes > (segment + 1) * SEGMENT_BYTES) {
+        LK_TRY(LK_DRIVER(cuEventRecord, gpu->segment_done[segment], gpu->compute));
+        segment = (segment + 1) % LK_RING_SEGMENTS;
+        LK_TRY(await(gpu, gpu->segment_done[segment]));
+        gpu->ring_used = segment * SEGMENT_BYTES;
+    }
+    *offset = gpu->ring_used;
+    gpu->ring_used += lk_round_up(bytes, LK_ALIGNMENT);
+    return LK_OK;
+}
+
+lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t bytes)
+{
+    lk_gpu *gpu = (lk_gpu *)device;
+    for (int64_t done = 0; done < bytes; done += SEGMENT_BYTES) {
+        int64_t size = lk_least(SEGMENT_BYTES, bytes - done), offset = 0;
+        LK_TRY(take_room(gpu, size, &offset));
+        const void *pinned = memcpy(gpu->pinned + offset, (const char *)host + done, size);
+        CUdeviceptr place = (CUdeviceptr)to + done, twin = (CUdeviceptr)gpu->twin + offset;
+        if (size <= SMALL_BYTES) {
+            LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, place, pinned, size, gpu->compute));
+            continue;
+        }
+        LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, twin, pinned, size, gpu->copy));
+        LK_TRY(lk_gpu_order(gpu, gpu->copy, gpu->compute));
+        LK_TRY(LK_DRIVER(cuMemcpyDtoDAsync, place, twin, size, gpu->compute));
+    }
+    return LK_OK;
+}
+
+lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64_t bytes)
+{
+    lk_gpu *gpu = (lk_gpu *)device;
+    for (int64_t done = 0; done < bytes; done += SEGMENT_BYTES) {
+        int64_t size = lk_least(SEGMENT_BYTES, bytes - done), offset = 0;
+        LK_TRY(take_room(gpu, size, &offset));
+        LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->pinned + offset, (CUdeviceptr)from + done, size,
+                         gpu->compute));
+        LK_TRY(drain(gpu));
+        memcpy((char *)host + done, gpu->pinned + offset, size);
+    }
+    return LK_OK;
+}
+
+lk_status lk_gpu_post(lk_device *device, int mailbox, const void *from, int64_t bytes)
+{
+    lk_gpu *gpu = (lk_gpu *)device;
+    LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->mailboxes[mailbox], (CUdeviceptr)from, bytes,
+                     gpu->compute));
+    return LK_DRIVER(cuEventRecord, gpu->posted[mailbox], gpu->compute);
+}
+
+lk_status lk_gpu_collect(lk_device *device, int mailbox, void *host, int64_t bytes)
+{
+    lk_gpu *gpu = (lk_gpu *)device;
+    LK_TRY(await(gpu, gpu->posted[mailbox]));
+    memcpy(host, gpu->mailboxes[mailbox], bytes);
+    return LK_OK;
+}
+
+enum { EVENTS = 1 + LK_RING_SEGMENTS + LK_MAILBOXES };
+
+static CUevent *event_at(lk_gpu *gpu, int index)
+{
+    if (index < LK_RING_SEGMENTS)
+        return &gpu->segment_done[index];
+    return index < EVENTS - 1 ? &gpu->posted[index - LK_RING_SEGMENTS] : &gpu->handover;
+}
+
+lk_status lk_gpu_open_transfers(lk_gpu *gpu)
+{
+    enum {
+        ORDINARY = 0,
+        URGENT = -1
+    }; /* a sum must not queue behind the kernels that it hides behind */
+    LK_TRY(LK_DRIVER(cuStreamCreateWithPriority, &gpu->compute, CU_STREAM_NON_BLOCKING, ORDINARY));
+    LK_TRY(LK_DRIVER(cuStreamCreateWithPriority, &gpu->copy, CU_STREAM_NON_BLOCKING, ORDINARY));
+    LK_TRY(LK_DRIVER(cuStreamCreateWithPriority, &gpu->exchange, CU_STREAM_NON_BLOCKING, URGENT));
+    for (int i = 0; i < EVENTS; i++)
+        LK_TRY(LK_DRIVER(cuEventCreate, event_at(gpu, i), CU_EVENT_DISABLE_TIMING));
+    LK_TRY(LK_DRIVER(cuMemHostAlloc, (void **)&gpu->pinned,
+                     RING_BYTES + LK_MAILBOXES * LK_MAILBOX_BYTES, 0));
+    gpu->mailboxes = (char(*)[LK_MAILBOX_BYTES])(gpu->pinned + RING_BYTES);
+    CUdeviceptr twin = 0;
+    LK_TRY(LK_DRIVER(cuMemAlloc, &twin, RING_BYTES));
+    gpu->twin = (char *)twin;
+    return LK_OK;
+}
+
+void lk_gpu_close_transfers(lk_gpu *gpu)
+{
+    if (gpu->twin)
+        lk_driver.cuMemFree((CUdeviceptr)gpu->twin);
+    if (gpu->pinned)
+        lk_driver.cuMemFreeHost(gpu->pinned);
+    for (int i = 0; i < EVENTS; i++)
+        if (*event_at(gpu, i))
+            lk_driver.cuEventDestroy(*event_at(gpu, i));
+    CUstream streams[] = {gpu->compute, gpu->copy, gpu->exchange};
+    for (int i = 0; i < 3; i++)
+        if (streams[i])
+            lk_driver.cuStreamDestroy(streams[i]);
+}

@@ -1,0 +1,126 @@
+/* Reports what a launch has to work with, and tries a sum over its ranks as training would run it.
+ */
+#include "core/cuda/open.h"
+#include "dist/nccl.h"
+#include "dist/trainer.h"
+#include "io/describe.h"
+
+enum { ELEMENTS = 4 << 20, ROUNDS = 5 };
+
+typedef struct report {
+    lk_trainer *t;
+    lk_line_sink *sink;
+    void *context;
+} report;
+
+static void say(const report *r, const char *subject, const char *format, ...) LK_PRINTF(3);
+
+static void say(const report *r, const char *subject, const char *format, ...)
+{
+    char text[LK_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (r->t->is_root)
+        r->sink(r->context, subject, text);
+}
+
+static void describe_libraries(const report *r)
+{
+    int version = 0;
+    say(r, "Lockstep", "%s", lk_version());
+    say(r, "MPI", "%s", lk_world_library().text);
+    lk_device_describe_cpu(r->sink, r->context);
+    lk_io_describe(r->sink, r->context);
+    lk_cuda_describe(r->sink, r->context);
+    if (lk_nccl_load(&version) == LK_OK)
+        say(r, "NCCL", "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    else
+        say(r, "NCCL", "%s", lk_error_message());
+}
+
+static lk_status describe_ranks(const report *r)
+{
+    lk_world *world = r->t->world;
+    for (int rank = 0; rank < lk_world_size(world); rank++) {
+        char line[2 * sizeof(lk_text) + 2];
+        snprintf(line, sizeof line, "%s: %s", lk_describe_binding().text,
+                 r->t->device->description.text);
+        if (r->t->is_root || rank == lk_world_rank(world))
+            LK_TRY(lk_world_collect(world, rank, line, sizeof line));
+        say(r, "Rank", "%d on %s", rank, line);
+    }
+    return LK_OK;
+}
+
+/* Every rank gives its number plus one, in every element. */
+static lk_status plan_sum(lk_trainer *t, void **values, lk_plan **plan)
+{
+    LK_TRY(lk_device_allocate(t->device, ELEMENTS * sizeof(float), values));
+    lk_graph g = {0};
+    lk_value x = lk_input(&g, *values, LK_F32, LK_SHAPE(ELEMENTS));
+    lk_assign(&g, x, lk_constant(&g, LK_F32, lk_world_rank(t->world) + 1));
+    lk_exchange(&g, x);
+    lk_status status = lk_plan_create(t->device, &g, plan);
+    lk_graph_free(&g);
+    return status;
+}
+
+static lk_status time_sum(lk_trainer *t, const float *values, lk_plan *plan, float *last,
+                          double *seconds)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        double start = lk_now();
+        LK_TRY(lk_plan_run(plan));
+        LK_TRY(lk_device_download(t->device, last, values + ELEMENTS - 1, sizeof *last));
+        *seconds = fmin(*seconds, lk_now() - start);
+    }
+    return LK_OK;
+}
+
+static lk_status try_sum(const report *r)
+{
+    lk_trainer *t = r->t;
+    void *values = NULL;
+    lk_plan *plan = NULL;
+    float sum = 0;
+    double seconds = INFINITY, ranks = lk_world_size(t->world), bytes = ELEMENTS * sizeof(float);
+    lk_status status = lk_world_agree(t->world, plan_sum(t, &values, &plan));
+    if (status == LK_OK)
+        status = lk_world_leave_on_failure(t->world, time_sum(t, values, plan, &sum, &seconds));
+    if (status == LK_OK)
+        status = lk_world_agree(t->world,
+                                fabs(sum / (ranks * (ranks + 1) / 2) - 1) < 1e-5
+                                    ? LK_OK
+                                    : lk_fail(LK_FAILED, "a sum over the ranks came out wrong"));
+    if (status == LK_OK && ranks > 1)
+        say(r, "All-reduce", "correct; %.0f MB through %s in %.3g ms, which is %.3g GB/s",
+            bytes / 1e6, t->device->collective.poll ? "NCCL" : "MPI", 1e3 * seconds,
+            bytes / seconds / 1e9);
+    else if (status == LK_OK)
+        say(r, "All-reduce", "needs two ranks or more; run this under mpirun or srun");
+    lk_devices_disconnect(t);
+    lk_plan_free(plan);
+    lk_device_release(t->device, values);
+    return status;
+}
+
+lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_report_sink *sink,
+                    void *context)
+{
+    lk_trainer t = {
+        .world = world, .is_root = lk_world_rank(world) == 0, .listener = resources->listener};
+    report r = {&t, sink, context};
+    if (t.is_root) /* first, since this is most wanted when the device cannot be had */
+        describe_libraries(&r);
+    lk_status status = lk_devices_open(&t, resources);
+    if (status == LK_OK)
+        status = describe_ranks(&r);
+    if (status == LK_OK)
+        status = try_sum(&r);
+    lk_devices_disconnect(&t);
+    lk_device_close(t.device);
+    lk_region_free(&t.region);
+    return status;
+}
