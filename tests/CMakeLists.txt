@@ -1,5 +1,21 @@
 # One executable and one CTest test for each <folder>/test_*.c.
 
+add_subdirectory(stand_in)
+if(TARGET gpu_stand_in)
+  set(gpu_environment LOCKSTEP_STAND_IN=$<TARGET_FILE:gpu_stand_in> LOCKSTEP_CACHE=${PROJECT_BINARY_DIR}/kernels)
+endif()
+
+# Makes a test run with the device cuda, on the stand-in. CTest names it as not run if there is none.
+function(run_on_stand_in name)
+  set_property(TEST ${name} APPEND PROPERTY LABELS stand_in)
+  if(TARGET gpu_stand_in)
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT
+      LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_NVIDIA_LIBRARY=$<TARGET_FILE:gpu_stand_in> ${gpu_environment})
+  else()
+    set_property(TEST ${name} PROPERTY DISABLED TRUE)
+  endif()
+endfunction()
+
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 if(CMOCKA_FOUND)
   file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
@@ -17,6 +33,8 @@ if(CMOCKA_FOUND)
     add_test(NAME ${name} COMMAND test_${name})
     set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 600)
   endforeach()
+  add_test(NAME core_ops.stand_in COMMAND test_core_ops)
+  run_on_stand_in(core_ops.stand_in)
 else()
   message(STATUS "cmocka was not found, so the unit tests are left out")
 endif()

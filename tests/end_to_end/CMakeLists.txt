@@ -23,7 +23,7 @@ function(add_end_to_end_test name)
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(end_to_end.${name} PROPERTIES
     LABELS end_to_end TIMEOUT 600 SKIP_RETURN_CODE 77
-    ENVIRONMENT "LOCKSTEP_BINARY=$<TARGET_FILE:lockstep>;LOCKSTEP_MPIRUN=${MPIEXEC_EXECUTABLE}")
+    ENVIRONMENT "LOCKSTEP_BINARY=$<TARGET_FILE:lockstep>;LOCKSTEP_MPIRUN=${MPIEXEC_EXECUTABLE};${gpu_environment}")
 endfunction()
 
 file(GLOB files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS test_*.py)
@@ -36,3 +36,15 @@ endforeach()
 foreach(set IN LISTS instruction_sets)
   add_end_to_end_test(conformance.${set} test_conformance.py::test_instruction_set -k ${set})
 endforeach()
+
+# Every kernel of every case goes through NVRTC, and runs on the host.
+file(GLOB groups RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/../cases LIST_DIRECTORIES true ../cases/*)
+list(REMOVE_ITEM groups README.md)
+foreach(group IN LISTS groups)
+  add_end_to_end_test(conformance.${group}.stand_in test_conformance.py::test_one_rank -k "${group}/ and f32")
+  run_on_stand_in(end_to_end.conformance.${group}.stand_in)
+endforeach()
+add_end_to_end_test(conformance.types.stand_in test_conformance.py::test_one_rank
+  -k "(basic/resnet or sequence/gpt) and not f32")
+run_on_stand_in(end_to_end.conformance.types.stand_in)
+set_property(TEST end_to_end.cuda APPEND PROPERTY LABELS stand_in)

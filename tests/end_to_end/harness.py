@@ -31,11 +31,11 @@ UNDER_MPIRUN = ALONE | {
 }
 
 
-def command(*words):
-    return [BINARY, *map(str, words), "--device", DEVICE]
+def command(*words, device=DEVICE):
+    return [BINARY, *map(str, words), "--device", device]
 
 
-def lockstep(*words, status=0, ranks=None, bind="none", env=None, **options):
+def lockstep(*words, status=0, ranks=None, bind="none", env=None, device=DEVICE, **options):
     """Runs a command, under mpirun if `ranks` is given, and checks its exit status."""
     if ranks and not MPIRUN:
         pytest.skip("mpirun is missing")
@@ -43,7 +43,7 @@ def lockstep(*words, status=0, ranks=None, bind="none", env=None, **options):
     with tempfile.TemporaryDirectory() as scratch:  # two mpiruns can race to create a shared one
         usual = UNDER_MPIRUN | {"TMPDIR": scratch} if ranks else ALONE
         done = subprocess.run(
-            launcher + command(*words),
+            launcher + command(*words, device=device),
             env=os.environ | usual | (env or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,

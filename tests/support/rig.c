@@ -13,7 +13,8 @@ static rig open_on(const char *kind, int threads)
 rig rig_open(int threads)
 {
     const char *kind = getenv("LOCKSTEP_TEST_DEVICE");
-    return open_on(kind ? kind : "cpu", threads);
+    bool cpu = !kind || strcmp(kind, "cpu") == 0;
+    return open_on(cpu ? "cpu" : kind, cpu ? threads : 0);
 }
 
 rig rig_open_reference(void)

@@ -1,6 +1,7 @@
 #include "tests/support/test.h"
 
 #include "core/cpu/simd.h"
+#include "core/device.h"
 #include "core/random.h"
 
 #include <inttypes.h>
@@ -63,10 +64,16 @@ void add_test(void (*test)(void), const char *name)
     add_entry((entry){.test = test}, name, "");
 }
 
+static bool tests_a_gpu(void)
+{
+    const char *kind = getenv("LOCKSTEP_TEST_DEVICE");
+    return kind && strcmp(kind, "cuda") == 0;
+}
+
 void add_test_on_each_isa(void (*test)(void), const char *name)
 {
     static const char *const sets[] = {"portable", "avx2", "avx512"};
-    for (int i = 0; i < LK_COUNT(sets); i++)
+    for (int i = 0; i < (tests_a_gpu() ? 1 : LK_COUNT(sets)); i++)
         add_entry((entry){.test = test, .isa = sets[i]}, name, sets[i]);
 }
 
@@ -79,7 +86,12 @@ void add_row_test(void (*test)(const void *row), const void *row, const char *to
 int run_added_tests(void)
 {
     cmocka_set_test_filter(getenv("LOCKSTEP_TEST_FILTER"));
-    return _cmocka_run_group_tests("tests", tests, test_count, NULL, NULL) != 0;
+    lk_device *held = NULL; /* or each test would pay for a new context */
+    if (tests_a_gpu())
+        lk_device_open("cuda", 0, &held);
+    int failures = _cmocka_run_group_tests("tests", tests, test_count, NULL, NULL);
+    lk_device_close(held);
+    return failures != 0;
 }
 
 void fail_at(const char *file, int line)

@@ -1,0 +1,165 @@
+/* Generated kernels. The real NVRTC compiles each module for the GPU, and must accept it; what it
+ * hands back is the same text compiled for the host, with a trap on any misaligned packet. */
+#include "tests/stand_in/stand_in.h"
+
+#include "core/kernel.h"
+
+#include <dlfcn.h>
+#include <nvrtc.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+/* Files in memory, for the one program that is being compiled. */
+static int source_file = -1, binary_file = -1;
+
+static lk_text path_of(int file)
+{
+    lk_text path;
+    snprintf(path.text, sizeof path.text, "/proc/%d/fd/%d", (int)getpid(), file);
+    return path;
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name,
+                               int count, const char *const *headers, const char *const *names)
+{
+    source_file = memfd_create("source", 0);
+    binary_file = memfd_create("binary", 0);
+    REQUIRE(write(source_file, source, strlen(source)) == (ssize_t)strlen(source));
+    return REAL(nvrtcCreateProgram)(program, source, name, count, headers, names);
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
+{
+    lk_text source = path_of(source_file), binary = path_of(binary_file);
+    char *words[] = {HOST_COMPILER,
+                     "-std=c++17",
+                     "-w",
+                     "-fwrapv",
+                     "-fPIC",
+                     "-shared",
+                     "-nostdlib",
+                     "-pipe",
+                     "-fsanitize=alignment",
+                     "-fsanitize-undefined-trap-on-error",
+                     "-include",
+                     HOST_PRELUDE,
+                     "-xc++",
+                     source.text,
+                     "-o",
+                     binary.text,
+                     NULL};
+    char path[4096], *environment[] = {path, NULL};
+    snprintf(path, sizeof path, "PATH=%s", getenv("PATH"));
+    pid_t compiler = 0;
+    int status = 0;
+    REQUIRE(posix_spawn(&compiler, words[0], NULL, NULL, words, environment) == 0);
+    nvrtcResult result = REAL(nvrtcCompileProgram)(program, count, options);
+    REQUIRE(waitpid(compiler, &status, 0) == compiler && (status == 0 || result != NVRTC_SUCCESS));
+    counts.compilations++;
+    return result;
+}
+
+/* The binary goes behind its size, since a module is loaded without one. */
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size)
+{
+    REQUIRE(REAL(nvrtcGetCUBINSize)(program, size) == NVRTC_SUCCESS && *size > 0);
+    *size = sizeof(off_t) + lseek(binary_file, 0, SEEK_END);
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *binary)
+{
+    off_t size = lseek(binary_file, 0, SEEK_END);
+    memcpy(binary, &size, sizeof size);
+    REQUIRE(program && pread(binary_file, binary + sizeof size, size, 0) == size);
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
+{
+    close(source_file);
+    close(binary_file);
+    return REAL(nvrtcDestroyProgram)(program);
+}
+
+struct CUfunc_st {
+    void (*run)(void *const *pointers, unsigned long long threads);
+    int pointers;
+    CUfunction next;
+};
+
+struct CUmod_st {
+    int file; /* stays open, or the next module would have the same name */
+    void *library;
+    CUfunction functions;
+};
+
+CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
+{
+    off_t size = 0;
+    memcpy(&size, image, sizeof size);
+    CUmodule module = *loaded = zeroed(sizeof *module);
+    module->file = memfd_create("module", MFD_CLOEXEC);
+    REQUIRE(!is_capturing(NULL) &&
+            write(module->file, (const char *)image + sizeof size, size) == size);
+    module->library = dlopen(path_of(module->file).text, RTLD_NOW);
+    REQUIRE(module->library);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    for (CUfunction function = module->functions, next = NULL; function; function = next) {
+        next = function->next;
+        free(function);
+    }
+    dlclose(module->library);
+    close(module->file);
+    free(module);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    char symbol[64];
+    snprintf(symbol, sizeof symbol, "%s_pointers", name);
+    const int *pointers = dlsym(module->library, symbol);
+    REQUIRE(pointers);
+    *function = zeroed(sizeof **function);
+    **function = (struct CUfunc_st){dlsym(module->library, name), *pointers, module->functions};
+    module->functions = *function;
+    return CUDA_SUCCESS;
+}
+
+typedef struct launch {
+    struct CUfunc_st function;
+    unsigned long long threads;
+    void *pointers[LK_MAX_OPERANDS + 1];
+} launch;
+
+static void run_launch(void *argument)
+{
+    const launch *l = argument;
+    l->function.run(l->pointers, l->threads);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                        unsigned threads, unsigned threads_y, unsigned threads_z,
+                        unsigned shared_bytes, CUstream stream, void **arguments, void **extra)
+{
+    REQUIRE(blocks > 0 && threads <= 1024 && blocks_y * blocks_z * threads_y * threads_z == 1 &&
+            !shared_bytes && !extra);
+    launch l = {*function, (unsigned long long)blocks * threads, {0}};
+    size_t bytes = function->pointers * sizeof(void *);
+    memcpy(l.pointers, arguments[0], bytes);
+    counts.launches++;
+    enqueue(stream, run_launch, &l, offsetof(launch, pointers) + bytes);
+    return CUDA_SUCCESS;
+}

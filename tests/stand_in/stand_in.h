@@ -1,0 +1,47 @@
+/* A stand-in for a GPU, so that the CUDA back end can run where there is none. It replaces the
+ * calls of NVIDIA's libraries that need a device, and leaves the rest, which compile kernels and
+ * check descriptors, to the real libraries. It shows that we use them as they are documented; only
+ * a GPU can show that they behave so.
+ *
+ *   STAND_IN_GPUS        how many it shows (1); "own" gives each rank a different single one
+ *   STAND_IN_BYTES       the memory of each
+ *   STAND_IN_DECLINES    if set, cuBLASLt and cuDNN find no algorithm
+ *   STAND_IN_NCCL_FAILS  the sum, counted from 1, at which the last rank's network breaks
+ *   STAND_IN_REPORT      a file to which each process adds a line of JSON with its counts */
+#ifndef LK_TESTS_STAND_IN_H
+#define LK_TESTS_STAND_IN_H
+
+#include "core/tensor.h"
+
+#include <cuda.h>
+
+/* For what a real library would refuse, or would get wrong in silence. */
+#define REQUIRE(condition) ((condition) ? (void)0 : stand_in_abort(#condition, __FILE__, __LINE__))
+_Noreturn void stand_in_abort(const char *condition, const char *file, int line);
+
+void *zeroed(size_t bytes);
+long setting(const char *name, long otherwise);
+
+/* Queues `work`, with a copy of its argument. It runs as late as the order of streams allows, and
+ * only while it runs can device memory be touched. */
+void enqueue(CUstream stream, void (*work)(void *argument), const void *argument, size_t bytes);
+bool is_capturing(CUstream stream);
+
+void set_device_memory_open(bool open);
+bool is_device_memory(const void *start, size_t bytes);
+int current_gpu_identity(void);
+
+/* As arithmetic on the device would read and round them. */
+double read_real(const void *data, lk_dtype dtype, int64_t index, bool tf32);
+void write_real(void *data, lk_dtype dtype, int64_t index, double value);
+
+extern bool is_stuck; /* in a sum that will never end */
+
+extern struct counts {
+    long allocations, compilations, launches, graph_launches, products, convolutions, sums;
+    long copy_stream_uploads;
+    long idle_waits;      /* after which the compute stream had nothing left to do */
+    long overlapped_sums; /* after which compute queued more before waiting for them */
+} counts;
+
+#endif
