@@ -1,0 +1,213 @@
+#!/usr/bin/env python3
+"""The benchmark jobs as a careful PyTorch user writes them. Prints one JSON line.
+
+usage: peer.py WORKLOAD [--compile] [--cuda] [--seconds S]
+       torchrun --nproc-per-node 2 --master-addr 127.0.0.1 peer.py ...   (DistributedDataParallel)
+
+PyTorch gets every advantage: data already in memory, no DataLoader, fused optimizers,
+channels-last convolutions, and warm-up and compilation left out of the timing.
+"""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from data import arrays
+
+
+def mlp(*sizes: int, act: type[nn.Module]) -> list[nn.Module]:
+    layers = [m for a, b in pairwise(sizes) for m in (nn.Linear(a, b), act())]
+    return layers[:-1]
+
+
+def conv_bn(a: int, b: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(a, b, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(b)]
+
+
+class Residual(nn.Module):
+    def __init__(self, a: int, b: int) -> None:
+        super().__init__()
+        self.main = nn.Sequential(*conv_bn(a, b, 3, b // a), nn.ReLU(True), *conv_bn(b, b))
+        self.skip = nn.Sequential(*conv_bn(a, b, 1, 2)) if a != b else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(self.main(x) + self.skip(x), True)
+
+
+class CharLstm(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed, self.head = nn.Embedding(128, 64), nn.Linear(256, 128)
+        self.lstm = nn.LSTM(64, 256, num_layers=2, batch_first=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(self.embed(x))[0])
+
+
+class Decoder(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm, self.qkv = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, 4 * width),
+            nn.GELU("tanh"),
+            nn.Linear(4 * width, width),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(self.norm(x)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
+class Gpt(nn.Module):
+    def __init__(self, vocabulary: int, length: int, width: int, heads: int, depth: int) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(vocabulary, width)
+        self.position = nn.Parameter(0.02 * torch.randn(length, width))
+        self.body = nn.Sequential(
+            *(Decoder(width, heads) for _ in range(depth)),
+            nn.LayerNorm(width),
+            nn.Linear(width, vocabulary, bias=False),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(self.embed(x) + self.position)
+
+
+def resnet(width: int) -> nn.Module:
+    widths = [width * 2 ** (i // 2) for i in range(6)]
+    return nn.Sequential(
+        *conv_bn(1, width),
+        nn.ReLU(True),
+        *(Residual(a, b) for a, b in pairwise([width, *widths])),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(4 * width, 10),
+    )
+
+
+def cnn() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(1, 32, 3, padding=1),
+        nn.ReLU(True),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding=1),
+        nn.ReLU(True),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        *mlp(3136, 128, 10, act=nn.ReLU),
+    )
+
+
+# name: (model, data, global batch); for text, data is the window's length
+WORKLOADS: dict[str, tuple[Callable[[], nn.Module], str | int, int]] = {
+    "surrogate": (lambda: nn.Sequential(*mlp(16, 64, 64, 64, 4, act=nn.Tanh)), "surrogate", 256),
+    "mlp": (
+        lambda: nn.Sequential(nn.Flatten(), *mlp(784, 1024, 1024, 10, act=nn.ReLU)),
+        "fashion",
+        128,
+    ),
+    "cnn": (cnn, "fashion", 128),
+    "resnet": (lambda: resnet(32), "fashion", 128),
+    "lstm": (CharLstm, 64, 64),
+    "gpt": (lambda: Gpt(128, 128, 192, 6, 4), 128, 16),
+    "resnet-gpu": (lambda: resnet(128), "fashion", 1024),
+    "gpt-gpu": (lambda: Gpt(50304, 1024, 768, 12, 12), 1024, 16),
+}
+
+
+def load(source: str | int) -> tuple[Tensor, Tensor]:
+    if isinstance(source, int):
+        tokens = torch.tensor(arrays("text")["train"]).long()
+        return tokens[:-1].unfold(0, source, source), tokens[1:].unfold(0, source, source)
+    x, y = map(torch.tensor, arrays(source).values())
+    return (x.permute(0, 3, 1, 2) / 255, y.long()) if source == "fashion" else (x, y)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--cuda", action="store_true")
+    parser.add_argument("--seconds", type=float, default=5)
+    args = parser.parse_args()
+
+    ranks, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
+    device = (
+        torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if args.cuda
+        else torch.device("cpu")
+    )
+    torch.backends.cudnn.benchmark = True
+    torch.set_flush_denormal(True)
+    build, data, batch = WORKLOADS[args.workload]
+    x, y = (t.to(device) for t in load(data))
+    model = build().to(device, memory_format=torch.channels_last)
+    if args.workload.startswith("resnet"):
+        optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, fused=True)
+    else:
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+    parameters = sum(p.numel() for p in model.parameters())
+    if ranks > 1:
+        dist.init_process_group("nccl" if args.cuda else "gloo")
+        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+
+    def objective(inputs: Tensor, target: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, enabled=args.workload.endswith("-gpu")):
+            out = model(inputs)
+            if data == "surrogate":
+                return F.mse_loss(out, target)
+            return F.cross_entropy(out.flatten(0, -2), target.flatten())
+
+    mode = "reduce-overhead" if args.cuda else None
+    measure = torch.compile(objective, mode=mode) if args.compile else objective
+
+    def run(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            rows = torch.randint(len(x), (batch // ranks,), device=device)
+            optimizer.zero_grad()
+            loss = measure(x[rows], y[rows])
+            loss.backward()
+            optimizer.step()
+        loss.item()
+        return time.perf_counter() - start
+
+    run(3)
+    steps = torch.tensor(max(2, int(args.seconds / 3 / (run(2) / 2))), device=device)
+    if ranks > 1:
+        dist.broadcast(steps, 0)
+    seconds = sorted(run(int(steps)) for _ in range(3))[1]
+    if rank == 0:
+        print(
+            json.dumps(
+                {
+                    "workload": args.workload,
+                    "torch": torch.__version__,
+                    "ranks": ranks,
+                    "threads": torch.get_num_threads(),
+                    "compile": args.compile,
+                    "parameters": parameters,
+                    "examples_per_second": round(int(steps) * batch / seconds, 1),
+                }
+            )
+        )
+    if ranks > 1:
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
