@@ -51,6 +51,28 @@ static bool place_directly(const lk_schedule *s, lk_value assignment)
     return true;
 }
 
+/* Likewise, what a loop assigns to a variable's entry for the step is computed right there. */
+static bool move_to_tape(const lk_schedule *s, lk_value assignment)
+{
+    lk_value x = assignment->inputs[0], entry = assignment->inputs[1];
+    lk_fact *fact = lk_fact_of(s, x->base);
+    if (!s->loop || x->base->loop != s->loop || fact->moved_to || s->unfused || !lk_is_stored(x) ||
+        !lk_is_reshaped_base(x) || entry->base->loop || !lk_is_dense(entry) ||
+        entry->advance != x->advance)
+        return false;
+    fact->moved_to = entry;
+    return true;
+}
+
+static void follow_moves(const lk_schedule *s, lk_place *places, int count)
+{
+    for (lk_place *place = places; place < places + count; place++) {
+        lk_value entry = place->home ? lk_fact_of(s, place->home)->moved_to : NULL;
+        if (entry)
+            *place = (lk_place){entry->base, entry->offset + place->offset, place->advance};
+    }
+}
+
 static lk_status close_group(fuser *f, lk_group *group)
 {
     if (!group || !group->count)
@@ -220,7 +242,7 @@ static lk_status visit(fuser *f, lk_value node)
 {
     if (!lk_is_live(f->s, node))
         return LK_OK;
-    if (node->op == LK_OP_ASSIGN && place_directly(f->s, node))
+    if (node->op == LK_OP_ASSIGN && (place_directly(f->s, node) || move_to_tape(f->s, node)))
         return LK_OK;
     if (node->op == LK_OP_EXCHANGE)
         return emit_exchange(f, node->inputs[0]);
@@ -251,5 +273,8 @@ lk_status lk_schedule_fuse(lk_schedule *s)
         else if (id == node->loop->last)
             LK_TRY(visit_loop(&f, node->loop));
     }
-    return close_all_groups(&f);
+    LK_TRY(close_all_groups(&f));
+    for (int index = 0; index < s->step_count; index++)
+        follow_moves(s, s->steps[index].places, s->steps[index].kernel.operand_count);
+    return LK_OK;
 }

@@ -28,7 +28,8 @@ typedef struct lk_fact {
     int last_user;    /* its id */
     bool assigned_to; /* an input or a variable that the graph writes */
     struct lk_group *group;
-    void *address; /* where it lives, if not in the arena */
+    void *address;     /* where it lives, if not in the arena */
+    lk_value moved_to; /* the entry of a tape that it is computed into */
 
     lk_value shares;           /* the node whose memory it overwrites */
     int first_step, last_step; /* counted from 1; 0 for a node that is never in memory */
