@@ -32,7 +32,7 @@ target_compile_options(lockstep_settings INTERFACE
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  core/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c io/*.c dist/*.c)
+  core/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c nn/metrics/*.c io/*.c dist/*.c)
 add_library(lockstep_library STATIC ${sources})
 set_target_properties(lockstep_library PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_library PUBLIC include)

@@ -127,6 +127,10 @@ lk_value lk_log_softmax(lk_graph *g, lk_value x);
 /* A standard normal draw; as lk_uniform, of which it uses the streams `stream` and `stream - 1`. */
 lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index);
 
+/* [count]: the sums of the values of `x` that have each of the i64 `bins`, which are of x's shape.
+ * A bin out of range is left out. It has no gradient. */
+lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count);
+
 /* The p-norm; its gradient at zero is zero. */
 lk_value lk_norm(lk_graph *g, lk_value x, lk_axes axes, double p);
 
@@ -136,9 +140,9 @@ typedef struct lk_normalization {
     lk_axes axes;
     lk_value count;    /* of the elements under one mean */
     bool across_ranks; /* whether those include other ranks' */
-    lk_value mask;     /* optional; where it is 0, x does not count and the result is 0 */
     double eps;
     lk_value weight, bias;   /* the bias is optional */
+    lk_value mask;           /* optional; where it is 0, x does not count and the result is 0 */
     lk_value mean, variance; /* results, without gradients; the variance is the biased one */
 } lk_normalization;
 

@@ -1,62 +1,58 @@
 /* Scores a split: each rank adds up sums and counts over its examples, and the ranks then add
- * theirs. */
+ * theirs. What no sum can hold goes to rank 0, example by example. */
 #include "dist/trainer.h"
 
 #include "io/job.h"
 
-#include <string.h>
-
 static bool build_scores(lk_graph *g, const lk_batch *batch, int variant, void *context)
 {
-    lk_trainer *t = context;
+    const lk_pass *pass = context;
+    lk_trainer *t = pass->feed->trainer;
+    double *records = NULL, *losses = NULL;
     (void)variant;
-    lk_build_scores(g, t->job.model, &t->memory, batch);
+    for (int i = 0; i < pass->column_count; i++)
+        if (pass->columns[i].piece)
+            *(pass->columns[i].kept ? &records : &losses) = pass->columns[i].piece;
+    lk_build_scores(g, t->job.model, &t->memory, batch, records, losses);
     return true;
 }
 
-lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed)
+lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed,
+                             lk_pass *pass)
 {
-    const lk_model *model = t->job.model;
-    bool *needed =
-        lk_region_alloc(&t->region, model->field_count + model->layer_count, sizeof *needed);
-    if (!needed)
-        return LK_NO_MEMORY;
-    lk_model_mark_measured(model, needed);
-    lk_model_needs(model, needed);
-    LK_TRY(lk_feed_open(t, split, needed, feed));
-    return lk_feed_prepare(*feed, cache_bytes);
+    int64_t record_size = t->job.model->record_size;
+    LK_TRY(lk_feed_open(t, split, t->scored, feed));
+    LK_TRY(lk_feed_prepare(*feed, cache_bytes));
+    *pass = lk_pass_over(*feed, build_scores, pass);
+    lk_column records = {.dtype = LK_F64, .shape = LK_SHAPE(record_size), .kept = true};
+    return record_size ? lk_pass_add_column(pass, records) : LK_OK;
 }
 
-static lk_status sum_own_examples(lk_trainer *t, lk_feed *feed, int64_t bytes)
+/* Only rank 0 has the records. */
+static lk_status share_scores(lk_trainer *t)
 {
-    int64_t size = t->job.settings.batch_size;
-    memset(t->score_sums, 0, bytes);
-    LK_TRY(lk_device_upload(t->device, t->memory.scores, t->score_sums, bytes));
-    for (int64_t position = 0; position < feed->examples; position += size) {
-        LK_TRY(lk_feed_read(feed, &(lk_order){0}, position,
-                            lk_least(size, feed->examples - position)));
-        for (int64_t piece = 0; piece * feed->share.piece < feed->share.count; piece++) {
-            lk_plan *plan = NULL;
-            LK_TRY(
-                lk_feed_plan(feed, build_scores, 0, lk_share_rows(&feed->share, piece), t, &plan));
-            LK_TRY(lk_feed_upload(feed, piece));
-            LK_TRY(lk_plan_run(plan));
-        }
+    for (lk_score *s = t->scores; s <= t->scores + t->job.model->metric_count; s++) {
+        int64_t bytes = sizeof(double);
+        for (int axis = 0; axis < s->rank; axis++)
+            bytes *= s->dims[axis];
+        LK_TRY(lk_world_broadcast(t->world, &s->value, sizeof s->value));
+        LK_TRY(s->array ? lk_world_broadcast(t->world, (double *)s->array, bytes) : LK_OK);
     }
-    return lk_device_download(t->device, t->score_sums, t->memory.scores, bytes);
+    return LK_OK;
 }
 
-lk_status lk_score_feed(lk_trainer *t, lk_feed *feed, lk_scores *scores)
+lk_status lk_score_pass(lk_pass *pass, lk_scores *scores)
 {
+    lk_trainer *t = pass->feed->trainer;
     const lk_model *model = t->job.model;
-    int sums = lk_model_score_sums(model);
-    LK_TRY(lk_world_agree(t->world, sum_own_examples(t, feed, sums * (int64_t)sizeof(double))));
-    LK_TRY(lk_world_sum(t->world, t->score_sums, LK_F64, sums));
-    lk_model_finish_scores(model, t->score_sums, t->score_values);
-    for (int i = 0; i <= model->metric_count; i++)
-        t->scores[i] = (lk_score){i ? model->metrics[i - 1].name : "loss", t->score_values[i]};
-    *scores = (lk_scores){feed->examples, t->scores, 1 + model->metric_count};
-    return LK_OK;
+    LK_TRY(lk_pass_tally(pass, model->tally_size, lk_model_scores_need_preview(model)));
+    const char *records = model->record_size ? pass->columns->all : NULL;
+    lk_evidence evidence = {t->tally, (const double *)records, records ? pass->feed->examples : 0};
+    lk_region_free(&t->score_arrays);
+    LK_TRY(lk_world_agree(t->world,
+                          lk_model_finish_scores(model, &evidence, &t->score_arrays, t->scores)));
+    *scores = (lk_scores){pass->feed->examples, t->scores, 1 + model->metric_count};
+    return model->record_size ? share_scores(t) : LK_OK;
 }
 
 lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split)
@@ -70,15 +66,31 @@ lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split)
                          "the job has no validation set; name the data with --data FIELD=SOURCE");
 }
 
-lk_status lk_trainer_evaluate(lk_trainer *t, lk_data data, lk_scores *scores)
+static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed **feed,
+                         lk_pass *pass)
 {
     lk_tree *split = NULL;
+    LK_TRY(lk_choose_split(t, data, &split));
+    LK_TRY(lk_open_for_scores(t, split, NULL, feed, pass));
+    LK_TRY(path ? lk_pass_add_column(pass, (lk_column){"loss", .dtype = LK_F64}) : LK_OK);
+    return path ? lk_pass_write_to(pass, path, "--per-example") : LK_OK;
+}
+
+lk_status lk_trainer_evaluate_each(lk_trainer *t, lk_data data, const char *path, lk_scores *scores)
+{
     lk_feed *feed = NULL;
-    lk_status status = lk_choose_split(t, data, &split);
-    status = lk_world_agree(t->world,
-                            status == LK_OK ? lk_open_for_scores(t, split, NULL, &feed) : status);
+    lk_pass pass = {0};
+    lk_status status = lk_world_agree(t->world, prepare(t, data, path, &feed, &pass));
     if (status == LK_OK)
-        status = lk_score_feed(t, feed, scores);
+        status = lk_check_classes(feed, t->scored, true);
+    if (status == LK_OK)
+        status = lk_score_pass(&pass, scores);
+    status = lk_world_agree(t->world, lk_pass_end(&pass, status));
     lk_feed_close(feed);
     return status;
+}
+
+lk_status lk_trainer_evaluate(lk_trainer *t, lk_data data, lk_scores *scores)
+{
+    return lk_trainer_evaluate_each(t, data, NULL, scores);
 }

@@ -85,8 +85,8 @@ static void write_line(run *r, const char *split, const lk_score *values, int co
     for (int i = 0; line && i < count; i++)
         line[i ? i + 2 : 1] = values[i]; /* the loss, which is first, goes before the time */
     if (line) {
-        line[0] = (lk_score){"epoch", (double)current_epoch(progress)};
-        line[2] = (lk_score){"seconds", r->seconds_before + now() - r->started};
+        line[0] = (lk_score){"epoch", .value = (double)current_epoch(progress)};
+        line[2] = (lk_score){"seconds", .value = r->seconds_before + now() - r->started};
     }
     r->trouble =
         line ? lk_run_log_write(r->log, split, progress->step, line, count + 2) : LK_NO_MEMORY;
@@ -96,10 +96,11 @@ static void write_line(run *r, const char *split, const lk_score *values, int co
 static void log_step(run *r, const lk_outcome *outcome, double rate)
 {
     lk_score values[] = {
-        {"loss", outcome->loss},
-        {"lr", rate},
-        {"examples_per_second", (r->examples - r->logged_examples) / (now() - r->logged_at)},
-        {"skipped", 1},
+        {"loss", .value = outcome->loss},
+        {"lr", .value = rate},
+        {"examples_per_second",
+         .value = (r->examples - r->logged_examples) / (now() - r->logged_at)},
+        {"skipped", .value = 1},
     };
     write_line(r, "train", values, LK_COUNT(values) - (outcome->finite != 0));
     r->logged_at = now();
@@ -126,7 +127,7 @@ static lk_status validate(run *r, lk_scores *scores)
     lk_progress *progress = &t->progress;
     double started = now();
     LK_TRY(lk_world_agree(t->world, r->trouble));
-    LK_TRY(lk_score_feed(t, t->validation, scores));
+    LK_TRY(lk_score_pass(&t->scoring, scores));
     progress->best_score = progress->best_step ? progress->best_score : NAN;
     progress->stopping_score = progress->validated_step ? progress->stopping_score : NAN;
     if (improves(t, r->settings->best, &progress->best_score))
@@ -312,6 +313,7 @@ static lk_status train(run *r)
     LK_TRY(lk_world_agree(t->world, t->is_root ? lk_start_run(t, r->options, &r->saved) : LK_OK));
     LK_TRY(lk_world_broadcast(t->world, &r->saved, sizeof r->saved));
     LK_TRY(lk_state_share(t));
+    LK_TRY(r->saved ? LK_OK : lk_survey_data(t));
     r->last_step = lk_settings_last_step(r->settings, &t->progress);
     LK_TRY(lk_world_agree(t->world, lk_step_prepare(t)));
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));

@@ -44,17 +44,21 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
 {
     const lk_model *model = t->job.model;
     lk_memory *memory = &t->memory;
-    int sums = lk_model_score_sums(model), scores = 1 + model->metric_count;
+    int64_t tally_bytes = model->tally_room * (int64_t)sizeof(double);
     t->device->tf32 = lk_get_flag(model->train, "tf32");
     LK_TRY(lk_device_allocate(t->device, buffer_at(t, PARAMETERS).bytes, &memory->parameters));
     LK_TRY(lk_device_allocate(t->device, sizeof(lk_registers), (void **)&memory->registers));
-    LK_TRY(lk_device_allocate(t->device, sums * (int64_t)sizeof(double), (void **)&memory->scores));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->tally));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->preview));
     t->staging = lk_alloc(buffer_at(t, PARAMETERS).bytes, 1);
-    t->score_sums = lk_region_alloc(&t->region, sums, sizeof(double));
-    t->score_values = lk_region_alloc(&t->region, scores, sizeof(double));
-    t->scores = lk_region_alloc(&t->region, scores, sizeof(lk_score));
-    if (!t->staging || !t->score_sums || !t->score_values || !t->scores)
+    t->tally = lk_region_alloc(&t->region, tally_bytes, 1);
+    t->scores = lk_region_alloc(&t->region, 1 + model->metric_count, sizeof(lk_score));
+    t->scored = lk_region_alloc(&t->region, model->field_count + model->layer_count, sizeof(bool));
+    t->fresh = lk_region_alloc(&t->region, model->parameter_count, sizeof(bool));
+    if (!t->staging || !t->tally || !t->scores || !t->scored || !t->fresh)
         return LK_NO_MEMORY;
+    lk_model_mark_measured(model, t->scored);
+    lk_model_needs(model, t->scored);
     if (!for_training)
         return LK_OK;
     for (int i = 0; i < model->moment_count; i++)
@@ -68,13 +72,14 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
 void lk_state_release(lk_trainer *t)
 {
     const lk_memory *memory = &t->memory;
-    void *const blocks[] = {memory->parameters, memory->sums, memory->registers, memory->counts,
-                            memory->scores};
+    void *const blocks[] = {memory->parameters, memory->sums,  memory->registers,
+                            memory->counts,     memory->tally, memory->preview};
     for (int i = 0; i < LK_COUNT(blocks); i++)
         lk_device_release(t->device, blocks[i]);
     for (int i = 0; i < LK_MAX_MOMENTS; i++)
         lk_device_release(t->device, memory->moments[i]);
     free(t->staging);
+    lk_region_free(&t->score_arrays);
 }
 
 lk_status lk_state_draw(lk_trainer *t)
@@ -82,6 +87,7 @@ lk_status lk_state_draw(lk_trainer *t)
     lk_graph g = {0};
     lk_build_start(&g, t->job.model, &t->memory);
     LK_TRY(lk_graph_run_once(t->device, &g));
+    memset(t->fresh, true, t->job.model->parameter_count * sizeof(bool));
     memset(t->staging, 0, buffer_at(t, PARAMETERS).bytes);
     for (int i = 0; i < t->job.model->moment_count; i++)
         LK_TRY(
@@ -128,9 +134,11 @@ static lk_status read_init(lk_trainer *t, lk_checkpoint *file, const char *path,
         lk_tensor array = staged_array(t, p);
         if (starts_afresh(p))
             continue;
-        if (lk_checkpoint_has(file, NULL, p->name))
+        bool found = lk_checkpoint_has(file, NULL, p->name);
+        t->fresh[p - model->parameters] = !found;
+        if (found)
             LK_TRY(lk_checkpoint_read(file, NULL, p->name, &array));
-        else
+        else if (p->role != LK_MEASURED)
             add_name(&missing, p->name);
     }
     LK_TRY(lk_checkpoint_list(file, note_if_unused, &unused));

@@ -41,6 +41,7 @@ void lk_trainer_free(lk_trainer *t)
     if (!t)
         return;
     lk_devices_disconnect(t);
+    lk_pass_end(&t->scoring, LK_OK);
     lk_feed_close(t->train);
     lk_feed_close(t->validation);
     lk_plan_free(t->update);
@@ -94,7 +95,10 @@ lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
     for (*score = 0; *score <= job->model->metric_count; ++*score) {
         const char *known = *score ? job->model->metrics[*score - 1].name : "loss";
         if (!name || strcmp(known, guess.word) == 0)
-            return LK_OK;
+            return lk_model_score_is_number(job->model, *score)
+                       ? LK_OK
+                       : lk_tree_fail(name, "metric '%s' is a table, so it cannot rank checkpoints",
+                                      known);
         lk_guess_offer(&guess, known);
     }
     return lk_tree_fail(name, "the job has no metric '%s'; %s", guess.word,
@@ -117,7 +121,8 @@ static lk_status open_training_data(lk_trainer *t, const char *path)
     int64_t cache_bytes = job->settings.cache_bytes / lk_world_node_size(t->world);
     LK_TRY(lk_feed_prepare(t->train, &cache_bytes));
     lk_tree *validation = lk_job_split(job, "validation");
-    return validation ? lk_open_for_scores(t, validation, &cache_bytes, &t->validation) : LK_OK;
+    return validation ? lk_open_for_scores(t, validation, &cache_bytes, &t->validation, &t->scoring)
+                      : LK_OK;
 }
 
 static lk_status read_job_file(lk_trainer *t, const char *path, const char *const *settings,

@@ -3,7 +3,7 @@
 #define LK_DIST_TRAINER_H
 
 #include "core/plan.h"
-#include "dist/feed.h"
+#include "dist/pass.h"
 #include "dist/settings.h"
 #include "dist/world.h"
 
@@ -31,10 +31,15 @@ struct lk_trainer {
     void *staging; /* on the host, with room for the parameters */
     lk_plan *update;
     lk_feed *train, *validation;
+    lk_pass scoring; /* of the validation set */
+    int passes;      /* made so far */
+    bool *scored;    /* for each signal: whether a loss or a metric depends on it */
+    bool *fresh;     /* for each parameter: whether no file has given it a value */
 
     lk_progress progress;
-    double *score_sums, *score_values;
+    double *tally;
     lk_score *scores;
+    lk_region score_arrays;
 };
 
 void lk_notify(const lk_trainer *t, const char *format, ...) LK_PRINTF(2);
@@ -93,9 +98,16 @@ lk_status lk_step_collect(lk_trainer *t, int mailbox, lk_outcome *outcome);
 /* Lets steps change the state again, after one has halted the device. */
 lk_status lk_step_release(lk_trainer *t);
 
+/* dist/survey.c, collective. The first runs the class checks of the layers whose inputs are
+ * `needed` and, with `measures`, those of losses and metrics. The second is for a new run:
+ * it checks both splits, and fills `standardize`. */
+lk_status lk_check_classes(lk_feed *feed, const bool *needed, bool measures);
+lk_status lk_survey_data(lk_trainer *t);
+
 /* dist/evaluate.c. The second is collective. */
-lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed);
-lk_status lk_score_feed(lk_trainer *t, lk_feed *feed, lk_scores *scores);
+lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed,
+                             lk_pass *pass);
+lk_status lk_score_pass(lk_pass *pass, lk_scores *scores);
 
 /* The split that `data` gives, or else the job's validation set. */
 lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split);

@@ -62,20 +62,46 @@ void lk_run_log_close(lk_run_log *log)
     free(log);
 }
 
+static void put_key(FILE *stream, const char *name, const char *suffix)
+{
+    fputs(", \"", stream);
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
+        fprintf(stream, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+    fprintf(stream, "%s\": ", suffix);
+}
+
+/* Nested lists, or for no axes a number. Returns the end of what it has read. */
+static const double *put_array(FILE *stream, const double *values, const int64_t *dims, int rank)
+{
+    if (rank == 0) {
+        fputs(isfinite(*values) ? lk_real_text(*values).text : "null", stream);
+        return values + 1;
+    }
+    for (int64_t i = 0; i < dims[0]; i++) {
+        fputs(i ? ", " : "[", stream);
+        values = put_array(stream, values, dims + 1, rank - 1);
+    }
+    fputc(']', stream);
+    return values;
+}
+
 static void put_members(FILE *stream, const lk_score *values, int count)
 {
-    for (int i = 0; i < count; i++) {
-        fputs(i ? ", \"" : "\"", stream);
-        for (const unsigned char *c = (const unsigned char *)values[i].name; *c; c++)
-            fprintf(stream, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-        fprintf(stream, "\": %s",
-                isfinite(values[i].value) ? lk_real_text(values[i].value).text : "null");
+    for (const lk_score *s = values; s < values + count; s++) {
+        if (!s->array || *s->suffix) {
+            put_key(stream, s->name, "");
+            put_array(stream, &s->value, NULL, 0);
+        }
+        if (s->array) {
+            put_key(stream, s->name, s->suffix);
+            put_array(stream, s->array, s->dims, s->rank);
+        }
     }
 }
 
 void lk_scores_print_json(FILE *stream, const lk_scores *scores)
 {
-    fprintf(stream, "{\"examples\": %" PRId64 ", ", scores->examples);
+    fprintf(stream, "{\"examples\": %" PRId64, scores->examples);
     put_members(stream, scores->values, scores->count);
     fputs("}\n", stream);
 }
@@ -83,7 +109,7 @@ void lk_scores_print_json(FILE *stream, const lk_scores *scores)
 lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, const lk_score *values,
                            int count)
 {
-    fprintf(log->file, "{\"split\": \"%s\", \"step\": %" PRId64 ", ", split, step);
+    fprintf(log->file, "{\"split\": \"%s\", \"step\": %" PRId64, split, step);
     put_members(log->file, values, count);
     fputs("}\n", log->file);
     return fflush(log->file) == 0 && !ferror(log->file) ? LK_OK : cannot_write(log, LK_FAILED);

@@ -48,6 +48,8 @@ static const struct flag {
               .help = "read this, not the job's validation set"},
     [LAYER] = {"--layer", "NAME", IN(PREDICT), .help = "write this layer's output as well"},
     [JSON] = {"--json", NULL, IN(EVAL), .help = "print one JSON object"},
+    [PER_EXAMPLE] = {"--per-example", "FILE", IN(EVAL),
+                     .help = "write each example's loss to an HDF5 file"},
     [TO] = {"--to", "FILE:/PATH", IN(IMPORT), .help = "the dataset to create", .required = true},
     [DEVICE] = {"--device", "auto|cpu|cuda", EVERYWHERE, .help = "where to compute (auto)"},
     [THREADS] = {"--threads", "N", EVERYWHERE, .help = "for each rank (its share of the cores)",

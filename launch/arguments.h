@@ -18,6 +18,7 @@ typedef enum flag_id {
     DATA,
     LAYER,
     JSON,
+    PER_EXAMPLE,
     TO,
     DEVICE,
     THREADS,

@@ -54,7 +54,8 @@ static lk_status eval(session *s)
     lk_status status =
         lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
     if (status == LK_OK)
-        status = lk_trainer_evaluate(s->trainer, data_of(&s->args), &scores);
+        status = lk_trainer_evaluate_each(s->trainer, data_of(&s->args),
+                                          flag_value(&s->args, PER_EXAMPLE), &scores);
     if (status != LK_OK || !s->is_root)
         return status;
     if (flag_value(&s->args, JSON))

@@ -83,6 +83,11 @@ static void stepped(void *context, const lk_step_report *report)
     term->losses = 0;
 }
 
+static bool is_table(const lk_score *score)
+{
+    return score->array && !*score->suffix;
+}
+
 static void validated(void *context, int64_t step, const lk_scores *scores)
 {
     terminal *term = context;
@@ -92,6 +97,8 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
     clear_line(term);
     fprintf(stderr, "step %" PRId64 "  validation", step);
     for (int i = 0; i < scores->count; i++) {
+        if (is_table(&scores->values[i]))
+            continue;
         fputs("  ", stderr);
         put_text(stderr, scores->values[i].name);
         fprintf(stderr, " %.4g", scores->values[i].value);
@@ -99,14 +106,29 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
     fputc('\n', stderr);
 }
 
+/* A line for each row. */
+static void put_array(const lk_score *score)
+{
+    int64_t size = 1, width = score->dims[score->rank - 1];
+    for (int axis = 0; axis < score->rank; axis++)
+        size *= score->dims[axis];
+    for (int64_t i = 0; i < size; i++)
+        printf("  %8.*g%s", is_table(score) ? 10 : 6, score->array[i], (i + 1) % width ? "" : "\n");
+}
+
 void terminal_result(terminal *term, const lk_scores *scores)
 {
     clear_line(term);
     printf("examples  %" PRId64 "\n", scores->examples);
-    for (int i = 0; i < scores->count; i++) {
-        put_text(stdout, scores->values[i].name);
-        int width = snprintf(NULL, 0, "%s", scores->values[i].name);
-        printf("%*s  %.6g\n", width < 8 ? 8 - width : 0, "", scores->values[i].value);
+    for (const lk_score *s = scores->values; s < scores->values + scores->count; s++) {
+        put_text(stdout, s->name);
+        int width = snprintf(NULL, 0, "%s", s->name);
+        if (is_table(s))
+            putchar('\n');
+        else
+            printf("%*s  %.6g\n", width < 8 ? 8 - width : 0, "", s->value);
+        if (s->array && s->dims[0] > 1)
+            put_array(s);
     }
 }
 

@@ -1,6 +1,6 @@
 /* Classes and indices, and how the data is held to their range. The host checks a plain field as it
  * reads it. What is masked or comes from a layer only a graph can check. */
-#include "nn/layer.h"
+#include "nn/metric.h"
 
 static void note_use(lk_trace *t, lk_class_use use, bool plain)
 {
@@ -32,8 +32,8 @@ static lk_value largest_offenders(lk_trace *t, lk_class_use use, lk_value x)
     lk_value sound =
         lk_max(g, lk_equal(g, x, nearest), lk_equal(g, x, lk_like(g, x, (double)use.ignored)));
     lk_value offenders = lk_select(g, sound, lk_like(g, x, -INFINITY), x);
-    lk_shape shape = LK_SHAPE(lk_model_copies(t->model, use.signal), t->rows, lk_example_size(x));
-    return lk_largest(g, lk_reshape(g, offenders, shape), LK_AXIS(0) | LK_AXIS(2));
+    offenders = lk_by_example(t, use.signal, offenders);
+    return lk_reshape(g, lk_largest(g, offenders, LK_AXIS(1) | LK_AXIS(2)), LK_SHAPE(t->rows, 1));
 }
 
 lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask)
@@ -47,4 +47,21 @@ lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask)
     if (!plain && t->faults)
         t->faults[t->fault_count++] = largest_offenders(t, use, x);
     return lk_cast(g, x, LK_I64);
+}
+
+void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_memory *memory,
+                           const lk_batch *batch, const bool *wanted, double *offenders)
+{
+    lk_trace t = {.g = g, .model = model, .memory = memory};
+    t.faults = lk_graph_alloc(g, model->class_check_count, sizeof(lk_value));
+    if (!lk_trace_forward(&t, batch))
+        return;
+    for (int i = 0; i < model->loss_count; i++)
+        lk_trace_loss(&t, &model->losses[i]);
+    for (int i = 0; i < model->metric_count; i++)
+        lk_trace_metric(&t, &model->metrics[i]);
+    lk_value all = lk_input(g, offenders, LK_F64, LK_SHAPE(batch->rows, model->class_check_count));
+    for (int i = 0; i < t.fault_count; i++)
+        if (wanted[i])
+            lk_assign(g, lk_slice(g, all, 1, i, 1), t.faults[i]);
 }

@@ -1,5 +1,5 @@
-/* The graphs that run over a batch: counts, gradients, scores and predictions. */
-#include "nn/trace.h"
+/* The graphs that run over a batch: counts, gradients and predictions. */
+#include "nn/layer.h"
 
 static void put(lk_graph *g, lk_value destination, lk_value x, bool accumulate)
 {
@@ -15,14 +15,16 @@ static lk_value slot(lk_graph *g, double *array, int index)
 bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
                      int standing)
 {
-    lk_trace t = {.g = g, .model = model, .memory = memory};
+    /* As in training, where a target may be cropped. */
+    lk_trace t = {.g = g, .model = model, .memory = memory, .training = true};
     bool needed = false;
     if (!lk_trace_forward(&t, batch))
         return true;
     for (int i = 0; i < model->loss_count; i++) {
         lk_ratio loss = lk_trace_loss(&t, &model->losses[i]);
         if (loss.count_per_example == 0) {
-            put(g, slot(g, memory->counts, i), loss.count, standing & LK_ACCUMULATE_SUMS);
+            put(g, slot(g, memory->counts, i), lk_total(g, loss.counts),
+                standing & LK_ACCUMULATE_SUMS);
             needed = true;
         }
     }
@@ -45,7 +47,7 @@ lk_value lk_trace_objective(lk_trace *t)
         lk_value divisor = lk_select(g, lk_positive(g, count), count, lk_like(g, count, 1));
         lk_value share =
             lk_div(g, lk_like(g, count, lk_get_real(measure->options, "weight")), divisor);
-        lk_value term = lk_mul(g, loss.sum, lk_real(t, share));
+        lk_value term = lk_mul(g, lk_total(g, loss.scores), lk_real(t, share));
         total = total ? lk_add(g, total, term) : term;
     }
     return total;
@@ -109,40 +111,16 @@ void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
     send_from(&c, 0);
 }
 
-int lk_model_score_sums(const lk_model *model)
+static lk_value shown(lk_trace *t, lk_signal signal)
 {
-    return 2 * (model->loss_count + model->metric_count);
-}
-
-void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch)
-{
-    lk_trace t = {.g = g, .model = model, .memory = memory};
-    if (!lk_trace_forward(&t, batch))
-        return;
-    for (int i = 0; i < model->loss_count + model->metric_count; i++) {
-        lk_ratio ratio = i < model->loss_count
-                             ? lk_trace_loss(&t, &model->losses[i])
-                             : lk_trace_metric(&t, &model->metrics[i - model->loss_count]);
-        put(g, slot(g, memory->scores, 2 * i), ratio.sum, true);
-        put(g, slot(g, memory->scores, 2 * i + 1), ratio.count, true);
-    }
-}
-
-void lk_model_finish_scores(const lk_model *model, const double *sums, double *scores)
-{
-    scores[0] = 0;
-    for (int i = 0; i < model->loss_count + model->metric_count; i++, sums += 2) {
-        double mean = sums[1] > 0 ? sums[0] / sums[1] : 0;
-        if (i < model->loss_count)
-            scores[0] += lk_get_real(model->losses[i].options, "weight") * mean;
-        else
-            scores[1 + i - model->loss_count] = mean;
-    }
-}
-
-bool lk_model_score_is_minimised(const lk_model *model, int score)
-{
-    return score == 0 || lk_metric_is_minimised(&model->metrics[score - 1]);
+    lk_value x = lk_fill(t->g, lk_real(t, t->signals[signal]), t->masks[signal], 0);
+    lk_shape shape = x->shape;
+    shape.dims[0] = lk_model_copies(t->model, signal);
+    if (shape.dims[0] == 1)
+        return x;
+    if (shape.rank == LK_MAX_RANK)
+        return lk_graph_fail(t->g, "a stack of %s has too many axes", lk_example_text(x).text);
+    return lk_reshape(t->g, lk_by_example(t, signal, x), lk_shape_batch(t->rows, &shape));
 }
 
 void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
@@ -151,5 +129,5 @@ void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, con
     lk_trace t = {.g = g, .model = model, .memory = memory};
     bool traced = lk_trace_forward(&t, batch);
     for (int i = 0; i < count; i++)
-        values[i] = traced ? t.signals[signals[i]] : LK_NONE;
+        values[i] = traced ? shown(&t, signals[i]) : LK_NONE;
 }

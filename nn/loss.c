@@ -1,104 +1,201 @@
-/* The losses. Each is a sum over the batch at hand, and the count that the global sum is divided
- * by. */
+/* The losses. Each gives scores and counts for the batch at hand; the sum of all scores in the
+ * global batch is divided by the sum of all counts. */
 #include "nn/layer.h"
 
 typedef struct loss_type {
     lk_kind kind;
-    /* Either a score for each output, or all of it. */
-    lk_value (*score)(lk_graph *g, const lk_tree *options, lk_value y, lk_value target);
-    lk_ratio (*build)(lk_trace *t, const lk_measure *loss, lk_value y);
-    bool logits;
+    /* Either a score for each output or row, or all of it. */
+    lk_value (*score)(lk_comparison *c, lk_value y, lk_value target);
+    lk_ratio (*build)(lk_comparison *c, lk_value y);
+    bool per_row; /* it is divided by the real rows, and not by the real outputs */
+    bool logits, untargeted;
 } loss_type;
 
-static lk_ratio counted_by_shape(lk_trace *t, lk_value scores, int64_t per_example)
+/* `counts`, which may be NULL for ones, is broadcast to `counted`. */
+static lk_ratio ratio_of(lk_comparison *c, lk_value scores, lk_value counts, lk_shape counted)
 {
-    return (lk_ratio){lk_total(t->g, scores),
-                      lk_constant(t->g, LK_F64, (double)(t->rows * per_example)),
-                      (double)per_example};
+    lk_graph *g = c->g;
+    scores = c->weight ? lk_mul(g, scores, c->weight) : scores;
+    if (counts)
+        return (lk_ratio){scores, lk_expand(g, lk_cast(g, counts, LK_F64), counted), 0};
+    counted.dims[0] = lk_model_copies(c->trace->model, c->measure->input);
+    return (lk_ratio){scores, NULL, (double)lk_shape_size(&counted)};
 }
 
-static lk_value mse(lk_graph *g, const lk_tree *options, lk_value y, lk_value target)
+static lk_value mse(lk_comparison *c, lk_value y, lk_value target)
 {
-    (void)options;
-    return lk_square(g, lk_sub(g, y, target));
+    return lk_square(c->g, lk_sub(c->g, y, target));
 }
 
-static lk_value mae(lk_graph *g, const lk_tree *options, lk_value y, lk_value target)
+static lk_value mae(lk_comparison *c, lk_value y, lk_value target)
 {
-    (void)options;
-    return lk_abs(g, lk_sub(g, y, target));
+    return lk_abs(c->g, lk_sub(c->g, y, target));
 }
 
-static lk_value huber(lk_graph *g, const lk_tree *options, lk_value y, lk_value target)
+static lk_value huber(lk_comparison *c, lk_value y, lk_value target)
 {
-    lk_value error = mae(g, options, y, target);
-    lk_value inner = lk_min(g, error, lk_like(g, y, lk_get_real(options, "delta")));
+    lk_graph *g = c->g;
+    lk_value error = mae(c, y, target);
+    lk_value inner = lk_min(g, error, lk_like(g, y, lk_get_real(c->options, "delta")));
     return lk_mul(g, inner, lk_sub(g, error, lk_scale(g, inner, 0.5)));
 }
 
-static lk_value binary_cross_entropy(lk_graph *g, const lk_tree *options, lk_value y,
-                                     lk_value target)
+static lk_value binary_cross_entropy(lk_comparison *c, lk_value y, lk_value target)
 {
-    lk_value positive = lk_mul(g, target, lk_per_channel(g, options, "pos_weight", y));
+    lk_graph *g = c->g;
+    lk_value positive = lk_mul(g, target, lk_per_channel(g, c->options, "pos_weight", y));
     lk_value negative = lk_sub(g, lk_like(g, y, 1), target);
     return lk_add(g, lk_mul(g, positive, lk_softplus(g, lk_neg(g, y))),
                   lk_mul(g, negative, lk_softplus(g, y)));
 }
 
+static lk_value poisson(lk_comparison *c, lk_value y, lk_value target)
+{
+    return lk_sub(c->g, lk_exp(c->g, y), lk_mul(c->g, target, y));
+}
+
+static lk_value mean(lk_comparison *c, lk_value y, lk_value target)
+{
+    (void)target;
+    return lk_tree_get(c->options, "target") ? lk_graph_fail(c->g, "it takes no 'target'") : y;
+}
+
+static lk_value hinge(lk_comparison *c, lk_value y, lk_value target)
+{
+    return lk_relu(c->g, lk_sub(c->g, lk_like(c->g, y, 1), lk_mul(c->g, y, target)));
+}
+
+static lk_value squared_hinge(lk_comparison *c, lk_value y, lk_value target)
+{
+    return lk_square(c->g, hinge(c, y, target));
+}
+
+static lk_value length(lk_graph *g, lk_value x)
+{
+    return lk_clamp(g, lk_norm(g, x, lk_last_axis(x), 2), 1e-8, INFINITY);
+}
+
+static lk_value cosine_proximity(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_require_whole_rows(c);
+    lk_value product = lk_sum(g, lk_mul(g, y, target), lk_last_axis(y));
+    return lk_neg(g, lk_div(g, product, lk_mul(g, length(g, y), length(g, target))));
+}
+
+static lk_value mean_power(lk_graph *g, lk_value x, lk_value members)
+{
+    lk_value powers = lk_exp(g, lk_fill(g, x, members, -INFINITY));
+    lk_value count = lk_max(g, lk_sum(g, members, lk_last_axis(x)), lk_like(g, x, 1));
+    return lk_div(g, lk_sum(g, powers, lk_last_axis(x)), count);
+}
+
+/* The mean of exp(y[j] - y[i]) over the pairs of a label i and a non-label j, which factorises. The
+ * peak cancels; it keeps either factor from overflowing alone. */
+static lk_value multi_label(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_require_one_per_row(c, "sample_weight", c->weight);
+    lk_value absent = lk_equal(g, target, lk_like(g, y, 0));
+    lk_value labels = lk_fill(g, lk_sub(g, lk_like(g, y, 1), absent), c->real, 0);
+    lk_value others = lk_fill(g, absent, c->real, 0);
+    lk_value peak = lk_detach(g, lk_largest(g, lk_fill(g, y, others, -INFINITY), lk_last_axis(y)));
+    return lk_mul(g, mean_power(g, lk_sub(g, y, peak), others),
+                  mean_power(g, lk_sub(g, peak, y), labels));
+}
+
 /* Select, not multiply: a logit of minus infinity is harmless for a class that is not the target.
  */
-static lk_value surprise(lk_graph *g, const lk_tree *options, lk_value y, lk_value chances)
+static lk_value surprise(lk_graph *g, lk_value y, lk_value chances)
 {
-    double smoothing = lk_get_real(options, "label_smoothing");
-    chances = lk_shift(g, lk_scale(g, chances, 1 - smoothing), smoothing / (double)lk_dim(y, -1));
-    if (lk_tree_get(options, "class_weights"))
-        chances = lk_mul(g, chances, lk_per_channel(g, options, "class_weights", y));
     lk_value logs = lk_log_softmax(g, y), zero = lk_like(g, y, 0);
     lk_value ruled_out =
         lk_mul(g, lk_equal(g, chances, zero), lk_equal(g, logs, lk_like(g, y, -INFINITY)));
     return lk_neg(g, lk_mul(g, chances, lk_select(g, ruled_out, zero, logs)));
 }
 
-static lk_ratio cross_entropy(lk_trace *t, const lk_measure *loss, lk_value y)
+static lk_value kl_divergence(lk_comparison *c, lk_value y, lk_value target)
 {
-    lk_graph *g = t->g;
-    const lk_tree *options = loss->options;
-    int64_t classes = lk_dim(y, -1), rows = lk_example_size(y) / classes;
-    if (y->shape.rank < 2 || classes < 2)
+    lk_graph *g = c->g;
+    lk_require_one_per_row(c, "mask", c->real);
+    lk_value logs =
+        lk_log(g, lk_select(g, lk_equal(g, target, lk_like(g, y, 0)), lk_like(g, y, 1), target));
+    return lk_add(g, surprise(g, y, target), lk_mul(g, target, logs));
+}
+
+static lk_value weighted_by_class(lk_comparison *c, lk_value chances)
+{
+    if (!lk_tree_get(c->options, "class_weights"))
+        return chances;
+    return lk_mul(c->g, chances, lk_per_channel(c->g, c->options, "class_weights", chances));
+}
+
+static lk_value smoothed_surprise(lk_comparison *c, lk_value y, lk_value chances, lk_value real)
+{
+    lk_graph *g = c->g;
+    double smoothing = lk_get_real(c->options, "label_smoothing");
+    chances = lk_shift(g, lk_scale(g, chances, 1 - smoothing), smoothing / (double)lk_dim(y, -1));
+    return lk_fill(g, surprise(g, y, weighted_by_class(c, chances)), real, 0);
+}
+
+static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
+{
+    lk_graph *g = c->g;
+    lk_trace *t = c->trace;
+    lk_value real = c->real;
+    if (lk_dim(y, -1) < 2)
         lk_graph_fail(
             g,
             "it needs a logit for each of two or more classes, but the output has shape %s; "
             "for one logit, use binary_cross_entropy",
             lk_example_text(y).text);
-    if (!lk_target_has_classes(t, loss, y))
-        return counted_by_shape(t, surprise(g, options, y, lk_target_values(t, loss, y)), rows);
+    lk_require_whole_rows(c);
+    if (!lk_target_has_classes(c))
+        return ratio_of(c, smoothed_surprise(c, y, lk_target_values(c), real), real,
+                        lk_row_shape(y));
 
-    int64_t ignored = lk_get_integer(options, "ignore_index");
-    lk_value target = lk_target_classes(t, loss, y, ignored);
-    lk_value hot = lk_real(t, lk_equal(g, lk_index(g, LK_SHAPE(classes)), target));
-    lk_value scores = surprise(g, options, y, hot);
-    bool weighted = lk_tree_get(options, "class_weights");
-    if (!weighted && ignored < 0 && !lk_dtypes[t->signals[loss->target]->dtype].is_signed)
-        return counted_by_shape(t, scores, rows);
-
-    lk_value skipped = lk_real(t, lk_equal(g, target, lk_integer(g, ignored))),
-             zero = lk_like(g, y, 0);
-    lk_value counts = lk_like(g, y, 1);
-    if (weighted)
-        counts = lk_mul(g, hot, lk_per_channel(g, options, "class_weights", y));
-    return (lk_ratio){lk_total(g, lk_select(g, skipped, zero, scores)),
-                      lk_total(g, lk_cast(g, lk_select(g, skipped, zero, counts), LK_F64)), 0};
+    int64_t ignored = lk_get_integer(c->options, "ignore_index");
+    lk_value target = lk_target_classes(c, ignored);
+    lk_value hot = lk_real(t, lk_equal(g, lk_index(g, LK_SHAPE(lk_dim(y, -1))), target));
+    if (ignored >= 0 || lk_dtypes[t->signals[c->measure->target]->dtype].is_signed) {
+        lk_value skipped = lk_real(t, lk_equal(g, target, lk_integer(g, ignored)));
+        real = lk_fill(g, lk_sub(g, lk_like(g, y, 1), skipped), real, 0);
+    }
+    lk_value counts = real;
+    if (lk_tree_get(c->options, "class_weights"))
+        counts = lk_fill(g, lk_sum(g, weighted_by_class(c, hot), lk_last_axis(y)), real, 0);
+    return ratio_of(c, smoothed_surprise(c, y, hot, real), counts, lk_row_shape(y));
 }
+
+static lk_ratio from_scores(lk_comparison *c, const loss_type *type)
+{
+    lk_graph *g = c->g;
+    lk_value y = c->y, scores = type->score(c, y, type->untargeted ? NULL : lk_target_values(c));
+    if (lk_tree_get(c->options, "output_weights"))
+        scores = lk_mul(g, scores, lk_per_channel(g, c->options, "output_weights", y));
+    scores = lk_fill(g, scores, lk_dim(scores, -1) == 1 ? c->real_rows : c->real, 0);
+    return type->per_row ? ratio_of(c, scores, c->real_rows, lk_row_shape(y))
+                         : ratio_of(c, scores, c->real, y->shape);
+}
+
+#define OUTPUT_WEIGHTS                                                 \
+    {                                                                  \
+        "output_weights", LK_REALS, .help = "a factor for each output" \
+    }
+
+static const lk_option output_options[] = {OUTPUT_WEIGHTS, {0}};
 
 static const lk_option huber_options[] = {
     {"delta", LK_REAL, .fallback = "1", .above_min = true,
      .help = "where the square gives way to a line"},
+    OUTPUT_WEIGHTS,
     {0},
 };
 
 static const lk_option binary_options[] = {
     {"pos_weight", LK_REALS, .fallback = "1",
      .help = "of the positive class, for all outputs or each"},
+    OUTPUT_WEIGHTS,
     {0},
 };
 
@@ -112,10 +209,19 @@ static const lk_option cross_entropy_options[] = {
 };
 
 static const loss_type types[] = {
-    {{"mse", NULL}, .score = mse},
-    {{"mae", NULL}, .score = mae},
+    {{"mse", output_options}, .score = mse},
+    {{"mae", output_options}, .score = mae},
     {{"huber", huber_options}, .score = huber},
     {{"binary_cross_entropy", binary_options}, .score = binary_cross_entropy, .logits = true},
+    {{"poisson", output_options}, .score = poisson},
+    {{"mean", output_options}, .score = mean, .untargeted = true},
+    {{"l1", output_options}, .score = mae, .per_row = true},
+    {{"l2", output_options}, .score = mse, .per_row = true},
+    {{"hinge", output_options}, .score = hinge, .per_row = true},
+    {{"squared_hinge", output_options}, .score = squared_hinge, .per_row = true},
+    {{"cosine_proximity", NULL}, .score = cosine_proximity, .per_row = true},
+    {{"multi_label", NULL}, .score = multi_label, .per_row = true},
+    {{"kl_divergence", NULL}, .score = kl_divergence, .per_row = true, .logits = true},
     {{"cross_entropy", cross_entropy_options}, .build = cross_entropy, .logits = true},
     {.kind = {0}},
 };
@@ -123,7 +229,9 @@ static const loss_type types[] = {
 static const lk_option common_options[] = {
     {"type", LK_WORD, .required = true, .help = "which loss"},
     {"input", LK_WORD, .help = "a layer; by default the last"},
-    {"target", LK_WORD, .required = true, .help = "a field, a layer or a number"},
+    {"target", LK_WORD, .help = "a field, a layer or a number; all but mean need one"},
+    {"mask", LK_WORD, .help = "a field with a 0 or 1 for each example, row or output"},
+    {"sample_weight", LK_WORD, .help = "a field with a factor for each example, row or output"},
     {"weight", LK_REAL, .fallback = "1", .min = -INFINITY, .help = "its factor in the total"},
     {"detach", LK_FLAG, .fallback = "false", .help = "no gradient flows into the target"},
     {0},
@@ -139,16 +247,13 @@ bool lk_loss_takes_logits(const lk_measure *loss)
 lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss)
 {
     const loss_type *type = loss->type;
-    lk_graph *g = t->g;
-    if (g->status != LK_OK)
-        return (lk_ratio){LK_NONE, LK_NONE, 0};
-    lk_value y = lk_real(t, t->signals[loss->input]);
-    lk_ratio ratio =
-        type->build
-            ? type->build(t, loss, y)
-            : counted_by_shape(t, type->score(g, loss->options, y, lk_target_values(t, loss, y)),
-                               lk_example_size(y));
-    if (g->status == LK_INVALID)
+    lk_ratio ratio = {LK_NONE, LK_NONE, 0};
+    lk_comparison c;
+    if (t->g->status != LK_OK)
+        return ratio;
+    if (lk_compare(t, loss, &c))
+        ratio = type->build ? type->build(&c, c.y) : from_scores(&c, type);
+    if (t->g->status == LK_INVALID)
         lk_trace_blame(loss->options, "loss", loss->name);
     return ratio;
 }

@@ -1,45 +1,5 @@
-/* The metrics, as sums and counts that add up over batches and ranks. */
-#include "nn/layer.h"
-
-typedef struct metric_type {
-    lk_kind kind;
-    lk_ratio (*build)(lk_trace *t, const lk_measure *metric, lk_value y);
-    bool minimised;
-} metric_type;
-
-static lk_ratio share_of(lk_graph *g, lk_value hits, lk_value counted)
-{
-    counted = lk_expand(g, lk_cast(g, counted, LK_F64), hits->shape);
-    return (lk_ratio){lk_total(g, lk_mul(g, lk_cast(g, hits, LK_F64), counted)),
-                      lk_total(g, counted), 0};
-}
-
-static lk_ratio accuracy(lk_trace *t, const lk_measure *metric, lk_value y)
-{
-    lk_graph *g = t->g;
-    const lk_measure *loss = &t->model->losses[0];
-    lk_value all = lk_integer(g, 1);
-    bool independent =
-        metric->input == loss->input && lk_get_is(loss->options, "type", "binary_cross_entropy");
-    if (y->shape.rank < 2 || lk_dim(y, -1) == 1 || independent) {
-        lk_value said = lk_less(g, lk_like(g, y, lk_get_real(metric->options, "threshold")), y);
-        lk_value truth = lk_less(g, lk_like(g, y, 0.5), lk_target_values(t, metric, y));
-        return share_of(g, lk_equal(g, said, truth), all);
-    }
-    lk_value said = lk_argmax(g, y, lk_last_axis(y));
-    if (!lk_target_has_classes(t, metric, y))
-        return share_of(
-            g, lk_equal(g, said, lk_argmax(g, lk_target_values(t, metric, y), lk_last_axis(y))),
-            all);
-
-    int64_t ignored = -100;
-    for (; loss < t->model->losses + t->model->loss_count; loss++)
-        if (loss->target == metric->target && lk_tree_get(loss->options, "ignore_index"))
-            ignored = lk_get_integer(loss->options, "ignore_index");
-    lk_value truth = lk_target_classes(t, metric, y, ignored);
-    return share_of(g, lk_equal(g, said, truth),
-                    lk_sub(g, all, lk_equal(g, truth, lk_integer(g, ignored))));
-}
+/* The table of metrics. Their formulas are in nn/metrics/. */
+#include "nn/metric.h"
 
 static const lk_option decision_options[] = {
     {"threshold", LK_REAL, .fallback = "0", .min = -INFINITY,
@@ -47,8 +7,33 @@ static const lk_option decision_options[] = {
     {0},
 };
 
-static const metric_type types[] = {
-    {{"accuracy", decision_options}, .build = accuracy},
+static const lk_option top_k_options[] = {
+    {"k", LK_INTEGER, .fallback = "5", .min = 1, .help = "how many guesses a row has"},
+    {0},
+};
+
+static const lk_option roc_options[] = {
+    {"thresholds", LK_INTEGER, .min = 1, .max = 1 << 20,
+     .help = "count in so many equal bins of probability; by default every score is kept"},
+    {0},
+};
+
+#define REGRESSION .find = lk_find_moments, .suffix = "_per_column"
+
+static const lk_metric_type types[] = {
+    {{"accuracy", decision_options}, lk_find_hits, .column = lk_hit_rate},
+    {{"top_k_accuracy", top_k_options}, lk_find_top_hits, .column = lk_hit_rate},
+    {{"precision", decision_options}, lk_find_class_counts, .column = lk_precision},
+    {{"recall", decision_options}, lk_find_class_counts, .column = lk_recall},
+    {{"f1", decision_options}, lk_find_class_counts, .column = lk_f1},
+    {{"confusion", decision_options}, lk_find_confusion, .finish = lk_finish_confusion},
+    {{"roc_auc", roc_options}, lk_find_ranks, .column = lk_roc_auc, .suffix = "_per_class"},
+    {{"perplexity", NULL}, lk_find_surprise, .column = lk_perplexity, .minimised = true},
+    {{"mse", NULL}, REGRESSION, .column = lk_mse, .minimised = true},
+    {{"mae", NULL}, REGRESSION, .column = lk_mae, .minimised = true},
+    {{"rmse", NULL}, REGRESSION, .column = lk_rmse, .minimised = true},
+    {{"r2", NULL}, REGRESSION, .column = lk_r2, .previewed = true},
+    {{"pearson", NULL}, REGRESSION, .column = lk_pearson, .previewed = true},
     {.kind = {0}},
 };
 
@@ -57,23 +42,29 @@ static const lk_option common_options[] = {
     {"name", LK_WORD, .help = "its key in the log; by default its type"},
     {"input", LK_WORD, .help = "a layer; by default the first loss's"},
     {"target", LK_WORD, .help = "a field, a layer or a number; by default the first loss's"},
+    {"mask", LK_WORD, .help = "as for a loss; by default the first loss's"},
+    {"sample_weight", LK_WORD, .help = "as for a loss; by default the first loss's"},
     {0},
 };
 
 const lk_catalog lk_metrics = {"metric", types, sizeof *types, common_options};
 
-bool lk_metric_is_minimised(const lk_measure *metric)
+lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape)
 {
-    return ((const metric_type *)metric->type)->minimised;
+    lk_graph *g = c->g;
+    lk_value weight = c->weight ? lk_cast(g, c->weight, LK_F64) : lk_constant(g, LK_F64, 1);
+    return lk_fill(g, lk_expand(g, weight, shape), real, 0);
 }
 
-lk_ratio lk_trace_metric(lk_trace *t, const lk_measure *metric)
+lk_findings lk_trace_metric(lk_trace *t, const lk_measure *metric)
 {
+    lk_findings found = {0};
+    lk_comparison c;
     if (t->g->status != LK_OK)
-        return (lk_ratio){LK_NONE, LK_NONE, 0};
-    lk_ratio ratio = ((const metric_type *)metric->type)
-                         ->build(t, metric, lk_real(t, t->signals[metric->input]));
+        return found;
+    if (lk_compare(t, metric, &c))
+        found = ((const lk_metric_type *)metric->type)->find(&c);
     if (t->g->status == LK_INVALID)
         lk_trace_blame(metric->options, "metric", metric->name);
-    return ratio;
+    return found;
 }

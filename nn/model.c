@@ -1,6 +1,6 @@
 /* Makes a model: reads its parts from the job, then traces one example through them, which finds
  * every fault of shape, the parameters, and which of them a loss depends on. */
-#include "nn/layer.h"
+#include "nn/metric.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,7 @@ static lk_status read_measure(lk_model *model, lk_tree *options, const lk_catalo
     measure->name = lk_get_word(options, lk_tree_get(options, "name") ? "name" : "type");
 
     /* A metric takes what it does not say from the first loss. */
-    static const char *const shared[] = {"input", "target"};
+    static const char *const shared[] = {"input", "target", "mask", "sample_weight"};
     for (int i = 0; catalog == &lk_metrics && i < LK_COUNT(shared); i++) {
         const lk_tree *theirs = lk_tree_get(model->losses[0].options, shared[i]);
         if (theirs && !lk_tree_get(options, shared[i]))
@@ -32,9 +32,12 @@ static lk_status read_measure(lk_model *model, lk_tree *options, const lk_catalo
     }
 
     LK_TRY(find_operand(model, measure, lk_tree_get(options, "input"), &measure->input));
-    const lk_tree *target = lk_tree_get(options, "target");
+    const lk_tree *target = lk_tree_get(options, "target"), *mask = lk_tree_get(options, "mask"),
+                  *weight = lk_tree_get(options, "sample_weight");
     double number = 0;
-    measure->target = -1;
+    measure->target = measure->mask = measure->sample_weight = -1;
+    LK_TRY(mask ? find_operand(model, measure, mask, &measure->mask) : LK_OK);
+    LK_TRY(weight ? find_operand(model, measure, weight, &measure->sample_weight) : LK_OK);
     if (target && (target->quoted || !lk_parse_real(target->text, &number)))
         return find_operand(model, measure, target, &measure->target);
     return LK_OK;
@@ -136,9 +139,9 @@ static lk_status discover(lk_model *model, lk_graph *g)
     lk_trace t = {.g = g, .model = model, .memory = &nowhere, .training = true};
     if (!fields || !lk_trace_forward(&t, &(lk_batch){1, fields}))
         return g->status;
+    model->layer_check_count = model->class_check_count;
     lk_value objective = lk_trace_objective(&t);
-    for (int i = 0; i < model->metric_count; i++)
-        lk_trace_metric(&t, &model->metrics[i]);
+    lk_lay_out_scores(&t);
     lk_backward(g, objective, t.parameters, model->parameter_count, note_gradient, model);
     LK_TRY(g->status);
     lay_out(model);
@@ -189,12 +192,25 @@ void lk_model_needs(const lk_model *model, bool *needed)
             needed[model->layers[i].inputs[input]] = true;
 }
 
+void lk_model_mark_origins(const lk_model *model, lk_signal signal, bool *origins)
+{
+    origins[signal] = true;
+    for (int i = signal - model->field_count; i >= 0; i--) {
+        const lk_layer *layer = &model->layers[i];
+        int count = strcmp(layer->type->kind.name, "mask") == 0 ? 1 : layer->input_count;
+        for (int input = 0; origins[model->field_count + i] && input < count; input++)
+            origins[layer->inputs[input]] = true;
+    }
+}
+
 static void mark_operands(const lk_measure *measures, int count, bool *needed)
 {
     for (int i = 0; i < count; i++) {
-        needed[measures[i].input] = true;
-        if (measures[i].target >= 0)
-            needed[measures[i].target] = true;
+        const lk_measure *m = &measures[i];
+        const lk_signal operands[] = {m->input, m->target, m->mask, m->sample_weight};
+        for (int o = 0; o < LK_COUNT(operands); o++)
+            if (operands[o] >= 0)
+                needed[operands[o]] = true;
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/ops.h"
 #include "core/options.h"
+#include "lockstep/score.h"
 
 typedef struct lk_field {
     const char *name;
@@ -58,7 +59,13 @@ typedef struct lk_measure {
     const char *name;
     const void *type;
     lk_tree *options;
-    lk_signal input, target; /* the target is -1 if it is a number */
+    lk_signal input, target;       /* the target is -1 if it is a number */
+    lk_signal mask, sample_weight; /* -1 if there is none */
+
+    /* What evaluation keeps for it: sums in the tally, and numbers in each example's record. */
+    int64_t tally_offset, tally_size, record_offset, record_size;
+    int64_t columns;  /* outputs or classes */
+    bool independent; /* each output is a decision of its own */
 } lk_measure;
 
 /* A field must hold whole numbers from 0 to classes - 1, or `ignored`. */
@@ -101,6 +108,7 @@ typedef struct lk_model {
     lk_class_check *class_checks;
     int field_count, layer_count, name_count, parameter_count, loss_count, metric_count;
     int class_rule_count, class_check_count;
+    int layer_check_count; /* the class checks of layers come first */
 
     const struct lk_optimizer_type *optimizer;
     const struct lk_schedule_type *schedule;
@@ -109,7 +117,9 @@ typedef struct lk_model {
 
     /* In elements. Trained parameters come first, in the order of their layers. */
     int64_t trained_size, parameters_size, sums_size;
-    bool complete; /* parameters and moments have all been met */
+    int64_t tally_size, record_size; /* of evaluation, in doubles */
+    int64_t tally_room;              /* the size of the largest tally */
+    bool complete;                   /* parameters and moments have all been met */
 } lk_model;
 
 /* What a rank can ask of all others, at no cost, along with its gradients. */
@@ -147,8 +157,9 @@ typedef struct lk_memory {
     void *sums; /* all that a step adds up over ranks: gradients, statistics, the loss and asks */
     void *moments[LK_MAX_MOMENTS];
     lk_registers *registers;
-    double *counts; /* each loss's divisor */
-    double *scores; /* what evaluation adds up */
+    double *counts;  /* each loss's divisor */
+    double *tally;   /* what a pass over a split adds up */
+    double *preview; /* the tally of its first batch, whose means keep sums of squares small */
 } lk_memory;
 
 /* Some examples on the device: one tensor for each field, of which only data and dtype are read. */
@@ -174,6 +185,9 @@ static inline int64_t lk_model_copies(const lk_model *model, lk_signal signal)
 void lk_model_mark_measured(const lk_model *model, bool *needed);
 void lk_model_needs(const lk_model *model, bool *needed);
 
+/* Flags the signals that give `signal` its values, and not just its mask. */
+void lk_model_mark_origins(const lk_model *model, lk_signal signal, bool *origins);
+
 /* The graphs of a run, in nn/graphs.c unless noted. */
 
 /* Where a micro-batch stands among those of its rank. */
@@ -190,16 +204,40 @@ bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, cons
 void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
                         const lk_batch *batch, int standing);
 void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory); /* nn/update.c */
-void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch);
 
-/* Gives the signals' values in evaluation, for the caller to assign. */
+/* Gives the signals' values in evaluation, for the caller to assign: zero at masked steps, and with
+ * the copies of a stack along a new first axis of each example. */
 void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
                       const lk_signal *signals, int count, lk_value *values);
 
-/* Scores: the loss, then each metric. */
-int lk_model_score_sums(const lk_model *model);
-void lk_model_finish_scores(const lk_model *model, const double *sums, double *scores);
+/* nn/classes.c: fills the wanted columns of [rows, class checks] with each example's largest
+ * offender, or -infinity. */
+void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_memory *memory,
+                           const lk_batch *batch, const bool *wanted, double *offenders);
+
+/* nn/tally.c. The first adds to the tally of a `standardize`, and the second sets its mean and
+ * deviation from the whole tally. The layer's mean is parameter `index`; its deviation follows. */
+enum { LK_MOMENT_ROWS = 3 }; /* sums for each channel */
+void lk_build_moments(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
+                      int index);
+void lk_build_measured(lk_graph *g, const lk_model *model, const lk_memory *memory, int index);
+
+/* nn/score.c. It adds to the tally, and fills [rows, record_size] and, unless NULL, [rows]. */
+void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
+                     double *records, double *losses);
+
+/* What evaluation has gathered from all ranks. */
+typedef struct lk_evidence {
+    const double *tally, *records;
+    int64_t examples;
+} lk_evidence;
+
+/* Scores: the loss, then each metric. Their arrays go into `region`. */
+lk_status lk_model_finish_scores(const lk_model *model, const lk_evidence *evidence,
+                                 lk_region *region, lk_score *scores);
 bool lk_model_score_is_minimised(const lk_model *model, int score);
+bool lk_model_score_is_number(const lk_model *model, int score);
+bool lk_model_scores_need_preview(const lk_model *model);
 
 /* The learning rate of the step after `done` steps, in a run of `total`: nn/schedule.c */
 double lk_model_rate(const lk_model *model, int64_t done, int64_t total);

@@ -1,48 +1,135 @@
-/* Fits the target of a loss or metric to the output that it is compared with. */
+/* Fits the target, the masks and the weights of a loss or metric to the output that it judges. */
 #include "nn/layer.h"
 
-/* Whether the target is y's shape, less its last `dropped` axes, but for axes of size 1. */
-static bool matches(lk_value target, lk_value y, int dropped)
+/* Whether an example of `x` has the first `axes` of y's, but for axes of size 1. */
+static bool matches(lk_value x, lk_value y, int axes)
 {
     lk_shape ours = lk_shape_example(&y->shape);
-    lk_shape theirs = lk_shape_without_ones(lk_shape_example(&target->shape));
-    ours.rank -= dropped;
+    lk_shape theirs = lk_shape_without_ones(lk_shape_example(&x->shape));
+    ours.rank = axes;
     ours = lk_shape_without_ones(ours);
     return lk_shape_equal(&theirs, &ours);
 }
 
-bool lk_target_has_classes(const lk_trace *t, const lk_measure *measure, lk_value y)
+static bool broadcasts(lk_value x, lk_value y)
 {
-    return measure->target >= 0 && !matches(t->signals[measure->target], y, 0);
+    bool fits = x->shape.rank <= y->shape.rank;
+    for (int axis = 1; axis < x->shape.rank; axis++)
+        fits &= lk_dim(x, axis) == 1 || lk_dim(x, axis) == lk_dim(y, axis);
+    return fits;
 }
 
-static lk_value mismatch(lk_trace *t, const lk_measure *measure, lk_value y, const char *or_else)
+/* Gives y's rank to what has a value for each example, row or output. */
+static lk_value fitted(lk_comparison *c, const char *key, lk_value x)
 {
-    return lk_graph_fail(
-        t->g, "its target '%s' has shape %s, but must have the output's shape %s%s",
-        lk_get_word(measure->options, "target"), lk_example_text(t->signals[measure->target]).text,
-        lk_example_text(y).text, or_else);
+    lk_value y = c->y;
+    if (broadcasts(x, y))
+        return lk_spread(c->g, x, y);
+    for (lk_shape leading = y->shape; leading.rank > 0; leading.rank--)
+        if (matches(x, y, leading.rank - 1))
+            return lk_spread(c->g, lk_reshape(c->g, x, leading), y);
+    return lk_graph_fail(c->g,
+                         "its %s '%s' has shape %s, but must have a value for each example, row or "
+                         "output of %s",
+                         key, lk_get_word(c->options, key), lk_example_text(x).text,
+                         lk_example_text(y).text);
 }
 
-lk_value lk_target_values(lk_trace *t, const lk_measure *measure, lk_value y)
+static void check_copies(lk_comparison *c, const char *key, lk_signal signal)
+{
+    const lk_model *model = c->trace->model;
+    if (signal >= 0 && lk_model_copies(model, signal) != lk_model_copies(model, c->measure->input))
+        lk_graph_fail(c->g, "its input and its %s '%s' are not stacked alike; unstack first", key,
+                      lk_get_word(c->options, key));
+}
+
+static lk_value joint_mask(lk_comparison *c)
+{
+    lk_trace *t = c->trace;
+    const lk_measure *m = c->measure;
+    lk_value masks[] = {t->masks[m->input], m->target >= 0 ? t->masks[m->target] : NULL};
+    masks[0] = masks[0] ? lk_spread(c->g, masks[0], c->y) : NULL;
+    masks[1] = masks[1] ? fitted(c, "target", masks[1]) : NULL;
+    lk_value real = lk_joint_mask(c->g, masks, LK_COUNT(masks));
+    if (m->mask < 0)
+        return real;
+    lk_value given = fitted(c, "mask", t->signals[m->mask]);
+    given = lk_real(t, lk_as_classes(t, (lk_class_use){m->name, m->mask, 2, 0}, given, real));
+    return real ? lk_mul(c->g, real, given) : given;
+}
+
+bool lk_compare(lk_trace *t, const lk_measure *measure, lk_comparison *c)
 {
     lk_graph *g = t->g;
-    if (measure->target < 0)
-        return lk_expand(g, lk_like(g, y, lk_get_real(measure->options, "target")), y->shape);
-    lk_value target = t->signals[measure->target];
-    if (!matches(target, y, 0))
-        return mismatch(t, measure, y, "");
-    target = lk_real(t, lk_reshape(g, target, y->shape));
-    return lk_get_flag(measure->options, "detach") ? lk_detach(g, target) : target;
+    lk_value y = lk_real(t, t->signals[measure->input]);
+    if (y->shape.rank < 2)
+        y = lk_reshape(g, y, LK_SHAPE(lk_dim(y, 0), 1));
+    *c = (lk_comparison){
+        .g = g, .trace = t, .measure = measure, .options = measure->options, .y = y};
+    check_copies(c, "target", measure->target);
+    check_copies(c, "mask", measure->mask);
+    check_copies(c, "sample_weight", measure->sample_weight);
+    c->real = joint_mask(c);
+    c->real_rows = c->real ? lk_largest(g, c->real, lk_last_axis(y)) : NULL;
+    c->y = lk_fill(g, y, c->real, 0);
+    if (measure->sample_weight >= 0) {
+        lk_value given = lk_real(t, t->signals[measure->sample_weight]);
+        c->weight = fitted(c, "sample_weight", given);
+        c->weight = lk_fill(g, c->weight, lk_dim(c->weight, -1) == 1 ? c->real_rows : c->real, 0);
+    }
+    return g->status == LK_OK;
 }
 
-lk_value lk_target_classes(lk_trace *t, const lk_measure *measure, lk_value y, int64_t ignored)
+void lk_require_one_per_row(lk_comparison *c, const char *key, lk_value x)
 {
-    lk_value target = t->signals[measure->target];
-    if (y->shape.rank < 2 || !matches(target, y, 1))
-        return mismatch(t, measure, y, ", or hold a class in place of its last axis");
-    lk_shape rows = y->shape;
-    rows.dims[rows.rank - 1] = 1;
-    return lk_as_classes(t, (lk_class_use){measure->name, measure->target, lk_dim(y, -1), ignored},
-                         lk_reshape(t->g, target, rows), NULL);
+    if (x && lk_dim(x, -1) > 1)
+        lk_graph_fail(c->g,
+                      "it judges whole rows of %s, so its %s cannot have a value for each output",
+                      lk_example_text(c->y).text, key);
+}
+
+void lk_require_whole_rows(lk_comparison *c)
+{
+    lk_require_one_per_row(c, "mask", c->real);
+    lk_require_one_per_row(c, "sample_weight", c->weight);
+}
+
+bool lk_target_has_classes(const lk_comparison *c)
+{
+    lk_signal target = c->measure->target;
+    return target >= 0 && !matches(c->trace->signals[target], c->y, c->y->shape.rank - 1);
+}
+
+static lk_value mismatch(lk_comparison *c, const char *or_else)
+{
+    return lk_graph_fail(c->g,
+                         "its target '%s' has shape %s, but must have the output's shape %s%s",
+                         lk_get_word(c->options, "target"),
+                         lk_example_text(c->trace->signals[c->measure->target]).text,
+                         lk_example_text(c->y).text, or_else);
+}
+
+lk_value lk_target_values(lk_comparison *c)
+{
+    lk_graph *g = c->g;
+    lk_value y = c->y;
+    if (!lk_tree_get(c->options, "target"))
+        return lk_graph_fail(g, "it needs a 'target': a field, a layer or a number");
+    if (c->measure->target < 0)
+        return lk_expand(g, lk_like(g, y, lk_get_real(c->options, "target")), y->shape);
+    if (lk_target_has_classes(c))
+        return mismatch(c, "");
+    lk_value target = lk_reshape(g, c->trace->signals[c->measure->target], y->shape);
+    target = lk_fill(g, lk_real(c->trace, target), c->real, 0);
+    return lk_get_flag(c->options, "detach") ? lk_detach(g, target) : target;
+}
+
+lk_value lk_target_classes(lk_comparison *c, int64_t ignored)
+{
+    const lk_measure *m = c->measure;
+    lk_value y = c->y, target = c->trace->signals[m->target];
+    if (!matches(target, y, y->shape.rank - 2))
+        return mismatch(c, ", or hold a class in place of its last axis");
+    return lk_as_classes(c->trace, (lk_class_use){m->name, m->target, lk_dim(y, -1), ignored},
+                         lk_reshape(c->g, target, lk_row_shape(y)), c->real);
 }

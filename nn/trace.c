@@ -47,6 +47,12 @@ lk_axes lk_read_axes(lk_graph *g, const lk_tree *list, lk_value x, int first)
     return axes;
 }
 
+lk_value lk_by_example(lk_trace *t, lk_signal signal, lk_value x)
+{
+    lk_shape shape = LK_SHAPE(lk_model_copies(t->model, signal), t->rows, lk_example_size(x));
+    return lk_permute(t->g, lk_reshape(t->g, x, shape), (int[]){1, 0, 2});
+}
+
 void lk_trace_blame(const lk_tree *options, const char *noun, const char *name)
 {
     lk_set_message("%s '%s': %s", noun, name, lk_error_message());

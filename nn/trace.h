@@ -48,6 +48,9 @@ lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask)
 /* A number for each entry of x's last axis, from an option that is one number or a list. */
 lk_value lk_per_channel(lk_graph *g, const lk_tree *options, const char *key, lk_value x);
 
+/* [examples, copies, the rest] of a batch that is stacked as `signal` is. */
+lk_value lk_by_example(lk_trace *t, lk_signal signal, lk_value x);
+
 /* Elements of a flat buffer of the model's type. */
 lk_value lk_span(lk_graph *g, const lk_model *model, void *buffer, int64_t offset, lk_shape shape);
 
@@ -85,23 +88,57 @@ lk_status lk_name_source(const lk_model *model, lk_names_in names, lk_layer *lay
 /* nn/expand.c: fills in the model's layers and names. */
 lk_status lk_model_expand(lk_model *model, const lk_tree *job);
 
-/* A loss's or a metric's value, before the sums over micro-batches and ranks. */
+/* nn/target.c: what a loss or metric compares. All values have one rank; the last axis of `y` holds
+ * the outputs of a row. */
+typedef struct lk_comparison {
+    lk_graph *g;
+    lk_trace *trace;
+    const lk_measure *measure;
+    const lk_tree *options;
+    lk_value y;         /* zero where it is not real */
+    lk_value real;      /* all masks in one, or NULL */
+    lk_value real_rows; /* those with a real output, or NULL */
+    lk_value weight;    /* the sample weight, or NULL */
+} lk_comparison;
+
+bool lk_compare(lk_trace *t, const lk_measure *measure, lk_comparison *c);
+
+/* Fail unless `x`, or both the mask and the weight, are the same along each row. */
+void lk_require_one_per_row(lk_comparison *c, const char *key, lk_value x);
+void lk_require_whole_rows(lk_comparison *c);
+
+/* The target, with a value for each of y's, or with a class for each of y's rows. */
+lk_value lk_target_values(lk_comparison *c);
+lk_value lk_target_classes(lk_comparison *c, int64_t ignored);
+bool lk_target_has_classes(const lk_comparison *c);
+
+static inline lk_shape lk_row_shape(lk_value y)
+{
+    lk_shape shape = y->shape;
+    shape.dims[lk_most(shape.rank - 1, 0)] = 1;
+    return shape;
+}
+
+/* nn/loss.c. A loss is the total of its scores over the total of its counts, both over the global
+ * batch. Their first axis is the batch's. */
 typedef struct lk_ratio {
-    lk_value sum, count;
-    double count_per_example; /* if shapes alone give it, and otherwise 0 */
+    lk_value scores, counts;
+    double count_per_example; /* if shapes alone give it; otherwise 0, and there are `counts` */
 } lk_ratio;
 
-/* nn/loss.c and nn/metric.c */
-extern const lk_catalog lk_losses, lk_metrics;
+extern const lk_catalog lk_losses;
 lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss);
-lk_ratio lk_trace_metric(lk_trace *t, const lk_measure *metric);
 bool lk_loss_takes_logits(const lk_measure *loss);
-bool lk_metric_is_minimised(const lk_measure *metric);
 
-/* nn/target.c: a target with a value for each of y's, or with a class for each of y's rows. */
-lk_value lk_target_values(lk_trace *t, const lk_measure *measure, lk_value y);
-lk_value lk_target_classes(lk_trace *t, const lk_measure *measure, lk_value y, int64_t ignored);
-bool lk_target_has_classes(const lk_trace *t, const lk_measure *measure, lk_value y);
+/* nn/tally.c: f64 sums that a pass adds up. A pivot is the preview's mean: the sums at `offset`
+ * over the weights at `weights`. Taking it off first keeps a variance exact. */
+void lk_tally_add(lk_trace *t, int64_t offset, lk_value sums);
+lk_value lk_tally_pivot(lk_trace *t, int64_t weights, int64_t offset, int64_t width);
+/* Below this share of the mean square, a variance is only rounding. */
+#define LK_FLAT 1e-12
+
+/* nn/score.c: gives each measure its place in the tally and in the records. */
+void lk_lay_out_scores(lk_trace *t);
 
 /* nn/graphs.c: the weighted sum of the losses. */
 lk_value lk_trace_objective(lk_trace *t);

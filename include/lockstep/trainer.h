@@ -7,6 +7,7 @@
 #define LOCKSTEP_TRAINER_H
 
 #include "lockstep/import.h"
+#include "lockstep/score.h"
 #include "lockstep/status.h"
 
 #include <stdbool.h>
@@ -33,11 +34,6 @@ bool lk_world_has_left(const lk_world *world);
 
 /* Gives every rank the status and message of the lowest rank that failed, or LK_OK. */
 lk_status lk_world_agree(lk_world *world, lk_status status);
-
-typedef struct lk_score {
-    const char *name;
-    double value;
-} lk_score;
 
 /* The loss, then the job's metrics. They belong to the trainer, until it next evaluates. */
 typedef struct lk_scores {
@@ -107,6 +103,11 @@ typedef struct lk_data {
 } lk_data;
 
 lk_status lk_trainer_evaluate(lk_trainer *trainer, lk_data data, lk_scores *scores);
+
+/* The same, and writes /loss, each example's own, and /index to a new HDF5 file, unless `path` is
+ * NULL. */
+lk_status lk_trainer_evaluate_each(lk_trainer *trainer, lk_data data, const char *path,
+                                   lk_scores *scores);
 
 /* Writes /output, /index and a dataset for each of `layers` to a new HDF5 file. */
 lk_status lk_trainer_predict(lk_trainer *trainer, lk_data data, const char *const *layers,

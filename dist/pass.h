@@ -1,0 +1,47 @@
+/* A pass runs one graph, as in evaluation, over a split in the order of its files. What the graph
+ * adds to the tally is summed over the ranks; what it gives for each example is a column. */
+#ifndef LK_DIST_PASS_H
+#define LK_DIST_PASS_H
+
+#include "dist/feed.h"
+#include "io/row_file.h"
+
+typedef struct lk_column {
+    const char *name; /* of its dataset, if it goes into the file */
+    lk_dtype dtype;
+    lk_shape shape; /* of one example */
+    bool kept;      /* rank 0 keeps all of it */
+
+    int64_t bytes;
+    void *piece;       /* on the device */
+    char *share, *all; /* on the host */
+} lk_column;
+
+typedef struct lk_pass {
+    lk_feed *feed;
+    lk_graph_builder *build;
+    lk_status (*inspect)(void *context); /* optional; when this rank's share of a batch is done */
+    void *context;
+
+    int variant; /* tells its plans, which its feed keeps, from those of other passes */
+    lk_region region;
+    lk_column *columns;
+    int column_count;
+    lk_row_file *file;
+} lk_pass;
+
+lk_pass lk_pass_over(lk_feed *feed, lk_graph_builder *build, void *context);
+lk_status lk_pass_add_column(lk_pass *pass, lk_column column);
+
+/* After the last column: the named ones, and /index, go into a new file. `flag` gave its path. */
+lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag);
+
+/* Both are collective. The second leaves `size` sums on the host and on the device; with `preview`,
+ * it first tallies one batch for the graph's pivots. */
+lk_status lk_pass_run(lk_pass *pass);
+lk_status lk_pass_tally(lk_pass *pass, int64_t size, bool preview);
+
+/* Publishes the file if `status` is LK_OK, and frees all but the feed. Accepts a zeroed pass. */
+lk_status lk_pass_end(lk_pass *pass, lk_status status);
+
+#endif

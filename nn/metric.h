@@ -1,0 +1,68 @@
+/* What a metric is: sums that add up over batches and ranks, and what the host makes of them. */
+#ifndef LK_NN_METRIC_H
+#define LK_NN_METRIC_H
+
+#include "nn/layer.h"
+
+/* What a batch says for a metric. Either may be NULL. */
+typedef struct lk_findings {
+    lk_value sums;    /* of a size that does not depend on the batch */
+    lk_value records; /* [batch, ...], for a metric that no sums can give */
+    int64_t columns;
+    bool independent;
+} lk_findings;
+
+/* One metric's part of the evidence, and where its score goes. */
+typedef struct lk_verdict {
+    const lk_measure *metric;
+    const double *sums, *records;
+    int64_t examples, record_stride;
+    void *scratch; /* with room for one column of the records */
+    lk_region *region;
+    lk_score *score;
+} lk_verdict;
+
+typedef struct lk_metric_type {
+    lk_kind kind;
+    lk_findings (*find)(lk_comparison *c);
+
+    /* Either the score of each column, of which those that are not NaN are averaged, or a table. */
+    double (*column)(const lk_verdict *v, int64_t column);
+    lk_status (*finish)(const lk_verdict *v);
+    const char *suffix; /* of the key under which the columns' scores are shown, if they are */
+    bool minimised;
+    bool previewed; /* it needs pivots */
+} lk_metric_type;
+
+/* nn/metric.c */
+extern const lk_catalog lk_metrics;
+lk_findings lk_trace_metric(lk_trace *t, const lk_measure *metric);
+
+/* f64, of `shape`: the sample weights where it is real, and zero elsewhere. */
+lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape);
+
+/* nn/metrics/decision.c. A row chooses one of its classes or, if the outputs are independent, each
+ * output chooses between two. `truth` and `weight` have a value for each choice. */
+typedef struct lk_choices {
+    lk_value truth, real, weight;
+    bool independent;
+} lk_choices;
+
+lk_choices lk_read_choices(lk_comparison *c);
+
+typedef lk_findings lk_finder(lk_comparison *c);
+typedef double lk_column_score(const lk_verdict *v, int64_t column);
+
+lk_finder lk_find_hits, lk_find_top_hits, lk_find_surprise, lk_find_class_counts, lk_find_confusion;
+lk_column_score lk_hit_rate, lk_perplexity, lk_precision, lk_recall, lk_f1;
+lk_status lk_finish_confusion(const lk_verdict *v);
+
+/* nn/metrics/ranking.c */
+lk_finder lk_find_ranks;
+lk_column_score lk_roc_auc;
+
+/* nn/metrics/regression.c */
+lk_finder lk_find_moments;
+lk_column_score lk_mse, lk_mae, lk_rmse, lk_r2, lk_pearson;
+
+#endif
