@@ -28,7 +28,7 @@ typedef struct lk_feed {
 
 /* Opens the sources of the fields that are flagged in `needed`, or of all if that is NULL. On
  * failure the feed must still be closed. */
-lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_feed **feed);
+lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_feed **opened);
 void lk_feed_close(lk_feed *feed);
 
 /* Once there is a model: checks the data against it and allocates the buffers. Sources that fit in

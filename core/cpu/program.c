@@ -145,6 +145,7 @@ static void prefetch_some(const machine *m, int64_t *element)
         int64_t size = lk_dtypes[x->dtype].size;
         uintptr_t address = (uintptr_t)x->data + *element * size; /* it may lie past the end */
         for (int64_t byte = 0; byte < t->prefetch_share * size; byte += CACHE_LINE)
+            /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
             __builtin_prefetch((const void *)(address + byte), 0, 2);
     }
     *element += t->prefetch_share;

@@ -8,11 +8,11 @@
 
 static const int heads_and_time_swapped[] = {0, 2, 1, 3};
 
-/* As a batch of matrices [batch x heads, time, width]. */
-static lk_value by_head(lk_graph *g, lk_value x)
+/* As a batch of matrices [batch x heads, time, width], scaled by the copy that this takes. */
+static lk_value by_head(lk_graph *g, lk_value x, double factor)
 {
-    return lk_reshape(g, lk_permute(g, lk_narrow(g, x), heads_and_time_swapped),
-                      LK_SHAPE(lk_dim(x, 0) * lk_dim(x, 2), lk_dim(x, 1), lk_dim(x, 3)));
+    lk_value heads = lk_narrow(g, lk_scale(g, lk_permute(g, x, heads_and_time_swapped), factor));
+    return lk_reshape(g, heads, LK_SHAPE(lk_dim(x, 0) * lk_dim(x, 2), lk_dim(x, 1), lk_dim(x, 3)));
 }
 
 /* Each is optional, and broadcasts to the scores. */
@@ -52,8 +52,8 @@ static lk_value composed(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_val
                          bool causal)
 {
     int64_t batch = lk_dim(q, 0), queries = lk_dim(q, 1), heads = lk_dim(q, 2), keys = lk_dim(k, 1);
-    q = by_head(g, lk_scale(g, q, 1 / sqrt((double)lk_dim(q, 3))));
-    lk_value products = lk_matmul(g, q, lk_transpose(g, by_head(g, k)), NULL);
+    q = by_head(g, q, 1 / sqrt((double)lk_dim(q, 3)));
+    lk_value products = lk_matmul(g, q, lk_transpose(g, by_head(g, k, 1)), NULL);
     lk_value scores = lk_reshape(g, lk_cast(g, products, lk_dtypes[q->dtype].lane),
                                  LK_SHAPE(batch, heads, queries, keys));
     sight s = {.real = mask ? lk_reshape(g, mask, LK_SHAPE(batch, 1, 1, keys)) : NULL};
@@ -62,7 +62,7 @@ static lk_value composed(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_val
             lk_cast(g, lk_less(g, lk_index(g, LK_SHAPE(queries, 1)), lk_index(g, LK_SHAPE(keys))),
                     scores->dtype);
     lk_value weights = lk_reshape(g, lk_cast(g, weigh(g, scores, s), q->dtype), products->shape);
-    lk_value mixed = lk_reshape(g, lk_matmul(g, weights, by_head(g, v), NULL),
+    lk_value mixed = lk_reshape(g, lk_matmul(g, weights, by_head(g, v, 1), NULL),
                                 LK_SHAPE(batch, heads, queries, lk_dim(v, 3)));
     return lk_permute(g, mixed, heads_and_time_swapped);
 }

@@ -76,23 +76,24 @@ static lk_status add_poison(lk_schedule *s)
 }
 
 /* An operand's address at a step of its loop; in the arena, its offset within its home. */
-static uintptr_t address_at(const lk_schedule *s, lk_place place, int64_t turn)
+static void *address_at(const lk_schedule *s, lk_place place, int64_t turn)
 {
     lk_value home = place.home;
     if (!home)
-        return 0;
+        return NULL;
     const void *address = lk_fact_of(s, home)->address;
     uintptr_t start = lk_in_arena(s, home) ? 0 : (uintptr_t)(address ? address : home->address);
     int64_t offset = place.offset + (lk_is_fleeting(s, home) ? 0 : turn * place.advance);
-    return start + offset * lk_dtypes[home->dtype].size;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): an offset from NULL is no valid pointer */
+    return (void *)(start + offset * lk_dtypes[home->dtype].size);
 }
 
 /* Of addresses that are evenly spaced, none is less aligned than both of the first two. */
 static void *least_aligned(const lk_schedule *s, lk_place place)
 {
-    uintptr_t first = address_at(s, place, 0), second = address_at(s, place, 1);
-    uintptr_t both = first | second, lowest_bit = both & -both;
-    return (void *)(first & lowest_bit ? first : second);
+    void *first = address_at(s, place, 0), *second = address_at(s, place, 1);
+    uintptr_t both = (uintptr_t)first | (uintptr_t)second, lowest_bit = both & -both;
+    return (uintptr_t)first & lowest_bit ? first : second;
 }
 
 static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
@@ -119,7 +120,7 @@ static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, const lk_step 
     for (int o = 0; o < kernel->operand_count; o++) {
         lk_value home = step->places[o].home;
         void **data = &kernel->operands[o].data;
-        *data = (void *)address_at(s, step->places[o], turn);
+        *data = address_at(s, step->places[o], turn);
         if (lk_in_arena(s, home))
             plan->bindings[plan->binding_count++] =
                 (binding){data, lk_fact_of(s, home)->offset + (intptr_t)*data};

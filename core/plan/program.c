@@ -189,6 +189,7 @@ static void start(writer *w, lk_schedule *s, const lk_group *group)
     w->s = s;
     w->group = group;
     w->length = w->operand_count = 0;
+    memset(w->results, 0, sizeof w->results);
     memset(w->accumulated, 0, sizeof w->accumulated);
 }
 

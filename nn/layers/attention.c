@@ -48,9 +48,10 @@ lk_value lk_layer_attend(lk_call *c, lk_value q, lk_value k, lk_value v, lk_valu
 {
     int64_t units = lk_get_integer(c->options, "units");
     units = units ? units : lk_dim(q, 2);
-    q = project(c, "q", q, units);
-    k = project(c, "k", k, units);
-    v = project(c, "v", v, units);
+    lk_value x = k, rounded = lk_cast(c->g, lk_narrow(c->g, x), x->dtype); /* once for all three */
+    q = project(c, "q", q == x ? rounded : q, units);
+    k = project(c, "k", rounded, units);
+    v = project(c, "v", v == x ? rounded : v, units);
     check_widths(c, q, k, v, units);
     lk_value mixed = lk_attention(c->g, q, k, v, mask, lk_get_integer(c->options, "heads"),
                                   lk_get_flag(c->options, "causal"));

@@ -93,7 +93,10 @@ def test_a_bad_class_is_named_by_its_row_unless_no_window_has_it(cache):
     tokens = TOKENS.copy()
     tokens[[0, 7, 23]] = 9
     write_language_job({"x": tokens, "y": tokens})
-    settings = [*sets(f"distributed.cache={cache}"), *windows({"window": 3, "stride": 7, "shift": 1})]
+    settings = [
+        *sets(f"distributed.cache={cache}"),
+        *windows({"window": 3, "stride": 7, "shift": 1}),
+    ]
     assert "train.h5:/x: row 23 holds the class 9" in failure(*TRAIN, *settings)
 
 

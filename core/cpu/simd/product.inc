@@ -72,6 +72,7 @@ static void pack(void *panel, const void *matrix, int64_t depth, int64_t columns
     }
 }
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
 #define EACH_ROW(r) _Pragma("GCC unroll 8") for (int r = 0; (r) < ROWS; (r)++)
 #define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (int64_t v = 0; (v) < vectors; (v)++)
 

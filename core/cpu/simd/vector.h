@@ -31,6 +31,8 @@ typedef lane_bits mask __attribute__((vector_size(VECTOR_BYTES))); /* what compa
 
 #define WIDTH ((int64_t)(VECTOR_BYTES / sizeof(lane)))
 #define INLINE static inline __attribute__((always_inline))
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
 #define EACH_LANE(i) _Pragma("GCC unroll 16") for (int i = 0; (i) < WIDTH; (i)++)
 
 INLINE vector splat(lane value)
