@@ -154,8 +154,7 @@ lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how);
 /* [m, k] x [k, n], or batches [b, m, k] x [b, k, n], plus an optional bias [n]. */
 lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias);
 
-/* x weight' + bias, over the last axis of `x`. The weight is [out, in], and the bias is optional.
- */
+/* x weight' + bias over x's last axis. The weight is [out, in], and the bias is optional. */
 lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias);
 
 /* Rows of a matrix, by i64 indices of any shape; one out of range gives zeros: core/ops/gather.c */

@@ -1,5 +1,4 @@
-/* The matrix product, a block of the result for each task. Most go to our panels, some to OpenBLAS.
- */
+/* The matrix product: a block of the result for each task, by our panels or by OpenBLAS. */
 #include "core/cpu/cpu.h"
 
 #include <cblas.h>
@@ -129,16 +128,16 @@ void lk_cpu_run_matmul(const lk_launch *launch)
     lk_team_run(launch->cpu->team, blocks, multiply_block, launch);
 }
 
-/* Our kernel reads A where it lies. OpenBLAS packs it, which pays in a very large product, and
- * where each term of A is in another cache line and panels are too narrow to hide the wait. */
+/* Our kernel reads A where it lies, and OpenBLAS packs it. That pays in a very large product, and
+ * under AVX2 for an A in columns. Our portable kernel is tuned for no processor. */
 static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix *b)
 {
     int64_t m = a->rows, n = b->columns, k = a->columns, least = lk_least(m, lk_least(n, k));
     if (lk_most(n, lk_most(k, lk_most(a->leading, b->leading))) > INT32_MAX)
         return false;
-    bool waits = !a->by_rows && simd->panel_width * simd->size < 256;
-    return least >= 1024 ||
-           (waits && least >= BLAS_BLOCK / 2 && (double)m * (double)n * (double)k >= 0x1p24);
+    bool outdone = simd->width * simd->size < (a->by_rows ? 32 : 64);
+    bool large = least >= BLAS_BLOCK / 2 && (double)m * (double)n * (double)k >= 0x1p24;
+    return least >= 1024 || (outdone && large);
 }
 
 lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)

@@ -50,8 +50,7 @@ typedef struct lk_simd {
                  int64_t column_stride);
     void (*multiply)(const lk_panel_product *product);
 
-    /* The first turns scores into weights, and the second the weights' gradient into the scores'.
-     */
+    /* In place: scores into weights, and the weights' gradient into the scores'. */
     void (*weigh)(const lk_score_block *block, void *scores);
     void (*weigh_gradient)(const lk_score_block *block, const void *weights, void *gradient);
 

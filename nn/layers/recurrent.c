@@ -152,20 +152,19 @@ static lk_value recurrent_attention(lk_call *c, lk_value x)
     return swap_rows_and_time(c->g, run_cell(&self, x, weight, bias, false));
 }
 
-#define UNITS_OPTION                                                                      \
-    {                                                                                     \
-        "units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its state" \
-    }
-
 static const lk_option recurrent_options[] = {
-    UNITS_OPTION,
+    {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its state"},
     {"bidirectional", LK_FLAG, .fallback = "false",
      .help = "also run from the end, and join the two outputs"},
     LK_BIAS_OPTION,
     {0},
 };
 
-static const lk_option attending_options[] = {UNITS_OPTION, LK_ATTENTION_OPTIONS, {0}};
+static const lk_option attending_options[] = {
+    {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its state and query"},
+    LK_ATTENTION_OPTIONS,
+    {0},
+};
 
 const lk_layer_type lk_recurrent_layers[] = {
     {{"rnn", recurrent_options}, .build = rnn, .axes = 2},
