@@ -89,6 +89,11 @@ static lk_status check_fields(const lk_job *before, const lk_job *now)
             return lk_tree_fail(
                 split, "field '%s' now has examples of shape %s, but this run began with %s",
                 field->name, lk_shape_text(field->shape).text, lk_shape_text(old->shape).text);
+        const char *key =
+            lk_source_changed_key(lk_tree_get(lk_job_split(before, "train"), field->name),
+                                  lk_tree_get(split, field->name));
+        if (key)
+            return refuse(split, key, "");
     }
     return LK_OK;
 }

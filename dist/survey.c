@@ -20,8 +20,8 @@ static bool build_checks(lk_graph *g, const lk_batch *batch, int variant, void *
     return true;
 }
 
-/* The sources that a signal's values may come from. */
-static const char *name_sources(survey *s, lk_signal signal)
+/* Where an example's values of a signal may come from. */
+static const char *name_sources(survey *s, lk_signal signal, int64_t example)
 {
     const lk_model *model = s->t->job.model;
     const char *names = "";
@@ -29,10 +29,14 @@ static const char *name_sources(survey *s, lk_signal signal)
         lk_region_alloc(&s->pass.region, model->field_count + model->layer_count, sizeof *origins);
     if (origins)
         lk_model_mark_origins(model, signal, origins);
-    for (int f = 0; origins && names && f < model->field_count; f++)
+    for (int f = 0; origins && names && f < model->field_count; f++) {
+        const lk_source *source = s->pass.feed->sources[f];
         if (origins[f])
-            names = lk_region_format(&s->pass.region, "%s%s%s", names, *names ? " or " : "",
-                                     s->pass.feed->sources[f]->name);
+            names = lk_region_format(&s->pass.region, "%s%s%s: %srow %" PRId64, names,
+                                     *names ? " or " : "", source->name,
+                                     source->windowed ? "the window from " : "",
+                                     lk_source_first_row(source, example));
+    }
     return names ? names : "";
 }
 
@@ -47,9 +51,9 @@ static lk_status refuse_offenders(void *context)
             const lk_class_check *check = &model->class_checks[i];
             if (s->wanted[i] && *offender != -INFINITY)
                 return lk_fail(LK_INVALID,
-                               "%s: row %" PRId64 " holds the class %s, but %s'%s' takes whole "
+                               "%s holds the class %s, but %s'%s' takes whole "
                                "numbers from 0 to %" PRId64,
-                               name_sources(s, check->signal), feed->indices[row],
+                               name_sources(s, check->signal, feed->indices[row]),
                                lk_real_text(*offender).text,
                                i < model->layer_check_count ? "layer " : "", check->user,
                                check->classes - 1);

@@ -61,6 +61,7 @@ static void stepped(void *context, const lk_step_report *report)
 {
     terminal *term = context;
     double time = now();
+    term->last_scores.count = 0; /* they were of an earlier model */
     if (isfinite(report->loss)) {
         term->loss_sum += report->loss;
         term->losses++;

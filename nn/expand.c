@@ -147,7 +147,10 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     LK_TRY(check_choice(region, layer, "init", &lk_inits));
     LK_TRY(check_choice(region, layer, "constraint", &lk_constraints));
     LK_TRY(check_choice(region, layer, "weight_noise", &lk_weight_noises));
-    layer->inherits_init = !lk_tree_get(layer->options, "init");
+    const lk_tree *init = lk_tree_get(layer->options, "init");
+    if (lk_get_real(init, "low") > lk_get_real(init, "high"))
+        return lk_tree_fail(init, "layer '%s': 'low' is above 'high'", layer->name);
+    layer->inherits_init = !init;
     for (int i = 0; i < LK_COUNT(inherited_keys); i++) {
         const lk_tree *outer = lk_tree_get(s->use, inherited_keys[i]);
         if (outer && !lk_tree_get(layer->options, outer->key))

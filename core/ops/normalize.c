@@ -15,6 +15,14 @@ static lk_value centred(lk_graph *g, const lk_value *in)
     return lk_sub(g, in[X], in[MEAN]);
 }
 
+static bool varies(lk_value x, lk_value y)
+{
+    for (int axis = 0; axis < y->shape.rank; axis++)
+        if ((y->axes & LK_AXIS(axis)) && lk_dim(x, axis - y->shape.rank) > 1)
+            return true;
+    return false;
+}
+
 static void normalize_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     const lk_value *in = y->inputs;
@@ -22,9 +30,7 @@ static void normalize_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *d
     lk_value product = lk_mul(g, dy, centred(g, in));
 
     /* A weight that is the same under one mean can wait until after the sums. */
-    bool weight_varies = false;
-    for (int axis = 0; axis < y->shape.rank; axis++)
-        weight_varies |= (y->axes & LK_AXIS(axis)) && lk_dim(weight, axis - y->shape.rank) > 1;
+    bool weight_varies = varies(weight, y) || (y->input_count > BIAS && varies(in[BIAS], y));
     lk_value scaled = weight_varies ? lk_mul(g, dy, weight) : dy;
     lk_value sums[] = {lk_sum(g, scaled, y->axes),
                        lk_sum(g, weight_varies ? lk_mul(g, product, weight) : product, y->axes)};

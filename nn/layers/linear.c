@@ -7,12 +7,9 @@ static lk_value dense(lk_call *c, lk_value x)
     int64_t units = lk_get_integer(c->options, "units"), width = lk_dim(x, -1);
     lk_value weight =
         lk_get_flag(c->options, "transpose")
-            ? lk_layer_weight(c, LK_SHAPE(width, units), width, units)
-            : lk_transpose(g, lk_layer_weight(c, LK_SHAPE(units, width), width, units));
-    lk_value rows = lk_reshape(g, x, LK_SHAPE(lk_size(x) / width, width));
-    lk_shape shape = x->shape;
-    shape.dims[shape.rank - 1] = units;
-    return lk_reshape(g, lk_matmul(g, rows, weight, lk_layer_bias(c, units, width)), shape);
+            ? lk_transpose(g, lk_layer_weight(c, LK_SHAPE(width, units), width, units))
+            : lk_layer_weight(c, LK_SHAPE(units, width), width, units);
+    return lk_linear(g, x, weight, lk_layer_bias(c, units, width));
 }
 
 static lk_value scale(lk_call *c, lk_value x)
