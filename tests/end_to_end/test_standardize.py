@@ -1,0 +1,73 @@
+"""When standardize measures the training set, and what it finds."""
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, failure, parameters, result, train, write_hdf5, write_job
+
+STANDARDIZE = {"type": "standardize", "name": "z"}
+HEAD = {"type": "dense", "name": "head", "units": 1}
+
+
+def write(x, layers=(STANDARDIZE, HEAD), **fields):
+    loss = {"type": "mse", "target": 1}
+    write_job({"x": x, **fields}, layers=list(layers), losses=[loss], metrics=[])
+
+
+def channels(*shape):
+    """A plain channel, one far from zero, and a constant one."""
+    return np.random.default_rng(0).normal(size=(*shape, 3)) * [2, 1, 0] + [1, 1e8, 0.1]
+
+
+def assert_measured(run, name, rows):
+    std = (rows - rows[0]).std(axis=0)
+    got = parameters(run)
+    np.testing.assert_allclose(got[f"{name}.mean"], rows.mean(axis=0), rtol=1e-12)
+    np.testing.assert_allclose(got[f"{name}.std"], np.where(std > 0, std, 1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_only_real_steps_are_measured(ranks):
+    x, lengths = channels(25, 4), np.arange(25) % 5
+    real = np.arange(4) < lengths[:, None]
+    x[~real] = np.nan
+    write(x, [{"type": "mask", "inputs": ["x", "length"]}, STANDARDIZE, HEAD], length=lengths)
+    train("run", ranks=ranks)
+    assert_measured("run", "z", x[real])
+
+
+def test_a_second_one_sees_what_the_first_makes():
+    x = channels(20)[:, :1]
+    write(x, [STANDARDIZE, "exp", {"type": "standardize", "name": "again"}, HEAD])
+    train("run")
+    assert_measured("run", "again", np.exp((x - x.mean()) / x.std()))
+
+
+def test_a_run_that_continues_does_not_measure_what_it_has_trained():
+    write(channels(20)[:, :1], [{"type": "dense", "units": 2}, STANDARDIZE, HEAD])
+    train("whole")
+    train("broken", "--stop-at-step", 4)
+    train("resumed", "--resume", "broken/latest.h5")
+    train("broken")
+    assert_same_bits(result("broken"), result("whole"))
+    assert_same_bits(parameters("resumed"), parameters("whole"))
+
+
+def test_init_may_bring_the_statistics_or_lack_them():
+    x = channels(20)
+    write(x)
+    head = {"parameters/head.weight": np.ones((1, 3)), "parameters/head.bias": np.ones(1)}
+    write_hdf5("head.h5", head)
+    write_hdf5("all.h5", head | {"parameters/z.mean": [1, 2, 3], "parameters/z.std": [4, 5, 6]})
+    train("lacking", "--init", "head.h5", "--stop-at-step", 0)
+    train("brought", "--init", "all.h5", "--stop-at-step", 0)
+    assert_measured("lacking", "z", x)
+    assert parameters("brought")["z.mean"].tolist() == [1, 2, 3]
+    assert parameters("brought")["z.std"].tolist() == [4, 5, 6]
+
+
+def test_nan_in_the_data_is_refused():
+    x = channels(20)
+    x[17, 2] = np.nan
+    write(x)
+    assert "layer 'z': channel 2" in failure("train", "job.yaml", "--out", "run")
