@@ -40,7 +40,9 @@ static void normalize_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *d
 
     /* Both sums travel in one message. */
     int64_t rows = lk_dim(sums[0], 0);
-    lk_value means = average(g, lk_concat(g, sums, 2, 0), in[COUNT], y->across_ranks);
+    lk_value shares[] = {lk_div(g, sums[0], in[COUNT]), lk_div(g, sums[1], in[COUNT])};
+    lk_value means = lk_concat(g, shares, 2, 0);
+    means = y->across_ranks ? lk_all_sum(g, means) : means;
     lk_value slope = lk_mul(g, lk_slice(g, means, 0, rows, rows), lk_square(g, inverse));
     lk_value gain = weight_varies ? inverse : lk_mul(g, inverse, weight);
     lk_value shifted = lk_sub(g, scaled, lk_slice(g, means, 0, 0, rows));

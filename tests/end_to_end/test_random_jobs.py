@@ -16,7 +16,7 @@ from harness import (
 )
 from random_jobs import random_job
 
-SEEDS = range(*map(int, os.environ.get("LOCKSTEP_TEST_SEEDS", "0:16").split(":")))
+SEEDS = range(*map(int, os.environ.get("LOCKSTEP_TEST_SEEDS", "0:20").split(":")))
 NUDGE = 1e-6
 
 
@@ -49,7 +49,7 @@ def test_gradient_fusion_and_ranks(seed):
     write_job(data, metrics=[], **job)
     check_gradient(np.random.default_rng(seed))
 
-    job["train"] |= {"steps": 3, "batch_size": 3, "optimizer": {"type": "sgd", "lr": 0.05}}
+    job["train"] |= {"steps": 3, "batch_size": 3, "clip_norm": 0.1}
     write_job(data, metrics=[], **job)  # the second batch leaves a rank without examples
     train("fused")
     train("unfused", env={"LOCKSTEP_DEBUG": "unfused"})

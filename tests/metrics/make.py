@@ -71,7 +71,9 @@ def regression(x, y, weight):
         "mae": metrics.mean_absolute_error(y, x, **options),
         "rmse": metrics.root_mean_squared_error(y, x, **options),
         "r2": metrics.r2_score(y, x, **options),
-        "pearson": [r_regression(a[:, None], b)[0] for a, b in zip(x_copies, y_copies, strict=True)],
+        "pearson": [
+            r_regression(a[:, None], b)[0] for a, b in zip(x_copies, y_copies, strict=True)
+        ],
     }
     means = {name: np.mean(values) for name, values in each.items()}
     return means | {f"{name}_per_column": values for name, values in each.items()}
@@ -90,7 +92,9 @@ def case(loss, judge, x, y):
 
 # Few distinct rows, so that scores tie within rows and between them. Class 3 is never the truth,
 # and class 4 is never the choice either.
-logits = np.c_[rng.integers(-2, 3, (9, 4)) + rng.random((9, 1)).round(1), -3 - rng.random(9).round(2)]
+logits = np.c_[
+    rng.integers(-2, 3, (9, 4)) + rng.random((9, 1)).round(1), -3 - rng.random(9).round(2)
+]
 logits = logits[rng.integers(0, 9, ROWS)]
 bits = rng.integers(0, 2, (ROWS, 3)) * [1, 1, 0]  # the last label never occurs
 halves = (rng.integers(-3, 3, (ROWS, 3)) + bits) / 2
@@ -105,5 +109,7 @@ cases = {
     "labels": case("binary_cross_entropy", labels, halves, bits),
     "regression": case("mse", regression, outputs, targets),
 }
-text = json.dumps({"scikit-learn": sklearn.__version__, "cases": cases}, default=lambda a: a.tolist())
+text = json.dumps(
+    {"scikit-learn": sklearn.__version__, "cases": cases}, default=lambda a: a.tolist()
+)
 Path(__file__).with_name("expected.json").write_text(text + "\n")

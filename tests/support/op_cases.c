@@ -99,6 +99,31 @@ static lk_value normalize(lk_graph *g, const lk_value *x, const op_case *row)
                                             .bias = x[2]});
 }
 
+/* Two sequences, with two real steps and one. */
+static lk_value normalize_masked(lk_graph *g, const lk_value *x, const op_case *row)
+{
+    lk_value mask = lk_table(g, x[0]->dtype, (double[]){1, 0, 1, 0, 1, 0}, 6);
+    mask = lk_reshape(g, mask, LK_SHAPE(2, 3, 1));
+    lk_value count = lk_sum(g, lk_expand(g, mask, x[0]->shape), row->axes);
+    return lk_normalize(g, x[0],
+                        &(lk_normalization){.axes = row->axes,
+                                            .count = count,
+                                            .mask = mask,
+                                            .eps = 1e-3,
+                                            .weight = x[1],
+                                            .bias = x[2]});
+}
+
+static lk_value swell(lk_graph *g, lk_value x)
+{
+    return lk_mul(g, x, lk_tanh(g, lk_softplus(g, x)));
+}
+
+static lk_value recomputed(lk_graph *g, lk_value x)
+{
+    return lk_recomputed(g, swell, lk_recomputed(g, swell, lk_transpose(g, x)));
+}
+
 /* The row's axes say which operands are transposed. */
 static lk_value matmul(lk_graph *g, const lk_value *x, const op_case *row)
 {
@@ -126,6 +151,12 @@ static lk_value conv(lk_graph *g, const lk_value *x, const op_case *row)
 static lk_value conv_of_view(lk_graph *g, const lk_value *x, const op_case *row)
 {
     return lk_conv(g, rotate_axes(g, x[0]), x[1], x[2], &row->window);
+}
+
+/* The row's number lengthens the first axis. */
+static lk_value conv_transpose(lk_graph *g, const lk_value *x, const op_case *row)
+{
+    return lk_conv_transpose(g, x[0], x[1], &row->window, (int64_t[]){(int64_t)row->number, 0, 0});
 }
 
 static lk_value pool(lk_graph *g, const lk_value *x, const op_case *row)
@@ -239,6 +270,7 @@ const op_case op_cases[] = {
     {"softmax", {IN(2, 3, 7)}, .unary = lk_softmax},
     {"softmax of a view", {IN(7, 3)}, .unary = softmax_of_columns},
     {"log_softmax", {IN(3, 17)}, .unary = lk_log_softmax},
+    {"recomputed", {IN(3, 7)}, .unary = recomputed},
     {"1-norm", {IN(3, 7)}, .build = norm, .axes = 1, .number = 1},
     {"2-norm", {IN(3, 7)}, .build = norm, .axes = 2, .number = 2},
     {"3-norm", {IN(3, 7)}, .build = norm, .axes = 1 | 2, .number = 3},
@@ -247,6 +279,10 @@ const op_case op_cases[] = {
     {"normalize a layer", {IN(4, 3, 5), IN(5), IN(5)}, .build = normalize, .axes = 4},
     {"normalize groups", {IN(2, 3, 2, 4), IN(2, 4), IN(2, 4)}, .build = normalize, .axes = 2 | 8},
     {"normalize instances, no bias", {IN(2, 7, 3), IN(3)}, .build = normalize, .axes = 2},
+    {"normalize a masked batch", {IN(2, 3, 5), IN(5), IN(5)}, .build = normalize_masked,
+     .axes = 1 | 2},
+    {"normalize masked sequences", {IN(2, 3, 5), IN(5), IN(5)}, .build = normalize_masked,
+     .axes = 2 | 4},
     {"normalize, only the bias varies", {IN(3, 7), SCALAR, IN(7)}, .build = normalize, .axes = 2},
 
     {"matmul", {IN(7, 5), IN(5, 17), IN(17)}, .build = matmul},
@@ -287,6 +323,10 @@ const op_case op_cases[] = {
      .window = {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 3}},
     {"conv 3-D", {IN(2, 3, 4, 5, 2), IN(3, 2, 2, 3, 2), IN(3)}, .build = conv,
      .window = {3, {2, 3, 2}, {1, 2, 1}, {1, 1, 2}, {1, 0, 0}, {0, 2, 1}, 1}},
+    {"transposed conv 1-D, dilated", {IN(2, 4, 3), IN(3, 2, 3)}, .build = conv_transpose,
+     .window = {1, {3}, {1}, {2}, {1}, {0}, 1}},
+    {"transposed conv 2-D, lengthened", {IN(2, 3, 4, 3), IN(3, 5, 3, 2)}, .build = conv_transpose,
+     .number = 1, .window = {2, {3, 2}, {2, 3}, {1, 1}, {1, 2}, {1, 2}, 1}},
     {"max pool 1-D, overlapping", {IN(2, 9, 3)}, .build = pool,
      .window = {1, {3}, {2}, {1}, {1}, {0}}},
     {"max pool 2-D", {IN(2, 5, 4, 5)}, .build = pool, .window = {2, {2, 2}, {2, 2}, {1, 1}}},
