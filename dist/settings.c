@@ -35,7 +35,7 @@ static const lk_option train_options[] = {
     {"drop_last", LK_FLAG, .fallback = "false",
      .help = "leave out an epoch's last batch if it is short"},
     {"seed", LK_INTEGER, .fallback = "0", .max = 0x1p63,
-     .help = "of initial values, order and dropout"},
+     .help = "of initial values, order and random layers"},
     {"dtype", LK_WORD, .fallback = "f32", .choices = LK_CHOICES("f32", "f64", "bf16", "f16"),
      .help = "of the arithmetic; with 16 bits, of products alone"},
     {"tf32", LK_FLAG, .fallback = "false",
@@ -75,6 +75,16 @@ static const lk_option checkpoint_options[] = {
 static const lk_option distributed_options[] = {
     {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
      .help = "bytes of data that a node holds in memory"},
+    {0},
+};
+
+const lk_kind lk_job_sections[] = {
+    {"The top level", job_options},
+    {"data", data_options},
+    {"train", train_options},
+    {"train.early_stopping", stopping_options},
+    {"checkpoint", checkpoint_options},
+    {"distributed", distributed_options},
     {0},
 };
 

@@ -20,6 +20,9 @@ typedef struct lk_settings {
     int64_t cache_bytes;
 } lk_settings;
 
+/* The tables of those keys, for the reference. It ends with a row of zeros. */
+extern const lk_kind lk_job_sections[];
+
 /* Checks those keys and adds their defaults to the job. */
 lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings);
 

@@ -6,13 +6,22 @@
 
 enum { MAX_DEPTH = 32 };
 
-static const lk_layer_type *const families[] = {
-    lk_activation_layers, lk_linear_layers,    lk_window_layers,    lk_norm_layers,
-    lk_shape_layers,      lk_random_layers,    lk_combining_layers, lk_embedding_layers,
-    lk_sequence_layers,   lk_recurrent_layers, lk_attention_layers,
+const lk_layer_family lk_layer_families[] = {
+    {"Linear layers", lk_linear_layers},
+    {"Activations", lk_activation_layers},
+    {"Convolutions and pools", lk_window_layers},
+    {"Norms", lk_norm_layers},
+    {"Embeddings", lk_embedding_layers},
+    {"Sequences", lk_sequence_layers},
+    {"Recurrent layers", lk_recurrent_layers},
+    {"Attention", lk_attention_layers},
+    {"Shapes", lk_shape_layers},
+    {"Several inputs", lk_combining_layers},
+    {"Random layers", lk_random_layers},
+    {0},
 };
 
-static const lk_option common_options[] = {
+const lk_option lk_layer_options[] = {
     {"type", LK_WORD, .required = true, .help = "a layer type or a block"},
     {"name", LK_WORD, .help = "its name; by default its position, from 0"},
     {"input", LK_WORD, .help = "an earlier layer or a field; by default the layer before"},
@@ -35,7 +44,7 @@ static const lk_option common_options[] = {
 static const char *const inherited_keys[] = {"frozen", "lr_scale", "weight_decay", "constraint",
                                              "init",   "reinit",   "weight_noise"};
 
-static const lk_option block_options[] = {
+const lk_option lk_block_options[] = {
     {"args", LK_MAP, .fallback = "", .help = "its arguments and their defaults"},
     {"inputs", LK_WORDS, .fallback = "input", .help = "the names of its inputs"},
     {"layers", LK_LIST, .required = true, .help = "the layers that it is made of"},
@@ -75,8 +84,8 @@ static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
 
 static const lk_layer_type *find_type(const char *name, lk_guess *guess)
 {
-    for (int family = 0; family < LK_COUNT(families); family++)
-        for (const lk_layer_type *type = families[family]; type->kind.name; type++) {
+    for (const lk_layer_family *family = lk_layer_families; family->types; family++)
+        for (const lk_layer_type *type = family->types; type->kind.name; type++) {
             if (strcmp(type->kind.name, name) == 0)
                 return type;
             if (guess)
@@ -141,7 +150,7 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     lk_text owner;
     snprintf(owner.text, sizeof owner.text, "layer '%s' (%s)", layer->name,
              lk_get_word(layer->options, "type"));
-    LK_TRY(lk_options_check(region, layer->options, owner.text, common_options,
+    LK_TRY(lk_options_check(region, layer->options, owner.text, lk_layer_options,
                             block ? table : layer->type->kind.options));
 
     LK_TRY(check_choice(region, layer, "init", &lk_inits));
@@ -302,7 +311,7 @@ lk_status lk_model_expand(lk_model *model, const lk_tree *job)
         lk_text owner;
         snprintf(owner.text, sizeof owner.text, "block '%s'", block->key);
         if (block->kind != LK_TREE_NULL)
-            LK_TRY(lk_options_check(&model->region, block, owner.text, block_options, NULL));
+            LK_TRY(lk_options_check(&model->region, block, owner.text, lk_block_options, NULL));
     }
     for (int f = 0; f < model->field_count; f++)
         LK_TRY(lk_name_add(model, (lk_name){model->fields[f].name, f, LK_NO_LAYER}, job));

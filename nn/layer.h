@@ -35,12 +35,23 @@ typedef struct lk_layer_type {
     int axes; /* that an example has at least; if it lacks just one, it gets one channel */
     bool
         exact; /* it may handle indices: an input that the model's type would round is i64 or f64 */
+    const char *help;
 } lk_layer_type;
 
 /* The families, in nn/layers/. Each table ends with a row of zeros. */
 extern const lk_layer_type lk_activation_layers[], lk_linear_layers[], lk_window_layers[],
     lk_norm_layers[], lk_shape_layers[], lk_combining_layers[], lk_random_layers[],
     lk_embedding_layers[], lk_sequence_layers[], lk_recurrent_layers[], lk_attention_layers[];
+
+typedef struct lk_layer_family {
+    const char *title;
+    const lk_layer_type *types;
+} lk_layer_family;
+
+/* nn/expand.c: all of those, the keys that any layer takes, and the keys of a block's definition.
+ */
+extern const lk_layer_family lk_layer_families[];
+extern const lk_option lk_layer_options[], lk_block_options[];
 
 /* The key, such as "q_proj.weight", is copied. Asking again gives the same value. */
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start);

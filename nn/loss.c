@@ -9,6 +9,7 @@ typedef struct loss_type {
     lk_ratio (*build)(lk_comparison *c, lk_value y);
     bool per_row; /* it is divided by the real rows, and not by the real outputs */
     bool logits, untargeted;
+    const char *help;
 } loss_type;
 
 /* `counts`, which may be NULL for ones, is broadcast to `counted`. */
@@ -209,20 +210,45 @@ static const lk_option cross_entropy_options[] = {
 };
 
 static const loss_type types[] = {
-    {{"mse", output_options}, .score = mse},
-    {{"mae", output_options}, .score = mae},
-    {{"huber", huber_options}, .score = huber},
-    {{"binary_cross_entropy", binary_options}, .score = binary_cross_entropy, .logits = true},
-    {{"poisson", output_options}, .score = poisson},
-    {{"mean", output_options}, .score = mean, .untargeted = true},
-    {{"l1", output_options}, .score = mae, .per_row = true},
-    {{"l2", output_options}, .score = mse, .per_row = true},
-    {{"hinge", output_options}, .score = hinge, .per_row = true},
-    {{"squared_hinge", output_options}, .score = squared_hinge, .per_row = true},
-    {{"cosine_proximity", NULL}, .score = cosine_proximity, .per_row = true},
-    {{"multi_label", NULL}, .score = multi_label, .per_row = true},
-    {{"kl_divergence", NULL}, .score = kl_divergence, .per_row = true, .logits = true},
-    {{"cross_entropy", cross_entropy_options}, .build = cross_entropy, .logits = true},
+    {{"mse", output_options}, .score = mse, .help = "squared error, per output"},
+    {{"mae", output_options}, .score = mae, .help = "absolute error, per output"},
+    {{"huber", huber_options}, .score = huber, .help = "per output"},
+    {{"binary_cross_entropy", binary_options},
+     .score = binary_cross_entropy,
+     .logits = true,
+     .help = "of logits, per output"},
+    {{"poisson", output_options}, .score = poisson, .help = "of log rates, per output"},
+    {{"mean", output_options},
+     .score = mean,
+     .untargeted = true,
+     .help = "of the outputs themselves"},
+    {{"l1", output_options}, .score = mae, .per_row = true, .help = "absolute error, per row"},
+    {{"l2", output_options}, .score = mse, .per_row = true, .help = "squared error, per row"},
+    {{"hinge", output_options},
+     .score = hinge,
+     .per_row = true,
+     .help = "for targets of -1 and 1, per row"},
+    {{"squared_hinge", output_options},
+     .score = squared_hinge,
+     .per_row = true,
+     .help = "for targets of -1 and 1, per row"},
+    {{"cosine_proximity", NULL},
+     .score = cosine_proximity,
+     .per_row = true,
+     .help = "minus the cosine, per row"},
+    {{"multi_label", NULL},
+     .score = multi_label,
+     .per_row = true,
+     .help = "the mean of exp(non-label - label) over such pairs, per row"},
+    {{"kl_divergence", NULL},
+     .score = kl_divergence,
+     .per_row = true,
+     .logits = true,
+     .help = "of logits from a distribution, per row"},
+    {{"cross_entropy", cross_entropy_options},
+     .build = cross_entropy,
+     .logits = true,
+     .help = "of logits against classes or distributions, as in PyTorch"},
     {.kind = {0}},
 };
 
@@ -242,6 +268,11 @@ const lk_catalog lk_losses = {"loss", types, sizeof *types, common_options};
 bool lk_loss_takes_logits(const lk_measure *loss)
 {
     return ((const loss_type *)loss->type)->logits;
+}
+
+const char *lk_loss_help(const lk_kind *kind)
+{
+    return ((const loss_type *)kind)->help;
 }
 
 lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss)

@@ -32,6 +32,7 @@ typedef struct lk_metric_type {
     const char *suffix; /* of the key under which the columns' scores are shown, if they are */
     bool minimised;
     bool previewed; /* it needs pivots */
+    const char *help;
 } lk_metric_type;
 
 /* nn/metric.c */

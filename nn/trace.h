@@ -129,6 +129,7 @@ typedef struct lk_ratio {
 extern const lk_catalog lk_losses;
 lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss);
 bool lk_loss_takes_logits(const lk_measure *loss);
+const char *lk_loss_help(const lk_kind *kind);
 
 /* nn/tally.c: f64 sums that a pass adds up. A pivot is the preview's mean: the sums at `offset`
  * over the weights at `weights`. Taking it off first keeps a variance exact. */

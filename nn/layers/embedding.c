@@ -64,8 +64,17 @@ static const lk_option position_options[] = {
 };
 
 const lk_layer_type lk_embedding_layers[] = {
-    {{"embedding", embedding_options}, .build = embedding, .exact = true},
-    {{"one_hot", one_hot_options}, .build = one_hot, .exact = true},
-    {{"position_embedding", position_options}, .build = position_embedding, .axes = 2},
+    {{"embedding", embedding_options},
+     .build = embedding,
+     .exact = true,
+     .help = "a row of `weight [vocabulary, units]` for each index"},
+    {{"one_hot", one_hot_options},
+     .build = one_hot,
+     .exact = true,
+     .help = "adds an axis of zeros with a single one"},
+    {{"position_embedding", position_options},
+     .build = position_embedding,
+     .axes = 2,
+     .help = "adds `weight [length, features]`"},
     {.kind = {0}},
 };

@@ -82,10 +82,19 @@ static const lk_option clamp_options[] = {
 };
 
 const lk_layer_type lk_linear_layers[] = {
-    {{"dense", dense_options}, .build = dense, .axes = 1},
-    {{"scale", scale_options}, .build = scale, .axes = 1},
-    {{"prelu", prelu_options}, .build = prelu, .axes = 1},
-    {{"rescale", rescale_options}, .build = rescale},
-    {{"clamp", clamp_options}, .build = clamp},
+    {{"dense", dense_options},
+     .build = dense,
+     .axes = 1,
+     .help = "`weight [units, in]` and `bias`, over the last axis"},
+    {{"scale", scale_options},
+     .build = scale,
+     .axes = 1,
+     .help = "a `weight` and a `bias` for each channel"},
+    {{"prelu", prelu_options},
+     .build = prelu,
+     .axes = 1,
+     .help = "a learned slope below zero, `weight`"},
+    {{"rescale", rescale_options}, .build = rescale, .help = "a fixed factor and offset"},
+    {{"clamp", clamp_options}, .build = clamp, .help = "keeps values within bounds"},
     {.kind = {0}},
 };

@@ -56,8 +56,19 @@ static const lk_option repeat_options[] = {
 };
 
 const lk_layer_type lk_sequence_layers[] = {
-    {{"mask", NULL}, .build = mask, .inputs = 2, .exact = true},
-    {{"last_time_step", NULL}, .build = last_time_step, .axes = 2},
-    {{"repeat_vector", repeat_options}, .build = repeat_vector, .optional_inputs = 1, .axes = 1},
+    {{"mask", NULL},
+     .build = mask,
+     .inputs = 2,
+     .exact = true,
+     .help = "a sequence, then its length or a 0 or 1 for each step"},
+    {{"last_time_step", NULL},
+     .build = last_time_step,
+     .axes = 2,
+     .help = "the last real step, or zeros if there is none"},
+    {{"repeat_vector", repeat_options},
+     .build = repeat_vector,
+     .optional_inputs = 1,
+     .axes = 1,
+     .help = "makes a sequence of a vector"},
     {.kind = {0}},
 };

@@ -101,9 +101,24 @@ static const lk_option subset_options[] = {
 };
 
 const lk_layer_type lk_shape_layers[] = {
-    {{"flatten", flatten_options}, .build = flatten, .axes = 1, .exact = true},
-    {{"reshape", reshape_options}, .build = reshape, .exact = true},
-    {{"permute", permute_options}, .build = permute, .axes = 1, .exact = true},
-    {{"subset", subset_options}, .build = subset, .axes = 1, .exact = true},
+    {{"flatten", flatten_options},
+     .build = flatten,
+     .axes = 1,
+     .exact = true,
+     .help = "reads masked steps as zeros, and ends the mask"},
+    {{"reshape", reshape_options},
+     .build = reshape,
+     .exact = true,
+     .help = "reads masked steps as zeros, and ends the mask"},
+    {{"permute", permute_options},
+     .build = permute,
+     .axes = 1,
+     .exact = true,
+     .help = "reads masked steps as zeros, and ends the mask"},
+    {{"subset", subset_options},
+     .build = subset,
+     .axes = 1,
+     .exact = true,
+     .help = "a range of one axis"},
     {.kind = {0}},
 };
