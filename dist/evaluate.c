@@ -76,15 +76,19 @@ static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed 
     return path ? lk_pass_write_to(pass, path, "--per-example") : LK_OK;
 }
 
+static lk_status check_and_score(lk_pass *pass, lk_scores *scores)
+{
+    LK_TRY(lk_check_classes(pass->feed, pass->feed->trainer->scored, true));
+    return lk_score_pass(pass, scores);
+}
+
 lk_status lk_trainer_evaluate_each(lk_trainer *t, lk_data data, const char *path, lk_scores *scores)
 {
     lk_feed *feed = NULL;
     lk_pass pass = {0};
     lk_status status = lk_world_agree(t->world, prepare(t, data, path, &feed, &pass));
-    if (status == LK_OK)
-        status = lk_check_classes(feed, t->scored, true);
-    if (status == LK_OK)
-        status = lk_score_pass(&pass, scores);
+    if (status == LK_OK && pass.feed)
+        status = check_and_score(&pass, scores);
     status = lk_world_agree(t->world, lk_pass_end(&pass, status));
     lk_feed_close(feed);
     return status;

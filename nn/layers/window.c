@@ -14,7 +14,10 @@ static void read_each(lk_call *c, const char *key, int rank, int64_t *values)
 
 static lk_window read_window(lk_call *c, lk_value x, const char *default_stride)
 {
-    lk_window w = {.rank = c->layer->type->axes - 1, .dilation = {1, 1, 1}, .groups = 1};
+    int axes = c->layer->type->axes;
+    lk_window w = {.rank = axes <= LK_WINDOW_RANK ? axes - 1 : LK_WINDOW_RANK,
+                   .dilation = {1, 1, 1},
+                   .groups = 1};
     if (x->shape.rank != w.rank + 2)
         lk_graph_fail(c->g, "%s needs an input of %d axes, channels last, not %s",
                       c->layer->type->kind.name, w.rank + 1, lk_example_text(x).text);
