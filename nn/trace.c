@@ -35,10 +35,11 @@ lk_axes lk_read_axes(lk_graph *g, const lk_tree *list, lk_value x, int first)
 {
     lk_axes axes = 0;
     int rank = x->shape.rank - first;
-    for (int i = 0; i < lk_most(list->count, 1); i++) {
-        int64_t axis = lk_as_integer(lk_tree_at(list, i));
-        if (axis < -rank || axis >= rank) {
-            lk_graph_fail(g, "'%s' names axis %" PRId64 ", which %s does not have", list->key, axis,
+    for (int i = 0; i < (list->kind == LK_TREE_LIST ? list->count : 1); i++) {
+        const char *text = lk_tree_at(list, i)->text;
+        int64_t axis = 0;
+        if (!lk_parse_integer(text, &axis) || axis < -rank || axis >= rank) {
+            lk_graph_fail(g, "'%s' names axis %s, which %s does not have", list->key, text,
                           (first ? lk_example_text(x) : lk_shape_text(x->shape)).text);
             return 0;
         }

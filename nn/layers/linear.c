@@ -24,10 +24,7 @@ static lk_value prelu(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
     const lk_tree *listed = lk_tree_get(c->options, "shared_axes");
-    lk_axes shared = !listed ? ~lk_last_axis(x)
-                     : listed->kind == LK_TREE_LIST && listed->count == 0
-                         ? 0
-                         : lk_read_axes(g, listed, x, 1);
+    lk_axes shared = listed ? lk_read_axes(g, listed, x, 1) : ~lk_last_axis(x);
     lk_shape stored = {0, {1}}, spread = lk_shape_example(&x->shape);
     for (int axis = 0; axis < spread.rank; axis++)
         if (shared & LK_AXIS(1 + axis))
@@ -63,7 +60,7 @@ static const lk_option dense_options[] = {
 static const lk_option scale_options[] = {LK_BIAS_OPTION, {0}};
 
 static const lk_option prelu_options[] = {
-    {"shared_axes", LK_INTEGERS, .min = -INFINITY,
+    {"shared_axes", LK_LIST,
      .help = "along which the slope is the same; by default all but the last"},
     {0},
 };

@@ -36,7 +36,8 @@ def norm(m, shape):
 
 
 def pointwise(m, shape):
-    return [m.pick("scale", "prelu", "softmax", "log_softmax", *SMOOTH)], shape
+    slopes = {"type": "prelu", "shared_axes": m.pick([], [0], None)}
+    return [m.pick("scale", slopes, "softmax", "log_softmax", *SMOOTH)], shape
 
 
 def noise(m, shape):

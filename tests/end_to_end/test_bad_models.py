@@ -26,6 +26,7 @@ BAD_LAYERS = {
     "{type: stack, name: a, inputs: [x, x]}, {type: add, inputs: [a, x]}": ["unstack first"],
     "{type: mask, inputs: [x, image]}": ["layer '0'", "[5, 5, 3]", "[6, 4]"],
     "{type: position_embedding, length: 5}": ["layer '0'", "[6, 4]", "at most 5"],
+    "{type: prelu, shared_axes: [time]}": ["layer '0'", "axis time", "[6, 4]"],
     "last_time_step, repeat_vector": ["layer '1'", "'times'"],
     "{type: loop, name: a}": ["layer 'a.0'", "'loop' contains itself"],
     f"{DENSE}, {DENSE}": ["layer 'a'", "already"],
