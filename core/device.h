@@ -62,9 +62,9 @@ typedef struct lk_collective {
 struct lk_device {
     const lk_backend *backend;
     lk_text description;
-    char identity[16];    /* the same for all who share a GPU; zeros for a CPU */
-    bool tf32;            /* f32 products may round their operands to 10 bits */
-    bool fused_attention; /* it runs LK_OP_ATTENTION and its gradient */
+    char identity[16]; /* the same for all who share a GPU; zeros for a CPU */
+    bool tf32;         /* f32 products may round their operands to 10 bits */
+    lk_attention_kernels attention;
 
     lk_collective collective;
     void *collective_stream; /* NULL for a device that has no streams */

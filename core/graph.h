@@ -38,7 +38,7 @@ typedef enum lk_op {
     LK_OP_CONV_WEIGHT_GRADIENT,
     LK_OP_POOL,
     LK_OP_POOL_GRADIENT,
-    LK_OP_ATTENTION, /* these two only under lk_graph.fused_attention */
+    LK_OP_ATTENTION, /* these two only where lk_graph.attention accepts them */
     LK_OP_ATTENTION_GRADIENT,
     LK_OP_COUNT
 } lk_op;
@@ -132,6 +132,18 @@ struct lk_node {
     };
 };
 
+typedef struct lk_attention_form {
+    lk_dtype dtype;
+    int64_t batch, queries, keys, heads, key_width, value_width; /* the widths of one head */
+    bool masked, causal;
+} lk_attention_form;
+
+/* Says which forms of attention a device has kernels for. Without `accepts`, all. */
+typedef struct lk_attention_kernels {
+    bool (*accepts)(void *device, const lk_attention_form *form);
+    void *device;
+} lk_attention_kernels;
+
 /* A zeroed graph is empty. */
 struct lk_graph {
     lk_region region;
@@ -143,8 +155,7 @@ struct lk_graph {
     /* Mixed precision: while this is f16 or bf16, products of f32 values are taken in that type. */
     lk_dtype narrow;
 
-    /* The device has kernels for attention, which is otherwise composed of other ops. */
-    bool fused_attention;
+    const lk_attention_kernels *attention; /* if it is NULL or declines, other ops do the work */
 };
 
 void lk_graph_free(lk_graph *g);

@@ -189,7 +189,7 @@ lk_status lk_cpu_open(int threads, lk_device **device)
     lk_cpu *cpu = lk_alloc(1, sizeof *cpu);
     if (!cpu)
         return LK_NO_MEMORY;
-    *cpu = (lk_cpu){.device = {.backend = &backend, .fused_attention = true},
+    *cpu = (lk_cpu){.device.backend = &backend,
                     .instructions = instructions,
                     .threads = threads,
                     .blas_is_fit = lk_cpu_blas_is_fit(instructions)};

@@ -2,7 +2,7 @@
  * channels, places...], with the strides of channels last, which is what tensor cores want. */
 #include "core/cuda/gpu.h"
 
-enum { ENGINES_TRIED = 16, MOST_DESCRIPTORS = 8 + 2 * (1 + 3 * ENGINES_TRIED) };
+enum { ENGINES_TRIED = 64, MOST_DESCRIPTORS = 8 + 2 * (1 + 3 * ENGINES_TRIED) };
 
 typedef cudnnBackendDescriptor_t descriptor;
 
@@ -236,13 +236,18 @@ static lk_status convolve(lk_gpu *gpu, const lk_kernel *kernel, void *descriptor
     return b.status;
 }
 
+lk_status lk_gpu_start_cudnn(lk_gpu *gpu)
+{
+    if (gpu->cudnn)
+        return LK_OK;
+    LK_TRY(lk_library_load(&lk_cudnn_library));
+    LK_TRY(LK_CUDNN(cudnnCreate, &gpu->cudnn));
+    return LK_CUDNN(cudnnSetStream, gpu->cudnn, gpu->compute);
+}
+
 lk_status lk_gpu_prepare_conv(lk_gpu *gpu, lk_region *region, lk_kernel *kernel)
 {
-    if (!gpu->cudnn) {
-        LK_TRY(lk_library_load(&lk_cudnn_library));
-        LK_TRY(LK_CUDNN(cudnnCreate, &gpu->cudnn));
-        LK_TRY(LK_CUDNN(cudnnSetStream, gpu->cudnn, gpu->compute));
-    }
+    LK_TRY(lk_gpu_start_cudnn(gpu));
     lk_gpu_task *task = kernel->state;
     builder *b = task->descriptors = lk_region_alloc(region, 1, sizeof *b);
     if (!b)

@@ -56,6 +56,7 @@ static void close_gpu(lk_device *device)
     lk_gpu *gpu = (lk_gpu *)device;
     if (gpu->context) {
         lk_gpu_settle(gpu);
+        lk_gpu_forget_attentions(gpu);
         if (gpu->cudnn)
             lk_cudnn.cudnnDestroy(gpu->cudnn);
         if (gpu->cublas)
@@ -131,6 +132,7 @@ lk_status lk_cuda_open(int number, lk_device **device)
     if (!gpu)
         return LK_NO_MEMORY;
     gpu->device.backend = &backend;
+    gpu->device.attention = (lk_attention_kernels){lk_gpu_fuses_attention, gpu};
     gpu->strict = lk_debugging("strict");
     lk_status status = start(number, gpu);
     if (status == LK_OK)
@@ -169,4 +171,7 @@ void lk_cuda_describe(lk_line_sink *sink, void *context)
     found = lk_library_load(&lk_cudnn_library) == LK_OK;
     sink(context, "cuDNN",
          found ? version_text(lk_cudnn.cudnnGetVersion(), 10000, 100).text : lk_error_message());
+#ifndef LK_HAVE_CUDNN_FRONTEND
+    sink(context, "cuDNN", "its fused attention is not built in");
+#endif
 }

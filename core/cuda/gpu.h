@@ -20,7 +20,9 @@ typedef struct lk_gpu {
     int architecture; /* 90 for sm_90 */
     bool strict;      /* LOCKSTEP_DEBUG: taking a slower way is an error */
     cublasLtHandle_t cublas;
-    cudnnHandle_t cudnn; /* from the first convolution on */
+    cudnnHandle_t cudnn; /* from its first use on */
+
+    struct lk_known_attention *attentions;
 
     CUstream compute, copy, exchange;
     CUevent handover; /* from one stream to another, or to the host */
@@ -104,6 +106,13 @@ lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel);
 /* matmul.c and conv.c set the task's `call`, unless the library has no way to do the kernel. */
 lk_status lk_gpu_prepare_matmul(lk_gpu *gpu, lk_region *region, lk_kernel *kernel);
 lk_status lk_gpu_prepare_conv(lk_gpu *gpu, lk_region *region, lk_kernel *kernel);
+
+lk_status lk_gpu_start_cudnn(lk_gpu *gpu);
+
+/* attention.c */
+bool lk_gpu_fuses_attention(void *device, const lk_attention_form *form);
+lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel);
+void lk_gpu_forget_attentions(lk_gpu *gpu);
 
 /* routine.c */
 lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel);

@@ -18,6 +18,8 @@ static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *ker
     bool is_conv = kernel->op >= LK_OP_CONV && kernel->op <= LK_OP_CONV_WEIGHT_GRADIENT;
     if (kernel->op == LK_OP_MAP)
         return lk_gpu_print_program(module, kernel);
+    if (kernel->op == LK_OP_ATTENTION || kernel->op == LK_OP_ATTENTION_GRADIENT)
+        return lk_gpu_prepare_attention(gpu, kernel);
     /* cuDNN has no convolutions in f64 with channels last. */
     if (kernel->op != LK_OP_MATMUL && (!is_conv || kernel->operands->dtype == LK_F64))
         return lk_gpu_print_plain(module, kernel);

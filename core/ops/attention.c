@@ -106,6 +106,13 @@ static lk_value split_heads(lk_graph *g, lk_value x, int64_t heads)
     return lk_reshape(g, x, LK_SHAPE(lk_dim(x, 0), lk_dim(x, 1), heads, lk_dim(x, 2) / heads));
 }
 
+static bool has_kernels(const lk_graph *g, const lk_attention_form *form)
+{
+    const lk_attention_kernels *kernels = g->attention;
+    return g->status == LK_OK && kernels &&
+           (!kernels->accepts || kernels->accepts(kernels->device, form));
+}
+
 lk_value lk_attention(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value mask, int64_t heads,
                       bool causal)
 {
@@ -119,8 +126,18 @@ lk_value lk_attention(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value 
         return lk_graph_fail(g, "attention's operands must be of one floating-point type");
     if (mask)
         mask = lk_expand(g, lk_cast(g, mask, lk_dtypes[q->dtype].lane), LK_SHAPE(batch, keys));
-    lk_value y = (g->fused_attention ? fused : composed)(g, split_heads(g, q, heads),
-                                                         split_heads(g, k, heads),
-                                                         split_heads(g, v, heads), mask, causal);
+    lk_value parts[] = {split_heads(g, q, heads), split_heads(g, k, heads),
+                        split_heads(g, v, heads)};
+    lk_attention_form form = {q->dtype == LK_F32 ? g->narrow : q->dtype,
+                              batch,
+                              lk_dim(q, 1),
+                              keys,
+                              heads,
+                              lk_dim(parts[1], 3),
+                              lk_dim(parts[2], 3),
+                              mask != NULL,
+                              causal};
+    lk_value y =
+        (has_kernels(g, &form) ? fused : composed)(g, parts[0], parts[1], parts[2], mask, causal);
     return lk_cast(g, lk_reshape(g, y, LK_SHAPE(batch, lk_dim(q, 1), lk_dim(v, 2))), q->dtype);
 }

@@ -11,10 +11,11 @@ typedef struct problem {
 
 /* Around the edges of vectors, blocks of queries, panels and their depth. */
 static const problem problems[] = {
-    {1, 1, 1, 1, 1, false, false, 1},   {1, 37, 2, 3, 5, false, true, 1},
-    {33, 33, 3, 7, 7, true, false, 1},  {70, 70, 2, 16, 16, true, true, 1},
-    {65, 9, 1, 5, 2, true, true, 1},    {17, 50, 1, 67, 70, true, false, 1},
-    {35, 521, 1, 4, 3, false, true, 1}, {19, 19, 2, 4, 4, true, true, 64},
+    {1, 1, 1, 1, 1, false, false, 1},      {1, 37, 2, 3, 5, false, true, 1},
+    {33, 33, 3, 7, 7, true, false, 1},     {70, 70, 2, 16, 16, true, true, 1},
+    {65, 9, 1, 5, 2, true, true, 1},       {17, 50, 1, 67, 70, true, false, 1},
+    {35, 521, 1, 4, 3, false, true, 1},    {19, 19, 2, 4, 4, true, true, 64},
+    {128, 128, 2, 64, 64, true, false, 1}, {70, 45, 3, 16, 32, false, false, 1},
 };
 
 /* The first example has holes, the second padding in front, and the third no key at all. */
@@ -58,7 +59,7 @@ static void compare(const problem *p, lk_dtype dtype, bool fused, double toleran
 {
     rig r = rig_open(1), reference = rig_open_reference();
     r.device->poison = true;
-    r.g->fused_attention &= fused;
+    r.g->attention = fused ? r.g->attention : NULL;
     lk_value outcomes[OUTCOMES], expected[OUTCOMES];
     solve(&reference, p, LK_F64, expected);
     solve(&r, p, dtype, outcomes);
@@ -91,7 +92,7 @@ static void equal_scores_average_the_values_in_sight(void)
 {
     for (int fused = 0; fused < 2; fused++) {
         rig r = rig_open(1);
-        r.g->fused_attention &= fused;
+        r.g->attention = fused ? r.g->attention : NULL;
         lk_value q = rig_input(&r, LK_F32, LK_SHAPE(1, 4, 1), zeros(4));
         lk_value v = rig_input(&r, LK_F32, LK_SHAPE(1, 4, 1), (double[]){100, 2, 300, 6});
         lk_value mask = rig_input(&r, LK_F32, LK_SHAPE(1, 4), (double[]){0, 1, 0, 1});
@@ -120,7 +121,7 @@ static void bits_do_not_depend_on_threads(void)
 static int64_t arena_for(int64_t length)
 {
     rig r = rig_open_reference();
-    r.g->fused_attention = true;
+    r.g->attention = &r.device->attention;
     lk_value x = rig_input(&r, LK_F32, LK_SHAPE(2, length, 8), NULL), gradient = NULL;
     rig_keep_gradients(&r, lk_attention(r.g, x, x, x, NULL, 2, true), &x, 1, &gradient);
     int64_t bytes = 0;

@@ -170,7 +170,7 @@ static cost cost_of(const recurrence *row, int64_t steps, int64_t rows)
 {
     rig r = rig_open_reference();
     r.device->unfused = false;
-    r.g->fused_attention = true;
+    r.g->attention = &r.device->attention;
     cpu_backend = r.device->backend;
     lk_backend noting = *cpu_backend;
     noting.prepare = note_and_prepare;

@@ -95,6 +95,23 @@ def test_plain_kernels_stand_in_for_libraries_that_decline():
     np.testing.assert_allclose(logged("plain", "loss"), logged("cpu", "loss"), rtol=1e-5)
 
 
+def test_cudnn_takes_the_attention_graphs_and_a_refusal_falls_back():
+    layers = [
+        {"type": "attention", "heads": 2, "causal": True},
+        "global_pool",
+        {"type": "dense", "units": 3},
+    ]
+    write_job(
+        examples(8, shape=(6, 16)), layers=layers, train={"dtype": "bf16", "optimizer": "sgd"}
+    )
+    train("cpu", device="cpu")
+    train("composed", **gpu())
+    np.testing.assert_allclose(logged("composed", "loss"), logged("cpu", "loss"), rtol=2**-7)
+    if "not built in" in lockstep("doctor", device="cpu").stdout:
+        pytest.skip("fused attention needs cuDNN's front end")
+    assert reports()[0]["attention_graphs"] == 2
+
+
 def test_f32_means_f32_unless_tf32_is_set():
     write_convolutional_job(dtype="f32", steps=1)
     train("cpu", device="cpu")

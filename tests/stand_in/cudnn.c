@@ -1,6 +1,7 @@
 /* cuDNN's convolutions by their definition. Tensors, windows, operations and variant packs also go
  * through the real library, which checks them without a GPU. Of the three engines that the
- * heuristic proposes, the first is not deterministic and the second uses tensor cores. */
+ * heuristic proposes, the first is not deterministic and the second uses tensor cores. For
+ * attention it proposes none. */
 #include "tests/stand_in/stand_in.h"
 
 #include <cudnn.h>
@@ -10,7 +11,7 @@
 
 #define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
 
-enum { MOST_ATTRIBUTES = 8, MOST_VALUES = 8, WORKSPACE_BYTES = 4096 };
+enum { MOST_ATTRIBUTES = 32, MOST_VALUES = 64, WORKSPACE_BYTES = 4096 };
 enum { ERRATIC, TENSOR_CORES, PLAIN, ENGINES };
 enum { X, W, Y };
 
@@ -49,6 +50,13 @@ static descriptor *part(const descriptor *d, cudnnBackendAttributeName_t name)
     return get(d, name)->pointers[0];
 }
 
+static bool is_convolution(const descriptor *graph)
+{
+    cudnnBackendDescriptorType_t type = part(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->type;
+    return type >= CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR &&
+           type <= CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR;
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     *handle = zeroed(sizeof **handle);
@@ -72,10 +80,12 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
 {
     descriptor *d = *created = zeroed(sizeof *d);
     d->type = type;
-    bool needs_gpu =
-        type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR ||
-        type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR || type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR ||
-        type == CUDNN_BACKEND_ENGINE_DESCRIPTOR || type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR;
+    bool needs_gpu = type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR ||
+                     type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR ||
+                     type == CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR ||
+                     type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR ||
+                     type == CUDNN_BACKEND_ENGINE_DESCRIPTOR ||
+                     type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR;
     return needs_gpu ? CUDNN_STATUS_SUCCESS : REAL(cudnnBackendCreateDescriptor)(type, &d->real);
 }
 
@@ -97,11 +107,12 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t target,
     REQUIRE(!d->final && d->count < MOST_ATTRIBUTES && count <= MOST_VALUES);
     struct attribute *a = &d->attributes[d->count++];
     bool wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR ||
-                type == CUDNN_TYPE_HANDLE || type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
+                type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
+    bool enumerated = type == CUDNN_TYPE_DATA_TYPE || type == CUDNN_TYPE_CONVOLUTION_MODE;
     *a = (struct attribute){.name = name, .count = count};
-    memcpy(a->integers, values, count * (wide ? 8 : 4));
+    memcpy(a->integers, values, count * (wide ? sizeof(int64_t) : enumerated ? sizeof(int) : 0));
     if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
-        REQUIRE(count == 1 && part(d, name)->final);
+        REQUIRE((count == 1 || !d->real) && part(d, name)->final);
         values = &part(d, name)->real;
     }
     return d->real ? REAL(cudnnBackendSetAttribute)(d->real, name, type, count, values)
@@ -112,6 +123,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t target)
 {
     descriptor *d = target;
     d->final = true;
+    counts.attention_graphs +=
+        d->type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR && !is_convolution(d);
     return d->real ? REAL(cudnnBackendFinalize)(d->real) : CUDNN_STATUS_SUCCESS;
 }
 
@@ -122,14 +135,16 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t source,
 {
     const descriptor *d = source;
     descriptor **parts = values;
-    REQUIRE(d->final && room > 0);
+    if (d->real)
+        return REAL(cudnnBackendGetAttribute)(d->real, name, type, room, count, values);
+    REQUIRE(d->final);
     *count = 1;
     if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
-        REQUIRE(type == CUDNN_TYPE_BACKEND_DESCRIPTOR && room >= ENGINES);
-        *count = getenv("STAND_IN_DECLINES") ? 0 : ENGINES;
+        descriptor *graph = part(d, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+        *count = getenv("STAND_IN_DECLINES") || !is_convolution(graph) ? 0 : ENGINES;
+        REQUIRE(type == CUDNN_TYPE_BACKEND_DESCRIPTOR && room >= *count);
         for (int i = 0; i < *count; i++)
-            *parts[i] = (descriptor){parts[i]->type, .final = true, .engine = i,
-                                     .graph = part(d, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)};
+            *parts[i] = (descriptor){parts[i]->type, .final = true, .engine = i, .graph = graph};
     } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
         *parts[0] = (descriptor){parts[0]->type, .final = true, .engine = d->engine};
     } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {

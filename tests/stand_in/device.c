@@ -47,14 +47,10 @@ __attribute__((destructor)) static void report(void)
     FILE *file = path ? fopen(path, "a") : NULL;
     if (!file)
         return;
-    fprintf(file,
-            "{\"gpu\": %d, \"bytes_left_in_use\": %zu, \"allocations\": %ld, \"compilations\": "
-            "%ld, \"launches\": %ld, "
-            "\"graph_launches\": %ld, \"products\": %ld, \"convolutions\": %ld, \"sums\": %ld, "
-            "\"copy_stream_uploads\": %ld, \"idle_waits\": %ld, \"overlapped_sums\": %ld}\n",
-            gpu_in_use, bytes_in_use, counts.allocations, counts.compilations, counts.launches,
-            counts.graph_launches, counts.products, counts.convolutions, counts.sums,
-            counts.copy_stream_uploads, counts.idle_waits, counts.overlapped_sums);
+    fprintf(file, "{\"gpu\": %d, \"bytes_left_in_use\": %zu", gpu_in_use, bytes_in_use);
+#define PRINT(name) fprintf(file, ", \"" #name "\": %ld", counts.name);
+    COUNTS(PRINT)
+    fputs("}\n", file);
     fclose(file);
 }
 
@@ -217,7 +213,11 @@ CUresult cuMemFree(CUdeviceptr address)
     madvise(b->start, b->bytes, MADV_DONTNEED);
     bytes_in_use -= b->bytes;
     *b = (struct block){0};
-    heap_used = bytes_in_use ? heap_used : 0;
+    size_t end = 0;
+    for (b = blocks; b < blocks + MOST_BLOCKS; b++)
+        if (b->start && (size_t)(b->start - heap) + b->bytes > end)
+            end = b->start - heap + b->bytes;
+    heap_used = (end / PAGE + 1) * PAGE;
     return CUDA_SUCCESS;
 }
 

@@ -37,11 +37,15 @@ void write_real(void *data, lk_dtype dtype, int64_t index, double value);
 
 extern bool is_stuck; /* in a sum that will never end */
 
-extern struct counts {
-    long allocations, compilations, launches, graph_launches, products, convolutions, sums;
-    long copy_stream_uploads;
-    long idle_waits;      /* after which the compute stream had nothing left to do */
-    long overlapped_sums; /* after which compute queued more before waiting for them */
-} counts;
+/* After an idle wait the compute stream had nothing left to do. After an overlapped sum it was
+ * given more work before it had to wait for that sum. */
+/* clang-format off */
+#define COUNTS(X)                                                                                 \
+    X(allocations) X(compilations) X(launches) X(graph_launches) X(products) X(convolutions)      \
+    X(attention_graphs) X(sums) X(copy_stream_uploads) X(idle_waits) X(overlapped_sums)
+#define COUNT_MEMBER(name) long name;
+
+extern struct counts { COUNTS(COUNT_MEMBER) } counts;
+/* clang-format on */
 
 #endif

@@ -6,22 +6,20 @@ static rig open_on(const char *kind, int threads)
     assert_non_null(r.g);
     assert_ok(lk_device_open(kind, threads, &r.device));
     r.device->unfused = r.device->poison = false; /* whatever LOCKSTEP_DEBUG says */
-    r.g->fused_attention = r.device->fused_attention;
+    r.g->attention = &r.device->attention;
     return r;
 }
 
 rig rig_open(int threads)
 {
-    const char *kind = getenv("LOCKSTEP_TEST_DEVICE");
-    bool cpu = !kind || strcmp(kind, "cpu") == 0;
-    return open_on(cpu ? "cpu" : kind, cpu ? threads : 0);
+    return tests_a_gpu() ? open_on("cuda", 0) : open_on("cpu", threads);
 }
 
 rig rig_open_reference(void)
 {
     rig r = open_on("cpu", 1);
     r.device->unfused = true;
-    r.g->fused_attention = false;
+    r.g->attention = NULL;
     return r;
 }
 

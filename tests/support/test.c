@@ -64,7 +64,7 @@ void add_test(void (*test)(void), const char *name)
     add_entry((entry){.test = test}, name, "");
 }
 
-static bool tests_a_gpu(void)
+bool tests_a_gpu(void)
 {
     const char *kind = getenv("LOCKSTEP_TEST_DEVICE");
     return kind && strcmp(kind, "cuda") == 0;

@@ -20,6 +20,9 @@ void add_test_on_each_isa(void (*test)(void), const char *name);
 void add_row_test(void (*test)(const void *row), const void *row, const char *topic,
                   const char *name);
 
+/* Whether LOCKSTEP_TEST_DEVICE is cuda, where each graph costs a compilation. */
+bool tests_a_gpu(void);
+
 /* Runs those that match the pattern in LOCKSTEP_TEST_FILTER, or all. Gives main's result. */
 int run_added_tests(void);
 
