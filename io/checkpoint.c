@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 enum { FORMAT_VERSION = 1 };
 static const char format_name[] = "lockstep-checkpoint";
@@ -12,6 +13,7 @@ static const char format_name[] = "lockstep-checkpoint";
 struct lk_checkpoint {
     hid_t file;
     lk_path path;
+    bool is_ours; /* it has been read as a checkpoint, so its checksums count */
 };
 
 #define MEMBER(name, dtype)                       \
@@ -65,7 +67,7 @@ void lk_checkpoint_close(lk_checkpoint *checkpoint)
 
 lk_status lk_checkpoint_open(const char *path, lk_checkpoint **checkpoint)
 {
-    lk_checkpoint opened;
+    lk_checkpoint opened = {0};
     LK_TRY(lk_path_format(&opened.path, "%s", path));
     LK_TRY(lk_hdf5_open(path, &opened.file));
     *checkpoint = lk_alloc(1, sizeof opened);
@@ -91,6 +93,32 @@ static bool read_attribute(hid_t file, const char *name, hid_t type, void *value
                 H5Aread(attribute, type, value) >= 0;
     lk_hdf5_close(attribute);
     return read;
+}
+
+static uint32_t checksum_of_header(const char *job, const lk_progress *progress)
+{
+    uLong sum = crc32_z(0, (const Bytef *)job, strlen(job));
+    for (int i = 0; i < LK_COUNT(members); i++)
+        sum = crc32_z(sum, (const Bytef *)progress + members[i].offset,
+                      lk_dtypes[members[i].dtype].size);
+    return (uint32_t)sum;
+}
+
+static uint32_t checksum_of(const lk_tensor *array)
+{
+    return (uint32_t)crc32_z(0, array->data,
+                             lk_shape_size(&array->shape) * lk_dtypes[array->dtype].size);
+}
+
+/* An object without a checksum has been edited on purpose. */
+static lk_status check_sum(const lk_checkpoint *c, hid_t object, const char *what, uint32_t actual)
+{
+    uint32_t stored = 0;
+    if (H5Aexists(object, "crc32") == 0 ||
+        (read_attribute(object, "crc32", H5T_NATIVE_UINT32, &stored) && stored == actual))
+        return LK_OK;
+    return lk_fail(LK_INVALID, "%s is damaged: %s does not match its attribute crc32", c->path.text,
+                   what);
 }
 
 static lk_status check_format(const lk_checkpoint *c, hid_t string)
@@ -146,20 +174,37 @@ lk_status lk_checkpoint_read_header(lk_checkpoint *c, lk_region *region, char **
     if (progress->position >= progress->examples)
         return lk_fail(LK_INVALID, "%s is damaged: its position lies beyond its data",
                        c->path.text);
-    return LK_OK;
+    c->is_ours = true;
+    return check_sum(c, c->file, "its header", checksum_of_header(*job, progress));
+}
+
+static lk_status read_as(const lk_checkpoint *c, const char *path, lk_dataset dataset,
+                         const lk_tensor *array)
+{
+    bool as_stored = array->dtype == dataset.dtype;
+    dataset.memory_type = lk_hdf5_native_type(array->dtype);
+    if (lk_dataset_read_rows(&dataset, 0, array->shape.dims[0], array->data) < 0)
+        return lk_hdf5_fail(LK_INVALID, "cannot read %s:%s", c->path.text, path);
+    if (!c->is_ours || as_stored)
+        return c->is_ours ? check_sum(c, dataset.id, path, checksum_of(array)) : LK_OK;
+
+    lk_tensor stored = {.data =
+                            lk_alloc(lk_shape_size(&array->shape), lk_dtypes[dataset.dtype].size),
+                        .dtype = dataset.dtype,
+                        .shape = array->shape};
+    lk_status status = stored.data ? read_as(c, path, dataset, &stored) : LK_NO_MEMORY;
+    free(stored.data);
+    return status;
 }
 
 static lk_status read_whole(const lk_checkpoint *c, const char *path, lk_dataset *dataset,
                             const lk_tensor *array)
 {
-    lk_status status = LK_OK;
-    dataset->memory_type = lk_hdf5_native_type(array->dtype);
-    if (!lk_shape_equal(&dataset->shape, &array->shape))
-        status =
-            lk_fail(LK_INVALID, "%s:%s has shape %s, but the model needs %s", c->path.text, path,
-                    lk_shape_text(dataset->shape).text, lk_shape_text(array->shape).text);
-    else if (lk_dataset_read_rows(dataset, 0, array->shape.dims[0], array->data) < 0)
-        status = lk_hdf5_fail(LK_INVALID, "cannot read %s:%s", c->path.text, path);
+    lk_status status =
+        lk_shape_equal(&dataset->shape, &array->shape)
+            ? read_as(c, path, *dataset, array)
+            : lk_fail(LK_INVALID, "%s:%s has shape %s, but the model needs %s", c->path.text, path,
+                      lk_shape_text(dataset->shape).text, lk_shape_text(array->shape).text);
     lk_dataset_close(dataset);
     return status;
 }
@@ -215,12 +260,13 @@ lk_status lk_checkpoint_list(lk_checkpoint *c, lk_status (*visit)(void *context,
     return lk_hdf5_list(c->file, parameters_group, visit_parameter, &(lister){visit, context});
 }
 
-static bool write_attribute(hid_t file, hid_t scalar, const char *name, hid_t type,
-                            const void *value)
+static bool write_attribute(hid_t object, const char *name, hid_t type, const void *value)
 {
-    hid_t attribute = H5Acreate2(file, name, type, scalar, H5P_DEFAULT, H5P_DEFAULT);
+    hid_t scalar = H5Screate(H5S_SCALAR);
+    hid_t attribute = H5Acreate2(object, name, type, scalar, H5P_DEFAULT, H5P_DEFAULT);
     bool written = attribute >= 0 && H5Awrite(attribute, type, value) >= 0;
     lk_hdf5_close(attribute);
+    lk_hdf5_close(scalar);
     return written;
 }
 
@@ -230,15 +276,16 @@ static bool write_header(hid_t file, const char *job, const lk_progress *progres
     hid_t string = string_type(), scalar = H5Screate(H5S_SCALAR);
     hid_t text = H5Dcreate2(file, "/job", string, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     hid_t group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    bool written = text >= 0 && group >= 0 &&
-                   H5Dwrite(text, string, H5S_ALL, H5S_ALL, H5P_DEFAULT, &job) >= 0 &&
-                   write_attribute(file, scalar, "format", string, &format) &&
-                   write_attribute(file, scalar, "format_version", H5T_NATIVE_INT64,
-                                   &(int64_t){FORMAT_VERSION});
+    bool written =
+        text >= 0 && group >= 0 &&
+        H5Dwrite(text, string, H5S_ALL, H5S_ALL, H5P_DEFAULT, &job) >= 0 &&
+        write_attribute(file, "format", string, &format) &&
+        write_attribute(file, "format_version", H5T_NATIVE_INT64, &(int64_t){FORMAT_VERSION}) &&
+        write_attribute(file, "crc32", H5T_NATIVE_UINT32,
+                        &(uint32_t){checksum_of_header(job, progress)});
     for (int i = 0; written && i < LK_COUNT(members); i++)
-        written =
-            write_attribute(file, scalar, members[i].name, lk_hdf5_native_type(members[i].dtype),
-                            (const char *)progress + members[i].offset);
+        written = write_attribute(file, members[i].name, lk_hdf5_native_type(members[i].dtype),
+                                  (const char *)progress + members[i].offset);
     lk_hdf5_close(group);
     lk_hdf5_close(text);
     lk_hdf5_close(scalar);
@@ -269,7 +316,8 @@ static lk_status write_whole(const lk_checkpoint *c, const char *path, const lk_
     lk_dataset dataset;
     LK_TRY(lk_dataset_create(c->file, path, array->dtype, array->shape, &dataset));
     lk_status status = LK_OK;
-    if (lk_dataset_write_rows(&dataset, 0, array->shape.dims[0], array->data) < 0)
+    if (lk_dataset_write_rows(&dataset, 0, array->shape.dims[0], array->data) < 0 ||
+        !write_attribute(dataset.id, "crc32", H5T_NATIVE_UINT32, &(uint32_t){checksum_of(array)}))
         status = lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path);
     lk_dataset_close(&dataset);
     return status;

@@ -77,6 +77,19 @@ static lk_status cut_examples(lk_source *source, const lk_tree *spec, lk_shape s
     return LK_OK;
 }
 
+/* Its stored numbers are not its values, and training on them would be wrong in silence. */
+static lk_status refuse_if_packed(const reader *r)
+{
+    static const char *const attributes[] = {"scale_factor", "add_offset", "_Unsigned"};
+    for (int i = 0; i < LK_COUNT(attributes); i++)
+        if (H5Aexists(r->dataset.id, attributes[i]) > 0)
+            return lk_fail(
+                LK_INVALID,
+                "%s is packed with the attribute '%s'; write its values to a plain dataset",
+                r->source.name, attributes[i]);
+    return LK_OK;
+}
+
 static lk_status open_dataset(reader *r, const lk_tree *spec)
 {
     lk_source *source = &r->source;
@@ -89,6 +102,7 @@ static lk_status open_dataset(reader *r, const lk_tree *spec)
     if (r->dataset.shape.rank == 0 || lk_shape_size(&r->dataset.shape) == 0)
         return lk_fail(LK_INVALID, "%s holds no examples: its shape is %s", source->name,
                        lk_shape_text(r->dataset.shape).text);
+    LK_TRY(refuse_if_packed(r));
     source->dtype = r->dataset.dtype;
     return cut_examples(source, spec, r->dataset.shape);
 }
