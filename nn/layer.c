@@ -43,6 +43,9 @@ static int borrow(lk_call *c, const lk_parameter *wanted)
         return -1;
     }
     const lk_parameter *p = &model->parameters[source->parameters[slot]];
+    if (p->role == LK_MEASURED && *c->layer->shared_key)
+        lk_graph_fail(c->g, "'%s' is measured with the rest of its layer; share all of '%s'",
+                      p->name, source->name);
     if (!lk_shape_equal(&p->shape, &wanted->shape))
         lk_graph_fail(c->g, "it needs a '%s' of shape %s, but '%s' has shape %s", wanted->key,
                       lk_shape_text(wanted->shape).text, p->name, lk_shape_text(p->shape).text);

@@ -36,6 +36,7 @@ BAD_LAYERS = {
     "{type: relu, name: a}, {type: dense, units: 4, share: a}": ["layer '1'", "no 'weight'"],
     "{type: dense, units: 4, share: x}": ["layer '0'", "single layer"],
     f"{DENSE}, {{type: unstandardize, of: a}}": ["layer '1'", "standardize", "dense"],
+    "standardize, {type: standardize, share: 0.mean}": ["layer '1'", "share all of '0'"],
     "random_flip": ["layer '0'", "'axis' or 'like'"],
     "{type: random_crop, name: a, padding: 1}, {type: random_flip, like: a}": ["random_crop"],
     "{type: random_flip, name: a, axis: 0}, {type: random_flip, input: image, like: a}": ["[6, 4]"],
