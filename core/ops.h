@@ -23,7 +23,8 @@ lk_value lk_like(lk_graph *g, lk_value x, double value);
 lk_value lk_variable(lk_graph *g, lk_dtype dtype, lk_shape shape);
 
 /* Writes `x`, cast and broadcast, to an input, a variable or a view of one. A graph runs for its
- * assignments alone, and in the order it was built: an op built later reads the new content. */
+ * assignments alone, and in the order it was built: an op built later reads the new content,
+ * also through views, among which is the cast of a 16-bit input to f32. */
 void lk_assign(lk_graph *g, lk_value destination, lk_value x);
 
 /* Sums an input over all ranks, in place, after all that was built before. The sum may go on beside
@@ -127,12 +128,12 @@ lk_value lk_log_softmax(lk_graph *g, lk_value x);
 /* A standard normal draw; as lk_uniform, of which it uses the streams `stream` and `stream - 1`. */
 lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index);
 
-/* [count]: the sums of the values of `x` that have each of the i64 `bins`, which are of x's shape.
- * A bin out of range is left out. It has no gradient. */
-lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count);
-
 /* The p-norm; its gradient at zero is zero. */
 lk_value lk_norm(lk_graph *g, lk_value x, lk_axes axes, double p);
+
+/* Minus the log-softmax of each row's class: core/ops/surprise.c. `classes` is i64 [rows..., 1]; a
+ * row whose class is out of range gives a finite number that the caller must discard. */
+lk_value lk_surprise(lk_graph *g, lk_value logits, lk_value classes);
 
 /* Normalisation: core/ops/normalize.c */
 
@@ -159,6 +160,10 @@ lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias);
 
 /* Rows of a matrix, by i64 indices of any shape; one out of range gives zeros: core/ops/gather.c */
 lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices);
+
+/* [count]: the sums of the values of `x` that have each of the i64 `bins`, which are of x's shape.
+ * A bin out of range is left out. It has no gradient. */
+lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count);
 
 /* Sliding windows: core/ops/window.c. x is [batch, places..., channels]. */
 

@@ -165,7 +165,10 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
     lk_value counts = real;
     if (lk_tree_get(c->options, "class_weights"))
         counts = lk_fill(g, lk_sum(g, weighted_by_class(c, hot), lk_last_axis(y)), real, 0);
-    return ratio_of(c, smoothed_surprise(c, y, hot, real), counts, lk_row_shape(y));
+    if (lk_get_real(c->options, "label_smoothing") != 0)
+        return ratio_of(c, smoothed_surprise(c, y, hot, real), counts, lk_row_shape(y));
+    lk_value scores = lk_fill(g, lk_surprise(g, y, target), real, 0);
+    return ratio_of(c, counts ? lk_mul(g, scores, counts) : scores, counts, lk_row_shape(y));
 }
 
 static lk_ratio from_scores(lk_comparison *c, const loss_type *type)

@@ -112,16 +112,6 @@ lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, l
     return lk_mul(g, radius, lk_cos(g, lk_scale(g, v, 2 * M_PI)));
 }
 
-lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count)
-{
-    lk_node sums = {.op = LK_OP_SCATTER_ADD,
-                    .dtype = x->dtype,
-                    .shape = LK_SHAPE(count, 1),
-                    LK_INPUTS(lk_reshape(g, lk_dense(g, x), LK_SHAPE(lk_size(x), 1)),
-                              lk_reshape(g, lk_dense(g, bins), LK_SHAPE(lk_size(x))))};
-    return lk_reshape(g, lk_graph_add(g, sums), LK_SHAPE(count));
-}
-
 /* x^p for x >= 0. Zeros go round the logarithm, so that they get a gradient of zero, not NaN. */
 static lk_value power(lk_graph *g, lk_value x, double p)
 {

@@ -1,12 +1,24 @@
 /* Picking rows by index, and its gradient, which adds rows up by index. */
 #include "core/ops.h"
 
+static lk_value scatter_add(lk_graph *g, lk_value rows, lk_value list, lk_shape table)
+{
+    return lk_graph_add(g, (lk_node){.op = LK_OP_SCATTER_ADD,
+                                     .dtype = rows->dtype,
+                                     .shape = table,
+                                     LK_INPUTS(lk_dense(g, rows), lk_dense(g, list))});
+}
+
+lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count)
+{
+    lk_value rows = lk_reshape(g, lk_dense(g, x), LK_SHAPE(lk_size(x), 1));
+    lk_value list = lk_reshape(g, lk_dense(g, bins), LK_SHAPE(lk_size(x)));
+    return lk_reshape(g, scatter_add(g, rows, list, LK_SHAPE(count, 1)), LK_SHAPE(count));
+}
+
 static void gather_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    dx[0] = lk_graph_add(g, (lk_node){.op = LK_OP_SCATTER_ADD,
-                                      .dtype = y->dtype,
-                                      .shape = y->inputs[0]->shape,
-                                      LK_INPUTS(lk_dense(g, dy), y->inputs[1])});
+    dx[0] = scatter_add(g, dy, y->inputs[1], y->inputs[0]->shape);
 }
 
 lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices)

@@ -143,6 +143,12 @@ static lk_value gather(lk_graph *g, lk_value table)
     return lk_gather(g, table, lk_reshape(g, indices, LK_SHAPE(2, 3)));
 }
 
+static lk_value surprise(lk_graph *g, lk_value logits)
+{
+    lk_value classes = lk_table(g, LK_I64, (double[]){16, 0, 5, 5}, 4);
+    return lk_surprise(g, logits, lk_reshape(g, classes, LK_SHAPE(2, 2, 1)));
+}
+
 static lk_value conv(lk_graph *g, const lk_value *x, const op_case *row)
 {
     return lk_conv(g, x[0], x[1], x[2], &row->window);
@@ -269,7 +275,8 @@ const op_case op_cases[] = {
     {"softplus", {IN(3, 7)}, .unary = lk_softplus},
     {"softmax", {IN(2, 3, 7)}, .unary = lk_softmax},
     {"softmax of a view", {IN(7, 3)}, .unary = softmax_of_columns},
-    {"log_softmax", {IN(3, 17)}, .unary = lk_log_softmax},
+    {"surprise", {IN(2, 2, 17)}, .unary = surprise},
+{"log_softmax", {IN(3, 17)}, .unary = lk_log_softmax},
     {"recomputed", {IN(3, 7)}, .unary = recomputed},
     {"1-norm", {IN(3, 7)}, .build = norm, .axes = 1, .number = 1},
     {"2-norm", {IN(3, 7)}, .build = norm, .axes = 2, .number = 2},
