@@ -9,7 +9,7 @@
 #include "io/run_log.h"
 
 #include <inttypes.h>
-#include <time.h>
+#include <unistd.h>
 
 #define SMALLEST_LOSS_SCALE 0x1p-16
 
@@ -18,6 +18,7 @@ typedef struct run {
     const lk_settings *settings;
     const lk_run_options *options;
     lk_run_log *log;
+    int lock;
     lk_status trouble; /* a read or write has failed here, and the next collective will say so */
     int64_t last_step;
     bool saved; /* the folder holds the state as it is */
@@ -31,13 +32,6 @@ typedef struct run {
     double started, seconds_before, saved_at;
     double logged_at, logged_examples;
 } run;
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static bool every(int64_t period, int64_t step)
 {
@@ -86,7 +80,7 @@ static void write_line(run *r, const char *split, const lk_score *values, int co
         line[i ? i + 2 : 1] = values[i]; /* the loss, which is first, goes before the time */
     if (line) {
         line[0] = (lk_score){"epoch", .value = (double)current_epoch(progress)};
-        line[2] = (lk_score){"seconds", .value = r->seconds_before + now() - r->started};
+        line[2] = (lk_score){"seconds", .value = r->seconds_before + lk_now() - r->started};
     }
     r->trouble =
         line ? lk_run_log_write(r->log, split, progress->step, line, count + 2) : LK_NO_MEMORY;
@@ -99,11 +93,11 @@ static void log_step(run *r, const lk_outcome *outcome, double rate)
         {"loss", .value = outcome->loss},
         {"lr", .value = rate},
         {"examples_per_second",
-         .value = (r->examples - r->logged_examples) / (now() - r->logged_at)},
+         .value = (r->examples - r->logged_examples) / (lk_now() - r->logged_at)},
         {"skipped", .value = 1},
     };
     write_line(r, "train", values, LK_COUNT(values) - (outcome->finite != 0));
-    r->logged_at = now();
+    r->logged_at = lk_now();
     r->logged_examples = r->examples;
 }
 
@@ -125,7 +119,7 @@ static lk_status validate(run *r, lk_scores *scores)
 {
     lk_trainer *t = r->t;
     lk_progress *progress = &t->progress;
-    double started = now();
+    double started = lk_now();
     LK_TRY(lk_world_agree(t->world, r->trouble));
     LK_TRY(lk_score_pass(&t->scoring, scores));
     progress->best_score = progress->best_step ? progress->best_score : NAN;
@@ -136,7 +130,7 @@ static lk_status validate(run *r, lk_scores *scores)
     progress->stale_validations = improved ? 0 : progress->stale_validations + 1;
     progress->validated_step = progress->step;
     r->saved = false;
-    r->logged_at += now() - started;
+    r->logged_at += lk_now() - started;
     return LK_OK;
 }
 
@@ -146,7 +140,7 @@ static lk_status write_checkpoint(run *r)
     const char *folder = r->options->folder;
     lk_path path;
     LK_TRY(r->trouble);
-    t->progress.seconds = r->seconds_before + now() - r->started;
+    t->progress.seconds = r->seconds_before + lk_now() - r->started;
     LK_TRY(lk_run_log_flush(r->log));
     LK_TRY(lk_run_folder_checkpoint(folder, t->progress.step, &path));
     LK_TRY(lk_state_save(t, path.text));
@@ -159,7 +153,7 @@ static lk_status save(run *r)
     lk_status status = r->t->is_root ? write_checkpoint(r) : LK_OK;
     r->saved = true;
     r->save_asked = false;
-    r->saved_at = now();
+    r->saved_at = lk_now();
     return lk_world_agree(r->t->world, status == LK_INVALID ? LK_FAILED : status);
 }
 
@@ -191,7 +185,7 @@ static void report_step(const run *r, double loss)
     int64_t step = t->progress.step;
     int64_t end =
         r->options->stop ? lk_least(r->last_step, r->options->stop_at_step) : r->last_step;
-    double seconds = now() - r->started;
+    double seconds = lk_now() - r->started;
     t->listener.stepped(t->listener.context,
                         &(lk_step_report){.step = step,
                                           .steps = r->last_step,
@@ -206,7 +200,8 @@ static lk_status launch(run *r)
 {
     lk_trainer *t = r->t;
     lk_clock clock = {.rate = lk_model_rate(t->job.model, r->ahead.step, r->last_step)};
-    clock.asks[LK_ASK_SAVE] = t->is_root && now() - r->saved_at >= r->settings->save_every_seconds;
+    clock.asks[LK_ASK_SAVE] =
+        t->is_root && lk_now() - r->saved_at >= r->settings->save_every_seconds;
     LK_TRY(lk_step_launch(t, &r->ahead, clock, (int)(r->ahead.step % LK_MAILBOXES), &r->trouble));
     lk_settings_advance(r->settings, &r->ahead);
     return LK_OK;
@@ -277,6 +272,12 @@ static lk_status advance(run *r)
     return settle(r, &outcome, rate);
 }
 
+static lk_status find_start(run *r)
+{
+    LK_TRY(lk_run_folder_lock(r->options->folder, &r->lock));
+    return lk_start_run(r->t, r->options, &r->saved);
+}
+
 static lk_status open_folder(run *r)
 {
     lk_trainer *t = r->t;
@@ -284,7 +285,7 @@ static lk_status open_folder(run *r)
     LK_TRY(r->saved ? lk_run_folder_link(folder, &t->progress) : LK_OK);
     if (r->saved && is_finished(r, &t->progress) && !validation_is_due(r, &t->progress))
         return LK_OK;
-    LK_TRY(lk_run_folder_prepare(folder));
+    LK_TRY(lk_run_folder_prepare(folder, &r->lock));
     return lk_run_log_open(folder, r->saved ? &t->progress : &(lk_progress){0}, &r->log);
 }
 
@@ -310,7 +311,7 @@ static void announce(const run *r)
 static lk_status train(run *r)
 {
     lk_trainer *t = r->t;
-    LK_TRY(lk_world_agree(t->world, t->is_root ? lk_start_run(t, r->options, &r->saved) : LK_OK));
+    LK_TRY(lk_world_agree(t->world, t->is_root ? find_start(r) : LK_OK));
     LK_TRY(lk_world_broadcast(t->world, &r->saved, sizeof r->saved));
     LK_TRY(lk_state_share(t));
     LK_TRY(r->saved ? LK_OK : lk_survey_data(t));
@@ -322,7 +323,7 @@ static lk_status train(run *r)
     r->ahead = t->progress;
     r->first_step = t->progress.step;
     r->seconds_before = t->progress.seconds;
-    r->started = r->saved_at = r->logged_at = now();
+    r->started = r->saved_at = r->logged_at = lk_now();
     LK_TRY(settle(r, NULL, 0));
     while (!is_finished(r, &t->progress) && !is_told_to_stop(r, &t->progress))
         LK_TRY(advance(r));
@@ -346,8 +347,10 @@ lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
         return lk_fail(
             LK_INVALID,
             "--init and --resume exclude each other: a checkpoint brings its own parameters");
-    run r = {.t = t, .settings = &t->job.settings, .options = options};
+    run r = {.t = t, .settings = &t->job.settings, .options = options, .lock = -1};
     lk_status status = train(&r);
     lk_run_log_close(r.log);
+    if (r.lock >= 0)
+        close(r.lock);
     return status;
 }

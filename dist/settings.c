@@ -1,5 +1,7 @@
 #include "dist/settings.h"
 
+#include "io/source.h"
+
 #include <string.h>
 
 #define MANY 0x1p53
@@ -81,6 +83,7 @@ static const lk_option distributed_options[] = {
 const lk_kind lk_job_sections[] = {
     {"The top level", job_options},
     {"data", data_options},
+    {"A source written as a map", lk_source_options},
     {"train", train_options},
     {"train.early_stopping", stopping_options},
     {"checkpoint", checkpoint_options},

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 struct lk_row_file {
@@ -25,11 +26,23 @@ static lk_status check_extensible(const char *path)
                : lk_fail(LK_INVALID, "cannot write %s: %s", path, strerror(errno));
 }
 
+/* An earlier result may go, but any other file is more likely to be named by mistake. */
+static lk_status check_replaceable(const char *path)
+{
+    struct stat existing;
+    lk_hdf5_close(lk_hdf5_access());
+    if (stat(path, &existing) != 0 || !S_ISREG(existing.st_mode) || existing.st_size == 0 ||
+        H5Fis_hdf5(path) > 0)
+        return LK_OK;
+    return lk_fail(LK_INVALID,
+                   "%s exists and is not an HDF5 file; remove it, or choose another name", path);
+}
+
 lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file)
 {
     lk_path real; /* a symbolic link stays one */
     bool exists = realpath(path, real.text) != NULL;
-    LK_TRY(exists && extend ? check_extensible(path) : LK_OK);
+    LK_TRY(!exists ? LK_OK : extend ? check_extensible(path) : check_replaceable(path));
     lk_draft draft;
     LK_TRY(lk_draft_begin(&draft, exists ? real.text : path));
     *file = lk_alloc(1, sizeof **file);

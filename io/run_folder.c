@@ -32,12 +32,13 @@ static void remove_drafts(const char *folder, const char *prefix)
         closedir(listing);
 }
 
-lk_status lk_run_folder_prepare(const char *folder)
+lk_status lk_run_folder_prepare(const char *folder, int *lock)
 {
     lk_path checkpoints, probe;
     lk_draft draft;
     LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
     LK_TRY(lk_make_folders(checkpoints.text));
+    LK_TRY(lk_run_folder_lock(folder, lock));
     remove_drafts(checkpoints.text, "step-");
     remove_drafts(folder, "latest.h5");
     remove_drafts(folder, "best.h5");

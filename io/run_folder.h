@@ -10,8 +10,8 @@
  * locks. */
 lk_status lk_run_folder_lock(const char *folder, int *lock);
 
-/* Creates the folder, and removes the drafts of a run that was killed. */
-lk_status lk_run_folder_prepare(const char *folder);
+/* Creates and locks the folder, and removes the drafts of a run that was killed. */
+lk_status lk_run_folder_prepare(const char *folder, int *lock);
 lk_status lk_run_folder_checkpoint(const char *folder, int64_t step, lk_path *path);
 
 /* The newest checkpoint before `step`, or -1. */

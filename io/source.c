@@ -12,7 +12,7 @@ typedef struct reader {
     lk_dataset dataset;
 } reader;
 
-static const lk_option source_options[] = {
+const lk_option lk_source_options[] = {
     {"source", LK_WORD, .required = true, .help = "FILE:/dataset"},
     {"window", LK_INTEGER, .min = 1, .help = "an example is so many consecutive rows"},
     {"stride", LK_INTEGER, .min = 1,
@@ -111,7 +111,7 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, lk_source **source)
 {
     const char *field = spec->key, *name = spec->text;
     if (spec->kind == LK_TREE_MAP) {
-        LK_TRY(lk_options_check(region, spec, "a source", source_options, NULL));
+        LK_TRY(lk_options_check(region, spec, "a source", lk_source_options, NULL));
         name = lk_get_word(spec, "source");
     }
     const char *separator = lk_source_separator(name);

@@ -2,8 +2,8 @@
 #ifndef LK_IO_SOURCE_H
 #define LK_IO_SOURCE_H
 
+#include "core/options.h"
 #include "core/tensor.h"
-#include "core/tree.h"
 
 typedef struct lk_source {
     const char *name; /* FILE:/dataset */
@@ -22,6 +22,8 @@ static inline int64_t lk_source_first_row(const lk_source *source, int64_t examp
 {
     return example * source->stride + source->shift;
 }
+
+extern const lk_option lk_source_options[];
 
 /* The colon in FILE:/dataset, or NULL. A file's own path may have colons too. */
 const char *lk_source_separator(const char *text);

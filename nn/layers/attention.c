@@ -96,7 +96,16 @@ static const lk_option options[] = {
 };
 
 const lk_layer_type lk_attention_layers[] = {
-    {{"attention", options + 1}, .build = attention, .inputs = 1, .optional_inputs = 2, .axes = 2},
-    {{"learned_attention", options}, .build = learned_attention, .axes = 2},
+    {{"attention", options + 1},
+     .build = attention,
+     .inputs = 1,
+     .optional_inputs = 2,
+     .axes = 2,
+     .help = "over `[x]`, `[q, kv]` or `[q, k, v]`: `q_proj`, `k_proj`, `v_proj` and `out_proj`, "
+             "each with `.weight` and `.bias`"},
+    {{"learned_attention", options},
+     .build = learned_attention,
+     .axes = 2,
+     .help = "the parameter `queries` attends over the input, with the parameters of `attention`"},
     {.kind = {0}},
 };

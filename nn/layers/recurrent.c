@@ -166,10 +166,17 @@ static const lk_option attending_options[] = {
     {0},
 };
 
+static const char gate_help[] = "gives the whole sequence: `weight_ih_l0`, `weight_hh_l0`, "
+                                "`bias_ih_l0` and `bias_hh_l0`, and each again with `_reverse`";
+
 const lk_layer_type lk_recurrent_layers[] = {
-    {{"rnn", recurrent_options}, .build = rnn, .axes = 2},
-    {{"gru", recurrent_options}, .build = gru, .axes = 2},
-    {{"lstm", recurrent_options}, .build = lstm, .axes = 2},
-    {{"recurrent_attention", attending_options}, .build = recurrent_attention, .axes = 2},
+    {{"rnn", recurrent_options}, .build = rnn, .axes = 2, .help = gate_help},
+    {{"gru", recurrent_options}, .build = gru, .axes = 2, .help = gate_help},
+    {{"lstm", recurrent_options}, .build = lstm, .axes = 2, .help = gate_help},
+    {{"recurrent_attention", attending_options},
+     .build = recurrent_attention,
+     .axes = 2,
+     .help = "each step attends over the input with its last state: `weight_ih`, `weight_hh`, "
+             "`bias`, and the parameters of `attention`"},
     {.kind = {0}},
 };
