@@ -215,7 +215,7 @@ lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape
     lk_dataset dataset;
     LK_TRY(lk_path_format(&path, "/shapes/%s", field));
     LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
-    *shape = (lk_shape){(int)lk_least(dataset.shape.dims[0], LK_MAX_RANK - 2), {0}};
+    *shape = (lk_shape){(int)lk_least(dataset.shape.dims[0], LK_MAX_RANK - 1), {0}};
     LK_TRY(read_whole(
         c, path.text, &dataset,
         &(lk_tensor){.data = shape->dims, .dtype = LK_I64, .shape = LK_SHAPE(shape->rank)}));

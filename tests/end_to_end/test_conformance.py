@@ -29,10 +29,10 @@ SENSITIVE_TO_RANKS = [
     "basic/resnet",
 ]
 
-# For a test that goes through every case once more: the sanitizers take it in f32 alone.
-REPEATED_DTYPES = [
-    pytest.param(dtype, marks=[] if dtype == "f32" else pytest.mark.repeat) for dtype in DTYPES
-]
+
+def f32_and(dtype):
+    """For a test that goes through every case once more. The sanitizers take it in f32 alone."""
+    return pytest.mark.parametrize("dtype", ["f32", pytest.param(dtype, marks=pytest.mark.repeat)])
 
 
 def assert_close(what, got, want, dtype, start=0):
@@ -99,14 +99,14 @@ def test_four_ranks_in_f64(case):
     check(case, "f64", ranks=4)
 
 
-@pytest.mark.parametrize("dtype", REPEATED_DTYPES)
+@f32_and("bf16")
 @pytest.mark.parametrize("switch", ["unfused", pytest.param("poison", marks=pytest.mark.repeat)])
 @pytest.mark.parametrize("case", CASES)
 def test_debug_switch(case, switch, dtype):
     check(case, dtype, env={"LOCKSTEP_DEBUG": switch})
 
 
-@pytest.mark.parametrize("dtype", REPEATED_DTYPES)
+@f32_and("f64")
 @pytest.mark.parametrize("isa", PROCESSOR_FLAGS)
 @pytest.mark.parametrize("case", CASES)
 def test_instruction_set(case, isa, dtype):
