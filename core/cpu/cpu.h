@@ -72,6 +72,7 @@ typedef struct lk_product {
     lk_strided c, a, b;
     const char *bias;
     bool accumulate;
+    bool b_is_far; /* too large to be in the cache, so it is fetched ahead */
 } lk_product;
 
 /* On the calling thread, through the register-blocked kernel. `panel` has lk_cpu_panel_bytes. */

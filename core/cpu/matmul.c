@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-enum { TASKS = 8, PANEL_DEPTH = 512, MOST_ROWS = 384, BLAS_BLOCK = 128 };
+enum { TASKS = 8, PANEL_DEPTH = 512, MOST_ROWS = 384, BLAS_BLOCK = 128, CACHED_ELEMENTS = 1 << 17 };
+enum { FAR_BYTES = 1024, STRIP_BYTES = 192 }; /* whole cache lines, and whole tiles of six rows */
 
 typedef struct blocking {
     bool blas;
@@ -61,7 +62,57 @@ static void list_offsets(int64_t *offsets, int64_t count, int64_t stride)
 
 int64_t lk_cpu_panel_bytes(const lk_simd *simd)
 {
-    return PANEL_DEPTH * simd->panel_width * simd->size;
+    return PANEL_DEPTH * (simd->panel_width * simd->size + STRIP_BYTES);
+}
+
+/* A part of `x`, which may lie past its end. */
+static lk_upcoming part_of(const lk_simd *simd, lk_strided x, int64_t row, int64_t column,
+                           int64_t rows, int64_t columns)
+{
+    bool by_rows = x.column_stride == 1;
+    return (lk_upcoming){.start = (uintptr_t)x.data +
+                                  (row * x.row_stride + column * x.column_stride) * simd->size,
+                         .runs = by_rows ? rows : columns,
+                         .bytes = (by_rows ? columns : rows) * simd->size,
+                         .stride = (by_rows ? x.row_stride : x.column_stride) * simd->size};
+}
+
+/* Columns of A that lie far apart compete for a few sets of the cache, so such an A is copied, a
+ * strip of rows at a time. It is a weight's gradient that has one, and a C too large for the cache.
+ */
+static void multiply_strips(const lk_simd *simd, const lk_product *p, lk_panel_product part,
+                            int64_t k, int64_t j)
+{
+    int64_t a_columns[PANEL_DEPTH], rows = STRIP_BYTES / simd->size;
+    char *strip = (char *)part.panel + PANEL_DEPTH * simd->panel_width * simd->size;
+    part.a = strip;
+    part.a_columns = a_columns;
+    for (int64_t i = 0; i < p->rows; i += rows) {
+        part.rows = lk_least(rows, p->rows - i);
+        part.c = element_of(simd, p->c, i, j);
+        part.upcoming = part_of(simd, p->c, i + rows, j, rows, part.columns);
+        if (i == 0 || part.rows < rows)
+            list_offsets(a_columns, part.depth, lk_round_up(part.rows, simd->width));
+        simd->pack(strip, element_of(simd, p->a, i, k), part.depth, part.rows, p->a.column_stride,
+                   1);
+        simd->multiply(&part);
+    }
+}
+
+static void multiply_rows(const lk_simd *simd, const lk_product *p, lk_panel_product part,
+                          int64_t k, int64_t j)
+{
+    /* The part of B that this thread packs next, also if that is in its next task. */
+    int64_t next = k + PANEL_DEPTH < p->depth ? k + PANEL_DEPTH : 0;
+    if (p->b_is_far)
+        part.upcoming = part_of(simd, p->b, next, next ? j : j + part.columns,
+                                lk_least(PANEL_DEPTH, p->depth - next), part.columns);
+    for (int64_t i = 0; i < p->rows; i += MOST_ROWS, part.upcoming.runs = 0) {
+        part.rows = lk_least(MOST_ROWS, p->rows - i);
+        part.a = element_of(simd, p->a, i, k);
+        part.c = element_of(simd, p->c, i, j);
+        simd->multiply(&part);
+    }
 }
 
 void lk_cpu_multiply(const lk_simd *simd, const lk_product *p, void *panel)
@@ -70,6 +121,7 @@ void lk_cpu_multiply(const lk_simd *simd, const lk_product *p, void *panel)
     list_offsets(a_rows, lk_least(p->rows, MOST_ROWS), p->a.row_stride);
     list_offsets(c_rows, lk_least(p->rows, MOST_ROWS), p->c.row_stride);
     list_offsets(a_columns, lk_least(p->depth, PANEL_DEPTH), p->a.column_stride);
+    bool in_strips = p->a.row_stride == 1 && p->a.column_stride * simd->size >= FAR_BYTES;
     lk_panel_product part = {
         .a_rows = a_rows, .a_columns = a_columns, .panel = panel, .c_rows = c_rows};
     for (int64_t k = 0; k < p->depth; k += PANEL_DEPTH)
@@ -80,12 +132,7 @@ void lk_cpu_multiply(const lk_simd *simd, const lk_product *p, void *panel)
             part.accumulate = p->accumulate || k > 0;
             simd->pack(panel, element_of(simd, p->b, k, j), part.depth, part.columns,
                        p->b.row_stride, p->b.column_stride);
-            for (int64_t i = 0; i < p->rows; i += MOST_ROWS) {
-                part.rows = lk_least(MOST_ROWS, p->rows - i);
-                part.a = element_of(simd, p->a, i, k);
-                part.c = element_of(simd, p->c, i, j);
-                simd->multiply(&part);
-            }
+            (in_strips ? multiply_strips : multiply_rows)(simd, p, part, k, j);
         }
 }
 
@@ -108,6 +155,7 @@ static void multiply_block(const void *context, int64_t task, int thread)
     lk_product p = {.rows = lk_least(cut->rows, a.rows - row),
                     .columns = lk_least(cut->columns, b.columns - column),
                     .depth = a.columns,
+                    .b_is_far = b.rows * b.columns > CACHED_ELEMENTS,
                     .c = corner(x, batch, row, column),
                     .a = corner(x + 1, batch, row, 0),
                     .b = corner(x + 2, batch, 0, column),

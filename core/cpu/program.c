@@ -12,7 +12,7 @@ enum {
     TILES_IN_TASK = 16,
     MAX_STREAMS = 8,
     CACHED_ELEMENTS = 1 << 18,
-    CACHE_LINE = 64,
+
 };
 enum { OUTER, REDUCED, INNER };
 
@@ -25,6 +25,9 @@ typedef struct slot {
     bool dense;    /* its operand is */
     bool in_place; /* a load whose operand may be read where it lies */
     bool repeats;  /* a load that varies along the last axis at most */
+    bool absorbed; /* into the instruction that uses it */
+    bool paired;   /* it has absorbed one, whose op is `inner` */
+    lk_scalar_op inner;
 } slot;
 
 typedef struct tiling {
@@ -144,7 +147,7 @@ static void prefetch_some(const machine *m, int64_t *element)
         const lk_tensor *x = &m->kernel->operands[t->streams[i]];
         int64_t size = lk_dtypes[x->dtype].size;
         uintptr_t address = (uintptr_t)x->data + *element * size; /* it may lie past the end */
-        for (int64_t byte = 0; byte < t->prefetch_share * size; byte += CACHE_LINE)
+        for (int64_t byte = 0; byte < t->prefetch_share * size; byte += LK_CACHE_LINE)
             /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
             __builtin_prefetch((const void *)(address + byte), 0, 2);
     }
@@ -165,6 +168,8 @@ static void run_tile(machine *m, bool first_of_job)
             m->values[i] = fetch(m, i, buffer);
             continue;
         }
+        if (s->absorbed)
+            continue;
         const void *a = m->values[in->arguments[0]];
         prefetch_some(m, &ahead);
         if (in->action == LK_COMPUTE) {
@@ -172,6 +177,9 @@ static void run_tile(machine *m, bool first_of_job)
             char *result = target ? target : buffer;
             if (in->op == LK_CAST)
                 cast(m, in, result);
+            else if (s->paired)
+                simd->pair(s->inner, in->op, result, a, m->values[in->arguments[1]],
+                           m->values[in->arguments[2]], m->count);
             else
                 simd->map(in->op, result, a,
                           in->argument_count > 1 ? m->values[in->arguments[1]] : a,
@@ -272,6 +280,39 @@ static void cut_tiles(const lk_program *program, tiling *t)
     t->jobs_in_task = lk_ceil_div(wanted, lk_least(t->tiles[REDUCED], TILES_IN_JOB));
 }
 
+static bool computes(const lk_instruction *in, lk_scalar_op first, lk_scalar_op last)
+{
+    return in->action == LK_COMPUTE && lk_is_real(in->dtype) && in->op >= first && in->op <= last;
+}
+
+/* Rewrites op(inner(a, b), c) as one instruction of three arguments, if nothing else uses `inner`.
+ */
+static void pair_up(lk_program *program, slot *slots)
+{
+    int uses[LK_MAX_INSTRUCTIONS] = {0};
+    for (int i = 0; i < program->length; i++)
+        for (int a = 0; a < program->code[i].argument_count; a++)
+            uses[program->code[i].arguments[a]]++;
+    for (int i = 0; i < program->length; i++) {
+        lk_instruction *in = &program->code[i];
+        int sides = !computes(in, LK_ADD, LK_DIV)          ? 0
+                    : in->op == LK_ADD || in->op == LK_MUL ? 2
+                                                           : 1;
+        for (int side = 0; side < sides && !slots[i].paired; side++) {
+            int first = in->arguments[side], other = in->arguments[1 - side];
+            lk_instruction *inner = &program->code[first];
+            if (!computes(inner, LK_ADD, LK_MUL) || uses[first] > 1 || slots[first].paired)
+                continue;
+            slots[i].paired = slots[first].absorbed = true;
+            slots[i].inner = inner->op;
+            memcpy(in->arguments, (int[]){inner->arguments[0], inner->arguments[1], other},
+                   sizeof in->arguments);
+            in->argument_count = 3;
+            inner->argument_count = 0;
+        }
+    }
+}
+
 /* Decides which loads and stores can skip their copy without spoiling a value that is still needed.
  */
 static void find_shortcuts(const lk_kernel *kernel, slot *slots)
@@ -317,7 +358,7 @@ static void find_streams(const lk_kernel *kernel, tiling *t)
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         bool streams = in->action == LK_LOAD || (in->action == LK_STORE && in->overwrites < 0);
-        busy += in->action >= LK_COMPUTE;
+        busy += in->action >= LK_COMPUTE && !t->slots[i].absorbed;
         if (streams && t->slots[i].dense && t->stream_count < MAX_STREAMS &&
             lk_shape_size(&program->shape) > CACHED_ELEMENTS)
             t->streams[t->stream_count++] = in->operand;
@@ -335,6 +376,9 @@ static int64_t assign_buffers(const lk_program *program, slot *slots)
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         lk_dtype lane = lk_dtypes[in->dtype].lane;
+        taken[i] = slots[i].absorbed; /* it has no buffer to give */
+        if (slots[i].absorbed)
+            continue;
         int dead = in->action == LK_COMPUTE ? i - 1 : -1;
         while (dead >= 0 && (program->code[dead].action != LK_COMPUTE || taken[dead] ||
                              lk_dtypes[program->code[dead].dtype].lane != lane ||
@@ -359,6 +403,7 @@ lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *regi
         return LK_NO_MEMORY;
     kernel->state = t;
     cut_tiles(program, t);
+    pair_up(&kernel->program, t->slots);
     find_shortcuts(kernel, t->slots);
     find_streams(kernel, t);
     for (int i = 0; t->chunks > 1 && i < program->length; i++)

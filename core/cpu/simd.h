@@ -5,6 +5,15 @@
 
 #include "core/kernel.h"
 
+enum { LK_CACHE_LINE = 64 };
+
+/* Memory to be fetched into the cache meanwhile: `runs` of `bytes` each, `stride` bytes apart. */
+typedef struct lk_upcoming {
+    uintptr_t start; /* it may reach past the end of its array */
+    int64_t runs, bytes, stride;
+    int64_t done; /* of the first run */
+} lk_upcoming;
+
 /* C = A x panel, plus C or a bias. Tables say where A's elements are, so A can as well be a strided
  * matrix as all the windows of an image. */
 typedef struct lk_panel_product {
@@ -16,6 +25,7 @@ typedef struct lk_panel_product {
     const int64_t *c_rows;
     const void *bias; /* optional, one for each column */
     bool accumulate;
+    lk_upcoming upcoming;
 } lk_panel_product;
 
 /* Attention's scores [keys, queries], so that a softmax runs down the columns. Rows are padded to
@@ -26,6 +36,11 @@ typedef struct lk_score_block {
     const void *mask; /* optional, one for each key */
     int64_t horizon;  /* query i sees the keys up to horizon + i */
 } lk_score_block;
+
+/* y = outer(inner(a, b), c), where `inner` adds, subtracts or multiplies, and `outer` may divide
+ * too. */
+typedef void lk_pair_function(lk_scalar_op inner, lk_scalar_op outer, void *y, const void *a,
+                              const void *b, const void *c, int64_t count);
 
 typedef struct lk_simd {
     int64_t size;  /* of an element */
@@ -44,7 +59,9 @@ typedef struct lk_simd {
 
     /* The rest is for floating point only. */
 
-    /* Copies at most panel_width columns of a matrix into rows of whole vectors. */
+    lk_pair_function *pair;
+
+    /* Copies columns of a matrix, at most panel_width for a panel, into rows of whole vectors. */
     int64_t panel_width;
     void (*pack)(void *panel, const void *b, int64_t depth, int64_t columns, int64_t depth_stride,
                  int64_t column_stride);

@@ -4,8 +4,9 @@
 enum { ROWS = 6, PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
 #define PANEL_WIDTH (PANEL_VECTORS * WIDTH)
 
-/* So much of the panel stays in L1 while the rows of A pass by. */
-enum { SLAB_BYTES = 24 << 10 };
+/* So many rows of the panel stay in L2 while the rows of A pass by. Fewer would fit in L1, but
+ * loading and storing the sums more often costs more than that gains. */
+enum { SLAB_DEPTH = 512 };
 
 /* The elements of the first or the second halves of `a` and `b`, in turns. */
 INLINE vector interleave(vector a, vector b, const int half)
@@ -76,9 +77,22 @@ static void pack(void *panel, const void *matrix, int64_t depth, int64_t columns
 #define EACH_ROW(r) _Pragma("GCC unroll 8") for (int r = 0; (r) < ROWS; (r)++)
 #define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (int64_t v = 0; (v) < vectors; (v)++)
 
+/* A line at a time between the products: a burst would stall them for as long as a miss does. */
+INLINE void prefetch_line(lk_upcoming *next)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is only a hint */
+    __builtin_prefetch((const void *)(next->start + next->done), 0, 2);
+    next->done += LK_CACHE_LINE;
+    if (next->done >= next->bytes) {
+        next->done = 0;
+        next->start += next->stride;
+        next->runs--;
+    }
+}
+
 /* Adds the terms `from` to `to` for ROWS rows of C. Past C's end, the last row is done again. */
 INLINE void multiply_tile(const lk_panel_product *p, const int vectors, int64_t columns,
-                          int64_t row, int64_t from, int64_t to)
+                          int64_t row, int64_t from, int64_t to, lk_upcoming *upcoming)
 {
     const lane *a[ROWS];
     vector sums[ROWS][PANEL_VECTORS];
@@ -94,6 +108,8 @@ INLINE void multiply_tile(const lk_panel_product *p, const int vectors, int64_t 
     const int64_t *a_columns = p->a_columns;
 #pragma GCC unroll 2
     for (int64_t k = from; k < to; k++, b += vectors * WIDTH) {
+        if (upcoming && k % 4 == 0)
+            prefetch_line(upcoming);
         int64_t column = a_columns[k];
         EACH_ROW (r)
             EACH_VECTOR (v)
@@ -109,14 +125,17 @@ INLINE void multiply_tile(const lk_panel_product *p, const int vectors, int64_t 
 
 INLINE void multiply_slabs(lk_panel_product p, const int vectors)
 {
-    int64_t slabs = lk_most(1, lk_ceil_div(p.depth * vectors * VECTOR_BYTES, SLAB_BYTES));
+    int64_t slabs = lk_most(1, lk_ceil_div(p.depth, SLAB_DEPTH));
     for (int64_t slab = 0; slab < slabs; slab++) {
         int64_t from = p.depth * slab / slabs, to = p.depth * (slab + 1) / slabs;
-        for (int64_t row = 0; row < p.rows; row += ROWS)
-            if (p.columns == vectors * WIDTH) /* a copy in which no vector is partial */
-                multiply_tile(&p, vectors, vectors * WIDTH, row, from, to);
+        for (int64_t row = 0; row < p.rows; row += ROWS) {
+            if (vectors == PANEL_VECTORS && p.columns == PANEL_WIDTH && p.upcoming.runs > 0)
+                multiply_tile(&p, vectors, PANEL_WIDTH, row, from, to, &p.upcoming);
+            else if (p.columns == vectors * WIDTH) /* a copy in which no vector is partial */
+                multiply_tile(&p, vectors, vectors * WIDTH, row, from, to, NULL);
             else
-                multiply_tile(&p, vectors, p.columns, row, from, to);
+                multiply_tile(&p, vectors, p.columns, row, from, to, NULL);
+        }
     }
 }
 

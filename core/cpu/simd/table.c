@@ -19,6 +19,7 @@ const lk_simd LK_SIMD_TABLE = {
     .store = store_lanes,
 #ifndef LK_LANE_I64
     .panel_width = PANEL_WIDTH,
+    .pair = PAIR,
     .pack = pack,
     .multiply = multiply,
     .weigh = weigh,

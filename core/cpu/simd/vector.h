@@ -35,6 +35,12 @@ typedef lane_bits mask __attribute__((vector_size(VECTOR_BYTES))); /* what compa
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
 #define EACH_LANE(i) _Pragma("GCC unroll 16") for (int i = 0; (i) < WIDTH; (i)++)
 
+/* pair.c's function, under a name of its own for each table. */
+#define JOINED(table, name) table##name
+#define NAME_IN(table, name) JOINED(table, name)
+#define PAIR NAME_IN(LK_SIMD_TABLE, _pair)
+lk_pair_function PAIR;
+
 INLINE vector splat(lane value)
 {
     return value - (vector){0}; /* minus, which unlike plus keeps the sign of zero */
