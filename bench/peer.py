@@ -206,6 +206,7 @@ def main() -> None:
             )
         )
     if ranks > 1:
+        dist.barrier()
         dist.destroy_process_group()
 
 

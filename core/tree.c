@@ -81,6 +81,14 @@ lk_tree *lk_tree_get(const lk_tree *map, const char *key)
     return NULL;
 }
 
+lk_tree *lk_tree_entry(const lk_tree *map, const char *key)
+{
+    LK_EACH_CHILD (child, map)
+        if (child->key && strcmp(child->key, key) == 0)
+            return child;
+    return NULL;
+}
+
 lk_tree *lk_tree_at(const lk_tree *list, int index)
 {
     if (list && list->kind == LK_TREE_SCALAR)

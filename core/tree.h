@@ -40,6 +40,9 @@ lk_status lk_tree_spell_out(lk_region *region, lk_tree *tree);
 /* NULL if `map` is NULL, or the key is absent or null. */
 lk_tree *lk_tree_get(const lk_tree *map, const char *key);
 
+/* The same, but it also finds a null. */
+lk_tree *lk_tree_entry(const lk_tree *map, const char *key);
+
 /* A list's item. A scalar stands for a list of any length that repeats it. */
 lk_tree *lk_tree_at(const lk_tree *list, int index);
 

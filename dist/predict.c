@@ -43,7 +43,7 @@ static lk_status choose_outputs(prediction *p, const char *const *layers, int co
             again |= strcmp(p->names[earlier], name) == 0;
         if (again)
             continue;
-        if (lk_model_find_signal(model, name, &p->signals[p->count]) != LK_OK)
+        if (lk_model_find_signal(model, i < 0 ? NULL : name, &p->signals[p->count]) != LK_OK)
             return lk_fail(LK_INVALID, "--layer: %s", lk_error_message());
         p->needed[p->signals[p->count]] = true;
         p->names[p->count++] = name;

@@ -25,7 +25,7 @@ typedef struct run {
 
     lk_progress
         ahead; /* after the steps that were launched; the trainer's is after those collected */
-    bool save_asked;
+    bool save_asked, has_skipped;
 
     int64_t first_step; /* of this launch */
     double examples;    /* since then */
@@ -87,16 +87,19 @@ static void write_line(run *r, const char *split, const lk_score *values, int co
     lk_region_free(&region);
 }
 
-static void log_step(run *r, const lk_outcome *outcome, double rate)
+static void log_step(run *r, bool skipped)
 {
+    lk_progress *progress = &r->t->progress;
     lk_score values[] = {
-        {"loss", .value = outcome->loss},
-        {"lr", .value = rate},
+        {"loss", .value = progress->loss},
+        {"lr", .value = lk_model_rate(r->t->job.model, progress->step - 1, r->last_step)},
         {"examples_per_second",
          .value = (r->examples - r->logged_examples) / (lk_now() - r->logged_at)},
         {"skipped", .value = 1},
     };
-    write_line(r, "train", values, LK_COUNT(values) - (outcome->finite != 0));
+    write_line(r, "train", values, LK_COUNT(values) - !skipped);
+    progress->logged_step = progress->step;
+    r->saved = false;
     r->logged_at = lk_now();
     r->logged_examples = r->examples;
 }
@@ -157,17 +160,29 @@ static lk_status save(run *r)
     return lk_world_agree(r->t->world, status == LK_INVALID ? LK_FAILED : status);
 }
 
-/* Does what is due at this step. At the start of a launch there is no outcome, and what is due is
- * what an earlier launch left undone when it stopped. */
-static lk_status settle(run *r, const lk_outcome *outcome, double rate)
+/* The training that went before a failed validation is sound, and must not be lost with it. */
+static lk_status save_before_failing(run *r, lk_status failure)
+{
+    char message[LK_MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s", lk_error_message());
+    if (!r->saved)
+        save(r);
+    return lk_fail(failure, "%s", message);
+}
+
+/* Does what is due at this step. At the start of a launch, that is what an earlier launch left
+ * undone when it stopped. */
+static lk_status settle(run *r, bool skipped)
 {
     lk_trainer *t = r->t;
     int64_t step = t->progress.step;
     lk_scores scores = {0};
-    LK_TRY(validation_is_due(r, &t->progress) ? validate(r, &scores) : LK_OK);
-    if (outcome &&
-        (every(r->settings->log_every, step) || is_finished(r, &t->progress) || !outcome->finite))
-        log_step(r, outcome, rate);
+    lk_status status = validation_is_due(r, &t->progress) ? validate(r, &scores) : LK_OK;
+    bool on_schedule = step > r->first_step && every(r->settings->log_every, step);
+    if (t->progress.logged_step < step && (on_schedule || skipped || is_finished(r, &t->progress)))
+        log_step(r, skipped);
+    if (status != LK_OK)
+        return save_before_failing(r, status);
     if (scores.count) {
         write_line(r, "validation", scores.values, scores.count);
         if (t->is_root && t->listener.validated)
@@ -254,11 +269,17 @@ static lk_status advance(run *r)
     if (!outcome.finite && !r->settings->skip_non_finite)
         return lk_fail(LK_FAILED,
                        "step %" PRId64
-                       ": %s not finite; try a lower learning rate, or look for NaN in the data",
-                       progress->step + 1,
-                       isfinite(outcome.loss) ? "a gradient is" : "the loss is");
+                       ": %s not finite; try a lower learning rate, or look for NaN in the data%s",
+                       progress->step + 1, isfinite(outcome.loss) ? "a gradient is" : "the loss is",
+                       r->settings->scales_loss
+                           ? ". In f16, values beyond 65504 overflow: rescale them, or use bf16"
+                           : "");
 
-    double rate = lk_model_rate(t->job.model, progress->step, r->last_step);
+    if (!outcome.finite && !r->has_skipped)
+        lk_notify(t, "skipping step %" PRId64 ", which is not finite; the log names any others",
+                  progress->step + 1);
+    r->has_skipped |= !outcome.finite;
+    progress->loss = outcome.loss;
     r->examples += (double)lk_settings_next_batch(r->settings, progress);
     progress->updates += outcome.finite != 0;
     if (!outcome.finite) /* no scale has helped, so the scale was not to blame */
@@ -269,7 +290,7 @@ static lk_status advance(run *r)
     r->saved = false;
     r->save_asked |= outcome.asks[LK_ASK_SAVE] > 0;
     report_step(r, outcome.loss);
-    return settle(r, &outcome, rate);
+    return settle(r, !outcome.finite);
 }
 
 static lk_status find_start(run *r)
@@ -278,12 +299,19 @@ static lk_status find_start(run *r)
     return lk_start_run(r->t, r->options, &r->saved);
 }
 
+static bool has_nothing_to_do(const run *r)
+{
+    const lk_progress *at = &r->t->progress;
+    return r->saved && is_finished(r, at) && !validation_is_due(r, at) &&
+           at->logged_step == at->step;
+}
+
 static lk_status open_folder(run *r)
 {
     lk_trainer *t = r->t;
     const char *folder = r->options->folder;
     LK_TRY(r->saved ? lk_run_folder_link(folder, &t->progress) : LK_OK);
-    if (r->saved && is_finished(r, &t->progress) && !validation_is_due(r, &t->progress))
+    if (has_nothing_to_do(r))
         return LK_OK;
     LK_TRY(lk_run_folder_prepare(folder, &r->lock));
     return lk_run_log_open(folder, r->saved ? &t->progress : &(lk_progress){0}, &r->log);
@@ -314,8 +342,8 @@ static lk_status train(run *r)
     LK_TRY(lk_world_agree(t->world, t->is_root ? find_start(r) : LK_OK));
     LK_TRY(lk_world_broadcast(t->world, &r->saved, sizeof r->saved));
     LK_TRY(lk_state_share(t));
-    LK_TRY(r->saved ? LK_OK : lk_survey_data(t));
     r->last_step = lk_settings_last_step(r->settings, &t->progress);
+    LK_TRY(has_nothing_to_do(r) ? LK_OK : lk_survey_data(t));
     LK_TRY(lk_world_agree(t->world, lk_step_prepare(t)));
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
     announce(r);
@@ -324,13 +352,13 @@ static lk_status train(run *r)
     r->first_step = t->progress.step;
     r->seconds_before = t->progress.seconds;
     r->started = r->saved_at = r->logged_at = lk_now();
-    LK_TRY(settle(r, NULL, 0));
+    LK_TRY(settle(r, false));
     while (!is_finished(r, &t->progress) && !is_told_to_stop(r, &t->progress))
         LK_TRY(advance(r));
     if (is_told_to_stop(r, &t->progress))
         lk_notify(t, "stopped at step %" PRId64 "; run again without --stop-at-step to continue",
                   t->progress.step);
-    else if (t->progress.step < r->last_step && t->progress.step > r->first_step)
+    else if (t->progress.step < r->last_step)
         lk_notify(
             t, "stopped early at step %" PRId64 ": %s did not improve in %" PRId64 " validations",
             t->progress.step, r->settings->stopping->text, r->settings->patience);

@@ -29,6 +29,11 @@ static void close_earlier(earlier_run *earlier)
     lk_region_free(&earlier->region);
 }
 
+static int64_t count_validation(const lk_trainer *t)
+{
+    return t->validation ? t->validation->examples : 0;
+}
+
 static lk_status check_same_run(const lk_trainer *t, const earlier_run *earlier)
 {
     LK_TRY(lk_job_check_changes(&earlier->job, &t->job, &t->progress));
@@ -37,6 +42,11 @@ static lk_status check_same_run(const lk_trainer *t, const earlier_run *earlier)
                             "field '%s' now has %" PRId64
                             " examples, but this run began with %" PRId64,
                             t->job.fields[0].name, t->train->examples, t->progress.examples);
+    if (t->job.settings.patience && t->progress.validation_examples != count_validation(t))
+        return lk_tree_fail(t->validation->split,
+                            "data.validation now has %" PRId64
+                            " examples, but early stopping began with %" PRId64,
+                            count_validation(t), t->progress.validation_examples);
     if (t->progress.shuffle_version != LK_SHUFFLE_VERSION)
         return lk_fail(LK_INVALID, "this run was shuffled by a newer Lockstep");
     return LK_OK;
@@ -57,7 +67,8 @@ static lk_status continue_from(lk_trainer *t, const char *path, earlier_run *ear
     *damaged = true;
     LK_TRY(lk_state_load_parameters(t, earlier->checkpoint));
     LK_TRY(lk_state_load_moments(t, earlier->checkpoint, false));
-    if (strcmp(best_name(&earlier->job), best_name(&t->job)) != 0)
+    if (strcmp(best_name(&earlier->job), best_name(&t->job)) != 0 ||
+        t->progress.validation_examples != count_validation(t))
         t->progress.best_step = 0;
     return LK_OK;
 }
@@ -131,5 +142,7 @@ lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved
     int64_t newest = lk_run_folder_step_before(options->folder, INT64_MAX);
     *saved = newest >= 0;
     memset(t->fresh, false, t->job.model->parameter_count * sizeof(bool));
-    return *saved ? continue_in(t, options->folder, newest) : start_anew(t, options);
+    LK_TRY(*saved ? continue_in(t, options->folder, newest) : start_anew(t, options));
+    t->progress.validation_examples = count_validation(t);
+    return LK_OK;
 }

@@ -109,6 +109,15 @@ static void add_name(name_list *list, const char *name)
     list->count++;
 }
 
+static bool is_finite(const lk_tensor *array)
+{
+    bool finite = true;
+    for (int64_t i = 0, count = lk_shape_size(&array->shape); i < count; i++)
+        finite &= isfinite(array->dtype == LK_F64 ? ((double *)array->data)[i]
+                                                  : ((float *)array->data)[i]) != 0;
+    return finite;
+}
+
 static bool starts_afresh(const lk_parameter *p)
 {
     return lk_get_flag(p->layer->options, "reinit");
@@ -140,6 +149,9 @@ static lk_status read_init(lk_trainer *t, lk_checkpoint *file, const char *path,
             LK_TRY(lk_checkpoint_read(file, NULL, p->name, &array));
         else if (p->role != LK_MEASURED)
             add_name(&missing, p->name);
+        if (!is_finite(&array))
+            return lk_fail(LK_INVALID, "%s: %s holds NaN, or values beyond %s", path, p->name,
+                           lk_dtypes[model->dtype].name);
     }
     LK_TRY(lk_checkpoint_list(file, note_if_unused, &unused));
     if (missing.count && !partial)
@@ -165,35 +177,45 @@ lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial)
     return status;
 }
 
-static lk_status load_buffer(lk_trainer *t, lk_checkpoint *checkpoint, buffer b, bool lenient,
-                             int *found)
+/* Without a checkpoint it is all zeros. */
+static lk_status load_buffer(lk_trainer *t, lk_checkpoint *checkpoint, buffer b)
 {
     memset(t->staging, 0, b.bytes);
     EACH_PARAMETER (p, t->job.model) {
         lk_tensor array = staged_array(t, p);
-        if (!holds(&b, p) || (lenient && !lk_checkpoint_has(checkpoint, b.moment, p->name)))
-            continue;
-        LK_TRY(lk_checkpoint_read(checkpoint, b.moment, p->name, &array));
-        ++*found;
+        if (checkpoint && holds(&b, p))
+            LK_TRY(lk_checkpoint_read(checkpoint, b.moment, p->name, &array));
     }
     return lk_device_upload(t->device, b.memory, t->staging, b.bytes);
 }
 
 lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint)
 {
-    int found = 0;
-    return load_buffer(t, checkpoint, buffer_at(t, PARAMETERS), false, &found);
+    return load_buffer(t, checkpoint, buffer_at(t, PARAMETERS));
+}
+
+static const char *first_without_moments(const lk_model *model, lk_checkpoint *checkpoint)
+{
+    EACH_PARAMETER (p, model)
+        for (int i = 0; p->role == LK_TRAINED && i < model->moment_count; i++)
+            if (!lk_checkpoint_has(checkpoint, model->moments[i], p->name))
+                return p->name;
+    return NULL;
 }
 
 lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient)
 {
-    int found = 0;
-    for (int i = 0; i < t->job.model->moment_count; i++)
-        LK_TRY(load_buffer(t, checkpoint, buffer_at(t, i), lenient, &found));
-    if (lenient && found == 0 && t->job.model->moment_count > 0) {
-        lk_notify(t, "the checkpoint holds no state for this optimizer, which starts afresh");
+    /* All or none, because Adam corrects the bias of all by one count of updates. */
+    const char *lacking = lenient ? first_without_moments(t->job.model, checkpoint) : NULL;
+    if (lacking) {
+        lk_notify(t,
+                  "the checkpoint holds no state of this optimizer for %s, so the optimizer starts "
+                  "afresh",
+                  lacking);
         t->progress.updates = 0;
     }
+    for (int i = 0; i < t->job.model->moment_count; i++)
+        LK_TRY(load_buffer(t, lacking ? NULL : checkpoint, buffer_at(t, i)));
     return LK_OK;
 }
 
@@ -226,6 +248,11 @@ static lk_status fill_checkpoint(lk_trainer *t, lk_checkpoint *checkpoint)
         LK_TRY(lk_device_download(t->device, t->staging, b.memory, b.bytes));
         EACH_PARAMETER (p, t->job.model) {
             lk_tensor array = staged_array(t, p);
+            if (!b.moment && !is_finite(&array))
+                return lk_fail(
+                    LK_FAILED,
+                    "an update has overflowed %s, which is not saved; try a lower learning rate",
+                    p->name);
             LK_TRY(holds(&b, p) ? lk_checkpoint_write(checkpoint, b.moment, p->name, &array)
                                 : LK_OK);
         }

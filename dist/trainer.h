@@ -76,7 +76,7 @@ lk_status lk_state_draw(lk_trainer *t);
 lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial);
 lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);
 
-/* With `lenient`, moments that the checkpoint lacks start at zero. */
+/* With `lenient`, the optimizer starts afresh if the checkpoint lacks any of its state. */
 lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient);
 lk_status lk_state_share(lk_trainer *t);
 lk_status lk_state_save(lk_trainer *t, const char *path);

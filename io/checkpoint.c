@@ -41,6 +41,9 @@ static const struct {
     MEMBER(seconds, LK_F64),
     MEMBER(loss_scale, LK_F64),
     MEMBER(steps_at_scale, LK_I64),
+    MEMBER(loss, LK_F64),
+    MEMBER(logged_step, LK_I64),
+    MEMBER(validation_examples, LK_I64),
 };
 
 static lk_status array_path(lk_path *path, const char *moment, const char *name)

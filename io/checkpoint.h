@@ -10,10 +10,12 @@ typedef struct lk_progress {
     int64_t step;
     int64_t epoch, position; /* epochs finished, and examples taken from the current one */
     int64_t examples;        /* in the training set */
+    int64_t validation_examples;
     int64_t shuffle_version;
     int64_t updates;
-    int64_t validated_step, best_step; /* 0 for never */
-    int64_t stale_validations;         /* since early stopping's metric last improved */
+    double loss;                                    /* of the last step */
+    int64_t logged_step, validated_step, best_step; /* 0 for never */
+    int64_t stale_validations; /* since early stopping's metric last improved */
     double best_score, stopping_score;
     double loss_scale;
     int64_t steps_at_scale; /* since it last changed */

@@ -67,9 +67,7 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
         *child = lk_tree_at(parent, (int)index);
         return LK_OK;
     }
-    *child = NULL;
-    LK_EACH_CHILD (entry, parent)
-        *child = strcmp(entry->key, key) == 0 ? entry : *child;
+    *child = lk_tree_entry(parent, key);
     if (*child || !create)
         return LK_OK;
     LK_TRY(lk_tree_spell_out(region, parent));

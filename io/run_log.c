@@ -24,8 +24,8 @@ static bool is_covered(const char *line, size_t length, const lk_progress *progr
 {
     static const char step_key[] = "\"step\": ";
     const char *step = strstr(line, step_key);
-    int64_t last =
-        strstr(line, "\"split\": \"validation\"") ? progress->validated_step : progress->step;
+    int64_t last = strstr(line, "\"split\": \"validation\"") ? progress->validated_step
+                                                             : progress->logged_step;
     return line[length - 1] == '\n' &&
            (!step || strtoll(step + strlen(step_key), NULL, 10) <= last);
 }

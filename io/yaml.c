@@ -68,14 +68,6 @@ static lk_status read_alias(reader *r, int depth, lk_tree **tree)
     return lk_tree_fail(&r->place, "the alias *%s has no finished &%s before it", name, name);
 }
 
-static const lk_tree *entry_named(const lk_tree *map, const char *key)
-{
-    LK_EACH_CHILD (entry, map)
-        if (strcmp(entry->key, key) == 0)
-            return entry;
-    return NULL;
-}
-
 /* `<<: *defaults` brings in the keys that the map does not have itself. */
 static lk_status merge(lk_region *region, lk_tree *map, const lk_tree *source)
 {
@@ -84,7 +76,7 @@ static lk_status merge(lk_region *region, lk_tree *map, const lk_tree *source)
     LK_EACH_CHILD (child, source) {
         if (source->kind == LK_TREE_LIST)
             LK_TRY(merge(region, map, child));
-        else if (!entry_named(map, child->key))
+        else if (!lk_tree_entry(map, child->key))
             LK_TRY(lk_tree_append_copy(region, map, child));
     }
     return LK_OK;
@@ -103,7 +95,7 @@ static lk_status read_children(reader *r, int depth, lk_tree *parent)
             LK_TRY(read_node(r, depth, &key));
             if (key->kind != LK_TREE_SCALAR)
                 return lk_tree_fail(key, "a key must be a word");
-            if (entry_named(parent, key->text))
+            if (lk_tree_entry(parent, key->text))
                 return lk_tree_fail(key, "the key '%s' appears twice", key->text);
             LK_TRY(advance(r));
         }

@@ -150,6 +150,8 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
             "it needs a logit for each of two or more classes, but the output has shape %s; "
             "for one logit, use binary_cross_entropy",
             lk_example_text(y).text);
+    if (c->measure->target < 0)
+        lk_graph_fail(g, "its target must be a field or a layer, not a number");
     lk_require_whole_rows(c);
     if (!lk_target_has_classes(c))
         return ratio_of(c, smoothed_surprise(c, y, lk_target_values(c), real), real,

@@ -10,7 +10,7 @@ enum { PARAMETER_ALIGNMENT = 64 }; /* elements */
 static lk_status find_operand(const lk_model *model, const lk_measure *measure, const lk_tree *name,
                               lk_signal *signal)
 {
-    if (lk_model_find_signal(model, name ? name->text : "output", signal) == LK_OK)
+    if (lk_model_find_signal(model, name ? name->text : NULL, signal) == LK_OK)
         return LK_OK;
     return lk_tree_fail(name ? name : measure->options, "%s: %s", measure->name,
                         lk_error_message());
@@ -23,11 +23,11 @@ static lk_status read_measure(lk_model *model, lk_tree *options, const lk_catalo
     measure->options = options;
     measure->name = lk_get_word(options, lk_tree_get(options, "name") ? "name" : "type");
 
-    /* A metric takes what it does not say from the first loss. */
+    /* A metric takes what it does not say from the first loss. A null says "none". */
     static const char *const shared[] = {"input", "target", "mask", "sample_weight"};
     for (int i = 0; catalog == &lk_metrics && i < LK_COUNT(shared); i++) {
         const lk_tree *theirs = lk_tree_get(model->losses[0].options, shared[i]);
-        if (theirs && !lk_tree_get(options, shared[i]))
+        if (theirs && !lk_tree_entry(options, shared[i]))
             LK_TRY(lk_tree_append_copy(&model->region, options, theirs));
     }
 

@@ -172,7 +172,7 @@ typedef struct lk_batch {
 lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count, lk_model **model);
 void lk_model_free(lk_model *model);
 
-/* `output` names the last layer. */
+/* NULL names the last layer, and so does `output` unless a field has that name. */
 lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal);
 
 static inline int64_t lk_model_copies(const lk_model *model, lk_signal signal)

@@ -38,7 +38,7 @@ lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char 
 lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal)
 {
     *signal = model->field_count + model->layer_count - 1;
-    return strcmp(name, "output") == 0 && !find_name(model, "", name)
+    return !name || (strcmp(name, "output") == 0 && !find_name(model, "", name))
                ? LK_OK
                : lk_name_resolve(model, "", name, signal);
 }

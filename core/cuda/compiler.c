@@ -36,7 +36,8 @@ static char *entry_path(lk_region *region, const char *source, int architecture)
     lk_nvrtc.nvrtcVersion(&major, &minor);
     if (!own && !caches && !home)
         return NULL;
-    return lk_region_format(region, "%s%s/nvrtc%d.%d-sm_%d-%016" PRIx64 "%016" PRIx64,
+    return lk_region_format(region,
+                            "%s%s/" LK_VERSION "-nvrtc%d.%d-sm_%d-%016" PRIx64 "%016" PRIx64,
                             own      ? own
                             : caches ? caches
                                      : home,
@@ -95,6 +96,7 @@ static lk_status translate(nvrtcProgram program, int architecture, lk_region *re
         "--std=c++17",
         "--device-as-default-execution-space",
         "--disable-warnings",
+        "--fmad=false", /* so that a value rounds alike in every kernel that computes it */
 #if CUDA_VERSION >= 12040
         "--minimal", /* leaves out textures and the like, which take long to parse */
 #endif

@@ -11,6 +11,11 @@ static lk_value mask(lk_call *c, lk_value x)
                              "its second input %s must hold a length, or a 0 or 1 for each step "
                              "of the sequence %s",
                              lk_example_text(given).text, lk_example_text(x).text);
+    /* A length beyond the sequence is allowed, for data that was cropped. */
+    lk_class_use lengths = {
+        .signal = c->layer->inputs[1], .user = c->layer->name, .classes = INT32_MAX};
+    if (size == 1)
+        given = lk_as_classes(c->trace, lengths, given, NULL);
     given = lk_reshape(g, given, LK_SHAPE(rows, size));
     lk_value real = size == 1
                         ? lk_less(g, lk_cast(g, lk_index(g, LK_SHAPE(steps)), given->dtype), given)
