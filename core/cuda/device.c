@@ -34,7 +34,7 @@ static lk_status allocate(lk_device *device, int64_t bytes, void **memory)
 {
     CUdeviceptr address = 0;
     lk_status status = LK_DRIVER(cuMemAlloc, &address, bytes);
-    *memory = (void *)address;
+    *memory = lk_device_pointer(address);
     if (status == LK_NO_MEMORY)
         return lk_fail(status,
                        "out of GPU memory: %" PRId64 " bytes are free, but %" PRId64 " are needed",

@@ -120,6 +120,11 @@ lk_status lk_gpu_finish(lk_device *device, lk_routine *routine);
 lk_status lk_gpu_run(lk_device *device, lk_routine *routine);
 void lk_gpu_discard(lk_device *device, lk_routine *routine);
 
+static inline void *lk_device_pointer(CUdeviceptr address)
+{
+    return (void *)address; /* NOLINT(performance-no-int-to-ptr): the driver deals in integers */
+}
+
 /* The largest power of two, up to `most`, that divides an address or a distance in bytes. */
 static inline int64_t lk_alignment_of(uintptr_t bytes, int64_t most)
 {

@@ -136,7 +136,7 @@ lk_status lk_gpu_open_transfers(lk_gpu *gpu)
     gpu->mailboxes = (char(*)[LK_MAILBOX_BYTES])(gpu->pinned + RING_BYTES);
     CUdeviceptr twin = 0;
     LK_TRY(LK_DRIVER(cuMemAlloc, &twin, RING_BYTES));
-    gpu->twin = (char *)twin;
+    gpu->twin = lk_device_pointer(twin);
     return LK_OK;
 }
 
