@@ -46,7 +46,7 @@ if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
 endif()
 enable_language(CXX)
 add_library(lockstep_flash OBJECT core/cuda/flash.cpp)
-target_compile_features(lockstep_flash PRIVATE cxx_std_17)
+set_target_properties(lockstep_flash PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS OFF)
 target_include_directories(lockstep_flash PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(lockstep_flash SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS} ${CUDNN_FRONTEND_INCLUDE_DIR})
 # It only runs while plans are made and captured, and optimising it takes minutes.

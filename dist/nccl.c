@@ -96,11 +96,11 @@ lk_status lk_nccl_load(int *version)
     return lk_fail(LK_INVALID, "this Lockstep was built without NCCL");
 }
 
-lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **nccl)
+lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **opened)
 {
     (void)world;
     (void)device;
-    *nccl = NULL;
+    *opened = NULL;
     return lk_nccl_load(&(int){0});
 }
 

@@ -11,7 +11,7 @@ typedef struct lk_nccl lk_nccl;
 lk_status lk_nccl_load(int *version);
 
 /* Collective. Makes NCCL the device's collective. No two ranks may share a GPU. */
-lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **nccl);
+lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **opened);
 void lk_nccl_close(lk_nccl *nccl);
 
 #endif

@@ -11,7 +11,7 @@ static int64_t count_tasks(const lk_kernel *kernel)
     const lk_tensor *result = &kernel->operands[0], *source = &kernel->operands[1];
     int64_t work = lk_most(lk_shape_size(&result->shape),
                            kernel->op == LK_OP_GATHER ? 0 : lk_shape_size(&source->shape));
-    int64_t tasks = lk_least(lk_ceil_div(work, TASK_ELEMENTS), result->shape.dims[0]);
+    int64_t tasks = lk_most(1, lk_least(lk_ceil_div(work, TASK_ELEMENTS), result->shape.dims[0]));
     return kernel->op == LK_OP_GATHER
                ? tasks
                : lk_least(tasks, MOST_SCATTER_TASKS); /* each reads all indices */
