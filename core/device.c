@@ -50,3 +50,25 @@ lk_status lk_device_download(lk_device *device, void *host, const void *from, in
 {
     return bytes ? device->backend->download(device, host, from, bytes) : LK_OK;
 }
+
+static void move_operands(lk_kernel *kernel, int64_t turns)
+{
+    for (int o = 0; turns != 0 && o < kernel->operand_count; o++)
+        if (kernel->advances[o])
+            kernel->operands[o].data =
+                (char *)kernel->operands[o].data + turns * kernel->advances[o];
+}
+
+lk_status lk_routine_walk(lk_device *device, const lk_routine *routine, int first, int end,
+                          lk_kernel_runner *run)
+{
+    for (lk_kernel *kernels = routine->kernels; first < end; first = kernels[first].loop_end)
+        for (int64_t turn = 0; turn < kernels[first].turns; turn++)
+            for (int i = first; i < kernels[first].loop_end; i++) {
+                move_operands(&kernels[i], turn);
+                lk_status status = run(device, &kernels[i]);
+                move_operands(&kernels[i], -turn);
+                LK_TRY(status);
+            }
+    return LK_OK;
+}

@@ -3,6 +3,7 @@
 #ifndef LK_CORE_DEVICE_H
 #define LK_CORE_DEVICE_H
 
+#include "core/collective.h"
 #include "core/kernel.h"
 
 enum {
@@ -21,6 +22,11 @@ typedef struct lk_routine {
     bool moved;  /* operands have other addresses than in the last run */
     void *state; /* the back end's */
 } lk_routine;
+
+/* Hands `run` the kernels from `first` up to `end`, those of a loop once for each turn. */
+typedef lk_status lk_kernel_runner(lk_device *device, const lk_kernel *kernel);
+lk_status lk_routine_walk(lk_device *device, const lk_routine *routine, int first, int end,
+                          lk_kernel_runner *run);
 
 typedef struct lk_backend {
     const char *name;
@@ -48,16 +54,6 @@ typedef struct lk_backend {
     void (*discard)(lk_device *device, lk_routine *routine); /* optional */
 } lk_backend;
 
-/* Sums over all ranks, in place. dist/ fills it in; one rank needs none. */
-typedef struct lk_collective {
-    lk_status (*sum)(void *context, void *data, lk_dtype dtype, int64_t count);
-    void *context;
-
-    /* If set, `sum` takes device memory and queues its work on the device's collective_stream, and
-     * this says whether queued work has failed. Otherwise `sum` takes host memory and blocks. */
-    lk_status (*poll)(void *context);
-} lk_collective;
-
 /* A back end's own device type begins with this. */
 struct lk_device {
     const lk_backend *backend;
@@ -65,6 +61,7 @@ struct lk_device {
     char identity[16]; /* the same for all who share a GPU; zeros for a CPU */
     bool tf32;         /* f32 products may round their operands to 10 bits */
     lk_attention_kernels attention;
+    struct lk_profile *profile;
 
     lk_collective collective;
     void *collective_stream; /* NULL for a device that has no streams */

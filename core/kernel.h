@@ -41,8 +41,7 @@ typedef struct lk_program {
 } lk_program;
 
 /* LK_OP_MAP runs `program`, and the two collectives work in place on their one operand. For the
- * other ops operand 0 is the result and the node's inputs follow. No operand is empty. The kernels
- * that repeat a step of a loop differ in their operands' addresses alone, and share their state. */
+ * other ops operand 0 is the result and the node's inputs follow. No operand is empty. */
 typedef struct lk_kernel {
     lk_op op;
     lk_tensor *operands;
@@ -51,8 +50,14 @@ typedef struct lk_kernel {
     lk_window window;
     bool causal;
 
-    void *state;             /* the back end's */
-    int64_t workspace_bytes; /* that the back end asks for */
+    /* It runs `turns` times, by turns with its neighbours up to `loop_end`. */
+    int64_t turns;
+    int loop_end;
+    const int64_t *advances; /* the bytes that each operand moves by from one turn to the next */
+
+    struct lk_timing *timing; /* if it is profiled */
+    void *state;              /* the back end's */
+    int64_t workspace_bytes;  /* that the back end asks for */
     void *workspace;
 } lk_kernel;
 

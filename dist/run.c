@@ -344,7 +344,10 @@ static lk_status train(run *r)
     LK_TRY(lk_state_share(t));
     r->last_step = lk_settings_last_step(r->settings, &t->progress);
     LK_TRY(has_nothing_to_do(r) ? LK_OK : lk_survey_data(t));
-    LK_TRY(lk_world_agree(t->world, lk_step_prepare(t)));
+    t->device->profile = r->options->profile ? &t->profile : NULL;
+    lk_status prepared = lk_step_prepare(t);
+    t->device->profile = NULL;
+    LK_TRY(lk_world_agree(t->world, prepared));
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
     announce(r);
 
@@ -362,6 +365,11 @@ static lk_status train(run *r)
         lk_notify(
             t, "stopped early at step %" PRId64 ": %s did not improve in %" PRId64 " validations",
             t->progress.step, r->settings->stopping->text, r->settings->patience);
+    if (r->options->profile && t->is_root && t->profile.steps > 0 && r->trouble == LK_OK)
+        r->trouble = lk_profile_report(&t->profile, t->device,
+                                       lk_is_half(t->job.model->narrow) ? t->job.model->narrow
+                                                                        : t->job.model->dtype,
+                                       r->options->profile, r->options->context);
     return lk_world_agree(t->world, r->trouble);
 }
 

@@ -68,6 +68,7 @@ static lk_status run_pass(lk_trainer *t, lk_graph_builder *build, lk_clock clock
 static lk_status queue_step(lk_trainer *t, lk_clock clock, int mailbox)
 {
     _Static_assert(sizeof(lk_outcome) <= LK_MAILBOX_BYTES, "an outcome must fit in a mailbox");
+    lk_profile_begin_step(&t->profile);
     LK_TRY(run_pass(t, build_counts, clock));
     LK_TRY(run_pass(t, build_gradients, clock));
     LK_TRY(lk_plan_run(t->update));

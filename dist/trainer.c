@@ -49,6 +49,7 @@ void lk_trainer_free(lk_trainer *t)
         lk_state_release(t);
     lk_device_close(t->device);
     lk_model_free(t->job.model);
+    lk_region_free(&t->profile.region);
     lk_region_free(&t->region);
     free(t);
 }

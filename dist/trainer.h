@@ -3,6 +3,7 @@
 #define LK_DIST_TRAINER_H
 
 #include "core/plan.h"
+#include "core/profile.h"
 #include "dist/pass.h"
 #include "dist/settings.h"
 #include "dist/world.h"
@@ -30,6 +31,7 @@ struct lk_trainer {
     lk_memory memory;
     void *staging; /* on the host, with room for the parameters */
     lk_plan *update;
+    lk_profile profile; /* of the plans of a step */
     lk_feed *train, *validation;
     lk_pass scoring; /* of the validation set */
     int passes;      /* made so far */

@@ -3,7 +3,6 @@
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
@@ -190,11 +189,4 @@ lk_text lk_world_library(void)
     snprintf(name.text, sizeof name.text, "%.*s",
              (int)lk_least((int64_t)strcspn(version, ",\n"), 256), version);
     return name;
-}
-
-double lk_now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }

@@ -2,6 +2,7 @@
 #ifndef LK_DIST_WORLD_H
 #define LK_DIST_WORLD_H
 
+#include "core/clock.h"
 #include "core/memory.h"
 #include "core/tensor.h"
 #include "lockstep/trainer.h"
@@ -30,9 +31,6 @@ lk_status lk_world_collect(lk_world *world, int sender, void *bytes, int64_t siz
 lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all);
 
 lk_text lk_world_library(void);
-
-/* Seconds on a clock that only goes forward. */
-double lk_now(void);
 
 /* dist/cores.c: how many threads this rank should run, and a notice if cores lie idle. */
 lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *notice);

@@ -43,6 +43,8 @@ static const struct flag {
              .help = "replace a key of the job, or remove it with null"},
     [STOP_AT_STEP] = {"--stop-at-step", "N", IN(TRAIN), .help = "save and stop after this step",
                       .max = LLONG_MAX},
+    [PROFILE] = {"--profile", NULL, IN(TRAIN),
+                 .help = "time each op, and end with a table of them"},
     [OUTPUT] = {"--output", "FILE", IN(PREDICT), .help = "the file to write", .required = true},
     [DATA] = {"--data", "FIELD=SOURCE", IN(EVAL) | IN(PREDICT),
               .help = "read this, not the job's validation set"},

@@ -14,6 +14,7 @@ typedef enum flag_id {
     RESUME,
     SET,
     STOP_AT_STEP,
+    PROFILE,
     OUTPUT,
     DATA,
     LAYER,

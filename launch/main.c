@@ -23,6 +23,12 @@ static lk_data data_of(const arguments *args)
     return (lk_data){args->flags[DATA].items, args->flags[DATA].count};
 }
 
+static void print_timing(void *context, const char *op, const char *figures)
+{
+    (void)context;
+    printf("%s  %s\n", figures, op);
+}
+
 static lk_status train(session *s)
 {
     const arguments *args = &s->args;
@@ -38,6 +44,7 @@ static lk_status train(session *s)
         .resume = flag_value(args, RESUME),
         .stop = flag_value(args, STOP_AT_STEP),
         .stop_at_step = flag_number(args, STOP_AT_STEP),
+        .profile = flag_value(args, PROFILE) ? print_timing : NULL,
     };
     lk_status status = lk_trainer_from_job(s->world, &s->resources, job, args->flags[SET].items,
                                            args->flags[SET].count, &s->trainer);

@@ -1,6 +1,9 @@
 /* The CPU back end's table of functions. */
 #include "core/cpu/cpu.h"
 
+#include "core/clock.h"
+#include "core/profile.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -141,25 +144,33 @@ static lk_status prepare(lk_device *device, lk_routine *routine, lk_kernel *kern
                : lk_cpu_prepare((lk_cpu *)device, kernel, &routine->region);
 }
 
+static lk_status run_kernel(lk_device *device, const lk_kernel *kernel)
+{
+    if (lk_is_collective(kernel->op))
+        return lk_cpu_run_collective(device, kernel);
+    lk_cpu_run(&(lk_launch){(lk_cpu *)device, kernel});
+    return LK_OK;
+}
+
+static lk_status time_kernel(lk_device *device, const lk_kernel *kernel)
+{
+    double started = lk_now();
+    LK_TRY(run_kernel(device, kernel));
+    kernel->timing->seconds += lk_now() - started;
+    kernel->timing->calls++;
+    return LK_OK;
+}
+
 static lk_status run(lk_device *device, lk_routine *routine)
 {
-    const lk_collective *collective = &device->collective;
     unsigned hosts_mode = get_float_mode();
     int hosts_blas_threads = lk_cpu_set_blas_threads(1);
     flush_denormals();
-    lk_status status = LK_OK;
-    for (int i = 0; i < routine->count && status == LK_OK; i++) {
-        const lk_kernel *kernel = &routine->kernels[i];
-        const lk_tensor *x = kernel->operands;
-        if (!lk_is_collective(kernel->op))
-            lk_cpu_run(&(lk_launch){(lk_cpu *)device, kernel});
-        else if (collective->sum)
-            status =
-                collective->sum(collective->context, x->data, x->dtype, lk_shape_size(&x->shape));
-    }
+    lk_status status = lk_routine_walk(device, routine, 0, routine->count,
+                                       lk_is_profiled(routine) ? time_kernel : run_kernel);
     set_float_mode(hosts_mode);
     lk_cpu_set_blas_threads(hosts_blas_threads);
-    return status;
+    return lk_cpu_finish_collectives(device, status);
 }
 
 static void close_cpu(lk_device *device)

@@ -48,6 +48,10 @@ typedef struct lk_launch {
 lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 void lk_cpu_run(const lk_launch *launch);
 
+/* collective.c. The second ends each run, whose status it is given. */
+lk_status lk_cpu_run_collective(lk_device *device, const lk_kernel *kernel);
+lk_status lk_cpu_finish_collectives(lk_device *device, lk_status status);
+
 bool lk_cpu_must_widen(const lk_kernel *kernel);
 lk_status lk_cpu_prepare_widened(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);

@@ -57,6 +57,7 @@ static void close_gpu(lk_device *device)
     if (gpu->context) {
         lk_gpu_settle(gpu);
         lk_gpu_forget_attentions(gpu);
+        lk_gpu_forget_marks(gpu);
         if (gpu->cudnn)
             lk_cudnn.cudnnDestroy(gpu->cudnn);
         if (gpu->cublas)

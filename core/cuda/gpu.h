@@ -11,7 +11,12 @@
 
 #include <stdio.h>
 
-enum { LK_BLOCK_THREADS = 256, LK_RING_SEGMENTS = 8 };
+enum { LK_BLOCK_THREADS = 256, LK_RING_SEGMENTS = 8, LK_MARKS = 512 };
+
+typedef struct lk_mark {
+    CUevent event;
+    struct lk_timing *ended; /* of the kernel before it */
+} lk_mark;
 
 typedef struct lk_gpu {
     lk_device device;
@@ -25,7 +30,8 @@ typedef struct lk_gpu {
     struct lk_known_attention *attentions;
 
     CUstream compute, copy, exchange;
-    CUevent handover; /* from one stream to another, or to the host */
+    CUevent handover;   /* from one stream to another, or to the host */
+    bool is_exchanging; /* and compute has not waited for it */
 
     /* Transfers pass through a ring of pinned memory, and uploads through its twin on the device.
      */
@@ -35,6 +41,9 @@ typedef struct lk_gpu {
 
     char (*mailboxes)[LK_MAILBOX_BYTES]; /* pinned */
     CUevent posted[LK_MAILBOXES];
+
+    lk_mark marks[LK_MARKS];
+    int mark_count;
 } lk_gpu;
 
 /* transfer.c */
@@ -48,8 +57,18 @@ lk_status lk_gpu_collect(lk_device *device, int mailbox, void *host, int64_t byt
 /* What is queued on `later` from now on waits for what has been queued on `earlier`. */
 lk_status lk_gpu_order(lk_gpu *gpu, CUstream earlier, CUstream later);
 
-/* Waits for the compute stream before something is freed. Leaves the error message as it is. */
+/* Both wait for the compute stream; the second, before something is freed, keeps the last error. */
+lk_status lk_gpu_drain(lk_gpu *gpu);
 void lk_gpu_settle(lk_gpu *gpu);
+
+/* collective.c. The second ends each run. */
+lk_status lk_gpu_run_collective(lk_gpu *gpu, const lk_kernel *kernel);
+lk_status lk_gpu_finish_collectives(lk_gpu *gpu);
+
+/* timing.c: a mark before the first kernel and after each. Reading waits for them all. */
+lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended);
+lk_status lk_gpu_read_marks(lk_gpu *gpu);
+void lk_gpu_forget_marks(lk_gpu *gpu);
 
 /* One launch of a generated function, which takes the kernel's operands and then its workspace. */
 typedef struct lk_gpu_launch {

@@ -3,7 +3,7 @@
  * with different numbers of examples run different plans. */
 #include "core/cuda/gpu.h"
 
-#include <stdlib.h>
+#include "core/profile.h"
 
 typedef struct replay {
     lk_gpu_module module;
@@ -57,22 +57,24 @@ lk_status lk_gpu_finish(lk_device *device, lk_routine *routine)
     return r->graphs ? lk_module_load((lk_gpu *)device, &r->module) : LK_NO_MEMORY;
 }
 
-static lk_status queue_kernels(lk_gpu *gpu, const lk_kernel *kernels, int count)
+static lk_status queue_kernel(lk_device *device, const lk_kernel *kernel)
 {
-    for (const lk_kernel *kernel = kernels; kernel < kernels + count; kernel++) {
-        const lk_gpu_task *task = kernel->state;
-        LK_TRY(task->call ? task->call(gpu, kernel, task->descriptors) : LK_OK);
-        for (const lk_gpu_launch *launch = task->launches; launch; launch = launch->next)
-            LK_TRY(lk_module_launch(gpu, kernel, launch));
-    }
-    return LK_OK;
+    lk_gpu *gpu = (lk_gpu *)device;
+    const lk_gpu_task *task = kernel->state;
+    if (lk_is_collective(kernel->op) && device->collective.sum)
+        LK_TRY(lk_gpu_run_collective(gpu, kernel));
+    LK_TRY(task->call ? task->call(gpu, kernel, task->descriptors) : LK_OK);
+    for (const lk_gpu_launch *launch = task->launches; launch; launch = launch->next)
+        LK_TRY(lk_module_launch(gpu, kernel, launch));
+    return kernel->timing ? lk_gpu_mark(gpu, kernel->timing) : LK_OK;
 }
 
-static lk_status capture(lk_gpu *gpu, const lk_kernel *kernels, int count, CUgraphExec *replayable)
+static lk_status capture(lk_gpu *gpu, const lk_routine *routine, int first, int end,
+                         CUgraphExec *replayable)
 {
     CUgraph graph = NULL;
     LK_TRY(LK_DRIVER(cuStreamBeginCapture, gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    lk_status status = queue_kernels(gpu, kernels, count);
+    lk_status status = lk_routine_walk(&gpu->device, routine, first, end, queue_kernel);
     CUresult ended = lk_driver.cuStreamEndCapture(gpu->compute, &graph);
     if (status == LK_OK)
         status = lk_driver_status(ended, "cuStreamEndCapture");
@@ -83,44 +85,17 @@ static lk_status capture(lk_gpu *gpu, const lk_kernel *kernels, int count, CUgra
     return status;
 }
 
-static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, int count)
+static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, int end)
 {
     replay *r = routine->state;
     CUgraphExec *graph = &r->graphs[first];
-    if (!*graph && r->warm && !r->refuses_capture) {
-        lk_status status = capture(gpu, routine->kernels + first, count, graph);
+    if (!*graph && r->warm && !r->refuses_capture && !lk_is_profiled(routine)) {
+        lk_status status = capture(gpu, routine, first, end, graph);
         LK_TRY(gpu->strict ? status : LK_OK);
         r->refuses_capture = status != LK_OK;
     }
     return *graph ? LK_DRIVER(cuGraphLaunch, *graph, gpu->compute)
-                  : queue_kernels(gpu, routine->kernels + first, count);
-}
-
-static lk_status sum_on_host(lk_device *device, const lk_tensor *x, int64_t count)
-{
-    int64_t bytes = count * lk_dtypes[x->dtype].size;
-    void *values = lk_alloc(bytes, 1);
-    lk_status status = values ? lk_gpu_download(device, values, x->data, bytes) : LK_NO_MEMORY;
-    if (status == LK_OK)
-        status = device->collective.sum(device->collective.context, values, x->dtype, count);
-    if (status == LK_OK)
-        status = lk_gpu_upload(device, x->data, values, bytes);
-    free(values);
-    return status;
-}
-
-/* All sums go through one stream, in the plan's order. Sets `pending` if compute has not waited for
- * it. */
-static lk_status run_collective(lk_gpu *gpu, const lk_kernel *kernel, bool *pending)
-{
-    const lk_collective *collective = &gpu->device.collective;
-    const lk_tensor *x = kernel->operands;
-    if (!collective->poll)
-        return sum_on_host(&gpu->device, x, lk_shape_size(&x->shape));
-    LK_TRY(lk_gpu_order(gpu, gpu->compute, gpu->exchange));
-    LK_TRY(collective->sum(collective->context, x->data, x->dtype, lk_shape_size(&x->shape)));
-    *pending = kernel->op == LK_OP_EXCHANGE;
-    return *pending ? LK_OK : lk_gpu_order(gpu, gpu->exchange, gpu->compute);
+                  : lk_routine_walk(&gpu->device, routine, first, end, queue_kernel);
 }
 
 static void forget_graphs(lk_gpu *gpu, const lk_routine *routine)
@@ -138,22 +113,23 @@ lk_status lk_gpu_run(lk_device *device, lk_routine *routine)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     replay *r = routine->state;
-    bool pending = false;
+
     if (!r)
         return LK_OK;
     if (routine->moved && r->warm)
         forget_graphs(gpu, routine);
+    LK_TRY(lk_is_profiled(routine) ? lk_gpu_mark(gpu, NULL) : LK_OK);
     for (int first = 0, end = 0; first < routine->count; first = end + 1) {
         end = first;
         while (end < routine->count &&
                !(device->collective.sum && lk_is_collective(routine->kernels[end].op)))
             end++;
-        LK_TRY(end > first ? run_stretch(gpu, routine, first, end - first) : LK_OK);
-        LK_TRY(end < routine->count ? run_collective(gpu, &routine->kernels[end], &pending)
-                                    : LK_OK);
+        LK_TRY(end > first ? run_stretch(gpu, routine, first, end) : LK_OK);
+        LK_TRY(end < routine->count ? queue_kernel(device, &routine->kernels[end]) : LK_OK);
     }
     r->warm = true;
-    return pending ? lk_gpu_order(gpu, gpu->exchange, gpu->compute) : LK_OK;
+    LK_TRY(lk_gpu_finish_collectives(gpu));
+    return lk_is_profiled(routine) ? lk_gpu_read_marks(gpu) : LK_OK;
 }
 
 void lk_gpu_discard(lk_device *device, lk_routine *routine)

@@ -33,7 +33,7 @@ static lk_status await(lk_gpu *gpu, CUevent event)
     }
 }
 
-static lk_status drain(lk_gpu *gpu)
+lk_status lk_gpu_drain(lk_gpu *gpu)
 {
     LK_TRY(LK_DRIVER(cuEventRecord, gpu->handover, gpu->compute));
     return await(gpu, gpu->handover);
@@ -43,7 +43,7 @@ void lk_gpu_settle(lk_gpu *gpu)
 {
     char message[LK_MESSAGE_SIZE];
     snprintf(message, sizeof message, "%s", lk_error_message());
-    if (gpu->handover && gpu->compute && drain(gpu) != LK_OK)
+    if (gpu->handover && gpu->compute && lk_gpu_drain(gpu) != LK_OK)
         lk_set_message("%s", message);
 }
 
@@ -89,7 +89,7 @@ lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64
         LK_TRY(take_room(gpu, size, &offset));
         LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->pinned + offset, (CUdeviceptr)from + done, size,
                          gpu->compute));
-        LK_TRY(drain(gpu));
+        LK_TRY(lk_gpu_drain(gpu));
         memcpy((char *)host + done, gpu->pinned + offset, size);
     }
     return LK_OK;

@@ -106,6 +106,8 @@ static void all_sum_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_all_sum(lk_graph *g, lk_value x)
 {
+    if (x->loop)
+        return lk_graph_fail(g, "a scan cannot sum over the ranks");
     return lk_graph_add(g, (lk_node){.op = LK_OP_ALL_SUM,
                                      .dtype = x->dtype,
                                      .shape = x->shape,

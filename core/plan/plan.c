@@ -2,9 +2,8 @@
 #include "core/plan.h"
 
 #include "core/plan/schedule.h"
+#include "core/profile.h"
 
-#include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -107,59 +106,46 @@ static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
     return LK_OK;
 }
 
-static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, const lk_step *step, int64_t turn)
+static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, int index, int loop_end)
 {
-    lk_kernel *kernel = &plan->routine.kernels[plan->routine.count++];
-    *kernel = step->kernel;
-    if (turn > 0)
-        kernel->operands =
-            lk_region_copy(s->region, kernel->operands, kernel->operand_count, sizeof(lk_tensor));
-    if (!kernel->operands)
+    const lk_step *step = &s->steps[index];
+    lk_kernel *kernel = &plan->routine.kernels[index];
+    int64_t *advances = lk_region_alloc(s->region, step->kernel.operand_count, sizeof *advances);
+    if (!advances)
         return LK_NO_MEMORY;
+    *kernel = step->kernel;
+    kernel->turns = step->loop ? step->loop->steps : 1;
+    kernel->loop_end = loop_end;
+    kernel->advances = advances;
+    int64_t way = step->loop && step->loop->reverse ? -1 : 1,
+            first = way < 0 ? kernel->turns - 1 : 0;
     plan->bindings[plan->binding_count++] = (binding){&kernel->workspace, step->workspace_offset};
     for (int o = 0; o < kernel->operand_count; o++) {
-        lk_value home = step->places[o].home;
+        lk_place place = step->places[o];
         void **data = &kernel->operands[o].data;
-        *data = address_at(s, step->places[o], turn);
-        if (lk_in_arena(s, home))
+        *data = address_at(s, place, first);
+        advances[o] = way * ((intptr_t)address_at(s, place, 1) - (intptr_t)address_at(s, place, 0));
+        if (lk_in_arena(s, place.home))
             plan->bindings[plan->binding_count++] =
-                (binding){data, lk_fact_of(s, home)->offset + (intptr_t)*data};
+                (binding){data, lk_fact_of(s, place.home)->offset + (intptr_t)*data};
     }
-    return LK_OK;
-}
-
-static int64_t count_turns(const lk_step *step)
-{
-    return step->loop ? step->loop->steps : 1;
-}
-
-/* Loops end here: a back end sees their kernels again and again, with addresses that advance. */
-static lk_status bind_repeatedly(lk_plan *plan, const lk_schedule *s, int first, int end)
-{
-    int64_t turns = count_turns(&s->steps[first]);
-    bool reverse = turns > 1 && s->steps[first].loop->reverse;
-    for (int64_t i = 0; i < turns; i++)
-        for (int index = first; index < end; index++)
-            LK_TRY(bind_kernel(plan, s, &s->steps[index], reverse ? turns - 1 - i : i));
-    return LK_OK;
+    return plan->device->profile ? lk_profile_enter(plan->device->profile, kernel) : LK_OK;
 }
 
 static lk_status bind_kernels(lk_plan *plan, const lk_schedule *s)
 {
-    int64_t kernels = 0, pointers = 0;
-    for (const lk_step *step = s->steps; step != s->steps + s->step_count; step++) {
-        kernels += count_turns(step);
-        pointers += count_turns(step) * (1 + step->kernel.operand_count);
-    }
-    if (pointers > INT_MAX)
-        return lk_fail(LK_INVALID, "the sequences are too long: a step has %" PRId64 " kernels",
-                       kernels);
-    plan->routine.kernels = lk_region_alloc(s->region, kernels, sizeof *plan->routine.kernels);
+    int64_t pointers = 0;
+    for (const lk_step *step = s->steps; step != s->steps + s->step_count; step++)
+        pointers += 1 + step->kernel.operand_count;
+    plan->routine.kernels = lk_region_alloc(s->region, s->step_count, sizeof(lk_kernel));
     plan->bindings = lk_region_alloc(s->region, pointers, sizeof *plan->bindings);
     if (!plan->routine.kernels || !plan->bindings)
         return LK_NO_MEMORY;
-    for (int first = 0; first < s->step_count; first = lk_repeated_until(s, first))
-        LK_TRY(bind_repeatedly(plan, s, first, lk_repeated_until(s, first)));
+    plan->routine.count = s->step_count;
+    for (int index = 0, end = 0; index < s->step_count; index++) {
+        end = index < end ? end : lk_repeated_until(s, index);
+        LK_TRY(bind_kernel(plan, s, index, end));
+    }
     return LK_OK;
 }
 

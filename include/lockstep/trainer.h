@@ -91,6 +91,8 @@ typedef struct lk_run_options {
     const char *resume; /* a checkpoint to take the whole state from */
     bool stop;          /* save and return after step `stop_at_step` */
     int64_t stop_at_step;
+    lk_report_sink *profile; /* takes, at the end and on rank 0, a line for each op of a step */
+    void *context;           /* for that */
 } lk_run_options;
 
 /* Trains a trainer that was made from a job. */

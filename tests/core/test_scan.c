@@ -138,7 +138,7 @@ static void matches_the_unrolled_steps(const void *row)
 }
 
 typedef struct cost {
-    int64_t nodes, arena_bytes, prepared, products;
+    int64_t nodes, arena_bytes, kernels, products;
 } cost;
 
 /* The CPU's back end, but that it notes the addresses that each kernel was prepared for. */
@@ -156,14 +156,16 @@ static lk_status note_and_prepare(lk_device *device, lk_routine *routine, lk_ker
     return LK_OK;
 }
 
-static void assert_aligned_as_prepared(const lk_kernel *kernel)
+static lk_status check_alignment(lk_device *device, const lk_kernel *kernel)
 {
+    (void)device;
     const lk_kernel *first = prepared;
     while (first->state != kernel->state)
         first++;
     for (int o = 0; kernel->state && o < kernel->operand_count; o++)
         assert_true(__builtin_ctzl((uintptr_t)kernel->operands[o].data | LK_ALIGNMENT) >=
                     __builtin_ctzl((uintptr_t)first->operands[o].data | LK_ALIGNMENT));
+    return LK_OK;
 }
 
 static cost cost_of(const recurrence *row, int64_t steps, int64_t rows)
@@ -180,12 +182,12 @@ static cost cost_of(const recurrence *row, int64_t steps, int64_t rows)
     lk_value outcomes[INPUTS + 1];
     build(&r, (trial){row, .steps = steps, .rows = rows}, scanned, outcomes);
     rig_run(&r);
-    cost c = {r.g->count, lk_plan_arena_bytes(r.plan), prepared_count};
-    int count = 0;
-    for (const lk_kernel *kernel = lk_plan_kernels(r.plan, &count); count--; kernel++) {
-        assert_aligned_as_prepared(kernel);
-        c.products += kernel->op == LK_OP_MATMUL;
-    }
+    lk_routine routine = {0};
+    routine.kernels = (lk_kernel *)lk_plan_kernels(r.plan, &routine.count);
+    assert_ok(lk_routine_walk(r.device, &routine, 0, routine.count, check_alignment));
+    cost c = {r.g->count, lk_plan_arena_bytes(r.plan), routine.count};
+    for (int i = 0; i < routine.count; i++)
+        c.products += routine.kernels[i].op == LK_OP_MATMUL ? routine.kernels[i].turns : 0;
     rig_close(&r);
     return c;
 }
@@ -194,7 +196,7 @@ static void only_memory_grows_with_the_length(const void *row)
 {
     cost few = cost_of(row, 20, 5), many = cost_of(row, 200, 5);
     assert_int_equal(many.nodes, few.nodes);
-    assert_int_equal(many.prepared, few.prepared);
+    assert_int_equal(many.kernels, few.kernels);
     assert_in_range(many.arena_bytes, few.arena_bytes, 10 * few.arena_bytes);
 }
 

@@ -137,6 +137,14 @@ CUresult cuEventQuery(CUevent event)
     return CUDA_ERROR_NOT_READY;
 }
 
+/* Every operation takes a millisecond. */
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    REQUIRE(start->stream == end->stream && end->stream->done >= end->position);
+    *milliseconds = (float)(end->position - start->position);
+    return CUDA_SUCCESS;
+}
+
 typedef struct copy {
     void *to;
     const void *from; /* NULL sets bytes */
