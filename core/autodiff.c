@@ -29,6 +29,14 @@ static void mark_needed(const lk_graph *g, sweep *s)
     }
 }
 
+lk_value lk_add_gradients(lk_graph *g, lk_value sum, lk_value term)
+{
+    if (!sum)
+        return term;
+    lk_dtype dtype = lk_is_half(sum->dtype) ? term->dtype : sum->dtype;
+    return lk_add(g, lk_cast(g, sum, dtype), lk_cast(g, term, dtype));
+}
+
 static void propagate(lk_graph *g, lk_value node, sweep *s)
 {
     lk_value *dx = lk_graph_alloc(g, node->input_count, sizeof(lk_value));
@@ -38,7 +46,7 @@ static void propagate(lk_graph *g, lk_value node, sweep *s)
     for (int i = 0; i < node->input_count; i++) {
         adjoint *input = adjoint_of(s, node->inputs[i]);
         if (dx[i] && input->needed)
-            input->gradient = input->gradient ? lk_add(g, input->gradient, dx[i]) : dx[i];
+            input->gradient = lk_add_gradients(g, input->gradient, dx[i]);
     }
 }
 
@@ -63,7 +71,7 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
         if (!own->gradient || !own->needed)
             continue;
         if (own->asked)
-            sink(context, own->asked - 1, own->gradient);
+            sink(context, own->asked - 1, lk_cast(g, own->gradient, g->nodes[id]->dtype));
         if (g->nodes[id]->gradient)
             propagate(g, g->nodes[id], &s);
     }

@@ -136,6 +136,7 @@ typedef struct lk_attention_form {
     lk_dtype dtype;
     int64_t batch, queries, keys, heads, key_width, value_width; /* the widths of one head */
     bool masked, causal;
+    bool packed; /* q, k and v lie side by side for each step; otherwise each is dense */
 } lk_attention_form;
 
 /* Says which forms of attention a device has kernels for. Without `accepts`, all. */
@@ -151,6 +152,7 @@ struct lk_graph {
     int count;
     lk_status status;
     lk_loop *loop; /* being built. A node joins it if one of its inputs has a loop. */
+    bool alone;    /* there are no other ranks to sum over */
 
     /* Mixed precision: while this is f16 or bf16, products of f32 values are taken in that type. */
     lk_dtype narrow;

@@ -66,6 +66,28 @@ static inline bool lk_is_collective(lk_op op)
     return op == LK_OP_ALL_SUM || op == LK_OP_EXCHANGE;
 }
 
+/* Attention's operands, after the result. It may write a number for each query of each head into
+ * NOTES, for its gradient, which alone has Y and DY. A mask comes last, if there is one. */
+enum { LK_Q = 1, LK_K, LK_V, LK_NOTES, LK_Y, LK_DY };
+
+static inline const lk_tensor *lk_attention_mask(const lk_kernel *kernel)
+{
+    int place = 1 + (kernel->op == LK_OP_ATTENTION ? LK_NOTES : LK_DY);
+    return place < kernel->operand_count ? &kernel->operands[place] : NULL;
+}
+
+/* The part of the gradient's result that belongs to LK_Q, LK_K or LK_V, and is laid out like it. */
+static inline lk_tensor lk_attention_gradient_of(const lk_kernel *kernel, int operand)
+{
+    const lk_tensor *x = kernel->operands;
+    lk_tensor part = x[operand];
+    int64_t start = 0;
+    for (int o = LK_Q; o < operand; o++)
+        start += x->shape.rank > 1 ? x->strides[1] / 3 : lk_shape_size(&x[o].shape);
+    part.data = (char *)x->data + start * lk_dtypes[x->dtype].size;
+    return part;
+}
+
 /* A product's operand as BLAS describes it: `batches` matrices, stored by rows or by columns. */
 typedef struct lk_matrix {
     int64_t batches, rows, columns;

@@ -53,6 +53,10 @@ lk_value lk_dense(lk_graph *g, lk_value x);
  * is a view of. NULL if there is no such cast; lk_cast tries this first. */
 lk_value lk_cast_view(lk_graph *g, lk_value x, lk_dtype dtype);
 
+/* The type that x's gradient is best given in: its own, but f32 for an input that was only rounded
+ * and rearranged, since that gradient ends in f32. */
+lk_dtype lk_gradient_type(lk_value x);
+
 /* `x`, through which no gradient flows. */
 lk_value lk_detach(lk_graph *g, lk_value x);
 
@@ -211,6 +215,9 @@ lk_value lk_scan(lk_graph *g, const lk_recurrence *how);
 lk_value lk_this_step(lk_graph *g, lk_value sequence);
 
 /* Differentiation: core/autodiff.c */
+
+/* The sum of two gradients of one value, of which the first may be NULL. */
+lk_value lk_add_gradients(lk_graph *g, lk_value sum, lk_value term);
 
 /* Takes the gradient for wrt[index], as soon as it is complete. */
 typedef void lk_gradient_sink(void *context, int index, lk_value gradient);

@@ -50,8 +50,9 @@ static double count_conv(const lk_tensor *y, const lk_tensor *weight)
     return 2 * size_of(y) * size_of(weight) / (double)weight->shape.dims[0];
 }
 
-static double count_attention(const lk_kernel *kernel, const lk_tensor *q, int products)
+static double count_attention(const lk_kernel *kernel, int products)
 {
+    const lk_tensor *q = &kernel->operands[LK_Q];
     return (kernel->causal ? 1 : 2) * products * size_of(q) * (double)q[1].shape.dims[1];
 }
 
@@ -64,8 +65,8 @@ static double count_operations(const lk_kernel *kernel)
     case LK_OP_CONV: return count_conv(&x[0], &x[2]);
     case LK_OP_CONV_INPUT_GRADIENT: return count_conv(&x[1], &x[2]);
     case LK_OP_CONV_WEIGHT_GRADIENT: return count_conv(&x[2], &x[0]);
-    case LK_OP_ATTENTION: return count_attention(kernel, &x[1], 2);
-    case LK_OP_ATTENTION_GRADIENT: return count_attention(kernel, &x[2], 5);
+    case LK_OP_ATTENTION: return count_attention(kernel, 2);
+    case LK_OP_ATTENTION_GRADIENT: return count_attention(kernel, 5);
     default:
         for (int i = 0; i < kernel->program.length; i++)
             computed += kernel->program.code[i].argument_count > 0 &&

@@ -213,7 +213,8 @@ lk_status lk_feed_upload(lk_feed *feed, int64_t piece)
 static lk_graph empty_graph(const lk_feed *feed)
 {
     const lk_device *device = feed->trainer->device;
-    return (lk_graph){.attention = device->unfused ? NULL : &device->attention};
+    return (lk_graph){.attention = device->unfused ? NULL : &device->attention,
+                      .alone = !device->collective.sum};
 }
 
 /* Adds to the message of a plan that found no room how many rows would. */

@@ -24,15 +24,9 @@ typedef struct head {
     lk_score_block block;
 } head;
 
-/* The gradient's operands are those of attention, with dy before q. */
-static const lk_tensor *queries_of(const lk_kernel *kernel)
-{
-    return &kernel->operands[kernel->op == LK_OP_ATTENTION ? 1 : 2];
-}
-
 static int64_t score_bytes(const lk_kernel *kernel)
 {
-    const lk_tensor *k = queries_of(kernel) + 1;
+    const lk_tensor *k = &kernel->operands[LK_K];
     return k->shape.dims[1] * QUERIES * lk_dtypes[k->dtype].size;
 }
 
@@ -100,11 +94,10 @@ static void clear(const head *h, const lk_tensor *x)
 
 static void attend_backward(head *h)
 {
-    const lk_tensor *result = h->kernel->operands, *dy = result + 1;
-    lk_tensor dq = *h->q, dk = *h->k, dv = *h->v;
-    dq.data = result->data;
-    dk.data = lk_element(&dq, lk_shape_size(&dq.shape));
-    dv.data = lk_element(&dk, lk_shape_size(&dk.shape));
+    const lk_tensor *dy = &h->kernel->operands[LK_DY];
+    lk_tensor dq = lk_attention_gradient_of(h->kernel, LK_Q);
+    lk_tensor dk = lk_attention_gradient_of(h->kernel, LK_K);
+    lk_tensor dv = lk_attention_gradient_of(h->kernel, LK_V);
     clear(h, &dk);
     clear(h, &dv);
     for (h->first = 0; h->first < h->q->shape.dims[1]; h->first += QUERIES) {
@@ -121,7 +114,7 @@ static void run_head(const void *context, int64_t task, int thread)
 {
     const lk_launch *launch = context;
     const lk_kernel *kernel = launch->kernel;
-    const lk_tensor *q = queries_of(kernel), *mask = q + 3;
+    const lk_tensor *q = &kernel->operands[LK_Q], *mask = lk_attention_mask(kernel);
     head h = {.simd = lk_cpu_simd(launch->cpu, q->dtype),
               .kernel = kernel,
               .q = q,
@@ -133,7 +126,7 @@ static void run_head(const void *context, int64_t task, int thread)
               .block.scale = 1 / sqrt((double)q->shape.dims[3])};
     h.scores[0] = h.panel + lk_cpu_panel_bytes(h.simd);
     h.scores[1] = h.scores[0] + score_bytes(kernel);
-    if (mask < kernel->operands + kernel->operand_count)
+    if (mask)
         h.block.mask = lk_element(mask, h.example * mask->strides[0]);
     if (kernel->op == LK_OP_ATTENTION)
         attend(&h);
@@ -143,7 +136,7 @@ static void run_head(const void *context, int64_t task, int thread)
 
 void lk_cpu_run_attention(const lk_launch *launch)
 {
-    const int64_t *dims = queries_of(launch->kernel)->shape.dims;
+    const int64_t *dims = launch->kernel->operands[LK_Q].shape.dims;
     lk_team_run(launch->cpu->team, dims[0] * dims[2], run_head, launch);
 }
 

@@ -1,5 +1,4 @@
-/* Attention in 16 bits through cuDNN's fused kernels. Their gradient needs the result and the
- * softmax's statistics, which it computes again in its workspace, as the CPU's does. */
+/* Attention in 16 bits through cuDNN's fused kernels, whose notes are the softmax's statistics. */
 #include "core/cuda/gpu.h"
 
 #ifdef LK_HAVE_CUDNN_FRONTEND
@@ -19,8 +18,9 @@ struct lk_known_attention {
 
 static lk_status look_up(lk_gpu *gpu, const lk_attention_form *a, struct lk_known_attention **known)
 {
-    lk_flash_form form = {a->batch,     a->queries,     a->keys,   a->heads,
-                          a->key_width, a->value_width, a->causal, a->dtype == LK_BF16};
+    lk_flash_form form = {a->batch,  a->queries,          a->keys,
+                          a->heads,  a->key_width,        a->value_width,
+                          a->causal, a->dtype == LK_BF16, a->packed};
     *known = gpu->attentions;
     while (*known && memcmp(&(*known)->form, &form, sizeof form) != 0)
         *known = (*known)->next;
@@ -49,55 +49,38 @@ bool lk_gpu_fuses_attention(void *device, const lk_attention_form *form)
            look_up(gpu, form, &known) == LK_OK; /* if strict, preparing says why not */
 }
 
-static int64_t bytes_of(const lk_tensor *x)
-{
-    return lk_shape_size(&x->shape) * lk_dtypes[x->dtype].size;
-}
-
-/* The workspace holds the statistics, then the result if that is computed again, then cuDNN's own.
- */
-static int64_t statistics_bytes(const lk_tensor *q)
-{
-    return lk_round_up(lk_shape_size(&q->shape) / q->shape.dims[3] * (int64_t)sizeof(float),
-                       LK_ALIGNMENT);
-}
-
-static int64_t own_bytes(const lk_kernel *kernel, bool backward)
-{
-    const lk_tensor *dy = &kernel->operands[1];
-    return statistics_bytes(&kernel->operands[1 + backward]) +
-           (backward ? lk_round_up(bytes_of(dy), LK_ALIGNMENT) : 0);
-}
-
 static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
 {
     struct lk_known_attention *known = descriptors;
     bool backward = kernel->op == LK_OP_ATTENTION_GRADIENT;
-    const lk_tensor *q = &kernel->operands[1 + backward], *k = q + 1, *v = q + 2;
-    char *result = kernel->operands[0].data, *workspace = kernel->workspace;
-    lk_flash_tensors t = {q->data, k->data, v->data,
-                          .y = backward ? workspace + statistics_bytes(q) : result,
-                          .statistics = workspace};
-    workspace += own_bytes(kernel, backward);
-    bool done = lk_flash_run(known->flash, false, &t, workspace, known->reason);
+    const lk_tensor *x = kernel->operands;
+    lk_flash_tensors t = {x[LK_Q].data, x[LK_K].data, x[LK_V].data,
+                          .y = x[backward ? LK_Y : 0].data, .statistics = x[LK_NOTES].data};
     (void)gpu;
-    if (done && backward) {
-        t.dy = kernel->operands[1].data;
-        t.dq = result;
-        t.dk = result + bytes_of(q);
-        t.dv = result + bytes_of(q) + bytes_of(k);
-        done = lk_flash_run(known->flash, true, &t, workspace, known->reason);
+    if (backward) {
+        t.dy = x[LK_DY].data;
+        t.dq = lk_attention_gradient_of(kernel, LK_Q).data;
+        t.dk = lk_attention_gradient_of(kernel, LK_K).data;
+        t.dv = lk_attention_gradient_of(kernel, LK_V).data;
     }
-    return done ? LK_OK : lk_fail(LK_FAILED, "cuDNN: attention: %s", known->reason);
+    return lk_flash_run(known->flash, backward, &t, kernel->workspace, known->reason)
+               ? LK_OK
+               : lk_fail(LK_FAILED, "cuDNN: attention: %s", known->reason);
 }
 
 lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
 {
-    bool backward = kernel->op == LK_OP_ATTENTION_GRADIENT;
-    const int64_t *q = kernel->operands[1 + backward].shape.dims,
-                  *v = kernel->operands[3 + backward].shape.dims;
-    lk_attention_form form = {kernel->operands[0].dtype, q[0], q[1], v[1], q[2], q[3], v[3],
-                              .causal = kernel->causal};
+    const lk_tensor *x = kernel->operands;
+    const int64_t *q = x[LK_Q].shape.dims, *v = x[LK_V].shape.dims;
+    lk_attention_form form = {x->dtype,
+                              q[0],
+                              q[1],
+                              v[1],
+                              q[2],
+                              q[3],
+                              v[3],
+                              .causal = kernel->causal,
+                              .packed = !lk_strides_are_dense(&x[LK_Q].shape, x[LK_Q].strides)};
     struct lk_known_attention *known = NULL;
     for (int o = 0; o < kernel->operand_count; o++)
         if (lk_alignment_of((uintptr_t)kernel->operands[o].data, 16) < 16)
@@ -108,8 +91,7 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
     task->call = attend;
     task->descriptors = known;
     kernel->workspace_bytes =
-        own_bytes(kernel, backward) + lk_most(lk_flash_workspace_bytes(known->flash, false),
-                                              lk_flash_workspace_bytes(known->flash, backward));
+        lk_flash_workspace_bytes(known->flash, kernel->op == LK_OP_ATTENTION_GRADIENT);
     return LK_OK;
 }
 

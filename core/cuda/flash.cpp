@@ -39,8 +39,8 @@ fe::graph::Tensor_attributes &describe(fe::graph::Tensor_attributes &x, const lk
         return x.set_dim({f.batch, f.heads, time, 1})
             .set_stride({f.heads * time, time, 1, 1})
             .set_data_type(fe::DataType_t::FLOAT);
-    return x.set_dim({f.batch, f.heads, time, width})
-        .set_stride({time * f.heads * width, width, f.heads * width, 1});
+    int64_t step = f.heads * width * (f.packed != 0 && id != Y && id != DY ? 3 : 1);
+    return x.set_dim({f.batch, f.heads, time, width}).set_stride({time * step, width, step, 1});
 }
 
 Tensor input(fe::graph::Graph &graph, const lk_flash_form &f, Id id)

@@ -11,10 +11,11 @@
 extern "C" {
 #endif
 
-/* Sequences are dense [batch, time, heads, width]. */
+/* Sequences are [batch, time, heads, width]. If `packed`, q, k and v lie side by side for each
+ * step, and so do their gradients. All else is dense. */
 typedef struct lk_flash_form {
     int64_t batch, queries, keys, heads, key_width, value_width;
-    int64_t causal, is_bf16; /* else f16; as wide as the rest, so that forms compare as bytes */
+    int64_t causal, is_bf16, packed; /* as wide as the rest, so that forms compare as bytes */
 } lk_flash_form;
 
 typedef struct lk_flash_tensors {

@@ -49,7 +49,7 @@ static lk_status set_bias(const lk_kernel *kernel, const product *p, uintptr_t m
 
 static lk_status describe_operation(const lk_gpu *gpu, const lk_kernel *kernel, product *p)
 {
-    lk_dtype dtype = kernel->operands[RESULT].dtype;
+    lk_dtype dtype = kernel->operands[A].dtype;
     cublasComputeType_t arithmetic = dtype == LK_F64 ? CUBLAS_COMPUTE_64F
                                      : dtype == LK_F32 && gpu->device.tf32
                                          ? CUBLAS_COMPUTE_32F_FAST_TF32

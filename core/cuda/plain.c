@@ -24,9 +24,10 @@ static void print_numbers(FILE *body, const int64_t *numbers, int count)
 static lk_status print_matmul(lk_gpu_module *module, const lk_kernel *kernel)
 {
     lk_matrix a = lk_matrix_of(&kernel->operands[1]), b = lk_matrix_of(&kernel->operands[2]);
+    const char *factor = lk_dtypes[kernel->operands[1].dtype].name;
     LK_TRY(begin(module, kernel, lk_shape_size(&kernel->operands[0].shape)));
-    fprintf(module->body, "matmul<T, L>(t, p.at<T>(0), p.at<T>(1), p.at<T>(2), %s, {",
-            kernel->operand_count > 3 ? "p.at<T>(3)" : "nullptr");
+    fprintf(module->body, "matmul<L>(t, p.at<T>(0), p.at<%s>(1), p.at<%s>(2), %s, {", factor,
+            factor, kernel->operand_count > 3 ? "p.at<T>(3)" : "(T *)nullptr");
     PRINT_NUMBERS(module->body, a.rows, b.columns, a.columns, a.batch_stride, a.row_stride,
                   a.column_stride, b.batch_stride, b.row_stride, b.column_stride);
     fputs("});\n", module->body);

@@ -5,6 +5,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static const int heads_and_time_swapped[] = {0, 2, 1, 3};
 
@@ -67,32 +68,65 @@ static lk_value composed(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_val
     return lk_permute(g, mixed, heads_and_time_swapped);
 }
 
-/* The kernel's one result holds the gradients of q, k and v, one after the other. */
+static lk_value gradient_part(lk_graph *g, lk_value all, const lk_value *in, int part)
+{
+    int64_t start = 0;
+    for (int i = 0; i < part; i++)
+        start += lk_size(in[i]);
+    lk_value cut = all->shape.rank > 1 ? lk_slice(g, all, 2, part * lk_dim(*in, 2), lk_dim(*in, 2))
+                                       : lk_slice(g, all, 0, start, lk_size(in[part]));
+    return lk_reshape(g, cut, in[part]->shape);
+}
+
+/* Whether q, k and v are the thirds of one dense [batch, time, 3 x heads, width]. */
+static bool are_packed(const lk_value *x)
+{
+    lk_shape whole = x[0]->shape;
+    int64_t strides[LK_MAX_RANK];
+    whole.dims[2] *= 3;
+    lk_dense_strides(&whole, strides);
+    for (int i = 0; i < 3; i++)
+        if (!lk_is_stored(x[i]) || x[i]->base != x[0]->base ||
+            !lk_shape_equal(&x[i]->shape, &x[0]->shape) || x[i]->offset != i * strides[1] / 3 ||
+            memcmp(x[i]->strides, strides, whole.rank * sizeof *strides) != 0)
+            return false;
+    return true;
+}
+
 static void fused_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     const lk_value *in = y->inputs;
-    lk_value inputs[] = {lk_dense(g, dy), in[0], in[1], in[2], y->input_count > 3 ? in[3] : NULL};
+    lk_value inputs[] = {in[0], in[1], in[2], in[3], y, lk_dense(g, dy), in[y->input_count - 1]};
     lk_node node = {.op = LK_OP_ATTENTION_GRADIENT,
                     .dtype = y->dtype,
-                    .shape = LK_SHAPE(lk_size(in[0]) + lk_size(in[1]) + lk_size(in[2])),
+                    .shape = in[0]->shape,
                     .inputs = inputs,
-                    .input_count = 1 + y->input_count,
+                    .input_count = 2 + y->input_count,
                     .causal = y->causal};
+    node.shape.dims[2] *= 3;
+    if (!are_packed(in))
+        node.shape = LK_SHAPE(lk_size(in[0]) + lk_size(in[1]) + lk_size(in[2]));
     lk_value all = lk_graph_add(g, node);
-    for (int64_t i = 0, start = 0; i < 3; start += lk_size(in[i++]))
-        dx[i] = lk_reshape(g, lk_slice(g, all, 0, start, lk_size(in[i])), in[i]->shape);
+    for (int i = 0; i < 3; i++)
+        dx[i] = gradient_part(g, all, in, i);
 }
 
-static lk_value fused(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value mask, bool causal)
+static lk_value fused(lk_graph *g, const lk_value *x, lk_value mask, bool causal)
 {
-    lk_value inputs[] = {q, k, v, mask ? lk_dense(g, mask) : NULL};
-    for (int i = 0; i < 3; i++)
-        inputs[i] = lk_dense(g, lk_narrow(g, inputs[i]));
+    lk_value q = x[0];
+    lk_node notes = {.op = LK_OP_VARIABLE,
+                     .dtype = LK_F32,
+                     .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 2), lk_dim(q, 1)),
+                     .inputs = x, /* so that it is in their loop */
+                     .input_count = 3};
+    lk_value inputs[] = {q, x[1], x[2], lk_graph_add(g, notes), mask ? lk_dense(g, mask) : NULL};
+    for (int i = 0; i < 3 && !are_packed(x); i++)
+        inputs[i] = lk_dense(g, x[i]);
     lk_node node = {.op = LK_OP_ATTENTION,
-                    .dtype = inputs[0]->dtype,
-                    .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 1), lk_dim(q, 2), lk_dim(v, 3)),
+                    .dtype = q->dtype,
+                    .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 1), lk_dim(q, 2), lk_dim(x[2], 3)),
                     .inputs = inputs,
-                    .input_count = mask ? 4 : 3,
+                    .input_count = mask ? 5 : 4,
                     .gradient = fused_gradient,
                     .causal = causal};
     return lk_graph_add(g, node);
@@ -128,16 +162,18 @@ lk_value lk_attention(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value 
         mask = lk_expand(g, lk_cast(g, mask, lk_dtypes[q->dtype].lane), LK_SHAPE(batch, keys));
     lk_value parts[] = {split_heads(g, q, heads), split_heads(g, k, heads),
                         split_heads(g, v, heads)};
-    lk_attention_form form = {q->dtype == LK_F32 ? g->narrow : q->dtype,
-                              batch,
-                              lk_dim(q, 1),
-                              keys,
-                              heads,
-                              lk_dim(parts[1], 3),
-                              lk_dim(parts[2], 3),
-                              mask != NULL,
-                              causal};
-    lk_value y =
-        (has_kernels(g, &form) ? fused : composed)(g, parts[0], parts[1], parts[2], mask, causal);
+    lk_value rounded[] = {lk_narrow(g, parts[0]), lk_narrow(g, parts[1]), lk_narrow(g, parts[2])};
+    lk_attention_form form = {.dtype = rounded[0]->dtype,
+                              .batch = batch,
+                              .queries = lk_dim(q, 1),
+                              .keys = keys,
+                              .heads = heads,
+                              .key_width = lk_dim(parts[1], 3),
+                              .value_width = lk_dim(parts[2], 3),
+                              .masked = mask != NULL,
+                              .causal = causal,
+                              .packed = are_packed(rounded)};
+    lk_value y = has_kernels(g, &form) ? fused(g, rounded, mask, causal)
+                                       : composed(g, parts[0], parts[1], parts[2], mask, causal);
     return lk_cast(g, lk_reshape(g, y, LK_SHAPE(batch, lk_dim(q, 1), lk_dim(v, 2))), q->dtype);
 }

@@ -45,12 +45,14 @@ static lk_value differentiated_by(lk_graph *g, lk_gradient_rule *rule, lk_value 
 
 static void relu_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    dx[1] = lk_select(g, y, dy, lk_like(g, dy, 0));
+    lk_value passed = lk_select(g, y, dy, lk_like(g, dy, 0));
+    dx[1] = lk_cast(g, lk_cast(g, passed, y->base->dtype), dy->dtype);
 }
 
 lk_value lk_relu(lk_graph *g, lk_value x)
 {
-    /* Narrow, so that the gradient and the next product keep one copy between them. */
+    /* Narrow, so that the gradient and the next product keep one copy between them. The gradient is
+     * as narrow. */
     lk_value y = lk_narrow(g, lk_max(g, x, lk_like(g, x, 0)));
     return differentiated_by(g, relu_gradient, lk_cast(g, y, x->dtype), x);
 }

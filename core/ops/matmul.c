@@ -17,13 +17,13 @@ static lk_value blas_operand(lk_graph *g, lk_value matrix)
 
 static lk_gradient_rule product_gradient;
 
-static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias)
+static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias, lk_dtype dtype)
 {
     lk_value inputs[] = {blas_operand(g, a), blas_operand(g, b), bias};
     lk_shape shape = a->shape;
     shape.dims[lk_most(shape.rank - 1, 0)] = lk_dim(b, -1);
     return lk_graph_add(g, (lk_node){.op = LK_OP_MATMUL,
-                                     .dtype = a->dtype,
+                                     .dtype = dtype,
                                      .shape = shape,
                                      .inputs = inputs,
                                      .input_count = bias ? 3 : 2,
@@ -33,17 +33,18 @@ static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias)
 /* a x b, laid out as `like` is, so that a transposed weight's gradient needs no copy. */
 static lk_value product_like(lk_graph *g, lk_value a, lk_value b, lk_value like)
 {
+    lk_dtype dtype = lk_gradient_type(like);
     if (lies_along(like, -1))
-        return product(g, a, b, NULL);
-    return lk_transpose(g, product(g, lk_transpose(g, b), lk_transpose(g, a), NULL));
+        return product(g, a, b, NULL, dtype);
+    return lk_transpose(g, product(g, lk_transpose(g, b), lk_transpose(g, a), NULL, dtype));
 }
 
 static void product_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value a = y->inputs[0], b = y->inputs[1];
     if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
-        dx[2] = lk_cast(g, lk_sum_rows(g, dy), y->dtype);
-    dy = blas_operand(g, dy);
+        dx[2] = lk_cast(g, lk_sum_rows(g, dy), lk_gradient_type(y->inputs[2]));
+    dy = blas_operand(g, lk_cast(g, dy, a->dtype));
     dx[1] = product_like(g, lk_transpose(g, a), dy, b);
     dx[0] = product_like(g, dy, lk_transpose(g, b), a);
 }
@@ -59,7 +60,8 @@ lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias)
         return lk_graph_fail(g, "a product's operands must be of one floating-point type");
     if (bias)
         bias = lk_dense(g, lk_narrow(g, lk_expand(g, bias, LK_SHAPE(lk_dim(b, -1)))));
-    return lk_cast(g, product(g, lk_narrow(g, a), lk_narrow(g, b), bias), a->dtype);
+    lk_value rounded = lk_narrow(g, a);
+    return lk_cast(g, product(g, rounded, lk_narrow(g, b), bias, rounded->dtype), a->dtype);
 }
 
 lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias)

@@ -4,9 +4,13 @@
 
 enum { RESULT, X, MEAN, INVERSE_DEVIATION, COUNT, WEIGHT, BIAS };
 
-static lk_value average(lk_graph *g, lk_value sum, lk_value count, bool across_ranks)
+/* Divides two sums by the count. Across ranks, both travel in one message. */
+static void average_both(lk_graph *g, lk_value *sums, lk_value count, bool across_ranks)
 {
-    return lk_div(g, across_ranks ? lk_all_sum(g, sum) : sum, count);
+    int64_t rows = lk_dim(sums[0], 0);
+    lk_value both = across_ranks ? lk_all_sum(g, lk_concat(g, sums, 2, 0)) : NULL;
+    for (int i = 0; i < 2; i++)
+        sums[i] = lk_div(g, both ? lk_slice(g, both, 0, i * rows, rows) : sums[i], count);
 }
 
 /* Built anew for each pass: computing it twice is cheaper than storing it once. */
@@ -38,14 +42,10 @@ static void normalize_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *d
     if (y->input_count > BIAS)
         dx[BIAS] = lk_sum_to(g, weight_varies ? dy : sums[0], in[BIAS]->shape);
 
-    /* Both sums travel in one message. */
-    int64_t rows = lk_dim(sums[0], 0);
-    lk_value shares[] = {lk_div(g, sums[0], in[COUNT]), lk_div(g, sums[1], in[COUNT])};
-    lk_value means = lk_concat(g, shares, 2, 0);
-    means = y->across_ranks ? lk_all_sum(g, means) : means;
-    lk_value slope = lk_mul(g, lk_slice(g, means, 0, rows, rows), lk_square(g, inverse));
+    average_both(g, sums, in[COUNT], y->across_ranks);
+    lk_value slope = lk_mul(g, sums[1], lk_square(g, inverse));
     lk_value gain = weight_varies ? inverse : lk_mul(g, inverse, weight);
-    lk_value shifted = lk_sub(g, scaled, lk_slice(g, means, 0, 0, rows));
+    lk_value shifted = lk_sub(g, scaled, sums[0]);
     dx[X] = lk_mul(g, lk_sub(g, shifted, lk_mul(g, centred(g, in), slope)), gain);
 }
 
@@ -54,14 +54,34 @@ static lk_value masked(lk_graph *g, lk_value x, const lk_normalization *how)
     return how->mask ? lk_select(g, how->mask, x, lk_like(g, x, 0)) : x;
 }
 
+static lk_value average(lk_graph *g, lk_value x, const lk_normalization *how)
+{
+    lk_value sum = lk_sum(g, x, how->axes);
+    return lk_div(g, how->across_ranks ? lk_all_sum(g, sum) : sum, how->count);
+}
+
+/* Sets in[MEAN], and returns the variance. Numbers that were rounded to 16 bits need only one pass:
+ * what the difference of squares loses in f32 is about what that rounding has lost already. */
+static lk_value measure(lk_graph *g, lk_value *in, const lk_normalization *how)
+{
+    if (!lk_is_half(in[X]->base->dtype)) {
+        in[MEAN] = average(g, in[X], how);
+        return average(g, lk_square(g, masked(g, centred(g, in), how)), how);
+    }
+    lk_value squares = lk_square(g, in[X]);
+    lk_value sums[] = {lk_sum(g, in[X], how->axes), lk_sum(g, squares, how->axes)};
+    average_both(g, sums, how->count, how->across_ranks);
+    in[MEAN] = sums[0];
+    return lk_max(g, lk_sub(g, sums[1], lk_square(g, sums[0])), lk_like(g, squares, 0));
+}
+
 /* The gradient needs no mask of its own: the selects around it clear dy and dx. */
 lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how)
 {
     x = masked(g, x, how);
     lk_value in[] = {[X] = x, [COUNT] = how->count, [WEIGHT] = how->weight, [BIAS] = how->bias};
-    in[MEAN] = average(g, lk_sum(g, x, how->axes), how->count, how->across_ranks);
-    lk_value squares = lk_sum(g, lk_square(g, masked(g, centred(g, in), how)), how->axes);
-    lk_value variance = average(g, squares, how->count, how->across_ranks);
+    how->across_ranks &= !g->alone;
+    lk_value variance = measure(g, in, how);
     in[INVERSE_DEVIATION] =
         lk_div(g, lk_like(g, x, 1), lk_sqrt(g, lk_shift(g, variance, how->eps)));
 

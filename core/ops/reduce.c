@@ -108,6 +108,8 @@ lk_value lk_all_sum(lk_graph *g, lk_value x)
 {
     if (x->loop)
         return lk_graph_fail(g, "a scan cannot sum over the ranks");
+    if (g->alone)
+        return x;
     return lk_graph_add(g, (lk_node){.op = LK_OP_ALL_SUM,
                                      .dtype = x->dtype,
                                      .shape = x->shape,

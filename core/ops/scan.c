@@ -124,7 +124,7 @@ typedef struct adjoint {
 static void add_to(lk_graph *g, lk_value *sum, lk_value term)
 {
     if (term)
-        *sum = *sum ? lk_add(g, *sum, term) : term;
+        *sum = lk_add_gradients(g, *sum, term);
 }
 
 /* A product whose weight and bias are the same at each step: their gradients can wait until the

@@ -117,6 +117,18 @@ static void cast_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[0] = lk_cast(g, dy, y->inputs[0]->dtype);
 }
 
+static lk_gradient_rule concat_gradient;
+
+static lk_value join_narrowed(lk_graph *g, lk_value x, lk_dtype dtype)
+{
+    lk_value *parts = lk_graph_alloc(g, x->input_count, sizeof(lk_value));
+    if (!parts)
+        return LK_NONE;
+    for (int i = 0; i < x->input_count; i++)
+        parts[i] = lk_cast(g, x->inputs[i], dtype);
+    return lk_concat(g, parts, x->input_count, x->cut.axis);
+}
+
 lk_value lk_cast_view(lk_graph *g, lk_value x, lk_dtype dtype)
 {
     lk_dtype stored = x->base->dtype;
@@ -129,7 +141,22 @@ lk_value lk_cast_view(lk_graph *g, lk_value x, lk_dtype dtype)
         return lk_reshape(g, lk_cast(g, x->inputs[0], dtype), x->shape);
     if (lk_is_half(dtype) && x->gradient == permute_gradient)
         return lk_permute(g, lk_cast(g, x->inputs[0], dtype), x->order);
+    if (lk_is_half(dtype) && x->gradient == concat_gradient)
+        return join_narrowed(g, x, dtype);
     return NULL;
+}
+
+lk_dtype lk_gradient_type(lk_value x)
+{
+    if (x->op == LK_OP_MAP && x->scalar == LK_CAST && lk_is_half(x->dtype))
+        return x->inputs[0]->base->op == LK_OP_INPUT ? LK_F32 : x->dtype;
+    if (x->gradient != reshape_gradient && x->gradient != permute_gradient &&
+        x->gradient != concat_gradient)
+        return x->dtype;
+    for (int i = 0; i < x->input_count; i++)
+        if (lk_gradient_type(x->inputs[i]) == x->dtype)
+            return x->dtype;
+    return LK_F32;
 }
 
 static void expand_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -195,11 +222,26 @@ static void concat_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     }
 }
 
+/* Whether the parts already follow one another along the axis, in memory that stays as it is. */
+static bool lie_joined(const lk_value *parts, int count, int axis)
+{
+    lk_value first = parts[0];
+    int64_t next = first->offset;
+    for (int i = 0; i < count; next += lk_dim(parts[i++], axis) * first->strides[axis])
+        if (parts[i]->base != first->base || parts[i]->offset != next ||
+            parts[i]->advance != first->advance ||
+            memcmp(parts[i]->strides, first->strides, first->shape.rank * sizeof next) != 0)
+            return false;
+    return first->base->op > LK_OP_VIEW;
+}
+
 /* Assignments fill the result, so that each part is written there by the program that makes it. */
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis)
 {
     if (count < 1 || axis < 0 || axis >= parts[0]->shape.rank)
         return lk_graph_fail(g, "there is no axis %d to join along", axis);
+    if (count == 1)
+        return *parts;
     lk_node node = {.op = LK_OP_VARIABLE,
                     .dtype = parts[0]->dtype,
                     .shape = parts[0]->shape,
@@ -215,6 +257,13 @@ lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis)
                                  lk_shape_text(parts[0]->shape).text,
                                  lk_shape_text(parts[i]->shape).text, axis);
         node.shape.dims[axis] += parts[i]->shape.dims[axis];
+    }
+    if (lie_joined(parts, count, axis)) {
+        lk_node view = lk_view_of(parts, concat_gradient);
+        view.shape = node.shape;
+        view.input_count = count;
+        view.cut.axis = axis;
+        return lk_graph_add(g, view);
     }
     lk_value whole = lk_graph_add(g, node);
     for (int64_t i = 0, start = 0; i < count; start += lk_dim(parts[i++], axis))

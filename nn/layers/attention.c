@@ -13,19 +13,27 @@ bool lk_layer_takes_sequences(lk_call *c)
     return c->g->status == LK_OK;
 }
 
-static lk_value project(lk_call *c, const char *name, lk_value x, int64_t units)
+/* Replaces `count` values, which are all the same, by their projections, in one product. */
+static void project(lk_call *c, const char *const *names, lk_value *x, int count, int64_t units)
 {
-    if (!lk_get_flag(c->options, "project"))
-        return x;
-    int64_t width = lk_dim(x, -1);
+    lk_graph *g = c->g;
+    int64_t width = lk_dim(*x, -1);
     lk_start start = {.bound = 1 / sqrt((double)width), .fan_in = width, .fan_out = units};
-    lk_text key;
-    snprintf(key.text, sizeof key.text, "%s_proj.weight", name);
-    lk_value weight = lk_layer_parameter(c, key.text, LK_SHAPE(units, width), start), bias = NULL;
-    snprintf(key.text, sizeof key.text, "%s_proj.bias", name);
-    if (lk_get_flag(c->options, "bias"))
-        bias = lk_layer_parameter(c, key.text, LK_SHAPE(units), (lk_start){.bound = start.bound});
-    return lk_linear(c->g, x, weight, bias);
+    lk_value weights[3], biases[3] = {NULL};
+    if (!lk_get_flag(c->options, "project"))
+        return;
+    for (int i = 0; i < count; i++) {
+        lk_text key;
+        snprintf(key.text, sizeof key.text, "%s_proj.weight", names[i]);
+        weights[i] = lk_layer_parameter(c, key.text, LK_SHAPE(units, width), start);
+        snprintf(key.text, sizeof key.text, "%s_proj.bias", names[i]);
+        if (lk_get_flag(c->options, "bias"))
+            biases[i] =
+                lk_layer_parameter(c, key.text, LK_SHAPE(units), (lk_start){.bound = start.bound});
+    }
+    lk_value weight = lk_concat(g, weights, count, 0);
+    lk_value all = lk_linear(g, *x, weight, *biases ? lk_concat(g, biases, count, 0) : NULL);
+    lk_split(g, all, 2, count, x);
 }
 
 static void check_widths(lk_call *c, lk_value q, lk_value k, lk_value v, int64_t units)
@@ -48,14 +56,18 @@ lk_value lk_layer_attend(lk_call *c, lk_value q, lk_value k, lk_value v, lk_valu
 {
     int64_t units = lk_get_integer(c->options, "units");
     units = units ? units : lk_dim(q, 2);
-    lk_value x = k, rounded = lk_cast(c->g, lk_narrow(c->g, x), x->dtype); /* once for all three */
-    q = project(c, "q", q == x ? rounded : q, units);
-    k = project(c, "k", rounded, units);
-    v = project(c, "v", v == x ? rounded : v, units);
-    check_widths(c, q, k, v, units);
-    lk_value mixed = lk_attention(c->g, q, k, v, mask, lk_get_integer(c->options, "heads"),
+    static const char *const names[] = {"q", "k", "v", "out"};
+    lk_value x[] = {q, k, v};
+    for (int first = 0, end = 0; first < 3; first = end) {
+        while (end < 3 && x[end] == x[first])
+            end++;
+        project(c, names + first, x + first, end - first, units);
+    }
+    check_widths(c, x[0], x[1], x[2], units);
+    lk_value mixed = lk_attention(c->g, x[0], x[1], x[2], mask, lk_get_integer(c->options, "heads"),
                                   lk_get_flag(c->options, "causal"));
-    return project(c, "out", mixed, units);
+    project(c, names + 3, &mixed, 1, units);
+    return mixed;
 }
 
 static lk_value attention(lk_call *c, lk_value q)

@@ -127,8 +127,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         REQUIRE(is_device_memory(p.bias, p.d.rows * lk_dtypes[p.d.dtype].size));
     }
     lk_dtype scale = scale_type == CUDA_R_64F ? LK_F64 : LK_F32;
-    REQUIRE(handle && c == d && c_layout == d_layout && p.a.dtype == p.d.dtype &&
-            p.b.dtype == p.d.dtype);
+    REQUIRE(handle && c == d && c_layout == d_layout && p.a.dtype == p.b.dtype);
+    REQUIRE(p.d.dtype == p.a.dtype || p.d.dtype == lk_dtypes[p.a.dtype].lane);
     REQUIRE(scale == lk_dtypes[p.d.dtype].lane &&
             (arithmetic == CUBLAS_COMPUTE_64F) == (scale == LK_F64));
     REQUIRE(lk_read_element(alpha, scale, 0) == 1 && lk_read_element(beta, scale, 0) == 0);

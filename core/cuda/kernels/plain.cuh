@@ -6,15 +6,15 @@ struct matrices {
     i64 a[3], b[3]; /* strides of batch, row and column */
 };
 
-template <class T, class L>
-void matmul(i64 t, T *c, const T *a, const T *b, const T *bias, matrices m)
+template <class L, class R, class T>
+void matmul(i64 t, R *c, const T *a, const T *b, const R *bias, matrices m)
 {
     i64 j = t % m.columns, i = t / m.columns % m.rows, batch = t / m.columns / m.rows;
     L sum = bias ? to<L>(bias[j]) : 0;
     for (i64 k = 0; k < m.depth; k++)
         sum += to<L>(a[batch * m.a[0] + i * m.a[1] + k * m.a[2]]) *
                to<L>(b[batch * m.b[0] + k * m.b[1] + j * m.b[2]]);
-    c[t] = to<T>(sum);
+    c[t] = to<R>(sum);
 }
 
 /* A pixel is a place of an example, and a tap a place of the window, both counted in C order. */
