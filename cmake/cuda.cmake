@@ -3,7 +3,7 @@
 
 option(LOCKSTEP_CUDA "Build the CUDA back end, if the toolkit and cuDNN are found" ON)
 if(LOCKSTEP_CUDA)
-  find_package(CUDAToolkit 12 QUIET)
+  find_package(CUDAToolkit 12.3 QUIET)
 endif()
 if(LOCKSTEP_CUDA AND CUDAToolkit_FOUND)
   find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV CUDNN_ROOT PATH_SUFFIXES include)
@@ -11,14 +11,14 @@ if(LOCKSTEP_CUDA AND CUDAToolkit_FOUND)
 endif()
 
 if(NOT (LOCKSTEP_CUDA AND CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR))
-  message(STATUS "Building for CPUs only; the CUDA back end needs the CUDA toolkit 12 or later, and cuDNN 9")
+  message(STATUS "Building for CPUs only; the CUDA back end needs the CUDA toolkit 12.3 or later, and cuDNN 9")
   target_sources(lockstep_library PRIVATE core/cuda/absent.c)
   return()
 endif()
 
 # The text that every generated kernel begins with.
 set(prelude core/cuda/kernels/base.cuh core/half.h core/random.h core/cuda/kernels/elements.cuh
-            core/cuda/kernels/plain.cuh)
+            core/cuda/kernels/sweep.cuh core/cuda/kernels/plain.cuh)
 add_custom_command(OUTPUT cuda_prelude.c VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DINPUTS=${prelude}" -DNAME=lk_cuda_prelude
           -DOUTPUT=${PROJECT_BINARY_DIR}/cuda_prelude.c -P cmake/embed.cmake

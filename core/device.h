@@ -46,6 +46,15 @@ typedef struct lk_backend {
     lk_status (*post)(lk_device *device, int mailbox, const void *from, int64_t bytes);
     lk_status (*collect)(lk_device *device, int mailbox, void *host, int64_t bytes);
 
+    /* What one cheap instruction costs, as bytes of memory traffic that take as long. */
+    double instruction_bytes;
+
+    /* How many kernels one may overtake. Small temporaries stay out of the memory of those. */
+    int overtaken;
+
+    /* Optional: whether it runs programs by rows of this length, and with sums of columns. */
+    bool (*takes_rows)(const lk_shape *shape, int64_t length, bool columns);
+
     /* Sets the kernel's state and workspace_bytes. Its operands' addresses are not yet real, but
      * are aligned as the real ones will be, up to LK_ALIGNMENT. */
     lk_status (*prepare)(lk_device *device, lk_routine *routine, lk_kernel *kernel);

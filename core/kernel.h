@@ -15,6 +15,7 @@ typedef enum lk_action {
     LK_LOAD_INDEX,  /* `number` plus the element's offset in the operand, which has no memory */
     LK_LOAD_NUMBER, /* `number` */
     LK_COMPUTE,     /* `op` of the arguments */
+    LK_COMBINE,     /* argument 0 of all elements of the row, combined by `op` */
     LK_ACCUMULATE,  /* combines argument 0 into the operand by `op` */
     LK_STORE,       /* argument 0, converted to the operand's type. Stores come last. */
 } lk_action;
@@ -32,12 +33,17 @@ typedef struct lk_instruction {
 
 /* Runs once for each element of `shape`, which is also the shape of what it loads and stores.
  * Taken in C order those elements form an array [outer, reduced, inner], and each operand that it
- * accumulates into is a dense [outer, inner] that it sets from scratch. */
+ * accumulates into is a dense [outer, inner] that it sets from scratch.
+ *
+ * A program `by_rows`, which only a back end that asks for them gets, has `outer` rows of `reduced`
+ * elements. It alone may combine, and may store a value that is one for each row. What it
+ * accumulates are columns, into a dense [reduced]. */
 typedef struct lk_program {
     lk_instruction *code;
     int length;
     lk_shape shape;
     int64_t outer, reduced, inner;
+    bool by_rows;
 } lk_program;
 
 /* LK_OP_MAP runs `program`, and the two collectives work in place on their one operand. For the

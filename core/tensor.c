@@ -100,3 +100,11 @@ bool lk_strides_are_dense(const lk_shape *shape, const int64_t *strides)
             return lk_shape_size(shape) == 0;
     return true;
 }
+
+int64_t lk_span_of(const lk_tensor *x)
+{
+    int64_t last = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        last += (x->shape.dims[axis] - 1) * x->strides[axis];
+    return last + 1;
+}

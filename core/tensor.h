@@ -90,4 +90,7 @@ typedef struct lk_tensor {
     int64_t strides[LK_MAX_RANK]; /* in elements; 0 broadcasts */
 } lk_tensor;
 
+/* The elements from the first to the last, with the gaps between them. */
+int64_t lk_span_of(const lk_tensor *x);
+
 #endif

@@ -190,6 +190,7 @@ static const lk_backend backend = {.name = "cpu",
                                    .free_bytes = free_bytes,
                                    .post = post,
                                    .collect = collect,
+                                   .instruction_bytes = 0.5,
                                    .prepare = prepare,
                                    .run = run};
 

@@ -16,19 +16,10 @@ typedef struct conversion {
     bool narrows;
 } conversion;
 
-/* The elements from the first to the last, with the gaps between them. */
-static int64_t span(const lk_tensor *x)
-{
-    int64_t last = 0;
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        last += (x->shape.dims[axis] - 1) * x->strides[axis];
-    return last + 1;
-}
-
 static void convert_block(const void *context, int64_t block, int thread)
 {
     const conversion *c = context;
-    int64_t start = block * BLOCK, count = lk_least(BLOCK, span(c->narrow) - start);
+    int64_t start = block * BLOCK, count = lk_least(BLOCK, lk_span_of(c->narrow) - start);
     (void)thread;
     if (c->narrows)
         c->simd->store(c->wide + start, lk_element(c->narrow, start), c->narrow->dtype, 1, count);
@@ -39,7 +30,7 @@ static void convert_block(const void *context, int64_t block, int thread)
 static void convert(const lk_cpu *cpu, const lk_tensor *narrow, void *wide, bool narrows)
 {
     conversion c = {lk_cpu_simd(cpu, LK_F32), narrow, wide, narrows};
-    lk_team_run(cpu->team, lk_ceil_div(span(narrow), BLOCK), convert_block, &c);
+    lk_team_run(cpu->team, lk_ceil_div(lk_span_of(narrow), BLOCK), convert_block, &c);
 }
 
 bool lk_cpu_must_widen(const lk_kernel *kernel)
@@ -68,7 +59,8 @@ lk_status lk_cpu_prepare_widened(lk_cpu *cpu, lk_kernel *kernel, lk_region *regi
     for (int o = 0; o < count; o++)
         if (lk_is_half(kernel->operands[o].dtype)) {
             w->offsets[o] = lk_round_up(kernel->workspace_bytes, LK_ALIGNMENT);
-            kernel->workspace_bytes = w->offsets[o] + span(&operands[o]) * (int64_t)sizeof(float);
+            kernel->workspace_bytes =
+                w->offsets[o] + lk_span_of(&operands[o]) * (int64_t)sizeof(float);
         }
     return LK_OK;
 }

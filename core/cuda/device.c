@@ -78,6 +78,9 @@ static const lk_backend backend = {
     .download = lk_gpu_download,
     .post = lk_gpu_post,
     .collect = lk_gpu_collect,
+    .instruction_bytes = 0.12,
+    .overtaken = LK_OVERTAKEN,
+    .takes_rows = lk_gpu_takes_rows,
     .prepare = lk_gpu_prepare,
     .finish = lk_gpu_finish,
     .run = lk_gpu_run,
@@ -98,6 +101,8 @@ static lk_status identify(int number, lk_gpu *gpu)
                      gpu->id));
     LK_TRY(LK_DRIVER(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
                      gpu->id));
+    LK_TRY(LK_DRIVER(cuDeviceGetAttribute, &gpu->processors,
+                     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->id));
     gpu->architecture = 10 * major + minor;
     memcpy(gpu->device.identity, uuid.bytes, sizeof gpu->device.identity);
     snprintf(gpu->device.description.text, sizeof(lk_text), "%s (sm_%d, %zu GiB)", name,

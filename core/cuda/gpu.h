@@ -11,7 +11,7 @@
 
 #include <stdio.h>
 
-enum { LK_BLOCK_THREADS = 256, LK_RING_SEGMENTS = 8, LK_MARKS = 512 };
+enum { LK_BLOCK_THREADS = 256, LK_RING_SEGMENTS = 8, LK_MARKS = 512, LK_OVERTAKEN = 32 };
 
 typedef struct lk_mark {
     CUevent event;
@@ -23,11 +23,13 @@ typedef struct lk_gpu {
     CUdevice id;
     CUcontext context;
     int architecture; /* 90 for sm_90 */
-    bool strict;      /* LOCKSTEP_DEBUG: taking a slower way is an error */
+    int processors;
+    bool strict; /* LOCKSTEP_DEBUG: taking a slower way is an error */
     cublasLtHandle_t cublas;
     cudnnHandle_t cudnn; /* from its first use on */
 
     struct lk_known_attention *attentions;
+    struct lk_capture *capture; /* while there is one */
 
     CUstream compute, copy, exchange;
     CUevent handover;   /* from one stream to another, or to the host */
@@ -70,10 +72,16 @@ lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended);
 lk_status lk_gpu_read_marks(lk_gpu *gpu);
 void lk_gpu_forget_marks(lk_gpu *gpu);
 
+typedef struct lk_gpu_grid {
+    int64_t blocks;
+    int threads;  /* in a block */
+    int resident; /* blocks that a multiprocessor must have registers for; 0 leaves that open */
+} lk_gpu_grid;
+
 /* One launch of a generated function, which takes the kernel's operands and then its workspace. */
 typedef struct lk_gpu_launch {
     const struct lk_gpu_function *function;
-    int64_t threads;
+    lk_gpu_grid grid;
     struct lk_gpu_launch *next;
 } lk_gpu_launch;
 
@@ -87,9 +95,8 @@ typedef struct lk_gpu_task {
 } lk_gpu_task;
 
 typedef struct lk_gpu_function {
-    char name[16];
-    const char *body;
-    int pointers;
+    char name[32];
+    const char *text; /* all that follows its name */
     CUfunction handle;
     struct lk_gpu_function *next;
 } lk_gpu_function;
@@ -100,17 +107,18 @@ typedef struct lk_gpu_module {
     lk_gpu_function *functions;
     int function_count;
     CUmodule handle;
+    bool is_rough; /* it has 16-bit operands, so exp and tanh may lose a few bits of f32 */
 
     FILE *body; /* being printed */
     char *text;
     size_t size;
-    int64_t threads;
+    const char *kind;
+    lk_gpu_grid grid;
 } lk_gpu_module;
 
-/* module.c: print a function's body to module->body between these two. In it, `t` is the thread's
- * number and `p` the pointers. Ending adds a launch to the kernel; equal bodies share a function.
- */
-lk_status lk_module_begin(lk_gpu_module *module, int64_t threads);
+/* module.c: print a function's body, in which `p` are the pointers, to module->body between these
+ * two. Ending adds a launch to the kernel; equal bodies share a function. */
+lk_status lk_module_begin(lk_gpu_module *module, const char *kind, lk_gpu_grid grid);
 lk_status lk_module_end(lk_gpu_module *module, const lk_kernel *kernel);
 lk_status lk_module_load(lk_gpu *gpu, lk_gpu_module *module);
 lk_status lk_module_launch(lk_gpu *gpu, const lk_kernel *kernel, const lk_gpu_launch *launch);
@@ -118,8 +126,9 @@ lk_status lk_module_launch(lk_gpu *gpu, const lk_kernel *kernel, const lk_gpu_la
 /* compiler.c: the machine code for `source`, from the cache on disk if it is there. */
 lk_status lk_gpu_compile(const lk_gpu *gpu, const char *source, lk_region *region, char **binary);
 
-/* program.c and plain.c print a kernel. */
-lk_status lk_gpu_print_program(lk_gpu_module *module, lk_kernel *kernel);
+/* sweep.c and plain.c print a kernel. */
+bool lk_gpu_takes_rows(const lk_shape *shape, int64_t length, bool columns);
+lk_status lk_gpu_print_program(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel);
 lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel);
 
 /* matmul.c and conv.c set the task's `call`, unless the library has no way to do the kernel. */
@@ -133,7 +142,12 @@ bool lk_gpu_fuses_attention(void *device, const lk_attention_form *form);
 lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel);
 void lk_gpu_forget_attentions(lk_gpu *gpu);
 
+/* capture.c */
+lk_status lk_gpu_capture(lk_gpu *gpu, const lk_routine *routine, int first, int end,
+                         CUgraphExec *replayable);
+
 /* routine.c */
+lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel);
 lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel);
 lk_status lk_gpu_finish(lk_device *device, lk_routine *routine);
 lk_status lk_gpu_run(lk_device *device, lk_routine *routine);

@@ -18,10 +18,11 @@
     X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc) X(cuMemFreeHost)                 \
     X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)             \
     X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamWaitEvent)                         \
-    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) \
-    X(cuEventElapsedTime)                           \
+    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery)                           \
+    X(cuEventElapsedTime)                                                                         \
     X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)                \
     X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags)                  \
+    X(cuStreamUpdateCaptureDependencies_v2) X(cuStreamGetCaptureInfo_v3)                          \
     X(cuGraphLaunch) X(cuGraphExecDestroy) X(cuGraphDestroy)
 
 #define LK_NVRTC_FUNCTIONS(X)                                                                     \

@@ -1,7 +1,6 @@
 /* Gathers a plan's generated functions into one module, and launches them. */
 #include "core/cuda/gpu.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,35 +23,33 @@ static bool close_text(lk_gpu_module *module)
     return fclose(module->body) == 0 && printed;
 }
 
-lk_status lk_module_begin(lk_gpu_module *module, int64_t threads)
+lk_status lk_module_begin(lk_gpu_module *module, const char *kind, lk_gpu_grid grid)
 {
-    LK_TRY(open_text(module));
-    module->threads = threads;
-    fprintf(module->body,
-            "{\n    const i64 t = THREAD;\n    if (t >= %" PRId64 ")\n        return;\n", threads);
-    return LK_OK;
+    module->kind = kind;
+    module->grid = grid;
+    return open_text(module);
 }
 
 static const lk_gpu_function *intern(lk_gpu_module *module, int pointers)
 {
-    for (const lk_gpu_function *known = module->functions; known; known = known->next)
-        if (known->pointers == pointers && strcmp(known->body, module->text) == 0)
+    const char *text = lk_region_format(module->region, "%d, %d, %d)\n{\n%s}\n", pointers,
+                                        module->grid.threads, module->grid.resident, module->text);
+    for (const lk_gpu_function *known = module->functions; text && known; known = known->next)
+        if (strcmp(known->text, text) == 0)
             return known;
     lk_gpu_function *new = lk_region_alloc(module->region, 1, sizeof *new);
-    const char *body = lk_region_copy(module->region, module->text, module->size + 1, 1);
-    if (!new || !body)
+    if (!new || !text)
         return NULL;
-    *new = (lk_gpu_function){.body = body, .pointers = pointers, .next = module->functions};
-    snprintf(new->name, sizeof new->name, "lk%d", module->function_count++);
+    *new = (lk_gpu_function){.text = text, .next = module->functions};
+    snprintf(new->name, sizeof new->name, "lk_%s_%d", module->kind, module->function_count++);
     return module->functions = new;
 }
 
 lk_status lk_module_end(lk_gpu_module *module, const lk_kernel *kernel)
 {
-    fprintf(module->body, "}\n");
     bool printed = close_text(module);
     lk_gpu_launch launch = {printed ? intern(module, kernel->operand_count + 1) : NULL,
-                            module->threads, NULL};
+                            module->grid, NULL};
     free(module->text);
     lk_gpu_launch **last = &((lk_gpu_task *)kernel->state)->launches;
     while (*last)
@@ -76,10 +73,9 @@ lk_status lk_module_load(lk_gpu *gpu, lk_gpu_module *module)
     if (!module->functions)
         return LK_OK;
     LK_TRY(open_text(module));
-    fprintf(module->body, "#define BLOCK_THREADS %d\n%s", LK_BLOCK_THREADS, lk_cuda_prelude);
+    fprintf(module->body, "#define ROUGH %d\n%s", module->is_rough, lk_cuda_prelude);
     for (const lk_gpu_function *function = module->functions; function; function = function->next)
-        fprintf(module->body, "\nKERNEL(%s, %d)\n%s", function->name, function->pointers,
-                function->body);
+        fprintf(module->body, "\nKERNEL(%s, %s", function->name, function->text);
     bool printed = close_text(module);
     lk_region scratch = {0};
     lk_status status = printed ? load_source(gpu, module, &scratch) : out_of_memory();
@@ -94,7 +90,6 @@ lk_status lk_module_launch(lk_gpu *gpu, const lk_kernel *kernel, const lk_gpu_la
     for (int o = 0; o < kernel->operand_count; o++)
         pointers[o] = kernel->operands[o].data;
     pointers[kernel->operand_count] = kernel->workspace;
-    unsigned blocks = (unsigned)lk_ceil_div(launch->threads, LK_BLOCK_THREADS);
-    return LK_DRIVER(cuLaunchKernel, launch->function->handle, blocks, 1, 1, LK_BLOCK_THREADS, 1, 1,
-                     0, gpu->compute, arguments, NULL);
+    return LK_DRIVER(cuLaunchKernel, launch->function->handle, (unsigned)launch->grid.blocks, 1, 1,
+                     launch->grid.threads, 1, 1, 0, gpu->compute, arguments, NULL);
 }

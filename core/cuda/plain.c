@@ -6,9 +6,11 @@
 static lk_status begin(lk_gpu_module *module, const lk_kernel *kernel, int64_t threads)
 {
     const lk_dtype_info *type = &lk_dtypes[kernel->operands[0].dtype];
-    LK_TRY(lk_module_begin(module, threads));
-    fprintf(module->body, "    typedef %s T;\n    typedef %s L;\n    ", type->name,
-            lk_dtypes[type->lane].name);
+    lk_gpu_grid grid = {lk_ceil_div(threads, LK_BLOCK_THREADS), LK_BLOCK_THREADS, 0};
+    LK_TRY(lk_module_begin(module, "plain", grid));
+    fprintf(module->body,
+            "typedef %s T;\ntypedef %s L;\nconst i64 t = THREAD;\nif (t < %" PRId64 ") ",
+            type->name, lk_dtypes[type->lane].name, threads);
     return LK_OK;
 }
 

@@ -1,37 +1,33 @@
-/* Prints an element-wise program as CUDA C++, with every size and stride a constant.
+/* Prints a sweep as CUDA C++, with every size and stride a constant.
  *
- * A thread takes a packet of neighbouring elements. In a reduction, `splits` threads share each
- * sum: they take its terms in turn, so that neighbours read neighbouring memory, and leave partial
- * sums in the workspace for further launches to fold. */
-#include "core/cuda/gpu.h"
+ * A program by rows has a pass over the row for each round of combining. A pass computes what it
+ * needs anew, from registers if the team covers the row at once, and otherwise from the cache. */
+#include "core/cuda/sweep.h"
 
 #include <inttypes.h>
-#include <math.h>
-
-enum { BUSY_THREADS = 1 << 17, WARP = 32, FOLDED_AT_ONCE = 128, PACKET_BYTES = 16 };
 
 typedef struct printer {
-    lk_gpu_module *module;
-    lk_kernel *kernel;
-    const lk_program *program;
-    int width;              /* of a packet */
-    int64_t reduced, inner; /* in packets, for the one that packets lie along */
-    int64_t splits;
-    int64_t partials[LK_MAX_INSTRUCTIONS]; /* each sum's latest, in the workspace */
+    FILE *body;
+    const lk_gpu_sweep *sweep;
+    const lk_instruction *code;
+    int length;
+    int passes[LK_MAX_INSTRUCTIONS];  /* the first in which each instruction can run */
+    bool needed[LK_MAX_INSTRUCTIONS]; /* in the pass at hand */
 } printer;
 
-#define PRINT(p, ...) fprintf((p)->module->body, __VA_ARGS__)
+#define PRINT(p, ...) fprintf((p)->body, __VA_ARGS__)
+#define EACH(p, i) for (int i = 0; i < (p)->length; i++)
 
 static const char *const formulas[LK_SCALAR_OP_COUNT] = {
     [LK_CAST] = "$0",
     [LK_NEG] = "-$0",
     [LK_ABS] = "magnitude($0)",
     [LK_SQRT] = "sqrt($0)",
-    [LK_EXP] = "exp($0)",
+    [LK_EXP] = "exponential($0)",
     [LK_EXPM1] = "expm1($0)",
     [LK_LOG] = "log($0)",
     [LK_LOG1P] = "log1p($0)",
-    [LK_TANH] = "tanh($0)",
+    [LK_TANH] = "hyperbolic_tangent($0)",
     [LK_ERF] = "erf($0)",
     [LK_SIN] = "sin($0)",
     [LK_COS] = "cos($0)",
@@ -52,33 +48,27 @@ static const char *lane_name(lk_dtype dtype)
     return lk_dtypes[lk_dtypes[dtype].lane].name;
 }
 
-static void print_formula(const printer *p, lk_scalar_op op, const char *const *arguments)
+static const lk_tensor *tensor_of(const printer *p, int i)
 {
-    for (const char *c = formulas[op]; *c; c++)
-        if (*c == '$')
-            fputs(arguments[*++c - '0'], p->module->body);
-        else
-            fputc(*c, p->module->body);
+    return &p->sweep->operands[p->code[i].operand].tensor;
 }
 
-/* Prints `sum = op(sum, term);` */
-static void print_combination(const printer *p, lk_scalar_op op, const char *sum, const char *term)
+static bool is_loaded_early(const printer *p, int i)
 {
-    PRINT(p, "%s = ", sum);
-    print_formula(p, op, (const char *[]){sum, term});
-    PRINT(p, ";\n");
+    return p->code[i].action == LK_LOAD && lk_gpu_stays_put(p->sweep, tensor_of(p, i));
 }
 
-/* The distance between a packet's elements, or WHOLE if one instruction can move them all. */
-static lk_text step_of(const printer *p, const lk_tensor *x)
+static bool stores_for_the_row(const printer *p, int i)
 {
-    int last = x->shape.rank - 1;
-    int64_t size = lk_dtypes[x->dtype].size, needed = lk_least(size * p->width, PACKET_BYTES);
-    uintptr_t distances = (uintptr_t)x->data;
-    for (int axis = 0; axis < last; axis++)
-        distances |= x->strides[axis] * size;
-    bool whole = x->strides[last] == 1 && lk_alignment_of(distances, needed) == needed;
-    return whole ? (lk_text){"WHOLE"} : lk_real_text((double)x->strides[last]);
+    const lk_tensor *x = tensor_of(p, i);
+    return p->code[i].action == LK_STORE && p->sweep->program->by_rows &&
+           x->strides[x->shape.rank - 1] == 0;
+}
+
+static void print_address(const printer *p, int i)
+{
+    const lk_gpu_operand *x = &p->sweep->operands[p->code[i].operand];
+    PRINT(p, "p.at<%s>(%d, %" PRId64 ")", lk_dtypes[x->tensor.dtype].name, x->pointer, x->offset);
 }
 
 static void print_offset(const printer *p, const lk_tensor *x)
@@ -90,46 +80,56 @@ static void print_offset(const printer *p, const lk_tensor *x)
             PRINT(p, " + c%d * %" PRId64, axis, x->strides[axis]);
 }
 
-static void print_transfer(const printer *p, int i)
+/* The distance between a packet's elements, or WHOLE if one instruction can move them all. */
+static lk_text step_of(const printer *p, const lk_tensor *x)
 {
-    const lk_instruction *in = &p->program->code[i];
-    const lk_tensor *x = &p->kernel->operands[in->operand];
-    if (in->action == LK_LOAD)
-        PRINT(p, "        const auto x%d = read", i);
-    else
-        PRINT(p, "        write");
-    PRINT(p, "<%d, %s>(p.at<%s>(%d) + (", p->width, step_of(p, x).text, lk_dtypes[x->dtype].name,
-          in->operand);
-    print_offset(p, x);
-    if (in->action == LK_LOAD)
-        PRINT(p, "));\n");
-    else
-        PRINT(p, "), x%d);\n", i);
+    int last = x->shape.rank - 1;
+    int64_t size = lk_dtypes[x->dtype].size, needed = lk_least(size * p->sweep->width, 16);
+    uintptr_t distances = (uintptr_t)x->data;
+    for (int axis = 0; axis < last; axis++)
+        distances |= x->strides[axis] * size;
+    bool whole = x->strides[last] == 1 && lk_alignment_of(distances, needed) == needed;
+    return whole ? (lk_text){"WHOLE"} : lk_real_text((double)x->strides[last]);
 }
 
-static void print_instruction(const printer *p, int i)
+static void print_transfer(const printer *p, int i, const char *direction, const char *subscript)
 {
-    const lk_instruction *in = &p->program->code[i];
-    const lk_tensor *x = &p->kernel->operands[in->operand];
-    char names[4][24];
-    for (int a = 0; a < 3; a++)
-        snprintf(names[a], sizeof names[a], "v%d", in->arguments[a]);
-    snprintf(names[3], sizeof names[3], "sum%d[w]", i);
-    PRINT(p, "            ");
-    if (in->action == LK_ACCUMULATE) {
-        print_combination(p, in->op, names[3], names[0]);
-        return;
-    }
-    if (in->action == LK_STORE) {
-        PRINT(p, "x%d.v[w] = to<%s>(%s);\n", i, lk_dtypes[x->dtype].name, names[0]);
-        return;
-    }
-    PRINT(p, "const %s v%d = to<%s>(to<%s>(", lane_name(in->dtype), i, lane_name(in->dtype),
-          lk_dtypes[in->dtype].name);
+    PRINT(p, "%s<%s>(x%d%s, ", direction, step_of(p, tensor_of(p, i)).text, i, subscript);
+    print_address(p, i);
+    PRINT(p, " + (");
+    print_offset(p, tensor_of(p, i));
+    PRINT(p, "));\n");
+}
+
+static void declare_packet(const printer *p, int i, const char *subscript)
+{
+    PRINT(p, "packet<%s, width> x%d%s;\n", lk_dtypes[tensor_of(p, i)->dtype].name, i, subscript);
+}
+
+/* `e` is the element that the packet at `r` begins with, and `c0`... are its coordinates. */
+static void print_position(const printer *p, const char *r)
+{
+    const lk_shape *shape = &p->sweep->program->shape;
+    int64_t strides[LK_MAX_RANK];
+    lk_dense_strides(shape, strides);
+    PRINT(p, "const index e = ((o * reduced + %s) * inner + i) * width;\n", r);
+    for (int axis = 0; axis < shape->rank; axis++)
+        PRINT(p, "const index c%d = e / %" PRId64 " %% %" PRId64 ";\n", axis, strides[axis],
+              shape->dims[axis]);
+}
+
+static void print_value(const printer *p, int i)
+{
+    const lk_instruction *in = &p->code[i];
+    const lk_tensor *x = tensor_of(p, i);
     if (in->action == LK_LOAD) {
-        PRINT(p, "x%d.v[w]", i);
+        PRINT(p, "x%d%s.v[w]", i, is_loaded_early(p, i) ? "" : "[u]");
     } else if (in->action == LK_COMPUTE) {
-        print_formula(p, in->op, (const char *[]){names[0], names[1], names[2]});
+        for (const char *c = formulas[in->op]; *c; c++)
+            if (*c == '$')
+                PRINT(p, "widen(v%d)", in->arguments[*++c - '0']);
+            else
+                fputc(*c, p->body);
     } else if (in->action == LK_LOAD_NUMBER) { /* by its bits, which is exact in any locale */
         PRINT(p, "%s(0x%" PRIx64 "ULL)", lk_is_real(in->dtype) ? "real" : "i64",
               (uint64_t)in->number.integer);
@@ -139,163 +139,182 @@ static void print_instruction(const printer *p, int i)
         print_offset(p, x);
         PRINT(p, ")");
     }
-    PRINT(p, "));\n");
 }
 
-static void print_packet(const printer *p)
+static void print_instruction(const printer *p, int i)
 {
-    const lk_program *program = p->program;
-    int64_t strides[LK_MAX_RANK];
-    lk_dense_strides(&program->shape, strides);
-    PRINT(p, "        const index e = ((o * %" PRId64 " + r) * %" PRId64 " + i) * %d;\n",
-          p->reduced, p->inner, p->width);
-    for (int axis = 0; axis < program->shape.rank; axis++)
-        PRINT(p, "        const index c%d = e / %" PRId64 " %% %" PRId64 ";\n", axis, strides[axis],
-              program->shape.dims[axis]);
-    for (int i = 0; i < program->length; i++) {
-        const lk_instruction *in = &program->code[i];
-        if (in->action == LK_LOAD)
-            print_transfer(p, i);
-        else if (in->action == LK_STORE)
-            PRINT(p, "        packet<%s, %d> x%d;\n",
-                  lk_dtypes[p->kernel->operands[in->operand].dtype].name, p->width, i);
+    const lk_instruction *in = &p->code[i];
+    if (in->action == LK_ACCUMULATE || in->action == LK_COMBINE) {
+        PRINT(p, "sum%d.take(w, widen(v%d));\n", i, in->arguments[0]);
+    } else if (in->action == LK_STORE) {
+        PRINT(p, "x%d.v[w] = to<%s>(v%d);\n", i, lk_dtypes[tensor_of(p, i)->dtype].name,
+              in->arguments[0]);
+    } else {
+        PRINT(p, "const auto v%d = to<%s>(", i, lk_dtypes[in->dtype].name);
+        print_value(p, i);
+        PRINT(p, ");\n");
     }
-    PRINT(p, "#pragma unroll\n        for (int w = 0; w < %d; w++) {\n", p->width);
-    for (int i = 0; i < program->length; i++)
-        print_instruction(p, i);
-    PRINT(p, "        }\n");
-    for (int i = 0; i < program->length; i++)
-        if (program->code[i].action == LK_STORE)
-            print_transfer(p, i);
 }
 
-/* Prints the array [outer, splits, inner] that sum `i` goes to next: the result, or new partials.
- */
-static void print_destination(printer *p, int i, int64_t splits)
+static void declare_sum(const printer *p, int i)
 {
-    const lk_instruction *in = &p->program->code[i];
-    lk_kernel *kernel = p->kernel;
-    if (splits == 1) {
-        PRINT(p, "p.at<%s>(%d)", lane_name(in->dtype), in->operand);
+    const lk_instruction *in = &p->code[i];
+    const char *kind = in->op == LK_ADD ? "total" : in->op == LK_MAX ? "largest" : "smallest";
+    PRINT(p, "sums<%s, %s, width> sum%d;\n", kind, lane_name(in->dtype), i);
+}
+
+/* Completes `needed`, which names the pass's aims. What was combined earlier is there already. */
+static bool find_needs(printer *p)
+{
+    bool any = false;
+    for (int i = p->length - 1; i >= 0; i--)
+        for (int a = 0; p->needed[i] && a < p->code[i].argument_count; a++) {
+            int argument = p->code[i].arguments[a];
+            p->needed[argument] |= p->code[argument].action != LK_COMBINE;
+            any = true;
+        }
+    return any;
+}
+
+static void print_pass(printer *p, const char *start)
+{
+    if (!find_needs(p))
         return;
+    PRINT(p, "%s, [&](auto several, index r) {\n", start);
+    EACH (p, i)
+        if (p->needed[i] && p->code[i].action == LK_LOAD && !is_loaded_early(p, i))
+            declare_packet(p, i, "[several.count]");
+    PRINT(p, "UNROLLED(u, several.count) {\n");
+    print_position(p, "r + u * splits");
+    EACH (p, i)
+        if (p->needed[i] && p->code[i].action == LK_LOAD && !is_loaded_early(p, i))
+            print_transfer(p, i, "read", "[u]");
+    PRINT(p, "}\nUNROLLED(u, several.count) {\n");
+    print_position(p, "r + u * splits");
+    EACH (p, i)
+        if (p->needed[i] && p->code[i].action == LK_STORE)
+            declare_packet(p, i, "");
+    PRINT(p, "UNROLLED(w, width) {\n");
+    EACH (p, i)
+        if (p->needed[i])
+            print_instruction(p, i);
+    PRINT(p, "}\n");
+    EACH (p, i)
+        if (p->needed[i] && p->code[i].action == LK_STORE)
+            print_transfer(p, i, "write", "");
+    PRINT(p, "}\n});\n");
+}
+
+/* Returns the last. */
+static int number_passes(printer *p)
+{
+    int last = 0;
+    EACH (p, i) {
+        for (int a = 0; a < p->code[i].argument_count; a++) {
+            int argument = p->code[i].arguments[a];
+            p->passes[i] = (int)lk_most(p->passes[i], p->passes[argument] +
+                                                          (p->code[argument].action == LK_COMBINE));
+        }
+        last = (int)lk_most(last, p->passes[i]);
     }
-    p->partials[i] = kernel->workspace_bytes;
-    int64_t count = p->program->outer * splits * p->program->inner;
-    kernel->workspace_bytes += lk_round_up(count * lk_dtypes[in->dtype].size, LK_ALIGNMENT);
-    PRINT(p, "p.at<%s>(%d, %" PRId64 ")", lane_name(in->dtype), kernel->operand_count,
-          p->partials[i]);
+    return last;
 }
 
-static void print_sum_start(const printer *p, int i)
+/* Stores wait for the last pass, since they may replace what the others read. */
+static void print_passes(printer *p)
 {
-    const lk_instruction *in = &p->program->code[i];
-    lk_number neutral = {.real = in->op == LK_ADD ? 0 : in->op == LK_MAX ? -INFINITY : INFINITY};
-    if (!lk_is_real(in->dtype))
-        neutral.integer = in->op == LK_ADD ? 0 : in->op == LK_MAX ? INT64_MIN : INT64_MAX;
-    PRINT(p,
-          "    %s sum%d[%d];\n    for (int w = 0; w < %d; w++)\n        sum%d[w] = %s(0x%" PRIx64
-          "ULL);\n",
-          lane_name(in->dtype), i, p->width, p->width, i, lk_is_real(in->dtype) ? "real" : "i64",
-          (uint64_t)neutral.integer);
+    for (int pass = 0, last = number_passes(p); pass <= last; pass++) {
+        EACH (p, i) {
+            bool combines = p->code[i].action == LK_COMBINE && p->passes[i] == pass;
+            p->needed[i] = combines || (pass == last && p->code[i].action >= LK_ACCUMULATE &&
+                                        !stores_for_the_row(p, i));
+            if (combines)
+                declare_sum(p, i);
+        }
+        print_pass(p, "if (inside) sweep<index, at_once, reduced, splits>(first");
+        EACH (p, i)
+            if (p->code[i].action == LK_COMBINE && p->needed[i])
+                PRINT(p, "const auto v%d = sum%d.joined().shared<1, team_size>().v[0];\n", i, i);
+    }
+    EACH (p, i)
+        p->needed[i] = stores_for_the_row(p, i);
+    print_pass(p, "if (inside) sweep<index, 1, 1, 1>(first");
 }
 
-static void print_sum_end(printer *p, int i)
+static void print_early_loads(const printer *p)
 {
-    char first[24], other[24];
-    snprintf(first, sizeof first, "sum%d[0]", i);
-    snprintf(other, sizeof other, "sum%d[w]", i);
-    int results = p->program->inner > 1 ? p->width : 1;
-    PRINT(p, "    for (int w = %d; w < %d; w++)\n        ", results, p->width);
-    print_combination(p, p->program->code[i].op, first, other);
-    PRINT(p, "    for (int w = 0; w < %d; w++)\n        ", results);
-    print_destination(p, i, p->splits);
-    PRINT(p, "[t * %d + w] = %s;\n", results, other);
+    EACH (p, i)
+        if (is_loaded_early(p, i))
+            declare_packet(p, i, "");
+    PRINT(p, "if (inside) {\n");
+    print_position(p, "first");
+    EACH (p, i)
+        if (is_loaded_early(p, i))
+            print_transfer(p, i, "read", "");
+    PRINT(p, "}\n");
+}
+
+/* Into an array [outer, chunks, inner], or by rows [teams, reduced]. */
+static void print_sum_end(const printer *p, int i)
+{
+    const lk_program *program = p->sweep->program;
+    if (program->by_rows)
+        PRINT(p, "sum%d.put(first < reduced, team * reduced + first, ", i);
+    else
+        PRINT(p,
+              "sum%d%s.shared<lanes, team_size>().put(member < lanes && i < inner && team < teams, "
+              "team / tiles * inner + i, ",
+              i, program->inner == 1 ? ".joined()" : "");
+    print_address(p, i);
+    PRINT(p, ");\n");
 }
 
 /* 32-bit arithmetic is much the faster, and serves while no count or offset comes near its end. */
-static bool needs_wide_index(const lk_kernel *kernel)
+static bool needs_wide_index(const lk_gpu_sweep *s)
 {
-    int64_t largest = lk_shape_size(&kernel->program.shape);
-    for (const lk_tensor *x = kernel->operands; x < kernel->operands + kernel->operand_count; x++) {
-        int64_t span = 0;
-        for (int axis = 0; axis < x->shape.rank; axis++)
-            span += x->shape.dims[axis] * x->strides[axis];
-        largest = lk_most(largest, span);
-    }
+    int64_t largest = lk_most(lk_shape_size(&s->program->shape), s->grid.blocks * s->grid.threads);
+    for (int o = 0; o < s->operand_count; o++)
+        largest = lk_most(largest, lk_span_of(&s->operands[o].tensor));
     return largest > INT32_MAX;
 }
 
-static lk_status print_sweep(printer *p)
+static void print_geometry(const printer *p)
 {
-    const lk_program *program = p->program;
-    LK_TRY(lk_module_begin(p->module, program->outer * p->splits * p->inner));
-    PRINT(p, "    typedef %s index;\n", needs_wide_index(p->kernel) ? "u64" : "u32");
-    PRINT(p, "    const index i = (index)t %% %" PRId64 ", o = (index)t / %" PRId64 ";\n", p->inner,
-          p->inner * p->splits);
-    for (int i = 0; i < program->length; i++)
-        if (program->code[i].action == LK_ACCUMULATE)
-            print_sum_start(p, i);
-    PRINT(p,
-          "    for (index r = (index)t / %" PRId64 " %% %" PRId64 "; r < %" PRId64 "; r += %" PRId64
-          ") {\n",
-          p->inner, p->splits, p->reduced, p->splits);
-    print_packet(p);
-    PRINT(p, "    }\n");
-    for (int i = 0; i < program->length; i++)
-        if (program->code[i].action == LK_ACCUMULATE)
+    const lk_gpu_sweep *s = p->sweep;
+    const struct {
+        const char *name;
+        int64_t value;
+    } sizes[] = {{"width", s->width}, {"outer", s->outer},    {"reduced", s->reduced},
+                 {"inner", s->inner}, {"lanes", s->lanes},    {"members", s->members},
+                 {"tiles", s->tiles}, {"chunks", s->chunks},  {"teams", s->teams},
+                 {"turns", s->turns}, {"at_once", s->at_once}};
+    PRINT(p, "typedef %s index;\nconstexpr index", needs_wide_index(s) ? "u64" : "u32");
+    for (int i = 0; i < LK_COUNT(sizes); i++)
+        PRINT(p, " %s = %" PRId64 ",", sizes[i].name, sizes[i].value);
+    PRINT(p, " team_size = lanes * members, splits = chunks * members;\n"
+             "const index team = (index)THREAD / team_size, member = (index)THREAD %% team_size;\n"
+             "const index i = team %% tiles * lanes + member %% lanes;\n"
+             "const index first = team / tiles %% chunks * members + member / lanes;\n");
+}
+
+lk_status lk_gpu_print_sweep(lk_gpu_module *module, const lk_kernel *kernel,
+                             const lk_gpu_sweep *sweep)
+{
+    const lk_program *program = sweep->program;
+    const char *kind = program->by_rows ? "rows" : program->reduced > 1 ? "sums" : "map";
+    LK_TRY(lk_module_begin(module, kind, sweep->grid));
+    printer *p = &(printer){module->body, sweep, program->code, .length = program->length};
+    print_geometry(p);
+    EACH (p, i)
+        if (p->code[i].action == LK_ACCUMULATE)
+            declare_sum(p, i);
+    PRINT(p, "ROLLED(turn, turns) {\nconst index o = team / (tiles * chunks) + turn * teams;\n"
+             "const bool inside = o < outer && i < inner && first < reduced;\n");
+    print_early_loads(p);
+    print_passes(p);
+    PRINT(p, "}\n");
+    EACH (p, i)
+        if (p->code[i].action == LK_ACCUMULATE)
             print_sum_end(p, i);
-    return lk_module_end(p->module, p->kernel);
-}
-
-static lk_status print_fold(printer *p)
-{
-    const lk_program *program = p->program;
-    int64_t rows = p->splits, inner = program->inner;
-    p->splits = lk_ceil_div(rows, FOLDED_AT_ONCE);
-    LK_TRY(lk_module_begin(p->module, program->outer * p->splits * inner));
-    PRINT(p,
-          "    const i64 first = t / %" PRId64 " %% %" PRId64 ", start = t / %" PRId64 " * %" PRId64
-          " + t %% %" PRId64 ";\n",
-          inner, p->splits, inner * p->splits, rows * inner, inner);
-    for (int i = 0; i < program->length; i++) {
-        const lk_instruction *in = &program->code[i];
-        if (in->action != LK_ACCUMULATE)
-            continue;
-        char term[48];
-        const char *wide = lk_is_real(in->dtype) ? "f64" : "i64"; /* so few terms cost nothing */
-        snprintf(term, sizeof term, "(%s)terms[r * %" PRId64 "]", wide, inner);
-        PRINT(p, "    {\n        const auto terms = p.at<%s>(%d, %" PRId64 ") + start;\n",
-              lane_name(in->dtype), p->kernel->operand_count, p->partials[i]);
-        PRINT(p, "        %s sum = terms[first * %" PRId64 "];\n#pragma unroll 16\n", wide, inner);
-        PRINT(p,
-              "        for (i64 r = first + %" PRId64 "; r < %" PRId64 "; r += %" PRId64
-              ")\n            ",
-              p->splits, rows, p->splits);
-        print_combination(p, in->op, "sum", term);
-        PRINT(p, "        ");
-        print_destination(p, i, p->splits);
-        PRINT(p, "[t] = sum;\n    }\n");
-    }
-    return lk_module_end(p->module, p->kernel);
-}
-
-lk_status lk_gpu_print_program(lk_gpu_module *module, lk_kernel *kernel)
-{
-    const lk_program *program = &kernel->program;
-    printer p = {.module = module, .kernel = kernel, .program = program, .width = 4};
-    for (int o = 0; o < kernel->operand_count; o++)
-        p.width = lk_is_half(kernel->operands[o].dtype) ? 8 : p.width;
-    bool along_sums = program->inner == 1;
-    int64_t row = program->shape.dims[program->shape.rank - 1];
-    p.width = (int)lk_alignment_of(row | (along_sums ? program->reduced : program->inner), p.width);
-    p.reduced = program->reduced / (along_sums ? p.width : 1);
-    p.inner = program->inner / (along_sums ? 1 : p.width);
-
-    /* Enough threads to fill the GPU and to read whole lines, but with several terms for each. */
-    int64_t wanted = lk_most(BUSY_THREADS / (program->outer * p.inner), along_sums ? WARP : 1);
-    p.splits = lk_most(1, lk_least(wanted, p.reduced / 8));
-    LK_TRY(print_sweep(&p));
-    while (p.splits > 1)
-        LK_TRY(print_fold(&p));
-    return LK_OK;
+    return lk_module_end(module, kernel);
 }

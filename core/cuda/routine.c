@@ -17,7 +17,7 @@ static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *ker
 {
     bool is_conv = kernel->op >= LK_OP_CONV && kernel->op <= LK_OP_CONV_WEIGHT_GRADIENT;
     if (kernel->op == LK_OP_MAP)
-        return lk_gpu_print_program(module, kernel);
+        return lk_gpu_print_program(gpu, module, kernel);
     if (kernel->op == LK_OP_ATTENTION || kernel->op == LK_OP_ATTENTION_GRADIENT)
         return lk_gpu_prepare_attention(gpu, kernel);
     /* cuDNN has no convolutions in f64 with channels last. */
@@ -57,7 +57,7 @@ lk_status lk_gpu_finish(lk_device *device, lk_routine *routine)
     return r->graphs ? lk_module_load((lk_gpu *)device, &r->module) : LK_NO_MEMORY;
 }
 
-static lk_status queue_kernel(lk_device *device, const lk_kernel *kernel)
+lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     const lk_gpu_task *task = kernel->state;
@@ -69,33 +69,17 @@ static lk_status queue_kernel(lk_device *device, const lk_kernel *kernel)
     return kernel->timing ? lk_gpu_mark(gpu, kernel->timing) : LK_OK;
 }
 
-static lk_status capture(lk_gpu *gpu, const lk_routine *routine, int first, int end,
-                         CUgraphExec *replayable)
-{
-    CUgraph graph = NULL;
-    LK_TRY(LK_DRIVER(cuStreamBeginCapture, gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    lk_status status = lk_routine_walk(&gpu->device, routine, first, end, queue_kernel);
-    CUresult ended = lk_driver.cuStreamEndCapture(gpu->compute, &graph);
-    if (status == LK_OK)
-        status = lk_driver_status(ended, "cuStreamEndCapture");
-    if (status == LK_OK)
-        status = LK_DRIVER(cuGraphInstantiateWithFlags, replayable, graph, 0);
-    if (graph)
-        lk_driver.cuGraphDestroy(graph);
-    return status;
-}
-
 static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, int end)
 {
     replay *r = routine->state;
     CUgraphExec *graph = &r->graphs[first];
     if (!*graph && r->warm && !r->refuses_capture && !lk_is_profiled(routine)) {
-        lk_status status = capture(gpu, routine, first, end, graph);
+        lk_status status = lk_gpu_capture(gpu, routine, first, end, graph);
         LK_TRY(gpu->strict ? status : LK_OK);
         r->refuses_capture = status != LK_OK;
     }
     return *graph ? LK_DRIVER(cuGraphLaunch, *graph, gpu->compute)
-                  : lk_routine_walk(&gpu->device, routine, first, end, queue_kernel);
+                  : lk_routine_walk(&gpu->device, routine, first, end, lk_gpu_queue);
 }
 
 static void forget_graphs(lk_gpu *gpu, const lk_routine *routine)
@@ -125,7 +109,7 @@ lk_status lk_gpu_run(lk_device *device, lk_routine *routine)
                !(device->collective.sum && lk_is_collective(routine->kernels[end].op)))
             end++;
         LK_TRY(end > first ? run_stretch(gpu, routine, first, end) : LK_OK);
-        LK_TRY(end < routine->count ? queue_kernel(device, &routine->kernels[end]) : LK_OK);
+        LK_TRY(end < routine->count ? lk_gpu_queue(device, &routine->kernels[end]) : LK_OK);
     }
     r->warm = true;
     LK_TRY(lk_gpu_finish_collectives(gpu));

@@ -1,8 +1,9 @@
 /* Finds each temporary an offset in the arena, such that no two that are alive together overlap. */
-#include "core/device.h"
 #include "core/plan/schedule.h"
 
 #include <stdlib.h>
+
+enum { SMALL_BYTES = 6 << 20 };
 
 static int64_t bytes_of(const lk_schedule *s, lk_value node)
 {
@@ -128,6 +129,8 @@ lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes)
                                       index + 1, index + 1, &step->workspace_offset, NULL};
     }
 
+    for (int i = 0; i < count; i++)
+        blocks[i].first_step -= blocks[i].bytes <= SMALL_BYTES ? s->backend->overtaken : 0;
     qsort(blocks, count, sizeof *blocks, larger_first);
     block *lowest = NULL;
     *arena_bytes = 0;

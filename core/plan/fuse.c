@@ -15,26 +15,6 @@ typedef struct fuser {
     lk_group groups[OPEN_GROUPS]; /* open while they have members */
 } fuser;
 
-lk_tensor lk_tensor_of(lk_value x)
-{
-    lk_tensor tensor = {.dtype = x->base->dtype, .shape = x->shape};
-    memcpy(tensor.strides, x->strides, sizeof tensor.strides);
-    return tensor;
-}
-
-lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *places)
-{
-    lk_step step = {.kernel = kernel, .loop = s->loop};
-    int count = kernel.operand_count;
-    step.kernel.operands = lk_region_copy(s->region, kernel.operands, count, sizeof(lk_tensor));
-    step.places = lk_region_copy(&s->scratch, places, count, sizeof *places);
-    s->steps = lk_region_grow(&s->scratch, s->steps, s->step_count, sizeof step);
-    if (!step.kernel.operands || !step.places || !s->steps)
-        return LK_NO_MEMORY;
-    s->steps[s->step_count++] = step;
-    return LK_OK;
-}
-
 /* A kernel's result that is assigned to memory which nothing else touches is computed right there,
  * unless it is read later, when an exchange might be changing that memory. */
 static bool place_directly(const lk_schedule *s, lk_value assignment)
@@ -64,24 +44,33 @@ static bool move_to_tape(const lk_schedule *s, lk_value assignment)
     return true;
 }
 
-static void follow_moves(const lk_schedule *s, lk_place *places, int count)
+static lk_status add_item(lk_schedule *s, lk_group *group, lk_value node)
 {
-    for (lk_place *place = places; place < places + count; place++) {
-        lk_value entry = place->home ? lk_fact_of(s, place->home)->moved_to : NULL;
-        if (entry)
-            *place = (lk_place){entry->base, entry->offset + place->offset, place->advance};
-    }
+    s->items = lk_region_grow(&s->scratch, s->items, s->item_count, sizeof *s->items);
+    if (!s->items)
+        return LK_NO_MEMORY;
+    s->items[s->item_count++] = (lk_item){group, node, s->loop};
+    return LK_OK;
+}
+
+static lk_group *open_group_of(const fuser *f, lk_value x)
+{
+    lk_group *group = lk_fact_of(f->s, x->base)->group;
+    return group && group->open ? group : NULL;
 }
 
 static lk_status close_group(fuser *f, lk_group *group)
 {
     if (!group || !group->count)
         return LK_OK;
-    lk_status status = lk_schedule_group(f->s, group);
+    lk_group *closed = lk_region_copy(&f->s->scratch, group, 1, sizeof *group);
+    if (!closed)
+        return LK_NO_MEMORY;
+    closed->open = false;
     for (int i = 0; i < group->count; i++)
-        lk_fact_of(f->s, group->members[i])->group = NULL;
+        lk_fact_of(f->s, group->members[i])->group = closed;
     group->count = 0;
-    return status;
+    return add_item(f->s, closed, NULL);
 }
 
 static bool same_elements(lk_value a, lk_value b)
@@ -114,9 +103,9 @@ static lk_status keep_memory_order(fuser *f, lk_value node)
         bool writes = i >= lk_read_count(node);
         if (!lk_fact_of(f->s, x->base)->assigned_to || (writes && x->base->op == LK_OP_VARIABLE))
             continue;
-        const lk_group *own = lk_fact_of(f->s, node->inputs[0]->base)->group;
+        const lk_group *own = open_group_of(f, node->inputs[0]);
         for (lk_group *group = f->groups; group < f->groups + OPEN_GROUPS; group++)
-            if (touches(group, x, writes, group == own))
+            if (touches(group, x, writes, group == own && !group->domain.row_axes))
                 LK_TRY(close_group(f, group));
     }
     return LK_OK;
@@ -132,8 +121,9 @@ static lk_status store_inputs(fuser *f, lk_value node)
 {
     for (int i = 0; i < lk_read_count(node); i++) {
         lk_value x = node->inputs[i];
-        if (!is_elementwise(node) || !lk_is_whole(x) || x->base->op == LK_OP_REDUCE)
-            LK_TRY(close_group(f, lk_fact_of(f->s, x->base)->group));
+        lk_group *group = open_group_of(f, x);
+        if (group && !(is_elementwise(node) && lk_domain_shows(&group->domain, x)))
+            LK_TRY(close_group(f, group));
     }
     return LK_OK;
 }
@@ -151,32 +141,62 @@ static lk_status open_group(fuser *f, lk_group **opened)
         if (!group->count || group->members[0]->id < choice->members[0]->id)
             choice = group;
     *opened = choice;
+    choice->open = true;
     return close_group(f, choice);
 }
 
 static bool is_awaited(const fuser *f, const lk_group *group)
 {
     for (int i = 0; i < group->count; i++)
-        if (group->members[i]->op == LK_OP_MAP && lk_fact_of(f->s, group->members[i])->uses > 0)
+        if (lk_is_at_hand(&group->domain, group->members[i]) &&
+            lk_fact_of(f->s, group->members[i])->uses > 0)
             return true;
     return false;
 }
 
+static bool assigns(const lk_group *group)
+{
+    for (int i = 0; i < group->count; i++)
+        if (group->members[i]->op == LK_OP_ASSIGN)
+            return true;
+    return false;
+}
+
+/* By rows, one thread would assign what the others of its row have yet to read. */
+static bool can_merge(const fuser *f, lk_domain *domain, const lk_group *group,
+                      const lk_group *other)
+{
+    lk_domain both = *domain;
+    if ((group ? group->count : 0) + other->count >= LK_MAX_FUSED ||
+        !lk_domain_join(f->s, &both, &other->domain) ||
+        (assigns(other) && !lk_shape_equal(&both.shape, &other->domain.shape)) ||
+        (group && assigns(group) && !lk_shape_equal(&both.shape, &domain->shape)))
+        return false;
+    *domain = both;
+    return true;
+}
+
+/* A sum of what some group reads anyway needs no pass of its own. */
+static lk_group *find_reader(fuser *f, lk_domain *domain, lk_value x)
+{
+    for (lk_group *group = f->groups; group < f->groups + OPEN_GROUPS; group++)
+        if (lk_shape_equal(&group->domain.shape, &x->shape) && touches(group, x, true, false) &&
+            can_merge(f, domain, NULL, group))
+            return group;
+    return NULL;
+}
+
 static lk_status join_group(fuser *f, lk_value node)
 {
-    lk_axes axes = node->op == LK_OP_REDUCE ? node->axes : 0;
+    lk_domain domain = lk_domain_of(f->s, node);
     lk_group *group = NULL;
     for (int i = 0; i < lk_read_count(node); i++) {
-        lk_group *other = lk_fact_of(f->s, node->inputs[i]->base)->group;
+        lk_group *other = open_group_of(f, node->inputs[i]);
         if (!other || other == group)
             continue;
-        if ((group ? group->count : 0) + other->count >= LK_MAX_FUSED ||
-            (axes && other->axes && axes != other->axes)) {
+        if (!can_merge(f, &domain, group, other)) {
             LK_TRY(close_group(f, other));
-            continue;
-        }
-        axes |= other->axes;
-        if (group) {
+        } else if (group) {
             for (int m = 0; m < other->count; m++)
                 add_member(f, group, other->members[m]);
             other->count = 0;
@@ -184,43 +204,17 @@ static lk_status join_group(fuser *f, lk_value node)
             group = other;
         }
     }
+    if (!group && node->op == LK_OP_REDUCE)
+        group = find_reader(f, &domain, node->inputs[0]);
     if (!group)
         LK_TRY(open_group(f, &group));
-    group->shape = node->inputs[0]->shape;
-    group->axes = axes;
+    group->domain = domain;
     for (int i = 0; i < lk_read_count(node); i++) {
         lk_fact *input = lk_fact_of(f->s, node->inputs[i]->base);
         input->uses -= input->group == group;
     }
     add_member(f, group, node);
     return f->s->unfused || !is_awaited(f, group) ? close_group(f, group) : LK_OK;
-}
-
-static lk_status emit_kernel(lk_schedule *s, lk_value node)
-{
-    lk_tensor operands[LK_MAX_OPERANDS] = {lk_tensor_of(node)};
-    lk_place places[LK_MAX_OPERANDS] = {lk_place_of(node)};
-    lk_kernel kernel = {.op = node->op, .operands = operands, .operand_count = 1};
-    if (lk_size(node) == 0)
-        return LK_OK;
-    if (node->op == LK_OP_ALL_SUM) {
-        LK_TRY(lk_schedule_copy(s, node->inputs[0], node));
-        return lk_schedule_add(s, kernel, places);
-    }
-    for (int i = 0; i < node->input_count; i++) {
-        lk_value x = node->inputs[i];
-        if (lk_size(x) == 0) { /* a sum of no terms, as on a rank without examples */
-            bool biased = node->op == LK_OP_MATMUL && node->input_count > 2;
-            return biased ? lk_fail(LK_INVALID, "a product with a bias needs a depth above 0")
-                          : lk_schedule_fill(s, node, 0);
-        }
-        operands[kernel.operand_count] = lk_tensor_of(x);
-        places[kernel.operand_count++] = lk_place_of(x);
-    }
-    if (node->op >= LK_OP_CONV && node->op <= LK_OP_POOL_GRADIENT)
-        kernel.window = *node->window;
-    kernel.causal = node->op >= LK_OP_ATTENTION && node->causal;
-    return lk_schedule_add(s, kernel, places);
 }
 
 static lk_status close_all_groups(fuser *f)
@@ -230,25 +224,15 @@ static lk_status close_all_groups(fuser *f)
     return LK_OK;
 }
 
-static lk_status emit_exchange(fuser *f, lk_value input)
-{
-    lk_tensor operand = lk_tensor_of(input);
-    lk_kernel kernel = {.op = LK_OP_EXCHANGE, .operands = &operand, .operand_count = 1};
-    LK_TRY(close_all_groups(f));
-    return lk_size(input) ? lk_schedule_add(f->s, kernel, &(lk_place){.home = input}) : LK_OK;
-}
-
 static lk_status visit(fuser *f, lk_value node)
 {
     if (!lk_is_live(f->s, node))
         return LK_OK;
     if (node->op == LK_OP_ASSIGN && (place_directly(f->s, node) || move_to_tape(f->s, node)))
         return LK_OK;
-    if (node->op == LK_OP_EXCHANGE)
-        return emit_exchange(f, node->inputs[0]);
-    LK_TRY(store_inputs(f, node));
+    LK_TRY(node->op == LK_OP_EXCHANGE ? close_all_groups(f) : store_inputs(f, node));
     LK_TRY(keep_memory_order(f, node));
-    return is_elementwise(node) ? join_group(f, node) : emit_kernel(f->s, node);
+    return is_elementwise(node) ? join_group(f, node) : add_item(f->s, NULL, node);
 }
 
 static lk_status visit_loop(fuser *f, const lk_loop *loop)
@@ -273,8 +257,5 @@ lk_status lk_schedule_fuse(lk_schedule *s)
         else if (id == node->loop->last)
             LK_TRY(visit_loop(&f, node->loop));
     }
-    LK_TRY(close_all_groups(&f));
-    for (int index = 0; index < s->step_count; index++)
-        follow_moves(s, s->steps[index].places, s->steps[index].kernel.operand_count);
-    return LK_OK;
+    return close_all_groups(&f);
 }

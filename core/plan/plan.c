@@ -167,6 +167,8 @@ static lk_status build(lk_plan *plan, lk_schedule *s)
         return LK_NO_MEMORY;
     lk_schedule_uses(s);
     LK_TRY(lk_schedule_fuse(s));
+    lk_schedule_recompute(s);
+    LK_TRY(lk_schedule_kernels(s));
     LK_TRY(upload_tables(plan, s));
     lk_schedule_lifetimes(s);
     LK_TRY(prepare_kernels(plan, s));
@@ -186,7 +188,10 @@ static lk_status sketch(lk_device *device, const lk_graph *g, lk_plan **plan)
     if (!new)
         return LK_NO_MEMORY;
     new->device = device;
-    lk_schedule s = {.graph = g, .region = &new->routine.region, .unfused = device->unfused};
+    lk_schedule s = {.graph = g,
+                     .backend = device->backend,
+                     .region = &new->routine.region,
+                     .unfused = device->unfused};
     lk_status status = build(new, &s);
     lk_region_free(&s.scratch);
     return status;

@@ -62,13 +62,25 @@ static int convert(writer *w, int value, lk_dtype dtype)
                                     .arguments = {value}});
 }
 
+/* In the program's shape: what has one element for each row is repeated along it. */
+static lk_tensor spread(const writer *w, lk_value x)
+{
+    lk_tensor tensor = lk_tensor_of(x);
+    for (int axis = 0; w->group && axis < x->shape.rank; axis++)
+        if (tensor.shape.dims[axis] != w->group->domain.shape.dims[axis]) {
+            tensor.shape.dims[axis] = w->group->domain.shape.dims[axis];
+            tensor.strides[axis] = 0;
+        }
+    return tensor;
+}
+
 /* The instruction that gives `x`. If that is a load, it converts to `lane` on the way. */
 static int fetch(writer *w, lk_value x, lk_dtype lane)
 {
     lk_value base = x->base;
-    for (int m = 0; w->group && m < w->group->count; m++)
-        if (w->group->members[m] == base)
-            return w->results[m];
+    int member = w->group ? lk_member_index(w->group, base) : -1;
+    if (member >= 0)
+        return w->results[member];
     if (base->op == LK_OP_CONSTANT)
         return emit(w, (lk_instruction){.action = LK_LOAD_NUMBER,
                                         .dtype = lk_dtypes[x->dtype].lane,
@@ -76,9 +88,9 @@ static int fetch(writer *w, lk_value x, lk_dtype lane)
     if (base->op == LK_OP_INDEX)
         return emit(w, (lk_instruction){.action = LK_LOAD_INDEX,
                                         .dtype = LK_I64,
-                                        .operand = add_operand(w, lk_tensor_of(x), (lk_place){0}),
+                                        .operand = add_operand(w, spread(w, x), (lk_place){0}),
                                         .number.integer = x->offset});
-    int operand = add_operand(w, lk_tensor_of(x), lk_place_of(x));
+    int operand = add_operand(w, spread(w, x), lk_place_of(x));
     return emit(w, (lk_instruction){.action = LK_LOAD, .dtype = lane, .operand = operand});
 }
 
@@ -97,6 +109,15 @@ static int compute(writer *w, lk_value node)
     for (int i = 0; i < node->input_count; i++)
         instruction.arguments[i] = fetch(w, node->inputs[i], lane);
     return convert(w, emit(w, instruction), node->dtype);
+}
+
+static int combine(writer *w, lk_value node)
+{
+    return emit(w, (lk_instruction){.action = LK_COMBINE,
+                                    .op = node->scalar,
+                                    .dtype = node->dtype,
+                                    .argument_count = 1,
+                                    .arguments = {fetch(w, node->inputs[0], node->dtype)}});
 }
 
 static void accumulate(writer *w, lk_value node)
@@ -171,13 +192,15 @@ static void collapse_axes(writer *w, const lk_shape *shape, lk_axes axes, lk_pro
     }
 }
 
-static lk_status finish(writer *w, const lk_shape *shape, lk_axes axes)
+static lk_status finish(writer *w, const lk_domain *domain)
 {
-    if (lk_shape_size(shape) == 0)
+    if (lk_shape_size(&domain->shape) == 0)
         return LK_OK;
     lk_kernel kernel = {
         .op = LK_OP_MAP, .operands = w->operands, .operand_count = w->operand_count};
-    collapse_axes(w, shape, axes, &kernel.program);
+    kernel.program.by_rows = domain->row_axes != 0;
+    collapse_axes(w, &domain->shape, domain->row_axes ? domain->row_axes : domain->axes,
+                  &kernel.program);
     kernel.program.length = w->length;
     kernel.program.code = lk_region_copy(w->s->region, w->code, w->length, sizeof *w->code);
     return kernel.program.code ? lk_schedule_add(w->s, kernel, w->places) : LK_NO_MEMORY;
@@ -203,7 +226,9 @@ lk_status lk_schedule_group(lk_schedule *s, const lk_group *group)
             w.results[m] = compute(&w, node);
         else if (node->op == LK_OP_ASSIGN)
             w.results[m] = fetch(&w, node->inputs[0], lk_dtypes[node->dtype].lane);
-        else if (lk_shape_size(&group->shape) > 0)
+        else if (lk_is_at_hand(&group->domain, node))
+            w.results[m] = combine(&w, node);
+        else if (lk_shape_size(&group->domain.shape) > 0)
             accumulate(&w, node);
         else
             LK_TRY(lk_schedule_fill(
@@ -212,10 +237,11 @@ lk_status lk_schedule_group(lk_schedule *s, const lk_group *group)
     for (int m = 0; m < group->count; m++) {
         lk_value node = group->members[m];
         lk_value to = node->op == LK_OP_ASSIGN ? node->inputs[1] : node;
-        if (node->op == LK_OP_ASSIGN || (node->op == LK_OP_MAP && lk_fact_of(s, node)->uses > 0))
-            store(&w, w.results[m], lk_tensor_of(to), lk_place_of(to));
+        if (node->op == LK_OP_ASSIGN ||
+            (lk_is_at_hand(&group->domain, node) && lk_is_stored_by(s, group, node)))
+            store(&w, w.results[m], spread(&w, to), lk_place_of(to));
     }
-    return finish(&w, &group->shape, group->axes);
+    return finish(&w, &group->domain);
 }
 
 lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to)
@@ -223,7 +249,7 @@ lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to)
     writer w;
     start(&w, s, NULL);
     store(&w, fetch(&w, from, lk_dtypes[from->dtype].lane), lk_tensor_of(to), lk_place_of(to));
-    return finish(&w, &from->shape, 0);
+    return finish(&w, &(lk_domain){.shape = from->shape});
 }
 
 lk_status lk_schedule_fill(lk_schedule *s, lk_value node, double value)

@@ -1,10 +1,11 @@
-/* Planning, from the inside: uses.c finds the nodes that must run; fuse.c turns them into a
- * schedule of kernels, with program.c writing the element-wise ones; arena.c finds room for their
- * results. */
+/* Planning, from the inside: uses.c finds the nodes that must run; fuse.c puts them in order, and
+ * the element-wise ones in groups; recompute.c trades memory traffic for arithmetic; kernels.c
+ * turns the result into kernels, with program.c writing those of groups; arena.c finds room for
+ * them. */
 #ifndef LK_CORE_PLAN_SCHEDULE_H
 #define LK_CORE_PLAN_SCHEDULE_H
 
-#include "core/kernel.h"
+#include "core/device.h"
 
 /* An operand lies `offset` elements into the memory of the node `home`, and `advance` more for each
  * step of a loop. An index has no home. */
@@ -22,44 +23,70 @@ typedef struct lk_step {
 
 /* What planning has found out about one node. */
 typedef struct lk_fact {
-    bool read;        /* by a node that runs */
-    bool kept;        /* read outside its loop, so that each step needs memory of its own */
-    int uses;         /* by kernels to come, and by none in its own group */
-    int last_user;    /* its id */
-    bool assigned_to; /* an input or a variable that the graph writes */
-    struct lk_group *group;
-    void *address;     /* where it lives, if not in the arena */
-    lk_value moved_to; /* the entry of a tape that it is computed into */
+    bool read;              /* by a node that runs */
+    bool kept;              /* read outside its loop, so that each step needs memory of its own */
+    int uses;               /* by kernels to come, and by none in its own group */
+    int last_user;          /* its id */
+    bool assigned_to;       /* an input or a variable that the graph writes */
+    struct lk_group *group; /* that computes and stores it */
+    void *address;          /* where it lives, if not in the arena */
+    lk_value moved_to;      /* the entry of a tape that it is computed into */
 
     lk_value shares;           /* the node whose memory it overwrites */
     int first_step, last_step; /* counted from 1; 0 for a node that is never in memory */
     int64_t offset;            /* in the arena */
 } lk_fact;
 
+/* What a group runs over. */
+typedef struct lk_domain {
+    lk_shape shape;
+    lk_axes axes;     /* that it accumulates over */
+    lk_axes row_axes; /* that it combines, if it goes by rows */
+} lk_domain;
+
+/* Nodes that will run as one program. They have its shape or, by rows, one element for each row. */
+typedef struct lk_group {
+    lk_value members[LK_MAX_FUSED];
+    int count;
+    lk_domain domain;
+    bool open; /* to further members */
+} lk_group;
+
+/* A group, or a node that has a kernel of its own. */
+typedef struct lk_item {
+    lk_group *group;
+    lk_value node;
+    const lk_loop *loop;
+} lk_item;
+
 typedef struct lk_schedule {
     const lk_graph *graph;
+    const lk_backend *backend;
     lk_region *region; /* the plan's, for what kernels point to */
     lk_region scratch;
     bool unfused;
     lk_fact *facts;
+    lk_item *items;
+    int item_count;
     lk_step *steps;
     int step_count;
-    const lk_loop *loop; /* that new steps belong to */
+    const lk_loop *loop; /* that new items and steps belong to */
 } lk_schedule;
-
-/* Nodes of one shape that will run as one program. */
-typedef struct lk_group {
-    lk_value members[LK_MAX_FUSED];
-    int count;
-    lk_shape shape;
-    lk_axes axes; /* that its reductions reduce */
-} lk_group;
 
 /* Finds out which nodes must run, and what reads each. */
 void lk_schedule_uses(lk_schedule *s);
 bool lk_is_live(const lk_schedule *s, lk_value node);
 
 lk_status lk_schedule_fuse(lk_schedule *s);
+void lk_schedule_recompute(lk_schedule *s);
+lk_status lk_schedule_kernels(lk_schedule *s);
+
+/* domain.c. The second widens `domain` to cover `other` too, unless one program cannot. */
+lk_domain lk_domain_of(const lk_schedule *s, lk_value node);
+bool lk_domain_join(const lk_schedule *s, lk_domain *domain, const lk_domain *other);
+
+/* Whether a program over the domain that computes x's base has each element of `x` at hand. */
+bool lk_domain_shows(const lk_domain *domain, lk_value x);
 
 /* Appends a kernel; its operands and places are copied. */
 lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *places);
@@ -116,6 +143,26 @@ static inline bool lk_is_whole(lk_value x)
 static inline int lk_read_count(lk_value node)
 {
     return node->op == LK_OP_ASSIGN ? 1 : node->input_count;
+}
+
+static inline int lk_member_index(const lk_group *group, lk_value node)
+{
+    for (int m = 0; m < group->count; m++)
+        if (group->members[m] == node)
+            return m;
+    return -1;
+}
+
+/* Whether later members can use the value of this one. */
+static inline bool lk_is_at_hand(const lk_domain *domain, lk_value member)
+{
+    return member->op == LK_OP_MAP ||
+           (member->op == LK_OP_REDUCE && member->axes == domain->row_axes);
+}
+
+static inline bool lk_is_stored_by(const lk_schedule *s, const lk_group *group, lk_value member)
+{
+    return lk_fact_of(s, member)->group == group && lk_fact_of(s, member)->uses > 0;
 }
 
 lk_tensor lk_tensor_of(lk_value x);

@@ -35,7 +35,7 @@ void lk_schedule_uses(lk_schedule *s)
             lk_fact *input = lk_fact_of(s, base);
             input->uses++;
             input->last_user = id;
-            input->assigned_to |= i >= lk_read_count(node);
+            input->assigned_to |= i >= lk_read_count(node) || node->op == LK_OP_EXCHANGE;
             input->kept |= base->loop && base->loop != node->loop;
         }
     }

@@ -64,7 +64,8 @@ static void many_values_can_wait_at_once(void)
 
 static void a_deep_chain_needs_two_buffers(void)
 {
-    rig r = rig_open(1);
+    rig r = rig_open_reference(); /* a GPU's libraries would add their workspaces */
+    r.device->unfused = false;
     lk_value x = rig_input(&r, LK_F32, LK_SHAPE(64, 8), NULL);
     lk_value weight = rig_input(&r, LK_F32, LK_SHAPE(8, 8), NULL);
     for (int layer = 0; layer < 50; layer++)

@@ -127,7 +127,10 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice gpu)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice gpu)
 {
     (void)gpu;
-    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
+             : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+                 ? 2
+                 : 0; /* few, so that small tests fill them */
     return CUDA_SUCCESS;
 }
 

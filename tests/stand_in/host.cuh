@@ -1,17 +1,32 @@
-/* Goes before a generated module, to make it C++ for the host: a kernel becomes a function that
- * runs all its threads, from the last to the first. */
-static unsigned long long thread;
-#define THREAD thread
+/* Goes before a generated module, to make it C++ for the host, where threads.c runs it. */
+extern "C" {
+struct thread_state {
+    struct {
+        unsigned x;
+    } thread, block, size;
+    void (*barrier)();
+} state;
+}
 
-#define KERNEL(name, count)                                                    \
-    static void name##_thread(const pointers<count> &p);                       \
-    extern "C" const int name##_pointers = count;                              \
-    extern "C" void name(const pointers<count> *p, unsigned long long threads) \
-    {                                                                          \
-        for (thread = threads; thread-- > 0;)                                  \
-            name##_thread(*p);                                                 \
-    }                                                                          \
-    static void name##_thread(const pointers<count> &p)
+#define threadIdx state.thread
+#define blockIdx state.block
+#define blockDim state.size
+#define __syncthreads state.barrier
+#define __shared__ static
+
+template <class T> static T __shfl_xor_sync(unsigned, T value, int distance)
+{
+    static T values[1024];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    value = values[threadIdx.x ^ distance];
+    __syncthreads();
+    return value;
+}
+
+#define KERNEL(name, count, threads, resident)               \
+    extern "C" const int name##_limits[] = {count, threads}; \
+    extern "C" void name(const pointers<count> &p)
 
 /* Including <cmath> would take longer than all the rest. */
 #define MATH(name)                      \

@@ -42,6 +42,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
                      "-std=c++17",
                      "-w",
                      "-fwrapv",
+                     "-fno-gnu-unique",
                      "-fPIC",
                      "-shared",
                      "-nostdlib",
@@ -90,8 +91,9 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
 }
 
 struct CUfunc_st {
-    void (*run)(void *const *pointers, unsigned long long threads);
-    int pointers;
+    kernel_function *run;
+    thread_state *state;
+    int pointers, threads;
     CUfunction next;
 };
 
@@ -129,34 +131,36 @@ CUresult cuModuleUnload(CUmodule module)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     char symbol[64];
-    snprintf(symbol, sizeof symbol, "%s_pointers", name);
-    const int *pointers = dlsym(module->library, symbol);
-    REQUIRE(pointers);
+    snprintf(symbol, sizeof symbol, "%s_limits", name);
+    const int *limits = dlsym(module->library, symbol);
+    REQUIRE(limits);
     *function = zeroed(sizeof **function);
-    **function = (struct CUfunc_st){dlsym(module->library, name), *pointers, module->functions};
+    **function = (struct CUfunc_st){dlsym(module->library, name), dlsym(module->library, "state"),
+                                    limits[0], limits[1], module->functions};
     module->functions = *function;
     return CUDA_SUCCESS;
 }
 
 typedef struct launch {
     struct CUfunc_st function;
-    unsigned long long threads;
+    unsigned blocks;
     void *pointers[LK_MAX_OPERANDS + 1];
 } launch;
 
 static void run_launch(void *argument)
 {
     const launch *l = argument;
-    l->function.run(l->pointers, l->threads);
+    run_blocks(l->function.run, l->pointers, l->function.state, l->blocks, l->function.threads);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                         unsigned threads, unsigned threads_y, unsigned threads_z,
                         unsigned shared_bytes, CUstream stream, void **arguments, void **extra)
 {
-    REQUIRE(blocks > 0 && threads <= 1024 && blocks_y * blocks_z * threads_y * threads_z == 1 &&
+    REQUIRE(blocks > 0 && threads == (unsigned)function->threads && threads <= 1024 &&
+            threads % 32 == 0 && blocks_y * blocks_z * threads_y * threads_z == 1 &&
             !shared_bytes && !extra);
-    launch l = {*function, (unsigned long long)blocks * threads, {0}};
+    launch l = {*function, blocks, {0}};
     size_t bytes = function->pointers * sizeof(void *);
     memcpy(l.pointers, arguments[0], bytes);
     counts.launches++;

@@ -27,6 +27,16 @@ long setting(const char *name, long otherwise);
 void enqueue(CUstream stream, void (*work)(void *argument), const void *argument, size_t bytes);
 bool is_capturing(CUstream stream);
 
+/* As host.cuh has it. */
+typedef struct thread_state {
+    unsigned thread, block, size;
+    void (*barrier)(void);
+} thread_state;
+
+typedef void kernel_function(void *const *pointers);
+void run_blocks(kernel_function *function, void *const *pointers, thread_state *state,
+                unsigned blocks, unsigned size);
+
 void set_device_memory_open(bool open);
 bool is_device_memory(const void *start, size_t bytes);
 int current_gpu_identity(void);

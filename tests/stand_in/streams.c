@@ -1,5 +1,6 @@
 /* Streams, events, copies and graphs. Nothing runs until the host asks about an event, and then
- * only what that event depends on, so a dependency that was not declared gives a wrong result. */
+ * only what that event depends on, so a dependency that was not declared gives a wrong result.
+ * Likewise, a graph runs its last nodes first wherever its edges allow. */
 #include "tests/stand_in/stand_in.h"
 
 #include <stdlib.h>
@@ -11,11 +12,18 @@ struct CUevent_st {
     bool asked;
 };
 
+typedef struct nodes {
+    CUgraphNode items[64];
+    size_t count;
+} nodes;
+
 typedef struct operation {
     void (*work)(void *argument); /* NULL for a wait */
     struct CUevent_st awaited;
     size_t bytes;
     struct operation *next;
+    nodes follows; /* in a graph */
+    bool is_replayed;
     max_align_t argument[];
 } operation;
 
@@ -23,6 +31,7 @@ struct CUstream_st {
     operation *first, *last;
     long queued, done;
     CUstream capture; /* a graph is a stream that never runs */
+    nodes ends;       /* that its next node follows */
     bool is_compute, sum_is_pending;
 };
 
@@ -37,9 +46,12 @@ bool is_capturing(CUstream stream)
 static operation *append(CUstream stream, void (*work)(void *), const void *argument, size_t bytes)
 {
     REQUIRE(stream);
-    stream = stream->capture ? stream->capture : stream;
+    bool captured = stream->capture;
+    stream = captured ? stream->capture : stream;
     operation *op = zeroed(sizeof *op + bytes);
-    *op = (operation){.work = work, .bytes = bytes};
+    *op = (operation){.work = work, .bytes = bytes, .follows = stream->ends};
+    if (captured)
+        stream->ends = (nodes){{(CUgraphNode)op}, 1};
     if (bytes)
         memcpy(op->argument, argument, bytes);
     *(stream->first ? &stream->last->next : &stream->first) = op;
@@ -206,25 +218,55 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     return CUDA_SUCCESS;
 }
 
-static void replay(CUstream graph, CUstream stream)
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *ends,
+                                           const CUgraphEdgeData *edges, size_t count,
+                                           unsigned flags)
 {
-    for (const operation *op = graph->first; op; op = op->next)
-        enqueue(stream, op->work, op->argument, op->bytes);
+    REQUIRE(is_capturing(stream) && !edges && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+    nodes *own = &stream->capture->ends;
+    REQUIRE(count * sizeof *ends <= sizeof own->items);
+    for (own->count = 0; own->count < count; own->count++)
+        own->items[own->count] = ends[own->count];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                CUgraph *graph, const CUgraphNode **ends,
+                                const CUgraphEdgeData **edges, size_t *count)
+{
+    REQUIRE(is_capturing(stream) && status && !id && !graph && edges);
+    *ends = stream->capture->ends.items;
+    *count = stream->capture->ends.count;
+    return CUDA_SUCCESS;
+}
+
+static void replay_after(const nodes *awaited, CUstream stream)
+{
+    for (size_t i = 0; i < awaited->count; i++) {
+        operation *op = (operation *)awaited->items[i];
+        if (op->is_replayed)
+            continue;
+        op->is_replayed = true;
+        replay_after(&op->follows, stream);
+        append(stream, op->work, op->argument, op->bytes);
+    }
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags)
 {
-    REQUIRE(flags == 0);
-    *executable = zeroed(sizeof(struct CUstream_st));
-    replay((CUstream)graph, (CUstream)*executable);
+    CUstream captured = (CUstream)graph, order = zeroed(sizeof *order);
+    replay_after(&captured->ends, order);
+    REQUIRE(flags == 0 && order->queued == captured->queued);
+    *executable = (CUgraphExec)order;
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 {
     counts.graph_launches++;
-    replay((CUstream)executable, stream);
+    for (const operation *op = ((CUstream)executable)->first; op; op = op->next)
+        enqueue(stream, op->work, op->argument, op->bytes);
     return CUDA_SUCCESS;
 }
 

@@ -1,6 +1,4 @@
-/* What every generated module begins with; core/half.h and core/random.h follow. No thread of any
- * kernel looks at another's work, so the same text also runs on a host, one thread after another.
- */
+/* What every generated module begins with; core/half.h and core/random.h follow. */
 
 typedef signed char int8_t;
 typedef short int16_t;
@@ -22,7 +20,7 @@ template <int count> struct pointers {
 };
 
 #ifndef KERNEL
-#define KERNEL(name, count) \
-    extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) name(const pointers<count> p)
-#define THREAD ((uint64_t)blockIdx.x * BLOCK_THREADS + threadIdx.x)
+#define KERNEL(name, count, threads, resident) \
+    extern "C" __global__ void __launch_bounds__(threads, resident) name(const pointers<count> p)
 #endif
+#define THREAD ((uint64_t)blockIdx.x * blockDim.x + threadIdx.x)

@@ -1,5 +1,4 @@
-/* The element types under their names in lk_dtypes, conversions as the CPU makes them, and packets.
- */
+/* The element types under their names in lk_dtypes, and the scalar ops on them. */
 
 typedef float f32;
 typedef double f64;
@@ -34,7 +33,9 @@ inline void narrow(f16 &y, f32 x)
 
 inline void narrow(bf16 &y, f32 x)
 {
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y.bits) : "f"(x));
+    u32 pair; /* a single one would go through a slower unit */
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0F), "f"(x));
+    y.bits = pair;
 }
 #else
 inline f32 widen(f16 x)
@@ -66,9 +67,20 @@ template <class A> struct same<A, A> {
 };
 #define IS(T, A, B) (same<T, A>::value || same<T, B>::value)
 
+/* To its lane. */
+template <class T> auto widen(T x)
+{
+    if constexpr (IS(T, f32, f64))
+        return x;
+    else
+        return (i64)x;
+}
+
 template <class To, class From> To to(From x)
 {
-    if constexpr (IS(From, f16, bf16)) {
+    if constexpr (same<To, From>::value) {
+        return x;
+    } else if constexpr (IS(From, f16, bf16)) {
         return to<To>(widen(x));
     } else if constexpr (IS(To, f16, bf16)) {
         To y;
@@ -107,31 +119,37 @@ template <class T> T magnitude(T a)
     return a < 0 ? -a : a + 0;
 }
 
-/* The elements that one thread takes at a time: in one instruction, if they lie side by side and
- * are aligned, which a step of WHOLE says. */
-template <class T, int width>
-struct alignas(sizeof(T) * width < 16 ? sizeof(T) * width : 16) packet {
-    T v[width];
-};
-
-enum { WHOLE = -1 };
-
-template <int width, i64 step, class T> packet<T, width> read(const T *first)
+template <class T> T exponential(T x)
 {
-    packet<T, width> x;
-    if constexpr (step == WHOLE)
-        x = *(const packet<T, width> *)first;
-    else
-        for (int w = 0; w < width; w++)
-            x.v[w] = first[w * step];
+    return exp(x);
+}
+
+template <class T> T hyperbolic_tangent(T x)
+{
+    return tanh(x);
+}
+
+#if __CUDA_ARCH__ >= 800
+inline f32 larger(f32 a, f32 b)
+{
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
+/* Beside 16-bit data the exact forms would take longer than memory does. These err by about 1e-6.
+ */
+#if ROUGH && defined(__CUDA_ARCH__)
+inline f32 exponential(f32 x)
+{
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));
     return x;
 }
 
-template <int width, i64 step, class T> void write(T *first, const packet<T, width> &x)
+inline f32 hyperbolic_tangent(f32 x)
 {
-    if constexpr (step == WHOLE)
-        *(packet<T, width> *)first = x;
-    else
-        for (int w = 0; w < width; w++)
-            first[w * step] = x.v[w];
+    f32 share;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(1 + exponential(2 * x)));
+    return fabsf(x) < 0x1p-8F ? x : fmaf(-2, share, 1);
 }
+#endif
