@@ -7,15 +7,23 @@ typedef struct problem {
     int64_t queries, keys, heads, width, value_width; /* the widths are those of a head */
     bool causal, masked;
     double spread; /* of the queries */
+    bool packed;   /* q, k and v are parts of one value */
 } problem;
 
 /* Around the edges of vectors, blocks of queries, panels and their depth. */
 static const problem problems[] = {
-    {1, 1, 1, 1, 1, false, false, 1},      {1, 37, 2, 3, 5, false, true, 1},
-    {33, 33, 3, 7, 7, true, false, 1},     {70, 70, 2, 16, 16, true, true, 1},
-    {65, 9, 1, 5, 2, true, true, 1},       {17, 50, 1, 67, 70, true, false, 1},
-    {35, 521, 1, 4, 3, false, true, 1},    {19, 19, 2, 4, 4, true, true, 64},
-    {128, 128, 2, 64, 64, true, false, 1}, {70, 45, 3, 16, 32, false, false, 1},
+    {1, 1, 1, 1, 1, false, false, 1},
+    {1, 37, 2, 3, 5, false, true, 1},
+    {33, 33, 3, 7, 7, true, false, 1},
+    {70, 70, 2, 16, 16, true, true, 1},
+    {65, 9, 1, 5, 2, true, true, 1},
+    {17, 50, 1, 67, 70, true, false, 1},
+    {35, 521, 1, 4, 3, false, true, 1},
+    {19, 19, 2, 4, 4, true, true, 64},
+    {128, 128, 2, 64, 64, true, false, 1},
+    {70, 45, 3, 16, 32, false, false, 1},
+    {130, 130, 3, 32, 32, true, false, 1, true},
+    {9, 9, 2, 3, 3, false, true, 1, true},
 };
 
 /* The first example has holes, the second padding in front, and the third no key at all. */
@@ -48,7 +56,10 @@ static void solve(rig *r, const problem *p, lk_dtype dtype, lk_value *outcomes)
     lk_value k = sequence(r, dtype, p->keys, p->heads * p->width, 1);
     lk_value v = sequence(r, dtype, p->keys, p->heads * p->value_width, 1);
     lk_value mask = p->masked ? key_mask(r, p->keys) : NULL;
-    lk_value y = lk_attention(r->g, q, k, v, mask, p->heads, p->causal);
+    lk_value x[] = {q, k, v};
+    if (p->packed)
+        lk_split(r->g, lk_cast(r->g, lk_narrow(r->g, lk_concat(r->g, x, 3, 2)), dtype), 2, 3, x);
+    lk_value y = lk_attention(r->g, x[Q], x[K], x[V], mask, p->heads, p->causal);
     outcomes[RESULT] = rig_keep(r, y);
     lk_value weighted = lk_mul(r->g, y, sequence(r, dtype, p->queries, lk_dim(y, 2), 1));
     rig_keep_gradients(r, weighted, (lk_value[]){q, k, v}, 3, outcomes);

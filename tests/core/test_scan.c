@@ -230,6 +230,12 @@ static lk_value shrinking(lk_graph *g, lk_value *states, void *context)
     return states[0] = lk_total(g, states[0]);
 }
 
+static lk_value summing(lk_graph *g, lk_value *states, void *context)
+{
+    (void)context;
+    return lk_all_sum(g, states[0]);
+}
+
 static void assert_refused(lk_recurrence how, const char *words)
 {
     lk_graph g = {0};
@@ -247,6 +253,7 @@ static void bad_scans_are_refused(void)
     assert_refused((lk_recurrence){.steps = 0, .body = body}, "at least one step");
     assert_refused((lk_recurrence){.steps = 4, .body = body}, "[3, 2] is not a sequence of");
     assert_refused((lk_recurrence){.steps = 3, .body = nesting}, "cannot contain another");
+    assert_refused((lk_recurrence){.steps = 3, .body = summing}, "cannot sum over the ranks");
     assert_refused((lk_recurrence){.steps = 3, .body = shrinking}, "f32 [3, 2] into f32 []");
 }
 

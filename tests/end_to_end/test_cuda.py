@@ -84,6 +84,7 @@ def test_further_steps_only_replay_graphs():
         assert long[name] == short[name] > 0, name
     assert long["graph_launches"] >= short["graph_launches"] + 2 * 12
     assert long["copy_stream_uploads"] >= short["copy_stream_uploads"] + 9
+    assert long["overtakings"] > 0
     assert long["bytes_left_in_use"] == 0
 
 

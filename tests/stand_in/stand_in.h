@@ -52,7 +52,7 @@ extern bool is_stuck; /* in a sum that will never end */
 /* clang-format off */
 #define COUNTS(X)                                                                                 \
     X(allocations) X(compilations) X(launches) X(graph_launches) X(products) X(convolutions)      \
-    X(attention_graphs) X(sums) X(copy_stream_uploads) X(idle_waits) X(overlapped_sums)
+    X(attention_graphs) X(sums) X(copy_stream_uploads) X(idle_waits) X(overlapped_sums) X(overtakings)
 #define COUNT_MEMBER(name) long name;
 
 extern struct counts { COUNTS(COUNT_MEMBER) } counts;

@@ -246,8 +246,9 @@ static void replay_after(const nodes *awaited, CUstream stream)
         operation *op = (operation *)awaited->items[i];
         if (op->is_replayed)
             continue;
-        op->is_replayed = true;
         replay_after(&op->follows, stream);
+        op->is_replayed = true;
+        counts.overtakings += op->next && op->next->is_replayed;
         append(stream, op->work, op->argument, op->bytes);
     }
 }
