@@ -23,6 +23,7 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(LZF REQUIRED IMPORTED_TARGET liblzf)
 
 # What all of the source is compiled with.
 add_library(lockstep_settings INTERFACE)
@@ -32,14 +33,25 @@ target_compile_options(lockstep_settings INTERFACE
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  core/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c nn/metrics/*.c io/*.c dist/*.c)
+  core/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c nn/metrics/*.c io/*.c io/import/*.c
+  dist/*.c)
 add_library(lockstep_library STATIC ${sources})
 set_target_properties(lockstep_library PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_library PUBLIC include)
 target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
-  lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML ZLIB::ZLIB Threads::Threads
-  ${CMAKE_DL_LIBS} m)
+  lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
+  Threads::Threads ${CMAKE_DL_LIBS} m)
+
+# Each of these only adds a format to `lockstep import`.
+foreach(library libpng libjpeg libzip)
+  string(TOUPPER ${library} name)
+  pkg_check_modules(${name} IMPORTED_TARGET ${library})
+  if(${name}_FOUND)
+    target_link_libraries(lockstep_library PRIVATE PkgConfig::${name})
+    set_property(SOURCE io/import/picture.c io/import/stream.c APPEND PROPERTY COMPILE_DEFINITIONS LK_HAS_${name})
+  endif()
+endforeach()
 include(cmake/simd.cmake)
 include(cmake/cuda.cmake)
 

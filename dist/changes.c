@@ -112,6 +112,9 @@ lk_status lk_job_check_changes(const lk_job *before, const lk_job *now, const lk
     const lk_tree *train = lk_tree_get(now->tree, "train");
     LK_TRY(compare(before->tree, now->tree, now->tree, ""));
     LK_TRY(check_fields(before, now));
+    if (before->settings.validation_fraction != now->settings.validation_fraction)
+        return refuse(lk_tree_get(now->tree, "data"), "data.validation",
+                      ", which would change the training set");
     if (before->settings.micro_batch_size != now->settings.micro_batch_size &&
         trains_batch_norm(now->model))
         return refuse(train, "train.micro_batch_size",

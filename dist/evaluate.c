@@ -17,12 +17,11 @@ static bool build_scores(lk_graph *g, const lk_batch *batch, int variant, void *
     return true;
 }
 
-lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed,
-                             lk_pass *pass)
+lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, lk_feed **feed, lk_pass *pass)
 {
     int64_t record_size = t->job.model->record_size;
     LK_TRY(lk_feed_open(t, split, t->scored, feed));
-    LK_TRY(lk_feed_prepare(*feed, cache_bytes));
+    LK_TRY(lk_feed_prepare(*feed));
     *pass = lk_pass_over(*feed, build_scores, pass);
     lk_column records = {.dtype = LK_F64, .shape = LK_SHAPE(record_size), .kept = true};
     return record_size ? lk_pass_add_column(pass, records) : LK_OK;
@@ -71,13 +70,14 @@ static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed 
 {
     lk_tree *split = NULL;
     LK_TRY(lk_choose_split(t, data, &split));
-    LK_TRY(lk_open_for_scores(t, split, NULL, feed, pass));
+    LK_TRY(lk_open_for_scores(t, split, feed, pass));
     LK_TRY(path ? lk_pass_add_column(pass, (lk_column){"loss", .dtype = LK_F64}) : LK_OK);
     return path ? lk_pass_write_to(pass, path, "--per-example") : LK_OK;
 }
 
 static lk_status check_and_score(lk_pass *pass, lk_scores *scores)
 {
+    LK_TRY(lk_feed_load(pass->feed));
     LK_TRY(lk_check_classes(pass->feed, pass->feed->trainer->scored, true));
     return lk_score_pass(pass, scores);
 }

@@ -1,11 +1,15 @@
 #include "dist/feed.h"
 
+#include "dist/cache.h"
 #include "dist/trainer.h"
 #include "io/job.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* For data that is not in memory. Several threads hide a disk's latency. */
+enum { READING_THREADS = 4, MOST_SLOTS = 16, FEWEST_SLOTS = 3, SLOTS_BYTES = 64 << 20 };
 
 struct lk_cached_plan {
     lk_graph_builder *build;
@@ -28,26 +32,32 @@ static lk_status check_names(const lk_job *job, const lk_tree *split)
     return LK_OK;
 }
 
-/* With windows, the split has as many examples as fit all its fields. The others must agree. */
-static lk_status count_examples(lk_feed *feed)
+static lk_status open_source(lk_feed *feed, int field, lk_tree *spec)
+{
+    lk_trainer *t = feed->trainer;
+    const lk_data_split *others =
+        t->train && feed->split->kind != LK_TREE_MAP ? &t->train->data : &feed->data;
+    return lk_source_open(&t->region, spec, others->sources, others->count,
+                          &feed->data.sources[field]);
+}
+
+/* A field that is not needed still limits the number of windows, if its data is there. */
+static lk_status open_sources(lk_feed *feed, lk_tree *fields, const bool *needed)
 {
     const lk_job *job = &feed->trainer->job;
-    for (int f = 0, plain = -1; f < job->field_count; f++) {
-        const lk_source *source = feed->sources[f];
-        if (!source)
-            continue;
-        if (!feed->examples || source->examples < feed->examples)
-            feed->examples = source->examples;
-        if (source->windowed)
-            continue;
-        plain = plain < 0 ? f : plain;
-        if (source->examples != feed->sources[plain]->examples)
-            return lk_tree_fail(lk_tree_get(feed->split, job->fields[f].name),
-                                "field '%s' has %" PRId64 " examples, but field '%s' has %" PRId64,
-                                job->fields[f].name, source->examples, job->fields[plain].name,
-                                feed->sources[plain]->examples);
+    bool windowed = false;
+    LK_EACH_CHILD (spec, fields)
+        windowed |= lk_tree_get(spec, "window") != NULL;
+    for (int f = 0; f < job->field_count; f++) {
+        lk_tree *spec = lk_tree_get(fields, job->fields[f].name);
+        if (!needed || needed[f])
+            LK_TRY(spec ? open_source(feed, f, spec)
+                        : lk_tree_fail(fields, "the field '%s' is needed, but not given",
+                                       job->fields[f].name));
+        else if (spec && windowed && open_source(feed, f, spec) != LK_OK)
+            lk_source_close(&feed->data.sources[f]);
     }
-    return LK_OK;
+    return lk_split_align(&feed->region, &feed->data);
 }
 
 lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_feed **opened)
@@ -57,86 +67,44 @@ lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_fee
     if (!feed)
         return LK_NO_MEMORY;
     *feed = (lk_feed){.trainer = t, .split = split};
-    feed->staged = lk_region_alloc(&feed->region, job->field_count, sizeof(char *));
     feed->fields = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_tensor));
-    if (!feed->staged || !feed->fields ||
-        !(feed->sources = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_source *))))
+    feed->data.sources = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_source));
+    if (!feed->fields || !feed->data.sources)
         return LK_NO_MEMORY;
+    feed->data.count = job->field_count;
     LK_TRY(check_names(job, split));
     LK_TRY(lk_job_complete_split(&t->region, job->tree, split));
 
-    for (int f = 0; f < job->field_count; f++) {
-        lk_tree *spec = lk_tree_get(split, job->fields[f].name);
-        if (needed && !needed[f])
-            continue;
-        if (!spec)
-            return lk_tree_fail(split, "the field '%s' is needed, but not given",
-                                job->fields[f].name);
-        LK_TRY(lk_source_open(&t->region, spec, &feed->sources[f]));
-    }
-    return count_examples(feed);
+    lk_tree *train = lk_job_split(job, "train"),
+            *fields = split->kind == LK_TREE_MAP ? split : train;
+    double fraction = fields == train ? job->settings.validation_fraction : 0;
+    LK_TRY(open_sources(feed, fields, needed));
+    if (fraction > 0 &&
+        lk_split_hold_out(&feed->data, fraction, job->settings.seed, split == train) != LK_OK)
+        return lk_tree_fail(lk_job_split(job, "validation"), "%s", lk_error_message());
+    for (int f = 0; needed && f < job->field_count; f++)
+        if (!needed[f])
+            lk_source_close(&feed->data.sources[f]);
+    feed->examples = feed->data.examples;
+    return LK_OK;
 }
 
 void lk_feed_close(lk_feed *feed)
 {
     if (!feed)
         return;
+    lk_read_ahead_stop(feed->ahead);
+    for (int i = 0; i < feed->reader_count; i++)
+        lk_reader_free(feed->readers[i]);
     for (const struct lk_cached_plan *cached = feed->plans; cached; cached = cached->next)
         lk_plan_free(cached->plan);
-    for (int f = 0; feed->sources && f < feed->trainer->job.field_count; f++) {
-        lk_source_close(feed->sources[f]);
+    for (int f = 0; f < feed->data.count; f++) {
+        lk_source_close(&feed->data.sources[f]);
         if (feed->fields[f].data)
             lk_device_release(feed->trainer->device, feed->fields[f].data);
     }
     lk_region_free(&feed->region);
     free(feed);
-}
-
-/* `rows` holds `count` rows of the field's source, from row `first` on. */
-static lk_status check_classes(const lk_feed *feed, int field, const void *rows, int64_t first,
-                               int64_t count)
-{
-    const lk_model *model = feed->trainer->job.model;
-    const lk_source *source = feed->sources[field];
-    int64_t size = source->row_bytes / lk_dtypes[source->dtype].size;
-    for (const lk_class_rule *rule = model->class_rules;
-         rule < model->class_rules + model->class_rule_count; rule++)
-        for (int64_t i = 0; rule->field == field && i < count * size; i++) {
-            double value = lk_read_element(rows, source->dtype, i);
-            if ((value >= 0 && value < (double)rule->classes && value == floor(value)) ||
-                value == (double)rule->ignored)
-                continue;
-            return lk_fail(
-                LK_INVALID,
-                "%s: row %" PRId64
-                " holds the class %s, but field '%s' must hold whole numbers from 0 to %" PRId64,
-                source->name, first + i / size, lk_real_text(value).text, model->fields[field].name,
-                rule->classes - 1);
-        }
-    return LK_OK;
-}
-
-/* Checks each row once, and only those that some example has. */
-static lk_status check_cache(const lk_feed *feed, int field)
-{
-    const lk_source *source = feed->sources[field];
-    for (int64_t example = 0, end = 0; source->cache && example < feed->examples; example++) {
-        int64_t first = lk_most(end, lk_source_first_row(source, example));
-        end = lk_source_first_row(source, example) + source->window;
-        LK_TRY(check_classes(feed, field, source->cache + first * source->row_bytes, first,
-                             end - first));
-    }
-    return LK_OK;
-}
-
-static lk_status read_field(lk_feed *feed, int field)
-{
-    lk_source *source = feed->sources[field];
-    LK_TRY(lk_source_read(source, feed->indices, feed->share.count, feed->staged[field]));
-    for (int64_t i = 0; !source->cache && i < feed->share.count; i++)
-        LK_TRY(check_classes(feed, field, feed->staged[field] + i * source->example_bytes,
-                             lk_source_first_row(source, feed->indices[i]), source->window));
-    return LK_OK;
 }
 
 static bool same_but_for_ones(const lk_shape *a, const lk_shape *b)
@@ -145,27 +113,21 @@ static bool same_but_for_ones(const lk_shape *a, const lk_shape *b)
     return lk_shape_equal(&first, &second);
 }
 
-static lk_status prepare_field(lk_feed *feed, int f, int64_t *cache_bytes)
+static lk_status prepare_field(lk_feed *feed, int f)
 {
-    lk_trainer *t = feed->trainer;
-    lk_source *source = feed->sources[f];
-    const lk_field *field = &t->job.fields[f];
+    const lk_source *source = &feed->data.sources[f];
+    const lk_field *field = &feed->trainer->job.fields[f];
     if (!same_but_for_ones(&source->shape, &field->shape))
-        return lk_tree_fail(lk_tree_get(feed->split, field->name),
+        return lk_tree_fail(source->spec,
                             "field '%s': %s has examples of shape %s, but the model takes %s",
                             field->name, source->name, lk_shape_text(source->shape).text,
                             lk_shape_text(field->shape).text);
-    LK_TRY(cache_bytes ? lk_source_cache(source, cache_bytes) : LK_OK);
-    LK_TRY(check_cache(feed, f));
     feed->fields[f].dtype = source->dtype;
-    feed->staged[f] = lk_region_alloc(&feed->region, feed->largest_share, source->example_bytes);
-    if (!feed->staged[f])
-        return LK_NO_MEMORY;
-    return lk_device_allocate(t->device, feed->largest_piece * source->example_bytes,
+    return lk_device_allocate(feed->trainer->device, feed->largest_piece * source->example_bytes,
                               &feed->fields[f].data);
 }
 
-lk_status lk_feed_prepare(lk_feed *feed, int64_t *cache_bytes)
+lk_status lk_feed_prepare(lk_feed *feed)
 {
     const lk_job *job = &feed->trainer->job;
     lk_share largest = lk_feed_share(feed, lk_least(job->settings.batch_size, feed->examples), 0);
@@ -175,7 +137,143 @@ lk_status lk_feed_prepare(lk_feed *feed, int64_t *cache_bytes)
     if (!feed->indices)
         return LK_NO_MEMORY;
     for (int f = 0; f < job->field_count; f++)
-        LK_TRY(feed->sources[f] ? prepare_field(feed, f, cache_bytes) : LK_OK);
+        LK_TRY(feed->data.sources[f].table ? prepare_field(feed, f) : LK_OK);
+    return LK_OK;
+}
+
+/* Looks at an example's values from the one at `first` on. */
+static lk_status check_classes(const lk_feed *feed, const lk_class_rule *rule,
+                               const lk_place *place, const char *example, int64_t first)
+{
+    const lk_source *source = &feed->data.sources[rule->field];
+    for (int64_t i = first, size = source->example_bytes / lk_dtypes[source->dtype].size; i < size;
+         i++) {
+        double value = lk_read_element(example, source->dtype, i);
+        if ((value >= 0 && value < (double)rule->classes && value == floor(value)) ||
+            value == (double)rule->ignored)
+            continue;
+        lk_region region = {0};
+        lk_set_message(
+            "%s holds the class %s, but field '%s' must hold whole numbers from 0 to %" PRId64 "%s",
+            lk_source_describe(&region, source, place, i), lk_real_text(value).text,
+            source->spec->key, rule->classes - 1,
+            value == (double)rule->classes ? "; if they count from 1, add `subtract: 1`" : "");
+        lk_region_free(&region);
+        return LK_INVALID;
+    }
+    return LK_OK;
+}
+
+/* The ranks divide the examples, and skip what a window shares with the one before it. */
+static lk_status check_cached_classes(const lk_feed *feed, const lk_class_rule *rule)
+{
+    const lk_world *world = feed->trainer->world;
+    const lk_source *source = &feed->data.sources[rule->field];
+    lk_share share = lk_share_of(feed->examples, 0, lk_world_rank(world), lk_world_size(world));
+    const char *checked = NULL;
+    for (int64_t i = share.first; lk_source_is_at_hand(source) && i < share.first + share.count;
+         i++) {
+        lk_place place = lk_split_place(&feed->data, i);
+        const char *example = lk_source_peek(source, &place);
+        int64_t known = checked ? lk_most(checked - example, 0) / lk_dtypes[source->dtype].size : 0;
+        LK_TRY(check_classes(feed, rule, &place, example, known));
+        checked = example + source->example_bytes;
+    }
+    return LK_OK;
+}
+
+static lk_status fill_slot(void *context, const lk_request *request, int slot, int thread)
+{
+    const lk_feed *feed = context;
+    const lk_model *model = feed->trainer->job.model;
+    const lk_source *sources = feed->data.sources;
+    const lk_staged *staged = &feed->slots[slot];
+    lk_share share = lk_feed_share(feed, request->examples, lk_world_rank(feed->trainer->world));
+    for (int64_t i = 0; i < share.count; i++)
+        staged->places[i] = lk_split_place(
+            &feed->data, lk_order_at(&request->order, request->position + share.first + i));
+    for (int f = 0; f < feed->data.count; f++)
+        if (sources[f].table)
+            LK_TRY(lk_source_read(&sources[f], feed->readers[thread], staged->places, share.count,
+                                  staged->fields[f]));
+    for (int r = 0; r < model->class_rule_count; r++) {
+        const lk_class_rule *rule = &model->class_rules[r];
+        const lk_source *source = &sources[rule->field];
+        for (int64_t i = 0; source->table && !lk_source_is_at_hand(source) && i < share.count; i++)
+            LK_TRY(check_classes(feed, rule, &staged->places[i],
+                                 staged->fields[rule->field] + i * source->example_bytes, 0));
+    }
+    return LK_OK;
+}
+
+static lk_status add_slots(lk_feed *feed, int count)
+{
+    lk_region *region = &feed->region;
+    if (!(feed->staged = feed->slots = lk_region_alloc(region, count, sizeof *feed->slots)))
+        return LK_NO_MEMORY;
+    for (lk_staged *slot = feed->slots; slot < feed->slots + count; slot++) {
+        slot->places = lk_region_alloc(region, feed->largest_share, sizeof *slot->places);
+        if (!slot->places ||
+            !(slot->fields = lk_region_alloc(region, feed->data.count, sizeof(char *))))
+            return LK_NO_MEMORY;
+        for (int f = 0; f < feed->data.count; f++) {
+            const lk_source *source = &feed->data.sources[f];
+            slot->fields[f] = lk_region_alloc(region, source->table ? feed->largest_share : 0,
+                                              source->example_bytes);
+            if (!slot->fields[f])
+                return LK_NO_MEMORY;
+        }
+    }
+    return LK_OK;
+}
+
+static lk_status start_reading(lk_feed *feed)
+{
+    const lk_job *job = &feed->trainer->job;
+    int64_t bytes = sizeof(lk_place), threads = READING_THREADS;
+    bool streams = false;
+    for (const lk_source *s = feed->data.sources; s < feed->data.sources + feed->data.count; s++)
+        if (s->table) {
+            bytes += s->example_bytes;
+            streams |= lk_source_streams(s);
+            threads = lk_least(threads, lk_source_most_threads(s));
+        }
+    int64_t slots =
+        lk_most(FEWEST_SLOTS, lk_least(SLOTS_BYTES / (bytes * feed->largest_share), MOST_SLOTS));
+    threads = streams ? lk_least(threads, slots - 1) : 0;
+    LK_TRY(add_slots(feed, threads ? (int)slots : 1));
+    if (!(feed->readers = lk_region_alloc(&feed->region, READING_THREADS, sizeof(lk_reader *))))
+        return LK_NO_MEMORY;
+    for (; feed->reader_count < lk_most(threads, 1); feed->reader_count++)
+        LK_TRY(lk_reader_create(&feed->readers[feed->reader_count]));
+    for (int r = 0; r < job->model->class_rule_count; r++)
+        LK_TRY(check_cached_classes(feed, &job->model->class_rules[r]));
+    lk_reading reading = {fill_slot,    feed,           (int)slots,
+                          (int)threads, feed->examples, job->settings.batch_size};
+    return threads ? lk_read_ahead_start(&reading, &feed->ahead) : LK_OK;
+}
+
+/* Each node finds the files for itself, and one that lacks a shard would shuffle differently. */
+static lk_status check_same_everywhere(const lk_feed *feed)
+{
+    int64_t at_root = feed->examples;
+    LK_TRY(lk_world_broadcast(feed->trainer->world, &at_root, sizeof at_root));
+    if (at_root == feed->examples)
+        return LK_OK;
+    return lk_tree_fail(feed->split,
+                        "rank 0 sees %" PRId64 " examples in this data, but another sees %" PRId64,
+                        at_root, feed->examples);
+}
+
+lk_status lk_feed_load(lk_feed *feed)
+{
+    lk_world *world = feed->trainer->world;
+    if (feed->is_loaded)
+        return LK_OK;
+    LK_TRY(lk_world_agree(world, check_same_everywhere(feed)));
+    LK_TRY(lk_cache_feed(feed));
+    LK_TRY(lk_world_agree(world, start_reading(feed)));
+    feed->is_loaded = true;
     return LK_OK;
 }
 
@@ -189,21 +287,24 @@ lk_status lk_feed_read(lk_feed *feed, const lk_order *order, int64_t position, i
 {
     feed->share = lk_feed_share(feed, examples, lk_world_rank(feed->trainer->world));
     feed->piece_on_device = -1;
+    lk_request request = {*order, position, examples};
+    int slot = 0;
+    LK_TRY(feed->ahead ? lk_read_ahead_take(feed->ahead, &request, &slot)
+                       : fill_slot(feed, &request, slot, 0));
+    feed->staged = &feed->slots[slot];
     for (int64_t i = 0; i < feed->share.count; i++)
-        feed->indices[i] = lk_order_at(order, position + feed->share.first + i);
-    for (int f = 0; f < feed->trainer->job.field_count; f++)
-        LK_TRY(feed->sources[f] ? read_field(feed, f) : LK_OK);
+        feed->indices[i] = feed->data.first_index + feed->staged->places[i].example;
     return LK_OK;
 }
 
 lk_status lk_feed_upload(lk_feed *feed, int64_t piece)
 {
     for (int f = 0; piece != feed->piece_on_device && f < feed->trainer->job.field_count; f++) {
-        if (!feed->sources[f])
+        if (!feed->data.sources[f].table)
             continue;
-        int64_t bytes = feed->sources[f]->example_bytes;
+        int64_t bytes = feed->data.sources[f].example_bytes;
         LK_TRY(lk_device_upload(feed->trainer->device, feed->fields[f].data,
-                                feed->staged[f] + piece * feed->share.piece * bytes,
+                                feed->staged->fields[f] + piece * feed->share.piece * bytes,
                                 lk_share_rows(&feed->share, piece) * bytes));
     }
     feed->piece_on_device = piece;

@@ -4,24 +4,38 @@
 #define LK_DIST_FEED_H
 
 #include "core/plan.h"
-#include "dist/order.h"
-#include "io/source.h"
+#include "dist/read_ahead.h"
+#include "io/split.h"
 #include "lockstep/trainer.h"
 #include "nn/model.h"
+
+/* A rank's share of a batch, on the host. */
+typedef struct lk_staged {
+    lk_place *places;
+    char **fields;
+} lk_staged;
 
 typedef struct lk_feed {
     lk_trainer *trainer;
     lk_region region;
     const lk_tree *split;
-    lk_source **sources; /* for each of the job's fields; NULL for one that is not needed */
+    lk_data_split
+        data; /* with a source for each of the job's fields, which is open if it is needed */
     int64_t examples;
 
-    lk_share share;    /* of the batch that was read last */
-    int64_t *indices;  /* of its examples */
-    char **staged;     /* the whole share, on the host */
-    lk_tensor *fields; /* one piece of it, on the device */
+    lk_share share;          /* of the batch that was read last */
+    const lk_staged *staged; /* that share */
+    int64_t *indices;        /* the places of its examples in their source */
+    lk_tensor *fields;       /* one piece of it, on the device */
     int64_t piece_on_device;
     int64_t largest_share, largest_piece; /* on any rank */
+
+    bool is_loaded;
+    int64_t cached_bytes;
+    lk_staged *slots;
+    lk_reader **readers;
+    int reader_count;
+    lk_read_ahead *ahead; /* NULL if all is in memory */
 
     struct lk_cached_plan *plans;
 } lk_feed;
@@ -31,9 +45,11 @@ typedef struct lk_feed {
 lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_feed **opened);
 void lk_feed_close(lk_feed *feed);
 
-/* Once there is a model: checks the data against it and allocates the buffers. Sources that fit in
- * *cache_bytes are held in memory and taken off it; NULL is for data that is read only once. */
-lk_status lk_feed_prepare(lk_feed *feed, int64_t *cache_bytes);
+/* Once there is a model: checks the shapes against it, and allocates the buffers on the device. */
+lk_status lk_feed_prepare(lk_feed *feed);
+
+/* Collective, before the first read: caches what it can, and starts to read ahead of the rest. */
+lk_status lk_feed_load(lk_feed *feed);
 
 lk_share lk_feed_share(const lk_feed *feed, int64_t examples, int rank);
 

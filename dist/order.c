@@ -6,14 +6,22 @@
 /* A Feistel network on very few bits is far from uniform. */
 enum { FEWEST_BITS = 8 };
 
-lk_order lk_order_shuffled(int64_t examples, uint64_t seed, int64_t epoch)
+lk_order lk_order_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch)
 {
-    lk_order order = {.examples = examples, .bits = FEWEST_BITS};
-    while ((int64_t)1 << order.bits < examples)
+    uint64_t key = lk_random_key(seed, "/shuffle");
+    lk_order order = {examples, block, examples / block, .bits = FEWEST_BITS};
+    order.rest_at =
+        block * (int64_t)(lk_philox(key, epoch, LK_SHUFFLE_ROUNDS) % (order.blocks + 1));
+    while ((int64_t)1 << order.bits < order.blocks)
         order.bits++;
     for (int round = 0; round < LK_SHUFFLE_ROUNDS; round++)
-        order.keys[round] = lk_philox(lk_random_key(seed, "/shuffle"), epoch, round);
+        order.keys[round] = lk_philox(key, epoch, round);
     return order;
+}
+
+bool lk_order_equal(const lk_order *a, const lk_order *b)
+{
+    return a->examples == b->examples && a->block == b->block && a->keys[0] == b->keys[0];
 }
 
 /* Multiply, fold, multiply: the upper bits of the result depend on all bits of x. */
@@ -36,14 +44,23 @@ static uint64_t permute(const lk_order *order, uint64_t x)
 }
 
 /* Permuting again until the number is in range gives a permutation of the range. */
+static int64_t block_at(const lk_order *order, int64_t place)
+{
+    do
+        place = (int64_t)permute(order, place);
+    while (place >= order->blocks);
+    return place;
+}
+
 int64_t lk_order_at(const lk_order *order, int64_t position)
 {
-    if (order->bits == 0)
-        return position;
-    do
-        position = (int64_t)permute(order, position);
-    while (position >= order->examples);
-    return position;
+    if (order->block <= 1)
+        return order->bits ? block_at(order, position) : position;
+    int64_t in_blocks = order->blocks * order->block, rest = order->examples - in_blocks;
+    if (position >= order->rest_at && position < order->rest_at + rest)
+        return in_blocks + position - order->rest_at;
+    position -= position >= order->rest_at ? rest : 0;
+    return block_at(order, position / order->block) * order->block + position % order->block;
 }
 
 lk_share lk_share_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks)

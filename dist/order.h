@@ -12,11 +12,15 @@ enum { LK_SHUFFLE_VERSION = 1, LK_SHUFFLE_ROUNDS = 8 };
 /* The order of one epoch. With only `examples` set, it is the order of the file. */
 typedef struct lk_order {
     int64_t examples;
-    int bits; /* of the permuted numbers; 0 if there is no shuffling */
+    int64_t block, blocks; /* so many runs of so many examples are permuted, */
+    int64_t rest_at;       /* and the short run that is left over comes at this position */
+    int bits;              /* of the permuted numbers; 0 if there is no shuffling */
     uint64_t keys[LK_SHUFFLE_ROUNDS];
 } lk_order;
 
-lk_order lk_order_shuffled(int64_t examples, uint64_t seed, int64_t epoch);
+/* Runs of `block` examples stay together. */
+lk_order lk_order_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch);
+bool lk_order_equal(const lk_order *a, const lk_order *b);
 int64_t lk_order_at(const lk_order *order, int64_t position);
 
 /* Consecutive examples of a batch, to be taken `piece` at a time. */

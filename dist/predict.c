@@ -74,7 +74,7 @@ static lk_status prepare(prediction *p, lk_data data, const char *const *layers,
     LK_TRY(choose_outputs(p, layers, count));
     LK_TRY(lk_choose_split(p->t, data, &split));
     LK_TRY(lk_feed_open(p->t, split, p->needed, &p->feed));
-    LK_TRY(lk_feed_prepare(p->feed, NULL));
+    LK_TRY(lk_feed_prepare(p->feed));
     p->pass = lk_pass_over(p->feed, build_outputs, p);
     LK_TRY(add_columns(p));
     return lk_pass_write_to(&p->pass, path, "--output");
@@ -85,6 +85,8 @@ lk_status lk_trainer_predict(lk_trainer *t, lk_data data, const char *const *lay
 {
     prediction p = {.t = t};
     lk_status status = lk_world_agree(t->world, prepare(&p, data, layers, layer_count, path));
+    if (status == LK_OK)
+        status = lk_feed_load(p.feed);
     if (status == LK_OK)
         status = lk_check_classes(p.feed, p.needed, false);
     if (status == LK_OK)

@@ -22,7 +22,7 @@ static const lk_option job_options[] = {
 
 static const lk_option data_options[] = {
     {"train", LK_MAP, .required = true, .help = "a source for each field"},
-    {"validation", LK_MAP, .help = "a source for each field"},
+    {"validation", LK_ANY, .help = "a source for each field, or a fraction of `train` to hold out"},
     {0},
 };
 
@@ -33,7 +33,7 @@ static const lk_option train_options[] = {
      .help = "examples that go through the model at once"},
     {"epochs", LK_INTEGER, .min = 1, .help = "the length, in passes over the data"},
     {"steps", LK_INTEGER, .min = 1, .max = MANY, .help = "the length, in steps; wins over epochs"},
-    {"shuffle", LK_FLAG, .fallback = "true", .help = "a new order each epoch"},
+    {"shuffle", LK_ANY, .fallback = "true", .help = "a new order each epoch: true, false or a map"},
     {"drop_last", LK_FLAG, .fallback = "false",
      .help = "leave out an epoch's last batch if it is short"},
     {"seed", LK_INTEGER, .fallback = "0", .max = 0x1p63,
@@ -53,6 +53,12 @@ static const lk_option train_options[] = {
      .help = "steps between lines of the log"},
     {"validate_every", LK_INTEGER, .min = 1, .max = MANY,
      .help = "steps between validations; by default each epoch's end"},
+    {0},
+};
+
+static const lk_option shuffle_options[] = {
+    {"block", LK_INTEGER, .required = true, .min = 1, .max = MANY,
+     .help = "so many consecutive examples stay together"},
     {0},
 };
 
@@ -77,6 +83,8 @@ static const lk_option checkpoint_options[] = {
 static const lk_option distributed_options[] = {
     {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
      .help = "bytes of data that a node holds in memory"},
+    {"scratch", LK_WORD,
+     .help = "a folder on each node for decoded data, or `none`; by default $TMPDIR or /var/tmp"},
     {0},
 };
 
@@ -85,6 +93,7 @@ const lk_kind lk_job_sections[] = {
     {"data", data_options},
     {"A source written as a map", lk_source_options},
     {"train", train_options},
+    {"train.shuffle", shuffle_options},
     {"train.early_stopping", stopping_options},
     {"checkpoint", checkpoint_options},
     {"distributed", distributed_options},
@@ -104,6 +113,28 @@ static lk_status check_fields(lk_tree *split)
                                       : LK_OK;
 }
 
+static lk_status check_validation(lk_tree *validation)
+{
+    double fraction = lk_as_real(validation);
+    if (!validation || validation->kind == LK_TREE_MAP)
+        return check_fields(validation);
+    return fraction > 0 && fraction < 1
+               ? LK_OK
+               : lk_tree_fail(validation, "data: 'validation' must be a map of fields, or a "
+                                          "fraction between 0 and 1 such as 0.1");
+}
+
+static lk_status check_shuffle(lk_region *region, lk_tree *shuffle)
+{
+    if (shuffle->kind == LK_TREE_MAP)
+        return lk_options_check(region, shuffle, "shuffle", shuffle_options, NULL);
+    return lk_parse_flag(shuffle->text, &(bool){false})
+               ? LK_OK
+               : lk_tree_fail(shuffle,
+                              "train: 'shuffle' must be true, false or {block: N}, not '%s'",
+                              shuffle->text);
+}
+
 lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings)
 {
     LK_TRY(lk_options_check(region, job, "the job", job_options, NULL));
@@ -112,8 +143,9 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
             *distributed = lk_tree_get(job, "distributed");
     LK_TRY(lk_options_check(region, data, "data", data_options, NULL));
     LK_TRY(check_fields(lk_tree_get(data, "train")));
-    LK_TRY(check_fields(lk_tree_get(data, "validation")));
+    LK_TRY(check_validation(lk_tree_get(data, "validation")));
     LK_TRY(lk_options_check(region, train, "train", train_options, NULL));
+    LK_TRY(check_shuffle(region, lk_tree_get(train, "shuffle")));
     LK_TRY(lk_options_check(region, checkpoint, "checkpoint", checkpoint_options, NULL));
     LK_TRY(lk_options_check(region, distributed, "distributed", distributed_options, NULL));
     lk_tree *stopping = lk_tree_get(train, "early_stopping");
@@ -130,7 +162,9 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
         .steps = lk_get_integer(train, "steps"),
         .epochs = lk_get_integer(train, "epochs"),
-        .shuffle = lk_get_flag(train, "shuffle"),
+        .seed = lk_get_integer(train, "seed"),
+        .shuffle_block =
+            lk_get_flag(train, "shuffle") + lk_get_integer(lk_tree_get(train, "shuffle"), "block"),
         .drop_last = lk_get_flag(train, "drop_last"),
         .skip_non_finite = lk_get_is(train, "non_finite", "skip"),
         .scales_loss = lk_get_is(train, "dtype", "f16"),
@@ -143,6 +177,8 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .best = best ? best : lk_tree_get(stopping, "metric"),
         .stopping = lk_tree_get(stopping, "metric"),
         .cache_bytes = lk_get_integer(distributed, "cache"),
+        .scratch = lk_get_word(distributed, "scratch"),
+        .validation_fraction = lk_get_real(data, "validation"),
     };
     return LK_OK;
 }

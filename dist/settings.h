@@ -11,13 +11,17 @@ enum { LK_FIRST_LOSS_SCALE = 1 << 16 };
 typedef struct lk_settings {
     int64_t batch_size, micro_batch_size;
     int64_t steps, epochs;
-    bool shuffle, drop_last, skip_non_finite, scales_loss;
+    uint64_t seed;
+    int64_t shuffle_block; /* 1 for a full shuffle, and 0 for none */
+    double validation_fraction;
+    bool drop_last, skip_non_finite, scales_loss;
     int64_t log_every, validate_every;
     int64_t save_every_steps, keep;
     double save_every_seconds;
     int64_t patience;
     const lk_tree *best, *stopping; /* the names of scores, or NULL for the loss */
     int64_t cache_bytes;
+    const char *scratch;
 } lk_settings;
 
 /* The tables of those keys, for the reference. It ends with a row of zeros. */

@@ -81,8 +81,9 @@ lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock,
 {
     int64_t examples = lk_settings_next_batch(&t->job.settings, from);
     lk_order order = {.examples = from->examples};
-    if (t->job.settings.shuffle)
-        order = lk_order_shuffled(from->examples, t->job.model->seed, from->epoch);
+    if (t->job.settings.shuffle_block)
+        order = lk_order_shuffled(from->examples, t->job.settings.shuffle_block, t->job.model->seed,
+                                  from->epoch);
     if (*trouble == LK_OK)
         *trouble = lk_feed_read(t->train, &order, from->position, examples);
     else /* the first failure keeps its message */

@@ -21,7 +21,7 @@ static bool build_checks(lk_graph *g, const lk_batch *batch, int variant, void *
 }
 
 /* Where an example's values of a signal may come from. */
-static const char *name_sources(survey *s, lk_signal signal, int64_t example)
+static const char *name_sources(survey *s, lk_signal signal, const lk_place *place)
 {
     const lk_model *model = s->t->job.model;
     const char *names = "";
@@ -29,14 +29,11 @@ static const char *name_sources(survey *s, lk_signal signal, int64_t example)
         lk_region_alloc(&s->pass.region, model->field_count + model->layer_count, sizeof *origins);
     if (origins)
         lk_model_mark_origins(model, signal, origins);
-    for (int f = 0; origins && names && f < model->field_count; f++) {
-        const lk_source *source = s->pass.feed->sources[f];
+    for (int f = 0; origins && names && f < model->field_count; f++)
         if (origins[f])
-            names = lk_region_format(&s->pass.region, "%s%s%s: %srow %" PRId64, names,
-                                     *names ? " or " : "", source->name,
-                                     source->windowed ? "the window from " : "",
-                                     lk_source_first_row(source, example));
-    }
+            names = lk_region_format(
+                &s->pass.region, "%s%s%s", names, *names ? " or " : "",
+                lk_source_describe(&s->pass.region, &s->pass.feed->data.sources[f], place, -1));
     return names ? names : "";
 }
 
@@ -53,7 +50,7 @@ static lk_status refuse_offenders(void *context)
                 return lk_fail(LK_INVALID,
                                "%s holds the class %s, but %s'%s' takes whole "
                                "numbers from 0 to %" PRId64,
-                               name_sources(s, check->signal, feed->indices[row]),
+                               name_sources(s, check->signal, &feed->staged->places[row]),
                                lk_real_text(*offender).text,
                                i < model->layer_check_count ? "layer " : "", check->user,
                                check->classes - 1);
@@ -124,6 +121,8 @@ static lk_status measure_all(lk_trainer *t)
 
 lk_status lk_survey_data(lk_trainer *t)
 {
+    LK_TRY(lk_feed_load(t->train));
+    LK_TRY(t->validation ? lk_feed_load(t->validation) : LK_OK);
     LK_TRY(lk_check_classes(t->train, t->scored, true));
     LK_TRY(t->validation ? lk_check_classes(t->validation, t->scored, true) : LK_OK);
     return measure_all(t);

@@ -31,8 +31,10 @@ static lk_status create(lk_world *world, const lk_resources *resources, lk_train
     LK_TRY(lk_world_agree(world, t ? LK_OK : LK_NO_MEMORY));
     if (!t)
         return LK_NO_MEMORY;
-    *t = (lk_trainer){
-        .world = world, .is_root = lk_world_rank(world) == 0, .listener = resources->listener};
+    *t = (lk_trainer){.world = world,
+                      .is_root = lk_world_rank(world) == 0,
+                      .threads = resources->threads,
+                      .listener = resources->listener};
     return lk_devices_open(t, resources);
 }
 
@@ -116,14 +118,12 @@ static lk_status open_training_data(lk_trainer *t, const char *path)
             lk_tree_get(job->tree, "train"),
             "drop_last leaves no batch: batch_size is above the number of examples");
     for (int f = 0; f < job->field_count; f++)
-        job->fields[f].shape = t->train->sources[f]->shape;
+        job->fields[f].shape = t->train->data.sources[f].shape;
     LK_TRY(make_model(job));
     LK_TRY(lk_state_allocate(t, true));
-    int64_t cache_bytes = job->settings.cache_bytes / lk_world_node_size(t->world);
-    LK_TRY(lk_feed_prepare(t->train, &cache_bytes));
+    LK_TRY(lk_feed_prepare(t->train));
     lk_tree *validation = lk_job_split(job, "validation");
-    return validation ? lk_open_for_scores(t, validation, &cache_bytes, &t->validation, &t->scoring)
-                      : LK_OK;
+    return validation ? lk_open_for_scores(t, validation, &t->validation, &t->scoring) : LK_OK;
 }
 
 static lk_status read_job_file(lk_trainer *t, const char *path, const char *const *settings,

@@ -22,6 +22,7 @@ struct lk_trainer {
     lk_world *world;
     bool is_root;
     lk_device *device;
+    int threads; /* that were asked for, or 0 */
     struct lk_nccl *nccl;
     lk_listener listener;
     lk_region region;
@@ -33,10 +34,11 @@ struct lk_trainer {
     lk_plan *update;
     lk_profile profile; /* of the plans of a step */
     lk_feed *train, *validation;
-    lk_pass scoring; /* of the validation set */
-    int passes;      /* made so far */
-    bool *scored;    /* for each signal: whether a loss or a metric depends on it */
-    bool *fresh;     /* for each parameter: whether no file has given it a value */
+    bool has_advised; /* about a slow file */
+    lk_pass scoring;  /* of the validation set */
+    int passes;       /* made so far */
+    bool *scored;     /* for each signal: whether a loss or a metric depends on it */
+    bool *fresh;      /* for each parameter: whether no file has given it a value */
 
     lk_progress progress;
     double *tally;
@@ -102,13 +104,12 @@ lk_status lk_step_release(lk_trainer *t);
 
 /* dist/survey.c, collective. The first runs the class checks of the layers whose inputs are
  * `needed` and, with `measures`, those of losses and metrics. The second is for a new run:
- * it checks both splits, and fills `standardize`. */
+ * it loads and checks both splits, and fills `standardize`. */
 lk_status lk_check_classes(lk_feed *feed, const bool *needed, bool measures);
 lk_status lk_survey_data(lk_trainer *t);
 
 /* dist/evaluate.c. The second is collective. */
-lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, int64_t *cache_bytes, lk_feed **feed,
-                             lk_pass *pass);
+lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, lk_feed **feed, lk_pass *pass);
 lk_status lk_score_pass(lk_pass *pass, lk_scores *scores);
 
 /* The split that `data` gives, or else the job's validation set. */

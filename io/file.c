@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -32,6 +33,17 @@ lk_path lk_path_folder(const char *path)
     if (slash)
         snprintf(folder.text, sizeof folder.text, "%.*s", (int)lk_most(slash - path, 1), path);
     return folder;
+}
+
+lk_path lk_shell_word(const char *path)
+{
+    static const char quote[] = "'\\''";
+    lk_path word;
+    char *end = stpcpy(word.text, *path == '-' ? "'./" : "'");
+    for (; *path && end < word.text + sizeof word.text - sizeof quote - 1; path++)
+        end = *path == '\'' ? stpcpy(end, quote) : mempcpy(end, path, 1);
+    memcpy(end, "'", sizeof "'");
+    return word;
 }
 
 bool lk_same_file(const char *a, const char *b)
@@ -92,6 +104,41 @@ lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const cha
         done += written < 0 ? 0 : written;
     }
     return LK_OK;
+}
+
+lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, const char *path)
+{
+    for (int64_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, (char *)bytes + done, size - done, offset + done);
+        if (got == 0)
+            return lk_fail(LK_INVALID, "cannot read %s: it is truncated", path);
+        if (got < 0 && errno != EINTR)
+            return refusal(LK_FAILED, "read", path);
+        done += lk_most(got, 0);
+    }
+    return LK_OK;
+}
+
+lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t size,
+                      const char *path)
+{
+    for (int64_t done = 0; done < size;) {
+        ssize_t put = pwrite(descriptor, (const char *)bytes + done, size - done, offset + done);
+        if (put < 0 && errno != EINTR)
+            return refusal(LK_FAILED, "write", path);
+        done += lk_most(put, 0);
+    }
+    return LK_OK;
+}
+
+lk_status lk_open_nameless(const char *folder, int *descriptor)
+{
+    lk_path path;
+    LK_TRY(lk_path_format(&path, "%s/lockstep-XXXXXX", folder));
+    *descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (*descriptor < 0 && (*descriptor = mkostemp(path.text, O_CLOEXEC)) >= 0)
+        unlink(path.text); /* on a file system that lacks O_TMPFILE */
+    return *descriptor >= 0 ? LK_OK : refusal(LK_FAILED, "make a file in", folder);
 }
 
 lk_status lk_draft_begin(lk_draft *draft, const char *path)

@@ -15,6 +15,10 @@ lk_status lk_path_format(lk_path *path, const char *format, ...) LK_PRINTF(2);
 
 /* The part before the last slash, or ".". */
 lk_path lk_path_folder(const char *path);
+
+/* The path as one word of a shell's command. */
+lk_path lk_shell_word(const char *path);
+
 bool lk_same_file(const char *a, const char *b);
 lk_status lk_make_folders(const char *path);
 
@@ -22,6 +26,14 @@ lk_status lk_make_folders(const char *path);
 lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text,
                        size_t *size);
 lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const char *path);
+
+/* Exactly `size` bytes at `offset`, from any thread. */
+lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, const char *path);
+lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t size,
+                      const char *path);
+
+/* A file that vanishes with its last descriptor, however the process ends. */
+lk_status lk_open_nameless(const char *folder, int *descriptor);
 
 /* A file in the making, beside the place where it will appear. */
 typedef struct lk_draft {

@@ -1,6 +1,9 @@
 #include "io/hdf5.h"
 
+#include "io/filters.h"
+
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,10 +31,23 @@ void lk_hdf5_close(hid_t id)
         H5Idec_ref(id);
 }
 
-hid_t lk_hdf5_access(void)
+static void start_hdf5(void)
 {
     /* After a write has failed, HDF5's clean-up at exit can crash on the half-closed file. */
     H5dont_atexit();
+    lk_filters_register();
+}
+
+bool lk_hdf5_is_threadsafe(void)
+{
+    hbool_t is = false;
+    return H5is_library_threadsafe(&is) >= 0 && is;
+}
+
+hid_t lk_hdf5_access(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_hdf5);
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     hid_t access = H5Pcreate(H5P_FILE_ACCESS);
 #if H5_VERSION_GE(1, 10, 7) && (H5_VERS_MINOR != 12 || H5_VERS_RELEASE > 0)
@@ -44,11 +60,20 @@ static lk_status diagnose(const char *path)
 {
     static const struct {
         const char *start, *what;
+        const char *command, *rest; /* before and after the file's name */
     } near_misses[] = {
-        {"\x1f\x8b",
-         "is compressed with gzip; unpack it, or if it is an idx file use `lockstep import idx`"},
-        {"CDF", "is netCDF-3, not HDF5; convert it with `nccopy -k nc4`"},
-        {"version https://git-lfs", "is a Git LFS pointer; fetch the file with `git lfs pull`"},
+        {"\x1f\x8b", "is compressed with gzip; for an idx file use `lockstep import idx`, or else",
+         "gunzip --keep", ""},
+        {"CDF", "is netCDF-3, not HDF5; convert it:", "nccopy -k nc4", " new.nc"},
+        {"\x0e\x03\x13\x01", "is HDF4, not HDF5; convert it:", "h4toh5", " new.h5"},
+        {"version https://git-lfs",
+         .what = "is a Git LFS pointer; fetch the file with `git lfs pull`"},
+        {"MATLAB 5",
+         .what = "is in an old MATLAB format; `load` it there, and `save` it with -v7.3"},
+        {"\x93NUMPY", "is a NumPy file; convert it:", "lockstep import npy", " --to new.h5:/data"},
+        {"PK\x03\x04", "is a zip archive; unpack it, or for an npz file use", "lockstep import npy",
+         " --to new.h5:/data"},
+        {"<", .what = "is a web page or XML, not HDF5; if it was downloaded, try again"},
     };
     lk_text start = {""};
     FILE *file = fopen(path, "rbe");
@@ -60,9 +85,14 @@ static lk_status diagnose(const char *path)
     if (size == 0)
         return lk_fail(LK_INVALID, "cannot read %s: %s", path,
                        error ? strerror(error) : "it is empty");
-    for (int i = 0; i < LK_COUNT(near_misses); i++)
-        if (strncmp(start.text, near_misses[i].start, strlen(near_misses[i].start)) == 0)
-            return lk_fail(LK_INVALID, "%s %s", path, near_misses[i].what);
+    for (int i = 0; i < LK_COUNT(near_misses); i++) {
+        if (strncmp(start.text, near_misses[i].start, strlen(near_misses[i].start)) != 0)
+            continue;
+        lk_set_message("%s %s", path, near_misses[i].what);
+        if (near_misses[i].command)
+            lk_set_message("%s `%s %s%s`", lk_error_message(), near_misses[i].command,
+                           lk_shell_word(path).text, near_misses[i].rest);
+    }
     return LK_INVALID;
 }
 
@@ -78,6 +108,7 @@ lk_status lk_hdf5_open(const char *path, hid_t *file)
 lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file)
 {
     hid_t access = lk_hdf5_access();
+    H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_LATEST); /* for long attributes */
     *file = is_new ? H5Fcreate(draft->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
                    : H5Fopen(draft->path.text, H5F_ACC_RDWR, access);
     lk_status status =
@@ -104,8 +135,7 @@ hid_t lk_hdf5_native_type(lk_dtype dtype)
     return types[dtype];
 }
 
-/* Returns what the type is if it holds no plain numbers, and otherwise NULL. */
-static const char *choose_dtype(hid_t type, lk_dtype *dtype)
+const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
 {
     size_t size = H5Tget_size(type);
     switch (H5Tget_class(type)) {
@@ -119,6 +149,7 @@ static const char *choose_dtype(hid_t type, lk_dtype *dtype)
     case H5T_COMPOUND: return "records of a compound type";
     case H5T_VLEN: return "ragged rows";
     case H5T_ARRAY: return "elements of an array type";
+    case H5T_REFERENCE: return "references to other objects";
     default: return "opaque values";
     }
 }
@@ -139,13 +170,57 @@ static lk_status no_such_dataset(hid_t file, const char *file_name, const char *
                    guess.offered ? guess.all.text : "none");
 }
 
+lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *path, hid_t *dataset)
+{
+    /* We ask for each chunk once. Without a cache, HDF5 reads no more of it than it must. */
+    hid_t access = H5Pcreate(H5P_DATASET_ACCESS), file_access = lk_hdf5_access();
+    H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT);
+    H5Pset_elink_fapl(access, file_access);
+    *dataset = H5Dopen2(file, path, access);
+    lk_status status =
+        *dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot follow the link %s:%s", file_name, path)
+                     : LK_OK;
+    lk_hdf5_close(file_access);
+    lk_hdf5_close(access);
+    H5L_info_t link;
+    if (status == LK_OK ||
+        (H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0 && link.type != H5L_TYPE_HARD))
+        return status;
+    return no_such_dataset(file, file_name, path);
+}
+
+lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
+{
+    lk_words words = {0};
+    if (H5Aexists(object, name) <= 0)
+        return words;
+    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
+    hid_t type = H5Aget_type(attribute), space = H5Aget_space(attribute);
+    int64_t count = lk_most(H5Sget_simple_extent_npoints(space), 0);
+    size_t size = H5Tget_size(type);
+    bool are_pointers = H5Tis_variable_str(type) > 0;
+    char *items = lk_region_alloc(region, count, size);
+    if (items && H5Tget_class(type) == H5T_STRING && H5Aread(attribute, type, items) >= 0)
+        for (int64_t i = 0; i < count; i++) {
+            char *word = are_pointers
+                             ? ((char **)items)[i]
+                             : lk_region_format(region, "%.*s", (int)size, items + i * size);
+            lk_words_add(region, &words, word ? word : "");
+            if (are_pointers)
+                H5free_memory(word);
+        }
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    lk_hdf5_close(attribute);
+    return words;
+}
+
 lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, lk_dataset *dataset)
 {
-    *dataset = (lk_dataset){.id = H5Dopen2(file, path, H5P_DEFAULT)};
-    if (dataset->id < 0)
-        return no_such_dataset(file, file_name, path);
+    *dataset = (lk_dataset){0};
+    LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset->id));
     hid_t type = H5Dget_type(dataset->id), space = H5Dget_space(dataset->id);
-    const char *content = choose_dtype(type, &dataset->dtype);
+    const char *content = lk_hdf5_choose_dtype(type, &dataset->dtype);
     hsize_t dims[H5S_MAX_RANK];
     int rank = H5Sget_simple_extent_dims(space, dims, NULL);
     lk_hdf5_close(space);
@@ -162,7 +237,7 @@ lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, l
                    file_name, path, LK_MAX_RANK - 1);
 }
 
-static hid_t space_of(const lk_shape *shape)
+hid_t lk_hdf5_space(const lk_shape *shape)
 {
     hsize_t dims[LK_MAX_RANK];
     for (int axis = 0; axis < shape->rank; axis++)
@@ -173,7 +248,7 @@ static hid_t space_of(const lk_shape *shape)
 lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
                             lk_dataset *dataset)
 {
-    hid_t space = space_of(&shape), links = H5Pcreate(H5P_LINK_CREATE),
+    hid_t space = lk_hdf5_space(&shape), links = H5Pcreate(H5P_LINK_CREATE),
           creation = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_create_intermediate_group(links, true);
     H5Pset_char_encoding(links, H5T_CSET_UTF8);
@@ -206,7 +281,7 @@ static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t co
         extents[axis] = shape.dims[axis];
     if (lk_shape_size(&shape) == 0)
         return 0;
-    hid_t memory = space_of(&shape), file = space_of(&dataset->shape);
+    hid_t memory = lk_hdf5_space(&shape), file = lk_hdf5_space(&dataset->shape);
     if (shape.rank)
         H5Sselect_hyperslab(file, H5S_SELECT_SET, start, NULL, extents, NULL);
     herr_t result =

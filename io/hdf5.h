@@ -5,6 +5,7 @@
 #include "core/memory.h"
 #include "core/tensor.h"
 #include "io/file.h"
+#include "io/words.h"
 
 #include <hdf5.h>
 
@@ -18,6 +19,12 @@ void lk_hdf5_close(hid_t id);
 /* Access properties without file locks, which many cluster file systems lack. */
 hid_t lk_hdf5_access(void);
 lk_status lk_hdf5_open(const char *path, hid_t *file);
+
+/* Opens a dataset of any type. A failure names the nearest one, or the link that is broken. */
+lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *path, hid_t *dataset);
+
+/* Whether two threads may call HDF5 at once, which depends on how it was built. */
+bool lk_hdf5_is_threadsafe(void);
 
 /* Opens a draft for writing: an empty one as a new file, and a copy to add to it. */
 lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file);
@@ -45,6 +52,13 @@ herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t c
                              const void *rows);
 
 hid_t lk_hdf5_native_type(lk_dtype dtype);
+hid_t lk_hdf5_space(const lk_shape *shape);
+
+/* Finds the narrowest type for plain numbers and returns NULL, or else says what the type holds. */
+const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
+
+/* The strings in an attribute; none if there is no such attribute of strings. */
+lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name);
 
 /* Offers the path of each dataset under `group` to `visit`, until that fails. */
 typedef lk_status lk_dataset_visitor(void *context, const char *path);

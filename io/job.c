@@ -2,7 +2,7 @@
 
 #include "core/text.h"
 #include "io/file.h"
-#include "io/source.h"
+#include "io/pattern.h"
 #include "io/yaml.h"
 
 #include <errno.h>
@@ -11,27 +11,32 @@
 
 enum { MAX_JOB_BYTES = 16 << 20, MAX_KEY_PARTS = 32 };
 
-static lk_status anchor_split(lk_region *region, const lk_tree *split, const char *folder)
+static lk_status anchor(lk_region *region, lk_tree *path, const char *folder)
 {
     lk_path absolute;
-    LK_EACH_CHILD (field, split) {
-        lk_tree *source = field->kind == LK_TREE_MAP ? lk_tree_get(field, "source") : field;
-        if (!source || source->text[0] == '/' || !lk_source_separator(source->text))
-            continue;
-        if (!realpath(folder, absolute.text))
-            return lk_fail(LK_INVALID, "cannot find the folder %s: %s", folder, strerror(errno));
-        source->text = lk_region_format(region, "%s/%s", absolute.text, source->text);
-        if (!source->text)
-            return LK_NO_MEMORY;
-    }
-    return LK_OK;
+    if (path->text[0] == '/')
+        return LK_OK;
+    if (!realpath(folder, absolute.text))
+        return lk_fail(LK_INVALID, "cannot find the folder %s: %s", folder, strerror(errno));
+    path->text = lk_region_format(region, "%s/%s", absolute.text, path->text);
+    return path->text ? LK_OK : LK_NO_MEMORY;
 }
 
-static lk_status anchor_data(lk_region *region, const lk_tree *job, const char *folder)
+/* Takes any part of `data`. */
+static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *folder)
 {
-    LK_EACH_CHILD (split, lk_tree_get(job, "data"))
-        LK_TRY(anchor_split(region, split, folder));
-    return LK_OK;
+    LK_EACH_CHILD (child, tree)
+        if (!lk_tree_get(tree, "source") || !child->key || strcmp(child->key, "columns") != 0)
+            LK_TRY(anchor_sources(region, child, folder));
+    return tree && lk_source_separator(tree->text) ? anchor(region, tree, folder) : LK_OK;
+}
+
+static lk_status anchor_job(lk_region *region, const lk_tree *job, const char *folder)
+{
+    lk_tree *scratch = lk_tree_get(lk_tree_get(job, "distributed"), "scratch");
+    if (scratch && *scratch->text && strcmp(scratch->text, "none") != 0)
+        LK_TRY(anchor(region, scratch, folder));
+    return anchor_sources(region, lk_tree_get(job, "data"), folder);
 }
 
 /* An assignment from the command line. Its key may be cut up. */
@@ -119,10 +124,10 @@ lk_status lk_job_read(lk_region *region, const char *path, const char *const *se
     if ((*job)->kind != LK_TREE_MAP)
         return lk_tree_fail(*job,
                             "a job must be a map with the keys data, layers, losses and train");
-    LK_TRY(anchor_data(region, *job, lk_path_folder(path).text));
+    LK_TRY(anchor_job(region, *job, lk_path_folder(path).text));
     for (int i = 0; i < count; i++)
         LK_TRY(apply_setting(region, *job, settings[i]));
-    return anchor_data(region, *job, ".");
+    return anchor_job(region, *job, ".");
 }
 
 lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,
@@ -143,7 +148,7 @@ lk_status lk_job_read_split(lk_region *region, const char *const *assignments, i
             return lk_tree_fail(source, "this field is given twice");
         lk_tree_append(*split, a.key, source);
     }
-    return anchor_split(region, *split, ".");
+    return anchor_sources(region, *split, ".");
 }
 
 lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *split)
@@ -159,6 +164,8 @@ lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *
         if (!whole)
             return LK_NO_MEMORY;
         lk_tree_replace(lk_tree_get(whole, "source"), field);
+        if (lk_tree_entry(whole, "rows"))
+            lk_tree_remove(whole, lk_tree_entry(whole, "rows"));
         whole->origin = field->origin;
         whole->line = field->line;
         lk_tree_replace(field, whole);

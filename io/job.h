@@ -12,8 +12,8 @@ lk_status lk_job_read(lk_region *region, const char *path, const char *const *se
 lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,
                             lk_tree **split);
 
-/* Gives each plain source of such a split the other keys that its field has in the job's validation
- * data, or else in its training data. A split of the job itself is left alone. */
+/* Gives each plain source of such a split the keys, but for `rows`, that its field has in the job's
+ * validation data, or else in its training data. A split of the job itself is left alone. */
 lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *split);
 
 #endif

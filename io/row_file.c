@@ -77,6 +77,47 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
     return LK_OK;
 }
 
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
+{
+    hid_t type = H5Tcopy(H5T_C_S1), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    H5Tset_size(type, H5T_VARIABLE);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    hid_t attribute =
+        H5Acreate2(file->datasets[dataset].id, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
+    lk_status status =
+        attribute < 0 || (words->count && H5Awrite(attribute, type, words->items) < 0)
+            ? lk_hdf5_fail(LK_FAILED, "cannot write '%s' to %s", name, file->draft.final.text)
+            : LK_OK;
+    lk_hdf5_close(attribute);
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    return status;
+}
+
+typedef struct word_search {
+    hid_t file;
+    lk_region *region;
+    const char *name;
+    lk_words longest;
+} word_search;
+
+static lk_status look_at(void *context, const char *path)
+{
+    word_search *s = context;
+    hid_t dataset = H5Dopen2(s->file, path, H5P_DEFAULT);
+    lk_words words = lk_hdf5_read_words(s->region, dataset, s->name);
+    lk_hdf5_close(dataset);
+    s->longest = words.count > s->longest.count ? words : s->longest;
+    return LK_OK;
+}
+
+lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name)
+{
+    word_search search = {file->id, region, .name = name};
+    lk_hdf5_list(file->id, "/", look_at, &search);
+    return search.longest;
+}
+
 lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
 {
     if (!file)

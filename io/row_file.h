@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/tensor.h"
+#include "io/words.h"
 
 typedef struct lk_row_file lk_row_file;
 
@@ -14,6 +15,10 @@ lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file);
 lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape);
 lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
                             const void *rows);
+
+/* Gives a dataset an attribute of strings; and finds the longest of that name in the file. */
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words);
+lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name);
 
 /* Publishes the file if `status` is LK_OK, and frees it either way. Accepts NULL. */
 lk_status lk_row_file_finish(lk_row_file *file, lk_status status);

@@ -1,45 +1,71 @@
-/* A source: the examples of one field, which are rows or windows of rows of an HDF5 dataset. */
+/* A source: the examples of one field, which are rows or windows of a table. */
 #ifndef LK_IO_SOURCE_H
 #define LK_IO_SOURCE_H
 
 #include "core/options.h"
 #include "core/tensor.h"
 
+typedef struct lk_data_table lk_data_table;
+typedef struct lk_reader lk_reader;
+
+/* Where an example of a split lies. A track is what windows slide along: a trajectory, or a shard.
+ * Without windows, each row is a track that has one. */
+typedef struct lk_place {
+    int64_t example, track, window;
+} lk_place;
+
 typedef struct lk_source {
-    const char *name; /* FILE:/dataset */
-    const char *file;
-    lk_dtype dtype; /* examples come in the type that they are stored in */
+    const lk_tree *spec;
+    lk_data_table *table; /* fields that differ only in their windows share one */
+    const char *name;
+    lk_dtype dtype;
     lk_shape shape; /* of one example */
-    int64_t examples, example_bytes;
+    int64_t example_bytes;
 
     bool windowed;
-    int64_t window, stride, shift; /* in rows; 1, 1 and 0 unless it is windowed */
-    int64_t rows, row_bytes;
-    const char *cache; /* all rows, or NULL */
+    int axis;                      /* of the table, along which windows slide */
+    int64_t window, stride, shift; /* 1, 1 and 0 unless it is windowed */
+    enum { LK_ROW_FOR_TRACK, LK_ROW_FOR_EXAMPLE, LK_OWN_WINDOWS } follows;
 } lk_source;
 
-static inline int64_t lk_source_first_row(const lk_source *source, int64_t example)
-{
-    return example * source->stride + source->shift;
-}
-
 extern const lk_option lk_source_options[];
-
-/* The colon in FILE:/dataset, or NULL. A file's own path may have colons too. */
-const char *lk_source_separator(const char *text);
 
 /* Whether the source that `spec` describes is in the file at `path`. */
 bool lk_source_reads(const lk_tree *spec, const char *path);
 
-/* The first key in which two specs cut different windows, or NULL. */
+/* The first key, its location aside, in which two specs make different examples, or NULL. */
 const char *lk_source_changed_key(const lk_tree *before, const lk_tree *now);
 
-/* `spec` is a field's entry in a split. Texts are kept in `region`. */
-lk_status lk_source_open(lk_region *region, lk_tree *spec, lk_source **source);
+/* `spec` is a field's entry in a split. It shares the table of one of the `others` if it can; some
+ * of them may be unopened. It must be closed even on failure. */
+lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *others, int count,
+                         lk_source *source);
 void lk_source_close(lk_source *source);
 
-/* Reads everything into memory, if that takes at most *budget bytes, and takes them off it. */
-lk_status lk_source_cache(lk_source *source, int64_t *budget);
-lk_status lk_source_read(lk_source *source, const int64_t *indices, int64_t count, void *examples);
+/* Consecutive tracks with equally many windows; one such for each shard. */
+typedef struct lk_tracks {
+    int64_t count, windows;
+} lk_tracks;
+
+lk_tracks lk_source_tracks(const lk_source *source, int64_t shard);
+
+/* Each thread needs its own reader, which must be freed before the sources are closed. */
+lk_status lk_reader_create(lk_reader **reader);
+void lk_reader_free(lk_reader *reader);
+
+lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_place *places,
+                         int64_t count, char *examples);
+
+/* Whether each example lies in memory in one piece, and where one does. */
+bool lk_source_is_at_hand(const lk_source *source);
+const char *lk_source_peek(const lk_source *source, const lk_place *place);
+
+/* Whether reading waits for a file, and how many threads, if any, can do so in the background. */
+bool lk_source_streams(const lk_source *source);
+int lk_source_most_threads(const lk_source *source);
+
+/* "FILE:/dataset: row 7", for an example's value at `index`, or for all of it if that is -1. */
+const char *lk_source_describe(lk_region *region, const lk_source *source, const lk_place *place,
+                               int64_t index);
 
 #endif

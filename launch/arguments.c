@@ -19,10 +19,11 @@ static const struct command {
     [PREDICT] = {"predict", "CHECKPOINT --output FILE", "Write the model's outputs to an HDF5 file",
                  "lockstep predict runs/job/best.h5 --data image=new.h5:/images --output out.h5", 1,
                  1},
-    [IMPORT] = {"import", "idx SOURCE... --to FILE:/PATH",
-                "Copy idx files, gzipped or not, into an HDF5 dataset",
-                "lockstep import idx train-images-idx3-ubyte.gz --to fashion.h5:/train/images", 2,
-                INT_MAX},
+    [SUMMARY] = {"summary", "DATA", "List an HDF5 file's datasets, with shapes, types and chunks",
+                 "lockstep summary fashion.h5", 1, 1},
+    [IMPORT] = {"import", "idx|npy|csv|text|images SOURCE... --to FILE:/PATH",
+                "Copy data of another format into an HDF5 file",
+                "lockstep import images pets/train --size 64x64 --to pets.h5:/train", 2, INT_MAX},
     [DOCTOR] = {"doctor", "", "Report libraries, cores and GPUs, and try a sum over the ranks",
                 "mpirun -n 4 lockstep doctor", 0, 0},
 };
@@ -49,10 +50,23 @@ static const struct flag {
     [DATA] = {"--data", "FIELD=SOURCE", IN(EVAL) | IN(PREDICT),
               .help = "read this, not the job's validation set"},
     [LAYER] = {"--layer", "NAME", IN(PREDICT), .help = "write this layer's output as well"},
-    [JSON] = {"--json", NULL, IN(EVAL), .help = "print one JSON object"},
+    [JSON] = {"--json", NULL, IN(EVAL) | IN(SUMMARY), .help = "print one JSON object"},
     [PER_EXAMPLE] = {"--per-example", "FILE", IN(EVAL),
                      .help = "write each example's loss to an HDF5 file"},
-    [TO] = {"--to", "FILE:/PATH", IN(IMPORT), .help = "the dataset to create", .required = true},
+    [TO] = {"--to", "FILE:/PATH", IN(IMPORT), .help = "the dataset or group to create",
+            .required = true},
+    [COLUMN] = {"--column", "NAME", IN(IMPORT),
+                .help = "csv: take only the columns that are named so"},
+    [LABEL] = {"--label", "NAME", IN(IMPORT), .help = "csv: this column holds classes"},
+    [HEADER] = {"--header", "LINE|none", IN(IMPORT),
+                .help = "csv: where the names are (found out)"},
+    [DELIMITER] = {"--delimiter", "CHAR|tab", IN(IMPORT), .help = "csv: between cells (found out)"},
+    [DECIMAL] = {"--decimal", ".|,", IN(IMPORT), .help = "csv: the decimal mark (found out)"},
+    [ENCODING] = {"--encoding", "NAME", IN(IMPORT),
+                  .help = "csv: of a file without a byte order mark (UTF-8)"},
+    [SIZE] = {"--size", "HEIGHTxWIDTH", IN(IMPORT), .help = "images: resize them all"},
+    [CHANNELS] = {"--channels", "N", IN(IMPORT), .help = "images: 1 or 3 (3 if any has colour)",
+                  .min = 1, .max = 3},
     [DEVICE] = {"--device", "auto|cpu|cuda", EVERYWHERE, .help = "where to compute (auto)"},
     [THREADS] = {"--threads", "N", EVERYWHERE, .help = "for each rank (its share of the cores)",
                  .min = 1, .max = 1024},
@@ -158,8 +172,6 @@ static bool check_complete(arguments *args)
                     args->flags[f].count > 0;
     if (!complete)
         return FAULT(args, "usage: lockstep %s %s", c->name, c->operands);
-    if (args->command == IMPORT && strcmp(args->operands.items[0], "idx") != 0)
-        return FAULT(args, "cannot import '%s'; the format must be idx", args->operands.items[0]);
     return !flag_value(args, INIT_PARTIAL) || flag_value(args, INIT) ||
            FAULT(args, "--init-partial needs --init");
 }

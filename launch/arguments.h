@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-typedef enum command_id { TRAIN, EVAL, PREDICT, IMPORT, DOCTOR, COMMAND_COUNT } command_id;
+typedef enum command_id { TRAIN, EVAL, PREDICT, SUMMARY, IMPORT, DOCTOR, COMMAND_COUNT } command_id;
 
 typedef enum flag_id {
     OUT,
@@ -21,6 +21,14 @@ typedef enum flag_id {
     JSON,
     PER_EXAMPLE,
     TO,
+    COLUMN,
+    LABEL,
+    HEADER,
+    DELIMITER,
+    DECIMAL,
+    ENCODING,
+    SIZE,
+    CHANNELS,
     DEVICE,
     THREADS,
     QUIET,

@@ -1,5 +1,6 @@
 /* The lockstep command. */
 #include "launch/arguments.h"
+#include "launch/data.h"
 #include "launch/terminal.h"
 
 #include <errno.h>
@@ -83,12 +84,15 @@ static lk_status predict(session *s)
                               flag_value(&s->args, OUTPUT));
 }
 
+static lk_status summary(session *s)
+{
+    return lk_world_agree(s->world, s->is_root ? summarize_data(&s->args) : LK_OK);
+}
+
 static lk_status import(session *s)
 {
-    const words *operands = &s->args.operands;
-    const char *to = flag_value(&s->args, TO);
-    return lk_world_agree(
-        s->world, s->is_root ? lk_import_idx(operands->items + 1, operands->count - 1, to) : LK_OK);
+    return lk_world_agree(s->world,
+                          s->is_root ? import_data(&s->args, &s->resources.listener) : LK_OK);
 }
 
 static void print_line(void *context, const char *subject, const char *text)
@@ -105,7 +109,8 @@ static lk_status doctor(session *s)
 static lk_status dispatch(session *s)
 {
     static lk_status (*const commands[COMMAND_COUNT])(session *) = {
-        [TRAIN] = train, [EVAL] = eval, [PREDICT] = predict, [IMPORT] = import, [DOCTOR] = doctor};
+        [TRAIN] = train,     [EVAL] = eval,     [PREDICT] = predict,
+        [SUMMARY] = summary, [IMPORT] = import, [DOCTOR] = doctor};
     if (!flag_value(&s->args, HELP) && !flag_value(&s->args, VERSION))
         return commands[s->args.command](s);
     if (s->is_root && flag_value(&s->args, HELP))

@@ -19,7 +19,7 @@ MAY_INCLUDE = {
 }
 LIBRARY_HEADERS = {
     "core": r"cblas|openblas\w*|cuda\w*|cublas\w*|cudnn\w*|nvrtc",
-    "io": r"hdf5\w*|H5\w+|yaml",
+    "io": r"hdf5\w*|H5\w+|yaml|lzf|zlib|zip|png|jpeglib",
     "dist": r"mpi|mpi-ext|nccl",
 }
 OWN_FOLDERS = {"lockstep", "tests", *MAY_INCLUDE}

@@ -1,16 +1,61 @@
-/* Bringing data from other formats into HDF5. */
+/* Bringing data from other formats into HDF5, and seeing what an HDF5 file holds. */
 #ifndef LOCKSTEP_IMPORT_H
 #define LOCKSTEP_IMPORT_H
 
 #include "lockstep/status.h"
 
+#include <stdint.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Joins idx files, gzipped or not, into the new dataset `to`, which is written FILE:/dataset.
- * An existing FILE keeps what it has, and is left as it was if anything fails. */
-lk_status lk_import_idx(const char *const *paths, int count, const char *to);
+typedef struct lk_names {
+    const char *const *items;
+    int count;
+} lk_names;
+
+/* Zeros are defaults. */
+typedef struct lk_import_options {
+    const char *format; /* idx, npy, csv, text or images */
+    lk_names sources;   /* are joined in this order */
+    const char *to;     /* FILE:/path of the new dataset, or of the group for several */
+
+    /* For csv. What is not given is found out from each file. */
+    lk_names columns;      /* only these, by name or by place */
+    lk_names labels;       /* columns that hold classes, whatever they look like */
+    const char *encoding;  /* as iconv names it */
+    const char *delimiter; /* one character, or "tab" */
+    const char *decimal;   /* "." or "," */
+    const char *header;    /* the number of its line, or "none" */
+
+    /* For images. */
+    const char *size; /* HEIGHTxWIDTH, or one number for both */
+    int channels;     /* 1 or 3 */
+
+    void (*progress)(void *context, double share_done);
+    void (*notice)(void *context, const char *text);
+    void *context;
+} lk_import_options;
+
+/* An existing FILE keeps what it has, and is left as it was if anything fails. */
+lk_status lk_import(const lk_import_options *options);
+
+/* The strings are valid during the call that is given it. */
+typedef struct lk_dataset_summary {
+    const char *path;
+    const char *type; /* of its values as a job reads them */
+    int rank;
+    const int64_t *shape, *chunk; /* the second is NULL if it has no chunks */
+    const char *layout;           /* contiguous, compact, chunked or virtual */
+    lk_names filters, columns;
+    int64_t stored_bytes;
+    const char *problem; /* why a job cannot read it as it is, or NULL */
+} lk_dataset_summary;
+
+/* Visits the datasets of FILE, or those at or below FILE:/path, in the order of their names. */
+typedef void lk_summary_sink(void *context, const lk_dataset_summary *dataset);
+lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *context);
 
 #ifdef __cplusplus
 }

@@ -87,13 +87,6 @@ def test_predictions_replace_no_file_of_another_kind():
     assert Path("run/metrics.jsonl").read_text() == log
 
 
-def test_packed_data_is_not_taken_for_its_values():
-    write_job()
-    with h5py.File("train.h5", "r+") as file:
-        file["x"].attrs["scale_factor"] = 0.5
-    assert "scale_factor" in failure("train", "job.yaml")
-
-
 def test_a_field_called_output_is_not_the_models_output():
     data = examples(9)
     write_job(

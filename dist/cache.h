@@ -1,0 +1,12 @@
+/* Decides where a feed's data is read from, and makes the copies: in memory if it fits the cache,
+ * and else in a scratch file if its own files are slow. The ranks of a node share one copy, and the
+ * work of decoding it. */
+#ifndef LK_DIST_CACHE_H
+#define LK_DIST_CACHE_H
+
+#include "dist/feed.h"
+
+/* Collective. */
+lk_status lk_cache_feed(lk_feed *feed);
+
+#endif

@@ -1,0 +1,292 @@
+#include "io/element.h"
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#define NETCDF_DEFAULT_FILL 9.9692099683868690e36
+
+static double lowest(lk_dtype dtype)
+{
+    return lk_dtypes[dtype].is_signed ? -ldexp(1, 8 * (int)lk_dtypes[dtype].size - 1) : 0;
+}
+
+static double highest(lk_dtype dtype)
+{
+    return ldexp(1, 8 * (int)lk_dtypes[dtype].size - lk_dtypes[dtype].is_signed) - 1;
+}
+
+lk_dtype lk_dtype_of_integers(double low, double high)
+{
+    static const lk_dtype types[] = {LK_U8, LK_I8, LK_U16, LK_I16, LK_U32, LK_I32};
+    for (int i = 0; i < LK_COUNT(types); i++)
+        if (low >= lowest(types[i]) && high <= highest(types[i]))
+            return types[i];
+    return LK_I64;
+}
+
+lk_dtype lk_dtype_joined(lk_dtype a, lk_dtype b)
+{
+    if (a == b && !lk_is_half(a))
+        return a;
+    if (!lk_is_real(a) && !lk_is_real(b))
+        return lk_dtype_of_integers(fmin(lowest(a), lowest(b)), fmax(highest(a), highest(b)));
+    bool fit = (a == LK_F32 || lk_dtypes[a].size <= 2) && (b == LK_F32 || lk_dtypes[b].size <= 2);
+    return fit ? LK_F32 : LK_F64;
+}
+
+lk_dtype lk_dtype_shifted(lk_dtype dtype, double subtract)
+{
+    if (lk_is_real(dtype) || subtract == 0)
+        return dtype;
+    return subtract == floor(subtract) && fabs(subtract) < 0x1p62
+               ? lk_dtype_of_integers(lowest(dtype) - subtract, highest(dtype) - subtract)
+               : LK_F64;
+}
+
+static bool is_ieee_half(hid_t type)
+{
+    size_t exponent_bits = 0, mantissa_bits = 0;
+    return H5Tget_class(type) == H5T_FLOAT && H5Tget_size(type) == 2 &&
+           H5Tget_fields(type, NULL, NULL, &exponent_bits, NULL, &mantissa_bits) >= 0 &&
+           exponent_bits == 5 && mantissa_bits == 10 && H5Tget_ebias(type) == 15;
+}
+
+/* For a number or an array of them, gives a new type in the host's format, and adds to `shape`.
+ * For anything else, returns what it is. */
+static const char *to_host(hid_t type, hid_t *host, lk_dtype *dtype, lk_shape *shape)
+{
+    if (H5Tget_class(type) == H5T_ARRAY) {
+        hsize_t dims[H5S_MAX_RANK];
+        int rank = H5Tget_array_dims2(type, dims);
+        if (shape->rank + rank >= LK_MAX_RANK)
+            return "arrays of too many axes";
+        for (int axis = 0; axis < rank; axis++)
+            shape->dims[shape->rank++] = (int64_t)dims[axis];
+        hid_t item = H5Tget_super(type), host_item = H5I_INVALID_HID;
+        const char *content = to_host(item, &host_item, dtype, shape);
+        *host = content ? H5I_INVALID_HID : H5Tarray_create2(host_item, rank, dims);
+        lk_hdf5_close(host_item);
+        lk_hdf5_close(item);
+        return content;
+    }
+    bool is_flag = H5Tget_class(type) == H5T_BITFIELD && H5Tget_size(type) == 1; /* of PyTables */
+    if (is_flag || is_ieee_half(type)) { /* HDF5 cannot convert the one, and is slow at the other */
+        *dtype = is_flag ? LK_U8 : LK_F16;
+        *host = H5Tcopy(type);
+        H5Tset_order(*host, H5Tget_order(H5T_NATIVE_INT));
+        return NULL;
+    }
+    const char *content = lk_hdf5_choose_dtype(type, dtype);
+    *host = content ? H5I_INVALID_HID : H5Tcopy(lk_hdf5_native_type(*dtype));
+    return content;
+}
+
+static lk_status add_member(lk_element *e, int index, const char *name)
+{
+    lk_member *member = &e->members[e->member_count];
+    lk_shape shape = {0};
+    hid_t type = H5Tget_member_type(e->stored, index), host = H5I_INVALID_HID;
+    const char *content = to_host(type, &host, &member->dtype, &shape);
+    lk_hdf5_close(type);
+    if (content)
+        return lk_fail(LK_INVALID, "has %s in its member '%s'; name the others with `columns`",
+                       content, name);
+    member->count = lk_shape_size(&shape);
+    member->offset = lk_round_up(e->bytes, lk_dtypes[member->dtype].size);
+    e->bytes = member->offset + member->count * lk_dtypes[member->dtype].size;
+    H5Tset_size(e->host, lk_round_up(e->bytes, sizeof(double)));
+    herr_t result = H5Tinsert(e->host, name, member->offset, host);
+    lk_hdf5_close(host);
+    e->dtype = lk_dtype_joined(e->member_count++ ? e->dtype : member->dtype, member->dtype);
+    e->shape.dims[0] += member->count;
+    return result < 0 ? lk_fail(LK_INVALID, "is asked twice for its member '%s'", name) : LK_OK;
+}
+
+static lk_status no_such_member(hid_t type, const char *name)
+{
+    lk_guess guess = {.word = name};
+    for (int i = 0; i < H5Tget_nmembers(type); i++) {
+        char *known = H5Tget_member_name(type, i);
+        lk_guess_offer(&guess, known);
+        H5free_memory(known);
+    }
+    return lk_fail(LK_INVALID, "has no member '%s'; %s", name, lk_guess_hint(&guess).text);
+}
+
+static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *names)
+{
+    int count = names ? (int)lk_most(names->count, 1) : H5Tget_nmembers(e->stored);
+    if (!(e->members = lk_region_alloc(region, count, sizeof *e->members)))
+        return LK_NO_MEMORY;
+    e->host = H5Tcreate(H5T_COMPOUND, 1);
+    e->shape.rank = 1;
+    e->has_pointers = H5Tdetect_class(e->stored, H5T_STRING) > 0 ||
+                      H5Tdetect_class(e->stored, H5T_VLEN) > 0 ||
+                      H5Tdetect_class(e->stored, H5T_REFERENCE) > 0;
+    for (int i = 0; i < count; i++) {
+        int index = names ? H5Tget_member_index(e->stored, lk_tree_at(names, i)->text) : i;
+        if (index < 0)
+            return no_such_member(e->stored, lk_tree_at(names, i)->text);
+        char *name = H5Tget_member_name(e->stored, index);
+        lk_status status = add_member(e, index, name);
+        H5free_memory(name);
+        LK_TRY(status);
+    }
+    return LK_OK;
+}
+
+/* Leaves *value alone if there is no such attribute, and otherwise joins its type into `dtype`. */
+static lk_status read_number(hid_t dataset, const char *name, double *value, lk_dtype *dtype)
+{
+    if (H5Aexists(dataset, name) <= 0)
+        return LK_OK;
+    lk_dtype own = LK_F64;
+    hid_t attribute = H5Aopen(dataset, name, H5P_DEFAULT);
+    hid_t type = H5Aget_type(attribute), space = H5Aget_space(attribute);
+    bool read = !lk_hdf5_choose_dtype(type, &own) && H5Sget_simple_extent_npoints(space) == 1 &&
+                H5Aread(attribute, H5T_NATIVE_DOUBLE, value) >= 0;
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    lk_hdf5_close(attribute);
+    *dtype = lk_dtype_joined(*dtype, own);
+    return read ? LK_OK : lk_fail(LK_INVALID, "has an attribute '%s' that is not one number", name);
+}
+
+static bool says(hid_t dataset, const char *attribute, const char *word)
+{
+    lk_region region = {0};
+    lk_words words = lk_hdf5_read_words(&region, dataset, attribute);
+    bool same = words.count == 1 && strcasecmp(words.items[0], word) == 0;
+    lk_region_free(&region);
+    return same;
+}
+
+/* The CF conventions, as netCDF's own readers apply them. */
+static lk_status read_packing(hid_t dataset, lk_element *e)
+{
+    lk_member *number = e->members;
+    lk_dtype unpacked = LK_F32, unused = LK_F32;
+    if (!lk_is_real(number->dtype) && lk_dtypes[number->dtype].is_signed &&
+        says(dataset, "_Unsigned", "true"))
+        number->dtype += LK_U8 - LK_I8;
+    if (lk_is_real(number->dtype) && H5Aexists(dataset, "DIMENSION_LIST") > 0)
+        e->missing[0] = NETCDF_DEFAULT_FILL;
+    LK_TRY(read_number(dataset, "scale_factor", &e->scale, &unpacked));
+    LK_TRY(read_number(dataset, "add_offset", &e->offset, &unpacked));
+    LK_TRY(read_number(dataset, "_FillValue", &e->missing[0], &unused));
+    read_number(dataset, "missing_value", &e->missing[1], &unused); /* often a remark in words */
+    for (double *missing = e->missing; missing < e->missing + LK_COUNT(e->missing); missing++)
+        if (number->dtype == LK_F32)
+            *missing = (float)*missing;
+        else if (!lk_dtypes[number->dtype].is_signed && *missing < 0 &&
+                 says(dataset, "_Unsigned", "true"))
+            *missing += highest(number->dtype) + 1;
+    e->is_packed =
+        e->scale != 1 || e->offset != 0 || !isnan(e->missing[0]) || !isnan(e->missing[1]);
+    e->dtype = lk_dtype_joined(number->dtype, e->is_packed ? unpacked : number->dtype);
+    return LK_OK;
+}
+
+static lk_status open_number(lk_region *region, hid_t dataset, lk_element *e)
+{
+    if (!(e->members = lk_region_alloc(region, 1, sizeof *e->members)))
+        return LK_NO_MEMORY;
+    const char *content = to_host(e->stored, &e->host, &e->members->dtype, &e->shape);
+    if (content || says(dataset, "MATLAB_class", "char"))
+        return lk_fail(LK_INVALID, "holds %s, not numbers; %s", content ? content : "strings",
+                       H5Tget_class(e->stored) == H5T_VLEN
+                           ? "pad them to one length, and give their lengths to a `mask` layer"
+                           : "write them as numbers, or use `lockstep import` on their origin");
+    e->member_count = 1;
+    e->members->count = lk_shape_size(&e->shape);
+    return read_packing(dataset, e);
+}
+
+lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *names, lk_element *e)
+{
+    hid_t type = H5Dget_type(dataset); /* a named type would keep its file open */
+    *e = (lk_element){.stored = H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type),
+                      .host = H5I_INVALID_HID,
+                      .is_record = H5Tget_class(type) == H5T_COMPOUND,
+                      .scale = 1,
+                      .offset = -0.0, /* adding it changes nothing, not even the sign of a zero */
+                      .missing = {NAN, NAN}};
+    lk_hdf5_close(type);
+    LK_TRY(e->is_record ? open_record(region, e, names) : open_number(region, dataset, e));
+    e->stored_bytes = (int64_t)H5Tget_size(e->stored);
+    e->bytes = (int64_t)H5Tget_size(e->host);
+    e->is_native = H5Tequal(e->stored, e->host) > 0;
+    return LK_OK;
+}
+
+void lk_element_close(lk_element *element)
+{
+    if (element->stored) {
+        lk_hdf5_close(element->stored);
+        lk_hdf5_close(element->host);
+    }
+    element->stored = 0;
+}
+
+bool lk_element_is(const lk_element *element, lk_dtype dtype)
+{
+    return !element->is_record && !element->is_packed && element->members->dtype == dtype;
+}
+
+void lk_write_integer(void *data, lk_dtype dtype, int64_t index, int64_t value)
+{
+    switch (lk_dtypes[dtype].size) {
+    case 1: ((uint8_t *)data)[index] = (uint8_t)value; break;
+    case 2: ((uint16_t *)data)[index] = (uint16_t)value; break;
+    case 4: ((uint32_t *)data)[index] = (uint32_t)value; break;
+    default: ((int64_t *)data)[index] = value;
+    }
+}
+
+static bool unpack_integers(const lk_member *m, const void *numbers, int64_t subtract,
+                            lk_dtype dtype, void *values)
+{
+    bool overflow = false;
+    for (int64_t i = 0; i < m->count; i++) {
+        int64_t value = lk_dtypes[m->dtype].size == sizeof value
+                            ? ((const int64_t *)numbers)[i]
+                            : (int64_t)lk_read_element(numbers, m->dtype, i);
+        overflow |= value < 0 && m->dtype == LK_U64 && dtype != LK_U64;
+        overflow |= __builtin_sub_overflow(value, subtract, &value);
+        lk_write_integer(values, dtype, i, value);
+    }
+    return !overflow;
+}
+
+static void unpack_reals(const lk_element *e, const lk_member *m, const void *numbers,
+                         double subtract, lk_dtype dtype, void *values)
+{
+    for (int64_t i = 0; i < m->count; i++) {
+        double x = lk_read_element(numbers, m->dtype, i);
+        x = x == e->missing[0] || x == e->missing[1] ? NAN : x * e->scale + e->offset - subtract;
+        if (dtype == LK_F32)
+            ((float *)values)[i] = (float)x;
+        else
+            ((double *)values)[i] = x;
+    }
+}
+
+bool lk_element_unpack(const lk_element *e, const char *elements, int64_t count, double subtract,
+                       lk_dtype dtype, void *values)
+{
+    int64_t joined = e->is_record ? 1 : count; /* plain numbers make one long member */
+    char *next = values;
+    for (int64_t i = 0; i < count; i += joined)
+        for (int index = 0; index < e->member_count; index++) {
+            lk_member m = e->members[index];
+            const char *numbers = elements + i * e->bytes + m.offset;
+            m.count *= joined;
+            if (lk_is_real(dtype))
+                unpack_reals(e, &m, numbers, subtract, dtype, next);
+            else if (!unpack_integers(&m, numbers, (int64_t)subtract, dtype, next))
+                return false;
+            next += m.count * lk_dtypes[dtype].size;
+        }
+    return true;
+}

@@ -1,0 +1,117 @@
+/* Numbers as people and spreadsheets write them: 1E-3, 1,5, 1.234,5, 1 234, True. */
+#include "io/import/csv.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+enum { LONGEST_NUMBER = 400 }; /* the largest double, written out in full */
+
+static const char digits[] = "0123456789";
+
+static bool read_word(const char *text, lk_cell *cell)
+{
+    static const struct {
+        const char *word;
+        double value;
+    } words[] = {{"true", 1},
+                 {"false", 0},
+                 {"inf", INFINITY},
+                 {"-inf", -INFINITY},
+                 {"+inf", INFINITY},
+                 {"infinity", INFINITY},
+                 {"-infinity", -INFINITY},
+                 {"nan", NAN},
+                 {"-nan", NAN},
+                 {"na", NAN},
+                 {"n/a", NAN},
+                 {"#n/a", NAN},
+                 {"null", NAN},
+                 {"none", NAN},
+                 {"?", NAN},
+                 {"-", NAN}};
+    for (int i = 0; i < LK_COUNT(words); i++)
+        if (strcasecmp(text, words[i].word) == 0) {
+            double value = words[i].value;
+            *cell = (lk_cell){isnan(value) ? LK_CELL_MISSING : LK_CELL_NUMBER, isfinite(value),
+                              value == 1, .value = value};
+            return true;
+        }
+    return false;
+}
+
+/* The length of the mark at `text` if three digits follow it, as they do between thousands. */
+static size_t mark_before_thousand(const char *text, char decimal)
+{
+    static const char *const marks[] = {",", ".", " ", "'", "\u00a0", "\u202f", "\u2019"};
+    for (int i = 0; *text && *text != decimal && i < LK_COUNT(marks); i++) {
+        size_t length = strlen(marks[i]);
+        if (strncmp(text, marks[i], length) == 0 && strspn(text + length, digits) == 3)
+            return length;
+    }
+    return 0;
+}
+
+static const char *copy_digits(const char *text, char **plain)
+{
+    size_t count = strspn(text, digits);
+    *plain = mempcpy(*plain, text, count);
+    return text + count;
+}
+
+static const char *copy_sign(const char *text, char **plain)
+{
+    static const char minus[] = "\u2212";
+    size_t length = strncmp(text, minus, strlen(minus)) == 0 ? strlen(minus) : *text == '-';
+    if (length)
+        *(*plain)++ = '-';
+    return text + (length ? length : *text == '+');
+}
+
+static const char *copy_whole_part(const char *text, char decimal, char **plain, lk_cell *cell)
+{
+    const char *end = copy_digits(text, plain), *first_mark = end;
+    size_t length =
+        end > text && end - text <= 3 && *text != '0' ? mark_before_thousand(end, decimal) : 0;
+    if (length && !decimal && strchr(",.", *end) && !end[4]) {
+        cell->doubtful = *end;
+        return end;
+    }
+    if (length && !decimal && strchr(",.", *end) && !strchr(",.", end[4])) /* as in 1.234e5 */
+        return end;
+    while (length && strncmp(end, first_mark, length) == 0 && mark_before_thousand(end, decimal)) {
+        end = copy_digits(end + length, plain);
+        cell->is_grouped = true;
+        cell->decimal = (char)(*first_mark == ',' ? '.' : *first_mark == '.' ? ',' : 0);
+    }
+    return end;
+}
+
+lk_cell lk_cell_read(const char *text, char decimal)
+{
+    lk_cell cell = {.kind = *text ? LK_CELL_TEXT : LK_CELL_EMPTY, .value = NAN},
+            number = {.kind = LK_CELL_NUMBER};
+    if (!*text || strlen(text) > LONGEST_NUMBER ||
+        (!isdigit((unsigned char)text[strlen(text) - 1]) && read_word(text, &cell)))
+        return cell;
+    char plain[LONGEST_NUMBER + 1], *end = plain;
+    text = copy_whole_part(copy_sign(text, &end), decimal, &end, &number);
+    number.is_integer = !*text;
+    if (*text == '.' || *text == ',') {
+        if ((decimal && *text != decimal) || (number.decimal && *text != number.decimal))
+            return cell;
+        number.decimal = (char)(number.doubtful ? 0 : *text);
+        *end++ = '.';
+        text = copy_digits(text + 1, &end);
+    }
+    if (*text && strchr("eEdD", *text)) { /* Fortran writes a D */
+        *end++ = 'e';
+        text = copy_digits(copy_sign(text + 1, &end), &end);
+    }
+    *end = '\0';
+    if (*text || !lk_parse_real(plain, &number.value))
+        return cell;
+    number.is_integer = number.is_integer && lk_parse_integer(plain, &number.integer);
+    return number;
+}

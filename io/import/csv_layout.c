@@ -1,0 +1,279 @@
+/* Finds a file's delimiter, its header and the start of its data, from its first records. */
+#include "io/import/csv.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { SAMPLE_RECORDS = 200, SAMPLE_CELLS = 200000, FEWEST_RECORDS = 20 };
+
+typedef struct sample {
+    lk_region region;
+    char delimiter;
+    lk_record records[SAMPLE_RECORDS];
+    int count;
+    int64_t width;  /* that most records have, without columns at the end that are always empty */
+    int64_t digits; /* in cells that are numbers, which a wrong delimiter spoils */
+    bool *is_numeric;
+} sample;
+
+static bool is_kind(const lk_record *record, int64_t column, unsigned kind)
+{
+    return column < record->cells.count &&
+           lk_cell_read(record->cells.items[column], 0).kind == kind;
+}
+
+static int64_t count_used(const lk_record *record)
+{
+    int64_t used = record->cells.count;
+    while (used > 0 && !*record->cells.items[used - 1])
+        used--;
+    return used;
+}
+
+static lk_status keep_record(sample *s, lk_record record)
+{
+    lk_record *kept = &s->records[s->count++];
+    *kept = (lk_record){.line = record.line, .is_comment = record.is_comment};
+    for (int64_t i = 0; i < record.cells.count; i++) {
+        const char *text = record.cells.items[i];
+        if (i == 0 && record.is_comment && (!text[1] ? s->delimiter == ' ' : text[1] == ' '))
+            text += 1 + strspn(text + 1, " "); /* NumPy writes its header as a comment */
+        if (*text || s->delimiter != ' ')
+            LK_TRY(lk_words_add(&s->region, &kept->cells, text));
+        for (bool counts = is_kind(&record, i, LK_CELL_NUMBER); counts && *text; text++)
+            s->digits += isdigit((unsigned char)*text) != 0;
+    }
+    return LK_OK;
+}
+
+static lk_status measure(sample *s)
+{
+    int most_alike = 0;
+    int64_t most_used = 0;
+    for (const lk_record *a = s->records; a < s->records + s->count; a++) {
+        int alike = 0;
+        for (const lk_record *b = s->records; b < s->records + s->count; b++)
+            alike += b->cells.count == a->cells.count && !b->is_comment;
+        s->width = alike >= most_alike ? a->cells.count : s->width;
+        most_alike = (int)lk_most(most_alike, alike);
+        most_used = lk_most(most_used, count_used(a));
+    }
+    s->width = lk_least(s->width, most_used);
+    if (!(s->is_numeric = lk_region_alloc(&s->region, s->width, sizeof(bool))))
+        return LK_NO_MEMORY;
+    for (int64_t column = 0; column < s->width; column++)
+        for (int i = 0; i < s->count && !s->is_numeric[column]; i++)
+            s->is_numeric[column] =
+                i >= s->count / 2 && is_kind(&s->records[i], column, LK_CELL_NUMBER);
+    return LK_OK;
+}
+
+static lk_status take_sample(const lk_importer *im, const char *path, char delimiter, sample *s)
+{
+    lk_records *records = NULL;
+    lk_record record = {0};
+    lk_region_free(&s->region);
+    *s = (sample){.delimiter = delimiter};
+    lk_status status = lk_records_open(path, im->options->encoding, delimiter, &records);
+    for (int64_t cells = 0; status == LK_OK && s->count < SAMPLE_RECORDS &&
+                            (cells < SAMPLE_CELLS || s->count < FEWEST_RECORDS);
+         cells += record.cells.count) {
+        status = lk_records_next(records, &record);
+        if (status != LK_OK || !record.cells.count)
+            break;
+        status = keep_record(s, record);
+    }
+    lk_records_close(records);
+    LK_TRY(status);
+    return s->count ? measure(s) : lk_fail(LK_INVALID, "%s is empty", path);
+}
+
+/* Of delimiters that make equally much of a file into numbers, the rarer in other roles wins. */
+static lk_status sample_with_best_delimiter(const lk_importer *im, const char *path, sample *s)
+{
+    const char *given = im->options->delimiter;
+    if (given && strcmp(given, "tab") != 0 && (strlen(given) != 1 || strchr("\"\n", *given)))
+        return lk_fail(LK_INVALID, "--delimiter takes one character or `tab`, not '%s'", given);
+    if (given)
+        return take_sample(im, path, (char)(given[1] ? '\t' : *given), s);
+    char best = 0;
+    int64_t most_digits = -1;
+    for (const char *delimiter = "\t;|,"; *delimiter; delimiter++)
+        if (take_sample(im, path, *delimiter, s) == LK_OK && s->width > 1 &&
+            s->digits > most_digits) {
+            best = *delimiter;
+            most_digits = s->digits;
+        }
+    most_digits = lk_most(most_digits, s->digits);
+    if (take_sample(im, path, ' ', s) == LK_OK && s->width > 1 && s->digits > most_digits &&
+        (!best || !most_digits))
+        return LK_OK;
+    return take_sample(im, path, (char)(best ? best : ','), s);
+}
+
+static bool is_full(const sample *s, const lk_record *record)
+{
+    return record->cells.count >= s->width && count_used(record) <= s->width &&
+           (s->width == 1 || count_used(record) > 1 || is_kind(record, 0, LK_CELL_NUMBER));
+}
+
+/* How many words a record has if any of them is where numbers belong, and otherwise 0. */
+static int64_t count_names(const sample *s, const lk_record *record)
+{
+    int64_t words = 0, misplaced = 0;
+    for (int64_t column = 0; column < s->width; column++) {
+        words += is_kind(record, column, LK_CELL_TEXT);
+        misplaced += s->is_numeric[column] && is_kind(record, column, LK_CELL_TEXT);
+    }
+    return misplaced ? words : 0;
+}
+
+static bool has_numbers(const sample *s, const lk_record *record)
+{
+    bool any_numeric = false, any_number = false;
+    for (int64_t column = 0; column < s->width; column++) {
+        any_numeric |= s->is_numeric[column];
+        any_number |=
+            is_kind(record, column, LK_CELL_NUMBER) || is_kind(record, column, LK_CELL_MISSING);
+    }
+    return any_number || !any_numeric;
+}
+
+static bool recurs(const sample *s, const lk_record *record, int64_t column)
+{
+    for (const lk_record *later = record + 1; later < s->records + s->count; later++)
+        if (column < later->cells.count &&
+            strcmp(later->cells.items[column], record->cells.items[column]) == 0)
+            return true;
+    return false;
+}
+
+typedef struct likeness {
+    int64_t numbers, words, recurring, places; /* the last are cells that spell their own place */
+} likeness;
+
+static likeness liken(const sample *s, const lk_record *record)
+{
+    likeness l = {0};
+    int64_t unnamed = !*record->cells.items[0]; /* pandas' index */
+    for (int64_t column = 0; column < s->width; column++) {
+        bool is_word = is_kind(record, column, LK_CELL_TEXT);
+        l.numbers += is_kind(record, column, LK_CELL_NUMBER);
+        l.words += is_word;
+        l.recurring += is_word && recurs(s, record, column);
+        l.places += column < unnamed || strcmp(record->cells.items[column],
+                                               lk_real_text((double)(column - unnamed)).text) == 0;
+    }
+    return l;
+}
+
+static lk_status doubt(const char *path, const lk_record *record, const char *why)
+{
+    return lk_fail(LK_INVALID,
+                   "%s:%" PRId64 ": this line %s; say which with --header %" PRId64
+                   " or --header none",
+                   path, record->line, why, record->line);
+}
+
+/* `first` is the first record that could be data. */
+static lk_status find_header(const sample *s, const char *path, const lk_record *first,
+                             const lk_record **header)
+{
+    for (const lk_record *r = s->records; r < first; r++) {
+        if (!is_full(s, r) || !count_names(s, r))
+            continue;
+        if (*header && s->width == 1)
+            return lk_fail(LK_INVALID,
+                           "%s:%" PRId64
+                           ": column 1 holds '%s', which could be a header or a bad number; "
+                           "name the header's line with --header",
+                           path, r->line, *r->cells.items);
+        *header = !*header || count_names(s, r) > count_names(s, *header) || (*header)->is_comment
+                      ? r
+                      : *header;
+    }
+    if (*header || first == s->records + s->count)
+        return LK_OK;
+    if (first > s->records && !first[-1].is_comment && s->delimiter == ',' && s->width == 2 &&
+        first[-1].cells.count == 1)
+        return lk_fail(LK_INVALID,
+                       "%s:%" PRId64
+                       ": this line could be a title above two columns, or the header of one with "
+                       "decimal commas; say which with --header none or --delimiter ';'",
+                       path, first[-1].line);
+    if (first > s->records && !first[-1].is_comment && count_used(first - 1) > 1 &&
+        s->delimiter != ' ')
+        return doubt(path, first - 1, "could be a title, or a header that does not fit the rows");
+    likeness l = liken(s, first);
+    if (l.places == s->width && s->width > 1)
+        return doubt(path, first, "could be data, or a header that numbers the columns");
+    if (l.words && !l.recurring && l.numbers)
+        return doubt(path, first, "could be data, or a header with numbers for names");
+    *header = l.words && !l.recurring ? first : NULL;
+    return LK_OK;
+}
+
+static lk_status find_given_header(const sample *s, const char *path, const char *given,
+                                   const lk_record **header)
+{
+    int64_t line = 0;
+    if (strcmp(given, "none") == 0)
+        return LK_OK;
+    if (!lk_parse_integer(given, &line))
+        return lk_fail(LK_INVALID, "--header takes a line's number or `none`, not '%s'", given);
+    for (*header = s->records; *header < s->records + s->count; ++*header)
+        if ((*header)->line == line && (*header)->cells.count >= s->width &&
+            count_used(*header) <= s->width)
+            return LK_OK;
+    return lk_fail(LK_INVALID,
+                   "%s:%s: this line does not have the %" PRId64 " cells of the rows below it",
+                   path, given, s->width);
+}
+
+/* As pandas does, the second `x` becomes `x.1`. */
+static lk_status name_columns(lk_region *region, const lk_record *header, lk_csv_layout *layout)
+{
+    for (int64_t column = 0; column < layout->width; column++) {
+        lk_text place = lk_real_text((double)column);
+        const char *stem =
+            header && *header->cells.items[column] ? header->cells.items[column] : place.text;
+        const char *name = stem;
+        for (int again = 1; header && name && lk_words_find(&layout->names, name) >= 0; again++)
+            name = lk_region_format(region, "%s.%d", stem, again);
+        LK_TRY(name ? lk_words_add(region, &layout->names, name) : LK_NO_MEMORY);
+    }
+    return LK_OK;
+}
+
+static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_csv_layout *layout)
+{
+    const char *given = im->options->header;
+    const lk_record *first = s->records, *end = s->records + s->count, *header = NULL;
+    while (first < end && (first->is_comment || !is_full(s, first) || count_names(s, first) ||
+                           !has_numbers(s, first)))
+        first++;
+    LK_TRY(given ? find_given_header(s, path, given, &header)
+                 : find_header(s, path, first, &header));
+    if (!header) /* a line with a number is data, and what is wrong with it will be said */
+        for (const lk_record *r = first;
+             r-- > s->records && !r->is_comment && count_used(r) > 1 && has_numbers(s, r);)
+            first = r;
+    if (header ? header + 1 == end : first == end)
+        return lk_fail(LK_INVALID, "%s has no rows of data", path);
+    int64_t top = header ? header->line : first->line;
+    if (top > s->records->line)
+        lk_import_notify(im, "%s: passing over what stands above line %" PRId64, path, top);
+    *layout = (lk_csv_layout){s->delimiter, s->width, header ? top + 1 : top, .has_header = header};
+    return name_columns(&im->region, header, layout);
+}
+
+lk_status lk_csv_find_layout(lk_importer *im, const char *path, lk_csv_layout *layout)
+{
+    sample s = {0};
+    lk_status status = sample_with_best_delimiter(im, path, &s);
+    status = status == LK_OK ? lay_out(im, path, &s, layout) : status;
+    lk_region_free(&s.region);
+    return status;
+}

@@ -1,0 +1,135 @@
+#include "io/import/importer.h"
+
+#include "io/file.h"
+#include "io/pattern.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void lk_import_notify(const lk_importer *im, const char *format, ...)
+{
+    char text[LK_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (im->options->notice)
+        im->options->notice(im->options->context, text);
+}
+
+void lk_import_begin_stage(lk_importer *im, double share)
+{
+    im->stage_start += im->stage_share;
+    im->stage_share = share;
+}
+
+void lk_import_progress(const lk_importer *im, int64_t done, int64_t total)
+{
+    double share = (double)lk_least(done, total) / (double)lk_most(total, 1);
+    if (im->options->progress)
+        im->options->progress(im->options->context, im->stage_start + im->stage_share * share);
+}
+
+lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk_dtype dtype,
+                        lk_shape shape, lk_row_writer *w)
+{
+    lk_path path;
+    bool ends_in_slash = im->path[strlen(im->path) - 1] == '/';
+    if (!name && ends_in_slash)
+        return lk_fail(LK_INVALID, "the destination is written FILE:/dataset, not '%s'",
+                       im->options->to);
+    LK_TRY(lk_path_format(&path, "%s%s%s", im->path, name && !ends_in_slash ? "/" : "",
+                          name ? name : ""));
+    LK_TRY(lk_row_file_add(im->file, path.text, dtype, shape));
+    lk_shape row = lk_shape_example(&shape);
+    *w = (lk_row_writer){im->file, im->datasets++, shape.rank ? shape.dims[0] : 1,
+                         .row_bytes = lk_shape_size(&row) * lk_dtypes[dtype].size};
+    w->room = lk_most(1, lk_least(w->rows, LK_IMPORT_BLOCK_BYTES / w->row_bytes));
+    w->block = lk_region_alloc(region, w->room, w->row_bytes);
+    return w->block ? LK_OK : LK_NO_MEMORY;
+}
+
+char *lk_writer_next(const lk_row_writer *w)
+{
+    return w->block + w->pending * w->row_bytes;
+}
+
+lk_status lk_writer_advance(lk_row_writer *w, int64_t rows)
+{
+    w->pending += rows;
+    if (w->pending < w->room && w->written + w->pending < w->rows)
+        return LK_OK;
+    LK_TRY(lk_row_file_write(w->file, w->dataset, w->written, w->pending, w->block));
+    w->written += w->pending;
+    w->pending = 0;
+    return LK_OK;
+}
+
+lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_words *classes,
+                                   lk_words *numbered, int64_t **numbers)
+{
+    *numbered = lk_row_file_find_words(im->file, &im->region, attribute);
+    lk_words known = *numbered;
+    lk_guess list = {.word = ""};
+    if (!(*numbers = lk_region_alloc(&im->region, classes->count, sizeof **numbers)))
+        return LK_NO_MEMORY;
+    for (int64_t i = 0; i < classes->count; i++) {
+        int64_t number = lk_words_find(&known, classes->items[i]);
+        (*numbers)[i] = number < 0 ? numbered->count : number;
+        LK_TRY(number < 0 ? lk_words_add(&im->region, numbered, classes->items[i]) : LK_OK);
+    }
+    for (int64_t i = 0; i < numbered->count; i++)
+        lk_guess_offer(&list, numbered->items[i]);
+    lk_import_notify(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
+                     known.count ? " as elsewhere in the file" : "", list.all.text);
+    return LK_OK;
+}
+
+static lk_status check_options(const lk_import_options *o)
+{
+    bool for_csv = o->columns.count || o->labels.count || o->encoding || o->delimiter ||
+                   o->decimal || o->header;
+    if (for_csv && strcmp(o->format, "csv") != 0)
+        return lk_fail(
+            LK_INVALID,
+            "--column, --label, --encoding, --delimiter, --decimal and --header are for csv");
+    if ((o->size || o->channels) && strcmp(o->format, "images") != 0)
+        return lk_fail(LK_INVALID, "--size and --channels are for images");
+    return LK_OK;
+}
+
+static lk_status run(lk_importer *im, lk_status (*import)(lk_importer *))
+{
+    const char *to = im->options->to, *separator = lk_source_separator(to);
+    LK_TRY(check_options(im->options));
+    if (!separator || separator == to)
+        return lk_fail(LK_INVALID, "the destination is written FILE:/dataset, not '%s'", to);
+    im->path = separator + 1;
+    if (!(im->file_name = lk_region_format(&im->region, "%.*s", (int)(separator - to), to)))
+        return LK_NO_MEMORY;
+    LK_TRY(lk_row_file_begin(im->file_name, true, &im->file));
+    return import(im);
+}
+
+lk_status lk_import(const lk_import_options *options)
+{
+    static const struct {
+        const char *name;
+        lk_status (*import)(lk_importer *);
+    } formats[] = {{"idx", lk_import_idx}, {"npy", lk_import_npy},   {"npz", lk_import_npy},
+                   {"csv", lk_import_csv}, {"text", lk_import_text}, {"images", lk_import_images}};
+    if (!options || !options->format || options->sources.count < 1 || !options->to)
+        return lk_fail(LK_INVALID, "importing needs a format, a source and a destination");
+    lk_guess guess = {.word = options->format};
+    for (int i = 0; i < LK_COUNT(formats); i++) {
+        lk_guess_offer(&guess, formats[i].name);
+        if (strcmp(formats[i].name, options->format) != 0)
+            continue;
+        lk_importer im = {options, options->sources.items, .count = options->sources.count};
+        lk_status status = run(&im, formats[i].import);
+        lk_region_free(&im.region);
+        return lk_row_file_finish(im.file, status);
+    }
+    return lk_fail(LK_INVALID, "cannot import '%s'; %s", options->format,
+                   lk_guess_hint(&guess).text);
+}

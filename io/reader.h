@@ -1,0 +1,32 @@
+/* A reader is what one thread needs to read arrays: a few open files, and room to decode in. */
+#ifndef LK_IO_READER_H
+#define LK_IO_READER_H
+
+#include "io/array.h"
+#include "io/source.h"
+
+enum { LK_OPEN_ARRAYS = 32, LK_KEPT_BANDS = 8 };
+
+struct lk_reader {
+    struct lk_handle {
+        const lk_array *array;
+        hid_t dataset;
+        int descriptor;
+    } handles[LK_OPEN_ARRAYS];
+    unsigned handles_opened;
+    lk_buffer stored[2];
+
+    /* For io/decode.c. */
+    lk_buffer elements, values;
+    struct lk_band {
+        const void *table, *shard;
+        lk_box box;
+        lk_buffer buffer;
+    } bands[LK_KEPT_BANDS];
+};
+
+/* Gives the elements of a box, densely and in the host's format. */
+lk_status lk_reader_read(lk_reader *reader, const lk_array *array, const lk_box *box,
+                         char *elements);
+
+#endif

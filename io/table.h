@@ -1,0 +1,58 @@
+/* A table is what a source's keys make of its datasets, before any windows are cut: the chosen rows
+ * and columns of all its shards, rows first and in one type. It is read from its files, or from a
+ * decoded copy in memory or in a scratch file, where the shards lie densely one after another. */
+#ifndef LK_IO_TABLE_H
+#define LK_IO_TABLE_H
+
+#include "io/reader.h"
+
+enum { LK_NO_AXIS = LK_MAX_RANK };
+
+typedef struct lk_shard {
+    lk_array array;
+    int row_axis;         /* of the array, or LK_NO_AXIS if all of it is one row */
+    lk_shape shape;       /* of all its rows, with the chosen columns */
+    int64_t first_column; /* of a range of them */
+    const int64_t *picks; /* or their list */
+    lk_box kept;          /* its rows that are in the table */
+    int64_t row, offset;  /* of those in the table, and in the decoded copy */
+    int64_t row_bytes;
+} lk_shard;
+
+typedef struct lk_data_table {
+    lk_region region;
+    const lk_tree *spec;
+    const char *name;
+    lk_shard *shards;
+    int64_t shard_count, rows, bytes;
+    int64_t first_row; /* among those of all shards */
+    lk_dtype dtype;
+    bool has_columns;
+    double subtract;
+
+    int users;
+    bool is_settled;
+    char *memory; /* a mapping, or NULL */
+    int scratch;  /* a descriptor, or -1 */
+} lk_data_table;
+
+/* io/table.c. `spec` is a name, a list of names, or a checked map. The table starts with one user,
+ * and goes with its last one, along with its copy. */
+lk_status lk_table_open(const lk_tree *spec, lk_data_table **table);
+void lk_table_release(lk_data_table *table);
+
+/* The name, or the list of names, in a spec. */
+const lk_tree *lk_table_names(const lk_tree *spec);
+const lk_shard *lk_table_shard_at(const lk_data_table *table, int64_t row);
+
+/* io/decode.c. Reads a box of a shard, from the copy if there is one. */
+lk_status lk_table_read(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,
+                        const lk_box *box, char *values);
+
+/* The first shard whose rows cost much more to read in any order than in the file's, or NULL. */
+const lk_shard *lk_table_find_slow(const lk_data_table *table);
+
+/* Whether reading its files calls HDF5. */
+bool lk_table_needs_hdf5(const lk_data_table *table);
+
+#endif

@@ -1,0 +1,25 @@
+/* Lists of names, kept in a region. */
+#ifndef LK_IO_WORDS_H
+#define LK_IO_WORDS_H
+
+#include "core/memory.h"
+
+typedef struct lk_words {
+    const char **items;
+    int64_t count;
+} lk_words;
+
+/* Adds a copy. */
+lk_status lk_words_add(lk_region *region, lk_words *words, const char *word);
+
+/* Bytewise. */
+void lk_words_sort(lk_words *words);
+
+/* The place of the first such word, or -1. */
+int64_t lk_words_find(const lk_words *words, const char *word);
+
+/* The same as a failure, whose message reads on from the owner's name and suggests a word. */
+lk_status lk_words_choose(const lk_words *words, const char *noun, const char *word,
+                          int64_t *place);
+
+#endif
