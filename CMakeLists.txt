@@ -42,6 +42,8 @@ target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
   lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
   Threads::Threads ${CMAKE_DL_LIBS} m)
+set_source_files_properties(dist/exchange.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+target_link_options(lockstep_library INTERFACE LINKER:--build-id) # which ranks compare
 
 # Each of these only adds a format to `lockstep import`.
 foreach(library libpng libjpeg libzip)

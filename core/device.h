@@ -5,6 +5,7 @@
 
 #include "core/collective.h"
 #include "core/kernel.h"
+#include "core/stopwatch.h"
 
 enum {
     LK_ALIGNMENT = 256,
@@ -67,6 +68,7 @@ typedef struct lk_backend {
 struct lk_device {
     const lk_backend *backend;
     lk_text description;
+    lk_text kind;      /* devices of one kind compute the same bits */
     char identity[16]; /* the same for all who share a GPU; zeros for a CPU */
     bool tf32;         /* f32 products may round their operands to 10 bits */
     lk_attention_kernels attention;
@@ -74,6 +76,10 @@ struct lk_device {
 
     lk_collective collective;
     void *collective_stream; /* NULL for a device that has no streams */
+    bool is_exchanging;      /* and the plan has not waited for it */
+
+    lk_timer timer;
+    lk_stopwatch *stopwatch; /* of the step that is being queued, if it is timed */
 
     /* The temporaries of all plans, of which one runs at a time. */
     void *arena;

@@ -3,8 +3,8 @@
 #ifndef LK_CORE_GRAPH_H
 #define LK_CORE_GRAPH_H
 
+#include "core/collective.h"
 #include "core/memory.h"
-#include "core/tensor.h"
 
 typedef struct lk_graph lk_graph;
 typedef struct lk_node lk_node;
@@ -29,6 +29,7 @@ typedef enum lk_op {
     LK_OP_ASSIGN,
     /* What has a kernel of its own */
     LK_OP_ALL_SUM,
+    LK_OP_ALL_TO_ALL,
     LK_OP_EXCHANGE,
     LK_OP_MATMUL,
     LK_OP_GATHER,
@@ -121,6 +122,7 @@ struct lk_node {
         void *address; /* of an input, on the device; of a table, doubles on the host */
         lk_number number;
         const lk_window *window;
+        lk_exchange_kind exchange;
         int order[LK_MAX_RANK]; /* of a permutation */
         struct {
             int axis;

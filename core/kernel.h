@@ -46,7 +46,7 @@ typedef struct lk_program {
     bool by_rows;
 } lk_program;
 
-/* LK_OP_MAP runs `program`, and the two collectives work in place on their one operand. For the
+/* LK_OP_MAP runs `program`, and sums and exchanges work in place on their one operand. For the
  * other ops operand 0 is the result and the node's inputs follow. No operand is empty. */
 typedef struct lk_kernel {
     lk_op op;
@@ -54,6 +54,7 @@ typedef struct lk_kernel {
     int operand_count;
     lk_program program;
     lk_window window;
+    lk_exchange_kind exchange;
     bool causal;
 
     /* It runs `turns` times, by turns with its neighbours up to `loop_end`. */
@@ -69,7 +70,7 @@ typedef struct lk_kernel {
 
 static inline bool lk_is_collective(lk_op op)
 {
-    return op == LK_OP_ALL_SUM || op == LK_OP_EXCHANGE;
+    return op >= LK_OP_ALL_SUM && op <= LK_OP_EXCHANGE;
 }
 
 /* Attention's operands, after the result. It may write a number for each query of each head into

@@ -27,9 +27,13 @@ lk_value lk_variable(lk_graph *g, lk_dtype dtype, lk_shape shape);
  * also through views, among which is the cast of a 16-bit input to f32. */
 void lk_assign(lk_graph *g, lk_value destination, lk_value x);
 
-/* Sums an input over all ranks, in place, after all that was built before. The sum may go on beside
- * what is built later, which must not touch that memory; it is complete when the graph is. */
-void lk_exchange(lk_graph *g, lk_value input);
+/* Exchanges an input with all ranks, in place, after all that was built before. That may go on
+ * beside what is built later, which must not touch that memory; it is complete when the graph is.
+ */
+void lk_exchange(lk_graph *g, lk_value input, lk_exchange_kind kind);
+
+/* `x` is [ranks, ...], for two ranks or more. Row i of the result is this rank's row on rank i. */
+lk_value lk_all_to_all(lk_graph *g, lk_value x);
 
 /* Views: core/ops/view.c. They copy only where strides cannot express the result. */
 

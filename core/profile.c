@@ -9,6 +9,7 @@
 static const char *const op_names[LK_OP_COUNT] = {
     [LK_OP_MAP] = "map",
     [LK_OP_ALL_SUM] = "sum over ranks",
+    [LK_OP_ALL_TO_ALL] = "all to all",
     [LK_OP_EXCHANGE] = "exchange",
     [LK_OP_MATMUL] = "product",
     [LK_OP_GATHER] = "gather",

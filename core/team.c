@@ -1,6 +1,5 @@
 #include "core/team.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -114,6 +113,16 @@ void lk_team_run(lk_team *team, int64_t count, lk_task *task, const void *contex
         relax(attempt);
 }
 
+lk_status lk_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument)
+{
+    sigset_t all, hosts;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &hosts);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &hosts, NULL);
+    return error ? lk_fail(LK_FAILED, "%s", strerror(error)) : LK_OK;
+}
+
 lk_status lk_team_create(int threads, void (*on_start)(void), lk_team **team)
 {
     lk_team *new = lk_alloc(1, sizeof *new + threads * sizeof(member));
@@ -123,19 +132,13 @@ lk_status lk_team_create(int threads, void (*on_start)(void), lk_team **team)
     pthread_mutex_init(&new->lock, NULL);
     pthread_cond_init(&new->wake, NULL);
 
-    sigset_t all, hosts; /* signals belong to the host program's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &hosts);
-    int error = 0;
-    for (new->threads = 1; new->threads < threads && !error; new->threads += !error) {
+    for (new->threads = 1; new->threads < threads; new->threads++) {
         member *next = &new->members[new->threads];
         next->team = new;
-        error = pthread_create(&next->thread, NULL, serve, next);
-    }
-    pthread_sigmask(SIG_SETMASK, &hosts, NULL);
-    if (error) {
-        lk_team_free(new);
-        return lk_fail(LK_FAILED, "cannot start %d threads: %s", threads, strerror(error));
+        if (lk_thread_start(&next->thread, serve, next) != LK_OK) {
+            lk_team_free(new);
+            return lk_fail(LK_FAILED, "cannot start %d threads: %s", threads, lk_error_message());
+        }
     }
     *team = new;
     return LK_OK;

@@ -4,6 +4,11 @@
 
 #include "core/memory.h"
 
+#include <pthread.h>
+
+/* The thread takes no signals, which belong to the host program's threads. */
+lk_status lk_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument);
+
 typedef struct lk_team lk_team;
 typedef void lk_task(const void *context, int64_t task, int thread);
 

@@ -116,9 +116,10 @@ lk_status lk_job_check_changes(const lk_job *before, const lk_job *now, const lk
         return refuse(lk_tree_get(now->tree, "data"), "data.validation",
                       ", which would change the training set");
     if (before->settings.micro_batch_size != now->settings.micro_batch_size &&
-        trains_batch_norm(now->model))
+        (now->model->bitwise || trains_batch_norm(now->model)))
         return refuse(train, "train.micro_batch_size",
-                      ", which would change batch_norm's statistics");
+                      now->model->bitwise ? ", which would change the bits"
+                                          : ", which would change batch_norm's statistics");
     if (before->settings.validate_every != now->settings.validate_every && now->settings.patience)
         return refuse(train, "train.validate_every", ", which would change when it stops early");
     if (lk_settings_last_step(&before->settings, progress) !=

@@ -60,43 +60,61 @@ static lk_status check_gpus_apart(lk_trainer *t)
                       : LK_OK);
 }
 
-static lk_status sum_with_mpi(void *world, void *data, lk_dtype dtype, int64_t count)
+static void note_exchange(void *trainer, lk_exchange_kind kind, double start, double end)
 {
-    return lk_world_sum(world, data, dtype, count);
+    static const char *const names[] = {
+        [LK_REDUCE] = "reduce", [LK_GATHER] = "gather", [LK_SUM] = "sum"};
+    lk_trainer *t = trainer;
+    lk_tracer_note(&t->tracer, LK_TRACK_EXCHANGES, names[kind & LK_SUM], t->launched_step, start,
+                   end);
 }
 
-static lk_status connect(lk_trainer *t)
+static lk_status connect_by_mpi(lk_trainer *t, int64_t shared_bytes)
+{
+    lk_courier_options options = {shared_bytes, t->job.settings.compresses, note_exchange, t};
+    LK_TRY(lk_courier_open(t->world, options, &t->courier));
+    t->device->collective = lk_courier_collective(t->courier);
+    for (const lk_text *fallback = lk_courier_fallbacks(t->courier); *fallback->text; fallback++)
+        lk_notify(t, "%s", fallback->text);
+    return LK_OK;
+}
+
+lk_status lk_devices_connect(lk_trainer *t, int64_t shared_bytes)
 {
     /* On one rank NCCL has nothing to do, but a test on a single GPU can still call it. */
-
     if (lk_world_size(t->world) == 1 && !lk_debugging("collectives"))
         return LK_OK;
-    t->device->collective = (lk_collective){.sum = sum_with_mpi, .context = t->world};
     if (!t->device->collective_stream)
-        return LK_OK;
-    if (check_gpus_apart(t) == LK_OK && lk_world_agree(t->world, lk_nccl_load(&(int){0})) == LK_OK)
-        return lk_nccl_open(t->world, t->device, &t->nccl);
-    lk_notify(t, "gradients go through MPI by way of the host, which is slow: %s",
-              lk_error_message());
-    return LK_OK;
+        return connect_by_mpi(t, shared_bytes);
+    if (check_gpus_apart(t) != LK_OK ||
+        lk_world_agree(t->world, lk_nccl_load(&(int){0})) != LK_OK) {
+        lk_notify(t, "gradients go through MPI by way of the host, which is slow: %s",
+                  lk_error_message());
+        return connect_by_mpi(t, 0);
+    }
+    if (t->job.settings.compresses && lk_world_node_count(t->world) > 1)
+        lk_notify(t, "distributed.compression is left out, because NCCL would add in bf16");
+    return lk_nccl_open(t->world, t->device, &t->nccl);
 }
 
 lk_status lk_devices_open(lk_trainer *t, const lk_resources *resources)
 {
     const char *kind = resources->device ? resources->device : "auto";
     if (strcmp(kind, "auto") == 0)
-        LK_TRY(open_any(t, resources->threads));
-    else if (strcmp(kind, "cuda") != 0)
-        LK_TRY(open_cpu(t, kind, resources->threads));
-    else if (open_gpu(t) != LK_OK)
-        return lk_fail(LK_INVALID, "cannot use the device cuda: %s", lk_error_message());
-    return connect(t);
+        return open_any(t, resources->threads);
+    if (strcmp(kind, "cuda") != 0)
+        return open_cpu(t, kind, resources->threads);
+    return open_gpu(t) == LK_OK
+               ? LK_OK
+               : lk_fail(LK_INVALID, "cannot use the device cuda: %s", lk_error_message());
 }
 
 void lk_devices_disconnect(lk_trainer *t)
 {
     lk_nccl_close(t->nccl);
+    lk_courier_close(t->courier);
     t->nccl = NULL;
+    t->courier = NULL;
     if (t->device)
         t->device->collective = (lk_collective){0};
 }

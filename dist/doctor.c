@@ -57,11 +57,12 @@ static lk_status describe_ranks(const report *r)
 /* Every rank gives its number plus one, in every element. */
 static lk_status plan_sum(lk_trainer *t, void **values, lk_plan **plan)
 {
-    LK_TRY(lk_device_allocate(t->device, ELEMENTS * sizeof(float), values));
+    *values = lk_courier_memory(t->courier);
+    LK_TRY(*values ? LK_OK : lk_device_allocate(t->device, ELEMENTS * sizeof(float), values));
     lk_graph g = {0};
     lk_value x = lk_input(&g, *values, LK_F32, LK_SHAPE(ELEMENTS));
     lk_assign(&g, x, lk_constant(&g, LK_F32, lk_world_rank(t->world) + 1));
-    lk_exchange(&g, x);
+    lk_exchange(&g, x, LK_SUM);
     lk_status status = lk_plan_create(t->device, &g, plan);
     lk_graph_free(&g);
     return status;
@@ -86,6 +87,8 @@ static lk_status try_sum(const report *r)
     lk_plan *plan = NULL;
     float sum = 0;
     double seconds = INFINITY, ranks = lk_world_size(t->world), bytes = ELEMENTS * sizeof(float);
+    LK_TRY(lk_devices_connect(t, ELEMENTS * sizeof(float)));
+    bool is_shared = lk_courier_memory(t->courier);
     lk_status status = lk_world_agree(t->world, plan_sum(t, &values, &plan));
     if (status == LK_OK)
         status = lk_world_leave_on_failure(t->world, time_sum(t, values, plan, &sum, &seconds));
@@ -96,13 +99,16 @@ static lk_status try_sum(const report *r)
                                     : lk_fail(LK_FAILED, "a sum over the ranks came out wrong"));
     if (status == LK_OK && ranks > 1)
         say(r, "All-reduce", "correct; %.0f MB through %s in %.3g ms, which is %.3g GB/s",
-            bytes / 1e6, t->device->collective.poll ? "NCCL" : "MPI", 1e3 * seconds,
-            bytes / seconds / 1e9);
+            bytes / 1e6,
+            t->nccl     ? "NCCL"
+            : is_shared ? "MPI with shared memory"
+                        : "MPI",
+            1e3 * seconds, bytes / seconds / 1e9);
     else if (status == LK_OK)
         say(r, "All-reduce", "needs two ranks or more; run this under mpirun or srun");
     lk_devices_disconnect(t);
     lk_plan_free(plan);
-    lk_device_release(t->device, values);
+    lk_device_release(t->device, is_shared ? NULL : values);
     return status;
 }
 

@@ -10,7 +10,8 @@
 /* clang-format off */
 #define FUNCTIONS(X)                                                                              \
     X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetUniqueId) X(ncclCommInitRank)                \
-    X(ncclAllReduce) X(ncclCommGetAsyncError) X(ncclCommAbort) X(ncclCommDestroy)
+    X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather) X(ncclSend) X(ncclRecv)                \
+    X(ncclGroupStart) X(ncclGroupEnd) X(ncclCommGetAsyncError) X(ncclCommAbort) X(ncclCommDestroy)
 
 static struct { FUNCTIONS(LK_FUNCTION_MEMBER) } api;
 /* clang-format on */
@@ -42,12 +43,42 @@ static lk_status checked(lk_nccl *nccl, ncclResult_t result)
                    api.ncclGetErrorString(result));
 }
 
-static lk_status sum(void *context, void *data, lk_dtype dtype, int64_t count)
+static lk_status exchange(void *context, lk_exchange_kind kind, void *data, lk_dtype dtype,
+                          int64_t count)
 {
     lk_nccl *nccl = context;
+    ncclComm_t ranks = nccl->communicator;
+    ncclDataType_t type = dtype == LK_F64 ? ncclFloat64 : ncclFloat32;
+    if ((kind & LK_SUM) == LK_SUM)
+        return checked(nccl,
+                       api.ncclAllReduce(data, data, count, type, ncclSum, ranks, nccl->stream));
+    int64_t slice = count / lk_world_size(nccl->world);
+    char *own = (char *)data + lk_world_rank(nccl->world) * slice * lk_dtypes[dtype].size;
     return checked(nccl,
-                   api.ncclAllReduce(data, data, count, dtype == LK_F64 ? ncclFloat64 : ncclFloat32,
-                                     ncclSum, nccl->communicator, nccl->stream));
+                   kind & LK_REDUCE
+                       ? api.ncclReduceScatter(data, own, slice, type, ncclSum, ranks, nccl->stream)
+                       : api.ncclAllGather(own, data, slice, type, ranks, nccl->stream));
+}
+
+static lk_status sum(void *context, void *data, lk_dtype dtype, int64_t count)
+{
+    return exchange(context, LK_SUM, data, dtype, count);
+}
+
+static lk_status all_to_all(void *context, void *to, const void *from, int64_t bytes)
+{
+    lk_nccl *nccl = context;
+    LK_TRY(checked(nccl, api.ncclGroupStart()));
+    ncclResult_t result = ncclSuccess;
+    for (int peer = 0; result == ncclSuccess && peer < lk_world_size(nccl->world); peer++) {
+        result = api.ncclSend((const char *)from + peer * bytes, bytes, ncclUint8, peer,
+                              nccl->communicator, nccl->stream);
+        if (result == ncclSuccess)
+            result = api.ncclRecv((char *)to + peer * bytes, bytes, ncclUint8, peer,
+                                  nccl->communicator, nccl->stream);
+    }
+    ncclResult_t ended = api.ncclGroupEnd();
+    return checked(nccl, result == ncclSuccess ? ended : result);
 }
 
 static lk_status poll(void *context)
@@ -76,7 +107,7 @@ lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **opened)
         nccl, api.ncclCommInitRank(&communicator, lk_world_size(world), id, lk_world_rank(world)));
     *nccl = (lk_nccl){world, status == LK_OK ? communicator : NULL, device->collective_stream};
     LK_TRY(lk_world_agree(world, status));
-    device->collective = (lk_collective){sum, nccl, poll};
+    device->collective = (lk_collective){sum, nccl, all_to_all, exchange, NULL, poll};
     return LK_OK;
 }
 

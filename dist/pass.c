@@ -65,6 +65,27 @@ lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag)
     return LK_OK;
 }
 
+/* The trainer's tally holds zeros meanwhile. */
+static lk_status set_tally_aside(lk_pass *pass, int64_t piece)
+{
+    const lk_trainer *t = pass->feed->trainer;
+    int64_t bytes = pass->tally_size * (int64_t)sizeof(double);
+    LK_TRY(lk_device_download(t->device, pass->tallies + (1 + piece) * pass->tally_size,
+                              t->memory.tally, bytes));
+    return lk_device_upload(t->device, t->memory.tally, t->tally, bytes);
+}
+
+static lk_status add_tallies(lk_pass *pass, int rank, const lk_share *share)
+{
+    const lk_trainer *t = pass->feed->trainer;
+    int64_t size = pass->tally_size, pieces = lk_ceil_div(share->count, share->piece);
+    double *sum = pass->tallies, *terms = sum + size;
+    LK_TRY(lk_world_collect(t->world, rank, terms, pieces * size * (int64_t)sizeof(double)));
+    for (int64_t i = 0; t->is_root && i < pieces * size; i++)
+        sum[i % size] += terms[i];
+    return LK_OK;
+}
+
 static lk_status compute_share(lk_pass *pass, int64_t position, int64_t examples)
 {
     lk_feed *feed = pass->feed;
@@ -75,6 +96,7 @@ static lk_status compute_share(lk_pass *pass, int64_t position, int64_t examples
         LK_TRY(lk_feed_plan(feed, pass->build, pass->variant, rows, pass->context, &plan));
         LK_TRY(lk_feed_upload(feed, piece));
         LK_TRY(lk_plan_run(plan));
+        LK_TRY(pass->tallies ? set_tally_aside(pass, piece) : LK_OK);
         for (const lk_column *c = pass->columns; c != pass->columns + pass->column_count; c++)
             if (c->piece)
                 LK_TRY(lk_device_download(feed->trainer->device,
@@ -95,6 +117,7 @@ static lk_status collect_shares(lk_pass *pass, int64_t position, int64_t example
         int dataset = 0;
         if (!t->is_root && rank != lk_world_rank(t->world))
             continue;
+        LK_TRY(pass->tallies ? add_tallies(pass, rank, &share) : LK_OK);
         for (const lk_column *c = pass->columns; c != pass->columns + pass->column_count; c++) {
             if (c->name || c->kept)
                 LK_TRY(lk_world_collect(t->world, rank, c->share, share.count * c->bytes));
@@ -107,7 +130,7 @@ static lk_status collect_shares(lk_pass *pass, int64_t position, int64_t example
     return status;
 }
 
-/* Without columns, the ranks need not meet before the end. */
+/* With nothing to collect, the ranks need not meet before the end. */
 static lk_status run_until(lk_pass *pass, int64_t end)
 {
     const lk_trainer *t = pass->feed->trainer;
@@ -116,7 +139,7 @@ static lk_status run_until(lk_pass *pass, int64_t end)
     for (int64_t position = 0; status == LK_OK && position < end; position += size) {
         int64_t examples = lk_least(size, end - position);
         status = compute_share(pass, position, examples);
-        if (pass->column_count > 0) {
+        if (pass->column_count > 0 || pass->tallies) {
             LK_TRY(lk_world_agree(t->world, status));
             LK_TRY(lk_world_agree(t->world, collect_shares(pass, position, examples)));
         }
@@ -141,10 +164,16 @@ static lk_status tally_until(lk_pass *pass, int64_t end, int64_t size, double *d
     int64_t bytes = size * (int64_t)sizeof(double);
     memset(t->tally, 0, bytes);
     LK_TRY(put_tally(t, t->memory.tally, size));
+    if (pass->tallies)
+        memset(pass->tallies, 0, bytes);
     LK_TRY(run_until(pass, end));
-    LK_TRY(
-        lk_world_agree(t->world, lk_device_download(t->device, t->tally, t->memory.tally, bytes)));
-    LK_TRY(lk_world_sum(t->world, t->tally, LK_F64, size));
+    if (pass->tallies) {
+        LK_TRY(lk_world_broadcast(t->world, memcpy(t->tally, pass->tallies, bytes), bytes));
+    } else {
+        LK_TRY(lk_world_agree(t->world,
+                              lk_device_download(t->device, t->tally, t->memory.tally, bytes)));
+        LK_TRY(lk_world_sum(t->world, t->tally, LK_F64, size));
+    }
     return put_tally(t, destination, size);
 }
 
@@ -152,6 +181,12 @@ lk_status lk_pass_tally(lk_pass *pass, int64_t size, bool preview)
 {
     const lk_trainer *t = pass->feed->trainer;
     int64_t examples = pass->feed->examples;
+    if (t->job.model->bitwise && !pass->tallies) {
+        int64_t pieces = lk_ceil_div(pass->feed->largest_share, t->job.settings.micro_batch_size);
+        pass->tally_size = size;
+        pass->tallies = lk_region_alloc(&pass->region, (1 + pieces) * size, sizeof(double));
+        LK_TRY(lk_world_agree(t->world, pass->tallies ? LK_OK : LK_NO_MEMORY));
+    }
     memset(t->tally, 0, size * sizeof(double));
     LK_TRY(put_tally(t, t->memory.preview, size));
     if (preview)

@@ -28,6 +28,10 @@ typedef struct lk_pass {
     lk_column *columns;
     int column_count;
     lk_row_file *file;
+
+    /* Under train.bitwise each piece is tallied alone, and rank 0 adds them in the file's order. */
+    int64_t tally_size;
+    double *tallies; /* on the host: that sum, then the pieces of a share */
 } lk_pass;
 
 lk_pass lk_pass_over(lk_feed *feed, lk_graph_builder *build, void *context);

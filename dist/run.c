@@ -13,6 +13,8 @@
 
 #define SMALLEST_LOSS_SCALE 0x1p-16
 
+enum { STEPS_BETWEEN_TRACE_WRITES = 256 };
+
 typedef struct run {
     lk_trainer *t;
     const lk_settings *settings;
@@ -87,14 +89,24 @@ static void write_line(run *r, const char *split, const lk_score *values, int co
     lk_region_free(&region);
 }
 
-static void log_step(run *r, bool skipped)
+static lk_status log_step(run *r, bool skipped)
 {
     lk_progress *progress = &r->t->progress;
+    lk_phase_times times;
+    lk_text late_rank = {""};
+    int64_t steps = progress->step - lk_most(progress->logged_step, r->first_step);
+    LK_TRY(lk_timesheet_settle(&r->t->timesheet, steps, &times, &late_rank));
+    if (*late_rank.text)
+        lk_notify(r->t, "%s", late_rank.text);
     lk_score values[] = {
         {"loss", .value = progress->loss},
         {"lr", .value = lk_model_rate(r->t->job.model, progress->step - 1, r->last_step)},
         {"examples_per_second",
          .value = (r->examples - r->logged_examples) / (lk_now() - r->logged_at)},
+        {"data_seconds", .value = times.seconds[LK_PHASE_DATA]},
+        {"compute_seconds", .value = times.seconds[LK_PHASE_COMPUTE]},
+        {"communication_seconds", .value = times.seconds[LK_PHASE_COMMUNICATION]},
+        {"update_seconds", .value = times.seconds[LK_PHASE_UPDATE]},
         {"skipped", .value = 1},
     };
     write_line(r, "train", values, LK_COUNT(values) - !skipped);
@@ -102,6 +114,7 @@ static void log_step(run *r, bool skipped)
     r->saved = false;
     r->logged_at = lk_now();
     r->logged_examples = r->examples;
+    return LK_OK;
 }
 
 /* NaN improves on nothing, and anything improves on NaN. */
@@ -134,6 +147,7 @@ static lk_status validate(run *r, lk_scores *scores)
     progress->validated_step = progress->step;
     r->saved = false;
     r->logged_at += lk_now() - started;
+    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "validation", progress->step, started, lk_now());
     return LK_OK;
 }
 
@@ -142,7 +156,6 @@ static lk_status write_checkpoint(run *r)
     lk_trainer *t = r->t;
     const char *folder = r->options->folder;
     lk_path path;
-    LK_TRY(r->trouble);
     t->progress.seconds = r->seconds_before + lk_now() - r->started;
     LK_TRY(lk_run_log_flush(r->log));
     LK_TRY(lk_run_folder_checkpoint(folder, t->progress.step, &path));
@@ -153,11 +166,19 @@ static lk_status write_checkpoint(run *r)
 
 static lk_status save(run *r)
 {
-    lk_status status = r->t->is_root ? write_checkpoint(r) : LK_OK;
+    lk_trainer *t = r->t;
+    double started = lk_now();
+    LK_TRY(lk_world_agree(t->world, r->trouble));
+    LK_TRY(lk_check_same_parameters(t));
+    LK_TRY(lk_snapshot_take(t));
+    lk_status status = t->is_root ? write_checkpoint(r) : LK_OK;
+    lk_snapshot_free(t);
     r->saved = true;
     r->save_asked = false;
     r->saved_at = lk_now();
-    return lk_world_agree(r->t->world, status == LK_INVALID ? LK_FAILED : status);
+    LK_TRY(lk_world_agree(t->world, status == LK_INVALID ? LK_FAILED : status));
+    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "checkpoint", t->progress.step, started, lk_now());
+    return LK_OK;
 }
 
 /* The training that went before a failed validation is sound, and must not be lost with it. */
@@ -180,7 +201,7 @@ static lk_status settle(run *r, bool skipped)
     lk_status status = validation_is_due(r, &t->progress) ? validate(r, &scores) : LK_OK;
     bool on_schedule = step > r->first_step && every(r->settings->log_every, step);
     if (t->progress.logged_step < step && (on_schedule || skipped || is_finished(r, &t->progress)))
-        log_step(r, skipped);
+        LK_TRY(log_step(r, skipped));
     if (status != LK_OK)
         return save_before_failing(r, status);
     if (scores.count) {
@@ -217,7 +238,11 @@ static lk_status launch(run *r)
     lk_clock clock = {.rate = lk_model_rate(t->job.model, r->ahead.step, r->last_step)};
     clock.asks[LK_ASK_SAVE] =
         t->is_root && lk_now() - r->saved_at >= r->settings->save_every_seconds;
-    LK_TRY(lk_step_launch(t, &r->ahead, clock, (int)(r->ahead.step % LK_MAILBOXES), &r->trouble));
+    /* A GPU's events take time of their own, so it times only the steps that are asked about. */
+    int64_t step = r->ahead.step + 1;
+    bool timed = !t->device->timer.record || r->options->trace || step == r->last_step ||
+                 every(r->settings->log_every, step);
+    LK_TRY(lk_step_launch(t, &r->ahead, clock, timed, &r->trouble));
     lk_settings_advance(r->settings, &r->ahead);
     return LK_OK;
 }
@@ -233,13 +258,13 @@ static lk_status next_outcome(run *r, lk_outcome *outcome)
     }
     if (!validation_is_due(r, &r->ahead) && !save_is_due(r, &r->ahead))
         LK_TRY(launch(r));
-    LK_TRY(lk_step_collect(t, (int)(step % LK_MAILBOXES), outcome));
+    LK_TRY(lk_step_collect(t, step, outcome));
     if (outcome->finite && outcome->asks[LK_ASK_FAIL] == 0)
         return LK_OK;
 
     /* The device has halted, so a step launched since has changed nothing. */
     lk_outcome ignored;
-    LK_TRY(lk_step_collect(t, (int)((r->ahead.step - 1) % LK_MAILBOXES), &ignored));
+    LK_TRY(lk_step_collect(t, r->ahead.step - 1, &ignored));
     LK_TRY(lk_step_release(t));
     r->ahead = t->progress;
     return lk_world_agree(t->world, r->trouble);
@@ -290,6 +315,10 @@ static lk_status advance(run *r)
     r->saved = false;
     r->save_asked |= outcome.asks[LK_ASK_SAVE] > 0;
     report_step(r, outcome.loss);
+    if (every(STEPS_BETWEEN_TRACE_WRITES, progress->step) && r->options->trace) {
+        LK_TRY(lk_world_agree(t->world, r->trouble));
+        r->trouble = lk_tracer_flush(&t->tracer);
+    }
     return settle(r, !outcome.finite);
 }
 
@@ -339,9 +368,12 @@ static void announce(const run *r)
 static lk_status train(run *r)
 {
     lk_trainer *t = r->t;
+    LK_TRY(lk_check_alike(t->world, "their options", "--stop-at-step %" PRId64 "%s",
+                          r->options->stop ? r->options->stop_at_step : -1,
+                          r->options->trace ? " --trace" : ""));
     LK_TRY(lk_world_agree(t->world, t->is_root ? find_start(r) : LK_OK));
     LK_TRY(lk_world_broadcast(t->world, &r->saved, sizeof r->saved));
-    LK_TRY(lk_state_share(t));
+    LK_TRY(lk_snapshot_spread(t));
     r->last_step = lk_settings_last_step(r->settings, &t->progress);
     LK_TRY(has_nothing_to_do(r) ? LK_OK : lk_survey_data(t));
     t->device->profile = r->options->profile ? &t->profile : NULL;
@@ -349,6 +381,9 @@ static lk_status train(run *r)
     t->device->profile = NULL;
     LK_TRY(lk_world_agree(t->world, prepared));
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
+    LK_TRY(r->options->trace && !has_nothing_to_do(r)
+               ? lk_tracer_open(&t->tracer, t->world, r->options->trace)
+               : LK_OK);
     announce(r);
 
     r->ahead = t->progress;
@@ -384,7 +419,7 @@ lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
             LK_INVALID,
             "--init and --resume exclude each other: a checkpoint brings its own parameters");
     run r = {.t = t, .settings = &t->job.settings, .options = options, .lock = -1};
-    lk_status status = train(&r);
+    lk_status status = lk_tracer_close(&t->tracer, train(&r));
     lk_run_log_close(r.log);
     if (r.lock >= 0)
         close(r.lock);

@@ -31,6 +31,8 @@ static const lk_option train_options[] = {
      .help = "examples in one step, over all ranks"},
     {"micro_batch_size", LK_INTEGER, .min = 1,
      .help = "examples that go through the model at once"},
+    {"bitwise", LK_FLAG, .fallback = "false",
+     .help = "the same bits on any number of ranks; needs micro_batch_size"},
     {"epochs", LK_INTEGER, .min = 1, .help = "the length, in passes over the data"},
     {"steps", LK_INTEGER, .min = 1, .max = MANY, .help = "the length, in steps; wins over epochs"},
     {"shuffle", LK_ANY, .fallback = "true", .help = "a new order each epoch: true, false or a map"},
@@ -81,6 +83,10 @@ static const lk_option checkpoint_options[] = {
 };
 
 static const lk_option distributed_options[] = {
+    {"shard_optimizer", LK_WORD, .fallback = "auto", .choices = LK_CHOICES("auto", "true", "false"),
+     .help = "each rank updates a slice of the parameters, and keeps only its moments"},
+    {"compression", LK_WORD, .fallback = "none", .choices = LK_CHOICES("none", "bf16"),
+     .help = "of gradients between nodes"},
     {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
      .help = "bytes of data that a node holds in memory"},
     {"scratch", LK_WORD,
@@ -135,6 +141,21 @@ static lk_status check_shuffle(lk_region *region, lk_tree *shuffle)
                               shuffle->text);
 }
 
+static lk_status check_exactness(const lk_tree *train, const lk_tree *distributed)
+{
+    bool bitwise = lk_get_flag(train, "bitwise");
+    if (bitwise && !lk_tree_get(train, "micro_batch_size"))
+        return lk_tree_fail(lk_tree_get(train, "bitwise"),
+                            "train.bitwise needs train.micro_batch_size; take batch_size divided "
+                            "by the most ranks that you will use");
+    if (!lk_get_is(distributed, "compression", "none") &&
+        (bitwise || lk_get_is(train, "dtype", "f64")))
+        return lk_tree_fail(lk_tree_get(distributed, "compression"),
+                            "distributed.compression rounds gradients, which defeats %s",
+                            bitwise ? "train.bitwise" : "train.dtype: f64");
+    return LK_OK;
+}
+
 lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings)
 {
     LK_TRY(lk_options_check(region, job, "the job", job_options, NULL));
@@ -155,6 +176,7 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         return lk_tree_fail(stopping, "early_stopping needs data.validation");
     if (!lk_tree_get(train, "epochs") && !lk_tree_get(train, "steps"))
         return lk_tree_fail(train, "train needs 'epochs' or 'steps'");
+    LK_TRY(check_exactness(train, distributed));
 
     const lk_tree *best = lk_tree_get(checkpoint, "best");
     *settings = (lk_settings){
@@ -176,6 +198,8 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .patience = lk_get_integer(stopping, "patience"),
         .best = best ? best : lk_tree_get(stopping, "metric"),
         .stopping = lk_tree_get(stopping, "metric"),
+        .shard_optimizer = lk_get_word(distributed, "shard_optimizer"),
+        .compresses = lk_get_is(distributed, "compression", "bf16"),
         .cache_bytes = lk_get_integer(distributed, "cache"),
         .scratch = lk_get_word(distributed, "scratch"),
         .validation_fraction = lk_get_real(data, "validation"),

@@ -20,6 +20,8 @@ typedef struct lk_settings {
     double save_every_seconds;
     int64_t patience;
     const lk_tree *best, *stopping; /* the names of scores, or NULL for the loss */
+    const char *shard_optimizer;    /* auto, true or false */
+    bool compresses;
     int64_t cache_bytes;
     const char *scratch;
 } lk_settings;

@@ -1,6 +1,6 @@
 /* One step: count, then forward and backward for each micro-batch, then exchange, then update.
  * Every rank runs the same collectives in the same order, with or without examples or errors. */
-#include "dist/trainer.h"
+#include "dist/step.h"
 
 /* A builder's variant is the micro-batch's standing. */
 static bool build_counts(lk_graph *g, const lk_batch *batch, int variant, void *context)
@@ -16,12 +16,67 @@ static bool build_gradients(lk_graph *g, const lk_batch *batch, int variant, voi
     return true;
 }
 
-static lk_status plan_piece(lk_trainer *t, lk_graph_builder *build, const lk_share *share,
-                            int64_t piece, lk_plan **plan)
+static lk_status enter(const lk_step_walk *w, lk_phase phase)
 {
-    bool exchanges = t->device->collective.sum && piece + 1 == lk_share_pieces(share);
-    int standing = (piece > 0 ? LK_ACCUMULATE_SUMS : 0) | (exchanges ? LK_EXCHANGE_SUMS : 0);
-    return lk_feed_plan(t->train, build, standing, lk_share_rows(share, piece), t, plan);
+    return lk_stopwatch_enter(w->t->device->stopwatch, phase);
+}
+
+static lk_status set_clock(const lk_step_walk *w)
+{
+    return lk_device_upload(w->t->device, &w->t->memory.registers->clock, &w->clock,
+                            sizeof w->clock);
+}
+
+lk_status lk_step_run_piece(lk_step_walk *w, lk_graph_builder *build, int variant, int64_t piece)
+{
+    lk_trainer *t = w->t;
+    lk_plan *plan = NULL;
+    LK_TRY(lk_feed_plan(t->train, build, variant, lk_share_rows(&w->share, piece), t, &plan));
+    if (!plan || w->is_rehearsal)
+        return LK_OK;
+    w->clock.first = w->share.first + piece * w->share.piece;
+    LK_TRY(enter(w, LK_PHASE_DATA));
+    LK_TRY(set_clock(w));
+    LK_TRY(lk_feed_upload(t->train, piece));
+    LK_TRY(enter(w, LK_PHASE_COMPUTE));
+    return lk_plan_run(plan);
+}
+
+/* Runs one kind of plan over the rank's pieces. The last one stands as `last` says. */
+static lk_status run_pieces(lk_step_walk *w, lk_graph_builder *build, int last)
+{
+    for (int64_t piece = 0, pieces = lk_share_pieces(&w->share); piece < pieces; piece++) {
+        int standing = (piece > 0 ? LK_ACCUMULATE_SUMS : 0) | (piece + 1 == pieces ? last : 0);
+        LK_TRY(lk_step_run_piece(w, build, standing, piece));
+    }
+    return LK_OK;
+}
+
+static lk_status sum_gradients(lk_step_walk *w)
+{
+    LK_TRY(run_pieces(w, build_counts, LK_EXCHANGE_SUMS));
+    return w->t->job.model->bitwise
+               ? lk_step_sum_bitwise(w)
+               : run_pieces(w, build_gradients,
+                            w->t->device->collective.sum ? LK_EXCHANGE_SUMS : 0);
+}
+
+static lk_step_walk walk_over(lk_trainer *t, int64_t examples)
+{
+    return (lk_step_walk){t, examples,
+                          .share = lk_feed_share(t->train, examples, lk_world_rank(t->world))};
+}
+
+static lk_status plan_once(lk_trainer *t, void (*build)(lk_graph *, lk_model *, const lk_memory *),
+                           lk_plan **plan)
+{
+    lk_graph g = {0};
+    if (*plan)
+        return LK_OK;
+    build(&g, t->job.model, &t->memory);
+    lk_status status = lk_plan_create(t->device, &g, plan);
+    lk_graph_free(&g);
+    return status;
 }
 
 lk_status lk_step_prepare(lk_trainer *t)
@@ -32,74 +87,77 @@ lk_status lk_step_prepare(lk_trainer *t)
     const int64_t batches[] = {lk_least(size, examples), examples % size,
                                (examples - t->progress.position) % size};
     for (int i = 0; i < (settings->drop_last ? 1 : LK_COUNT(batches)); i++) {
-        lk_share share = lk_feed_share(t->train, batches[i], lk_world_rank(t->world));
-        for (int64_t piece = 0; batches[i] > 0 && piece < lk_share_pieces(&share); piece++) {
-            lk_plan *plan = NULL;
-            LK_TRY(plan_piece(t, build_counts, &share, piece, &plan));
-            LK_TRY(plan_piece(t, build_gradients, &share, piece, &plan));
-        }
+        lk_step_walk rehearsal = walk_over(t, batches[i]);
+        rehearsal.is_rehearsal = true;
+        LK_TRY(batches[i] > 0 ? sum_gradients(&rehearsal) : LK_OK);
     }
-    if (t->update)
-        return LK_OK;
-    lk_graph g = {0};
-    lk_build_update(&g, t->job.model, &t->memory);
-    lk_status status = lk_plan_create(t->device, &g, &t->update);
-    lk_graph_free(&g);
-    return status;
+    LK_TRY(plan_once(t, lk_build_update, &t->update));
+    LK_TRY(plan_once(t, lk_build_constraints, &t->constraints));
+    return lk_timesheet_create(t->world, &t->region, &t->timesheet);
 }
 
-/* Runs one kind of plan over the rank's pieces. The last one sums over the ranks as it goes. */
-static lk_status run_pass(lk_trainer *t, lk_graph_builder *build, lk_clock clock)
-{
-    const lk_share *share = &t->train->share;
-    for (int64_t piece = 0; piece < lk_share_pieces(share); piece++) {
-        lk_plan *plan = NULL;
-        LK_TRY(plan_piece(t, build, share, piece, &plan));
-        if (!plan)
-            return LK_OK;
-        clock.first = share->first + piece * share->piece;
-        LK_TRY(lk_device_upload(t->device, &t->memory.registers->clock, &clock, sizeof clock));
-        LK_TRY(lk_feed_upload(t->train, piece));
-        LK_TRY(lk_plan_run(plan));
-    }
-    return LK_OK;
-}
-
-static lk_status queue_step(lk_trainer *t, lk_clock clock, int mailbox)
+static lk_status queue_step(lk_step_walk *w, const lk_progress *from, lk_status *trouble)
 {
     _Static_assert(sizeof(lk_outcome) <= LK_MAILBOX_BYTES, "an outcome must fit in a mailbox");
-    lk_profile_begin_step(&t->profile);
-    LK_TRY(run_pass(t, build_counts, clock));
-    LK_TRY(run_pass(t, build_gradients, clock));
-    LK_TRY(lk_plan_run(t->update));
-    return t->device->backend->post(t->device, mailbox, &t->memory.registers->outcome,
-                                    sizeof(lk_outcome));
-}
-
-lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, int mailbox,
-                         lk_status *trouble)
-{
-    int64_t examples = lk_settings_next_batch(&t->job.settings, from);
+    lk_trainer *t = w->t;
     lk_order order = {.examples = from->examples};
     if (t->job.settings.shuffle_block)
         order = lk_order_shuffled(from->examples, t->job.settings.shuffle_block, t->job.model->seed,
                                   from->epoch);
+    LK_TRY(enter(w, LK_PHASE_DATA));
     if (*trouble == LK_OK)
-        *trouble = lk_feed_read(t->train, &order, from->position, examples);
+        *trouble = lk_feed_read(t->train, &order, from->position, w->examples);
     else /* the first failure keeps its message */
-        t->train->share = lk_feed_share(t->train, examples, lk_world_rank(t->world));
+        t->train->share = w->share;
+    w->clock.asks[LK_ASK_FAIL] = *trouble != LK_OK;
 
-    clock.step = from->step;
-    clock.examples = (double)examples;
-    clock.loss_scale = from->loss_scale;
-    clock.asks[LK_ASK_FAIL] = *trouble != LK_OK;
-    return lk_world_leave_on_failure(t->world, queue_step(t, clock, mailbox));
+    lk_profile_begin_step(&t->profile);
+    LK_TRY(w->share.count == 0 ? set_clock(w) : LK_OK); /* it may have no piece to run */
+    LK_TRY(sum_gradients(w));
+    LK_TRY(enter(w, LK_PHASE_UPDATE));
+    LK_TRY(lk_plan_run(t->update));
+    LK_TRY(lk_plan_run(t->constraints));
+    LK_TRY(enter(w, LK_PHASE_COUNT));
+    return t->device->backend->post(t->device, (int)(from->step % LK_MAILBOXES),
+                                    &t->memory.registers->outcome, sizeof(lk_outcome));
 }
 
-lk_status lk_step_collect(lk_trainer *t, int mailbox, lk_outcome *outcome)
+lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, bool timed,
+                         lk_status *trouble)
 {
-    return lk_world_leave_on_failure(
-        t->world, t->device->backend->collect(t->device, mailbox, outcome, sizeof *outcome));
+    lk_step_walk w = walk_over(t, lk_settings_next_batch(&t->job.settings, from));
+    w.clock = clock;
+    w.clock.step = from->step;
+    w.clock.examples = (double)w.examples;
+    w.clock.loss_scale = from->loss_scale;
+    t->launched_step = from->step + 1;
+
+    lk_stopwatch *watch = &t->watches[from->step % LK_MAILBOXES];
+    watch->timer = t->device->timer;
+    watch->count = 0;
+    t->device->stopwatch = timed ? watch : NULL;
+    lk_status status = queue_step(&w, from, trouble);
+    t->device->stopwatch = NULL;
+    return lk_world_leave_on_failure(t->world, status);
+}
+
+static lk_status collect(lk_trainer *t, int64_t done, lk_outcome *outcome)
+{
+    int mailbox = (int)(done % LK_MAILBOXES);
+    lk_stopwatch *watch = &t->watches[mailbox];
+    LK_TRY(t->device->backend->collect(t->device, mailbox, outcome, sizeof *outcome));
+    LK_TRY(lk_stopwatch_read(watch));
+    lk_timesheet_add(&t->timesheet, watch);
+    for (int i = 0; i + 1 < watch->count; i++)
+        lk_tracer_note(&t->tracer, LK_TRACK_STEPS, lk_phase_names[watch->laps[i].phase], done + 1,
+                       watch->laps[i].start, watch->laps[i + 1].start);
+    watch->count = 0;
+    return LK_OK;
+}
+
+lk_status lk_step_collect(lk_trainer *t, int64_t done, lk_outcome *outcome)
+{
+    return lk_world_leave_on_failure(t->world, collect(t, done, outcome));
 }
 
 lk_status lk_step_release(lk_trainer *t)

@@ -27,6 +27,9 @@ static lk_status create(lk_world *world, const lk_resources *resources, lk_train
 {
     static const lk_resources defaults = {0};
     resources = resources ? resources : &defaults;
+    LK_TRY(lk_check_same_build(world));
+    LK_TRY(lk_check_alike(world, "their device", "%s",
+                          resources->device ? resources->device : "auto"));
     lk_trainer *t = *trainer = lk_alloc(1, sizeof *t);
     LK_TRY(lk_world_agree(world, t ? LK_OK : LK_NO_MEMORY));
     if (!t)
@@ -47,6 +50,9 @@ void lk_trainer_free(lk_trainer *t)
     lk_feed_close(t->train);
     lk_feed_close(t->validation);
     lk_plan_free(t->update);
+    lk_plan_free(t->constraints);
+    for (int i = 0; i < LK_MAILBOXES; i++)
+        lk_stopwatch_free(&t->watches[i]);
     if (t->device)
         lk_state_release(t);
     lk_device_close(t->device);
@@ -136,9 +142,14 @@ static lk_status read_job_file(lk_trainer *t, const char *path, const char *cons
 static lk_status start_from_job(lk_trainer *t, const char *path, const char *const *settings,
                                 int count)
 {
+    LK_TRY(lk_check_alike(t->world, "their job", "%s and %d settings", path, count));
+    for (int i = 0; i < count; i++)
+        LK_TRY(lk_check_alike(t->world, "their job", "%s", settings[i]));
     LK_TRY(lk_world_agree(t->world, t->is_root ? read_job_file(t, path, settings, count) : LK_OK));
     LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
-    return lk_world_agree(t->world, open_training_data(t, path));
+    LK_TRY(lk_world_agree(t->world, open_training_data(t, path)));
+    LK_TRY(lk_check_same_model(t));
+    return lk_state_allocate_for_training(t);
 }
 
 lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
@@ -187,7 +198,7 @@ static lk_status start_from_checkpoint(lk_trainer *t, const char *path)
     for (int f = 0; f < job->field_count; f++)
         LK_TRY(lk_world_broadcast(t->world, &job->fields[f].shape, sizeof(lk_shape)));
     LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : follow_root(t)));
-    return lk_state_share(t);
+    return lk_snapshot_spread(t);
 }
 
 lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,

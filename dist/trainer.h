@@ -4,9 +4,13 @@
 
 #include "core/plan.h"
 #include "core/profile.h"
+#include "dist/courier.h"
 #include "dist/pass.h"
 #include "dist/settings.h"
-#include "dist/world.h"
+#include "dist/timesheet.h"
+#include "dist/tracer.h"
+
+enum { LK_MAX_TERMS = 64 }; /* two for each level of a tree over 2^31 micro-batches */
 
 /* A job, read and checked against the shapes of its fields. */
 typedef struct lk_job {
@@ -22,17 +26,26 @@ struct lk_trainer {
     lk_world *world;
     bool is_root;
     lk_device *device;
-    int threads; /* that were asked for, or 0 */
-    struct lk_nccl *nccl;
+    int threads;          /* that were asked for, or 0 */
+    struct lk_nccl *nccl; /* one of these two, or neither, fills in the device's collective */
+    lk_courier *courier;
     lk_listener listener;
     lk_region region;
     lk_job job;
     const char *checkpoint_path; /* that it was made from, if it was */
 
     lk_memory memory;
-    void *staging; /* on the host, with room for the parameters */
-    lk_plan *update;
+    bool shares_sums, shares_parameters; /* they lie in the courier's memory */
+    void *terms[LK_MAX_TERMS];           /* further sums, for train.bitwise */
+    char *snapshot[1 + LK_MAX_MOMENTS];  /* on rank 0's host: the parameters, then the moments */
+    lk_plan *update, *constraints;
+
     lk_profile profile; /* of the plans of a step */
+    lk_stopwatch watches[LK_MAILBOXES];
+    lk_timesheet timesheet;
+    lk_tracer tracer;
+    int64_t launched_step;
+
     lk_feed *train, *validation;
     bool has_advised; /* about a slow file */
     lk_pass scoring;  /* of the validation set */
@@ -61,8 +74,10 @@ lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, c
 /* Its place among the scores; NULL names the loss. */
 lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score);
 
-/* dist/devices.c, collective: gives each rank its device, and the devices a way to sum. */
+/* dist/devices.c, collective. The first gives each rank its device. The second gives the devices
+ * their collective and, if it can, the courier so much shared memory. */
 lk_status lk_devices_open(lk_trainer *t, const lk_resources *resources);
+lk_status lk_devices_connect(lk_trainer *t, int64_t shared_bytes);
 
 /* Before anything on the device is freed, which would wait for a sum that may never end. */
 void lk_devices_disconnect(lk_trainer *t);
@@ -72,17 +87,31 @@ void lk_devices_disconnect(lk_trainer *t);
 lk_status lk_job_check_changes(const lk_job *before, const lk_job *now,
                                const lk_progress *progress);
 
-/* dist/state.c. Rank 0 alone draws, loads and saves; lk_state_share, which is collective, then
- * gives the others its parameters, moments and progress. */
+/* dist/agreement.c, collective. The first compares a text, which describes the `subject`. */
+lk_status lk_check_alike(lk_world *world, const char *subject, const char *format, ...)
+    LK_PRINTF(3);
+lk_status lk_check_same_build(lk_world *world);
+lk_status lk_check_same_model(const lk_trainer *t);
+lk_status lk_check_same_parameters(lk_trainer *t);
+
+/* dist/memory.c. Training needs the second as well, which is collective. */
 lk_status lk_state_allocate(lk_trainer *t, bool for_training);
+lk_status lk_state_allocate_for_training(lk_trainer *t);
 void lk_state_release(lk_trainer *t);
+
+/* dist/snapshot.c. The last two are collective; spreading also shares the progress, and frees. */
+lk_status lk_snapshot_allocate(lk_trainer *t);
+void lk_snapshot_free(lk_trainer *t);
+lk_status lk_snapshot_spread(lk_trainer *t);
+lk_status lk_snapshot_take(lk_trainer *t);
+
+/* dist/state.c, on rank 0: into the snapshot and out of it. */
 lk_status lk_state_draw(lk_trainer *t);
 lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial);
 lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);
 
 /* With `lenient`, the optimizer starts afresh if the checkpoint lacks any of its state. */
 lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient);
-lk_status lk_state_share(lk_trainer *t);
 lk_status lk_state_save(lk_trainer *t, const char *path);
 
 /* dist/start.c, on rank 0: the state that a run begins with. `saved` says if the folder holds it.
@@ -93,11 +122,14 @@ lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved
  */
 lk_status lk_step_prepare(lk_trainer *t);
 
-/* Collective. Queues the step that follows `from`, whose outcome goes to `mailbox`. A rank with
- * `trouble`, from before or from reading its share, still takes part, and the outcome says so. */
-lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, int mailbox,
+/* Collective. Queues the step that follows `from`. A rank with `trouble`, from before or from
+ * reading its share, still takes part, and the outcome says so. The times of a step that is `timed`
+ * reach the timesheet and the tracer when it is collected. */
+lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, bool timed,
                          lk_status *trouble);
-lk_status lk_step_collect(lk_trainer *t, int mailbox, lk_outcome *outcome);
+
+/* Waits for the step that follows `done` steps. */
+lk_status lk_step_collect(lk_trainer *t, int64_t done, lk_outcome *outcome);
 
 /* Lets steps change the state again, after one has halted the device. */
 lk_status lk_step_release(lk_trainer *t);

@@ -1,17 +1,21 @@
-#include "dist/world.h"
+#include "dist/ranks.h"
 
-#include <mpi.h>
+#include "core/device.h"
+
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
 
-struct lk_world {
-    bool started_mpi, has_left;
-    MPI_Comm all, node;
-    int rank, size, node_rank, node_size;
-};
+/* Starts an operation whose last argument is `&request`, and waits for it. */
+#define COMPLETE(ranks, call)                                          \
+    do {                                                               \
+        MPI_Request request;                                           \
+        LK_TRY(LK_MPI(ranks, call));                                   \
+        LK_TRY(lk_wait_for((lk_wait){.world = (ranks)}, &request, 1)); \
+    } while (0)
 
 static lk_status checked(int code)
 {
@@ -23,20 +27,54 @@ static lk_status checked(int code)
     return lk_fail(LK_FAILED, "MPI failed: %s", reason);
 }
 
+lk_status lk_mpi_unlock(lk_world *world, int code)
+{
+    lk_status status = checked(code);
+    pthread_mutex_unlock(&world->lock);
+    return status;
+}
+
+static lk_text own_host(void)
+{
+    lk_text host = {""};
+    gethostname(host.text, HOST_NAME_MAX);
+    return host;
+}
+
+static lk_status find_nodes(lk_world *world)
+{
+    int kind = MPI_COMM_TYPE_SHARED, lowest = world->rank;
+    LK_TRY(checked(lk_debugging("two_nodes")
+                       ? MPI_Comm_split(world->all, world->rank % 2, 0, &world->node)
+                       : MPI_Comm_split_type(world->all, kind, 0, MPI_INFO_NULL, &world->node)));
+    MPI_Comm_rank(world->node, &world->node_rank);
+    MPI_Comm_size(world->node, &world->node_size);
+    int *node_of = world->node_of = lk_alloc(world->size, sizeof *node_of);
+    world->hosts = lk_alloc(world->size, sizeof *world->hosts);
+    LK_TRY(lk_world_agree(world, node_of && world->hosts ? LK_OK : LK_NO_MEMORY));
+    LK_TRY(lk_world_share(world, own_host().text, sizeof *world->hosts, world->hosts));
+    LK_TRY(checked(MPI_Bcast(&lowest, 1, MPI_INT, 0, world->node)));
+    LK_TRY(lk_world_share(world, &lowest, sizeof lowest, node_of));
+    world->node_count = 0;
+    for (int rank = 0; node_of && rank < world->size; rank++)
+        node_of[rank] = node_of[rank] == rank ? world->node_count++ : node_of[node_of[rank]];
+    return LK_OK;
+}
+
 static lk_status join(lk_world *world)
 {
-    int running = 0, granted = 0;
+    int running = 0,
+        threads = lk_debugging("no_threads") ? MPI_THREAD_FUNNELED : MPI_THREAD_SERIALIZED;
     LK_TRY(checked(MPI_Initialized(&running)));
-    LK_TRY(running ? LK_OK : checked(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &granted)));
+    LK_TRY(checked(running ? MPI_Query_thread(&threads)
+                           : MPI_Init_thread(NULL, NULL, threads, &threads)));
     world->started_mpi = !running;
+    world->has_threads = threads >= MPI_THREAD_SERIALIZED;
     LK_TRY(checked(MPI_Comm_dup(MPI_COMM_WORLD, &world->all)));
     MPI_Comm_set_errhandler(world->all, MPI_ERRORS_RETURN);
     MPI_Comm_rank(world->all, &world->rank);
     MPI_Comm_size(world->all, &world->size);
-    LK_TRY(checked(
-        MPI_Comm_split_type(world->all, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &world->node)));
-    MPI_Comm_rank(world->node, &world->node_rank);
-    return checked(MPI_Comm_size(world->node, &world->node_size));
+    return find_nodes(world);
 }
 
 lk_status lk_world_open(lk_world **world)
@@ -50,7 +88,12 @@ lk_status lk_world_open(lk_world **world)
     lk_world *new = lk_alloc(1, sizeof *new);
     if (!new)
         return LK_NO_MEMORY;
-    *new = (lk_world){.all = MPI_COMM_NULL, .node = MPI_COMM_NULL, .size = 1, .node_size = 1};
+    *new = (lk_world){.lock = PTHREAD_MUTEX_INITIALIZER,
+                      .all = MPI_COMM_NULL,
+                      .node = MPI_COMM_NULL,
+                      .size = 1,
+                      .node_size = 1,
+                      .node_count = 1};
     lk_status status = launched ? join(new) : LK_OK;
     if (status == LK_OK)
         *world = new;
@@ -61,7 +104,11 @@ lk_status lk_world_open(lk_world **world)
 
 void lk_world_close(lk_world *world)
 {
-    if (!world || world->has_left) { /* MPI would wait for ranks that are waiting for this one */
+    if (!world)
+        return;
+    free(world->node_of);
+    free(world->hosts);
+    if (world->has_left) { /* MPI would wait for ranks that are waiting for this one */
         free(world);
         return;
     }
@@ -82,6 +129,19 @@ int lk_world_rank(const lk_world *world)
 int lk_world_size(const lk_world *world)
 {
     return world->size;
+}
+
+lk_text lk_world_name(const lk_world *world, int rank)
+{
+    lk_text name;
+    snprintf(name.text, sizeof name.text, "rank %d on %.*s", rank, HOST_NAME_MAX,
+             world->hosts ? world->hosts[rank] : own_host().text);
+    return name;
+}
+
+int lk_world_node_count(const lk_world *world)
+{
+    return world->node_count;
 }
 
 int lk_world_node_size(const lk_world *world)
@@ -112,7 +172,8 @@ lk_status lk_world_agree(lk_world *world, lk_status status)
     if (world->size == 1)
         return status;
     int culprit = status == LK_OK ? world->size : world->rank;
-    LK_TRY(checked(MPI_Allreduce(MPI_IN_PLACE, &culprit, 1, MPI_INT, MPI_MIN, world->all)));
+    COMPLETE(world,
+             MPI_Iallreduce(MPI_IN_PLACE, &culprit, 1, MPI_INT, MPI_MIN, world->all, &request));
     if (culprit == world->size)
         return LK_OK;
     struct {
@@ -121,7 +182,7 @@ lk_status lk_world_agree(lk_world *world, lk_status status)
     } report = {.status = status};
     gethostname(report.host, sizeof report.host - 1);
     snprintf(report.message, sizeof report.message, "%s", lk_error_message());
-    LK_TRY(checked(MPI_Bcast(&report, sizeof report, MPI_BYTE, culprit, world->all)));
+    COMPLETE(world, MPI_Ibcast(&report, sizeof report, MPI_BYTE, culprit, world->all, &request));
     if (culprit == 0)
         return lk_fail(report.status, "%s", report.message);
     return lk_fail(report.status, "%s (on rank %d, host %s)", report.message, culprit, report.host);
@@ -130,24 +191,34 @@ lk_status lk_world_agree(lk_world *world, lk_status status)
 void lk_world_make_progress(lk_world *world)
 {
     if (world->size > 1)
-        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, world->all, &(int){0}, MPI_STATUS_IGNORE);
+        LK_MPI(world,
+               MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, world->all, &(int){0}, MPI_STATUS_IGNORE));
 }
 
 lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count)
 {
     for (int64_t done = 0; world->size > 1 && done < count; done += PIECE)
-        LK_TRY(
-            checked(MPI_Allreduce(MPI_IN_PLACE, (char *)values + done * lk_dtypes[dtype].size,
-                                  (int)lk_least(PIECE, count - done),
-                                  dtype == LK_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, world->all)));
+        COMPLETE(world, MPI_Iallreduce(MPI_IN_PLACE, (char *)values + done * lk_dtypes[dtype].size,
+                                       (int)lk_least(PIECE, count - done),
+                                       dtype == LK_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM,
+                                       world->all, &request));
+    return LK_OK;
+}
+
+lk_status lk_world_all_to_all(lk_world *world, void *to, const void *from, int64_t bytes)
+{
+    if (bytes > INT_MAX)
+        return lk_fail(LK_FAILED, "%" PRId64 " bytes are too many for one message", bytes);
+    COMPLETE(world, MPI_Ialltoall(from, (int)bytes, MPI_BYTE, to, (int)bytes, MPI_BYTE, world->all,
+                                  &request));
     return LK_OK;
 }
 
 lk_status lk_world_broadcast(lk_world *world, void *bytes, int64_t size)
 {
     for (int64_t done = 0; world->size > 1 && done < size; done += PIECE)
-        LK_TRY(checked(MPI_Bcast((char *)bytes + done, (int)lk_least(PIECE, size - done), MPI_BYTE,
-                                 0, world->all)));
+        COMPLETE(world, MPI_Ibcast((char *)bytes + done, (int)lk_least(PIECE, size - done),
+                                   MPI_BYTE, 0, world->all, &request));
     return LK_OK;
 }
 
@@ -166,19 +237,31 @@ lk_status lk_world_collect(lk_world *world, int sender, void *bytes, int64_t siz
     for (int64_t done = 0; sender != 0 && done < size; done += PIECE) {
         char *piece = (char *)bytes + done;
         int count = (int)lk_least(PIECE, size - done);
-        LK_TRY(checked(world->rank == 0 ? MPI_Recv(piece, count, MPI_BYTE, sender, 0, world->all,
-                                                   MPI_STATUS_IGNORE)
-                                        : MPI_Send(piece, count, MPI_BYTE, 0, 0, world->all)));
+        COMPLETE(world, world->rank == 0 ? MPI_Irecv(piece, count, MPI_BYTE, sender, LK_TAG_COLLECT,
+                                                     world->all, &request)
+                                         : MPI_Isend(piece, count, MPI_BYTE, 0, LK_TAG_COLLECT,
+                                                     world->all, &request));
     }
     return LK_OK;
 }
 
-lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all)
+static lk_status share(lk_world *world, MPI_Comm among, const void *own, int size, void *all)
 {
     if (world->size > 1)
-        return checked(MPI_Allgather(own, size, MPI_BYTE, all, size, MPI_BYTE, world->node));
-    memcpy(all, own, size);
+        COMPLETE(world, MPI_Iallgather(own, size, MPI_BYTE, all, size, MPI_BYTE, among, &request));
+    else
+        memcpy(all, own, size);
     return LK_OK;
+}
+
+lk_status lk_world_share(lk_world *world, const void *own, int size, void *all)
+{
+    return share(world, world->all, own, size, all);
+}
+
+lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all)
+{
+    return share(world, world->node, own, size, all);
 }
 
 lk_text lk_world_library(void)

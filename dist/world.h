@@ -8,8 +8,12 @@
 #include "lockstep/trainer.h"
 
 int lk_world_size(const lk_world *world);
+int lk_world_node_count(const lk_world *world);
 int lk_world_node_size(const lk_world *world);
 int lk_world_node_rank(const lk_world *world);
+
+/* "rank 3 on HOST" */
+lk_text lk_world_name(const lk_world *world, int rank);
 
 /* For a failure amid collectives, which the other ranks cannot be told of. Returns `status`. */
 lk_status lk_world_leave_on_failure(lk_world *world, lk_status status);
@@ -20,6 +24,9 @@ void lk_world_make_progress(lk_world *world);
 /* In place; the type is f32 or f64. */
 lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count);
 
+/* As in lk_collective, for two ranks or more. */
+lk_status lk_world_all_to_all(lk_world *world, void *to, const void *from, int64_t bytes);
+
 /* From rank 0. A text is copied into `region` on the others. */
 lk_status lk_world_broadcast(lk_world *world, void *bytes, int64_t size);
 lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **text);
@@ -27,7 +34,8 @@ lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **tex
 /* Rank 0 takes what `sender` gives. Only those two call it. */
 lk_status lk_world_collect(lk_world *world, int sender, void *bytes, int64_t size);
 
-/* `all` gets each rank's `size` bytes, for the ranks on this node. */
+/* `all` gets each rank's `size` bytes: of every rank, or of those on this node. */
+lk_status lk_world_share(lk_world *world, const void *own, int size, void *all);
 lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all);
 
 lk_text lk_world_library(void);

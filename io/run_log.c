@@ -62,11 +62,16 @@ void lk_run_log_close(lk_run_log *log)
     free(log);
 }
 
+void lk_json_escape(FILE *stream, const char *text)
+{
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        fprintf(stream, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+}
+
 static void put_key(FILE *stream, const char *name, const char *suffix)
 {
     fputs(", \"", stream);
-    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
-        fprintf(stream, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
+    lk_json_escape(stream, name);
     fprintf(stream, "%s\": ", suffix);
 }
 

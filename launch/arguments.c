@@ -46,6 +46,7 @@ static const struct flag {
                       .max = LLONG_MAX},
     [PROFILE] = {"--profile", NULL, IN(TRAIN),
                  .help = "time each op, and end with a table of them"},
+    [TRACE] = {"--trace", "FILE", IN(TRAIN), .help = "write a timeline of all ranks, for Perfetto"},
     [OUTPUT] = {"--output", "FILE", IN(PREDICT), .help = "the file to write", .required = true},
     [DATA] = {"--data", "FIELD=SOURCE", IN(EVAL) | IN(PREDICT),
               .help = "read this, not the job's validation set"},

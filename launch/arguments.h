@@ -15,6 +15,7 @@ typedef enum flag_id {
     SET,
     STOP_AT_STEP,
     PROFILE,
+    TRACE,
     OUTPUT,
     DATA,
     LAYER,

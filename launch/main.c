@@ -46,6 +46,7 @@ static lk_status train(session *s)
         .stop = flag_value(args, STOP_AT_STEP),
         .stop_at_step = flag_number(args, STOP_AT_STEP),
         .profile = flag_value(args, PROFILE) ? print_timing : NULL,
+        .trace = flag_value(args, TRACE),
     };
     lk_status status = lk_trainer_from_job(s->world, &s->resources, job, args->flags[SET].items,
                                            args->flags[SET].count, &s->trainer);

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PARAMETER_ALIGNMENT = 64 }; /* elements */
-
 static lk_status find_operand(const lk_model *model, const lk_measure *measure, const lk_tree *name,
                               lk_signal *signal)
 {
@@ -113,23 +111,47 @@ static void note_gradient(void *context, int index, lk_value gradient)
         p->role = LK_TRAINED;
 }
 
-static void lay_out(lk_model *model)
+/* Gives places to the trained parameters, or to the others. */
+static void lay_out(lk_model *model, bool trained)
 {
-    for (int trained = 1; trained >= 0; trained--) {
-        for (lk_parameter *p = model->parameters; p < model->parameters + model->parameter_count;
-             p++) {
-            if ((p->role == LK_TRAINED) != trained)
-                continue;
-            p->offset = model->parameters_size;
-            model->parameters_size += lk_round_up(lk_shape_size(&p->shape), PARAMETER_ALIGNMENT);
-            p->sum_offset = model->sums_size;
-            if (p->role == LK_STATISTIC)
-                model->sums_size += lk_shape_size(&p->shape) + 1;
-        }
-        if (trained)
-            model->trained_size = model->sums_size = model->parameters_size;
+    for (lk_parameter *p = model->parameters; p < model->parameters + model->parameter_count; p++) {
+        if ((p->role == LK_TRAINED) != trained)
+            continue;
+        p->offset = model->parameters_size;
+        model->parameters_size += lk_round_up(lk_shape_size(&p->shape), LK_BLOCK);
+        p->sum_offset = model->sums_size;
+        if (p->role == LK_STATISTIC)
+            model->sums_size += lk_shape_size(&p->shape) + 1;
     }
-    model->sums_size += 1 + LK_ASK_COUNT;
+}
+
+void lk_model_divide(lk_model *model, lk_division wanted)
+{
+    enum { MOST_BUCKETS = 32, SMALLEST_SLICE = 1 << 14 }; /* that is worth a message */
+    model->parameters_size = 0;
+    lay_out(model, true);
+    model->trained_size = model->parameters_size;
+
+    lk_division *d = &model->division;
+    *d = wanted;
+    int64_t hint = lk_most(wanted.bucket_size, (int64_t)d->ranks * SMALLEST_SLICE);
+    d->buckets = lk_least(lk_ceil_div(model->trained_size, hint), MOST_BUCKETS);
+    int64_t slice =
+        lk_round_up(lk_ceil_div(model->trained_size, lk_most(d->buckets, 1) * d->ranks), LK_BLOCK);
+    d->bucket_size = slice * d->ranks;
+    d->shard_start = d->sharded ? slice * d->rank : 0;
+    d->shard_size = d->sharded ? slice : d->bucket_size;
+
+    model->parameters_size = model->sums_size = lk_model_bucketed_size(model);
+    lay_out(model, false);
+    model->sums_size = lk_round_up(model->sums_size + 1 + LK_ASK_COUNT, d->ranks);
+}
+
+int64_t lk_model_count_rows(const lk_model *model)
+{
+    return model->bitwise
+               ? lk_ceil_div(lk_get_integer(model->train, "batch_size"), model->micro_batch_size)
+               : 1;
 }
 
 static lk_status discover(lk_model *model, lk_graph *g)
@@ -144,8 +166,9 @@ static lk_status discover(lk_model *model, lk_graph *g)
     lk_lay_out_scores(&t);
     lk_backward(g, objective, t.parameters, model->parameter_count, note_gradient, model);
     LK_TRY(g->status);
-    lay_out(model);
+    lk_model_divide(model, (lk_division){.ranks = 1, .bucket_size = LK_MAX_ELEMENTS});
     lk_build_update(g, model, &nowhere);
+    lk_build_constraints(g, model, &nowhere);
     model->complete = true;
     return g->status;
 }
@@ -161,7 +184,8 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
                                 : lk_get_is(train, "dtype", "bf16") ? LK_BF16
                                                                     : LK_F32,
                       .seed = lk_get_integer(train, "seed"),
-                      .micro_batches = lk_tree_get(train, "micro_batch_size") != NULL,
+                      .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
+                      .bitwise = lk_get_flag(train, "bitwise"),
                       .train = train,
                       .fields = fields,
                       .field_count = field_count};

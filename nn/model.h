@@ -50,7 +50,7 @@ typedef struct lk_parameter {
     lk_shape shape;
     lk_role role;
     lk_start start;
-    int64_t offset;     /* among the parameters and, if it is trained, among the sums and moments */
+    int64_t offset;     /* among the parameters and, if it is trained, among the sums */
     int64_t sum_offset; /* of a statistic's weighted sum, which the sum of the weights follows */
 } lk_parameter;
 
@@ -89,14 +89,27 @@ typedef struct lk_name {
     int layer; /* that holds its parameters, if it names a plain layer */
 } lk_name;
 
-enum { LK_MAX_MOMENTS = 3 };
+enum {
+    LK_MAX_MOMENTS = 3,
+    LK_BLOCK = 64, /* elements; parameters and slices start and end on whole blocks */
+};
+
+/* Gradients are exchanged in buckets of one size, and each rank sums one slice of each. It updates
+ * and keeps the moments of its shard: that slice of each bucket, or else everything. */
+typedef struct lk_division {
+    int rank, ranks;
+    bool sharded;
+    int64_t buckets, bucket_size;
+    int64_t shard_start, shard_size; /* within a bucket */
+} lk_division;
 
 typedef struct lk_model {
     lk_region region;
     lk_dtype dtype;  /* of parameters and of arithmetic: f32 or f64 */
     lk_dtype narrow; /* of products: f16 or bf16 under mixed precision, and otherwise f32 */
     uint64_t seed;
-    bool micro_batches;
+    int64_t micro_batch_size; /* 0 if there are none */
+    bool bitwise;
     const lk_tree *train;
 
     const lk_field *fields;
@@ -115,8 +128,10 @@ typedef struct lk_model {
     const char *moments[LK_MAX_MOMENTS]; /* what the optimizer keeps for each trained parameter */
     int moment_count;
 
-    /* In elements. Trained parameters come first, in the order of their layers. */
+    /* In elements. Trained parameters come first, in the order of their layers, and zeros fill
+     * up their last bucket. */
     int64_t trained_size, parameters_size, sums_size;
+    lk_division division;
     int64_t tally_size, record_size; /* of evaluation, in doubles */
     int64_t tally_room;              /* the size of the largest tally */
     bool complete;                   /* parameters and moments have all been met */
@@ -149,6 +164,7 @@ typedef struct lk_registers {
     /* Set by a step that was not finite or that a rank failed in. Until the host clears it, steps
      * change nothing, so the host can launch the next before it has seen the last one's outcome. */
     double halted;
+    double sink; /* takes what a graph must compute, though it may have no use for it */
 } lk_registers;
 
 /* Addresses on the device. */
@@ -157,7 +173,7 @@ typedef struct lk_memory {
     void *sums; /* all that a step adds up over ranks: gradients, statistics, the loss and asks */
     void *moments[LK_MAX_MOMENTS];
     lk_registers *registers;
-    double *counts;  /* each loss's divisor */
+    double *counts;  /* each loss's divisor, and then lk_model_count_rows rows of their terms */
     double *tally;   /* what a pass over a split adds up */
     double *preview; /* the tally of its first batch, whose means keep sums of squares small */
 } lk_memory;
@@ -171,6 +187,18 @@ typedef struct lk_batch {
 /* `job` has checked top-level and `train` keys, and must outlive the model, as must `fields`. */
 lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count, lk_model **model);
 void lk_model_free(lk_model *model);
+
+/* Lays the model out anew, before it has memory. Of `wanted`, it reads the first three members, and
+ * takes bucket_size as a hint. */
+void lk_model_divide(lk_model *model, lk_division wanted);
+
+static inline int64_t lk_model_bucketed_size(const lk_model *model)
+{
+    return model->division.buckets * model->division.bucket_size;
+}
+
+/* A row for each micro-batch if they must be added in a fixed order, and otherwise one. */
+int64_t lk_model_count_rows(const lk_model *model);
 
 /* NULL names the last layer, and so does `output` unless a field has that name. */
 lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal);
@@ -193,7 +221,7 @@ void lk_model_mark_origins(const lk_model *model, lk_signal signal, bool *origin
 /* Where a micro-batch stands among those of its rank. */
 enum {
     LK_ACCUMULATE_SUMS = 1, /* it is not the first, so it adds to what is there */
-    LK_EXCHANGE_SUMS = 2,   /* it is the last, and there are other ranks to sum over */
+    LK_EXCHANGE_SUMS = 2,   /* it is the last, and sums over the ranks */
 };
 
 void lk_build_start(lk_graph *g, const lk_model *model, const lk_memory *memory); /* nn/init.c */
@@ -203,7 +231,11 @@ bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, cons
                      int standing);
 void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
                         const lk_batch *batch, int standing);
-void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory); /* nn/update.c */
+
+/* nn/update.c. The second follows when the first is complete, and has brought the shards together.
+ */
+void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory);
+void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory);
 
 /* Gives the signals' values in evaluation, for the caller to assign: zero at masked steps, and with
  * the copies of a stack along a new first axis of each example. */

@@ -118,32 +118,35 @@ static lk_value adagrad(lk_update *u)
     return lk_sub(g, u->weight, times(u, over_root(u, gradient, power), rate));
 }
 
-/* The step, made `trust` times as long as the weight; unchanged for a vector, or if either is 0. */
-static lk_value trusted(lk_update *u, lk_value step, double trust)
+/* The direction, made `trust` times as long as the weight; unchanged for a vector, or if either is
+ * 0. */
+static lk_value trusted(lk_update *u, double trust)
 {
     lk_graph *g = u->g;
-    if (step->shape.rank < 2)
-        return step;
-    lk_value size = lk_norm(g, lk_cast(g, u->weight, LK_F64), lk_all_axes(step), 2);
-    lk_value length = lk_norm(g, lk_cast(g, step, LK_F64), lk_all_axes(step), 2);
+    lk_value size = u->weight_norm, length = u->direction_norm;
+    if (!size)
+        return u->direction;
     lk_value ratio = lk_scale(g, lk_div(g, size, length), trust);
     return times(
-        u, step,
+        u, u->direction,
         lk_select(g, lk_positive(g, lk_min(g, size, length)), ratio, lk_like(g, ratio, 1)));
 }
 
 static lk_value lars(lk_update *u)
 {
-    lk_value step = trusted(u, decayed_gradient(u), lk_get_real(u->options, "trust"));
+    lk_value step = trusted(u, lk_get_real(u->options, "trust"));
     return lk_sub(u->g, u->weight, times(u, with_momentum(u, step), u->rate));
+}
+
+static lk_value lamb_direction(lk_update *u)
+{
+    lk_value step = adam_step(u, u->gradient, lk_like(u->g, u->rate, 1));
+    return lk_add(u->g, step, lk_scale(u->g, u->weight, u->decay));
 }
 
 static lk_value lamb(lk_update *u)
 {
-    lk_graph *g = u->g;
-    lk_value step = adam_step(u, u->gradient, lk_like(g, u->rate, 1));
-    step = trusted(u, lk_add(g, step, lk_scale(g, u->weight, u->decay)), 1);
-    return lk_sub(g, u->weight, times(u, step, u->rate));
+    return lk_sub(u->g, u->weight, times(u, trusted(u, 1), u->rate));
 }
 
 #define RATE(value)                                                     \
@@ -221,8 +224,8 @@ static const lk_optimizer_type types[] = {
     {{"adamw", adamw_options}, .next_weight = adamw},
     {{"rmsprop", rmsprop_options}, .next_weight = rmsprop},
     {{"adagrad", adagrad_options}, .next_weight = adagrad},
-    {{"lars", lars_options}, .next_weight = lars, .layerwise = true},
-    {{"lamb", lamb_options}, .next_weight = lamb, .layerwise = true},
+    {{"lars", lars_options}, .next_weight = lars, .direction = decayed_gradient},
+    {{"lamb", lamb_options}, .next_weight = lamb, .direction = lamb_direction},
     {.kind = {0}},
 };
 

@@ -9,8 +9,10 @@ typedef struct lk_update {
     lk_model *model;
     const lk_memory *memory;
     const lk_tree *options;
-    int64_t offset;
+    int64_t place; /* among the moments */
     lk_value weight, gradient;
+    lk_value direction;
+    lk_value weight_norm, direction_norm; /* f64, of the whole parameter; NULL for a vector */
     lk_value rate, count; /* f64 scalars: the learning rate, and this update's number from 1 */
     double decay;
     lk_value unscale; /* undoes the loss scale, if there is one */
@@ -20,7 +22,7 @@ typedef struct lk_update {
 typedef struct lk_optimizer_type {
     lk_kind kind;
     lk_value (*next_weight)(lk_update *u);
-    bool layerwise; /* it must see each parameter alone and whole */
+    lk_value (*direction)(lk_update *u); /* a first half, if the second needs norms */
 } lk_optimizer_type;
 
 /* State with the weight's shape, which starts at zero. lk_keep gives it its next value. */

@@ -1,6 +1,7 @@
-/* The graph that ends a step: it checks and clips the summed gradients, then moves the parameters.
- */
+/* The graphs that end a step: they check and clip the summed gradients, move the parameters of the
+ * rank's shard, gather those of the others, and apply the constraints. */
 #include "nn/optimizer.h"
+#include "nn/shard.h"
 
 #include <string.h>
 
@@ -12,7 +13,7 @@ lk_value lk_moment(lk_update *u, const char *name)
         index++;
     if (index == model->moment_count)
         model->moments[model->moment_count++] = name;
-    return lk_span(u->g, model, u->memory->moments[index], u->offset, u->weight->shape);
+    return lk_span(u->g, model, u->memory->moments[index], u->place, u->weight->shape);
 }
 
 /* Returns the gated value, so that `next` itself need not outlive the assignment. */
@@ -36,22 +37,17 @@ static double rate_scale_of(const lk_parameter *p)
     return lk_get_real_or(p->layer->options, "lr_scale", 1);
 }
 
-static const lk_tree *constraint_of(const lk_parameter *p)
+static bool updated_alike(const lk_model *model, const lk_parameter *a, const lk_parameter *b)
 {
-    return p->shape.rank > 1 && strstr(p->key, "weight")
-               ? lk_tree_get(p->layer->options, "constraint")
-               : NULL;
+    const lk_tree *options = lk_tree_get(model->train, "optimizer");
+    return !model->optimizer->direction && rate_scale_of(a) == rate_scale_of(b) &&
+           decay_of(a, options) == decay_of(b, options);
 }
 
-static bool updated_alike(const lk_parameter *a, const lk_parameter *b, const lk_tree *optimizer)
+static lk_value clipped_by_value(const lk_update *u, const lk_piece *piece)
 {
-    return !constraint_of(a) && !constraint_of(b) && rate_scale_of(a) == rate_scale_of(b) &&
-           decay_of(a, optimizer) == decay_of(b, optimizer);
-}
-
-static lk_value clipped_by_value(const lk_update *u, int64_t offset, lk_shape shape)
-{
-    lk_value gradient = lk_span(u->g, u->model, u->memory->sums, offset, shape);
+    lk_value gradient =
+        lk_span(u->g, u->model, u->memory->sums, piece->offset, LK_SHAPE(piece->size));
     if (u->unscale)
         gradient = lk_mul(u->g, gradient, u->unscale);
     double limit = lk_get_real(u->model->train, "clip_value");
@@ -59,44 +55,81 @@ static lk_value clipped_by_value(const lk_update *u, int64_t offset, lk_shape sh
 }
 
 /* The factor that brings the gradient's norm within clip_norm, or NULL. */
-static lk_value norm_factor(const lk_update *u)
+static lk_value norm_factor(const lk_update *u, const lk_shard *shard, lk_value *room)
 {
     lk_graph *g = u->g;
     double limit = lk_get_real(u->model->train, "clip_norm");
     if (limit == 0)
         return NULL;
-    /* In f64, because the square of an exploding gradient is beyond f32. */
-    lk_value gradient =
-        lk_cast(g, clipped_by_value(u, 0, LK_SHAPE(u->model->trained_size)), LK_F64);
-    lk_value norm = lk_sqrt(g, lk_total(g, lk_square(g, gradient)));
+    for (int i = 0; i < shard->piece_count; i++)
+        room[i] = clipped_by_value(u, &shard->pieces[i]);
+    lk_value norm = lk_sqrt(g, lk_total(g, lk_shard_sum_squares(g, shard, room)));
     lk_value factor = lk_div(g, lk_like(g, norm, limit), lk_shift(g, norm, 1e-6));
     return lk_cast(g, lk_min(g, factor, lk_like(g, norm, 1)), u->model->dtype);
 }
 
-/* Updates the parameters from `first` to `last` as one array. The padding between them stays 0. */
-static void update_stretch(lk_update u, const lk_parameter *first, const lk_parameter *last,
-                           lk_value factor)
+static lk_update begin_piece(lk_update u, const lk_shard *shard, int index, lk_value factor)
+{
+    const lk_piece *piece = &shard->pieces[index];
+    const lk_parameter *first = shard->stretches[piece->stretch].first;
+    u.place = piece->place;
+    u.decay = decay_of(first, u.options);
+    u.rate = lk_scale(u.g, u.rate, rate_scale_of(first));
+    u.weight = lk_span(u.g, u.model, u.memory->parameters, piece->offset, LK_SHAPE(piece->size));
+    u.gradient = clipped_by_value(&u, piece);
+    if (factor)
+        u.gradient = lk_mul(u.g, u.gradient, factor);
+    if (u.model->optimizer->direction)
+        u.direction = u.model->optimizer->direction(&u);
+    return u;
+}
+
+static void end_piece(lk_update *u)
+{
+    lk_keep(u, u->weight, u->model->optimizer->next_weight(u));
+}
+
+/* A parameter's norms may need the pieces of other ranks, so all directions come first. */
+static void update_layerwise(lk_update u, const lk_shard *shard, lk_value factor, lk_value *room)
 {
     lk_graph *g = u.g;
-    lk_shape shape = first->shape;
-    if (last != first)
-        shape = LK_SHAPE(last->offset + lk_shape_size(&last->shape) - first->offset);
-    u.offset = first->offset;
-    u.decay = decay_of(first, u.options);
-    u.rate = lk_scale(g, u.rate, rate_scale_of(first));
-    u.weight = lk_span(g, u.model, u.memory->parameters, u.offset, shape);
-    u.gradient = clipped_by_value(&u, u.offset, shape);
-    if (factor)
-        u.gradient = lk_mul(g, u.gradient, factor);
-    lk_value next = u.model->optimizer->next_weight(&u);
-    if (g->status == LK_INVALID) {
-        lk_trace_blame(u.options, "optimizer", u.model->optimizer->kind.name);
+    lk_update *updates = lk_graph_alloc(g, shard->piece_count, sizeof *updates);
+    if (!updates)
         return;
+    for (int i = 0; i < shard->piece_count; i++) {
+        updates[i] = begin_piece(u, shard, i, factor);
+        room[i] = updates[i].direction;
     }
-    const lk_tree *constraint = constraint_of(first);
-    lk_keep(&u, u.weight, constraint ? lk_constrain(g, constraint, next) : next);
-    if (constraint && g->status == LK_INVALID)
-        lk_trace_blame(constraint, "the constraint on", first->name);
+    lk_value direction_norms = lk_sqrt(g, lk_shard_sum_squares(g, shard, room));
+    for (int i = 0; i < shard->piece_count; i++)
+        room[i] = updates[i].weight;
+    lk_value weight_norms = lk_sqrt(g, lk_shard_sum_squares(g, shard, room));
+    for (int i = 0; i < shard->piece_count; i++) {
+        int stretch = shard->pieces[i].stretch;
+        if (shard->stretches[stretch].first->shape.rank > 1) {
+            updates[i].weight_norm = lk_slice(g, weight_norms, 0, stretch, 1);
+            updates[i].direction_norm = lk_slice(g, direction_norms, 0, stretch, 1);
+        }
+        end_piece(&updates[i]);
+    }
+}
+
+static void update_shard(lk_update u)
+{
+    lk_graph *g = u.g;
+    lk_shard shard = lk_shard_cut(g, u.model, u.memory, updated_alike);
+    lk_value *room = lk_graph_alloc(g, shard.piece_count, sizeof(lk_value));
+    if (g->status != LK_OK || shard.stretch_count == 0)
+        return;
+    lk_value factor = norm_factor(&u, &shard, room);
+    if (u.model->optimizer->direction)
+        update_layerwise(u, &shard, factor, room);
+    for (int i = 0; !u.model->optimizer->direction && i < shard.piece_count; i++) {
+        lk_update piece = begin_piece(u, &shard, i, factor);
+        end_piece(&piece);
+    }
+    if (g->status == LK_INVALID)
+        lk_trace_blame(u.options, "optimizer", u.model->optimizer->kind.name);
 }
 
 static void update_statistic(lk_update u, const lk_parameter *p)
@@ -110,14 +143,34 @@ static void update_statistic(lk_update u, const lk_parameter *p)
     lk_keep(&u, old, lk_select(g, weight, next, old));
 }
 
+/* 0 if all of `x` is finite, and otherwise NaN. */
+static lk_value flaws_of(lk_graph *g, lk_value x)
+{
+    return lk_total(g, lk_sub(g, x, x));
+}
+
+static lk_value sums_are_finite(lk_graph *g, const lk_model *model, void *sums)
+{
+    const lk_division *d = &model->division;
+    int64_t end = lk_loss_offset(model) + 1, gradients = lk_model_bucketed_size(model);
+    if (!d->sharded)
+        return lk_finite(g, flaws_of(g, lk_span(g, model, sums, 0, LK_SHAPE(end))));
+    lk_value buckets = lk_span(g, model, sums, 0, LK_SHAPE(d->buckets, d->bucket_size));
+    lk_value own = flaws_of(g, lk_slice(g, buckets, 1, d->shard_start, d->shard_size));
+    lk_value rest = flaws_of(g, lk_span(g, model, sums, gradients, LK_SHAPE(end - gradients)));
+    return lk_finite(g, lk_add(g, lk_all_sum(g, own), rest));
+}
+
 /* Reports the step to the host, and returns whether it may change anything. */
 static lk_value judge_step(lk_graph *g, const lk_model *model, const lk_memory *memory)
 {
     int64_t end = lk_loss_offset(model) + 1;
-    lk_value sums = lk_span(g, model, memory->sums, 0, LK_SHAPE(end));
-    lk_value finite = lk_finite(g, lk_total(g, lk_sub(g, sums, sums))); /* 0, or NaN */
-    lk_value asks = lk_span(g, model, memory->sums, end, LK_SHAPE(LK_ASK_COUNT));
-    lk_value failures = lk_span(g, model, memory->sums, end + LK_ASK_FAIL, LK_SCALAR);
+    lk_value finite = sums_are_finite(g, model, memory->sums);
+    /* Bitwise sums hear nothing from a rank without micro-batches. */
+    lk_value asks = model->bitwise ? lk_all_sum(g, LK_ASKS(g, memory, clock.asks))
+                                   : lk_span(g, model, memory->sums, end, LK_SHAPE(LK_ASK_COUNT));
+    lk_value failures =
+        lk_reshape(g, lk_positive(g, lk_slice(g, asks, 0, LK_ASK_FAIL, 1)), LK_SCALAR);
     lk_assign(g, LK_ASKS(g, memory, outcome.asks), asks);
     lk_assign(g, LK_REGISTER(g, memory, outcome.loss, LK_F64),
               lk_span(g, model, memory->sums, end - 1, LK_SCALAR));
@@ -143,22 +196,29 @@ void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory)
         u.unscale = lk_cast(
             g, lk_div(g, lk_like(g, u.rate, 1), LK_REGISTER(g, memory, clock.loss_scale, LK_F64)),
             model->dtype);
-    lk_value factor = norm_factor(&u);
+    for (int i = 0; i < model->parameter_count; i++)
+        if (model->parameters[i].role == LK_STATISTIC)
+            update_statistic(u, &model->parameters[i]);
+    update_shard(u);
+    const lk_division *d = &model->division;
+    for (int64_t bucket = 0; d->sharded && bucket < d->buckets; bucket++)
+        lk_exchange(g,
+                    lk_span(g, model, memory->parameters, bucket * d->bucket_size,
+                            LK_SHAPE(d->bucket_size)),
+                    LK_GATHER);
+}
 
-    const lk_parameter *first = NULL, *last = NULL;
+void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory)
+{
+    lk_value halted = LK_REGISTER(g, memory, halted, LK_F64);
     for (int i = 0; i < model->parameter_count && g->status == LK_OK; i++) {
         const lk_parameter *p = &model->parameters[i];
-        if (p->role == LK_STATISTIC)
-            update_statistic(u, p);
-        if (p->role != LK_TRAINED)
+        const lk_tree *constraint = lk_tree_get(p->layer->options, "constraint");
+        if (!constraint || p->role != LK_TRAINED || p->shape.rank < 2 || !strstr(p->key, "weight"))
             continue;
-        if (first && (model->optimizer->layerwise || !updated_alike(first, p, u.options))) {
-            update_stretch(u, first, last, factor);
-            first = NULL;
-        }
-        first = first ? first : p;
-        last = p;
+        lk_value weight = lk_span(g, model, memory->parameters, p->offset, p->shape);
+        lk_assign(g, weight, lk_select(g, halted, weight, lk_constrain(g, constraint, weight)));
+        if (g->status == LK_INVALID)
+            lk_trace_blame(constraint, "the constraint on", p->name);
     }
-    if (first && g->status == LK_OK)
-        update_stretch(u, first, last, factor);
 }

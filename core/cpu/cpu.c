@@ -207,6 +207,8 @@ lk_status lk_cpu_open(int threads, lk_device **device)
                     .blas_is_fit = lk_cpu_blas_is_fit(instructions)};
     snprintf(cpu->device.description.text, sizeof(lk_text), "%d CPU thread%s (%s)", threads,
              threads == 1 ? "" : "s", instructions->name);
+    snprintf(cpu->device.kind.text, sizeof(lk_text), "%s%s", instructions->name,
+             cpu->blas_is_fit ? " with OpenBLAS" : "");
     lk_status status = lk_team_create(threads, flush_denormals, &cpu->team);
     if (status == LK_OK)
         *device = &cpu->device;

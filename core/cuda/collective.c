@@ -1,37 +1,46 @@
-/* Sums over the ranks. They all go through one stream, in the plan's order. */
+/* Work with other ranks. It all goes through one stream, in the plan's order, and the time that the
+ * compute stream is held up counts as communication. */
 #include "core/cuda/gpu.h"
 
 #include <stdlib.h>
 
-static lk_status sum_on_host(lk_device *device, const lk_tensor *x, int64_t count)
+static lk_status run_on_host(lk_device *device, const lk_kernel *kernel, char *input, int64_t bytes)
 {
-    int64_t bytes = count * lk_dtypes[x->dtype].size;
-    void *values = lk_alloc(bytes, 1);
-    lk_status status = values ? lk_gpu_download(device, values, x->data, bytes) : LK_NO_MEMORY;
-    if (status == LK_OK)
-        status = device->collective.sum(device->collective.context, values, x->dtype, count);
-    if (status == LK_OK)
-        status = lk_gpu_upload(device, x->data, values, bytes);
-    free(values);
-    return status;
+    const lk_collective *collective = &device->collective;
+    int last = kernel->operand_count - 1;
+    char *result = input + last * bytes;
+    LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COMMUNICATION));
+    LK_TRY(lk_gpu_download(device, input, kernel->operands[last].data, bytes));
+    LK_TRY(lk_collective_run(collective, kernel, result, input));
+    LK_TRY(collective->finish(collective->context));
+    LK_TRY(lk_gpu_upload(device, kernel->operands->data, result, bytes));
+    return lk_stopwatch_resume(device->stopwatch);
 }
 
 lk_status lk_gpu_run_collective(lk_gpu *gpu, const lk_kernel *kernel)
 {
     const lk_collective *collective = &gpu->device.collective;
     const lk_tensor *x = kernel->operands;
-    if (!collective->poll)
-        return sum_on_host(&gpu->device, x, lk_shape_size(&x->shape));
+    if (!collective->poll) {
+        int64_t bytes = lk_shape_size(&x->shape) * lk_dtypes[x->dtype].size;
+        char *copies = lk_alloc(bytes, kernel->operand_count);
+        lk_status status = copies ? run_on_host(&gpu->device, kernel, copies, bytes) : LK_NO_MEMORY;
+        free(copies);
+        return status;
+    }
     LK_TRY(lk_gpu_order(gpu, gpu->compute, gpu->exchange));
-    LK_TRY(collective->sum(collective->context, x->data, x->dtype, lk_shape_size(&x->shape)));
-    gpu->is_exchanging = true;
+    LK_TRY(lk_collective_run(collective, kernel, x->data, x[kernel->operand_count - 1].data));
+    gpu->device.is_exchanging = true;
     return kernel->op == LK_OP_EXCHANGE ? LK_OK : lk_gpu_finish_collectives(gpu);
 }
 
 lk_status lk_gpu_finish_collectives(lk_gpu *gpu)
 {
-    if (!gpu->is_exchanging)
+    lk_device *device = &gpu->device;
+    if (!device->is_exchanging)
         return LK_OK;
-    gpu->is_exchanging = false;
-    return lk_gpu_order(gpu, gpu->exchange, gpu->compute);
+    device->is_exchanging = false;
+    LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COMMUNICATION));
+    LK_TRY(lk_gpu_order(gpu, gpu->exchange, gpu->compute));
+    return lk_stopwatch_resume(device->stopwatch);
 }

@@ -107,6 +107,8 @@ static lk_status identify(int number, lk_gpu *gpu)
     memcpy(gpu->device.identity, uuid.bytes, sizeof gpu->device.identity);
     snprintf(gpu->device.description.text, sizeof(lk_text), "%s (sm_%d, %zu GiB)", name,
              gpu->architecture, bytes >> 30);
+    snprintf(gpu->device.kind.text, sizeof(lk_text), "sm_%d with %zu GiB", gpu->architecture,
+             bytes >> 30);
     return LK_OK;
 }
 
@@ -129,6 +131,7 @@ static lk_status start(int number, lk_gpu *gpu)
     LK_TRY(LK_DRIVER(cuCtxSetCurrent, gpu->context));
     LK_TRY(lk_gpu_open_transfers(gpu));
     gpu->device.collective_stream = gpu->exchange;
+    gpu->device.timer = lk_gpu_timer(gpu);
     return LK_CUBLAS(cublasLtCreate, &gpu->cublas);
 }
 

@@ -32,8 +32,7 @@ typedef struct lk_gpu {
     struct lk_capture *capture; /* while there is one */
 
     CUstream compute, copy, exchange;
-    CUevent handover;   /* from one stream to another, or to the host */
-    bool is_exchanging; /* and compute has not waited for it */
+    CUevent handover; /* from one stream to another, or to the host */
 
     /* Transfers pass through a ring of pinned memory, and uploads through its twin on the device.
      */
@@ -66,6 +65,9 @@ void lk_gpu_settle(lk_gpu *gpu);
 /* collective.c. The second ends each run. */
 lk_status lk_gpu_run_collective(lk_gpu *gpu, const lk_kernel *kernel);
 lk_status lk_gpu_finish_collectives(lk_gpu *gpu);
+
+/* timer.c */
+lk_timer lk_gpu_timer(lk_gpu *gpu);
 
 /* timing.c: a mark before the first kernel and after each. Reading waits for them all. */
 lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended);

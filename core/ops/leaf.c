@@ -62,9 +62,18 @@ void lk_assign(lk_graph *g, lk_value destination, lk_value x)
                               LK_INPUTS(x, destination)});
 }
 
-void lk_exchange(lk_graph *g, lk_value input)
+void lk_exchange(lk_graph *g, lk_value input, lk_exchange_kind kind)
 {
     if (input->op != LK_OP_INPUT)
         lk_graph_fail(g, "only an input can be exchanged");
-    lk_graph_add(g, (lk_node){.op = LK_OP_EXCHANGE, .dtype = input->dtype, LK_INPUTS(input)});
+    lk_graph_add(
+        g,
+        (lk_node){.op = LK_OP_EXCHANGE, .dtype = input->dtype, LK_INPUTS(input), .exchange = kind});
+}
+
+lk_value lk_all_to_all(lk_graph *g, lk_value x)
+{
+    x = lk_dense(g, x);
+    return lk_graph_add(
+        g, (lk_node){.op = LK_OP_ALL_TO_ALL, .dtype = x->dtype, .shape = x->shape, LK_INPUTS(x)});
 }

@@ -50,10 +50,11 @@ static lk_status emit_kernel(lk_schedule *s, lk_value node)
     return lk_schedule_add(s, kernel, places);
 }
 
-static lk_status emit_exchange(lk_schedule *s, lk_value input)
+static lk_status emit_exchange(lk_schedule *s, lk_value node)
 {
+    lk_value input = node->inputs[0];
     lk_tensor operand = lk_tensor_of(input);
-    lk_kernel kernel = {.op = LK_OP_EXCHANGE, .operands = &operand, .operand_count = 1};
+    lk_kernel kernel = {node->op, &operand, 1, .exchange = node->exchange};
     return lk_size(input) ? lk_schedule_add(s, kernel, &(lk_place){.home = input}) : LK_OK;
 }
 
@@ -73,7 +74,7 @@ lk_status lk_schedule_kernels(lk_schedule *s)
         if (item->group)
             LK_TRY(item->group->count ? lk_schedule_group(s, item->group) : LK_OK);
         else if (item->node->op == LK_OP_EXCHANGE)
-            LK_TRY(emit_exchange(s, item->node->inputs[0]));
+            LK_TRY(emit_exchange(s, item->node));
         else
             LK_TRY(emit_kernel(s, item->node));
     }

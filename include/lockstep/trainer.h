@@ -93,6 +93,7 @@ typedef struct lk_run_options {
     int64_t stop_at_step;
     lk_report_sink *profile; /* takes, at the end and on rank 0, a line for each op of a step */
     void *context;           /* for that */
+    const char *trace;       /* a file for the timeline of all ranks */
 } lk_run_options;
 
 /* Trains a trainer that was made from a job. */

@@ -39,7 +39,7 @@ static lk_value batch_norm(lk_call *c, lk_value x)
     lk_graph *g = c->g;
     int64_t width = lk_dim(x, -1), rows = lk_size(x) / width;
     lk_normalization how = {.axes = lk_all_axes(x) & ~lk_last_axis(x),
-                            .across_ranks = !c->trace->model->micro_batches,
+                            .across_ranks = !c->trace->model->micro_batch_size,
                             .mask = c->mask ? lk_spread(g, c->mask, x) : NULL,
                             .eps = lk_get_real(c->options, "eps"),
                             .weight = gain(c, x)};

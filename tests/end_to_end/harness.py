@@ -15,6 +15,7 @@ import yaml
 BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 MPIRUN = shutil.which(os.environ.get("LOCKSTEP_MPIRUN", "mpirun"))
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
+STAND_IN = os.environ.get("LOCKSTEP_STAND_IN")
 DTYPES = ["f64", "f32", "bf16", "f16"]
 
 # A sanitizer's usual exit status is 1, which some tests expect of lockstep.
@@ -63,6 +64,16 @@ def failure(*words, status=2, **options):
     assert len(messages) == 1, done.stderr
     assert done.stdout == ""
     return messages[0]
+
+
+def gpu(**settings):
+    """Options for a command that is to run on the stand-in."""
+    if not STAND_IN:
+        pytest.skip("the stand-in GPU needs the CUDA toolkit, cuDNN, NCCL and g++")
+    Path("report").unlink(missing_ok=True)
+    env = {f"STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
+    env |= {"LOCKSTEP_NVIDIA_LIBRARY": STAND_IN, "STAND_IN_REPORT": "report"}
+    return {"device": "cuda", "env": env}
 
 
 def sets(*settings):

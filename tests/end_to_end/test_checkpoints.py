@@ -71,7 +71,9 @@ def test_log_has_its_keys_and_always_the_last_step():
     train("run")
     lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     common = ("split", "step", "epoch", "loss", "seconds")
-    assert set(map(tuple, lines)) == {(*common, "lr", "examples_per_second"), (*common, "accuracy")}
+    times = [f"{phase}_seconds" for phase in ("data", "compute", "communication", "update")]
+    training = (*common, "lr", "examples_per_second", *times)
+    assert set(map(tuple, lines)) == {training, (*common, "accuracy")}
     assert logged("run", "step") == [5, 10, 12]
     assert logged("run", "step", "validation") == [7, 12]
 

@@ -2,7 +2,6 @@
 their names run on a real one if LOCKSTEP_TEST_DEVICE is cuda."""
 
 import json
-import os
 import re
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from harness import (
     assert_same_but_for_rounding,
     examples,
     failure,
+    gpu,
     lockstep,
     logged,
     result,
@@ -23,7 +23,6 @@ from harness import (
     write_job,
 )
 
-STAND_IN = os.environ.get("LOCKSTEP_STAND_IN")
 CONVOLUTIONAL = [
     {"type": "conv2d", "channels": 4, "kernel": 3, "padding": "same", "bias": False},
     {"type": "batch_norm", "activation": "relu"},
@@ -32,16 +31,6 @@ CONVOLUTIONAL = [
     "flatten",
     {"type": "dense", "units": 3},
 ]
-
-
-def gpu(**settings):
-    """Options for a command that is to run on the stand-in."""
-    if not STAND_IN:
-        pytest.skip("the stand-in GPU needs the CUDA toolkit, cuDNN, NCCL and g++")
-    Path("report").unlink(missing_ok=True)
-    env = {f"STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
-    env |= {"LOCKSTEP_NVIDIA_LIBRARY": STAND_IN, "STAND_IN_REPORT": "report"}
-    return {"device": "cuda", "env": env}
 
 
 def any_gpu():
@@ -141,7 +130,8 @@ def test_buckets_are_summed_while_backward_runs():
     train("cpu", device="cpu")
     train("nccl", ranks=2, **gpu(gpus=2))
     assert_same_but_for_rounding(result("nccl"), result("cpu"))
-    assert [report["overlapped_sums"] for report in reports()] == [3, 3]
+    # In each step the loss, and the first of two buckets.
+    assert [report["overlapped_sums"] for report in reports()] == [6, 6]
 
 
 def test_ranks_that_share_a_gpu_go_through_the_host():

@@ -1,5 +1,5 @@
 /* NCCL over MPI. It insists on what the real one needs: one id, a GPU for each rank, and the same
- * sums in the same order everywhere. */
+ * operations in the same order everywhere. */
 #include "tests/stand_in/stand_in.h"
 
 #include <mpi.h>
@@ -14,11 +14,22 @@ struct ncclComm {
     long sums_done;
 };
 
-typedef struct sum {
+typedef enum kind { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL } kind;
+
+typedef struct operation {
     ncclComm_t communicator;
-    void *data;
-    long form[2]; /* count and type */
-} sum;
+    const char *from;
+    char *to;
+    long count, type, kind; /* which all ranks must agree on */
+} operation;
+
+/* Sends and receives in a group must make up one all-to-all. */
+static struct {
+    bool is_open;
+    operation whole;
+    cudaStream_t stream;
+    int sends, receives;
+} group;
 
 static bool aborted;
 
@@ -43,30 +54,109 @@ ncclResult_t ncclCommInitRank(ncclComm_t *created, int size, ncclUniqueId id, in
     return ncclSuccess;
 }
 
-static void run_sum(void *argument)
+static void run(void *argument)
 {
-    const sum *s = argument;
-    if (aborted || s->communicator->size == 1)
+    const operation *o = argument;
+    if (aborted || o->communicator->size == 1)
         return;
-    ncclComm_t c = s->communicator;
+    ncclComm_t c = o->communicator;
     is_stuck = ++c->sums_done == setting("STAND_IN_NCCL_FAILS", 0) && c->rank == c->size - 1;
     if (is_stuck)
         return;
-    long roots[2] = {s->form[0], s->form[1]};
-    MPI_Bcast(roots, 2, MPI_LONG, 0, c->ranks);
-    REQUIRE(memcmp(roots, s->form, sizeof roots) == 0);
-    MPI_Allreduce(MPI_IN_PLACE, s->data, (int)s->form[0],
-                  s->form[1] == ncclFloat64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, c->ranks);
+    long own[] = {o->count, o->type, o->kind}, roots[] = {o->count, o->type, o->kind};
+    MPI_Bcast(roots, 3, MPI_LONG, 0, c->ranks);
+    REQUIRE(memcmp(roots, own, sizeof roots) == 0);
+    MPI_Datatype type = o->type == ncclFloat64 ? MPI_DOUBLE : MPI_FLOAT;
+    int count = (int)o->count;
+    if (o->kind == ALL_REDUCE) {
+        MPI_Allreduce(MPI_IN_PLACE, o->to, count, type, MPI_SUM, c->ranks);
+    } else if (o->kind == REDUCE_SCATTER) {
+        size_t bytes = o->count * (o->type == ncclFloat64 ? 8 : 4);
+        void *sum = zeroed(bytes);
+        MPI_Reduce_scatter_block(o->from, sum, count, type, MPI_SUM, c->ranks);
+        memcpy(o->to, sum, bytes);
+        free(sum);
+    } else if (o->kind == ALL_GATHER) {
+        MPI_Allgather(MPI_IN_PLACE, 0, type, o->to, count, type, c->ranks);
+    } else {
+        MPI_Alltoall(o->from, count, MPI_BYTE, o->to, count, MPI_BYTE, c->ranks);
+    }
+}
+
+/* In place, which for a slice means at the rank's own place in the whole. */
+static ncclResult_t queue_in_place(operation o, cudaStream_t stream)
+{
+    const char *whole = o.kind == ALL_GATHER ? o.to : o.from,
+               *slice = o.kind == ALL_GATHER ? o.from : o.to;
+    size_t bytes = o.count * (o.type == ncclFloat64 ? 8 : 4);
+    bool sliced = o.kind != ALL_REDUCE;
+    REQUIRE((o.type == ncclFloat32 || o.type == ncclFloat64) && !is_capturing(NULL));
+    REQUIRE(slice == whole + (sliced ? o.communicator->rank * bytes : 0));
+    REQUIRE(is_device_memory(whole, sliced ? o.communicator->size * bytes : bytes));
+    counts.sums++;
+    enqueue(stream, run, &o, sizeof o);
+    return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream)
 {
-    REQUIRE(from == to && op == ncclSum && (type == ncclFloat32 || type == ncclFloat64) &&
-            !is_capturing(NULL));
-    REQUIRE(is_device_memory(to, count * (type == ncclFloat64 ? 8 : 4)));
-    counts.sums++;
-    enqueue(stream, run_sum, &(sum){communicator, to, {(long)count, type}}, sizeof(sum));
+    REQUIRE(op == ncclSum);
+    return queue_in_place((operation){communicator, from, to, (long)count, type, ALL_REDUCE},
+                          stream);
+}
+
+ncclResult_t ncclReduceScatter(const void *from, void *to, size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream)
+{
+    REQUIRE(op == ncclSum);
+    return queue_in_place((operation){communicator, from, to, (long)count, type, REDUCE_SCATTER},
+                          stream);
+}
+
+ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataType_t type,
+                           ncclComm_t communicator, cudaStream_t stream)
+{
+    return queue_in_place((operation){communicator, from, to, (long)count, type, ALL_GATHER},
+                          stream);
+}
+
+ncclResult_t ncclGroupStart(void)
+{
+    REQUIRE(!group.is_open && !is_capturing(NULL));
+    group.is_open = true;
+    group.sends = group.receives = 0;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream)
+{
+    if (peer == 0) {
+        group.whole = (operation){communicator, from, NULL, (long)count, type, ALL_TO_ALL};
+        group.stream = stream;
+    }
+    REQUIRE(group.is_open && peer == group.sends++ && type == ncclUint8);
+    REQUIRE(from == group.whole.from + peer * count && is_device_memory(from, count));
+    return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream)
+{
+    group.whole.to = peer == 0 ? to : group.whole.to;
+    REQUIRE(group.is_open && peer == group.receives++ && type == ncclUint8);
+    REQUIRE(communicator == group.whole.communicator && stream == group.stream);
+    REQUIRE(to == group.whole.to + peer * count && is_device_memory(to, count));
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+    int ranks = group.whole.communicator->size;
+    REQUIRE(group.is_open && group.sends == ranks && group.receives == ranks);
+    group.is_open = false;
+    enqueue(group.stream, run, &group.whole, sizeof group.whole);
     return ncclSuccess;
 }
 

@@ -1,0 +1,108 @@
+/* Where a run's numbers live: how they are divided among the ranks, and their room on the device.
+ */
+#include "dist/trainer.h"
+
+#include <string.h>
+
+static int64_t bytes_of(const lk_trainer *t, int64_t elements)
+{
+    return lk_round_up(elements * lk_dtypes[t->job.model->dtype].size, LK_ALIGNMENT);
+}
+
+lk_status lk_state_allocate(lk_trainer *t, bool for_training)
+{
+    const lk_model *model = t->job.model;
+    lk_memory *memory = &t->memory;
+    int64_t tally_bytes = model->tally_room * (int64_t)sizeof(double);
+    t->device->tf32 = lk_get_flag(model->train, "tf32");
+    LK_TRY(lk_device_allocate(t->device, sizeof(lk_registers), (void **)&memory->registers));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->tally));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->preview));
+    t->tally = lk_region_alloc(&t->region, tally_bytes, 1);
+    t->scores = lk_region_alloc(&t->region, 1 + model->metric_count, sizeof(lk_score));
+    t->scored = lk_region_alloc(&t->region, model->field_count + model->layer_count, sizeof(bool));
+    t->fresh = lk_region_alloc(&t->region, model->parameter_count, sizeof(bool));
+    if (!t->tally || !t->scores || !t->scored || !t->fresh)
+        return LK_NO_MEMORY;
+    lk_model_mark_measured(model, t->scored);
+    lk_model_needs(model, t->scored);
+    return for_training ? LK_OK
+                        : lk_device_allocate(t->device, bytes_of(t, model->parameters_size),
+                                             &memory->parameters);
+}
+
+/* Sharding saves time where gathering is a copy in memory. Over a network it takes half of the
+ * exchange out from behind the backward pass, which only much memory is worth. */
+static bool shards(const lk_trainer *t)
+{
+    enum { WORTH_A_BARRIER = 1 << 16, MUCH_MEMORY = 1 << 30 };
+    const lk_model *model = t->job.model;
+    const char *wish = t->job.settings.shard_optimizer;
+    if (strcmp(wish, "auto") != 0 || lk_world_size(t->world) == 1)
+        return strcmp(wish, "true") == 0;
+    bool gathers_by_copy = !t->device->collective_stream && lk_world_node_count(t->world) == 1;
+    return gathers_by_copy ? model->trained_size >= WORTH_A_BARRIER
+                           : model->moment_count * bytes_of(t, model->trained_size) >= MUCH_MEMORY;
+}
+
+static lk_status allocate_or_carve(lk_trainer *t, char **room, int64_t bytes, void **memory)
+{
+    if (!*room)
+        return lk_device_allocate(t->device, bytes, memory);
+    *memory = *room;
+    *room += bytes;
+    return LK_OK;
+}
+
+static lk_status allocate_buffers(lk_trainer *t)
+{
+    const lk_model *model = t->job.model;
+    const lk_division *d = &model->division;
+    lk_memory *memory = &t->memory;
+    char *window = lk_courier_memory(t->courier);
+    t->shares_sums = window;
+    t->shares_parameters = window && d->sharded;
+    LK_TRY(allocate_or_carve(t, &window, bytes_of(t, model->sums_size), &memory->sums));
+    window = d->sharded ? window : NULL;
+    LK_TRY(allocate_or_carve(t, &window, bytes_of(t, model->parameters_size), &memory->parameters));
+    for (int i = 0; i < model->moment_count; i++)
+        LK_TRY(lk_device_allocate(t->device, bytes_of(t, d->buckets * d->shard_size),
+                                  &memory->moments[i]));
+    int64_t counts = (1 + lk_model_count_rows(model)) * model->loss_count;
+    return lk_device_allocate(t->device, counts * (int64_t)sizeof(double),
+                              (void **)&memory->counts);
+}
+
+lk_status lk_state_allocate_for_training(lk_trainer *t)
+{
+    /* Elements. A small last bucket leaves little exposed, but on a GPU each one ends a graph. */
+    enum { CPU_BUCKET = 1 << 18, GPU_BUCKET = 1 << 20 };
+    lk_model *model = t->job.model;
+    lk_model_divide(
+        model,
+        (lk_division){lk_world_rank(t->world), lk_world_size(t->world), shards(t),
+                      .bucket_size = t->device->collective_stream ? GPU_BUCKET : CPU_BUCKET});
+    LK_TRY(lk_devices_connect(
+        t, bytes_of(t, model->sums_size) +
+               (model->division.sharded ? bytes_of(t, model->parameters_size) : 0)));
+    return lk_world_agree(t->world, allocate_buffers(t));
+}
+
+void lk_state_release(lk_trainer *t)
+{
+    const lk_memory *memory = &t->memory;
+    void *const blocks[] = {t->shares_parameters ? NULL : memory->parameters,
+                            t->shares_sums ? NULL : memory->sums,
+                            memory->registers,
+                            memory->counts,
+                            memory->tally,
+                            memory->preview};
+    for (int i = 0; i < LK_COUNT(blocks); i++)
+        lk_device_release(t->device, blocks[i]);
+    for (int i = 0; i < LK_MAX_MOMENTS; i++)
+        lk_device_release(t->device, memory->moments[i]);
+    for (int i = 0; i < LK_MAX_TERMS; i++)
+        lk_device_release(t->device, t->terms[i]);
+    lk_snapshot_free(t);
+    lk_region_free(&t->score_arrays);
+}

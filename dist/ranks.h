@@ -1,0 +1,40 @@
+/* A world from the inside, for the files that call MPI themselves. */
+#ifndef LK_DIST_RANKS_H
+#define LK_DIST_RANKS_H
+
+#include "dist/world.h"
+
+#include <limits.h>
+#include <mpi.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { LK_TAG_COLLECT, LK_TAG_EXCHANGE };
+
+struct lk_world {
+    bool started_mpi, has_left;
+    bool has_threads; /* MPI may be called from any thread that holds the lock */
+    pthread_mutex_t lock;
+    MPI_Comm all, node;
+    int rank, size, node_rank, node_size;
+    int node_count, *node_of; /* nodes are numbered in the order of their lowest ranks */
+    char (*hosts)[HOST_NAME_MAX + 1];
+};
+
+/* Makes a call that does not block, under the lock, and gives its status. */
+#define LK_MPI(world, call) (pthread_mutex_lock(&(world)->lock), lk_mpi_unlock(world, call))
+lk_status lk_mpi_unlock(lk_world *world, int code);
+
+/* dist/wait.c. No rank blocks in MPI, which would spin for ever. Each wait is a loop around
+ * lk_wait_more instead, which gives up the core. */
+typedef struct lk_wait {
+    lk_world *world;
+    const atomic_bool *is_early;     /* optional: while it is set, compute needs the core more */
+    const atomic_bool *is_cancelled; /* optional */
+    double active_at;                /* starts as 0 */
+} lk_wait;
+
+lk_status lk_wait_more(lk_wait *wait);
+lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count);
+
+#endif

@@ -1,0 +1,43 @@
+/* Waiting for other ranks. */
+#include "dist/ranks.h"
+
+#include <sched.h>
+
+#define EAGER_SECONDS 5e-3     /* after which a nap is too short to matter */
+#define BUSY_POLL_SECONDS 1e-5 /* a poll that takes longer has moved data, and more may follow */
+
+enum { NAP_NANOSECONDS = 200000 };
+
+lk_status lk_wait_more(lk_wait *wait)
+{
+    double now = lk_now();
+    wait->active_at = wait->active_at ? wait->active_at : now;
+    if (wait->is_cancelled && atomic_load(wait->is_cancelled))
+        return lk_fail(LK_FAILED, "an exchange was cancelled");
+    if ((wait->is_early && atomic_load(wait->is_early)) || now - wait->active_at > EAGER_SECONDS)
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+    else
+        sched_yield();
+    return LK_OK;
+}
+
+static double processor_time(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count)
+{
+    for (int done = 0;;) {
+        double started = processor_time();
+        LK_TRY(LK_MPI(wait.world, MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE)));
+        if (done)
+            return LK_OK;
+        if (processor_time() - started > BUSY_POLL_SECONDS)
+            wait.active_at = lk_now();
+        else
+            LK_TRY(lk_wait_more(&wait));
+    }
+}
