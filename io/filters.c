@@ -139,12 +139,12 @@ lk_filters lk_filters_of(hid_t creation)
     return filters;
 }
 
-bool lk_filters_undo(const lk_filters *filters, lk_stored_chunk chunk)
+int64_t lk_filters_undo(const lk_filters *filters, lk_stored_chunk chunk)
 {
     for (int i = filters->count - 1; i >= 0 && chunk.size > 0; i--)
         if (!(chunk.skipped >> i & 1))
             chunk.size = find(filters->ids[i]).undo(&chunk);
-    return chunk.size == chunk.whole;
+    return chunk.size;
 }
 
 /* h5py's third parameter is the size of a chunk, to which an earlier filter may have added. */

@@ -31,15 +31,15 @@ lk_text lk_filter_name(H5Z_filter_t id);
 /* The well-known filters that HDF5 can decode here. */
 lk_text lk_filters_available(void);
 
-/* A stored chunk of `size` bytes in buffers[0], which should come to `whole` bytes. Both buffers
- * have room for either size and for a checksum. */
+/* A stored chunk of `size` bytes in buffers[0]. Both buffers have room for it, and for its elements
+ * with a checksum. */
 typedef struct lk_stored_chunk {
     lk_buffer *buffers;
-    int64_t size, whole, element_bytes;
+    int64_t size, element_bytes;
     uint32_t skipped; /* a bit for each filter that was not applied to it */
 } lk_stored_chunk;
 
-/* Leaves the elements in buffers[0], or returns false if the chunk is not as it should be. */
-bool lk_filters_undo(const lk_filters *filters, lk_stored_chunk chunk);
+/* Leaves the elements in buffers[0] and returns their size, or 0 if a filter fails. */
+int64_t lk_filters_undo(const lk_filters *filters, lk_stored_chunk chunk);
 
 #endif

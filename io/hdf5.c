@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *reason)
@@ -31,6 +32,15 @@ void lk_hdf5_close(hid_t id)
         H5Idec_ref(id);
 }
 
+/* Many cluster file systems lack locks. A file's access properties could say so too, but HDF5 does
+ * not pass them on to the sources of a virtual dataset, and reads those that it cannot lock as
+ * empty.
+ */
+__attribute__((constructor)) static void turn_locks_off(void)
+{
+    setenv("HDF5_USE_FILE_LOCKING", "FALSE", false);
+}
+
 static void start_hdf5(void)
 {
     /* After a write has failed, HDF5's clean-up at exit can crash on the half-closed file. */
@@ -49,11 +59,7 @@ hid_t lk_hdf5_access(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_hdf5);
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    hid_t access = H5Pcreate(H5P_FILE_ACCESS);
-#if H5_VERSION_GE(1, 10, 7) && (H5_VERS_MINOR != 12 || H5_VERS_RELEASE > 0)
-    H5Pset_file_locking(access, false, true);
-#endif
-    return access;
+    return H5Pcreate(H5P_FILE_ACCESS);
 }
 
 static lk_status diagnose(const char *path)
@@ -173,14 +179,12 @@ static lk_status no_such_dataset(hid_t file, const char *file_name, const char *
 lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *path, hid_t *dataset)
 {
     /* We ask for each chunk once. Without a cache, HDF5 reads no more of it than it must. */
-    hid_t access = H5Pcreate(H5P_DATASET_ACCESS), file_access = lk_hdf5_access();
+    hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
     H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT);
-    H5Pset_elink_fapl(access, file_access);
     *dataset = H5Dopen2(file, path, access);
     lk_status status =
         *dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot follow the link %s:%s", file_name, path)
                      : LK_OK;
-    lk_hdf5_close(file_access);
     lk_hdf5_close(access);
     H5L_info_t link;
     if (status == LK_OK ||

@@ -16,7 +16,7 @@ void lk_hdf5_explain(void);
 /* Releases an id of any kind; ignores a negative one. */
 void lk_hdf5_close(hid_t id);
 
-/* Access properties without file locks, which many cluster file systems lack. */
+/* New access properties. It also readies HDF5 for this thread, so it comes before other calls. */
 hid_t lk_hdf5_access(void);
 lk_status lk_hdf5_open(const char *path, hid_t *file);
 

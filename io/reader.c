@@ -139,22 +139,24 @@ static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a, cons
                             const lk_box *box, char *elements)
 {
     const lk_element *e = &a->element;
-    int64_t count = lk_shape_size(&cell->shape);
+    int64_t count = lk_shape_size(&cell->shape), decoded = 0;
     hsize_t start[LK_MAX_RANK], size = 0;
     to_hdf5(cell->start, start);
     if (H5Dget_chunk_storage_size(dataset, start, &size) >= 0 && size > 0) {
-        lk_stored_chunk chunk = {r->stored, (int64_t)size, count * e->stored_bytes, e->stored_bytes,
-                                 0};
+        lk_stored_chunk chunk = {r->stored, (int64_t)size, .element_bytes = e->stored_bytes};
         LK_TRY(reserve_stored(r, e, count, chunk.size));
-        if (H5Dread_chunk(dataset, H5P_DEFAULT, start, &chunk.skipped, r->stored[0].bytes) >= 0 &&
-            lk_filters_undo(&a->filters, chunk)) {
-            LK_TRY(convert(r, a, count));
-            lk_box_copy(cell, r->stored[0].bytes, box, elements, e->bytes);
-            return LK_OK;
-        }
+        if (H5Dread_chunk(dataset, H5P_DEFAULT, start, &chunk.skipped, r->stored[0].bytes) >= 0)
+            decoded = lk_filters_undo(&a->filters, chunk);
     }
     lk_box part = lk_box_overlap(cell, box);
-    return read_by_hdf5(dataset, a, &part, box, elements);
+    if (decoded == 0)
+        return read_by_hdf5(dataset, a, &part, box, elements);
+    if (decoded != count * e->stored_bytes) /* which HDF5 would not notice */
+        return lk_fail(LK_INVALID, "%s is damaged: a chunk at row %" PRId64 " has the wrong size",
+                       a->name, cell->start[0]);
+    LK_TRY(convert(r, a, count));
+    lk_box_copy(cell, r->stored[0].bytes, box, elements, e->bytes);
+    return LK_OK;
 }
 
 /* Opens the dataset anew for each few sources, supposing that they lie along its first axis. */

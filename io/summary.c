@@ -59,10 +59,12 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
     if (lk_array_open(region, dataset, s->file_name, path, NULL, &array) != LK_OK)
         d.problem = lk_region_format(region, "%s", lk_error_message());
     const lk_element *e = &array.element;
-    d.type = e->bytes                           ? lk_dtypes[e->dtype].name
-             : H5Tget_class(type) == H5T_STRING ? "string"
-                                                : "other";
-    for (int axis = 0; e->bytes && axis < e->shape.rank; axis++, d.rank++)
+    H5T_class_t class = H5Tget_class(type);
+    d.type = e->stored_bytes         ? lk_dtypes[e->dtype].name
+             : class == H5T_COMPOUND ? "record"
+             : class == H5T_STRING   ? "string"
+                                     : "other";
+    for (int axis = 0; e->stored_bytes && axis < e->shape.rank; axis++, d.rank++)
         dims[d.rank] = chunk[d.rank] = e->shape.dims[axis];
     s->sink(s->context, &d);
     lk_array_close(&array);

@@ -171,6 +171,22 @@ static lk_status read_document(reader *r, lk_tree **tree)
     return LK_OK;
 }
 
+/* The parser stumbles over these some lines later, or they cannot be seen. */
+static void point_at_pasted_text(const char *text, size_t size)
+{
+    static const char *const strangers[][2] = {{"\u00a0", "a no-break space"},
+                                               {"```", "a Markdown fence"},
+                                               {" //", "a // comment, where YAML takes #"}};
+    for (int i = 0; i < LK_COUNT(strangers); i++) {
+        const char *found = memmem(text, size, strangers[i][0], strlen(strangers[i][0]));
+        int line = 1;
+        for (const char *at = text; found && at < found; at++)
+            line += *at == '\n';
+        if (found)
+            lk_set_message("%s; line %d has %s", lk_error_message(), line, strangers[i][1]);
+    }
+}
+
 lk_status lk_yaml_parse(lk_region *region, const char *text, size_t size, const char *origin,
                         bool has_lines, lk_tree **tree)
 {
@@ -179,6 +195,8 @@ lk_status lk_yaml_parse(lk_region *region, const char *text, size_t size, const 
         return lk_fail(LK_NO_MEMORY, "out of memory while reading %s", origin);
     yaml_parser_set_input_string(&r.parser, (const unsigned char *)text, size);
     lk_status status = read_document(&r, tree);
+    if (has_lines && r.parser.error)
+        point_at_pasted_text(text, size);
     yaml_event_delete(&r.event);
     yaml_parser_delete(&r.parser);
     return status;

@@ -10,6 +10,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum { MOST_CLASSES = 1 << 16 };
 
@@ -29,7 +30,7 @@ typedef struct sighting {
 typedef struct column {
     const char *name, *attribute;
     bool is_label;
-    sighting numbers, words, near_numbers, long_integers;
+    sighting numbers, words, near_numbers, long_integers, respelled;
     int64_t missing, empty;
     void *known; /* a tree of the classes */
     lk_words classes, numbered;
@@ -77,12 +78,21 @@ static int compare_words(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static lk_status note_class(const conversion *c, column *col, const char *text)
+static int compare_ignoring_case(const void *a, const void *b)
 {
-    if (col->classes.count > MOST_CLASSES || tfind(text, &col->known, compare_words))
-        return LK_OK;
+    return strcasecmp(a, b);
+}
+
+static lk_status note_class(const conversion *c, int64_t index)
+{
+    column *col = &c->columns[index];
+    int (*compare)(const void *, const void *) =
+        col->is_label ? compare_words : compare_ignoring_case;
+    const char *text = cell_text(c, index), *const *known = tfind(text, &col->known, compare);
+    if (known || col->classes.count > MOST_CLASSES)
+        return known && strcmp(*known, text) != 0 ? sight(c, index, &col->respelled) : LK_OK;
     LK_TRY(lk_words_add(&c->im->region, &col->classes, text));
-    return tsearch(col->classes.items[col->classes.count - 1], &col->known, compare_words)
+    return tsearch(col->classes.items[col->classes.count - 1], &col->known, compare)
                ? LK_OK
                : lk_fail(LK_NO_MEMORY, "out of memory");
 }
@@ -95,7 +105,7 @@ static lk_status survey_cell(conversion *c, int64_t index)
     col->empty += cell.kind == LK_CELL_EMPTY;
     col->missing += cell.kind == LK_CELL_MISSING;
     if (cell.kind != LK_CELL_EMPTY && (col->is_label || cell.kind != LK_CELL_NUMBER))
-        LK_TRY(note_class(c, col, text));
+        LK_TRY(note_class(c, index));
     if (cell.kind == LK_CELL_TEXT && !isalpha((unsigned char)*text) && strpbrk(text, "0123456789"))
         LK_TRY(sight(c, index, &col->near_numbers));
     if (col->is_label || cell.kind != LK_CELL_NUMBER)
@@ -282,6 +292,8 @@ static lk_status settle_column(conversion *c, column *col)
                    : refuse_cell(col, &col->numbers, "a number among words");
     if (!col->is_label && col->near_numbers.count)
         return refuse_cell(col, &col->near_numbers, "which is not a plain number");
+    if (col->words.count && col->respelled.count)
+        return refuse_cell(col, &col->respelled, "which an earlier row has in other capitals");
     col->is_label |= col->words.count > 0;
     int64_t missing = col->empty + (col->is_label ? 0 : col->missing);
     c->has_reals |= missing > 0;

@@ -29,8 +29,7 @@ static bool read_word(const char *text, lk_cell *cell)
                  {"#n/a", NAN},
                  {"null", NAN},
                  {"none", NAN},
-                 {"?", NAN},
-                 {"-", NAN}};
+                 {"?", NAN}};
     for (int i = 0; i < LK_COUNT(words); i++)
         if (strcasecmp(text, words[i].word) == 0) {
             double value = words[i].value;

@@ -40,7 +40,7 @@ static lk_status keep_record(sample *s, lk_record record)
         const char *text = record.cells.items[i];
         if (i == 0 && record.is_comment && (!text[1] ? s->delimiter == ' ' : text[1] == ' '))
             text += 1 + strspn(text + 1, " "); /* NumPy writes its header as a comment */
-        if (*text || s->delimiter != ' ')
+        if (*text || s->delimiter != ' ' || (i == 0 && record.cells.count == 1))
             LK_TRY(lk_words_add(&s->region, &kept->cells, text));
         for (bool counts = is_kind(&record, i, LK_CELL_NUMBER); counts && *text; text++)
             s->digits += isdigit((unsigned char)*text) != 0;
@@ -108,7 +108,7 @@ static lk_status sample_with_best_delimiter(const lk_importer *im, const char *p
         }
     most_digits = lk_most(most_digits, s->digits);
     if (take_sample(im, path, ' ', s) == LK_OK && s->width > 1 && s->digits > most_digits &&
-        (!best || !most_digits))
+        (!best || best == '\t' || !most_digits))
         return LK_OK;
     return take_sample(im, path, (char)(best ? best : ','), s);
 }
@@ -194,6 +194,9 @@ static lk_status find_header(const sample *s, const char *path, const lk_record 
                       ? r
                       : *header;
     }
+    if (*header && liken(s, *header).numbers)
+        return doubt(path, *header,
+                     "could be a header with numbers for names, or data with a bad cell");
     if (*header || first == s->records + s->count)
         return LK_OK;
     if (first > s->records && !first[-1].is_comment && s->delimiter == ',' && s->width == 2 &&
@@ -256,10 +259,9 @@ static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_
         first++;
     LK_TRY(given ? find_given_header(s, path, given, &header)
                  : find_header(s, path, first, &header));
-    if (!header) /* a line with a number is data, and what is wrong with it will be said */
-        for (const lk_record *r = first;
-             r-- > s->records && !r->is_comment && count_used(r) > 1 && has_numbers(s, r);)
-            first = r;
+    for (const lk_record *r = s->records; !header && !given && r < first; r++)
+        if (isdigit((unsigned char)r->cells.items[0][strspn(*r->cells.items, "+-.")]))
+            first = r; /* it is no title, so what is wrong with it will be said */
     if (header ? header + 1 == end : first == end)
         return lk_fail(LK_INVALID, "%s has no rows of data", path);
     int64_t top = header ? header->line : first->line;

@@ -43,6 +43,7 @@ static void faults_are_named_with_their_line(void)
     static const char *const faults[][2] = {
         {"a: 1\na: 2", "test.yaml:2: the key 'a' appears twice"},
         {"a: 1\nb: c: d", "test.yaml:2: not valid YAML"},
+        {"a: 1\nb:\u00a02\nc: 3", "line 2 has a no-break space"},
         {"a: *x", "no finished &x"},
         {"a: &x [*x]", "no finished &x"},
         {"[a]: 1", "a key must be a word"},
