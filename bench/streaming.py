@@ -14,12 +14,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch.utils.data import DataLoader
-
 from compare import CORES, HERE, launch
-from peer import WORKLOADS
+
+from data import Array
 
 EXAMPLES, SHAPE = 61_440, (28, 28, 1)
 CACHE = EXAMPLES * 28 * 28 // 10
@@ -29,7 +26,9 @@ def write(folder: Path, examples: int) -> None:
     """Half of the pixels are 0, so that it compresses about as Fashion-MNIST does."""
     rng = np.random.default_rng(0)
     with h5py.File(folder / "fashion.h5", "w") as file:
-        file.create_dataset("train/labels", data=rng.integers(0, 10, examples, np.uint8), compression="gzip")
+        file.create_dataset(
+            "train/labels", data=rng.integers(0, 10, examples, np.uint8), compression="gzip"
+        )
         images = file.create_dataset("train/images", (examples, *SHAPE), "u1", compression="gzip")
         for chunk in images.iter_chunks():
             shape = [part.stop - part.start for part in chunk]
@@ -55,22 +54,26 @@ class Examples:
     def __len__(self) -> int:
         return EXAMPLES
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+    def __getitem__(self, index: int) -> tuple[Array, int]:
         self.datasets = self.datasets or list(h5py.File(self.path)["train"].values())
         images, labels = self.datasets
-        return torch.from_numpy(images[index]), int(labels[index])
+        return images[index], int(labels[index])
 
 
 def pytorch(folder: Path, workers: int, steps: int = 4) -> float:
     """Gives examples a second."""
+    import torch  # only here: a child's peak memory counts that of its parent
+    from peer import WORKLOADS
+
     build, _, batch = WORKLOADS["mlp"]
     model = build()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
-    loader = DataLoader(Examples(folder / "fashion.h5"), batch, shuffle=True, num_workers=workers)
+    examples = Examples(folder / "fashion.h5")
+    loader = torch.utils.data.DataLoader(examples, batch, shuffle=True, num_workers=workers)
     times = []
     for x, y in itertools.islice(loader, CORES + steps):
         optimizer.zero_grad()
-        F.cross_entropy(model(x / 255), y).backward()
+        torch.nn.functional.cross_entropy(model(x / 255), y).backward()
         optimizer.step()
         times.append(time.perf_counter())
     return float(steps * batch / (times[-1] - times[CORES - 1]))
@@ -92,7 +95,11 @@ def size(lockstep: str, folder: Path) -> None:
         write(folder, examples)
         results.append(train(lockstep, folder, 1, CACHE))
         print("an epoch takes {:.1f} s and {:.1f} MiB".format(*results[-1]))
-    print("tenfold data: {:.2f}x the time, {:.3f}x the memory".format(*np.divide(results[1], results[0])))
+    print(
+        "tenfold data: {:.2f}x the time, {:.3f}x the memory".format(
+            *np.divide(results[1], results[0])
+        )
+    )
 
 
 def main() -> None:

@@ -1,12 +1,9 @@
 #include "dist/read_ahead.h"
 
-#include "core/memory.h"
+#include "core/team.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct slot_state {
     bool is_full;
@@ -121,16 +118,9 @@ lk_status lk_read_ahead_start(const lk_reading *reading, lk_read_ahead **ahead)
     pthread_cond_init(&a->has_filled, NULL);
     if (!(a->threads = lk_alloc(reading->threads, sizeof *a->threads)))
         return LK_NO_MEMORY;
-
-    sigset_t all, hosts; /* signals belong to the host program's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &hosts);
-    int error = 0;
-    for (; a->started < reading->threads && !error; a->started += !error)
-        error = pthread_create(&a->threads[a->started], NULL, serve, a);
-    pthread_sigmask(SIG_SETMASK, &hosts, NULL);
-    return error ? lk_fail(LK_FAILED, "cannot start a thread to read with: %s", strerror(error))
-                 : LK_OK;
+    for (; a->started < reading->threads; a->started++)
+        LK_TRY(lk_thread_start(&a->threads[a->started], serve, a));
+    return LK_OK;
 }
 
 void lk_read_ahead_stop(lk_read_ahead *a)

@@ -55,12 +55,18 @@ def layouts():
     compact.set_layout(h5py.h5d.COMPACT)
     yield "compact", create("compact.h5", h5py.h5t.STD_I16BE, X.shape, X, compact), X
     yield "external", save("external.h5", X, external=str(Path("raw").resolve())), X
-    yield "never written", save("blank.h5", None, shape=(37, 2), dtype="i2", fillvalue=7), X[:, :2] * 0 + 7
+    yield (
+        "never written",
+        save("blank.h5", None, shape=(37, 2), dtype="i2", fillvalue=7),
+        X[:, :2] * 0 + 7,
+    )
     source = save("sparse.h5", None, shape=X.shape, dtype="f4", fillvalue=7, **ragged)
     with h5py.File("sparse.h5", "a") as file:
         file["x"][:8] = X[:8]
     yield "partly written", source, np.where(np.arange(37)[:, None] < 8, X, 7)
-    matlab = save("m.mat", X.T * 1.0, attrs={"MATLAB_class": b"double"}, file={"userblock_size": 512})
+    matlab = save(
+        "m.mat", X.T * 1.0, attrs={"MATLAB_class": b"double"}, file={"userblock_size": 512}
+    )
     yield "matlab", {"source": matlab, "example_axis": -1}, X
     save("far/away.h5", X)
     with h5py.File("links.h5", "w") as file:
@@ -75,28 +81,60 @@ def types():
     yield "24 bits", create("narrow.h5", narrow, X.shape, X - 50), X - 50
     yield "bitfield", create("bits.h5", h5py.h5t.STD_B8LE, X.shape, (X % 2).astype("u1")), X % 2
     with h5py.File("arrays.h5", "w") as file:
-        file.create_dataset("x", (37, 2), (">i2", (3,)), compression="gzip")[...] = X.reshape(37, 2, 3)
+        file.create_dataset("x", (37, 2), (">i2", (3,)), compression="gzip")[...] = X.reshape(
+            37, 2, 3
+        )
     yield "array type", "arrays.h5:/x", X.reshape(37, 2, 3)
-    yield "its columns", {"source": "arrays.h5:/x", "columns": [2, 0]}, X.reshape(37, 2, 3)[..., [2, 0]]
+    yield (
+        "its columns",
+        {"source": "arrays.h5:/x", "columns": [2, 0]},
+        X.reshape(37, 2, 3)[..., [2, 0]],
+    )
     kinds = [("pt", ">f2"), ("hits", "u4", (2,)), ("tag", "?"), ("id", ">i8")]
     values = np.c_[X[:, 0] / 2, X[:, 1:3], X[:, 3] > 50, X[:, 4] + 2**40]
     for name, more in {"numbers": [], "named": [("name", h5py.string_dtype())]}.items():
-        table = np.array([(*r[:1], r[1:3], *r[3:], *"x"[: len(more)]) for r in values], kinds + more)
-        for layout, options in {"plain": {}, "gzip": {"compression": "gzip", "shuffle": True}}.items():
+        table = np.array(
+            [(*r[:1], r[1:3], *r[3:], *"x"[: len(more)]) for r in values], kinds + more
+        )
+        for layout, options in {
+            "plain": {},
+            "gzip": {"compression": "gzip", "shuffle": True},
+        }.items():
             source = save("records.h5", table, f"{name}/{layout}", **options)
-            yield f"{name} {layout}", {"source": source, "columns": ["id", "hits", "tag"]}, values[:, [4, 1, 2, 3]]
+            yield (
+                f"{name} {layout}",
+                {"source": source, "columns": ["id", "hits", "tag"]},
+                values[:, [4, 1, 2, 3]],
+            )
     yield "all members", "records.h5:/numbers/gzip", values
-    yield "members by place", {"source": "records.h5:/numbers/plain", "columns": "2:"}, values[:, 2:]
+    yield (
+        "members by place",
+        {"source": "records.h5:/numbers/plain", "columns": "2:"},
+        values[:, 2:],
+    )
 
 
 def packings():
-    stored, hole = (X * 600).astype("u2"), X == X[0, 0]
-    attrs = {"_Unsigned": b"true", "_FillValue": np.int16(-1), "scale_factor": np.float32(0.25), "add_offset": np.float32(-3)}
+    stored, hole = (X * 600).astype("u2"), X[0, 0] == X
+    attrs = {
+        "_Unsigned": b"true",
+        "_FillValue": np.int16(-1),
+        "scale_factor": np.float32(0.25),
+        "add_offset": np.float32(-3),
+    }
     packed = np.where(hole, -1, stored.astype("i2")).astype("i2")
-    yield "packed", save("packed.nc", packed, attrs=attrs, compression="gzip"), np.where(hole, np.nan, stored / 4 - 3)
+    yield (
+        "packed",
+        save("packed.nc", packed, attrs=attrs, compression="gzip"),
+        np.where(hole, np.nan, stored / 4 - 3),
+    )
     yield "unsigned", save("unsigned.nc", stored.astype("i2"), attrs={"_Unsigned": "true"}), stored
     yield "double scale", save("scale.nc", X.astype("i1"), attrs={"scale_factor": 0.1}), X * 0.1
-    yield "wide fill", save("wide.nc", X.astype("i4") + 2**30, attrs={"_FillValue": X[0, 0] + 2**30}), np.where(hole, np.nan, X + 2**30)
+    yield (
+        "wide fill",
+        save("wide.nc", X.astype("i4") + 2**30, attrs={"_FillValue": X[0, 0] + 2**30}),
+        np.where(hole, np.nan, X + 2**30),
+    )
     for name, fill in {"missing_value": -999.9, "DIMENSION_LIST": 9.969209968386869e36}.items():
         source = save(f"{name}.nc", np.where(hole, fill, X).astype("f4"), attrs={name: -999.9})
         yield name, source, np.where(hole, np.nan, X)
@@ -155,9 +193,17 @@ REFUSALS = {
     "holds ragged rows": lambda: save("a.h5", None, shape=(3,), dtype=h5py.vlen_dtype("i4")),
     "holds strings": lambda: save("a.mat", X.astype("u2"), attrs={"MATLAB_class": b"char"}),
     "has strings in its member 'name'": lambda: save("a.h5", RECORDS),
-    "no member 'pT'; did you mean 'pt'?": lambda: {"source": save("a.h5", RECORDS), "columns": "pT"},
-    "'scale_factor' that is not one number": lambda: save("a.nc", X, attrs={"scale_factor": [1, 2]}),
-    "does not fit a signed": lambda: {"source": save("a.h5", np.full((3, 2), 2**63, "u8")), "subtract": 1},
+    "no member 'pT'; did you mean 'pt'?": lambda: {
+        "source": save("a.h5", RECORDS),
+        "columns": "pT",
+    },
+    "'scale_factor' that is not one number": lambda: save(
+        "a.nc", X, attrs={"scale_factor": [1, 2]}
+    ),
+    "does not fit a signed": lambda: {
+        "source": save("a.h5", np.full((3, 2), 2**63, "u8")),
+        "subtract": 1,
+    },
     "`save` it with -v7.3": lambda: written(b"MATLAB 5.0 MAT-file" + bytes(200)),
     "it'\\''s.h5'`": lambda: written(b"\x1f\x8b" + bytes(200)),
     "lockstep import npy": lambda: written(b"\x93NUMPY" + bytes(200)),

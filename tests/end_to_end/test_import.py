@@ -116,7 +116,9 @@ def test_images_keep_their_pixels(pictures):
 @pytest.mark.parametrize(("size", "mode"), [((8, 13), "RGB"), ((30, 9), "L")])
 def test_images_are_resized_as_by_pillow(pictures, size, mode):
     got = imported("images", "pets", "--size={}x{}".format(*size), f"--channels={len(mode)}")
-    want = [np.atleast_3d(p.convert(mode).resize(size[::-1], resample=2)) for p in pictures.values()]
+    want = [
+        np.atleast_3d(p.convert(mode).resize(size[::-1], resample=2)) for p in pictures.values()
+    ]
     np.testing.assert_allclose(got["g/images"], np.array(want, float), atol=1)  # it rounds twice
 
 

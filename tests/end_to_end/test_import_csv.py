@@ -33,7 +33,9 @@ SAVED = {
     "unicode text": [GERMAN.replace(";", "\t").encode("utf-16")],
     "old mac": [CLEAN.replace("\n", "\r")[:-1]],
     "gzip": [gzip.compress(CLEAN.encode())],
-    "title and empty rows": ["Pets, all;;;\nYear;2024;;\n\n" + GERMAN.replace("\n7", "\n;;;\n \n7")],
+    "title and empty rows": [
+        "Pets, all;;;\nYear;2024;;\n\n" + GERMAN.replace("\n7", "\n;;;\n \n7")
+    ],
     "trailing delimiter": [GERMAN.replace("\n", ";\n")],
     "spaces": [CLEAN.replace(",3,cat,", " , 3,\u00a0cat , ").replace("-1E", "\u22121D")],
     "quoted comma": [CLEAN.replace("5.5", '"5,5"').replace("1200", "1 200")],
@@ -47,7 +49,10 @@ def test_ways_to_save_a_table(way):
     content, *flags = SAVED[way]
     values, attrs = imported(*words_for(content), *flags)
     assert values.tolist() == VALUES
-    assert attrs == {"columns": ["größe", "n", "kind", "wild"], "classes of kind": ['a "b", c', "cat"]}
+    assert attrs == {
+        "columns": ["größe", "n", "kind", "wild"],
+        "classes of kind": ['a "b", c', "cat"],
+    }
 
 
 @pytest.mark.parametrize(

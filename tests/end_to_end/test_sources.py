@@ -36,10 +36,19 @@ def test_keys(home):
     forms = {
         "shards": (shards("s", *unlike), np.concatenate([part.astype("f8") for part in unlike])),
         "list": ([save("b.h5", X[:9, :1]), save("a.h5", X[9:, 0])], X[:, :1]),
-        "rows": ({"source": shards("r", longer[:2], longer[2:20], longer[20:], compression="lzf"), "rows": "3:-2"}, X),
+        "rows": (
+            {
+                "source": shards("r", longer[:2], longer[2:20], longer[20:], compression="lzf"),
+                "rows": "3:-2",
+            },
+            X,
+        ),
         "columns": ({"source": plain, "columns": [4, 0, -1, 4]}, X[:, [4, 0, -1, 4]]),
         "range": ({"source": plain, "columns": "1:-1"}, X[:, 1:-1]),
-        "middle axis": ({"source": save("turned.h5", cube.transpose(1, 0, 2)), "example_axis": 1, "columns": 2}, cube[..., 2:]),
+        "middle axis": (
+            {"source": save("turned.h5", cube.transpose(1, 0, 2)), "example_axis": 1, "columns": 2},
+            cube[..., 2:],
+        ),
         "files": ({"source": "one/*.h5:/x", "example_axis": "none"}, X),
         "groups": ({"source": "groups.h5:/*/label", "example_axis": "none"}, X[:, 0]),
         "below zero": ({"source": save("u1.h5", X.astype("u1")), "subtract": 1}, X - 1),
@@ -55,7 +64,9 @@ def random_source(rng):
     keys = {"example_axis": int(rng.integers(len(shape) + 1))}
     parts = [rng.integers(0, 99, (rng.integers(6, 12), *shape)) for _ in range(rng.integers(1, 4))]
     for i, part in enumerate(parts):
-        stored = np.moveaxis(part, 0, keys["example_axis"]).astype(rng.choice(["u1", ">i4", "f2", "f8"]))
+        stored = np.moveaxis(part, 0, keys["example_axis"]).astype(
+            rng.choice(["u1", ">i4", "f2", "f8"])
+        )
         chunks = {"chunks": tuple(rng.integers(1, np.array(stored.shape) + 1))}
         save(f"{i}.h5", stored, **rng.choice([{}, chunks, chunks | {"compression": "gzip"}]))
     if rng.integers(2):
@@ -71,8 +82,13 @@ def random_source(rng):
     if choice := rng.integers(3):
         axis = int(rng.integers(len(shape))) if choice == 1 else 0
         tracks = np.concatenate(parts) if choice == 1 else parts
-        window, stride = int(rng.integers(1, 1 + min(3, tracks[0].shape[axis]))), int(rng.integers(1, 4))
-        keys |= {"window": window, "stride": stride} | ({"window_axis": axis} if choice == 1 else {})
+        window, stride = (
+            int(rng.integers(1, 1 + min(3, tracks[0].shape[axis]))),
+            int(rng.integers(1, 4)),
+        )
+        keys |= {"window": window, "stride": stride} | (
+            {"window_axis": axis} if choice == 1 else {}
+        )
         parts = [windows(track, window, stride, axis=axis) for track in tracks]
     return {"source": "?.h5:/x", **keys}, np.concatenate(parts)
 
@@ -87,7 +103,10 @@ def test_windows_of_shards_stay_in_step():
     parts = [X[:8], X[8:10], X[10:]]  # alone, x would have one more window in the first
     source = {"source": shards("s", *parts), "window": 4}
     counts = [1, 0, 6]
-    x, y = ([w for part, n in zip(parts, counts, strict=True) for w in windows(part[shift:], 4, 4, n)] for shift in (0, 1))
+    x, y = (
+        [w for part, n in zip(parts, counts, strict=True) for w in windows(part[shift:], 4, 4, n)]
+        for shift in (0, 1)
+    )
     forms = {
         "x": (source, np.stack(x)),
         "y": (source | {"shift": 1}, np.stack(y)),
@@ -133,7 +152,9 @@ def test_a_fraction_is_held_out_at_random(fraction, count):
     assert (np.diff(seen["index"]) > 0).all()
     np.testing.assert_array_equal(seen["x"], values[seen["index"]])
     assert round(mean * (40 - count) + seen["x"].sum()) == 2**40 - 1
-    assert see(fields, "train.seed=1", validation=fraction)["index"].tolist() != seen["index"].tolist()
+    assert (
+        see(fields, "train.seed=1", validation=fraction)["index"].tolist() != seen["index"].tolist()
+    )
 
 
 def test_whole_trajectories_are_held_out():
@@ -141,7 +162,10 @@ def test_whole_trajectories_are_held_out():
     seen, mean = hold_out({"x": source}, 0.34)
     held = np.unique(seen["x"] // 1000)
     assert len(held) == 2
-    held_out, rest = ([w for i, run in enumerate(runs) if (i in held) == side for w in windows(run, 3, 2)] for side in (True, False))
+    held_out, rest = (
+        [w for i, run in enumerate(runs) if (i in held) == side for w in windows(run, 3, 2)]
+        for side in (True, False)
+    )
     np.testing.assert_array_equal(seen["x"], held_out)
     assert mean == pytest.approx(np.mean(rest), rel=1e-12)
 
@@ -195,7 +219,9 @@ def test_refusal(keys, cause):
 def test_a_bad_class_is_named_by_its_shard():
     write_job()
     labels = shards("y", np.zeros(20), np.array([0, 1, 2, 3, 0, 0, 0, 0, 0, 0, 0]))
-    message = failure("train", "job.yaml", *sets(f"data.train.y={{source: '{labels}', rows: '2:'}}"))
+    message = failure(
+        "train", "job.yaml", *sets(f"data.train.y={{source: '{labels}', rows: '2:'}}")
+    )
     assert "y1.h5:/x: row 3 holds the class 3" in message
     assert "subtract: 1" in message
 
@@ -205,6 +231,12 @@ def test_a_run_continues_only_on_the_same_examples():
     source = "data.train.x={source: 'train.h5:/x', columns: [0, 1], subtract: 1}"
     usual = sets(source, "data.validation=0.3")
     train("run", "--stop-at-step=1", *usual)
-    for setting in ["data.train.x.columns=[1, 0]", "data.train.x.subtract=2", "data.validation=0.31"]:
+    for setting in [
+        "data.train.x.columns=[1, 0]",
+        "data.train.x.subtract=2",
+        "data.validation=0.31",
+    ]:
         key = setting.split("=")[0].split(".")[-1]
-        assert f"{key}' differs" in failure("train", "job.yaml", "--out=run", *usual, *sets(setting))
+        assert f"{key}' differs" in failure(
+            "train", "job.yaml", "--out=run", *usual, *sets(setting)
+        )
