@@ -1,5 +1,7 @@
 #include "dist/segments.h"
 
+#include "dist/huge_pages.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,17 +9,23 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* Each segment is preceded by a page that counts the meetings which its rank has come to. */
+/* Each segment is followed by a page that counts the meetings which its rank has come to. */
 struct lk_segments {
     lk_world *world;
     MPI_Win window;
-    int64_t bytes, page;
-    char *starts[]; /* by the rank on the node */
+    int64_t bytes, stride;
+    char *first;
+    lk_alias alias;
 };
+
+static char *segment_of(const lk_segments *s, int node_rank)
+{
+    return s->first + node_rank * s->stride;
+}
 
 static _Atomic int64_t *meetings_of(const lk_segments *s, int node_rank)
 {
-    return (_Atomic int64_t *)(s->starts[node_rank] - s->page);
+    return (_Atomic int64_t *)(segment_of(s, node_rank) + s->bytes);
 }
 
 /* Beforehand, because MPI would hang if it found no room on one rank, or succeed and leave SIGBUS
@@ -38,52 +46,59 @@ static lk_status check_room(const lk_world *world, int64_t bytes)
                          folder, available / 1e6, needed * 1.05 / 1e6);
 }
 
-static lk_status map_window(lk_segments *s)
+static lk_status map_window(lk_segments *s, int64_t page)
 {
     lk_world *world = s->world;
     char *start = NULL;
-    LK_TRY(LK_MPI(world, MPI_Win_allocate_shared(s->bytes + 2 * s->page, 1, MPI_INFO_NULL,
-                                                 world->node, &start, &s->window)));
-    for (int rank = 0; rank < world->node_size; rank++) {
-        LK_TRY(LK_MPI(world,
-                      MPI_Win_shared_query(s->window, rank, &(MPI_Aint){0}, &(int){0}, &start)));
-        s->starts[rank] = start + -(uintptr_t)start % s->page + s->page;
-    }
+    int64_t spare = world->node_rank == 0 ? page : 0; /* for aligning */
+    LK_TRY(LK_MPI(world, MPI_Win_allocate_shared(s->stride + spare, 1, MPI_INFO_NULL, world->node,
+                                                 &start, &s->window)));
+    LK_TRY(LK_MPI(world, MPI_Win_shared_query(s->window, 0, &(MPI_Aint){0}, &(int){0}, &start)));
+    s->first =
+        lk_alias_create(start + -(uintptr_t)start % page, world->node_size * s->stride, &s->alias);
+
     /* Each rank touches its own pages first, which puts them into the memory nearest to it. */
-    char *own = s->starts[world->node_rank] - s->page;
+    char *own = lk_segments_own(s);
 #ifdef MADV_POPULATE_WRITE
-    if (madvise(own, s->page + s->bytes, MADV_POPULATE_WRITE) != 0 && errno != EINVAL)
+    if (madvise(own, s->stride, MADV_POPULATE_WRITE) != 0 && errno != EINVAL)
         return lk_fail(LK_NO_MEMORY, "shared memory has run out");
 #endif
-    memset(own, 0, s->page + s->bytes);
+    memset(own, 0, s->stride);
+    lk_ask_for_huge_pages(own, s->stride);
     return LK_OK;
 }
 
 lk_status lk_segments_open(lk_world *world, int64_t bytes, lk_segments **opened)
 {
-    lk_segments *s = lk_alloc(1, sizeof *s + world->node_size * sizeof *s->starts);
+    lk_segments *s = lk_alloc(1, sizeof *s);
     lk_status status = lk_world_agree(world, s ? check_room(world, bytes) : LK_NO_MEMORY);
     if (s) {
         int64_t page = sysconf(_SC_PAGESIZE);
-        *s = (lk_segments){world, MPI_WIN_NULL, lk_round_up(bytes, page), page};
-        status = status == LK_OK ? lk_world_agree(world, map_window(s)) : status;
+        bytes = lk_round_up(bytes, page);
+        *s = (lk_segments){world, MPI_WIN_NULL, bytes, .stride = bytes + page};
+        status = status == LK_OK ? lk_world_agree(world, map_window(s, page)) : status;
     }
     *opened = status == LK_OK ? s : NULL;
-    if (status != LK_OK)
+    if (*opened)
+        lk_ask_for_huge_pages(s->first, world->node_size * s->stride);
+    else
         lk_segments_close(s);
     return status;
 }
 
 void lk_segments_close(lk_segments *s)
 {
-    if (s && s->window != MPI_WIN_NULL && !s->world->has_left)
+    if (!s)
+        return;
+    lk_alias_free(&s->alias);
+    if (s->window != MPI_WIN_NULL && !s->world->has_left)
         MPI_Win_free(&s->window);
     free(s);
 }
 
 void *lk_segments_own(const lk_segments *s)
 {
-    return s->starts[s->world->node_rank];
+    return segment_of(s, s->world->node_rank);
 }
 
 bool lk_segments_hold(const lk_segments *s, const void *address)
@@ -93,7 +108,7 @@ bool lk_segments_hold(const lk_segments *s, const void *address)
 
 const void *lk_segments_twin(const lk_segments *s, const void *own, int node_rank)
 {
-    return s->starts[node_rank] + ((const char *)own - s->starts[s->world->node_rank]);
+    return (const char *)own + (node_rank - s->world->node_rank) * s->stride;
 }
 
 lk_status lk_segments_meet(lk_segments *s, lk_wait wait)
