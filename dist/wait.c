@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#define SPIN_SECONDS 1e-4      /* before yielding, which can lose the core for milliseconds */
 #define EAGER_SECONDS 5e-3     /* after which a nap is too short to matter */
 #define BUSY_POLL_SECONDS 1e-5 /* a poll that takes longer has moved data, and more may follow */
 
@@ -16,7 +17,7 @@ lk_status lk_wait_more(lk_wait *wait)
         return lk_fail(LK_FAILED, "an exchange was cancelled");
     if ((wait->is_early && atomic_load(wait->is_early)) || now - wait->active_at > EAGER_SECONDS)
         nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-    else
+    else if (now - wait->active_at > SPIN_SECONDS)
         sched_yield();
     return LK_OK;
 }

@@ -37,6 +37,15 @@ if(CMOCKA_FOUND)
     add_test(NAME ${name}.stand_in COMMAND test_${name})
     run_on_stand_in(${name}.stand_in)
   endforeach()
+
+  # It passes gigabytes between two ranks, which would take the sanitizers too long.
+  if(NOT LOCKSTEP_SANITIZE)
+    add_executable(test_dist_long_arrays dist/long_arrays.c)
+    target_link_libraries(test_dist_long_arrays PRIVATE test_support)
+    add_test(NAME dist_long_arrays
+      COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n 2 $<TARGET_FILE:test_dist_long_arrays>)
+    set_tests_properties(dist_long_arrays PROPERTIES LABELS unit TIMEOUT 600)
+  endif()
 else()
   message(STATUS "cmocka was not found, so the unit tests are left out")
 endif()

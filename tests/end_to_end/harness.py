@@ -3,8 +3,11 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import h5py
@@ -36,21 +39,47 @@ def command(*words, device=DEVICE):
     return [BINARY, *map(str, words), "--device", device]
 
 
-def lockstep(*words, status=0, ranks=None, bind="none", env=None, device=DEVICE, **options):
-    """Runs a command, under mpirun if `ranks` is given, and checks its exit status."""
+@contextmanager
+def launched(*words, ranks=None, bind="none", env=None, device=DEVICE, each="", **options):
+    """Starts a command, under mpirun if `ranks` is given. There, each rank first runs the shell
+    text `each`, with its number in $rank and the command in "$@"."""
     if ranks and not MPIRUN:
         pytest.skip("mpirun is missing")
     launcher = [MPIRUN, "--oversubscribe", "--bind-to", bind, "-n", str(ranks)] if ranks else []
+    if each:
+        launcher += ["sh", "-c", f'rank=$OMPI_COMM_WORLD_RANK; {each}; exec "$@"', "sh"]
     with tempfile.TemporaryDirectory() as scratch:  # two mpiruns can race to create a shared one
         usual = UNDER_MPIRUN | {"TMPDIR": scratch} if ranks else ALONE
-        done = subprocess.run(
+        with subprocess.Popen(
             launcher + command(*words, device=device),
             env=os.environ | usual | (env or {}),
             stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=120,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             **options,
-        )
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.send_signal(signal.SIGTERM if ranks else signal.SIGKILL)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def lockstep(*words, status=0, **options):
+    """Runs a command, and checks its exit status."""
+    with launched(*words, **options) as process:
+        return finished(process, status)
+
+
+def finished(process, status=0):
+    output = process.communicate(timeout=120)
+    done = subprocess.CompletedProcess(process.args, process.returncode, *output)
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()  # keeps any \r
     assert done.returncode == status, done.stderr
     assert "HDF5-DIAG" not in done.stderr
@@ -59,7 +88,10 @@ def lockstep(*words, status=0, ranks=None, bind="none", env=None, device=DEVICE,
 
 def failure(*words, status=2, **options):
     """Runs a command that must fail with one message and no result, and returns the message."""
-    done = lockstep(*words, status=status, **options)
+    return only_error(lockstep(*words, status=status, **options))
+
+
+def only_error(done):
     messages = [line for line in done.stderr.splitlines() if line.startswith("lockstep: error: ")]
     assert len(messages) == 1, done.stderr
     assert done.stdout == ""
@@ -86,6 +118,19 @@ def train(out, *words, **options):
 
 def evaluate(checkpoint, *words, **options):
     return json.loads(lockstep("eval", checkpoint, "--json", *words, **options).stdout)
+
+
+@contextmanager
+def training(out, *words, each=":", **options):
+    """A run that has logged a step. Its `pids` are those of its ranks."""
+    each = f"{each}; echo $$ >pid$rank" if options.get("ranks") else ""
+    log = Path(out, "metrics.jsonl")
+    size = log.stat().st_size if log.exists() else 0
+    with launched("train", "job.yaml", "--out", out, *words, each=each, **options) as process:
+        wait_until(lambda: process.poll() is not None or (log.exists() and log.stat().st_size > size))
+        files = (Path(f"pid{rank}") for rank in range(options.get("ranks") or 0))
+        process.pids = [int(file.read_text()) for file in files] or [process.pid]
+        yield process
 
 
 def write_hdf5(path, arrays):
