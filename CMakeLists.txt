@@ -1,12 +1,17 @@
 cmake_minimum_required(VERSION 3.18)
-project(lockstep VERSION 0.1.0 LANGUAGES C)
+project(lockstep VERSION 0.1.0 LANGUAGES C DESCRIPTION "Data-parallel training of neural networks")
+string(COMPARE EQUAL ${CMAKE_SOURCE_DIR} ${PROJECT_SOURCE_DIR} is_top_level)
 
 option(LOCKSTEP_WERROR "Treat compiler warnings in the source as errors" OFF)
-option(LOCKSTEP_TESTS "Build the tests, if cmocka is found" ON)
+option(LOCKSTEP_TESTS "Build the tests, if cmocka is found" ${is_top_level})
 set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The kind of build" FORCE)
+  if(is_top_level)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The kind of build" FORCE)
+  else()
+    add_compile_options(-O2)
+  endif()
 endif()
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -29,14 +34,13 @@ pkg_check_modules(LZF REQUIRED IMPORTED_TARGET liblzf)
 add_library(lockstep_settings INTERFACE)
 target_include_directories(lockstep_settings INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(lockstep_settings INTERFACE _GNU_SOURCE LK_VERSION="${PROJECT_VERSION}")
-target_compile_options(lockstep_settings INTERFACE
+target_compile_options(lockstep_settings INTERFACE -fPIC -fvisibility=hidden
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  core/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c nn/metrics/*.c io/*.c io/import/*.c
-  dist/*.c)
+  core/*.c core/eager/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c nn/metrics/*.c io/*.c
+  io/import/*.c io/tensors/*.c dist/*.c)
 add_library(lockstep_library STATIC ${sources})
-set_target_properties(lockstep_library PROPERTIES OUTPUT_NAME lockstep)
 target_include_directories(lockstep_library PUBLIC include)
 target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
@@ -62,7 +66,7 @@ add_executable(lockstep ${launch_sources})
 target_link_libraries(lockstep PRIVATE lockstep_settings lockstep_library m)
 
 include(GNUInstallDirs)
-install(TARGETS lockstep)
+include(cmake/package.cmake)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

@@ -50,6 +50,7 @@ set_target_properties(lockstep_flash PROPERTIES CXX_STANDARD 17 CXX_EXTENSIONS O
 target_include_directories(lockstep_flash PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(lockstep_flash SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS} ${CUDNN_FRONTEND_INCLUDE_DIR})
 # It only runs while plans are made and captured, and optimising it takes minutes.
-target_compile_options(lockstep_flash PRIVATE -O0 -g0 -Wall -Wextra $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
+target_compile_options(lockstep_flash PRIVATE -O0 -g0 -fPIC -fvisibility=hidden $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>
+  -Wall -Wextra $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 target_sources(lockstep_library PRIVATE $<TARGET_OBJECTS:lockstep_flash>)
 target_compile_definitions(lockstep_library PRIVATE LK_HAVE_CUDNN_FRONTEND)

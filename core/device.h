@@ -42,6 +42,9 @@ typedef struct lk_backend {
     lk_status (*upload)(lk_device *device, void *to, const void *host, int64_t bytes);
     lk_status (*download)(lk_device *device, void *host, const void *from, int64_t bytes);
 
+    /* Within a GPU. */
+    lk_status (*copy)(lk_device *device, void *to, const void *from, int64_t bytes);
+
     /* A small download in two halves. `collect` waits only for the work queued before its `post`.
      */
     lk_status (*post)(lk_device *device, int mailbox, const void *from, int64_t bytes);

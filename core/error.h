@@ -26,4 +26,7 @@ void lk_set_message_list(const char *format, va_list arguments);
 /* A macro, so that compilers and analysers see which status comes back. */
 #define lk_fail(status, ...) (lk_set_message(__VA_ARGS__), (status))
 
+/* For a pointer that a caller of the public API has passed. */
+#define LK_GIVEN(pointer) ((pointer) ? LK_OK : lk_fail(LK_INVALID, "`%s` is NULL", #pointer))
+
 #endif

@@ -68,6 +68,10 @@ typedef enum lk_scalar_op {
     LK_EQUAL,
     LK_SELECT, /* a != 0 ? b : c */
     LK_RANDOM, /* lk_philox(a, b, c) >> 11 */
+    LK_POW,
+    LK_AND,
+    LK_XOR,
+    LK_SHIFT, /* the bits of a, b places to the left; zeros come in at either end */
     LK_SCALAR_OP_COUNT
 } lk_scalar_op;
 
@@ -127,7 +131,7 @@ struct lk_node {
         struct {
             int axis;
             int64_t start;
-        } cut;             /* of a slice or a concatenation */
+        } cut;             /* of a slice or a concatenation; of thinning, `start` is the step */
         bool across_ranks; /* of a normalisation */
         bool causal;       /* of attention */
         void *record;      /* that a scan or a split leaves for its gradient rule */

@@ -56,4 +56,19 @@ static inline uint16_t lk_to_f16(float x)
     return (uint16_t)((bits >> 16 & 0x8000U) | (x != x ? 0x7E00U : finite));
 }
 
+/* An f32 that rounds to 16 bits as `x` itself would: where it is not exact, its last bit is odd. */
+static inline float lk_keeping_ties(double x)
+{
+    float near = (float)x;
+    uint32_t bits = lk_to_bits(near), away = x < 0 ? near < x : near > x;
+    return near == x || x != x ? near : lk_from_bits((bits - away) | 1U);
+}
+
+/* Likewise for an integer, of whose low bits a double could not hold all. */
+static inline float lk_integer_keeping_ties(int64_t x)
+{
+    int64_t low = x >> 53 == 0 || x >> 53 == -1 ? 0 : x & 0x7FF;
+    return lk_keeping_ties((double)((x - low) | (low ? 0x800 : 0)));
+}
+
 #endif

@@ -29,6 +29,18 @@ void *lk_alloc(size_t count, size_t size)
     return memory ? memory : out_of_memory(count, size);
 }
 
+static struct lk_chunk *new_chunk(const lk_region *region, size_t room)
+{
+    for (struct lk_chunk **link = region->spares; link && *link; link = &(*link)->next) {
+        struct lk_chunk *spare = *link;
+        if (spare->size == room) {
+            *link = spare->next;
+            return memset(spare, 0, sizeof *spare + lk_least((int64_t)spare->used, (int64_t)room));
+        }
+    }
+    return lk_alloc(1, sizeof(struct lk_chunk) + room);
+}
+
 void *lk_region_alloc(lk_region *region, size_t count, size_t size)
 {
     size_t bytes = 0;
@@ -37,7 +49,7 @@ void *lk_region_alloc(lk_region *region, size_t count, size_t size)
     struct lk_chunk *chunk = region->chunks;
     if (!chunk || chunk->used + bytes > chunk->size) {
         size_t room = bytes > CHUNK_BYTES ? bytes : CHUNK_BYTES;
-        chunk = lk_alloc(1, sizeof *chunk + room);
+        chunk = new_chunk(region, room);
         if (!chunk)
             return NULL;
         chunk->size = room;
@@ -81,8 +93,13 @@ void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size)
 void lk_region_free(lk_region *region)
 {
     while (region->chunks) {
-        struct lk_chunk *next = region->chunks->next;
-        free(region->chunks);
-        region->chunks = next;
+        struct lk_chunk *chunk = region->chunks;
+        region->chunks = chunk->next;
+        if (region->spares) {
+            chunk->next = *region->spares;
+            *region->spares = chunk;
+        } else {
+            free(chunk);
+        }
     }
 }

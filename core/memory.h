@@ -13,6 +13,7 @@ void *lk_alloc(size_t count, size_t size);
 /* Many small objects that die together. A zeroed region is empty. */
 typedef struct lk_region {
     struct lk_chunk *chunks;
+    struct lk_chunk **spares; /* optional: where its memory comes from first, and goes back to */
 } lk_region;
 
 void *lk_region_alloc(lk_region *region, size_t count, size_t size);

@@ -42,6 +42,7 @@ lk_value lk_permute(lk_graph *g, lk_value x, const int *order);
 lk_value lk_transpose(lk_graph *g, lk_value matrix); /* the last two axes */
 lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length);
+lk_value lk_thin(lk_graph *g, lk_value x, int axis, int64_t step); /* every step-th entry */
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
 
 /* Slices of equal length, whose gradients are joined rather than padded and added. */
@@ -91,6 +92,10 @@ lk_value lk_max(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_min(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_less(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_equal(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_pow(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_and(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_xor(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_shift_bits(lk_graph *g, lk_value a, lk_value b);
 
 /* The condition is 0 or 1, of any type. */
 lk_value lk_select(lk_graph *g, lk_value condition, lk_value then, lk_value otherwise);
@@ -169,8 +174,11 @@ lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias);
 /* Rows of a matrix, by i64 indices of any shape; one out of range gives zeros: core/ops/gather.c */
 lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices);
 
+/* [count, width]: the sums of the rows that have each index of the list. */
+lk_value lk_scatter(lk_graph *g, lk_value rows, lk_value list, int64_t count);
+
 /* [count]: the sums of the values of `x` that have each of the i64 `bins`, which are of x's shape.
- * A bin out of range is left out. It has no gradient. */
+ * A bin out of range is left out. */
 lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count);
 
 /* Sliding windows: core/ops/window.c. x is [batch, places..., channels]. */

@@ -142,6 +142,19 @@ lk_status lk_options_check(lk_region *region, lk_tree *map, const char *owner,
     return LK_OK;
 }
 
+const lk_kind *lk_catalog_find(const lk_catalog *catalog, const char *name, lk_guess *guess)
+{
+    for (const char *next = catalog->rows; ((const lk_kind *)next)->name;
+         next += catalog->row_size) {
+        const lk_kind *kind = (const lk_kind *)next;
+        if (strcmp(kind->name, name) == 0)
+            return kind;
+        if (guess)
+            lk_guess_offer(guess, kind->name);
+    }
+    return catalog->find_more ? catalog->find_more(name, guess) : NULL;
+}
+
 lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_catalog *catalog,
                             const void **row)
 {
@@ -149,17 +162,11 @@ lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_catalog *
     const lk_tree *type = lk_tree_get(tree, "type");
     const char *fallback = catalog->common->fallback ? catalog->common->fallback : "";
     lk_guess guess = {.word = type ? type->text : fallback};
-    for (const char *next = catalog->rows;; next += catalog->row_size) {
-        const lk_kind *kind = (const lk_kind *)next;
-        if (!kind->name)
-            break;
-        if (strcmp(kind->name, guess.word) == 0) {
-            lk_text owner;
-            snprintf(owner.text, sizeof owner.text, "%s %s", catalog->noun, kind->name);
-            *row = kind;
-            return lk_options_check(region, tree, owner.text, kind->options, catalog->common);
-        }
-        lk_guess_offer(&guess, kind->name);
+    const lk_kind *kind = *row = lk_catalog_find(catalog, guess.word, &guess);
+    if (kind) {
+        lk_text owner;
+        snprintf(owner.text, sizeof owner.text, "%s %s", catalog->noun, kind->name);
+        return lk_options_check(region, tree, owner.text, kind->options, catalog->common);
     }
     if (!type)
         return lk_tree_fail(tree, "the %s needs a 'type'; %s", catalog->noun,

@@ -2,6 +2,7 @@
 #ifndef LK_CORE_OPTIONS_H
 #define LK_CORE_OPTIONS_H
 
+#include "core/text.h"
 #include "core/tree.h"
 
 #include <math.h>
@@ -51,7 +52,11 @@ typedef struct lk_catalog {
     const void *rows;
     size_t row_size;
     const lk_option *common; /* the options of every kind, of which `type` is the first */
+    const lk_kind *(*find_more)(const char *name, lk_guess *guess); /* optional */
 } lk_catalog;
+
+/* NULL if there is none of that name. The others are offered to `guess`, unless that is NULL. */
+const lk_kind *lk_catalog_find(const lk_catalog *catalog, const char *name, lk_guess *guess);
 
 extern const lk_option lk_type_option[]; /* for kinds that have nothing else in common */
 

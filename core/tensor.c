@@ -6,14 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 
-const lk_dtype_info lk_dtypes[LK_DTYPE_COUNT] = {
+const lk_dtype_info lk_dtypes[LK_UTF8 + 1] = {
     [LK_F32] = {"f32", 4, LK_F32, true},    [LK_F64] = {"f64", 8, LK_F64, true},
     [LK_I64] = {"i64", 8, LK_I64, true},    [LK_I32] = {"i32", 4, LK_I64, true},
     [LK_I16] = {"i16", 2, LK_I64, true},    [LK_I8] = {"i8", 1, LK_I64, true},
     [LK_U64] = {"u64", 8, LK_I64, false},   [LK_U32] = {"u32", 4, LK_I64, false},
     [LK_U16] = {"u16", 2, LK_I64, false},   [LK_U8] = {"u8", 1, LK_I64, false},
     [LK_BOOL] = {"bool", 1, LK_I64, false}, [LK_F16] = {"f16", 2, LK_F32, true},
-    [LK_BF16] = {"bf16", 2, LK_F32, true},
+    [LK_BF16] = {"bf16", 2, LK_F32, true},  [LK_UTF8] = {"utf8", sizeof(char *), LK_I64, false},
 };
 
 double lk_read_element(const void *data, lk_dtype dtype, int64_t index)

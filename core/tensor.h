@@ -3,28 +3,12 @@
 #define LK_CORE_TENSOR_H
 
 #include "core/text.h"
+#include "lockstep/shape.h"
 
 #include <stddef.h>
 
-typedef enum lk_dtype {
-    LK_F32,
-    LK_F64,
-    LK_I64,
-    LK_I32,
-    LK_I16,
-    LK_I8,
-    LK_U64,
-    LK_U32,
-    LK_U16,
-    LK_U8,
-    LK_BOOL,
-    LK_F16,
-    LK_BF16,
-    LK_DTYPE_COUNT
-} lk_dtype;
-
 /* The first three types are the lanes: all arithmetic is done in one of them. */
-enum { LK_LANE_COUNT = LK_I64 + 1 };
+enum { LK_LANE_COUNT = LK_I64 + 1, LK_DTYPE_COUNT = LK_UTF8 /* of numbers */ };
 
 typedef struct lk_dtype_info {
     const char *name;
@@ -33,7 +17,7 @@ typedef struct lk_dtype_info {
     bool is_signed;
 } lk_dtype_info;
 
-extern const lk_dtype_info lk_dtypes[LK_DTYPE_COUNT];
+extern const lk_dtype_info lk_dtypes[LK_UTF8 + 1];
 
 static inline bool lk_is_real(lk_dtype dtype)
 {
@@ -48,19 +32,8 @@ static inline bool lk_is_half(lk_dtype dtype)
 /* One element on the host. Exact, except for integers beyond 2^53. */
 double lk_read_element(const void *data, lk_dtype dtype, int64_t index);
 
-enum { LK_MAX_RANK = 8 };
-
 /* Far beyond any memory, and small enough that sums of sizes in bytes cannot overflow. */
 #define LK_MAX_ELEMENTS ((int64_t)1 << 44)
-
-typedef struct lk_shape {
-    int rank;
-    int64_t dims[LK_MAX_RANK];
-} lk_shape;
-
-#define LK_SCALAR ((lk_shape){0})
-#define LK_SHAPE(...) \
-    ((lk_shape){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
 
 /* A set of axes: bit i stands for axis i. */
 typedef unsigned lk_axes;

@@ -86,6 +86,7 @@ lk_status lk_trainer_evaluate_each(lk_trainer *t, lk_data data, const char *path
 {
     lk_feed *feed = NULL;
     lk_pass pass = {0};
+    LK_TRY(lk_check_ready(t, scores && data.count >= 0 && (data.fields || !data.count)));
     lk_status status = lk_world_agree(t->world, prepare(t, data, path, &feed, &pass));
     if (status == LK_OK && pass.feed)
         status = check_and_score(&pass, scores);

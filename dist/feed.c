@@ -103,6 +103,8 @@ void lk_feed_close(lk_feed *feed)
         if (feed->fields[f].data)
             lk_device_release(feed->trainer->device, feed->fields[f].data);
     }
+    if (feed->is_given)
+        lk_given_release(feed);
     lk_region_free(&feed->region);
     free(feed);
 }
@@ -149,8 +151,7 @@ static lk_status check_classes(const lk_feed *feed, const lk_class_rule *rule,
     for (int64_t i = first, size = source->example_bytes / lk_dtypes[source->dtype].size; i < size;
          i++) {
         double value = lk_read_element(example, source->dtype, i);
-        if ((value >= 0 && value < (double)rule->classes && value == floor(value)) ||
-            value == (double)rule->ignored)
+        if (lk_is_class(rule, value))
             continue;
         lk_region region = {0};
         lk_set_message(
@@ -299,6 +300,8 @@ lk_status lk_feed_read(lk_feed *feed, const lk_order *order, int64_t position, i
 
 lk_status lk_feed_upload(lk_feed *feed, int64_t piece)
 {
+    if (feed->is_given)
+        return lk_given_upload(feed, piece);
     for (int f = 0; piece != feed->piece_on_device && f < feed->trainer->job.field_count; f++) {
         if (!feed->data.sources[f].table)
             continue;

@@ -38,7 +38,12 @@ typedef struct lk_feed {
     lk_read_ahead *ahead; /* NULL if all is in memory */
 
     struct lk_cached_plan *plans;
+    bool is_given; /* it is the start of an lk_given */
 } lk_feed;
+
+/* dist/given.c: what such a feed does differently. */
+lk_status lk_given_upload(lk_feed *feed, int64_t piece);
+void lk_given_release(lk_feed *feed);
 
 /* Opens the sources of the fields that are flagged in `needed`, or of all if that is NULL. On
  * failure the feed must still be closed. */

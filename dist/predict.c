@@ -84,6 +84,8 @@ lk_status lk_trainer_predict(lk_trainer *t, lk_data data, const char *const *lay
                              int layer_count, const char *path)
 {
     prediction p = {.t = t};
+    LK_TRY(lk_check_ready(t, path && data.count >= 0 && (data.fields || !data.count) &&
+                                 layer_count >= 0 && (layers || !layer_count)));
     lk_status status = lk_world_agree(t->world, prepare(&p, data, layers, layer_count, path));
     if (status == LK_OK)
         status = lk_feed_load(p.feed);

@@ -11,8 +11,6 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#define SMALLEST_LOSS_SCALE 0x1p-16
-
 enum { STEPS_BETWEEN_TRACE_WRITES = 256 };
 
 typedef struct run {
@@ -270,18 +268,6 @@ static lk_status next_outcome(run *r, lk_outcome *outcome)
     return lk_world_agree(t->world, r->trouble);
 }
 
-/* Under f16, gradients that overflow from a finite loss call for the same step at a lower scale. */
-static bool lower_loss_scale(run *r, const lk_outcome *outcome)
-{
-    lk_progress *progress = &r->t->progress;
-    if (outcome->finite || !r->settings->scales_loss || !isfinite(outcome->loss) ||
-        progress->loss_scale <= SMALLEST_LOSS_SCALE)
-        return false;
-    progress->loss_scale /= 2;
-    progress->steps_at_scale = 0;
-    return true;
-}
-
 static lk_status advance(run *r)
 {
     lk_trainer *t = r->t;
@@ -290,7 +276,7 @@ static lk_status advance(run *r)
     double scale = progress->loss_scale;
     do
         LK_TRY(next_outcome(r, &outcome));
-    while (lower_loss_scale(r, &outcome));
+    while (lk_settings_lower_scale(r->settings, &outcome, progress));
     if (!outcome.finite && !r->settings->skip_non_finite)
         return lk_fail(LK_FAILED,
                        "step %" PRId64
@@ -410,7 +396,11 @@ static lk_status train(run *r)
 
 lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
 {
-    if (!t->train)
+    if (t && t->job.is_fed)
+        return lk_fail(
+            LK_INVALID,
+            "the job's fields have shapes instead of sources, so a program must feed it");
+    if (!t || !t->train)
         return lk_fail(LK_INVALID, "only a trainer that was made from a job can train");
     if (!options || !options->folder || !*options->folder)
         return lk_fail(LK_INVALID, "a run needs a folder to write to");

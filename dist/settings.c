@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define MANY 0x1p53
+#define SMALLEST_LOSS_SCALE 0x1p-16
 
 enum { STEPS_BEFORE_GROWTH = 2000, LARGEST_LOSS_SCALE = 1 << 24 };
 
@@ -219,14 +220,30 @@ int64_t lk_settings_next_batch(const lk_settings *settings, const lk_progress *p
     return batches_in(settings, left) ? lk_least(left, settings->batch_size) : 0;
 }
 
-void lk_settings_advance(const lk_settings *settings, lk_progress *progress)
+bool lk_settings_lower_scale(const lk_settings *settings, const lk_outcome *outcome,
+                             lk_progress *progress)
 {
-    progress->position += lk_settings_next_batch(settings, progress);
+    if (outcome->finite || !settings->scales_loss || !isfinite(outcome->loss) ||
+        progress->loss_scale <= SMALLEST_LOSS_SCALE)
+        return false;
+    progress->loss_scale /= 2;
+    progress->steps_at_scale = 0;
+    return true;
+}
+
+void lk_settings_count_step(const lk_settings *settings, lk_progress *progress)
+{
     progress->step++;
     if (settings->scales_loss && ++progress->steps_at_scale >= STEPS_BEFORE_GROWTH) {
         progress->loss_scale = fmin(2 * progress->loss_scale, LARGEST_LOSS_SCALE);
         progress->steps_at_scale = 0;
     }
+}
+
+void lk_settings_advance(const lk_settings *settings, lk_progress *progress)
+{
+    progress->position += lk_settings_next_batch(settings, progress);
+    lk_settings_count_step(settings, progress);
     if (lk_settings_next_batch(settings, progress) == 0) {
         progress->epoch++;
         progress->position = 0;

@@ -36,6 +36,13 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
 int64_t lk_settings_next_batch(const lk_settings *settings, const lk_progress *progress);
 void lk_settings_advance(const lk_settings *settings, lk_progress *progress);
 
+/* The part of that which does not concern the data. */
+void lk_settings_count_step(const lk_settings *settings, lk_progress *progress);
+
+/* Under f16, gradients that overflow from a finite loss call for the same step at a lower scale. */
+bool lk_settings_lower_scale(const lk_settings *settings, const lk_outcome *outcome,
+                             lk_progress *progress);
+
 /* The step at which a run that stands at `progress` ends. */
 int64_t lk_settings_last_step(const lk_settings *settings, const lk_progress *progress);
 

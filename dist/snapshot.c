@@ -120,6 +120,7 @@ static lk_status carry_out(lk_trainer *t, lk_status (*way)(move *m))
 lk_status lk_snapshot_spread(lk_trainer *t)
 {
     lk_status status = carry_out(t, spread);
+    t->has_values = status == LK_OK;
     lk_snapshot_free(t);
     return status;
 }

@@ -141,7 +141,8 @@ lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved
 {
     int64_t newest = lk_run_folder_step_before(options->folder, INT64_MAX);
     *saved = newest >= 0;
-    memset(t->fresh, false, t->job.model->parameter_count * sizeof(bool));
+    if (*saved || options->resume)
+        memset(t->fresh, false, t->job.model->parameter_count * sizeof(bool));
     LK_TRY(*saved ? continue_in(t, options->folder, newest) : start_anew(t, options));
     t->progress.validation_examples = count_validation(t);
     return LK_OK;

@@ -37,9 +37,11 @@ lk_status lk_state_draw(lk_trainer *t)
     const lk_model *model = t->job.model;
     lk_graph g = {0};
     LK_TRY(start_from_zeros(t));
-    lk_build_start(&g, model, &t->memory);
-    LK_TRY(lk_graph_run_once(t->device, &g));
-    memset(t->fresh, true, model->parameter_count * sizeof(bool));
+    if (!t->is_edited) {
+        lk_build_start(&g, model, &t->memory);
+        LK_TRY(lk_graph_run_once(t->device, &g));
+        memset(t->fresh, true, model->parameter_count * sizeof(bool));
+    }
     return lk_device_download(t->device, t->snapshot[0], t->memory.parameters,
                               model->parameters_size * lk_dtypes[model->dtype].size);
 }

@@ -63,8 +63,10 @@ static lk_status sum_gradients(lk_step_walk *w)
 
 static lk_step_walk walk_over(lk_trainer *t, int64_t examples)
 {
-    return (lk_step_walk){t, examples,
-                          .share = lk_feed_share(t->train, examples, lk_world_rank(t->world))};
+    return (lk_step_walk){
+        t, examples,
+        .share = t->job.is_fed ? t->train->share
+                               : lk_feed_share(t->train, examples, lk_world_rank(t->world))};
 }
 
 static lk_status plan_once(lk_trainer *t, void (*build)(lk_graph *, lk_model *, const lk_memory *),
@@ -79,6 +81,13 @@ static lk_status plan_once(lk_trainer *t, void (*build)(lk_graph *, lk_model *, 
     return status;
 }
 
+static lk_status plan_update(lk_trainer *t)
+{
+    LK_TRY(plan_once(t, lk_build_update, &t->update));
+    LK_TRY(plan_once(t, lk_build_constraints, &t->constraints));
+    return lk_timesheet_create(t->world, &t->region, &t->timesheet);
+}
+
 lk_status lk_step_prepare(lk_trainer *t)
 {
     const lk_settings *settings = &t->job.settings;
@@ -91,9 +100,15 @@ lk_status lk_step_prepare(lk_trainer *t)
         rehearsal.is_rehearsal = true;
         LK_TRY(batches[i] > 0 ? sum_gradients(&rehearsal) : LK_OK);
     }
-    LK_TRY(plan_once(t, lk_build_update, &t->update));
-    LK_TRY(plan_once(t, lk_build_constraints, &t->constraints));
-    return lk_timesheet_create(t->world, &t->region, &t->timesheet);
+    return plan_update(t);
+}
+
+lk_status lk_step_prepare_given(lk_trainer *t, int64_t examples)
+{
+    lk_step_walk rehearsal = walk_over(t, examples);
+    rehearsal.is_rehearsal = true;
+    LK_TRY(sum_gradients(&rehearsal));
+    return t->constraints ? LK_OK : plan_update(t);
 }
 
 static lk_status queue_step(lk_step_walk *w, const lk_progress *from, lk_status *trouble)
@@ -101,11 +116,11 @@ static lk_status queue_step(lk_step_walk *w, const lk_progress *from, lk_status 
     _Static_assert(sizeof(lk_outcome) <= LK_MAILBOX_BYTES, "an outcome must fit in a mailbox");
     lk_trainer *t = w->t;
     lk_order order = {.examples = from->examples};
-    if (t->job.settings.shuffle_block)
+    if (t->job.settings.shuffle_block && !t->job.is_fed)
         order = lk_order_shuffled(from->examples, t->job.settings.shuffle_block, t->job.model->seed,
                                   from->epoch);
     LK_TRY(enter(w, LK_PHASE_DATA));
-    if (*trouble == LK_OK)
+    if (*trouble == LK_OK && !t->job.is_fed)
         *trouble = lk_feed_read(t->train, &order, from->position, w->examples);
     else /* the first failure keeps its message */
         t->train->share = w->share;
@@ -122,10 +137,10 @@ static lk_status queue_step(lk_step_walk *w, const lk_progress *from, lk_status 
                                     &t->memory.registers->outcome, sizeof(lk_outcome));
 }
 
-lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, bool timed,
-                         lk_status *trouble)
+static lk_status launch(lk_step_walk w, const lk_progress *from, lk_clock clock, bool timed,
+                        lk_status *trouble)
 {
-    lk_step_walk w = walk_over(t, lk_settings_next_batch(&t->job.settings, from));
+    lk_trainer *t = w.t;
     w.clock = clock;
     w.clock.step = from->step;
     w.clock.examples = (double)w.examples;
@@ -139,6 +154,18 @@ lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock,
     lk_status status = queue_step(&w, from, trouble);
     t->device->stopwatch = NULL;
     return lk_world_leave_on_failure(t->world, status);
+}
+
+lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, bool timed,
+                         lk_status *trouble)
+{
+    return launch(walk_over(t, lk_settings_next_batch(&t->job.settings, from)), from, clock, timed,
+                  trouble);
+}
+
+lk_status lk_step_launch_given(lk_trainer *t, int64_t examples, lk_clock clock)
+{
+    return launch(walk_over(t, examples), &t->progress, clock, false, &(lk_status){LK_OK});
 }
 
 static lk_status collect(lk_trainer *t, int64_t done, lk_outcome *outcome)

@@ -3,6 +3,7 @@
 
 #include "io/job.h"
 #include "io/yaml.h"
+#include "lockstep/tensor.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +28,7 @@ static lk_status create(lk_world *world, const lk_resources *resources, lk_train
 {
     static const lk_resources defaults = {0};
     resources = resources ? resources : &defaults;
+    LK_TRY(LK_GIVEN(world));
     LK_TRY(lk_check_same_build(world));
     LK_TRY(lk_check_alike(world, "their device", "%s",
                           resources->device ? resources->device : "auto"));
@@ -49,6 +51,8 @@ void lk_trainer_free(lk_trainer *t)
     lk_pass_end(&t->scoring, LK_OK);
     lk_feed_close(t->train);
     lk_feed_close(t->validation);
+    lk_feed_close((lk_feed *)t->asked);
+    lk_workspace_free(t->workspace);
     lk_plan_free(t->update);
     lk_plan_free(t->constraints);
     for (int i = 0; i < LK_MAILBOXES; i++)
@@ -81,6 +85,7 @@ static lk_status read_settings(lk_region *region, lk_job *job, const char *origi
                    : LK_NO_MEMORY);
     }
     LK_TRY(lk_settings_read(region, job->tree, &job->settings));
+    job->is_fed = lk_job_is_fed(job->tree);
     const lk_tree *split = lk_job_split(job, "train");
     job->fields = lk_region_alloc(region, split->count, sizeof *job->fields);
     if (!job->fields)
@@ -114,10 +119,40 @@ lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
                         lk_guess_hint(&guess).text);
 }
 
+static lk_status read_shape(lk_region *region, lk_tree *spec, lk_shape *shape)
+{
+    static const lk_option options[] = {{"shape", LK_INTEGERS, .required = true, .min = 1}, {0}};
+    if (!lk_tree_get(spec, "shape"))
+        return lk_tree_fail(spec, "field '%s' needs a 'shape', as another field has one",
+                            spec->key);
+    const lk_tree *dims = lk_tree_get(spec, "shape");
+    if (dims->kind != LK_TREE_LIST || dims->count >= LK_MAX_RANK)
+        return lk_tree_fail(dims, "'shape' must list at most %d sizes", LK_MAX_RANK - 1);
+    LK_TRY(dims->count > 0 ? lk_options_check(region, spec, spec->key, options, NULL) : LK_OK);
+    LK_EACH_CHILD (dim, dims)
+        shape->dims[shape->rank++] = lk_as_integer(dim);
+    return LK_OK;
+}
+
+static lk_status prepare_to_be_fed(lk_trainer *t)
+{
+    lk_job *job = &t->job;
+    lk_field *field = job->fields;
+    LK_EACH_CHILD (spec, lk_job_split(job, "train"))
+        LK_TRY(read_shape(&t->region, spec, &field++->shape));
+    LK_TRY(make_model(job));
+    if (!job->settings.steps && lk_model_rate_follows_length(job->model))
+        return lk_tree_fail(job->model->train, "this schedule needs train.steps");
+    t->rows_of_ranks = lk_region_alloc(&t->region, lk_world_size(t->world), sizeof(int64_t));
+    return t->rows_of_ranks ? lk_state_allocate(t, true) : LK_NO_MEMORY;
+}
+
 static lk_status open_training_data(lk_trainer *t, const char *path)
 {
     lk_job *job = &t->job;
     LK_TRY(read_settings(&t->region, job, path));
+    if (job->is_fed)
+        return prepare_to_be_fed(t);
     LK_TRY(lk_feed_open(t, lk_job_split(job, "train"), NULL, &t->train));
     if (job->settings.drop_last && job->settings.batch_size > t->train->examples)
         return lk_tree_fail(
@@ -132,33 +167,55 @@ static lk_status open_training_data(lk_trainer *t, const char *path)
     return validation ? lk_open_for_scores(t, validation, &t->validation, &t->scoring) : LK_OK;
 }
 
-static lk_status read_job_file(lk_trainer *t, const char *path, const char *const *settings,
-                               int count)
+static lk_status read_job_file(lk_trainer *t, const char *path, const char *text,
+                               const char *const *settings, int count)
 {
-    LK_TRY(lk_job_read(&t->region, path, settings, count, &t->job.tree));
+    LK_TRY(lk_job_read(&t->region, path, text, settings, count, &t->job.tree));
     return lk_yaml_write(&t->region, t->job.tree, &t->job.text);
 }
 
-static lk_status start_from_job(lk_trainer *t, const char *path, const char *const *settings,
-                                int count)
+static lk_status start_from_job(lk_trainer *t, const char *path, const char *text,
+                                const char *const *settings, int count)
 {
-    LK_TRY(lk_check_alike(t->world, "their job", "%s and %d settings", path, count));
+    bool given = (path || text) && (count == 0 || (count > 0 && settings));
+    for (int i = 0; given && i < count; i++)
+        given = settings[i];
+    LK_TRY(lk_world_agree(t->world,
+                          given ? LK_OK : lk_fail(LK_INVALID, "the job or a setting is NULL")));
+    LK_TRY(
+        lk_check_alike(t->world, "their job", "%s and %d settings", path ? path : "a text", count));
     for (int i = 0; i < count; i++)
         LK_TRY(lk_check_alike(t->world, "their job", "%s", settings[i]));
-    LK_TRY(lk_world_agree(t->world, t->is_root ? read_job_file(t, path, settings, count) : LK_OK));
+    LK_TRY(lk_world_agree(t->world,
+                          t->is_root ? read_job_file(t, path, text, settings, count) : LK_OK));
     LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
-    LK_TRY(lk_world_agree(t->world, open_training_data(t, path)));
+    LK_TRY(lk_world_agree(t->world, open_training_data(t, path ? path : "the job")));
     LK_TRY(lk_check_same_model(t));
-    return lk_state_allocate_for_training(t);
+    LK_TRY(lk_state_allocate_for_training(t));
+    return t->job.is_fed ? lk_state_begin(t) : LK_OK;
+}
+
+static lk_status from_job(lk_world *world, const lk_resources *resources, const char *path,
+                          const char *text, const char *const *settings, int count,
+                          lk_trainer **trainer)
+{
+    lk_trainer *t = NULL;
+    LK_TRY(LK_GIVEN(trainer));
+    lk_status status = create(world, resources, &t);
+    return keep_if_made(status == LK_OK ? start_from_job(t, path, text, settings, count) : status,
+                        t, trainer);
 }
 
 lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
                               const char *const *settings, int setting_count, lk_trainer **trainer)
 {
-    lk_trainer *t = NULL;
-    lk_status status = create(world, resources, &t);
-    return keep_if_made(status == LK_OK ? start_from_job(t, path, settings, setting_count) : status,
-                        t, trainer);
+    return from_job(world, resources, path, NULL, settings, setting_count, trainer);
+}
+
+lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, const char *text,
+                               const char *const *settings, int setting_count, lk_trainer **trainer)
+{
+    return from_job(world, resources, NULL, text, settings, setting_count, trainer);
 }
 
 lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, const char *path,
@@ -173,6 +230,7 @@ lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, c
 
 static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_checkpoint **checkpoint)
 {
+    LK_TRY(LK_GIVEN(path));
     t->checkpoint_path = lk_region_format(&t->region, "%s", path);
     LK_TRY(t->checkpoint_path ? lk_checkpoint_open(path, checkpoint) : LK_NO_MEMORY);
     LK_TRY(lk_job_from_checkpoint(&t->region, *checkpoint, path, &t->job, &t->progress));
@@ -205,6 +263,7 @@ lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resour
                                      const char *path, lk_trainer **trainer)
 {
     lk_trainer *t = NULL;
+    LK_TRY(LK_GIVEN(trainer));
     lk_status status = create(world, resources, &t);
     return keep_if_made(status == LK_OK ? start_from_checkpoint(t, path) : status, t, trainer);
 }

@@ -20,6 +20,7 @@ typedef struct lk_job {
     lk_field *fields;
     int field_count;
     lk_model *model;
+    bool is_fed; /* by the calling program */
 } lk_job;
 
 struct lk_trainer {
@@ -57,7 +58,21 @@ struct lk_trainer {
     double *tally;
     lk_score *scores;
     lk_region score_arrays;
+
+    /* For a calling program. */
+    bool has_values, is_edited; /* its parameters; it has set some */
+    struct lk_workspace *workspace;
+    struct lk_given *asked; /* the examples to predict from */
+    int64_t *rows_of_ranks;
 };
+
+/* dist/apply.c: for public calls that need the parameters. */
+lk_status lk_check_ready(const lk_trainer *trainer, bool has_arguments);
+
+/* dist/stepping.c. The first enters a scope of the trainer's workspace. The second is collective,
+ * and gives the parameters their initial values. */
+lk_status lk_trainer_enter(lk_trainer *t);
+lk_status lk_state_begin(lk_trainer *t);
 
 void lk_notify(const lk_trainer *t, const char *format, ...) LK_PRINTF(2);
 
@@ -127,6 +142,10 @@ lk_status lk_step_prepare(lk_trainer *t);
  * reach the timesheet and the tracer when it is collected. */
 lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, bool timed,
                          lk_status *trouble);
+
+/* The same two for the share that a program has given, of a batch of `examples`. */
+lk_status lk_step_prepare_given(lk_trainer *t, int64_t examples);
+lk_status lk_step_launch_given(lk_trainer *t, int64_t examples, lk_clock clock);
 
 /* Waits for the step that follows `done` steps. */
 lk_status lk_step_collect(lk_trainer *t, int64_t done, lk_outcome *outcome);

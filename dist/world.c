@@ -61,7 +61,7 @@ static lk_status find_nodes(lk_world *world)
     return LK_OK;
 }
 
-static lk_status join(lk_world *world)
+static lk_status join(lk_world *world, MPI_Comm ranks)
 {
     int running = 0,
         threads = lk_debugging("no_threads") ? MPI_THREAD_FUNNELED : MPI_THREAD_SERIALIZED;
@@ -70,11 +70,31 @@ static lk_status join(lk_world *world)
                            : MPI_Init_thread(NULL, NULL, threads, &threads)));
     world->started_mpi = !running;
     world->has_threads = threads >= MPI_THREAD_SERIALIZED;
-    LK_TRY(checked(MPI_Comm_dup(MPI_COMM_WORLD, &world->all)));
+    LK_TRY(checked(MPI_Comm_dup(ranks, &world->all)));
     MPI_Comm_set_errhandler(world->all, MPI_ERRORS_RETURN);
     MPI_Comm_rank(world->all, &world->rank);
     MPI_Comm_size(world->all, &world->size);
     return find_nodes(world);
+}
+
+static lk_status open_world(MPI_Comm ranks, lk_world **world)
+{
+    LK_TRY(LK_GIVEN(world));
+    lk_world *new = lk_alloc(1, sizeof *new);
+    if (!new)
+        return LK_NO_MEMORY;
+    *new = (lk_world){.lock = PTHREAD_MUTEX_INITIALIZER,
+                      .all = MPI_COMM_NULL,
+                      .node = MPI_COMM_NULL,
+                      .size = 1,
+                      .node_size = 1,
+                      .node_count = 1};
+    lk_status status = ranks != MPI_COMM_NULL ? join(new, ranks) : LK_OK;
+    if (status == LK_OK)
+        *world = new;
+    else
+        lk_world_close(new);
+    return status;
 }
 
 lk_status lk_world_open(lk_world **world)
@@ -85,21 +105,26 @@ lk_status lk_world_open(lk_world **world)
         strtol(tasks, NULL, 10) > 1) /* each would train alone, into one folder */
         return lk_fail(LK_INVALID, "srun started %s tasks without an MPI interface; add --mpi=pmix",
                        tasks);
-    lk_world *new = lk_alloc(1, sizeof *new);
-    if (!new)
-        return LK_NO_MEMORY;
-    *new = (lk_world){.lock = PTHREAD_MUTEX_INITIALIZER,
-                      .all = MPI_COMM_NULL,
-                      .node = MPI_COMM_NULL,
-                      .size = 1,
-                      .node_size = 1,
-                      .node_count = 1};
-    lk_status status = launched ? join(new) : LK_OK;
-    if (status == LK_OK)
-        *world = new;
-    else
-        lk_world_close(new);
-    return status;
+    return open_world(launched ? MPI_COMM_WORLD : MPI_COMM_NULL, world);
+}
+
+lk_status lk_world_alone(lk_world **world)
+{
+    return open_world(MPI_COMM_NULL, world);
+}
+
+lk_status lk_world_from_mpi(int communicator, lk_world **world)
+{
+    int started = 0, ended = 0;
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    if (!started || ended)
+        return lk_fail(LK_INVALID, "MPI is not running; call MPI_Init first");
+    MPI_Comm ranks = MPI_Comm_f2c(communicator);
+    if (!ranks || ranks == MPI_COMM_NULL)
+        return lk_fail(LK_INVALID, "%d is not a communicator; pass MPI_Comm_c2f(comm)",
+                       communicator);
+    return open_world(ranks, world);
 }
 
 void lk_world_close(lk_world *world)
@@ -123,7 +148,7 @@ void lk_world_close(lk_world *world)
 
 int lk_world_rank(const lk_world *world)
 {
-    return world->rank;
+    return world ? world->rank : 0;
 }
 
 int lk_world_size(const lk_world *world)
@@ -164,11 +189,12 @@ lk_status lk_world_leave_on_failure(lk_world *world, lk_status status)
 
 bool lk_world_has_left(const lk_world *world)
 {
-    return world->has_left;
+    return world && world->has_left;
 }
 
 lk_status lk_world_agree(lk_world *world, lk_status status)
 {
+    LK_TRY(LK_GIVEN(world));
     if (world->size == 1)
         return status;
     int culprit = status == LK_OK ? world->size : world->rank;

@@ -64,6 +64,14 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
                          bool create, lk_tree **child)
 {
     int64_t index = 0;
+    if (strcmp(key, "+") == 0 && create &&
+        (parent->kind == LK_TREE_LIST || parent->kind == LK_TREE_NULL)) {
+        parent->kind = LK_TREE_LIST;
+        if (!(*child = lk_tree_create(region, LK_TREE_NULL, "", &a->place)))
+            return LK_NO_MEMORY;
+        lk_tree_append(parent, NULL, *child);
+        return LK_OK;
+    }
     if (parent->kind == LK_TREE_LIST) {
         if (!lk_parse_integer(key, &index) || index < 0 || index >= parent->count)
             return lk_tree_fail(&a->place,
@@ -109,25 +117,44 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
     return LK_OK;
 }
 
-lk_status lk_job_read(lk_region *region, const char *path, const char *const *settings, int count,
-                      lk_tree **job)
+static lk_status parse_job(lk_region *region, const char *path, const char *text, size_t size,
+                           lk_tree **job)
 {
-    char *text = NULL;
-    size_t size = 0;
-    const char *origin = lk_region_format(region, "%s", path);
-    if (!origin)
-        return LK_NO_MEMORY;
-    LK_TRY(lk_read_file(region, path, MAX_JOB_BYTES, &text, &size));
-    if (strncmp(text, "\x89HDF", 4) == 0)
-        return lk_fail(LK_INVALID, "%s is an HDF5 file, but a job is YAML", path);
-    LK_TRY(lk_yaml_parse(region, text, size, origin, true, job));
+    const char *origin = lk_region_format(region, "%s", path ? path : "the job");
+    LK_TRY(origin ? lk_yaml_parse(region, text, size, origin, true, job) : LK_NO_MEMORY);
+    if (!path && (*job)->kind == LK_TREE_NULL) /* settings will build it */
+        (*job)->kind = LK_TREE_MAP;
     if ((*job)->kind != LK_TREE_MAP)
         return lk_tree_fail(*job,
                             "a job must be a map with the keys data, layers, losses and train");
-    LK_TRY(anchor_job(region, *job, lk_path_folder(path).text));
+    return path ? anchor_job(region, *job, lk_path_folder(path).text) : LK_OK;
+}
+
+lk_status lk_job_read(lk_region *region, const char *path, const char *text,
+                      const char *const *settings, int count, lk_tree **job)
+{
+    size_t size = path ? 0 : strlen(text);
+    LK_TRY(path ? lk_read_file(region, path, MAX_JOB_BYTES, (char **)&text, &size) : LK_OK);
+    if (path && strncmp(text, "\x89HDF", 4) == 0)
+        return lk_fail(LK_INVALID, "%s is an HDF5 file, but a job is YAML", path);
+    LK_TRY(parse_job(region, path, text, size, job));
     for (int i = 0; i < count; i++)
         LK_TRY(apply_setting(region, *job, settings[i]));
+    bool is_fed = lk_job_is_fed(*job),
+         has_length = lk_tree_get(lk_tree_get(*job, "train"), "steps");
+    if (is_fed && !lk_tree_get(lk_tree_get(*job, "train"), "batch_size"))
+        LK_TRY(apply_setting(region, *job, "train.batch_size=1024"));
+    if (is_fed && !has_length && !lk_tree_get(lk_tree_get(*job, "train"), "epochs"))
+        LK_TRY(apply_setting(region, *job, "train.epochs=1"));
     return anchor_job(region, *job, ".");
+}
+
+bool lk_job_is_fed(const lk_tree *job)
+{
+    LK_EACH_CHILD (field, lk_tree_get(lk_tree_get(job, "data"), "train"))
+        if (lk_tree_get(field, "shape") && !lk_tree_get(field, "source"))
+            return true;
+    return false;
 }
 
 lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,

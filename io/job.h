@@ -4,9 +4,13 @@
 
 #include "core/tree.h"
 
-/* Each setting is KEY=VALUE, with dots in KEY and YAML in VALUE. */
-lk_status lk_job_read(lk_region *region, const char *path, const char *const *settings, int count,
-                      lk_tree **job);
+/* From the file or, if that is NULL, from the text. Each setting is KEY=VALUE, with dots in KEY and
+ * YAML in VALUE. */
+lk_status lk_job_read(lk_region *region, const char *path, const char *text,
+                      const char *const *settings, int count, lk_tree **job);
+
+/* Whether its fields have shapes instead of sources. It then needs no batch size and no length. */
+bool lk_job_is_fed(const lk_tree *job);
 
 /* Makes a split, as under `data`, out of FIELD=SOURCE assignments. */
 lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,

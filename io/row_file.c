@@ -53,6 +53,11 @@ lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file)
     return lk_hdf5_open_draft(&draft, !(exists && extend), &(*file)->id);
 }
 
+int64_t lk_row_file_id(const lk_row_file *file)
+{
+    return file->id;
+}
+
 lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape)
 {
     if (lk_hdf5_exists(file->id, name))

@@ -20,6 +20,8 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
 lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words);
 lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name);
 
+int64_t lk_row_file_id(const lk_row_file *file); /* HDF5's, for what is not written by rows */
+
 /* Publishes the file if `status` is LK_OK, and frees it either way. Accepts NULL. */
 lk_status lk_row_file_finish(lk_row_file *file, lk_status status);
 

@@ -45,4 +45,4 @@ static const lk_kind kinds[] = {
     {0},
 };
 
-const lk_catalog lk_constraints = {"constraint", kinds, sizeof *kinds, lk_type_option};
+const lk_catalog lk_constraints = {"constraint", kinds, sizeof *kinds, lk_type_option, NULL};

@@ -1,5 +1,5 @@
 /* Flattens a job's layers: blocks, repeats and activations become plain layers with full names. */
-#include "nn/layer.h"
+#include "nn/extension.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -82,7 +82,7 @@ static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
     return LK_OK;
 }
 
-static const lk_layer_type *find_type(const char *name, lk_guess *guess)
+const lk_layer_type *lk_find_layer_type(const char *name, lk_guess *guess)
 {
     for (const lk_layer_family *family = lk_layer_families; family->types; family++)
         for (const lk_layer_type *type = family->types; type->kind.name; type++) {
@@ -91,7 +91,7 @@ static const lk_layer_type *find_type(const char *name, lk_guess *guess)
             if (guess)
                 lk_guess_offer(guess, type->kind.name);
         }
-    return NULL;
+    return lk_registered_layer(name, guess);
 }
 
 static lk_status unknown_type(const scope *s, const lk_tree *options, const char *name)
@@ -101,7 +101,7 @@ static lk_status unknown_type(const scope *s, const lk_tree *options, const char
         return lk_tree_fail(options, "layer '%s' needs a 'type'", name);
     LK_EACH_CHILD (block, s->blocks)
         lk_guess_offer(&guess, block->key);
-    find_type(guess.word, &guess);
+    lk_find_layer_type(guess.word, &guess);
     return lk_tree_fail(options, "layer '%s': unknown type '%s'; %s", name, guess.word,
                         lk_guess_hint(&guess).text);
 }
@@ -222,7 +222,7 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
                              lk_signal *output)
 {
     static const lk_catalog activations = {"activation", lk_activation_layers,
-                                           sizeof(lk_layer_type), lk_type_option};
+                                           sizeof(lk_layer_type), lk_type_option, NULL};
     const char *twin = NULL;
     int index = block ? LK_NO_LAYER : s->model->layer_count;
     layer.name = lk_region_format(&s->model->region, "%s%s", layer.name, copy);
@@ -276,7 +276,7 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
     lk_layer layer = {0};
     LK_TRY(read_layer(s, entry, position, &layer));
     const lk_tree *block = lk_tree_get(s->blocks, lk_get_word(layer.options, "type"));
-    layer.type = block ? NULL : find_type(lk_get_word(layer.options, "type"), NULL);
+    layer.type = block ? NULL : lk_find_layer_type(lk_get_word(layer.options, "type"), NULL);
     if (!block && !layer.type)
         return unknown_type(s, layer.options, layer.name);
     LK_TRY(check_layer(s, &layer, block));

@@ -75,4 +75,4 @@ static const lk_kind kinds[] = {
     {0},
 };
 
-const lk_catalog lk_inits = {"init", kinds, sizeof *kinds, lk_type_option};
+const lk_catalog lk_inits = {"init", kinds, sizeof *kinds, lk_type_option, NULL};

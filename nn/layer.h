@@ -52,6 +52,7 @@ typedef struct lk_layer_family {
  */
 extern const lk_layer_family lk_layer_families[];
 extern const lk_option lk_layer_options[], lk_block_options[];
+const lk_layer_type *lk_find_layer_type(const char *name, lk_guess *guess);
 
 /* The key, such as "q_proj.weight", is copied. Asking again gives the same value. */
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start);

@@ -1,16 +1,6 @@
 /* The losses. Each gives scores and counts for the batch at hand; the sum of all scores in the
  * global batch is divided by the sum of all counts. */
-#include "nn/layer.h"
-
-typedef struct loss_type {
-    lk_kind kind;
-    /* Either a score for each output or row, or all of it. */
-    lk_value (*score)(lk_comparison *c, lk_value y, lk_value target);
-    lk_ratio (*build)(lk_comparison *c, lk_value y);
-    bool per_row; /* it is divided by the real rows, and not by the real outputs */
-    bool logits, untargeted;
-    const char *help;
-} loss_type;
+#include "nn/extension.h"
 
 /* `counts`, which may be NULL for ones, is broadcast to `counted`. */
 static lk_ratio ratio_of(lk_comparison *c, lk_value scores, lk_value counts, lk_shape counted)
@@ -173,7 +163,7 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
     return ratio_of(c, counts ? lk_mul(g, scores, counts) : scores, counts, lk_row_shape(y));
 }
 
-static lk_ratio from_scores(lk_comparison *c, const loss_type *type)
+static lk_ratio from_scores(lk_comparison *c, const lk_loss_type *type)
 {
     lk_graph *g = c->g;
     lk_value y = c->y, scores = type->score(c, y, type->untargeted ? NULL : lk_target_values(c));
@@ -214,7 +204,7 @@ static const lk_option cross_entropy_options[] = {
     {0},
 };
 
-static const loss_type types[] = {
+static const lk_loss_type types[] = {
     {{"mse", output_options}, .score = mse, .help = "squared error, per output"},
     {{"mae", output_options}, .score = mae, .help = "absolute error, per output"},
     {{"huber", huber_options}, .score = huber, .help = "per output"},
@@ -268,21 +258,21 @@ static const lk_option common_options[] = {
     {0},
 };
 
-const lk_catalog lk_losses = {"loss", types, sizeof *types, common_options};
+const lk_catalog lk_losses = {"loss", types, sizeof *types, common_options, lk_registered_loss};
 
 bool lk_loss_takes_logits(const lk_measure *loss)
 {
-    return ((const loss_type *)loss->type)->logits;
+    return ((const lk_loss_type *)loss->type)->logits;
 }
 
 const char *lk_loss_help(const lk_kind *kind)
 {
-    return ((const loss_type *)kind)->help;
+    return ((const lk_loss_type *)kind)->help;
 }
 
 lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss)
 {
-    const loss_type *type = loss->type;
+    const lk_loss_type *type = loss->type;
     lk_ratio ratio = {LK_NONE, LK_NONE, 0};
     lk_comparison c;
     if (t->g->status != LK_OK)

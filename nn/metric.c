@@ -93,7 +93,7 @@ static const lk_option common_options[] = {
     {0},
 };
 
-const lk_catalog lk_metrics = {"metric", types, sizeof *types, common_options};
+const lk_catalog lk_metrics = {"metric", types, sizeof *types, common_options, NULL};
 
 lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape)
 {

@@ -74,6 +74,12 @@ typedef struct lk_class_rule {
     int64_t classes, ignored;
 } lk_class_rule;
 
+static inline bool lk_is_class(const lk_class_rule *rule, double value)
+{
+    return (value >= 0 && value < (double)rule->classes && value == floor(value)) ||
+           value == (double)rule->ignored;
+}
+
 /* The same of values that the host cannot judge, as they are masked or come from a layer. */
 typedef struct lk_class_check {
     lk_signal signal;

@@ -85,4 +85,4 @@ static const lk_kind kinds[] = {
     {0},
 };
 
-const lk_catalog lk_weight_noises = {"weight noise", kinds, sizeof *kinds, lk_type_option};
+const lk_catalog lk_weight_noises = {"weight noise", kinds, sizeof *kinds, lk_type_option, NULL};

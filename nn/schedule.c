@@ -67,4 +67,4 @@ static const lk_option common_options[] = {
     {0},
 };
 
-const lk_catalog lk_schedules = {"schedule", types, sizeof *types, common_options};
+const lk_catalog lk_schedules = {"schedule", types, sizeof *types, common_options, NULL};

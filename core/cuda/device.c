@@ -51,6 +51,12 @@ static void release(lk_device *device, void *memory)
     lk_driver.cuMemFree((CUdeviceptr)memory);
 }
 
+static lk_status copy(lk_device *device, void *to, const void *from, int64_t bytes)
+{
+    return LK_DRIVER(cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes,
+                     ((lk_gpu *)device)->compute);
+}
+
 static void close_gpu(lk_device *device)
 {
     lk_gpu *gpu = (lk_gpu *)device;
@@ -74,6 +80,7 @@ static const lk_backend backend = {
     .allocate = allocate,
     .release = release,
     .free_bytes = free_bytes,
+    .copy = copy,
     .upload = lk_gpu_upload,
     .download = lk_gpu_download,
     .post = lk_gpu_post,

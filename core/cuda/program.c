@@ -41,6 +41,10 @@ static const char *const formulas[LK_SCALAR_OP_COUNT] = {
     [LK_EQUAL] = "$0 == $1",
     [LK_SELECT] = "$0 != 0 ? $1 : $2",
     [LK_RANDOM] = "lk_philox($0, $1, $2) >> 11",
+    [LK_POW] = "pow($0, $1)",
+    [LK_AND] = "$0 & $1",
+    [LK_XOR] = "$0 ^ $1",
+    [LK_SHIFT] = "$1 <= -64 || $1 >= 64 ? 0 : $1 < 0 ? (u64)$0 >> -$1 : (u64)$0 << $1",
 };
 
 static const char *lane_name(lk_dtype dtype)

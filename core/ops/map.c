@@ -50,6 +50,13 @@ static void map_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
         dx[0] = lk_div(g, dy, b);
         dx[1] = lk_neg(g, lk_mul(g, dx[0], y));
         break;
+    case LK_POW: { /* where the formulas would multiply 0 by infinity, nothing changes */
+        lk_value zero = lk_like(g, y, 0);
+        dx[0] =
+            lk_select(g, b, lk_mul(g, lk_mul(g, dy, b), lk_pow(g, a, lk_shift(g, b, -1))), zero);
+        dx[1] = lk_select(g, a, lk_mul(g, lk_mul(g, dy, y), lk_log(g, a)), zero);
+        break;
+    }
     case LK_MAX:
     case LK_MIN: {
         lk_value ties = lk_equal(g, a, b);
@@ -81,7 +88,9 @@ static lk_value map(lk_graph *g, lk_scalar_op op, lk_value a, lk_value b, lk_val
 {
     lk_value operands[] = {a, b, c};
     int count = 1 + (b != NULL) + (c != NULL);
-    bool needs_reals = (op >= LK_SQRT && op <= LK_COS) || op == LK_DIV;
+    bool needs_reals = (op >= LK_SQRT && op <= LK_COS) || op == LK_DIV || op == LK_POW;
+    if (op >= LK_AND && lk_is_real(a->dtype))
+        return lk_graph_fail(g, "this op needs integers, not %s", lk_dtypes[a->dtype].name);
     if (needs_reals && !lk_is_real(a->dtype))
         return lk_graph_fail(g, "this op needs floating point, not %s", lk_dtypes[a->dtype].name);
     lk_node node = {.op = LK_OP_MAP,
@@ -172,3 +181,7 @@ BINARY(lk_max, LK_MAX)
 BINARY(lk_min, LK_MIN)
 BINARY(lk_less, LK_LESS)
 BINARY(lk_equal, LK_EQUAL)
+BINARY(lk_pow, LK_POW)
+BINARY(lk_and, LK_AND)
+BINARY(lk_xor, LK_XOR)
+BINARY(lk_shift_bits, LK_SHIFT)

@@ -212,6 +212,35 @@ lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t leng
     return lk_graph_add(g, view);
 }
 
+static void thin_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value x = y->inputs[0];
+    int axis = y->cut.axis;
+    int64_t before = 1, after = 1, count = lk_dim(y, axis), step = y->cut.start;
+    for (int other = 0; other < x->shape.rank; other++)
+        *(other < axis ? &before : &after) *= other == axis ? 1 : lk_dim(x, other);
+    dy = lk_reshape(g, dy, LK_SHAPE(before, count, 1, after));
+    lk_value padded = lk_concat(g, (lk_value[]){dy, zeros_along(g, dy, 2, step - 1)}, 2, 2);
+    padded = lk_reshape(g, padded, LK_SHAPE(before, count * step, after));
+    dx[0] = lk_reshape(g, lk_slice(g, padded, 1, 0, lk_dim(x, axis)), x->shape);
+}
+
+lk_value lk_thin(lk_graph *g, lk_value x, int axis, int64_t step)
+{
+    if (axis < 0 || axis >= x->shape.rank || step < 1)
+        return lk_graph_fail(g, "cannot step by %" PRId64 " along axis %d of %s", step, axis,
+                             lk_shape_text(x->shape).text);
+    step = lk_least(step, lk_dim(x, axis));
+    if (step <= 1)
+        return x;
+    lk_node view = lk_view_of(&x, thin_gradient);
+    view.shape.dims[axis] = lk_ceil_div(lk_dim(x, axis), step);
+    view.strides[axis] *= step;
+    view.cut.axis = axis;
+    view.cut.start = step;
+    return lk_graph_add(g, view);
+}
+
 static void concat_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     int64_t start = 0;

@@ -5,7 +5,6 @@
 #include "core/profile.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* A pointer into the arena, which moves when a later plan needs a larger one. */
 typedef struct binding {
@@ -184,13 +183,16 @@ static lk_status build(lk_plan *plan, lk_schedule *s)
 static lk_status sketch(lk_device *device, const lk_graph *g, lk_plan **plan)
 {
     LK_TRY(g->status);
-    lk_plan *new = *plan = lk_alloc(1, sizeof *new);
+    lk_region region = {.spares = g->region.spares};
+    lk_plan *new = *plan = lk_region_alloc(&region, 1, sizeof *new);
     if (!new)
         return LK_NO_MEMORY;
     new->device = device;
+    new->routine.region = region;
     lk_schedule s = {.graph = g,
                      .backend = device->backend,
                      .region = &new->routine.region,
+                     .scratch.spares = region.spares,
                      .unfused = device->unfused};
     lk_status status = build(new, &s);
     lk_region_free(&s.scratch);
@@ -239,8 +241,8 @@ void lk_plan_free(lk_plan *plan)
     if (plan->device->backend->discard)
         plan->device->backend->discard(plan->device, &plan->routine);
     lk_device_release(plan->device, plan->tables);
-    lk_region_free(&plan->routine.region);
-    free(plan);
+    lk_region region = plan->routine.region; /* which the plan itself lies in */
+    lk_region_free(&region);
 }
 
 lk_status lk_graph_run_once(lk_device *device, lk_graph *g)

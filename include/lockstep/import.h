@@ -6,9 +6,7 @@
 
 #include <stdint.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+LK_BEGIN_API
 
 typedef struct lk_names {
     const char *const *items;
@@ -57,7 +55,5 @@ typedef struct lk_dataset_summary {
 typedef void lk_summary_sink(void *context, const lk_dataset_summary *dataset);
 lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *context);
 
-#ifdef __cplusplus
-}
-#endif
+LK_END_API
 #endif

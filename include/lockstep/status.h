@@ -2,9 +2,18 @@
 #ifndef LOCKSTEP_STATUS_H
 #define LOCKSTEP_STATUS_H
 
+/* clang-format off */
+/* What lies between these two has C's linkage, and is all that the shared library exports. */
 #ifdef __cplusplus
-extern "C" {
+#define LK_BEGIN_API _Pragma("GCC visibility push(default)") extern "C" {
+#define LK_END_API } _Pragma("GCC visibility pop")
+#else
+#define LK_BEGIN_API _Pragma("GCC visibility push(default)")
+#define LK_END_API _Pragma("GCC visibility pop")
 #endif
+/* clang-format on */
+
+LK_BEGIN_API
 
 typedef enum lk_status {
     LK_OK = 0,
@@ -16,7 +25,5 @@ typedef enum lk_status {
 /* Why this thread's last failing call failed. Valid until the thread's next call. */
 const char *lk_error_message(void);
 
-#ifdef __cplusplus
-}
-#endif
+LK_END_API
 #endif

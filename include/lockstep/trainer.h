@@ -14,9 +14,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+LK_BEGIN_API
 
 const char *lk_version(void);
 
@@ -25,6 +23,12 @@ const char *lk_version(void);
 typedef struct lk_world lk_world;
 
 lk_status lk_world_open(lk_world **world);
+/* The ranks of a communicator, given as MPI_Comm_c2f(comm), of which it makes a copy. Starting and
+ * ending MPI is left to the caller. */
+lk_status lk_world_from_mpi(int communicator, lk_world **world);
+
+/* This process alone, without MPI, however it was started. */
+lk_status lk_world_alone(lk_world **world);
 void lk_world_close(lk_world *world);
 int lk_world_rank(const lk_world *world);
 
@@ -79,6 +83,11 @@ typedef struct lk_trainer lk_trainer;
 lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
                               const char *const *settings, int setting_count, lk_trainer **trainer);
 
+/* The same from a job's text. That may be empty: the setting `layers.+=LAYER` adds a layer. */
+lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, const char *text,
+                               const char *const *settings, int setting_count,
+                               lk_trainer **trainer);
+
 /* For evaluating and predicting. No data is opened until then. */
 lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
                                      const char *path, lk_trainer **trainer);
@@ -116,7 +125,5 @@ lk_status lk_trainer_evaluate_each(lk_trainer *trainer, lk_data data, const char
 lk_status lk_trainer_predict(lk_trainer *trainer, lk_data data, const char *const *layers,
                              int layer_count, const char *path);
 
-#ifdef __cplusplus
-}
-#endif
+LK_END_API
 #endif

@@ -87,7 +87,11 @@ typedef struct lk_array_header {
     lk_dtype dtype;
     lk_shape shape;
     bool is_big_endian, is_column_major;
+    int64_t characters; /* of each string */
 } lk_array_header;
+
+/* io/import/npy.c. It alone gives strings. */
+lk_status lk_npy_read_header(lk_stream *stream, lk_array_header *header);
 
 typedef lk_status lk_header_reader(lk_stream *stream, lk_array_header *header);
 

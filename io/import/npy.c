@@ -47,7 +47,7 @@ static const char *choose_dtype(const char *descr, lk_dtype *dtype)
                                                 : "values of an unusual type";
 }
 
-static lk_status read_header(lk_stream *stream, lk_array_header *header)
+lk_status lk_npy_read_header(lk_stream *stream, lk_array_header *header)
 {
     char dict[LONGEST_HEADER];
     LK_TRY(read_dict(stream, dict));
@@ -55,16 +55,32 @@ static lk_status read_header(lk_stream *stream, lk_array_header *header)
     *header = (lk_array_header){.is_big_endian = *descr == '>',
                                 .is_column_major = *value_of(dict, "fortran_order") == 'T'};
     const char *content = choose_dtype(descr, &header->dtype);
-    if (content)
+    if (content && *descr && descr[1] == 'U') {
+        header->dtype = LK_UTF8;
+        header->characters = lk_most(0, lk_least(strtoll(descr + 2, NULL, 10), INT32_MAX));
+    } else if (content)
         return lk_fail(LK_INVALID, "%s holds %s; save it as a plain array of integers or floats",
                        stream->name, content);
     char *next = (char *)shape + (*shape == '(');
-    for (; isdigit((unsigned char)*next) && header->shape.rank < LK_MAX_RANK - 1;
+    for (; isdigit((unsigned char)*next) && header->shape.rank < LK_MAX_RANK;
          next += strspn(next, "L, "))
         header->shape.dims[header->shape.rank++] = strtoll(next, &next, 10);
     return *shape == '(' && *next == ')' ? LK_OK
                                          : lk_fail(LK_INVALID, "%s has no shape of at most %d axes",
-                                                   stream->name, LK_MAX_RANK - 1);
+                                                   stream->name, LK_MAX_RANK);
+}
+
+static lk_status read_header(lk_stream *stream, lk_array_header *header)
+{
+    LK_TRY(lk_npy_read_header(stream, header));
+    if (header->dtype == LK_UTF8)
+        return lk_fail(LK_INVALID,
+                       "%s holds strings; save it as a plain array of integers or floats",
+                       stream->name);
+    return header->shape.rank < LK_MAX_RANK
+               ? LK_OK
+               : lk_fail(LK_INVALID, "%s has no shape of at most %d axes", stream->name,
+                         LK_MAX_RANK - 1);
 }
 
 /* An archive often has the names of its classes, or the like, beside its numbers. */

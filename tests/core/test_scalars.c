@@ -172,8 +172,8 @@ static void check_cast(lk_dtype from, lk_dtype to)
 
 static void casts_between_all_types(void)
 {
-    for (lk_dtype from = 0; from < LK_DTYPE_COUNT; from++)
-        for (lk_dtype to = 0; to < LK_DTYPE_COUNT; to++)
+    for (lk_dtype from = 0; from < LK_UTF8; from++)
+        for (lk_dtype to = 0; to < LK_UTF8; to++)
             check_cast(from, to);
 }
 

@@ -9,7 +9,7 @@ static lk_status read_with(const char *text, const char *setting, lk_tree **job)
 {
     assert_ok(lk_make_folders("jobs"));
     write_text("jobs/job.yaml", text);
-    return lk_job_read(&test_region, "jobs/job.yaml", &setting, setting != NULL, job);
+    return lk_job_read(&test_region, "jobs/job.yaml", NULL, &setting, setting != NULL, job);
 }
 
 static void a_setting_replaces_adds_or_removes(void)
@@ -43,7 +43,8 @@ static void bad_jobs_and_settings_are_refused(void)
     assert_invalid(read_with("a: 1", "a..b=1", &job), "words with dots between them");
     assert_invalid(read_with("a: 1", "a=[", &job), "--set a: not valid YAML");
     assert_invalid(read_with("a: [1, 2]", "a.2=1", &job), "not a position from 0 to 1");
-    assert_invalid(lk_job_read(&test_region, "absent.yaml", NULL, 0, &job), "cannot open absent");
+    assert_invalid(lk_job_read(&test_region, "absent.yaml", NULL, NULL, 0, &job),
+                   "cannot open absent");
 }
 
 static void paths_are_relative_to_where_they_were_written(void)

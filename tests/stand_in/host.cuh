@@ -48,3 +48,8 @@ MATH(tanh)
 MATH(erf)
 MATH(sin)
 MATH(cos)
+
+template <class T> static T pow(T x, T y)
+{
+    return __builtin_pow(x, y);
+}

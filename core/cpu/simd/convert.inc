@@ -15,10 +15,18 @@ INLINE int64_t real_to_integer(double x)
 #define LANE_TO_INTEGER real_to_integer
 #endif
 
+#if defined(LK_LANE_I64)
+#define TO_BE_NARROWED lk_integer_keeping_ties
+#elif defined(LK_LANE_F64)
+#define TO_BE_NARROWED lk_keeping_ties
+#else
+#define TO_BE_NARROWED
+#endif
+
 #define F16_TO_LANE(x) REAL_TO_LANE(lk_from_f16(x))
 #define BF16_TO_LANE(x) REAL_TO_LANE(lk_from_bf16(x))
-#define LANE_TO_F16(x) lk_to_f16((float)(x))
-#define LANE_TO_BF16(x) lk_to_bf16((float)(x))
+#define LANE_TO_F16(x) lk_to_f16(TO_BE_NARROWED(x))
+#define LANE_TO_BF16(x) lk_to_bf16(TO_BE_NARROWED(x))
 
 /* The compiler vectorises the copies of these loops in which it knows the stride. */
 #define LOAD(type, convert)             \

@@ -91,10 +91,15 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
 #ifdef LK_LANE_I64
     case LK_ABS: ELEMENTS(a < 0 ? -(wrapping)a : (wrapping)a) break;
     case LK_RANDOM: ELEMENTS(lk_philox(a, b, c) >> 11) break;
+    case LK_AND: ELEMENTS(a & b) break;
+    case LK_XOR: ELEMENTS(a ^ b) break;
+    case LK_SHIFT:
+        ELEMENTS(b <= -64 || b >= 64 ? 0 : b < 0 ? (wrapping)a >> -b : (wrapping)a << b) break;
 #else
     case LK_ABS: ELEMENTS(LIBM(fabs)(a)) break;
     case LK_SQRT: ELEMENTS(LIBM(sqrt)(a)) break;
     case LK_DIV: ELEMENTS(a / b) break;
+    case LK_POW: ELEMENTS(LIBM(pow)(a, b)) break;
     case LK_EXP: VECTORS(vector_exp); break;
     case LK_EXPM1: VECTORS(vector_expm1); break;
     case LK_LOG: VECTORS(vector_log); break;

@@ -84,7 +84,9 @@ template <class To, class From> To to(From x)
         return to<To>(widen(x));
     } else if constexpr (IS(To, f16, bf16)) {
         To y;
-        narrow(y, (f32)x);
+        narrow(y, same<From, f32>::value   ? x
+                  : same<From, f64>::value ? lk_keeping_ties(x)
+                                           : lk_integer_keeping_ties(x));
         return y;
     } else if constexpr (IS(From, f32, f64) && !IS(To, f32, f64) && !same<To, bool>::value) {
         const i64 largest = 0x7FFFFFFFFFFFFFFF;

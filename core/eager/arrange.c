@@ -1,0 +1,221 @@
+/* The ops that only move elements: views, joining, and picking by indices. */
+#include "core/eager/eager.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* As Python's slices: a negative bound counts from the end, and one beyond either end stops there.
+ */
+static int64_t bound_within(int64_t bound, int64_t size)
+{
+    return bound < 0 ? lk_most(bound + size, 0) : lk_least(bound, size);
+}
+
+lk_tensor *lk_tensor_slice(lk_workspace *w, const lk_tensor *x, int axis, int64_t start,
+                           int64_t stop, int64_t step)
+{
+    lk_eager *e = LK_VIEW(w, x);
+    axis = lk_eager_axis(e->g, e->x[0], axis);
+    start = bound_within(start, lk_dim(e->x[0], axis));
+    int64_t length = lk_most(bound_within(stop, lk_dim(e->x[0], axis)) - start, 0);
+    return lk_eager_end(e, lk_thin(e->g, lk_slice(e->g, e->x[0], axis, start, length), axis, step));
+}
+
+/* `shape` with `inner` in the place of one axis. */
+static lk_shape spliced(lk_graph *g, lk_shape shape, int axis, lk_shape inner)
+{
+    if (shape.rank - 1 + inner.rank > LK_MAX_RANK)
+        lk_graph_fail(g, "the result would have more than %d axes", LK_MAX_RANK);
+    if (g->status != LK_OK)
+        return LK_SCALAR;
+    memmove(shape.dims + axis + inner.rank, shape.dims + axis + 1,
+            (shape.rank - axis - 1) * sizeof *shape.dims);
+    memcpy(shape.dims + axis, inner.dims, inner.rank * sizeof *shape.dims);
+    shape.rank += inner.rank - 1;
+    return shape;
+}
+
+static void check_index(lk_graph *g, int64_t index, int64_t size)
+{
+    if (index < -size || index >= size)
+        lk_graph_fail(g, "the index %" PRId64 " lies outside an axis of size %" PRId64, index,
+                      size);
+}
+
+lk_tensor *lk_tensor_index(lk_workspace *w, const lk_tensor *x, int axis, int64_t place)
+{
+    lk_eager *e = LK_VIEW(w, x);
+    axis = lk_eager_axis(e->g, e->x[0], axis);
+    check_index(e->g, place, lk_dim(e->x[0], axis));
+    lk_value one = lk_slice(e->g, e->x[0], axis, bound_within(place, lk_dim(e->x[0], axis)), 1);
+    return lk_eager_end(e, lk_reshape(e->g, one, spliced(e->g, one->shape, axis, LK_SCALAR)));
+}
+
+static lk_shape checked(lk_graph *g, lk_shape shape)
+{
+    if (g->status == LK_OK)
+        g->status = lk_check_form(LK_F32, &shape);
+    return g->status == LK_OK ? shape : LK_SCALAR;
+}
+
+lk_tensor *lk_tensor_reshape(lk_workspace *w, const lk_tensor *x, lk_shape shape)
+{
+    lk_eager *e = LK_VIEW(w, x);
+    int open = -1;
+    for (int axis = 0; axis < lk_least(shape.rank, LK_MAX_RANK) && open < 0; axis++)
+        if (shape.dims[axis] == -1)
+            shape.dims[open = axis] = 1;
+    shape = checked(e->g, shape);
+    if (open >= 0)
+        shape.dims[open] = lk_size(e->x[0]) / lk_most(lk_shape_size(&shape), 1);
+    return lk_eager_end(e, lk_reshape(e->g, e->x[0], shape));
+}
+
+lk_tensor *lk_tensor_permute(lk_workspace *w, const lk_tensor *x, lk_axis_list order)
+{
+    lk_eager *e = LK_VIEW(w, x);
+    if (lk_eager_axes(e->g, e->x[0], &order) != lk_all_axes(e->x[0]))
+        return lk_eager_end(e, lk_graph_fail(e->g, "the order must name each axis of %s",
+                                             lk_shape_text(e->x[0]->shape).text));
+    return lk_eager_end(e, lk_permute(e->g, e->x[0], order.axes));
+}
+
+lk_tensor *lk_tensor_broadcast(lk_workspace *w, const lk_tensor *x, lk_shape shape)
+{
+    lk_eager *e = LK_VIEW(w, x);
+    return lk_eager_end(e, lk_expand(e->g, e->x[0], checked(e->g, shape)));
+}
+
+lk_tensor *lk_tensor_concatenate(lk_workspace *w, const lk_tensor *const *parts, int count,
+                                 int axis)
+{
+    bool given = parts && count > 0;
+    lk_eager *e = lk_eager_begin(&(lk_eager){.w = w, .call = __func__}, parts, given ? count : 0);
+    if (!given)
+        lk_graph_fail(e->g, "there are no parts");
+    lk_value *values = lk_graph_alloc(e->g, count, sizeof(lk_value));
+    for (int i = 0; values && i < count; i++)
+        lk_eager_alike(e->g, e->x[0], values[i] = lk_eager_operand(e, parts[i]));
+    return lk_eager_end(
+        e, values ? lk_concat(e->g, values, count, lk_eager_axis(e->g, e->x[0], axis)) : LK_NONE);
+}
+
+static int64_t read_index(const lk_tensor *indices, int64_t place)
+{
+    double index = lk_read_element(lk_tensor_element(indices, place), indices->dtype, 0);
+    return index < 0x1p63 ? (int64_t)index : INT64_MAX;
+}
+
+/* As i64 from 0 up. Those of a symbol cannot be checked; out of range, they pick zeros. */
+static lk_value take_indices(lk_graph *g, const lk_tensor *given, lk_value indices, int64_t size)
+{
+    if (lk_is_real(indices->dtype) || indices->dtype == LK_BOOL)
+        return lk_graph_fail(g, "indices must be integers, not %s", lk_dtypes[indices->dtype].name);
+    for (int64_t i = 0; g->status == LK_OK && !lk_handle_of(given)->symbol && i < lk_size(indices);
+         i++)
+        check_index(g, read_index(given, i), size);
+    indices = lk_cast(g, indices, LK_I64);
+    return lk_select(g, lk_less(g, indices, lk_integer(g, 0)),
+                     lk_add(g, indices, lk_integer(g, size)), indices);
+}
+
+lk_tensor *lk_tensor_one_hot(lk_workspace *w, const lk_tensor *indices, int64_t classes,
+                             lk_dtype dtype)
+{
+    lk_eager *e = LK_OP(w, indices);
+    lk_graph *g = e->g;
+    lk_shape all = checked(g, LK_SHAPE(classes));
+    if ((unsigned)dtype >= LK_UTF8 || g->status != LK_OK)
+        return lk_eager_end(e, lk_graph_fail(g, "%d is not a type of numbers", (int)dtype));
+    lk_value x = take_indices(g, indices, e->x[0], classes);
+    x = lk_reshape(g, x, spliced(g, LK_SHAPE(1, 1), 0, x->shape));
+    return lk_eager_end(e, lk_cast(g, lk_equal(g, x, lk_index(g, all)), dtype));
+}
+
+/* An array [before, places, after] as the matrix [places, before x after] that kernels take. */
+typedef struct table {
+    int64_t before, after;
+} table;
+
+static table table_around(lk_value x, int axis)
+{
+    table t = {1, 1};
+    for (int other = 0; other < x->shape.rank; other++)
+        *(other < axis ? &t.before : &t.after) *= other == axis ? 1 : x->shape.dims[other];
+    return t;
+}
+
+static lk_value to_rows(lk_graph *g, table t, lk_value x, int64_t places)
+{
+    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].lane), LK_SHAPE(t.before, places, t.after));
+    return lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(places, t.before * t.after));
+}
+
+static lk_tensor *end_with_rows(lk_eager *e, table t, lk_value rows, lk_shape shape)
+{
+    rows = lk_reshape(e->g, rows, LK_SHAPE(lk_dim(rows, 0), t.before, t.after));
+    lk_value y = lk_reshape(e->g, lk_permute(e->g, rows, (int[]){1, 0, 2}), shape);
+    return lk_eager_end(e, lk_cast(e->g, y, e->x[0]->dtype));
+}
+
+lk_tensor *lk_tensor_gather(lk_workspace *w, const lk_tensor *x, int axis, const lk_tensor *indices)
+{
+    lk_eager *e = LK_OP(w, x, indices);
+    lk_graph *g = e->g;
+    axis = lk_eager_axis(g, e->x[0], axis);
+    table t = table_around(e->x[0], axis);
+    lk_value picks = take_indices(g, indices, e->x[1], lk_dim(e->x[0], axis));
+    lk_value rows = lk_gather(g, to_rows(g, t, e->x[0], lk_dim(e->x[0], axis)),
+                              lk_reshape(g, picks, LK_SHAPE(lk_size(picks))));
+    return end_with_rows(e, t, rows, spliced(g, e->x[0]->shape, axis, picks->shape));
+}
+
+/* A list in which all but the last of equal indices are out of range. */
+static lk_value last_of_each(lk_eager *e, const lk_tensor *given, int64_t size)
+{
+    int64_t count = lk_shape_size(&given->shape);
+    lk_tensor *list = lk_handle_allocate(e->w, LK_I64, LK_SHAPE(count));
+    bool *seen = lk_workspace_alloc(e->w, size);
+    if (!list || !seen) {
+        e->g->status = LK_NO_MEMORY;
+        return LK_NONE;
+    }
+    memset(seen, 0, size);
+    while (count-- > 0) {
+        int64_t index = bound_within(read_index(given, count), size);
+        ((int64_t *)list->data)[count] = seen[index] ? -1 : index;
+        seen[index] = true;
+    }
+    return lk_eager_operand(e, list);
+}
+
+static lk_tensor *scatter(lk_eager *e, int axis, const lk_tensor *indices, bool replaces)
+{
+    lk_graph *g = e->g;
+    lk_value x = e->x[0];
+    axis = lk_eager_axis(g, x, axis);
+    lk_eager_alike(g, x, e->x[2]);
+    table t = table_around(x, axis);
+    int64_t size = lk_dim(x, axis), count = lk_size(e->x[1]);
+    lk_value values = lk_expand(g, e->x[2], spliced(g, x->shape, axis, e->x[1]->shape));
+    lk_value list = lk_reshape(g, take_indices(g, indices, e->x[1], size), LK_SHAPE(count));
+    if (replaces && g->status == LK_OK && !lk_handle_of(indices)->symbol)
+        list = last_of_each(e, indices, size);
+    lk_value old = to_rows(g, t, x, size),
+             new = lk_scatter(g, to_rows(g, t, values, count), list, size);
+    lk_value hit = lk_scatter(g, lk_expand(g, lk_like(g, old, 1), LK_SHAPE(count, 1)), list, size);
+    return end_with_rows(e, t, replaces ? lk_select(g, hit, new, old) : lk_add(g, old, new),
+                         x->shape);
+}
+
+lk_tensor *lk_tensor_scatter_update(lk_workspace *w, const lk_tensor *x, int axis,
+                                    const lk_tensor *indices, const lk_tensor *values)
+{
+    return scatter(LK_OP(w, x, indices, values), axis, indices, true);
+}
+
+lk_tensor *lk_tensor_scatter_add(lk_workspace *w, const lk_tensor *x, int axis,
+                                 const lk_tensor *indices, const lk_tensor *values)
+{
+    return scatter(LK_OP(w, x, indices, values), axis, indices, false);
+}

@@ -1,0 +1,191 @@
+/* A workspace hands out memory in order from blocks that it keeps, so the same requests after a
+ * scope has ended find the same places. */
+#include "core/eager/eager.h"
+
+#include <stdlib.h>
+
+enum { SMALLEST_BLOCK = 1 << 16, ALIGNMENT = 64, MOST_THREADS = 1024 };
+
+struct lk_block {
+    struct lk_block *next;
+    int64_t used, size;
+};
+
+struct lk_duty {
+    void (*run)(void *argument);
+    void *argument;
+    struct lk_duty *earlier;
+};
+
+/* The state to go back to. */
+struct lk_scope {
+    struct lk_scope *outer;
+    struct lk_block *block;
+    int64_t used;
+    struct lk_duty *duties;
+    int nodes;
+};
+
+struct lk_opened_gpu {
+    int number;
+    lk_device *device;
+    struct lk_opened_gpu *next;
+};
+
+lk_status lk_workspace_note(lk_workspace *w, const char *call, lk_status status)
+{
+    if (status != LK_OK && call)
+        lk_set_message("%s: %s", call, lk_error_message());
+    if (status != LK_OK && w && w->status == LK_OK) {
+        w->status = status;
+        snprintf(w->message, sizeof w->message, "%s", lk_error_message());
+    }
+    return status;
+}
+
+lk_status lk_workspace_status(lk_workspace *w)
+{
+    LK_TRY(LK_GIVEN(w));
+    lk_status status = w->status;
+    w->status = LK_OK;
+    return status == LK_OK ? LK_OK : lk_fail(status, "%s", w->message);
+}
+
+static struct lk_block *new_block(const lk_workspace *w, int64_t bytes)
+{
+    void *memory = NULL;
+    int64_t size = lk_most(ALIGNMENT + bytes, SMALLEST_BLOCK);
+    if (w->cpu) /* which refuses what the machine does not have */
+        lk_device_allocate(w->cpu, size, &memory);
+    else
+        memory = lk_alloc(1, size);
+    if (memory)
+        *(struct lk_block *)memory = (struct lk_block){.size = size};
+    return memory;
+}
+
+void *lk_workspace_alloc(lk_workspace *w, int64_t bytes)
+{
+    bytes = lk_round_up(bytes, ALIGNMENT);
+    if (!w->block || w->block->used + bytes > w->block->size) {
+        struct lk_block **next = w->block ? &w->block->next : &w->blocks;
+        if (!*next || ALIGNMENT + bytes > (*next)->size) { /* one that is too small makes way */
+            struct lk_block *larger = new_block(w, bytes);
+            if (!larger) {
+                lk_workspace_note(w, NULL, LK_NO_MEMORY);
+                return NULL;
+            }
+            larger->next = *next ? (*next)->next : NULL;
+            free(*next);
+            *next = larger;
+        }
+        w->block = *next;
+        w->block->used = ALIGNMENT;
+    }
+    w->block->used += bytes;
+    return (char *)w->block + w->block->used - bytes;
+}
+
+lk_status lk_workspace_defer(lk_workspace *w, void (*run)(void *argument), void *argument)
+{
+    struct lk_duty *duty = lk_workspace_alloc(w, sizeof *duty);
+    if (!duty)
+        return LK_NO_MEMORY;
+    *duty = (struct lk_duty){run, argument, w->duties};
+    w->duties = duty;
+    return LK_OK;
+}
+
+static void do_duties_since(lk_workspace *w, const struct lk_duty *kept)
+{
+    for (; w->duties != kept; w->duties = w->duties->earlier)
+        w->duties->run(w->duties->argument);
+}
+
+lk_status lk_workspace_enter(lk_workspace *w)
+{
+    LK_TRY(LK_GIVEN(w));
+    struct lk_scope before = {w->scope, w->block, w->block ? w->block->used : 0, w->duties,
+                              w->graph->count};
+    struct lk_scope *scope = lk_workspace_alloc(w, sizeof *scope);
+    if (!scope)
+        return LK_NO_MEMORY;
+    *scope = before;
+    w->scope = scope;
+    return LK_OK;
+}
+
+lk_status lk_workspace_leave(lk_workspace *w)
+{
+    LK_TRY(LK_GIVEN(w));
+    if (!w->scope)
+        return lk_workspace_note(w, __func__, lk_fail(LK_INVALID, "no scope has been entered"));
+    struct lk_scope before = *w->scope;
+    do_duties_since(w, before.duties);
+    w->scope = before.outer;
+    w->block = before.block;
+    if (w->block)
+        w->block->used = before.used;
+    if (w->graph == &w->own_graph && (w->graph->count = before.nodes) == 0)
+        lk_graph_free(w->graph);
+    return LK_OK;
+}
+
+lk_status lk_workspace_gpu(lk_workspace *w, int number, lk_device **device)
+{
+    struct lk_opened_gpu *gpu = w->gpus;
+    while (gpu && gpu->number != number)
+        gpu = gpu->next;
+    if (!gpu) {
+        if (!(gpu = lk_alloc(1, sizeof *gpu)))
+            return LK_NO_MEMORY;
+        *gpu = (struct lk_opened_gpu){number, NULL, w->gpus};
+        w->gpus = gpu;
+    }
+    LK_TRY(gpu->device ? LK_OK : lk_device_open("cuda", number, &gpu->device));
+    *device = gpu->device;
+    return LK_OK;
+}
+
+lk_status lk_workspace_create(int threads, lk_workspace **workspace)
+{
+    LK_TRY(LK_GIVEN(workspace));
+    *workspace = NULL;
+    if (threads < 1 || threads > MOST_THREADS)
+        return lk_fail(LK_INVALID, "a workspace needs from 1 to %d threads, not %d", MOST_THREADS,
+                       threads);
+    lk_workspace *w = lk_alloc(1, sizeof *w);
+    lk_status status = w ? lk_device_open("cpu", threads, &w->cpu) : LK_NO_MEMORY;
+    if (status == LK_OK) {
+        w->graph = &w->own_graph;
+        *workspace = w;
+    } else {
+        free(w);
+    }
+    return status;
+}
+
+void lk_workspace_clear(lk_workspace *w)
+{
+    do_duties_since(w, NULL);
+    for (struct lk_block *next = NULL; w->blocks; w->blocks = next) {
+        next = w->blocks->next;
+        free(w->blocks);
+    }
+    for (struct lk_opened_gpu *next = NULL; w->gpus; w->gpus = next) {
+        next = w->gpus->next;
+        lk_device_close(w->gpus->device);
+        free(w->gpus);
+    }
+    lk_graph_free(&w->own_graph);
+    lk_region_free(&(lk_region){w->spare_chunks, NULL});
+    lk_device_close(w->cpu);
+}
+
+void lk_workspace_free(lk_workspace *w)
+{
+    if (!w || !w->cpu) /* a layer's is not the caller's to free */
+        return;
+    lk_workspace_clear(w);
+    free(w);
+}

@@ -1,0 +1,167 @@
+/* A trainer that the calling program feeds and steps. */
+#include "dist/given.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+lk_status lk_trainer_enter(lk_trainer *t)
+{
+    LK_TRY(t->workspace ? LK_OK : lk_workspace_create(1, &t->workspace));
+    t->workspace->status = LK_OK;
+    return lk_workspace_enter(t->workspace);
+}
+
+lk_status lk_state_begin(lk_trainer *t)
+{
+    t->progress = (lk_progress){
+        .examples = 1, .shuffle_version = LK_SHUFFLE_VERSION, .loss_scale = LK_FIRST_LOSS_SCALE};
+    LK_TRY(lk_world_agree(t->world, t->is_root ? lk_state_draw(t) : LK_OK));
+    memset(t->fresh, true, t->job.model->parameter_count * sizeof(bool));
+    return lk_snapshot_spread(t);
+}
+
+static lk_status check_fed(const lk_trainer *trainer)
+{
+    LK_TRY(LK_GIVEN(trainer));
+    if (!trainer->job.is_fed || !trainer->memory.sums)
+        return lk_fail(LK_INVALID, "this needs a trainer that was made from a job whose fields "
+                                   "have a `shape` instead of a source");
+    return LK_OK;
+}
+
+static lk_status check_measured(const lk_trainer *t)
+{
+    const lk_model *model = t->job.model;
+    for (int i = 0; i < model->parameter_count; i++)
+        if (model->parameters[i].role == LK_MEASURED && t->fresh[i])
+            return lk_fail(LK_INVALID,
+                           "there is no training set to measure '%s' on; set that parameter first",
+                           model->parameters[i].name);
+    return LK_OK;
+}
+
+/* Gives the feed its place in the global batch. */
+static lk_status count_examples(lk_trainer *t, int64_t *examples)
+{
+    int ranks = lk_world_size(t->world), rank = lk_world_rank(t->world);
+    lk_share *share = &t->train->share;
+    LK_TRY(lk_world_share(t->world, &share->count, sizeof share->count, t->rows_of_ranks));
+    for (int other = 0; other < ranks; *examples += t->rows_of_ranks[other++])
+        share->first = other == rank ? *examples : share->first;
+    for (int other = 0; t->job.model->bitwise && other < ranks; other++) {
+        int64_t due = lk_feed_share(t->train, *examples, other).count;
+        if (t->rows_of_ranks[other] != due)
+            return lk_fail(LK_INVALID,
+                           "train.bitwise deals whole micro-batches, so of %" PRId64
+                           " examples rank %d must give %" PRId64 ", not %" PRId64,
+                           *examples, other, due, t->rows_of_ranks[other]);
+    }
+    if (t->job.model->bitwise && *examples > t->job.settings.batch_size)
+        return lk_fail(LK_INVALID,
+                       "train.bitwise needs a train.batch_size of at least the %" PRId64
+                       " examples given",
+                       *examples);
+    return LK_OK;
+}
+
+static lk_status try_step(lk_trainer *t, int64_t examples, lk_outcome *outcome)
+{
+    lk_clock clock = {.rate = lk_model_rate(t->job.model, t->progress.step, t->job.settings.steps)};
+    LK_TRY(lk_step_launch_given(t, examples, clock));
+    LK_TRY(lk_step_collect(t, t->progress.step, outcome));
+    return outcome->finite ? LK_OK : lk_step_release(t);
+}
+
+static lk_status step(lk_trainer *t, int64_t examples, double *loss)
+{
+    lk_progress *progress = &t->progress;
+    lk_outcome outcome;
+    double scale = progress->loss_scale;
+    LK_TRY(lk_world_agree(t->world, lk_step_prepare_given(t, examples)));
+    do
+        LK_TRY(try_step(t, examples, &outcome));
+    while (lk_settings_lower_scale(&t->job.settings, &outcome, progress));
+    *loss = outcome.loss;
+    progress->loss_scale = outcome.finite ? progress->loss_scale : scale;
+    if (!outcome.finite && !t->job.settings.skip_non_finite)
+        return lk_fail(LK_FAILED, "step %" PRId64 ": %s not finite, so nothing has changed",
+                       progress->step + 1,
+                       isfinite(outcome.loss) ? "a gradient is" : "the loss is");
+    progress->loss = outcome.loss;
+    progress->updates += outcome.finite != 0;
+    lk_settings_count_step(&t->job.settings, progress);
+    return LK_OK;
+}
+
+static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
+{
+    lk_given *given = (lk_given *)t->train;
+    LK_TRY(check_measured(t));
+    lk_status status = lk_given_take(t, t->workspace, batch, count, -1, &given);
+    t->train = (lk_feed *)given;
+    return status;
+}
+
+lk_status lk_trainer_step(lk_trainer *t, const lk_examples *batch, int count, double *loss)
+{
+    int64_t examples = 0;
+    double result = NAN;
+    LK_TRY(check_fed(t));
+    lk_status entered = lk_trainer_enter(t);
+    lk_status status =
+        lk_world_agree(t->world, entered == LK_OK ? take_batch(t, batch, count) : entered);
+    if (status == LK_OK)
+        status = count_examples(t, &examples);
+    if (status == LK_OK && examples > 0)
+        status = step(t, examples, &result);
+    if (entered == LK_OK)
+        lk_workspace_leave(t->workspace);
+    if (loss)
+        *loss = result;
+    return status;
+}
+
+int64_t lk_trainer_steps_done(const lk_trainer *trainer)
+{
+    return trainer ? trainer->progress.step : 0;
+}
+
+lk_status lk_trainer_save(lk_trainer *t, const char *path)
+{
+    LK_TRY(check_fed(t));
+    LK_TRY(lk_world_agree(t->world, path ? check_measured(t) : LK_GIVEN(path)));
+    LK_TRY(lk_snapshot_take(t));
+    lk_status status = t->is_root ? lk_state_save(t, path) : LK_OK;
+    lk_snapshot_free(t);
+    return lk_world_agree(t->world, status);
+}
+
+static lk_status load(lk_trainer *t, const char *path, lk_region *region,
+                      lk_checkpoint **checkpoint)
+{
+    char *job = NULL;
+    LK_TRY(LK_GIVEN(path));
+    LK_TRY(lk_checkpoint_open(path, checkpoint));
+    LK_TRY(lk_checkpoint_read_header(*checkpoint, region, &job, &t->progress));
+    LK_TRY(lk_state_load_parameters(t, *checkpoint));
+    return lk_state_load_moments(t, *checkpoint, true);
+}
+
+lk_status lk_trainer_resume(lk_trainer *t, const char *path)
+{
+    LK_TRY(check_fed(t));
+    lk_progress before = t->progress;
+    lk_region region = {0};
+    lk_checkpoint *checkpoint = NULL;
+    lk_status status =
+        lk_world_agree(t->world, t->is_root ? load(t, path, &region, &checkpoint) : LK_OK);
+    lk_checkpoint_close(checkpoint);
+    lk_region_free(&region);
+    if (status != LK_OK) {
+        t->progress = before;
+        lk_snapshot_free(t);
+        return status;
+    }
+    memset(t->fresh, false, t->job.model->parameter_count * sizeof(bool));
+    return lk_snapshot_spread(t);
+}

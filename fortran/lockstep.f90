@@ -1,0 +1,296 @@
+! Training and predicting from Fortran, over lockstep/steps.h.
+!
+! Examples lie along an array's last axis, so x(16, n) is n examples of the shape [16]. Each function
+! returns lk_ok or a failure, whose cause lk_message() gives.
+module lockstep
+    use, intrinsic :: iso_c_binding
+    implicit none
+    private
+    public :: lk_trainer, lk_ok, lk_message, lk_open, lk_open_checkpoint, lk_close
+    public :: lk_give, lk_step, lk_predict, lk_save, lk_resume
+
+    integer, parameter :: lk_ok = 0
+    integer(c_int), parameter :: f32 = 0, f64 = 1, i32 = 3, c_order = 0
+
+    type, bind(c) :: c_shape
+        integer(c_int) :: rank = 0
+        integer(c_int64_t) :: dims(8) = 0
+    end type
+
+    type, bind(c) :: c_examples
+        type(c_ptr) :: field, values
+    end type
+
+    type :: lk_trainer
+        private
+        type(c_ptr) :: world = c_null_ptr, trainer = c_null_ptr, workspace = c_null_ptr
+        type(c_examples), allocatable :: batch(:)
+    end type
+
+    interface
+        type(c_ptr) function error_message() bind(c, name="lk_error_message")
+            import
+        end function
+        integer(c_size_t) function strlen(text) bind(c)
+            import
+            type(c_ptr), value :: text
+        end function
+        integer(c_int) function world_from_mpi(communicator, world) bind(c, name="lk_world_from_mpi")
+            import
+            integer(c_int), value :: communicator
+            type(c_ptr) :: world
+        end function
+        integer(c_int) function world_alone(world) bind(c, name="lk_world_alone")
+            import
+            type(c_ptr) :: world
+        end function
+        integer(c_int) function from_job(world, resources, path, settings, count, trainer) &
+            bind(c, name="lk_trainer_from_job")
+            import
+            type(c_ptr), value :: world, resources, settings
+            character(kind=c_char) :: path(*)
+            integer(c_int), value :: count
+            type(c_ptr) :: trainer
+        end function
+        integer(c_int) function from_checkpoint(world, resources, path, trainer) &
+            bind(c, name="lk_trainer_from_checkpoint")
+            import
+            type(c_ptr), value :: world, resources
+            character(kind=c_char) :: path(*)
+            type(c_ptr) :: trainer
+        end function
+        integer(c_int) function step(trainer, batch, count, loss) bind(c, name="lk_trainer_step")
+            import
+            type(c_ptr), value :: trainer
+            type(c_examples) :: batch(*)
+            integer(c_int), value :: count
+            real(c_double) :: loss
+        end function
+        type(c_ptr) function apply(trainer, workspace, batch, count, layer) &
+            bind(c, name="lk_trainer_apply")
+            import
+            type(c_ptr), value :: trainer, workspace, layer
+            type(c_examples) :: batch(*)
+            integer(c_int), value :: count
+        end function
+        integer(c_int) function workspace_create(threads, workspace) bind(c, name="lk_workspace_create")
+            import
+            integer(c_int), value :: threads
+            type(c_ptr) :: workspace
+        end function
+        type(c_ptr) function wrap(workspace, data, dtype, shape, layout) bind(c, name="lk_tensor_wrap")
+            import
+            type(c_ptr), value :: workspace, data
+            integer(c_int), value :: dtype, layout
+            type(c_shape), value :: shape
+        end function
+        type(c_ptr) function strings(workspace, list, shape) bind(c, name="lk_tensor_strings")
+            import
+            type(c_ptr), value :: workspace
+            type(c_ptr) :: list(*)
+            type(c_shape), value :: shape
+        end function
+        type(c_ptr) function reshaped(workspace, x, shape) bind(c, name="lk_tensor_reshape")
+            import
+            type(c_ptr), value :: workspace, x
+            type(c_shape), value :: shape
+        end function
+        type(c_ptr) function copy(workspace, x) bind(c, name="lk_tensor_copy")
+            import
+            type(c_ptr), value :: workspace, x
+        end function
+        type(c_ptr) function assign(workspace, to, x) bind(c, name="lk_tensor_assign")
+            import
+            type(c_ptr), value :: workspace, to, x
+        end function
+        type(c_ptr) function data_of(x) bind(c, name="lk_tensor_data")
+            import
+            type(c_ptr), value :: x
+        end function
+    end interface
+
+    abstract interface
+        integer(c_int) function with_path(trainer, path) bind(c)
+            import
+            type(c_ptr), value :: trainer
+            character(kind=c_char) :: path(*)
+        end function
+        integer(c_int) function with_workspace(workspace) bind(c)
+            import
+            type(c_ptr), value :: workspace
+        end function
+        subroutine ending(handle) bind(c)
+            import
+            type(c_ptr), value :: handle
+        end subroutine
+    end interface
+    procedure(with_path), bind(c, name="lk_trainer_save") :: trainer_save
+    procedure(with_path), bind(c, name="lk_trainer_resume") :: trainer_resume
+    procedure(with_workspace), bind(c, name="lk_workspace_enter") :: enter
+    procedure(with_workspace), bind(c, name="lk_workspace_leave") :: leave
+    procedure(with_workspace), bind(c, name="lk_workspace_status") :: workspace_status
+    procedure(ending), bind(c, name="lk_workspace_free") :: workspace_free
+    procedure(ending), bind(c, name="lk_trainer_free") :: trainer_free
+    procedure(ending), bind(c, name="lk_world_close") :: world_close
+
+    ! Copies a field's examples into the batch of the next step or prediction.
+    interface lk_give
+        module procedure give_f32, give_f64, give_i32
+    end interface
+
+    ! Fills an array with the last layer's output for the batch. It is not collective.
+    interface lk_predict
+        module procedure predict_f32, predict_f64
+    end interface
+
+contains
+
+    function lk_message() result(text)
+        character(:), allocatable :: text
+        character(kind=c_char), pointer :: letters(:)
+        call c_f_pointer(error_message(), letters, [strlen(error_message())])
+        allocate (character(size(letters)) :: text)
+        text = transfer(letters, text)
+    end function
+
+    integer function begin(t, communicator) result(status)
+        type(lk_trainer), intent(inout) :: t
+        integer, intent(in), optional :: communicator
+        allocate (t%batch(0))
+        if (present(communicator)) then
+            status = world_from_mpi(communicator, t%world)
+        else
+            status = world_alone(t%world)
+        end if
+        if (status == lk_ok) status = workspace_create(1, t%workspace)
+        if (status == lk_ok) status = enter(t%workspace)
+    end function
+
+    ! Without a communicator it needs no MPI. Under mpi_f08, pass comm%mpi_val.
+    integer function lk_open(t, job, communicator) result(status)
+        type(lk_trainer), intent(out) :: t
+        character(*), intent(in) :: job
+        integer, intent(in), optional :: communicator
+        status = begin(t, communicator)
+        if (status == lk_ok) status = from_job(t%world, c_null_ptr, trim(job)//c_null_char, c_null_ptr, 0, t%trainer)
+    end function
+
+    ! For predicting.
+    integer function lk_open_checkpoint(t, path) result(status)
+        type(lk_trainer), intent(out) :: t
+        character(*), intent(in) :: path
+        status = begin(t)
+        if (status == lk_ok) status = from_checkpoint(t%world, c_null_ptr, trim(path)//c_null_char, t%trainer)
+    end function
+
+    subroutine lk_close(t)
+        type(lk_trainer), intent(inout) :: t
+        call trainer_free(t%trainer)
+        call workspace_free(t%workspace)
+        call world_close(t%world)
+        t = lk_trainer()
+    end subroutine
+
+    type(c_shape) function reversed(extents)
+        integer, intent(in) :: extents(:)
+        reversed%rank = size(extents)
+        if (size(extents) <= 8) reversed%dims(:size(extents)) = extents(size(extents):1:-1)
+    end function
+
+    ! A failure shows at the next step, which the other ranks can then learn of.
+    subroutine give(t, field, data, dtype, extents)
+        type(lk_trainer), intent(inout) :: t
+        character(*), intent(in) :: field
+        type(c_ptr), intent(in) :: data
+        integer(c_int), intent(in) :: dtype
+        integer, intent(in) :: extents(:)
+        character(len=len_trim(field) + 1, kind=c_char), target :: name
+        type(c_ptr), pointer :: kept
+        type(c_ptr) :: names, values
+        name = trim(field)//c_null_char
+        names = data_of(strings(t%workspace, [c_loc(name)], c_shape()))
+        if (.not. c_associated(names)) return
+        call c_f_pointer(names, kept)
+        values = copy(t%workspace, wrap(t%workspace, data, dtype, reversed(extents), c_order))
+        t%batch = [t%batch, c_examples(kept, values)]
+    end subroutine
+
+    subroutine give_f32(t, field, x)
+        type(lk_trainer), intent(inout) :: t
+        character(*), intent(in) :: field
+        real(c_float), intent(in), contiguous, target :: x(..)
+        call give(t, field, c_loc(x), f32, shape(x))
+    end subroutine
+
+    subroutine give_f64(t, field, x)
+        type(lk_trainer), intent(inout) :: t
+        character(*), intent(in) :: field
+        real(c_double), intent(in), contiguous, target :: x(..)
+        call give(t, field, c_loc(x), f64, shape(x))
+    end subroutine
+
+    subroutine give_i32(t, field, x)
+        type(lk_trainer), intent(inout) :: t
+        character(*), intent(in) :: field
+        integer(c_int32_t), intent(in), contiguous, target :: x(..)
+        call give(t, field, c_loc(x), i32, shape(x))
+    end subroutine
+
+    subroutine end_batch(t, status)
+        type(lk_trainer), intent(inout) :: t
+        integer, intent(inout) :: status
+        integer :: noted
+        if (.not. c_associated(t%workspace)) return
+        noted = workspace_status(t%workspace)
+        if (status == lk_ok) status = noted
+        noted = leave(t%workspace)
+        noted = enter(t%workspace)
+        t%batch = t%batch(:0)
+    end subroutine
+
+    integer function lk_step(t, loss) result(status)
+        type(lk_trainer), intent(inout) :: t
+        real(c_double), intent(out) :: loss
+        if (.not. allocated(t%batch)) allocate (t%batch(0))
+        status = step(t%trainer, t%batch, size(t%batch), loss)
+        call end_batch(t, status)
+    end function
+
+    integer function predict(t, data, dtype, extents) result(status)
+        type(lk_trainer), intent(inout) :: t
+        type(c_ptr), intent(in) :: data
+        integer(c_int), intent(in) :: dtype
+        integer, intent(in) :: extents(:)
+        type(c_ptr) :: output
+        if (.not. allocated(t%batch)) allocate (t%batch(0))
+        output = apply(t%trainer, t%workspace, t%batch, size(t%batch), c_null_ptr)
+        output = reshaped(t%workspace, output, reversed(extents))
+        output = assign(t%workspace, wrap(t%workspace, data, dtype, reversed(extents), c_order), output)
+        status = workspace_status(t%workspace)
+        call end_batch(t, status)
+    end function
+
+    integer function predict_f32(t, y) result(status)
+        type(lk_trainer), intent(inout) :: t
+        real(c_float), intent(out), contiguous, target :: y(..)
+        status = predict(t, c_loc(y), f32, shape(y))
+    end function
+
+    integer function predict_f64(t, y) result(status)
+        type(lk_trainer), intent(inout) :: t
+        real(c_double), intent(out), contiguous, target :: y(..)
+        status = predict(t, c_loc(y), f64, shape(y))
+    end function
+
+    integer function lk_save(t, path)
+        type(lk_trainer), intent(inout) :: t
+        character(*), intent(in) :: path
+        lk_save = trainer_save(t%trainer, trim(path)//c_null_char)
+    end function
+
+    integer function lk_resume(t, path)
+        type(lk_trainer), intent(inout) :: t
+        character(*), intent(in) :: path
+        lk_resume = trainer_resume(t%trainer, trim(path)//c_null_char)
+    end function
+end module

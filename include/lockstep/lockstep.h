@@ -1,0 +1,8 @@
+/* All of Lockstep's library. */
+#ifndef LOCKSTEP_LOCKSTEP_H
+#define LOCKSTEP_LOCKSTEP_H
+
+#include "lockstep/graph.h"
+#include "lockstep/steps.h"
+
+#endif

@@ -1,0 +1,137 @@
+/* A tensor as a dataset, in the types that h5py uses. */
+#include "io/hdf5.h"
+#include "io/row_file.h"
+#include "io/tensors/formats.h"
+
+#include <string.h>
+
+static hid_t half_type(size_t fraction_bits)
+{
+    hid_t type = H5Tcopy(H5T_NATIVE_FLOAT);
+    H5Tset_fields(type, 15, fraction_bits, 15 - fraction_bits, 0, fraction_bits);
+    H5Tset_size(type, 2);
+    H5Tset_ebias(type, (1U << (14 - fraction_bits)) - 1);
+    return type;
+}
+
+static hid_t new_type(lk_dtype dtype)
+{
+    if (lk_is_half(dtype))
+        return half_type(dtype == LK_F16 ? 10 : 7);
+    hid_t type = dtype == LK_BOOL
+                     ? H5Tenum_create(H5T_NATIVE_INT8)
+                     : H5Tcopy(dtype == LK_UTF8 ? H5T_C_S1 : lk_hdf5_native_type(dtype));
+    if (dtype == LK_BOOL) {
+        H5Tenum_insert(type, "FALSE", &(int8_t){0});
+        H5Tenum_insert(type, "TRUE", &(int8_t){1});
+    } else if (dtype == LK_UTF8) {
+        H5Tset_size(type, H5T_VARIABLE);
+        H5Tset_cset(type, H5T_CSET_UTF8);
+    }
+    return type;
+}
+
+static lk_status write_dataset(hid_t file, const char *path, const lk_tensor *x)
+{
+    hid_t type = new_type(x->dtype), space = lk_hdf5_space(&x->shape),
+          links = H5Pcreate(H5P_LINK_CREATE);
+    H5Pset_create_intermediate_group(links, true);
+    H5Pset_char_encoding(links, H5T_CSET_UTF8);
+    hid_t old = lk_hdf5_exists(file, path) ? H5Dopen2(file, path, H5P_DEFAULT) : H5I_INVALID_HID;
+    if (old >= 0) /* a dataset is replaced, but never a group */
+        H5Ldelete(file, path, H5P_DEFAULT);
+    hid_t dataset = H5Dcreate2(file, path, type, space, links, H5P_DEFAULT, H5P_DEFAULT);
+    lk_status status = dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot create the dataset %s", path)
+                       : H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, x->data) < 0
+                           ? lk_hdf5_fail(LK_FAILED, "cannot write %s", path)
+                           : LK_OK;
+    const hid_t ids[] = {dataset, old, links, space, type};
+    for (int i = 0; i < LK_COUNT(ids); i++)
+        lk_hdf5_close(ids[i]);
+    return status;
+}
+
+lk_status lk_hdf5_save(const lk_tensor *x, const char *path, const char *dataset)
+{
+    lk_row_file *file = NULL;
+    lk_status status = lk_row_file_begin(path, true, &file);
+    return lk_row_file_finish(
+        file, status == LK_OK ? write_dataset(lk_row_file_id(file), dataset, x) : status);
+}
+
+static const char *choose_dtype(hid_t stored, lk_dtype *dtype)
+{
+    for (*dtype = LK_BOOL; *dtype < LK_UTF8; ++*dtype) {
+        hid_t type = new_type(*dtype);
+        bool same = H5Tequal(type, stored) > 0;
+        lk_hdf5_close(type);
+        if (same)
+            return NULL;
+    }
+    return H5Tget_class(stored) == H5T_STRING ? NULL : lk_hdf5_choose_dtype(stored, dtype);
+}
+
+/* In the file's own type, since HDF5 converts neither between encodings nor between these kinds. */
+static lk_status read_strings(lk_workspace *w, hid_t dataset, hid_t type, lk_tensor *x)
+{
+    bool varies = H5Tis_variable_str(type) > 0;
+    int64_t count = lk_shape_size(&x->shape), size = (int64_t)H5Tget_size(type);
+    char *stored = varies ? x->data : lk_workspace_alloc(w, lk_shape_size(&LK_SHAPE(count, size)));
+    if (!stored || H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, stored) < 0)
+        return stored ? LK_INVALID : LK_NO_MEMORY;
+    lk_status status = LK_OK;
+    for (char **string = x->data; count-- > 0; string++, stored += size) {
+        char *from = varies ? *string : stored;
+        size_t length = !from ? 0 : varies ? strlen(from) : strnlen(from, size);
+        while (!varies && H5Tget_strpad(type) == H5T_STR_SPACEPAD && length > 0 &&
+               from[length - 1] == ' ')
+            length--;
+        if ((*string = lk_workspace_alloc(w, (int64_t)length + 1)))
+            snprintf(*string, length + 1, "%.*s", (int)length, from ? from : "");
+        else
+            status = LK_NO_MEMORY;
+        if (varies)
+            H5free_memory(from);
+    }
+    return status;
+}
+
+static lk_status read_dataset(lk_workspace *w, hid_t dataset, hid_t stored, lk_tensor **x)
+{
+    hsize_t dims[H5S_MAX_RANK];
+    hid_t space = H5Dget_space(dataset);
+    lk_shape shape = {H5Sget_simple_extent_dims(space, dims, NULL), {0}};
+    shape.rank += H5Sget_simple_extent_type(space) == H5S_NULL;
+    for (int axis = 0;
+         H5Sget_simple_extent_type(space) != H5S_NULL && axis < lk_least(shape.rank, LK_MAX_RANK);
+         axis++)
+        shape.dims[axis] = (int64_t)dims[axis];
+    lk_hdf5_close(space);
+    lk_dtype dtype = LK_F32;
+    const char *content = choose_dtype(stored, &dtype);
+    LK_TRY(content ? lk_fail(LK_INVALID, "it holds %s", content) : lk_check_form(dtype, &shape));
+    if (!(*x = lk_handle_allocate(w, dtype, shape)))
+        return LK_NO_MEMORY;
+    hid_t type = new_type(dtype);
+    lk_status status = dtype == LK_UTF8 ? read_strings(w, dataset, stored, *x)
+                       : H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, (*x)->data) < 0
+                           ? LK_INVALID
+                           : LK_OK;
+    status = status == LK_INVALID ? lk_hdf5_fail(status, "it cannot be read") : status;
+    lk_hdf5_close(type);
+    return status;
+}
+
+lk_status lk_hdf5_load(lk_workspace *w, const char *path, const char *name, lk_tensor **x)
+{
+    hid_t file = H5I_INVALID_HID, dataset = H5I_INVALID_HID, type = H5I_INVALID_HID;
+    LK_TRY(lk_hdf5_open(path, &file));
+    lk_status status = lk_hdf5_open_dataset(file, path, name, &dataset);
+    if (status == LK_OK &&
+        (status = read_dataset(w, dataset, type = H5Dget_type(dataset), x)) != LK_OK)
+        lk_set_message("%s:%s: %s", path, name, lk_error_message());
+    lk_hdf5_close(type);
+    lk_hdf5_close(dataset);
+    lk_hdf5_close(file);
+    return status;
+}

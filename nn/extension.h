@@ -1,0 +1,22 @@
+/* Layers and losses that the calling program has registered. */
+#ifndef LK_NN_EXTENSION_H
+#define LK_NN_EXTENSION_H
+
+#include "nn/layer.h"
+
+/* A row of the table in nn/loss.c. */
+typedef struct lk_loss_type {
+    lk_kind kind;
+    /* Either a score for each output or row, or all of it. */
+    lk_value (*score)(lk_comparison *c, lk_value y, lk_value target);
+    lk_ratio (*build)(lk_comparison *c, lk_value y);
+    bool per_row; /* it is divided by the real rows, and not by the real outputs */
+    bool logits, untargeted;
+    const char *help;
+} lk_loss_type;
+
+/* Each gives NULL if there is none of that name. */
+const lk_layer_type *lk_registered_layer(const char *name, lk_guess *guess);
+const lk_kind *lk_registered_loss(const char *name, lk_guess *guess);
+
+#endif
