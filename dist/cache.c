@@ -16,8 +16,8 @@ typedef struct filling {
     lk_trainer *t;
     lk_data_table *table;
     lk_copy_need need;
-    int64_t tile_bytes;
-    int threads, first_part, parts; /* each thread of the ranks that share the copy fills a part */
+    int threads;
+    lk_copy_share share; /* the first thread's; each thread of each rank fills a part */
     struct outcome {
         lk_status status;
         char message[LK_MESSAGE_SIZE];
@@ -84,12 +84,14 @@ static void decode_part(const void *context, int64_t task, int thread)
 {
     const filling *f = context;
     struct outcome *outcome = &f->outcomes[task];
+    lk_copy_share share = f->share;
     (void)thread;
-    outcome->status = lk_copy_fill(f->table, f->tile_bytes, f->first_part + (int)task, f->parts);
+    share.part += (int)task;
+    outcome->status = lk_copy_fill(f->table, share);
     snprintf(outcome->message, sizeof outcome->message, "%s", lk_error_message());
 }
 
-static lk_status decode(filling *f)
+static lk_status run_pass(filling *f)
 {
     lk_team *team = NULL;
     f->outcomes = lk_alloc(f->threads, sizeof *f->outcomes);
@@ -104,19 +106,27 @@ static lk_status decode(filling *f)
     return status;
 }
 
+/* Collective, also for a rank that has nothing to fill. */
+static lk_status fill(filling f, bool has_copy)
+{
+    for (; f.share.pass < LK_COPY_PASSES; f.share.pass++)
+        LK_TRY(lk_world_agree(f.t->world, has_copy ? run_pass(&f) : LK_OK));
+    return LK_OK;
+}
+
 static lk_status copy_to_memory(filling f)
 {
     bool has_company = lk_world_node_size(f.t->world) > 1;
-    int file = has_company && f.first_part == 0 ? lk_copy_create_in_memory(f.table) : -1;
+    int file = has_company && f.share.part == 0 ? lk_copy_create_in_memory(f.table) : -1;
     LK_TRY(share_on_node(f.t->world, &file));
     if (file < 0 && has_company) {
         lk_notify(f.t, "each rank holds its own copy of %s, since %s", f.need.name,
                   lk_error_message());
-        f.first_part = 0;
-        f.parts = f.threads;
+        f.share.part = 0;
+        f.share.parts = f.threads;
     }
-    lk_status status = lk_copy_use_memory(f.table, file);
-    LK_TRY(lk_world_agree(f.t->world, status == LK_OK ? decode(&f) : status));
+    LK_TRY(lk_world_agree(f.t->world, lk_copy_use_memory(f.table, file)));
+    LK_TRY(fill(f, true));
     lk_copy_touch(f.table);
     return LK_OK;
 }
@@ -147,13 +157,13 @@ static lk_status copy_to_scratch(filling f, bool is_trained_on)
     int file = -1;
     if (strcmp(folder, "none") == 0)
         lk_set_message("distributed.scratch is none");
-    else if (f.first_part == 0)
+    else if (f.share.part == 0)
         file = lk_copy_create_in_folder(f.table, folder);
     LK_TRY(share_on_node(f.t->world, &file));
     lk_copy_use_scratch(f.table, file);
     if (is_trained_on && !f.t->has_advised && (file >= 0 || f.t->job.settings.shuffle_block == 1))
         advise(&f, folder, file >= 0);
-    return lk_world_agree(f.t->world, file >= 0 ? decode(&f) : LK_OK);
+    return fill(f, file >= 0);
 }
 
 static int64_t count_room(const lk_feed *feed)
@@ -188,7 +198,8 @@ static lk_status cache_table(lk_feed *feed, filling f)
         return copy_to_memory(f);
     }
     /* The cache is idle, and larger tiles make longer writes. */
-    f.tile_bytes = lk_most(f.tile_bytes, count_room(feed) / (BUFFERS_OF_A_TILE * f.parts));
+    f.share.tile_bytes =
+        lk_most(f.share.tile_bytes, count_room(feed) / (BUFFERS_OF_A_TILE * f.share.parts));
     return choice == SCRATCH ? copy_to_scratch(f, feed == f.t->train) : LK_OK;
 }
 
@@ -202,15 +213,15 @@ static lk_status divide_work(filling *f)
     f->threads = !lk_copy_allows_threads() ? 1 : f->t->threads ? f->t->threads : f->threads;
     if (status == LK_OK)
         status = lk_world_share_on_node(world, &f->threads, sizeof f->threads, threads);
-    for (int rank = 0; threads && rank < ranks; f->parts += threads[rank++])
-        f->first_part += rank < lk_world_node_rank(world) ? threads[rank] : 0;
+    for (int rank = 0; threads && rank < ranks; f->share.parts += threads[rank++])
+        f->share.part += rank < lk_world_node_rank(world) ? threads[rank] : 0;
     free(threads);
     return status;
 }
 
 lk_status lk_cache_feed(lk_feed *feed)
 {
-    filling f = {feed->trainer, .tile_bytes = SMALLEST_TILE_BYTES};
+    filling f = {feed->trainer, .share.tile_bytes = SMALLEST_TILE_BYTES};
     LK_TRY(divide_work(&f));
     for (int field = 0; field < feed->data.count; field++)
         if ((f.table = feed->data.sources[field].table)) {

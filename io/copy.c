@@ -25,7 +25,7 @@ void lk_copy_advise(const lk_data_table *t, char *advice, size_t size)
 {
     const lk_shard *slow = lk_table_find_slow(t);
     *advice = '\0';
-    if (slow && slow->row_axis % LK_NO_AXIS == 0 && !slow->array.sources)
+    if (slow && !lk_shard_is_turned(slow) && !slow->array.sources)
         snprintf(advice, size,
                  "; without its chunks of %s it would be read in place: `h5repack -f NONE -l CONTI "
                  "%s new.h5`",

@@ -29,8 +29,16 @@ void lk_copy_use_scratch(lk_data_table *table, int descriptor);
 /* Whether several threads may fill copies at once. */
 bool lk_copy_allows_threads(void);
 
-/* io/decode.c. Fills every `parts`th tile of the copy, in a few times `tile_bytes` of memory. */
-lk_status lk_copy_fill(const lk_data_table *table, int64_t tile_bytes, int part, int parts);
+/* One of the `parts` of a pass over the copy, which takes a few times `tile_bytes` of memory. */
+enum { LK_COPY_PASSES = 2 };
+
+typedef struct lk_copy_share {
+    int64_t tile_bytes;
+    int pass, part, parts;
+} lk_copy_share;
+
+/* io/fill.c. All parts of a pass must be done before the next one begins. */
+lk_status lk_copy_fill(const lk_data_table *table, lk_copy_share share);
 
 /* Maps what other processes have filled, so that no step waits for a page fault. */
 void lk_copy_touch(const lk_data_table *table);

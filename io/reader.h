@@ -16,7 +16,7 @@ struct lk_reader {
     unsigned handles_opened;
     lk_buffer stored[2];
 
-    /* For io/decode.c. */
+    /* For io/fetch.c. */
     lk_buffer elements, values;
     struct lk_band {
         const void *table, *shard;

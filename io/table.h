@@ -19,6 +19,12 @@ typedef struct lk_shard {
     int64_t row_bytes;
 } lk_shard;
 
+/* Whether its rows lie along another axis than the array's first. */
+static inline bool lk_shard_is_turned(const lk_shard *shard)
+{
+    return shard->row_axis != 0 && shard->row_axis != LK_NO_AXIS;
+}
+
 typedef struct lk_data_table {
     lk_region region;
     const lk_tree *spec;
@@ -45,7 +51,17 @@ void lk_table_release(lk_data_table *table);
 const lk_tree *lk_table_names(const lk_tree *spec);
 const lk_shard *lk_table_shard_at(const lk_data_table *table, int64_t row);
 
-/* io/decode.c. Reads a box of a shard, from the copy if there is one. */
+/* io/fetch.c. Reads a box of a shard from its file. */
+lk_status lk_shard_fetch(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,
+                         const lk_box *box, char *values);
+
+/* The size of the largest buffer that fetching a box of this shape takes. */
+int64_t lk_shard_cost(const lk_data_table *table, const lk_shard *shard, lk_shape shape);
+
+/* The smallest box that is no dearer, value for value, than a larger one. */
+lk_shape lk_shard_grain(const lk_data_table *table, const lk_shard *shard);
+
+/* Reads a box of a shard, from the copy if there is one. */
 lk_status lk_table_read(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,
                         const lk_box *box, char *values);
 

@@ -70,7 +70,7 @@ def test_many_tiles(home, ranks):
     """A band of these chunks is larger than a tile, so a tile has only some of the columns."""
     x = np.random.default_rng(0).integers(0, 9, (700, 30, 50)).astype("f4")
     source = save("a.h5", x, chunks=(400, 7, 9), compression="lzf")
-    assert_reads({"x": (source, x)}, *HOMES[home], "train.batch_size=300", ranks=ranks)
+    assert_reads({"x": ({"source": source, "rows": "3:"}, x[3:])}, *HOMES[home], "train.batch_size=300", ranks=ranks)
 
 
 def test_the_last_row_beyond_32_bits():

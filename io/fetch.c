@@ -1,14 +1,11 @@
 /* Turns boxes of a shard's array into boxes of its table: read, unpack, then put in order. */
-#include "io/copy.h"
 #include "io/table.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
-    PAGE_BYTES = 4096,             /* reading less saves nothing */
-    BAND_BYTES = 64 << 20,         /* kept by a reader, of a table that has no copy */
-    LARGEST_TILE_BYTES = 256 << 20 /* unless a single chunk is larger */
+    PAGE_BYTES = 4096,     /* reading less saves nothing */
+    BAND_BYTES = 64 << 20, /* kept by a reader, of a table that has no copy */
 };
 
 /* An array's axes are those of its dataspace, and then those of an element. */
@@ -22,28 +19,34 @@ static int64_t column_at(const lk_shard *s, int64_t place)
     return s->picks ? s->picks[place] : s->first_column + place;
 }
 
-/* The box of the array, with whole elements, that holds a box of the shard. */
+/* Widens places `low` to `high` among the chosen columns to the stored ones that hold them. */
+static void span_columns(const lk_shard *s, int64_t *low, int64_t *high)
+{
+    int64_t first = *low, last = *high;
+    *low = lk_least(column_at(s, first), column_at(s, last));
+    *high = lk_most(column_at(s, first), column_at(s, last));
+    for (int64_t i = first; s->picks && i < last; i++) {
+        *low = lk_least(*low, s->picks[i]);
+        *high = lk_most(*high, s->picks[i]);
+    }
+}
+
+/* The box of the array that holds a box of the shard. It has whole elements, and short lines whole
+ * too, since a gap in each would take a call to pread. */
 static lk_box array_box(const lk_shard *s, const lk_box *box)
 {
     const lk_array *a = &s->array;
-    int last = box->shape.rank - 1;
     lk_box held = {.shape = a->shape};
-    for (int axis = 0; axis <= last; axis++) {
+    for (int axis = 0; axis < box->shape.rank; axis++) {
         int own = array_axis(s, axis);
-        int64_t low = box->start[axis], high = low + box->shape.dims[axis] - 1;
-        if (own >= a->shape.rank)
+        bool is_columns = axis > 0 && axis == box->shape.rank - 1;
+        if (own >= a->shape.rank ||
+            (is_columns && own == a->shape.rank - 1 && a->route == LK_BY_PREAD &&
+             a->shape.dims[own] * a->element.bytes <= PAGE_BYTES))
             continue;
-        if (axis == last && axis > 0) {
-            if (a->route == LK_BY_PREAD && a->shape.dims[own] * a->element.bytes <= PAGE_BYTES &&
-                own == a->shape.rank - 1)
-                continue;
-            int64_t first = low, end = high + 1;
-            low = high = column_at(s, s->picks ? first : end - 1);
-            for (int64_t i = first; i < (s->picks ? end : first + 1); i++) {
-                low = lk_least(low, column_at(s, i));
-                high = lk_most(high, column_at(s, i));
-            }
-        }
+        int64_t low = box->start[axis], high = low + box->shape.dims[axis] - 1;
+        if (is_columns)
+            span_columns(s, &low, &high);
         held.start[own] = low;
         held.shape.dims[own] = high - low + 1;
     }
@@ -88,14 +91,14 @@ static void put_in_order(const lk_data_table *t, const lk_shard *s, lk_box held,
     gather(&g, 0, from, to);
 }
 
-static lk_status fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s, const lk_box *box,
-                       char *values)
+lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s, const lk_box *box,
+                         char *values)
 {
     const lk_element *e = &s->array.element;
     lk_box held = array_box(s, box);
     int64_t elements = lk_shape_size(&held.shape), count = elements * lk_shape_size(&e->shape);
     bool unpacks = !lk_element_is(e, t->dtype) || t->subtract != 0;
-    bool moves = s->picks || s->row_axis % LK_NO_AXIS != 0 || count != lk_shape_size(&box->shape);
+    bool moves = s->picks || lk_shard_is_turned(s) || count != lk_shape_size(&box->shape);
     LK_TRY(unpacks ? lk_buffer_reserve(&r->elements, elements * e->bytes) : LK_OK);
     LK_TRY(moves ? lk_buffer_reserve(&r->values, count * lk_dtypes[t->dtype].size) : LK_OK);
     char *unpacked = moves ? r->values.bytes : values;
@@ -109,8 +112,7 @@ static lk_status fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s, 
     return LK_OK;
 }
 
-/* The size of the largest buffer that fetching a box of this shape takes. */
-static int64_t cost_of(const lk_data_table *t, const lk_shard *s, lk_shape shape)
+int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
 {
     const lk_element *e = &s->array.element;
     lk_box held = array_box(s, &(lk_box){.shape = shape});
@@ -118,8 +120,7 @@ static int64_t cost_of(const lk_data_table *t, const lk_shard *s, lk_shape shape
     return lk_shape_size(&held.shape) * lk_most(e->stored_bytes, lk_most(e->bytes, value_bytes));
 }
 
-/* The smallest box of the shard that is no dearer, value for value, than a larger one. */
-static lk_shape grain_of(const lk_data_table *t, const lk_shard *s)
+lk_shape lk_shard_grain(const lk_data_table *t, const lk_shard *s)
 {
     const lk_array *a = &s->array;
     lk_shape grain = s->shape;
@@ -128,65 +129,15 @@ static lk_shape grain_of(const lk_data_table *t, const lk_shard *s)
         if (own < a->shape.rank)
             grain.dims[axis] = lk_least(grain.dims[axis], a->chunk.dims[own]);
     }
-    if (s->row_axis % LK_NO_AXIS != 0 && !a->filters.count)
+    if (lk_shard_is_turned(s) && !a->filters.count)
         grain.dims[0] = lk_most(grain.dims[0], lk_least(s->shape.dims[0], PAGE_BYTES));
     return grain;
-}
-
-/* Whole grains, and as much of the last axes as fits, since that gives the longest runs. */
-static lk_shape tile_of(const lk_data_table *t, const lk_shard *s, int64_t bytes)
-{
-    lk_shape tile = grain_of(t, s);
-    while (t->has_columns && tile.dims[0] > 1 && cost_of(t, s, tile) > LARGEST_TILE_BYTES)
-        tile.dims[0] = lk_ceil_div(tile.dims[0], 2);
-    for (int axis = tile.rank - 1; axis >= 0; axis--)
-        tile.dims[axis] = lk_least(tile.dims[axis] * lk_most(bytes / cost_of(t, s, tile), 1),
-                                   s->shape.dims[axis]);
-    return tile;
-}
-
-static lk_status decode_tile(const lk_data_table *t, lk_reader *r, const lk_shard *s,
-                             const lk_box *tile)
-{
-    int64_t size = lk_dtypes[t->dtype].size, count = lk_shape_size(&tile->shape);
-    lk_buffer *buffer = &r->bands->buffer;
-    lk_runs run = lk_first_run(tile, tile, &s->kept);
-    if (t->memory && run.length == count)
-        return fetch(t, r, s, tile, t->memory + s->offset + run.to * size);
-    LK_TRY(lk_buffer_reserve(buffer, count * size));
-    LK_TRY(fetch(t, r, s, tile, buffer->bytes));
-    if (t->memory)
-        lk_box_copy(tile, buffer->bytes, &s->kept, t->memory + s->offset, size);
-    for (bool more = !t->memory; more; more = lk_next_run(&run))
-        LK_TRY(lk_write_at(t->scratch, s->offset + run.to * size, buffer->bytes + run.from * size,
-                           run.length * size, "the scratch file"));
-    return LK_OK;
-}
-
-lk_status lk_copy_fill(const lk_data_table *t, int64_t tile_bytes, int part, int parts)
-{
-    lk_reader *reader = NULL;
-    LK_TRY(lk_reader_create(&reader));
-    lk_status status = LK_OK;
-    int64_t tiles = 0;
-    for (const lk_shard *s = t->shards; status == LK_OK && s < t->shards + t->shard_count; s++) {
-        if (lk_shape_size(&s->kept.shape) == 0)
-            continue;
-        lk_shape shape = tile_of(t, s, lk_least(tile_bytes, LARGEST_TILE_BYTES));
-        lk_box cell = lk_box_first_cell(&s->kept, &shape);
-        do {
-            lk_box tile = lk_box_overlap(&cell, &s->kept);
-            status = tiles++ % parts == part ? decode_tile(t, reader, s, &tile) : LK_OK;
-        } while (status == LK_OK && lk_box_next_cell(&s->kept, &cell));
-    }
-    lk_reader_free(reader);
-    return status;
 }
 
 static bool is_slow(const lk_data_table *t, const lk_shard *s)
 {
     const lk_array *a = &s->array;
-    if (s->row_axis % LK_NO_AXIS != 0 || a->filters.count || a->sources)
+    if (lk_shard_is_turned(s) || a->filters.count || a->sources)
         return true;
     bool has_whole_rows = true;
     for (int axis = 0; axis < a->shape.rank; axis++)
@@ -213,13 +164,13 @@ bool lk_table_needs_hdf5(const lk_data_table *t)
 /* The grains that a box touches, which the examples after it in the file are likely to lie in. */
 static lk_box band_around(const lk_data_table *t, const lk_shard *s, const lk_box *box)
 {
-    lk_shape grain = grain_of(t, s);
+    lk_shape grain = lk_shard_grain(t, s);
     lk_box band = *box;
     for (int axis = grain.rank - 1; axis >= 0; axis--) {
         int64_t step = grain.dims[axis], end = box->start[axis] + box->shape.dims[axis];
         band.shape.dims[axis] = 1;
         if (axis == 0)
-            step = lk_least(step, lk_most(BAND_BYTES / cost_of(t, s, band.shape), 1));
+            step = lk_least(step, lk_most(BAND_BYTES / lk_shard_cost(t, s, band.shape), 1));
         band.start[axis] -= band.start[axis] % step;
         band.shape.dims[axis] =
             lk_least(lk_round_up(end, step), s->shape.dims[axis]) - band.start[axis];
@@ -238,7 +189,7 @@ static lk_status read_through_band(const lk_data_table *t, lk_reader *r, const l
     if (band->shard != s || !lk_shape_equal(&at_hand.shape, &box->shape)) {
         *band = (struct lk_band){t, NULL, band_around(t, s, box), band->buffer};
         LK_TRY(lk_buffer_reserve(&band->buffer, lk_shape_size(&band->box.shape) * size));
-        LK_TRY(fetch(t, r, s, &band->box, band->buffer.bytes));
+        LK_TRY(lk_shard_fetch(t, r, s, &band->box, band->buffer.bytes));
         band->shard = s;
     }
     lk_box_copy(&band->box, band->buffer.bytes, box, values, size);
@@ -255,7 +206,7 @@ lk_status lk_table_read(const lk_data_table *t, lk_reader *r, const lk_shard *s,
     }
     if (t->scratch < 0)
         return is_slow(t, s) ? read_through_band(t, r, s, box, values)
-                             : fetch(t, r, s, box, values);
+                             : lk_shard_fetch(t, r, s, box, values);
     lk_runs run = lk_first_run(box, &s->kept, box);
     do
         LK_TRY(lk_read_at(t->scratch, s->offset + run.from * size, values + run.to * size,
