@@ -53,7 +53,8 @@ void lk_feed_close(lk_feed *feed);
 /* Once there is a model: checks the shapes against it, and allocates the buffers on the device. */
 lk_status lk_feed_prepare(lk_feed *feed);
 
-/* Collective, before the first read: caches what it can, and starts to read ahead of the rest. */
+/* dist/staging.c. Collective, before the first read: caches what it can, and gets ready to read
+ * ahead of the rest. */
 lk_status lk_feed_load(lk_feed *feed);
 
 lk_share lk_feed_share(const lk_feed *feed, int64_t examples, int rank);

@@ -3,12 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-/* HDF5 keeps each source of a virtual dataset open from its first use on. */
-enum { MOST_OPEN_SOURCES = 64 };
 
 static void close_handle(struct lk_handle *h)
 {
@@ -159,28 +157,37 @@ static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a, cons
     return LK_OK;
 }
 
-/* Opens the dataset anew for each few sources, supposing that they lie along its first axis. */
-static lk_status read_many_sources(lk_reader *r, const lk_array *a, const lk_box *box,
-                                   char *elements)
+static int64_t most_open_sources(void)
 {
+    return lk_least(lk_most(sysconf(_SC_OPEN_MAX) / 4, 1), 256);
+}
+
+/* HDF5 keeps a virtual dataset's sources open until no thread has the dataset open. So one thread
+ * at a time opens it anew for each few sources, supposing that they lie along its first axis. */
+static lk_status read_many_sources(const lk_array *a, const lk_box *box, char *elements)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    lk_status status = LK_OK;
     lk_shape few = a->shape;
-    few.dims[0] = lk_ceil_div(few.dims[0] * MOST_OPEN_SOURCES, a->sources);
+    few.dims[0] = lk_ceil_div(few.dims[0] * most_open_sources(), a->sources);
     lk_box cell = lk_box_first_cell(box, &few);
+    pthread_mutex_lock(&turn);
     do {
-        struct lk_handle *h = NULL;
+        struct lk_handle h = {a, .dataset = H5I_INVALID_HID};
         lk_box part = lk_box_overlap(&cell, box);
-        LK_TRY(find_handle(r, a, &h));
-        LK_TRY(read_by_hdf5(h->dataset, a, &part, box, elements));
-        close_handle(h);
-    } while (lk_box_next_cell(box, &cell));
-    return LK_OK;
+        status = open_handle(a, &h);
+        status = status == LK_OK ? read_by_hdf5(h.dataset, a, &part, box, elements) : status;
+        close_handle(&h);
+    } while (status == LK_OK && lk_box_next_cell(box, &cell));
+    pthread_mutex_unlock(&turn);
+    return status;
 }
 
 lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_box *box, char *elements)
 {
     struct lk_handle *h = NULL;
-    if (a->sources > MOST_OPEN_SOURCES)
-        return read_many_sources(r, a, box, elements);
+    if (a->sources && a->sources > most_open_sources())
+        return read_many_sources(a, box, elements);
     LK_TRY(find_handle(r, a, &h));
     if (a->route == LK_BY_PREAD)
         return read_by_pread(r, h->descriptor, a, box, elements);

@@ -124,8 +124,12 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split)
     const lk_source *leader = find_leader(split);
     if (!leader)
         return lk_fail(LK_INVALID, "what is asked for depends on none of the fields");
-    EACH_SOURCE (source, split)
+    EACH_SOURCE (source, split) {
         LK_TRY(follow(source, leader));
+        if (!source->windowed && source->follows == LK_OWN_WINDOWS && leader->stride > 1 &&
+            source->table->rows == leader->table->rows)
+            split->lagging = source;
+    }
     LK_TRY(add_stretches(region, split, leader));
     if (split->examples == 0)
         return lk_tree_fail(leader->spec, "no window fits all the fields");

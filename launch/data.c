@@ -1,6 +1,8 @@
 #include "launch/data.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <signal.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -10,7 +12,7 @@ enum { BAR_WIDTH = 40, SECONDS_BETWEEN_LINES = 10 };
 typedef struct progress_bar {
     const lk_listener *listener;
     bool interactive; /* it is redrawn; a log file gets a line now and then */
-    bool is_open;
+    bool quiet, is_open;
     int percent;
     time_t shown_at;
 } progress_bar;
@@ -23,10 +25,8 @@ static void clear_bar(progress_bar *bar)
     fflush(stderr);
 }
 
-static void draw_bar(void *context, double share_done)
+static void draw_bar(progress_bar *bar, int percent)
 {
-    progress_bar *bar = context;
-    int percent = (int)(100 * share_done + 0.5);
     if (percent == bar->percent ||
         (!bar->interactive && time(NULL) - bar->shown_at < SECONDS_BETWEEN_LINES))
         return;
@@ -35,7 +35,24 @@ static void draw_bar(void *context, double share_done)
         fputc(100 * i < percent * BAR_WIDTH ? '#' : '.', stderr);
     fprintf(stderr, "] %3d%%%s", percent, bar->interactive ? "" : "\n");
     fflush(stderr);
-    *bar = (progress_bar){bar->listener, bar->interactive, bar->interactive, percent, time(NULL)};
+    bar->is_open = bar->interactive;
+    bar->percent = percent;
+    bar->shown_at = time(NULL);
+}
+
+static volatile sig_atomic_t is_interrupted;
+
+static void note_interrupt(int number)
+{
+    is_interrupted = number;
+}
+
+static bool show_progress(void *context, double share_done)
+{
+    progress_bar *bar = context;
+    if (!bar->quiet)
+        draw_bar(bar, (int)lround(100 * share_done));
+    return !is_interrupted;
 }
 
 static void pass_notice(void *context, const char *text)
@@ -52,7 +69,12 @@ static lk_names names_of(const arguments *args, flag_id flag)
 
 lk_status import_data(const arguments *args, const lk_listener *listener)
 {
-    progress_bar bar = {listener, isatty(STDERR_FILENO), .percent = -1, .shown_at = time(NULL)};
+    progress_bar bar = {listener, isatty(STDERR_FILENO), flag_value(args, QUIET), .percent = -1,
+                        .shown_at = time(NULL)};
+    /* The first signal lets the import remove its draft, and a second one ends it at once. */
+    struct sigaction once = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &once, NULL);
+    sigaction(SIGTERM, &once, NULL);
     lk_status status = lk_import(&(lk_import_options){
         .format = args->operands.items[0],
         .sources = {args->operands.items + 1, args->operands.count - 1},
@@ -65,7 +87,7 @@ lk_status import_data(const arguments *args, const lk_listener *listener)
         .header = flag_value(args, HEADER),
         .size = flag_value(args, SIZE),
         .channels = (int)flag_number(args, CHANNELS),
-        .progress = flag_value(args, QUIET) ? NULL : draw_bar,
+        .progress = show_progress,
         .notice = pass_notice,
         .context = &bar,
     });

@@ -4,6 +4,7 @@
 
 #include "lockstep/status.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 LK_BEGIN_API
@@ -31,7 +32,7 @@ typedef struct lk_import_options {
     const char *size; /* HEIGHTxWIDTH, or one number for both */
     int channels;     /* 1 or 3 */
 
-    void (*progress)(void *context, double share_done);
+    bool (*progress)(void *context, double share_done); /* false stops the import */
     void (*notice)(void *context, const char *text);
     void *context;
 } lk_import_options;

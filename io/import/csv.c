@@ -208,28 +208,34 @@ static lk_status visit_record(conversion *c, lk_status (*visit)(conversion *))
     return visit(c);
 }
 
-static lk_status visit_rows(conversion *c, double share, lk_status (*visit)(conversion *))
+static lk_status visit_records(conversion *c, lk_records *records, lk_status (*visit)(conversion *))
 {
     enum { CELLS_BETWEEN_REPORTS = 1 << 16 };
-    lk_status status = LK_OK;
-    for (c->file = c->files; status == LK_OK && c->file < c->files + c->im->count; c->file++) {
-        lk_records *records = NULL;
-        lk_import_begin_stage(c->im, share / c->im->count);
-        status = lk_records_open(c->file->path, c->im->options->encoding, c->file->layout.delimiter,
-                                 &records);
-        for (int64_t cells = 0; status == LK_OK &&
-                                (status = lk_records_next(records, &c->record)) == LK_OK &&
-                                c->record.cells.count;) {
-            status = visit_record(c, visit);
-            if ((cells += c->record.cells.count) < CELLS_BETWEEN_REPORTS)
-                continue;
-            lk_import_progress(c->im, lk_stream_offset(lk_records_stream(records)),
-                               lk_records_stream(records)->size);
-            cells = 0;
-        }
-        lk_records_close(records);
+    const lk_stream *stream = lk_records_stream(records);
+    for (int64_t cells = 0;; cells %= CELLS_BETWEEN_REPORTS) {
+        LK_TRY(lk_records_next(records, &c->record));
+        cells += c->record.cells.count;
+        if (cells >= CELLS_BETWEEN_REPORTS || !c->record.cells.count)
+            LK_TRY(lk_import_progress(c->im, lk_stream_offset(stream), stream->size));
+        if (!c->record.cells.count)
+            return LK_OK;
+        LK_TRY(visit_record(c, visit));
     }
-    return status;
+}
+
+/* Each of the two passes is half of the work. */
+static lk_status visit_rows(conversion *c, lk_status (*visit)(conversion *))
+{
+    for (c->file = c->files; c->file < c->files + c->im->count; c->file++) {
+        lk_records *records = NULL;
+        lk_import_begin_stage(c->im, 0.5 / c->im->count);
+        lk_status status = lk_records_open(c->file->path, c->im->options->encoding,
+                                           c->file->layout.delimiter, &records);
+        status = status == LK_OK ? visit_records(c, records, visit) : status;
+        lk_records_close(records);
+        LK_TRY(status);
+    }
+    return LK_OK;
 }
 
 static lk_status find_column(const csv_file *file, const char *name, bool by_place, int64_t *place)
@@ -343,11 +349,11 @@ static lk_status convert(conversion *c)
     for (int i = 0; i < c->im->count; i++)
         LK_TRY(lk_csv_find_layout(c->im, c->files[i].path = c->im->paths[i], &c->files[i].layout));
     LK_TRY(choose_columns(c));
-    LK_TRY(visit_rows(c, 0.5, survey_row));
+    LK_TRY(visit_rows(c, survey_row));
     for (int64_t i = 0; i < c->names.count; i++)
         LK_TRY(settle_column(c, &c->columns[i]));
     LK_TRY(add_dataset(c));
-    LK_TRY(visit_rows(c, 0.5, write_row));
+    LK_TRY(visit_rows(c, write_row));
     return c->rows ? changed(c->files->path) : LK_OK;
 }
 

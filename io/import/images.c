@@ -105,7 +105,7 @@ static lk_status find_shape(album *a)
         a->shape.height = o->size ? a->shape.height : p.height;
         a->shape.width = o->size ? a->shape.width : p.width;
         a->shape.channels = o->channels ? o->channels : lk_most(a->shape.channels, p.channels);
-        lk_import_progress(a->im, i, a->files.count);
+        LK_TRY(lk_import_progress(a->im, i, a->files.count));
     }
     return LK_OK;
 }
@@ -142,7 +142,7 @@ static lk_status write_images(album *a)
         status = status == LK_OK ? lk_picture_convert(&region, &from, to) : status;
         lk_region_free(&region);
         LK_TRY(status == LK_OK ? lk_writer_advance(&w, 1) : status);
-        lk_import_progress(a->im, i + 1, a->files.count);
+        LK_TRY(lk_import_progress(a->im, i + 1, a->files.count));
     }
     return LK_OK;
 }

@@ -23,11 +23,13 @@ void lk_import_begin_stage(lk_importer *im, double share)
     im->stage_share = share;
 }
 
-void lk_import_progress(const lk_importer *im, int64_t done, int64_t total)
+lk_status lk_import_progress(const lk_importer *im, int64_t done, int64_t total)
 {
+    const lk_import_options *o = im->options;
     double share = (double)lk_least(done, total) / (double)lk_most(total, 1);
-    if (im->options->progress)
-        im->options->progress(im->options->context, im->stage_start + im->stage_share * share);
+    return !o->progress || o->progress(o->context, im->stage_start + im->stage_share * share)
+               ? LK_OK
+               : lk_fail(LK_FAILED, "the import was stopped; %s is as it was", im->file_name);
 }
 
 lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk_dtype dtype,

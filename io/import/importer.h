@@ -29,7 +29,7 @@ void lk_import_notify(const lk_importer *im, const char *format, ...) LK_PRINTF(
 
 /* The next stage takes this share of the whole work. Progress is the share done of the stage. */
 void lk_import_begin_stage(lk_importer *im, double share);
-void lk_import_progress(const lk_importer *im, int64_t done, int64_t total);
+lk_status lk_import_progress(const lk_importer *im, int64_t done, int64_t total);
 
 /* Gathers rows into blocks, and appends them to a new dataset. */
 typedef struct lk_row_writer {

@@ -117,7 +117,7 @@ static lk_status copy_part(joining *j, int index)
         for (int64_t i = 0; h->dtype == LK_F16 && i < elements; i++)
             ((float *)lk_writer_next(w))[i] = (float)lk_read_element(j->stored, LK_F16, i);
         LK_TRY(lk_writer_advance(w, count));
-        lk_import_progress(j->im, w->written, w->rows);
+        LK_TRY(lk_import_progress(j->im, w->written, w->rows));
     }
     LK_TRY(lk_stream_read(stream, j->stored, 1, &more)); /* which also checks a checksum */
     lk_stream_close(stream);

@@ -62,13 +62,18 @@ static void close_member(lk_stream *s)
 #define close_member(s) (void)(s)
 #endif
 
-lk_status lk_stream_open(lk_region *region, const char *path, const char *member, lk_stream *s)
+static int64_t size_of(const char *path)
 {
     struct stat file;
+    return stat(path, &file) == 0 && !S_ISFIFO(file.st_mode) ? file.st_size : -1;
+}
+
+lk_status lk_stream_open(lk_region *region, const char *path, const char *member, lk_stream *s)
+{
     *s = (lk_stream){.name = member ? lk_region_format(region, "%s in %s", member, path) : path};
     if (!s->name)
         return LK_NO_MEMORY;
-    s->size = stat(path, &file) == 0 && !S_ISFIFO(file.st_mode) ? file.st_size : -1;
+    s->size = size_of(path);
     if (member)
         return open_member(path, member, s);
     s->file = gzopen(path, "rbe");
@@ -123,8 +128,10 @@ lk_status lk_stream_list_members(lk_region *region, const char *path, lk_words *
 {
     char start[2] = "";
     lk_stream s;
+    if (size_of(path) < 0)
+        return LK_OK;
     lk_status status = lk_stream_open(region, path, NULL, &s);
-    if (status == LK_OK && s.size > 0)
+    if (status == LK_OK)
         status = lk_stream_read(&s, start, sizeof start, &(int64_t){0});
     lk_stream_close(&s);
     return status == LK_OK && memcmp(start, "PK", 2) == 0 ? list_members(region, path, members)

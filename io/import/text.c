@@ -15,7 +15,7 @@ static lk_status copy_bytes(const lk_importer *im, lk_stream *stream, int64_t si
         count = lk_least(size - done, w->room - w->pending);
         LK_TRY(lk_stream_read_all(stream, lk_writer_next(w), count, "changed while it was read"));
         LK_TRY(lk_writer_advance(w, count));
-        lk_import_progress(im, w->written, w->rows);
+        LK_TRY(lk_import_progress(im, w->written, w->rows));
     }
     return LK_OK;
 }

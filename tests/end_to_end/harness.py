@@ -127,7 +127,9 @@ def training(out, *words, each=":", **options):
     log = Path(out, "metrics.jsonl")
     size = log.stat().st_size if log.exists() else 0
     with launched("train", "job.yaml", "--out", out, *words, each=each, **options) as process:
-        wait_until(lambda: process.poll() is not None or (log.exists() and log.stat().st_size > size))
+        wait_until(
+            lambda: process.poll() is not None or (log.exists() and log.stat().st_size > size)
+        )
         files = (Path(f"pid{rank}") for rank in range(options.get("ranks") or 0))
         process.pids = [int(file.read_text()) for file in files] or [process.pid]
         yield process

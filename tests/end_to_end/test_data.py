@@ -56,6 +56,7 @@ def test_values_reach_the_model_exactly(dtype):
         (h5py.enum_dtype({"cat": 0, "dog": 1, "eel": 2}, basetype=">i2"), (-1,)),
         ("u1", (-1, 1)),
         ("f4", (-1, 1)),
+        ("f4", (-1, 1, 1, 1)),
     ],
     ids=str,
 )

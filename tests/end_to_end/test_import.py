@@ -88,6 +88,16 @@ def test_a_terminal_gets_a_progress_bar():
     os.close(ours)
 
 
+def test_an_interrupted_import_leaves_nothing():
+    os.mkfifo("pipe")
+    with subprocess.Popen(command("import", "npy", "pipe", "--to=out.h5:/x")) as process:
+        with Path("pipe").open("wb") as pipe:
+            process.terminate()
+            pipe.write(npy(A))
+        assert process.wait() == 1
+    assert list(Path().iterdir()) == [Path("pipe")]
+
+
 @pytest.fixture
 def pictures():
     """One of each kind, by path, as Pillow reads it back."""

@@ -70,7 +70,12 @@ def test_many_tiles(home, ranks):
     """A band of these chunks is larger than a tile, so a tile has only some of the columns."""
     x = np.random.default_rng(0).integers(0, 9, (700, 30, 50)).astype("f4")
     source = save("a.h5", x, chunks=(400, 7, 9), compression="lzf")
-    assert_reads({"x": ({"source": source, "rows": "3:"}, x[3:])}, *HOMES[home], "train.batch_size=300", ranks=ranks)
+    assert_reads(
+        {"x": ({"source": source, "rows": "3:"}, x[3:])},
+        *HOMES[home],
+        "train.batch_size=300",
+        ranks=ranks,
+    )
 
 
 def test_the_last_row_beyond_32_bits():
@@ -99,11 +104,11 @@ def test_the_last_row_beyond_32_bits():
 @pytest.mark.parametrize("home", ["memory", "file"])
 def test_more_shards_than_file_handles(home):
     shards, handles = 600, 200
-    x = np.arange(shards * 2.0).reshape(-1, 1, 2)
-    layout = h5py.VirtualLayout((shards, 2), "f8")
+    x = np.arange(shards * 1000.0).reshape(-1, 1, 1000)  # of several tiles
+    layout = h5py.VirtualLayout((shards, 1000), "f8")
     for i, part in enumerate(x):
         save(f"{i:03}.h5", part, compression="gzip" if i % 2 else None)
-        layout[i : i + 1] = h5py.VirtualSource(f"{i:03}.h5", "x", (1, 2))
+        layout[i : i + 1] = h5py.VirtualSource(f"{i:03}.h5", "x", (1, 1000))
     with h5py.File("view.h5", "w") as file:
         file.create_virtual_dataset("x", layout)
     assert_reads(

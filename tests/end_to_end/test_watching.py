@@ -51,7 +51,9 @@ def test_a_rank_of_another_build_is_refused():
     write_job()
     notes = subprocess.check_output(["readelf", "-n", BINARY], text=True)
     build = re.search(r"Build ID: (\w+)", notes)[1]
-    Path("other").write_bytes(BINARY.read_bytes().replace(bytes.fromhex(build), bytes(len(build) // 2)))
+    Path("other").write_bytes(
+        BINARY.read_bytes().replace(bytes.fromhex(build), bytes(len(build) // 2))
+    )
     Path("other").chmod(0o755)
     message = refusal('shift; set -- ./other "$@"')
     assert re.search(rf"their build.*\(build {build[:12]}\).*\(build 0{{12}}\)", message)
@@ -61,7 +63,9 @@ def test_a_rank_that_sees_other_data_is_refused():
     write_job()
     Path("elsewhere").mkdir()
     write_hdf5("elsewhere/train.h5", examples(29, shape=(6,)))
-    message = refusal("cd elsewhere", *sets("data.train.x=/proc/self/cwd/train.h5:/x", "data.validation=null"))
+    message = refusal(
+        "cd elsewhere", *sets("data.train.x=/proc/self/cwd/train.h5:/x", "data.validation=null")
+    )
     assert re.search(r"field 'x' with examples of shape \[5\].* shape \[6\]", message)
 
 
@@ -115,7 +119,9 @@ def test_a_trace_replaces_only_a_trace():
     train("run", "--trace", "trace.json", "--stop-at-step", 5)
     train("run", "--trace", "trace.json")
     events = json.loads(Path("trace.json").read_text())
-    assert {event["args"]["step"] for event in events if event["name"] == "update"} == {*range(6, 13)}
+    assert {event["args"]["step"] for event in events if event["name"] == "update"} == {
+        *range(6, 13)
+    }
     assert set(logged("run", "communication_seconds")) == {0}
 
 
