@@ -160,15 +160,43 @@ const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
     }
 }
 
+static bool is_group(hid_t place, const char *path)
+{
+    hid_t group = H5Gopen2(place, path, H5P_DEFAULT);
+    lk_hdf5_close(group);
+    return group >= 0;
+}
+
+bool lk_hdf5_could_be_dataset(hid_t place, const char *path)
+{
+    hid_t type = H5Topen2(place, path, H5P_DEFAULT);
+    lk_hdf5_close(type);
+    return type < 0 && !is_group(place, path);
+}
+
 static lk_status offer(void *guess, const char *path)
 {
     lk_guess_offer(guess, path);
     return LK_OK;
 }
 
-static lk_status no_such_dataset(hid_t file, const char *file_name, const char *path)
+/* `path` is no dataset, and the message has HDF5's reason. */
+static lk_status explain_absence(hid_t file, const char *file_name, const char *path)
 {
+    H5L_info_t link;
+    lk_path inside;
     lk_guess guess = {.word = path};
+    if (is_group(file, path)) {
+        LK_TRY(lk_path_format(&inside, "%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/"));
+        LK_TRY(lk_hdf5_list(file, inside.text, offer, &guess));
+        return lk_fail(LK_INVALID, "%s:%s is a group, not a dataset; it has %s", file_name, path,
+                       guess.offered ? guess.all.text : "none");
+    }
+    if (H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0)
+        return lk_fail(LK_INVALID, "%s; %s", lk_error_message(),
+                       link.type != H5L_TYPE_HARD ? "it is a link that leads nowhere"
+                                                  : "it is damaged, or needs a newer HDF5 than "
+                                                    "this one, as after h5py's libver='latest'");
     LK_TRY(lk_hdf5_list(file, "/", offer, &guess));
     bool near = lk_guess_is_near(&guess);
     return lk_fail(LK_INVALID, "%s has no dataset %s; %s%s has %s", file_name, path,
@@ -183,14 +211,9 @@ lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *pa
     H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT);
     *dataset = H5Dopen2(file, path, access);
     lk_status status =
-        *dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot follow the link %s:%s", file_name, path)
-                     : LK_OK;
+        *dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot open %s:%s", file_name, path) : LK_OK;
     lk_hdf5_close(access);
-    H5L_info_t link;
-    if (status == LK_OK ||
-        (H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0 && link.type != H5L_TYPE_HARD))
-        return status;
-    return no_such_dataset(file, file_name, path);
+    return status == LK_OK ? LK_OK : explain_absence(file, file_name, path);
 }
 
 lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
@@ -327,10 +350,9 @@ static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *info, 
 {
     listing *l = context;
     lk_path path;
-    hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT);
     (void)info;
-    lk_hdf5_close(dataset);
-    if (dataset >= 0 && lk_path_format(&path, "%s%s", l->group, name) == LK_OK)
+    if (lk_hdf5_could_be_dataset(group, name) &&
+        lk_path_format(&path, "%s%s", l->group, name) == LK_OK)
         l->status = l->visit(l->context, path.text);
     return l->status != LK_OK;
 }

@@ -60,6 +60,11 @@ const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
 /* The strings in an attribute; none if there is no such attribute of strings. */
 lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name);
 
+/* For a path that exists. One that cannot be opened counts, so that it is not passed over in
+ * silence.
+ */
+bool lk_hdf5_could_be_dataset(hid_t place, const char *path);
+
 /* Offers the path of each dataset under `group` to `visit`, until that fails. */
 typedef lk_status lk_dataset_visitor(void *context, const char *path);
 lk_status lk_hdf5_list(hid_t file, const char *group, lk_dataset_visitor *visit, void *context);

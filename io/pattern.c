@@ -79,11 +79,11 @@ static lk_status descend(search s)
 {
     lk_path part;
     s.rest += strspn(s.rest, "/");
-    if (!*s.rest) {
-        hid_t dataset = H5Dopen2(s.file, s.group, H5P_DEFAULT);
-        lk_hdf5_close(dataset);
-        return dataset < 0 ? LK_OK : lk_words_add(s.region, s.paths, s.group);
-    }
+    hid_t object = H5Oopen(s.file, *s.group ? s.group : "/", H5P_DEFAULT);
+    lk_hdf5_close(object);
+    if (!*s.rest || object < 0) /* opening a broken link will say what is wrong with it */
+        return lk_hdf5_could_be_dataset(s.file, s.group) ? lk_words_add(s.region, s.paths, s.group)
+                                                         : LK_OK;
     LK_TRY(lk_path_format(&part, "%.*s", (int)strcspn(s.rest, "/"), s.rest));
     s.part = part.text;
     s.rest += strlen(part.text);

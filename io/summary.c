@@ -80,11 +80,15 @@ static lk_status visit(void *context, const char *path)
         return LK_OK;
     lk_region region = {0};
     hid_t dataset = H5I_INVALID_HID;
-    LK_TRY(lk_hdf5_open_dataset(s->file, s->file_name, path, &dataset));
+    s->count++;
+    if (lk_hdf5_open_dataset(s->file, s->file_name, path, &dataset) != LK_OK) {
+        s->sink(s->context, &(lk_dataset_summary){path, "other", .layout = "unknown",
+                                                  .problem = lk_error_message()});
+        return LK_OK;
+    }
     hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset),
           creation = H5Dget_create_plist(dataset);
     lk_status status = describe(s, &region, path, dataset, type, space, creation);
-    s->count++;
     lk_hdf5_close(creation);
     lk_hdf5_close(space);
     lk_hdf5_close(type);
@@ -101,8 +105,10 @@ lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *conte
     LK_TRY(lk_path_format(&file, "%.*s", (int)(separator ? separator - data : PATH_MAX), data));
     LK_TRY(lk_hdf5_open(file.text, &s.file));
     lk_status status = lk_hdf5_list(s.file, "/", visit, &s);
-    if (status == LK_OK && s.count == 0 && strcmp(s.group, "/") != 0)
-        status = visit(&s, s.group); /* which says what is near */
+    hid_t unused = H5I_INVALID_HID;
+    if (status == LK_OK && s.count == 0 && strcmp(s.group, "/") != 0) /* for what is near */
+        status = lk_hdf5_open_dataset(s.file, file.text, s.group, &unused);
+    lk_hdf5_close(unused);
     lk_hdf5_close(s.file);
     return status;
 }

@@ -34,7 +34,8 @@ lk_status lk_picture_convert(lk_region *region, const lk_picture *from, const lk
     if (!whole || !lower || !resized)
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < count; i++)
-        for (int64_t c = 0; c < lk_most(channels, from->channels); c++) {
+        for (int c = 0; c < (channels == 1 && from->channels == 1 ? 1 : LK_COUNT(brightness));
+             c++) {
             float value = from->pixels[from->channels == 1 ? i : 3 * i + c];
             whole[channels == 1 ? i : 3 * i + c] +=
                 channels < from->channels ? brightness[c] * value : value;

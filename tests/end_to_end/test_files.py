@@ -208,6 +208,8 @@ REFUSALS = {
     "it'\\''s.h5'`": lambda: written(b"\x1f\x8b" + bytes(200)),
     "lockstep import npy": lambda: written(b"\x93NUMPY" + bytes(200)),
     "bad.h5:/x: unable to open external file": broken_link,
+    "it is a link that leads nowhere": lambda: broken_link().replace("/x", "/*/data"),
+    "/g is a group, not a dataset; it has /g/x": lambda: save("a.h5", X, "g/x")[:-2],
     "lacks a source: cannot open": lambda: virtual("view.h5", ["gone.h5"], 37),
     "bad.h5:/x: data error detected by Fletcher32": lambda: damaged(fletcher32=True),
     "cannot read rows 8:16 of": lambda: damaged(compression="gzip"),
