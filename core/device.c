@@ -65,6 +65,7 @@ lk_status lk_routine_walk(lk_device *device, const lk_routine *routine, int firs
     for (lk_kernel *kernels = routine->kernels; first < end; first = kernels[first].loop_end)
         for (int64_t turn = 0; turn < kernels[first].turns; turn++)
             for (int i = first; i < kernels[first].loop_end; i++) {
+                kernels[i].turn = turn;
                 move_operands(&kernels[i], turn);
                 lk_status status = run(device, &kernels[i]);
                 move_operands(&kernels[i], -turn);

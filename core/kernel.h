@@ -61,10 +61,13 @@ typedef struct lk_kernel {
     int64_t turns;
     int loop_end;
     const int64_t *advances; /* the bytes that each operand moves by from one turn to the next */
+    int64_t turn;            /* that is running, counted from 0 */
+    bool b_is_steady;        /* a product's right operand is the same in all of several turns */
 
     struct lk_timing *timing; /* if it is profiled */
     void *state;              /* the back end's */
     int64_t workspace_bytes;  /* that the back end asks for */
+    bool keeps_workspace;     /* from one turn to the next, if the back end asks for that */
     void *workspace;
 } lk_kernel;
 

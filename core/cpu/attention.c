@@ -1,6 +1,7 @@
 /* Attention and its gradient. A task is one head of one example, which it works through a block of
  * queries at a time. Only that block's weights exist, so the gradient computes them again. */
 #include "core/cpu/cpu.h"
+#include "core/cpu/multiply.h"
 
 #include <math.h>
 #include <string.h>
@@ -59,7 +60,7 @@ static part transposed(part x)
 static void multiply(const head *h, part c, part a, part b, bool accumulate)
 {
     lk_product p = {c.rows, c.columns, a.columns, c.at, a.at, b.at, .accumulate = accumulate};
-    lk_cpu_multiply(h->simd, &p, h->panel);
+    lk_multiply(h->simd, &p, h->panel);
 }
 
 static part weigh_block(head *h)
@@ -124,7 +125,7 @@ static void run_head(const void *context, int64_t task, int thread)
               .index = task % q->shape.dims[2],
               .panel = lk_cpu_scratch(launch->cpu, thread),
               .block.scale = 1 / sqrt((double)q->shape.dims[3])};
-    h.scores[0] = h.panel + lk_cpu_panel_bytes(h.simd);
+    h.scores[0] = h.panel + lk_multiply_scratch_bytes(h.simd);
     h.scores[1] = h.scores[0] + score_bytes(kernel);
     if (mask)
         h.block.mask = lk_element(mask, h.example * mask->strides[0]);
@@ -144,5 +145,5 @@ lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *re
 {
     (void)region;
     const lk_simd *simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
-    return lk_cpu_reserve_scratch(cpu, lk_cpu_panel_bytes(simd) + 2 * score_bytes(kernel));
+    return lk_cpu_reserve_scratch(cpu, lk_multiply_scratch_bytes(simd) + 2 * score_bytes(kernel));
 }

@@ -105,10 +105,12 @@ static void run_pool(const lk_launch *launch)
     lk_team_run(launch->cpu->team, launch->kernel->operands[0].shape.dims[0], pool_example, launch);
 }
 
-static const struct {
+typedef struct driver {
     lk_status (*prepare)(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
     void (*run)(const lk_launch *launch);
-} drivers[LK_OP_COUNT] = {
+} driver;
+
+static const driver drivers[LK_OP_COUNT] = {
     [LK_OP_MAP] = {lk_cpu_prepare_program, lk_cpu_run_program},
     [LK_OP_MATMUL] = {lk_cpu_prepare_matmul, lk_cpu_run_matmul},
     [LK_OP_GATHER] = {NULL, lk_cpu_run_gather},
@@ -122,19 +124,25 @@ static const struct {
     [LK_OP_ATTENTION_GRADIENT] = {lk_cpu_prepare_attention, lk_cpu_run_attention},
 };
 
+static driver driver_of(const lk_kernel *kernel)
+{
+    bool convolves = drivers[kernel->op].run == lk_cpu_run_conv;
+    if (lk_cpu_must_widen(kernel))
+        return (driver){lk_cpu_prepare_widened, lk_cpu_run_widened};
+    if (convolves && lk_cpu_suits_winograd(kernel))
+        return (driver){lk_cpu_prepare_winograd, lk_cpu_run_winograd};
+    return drivers[kernel->op];
+}
+
 lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    if (lk_cpu_must_widen(kernel))
-        return lk_cpu_prepare_widened(cpu, kernel, region);
-    return drivers[kernel->op].prepare ? drivers[kernel->op].prepare(cpu, kernel, region) : LK_OK;
+    driver its = driver_of(kernel);
+    return its.prepare ? its.prepare(cpu, kernel, region) : LK_OK;
 }
 
 void lk_cpu_run(const lk_launch *launch)
 {
-    if (lk_cpu_must_widen(launch->kernel))
-        lk_cpu_run_widened(launch);
-    else
-        drivers[launch->kernel->op].run(launch);
+    driver_of(launch->kernel).run(launch);
 }
 
 static lk_status prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)

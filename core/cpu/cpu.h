@@ -53,35 +53,20 @@ lk_status lk_cpu_run_collective(lk_device *device, const lk_kernel *kernel);
 lk_status lk_cpu_finish_collectives(lk_device *device, lk_status status);
 
 bool lk_cpu_must_widen(const lk_kernel *kernel);
+bool lk_cpu_suits_winograd(const lk_kernel *kernel);
 lk_status lk_cpu_prepare_widened(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 void lk_cpu_run_program(const lk_launch *launch);
 void lk_cpu_run_matmul(const lk_launch *launch);
 void lk_cpu_run_attention(const lk_launch *launch);
 void lk_cpu_run_conv(const lk_launch *launch);
+void lk_cpu_run_winograd(const lk_launch *launch);
 void lk_cpu_run_gather(const lk_launch *launch);
 void lk_cpu_run_widened(const lk_launch *launch);
-
-typedef struct lk_strided {
-    char *data;
-    int64_t row_stride, column_stride;
-} lk_strided;
-
-/* C = A x B, plus C or an optional bias. C lies in rows. */
-typedef struct lk_product {
-    int64_t rows, columns, depth;
-    lk_strided c, a, b;
-    const char *bias;
-    bool accumulate;
-    bool b_is_far; /* too large to be in the cache, so it is fetched ahead */
-} lk_product;
-
-/* On the calling thread, through the register-blocked kernel. `panel` has lk_cpu_panel_bytes. */
-void lk_cpu_multiply(const lk_simd *simd, const lk_product *p, void *panel);
-int64_t lk_cpu_panel_bytes(const lk_simd *simd);
 
 /* Whether OpenBLAS uses the processor's best instructions and may be called from many threads. */
 bool lk_cpu_blas_is_fit(const lk_instruction_set *instructions);

@@ -7,12 +7,28 @@
 
 enum { LK_CACHE_LINE = 64 };
 
-/* Memory to be fetched into the cache meanwhile: `runs` of `bytes` each, `stride` bytes apart. */
+/* `runs` of `bytes` each, `stride` bytes apart. */
 typedef struct lk_upcoming {
-    uintptr_t start; /* it may reach past the end of its array */
+    const char *start;
     int64_t runs, bytes, stride;
     int64_t done; /* of the first run */
 } lk_upcoming;
+
+static inline lk_upcoming lk_upcoming_run(const char *start, int64_t bytes)
+{
+    return (lk_upcoming){.start = start, .runs = bytes > 0, .bytes = bytes};
+}
+
+/* Memory that products fetch into the cache as they go, one part after the other. */
+typedef struct lk_lookahead {
+    lk_upcoming parts[3];
+} lk_lookahead;
+
+static inline void lk_list_offsets(int64_t *offsets, int64_t count, int64_t stride)
+{
+    for (int64_t i = 0; i < count; i++)
+        offsets[i] = i * stride;
+}
 
 /* C = A x panel, plus C or a bias. Tables say where A's elements are, so A can as well be a strided
  * matrix as all the windows of an image. */
@@ -25,7 +41,7 @@ typedef struct lk_panel_product {
     const int64_t *c_rows;
     const void *bias; /* optional, one for each column */
     bool accumulate;
-    lk_upcoming upcoming;
+    lk_lookahead *ahead; /* optional; what has been fetched is taken off it */
 } lk_panel_product;
 
 /* Attention's scores [keys, queries], so that a softmax runs down the columns. Rows are padded to
@@ -36,6 +52,16 @@ typedef struct lk_score_block {
     const void *mask; /* optional, one for each key */
     int64_t horizon;  /* query i sees the keys up to horizon + i */
 } lk_score_block;
+
+/* One of Winograd's transforms, between the channels of a square of places and of 36 points. A side
+ * of 6 is a patch of the input, one of 4 a tile of the output, and one of 3 a weight's taps. */
+typedef struct lk_square_transform {
+    int side;
+    float *const *places;
+    int64_t first, channels; /* of each place */
+    float *points;           /* whose channels are padded to whole vectors */
+    int64_t stride;
+} lk_square_transform;
 
 /* y = outer(inner(a, b), c), where `inner` adds, subtracts or multiplies, and `outer` may divide
  * too. */
@@ -73,6 +99,10 @@ typedef struct lk_simd {
 
     /* One example's share of a pooling kernel or its gradient. */
     void (*pool)(const lk_kernel *kernel, int64_t example);
+
+    /* For f32 only. */
+    void (*to_points)(const lk_square_transform *transform);
+    void (*from_points)(const lk_square_transform *transform);
 } lk_simd;
 
 typedef struct lk_instruction_set {

@@ -122,11 +122,15 @@ lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes)
             blocks[count++] = (block){lk_round_up(bytes_of(s, s->graph->nodes[id]), LK_ALIGNMENT),
                                       fact->first_step, fact->last_step, &fact->offset, NULL};
     }
-    for (int index = 0; index < s->step_count; index++) {
+    for (int index = 0, first = 0, end = 0; index < s->step_count; index++) {
+        if (index == end)
+            first = index, end = lk_repeated_until(s, index);
         lk_step *step = &s->steps[index];
+        bool keeps = step->kernel.keeps_workspace;
         if (step->kernel.workspace_bytes)
             blocks[count++] = (block){lk_round_up(step->kernel.workspace_bytes, LK_ALIGNMENT),
-                                      index + 1, index + 1, &step->workspace_offset, NULL};
+                                      (keeps ? first : index) + 1, keeps ? end : index + 1,
+                                      &step->workspace_offset, NULL};
     }
 
     for (int i = 0; i < count; i++)

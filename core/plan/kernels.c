@@ -23,6 +23,11 @@ lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *plac
     return LK_OK;
 }
 
+static bool is_steady(const lk_schedule *s, lk_value x)
+{
+    return s->loop && s->loop->steps > 1 && !x->loop && !lk_fact_of(s, x->base)->assigned_to;
+}
+
 static lk_status emit_kernel(lk_schedule *s, lk_value node)
 {
     lk_tensor operands[LK_MAX_OPERANDS] = {lk_tensor_of(node)};
@@ -46,6 +51,7 @@ static lk_status emit_kernel(lk_schedule *s, lk_value node)
     }
     if (node->op >= LK_OP_CONV && node->op <= LK_OP_POOL_GRADIENT)
         kernel.window = *node->window;
+    kernel.b_is_steady = node->op == LK_OP_MATMUL && is_steady(s, node->inputs[1]);
     kernel.causal = node->op >= LK_OP_ATTENTION && node->causal;
     return lk_schedule_add(s, kernel, places);
 }

@@ -61,6 +61,38 @@ static void large_products(void)
     check_every_form(65, 500, 530);
 }
 
+static lk_value multiply_state(lk_graph *g, lk_value *state, void *weight)
+{
+    return *state = lk_matmul(g, *state, weight, NULL);
+}
+
+/* The weight moves each element one column on. It spans several slabs and blocks, and its last
+ * panel is partial. */
+static void a_weight_stays_packed_through_a_scan(void)
+{
+    enum { ROWS = 3, WIDTH = 541, STEPS = 4 };
+    double *x = random_small_integers(ROWS * (int64_t)WIDTH),
+           *shift = zeros(WIDTH * (int64_t)WIDTH);
+    double expected[STEPS][ROWS][WIDTH];
+    for (int j = 0; j < WIDTH; j++) {
+        shift[j * WIDTH + (j + 1) % WIDTH] = 1;
+        for (int i = 0; i < STEPS * ROWS; i++)
+            expected[i / ROWS][i % ROWS][(j + 1 + i / ROWS) % WIDTH] = x[i % ROWS * WIDTH + j];
+    }
+    for (int form = 0; form < 4; form++) {
+        rig r = rig_open(1 + form / 2);
+        lk_value state = rig_input(&r, LK_F32, LK_SHAPE(ROWS, WIDTH), x);
+        lk_value weight = operand(&r, LK_F32, shift, LK_SHAPE(WIDTH, WIDTH), form % 2);
+        lk_value y = lk_scan(r.g, &(lk_recurrence){.steps = STEPS,
+                                                   .states = &state,
+                                                   .state_count = 1,
+                                                   .body = multiply_state,
+                                                   .context = (void *)weight});
+        assert_same(rig_evaluate(&r, y), (double *)expected, lk_size(y));
+        rig_close(&r);
+    }
+}
+
 static void an_empty_batch_gives_gradients_of_zero(void)
 {
     rig r = rig_open(1);
@@ -80,6 +112,7 @@ int main(void)
     TEST_ON_EACH_ISA(small_products_of_every_width);
     TEST_ON_EACH_ISA(thin_products_across_blocks_and_panel_depths);
     TEST_ON_EACH_ISA(large_products);
+    TEST_ON_EACH_ISA(a_weight_stays_packed_through_a_scan);
     TEST(an_empty_batch_gives_gradients_of_zero);
     return run_added_tests();
 }

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-enum { MOST_TASKS = 300, INPUTS = 5 };
+enum { MOST_TASKS = 300, INPUTS = 6 };
 static const int team_sizes[] = {1, 2, 3, 5};
 static atomic_int starts, strangers, runs[MOST_TASKS];
 
@@ -39,7 +39,8 @@ static void every_task_runs_once(void)
 static void run_network(rig *r, lk_value *results)
 {
     static const lk_shape shapes[INPUTS] = {
-        {4, {67, 12, 12, 3}}, {4, {15, 3, 3, 3}}, {1, {15}}, {2, {540, 470}}, {2, {470, 10}}};
+        {4, {67, 12, 12, 3}}, {4, {15, 3, 3, 3}}, {1, {15}},
+        {2, {540, 470}},      {2, {470, 10}},     {4, {15, 15, 3, 3}}};
     lk_graph *g = r->g;
     lk_value in[INPUTS];
     seed_random(1);
@@ -47,6 +48,7 @@ static void run_network(rig *r, lk_value *results)
         in[i] = rig_input(r, LK_F32, shapes[i], random_reals(lk_shape_size(&shapes[i]), -0.1, 0.1));
     lk_window window = {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
     lk_value x = lk_conv(g, in[0], in[1], in[2], &window);
+    x = lk_conv(g, x, in[5], NULL, &window);
     x = lk_normalize(g, x,
                      &(lk_normalization){.axes = LK_FIRST_AXES(3),
                                          .count = lk_like(g, x, 67.0 * 12 * 12),

@@ -4,6 +4,7 @@
 typedef struct geometry {
     int64_t batch, places[LK_WINDOW_RANK], channels, filters;
     lk_window window;
+    bool by_winograd; /* which rounds even small integers */
 } geometry;
 
 /* A kernel's operands and results, in the layouts of core/ops.h. */
@@ -104,6 +105,22 @@ static arrays random_images(const geometry *s)
                     .dy = random_small_integers(lk_shape_size(&out))};
 }
 
+/* Winograd's errors follow the size of a typical result, not that of each. */
+static void assert_near(const double *actual, const double *expected, int64_t count,
+                        double tolerance, bool by_winograd)
+{
+    if (!by_winograd) {
+        assert_close(actual, expected, count, tolerance);
+        return;
+    }
+    double *errors = zeros(count), squares = 0;
+    for (int64_t i = 0; i < count; i++) {
+        errors[i] = actual[i] - expected[i];
+        squares += expected[i] * expected[i];
+    }
+    assert_close(errors, zeros(count), count, 2e-5 * sqrt(squares / (double)count));
+}
+
 static void compare(rig *r, const geometry *s, lk_value y, const lk_value *inputs, const arrays *a)
 {
     int count = a->weight ? 3 : 1;
@@ -111,10 +128,11 @@ static void compare(rig *r, const geometry *s, lk_value y, const lk_value *input
     lk_value dy = rig_input(r, y->dtype, image_shape(s, true), a->dy), gradients[3];
     assert_true(lk_shape_equal(&y->shape, &dy->shape));
     rig_keep_gradients(r, lk_mul(r->g, y, dy), inputs, count, gradients);
-    assert_close(rig_evaluate(r, y), a->y, lk_size(y), tolerance);
+    bool rounds = s->by_winograd && y->dtype == LK_F32;
+    assert_near(rig_evaluate(r, y), a->y, lk_size(y), tolerance, rounds);
     const double *expected[] = {a->dx, a->dweight, a->dbias};
     for (int i = 0; i < count; i++)
-        assert_close(rig_read(r, gradients[i]), expected[i], lk_size(inputs[i]), tolerance);
+        assert_near(rig_read(r, gradients[i]), expected[i], lk_size(inputs[i]), tolerance, rounds);
 }
 
 static void check_conv(const geometry *s)
@@ -200,6 +218,23 @@ static void conv_across_boxes_panels_and_chunks(void)
         check_conv(&sizes[i]);
 }
 
+static void conv_by_winograd(void)
+{
+    static const geometry sizes[] = {
+        /* Tiles that overhang, in several blocks and chunks */
+        {21, {14, 19}, 13, 17, {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}, true},
+        /* Several panels and shares both ways */
+        {7, {7, 6}, 70, 83, {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}, true},
+        /* No padding on one side, and on the other more than the kernel reaches */
+        {3, {13, 10}, 32, 16, {2, {3, 3}, {1, 1}, {1, 1}, {0, 4}, {5, 0}, 1}, true},
+        /* Layers */
+        {2, {4, 8, 7}, 18, 12, {3, {3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, 1}, true},
+        {2, {5, 8, 9}, 16, 20, {3, {2, 3, 3}, {1, 1, 1}, {1, 1, 1}, {0, 1, 0}, {2, 1, 1}, 1}, true},
+    };
+    for (int i = 0; i < LK_COUNT(sizes); i++)
+        check_conv(&sizes[i]);
+}
+
 /* Small integers tie all the time, which shows that the first maximum takes the gradient. */
 static void pool_on_random_geometries(void)
 {
@@ -237,6 +272,7 @@ int main(void)
 {
     TEST_ON_EACH_ISA(conv_on_random_geometries);
     TEST_ON_EACH_ISA(conv_across_boxes_panels_and_chunks);
+    TEST_ON_EACH_ISA(conv_by_winograd);
     TEST_ON_EACH_ISA(pool_on_random_geometries);
     TEST_ON_EACH_ISA(nan_wins_a_max_pool);
     TEST(a_pools_dilation_is_honoured_or_refused);

@@ -1,7 +1,8 @@
 /* The register-blocked product under every convolution and every small matrix product. */
 
-/* ROWS x PANEL_VECTORS accumulators, a row of the panel and one element of A fill the registers. */
-enum { ROWS = 6, PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
+/* ROWS x PANEL_VECTORS accumulators, a row of the panel and one element of A fill the registers. A
+ * narrower panel leaves room for TALL rows, and SHORT ones finish what ROWS does not divide. */
+enum { SHORT = 4, ROWS = 6, TALL = 8, PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
 #define PANEL_WIDTH (PANEL_VECTORS * WIDTH)
 
 /* So many rows of the panel stay in L2 while the rows of A pass by. Fewer would fit in L1, but
@@ -74,69 +75,121 @@ static void pack(void *panel, const void *matrix, int64_t depth, int64_t columns
 }
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
-#define EACH_ROW(r) _Pragma("GCC unroll 8") for (int r = 0; (r) < ROWS; (r)++)
+#define EACH_ROW(r) _Pragma("GCC unroll 8") for (int r = 0; (r) < rows; (r)++)
 #define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (int64_t v = 0; (v) < vectors; (v)++)
 
-/* A line at a time between the products: a burst would stall them for as long as a miss does. */
-INLINE void prefetch_line(lk_upcoming *next)
+INLINE lk_upcoming *first_unfetched(lk_lookahead *ahead)
 {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is only a hint */
-    __builtin_prefetch((const void *)(next->start + next->done), 0, 2);
-    next->done += LK_CACHE_LINE;
-    if (next->done >= next->bytes) {
-        next->done = 0;
-        next->start += next->stride;
-        next->runs--;
+    for (int i = 0; ahead && i < LK_COUNT(ahead->parts); i++)
+        if (ahead->parts[i].runs > 0)
+            return &ahead->parts[i];
+    return NULL;
+}
+
+INLINE void count_fetched(lk_upcoming *part, int64_t bytes)
+{
+    part->done += bytes;
+    if (__builtin_expect(part->done >= part->bytes, 0)) {
+        part->done = 0;
+        part->start += --part->runs > 0 ? part->stride : 0;
     }
 }
 
-/* Adds the terms `from` to `to` for ROWS rows of C. Past C's end, the last row is done again. */
-INLINE void multiply_tile(const lk_panel_product *p, const int vectors, int64_t columns,
-                          int64_t row, int64_t from, int64_t to, lk_upcoming *upcoming)
-{
-    const lane *a[ROWS];
-    vector sums[ROWS][PANEL_VECTORS];
-    EACH_ROW (r) {
-        int64_t i = lk_least(row + r, p->rows - 1);
-        const lane *start = from > 0 || p->accumulate ? (lane *)p->c + p->c_rows[i] : p->bias;
-        a[r] = (const lane *)p->a + p->a_rows[i];
-        EACH_VECTOR (v)
-            sums[r][v] = start ? load_some(start + v * WIDTH, columns - v * WIDTH) : splat(0);
-    }
+/* Some rows of C, and the terms of a slab. */
+typedef struct tile {
+    const int64_t *a_rows, *c_rows;
+    int64_t from, to;
+} tile;
 
-    const lane *b = (const lane *)p->panel + from * vectors * WIDTH;
-    const int64_t *a_columns = p->a_columns;
-#pragma GCC unroll 2
-    for (int64_t k = from; k < to; k++, b += vectors * WIDTH) {
-        if (upcoming && k % 4 == 0)
-            prefetch_line(upcoming);
-        int64_t column = a_columns[k];
+/* What is fetched ahead is spread over the terms, since a burst would stall them for as long as a
+ * miss does. A tall tile has no registers to spare for counting, and stays within one run. */
+INLINE void multiply_tile(const lk_panel_product *p, tile t, const int rows, const int vectors,
+                          int64_t columns, lk_upcoming *part)
+{
+    vector sums[TALL][PANEL_VECTORS];
+    if (t.from > 0 || p->accumulate) {
         EACH_ROW (r)
             EACH_VECTOR (v)
-                sums[r][v] += a[r][column] * load(b + v * WIDTH);
+                sums[r][v] =
+                    load_first((lane *)p->c + t.c_rows[r] + v * WIDTH, columns - v * WIDTH);
+    } else {
+        EACH_VECTOR (v) {
+            const lane *bias = p->bias;
+            vector start = bias ? load_first(bias + v * WIDTH, columns - v * WIDTH) : splat(0);
+            EACH_ROW (r)
+                sums[r][v] = start;
+        }
     }
 
-    EACH_ROW (r) {
-        lane *c = (lane *)p->c + p->c_rows[lk_least(row + r, p->rows - 1)];
-        EACH_VECTOR (v)
-            store_some(c + v * WIDTH, sums[r][v], columns - v * WIDTH);
+    const lane *a[TALL], *b = (const lane *)p->panel + t.from * vectors * WIDTH;
+    EACH_ROW (r)
+        a[r] = (const lane *)p->a + t.a_rows[r];
+    lk_upcoming next = part ? *part : (lk_upcoming){.start = (const char *)b};
+    uintptr_t hint = (uintptr_t)(next.start + next.done); /* it may pass the end of the run */
+    const int64_t *a_columns = p->a_columns;
+#pragma GCC unroll 2
+    for (int64_t k = t.from; k < t.to; k++, b += vectors * WIDTH, hint += LK_CACHE_LINE / 2) {
+        if (rows == TALL) {
+            __builtin_prefetch((const void *)hint, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+        } else if (part && k % 4 == 0) {
+            __builtin_prefetch(next.start + next.done, 0, 2);
+            count_fetched(&next, LK_CACHE_LINE);
+        }
+        EACH_ROW (r)
+            EACH_VECTOR (v)
+                sums[r][v] += a[r][a_columns[k]] * load(b + v * WIDTH);
     }
+    if (part && rows == TALL)
+        count_fetched(part, (t.to - t.from) * LK_CACHE_LINE / 2);
+    else if (part)
+        *part = next;
+
+    lane *c = p->c;
+    EACH_ROW (r) {
+        lane *row = c + t.c_rows[r];
+        EACH_VECTOR (v)
+            store_first(row + v * WIDTH, sums[r][v], columns - v * WIDTH);
+    }
+}
+
+/* Returns the rows that it has done. Only the last copy of the tile has partial vectors. */
+INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, int64_t left)
+{
+    const int rows = vectors == PANEL_VECTORS ? ROWS : TALL;
+    int64_t a_rows[TALL], c_rows[TALL];
+    if (__builtin_expect(left < rows, 0)) { /* past C's end, the last row is done again */
+        for (int r = 0; r < rows; r++) {
+            a_rows[r] = t.a_rows[lk_least(r, left - 1)];
+            c_rows[r] = t.c_rows[lk_least(r, left - 1)];
+        }
+        t.a_rows = a_rows;
+        t.c_rows = c_rows;
+    }
+    bool whole = p->columns == vectors * WIDTH;
+    if (whole && rows == ROWS && (left <= SHORT || (left > ROWS && left <= TALL))) {
+        multiply_tile(p, t, SHORT, vectors, vectors * WIDTH, NULL);
+        return SHORT;
+    }
+    lk_upcoming *part = first_unfetched(p->ahead);
+    if (whole && (part || rows == TALL))
+        multiply_tile(p, t, rows, vectors, vectors * WIDTH, part);
+    else if (whole)
+        multiply_tile(p, t, rows, vectors, vectors * WIDTH, NULL);
+    else
+        multiply_tile(p, t, rows, vectors, lk_most(p->columns, (vectors - 1) * WIDTH + 1), part);
+    return rows;
 }
 
 INLINE void multiply_slabs(lk_panel_product p, const int vectors)
 {
-    int64_t slabs = lk_most(1, lk_ceil_div(p.depth, SLAB_DEPTH));
-    for (int64_t slab = 0; slab < slabs; slab++) {
-        int64_t from = p.depth * slab / slabs, to = p.depth * (slab + 1) / slabs;
-        for (int64_t row = 0; row < p.rows; row += ROWS) {
-            if (vectors == PANEL_VECTORS && p.columns == PANEL_WIDTH && p.upcoming.runs > 0)
-                multiply_tile(&p, vectors, PANEL_WIDTH, row, from, to, &p.upcoming);
-            else if (p.columns == vectors * WIDTH) /* a copy in which no vector is partial */
-                multiply_tile(&p, vectors, vectors * WIDTH, row, from, to, NULL);
-            else
-                multiply_tile(&p, vectors, p.columns, row, from, to, NULL);
-        }
-    }
+    int64_t slabs = lk_ceil_div(p.depth, SLAB_DEPTH), from = 0;
+    do {
+        int64_t to = slabs > 1 ? from + (p.depth - from) / slabs-- : p.depth;
+        for (int64_t row = 0; row < p.rows;)
+            row += multiply_rows(&p, (tile){p.a_rows + row, p.c_rows + row, from, to}, vectors,
+                                 p.rows - row);
+        from = to;
+    } while (from < p.depth);
 }
 
 static void multiply(const lk_panel_product *product)

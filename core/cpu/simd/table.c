@@ -9,6 +9,9 @@
 #include "core/cpu/simd/product.inc"
 #include "core/cpu/simd/weigh.inc"
 #endif
+#ifdef LK_LANE_F32
+#include "core/cpu/simd/winograd.inc"
+#endif
 
 const lk_simd LK_SIMD_TABLE = {
     .size = sizeof(lane),
@@ -25,5 +28,9 @@ const lk_simd LK_SIMD_TABLE = {
     .weigh = weigh,
     .weigh_gradient = weigh_gradient,
     .pool = pool,
+#endif
+#ifdef LK_LANE_F32
+    .to_points = square_to_points,
+    .from_points = square_from_points,
 #endif
 };
