@@ -20,6 +20,7 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
 BATCHES = {"surrogate": 256, "mlp": 128, "cnn": 128, "resnet": 128, "lstm": 64, "gpt": 16}
+OTHER_BATCHES = {"odd": 50, "depthwise": 64, "volume": 8, "gru": 24, "small-batch": 4}
 GPU_BATCHES = {"resnet-gpu": 1024, "gpt-gpu": 16}
 
 ENVIRONMENT = {
@@ -78,7 +79,8 @@ def compare(args: argparse.Namespace, job: Path) -> float:
     common = ["--seconds", str(args.seconds)] + ["--cuda"] * args.cuda
     modes = [common, [*common, "--compile"]][: 1 + args.compile]
     theirs = [pytorch(job.stem, ranks, flags) for ranks in rank_counts for flags in modes]
-    steps = int(max(theirs)[0] * args.seconds / 3 / (BATCHES | GPU_BATCHES)[job.stem]) + 2
+    batch = (BATCHES | OTHER_BATCHES | GPU_BATCHES)[job.stem]
+    steps = int(max(theirs)[0] * args.seconds / 3 / batch) + 2
     device = "cuda" if args.cuda else "cpu"
     ours = [lockstep(args.lockstep, job, ranks, device, steps) for ranks in rank_counts]
     ratio = max(ours)[0] / max(theirs)[0]

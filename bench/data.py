@@ -1,4 +1,4 @@
-"""The benchmarks' data: random numbers in the shapes of Fashion-MNIST, a text and a table."""
+"""The benchmarks' data: random numbers in the shapes of Fashion-MNIST, volumes, a text, a table."""
 
 import subprocess
 import sys
@@ -18,6 +18,11 @@ def arrays(name: str) -> dict[str, Array]:
             "train/images": rng.integers(0, 256, (61_440, 28, 28, 1), np.uint8),
             "train/labels": rng.integers(0, 10, 61_440, np.uint8),
         }
+    if name == "volumes":
+        return {
+            "train/images": rng.integers(0, 256, (2048, 20, 20, 20, 1), np.uint8),
+            "train/labels": rng.integers(0, 10, 2048, np.uint8),
+        }
     if name == "text":
         return {"train": rng.integers(0, 128, 2**22 + 1, np.uint8)}
     x = rng.uniform(-1, 1, (262_144, 16)).astype("f4")
@@ -26,7 +31,7 @@ def arrays(name: str) -> dict[str, Array]:
 
 def write(lockstep: str, folder: Path) -> None:
     """By way of idx files, so that a node needs no h5py."""
-    for name in ("fashion", "text", "surrogate"):
+    for name in ("fashion", "volumes", "text", "surrogate"):
         for path, array in arrays(name).items():
             kind = 8 if array.dtype == np.uint8 else 13
             header = bytes([0, 0, kind, array.ndim]) + np.array(array.shape, ">u4").tobytes()

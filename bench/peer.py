@@ -42,14 +42,14 @@ class Residual(nn.Module):
         return F.relu(self.main(x) + self.skip(x), True)
 
 
-class CharLstm(nn.Module):
-    def __init__(self) -> None:
+class CharRnn(nn.Module):
+    def __init__(self, cell: type[nn.LSTM | nn.GRU], units: int) -> None:
         super().__init__()
-        self.embed, self.head = nn.Embedding(128, 64), nn.Linear(256, 128)
-        self.lstm = nn.LSTM(64, 256, num_layers=2, batch_first=True)
+        self.embed, self.head = nn.Embedding(128, 64), nn.Linear(units, 128)
+        self.rnn = cell(64, units, num_layers=2, batch_first=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.lstm(self.embed(x))[0])
+        return self.head(self.rnn(self.embed(x))[0])
 
 
 class Decoder(nn.Module):
@@ -112,6 +112,35 @@ def cnn() -> nn.Module:
     )
 
 
+def rectified(*layers: nn.Module) -> list[nn.Module]:
+    return [m for layer in layers for m in (layer, nn.ReLU(True))]
+
+
+def odd() -> nn.Module:
+    convolutions = rectified(
+        nn.Conv2d(1, 19, 5),
+        nn.Conv2d(19, 37, 5, 2, 2),
+        nn.Conv2d(37, 53, 3),
+        nn.Conv2d(53, 75, 4, 3),
+    )
+    return nn.Sequential(*convolutions, nn.Flatten(), *mlp(675, 101, 10, act=nn.ReLU))
+
+
+def depthwise() -> nn.Module:
+    layers = rectified(nn.Conv2d(1, 32, 3, padding=1))
+    for a, b, stride in (32, 64, 1), (64, 128, 2), (128, 128, 1), (128, 256, 2):
+        layers += [nn.Conv2d(a, a, 3, stride, 1, groups=a, bias=False), nn.BatchNorm2d(a)]
+        layers += [nn.ReLU(True), *conv_bn(a, b, 1), nn.ReLU(True)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 10))
+
+
+def volume() -> nn.Module:
+    convolutions = rectified(
+        nn.Conv3d(1, 16, 3, 1, 1), nn.Conv3d(16, 32, 3, 1, 1), nn.Conv3d(32, 64, 3, 2, 1)
+    )
+    return nn.Sequential(*convolutions, nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(64, 10))
+
+
 # name: (model, data, global batch); for text, data is the window's length
 WORKLOADS: dict[str, tuple[Callable[[], nn.Module], str | int, int]] = {
     "surrogate": (lambda: nn.Sequential(*mlp(16, 64, 64, 64, 4, act=nn.Tanh)), "surrogate", 256),
@@ -122,8 +151,13 @@ WORKLOADS: dict[str, tuple[Callable[[], nn.Module], str | int, int]] = {
     ),
     "cnn": (cnn, "fashion", 128),
     "resnet": (lambda: resnet(32), "fashion", 128),
-    "lstm": (CharLstm, 64, 64),
+    "lstm": (lambda: CharRnn(nn.LSTM, 256), 64, 64),
     "gpt": (lambda: Gpt(128, 128, 192, 6, 4), 128, 16),
+    "odd": (odd, "fashion", 50),
+    "depthwise": (depthwise, "fashion", 64),
+    "volume": (volume, "volumes", 8),
+    "gru": (lambda: CharRnn(nn.GRU, 200), 64, 24),
+    "small-batch": (cnn, "fashion", 4),
     "resnet-gpu": (lambda: resnet(128), "fashion", 1024),
     "gpt-gpu": (lambda: Gpt(50304, 1024, 768, 12, 12), 1024, 16),
 }
@@ -134,7 +168,7 @@ def load(source: str | int) -> tuple[Tensor, Tensor]:
         tokens = torch.tensor(arrays("text")["train"]).long()
         return tokens[:-1].unfold(0, source, source), tokens[1:].unfold(0, source, source)
     x, y = map(torch.tensor, arrays(source).values())
-    return (x.permute(0, 3, 1, 2) / 255, y.long()) if source == "fashion" else (x, y)
+    return (x, y) if source == "surrogate" else (x.movedim(-1, 1) / 255, y.long())
 
 
 def main() -> None:
@@ -155,7 +189,8 @@ def main() -> None:
     torch.set_flush_denormal(True)
     build, data, batch = WORKLOADS[args.workload]
     x, y = (t.to(device) for t in load(data))
-    model = build().to(device, memory_format=torch.channels_last)
+    layout = torch.channels_last_3d if x.ndim == 5 else torch.channels_last
+    model = build().to(device, memory_format=layout)
     if args.workload.startswith("resnet"):
         optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, fused=True)
     else:
