@@ -41,6 +41,7 @@ lk_value lk_reshape(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_permute(lk_graph *g, lk_value x, const int *order);
 lk_value lk_transpose(lk_graph *g, lk_value matrix); /* the last two axes */
 lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape);
+lk_value lk_unexpanded(lk_value x); /* what lk_expand made it from, or else itself */
 lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length);
 lk_value lk_thin(lk_graph *g, lk_value x, int axis, int64_t step); /* every step-th entry */
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
@@ -133,6 +134,7 @@ lk_value lk_positive(lk_graph *g, lk_value x); /* x > 0 */
 lk_value lk_finite(lk_graph *g, lk_value x);
 lk_value lk_clamp(lk_graph *g, lk_value x, double min, double max);
 lk_value lk_relu(lk_graph *g, lk_value x);
+lk_value lk_relu_argument(lk_value y); /* NULL unless lk_relu gave `y` */
 lk_value lk_sigmoid(lk_graph *g, lk_value x);
 lk_value lk_softplus(lk_graph *g, lk_value x);
 lk_value lk_softmax(lk_graph *g, lk_value x); /* over the last axis, as is the next */

@@ -2,11 +2,12 @@
  *
  *   forward, and the input's gradient:  [places, taps x channels] x packed weights
  *   the weight's gradient:              [taps x channels, places] x packed dy
- */
+ *
+ * A depthwise convolution counts as one group, whose channels each read only themselves. */
 #include "core/cpu/cpu.h"
 #include "core/cpu/sweep.h"
 
-enum { TASKS = 32, CHUNK_PLACES = 1024 };
+enum { TASKS = 32, CHUNK_PLACES = 1024, BAND_BYTES = 128 << 10 };
 
 /* One sweep of a kernel, and how it is cut. */
 typedef struct pass {
@@ -14,7 +15,9 @@ typedef struct pass {
     const lk_simd *simd;
     int64_t reads, writes; /* channels of one group, in the source and in the panels */
     int64_t depth;         /* taps x reads */
-    int64_t panels, panel_bytes;
+    bool depthwise;
+    int64_t panels, panel_width, panel_bytes;
+    int64_t band;   /* panels of a weight's gradient that share a copy of the patch */
     int64_t chunks; /* of the panels; for the weight's gradient, of the boxes */
     int64_t *taps;
 } pass;
@@ -38,7 +41,7 @@ typedef struct bench {
 
 static panel panel_at(const pass *p, int64_t index)
 {
-    int64_t full = p->simd->panel_width, in_group = lk_ceil_div(p->writes, full);
+    int64_t full = p->panel_width, in_group = lk_ceil_div(p->writes, full);
     panel at = {.group = index / in_group, .first = index % in_group * full};
     at.columns = lk_least(full, p->writes - at.first);
     at.width = lk_round_up(at.columns, p->simd->width);
@@ -53,7 +56,7 @@ static int64_t tables_bytes(const pass *p)
 
 static int64_t packed_box_bytes(const pass *p)
 {
-    return p->sweep.box_places * p->simd->panel_width * p->simd->size;
+    return p->sweep.box_places * panel_at(p, 0).width * p->simd->size;
 }
 
 static bench bench_of(const job *j, int thread)
@@ -76,7 +79,7 @@ static void pack_weights(const void *context, int64_t task, int thread)
     const job *j = context;
     const pass *p = j->pass;
     const lk_tensor *weight = &j->kernel->operands[2];
-    bool forward = j->kernel->op == LK_OP_CONV;
+    bool forward = j->kernel->op == LK_OP_CONV || p->depthwise;
     int64_t index = task / p->sweep.taps, tap = task % p->sweep.taps;
     int64_t read_stride = forward ? 1 : weight->strides[0],
             write_stride = forward ? weight->strides[0] : 1;
@@ -86,6 +89,11 @@ static void pack_weights(const void *context, int64_t task, int thread)
     (void)thread;
     p->simd->pack(packed_tap(j, index, tap, &at), lk_element(weight, offset), p->reads, at.columns,
                   read_stride, write_stride);
+}
+
+static void multiply(const pass *p, const lk_panel_product *product)
+{
+    (p->depthwise ? p->simd->multiply_depthwise : p->simd->multiply)(product);
 }
 
 static void convolve_box(const void *context, int64_t task, int thread)
@@ -99,51 +107,57 @@ static void convolve_box(const void *context, int64_t task, int thread)
     lk_sweep_fill_patch(&p->sweep, &box, source, b.patch);
     lk_sweep_list_places(&p->sweep, &box, b.places);
     lk_sweep_list_targets(&p->sweep, &box, result, b.rows);
+    lk_lookahead ahead = lk_sweep_look_ahead(&p->sweep, task / p->chunks + 1, source, result);
     for (int64_t index = task % p->chunks; index < p->panels; index += p->chunks) {
         panel at = panel_at(p, index);
         int64_t channel = at.group * p->writes + at.first;
-        p->simd->multiply(&(lk_panel_product){.rows = box.places,
-                                              .columns = at.columns,
-                                              .depth = p->depth,
-                                              .a = b.patch + at.group * p->reads * p->simd->size,
-                                              .a_rows = b.places,
-                                              .a_columns = p->taps,
-                                              .panel = packed_tap(j, index, 0, &at),
-                                              .c = lk_element(result, channel),
-                                              .c_rows = b.rows});
+        multiply(p, &(lk_panel_product){.rows = box.places,
+                                        .columns = at.columns,
+                                        .depth = p->depth,
+                                        .a = b.patch + at.group * p->reads * p->simd->size,
+                                        .a_rows = b.places,
+                                        .a_columns = p->taps,
+                                        .panel = packed_tap(j, index, 0, &at),
+                                        .c = lk_element(result, channel),
+                                        .c_rows = b.rows,
+                                        .ahead = &ahead});
     }
 }
 
-/* One panel's gradient over one chunk of the boxes, into the workspace. */
+/* One band's gradient over one chunk of the boxes, into the workspace. */
 static void correlate_chunk(const void *context, int64_t task, int thread)
 {
     const job *j = context;
     const pass *p = j->pass;
     const lk_tensor *x = &j->kernel->operands[1], *dy = x + 1;
     bench b = bench_of(j, thread);
-    panel at = panel_at(p, task % p->panels);
-    for (int64_t row = 0; row < p->depth; row++)
-        b.rows[row] = row * at.width;
-    int64_t chunk = task / p->panels, first = p->sweep.boxes * chunk / p->chunks;
+    int64_t chunk = task % p->chunks, first = p->sweep.boxes * chunk / p->chunks;
+    int64_t band = task / p->chunks * p->band;
     for (int64_t index = first; index < p->sweep.boxes * (chunk + 1) / p->chunks; index++) {
         lk_box box = lk_sweep_box(&p->sweep, index);
-        int64_t offset = at.group * p->writes + at.first;
-        for (int i = 0; i < LK_SWEEP_RANK; i++)
-            offset += box.start[i] * dy->strides[i];
-        p->simd->pack(b.panel, lk_element(dy, offset), box.places, at.columns,
-                      dy->shape.dims[LK_SWEEP_RANK], 1);
         lk_sweep_fill_patch(&p->sweep, &box, x, b.patch);
         lk_sweep_list_places(&p->sweep, &box, b.places);
-        p->simd->multiply(&(lk_panel_product){.rows = p->depth,
-                                              .columns = at.width,
-                                              .depth = box.places,
-                                              .a = b.patch + at.group * p->reads * p->simd->size,
-                                              .a_rows = p->taps,
-                                              .a_columns = b.places,
-                                              .panel = b.panel,
-                                              .c = packed_tap(j, task, 0, &at),
-                                              .c_rows = b.rows,
-                                              .accumulate = index > first});
+        lk_lookahead ahead = lk_sweep_look_ahead(&p->sweep, index + 1, x, dy);
+        int64_t offset = 0;
+        for (int i = 0; i < LK_SWEEP_RANK; i++)
+            offset += box.start[i] * dy->strides[i];
+        for (int64_t i = band; i < lk_least(band + p->band, p->panels); i++) {
+            panel at = panel_at(p, i);
+            p->simd->pack(b.panel, lk_element(dy, offset + at.group * p->writes + at.first),
+                          box.places, at.columns, dy->shape.dims[LK_SWEEP_RANK], 1);
+            lk_list_offsets(b.rows, p->depth, at.width);
+            multiply(p, &(lk_panel_product){.rows = p->depth,
+                                            .columns = p->depthwise ? at.columns : at.width,
+                                            .depth = box.places,
+                                            .a = b.patch + at.group * p->reads * p->simd->size,
+                                            .a_rows = p->taps,
+                                            .a_columns = b.places,
+                                            .panel = b.panel,
+                                            .c = packed_tap(j, chunk * p->panels + i, 0, &at),
+                                            .c_rows = b.rows,
+                                            .accumulate = index > first,
+                                            .ahead = &ahead});
+        }
     }
 }
 
@@ -174,7 +188,7 @@ void lk_cpu_run_conv(const lk_launch *launch)
     for (const pass *p = passes; p < passes + lk_sweep_count(launch->kernel); p++) {
         job j = {launch->cpu, launch->kernel, p};
         if (launch->kernel->op == LK_OP_CONV_WEIGHT_GRADIENT) {
-            lk_team_run(team, p->chunks * p->panels, correlate_chunk, &j);
+            lk_team_run(team, p->chunks * lk_ceil_div(p->panels, p->band), correlate_chunk, &j);
             lk_team_run(team, p->panels * p->sweep.taps, unpack_gradient, &j);
         } else {
             lk_team_run(team, p->panels * p->sweep.taps, pack_weights, &j);
@@ -191,14 +205,22 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
     p->simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
     p->reads = kernel->operands[1].shape.dims[LK_SWEEP_RANK] / groups;
     p->writes = kernel->operands[for_weight ? 2 : 0].shape.dims[LK_SWEEP_RANK] / groups;
+    p->panel_width = p->simd->panel_width;
+    p->depthwise = groups > 1 && p->reads == 1 && p->writes == 1;
+    if (p->depthwise) {
+        p->writes = p->panel_width = groups;
+        groups = 1;
+    }
     p->depth = sweep->taps * p->reads;
-    p->panels = groups * lk_ceil_div(p->writes, p->simd->panel_width);
+    p->panels = groups * lk_ceil_div(p->writes, p->panel_width);
     p->panel_bytes = p->depth * panel_at(p, 0).width * p->simd->size;
-    if (for_weight) { /* each chunk costs a copy of the gradient, which enough places must pay for
-                       */
+    if (for_weight) {
+        /* Each chunk costs a copy of the gradient, which enough places must pay for. */
         int64_t affordable =
             lk_least(sweep->boxes, sweep->boxes * sweep->box_places / CHUNK_PLACES);
-        p->chunks = lk_most(1, lk_least(affordable, TASKS / p->panels));
+        p->band = lk_most(1, lk_least(BAND_BYTES / p->panel_bytes,
+                                      p->panels * lk_most(affordable, 1) / (TASKS / 2)));
+        p->chunks = lk_most(1, lk_least(affordable, TASKS / lk_ceil_div(p->panels, p->band)));
     } else {
         p->chunks = lk_least(p->panels, lk_ceil_div(TASKS / 2, sweep->boxes));
     }

@@ -93,6 +93,9 @@ typedef struct lk_simd {
                  int64_t column_stride);
     void (*multiply)(const lk_panel_product *product);
 
+    /* Column j of C takes its A from a + j. The panel has any width, and there is no bias. */
+    void (*multiply_depthwise)(const lk_panel_product *product);
+
     /* In place: scores into weights, and the weights' gradient into the scores'. */
     void (*weigh)(const lk_score_block *block, void *scores);
     void (*weigh_gradient)(const lk_score_block *block, const void *weights, void *gradient);

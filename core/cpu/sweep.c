@@ -1,5 +1,7 @@
 #include "core/cpu/sweep.h"
 
+#include "core/cpu/cpu.h"
+
 #include <string.h>
 
 /* Enough places to pay for streaming the weights, and few enough that the patch stays in L2. */
@@ -183,6 +185,34 @@ void lk_sweep_list_targets(const lk_sweep *sweep, const lk_box *box, const lk_te
         origin += sweep->axes[i].phase * image->strides[i] + box->start[i] * steps[i];
     }
     list_grid(origin, box->extents, steps, offsets);
+}
+
+static lk_upcoming stretch_of(const lk_tensor *x, int64_t first, int64_t last, int64_t used)
+{
+    int64_t length = last - first + x->shape.dims[LK_SWEEP_RANK];
+    return lk_upcoming_run(lk_element(x, first),
+                           length <= 2 * used ? length * lk_dtypes[x->dtype].size : 0);
+}
+
+lk_lookahead lk_sweep_look_ahead(const lk_sweep *sweep, int64_t index, const lk_tensor *source,
+                                 const lk_tensor *image)
+{
+    if (index >= sweep->boxes || sweep->taps == 0)
+        return (lk_lookahead){0};
+    lk_box box = lk_sweep_box(sweep, index);
+    int64_t in_source[2] = {0}, in_image[2] = {0};
+    for (int i = 0; i < LK_SWEEP_RANK; i++)
+        for (int end = 0; end < 2; end++) {
+            const lk_sweep_axis *axis = &sweep->axes[i];
+            int64_t place = box.start[i] + end * (box.extents[i] - 1);
+            int64_t at = axis->origin + place * axis->stride + end * (span(axis, 1) - 1);
+            in_source[end] +=
+                lk_most(0, lk_least(at, source->shape.dims[i] - 1)) * source->strides[i];
+            in_image[end] += (axis->phase + place * axis->spacing) * image->strides[i];
+        }
+    return (lk_lookahead){{stretch_of(source, in_source[0], in_source[1], sweep->patch_size),
+                           stretch_of(image, in_image[0], in_image[1],
+                                      box.places * image->shape.dims[LK_SWEEP_RANK])}};
 }
 
 int64_t lk_sweep_weight_offset(const lk_sweep *sweep, int64_t tap, const lk_tensor *weight)

@@ -4,7 +4,7 @@
 #ifndef LK_CORE_CPU_SWEEP_H
 #define LK_CORE_CPU_SWEEP_H
 
-#include "core/kernel.h"
+#include "core/cpu/simd.h"
 
 enum { LK_SWEEP_RANK = 1 + LK_WINDOW_RANK };
 
@@ -41,6 +41,10 @@ void lk_sweep_list_places(const lk_sweep *sweep, const lk_box *box, int64_t *off
 void lk_sweep_list_taps(const lk_sweep *sweep, int64_t channels, int64_t *offsets);
 void lk_sweep_list_targets(const lk_sweep *sweep, const lk_box *box, const lk_tensor *image,
                            int64_t *offsets);
+
+/* The stretches of both images that a box lies in, unless it uses little of one. */
+lk_lookahead lk_sweep_look_ahead(const lk_sweep *sweep, int64_t index, const lk_tensor *source,
+                                 const lk_tensor *image);
 
 /* Where a tap lies in the weight. */
 int64_t lk_sweep_weight_offset(const lk_sweep *sweep, int64_t tap, const lk_tensor *weight);

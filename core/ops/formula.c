@@ -57,6 +57,11 @@ lk_value lk_relu(lk_graph *g, lk_value x)
     return differentiated_by(g, relu_gradient, lk_cast(g, y, x->dtype), x);
 }
 
+lk_value lk_relu_argument(lk_value y)
+{
+    return y->gradient == relu_gradient ? y->inputs[1] : NULL;
+}
+
 static void sigmoid_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     dx[1] = lk_mul(g, dy, lk_mul(g, y, lk_sub(g, lk_like(g, y, 1), y)));

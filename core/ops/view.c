@@ -183,6 +183,11 @@ lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape)
     return lk_graph_add(g, view);
 }
 
+lk_value lk_unexpanded(lk_value x)
+{
+    return x->gradient == expand_gradient ? x->inputs[0] : x;
+}
+
 static lk_value zeros_along(lk_graph *g, lk_value x, int axis, int64_t length)
 {
     lk_shape shape = x->shape;

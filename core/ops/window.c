@@ -166,6 +166,24 @@ static void pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[0] = gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_dense(g, dy));
 }
 
+/* NULL unless `x` is something plus one number for each channel. */
+static lk_value bias_in(lk_value x)
+{
+    lk_value bias = x->op == LK_OP_MAP && x->scalar == LK_ADD ? lk_unexpanded(x->inputs[1]) : NULL;
+    return bias && bias->shape.rank == 1 ? bias : NULL;
+}
+
+/* A bias and a ReLU change no order, so they can follow a maximum, where there is less to do. */
+static lk_value pool_first(lk_graph *g, lk_value x, const lk_window *window)
+{
+    for (int i = 0; i < window->rank; i++)
+        if (window->average || lk_most(window->before[i], window->after[i]) >= window->kernel[i])
+            return NULL;
+    if (lk_relu_argument(x))
+        return lk_relu(g, lk_pool(g, lk_relu_argument(x), window));
+    return bias_in(x) ? lk_add(g, lk_pool(g, x->inputs[0], window), bias_in(x)) : NULL;
+}
+
 lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window)
 {
     if (!can_slide(g, x, window))
@@ -173,6 +191,9 @@ lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window)
     for (int i = 0; i < window->rank; i++)
         if (window->dilation[i] != 1)
             return lk_graph_fail(g, "a pool cannot be dilated");
+    lk_value reordered = pool_first(g, x, window);
+    if (reordered)
+        return reordered;
     lk_value stored = lk_is_half(x->base->dtype) ? lk_cast(g, x, x->base->dtype) : x;
     lk_node node = {
         .op = LK_OP_POOL, LK_INPUTS(with_three_places(g, stored)), .gradient = pool_gradient};

@@ -200,6 +200,15 @@ static void conv_on_random_geometries(void)
     }
 }
 
+static void depthwise_conv_on_random_geometries(void)
+{
+    for (int trial = 0; trial < 30; trial++) {
+        geometry s = random_geometry(2);
+        s.window.groups = s.channels = s.filters = random_integer(2, 70);
+        check_conv(&s);
+    }
+}
+
 static void conv_across_boxes_panels_and_chunks(void)
 {
     static const geometry sizes[] = {
@@ -210,6 +219,9 @@ static void conv_across_boxes_panels_and_chunks(void)
         {131, {5, 5}, 3, 17, {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}},
         /* Several panels both ways, and several slabs of depth */
         {1, {5, 4}, 131, 67, {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}},
+        /* Bands of groups, the last one short; and depthwise, in several chunks */
+        {90, {6, 6}, 26, 39, {2, {3, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 0}, 13}},
+        {90, {6, 6}, 19, 19, {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 19}},
         /* Boxes that shrink for the patch's sake */
         {2, {40, 60}, 96, 2, {2, {2, 2}, {3, 3}, {2, 2}, {0, 0}, {0, 0}, 2}},
         {2, {9, 13, 11}, 2, 4, {3, {3, 2, 3}, {1, 1, 1}, {1, 2, 1}, {1, 1, 1}, {1, 1, 1}, 2}},
@@ -246,6 +258,42 @@ static void pool_on_random_geometries(void)
     }
 }
 
+static void pools_that_partition_the_image(void)
+{
+    for (int trial = 0; trial < 16; trial++) {
+        int64_t side = 2 + trial / 8, padding = trial / 4 % 2, left_over = trial / 2 % 2;
+        check_pool(
+            &(geometry){2,
+                        {3 * side - padding, 2 * side + left_over},
+                        19,
+                        19,
+                        {2, {side, side}, {side, side}, {1, 1}, {padding}, .average = trial % 2}});
+    }
+}
+
+/* A copy hides the ReLU from the pool, which then cannot go first. */
+static void a_max_pool_goes_before_bias_and_relu(void)
+{
+    enum { Y = 2 };
+    rig r = rig_open(1);
+    lk_value in[] = {rig_input(&r, LK_F32, LK_SHAPE(2, 7, 5), random_small_integers(70)),
+                     rig_input(&r, LK_F32, LK_SHAPE(5), random_small_integers(5))};
+    lk_value results[2][3];
+    for (int hidden = 0; hidden < 2; hidden++) {
+        lk_value x = lk_relu(r.g, lk_add(r.g, in[0], in[1]));
+        lk_value y =
+            lk_pool(r.g, hidden ? lk_copy(r.g, x) : x, &(lk_window){1, {3}, {2}, {1}, {1}, {1}});
+        assert_int_equal(lk_relu_argument(y) == NULL, hidden);
+        rig_keep_gradients(&r, lk_square(r.g, lk_shift(r.g, y, 1)), in, 2, results[hidden]);
+        results[hidden][Y] = rig_keep(&r, y);
+    }
+    rig_run(&r);
+    for (int i = 0; i <= Y; i++)
+        assert_same(rig_read(&r, results[0][i]), rig_read(&r, results[1][i]),
+                    lk_size(results[0][i]));
+    rig_close(&r);
+}
+
 static void nan_wins_a_max_pool(void)
 {
     rig r = rig_open(1);
@@ -271,9 +319,12 @@ static void a_pools_dilation_is_honoured_or_refused(void)
 int main(void)
 {
     TEST_ON_EACH_ISA(conv_on_random_geometries);
+    TEST_ON_EACH_ISA(depthwise_conv_on_random_geometries);
     TEST_ON_EACH_ISA(conv_across_boxes_panels_and_chunks);
     TEST_ON_EACH_ISA(conv_by_winograd);
     TEST_ON_EACH_ISA(pool_on_random_geometries);
+    TEST_ON_EACH_ISA(pools_that_partition_the_image);
+    TEST(a_max_pool_goes_before_bias_and_relu);
     TEST_ON_EACH_ISA(nan_wins_a_max_pool);
     TEST(a_pools_dilation_is_honoured_or_refused);
     return run_added_tests();

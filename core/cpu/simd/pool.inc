@@ -5,6 +5,7 @@ typedef struct patch {
     int64_t extents[LK_WINDOW_RANK];
     const int64_t *strides;
     int64_t channels; /* left from here on */
+    bool partitions;  /* each place of the image is in just one window */
 } patch;
 
 /* Runs the next statement with `at` as each place's offset, in C order. */
@@ -32,15 +33,15 @@ INLINE vector patch_largest(const patch *p, const lane *x)
     return largest;
 }
 
-INLINE void add_to(lane *dx, vector share, int64_t channels)
+INLINE void add_to(const patch *p, lane *dx, vector share)
 {
-    store_some(dx, load_some(dx, channels) + share, channels);
+    store_some(dx, p->partitions ? share : load_some(dx, p->channels) + share, p->channels);
 }
 
 INLINE void spread_evenly(const patch *p, lane *dx, vector share)
 {
     EACH_PLACE (p)
-        add_to(dx + at, share, p->channels);
+        add_to(p, dx + at, share);
 }
 
 /* The first of the largest takes the whole gradient. */
@@ -50,7 +51,7 @@ INLINE void reward_largest(const patch *p, const lane *x, lane *dx, vector dy)
     EACH_PLACE (p) {
         vector next = load_some(x + at, p->channels);
         mask won = (next == largest) | (next != next);
-        add_to(dx + at, choose(won, dy, splat(0)), p->channels);
+        add_to(p, dx + at, choose(won, dy, splat(0)));
         dy = choose(won, splat(0), dy);
     }
 }
@@ -59,6 +60,7 @@ INLINE void reward_largest(const patch *p, const lane *x, lane *dx, vector dy)
 INLINE int64_t find_patch(const lk_window *window, const lk_tensor *x, const int64_t *at, patch *p)
 {
     int64_t offset = 0;
+#pragma GCC unroll 3
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++) {
         int64_t start = at[axis] * window->stride[axis] - window->before[axis];
         int64_t end = lk_least(start + window->kernel[axis], x->shape.dims[1 + axis]);
@@ -66,6 +68,31 @@ INLINE int64_t find_patch(const lk_window *window, const lk_tensor *x, const int
         offset += lk_most(start, 0) * x->strides[1 + axis];
     }
     return offset;
+}
+
+/* Forward if there is no `dx`. The area is 0 for a maximum. */
+INLINE void pool_place(patch p, lane area, const lane *x, lane *y, lane *dx)
+{
+    for (int64_t c = 0; p.channels > 0; c += WIDTH, p.channels -= WIDTH) {
+        if (!dx && area > 0)
+            store_some(y + c, patch_sum(&p, x + c) / area, p.channels);
+        else if (!dx)
+            store_some(y + c, patch_largest(&p, x + c), p.channels);
+        else if (area > 0)
+            spread_evenly(&p, dx + c, load_some(y + c, p.channels) / area);
+        else
+            reward_largest(&p, x + c, dx + c, load_some(y + c, p.channels));
+    }
+}
+
+INLINE bool partitions(const lk_window *window, const lk_tensor *x, const lk_tensor *y)
+{
+    bool does = true;
+    for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
+        does &= window->kernel[axis] == window->stride[axis] &&
+                y->shape.dims[1 + axis] * window->stride[axis] - window->before[axis] >=
+                    x->shape.dims[1 + axis];
+    return does;
 }
 
 static void pool(const lk_kernel *kernel, int64_t example)
@@ -76,26 +103,26 @@ static void pool(const lk_kernel *kernel, int64_t example)
     const lane *x = (const lane *)input.data + example * input.strides[0];
     lane *y = (lane *)pooled.data + example * pooled.strides[0];
     lane *dx = backward ? (lane *)kernel->operands[0].data + example * input.strides[0] : NULL;
-    if (backward)
+    patch p = {.strides = input.strides + 1,
+               .channels = input.shape.dims[4],
+               .partitions = partitions(&window, &input, &pooled)};
+    if (backward && !p.partitions)
         memset(dx, 0, input.strides[0] * sizeof(lane));
 
-    lane area = (lane)window.kernel[0] * (lane)window.kernel[1] * (lane)window.kernel[2];
-    int64_t channels = input.shape.dims[4], at[LK_WINDOW_RANK];
-    patch p = {.strides = input.strides + 1};
+    lane area = window.average
+                    ? (lane)window.kernel[0] * (lane)window.kernel[1] * (lane)window.kernel[2]
+                    : 0;
+    int64_t at[LK_WINDOW_RANK];
     for (at[0] = 0; at[0] < pooled.shape.dims[1]; at[0]++)
         for (at[1] = 0; at[1] < pooled.shape.dims[2]; at[1]++)
-            for (at[2] = 0; at[2] < pooled.shape.dims[3]; at[2]++, y += channels) {
+            for (at[2] = 0; at[2] < pooled.shape.dims[3]; at[2]++, y += p.channels) {
                 int64_t offset = find_patch(&window, &input, at, &p);
-                for (int64_t c = 0; c < channels; c += WIDTH, offset += WIDTH) {
-                    p.channels = channels - c;
-                    if (!backward && window.average)
-                        store_some(y + c, patch_sum(&p, x + offset) / area, p.channels);
-                    else if (!backward)
-                        store_some(y + c, patch_largest(&p, x + offset), p.channels);
-                    else if (window.average)
-                        spread_evenly(&p, dx + offset, load_some(y + c, p.channels) / area);
-                    else
-                        reward_largest(&p, x + offset, dx + offset, load_some(y + c, p.channels));
-                }
+                lane *dx_here = dx ? dx + offset : NULL;
+                /* The smallest square is also the commonest, and this copy has no loops over it. */
+                if (p.extents[0] == 1 && p.extents[1] == 2 && p.extents[2] == 2)
+                    pool_place((patch){{1, 2, 2}, p.strides, p.channels, p.partitions}, area,
+                               x + offset, y, dx_here);
+                else
+                    pool_place(p, area, x + offset, y, dx_here);
             }
 }

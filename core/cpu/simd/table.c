@@ -8,6 +8,8 @@
 #include "core/cpu/simd/pool.inc"
 #include "core/cpu/simd/product.inc"
 #include "core/cpu/simd/weigh.inc"
+
+#include "core/cpu/simd/depthwise.inc"
 #endif
 #ifdef LK_LANE_F32
 #include "core/cpu/simd/winograd.inc"
@@ -25,6 +27,7 @@ const lk_simd LK_SIMD_TABLE = {
     .pair = PAIR,
     .pack = pack,
     .multiply = multiply,
+    .multiply_depthwise = multiply_depthwise,
     .weigh = weigh,
     .weigh_gradient = weigh_gradient,
     .pool = pool,
