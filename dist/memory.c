@@ -96,7 +96,8 @@ void lk_state_release(lk_trainer *t)
                             memory->registers,
                             memory->counts,
                             memory->tally,
-                            memory->preview};
+                            memory->preview,
+                            t->flaws};
     for (int i = 0; i < LK_COUNT(blocks); i++)
         lk_device_release(t->device, blocks[i]);
     for (int i = 0; i < LK_MAX_MOMENTS; i++)

@@ -88,7 +88,9 @@ static lk_status poll(void *context)
     if (nccl->communicator)
         LK_TRY(checked(nccl, api.ncclCommGetAsyncError(nccl->communicator, &state)));
     lk_world_make_progress(nccl->world); /* a peer may be inside an MPI call that needs this rank */
-    return checked(nccl, state);
+    LK_TRY(checked(nccl, state));
+    return nccl->communicator && !lk_world_has_left(nccl->world) ? lk_world_watch(nccl->world)
+                                                                 : LK_OK;
 }
 
 lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **opened)

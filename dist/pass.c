@@ -96,6 +96,7 @@ static lk_status compute_share(lk_pass *pass, int64_t position, int64_t examples
         LK_TRY(lk_feed_plan(feed, pass->build, pass->variant, rows, pass->context, &plan));
         LK_TRY(lk_feed_upload(feed, piece));
         LK_TRY(lk_plan_run(plan));
+        lk_world_pulse(feed->trainer->world);
         LK_TRY(pass->tallies ? set_tally_aside(pass, piece) : LK_OK);
         for (const lk_column *c = pass->columns; c != pass->columns + pass->column_count; c++)
             if (c->piece)

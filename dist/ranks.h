@@ -9,7 +9,16 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { LK_TAG_COLLECT, LK_TAG_EXCHANGE };
+enum { LK_TAG_COLLECT, LK_TAG_EXCHANGE, LK_TAG_PULSE, LK_TAG_ROLL };
+
+/* Used by one thread at a time: the caller's, or the courier's while the caller waits for it. */
+typedef struct lk_watchdog {
+    double timeout; /* 0 for none */
+    int64_t step;
+    const char *activity;
+    double progress_at, pulsed_at, watched_at;
+    bool *has_answered; /* for each rank */
+} lk_watchdog;
 
 struct lk_world {
     bool started_mpi, has_left;
@@ -19,6 +28,7 @@ struct lk_world {
     int rank, size, node_rank, node_size;
     int node_count, *node_of; /* nodes are numbered in the order of their lowest ranks */
     char (*hosts)[HOST_NAME_MAX + 1];
+    lk_watchdog watchdog;
 };
 
 /* Makes a call that does not block, under the lock, and gives its status. */
@@ -26,7 +36,7 @@ struct lk_world {
 lk_status lk_mpi_unlock(lk_world *world, int code);
 
 /* dist/wait.c. No rank blocks in MPI, which would spin for ever. Each wait is a loop around
- * lk_wait_more instead, which gives up the core. */
+ * lk_wait_more instead, which gives up the core and minds the timeout. */
 typedef struct lk_wait {
     lk_world *world;
     const atomic_bool *is_early;     /* optional: while it is set, compute needs the core more */

@@ -3,34 +3,35 @@
  *
  * The host launches a step before it looks at the outcome of the one before, so the device never
  * waits for it. It holds back only at a step whose state it must see, to validate or save. */
-#include "dist/trainer.h"
+#include "dist/saver.h"
 
 #include "io/run_folder.h"
-#include "io/run_log.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
-enum { STEPS_BETWEEN_TRACE_WRITES = 256 };
+enum { STEPS_BETWEEN_TRACE_WRITES = 256, SECONDS_TO_EXIT = 1 };
 
 typedef struct run {
     lk_trainer *t;
     const lk_settings *settings;
     const lk_run_options *options;
     lk_run_log *log;
-    int lock;
+    lk_saver saver;
+    lk_run_lock *lock;
     lk_status trouble; /* a read or write has failed here, and the next collective will say so */
     int64_t last_step;
     bool saved; /* the folder holds the state as it is */
 
     lk_progress
         ahead; /* after the steps that were launched; the trainer's is after those collected */
-    bool save_asked, has_skipped;
+    bool save_asked, stop_asked, has_skipped;
 
     int64_t first_step; /* of this launch */
     double examples;    /* since then */
     double started, seconds_before, saved_at;
-    double logged_at, logged_examples;
+    double last_step_ended;
+    double unlogged_examples, unlogged_seconds; /* since the last line, without validations */
+    double step_seconds, validation_seconds;    /* of the last ones */
 } run;
 
 static bool every(int64_t period, int64_t step)
@@ -52,7 +53,8 @@ static bool is_finished(const run *r, const lk_progress *at)
 
 static bool is_told_to_stop(const run *r, const lk_progress *at)
 {
-    return r->options->stop && at->step >= r->options->stop_at_step && !is_finished(r, at);
+    bool is_there = r->options->stop && at->step >= r->options->stop_at_step;
+    return (is_there || (r->stop_asked && at->step == r->ahead.step)) && !is_finished(r, at);
 }
 
 static bool validation_is_due(const run *r, const lk_progress *at)
@@ -93,14 +95,14 @@ static lk_status log_step(run *r, bool skipped)
     lk_phase_times times;
     lk_text late_rank = {""};
     int64_t steps = progress->step - lk_most(progress->logged_step, r->first_step);
+    lk_world_begin(r->t->world, progress->step, "logging");
     LK_TRY(lk_timesheet_settle(&r->t->timesheet, steps, &times, &late_rank));
     if (*late_rank.text)
         lk_notify(r->t, "%s", late_rank.text);
     lk_score values[] = {
         {"loss", .value = progress->loss},
         {"lr", .value = lk_model_rate(r->t->job.model, progress->step - 1, r->last_step)},
-        {"examples_per_second",
-         .value = (r->examples - r->logged_examples) / (lk_now() - r->logged_at)},
+        {"examples_per_second", .value = r->unlogged_examples / r->unlogged_seconds},
         {"data_seconds", .value = times.seconds[LK_PHASE_DATA]},
         {"compute_seconds", .value = times.seconds[LK_PHASE_COMPUTE]},
         {"communication_seconds", .value = times.seconds[LK_PHASE_COMMUNICATION]},
@@ -110,8 +112,7 @@ static lk_status log_step(run *r, bool skipped)
     write_line(r, "train", values, LK_COUNT(values) - !skipped);
     progress->logged_step = progress->step;
     r->saved = false;
-    r->logged_at = lk_now();
-    r->logged_examples = r->examples;
+    r->unlogged_examples = r->unlogged_seconds = 0;
     return LK_OK;
 }
 
@@ -134,6 +135,7 @@ static lk_status validate(run *r, lk_scores *scores)
     lk_trainer *t = r->t;
     lk_progress *progress = &t->progress;
     double started = lk_now();
+    lk_world_begin(t->world, progress->step, "validation");
     LK_TRY(lk_world_agree(t->world, r->trouble));
     LK_TRY(lk_score_pass(&t->scoring, scores));
     progress->best_score = progress->best_step ? progress->best_score : NAN;
@@ -144,38 +146,34 @@ static lk_status validate(run *r, lk_scores *scores)
     progress->stale_validations = improved ? 0 : progress->stale_validations + 1;
     progress->validated_step = progress->step;
     r->saved = false;
-    r->logged_at += lk_now() - started;
+    r->validation_seconds = lk_now() - started;
+    r->last_step_ended += r->validation_seconds;
     lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "validation", progress->step, started, lk_now());
     return LK_OK;
 }
 
-static lk_status write_checkpoint(run *r)
+/* Waits for the checkpoint that is being written, and makes any trouble every rank's. */
+static lk_status catch_up(run *r)
 {
-    lk_trainer *t = r->t;
-    const char *folder = r->options->folder;
-    lk_path path;
-    t->progress.seconds = r->seconds_before + lk_now() - r->started;
-    LK_TRY(lk_run_log_flush(r->log));
-    LK_TRY(lk_run_folder_checkpoint(folder, t->progress.step, &path));
-    LK_TRY(lk_state_save(t, path.text));
-    LK_TRY(lk_run_folder_link(folder, &t->progress));
-    return lk_run_folder_prune(folder, &t->progress, r->settings->keep);
+    lk_world_begin(r->t->world, r->t->progress.step, "saving");
+    return lk_world_agree(r->t->world,
+                          r->trouble == LK_OK ? lk_saver_finish(&r->saver) : r->trouble);
 }
 
 static lk_status save(run *r)
 {
     lk_trainer *t = r->t;
     double started = lk_now();
-    LK_TRY(lk_world_agree(t->world, r->trouble));
+    LK_TRY(catch_up(r));
     LK_TRY(lk_check_same_parameters(t));
     LK_TRY(lk_snapshot_take(t));
-    lk_status status = t->is_root ? write_checkpoint(r) : LK_OK;
-    lk_snapshot_free(t);
+    t->progress.seconds = r->seconds_before + lk_now() - r->started;
+    if (t->is_root)
+        lk_saver_start(&r->saver);
     r->saved = true;
     r->save_asked = false;
     r->saved_at = lk_now();
-    LK_TRY(lk_world_agree(t->world, status == LK_INVALID ? LK_FAILED : status));
-    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "checkpoint", t->progress.step, started, lk_now());
+    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "snapshot", t->progress.step, started, lk_now());
     return LK_OK;
 }
 
@@ -230,12 +228,23 @@ static void report_step(const run *r, double loss)
                                                           (double)(step - r->first_step)});
 }
 
+/* An ask takes up to three steps to be heard and obeyed, and a validation may come between them.
+ * Then one write may have to end before the last begins. */
+static bool time_is_up(const run *r)
+{
+    double needed = 3 * r->step_seconds + r->validation_seconds + 2 * lk_saver_estimate(&r->saver);
+    return r->options->time_limit > 0 &&
+           lk_now() + 1.5 * needed + SECONDS_TO_EXIT > r->t->created_at + r->options->time_limit;
+}
+
 static lk_status launch(run *r)
 {
     lk_trainer *t = r->t;
+    r->trouble = r->trouble == LK_OK ? lk_saver_poll(&r->saver) : r->trouble;
     lk_clock clock = {.rate = lk_model_rate(t->job.model, r->ahead.step, r->last_step)};
     clock.asks[LK_ASK_SAVE] =
         t->is_root && lk_now() - r->saved_at >= r->settings->save_every_seconds;
+    clock.asks[LK_ASK_STOP] = (r->options->interrupt && *r->options->interrupt) || time_is_up(r);
     /* A GPU's events take time of their own, so it times only the steps that are asked about. */
     int64_t step = r->ahead.step + 1;
     bool timed = !t->device->timer.record || r->options->trace || step == r->last_step ||
@@ -268,6 +277,30 @@ static lk_status next_outcome(run *r, lk_outcome *outcome)
     return lk_world_agree(t->world, r->trouble);
 }
 
+static lk_status refuse_step(const run *r, bool loss_is_finite)
+{
+    lk_text place = lk_step_diagnose(r->t, loss_is_finite);
+    return lk_fail(LK_FAILED,
+                   "step %" PRId64
+                   ": %s not finite%s; try a lower learning rate, or look for NaN in the data%s",
+                   r->t->progress.step + 1, loss_is_finite ? "a gradient is" : "the loss is",
+                   place.text,
+                   r->settings->scales_loss
+                       ? ". In f16, values beyond 65504 overflow: rescale them, or use bf16"
+                       : "");
+}
+
+static void count_step(run *r)
+{
+    const lk_trainer *t = r->t;
+    double examples = (double)lk_settings_next_batch(r->settings, &t->progress);
+    r->step_seconds = t->step_ended - r->last_step_ended;
+    r->last_step_ended = t->step_ended;
+    r->examples += examples;
+    r->unlogged_examples += examples;
+    r->unlogged_seconds += r->step_seconds;
+}
+
 static lk_status advance(run *r)
 {
     lk_trainer *t = r->t;
@@ -278,20 +311,14 @@ static lk_status advance(run *r)
         LK_TRY(next_outcome(r, &outcome));
     while (lk_settings_lower_scale(r->settings, &outcome, progress));
     if (!outcome.finite && !r->settings->skip_non_finite)
-        return lk_fail(LK_FAILED,
-                       "step %" PRId64
-                       ": %s not finite; try a lower learning rate, or look for NaN in the data%s",
-                       progress->step + 1, isfinite(outcome.loss) ? "a gradient is" : "the loss is",
-                       r->settings->scales_loss
-                           ? ". In f16, values beyond 65504 overflow: rescale them, or use bf16"
-                           : "");
+        return refuse_step(r, isfinite(outcome.loss));
 
     if (!outcome.finite && !r->has_skipped)
         lk_notify(t, "skipping step %" PRId64 ", which is not finite; the log names any others",
                   progress->step + 1);
     r->has_skipped |= !outcome.finite;
     progress->loss = outcome.loss;
-    r->examples += (double)lk_settings_next_batch(r->settings, progress);
+    count_step(r);
     progress->updates += outcome.finite != 0;
     if (!outcome.finite) /* no scale has helped, so the scale was not to blame */
         progress->loss_scale = scale;
@@ -300,6 +327,7 @@ static lk_status advance(run *r)
         r->ahead = *progress;
     r->saved = false;
     r->save_asked |= outcome.asks[LK_ASK_SAVE] > 0;
+    r->stop_asked |= outcome.asks[LK_ASK_STOP] > 0;
     report_step(r, outcome.loss);
     if (every(STEPS_BETWEEN_TRACE_WRITES, progress->step) && r->options->trace) {
         LK_TRY(lk_world_agree(t->world, r->trouble));
@@ -310,7 +338,7 @@ static lk_status advance(run *r)
 
 static lk_status find_start(run *r)
 {
-    LK_TRY(lk_run_folder_lock(r->options->folder, &r->lock));
+    LK_TRY(lk_run_lock_take(r->options->folder, &r->lock));
     return lk_start_run(r->t, r->options, &r->saved);
 }
 
@@ -375,23 +403,47 @@ static lk_status train(run *r)
     r->ahead = t->progress;
     r->first_step = t->progress.step;
     r->seconds_before = t->progress.seconds;
-    r->started = r->saved_at = r->logged_at = lk_now();
+    r->started = r->saved_at = r->last_step_ended = lk_now();
+    r->saver = (lk_saver){.t = t, .folder = r->options->folder, .log = r->log};
+    lk_world_set_timeout(t->world, r->settings->timeout);
     LK_TRY(settle(r, false));
     while (!is_finished(r, &t->progress) && !is_told_to_stop(r, &t->progress))
         LK_TRY(advance(r));
-    if (is_told_to_stop(r, &t->progress))
+    return catch_up(r);
+}
+
+static lk_status conclude(run *r)
+{
+    lk_trainer *t = r->t;
+    if (is_told_to_stop(r, &t->progress) && !r->stop_asked)
         lk_notify(t, "stopped at step %" PRId64 "; run again without --stop-at-step to continue",
                   t->progress.step);
-    else if (t->progress.step < r->last_step)
+    else if (is_finished(r, &t->progress) && t->progress.step < r->last_step)
         lk_notify(
             t, "stopped early at step %" PRId64 ": %s did not improve in %" PRId64 " validations",
             t->progress.step, r->settings->stopping->text, r->settings->patience);
-    if (r->options->profile && t->is_root && t->profile.steps > 0 && r->trouble == LK_OK)
+    if (r->options->profile && t->is_root && t->profile.steps > 0)
         r->trouble = lk_profile_report(&t->profile, t->device,
                                        lk_is_half(t->job.model->narrow) ? t->job.model->narrow
                                                                         : t->job.model->dtype,
                                        r->options->profile, r->options->context);
-    return lk_world_agree(t->world, r->trouble);
+    LK_TRY(lk_world_agree(t->world, r->trouble));
+    return r->stop_asked && !is_finished(r, &t->progress)
+               ? lk_fail(LK_STOPPED,
+                         "saved and stopped at step %" PRId64 "; the same command continues",
+                         t->progress.step)
+               : LK_OK;
+}
+
+/* A checkpoint that is under way is of a sound state, whatever has failed since. */
+static lk_status close_folder(run *r, lk_status status)
+{
+    char message[LK_MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s", lk_error_message());
+    lk_saver_finish(&r->saver);
+    lk_run_log_close(r->log);
+    lk_run_lock_release(r->lock);
+    return lk_fail(status, "%s", message);
 }
 
 lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
@@ -408,10 +460,9 @@ lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
         return lk_fail(
             LK_INVALID,
             "--init and --resume exclude each other: a checkpoint brings its own parameters");
-    run r = {.t = t, .settings = &t->job.settings, .options = options, .lock = -1};
-    lk_status status = lk_tracer_close(&t->tracer, train(&r));
-    lk_run_log_close(r.log);
-    if (r.lock >= 0)
-        close(r.lock);
-    return status;
+    run r = {.t = t, .settings = &t->job.settings, .options = options};
+    lk_status status = train(&r);
+    lk_world_set_timeout(t->world, 0);
+    status = lk_tracer_close(&t->tracer, close_folder(&r, status));
+    return status == LK_OK ? conclude(&r) : status;
 }

@@ -22,6 +22,7 @@ typedef struct lk_settings {
     const lk_tree *best, *stopping; /* the names of scores, or NULL for the loss */
     const char *shard_optimizer;    /* auto, true or false */
     bool compresses;
+    double timeout;
     int64_t cache_bytes;
     const char *scratch;
 } lk_settings;

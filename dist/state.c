@@ -167,7 +167,7 @@ lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool l
     return LK_OK;
 }
 
-static lk_status fill_checkpoint(lk_trainer *t, lk_checkpoint *checkpoint)
+static lk_status fill_checkpoint(const lk_trainer *t, lk_checkpoint *checkpoint)
 {
     for (int f = 0; f < t->job.field_count; f++)
         LK_TRY(
@@ -187,10 +187,10 @@ static lk_status fill_checkpoint(lk_trainer *t, lk_checkpoint *checkpoint)
     return LK_OK;
 }
 
-lk_status lk_state_save(lk_trainer *t, const char *path)
+lk_status lk_state_save(const lk_trainer *t, const lk_progress *progress, const char *path)
 {
     lk_checkpoint *checkpoint = NULL;
-    lk_status status = lk_checkpoint_create(t->job.text, &t->progress, &checkpoint);
+    lk_status status = lk_checkpoint_create(t->job.text, progress, &checkpoint);
     if (status == LK_OK)
         status = fill_checkpoint(t, checkpoint);
     if (status == LK_OK)

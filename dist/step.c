@@ -39,6 +39,7 @@ lk_status lk_step_run_piece(lk_step_walk *w, lk_graph_builder *build, int varian
     LK_TRY(set_clock(w));
     LK_TRY(lk_feed_upload(t->train, piece));
     LK_TRY(enter(w, LK_PHASE_COMPUTE));
+    lk_world_pulse(t->world);
     return lk_plan_run(plan);
 }
 
@@ -52,9 +53,14 @@ static lk_status run_pieces(lk_step_walk *w, lk_graph_builder *build, int last)
     return LK_OK;
 }
 
+lk_status lk_step_count(lk_step_walk *w)
+{
+    return run_pieces(w, build_counts, LK_EXCHANGE_SUMS);
+}
+
 static lk_status sum_gradients(lk_step_walk *w)
 {
-    LK_TRY(run_pieces(w, build_counts, LK_EXCHANGE_SUMS));
+    LK_TRY(lk_step_count(w));
     return w->t->job.model->bitwise
                ? lk_step_sum_bitwise(w)
                : run_pieces(w, build_gradients,
@@ -111,17 +117,35 @@ lk_status lk_step_prepare_given(lk_trainer *t, int64_t examples)
     return t->constraints ? LK_OK : plan_update(t);
 }
 
+lk_step_walk lk_step_walk_from(lk_trainer *t, const lk_progress *from, int64_t examples,
+                               lk_clock clock)
+{
+    lk_step_walk w = walk_over(t, examples);
+    w.clock = clock;
+    w.clock.step = from->step;
+    w.clock.examples = (double)examples;
+    w.clock.loss_scale = from->loss_scale;
+    return w;
+}
+
+lk_status lk_step_read(lk_step_walk *w, const lk_progress *from)
+{
+    const lk_job *job = &w->t->job;
+    lk_order order = {.examples = from->examples};
+    if (job->settings.shuffle_block)
+        order = lk_order_shuffled(from->examples, job->settings.shuffle_block, job->model->seed,
+                                  from->epoch);
+    return lk_feed_read(w->t->train, &order, from->position, w->examples);
+}
+
 static lk_status queue_step(lk_step_walk *w, const lk_progress *from, lk_status *trouble)
 {
     _Static_assert(sizeof(lk_outcome) <= LK_MAILBOX_BYTES, "an outcome must fit in a mailbox");
     lk_trainer *t = w->t;
-    lk_order order = {.examples = from->examples};
-    if (t->job.settings.shuffle_block && !t->job.is_fed)
-        order = lk_order_shuffled(from->examples, t->job.settings.shuffle_block, t->job.model->seed,
-                                  from->epoch);
+    lk_world_begin(t->world, from->step + 1, "the sum of the gradients");
     LK_TRY(enter(w, LK_PHASE_DATA));
     if (*trouble == LK_OK && !t->job.is_fed)
-        *trouble = lk_feed_read(t->train, &order, from->position, w->examples);
+        *trouble = lk_step_read(w, from);
     else /* the first failure keeps its message */
         t->train->share = w->share;
     w->clock.asks[LK_ASK_FAIL] = *trouble != LK_OK;
@@ -129,6 +153,7 @@ static lk_status queue_step(lk_step_walk *w, const lk_progress *from, lk_status 
     lk_profile_begin_step(&t->profile);
     LK_TRY(w->share.count == 0 ? set_clock(w) : LK_OK); /* it may have no piece to run */
     LK_TRY(sum_gradients(w));
+    lk_world_begin(t->world, from->step + 1, "the update");
     LK_TRY(enter(w, LK_PHASE_UPDATE));
     LK_TRY(lk_plan_run(t->update));
     LK_TRY(lk_plan_run(t->constraints));
@@ -137,14 +162,9 @@ static lk_status queue_step(lk_step_walk *w, const lk_progress *from, lk_status 
                                     &t->memory.registers->outcome, sizeof(lk_outcome));
 }
 
-static lk_status launch(lk_step_walk w, const lk_progress *from, lk_clock clock, bool timed,
-                        lk_status *trouble)
+static lk_status launch(lk_step_walk w, const lk_progress *from, bool timed, lk_status *trouble)
 {
     lk_trainer *t = w.t;
-    w.clock = clock;
-    w.clock.step = from->step;
-    w.clock.examples = (double)w.examples;
-    w.clock.loss_scale = from->loss_scale;
     t->launched_step = from->step + 1;
 
     lk_stopwatch *watch = &t->watches[from->step % LK_MAILBOXES];
@@ -159,21 +179,24 @@ static lk_status launch(lk_step_walk w, const lk_progress *from, lk_clock clock,
 lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, bool timed,
                          lk_status *trouble)
 {
-    return launch(walk_over(t, lk_settings_next_batch(&t->job.settings, from)), from, clock, timed,
-                  trouble);
+    int64_t examples = lk_settings_next_batch(&t->job.settings, from);
+    return launch(lk_step_walk_from(t, from, examples, clock), from, timed, trouble);
 }
 
 lk_status lk_step_launch_given(lk_trainer *t, int64_t examples, lk_clock clock)
 {
-    return launch(walk_over(t, examples), &t->progress, clock, false, &(lk_status){LK_OK});
+    return launch(lk_step_walk_from(t, &t->progress, examples, clock), &t->progress, false,
+                  &(lk_status){LK_OK});
 }
 
 static lk_status collect(lk_trainer *t, int64_t done, lk_outcome *outcome)
 {
     int mailbox = (int)(done % LK_MAILBOXES);
     lk_stopwatch *watch = &t->watches[mailbox];
+    lk_world_begin(t->world, done + 1, "the work on the device");
     LK_TRY(t->device->backend->collect(t->device, mailbox, outcome, sizeof *outcome));
     LK_TRY(lk_stopwatch_read(watch));
+    t->step_ended = watch->count > 0 ? watch->laps[watch->count - 1].start : lk_now();
     lk_timesheet_add(&t->timesheet, watch);
     for (int i = 0; i + 1 < watch->count; i++)
         lk_tracer_note(&t->tracer, LK_TRACK_STEPS, lk_phase_names[watch->laps[i].phase], done + 1,

@@ -131,7 +131,7 @@ lk_status lk_trainer_save(lk_trainer *t, const char *path)
     LK_TRY(check_fed(t));
     LK_TRY(lk_world_agree(t->world, path ? check_measured(t) : LK_GIVEN(path)));
     LK_TRY(lk_snapshot_take(t));
-    lk_status status = t->is_root ? lk_state_save(t, path) : LK_OK;
+    lk_status status = t->is_root ? lk_state_save(t, &t->progress, path) : LK_OK;
     lk_snapshot_free(t);
     return lk_world_agree(t->world, status);
 }

@@ -5,7 +5,7 @@
 
 static lk_status begin_file(lk_tracer *tracer, lk_world *world, const char *path)
 {
-    static const char *const tracks[] = {"steps", "exchanges", NULL};
+    static const char *const tracks[] = {"steps", "exchanges", "checkpoints", NULL};
     LK_TRY(lk_timeline_open(path, &tracer->file));
     for (int rank = 0; rank < lk_world_size(world); rank++)
         lk_timeline_add_process(tracer->file, rank, lk_world_name(world, rank).text, tracks);

@@ -5,14 +5,14 @@
 #include "dist/world.h"
 #include "io/timeline.h"
 
-enum { LK_TRACK_STEPS, LK_TRACK_EXCHANGES };
+enum { LK_TRACK_STEPS, LK_TRACK_EXCHANGES, LK_TRACK_WRITES, LK_TRACK_COUNT };
 
 /* A zeroed tracer notes nothing. */
 typedef struct lk_tracer {
     lk_world *world;
     lk_timeline *file; /* on rank 0 */
     double origin;
-    double busy_until[2]; /* of each track */
+    double busy_until[LK_TRACK_COUNT];
     lk_interval *notes;
     int64_t count, capacity;
     bool has_lost_notes;

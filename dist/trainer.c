@@ -39,6 +39,7 @@ static lk_status create(lk_world *world, const lk_resources *resources, lk_train
     *t = (lk_trainer){.world = world,
                       .is_root = lk_world_rank(world) == 0,
                       .threads = resources->threads,
+                      .created_at = lk_now(),
                       .listener = resources->listener};
     return lk_devices_open(t, resources);
 }

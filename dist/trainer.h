@@ -26,6 +26,7 @@ typedef struct lk_job {
 struct lk_trainer {
     lk_world *world;
     bool is_root;
+    double created_at;
     lk_device *device;
     int threads;          /* that were asked for, or 0 */
     struct lk_nccl *nccl; /* one of these two, or neither, fills in the device's collective */
@@ -39,6 +40,7 @@ struct lk_trainer {
     bool shares_sums, shares_parameters; /* they lie in the courier's memory */
     void *terms[LK_MAX_TERMS];           /* further sums, for train.bitwise */
     char *snapshot[1 + LK_MAX_MOMENTS];  /* on rank 0's host: the parameters, then the moments */
+    double *flaws;                       /* on the device, for a diagnosis */
     lk_plan *update, *constraints;
 
     lk_profile profile; /* of the plans of a step */
@@ -46,6 +48,7 @@ struct lk_trainer {
     lk_timesheet timesheet;
     lk_tracer tracer;
     int64_t launched_step;
+    double step_ended; /* the one that was collected last; the CPU has since done another */
 
     lk_feed *train, *validation;
     bool has_advised; /* about a slow file */
@@ -127,7 +130,7 @@ lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);
 
 /* With `lenient`, the optimizer starts afresh if the checkpoint lacks any of its state. */
 lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient);
-lk_status lk_state_save(lk_trainer *t, const char *path);
+lk_status lk_state_save(const lk_trainer *t, const lk_progress *progress, const char *path);
 
 /* dist/start.c, on rank 0: the state that a run begins with. `saved` says if the folder holds it.
  */
@@ -149,6 +152,10 @@ lk_status lk_step_launch_given(lk_trainer *t, int64_t examples, lk_clock clock);
 
 /* Waits for the step that follows `done` steps. */
 lk_status lk_step_collect(lk_trainer *t, int64_t done, lk_outcome *outcome);
+
+/* dist/diagnosis.c, collective. Where the step after the trainer's progress goes wrong, as a clause
+ * that starts with a comma, or "" if that cannot be told. */
+lk_text lk_step_diagnose(lk_trainer *t, bool loss_is_finite);
 
 /* Lets steps change the state again, after one has halted the device. */
 lk_status lk_step_release(lk_trainer *t);

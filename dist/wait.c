@@ -9,15 +9,22 @@
 
 enum { NAP_NANOSECONDS = 200000 };
 
+static bool is_early(const lk_wait *wait)
+{
+    return wait->is_early && atomic_load(wait->is_early);
+}
+
 lk_status lk_wait_more(lk_wait *wait)
 {
     double now = lk_now();
     wait->active_at = wait->active_at ? wait->active_at : now;
     if (wait->is_cancelled && atomic_load(wait->is_cancelled))
         return lk_fail(LK_FAILED, "an exchange was cancelled");
-    if ((wait->is_early && atomic_load(wait->is_early)) || now - wait->active_at > EAGER_SECONDS)
+    if (is_early(wait) || now - wait->active_at > EAGER_SECONDS) {
         nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-    else if (now - wait->active_at > SPIN_SECONDS)
+        return is_early(wait) ? LK_OK : lk_world_watch(wait->world);
+    }
+    if (now - wait->active_at > SPIN_SECONDS)
         sched_yield();
     return LK_OK;
 }
@@ -36,9 +43,11 @@ lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count)
         LK_TRY(LK_MPI(wait.world, MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE)));
         if (done)
             return LK_OK;
-        if (processor_time() - started > BUSY_POLL_SECONDS)
+        if (processor_time() - started > BUSY_POLL_SECONDS) {
             wait.active_at = lk_now();
-        else
+            LK_TRY(is_early(&wait) ? LK_OK : lk_world_watch(wait.world));
+        } else {
             LK_TRY(lk_wait_more(&wait));
+        }
     }
 }

@@ -10,11 +10,12 @@
 enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
 
 /* Starts an operation whose last argument is `&request`, and waits for it. */
-#define COMPLETE(ranks, call)                                          \
-    do {                                                               \
-        MPI_Request request;                                           \
-        LK_TRY(LK_MPI(ranks, call));                                   \
-        LK_TRY(lk_wait_for((lk_wait){.world = (ranks)}, &request, 1)); \
+#define COMPLETE(ranks, call)                                                    \
+    do {                                                                         \
+        MPI_Request request;                                                     \
+        LK_TRY((ranks)->has_left ? LK_FAILED : LK_OK); /* whose message stays */ \
+        LK_TRY(LK_MPI(ranks, call));                                             \
+        LK_TRY(lk_wait_for((lk_wait){.world = (ranks)}, &request, 1));           \
     } while (0)
 
 static lk_status checked(int code)
@@ -51,7 +52,9 @@ static lk_status find_nodes(lk_world *world)
     MPI_Comm_size(world->node, &world->node_size);
     int *node_of = world->node_of = lk_alloc(world->size, sizeof *node_of);
     world->hosts = lk_alloc(world->size, sizeof *world->hosts);
-    LK_TRY(lk_world_agree(world, node_of && world->hosts ? LK_OK : LK_NO_MEMORY));
+    world->watchdog.has_answered = lk_alloc(world->size, sizeof(bool));
+    LK_TRY(lk_world_agree(
+        world, node_of && world->hosts && world->watchdog.has_answered ? LK_OK : LK_NO_MEMORY));
     LK_TRY(lk_world_share(world, own_host().text, sizeof *world->hosts, world->hosts));
     LK_TRY(checked(MPI_Bcast(&lowest, 1, MPI_INT, 0, world->node)));
     LK_TRY(lk_world_share(world, &lowest, sizeof lowest, node_of));
@@ -133,6 +136,7 @@ void lk_world_close(lk_world *world)
         return;
     free(world->node_of);
     free(world->hosts);
+    free(world->watchdog.has_answered);
     if (world->has_left) { /* MPI would wait for ranks that are waiting for this one */
         free(world);
         return;
@@ -181,7 +185,7 @@ int lk_world_node_rank(const lk_world *world)
 
 lk_status lk_world_leave_on_failure(lk_world *world, lk_status status)
 {
-    if (status == LK_OK || world->size == 1)
+    if (status == LK_OK || world->size == 1 || world->has_left)
         return status;
     world->has_left = true;
     return lk_fail(LK_FAILED, "%s (on rank %d)", lk_error_message(), world->rank);

@@ -21,6 +21,13 @@ lk_status lk_world_leave_on_failure(lk_world *world, lk_status status);
 /* Lets MPI move other ranks' messages along while this one waits for something else. */
 void lk_world_make_progress(lk_world *world);
 
+/* dist/watchdog.c. With a timeout, a wait fails, and its rank leaves the world, once no rank has
+ * begun an activity or given a pulse for so long. A loop that waits for a device calls the last. */
+void lk_world_set_timeout(lk_world *world, double seconds);
+void lk_world_begin(lk_world *world, int64_t step, const char *activity);
+void lk_world_pulse(lk_world *world);
+lk_status lk_world_watch(lk_world *world);
+
 /* In place; the type is f32 or f64. */
 lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count);
 

@@ -359,3 +359,8 @@ lk_status lk_checkpoint_publish(lk_checkpoint *c, const char *path)
     free(image);
     return status;
 }
+
+bool lk_checkpoints_allow_threads(void)
+{
+    return lk_hdf5_is_threadsafe();
+}

@@ -50,4 +50,7 @@ lk_status lk_checkpoint_write(lk_checkpoint *checkpoint, const char *moment, con
                               const lk_tensor *array);
 lk_status lk_checkpoint_publish(lk_checkpoint *checkpoint, const char *path);
 
+/* Whether one thread may write a checkpoint while others read data. */
+bool lk_checkpoints_allow_threads(void);
+
 #endif

@@ -2,25 +2,10 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
-
-lk_status lk_run_folder_lock(const char *folder, int *lock)
-{
-    lk_path path;
-    LK_TRY(lk_path_format(&path, "%s/lock", folder));
-    if (*lock < 0)
-        *lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return lk_fail(LK_INVALID,
-                       "another run is writing to %s; wait for it, or choose another --out",
-                       folder);
-    return LK_OK;
-}
 
 static void remove_drafts(const char *folder, const char *prefix)
 {
@@ -32,13 +17,13 @@ static void remove_drafts(const char *folder, const char *prefix)
         closedir(listing);
 }
 
-lk_status lk_run_folder_prepare(const char *folder, int *lock)
+lk_status lk_run_folder_prepare(const char *folder, lk_run_lock **lock)
 {
     lk_path checkpoints, probe;
     lk_draft draft;
     LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
     LK_TRY(lk_make_folders(checkpoints.text));
-    LK_TRY(lk_run_folder_lock(folder, lock));
+    LK_TRY(lk_run_lock_take(folder, lock));
     remove_drafts(checkpoints.text, "step-");
     remove_drafts(folder, "latest.h5");
     remove_drafts(folder, "best.h5");

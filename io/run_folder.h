@@ -4,14 +4,10 @@
 
 #include "io/checkpoint.h"
 #include "io/file.h"
-
-/* Refuses a folder that another run is writing. Sets *lock, to be closed when the run ends, unless
- * it is set already or the folder cannot be locked: it is not there yet, is read-only or has no
- * locks. */
-lk_status lk_run_folder_lock(const char *folder, int *lock);
+#include "io/run_lock.h"
 
 /* Creates and locks the folder, and removes the drafts of a run that was killed. */
-lk_status lk_run_folder_prepare(const char *folder, int *lock);
+lk_status lk_run_folder_prepare(const char *folder, lk_run_lock **lock);
 lk_status lk_run_folder_checkpoint(const char *folder, int64_t step, lk_path *path);
 
 /* The newest checkpoint before `step`, or -1. */

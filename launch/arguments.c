@@ -44,6 +44,8 @@ static const struct flag {
              .help = "replace a key of the job, or remove it with null"},
     [STOP_AT_STEP] = {"--stop-at-step", "N", IN(TRAIN), .help = "save and stop after this step",
                       .max = LLONG_MAX},
+    [TIME_LIMIT] = {"--time-limit", "DURATION", IN(TRAIN),
+                    .help = "save and stop within this time, such as 1h30m"},
     [PROFILE] = {"--profile", NULL, IN(TRAIN),
                  .help = "time each op, and end with a table of them"},
     [TRACE] = {"--trace", "FILE", IN(TRAIN), .help = "write a timeline of all ranks, for Perfetto"},
@@ -110,6 +112,23 @@ long long flag_number(const arguments *args, flag_id flag)
     return value ? strtoll(value, NULL, 10) : 0;
 }
 
+/* Numbers with the units d, h, m and s, in that order; 0 for anything else. */
+double flag_seconds(const arguments *args, flag_id flag)
+{
+    static const char units[] = "dhms";
+    static const double lengths[] = {86400, 3600, 60, 1};
+    const char *text = flag_value(args, flag), *unit = units;
+    double seconds = 0;
+    for (char *end = NULL; text && *text; text = end + 1, unit++) {
+        double number = strtod(text, &end);
+        if (end == text || end != text + strspn(text, "0123456789.") || !*end ||
+            !(unit = strchr(unit, *end)))
+            return 0;
+        seconds += number * lengths[unit - units];
+    }
+    return seconds;
+}
+
 static bool add_word(arguments *args, words *list, const char *word)
 {
     const char **items = realloc(list->items, (list->count + 1) * sizeof *items);
@@ -173,6 +192,9 @@ static bool check_complete(arguments *args)
                     args->flags[f].count > 0;
     if (!complete)
         return FAULT(args, "usage: lockstep %s %s", c->name, c->operands);
+    if (flag_value(args, TIME_LIMIT) && flag_seconds(args, TIME_LIMIT) == 0)
+        return FAULT(args, "--time-limit takes a time such as 90s, 45m or 1h30m, not '%s'",
+                     flag_value(args, TIME_LIMIT));
     return !flag_value(args, INIT_PARTIAL) || flag_value(args, INIT) ||
            FAULT(args, "--init-partial needs --init");
 }

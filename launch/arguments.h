@@ -14,6 +14,7 @@ typedef enum flag_id {
     RESUME,
     SET,
     STOP_AT_STEP,
+    TIME_LIMIT,
     PROFILE,
     TRACE,
     OUTPUT,
@@ -57,6 +58,7 @@ void free_arguments(arguments *args);
 /* The flag's last value, or NULL. */
 const char *flag_value(const arguments *args, flag_id flag);
 long long flag_number(const arguments *args, flag_id flag);
+double flag_seconds(const arguments *args, flag_id flag);
 
 void print_help(FILE *stream, command_id command);
 

@@ -8,7 +8,25 @@
 #include <signal.h>
 #include <string.h>
 
-enum { EXIT_DONE = 0, EXIT_RUN_FAILED = 1, EXIT_BAD_INPUT = 2 };
+enum { EXIT_DONE = 0, EXIT_RUN_FAILED = 1, EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };
+
+static volatile sig_atomic_t interrupted;
+
+static void note_signal(int number)
+{
+    (void)number;
+    interrupted = 1;
+}
+
+/* A second Ctrl-C ends the process at once. */
+static void catch_signals(void)
+{
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGUSR1, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    action.sa_flags |= SA_RESETHAND;
+    sigaction(SIGINT, &action, NULL);
+}
 
 typedef struct session {
     arguments args;
@@ -47,6 +65,8 @@ static lk_status train(session *s)
         .stop_at_step = flag_number(args, STOP_AT_STEP),
         .profile = flag_value(args, PROFILE) ? print_timing : NULL,
         .trace = flag_value(args, TRACE),
+        .interrupt = &interrupted,
+        .time_limit = flag_seconds(args, TIME_LIMIT),
     };
     lk_status status = lk_trainer_from_job(s->world, &s->resources, job, args->flags[SET].items,
                                            args->flags[SET].count, &s->trainer);
@@ -126,6 +146,8 @@ int main(int argc, char **argv)
     session s = {.is_root = true};
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */
     bool understood = parse_arguments(argc, argv, &s.args);
+    if (s.args.command == TRAIN)
+        catch_signals();
     s.resources = (lk_resources){flag_value(&s.args, DEVICE), (int)flag_number(&s.args, THREADS),
                                  terminal_open(&s.term, flag_value(&s.args, QUIET))};
 
@@ -143,11 +165,18 @@ int main(int argc, char **argv)
         message = s.args.error;
         status = LK_FAILED;
     }
-    if (status != LK_OK && (s.is_root || lk_world_has_left(s.world)))
+    if (status == LK_STOPPED && s.is_root)
+        s.resources.listener.notice(&s.term, message);
+    else if (status != LK_OK && (s.is_root || lk_world_has_left(s.world)))
         terminal_error(&s.term, message);
 
     lk_trainer_free(s.trainer);
     lk_world_close(s.world);
     free_arguments(&s.args);
-    return status == LK_OK ? EXIT_DONE : status == LK_INVALID ? EXIT_BAD_INPUT : EXIT_RUN_FAILED;
+    switch (status) {
+    case LK_OK: return EXIT_DONE;
+    case LK_STOPPED: return EXIT_STOPPED;
+    case LK_INVALID: return EXIT_BAD_INPUT;
+    default: return EXIT_RUN_FAILED;
+    }
 }

@@ -69,6 +69,19 @@ lk_value lk_trace_objective(lk_trace *t)
     return total;
 }
 
+void lk_trace_backward(lk_trace *t, lk_value objective, lk_gradient_sink *sink, void *context)
+{
+    lk_graph *g = t->g;
+    const lk_model *model = t->model;
+    for (int i = 0; i < model->parameter_count; i++)
+        if (model->parameters[i].role != LK_TRAINED)
+            t->parameters[i] = NULL;
+    if (model->narrow == LK_F16)
+        objective =
+            lk_mul(g, objective, lk_real(t, LK_REGISTER(g, t->memory, clock.loss_scale, LK_F64)));
+    lk_backward(g, objective, t->parameters, model->parameter_count, sink, context);
+}
+
 typedef struct collector {
     lk_trace trace;
     int standing;
@@ -117,21 +130,15 @@ void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
     lk_trace *t = &c.trace;
     if (!lk_trace_forward(t, batch))
         return;
-    for (int i = 0; i < model->parameter_count; i++) {
+    for (int i = 0; i < model->parameter_count; i++)
         if (t->observations[i])
             put_sum(&c, model->parameters[i].sum_offset, t->observations[i]);
-        if (model->parameters[i].role != LK_TRAINED)
-            t->parameters[i] = NULL;
-    }
     lk_value objective = lk_trace_objective(t);
     put_sum(&c, lk_loss_offset(model), objective);
     put_sum(&c, lk_loss_offset(model) + 1, LK_ASKS(g, memory, clock.asks));
     int64_t gradients = lk_model_bucketed_size(model);
     send(&c, gradients, model->sums_size - gradients, LK_SUM);
-    if (model->narrow == LK_F16)
-        objective =
-            lk_mul(g, objective, lk_real(t, LK_REGISTER(g, memory, clock.loss_scale, LK_F64)));
-    lk_backward(g, objective, t->parameters, model->parameter_count, put_gradient, &c);
+    lk_trace_backward(t, objective, put_gradient, &c);
     send_buckets_from(&c, 0);
 }
 

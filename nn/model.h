@@ -144,7 +144,7 @@ typedef struct lk_model {
 } lk_model;
 
 /* What a rank can ask of all others, at no cost, along with its gradients. */
-enum { LK_ASK_FAIL, LK_ASK_SAVE, LK_ASK_COUNT };
+enum { LK_ASK_FAIL, LK_ASK_SAVE, LK_ASK_STOP, LK_ASK_COUNT };
 
 /* What changes from one run of a graph to the next. */
 typedef struct lk_clock {
@@ -247,6 +247,12 @@ void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory)
  * the copies of a stack along a new first axis of each example. */
 void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
                       const lk_signal *signals, int count, lk_value *values);
+
+/* nn/flaws.c. `flaws` has a number for each signal and then for each parameter's gradient, which
+ * the graph turns into NaN if that is not finite. The second describes the first, after a comma. */
+void lk_build_flaws(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
+                    double *flaws);
+lk_text lk_model_first_flaw(const lk_model *model, const double *flaws, bool loss_is_finite);
 
 /* nn/classes.c: fills the wanted columns of [rows, class checks] with each example's largest
  * offender, or -infinity. */

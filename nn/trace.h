@@ -144,6 +144,15 @@ void lk_lay_out_scores(lk_trace *t);
 /* nn/graphs.c: the weighted sum of the losses. */
 lk_value lk_trace_objective(lk_trace *t);
 
+/* Its gradients for the trained parameters, times the loss scale under f16. */
+void lk_trace_backward(lk_trace *t, lk_value objective, lk_gradient_sink *sink, void *context);
+
+/* 0 if all of `x` is finite, and otherwise NaN. */
+static inline lk_value lk_flaws(lk_graph *g, lk_value x)
+{
+    return lk_total(g, lk_sub(g, x, x));
+}
+
 /* nn/init.c, nn/constraint.c, nn/noise.c, nn/optimizer.c, nn/schedule.c */
 extern const lk_catalog lk_inits, lk_constraints, lk_weight_noises, lk_optimizers, lk_schedules;
 lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight);

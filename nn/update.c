@@ -143,21 +143,15 @@ static void update_statistic(lk_update u, const lk_parameter *p)
     lk_keep(&u, old, lk_select(g, weight, next, old));
 }
 
-/* 0 if all of `x` is finite, and otherwise NaN. */
-static lk_value flaws_of(lk_graph *g, lk_value x)
-{
-    return lk_total(g, lk_sub(g, x, x));
-}
-
 static lk_value sums_are_finite(lk_graph *g, const lk_model *model, void *sums)
 {
     const lk_division *d = &model->division;
     int64_t end = lk_loss_offset(model) + 1, gradients = lk_model_bucketed_size(model);
     if (!d->sharded)
-        return lk_finite(g, flaws_of(g, lk_span(g, model, sums, 0, LK_SHAPE(end))));
+        return lk_finite(g, lk_flaws(g, lk_span(g, model, sums, 0, LK_SHAPE(end))));
     lk_value buckets = lk_span(g, model, sums, 0, LK_SHAPE(d->buckets, d->bucket_size));
-    lk_value own = flaws_of(g, lk_slice(g, buckets, 1, d->shard_start, d->shard_size));
-    lk_value rest = flaws_of(g, lk_span(g, model, sums, gradients, LK_SHAPE(end - gradients)));
+    lk_value own = lk_flaws(g, lk_slice(g, buckets, 1, d->shard_start, d->shard_size));
+    lk_value rest = lk_flaws(g, lk_span(g, model, sums, gradients, LK_SHAPE(end - gradients)));
     return lk_finite(g, lk_add(g, lk_all_sum(g, own), rest));
 }
 

@@ -20,6 +20,7 @@ typedef enum lk_status {
     LK_INVALID,   /* bad arguments, job or data */
     LK_FAILED,    /* the input was sound, but the work could not be done */
     LK_NO_MEMORY, /* on the host or the device */
+    LK_STOPPED,   /* a run was interrupted or ran out of time, and has been saved */
 } lk_status;
 
 /* Why this thread's last failing call failed. Valid until the thread's next call. */

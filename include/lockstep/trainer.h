@@ -10,6 +10,7 @@
 #include "lockstep/score.h"
 #include "lockstep/status.h"
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -32,8 +33,9 @@ lk_status lk_world_alone(lk_world **world);
 void lk_world_close(lk_world *world);
 int lk_world_rank(const lk_world *world);
 
-/* The exception to the rule above: this rank's device failed amid a step, and the other ranks do
- * not know. Report the error, close the world and exit, and the launcher will end them. */
+/* The exception to the rule above: this rank's device failed amid a step, or another rank has
+ * stalled, and the others do not know. Report the error, close the world and exit, and the launcher
+ * will end them. */
 bool lk_world_has_left(const lk_world *world);
 
 /* Gives every rank the status and message of the lowest rank that failed, or LK_OK. */
@@ -103,6 +105,11 @@ typedef struct lk_run_options {
     lk_report_sink *profile; /* takes, at the end and on rank 0, a line for each op of a step */
     void *context;           /* for that */
     const char *trace;       /* a file for the timeline of all ranks */
+
+    /* All ranks save and return LK_STOPPED soon after this is set on any of them, or in time to be
+     * done so many seconds after the trainer was made. */
+    const volatile sig_atomic_t *interrupt;
+    double time_limit;
 } lk_run_options;
 
 /* Trains a trainer that was made from a job. */

@@ -20,6 +20,7 @@ MPIRUN = shutil.which(os.environ.get("LOCKSTEP_MPIRUN", "mpirun"))
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
 STAND_IN = os.environ.get("LOCKSTEP_STAND_IN")
 DTYPES = ["f64", "f32", "bf16", "f16"]
+ENDLESS = {"steps": 10**9, "validate_every": 10**9}
 
 # A sanitizer's usual exit status is 1, which some tests expect of lockstep.
 ALONE = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1"}
@@ -124,12 +125,9 @@ def evaluate(checkpoint, *words, **options):
 def training(out, *words, each=":", **options):
     """A run that has logged a step. Its `pids` are those of its ranks."""
     each = f"{each}; echo $$ >pid$rank" if options.get("ranks") else ""
-    log = Path(out, "metrics.jsonl")
-    size = log.stat().st_size if log.exists() else 0
+    before = last_logged_step(out)
     with launched("train", "job.yaml", "--out", out, *words, each=each, **options) as process:
-        wait_until(
-            lambda: process.poll() is not None or (log.exists() and log.stat().st_size > size)
-        )
+        wait_until(lambda: process.poll() is not None or last_logged_step(out) > before)
         files = (Path(f"pid{rank}") for rank in range(options.get("ranks") or 0))
         process.pids = [int(file.read_text()) for file in files] or [process.pid]
         yield process
@@ -156,6 +154,13 @@ def parameters(run):
 def step_of(checkpoint):
     with h5py.File(checkpoint) as file:
         return file.attrs["step"]
+
+
+def last_logged_step(run):
+    """Also while the run is writing."""
+    log = Path(run, "metrics.jsonl")
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return json.loads(lines[-1])["step"] if lines else 0
 
 
 def logged(run, key, split="train"):

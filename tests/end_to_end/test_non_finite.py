@@ -39,7 +39,7 @@ def state_at(step):
 def test_stop(value, ranks):
     write_job_with(value)
     message = failure("train", "job.yaml", "--out", "run", status=1, ranks=ranks)
-    assert "step 2: the loss is not finite" in message
+    assert "step 2: the loss is not finite, first in the data of field 'x';" in message
     assert step_of("run/latest.h5") == 1
 
 
@@ -55,4 +55,19 @@ def test_skip(value, ranks):
 
 def test_gradient_is_checked_when_the_loss_is_finite():
     write_job(layers=[{"type": "dense", "units": 3, "init": "zeros", "activation": "sqrt"}])
-    assert "step 1: a gradient is not finite" in failure("train", "job.yaml", status=1)
+    message = failure("train", "job.yaml", status=1)
+    assert "step 1: a gradient is not finite, first in the gradient of layer '0'" in message
+
+
+def test_the_first_layer_is_named_and_masked_padding_is_not():
+    data = examples(8, shape=(4, 2)) | {"length": np.full(8, 3)}
+    data["x"][:, 3] = np.nan
+    layers = [
+        {"type": "mask", "inputs": ["x", "length"]},
+        {"type": "dense", "units": 20},
+        {"type": "log", "name": "culprit"},
+        "global_pool",
+        {"type": "dense", "units": 3},
+    ]
+    write_job(data, layers=layers, train={"micro_batch_size": 3})
+    assert "first in the output of layer 'culprit' (log);" in failure("train", "job.yaml", status=1)

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import select
+import signal
 import subprocess
 import sys
 from itertools import pairwise
@@ -15,6 +16,7 @@ import pytest
 from harness import (
     BINARY,
     DEVICE,
+    ENDLESS,
     examples,
     failure,
     finished,
@@ -25,12 +27,12 @@ from harness import (
     sets,
     train,
     training,
+    wait_until,
     write_hdf5,
     write_job,
 )
 
 PHASES = ["data", "compute", "communication", "update"]
-ENDLESS = {"steps": 10**9, "validate_every": 10**9}
 on_the_cpu = pytest.mark.skipif(DEVICE != "cpu", reason="it looks at the host's memory")
 
 
@@ -71,6 +73,8 @@ def test_a_rank_that_sees_other_data_is_refused():
 
 def overwrite(pid, old, new):
     """Wherever a process holds these bytes, as a fault of its memory might."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text())
     with Path(f"/proc/{pid}/mem").open("r+b", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
@@ -78,6 +82,7 @@ def overwrite(pid, old, new):
                 content = os.pread(memory.fileno(), end - start, start)
                 for match in re.finditer(re.escape(old), content):
                     os.pwrite(memory.fileno(), new, start + match.start())
+    os.kill(pid, signal.SIGCONT)
 
 
 @on_the_cpu
@@ -100,7 +105,7 @@ def test_the_trace_and_the_log_tell_the_same_times():
     write_job(train={"steps": 300, "log_every": 300, "validate_every": 300})
     train("run", "--trace", "trace.json", ranks=3)
     spans = [event for event in json.loads(Path("trace.json").read_text()) if event["ph"] == "X"]
-    assert {span["name"] for span in spans} >= {*PHASES, "validation", "checkpoint"}
+    assert {span["name"] for span in spans} >= {*PHASES, "validation", "snapshot", "write"}
     for phase in PHASES:
         own = [span for span in spans if span["name"] == phase]
         assert len({(span["pid"], span["args"]["step"]) for span in own}) == 3 * 300
@@ -109,6 +114,14 @@ def test_the_trace_and_the_log_tell_the_same_times():
     for track in {span["tid"] for span in spans}:
         row = [span for span in spans if span["tid"] == track]
         assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(row))
+
+
+def test_each_line_has_the_speed_of_its_own_steps():
+    """Although the next step has been launched by then, and the last has none after it."""
+    write_job(examples(32), train={"epochs": 1})
+    train("run", device="cpu")
+    busy = np.sum([logged("run", f"{phase}_seconds") for phase in PHASES], axis=0)
+    assert all(8 / np.array(logged("run", "examples_per_second")) >= busy)
 
 
 def test_a_trace_replaces_only_a_trace():
@@ -141,8 +154,10 @@ def test_a_rank_that_is_always_late_is_named():
     said = b""
     with training("run", ranks=2) as process:
         while b"is always late" not in said:
-            assert select.select([process.stderr], [], [], 60)[0] and len(said) < 2000
-            said += os.read(process.stderr.fileno(), 2000) or b" " * 2000
+            assert select.select([process.stderr], [], [], 60)[0]
+            assert process.poll() is None
+            assert len(said) < 1000
+            said += os.read(process.stderr.fileno(), 1000)
     assert f"rank 0 on {os.uname().nodename} is always late".encode() in said
 
 

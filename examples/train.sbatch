@@ -1,0 +1,20 @@
+#!/bin/bash
+# Trains under Slurm for as many allocations as it takes:
+#
+#   sbatch --nodes=4 --ntasks-per-node=2 --cpus-per-task=16 train.sbatch job.yaml --out runs/job
+#
+#SBATCH --job-name=lockstep
+#SBATCH --time=12:00:00
+#SBATCH --signal=USR1@180
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# Before the time is up, Slurm signals the ranks, which save and exit with 75. Should one rank fail
+# instead, --wait ends the others.
+srun --mpi=pmix --wait=30 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+    "${LOCKSTEP:-lockstep}" train "$@"
+status=$?
+if ((status == 75)); then
+    exec scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
