@@ -68,8 +68,12 @@ target_link_libraries(lockstep PRIVATE lockstep_settings lockstep_library m)
 include(GNUInstallDirs)
 include(cmake/package.cmake)
 
+add_executable(latency EXCLUDE_FROM_ALL bench/latency.c)
+target_link_libraries(latency PRIVATE lockstep_settings lockstep_library)
+
 if(LOCKSTEP_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples/library EXCLUDE_FROM_ALL) # for the linter; a test builds them when installed
 endif()
 include(cmake/reference.cmake)

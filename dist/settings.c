@@ -22,7 +22,8 @@ static const lk_option job_options[] = {
 };
 
 static const lk_option data_options[] = {
-    {"train", LK_MAP, .required = true, .help = "a source for each field"},
+    {"train", LK_MAP, .required = true,
+     .help = "a source for each field, or in a program that feeds it a `shape`"},
     {"validation", LK_ANY, .help = "a source for each field, or a fraction of `train` to hold out"},
     {0},
 };

@@ -40,28 +40,89 @@ static lk_status check_measured(const lk_trainer *t)
     return LK_OK;
 }
 
-/* Gives the feed its place in the global batch. */
-static lk_status count_examples(lk_trainer *t, int64_t *examples)
+/* What a rank tells the others of its batch: its rows, and then the type of each field. */
+static int64_t *offer_of(const lk_trainer *t, int rank)
 {
-    int ranks = lk_world_size(t->world), rank = lk_world_rank(t->world);
-    lk_share *share = &t->train->share;
-    LK_TRY(lk_world_share(t->world, &share->count, sizeof share->count, t->rows_of_ranks));
-    for (int other = 0; other < ranks; *examples += t->rows_of_ranks[other++])
-        share->first = other == rank ? *examples : share->first;
-    for (int other = 0; t->job.model->bitwise && other < ranks; other++) {
-        int64_t due = lk_feed_share(t->train, *examples, other).count;
-        if (t->rows_of_ranks[other] != due)
+    return t->offers + rank * (1L + t->job.field_count);
+}
+
+static lk_status share_offers(lk_trainer *t)
+{
+    const lk_given *given = (const lk_given *)t->train;
+    int64_t *own = offer_of(t, lk_world_size(t->world));
+    own[0] = given->feed.share.count;
+    for (int f = 0; f < t->job.field_count; f++)
+        own[1 + f] = given->values[f] ? given->values[f]->dtype : LK_F32;
+    return lk_world_share(t->world, own, (1 + t->job.field_count) * (int)sizeof *own, t->offers);
+}
+
+static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
+{
+    lk_given *given = (lk_given *)t->train;
+    LK_TRY(check_measured(t));
+    lk_status status = lk_given_take(t, t->workspace, batch, count, -1, &given);
+    t->train = (lk_feed *)given;
+    return status;
+}
+
+static lk_status take_nothing(lk_trainer *t, const int64_t *types)
+{
+    lk_examples *batch =
+        lk_workspace_alloc(t->workspace, t->job.field_count * (int64_t)sizeof *batch);
+    for (int f = 0; batch && f < t->job.field_count; f++) {
+        const lk_field *field = &t->job.fields[f];
+        batch[f] = (lk_examples){field->name, lk_handle_allocate(t->workspace, (lk_dtype)types[f],
+                                                                 lk_shape_batch(0, &field->shape))};
+    }
+    LK_TRY(lk_workspace_status(t->workspace));
+    return take_batch(t, batch, t->job.field_count);
+}
+
+/* Types decide which sums a graph has, so a rank without examples takes those of the others. */
+static lk_status match_types(lk_trainer *t)
+{
+    const int64_t *first = NULL;
+    for (int rank = 0; rank < lk_world_size(t->world); rank++) {
+        const int64_t *offer = offer_of(t, rank);
+        first = first || offer[0] == 0 ? first : offer;
+        for (int f = 0; offer[0] > 0 && f < t->job.field_count; f++)
+            if (offer[1 + f] != first[1 + f])
+                return lk_fail(LK_INVALID, "rank %d gives field '%s' as %s, but another as %s",
+                               rank, t->job.fields[f].name, lk_dtypes[offer[1 + f]].name,
+                               lk_dtypes[first[1 + f]].name);
+    }
+    return first && t->train->share.count == 0 ? take_nothing(t, first + 1) : LK_OK;
+}
+
+static lk_status check_bitwise(const lk_trainer *t, int64_t examples)
+{
+    for (int rank = 0; rank < lk_world_size(t->world); rank++) {
+        int64_t due = lk_feed_share(t->train, examples, rank).count;
+        if (*offer_of(t, rank) != due)
             return lk_fail(LK_INVALID,
                            "train.bitwise deals whole micro-batches, so of %" PRId64
                            " examples rank %d must give %" PRId64 ", not %" PRId64,
-                           *examples, other, due, t->rows_of_ranks[other]);
+                           examples, rank, due, *offer_of(t, rank));
     }
-    if (t->job.model->bitwise && *examples > t->job.settings.batch_size)
+    if (examples > t->job.settings.batch_size)
         return lk_fail(LK_INVALID,
                        "train.bitwise needs a train.batch_size of at least the %" PRId64
                        " examples given",
-                       *examples);
+                       examples);
     return LK_OK;
+}
+
+/* Gives the feed its place in the global batch, and makes the plans for it. */
+static lk_status prepare(lk_trainer *t, int64_t *examples)
+{
+    LK_TRY(match_types(t));
+    for (int rank = 0; rank < lk_world_size(t->world); *examples += *offer_of(t, rank++))
+        if (rank == lk_world_rank(t->world))
+            t->train->share.first = *examples;
+    if (*examples == 0)
+        return LK_OK;
+    LK_TRY(t->job.model->bitwise ? check_bitwise(t, *examples) : LK_OK);
+    return lk_step_prepare_given(t, *examples);
 }
 
 static lk_status try_step(lk_trainer *t, int64_t examples, lk_outcome *outcome)
@@ -77,7 +138,6 @@ static lk_status step(lk_trainer *t, int64_t examples, double *loss)
     lk_progress *progress = &t->progress;
     lk_outcome outcome;
     double scale = progress->loss_scale;
-    LK_TRY(lk_world_agree(t->world, lk_step_prepare_given(t, examples)));
     do
         LK_TRY(try_step(t, examples, &outcome));
     while (lk_settings_lower_scale(&t->job.settings, &outcome, progress));
@@ -93,15 +153,6 @@ static lk_status step(lk_trainer *t, int64_t examples, double *loss)
     return LK_OK;
 }
 
-static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
-{
-    lk_given *given = (lk_given *)t->train;
-    LK_TRY(check_measured(t));
-    lk_status status = lk_given_take(t, t->workspace, batch, count, -1, &given);
-    t->train = (lk_feed *)given;
-    return status;
-}
-
 lk_status lk_trainer_step(lk_trainer *t, const lk_examples *batch, int count, double *loss)
 {
     int64_t examples = 0;
@@ -111,7 +162,9 @@ lk_status lk_trainer_step(lk_trainer *t, const lk_examples *batch, int count, do
     lk_status status =
         lk_world_agree(t->world, entered == LK_OK ? take_batch(t, batch, count) : entered);
     if (status == LK_OK)
-        status = count_examples(t, &examples);
+        status = share_offers(t);
+    if (status == LK_OK)
+        status = lk_world_agree(t->world, prepare(t, &examples));
     if (status == LK_OK && examples > 0)
         status = step(t, examples, &result);
     if (entered == LK_OK)

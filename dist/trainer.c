@@ -144,8 +144,9 @@ static lk_status prepare_to_be_fed(lk_trainer *t)
     LK_TRY(make_model(job));
     if (!job->settings.steps && lk_model_rate_follows_length(job->model))
         return lk_tree_fail(job->model->train, "this schedule needs train.steps");
-    t->rows_of_ranks = lk_region_alloc(&t->region, lk_world_size(t->world), sizeof(int64_t));
-    return t->rows_of_ranks ? lk_state_allocate(t, true) : LK_NO_MEMORY;
+    t->offers = lk_region_alloc(&t->region, 1 + lk_world_size(t->world),
+                                (1 + job->field_count) * sizeof(int64_t));
+    return t->offers ? lk_state_allocate(t, true) : LK_NO_MEMORY;
 }
 
 static lk_status open_training_data(lk_trainer *t, const char *path)

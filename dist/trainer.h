@@ -66,7 +66,7 @@ struct lk_trainer {
     bool has_values, is_edited; /* its parameters; it has set some */
     struct lk_workspace *workspace;
     struct lk_given *asked; /* the examples to predict from */
-    int64_t *rows_of_ranks;
+    int64_t *offers;        /* of each rank, and room for one more */
 };
 
 /* dist/apply.c: for public calls that need the parameters. */

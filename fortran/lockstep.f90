@@ -107,31 +107,41 @@ module lockstep
             import
             type(c_ptr), value :: x
         end function
-    end interface
-
-    abstract interface
-        integer(c_int) function with_path(trainer, path) bind(c)
+        integer(c_int) function trainer_save(trainer, path) bind(c, name="lk_trainer_save")
             import
             type(c_ptr), value :: trainer
             character(kind=c_char) :: path(*)
         end function
-        integer(c_int) function with_workspace(workspace) bind(c)
+        integer(c_int) function trainer_resume(trainer, path) bind(c, name="lk_trainer_resume")
+            import
+            type(c_ptr), value :: trainer
+            character(kind=c_char) :: path(*)
+        end function
+        integer(c_int) function enter(workspace) bind(c, name="lk_workspace_enter")
             import
             type(c_ptr), value :: workspace
         end function
-        subroutine ending(handle) bind(c)
+        integer(c_int) function leave(workspace) bind(c, name="lk_workspace_leave")
+            import
+            type(c_ptr), value :: workspace
+        end function
+        integer(c_int) function workspace_status(workspace) bind(c, name="lk_workspace_status")
+            import
+            type(c_ptr), value :: workspace
+        end function
+        subroutine workspace_free(handle) bind(c, name="lk_workspace_free")
+            import
+            type(c_ptr), value :: handle
+        end subroutine
+        subroutine trainer_free(handle) bind(c, name="lk_trainer_free")
+            import
+            type(c_ptr), value :: handle
+        end subroutine
+        subroutine world_close(handle) bind(c, name="lk_world_close")
             import
             type(c_ptr), value :: handle
         end subroutine
     end interface
-    procedure(with_path), bind(c, name="lk_trainer_save") :: trainer_save
-    procedure(with_path), bind(c, name="lk_trainer_resume") :: trainer_resume
-    procedure(with_workspace), bind(c, name="lk_workspace_enter") :: enter
-    procedure(with_workspace), bind(c, name="lk_workspace_leave") :: leave
-    procedure(with_workspace), bind(c, name="lk_workspace_status") :: workspace_status
-    procedure(ending), bind(c, name="lk_workspace_free") :: workspace_free
-    procedure(ending), bind(c, name="lk_trainer_free") :: trainer_free
-    procedure(ending), bind(c, name="lk_world_close") :: world_close
 
     ! Copies a field's examples into the batch of the next step or prediction.
     interface lk_give

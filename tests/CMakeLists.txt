@@ -38,6 +38,17 @@ if(CMOCKA_FOUND)
     run_on_stand_in(${name}.stand_in)
   endforeach()
 
+  foreach(name library_tensor library_steps)
+    target_link_options(test_${name} PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+  endforeach()
+  target_link_libraries(test_library_steps PRIVATE MPI::MPI_C)
+  add_test(NAME library_steps.ranks
+    COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n 3 $<TARGET_FILE:test_library_steps>)
+  set_tests_properties(library_steps.ranks PROPERTIES LABELS unit TIMEOUT 600 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+  add_test(NAME library_steps.stand_in COMMAND test_library_steps)
+  set_property(TEST library_steps.stand_in PROPERTY ENVIRONMENT LOCKSTEP_TEST_FILTER=memory_of_the_gpu*)
+  run_on_stand_in(library_steps.stand_in)
+
   # It passes gigabytes between two ranks, which would take the sanitizers too long.
   if(NOT LOCKSTEP_SANITIZE)
     add_executable(test_dist_long_arrays dist/long_arrays.c)

@@ -5,6 +5,7 @@
 #include "core/profile.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,24 +16,39 @@
 #include <xmmintrin.h>
 #endif
 
-/* Denormal numbers cost a hundred cycles each, and decaying moments produce them by the million. */
+/* Kernels round to nearest and never trap, whatever their host has set. They flush denormal
+ * numbers, which cost a hundred cycles each, and which decaying moments produce by the million. */
 #if defined(__x86_64__)
-enum { FLUSH_DENORMALS = 0x8040 };
+enum { KERNELS_MODE = 0x9FC0 };
 #define get_float_mode _mm_getcsr
 #define set_float_mode _mm_setcsr
 #elif defined(__aarch64__) && !defined(__clang__)
-enum { FLUSH_DENORMALS = 1 << 24 };
+enum { KERNELS_MODE = 1 << 24 };
 #define get_float_mode __builtin_aarch64_get_fpcr
 #define set_float_mode __builtin_aarch64_set_fpcr
 #else
-enum { FLUSH_DENORMALS = 0 };
+enum { KERNELS_MODE = 0 };
 #define get_float_mode() 0U
 #define set_float_mode(mode) (void)(mode)
 #endif
 
-static void flush_denormals(void)
+static void set_kernels_mode(void)
 {
-    set_float_mode(get_float_mode() | FLUSH_DENORMALS);
+    set_float_mode(KERNELS_MODE);
+}
+
+/* BLAS has one thread while any of the host's threads runs kernels. */
+static void count_blas_user(int change)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int users, hosts_threads;
+    pthread_mutex_lock(&lock);
+    if (users == 0)
+        hosts_threads = lk_cpu_set_blas_threads(1);
+    users += change;
+    if (users == 0)
+        lk_cpu_set_blas_threads(hosts_threads);
+    pthread_mutex_unlock(&lock);
 }
 
 static int64_t free_bytes(lk_device *device)
@@ -172,12 +188,12 @@ static lk_status time_kernel(lk_device *device, const lk_kernel *kernel)
 static lk_status run(lk_device *device, lk_routine *routine)
 {
     unsigned hosts_mode = get_float_mode();
-    int hosts_blas_threads = lk_cpu_set_blas_threads(1);
-    flush_denormals();
+    count_blas_user(1);
+    set_kernels_mode();
     lk_status status = lk_routine_walk(device, routine, 0, routine->count,
                                        lk_is_profiled(routine) ? time_kernel : run_kernel);
     set_float_mode(hosts_mode);
-    lk_cpu_set_blas_threads(hosts_blas_threads);
+    count_blas_user(-1);
     return lk_cpu_finish_collectives(device, status);
 }
 
@@ -217,7 +233,7 @@ lk_status lk_cpu_open(int threads, lk_device **device)
              threads == 1 ? "" : "s", instructions->name);
     snprintf(cpu->device.kind.text, sizeof(lk_text), "%s%s", instructions->name,
              cpu->blas_is_fit ? " with OpenBLAS" : "");
-    lk_status status = lk_team_create(threads, flush_denormals, &cpu->team);
+    lk_status status = lk_team_create(threads, set_kernels_mode, &cpu->team);
     if (status == LK_OK)
         *device = &cpu->device;
     else

@@ -10,7 +10,8 @@
 
 LK_BEGIN_API
 
-/* The examples of one field, along the first axis. They may be of any type and layout. */
+/* The examples of one field, along the first axis. They may be of any layout, and of any type that
+ * is the same on all ranks. */
 typedef struct lk_examples {
     const char *field;
     const lk_tensor *values;

@@ -32,6 +32,15 @@ foreach(file IN LISTS files)
   add_end_to_end_test(${topic} ${file} -k "not test_instruction_set")
 endforeach()
 
+set_property(TEST end_to_end.tensors APPEND PROPERTY ENVIRONMENT LOCKSTEP_LIBRARY=$<TARGET_FILE:lockstep_shared>)
+if(LOCKSTEP_SANITIZE) # Python must load the sanitizer first, and other projects do not link it
+  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so
+    OUTPUT_VARIABLE sanitizer OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set_property(TEST end_to_end.tensors APPEND PROPERTY ENVIRONMENT
+    LD_PRELOAD=${sanitizer} ASAN_OPTIONS=detect_leaks=0 LOCKSTEP_TEST_SEEDS=0:20)
+  set_property(TEST end_to_end.library PROPERTY DISABLED TRUE)
+endif()
+
 # Apart, so that CTest names the ones that this processor lacks.
 foreach(set IN LISTS instruction_sets)
   add_end_to_end_test(conformance.${set} test_conformance.py::test_instruction_set -k ${set})
