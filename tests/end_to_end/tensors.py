@@ -8,9 +8,7 @@ import numpy as np
 
 LIBRARY = ctypes.CDLL(os.environ["LOCKSTEP_LIBRARY"])
 LIBRARY.lk_error_message.restype = c_char_p
-DTYPES = list(
-    map(np.dtype, ["f4", "f8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?", "f2"])
-)  # as in lk_dtype
+DTYPES = list(map(np.dtype, "fdlihbLIHB?e"))  # in the order of lk_dtype
 BF16, UTF8 = 12, 13
 
 pythonapi.PyCapsule_GetPointer.restype = c_void_p
