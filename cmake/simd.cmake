@@ -20,13 +20,11 @@ if(LOCKSTEP_SANITIZE)
   set(optimisation -O1) # or the checked, unrolled kernels take minutes to compile
 endif()
 
-set_source_files_properties(core/cpu/simd/pair.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
-
 foreach(set IN LISTS instruction_sets)
   foreach(lane f32 f64 i64)
     set(table lk_simd_${set}_${lane})
     string(TOUPPER ${lane} upper_lane)
-    add_library(${table} OBJECT core/cpu/simd/table.c core/cpu/simd/pair.c)
+    add_library(${table} OBJECT core/cpu/simd/table.c)
     target_link_libraries(${table} PRIVATE lockstep_settings)
     target_compile_definitions(${table} PRIVATE
       LK_SIMD_TABLE=${table} LK_LANE_${upper_lane} $<$<BOOL:${LOCKSTEP_HAVE_MVEC}>:LK_HAVE_MVEC>)

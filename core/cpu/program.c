@@ -1,9 +1,11 @@
-/* Runs an element-wise program: each instruction in turn over a tile that stays in L1.
+/* Runs an element-wise program: each chain or instruction in turn over a tile that stays in L1.
  *
  * A tile is a run of consecutive elements of [outer, reduced, inner]. A job is the tiles that add
  * into one accumulator, and a task is enough jobs to be worth handing to a thread. */
+#include "core/cpu/chain.h"
 #include "core/cpu/cpu.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -12,7 +14,8 @@ enum {
     TILES_IN_TASK = 16,
     MAX_STREAMS = 8,
     CACHED_ELEMENTS = 1 << 18,
-
+    LONG_ROW = 128,
+    STAGGER = 9 * LK_CACHE_LINE, /* so that loads and stores are not a multiple of 4 KiB apart */
 };
 enum { OUTER, REDUCED, INNER };
 
@@ -25,9 +28,6 @@ typedef struct slot {
     bool dense;    /* its operand is */
     bool in_place; /* a load whose operand may be read where it lies */
     bool repeats;  /* a load that varies along the last axis at most */
-    bool absorbed; /* into the instruction that uses it */
-    bool paired;   /* it has absorbed one, whose op is `inner` */
-    lk_scalar_op inner;
 } slot;
 
 typedef struct tiling {
@@ -35,7 +35,8 @@ typedef struct tiling {
     int64_t chunks; /* the jobs that share one result */
     int64_t jobs, jobs_in_task;
     int streams[MAX_STREAMS], stream_count; /* operands that are too large for the cache */
-    int64_t tile_step, prefetch_share;
+    int64_t tile_step;
+    const lk_chaining *chains;
     slot slots[];
 } tiling;
 
@@ -45,7 +46,7 @@ typedef struct machine {
     const tiling *tiling;
     char *scratch;
     int64_t start, count; /* of the tile */
-    const void *values[LK_MAX_INSTRUCTIONS];
+    const void *values[LK_MAX_INSTRUCTIONS + MAX_STREAMS];
     int64_t held[LK_MAX_INSTRUCTIONS]; /* elements in the buffer that the next tile can use again */
 } machine;
 
@@ -139,63 +140,78 @@ static void cast(const machine *m, const lk_instruction *in, void *result)
     lk_cpu_simd(m->cpu, in->dtype)->load(result, x, from, 1, m->count);
 }
 
-/* Each instruction asks for a part of the next tile, so that memory and arithmetic overlap. */
-static void prefetch_some(const machine *m, int64_t *element)
+/* Where the next tile's elements are, for the chains to prefetch. */
+static void aim_streams(machine *m)
 {
     const tiling *t = m->tiling;
-    for (int i = 0; i < t->stream_count; i++) {
-        const lk_tensor *x = &m->kernel->operands[t->streams[i]];
-        int64_t size = lk_dtypes[x->dtype].size;
-        uintptr_t address = (uintptr_t)x->data + *element * size; /* it may lie past the end */
-        for (int64_t byte = 0; byte < t->prefetch_share * size; byte += LK_CACHE_LINE)
-            /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-            __builtin_prefetch((const void *)(address + byte), 0, 2);
-    }
-    *element += t->prefetch_share;
+    const lk_program *program = &m->kernel->program;
+    int64_t next = m->start + t->tile_step;
+    next =
+        next + m->count <= t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER] ? next : 0;
+    for (int i = 0; i < t->stream_count; i++)
+        m->values[program->length + i] = lk_element(&m->kernel->operands[t->streams[i]], next);
+}
+
+static void compute(const machine *m, const lk_instruction *in, void *result)
+{
+    const void *a = m->values[in->arguments[0]];
+    if (in->action == LK_ACCUMULATE)
+        lk_cpu_simd(m->cpu, in->dtype)->map(in->op, result, result, a, a, m->count);
+    else if (in->op == LK_CAST)
+        cast(m, in, result);
+    else
+        lk_cpu_simd(m->cpu, in->dtype)
+            ->map(in->op, result, a, in->argument_count > 1 ? m->values[in->arguments[1]] : a,
+                  in->argument_count > 2 ? m->values[in->arguments[2]] : a, m->count);
+}
+
+static void store(const machine *m, const lk_instruction *in, bool dense)
+{
+    const lk_tensor *x = &m->kernel->operands[in->operand];
+    const void *value = m->values[in->arguments[0]];
+    char *run = consecutive(m, x, dense);
+    if (!run)
+        transfer(m, in, (char *)value);
+    else if (run != value)
+        lk_cpu_simd(m->cpu, in->dtype)->store(value, run, x->dtype, 1, m->count);
+}
+
+/* With the number that changes nothing, not even the sign of a zero. */
+static void start_sums(const machine *m, const lk_instruction *in, char *sums)
+{
+    lk_number neutral = {.real = in->op == LK_ADD ? -0.0 : in->op == LK_MAX ? -INFINITY : INFINITY};
+    if (!lk_is_real(in->dtype))
+        neutral.integer = in->op == LK_ADD ? 0 : in->op == LK_MAX ? INT64_MIN : INT64_MAX;
+    lk_cpu_simd(m->cpu, in->dtype)
+        ->load(sums, &neutral, lk_is_real(in->dtype) ? LK_F64 : LK_I64, 0, m->count);
 }
 
 static void run_tile(machine *m, bool first_of_job)
 {
     const lk_program *program = &m->kernel->program;
-    const lk_tensor *operands = m->kernel->operands;
-    int64_t ahead = m->start + m->tiling->tile_step;
+    aim_streams(m);
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         const slot *s = &m->tiling->slots[i];
-        const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
+        const lk_chaining *chaining = &m->tiling->chains[i];
         char *buffer = m->scratch + s->buffer;
         if (in->action < LK_COMPUTE) {
             m->values[i] = fetch(m, i, buffer);
             continue;
         }
-        if (s->absorbed)
+        if (in->action == LK_STORE) {
+            store(m, in, s->dense);
             continue;
-        const void *a = m->values[in->arguments[0]];
-        prefetch_some(m, &ahead);
-        if (in->action == LK_COMPUTE) {
-            char *target = s->target < 0 ? NULL : consecutive(m, &operands[s->target], s->dense);
-            char *result = target ? target : buffer;
-            if (in->op == LK_CAST)
-                cast(m, in, result);
-            else if (s->paired)
-                simd->pair(s->inner, in->op, result, a, m->values[in->arguments[1]],
-                           m->values[in->arguments[2]], m->count);
-            else
-                simd->map(in->op, result, a,
-                          in->argument_count > 1 ? m->values[in->arguments[1]] : a,
-                          in->argument_count > 2 ? m->values[in->arguments[2]] : a, m->count);
-            m->values[i] = result;
-        } else if (in->action == LK_STORE) {
-            char *run = consecutive(m, &operands[in->operand], s->dense);
-            if (!run)
-                transfer(m, in, (char *)a);
-            else if (run != a)
-                simd->store(a, run, operands[in->operand].dtype, 1, m->count);
-        } else if (first_of_job) {
-            memcpy(buffer, a, m->count * simd->size);
-        } else {
-            simd->map(in->op, buffer, buffer, a, a, m->count);
         }
+        char *target =
+            s->target < 0 ? NULL : consecutive(m, &m->kernel->operands[s->target], s->dense);
+        m->values[i] = target ? target : buffer;
+        if (in->action == LK_ACCUMULATE && first_of_job)
+            start_sums(m, in, buffer);
+        if (!chaining->is_member)
+            compute(m, in, target ? target : buffer);
+        else if (chaining->ends.length)
+            lk_cpu_simd(m->cpu, in->dtype)->run_chain(&chaining->ends, m->values, m->count);
     }
 }
 
@@ -261,14 +277,28 @@ void lk_cpu_run_program(const lk_launch *launch)
     }
 }
 
-static void cut_tiles(const lk_program *program, tiling *t)
+/* Such rows are better taken one to a tile, where they lie, than copied together. */
+static bool has_long_rows_apart(const lk_kernel *kernel)
 {
+    bool found = false;
+    for (const lk_tensor *x = kernel->operands; x < kernel->operands + kernel->operand_count; x++) {
+        int last = x->shape.rank - 1;
+        found |= last > 0 && x->shape.dims[last] >= LONG_ROW && x->strides[last] == 1 &&
+                 x->strides[last - 1] > x->shape.dims[last];
+    }
+    return found;
+}
+
+static void cut_tiles(const lk_kernel *kernel, tiling *t)
+{
+    const lk_program *program = &kernel->program;
     int64_t total = lk_shape_size(&program->shape);
     t->extents[REDUCED] = program->reduced;
     t->extents[INNER] =
         program->reduced > 1 ? program->inner : program->shape.dims[program->shape.rank - 1];
     t->extents[OUTER] = total / t->extents[REDUCED] / t->extents[INNER];
-    int64_t room = TILE;
+    bool by_rows = program->reduced == 1 && has_long_rows_apart(kernel);
+    int64_t room = by_rows ? lk_least(TILE, t->extents[INNER]) : TILE;
     for (int axis = INNER; axis >= OUTER; axis--) {
         t->tile[axis] = lk_least(t->extents[axis], room);
         t->tiles[axis] = lk_ceil_div(t->extents[axis], t->tile[axis]);
@@ -278,39 +308,6 @@ static void cut_tiles(const lk_program *program, tiling *t)
     t->jobs = t->tiles[OUTER] * t->chunks * t->tiles[INNER];
     int64_t wanted = lk_most(TILES_IN_TASK, lk_least(total / TILE / 64, 128));
     t->jobs_in_task = lk_ceil_div(wanted, lk_least(t->tiles[REDUCED], TILES_IN_JOB));
-}
-
-static bool computes(const lk_instruction *in, lk_scalar_op first, lk_scalar_op last)
-{
-    return in->action == LK_COMPUTE && lk_is_real(in->dtype) && in->op >= first && in->op <= last;
-}
-
-/* Rewrites op(inner(a, b), c) as one instruction of three arguments, if nothing else uses `inner`.
- */
-static void pair_up(lk_program *program, slot *slots)
-{
-    int uses[LK_MAX_INSTRUCTIONS] = {0};
-    for (int i = 0; i < program->length; i++)
-        for (int a = 0; a < program->code[i].argument_count; a++)
-            uses[program->code[i].arguments[a]]++;
-    for (int i = 0; i < program->length; i++) {
-        lk_instruction *in = &program->code[i];
-        int sides = !computes(in, LK_ADD, LK_DIV)          ? 0
-                    : in->op == LK_ADD || in->op == LK_MUL ? 2
-                                                           : 1;
-        for (int side = 0; side < sides && !slots[i].paired; side++) {
-            int first = in->arguments[side], other = in->arguments[1 - side];
-            lk_instruction *inner = &program->code[first];
-            if (!computes(inner, LK_ADD, LK_MUL) || uses[first] > 1 || slots[first].paired)
-                continue;
-            slots[i].paired = slots[first].absorbed = true;
-            slots[i].inner = inner->op;
-            memcpy(in->arguments, (int[]){inner->arguments[0], inner->arguments[1], other},
-                   sizeof in->arguments);
-            in->argument_count = 3;
-            inner->argument_count = 0;
-        }
-    }
 }
 
 /* Decides which loads and stores can skip their copy without spoiling a value that is still needed.
@@ -354,30 +351,27 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
 static void find_streams(const lk_kernel *kernel, tiling *t)
 {
     const lk_program *program = &kernel->program;
-    int busy = 0;
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         bool streams = in->action == LK_LOAD || (in->action == LK_STORE && in->overwrites < 0);
-        busy += in->action >= LK_COMPUTE && !t->slots[i].absorbed;
         if (streams && t->slots[i].dense && t->stream_count < MAX_STREAMS &&
             lk_shape_size(&program->shape) > CACHED_ELEMENTS)
             t->streams[t->stream_count++] = in->operand;
     }
     int64_t elements = t->tile[OUTER] * t->tile[REDUCED] * t->tile[INNER];
     t->tile_step = t->tiles[REDUCED] > 1 ? t->tile[REDUCED] * t->extents[INNER] : elements;
-    t->prefetch_share = lk_round_up(lk_ceil_div(elements, lk_most(busy, 1)), 16);
 }
 
 /* A computed value takes the buffer of one that is dead. Returns the bytes that all take. */
-static int64_t assign_buffers(const lk_program *program, slot *slots)
+static int64_t assign_buffers(const lk_program *program, const lk_chaining *chains, slot *slots)
 {
     int64_t bytes = 0;
     bool taken[LK_MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         lk_dtype lane = lk_dtypes[in->dtype].lane;
-        taken[i] = slots[i].absorbed; /* it has no buffer to give */
-        if (slots[i].absorbed)
+        taken[i] = chains[i].is_fleeting; /* it has no buffer to give */
+        if (chains[i].is_fleeting)
             continue;
         int dead = in->action == LK_COMPUTE ? i - 1 : -1;
         while (dead >= 0 && (program->code[dead].action != LK_COMPUTE || taken[dead] ||
@@ -389,7 +383,7 @@ static int64_t assign_buffers(const lk_program *program, slot *slots)
             slots[i].buffer = slots[dead].buffer;
         } else {
             slots[i].buffer = bytes;
-            bytes += TILE * lk_dtypes[lane].size;
+            bytes += TILE * lk_dtypes[lane].size + STAGGER;
         }
     }
     return bytes;
@@ -402,10 +396,12 @@ lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *regi
     if (!t)
         return LK_NO_MEMORY;
     kernel->state = t;
-    cut_tiles(program, t);
-    pair_up(&kernel->program, t->slots);
+    cut_tiles(kernel, t);
     find_shortcuts(kernel, t->slots);
     find_streams(kernel, t);
+    t->chains = lk_find_chains(kernel, t->stream_count, region);
+    if (!t->chains)
+        return LK_NO_MEMORY;
     for (int i = 0; t->chunks > 1 && i < program->length; i++)
         if (program->code[i].action == LK_ACCUMULATE) {
             int64_t sums = t->chunks * t->extents[OUTER] * t->extents[INNER];
@@ -413,5 +409,5 @@ lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *regi
             kernel->workspace_bytes +=
                 lk_round_up(sums * lk_dtypes[program->code[i].dtype].size, LK_ALIGNMENT);
         }
-    return lk_cpu_reserve_scratch(cpu, assign_buffers(program, t->slots));
+    return lk_cpu_reserve_scratch(cpu, assign_buffers(program, t->chains, t->slots));
 }

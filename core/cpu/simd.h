@@ -63,10 +63,21 @@ typedef struct lk_square_transform {
     int64_t stride;
 } lk_square_transform;
 
-/* y = outer(inner(a, b), c), where `inner` adds, subtracts or multiplies, and `outer` may divide
- * too. */
-typedef void lk_pair_function(lk_scalar_op inner, lk_scalar_op outer, void *y, const void *a,
-                              const void *b, const void *c, int64_t count);
+/* A link applies an op to the value that the one before it left, in the given place among its
+ * arguments, and to others in memory. Or it is one of the kinds below. */
+#define LK_LINK(op, place) (3 * (int)(op) + (place))
+enum { LK_LINK_LOAD = 3 * LK_SCALAR_OP_COUNT, LK_LINK_STORE, LK_LINK_SQUARE, LK_LINK_PREFETCH };
+
+typedef struct lk_link {
+    int kind;
+    int others[2];
+    int varies[2]; /* all ones, or 0 for an array of equal elements, whose start is then enough */
+} lk_link;
+
+typedef struct lk_chain {
+    const lk_link *links;
+    int length;
+} lk_chain;
 
 typedef struct lk_simd {
     int64_t size;  /* of an element */
@@ -85,7 +96,7 @@ typedef struct lk_simd {
 
     /* The rest is for floating point only. */
 
-    lk_pair_function *pair;
+    void (*run_chain)(const lk_chain *chain, const void *const *values, int64_t count);
 
     /* Copies columns of a matrix, at most panel_width for a panel, into rows of whole vectors. */
     int64_t panel_width;

@@ -70,6 +70,8 @@ static void unary_ops_match_libm(void)
     for (lk_dtype dtype = LK_F32; dtype <= LK_F64; dtype++) {
         check_unary_ops(dtype, specials, SPECIALS);
         check_unary_ops(dtype, random_reals(1031, -20, 20), 1031);
+        check_unary_ops(dtype, random_reals(257, -87, 90), 257); /* up to where exp overflows */
+        check_unary_ops(dtype, random_reals(257, -0.4, 0.4), 257);
         for (int64_t tail = 1; tail <= 33; tail++)
             check_unary_ops(dtype, random_reals(tail, -1, 3), tail);
     }

@@ -34,12 +34,17 @@
 #define MVEC_PREFIX "_ZGVdN4v_"
 #endif
 
-#ifndef LK_LANE_I64
+#ifdef LK_LANE_F32
+#include "core/cpu/simd/exp.inc"
+#elif defined(LK_LANE_F64)
 MATH(exp)
+MATH(tanh)
+#endif
+
+#ifndef LK_LANE_I64
 MATH(expm1)
 MATH(log)
 MATH(log1p)
-MATH(tanh)
 MATH(erf)
 MATH(sin)
 MATH(cos)
@@ -113,13 +118,38 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
     }
 }
 
+/* Halving a short run again and again would spend its time on the ends of loops. */
+enum { SUM_LANES = 16, SHORT_RUN = 4 * SUM_LANES };
+
+INLINE lane sum_short_run(const lane *x, int64_t count)
+{
+    wrapping sums[SUM_LANES];
+    int64_t whole = count / SUM_LANES * SUM_LANES;
+    memcpy(sums, x, sizeof sums);
+    for (int64_t at = SUM_LANES; at < whole; at += SUM_LANES)
+#pragma omp simd
+        for (int i = 0; i < SUM_LANES; i++)
+            sums[i] += x[at + i];
+    EACH_OF (round, 4)
+        EACH_OF (i, SUM_LANES / 2 >> round)
+            sums[i] += sums[i + (SUM_LANES / 2 >> round)];
+    wrapping rest = (wrapping)-0.0;
+    for (int64_t at = whole; at < count; at++)
+        rest += x[at];
+    return (lane)(sums[0] + rest);
+}
+
 static void fold(lk_scalar_op op, void *result, void *values, int64_t outer, int64_t rows,
                  int64_t width)
 {
     for (int64_t o = 0; o < outer; o++) {
         lane *x = (lane *)values + o * rows * width, *y = (lane *)result + o * width;
-        for (int64_t left = rows; left > 1; left -= left / 2)
+        bool ends_in_lanes = op == LK_ADD && width == 1 && rows >= SUM_LANES;
+        int64_t left = rows;
+        for (; left > (ends_in_lanes ? SHORT_RUN : 1); left -= left / 2)
             combine(op, x, x, x + (left - left / 2) * width, left / 2 * width);
+        if (ends_in_lanes)
+            *x = sum_short_run(x, left);
         for (int64_t i = 0; i < width; i++)
             y[i] = x[i];
     }

@@ -5,6 +5,7 @@
 #include "core/cpu/simd/convert.inc"
 #include "core/cpu/simd/map.inc"
 #ifndef LK_LANE_I64
+#include "core/cpu/simd/chain.inc"
 #include "core/cpu/simd/pool.inc"
 #include "core/cpu/simd/product.inc"
 #include "core/cpu/simd/weigh.inc"
@@ -24,7 +25,7 @@ const lk_simd LK_SIMD_TABLE = {
     .store = store_lanes,
 #ifndef LK_LANE_I64
     .panel_width = PANEL_WIDTH,
-    .pair = PAIR,
+    .run_chain = run_chain,
     .pack = pack,
     .multiply = multiply,
     .multiply_depthwise = multiply_depthwise,

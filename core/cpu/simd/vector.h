@@ -33,13 +33,8 @@ typedef lane_bits mask __attribute__((vector_size(VECTOR_BYTES))); /* what compa
 #define INLINE static inline __attribute__((always_inline))
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
-#define EACH_LANE(i) _Pragma("GCC unroll 16") for (int i = 0; (i) < WIDTH; (i)++)
-
-/* pair.c's function, under a name of its own for each table. */
-#define JOINED(table, name) table##name
-#define NAME_IN(table, name) JOINED(table, name)
-#define PAIR NAME_IN(LK_SIMD_TABLE, _pair)
-lk_pair_function PAIR;
+#define EACH_OF(i, count) _Pragma("GCC unroll 16") for (int i = 0; (i) < (count); (i)++)
+#define EACH_LANE(i) EACH_OF (i, WIDTH)
 
 INLINE vector splat(lane value)
 {

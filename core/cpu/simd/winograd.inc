@@ -69,9 +69,6 @@ INLINE line from_points(const int side, line m)
     return side == 4 ? times_a_transposed(m.at) : times_g_transposed(m.at);
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
-#define EACH_OF(i, count) _Pragma("GCC unroll 6") for (int i = 0; (i) < (count); (i)++)
-
 INLINE void spread_square(lk_square_transform t, const int side)
 {
     for (int64_t c = 0; c < t.channels; c += WIDTH) {

@@ -1,0 +1,114 @@
+#include "core/cpu/chain.h"
+
+enum { LINKS_IN_MEMBER = 3 }; /* at most: a load, the op, a store */
+
+typedef struct linker {
+    const lk_kernel *kernel;
+    const lk_instruction *code;
+    int uses[LK_MAX_INSTRUCTIONS];
+    lk_link *next;
+} linker;
+
+static bool can_be_chained(const lk_instruction *in)
+{
+    bool has_link = in->op == LK_NEG || (in->op >= LK_ADD && in->op <= LK_SELECT) ||
+                    (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH));
+    return (in->action == LK_COMPUTE || in->action == LK_ACCUMULATE) && has_link &&
+           lk_is_real(in->dtype);
+}
+
+/* The member that follows `i` in its chain, or -1. */
+static int successor(const linker *l, int i)
+{
+    int next = i + 1, length = l->kernel->program.length;
+    while (next < length && l->code[next].action < LK_COMPUTE)
+        next++;
+    bool follows = next < length && can_be_chained(&l->code[next]);
+    return follows && l->code[next].dtype == l->code[i].dtype ? next : -1;
+}
+
+static bool is_uniform(const linker *l, int value)
+{
+    if (value >= l->kernel->program.length || l->code[value].action != LK_LOAD)
+        return value < l->kernel->program.length && l->code[value].action == LK_LOAD_NUMBER;
+    const lk_tensor *x = &l->kernel->operands[l->code[value].operand];
+    bool uniform = true;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        uniform &= x->strides[axis] == 0;
+    return uniform;
+}
+
+static void add_link(linker *l, int kind, int x, int y)
+{
+    *l->next++ = (lk_link){kind, {x, y}, {is_uniform(l, x) ? 0 : -1, is_uniform(l, y) ? 0 : -1}};
+}
+
+static bool squares(const lk_instruction *in)
+{
+    return in->action == LK_COMPUTE && in->op == LK_MUL && in->arguments[0] == in->arguments[1];
+}
+
+static int place_of(const lk_instruction *in, int value)
+{
+    for (int place = 0; place < in->argument_count; place++)
+        if (in->arguments[place] == value)
+            return place;
+    return -1;
+}
+
+/* Returns whether its value is stored. An accumulation's is its running sums. */
+static bool add_member(linker *l, int i, int held)
+{
+    const lk_instruction *in = &l->code[i];
+    const int *arguments = in->arguments;
+    int place = place_of(in, held), last = in->argument_count - 1;
+    if (place < 0)
+        add_link(l, LK_LINK_LOAD, arguments[place = 0], i);
+    if (in->action == LK_ACCUMULATE)
+        add_link(l, LK_LINK(in->op, 1), i, i);
+    else if (squares(in))
+        add_link(l, LK_LINK_SQUARE, i, i);
+    else
+        add_link(l, LK_LINK(in->op, place), arguments[place == 0 && last > 0],
+                 arguments[place == 2 ? 1 : last]);
+
+    int next = successor(l, i);
+    int handed_on = next < 0 || place_of(&l->code[next], i) < 0 ? 0 : 1 + squares(&l->code[next]);
+    bool is_stored = in->action == LK_ACCUMULATE || l->uses[i] > handed_on;
+    if (is_stored)
+        add_link(l, LK_LINK_STORE, i, i);
+    return is_stored;
+}
+
+lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *region)
+{
+    const lk_program *program = &kernel->program;
+    linker l = {.kernel = kernel, .code = program->code};
+    int members = 0;
+    for (const lk_instruction *in = l.code; in < l.code + program->length; in++) {
+        members += can_be_chained(in);
+        for (int a = 0; a < in->argument_count; a++)
+            l.uses[in->arguments[a]]++;
+    }
+    lk_chaining *found = lk_region_alloc(region, program->length, sizeof *found);
+    l.next = lk_region_alloc(region, LINKS_IN_MEMBER * members + streams + 1, sizeof *l.next);
+    if (!found || !l.next)
+        return NULL;
+
+    const lk_link *first = l.next;
+    for (int i = 0, held = -1, linked = 0, fetched = 0; i < program->length; i++) {
+        if (!can_be_chained(&l.code[i]))
+            continue;
+        /* Evenly spaced, so that memory and arithmetic overlap. */
+        for (linked++; fetched * members < linked * streams; fetched++)
+            add_link(&l, LK_LINK_PREFETCH, program->length + fetched, i);
+        found[i] = (lk_chaining){.is_member = true, .is_fleeting = !add_member(&l, i, held)};
+        held = i;
+        if (successor(&l, i) < 0) {
+            found[i].ends = (lk_chain){first, (int)(l.next - first)};
+            first = l.next;
+            held = -1;
+        }
+    }
+    return found;
+}
