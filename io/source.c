@@ -233,6 +233,22 @@ const char *lk_source_peek(const lk_source *source, const lk_place *place)
            (at.step ? at.step * (source->example_bytes / source->window) : 0);
 }
 
+/* Shuffled examples each miss the processor's caches, so several are asked for at once. */
+static void gather_from_memory(const lk_source *source, const lk_place *places, int64_t count,
+                               char *examples)
+{
+    enum { AT_ONCE = 32 };
+    const char *addresses[AT_ONCE];
+    int64_t bytes = source->example_bytes;
+    for (int64_t first = 0; first < count; first += AT_ONCE) {
+        int64_t some = lk_least(AT_ONCE, count - first);
+        for (int64_t i = 0; i < some; i++)
+            __builtin_prefetch(addresses[i] = lk_source_peek(source, places + first + i));
+        for (int64_t i = 0; i < some; i++)
+            memcpy(examples + (first + i) * bytes, addresses[i], bytes);
+    }
+}
+
 /* Examples that follow one another in a shard are read at once. */
 static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_place *places,
                           int64_t most, char *examples, int64_t *count)
@@ -256,8 +272,7 @@ lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_pl
 {
     int64_t bytes = source->example_bytes;
     if (lk_source_is_at_hand(source)) {
-        for (int64_t i = 0; i < count; i++)
-            memcpy(examples + i * bytes, lk_source_peek(source, places + i), bytes);
+        gather_from_memory(source, places, count, examples);
         return LK_OK;
     }
     for (int64_t i = 0, run = 0; i < count; i += run)
