@@ -14,8 +14,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from compare import CORES, HERE, launch
 
+from compare import CORES, HERE, launch
 from data import Array
 
 EXAMPLES, SHAPE = 61_440, (28, 28, 1)

@@ -40,14 +40,13 @@ static lk_status keep_record(sample *s, lk_record record)
         const char *text = record.cells.items[i];
         if (i == 0 && record.is_comment && (!text[1] ? s->delimiter == ' ' : text[1] == ' '))
             text += 1 + strspn(text + 1, " "); /* NumPy writes its header as a comment */
-        if (*text || s->delimiter != ' ' || (i == 0 && record.cells.count == 1))
+        if (*text || s->delimiter != ' ')
             LK_TRY(lk_words_add(&s->region, &kept->cells, text));
-        for (bool counts = is_kind(&record, i, LK_CELL_NUMBER); counts && *text; text++)
-            s->digits += isdigit((unsigned char)*text) != 0;
     }
     return LK_OK;
 }
 
+/* The later half of the records is most likely to be data. */
 static lk_status measure(sample *s)
 {
     int most_alike = 0;
@@ -63,10 +62,13 @@ static lk_status measure(sample *s)
     s->width = lk_least(s->width, most_used);
     if (!(s->is_numeric = lk_region_alloc(&s->region, s->width, sizeof(bool))))
         return LK_NO_MEMORY;
-    for (int64_t column = 0; column < s->width; column++)
-        for (int i = 0; i < s->count && !s->is_numeric[column]; i++)
-            s->is_numeric[column] =
-                i >= s->count / 2 && is_kind(&s->records[i], column, LK_CELL_NUMBER);
+    for (const lk_record *r = s->records + s->count / 2; r < s->records + s->count; r++)
+        for (int64_t column = 0; column < s->width; column++)
+            if (is_kind(r, column, LK_CELL_NUMBER)) {
+                s->is_numeric[column] = true;
+                for (const char *c = r->cells.items[column]; *c; c++)
+                    s->digits += isdigit((unsigned char)*c) != 0;
+            }
     return LK_OK;
 }
 
@@ -200,7 +202,7 @@ static lk_status find_header(const sample *s, const char *path, const lk_record 
     if (*header || first == s->records + s->count)
         return LK_OK;
     if (first > s->records && !first[-1].is_comment && s->delimiter == ',' && s->width == 2 &&
-        first[-1].cells.count == 1)
+        first[-1].cells.count == 1 && !strchr(first->cells.items[1], '.'))
         return lk_fail(LK_INVALID,
                        "%s:%" PRId64
                        ": this line could be a title above two columns, or the header of one with "
@@ -260,7 +262,8 @@ static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_
     LK_TRY(given ? find_given_header(s, path, given, &header)
                  : find_header(s, path, first, &header));
     for (const lk_record *r = s->records; !header && !given && r < first; r++)
-        if (isdigit((unsigned char)r->cells.items[0][strspn(*r->cells.items, "+-.")]))
+        if (!r->is_comment &&
+            isdigit((unsigned char)r->cells.items[0][strspn(*r->cells.items, "+-.")]))
             first = r; /* it is no title, so what is wrong with it will be said */
     if (header ? header + 1 == end : first == end)
         return lk_fail(LK_INVALID, "%s has no rows of data", path);
