@@ -116,6 +116,8 @@ static lk_status stage(lk_trainer *t, const char *name, const lk_tensor *values,
     lk_workspace *w = t->workspace;
     LK_TRY(find_parameter(t, name, p));
     *staged = lk_handle_allocate(w, t->job.model->dtype, (*p)->shape);
+    if (!*staged)
+        return LK_NO_MEMORY;
     if (t->is_root)
         lk_tensor_assign(w, *staged, values);
     if (lk_workspace_status(w) != LK_OK)
@@ -131,7 +133,9 @@ static lk_status set_parameter(lk_trainer *t, const char *name, const lk_tensor 
     const lk_parameter *p = NULL;
     lk_tensor *staged = NULL;
     LK_TRY(lk_check_alike(t->world, "the parameter to set", "%s", name ? name : ""));
-    LK_TRY(lk_world_agree(t->world, stage(t, name, values, &p, &staged)));
+    lk_status status = stage(t, name, values, &p, &staged);
+    LK_TRY(lk_world_agree(t->world, status));
+    LK_TRY(status);
     LK_TRY(t->has_values ? LK_OK : lk_state_begin(t));
     LK_TRY(lk_world_broadcast(t->world, staged->data, lk_tensor_bytes(staged)));
     t->fresh[p - t->job.model->parameters] = false;

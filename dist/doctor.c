@@ -115,6 +115,9 @@ static lk_status try_sum(const report *r)
 lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_report_sink *sink,
                     void *context)
 {
+    static const lk_resources defaults = {0};
+    resources = resources ? resources : &defaults;
+    LK_TRY(world ? LK_GIVEN(sink) : LK_GIVEN(world));
     lk_trainer t = {
         .world = world, .is_root = lk_world_rank(world) == 0, .listener = resources->listener};
     report r = {&t, sink, context};

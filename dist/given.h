@@ -21,9 +21,9 @@ typedef struct lk_given {
     } * outputs; /* for each signal that has been asked for */
 } lk_given;
 
-/* Checks a batch and makes it that of `*given`, which is made anew if it has no room or other
+/* Checks a batch and makes it that of `*made`, which is made anew if it has no room or other
  * types. With a `signal` of -1 that is for training. Copies go into `w`. */
 lk_status lk_given_take(lk_trainer *t, lk_workspace *w, const lk_examples *batch, int count,
-                        lk_signal signal, lk_given **given);
+                        lk_signal signal, lk_given **made);
 
 #endif

@@ -186,7 +186,7 @@ static lk_status start_from_job(lk_trainer *t, const char *path, const char *tex
                           given ? LK_OK : lk_fail(LK_INVALID, "the job or a setting is NULL")));
     LK_TRY(
         lk_check_alike(t->world, "their job", "%s and %d settings", path ? path : "a text", count));
-    for (int i = 0; i < count; i++)
+    for (int i = 0; given && i < count; i++)
         LK_TRY(lk_check_alike(t->world, "their job", "%s", settings[i]));
     LK_TRY(lk_world_agree(t->world,
                           t->is_root ? read_job_file(t, path, text, settings, count) : LK_OK));

@@ -106,6 +106,8 @@ static void put_members(FILE *stream, const lk_score *values, int count)
 
 void lk_scores_print_json(FILE *stream, const lk_scores *scores)
 {
+    if (!stream || !scores)
+        return;
     fprintf(stream, "{\"examples\": %" PRId64, scores->examples);
     put_members(stream, scores->values, scores->count);
     fputs("}\n", stream);

@@ -99,6 +99,7 @@ static lk_status visit(void *context, const char *path)
 
 lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *context)
 {
+    LK_TRY(data ? LK_GIVEN(sink) : LK_GIVEN(data));
     const char *separator = access(data, F_OK) == 0 ? NULL : lk_source_separator(data);
     lk_path file;
     summary s = {H5I_INVALID_HID, file.text, separator ? separator + 1 : "/", sink, context, 0};

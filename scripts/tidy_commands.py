@@ -3,7 +3,7 @@
 
 Writes the compile commands for clang-tidy into BUILD/tidy, and prints their files. The SIMD table
 is compiled for each instruction set and lane; one command for each of either is enough to lint it.
-Generated sources are left out.
+Generated sources and Fortran are left out.
 """
 
 import json
@@ -17,7 +17,7 @@ commands = [
     entry
     for entry in json.loads((build / "compile_commands.json").read_text())
     if "LK_SIMD_TABLE" not in entry["command"] or any(name in entry["command"] for name in TABLES)
-    if build.resolve() not in Path(entry["file"]).parents
+    if build.resolve() not in Path(entry["file"]).parents and not entry["file"].endswith(".f90")
 ]
 (build / "tidy").mkdir(exist_ok=True)
 (build / "tidy/compile_commands.json").write_text(json.dumps(commands))

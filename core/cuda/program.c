@@ -16,6 +16,7 @@ typedef struct printer {
 } printer;
 
 #define PRINT(p, ...) fprintf((p)->body, __VA_ARGS__)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
 #define EACH(p, i) for (int i = 0; i < (p)->length; i++)
 
 static const char *const formulas[LK_SCALAR_OP_COUNT] = {

@@ -92,7 +92,7 @@ lk_tensor *lk_tensor_concatenate(lk_workspace *w, const lk_tensor *const *parts,
     bool given = parts && count > 0;
     lk_eager *e = lk_eager_begin(&(lk_eager){.w = w, .call = __func__}, parts, given ? count : 0);
     if (!given)
-        lk_graph_fail(e->g, "there are no parts");
+        return lk_eager_end(e, lk_graph_fail(e->g, "there are no parts"));
     lk_value *values = lk_graph_alloc(e->g, count, sizeof(lk_value));
     for (int i = 0; values && i < count; i++)
         lk_eager_alike(e->g, e->x[0], values[i] = lk_eager_operand(e, parts[i]));

@@ -42,12 +42,20 @@ static inline int64_t lk_tensor_bytes(const lk_tensor *x)
 }
 
 /* workspace.c. All that can fail notes the failure in the workspace, which may be NULL. */
-lk_status lk_workspace_note(lk_workspace *w, const char *call, lk_status status);
+void lk_workspace_fail(lk_workspace *w, const char *call, lk_status status);
 void *lk_workspace_alloc(lk_workspace *w, int64_t bytes);
-lk_status lk_workspace_defer(lk_workspace *w, void (*duty)(void *argument), void *argument);
-lk_status lk_workspace_gpu(lk_workspace *w, int number, lk_device **gpu);
+lk_status lk_workspace_defer(lk_workspace *w, void (*run)(void *argument), void *argument);
+lk_status lk_workspace_gpu(lk_workspace *w, int number, lk_device **device);
 void lk_workspace_clear(lk_workspace *w); /* all that freeing does, but to the structure itself */
 
+static inline lk_status lk_workspace_note(lk_workspace *w, const char *call, lk_status status)
+{
+    if (status != LK_OK)
+        lk_workspace_fail(w, call, status);
+    return status;
+}
+
+/* handle.c */
 lk_tensor *lk_handle_new(lk_workspace *w, lk_tensor tensor);
 lk_tensor *lk_handle_for(lk_workspace *w, lk_value symbol);
 lk_tensor *lk_handle_allocate(lk_workspace *w, lk_dtype dtype, lk_shape shape); /* not zeroed */

@@ -124,7 +124,7 @@ static lk_status check_symbol(lk_workspace *w, const lk_tensor *y, const lk_tens
     const lk_tensor *wanted[] = {gradient, lk_tensor_sum(w, y, LK_ALL_AXES, false)};
     lk_function *exact = lk_function_create(w, wanted, 1, &values),
                 *total = lk_function_create(w, wanted + 1, 1, &result);
-    if (!exact || !total)
+    if (!exact || !total || !values || !result)
         return lk_fail(w->status, "%s", w->message);
     LK_TRY(lk_function_run(exact));
     for (int64_t i = 0; i < lk_shape_size(&x->shape); i++) {

@@ -32,15 +32,14 @@ struct lk_opened_gpu {
     struct lk_opened_gpu *next;
 };
 
-lk_status lk_workspace_note(lk_workspace *w, const char *call, lk_status status)
+void lk_workspace_fail(lk_workspace *w, const char *call, lk_status status)
 {
-    if (status != LK_OK && call)
+    if (call)
         lk_set_message("%s: %s", call, lk_error_message());
-    if (status != LK_OK && w && w->status == LK_OK) {
+    if (w && w->status == LK_OK) {
         w->status = status;
         snprintf(w->message, sizeof w->message, "%s", lk_error_message());
     }
-    return status;
 }
 
 lk_status lk_workspace_status(lk_workspace *w)

@@ -15,6 +15,6 @@ lk_status lk_json_load(lk_workspace *w, const char *path, lk_tensor **x);
 void lk_print_element(const lk_tensor *x, int64_t place, FILE *file);
 
 lk_status lk_hdf5_save(const lk_tensor *x, const char *path, const char *dataset);
-lk_status lk_hdf5_load(lk_workspace *w, const char *path, const char *dataset, lk_tensor **x);
+lk_status lk_hdf5_load(lk_workspace *w, const char *path, const char *name, lk_tensor **x);
 
 #endif

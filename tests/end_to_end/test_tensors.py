@@ -4,6 +4,8 @@ import ctypes
 import json
 import math
 import os
+import re
+import subprocess
 from pathlib import Path
 
 import h5py
@@ -413,3 +415,19 @@ def test_nonsense_is_refused_or_harmless(w, signature):
         except RefusedError:
             refusals += 1
     assert refusals > 0
+
+
+def test_no_function_crashes_on_null():
+    class Zeros(ctypes.Structure):  # for what is passed on the stack
+        _fields_ = (("words", ctypes.c_int64 * 32),)
+
+    words = ["nm", "-D", "--defined-only", os.environ["LOCKSTEP_LIBRARY"]]
+    names = re.findall(r" T (lk_\w+)", subprocess.check_output(words, text=True))
+    assert "lk_trainer_step" in names
+    crashed = []
+    for name in set(names) - {"lk_tensor_shape"}:  # whose result needs a hidden pointer
+        if not (child := os.fork()):
+            getattr(LIBRARY, name)(*[None] * 6, Zeros())
+            os._exit(0)
+        crashed += [name] * (os.waitpid(child, 0)[1] != 0)
+    assert crashed == []
