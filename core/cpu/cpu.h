@@ -1,5 +1,5 @@
-/* The CPU back end. How a kernel cuts its work into tasks follows from shapes alone, and each sum
- * is added up in an order that does too, so its bits do not depend on the number of threads. */
+/* The CPU back end. Each sum is added up in an order that follows from shapes alone, so its bits do
+ * not depend on the number of threads. */
 #ifndef LK_CORE_CPU_CPU_H
 #define LK_CORE_CPU_CPU_H
 

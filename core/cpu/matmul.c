@@ -68,22 +68,22 @@ static lk_product block_at(const lk_kernel *kernel, int64_t index)
             row = index / cut->across % cut->down * cut->rows,
             column = index % cut->across * cut->columns;
     bool a_is_new = column == 0 || a.columns * cut->rows > CACHED_ELEMENTS;
-    return (lk_product){.rows = lk_least(cut->rows, a.rows - row),
-                        .columns = lk_least(cut->columns, b.columns - column),
-                        .depth = a.columns,
-                        .c = corner(x, batch, row, column),
-                        .a = corner(x + 1, batch, row, 0),
-                        .b = corner(x + 2, batch, 0, column),
-                        .bias = kernel->operand_count > 3 ? lk_element(x + 3, column) : NULL,
-                        .turns_a = !a.by_rows && a.rows * a.columns > L1_ELEMENTS,
-                        .a_is_far = a.rows * a.columns > CACHED_ELEMENTS && a_is_new,
-                        .b_is_far = b.rows * b.columns > CACHED_ELEMENTS,
-                        .c_is_far = a.rows * b.columns > CACHED_ELEMENTS,
-                        .panels = kernel->keeps_workspace
-                                      ? (char *)kernel->workspace +
-                                            column * b.rows * lk_dtypes[x->dtype].size
-                                      : NULL,
-                        .b_is_packed = kernel->keeps_workspace && kernel->turn > 0};
+    lk_product p = {.rows = lk_least(cut->rows, a.rows - row),
+                    .columns = lk_least(cut->columns, b.columns - column),
+                    .depth = a.columns,
+                    .c = corner(x, batch, row, column),
+                    .a = corner(x + 1, batch, row, 0),
+                    .b = corner(x + 2, batch, 0, column),
+                    .bias = kernel->operand_count > 3 ? lk_element(x + 3, column) : NULL,
+                    .turns_a = !a.by_rows && a.rows * a.columns > L1_ELEMENTS,
+                    .a_is_far = a.rows * a.columns > CACHED_ELEMENTS && a_is_new,
+                    .b_is_far = b.rows * b.columns > CACHED_ELEMENTS,
+                    .c_is_far = a.rows * b.columns > CACHED_ELEMENTS};
+    if (kernel->keeps_workspace) {
+        p.panels = (char *)kernel->workspace + column * b.rows * lk_dtypes[x->dtype].size;
+        p.b_is_packed = kernel->turn > 0;
+    }
+    return p;
 }
 
 static void multiply_block(const void *context, int64_t task, int thread)
@@ -110,16 +110,16 @@ void lk_cpu_run_matmul(const lk_launch *launch)
     lk_team_run(launch->cpu->team, cut->blocks, multiply_block, launch);
 }
 
-/* Our kernel reads A where it lies, and OpenBLAS packs it. That pays in a very large product, and
- * under AVX2 for an A in columns. Our portable kernel is tuned for no processor. */
+/* OpenBLAS draws level with our kernel in very large products under AVX2, where it may know the
+ * processor better, and never under AVX-512. Our portable kernel is tuned for no processor. */
 static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix *b)
 {
     int64_t m = a->rows, n = b->columns, k = a->columns, least = lk_least(m, lk_least(n, k));
     if (lk_most(n, lk_most(k, lk_most(a->leading, b->leading))) > INT32_MAX)
         return false;
-    bool outdone = simd->width * simd->size < (a->by_rows ? 32 : 64);
+    int64_t vector_bytes = simd->width * simd->size;
     bool large = least >= BLAS_BLOCK / 2 && (double)m * (double)n * (double)k >= 0x1p24;
-    return least >= 1024 || (outdone && large);
+    return vector_bytes < 32 ? large : vector_bytes < 64 && least >= 1024;
 }
 
 /* OpenBLAS's sums depend on the blocks, so these must not depend on the threads. */
@@ -176,8 +176,7 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
     cut->across = lk_ceil_div(c.columns, cut->columns);
     cut->blocks = c.batches * cut->down * cut->across;
 
-    /* A recurrent weight is packed in the loop's first turn, each panel by the one block it is in.
-     */
+    /* A recurrent weight is packed in the first turn, if no two blocks share a panel. */
     kernel->keeps_workspace = !cut->blas && kernel->b_is_steady && cut->blocks == cut->across;
     if (kernel->keeps_workspace)
         kernel->workspace_bytes = b.rows * lk_round_up(b.columns, simd->width) * simd->size;

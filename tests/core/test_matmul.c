@@ -54,7 +54,7 @@ static void thin_products_across_blocks_and_panel_depths(void)
     check_every_form(13, 1027, 70);
 }
 
-/* These go to OpenBLAS, where it is fit: all forms if portable, and some under AVX2. */
+/* The portable instruction set hands these to OpenBLAS, where that is fit. */
 static void large_products(void)
 {
     check_every_form(261, 259, 263);

@@ -74,9 +74,8 @@ static void pack(void *panel, const void *matrix, int64_t depth, int64_t columns
     }
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
-#define EACH_ROW(r) _Pragma("GCC unroll 8") for (int r = 0; (r) < rows; (r)++)
-#define EACH_VECTOR(v) _Pragma("GCC unroll 4") for (int64_t v = 0; (v) < vectors; (v)++)
+#define EACH_ROW(r) EACH_OF (r, rows)
+#define EACH_VECTOR(v) EACH_OF (v, vectors)
 
 INLINE lk_upcoming *first_unfetched(lk_lookahead *ahead)
 {

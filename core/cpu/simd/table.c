@@ -6,11 +6,10 @@
 #include "core/cpu/simd/map.inc"
 #ifndef LK_LANE_I64
 #include "core/cpu/simd/chain.inc"
+#include "core/cpu/simd/depthwise.inc"
 #include "core/cpu/simd/pool.inc"
 #include "core/cpu/simd/product.inc"
 #include "core/cpu/simd/weigh.inc"
-
-#include "core/cpu/simd/depthwise.inc"
 #endif
 #ifdef LK_LANE_F32
 #include "core/cpu/simd/winograd.inc"
