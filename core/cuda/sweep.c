@@ -8,6 +8,7 @@ enum {
     BUSY_THREADS = 768,   /* on a multiprocessor, which leaves each 80 registers */
     BYTES_IN_FLIGHT = 64, /* for each of them, to keep the memory busy */
     FEW_TERMS = 16,       /* for one thread: they take less time than another launch */
+    MOST_TERMS = 64,      /* for one thread: more would add up to an error that shows */
     LONGEST_PERIOD = 1 << 12,
 };
 
@@ -90,6 +91,12 @@ static void spread_map(lk_gpu_sweep *s, int64_t busy)
     s->teams = s->chunks = lk_round_up(lk_ceil_div(s->reduced, terms), period);
 }
 
+/* A multiple of `takers`, who fill the GPU, that leaves none of them too many of the terms. */
+static int64_t enough_for(int64_t terms, int64_t takers)
+{
+    return takers * lk_ceil_div(terms, takers * MOST_TERMS);
+}
+
 static void spread_sums(lk_gpu_sweep *s, int64_t busy)
 {
     s->lanes = lk_least(power_of_two_from(s->inner), WARP);
@@ -102,6 +109,7 @@ static void spread_sums(lk_gpu_sweep *s, int64_t busy)
     s->members = lk_least(power_of_two_from(splits), LK_BLOCK_THREADS / s->lanes);
     s->tiles = lk_ceil_div(s->inner, s->lanes);
     s->chunks = one_launch ? 1 : lk_most(1, splits * s->inner / (s->tiles * s->lanes) / s->members);
+    s->chunks = enough_for(s->reduced, s->chunks * s->members) / s->members;
     s->teams = s->outer * s->chunks * s->tiles;
 }
 
@@ -111,7 +119,8 @@ static void spread_rows(lk_gpu_sweep *s, int64_t busy)
     s->members = s->reduced <= WARP ? power_of_two_from(s->reduced) : lk_round_up(s->reduced, WARP);
     if (!columns && s->members > LARGEST_TEAM / 2)
         s->members = LARGEST_TEAM / 2;
-    s->teams = columns ? lk_least(s->outer, lk_most(1, busy / s->members)) : s->outer;
+    s->teams = columns ? lk_least(s->outer, enough_for(s->outer, lk_most(1, busy / s->members)))
+                       : s->outer;
     if (s->members <= WARP)
         s->teams = lk_round_up(s->teams, LK_BLOCK_THREADS / s->members);
     s->turns = lk_ceil_div(s->outer, s->teams);

@@ -81,6 +81,15 @@ static void equals_the_unfused_graph(const void *row)
     rig_close(&reference);
 }
 
+static void a_thread_adds_few_terms(void)
+{
+    rig r = rig_open(1);
+    lk_value tenth = rig_input(&r, LK_F32, LK_SHAPE(3), (double[]){0.1, 0.1, 0.1});
+    lk_value sums = lk_sum(r.g, lk_expand(r.g, tenth, LK_SHAPE(400000, 3)), LK_AXIS(0));
+    assert_close(rig_evaluate(&r, sums), &(double){4e5 * 0.1F}, 1, 1e-6);
+    rig_close(&r);
+}
+
 static int kernel_count(const rig *r)
 {
     int count = 0;
@@ -121,6 +130,7 @@ int main(void)
 {
     for (const trial *t = trials; t < trials + LK_COUNT(trials); t++)
         add_row_test(equals_the_unfused_graph, t, "unfused", t->name);
+    TEST(a_thread_adds_few_terms);
     TEST(a_softmax_is_one_kernel_where_programs_go_by_rows);
     TEST(only_cheap_values_of_steady_inputs_are_computed_again);
     return run_added_tests();
