@@ -146,7 +146,9 @@ static driver driver_of(const lk_kernel *kernel)
     if (lk_cpu_must_widen(kernel))
         return (driver){lk_cpu_prepare_widened, lk_cpu_run_widened};
     if (convolves && lk_cpu_suits_winograd(kernel))
-        return (driver){lk_cpu_prepare_winograd, lk_cpu_run_winograd};
+        return kernel->op == LK_OP_CONV_WEIGHT_GRADIENT
+                   ? (driver){lk_cpu_prepare_winograd_weight, lk_cpu_run_winograd_weight}
+                   : (driver){lk_cpu_prepare_winograd, lk_cpu_run_winograd};
     return drivers[kernel->op];
 }
 

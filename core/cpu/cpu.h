@@ -60,11 +60,13 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
 lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+lk_status lk_cpu_prepare_winograd_weight(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 void lk_cpu_run_program(const lk_launch *launch);
 void lk_cpu_run_matmul(const lk_launch *launch);
 void lk_cpu_run_attention(const lk_launch *launch);
 void lk_cpu_run_conv(const lk_launch *launch);
 void lk_cpu_run_winograd(const lk_launch *launch);
+void lk_cpu_run_winograd_weight(const lk_launch *launch);
 void lk_cpu_run_gather(const lk_launch *launch);
 void lk_cpu_run_widened(const lk_launch *launch);
 

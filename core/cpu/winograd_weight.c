@@ -1,0 +1,132 @@
+/* A convolution's weight gradient by Winograd's F(4x4, 3x3): at each point, [writes, tiles] x
+ * [tiles, reads]. A task adds up a chunk of the tiles for a share of the weight. The first chunk
+ * goes into the result, and each other into a copy in the workspace. */
+#include "core/cpu/tiling.h"
+
+enum { BLOCK_TILES = 32, BLOCK_CHANNELS = 64, CHUNK_TILES = 192, TASKS = 16 };
+
+typedef struct share {
+    int64_t layer, read, reads, write, writes;
+    float *x, *dy, *sums; /* the points of a block, in the thread's scratch */
+    int64_t plane, sum_plane;
+} share;
+
+static int64_t count_shares(const lk_tiling *t)
+{
+    return t->layers * lk_ceil_div(t->reads, BLOCK_CHANNELS) *
+           lk_ceil_div(t->writes, BLOCK_CHANNELS);
+}
+
+static share share_at(const lk_tiling *t, int64_t index)
+{
+    int64_t across = lk_ceil_div(t->reads, BLOCK_CHANNELS);
+    share s = {.layer = index % t->layers,
+               .read = index / t->layers % across * BLOCK_CHANNELS,
+               .write = index / t->layers / across * BLOCK_CHANNELS};
+    s.reads = lk_least(BLOCK_CHANNELS, t->reads - s.read);
+    s.writes = lk_least(BLOCK_CHANNELS, t->writes - s.write);
+    int64_t widest = lk_round_up(lk_most(s.reads, s.writes), t->simd->width);
+    s.plane = lk_plane_of(t->block_tiles * widest);
+    s.sum_plane = lk_plane_of(s.writes * lk_round_up(s.reads, t->simd->width));
+    return s;
+}
+
+static int64_t panel_width_at(const lk_tiling *t, const share *s, int64_t read)
+{
+    return lk_round_up(lk_least(t->simd->panel_width, s->reads - read), t->simd->width);
+}
+
+static void correlate_block(const lk_tiling *t, const share *s, int64_t first, int64_t count,
+                            bool accumulate)
+{
+    const lk_simd *simd = t->simd;
+    int64_t pitch = lk_round_up(s->writes, simd->width);
+    float *places[LK_POINTS];
+    lk_corner tile = lk_corner_of(t, first);
+    for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile)) {
+        lk_list_patch(t, &tile, s->layer, places);
+        for (int64_t read = 0; read < s->reads; read += simd->panel_width)
+            simd->to_points(&(lk_square_transform){
+                LK_PATCH, places, s->read + read, lk_least(simd->panel_width, s->reads - read),
+                s->x + read * count + i * panel_width_at(t, s, read), s->plane});
+        lk_list_tile(t, &tile, t->zeros, places);
+        simd->to_points(&(lk_square_transform){LK_TILE, places, s->write, s->writes,
+                                               s->dy + i * pitch, s->plane});
+    }
+
+    int64_t a_rows[BLOCK_CHANNELS], c_rows[BLOCK_CHANNELS], a_columns[BLOCK_TILES];
+    lk_list_offsets(a_rows, s->writes, 1);
+    lk_list_offsets(c_rows, s->writes, lk_round_up(s->reads, simd->width));
+    lk_list_offsets(a_columns, count, pitch);
+    lk_lookahead ahead = {{lk_stretch_of(t, t->source, first + count, s->layer),
+                           lk_stretch_of(t, t->target, first + count, 0)}};
+    for (int64_t point = 0; point < LK_POINTS; point++)
+        for (int64_t read = 0; read < s->reads; read += simd->panel_width)
+            simd->multiply(&(lk_panel_product){.rows = s->writes,
+                                               .columns = panel_width_at(t, s, read),
+                                               .depth = count,
+                                               .a = s->dy + point * s->plane,
+                                               .a_rows = a_rows,
+                                               .a_columns = a_columns,
+                                               .panel = s->x + point * s->plane + read * count,
+                                               .c = s->sums + point * s->sum_plane + read,
+                                               .c_rows = c_rows,
+                                               .accumulate = accumulate,
+                                               .ahead = &ahead});
+}
+
+static void correlate_chunk(const void *context, int64_t task, int thread)
+{
+    const lk_tiling *t = context;
+    share s = share_at(t, task % count_shares(t));
+    s.x = (float *)lk_cpu_scratch(t->cpu, thread);
+    s.dy = s.x + LK_POINTS * s.plane;
+    s.sums = s.dy + LK_POINTS * s.plane;
+    int64_t chunk = task / count_shares(t);
+    int64_t first = t->tiles * chunk / t->chunks, end = t->tiles * (chunk + 1) / t->chunks;
+    int64_t even = lk_ceil_div(end - first, lk_ceil_div(end - first, t->block_tiles));
+    for (int64_t tile = first; tile < end; tile += even)
+        correlate_block(t, &s, tile, lk_least(even, end - tile), tile > first);
+
+    int64_t size = lk_shape_size(&t->weight->shape), pitch = lk_round_up(s.reads, t->simd->width);
+    float *dw = chunk ? t->workspace + (chunk - 1) * size : t->weight->data,
+          *taps[LK_TAPS * LK_TAPS];
+    for (int64_t i = 0; i < LK_COUNT(taps); i++)
+        taps[i] = dw + (s.layer * LK_COUNT(taps) + i) * t->reads + s.read;
+    for (int64_t write = 0; write < s.writes; write++)
+        t->simd->from_points(&(lk_square_transform){LK_TAPS, taps,
+                                                    (s.write + write) * t->weight->strides[0],
+                                                    s.reads, s.sums + write * pitch, s.sum_plane});
+}
+
+static void add_chunks(const void *context, int64_t write, int thread)
+{
+    const lk_tiling *t = context;
+    int64_t length = t->weight->strides[0], size = lk_shape_size(&t->weight->shape);
+    float *sums = (float *)t->weight->data + write * length;
+    (void)thread;
+    for (int64_t chunk = 1; chunk < t->chunks; chunk++)
+        t->simd->map(LK_ADD, sums, sums, t->workspace + (chunk - 1) * size + write * length, sums,
+                     length);
+}
+
+void lk_cpu_run_winograd_weight(const lk_launch *launch)
+{
+    lk_tiling *t = launch->kernel->state;
+    t->workspace = launch->kernel->workspace;
+    lk_team_run(t->cpu->team, t->chunks * count_shares(t), correlate_chunk, t);
+    lk_team_run(t->cpu->team, t->chunks > 1 ? t->writes : 0, add_chunks, t);
+}
+
+lk_status lk_cpu_prepare_winograd_weight(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
+{
+    lk_tiling *t = lk_tiling_create(cpu, kernel, region);
+    if (!t)
+        return LK_NO_MEMORY;
+    t->block_tiles = BLOCK_TILES;
+    t->chunks = lk_most(1, lk_least(t->tiles / CHUNK_TILES, TASKS / count_shares(t)));
+    kernel->workspace_bytes = (t->chunks - 1) * lk_shape_size(&t->weight->shape) * t->simd->size;
+    share largest = share_at(t, 0);
+    return lk_cpu_reserve_scratch(cpu, LK_POINTS * (2 * largest.plane + largest.sum_plane) *
+                                           t->simd->size);
+}
