@@ -11,6 +11,7 @@ import json
 import os
 import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from compare import ENVIRONMENT, HERE
+from compare import ENVIRONMENT, HERE, launch
 
 HOSTS = [str(HERE.parent / "scripts" / "hosts"), "2"]
 ACROSS = [*HOSTS, "mpirun", "--bind-to", "none", "--host", "node1,node2"]
@@ -48,6 +49,11 @@ class Bench:
     def __init__(self, binary: str, folder: Path, rounds: int) -> None:
         self.binary, self.folder, self.rounds = binary, folder, rounds
 
+    def command(self, job: str, out: str, *settings: str, threads: int = 1) -> list[str]:
+        command = [self.binary, "train", str(self.folder / f"{job}.yaml"), "--out", out]
+        command += ["--quiet", "--device", "cpu", "--threads", str(threads)]
+        return command + [word for setting in settings for word in ("--set", setting)]
+
     def train(
         self, job: str, launcher: list[str], *settings: str, threads: int = 1, megabits: int = 0
     ) -> Line:
@@ -55,9 +61,7 @@ class Bench:
         stretch = 2 if megabits else STRETCHES[job]
         settings += (f"train.steps={4 * stretch}", f"train.log_every={stretch}")
         with tempfile.TemporaryDirectory() as out:
-            command = [self.binary, "train", str(self.folder / f"{job}.yaml"), "--out", out]
-            command += ["--quiet", "--device", "cpu", "--threads", str(threads)]
-            command += [word for setting in settings for word in ("--set", setting)]
+            command = self.command(job, out, *settings, threads=threads)
             subprocess.run(launcher + command, env=environment(megabits), check=True)
             lines = Path(out, "metrics.jsonl").read_text().splitlines()
         return max(map(json.loads, lines[1:]), key=speed)
@@ -129,6 +133,42 @@ class Bench:
                     f" measured {milliseconds(line, 'communication'):.1f}"
                 )
 
+    def saving(self, jobs: list[str]) -> None:
+        """From the trace of a run with 100 MB of parameters, and twice that of moments."""
+        trace = self.folder / "trace.json"
+        settings = ["layers.2.units=4650", "train.steps=100", "checkpoint.every_steps=25"]
+        for ranks in (1, 2):
+            with tempfile.TemporaryDirectory() as out:
+                command = self.command("mlp", out, *settings, threads=2 // ranks)
+                launch(
+                    [
+                        "mpirun",
+                        "-n",
+                        str(ranks),
+                        "--bind-to",
+                        "none",
+                        *command,
+                        "--trace",
+                        str(trace),
+                    ],
+                    1,
+                )
+            held, written = (
+                statistics.median(
+                    e["dur"] / 1e3 for e in json.loads(trace.read_text()) if e["name"] == name
+                )
+                for name in ("snapshot", "write")
+            )
+            print(f"saving on {ranks}: {held:.0f} ms of waiting, {held / written:.2f} of the write")
+
+    def memory(self, jobs: list[str]) -> None:
+        for steps in (10_000, 100_000):
+            with tempfile.TemporaryDirectory() as out:
+                command = self.command(
+                    "surrogate", out, f"train.steps={steps}", "checkpoint.every_steps=1000"
+                )
+                print(f"{steps} steps: a peak of {launch(command, 1)[1]:.1f} MiB")
+
 
 def pytorch(job: str) -> Line:
     peer = shlex.join([sys.executable, str(HERE / "peer.py"), job, "--seconds", "3"])
@@ -147,13 +187,15 @@ def pytorch(job: str) -> Line:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lockstep", type=os.path.abspath)
-    parser.add_argument("what", choices=["cores", "bitwise", "link", "overlap", "model"])
+    parser.add_argument(
+        "what", choices=["cores", "bitwise", "link", "overlap", "model", "saving", "memory"]
+    )
     parser.add_argument("jobs", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, HERE / "data.py", args.lockstep, folder], check=True)
-        for job in STRETCHES:
+        for job in [*STRETCHES, "surrogate"]:
             shutil.copy(HERE / f"{job}.yaml", folder)
         getattr(Bench(args.lockstep, Path(folder), args.rounds), args.what)(args.jobs)
 

@@ -18,9 +18,9 @@ typedef struct lk_exchange_order {
 /* `segments` may be NULL. Lossy exchanges travel as bf16 if `compresses` is set. */
 lk_status lk_exchanger_create(lk_world *world, lk_segments *segments, bool compresses,
                               lk_exchanger **exchanger);
-void lk_exchanger_free(lk_exchanger *exchanger);
+void lk_exchanger_free(lk_exchanger *x);
 
 /* Collective. It allocates nothing. */
-lk_status lk_exchanger_run(lk_exchanger *exchanger, lk_exchange_order order, lk_wait wait);
+lk_status lk_exchanger_run(lk_exchanger *x, lk_exchange_order order, lk_wait wait);
 
 #endif

@@ -3,6 +3,7 @@
 #include "dist/trainer.h"
 
 #include <string.h>
+#include <unistd.h>
 
 static int64_t bytes_of(const lk_trainer *t, int64_t elements)
 {
@@ -73,6 +74,26 @@ static lk_status allocate_buffers(lk_trainer *t)
                               (void **)&memory->counts);
 }
 
+/* Each allocation alone may well succeed, and the system then kill the process that touches it. */
+static lk_status check_fit(const lk_trainer *t)
+{
+    const lk_model *model = t->job.model;
+    const lk_division *d = &model->division;
+    bool on_host = !t->device->collective_stream;
+    int users = on_host ? lk_world_node_size(t->world) : 1;
+    int64_t elements = model->parameters_size + model->sums_size +
+                       model->moment_count * d->buckets * d->shard_size;
+    double needed = (double)bytes_of(t, elements) * users;
+    double room = on_host ? (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE)
+                          : (double)t->device->backend->free_bytes(t->device);
+    return needed <= room ? LK_OK
+                          : lk_fail(LK_NO_MEMORY,
+                                    "out of memory: parameters, gradients and moments take %.3g GB "
+                                    "on %d rank%s, but the %s has %.3g GB",
+                                    needed / 1e9, users, users > 1 ? "s" : "",
+                                    on_host ? "node" : "GPU", room / 1e9);
+}
+
 lk_status lk_state_allocate_for_training(lk_trainer *t)
 {
     /* Elements. A small last bucket leaves little exposed, but on a GPU each one ends a graph. */
@@ -82,6 +103,7 @@ lk_status lk_state_allocate_for_training(lk_trainer *t)
         model,
         (lk_division){lk_world_rank(t->world), lk_world_size(t->world), shards(t),
                       .bucket_size = t->device->collective_stream ? GPU_BUCKET : CPU_BUCKET});
+    LK_TRY(lk_world_agree(t->world, check_fit(t)));
     LK_TRY(lk_devices_connect(
         t, bytes_of(t, model->sums_size) +
                (model->division.sharded ? bytes_of(t, model->parameters_size) : 0)));

@@ -37,6 +37,8 @@ if(CMOCKA_FOUND)
     add_test(NAME ${name}.stand_in COMMAND test_${name})
     run_on_stand_in(${name}.stand_in)
   endforeach()
+  target_link_options(test_dist_allocations PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
+  target_compile_definitions(test_dist_allocations PRIVATE FIRST_RELEASE="${CMAKE_CURRENT_SOURCE_DIR}/first_release")
 
   foreach(name library_tensor library_steps)
     target_link_options(test_${name} PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
@@ -48,6 +50,11 @@ if(CMOCKA_FOUND)
   add_test(NAME library_steps.stand_in COMMAND test_library_steps)
   set_property(TEST library_steps.stand_in PROPERTY ENVIRONMENT LOCKSTEP_TEST_FILTER=memory_of_the_gpu*)
   run_on_stand_in(library_steps.stand_in)
+
+  if(LOCKSTEP_SANITIZE MATCHES fuzzer)
+    add_executable(libfuzzer io/libfuzzer.c)
+    target_link_libraries(libfuzzer PRIVATE test_support -fsanitize=fuzzer)
+  endif()
 
   # It passes gigabytes between two ranks, which would take the sanitizers too long.
   if(NOT LOCKSTEP_SANITIZE)

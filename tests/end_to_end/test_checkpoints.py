@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 from pathlib import Path
 
 import h5py
@@ -12,11 +13,14 @@ import yaml
 from harness import (
     DTYPES,
     assert_same_bits,
+    assert_same_but_for_rounding,
     evaluate,
     examples,
     failure,
+    lockstep,
     logged,
     parameters,
+    read_hdf5,
     result,
     sets,
     snapshot,
@@ -126,3 +130,25 @@ def test_failed_write_leaves_the_last_checkpoint_and_no_draft():
     assert "step-00000004.h5" in message
     assert saved_steps() == [2]
     assert step_of("run/latest.h5") == 2
+
+
+def test_a_checkpoint_of_the_first_release_continues():
+    old = Path(__file__).resolve().parents[1] / "first_release"
+    Path("run/checkpoints").mkdir(parents=True)
+    shutil.copy(old / "step-00000004.h5", "run/checkpoints")
+    assert "from step 4 to 9" in lockstep("train", old / "job.yaml", "--out", "run").stderr
+    for group in ("parameters", "optimizer"):
+        assert_same_but_for_rounding(
+            read_hdf5("run/latest.h5", group), read_hdf5(old / "end.h5", group)
+        )
+
+
+@pytest.mark.repeat
+def test_two_thousand_layers_save_and_load():
+    layers = [{"type": "dense", "units": 3, "name": f"{'long_' * 16}{i}"} for i in range(2000)]
+    write_job(layers=layers, train={"steps": 2})
+    assert Path("job.yaml").stat().st_size > 200_000
+    train("whole")
+    train("parts", "--stop-at-step", 1)
+    train("parts")
+    assert_same_bits(result("parts"), result("whole"))

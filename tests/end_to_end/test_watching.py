@@ -177,3 +177,16 @@ def test_the_optimizer_takes_its_share_of_memory():
     for ranks in (2, 4):
         moments = 2 * 8 * 1500**2 / ranks
         assert peak(ranks, "adam") - peak(ranks, "sgd") == pytest.approx(moments, rel=0.15)
+
+
+@on_the_cpu
+def test_a_model_whose_parts_fit_only_one_by_one_is_refused():
+    """Each of its four buffers takes a third of the memory."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    width = int((memory / 3 / 8) ** 0.5)
+    write_job(
+        layers=[{"type": "dense", "units": width, "repeat": 2}, {"type": "dense", "units": 3}]
+    )
+    message = failure("train", "job.yaml", status=1)
+    needed = float(re.search(r"moments take (\S+) GB on 1 rank, but the node has", message)[1])
+    assert needed == pytest.approx(4 / 3 * memory / 1e9, rel=0.02)

@@ -1,0 +1,149 @@
+#include "tests/support/fuzz_targets.h"
+
+#include "dist/trainer.h"
+#include "io/run_folder.h"
+#include "io/yaml.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char job_seed[] =
+    "data: {train: {x: a, y: b}, validation: 0.1}\n"
+    "blocks: {pair: {args: {n: 2}, layers: [{type: conv1d, channels: $n, kernel: 3, padding: "
+    "same}, batch_norm]}}\n"
+    "layers: [{type: pair, repeat: 2, activation: relu}, &l {type: lstm, units: 4}, *l,\n"
+    "  {type: attention, heads: 2}, global_pool, {type: dense, units: 3, constraint: unit_norm}]\n"
+    "losses: [{type: cross_entropy, target: y}]\n"
+    "metrics: [accuracy, {type: roc_auc, thresholds: 9}]\n"
+    "train: {batch_size: 4, epochs: 1, optimizer: {type: lamb, betas: [0.5, 0.9]}, schedule: "
+    "cosine}\n";
+static const char source_seed[] =
+    "/x\", rows: \"1:\", columns: [0, -1], window: 2, stride: 1, subtract: 1";
+static const char progress_seed[sizeof(lk_progress)];
+static const char idx_seed[] = "\0\0\x08\x02\0\0\0\x04\0\0\0\x03"
+                               "123456789012";
+static const char npy_seed[] =
+    "\x93NUMPY\x01\0\x3c\0{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }\n\n"
+    "123456789012";
+static const char csv_seed[] = "a;\"b \"\"c\"\"\";kind\r\n1;2,5e1;cat\r\n-3;;dog\r\n";
+
+static void put_file(const char *path, const char *bytes, size_t size)
+{
+    FILE *file = fopen(path, "wb");
+    if (!file || fwrite(bytes, 1, size, file) != size || fclose(file) != 0)
+        abort();
+}
+
+static lk_status import(const char *format, const char *bytes, size_t size)
+{
+    const char *source = "input";
+    put_file(source, bytes, size);
+    unlink("data.h5");
+    return lk_import(&(lk_import_options){format, {&source, 1}, .to = "data.h5:/x"});
+}
+
+static lk_status parse_idx(const char *bytes, size_t size)
+{
+    return import("idx", bytes, size);
+}
+
+static lk_status parse_npy(const char *bytes, size_t size)
+{
+    return import("npy", bytes, size);
+}
+
+static lk_status parse_csv(const char *bytes, size_t size)
+{
+    return import("csv", bytes, size);
+}
+
+/* As far as the model, and without its files. */
+static lk_status parse_job(const char *bytes, size_t size)
+{
+    const lk_field fields[] = {{"x", LK_SHAPE(6, 2)}, {"y", LK_SCALAR}};
+    lk_region region = {0};
+    lk_tree *tree = NULL;
+    lk_model *model = NULL;
+    lk_status status = lk_yaml_parse(&region, bytes, size, "job", false, &tree);
+    if (status == LK_OK)
+        status = lk_settings_read(&region, tree, &(lk_settings){0});
+    if (status == LK_OK)
+        status = lk_model_create(tree, fields, LK_COUNT(fields), &model);
+    lk_model_free(model);
+    lk_region_free(&region);
+    return status;
+}
+
+/* The bytes come after the file's name, so they reach no other file. */
+static lk_status open_trainer(const char *source, size_t size, lk_trainer **t)
+{
+    static const char job[] =
+        "data: {train: {x: a}}\nlayers: [flatten, {type: dense, units: 1}]\n"
+        "losses: [mean]\ntrain: {batch_size: 2, epochs: 3, optimizer: adam}\n";
+    static lk_world *world;
+    char text[1024];
+    const char *setting = text;
+    snprintf(text, sizeof text, "data.train.x={source: \"data.h5:%.*s}", (int)size, source);
+    LK_TRY(world ? LK_OK : lk_world_alone(&world));
+    LK_TRY(access("data.h5", F_OK) == 0 ? LK_OK : parse_idx(idx_seed, sizeof idx_seed - 1));
+    return lk_trainer_from_text(world, &(lk_resources){"cpu", 1}, job, &setting, 1, t);
+}
+
+static lk_status parse_source(const char *bytes, size_t size)
+{
+    lk_trainer *t = NULL;
+    lk_status status = open_trainer(bytes, size, &t);
+    if (status == LK_OK)
+        status = lk_feed_load(t->train);
+    if (status == LK_OK)
+        status = lk_feed_read(t->train, &(lk_order){0}, t->train->examples - 1, 1);
+    lk_trainer_free(t);
+    return status;
+}
+
+static lk_status run_to(lk_trainer *t, int64_t step)
+{
+    unlink("run/latest.h5");
+    return lk_trainer_run(t, &(lk_run_options){"run", .stop = true, .stop_at_step = step});
+}
+
+static void forget_checkpoints(void)
+{
+    lk_path path;
+    for (int64_t step = 0; (step = lk_run_folder_step_before("run", INT64_MAX)) >= 0;)
+        if (lk_run_folder_checkpoint("run", step, &path) != LK_OK || unlink(path.text) != 0)
+            abort();
+}
+
+/* The bytes flip bits of a checkpoint's progress, under a checksum that matches. */
+static lk_status continue_altered(lk_trainer *t, const char *bytes, size_t size)
+{
+    forget_checkpoints();
+    LK_TRY(run_to(t, 1));
+    lk_progress progress = t->progress;
+    for (size_t i = 0; i < size && i < sizeof progress; i++)
+        ((char *)&progress)[i] ^= bytes[i];
+    LK_TRY(lk_snapshot_take(t));
+    LK_TRY(lk_state_save(t, &progress, "run/checkpoints/step-00000001.h5"));
+    return run_to(t, 3);
+}
+
+static lk_status parse_checkpoint(const char *bytes, size_t size)
+{
+    lk_trainer *t = NULL;
+    LK_TRY(open_trainer("/x\"", 3, &t));
+    lk_status status = continue_altered(t, bytes, size);
+    lk_trainer_free(t);
+    return status;
+}
+
+const fuzz_target fuzz_targets[] = {
+    {"job", parse_job, job_seed, sizeof job_seed - 1},
+    {"source", parse_source, source_seed, sizeof source_seed - 1},
+    {"checkpoint", parse_checkpoint, progress_seed, sizeof progress_seed},
+    {"idx", parse_idx, idx_seed, sizeof idx_seed - 1},
+    {"npy", parse_npy, npy_seed, sizeof npy_seed - 1},
+    {"csv", parse_csv, csv_seed, sizeof csv_seed - 1},
+    {0},
+};
