@@ -38,6 +38,7 @@ static lk_status apply(lk_trainer *t, lk_workspace *w, const lk_examples *batch,
     LK_TRY(lk_model_find_signal(t->job.model, layer, &signal));
     LK_TRY(count != 0 ? LK_OK : lk_fail(LK_INVALID, "the batch has no fields"));
     LK_TRY(lk_given_take(t, w, batch, count, signal, &t->asked));
+    LK_TRY(t->job.is_fed ? lk_check_measured(t, t->asked->needed) : LK_OK);
     lk_feed *feed = &t->asked->feed;
     const struct lk_output *output = &t->asked->outputs[signal];
     for (int64_t piece = 0; piece < lk_share_pieces(&feed->share); piece++) {
@@ -122,9 +123,14 @@ static lk_status stage(lk_trainer *t, const char *name, const lk_tensor *values,
         lk_tensor_assign(w, *staged, values);
     if (lk_workspace_status(w) != LK_OK)
         return lk_fail(LK_INVALID, "parameter '%s': %s", name, lk_error_message());
-    for (int64_t i = 0; t->is_root && i < lk_shape_size(&(*p)->shape); i++)
-        if (!isfinite(lk_read_element((*staged)->data, (*staged)->dtype, i)))
+    bool divides = (*p)->role == LK_MEASURED && strcmp((*p)->key, "std") == 0;
+    for (int64_t i = 0; t->is_root && i < lk_shape_size(&(*p)->shape); i++) {
+        double value = lk_read_element((*staged)->data, (*staged)->dtype, i);
+        if (!isfinite(value))
             return lk_fail(LK_INVALID, "parameter '%s' cannot take NaN or infinity", name);
+        if (divides && value == 0)
+            return lk_fail(LK_INVALID, "parameter '%s' cannot take 0; give 1 for a constant", name);
+    }
     return LK_OK;
 }
 

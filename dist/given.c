@@ -67,9 +67,10 @@ static lk_status check_examples(const lk_field *field, const lk_tensor *x, const
     lk_shape own = lk_shape_without_ones(lk_shape_example(&x->shape)),
              wanted = lk_shape_without_ones(field->shape);
     if (x->shape.rank == 0 || !lk_shape_equal(&own, &wanted))
-        return lk_fail(LK_INVALID,
-                       "field '%s' takes examples of shape %s along a first axis, not %s",
-                       field->name, lk_shape_text(field->shape).text, lk_shape_text(x->shape).text);
+        return lk_fail(
+            LK_INVALID,
+            "field '%s' needs an axis of examples, each of shape %s, but all it has is %s",
+            field->name, lk_shape_text(field->shape).text, lk_shape_text(x->shape).text);
     if (*x->shape.dims != *first->values->shape.dims)
         return lk_fail(LK_INVALID,
                        "field '%s' has %" PRId64 " examples, but field '%s' has %" PRId64,
@@ -210,6 +211,20 @@ static lk_status check_on_device(lk_given *given, lk_signal signal)
     for (int64_t piece = 0; any && piece * given->feed.share.piece < given->feed.share.count;
          piece++)
         LK_TRY(check_piece(given, signal, piece));
+    return LK_OK;
+}
+
+lk_status lk_check_measured(const lk_trainer *t, const bool *needed)
+{
+    const lk_model *model = t->job.model;
+    for (int i = 0; i < model->parameter_count; i++) {
+        const lk_parameter *p = &model->parameters[i];
+        if (p->role == LK_MEASURED && t->fresh[i] &&
+            (!needed || needed[model->field_count + (p->layer - model->layers)]))
+            return lk_fail(LK_INVALID,
+                           "there is no training set to measure '%s' on; set that parameter first",
+                           p->name);
+    }
     return LK_OK;
 }
 

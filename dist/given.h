@@ -26,4 +26,7 @@ typedef struct lk_given {
 lk_status lk_given_take(lk_trainer *t, lk_workspace *w, const lk_examples *batch, int count,
                         lk_signal signal, lk_given **made);
 
+/* Fails while a `standardize` lacks its values: any, or one of the signals that are `needed`. */
+lk_status lk_check_measured(const lk_trainer *t, const bool *needed);
+
 #endif

@@ -29,17 +29,6 @@ static lk_status check_fed(const lk_trainer *trainer)
     return LK_OK;
 }
 
-static lk_status check_measured(const lk_trainer *t)
-{
-    const lk_model *model = t->job.model;
-    for (int i = 0; i < model->parameter_count; i++)
-        if (model->parameters[i].role == LK_MEASURED && t->fresh[i])
-            return lk_fail(LK_INVALID,
-                           "there is no training set to measure '%s' on; set that parameter first",
-                           model->parameters[i].name);
-    return LK_OK;
-}
-
 /* What a rank tells the others of its batch: its rows, and then the type of each field. */
 static int64_t *offer_of(const lk_trainer *t, int rank)
 {
@@ -59,7 +48,7 @@ static lk_status share_offers(lk_trainer *t)
 static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
 {
     lk_given *given = (lk_given *)t->train;
-    LK_TRY(check_measured(t));
+    LK_TRY(lk_check_measured(t, NULL));
     lk_status status = lk_given_take(t, t->workspace, batch, count, -1, &given);
     t->train = (lk_feed *)given;
     return status;
@@ -182,7 +171,7 @@ int64_t lk_trainer_steps_done(const lk_trainer *trainer)
 lk_status lk_trainer_save(lk_trainer *t, const char *path)
 {
     LK_TRY(check_fed(t));
-    LK_TRY(lk_world_agree(t->world, path ? check_measured(t) : LK_GIVEN(path)));
+    LK_TRY(lk_world_agree(t->world, path ? lk_check_measured(t, NULL) : LK_GIVEN(path)));
     LK_TRY(lk_snapshot_take(t));
     lk_status status = t->is_root ? lk_state_save(t, &t->progress, path) : LK_OK;
     lk_snapshot_free(t);

@@ -90,6 +90,10 @@ module lockstep
             type(c_ptr) :: list(*)
             type(c_shape), value :: shape
         end function
+        type(c_shape) function shape_of(x) bind(c, name="lk_tensor_shape")
+            import
+            type(c_ptr), value :: x
+        end function
         type(c_ptr) function reshaped(workspace, x, shape) bind(c, name="lk_tensor_reshape")
             import
             type(c_ptr), value :: workspace, x
@@ -266,6 +270,16 @@ contains
         call end_batch(t, status)
     end function
 
+    ! As many elements, but along other axes, apart from those of size 1.
+    logical function is_rearranged(a, b)
+        type(c_shape), intent(in) :: a, b
+        associate (x => pack(a%dims(:a%rank), a%dims(:a%rank) /= 1), &
+                   y => pack(b%dims(:b%rank), b%dims(:b%rank) /= 1))
+            is_rearranged = product(x) == product(y)
+            if (is_rearranged .and. size(x) == size(y)) is_rearranged = any(x /= y)
+        end associate
+    end function
+
     integer function predict(t, data, dtype, extents) result(status)
         type(lk_trainer), intent(inout) :: t
         type(c_ptr), intent(in) :: data
@@ -274,7 +288,11 @@ contains
         type(c_ptr) :: output
         if (.not. allocated(t%batch)) allocate (t%batch(0))
         output = apply(t%trainer, t%workspace, t%batch, size(t%batch), c_null_ptr)
-        output = reshaped(t%workspace, output, reversed(extents))
+        ! Left as it is, an output whose axes differ is refused by the assignment.
+        if (c_associated(output)) then
+            if (.not. is_rearranged(shape_of(output), reversed(extents))) &
+                output = reshaped(t%workspace, output, reversed(extents))
+        end if
         output = assign(t%workspace, wrap(t%workspace, data, dtype, reversed(extents), c_order), output)
         status = workspace_status(t%workspace)
         call end_batch(t, status)

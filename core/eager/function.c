@@ -121,6 +121,9 @@ static lk_status check_symbol(lk_workspace *w, const lk_tensor *y, const lk_tens
     if (x->dtype != LK_F64 || y->dtype != LK_F64 || !x->data)
         return lk_fail(LK_INVALID,
                        "it needs f64 symbols, of which the inputs come from lk_tensor_symbol");
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (x->strides[axis] == 0 && x->shape.dims[axis] > 1)
+            return lk_fail(LK_INVALID, "the elements of a broadcast tensor cannot be varied alone");
     const lk_tensor *wanted[] = {gradient, lk_tensor_sum(w, y, LK_ALL_AXES, false)};
     lk_function *exact = lk_function_create(w, wanted, 1, &values),
                 *total = lk_function_create(w, wanted + 1, 1, &result);

@@ -71,7 +71,7 @@ static lk_value log_sum_exp(lk_graph *g, lk_value x, lk_axes axes)
 static lk_value norm(lk_graph *g, lk_value x, lk_axes axes, double p)
 {
     if (!(p > 0 && isfinite(p)))
-        return lk_graph_fail(g, "p must be a number above 0, not %s", lk_real_text(p).text);
+        return lk_graph_fail(g, "p must be a finite number above 0, not %s", lk_real_text(p).text);
     if (p == 1)
         return lk_sum(g, lk_abs(g, x), axes);
     lk_value size = peak(g, lk_abs(g, x), axes);

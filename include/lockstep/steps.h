@@ -40,7 +40,8 @@ const char *lk_trainer_parameter_name(const lk_trainer *trainer, int index);
 lk_tensor *lk_trainer_parameter(lk_trainer *trainer, lk_workspace *w,
                                 const char *name); /* a copy */
 
-/* All ranks take rank 0's values, which are cast and broadcast. A new run starts from them. */
+/* All ranks take rank 0's values, which are cast and broadcast. A new run starts from them; one
+ * that continues in its folder takes its checkpoint's instead. */
 lk_status lk_trainer_set_parameter(lk_trainer *trainer, const char *name, const lk_tensor *values);
 
 LK_END_API

@@ -61,6 +61,36 @@ def test_a_simulation_trains_its_surrogate_alike_on_any_ranks(built, program):
     assert "a program must feed it" in failure("train", EXAMPLES / "heat.yaml")
 
 
+def test_fortran_refuses_an_output_with_its_axes_swapped(prefix, built):
+    if not (built / "heat_fortran").exists():
+        pytest.skip("there is no Fortran compiler")
+    Path("CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.18)
+        project(swapped C Fortran)
+        find_package(lockstep REQUIRED)
+        add_executable(swapped swapped.f90)
+        target_link_libraries(swapped lockstep::fortran)""")
+    Path("job.yaml").write_text("""
+        data: {train: {x: {shape: [3]}, y: {shape: [2]}}}
+        layers: [{type: dense, units: 2}]
+        losses: [{type: mse, target: y}]
+        train: {optimizer: adam}""")
+    Path("swapped.f90").write_text("""
+        use lockstep
+        type(lk_trainer) :: t
+        real :: x(3, 5) = 1, right(2, 5), swapped(5, 2)
+        if (lk_open(t, "job.yaml") /= lk_ok) error stop 1
+        call lk_give(t, "x", x)
+        if (lk_predict(t, right) /= lk_ok) error stop 2
+        call lk_give(t, "x", x)
+        if (lk_predict(t, swapped) == lk_ok) error stop 3
+        print *, lk_message()
+        end""")
+    run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", "build")
+    assert "[5, 2]" in run("build/swapped")
+
+
 def test_the_custom_layer_fits_a_wave(built):
     assert numbers(built / "custom_layer")[0] < 0.01
 

@@ -146,7 +146,7 @@ static void one_ranks_bad_batch_fails_on_all_and_changes_nothing(void)
         {{"x", x}, "'x' is given twice"},
         {{NULL, y}, "NULL"},
         {{"y", NULL}, "field 'y' needs a tensor of numbers, not NULL"},
-        {{"y", x}, "takes examples of shape [] along a first axis, not [11, 4]"},
+        {{"y", x}, "each of shape [], but all it has is [11, 4]"},
         {{"y", lk_tensor_slice(w, y, 0, 1, ROWS, 1)}, "'y' has 10 examples, but field 'x' has 11"},
         {{"y", lk_tensor_full(w, LK_U8, LK_SHAPE(ROWS), 3)}, "example 0 holds the class 3"},
     };
@@ -179,6 +179,10 @@ static void what_cannot_be_checked_or_measured_ahead_is_refused_in_time(void)
     lk_examples batch[] = {{"x", x}, {"y", y}};
     assert_invalid(lk_trainer_step(t, batch, 2, NULL), "'s.mean' on; set that parameter first");
     assert_ok(lk_trainer_set_parameter(t, "s.mean", lk_tensor_mean(w, x, LK_AXES(0), false)));
+    assert_null(lk_trainer_apply(t, w, batch, 1, NULL));
+    assert_invalid(lk_workspace_status(w), "'s.std' on; set that parameter first");
+    assert_invalid(lk_trainer_set_parameter(t, "s.std", lk_tensor_full(w, LK_F64, LK_SHAPE(1), 0)),
+                   "cannot take 0");
     assert_ok(lk_trainer_set_parameter(t, "s.std", lk_tensor_number(w, x, 2)));
     assert_ok(lk_trainer_step(t, batch, 2, NULL));
     lk_trainer_free(t);

@@ -159,6 +159,11 @@ static void every_gradient_matches_differences(void)
     }
     assert_ok(lk_check_gradients(w, lk_tensor_detach(w, a), (const lk_tensor *[]){a}, 1, &error));
     assert_close(&error, &(double){1}, 1, 1e-7);
+    const lk_tensor *shared =
+        lk_tensor_symbol(w, lk_tensor_broadcast(w, range(LK_F64, LK_SHAPE(1)), LK_SHAPE(3)));
+    assert_invalid(lk_check_gradients(w, lk_tensor_tanh(w, shared), &shared, 1, &error),
+                   "broadcast");
+    assert_int_equal(lk_workspace_status(w), LK_INVALID);
 }
 
 static void loops_allocate_once(void)
