@@ -60,7 +60,7 @@ static lk_status add_poison(lk_schedule *s)
         const lk_step *step = &steps[index];
         s->loop = step->loop;
         LK_TRY(lk_schedule_add(s, step->kernel, step->places));
-        s->steps[s->step_count - 1].workspace_offset = step->workspace_offset;
+        s->steps[s->step_count - 1] = *step; /* a prepared state may point into its operands */
         for (int o = 0; o < step->kernel.operand_count; o++) {
             lk_value home = step->places[o].home;
             if (!lk_in_arena(s, home) || (step->loop && !lk_is_fleeting(s, home)))
