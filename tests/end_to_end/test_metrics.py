@@ -134,3 +134,19 @@ def test_per_example_refuses_to_overwrite_the_data():
     write_job(examples(5))
     train("run", "--stop-at-step", 0)
     assert "would replace" in failure("eval", CHECKPOINT, "--per-example", "train.h5")
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", {"type": "roc_auc", "thresholds": 30}])
+def test_merging_two_classes_leaves_the_area_of_the_third(metric):
+    random = np.random.default_rng(5)
+    y = random.integers(3, size=200)
+    x = random.normal(size=(200, 3)) + np.eye(3)[y]
+    merged = {"x": np.stack([x[:, 0], np.logaddexp(x[:, 1], x[:, 2])], 1), "y": y.clip(max=1)}
+    areas = []
+    for out, data in {"three": {"x": x, "y": y}, "two": merged}.items():
+        losses = [{"type": "cross_entropy", "target": "y"}]
+        write_job(data, layers=["identity"], losses=losses, metrics=[metric])
+        train(out, "--stop-at-step", 0)
+        areas.append(evaluate(f"{out}/latest.h5")["roc_auc_per_class"][0])
+    assert 0.6 < areas[0] < 0.95
+    assert areas[1] == pytest.approx(areas[0], rel=1e-12)
