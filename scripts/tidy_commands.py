@@ -14,7 +14,7 @@ TABLES = ("lk_simd_portable_i64", "lk_simd_avx2_f32", "lk_simd_avx512_f64")
 
 build = Path(sys.argv[1])
 commands = [
-    entry
+    entry | {"command": entry["command"].replace(" -fno-gnu-unique", "")}  # Clang lacks it
     for entry in json.loads((build / "compile_commands.json").read_text())
     if "LK_SIMD_TABLE" not in entry["command"] or any(name in entry["command"] for name in TABLES)
     if build.resolve() not in Path(entry["file"]).parents and not entry["file"].endswith(".f90")
