@@ -1,13 +1,6 @@
 /* What a plan promises: the order of effects, few kernels, little memory, and its collectives. */
 #include "tests/support/rig.h"
 
-static int kernel_count(const rig *r)
-{
-    int count = 0;
-    lk_plan_kernels(r->plan, &count);
-    return count;
-}
-
 static void effects_follow_the_order_of_building(void)
 {
     rig r = rig_open(1);

@@ -90,13 +90,6 @@ static void a_thread_adds_few_terms(void)
     rig_close(&r);
 }
 
-static int kernel_count(const rig *r)
-{
-    int count = 0;
-    lk_plan_kernels(r->plan, &count);
-    return count;
-}
-
 static void a_softmax_is_one_kernel_where_programs_go_by_rows(void)
 {
     rig r = rig_open(1);

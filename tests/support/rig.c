@@ -145,3 +145,10 @@ double *rig_evaluate(rig *r, lk_value x)
     r->g->count--; /* the assignment, so that later runs do not repeat its work */
     return rig_read(r, kept);
 }
+
+int kernel_count(const rig *r)
+{
+    int count = 0;
+    lk_plan_kernels(r->plan, &count);
+    return count;
+}

@@ -34,4 +34,6 @@ double *rig_read(rig *r, lk_value input);
 /* Keeps, runs and reads `x` alone; the graph's values can go on being used. */
 double *rig_evaluate(rig *r, lk_value x);
 
+int kernel_count(const rig *r);
+
 #endif
