@@ -5,7 +5,17 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-typedef enum command_id { TRAIN, EVAL, PREDICT, SUMMARY, IMPORT, DOCTOR, COMMAND_COUNT } command_id;
+typedef enum command_id {
+    TRAIN,
+    EVAL,
+    PREDICT,
+    SUMMARY,
+    IMPORT,
+    EXPORT,
+    REPORT,
+    DOCTOR,
+    COMMAND_COUNT
+} command_id;
 
 typedef enum flag_id {
     OUT,
@@ -21,6 +31,7 @@ typedef enum flag_id {
     DATA,
     LAYER,
     JSON,
+    RANKS,
     PER_EXAMPLE,
     TO,
     COLUMN,

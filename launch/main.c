@@ -1,7 +1,6 @@
 /* The lockstep command. */
-#include "launch/arguments.h"
 #include "launch/data.h"
-#include "launch/terminal.h"
+#include "launch/session.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -27,15 +26,6 @@ static void catch_signals(void)
     action.sa_flags |= SA_RESETHAND;
     sigaction(SIGINT, &action, NULL);
 }
-
-typedef struct session {
-    arguments args;
-    terminal term;
-    lk_world *world;
-    lk_resources resources;
-    lk_trainer *trainer;
-    bool is_root;
-} session;
 
 static lk_data data_of(const arguments *args)
 {
@@ -105,11 +95,6 @@ static lk_status predict(session *s)
                               flag_value(&s->args, OUTPUT));
 }
 
-static lk_status summary(session *s)
-{
-    return lk_world_agree(s->world, s->is_root ? summarize_data(&s->args) : LK_OK);
-}
-
 static lk_status import(session *s)
 {
     return lk_world_agree(s->world,
@@ -130,8 +115,8 @@ static lk_status doctor(session *s)
 static lk_status dispatch(session *s)
 {
     static lk_status (*const commands[COMMAND_COUNT])(session *) = {
-        [TRAIN] = train,     [EVAL] = eval,     [PREDICT] = predict,
-        [SUMMARY] = summary, [IMPORT] = import, [DOCTOR] = doctor};
+        [TRAIN] = train,   [EVAL] = eval,           [PREDICT] = predict, [SUMMARY] = summary,
+        [IMPORT] = import, [EXPORT] = export_model, [REPORT] = report,   [DOCTOR] = doctor};
     if (!flag_value(&s->args, HELP) && !flag_value(&s->args, VERSION))
         return commands[s->args.command](s);
     if (s->is_root && flag_value(&s->args, HELP))
