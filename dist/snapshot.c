@@ -95,7 +95,7 @@ static lk_status collect(move *m)
     const lk_model *model = t->job.model;
     if (t->is_root)
         download(m, t->snapshot[0], t->memory.parameters, bytes_of(t, model->parameters_size));
-    for (int i = 0; i < model->moment_count; i++)
+    for (int i = 0; t->memory.sums && i < model->moment_count; i++)
         for (int64_t bucket = 0; bucket < model->division.buckets; bucket++) {
             LK_TRY(collect_bucket(m, i, bucket));
             lk_world_pulse(t->world);

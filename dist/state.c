@@ -1,5 +1,5 @@
-/* Fills rank 0's snapshot with initial values or from a file, and writes it as a checkpoint. */
-#include "dist/trainer.h"
+/* Fills rank 0's snapshot with initial values or a checkpoint's, and writes it as one. */
+#include "dist/state.h"
 
 #include <string.h>
 
@@ -16,10 +16,7 @@ static bool holds(int buffer, const lk_parameter *p)
 
 static lk_tensor array_in(const lk_trainer *t, int buffer, const lk_parameter *p)
 {
-    lk_dtype dtype = t->job.model->dtype;
-    return (lk_tensor){.data = t->snapshot[buffer] + p->offset * lk_dtypes[dtype].size,
-                       .dtype = dtype,
-                       .shape = p->shape};
+    return lk_parameter_in(t->job.model, t->snapshot[buffer], p);
 }
 
 static lk_status start_from_zeros(lk_trainer *t)
@@ -27,10 +24,6 @@ static lk_status start_from_zeros(lk_trainer *t)
     lk_snapshot_free(t);
     return lk_snapshot_allocate(t);
 }
-
-#define EACH_PARAMETER(p, model)                        \
-    for (const lk_parameter *(p) = (model)->parameters; \
-         (p) != (model)->parameters + (model)->parameter_count; (p)++)
 
 lk_status lk_state_draw(lk_trainer *t)
 {
@@ -46,21 +39,7 @@ lk_status lk_state_draw(lk_trainer *t)
                               model->parameters_size * lk_dtypes[model->dtype].size);
 }
 
-/* Names for a message: the first few, and how many there are. */
-typedef struct name_list {
-    const lk_model *model;
-    lk_guess names;
-    int count;
-} name_list;
-
-static void add_name(name_list *list, const char *name)
-{
-    list->names.word = "";
-    lk_guess_offer(&list->names, name);
-    list->count++;
-}
-
-static bool is_finite(const lk_tensor *array)
+bool lk_array_is_finite(const lk_tensor *array)
 {
     bool finite = true;
     for (int64_t i = 0, count = lk_shape_size(&array->shape); i < count; i++)
@@ -69,66 +48,9 @@ static bool is_finite(const lk_tensor *array)
     return finite;
 }
 
-static bool starts_afresh(const lk_parameter *p)
-{
-    return lk_get_flag(p->layer->options, "reinit");
-}
-
-static lk_status note_if_unused(void *context, const char *name)
-{
-    name_list *unused = context;
-    EACH_PARAMETER (p, unused->model)
-        if (strcmp(p->name, name) == 0 && !starts_afresh(p))
-            return LK_OK;
-    add_name(unused, name);
-    return LK_OK;
-}
-
-static lk_status read_init(lk_trainer *t, lk_checkpoint *file, const char *path, bool partial)
-{
-    const lk_model *model = t->job.model;
-    name_list missing = {0}, unused = {.model = model};
-    EACH_PARAMETER (p, model) {
-        lk_tensor array = array_in(t, 0, p);
-        if (starts_afresh(p))
-            continue;
-        bool found = lk_checkpoint_has(file, NULL, p->name);
-        t->fresh[p - model->parameters] = !found;
-        if (found)
-            LK_TRY(lk_checkpoint_read(file, NULL, p->name, &array));
-        else if (p->role != LK_MEASURED)
-            add_name(&missing, p->name);
-        if (!is_finite(&array))
-            return lk_fail(LK_INVALID, "%s: %s holds NaN, or values beyond %s", path, p->name,
-                           lk_dtypes[model->dtype].name);
-    }
-    LK_TRY(lk_checkpoint_list(file, note_if_unused, &unused));
-    if (missing.count && !partial)
-        return lk_fail(LK_INVALID,
-                       "%s lacks %d of the model's parameters under /parameters: %s. Set reinit: "
-                       "true on their layers, or use --init-partial",
-                       path, missing.count, missing.names.all.text);
-    if (missing.count)
-        lk_notify(t, "%s lacks %d parameters, which start afresh: %s", path, missing.count,
-                  missing.names.all.text);
-    if (unused.count)
-        lk_notify(t, "%d parameters of %s are not used: %s", unused.count, path,
-                  unused.names.all.text);
-    return LK_OK;
-}
-
-lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial)
-{
-    lk_checkpoint *file = NULL;
-    LK_TRY(lk_checkpoint_open(path, &file));
-    lk_status status = read_init(t, file, path, partial);
-    lk_checkpoint_close(file);
-    return status;
-}
-
 static lk_status load_buffer(lk_trainer *t, lk_checkpoint *checkpoint, int buffer)
 {
-    EACH_PARAMETER (p, t->job.model)
+    LK_EACH_PARAMETER (p, t->job.model)
         if (holds(buffer, p)) {
             lk_tensor array = array_in(t, buffer, p);
             LK_TRY(lk_checkpoint_read(checkpoint, moment_in(t, buffer), p->name, &array));
@@ -144,7 +66,7 @@ lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint)
 
 static const char *first_without_moments(const lk_model *model, lk_checkpoint *checkpoint)
 {
-    EACH_PARAMETER (p, model)
+    LK_EACH_PARAMETER (p, model)
         for (int i = 0; p->role == LK_TRAINED && i < model->moment_count; i++)
             if (!lk_checkpoint_has(checkpoint, model->moments[i], p->name))
                 return p->name;
@@ -173,11 +95,11 @@ static lk_status fill_checkpoint(const lk_trainer *t, lk_checkpoint *checkpoint)
         LK_TRY(
             lk_checkpoint_write_shape(checkpoint, t->job.fields[f].name, &t->job.fields[f].shape));
     for (int buffer = 0; buffer <= t->job.model->moment_count; buffer++)
-        EACH_PARAMETER (p, t->job.model) {
+        LK_EACH_PARAMETER (p, t->job.model) {
             if (!holds(buffer, p))
                 continue;
             lk_tensor array = array_in(t, buffer, p);
-            if (buffer == 0 && !is_finite(&array))
+            if (buffer == 0 && !lk_array_is_finite(&array))
                 return lk_fail(
                     LK_FAILED,
                     "an update has overflowed %s, which is not saved; try a lower learning rate",

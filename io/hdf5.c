@@ -1,6 +1,7 @@
 #include "io/hdf5.h"
 
 #include "io/filters.h"
+#include "io/safetensors.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -91,6 +92,11 @@ static lk_status diagnose(const char *path)
     if (size == 0)
         return lk_fail(LK_INVALID, "cannot read %s: %s", path,
                        error ? strerror(error) : "it is empty");
+    if (lk_is_safetensors(start.text, size))
+        return lk_fail(LK_INVALID,
+                       "%s is safetensors, which holds only parameters; make a checkpoint of it: "
+                       "`lockstep train JOB --init %s --stop-at-step 0`",
+                       path, lk_shell_word(path).text);
     for (int i = 0; i < LK_COUNT(near_misses); i++) {
         if (strncmp(start.text, near_misses[i].start, strlen(near_misses[i].start)) != 0)
             continue;

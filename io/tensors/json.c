@@ -12,7 +12,7 @@
 
 enum { MOST_ELEMENTS = 900000 /* within what the parser takes */, MOST_BYTES = 1 << 30 };
 
-static void print_string(const char *string, FILE *file)
+void lk_print_json_string(const char *string, FILE *file)
 {
     fputc('"', file);
     for (const unsigned char *c = (const unsigned char *)(string ? string : ""); *c; c++) {
@@ -44,7 +44,7 @@ void lk_print_element(const lk_tensor *x, int64_t place, FILE *file)
     const void *element = lk_tensor_element(x, place);
     double value = x->dtype == LK_UTF8 ? 0 : lk_read_element(element, x->dtype, 0);
     if (x->dtype == LK_UTF8)
-        print_string(*(const char *const *)element, file);
+        lk_print_json_string(*(const char *const *)element, file);
     else if (x->dtype == LK_BOOL)
         fputs(value != 0 ? "true" : "false", file);
     else if (x->dtype == LK_I64 || x->dtype == LK_U64)

@@ -77,7 +77,7 @@ static lk_value subset(lk_call *c, lk_value x)
 }
 
 static const lk_option flatten_options[] = {
-    {"channels_first", LK_FLAG, .fallback = "false", .help = "PyTorch's order after a convolution"},
+    {"channels_first", LK_FLAG, .help = "PyTorch's order after a convolution; by default they stay last"},
     {0},
 };
 

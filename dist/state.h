@@ -1,0 +1,21 @@
+/* For the files that fill rank 0's snapshot, or write it out. */
+#ifndef LK_DIST_STATE_H
+#define LK_DIST_STATE_H
+
+#include "dist/trainer.h"
+
+#define LK_EACH_PARAMETER(p, model)                     \
+    for (const lk_parameter *(p) = (model)->parameters; \
+         (p) != (model)->parameters + (model)->parameter_count; (p)++)
+
+/* A parameter's place in a buffer that is laid out as the model's parameters are. */
+static inline lk_tensor lk_parameter_in(const lk_model *model, char *buffer, const lk_parameter *p)
+{
+    return (lk_tensor){.data = buffer + p->offset * lk_dtypes[model->dtype].size,
+                       .dtype = model->dtype,
+                       .shape = p->shape};
+}
+
+bool lk_array_is_finite(const lk_tensor *array);
+
+#endif

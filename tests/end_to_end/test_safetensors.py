@@ -1,0 +1,182 @@
+"""Parameters from safetensors files, and into them."""
+
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, examples, failure, parameters, sets, train, write_job
+from safetensors_files import as_bf16, join, lay_out, write_safetensors
+
+INIT = ["--init", "weights.bin"]  # the content decides, not the name
+TIED = [
+    {"type": "dense", "name": "first", "units": 5, "bias": False},
+    {"type": "dense", "name": "tied", "units": 5, "share": "first.weight"},
+    {"type": "dense", "name": "again", "units": 5, "share": "tied"},
+]
+
+
+def start(*words, out="run", **options):
+    """Returns what it says."""
+    return train(out, *INIT, "--stop-at-step", 0, *words, **options).stderr
+
+
+def refusal(content):
+    Path("weights.bin").write_bytes(content)
+    message = failure("train", "job.yaml", *INIT)
+    assert "weights.bin" in message
+    return message
+
+
+def draw(**shapes):
+    rng = np.random.default_rng(0)
+    return {name.replace("_", "."): rng.normal(size=shape) for name, shape in shapes.items()}
+
+
+@pytest.fixture
+def weights():
+    write_job()
+    return draw(hidden_weight=(6, 5), hidden_bias=6, head_weight=(3, 6), head_bias=3)
+
+
+@pytest.mark.parametrize(("dtype", "ranks"), [("f64", None), ("f32", 2)])
+def test_each_real_type_is_converted_at_any_alignment(dtype, ranks):
+    write_job(examples(4, shape=(30000,)), train={"dtype": dtype})  # more than is converted at once
+    drawn = draw(hidden_bias=6, hidden_weight=(6, 30000), head_weight=(3, 6), head_bias=3)
+    stored = {name: drawn[name].astype(to) for name, to in zip(drawn, "dfff", strict=True)}
+    stored["hidden.weight"] = stored["hidden.weight"].astype("f2")
+    exact = stored | {"head.bias": np.array([1.5, -0.375, 2.0**100])}
+    stored["head.bias"] = as_bf16(exact["head.bias"])
+    write_safetensors("weights.bin", {"odd": np.array([True])} | stored)
+    start(ranks=ranks)
+    want = {name: array.astype("f8" if dtype == "f64" else "f4") for name, array in exact.items()}
+    assert_same_bits(parameters("run"), want)
+
+
+def test_other_types_and_unused_tensors_are_listed_apart(weights):
+    counters = {f"norm{i}.num_batches_tracked": np.array(7) for i in range(40)}
+    spare = {"spare.weight": np.ones(2), "spare.empty": np.ones((0, 3))}
+    write_safetensors("weights.bin", {"deep": np.ones((1,) * 9)} | counters | weights | spare)
+    said = start()
+    assert "41 tensors of weights.bin" in said
+    assert "norm0.num_batches_tracked (I64)" in said
+    assert "2 parameters of weights.bin are not used: spare.empty, spare.weight" in said
+    assert_same_bits(parameters("run"), weights)
+
+
+@pytest.mark.parametrize("style", [{"indent": "\t"}, {"ensure_ascii": False}], ids=["tabs", "utf8"])
+def test_any_json_serves_as_header(style):
+    name = 'é "\\ \u20ac \U0001f600'
+    write_job(layers=[{"type": "dense", "name": name, "units": 3, "bias": False}])
+    weights = {f"{name}.weight": np.arange(15.0).reshape(3, 5)}
+    header, data = lay_out(weights)
+    header[f"{name}.weight"]["later"] = [{"a": None, "b": [True, False, -1.5e-30]}, []]
+    header["__metadata__"] = {"k" * 2000: "\x7f\x85\0\n}"}
+    Path("weights.bin").write_bytes(join(json.dumps(header, **style) + "   ", data))
+    start()
+    assert_same_bits(parameters("run"), weights)
+
+
+def test_missing_parameters_are_refused_beside_the_names_that_are_there(weights):
+    prefixed = {f"module.{name}": array for name, array in weights.items()}
+    message = refusal(join(*lay_out(prefixed | {"head.bias": np.arange(3)})))
+    assert "lacks 4 of the model's parameters: hidden.weight" in message
+    assert "module.hidden.weight" in message
+
+
+def test_wrong_shape_is_refused_unless_its_layer_says_reinit(weights):
+    message = refusal(join(*lay_out(weights | {"head.weight": np.ones((6, 3))})))
+    assert "head.weight has shape [6, 3], but the model needs [3, 6]" in message
+    assert "not used: head.bias, head.weight" in start(*sets("layers.1.reinit=true"))
+
+
+def test_values_beyond_the_models_type_are_refused(weights):
+    write_job(train={"dtype": "f32"})
+    message = refusal(join(*lay_out(weights | {"head.bias": np.array([0, 1e300, 0])})))
+    assert "head.bias holds NaN, or values beyond f32" in message
+
+
+@pytest.mark.parametrize(
+    ("names", "unused"),
+    [(["first"], 0), (["tied"], 0), (["again"], 0), (["first", "tied"], 0), (["first", "tied"], 1)],
+)
+def test_shared_weight_is_found_under_any_of_its_names(names, unused):
+    write_job(layers=TIED)
+    want = draw(first_weight=(5, 5), tied_bias=5)
+    stored = {f"{name}.weight": want["first.weight"] + i * unused for i, name in enumerate(names)}
+    write_safetensors("weights.bin", stored | {"tied.bias": want["tied.bias"]})
+    assert start().count("not used: tied.weight") == unused
+    assert_same_bits(parameters("run"), want)
+
+
+@pytest.mark.parametrize(
+    ("between", "warns"),
+    [
+        (["flatten"], True),
+        (["batch_norm", {"type": "max_pool2d", "kernel": 2}, "flatten"], True),
+        ([{"type": "flatten", "channels_first": True}], False),
+        ([{"type": "flatten", "channels_first": False}], False),
+        ([{"type": "avg_pool2d", "kernel": 4}, "flatten"], False),
+        ([{"type": "permute", "axes": [2, 0, 1]}, "flatten"], False),
+        ([{"type": "flatten", "input": "x"}], False),
+    ],
+)
+def test_flatten_after_a_convolution_is_warned_of(between, warns):
+    conv = {"type": "conv2d", "channels": 2, "kernel": 1, "activation": "relu"}
+    write_job(examples(4, shape=(4, 4, 2)), layers=[conv, *between, {"type": "dense", "units": 3}])
+    write_safetensors("weights.bin", {})
+    assert start("--init-partial").count("channels_first") == warns
+
+
+@pytest.mark.parametrize("kept", [3, 9, 100, -1])
+def test_truncated_file_is_refused(weights, kept):
+    assert "is truncated" in refusal(join(*lay_out(weights))[:kept])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"data_offsets": [232, 280]}, "hidden.bias overlaps hidden.weight"),
+        ({"data_offsets": [10**15, 10**15 + 48]}, "the tensors before it end at 240"),
+        ({"data_offsets": [288, 240]}, "offsets 288 to 240 of hidden.bias"),
+        ({"data_offsets": [-8, 40]}, "expected a whole number"),
+        ({"data_offsets": [240, 2**64]}, "expected a whole number"),
+        ({"data_offsets": [240]}, "expected two data_offsets"),
+        ({"shape": [7]}, "do not fit F64 [7]"),
+        ({"shape": [2**32, 2**32, 6]}, "do not fit F64"),
+        ({"dtype": 5}, "expected a string"),
+    ],
+)
+def test_entry_that_does_not_fit_is_refused(weights, change, cause):
+    header, data = lay_out(weights)
+    header["hidden.bias"] |= change
+    assert cause in refusal(join(header, data))
+
+
+def test_other_damage_is_refused(weights):
+    header, data = lay_out(weights)
+    assert "3 bytes follow its last tensor" in refusal(join(header, data + b"end"))
+    twice = json.dumps(header).replace("head.bias", "hidden.bias")
+    assert "two tensors called hidden.bias" in refusal(join(twice, data))
+    assert "dtype, shape and data_offsets" in refusal(join({"a": {"dtype": "F32"}}, b""))
+    assert "less nesting" in refusal(join('{"__metadata__":' + "[" * 100000, b""))
+    assert "nothing but spaces" in refusal(join("{}\0{}", b""))
+    assert "claims a header" in refusal(b"\xff\xff\xff\xff\0\0\0\0{}")
+
+
+@pytest.mark.usefixtures("weights")
+def test_refusal_says_what_the_file_is():
+    assert "git lfs pull" in refusal(b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n")
+    assert "safetensors or HDF5" in refusal(b"Entry not found")
+    assert "torch.save" in refusal(pickle.dumps({"weight": [1.0]}, protocol=2))
+    with zipfile.ZipFile("model.pt", "w") as archive:
+        archive.writestr("model/data.pkl", pickle.dumps({}))
+    assert "torch.save" in refusal(Path("model.pt").read_bytes())
+
+
+def test_safetensors_in_place_of_a_checkpoint_is_told_the_way(weights):
+    write_safetensors("weights.bin", weights)
+    assert "--init 'weights.bin' --stop-at-step 0" in failure("eval", "weights.bin")
