@@ -4,5 +4,6 @@
 
 #include "lockstep/graph.h"
 #include "lockstep/steps.h"
+#include "lockstep/weights.h"
 
 #endif
