@@ -9,7 +9,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
         libopenblas-dev libhdf5-dev libyaml-dev liblzf-dev zlib1g-dev libpng-dev libjpeg-dev
         libzip-dev libdlpack-dev)
     test_packages=(iproute2 libcmocka-dev python3-pytest python3-h5py python3-numpy python3-yaml python3-pil
-        python3-jsonschema hdf5-tools gfortran g++ man-db dataset-fashion-mnist)
+        python3-jsonschema python3-pip hdf5-tools gfortran g++ man-db dataset-fashion-mnist)
 }
 
 # Installs those of the Debian packages that are missing.
@@ -29,6 +29,23 @@ install_packages() {
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# install_python_packages FOLDER  Gives the tests of that build what Debian lacks. Where pip cannot,
+# the tests that need it are skipped.
+install_python_packages() {
+    local wanted=tests/end_to_end/requirements.txt target=build-packages python
+    python=$(sed -n 's/^LOCKSTEP_TEST_PYTHON:[A-Z]*=//p' "$1/CMakeCache.txt")
+    [[ $python ]] || return 0
+    cmp -s <(cat "$wanted" && "$python" --version) "$target/installed" && return
+    rm -rf "$target"
+    echo "Installing with pip into $target: $wanted" >&2
+    if PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --disable-pip-version-check \
+        --retries 1 --no-deps --no-compile --only-binary :all: --target "$target" -r "$wanted"; then
+        (cat "$wanted" && "$python" --version) >"$target/installed"
+    else
+        echo "That failed, so the tests of ONNX and TensorBoard will be skipped" >&2
+    fi
 }
 
 # configure FOLDER [CMAKE OPTION]...  A folder that exists keeps its generator and its options.

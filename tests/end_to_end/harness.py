@@ -1,10 +1,12 @@
 """Launches lockstep in the test's own folder, and reads and writes its files."""
 
+import importlib
 import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -19,6 +21,7 @@ BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 MPIRUN = shutil.which(os.environ.get("LOCKSTEP_MPIRUN", "mpirun"))
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
 STAND_IN = os.environ.get("LOCKSTEP_STAND_IN")
+PACKAGES = Path(__file__).resolve().parents[2] / "build-packages"
 DTYPES = ["f64", "f32", "bf16", "f16"]
 ENDLESS = {"steps": 10**9, "validate_every": 10**9}
 
@@ -107,6 +110,16 @@ def gpu(**settings):
     env = {f"STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
     env |= {"LOCKSTEP_NVIDIA_LIBRARY": STAND_IN, "STAND_IN_REPORT": "report"}
     return {"device": "cuda", "env": env}
+
+
+def package(name):
+    """A module from requirements.txt. Without it, the test is skipped."""
+    if str(PACKAGES) not in sys.path:
+        sys.path.insert(0, str(PACKAGES))
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        pytest.skip(f"{name} is missing; scripts/test installs it with pip ({error})")
 
 
 def sets(*settings):
