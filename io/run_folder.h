@@ -1,4 +1,4 @@
-/* The folder that a run writes: checkpoints/, latest.h5, best.h5 and metrics.jsonl. */
+/* The folder that a run writes: checkpoints/, latest.h5, best.h5 and the log. */
 #ifndef LK_IO_RUN_FOLDER_H
 #define LK_IO_RUN_FOLDER_H
 

@@ -1,6 +1,6 @@
 #include "io/run_log.h"
 
-#include "io/file.h"
+#include "io/event_file.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -11,13 +11,12 @@
 #include <unistd.h>
 
 struct lk_run_log {
-    FILE *file;
-    lk_path path;
+    lk_log_file lines, events;
 };
 
-static lk_status cannot_write(const lk_run_log *log, lk_status status)
+static lk_status cannot_write(const lk_log_file *file, lk_status status)
 {
-    return lk_fail(status, "cannot write %s: %s", log->path.text, strerror(errno));
+    return lk_fail(status, "cannot write %s: %s", file->path.text, strerror(errno));
 }
 
 static bool is_covered(const char *line, size_t length, const lk_progress *progress)
@@ -30,19 +29,20 @@ static bool is_covered(const char *line, size_t length, const lk_progress *progr
            (!step || strtoll(step + strlen(step_key), NULL, 10) <= last);
 }
 
-static lk_status cut_tail(lk_run_log *log, const lk_progress *progress)
+static lk_status cut_tail(const lk_log_file *file, const lk_progress *progress)
 {
     char *line = NULL;
     size_t capacity = 0;
     off_t kept = 0;
     ssize_t length = 0;
-    rewind(log->file);
-    while ((length = getline(&line, &capacity, log->file)) > 0 &&
+    rewind(file->stream);
+    while ((length = getline(&line, &capacity, file->stream)) > 0 &&
            is_covered(line, length, progress))
         kept += length;
     free(line);
-    bool failed = ferror(log->file) || (length > 0 && ftruncate(fileno(log->file), kept) != 0);
-    return failed || fseek(log->file, 0, SEEK_END) != 0 ? cannot_write(log, LK_FAILED) : LK_OK;
+    bool failed =
+        ferror(file->stream) || (length > 0 && ftruncate(fileno(file->stream), kept) != 0);
+    return failed || fseek(file->stream, 0, SEEK_END) != 0 ? cannot_write(file, LK_FAILED) : LK_OK;
 }
 
 lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_run_log **log)
@@ -50,15 +50,19 @@ lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_ru
     *log = lk_alloc(1, sizeof **log);
     if (!*log)
         return LK_NO_MEMORY;
-    LK_TRY(lk_path_format(&(*log)->path, "%s/metrics.jsonl", folder));
-    (*log)->file = fopen((*log)->path.text, "a+e");
-    return (*log)->file ? cut_tail(*log, progress) : cannot_write(*log, LK_INVALID);
+    lk_log_file *lines = &(*log)->lines;
+    LK_TRY(lk_path_format(&lines->path, "%s/metrics.jsonl", folder));
+    lines->stream = fopen(lines->path.text, "a+e");
+    LK_TRY(lines->stream ? cut_tail(lines, progress) : cannot_write(lines, LK_INVALID));
+    return lk_event_file_open(folder, progress, &(*log)->events);
 }
 
 void lk_run_log_close(lk_run_log *log)
 {
-    if (log && log->file)
-        fclose(log->file);
+    if (log && log->lines.stream)
+        fclose(log->lines.stream);
+    if (log && log->events.stream)
+        fclose(log->events.stream);
     free(log);
 }
 
@@ -113,16 +117,31 @@ void lk_scores_print_json(FILE *stream, const lk_scores *scores)
     fputs("}\n", stream);
 }
 
+static lk_status hand_over(const lk_log_file *file)
+{
+    return fflush(file->stream) == 0 && !ferror(file->stream) ? LK_OK
+                                                              : cannot_write(file, LK_FAILED);
+}
+
 lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, const lk_score *values,
                            int count)
 {
-    fprintf(log->file, "{\"split\": \"%s\", \"step\": %" PRId64, split, step);
-    put_members(log->file, values, count);
-    fputs("}\n", log->file);
-    return fflush(log->file) == 0 && !ferror(log->file) ? LK_OK : cannot_write(log, LK_FAILED);
+    fprintf(log->lines.stream, "{\"split\": \"%s\", \"step\": %" PRId64, split, step);
+    put_members(log->lines.stream, values, count);
+    fputs("}\n", log->lines.stream);
+    LK_TRY(hand_over(&log->lines));
+    LK_TRY(lk_event_file_write(log->events.stream, split, step, values, count));
+    return hand_over(&log->events);
+}
+
+static lk_status put_on_disk(const lk_log_file *file)
+{
+    return fsync(fileno(file->stream)) == 0 || errno == EINVAL ? LK_OK
+                                                               : cannot_write(file, LK_FAILED);
 }
 
 lk_status lk_run_log_flush(lk_run_log *log)
 {
-    return fsync(fileno(log->file)) == 0 || errno == EINVAL ? LK_OK : cannot_write(log, LK_FAILED);
+    LK_TRY(put_on_disk(&log->lines));
+    return put_on_disk(&log->events);
 }

@@ -1,4 +1,4 @@
-/* metrics.jsonl: one JSON object a line. */
+/* metrics.jsonl: one JSON object a line, and the same as events for TensorBoard. */
 #ifndef LK_IO_RUN_LOG_H
 #define LK_IO_RUN_LOG_H
 
