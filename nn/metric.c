@@ -12,9 +12,18 @@ static const lk_option top_k_options[] = {
     {0},
 };
 
+static const char thresholds_help[] =
+    "count in so many equal bins of probability; by default every score is kept";
+
 static const lk_option roc_options[] = {
-    {"thresholds", LK_INTEGER, .min = 1, .max = 1 << 20,
-     .help = "count in so many equal bins of probability; by default every score is kept"},
+    {"thresholds", LK_INTEGER, .min = 1, .max = 1 << 20, .help = thresholds_help},
+    {0},
+};
+
+static const lk_option roc_curve_options[] = {
+    {"thresholds", LK_INTEGER, .min = 1, .max = 1 << 20, .help = thresholds_help},
+    {"points", LK_INTEGER, .fallback = "101", .min = 3, .max = 1 << 16,
+     .help = "on each curve, at equal steps of the sum of its two rates"},
     {0},
 };
 
@@ -50,6 +59,10 @@ static const lk_metric_type types[] = {
      .column = lk_roc_auc,
      .suffix = "_per_class",
      .help = "of each class against the rest; the mean of those that are defined"},
+    {{"roc_curve", roc_curve_options},
+     lk_find_ranks,
+     .finish = lk_finish_roc_curves,
+     .help = "for each class, a table of false and true positive rates"},
     {{"perplexity", NULL},
      lk_find_surprise,
      .column = lk_perplexity,

@@ -61,6 +61,7 @@ lk_status lk_finish_confusion(const lk_verdict *v);
 /* nn/metrics/ranking.c */
 lk_finder lk_find_ranks;
 lk_column_score lk_roc_auc;
+lk_status lk_finish_roc_curves(const lk_verdict *v);
 
 /* nn/metrics/regression.c */
 lk_finder lk_find_moments;

@@ -76,12 +76,11 @@ void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, cons
 }
 
 /* A column without a score is left out of the mean, unless the sums themselves hold NaN. */
-static lk_status average_columns(lk_verdict *v)
+static lk_status average_columns(const lk_verdict *v)
 {
     const lk_measure *m = v->metric;
     double *values = lk_region_alloc(v->region, m->columns, sizeof *values), sum = 0, count = 0;
-    v->scratch = lk_alloc(v->examples * (m->record_size / m->columns) + 1, sizeof(double));
-    for (int64_t column = 0; values && v->scratch && column < m->columns; column++) {
+    for (int64_t column = 0; values && column < m->columns; column++) {
         values[column] = type_of(m)->column(v, column);
         sum += isnan(values[column]) ? 0 : values[column];
         count += !isnan(values[column]);
@@ -90,8 +89,17 @@ static lk_status average_columns(lk_verdict *v)
         sum = isnan(v->sums[i]) ? NAN : sum;
     const char *suffix = type_of(m)->suffix;
     *v->score = (lk_score){m->name, sum / count, suffix ? values : NULL, suffix, 1, {m->columns}};
-    lk_status status = values && v->scratch ? LK_OK : LK_NO_MEMORY;
-    free(v->scratch);
+    return values ? LK_OK : LK_NO_MEMORY;
+}
+
+static lk_status judge(lk_verdict v)
+{
+    const lk_measure *m = v.metric;
+    v.scratch = lk_alloc(v.examples * (m->record_size / m->columns) + 1, sizeof(double));
+    lk_status status = !v.scratch           ? LK_NO_MEMORY
+                       : type_of(m)->finish ? type_of(m)->finish(&v)
+                                            : average_columns(&v);
+    free(v.scratch);
     return status;
 }
 
@@ -112,7 +120,7 @@ lk_status lk_model_finish_scores(const lk_model *model, const lk_evidence *evide
                         .record_stride = model->record_size,
                         .region = region,
                         .score = ++scores};
-        LK_TRY(type_of(m)->finish ? type_of(m)->finish(&v) : average_columns(&v));
+        LK_TRY(judge(v));
     }
     return LK_OK;
 }

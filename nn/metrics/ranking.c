@@ -1,5 +1,6 @@
-/* The area under the ROC curve: the chance that a row of a class outscores a row of the rest, with
- * ties counting half. It comes from every row's score, or from counts in bins of probability. */
+/* The ROC curve, and the area under it: the chance that a row of a class outscores a row of the
+ * rest, with ties counting half. Both come from every row's score, or from counts in bins of
+ * probability. */
 #include "nn/metric.h"
 
 #include <stdlib.h>
@@ -34,26 +35,42 @@ lk_findings lk_find_ranks(lk_comparison *c)
     return (lk_findings){NULL, lk_concat(g, parts, LK_COUNT(parts), 2), .columns = columns};
 }
 
-typedef struct curve {
-    double area, positives, negatives;
-} curve;
-
-/* Levels come from the lowest score up. */
-static void climb(curve *c, double positive, double negative)
-{
-    c->area += positive * (c->negatives + negative / 2);
-    c->positives += positive;
-    c->negatives += negative;
-}
-
 static int by_score(const void *a, const void *b)
 {
     double x = ((const level *)a)->score, y = ((const level *)b)->score;
     return (x > y) - (x < y);
 }
 
-static curve exact_curve(const lk_verdict *v, int64_t column)
+/* One class's levels, from the lowest score up: the sorted ones, or else its bins. */
+typedef struct ladder {
+    const level *sorted;
+    const double *bins;
+    int64_t count;
+} ladder;
+
+static level level_at(const ladder *l, int64_t i)
 {
+    return l->sorted ? l->sorted[i] : (level){0, l->bins[2 * i + 1], l->bins[2 * i]};
+}
+
+static int64_t join_ties(level *levels, int64_t count)
+{
+    int64_t last = 0;
+    for (int64_t i = 1; i < count; i++)
+        if (levels[i].score == levels[last].score) {
+            levels[last].positive += levels[i].positive;
+            levels[last].negative += levels[i].negative;
+        } else {
+            levels[++last] = levels[i];
+        }
+    return lk_least(count, last + 1);
+}
+
+static ladder ladder_of(const lk_verdict *v, int64_t column)
+{
+    int64_t bins = lk_get_integer(v->metric->options, "thresholds");
+    if (bins)
+        return (ladder){.bins = v->sums + 2 * column * bins, .count = bins};
     level *levels = v->scratch;
     int64_t count = 0, per_example = v->metric->record_size / 3;
     for (int64_t example = 0; example < v->examples; example++)
@@ -62,18 +79,25 @@ static curve exact_curve(const lk_verdict *v, int64_t column)
             if (record[1] == 0 && record[2] == 0)
                 continue;
             if (isnan(record[0]))
-                return (curve){0};
+                return (ladder){0};
             levels[count++] = (level){record[0], record[1], record[2]};
         }
     qsort(levels, count, sizeof *levels, by_score);
+    return (ladder){.sorted = levels, .count = join_ties(levels, count)};
+}
+
+typedef struct curve {
+    double area, positives, negatives;
+} curve;
+
+static curve climb(const ladder *l)
+{
     curve c = {0};
-    for (int64_t i = 0; i < count;) {
-        level tie = levels[i++];
-        for (; i < count && levels[i].score == tie.score; i++) {
-            tie.positive += levels[i].positive;
-            tie.negative += levels[i].negative;
-        }
-        climb(&c, tie.positive, tie.negative);
+    for (int64_t i = 0; i < l->count; i++) {
+        level next = level_at(l, i);
+        c.area += next.positive * (c.negatives + next.negative / 2);
+        c.positives += next.positive;
+        c.negatives += next.negative;
     }
     return c;
 }
@@ -81,9 +105,45 @@ static curve exact_curve(const lk_verdict *v, int64_t column)
 /* NaN for a class that never occurs, or always does. */
 double lk_roc_auc(const lk_verdict *v, int64_t column)
 {
-    int64_t bins = lk_get_integer(v->metric->options, "thresholds");
-    curve c = bins ? (curve){0} : exact_curve(v, column);
-    for (int64_t bin = column * bins; bin < (column + 1) * bins; bin++)
-        climb(&c, v->sums[2 * bin + 1], v->sums[2 * bin]);
+    ladder l = ladder_of(v, column);
+    curve c = climb(&l);
     return c.area / (c.positives * c.negatives);
+}
+
+/* The sum of the two rates grows from 0 to 2 along the curve. Equal steps of that sum follow the
+ * steep start of a good classifier as closely as its flat end. */
+static void trace_curve(const ladder *l, int64_t count, double (*points)[2])
+{
+    curve all = climb(l);
+    bool is_defined = all.positives > 0 && all.negatives > 0;
+    double x = 0, y = 0;
+    int64_t next = 0;
+    for (int64_t i = l->count - 1; is_defined && i >= 0; i--) {
+        double dx = level_at(l, i).negative / all.negatives;
+        double dy = level_at(l, i).positive / all.positives;
+        for (; next + 1 < count; next++) {
+            double rest = 2 * (double)next / (double)(count - 1) - (x + y);
+            if (dx + dy <= 0 || rest > dx + dy)
+                break;
+            points[next][0] = x + rest * dx / (dx + dy);
+            points[next][1] = y + rest * dy / (dx + dy);
+        }
+        x += dx;
+        y += dy;
+    }
+    for (; next < count; next++)
+        points[next][0] = points[next][1] = is_defined ? 1 : NAN;
+}
+
+lk_status lk_finish_roc_curves(const lk_verdict *v)
+{
+    const lk_measure *m = v->metric;
+    int64_t count = lk_get_integer(m->options, "points");
+    double(*points)[2] = lk_region_alloc(v->region, m->columns * count, sizeof *points);
+    for (int64_t column = 0; points && column < m->columns; column++) {
+        ladder l = ladder_of(v, column);
+        trace_curve(&l, count, points + column * count);
+    }
+    *v->score = (lk_score){m->name, NAN, (double *)points, "", 3, {m->columns, count, 2}};
+    return points ? LK_OK : LK_NO_MEMORY;
 }
