@@ -34,16 +34,24 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
 
 /* Sharding saves time where gathering is a copy in memory. Over a network it takes half of the
  * exchange out from behind the backward pass, which only much memory is worth. */
-static bool shards(const lk_trainer *t)
+static bool shards(const lk_job *job, lk_placement p)
 {
     enum { WORTH_A_BARRIER = 1 << 16, MUCH_MEMORY = 1 << 30 };
-    const lk_model *model = t->job.model;
-    const char *wish = t->job.settings.shard_optimizer;
-    if (strcmp(wish, "auto") != 0 || lk_world_size(t->world) == 1)
+    const lk_model *model = job->model;
+    const char *wish = job->settings.shard_optimizer;
+    if (strcmp(wish, "auto") != 0 || p.ranks == 1)
         return strcmp(wish, "true") == 0;
-    bool gathers_by_copy = !t->device->collective_stream && lk_world_node_count(t->world) == 1;
-    return gathers_by_copy ? model->trained_size >= WORTH_A_BARRIER
-                           : model->moment_count * bytes_of(t, model->trained_size) >= MUCH_MEMORY;
+    int64_t moment_bytes = model->moment_count * model->trained_size * lk_dtypes[model->dtype].size;
+    return !p.on_gpus && p.on_one_node ? model->trained_size >= WORTH_A_BARRIER
+                                       : moment_bytes >= MUCH_MEMORY;
+}
+
+void lk_job_divide(const lk_job *job, lk_placement p)
+{
+    /* Elements. A small last bucket leaves little exposed, but on a GPU each one ends a graph. */
+    enum { CPU_BUCKET = 1 << 18, GPU_BUCKET = 1 << 20 };
+    lk_model_divide(job->model, (lk_division){p.rank, p.ranks, shards(job, p),
+                                              .bucket_size = p.on_gpus ? GPU_BUCKET : CPU_BUCKET});
 }
 
 static lk_status allocate_or_carve(lk_trainer *t, char **room, int64_t bytes, void **memory)
@@ -96,13 +104,10 @@ static lk_status check_fit(const lk_trainer *t)
 
 lk_status lk_state_allocate_for_training(lk_trainer *t)
 {
-    /* Elements. A small last bucket leaves little exposed, but on a GPU each one ends a graph. */
-    enum { CPU_BUCKET = 1 << 18, GPU_BUCKET = 1 << 20 };
-    lk_model *model = t->job.model;
-    lk_model_divide(
-        model,
-        (lk_division){lk_world_rank(t->world), lk_world_size(t->world), shards(t),
-                      .bucket_size = t->device->collective_stream ? GPU_BUCKET : CPU_BUCKET});
+    const lk_model *model = t->job.model;
+    lk_job_divide(&t->job, (lk_placement){lk_world_rank(t->world), lk_world_size(t->world),
+                                          .on_gpus = t->device->collective_stream != NULL,
+                                          .on_one_node = lk_world_node_count(t->world) == 1});
     LK_TRY(lk_world_agree(t->world, check_fit(t)));
     LK_TRY(lk_devices_connect(
         t, bytes_of(t, model->sums_size) +

@@ -138,10 +138,6 @@ static lk_status read_shape(lk_region *region, lk_tree *spec, lk_shape *shape)
 static lk_status prepare_to_be_fed(lk_trainer *t)
 {
     lk_job *job = &t->job;
-    lk_field *field = job->fields;
-    LK_EACH_CHILD (spec, lk_job_split(job, "train"))
-        LK_TRY(read_shape(&t->region, spec, &field++->shape));
-    LK_TRY(make_model(job));
     if (!job->settings.steps && lk_model_rate_follows_length(job->model))
         return lk_tree_fail(job->model->train, "this schedule needs train.steps");
     t->offers = lk_region_alloc(&t->region, 1 + lk_world_size(t->world),
@@ -149,12 +145,16 @@ static lk_status prepare_to_be_fed(lk_trainer *t)
     return t->offers ? lk_state_allocate(t, true) : LK_NO_MEMORY;
 }
 
-static lk_status open_training_data(lk_trainer *t, const char *path)
+lk_status lk_job_open(lk_trainer *t, const char *path)
 {
     lk_job *job = &t->job;
     LK_TRY(read_settings(&t->region, job, path));
-    if (job->is_fed)
-        return prepare_to_be_fed(t);
+    if (job->is_fed) {
+        lk_field *field = job->fields;
+        LK_EACH_CHILD (spec, lk_job_split(job, "train"))
+            LK_TRY(read_shape(&t->region, spec, &field++->shape));
+        return make_model(job);
+    }
     LK_TRY(lk_feed_open(t, lk_job_split(job, "train"), NULL, &t->train));
     if (job->settings.drop_last && job->settings.batch_size > t->train->examples)
         return lk_tree_fail(
@@ -162,7 +162,15 @@ static lk_status open_training_data(lk_trainer *t, const char *path)
             "drop_last leaves no batch: batch_size is above the number of examples");
     for (int f = 0; f < job->field_count; f++)
         job->fields[f].shape = t->train->data.sources[f].shape;
-    LK_TRY(make_model(job));
+    return make_model(job);
+}
+
+static lk_status open_training_data(lk_trainer *t, const char *path)
+{
+    lk_job *job = &t->job;
+    LK_TRY(lk_job_open(t, path));
+    if (job->is_fed)
+        return prepare_to_be_fed(t);
     LK_TRY(lk_state_allocate(t, true));
     LK_TRY(lk_feed_prepare(t->train));
     lk_tree *validation = lk_job_split(job, "validation");
@@ -224,6 +232,11 @@ lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, c
                                  lk_job *job, lk_progress *progress)
 {
     LK_TRY(lk_checkpoint_read_header(checkpoint, region, &job->text, progress));
+    if (job->changes.count > 0) {
+        LK_TRY(lk_job_read(region, NULL, job->text, job->changes.items, job->changes.count,
+                           &job->tree));
+        LK_TRY(lk_yaml_write(region, job->tree, &job->text));
+    }
     LK_TRY(read_settings(region, job, path));
     for (int f = 0; f < job->field_count; f++)
         LK_TRY(lk_checkpoint_read_shape(checkpoint, job->fields[f].name, &job->fields[f].shape));
@@ -261,11 +274,22 @@ static lk_status start_from_checkpoint(lk_trainer *t, const char *path)
     return lk_snapshot_spread(t);
 }
 
-lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
-                                     const char *path, lk_trainer **trainer)
+lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
+                                             const char *path, lk_names changes,
+                                             lk_trainer **trainer)
 {
     lk_trainer *t = NULL;
     LK_TRY(LK_GIVEN(trainer));
     lk_status status = create(world, resources, &t);
-    return keep_if_made(status == LK_OK ? start_from_checkpoint(t, path) : status, t, trainer);
+    if (status == LK_OK) {
+        t->job.changes = changes;
+        status = start_from_checkpoint(t, path);
+    }
+    return keep_if_made(status, t, trainer);
+}
+
+lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
+                                     const char *path, lk_trainer **trainer)
+{
+    return lk_trainer_from_changed_checkpoint(world, resources, path, (lk_names){0}, trainer);
 }

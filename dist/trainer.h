@@ -20,7 +20,8 @@ typedef struct lk_job {
     lk_field *fields;
     int field_count;
     lk_model *model;
-    bool is_fed; /* by the calling program */
+    bool is_fed;      /* by the calling program */
+    lk_names changes; /* KEY=VALUE, made while it is read from a checkpoint */
 } lk_job;
 
 struct lk_trainer {
@@ -89,6 +90,15 @@ static inline lk_tree *lk_job_split(const lk_job *job, const char *name)
 lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, const char *path,
                                  lk_job *job, lk_progress *progress);
 
+/* Checks the trainer's job against its training data, which is opened but not read, and makes its
+ * model. It needs no device. */
+lk_status lk_job_open(lk_trainer *t, const char *path);
+
+/* Collective. Only rank 0's changes count, and they must leave the parameters as they are. */
+lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
+                                             const char *path, lk_names changes,
+                                             lk_trainer **trainer);
+
 /* Its place among the scores; NULL names the loss. */
 lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score);
 
@@ -116,6 +126,14 @@ lk_status lk_check_same_parameters(lk_trainer *t);
 lk_status lk_state_allocate(lk_trainer *t, bool for_training);
 lk_status lk_state_allocate_for_training(lk_trainer *t);
 void lk_state_release(lk_trainer *t);
+
+/* Lays the model out for one of the ranks of a launch. */
+typedef struct lk_placement {
+    int rank, ranks;
+    bool on_gpus, on_one_node;
+} lk_placement;
+
+void lk_job_divide(const lk_job *job, lk_placement placement);
 
 /* dist/snapshot.c. The last two are collective; spreading also shares the progress, and frees. */
 lk_status lk_snapshot_allocate(lk_trainer *t);
