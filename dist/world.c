@@ -157,7 +157,7 @@ int lk_world_rank(const lk_world *world)
 
 int lk_world_size(const lk_world *world)
 {
-    return world->size;
+    return world ? world->size : 1;
 }
 
 lk_text lk_world_name(const lk_world *world, int rank)

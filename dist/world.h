@@ -7,7 +7,6 @@
 #include "core/tensor.h"
 #include "lockstep/trainer.h"
 
-int lk_world_size(const lk_world *world);
 int lk_world_node_count(const lk_world *world);
 int lk_world_node_size(const lk_world *world);
 int lk_world_node_rank(const lk_world *world);

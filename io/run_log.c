@@ -108,13 +108,19 @@ static void put_members(FILE *stream, const lk_score *values, int count)
     }
 }
 
+void lk_json_write_scores(FILE *stream, const lk_scores *scores)
+{
+    fprintf(stream, "{\"examples\": %" PRId64, scores->examples);
+    put_members(stream, scores->values, scores->count);
+    fputc('}', stream);
+}
+
 void lk_scores_print_json(FILE *stream, const lk_scores *scores)
 {
     if (!stream || !scores)
         return;
-    fprintf(stream, "{\"examples\": %" PRId64, scores->examples);
-    put_members(stream, scores->values, scores->count);
-    fputs("}\n", stream);
+    lk_json_write_scores(stream, scores);
+    fputc('\n', stream);
 }
 
 static lk_status hand_over(const lk_log_file *file)

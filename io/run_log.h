@@ -20,5 +20,6 @@ lk_status lk_run_log_flush(lk_run_log *log);
 
 /* Writes what goes between the quotes of a JSON string. */
 void lk_json_escape(FILE *stream, const char *text);
+void lk_json_write_scores(FILE *stream, const lk_scores *scores);
 
 #endif

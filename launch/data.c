@@ -1,5 +1,7 @@
 #include "launch/data.h"
 
+#include "launch/table.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
@@ -115,10 +117,7 @@ static void put_names(lk_names names, bool json)
 
 static int put_shape(const int64_t *dims, int rank)
 {
-    int width = printf("[");
-    for (int axis = 0; axis < rank; axis++)
-        width += printf("%s%" PRId64, axis ? ", " : "", dims[axis]);
-    return width + printf("]");
+    return printf("%s", shape_cell(dims, rank).text);
 }
 
 static void pad(int width, int column_width)
@@ -129,15 +128,11 @@ static void pad(int width, int column_width)
 static void print_row(void *context, const lk_dataset_summary *d)
 {
     enum { PATH_WIDTH = 24, SHAPE_WIDTH = 20, MOST_COLUMNS = 24 };
-    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
-    double size = (double)d->stored_bytes;
-    int unit = 0;
-    for (; size >= 999.5; unit++)
-        size /= 1000;
     (void)context;
     pad(put_name(d->path, false), PATH_WIDTH);
     pad(put_shape(d->shape, d->rank), SHAPE_WIDTH);
-    printf("%-6s  %4.3g %-2s  %s", d->type, size, units[unit], d->chunk ? "chunks of " : d->layout);
+    printf("%-6s  %7s  %s", d->type, amount_cell((double)d->stored_bytes, "B").text,
+           d->chunk ? "chunks of " : d->layout);
     if (d->chunk)
         put_shape(d->chunk, d->rank);
     fputs(d->filters.count ? ", " : "", stdout);

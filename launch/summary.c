@@ -1,8 +1,175 @@
 /* `lockstep summary`. */
+#include "lockstep/summary.h"
+
 #include "launch/data.h"
+#include "launch/scores.h"
 #include "launch/session.h"
+#include "launch/table.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* 1,234,567 */
+static cell grouped(int64_t number)
+{
+    return number < 1000 ? cell_of("%" PRId64, number)
+                         : cell_of("%s,%03d", grouped(number / 1000).text, (int)(number % 1000));
+}
+
+static cell layer_cell(const void *context, int64_t row, int column)
+{
+    static const char *const headings[] = {"layer", "type", "output", "parameters", "FLOPs", ""};
+    const lk_summary *s = context;
+    if (row == 0)
+        return cell_of("%s", headings[column]);
+    bool is_total = row > s->layer_count;
+    const lk_layer_summary *l = is_total ? &s->total : &s->layers[row - 1];
+    if (is_total && column < 3)
+        return cell_of("%s", column ? "" : "total");
+    switch (column) {
+    case 0: return cell_of("%s", l->name);
+    case 1:
+        return cell_of("%s%s%s", l->type ? l->type : "field", l->activation ? ", " : "",
+                       l->activation ? l->activation : "");
+    case 2: return shape_cell(l->shape.dims, l->shape.rank);
+    case 3: return l->parameters || is_total ? grouped(l->parameters) : (cell){""};
+    case 4: return l->flops > 0 || is_total ? amount_cell(l->flops, "") : (cell){""};
+    default:
+        return l->trained == l->parameters ? (cell){""}
+               : l->trained                ? cell_of("%s trained", grouped(l->trained).text)
+                                           : cell_of("not trained");
+    }
+}
+
+static cell memory_cell(const void *context, int64_t row, int column)
+{
+    static const char *const holders[] = {[LK_HELD_BY_EACH_RANK] = "each rank",
+                                          [LK_HELD_BY_RANK_0] = "rank 0 only",
+                                          [LK_HELD_BY_THE_NODE] = "shared by the node",
+                                          [LK_HELD_BY_NEIGHBOURS] =
+                                              "mapped from the other ranks, and no more memory"};
+    const lk_memory_forecast *m = context;
+    if (row == 0 && column == 0)
+        return cell_of("memory on %d rank%s", m->ranks, m->ranks > 1 ? "s" : "");
+    for (const lk_memory_part *p = m->parts; row > 0 && p < m->parts + m->part_count; p++)
+        if (p->bytes > 0 && --row == 0)
+            return column == 1   ? amount_cell(p->bytes, "B")
+                   : column == 0 ? cell_of("  %s", p->name)
+                                 : cell_of("%s", m->ranks > 1 ? holders[p->holder] : "");
+    if (row == 0 || column == 2)
+        return (cell){""};
+    const char *const totals[] = {m->ranks > 1 ? "rank 0" : "total", "each other rank",
+                                  "all, on one node"};
+    return column ? amount_cell((double[]){m->rank_0, m->other_rank, m->node}[row - 1], "B")
+                  : cell_of("%s", totals[row - 1]);
+}
+
+static void print_memory(const lk_summary *s)
+{
+    const lk_memory_forecast *m = &s->memory;
+    int64_t rows = m->ranks > 1 ? 4 : 2;
+    double on_gpu = 0;
+    for (const lk_memory_part *p = m->parts; p < m->parts + m->part_count; p++) {
+        rows += p->bytes > 0;
+        on_gpu += p->moves_to_gpu ? p->bytes : 0;
+    }
+    print_table(&(table){rows, 3, "lrl", true, memory_cell, m});
+    if (s->checkpoint)
+        puts("That is for training, without the data.");
+    if (m->across_nodes > 0)
+        printf("On several nodes the optimizer is not sharded, which adds %s to each rank.\n",
+               amount_cell(m->across_nodes, "B").text);
+    printf("On GPUs, roughly %s of a rank's memory is its GPU's.\n",
+           amount_cell(on_gpu + m->across_nodes, "B").text);
+}
+
+static void print_length(const lk_summary *s)
+{
+    puts("FLOPs are those of the products and convolutions in one example's forward pass.");
+    if (s->examples == 0)
+        return;
+    printf("%s steps in batches of %s, over %s examples", grouped(s->steps).text,
+           grouped(s->batch_size).text, grouped(s->examples).text);
+    if (s->validation_examples)
+        printf(", and %s more for validation", grouped(s->validation_examples).text);
+    puts(".");
+}
+
+static void print_progress(const lk_summary *s)
+{
+    const lk_checkpoint_summary *c = s->checkpoint;
+    printf("\nStep %s", grouped(c->step).text);
+    if (s->steps)
+        printf(" of %s", grouped(s->steps).text);
+    printf(", %s after %s", c->is_finished ? "finished" : "unfinished",
+           duration_cell(c->seconds).text);
+    if (!isnan(c->loss))
+        printf(", with a training loss of %.6g", c->loss);
+    puts(".");
+    if (c->best_step) {
+        fputs("The best ", stdout);
+        put_text(stdout, c->best.name);
+        printf(" was %.6g, at step %s.\n", c->best.value, grouped(c->best_step).text);
+    }
+    if (c->scores.count > 0) {
+        printf("\nValidation at step %s:\n", grouped(c->validated_step).text);
+        print_scores(&c->scores);
+    } else if (c->validated_step) {
+        puts("Its other metrics are in its run's log; `lockstep eval` measures them anew.");
+    }
+}
+
+/* Lockstep's YAML spells control characters out, but a checkpoint may have been edited. */
+static void print_job(const char *job)
+{
+    putchar('\n');
+    while (*job) {
+        int length = (int)strcspn(job, "\n");
+        length = length < (int)sizeof(cell) ? length : (int)sizeof(cell) - 1;
+        put_text(stdout, cell_of("%.*s", length, job).text);
+        job += length;
+        if (*job == '\n')
+            putchar(*job++);
+    }
+}
+
+static void print_summary(const lk_summary *s)
+{
+    print_table(&(table){2 + s->layer_count, 6, "lllrrl", true, layer_cell, s});
+    putchar('\n');
+    print_length(s);
+    putchar('\n');
+    print_memory(s);
+    if (s->checkpoint) {
+        print_progress(s);
+        print_job(s->job);
+    }
+}
+
+static lk_status summarize(const session *s)
+{
+    const arguments *args = &s->args;
+    const char *path = args->operands.items[0];
+    lk_file_kind kind = lk_file_kind_of(path);
+    if (kind == LK_FILE_DATA)
+        return summarize_data(args);
+    lk_summary_options options = {.settings = {args->flags[SET].items, args->flags[SET].count},
+                                  .ranks = flag_value(args, RANKS) ? (int)flag_number(args, RANKS)
+                                                                   : lk_world_size(s->world),
+                                  .threads = s->resources.threads};
+    lk_summary *result = NULL;
+    lk_status status = kind == LK_FILE_JOB ? lk_summarize_job(path, &options, &result)
+                                           : lk_summarize_checkpoint(path, &options, &result);
+    if (status == LK_OK && flag_value(args, JSON))
+        lk_summary_print_json(stdout, result);
+    else if (status == LK_OK)
+        print_summary(result);
+    lk_summary_free(result);
+    return status;
+}
 
 lk_status summary(session *s)
 {
-    return lk_world_agree(s->world, s->is_root ? summarize_data(&s->args) : LK_OK);
+    return lk_world_agree(s->world, s->is_root ? summarize(s) : LK_OK);
 }

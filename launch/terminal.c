@@ -1,5 +1,8 @@
 #include "launch/terminal.h"
 
+#include "launch/scores.h"
+#include "launch/table.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <time.h>
@@ -10,13 +13,6 @@ static double now(void)
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-/* Names and paths come from files; their control characters must not reach the terminal. */
-static void put_text(FILE *stream, const char *text)
-{
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        fprintf(stream, *c < ' ' || *c == 0x7f ? "\\x%02x" : "%c", *c);
 }
 
 static void clear_line(terminal *term)
@@ -36,7 +32,8 @@ static void say(terminal *term, const char *prefix, const char *text)
 
 void terminal_error(terminal *term, const char *message)
 {
-    say(term, "lockstep: error: ", message);
+    say(term,
+        takes_styles(stderr) ? "lockstep: \033[1;31merror:\033[0m " : "lockstep: error: ", message);
 }
 
 static void notice(void *context, const char *text)
@@ -44,17 +41,6 @@ static void notice(void *context, const char *text)
     terminal *term = context;
     if (!term->quiet)
         say(term, "lockstep: ", text);
-}
-
-static void put_duration(double seconds)
-{
-    long long whole = llround(fmin(seconds, 1e12));
-    if (whole >= 3600)
-        fprintf(stderr, "%lldh%02lldm", whole / 3600, whole / 60 % 60);
-    else if (whole >= 60)
-        fprintf(stderr, "%lldm%02llds", whole / 60, whole % 60);
-    else
-        fprintf(stderr, "%llds", whole);
 }
 
 static void stepped(void *context, const lk_step_report *report)
@@ -75,18 +61,13 @@ static void stepped(void *context, const lk_step_report *report)
             report->step, report->steps, report->epoch,
             term->losses ? term->loss_sum / (double)term->losses : NAN,
             report->examples_per_second);
-    put_duration(report->seconds_left);
+    fputs(duration_cell(report->seconds_left).text, stderr);
     term->line_is_open = term->interactive && report->step < report->steps;
     fputs(term->line_is_open ? " left" : " left\n", stderr);
     fflush(stderr);
     term->shown_at = time;
     term->loss_sum = 0;
     term->losses = 0;
-}
-
-static bool is_table(const lk_score *score)
-{
-    return score->array && !*score->suffix;
 }
 
 static void validated(void *context, int64_t step, const lk_scores *scores)
@@ -98,7 +79,7 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
     clear_line(term);
     fprintf(stderr, "step %" PRId64 "  validation", step);
     for (int i = 0; i < scores->count; i++) {
-        if (is_table(&scores->values[i]))
+        if (!is_number(&scores->values[i]))
             continue;
         fputs("  ", stderr);
         put_text(stderr, scores->values[i].name);
@@ -107,30 +88,10 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
     fputc('\n', stderr);
 }
 
-/* A line for each row. */
-static void put_array(const lk_score *score)
-{
-    int64_t size = 1, width = score->dims[score->rank - 1];
-    for (int axis = 0; axis < score->rank; axis++)
-        size *= score->dims[axis];
-    for (int64_t i = 0; i < size; i++)
-        printf("  %8.*g%s", is_table(score) ? 10 : 6, score->array[i], (i + 1) % width ? "" : "\n");
-}
-
 void terminal_result(terminal *term, const lk_scores *scores)
 {
     clear_line(term);
-    printf("examples  %" PRId64 "\n", scores->examples);
-    for (const lk_score *s = scores->values; s < scores->values + scores->count; s++) {
-        put_text(stdout, s->name);
-        int width = snprintf(NULL, 0, "%s", s->name);
-        if (is_table(s))
-            putchar('\n');
-        else
-            printf("%*s  %.6g\n", width < 8 ? 8 - width : 0, "", s->value);
-        if (s->array && s->dims[0] > 1)
-            put_array(s);
-    }
+    print_scores(scores);
 }
 
 lk_listener terminal_open(terminal *term, bool quiet)

@@ -4,6 +4,7 @@
 
 #include "lockstep/graph.h"
 #include "lockstep/steps.h"
+#include "lockstep/summary.h"
 #include "lockstep/weights.h"
 
 #endif

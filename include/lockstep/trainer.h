@@ -32,6 +32,7 @@ lk_status lk_world_from_mpi(int communicator, lk_world **world);
 lk_status lk_world_alone(lk_world **world);
 void lk_world_close(lk_world *world);
 int lk_world_rank(const lk_world *world);
+int lk_world_size(const lk_world *world);
 
 /* The exception to the rule above: this rank's device failed amid a step, or another rank has
  * stalled, and the others do not know. Report the error, close the world and exit, and the launcher

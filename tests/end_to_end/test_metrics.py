@@ -84,6 +84,29 @@ def test_the_ignored_class_does_not_count():
     judge(data, loss, CASES["classes"]["weighted"])
 
 
+def roc_corners(scores, is_own):
+    thresholds = np.r_[np.inf, np.unique(scores)[::-1]]
+    return [[np.mean(scores[side] >= at) for at in thresholds] for side in (~is_own, is_own)]
+
+
+@pytest.mark.parametrize(("ranks", "bins"), [(None, None), (3, None), (None, 6)])
+def test_roc_curve_has_its_points_at_equal_steps(ranks, bins):
+    data = examples(50, shape=(4,))  # the last class never occurs
+    data["x"] += np.random.default_rng(1).normal(size=(50, 4))
+    data["x"][10:20] = data["x"][:10]  # ties
+    metric = {"type": "roc_curve", "points": 21, "thresholds": bins}
+    write_job(data, layers=["identity"], metrics=[metric])
+    train("run", "--stop-at-step", 0)
+    *curves, undefined = evaluate(CHECKPOINT, ranks=ranks)["roc_curve"]
+    assert undefined == [[None, None]] * 21
+    chances = np.exp(data["x"]) / np.exp(data["x"]).sum(axis=1, keepdims=True)
+    for label, curve in enumerate(curves):
+        scores = np.floor(chances[:, label] * bins) if bins else chances[:, label]
+        x, y = roc_corners(scores, data["y"] == label)
+        want = [np.interp(np.linspace(0, 2, 21), np.add(x, y), rate) for rate in (x, y)]
+        np.testing.assert_allclose(np.transpose(curve), want, atol=1e-12)
+
+
 def test_threshold_moves_the_decision():
     data = arrays("binary")
     metric = {"type": "accuracy", "threshold": 0.5}
@@ -103,8 +126,8 @@ def test_log_holds_arrays_and_best_follows_the_metric(best, choose):
     assert logged("run", "roc_auc_per_class", "validation")[-1] == last["roc_auc_per_class"]
     steps, scores = logged("run", "step", "validation"), logged("run", best, "validation")
     assert step_of("run/best.h5") == steps[choose(scores)]
-    table = lockstep("eval", CHECKPOINT).stdout.split("confusion\n")[1].splitlines()[:3]
-    assert [list(map(int, line.split())) for line in table] == last["confusion"]
+    table = lockstep("eval", CHECKPOINT).stdout.split("confusion\n")[1].splitlines()[1:4]
+    assert [list(map(int, line.split()[1:4])) for line in table] == last["confusion"]
 
 
 @pytest.mark.parametrize("ranks", [None, 3])

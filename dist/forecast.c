@@ -1,0 +1,214 @@
+#include "dist/forecast.h"
+
+#include "core/cpu/cpu.h"
+#include "io/copy.h"
+
+/* Resident bytes, as measured on Debian 12. */
+enum {
+    PROGRAM_BYTES = 20000000, /* with its libraries */
+    MPI_BYTES = 10000000,     /* Open MPI on one node */
+    NODE_BYTES = 500,         /* of a graph, with its part of the plans */
+    WRITER_BYTES = 2000000,   /* the thread that saves, and the code that only it runs */
+    ARRAY_BYTES = 14000,      /* HDF5's for each dataset that it has written */
+    MOST_LITTER = 8000000,    /* that a growing file leaves on the heap */
+};
+
+enum { STREAMED_BATCHES_BYTES = 64 << 20 };
+
+typedef struct rehearsal {
+    lk_trainer *t;
+    lk_model *model;
+    int ranks;
+    lk_device *device;
+    lk_memory memory;
+    lk_tensor *fields;
+    uintptr_t addresses; /* given out so far */
+    int64_t arena_bytes, largest_graph;
+    double batch_bytes, cached_bytes;
+} rehearsal;
+
+/* Plans tell buffers apart by their addresses, and never look behind them. */
+static void *nowhere(rehearsal *r)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (void *)(++r->addresses * LK_MAX_ELEMENTS * sizeof(double));
+}
+
+static lk_graph new_graph(const rehearsal *r)
+{
+    return (lk_graph){.attention = &r->device->attention, .alone = r->ranks == 1};
+}
+
+static lk_status measure(rehearsal *r, lk_graph *g)
+{
+    int64_t bytes = 0;
+    lk_status status = lk_plan_measure(r->device, g, &bytes);
+    r->arena_bytes = lk_most(r->arena_bytes, bytes);
+    r->largest_graph = lk_most(r->largest_graph, g->count);
+    lk_graph_free(g);
+    *g = new_graph(r);
+    return status;
+}
+
+static lk_share largest_share(const rehearsal *r, int64_t examples)
+{
+    const lk_settings *settings = &r->t->job.settings;
+    return lk_share_of(examples ? lk_least(settings->batch_size, examples) : settings->batch_size,
+                       settings->micro_batch_size, 0, r->ranks);
+}
+
+static bool is_first_use(const lk_trainer *t, const lk_source *source)
+{
+    const lk_feed *feeds[] = {t->train, t->validation};
+    for (int i = 0; i < LK_COUNT(feeds) && feeds[i]; i++)
+        for (int f = 0; f < feeds[i]->data.count; f++)
+            if (feeds[i]->data.sources[f].table == source->table)
+                return &feeds[i]->data.sources[f] == source;
+    return false;
+}
+
+/* Returns whether the source is read from memory. */
+static bool cache(rehearsal *r, const lk_source *source)
+{
+    double bytes = is_first_use(r->t, source) ? (double)lk_copy_need_of(source->table).bytes : 0;
+    bool fits = r->cached_bytes + bytes <= (double)r->t->job.settings.cache_bytes;
+    r->cached_bytes += fits ? bytes : 0;
+    return fits;
+}
+
+/* Without a feed, fields are taken to be of the model's type. */
+static lk_batch add_split(rehearsal *r, const lk_feed *feed, int64_t examples)
+{
+    lk_share share = largest_share(r, examples);
+    double example_bytes = 0;
+    bool streams = false;
+    for (int f = 0; f < r->model->field_count; f++) {
+        const lk_source *source =
+            feed && feed->data.sources[f].table ? &feed->data.sources[f] : NULL;
+        lk_dtype dtype = r->fields[f].dtype = source ? source->dtype : r->model->dtype;
+        example_bytes +=
+            (double)(lk_shape_size(&r->model->fields[f].shape) * lk_dtypes[dtype].size);
+        streams |= source && !cache(r, source);
+    }
+    double staged = example_bytes * (double)share.count;
+    r->batch_bytes +=
+        example_bytes * (double)lk_share_rows(&share, 0) +
+        (streams ? fmax(3 * staged, fmin(16 * staged, STREAMED_BATCHES_BYTES)) : staged);
+    return (lk_batch){lk_share_rows(&share, 0), r->fields};
+}
+
+static lk_status rehearse(rehearsal *r)
+{
+    const lk_trainer *t = r->t;
+    lk_model *model = r->model;
+    lk_share share = largest_share(r, t->progress.examples);
+    lk_batch batch = add_split(r, t->train, t->progress.examples);
+    int standing = (lk_share_pieces(&share) > 1 ? LK_ACCUMULATE_SUMS : 0) |
+                   (r->ranks > 1 ? LK_EXCHANGE_SUMS : 0);
+    lk_graph g = new_graph(r);
+    lk_build_gradients(&g, model, &r->memory, &batch, model->bitwise ? 0 : standing);
+    LK_TRY(measure(r, &g));
+    lk_build_start(&g, model, &r->memory);
+    LK_TRY(measure(r, &g));
+    lk_build_update(&g, model, &r->memory);
+    LK_TRY(measure(r, &g));
+    lk_build_constraints(&g, model, &r->memory);
+    LK_TRY(measure(r, &g));
+    if (t->progress.validation_examples == 0)
+        return LK_OK;
+    batch = add_split(r, t->validation, t->progress.validation_examples);
+    lk_build_scores(&g, model, &r->memory, &batch, nowhere(r), NULL);
+    return measure(r, &g);
+}
+
+static double bytes_of(const lk_model *model, int64_t elements)
+{
+    return (double)elements * (double)lk_dtypes[model->dtype].size;
+}
+
+static double count_moments(const lk_model *model)
+{
+    const lk_division *d = &model->division;
+    return model->moment_count * bytes_of(model, d->buckets * d->shard_size);
+}
+
+/* Under train.bitwise, a sum waits on each level of the tree over the micro-batches. */
+static double count_sums(const rehearsal *r)
+{
+    lk_share share = largest_share(r, r->t->progress.examples);
+    return r->model->bitwise ? 1 + floor(log2((double)lk_share_pieces(&share))) : 1;
+}
+
+static double count_saving(const lk_model *model)
+{
+    enum { COPIES = 3 }; /* the snapshot, HDF5's file in memory, and that file's image */
+    double state =
+        bytes_of(model, model->parameters_size + model->moment_count * model->trained_size);
+    double arrays = 0;
+    for (int i = 0; i < model->parameter_count; i++)
+        arrays += 1 + (model->parameters[i].role == LK_TRAINED ? model->moment_count : 0);
+    return COPIES * state + WRITER_BYTES + ARRAY_BYTES * arrays + fmin(state / 4, MOST_LITTER);
+}
+
+static lk_status list_parts(const rehearsal *r, int threads, lk_memory_forecast *forecast)
+{
+    const lk_model *model = r->model;
+    double parameters = bytes_of(model, model->parameters_size);
+    double sums = bytes_of(model, model->sums_size);
+    double window = sums + (model->division.sharded ? parameters : 0);
+    double scratch = (double)threads * (double)((const lk_cpu *)r->device)->scratch_bytes;
+    double records = (double)r->t->progress.validation_examples * (double)model->record_size;
+    const lk_memory_part parts[] = {
+        {"parameters", parameters, .moves_to_gpu = true},
+        {"gradients", count_sums(r) * sums, .moves_to_gpu = true},
+        {"optimizer", count_moments(model), .moves_to_gpu = true},
+        {"activations", (double)r->arena_bytes + scratch, .moves_to_gpu = true},
+        {"batches", .bytes = r->batch_bytes},
+        {"program", .bytes = PROGRAM_BYTES + (r->ranks > 1 ? MPI_BYTES : 0) +
+                             NODE_BYTES * (double)r->largest_graph},
+        {"data", r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
+        {"neighbours", (r->ranks - 1) * window, .holder = LK_HELD_BY_NEIGHBOURS},
+        {"metrics", (records + (double)model->tally_room) * sizeof(double),
+         .holder = LK_HELD_BY_RANK_0},
+        {"checkpoint", count_saving(model), .holder = LK_HELD_BY_RANK_0},
+    };
+    forecast->parts = lk_region_copy(&r->t->region, parts, LK_COUNT(parts), sizeof *parts);
+    forecast->part_count = LK_COUNT(parts);
+    for (const lk_memory_part *p = parts; p < parts + LK_COUNT(parts); p++) {
+        forecast->rank_0 += p->bytes;
+        forecast->other_rank += r->ranks > 1 && p->holder != LK_HELD_BY_RANK_0 ? p->bytes : 0;
+        forecast->node += p->holder == LK_HELD_BY_EACH_RANK    ? r->ranks * p->bytes
+                          : p->holder != LK_HELD_BY_NEIGHBOURS ? p->bytes
+                                                               : 0;
+    }
+    return forecast->parts ? LK_OK : LK_NO_MEMORY;
+}
+
+lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast)
+{
+    rehearsal r = {t, .model = t->job.model, .ranks = ranks};
+    lk_job_divide(&t->job, (lk_placement){.ranks = ranks});
+    double moments_across_nodes = count_moments(r.model);
+    lk_job_divide(&t->job, (lk_placement){.ranks = ranks, .on_one_node = true});
+    *forecast = (lk_memory_forecast){
+        ranks, .across_nodes = fmax(0, moments_across_nodes - count_moments(r.model))};
+
+    r.memory.parameters = nowhere(&r);
+    r.memory.sums = nowhere(&r);
+    for (int i = 0; i < LK_MAX_MOMENTS; i++)
+        r.memory.moments[i] = nowhere(&r);
+    r.memory.registers = nowhere(&r);
+    r.memory.counts = nowhere(&r);
+    r.memory.tally = nowhere(&r);
+    r.memory.preview = nowhere(&r);
+    if (!(r.fields = lk_region_alloc(&t->region, r.model->field_count, sizeof *r.fields)))
+        return LK_NO_MEMORY;
+    for (int f = 0; f < r.model->field_count; f++)
+        r.fields[f].data = nowhere(&r);
+
+    LK_TRY(lk_device_open("cpu", 1, &r.device));
+    lk_status status = rehearse(&r);
+    status = status == LK_OK ? list_parts(&r, threads, forecast) : status;
+    lk_device_close(r.device);
+    return status;
+}

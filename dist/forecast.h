@@ -1,0 +1,12 @@
+/* The memory that training will take, from plans that are made but given no room. */
+#ifndef LK_DIST_FORECAST_H
+#define LK_DIST_FORECAST_H
+
+#include "dist/trainer.h"
+#include "lockstep/summary.h"
+
+/* The trainer has a job and no device. Its feeds, if it has any, are open. Its progress has the
+ * numbers of examples. */
+lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast);
+
+#endif

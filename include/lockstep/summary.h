@@ -1,0 +1,92 @@
+/* What a job or a checkpoint holds, and what training it will take. These calls concern only the
+ * calling process. They read no examples and no parameters, and allocate none. */
+#ifndef LOCKSTEP_SUMMARY_H
+#define LOCKSTEP_SUMMARY_H
+
+#include "lockstep/shape.h"
+#include "lockstep/trainer.h"
+
+LK_BEGIN_API
+
+typedef enum lk_file_kind { LK_FILE_JOB, LK_FILE_CHECKPOINT, LK_FILE_DATA } lk_file_kind;
+
+/* By content. What is neither of the first two counts as data, as FILE:/path does, and
+ * lk_summarize_data then says what is wrong with it. */
+lk_file_kind lk_file_kind_of(const char *path);
+
+typedef struct lk_layer_summary {
+    const char *name;
+    const char *type;       /* NULL for a field of the data */
+    const char *activation; /* or NULL */
+    lk_shape shape;         /* of one example's output */
+    int64_t parameters;     /* a shared one counts for its first owner, and statistics do not */
+    int64_t trained;        /* of those */
+
+    /* In the products and convolutions of one example's forward pass; a multiply-add is two. */
+    double flops;
+} lk_layer_summary;
+
+typedef enum lk_holder {
+    LK_HELD_BY_EACH_RANK,
+    LK_HELD_BY_RANK_0,
+    LK_HELD_BY_THE_NODE,  /* once, in memory that each of its ranks maps */
+    LK_HELD_BY_NEIGHBOURS /* each rank maps it, but it is counted in other parts already */
+} lk_holder;
+
+typedef struct lk_memory_part {
+    const char *name;
+    double bytes;
+    lk_holder holder;
+    bool moves_to_gpu; /* if there is one */
+} lk_memory_part;
+
+/* Peaks in bytes, for ranks that train on the CPUs of one node. */
+typedef struct lk_memory_forecast {
+    int ranks;
+    const lk_memory_part *parts;
+    int part_count;
+    double rank_0, other_rank; /* their resident sizes, which include what they share */
+    double node;               /* all ranks together */
+    double across_nodes;       /* what each needs more if they are on several nodes */
+} lk_memory_forecast;
+
+typedef struct lk_checkpoint_summary {
+    int64_t step;
+    bool is_finished;  /* at the last step, or by early stopping */
+    double seconds;    /* that the run has taken */
+    double loss;       /* of the last step; NaN at step 0 */
+    int64_t best_step; /* 0 before the first validation */
+    lk_score best;     /* the score that ranks checkpoints, at that step */
+    int64_t validated_step;
+    lk_scores scores; /* of that step, from the run's log; none if it is not in its run's folder */
+} lk_checkpoint_summary;
+
+typedef struct lk_summary {
+    const char *job;                /* as YAML */
+    const lk_layer_summary *layers; /* after the fields */
+    int layer_count;
+    lk_layer_summary total;
+    int64_t examples, validation_examples, batch_size, steps; /* 0 if a program decides */
+    lk_memory_forecast memory;               /* of a checkpoint, without the data */
+    const lk_checkpoint_summary *checkpoint; /* NULL for a job */
+} lk_summary;
+
+/* Zeros are defaults. */
+typedef struct lk_summary_options {
+    lk_names settings; /* KEY=VALUE changes to the job */
+    int ranks;
+    int threads; /* of each; by default its share of this machine's cores */
+} lk_summary_options;
+
+/* A job's data files must be there, since shapes come from them. A checkpoint needs none. */
+lk_status lk_summarize_job(const char *path, const lk_summary_options *options,
+                           lk_summary **summary);
+lk_status lk_summarize_checkpoint(const char *path, const lk_summary_options *options,
+                                  lk_summary **summary);
+void lk_summary_free(lk_summary *summary);
+
+/* One object on one line. */
+void lk_summary_print_json(FILE *stream, const lk_summary *summary);
+
+LK_END_API
+#endif
