@@ -49,6 +49,19 @@ lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
 /* Slices of equal length, whose gradients are joined rather than padded and added. */
 void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts);
 
+/* Which builder made a view or a variable, for whoever translates a graph. A view that shows its
+ * first input as it is, or that is part of a scan, is LK_UNARRANGED. */
+typedef enum lk_arrangement {
+    LK_UNARRANGED,
+    LK_RESHAPED,
+    LK_PERMUTED,
+    LK_EXPANDED,
+    LK_SLICED,
+    LK_THINNED,
+    LK_JOINED
+} lk_arrangement;
+lk_arrangement lk_arrangement_of(lk_value x);
+
 /* A view that shows `*x` as it is, for the caller to alter and add. */
 lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient);
 
@@ -227,6 +240,17 @@ lk_value lk_scan(lk_graph *g, const lk_recurrence *how);
 
 /* Within a body: the current entry of a sequence [steps, ...]. */
 lk_value lk_this_step(lk_graph *g, lk_value sequence);
+bool lk_is_this_step(lk_value x);
+
+typedef struct lk_scan_body {
+    const lk_loop *loop;
+    lk_value output;
+    int state_count;
+    lk_value *states, *updates; /* before and after a step */
+} lk_scan_body;
+
+/* NULL unless lk_scan gave `y`, in floating point. Its first inputs are the initial states. */
+const lk_scan_body *lk_scan_body_of(lk_value y);
 
 /* Differentiation: core/autodiff.c */
 

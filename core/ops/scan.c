@@ -5,12 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-typedef struct scan {
-    const lk_loop *loop;
-    lk_value output;
-    int state_count;
-    lk_value *states, *updates; /* before and after a step */
-} scan;
+typedef lk_scan_body scan;
 
 static void begin_loop(lk_graph *g, int64_t steps, bool reverse)
 {
@@ -59,6 +54,11 @@ lk_value lk_this_step(lk_graph *g, lk_value sequence)
                              lk_shape_text(sequence->shape).text);
     bool has_no_address = sequence->base->op == LK_OP_INDEX;
     return entry_of(g, has_no_address ? lk_copy(g, sequence) : sequence, sequence_gradient);
+}
+
+bool lk_is_this_step(lk_value x)
+{
+    return x->gradient == sequence_gradient;
 }
 
 /* To be added after the loop: a view of the values that `x` has had. */
@@ -260,6 +260,11 @@ static void list_inputs(lk_graph *g, const lk_recurrence *how, const lk_loop *lo
     }
     result->inputs = inputs;
     result->input_count = count;
+}
+
+const lk_scan_body *lk_scan_body_of(lk_value y)
+{
+    return y->gradient == scan_gradient ? y->record : NULL;
 }
 
 lk_value lk_scan(lk_graph *g, const lk_recurrence *how)

@@ -345,6 +345,21 @@ void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts)
     *s = (split){axis, count};
     view = lk_view_of(&whole, part_gradient);
     view.shape.dims[axis] /= count;
-    for (int i = 0; i < count; i++, view.offset += view.shape.dims[axis] * x->strides[axis])
+    view.cut.axis = axis;
+    for (int i = 0; i < count; i++, view.cut.start += view.shape.dims[axis]) {
+        view.offset = x->offset + view.cut.start * x->strides[axis];
         parts[i] = lk_graph_add(g, view);
+    }
+}
+
+lk_arrangement lk_arrangement_of(lk_value x)
+{
+    static lk_gradient_rule *const rules[] = {
+        [LK_RESHAPED] = reshape_gradient, [LK_PERMUTED] = permute_gradient,
+        [LK_EXPANDED] = expand_gradient,  [LK_SLICED] = slice_gradient,
+        [LK_THINNED] = thin_gradient,     [LK_JOINED] = concat_gradient};
+    for (int kind = LK_RESHAPED; kind < LK_COUNT(rules); kind++)
+        if (x->gradient == rules[kind])
+            return kind;
+    return x->gradient == part_gradient ? LK_SLICED : LK_UNARRANGED;
 }
