@@ -1,18 +1,15 @@
 /* Predicts: a pass with a column for each layer that is asked for. */
 #include "dist/trainer.h"
 
-#include <string.h>
+#include "nn/outputs.h"
 
 typedef struct prediction {
     lk_trainer *t;
     lk_region region;
     lk_feed *feed;
     lk_pass pass;
-    bool *needed;
-    const char **names;
-    lk_signal *signals;
+    lk_outputs outputs;
     lk_value *values;
-    int count;
 } prediction;
 
 static bool build_outputs(lk_graph *g, const lk_batch *batch, int variant, void *context)
@@ -20,48 +17,24 @@ static bool build_outputs(lk_graph *g, const lk_batch *batch, int variant, void 
     prediction *p = context;
     lk_model *model = p->t->job.model;
     (void)variant;
-    lk_build_signals(g, model, &p->t->memory, batch, p->signals, p->count, p->values);
-    for (int i = 0; i < p->count; i++)
+    lk_build_signals(g, model, &p->t->memory, batch, p->outputs.signals, p->outputs.count,
+                     p->values);
+    for (int i = 0; i < p->outputs.count; i++)
         lk_assign(g, lk_input(g, p->pass.columns[i].piece, model->dtype, p->values[i]->shape),
                   p->values[i]);
     return true;
-}
-
-static lk_status choose_outputs(prediction *p, const char *const *layers, int count)
-{
-    const lk_model *model = p->t->job.model;
-    p->needed = lk_region_alloc(&p->region, model->field_count + model->layer_count, sizeof(bool));
-    p->names = lk_region_alloc(&p->region, count + 1, sizeof *p->names);
-    p->signals = lk_region_alloc(&p->region, count + 1, sizeof *p->signals);
-    p->values = lk_region_alloc(&p->region, count + 1, sizeof(lk_value));
-    if (!p->needed || !p->names || !p->signals || !p->values)
-        return LK_NO_MEMORY;
-    for (int i = -1; i < count; i++) {
-        const char *name = i < 0 ? "output" : layers[i];
-        bool again = false;
-        for (int earlier = 0; earlier < p->count; earlier++)
-            again |= strcmp(p->names[earlier], name) == 0;
-        if (again)
-            continue;
-        if (lk_model_find_signal(model, i < 0 ? NULL : name, &p->signals[p->count]) != LK_OK)
-            return lk_fail(LK_INVALID, "--layer: %s", lk_error_message());
-        p->needed[p->signals[p->count]] = true;
-        p->names[p->count++] = name;
-    }
-    lk_model_needs(model, p->needed);
-    return LK_OK;
 }
 
 static lk_status add_columns(prediction *p)
 {
     lk_model *model = p->t->job.model;
     lk_graph g = {0};
-    lk_build_signals(&g, model, &p->t->memory, &(lk_batch){1, p->feed->fields}, p->signals,
-                     p->count, p->values);
+    lk_build_signals(&g, model, &p->t->memory, &(lk_batch){1, p->feed->fields}, p->outputs.signals,
+                     p->outputs.count, p->values);
     lk_status status = g.status;
-    for (int i = 0; i < p->count && status == LK_OK; i++)
+    for (int i = 0; i < p->outputs.count && status == LK_OK; i++)
         status = lk_pass_add_column(&p->pass,
-                                    (lk_column){p->names[i], model->dtype,
+                                    (lk_column){p->outputs.names[i], model->dtype,
                                                 .shape = lk_shape_example(&p->values[i]->shape)});
     lk_graph_free(&g);
     return status;
@@ -71,9 +44,11 @@ static lk_status prepare(prediction *p, lk_data data, const char *const *layers,
                          const char *path)
 {
     lk_tree *split = NULL;
-    LK_TRY(choose_outputs(p, layers, count));
+    LK_TRY(lk_model_choose_outputs(p->t->job.model, layers, count, &p->region, &p->outputs));
+    if (!(p->values = lk_region_alloc(&p->region, p->outputs.count, sizeof(lk_value))))
+        return LK_NO_MEMORY;
     LK_TRY(lk_choose_split(p->t, data, &split));
-    LK_TRY(lk_feed_open(p->t, split, p->needed, &p->feed));
+    LK_TRY(lk_feed_open(p->t, split, p->outputs.needed, &p->feed));
     LK_TRY(lk_feed_prepare(p->feed));
     p->pass = lk_pass_over(p->feed, build_outputs, p);
     LK_TRY(add_columns(p));
@@ -90,7 +65,7 @@ lk_status lk_trainer_predict(lk_trainer *t, lk_data data, const char *const *lay
     if (status == LK_OK)
         status = lk_feed_load(p.feed);
     if (status == LK_OK)
-        status = lk_check_classes(p.feed, p.needed, false);
+        status = lk_check_classes(p.feed, p.outputs.needed, false);
     if (status == LK_OK)
         status = lk_pass_run(&p.pass);
     status = lk_world_agree(t->world, lk_pass_end(&p.pass, status));
