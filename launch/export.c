@@ -1,7 +1,35 @@
+/* lockstep export: the file's extension chooses the format. */
 #include "launch/session.h"
+#include "lockstep/weights.h"
+
+#include <string.h>
+#include <strings.h>
+
+static bool has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+static lk_status refuse(session *s, const char *reason)
+{
+    snprintf(s->args.error, sizeof s->args.error, "cannot export to %.300s: %s",
+             flag_value(&s->args, OUTPUT), reason);
+    return LK_INVALID;
+}
 
 lk_status export_model(session *s)
 {
-    (void)s;
-    return LK_FAILED; /* TODO: not written yet */
+    const char *path = flag_value(&s->args, OUTPUT);
+    const words *layers = &s->args.flags[LAYER];
+    if (!has_extension(path, ".safetensors"))
+        return refuse(s, "its name must end in .safetensors");
+    if (layers->count > 0)
+        return refuse(s,
+                      "safetensors holds parameters and no outputs, so --layer is only for ONNX");
+    lk_status status =
+        lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
+    if (status != LK_OK)
+        return status;
+    return lk_trainer_export_safetensors(s->trainer, path);
 }

@@ -142,7 +142,7 @@ int main(int argc, char **argv)
     if (status == LK_OK) {
         s.is_root = lk_world_rank(s.world) == 0;
         status = understood ? dispatch(&s) : LK_INVALID;
-        message = understood ? lk_error_message() : s.args.error;
+        message = *s.args.error ? s.args.error : lk_error_message();
     }
     if (status == LK_OK && fflush(stdout) != 0) {
         snprintf(s.args.error, sizeof s.args.error, "cannot write to standard output: %s",
