@@ -39,7 +39,7 @@ def read_safetensors(path):
     start = 8 + struct.unpack_from("<Q", content)[0]
     header = json.loads(content[8:start])
     assert start % 8 == 0
-    assert header.pop("__metadata__") == {"format": "pt"}
+    header.pop("__metadata__", None)
     arrays = {}
     for name, entry in header.items():
         begin, end = (start + offset for offset in entry["data_offsets"])

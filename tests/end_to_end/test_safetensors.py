@@ -8,8 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import assert_same_bits, examples, failure, parameters, sets, train, write_job
-from safetensors_files import as_bf16, join, lay_out, write_safetensors
+from harness import (
+    assert_same_bits,
+    examples,
+    failure,
+    lockstep,
+    parameters,
+    sets,
+    snapshot,
+    train,
+    write_job,
+)
+from safetensors_files import as_bf16, join, lay_out, read_safetensors, write_safetensors
 
 INIT = ["--init", "weights.bin"]  # the content decides, not the name
 TIED = [
@@ -180,3 +190,40 @@ def test_refusal_says_what_the_file_is():
 def test_safetensors_in_place_of_a_checkpoint_is_told_the_way(weights):
     write_safetensors("weights.bin", weights)
     assert "--init 'weights.bin' --stop-at-step 0" in failure("eval", "weights.bin")
+
+
+def export(**options):
+    """Returns what it says."""
+    return lockstep("export", "run/latest.h5", "--output", "out.safetensors", **options).stderr
+
+
+@pytest.mark.parametrize(("dtype", "ranks"), [("f64", None), ("bf16", 2)])
+def test_export_has_a_tied_weight_twice_and_a_shared_layer_once(dtype, ranks):
+    odd = {"type": "batch_norm", "name": 'é "\\\t'}
+    write_job(layers=[*TIED, odd], train={"dtype": dtype, "epochs": 1})
+    train("run")
+    export(ranks=ranks)
+    want = parameters("run")
+    assert_same_bits(
+        read_safetensors("out.safetensors"), want | {"tied.weight": want["first.weight"]}
+    )
+    assert b'"__metadata__":{"format":"pt"}' in Path("out.safetensors").read_bytes()
+    said = train("again", "--init", "out.safetensors", "--stop-at-step", 0).stderr
+    assert "not used" not in said
+    assert_same_bits(parameters("again"), want)
+
+
+def test_export_warns_of_flatten_after_a_convolution():
+    conv = {"type": "conv1d", "channels": 2, "kernel": 1}
+    write_job(layers=[conv, "flatten"], data=examples(4, shape=(3, 2)))
+    train("run", "--stop-at-step", 0)
+    assert "channels_first" in export()
+
+
+def test_export_never_replaces_its_checkpoint():
+    write_job()
+    train("run", "--stop-at-step", 0)
+    Path("run/latest.h5").rename("run/old.safetensors")
+    before = snapshot("run")
+    assert "replace" in failure("export", "run/old.safetensors", "--output", "run/old.safetensors")
+    assert snapshot("run") == before
