@@ -39,6 +39,7 @@ if(LOCKSTEP_SANITIZE) # Python must load the sanitizer first, and other projects
   set_property(TEST end_to_end.tensors APPEND PROPERTY ENVIRONMENT
     LD_PRELOAD=${sanitizer} ASAN_OPTIONS=detect_leaks=0 LOCKSTEP_TEST_SEEDS=0:20)
   set_property(TEST end_to_end.library PROPERTY DISABLED TRUE)
+  set_property(TEST end_to_end.published PROPERTY DISABLED TRUE) # too large; `pretrained` runs its code
 endif()
 
 # Apart, so that CTest names the ones that this processor lacks.
