@@ -19,6 +19,9 @@ set(optimisation -O3)
 if(LOCKSTEP_SANITIZE)
   set(optimisation -O1) # or the checked, unrolled kernels take minutes to compile
 endif()
+if(LOCKSTEP_SANITIZE MATCHES fuzzer)
+  set(optimisation -O0 -fno-sanitize=fuzzer-no-link,undefined) # they parse nothing
+endif()
 
 foreach(set IN LISTS instruction_sets)
   foreach(lane f32 f64 i64)

@@ -5,7 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { CHUNK_BYTES = 0 }; /* a chunk for each object, so that the sanitizer sees its bounds */
 #else
 enum { CHUNK_BYTES = 32 << 10 };

@@ -24,6 +24,10 @@ void lk_region_free(lk_region *region);
 /* Returns `items` with room for one more than `count`. The array must have grown only this way. */
 void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size);
 
+/* Points `item` at each element of an array that may be NULL, to which C lets nothing be added. */
+#define LK_EACH(item, items, count) \
+    for (__typeof__(*(items)) *(item) = (items); (item) && (item) != (items) + (count); (item)++)
+
 static inline int64_t lk_least(int64_t a, int64_t b)
 {
     return a < b ? a : b;

@@ -78,11 +78,11 @@ static lk_status find_parameter(const lk_trainer *t, const char *name, const lk_
     const lk_model *model = t->job.model;
     LK_TRY(LK_GIVEN(name));
     lk_guess guess = {.word = name};
-    for (*found = model->parameters; *found != model->parameters + model->parameter_count;
-         ++*found) {
-        if (strcmp((*found)->name, name) == 0)
+    LK_EACH (p, model->parameters, model->parameter_count) {
+        *found = p;
+        if (strcmp(p->name, name) == 0)
             return LK_OK;
-        lk_guess_offer(&guess, (*found)->name);
+        lk_guess_offer(&guess, p->name);
     }
     return lk_fail(LK_INVALID, "the model has no parameter '%s'; %s", name,
                    lk_guess_hint(&guess).text);

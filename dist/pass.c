@@ -5,10 +5,6 @@
 
 #include <string.h>
 
-#define EACH_COLUMN(c, pass)                     \
-    for (const lk_column *(c) = (pass)->columns; \
-         (c) && (c) != (pass)->columns + (pass)->column_count; (c)++)
-
 lk_pass lk_pass_over(lk_feed *feed, lk_graph_builder *build, void *context)
 {
     return (lk_pass){feed, build, .context = context, .variant = feed->trainer->passes++};
@@ -62,7 +58,7 @@ lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag)
                        "%s %s would replace the checkpoint or its data; choose another file", flag,
                        path);
     LK_TRY(lk_row_file_begin(path, false, &pass->file));
-    EACH_COLUMN (c, pass)
+    LK_EACH (c, pass->columns, pass->column_count)
         if (c->name)
             LK_TRY(lk_row_file_add(pass->file, c->name, c->dtype,
                                    lk_shape_batch(feed->examples, &c->shape)));
@@ -102,7 +98,7 @@ static lk_status compute_share(lk_pass *pass, int64_t position, int64_t examples
         LK_TRY(lk_plan_run(plan));
         lk_world_pulse(feed->trainer->world);
         LK_TRY(pass->tallies ? set_tally_aside(pass, piece) : LK_OK);
-        EACH_COLUMN (c, pass)
+        LK_EACH (c, pass->columns, pass->column_count)
             if (c->piece)
                 LK_TRY(lk_device_download(feed->trainer->device,
                                           c->share + piece * feed->share.piece * c->bytes, c->piece,
@@ -123,7 +119,7 @@ static lk_status collect_shares(lk_pass *pass, int64_t position, int64_t example
         if (!t->is_root && rank != lk_world_rank(t->world))
             continue;
         LK_TRY(pass->tallies ? add_tallies(pass, rank, &share) : LK_OK);
-        EACH_COLUMN (c, pass) {
+        LK_EACH (c, pass->columns, pass->column_count) {
             if (c->name || c->kept)
                 LK_TRY(lk_world_collect(t->world, rank, c->share, share.count * c->bytes));
             if (c->all)
@@ -203,7 +199,7 @@ lk_status lk_pass_tally(lk_pass *pass, int64_t size, bool preview)
 lk_status lk_pass_end(lk_pass *pass, lk_status status)
 {
     status = lk_row_file_finish(pass->file, status);
-    EACH_COLUMN (c, pass)
+    LK_EACH (c, pass->columns, pass->column_count)
         lk_device_release(pass->feed->trainer->device, c->piece);
     lk_region_free(&pass->region);
     *pass = (lk_pass){0};

@@ -4,9 +4,7 @@
 
 #include "dist/trainer.h"
 
-#define LK_EACH_PARAMETER(p, model)                     \
-    for (const lk_parameter *(p) = (model)->parameters; \
-         (p) != (model)->parameters + (model)->parameter_count; (p)++)
+#define LK_EACH_PARAMETER(p, model) LK_EACH (p, (model)->parameters, (model)->parameter_count)
 
 /* A parameter's place in a buffer that is laid out as the model's parameters are. */
 static inline lk_tensor lk_parameter_in(const lk_model *model, char *buffer, const lk_parameter *p)

@@ -181,7 +181,7 @@ static int64_t chosen_before(const lk_hold_out *h, int64_t number)
 static void hold_out_tracks(lk_data_split *split)
 {
     split->examples = 0;
-    for (stretch *s = split->stretches; s < split->stretches + split->stretch_count; s++) {
+    LK_EACH (s, split->stretches, split->stretch_count) {
         s->examples_before = split->examples;
         s->tracks_before = chosen_before(&split->tracks, s->start.track);
         int64_t end = chosen_before(&split->tracks, s->start.track + s->tracks.count);
@@ -206,7 +206,7 @@ static void hold_out_end(lk_data_split *split, int64_t held, bool is_rest)
 {
     int64_t cut = split->examples - held, gap = count_overlapping(split);
     split->examples = 0;
-    for (stretch *s = split->stretches; s < split->stretches + split->stretch_count; s++) {
+    LK_EACH (s, split->stretches, split->stretch_count) {
         int64_t before = lk_most(0, lk_least(cut - s->start.example, s->windows));
         s->examples_before = split->examples;
         s->skipped = is_rest ? 0 : before;

@@ -114,7 +114,7 @@ static void note_gradient(void *context, int index, lk_value gradient)
 /* Gives places to the trained parameters, or to the others. */
 static void lay_out(lk_model *model, bool trained)
 {
-    for (lk_parameter *p = model->parameters; p < model->parameters + model->parameter_count; p++) {
+    LK_EACH (p, model->parameters, model->parameter_count) {
         if ((p->role == LK_TRAINED) != trained)
             continue;
         p->offset = model->parameters_size;

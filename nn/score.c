@@ -23,8 +23,7 @@ void lk_lay_out_scores(lk_trace *t)
         m->independent = found.independent;
     }
     model->tally_room = model->tally_size;
-    for (const lk_parameter *p = model->parameters; p < model->parameters + model->parameter_count;
-         p++)
+    LK_EACH (p, model->parameters, model->parameter_count)
         if (p->role == LK_MEASURED)
             model->tally_room = lk_most(model->tally_room, LK_MOMENT_ROWS * p->shape.dims[0]);
 }

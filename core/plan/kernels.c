@@ -75,7 +75,7 @@ static void follow_moves(const lk_schedule *s, lk_place *places, int count)
 
 lk_status lk_schedule_kernels(lk_schedule *s)
 {
-    for (const lk_item *item = s->items; item != s->items + s->item_count; item++) {
+    LK_EACH (item, s->items, s->item_count) {
         s->loop = item->loop;
         if (item->group)
             LK_TRY(item->group->count ? lk_schedule_group(s, item->group) : LK_OK);

@@ -96,7 +96,7 @@ static void *least_aligned(const lk_schedule *s, lk_place place)
 
 static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
 {
-    for (lk_step *step = s->steps; step != s->steps + s->step_count; step++) {
+    LK_EACH (step, s->steps, s->step_count) {
         for (int o = 0; o < step->kernel.operand_count; o++)
             step->kernel.operands[o].data = least_aligned(s, step->places[o]);
         if (!step->kernel.state)
@@ -134,7 +134,7 @@ static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, int index, int
 static lk_status bind_kernels(lk_plan *plan, const lk_schedule *s)
 {
     int64_t pointers = 0;
-    for (const lk_step *step = s->steps; step != s->steps + s->step_count; step++)
+    LK_EACH (step, s->steps, s->step_count)
         pointers += 1 + step->kernel.operand_count;
     plan->routine.kernels = lk_region_alloc(s->region, s->step_count, sizeof(lk_kernel));
     plan->bindings = lk_region_alloc(s->region, pointers, sizeof *plan->bindings);

@@ -152,8 +152,8 @@ static void prune(const lk_schedule *s, lk_group *group)
 
 void lk_schedule_recompute(lk_schedule *s)
 {
-    for (const lk_item *item = s->items; !s->unfused && item != s->items + s->item_count; item++) {
-        lk_group *group = item->loop ? NULL : item->group;
+    LK_EACH (item, s->items, s->item_count) {
+        lk_group *group = item->loop || s->unfused ? NULL : item->group;
         for (int m = 0; group && m < group->count; m++)
             for (int i = 0; i < lk_read_count(group->members[m]); i++) {
                 lk_value x = group->members[m]->inputs[i];
