@@ -1,6 +1,7 @@
 #include "core/text.h"
 
 #include "core/memory.h"
+#include "lockstep/spelling.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -73,24 +74,31 @@ lk_text lk_real_text(double value)
     return out;
 }
 
-/* Levenshtein's distance over the words' first letters, ignoring case. */
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* Edits between the words' first letters, ignoring case. Swapping two neighbours is one. */
 static int edit_distance(const char *a, const char *b)
 {
     enum { LETTERS = 128 };
-    int row[LETTERS + 1];
-    int length = (int)strnlen(b, LETTERS);
-    for (int j = 0; j <= length; j++)
-        row[j] = j;
-    for (int i = 0; i < LETTERS && a[i]; i++) {
-        int diagonal = row[0]++;
-        for (int j = 1; j <= length; j++) {
-            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]);
-            int best = (int)lk_least(diagonal + differ, lk_least(row[j], row[j - 1]) + 1);
-            diagonal = row[j];
-            row[j] = best;
+    int rows[3][LETTERS + 1] = {{0}};
+    int height = (int)strnlen(a, LETTERS), width = (int)strnlen(b, LETTERS);
+    for (int j = 0; j <= width; j++)
+        rows[0][j] = j;
+    for (int i = 1; i <= height; i++) {
+        int *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        row[0] = i;
+        for (int j = 1; j <= width; j++) {
+            int replaced = above[j - 1] + !same_letter(a[i - 1], b[j - 1]);
+            row[j] = (int)lk_least(replaced, lk_least(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
+                same_letter(a[i - 2], b[j - 1]))
+                row[j] = (int)lk_least(row[j], two_above[j - 2] + 1);
         }
     }
-    return row[length];
+    return rows[height % 3][width];
 }
 
 static int common_start(const char *a, const char *b)
@@ -137,4 +145,15 @@ lk_text lk_guess_hint(const lk_guess *guess)
     else if (guess->offered)
         snprintf(hint.text, sizeof hint.text, "choose from %.490s", guess->all.text);
     return hint;
+}
+
+int lk_nearest_word(const char *word, const char *const *candidates, int count)
+{
+    lk_guess guess = {.word = word};
+    for (int i = 0; i < count; i++)
+        lk_guess_offer(&guess, candidates[i]);
+    for (int i = 0; i < count && lk_guess_is_near(&guess); i++)
+        if (strcmp(candidates[i], guess.nearest.text) == 0)
+            return i;
+    return -1;
 }

@@ -1,17 +1,18 @@
 #include "launch/arguments.h"
 
+#include "lockstep/spelling.h"
+
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define IN(command) (1U << (command))
 #define EVERYWHERE (~0U)
 
-static const struct command {
-    const char *name, *operands, *summary, *example;
-    int fewest, most; /* operands */
-} commands[COMMAND_COUNT] = {
+const command_row command_rows[COMMAND_COUNT] = {
     [TRAIN] = {"train", "JOB", "Train a job, or continue its run",
                "mpirun -n 4 lockstep train job.yaml --set train.optimizer.lr=0.01", 1, 1},
     [EVAL] = {"eval", "CHECKPOINT", "Measure the loss and the metrics",
@@ -34,13 +35,7 @@ static const struct command {
                 "mpirun -n 4 lockstep doctor", 0, 0},
 };
 
-static const struct flag {
-    const char *name, *value; /* a value called N is a whole number */
-    unsigned commands;
-    const char *help;
-    bool required;
-    long long min, max;
-} flags[FLAG_COUNT] = {
+const flag_row flag_rows[FLAG_COUNT] = {
     [OUT] = {"--out", "DIR", IN(TRAIN), .help = "the run's folder (runs/ and the job's name)"},
     [INIT] = {"--init", "FILE", IN(TRAIN),
               .help = "start from the parameters in an HDF5 or safetensors file"},
@@ -48,7 +43,7 @@ static const struct flag {
     [RESUME] = {"--resume", "CHECKPOINT", IN(TRAIN),
                 .help = "start a new folder from a checkpoint's whole state"},
     [SET] = {"--set", "KEY=VALUE", IN(TRAIN) | IN(SUMMARY),
-             .help = "replace a key of the job, or remove it with null"},
+             .help = "replace a key of the job, or remove it with null; repeatable"},
     [STOP_AT_STEP] = {"--stop-at-step", "N", IN(TRAIN), .help = "save and stop after this step",
                       .max = LLONG_MAX},
     [TIME_LIMIT] = {"--time-limit", "DURATION", IN(TRAIN),
@@ -59,9 +54,9 @@ static const struct flag {
     [OUTPUT] = {"--output", "FILE", IN(PREDICT) | IN(EXPORT) | IN(REPORT),
                 .help = "the file to write", .required = true},
     [DATA] = {"--data", "FIELD=SOURCE", IN(EVAL) | IN(PREDICT),
-              .help = "read this, not the job's validation set"},
+              .help = "read this, not the job's validation set; once for each field"},
     [LAYER] = {"--layer", "NAME", IN(PREDICT) | IN(EXPORT),
-               .help = "write this layer's output as well"},
+               .help = "write this layer's output as well; repeatable"},
     [JSON] = {"--json", NULL, IN(EVAL) | IN(SUMMARY), .help = "print one JSON object"},
     [RANKS] = {"--ranks", "N", IN(SUMMARY),
                .help = "give the memory for a launch of so many (as launched)", .min = 1,
@@ -71,8 +66,8 @@ static const struct flag {
     [TO] = {"--to", "FILE:/PATH", IN(IMPORT), .help = "the dataset or group to create",
             .required = true},
     [COLUMN] = {"--column", "NAME", IN(IMPORT),
-                .help = "csv: take only the columns that are named so"},
-    [LABEL] = {"--label", "NAME", IN(IMPORT), .help = "csv: this column holds classes"},
+                .help = "csv: take only the columns that are named so; repeatable"},
+    [LABEL] = {"--label", "NAME", IN(IMPORT), .help = "csv: this column holds classes; repeatable"},
     [HEADER] = {"--header", "LINE|none", IN(IMPORT),
                 .help = "csv: where the names are (found out)"},
     [DELIMITER] = {"--delimiter", "CHAR|tab", IN(IMPORT), .help = "csv: between cells (found out)"},
@@ -92,6 +87,25 @@ static const struct flag {
 
 #define FAULT(args, ...) (snprintf((args)->error, sizeof(args)->error, __VA_ARGS__), false)
 
+bool flag_belongs(const flag_row *flag, command_id command)
+{
+    return flag->commands & IN(command);
+}
+
+choices choices_in(const char *text)
+{
+    choices found = {.exhaustive = true};
+    do {
+        int length = (int)strcspn(text, "| ");
+        if (length == 0 || isupper((unsigned char)*text))
+            found.exhaustive = false;
+        else
+            snprintf(found.items[found.count++], sizeof *found.items, "%.*s", length, text);
+        text += length;
+    } while (*text++ == '|');
+    return found;
+}
+
 void print_help(FILE *stream, command_id command)
 {
     if (command == COMMAND_COUNT) {
@@ -99,14 +113,18 @@ void print_help(FILE *stream, command_id command)
               "under mpirun.\n\n",
               stream);
         for (int i = 0; i < COMMAND_COUNT; i++)
-            fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
-        fputs("\n`lockstep COMMAND --help` lists a command's flags.\n", stream);
+            fprintf(stream, "  %-9s %s\n", command_rows[i].name, command_rows[i].summary);
+        fputs("\n`lockstep COMMAND --help` has a command's flags and an example, `lockstep "
+              "--version`\n"
+              "the version, and `man lockstep` the manual.\n",
+              stream);
         return;
     }
-    const struct command *c = &commands[command];
-    fprintf(stream, "Usage: lockstep %s %s [FLAG]...\n\n%s.\n\n", c->name, c->operands, c->summary);
-    for (const struct flag *f = flags; f < flags + FLAG_COUNT; f++)
-        if (f->commands & IN(command))
+    const command_row *c = &command_rows[command];
+    fprintf(stream, "Usage: lockstep %s %s%s[FLAG]...\n\n%s.\n\n", c->name, c->operands,
+            *c->operands ? " " : "", c->summary);
+    for (const flag_row *f = flag_rows; f < flag_rows + FLAG_COUNT; f++)
+        if (flag_belongs(f, command))
             fprintf(stream, "  %s %-*s %s\n", f->name, 23 - (int)strlen(f->name),
                     f->value ? f->value : "", f->help);
     fprintf(stream, "\nExample: %s\n", c->example);
@@ -151,7 +169,7 @@ static bool add_word(arguments *args, words *list, const char *word)
     return true;
 }
 
-static bool check_number(arguments *args, const struct flag *f, const char *value)
+static bool check_number(arguments *args, const flag_row *f, const char *value)
 {
     char *end = NULL;
     errno = 0;
@@ -162,45 +180,109 @@ static bool check_number(arguments *args, const struct flag *f, const char *valu
     return number <= f->max || FAULT(args, "%s takes at most %lld, not %s", f->name, f->max, value);
 }
 
+/* The name that a wrong word stands for, or NULL: one that it is a synonym of, that it shortens or
+ * lengthens, or that is spelt much like it. Dashes in front do not count. */
+static const char *meant_by(const char *word, const char *const *names, int count)
+{
+    word += strspn(word, "-");
+    word = strcasecmp(word, "gpu") == 0 ? "cuda" : word; /* or it would be taken for cpu */
+    const char *bare[FLAG_COUNT] = {0};
+    for (int i = 0; i < count; i++) {
+        bare[i] = names[i] + strspn(names[i], "-");
+        if (*word && strncasecmp(bare[i], word, strlen(word)) == 0)
+            return names[i];
+    }
+    int nearest = lk_nearest_word(word, bare, count);
+    for (int i = 0; i < count && nearest < 0; i++)
+        if (strncasecmp(bare[i], word, strlen(bare[i])) == 0)
+            nearest = i;
+    return nearest < 0 ? NULL : names[nearest];
+}
+
+static bool check_choice(arguments *args, const flag_row *f, const char *value)
+{
+    choices allowed = choices_in(f->value);
+    const char *names[FLAG_COUNT];
+    if (!allowed.exhaustive)
+        return true;
+    for (int i = 0; i < allowed.count; i++) {
+        names[i] = allowed.items[i];
+        if (strcmp(names[i], value) == 0)
+            return true;
+    }
+    const char *meant = meant_by(value, names, allowed.count);
+    return meant ? FAULT(args, "%s cannot be '%s'; did you mean '%s'?", f->name, value, meant)
+                 : FAULT(args, "%s takes %s, not '%s'", f->name, f->value, value);
+}
+
+/* `known` is the flag of that name, if another command has one. */
+static bool refuse_flag(arguments *args, const char *word, const flag_row *known)
+{
+    if (known && args->command == COMMAND_COUNT)
+        return FAULT(args, "%s must come after a command; see `lockstep --help`", word);
+    const char *command =
+        args->command == COMMAND_COUNT ? "COMMAND" : command_rows[args->command].name;
+    const char *names[FLAG_COUNT];
+    int count = 0;
+    for (const flag_row *f = flag_rows; f < flag_rows + FLAG_COUNT; f++)
+        if (flag_belongs(f, args->command))
+            names[count++] = f->name;
+    const char *meant = meant_by(word, names, count);
+    char fault[256];
+    if (known)
+        snprintf(fault, sizeof fault, "%s takes no %s", command, word);
+    else
+        snprintf(fault, sizeof fault, "unknown flag %s", word);
+    return meant ? FAULT(args, "%s; did you mean %s?", fault, meant)
+                 : FAULT(args, "%s; see `lockstep %s --help`", fault, command);
+}
+
 /* Takes the flag at **next, and its value from after an = or from the word that follows. */
 static bool take_flag(arguments *args, char ***next)
 {
     const char *word = strcmp(**next, "-h") == 0 ? "--help" : **next;
-    size_t length = strcspn(word, "=");
+    int length = (int)strcspn(word, "=");
     const char *value = word[length] ? word + length + 1 : NULL;
-    const struct flag *f = flags;
-    while (f < flags + FLAG_COUNT && (strncmp(f->name, word, length) != 0 || f->name[length]))
-        f++;
-    const char *command = args->command == COMMAND_COUNT ? "COMMAND" : commands[args->command].name;
-    if (f == flags + FLAG_COUNT || !(f->commands & IN(args->command)))
-        return FAULT(args, "unknown flag %.*s; see `lockstep %s --help`", (int)length, word,
-                     command);
+    char name[128];
+    snprintf(name, sizeof name, "%.*s", length, word);
+    const flag_row *f = NULL;
+    for (int i = 0; i < FLAG_COUNT; i++)
+        if (strcmp(flag_rows[i].name, name) == 0)
+            f = &flag_rows[i];
+    if (!f || !flag_belongs(f, args->command))
+        return refuse_flag(args, name, f);
     if (!f->value && value)
         return FAULT(args, "%s takes no value", f->name);
     if (f->value && !value && (*next)[1] && strncmp((*next)[1], "--", 2) != 0)
         value = *++*next;
     if (f->value && (!value || !*value))
         return FAULT(args, "%s needs a value: %s", f->name, f->value);
-    return (!f->max || !value || check_number(args, f, value)) &&
-           add_word(args, &args->flags[f - flags], value ? value : "");
+    if (f->value && !(f->max ? check_number : check_choice)(args, f, value))
+        return false;
+    return add_word(args, &args->flags[f - flag_rows], value ? value : "");
 }
 
 static bool take_command(arguments *args, const char *word)
 {
-    for (args->command = 0; args->command < COMMAND_COUNT; args->command++)
-        if (strcmp(word, commands[args->command].name) == 0)
+    const char *names[COMMAND_COUNT + 2] = {[COMMAND_COUNT] = "--help", "--version"};
+    for (args->command = 0; args->command < COMMAND_COUNT; args->command++) {
+        names[args->command] = command_rows[args->command].name;
+        if (strcmp(word, names[args->command]) == 0)
             return true;
-    return FAULT(args, "unknown command '%s'; see `lockstep --help`", word);
+    }
+    const char *meant = meant_by(word, names, COMMAND_COUNT + 2);
+    return meant ? FAULT(args, "unknown command '%s'; did you mean '%s'?", word, meant)
+                 : FAULT(args, "unknown command '%s'; see `lockstep --help`", word);
 }
 
 static bool check_complete(arguments *args)
 {
     if (args->command == COMMAND_COUNT)
         return FAULT(args, "a command is missing; see `lockstep --help`");
-    const struct command *c = &commands[args->command];
+    const command_row *c = &command_rows[args->command];
     bool complete = args->operands.count >= c->fewest && args->operands.count <= c->most;
     for (int f = 0; f < FLAG_COUNT; f++)
-        complete &= !flags[f].required || !(flags[f].commands & IN(args->command)) ||
+        complete &= !flag_rows[f].required || !flag_belongs(&flag_rows[f], args->command) ||
                     args->flags[f].count > 0;
     if (!complete)
         return FAULT(args, "usage: lockstep %s %s", c->name, c->operands);

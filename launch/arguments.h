@@ -50,6 +50,36 @@ typedef enum flag_id {
     FLAG_COUNT
 } flag_id;
 
+/* The tables from which the parser, --help, the manual page and bash's completion are made. In
+ * `operands` and `value`, capitals stand for what the user fills in and bars part alternatives. */
+typedef struct command_row {
+    const char *name, *operands, *summary, *example;
+    int fewest, most; /* operands */
+} command_row;
+
+typedef struct flag_row {
+    const char *name, *value; /* a value called N is a whole number */
+    unsigned commands;
+    const char *help;
+    bool required;
+    long long min, max;
+} flag_row;
+
+extern const command_row command_rows[COMMAND_COUNT];
+extern const flag_row flag_rows[FLAG_COUNT];
+
+/* Only the flags of every command belong to COMMAND_COUNT. */
+bool flag_belongs(const flag_row *flag, command_id command);
+
+/* The alternatives, up to the first space of such a text, that are typed as they stand. */
+typedef struct choices {
+    char items[8][16];
+    int count;
+    bool exhaustive; /* there is no other */
+} choices;
+
+choices choices_in(const char *text);
+
 typedef struct words {
     const char **items;
     int count;
