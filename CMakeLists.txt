@@ -76,4 +76,4 @@ if(LOCKSTEP_TESTS)
   add_subdirectory(tests)
   add_subdirectory(examples/library EXCLUDE_FROM_ALL) # for the linter; a test builds them when installed
 endif()
-include(cmake/reference.cmake)
+include(cmake/generated.cmake)

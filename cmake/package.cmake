@@ -61,7 +61,8 @@ install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-config.cmake DESTINAT
 write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lockstep-config-version.cmake DESTINATION ${package_folder})
 install(FILES LICENSE README.md TYPE DOC)
-install(DIRECTORY docs/ examples TYPE DOC)
+install(DIRECTORY docs/ examples TYPE DOC USE_SOURCE_PERMISSIONS
+  PATTERN examples/data EXCLUDE PATTERN examples/runs EXCLUDE PATTERN job.schema.json EXCLUDE)
 
 file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 list(JOIN dependencies " " private_libraries)

@@ -1,6 +1,6 @@
 /* Prints docs/reference.md from the tables that the parser reads. */
 #include "dist/settings.h"
-#include "nn/metric.h"
+#include "tools/catalogs.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -52,56 +52,6 @@ static void put_options(const lk_option *options)
     }
 }
 
-/* What is said of a kind besides its options. */
-typedef lk_text describer(const lk_kind *kind);
-
-static lk_text sentence(const char *help, const char *rest)
-{
-    lk_text said;
-    snprintf(said.text, sizeof said.text, "%s%s%s", help ? help : "", help ? ". " : "", rest);
-    return said;
-}
-
-static lk_text no_text(const lk_kind *kind)
-{
-    (void)kind;
-    return sentence(NULL, "");
-}
-
-static lk_text layer_text(const lk_kind *kind)
-{
-    const lk_layer_type *type = (const lk_layer_type *)kind;
-    char inputs[64] = "";
-    if (type->optional_inputs)
-        snprintf(inputs, sizeof inputs, "Up to %d inputs.", 1 + type->optional_inputs);
-    else if (type->inputs)
-        snprintf(inputs, sizeof inputs, "Two %sinputs.",
-                 type->inputs == LK_MANY_INPUTS ? "or more " : "");
-    return sentence(type->help, inputs);
-}
-
-static lk_text loss_text(const lk_kind *kind)
-{
-    return sentence(lk_loss_help(kind), "");
-}
-
-static lk_text metric_text(const lk_kind *kind)
-{
-    const lk_metric_type *type = (const lk_metric_type *)kind;
-    char rest[128] = "";
-    if (type->column)
-        snprintf(rest, sizeof rest, "%s is better.%s%s%s", type->minimised ? "Lower" : "Higher",
-                 type->suffix ? " Also gives `<name>" : "", type->suffix ? type->suffix : "",
-                 type->suffix ? "`." : "");
-    return sentence(type->help, rest);
-}
-
-static void end_line(const char *said)
-{
-    int length = (int)strlen(said);
-    printf("%s%.*s\n", length ? ": " : "", length - (length && said[length - 1] == ' '), said);
-}
-
 /* Neighbours of which the same is said share a line, and those with one table share that. */
 static void put_kinds(const void *rows, size_t size, describer *describe)
 {
@@ -113,7 +63,7 @@ static void put_kinds(const void *rows, size_t size, describer *describe)
         printf("%s**`%s`**", lead, kind->name);
         lead = same_line ? ", " : "- ";
         if (!same_line)
-            end_line(describe(kind).text);
+            printf("%s%s\n", *describe(kind).text ? ": " : "", describe(kind).text);
         if (!same_table)
             put_options(kind->options);
         if (!same_table && next->name && (kind->options || next->options))
@@ -121,13 +71,15 @@ static void put_kinds(const void *rows, size_t size, describer *describe)
     }
 }
 
-static void put_catalog(const char *title, const char *place, const lk_catalog *catalog,
-                        describer *describe)
+static void put_catalog(const placed_catalog *place)
 {
-    printf("\n## %s\n\nUnder %s, as a word or as a map with `type`.\n", title, place);
+    const lk_catalog *catalog = place->catalog;
+    bool in_layer = strncmp(place->key, "layer.", 6) == 0;
+    printf("\n## %s\n\nUnder %s`%s`, as a word or as a map with `type`.\n", place->title,
+           in_layer ? "a layer's " : "", in_layer ? place->key + 6 : place->key);
     if (catalog->common != lk_type_option)
         put_options(catalog->common);
-    put_kinds(catalog->rows, catalog->row_size, describe);
+    put_kinds(catalog->rows, catalog->row_size, place->describe);
 }
 
 int main(void)
@@ -152,12 +104,7 @@ int main(void)
         printf("\n### %s\n", family->title);
         put_kinds(family->types, sizeof *family->types, layer_text);
     }
-    put_catalog("Inits", "a layer's `init`", &lk_inits, no_text);
-    put_catalog("Constraints", "a layer's `constraint`", &lk_constraints, no_text);
-    put_catalog("Weight noise", "a layer's `weight_noise`", &lk_weight_noises, no_text);
-    put_catalog("Losses", "`losses`", &lk_losses, loss_text);
-    put_catalog("Metrics", "`metrics`", &lk_metrics, metric_text);
-    put_catalog("Optimizers", "`train.optimizer`", &lk_optimizers, no_text);
-    put_catalog("Schedules", "`train.schedule`", &lk_schedules, no_text);
+    for (const placed_catalog *place = placed_catalogs; place->title; place++)
+        put_catalog(place);
     return fflush(stdout) != 0;
 }

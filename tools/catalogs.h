@@ -1,0 +1,22 @@
+/* The places where a job chooses among kinds, and what the reference and the schema say of each. */
+#ifndef LK_TOOLS_CATALOGS_H
+#define LK_TOOLS_CATALOGS_H
+
+#include "nn/layer.h"
+
+/* What is said of a kind besides its options: some sentences, or "". */
+typedef lk_text describer(const lk_kind *kind);
+
+lk_text layer_text(const lk_kind *kind);
+
+typedef struct placed_catalog {
+    const char *title;
+    const char *key; /* from the top level, or from "layer" */
+    const lk_catalog *catalog;
+    describer *describe;
+} placed_catalog;
+
+/* All but the layers. It ends with a row of zeros. */
+extern const placed_catalog placed_catalogs[];
+
+#endif
