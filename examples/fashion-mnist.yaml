@@ -1,13 +1,15 @@
-# A small CNN for Fashion-MNIST. scripts/demo imports the data and trains this job.
+# A small CNN for Fashion-MNIST, which scripts/demo trains.
+#
+#     examples/get-data fashion && lockstep train examples/fashion-mnist.yaml
 
 # Each field is FILE:/dataset, with FILE relative to this file. Shapes and types come from the data.
 data:
   train:
-    image: ../runs/demo/fashion.h5:/train/images  # 60000 x 28 x 28 bytes
-    label: ../runs/demo/fashion.h5:/train/labels
+    image: data/fashion.h5:/train/images  # 60000 x 28 x 28 bytes
+    label: data/fashion.h5:/train/labels
   validation:
-    image: ../runs/demo/fashion.h5:/test/images
-    label: ../runs/demo/fashion.h5:/test/labels
+    image: data/fashion.h5:/test/images
+    label: data/fashion.h5:/test/labels
 
 # A block is a layer type of your own.
 blocks:

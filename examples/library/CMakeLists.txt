@@ -7,7 +7,7 @@ if(NOT TARGET lockstep::lockstep)
 endif()
 find_package(MPI REQUIRED COMPONENTS C)
 
-foreach(name custom_layer frames heat nearest)
+foreach(name custom_layer frames heat nearest sample)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE lockstep::lockstep m)
 endforeach()
