@@ -1,5 +1,6 @@
 /* lockstep export: the file's extension chooses the format. */
 #include "launch/session.h"
+#include "lockstep/onnx.h"
 #include "lockstep/weights.h"
 
 #include <string.h>
@@ -22,14 +23,16 @@ lk_status export_model(session *s)
 {
     const char *path = flag_value(&s->args, OUTPUT);
     const words *layers = &s->args.flags[LAYER];
-    if (!has_extension(path, ".safetensors"))
-        return refuse(s, "its name must end in .safetensors");
-    if (layers->count > 0)
+    bool is_onnx = has_extension(path, ".onnx");
+    if (!is_onnx && !has_extension(path, ".safetensors"))
+        return refuse(s, "its name must end in .onnx or .safetensors");
+    if (!is_onnx && layers->count > 0)
         return refuse(s,
                       "safetensors holds parameters and no outputs, so --layer is only for ONNX");
     lk_status status =
         lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
     if (status != LK_OK)
         return status;
-    return lk_trainer_export_safetensors(s->trainer, path);
+    return is_onnx ? lk_trainer_export_onnx(s->trainer, layers->items, layers->count, path)
+                   : lk_trainer_export_safetensors(s->trainer, path);
 }

@@ -1,0 +1,187 @@
+/* The walk over the graph, with its leaves and its loops. */
+#include "io/onnx/export.h"
+
+#include "io/onnx/translation.h"
+
+#include <string.h>
+
+typedef struct source {
+    const lk_model *model;
+    char *parameters;
+    const lk_outputs *outputs;
+} source;
+
+static lk_wire translate_input(lk_translation *t, const source *s, lk_value x)
+{
+    const lk_model *model = s->model;
+    for (int f = 0; f < model->field_count; f++)
+        if (x->address == t->graph->fields[f].data)
+            return model->fields[f].name;
+    LK_EACH(p, model->parameters, model->parameter_count)
+    if (x->address == s->parameters + p->offset * lk_dtypes[model->dtype].size)
+        return lk_onnx_weight(
+            t->o, p->name, (lk_tensor){.data = x->address, .dtype = x->dtype, .shape = x->shape});
+    return lk_onnx_fail(t->o, "a layer reads memory that is neither a field nor a parameter");
+}
+
+static lk_wire translate_constant(lk_translation *t, lk_value x)
+{
+    lk_extent count = lk_free_count_of(t->graph, x);
+    if (count.per_row)
+        return lk_onnx_cast(t->o, lk_extent_scalar(t, count), lk_lane_of(x));
+    return lk_is_real(x->dtype) ? lk_onnx_number(t->o, lk_lane_of(x), x->number.real)
+                                : lk_onnx_constant(t->o, LK_I64, LK_SCALAR, &x->number.integer);
+}
+
+static lk_held translate_index(lk_translation *t, lk_value x)
+{
+    lk_onnx *o = t->o;
+    lk_free_shape shape = lk_free_shape_of(t->graph, x);
+    lk_wire count = lk_onnx_op(o, "ReduceProd", LK_WIRES(lk_extents(t, shape.dims, shape.rank)),
+                               LK_ATTRIBUTES({"keepdims", .number = false}));
+    lk_wire list =
+        LK_ONNX(o, "Range", lk_onnx_number(o, LK_I64, 0), count, lk_onnx_number(o, LK_I64, 1));
+    return (lk_held){lk_reshaped(t, list, shape), LK_I64, shape};
+}
+
+static void add_body_input(lk_translation *t, lk_value x)
+{
+    const lk_held *held = &t->held[x->id];
+    lk_onnx_input(t->o, held->wire, held->dtype, held->shape);
+}
+
+static void add_output(lk_translation *t, lk_wire name, lk_value x)
+{
+    lk_onnx_output(t->o, name, lk_fetch(t, x), lk_lane_of(x), lk_free_shape_of(t->graph, x));
+}
+
+/* The body's nodes have been written. A Scan takes its states and then its sequences, and gives
+ * the last states and then the outputs of all steps. */
+static lk_wire translate_scan(lk_translation *t, lk_value x, const lk_scan_body *scan)
+{
+    lk_onnx *o = t->o;
+    const lk_loop *loop = scan->loop;
+    int states = scan->state_count, sequences = 0, most = loop->last - loop->first + 1;
+    lk_wire *inputs = lk_onnx_alloc(o, states + most + 1, sizeof *inputs);
+    lk_wire *outputs = lk_onnx_alloc(o, states + 2, sizeof *outputs);
+    int64_t *directions = lk_onnx_alloc(o, most, sizeof *directions);
+    if (!inputs || !outputs || !directions)
+        return "";
+    o->in_body = true;
+    for (int i = 0; i < states; i++) {
+        inputs[i] = lk_fetch(t, x->inputs[i]);
+        outputs[i] = lk_onnx_new_wire(o);
+        add_body_input(t, scan->states[i]);
+        add_output(t, lk_onnx_new_wire(o), scan->updates[i]);
+    }
+    add_output(t, lk_onnx_new_wire(o), scan->output);
+    for (int id = loop->first; id <= loop->last; id++) {
+        lk_value entry = t->graph->samples->nodes[id];
+        if (t->graph->uses[id] && lk_is_this_step(entry)) {
+            add_body_input(t, entry);
+            inputs[states + sequences] = lk_fetch(t, entry->inputs[0]);
+            directions[sequences++] = loop->reverse;
+        }
+    }
+    o->in_body = false;
+    outputs[states] = lk_onnx_new_wire(o);
+    lk_onnx_node(o, "Scan", inputs,
+                 LK_ATTRIBUTES({"body", .graph = &o->body},
+                               {"num_scan_inputs", .number = sequences},
+                               {"scan_input_directions", .list = directions, .count = sequences},
+                               {"scan_output_directions", .list = directions, .count = 1}),
+                 outputs);
+    lk_proto_free(&o->body);
+    return sequences > 0 ? outputs[states] : lk_onnx_fail(o, "a layer's scan reads no sequence");
+}
+
+static lk_held translate(lk_translation *t, const source *s, lk_value x)
+{
+    lk_held plain = {NULL, lk_lane_of(x), lk_free_shape_of(t->graph, x)};
+    if (t->graph->uses[x->id] & LK_AS_STATE || lk_is_this_step(x))
+        plain.wire = lk_onnx_new_wire(t->o);
+    else if (lk_scan_body_of(x))
+        plain.wire = translate_scan(t, x, lk_scan_body_of(x));
+    if (plain.wire)
+        return plain;
+    switch (x->op) {
+    case LK_OP_INPUT: plain.wire = translate_input(t, s, x); break;
+    case LK_OP_TABLE: plain.wire = lk_onnx_constant(t->o, LK_F64, x->shape, x->address); break;
+    case LK_OP_CONSTANT: plain.wire = translate_constant(t, x); break;
+    case LK_OP_INDEX: return translate_index(t, x);
+    case LK_OP_VARIABLE:
+    case LK_OP_VIEW: return lk_translate_view(t, x);
+    case LK_OP_MAP: return lk_translate_map(t, x);
+    case LK_OP_REDUCE: return lk_translate_reduction(t, x);
+    case LK_OP_MATMUL: return lk_translate_product(t, x);
+    case LK_OP_GATHER: return lk_translate_gather(t, x);
+    case LK_OP_SCATTER_ADD: return lk_translate_scatter(t, x);
+    case LK_OP_CONV:
+    case LK_OP_CONV_INPUT_GRADIENT:
+    case LK_OP_POOL: return lk_translate_window(t, x);
+    default: plain.wire = lk_onnx_fail(t->o, "a layer uses an op that is only for training");
+    }
+    return plain;
+}
+
+/* The fields that a prediction needs. The first tells the size of the batch. */
+static void add_inputs(lk_translation *t, const source *s)
+{
+    for (int f = 0; f < s->model->field_count; f++) {
+        const lk_field *field = &s->model->fields[f];
+        if (!s->outputs->needed[f])
+            continue;
+        lk_free_shape shape = {1 + field->shape.rank, {{.per_row = 1}}};
+        for (int axis = 1; axis < shape.rank; axis++)
+            shape.dims[axis].fixed = field->shape.dims[axis - 1];
+        lk_onnx_input(t->o, field->name, t->graph->fields[f].dtype, shape);
+        if (!t->batch)
+            t->batch = lk_onnx_op(t->o, "Shape", LK_WIRES(field->name),
+                                  LK_ATTRIBUTES({"end", .number = 1}));
+    }
+}
+
+/* Inputs and outputs share one set of names. Where they meet, the output is named by its path in
+ * the file that `predict` writes. */
+static lk_wire output_name(lk_onnx *o, const source *s, const char *name)
+{
+    for (int f = 0; f < s->model->field_count; f++)
+        if (s->outputs->needed[f] && strcmp(s->model->fields[f].name, name) == 0)
+            return lk_onnx_name(o, "/", name);
+    return name;
+}
+
+static lk_status translate_all(lk_onnx *o, const lk_free_graph *graph, const source *s)
+{
+    const lk_graph *g = graph->samples;
+    lk_translation t = {o, graph, .held = lk_onnx_alloc(o, g->count, sizeof *t.held),
+                        .plain = lk_onnx_alloc(o, g->count, sizeof *t.plain)};
+    if (!t.held || !t.plain)
+        return LK_NO_MEMORY;
+    add_inputs(&t, s);
+    for (int id = 0; id < g->count; id++) {
+        o->in_body = g->nodes[id]->loop;
+        if (graph->uses[id])
+            t.held[id] = translate(&t, s, g->nodes[id]);
+        LK_TRY(o->status);
+    }
+    o->in_body = false;
+    for (int i = 0; i < s->outputs->count; i++)
+        add_output(&t, output_name(o, s, s->outputs->names[i]), graph->outputs[i]);
+    return o->status;
+}
+
+lk_status lk_onnx_export(const lk_model *model, char *parameters, const lk_outputs *outputs,
+                         const char *path)
+{
+    lk_free_graph graph = {0};
+    lk_onnx o = {0};
+    lk_status status = lk_free_graph_build(&graph, model, parameters, outputs);
+    if (status == LK_OK)
+        status = translate_all(&o, &graph, &(source){model, parameters, outputs});
+    if (status == LK_OK)
+        status = lk_onnx_save(&o, path);
+    lk_onnx_free(&o);
+    lk_free_graph_free(&graph);
+    return status;
+}

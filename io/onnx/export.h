@@ -1,0 +1,12 @@
+/* A model as ONNX, made from the nodes of its graph, so that no layer needs to know of it. */
+#ifndef LK_IO_ONNX_EXPORT_H
+#define LK_IO_ONNX_EXPORT_H
+
+#include "io/onnx/writer.h"
+#include "nn/outputs.h"
+
+/* `parameters` is the model's flat buffer, on the host. */
+lk_status lk_onnx_export(const lk_model *model, char *parameters, const lk_outputs *outputs,
+                         const char *path);
+
+#endif

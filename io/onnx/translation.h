@@ -1,0 +1,59 @@
+/* Inside io/onnx/: the nodes of a graph on their way to ONNX's ops. */
+#ifndef LK_IO_ONNX_TRANSLATION_H
+#define LK_IO_ONNX_TRANSLATION_H
+
+#include "io/onnx/free_graph.h"
+
+/* A node's elements, in any type that holds them exactly and in any shape of their order. They are
+ * converted only for a reader that wants another, so that a comparison reaches its Where as bool,
+ * and no Reshape keeps a runtime from fusing a convolution with what follows. */
+typedef struct lk_held {
+    lk_wire wire;
+    lk_dtype dtype;
+    lk_free_shape shape;
+} lk_held;
+
+typedef struct lk_translation {
+    lk_onnx *o;
+    const lk_free_graph *graph;
+    lk_held *held;  /* for each node */
+    lk_wire *plain; /* for each: itself in its lane and its shape, once that was asked for */
+    lk_wire batch;  /* i64 [1]: the number of examples */
+} lk_translation;
+
+/* io/onnx/values.c */
+
+static inline lk_dtype lk_lane_of(lk_value x)
+{
+    return lk_dtypes[x->dtype].lane;
+}
+
+lk_held lk_held_of(lk_translation *t, lk_value x);
+
+/* The first gives x in its lane and its shape. */
+lk_wire lk_fetch(lk_translation *t, lk_value x);
+lk_wire lk_fetch_as(lk_translation *t, lk_value x, lk_dtype dtype, lk_free_shape shape);
+
+/* A result in x's lane and shape, rounded to x's type. */
+lk_held lk_result_for(lk_translation *t, lk_value x, lk_wire wire);
+
+/* As a list of i64. */
+lk_wire lk_extents(lk_translation *t, const lk_extent *extents, int count);
+lk_wire lk_extent_scalar(lk_translation *t, lk_extent extent);
+
+lk_wire lk_reshaped(lk_translation *t, lk_wire x, lk_free_shape shape);
+
+/* Of a view or a concatenation that is no part of a scan. */
+lk_held lk_translate_view(lk_translation *t, lk_value x);
+
+/* io/onnx/arithmetic.c */
+lk_held lk_translate_map(lk_translation *t, lk_value x);
+lk_held lk_translate_reduction(lk_translation *t, lk_value x);
+lk_held lk_translate_product(lk_translation *t, lk_value x);
+lk_held lk_translate_gather(lk_translation *t, lk_value x);
+lk_held lk_translate_scatter(lk_translation *t, lk_value x);
+
+/* io/onnx/window.c: convolutions, transposed ones and pools. */
+lk_held lk_translate_window(lk_translation *t, lk_value x);
+
+#endif

@@ -1,0 +1,153 @@
+/* Shapes, and the ops that only rearrange elements. */
+#include "io/onnx/translation.h"
+
+#include <string.h>
+
+lk_wire lk_extents(lk_translation *t, const lk_extent *extents, int count)
+{
+    int64_t fixed[LK_MAX_RANK] = {0}, per_row[LK_MAX_RANK] = {0};
+    bool grows = false;
+    for (int i = 0; i < count; i++) {
+        fixed[i] = extents[i].fixed;
+        per_row[i] = extents[i].per_row;
+        grows |= per_row[i] != 0;
+    }
+    lk_onnx *o = t->o;
+    lk_wire list = lk_onnx_list(o, fixed, count);
+    return grows ? LK_ONNX(o, "Add", list,
+                           LK_ONNX(o, "Mul", lk_onnx_list(o, per_row, count), t->batch))
+                 : list;
+}
+
+lk_wire lk_extent_scalar(lk_translation *t, lk_extent extent)
+{
+    return extent.per_row ? LK_ONNX(t->o, "Squeeze", lk_extents(t, &extent, 1))
+                          : lk_onnx_constant(t->o, LK_I64, LK_SCALAR, &extent.fixed);
+}
+
+/* A single size that grows is left for Reshape to find, so that runtimes know the others early. */
+lk_wire lk_reshaped(lk_translation *t, lk_wire x, lk_free_shape shape)
+{
+    lk_extent *growing = NULL;
+    int unknown = 0;
+    LK_EACH(dim, shape.dims, shape.rank)
+    {
+        growing = dim->per_row ? dim : growing;
+        unknown += dim->per_row || dim->fixed == 0;
+    }
+    if (growing && unknown == 1)
+        *growing = (lk_extent){.fixed = -1};
+    return lk_onnx_op(t->o, "Reshape", LK_WIRES(x, lk_extents(t, shape.dims, shape.rank)),
+                      LK_ATTRIBUTES({"allowzero", .number = unknown > 1 || (unknown && !growing)}));
+}
+
+/* Most expansions are never written, as element-wise ops broadcast by themselves. */
+lk_held lk_held_of(lk_translation *t, lk_value x)
+{
+    lk_held *held = &t->held[x->id];
+    if (!held->wire) {
+        bool in_body = t->o->in_body;
+        t->o->in_body = x->loop;
+        lk_free_shape shape = lk_free_shape_of(t->graph, x);
+        lk_wire sizes = lk_extents(t, shape.dims, shape.rank);
+        *held = (lk_held){LK_ONNX(t->o, "Expand", lk_fetch(t, x->inputs[0]), sizes), lk_lane_of(x),
+                          shape};
+        t->o->in_body = in_body;
+    }
+    return *held;
+}
+
+static bool is_same_shape(const lk_free_shape *a, const lk_free_shape *b)
+{
+    return a->rank == b->rank && memcmp(a->dims, b->dims, a->rank * sizeof *a->dims) == 0;
+}
+
+lk_wire lk_fetch_as(lk_translation *t, lk_value x, lk_dtype dtype, lk_free_shape shape)
+{
+    lk_free_shape own = lk_free_shape_of(t->graph, x);
+    bool is_plain = dtype == lk_lane_of(x) && is_same_shape(&shape, &own);
+    if (is_plain && t->plain[x->id])
+        return t->plain[x->id];
+    lk_held held = lk_held_of(t, x);
+    bool in_body = t->o->in_body;
+    t->o->in_body = x->loop; /* what is the same at each step is converted before the loop */
+    lk_wire wire = held.dtype == dtype ? held.wire : lk_onnx_cast(t->o, held.wire, dtype);
+    wire = is_same_shape(&held.shape, &shape) ? wire : lk_reshaped(t, wire, shape);
+    t->o->in_body = in_body;
+    t->plain[x->id] = is_plain ? wire : t->plain[x->id];
+    return wire;
+}
+
+lk_wire lk_fetch(lk_translation *t, lk_value x)
+{
+    return lk_fetch_as(t, x, lk_lane_of(x), lk_free_shape_of(t->graph, x));
+}
+
+lk_held lk_result_for(lk_translation *t, lk_value x, lk_wire wire)
+{
+    return (lk_held){x->dtype == lk_lane_of(x) ? wire : lk_onnx_cast(t->o, wire, x->dtype),
+                     x->dtype, lk_free_shape_of(t->graph, x)};
+}
+
+static lk_wire permute(lk_translation *t, lk_value x)
+{
+    int64_t order[LK_MAX_RANK];
+    for (int axis = 0; axis < LK_MAX_RANK; axis++)
+        order[axis] = x->order[axis];
+    return lk_onnx_op(t->o, "Transpose", LK_WIRES(lk_fetch(t, x->inputs[0])),
+                      LK_ATTRIBUTES({"perm", .list = order, .count = x->shape.rank}));
+}
+
+static lk_wire slice(lk_translation *t, lk_value x)
+{
+    lk_extent start = lk_free_start_of(t->graph, x);
+    lk_extent length = lk_free_shape_of(t->graph, x).dims[x->cut.axis];
+    lk_extent stop = {start.fixed + length.fixed, start.per_row + length.per_row};
+    return LK_ONNX(t->o, "Slice", lk_fetch(t, x->inputs[0]), lk_extents(t, &start, 1),
+                   lk_extents(t, &stop, 1), LK_ONNX_LIST(t->o, x->cut.axis));
+}
+
+static lk_wire thin(lk_translation *t, lk_value x)
+{
+    lk_extent step = lk_free_start_of(t->graph, x);
+    return LK_ONNX(t->o, "Slice", lk_fetch(t, x->inputs[0]), LK_ONNX_LIST(t->o, 0),
+                   LK_ONNX_LIST(t->o, INT64_MAX), LK_ONNX_LIST(t->o, x->cut.axis),
+                   lk_extents(t, &step, 1));
+}
+
+static lk_wire join(lk_translation *t, lk_value x)
+{
+    lk_wire *parts = lk_onnx_alloc(t->o, x->input_count + 1, sizeof *parts);
+    if (!parts)
+        return "";
+    for (int i = 0; i < x->input_count; i++)
+        parts[i] = lk_fetch(t, x->inputs[i]);
+    return lk_onnx_op(t->o, "Concat", parts, LK_ATTRIBUTES({"axis", .number = x->cut.axis}));
+}
+
+static bool shows_its_input(lk_value x)
+{
+    lk_value input = x->op == LK_OP_VIEW ? x->inputs[0] : NULL;
+    return input && lk_shape_equal(&x->shape, &input->shape) && x->offset == input->offset &&
+           memcmp(x->strides, input->strides, x->shape.rank * sizeof *x->strides) == 0;
+}
+
+static lk_wire rearrange(lk_translation *t, lk_value x)
+{
+    switch (lk_arrangement_of(x)) {
+    case LK_EXPANDED: return NULL;
+    case LK_PERMUTED: return permute(t, x);
+    case LK_SLICED: return slice(t, x);
+    case LK_THINNED: return thin(t, x);
+    case LK_JOINED: return join(t, x);
+    default: return lk_onnx_fail(t->o, "a layer lays out memory of its own");
+    }
+}
+
+lk_held lk_translate_view(lk_translation *t, lk_value x)
+{
+    if (lk_arrangement_of(x) == LK_RESHAPED ||
+        (lk_arrangement_of(x) == LK_UNARRANGED && shows_its_input(x)))
+        return lk_held_of(t, x->inputs[0]);
+    return (lk_held){rearrange(t, x), lk_lane_of(x), lk_free_shape_of(t->graph, x)};
+}

@@ -1,0 +1,80 @@
+/* Puts an ONNX model together. Values go by their names. After a failure calls still return
+ * names, and lk_onnx_save reports it. */
+#ifndef LK_IO_ONNX_WRITER_H
+#define LK_IO_ONNX_WRITER_H
+
+#include "core/tensor.h"
+#include "io/protobuf.h"
+
+typedef const char *lk_wire; /* the name of a value */
+
+/* A number that may grow with the batch: fixed + per_row x the number of examples. */
+typedef struct lk_extent {
+    int64_t fixed, per_row;
+} lk_extent;
+
+typedef struct lk_free_shape {
+    int rank;
+    lk_extent dims[LK_MAX_RANK];
+} lk_free_shape;
+
+/* A zeroed one is empty. */
+typedef struct lk_onnx {
+    lk_region region;
+    lk_status status;
+    lk_proto graph, body; /* the second is that of the loop being written */
+    bool in_body;         /* where nodes, inputs and outputs go */
+    int wire_count;
+    struct lk_onnx_weight *weights;
+    int weight_count;
+} lk_onnx;
+
+void lk_onnx_free(lk_onnx *o);
+lk_wire lk_onnx_fail(lk_onnx *o, const char *format, ...) LK_PRINTF(2);
+void *lk_onnx_alloc(lk_onnx *o, size_t count, size_t size);
+
+/* With one of its values: the text, the list, the graph, or else the number. */
+typedef struct lk_attribute {
+    const char *name;
+    int64_t number;
+    const char *text;
+    const int64_t *list;
+    int count;
+    const lk_proto *graph;
+} lk_attribute;
+
+#define LK_WIRES(...) ((lk_wire[]){__VA_ARGS__, NULL})
+#define LK_ATTRIBUTES(...) ((lk_attribute[]){__VA_ARGS__, {0}})
+
+lk_wire lk_onnx_name(lk_onnx *o, const char *prefix, const char *name);
+lk_wire lk_onnx_new_wire(lk_onnx *o);
+
+/* The lists end as those of the two macros do, and the attributes are optional. The second makes
+ * up the name of its one output. */
+void lk_onnx_node(lk_onnx *o, const char *op, const lk_wire *inputs, const lk_attribute *attributes,
+                  const lk_wire *outputs);
+lk_wire lk_onnx_op(lk_onnx *o, const char *op, const lk_wire *inputs,
+                   const lk_attribute *attributes);
+#define LK_ONNX(o, op, ...) lk_onnx_op(o, op, LK_WIRES(__VA_ARGS__), NULL)
+
+lk_wire lk_onnx_cast(lk_onnx *o, lk_wire x, lk_dtype dtype);
+
+/* Constants, which are copied. The number's type is a lane. */
+lk_wire lk_onnx_constant(lk_onnx *o, lk_dtype dtype, lk_shape shape, const void *values);
+lk_wire lk_onnx_number(lk_onnx *o, lk_dtype dtype, double value);
+lk_wire lk_onnx_list(lk_onnx *o, const int64_t *values, int count);
+#define LK_ONNX_LIST(o, ...) \
+    lk_onnx_list(o, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
+
+/* A dense array that is not copied, and must last until the model is saved. */
+lk_wire lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array);
+
+void lk_onnx_input(lk_onnx *o, lk_wire name, lk_dtype dtype, lk_free_shape shape);
+void lk_onnx_output(lk_onnx *o, lk_wire name, lk_wire value, lk_dtype dtype, lk_free_shape shape);
+
+/* If the model would outgrow the 2 GiB of a message, its weights go into a second file, whose name
+ * has this added. */
+#define LK_ONNX_DATA_SUFFIX ".data"
+lk_status lk_onnx_save(lk_onnx *o, const char *path);
+
+#endif
