@@ -60,6 +60,7 @@ foreach(library libpng libjpeg libzip)
 endforeach()
 include(cmake/simd.cmake)
 include(cmake/cuda.cmake)
+include(cmake/report.cmake)
 
 file(GLOB launch_sources CONFIGURE_DEPENDS launch/*.c)
 add_executable(lockstep ${launch_sources})

@@ -168,9 +168,9 @@ lk_status lk_summarize_checkpoint(const char *path, const lk_summary_options *op
     return summarize(read_checkpoint, path, options, summary);
 }
 
-lk_status lk_outline_checkpoint(const char *path, lk_summary **summary)
+lk_status lk_outline_checkpoint(const char *path, lk_names changes, lk_summary **summary)
 {
-    return summarize(read_outline, path, NULL, summary);
+    return summarize(read_outline, path, &(lk_summary_options){.settings = changes}, summary);
 }
 
 const lk_job *lk_summary_job(const lk_summary *summary)

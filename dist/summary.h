@@ -9,6 +9,6 @@
 const lk_job *lk_summary_job(const lk_summary *summary);
 
 /* Without the forecast of memory, and without a look at the log. */
-lk_status lk_outline_checkpoint(const char *path, lk_summary **summary);
+lk_status lk_outline_checkpoint(const char *path, lk_names changes, lk_summary **summary);
 
 #endif

@@ -1,0 +1,32 @@
+/* The page of a report: the runs as JSON, inside page.html, whose script draws them. */
+#ifndef LK_IO_REPORT_PAGE_H
+#define LK_IO_REPORT_PAGE_H
+
+#include "io/report/history.h"
+#include "lockstep/summary.h"
+
+typedef struct lk_run_account {
+    const char *folder;
+    lk_history history;
+    lk_summary *summary; /* of its newest checkpoint, or NULL */
+    lk_names classes;    /* if its data names them */
+    lk_scores evaluated; /* what its log lacks */
+    int64_t evaluated_step;
+    const char *gap; /* what the page cannot show, why, and how to get it; or NULL */
+} lk_run_account;
+
+typedef struct lk_page {
+    const char *path;
+    FILE *runs;
+    char *text;
+    size_t size;
+} lk_page;
+
+/* Finds out first whether the file can be written. The page must be finished even on failure. */
+lk_status lk_page_begin(lk_page *page, const char *path);
+void lk_page_add(lk_page *page, const lk_run_account *run);
+
+/* Writes the file if `status` is LK_OK. Accepts a zeroed page with any other status. */
+lk_status lk_page_finish(lk_page *page, lk_status status);
+
+#endif
