@@ -87,28 +87,40 @@ static void attend(head *h)
     }
 }
 
-static void clear(const head *h, const lk_tensor *x)
+static void clear(const head *h, const lk_tensor *x, int64_t first)
 {
-    for (int64_t row = 0; row < x->shape.dims[1]; row++)
+    for (int64_t row = first; row < x->shape.dims[1]; row++)
         memset(rows_of(h, x, row, 1).at.data, 0, x->shape.dims[3] * h->simd->size);
 }
 
-static void attend_backward(head *h)
+/* The last block sees the most keys, so it comes first and sets their gradients. */
+static void attend_backward(head *h, const lk_tensor *dq)
 {
-    const lk_tensor *dy = &h->kernel->operands[LK_DY];
-    lk_tensor dq = lk_attention_gradient_of(h->kernel, LK_Q);
-    lk_tensor dk = lk_attention_gradient_of(h->kernel, LK_K);
-    lk_tensor dv = lk_attention_gradient_of(h->kernel, LK_V);
-    clear(h, &dk);
-    clear(h, &dv);
-    for (h->first = 0; h->first < h->q->shape.dims[1]; h->first += QUERIES) {
+    const lk_tensor *dy = &h->kernel->operands[LK_DY], *dk = dq + 1, *dv = dq + 2;
+    int64_t last = (h->q->shape.dims[1] - 1) / QUERIES * QUERIES;
+    for (h->first = last; h->first >= 0; h->first -= QUERIES) {
         part weights = weigh_block(h), d_scores = scores(h, 1);
-        multiply(h, at_keys(h, &dv), weights, at_queries(h, dy), true);
+        if (h->first == last) {
+            clear(h, dk, h->block.keys);
+            clear(h, dv, h->block.keys);
+        }
+        multiply(h, at_keys(h, dv), weights, at_queries(h, dy), h->first < last);
         multiply(h, d_scores, at_keys(h, h->v), transposed(at_queries(h, dy)), false);
         h->simd->weigh_gradient(&h->block, weights.at.data, d_scores.at.data);
-        multiply(h, at_keys(h, &dk), d_scores, at_queries(h, h->q), true);
-        multiply(h, at_queries(h, &dq), transposed(d_scores), at_keys(h, h->k), false);
+        multiply(h, at_keys(h, dk), d_scores, at_queries(h, h->q), h->first < last);
+        multiply(h, at_queries(h, dq), transposed(d_scores), at_keys(h, h->k), false);
     }
+}
+
+/* A head's rows are short and far apart, which the processor does not foresee. */
+static lk_upcoming head_of(const lk_tensor *x, int64_t task)
+{
+    int64_t heads = x->shape.dims[2], size = lk_dtypes[x->dtype].size;
+    if (task == x->shape.dims[0] * heads)
+        return (lk_upcoming){0};
+    return (lk_upcoming){lk_element(x, task / heads * x->strides[0] + task % heads * x->strides[2]),
+                         .runs = x->shape.dims[1], .bytes = x->shape.dims[3] * size,
+                         .stride = x->strides[1] * size};
 }
 
 static void run_head(const void *context, int64_t task, int thread)
@@ -129,10 +141,20 @@ static void run_head(const void *context, int64_t task, int thread)
     h.scores[1] = h.scores[0] + score_bytes(kernel);
     if (mask)
         h.block.mask = lk_element(mask, h.example * mask->strides[0]);
-    if (kernel->op == LK_OP_ATTENTION)
+    lk_upcoming ahead[8] = {head_of(h.q, task + 1), head_of(h.k, task + 1), head_of(h.v, task + 1)};
+    h.block.ahead = ahead;
+    if (kernel->op == LK_OP_ATTENTION) {
+        ahead[3] = head_of(kernel->operands, task + 1);
         attend(&h);
-    else
-        attend_backward(&h);
+        return;
+    }
+    lk_tensor gradients[3];
+    ahead[3] = head_of(&kernel->operands[LK_DY], task + 1);
+    for (int i = 0; i < 3; i++) {
+        gradients[i] = lk_attention_gradient_of(kernel, LK_Q + i);
+        ahead[4 + i] = head_of(&gradients[i], task + 1);
+    }
+    attend_backward(&h, gradients);
 }
 
 void lk_cpu_run_attention(const lk_launch *launch)

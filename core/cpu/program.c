@@ -12,7 +12,7 @@ enum {
     TILE = 512,
     TILES_IN_JOB = 64, /* also bounds the rounding error, since the rest of a sum is pairwise */
     TILES_IN_TASK = 16,
-    MAX_STREAMS = 8,
+    MAX_STREAMS = 16,
     CACHED_ELEMENTS = 1 << 18,
     LONG_ROW = 128,
     STAGGER = 9 * LK_CACHE_LINE, /* so that loads and stores are not a multiple of 4 KiB apart */
@@ -40,35 +40,49 @@ typedef struct tiling {
     slot slots[];
 } tiling;
 
+/* An element of the program's shape. */
+typedef struct position {
+    int64_t flat, index[LK_MAX_RANK];
+} position;
+
 typedef struct machine {
     const lk_cpu *cpu;
     const lk_kernel *kernel;
     const tiling *tiling;
     char *scratch;
-    int64_t start, count; /* of the tile */
+    position start;
+    int64_t count;  /* of the tile */
+    int64_t column; /* that it starts in */
+    bool in_one_row;
     const void *values[LK_MAX_INSTRUCTIONS + MAX_STREAMS];
     int64_t held[LK_MAX_INSTRUCTIONS]; /* elements in the buffer that the next tile can use again */
 } machine;
 
-static int64_t offset_of(const lk_tensor *x, int64_t element)
+static position position_of(const lk_shape *shape, int64_t element)
+{
+    position at = {.flat = element};
+    for (int axis = shape->rank - 1; axis > 0; element /= shape->dims[axis--])
+        at.index[axis] = element % shape->dims[axis];
+    at.index[0] = element;
+    return at;
+}
+
+static int64_t offset_of(const lk_tensor *x, const position *at)
 {
     int64_t offset = 0;
-    for (int axis = x->shape.rank - 1; axis > 0; axis--) {
-        offset += element % x->shape.dims[axis] * x->strides[axis];
-        element /= x->shape.dims[axis];
-    }
-    return offset + element * x->strides[0];
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        offset += at->index[axis] * x->strides[axis];
+    return offset;
 }
 
 /* The tile's elements of an operand, if they are consecutive in memory. */
 static char *consecutive(const machine *m, const lk_tensor *x, bool dense)
 {
     if (dense)
-        return lk_element(x, m->start);
-    int64_t row = x->shape.dims[x->shape.rank - 1];
-    bool in_one_row = m->count <= row && m->start % row + m->count <= row;
-    return in_one_row && x->strides[x->shape.rank - 1] == 1 ? lk_element(x, offset_of(x, m->start))
-                                                            : NULL;
+        return lk_element(x, m->start.flat);
+    return m->in_one_row && x->strides[x->shape.rank - 1] == 1
+               ? lk_element(x, offset_of(x, &m->start))
+               : NULL;
 }
 
 /* Carries out a load or store between dense `lanes` and the tile's rows of a strided operand. */
@@ -78,8 +92,9 @@ static void transfer(const machine *m, const lk_instruction *in, char *lanes)
     const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
     int last = x->shape.rank - 1;
     int64_t row = x->shape.dims[last], stride = x->strides[last];
-    int64_t column = m->start % row, offset = offset_of(x, m->start);
-    int64_t rows = last ? x->shape.dims[last - 1] : 1, rows_left = rows - m->start / row % rows;
+    int64_t column = m->column, offset = offset_of(x, &m->start);
+    int64_t rows = last ? x->shape.dims[last - 1] : 1,
+            rows_left = last ? rows - m->start.index[last - 1] : 1;
     for (int64_t done = 0; done < m->count; column = 0) {
         int64_t run = lk_least(row - column, m->count - done);
         char *part = lanes + done * simd->size;
@@ -94,7 +109,8 @@ static void transfer(const machine *m, const lk_instruction *in, char *lanes)
         if (--rows_left > 0) {
             offset += x->strides[last - 1] - column * stride;
         } else {
-            offset = offset_of(x, m->start + done);
+            position next = position_of(&x->shape, m->start.flat + done);
+            offset = offset_of(x, &next);
             rows_left = rows;
         }
     }
@@ -113,7 +129,7 @@ static const void *fetch(machine *m, int i, char *buffer)
     }
     const lk_tensor *x = &m->kernel->operands[in->operand];
     int last = x->shape.rank - 1;
-    bool same = s->repeats && (x->strides[last] == 0 || m->start % x->shape.dims[last] == 0);
+    bool same = s->repeats && (x->strides[last] == 0 || m->column == 0);
     if (same && m->held[i] >= m->count)
         return buffer;
     const char *run = in->action == LK_LOAD ? consecutive(m, x, s->dense) : NULL;
@@ -145,11 +161,13 @@ static void aim_streams(machine *m)
 {
     const tiling *t = m->tiling;
     const lk_program *program = &m->kernel->program;
-    int64_t next = m->start + t->tile_step;
-    next =
-        next + m->count <= t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER] ? next : 0;
-    for (int i = 0; i < t->stream_count; i++)
-        m->values[program->length + i] = lk_element(&m->kernel->operands[t->streams[i]], next);
+    int64_t end = t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER];
+    position next =
+        position_of(&program->shape, lk_least(m->start.flat + t->tile_step, end - m->count));
+    for (int i = 0; i < t->stream_count; i++) {
+        const lk_tensor *x = &m->kernel->operands[t->streams[i]];
+        m->values[program->length + i] = lk_element(x, offset_of(x, &next));
+    }
 }
 
 static void compute(const machine *m, const lk_instruction *in, void *result)
@@ -186,9 +204,12 @@ static void start_sums(const machine *m, const lk_instruction *in, char *sums)
         ->load(sums, &neutral, lk_is_real(in->dtype) ? LK_F64 : LK_I64, 0, m->count);
 }
 
-static void run_tile(machine *m, bool first_of_job)
+static void run_tile(machine *m, int64_t start, bool first_of_job)
 {
     const lk_program *program = &m->kernel->program;
+    m->start = position_of(&program->shape, start);
+    m->column = m->start.index[program->shape.rank - 1];
+    m->in_one_row = m->column + m->count <= program->shape.dims[program->shape.rank - 1];
     aim_streams(m);
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
@@ -228,9 +249,10 @@ static void run_job(machine *m, int64_t job)
 
     int64_t end = lk_least(at[REDUCED] + TILES_IN_JOB * t->tile[REDUCED], t->extents[REDUCED]);
     for (int64_t row = at[REDUCED]; row < end; row += t->tile[REDUCED]) {
-        m->start = (at[OUTER] * t->extents[REDUCED] + row) * t->extents[INNER] + at[INNER];
+
         m->count = size[OUTER] * lk_least(size[REDUCED], end - row) * size[INNER];
-        run_tile(m, row == at[REDUCED]);
+        run_tile(m, (at[OUTER] * t->extents[REDUCED] + row) * t->extents[INNER] + at[INNER],
+                 row == at[REDUCED]);
     }
 
     const lk_program *program = &m->kernel->program;
@@ -278,15 +300,11 @@ void lk_cpu_run_program(const lk_launch *launch)
 }
 
 /* Such rows are better taken one to a tile, where they lie, than copied together. */
-static bool has_long_rows_apart(const lk_kernel *kernel)
+static bool has_long_rows_apart(const lk_tensor *x)
 {
-    bool found = false;
-    for (const lk_tensor *x = kernel->operands; x < kernel->operands + kernel->operand_count; x++) {
-        int last = x->shape.rank - 1;
-        found |= last > 0 && x->shape.dims[last] >= LONG_ROW && x->strides[last] == 1 &&
-                 x->strides[last - 1] > x->shape.dims[last];
-    }
-    return found;
+    int last = x->shape.rank - 1;
+    return last > 0 && x->shape.dims[last] >= LONG_ROW && x->strides[last] == 1 &&
+           x->strides[last - 1] > x->shape.dims[last];
 }
 
 static void cut_tiles(const lk_kernel *kernel, tiling *t)
@@ -297,7 +315,9 @@ static void cut_tiles(const lk_kernel *kernel, tiling *t)
     t->extents[INNER] =
         program->reduced > 1 ? program->inner : program->shape.dims[program->shape.rank - 1];
     t->extents[OUTER] = total / t->extents[REDUCED] / t->extents[INNER];
-    bool by_rows = program->reduced == 1 && has_long_rows_apart(kernel);
+    bool by_rows = false;
+    for (int i = 0; program->reduced == 1 && i < kernel->operand_count; i++)
+        by_rows |= has_long_rows_apart(&kernel->operands[i]);
     int64_t room = by_rows ? lk_least(TILE, t->extents[INNER]) : TILE;
     for (int axis = INNER; axis >= OUTER; axis--) {
         t->tile[axis] = lk_least(t->extents[axis], room);
@@ -348,16 +368,23 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
     }
 }
 
+static bool is_stream(const lk_kernel *kernel, const tiling *t, int i)
+{
+    const lk_instruction *in = &kernel->program.code[i];
+    if (in->action != LK_LOAD && (in->action != LK_STORE || in->overwrites >= 0))
+        return false;
+    bool moves = kernel->turns > 1 && kernel->advances[in->operand] != 0;
+    bool by_rows = t->extents[REDUCED] == 1 && t->tile[OUTER] == 1 &&
+                   has_long_rows_apart(&kernel->operands[in->operand]);
+    return (t->slots[i].dense || by_rows) &&
+           lk_shape_size(&kernel->program.shape) * (moves ? kernel->turns : 1) > CACHED_ELEMENTS;
+}
+
 static void find_streams(const lk_kernel *kernel, tiling *t)
 {
-    const lk_program *program = &kernel->program;
-    for (int i = 0; i < program->length; i++) {
-        const lk_instruction *in = &program->code[i];
-        bool streams = in->action == LK_LOAD || (in->action == LK_STORE && in->overwrites < 0);
-        if (streams && t->slots[i].dense && t->stream_count < MAX_STREAMS &&
-            lk_shape_size(&program->shape) > CACHED_ELEMENTS)
-            t->streams[t->stream_count++] = in->operand;
-    }
+    for (int i = 0; i < kernel->program.length && t->stream_count < MAX_STREAMS; i++)
+        if (is_stream(kernel, t, i))
+            t->streams[t->stream_count++] = kernel->program.code[i].operand;
     int64_t elements = t->tile[OUTER] * t->tile[REDUCED] * t->tile[INNER];
     t->tile_step = t->tiles[REDUCED] > 1 ? t->tile[REDUCED] * t->extents[INNER] : elements;
 }

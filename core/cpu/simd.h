@@ -49,8 +49,9 @@ typedef struct lk_panel_product {
 typedef struct lk_score_block {
     int64_t keys, queries, stride;
     double scale;
-    const void *mask; /* optional, one for each key */
-    int64_t horizon;  /* query i sees the keys up to horizon + i */
+    const void *mask;   /* optional, one for each key */
+    int64_t horizon;    /* query i sees the keys up to horizon + i */
+    lk_upcoming *ahead; /* a list to fetch from meanwhile, which ends with an empty part */
 } lk_score_block;
 
 /* One of Winograd's transforms, between the channels of a square of places and of 36 points. A side
@@ -108,8 +109,8 @@ typedef struct lk_simd {
     void (*multiply_depthwise)(const lk_panel_product *product);
 
     /* In place: scores into weights, and the weights' gradient into the scores'. */
-    void (*weigh)(const lk_score_block *block, void *scores);
-    void (*weigh_gradient)(const lk_score_block *block, const void *weights, void *gradient);
+    void (*weigh)(lk_score_block *block, void *scores);
+    void (*weigh_gradient)(lk_score_block *block, const void *weights, void *gradient);
 
     /* One example's share of a pooling kernel or its gradient. */
     void (*pool)(const lk_kernel *kernel, int64_t example);

@@ -329,6 +329,12 @@ static void split_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     memset(s->gradients, 0, s->count * sizeof(lk_value));
 }
 
+static void second_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    (void)g, (void)y;
+    dx[1] = dy;
+}
+
 void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts)
 {
     if (count < 1 || axis < 0 || axis >= x->shape.rank || lk_dim(x, axis) % count != 0)
@@ -349,6 +355,14 @@ void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts)
     for (int i = 0; i < count; i++, view.cut.start += view.shape.dims[axis]) {
         view.offset = x->offset + view.cut.start * x->strides[axis];
         parts[i] = lk_graph_add(g, view);
+    }
+    /* A sum is taken in the programs that read its parts. Its gradient stays whole. */
+    for (int i = 0; x->op == LK_OP_MAP && x->scalar == LK_ADD && i < count; i++) {
+        int64_t length = view.shape.dims[axis];
+        lk_value sum = lk_add(g, lk_slice(g, x->inputs[0], axis, i * length, length),
+                              lk_slice(g, x->inputs[1], axis, i * length, length));
+        parts[i] =
+            lk_with_gradient(g, (lk_node){.gradient = second_gradient, LK_INPUTS(sum, parts[i])});
     }
 }
 

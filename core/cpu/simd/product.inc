@@ -125,9 +125,9 @@ INLINE void multiply_tile(const lk_panel_product *p, tile t, const int rows, con
         a[r] = (const lane *)p->a + t.a_rows[r];
     lk_upcoming next = part ? *part : (lk_upcoming){.start = (const char *)b};
     uintptr_t hint = (uintptr_t)(next.start + next.done); /* it may pass the end of the run */
-    const int64_t *a_columns = p->a_columns;
+    const int64_t *a_columns = p->a_columns + t.to;
 #pragma GCC unroll 2
-    for (int64_t k = t.from; k < t.to; k++, b += vectors * WIDTH, hint += LK_CACHE_LINE / 2) {
+    for (int64_t k = t.from - t.to; k < 0; k++, b += vectors * WIDTH, hint += LK_CACHE_LINE / 2) {
         if (rows == TALL) {
             __builtin_prefetch((const void *)hint, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
         } else if (part && k % 4 == 0) {
@@ -152,7 +152,8 @@ INLINE void multiply_tile(const lk_panel_product *p, tile t, const int rows, con
 }
 
 /* Returns the rows that it has done. Only the last copy of the tile has partial vectors. */
-INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, int64_t left)
+INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, const bool whole,
+                         int64_t left)
 {
     const int rows = vectors == PANEL_VECTORS ? ROWS : TALL;
     int64_t a_rows[TALL], c_rows[TALL];
@@ -164,7 +165,7 @@ INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, i
         t.a_rows = a_rows;
         t.c_rows = c_rows;
     }
-    bool whole = p->columns == vectors * WIDTH;
+
     if (whole && rows == ROWS && (left <= SHORT || (left > ROWS && left <= TALL))) {
         multiply_tile(p, t, SHORT, vectors, vectors * WIDTH, NULL);
         return SHORT;
@@ -179,27 +180,39 @@ INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, i
     return rows;
 }
 
-INLINE void multiply_slabs(lk_panel_product p, const int vectors)
+INLINE void multiply_slabs(lk_panel_product p, const int vectors, const bool whole)
 {
     int64_t slabs = lk_ceil_div(p.depth, SLAB_DEPTH), from = 0;
     do {
         int64_t to = slabs > 1 ? from + (p.depth - from) / slabs-- : p.depth;
         for (int64_t row = 0; row < p.rows;)
             row += multiply_rows(&p, (tile){p.a_rows + row, p.c_rows + row, from, to}, vectors,
-                                 p.rows - row);
+                                 whole, p.rows - row);
         from = to;
     } while (from < p.depth);
 }
 
-static void multiply(const lk_panel_product *product)
+/* Each is a function of its own, or the compiler runs out of registers for the rows' addresses. */
+#define VARIANT(name, vectors, whole)                                     \
+    static __attribute__((noinline)) void name(const lk_panel_product *p) \
+    {                                                                     \
+        multiply_slabs(*p, lk_least(vectors, PANEL_VECTORS), whole);      \
+    }
+VARIANT(multiply_up_to_1, 1, false)
+VARIANT(multiply_up_to_2, 2, false)
+VARIANT(multiply_up_to_3, 3, false)
+VARIANT(multiply_up_to_4, 4, false)
+VARIANT(multiply_1, 1, true)
+VARIANT(multiply_2, 2, true)
+VARIANT(multiply_3, 3, true)
+VARIANT(multiply_4, 4, true)
+
+static void multiply(const lk_panel_product *p)
 {
-    int64_t vectors = lk_ceil_div(product->columns, WIDTH);
-    if (vectors == 1)
-        multiply_slabs(*product, 1);
-    else if (vectors == PANEL_VECTORS)
-        multiply_slabs(*product, PANEL_VECTORS);
-    else if (vectors == 2)
-        multiply_slabs(*product, 2);
-    else
-        multiply_slabs(*product, PANEL_VECTORS - 1);
+    static void (*const variants[][2])(const lk_panel_product *p) = {
+        {multiply_up_to_1, multiply_1},
+        {multiply_up_to_2, multiply_2},
+        {multiply_up_to_3, multiply_3},
+        {multiply_up_to_4, multiply_4}};
+    variants[(p->columns - 1) / WIDTH][p->columns % WIDTH == 0](p);
 }
