@@ -20,7 +20,7 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
 BATCHES = {"surrogate": 256, "mlp": 128, "cnn": 128, "resnet": 128, "lstm": 64, "gpt": 16}
-OTHER_BATCHES = {"odd": 50, "depthwise": 64, "volume": 8, "gru": 24, "small-batch": 4}
+OTHER_BATCHES = {"odd": 50, "depthwise": 64, "grouped": 64, "volume": 8, "gru": 24, "small-batch": 4}
 GPU_BATCHES = {"resnet-gpu": 1024, "gpt-gpu": 16}
 
 ENVIRONMENT = {

@@ -134,6 +134,17 @@ def depthwise() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 10))
 
 
+def grouped() -> nn.Module:
+    convolutions = rectified(
+        nn.Conv2d(1, 32, 3, padding=1),
+        nn.Conv2d(32, 64, 3, padding=1, groups=32),
+        nn.Conv2d(64, 128, 1, 2),
+        nn.Conv2d(128, 128, 3, padding=1, groups=32),
+        nn.Conv2d(128, 128, 3, padding=2, dilation=2, groups=16),
+    )
+    return nn.Sequential(*convolutions, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
+
+
 def volume() -> nn.Module:
     convolutions = rectified(
         nn.Conv3d(1, 16, 3, 1, 1), nn.Conv3d(16, 32, 3, 1, 1), nn.Conv3d(32, 64, 3, 2, 1)
@@ -155,6 +166,7 @@ WORKLOADS: dict[str, tuple[Callable[[], nn.Module], str | int, int]] = {
     "gpt": (lambda: Gpt(128, 128, 192, 6, 4), 128, 16),
     "odd": (odd, "fashion", 50),
     "depthwise": (depthwise, "fashion", 64),
+    "grouped": (grouped, "fashion", 64),
     "volume": (volume, "volumes", 8),
     "gru": (lambda: CharRnn(nn.GRU, 200), 64, 24),
     "small-batch": (cnn, "fashion", 4),

@@ -59,6 +59,9 @@ typedef struct lk_backend {
     /* Optional: whether it runs programs by rows of this length, and with sums of columns. */
     bool (*takes_rows)(const lk_shape *shape, int64_t length, bool columns);
 
+    /* Optional: whether a kernel other than a program may have its result where operand 1 is. */
+    bool (*works_in_place)(const lk_kernel *kernel);
+
     /* Sets the kernel's state and workspace_bytes. Its operands' addresses are not yet real, but
      * are aligned as the real ones will be, up to LK_ALIGNMENT. */
     lk_status (*prepare)(lk_device *device, lk_routine *routine, lk_kernel *kernel);

@@ -11,7 +11,8 @@ typedef struct linker {
 
 static bool can_be_chained(const lk_instruction *in)
 {
-    bool has_link = in->op == LK_NEG || (in->op >= LK_ADD && in->op <= LK_SELECT) ||
+    bool has_link = (in->op >= LK_NEG && in->op <= LK_SQRT) ||
+                    (in->op >= LK_ADD && in->op <= LK_SELECT) ||
                     (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH));
     return (in->action == LK_COMPUTE || in->action == LK_ACCUMULATE) && has_link &&
            lk_is_real(in->dtype);

@@ -3,9 +3,11 @@
  *   forward, and the input's gradient:  [places, taps x channels] x packed weights
  *   the weight's gradient:              [taps x channels, places] x packed dy
  *
- * A depthwise convolution counts as one group, whose channels each read only themselves. */
+ * Narrow groups, such as those of a depthwise convolution, share one panel and its vectors. */
 #include "core/cpu/cpu.h"
 #include "core/cpu/sweep.h"
+
+#include <string.h>
 
 enum { TASKS = 32, CHUNK_PLACES = 1024, BAND_BYTES = 128 << 10 };
 
@@ -15,7 +17,7 @@ typedef struct pass {
     const lk_simd *simd;
     int64_t reads, writes; /* channels of one group, in the source and in the panels */
     int64_t depth;         /* taps x reads */
-    bool depthwise;
+    int64_t narrow;        /* the channels that each group writes, if all count as one; else 0 */
     int64_t panels, panel_width, panel_bytes;
     int64_t band;   /* panels of a weight's gradient that share a copy of the patch */
     int64_t chunks; /* of the panels; for the weight's gradient, of the boxes */
@@ -79,21 +81,33 @@ static void pack_weights(const void *context, int64_t task, int thread)
     const job *j = context;
     const pass *p = j->pass;
     const lk_tensor *weight = &j->kernel->operands[2];
-    bool forward = j->kernel->op == LK_OP_CONV || p->depthwise;
-    int64_t index = task / p->sweep.taps, tap = task % p->sweep.taps;
-    int64_t read_stride = forward ? 1 : weight->strides[0],
-            write_stride = forward ? weight->strides[0] : 1;
+    int64_t index = task / p->sweep.taps, tap = task % p->sweep.taps, out = weight->strides[0];
+    int64_t offset = lk_sweep_weight_offset(&p->sweep, tap, weight);
     panel at = panel_at(p, index);
-    int64_t offset = at.group * (forward ? p->writes : p->reads) * weight->strides[0] +
-                     at.first * write_stride + lk_sweep_weight_offset(&p->sweep, tap, weight);
+    char *packed = packed_tap(j, index, tap, &at);
     (void)thread;
-    p->simd->pack(packed_tap(j, index, tap, &at), lk_element(weight, offset), p->reads, at.columns,
-                  read_stride, write_stride);
+    if (j->kernel->op == LK_OP_CONV) {
+        offset += (at.group * p->writes + at.first) * out;
+        p->simd->pack(packed, lk_element(weight, offset), p->reads, at.columns, 1, out);
+    } else if (p->narrow <= 1) {
+        offset += at.group * p->reads * out + at.first;
+        p->simd->pack(packed, lk_element(weight, offset), p->reads, at.columns, out,
+                      p->narrow ? p->reads * out : 1);
+    } else {
+        memset(packed, 0, p->reads * at.width * p->simd->size);
+        for (int64_t row = 0; row < weight->shape.dims[0]; row++)
+            memcpy(packed +
+                       (row % p->reads * at.width + row / p->reads * p->narrow) * p->simd->size,
+                   lk_element(weight, offset + row * out), p->narrow * p->simd->size);
+    }
 }
 
 static void multiply(const pass *p, const lk_panel_product *product)
 {
-    (p->depthwise ? p->simd->multiply_depthwise : p->simd->multiply)(product);
+    if (p->narrow)
+        p->simd->multiply_depthwise(product, p->reads, p->narrow);
+    else
+        p->simd->multiply(product);
 }
 
 static void convolve_box(const void *context, int64_t task, int thread)
@@ -143,16 +157,19 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
             offset += box.start[i] * dy->strides[i];
         for (int64_t i = band; i < lk_least(band + p->band, p->panels); i++) {
             panel at = panel_at(p, i);
-            p->simd->pack(b.panel, lk_element(dy, offset + at.group * p->writes + at.first),
-                          box.places, at.columns, dy->shape.dims[LK_SWEEP_RANK], 1);
+            const char *rows = lk_element(dy, offset + at.group * p->writes + at.first);
+            int64_t channels = dy->shape.dims[LK_SWEEP_RANK];
+            bool is_a_panel = channels == at.columns && channels == at.width;
+            if (!is_a_panel)
+                p->simd->pack(b.panel, rows, box.places, at.columns, channels, 1);
             lk_list_offsets(b.rows, p->depth, at.width);
             multiply(p, &(lk_panel_product){.rows = p->depth,
-                                            .columns = p->depthwise ? at.columns : at.width,
+                                            .columns = p->narrow ? at.columns : at.width,
                                             .depth = box.places,
                                             .a = b.patch + at.group * p->reads * p->simd->size,
                                             .a_rows = p->taps,
                                             .a_columns = b.places,
-                                            .panel = b.panel,
+                                            .panel = is_a_panel ? rows : b.panel,
                                             .c = packed_tap(j, chunk * p->panels + i, 0, &at),
                                             .c_rows = b.rows,
                                             .accumulate = index > first,
@@ -206,9 +223,10 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
     p->reads = kernel->operands[1].shape.dims[LK_SWEEP_RANK] / groups;
     p->writes = kernel->operands[for_weight ? 2 : 0].shape.dims[LK_SWEEP_RANK] / groups;
     p->panel_width = p->simd->panel_width;
-    p->depthwise = groups > 1 && p->reads == 1 && p->writes == 1;
-    if (p->depthwise) {
-        p->writes = p->panel_width = groups;
+    int64_t width = p->simd->width, reach = lk_ceil_div(width - 1, p->writes) * p->reads;
+    if (groups > 1 && p->writes <= width / 2 && reach < 2 * width) {
+        p->narrow = p->writes;
+        p->writes = p->panel_width = groups * p->narrow;
         groups = 1;
     }
     p->depth = sweep->taps * p->reads;
@@ -232,7 +250,7 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
     int64_t workspace = (for_weight ? p->chunks : 1) * p->panels * p->panel_bytes;
     kernel->workspace_bytes = lk_most(kernel->workspace_bytes, workspace);
     return lk_cpu_reserve_scratch(cpu, tables_bytes(p) + packed_box_bytes(p) +
-                                           sweep->patch_size * p->simd->size);
+                                           (sweep->patch_size + 2 * width) * p->simd->size);
 }
 
 lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)

@@ -121,6 +121,11 @@ static void run_pool(const lk_launch *launch)
     lk_team_run(launch->cpu->team, launch->kernel->operands[0].shape.dims[0], pool_example, launch);
 }
 
+static bool works_in_place(const lk_kernel *kernel)
+{
+    return kernel->op == LK_OP_POOL_GRADIENT && lk_pool_partitions(kernel);
+}
+
 typedef struct driver {
     lk_status (*prepare)(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
     void (*run)(const lk_launch *launch);
@@ -217,6 +222,7 @@ static const lk_backend backend = {.name = "cpu",
                                    .post = post,
                                    .collect = collect,
                                    .instruction_bytes = 0.5,
+                                   .works_in_place = works_in_place,
                                    .prepare = prepare,
                                    .run = run};
 

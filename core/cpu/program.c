@@ -58,13 +58,12 @@ typedef struct machine {
     int64_t held[LK_MAX_INSTRUCTIONS]; /* elements in the buffer that the next tile can use again */
 } machine;
 
-static position position_of(const lk_shape *shape, int64_t element)
+static inline void locate(const lk_shape *shape, int64_t element, position *at)
 {
-    position at = {.flat = element};
+    at->flat = element;
     for (int axis = shape->rank - 1; axis > 0; element /= shape->dims[axis--])
-        at.index[axis] = element % shape->dims[axis];
-    at.index[0] = element;
-    return at;
+        at->index[axis] = element % shape->dims[axis];
+    at->index[0] = element;
 }
 
 static int64_t offset_of(const lk_tensor *x, const position *at)
@@ -109,7 +108,8 @@ static void transfer(const machine *m, const lk_instruction *in, char *lanes)
         if (--rows_left > 0) {
             offset += x->strides[last - 1] - column * stride;
         } else {
-            position next = position_of(&x->shape, m->start.flat + done);
+            position next;
+            locate(&x->shape, m->start.flat + done, &next);
             offset = offset_of(x, &next);
             rows_left = rows;
         }
@@ -162,8 +162,8 @@ static void aim_streams(machine *m)
     const tiling *t = m->tiling;
     const lk_program *program = &m->kernel->program;
     int64_t end = t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER];
-    position next =
-        position_of(&program->shape, lk_least(m->start.flat + t->tile_step, end - m->count));
+    position next;
+    locate(&program->shape, lk_least(m->start.flat + t->tile_step, end - m->count), &next);
     for (int i = 0; i < t->stream_count; i++) {
         const lk_tensor *x = &m->kernel->operands[t->streams[i]];
         m->values[program->length + i] = lk_element(x, offset_of(x, &next));
@@ -207,10 +207,11 @@ static void start_sums(const machine *m, const lk_instruction *in, char *sums)
 static void run_tile(machine *m, int64_t start, bool first_of_job)
 {
     const lk_program *program = &m->kernel->program;
-    m->start = position_of(&program->shape, start);
+    locate(&program->shape, start, &m->start);
     m->column = m->start.index[program->shape.rank - 1];
     m->in_one_row = m->column + m->count <= program->shape.dims[program->shape.rank - 1];
-    aim_streams(m);
+    if (m->tiling->stream_count)
+        aim_streams(m);
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         const slot *s = &m->tiling->slots[i];

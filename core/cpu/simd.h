@@ -54,6 +54,20 @@ typedef struct lk_score_block {
     lk_upcoming *ahead; /* a list to fetch from meanwhile, which ends with an empty part */
 } lk_score_block;
 
+/* Whether each place of a pool's input is in just one window. */
+static inline bool lk_pool_partitions(const lk_kernel *kernel)
+{
+    const lk_window *w = &kernel->window;
+    const lk_tensor *x = &kernel->operands[1],
+                    *y = &kernel->operands[kernel->op == LK_OP_POOL ? 0 : 2];
+    bool does = true;
+    for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
+        does &=
+            w->kernel[axis] == w->stride[axis] &&
+            y->shape.dims[1 + axis] * w->stride[axis] - w->before[axis] >= x->shape.dims[1 + axis];
+    return does;
+}
+
 /* One of Winograd's transforms, between the channels of a square of places and of 36 points. A side
  * of 6 is a patch of the input, one of 4 a tile of the output, and one of 3 a weight's taps. */
 typedef struct lk_square_transform {
@@ -105,8 +119,9 @@ typedef struct lk_simd {
                  int64_t column_stride);
     void (*multiply)(const lk_panel_product *product);
 
-    /* Column j of C takes its A from a + j. The panel has any width, and there is no bias. */
-    void (*multiply_depthwise)(const lk_panel_product *product);
+    /* Column j of C takes its A from a + j / writes * reads. Those of one vector must lie within
+     * two, and so many may be read past A's end. The panel has any width, and there is no bias. */
+    void (*multiply_depthwise)(const lk_panel_product *product, int64_t reads, int64_t writes);
 
     /* In place: scores into weights, and the weights' gradient into the scores'. */
     void (*weigh)(lk_score_block *block, void *scores);

@@ -26,26 +26,34 @@ static bool is_sole_sweep(const lk_schedule *s, const lk_step *step, int operand
     return true;
 }
 
-/* A result that goes where its input has just been read finds that memory in the cache. */
-static void overwrite_dying_input(lk_schedule *s, int index, lk_instruction *store)
+/* A result that goes where its input has just been read finds that memory in the cache. Unless it
+ * is read later, that memory could be given away twice in this step. */
+static bool overwrite_if_dying(lk_schedule *s, int index, int written, int read)
 {
     const lk_step *step = &s->steps[index];
-    lk_value result = step->places[store->operand].home;
-    if (!is_sole_sweep(s, step, store->operand))
-        return;
-    for (const lk_instruction *load = step->kernel.program.code; load < store; load++) {
-        if (load->action != LK_LOAD || !is_sole_sweep(s, step, load->operand))
-            continue;
-        lk_value input = step->places[load->operand].home;
-        lk_value owner = lk_fact_of(s, input)->shares ? lk_fact_of(s, input)->shares : input;
-        if (lk_fact_of(s, owner)->last_step == index + 1 &&
-            bytes_of(s, input) == bytes_of(s, result)) {
-            lk_fact_of(s, result)->shares = owner;
-            lk_fact_of(s, owner)->last_step = lk_fact_of(s, result)->last_step;
-            store->overwrites = load->operand;
-            return;
-        }
-    }
+    if (!is_sole_sweep(s, step, written) || !is_sole_sweep(s, step, read))
+        return false;
+    lk_value result = step->places[written].home, input = step->places[read].home;
+    lk_value owner = lk_fact_of(s, input)->shares ? lk_fact_of(s, input)->shares : input;
+    if (lk_fact_of(s, result)->last_step <= index + 1 ||
+        lk_fact_of(s, owner)->last_step != index + 1 || bytes_of(s, input) != bytes_of(s, result))
+        return false;
+    lk_fact_of(s, result)->shares = owner;
+    lk_fact_of(s, owner)->last_step = lk_fact_of(s, result)->last_step;
+    return true;
+}
+
+static void overwrite_inputs(lk_schedule *s, int index)
+{
+    const lk_kernel *kernel = &s->steps[index].kernel;
+    if (s->backend->works_in_place && s->backend->works_in_place(kernel))
+        overwrite_if_dying(s, index, 0, 1);
+    lk_instruction *code = kernel->program.code;
+    for (int i = 0; i < kernel->program.length; i++)
+        for (int load = 0; code[i].action == LK_STORE && code[i].overwrites < 0 && load < i; load++)
+            if (code[load].action == LK_LOAD &&
+                overwrite_if_dying(s, index, code[i].operand, code[load].operand))
+                code[i].overwrites = code[load].operand;
 }
 
 /* What a loop's steps hand on, or get from outside, lives through the whole loop. */
@@ -68,17 +76,8 @@ void lk_schedule_lifetimes(lk_schedule *s)
 {
     for (int first = 0; first < s->step_count; first = lk_repeated_until(s, first))
         extend_lifetimes(s, first, lk_repeated_until(s, first));
-    for (int index = 0; !s->unfused && index < s->step_count; index++) {
-        const lk_program *program = &s->steps[index].kernel.program;
-        for (int i = 0; i < program->length; i++) {
-            lk_instruction *store = &program->code[i];
-            /* Unless the result is read later, its memory could be given away twice in this step.
-             */
-            if (store->action == LK_STORE &&
-                lk_fact_of(s, s->steps[index].places[store->operand].home)->last_step > index + 1)
-                overwrite_dying_input(s, index, store);
-        }
-    }
+    for (int index = 0; !s->unfused && index < s->step_count; index++)
+        overwrite_inputs(s, index);
 }
 
 typedef struct block {

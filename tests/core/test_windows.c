@@ -209,6 +209,17 @@ static void depthwise_conv_on_random_geometries(void)
     }
 }
 
+static void conv_of_many_narrow_groups(void)
+{
+    for (int trial = 0; trial < 60; trial++) {
+        geometry s = random_geometry(2);
+        s.window.groups = random_integer(2, 20);
+        s.channels = s.window.groups * random_integer(1, 10);
+        s.filters = s.window.groups * random_integer(1, 10);
+        check_conv(&s);
+    }
+}
+
 static void conv_across_boxes_panels_and_chunks(void)
 {
     static const geometry sizes[] = {
@@ -220,7 +231,7 @@ static void conv_across_boxes_panels_and_chunks(void)
         /* Several panels both ways, and several slabs of depth */
         {1, {5, 4}, 131, 67, {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}},
         /* Bands of groups, the last one short; and depthwise, in several chunks */
-        {90, {6, 6}, 26, 39, {2, {3, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 0}, 13}},
+        {90, {6, 6}, 26, 117, {2, {3, 2}, {1, 1}, {1, 1}, {1, 1}, {1, 0}, 13}},
         {90, {6, 6}, 19, 19, {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 19}},
         /* Boxes that shrink for the patch's sake */
         {2, {40, 60}, 96, 2, {2, {2, 2}, {3, 3}, {2, 2}, {0, 0}, {0, 0}, 2}},
@@ -320,6 +331,7 @@ int main(void)
 {
     TEST_ON_EACH_ISA(conv_on_random_geometries);
     TEST_ON_EACH_ISA(depthwise_conv_on_random_geometries);
+    TEST_ON_EACH_ISA(conv_of_many_narrow_groups);
     TEST_ON_EACH_ISA(conv_across_boxes_panels_and_chunks);
     TEST_ON_EACH_ISA(conv_by_winograd);
     TEST_ON_EACH_ISA(pool_on_random_geometries);

@@ -4,10 +4,27 @@
 
 enum { CHAIN_VECTORS = 8 }; /* enough to hide both the latency of an op and the jump to it */
 
+INLINE vector vector_sqrt(vector x)
+{
+#if VECTOR_BYTES == 64
+    return sizeof(lane) == 4 ? (vector)_mm512_sqrt_ps((__m512)x)
+                             : (vector)_mm512_sqrt_pd((__m512d)x);
+#elif VECTOR_BYTES == 32
+    return sizeof(lane) == 4 ? (vector)_mm256_sqrt_ps((__m256)x)
+                             : (vector)_mm256_sqrt_pd((__m256d)x);
+#else
+    EACH_LANE (i)
+        x[i] = LIBM(sqrt)(x[i]);
+    return x;
+#endif
+}
+
 INLINE vector apply(const lk_scalar_op op, vector a, vector b, vector c)
 {
     switch (op) {
     case LK_NEG: return -a;
+    case LK_ABS: return (vector)((mask)a & ~(mask)splat(-0.0));
+    case LK_SQRT: return vector_sqrt(a);
     case LK_EXP: return vector_exp(a);
     case LK_TANH: return vector_tanh(a);
     case LK_ADD: return a + b;
@@ -67,6 +84,8 @@ INLINE void run_links(const lk_chain *chain, const void *const *values, int64_t 
             LINK(LK_SELECT, 1);
             LINK(LK_SELECT, 2);
             LINK(LK_NEG, 0);
+            LINK(LK_ABS, 0);
+            LINK(LK_SQRT, 0);
 #ifdef LK_LANE_F32
             LINK(LK_EXP, 0);
             LINK(LK_TANH, 0);

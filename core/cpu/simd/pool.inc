@@ -85,16 +85,6 @@ INLINE void pool_place(patch p, lane area, const lane *x, lane *y, lane *dx)
     }
 }
 
-INLINE bool partitions(const lk_window *window, const lk_tensor *x, const lk_tensor *y)
-{
-    bool does = true;
-    for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
-        does &= window->kernel[axis] == window->stride[axis] &&
-                y->shape.dims[1 + axis] * window->stride[axis] - window->before[axis] >=
-                    x->shape.dims[1 + axis];
-    return does;
-}
-
 static void pool(const lk_kernel *kernel, int64_t example)
 {
     const lk_window window = kernel->window;
@@ -105,7 +95,7 @@ static void pool(const lk_kernel *kernel, int64_t example)
     lane *dx = backward ? (lane *)kernel->operands[0].data + example * input.strides[0] : NULL;
     patch p = {.strides = input.strides + 1,
                .channels = input.shape.dims[4],
-               .partitions = partitions(&window, &input, &pooled)};
+               .partitions = lk_pool_partitions(kernel)};
     if (backward && !p.partitions)
         memset(dx, 0, input.strides[0] * sizeof(lane));
 

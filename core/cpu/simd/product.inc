@@ -15,14 +15,7 @@ INLINE vector interleave(vector a, vector b, const int half)
     mask order;
     EACH_LANE (i)
         order[i] = (lane_bits)(half * WIDTH / 2 + i / 2 + i % 2 * WIDTH);
-#ifdef __clang__ /* which lacks the builtin, but makes a shuffle of this */
-    vector mixed;
-    EACH_LANE (i)
-        mixed[i] = (i % 2 ? b : a)[order[i] % WIDTH];
-    return mixed;
-#else
-    return __builtin_shuffle(a, b, order);
-#endif
+    return shuffle(a, b, order);
 }
 
 /* Each round rotates the bits of an element's index by one place, until row and column have
@@ -166,7 +159,7 @@ INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, c
         t.c_rows = c_rows;
     }
 
-    if (whole && rows == ROWS && (left <= SHORT || (left > ROWS && left <= TALL))) {
+    if (whole && (left <= SHORT || (left > rows && left <= TALL))) {
         multiply_tile(p, t, SHORT, vectors, vectors * WIDTH, NULL);
         return SHORT;
     }

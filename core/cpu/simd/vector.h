@@ -108,6 +108,19 @@ INLINE void store_some(lane *to, vector x, int64_t count)
 #define store_first store_some
 #endif
 
+/* The elements that `order` names, of `a` and `b` joined. */
+INLINE vector shuffle(vector a, vector b, mask order)
+{
+#ifdef __clang__ /* which lacks the builtin, but makes a shuffle of this */
+    vector mixed;
+    EACH_LANE (i)
+        mixed[i] = (order[i] < WIDTH ? a : b)[order[i] % WIDTH];
+    return mixed;
+#else
+    return __builtin_shuffle(a, b, order);
+#endif
+}
+
 INLINE vector choose(mask condition, vector then, vector otherwise)
 {
     return (vector)((condition & (mask)then) | (~condition & (mask)otherwise));
