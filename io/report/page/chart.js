@@ -39,12 +39,20 @@ function axis(low, high, wanted, {log, tight, finest} = {}) {
     [low, high] = [low >= 0 ? Math.max(low - margin, 0) : low - margin, high + margin];
   }
   let ticks = log ? logTicks(low, high, wanted) : roundTicks(low, high, wanted, finest);
-  if (!log && !tight) [low, high] = [ticks[0], ticks[ticks.length - 1]];
+  if (!log && !tight) [low, high] = [ticks[0], ticks.at(-1)];
   const scale = log ? Math.log : value => value, pad = log ? 0.03 : 0;
   const place = value =>
     pad + (1 - 2 * pad) * (scale(value) - scale(low)) / (scale(high) - scale(low));
   ticks = ticks.filter(tick => place(tick) > -1e-6 && place(tick) < 1 + 1e-6);
   return {ticks, place};
+}
+
+// All in one notation.
+function tickLabels(ticks) {
+  const sizes = ticks.filter(Boolean).map(Math.abs);
+  if (least(sizes) < 1e-3 || most(sizes) >= 1e15)
+    return ticks.map(tick => (tick ? exponential(Number(tick.toPrecision(10))) : "0"));
+  return ticks.map(tick => (most(sizes) < 1e4 ? number : amount)(tick, 10));
 }
 
 // Joins neighbours until there are no more than `room`: their mean, and the span of their values.
@@ -67,18 +75,19 @@ function unbrokenStretches(points) {
   const stretches = [[]];
   for (const point of points)
     if (point.y === null) stretches.push([]);
-    else stretches[stretches.length - 1].push(point);
+    else stretches.at(-1).push(point);
   return stretches.filter(stretch => stretch.length);
 }
 
 function drawLine(line, left, top) {
   const path = (points, value) =>
     points.map(point => `${left(point.x).toFixed(1)} ${top(point[value]).toFixed(1)}`).join("L");
+  const spacing = (left(line.points.at(-1).x) - left(line.points[0].x)) / line.points.length;
   const marks = unbrokenStretches(line.points).map(stretch => [
     stretch.some(point => point.high > point.low) &&
       svg("path", {class: "band", d: `M${path(stretch, "high")}L${path([...stretch].reverse(), "low")}Z`}),
     stroke(line, `M${path(stretch, "y")}`),
-    (stretch.length === 1 || (line.dotted && line.points.length <= 60)) &&
+    (stretch.length === 1 || (line.dotted && spacing > 9)) &&
       stretch.map(point => svg("circle", {class: "dot", cx: left(point.x), cy: top(point.y), r: 3.2})),
   ]);
   const crosses = line.points.filter(point => point.flaws)
@@ -95,7 +104,7 @@ function followPointer(plot, picture, lines, left, bottom, xText) {
     const distance = point => Math.abs(left(point.x) - at);
     const nearest = points => points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
     const found = lines.map(line => nearest(line.points)), x = nearest(found).x;
-    const reaches = points => left(points[0].x) - 20 < at && at < left(points[points.length - 1].x) + 20;
+    const reaches = points => left(points[0].x) - 20 < at && at < left(points.at(-1).x) + 20;
     tip.replaceChildren(html("div", {class: "muted"}, xText(x)), ...lines.flatMap((line, i) =>
       reaches(line.points) || found[i].x === x
         ? html("div", {}, key(line), named(line.label), html("b", {}, number(found[i].y))) : []));
@@ -114,14 +123,11 @@ function drawChart(plot, chart) {
   const width = plot.clientWidth, height = Math.min(chart.height, 0.95 * width), bottom = height - 38;
   const lines = chart.lines.filter(line => line.points.length).map(line =>
     (chart.whole ? line : {...line, points: thinned(line.points, width / 5)}));
-  const xs = lines.flatMap(line => line.points.map(point => point.x));
+  const xs = chart.lines.flatMap(line => line.points.map(point => point.x));
   const lows = finiteValues(lines, "low"), highs = finiteValues(lines, "high");
   const y = axis(lows.length ? Math.min(least(lows), chart.fromZero && !chart.log ? 0 : Infinity) : 0,
     highs.length ? most(highs) : 1, Math.round(height / 55), {log: chart.log});
-  const isLarge = !chart.log && most(y.ticks) >= 1e4 && most(y.ticks) < 1e15;
-  const isTiny = !chart.log && y.ticks.some(tick => tick && Math.abs(tick) < 1e-3);
-  const labels = y.ticks.map(tick => (isLarge ? amount(tick, 10)
-    : isTiny && tick ? Number(tick.toPrecision(10)).toExponential() : number(tick, 10)));
+  const labels = tickLabels(y.ticks);
   const start = 10 + 7 * most(labels.map(label => label.length).concat(2)) + (chart.yTitle ? 18 : 0);
   const x = axis(least(xs) < most(xs) / 2 ? 0 : least(xs), most(xs),
     Math.max(2, (width - start) / 85), {tight: true, finest: chart.x.finest});

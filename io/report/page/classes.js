@@ -95,37 +95,42 @@ function matrixColumns(matrix) {
     [trueYes, trueYes + falseYes, trueYes + falseNo])).slice(1)];
 }
 
-const listingCard = (noun, columns, label) => card(`By ${noun.toLowerCase()}`,
-  table([noun, ...columns.map(([heading]) => named(heading))],
-    columns[0][1].map((_, i) => [named(label(i)), ...columns.map(([, values]) => values[i])])));
+function listingCard(noun, columns, label) {
+  const element = card(`By ${noun.toLowerCase()}`,
+    table([noun, ...columns.map(([heading]) => named(heading))],
+      columns[0][1].map((_, i) => [named(label(i)), ...columns.map(([, values]) => values[i])])));
+  element.classList.toggle("wide", columns.length > 5);
+  return element;
+}
 
 // Arrays are told by their shapes, since a job may give its metrics any names.
 function scoreCards(scores, classes) {
   const arrays = Object.entries(scores).map(([name, value]) => ({name, value, shape: shapeOf(value)}));
-  const isSquare = ({shape}) => shape[shape.length - 1] === shape[shape.length - 2];
+  const isSquare = ({shape}) => shape.at(-1) === shape.at(-2);
   const matrices = arrays.filter(a => a.shape.length > 1 && isSquare(a) && (a.shape[2] || 2) === 2);
   const curves = arrays.filter(a => a.shape[2] === 2 && !isSquare(a));
   const lists = suffix => arrays.filter(a => a.shape.length === 1 && a.shape[0] > 1 && a.name.endsWith(suffix));
-  const asColumn = suffix => a => [a.name.slice(0, -suffix.length), a.value.map(value => number(value))];
+  const columnsOf = (suffix, show) =>
+    lists(suffix).map(a => [a.name.slice(0, -suffix.length), a.value.map(value => show(value))]);
   const hasOutputs = matrices.some(a => a.shape.length === 3);
   const label = i => (!hasOutputs && classes[i]) || String(i);
+  const curveLabel = i => (hasOutputs ? `output ${i}` : classes[i] || `class ${i}`);
   const titled = (title, a, all) => (all.length > 1 ? `${title}: ${a.name}` : title);
 
   const squares = matrices.filter(a => a.shape.length === 2);
   const areas = curves.length === 1 && scores.roc_auc_per_class;
   const byClass = [...(matrices.length === 1 ? matrixColumns(matrices[0].value) : []),
-    ...lists("_per_class").map(asColumn("_per_class"))];
+    ...columnsOf("_per_class", rate)];
   const byLength = columns => [...new Set(columns.map(([, values]) => values.length))]
     .map(length => columns.filter(([, values]) => values.length === length));
   return [
     squares.map(a => matrixCard(titled("Confusion matrix", a, matrices), a.value, label)),
     curves.map(a => rocCard(titled("ROC curves", a, curves), a.value,
-      areas && areas.length === a.shape[0] && areas, a.shape[0] === 1 ? () => label(1) : label)),
+      areas && areas.length === a.shape[0] && areas, i => curveLabel(a.shape[0] === 1 ? 1 : i))),
     byLength(byClass).map(columns => listingCard(hasOutputs ? "Output" : "Class", columns, label)),
     matrices.length > 1 && matrices.filter(a => a.shape.length === 3)
       .map(a => listingCard("Output", matrixColumns(a.value), String)),
     squares.filter(a => a.shape[0] > MOST_IN_A_TABLE).map(a => mistakesCard(a.value, label)),
-    byLength(lists("_per_column").map(asColumn("_per_column")))
-      .map(columns => listingCard("Column", columns, String)),
+    byLength(columnsOf("_per_column", number)).map(columns => listingCard("Column", columns, String)),
   ].flat().filter(Boolean);
 }

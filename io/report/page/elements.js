@@ -50,11 +50,12 @@ const count = value => Math.round(value).toLocaleString("en-US");
 const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 const percent = share => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 const rate = share => (isNumber(share) ? share.toFixed(3) : "–");
+const exponential = value => value.toExponential().replace("e+", "e");
 
 function number(value, digits = 4) {
   if (!isNumber(value)) return value === undefined ? "–" : "NaN";
   const size = Math.abs(value), rounded = Number(value.toPrecision(digits));
-  if (size >= 1e7 || (size > 0 && size < 1e-3)) return rounded.toExponential().replace("e+", "e");
+  if (size >= 1e7 || (size > 0 && size < 1e-3)) return exponential(rounded);
   return size >= 10 ** (digits - 1) ? count(value) : String(rounded);
 }
 

@@ -21,7 +21,8 @@ const reached = (run, name) =>
   most([run.train.get(name)?.last, run.validation.get(name)?.last, run.summary?.[name], 0].filter(isNumber));
 
 function state(run) {
-  if (!run.summary?.finished) return "unfinished";
+  if (!run.summary) return "no checkpoint";
+  if (!run.summary.finished) return "unfinished";
   return run.summary.step < run.summary.steps ? "stopped early" : "finished";
 }
 
@@ -137,6 +138,13 @@ function times() {
   return bars.length > 0 && section("Where the time went", html("div", {class: "card"}, bars));
 }
 
+// Marks the lines that the first job lacks.
+function jobText(job) {
+  const first = runs.find(run => run.summary).summary.job, known = new Set(first.split("\n"));
+  return [job !== first && remark("Marked lines differ from the first run's job."),
+    html("pre", {}, job.split("\n").map(line => [known.has(line) ? line : html("mark", {}, line), "\n"]))];
+}
+
 function modelCards({fields, layers, parameters, flops, job}) {
   const costs = layer => [layer.parameters ? count(layer.parameters) : "", layer.flops ? amount(layer.flops) : ""];
   const rows = [...fields, ...layers].map(layer => [named(layer.name),
@@ -145,7 +153,7 @@ function modelCards({fields, layers, parameters, flops, job}) {
   return [
     folded("Layers", table(["Layer", "Type", "Output", "Parameters", "FLOPs"],
       [...rows, ["total", "", "", ...costs({parameters, flops})]], 3)),
-    folded("Job", html("pre", {}, job)),
+    folded("Job", jobText(job)),
   ];
 }
 
