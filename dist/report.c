@@ -1,9 +1,9 @@
 /* Gathers what a report shows of each run. Rank 0 reads and writes, and all ranks evaluate. */
 #include "lockstep/report.h"
 
+#include "dist/classifier.h"
 #include "dist/summary.h"
 #include "io/file.h"
-#include "io/report/class_names.h"
 #include "io/report/page.h"
 #include "io/yaml.h"
 
@@ -47,38 +47,6 @@ static lk_status note_failure(inquiry *q)
 {
     return NOTE_GAP(q, "%s the checkpoint cannot be evaluated: %s. %s", missing, lk_error_message(),
                     remedy);
-}
-
-static bool classifies(const lk_measure *m)
-{
-    static const char *const types[] = {"cross_entropy",
-                                        "binary_cross_entropy",
-                                        "accuracy",
-                                        "top_k_accuracy",
-                                        "precision",
-                                        "recall",
-                                        "f1",
-                                        "confusion",
-                                        "roc_auc",
-                                        "roc_curve"};
-    bool does = false;
-    for (int i = 0; i < LK_COUNT(types); i++)
-        does |= lk_get_is(m->options, "type", types[i]);
-    return does && m->target >= 0;
-}
-
-/* The first loss or metric that classifies, or NULL. `is_alone` says that all share its target. */
-static const lk_measure *find_classifier(const lk_model *model, bool *is_alone)
-{
-    const lk_measure *first = NULL;
-    *is_alone = true;
-    for (int i = 0; i < model->loss_count + model->metric_count; i++) {
-        const lk_measure *m =
-            i < model->loss_count ? &model->losses[i] : &model->metrics[i - model->loss_count];
-        first = !first && classifies(m) ? m : first;
-        *is_alone &= !classifies(m) || m->target == first->target;
-    }
-    return first;
 }
 
 static bool log_has_both(const lk_scores *scores)
@@ -163,17 +131,9 @@ static lk_status plan_evaluation(inquiry *q, const lk_measure *measure)
 static lk_status study_classifier(inquiry *q)
 {
     const lk_job *job = lk_summary_job(q->run.summary);
-    bool is_alone = false;
-    const lk_measure *measure = find_classifier(job->model, &is_alone);
-    if (!measure)
-        return LK_OK;
-    if (is_alone && measure->target < job->field_count) {
-        const char *field = job->fields[measure->target].name;
-        lk_tree *spec = lk_tree_get(lk_job_split(job, "validation"), field);
-        q->run.classes = lk_read_class_names(
-            &q->region, spec ? spec : lk_tree_get(lk_job_split(job, "train"), field));
-    }
-    return log_has_both(&q->run.history.scores) ? LK_OK : plan_evaluation(q, measure);
+    const lk_measure *measure = lk_find_classifier(job->model);
+    q->run.classes = lk_job_class_names(&q->region, job);
+    return !measure || log_has_both(&q->run.history.scores) ? LK_OK : plan_evaluation(q, measure);
 }
 
 /* Curves need only the log, so a checkpoint that is missing or damaged is no error. */

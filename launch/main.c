@@ -63,7 +63,7 @@ static lk_status train(session *s)
     if (status == LK_OK)
         status = lk_trainer_run(s->trainer, &options);
     if (status == LK_OK && s->term.last_scores.count > 0)
-        terminal_result(&s->term, &s->term.last_scores);
+        terminal_result(&s->term, s->trainer, &s->term.last_scores);
     return status;
 }
 
@@ -80,7 +80,7 @@ static lk_status eval(session *s)
     if (flag_value(&s->args, JSON))
         lk_scores_print_json(stdout, &scores);
     else
-        terminal_result(&s->term, &scores);
+        terminal_result(&s->term, s->trainer, &scores);
     return LK_OK;
 }
 

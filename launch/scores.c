@@ -24,6 +24,12 @@ static cell share_cell(double part, double whole)
     return whole > 0 ? cell_of("%.3f", part / whole) : cell_of("-");
 }
 
+static cell class_cell(lk_names classes, int64_t number)
+{
+    return number < classes.count ? cell_of("%" PRId64 " %s", number, classes.items[number])
+                                  : cell_of("%" PRId64, number);
+}
+
 static cell overview_cell(const void *context, int64_t row, int column)
 {
     const lk_scores *scores = context;
@@ -45,6 +51,7 @@ static void print_listing(table t, int64_t items)
 typedef struct breakdown {
     const lk_score *members[MOST_TABLE_COLUMNS - 1];
     int count;
+    lk_names classes;
 } breakdown;
 
 static cell breakdown_cell(const void *context, int64_t row, int column)
@@ -52,7 +59,7 @@ static cell breakdown_cell(const void *context, int64_t row, int column)
     const breakdown *b = context;
     const char *suffix = b->members[0]->suffix, *noun = strrchr(suffix, '_');
     if (column == 0)
-        return row ? cell_of("%" PRId64, row - 1) : cell_of("%s", noun ? noun + 1 : suffix);
+        return row ? class_cell(b->classes, row - 1) : cell_of("%s", noun ? noun + 1 : suffix);
     const lk_score *s = b->members[column - 1];
     return row ? value_cell(s->array[row - 1]) : cell_of("%s", s->name);
 }
@@ -62,10 +69,11 @@ static bool are_alike(const lk_score *a, const lk_score *b)
     return b->array && b->dims[0] == a->dims[0] && strcmp(a->suffix, b->suffix) == 0;
 }
 
-static void print_breakdown(const lk_scores *scores, const lk_score *first)
+static void print_breakdown(const lk_scores *scores, const lk_score *first, lk_names classes)
 {
     enum { ROOM = MOST_TABLE_COLUMNS - 1 };
     breakdown b = {.members = {first}, .count = 1};
+    b.classes = strcmp(first->suffix, "_per_class") == 0 ? classes : (lk_names){0};
     int earlier = 0;
     for (const lk_score *s = scores->values; s < scores->values + scores->count; s++)
         if (are_alike(first, s) && s < first)
@@ -86,16 +94,23 @@ static double sum_of(const double *values, int64_t count, int64_t stride)
     return sum;
 }
 
+typedef struct confusion {
+    const lk_score *score;
+    lk_names classes;
+    int64_t commonest[COMMONEST + 1]; /* places of mistakes */
+} confusion;
+
 static cell confusion_cell(const void *context, int64_t row, int column)
 {
-    const lk_score *s = context;
+    const confusion *c = context;
+    const lk_score *s = c->score;
     int64_t n = s->dims[0], truth = row - 1, choice = column - 1;
     if (row == 0)
         return column == 0  ? cell_of("true \\ predicted")
                : choice < n ? cell_of("%" PRId64, choice)
                             : cell_of("recall");
     if (column == 0)
-        return truth < n ? cell_of("%" PRId64, truth) : cell_of("precision");
+        return truth < n ? class_cell(c->classes, truth) : cell_of("precision");
     if (truth < n && choice < n)
         return count_cell(s->array[truth * n + choice]);
     if (truth < n)
@@ -114,49 +129,45 @@ static cell decisions_cell(const void *context, int64_t row, int column)
     return column ? count_cell(s->array[4 * (row - 1) + column - 1]) : cell_of("%" PRId64, row - 1);
 }
 
-typedef struct mistakes {
-    const lk_score *confusion;
-    int64_t cells[COMMONEST + 1];
-} mistakes;
-
 static cell mistake_cell(const void *context, int64_t row, int column)
 {
     static const char *const headings[] = {"true", "predicted", "count"};
-    const mistakes *m = context;
+    const confusion *c = context;
     if (row == 0)
         return cell_of("%s", headings[column]);
-    int64_t at = m->cells[row - 1], n = m->confusion->dims[0];
-    return column < 2 ? cell_of("%" PRId64, column ? at % n : at / n)
-                      : count_cell(m->confusion->array[at]);
+    int64_t at = c->commonest[row - 1], n = c->score->dims[0];
+    return column < 2 ? class_cell(c->classes, column ? at % n : at / n)
+                      : count_cell(c->score->array[at]);
 }
 
-static void print_commonest_mistakes(const lk_score *s)
+static void print_commonest_mistakes(confusion *c)
 {
-    mistakes m = {.confusion = s};
+    const lk_score *s = c->score;
     int64_t n = s->dims[0], count = 0;
     for (int64_t at = 0; at < n * n; at++) {
         if (at / n == at % n || !(s->array[at] > 0))
             continue;
         int64_t place = count;
-        for (; place > 0 && s->array[m.cells[place - 1]] < s->array[at]; place--)
-            m.cells[place] = m.cells[place - 1];
-        m.cells[place] = at;
+        for (; place > 0 && s->array[c->commonest[place - 1]] < s->array[at]; place--)
+            c->commonest[place] = c->commonest[place - 1];
+        c->commonest[place] = at;
         count += count < COMMONEST;
     }
     printf(": the commonest mistakes among %" PRId64 " classes; --json gives all\n", n);
-    print_table(&(table){1 + count, 3, "r", true, mistake_cell, &m});
+    print_table(&(table){1 + count, 3, "llr", true, mistake_cell, c});
 }
 
-static void print_array(const lk_score *s)
+static void print_array(const lk_score *s, lk_names classes)
 {
+    confusion c = {s, .classes = classes};
     bool is_square = s->rank > 1 && s->dims[s->rank - 1] == s->dims[s->rank - 2];
     putchar('\n');
     put_text(stdout, s->name);
     if (is_square && s->rank == 2 && s->dims[0] > MOST_CLASSES) {
-        print_commonest_mistakes(s);
+        print_commonest_mistakes(&c);
     } else if (is_square && s->rank == 2) {
         putchar('\n');
-        print_table(&(table){2 + s->dims[0], 2 + (int)s->dims[0], "lr", true, confusion_cell, s});
+        print_table(&(table){2 + s->dims[0], 2 + (int)s->dims[0], "lr", true, confusion_cell, &c});
     } else if (is_square && s->dims[2] == 2) {
         putchar('\n');
         print_listing((table){0, 5, "lr", true, decisions_cell, s}, s->dims[0]);
@@ -166,7 +177,7 @@ static void print_array(const lk_score *s)
     }
 }
 
-void print_scores(const lk_scores *scores)
+void print_scores(const lk_scores *scores, lk_names classes)
 {
     const lk_score *end = scores->values + scores->count;
     int64_t rows = 1;
@@ -175,7 +186,7 @@ void print_scores(const lk_scores *scores)
     print_table(&(table){rows, 2, "l", false, overview_cell, scores});
     for (const lk_score *s = scores->values; s < end; s++)
         if (!is_number(s))
-            print_array(s);
+            print_array(s, classes);
         else if (s->array && s->dims[0] > 1)
-            print_breakdown(scores, s);
+            print_breakdown(scores, s, classes);
 }

@@ -9,6 +9,7 @@ static inline bool is_number(const lk_score *score)
     return !score->array || *score->suffix;
 }
 
-void print_scores(const lk_scores *scores);
+/* Classes beyond those that have names go by their numbers. */
+void print_scores(const lk_scores *scores, lk_names classes);
 
 #endif

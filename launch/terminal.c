@@ -2,6 +2,7 @@
 
 #include "launch/scores.h"
 #include "launch/table.h"
+#include "lockstep/report.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -88,10 +89,13 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
     fputc('\n', stderr);
 }
 
-void terminal_result(terminal *term, const lk_scores *scores)
+void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores)
 {
     clear_line(term);
-    print_scores(scores);
+    bool has_arrays = false; /* names are worth opening the data for */
+    for (int i = 0; i < scores->count; i++)
+        has_arrays |= scores->values[i].array != NULL;
+    print_scores(scores, has_arrays ? lk_trainer_class_names(trainer) : (lk_names){0});
 }
 
 lk_listener terminal_open(terminal *term, bool quiet)

@@ -16,6 +16,6 @@ typedef struct terminal {
 
 lk_listener terminal_open(terminal *term, bool quiet);
 void terminal_error(terminal *term, const char *message);
-void terminal_result(terminal *term, const lk_scores *scores);
+void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores);
 
 #endif

@@ -16,5 +16,9 @@ typedef struct lk_report_options {
 lk_status lk_write_report(lk_world *world, const lk_resources *resources,
                           const lk_report_options *options);
 
+/* What `lockstep import` has called the classes of the job's target, from class 0 on; none if its
+ * data does not say. They belong to the trainer. This call is not collective. */
+lk_names lk_trainer_class_names(lk_trainer *trainer);
+
 LK_END_API
 #endif

@@ -10,6 +10,8 @@ static lk_words read_names(lk_region *region, hid_t dataset, const lk_shard *sha
     int64_t column = shard->picks ? shard->picks[0] : shard->first_column;
     if (column >= columns.count)
         return lk_hdf5_read_words(region, dataset, "classes");
+    if (shard->shape.rank > 1 && shard->shape.dims[shard->shape.rank - 1] > 1)
+        return (lk_words){0};
     const char *attribute = lk_region_format(region, "classes of %s", columns.items[column]);
     return attribute ? lk_hdf5_read_words(region, dataset, attribute) : (lk_words){0};
 }

@@ -10,16 +10,19 @@ const shade = share => Math.sqrt(share || 0);
 
 function matrixTable(matrix, label) {
   const labels = matrix.map((_, i) => label(i));
-  const isTurned = matrix.length > 4 && labels.some(text => text.length > 3);
+  const isTurned = matrix.length > 4 && labels.some(name => name.length > 3);
+  const text = value => (value < 1e4 ? weight(value) : amount(value, 2));
+  const letters = texts => most(texts.map(each => each.length));
+  const ems = matrix.length * (0.65 * letters(matrix.flat().map(text)) + 0.5) + 0.6 * Math.min(letters(labels), 15) + 1;
   const cell = (value, row, truth, choice) => html("td", {
     class: value ? "" : "zero",
     style: `background: color-mix(in srgb, var(--heat) ${100 * shade(value / total(row))}%, transparent)`,
     title: `${labels[truth]} → ${labels[choice]}: ${weight(value)} of ${weight(total(row))}`,
-  }, value < 1e4 ? weight(value) : amount(value, 2));
+  }, text(value));
   return html("div", {class: "scroll square"}, html("table",
-    {class: isTurned ? "matrix turned" : "matrix", style: `--row: ${Math.min(90, 360 / matrix.length)}px`},
+    {class: isTurned ? "matrix turned" : "matrix", style: `--ems: ${ems}; --rows: ${matrix.length}`},
     html("thead", {}, html("tr", {}, html("th"),
-      labels.map(text => html("th", {style: `width: ${100 / matrix.length}%`}, named(text))))),
+      labels.map(name => html("th", {}, named(name))))),
     html("tbody", {}, matrix.map((row, truth) => html("tr", {}, html("th", {}, named(labels[truth])),
       row.map((value, choice) => cell(value, row, truth, choice)))))));
 }

@@ -33,7 +33,7 @@ function usualThroughput(run) {
 
 // Each is a heading, a value and a remark on it.
 function facts(run) {
-  const scored = run.scores && `${run.scored_step === run.summary?.best.step ? "best" : "latest"}, step ${count(run.scored_step)}`;
+  const scored = run.scores && `${run.scored_step === run.summary?.best.step ? "best.h5," : "at"} step ${count(run.scored_step)}`;
   const scores = new Map(Object.entries(run.scores || {})), throughput = usualThroughput(run);
   const hasValidation = runs.some(other => other.scores);
   return [

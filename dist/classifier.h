@@ -1,0 +1,13 @@
+/* Whether a job classifies, and what its classes are called. */
+#ifndef LK_DIST_CLASSIFIER_H
+#define LK_DIST_CLASSIFIER_H
+
+#include "dist/trainer.h"
+
+/* The first loss or metric that compares classes, or NULL. */
+const lk_measure *lk_find_classifier(const lk_model *model);
+
+/* None if its data has none or is gone, or if it has several sets of classes. */
+lk_names lk_job_class_names(lk_region *region, const lk_job *job);
+
+#endif

@@ -1,0 +1,39 @@
+"""What the tests of `report` share."""
+
+import json
+import re
+from pathlib import Path
+
+import h5py
+
+from harness import lockstep, train, write_job
+
+HOSTILE = "<!--<script><img src=x onerror=\"document.body.remove()\"> & '@SCRIPT@' `é` \\ %s"
+
+
+def report(*folders, **options):
+    """Writes page.html, and returns what it knows of each run."""
+    lockstep("report", *folders, "--output", "page.html", **options)
+    page = Path("page.html").read_text()
+    runs = json.loads(re.search(r'id="runs">(.*?)</script>', page, re.DOTALL)[1])
+    for run in runs:
+        for split in ("train", "validation"):
+            run[split] = {series["name"]: series for series in run[split]}
+    return runs
+
+
+def write_log(folder, lines):
+    Path(folder).mkdir()
+    text = "".join(json.dumps({"split": "train"} | line) + "\n" for line in lines)
+    Path(folder, "metrics.jsonl").write_text(text)
+
+
+def train_with_hostile_names():
+    """Its folder, layer, metric and first class all begin with HOSTILE."""
+    write_job(
+        layers=[{"type": "dense", "name": HOSTILE + "layer", "units": 3}],
+        metrics=[{"type": "accuracy", "name": HOSTILE + "</script>"}],
+    )
+    with h5py.File("train.h5", "a") as file:
+        file["y"].attrs["classes"] = [HOSTILE + "class", "b", "c"]
+    train(HOSTILE)

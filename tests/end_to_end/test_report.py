@@ -1,0 +1,199 @@
+"""What `report` puts into its page."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import (
+    ENDLESS,
+    evaluate,
+    examples,
+    failure,
+    lockstep,
+    logged,
+    sets,
+    snapshot,
+    step_of,
+    train,
+    training,
+    write_job,
+)
+from reports import HOSTILE, report, train_with_hostile_names, write_log
+
+ARRAYS = ["confusion", "roc_auc", "roc_curve"]
+
+
+def test_curves_are_the_logs_and_the_runs_stay_untouched():
+    write_job()
+    train("a")
+    train("b", "--stop-at-step", 5)
+    before = snapshot("a")
+    runs = report("a", "b")
+    assert snapshot("a") == before
+    assert [run["summary"]["finished"] for run in runs] == [True, False]
+    for run in runs:
+        for split, keys in {"train": ["step", "loss", "lr"], "validation": ["accuracy"]}.items():
+            for key in keys:
+                want = logged(run["folder"], key, split)
+                assert run[split][key]["mean"] == pytest.approx(want, rel=1e-6)
+    assert not re.search(r"://|\bsrc=|href=|url\(|@import", Path("page.html").read_text())
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_metrics_that_the_job_lacks_come_from_its_best_checkpoint(ranks):
+    data = examples(29) | {"real": np.arange(29) % 4 > 0}
+    loss = {"type": "cross_entropy", "target": "y", "mask": "real"}
+    losses = [{"type": "mse", "input": "hidden", "target": 0}, loss]
+    operands = {"input": "head", "target": "y", "mask": "real"}
+    metrics = [{"type": name} | operands for name in ["accuracy", *ARRAYS]]
+    stopping = {"early_stopping": {"metric": "accuracy", "patience": 1}, "validate_every": 1}
+    write_job(data, losses=losses, metrics=metrics, train=stopping)
+    train("listed")
+    train("run", *sets(*["metrics.1=null"] * 3))
+    (run,) = report("run", ranks=ranks)
+    assert run["evaluated_step"] == run["scored_step"] == step_of("run/best.h5")
+    assert run["evaluated_step"] < step_of("run/latest.h5")
+    want = evaluate("listed/best.h5")
+    for name in ARRAYS:
+        np.testing.assert_allclose(run["evaluated"][name], want[name], atol=1e-12)
+
+
+def test_a_log_that_has_them_needs_no_data_and_one_that_has_not_says_how():
+    write_job(metrics=ARRAYS)
+    train("listed")
+    train("plain", *sets("metrics=[]"))
+    want = evaluate("listed/best.h5")
+    os.remove("validation.h5")
+    listed, plain = report("listed", "plain", ranks=2)
+    assert (listed["gap"], listed["scores"]["roc_curve"]) == (None, want["roc_curve"])
+    assert listed["scores"]["roc_auc_per_class"] == want["roc_auc_per_class"]
+    assert plain["evaluated"] is None
+    assert re.search(r"validation\.h5.*`confusion` and `roc_curve`", plain["gap"])
+
+
+@pytest.mark.parametrize(
+    ("setting", "gap"),
+    [
+        ("data.validation=null", "no validation set"),
+        ("layers.1.units=2000", "2000 classes"),
+    ],
+)
+def test_the_page_says_why_it_has_no_confusion_matrix(setting, gap):
+    write_job()
+    train("run", *sets(setting))
+    assert gap in report("run")[0]["gap"]
+
+
+def test_a_long_evaluation_is_left_to_more_ranks():
+    write_job({"x": np.zeros(10**6, "u1")}, train={"batch_size": 1}, metrics=[])
+    fields = "{x: {source: 'train.h5:/x', window: 512, stride: 1}, y: {source: 'train.h5:/x'}}"
+    layers = "[{type: conv1d, channels: 128, kernel: 1, repeat: 2}, global_pool]"
+    changes = sets(f"data={{train: {fields}, validation: {fields}}}", f"layers={layers}")
+    train("run", "--stop-at-step", 0, *changes)
+    assert "17 TFLOP. Launch `lockstep report` on 2 ranks" in report("run", device="cpu")[0]["gap"]
+
+
+def test_very_many_scores_are_counted_in_bins():
+    y = np.arange(4400) % 1000
+    x = (np.eye(1000, dtype="u1") * 9)[np.where(np.arange(4400) < 1000, (y + 1) % 1000, y)]
+    write_job({"x": x, "y": y}, layers=["identity"], train={"batch_size": 1100}, metrics=[])
+    train("run", "--stop-at-step", 0)
+    got = report("run")[0]["evaluated"]
+    assert np.trace(got["confusion"]) == 3400
+    want = [1 - (1 / rows + 1 / (4400 - rows)) / 2 for rows in np.bincount(y)]
+    np.testing.assert_allclose(got["roc_auc_per_class"], want, rtol=1e-12)
+
+
+def test_a_regression_lacks_nothing():
+    write_job(losses=[{"type": "mse", "target": 0}], metrics=["mae"])
+    train("run")
+    (run,) = report("run")
+    assert (run["gap"], run["evaluated"]) == (None, None)
+    assert len(run["scores"]["mae_per_column"]) == 3
+
+
+def test_classes_have_the_names_that_the_import_found():
+    Path("a.csv").write_text("size,mood,kind\n" + "1.5,sad,pear\n2.5,glad,apple\n" * 4)
+    lockstep("import", "csv", "a.csv", "--to", "a.h5:/a")
+    write_job()
+    x, y = (f"{{source: 'a.h5:/a', columns: [{name}]}}" for name in ("size", "kind"))
+    train("run", *sets(f"data={{train: {{x: {x}, y: {y}}}, validation: 0.5}}"))
+    assert report("run")[0]["classes"] == ["apple", "pear"]
+
+
+def test_a_run_that_is_going_on():
+    write_job(train=ENDLESS)
+    with training("run"):
+        (run,) = report("run")
+    assert "no checkpoint yet" in run["gap"]
+    assert run["train"]["loss"]["first"] == logged("run", "loss")[0]
+
+
+def test_a_long_log_is_thinned_but_keeps_its_spikes_and_flaws():
+    losses = 1 / np.arange(1, 50001)
+    losses[[20000, 30000]] = 77, np.nan
+    lines = ({"step": 2 * i, "loss": x, "data_seconds": 0.25} for i, x in enumerate(losses))
+    write_log("run", lines)
+    series = report("run")[0]["train"]
+    cells = np.array_split(losses, range(64, 50000, 64))
+    for key, join in {"mean": np.nanmean, "low": np.nanmin, "high": np.nanmax}.items():
+        assert series["loss"][key] == pytest.approx(list(map(join, cells)), rel=1e-6)
+    assert series["loss"]["flaws"] == [np.isnan(cell).sum() for cell in cells]
+    assert series["data_seconds"]["integral"] == 0.25 * series["step"]["last"]
+
+
+def test_damage_costs_only_what_is_damaged():
+    write_job(metrics=["confusion"])
+    train("run")
+    want = logged("run", "loss")
+    log = Path("run/metrics.jsonl")
+    torn = ['{"step": 3, "a": [[1', '{"step": 3, "a', '{"step": 3, "\\', "\0\0", '{"loss": 1}']
+    text = "\n".join([*torn, "", log.read_text()]) + '{"split": "train", "step": 13, "loss": 0.1'
+    log.write_text(text.replace("\n", "\r\n"))
+    Path("run/latest.h5").write_bytes(b"\x89HDF")
+    (run,) = report("run")
+    assert run["train"]["loss"]["mean"] == pytest.approx(want, rel=1e-6)
+    assert run["damaged_lines"] == len(torn)
+    assert "latest.h5" in run["gap"]
+    assert np.sum(run["scores"]["confusion"]) == 11
+
+
+@pytest.mark.parametrize("array", ["[]", "[[1], [2, 3]]", "[[[[1]]]]", "[1, [2]]", "[[1], 2]"])
+def test_an_array_that_is_no_table_counts_as_damage(array):
+    write_log("run", [])
+    Path("run/metrics.jsonl").write_text(f'{{"split": "validation", "step": 1, "a": {array}}}\n')
+    (run,) = report("run")
+    assert (run["scores"], run["damaged_lines"]) == (None, 1)
+
+
+def test_names_stay_text():
+    train_with_hostile_names()
+    (run,) = report(HOSTILE)
+    assert run["folder"] == HOSTILE
+    assert run["classes"][0] == HOSTILE + "class"
+    assert run["summary"]["layers"][0]["name"] == HOSTILE + "layer"
+    assert HOSTILE + "</script>" in run["validation"]
+    assert np.sum(run["evaluated"]["confusion"]) == 11
+    page = Path("page.html").read_text()
+    assert (page.count("<script"), page.count("</script"), page.count("<img")) == (2, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("folder", "output", "message"),
+    [
+        ("absent", "page.html", "absent is not a run's folder"),
+        ("other", "page.html", "not the log of a run"),
+        ("run", "run/metrics.jsonl", "must end in .html"),
+        ("run", "absent/page.html", "absent/page.html"),
+    ],
+)
+def test_bad_input_leaves_all_as_it_was(folder, output, message):
+    write_log("run", [{"step": 1, "loss": 1}])
+    write_log("other", [{"text": "no step"}])
+    Path("page.html").write_text("an earlier report")
+    before = snapshot(".")
+    assert message in failure("report", "run", folder, "--output", output, ranks=2)
+    assert snapshot(".") == before

@@ -1,0 +1,34 @@
+"""The memory that `summary` foretells, against the peak resident size of training."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import BINARY, lockstep, train, write_job
+
+# In each, the job's own memory dwarfs the program's, which differs between systems.
+WIDE = [{"type": "dense", "units": 1800, "repeat": 2}, {"type": "dense", "units": 3}]
+CONV = {"type": "conv2d", "channels": 32, "kernel": 1, "activation": "tanh", "repeat": 4}
+JOBS = {
+    "state": ((8, 5), WIDE, {}),
+    "bitwise": ((8, 5), WIDE, {"bitwise": True, "micro_batch_size": 1, "optimizer": "sgd"}),
+    "activations": ((8, 256, 256, 1), [CONV, "global_pool"], {}),
+    "data": ((200, 125000), [{"type": "subset", "start": 0, "stop": 3}, "scale"], {}),
+}
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("name", JOBS)
+def test_within_a_tenth(name, ranks):
+    if b"__asan_init" in BINARY.read_bytes() or not shutil.which("time"):
+        pytest.skip("measuring memory needs GNU time, and a build without sanitizers")
+    shape, layers, settings = JOBS[name]
+    data = {"x": np.zeros(shape, "f4"), "y": np.zeros(shape[0], int)}
+    write_job(data, layers=layers, train={"steps": 1, **settings})
+    said = json.loads(lockstep("summary", "job.yaml", "--json", "--ranks", ranks).stdout)["memory"]
+    train("run", ranks=ranks, device="cpu", each='set -- time -f %M -o peak$rank "$@"')
+    peaks = [1024 * int(Path(f"peak{rank}").read_text()) for rank in range(ranks)]
+    assert [said["rank_0"], said["other_rank"]][:ranks] == pytest.approx(peaks, rel=0.1)
