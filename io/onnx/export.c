@@ -17,20 +17,12 @@ static lk_wire translate_input(lk_translation *t, const source *s, lk_value x)
     for (int f = 0; f < model->field_count; f++)
         if (x->address == t->graph->fields[f].data)
             return model->fields[f].name;
-    LK_EACH(p, model->parameters, model->parameter_count)
-    if (x->address == s->parameters + p->offset * lk_dtypes[model->dtype].size)
-        return lk_onnx_weight(
-            t->o, p->name, (lk_tensor){.data = x->address, .dtype = x->dtype, .shape = x->shape});
+    LK_EACH (p, model->parameters, model->parameter_count)
+        if (x->address == s->parameters + p->offset * lk_dtypes[model->dtype].size)
+            return lk_onnx_weight(
+                t->o, p->name,
+                (lk_tensor){.data = x->address, .dtype = x->dtype, .shape = x->shape});
     return lk_onnx_fail(t->o, "a layer reads memory that is neither a field nor a parameter");
-}
-
-static lk_wire translate_constant(lk_translation *t, lk_value x)
-{
-    lk_extent count = lk_free_count_of(t->graph, x);
-    if (count.per_row)
-        return lk_onnx_cast(t->o, lk_extent_scalar(t, count), lk_lane_of(x));
-    return lk_is_real(x->dtype) ? lk_onnx_number(t->o, lk_lane_of(x), x->number.real)
-                                : lk_onnx_constant(t->o, LK_I64, LK_SCALAR, &x->number.integer);
 }
 
 static lk_held translate_index(lk_translation *t, lk_value x)
@@ -107,7 +99,7 @@ static lk_held translate(lk_translation *t, const source *s, lk_value x)
     switch (x->op) {
     case LK_OP_INPUT: plain.wire = translate_input(t, s, x); break;
     case LK_OP_TABLE: plain.wire = lk_onnx_constant(t->o, LK_F64, x->shape, x->address); break;
-    case LK_OP_CONSTANT: plain.wire = translate_constant(t, x); break;
+    case LK_OP_CONSTANT: break; /* left to lk_held_of */
     case LK_OP_INDEX: return translate_index(t, x);
     case LK_OP_VARIABLE:
     case LK_OP_VIEW: return lk_translate_view(t, x);

@@ -163,8 +163,8 @@ static void choose_index_fields(lk_free_graph *f, int field_count)
     const lk_graph *g = f->samples;
     for (int id = 0; id < g->count; id++)
         if (g->nodes[id]->op == LK_OP_INPUT && f->uses[id] == LK_AS_INDEX)
-            LK_EACH(field, f->fields, field_count)
-    field->dtype = field->data == g->nodes[id]->address ? LK_I64 : field->dtype;
+            LK_EACH (field, f->fields, field_count)
+                field->dtype = field->data == g->nodes[id]->address ? LK_I64 : field->dtype;
 }
 
 lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *parameters,
@@ -177,8 +177,8 @@ lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *par
     f->outputs = lk_region_alloc(&f->region, outputs->count, sizeof(lk_value));
     if (!f->fields || !f->outputs)
         return LK_NO_MEMORY;
-    LK_EACH(field, f->fields, model->field_count)
-    *field = (lk_tensor){.data = field, .dtype = model->dtype};
+    LK_EACH (field, f->fields, model->field_count)
+        *field = (lk_tensor){.data = field, .dtype = model->dtype};
     f->rows = batch_sizes[0];
     LK_TRY(build_samples(f, &wide, &memory, outputs, 1));
     choose_index_fields(f, model->field_count);

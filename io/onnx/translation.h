@@ -6,7 +6,7 @@
 
 /* A node's elements, in any type that holds them exactly and in any shape of their order. They are
  * converted only for a reader that wants another, so that a comparison reaches its Where as bool,
- * and no Reshape keeps a runtime from fusing a convolution with what follows. */
+ * and no Reshape keeps a runtime from dropping the transposes between convolutions. */
 typedef struct lk_held {
     lk_wire wire;
     lk_dtype dtype;

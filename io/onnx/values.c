@@ -30,8 +30,7 @@ lk_wire lk_reshaped(lk_translation *t, lk_wire x, lk_free_shape shape)
 {
     lk_extent *growing = NULL;
     int unknown = 0;
-    LK_EACH(dim, shape.dims, shape.rank)
-    {
+    LK_EACH (dim, shape.dims, shape.rank) {
         growing = dim->per_row ? dim : growing;
         unknown += dim->per_row || dim->fixed == 0;
     }
@@ -41,17 +40,31 @@ lk_wire lk_reshaped(lk_translation *t, lk_wire x, lk_free_shape shape)
                       LK_ATTRIBUTES({"allowzero", .number = unknown > 1 || (unknown && !growing)}));
 }
 
-/* Most expansions are never written, as element-wise ops broadcast by themselves. */
+static lk_wire constant(lk_translation *t, lk_value x)
+{
+    lk_extent count = lk_free_count_of(t->graph, x);
+    if (count.per_row)
+        return lk_onnx_cast(t->o, lk_extent_scalar(t, count), lk_lane_of(x));
+    return lk_is_real(x->dtype) ? lk_onnx_number(t->o, lk_lane_of(x), x->number.real)
+                                : lk_onnx_constant(t->o, LK_I64, LK_SCALAR, &x->number.integer);
+}
+
+static lk_wire expand(lk_translation *t, lk_value x)
+{
+    lk_free_shape shape = lk_free_shape_of(t->graph, x);
+    lk_wire sizes = lk_extents(t, shape.dims, shape.rank);
+    return LK_ONNX(t->o, "Expand", lk_fetch(t, x->inputs[0]), sizes);
+}
+
+/* Constants and expansions wait for a reader: element-wise ops broadcast by themselves, and a
+ * runtime warns of a constant that nothing reads. */
 lk_held lk_held_of(lk_translation *t, lk_value x)
 {
     lk_held *held = &t->held[x->id];
     if (!held->wire) {
         bool in_body = t->o->in_body;
         t->o->in_body = x->loop;
-        lk_free_shape shape = lk_free_shape_of(t->graph, x);
-        lk_wire sizes = lk_extents(t, shape.dims, shape.rank);
-        *held = (lk_held){LK_ONNX(t->o, "Expand", lk_fetch(t, x->inputs[0]), sizes), lk_lane_of(x),
-                          shape};
+        held->wire = x->op == LK_OP_CONSTANT ? constant(t, x) : expand(t, x);
         t->o->in_body = in_body;
     }
     return *held;
@@ -135,7 +148,7 @@ static bool shows_its_input(lk_value x)
 static lk_wire rearrange(lk_translation *t, lk_value x)
 {
     switch (lk_arrangement_of(x)) {
-    case LK_EXPANDED: return NULL;
+    case LK_EXPANDED: return NULL; /* left to lk_held_of */
     case LK_PERMUTED: return permute(t, x);
     case LK_SLICED: return slice(t, x);
     case LK_THINNED: return thin(t, x);

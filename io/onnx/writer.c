@@ -36,8 +36,8 @@ typedef struct lk_onnx_weight {
 
 void lk_onnx_free(lk_onnx *o)
 {
-    LK_EACH(w, o->weights, o->weight_count)
-    lk_proto_free(&w->head);
+    LK_EACH (w, o->weights, o->weight_count)
+        lk_proto_free(&w->head);
     lk_proto_free(&o->graph);
     lk_proto_free(&o->body);
     lk_region_free(&o->region);
@@ -190,8 +190,7 @@ static void declare(lk_proto *p, int field, lk_wire name, lk_dtype dtype,
     size_t type = lk_proto_begin(p, VALUE_TYPE), array = lk_proto_begin(p, TYPE_TENSOR);
     lk_proto_integer(p, ARRAY_TYPE, type_numbers[dtype]);
     size_t dims = lk_proto_begin(p, ARRAY_SHAPE);
-    LK_EACH(size, shape->dims, shape->rank)
-    {
+    LK_EACH (size, shape->dims, shape->rank) {
         size_t dim = lk_proto_begin(p, SHAPE_DIM);
         if (size->per_row == 0)
             lk_proto_integer(p, DIM_SIZE, size->fixed);
@@ -237,8 +236,7 @@ static lk_status write_data(lk_onnx *o, const lk_draft *data)
     static const char zeros[4096]; /* each starts on a page, so that it can be mapped */
     const char *slash = strrchr(data->final.text, '/');
     int64_t offset = 0;
-    LK_EACH(w, o->weights, o->weight_count)
-    {
+    LK_EACH (w, o->weights, o->weight_count) {
         size_t tensor = begin_initializer(&o->graph, w->name, w->array.dtype, &w->array.shape);
         put_whereabouts(&o->graph, "location", slash ? slash + 1 : data->final.text);
         put_place(&o->graph, "offset", offset);
@@ -257,8 +255,7 @@ static lk_status write_data(lk_onnx *o, const lk_draft *data)
 static int64_t make_heads(lk_onnx *o)
 {
     int64_t size = 0;
-    LK_EACH(w, o->weights, o->weight_count)
-    {
+    LK_EACH (w, o->weights, o->weight_count) {
         size_t tensor = begin_initializer(&w->head, w->name, w->array.dtype, &w->array.shape);
         lk_proto_end_short(&w->head, lk_proto_begin(&w->head, TENSOR_BYTES), w->size);
         lk_proto_end_short(&w->head, tensor, w->size);
@@ -291,8 +288,7 @@ static lk_status write_model(const lk_onnx *o, const lk_draft *file, int64_t siz
     lk_status status = write_part(file, &model);
     lk_proto_free(&model);
     LK_TRY(status);
-    LK_EACH(w, o->weights, size_of_weights > 0 ? o->weight_count : 0)
-    {
+    LK_EACH (w, o->weights, size_of_weights > 0 ? o->weight_count : 0) {
         LK_TRY(write_part(file, &w->head));
         LK_TRY(lk_draft_write(file, w->array.data, w->size));
     }
