@@ -1,6 +1,6 @@
-/* Makes the library's allocations fail, one at a time, while it loads, plans, trains and saves.
- * Under ASan every small object is an allocation of its own, and a leak is an error. */
-#include "lockstep/trainer.h"
+/* Makes the library's allocations fail, one at a time, while it loads, plans, trains, saves and
+ * exports. Under ASan every small object is an allocation of its own, and a leak is an error. */
+#include "lockstep/onnx.h"
 #include "tests/support/documents.h"
 
 #include <errno.h>
@@ -44,6 +44,8 @@ static lk_status train_to(lk_world *world, const char *folder, int64_t step)
         lk_trainer_from_job(world, &resources, FIRST_RELEASE "/job.yaml", NULL, 0, &trainer);
     if (status == LK_OK)
         status = lk_trainer_run(trainer, &options);
+    if (status == LK_OK)
+        status = lk_trainer_export_onnx(trainer, NULL, 0, "model.onnx");
     lk_trainer_free(trainer);
     return status;
 }

@@ -32,11 +32,12 @@ foreach(file IN LISTS files)
   add_end_to_end_test(${topic} ${file} -k "not test_instruction_set")
 endforeach()
 
-set_property(TEST end_to_end.tensors APPEND PROPERTY ENVIRONMENT LOCKSTEP_LIBRARY=$<TARGET_FILE:lockstep_shared>)
+set(through_ctypes end_to_end.tensors end_to_end.onnx_layers)
+set_property(TEST ${through_ctypes} APPEND PROPERTY ENVIRONMENT LOCKSTEP_LIBRARY=$<TARGET_FILE:lockstep_shared>)
 if(LOCKSTEP_SANITIZE) # Python must load the sanitizer first, and other projects do not link it
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so
     OUTPUT_VARIABLE sanitizer OUTPUT_STRIP_TRAILING_WHITESPACE)
-  set_property(TEST end_to_end.tensors APPEND PROPERTY ENVIRONMENT
+  set_property(TEST ${through_ctypes} APPEND PROPERTY ENVIRONMENT
     LD_PRELOAD=${sanitizer} ASAN_OPTIONS=detect_leaks=0 LOCKSTEP_TEST_SEEDS=0:20)
   set_property(TEST end_to_end.library PROPERTY DISABLED TRUE)
   set_property(TEST end_to_end.published PROPERTY DISABLED TRUE) # too large; `pretrained` runs its code

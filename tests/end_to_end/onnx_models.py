@@ -8,8 +8,18 @@ TOLERANCE = {np.dtype("f8"): 1e-11, np.dtype("f4"): 2e-5}  # as a share of the l
 TYPES = {"tensor(float)": "f4", "tensor(double)": "f8", "tensor(int64)": "i8"}
 
 
+def read_by(graph):
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from read_by(attribute.g)
+
+
 def load(path):
-    package("onnx").checker.check_model(path, full_check=True)
+    onnx = package("onnx")
+    onnx.checker.check_model(path, full_check=True)
+    graph = onnx.load(path).graph
+    assert {constant.name for constant in graph.initializer} <= set(read_by(graph))  # or it warns
     runtime = package("onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
