@@ -12,7 +12,7 @@ enum {
     TILE = 512,
     TILES_IN_JOB = 64, /* also bounds the rounding error, since the rest of a sum is pairwise */
     TILES_IN_TASK = 16,
-    MAX_STREAMS = 16,
+    MAX_STREAMS = 8,
     CACHED_ELEMENTS = 1 << 18,
     LONG_ROW = 128,
     STAGGER = 9 * LK_CACHE_LINE, /* so that loads and stores are not a multiple of 4 KiB apart */
@@ -160,14 +160,11 @@ static void cast(const machine *m, const lk_instruction *in, void *result)
 static void aim_streams(machine *m)
 {
     const tiling *t = m->tiling;
-    const lk_program *program = &m->kernel->program;
     int64_t end = t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER];
-    position next;
-    locate(&program->shape, lk_least(m->start.flat + t->tile_step, end - m->count), &next);
-    for (int i = 0; i < t->stream_count; i++) {
-        const lk_tensor *x = &m->kernel->operands[t->streams[i]];
-        m->values[program->length + i] = lk_element(x, offset_of(x, &next));
-    }
+    int64_t next = lk_least(m->start.flat + t->tile_step, end - m->count);
+    for (int i = 0; i < t->stream_count; i++)
+        m->values[m->kernel->program.length + i] =
+            lk_element(&m->kernel->operands[t->streams[i]], next);
 }
 
 static void compute(const machine *m, const lk_instruction *in, void *result)
@@ -210,8 +207,7 @@ static void run_tile(machine *m, int64_t start, bool first_of_job)
     locate(&program->shape, start, &m->start);
     m->column = m->start.index[program->shape.rank - 1];
     m->in_one_row = m->column + m->count <= program->shape.dims[program->shape.rank - 1];
-    if (m->tiling->stream_count)
-        aim_streams(m);
+    aim_streams(m);
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         const slot *s = &m->tiling->slots[i];
@@ -369,23 +365,16 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
     }
 }
 
-static bool is_stream(const lk_kernel *kernel, const tiling *t, int i)
-{
-    const lk_instruction *in = &kernel->program.code[i];
-    if (in->action != LK_LOAD && (in->action != LK_STORE || in->overwrites >= 0))
-        return false;
-    bool moves = kernel->turns > 1 && kernel->advances[in->operand] != 0;
-    bool by_rows = t->extents[REDUCED] == 1 && t->tile[OUTER] == 1 &&
-                   has_long_rows_apart(&kernel->operands[in->operand]);
-    return (t->slots[i].dense || by_rows) &&
-           lk_shape_size(&kernel->program.shape) * (moves ? kernel->turns : 1) > CACHED_ELEMENTS;
-}
-
 static void find_streams(const lk_kernel *kernel, tiling *t)
 {
-    for (int i = 0; i < kernel->program.length && t->stream_count < MAX_STREAMS; i++)
-        if (is_stream(kernel, t, i))
-            t->streams[t->stream_count++] = kernel->program.code[i].operand;
+    const lk_program *program = &kernel->program;
+    for (int i = 0; i < program->length; i++) {
+        const lk_instruction *in = &program->code[i];
+        bool streams = in->action == LK_LOAD || (in->action == LK_STORE && in->overwrites < 0);
+        if (streams && t->slots[i].dense && t->stream_count < MAX_STREAMS &&
+            lk_shape_size(&program->shape) > CACHED_ELEMENTS)
+            t->streams[t->stream_count++] = in->operand;
+    }
     int64_t elements = t->tile[OUTER] * t->tile[REDUCED] * t->tile[INNER];
     t->tile_step = t->tiles[REDUCED] > 1 ? t->tile[REDUCED] * t->extents[INNER] : elements;
 }
