@@ -19,8 +19,16 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
+PATIENCE = 600  # seconds for one launch, compiling included
 BATCHES = {"surrogate": 256, "mlp": 128, "cnn": 128, "resnet": 128, "lstm": 64, "gpt": 16}
-OTHER_BATCHES = {"odd": 50, "depthwise": 64, "grouped": 64, "volume": 8, "gru": 24, "small-batch": 4}
+OTHER_BATCHES = {
+    "odd": 50,
+    "depthwise": 64,
+    "grouped": 64,
+    "volume": 8,
+    "gru": 24,
+    "small-batch": 4,
+}
 GPU_BATCHES = {"resnet-gpu": 1024, "gpt-gpu": 16}
 
 ENVIRONMENT = {
@@ -41,7 +49,8 @@ class Result(NamedTuple):
 def launch(command: list[str], threads: int) -> tuple[str, float]:
     """Gives the command's output, and its peak memory."""
     environment = os.environ | ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+    limited = ["timeout", "--foreground", "--kill-after=10", str(PATIENCE), *command]
+    with subprocess.Popen(limited, stdout=subprocess.PIPE, text=True, env=environment) as process:
         output = process.stdout.read() if process.stdout else ""
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -78,11 +87,14 @@ def compare(args: argparse.Namespace, job: Path) -> float:
     rank_counts = [1] if args.cuda else sorted({1, CORES})
     common = ["--seconds", str(args.seconds)] + ["--cuda"] * args.cuda
     modes = [common, [*common, "--compile"]][: 1 + args.compile]
-    theirs = [pytorch(job.stem, ranks, flags) for ranks in rank_counts for flags in modes]
     batch = (BATCHES | OTHER_BATCHES | GPU_BATCHES)[job.stem]
-    steps = int(max(theirs)[0] * args.seconds / 3 / batch) + 2
     device = "cuda" if args.cuda else "cpu"
-    ours = [lockstep(args.lockstep, job, ranks, device, steps) for ranks in rank_counts]
+    theirs: list[Result] = []
+    ours: list[Result] = []
+    for _ in range(args.rounds):
+        theirs += [pytorch(job.stem, ranks, flags) for ranks in rank_counts for flags in modes]
+        steps = int(max(theirs)[0] * args.seconds / 3 / batch) + 2
+        ours += [lockstep(args.lockstep, job, ranks, device, steps) for ranks in rank_counts]
     ratio = max(ours)[0] / max(theirs)[0]
     print(
         f"{job.stem:10} {ratio:5.2f}x  Lockstep {max(ours)[0]:.0f}, PyTorch {max(theirs)[0]:.0f}"
@@ -99,6 +111,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="try torch.compile too")
     parser.add_argument("--cuda", action="store_true")
     parser.add_argument("--seconds", type=float, default=5, help="that PyTorch is timed for")
+    parser.add_argument("--rounds", type=int, default=1, help="of turns; the best of each counts")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, HERE / "data.py", args.lockstep, folder], check=True)
