@@ -69,19 +69,22 @@ static void print_memory(const lk_summary *s)
 {
     const lk_memory_forecast *m = &s->memory;
     int64_t rows = m->ranks > 1 ? 4 : 2;
-    double on_gpu = 0;
+    double on_gpu = m->across_nodes,
+           held[LK_HELD_BY_NEIGHBOURS + 1] = {[LK_HELD_BY_EACH_RANK] = m->across_nodes};
     for (const lk_memory_part *p = m->parts; p < m->parts + m->part_count; p++) {
         rows += p->bytes > 0;
+        held[p->holder] += p->bytes;
         on_gpu += p->moves_to_gpu ? p->bytes : 0;
     }
     print_table(&(table){rows, 3, "lrl", true, memory_cell, m});
     if (s->checkpoint)
         puts("That is for training, without the data.");
-    if (m->across_nodes > 0)
-        printf("On several nodes the optimizer is not sharded, which adds %s to each rank.\n",
-               amount_cell(m->across_nodes, "B").text);
-    printf("On GPUs, roughly %s of a rank's memory is its GPU's.\n",
-           amount_cell(on_gpu + m->across_nodes, "B").text);
+    if (m->ranks > 1)
+        printf("On several nodes, allow %s a rank, %s a node for data, and %s more for rank 0.\n",
+               amount_cell(held[LK_HELD_BY_EACH_RANK], "B").text,
+               amount_cell(held[LK_HELD_BY_THE_NODE], "B").text,
+               amount_cell(held[LK_HELD_BY_RANK_0], "B").text);
+    printf("On GPUs, roughly %s of a rank's memory is its GPU's.\n", amount_cell(on_gpu, "B").text);
 }
 
 static void print_length(const lk_summary *s)

@@ -1,6 +1,5 @@
 """What `report` puts into its page."""
 
-import os
 import re
 from pathlib import Path
 
@@ -66,7 +65,7 @@ def test_a_log_that_has_them_needs_no_data_and_one_that_has_not_says_how():
     train("listed")
     train("plain", *sets("metrics=[]"))
     want = evaluate("listed/best.h5")
-    os.remove("validation.h5")
+    Path("validation.h5").unlink()
     listed, plain = report("listed", "plain", ranks=2)
     assert (listed["gap"], listed["scores"]["roc_curve"]) == (None, want["roc_curve"])
     assert listed["scores"]["roc_auc_per_class"] == want["roc_auc_per_class"]

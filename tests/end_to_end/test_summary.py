@@ -118,7 +118,7 @@ def test_a_checkpoint_needs_no_data():
     train("run", "--stop-at-step", 10)
     job, want = summary("job.yaml"), evaluate("run/best.h5")
     for name in ("train.h5", "validation.h5"):
-        os.remove(name)
+        Path(name).unlink()
     assert summary("run/best.h5")["metrics"] == want
     for path in ("run/latest.h5", "run/checkpoints/step-00000010.h5"):
         got = summary(path)

@@ -17,8 +17,12 @@ const svg = (tag, attributes = {}, ...children) =>
 
 const named = text => html("span", {class: "name", title: text}, text);
 const remark = (...children) => html("p", {class: "muted"}, children);
-const note = text => html("p", {class: "note"},
-  text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part)));
+const note = text =>
+  html(
+    "p",
+    {class: "note"},
+    text.split("`").map((part, i) => (i % 2 ? html("code", {}, part) : part)),
+  );
 const card = (title, ...children) =>
   html("div", {class: "card"}, html("header", {}, html("h3", {}, title)), children);
 const section = (title, ...children) =>
@@ -36,10 +40,25 @@ function toggle(label, isOn, change) {
 // The first `texts` columns hold text, and the others numbers.
 function table(headings, rows, texts = 1) {
   const row = (tag, cells) =>
-    html("tr", {}, cells.map((cell, i) => html(tag, i < texts ? {class: "text"} : {}, cell)));
-  return html("div", {class: rows.length > 16 ? "scroll long" : "scroll"},
-    html("table", {}, html("thead", {}, row("th", headings)),
-      html("tbody", {}, rows.map(cells => row("td", cells)))));
+    html(
+      "tr",
+      {},
+      cells.map((cell, i) => html(tag, i < texts ? {class: "text"} : {}, cell)),
+    );
+  return html(
+    "div",
+    {class: rows.length > 16 ? "scroll long" : "scroll"},
+    html(
+      "table",
+      {},
+      html("thead", {}, row("th", headings)),
+      html(
+        "tbody",
+        {},
+        rows.map(cells => row("td", cells)),
+      ),
+    ),
+  );
 }
 
 const isNumber = Number.isFinite;
@@ -54,7 +73,8 @@ const exponential = value => value.toExponential().replace("e+", "e");
 
 function number(value, digits = 4) {
   if (!isNumber(value)) return value === undefined ? "–" : "NaN";
-  const size = Math.abs(value), rounded = Number(value.toPrecision(digits));
+  const size = Math.abs(value),
+    rounded = Number(value.toPrecision(digits));
   if (size >= 1e7 || (size > 0 && size < 1e-3)) return exponential(rounded);
   return size >= 10 ** (digits - 1) ? count(value) : String(rounded);
 }
@@ -68,7 +88,9 @@ function duration(seconds) {
   if (!isNumber(seconds)) return "–";
   if (seconds < 0.9995) return `${number(1000 * seconds, 3)} ms`;
   if (seconds < 59.95) return `${number(seconds, 3)} s`;
-  const whole = Math.round(seconds), minutes = Math.floor(whole / 60);
-  return minutes < 60 ? `${minutes} min ${whole % 60} s`
-                      : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  const whole = Math.round(seconds),
+    minutes = Math.floor(whole / 60);
+  return minutes < 60
+    ? `${minutes} min ${whole % 60} s`
+    : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
