@@ -5,6 +5,7 @@
 #include "lockstep/graph.h"
 #include "lockstep/onnx.h"
 #include "lockstep/report.h"
+#include "lockstep/spelling.h"
 #include "lockstep/steps.h"
 #include "lockstep/summary.h"
 #include "lockstep/weights.h"
