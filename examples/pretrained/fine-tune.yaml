@@ -3,8 +3,8 @@
 
 data:
   train:
-    image: {source: "../../runs/demo/fashion.h5:/train/images", rows: ":6000"}
-    label: {source: "../../runs/demo/fashion.h5:/train/labels", rows: ":6000"}
+    image: {source: "../../runs/demo/fashion.h5:/train/images", rows: ":4000"}
+    label: {source: "../../runs/demo/fashion.h5:/train/labels", rows: ":4000"}
   validation:
     image: ../../runs/demo/fashion.h5:/test/images
     label: ../../runs/demo/fashion.h5:/test/labels
@@ -35,7 +35,7 @@ layers:
   - {type: merge, inputs: [grey, grey, grey]}
   - {type: rescale, scale: 0.003921569, offset: [-0.485, -0.456, -0.406]}
   - {type: rescale, scale: [4.366812, 4.464286, 4.444444]}
-  - {type: upsample, factor: 4}
+  - {type: upsample, factor: 3}
 
   # A frozen layer has no gradients, and a frozen batch_norm keeps its statistics.
   - {name: conv1, type: conv2d, channels: 64, kernel: 7, stride: 2, padding: 3, bias: false, frozen: true}
@@ -58,6 +58,6 @@ metrics: [accuracy]
 train:
   batch_size: 32
   epochs: 2
-  optimizer: {type: adamw, lr: 1e-2}
+  optimizer: {type: adamw, lr: 3e-2}
   schedule: {type: cosine, warmup_steps: 20}
   validate_every: 1000  # only at the end, as the test images outnumber these

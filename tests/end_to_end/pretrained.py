@@ -41,7 +41,7 @@ def predict_untrained(job, weights):
 def assert_matches(got, want):
     """Relative to the largest value of each row."""
     assert got.shape == want.shape
-    assert (np.abs(got - want).max(axis=-1) <= 1e-4 * np.abs(want).max(axis=-1)).all()
+    np.testing.assert_array_less(np.abs(got - want).max(axis=-1), 1e-4 * np.abs(want).max(axis=-1))
 
 
 def check_resnet18(weights, want, sizes):

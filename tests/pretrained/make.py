@@ -66,7 +66,7 @@ def classified(model, images):
 
 
 def described(model, images):
-    x = normalized(enlarged(images, 4)[..., None])
+    x = normalized(enlarged(images, 3)[..., None])
     model = model.double().eval()
     return {"images": images, "features": model.global_pool(model.forward_features(x)).float()}
 
