@@ -2,6 +2,7 @@
 
 #include "dist/trainer.h"
 #include "io/run_folder.h"
+#include "io/safetensors.h"
 #include "io/yaml.h"
 
 #include <stdlib.h>
@@ -27,6 +28,12 @@ static const char npy_seed[] =
     "\x93NUMPY\x01\0\x3c\0{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }\n\n"
     "123456789012";
 static const char csv_seed[] = "a;\"b \"\"c\"\"\";kind\r\n1;2,5e1;cat\r\n-3;;dog\r\n";
+
+static const char safetensors_seed[] =
+    "\x8a\0\0\0\0\0\0\0{\"__metadata__\":{\"k\":\"\\u00e9\"},"
+    "\"a\":{\"dtype\":\"F16\",\"shape\":[2,1],\"data_offsets\":[0,4]},"
+    "\"b\":{\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[4,8]}}"
+    "12345678";
 
 static void put_file(const char *path, const char *bytes, size_t size)
 {
@@ -56,6 +63,26 @@ static lk_status parse_npy(const char *bytes, size_t size)
 static lk_status parse_csv(const char *bytes, size_t size)
 {
     return import("csv", bytes, size);
+}
+
+static lk_status read_safetensor(lk_safetensors *file, const lk_safetensor *stored)
+{
+    double *values = lk_region_alloc(&file->region, stored->elements, sizeof *values);
+    lk_tensor array = {values, LK_F64, .shape = stored->shape};
+    lk_dense_strides(&array.shape, array.strides);
+    return values ? lk_safetensors_read(file, stored, &array) : LK_NO_MEMORY;
+}
+
+static lk_status parse_safetensors(const char *bytes, size_t size)
+{
+    lk_safetensors file;
+    put_file("input", bytes, size);
+    lk_status status = lk_safetensors_open("input", &file);
+    for (int i = 0; status == LK_OK && i < file.count; i++)
+        if (lk_safetensors_find(&file, file.tensors[i].name))
+            status = read_safetensor(&file, &file.tensors[i]);
+    lk_safetensors_close(&file);
+    return status;
 }
 
 /* As far as the model, and without its files. */
@@ -145,5 +172,6 @@ const fuzz_target fuzz_targets[] = {
     {"idx", parse_idx, idx_seed, sizeof idx_seed - 1},
     {"npy", parse_npy, npy_seed, sizeof npy_seed - 1},
     {"csv", parse_csv, csv_seed, sizeof csv_seed - 1},
+    {"safetensors", parse_safetensors, safetensors_seed, sizeof safetensors_seed - 1},
     {0},
 };
