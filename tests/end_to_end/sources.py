@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from harness import lockstep, read_hdf5, sets
+from harness import lockstep, read_hdf5, sets, write_job
 
 # Where data is read from. Files that are quick to read are never copied to scratch.
 HOMES = {
@@ -22,6 +22,17 @@ def save(path, data, name="x", attrs=(), file=(), **options):
     with h5py.File(path, "a", **dict(file)) as f:
         f.create_dataset(name, data=data, **options).attrs.update(attrs)
     return f"{path}:/{name}"
+
+
+def write_numbering_job(count, **train):
+    """With an output of 0, each step's loss is the number of its example."""
+    write_job(
+        {"x": np.zeros((count, 1)), "y": np.arange(count)},
+        layers=[{"type": "dense", "units": 1, "bias": False}],
+        losses=[{"type": "mae", "target": "y"}],
+        metrics=[],
+        train={"batch_size": 1, **train},
+    )
 
 
 def write_viewer(fields, validation=None):

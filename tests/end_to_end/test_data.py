@@ -18,6 +18,7 @@ from harness import (
     write_hdf5,
     write_job,
 )
+from sources import write_numbering_job
 
 INTEGERS = ["i1", "u1"] + [order + kind + size for order in "<>" for kind in "iu" for size in "248"]
 FLOATS = [order + kind for order in "<>" for kind in ("f2", "f4", "f8")]
@@ -126,13 +127,7 @@ def test_paths_on_the_command_line_start_at_the_current_folder():
 
 
 def test_each_epoch_has_every_example_once_in_a_new_order():
-    write_job(  # with an output of 0, each step's loss is the number of its example
-        {"x": np.zeros((20, 1)), "y": np.arange(20)},
-        layers=[{"type": "dense", "units": 1, "bias": False}],
-        losses=[{"type": "mae", "target": "y"}],
-        metrics=[],
-        train={"batch_size": 1, "epochs": 2},
-    )
+    write_numbering_job(20, epochs=2)
     train("run")
     train("reseeded", *sets("train.seed=1"))
     epochs = np.reshape(logged("run", "loss") + logged("reseeded", "loss"), (4, 20))

@@ -25,7 +25,7 @@ from harness import (
     train,
     write_job,
 )
-from sources import HOMES, assert_reads, save, see
+from sources import HOMES, assert_reads, save, see, write_numbering_job
 
 
 def write_compressed_job(**options):
@@ -52,13 +52,7 @@ def test_the_same_bits_from_every_home_and_across_a_stop(shuffle, ranks):
 
 
 def test_blocks_stay_together():
-    write_job(  # with an output of 0, each step's loss is the number of its example
-        {"x": np.zeros((22, 1)), "y": np.arange(22)},
-        layers=[{"type": "dense", "units": 1, "bias": False}],
-        losses=[{"type": "mae", "target": "y"}],
-        metrics=[],
-        train={"batch_size": 1, "epochs": 1, "shuffle": {"block": 4}},
-    )
+    write_numbering_job(22, epochs=1, shuffle={"block": 4})
     train("run")
     order = logged("run", "loss")
     assert sorted(order) == list(range(22)) != order
