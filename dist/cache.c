@@ -189,18 +189,28 @@ static home choose_home(const lk_feed *feed, const lk_copy_need *need)
     return need->is_slow ? SCRATCH : AS_IT_IS;
 }
 
+/* A program may run its trainer again, which must not find a copy with holes. */
+static lk_status drop_on_failure(lk_data_table *table, lk_status status)
+{
+    if (status != LK_OK)
+        lk_copy_drop(table);
+    return status;
+}
+
 static lk_status cache_table(lk_feed *feed, filling f)
 {
     home choice = choose_home(feed, &f.need); /* rank 0's counts, as each way has its collectives */
     LK_TRY(lk_world_broadcast(f.t->world, &choice, sizeof choice));
     if (choice == MEMORY) {
+        LK_TRY(drop_on_failure(f.table, copy_to_memory(f)));
         feed->cached_bytes += f.need.bytes;
-        return copy_to_memory(f);
+        return LK_OK;
     }
     /* The cache is idle, and larger tiles make longer writes. */
     f.share.tile_bytes =
         lk_most(f.share.tile_bytes, count_room(feed) / (BUFFERS_OF_A_TILE * f.share.parts));
-    return choice == SCRATCH ? copy_to_scratch(f, feed == f.t->train) : LK_OK;
+    return choice == SCRATCH ? drop_on_failure(f.table, copy_to_scratch(f, feed == f.t->train))
+                             : LK_OK;
 }
 
 static lk_status divide_work(filling *f)
@@ -219,9 +229,15 @@ static lk_status divide_work(filling *f)
     return status;
 }
 
+static lk_status check_alarm(void *world)
+{
+    return lk_world_check_alarm(world);
+}
+
 lk_status lk_cache_feed(lk_feed *feed)
 {
-    filling f = {feed->trainer, .share.tile_bytes = SMALLEST_TILE_BYTES};
+    filling f = {feed->trainer, .share = {SMALLEST_TILE_BYTES, .check = check_alarm,
+                                          .context = feed->trainer->world}};
     LK_TRY(divide_work(&f));
     for (int field = 0; field < feed->data.count; field++)
         if ((f.table = feed->data.sources[field].table)) {

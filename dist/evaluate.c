@@ -78,6 +78,7 @@ static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed 
 static lk_status check_and_score(lk_pass *pass, lk_scores *scores)
 {
     LK_TRY(lk_feed_load(pass->feed));
+    lk_world_begin(pass->feed->trainer->world, LK_NO_STEP, "evaluation");
     LK_TRY(lk_check_classes(pass->feed, pass->feed->trainer->scored, true));
     return lk_score_pass(pass, scores);
 }
@@ -87,12 +88,13 @@ lk_status lk_trainer_evaluate_each(lk_trainer *t, lk_data data, const char *path
     lk_feed *feed = NULL;
     lk_pass pass = {0};
     LK_TRY(lk_check_ready(t, scores && data.count >= 0 && (data.fields || !data.count)));
+    lk_trainer_guard(t, "opening the data");
     lk_status status = lk_world_agree(t->world, prepare(t, data, path, &feed, &pass));
     if (status == LK_OK && pass.feed)
         status = check_and_score(&pass, scores);
     status = lk_world_agree(t->world, lk_pass_end(&pass, status));
     lk_feed_close(feed);
-    return status;
+    return lk_world_unguard(t->world, status);
 }
 
 lk_status lk_trainer_evaluate(lk_trainer *t, lk_data data, lk_scores *scores)

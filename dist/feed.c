@@ -207,6 +207,7 @@ lk_status lk_feed_plan(lk_feed *feed, lk_graph_builder *build, int variant, int6
            !(cached->build == build && cached->variant == variant && cached->rows == rows))
         cached = cached->next;
     if (!cached) {
+        LK_TRY(lk_world_check_alarm(feed->trainer->world));
         cached = lk_region_alloc(&feed->region, 1, sizeof *cached);
         if (!cached)
             return LK_NO_MEMORY;

@@ -55,21 +55,26 @@ static lk_status prepare(prediction *p, lk_data data, const char *const *layers,
     return lk_pass_write_to(&p->pass, path, "--output");
 }
 
+static lk_status check_and_predict(prediction *p)
+{
+    LK_TRY(lk_feed_load(p->feed));
+    lk_world_begin(p->t->world, LK_NO_STEP, "prediction");
+    LK_TRY(lk_check_classes(p->feed, p->outputs.needed, false));
+    return lk_pass_run(&p->pass);
+}
+
 lk_status lk_trainer_predict(lk_trainer *t, lk_data data, const char *const *layers,
                              int layer_count, const char *path)
 {
     prediction p = {.t = t};
     LK_TRY(lk_check_ready(t, path && data.count >= 0 && (data.fields || !data.count) &&
                                  layer_count >= 0 && (layers || !layer_count)));
+    lk_trainer_guard(t, "opening the data");
     lk_status status = lk_world_agree(t->world, prepare(&p, data, layers, layer_count, path));
     if (status == LK_OK)
-        status = lk_feed_load(p.feed);
-    if (status == LK_OK)
-        status = lk_check_classes(p.feed, p.outputs.needed, false);
-    if (status == LK_OK)
-        status = lk_pass_run(&p.pass);
+        status = check_and_predict(&p);
     status = lk_world_agree(t->world, lk_pass_end(&p.pass, status));
     lk_feed_close(p.feed);
     lk_region_free(&p.region);
-    return status;
+    return lk_world_unguard(t->world, status);
 }

@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-enum { STEPS_BETWEEN_TRACE_WRITES = 256, SECONDS_TO_EXIT = 1 };
+enum { STEPS_BETWEEN_TRACE_WRITES = 256, SECONDS_TO_EXIT = 1, SECONDS_OF_A_QUICK_START = 2 };
 
 typedef struct run {
     lk_trainer *t;
@@ -130,6 +130,28 @@ static bool improves(const lk_trainer *t, const lk_tree *name, double *record)
     return true;
 }
 
+/* The latest time from which there is room for so many `seconds` of work, and to save: one write
+ * may have to end before the last begins. */
+static double deadline_for(const run *r, double seconds)
+{
+    double needed = 1.5 * (seconds + 2 * lk_saver_estimate(&r->saver)) + SECONDS_TO_EXIT;
+    return r->options->time_limit > 0 ? r->t->created_at + r->options->time_limit - needed
+                                      : INFINITY;
+}
+
+/* A validation that is being made up has no deadline, or no launch might ever get past it. */
+static lk_status score_until_stopped(run *r, lk_scores *scores)
+{
+    lk_trainer *t = r->t;
+    double deadline = t->progress.step > r->first_step ? deadline_for(r, 0) : INFINITY;
+    lk_world_set_alarm(t->world, (lk_stop_cause){r->options->interrupt, .deadline = deadline});
+    lk_world_post_lookout(t->world);
+    lk_status status = lk_score_pass(&t->scoring, scores);
+    lk_world_dismiss_lookout(t->world);
+    lk_world_clear_alarm(t->world);
+    return status;
+}
+
 static lk_status validate(run *r, lk_scores *scores)
 {
     lk_trainer *t = r->t;
@@ -137,7 +159,7 @@ static lk_status validate(run *r, lk_scores *scores)
     double started = lk_now();
     lk_world_begin(t->world, progress->step, "validation");
     LK_TRY(lk_world_agree(t->world, r->trouble));
-    LK_TRY(lk_score_pass(&t->scoring, scores));
+    LK_TRY(score_until_stopped(r, scores));
     progress->best_score = progress->best_step ? progress->best_score : NAN;
     progress->stopping_score = progress->validated_step ? progress->stopping_score : NAN;
     if (improves(t, r->settings->best, &progress->best_score))
@@ -195,10 +217,11 @@ static lk_status settle(run *r, bool skipped)
     int64_t step = t->progress.step;
     lk_scores scores = {0};
     lk_status status = validation_is_due(r, &t->progress) ? validate(r, &scores) : LK_OK;
+    r->stop_asked |= status == LK_STOPPED;
     bool on_schedule = step > r->first_step && every(r->settings->log_every, step);
     if (t->progress.logged_step < step && (on_schedule || skipped || is_finished(r, &t->progress)))
         LK_TRY(log_step(r, skipped));
-    if (status != LK_OK)
+    if (status != LK_OK && status != LK_STOPPED)
         return save_before_failing(r, status);
     if (scores.count) {
         write_line(r, "validation", scores.values, scores.count);
@@ -228,13 +251,10 @@ static void report_step(const run *r, double loss)
                                                           (double)(step - r->first_step)});
 }
 
-/* An ask takes up to three steps to be heard and obeyed, and a validation may come between them.
- * Then one write may have to end before the last begins. */
+/* An ask takes up to three steps to be heard and obeyed, and a validation may come between them. */
 static bool time_is_up(const run *r)
 {
-    double needed = 3 * r->step_seconds + r->validation_seconds + 2 * lk_saver_estimate(&r->saver);
-    return r->options->time_limit > 0 &&
-           lk_now() + 1.5 * needed + SECONDS_TO_EXIT > r->t->created_at + r->options->time_limit;
+    return lk_now() > deadline_for(r, 3 * r->step_seconds + r->validation_seconds);
 }
 
 static lk_status launch(run *r)
@@ -379,7 +399,7 @@ static void announce(const run *r)
                   t->device->description.text, ranks > 1 ? " each" : "", r->options->folder);
 }
 
-static lk_status train(run *r)
+static lk_status start_up(run *r)
 {
     lk_trainer *t = r->t;
     LK_TRY(lk_check_alike(t->world, "their options", "--stop-at-step %" PRId64 "%s",
@@ -390,14 +410,36 @@ static lk_status train(run *r)
     LK_TRY(lk_snapshot_spread(t));
     r->last_step = lk_settings_last_step(r->settings, &t->progress);
     LK_TRY(has_nothing_to_do(r) ? LK_OK : lk_survey_data(t));
+    lk_world_begin(t->world, LK_NO_STEP, "planning");
     t->device->profile = r->options->profile ? &t->profile : NULL;
     lk_status prepared = lk_step_prepare(t);
     t->device->profile = NULL;
     LK_TRY(lk_world_agree(t->world, prepared));
+    lk_world_begin(t->world, LK_NO_STEP, "opening the log");
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
-    LK_TRY(r->options->trace && !has_nothing_to_do(r)
+    return r->options->trace && !has_nothing_to_do(r)
                ? lk_tracer_open(&t->tracer, t->world, r->options->trace)
-               : LK_OK);
+               : LK_OK;
+}
+
+/* A quick start goes on in spite of a stop, which then leaves a checkpoint. */
+static lk_status start_up_until_stopped(run *r)
+{
+    lk_world_set_alarm(r->t->world,
+                       (lk_stop_cause){r->options->interrupt, INFINITY, SECONDS_OF_A_QUICK_START});
+    lk_status status = start_up(r);
+    lk_world_clear_alarm(r->t->world);
+    return status == LK_STOPPED
+               ? lk_fail(
+                     LK_STOPPED,
+                     "stopped while starting, with nothing new to save; the same command continues")
+               : status;
+}
+
+static lk_status train(run *r)
+{
+    lk_trainer *t = r->t;
+    LK_TRY(start_up_until_stopped(r));
     announce(r);
 
     r->ahead = t->progress;
@@ -428,7 +470,7 @@ static lk_status conclude(run *r)
                                                                         : t->job.model->dtype,
                                        r->options->profile, r->options->context);
     LK_TRY(lk_world_agree(t->world, r->trouble));
-    return r->stop_asked && !is_finished(r, &t->progress)
+    return r->stop_asked && (!is_finished(r, &t->progress) || validation_is_due(r, &t->progress))
                ? lk_fail(LK_STOPPED,
                          "saved and stopped at step %" PRId64 "; the same command continues",
                          t->progress.step)
@@ -461,8 +503,9 @@ lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
             LK_INVALID,
             "--init and --resume exclude each other: a checkpoint brings its own parameters");
     run r = {.t = t, .settings = &t->job.settings, .options = options};
-    lk_status status = train(&r);
-    lk_world_set_timeout(t->world, 0);
-    status = lk_tracer_close(&t->tracer, close_folder(&r, status));
-    return status == LK_OK ? conclude(&r) : status;
+    lk_trainer_guard(t, "loading the parameters");
+    lk_status status = close_folder(&r, train(&r));
+    lk_trainer_guard(t, "finishing");
+    status = lk_tracer_close(&t->tracer, status);
+    return lk_world_unguard(t->world, status == LK_OK ? conclude(&r) : status);
 }

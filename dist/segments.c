@@ -92,7 +92,7 @@ void lk_segments_close(lk_segments *s)
         return;
     lk_alias_free(&s->alias);
     if (s->window != MPI_WIN_NULL && !s->world->has_left)
-        MPI_Win_free(&s->window);
+        LK_MPI(s->world, MPI_Win_free(&s->window));
     free(s);
 }
 

@@ -1,5 +1,6 @@
 #include "dist/settings.h"
 
+#include "core/library.h"
 #include "io/source.h"
 
 #include <string.h>
@@ -89,7 +90,7 @@ static const lk_option distributed_options[] = {
      .help = "each rank updates a slice of the parameters, and keeps only its moments"},
     {"compression", LK_WORD, .fallback = "none", .choices = LK_CHOICES("none", "bf16"),
      .help = "of gradients between nodes"},
-    {"timeout", LK_REAL, .fallback = "600", .above_min = true,
+    {"timeout", LK_REAL, .fallback = LK_STRING(LK_DEFAULT_TIMEOUT), .above_min = true,
      .help = "seconds without progress on any rank, after which the job ends"},
     {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
      .help = "bytes of data that a node holds in memory"},

@@ -7,6 +7,8 @@
 
 enum { LK_FIRST_LOSS_SCALE = 1 << 16 };
 
+#define LK_DEFAULT_TIMEOUT 600 /* also until the job has been read */
+
 /* 0 stands for a key that was not given. */
 typedef struct lk_settings {
     int64_t batch_size, micro_batch_size;

@@ -137,6 +137,7 @@ lk_status lk_feed_load(lk_feed *feed)
     lk_world *world = feed->trainer->world;
     if (feed->is_loaded)
         return LK_OK;
+    lk_world_begin(world, LK_NO_STEP, "loading the data");
     LK_TRY(lk_world_agree(world, check_same_everywhere(feed)));
     LK_TRY(lk_cache_feed(feed));
     LK_TRY(lk_world_agree(world, start_reading(feed)));

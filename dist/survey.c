@@ -123,6 +123,7 @@ lk_status lk_survey_data(lk_trainer *t)
 {
     LK_TRY(lk_feed_load(t->train));
     LK_TRY(t->validation ? lk_feed_load(t->validation) : LK_OK);
+    lk_world_begin(t->world, LK_NO_STEP, "surveying the data");
     LK_TRY(lk_check_classes(t->train, t->scored, true));
     LK_TRY(t->validation ? lk_check_classes(t->validation, t->scored, true) : LK_OK);
     return measure_all(t);

@@ -24,12 +24,18 @@ void lk_notify(const lk_trainer *t, const char *format, ...)
         t->listener.notice(t->listener.context, text);
 }
 
+void lk_trainer_guard(lk_trainer *t, const char *activity)
+{
+    lk_world_guard(t->world, t->job.is_fed ? 0 : t->job.settings.timeout, activity);
+}
+
 static lk_status create(lk_world *world, const lk_resources *resources, lk_trainer **trainer)
 {
     static const lk_resources defaults = {0};
     resources = resources ? resources : &defaults;
     LK_TRY(LK_GIVEN(world));
-    LK_TRY(lk_check_same_build(world));
+    LK_TRY(lk_check_same_build(world)); /* a program's ranks may come as late as they like */
+    lk_world_guard(world, LK_DEFAULT_TIMEOUT, "starting");
     LK_TRY(lk_check_alike(world, "their device", "%s",
                           resources->device ? resources->device : "auto"));
     lk_trainer *t = *trainer = lk_alloc(1, sizeof *t);
@@ -67,8 +73,10 @@ void lk_trainer_free(lk_trainer *t)
     free(t);
 }
 
-static lk_status keep_if_made(lk_status status, lk_trainer *t, lk_trainer **trainer)
+static lk_status keep_if_made(lk_world *world, lk_status status, lk_trainer *t,
+                              lk_trainer **trainer)
 {
+    status = world ? lk_world_unguard(world, status) : status;
     *trainer = status == LK_OK ? t : NULL;
     if (status != LK_OK)
         lk_trainer_free(t);
@@ -149,6 +157,7 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
 {
     lk_job *job = &t->job;
     LK_TRY(read_settings(&t->region, job, path));
+    lk_world_guard(t->world, job->settings.timeout, "opening the data");
     if (job->is_fed) {
         lk_field *field = job->fields;
         LK_EACH_CHILD (spec, lk_job_split(job, "train"))
@@ -200,6 +209,7 @@ static lk_status start_from_job(lk_trainer *t, const char *path, const char *tex
                           t->is_root ? read_job_file(t, path, text, settings, count) : LK_OK));
     LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
     LK_TRY(lk_world_agree(t->world, open_training_data(t, path ? path : "the job")));
+    lk_world_begin(t->world, LK_NO_STEP, "connecting the ranks");
     LK_TRY(lk_check_same_model(t));
     LK_TRY(lk_state_allocate_for_training(t));
     return t->job.is_fed ? lk_state_begin(t) : LK_OK;
@@ -212,7 +222,8 @@ static lk_status from_job(lk_world *world, const lk_resources *resources, const 
     lk_trainer *t = NULL;
     LK_TRY(LK_GIVEN(trainer));
     lk_status status = create(world, resources, &t);
-    return keep_if_made(status == LK_OK ? start_from_job(t, path, text, settings, count) : status,
+    return keep_if_made(world,
+                        status == LK_OK ? start_from_job(t, path, text, settings, count) : status,
                         t, trainer);
 }
 
@@ -268,6 +279,7 @@ static lk_status start_from_checkpoint(lk_trainer *t, const char *path)
     LK_TRY(lk_world_agree(t->world, status));
     LK_TRY(lk_world_broadcast_text(t->world, &t->region, &job->text));
     LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : read_settings(&t->region, job, path)));
+    lk_world_guard(t->world, job->settings.timeout, "loading the checkpoint");
     for (int f = 0; f < job->field_count; f++)
         LK_TRY(lk_world_broadcast(t->world, &job->fields[f].shape, sizeof(lk_shape)));
     LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : follow_root(t)));
@@ -285,7 +297,7 @@ lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources
         t->job.changes = changes;
         status = start_from_checkpoint(t, path);
     }
-    return keep_if_made(status, t, trainer);
+    return keep_if_made(world, status, t, trainer);
 }
 
 lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,

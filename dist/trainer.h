@@ -78,6 +78,10 @@ lk_status lk_check_ready(const lk_trainer *trainer, bool has_arguments);
 lk_status lk_trainer_enter(lk_trainer *t);
 lk_status lk_state_begin(lk_trainer *t);
 
+/* lk_world_guard with the job's timeout. A program that feeds its trainer has none, since its ranks
+ * may come to a call at any time. */
+void lk_trainer_guard(lk_trainer *t, const char *activity);
+
 void lk_notify(const lk_trainer *t, const char *format, ...) LK_PRINTF(2);
 
 static inline lk_tree *lk_job_split(const lk_job *job, const char *name)

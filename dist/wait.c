@@ -29,21 +29,14 @@ lk_status lk_wait_more(lk_wait *wait)
     return LK_OK;
 }
 
-static double processor_time(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count)
 {
     for (int done = 0;;) {
-        double started = processor_time();
+        double started = lk_seconds_on(CLOCK_THREAD_CPUTIME_ID);
         LK_TRY(LK_MPI(wait.world, MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE)));
         if (done)
             return LK_OK;
-        if (processor_time() - started > BUSY_POLL_SECONDS) {
+        if (lk_seconds_on(CLOCK_THREAD_CPUTIME_ID) - started > BUSY_POLL_SECONDS) {
             wait.active_at = lk_now();
             LK_TRY(is_early(&wait) ? LK_OK : lk_world_watch(wait.world));
         } else {

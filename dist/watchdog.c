@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 enum {
-    PULSES_IN_A_TIMEOUT = 4,
     LONGEST_POLL_SECONDS = 1, /* a rank that has not looked for so long was not waiting */
     ROLL_CALL_SECONDS = 2,
     SECONDS_FOR_THE_REPORT = 20, /* in which the launcher should end those who do not make it */
@@ -19,7 +18,23 @@ enum {
 
 void lk_world_set_timeout(lk_world *world, double seconds)
 {
+    lk_world_dismiss_lookout(world);
     world->watchdog.timeout = world->size > 1 ? seconds : 0;
+}
+
+void lk_world_guard(lk_world *world, double seconds, const char *activity)
+{
+    lk_world_set_timeout(world, world->has_threads ? seconds : 0);
+    lk_world_begin(world, LK_NO_STEP, activity);
+    lk_world_post_lookout(world);
+}
+
+/* On its way here, the failure may have been taken for that of something with a fallback. */
+lk_status lk_world_unguard(lk_world *world, lk_status status)
+{
+    const char *verdict = world->watchdog.verdict.text;
+    lk_world_set_timeout(world, 0);
+    return *verdict ? lk_fail(LK_FAILED, "%s", verdict) : status;
 }
 
 void lk_world_begin(lk_world *world, int64_t step, const char *activity)
@@ -30,8 +45,7 @@ void lk_world_begin(lk_world *world, int64_t step, const char *activity)
     w->progress_at = w->pulsed_at = w->timeout > 0 ? lk_now() : 0;
 }
 
-/* An empty message needs no answer and no buffer. */
-static void tell_all(lk_world *world, int tag)
+void lk_world_tell_all(lk_world *world, int tag)
 {
     for (int rank = 0; rank < world->size; rank++) {
         MPI_Request request;
@@ -41,8 +55,7 @@ static void tell_all(lk_world *world, int tag)
     }
 }
 
-/* The sender of a message that has come, or -1. */
-static int hear(lk_world *world, int tag)
+int lk_world_hear(lk_world *world, int tag)
 {
     int found = 0;
     MPI_Status from;
@@ -59,19 +72,19 @@ void lk_world_pulse(lk_world *world)
     if (w->timeout == 0 || world->has_left)
         return;
     w->progress_at = lk_now();
-    if (w->progress_at - w->pulsed_at < w->timeout / PULSES_IN_A_TIMEOUT)
+    if (w->progress_at - w->pulsed_at < w->timeout / LK_PULSES_IN_A_TIMEOUT)
         return;
     w->pulsed_at = w->progress_at;
-    tell_all(world, LK_TAG_PULSE);
+    lk_world_tell_all(world, LK_TAG_PULSE);
     lk_world_make_progress(world);
 }
 
 static void call_roll(lk_world *world)
 {
     world->watchdog.has_answered[world->rank] = true;
-    tell_all(world, LK_TAG_ROLL);
+    lk_world_tell_all(world, LK_TAG_ROLL);
     for (double end = lk_now() + ROLL_CALL_SECONDS; lk_now() < end;) {
-        int rank = hear(world, LK_TAG_ROLL);
+        int rank = lk_world_hear(world, LK_TAG_ROLL);
         if (rank >= 0)
             world->watchdog.has_answered[rank] = true;
         else
@@ -81,8 +94,9 @@ static void call_roll(lk_world *world)
 
 static lk_status give_up(lk_world *world)
 {
-    const lk_watchdog *w = &world->watchdog;
+    lk_watchdog *w = &world->watchdog;
     int silent = 0, first_silent = -1, reporter = -1;
+    lk_world_dismiss_lookout(world); /* which would move on the operations that are given up */
     call_roll(world);
     for (int rank = world->size - 1; rank >= 0; rank--) {
         *(w->has_answered[rank] ? &reporter : &first_silent) = rank;
@@ -96,22 +110,28 @@ static lk_status give_up(lk_world *world)
         snprintf(cause.text, sizeof cause.text,
                  silent > 1 ? "%.200s and %d more do not answer" : "%.200s does not answer",
                  lk_world_name(world, first_silent).text, silent - 1);
+    char step[32] = "";
+    if (w->step != LK_NO_STEP)
+        snprintf(step, sizeof step, "step %" PRId64 ": ", w->step);
+    snprintf(w->verdict.text, sizeof w->verdict.text,
+             "%sno progress in %s for %g seconds (distributed.timeout); %.300s", step, w->activity,
+             w->timeout, cause.text);
     world->has_left = true;
-    return lk_fail(LK_FAILED,
-                   "step %" PRId64 ": no progress in %s for %g seconds (distributed.timeout); %s",
-                   w->step, w->activity, w->timeout, cause.text);
+    return lk_fail(LK_FAILED, "%s", w->verdict.text);
 }
 
 lk_status lk_world_watch(lk_world *world)
 {
     lk_watchdog *w = &world->watchdog;
+    lk_world_is_stopping(world); /* a rank that waits may be the one that was told */
     if (w->timeout == 0)
         return LK_OK;
+    atomic_store(&world->lookout.has_waited, true);
     double now = lk_now();
-    if (now - w->watched_at > LONGEST_POLL_SECONDS || hear(world, LK_TAG_PULSE) >= 0)
+    if (now - w->watched_at > LONGEST_POLL_SECONDS || lk_world_hear(world, LK_TAG_PULSE) >= 0)
         w->progress_at = now;
     w->watched_at = now;
-    int caller = hear(world, LK_TAG_ROLL);
+    int caller = lk_world_hear(world, LK_TAG_ROLL);
     if (caller >= 0)
         w->has_answered[caller] = true;
     return caller >= 0 || now - w->progress_at > w->timeout ? give_up(world) : LK_OK;

@@ -16,6 +16,7 @@ enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
         LK_TRY((ranks)->has_left ? LK_FAILED : LK_OK); /* whose message stays */ \
         LK_TRY(LK_MPI(ranks, call));                                             \
         LK_TRY(lk_wait_for((lk_wait){.world = (ranks)}, &request, 1));           \
+        lk_world_pulse(ranks);                                                   \
     } while (0)
 
 static lk_status checked(int code)

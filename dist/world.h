@@ -7,6 +7,8 @@
 #include "core/tensor.h"
 #include "lockstep/trainer.h"
 
+#include <signal.h>
+
 int lk_world_node_count(const lk_world *world);
 int lk_world_node_size(const lk_world *world);
 int lk_world_node_rank(const lk_world *world);
@@ -22,10 +24,34 @@ void lk_world_make_progress(lk_world *world);
 
 /* dist/watchdog.c. With a timeout, a wait fails, and its rank leaves the world, once no rank has
  * begun an activity or given a pulse for so long. A loop that waits for a device calls the last. */
+enum { LK_NO_STEP = -1 };
+
 void lk_world_set_timeout(lk_world *world, double seconds);
 void lk_world_begin(lk_world *world, int64_t step, const char *activity);
 void lk_world_pulse(lk_world *world);
 lk_status lk_world_watch(lk_world *world);
+
+/* The timeout for work outside steps, with a lookout; there is none if MPI grants no threads. The
+ * second ends any timeout, and gives `status` or else the watchdog's own failure. */
+void lk_world_guard(lk_world *world, double seconds, const char *activity);
+lk_status lk_world_unguard(lk_world *world, lk_status status);
+
+/* dist/lookout.c. In between, whatever keeps the calling thread busy counts as progress. */
+void lk_world_post_lookout(lk_world *world);
+void lk_world_dismiss_lookout(lk_world *world);
+
+/* dist/alarm.c. All ranks set it together, and it rings on all soon after one has a cause. Long
+ * loops check it, on any thread, and fail with LK_STOPPED; that must still be agreed on. */
+typedef struct lk_stop_cause {
+    const volatile sig_atomic_t *flag; /* optional */
+    double deadline;                   /* by lk_now */
+    double grace;                      /* seconds in which the work may yet end by itself */
+} lk_stop_cause;
+
+void lk_world_set_alarm(lk_world *world, lk_stop_cause cause);
+void lk_world_clear_alarm(lk_world *world);
+bool lk_world_is_stopping(lk_world *world);
+lk_status lk_world_check_alarm(lk_world *world);
 
 /* In place; the type is f32 or f64. */
 lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count);

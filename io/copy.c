@@ -82,6 +82,17 @@ void lk_copy_use_scratch(lk_data_table *t, int descriptor)
     t->is_settled = true;
 }
 
+void lk_copy_drop(lk_data_table *t)
+{
+    if (t->memory)
+        munmap(t->memory, t->bytes);
+    if (t->scratch >= 0)
+        close(t->scratch);
+    t->memory = NULL;
+    t->scratch = -1;
+    t->is_settled = false;
+}
+
 void lk_copy_touch(const lk_data_table *t)
 {
     for (int64_t at = 0, page = sysconf(_SC_PAGESIZE); at < t->bytes; at += page)

@@ -26,6 +26,9 @@ int lk_copy_create_in_folder(const lk_data_table *table, const char *folder);
 lk_status lk_copy_use_memory(lk_data_table *table, int descriptor);
 void lk_copy_use_scratch(lk_data_table *table, int descriptor);
 
+/* Leaves the table as if it had never had a copy. */
+void lk_copy_drop(lk_data_table *table);
+
 /* Whether several threads may fill copies at once. */
 bool lk_copy_allows_threads(void);
 
@@ -35,6 +38,8 @@ enum { LK_COPY_PASSES = 2 };
 typedef struct lk_copy_share {
     int64_t tile_bytes;
     int pass, part, parts;
+    lk_status (*check)(void *context); /* before each tile; a failure ends the part */
+    void *context;
 } lk_copy_share;
 
 /* io/fill.c. All parts of a pass must be done before the next one begins. */

@@ -78,6 +78,7 @@ static lk_status decode_tile(filling *f, const lk_box *tile, int64_t before)
 {
     const lk_data_table *t = f->t;
     const lk_shard *s = f->shard;
+    LK_TRY(f->share.check(f->share.context));
     lk_runs run = lk_first_run(tile, tile, &s->kept);
     if (t->memory && run.length == lk_shape_size(&tile->shape))
         return lk_shard_fetch(t, f->reader, s, tile, t->memory + s->offset + run.to * f->size);
@@ -109,6 +110,7 @@ static lk_status decode_band(filling *f, const lk_box *band)
 static lk_status order_slab(filling *f, const lk_box *slab)
 {
     int64_t bytes = slab->shape.dims[0] * f->shard->row_bytes;
+    LK_TRY(f->share.check(f->share.context));
     LK_TRY(lk_buffer_reserve(&f->buffers[0], bytes));
     LK_TRY(lk_buffer_reserve(&f->buffers[1], bytes));
     LK_TRY(lk_read_at(f->t->scratch, offset_of(f, slab), f->buffers[0].bytes, bytes, scratch_name));

@@ -1,13 +1,12 @@
 #include "io/table.h"
 
 #include "core/options.h"
+#include "io/copy.h"
 #include "io/pattern.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 const lk_tree *lk_table_names(const lk_tree *spec)
 {
@@ -211,10 +210,7 @@ void lk_table_release(lk_data_table *t)
 {
     if (!t || --t->users > 0)
         return;
-    if (t->memory)
-        munmap(t->memory, t->bytes);
-    if (t->scratch >= 0)
-        close(t->scratch);
+    lk_copy_drop(t);
     for (int64_t i = 0; i < t->shard_count; i++)
         lk_array_close(&t->shards[i].array);
     lk_region_free(&t->region);

@@ -248,6 +248,14 @@ def test_data_of_another_length_is_refused():
     assert "30 examples, but this run began with 29" in failure(*CONTINUE)
 
 
+def test_data_of_another_shape_is_refused():
+    train("run", "--stop-at-step", 6)
+    for split in ("train", "validation"):
+        write_hdf5(f"{split}.h5", examples(29, shape=(6,)))
+    message = failure(*CONTINUE)
+    assert all(word in message for word in ("field 'x'", "[5]", "[6]"))
+
+
 def test_resume_carries_the_whole_state_to_a_new_folder():
     train("first", *COSINE, "--stop-at-step", 6)
     before = snapshot("first")

@@ -110,9 +110,23 @@ def test_one_folder_takes_one_run_even_without_locks():
         wait_until(Path("run/latest.h5").exists)
         assert evaluate("run/latest.h5")["examples"] == 11
     step = step_of("run/latest.h5") + 5
-    train("run", "--stop-at-step", step, **lockless)
+    # Rank 0 takes longer than the timeout to make sure that the lock is abandoned.
+    train("run", "--stop-at-step", step, *sets("distributed.timeout=1"), ranks=2, **lockless)
     assert logged("run", "step") == list(range(1, step + 1))
     assert not any(Path("run/lock").read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("status", "ends_with", "asks"), [(75, 0, "requeue 7\n"), (0, 0, ""), (1, 1, "")]
+)
+def test_the_slurm_example_requeues_only_a_stopped_run(status, ends_with, asks):
+    for name, body in {"srun": f"exit {status}", "scontrol": 'echo "$@"'}.items():
+        Path(name).write_text(f"#!/bin/sh\n{body}\n")
+        Path(name).chmod(0o755)
+    script = Path(__file__).parents[2] / "examples/train.sbatch"
+    env = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    done = subprocess.run(["bash", script, "job.yaml"], env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (ends_with, asks)
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole():

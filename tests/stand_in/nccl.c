@@ -4,6 +4,7 @@
 
 #include <mpi.h>
 #include <nccl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@ struct ncclComm {
     MPI_Comm ranks;
     int rank, size;
     long sums_done;
+    bool is_broken;
 };
 
 typedef enum kind { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL } kind;
@@ -60,7 +62,11 @@ static void run(void *argument)
     if (aborted || o->communicator->size == 1)
         return;
     ncclComm_t c = o->communicator;
-    is_stuck = ++c->sums_done == setting("STAND_IN_NCCL_FAILS", 0) && c->rank == c->size - 1;
+    bool is_last = c->rank == c->size - 1;
+    c->is_broken = ++c->sums_done == setting("STAND_IN_NCCL_FAILS", 0) && is_last;
+    is_stuck = c->is_broken || c->sums_done == setting("STAND_IN_NCCL_FREEZES", 0);
+    if (is_stuck && is_last && !c->is_broken)
+        raise(SIGSTOP);
     if (is_stuck)
         return;
     long own[] = {o->count, o->type, o->kind}, roots[] = {o->count, o->type, o->kind};
@@ -163,7 +169,7 @@ ncclResult_t ncclGroupEnd(void)
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *state)
 {
     REQUIRE(communicator);
-    *state = is_stuck ? ncclRemoteError : ncclSuccess;
+    *state = communicator->is_broken ? ncclRemoteError : ncclSuccess;
     return ncclSuccess;
 }
 

@@ -3,11 +3,12 @@
  * check descriptors, to the real libraries. It shows that we use them as they are documented; only
  * a GPU can show that they behave so.
  *
- *   STAND_IN_GPUS        how many it shows (1); "own" gives each rank a different single one
- *   STAND_IN_BYTES       the memory of each
- *   STAND_IN_DECLINES    if set, cuBLASLt and cuDNN find no algorithm
- *   STAND_IN_NCCL_FAILS  the sum, counted from 1, at which the last rank's network breaks
- *   STAND_IN_REPORT      a file to which each process adds a line of JSON with its counts */
+ *   STAND_IN_GPUS          how many it shows (1); "own" gives each rank a different single one
+ *   STAND_IN_BYTES         the memory of each
+ *   STAND_IN_DECLINES      if set, cuBLASLt and cuDNN find no algorithm
+ *   STAND_IN_NCCL_FAILS    the sum, counted from 1, at which the last rank's network breaks
+ *   STAND_IN_NCCL_FREEZES  the sum at which that rank freezes, and for which the others wait
+ *   STAND_IN_REPORT        a file to which each process adds a line of JSON with its counts */
 #ifndef LK_TESTS_STAND_IN_H
 #define LK_TESTS_STAND_IN_H
 
