@@ -13,18 +13,19 @@ typedef struct report {
     void *context;
 } report;
 
-static void say(const report *r, const char *subject, const char *format, ...) LK_PRINTF(3);
+typedef struct topic {
+    const report *r;
+    const char *subject;
+} topic;
 
-static void say(const report *r, const char *subject, const char *format, ...)
+static void put_line(void *context, const char *text)
 {
-    char text[LK_MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (r->t->is_root)
-        r->sink(r->context, subject, text);
+    const topic *on = context;
+    if (on->r->t->is_root)
+        on->r->sink(on->r->context, on->subject, text);
 }
+
+#define say(r, subject, ...) lk_tell(put_line, &(topic){r, subject}, __VA_ARGS__)
 
 static void describe_libraries(const report *r)
 {

@@ -13,17 +13,6 @@ const char *lk_version(void)
     return LK_VERSION;
 }
 
-void lk_notify(const lk_trainer *t, const char *format, ...)
-{
-    char text[LK_MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (t->is_root && t->listener.notice)
-        t->listener.notice(t->listener.context, text);
-}
-
 void lk_trainer_guard(lk_trainer *t, const char *activity)
 {
     lk_world_guard(t->world, t->job.is_fed ? 0 : t->job.settings.timeout, activity);

@@ -2,6 +2,7 @@
 #ifndef LK_DIST_TRAINER_H
 #define LK_DIST_TRAINER_H
 
+#include "core/notice.h"
 #include "core/plan.h"
 #include "core/profile.h"
 #include "dist/courier.h"
@@ -82,7 +83,8 @@ lk_status lk_state_begin(lk_trainer *t);
  * may come to a call at any time. */
 void lk_trainer_guard(lk_trainer *t, const char *activity);
 
-void lk_notify(const lk_trainer *t, const char *format, ...) LK_PRINTF(2);
+#define lk_notify(t, ...) \
+    lk_tell((t)->is_root ? (t)->listener.notice : NULL, (t)->listener.context, __VA_ARGS__)
 
 static inline lk_tree *lk_job_split(const lk_job *job, const char *name)
 {

@@ -6,17 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-void lk_import_notify(const lk_importer *im, const char *format, ...)
-{
-    char text[LK_MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    if (im->options->notice)
-        im->options->notice(im->options->context, text);
-}
-
 void lk_import_begin_stage(lk_importer *im, double share)
 {
     im->stage_start += im->stage_share;

@@ -2,6 +2,7 @@
 #ifndef LK_IO_IMPORT_IMPORTER_H
 #define LK_IO_IMPORT_IMPORTER_H
 
+#include "core/notice.h"
 #include "io/row_file.h"
 #include "io/words.h"
 #include "lockstep/import.h"
@@ -25,7 +26,8 @@ lk_status lk_import_csv(lk_importer *im);
 lk_status lk_import_text(lk_importer *im);
 lk_status lk_import_images(lk_importer *im);
 
-void lk_import_notify(const lk_importer *im, const char *format, ...) LK_PRINTF(2);
+#define lk_import_notify(im, ...) \
+    lk_tell((im)->options->notice, (im)->options->context, __VA_ARGS__)
 
 /* The next stage takes this share of the whole work. Progress is the share done of the stage. */
 void lk_import_begin_stage(lk_importer *im, double share);
