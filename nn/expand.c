@@ -212,7 +212,7 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
     for (int i = 0; i < use->input_count; i++) {
         const char *name =
             lk_region_format(&model->region, "%s%s", inner.prefix, lk_tree_at(inputs, i)->text);
-        LK_TRY(lk_name_add(model, (lk_name){name, use->inputs[i], LK_NO_LAYER}, inputs));
+        LK_TRY(lk_name_add(model, (lk_name){name, use->inputs[i], .layer = LK_NO_LAYER}, inputs));
     }
     *output = use->inputs[0];
     return expand_list(&inner, lk_tree_get(block, "layers"), output);
@@ -244,7 +244,7 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
                                     .input_count = 1},
                          output));
     }
-    return lk_name_add(s->model, (lk_name){layer.name, *output, index}, layer.options);
+    return lk_name_add(s->model, (lk_name){layer.name, *output, .layer = index}, layer.options);
 }
 
 static lk_status read_layer(const scope *s, const lk_tree *entry, int position, lk_layer *layer)
@@ -291,7 +291,7 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
         LK_TRY(expand_copy(s, layer, suffix, block, last));
         layer.inputs[0] = *last;
     }
-    return lk_name_add(s->model, (lk_name){layer.name, *last, LK_REPEATED}, entry);
+    return lk_name_add(s->model, (lk_name){layer.name, *last, .layer = LK_REPEATED}, entry);
 }
 
 static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last)
@@ -314,7 +314,7 @@ lk_status lk_model_expand(lk_model *model, const lk_tree *job)
             LK_TRY(lk_options_check(&model->region, block, owner.text, lk_block_options, NULL));
     }
     for (int f = 0; f < model->field_count; f++)
-        LK_TRY(lk_name_add(model, (lk_name){model->fields[f].name, f, LK_NO_LAYER}, job));
+        LK_TRY(lk_name_add(model, (lk_name){model->fields[f].name, f, .layer = LK_NO_LAYER}, job));
     lk_signal last = 0;
     return expand_list(&top, lk_tree_get(job, "layers"), &last);
 }

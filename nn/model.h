@@ -93,6 +93,7 @@ typedef struct lk_name {
     const char *name;
     lk_signal signal;
     int layer; /* that holds its parameters, if it names a plain layer */
+    uint64_t hash;
 } lk_name;
 
 enum {

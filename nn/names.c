@@ -4,13 +4,23 @@
 #include <stdio.h>
 #include <string.h>
 
+/* After FNV-1a. Comparing the names themselves takes seconds in the largest models. */
+static uint64_t hash_on(uint64_t hash, const char *text)
+{
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 0x100000001b3;
+    return hash;
+}
+
 static const lk_name *find_name(const lk_model *model, const char *prefix, const char *name)
 {
     size_t length = strlen(prefix);
+    uint64_t hash = hash_on(hash_on(0, prefix), name);
     for (int i = model->name_count - 1; i >= 0; i--) {
-        const char *known = model->names[i].name;
-        if (strncmp(known, prefix, length) == 0 && strcmp(known + length, name) == 0)
-            return &model->names[i];
+        const lk_name *known = &model->names[i];
+        if (known->hash == hash && strncmp(known->name, prefix, length) == 0 &&
+            strcmp(known->name + length, name) == 0)
+            return known;
     }
     return NULL;
 }
@@ -57,6 +67,7 @@ lk_status lk_name_add(lk_model *model, lk_name name, const lk_tree *place)
     model->names = lk_region_grow(&model->region, model->names, model->name_count, sizeof(lk_name));
     if (!model->names)
         return LK_NO_MEMORY;
+    name.hash = hash_on(0, name.name);
     model->names[model->name_count++] = name;
     return LK_OK;
 }
