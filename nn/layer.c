@@ -136,16 +136,33 @@ lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double
     return use_buffer(c, LK_MEASURED, key, width, start);
 }
 
+static bool is_used(const lk_call *c)
+{
+    lk_trace *t = c->trace;
+    const lk_model *model = t->model;
+    if (!t->used &&
+        (t->used = lk_graph_alloc(c->g, model->field_count + model->layer_count, sizeof(bool)))) {
+        lk_model_mark_measured(model, t->used);
+        lk_model_needs(model, t->used);
+    }
+    return !t->used || t->used[model->field_count + (c->layer - model->layers)];
+}
+
 void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weight)
 {
     lk_graph *g = c->g;
     const lk_trace *t = c->trace;
     if (!t->model->complete || g->status != LK_OK)
         return;
+    int index = c->layer->parameters[find_slot(t->model, c->layer, key)];
+    if (lk_get_flag(t->model->parameters[index].layer->options, "frozen")) /* its first owner */
+        return;
     lk_value parts[] = {lk_reshape(g, lk_mul(g, value, weight), LK_SHAPE(lk_size(value))),
                         lk_reshape(g, weight, LK_SHAPE(1))};
     lk_value seen = lk_concat(g, parts, LK_COUNT(parts), 0);
-    lk_value *all = &t->observations[c->layer->parameters[find_slot(t->model, c->layer, key)]];
+    if (!is_used(c)) /* so a NaN here spoils no step, and is left out */
+        seen = lk_select(g, lk_finite(g, lk_flaws(g, seen)), seen, lk_like(g, seen, 0));
+    lk_value *all = &t->observations[index];
     *all = *all ? lk_add(g, *all, seen) : seen;
 }
 

@@ -17,6 +17,7 @@ typedef struct lk_trace {
     lk_value *observations; /* for each statistic: its weighted sum, then the weight */
     lk_value *faults;       /* for each class check: each example's largest offender, or -inf */
     int fault_count;
+    bool *used; /* for each signal: whether a loss or a metric depends on it; NULL until asked */
 } lk_trace;
 
 /* False if the graph has failed. */

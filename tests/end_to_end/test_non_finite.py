@@ -71,3 +71,18 @@ def test_the_first_layer_is_named_and_masked_padding_is_not():
     ]
     write_job(data, layers=layers, train={"micro_batch_size": 3})
     assert "first in the output of layer 'culprit' (log);" in failure("train", "job.yaml", status=1)
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_batch_norm_that_nothing_uses_leaves_out_what_is_not_finite(ranks):
+    data = examples(16) | {"z": np.full((16, 1), 5.0)}
+    data["z"][15] = np.nan
+    layers = [
+        {"type": "batch_norm", "name": "idle", "input": "z"},
+        {"type": "dense", "units": 3, "input": "x"},
+    ]
+    write_job(data, layers=layers, train={"shuffle": False, "epochs": 1})
+    train("run", ranks=ranks)
+    assert logged("run", "skipped") == [None, None]
+    assert state_at(2)["parameters/idle.running_mean"] == pytest.approx([0.5])
+    assert state_at(2)["parameters/idle.running_var"] == pytest.approx([0.9])

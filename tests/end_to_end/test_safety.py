@@ -130,6 +130,14 @@ def test_a_layer_that_is_unfrozen_takes_a_first_step_of_adams_size():
     np.testing.assert_allclose(abs(moved), 0.01, rtol=1e-3)
 
 
+def test_a_frozen_batch_norm_stays_frozen_in_a_layer_that_shares_it():
+    norms = [{"type": "batch_norm", "frozen": True}, {"type": "batch_norm", "share": "0"}]
+    write_job(layers=[*norms, {"type": "dense", "units": 3}])
+    train("run")
+    for key, start in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
+        assert (parameters("run")[f"0.{key}"] == start).all(), key
+
+
 def test_early_stopping_keeps_its_validations():
     write_job(train={"early_stopping": {"patience": 2}})
     train("run", "--stop-at-step", 5)
