@@ -22,7 +22,8 @@ static bool build_output(lk_graph *g, const lk_batch *batch, int signal, void *c
 
 lk_status lk_check_ready(const lk_trainer *trainer, bool has_arguments)
 {
-    LK_TRY(LK_GIVEN(trainer));
+    if (!trainer)
+        return lk_fail(LK_INVALID, "`trainer` is NULL: it was never opened, or opening it failed");
     if (!has_arguments)
         return lk_fail(LK_INVALID, "an argument is NULL, or a count is negative");
     return trainer->has_values

@@ -288,6 +288,8 @@ contains
         type(c_ptr) :: output
         if (.not. allocated(t%batch)) allocate (t%batch(0))
         output = apply(t%trainer, t%workspace, t%batch, size(t%batch), c_null_ptr)
+        status = lk_invalid
+        if (.not. c_associated(t%workspace)) return ! with the message that the trainer is not open
         ! Left as it is, an output whose axes differ is refused by the assignment.
         if (c_associated(output)) then
             if (.not. is_rearranged(shape_of(output), reversed(extents))) &

@@ -35,11 +35,12 @@ static lk_shape spliced(lk_graph *g, lk_shape shape, int axis, lk_shape inner)
     return shape;
 }
 
+#define OUTSIDE " lies outside an axis of size %" PRId64
+
 static void check_index(lk_graph *g, int64_t index, int64_t size)
 {
     if (index < -size || index >= size)
-        lk_graph_fail(g, "the index %" PRId64 " lies outside an axis of size %" PRId64, index,
-                      size);
+        lk_graph_fail(g, "the index %" PRId64 OUTSIDE, index, size);
 }
 
 lk_tensor *lk_tensor_index(lk_workspace *w, const lk_tensor *x, int axis, int64_t place)
@@ -102,8 +103,19 @@ lk_tensor *lk_tensor_concatenate(lk_workspace *w, const lk_tensor *const *parts,
 
 static int64_t read_index(const lk_tensor *indices, int64_t place)
 {
-    double index = lk_read_element(lk_tensor_element(indices, place), indices->dtype, 0);
-    return index < 0x1p63 ? (int64_t)index : INT64_MAX;
+    const void *index = lk_tensor_element(indices, place);
+    return lk_dtypes[indices->dtype].size == sizeof(int64_t)
+               ? *(const int64_t *)index
+               : (int64_t)lk_read_element(index, indices->dtype, 0);
+}
+
+static void check_given_index(lk_graph *g, const lk_tensor *indices, int64_t place, int64_t size)
+{
+    int64_t index = read_index(indices, place);
+    if (indices->dtype == LK_U64 && index < 0)
+        lk_graph_fail(g, "the index %" PRIu64 OUTSIDE, (uint64_t)index, size);
+    else
+        check_index(g, index, size);
 }
 
 /* As i64 from 0 up. Those of a symbol cannot be checked; out of range, they pick zeros. */
@@ -113,7 +125,7 @@ static lk_value take_indices(lk_graph *g, const lk_tensor *given, lk_value indic
         return lk_graph_fail(g, "indices must be integers, not %s", lk_dtypes[indices->dtype].name);
     for (int64_t i = 0; g->status == LK_OK && !lk_handle_of(given)->symbol && i < lk_size(indices);
          i++)
-        check_index(g, read_index(given, i), size);
+        check_given_index(g, given, i, size);
     indices = lk_cast(g, indices, LK_I64);
     return lk_select(g, lk_less(g, indices, lk_integer(g, 0)),
                      lk_add(g, indices, lk_integer(g, size)), indices);

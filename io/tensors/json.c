@@ -136,10 +136,13 @@ static lk_status load(lk_workspace *w, lk_region *region, const char *path, lk_t
         return LK_NO_MEMORY;
     LK_EACH_CHILD (item, lk_tree_get(tree, "data")) {
         next->string = item->text;
-        if (item->kind != LK_TREE_SCALAR ||
-            (dtype != LK_UTF8 &&
-             !(lk_is_real(dtype) ? parse_real(item->text, &next->real)
-                                 : parse_integer(item->text, dtype, &next->integer))))
+        if (item->kind != LK_TREE_SCALAR)
+            return lk_tree_fail(item, "%s is no value of %s",
+                                item->kind == LK_TREE_NULL ? "null" : "a list or a map",
+                                lk_dtypes[dtype].name);
+        if (dtype != LK_UTF8 &&
+            !(lk_is_real(dtype) ? parse_real(item->text, &next->real)
+                                : parse_integer(item->text, dtype, &next->integer)))
             return lk_tree_fail(item, "'%s' is no value of %s", item->text, lk_dtypes[dtype].name);
         next++;
     }

@@ -61,7 +61,7 @@ def test_a_simulation_trains_its_surrogate_alike_on_any_ranks(built, program):
     assert "a program must feed it" in failure("train", EXAMPLES / "heat.yaml")
 
 
-def test_fortran_refuses_an_output_with_its_axes_swapped(prefix, built):
+def test_fortran_refuses_an_unopened_trainer_and_swapped_axes(prefix, built):
     if not (built / "heat_fortran").exists():
         pytest.skip("there is no Fortran compiler")
     Path("CMakeLists.txt").write_text("""
@@ -79,6 +79,8 @@ def test_fortran_refuses_an_output_with_its_axes_swapped(prefix, built):
         use lockstep
         type(lk_trainer) :: t
         real :: x(3, 5) = 1, right(2, 5), swapped(5, 2)
+        if (lk_predict(t, right) /= lk_invalid) error stop 4
+        print *, lk_message()
         if (lk_open(t, "job.yaml") /= lk_ok) error stop 1
         call lk_give(t, "x", x)
         if (lk_predict(t, right) /= lk_ok) error stop 2
@@ -88,7 +90,9 @@ def test_fortran_refuses_an_output_with_its_axes_swapped(prefix, built):
         end""")
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", "build")
-    assert "[5, 2]" in run("build/swapped")
+    unopened, swapped = run("build/swapped").splitlines()
+    assert "never opened" in unopened
+    assert "[5, 2]" in swapped
 
 
 def test_the_custom_layer_fits_a_wave(built):

@@ -339,6 +339,12 @@ def test_strings_and_bf16_are_stored_whole(w):
         assert list(file["x"].asstr()) == labels
 
 
+def test_a_null_in_json_is_named(w):
+    Path("x.json").write_text('{"dtype": "f32", "shape": [2], "data": [1, null]}')
+    with pytest.raises(RefusedError, match="null is no value of f32"):
+        w.call("load", "x.json")
+
+
 X = np.zeros((2, 3), "f4")
 
 
@@ -359,6 +365,8 @@ X = np.zeros((2, 3), "f4")
         (("zeros", F64, (2**43,)), "out of memory"),
         (("matmul", X, X), "cannot multiply [2, 3] by [2, 3]"),
         (("gather", X, 0, np.array([2])), "the index 2 lies outside an axis of size 2"),
+        (("gather", X, 0, np.array([2**64 - 1], "u8")), f"the index {2**64 - 1} lies outside"),
+        (("gather", X, 0, np.array([2**60 + 1])), f"the index {2**60 + 1} lies outside"),
         (("slice", X, 0, 0, 2, 0), "cannot step by 0"),
         (("cast", X, 99), "99 is not a type"),
         (("load", "none.npy"), "none.npy"),
