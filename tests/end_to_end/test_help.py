@@ -1,10 +1,12 @@
 """Help, hints, the manual page and bash's completion."""
 
+import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -127,3 +129,13 @@ def test_completion_offers_the_flags_that_help_lists(command):
 )
 def test_completion_offers_words_or_leaves_files_to_bash(line, offers):
     assert completions(line) == offers
+
+
+def test_all_is_installed_where_man_and_bash_look():
+    subprocess.run(["cmake", "--install", BINARY.parent, "--prefix", Path.cwd()], check=True)
+    share = Path("share")
+    assert (share / "man/man1/lockstep.1").read_text().startswith(".TH LOCKSTEP 1")
+    assert "complete " in (share / "bash-completion/completions/lockstep").read_text()
+    assert "definitions" in json.loads((share / "lockstep/job.schema.json").read_text())
+    assert os.access(share / "doc/lockstep/examples/get-data", os.X_OK)
+    assert not (share / "doc/lockstep/examples/data").exists()
