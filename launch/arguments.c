@@ -114,9 +114,8 @@ void print_help(FILE *stream, command_id command)
               stream);
         for (int i = 0; i < COMMAND_COUNT; i++)
             fprintf(stream, "  %-9s %s\n", command_rows[i].name, command_rows[i].summary);
-        fputs("\n`lockstep COMMAND --help` has a command's flags and an example, `lockstep "
-              "--version`\n"
-              "the version, and `man lockstep` the manual.\n",
+        fputs("\n`lockstep COMMAND --help` has a command's flags and an example.\n"
+              "`lockstep --version` has the version, and `man lockstep` the manual.\n",
               stream);
         return;
     }
@@ -180,8 +179,8 @@ static bool check_number(arguments *args, const flag_row *f, const char *value)
     return number <= f->max || FAULT(args, "%s takes at most %lld, not %s", f->name, f->max, value);
 }
 
-/* The name that a wrong word stands for, or NULL: one that it is a synonym of, that it shortens or
- * lengthens, or that is spelt much like it. Dashes in front do not count. */
+/* The name that a wrong word stands for, or NULL: one that it shortens, that is spelt much
+ * like it, or that it lengthens. Dashes in front do not count. */
 static const char *meant_by(const char *word, const char *const *names, int count)
 {
     word += strspn(word, "-");
