@@ -3,11 +3,11 @@
 
 data:
   train:
-    image: {source: "../../runs/demo/fashion.h5:/train/images", rows: ":4000"}
-    label: {source: "../../runs/demo/fashion.h5:/train/labels", rows: ":4000"}
+    image: {source: "../data/fashion.h5:/train/images", rows: ":4000"}
+    label: {source: "../data/fashion.h5:/train/labels", rows: ":4000"}
   validation:
-    image: ../../runs/demo/fashion.h5:/test/images
-    label: ../../runs/demo/fashion.h5:/test/labels
+    image: ../data/fashion.h5:/test/images
+    label: ../data/fashion.h5:/test/labels
 
 blocks:
   basic:

@@ -19,7 +19,7 @@ def expected(group):
 def place(job, sizes, data, arrays):
     """Copies a job, with other `sizes` for some, and writes its data where it looks for it."""
     text = (EXAMPLES / job).read_text()
-    copy, data = Path("examples/pretrained", job), Path("runs", data)
+    copy, data = Path("examples/pretrained", job), Path(data)
     for file in (copy, data):
         file.parent.mkdir(parents=True)
     copy.write_text(re.sub(r"(?<=: )\d+\b", lambda n: str(sizes.get(int(n[0]), n[0])), text))
@@ -46,11 +46,11 @@ def assert_matches(got, want):
 
 def check_resnet18(weights, want, sizes):
     photos = {"photos/images": want["images"], "photos/labels": np.arange(len(want["images"]))}
-    job = place("resnet18.yaml", sizes, "pretrained/photos.h5", photos)
+    job = place("resnet18.yaml", sizes, "runs/pretrained/photos.h5", photos)
     assert_matches(predict_untrained(job, weights), want["output"])
 
 
 def check_gpt2(weights, want, sizes):
-    job = place("gpt2.yaml", sizes, "pretrained/text.h5", {"tokens": want["tokens"]})
+    job = place("gpt2.yaml", sizes, "runs/pretrained/text.h5", {"tokens": want["tokens"]})
     assert_matches(predict_untrained(job, weights)[..., :: want["every"]], want["output"])
     assert evaluate("run/latest.h5")["loss"] == pytest.approx(want["loss"], rel=1e-4)

@@ -43,7 +43,7 @@ def test_fine_tuning_trains_a_new_head_on_the_features_of_the_base():
     want = expected("small/fine-tune")
     split = {"images": want["images"], "labels": np.arange(len(want["images"])) % 2}
     data = {f"{name}/{key}": split[key] for name in ("train", "test") for key in split}
-    job = place("fine-tune.yaml", RESNET_SIZES, "demo/fashion.h5", data)
+    job = place("fine-tune.yaml", RESNET_SIZES, "examples/data/fashion.h5", data)
     changes = sets("data.train.image.rows=null", "data.train.label.rows=null", "train.log_every=1")
     lockstep("train", job, "--out", "run", "--init", RESNET, *changes, ranks=2)
 
