@@ -197,6 +197,12 @@ static lk_status drop_on_failure(lk_data_table *table, lk_status status)
     return status;
 }
 
+/* The cache is idle, and larger tiles make longer writes. */
+int64_t lk_scratch_tile_bytes(int64_t room, int64_t threads)
+{
+    return lk_most(SMALLEST_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
+}
+
 static lk_status cache_table(lk_feed *feed, filling f)
 {
     home choice = choose_home(feed, &f.need); /* rank 0's counts, as each way has its collectives */
@@ -206,9 +212,7 @@ static lk_status cache_table(lk_feed *feed, filling f)
         feed->cached_bytes += f.need.bytes;
         return LK_OK;
     }
-    /* The cache is idle, and larger tiles make longer writes. */
-    f.share.tile_bytes =
-        lk_most(f.share.tile_bytes, count_room(feed) / (BUFFERS_OF_A_TILE * f.share.parts));
+    f.share.tile_bytes = lk_scratch_tile_bytes(count_room(feed), f.share.parts);
     return choice == SCRATCH ? drop_on_failure(f.table, copy_to_scratch(f, feed == f.t->train))
                              : LK_OK;
 }

@@ -1,7 +1,10 @@
 #include "dist/forecast.h"
 
 #include "core/cpu/cpu.h"
+#include "dist/cache.h"
 #include "io/copy.h"
+
+#include <string.h>
 
 /* Resident bytes, as measured on Debian 12. */
 enum {
@@ -18,13 +21,14 @@ enum { STREAMED_BATCHES_BYTES = 64 << 20 };
 typedef struct rehearsal {
     lk_trainer *t;
     lk_model *model;
-    int ranks;
+    int ranks, threads;
     lk_device *device;
     lk_memory memory;
     lk_tensor *fields;
     uintptr_t addresses; /* given out so far */
     int64_t arena_bytes, largest_graph;
-    double batch_bytes, cached_bytes;
+    int64_t cached_bytes, decoding_bytes;
+    double batch_bytes;
 } rehearsal;
 
 /* Plans tell buffers apart by their addresses, and never look behind them. */
@@ -70,10 +74,19 @@ static bool is_first_use(const lk_trainer *t, const lk_source *source)
 /* Returns whether the source is read from memory. */
 static bool cache(rehearsal *r, const lk_source *source)
 {
-    double bytes = is_first_use(r->t, source) ? (double)lk_copy_need_of(source->table).bytes : 0;
-    bool fits = r->cached_bytes + bytes <= (double)r->t->job.settings.cache_bytes;
-    r->cached_bytes += fits ? bytes : 0;
-    return fits;
+    const lk_settings *settings = &r->t->job.settings;
+    lk_copy_need need = lk_copy_need_of(source->table);
+    int64_t room = settings->cache_bytes - r->cached_bytes;
+    int64_t bytes = is_first_use(r->t, source) ? need.bytes : 0;
+    if (bytes <= room) {
+        r->cached_bytes += bytes;
+    } else if (need.is_slow && strcmp(settings->scratch, "none") != 0) {
+        int64_t threads = lk_copy_allows_threads() ? r->threads : 1;
+        int64_t tile = lk_scratch_tile_bytes(room, threads * r->ranks);
+        r->decoding_bytes =
+            lk_most(r->decoding_bytes, threads * lk_copy_buffer_bytes(source->table, tile));
+    }
+    return bytes <= room;
 }
 
 /* Without a feed, fields are taken to be of the model's type. */
@@ -150,27 +163,31 @@ static double count_saving(const lk_model *model)
     return COPIES * state + WRITER_BYTES + ARRAY_BYTES * arrays + fmin(state / 4, MOST_LITTER);
 }
 
-static lk_status list_parts(const rehearsal *r, int threads, lk_memory_forecast *forecast)
+static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
 {
     const lk_model *model = r->model;
     double parameters = bytes_of(model, model->parameters_size);
     double sums = bytes_of(model, model->sums_size);
     double window = sums + (model->division.sharded ? parameters : 0);
-    double scratch = (double)threads * (double)((const lk_cpu *)r->device)->scratch_bytes;
+    double scratch = (double)r->threads * (double)((const lk_cpu *)r->device)->scratch_bytes;
+    double activations = (double)r->arena_bytes + scratch;
+    /* Decoding is over before the first step, so what comes later takes its memory first. */
+    double decoding = fmax(0, (double)r->decoding_bytes - activations);
     double records = (double)r->t->progress.validation_examples * (double)model->record_size;
     const lk_memory_part parts[] = {
         {"parameters", parameters, .moves_to_gpu = true},
         {"gradients", count_sums(r) * sums, .moves_to_gpu = true},
         {"optimizer", count_moments(model), .moves_to_gpu = true},
-        {"activations", (double)r->arena_bytes + scratch, .moves_to_gpu = true},
+        {"activations", activations, .moves_to_gpu = true},
         {"batches", .bytes = r->batch_bytes},
+        {"decoding", .bytes = decoding},
         {"program", .bytes = PROGRAM_BYTES + (r->ranks > 1 ? MPI_BYTES : 0) +
                              NODE_BYTES * (double)r->largest_graph},
-        {"data", r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
+        {"data", (double)r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
         {"neighbours", (r->ranks - 1) * window, .holder = LK_HELD_BY_NEIGHBOURS},
         {"metrics", (records + (double)model->tally_room) * sizeof(double),
          .holder = LK_HELD_BY_RANK_0},
-        {"checkpoint", count_saving(model), .holder = LK_HELD_BY_RANK_0},
+        {"checkpoint", fmax(0, count_saving(model) - decoding), .holder = LK_HELD_BY_RANK_0},
     };
     forecast->parts = lk_region_copy(&r->t->region, parts, LK_COUNT(parts), sizeof *parts);
     forecast->part_count = LK_COUNT(parts);
@@ -186,7 +203,7 @@ static lk_status list_parts(const rehearsal *r, int threads, lk_memory_forecast 
 
 lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast)
 {
-    rehearsal r = {t, .model = t->job.model, .ranks = ranks};
+    rehearsal r = {t, .model = t->job.model, .ranks = ranks, .threads = threads};
     lk_job_divide(&t->job, (lk_placement){.ranks = ranks});
     double moments_across_nodes = count_moments(r.model);
     lk_job_divide(&t->job, (lk_placement){.ranks = ranks, .on_one_node = true});
@@ -208,7 +225,7 @@ lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_fo
 
     LK_TRY(lk_device_open("cpu", 1, &r.device));
     lk_status status = rehearse(&r);
-    status = status == LK_OK ? list_parts(&r, threads, forecast) : status;
+    status = status == LK_OK ? list_parts(&r, forecast) : status;
     lk_device_close(r.device);
     return status;
 }

@@ -21,7 +21,7 @@ enum {
     BINS_OF_ALL_CLASSES = 1 << 19,
 };
 
-static const char missing[] = "There is no confusion matrix or ROC curve to show, because";
+static const char missing[] = "The confusion matrix and ROC curves were not computed, because";
 static const char remedy[] =
     "With `confusion` and `roc_curve` among a job's `metrics`, its log has them.";
 

@@ -45,6 +45,9 @@ typedef struct lk_copy_share {
 /* io/fill.c. All parts of a pass must be done before the next one begins. */
 lk_status lk_copy_fill(const lk_data_table *table, lk_copy_share share);
 
+/* What one thread's buffers take while it fills a scratch file. */
+int64_t lk_copy_buffer_bytes(const lk_data_table *table, int64_t tile_bytes);
+
 /* Maps what other processes have filled, so that no step waits for a page fault. */
 void lk_copy_touch(const lk_data_table *table);
 

@@ -48,6 +48,20 @@ static void choose_tile(filling *f, const lk_shard *s)
     f->slab_rows = has_slivers && !f->t->memory ? bytes / s->row_bytes : 0;
 }
 
+int64_t lk_copy_buffer_bytes(const lk_data_table *t, int64_t tile_bytes)
+{
+    filling f = {t, {.tile_bytes = tile_bytes}, .size = lk_dtypes[t->dtype].size};
+    int64_t most = 0;
+    for (const lk_shard *s = t->shards; s < t->shards + t->shard_count; s++) {
+        if (lk_shape_size(&s->kept.shape) == 0)
+            continue;
+        choose_tile(&f, s);
+        int64_t slab = lk_least(f.slab_rows, s->kept.shape.dims[0]) * s->row_bytes;
+        most = lk_most(most, lk_most(lk_shape_size(&f.tile) * f.size, slab) + slab);
+    }
+    return most;
+}
+
 static int64_t offset_of(const filling *f, const lk_box *box)
 {
     return f->shard->offset + (box->start[0] - f->shard->kept.start[0]) * f->shard->row_bytes;

@@ -4,10 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
-from harness import BINARY, lockstep, train, write_job
+from harness import BINARY, examples, lockstep, train, write_hdf5, write_job
 
 # In each, the job's own memory dwarfs the program's, which differs between systems.
 WIDE = [{"type": "dense", "units": 1800, "repeat": 2}, {"type": "dense", "units": 3}]
@@ -20,15 +21,37 @@ JOBS = {
 }
 
 
+pytestmark = pytest.mark.skipif(
+    b"__asan_init" in BINARY.read_bytes() or not shutil.which("time"),
+    reason="measuring memory needs GNU time, and a build without sanitizers",
+)
+
+
+def assert_foretold(ranks):
+    said = json.loads(
+        lockstep("summary", "job.yaml", "--json", "--ranks", ranks, "--threads", 1).stdout
+    )["memory"]
+    train(
+        "run", "--threads", 1, ranks=ranks, device="cpu", each='set -- time -f %M -o peak$rank "$@"'
+    )
+    peaks = [1024 * int(Path(f"peak{rank}").read_text()) for rank in range(ranks)]
+    assert [said["rank_0"], said["other_rank"]][:ranks] == pytest.approx(peaks, rel=0.1)
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("name", JOBS)
 def test_within_a_tenth(name, ranks):
-    if b"__asan_init" in BINARY.read_bytes() or not shutil.which("time"):
-        pytest.skip("measuring memory needs GNU time, and a build without sanitizers")
     shape, layers, settings = JOBS[name]
     data = {"x": np.zeros(shape, "f4"), "y": np.zeros(shape[0], int)}
     write_job(data, layers=layers, train={"steps": 1, **settings})
-    said = json.loads(lockstep("summary", "job.yaml", "--json", "--ranks", ranks).stdout)["memory"]
-    train("run", ranks=ranks, device="cpu", each='set -- time -f %M -o peak$rank "$@"')
-    peaks = [1024 * int(Path(f"peak{rank}").read_text()) for rank in range(ranks)]
-    assert [said["rank_0"], said["other_rank"]][:ranks] == pytest.approx(peaks, rel=0.1)
+    assert_foretold(ranks)
+
+
+@pytest.mark.parametrize("chunks", [(100, 1000), (60000, 4)])
+def test_data_that_is_decoded_into_a_scratch_file(chunks):
+    write_job(train={"steps": 1}, distributed={"cache": 23 * 10**7, "scratch": "."})
+    with h5py.File("train.h5", "w") as file:
+        file.create_dataset("x", (60000, 1000), "f4", chunks=chunks, compression="gzip")
+        file["y"] = np.zeros(60000, int)
+    write_hdf5("validation.h5", examples(8, shape=(1000,)))
+    assert_foretold(1)
