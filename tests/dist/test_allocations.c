@@ -82,6 +82,7 @@ static void a_failed_allocation_is_an_error_that_spoils_nothing(void)
             fail_test("status %d: %s", status, lk_error_message());
         assert_ok(train_to(world, folder, 3));
     }
+    print_message("%" PRId64 " of %" PRId64 " allocations failed in turn\n", trials, count);
     assert_true(failures > trials / 2); /* the others only make a message or a link less exact */
     lk_world_close(world);
 }

@@ -151,6 +151,21 @@ def test_a_broken_network_ends_the_job():
     assert "rank 1" in message
 
 
+def test_a_rank_that_freezes_in_a_sum_is_named():
+    write_job()
+    stuck = {"status": 1, "ranks": 2, **gpu(gpus=2, nccl_freezes=5)}
+    message = failure("train", "job.yaml", *sets("distributed.timeout=2"), **stuck)
+    assert re.search(r"step \d+: no progress in .*; rank 1 on \S+ does not answer$", message)
+
+
+def test_one_rank_without_memory_ends_all():
+    write_job(layers=[{"type": "dense", "units": 4000, "repeat": 2}, {"type": "dense", "units": 3}])
+    small = "[ $rank = 0 ] || export STAND_IN_BYTES=200000000"
+    message = failure("train", "job.yaml", status=1, ranks=2, each=small, **gpu(gpus=2))
+    assert "out of memory" in message
+    assert "on rank 1" in message
+
+
 def test_out_of_memory_names_a_size_that_fits():
     layers = [{"type": "dense", "units": 4000, "activation": "tanh"}, {"type": "dense", "units": 3}]
     write_job(examples(512), examples(2), layers=layers, train={"batch_size": 512, "steps": 1})

@@ -113,6 +113,20 @@ def test_a_failed_validation_loses_no_training(ranks):
     assert_same_bits(result("run"), result("whole"))
 
 
+def test_a_chunk_that_one_rank_cannot_read_ends_all():
+    """Row 15 is the last of step 2."""
+    files = {"cache": 0, "scratch": "none"}
+    write_job(train={"shuffle": False}, checkpoint={"every_steps": 1}, distributed=files)
+    with h5py.File("train.h5", "r+") as file:
+        x = file.pop("x")[()]
+        packed = file.create_dataset("x", data=x, chunks=(1, 5), compression="gzip")
+        packed.id.write_direct_chunk((15, 0), b"not gzip")
+    message = failure("train", "job.yaml", "--out", "run", ranks=3)
+    assert "cannot read rows 15:16" in message
+    assert "on rank 2" in message
+    assert step_of("run/latest.h5") == 1
+
+
 def test_masked_classes_are_checked_when_a_run_continues():
     data = examples(9) | {"m": np.ones(9)}
     write_job(data, losses=[{"type": "cross_entropy", "target": "y", "mask": "m"}])

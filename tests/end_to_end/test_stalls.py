@@ -1,7 +1,6 @@
 """Outside steps too, long work is progress, a silent rank ends the job, and a stop is prompt."""
 
 import os
-import re
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,6 @@ from harness import (
     assert_same_bits,
     failure,
     finished,
-    gpu,
     launched,
     logged,
     only_error,
@@ -64,10 +62,10 @@ def at_work(*words):
         yield process
 
 
-def blame(activity, rank):
+def blame(activity):
     return (
         f"no progress in {activity} for 1 seconds (distributed.timeout); "
-        f"rank {rank} on {os.uname().nodename} does not answer"
+        f"rank 0 on {os.uname().nodename} does not answer"
     )
 
 
@@ -90,21 +88,13 @@ def test_a_frozen_rank_is_named(words, activity):
     train("made")
     with at_work(*words) as process:
         os.kill(process.pids[0], signal.SIGSTOP)
-        assert only_error(finished(process, status=1)) == f"lockstep: error: {blame(activity, 0)}"
+        assert only_error(finished(process, status=1)) == f"lockstep: error: {blame(activity)}"
 
 
 def test_a_rank_that_hangs_in_a_file_system_is_named():
     Path("run").mkdir()
     os.mkfifo("run/metrics.jsonl")
-    assert blame("opening the log", 0) in failure(*TRAIN, ranks=2, status=1)
-
-
-def test_a_rank_that_freezes_in_a_sum_of_nccl_is_named():
-    words = [*TRAIN, *sets("layers=[{type: dense, units: 3}]")]
-    train("compiled", *words[4:], ranks=2, **gpu(gpus=2))
-    message = failure(*words, ranks=2, status=1, **gpu(gpus=2, nccl_freezes=2))
-    assert re.search(r"error: step [12]: no progress in ", message)
-    assert message.endswith(blame("", 1).split(" for ")[1])
+    assert blame("opening the log") in failure(*TRAIN, ranks=2, status=1)
 
 
 @pytest.mark.parametrize(("every", "told"), [(3, 1), pytest.param(6, 0, marks=pytest.mark.repeat)])

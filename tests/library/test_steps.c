@@ -97,6 +97,16 @@ static void ranks_may_give_any_share(void)
     lk_trainer_free(all);
 }
 
+static void a_rank_may_come_later_than_the_timeout(void)
+{
+    lk_trainer *t = make(everyone, job, SETTINGS("distributed.timeout=1"));
+    if (rank == 1)
+        usleep(1500000);
+    step_on(t, 0, ROWS);
+    assert_int_equal(lk_trainer_steps_done(t), 1);
+    lk_trainer_free(t);
+}
+
 static void bitwise_needs_whole_micro_batches(void)
 {
     const char *const *settings = SETTINGS("train.bitwise=true", "train.micro_batch_size=4");
@@ -324,6 +334,7 @@ int main(void)
     y = lk_tensor_argmax(w, lk_tensor_slice(w, x, 1, 0, 3, 1), LK_AXES(1), false);
     TEST(a_step_is_the_formula);
     TEST(ranks_may_give_any_share);
+    TEST(a_rank_may_come_later_than_the_timeout);
     TEST(bitwise_needs_whole_micro_batches);
     TEST(resuming_gives_the_same_bits);
     TEST(one_ranks_bad_batch_fails_on_all_and_changes_nothing);
