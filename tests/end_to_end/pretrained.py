@@ -10,20 +10,24 @@ from harness import evaluate, lockstep, read_hdf5, sets, write_hdf5
 
 STORED = Path(__file__).parents[1] / "pretrained"
 EXAMPLES = Path(__file__).parents[2] / "examples/pretrained"
+RESNET, GPT2 = STORED / "resnet18.safetensors", STORED / "gpt2.safetensors"
+RESNET_SIZES = {64: 4, 128: 6, 256: 8, 512: 10, 1000: 7}
+GPT2_SIZES = {12: 2, 768: 16, 1536: 32, 2304: 48, 3072: 64, 1024: 80, 50257: 50}
 
 
 def expected(group):
     return read_hdf5(STORED / "expected.h5", group)
 
 
-def place(job, sizes, data, arrays):
+def place(job, sizes, data=None, arrays=None):
     """Copies a job, with other `sizes` for some, and writes its data where it looks for it."""
     text = (EXAMPLES / job).read_text()
-    copy, data = Path("examples/pretrained", job), Path(data)
-    for file in (copy, data):
-        file.parent.mkdir(parents=True)
+    copy = Path("examples/pretrained", job)
+    copy.parent.mkdir(parents=True, exist_ok=True)
     copy.write_text(re.sub(r"(?<=: )\d+\b", lambda n: str(sizes.get(int(n[0]), n[0])), text))
-    write_hdf5(data, arrays)
+    if data:
+        Path(data).parent.mkdir(parents=True, exist_ok=True)
+        write_hdf5(data, arrays)
     return copy
 
 

@@ -4,7 +4,10 @@ import numpy as np
 
 from harness import assert_same_bits, lockstep, logged, parameters, sets
 from pretrained import (
-    STORED,
+    GPT2,
+    GPT2_SIZES,
+    RESNET,
+    RESNET_SIZES,
     assert_matches,
     check_gpt2,
     check_resnet18,
@@ -13,10 +16,6 @@ from pretrained import (
     predictions,
 )
 from safetensors_files import read_safetensors
-
-RESNET, GPT2 = STORED / "resnet18.safetensors", STORED / "gpt2.safetensors"
-RESNET_SIZES = {64: 4, 128: 6, 256: 8, 512: 10, 1000: 7}
-GPT2_SIZES = {12: 2, 768: 16, 1536: 32, 2304: 48, 3072: 64, 1024: 80, 50257: 50}
 
 
 def without(arrays, *endings):

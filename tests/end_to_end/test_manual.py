@@ -1,0 +1,130 @@
+"""Runs the commands that the README and the manual show, a page at a time."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import BINARY, MPIRUN, UNDER_MPIRUN, evaluate, read_hdf5, step_of, write_hdf5
+from pretrained import GPT2, GPT2_SIZES, RESNET, RESNET_SIZES, place
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+# What takes the place of a cluster and of the network.
+STAND_INS = f"""
+mpirun() {{
+    while [[ $1 == -* ]]; do shift 2; done
+    "{MPIRUN}" --oversubscribe -n 2 "$@"
+}}
+sbatch() {{
+    while [[ $1 == --* ]]; do shift; done
+    bash "$@"
+}}
+srun() {{
+    while [[ $1 == --* ]]; do shift; done
+    "$@"
+}}
+export -f srun
+scancel() {{ :; }}
+sleep() {{ :; }}
+curl() {{
+    [[ $5 == */gpt2/* ]] && install -D "{GPT2}" "$4" || install -D "{RESNET}" "$4"
+}}
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+def run(*pages, preamble=""):
+    """Leaves out the blocks that build Lockstep."""
+    if not MPIRUN:
+        pytest.skip("mpirun is missing")
+    shown = [b for page in pages for b in blocks(page, "sh") if not b.startswith("scripts/")]
+    Path("build").symlink_to(BINARY.parent)
+    env = os.environ | UNDER_MPIRUN | {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+    script = "\n".join([STAND_INS, preamble, *shown])
+    subprocess.run(["bash", "-ec", script], env=env, stdin=subprocess.DEVNULL, check=True)
+
+
+def fashion(count):
+    images = np.random.default_rng(0).integers(256, size=(count, 28, 28), dtype=np.uint8)
+    split = {"images": images, "labels": np.arange(count) % 10}
+    return {f"{name}/{key}": split[key] for name in ("train", "test") for key in split}
+
+
+def test_every_page_with_commands_is_accounted_for():
+    run_here = {
+        "README",
+        "first-run",
+        "checkpoints",
+        "scaling",
+        "export",
+        "importing",
+        "pretrained",
+    }
+    in_test_examples, for_other_machines = {"examples"}, {"gpus", "performance"}
+    with_commands = {page for page in PAGES if blocks(page, "sh")}
+    assert with_commands == run_here | in_test_examples | for_other_machines
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_and_the_files_that_a_page_names_exist(page):
+    folder = ROOT if page == "README" else ROOT / "docs"
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        text = (folder / file).read_text() if file else PAGES[page]
+        headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings)]
+    folders = "scripts|bench|examples|core|nn|io|dist|launch|tests|tools"
+    for name in re.findall(rf"(?<![\w/.-])(?:{folders})/[\w/.-]*\w", PAGES[page]):
+        assert name.startswith("examples/data") or list(ROOT.glob(f"{name}*")), name
+
+
+def test_first_run():
+    if not shutil.which("h5dump"):
+        pytest.skip("h5dump is missing")
+    Path("throws.yaml").write_text(blocks("first-run", "yaml")[0])
+    run("first-run")
+    assert evaluate("runs/throws/best.h5")["mae"] < 0.6
+    assert read_hdf5("distances.h5")["output"][:, 0] == pytest.approx([40.8, 12.5], abs=2)
+    assert "narrow" in Path("report.html").read_text()
+    assert Path("throws.onnx").stat().st_size > 4 * 4481
+
+
+@pytest.mark.parametrize("pages", [["README", "export"], ["checkpoints"], ["scaling"]], ids=str)
+def test_the_readmes_job(pages):
+    Path("job.yaml").write_text(blocks("README", "yaml")[0])
+    Path("examples").symlink_to(ROOT / "examples")
+    write_hdf5("fashion.h5", fashion(20))
+    run(*pages)
+    assert step_of("runs/job/latest.h5") == 2
+
+
+def test_importing():
+    Path("iris.csv").write_text(
+        "a,b,c,d,species\n5.1,3.5,1.4,0.2,setosa\n7,3.2,4.7,1.4,versicolor\n"
+    )
+    run("importing")
+    assert read_hdf5("iris.h5")["table"][:, -1].tolist() == [0, 1]
+
+
+def test_pretrained():
+    """On the small models."""
+    image = pytest.importorskip("PIL.Image")
+    Path("photos/any").mkdir(parents=True)
+    image.new("RGB", (30, 20), "teal").save("photos/any/one.png")
+    np.save("tokens.npy", np.arange(70) % 50)
+    place("resnet18.yaml", RESNET_SIZES)
+    place("gpt2.yaml", GPT2_SIZES)
+    job = place("fine-tune.yaml", RESNET_SIZES, "examples/data/fashion.h5", fashion(4))
+    job.write_text(re.sub(r', rows: ":\d+"', "", job.read_text()))
+    run("pretrained")
+    assert read_hdf5("runs/resnet18/classes.h5")["features"].shape == (1, RESNET_SIZES[512])
+    assert step_of("runs/fine-tune/latest.h5") == 2
+    assert Path("model.safetensors").exists()
