@@ -10,6 +10,7 @@ module lockstep
     public :: lk_give, lk_step, lk_predict, lk_save, lk_resume
 
     integer, parameter :: lk_ok = 0
+    integer, parameter :: lk_invalid = 1
     integer(c_int), parameter :: f32 = 0, f64 = 1, i32 = 3, c_order = 0
 
     type, bind(c) :: c_shape
