@@ -63,6 +63,11 @@ typedef struct lk_tensor {
     int64_t strides[LK_MAX_RANK]; /* in elements; 0 broadcasts */
 } lk_tensor;
 
+static inline int64_t lk_tensor_bytes(const lk_tensor *x)
+{
+    return lk_shape_size(&x->shape) * lk_dtypes[x->dtype].size;
+}
+
 /* The elements from the first to the last, with the gaps between them. */
 int64_t lk_span_of(const lk_tensor *x);
 

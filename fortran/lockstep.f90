@@ -6,11 +6,11 @@ module lockstep
     use, intrinsic :: iso_c_binding
     implicit none
     private
-    public :: lk_trainer, lk_ok, lk_message, lk_open, lk_open_checkpoint, lk_close
+    public :: lk_ok, lk_invalid, lk_failed, lk_no_memory, lk_message
+    public :: lk_trainer, lk_open, lk_open_checkpoint, lk_close
     public :: lk_give, lk_step, lk_predict, lk_save, lk_resume
 
-    integer, parameter :: lk_ok = 0
-    integer, parameter :: lk_invalid = 1
+    integer, parameter :: lk_ok = 0, lk_invalid = 1, lk_failed = 2, lk_no_memory = 3
     integer(c_int), parameter :: f32 = 0, f64 = 1, i32 = 3, c_order = 0
 
     type, bind(c) :: c_shape

@@ -1,10 +1,10 @@
 #include "io/run_log.h"
 
 #include "io/event_file.h"
+#include "io/json/put.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,63 +66,6 @@ void lk_run_log_close(lk_run_log *log)
     free(log);
 }
 
-void lk_json_escape(FILE *stream, const char *text)
-{
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        fprintf(stream, *c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-}
-
-static void put_key(FILE *stream, const char *name, const char *suffix)
-{
-    fputs(", \"", stream);
-    lk_json_escape(stream, name);
-    fprintf(stream, "%s\": ", suffix);
-}
-
-/* Nested lists, or for no axes a number. Returns the end of what it has read. */
-static const double *put_array(FILE *stream, const double *values, const int64_t *dims, int rank)
-{
-    if (rank == 0) {
-        fputs(isfinite(*values) ? lk_real_text(*values).text : "null", stream);
-        return values + 1;
-    }
-    for (int64_t i = 0; i < dims[0]; i++) {
-        fputs(i ? ", " : "[", stream);
-        values = put_array(stream, values, dims + 1, rank - 1);
-    }
-    fputc(']', stream);
-    return values;
-}
-
-static void put_members(FILE *stream, const lk_score *values, int count)
-{
-    for (const lk_score *s = values; s < values + count; s++) {
-        if (!s->array || *s->suffix) {
-            put_key(stream, s->name, "");
-            put_array(stream, &s->value, NULL, 0);
-        }
-        if (s->array) {
-            put_key(stream, s->name, s->suffix);
-            put_array(stream, s->array, s->dims, s->rank);
-        }
-    }
-}
-
-void lk_json_write_scores(FILE *stream, const lk_scores *scores)
-{
-    fprintf(stream, "{\"examples\": %" PRId64, scores->examples);
-    put_members(stream, scores->values, scores->count);
-    fputc('}', stream);
-}
-
-void lk_scores_print_json(FILE *stream, const lk_scores *scores)
-{
-    if (!stream || !scores)
-        return;
-    lk_json_write_scores(stream, scores);
-    fputc('\n', stream);
-}
-
 static lk_status hand_over(const lk_log_file *file)
 {
     return fflush(file->stream) == 0 && !ferror(file->stream) ? LK_OK
@@ -133,7 +76,7 @@ lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, con
                            int count)
 {
     fprintf(log->lines.stream, "{\"split\": \"%s\", \"step\": %" PRId64, split, step);
-    put_members(log->lines.stream, values, count);
+    lk_json_put_members(log->lines.stream, values, count);
     fputs("}\n", log->lines.stream);
     LK_TRY(hand_over(&log->lines));
     LK_TRY(lk_event_file_write(log->events.stream, split, step, values, count));

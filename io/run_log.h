@@ -18,8 +18,4 @@ lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, con
 /* Call before publishing a checkpoint, so that the log on disk is never behind it. */
 lk_status lk_run_log_flush(lk_run_log *log);
 
-/* Writes what goes between the quotes of a JSON string. */
-void lk_json_escape(FILE *stream, const char *text);
-void lk_json_write_scores(FILE *stream, const lk_scores *scores);
-
 #endif

@@ -1,7 +1,7 @@
 #include "io/safetensors.h"
 
 #include "io/file.h"
-#include "io/tensors/formats.h"
+#include "io/json/put.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -182,8 +182,7 @@ static void print_header(const lk_named_array *arrays, int count, FILE *stream)
     fputs("{\"__metadata__\":{\"format\":\"pt\"}", stream); /* transformers asks for that */
     for (const lk_named_array *a = arrays; a != arrays + count; a++) {
         int64_t end = offset + lk_tensor_bytes(&a->array);
-        fputc(',', stream);
-        lk_print_json_string(a->name, stream);
+        lk_json_put_text(stream, ",", a->name);
         fprintf(stream,
                 ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRId64 ",%" PRId64 "]}",
                 type_names[a->array.dtype], lk_shape_text(a->array.shape).text, offset, end);

@@ -1,7 +1,7 @@
 #include "io/timeline.h"
 
 #include "io/file.h"
-#include "io/run_log.h"
+#include "io/json/put.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -70,12 +70,10 @@ static int thread_of(int process, int track)
 
 static void put_name(FILE *file, const char *what, int process, int track, const char *name)
 {
-    fprintf(file,
-            ",\n{\"ph\": \"M\", \"pid\": %d, \"tid\": %d, \"name\": \"%s_name\", \"args\": "
-            "{\"name\": \"",
+    fprintf(file, ",\n{\"ph\": \"M\", \"pid\": %d, \"tid\": %d, \"name\": \"%s_name\"",
             thread_of(process, 0), thread_of(process, track), what);
-    lk_json_escape(file, name);
-    fputs("\"}}", file);
+    lk_json_put_text(file, ", \"args\": {\"name\": ", name);
+    fputs("}}", file);
 }
 
 void lk_timeline_add_process(lk_timeline *timeline, int process, const char *name,

@@ -36,11 +36,6 @@ static inline const lk_handle *lk_handle_of(const lk_tensor *x)
     return (const lk_handle *)x;
 }
 
-static inline int64_t lk_tensor_bytes(const lk_tensor *x)
-{
-    return lk_shape_size(&x->shape) * lk_dtypes[x->dtype].size;
-}
-
 /* workspace.c. All that can fail notes the failure in the workspace, which may be NULL. */
 void lk_workspace_fail(lk_workspace *w, const char *call, lk_status status);
 void *lk_workspace_alloc(lk_workspace *w, int64_t bytes);

@@ -1,7 +1,7 @@
 #include "io/report/page.h"
 
 #include "io/file.h"
-#include "io/report/json.h"
+#include "io/json/put.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 /* A summary as JSON. */
 #include "core/tensor.h"
-#include "io/report/json.h"
+#include "io/json/put.h"
 #include "lockstep/summary.h"
 
 #include <inttypes.h>

@@ -1,5 +1,6 @@
 /* {"dtype": "f32", "shape": [2, 2], "data": [1, 2, 3, "nan"]} */
 #include "io/file.h"
+#include "io/json/put.h"
 #include "io/tensors/formats.h"
 #include "io/yaml.h"
 
@@ -11,21 +12,6 @@
 #include <strings.h>
 
 enum { MOST_ELEMENTS = 900000 /* within what the parser takes */, MOST_BYTES = 1 << 30 };
-
-void lk_print_json_string(const char *string, FILE *file)
-{
-    fputc('"', file);
-    for (const unsigned char *c = (const unsigned char *)(string ? string : ""); *c; c++) {
-        bool is_control = c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0;
-        c += is_control;
-        fprintf(file,
-                is_control || *c < ' ' || *c == 0x7F ? "\\u%04x"
-                : *c == '"' || *c == '\\'            ? "\\%c"
-                                                     : "%c",
-                *c);
-    }
-    fputc('"', file);
-}
 
 /* The shortest decimal that gives the same f32 again. */
 static double shortened(double value)
@@ -42,9 +28,10 @@ static double shortened(double value)
 void lk_print_element(const lk_tensor *x, int64_t place, FILE *file)
 {
     const void *element = lk_tensor_element(x, place);
+    const char *string = x->dtype == LK_UTF8 ? *(const char *const *)element : NULL;
     double value = x->dtype == LK_UTF8 ? 0 : lk_read_element(element, x->dtype, 0);
     if (x->dtype == LK_UTF8)
-        lk_print_json_string(*(const char *const *)element, file);
+        lk_json_put_text(file, "", string ? string : "");
     else if (x->dtype == LK_BOOL)
         fputs(value != 0 ? "true" : "false", file);
     else if (x->dtype == LK_I64 || x->dtype == LK_U64)

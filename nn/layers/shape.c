@@ -77,7 +77,8 @@ static lk_value subset(lk_call *c, lk_value x)
 }
 
 static const lk_option flatten_options[] = {
-    {"channels_first", LK_FLAG, .help = "PyTorch's order after a convolution; by default they stay last"},
+    {"channels_first", LK_FLAG,
+     .help = "PyTorch's order after a convolution; by default they stay last"},
     {0},
 };
 
