@@ -3,6 +3,7 @@
 #define LOCKSTEP_LOCKSTEP_H
 
 #include "lockstep/graph.h"
+#include "lockstep/import.h"
 #include "lockstep/onnx.h"
 #include "lockstep/report.h"
 #include "lockstep/spelling.h"

@@ -133,6 +133,8 @@ def test_frames_built_through_pkg_config(prefix, linking):
 def test_only_the_public_api_is_exported_and_it_links_from_cpp(prefix):
     headers = " ".join(path.read_text() for path in prefix.glob("include/lockstep/*.h"))
     declared = set(re.findall(r"\w+", headers))
+    included = run("cc", "-M", f"-I{prefix}/include", prefix / "include/lockstep/lockstep.h")
+    assert all(path.name in included for path in prefix.glob("include/lockstep/*.h"))
     for flag, name in (("-D", "liblockstep.so"), ("-g", "liblockstep.a")):
         library = next(prefix.rglob(name))
         exported = re.findall(r" \w (\S+)", run("nm", flag, "--defined-only", library))
