@@ -92,10 +92,13 @@ static void put_scalar(lk_proto *p, const char *split, const char *name, const c
     lk_proto_end(p, value);
 }
 
-/* TensorBoard shows a matrix of strings as a table. */
+/* TensorBoard shows a matrix of strings as a table. Nobody could read a large one there. */
 static void put_table(lk_proto *p, const char *split, const lk_score *score)
 {
+    enum { MOST_CELLS = 100 * 100 };
     int64_t dims[] = {score->dims[0], score->dims[1] * (score->rank > 2 ? score->dims[2] : 1)};
+    if (dims[0] * dims[1] > MOST_CELLS)
+        return;
     size_t value = begin_value(p, split, score->name, score->suffix);
     size_t metadata = lk_proto_begin(p, VALUE_METADATA);
     size_t plugin = lk_proto_begin(p, METADATA_PLUGIN);

@@ -75,6 +75,15 @@ def test_numbers_lists_and_tables(ranks):
     assert board.SummaryMetadata("validation/confusion").plugin_data.plugin_name == "text"
 
 
+@pytest.mark.parametrize(("classes", "tables"), [(100, ["validation/confusion"]), (101, [])])
+def test_large_tables_are_left_out(classes, tables):
+    write_job(layers=[{"type": "dense", "units": classes}], metrics=["confusion"])
+    train("run")
+    board = watch("run")
+    assert_shows_the_log(board)
+    assert board.Tags()["tensors"] == tables
+
+
 @pytest.mark.parametrize("purge", [False, True])
 def test_stops_with_a_validation_left_out(purge):
     write_job()
