@@ -3,10 +3,12 @@
 #include "io/file.h"
 #include "io/report/log_line.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_SERIES = 1024 };
 
@@ -121,6 +123,39 @@ static lk_status read_scores(reader *r, lk_history *h)
     return LK_OK;
 }
 
+static bool has_log(const char *parent, const char *name)
+{
+    lk_path log;
+    return lk_path_format(&log, "%s/%s/metrics.jsonl", parent, name) == LK_OK &&
+           access(log.text, F_OK) == 0;
+}
+
+static bool holds_runs(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return false;
+    bool holds = false;
+    for (const struct dirent *entry = NULL; !holds && (entry = readdir(listing));)
+        holds = entry->d_name[0] != '.' && has_log(folder, entry->d_name);
+    closedir(listing);
+    return holds;
+}
+
+static lk_status refuse(const char *folder, const char *log, int error)
+{
+    lk_path parent = lk_path_folder(folder);
+    if (error == ENOENT && holds_runs(folder))
+        return lk_fail(LK_INVALID, "%s is not a run's folder, but holds some; did you mean %s%s*?",
+                       folder, lk_shell_word(folder).text,
+                       folder[strlen(folder) - 1] == '/' ? "" : "/");
+    if (error == ENOTDIR && has_log(parent.text, "."))
+        return lk_fail(LK_INVALID, "%s is a file, not a run's folder; did you mean %s?", folder,
+                       lk_shell_word(parent.text).text);
+    return lk_fail(LK_INVALID, "%s is not a run's folder: cannot open %s: %s", folder, log,
+                   strerror(error));
+}
+
 lk_status lk_history_read(lk_region *region, const char *folder, int64_t scored_step, lk_history *h)
 {
     lk_path path;
@@ -128,8 +163,7 @@ lk_status lk_history_read(lk_region *region, const char *folder, int64_t scored_
     LK_TRY(lk_path_format(&path, "%s/metrics.jsonl", folder));
     reader r = {region, .file = fopen(path.text, "re")};
     if (!r.file)
-        return lk_fail(LK_INVALID, "%s is not a run's folder: cannot open %s: %s", folder,
-                       path.text, strerror(errno));
+        return refuse(folder, path.text, errno);
     lk_status status = read_lines(&r, scored_step, h);
     if (status == LK_OK && ferror(r.file))
         status = lk_fail(LK_INVALID, "cannot read %s: %s", path.text, strerror(errno));

@@ -68,6 +68,16 @@ static void put_split(FILE *out, const char *name, const lk_split_history *split
     fputc(']', out);
 }
 
+static void put_subject(FILE *out, const char *before, const lk_subject *subject)
+{
+    fputs(before, out);
+    lk_json_put_text(out, "{\"metric\": ", subject->metric);
+    lk_json_put_text(out, ", \"input\": ", subject->input);
+    lk_json_put_text(out, ", \"target\": ", subject->target);
+    lk_json_put_number(out, ", \"threshold\": ", subject->threshold);
+    fputc('}', out);
+}
+
 void lk_page_add(lk_page *page, const lk_run_account *run)
 {
     FILE *out = page->runs;
@@ -82,7 +92,11 @@ void lk_page_add(lk_page *page, const lk_run_account *run)
     put_split(out, "validation", &h->validation);
     lk_json_put_scores(out, ",\n\"scores\": ", &h->scores);
     lk_json_put_scores(out, ",\n\"evaluated\": ", &run->evaluated);
-    fputs(",\n\"classes\": [", out);
+    put_subject(out, ",\n\"evaluated_subject\": ", &run->evaluated_subject);
+    fputs(",\n\"subjects\": [", out);
+    for (int i = 0; i < run->subject_count; i++)
+        put_subject(out, i ? ", " : "", &run->subjects[i]);
+    fputs("],\n\"classes\": [", out);
     for (int i = 0; i < run->classes.count; i++)
         lk_json_put_text(out, i ? ", " : "", run->classes.items[i]);
     fprintf(out, "],\n\"summary\": %s", run->summary ? "" : "null");

@@ -5,12 +5,21 @@
 #include "io/report/history.h"
 #include "lockstep/summary.h"
 
+/* What a metric compares, which its key in the log does not say. */
+typedef struct lk_subject {
+    const char *metric, *input, *target;
+    double threshold; /* NaN if it has none */
+} lk_subject;
+
 typedef struct lk_run_account {
     const char *folder;
     lk_history history;
-    lk_summary *summary; /* of its newest checkpoint, or NULL */
-    lk_names classes;    /* if its data names them */
+    lk_summary *summary;  /* of its newest checkpoint, or NULL */
+    lk_names classes;     /* if its data names them */
+    lk_subject *subjects; /* of its job's metrics */
+    int subject_count;
     lk_scores evaluated; /* what its log lacks */
+    lk_subject evaluated_subject;
     int64_t evaluated_step;
     const char *gap; /* what the page cannot show, why, and how to get it; or NULL */
 } lk_run_account;

@@ -60,6 +60,62 @@ def test_metrics_that_the_job_lacks_come_from_its_best_checkpoint(ranks):
         np.testing.assert_allclose(run["evaluated"][name], want[name], atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("logs", "lacks"),
+    [
+        ("confusion", {"roc_auc", "roc_auc_per_class", "roc_curve"}),
+        ("roc_curve", {"confusion"}),
+        ("roc_auc", {"confusion", "roc_curve"}),
+    ],
+)
+def test_only_what_the_log_lacks_is_evaluated(logs, lacks):
+    write_job(metrics=[{"type": logs, "name": "mine"}])
+    train("run")
+    (run,) = report("run")
+    assert set(run["evaluated"]) - {"loss", "examples"} == lacks
+
+
+def test_an_evaluated_matrix_has_the_jobs_threshold():
+    write_job(
+        {"x": np.array([[-1], [0.5], [0.7], [2]]), "y": np.array([0, 0, 1, 1])},
+        layers=["identity"],
+        losses=[{"type": "binary_cross_entropy", "target": "y"}],
+        metrics=["roc_auc", {"type": "f1", "threshold": 1}],
+    )
+    train("run", "--stop-at-step", 0)
+    assert report("run")[0]["evaluated"]["confusion"] == [[2, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("classifies", [False, True])
+def test_an_autoencoder_is_no_classifier(classifies):
+    layers = [{"type": "dense", "name": "code", "units": 3}, {"type": "dense", "units": 5}]
+    losses = [
+        {"type": "binary_cross_entropy", "target": "x"},
+        {"type": "cross_entropy", "input": "code", "target": "y"},
+    ]
+    data = {"x": np.linspace(0, 1, 40).reshape(8, 5), "y": np.arange(8) % 3}
+    write_job(data, layers=layers, losses=losses[: 1 + classifies], metrics=[])
+    train("run")
+    (run,) = report("run")
+    assert run["gap"] is None
+    assert np.shape((run["evaluated"] or {}).get("confusion")) == ((3, 3) if classifies else ())
+
+
+def test_a_wrong_folder_is_refused_before_any_evaluation():
+    write_job()
+    train("my runs/a")
+    assert "evaluating" in lockstep("report", "my runs/a", "--output", "page.html").stderr
+    for wrong, hint in {
+        "absent": "cannot open",
+        "my runs": "did you mean 'my runs'/*?",
+        "my runs/": "did you mean 'my runs/'*?",
+        "my runs/a/best.h5": "did you mean 'my runs/a'?",
+    }.items():
+        said = lockstep("report", "my runs/a", wrong, "--output", "page.html", status=2).stderr
+        assert hint in said
+        assert "evaluating" not in said
+
+
 def test_a_log_that_has_them_needs_no_data_and_one_that_has_not_says_how():
     write_job(metrics=ARRAYS)
     train("listed")

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import train, write_job
+from harness import examples, sets, train, write_job
 from reports import HOSTILE, report, train_with_hostile_names, write_log
 
 
@@ -58,6 +58,60 @@ def test_a_classifier_with_hostile_names():
     assert page.texts("img") == page.texts("script") == []
     assert list(map(int, page.texts("td")[:9])) == np.ravel(run["evaluated"]["confusion"]).tolist()
     assert {f"{area:.3f}" for area in run["evaluated"]["roc_auc_per_class"]} <= set(page.texts("b"))
+
+
+def test_a_logged_matrix_is_shown_with_its_threshold():
+    write_job(
+        {"x": np.array([[-1], [0.5], [0.7], [2]]), "y": np.array([0, 0, 1, 1])},
+        layers=["scale"],
+        losses=[{"type": "binary_cross_entropy", "target": "y"}],
+        metrics=["accuracy", {"type": "confusion", "threshold": 1}],
+    )
+    train("run")
+    report("run")
+    page = Drawn()
+    assert {"Confusion matrix, at threshold 1", "ROC curves"} < set(page.texts("h3"))
+    assert page.texts("td")[:4] == ["2", "0", "1", "1"]
+
+
+def test_each_head_keeps_its_own_tables():
+    second = {"input": "b", "target": "z"}
+    write_job(
+        examples(29) | {"z": np.arange(29) % 2},
+        layers=[
+            {"type": "dense", "name": "a", "units": 3},
+            {"type": "dense", "name": "b", "input": "x", "units": 2},
+        ],
+        losses=[
+            {"type": "cross_entropy"} | head for head in ({"input": "a", "target": "y"}, second)
+        ],
+        metrics=[{"type": name} | second for name in ("confusion", "roc_curve")],
+    )
+    train("run")
+    (run,) = report("run")
+    page = Drawn()
+    cards = ["Confusion matrix", "ROC curves", "By class"]
+    assert page.texts("h3")[-8:] == ["b against z", *cards, "a against y", *cards]
+    cells = [
+        "".join(texts)
+        for tag, attributes, texts in page.elements
+        if tag == "td" and "title" in attributes
+    ]
+    want = [*np.ravel(run["scores"]["confusion"]), *np.ravel(run["evaluated"]["confusion"])]
+    assert (list(map(int, cells)), len(want)) == (want, 4 + 9)
+
+
+def test_jobs_are_compared_line_by_line():
+    write_job(layers=[{"type": "dense", "units": n} for n in (8, 4, 3)], train={"clip_norm": 1})
+    train("a")
+    train("b", *sets("layers.1.units=8", "train.clip_norm=null"))
+    jobs = [run["summary"]["job"].splitlines() for run in report("a", "b")]
+    page = Drawn()
+    start = max(i for i, (tag, _, _) in enumerate(page.elements) if tag == "pre")
+    lines = [texts[0].rstrip("\n") for _, _, texts in page.elements[start + 1 :]]
+    assert [[line[2:] for line in lines if line[0] != sign] for sign in "+-"] == jobs
+    assert page.texts("ins") == ["+   - {type: dense, units: 8}\n"]
+    assert page.texts("del") == ["-   - {type: dense, units: 4}\n", "-   clip_norm: 1\n"]
 
 
 def test_odd_runs_side_by_side():

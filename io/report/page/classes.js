@@ -92,7 +92,7 @@ function matrixPicture(matrix) {
   return [canvas, size > 1 && remark(`Each square joins ${size} classes by ${size}.`)];
 }
 
-function mistakesCard(matrix, label) {
+function mistakesCard(title, matrix, label) {
   const mistakes = matrix.flatMap((row, truth) =>
     row.flatMap((value, choice) => (value && truth !== choice ? [{truth, choice, value}] : [])),
   );
@@ -105,10 +105,8 @@ function mistakesCard(matrix, label) {
       weight(value),
       percent(value / total(matrix[truth])),
     ]);
-  return (
-    rows.length > 0 &&
-    card("Commonest mistakes", table(["True", "Predicted", "Count", "Of its class"], rows, 2))
-  );
+  const headings = ["True", "Predicted", "Count", "Of its class"];
+  return rows.length > 0 && card(title, table(headings, rows, 2));
 }
 
 const matrixCard = (title, matrix, label) =>
@@ -194,9 +192,9 @@ function matrixColumns(matrix) {
   ];
 }
 
-function listingCard(noun, columns, label) {
+function listingCard(noun, columns, label, title = `By ${noun.toLowerCase()}`) {
   const element = card(
-    `By ${noun.toLowerCase()}`,
+    title,
     table(
       [noun, ...columns.map(([heading]) => named(heading))],
       columns[0][1].map((_, i) => [named(label(i)), ...columns.map(([, values]) => values[i])]),
@@ -206,13 +204,18 @@ function listingCard(noun, columns, label) {
   return element;
 }
 
-// Arrays are told by their shapes, since a job may give its metrics any names.
-function scoreCards(scores, classes) {
-  const arrays = Object.entries(scores).map(([name, value]) => ({
-    name,
-    value,
-    shape: shapeOf(value),
-  }));
+// The arrays among the scores, each as {name, value, shape, head, threshold}.
+const arraysOf = (scores, subjectOf) =>
+  Object.entries(scores || {})
+    .filter(([, value]) => Array.isArray(value))
+    .map(([name, value]) => {
+      const {input, target, threshold} = subjectOf(name) || {};
+      const head = input ? `${input} against ${target}` : "earlier metrics";
+      return {name, value, shape: shapeOf(value), head, threshold};
+    });
+
+// Of one head. Arrays are told by their shapes, since a job may give its metrics any names.
+function scoreCards(arrays, classes) {
   const isSquare = ({shape}) => shape.at(-1) === shape.at(-2);
   const matrices = arrays.filter(a => a.shape.length > 1 && isSquare(a) && (a.shape[2] || 2) === 2);
   const curves = arrays.filter(a => a.shape[2] === 2 && !isSquare(a));
@@ -223,10 +226,14 @@ function scoreCards(scores, classes) {
   const hasOutputs = matrices.some(a => a.shape.length === 3);
   const label = i => (!hasOutputs && classes[i]) || String(i);
   const curveLabel = i => (hasOutputs ? `output ${i}` : classes[i] || `class ${i}`);
-  const titled = (title, a, all) => (all.length > 1 ? `${title}: ${a.name}` : title);
+  const titled = (title, a, all) =>
+    title +
+    (all.length > 1 ? `: ${a.name}` : "") +
+    (a.threshold ? `, at threshold ${number(a.threshold)}` : "");
 
   const squares = matrices.filter(a => a.shape.length === 2);
-  const areas = curves.length === 1 && scores.roc_auc_per_class;
+  const areaLists = lists("_per_class"),
+    areas = curves.length === 1 && areaLists.length === 1 && areaLists[0].value;
   const byClass = [
     ...(matrices.length === 1 ? matrixColumns(matrices[0].value) : []),
     ...columnsOf("_per_class", rate),
@@ -245,12 +252,20 @@ function scoreCards(scores, classes) {
         i => curveLabel(a.shape[0] === 1 ? 1 : i),
       ),
     ),
-    byLength(byClass).map(columns => listingCard(hasOutputs ? "Output" : "Class", columns, label)),
+    byLength(byClass).map(columns =>
+      hasOutputs && matrices.length === 1
+        ? listingCard("Output", columns, label, titled("By output", matrices[0], matrices))
+        : listingCard(hasOutputs ? "Output" : "Class", columns, label),
+    ),
     matrices.length > 1 &&
       matrices
         .filter(a => a.shape.length === 3)
-        .map(a => listingCard("Output", matrixColumns(a.value), String)),
-    squares.filter(a => a.shape[0] > MOST_IN_A_TABLE).map(a => mistakesCard(a.value, label)),
+        .map(a =>
+          listingCard("Output", matrixColumns(a.value), String, titled("By output", a, matrices)),
+        ),
+    squares
+      .filter(a => a.shape[0] > MOST_IN_A_TABLE)
+      .map(a => mistakesCard(titled("Commonest mistakes", a, matrices), a.value, label)),
     byLength(columnsOf("_per_column", number)).map(columns =>
       listingCard("Column", columns, String),
     ),

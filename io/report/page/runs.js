@@ -242,16 +242,43 @@ function times() {
   return bars.length > 0 && section("Where the time went", html("div", {class: "card"}, bars));
 }
 
-// Marks the lines that the first job lacks.
+// The fewest removals and additions that turn `before` into `after`, by Myers's method: each line
+// as [sign, text]. A path has used up `x` lines of the one and `y` of the other.
+function lineDiff(before, after) {
+  const extend = (path, sign) =>
+    path && {
+      x: path.x + (sign !== "+"),
+      y: path.y + (sign !== "-"),
+      line: [sign, sign === "+" ? after[path.y] : before[path.x]],
+      earlier: path,
+    };
+  const slide = path => {
+    while (path.x < before.length && before[path.x] === after[path.y]) path = extend(path, " ");
+    return path;
+  };
+  const further = (a, b) => (!b || a?.x > b.x ? a : b);
+  const isDone = path => path.x === before.length && path.y === after.length;
+  let paths = [slide({x: 0, y: 0})];
+  while (!paths.some(isDone))
+    paths = [...paths, null].map((path, i) =>
+      slide(further(extend(paths[i - 1], "-"), extend(path, "+"))),
+    );
+  const lines = [];
+  for (let path = paths.find(isDone); path.earlier; path = path.earlier) lines.push(path.line);
+  return lines.reverse();
+}
+
 function jobText(job) {
-  const first = runs.find(run => run.summary).summary.job,
-    known = new Set(first.split("\n"));
+  const first = runs.find(run => run.summary);
+  if (job === first.summary.job) return html("pre", {}, job);
+  const tags = {"-": "del", "+": "ins", " ": "span"};
+  const lines = lineDiff(...[first.summary.job, job].map(text => text.trimEnd().split("\n")));
   return [
-    job !== first && remark("Marked lines differ from the first run's job."),
+    remark("Compared with the job of ", named(first.name), ": - is only there, and + only here."),
     html(
       "pre",
       {},
-      job.split("\n").map(line => [known.has(line) ? line : html("mark", {}, line), "\n"]),
+      lines.map(([sign, text]) => html(tags[sign], {}, `${sign} ${text}\n`)),
     ),
   ];
 }
@@ -282,24 +309,42 @@ function modelCards({fields, layers, parameters, flops, job}) {
   ];
 }
 
+// A grid for each pair of an output and its target, so that no table mixes two.
+function headGrids(run) {
+  const logged = name =>
+    run.subjects.find(({metric}) => metric === name) ||
+    run.subjects.find(({metric}) => metric === name.replace(/_per_(class|column)$/, ""));
+  const evaluated = name => ({
+    ...run.evaluated_subject,
+    ...(name !== "confusion" && {threshold: null}),
+  });
+  const arrays = [...arraysOf(run.scores, logged), ...arraysOf(run.evaluated, evaluated)];
+  const heads = [...new Set(arrays.map(array => array.head))];
+  return heads.flatMap(head => {
+    const own = arrays.filter(array => array.head === head),
+      cards = scoreCards(own, run.classes);
+    const heading = heads.length > 1 && html("h3", {}, head);
+    return cards.length ? [heading, html("div", {class: "grid pairs"}, cards)] : [];
+  });
+}
+
 function details(run) {
-  const columns = Object.entries(run.scores || {}).filter(([name]) => name.endsWith("_per_column"));
-  const scores = run.evaluated
-    ? {...Object.fromEntries(columns), ...run.evaluated}
-    : run.scores || {};
-  const cards = scoreCards(scores, run.classes);
+  const grids = headGrids(run);
   const element = section(
     isAlone ? "The model" : [key(run), run.name],
     run.gap && note(run.gap),
     run.damaged_lines > 0 &&
       note(`${plural(run.damaged_lines, "line")} of the log could not be read.`),
-    cards.length > 0 && html("div", {class: "grid pairs"}, cards),
+    grids,
     run.summary && modelCards(run.summary),
   );
-  const step = run.evaluated ? run.evaluated_step : run.scored_step;
-  if (cards.length)
+  const steps = new Set([
+    ...(run.scores ? [count(run.scored_step)] : []),
+    ...(run.evaluated ? [count(run.evaluated_step)] : []),
+  ]);
+  if (grids.length)
     element.firstChild.append(
-      html("span", {class: "muted"}, `on the validation set, at step ${count(step)}`),
+      html("span", {class: "muted"}, `on the validation set, at step ${[...steps].join(" and ")}`),
     );
   return element;
 }
