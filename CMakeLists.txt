@@ -39,7 +39,7 @@ target_compile_options(lockstep_settings INTERFACE -fPIC -fvisibility=hidden
 
 file(GLOB sources CONFIGURE_DEPENDS
   core/*.c core/eager/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c nn/metrics/*.c io/*.c
-  io/import/*.c io/json/*.c io/onnx/*.c io/report/*.c io/tensors/*.c dist/*.c)
+  io/import/*.c io/json/*.c io/onnx/*.c io/report/*.c io/tensors/*.c dist/*.c dist/run/*.c)
 add_library(lockstep_library STATIC ${sources})
 target_include_directories(lockstep_library PUBLIC include)
 target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})

@@ -156,8 +156,7 @@ lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);
 lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient);
 lk_status lk_state_save(const lk_trainer *t, const lk_progress *progress, const char *path);
 
-/* dist/start.c, on rank 0: the state that a run begins with. `saved` says if the folder holds it.
- */
+/* dist/run/start.c, on rank 0: the state that a run begins with; `saved` if its folder has it. */
 lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved);
 
 /* dist/step.c. Preparing makes every plan that steps will need, so that none can fail for memory.

@@ -14,6 +14,8 @@ struct lk_checkpoint {
     hid_t file;
     lk_path path;
     bool is_ours; /* it has been read as a checkpoint, so its checksums count */
+    bool is_damaged;
+    void *image; /* of a new one */
 };
 
 #define MEMBER(name, dtype)                       \
@@ -52,19 +54,22 @@ static lk_status array_path(lk_path *path, const char *moment, const char *name)
                   : lk_path_format(path, "/parameters/%s", name);
 }
 
-/* What h5py reads as a str. */
-static hid_t string_type(void)
+/* h5py reads one of size H5T_VARIABLE as a str. But that lies in a heap with no checksum, where one
+ * wrong bit makes HDF5 crash or hang, so we read back nothing that we write so. */
+static hid_t string_type(size_t size)
 {
     hid_t type = H5Tcopy(H5T_C_S1);
-    H5Tset_size(type, H5T_VARIABLE);
+    H5Tset_size(type, size);
     H5Tset_cset(type, H5T_CSET_UTF8);
     return type;
 }
 
 void lk_checkpoint_close(lk_checkpoint *checkpoint)
 {
-    if (checkpoint)
-        lk_hdf5_close(checkpoint->file);
+    if (!checkpoint)
+        return;
+    lk_hdf5_close(checkpoint->file);
+    free(checkpoint->image);
     free(checkpoint);
 }
 
@@ -124,46 +129,47 @@ static lk_status check_sum(const lk_checkpoint *c, hid_t object, const char *wha
                    what);
 }
 
-static lk_status check_format(const lk_checkpoint *c, hid_t string)
+static lk_status check_format(lk_checkpoint *c)
 {
-    char *format = NULL;
     int64_t version = 0;
-    bool ours = read_attribute(c->file, "format", string, &format) && format &&
-                strcmp(format, format_name) == 0 &&
-                read_attribute(c->file, "format_version", H5T_NATIVE_INT64, &version);
-    H5free_memory(format);
-    if (!ours)
+    if (H5Aexists(c->file, "format") <= 0 || !lk_hdf5_exists(c->file, "/job") ||
+        !read_attribute(c->file, "format_version", H5T_NATIVE_INT64, &version))
         return lk_fail(LK_INVALID, "%s is not a Lockstep checkpoint", c->path.text);
-    if (version != FORMAT_VERSION)
-        return lk_fail(LK_INVALID,
-                       "%s has format version %" PRId64 ", but this Lockstep reads version %d",
-                       c->path.text, version, FORMAT_VERSION);
-    return LK_OK;
+    if (version == FORMAT_VERSION)
+        return LK_OK;
+    c->is_damaged = version < FORMAT_VERSION;
+    return lk_fail(LK_INVALID,
+                   "%s has format version %" PRId64 ", but this Lockstep reads version %d",
+                   c->path.text, version, FORMAT_VERSION);
 }
 
-static lk_status read_job(const lk_checkpoint *c, hid_t string, lk_region *region, char **job)
+/* A job that was edited with h5py is of variable size. */
+static lk_status read_job(const lk_checkpoint *c, lk_region *region, char **job)
 {
+    hid_t dataset = H5Dopen2(c->file, "/job", H5P_DEFAULT), type = H5Dget_type(dataset);
+    bool is_variable = H5Tis_variable_str(type) > 0;
     char *text = NULL;
-    hid_t dataset = H5Dopen2(c->file, "/job", H5P_DEFAULT);
-    bool read = dataset >= 0 && is_scalar(H5Dget_space(dataset)) &&
-                H5Dread(dataset, string, H5S_ALL, H5S_ALL, H5P_DEFAULT, &text) >= 0 && text;
-    lk_hdf5_close(dataset);
-    if (!read)
-        return lk_fail(LK_INVALID, "%s is damaged: its job cannot be read", c->path.text);
-    *job = lk_region_format(region, "%s", text);
+    *job = lk_region_alloc(region, H5Tget_size(type) + 1, 1);
+    bool read = *job && H5Tget_class(type) == H5T_STRING && is_scalar(H5Dget_space(dataset)) &&
+                H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                        is_variable ? (void *)&text : *job) >= 0;
+    if (text)
+        *job = lk_region_format(region, "%s", text);
     H5free_memory(text);
-    return *job ? LK_OK : LK_NO_MEMORY;
+    lk_hdf5_close(type);
+    lk_hdf5_close(dataset);
+    if (!*job)
+        return LK_NO_MEMORY;
+    return read ? LK_OK
+                : lk_fail(LK_INVALID, "%s is damaged: its job cannot be read", c->path.text);
 }
 
 lk_status lk_checkpoint_read_header(lk_checkpoint *c, lk_region *region, char **job,
                                     lk_progress *progress)
 {
-    hid_t string = string_type();
-    lk_status status = check_format(c, string);
-    if (status == LK_OK)
-        status = read_job(c, string, region, job);
-    lk_hdf5_close(string);
-    LK_TRY(status);
+    c->is_damaged = true;
+    LK_TRY(check_format(c));
+    LK_TRY(read_job(c, region, job));
     for (int i = 0; i < LK_COUNT(members); i++) {
         char *value = (char *)progress + members[i].offset;
         if (!read_attribute(c->file, members[i].name, lk_hdf5_native_type(members[i].dtype),
@@ -178,7 +184,14 @@ lk_status lk_checkpoint_read_header(lk_checkpoint *c, lk_region *region, char **
         return lk_fail(LK_INVALID, "%s is damaged: its position lies beyond its data",
                        c->path.text);
     c->is_ours = true;
-    return check_sum(c, c->file, "its header", checksum_of_header(*job, progress));
+    LK_TRY(check_sum(c, c->file, "its header", checksum_of_header(*job, progress)));
+    c->is_damaged = false;
+    return LK_OK;
+}
+
+bool lk_checkpoint_is_damaged(const lk_checkpoint *c)
+{
+    return !c || c->is_damaged;
 }
 
 static lk_status read_as(const lk_checkpoint *c, const char *path, lk_dataset dataset,
@@ -217,6 +230,7 @@ lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape
     lk_path path;
     lk_dataset dataset;
     LK_TRY(lk_path_format(&path, "/shapes/%s", field));
+    c->is_damaged = true;
     LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
     *shape = (lk_shape){(int)lk_least(dataset.shape.dims[0], LK_MAX_RANK - 1), {0}};
     LK_TRY(read_whole(
@@ -225,6 +239,7 @@ lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->dims[axis] < 1)
             return lk_fail(LK_INVALID, "%s is damaged: %s is no shape", c->path.text, path.text);
+    c->is_damaged = false;
     return LK_OK;
 }
 
@@ -276,12 +291,12 @@ static bool write_attribute(hid_t object, const char *name, hid_t type, const vo
 static bool write_header(hid_t file, const char *job, const lk_progress *progress)
 {
     const char *format = format_name;
-    hid_t string = string_type(), scalar = H5Screate(H5S_SCALAR);
-    hid_t text = H5Dcreate2(file, "/job", string, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    hid_t string = string_type(H5T_VARIABLE), sized = string_type(strlen(job) + 1);
+    hid_t scalar = H5Screate(H5S_SCALAR);
+    hid_t text = H5Dcreate2(file, "/job", sized, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     hid_t group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     bool written =
-        text >= 0 && group >= 0 &&
-        H5Dwrite(text, string, H5S_ALL, H5S_ALL, H5P_DEFAULT, &job) >= 0 &&
+        text >= 0 && group >= 0 && H5Dwrite(text, sized, H5S_ALL, H5S_ALL, H5P_DEFAULT, job) >= 0 &&
         write_attribute(file, "format", string, &format) &&
         write_attribute(file, "format_version", H5T_NATIVE_INT64, &(int64_t){FORMAT_VERSION}) &&
         write_attribute(file, "crc32", H5T_NATIVE_UINT32,
@@ -292,21 +307,63 @@ static bool write_header(hid_t file, const char *job, const lk_progress *progres
     lk_hdf5_close(group);
     lk_hdf5_close(text);
     lk_hdf5_close(scalar);
+    lk_hdf5_close(sized);
     lk_hdf5_close(string);
     return written;
+}
+
+static void *grow_image(void *image, size_t size, H5FD_file_image_op_t op, void *checkpoint)
+{
+    (void)op;
+    void *grown = realloc(image, size);
+    if (grown)
+        ((lk_checkpoint *)checkpoint)->image = grown;
+    return grown;
+}
+
+static herr_t keep_image(void *image, H5FD_file_image_op_t op, void *checkpoint)
+{
+    (void)image, (void)op, (void)checkpoint;
+    return 0;
+}
+
+static void *share(void *checkpoint)
+{
+    return checkpoint;
+}
+
+static herr_t let_go(void *checkpoint)
+{
+    (void)checkpoint;
+    return 0;
+}
+
+/* We own the memory, to write it once the file is closed. H5Fget_file_image would copy it, and
+ * spoil the checksum of its superblock. */
+static hid_t access_in_memory(lk_checkpoint *c)
+{
+    enum { GROWTH = 1 << 20 };
+    hid_t access = lk_hdf5_access();
+    H5Pset_fapl_core(access, GROWTH, false);
+    H5Pset_file_image_callbacks(access, &(H5FD_file_image_callbacks_t){.image_realloc = grow_image,
+                                                                       .image_free = keep_image,
+                                                                       .udata_copy = share,
+                                                                       .udata_free = let_go,
+                                                                       .udata = c});
+    H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18); /* its metadata has checksums */
+    return access;
 }
 
 lk_status lk_checkpoint_create(const char *job, const lk_progress *progress,
                                lk_checkpoint **checkpoint)
 {
-    enum { GROWTH = 1 << 20 };
     lk_checkpoint *c = *checkpoint = lk_alloc(1, sizeof *c);
     if (!c)
         return LK_NO_MEMORY;
     /* HDF5 tells files in memory apart by name, and looks whether one of that name is on disk. */
-    LK_TRY(lk_path_format(&c->path, "/dev/null/checkpoint-%p", (void *)c));
-    hid_t access = lk_hdf5_access();
-    H5Pset_fapl_core(access, GROWTH, false);
+    static _Atomic unsigned created;
+    LK_TRY(lk_path_format(&c->path, "/dev/null/checkpoint-%u", created++));
+    hid_t access = access_in_memory(c);
     c->file = H5Fcreate(c->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access);
     lk_hdf5_close(access);
     if (c->file < 0 || !write_header(c->file, job, progress))
@@ -347,17 +404,13 @@ lk_status lk_checkpoint_publish(lk_checkpoint *c, const char *path)
 {
     ssize_t size =
         H5Fflush(c->file, H5F_SCOPE_LOCAL) < 0 ? -1 : H5Fget_file_image(c->file, NULL, 0);
-    void *image = size < 0 ? NULL : lk_alloc(size, 1);
-    lk_status status = LK_OK;
-    if (!image || H5Fget_file_image(c->file, image, size) < 0)
-        status = lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", path);
+    bool closed = H5Fclose(c->file) >= 0;
+    c->file = H5I_INVALID_HID;
+    if (size < 0 || !closed)
+        return lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", path);
     lk_draft draft;
-    if (status == LK_OK)
-        status = lk_draft_begin(&draft, path);
-    if (status == LK_OK)
-        status = lk_draft_finish(&draft, lk_draft_write(&draft, image, size));
-    free(image);
-    return status;
+    LK_TRY(lk_draft_begin(&draft, path));
+    return lk_draft_finish(&draft, lk_draft_write(&draft, c->image, size));
 }
 
 bool lk_checkpoints_allow_threads(void)

@@ -31,6 +31,9 @@ lk_status lk_checkpoint_read_header(lk_checkpoint *checkpoint, lk_region *region
                                     lk_progress *progress);
 lk_status lk_checkpoint_read_shape(lk_checkpoint *checkpoint, const char *field, lk_shape *shape);
 
+/* Whether one of those calls has failed through a fault of the file. Being newer is none. */
+bool lk_checkpoint_is_damaged(const lk_checkpoint *checkpoint);
+
 /* An array is the parameter `name` if `moment` is NULL, and otherwise what the optimizer keeps for
  * it. */
 bool lk_checkpoint_has(lk_checkpoint *checkpoint, const char *moment, const char *name);
@@ -48,6 +51,8 @@ lk_status lk_checkpoint_write_shape(lk_checkpoint *checkpoint, const char *field
                                     const lk_shape *shape);
 lk_status lk_checkpoint_write(lk_checkpoint *checkpoint, const char *moment, const char *name,
                               const lk_tensor *array);
+
+/* After this it can only be closed. */
 lk_status lk_checkpoint_publish(lk_checkpoint *checkpoint, const char *path);
 
 /* Whether one thread may write a checkpoint while others read data. */

@@ -29,6 +29,18 @@ static bool is_covered(const char *line, size_t length, const lk_progress *progr
            (!step || strtoll(step + strlen(step_key), NULL, 10) <= last);
 }
 
+/* A kill may have left less than a line, and a power cut zeros. */
+static lk_status check_is_ours(const lk_log_file *file)
+{
+    static const char opening[] = "{\"split\": ";
+    char start[sizeof opening] = "";
+    rewind(file->stream);
+    if (!fgets(start, sizeof start, file->stream) || strncmp(start, opening, strlen(start)) == 0)
+        return LK_OK;
+    return lk_fail(LK_INVALID, "%s is not Lockstep's, and would be lost; choose another --out",
+                   file->path.text);
+}
+
 static lk_status cut_tail(const lk_log_file *file, const lk_progress *progress)
 {
     char *line = NULL;
@@ -53,7 +65,10 @@ lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_ru
     lk_log_file *lines = &(*log)->lines;
     LK_TRY(lk_path_format(&lines->path, "%s/metrics.jsonl", folder));
     lines->stream = fopen(lines->path.text, "a+e");
-    LK_TRY(lines->stream ? cut_tail(lines, progress) : cannot_write(lines, LK_INVALID));
+    if (!lines->stream)
+        return cannot_write(lines, LK_INVALID);
+    LK_TRY(progress->step == 0 ? check_is_ours(lines) : LK_OK);
+    LK_TRY(cut_tail(lines, progress));
     return lk_event_file_open(folder, progress, &(*log)->events);
 }
 

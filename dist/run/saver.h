@@ -1,6 +1,6 @@
 /* Writes checkpoints on rank 0 while training goes on, one at a time and from the snapshot. */
-#ifndef LK_DIST_SAVER_H
-#define LK_DIST_SAVER_H
+#ifndef LK_DIST_RUN_SAVER_H
+#define LK_DIST_RUN_SAVER_H
 
 #include "dist/trainer.h"
 #include "io/run_log.h"

@@ -34,6 +34,39 @@ static int64_t count_validation(const lk_trainer *t)
     return t->validation ? t->validation->examples : 0;
 }
 
+static bool is_within(const lk_tree *options, const lk_tree *others)
+{
+    LK_EACH_CHILD (option, options) {
+        const lk_tree *other = lk_tree_entry(others, option->key);
+        if (!other || strcmp(option->text, other->text) != 0)
+            return false;
+    }
+    return true;
+}
+
+/* NULL for the loss. */
+static const lk_tree *options_of_score(const lk_job *job, const lk_tree *name)
+{
+    int score = 0;
+    lk_job_find_score(job, name, &score);
+    return score > 0 ? job->model->metrics[score - 1].options : NULL;
+}
+
+/* Whether a record of the earlier run's score can be compared with this run's. */
+static bool measures_alike(const lk_trainer *t, const lk_tree *name, const earlier_run *earlier,
+                           const lk_tree *earlier_name)
+{
+    const lk_tree *now = options_of_score(&t->job, name),
+                  *before = options_of_score(&earlier->job, earlier_name);
+    return is_within(now, before) && is_within(before, now) &&
+           t->progress.validation_examples == count_validation(t);
+}
+
+static bool stops_alike(const lk_trainer *t, const earlier_run *earlier)
+{
+    return measures_alike(t, t->job.settings.stopping, earlier, earlier->job.settings.stopping);
+}
+
 static lk_status check_same_run(const lk_trainer *t, const earlier_run *earlier)
 {
     LK_TRY(lk_job_check_changes(&earlier->job, &t->job, &t->progress));
@@ -47,28 +80,28 @@ static lk_status check_same_run(const lk_trainer *t, const earlier_run *earlier)
                             "data.validation now has %" PRId64
                             " examples, but early stopping began with %" PRId64,
                             count_validation(t), t->progress.validation_examples);
+    if (t->job.settings.patience && !stops_alike(t, earlier))
+        return lk_tree_fail(t->job.settings.stopping,
+                            "metric '%s' has changed since early stopping began to watch it. Undo "
+                            "the change, or start another folder with --out and --resume",
+                            t->job.settings.stopping->text);
     if (t->progress.shuffle_version != LK_SHUFFLE_VERSION)
         return lk_fail(LK_INVALID, "this run was shuffled by a newer Lockstep");
     return LK_OK;
 }
 
-static const char *best_name(const lk_job *job)
-{
-    return job->settings.best ? job->settings.best->text : "loss";
-}
-
-/* Sets `damaged` if the failure lies in the file, and not in what the job has changed. */
+/* Sets `damaged` if the failure lies in the file, and not in what the job has changed or a newer
+ * Lockstep has written. */
 static lk_status continue_from(lk_trainer *t, const char *path, earlier_run *earlier, bool *damaged)
 {
-    *damaged = true;
-    LK_TRY(open_earlier(t, path, earlier));
-    *damaged = false;
+    lk_status opened = open_earlier(t, path, earlier);
+    *damaged = lk_checkpoint_is_damaged(earlier->checkpoint);
+    LK_TRY(opened);
     LK_TRY(check_same_run(t, earlier));
     *damaged = true;
     LK_TRY(lk_state_load_parameters(t, earlier->checkpoint));
     LK_TRY(lk_state_load_moments(t, earlier->checkpoint, false));
-    if (strcmp(best_name(&earlier->job), best_name(&t->job)) != 0 ||
-        t->progress.validation_examples != count_validation(t))
+    if (!measures_alike(t, t->job.settings.best, earlier, earlier->job.settings.best))
         t->progress.best_step = 0;
     return LK_OK;
 }
@@ -109,21 +142,31 @@ static lk_status resume_from(lk_trainer *t, const char *path, earlier_run *earli
         progress->epoch++;
         progress->position = 0;
     }
-    /* The new folder has no best checkpoint, and may be judged by other scores. */
     progress->shuffle_version = LK_SHUFFLE_VERSION;
-    progress->validated_step = progress->best_step = progress->stale_validations = 0;
+    progress->best_step = 0; /* the new folder has none */
+    bool keeps_waiting = earlier->job.settings.patience && stops_alike(t, earlier) &&
+                         progress->stale_validations < t->job.settings.patience;
+    if (!keeps_waiting)
+        progress->validated_step = progress->stale_validations = 0;
     return LK_OK;
+}
+
+static lk_status check_absent(const char *folder, const char *name)
+{
+    lk_path path;
+    LK_TRY(lk_path_format(&path, "%s/%s", folder, name));
+    return access(path.text, F_OK) != 0
+               ? LK_OK
+               : lk_fail(LK_INVALID,
+                         "%s is there, but its checkpoints folder is empty; go on in another "
+                         "folder with --out and --resume",
+                         path.text);
 }
 
 static lk_status start_anew(lk_trainer *t, const lk_run_options *options)
 {
-    lk_path latest;
-    LK_TRY(lk_path_format(&latest, "%s/latest.h5", options->folder));
-    if (access(latest.text, F_OK) == 0)
-        return lk_fail(LK_INVALID,
-                       "%s is there, but its checkpoints folder is empty; go on in another folder "
-                       "with --out and --resume",
-                       latest.text);
+    LK_TRY(check_absent(options->folder, "latest.h5"));
+    LK_TRY(check_absent(options->folder, "best.h5"));
     if (options->resume) {
         earlier_run earlier = {0};
         lk_status status = resume_from(t, options->resume, &earlier);
@@ -144,6 +187,9 @@ lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved
     if (*saved || options->resume)
         memset(t->fresh, false, t->job.model->parameter_count * sizeof(bool));
     LK_TRY(*saved ? continue_in(t, options->folder, newest) : start_anew(t, options));
+    if (*saved && (options->init || options->resume))
+        lk_notify(t, "%s holds a run already, so %s is not read", options->folder,
+                  options->init ? options->init : options->resume);
     t->progress.validation_examples = count_validation(t);
     return LK_OK;
 }

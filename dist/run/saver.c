@@ -1,4 +1,4 @@
-#include "dist/saver.h"
+#include "dist/run/saver.h"
 
 #include "core/team.h"
 #include "io/run_folder.h"

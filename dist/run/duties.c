@@ -1,0 +1,192 @@
+/* What a run does between steps: it logs, validates and saves. */
+#include "dist/run/run.h"
+
+enum { SECONDS_TO_EXIT = 1 };
+
+bool lk_run_is_finished(const lk_run *r, const lk_progress *at)
+{
+    return at->step >= r->last_step ||
+           (r->settings->patience && at->stale_validations >= r->settings->patience);
+}
+
+bool lk_run_is_told_to_stop(const lk_run *r, const lk_progress *at)
+{
+    bool is_there = r->options->stop && at->step >= r->options->stop_at_step;
+    return (is_there || (r->stop_asked && at->step == r->ahead.step)) && !lk_run_is_finished(r, at);
+}
+
+bool lk_run_validation_is_due(const lk_run *r, const lk_progress *at)
+{
+    int64_t period = r->settings->validate_every;
+    return r->t->validation && at->validated_step < at->step && !lk_run_is_told_to_stop(r, at) &&
+           (lk_run_is_finished(r, at) ||
+            (period ? lk_is_due(period, at->step) : at->position == 0));
+}
+
+bool lk_run_save_is_due(const lk_run *r, const lk_progress *at)
+{
+    return lk_run_is_finished(r, at) || lk_run_is_told_to_stop(r, at) ||
+           (at->step > r->first_step && lk_is_due(r->settings->save_every_steps, at->step)) ||
+           (r->save_asked && at->step == r->ahead.step);
+}
+
+static void write_line(lk_run *r, const char *split, const lk_score *values, int count)
+{
+    const lk_progress *progress = &r->t->progress;
+    lk_region region = {0};
+    if (!r->log || r->trouble != LK_OK)
+        return;
+    lk_score *line = lk_region_alloc(&region, count + 2, sizeof *line);
+    for (int i = 0; line && i < count; i++)
+        line[i ? i + 2 : 1] = values[i]; /* the loss, which is first, goes before the time */
+    if (line) {
+        line[0] = (lk_score){"epoch", .value = (double)lk_current_epoch(progress)};
+        line[2] = (lk_score){"seconds", .value = r->seconds_before + lk_now() - r->started};
+    }
+    r->trouble =
+        line ? lk_run_log_write(r->log, split, progress->step, line, count + 2) : LK_NO_MEMORY;
+    lk_region_free(&region);
+}
+
+static lk_status log_step(lk_run *r, bool skipped)
+{
+    lk_progress *progress = &r->t->progress;
+    lk_phase_times times;
+    lk_text late_rank = {""};
+    int64_t steps = progress->step - lk_most(progress->logged_step, r->first_step);
+    lk_world_begin(r->t->world, progress->step, "logging");
+    LK_TRY(lk_timesheet_settle(&r->t->timesheet, steps, &times, &late_rank));
+    if (*late_rank.text)
+        lk_notify(r->t, "%s", late_rank.text);
+    lk_score values[] = {
+        {"loss", .value = progress->loss},
+        {"lr", .value = lk_model_rate(r->t->job.model, progress->step - 1, r->last_step)},
+        {"examples_per_second", .value = r->unlogged_examples / r->unlogged_seconds},
+        {"data_seconds", .value = times.seconds[LK_PHASE_DATA]},
+        {"compute_seconds", .value = times.seconds[LK_PHASE_COMPUTE]},
+        {"communication_seconds", .value = times.seconds[LK_PHASE_COMMUNICATION]},
+        {"update_seconds", .value = times.seconds[LK_PHASE_UPDATE]},
+        {"skipped", .value = 1},
+    };
+    enum { UNTIMED = 2 }; /* all that a later launch knows of a line that it makes up */
+    write_line(r, "train", values, steps > 0 ? LK_COUNT(values) - !skipped : UNTIMED);
+    progress->logged_step = progress->step;
+    r->saved = false;
+    r->unlogged_examples = r->unlogged_seconds = 0;
+    return LK_OK;
+}
+
+/* NaN improves on nothing, and anything improves on NaN. */
+static bool improves(const lk_trainer *t, const lk_tree *name, double *record)
+{
+    int index = 0;
+    lk_job_find_score(&t->job, name, &index);
+    double score = t->scores[index].value;
+    bool better =
+        lk_model_score_is_minimised(t->job.model, index) ? score < *record : score > *record;
+    if (!better && (isnan(score) || !isnan(*record)))
+        return false;
+    *record = score;
+    return true;
+}
+
+/* One write may have to end before the last begins. */
+double lk_run_deadline_for(const lk_run *r, double seconds)
+{
+    double needed = 1.5 * (seconds + 2 * lk_saver_estimate(&r->saver)) + SECONDS_TO_EXIT;
+    return r->options->time_limit > 0 ? r->t->created_at + r->options->time_limit - needed
+                                      : INFINITY;
+}
+
+/* A validation that is being made up has no deadline, or no launch might ever get past it. */
+static lk_status score_until_stopped(lk_run *r, lk_scores *scores)
+{
+    lk_trainer *t = r->t;
+    double deadline = t->progress.step > r->first_step ? lk_run_deadline_for(r, 0) : INFINITY;
+    lk_world_set_alarm(t->world, (lk_stop_cause){r->options->interrupt, .deadline = deadline});
+    lk_world_post_lookout(t->world);
+    lk_status status = lk_score_pass(&t->scoring, scores);
+    lk_world_dismiss_lookout(t->world);
+    lk_world_clear_alarm(t->world);
+    return status;
+}
+
+static lk_status validate(lk_run *r, lk_scores *scores)
+{
+    lk_trainer *t = r->t;
+    lk_progress *progress = &t->progress;
+    double started = lk_now();
+    lk_world_begin(t->world, progress->step, "validation");
+    LK_TRY(lk_world_agree(t->world, r->trouble));
+    LK_TRY(score_until_stopped(r, scores));
+    progress->best_score = progress->best_step ? progress->best_score : NAN;
+    progress->stopping_score = progress->validated_step ? progress->stopping_score : NAN;
+    if (improves(t, r->settings->best, &progress->best_score))
+        progress->best_step = progress->step;
+    bool improved = improves(t, r->settings->stopping, &progress->stopping_score);
+    progress->stale_validations = improved ? 0 : progress->stale_validations + 1;
+    progress->validated_step = progress->step;
+    r->saved = false;
+    r->validation_seconds = lk_now() - started;
+    r->last_step_ended += r->validation_seconds;
+    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "validation", progress->step, started, lk_now());
+    return LK_OK;
+}
+
+lk_status lk_run_catch_up(lk_run *r)
+{
+    lk_world_begin(r->t->world, r->t->progress.step, "saving");
+    return lk_world_agree(r->t->world,
+                          r->trouble == LK_OK ? lk_saver_finish(&r->saver) : r->trouble);
+}
+
+static lk_status save(lk_run *r)
+{
+    lk_trainer *t = r->t;
+    double started = lk_now();
+    LK_TRY(lk_run_catch_up(r));
+    LK_TRY(lk_check_same_parameters(t));
+    LK_TRY(lk_snapshot_take(t));
+    t->progress.seconds = r->seconds_before + lk_now() - r->started;
+    if (t->is_root)
+        lk_saver_start(&r->saver);
+    r->saved = true;
+    r->save_asked = false;
+    r->saved_at = lk_now();
+    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "snapshot", t->progress.step, started, lk_now());
+    return LK_OK;
+}
+
+/* The training that went before a failed validation is sound, and must not be lost with it. */
+static lk_status save_before_failing(lk_run *r, lk_status failure)
+{
+    char message[LK_MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s", lk_error_message());
+    if (!r->saved)
+        save(r);
+    return lk_fail(failure, "%s", message);
+}
+
+lk_status lk_run_settle(lk_run *r, bool skipped)
+{
+    lk_trainer *t = r->t;
+    int64_t step = t->progress.step;
+    lk_scores scores = {0};
+    lk_status status = lk_run_validation_is_due(r, &t->progress) ? validate(r, &scores) : LK_OK;
+    r->stop_asked |= status == LK_STOPPED;
+    bool on_schedule = step > r->first_step && lk_is_due(r->settings->log_every, step);
+    if (t->progress.logged_step < step &&
+        (on_schedule || skipped || lk_run_is_finished(r, &t->progress)))
+        LK_TRY(log_step(r, skipped));
+    if (status != LK_OK && status != LK_STOPPED)
+        return save_before_failing(r, status);
+    if (scores.count) {
+        lk_world_post_lookout(t->world); /* tables of many classes take long */
+        write_line(r, "validation", scores.values, scores.count);
+        if (t->is_root && t->listener.validated)
+            t->listener.validated(t->listener.context, step, &scores);
+        lk_world_dismiss_lookout(t->world);
+    }
+    bool is_best = scores.count && t->progress.best_step == step;
+    return (is_best || lk_run_save_is_due(r, &t->progress)) && !r->saved ? save(r) : LK_OK;
+}
