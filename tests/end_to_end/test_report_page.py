@@ -110,8 +110,8 @@ def test_jobs_are_compared_line_by_line():
     start = max(i for i, (tag, _, _) in enumerate(page.elements) if tag == "pre")
     lines = [texts[0].rstrip("\n") for _, _, texts in page.elements[start + 1 :]]
     assert [[line[2:] for line in lines if line[0] != sign] for sign in "+-"] == jobs
-    assert page.texts("ins") == ["+   - {type: dense, units: 8}\n"]
-    assert page.texts("del") == ["-   - {type: dense, units: 4}\n", "-   clip_norm: 1\n"]
+    assert page.texts("ins") == ["+ - {type: dense, units: 8}\n"]
+    assert page.texts("del") == ["- - {type: dense, units: 4}\n", "-   clip_norm: 1\n"]
 
 
 def test_odd_runs_side_by_side():
