@@ -29,7 +29,7 @@ target_link_libraries(lockstep_shared PRIVATE ${dependencies})
 target_link_options(lockstep_shared PRIVATE LINKER:--build-id LINKER:--version-script=${PROJECT_BINARY_DIR}/exports.map)
 set_target_properties(lockstep_static PROPERTIES OUTPUT_NAME lockstep LINKER_LANGUAGE C EXPORT_NAME static)
 set_target_properties(lockstep_shared PROPERTIES OUTPUT_NAME lockstep LINKER_LANGUAGE C EXPORT_NAME lockstep
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}) # structures may grow
 set(libraries lockstep_static lockstep_shared)
 foreach(library IN LISTS libraries)
   target_include_directories(${library} INTERFACE
@@ -61,7 +61,7 @@ install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-config.cmake DESTINAT
 write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lockstep-config-version.cmake DESTINATION ${package_folder})
 install(FILES LICENSE README.md TYPE DOC)
-install(DIRECTORY docs/ examples TYPE DOC USE_SOURCE_PERMISSIONS
+install(DIRECTORY docs examples TYPE DOC USE_SOURCE_PERMISSIONS
   PATTERN examples/data EXCLUDE PATTERN examples/runs EXCLUDE PATTERN job.schema.json EXCLUDE)
 
 file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

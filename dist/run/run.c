@@ -152,6 +152,8 @@ lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
         return lk_fail(
             LK_INVALID,
             "--init and --resume exclude each other: a checkpoint brings its own parameters");
+    if (options->stop ? options->stop_at_step < 0 : options->stop_at_step != 0)
+        return lk_fail(LK_INVALID, "stop_at_step needs `stop` to be set, and cannot be negative");
     lk_run r = {.t = t, .settings = &t->job.settings, .options = options};
     lk_trainer_guard(t, "loading the parameters");
     lk_status status = close_folder(&r, train(&r));

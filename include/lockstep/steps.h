@@ -35,7 +35,8 @@ lk_status lk_trainer_resume(lk_trainer *trainer, const char *path);
 lk_tensor *lk_trainer_apply(lk_trainer *trainer, lk_workspace *w, const lk_examples *batch,
                             int count, const char *layer);
 
-/* Not collective. Names are those of a checkpoint; past the last there is NULL. */
+/* Not collective. Names are those of a checkpoint, and belong to the trainer; past the last there
+ * is NULL. */
 const char *lk_trainer_parameter_name(const lk_trainer *trainer, int index);
 lk_tensor *lk_trainer_parameter(lk_trainer *trainer, lk_workspace *w,
                                 const char *name); /* a copy */

@@ -34,8 +34,8 @@ lk_status lk_workspace_leave(lk_workspace *w);
 
 lk_dtype lk_tensor_dtype(const lk_tensor *x);
 lk_shape lk_tensor_shape(const lk_tensor *x);
-const int64_t *lk_tensor_strides(const lk_tensor *x);
-void *lk_tensor_data(const lk_tensor *x); /* of LK_UTF8, `const char *` elements */
+const int64_t *lk_tensor_strides(const lk_tensor *x); /* they last as long as `x` */
+void *lk_tensor_data(const lk_tensor *x);             /* of LK_UTF8, `const char *` elements */
 
 /* The element at this place in C order, or NaN with a failure. */
 double lk_tensor_at(lk_workspace *w, const lk_tensor *x, int64_t place);
@@ -161,7 +161,7 @@ lk_status lk_tensor_save(lk_workspace *w, const lk_tensor *x, const char *path);
 lk_tensor *lk_tensor_load(lk_workspace *w, const char *path);
 
 /* Neither copies. The first calls the deleter when its scope ends, unless it fails. The result of
- * the second must be done with by then. */
+ * the second must be done with by then, and whoever takes it calls its deleter. */
 struct DLManagedTensor;
 lk_tensor *lk_tensor_from_dlpack(lk_workspace *w, struct DLManagedTensor *managed);
 struct DLManagedTensor *lk_tensor_to_dlpack(lk_workspace *w, const lk_tensor *x);

@@ -9,7 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import BINARY, MPIRUN, UNDER_MPIRUN, failure, lockstep, read_hdf5, write_hdf5
+from harness import (
+    BINARY,
+    MPIRUN,
+    UNDER_MPIRUN,
+    failure,
+    lockstep,
+    read_hdf5,
+    train,
+    write_hdf5,
+    write_job,
+)
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples/library"
 
@@ -128,6 +138,20 @@ def test_frames_built_through_pkg_config(prefix, linking):
     rows, columns = np.mgrid[18:102, :84] * 2 + 0.5
     assert np.load("out.npy").dtype == "u1"
     assert abs(np.load("out.npy") - (0.299 * rows + 0.587 * columns + 0.114 * 9)).max() < 0.501
+
+
+def test_the_manuals_program_predicts(prefix):
+    manual = (EXAMPLES.parents[1] / "docs/library.md").read_text()
+    Path("main.c").write_text(re.search(r"```c\n(#include.*?)```", manual, re.DOTALL)[1])
+    library = next(prefix.rglob("liblockstep.so"))
+    run("cc", "-Wall", "-Werror", f"-I{prefix}/include", "main.c", library, "-o", "main")
+    write_job()
+    train(".")
+    write_hdf5("one.h5", {"x": np.arange(1.0, 6)[None]})
+    lockstep("predict", "best.h5", "--data", "x=one.h5:/x", "--output", "out.h5")
+    printed = run("./main", env={"LD_LIBRARY_PATH": str(library.parent)})
+    assert float(printed) == pytest.approx(read_hdf5("out.h5")["output"][0, 0], rel=1e-5)
+    assert (prefix / "share/doc/lockstep/docs/library.md").read_text() == manual
 
 
 def test_only_the_public_api_is_exported_and_it_links_from_cpp(prefix):
