@@ -1,7 +1,10 @@
 #include "dist/classifier.h"
 
-#include "io/report/class_names.h"
+#include "dist/summary.h"
+#include "io/yaml.h"
 #include "lockstep/report.h"
+
+#include <string.h>
 
 static bool classifies(const lk_measure *m)
 {
@@ -38,21 +41,62 @@ const lk_measure *lk_find_classifier(const lk_model *model)
     return find_first(model, -1);
 }
 
+lk_status lk_job_note_classes(lk_trainer *t)
+{
+    lk_job *job = &t->job;
+    lk_tree *stored = NULL; /* the job's own tree has gained defaults */
+    for (int f = 0; f < job->field_count; f++) {
+        lk_tree *classes = NULL;
+        LK_TRY(lk_source_classes(&t->region, &t->train->data.sources[f], &classes));
+        if (classes && !stored)
+            LK_TRY(
+                lk_yaml_parse(&t->region, job->text, strlen(job->text), "the job", false, &stored));
+        lk_tree *splits[] = {lk_job_split(job, "train"),
+                             lk_tree_get(lk_tree_get(stored, "data"), "train")};
+        for (int i = 0; i < LK_COUNT(splits); i++)
+            LK_TRY(lk_source_default_classes(&t->region,
+                                             lk_tree_get(splits[i], job->fields[f].name), classes));
+    }
+    return stored ? lk_yaml_write(&t->region, stored, &job->text) : LK_OK;
+}
+
+lk_status lk_job_impose_classes(lk_region *region, const lk_job *job, lk_tree *split)
+{
+    LK_EACH_CHILD (field, lk_job_split(job, "train"))
+        LK_TRY(lk_source_default_classes(region, lk_tree_get(split, field->key),
+                                         lk_tree_get(field, "classes")));
+    return LK_OK;
+}
+
+lk_names lk_signal_class_names(lk_region *region, const lk_job *job, lk_signal signal)
+{
+    if (signal < 0 || signal >= job->field_count)
+        return (lk_names){0};
+    const lk_tree *spec = lk_tree_get(lk_job_split(job, "train"), job->fields[signal].name),
+                  *classes = lk_tree_get(spec, "classes");
+    if (!classes || classes->kind != LK_TREE_LIST || lk_get_real(spec, "subtract") != 0)
+        return (lk_names){0};
+    const char **names = lk_region_alloc(region, classes->count, sizeof *names);
+    int count = 0;
+    for (const lk_tree *name = classes->first; names && name; name = name->next)
+        names[count++] = name->text;
+    return (lk_names){names, count};
+}
+
 lk_names lk_job_class_names(lk_region *region, const lk_job *job)
 {
-    static const char *const splits[] = {"train", "validation"};
     const lk_measure *m = lk_find_classifier(job->model);
-    lk_names names = {0};
-    if (job->is_fed || !m || m->target >= job->field_count || find_first(job->model, m->target))
-        return names;
-    for (int i = 0; i < LK_COUNT(splits) && names.count == 0; i++) {
-        lk_tree *spec = lk_tree_get(lk_job_split(job, splits[i]), job->fields[m->target].name);
-        names = spec ? lk_read_class_names(region, spec) : names;
-    }
-    return names;
+    return m && !find_first(job->model, m->target) ? lk_signal_class_names(region, job, m->target)
+                                                   : (lk_names){0};
 }
 
 lk_names lk_trainer_class_names(lk_trainer *t)
 {
     return t ? lk_job_class_names(&t->region, &t->job) : (lk_names){0};
+}
+
+lk_names lk_summary_class_names(const lk_summary *summary)
+{
+    const lk_job *job = summary ? lk_summary_job(summary) : NULL;
+    return job ? lk_job_class_names(&job->model->region, job) : (lk_names){0};
 }

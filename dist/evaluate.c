@@ -2,7 +2,11 @@
  * theirs. What no sum can hold goes to rank 0, example by example. */
 #include "dist/trainer.h"
 
+#include "dist/classifier.h"
 #include "io/job.h"
+#include "io/yaml.h"
+
+#include <string.h>
 
 static bool build_scores(lk_graph *g, const lk_batch *batch, int variant, void *context)
 {
@@ -54,15 +58,31 @@ lk_status lk_score_pass(lk_pass *pass, lk_scores *scores)
     return model->record_size ? share_scores(t) : LK_OK;
 }
 
+/* As with a job, paths are relative to the folder of rank 0. */
+static lk_status read_given_split(lk_trainer *t, lk_data data, lk_tree **split)
+{
+    char *text = NULL;
+    lk_status status =
+        t->is_root ? lk_job_read_split(&t->region, data.fields, data.count, split) : LK_OK;
+    if (lk_world_size(t->world) == 1)
+        return status;
+    if (t->is_root && status == LK_OK)
+        status = lk_yaml_write(&t->region, *split, &text);
+    LK_TRY(lk_world_agree(t->world, status));
+    LK_TRY(lk_world_broadcast_text(t->world, &t->region, &text));
+    return t->is_root ? LK_OK
+                      : lk_yaml_parse(&t->region, text, strlen(text), "--data", false, split);
+}
+
 lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split)
 {
-    if (data.count > 0)
-        return lk_job_read_split(&t->region, data.fields, data.count, split);
     *split = lk_job_split(&t->job, "validation");
-    return *split
-               ? LK_OK
-               : lk_fail(LK_INVALID,
-                         "the job has no validation set; name the data with --data FIELD=SOURCE");
+    LK_TRY(data.count > 0 ? read_given_split(t, data, split) : LK_OK);
+    if (!*split)
+        return lk_fail(LK_INVALID,
+                       "the job has no validation set; name the data with --data FIELD=SOURCE");
+    LK_TRY(lk_job_complete_split(&t->region, t->job.tree, *split));
+    return lk_job_impose_classes(&t->region, &t->job, *split);
 }
 
 static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed **feed,

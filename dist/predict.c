@@ -44,10 +44,10 @@ static lk_status prepare(prediction *p, lk_data data, const char *const *layers,
                          const char *path)
 {
     lk_tree *split = NULL;
+    LK_TRY(lk_choose_split(p->t, data, &split));
     LK_TRY(lk_model_choose_outputs(p->t->job.model, layers, count, &p->region, &p->outputs));
     if (!(p->values = lk_region_alloc(&p->region, p->outputs.count, sizeof(lk_value))))
         return LK_NO_MEMORY;
-    LK_TRY(lk_choose_split(p->t, data, &split));
     LK_TRY(lk_feed_open(p->t, split, p->outputs.needed, &p->feed));
     LK_TRY(lk_feed_prepare(p->feed));
     p->pass = lk_pass_over(p->feed, build_outputs, p);

@@ -1,6 +1,7 @@
 /* Makes a trainer from a job file or a checkpoint. Rank 0 reads either, and tells the others. */
 #include "dist/trainer.h"
 
+#include "dist/classifier.h"
 #include "io/job.h"
 #include "io/yaml.h"
 #include "lockstep/tensor.h"
@@ -160,6 +161,8 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
             "drop_last leaves no batch: batch_size is above the number of examples");
     for (int f = 0; f < job->field_count; f++)
         job->fields[f].shape = t->train->data.sources[f].shape;
+    LK_TRY(lk_job_note_classes(t));
+    LK_TRY(lk_job_impose_classes(&t->region, job, lk_job_split(job, "validation")));
     return make_model(job);
 }
 

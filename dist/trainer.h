@@ -193,7 +193,8 @@ lk_status lk_survey_data(lk_trainer *t);
 lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, lk_feed **feed, lk_pass *pass);
 lk_status lk_score_pass(lk_pass *pass, lk_scores *scores);
 
-/* The split that `data` gives, or else the job's validation set. */
+/* Collective, but a failure must still be agreed on. The split that `data` gives, or else the job's
+ * validation set. */
 lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split);
 
 #endif

@@ -1,5 +1,5 @@
 /* Turns boxes of a shard's array into boxes of its table: read, unpack, then put in order. */
-#include "io/table.h"
+#include "io/classes.h"
 
 #include <string.h>
 
@@ -14,17 +14,12 @@ static int array_axis(const lk_shard *s, int axis)
     return axis == 0 ? s->row_axis : axis - (axis <= s->row_axis);
 }
 
-static int64_t column_at(const lk_shard *s, int64_t place)
-{
-    return s->picks ? s->picks[place] : s->first_column + place;
-}
-
 /* Widens places `low` to `high` among the chosen columns to the stored ones that hold them. */
 static void span_columns(const lk_shard *s, int64_t *low, int64_t *high)
 {
     int64_t first = *low, last = *high;
-    *low = lk_least(column_at(s, first), column_at(s, last));
-    *high = lk_most(column_at(s, first), column_at(s, last));
+    *low = lk_least(lk_shard_column(s, first), lk_shard_column(s, last));
+    *high = lk_most(lk_shard_column(s, first), lk_shard_column(s, last));
     for (int64_t i = first; s->picks && i < last; i++) {
         *low = lk_least(*low, s->picks[i]);
         *high = lk_most(*high, s->picks[i]);
@@ -66,7 +61,7 @@ static char *gather(const gathering *g, int axis, const char *from, char *to)
     bool is_last = axis == g->box->shape.rank - 1;
     bool is_run = is_last && !g->shard->picks && g->strides[axis] == 1;
     for (int64_t i = first; i < first + (is_run ? 1 : count); i++) {
-        int64_t at = (is_last ? column_at(g->shard, i) : i) - g->starts[axis];
+        int64_t at = (is_last ? lk_shard_column(g->shard, i) : i) - g->starts[axis];
         const char *next = from + at * g->strides[axis] * g->size;
         to = is_last ? mempcpy(to, next, (is_run ? count : 1) * g->size)
                      : gather(g, axis + 1, next, to);
@@ -109,7 +104,7 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
                        s->array.name);
     if (moves)
         put_in_order(t, s, held, unpacked, box, values);
-    return LK_OK;
+    return lk_classes_renumber(t, s, box, values);
 }
 
 int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)

@@ -23,6 +23,9 @@ const lk_option lk_source_options[] = {
     {"window_axis", LK_INTEGER, .min = -LK_MAX_RANK, .max = LK_MAX_RANK,
      .help = "windows slide along this axis of each example, and not over the rows"},
     {"subtract", LK_REAL, .min = -INFINITY, .help = "is taken off every value"},
+    {"classes", LK_ANY,
+     .help = "the names that its numbers stand for, or such a list for each column that has "
+             "some; by default those that the training data was imported with"},
     {0},
 };
 
@@ -42,13 +45,23 @@ bool lk_source_reads(const lk_tree *spec, const char *path)
     return found;
 }
 
+static bool same_key(const lk_tree *a, const lk_tree *b)
+{
+    return a->key && b->key ? strcmp(a->key, b->key) == 0 : a->key == b->key;
+}
+
 static bool same_words(const lk_tree *a, const lk_tree *b)
 {
     if (!a || !b || a->count != b->count || strcmp(a->text, b->text) != 0)
         return a == b;
-    for (a = a->first, b = b->first; a && strcmp(a->text, b->text) == 0;)
+    for (a = a->first, b = b->first; a && same_words(a, b) && same_key(a, b);)
         a = a->next, b = b->next;
     return !a;
+}
+
+static bool same_classes(const lk_tree *a, const lk_tree *b)
+{
+    return same_words(lk_tree_get(a, "classes"), lk_tree_get(b, "classes"));
 }
 
 static const char *changed_table_key(const lk_tree *a, const lk_tree *b)
@@ -76,6 +89,8 @@ const char *lk_source_changed_key(const lk_tree *before, const lk_tree *now)
         return "shift";
     if (!same_words(lk_tree_get(before, "window_axis"), lk_tree_get(now, "window_axis")))
         return "window_axis";
+    if (lk_tree_get(before, "classes") && !same_classes(before, now)) /* numbers may gain names */
+        return "classes";
     return stride_of(before) != stride_of(now) ? "stride" : changed_table_key(before, now);
 }
 
@@ -141,12 +156,32 @@ static lk_status find_table(lk_source *source, const lk_source *others, int coun
 {
     for (const lk_source *other = others; other < others + count; other++)
         if (other->table && !changed_table_key(other->spec, source->spec) &&
+            same_classes(other->spec, source->spec) &&
             same_words(lk_table_names(other->spec), lk_table_names(source->spec))) {
             source->table = other->table;
             source->table->users++;
             return LK_OK;
         }
     return lk_table_open(source->spec, &source->table);
+}
+
+static bool are_names(const lk_tree *list)
+{
+    bool are = list->kind == LK_TREE_LIST && list->count > 0;
+    LK_EACH_CHILD (name, list)
+        are &= name->kind == LK_TREE_SCALAR;
+    return are;
+}
+
+static lk_status check_classes(const lk_tree *classes)
+{
+    bool by_column = classes && classes->kind == LK_TREE_MAP;
+    LK_EACH_CHILD (list, classes)
+        by_column &= are_names(list);
+    return !classes || by_column || are_names(classes)
+               ? LK_OK
+               : lk_fail(LK_INVALID, "'classes' must be a list of names such as [cat, dog], or a "
+                                     "map from columns to such lists");
 }
 
 static lk_status open_source(lk_source *source, const lk_source *others, int count)
@@ -160,6 +195,7 @@ static lk_status open_source(lk_source *source, const lk_source *others, int cou
     if (!source->windowed && (lk_tree_get(spec, "stride") || lk_tree_get(spec, "shift") ||
                               lk_tree_get(spec, "window_axis")))
         return lk_fail(LK_INVALID, "'stride', 'shift' and 'window_axis' need a 'window'");
+    LK_TRY(check_classes(lk_tree_get(spec, "classes")));
     source->window = lk_most(lk_get_integer(spec, "window"), 1);
     source->stride = lk_most(stride_of(spec), 1);
     source->shift = lk_get_integer(spec, "shift");
@@ -180,6 +216,57 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *othe
     return status == LK_INVALID
                ? lk_tree_fail(spec, "field '%s': %s", spec->key, lk_error_message())
                : status;
+}
+
+static lk_status list_classes(lk_region *region, const lk_words *names, lk_tree *list)
+{
+    list->kind = LK_TREE_LIST;
+    LK_EACH (word, names->items, names->count) {
+        const char *text = lk_region_format(region, "%s", *word);
+        lk_tree *name = text ? lk_tree_create(region, LK_TREE_SCALAR, text, list) : NULL;
+        if (!name)
+            return LK_NO_MEMORY;
+        name->quoted = true;
+        lk_tree_append(list, NULL, name);
+    }
+    return LK_OK;
+}
+
+lk_status lk_source_classes(lk_region *region, const lk_source *source, lk_tree **classes)
+{
+    const lk_data_table *t = source->table;
+    const lk_shape *shape = &t->shards->shape;
+    if ((*classes = lk_tree_get(source->spec, "classes")) || t->class_set_count == 0)
+        return LK_OK;
+    if (!(*classes = lk_tree_create(region, LK_TREE_MAP, "", source->spec)))
+        return LK_NO_MEMORY;
+    if (t->class_sets->place == LK_ALL_COLUMNS || shape->dims[shape->rank - 1] == 1)
+        return list_classes(region, &t->class_sets->names, *classes);
+    LK_EACH (set, t->class_sets, t->class_set_count) {
+        const char *column = lk_region_format(region, "%s", set->column);
+        lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", *classes);
+        LK_TRY(column && list ? list_classes(region, &set->names, list) : LK_NO_MEMORY);
+        if (!lk_tree_get(*classes, column)) /* it may be chosen twice */
+            lk_tree_append(*classes, column, list);
+    }
+    return LK_OK;
+}
+
+lk_status lk_source_default_classes(lk_region *region, lk_tree *spec, const lk_tree *classes)
+{
+    if (!spec || !classes || lk_tree_get(spec, "classes"))
+        return LK_OK;
+    lk_tree *names = lk_tree_copy(region, spec), *copy = lk_tree_copy(region, classes);
+    if (!names || !copy)
+        return LK_NO_MEMORY;
+    if (spec->kind != LK_TREE_MAP) {
+        lk_tree_replace(
+            spec, &(lk_tree){LK_TREE_MAP, .text = "", .origin = spec->origin, .line = spec->line});
+        lk_tree_append(spec, "source", names);
+    }
+    lk_tree_remove(spec, lk_tree_entry(spec, "classes")); /* a null */
+    lk_tree_append(spec, "classes", copy);
+    return LK_OK;
 }
 
 void lk_source_close(lk_source *source)

@@ -42,6 +42,12 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *othe
                          lk_source *source);
 void lk_source_close(lk_source *source);
 
+/* Its key `classes`, or else what its files say in that form, or NULL. */
+lk_status lk_source_classes(lk_region *region, const lk_source *source, lk_tree **classes);
+
+/* Gives a spec that key, unless it has one. Either may be NULL. */
+lk_status lk_source_default_classes(lk_region *region, lk_tree *spec, const lk_tree *classes);
+
 /* Consecutive tracks with equally many windows; one such for each shard. */
 typedef struct lk_tracks {
     int64_t count, windows;

@@ -1,6 +1,7 @@
 #include "io/table.h"
 
 #include "core/options.h"
+#include "io/classes.h"
 #include "io/copy.h"
 #include "io/pattern.h"
 
@@ -126,14 +127,15 @@ static lk_status add_shard(lk_data_table *t, hid_t file, const char *file_name, 
     t->shards = shards;
     lk_shard *s = &shards[t->shard_count++];
     lk_region region = {0};
-    lk_words names = {0};
     hid_t dataset = H5I_INVALID_HID;
     LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset));
-    if (has_names(columns))
-        names = lk_hdf5_read_words(&region, dataset, "columns");
+    lk_words names = lk_hdf5_read_words(s == shards ? &t->region : &region, dataset, "columns");
+    t->column_names = s == shards ? names : t->column_names;
     lk_status status = lk_array_open(&t->region, dataset, file_name, path,
                                      has_names(columns) ? columns : NULL, &s->array);
     status = status == LK_OK ? arrange(t, s, &names) : status;
+    if (status == LK_OK && s->shape.dims[0])
+        status = lk_classes_match(t, s, dataset, &names);
     lk_hdf5_close(dataset);
     lk_region_free(&region);
     return status == LK_INVALID ? lk_fail(status, "%s %s", s->array.name, lk_error_message())
@@ -165,6 +167,8 @@ static lk_status lay_out(lk_data_table *t)
         if (s->shape.dims[0])
             t->dtype =
                 lk_dtype_joined(all ? t->dtype : s->array.element.dtype, s->array.element.dtype);
+    LK_EACH (set, t->class_sets, t->class_set_count)
+        t->dtype = lk_dtype_joined(t->dtype, lk_dtype_of_integers(0, (double)set->names.count - 1));
     t->dtype = lk_dtype_shifted(t->dtype, t->subtract);
     if (all == 0)
         return lk_fail(LK_INVALID, "%s holds no examples: its shape is %s", t->name,
@@ -223,4 +227,14 @@ const lk_shard *lk_table_shard_at(const lk_data_table *t, int64_t row)
     for (int64_t count = t->shard_count; count > 1; count -= count / 2)
         last += last[count / 2].row <= row ? count / 2 : 0;
     return last;
+}
+
+lk_text lk_shard_column_name(const lk_shard *shard, const lk_words *names, int64_t place)
+{
+    lk_text name;
+    int64_t column = lk_shard_column(shard, place);
+    if (column >= names->count)
+        return lk_real_text((double)column);
+    snprintf(name.text, sizeof name.text, "%s", names->items[column]);
+    return name;
 }

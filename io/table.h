@@ -6,7 +6,7 @@
 
 #include "io/reader.h"
 
-enum { LK_NO_AXIS = LK_MAX_RANK };
+enum { LK_NO_AXIS = LK_MAX_RANK, LK_ALL_COLUMNS = -1 };
 
 typedef struct lk_shard {
     lk_array array;
@@ -17,13 +17,29 @@ typedef struct lk_shard {
     lk_box kept;          /* its rows that are in the table */
     int64_t row, offset;  /* of those in the table, and in the decoded copy */
     int64_t row_bytes;
+    struct lk_renumbering *renumberings; /* of classes that it numbers otherwise than its table */
+    int renumbering_count;
 } lk_shard;
+
+/* Where one of its chosen columns lies in the array. */
+static inline int64_t lk_shard_column(const lk_shard *shard, int64_t place)
+{
+    return shard->picks ? shard->picks[place] : shard->first_column + place;
+}
 
 /* Whether its rows lie along another axis than the array's first. */
 static inline bool lk_shard_is_turned(const lk_shard *shard)
 {
     return shard->row_axis != 0 && shard->row_axis != LK_NO_AXIS;
 }
+
+/* What the numbers in one of the chosen columns, or in all of them, stand for. */
+typedef struct lk_class_set {
+    int64_t place;
+    const char *column;
+    lk_words names;
+    int64_t allowed; /* the names from here on are in the files, but not in the job */
+} lk_class_set;
 
 typedef struct lk_data_table {
     lk_region region;
@@ -35,6 +51,9 @@ typedef struct lk_data_table {
     lk_dtype dtype;
     bool has_columns;
     double subtract;
+    lk_words column_names; /* of the first shard's array */
+    lk_class_set *class_sets;
+    int class_set_count;
 
     int users;
     bool is_settled;
@@ -50,6 +69,9 @@ void lk_table_release(lk_data_table *table);
 /* The name, or the list of names, in a spec. */
 const lk_tree *lk_table_names(const lk_tree *spec);
 const lk_shard *lk_table_shard_at(const lk_data_table *table, int64_t row);
+
+/* A chosen column's name among the array's `names`, or else its place in the array. */
+lk_text lk_shard_column_name(const lk_shard *shard, const lk_words *names, int64_t place);
 
 /* io/fetch.c. Reads a box of a shard from its file. */
 lk_status lk_shard_fetch(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,

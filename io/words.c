@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,4 +42,33 @@ lk_status lk_words_choose(const lk_words *words, const char *noun, const char *w
     for (int64_t i = 0; i < words->count; i++)
         lk_guess_offer(&guess, words->items[i]);
     return lk_fail(LK_INVALID, "has no %s '%s'; %s", noun, word, lk_guess_hint(&guess).text);
+}
+
+int lk_utf8_length(const char *text)
+{
+    static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    const unsigned char *c = (const unsigned char *)text;
+    if (*c < 0xC0 || *c >= 0xF8)
+        return *c < 0x80;
+    int length = 2 + (*c >= 0xE0) + (*c >= 0xF0);
+    uint32_t code = *c & (0x7F >> length);
+    for (int i = 1; i < length; i++) {
+        if ((c[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (c[i] & 0x3F);
+    }
+    bool is_surrogate = code >= 0xD800 && code < 0xE000;
+    return code < smallest[length] || code > 0x10FFFF || is_surrogate ? 0 : length;
+}
+
+const char *lk_as_utf8(lk_region *region, const char *text)
+{
+    enum { SPELT = sizeof "\\xNN" };
+    char *copy = lk_region_alloc(region, strlen(text) + 1, SPELT), *end = copy;
+    for (int length = 0; copy && *text; text += lk_most(length, 1))
+        if ((length = lk_utf8_length(text)))
+            end = mempcpy(end, text, length);
+        else
+            end += snprintf(end, SPELT, "\\x%02x", (unsigned char)*text);
+    return copy;
 }

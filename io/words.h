@@ -22,4 +22,10 @@ int64_t lk_words_find(const lk_words *words, const char *word);
 lk_status lk_words_choose(const lk_words *words, const char *noun, const char *word,
                           int64_t *place);
 
+/* The bytes of the character that `text` begins with, or 0 if they are not UTF-8. */
+int lk_utf8_length(const char *text);
+
+/* A copy in which such bytes are spelt \xNN. */
+const char *lk_as_utf8(lk_region *region, const char *text);
+
 #endif

@@ -117,7 +117,7 @@ static void print_progress(const lk_summary *s)
     }
     if (c->scores.count > 0) {
         printf("\nValidation at step %s:\n", grouped(c->validated_step).text);
-        print_scores(&c->scores, (lk_names){0});
+        print_scores(&c->scores, lk_summary_class_names(s));
     } else if (c->validated_step) {
         puts("Its other metrics are in its run's log; `lockstep eval` measures them anew.");
     }

@@ -92,10 +92,7 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
 void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores)
 {
     clear_line(term);
-    bool has_arrays = false; /* names are worth opening the data for */
-    for (int i = 0; i < scores->count; i++)
-        has_arrays |= scores->values[i].array != NULL;
-    print_scores(scores, has_arrays ? lk_trainer_class_names(trainer) : (lk_names){0});
+    print_scores(scores, lk_trainer_class_names(trainer));
 }
 
 lk_listener terminal_open(terminal *term, bool quiet)

@@ -40,6 +40,12 @@ typedef struct lk_import_options {
 /* An existing FILE keeps what it has, and is left as it was if anything fails. */
 lk_status lk_import(const lk_import_options *options);
 
+/* What the numbers in a column stand for, from 0 on. */
+typedef struct lk_class_names {
+    const char *column; /* or NULL, for all of a dataset */
+    lk_names names;
+} lk_class_names;
+
 /* The strings are valid during the call that is given it. */
 typedef struct lk_dataset_summary {
     const char *path;

@@ -85,6 +85,9 @@ lk_status lk_summarize_checkpoint(const char *path, const lk_summary_options *op
                                   lk_summary **summary);
 void lk_summary_free(lk_summary *summary);
 
+/* As lk_trainer_class_names. They belong to the summary. */
+lk_names lk_summary_class_names(const lk_summary *summary);
+
 /* One object on one line. */
 void lk_summary_print_json(FILE *stream, const lk_summary *summary);
 

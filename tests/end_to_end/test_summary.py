@@ -7,7 +7,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 import yaml
@@ -181,9 +180,9 @@ def test_names_cannot_steer_the_terminal():
     assert line.index("dense") == heading.index("type")
 
 
-def scored(data, loss, metrics):
+def scored(data, loss, metrics, *settings):
     write_job(data, layers=["identity"], losses=[{"type": loss, "target": "y"}], metrics=metrics)
-    train("run", "--stop-at-step", 0)
+    train("run", "--stop-at-step", 0, *sets(*settings))
     return evaluate("run/latest.h5")
 
 
@@ -193,9 +192,8 @@ def tables():
 
 def test_eval_shows_a_confusion_matrix_with_the_names_of_classes():
     data = {"x": np.eye(3)[[0, 0, 0, 1, 1]], "y": np.array([0, 0, 1, 1, 2])}
-    scored(data, "cross_entropy", ["confusion", "roc_auc"])
-    with h5py.File("train.h5", "a") as file:
-        file["y"].attrs["classes"] = ["cat", "dog"]
+    named = "data.train.y={source: 'train.h5:/y', classes: [cat, dog]}"
+    scored(data, "cross_entropy", ["confusion", "roc_auc"], named)
     _, confusion, areas = tables()
     assert confusion[2:] == rows(
         "0 cat 2 0 0 1.000\n1 dog 1 1 0 0.500\n2 0 1 0 0.000\nprecision 0.667 0.500 -"

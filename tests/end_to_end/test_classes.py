@@ -1,0 +1,113 @@
+"""Each import numbers its classes anew, and a job goes by their names."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+
+from harness import evaluate, failure, lockstep, read_hdf5, sets, train, write_hdf5, write_job
+from sources import assert_reads
+
+ROWS = ["1.5,red,ant", "2.5,blue,bee", "3.5,red,cat", "4.5,green,cat", "0.5,red,cat"]
+CHECKPOINT = "run/latest.h5"
+
+
+def table(name, rows, *flags, header="size,hue,kind"):
+    Path(f"{name}.csv").write_text("\n".join([header, *rows]))
+    Path(f"{name}.h5").unlink(missing_ok=True)
+    lockstep("import", "csv", f"{name}.csv", "--to", f"{name}.h5:/t", *flags)
+
+
+def fields(name, **keys):
+    source = {"source": f"{name}.h5:/t"} | keys
+    return {"x": source | {"columns": ["size", "hue"]}, "y": source | {"columns": "kind"}}
+
+
+def data(name):
+    return [f"--data={field}={name}.h5:/t" for field in "xy"]
+
+
+@pytest.fixture
+def trained():
+    table("all", ROWS)
+    table("last", ROWS[2:])
+    write_job(metrics=["accuracy", "confusion"])
+    job = yaml.safe_load(Path("job.yaml").read_text())
+    job["data"] = {"train": fields("all"), "validation": fields("last")}
+    Path("job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+    train("run")
+    return evaluate(CHECKPOINT, *(f"--data={f}={s}" for f, s in fields("all", rows="2:").items()))
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_validation_and_new_data_take_the_numbers_of_training(trained, ranks):
+    assert np.sum(trained["confusion"], axis=1).tolist() == [0, 0, 3]
+    Path("all.h5").unlink()
+    spelt_out = [f"--data={field}={source}" for field, source in fields("last").items()]
+    for words in ([], data("last"), spelt_out):
+        got = evaluate(CHECKPOINT, *words, ranks=ranks)
+        assert got["loss"] == pytest.approx(trained["loss"], rel=1e-12)
+        assert got["confusion"] == trained["confusion"]
+
+
+def test_the_checkpoint_alone_names_the_classes(trained):
+    Path("all.h5").unlink()
+    stored = yaml.safe_load(read_hdf5(CHECKPOINT)["job"])["data"]["train"]
+    assert stored["x"]["classes"] == {"hue": ["blue", "green", "red"]}
+    assert stored["y"]["classes"] == ["ant", "bee", "cat"]
+    for command in ("eval", "summary"):
+        assert "\n2 cat " in lockstep(command, CHECKPOINT).stdout
+
+
+@pytest.mark.parametrize("cache", [0, 10**6])
+def test_a_class_that_the_job_does_not_know(trained, cache):
+    table("last", ["1,red,cat", "2,pink,cat"])
+    words = ["train", "job.yaml", *sets(f"distributed.cache={cache}")]
+    assert "row 1 holds the class 'pink', but the job knows only blue, green, red" in failure(
+        *words
+    )
+    lockstep(*words, "--out=fewer", *sets(f"data.validation={fields('last', rows=':1')}"))
+    lockstep(*words, "--out=more", *sets("data.train.x.classes={hue: [red, pink, green, blue]}"))
+
+
+def test_a_column_that_has_become_words(trained):
+    table("last", ["big,red,cat", "big,red,cat"])
+    assert "has classes in its column 'size', but" in failure("eval", CHECKPOINT)
+
+
+def test_a_run_continues_only_with_its_numbers(trained):
+    train("run", *sets("train.epochs=4"))
+    table("all", [row.replace("ant", "dog") for row in ROWS])
+    assert "'classes' differs from the run" in failure("train", "job.yaml", "--out=run")
+
+
+def test_shards_share_one_numbering():
+    table("a", ROWS[2:])
+    table("b", ROWS[:2])
+    both = {"source": ["a.h5:/t", "b.h5:/t"], "columns": "1:"}
+    given = both | {"columns": "kind", "classes": ["bee", "ant", "cat"], "subtract": 1}
+    want = np.array([[1, 0], [0, 0], [1, 0], [1, 1], [2, 2]])
+    assert_reads({"x": (both, want), "y": (given, np.c_[[1, 1, 1, 0, -1]])})
+
+
+def test_numbers_outgrow_the_type_of_their_file():
+    write_hdf5("labels.h5", {"y": np.uint8([1, 0, 255])})
+    with h5py.File("labels.h5", "a") as file:
+        file["y"].attrs["classes"] = [b"c299", b"c\xff"]
+    names = [f"c{i}" for i in range(300)] + ["c\\xff"]
+    assert_reads({"y": ({"source": "labels.h5:/y", "classes": names}, np.array([300, 299, 255]))})
+
+
+def test_classes_that_look_like_numbers(trained):
+    rows = ["1.5,red,1", "2.5,red,2", "3.5,red,2"]
+    table("all", rows, "--label=kind")
+    table("last", rows)
+    assert "import it with --label 'kind'" in failure("train", "job.yaml")
+
+
+@pytest.mark.parametrize("classes", ["cat", "[]", "[[cat]]", "{kind: cat}"])
+def test_bad_lists(trained, classes):
+    message = failure("train", "job.yaml", *sets(f"data.train.y.classes={classes}"))
+    assert "'classes' must be a list of names" in message
