@@ -60,17 +60,20 @@ void lk_tree_replace(lk_tree *tree, const lk_tree *content)
     tree->next = old.next;
 }
 
+lk_status lk_tree_wrap(lk_region *region, lk_tree *tree, const char *key)
+{
+    lk_tree *content = lk_region_copy(region, tree, 1, sizeof *tree);
+    if (!content)
+        return LK_NO_MEMORY;
+    lk_tree_replace(
+        tree, &(lk_tree){LK_TREE_MAP, .text = "", .origin = tree->origin, .line = tree->line});
+    lk_tree_append(tree, key, content);
+    return LK_OK;
+}
+
 lk_status lk_tree_spell_out(lk_region *region, lk_tree *tree)
 {
-    if (tree->kind != LK_TREE_SCALAR)
-        return LK_OK;
-    lk_tree *type = lk_tree_copy(region, tree);
-    if (!type)
-        return LK_NO_MEMORY;
-    tree->kind = LK_TREE_MAP;
-    tree->text = "";
-    lk_tree_append(tree, "type", type);
-    return LK_OK;
+    return tree->kind == LK_TREE_SCALAR ? lk_tree_wrap(region, tree, "type") : LK_OK;
 }
 
 lk_tree *lk_tree_get(const lk_tree *map, const char *key)

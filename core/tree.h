@@ -34,6 +34,9 @@ void lk_tree_remove(lk_tree *parent, const lk_tree *child);
 /* Gives `tree` the content of `content`; it keeps its key and its place among its siblings. */
 void lk_tree_replace(lk_tree *tree, const lk_tree *content);
 
+/* Turns `tree` into a map whose one key has what the tree held. */
+lk_status lk_tree_wrap(lk_region *region, lk_tree *tree, const char *key);
+
 /* Turns the bare word `adam` into {type: adam}, in place. Leaves anything else alone. */
 lk_status lk_tree_spell_out(lk_region *region, lk_tree *tree);
 

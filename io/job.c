@@ -1,10 +1,11 @@
 #include "io/job.h"
 
-#include "core/text.h"
+#include "core/options.h"
 #include "io/file.h"
 #include "io/pattern.h"
 #include "io/yaml.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,6 +60,31 @@ static lk_status split_assignment(lk_region *region, const char *flag, const cha
     return a->key && a->value && a->place.origin ? LK_OK : LK_NO_MEMORY;
 }
 
+/* The item of a list with the longest `name` that the key begins with. A name may hold dots. */
+static lk_tree *take_named_item(const lk_tree *list, char **key)
+{
+    if (list->kind != LK_TREE_LIST || isdigit((unsigned char)**key))
+        return NULL;
+    lk_tree *found = NULL;
+    size_t longest = 0;
+    LK_EACH_CHILD (item, list) {
+        const char *name = lk_get_word(item, "name");
+        size_t length = strlen(name);
+        if (length > longest && strncmp(*key, name, length) == 0 && strchr(".", (*key)[length]))
+            found = item, longest = length;
+    }
+    if (found)
+        *key = (*key)[longest] ? *key + longest + 1 : NULL;
+    return found;
+}
+
+/* FILE:/dataset, or a list of those. */
+static bool is_plain_source(const lk_tree *tree)
+{
+    const lk_tree *first = lk_tree_at(tree, 0);
+    return tree->kind != LK_TREE_MAP && first && lk_source_separator(first->text);
+}
+
 /* Finds the child `key` of `parent`, and makes it in a map that lacks it if `create` is set. */
 static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent, const char *key,
                          bool create, lk_tree **child)
@@ -72,11 +98,14 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
         lk_tree_append(parent, NULL, *child);
         return LK_OK;
     }
+    if (create && is_plain_source(parent) && !lk_parse_integer(key, &index))
+        LK_TRY(lk_tree_wrap(region, parent, "source"));
     if (parent->kind == LK_TREE_LIST) {
         if (!lk_parse_integer(key, &index) || index < 0 || index >= parent->count)
             return lk_tree_fail(&a->place,
-                                "'%s' is not a position from 0 to %d in the list before it", key,
-                                parent->count - 1);
+                                "'%s' is not a position from 0 to %d in the list before it, nor "
+                                "the 'name' of an item",
+                                key, parent->count - 1);
         *child = lk_tree_at(parent, (int)index);
         return LK_OK;
     }
@@ -103,11 +132,13 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
     LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.place.origin, false, &value));
     bool removes = value->kind == LK_TREE_NULL;
     for (int parts = 1; a.key && target; parts++) {
+        parent = target;
+        if ((target = take_named_item(parent, &a.key)))
+            continue;
         const char *key = strsep(&a.key, ".");
         if (!*key || parts > MAX_KEY_PARTS)
             return lk_tree_fail(&a.place, "a key is up to %d words with dots between them",
                                 MAX_KEY_PARTS);
-        parent = target;
         LK_TRY(descend(region, &a, parent, key, !removes, &target));
     }
     if (target && removes)

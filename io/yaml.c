@@ -100,6 +100,10 @@ static lk_status read_children(reader *r, int depth, lk_tree *parent)
             LK_TRY(advance(r));
         }
         LK_TRY(read_node(r, depth, &value));
+        if (key && !key->quoted && strchr(key->text, ':') && r->event.type == YAML_SCALAR_EVENT &&
+            value->kind == LK_TREE_NULL && r->event.data.scalar.length == 0)
+            return lk_tree_fail(key, "'%s' is one word to YAML; add a space after the colon",
+                                key->text);
         value->line = key ? key->line : value->line;
         lk_tree_append(parent, key ? key->text : NULL, value);
     }
@@ -187,6 +191,37 @@ static void point_at_pasted_text(const char *text, size_t size)
     }
 }
 
+/* The ten bits in the escape at `at`, if it is one of the surrogates from `first` on; or -1. */
+static int32_t surrogate_at(const char *at, const char *end, int32_t first)
+{
+    char digits[5] = "";
+    if (end - at >= 6 && at[0] == '\\' && at[1] == 'u')
+        memcpy(digits, at + 2, 4);
+    int32_t bits = (int32_t)strtol(digits, NULL, 16) - first;
+    return bits >= 0 && bits < 0x400 ? bits : -1;
+}
+
+/* JSON writes a character beyond U+FFFF as two escapes, and libyaml takes only YAML's one. Returns
+ * the size of the `joined` text. */
+static size_t join_surrogates(const char *at, const char *end, char *joined)
+{
+    char *to = joined;
+    for (bool in_quotes = false; at < end;) {
+        int32_t high = in_quotes ? surrogate_at(at, end, 0xd800) : -1;
+        int32_t low = high >= 0 ? surrogate_at(at + 6, end, 0xdc00) : -1;
+        if (low >= 0) {
+            to += snprintf(to, 12, "\\U%08x", (unsigned)(0x10000 + (high << 10) + low));
+            at += 12;
+            continue;
+        }
+        in_quotes ^= *at == '"';
+        if (in_quotes && *at == '\\' && at + 1 < end)
+            *to++ = *at++;
+        *to++ = *at++;
+    }
+    return to - joined;
+}
+
 lk_status lk_yaml_parse(lk_region *region, const char *text, size_t size, const char *origin,
                         bool has_lines, lk_tree **tree)
 {
@@ -197,9 +232,17 @@ lk_status lk_yaml_parse(lk_region *region, const char *text, size_t size, const 
     lk_status status = read_document(&r, tree);
     if (has_lines && r.parser.error)
         point_at_pasted_text(text, size);
+    bool has_bad_escape = r.parser.problem && strstr(r.parser.problem, "Unicode character escape");
     yaml_event_delete(&r.event);
     yaml_parser_delete(&r.parser);
-    return status;
+    if (!has_bad_escape)
+        return status;
+    char *joined = lk_region_alloc(region, size, 1);
+    if (!joined)
+        return LK_NO_MEMORY;
+    size_t shorter = join_surrogates(text, text + size, joined);
+    return shorter < size ? lk_yaml_parse(region, joined, shorter, origin, has_lines, tree)
+                          : status;
 }
 
 static bool emit_scalar(yaml_emitter_t *emitter, const char *text, bool quoted)

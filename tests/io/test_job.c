@@ -21,6 +21,14 @@ static void a_setting_replaces_adds_or_removes(void)
         {"{a: [1, {b: 2}]}", "a.1.b=3", "{a: [1, {b: 3}]}"},
         {"{a: adam}", "a.lr=0.1", "{a: {type: adam, lr: 0.1}}"},
         {"{a: adam}", "a.type=sgd", "{a: {type: sgd}}"},
+        {"{a: 'f:/x'}", "a.rows=0:9", "{a: {source: 'f:/x', rows: 0:9}}"},
+        {"{a: ['f:/x']}", "a.rows=0:9", "{a: {source: ['f:/x'], rows: 0:9}}"},
+        {"{a: ['f:/x']}", "a.0=1", "{a: [1]}"},
+        {"{a: ['f:/x']}", "a.+=1", "{a: ['f:/x', 1]}"},
+        {"{a: [1, {name: b}]}", "a.b.c=1", "{a: [1, {name: b, c: 1}]}"},
+        {"{a: [{name: b}, {name: b.0}]}", "a.b.0.c=1", "{a: [{name: b}, {name: b.0, c: 1}]}"},
+        {"{a: [{name: b}, {name: bc}]}", "a.b=null", "{a: [{name: bc}]}"},
+        {"{a: [{name: 1}, 2]}", "a.1=3", "{a: [{name: 1}, 3]}"},
         {"{a: 1, b: 2}", "a=null", "{b: 2}"},
         {"{a: [1, 2]}", "a.0=", "{a: [2]}"},
         {"{a: 1}", "b.c=null", "{a: 1}"},
@@ -43,6 +51,7 @@ static void bad_jobs_and_settings_are_refused(void)
     assert_invalid(read_with("a: 1", "a..b=1", &job), "words with dots between them");
     assert_invalid(read_with("a: 1", "a=[", &job), "--set a: not valid YAML");
     assert_invalid(read_with("a: [1, 2]", "a.2=1", &job), "not a position from 0 to 1");
+    assert_invalid(read_with("a: [{name: b}]", "a.bc.d=1", &job), "nor the 'name' of an item");
     assert_invalid(lk_job_read(&test_region, "absent.yaml", NULL, NULL, 0, &job),
                    "cannot open absent");
 }

@@ -38,12 +38,22 @@ static void a_merge_leaves_its_anchor_whole(void)
     assert_tree(parse("[{<<: &d {x: 1, y: 2}, y: 3}, *d]"), "[{y: 3, x: 1}, {x: 1, y: 2}]");
 }
 
+static void a_surrogate_pair_is_one_character(void)
+{
+    lk_tree *tree = parse("[\"\\\"\\ud83d\\uDE00\", \"\\\\ud83d\\\\ude00\", '\\ud83d\\ude00']");
+    assert_string_equal(tree->first->text, "\"\U0001f600");
+    assert_string_equal(tree->first->next->text, "\\ud83d\\ude00");
+    assert_string_equal(tree->last->text, "\\ud83d\\ude00");
+}
+
 static void faults_are_named_with_their_line(void)
 {
     static const char *const faults[][2] = {
         {"a: 1\na: 2", "test.yaml:2: the key 'a' appears twice"},
         {"a: 1\nb: c: d", "test.yaml:2: not valid YAML"},
         {"a: 1\nb:\u00a02\nc: 3", "line 2 has a no-break space"},
+        {"a: {b: 1, c:16}", "'c:16' is one word to YAML; add a space"},
+        {"a: \"\\ud83d\\ude00\"\nb: \"\\ud83d\"", "test.yaml:2: not valid YAML"},
         {"a: *x", "no finished &x"},
         {"a: &x [*x]", "no finished &x"},
         {"[a]: 1", "a key must be a word"},
@@ -83,6 +93,7 @@ int main(void)
     TEST(an_alias_is_a_copy);
     TEST(a_merge_yields_to_own_and_earlier_keys);
     TEST(a_merge_leaves_its_anchor_whole);
+    TEST(a_surrogate_pair_is_one_character);
     TEST(faults_are_named_with_their_line);
     TEST(depth_and_size_have_limits);
     return run_added_tests();
