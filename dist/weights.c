@@ -1,10 +1,9 @@
-/* Parameters by name, from other programs' files and for them. */
+/* Parameters by name, from other programs' files. */
 #include "lockstep/weights.h"
 
-#include "dist/given.h"
 #include "dist/state.h"
-#include "io/file.h"
 #include "io/parameter_file.h"
+#include "nn/layer.h"
 #include "nn/pytorch.h"
 
 #include <stdlib.h>
@@ -23,17 +22,18 @@ static void add_name(name_list *list, const char *name)
     list->count++;
 }
 
-static lk_status warn_of_flatten(const lk_trainer *t)
+static lk_status warn_of_order(const lk_trainer *t)
 {
-    const lk_layer *flatten = NULL;
-    LK_TRY(lk_model_find_unlike_flatten(t->job.model, &flatten));
-    if (flatten)
-        lk_notify(
-            t,
-            "layer '%s' (flatten) puts the channels last, but after a convolution PyTorch has "
-            "them first, which orders the next weights differently. A job for PyTorch's order "
-            "says channels_first: true, and false silences this",
-            flatten->name);
+    const lk_layer *unlike = NULL;
+    LK_TRY(lk_model_find_unlike_order(t->job.model, &unlike));
+    if (unlike)
+        lk_notify(t,
+                  "layer '%s' (%s) reads the channels last, where PyTorch has them first, which "
+                  "orders the next weights differently. For weights that were trained there, %s",
+                  unlike->name, unlike->type->kind.name,
+                  lk_get_is(unlike->options, "type", "flatten")
+                      ? "give it channels_first: true; false silences this"
+                      : "put a `permute` before it that moves the channels first");
     return LK_OK;
 }
 
@@ -44,14 +44,13 @@ typedef struct loading {
     lk_parameter_file file;
     lk_parameter_use *uses;
     int use_count;
-    bool *taken; /* for each use: whether the model now has the values under its name */
+    bool *taken; /* for each use: whether the model gets the values under its name */
     bool *found; /* for each parameter */
-    name_list missing, unused;
 } loading;
 
-static bool starts_afresh(const lk_parameter *p)
+static bool starts_afresh(const lk_layer *layer)
 {
-    return lk_get_flag(p->layer->options, "reinit");
+    return lk_get_flag(layer->options, "reinit");
 }
 
 /* A second name of a shared parameter counts as used only if the file shares it too. */
@@ -69,62 +68,81 @@ static lk_status compare(const loading *l, const char *name, const lk_tensor *ar
 static lk_status take(const loading *l, const lk_parameter_use *use, bool *taken)
 {
     const lk_model *model = l->t->job.model;
-    if (starts_afresh(use->parameter) || !lk_parameter_file_has(&l->file, use->name))
-        return LK_OK;
     lk_tensor array = lk_parameter_in(model, l->t->snapshot[0], use->parameter);
     bool *found = &l->found[use->parameter - model->parameters];
-    if (*found)
-        return compare(l, use->name, &array, taken);
-    *found = *taken = true;
-    LK_TRY(lk_parameter_file_read(&l->file, use->name, &array));
-    return lk_array_is_finite(&array) ? LK_OK
-                                      : lk_fail(LK_INVALID, "%s: %s holds NaN, or values beyond %s",
-                                                l->path, use->name, lk_dtypes[model->dtype].name);
+    lk_status status = *found ? compare(l, use->name, &array, taken)
+                              : lk_parameter_file_read(&l->file, use->name, &array);
+    *found = true;
+    if (status == LK_INVALID)
+        return lk_fail(status, "%s; with reinit: true, layer '%s' would start afresh",
+                       lk_error_message(), use->layer->name);
+    return status != LK_OK || lk_array_is_finite(&array)
+               ? status
+               : lk_fail(LK_INVALID, "%s: %s holds NaN, or values beyond %s", l->path, use->name,
+                         lk_dtypes[model->dtype].name);
 }
 
-static lk_status note_if_unused(void *context, const char *name)
+static name_list list_missing(const loading *l)
 {
-    loading *l = context;
-    for (int i = 0; i < l->use_count; i++)
-        if (l->taken[i] && strcmp(l->uses[i].name, name) == 0)
-            return LK_OK;
-    add_name(&l->unused, name);
-    return LK_OK;
+    name_list missing = {0};
+    LK_EACH_PARAMETER (p, l->t->job.model) {
+        bool lacks = !starts_afresh(p->layer) && p->role != LK_MEASURED;
+        for (int i = 0; lacks && i < l->use_count; i++)
+            lacks = !l->taken[i] || l->uses[i].parameter != p;
+        if (lacks)
+            add_name(&missing, p->name);
+    }
+    return missing;
+}
+
+static name_list list_unused(const loading *l)
+{
+    name_list unused = {0};
+    LK_EACH (name, l->file.names.items, l->file.names.count) {
+        bool is_used = false;
+        for (int i = 0; !is_used && i < l->use_count; i++)
+            is_used = l->taken[i] && strcmp(l->uses[i].name, *name) == 0;
+        if (!is_used)
+            add_name(&unused, *name);
+    }
+    return unused;
+}
+
+/* This comes before any shape is looked at, as names that have slipped by a layer spoil those too.
+ */
+static lk_status check_missing(const loading *l, bool partial)
+{
+    name_list missing = list_missing(l), unused = list_unused(l);
+    bool takes_any = memchr(l->taken, true, l->use_count);
+    if (missing.count == 0)
+        return LK_OK;
+    if (!takes_any && unused.count == 0)
+        return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.place);
+    if (takes_any && partial) {
+        lk_notify(l->t, "%s lacks %d parameters, which start afresh: %s", l->path, missing.count,
+                  missing.names.all.text);
+        return LK_OK;
+    }
+    lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,
+                   l->file.place, missing.names.all.text);
+    if (unused.count)
+        lk_set_message("%s. It has %d others: %s. If those are meant, give each layer the file's "
+                       "`name:`",
+                       lk_error_message(), unused.count, unused.names.all.text);
+    if (takes_any)
+        lk_set_message("%s. To start their layers afresh, set reinit: true, or use --init-partial",
+                       lk_error_message());
+    return LK_INVALID;
 }
 
 static void tell_of_other_types(const loading *l)
 {
     name_list others = {0};
-    for (int i = 0; i < l->file.safetensors.count; i++) {
-        const lk_safetensor *stored = &l->file.safetensors.tensors[i];
-        lk_text both;
-        snprintf(both.text, sizeof both.text, "%s (%s)", stored->name, stored->type);
-        if (!stored->is_readable)
-            add_name(&others, both.text);
-    }
+    LK_EACH (name, l->file.unreadable.items, l->file.unreadable.count)
+        add_name(&others, *name);
     if (others.count)
         lk_notify(l->t, "%d tensors of %s have other types, and are passed over: %s", others.count,
                   l->path, others.names.all.text);
-}
-
-static lk_status tell_outcome(const loading *l, bool partial)
-{
-    const name_list *missing = &l->missing, *unused = &l->unused;
-    tell_of_other_types(l);
-    if (missing->count && !partial)
-        return lk_fail(LK_INVALID,
-                       "%s lacks %d of the model's parameters%s: %s. %s%s%sSet reinit: true on "
-                       "their layers, or use --init-partial",
-                       l->path, missing->count, l->file.is_safetensors ? "" : " under /parameters",
-                       missing->names.all.text, unused->count ? "It has others: " : "",
-                       unused->names.all.text, unused->count ? ". " : "");
-    if (missing->count)
-        lk_notify(l->t, "%s lacks %d parameters, which start afresh: %s", l->path, missing->count,
-                  missing->names.all.text);
-    if (unused->count)
-        lk_notify(l->t, "%d parameters of %s are not used: %s", unused->count, l->path,
-                  unused->names.all.text);
-    return l->file.is_safetensors ? warn_of_flatten(l->t) : LK_OK;
 }
 
 static lk_status load(loading *l, bool partial)
@@ -136,13 +154,19 @@ static lk_status load(loading *l, bool partial)
     l->found = lk_region_alloc(&l->region, model->parameter_count, sizeof(bool));
     if (!l->taken || !l->found)
         return LK_NO_MEMORY;
+    LK_EACH (use, l->uses, l->use_count)
+        l->taken[use - l->uses] = !starts_afresh(use->layer) &&
+                                  !starts_afresh(use->parameter->layer) &&
+                                  lk_parameter_file_has(&l->file, use->name);
+    tell_of_other_types(l);
+    LK_TRY(check_missing(l, partial));
     for (int i = 0; i < l->use_count; i++)
-        LK_TRY(take(l, &l->uses[i], &l->taken[i]));
-    LK_EACH_PARAMETER (p, model)
-        if (!l->found[p - model->parameters] && !starts_afresh(p) && p->role != LK_MEASURED)
-            add_name(&l->missing, p->name);
-    LK_TRY(lk_parameter_file_list(&l->file, note_if_unused, l));
-    LK_TRY(tell_outcome(l, partial));
+        LK_TRY(l->taken[i] ? take(l, &l->uses[i], &l->taken[i]) : LK_OK);
+    name_list unused = list_unused(l);
+    if (unused.count)
+        lk_notify(l->t, "%d parameters of %s are not used: %s", unused.count, l->path,
+                  unused.names.all.text);
+    LK_TRY(l->file.is_from_pytorch ? warn_of_order(l->t) : LK_OK);
     for (int i = 0; i < model->parameter_count; i++)
         l->t->fresh[i] &= !l->found[i];
     return LK_OK;
@@ -175,39 +199,4 @@ lk_status lk_trainer_load_parameters(lk_trainer *trainer, const char *path, bool
     }
     t->is_edited = true;
     return lk_snapshot_spread(t);
-}
-
-static lk_status export_to(const lk_trainer *t, lk_region *region, const char *path)
-{
-    const lk_model *model = t->job.model;
-    if (t->checkpoint_path && lk_same_file(path, t->checkpoint_path))
-        return lk_fail(LK_INVALID, "%s would replace the checkpoint; choose another file", path);
-    lk_parameter_use *uses = NULL;
-    int use_count = 0, count = 0;
-    LK_TRY(lk_model_list_uses(model, region, &uses, &use_count));
-    int64_t bytes = model->parameters_size * lk_dtypes[model->dtype].size;
-    char *values = lk_region_alloc(region, bytes, 1);
-    lk_named_array *arrays = lk_region_alloc(region, use_count, sizeof *arrays);
-    if (!values || !arrays)
-        return LK_NO_MEMORY;
-    LK_TRY(lk_device_download(t->device, values, t->memory.parameters, bytes));
-    for (const lk_parameter_use *use = uses; use < uses + use_count; use++)
-        if (use->in_state_dict)
-            arrays[count++] =
-                (lk_named_array){use->name, lk_parameter_in(model, values, use->parameter)};
-    LK_TRY(warn_of_flatten(t));
-    return lk_safetensors_save(path, arrays, count);
-}
-
-lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)
-{
-    LK_TRY(LK_GIVEN(trainer));
-    lk_region region = {0};
-    lk_status status = lk_check_ready(trainer, path);
-    if (status == LK_OK && trainer->job.is_fed)
-        status = lk_check_measured(trainer, NULL);
-    if (status == LK_OK && trainer->is_root)
-        status = export_to(trainer, &region, path);
-    lk_region_free(&region);
-    return lk_world_agree(trainer->world, status);
 }

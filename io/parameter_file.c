@@ -12,6 +12,24 @@ static bool is_pickle(const char *start, size_t size)
                : size >= 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
 
+static lk_status open_safetensors(const char *path, lk_parameter_file *file)
+{
+    LK_TRY(lk_safetensors_open(path, &file->safetensors));
+    LK_EACH (stored, file->safetensors.tensors, file->safetensors.count) {
+        lk_text typed;
+        snprintf(typed.text, sizeof typed.text, "%s (%s)", stored->name, stored->type);
+        LK_TRY(stored->is_readable ? lk_words_add(&file->region, &file->names, stored->name)
+                                   : lk_words_add(&file->region, &file->unreadable, typed.text));
+    }
+    return LK_OK;
+}
+
+static lk_status add_name(void *context, const char *name)
+{
+    lk_parameter_file *file = context;
+    return lk_words_add(&file->region, &file->names, name);
+}
+
 lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
 {
     enum { SHORTEST = 10 }; /* a safetensors file without tensors */
@@ -20,10 +38,13 @@ lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
     size_t size = stream ? fread(start, 1, sizeof start, stream) : 0;
     if (stream)
         fclose(stream);
-    *file = (lk_parameter_file){.is_safetensors = lk_is_safetensors(start, size)};
-    if (file->is_safetensors)
-        return lk_safetensors_open(path, &file->safetensors);
+    *file = (lk_parameter_file){.place = "", .is_from_pytorch = lk_is_safetensors(start, size)};
+    if (file->is_from_pytorch)
+        return open_safetensors(path, file);
+    file->place = " under /parameters";
     lk_status status = lk_checkpoint_open(path, &file->hdf5);
+    if (status == LK_OK)
+        return lk_checkpoint_list(file->hdf5, add_name, file);
     if (status != LK_INVALID || size == 0)
         return status;
     if (size < SHORTEST)
@@ -38,31 +59,22 @@ lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
 
 void lk_parameter_file_close(lk_parameter_file *file)
 {
-    if (file->is_safetensors)
+    if (file->is_from_pytorch)
         lk_safetensors_close(&file->safetensors);
     lk_checkpoint_close(file->hdf5);
+    lk_region_free(&file->region);
 }
 
 bool lk_parameter_file_has(const lk_parameter_file *file, const char *name)
 {
-    return file->is_safetensors ? lk_safetensors_find(&file->safetensors, name) != NULL
-                                : lk_checkpoint_has(file->hdf5, NULL, name);
+    return file->hdf5 ? lk_checkpoint_has(file->hdf5, NULL, name)
+                      : lk_safetensors_find(&file->safetensors, name) != NULL;
 }
 
 lk_status lk_parameter_file_read(const lk_parameter_file *file, const char *name,
                                  const lk_tensor *array)
 {
     const lk_safetensors *tensors = &file->safetensors;
-    return file->is_safetensors
-               ? lk_safetensors_read(tensors, lk_safetensors_find(tensors, name), array)
-               : lk_checkpoint_read(file->hdf5, NULL, name, array);
-}
-
-lk_status lk_parameter_file_list(const lk_parameter_file *file,
-                                 lk_status (*visit)(void *context, const char *name), void *context)
-{
-    for (int i = 0; i < file->safetensors.count; i++)
-        if (file->safetensors.tensors[i].is_readable)
-            LK_TRY(visit(context, file->safetensors.tensors[i].name));
-    return file->is_safetensors ? LK_OK : lk_checkpoint_list(file->hdf5, visit, context);
+    return file->hdf5 ? lk_checkpoint_read(file->hdf5, NULL, name, array)
+                      : lk_safetensors_read(tensors, lk_safetensors_find(tensors, name), array);
 }

@@ -4,9 +4,15 @@
 
 #include "io/checkpoint.h"
 #include "io/safetensors.h"
+#include "io/words.h"
 
 typedef struct lk_parameter_file {
-    bool is_safetensors;
+    lk_words names;
+    lk_words unreadable;  /* tensors of other types, each as "name (I64)" */
+    const char *place;    /* where in the file they are, as the end of a sentence */
+    bool is_from_pytorch; /* as far as its format tells */
+
+    lk_region region;
     lk_safetensors safetensors;
     lk_checkpoint *hdf5;
 } lk_parameter_file;
@@ -20,8 +26,5 @@ bool lk_parameter_file_has(const lk_parameter_file *file, const char *name);
 /* Of one that it has. Converts to the array's type, and refuses another shape. */
 lk_status lk_parameter_file_read(const lk_parameter_file *file, const char *name,
                                  const lk_tensor *array);
-lk_status lk_parameter_file_list(const lk_parameter_file *file,
-                                 lk_status (*visit)(void *context, const char *name),
-                                 void *context);
 
 #endif

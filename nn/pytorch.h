@@ -7,6 +7,7 @@
 /* One of the names of a parameter, which has one for each layer that uses it. */
 typedef struct lk_parameter_use {
     const char *name;
+    const lk_layer *layer;
     const lk_parameter *parameter;
     bool in_state_dict; /* a layer that shares all of another is one module, called twice */
 } lk_parameter_use;
@@ -15,8 +16,8 @@ typedef struct lk_parameter_use {
 lk_status lk_model_list_uses(const lk_model *model, lk_region *region, lk_parameter_use **uses,
                              int *count);
 
-/* The first `flatten` that leaves `channels_first` unset though it follows a convolution, where
- * PyTorch would give the values another order; or NULL. */
-lk_status lk_model_find_unlike_flatten(lk_model *model, const lk_layer **flatten);
+/* The first `reshape`, or `flatten` with `channels_first` unset, that mixes places with channels
+ * which PyTorch has first, and so gives the values another order; or NULL. */
+lk_status lk_model_find_unlike_order(lk_model *model, const lk_layer **unlike);
 
 #endif

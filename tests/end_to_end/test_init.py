@@ -69,6 +69,36 @@ def test_wrong_shape_is_refused_unless_its_layer_says_reinit(hidden):
     assert_same_bits(start(*INIT, *sets("layers.1.reinit=true")), start(out="drawn") | hidden)
 
 
+@pytest.mark.parametrize("partial", [[], ["--init-partial"]])
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [({"x": [1]}, "has no parameters under /parameters"), ({"parameters/x": [1]}, "1 others: x")],
+)
+def test_a_file_that_matches_nothing_is_refused(arrays, words, partial):
+    write_job()
+    write_hdf5("init.h5", arrays)
+    message = failure("train", "job.yaml", *INIT, *partial)
+    assert words in message
+    assert "--init-partial" not in message
+
+
+def test_names_that_have_slipped_are_blamed_before_shapes():
+    write_job(layers=[{"type": "dense", "units": n, "bias": False} for n in (4, 6, 3)])
+    write_init(
+        {"0.weight": np.ones((4, 5)), "2.weight": np.ones((6, 4)), "4.weight": np.ones((3, 6))}
+    )
+    assert "4.weight. If those are meant, give each layer the file's `name:`" in failure(
+        "train", "job.yaml", *INIT
+    )
+
+
+def test_reinit_passes_over_the_second_name_of_a_shared_weight():
+    a = {"type": "dense", "name": "a", "units": 5}
+    write_job(layers=[a, a | {"name": "b", "share": "a.weight", "reinit": True}])
+    write_init({"a.bias": np.ones(5), "b.weight": np.ones((5, 5))})
+    assert_same_bits(start(*INIT, "--init-partial"), start(out="drawn") | {"a.bias": np.ones(5)})
+
+
 def uniform(low, high):
     return lambda x: np.clip((x - low) / (high - low), 0, 1)
 

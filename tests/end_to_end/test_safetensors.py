@@ -100,6 +100,7 @@ def test_missing_parameters_are_refused_beside_the_names_that_are_there(weights)
 def test_wrong_shape_is_refused_unless_its_layer_says_reinit(weights):
     message = refusal(join(*lay_out(weights | {"head.weight": np.ones((6, 3))})))
     assert "head.weight has shape [6, 3], but the model needs [3, 6]" in message
+    assert "reinit: true, layer 'head'" in message
     assert "not used: head.bias, head.weight" in start(*sets("layers.1.reinit=true"))
 
 
@@ -131,14 +132,21 @@ def test_shared_weight_is_found_under_any_of_its_names(names, unused):
         ([{"type": "flatten", "channels_first": False}], False),
         ([{"type": "avg_pool2d", "kernel": 4}, "flatten"], False),
         ([{"type": "permute", "axes": [2, 0, 1]}, "flatten"], False),
-        ([{"type": "flatten", "input": "x"}], False),
+        ([{"type": "flatten", "input": "x"}], True),
+        ([{"type": "reshape", "shape": [-1]}], True),
+        ([{"type": "reshape", "shape": [16, 2]}, "global_pool"], False),
+        ([{"type": "reshape", "shape": [16, 2]}, "flatten"], False),
+        (
+            [{"type": "reshape", "shape": [16, 2]}, {"type": "max_pool1d", "kernel": 2}, "flatten"],
+            True,
+        ),
     ],
 )
-def test_flatten_after_a_convolution_is_warned_of(between, warns):
+def test_an_order_unlike_pytorchs_is_warned_of(between, warns):
     conv = {"type": "conv2d", "channels": 2, "kernel": 1, "activation": "relu"}
     write_job(examples(4, shape=(4, 4, 2)), layers=[conv, *between, {"type": "dense", "units": 3}])
-    write_safetensors("weights.bin", {})
-    assert start("--init-partial").count("channels_first") == warns
+    write_safetensors("weights.bin", {"0.bias": np.ones(2)})
+    assert start("--init-partial").count("PyTorch has them first") == warns
 
 
 @pytest.mark.parametrize("kept", [3, 9, 100, -1])
@@ -217,7 +225,9 @@ def test_export_warns_of_flatten_after_a_convolution():
     conv = {"type": "conv1d", "channels": 2, "kernel": 1}
     write_job(layers=[conv, "flatten"], data=examples(4, shape=(3, 2)))
     train("run", "--stop-at-step", 0)
-    assert "channels_first" in export()
+    said = export()
+    assert "permute(0, 2, 3, 1)" in said
+    assert "channels_first" not in said  # which would scramble what has been trained
 
 
 def test_export_never_replaces_its_checkpoint():
