@@ -4,8 +4,55 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 const lk_option lk_type_option[] = {{"type", LK_WORD, .required = true, .help = "which one"}, {0}};
+
+/* What PyTorch and Keras call our types and keys, where no spelling would lead from one to the
+ * other. */
+static const char *const foreign_names[][2] = {
+    {"linear", "dense"},
+    {"linear", "identity"},
+    {"normalize", "standardize"},
+    {"normalization", "standardize"},
+    {"batchnormalization", "batch_norm"},
+    {"layernormalization", "layer_norm"},
+    {"concat", "merge"},
+    {"concatenate", "merge"},
+    {"cat", "merge"},
+    {"multiheadattention", "attention"},
+    {"globalaveragepooling2d", "global_pool"},
+    {"adaptiveavgpool2d", "global_pool"},
+    {"swish", "silu"},
+    {"mean_squared_error", "mse"},
+    {"mean_absolute_error", "mae"},
+    {"bce", "binary_cross_entropy"},
+    {"bcewithlogitsloss", "binary_cross_entropy"},
+    {"categorical_crossentropy", "cross_entropy"},
+    {"sparse_categorical_crossentropy", "cross_entropy"},
+    {"auc", "roc_auc"},
+    {"auroc", "roc_auc"},
+    {"acc", "accuracy"},
+    {"out_features", "units"},
+    {"hidden_size", "units"},
+    {"filters", "channels"},
+    {"kernel_size", "kernel"},
+    {"pool_size", "kernel"},
+    {"num_heads", "heads"},
+    {"p", "rate"},
+    {"learning_rate", "lr"},
+};
+
+void lk_guess_offer_term(lk_guess *guess, const char *term)
+{
+    lk_guess_offer(guess, term);
+    for (int i = 0; guess->distance > 0 && i < LK_COUNT(foreign_names); i++)
+        if (strcasecmp(foreign_names[i][0], guess->word) == 0 &&
+            strcmp(foreign_names[i][1], term) == 0) {
+            guess->distance = 0;
+            snprintf(guess->nearest.text, sizeof guess->nearest.text, "%s", term);
+        }
+}
 
 static lk_status mistyped(const lk_tree *value, const char *owner, const lk_option *option)
 {
@@ -106,7 +153,7 @@ static lk_status check_entry(const lk_tree *entry, const char *owner, const lk_o
     lk_guess guess = {.word = entry->key};
     for (int t = 0; t < 2; t++)
         for (const lk_option *option = tables[t]; option && option->name; option++)
-            lk_guess_offer(&guess, option->name);
+            lk_guess_offer_term(&guess, option->name);
     return lk_tree_fail(entry, "%s: unknown key '%s'; %s", owner, entry->key,
                         lk_guess_hint(&guess).text);
 }
@@ -150,7 +197,7 @@ const lk_kind *lk_catalog_find(const lk_catalog *catalog, const char *name, lk_g
         if (strcmp(kind->name, name) == 0)
             return kind;
         if (guess)
-            lk_guess_offer(guess, kind->name);
+            lk_guess_offer_term(guess, kind->name);
     }
     return catalog->find_more ? catalog->find_more(name, guess) : NULL;
 }

@@ -40,6 +40,9 @@ typedef struct lk_option {
 lk_status lk_options_check(lk_region *region, lk_tree *map, const char *owner,
                            const lk_option *table, const lk_option *more);
 
+/* Offers the name of a type or key, which also answers to what other frameworks call it. */
+void lk_guess_offer_term(lk_guess *guess, const char *term);
+
 /* What every row of a table of layers, losses, optimizers and so on begins with. */
 typedef struct lk_kind {
     const char *name;

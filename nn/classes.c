@@ -10,7 +10,7 @@ static void note_use(lk_trace *t, lk_class_use use, bool plain)
             lk_region_grow(&m->region, m->class_rules, m->class_rule_count, sizeof(lk_class_rule));
         if (m->class_rules)
             m->class_rules[m->class_rule_count++] =
-                (lk_class_rule){use.signal, use.classes, use.ignored};
+                (lk_class_rule){use.signal, use.classes, use.ignored, use.soft};
     } else {
         m->class_checks = lk_region_grow(&m->region, m->class_checks, m->class_check_count,
                                          sizeof(lk_class_check));
@@ -22,13 +22,19 @@ static void note_use(lk_trace *t, lk_class_use use, bool plain)
         t->g->status = LK_NO_MEMORY;
 }
 
+static lk_value whole_within(lk_graph *g, lk_value x, double min, double max)
+{
+    lk_value safe = lk_clamp(g, lk_select(g, lk_finite(g, x), x, lk_like(g, x, 0)), min, max);
+    return lk_cast(g, lk_cast(g, safe, LK_I64), LK_F64);
+}
+
 static lk_value largest_offenders(lk_trace *t, lk_class_use use, lk_value x)
 {
     lk_graph *g = t->g;
     x = lk_cast(g, x, LK_F64);
-    lk_value safe = lk_select(g, lk_finite(g, x), x, lk_like(g, x, 0));
-    safe = lk_clamp(g, safe, 0, (double)use.classes - 1);
-    lk_value nearest = lk_cast(g, lk_cast(g, safe, LK_I64), LK_F64);
+    if (use.soft)
+        x = lk_fill(g, x, lk_equal(g, x, whole_within(g, x, -0x1p53, 0x1p53)), 0);
+    lk_value nearest = whole_within(g, x, 0, (double)use.classes - 1);
     lk_value sound =
         lk_max(g, lk_equal(g, x, nearest), lk_equal(g, x, lk_like(g, x, (double)use.ignored)));
     lk_value offenders = lk_select(g, sound, lk_like(g, x, -INFINITY), x);

@@ -89,7 +89,7 @@ const lk_layer_type *lk_find_layer_type(const char *name, lk_guess *guess)
             if (strcmp(type->kind.name, name) == 0)
                 return type;
             if (guess)
-                lk_guess_offer(guess, type->kind.name);
+                lk_guess_offer_term(guess, type->kind.name);
         }
     return lk_registered_layer(name, guess);
 }

@@ -4,6 +4,14 @@
 
 #include "nn/layer.h"
 
+typedef enum lk_target_kind {
+    LK_ANY_TARGET,
+    LK_NO_TARGET,
+    LK_QUANTITIES,
+    LK_LABELS,
+    LK_SIGNS
+} lk_target_kind;
+
 /* A row of the table in nn/loss.c. */
 typedef struct lk_loss_type {
     lk_kind kind;
@@ -11,7 +19,8 @@ typedef struct lk_loss_type {
     lk_value (*score)(lk_comparison *c, lk_value y, lk_value target);
     lk_ratio (*build)(lk_comparison *c, lk_value y);
     bool per_row; /* it is divided by the real rows, and not by the real outputs */
-    bool logits, untargeted;
+    bool logits;
+    lk_target_kind target;
     const char *help;
 } lk_loss_type;
 

@@ -8,16 +8,22 @@ typedef struct distribution {
     double centre, bound, deviation;
 } distribution;
 
+/* A norm's weight takes only an `init` that was meant for it and that needs no fans. */
+bool lk_parameter_takes_init(const lk_parameter *p)
+{
+    const char *type = lk_get_word(lk_tree_get(p->layer->options, "init"), "type");
+    bool by_fans = strncmp(type, "xavier", 6) == 0 || strncmp(type, "he", 2) == 0;
+    return *type && strstr(p->key, "weight") &&
+           (p->start.fan_in > 0 || !(p->layer->inherits_init || by_fans));
+}
+
 static distribution distribution_of(const lk_parameter *p)
 {
     const lk_tree *init = lk_tree_get(p->layer->options, "init");
     double fan_in = (double)p->start.fan_in, fans = fan_in + (double)p->start.fan_out;
-    bool by_fans = strncmp(lk_get_word(init, "type"), "xavier", 6) == 0 ||
-                   strncmp(lk_get_word(init, "type"), "he", 2) == 0;
     if (init && strstr(p->key, "bias"))
         return (distribution){0};
-    /* A norm's weight takes only an `init` that was meant for it and that needs no fans. */
-    if (!init || !strstr(p->key, "weight") || (fan_in == 0 && (p->layer->inherits_init || by_fans)))
+    if (!lk_parameter_takes_init(p))
         return (distribution){p->start.constant, p->start.bound, p->start.deviation};
     if (lk_get_is(init, "type", "xavier_uniform"))
         return (distribution){.bound = sqrt(6 / fans)};

@@ -51,9 +51,12 @@ static lk_value mean(lk_comparison *c, lk_value y, lk_value target)
     return lk_tree_get(c->options, "target") ? lk_graph_fail(c->g, "it takes no 'target'") : y;
 }
 
+/* As in Keras, a label of 0 means -1. Taken as it is, it would teach nothing. */
 static lk_value hinge(lk_comparison *c, lk_value y, lk_value target)
 {
-    return lk_relu(c->g, lk_sub(c->g, lk_like(c->g, y, 1), lk_mul(c->g, y, target)));
+    lk_graph *g = c->g;
+    lk_value sign = lk_sub(g, target, lk_equal(g, target, lk_like(g, y, 0)));
+    return lk_relu(g, lk_sub(g, lk_like(g, y, 1), lk_mul(g, y, sign)));
 }
 
 static lk_value squared_hinge(lk_comparison *c, lk_value y, lk_value target)
@@ -141,7 +144,8 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
             "for one logit, use binary_cross_entropy",
             lk_example_text(y).text);
     if (c->measure->target < 0)
-        lk_graph_fail(g, "its target must be a field or a layer, not a number");
+        lk_graph_fail(g, "it needs a 'target': a field or a layer%s",
+                      lk_tree_get(c->options, "target") ? ", not a number" : "");
     lk_require_whole_rows(c);
     if (!lk_target_has_classes(c))
         return ratio_of(c, smoothed_surprise(c, y, lk_target_values(c), real), real,
@@ -166,7 +170,11 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
 static lk_ratio from_scores(lk_comparison *c, const lk_loss_type *type)
 {
     lk_graph *g = c->g;
-    lk_value y = c->y, scores = type->score(c, y, type->untargeted ? NULL : lk_target_values(c));
+    lk_value target = type->target == LK_NO_TARGET ? NULL
+                      : type->target == LK_LABELS  ? lk_target_labels(c, 0)
+                      : type->target == LK_SIGNS   ? lk_target_labels(c, -1)
+                                                   : lk_target_values(c);
+    lk_value y = c->y, scores = type->score(c, y, target);
     if (lk_tree_get(c->options, "output_weights"))
         scores = lk_mul(g, scores, lk_per_channel(g, c->options, "output_weights", y));
     scores = lk_fill(g, scores, lk_dim(scores, -1) == 1 ? c->real_rows : c->real, 0);
@@ -205,28 +213,48 @@ static const lk_option cross_entropy_options[] = {
 };
 
 static const lk_loss_type types[] = {
-    {{"mse", output_options}, .score = mse, .help = "squared error, per output"},
-    {{"mae", output_options}, .score = mae, .help = "absolute error, per output"},
-    {{"huber", huber_options}, .score = huber, .help = "per output"},
+    {{"mse", output_options},
+     .score = mse,
+     .target = LK_QUANTITIES,
+     .help = "squared error, per output"},
+    {{"mae", output_options},
+     .score = mae,
+     .target = LK_QUANTITIES,
+     .help = "absolute error, per output"},
+    {{"huber", huber_options}, .score = huber, .target = LK_QUANTITIES, .help = "per output"},
     {{"binary_cross_entropy", binary_options},
      .score = binary_cross_entropy,
+     .target = LK_LABELS,
      .logits = true,
      .help = "of logits, per output"},
-    {{"poisson", output_options}, .score = poisson, .help = "of log rates, per output"},
+    {{"poisson", output_options},
+     .score = poisson,
+     .target = LK_QUANTITIES,
+     .help = "of log rates, per output"},
     {{"mean", output_options},
      .score = mean,
-     .untargeted = true,
+     .target = LK_NO_TARGET,
      .help = "of the outputs themselves"},
-    {{"l1", output_options}, .score = mae, .per_row = true, .help = "absolute error, per row"},
-    {{"l2", output_options}, .score = mse, .per_row = true, .help = "squared error, per row"},
+    {{"l1", output_options},
+     .score = mae,
+     .target = LK_QUANTITIES,
+     .per_row = true,
+     .help = "absolute error, per row"},
+    {{"l2", output_options},
+     .score = mse,
+     .target = LK_QUANTITIES,
+     .per_row = true,
+     .help = "squared error, per row"},
     {{"hinge", output_options},
      .score = hinge,
+     .target = LK_SIGNS,
      .per_row = true,
-     .help = "for targets of -1 and 1, per row"},
+     .help = "for targets of 1 and of -1 or 0, per row"},
     {{"squared_hinge", output_options},
      .score = squared_hinge,
+     .target = LK_SIGNS,
      .per_row = true,
-     .help = "for targets of -1 and 1, per row"},
+     .help = "for targets of 1 and of -1 or 0, per row"},
     {{"cosine_proximity", NULL},
      .score = cosine_proximity,
      .per_row = true,
@@ -263,6 +291,11 @@ const lk_catalog lk_losses = {"loss", types, sizeof *types, common_options, lk_r
 bool lk_loss_takes_logits(const lk_measure *loss)
 {
     return ((const lk_loss_type *)loss->type)->logits;
+}
+
+bool lk_loss_is_regression(const lk_measure *loss)
+{
+    return ((const lk_loss_type *)loss->type)->target == LK_QUANTITIES;
 }
 
 const char *lk_loss_help(const lk_kind *kind)

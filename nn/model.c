@@ -64,6 +64,14 @@ static lk_status check_logits(const lk_model *model, const lk_measure *loss)
                         loss->name, layer->name, type, type);
 }
 
+static bool has_key(const lk_measure *metric, const char *key)
+{
+    const char *suffix = ((const lk_metric_type *)metric->type)->suffix;
+    size_t length = strlen(metric->name);
+    return strncmp(key, metric->name, length) == 0 &&
+           (!key[length] || (suffix && strcmp(key + length, suffix) == 0));
+}
+
 /* A metric's name is a key in the log, beside the keys that every line has. */
 static lk_status check_metric_name(const lk_model *model, const lk_measure *metric)
 {
@@ -71,8 +79,8 @@ static lk_status check_metric_name(const lk_model *model, const lk_measure *metr
     bool taken = false;
     for (int i = 0; i < LK_COUNT(reserved); i++)
         taken |= strcmp(metric->name, reserved[i]) == 0;
-    for (const lk_measure *other = model->metrics; other < metric; other++)
-        taken |= strcmp(metric->name, other->name) == 0;
+    LK_EACH (other, model->metrics, model->metric_count) /* of two alike, the later is to blame */
+        taken |= has_key(other, metric->name) && (other < metric || !has_key(metric, other->name));
     return taken ? lk_tree_fail(metric->options,
                                 "the name '%s' is taken; give this metric another 'name'",
                                 metric->name)

@@ -72,12 +72,13 @@ typedef struct lk_measure {
 typedef struct lk_class_rule {
     int field;
     int64_t classes, ignored;
+    bool soft; /* it may hold fractions too, and only its whole numbers are judged */
 } lk_class_rule;
 
 static inline bool lk_is_class(const lk_class_rule *rule, double value)
 {
     return (value >= 0 && value < (double)rule->classes && value == floor(value)) ||
-           value == (double)rule->ignored;
+           value == (double)rule->ignored || (rule->soft && value - floor(value) != 0);
 }
 
 /* The same of values that the host cannot judge, as they are masked or come from a layer. */

@@ -54,7 +54,8 @@ static lk_value joint_mask(lk_comparison *c)
     if (m->mask < 0)
         return real;
     lk_value given = fitted(c, "mask", t->signals[m->mask]);
-    given = lk_real(t, lk_as_classes(t, (lk_class_use){m->name, m->mask, 2, 0}, given, real));
+    given =
+        lk_real(t, lk_as_classes(t, (lk_class_use){m->name, m->mask, .classes = 2}, given, real));
     return real ? lk_mul(c->g, real, given) : given;
 }
 
@@ -124,12 +125,36 @@ lk_value lk_target_values(lk_comparison *c)
     return lk_get_flag(c->options, "detach") ? lk_detach(g, target) : target;
 }
 
+/* What a teacher says is no data, and would take a pass through the teacher to check. */
+static bool is_learned(lk_trace *t, lk_signal signal)
+{
+    const lk_model *model = t->model;
+    bool *origins = lk_graph_alloc(t->g, model->field_count + model->layer_count, sizeof *origins);
+    if (origins)
+        lk_model_mark_origins(model, signal, origins);
+    for (int i = 0; origins && i < model->layer_count; i++)
+        if (origins[model->field_count + i] && model->layers[i].parameter_count > 0)
+            return true;
+    return false;
+}
+
+lk_value lk_target_labels(lk_comparison *c, int64_t no)
+{
+    const lk_measure *m = c->measure;
+    lk_value labels = lk_target_values(c);
+    if (m->target >= 0 && !is_learned(c->trace, m->target))
+        lk_as_classes(c->trace, (lk_class_use){m->name, m->target, 2, no, .soft = true}, labels,
+                      c->real);
+    return labels;
+}
+
 lk_value lk_target_classes(lk_comparison *c, int64_t ignored)
 {
     const lk_measure *m = c->measure;
     lk_value y = c->y, target = c->trace->signals[m->target];
     if (!matches(target, y, y->shape.rank - 2))
         return mismatch(c, ", or hold a class in place of its last axis");
-    return lk_as_classes(c->trace, (lk_class_use){m->name, m->target, lk_dim(y, -1), ignored},
+    return lk_as_classes(c->trace,
+                         (lk_class_use){m->name, m->target, lk_dim(y, -1), .ignored = ignored},
                          lk_reshape(c->g, target, lk_row_shape(y)), c->real);
 }

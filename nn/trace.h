@@ -43,6 +43,7 @@ typedef struct lk_class_use {
     const char *user;
     lk_signal signal;
     int64_t classes, ignored;
+    bool soft; /* as in lk_class_rule */
 } lk_class_use;
 lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask);
 
@@ -113,6 +114,9 @@ lk_value lk_target_values(lk_comparison *c);
 lk_value lk_target_classes(lk_comparison *c, int64_t ignored);
 bool lk_target_has_classes(const lk_comparison *c);
 
+/* The values of a target that says yes with 1, and no with 0 or `no`. Fractions are soft labels. */
+lk_value lk_target_labels(lk_comparison *c, int64_t no);
+
 static inline lk_shape lk_row_shape(lk_value y)
 {
     lk_shape shape = y->shape;
@@ -130,6 +134,7 @@ typedef struct lk_ratio {
 extern const lk_catalog lk_losses;
 lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss);
 bool lk_loss_takes_logits(const lk_measure *loss);
+bool lk_loss_is_regression(const lk_measure *loss);
 const char *lk_loss_help(const lk_kind *kind);
 
 /* nn/tally.c: f64 sums that a pass adds up. A pivot is the preview's mean: the sums at `offset`
@@ -156,6 +161,7 @@ static inline lk_value lk_flaws(lk_graph *g, lk_value x)
 
 /* nn/init.c, nn/constraint.c, nn/noise.c, nn/optimizer.c, nn/schedule.c */
 extern const lk_catalog lk_inits, lk_constraints, lk_weight_noises, lk_optimizers, lk_schedules;
+bool lk_parameter_takes_init(const lk_parameter *p);
 lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight);
 
 /* Reads an option that lists axes of `x` from `first` on; negative ones count from the end. */

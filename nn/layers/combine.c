@@ -10,9 +10,12 @@ static bool shapes_agree(lk_call *c, int free_axis)
         lk_shape shape = c->inputs[i]->shape;
         shape.dims[free_axis] = lk_dim(c->inputs[0], free_axis);
         if (!lk_shape_equal(&shape, &c->inputs[0]->shape))
-            lk_graph_fail(c->g, "its inputs %s and %s must have one shape%s",
+            lk_graph_fail(c->g, "its inputs %s and %s must have one shape%s%s",
                           lk_example_text(c->inputs[0]).text, lk_example_text(c->inputs[i]).text,
-                          free_axis ? ", but for the axis that is joined" : "");
+                          free_axis ? ", but for the axis that is joined" : "",
+                          shape.rank != c->inputs[0]->shape.rank
+                              ? "; a `flatten` or `reshape` can give them equally many axes"
+                              : "");
     }
     return c->g->status == LK_OK;
 }

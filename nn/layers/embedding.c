@@ -7,8 +7,8 @@ static lk_value indices(lk_call *c, lk_value x, int64_t count)
 {
     if (x->shape.rank == LK_MAX_RANK)
         return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
-    return lk_as_classes(c->trace, (lk_class_use){c->layer->name, c->layer->inputs[0], count, 0}, x,
-                         NULL);
+    return lk_as_classes(
+        c->trace, (lk_class_use){c->layer->name, c->layer->inputs[0], .classes = count}, x, NULL);
 }
 
 static lk_value table(lk_call *c, int64_t rows, int64_t width, double deviation)

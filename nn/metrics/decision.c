@@ -40,7 +40,12 @@ lk_choices lk_read_choices(lk_comparison *c)
     } else {
         choices.truth = lk_argmax(g, lk_target_values(c), lk_last_axis(c->y));
     }
+    /* NaN decides nothing, so it spoils the sums rather than count as class 0. */
+    lk_value is_nan = lk_sub(g, lk_like(g, c->y, 1), lk_equal(g, c->y, c->y));
+    is_nan = choices.independent ? is_nan : lk_largest(g, is_nan, lk_last_axis(c->y));
     choices.weight = lk_metric_weights(c, choices.real, choices.truth->shape);
+    choices.weight = lk_select(g, lk_fill(g, is_nan, choices.real, 0),
+                               lk_like(g, choices.weight, NAN), choices.weight);
     return choices;
 }
 
@@ -58,7 +63,7 @@ static lk_findings weighted_mean(lk_graph *g, lk_value x, const lk_choices *choi
 {
     x = lk_mul(g, lk_fill(g, lk_cast(g, x, LK_F64), choices->real, 0), choices->weight);
     lk_value sums[] = {lk_sum_to(g, x, LK_SHAPE(1)), lk_sum_to(g, choices->weight, LK_SHAPE(1))};
-    return (lk_findings){lk_concat(g, sums, LK_COUNT(sums), 0), .columns = 1};
+    return (lk_findings){lk_concat(g, sums, LK_COUNT(sums), 0), NULL, 1, choices->independent};
 }
 
 lk_findings lk_find_hits(lk_comparison *c)
@@ -134,8 +139,9 @@ lk_findings lk_find_class_counts(lk_comparison *c)
         [WANTED] = by_class(c, &choices, weight, truth),
         [SEEN] = lk_add(g, by_class(c, &choices, real, said), by_class(c, &choices, real, truth)),
     };
-    return (lk_findings){lk_concat(g, sums, CLASS_COUNTS, 0), NULL, lk_dim(c->y, -1),
-                         choices.independent};
+    /* An output's no is in none of these, even if its weight is NaN. */
+    lk_value all = lk_add(g, lk_concat(g, sums, CLASS_COUNTS, 0), lk_flaws(g, weight));
+    return (lk_findings){all, NULL, lk_dim(c->y, -1), choices.independent};
 }
 
 /* As in scikit-learn, a class that never came up is left out, and otherwise 0 / 0 is 0. */

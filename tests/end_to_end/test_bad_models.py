@@ -37,6 +37,11 @@ BAD_LAYERS = {
     "{type: dense, units: 4, share: x}": ["layer '0'", "single layer"],
     f"{DENSE}, {{type: unstandardize, of: a}}": ["layer '1'", "standardize", "dense"],
     "standardize, {type: standardize, share: 0.mean}": ["layer '1'", "share all of '0'"],
+    "{type: merge, inputs: [x, length]}": ["[6, 4]", "`flatten`"],
+    "Linear": ["did you mean 'dense'?"],
+    "normalize": ["did you mean 'standardize'?"],
+    "{type: dense, units: 4, activation: linear}": ["did you mean 'identity'?"],
+    "{type: conv1d, filters: 2, kernel: 1}": ["did you mean 'channels'?"],
     "random_flip": ["layer '0'", "'axis' or 'like'"],
     "{type: random_crop, name: a, padding: 1}, {type: random_flip, like: a}": ["random_crop"],
     "{type: random_flip, name: a, axis: 0}, {type: random_flip, input: image, like: a}": ["[6, 4]"],
@@ -57,6 +62,10 @@ BAD_MEASURES = {
     ("losses=[{type: kl_divergence, target: x}]", "layers=[softmax]"): ["logits", "softmax"],
     ("losses=[{type: cross_entropy, target: x}]", "layers=[softmax]"): ["logits", "layer '0'"],
     ("losses=[{type: mse, target: x}]", "layers=[{type: stack, inputs: [x, x]}]"): ["unstack"],
+    ("losses=[cross_entropy]",): ["needs a 'target'"],
+    ("metrics=[auc]",): ["did you mean 'roc_auc'?"],
+    ("metrics=[roc_auc, {type: f1, name: roc_auc_per_class}]",): ["'roc_auc_per_class' is taken"],
+    ("metrics=[{type: f1, name: r2_per_column}, r2]",): ["'r2_per_column' is taken"],
     ("metrics=[mse]",): ["metric 'mse'", "'target'"],
     ("metrics=[{type: confusion, target: x}]", "checkpoint.best=confusion"): ["a table"],
 }
@@ -129,3 +138,23 @@ def test_a_column_of_indices_may_stand_beside_other_values():
     train("run", "--init", "init.h5", "--stop-at-step", 0, *sets(layers))
     lockstep("predict", "run/latest.h5", "--output", "output.h5")
     assert read_hdf5("output.h5")["output"].ravel().tolist() == [20, 10]
+
+
+@pytest.mark.parametrize("route", [{}, {"mask": "real"}, {"target": "passed"}], ids=str)
+@pytest.mark.parametrize("loss", ["binary_cross_entropy", "hinge", "squared_hinge"])
+def test_a_label_is_yes_no_or_a_fraction(loss, route):
+    def write(label):
+        write_job(
+            {"x": np.ones((4, 2)), "y": [0, 1, label, 0.25], "real": np.ones(4)},
+            layers=[
+                {"type": "identity", "name": "passed", "input": "y"},
+                {"type": "dense", "input": "x", "units": 1},
+            ],
+            losses=[{"type": loss, "target": "y"} | route],
+        )
+
+    for label in (2, 255, -2 if "hinge" in loss else -1):
+        write(label)
+        assert f"train.h5:/y: row 2 holds the class {label}," in failure(*TRAIN)
+    write(-1 if "hinge" in loss else 0)
+    train("run")

@@ -173,3 +173,32 @@ def test_merging_two_classes_leaves_the_area_of_the_third(metric):
         areas.append(evaluate(f"{out}/latest.h5")["roc_auc_per_class"][0])
     assert 0.6 < areas[0] < 0.95
     assert areas[1] == pytest.approx(areas[0], rel=1e-12)
+
+
+@pytest.mark.parametrize(("loss", "width"), [("cross_entropy", 3), ("binary_cross_entropy", 1)])
+def test_an_output_of_nan_is_no_decision_unless_it_is_masked(loss, width):
+    names = ["accuracy", "precision", "recall", "f1", "roc_auc"]
+    x = np.eye(3)[[0, 1, 0, 0], :width] - 0.5
+    x[2, -1] = np.nan
+    y = [0, 1, 0, 0] if width > 1 else [1, 0, 0, 1]
+    losses = [{"type": loss, "target": "y", "mask": "real"}]
+    write_job(
+        {"x": x, "y": y, "real": [1, 1, 0, 1]},
+        layers=["identity"],
+        losses=losses,
+        metrics=[*names, "confusion"],
+    )
+    train("run", "--stop-at-step", 0)
+    scores = evaluate(CHECKPOINT)
+    assert [scores[name] for name in names] == [1] * 5
+    write_job({"x": x, "y": y, "real": [1, 1, 1, 1]})
+    scores = evaluate(CHECKPOINT)
+    assert [scores[name] for name in names] == [None] * 5
+    assert any(None in row for row in scores["confusion"])
+
+
+def test_hinge_reads_a_label_of_zero_as_minus_one():
+    losses = [{"type": "hinge", "target": "y"}]
+    write_job({"x": [2.0, -3.0, 0.5], "y": [0, 0, 1]}, layers=["identity"], losses=losses)
+    train("run", "--stop-at-step", 0)
+    assert evaluate(CHECKPOINT)["loss"] == pytest.approx((3 + 0 + 0.5) / 3, rel=1e-12)
