@@ -2,6 +2,7 @@
 #include "dist/trainer.h"
 
 #include "dist/classifier.h"
+#include "dist/doubts.h"
 #include "io/job.h"
 #include "io/yaml.h"
 #include "lockstep/tensor.h"
@@ -201,6 +202,7 @@ static lk_status start_from_job(lk_trainer *t, const char *path, const char *tex
                           t->is_root ? read_job_file(t, path, text, settings, count) : LK_OK));
     LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
     LK_TRY(lk_world_agree(t->world, open_training_data(t, path ? path : "the job")));
+    lk_tell_doubts(t);
     lk_world_begin(t->world, LK_NO_STEP, "connecting the ranks");
     LK_TRY(lk_check_same_model(t));
     LK_TRY(lk_state_allocate_for_training(t));
