@@ -138,14 +138,8 @@ static lk_status close_folder(lk_run *r, lk_status status)
     return lk_fail(status, "%s", message);
 }
 
-lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
+static lk_status check_options(const lk_run_options *options)
 {
-    if (t && t->job.is_fed)
-        return lk_fail(
-            LK_INVALID,
-            "the job's fields have shapes instead of sources, so a program must feed it");
-    if (!t || !t->train)
-        return lk_fail(LK_INVALID, "only a trainer that was made from a job can train");
     if (!options || !options->folder || !*options->folder)
         return lk_fail(LK_INVALID, "a run needs a folder to write to");
     if (options->init && options->resume)
@@ -154,6 +148,18 @@ lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
             "--init and --resume exclude each other: a checkpoint brings its own parameters");
     if (options->stop ? options->stop_at_step < 0 : options->stop_at_step != 0)
         return lk_fail(LK_INVALID, "stop_at_step needs `stop` to be set, and cannot be negative");
+    return LK_OK;
+}
+
+lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
+{
+    LK_TRY(check_options(options));
+    if (t && t->job.is_fed)
+        return lk_fail(
+            LK_INVALID,
+            "the job's fields have shapes instead of sources, so a program must feed it");
+    if (!t || !t->train)
+        return lk_fail(LK_INVALID, "only a trainer that was made from a job can train");
     lk_run r = {.t = t, .settings = &t->job.settings, .options = options};
     lk_trainer_guard(t, "loading the parameters");
     lk_status status = close_folder(&r, train(&r));

@@ -176,6 +176,7 @@ static void one_ranks_bad_batch_fails_on_all_and_changes_nothing(void)
     assert_invalid(lk_trainer_set_parameter(t, "out.bias", x), "cannot broadcast [11, 4] to [3]");
     assert_invalid(lk_trainer_run(t, &(lk_run_options){.folder = "none"}),
                    "a program must feed it");
+    assert_invalid(lk_trainer_run(t, &(lk_run_options){"none", .stop_at_step = 3}), "needs `stop`");
     assert_invalid(lk_trainer_step(NULL, NULL, 0, NULL), "NULL");
     assert_same(predictions(t), before, ROWS * 3L);
     assert_true(step_on(t, 0, ROWS) > 0 && predictions(t)[0] != before[0]);
