@@ -109,7 +109,7 @@ def test_language_is_told_from_a_few_hundred_steps(examples):
 
 def test_sampler_continues_a_text_as_predict_would(examples):
     subprocess.run(["cmake", "--build", BINARY.parent, "--target", "sample"], check=True)
-    train(examples, "transformer.yaml", 20)
+    train(examples, "transformer.yaml", 20, *sets("train.batch_size=1"))
 
     def sample(*words):
         call = [BINARY.parent / "examples/library/sample", "run/latest.h5", *map(str, words)]
