@@ -147,11 +147,10 @@ static lk_status refuse(const char *folder, const char *log, int error)
     lk_path parent = lk_path_folder(folder);
     if (error == ENOENT && holds_runs(folder))
         return lk_fail(LK_INVALID, "%s is not a run's folder, but holds some; did you mean %s%s*?",
-                       folder, lk_shell_word(folder).text,
-                       folder[strlen(folder) - 1] == '/' ? "" : "/");
+                       folder, folder, folder[strlen(folder) - 1] == '/' ? "" : "/");
     if (error == ENOTDIR && has_log(parent.text, "."))
         return lk_fail(LK_INVALID, "%s is a file, not a run's folder; did you mean %s?", folder,
-                       lk_shell_word(parent.text).text);
+                       parent.text);
     return lk_fail(LK_INVALID, "%s is not a run's folder: cannot open %s: %s", folder, log,
                    strerror(error));
 }

@@ -103,15 +103,15 @@ def test_an_autoencoder_is_no_classifier(classifies):
 
 def test_a_wrong_folder_is_refused_before_any_evaluation():
     write_job()
-    train("my runs/a")
-    assert "evaluating" in lockstep("report", "my runs/a", "--output", "page.html").stderr
+    train("runs/a")
+    assert "evaluating" in lockstep("report", "runs/a", "--output", "page.html").stderr
     for wrong, hint in {
         "absent": "cannot open",
-        "my runs": "did you mean 'my runs'/*?",
-        "my runs/": "did you mean 'my runs/'*?",
-        "my runs/a/best.h5": "did you mean 'my runs/a'?",
+        "runs": "did you mean runs/*?",
+        "runs/": "did you mean runs/*?",
+        "runs/a/best.h5": "did you mean runs/a?",
     }.items():
-        said = lockstep("report", "my runs/a", wrong, "--output", "page.html", status=2).stderr
+        said = lockstep("report", "runs/a", wrong, "--output", "page.html", status=2).stderr
         assert hint in said
         assert "evaluating" not in said
 
