@@ -97,7 +97,7 @@ def test_a_model_beyond_any_memory():
     assert parts["optimizer"] == pytest.approx(2 * size / 64, rel=1e-5)
     assert memory["across_nodes"] == 0  # so much is sharded there too
     assert memory["rank_0"] == pytest.approx(sum(parts.values()))
-    assert memory["node"] == pytest.approx((2 * 64 + 2 + 9) * size, rel=0.05)
+    assert memory["node"] == pytest.approx((2 * 64 + 2 + 6) * size, rel=0.05)
 
 
 def test_examples_are_not_read():

@@ -13,10 +13,13 @@ from harness import BINARY, examples, lockstep, train, write_hdf5, write_job
 # In each, the job's own memory dwarfs the program's, which differs between systems.
 WIDE = [{"type": "dense", "units": 1800, "repeat": 2}, {"type": "dense", "units": 3}]
 CONV = {"type": "conv2d", "channels": 32, "kernel": 1, "activation": "tanh", "repeat": 4}
+DEEP = {"type": "dense", "units": 3, "activation": "gelu", "repeat": 1500}
 JOBS = {
     "state": ((8, 5), WIDE, {}),
     "bitwise": ((8, 5), WIDE, {"bitwise": True, "micro_batch_size": 1, "optimizer": "sgd"}),
     "activations": ((8, 256, 256, 1), [CONV, "global_pool"], {}),
+    "uneven": ((3, 256, 512, 1), [CONV, "global_pool"], {}),
+    "depth": ((8, 5), [DEEP], {"micro_batch_size": 1}),
     "data": ((200, 125000), [{"type": "subset", "start": 0, "stop": 3}, "scale"], {}),
 }
 
@@ -45,6 +48,26 @@ def test_within_a_tenth(name, ranks):
     data = {"x": np.zeros(shape, "f4"), "y": np.zeros(shape[0], int)}
     write_job(data, layers=layers, train={"steps": 1, **settings})
     assert_foretold(ranks)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_large_confusion_matrix(ranks):
+    layers = [{"type": "dense", "units": 1500}]
+    write_job(layers=layers, metrics=["confusion"], train={"steps": 2, "validate_every": 1})
+    assert_foretold(ranks)
+
+
+def test_scores_that_are_sorted():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.random((2 * 10**6, 1), "f4"), "y": rng.integers(0, 2, 2 * 10**6, "u1")}
+    write_job(
+        data,
+        layers=[{"type": "dense", "units": 1}],
+        losses=[{"type": "binary_cross_entropy", "target": "y"}],
+        metrics=["roc_auc"],
+        train={"steps": 1, "batch_size": 4096},
+    )
+    assert_foretold(1)
 
 
 @pytest.mark.parametrize("chunks", [(100, 1000), (60000, 4)])
