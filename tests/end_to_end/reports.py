@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import h5py
+import numpy as np
 
 from harness import lockstep, train, write_job
 
@@ -26,6 +27,16 @@ def write_log(folder, lines):
     Path(folder).mkdir()
     text = "".join(json.dumps({"split": "train"} | line) + "\n" for line in lines)
     Path(folder, "metrics.jsonl").write_text(text)
+
+
+def write_job_of_four_logits(metrics):
+    """A threshold of 0 gives the matrix [[1, 1], [0, 2]], and one of 1 gives [[2, 0], [1, 1]]."""
+    write_job(
+        {"x": np.array([[-1], [0.5], [0.7], [2]]), "y": np.array([0, 0, 1, 1])},
+        layers=["scale"],
+        losses=[{"type": "binary_cross_entropy", "target": "y"}],
+        metrics=metrics,
+    )
 
 
 def train_with_hostile_names():

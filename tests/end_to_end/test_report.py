@@ -20,7 +20,7 @@ from harness import (
     training,
     write_job,
 )
-from reports import HOSTILE, report, train_with_hostile_names, write_log
+from reports import HOSTILE, report, train_with_hostile_names, write_job_of_four_logits, write_log
 
 ARRAYS = ["confusion", "roc_auc", "roc_curve"]
 
@@ -76,12 +76,7 @@ def test_only_what_the_log_lacks_is_evaluated(logs, lacks):
 
 
 def test_an_evaluated_matrix_has_the_jobs_threshold():
-    write_job(
-        {"x": np.array([[-1], [0.5], [0.7], [2]]), "y": np.array([0, 0, 1, 1])},
-        layers=["identity"],
-        losses=[{"type": "binary_cross_entropy", "target": "y"}],
-        metrics=["roc_auc", {"type": "f1", "threshold": 1}],
-    )
+    write_job_of_four_logits(["roc_auc", {"type": "f1", "threshold": 1}])
     train("run", "--stop-at-step", 0)
     assert report("run")[0]["evaluated"]["confusion"] == [[2, 0], [1, 1]]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness import examples, sets, train, write_job
-from reports import HOSTILE, report, train_with_hostile_names, write_log
+from reports import HOSTILE, report, train_with_hostile_names, write_job_of_four_logits, write_log
 
 
 class Drawn(HTMLParser):
@@ -61,12 +61,7 @@ def test_a_classifier_with_hostile_names():
 
 
 def test_a_logged_matrix_is_shown_with_its_threshold():
-    write_job(
-        {"x": np.array([[-1], [0.5], [0.7], [2]]), "y": np.array([0, 0, 1, 1])},
-        layers=["scale"],
-        losses=[{"type": "binary_cross_entropy", "target": "y"}],
-        metrics=["accuracy", {"type": "confusion", "threshold": 1}],
-    )
+    write_job_of_four_logits(["accuracy", {"type": "confusion", "threshold": 1}])
     train("run")
     report("run")
     page = Drawn()
