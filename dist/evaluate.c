@@ -97,6 +97,7 @@ static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed 
 
 static lk_status check_and_score(lk_pass *pass, lk_scores *scores)
 {
+    lk_heed_interrupt(pass->feed->trainer);
     LK_TRY(lk_feed_load(pass->feed));
     lk_world_begin(pass->feed->trainer->world, LK_NO_STEP, "evaluation");
     LK_TRY(lk_check_classes(pass->feed, pass->feed->trainer->scored, true));
@@ -111,7 +112,7 @@ lk_status lk_trainer_evaluate_each(lk_trainer *t, lk_data data, const char *path
     lk_trainer_guard(t, "opening the data");
     lk_status status = lk_world_agree(t->world, prepare(t, data, path, &feed, &pass));
     if (status == LK_OK && pass.feed)
-        status = check_and_score(&pass, scores);
+        status = lk_ignore_interrupt(t, check_and_score(&pass, scores));
     status = lk_world_agree(t->world, lk_pass_end(&pass, status));
     lk_feed_close(feed);
     return lk_world_unguard(t->world, status);

@@ -3,6 +3,7 @@
 #include "dist/trainer.h"
 #include "io/file.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 lk_pass lk_pass_over(lk_feed *feed, lk_graph_builder *build, void *context)
@@ -46,6 +47,18 @@ static bool is_input(const lk_feed *feed, const char *path)
     return found;
 }
 
+/* The source whose rows the indices count, unless they count windows. */
+static const lk_source *find_indexed(const lk_data_split *split)
+{
+    const lk_source *first = NULL;
+    LK_EACH (source, split->sources, split->count) {
+        if (source->windowed)
+            return NULL;
+        first = source->table && !first ? source : first;
+    }
+    return first;
+}
+
 lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag)
 {
     const lk_feed *feed = pass->feed;
@@ -57,12 +70,28 @@ lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag)
         return lk_fail(LK_INVALID,
                        "%s %s would replace the checkpoint or its data; choose another file", flag,
                        path);
-    LK_TRY(lk_row_file_begin(path, false, &pass->file));
-    LK_EACH (c, pass->columns, pass->column_count)
-        if (c->name)
-            LK_TRY(lk_row_file_add(pass->file, c->name, c->dtype,
-                                   lk_shape_batch(feed->examples, &c->shape)));
-    return LK_OK;
+    lk_result *items = lk_region_alloc(&pass->region, pass->column_count, sizeof *items);
+    if (!items)
+        return LK_NO_MEMORY;
+    lk_results results = {feed->examples, feed->indices, items, .classes = pass->classes};
+    LK_EACH (c, pass->columns, pass->column_count - 1) /* the indices are the last */
+        if (c->name || c->decides)
+            *(c->name ? &items[results.count++] : &results.logits) =
+                (lk_result){c->name, c->dtype, c->shape, c->share};
+    results.source = find_indexed(&feed->data);
+    return lk_result_file_begin(path, &results, &pass->file);
+}
+
+void lk_heed_interrupt(lk_trainer *t)
+{
+    lk_world_set_alarm(t->world, (lk_stop_cause){t->interrupt, .deadline = INFINITY});
+}
+
+lk_status lk_ignore_interrupt(lk_trainer *t, lk_status status)
+{
+    lk_world_clear_alarm(t->world);
+    return status == LK_STOPPED ? lk_fail(LK_FAILED, "stopped before the end; nothing was written")
+                                : status;
 }
 
 /* The trainer's tally holds zeros meanwhile. */
@@ -117,23 +146,22 @@ static lk_status collect_shares(lk_pass *pass, int64_t position, int64_t example
     for (int rank = 0; rank < lk_world_size(t->world); rank++) {
         lk_share share = lk_feed_share(pass->feed, examples, rank);
         int64_t first = position + share.first;
-        int dataset = 0;
         if (!t->is_root && rank != lk_world_rank(t->world))
             continue;
         LK_TRY(pass->tallies ? add_tallies(pass, rank, &share) : LK_OK);
         LK_EACH (c, pass->columns, pass->column_count) {
-            if (c->name || c->kept)
+            if (c->name || c->kept || c->decides)
                 LK_TRY(lk_world_collect(t->world, rank, c->share, share.count * c->bytes));
             if (c->all)
                 memcpy(c->all + first * c->bytes, c->share, share.count * c->bytes);
-            if (c->name && pass->file && status == LK_OK)
-                status = lk_row_file_write(pass->file, dataset++, first, share.count, c->share);
         }
+        if (pass->file && status == LK_OK)
+            status = lk_result_file_write(pass->file, share.count);
     }
     return status;
 }
 
-/* With nothing to collect, the ranks need not meet before the end. */
+/* With nothing to collect or inspect, the ranks need not meet before the end. */
 static lk_status run_until(lk_pass *pass, int64_t end)
 {
     const lk_trainer *t = pass->feed->trainer;
@@ -142,7 +170,7 @@ static lk_status run_until(lk_pass *pass, int64_t end)
     for (int64_t position = 0; status == LK_OK && position < end; position += size) {
         int64_t examples = lk_least(size, end - position);
         status = compute_share(pass, position, examples);
-        if (pass->column_count > 0 || pass->tallies) {
+        if (pass->column_count > 0 || pass->tallies || pass->inspect) {
             LK_TRY(lk_world_agree(t->world, status));
             LK_TRY(lk_world_agree(t->world, collect_shares(pass, position, examples)));
         }
@@ -200,7 +228,13 @@ lk_status lk_pass_tally(lk_pass *pass, int64_t size, bool preview)
 
 lk_status lk_pass_end(lk_pass *pass, lk_status status)
 {
-    status = lk_row_file_finish(pass->file, status);
+    int64_t first = 0, count = pass->file ? lk_result_file_count_nan(pass->file, &first) : 0;
+    status = lk_result_file_finish(pass->file, status);
+    if (status == LK_OK && count > 0)
+        lk_notify(pass->feed->trainer,
+                  "%" PRId64 " of the %" PRId64 " results are NaN, the first at index %" PRId64
+                  "; if their data lacks values, import it with --fill or --drop-missing",
+                  count, pass->feed->examples, first);
     LK_EACH (c, pass->columns, pass->column_count)
         lk_device_release(pass->feed->trainer->device, c->piece);
     lk_region_free(&pass->region);

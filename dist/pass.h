@@ -4,13 +4,14 @@
 #define LK_DIST_PASS_H
 
 #include "dist/feed.h"
-#include "io/row_file.h"
+#include "io/result_file.h"
 
 typedef struct lk_column {
     const char *name; /* of its dataset, if it goes into the file */
     lk_dtype dtype;
     lk_shape shape; /* of one example */
     bool kept;      /* rank 0 keeps all of it */
+    bool decides;   /* it holds the logits from which the file has each example's class */
 
     int64_t bytes;
     void *piece;       /* on the device */
@@ -27,7 +28,8 @@ typedef struct lk_pass {
     lk_region region;
     lk_column *columns;
     int column_count;
-    lk_row_file *file;
+    lk_names classes; /* optional; for the file */
+    lk_result_file *file;
 
     /* Under train.bitwise each piece is tallied alone, and rank 0 adds them in the file's order. */
     int64_t tally_size;
@@ -39,6 +41,10 @@ lk_status lk_pass_add_column(lk_pass *pass, lk_column column);
 
 /* After the last column: the named ones, and /index, go into a new file. `flag` gave its path. */
 lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag);
+
+/* Collective. Until the second, which passes `status` on, the trainer's interrupt ends any pass. */
+void lk_heed_interrupt(lk_trainer *t);
+lk_status lk_ignore_interrupt(lk_trainer *t, lk_status status);
 
 /* Both are collective. The second leaves `size` sums on the host and on the device; with `preview`,
  * it first tallies one batch for the graph's pivots. */

@@ -88,6 +88,54 @@ static bool build_moments(lk_graph *g, const lk_batch *batch, int variant, void 
     return true;
 }
 
+static lk_status refuse_non_finite(void *context)
+{
+    survey *s = context;
+    const lk_feed *feed = s->pass.feed;
+    for (int64_t row = 0; row < feed->share.count; row++)
+        for (int f = 0; f < feed->data.count; f++) {
+            const lk_source *source = &feed->data.sources[f];
+            for (int64_t i = 0, size = lk_shape_size(&source->shape); s->wanted[f] && i < size;
+                 i++) {
+                double value =
+                    lk_read_element(feed->staged->fields[f], source->dtype, row * size + i);
+                if (!isfinite(value))
+                    return lk_fail(
+                        LK_INVALID, "%s%s holds %s",
+                        lk_source_describe(&s->pass.region, source, &feed->staged->places[row], i),
+                        lk_source_describe_column(source, i).text,
+                        isnan(value) ? "NaN" : "an infinity");
+            }
+        }
+    return LK_OK;
+}
+
+/* A second pass looks for the cause among the fields that the layer's input comes from. */
+static lk_status refuse_channel(lk_trainer *t, int parameter, int64_t channel)
+{
+    const lk_model *model = t->job.model;
+    const lk_layer *layer = model->parameters[parameter].layer;
+    survey s = {t, lk_pass_over(t->train, build_moments, &s), .parameter = parameter};
+    s.pass.inspect = refuse_non_finite;
+    s.wanted = lk_region_alloc(&s.pass.region, model->field_count + model->layer_count, 1);
+    lk_status status = lk_world_agree(t->world, s.wanted ? LK_OK : LK_NO_MEMORY);
+    if (status == LK_OK && s.wanted) {
+        lk_model_mark_origins(model, *layer->inputs, s.wanted);
+        status = lk_pass_run(&s.pass);
+    }
+    status = lk_pass_end(&s.pass, status);
+    LK_TRY(status == LK_INVALID ? LK_OK : status);
+    return lk_tree_fail(
+        layer->options,
+        "layer '%s': channel %" PRId64 " of its input is NaN or infinite somewhere "
+        "in the training set%s%s%s",
+        layer->name, channel, status == LK_OK ? "" : "; ",
+        status == LK_OK ? "" : lk_error_message(),
+        status == LK_OK
+            ? ""
+            : ". Mend the data; `lockstep import csv` can, with --fill or --drop-missing");
+}
+
 static lk_status measure(lk_trainer *t, int parameter)
 {
     const lk_model *model = t->job.model;
@@ -97,10 +145,7 @@ static lk_status measure(lk_trainer *t, int parameter)
     LK_TRY(lk_pass_end(&s.pass, lk_pass_tally(&s.pass, size, true)));
     for (int64_t i = 0; i < size; i++)
         if (!isfinite(t->tally[i]))
-            return lk_tree_fail(mean->layer->options,
-                                "layer '%s': channel %" PRId64 " of its input is NaN or infinite "
-                                "somewhere in the training set",
-                                mean->layer->name, i % mean->shape.dims[0]);
+            return refuse_channel(t, parameter, i % mean->shape.dims[0]);
     lk_graph g = {0};
     lk_build_measured(&g, model, &t->memory, parameter);
     return lk_world_agree(t->world, lk_graph_run_once(t->device, &g));

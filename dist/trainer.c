@@ -3,6 +3,7 @@
 
 #include "dist/classifier.h"
 #include "dist/doubts.h"
+#include "io/file_kind.h"
 #include "io/job.h"
 #include "io/yaml.h"
 #include "lockstep/tensor.h"
@@ -37,7 +38,8 @@ static lk_status create(lk_world *world, const lk_resources *resources, lk_train
                       .is_root = lk_world_rank(world) == 0,
                       .threads = resources->threads,
                       .created_at = lk_now(),
-                      .listener = resources->listener};
+                      .listener = resources->listener,
+                      .interrupt = resources->interrupt};
     return lk_devices_open(t, resources);
 }
 
@@ -117,6 +119,14 @@ lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
     }
     return lk_tree_fail(name, "the job has no metric '%s'; %s", guess.word,
                         lk_guess_hint(&guess).text);
+}
+
+int64_t lk_trainer_best_step(const lk_trainer *t, lk_score *score)
+{
+    if (t && score)
+        *score = (lk_score){t->job.settings.best ? t->job.settings.best->text : "loss",
+                            .value = t->progress.best_step ? t->progress.best_score : NAN};
+    return t ? t->progress.best_step : 0;
 }
 
 static lk_status read_shape(lk_region *region, lk_tree *spec, lk_shape *shape)
@@ -252,7 +262,8 @@ static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_checkpoint 
 {
     LK_TRY(LK_GIVEN(path));
     t->checkpoint_path = lk_region_format(&t->region, "%s", path);
-    LK_TRY(t->checkpoint_path ? lk_checkpoint_open(path, checkpoint) : LK_NO_MEMORY);
+    LK_TRY(t->checkpoint_path ? lk_suggest_checkpoint(lk_checkpoint_open(path, checkpoint), path)
+                              : LK_NO_MEMORY);
     LK_TRY(lk_job_from_checkpoint(&t->region, *checkpoint, path, &t->job, &t->progress));
     LK_TRY(lk_state_allocate(t, false));
     return lk_state_load_parameters(t, *checkpoint);

@@ -34,6 +34,7 @@ struct lk_trainer {
     struct lk_nccl *nccl; /* one of these two, or neither, fills in the device's collective */
     lk_courier *courier;
     lk_listener listener;
+    const volatile sig_atomic_t *interrupt;
     lk_region region;
     lk_job job;
     const char *checkpoint_path; /* that it was made from, if it was */

@@ -1,16 +1,87 @@
 /* Tells jobs, checkpoints and data apart by their content. */
+#include "io/file_kind.h"
+
 #include "io/hdf5.h"
 #include "lockstep/summary.h"
 
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-static bool is_checkpoint(hid_t file)
+bool lk_file_has_format(const char *path, const char *format)
 {
     lk_region region = {0};
-    lk_words format = lk_hdf5_read_words(&region, file, "format");
-    bool is = lk_words_find(&format, "lockstep-checkpoint") == 0;
+    hid_t file = H5I_INVALID_HID;
+    if (lk_hdf5_open(path, &file) != LK_OK)
+        return false;
+    lk_words own = lk_hdf5_read_words(&region, file, "format");
+    bool has = lk_words_find(&own, format) == 0;
     lk_region_free(&region);
+    lk_hdf5_close(file);
+    return has;
+}
+
+lk_status lk_suggest_checkpoint(lk_status status, const char *path)
+{
+    static const char *const names[] = {"best.h5", "latest.h5"};
+    for (int i = 0; status == LK_INVALID && *path && i < LK_COUNT(names); i++) {
+        lk_path inside;
+        const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
+        if (lk_path_format(&inside, "%s%s%s", path, slash, names[i]) == LK_OK &&
+            access(inside.text, F_OK) == 0)
+            return lk_fail(status, "%s is a run's folder; name a checkpoint in it, such as %s",
+                           path, inside.text);
+    }
+    return status;
+}
+
+static bool ends_in(const char *path, const char *suffix)
+{
+    size_t length = strlen(path);
+    return length > strlen(suffix) && strcasecmp(path + length - strlen(suffix), suffix) == 0;
+}
+
+static bool is_named_as_table(const char *path)
+{
+    return ends_in(path, ".csv") || ends_in(path, ".tsv");
+}
+
+/* Its first bytes, as a string; empty unless it is a plain file. */
+static size_t read_start(const char *path, char *start, size_t room)
+{
+    struct stat info;
+    FILE *file = stat(path, &info) == 0 && S_ISREG(info.st_mode) ? fopen(path, "rbe") : NULL;
+    size_t size = file ? fread(start, 1, room - 1, file) : 0;
+    start[size] = '\0';
+    if (file)
+        fclose(file);
+    return size;
+}
+
+lk_status lk_suggest_import(lk_status status, const char *path)
+{
+    char start[4096];
+    size_t size = status == LK_INVALID ? read_start(path, start, sizeof start) : 0;
+    bool is_diagnosed = strchr(lk_error_message(), '`') || (size && *start == '<');
+    if (size == 0 || is_diagnosed || (strlen(start) < size && !is_named_as_table(path)))
+        return status;
+    return lk_fail(
+        status,
+        "%s is text, not HDF5; convert it with `lockstep import %s %s --to new.h5:/data`, "
+        "and name new.h5:/data in its place",
+        path, is_named_as_table(path) ? "csv" : "csv|text", lk_shell_word(path).text);
+}
+
+/* Prose and tables have colons too, but not the keys of a job. */
+static bool is_other_text(const char *path)
+{
+    static const char *const keys[] = {"data:", "layers:", "\"data\"", "\"layers\""};
+    char start[1 << 14];
+    size_t size = read_start(path, start, sizeof start);
+    bool is = strlen(start) == size && !ends_in(path, ".yaml") && !ends_in(path, ".yml");
+    for (int i = 0; i < LK_COUNT(keys); i++)
+        is &= !strstr(start, keys[i]);
     return is;
 }
 
@@ -33,16 +104,14 @@ static bool looks_like_yaml(FILE *file)
 lk_file_kind lk_file_kind_of(const char *path)
 {
     struct stat info;
-    hid_t hdf5 = H5I_INVALID_HID;
     if (!path || stat(path, &info) != 0)
         return LK_FILE_DATA;
     if (S_ISFIFO(info.st_mode)) /* it can be read only once, and HDF5 cannot */
         return LK_FILE_JOB;
-    if (lk_hdf5_open(path, &hdf5) == LK_OK) {
-        lk_file_kind kind = is_checkpoint(hdf5) ? LK_FILE_CHECKPOINT : LK_FILE_DATA;
-        lk_hdf5_close(hdf5);
-        return kind;
-    }
+    if (lk_file_has_format(path, "lockstep-checkpoint"))
+        return LK_FILE_CHECKPOINT;
+    if (H5Fis_hdf5(path) > 0 || is_other_text(path))
+        return LK_FILE_DATA;
     FILE *file = fopen(path, "rbe");
     bool is_job = file && looks_like_yaml(file);
     if (file)

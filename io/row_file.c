@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct lk_row_file {
@@ -26,23 +25,11 @@ static lk_status check_extensible(const char *path)
                : lk_fail(LK_INVALID, "cannot write %s: %s", path, strerror(errno));
 }
 
-/* An earlier result may go, but any other file is more likely to be named by mistake. */
-static lk_status check_replaceable(const char *path)
-{
-    struct stat existing;
-    lk_hdf5_close(lk_hdf5_access());
-    if (stat(path, &existing) != 0 || !S_ISREG(existing.st_mode) || existing.st_size == 0 ||
-        H5Fis_hdf5(path) > 0)
-        return LK_OK;
-    return lk_fail(LK_INVALID,
-                   "%s exists and is not an HDF5 file; remove it, or choose another name", path);
-}
-
 lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file)
 {
     lk_path real; /* a symbolic link stays one */
     bool exists = realpath(path, real.text) != NULL;
-    LK_TRY(!exists ? LK_OK : extend ? check_extensible(path) : check_replaceable(path));
+    LK_TRY(exists && extend ? check_extensible(path) : LK_OK);
     lk_draft draft;
     LK_TRY(lk_draft_begin(&draft, exists ? real.text : path));
     *file = lk_alloc(1, sizeof **file);
@@ -58,11 +45,17 @@ int64_t lk_row_file_id(const lk_row_file *file)
     return file->id;
 }
 
+static lk_status check_unused(const lk_row_file *file, const char *name)
+{
+    return lk_hdf5_exists(file->id, name)
+               ? lk_fail(LK_INVALID, "%s has %s already; choose another name or another file",
+                         file->draft.final.text, name)
+               : LK_OK;
+}
+
 lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape)
 {
-    if (lk_hdf5_exists(file->id, name))
-        return lk_fail(LK_INVALID, "%s has %s already; choose another name or another file",
-                       file->draft.final.text, name);
+    LK_TRY(check_unused(file, name));
     lk_dataset *datasets =
         lk_region_grow(&file->region, file->datasets, file->count, sizeof *datasets);
     if (!datasets)
@@ -82,13 +75,62 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
     return LK_OK;
 }
 
-lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
+static hid_t new_word_type(void)
 {
-    hid_t type = H5Tcopy(H5T_C_S1), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t type = H5Tcopy(H5T_C_S1);
     H5Tset_size(type, H5T_VARIABLE);
     H5Tset_cset(type, H5T_CSET_UTF8);
-    hid_t attribute =
-        H5Acreate2(file->datasets[dataset].id, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
+    return type;
+}
+
+lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_words *words)
+{
+    LK_TRY(check_unused(file, name));
+    hid_t type = new_word_type(), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t dataset = H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    lk_status status =
+        dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, words->items) < 0
+            ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->draft.final.text)
+            : LK_OK;
+    lk_hdf5_close(dataset);
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    return status;
+}
+
+static lk_status read_words(lk_region *region, hid_t dataset, lk_words *words)
+{
+    hid_t type = new_word_type(), space = H5Dget_space(dataset);
+    int64_t count = lk_most(H5Sget_simple_extent_npoints(space), 0);
+    char **items = lk_region_alloc(region, count, sizeof *items);
+    lk_status status = items ? LK_OK : LK_NO_MEMORY;
+    bool is_read = items && H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items) >= 0;
+    for (int64_t i = 0; is_read && i < count; i++) {
+        status = status == LK_OK ? lk_words_add(region, words, items[i] ? items[i] : "") : status;
+        H5free_memory(items[i]);
+    }
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    return status;
+}
+
+lk_status lk_read_dataset_words(lk_region *region, const char *path, const char *name,
+                                lk_words *words)
+{
+    hid_t file = H5I_INVALID_HID, dataset = H5I_INVALID_HID;
+    LK_TRY(lk_hdf5_open(path, &file));
+    lk_status status = lk_hdf5_open_dataset(file, path, name, &dataset);
+    status = status == LK_OK ? read_words(region, dataset, words) : status;
+    lk_hdf5_close(dataset);
+    lk_hdf5_close(file);
+    return status;
+}
+
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
+{
+    hid_t type = new_word_type(), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset].id;
+    hid_t attribute = H5Acreate2(owner, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
     lk_status status =
         attribute < 0 || (words->count && H5Awrite(attribute, type, words->items) < 0)
             ? lk_hdf5_fail(LK_FAILED, "cannot write '%s' to %s", name, file->draft.final.text)

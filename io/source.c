@@ -382,3 +382,18 @@ const char *lk_source_describe(lk_region *region, const lk_source *source, const
                                spans_rows && index < 0 ? "the window from " : "", row);
     return text ? text : source->name;
 }
+
+lk_text lk_source_describe_column(const lk_source *source, int64_t index)
+{
+    const lk_data_table *t = source->table;
+    const lk_shard *first = t->shards;
+    int last = first->shape.rank - 1;
+    lk_text text = {""};
+    if (last > 0 && source->axis != last && first->shape.dims[0] > 0 &&
+        !lk_shard_is_turned(first) && !first->array.element.is_record &&
+        (t->has_columns || t->column_names.count))
+        snprintf(
+            text.text, sizeof text.text, ", column '%.400s'",
+            lk_shard_column_name(first, &t->column_names, index % first->shape.dims[last]).text);
+    return text;
+}

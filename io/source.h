@@ -74,4 +74,7 @@ int lk_source_most_threads(const lk_source *source);
 const char *lk_source_describe(lk_region *region, const lk_source *source, const lk_place *place,
                                int64_t index);
 
+/* ", column 'age'" for that value, or nothing if the source has no columns to speak of. */
+lk_text lk_source_describe_column(const lk_source *source, int64_t index);
+
 #endif

@@ -1,5 +1,6 @@
 /* Says what each dataset of a file is, as a job would find it. */
-#include "io/array.h"
+#include "io/classes.h"
+#include "io/file_kind.h"
 #include "io/pattern.h"
 #include "lockstep/import.h"
 
@@ -55,6 +56,9 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
                             .filters = names_of(filters),
                             .columns = names_of(columns),
                             .stored_bytes = (int64_t)H5Dget_storage_size(dataset)};
+    lk_class_names *classes = NULL;
+    LK_TRY(lk_classes_read(region, dataset, &classes, &d.class_count));
+    d.classes = classes;
     lk_array array;
     if (lk_array_open(region, dataset, s->file_name, path, NULL, &array) != LK_OK)
         d.problem = lk_region_format(region, "%s", lk_error_message());
@@ -82,8 +86,9 @@ static lk_status visit(void *context, const char *path)
     hid_t dataset = H5I_INVALID_HID;
     s->count++;
     if (lk_hdf5_open_dataset(s->file, s->file_name, path, &dataset) != LK_OK) {
-        s->sink(s->context, &(lk_dataset_summary){path, "other", .layout = "unknown",
-                                                  .problem = lk_error_message()});
+        s->sink(s->context,
+                &(lk_dataset_summary){path, "other", .shape = &(int64_t){0}, .layout = "unknown",
+                                      .problem = lk_error_message()});
         return LK_OK;
     }
     hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset),
@@ -104,8 +109,9 @@ lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *conte
     lk_path file;
     summary s = {H5I_INVALID_HID, file.text, separator ? separator + 1 : "/", sink, context, 0};
     LK_TRY(lk_path_format(&file, "%.*s", (int)(separator ? separator - data : PATH_MAX), data));
-    LK_TRY(lk_hdf5_open(file.text, &s.file));
-    lk_status status = lk_hdf5_list(s.file, "/", visit, &s);
+    lk_status status = lk_hdf5_open(file.text, &s.file);
+    LK_TRY(lk_suggest_checkpoint(lk_suggest_import(status, file.text), file.text));
+    status = lk_hdf5_list(s.file, "/", visit, &s);
     hid_t unused = H5I_INVALID_HID;
     if (status == LK_OK && s.count == 0 && strcmp(s.group, "/") != 0) /* for what is near */
         status = lk_hdf5_open_dataset(s.file, file.text, s.group, &unused);

@@ -3,6 +3,7 @@
 #include "core/options.h"
 #include "io/classes.h"
 #include "io/copy.h"
+#include "io/file_kind.h"
 #include "io/pattern.h"
 
 #include <inttypes.h>
@@ -145,11 +146,11 @@ static lk_status add_shard(lk_data_table *t, hid_t file, const char *file_name, 
 static lk_status add_shards(lk_data_table *t, const char *name)
 {
     lk_words files = {0};
-    LK_TRY(lk_match_files(&t->region, name, &files));
+    LK_TRY(lk_suggest_import(lk_match_files(&t->region, name, &files), name));
     for (int64_t f = 0; f < files.count; f++) {
         hid_t file = H5I_INVALID_HID;
         lk_words paths = {0};
-        LK_TRY(lk_hdf5_open(files.items[f], &file));
+        LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
         lk_status status = lk_match_datasets(&t->region, file, name, &paths);
         for (int64_t p = 0; status == LK_OK && p < paths.count; p++)
             status = add_shard(t, file, files.items[f], paths.items[p]);

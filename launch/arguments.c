@@ -17,7 +17,7 @@ const command_row command_rows[COMMAND_COUNT] = {
                "mpirun -n 4 lockstep train job.yaml --set train.optimizer.lr=0.01", 1, 1},
     [EVAL] = {"eval", "CHECKPOINT", "Measure the loss and the metrics",
               "lockstep eval runs/job/best.h5 --json", 1, 1},
-    [PREDICT] = {"predict", "CHECKPOINT --output FILE", "Write the model's outputs to an HDF5 file",
+    [PREDICT] = {"predict", "CHECKPOINT --output FILE", "Write the model's outputs to HDF5 or CSV",
                  "lockstep predict runs/job/best.h5 --data image=new.h5:/images --output out.h5", 1,
                  1},
     [SUMMARY] = {"summary", "JOB|CHECKPOINT|DATA",
@@ -47,7 +47,7 @@ const flag_row flag_rows[FLAG_COUNT] = {
     [STOP_AT_STEP] = {"--stop-at-step", "N", IN(TRAIN), .help = "save and stop after this step",
                       .max = LLONG_MAX},
     [TIME_LIMIT] = {"--time-limit", "DURATION", IN(TRAIN),
-                    .help = "save and stop within this time, such as 1h30m"},
+                    .help = "save and stop within this time, such as 1h30m or 1:30:00"},
     [PROFILE] = {"--profile", NULL, IN(TRAIN),
                  .help = "time each op, and end with a table of them"},
     [TRACE] = {"--trace", "FILE", IN(TRAIN), .help = "write a timeline of all ranks, for Perfetto"},
@@ -62,7 +62,7 @@ const flag_row flag_rows[FLAG_COUNT] = {
                .help = "give the memory for a launch of so many (as launched)", .min = 1,
                .max = 1 << 20},
     [PER_EXAMPLE] = {"--per-example", "FILE", IN(EVAL),
-                     .help = "write each example's loss to an HDF5 file"},
+                     .help = "write each example's loss to HDF5 or CSV"},
     [TO] = {"--to", "FILE:/PATH", IN(IMPORT), .help = "the dataset or group to create",
             .required = true},
     [COLUMN] = {"--column", "NAME", IN(IMPORT),
@@ -74,6 +74,10 @@ const flag_row flag_rows[FLAG_COUNT] = {
     [DECIMAL] = {"--decimal", ".|,", IN(IMPORT), .help = "csv: the decimal mark (found out)"},
     [ENCODING] = {"--encoding", "NAME", IN(IMPORT),
                   .help = "csv: of a file without a byte order mark (UTF-8)"},
+    [FILL] = {"--fill", "COLUMN=VALUE", IN(IMPORT),
+              .help = "csv: for missing cells; `previous` is the one above; repeatable"},
+    [DROP_MISSING] = {"--drop-missing", NULL, IN(IMPORT),
+                      .help = "csv: leave out the rows that still lack a value"},
     [SIZE] = {"--size", "HEIGHTxWIDTH", IN(IMPORT), .help = "images: resize them all"},
     [CHANNELS] = {"--channels", "N", IN(IMPORT), .help = "images: 1 or 3 (3 if any has colour)",
                   .min = 1, .max = 3},
@@ -141,19 +145,37 @@ long long flag_number(const arguments *args, flag_id flag)
     return value ? strtoll(value, NULL, 10) : 0;
 }
 
-/* Numbers with the units d, h, m and s, in that order; 0 for anything else. */
+static const double unit_seconds[] = {86400, 3600, 60, 1};
+
+/* [DAYS-]HOURS:MINUTES:SECONDS. Slurm's shorter forms are too easily misread: 1:30 is 90 s. */
+static double slurm_seconds(const char *text)
+{
+    double seconds = 0;
+    for (int part = strchr(text, '-') ? 0 : 1; part < 4; part++) {
+        char *end = NULL;
+        double number = strtod(text, &end);
+        if (end == text || end != text + strspn(text, "0123456789") || *end != "-::"[part])
+            return 0;
+        seconds += number * unit_seconds[part];
+        text = end + 1;
+    }
+    return seconds;
+}
+
+/* That, or numbers with the units d, h, m and s, in that order; 0 for anything else. */
 double flag_seconds(const arguments *args, flag_id flag)
 {
     static const char units[] = "dhms";
-    static const double lengths[] = {86400, 3600, 60, 1};
     const char *text = flag_value(args, flag), *unit = units;
+    if (text && strchr(text, ':'))
+        return slurm_seconds(text);
     double seconds = 0;
     for (char *end = NULL; text && *text; text = end + 1, unit++) {
         double number = strtod(text, &end);
         if (end == text || end != text + strspn(text, "0123456789.") || !*end ||
             !(unit = strchr(unit, *end)))
             return 0;
-        seconds += number * lengths[unit - units];
+        seconds += number * unit_seconds[unit - units];
     }
     return seconds;
 }
@@ -279,15 +301,25 @@ static bool check_complete(arguments *args)
     if (args->command == COMMAND_COUNT)
         return FAULT(args, "a command is missing; see `lockstep --help`");
     const command_row *c = &command_rows[args->command];
-    bool complete = args->operands.count >= c->fewest && args->operands.count <= c->most;
-    for (int f = 0; f < FLAG_COUNT; f++)
-        complete &= !flag_rows[f].required || !flag_belongs(&flag_rows[f], args->command) ||
-                    args->flags[f].count > 0;
-    if (!complete)
-        return FAULT(args, "usage: lockstep %s %s", c->name, c->operands);
+    const words *given = &args->operands;
+    if (given->count > c->most)
+        return FAULT(args, "'%s' is one word too many; usage: lockstep %s %s",
+                     given->items[c->most], c->name, c->operands);
+    if (given->count < c->fewest) {
+        bool has_format = given->count > 0 && !strpbrk(*given->items, "./"); /* of import */
+        const char *lacking = has_format ? strchr(c->operands, ' ') + 1 : c->operands;
+        return FAULT(args, "%.*s is missing; usage: lockstep %s %s", (int)strcspn(lacking, " ."),
+                     lacking, c->name, c->operands);
+    }
+    for (const flag_row *f = flag_rows; f < flag_rows + FLAG_COUNT; f++)
+        if (f->required && flag_belongs(f, args->command) && !args->flags[f - flag_rows].count)
+            return FAULT(args, "%s is missing: %s; usage: lockstep %s %s", f->name, f->help,
+                         c->name, c->operands);
     if (flag_value(args, TIME_LIMIT) && flag_seconds(args, TIME_LIMIT) == 0)
-        return FAULT(args, "--time-limit takes a time such as 90s, 45m or 1h30m, not '%s'",
-                     flag_value(args, TIME_LIMIT));
+        return FAULT(
+            args,
+            "--time-limit takes a time such as 90s, 45m, 1h30m, 01:30:00 or 1-00:00:00, not '%s'",
+            flag_value(args, TIME_LIMIT));
     return !flag_value(args, INIT_PARTIAL) || flag_value(args, INIT) ||
            FAULT(args, "--init-partial needs --init");
 }

@@ -40,6 +40,8 @@ typedef enum flag_id {
     DELIMITER,
     DECIMAL,
     ENCODING,
+    FILL,
+    DROP_MISSING,
     SIZE,
     CHANNELS,
     DEVICE,

@@ -1,5 +1,4 @@
 /* The lockstep command. */
-#include "launch/data.h"
 #include "launch/session.h"
 
 #include <errno.h>
@@ -17,11 +16,17 @@ static void note_signal(int number)
     interrupted = 1;
 }
 
-/* A second Ctrl-C ends the process at once. */
-static void catch_signals(void)
+/* So that a run can save, and others can remove their drafts. A second Ctrl-C ends the process at
+ * once. */
+static void catch_signals(const arguments *args)
 {
     struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGUSR1, &action, NULL);
+    if (args->command == TRAIN)
+        sigaction(SIGUSR1, &action, NULL);
+    else if (args->command == IMPORT || args->command == PREDICT || flag_value(args, PER_EXAMPLE))
+        action.sa_flags |= SA_RESETHAND;
+    else
+        return;
     sigaction(SIGTERM, &action, NULL);
     action.sa_flags |= SA_RESETHAND;
     sigaction(SIGINT, &action, NULL);
@@ -63,7 +68,7 @@ static lk_status train(session *s)
     if (status == LK_OK)
         status = lk_trainer_run(s->trainer, &options);
     if (status == LK_OK && s->term.last_scores.count > 0)
-        terminal_result(&s->term, s->trainer, &s->term.last_scores);
+        terminal_conclude(&s->term, s->trainer, options.folder);
     return status;
 }
 
@@ -95,12 +100,6 @@ static lk_status predict(session *s)
                               flag_value(&s->args, OUTPUT));
 }
 
-static lk_status import(session *s)
-{
-    return lk_world_agree(s->world,
-                          s->is_root ? import_data(&s->args, &s->resources.listener) : LK_OK);
-}
-
 static void print_line(void *context, const char *subject, const char *text)
 {
     (void)context;
@@ -115,8 +114,8 @@ static lk_status doctor(session *s)
 static lk_status dispatch(session *s)
 {
     static lk_status (*const commands[COMMAND_COUNT])(session *) = {
-        [TRAIN] = train,   [EVAL] = eval,           [PREDICT] = predict, [SUMMARY] = summary,
-        [IMPORT] = import, [EXPORT] = export_model, [REPORT] = report,   [DOCTOR] = doctor};
+        [TRAIN] = train,        [EVAL] = eval,           [PREDICT] = predict, [SUMMARY] = summary,
+        [IMPORT] = import_data, [EXPORT] = export_model, [REPORT] = report,   [DOCTOR] = doctor};
     if (!flag_value(&s->args, HELP) && !flag_value(&s->args, VERSION))
         return commands[s->args.command](s);
     if (s->is_root && flag_value(&s->args, HELP))
@@ -131,10 +130,9 @@ int main(int argc, char **argv)
     session s = {.is_root = true};
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */
     bool understood = parse_arguments(argc, argv, &s.args);
-    if (s.args.command == TRAIN)
-        catch_signals();
+    catch_signals(&s.args);
     s.resources = (lk_resources){flag_value(&s.args, DEVICE), (int)flag_number(&s.args, THREADS),
-                                 terminal_open(&s.term, flag_value(&s.args, QUIET))};
+                                 terminal_open(&s.term, flag_value(&s.args, QUIET)), &interrupted};
 
     /* Even to refuse the arguments: only the world knows which one rank should say so. */
     lk_status status = lk_world_open(&s.world);

@@ -15,6 +15,7 @@ typedef struct session {
 } session;
 
 lk_status export_model(session *s);
+lk_status import_data(session *s);
 lk_status report(session *s);
 lk_status summary(session *s);
 

@@ -1,7 +1,7 @@
 /* `lockstep summary`. */
 #include "lockstep/summary.h"
 
-#include "launch/data.h"
+#include "launch/datasets.h"
 #include "launch/scores.h"
 #include "launch/session.h"
 #include "launch/table.h"
@@ -150,13 +150,18 @@ static void print_summary(const lk_summary *s)
     }
 }
 
-static lk_status summarize(const session *s)
+static lk_status summarize(session *s)
 {
     const arguments *args = &s->args;
     const char *path = args->operands.items[0];
     lk_file_kind kind = lk_file_kind_of(path);
+    if (kind == LK_FILE_CHECKPOINT && flag_value(args, SET)) {
+        snprintf(s->args.error, sizeof s->args.error,
+                 "--set changes a job, but %s is a checkpoint; give the job's file", path);
+        return LK_INVALID;
+    }
     if (kind == LK_FILE_DATA)
-        return summarize_data(args);
+        return flag_value(args, JSON) ? lk_data_print_json(stdout, path) : list_datasets(path);
     lk_summary_options options = {.settings = {args->flags[SET].items, args->flags[SET].count},
                                   .ranks = flag_value(args, RANKS) ? (int)flag_number(args, RANKS)
                                                                    : lk_world_size(s->world),

@@ -75,6 +75,7 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
 {
     terminal *term = context;
     term->last_scores = *scores;
+    term->scored_step = step;
     if (term->quiet)
         return;
     clear_line(term);
@@ -93,6 +94,18 @@ void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *score
 {
     clear_line(term);
     print_scores(scores, lk_trainer_class_names(trainer));
+}
+
+void terminal_conclude(terminal *term, lk_trainer *trainer, const char *folder)
+{
+    lk_score best;
+    int64_t best_step = lk_trainer_best_step(trainer, &best);
+    cell praise = cell_of("%s/best.h5 is step %" PRId64 ", with the best %s, %.6g", folder,
+                          best_step, best.name, best.value);
+    if (best_step)
+        notice(term, praise.text);
+    notice(term, cell_of("validation of the last step, %" PRId64 ":", term->scored_step).text);
+    terminal_result(term, trainer, &term->last_scores);
 }
 
 lk_listener terminal_open(terminal *term, bool quiet)

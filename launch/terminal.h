@@ -12,10 +12,14 @@ typedef struct terminal {
     double loss_sum; /* since the line was last shown */
     int64_t losses;
     lk_scores last_scores;
+    int64_t scored_step;
 } terminal;
 
 lk_listener terminal_open(terminal *term, bool quiet);
 void terminal_error(terminal *term, const char *message);
 void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores);
+
+/* A run's last scores, and which of its checkpoints is the best. */
+void terminal_conclude(terminal *term, lk_trainer *trainer, const char *folder);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 
 LK_BEGIN_API
 
@@ -27,6 +28,8 @@ typedef struct lk_import_options {
     const char *delimiter; /* one character, or "tab" */
     const char *decimal;   /* "." or "," */
     const char *header;    /* the number of its line, or "none" */
+    lk_names fills;        /* [COLUMN=]VALUE for missing cells; "previous" is the one above */
+    bool drop_missing;     /* leave out the rows that still have one */
 
     /* For images. */
     const char *size; /* HEIGHTxWIDTH, or one number for both */
@@ -56,11 +59,16 @@ typedef struct lk_dataset_summary {
     lk_names filters, columns;
     int64_t stored_bytes;
     const char *problem; /* why a job cannot read it as it is, or NULL */
+    const lk_class_names *classes;
+    int class_count;
 } lk_dataset_summary;
 
 /* Visits the datasets of FILE, or those at or below FILE:/path, in the order of their names. */
 typedef void lk_summary_sink(void *context, const lk_dataset_summary *dataset);
 lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *context);
+
+/* The same as one object on one line. */
+lk_status lk_data_print_json(FILE *stream, const char *data);
 
 LK_END_API
 #endif

@@ -72,6 +72,10 @@ typedef struct lk_resources {
     const char *device; /* auto, cpu or cuda */
     int threads;        /* for each rank; by default its share of the cores that it may run on */
     lk_listener listener;
+
+    /* Evaluating and predicting fail, and leave no file, soon after this is set on any rank. It
+     * must last as long as the trainer. */
+    const volatile sig_atomic_t *interrupt;
 } lk_resources;
 
 /* Reports, on rank 0 and a line at a time, the libraries, each rank's cores and device, and how
@@ -116,6 +120,10 @@ typedef struct lk_run_options {
 /* Trains a trainer that was made from a job. */
 lk_status lk_trainer_run(lk_trainer *trainer, const lk_run_options *options);
 
+/* The step of the run's best.h5, or 0 before a validation, and the score that chose it. This call
+ * is not collective. */
+int64_t lk_trainer_best_step(const lk_trainer *trainer, lk_score *score);
+
 /* FIELD=SOURCE assignments. With none, the job's validation set. */
 typedef struct lk_data {
     const char *const *fields;
@@ -124,12 +132,13 @@ typedef struct lk_data {
 
 lk_status lk_trainer_evaluate(lk_trainer *trainer, lk_data data, lk_scores *scores);
 
-/* The same, and writes /loss, each example's own, and /index to a new HDF5 file, unless `path` is
- * NULL. */
+/* The same, and writes /loss, each example's own, and /index as lk_trainer_predict does, unless
+ * `path` is NULL. */
 lk_status lk_trainer_evaluate_each(lk_trainer *trainer, lk_data data, const char *path,
                                    lk_scores *scores);
 
-/* Writes /output, /index and a dataset for each of `layers` to a new HDF5 file. */
+/* Writes /output, /index and a dataset for each of `layers` to a new HDF5 file, or to CSV if
+ * its name ends in .csv. It replaces no file but one of earlier results. */
 lk_status lk_trainer_predict(lk_trainer *trainer, lk_data data, const char *const *layers,
                              int layer_count, const char *path);
 

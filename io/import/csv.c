@@ -29,9 +29,11 @@ typedef struct sighting {
 
 typedef struct column {
     const char *name, *attribute;
-    bool is_label;
+    bool is_label, has_classes; /* by the user's word; by that, or by its cells */
+    const char *fill;
+    char *previous; /* its last value, if that fills it */
     sighting numbers, words, near_numbers, long_integers, respelled;
-    int64_t missing, empty;
+    int64_t missing, filled;
     void *known; /* a tree of the classes */
     lk_words classes, numbered;
     int64_t *class_numbers;
@@ -44,7 +46,7 @@ typedef struct conversion {
     lk_words names;
     lk_record record;
     char decimal;
-    int64_t rows;
+    int64_t rows, dropped;
     double low, high;
     bool has_reals;
     lk_dtype dtype;
@@ -54,6 +56,12 @@ typedef struct conversion {
 static const char *cell_text(const conversion *c, int64_t index)
 {
     return c->record.cells.items[c->file->places[index]];
+}
+
+/* Under --label, None and NA are classes like any other. */
+static bool is_missing(const column *col, const char *text)
+{
+    return !*text || (!col->is_label && lk_cell_read(text, 0).kind == LK_CELL_MISSING);
 }
 
 static const char *cell_place(const conversion *c, int64_t index)
@@ -102,9 +110,11 @@ static lk_status survey_cell(conversion *c, int64_t index)
     column *col = &c->columns[index];
     const char *text = cell_text(c, index);
     lk_cell cell = lk_cell_read(text, c->decimal);
-    col->empty += cell.kind == LK_CELL_EMPTY;
-    col->missing += cell.kind == LK_CELL_MISSING;
-    if (cell.kind != LK_CELL_EMPTY && (col->is_label || cell.kind != LK_CELL_NUMBER))
+    if (cell.kind != LK_CELL_NUMBER && is_missing(col, text)) {
+        col->missing++;
+        return LK_OK;
+    }
+    if (col->is_label || cell.kind != LK_CELL_NUMBER)
         LK_TRY(note_class(c, index));
     if (cell.kind == LK_CELL_TEXT && !isalpha((unsigned char)*text) && strpbrk(text, "0123456789"))
         LK_TRY(sight(c, index, &col->near_numbers));
@@ -163,8 +173,8 @@ static lk_status read_value(const conversion *c, int64_t index, lk_cell *cell)
 {
     const column *col = &c->columns[index];
     const char *text = cell_text(c, index);
-    *cell = lk_cell_read(col->is_label ? "" : text, c->decimal);
-    if (!col->is_label || !*text)
+    *cell = lk_cell_read(col->has_classes ? "" : text, c->decimal);
+    if (!col->has_classes || is_missing(col, text))
         return cell->doubtful ? settle_doubt(c, index, cell) : LK_OK;
     const char **found =
         bsearch(text, col->classes.items, col->classes.count, sizeof *found, compare_to_item);
@@ -191,6 +201,42 @@ static lk_status write_row(conversion *c)
     return lk_writer_advance(&c->writer, 1);
 }
 
+static lk_status fill_cell(conversion *c, int64_t index)
+{
+    column *col = &c->columns[index];
+    const char **text = &c->record.cells.items[c->file->places[index]];
+    bool repeats = strcmp(col->fill, "previous") == 0;
+    const char *fill = repeats ? col->previous : col->fill;
+    if (is_missing(col, *text)) {
+        col->filled += fill != NULL;
+        *text = fill ? fill : *text;
+    } else if (repeats) {
+        free(col->previous);
+        if (!(col->previous = strdup(*text)))
+            return lk_fail(LK_NO_MEMORY, "out of memory");
+    }
+    return LK_OK;
+}
+
+static lk_status visit_completed(conversion *c, lk_status (*visit)(conversion *))
+{
+    bool drops = false;
+    for (int64_t i = 0; i < c->names.count; i++) {
+        LK_TRY(c->columns[i].fill ? fill_cell(c, i) : LK_OK);
+        drops |= c->im->options->drop_missing && is_missing(&c->columns[i], cell_text(c, i));
+    }
+    c->dropped += drops;
+    return drops ? LK_OK : visit(c);
+}
+
+static void forget_previous(conversion *c)
+{
+    LK_EACH (col, c->columns, c->names.count) {
+        free(col->previous);
+        col->previous = NULL;
+    }
+}
+
 static lk_status visit_record(conversion *c, lk_status (*visit)(conversion *))
 {
     const lk_csv_layout *layout = &c->file->layout;
@@ -205,7 +251,7 @@ static lk_status visit_record(conversion *c, lk_status (*visit)(conversion *))
                        "%s:%" PRId64 ": this row has %" PRId64
                        " cell%s, but the others have %" PRId64,
                        c->file->path, c->record.line, cells, cells > 1 ? "s" : "", layout->width);
-    return visit(c);
+    return visit_completed(c, visit);
 }
 
 static lk_status visit_records(conversion *c, lk_records *records, lk_status (*visit)(conversion *))
@@ -235,6 +281,7 @@ static lk_status visit_rows(conversion *c, lk_status (*visit)(conversion *))
         lk_records_close(records);
         LK_TRY(status);
     }
+    forget_previous(c);
     return LK_OK;
 }
 
@@ -246,6 +293,34 @@ static lk_status find_column(const csv_file *file, const char *name, bool by_pla
     if (!by_place || !lk_parse_integer(name, place) || *place < -width || *place >= width)
         return lk_fail(LK_INVALID, "%s %s", file->path, lk_error_message());
     *place += *place < 0 ? width : 0;
+    return LK_OK;
+}
+
+static lk_status find_chosen(conversion *c, const char *flag, const char *name, column **found)
+{
+    int64_t place = 0;
+    LK_TRY(find_column(c->files, name, true, &place));
+    if ((place = lk_words_find(&c->names, c->files->layout.names.items[place])) < 0)
+        return lk_fail(LK_INVALID, "%s %s names none of the chosen columns", flag, name);
+    *found = &c->columns[place];
+    return LK_OK;
+}
+
+/* COLUMN=VALUE, or a VALUE for the columns that have no other. */
+static lk_status set_fill(conversion *c, const char *text)
+{
+    const char *equals = strrchr(text, '='), *value = equals ? equals + 1 : text;
+    column *named = NULL;
+    if (equals) {
+        const char *name = lk_region_format(&c->im->region, "%.*s", (int)(equals - text), text);
+        LK_TRY(name ? find_chosen(c, "--fill", name, &named) : LK_NO_MEMORY);
+    }
+    LK_EACH (col, c->columns, c->names.count)
+        if (named ? col == named : !col->fill) {
+            if (is_missing(col, value))
+                return lk_fail(LK_INVALID, "--fill %s gives a value that counts as missing", text);
+            col->fill = value;
+        }
     return LK_OK;
 }
 
@@ -263,12 +338,12 @@ static lk_status choose_columns(conversion *c)
         LK_TRY(lk_words_add(&c->im->region, &c->names, c->columns[i].name = all->items[place]));
     }
     for (int i = 0; i < o->labels.count; i++) {
-        LK_TRY(find_column(c->files, o->labels.items[i], true, &place));
-        if ((place = lk_words_find(&c->names, all->items[place])) < 0)
-            return lk_fail(LK_INVALID, "--label %s names none of the chosen columns",
-                           o->labels.items[i]);
-        c->columns[place].is_label = true;
+        column *label = NULL;
+        LK_TRY(find_chosen(c, "--label", o->labels.items[i], &label));
+        label->is_label = true;
     }
+    for (int i = 0; i < o->fills.count; i++)
+        LK_TRY(set_fill(c, o->fills.items[i]));
     for (csv_file *f = c->files; f < c->files + c->im->count; f++) {
         if (!o->columns.count && f->layout.width != count)
             return lk_fail(LK_INVALID, "%s has %" PRId64 " columns, but %s has %" PRId64, f->path,
@@ -300,13 +375,17 @@ static lk_status settle_column(conversion *c, column *col)
         return refuse_cell(col, &col->near_numbers, "which is not a plain number");
     if (col->words.count && col->respelled.count)
         return refuse_cell(col, &col->respelled, "which an earlier row has in other capitals");
-    col->is_label |= col->words.count > 0;
-    int64_t missing = col->empty + (col->is_label ? 0 : col->missing);
-    c->has_reals |= missing > 0;
-    if (missing)
-        lk_import_notify(c->im, "column '%s' lacks %" PRId64 " of its values, which become NaN",
-                         col->name, missing);
-    if (!col->is_label)
+    col->has_classes = col->is_label || col->words.count > 0;
+    c->has_reals |= col->missing > 0;
+    if (col->filled)
+        lk_import_notify(c->im, "column '%s': filling in %" PRId64 " of its values", col->name,
+                         col->filled);
+    if (col->missing)
+        lk_import_notify(c->im,
+                         "column '%s' lacks %" PRId64 " of its values, which become NaN without "
+                         "--fill or --drop-missing",
+                         col->name, col->missing);
+    if (!col->has_classes)
         return LK_OK;
     if (col->classes.count > MOST_CLASSES)
         return lk_fail(LK_INVALID,
@@ -334,9 +413,9 @@ static lk_status add_dataset(conversion *c)
     if (c->files->layout.has_header)
         LK_TRY(lk_row_file_note(c->im->file, c->writer.dataset, "columns", &c->names));
     for (const column *col = c->columns; col < end; col++)
-        LK_TRY(col->is_label ? lk_row_file_note(c->im->file, c->writer.dataset, col->attribute,
-                                                &col->numbered)
-                             : LK_OK);
+        LK_TRY(col->has_classes ? lk_row_file_note(c->im->file, c->writer.dataset, col->attribute,
+                                                   &col->numbered)
+                                : LK_OK);
     return LK_OK;
 }
 
@@ -350,6 +429,12 @@ static lk_status convert(conversion *c)
         LK_TRY(lk_csv_find_layout(c->im, c->files[i].path = c->im->paths[i], &c->files[i].layout));
     LK_TRY(choose_columns(c));
     LK_TRY(visit_rows(c, survey_row));
+    if (c->dropped && !c->rows)
+        return lk_fail(LK_INVALID, "every row lacks a value; choose fewer columns with --column, "
+                                   "or complete some with --fill");
+    if (c->dropped)
+        lk_import_notify(c->im, "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value",
+                         c->dropped, c->dropped + c->rows);
     for (int64_t i = 0; i < c->names.count; i++)
         LK_TRY(settle_column(c, &c->columns[i]));
     LK_TRY(add_dataset(c));
@@ -366,6 +451,7 @@ lk_status lk_import_csv(lk_importer *im)
 {
     conversion c = {im, .files = lk_region_alloc(&im->region, im->count, sizeof *c.files)};
     lk_status status = c.files ? convert(&c) : LK_NO_MEMORY;
+    forget_previous(&c);
     for (int64_t i = 0; i < c.names.count; i++)
         tdestroy(c.columns[i].known, keep);
     return status;

@@ -210,7 +210,14 @@ static lk_status find_header(const sample *s, const char *path, const lk_record 
                        path, first[-1].line);
     if (first > s->records && !first[-1].is_comment && count_used(first - 1) > 1 &&
         s->delimiter != ' ')
-        return doubt(path, first - 1, "could be a title, or a header that does not fit the rows");
+        return is_full(s, first - 1)
+                   ? doubt(path, first - 1, "could be a title, or a header")
+                   : lk_fail(
+                         LK_INVALID,
+                         "%s:%" PRId64 ": this line could be a title, or a header that does not "
+                         "fit the rows; pass over it with --header none, or give it their %" PRId64
+                         " cells",
+                         path, first[-1].line, s->width);
     likeness l = liken(s, first);
     if (l.places == s->width && s->width > 1)
         return doubt(path, first, "could be data, or a header that numbers the columns");

@@ -1,4 +1,5 @@
-/* Folders of pictures, one for each class, become the datasets `images` and `labels`. */
+/* Pictures become the datasets `images` and `files`, and folders of them, one for each class,
+ * `labels` as well. */
 #include "io/element.h"
 #include "io/import/importer.h"
 #include "io/import/picture.h"
@@ -15,8 +16,8 @@ typedef struct album {
     lk_importer *im;
     lk_words files, owners; /* each picture, and its class */
     lk_words classes;
-    int64_t others; /* files that are left out */
-    const char *first_other;
+    lk_words loose;  /* pictures in no class's folder */
+    lk_words others; /* files that are no pictures */
     lk_picture shape;
 } album;
 
@@ -51,7 +52,8 @@ static lk_status gather(album *a, const char *folder, const char *class)
         lk_path path;
         struct stat entry;
         const char *name = names.items[i];
-        LK_TRY(lk_path_format(&path, "%s/%s", folder, name));
+        LK_TRY(lk_path_format(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
+                              name));
         if (stat(path.text, &entry) != 0)
             return lk_fail(LK_INVALID, "cannot open %s: %s", path.text, strerror(errno));
         if (S_ISDIR(entry.st_mode)) {
@@ -62,9 +64,9 @@ static lk_status gather(album *a, const char *folder, const char *class)
         } else if (class && is_named_as_picture(name)) {
             LK_TRY(lk_words_add(region, &a->files, path.text));
             LK_TRY(lk_words_add(region, &a->owners, class));
-        } else if (a->others++ == 0 &&
-                   !(a->first_other = lk_region_format(region, "%s", path.text))) {
-            return LK_NO_MEMORY;
+        } else {
+            LK_TRY(lk_words_add(region, is_named_as_picture(name) ? &a->loose : &a->others,
+                                path.text));
         }
     }
     return LK_OK;
@@ -147,22 +149,41 @@ static lk_status write_images(album *a)
     return LK_OK;
 }
 
+static lk_status write_files(album *a)
+{
+    lk_path path;
+    LK_EACH (file, a->files.items, a->files.count)
+        if (!(*file = lk_as_utf8(&a->im->region, *file)))
+            return LK_NO_MEMORY;
+    LK_TRY(lk_import_path(a->im, "files", &path));
+    return lk_row_file_add_words(a->im->file, path.text, &a->files);
+}
+
+static void mention_left_out(const lk_importer *im, const lk_words *files, const char *why)
+{
+    if (files->count)
+        lk_import_notify(im, "leaving out %" PRId64 " file%s %s, such as %s", files->count,
+                         files->count > 1 ? "s that are" : " that is", why, *files->items);
+}
+
 lk_status lk_import_images(lk_importer *im)
 {
     album a = {.im = im};
     LK_TRY(read_options(im->options, &a.shape));
     for (int i = 0; i < im->count; i++)
         LK_TRY(gather(&a, im->paths[i], NULL));
+    bool has_labels = a.files.count > 0;
+    if (has_labels)
+        mention_left_out(im, &a.loose, "in no class's folder");
+    else
+        a.files = a.loose;
     if (!a.files.count)
-        return lk_fail(LK_INVALID, "%s has no PNG or JPEG files in folders, one for each class",
-                       *im->paths);
-    if (a.others)
-        lk_import_notify(
-            im, "leaving out %" PRId64 " file%s not PNG or JPEG in a class's folder, such as %s",
-            a.others, a.others > 1 ? "s that are" : " that is", a.first_other);
+        return lk_fail(LK_INVALID, "%s has no PNG or JPEG files", *im->paths);
+    mention_left_out(im, &a.others, "not PNG or JPEG");
     lk_import_begin_stage(im, 0.1);
     LK_TRY(find_shape(&a));
-    LK_TRY(write_labels(&a));
+    LK_TRY(has_labels ? write_labels(&a) : LK_OK);
     lk_import_begin_stage(im, 0.9);
-    return write_images(&a);
+    LK_TRY(write_images(&a));
+    return write_files(&a);
 }

@@ -21,16 +21,21 @@ lk_status lk_import_progress(const lk_importer *im, int64_t done, int64_t total)
                : lk_fail(LK_FAILED, "the import was stopped; %s is as it was", im->file_name);
 }
 
-lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk_dtype dtype,
-                        lk_shape shape, lk_row_writer *w)
+lk_status lk_import_path(const lk_importer *im, const char *name, lk_path *path)
 {
-    lk_path path;
     bool ends_in_slash = im->path[strlen(im->path) - 1] == '/';
     if (!name && ends_in_slash)
         return lk_fail(LK_INVALID, "the destination is written FILE:/dataset, not '%s'",
                        im->options->to);
-    LK_TRY(lk_path_format(&path, "%s%s%s", im->path, name && !ends_in_slash ? "/" : "",
-                          name ? name : ""));
+    return lk_path_format(path, "%s%s%s", im->path, name && !ends_in_slash ? "/" : "",
+                          name ? name : "");
+}
+
+lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk_dtype dtype,
+                        lk_shape shape, lk_row_writer *w)
+{
+    lk_path path;
+    LK_TRY(lk_import_path(im, name, &path));
     LK_TRY(lk_row_file_add(im->file, path.text, dtype, shape));
     lk_shape row = lk_shape_example(&shape);
     *w = (lk_row_writer){im->file, im->datasets++, shape.rank ? shape.dims[0] : 1,
@@ -79,11 +84,10 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
 static lk_status check_options(const lk_import_options *o)
 {
     bool for_csv = o->columns.count || o->labels.count || o->encoding || o->delimiter ||
-                   o->decimal || o->header;
+                   o->decimal || o->header || o->fills.count || o->drop_missing;
     if (for_csv && strcmp(o->format, "csv") != 0)
-        return lk_fail(
-            LK_INVALID,
-            "--column, --label, --encoding, --delimiter, --decimal and --header are for csv");
+        return lk_fail(LK_INVALID, "--column, --label, --fill, --drop-missing, --encoding, "
+                                   "--delimiter, --decimal and --header are for csv");
     if ((o->size || o->channels) && strcmp(o->format, "images") != 0)
         return lk_fail(LK_INVALID, "--size and --channels are for images");
     return LK_OK;

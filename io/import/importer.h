@@ -3,6 +3,7 @@
 #define LK_IO_IMPORT_IMPORTER_H
 
 #include "core/notice.h"
+#include "io/file.h"
 #include "io/row_file.h"
 #include "io/words.h"
 #include "lockstep/import.h"
@@ -43,6 +44,7 @@ typedef struct lk_row_writer {
 } lk_row_writer;
 
 /* The dataset is the destination itself if `name` is NULL, and otherwise lies in that group. */
+lk_status lk_import_path(const lk_importer *im, const char *name, lk_path *path);
 lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk_dtype dtype,
                         lk_shape shape, lk_row_writer *writer);
 

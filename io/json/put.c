@@ -1,19 +1,23 @@
 #include "io/json/put.h"
 
 #include "core/text.h"
+#include "io/words.h"
 
 #include <math.h>
 
-/* The controls beyond ASCII too, as the text may reach a terminal. */
+/* The controls beyond ASCII too, as the text may reach a terminal. A byte that is not UTF-8 becomes
+ * the replacement character. */
 static void put_escaped(FILE *stream, const char *text)
 {
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        bool is_high_control = c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0;
-        c += is_high_control;
-        if (is_high_control || *c < ' ' || *c == 0x7F)
-            fprintf(stream, "\\u%04x", *c);
+    for (int length = 0; *text; text += lk_most(length, 1)) {
+        const unsigned char *c = (const unsigned char *)text;
+        length = lk_utf8_length(text);
+        if (length == 0)
+            fputs("\\ufffd", stream);
+        else if (*c < ' ' || *c == 0x7F || (*c == 0xC2 && c[1] < 0xA0))
+            fprintf(stream, "\\u%04x", c[length - 1]);
         else
-            fprintf(stream, *c == '"' || *c == '\\' ? "\\%c" : "%c", *c);
+            fprintf(stream, "%s%.*s", *c == '"' || *c == '\\' ? "\\" : "", length, text);
     }
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import DEVICE, failure, lockstep, logged, parameters, sets, train, write_job
+from harness import DEVICE, examples, failure, lockstep, logged, parameters, sets, train, write_job
 
 COMMANDS = {
     "train": ["--out", "--init", "--init-partial", "--resume", "--set", "--stop-at-step"],
@@ -90,3 +90,45 @@ def test_set_reaches_into_a_bare_word():
     write_job(train={"optimizer": "adam"})
     train("run", *sets("train.optimizer.lr=0.5"))
     assert set(logged("run", "lr")) == {0.5}
+
+
+def test_a_run_ends_by_naming_its_best_checkpoint():
+    data = examples(29)
+    write_job(data, data | {"y": (data["y"] + 1) % 3})  # it only gets worse at these
+    said = train("run").stderr
+    loss, step = min(zip(*(logged("run", k, "validation") for k in ("loss", "step")), strict=True))
+    assert step < 12
+    assert said.splitlines()[-2:] == [
+        f"lockstep: run/best.h5 is step {step}, with the best loss, {loss:.6g}",
+        "lockstep: validation of the last step, 12:",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"), [("01:30:00", 0), ("1-00:00:00", 0), ("0-00:00:01", 75)]
+)
+def test_slurms_time_limits(limit, status):
+    train(
+        "run", "--time-limit", limit, *sets(f"train.steps={10**9 if status else 3}"), status=status
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("summary new.csv", "`lockstep import csv 'new.csv' --to"),
+        ("summary notes", "`lockstep import csv|text 'notes' --to"),
+        ("summary job.yaml --set data.train.x=new.csv", "`lockstep import csv 'new.csv' --to"),
+        ("summary job.yaml --set data.train.x=new.csv:/x", "`lockstep import csv "),
+        ("predict best.h5", "--output is missing"),
+        ("eval", "CHECKPOINT is missing"),
+        ("eval a.h5 b.h5", "'b.h5' is one word too many"),
+        ("import new.csv --to a.h5:/t", "idx|npy|csv|text|images is missing"),
+        ("import csv --to a.h5:/t", "SOURCE is missing"),
+        ("import csv new.csv", "--to is missing"),
+    ],
+)
+def test_a_refusal_names_the_way_out(words, cause):
+    Path("new.csv").write_text("a,b\n1,2\n")
+    Path("notes").write_text("Note: this is prose.\n")
+    assert cause in failure(*words.split())

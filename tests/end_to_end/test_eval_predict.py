@@ -90,7 +90,7 @@ def test_predict_puts_micro_batches_back_in_order():
 def test_predict_replaces_its_output_in_the_type_of_the_job(dtype):
     stored = np.float64 if dtype == "f64" else np.float32
     train(dtype, *sets(f"train.dtype={dtype}"))
-    write_hdf5("output.h5", {"stale": [1]})
+    predict("--layer", "hidden")
     got = predict(checkpoint=f"{dtype}/latest.h5")
     assert {name: got[name].dtype for name in got} == {"output": stored, "index": np.int64}
 
@@ -131,6 +131,9 @@ def test_predict_refuses_to_overwrite_its_inputs(output):
         (["eval", CHECKPOINT, "--data", "new.h5:/x"], "FIELD=SOURCE"),
         (["eval", "new.h5"], "new.h5 is not a Lockstep checkpoint"),
         (["eval", "job.yaml"], "job.yaml"),
+        (["eval", "run"], "run is a run's folder; name a checkpoint in it, such as run/best.h5"),
+        (["summary", "run/"], "such as run/best.h5"),
+        (["summary", CHECKPOINT, "--set=train.epochs=9"], "--set changes a job"),
         (["eval", "absent.h5"], "absent.h5: No such file"),
         (["predict", CHECKPOINT, "--output", "o.h5", *Y], "'x' is needed"),
         (["predict", CHECKPOINT, "--output", "o.h5", "--layer", "hiden"], "'hidden'"),

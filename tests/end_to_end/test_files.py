@@ -236,6 +236,26 @@ def test_summary():
     ]
     assert [bool(dataset["problem"]) for dataset in found] == [False, False, True]
     _, line = lockstep("summary", "a.h5:/g").stdout.splitlines()
-    assert line.startswith("/g/é\\u000a")
+    assert line.startswith("/g/é\\x0a")
     assert line.endswith("chunks of [5, 4], shuffle, lzf")
     assert "did you mean '/records'" in failure("summary", "a.h5:/record")
+
+
+def test_summary_shows_classes_and_any_name_safely():
+    with h5py.File("a.h5", "w") as file:
+        for name in ("ee", "éé", "\x9b", b"\xff\xed\xa0\x80"):
+            file[name] = [[0]]
+        file["ee"].attrs["classes"] = ["cat", "dog"]
+        file["éé"].attrs["classes of kind"] = ["\x1b"]
+    found = json.loads(lockstep("summary", "a.h5", "--json").stdout)["datasets"]
+    assert {dataset["path"]: dataset["classes"] for dataset in found} == {
+        "/ee": [{"column": None, "names": ["cat", "dog"]}],
+        "/éé": [{"column": "kind", "names": ["\x1b"]}],
+        "/\x9b": [],
+        "/" + "\ufffd" * 4: [],
+    }
+    said = [lockstep("summary", f"a.h5:/{name}").stdout for name in ("ee", "éé", "\x9b")]
+    assert len({text.index("[1, 1]") for text in said}) == 1
+    assert said[0].endswith("\n    classes: cat, dog\n")
+    assert said[1].endswith("\n    classes of kind: \\x1b\n")
+    assert said[2].startswith("/\\xc2\\x9b ")

@@ -120,6 +120,7 @@ def test_images_keep_their_pixels(pictures):
     got = imported("images", "pets")
     want = np.stack([np.asarray(picture) for picture in pictures.values()])
     assert got["g/labels"].tolist() == [0] * 4 + [1] * 4
+    assert [Path(name.decode()) for name in got["g/files"]] == list(pictures)
     np.testing.assert_array_equal(got["g/images"], want)
 
 
@@ -140,8 +141,16 @@ def test_a_test_set_keeps_the_classes_of_its_training_set(pictures):
         assert list(file["g/labels"].attrs["classes"]) == ["cat", "é", "ant"]
 
 
+def test_a_flat_folder_has_no_labels(pictures):
+    got = imported("images", "pets/é/")
+    assert got.keys() == {"g/images", "g/files"}
+    assert [name.decode() for name in got["g/files"]] == [str(path) for path in pictures][4:]
+    np.testing.assert_array_equal(got["g/images"], list(map(np.asarray, pictures.values()))[4:])
+
+
 def test_bad_images(pictures):
-    assert "in folders, one for each class" in refused("images", "pets/é")
+    Path("empty").mkdir()
+    assert "has no PNG or JPEG files" in refused("images", "empty")
     for path in (Path("pets/é/b.jpeg"), Path("pets/cat/a.png")):
         path.write_bytes(path.read_bytes()[:-100])
         assert f"cannot read {path}" in refused("images", "pets")

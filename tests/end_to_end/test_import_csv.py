@@ -109,7 +109,11 @@ def test_a_large_table():
         ("0,1,2\n0.5,3,4\n", ":1: this line could be data, or a header that numbers"),
         ("1,oops,3\n4,5,6\n7,8,9\n", ":1: this line could be a header with numbers"),
         ("name,2019\ncat,1\ndog,2\n", ":1: this line could be data, or a header with numbers"),
-        ("a,b\n1,2,3\n4,5,6\n", ":1: this line could be a title, or a header that does not fit"),
+        (
+            "a,b\n1,2,3\n4,5,6\n",
+            ":1: this line could be a title, or a header that does not fit the rows; "
+            "pass over it with --header none, or give it their 3 cells",
+        ),
         ("x\n1,5\n2,25\n", ":1: this line could be a title above two columns"),
         ("1,2\n3,4,5\n6,7,8\n", ":1: this line could be a title"),
         ("1\n3;4;5\n6;7;8\n", ":1: this row has 1 cell"),
@@ -128,9 +132,50 @@ def test_what_is_wrong_or_in_doubt_is_named(content, cause):
     [
         ("0,1,2\n0.5,3,4\n", "--header=1", [[0.5, 3, 4]]),
         ("0,1,2\n0.5,3,4\n", "--header=none", [[0, 1, 2], [0.5, 3, 4]]),
+        ("a,b\n1,2,3\n4,5,6\n", "--header=none", [[1, 2, 3], [4, 5, 6]]),
         ("x\n1,5\n2,25\n", "--delimiter=;", [[1.5], [2.25]]),
         ("a;b\n3;1,234\n", "--decimal=.", [[3, 1234]]),
     ],
 )
 def test_a_flag_settles_a_doubt(content, flag, values):
     assert imported(*words_for(content), flag)[0].tolist() == values
+
+
+GAPS = "n,kind\nNA,owl\n1,cat\n,dog\n3,NA\n4,\n5,cat\n"
+NAN = np.nan
+
+
+@pytest.mark.parametrize(
+    ("flags", "n", "kind", "classes"),
+    [
+        ("", [NAN, 1, NAN, 3, 4, 5], [2, 0, 1, NAN, NAN, 0], "cat dog owl"),
+        ("--label=kind", [NAN, 1, NAN, 3, 4, 5], [3, 1, 2, 0, NAN, 1], "NA cat dog owl"),
+        ("--drop-missing", [1, 5], [0, 0], "cat"),
+        ("--fill=kind=eel --drop-missing", [1, 3, 4, 5], [0, 1, 1, 0], "cat eel"),
+        (
+            "--fill=kind=cat --fill=-300",
+            [-300, 1, -300, 3, 4, 5],
+            [2, 0, 1, 0, 0, 0],
+            "cat dog owl",
+        ),
+        ("--fill=previous", [NAN, 1, 1, 3, 4, 5], [2, 0, 1, 1, 1, 0], "cat dog owl"),
+    ],
+)
+def test_missing_values(flags, n, kind, classes):
+    values, attrs = imported(*words_for(GAPS), *flags.split())
+    np.testing.assert_array_equal(values, np.c_[n, kind])
+    assert (values.dtype == float) == (NAN in n)
+    assert attrs["classes of kind"] == classes.split()
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "cause"),
+    [
+        (GAPS, "--fill=knid=eel", "did you mean 'kind'"),
+        (GAPS, "--fill=n=NA", "counts as missing"),
+        (GAPS, "--fill=n=mean", "holds 'mean', which is not a number"),
+        ("a,b\n1,\n,2\n", "--drop-missing", "every row lacks a value"),
+    ],
+)
+def test_what_cannot_be_completed(content, flag, cause):
+    assert cause in failure(*words_for(content), flag, "--to=out.h5:/t")

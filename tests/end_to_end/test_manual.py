@@ -1,8 +1,8 @@
 """Runs the commands that the README and the manual show, a page at a time."""
 
+import csv
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -67,6 +67,7 @@ def test_every_page_with_commands_is_accounted_for():
         "scaling",
         "export",
         "importing",
+        "recipes",
         "pretrained",
     }
     in_test_examples, for_other_machines = {"examples"}, {"gpus", "performance"}
@@ -87,12 +88,12 @@ def test_links_and_the_files_that_a_page_names_exist(page):
 
 
 def test_first_run():
-    if not shutil.which("h5dump"):
-        pytest.skip("h5dump is missing")
     Path("throws.yaml").write_text(blocks("first-run", "yaml")[0])
     run("first-run")
     assert evaluate("runs/throws/best.h5")["mae"] < 0.6
-    assert read_hdf5("distances.h5")["output"][:, 0] == pytest.approx([40.8, 12.5], abs=2)
+    assert np.loadtxt("distances.csv", delimiter=",", skiprows=1)[:, 1] == pytest.approx(
+        [40.8, 12.5], abs=2
+    )
     assert "narrow" in Path("report.html").read_text()
     assert Path("throws.onnx").stat().st_size > 4 * 4481
 
@@ -112,6 +113,26 @@ def test_importing():
     )
     run("importing")
     assert read_hdf5("iris.h5")["table"][:, -1].tolist() == [0, 1]
+
+
+def test_recipes():
+    image = pytest.importorskip("PIL.Image")
+    for job in blocks("recipes", "yaml"):
+        Path(job.split()[1]).write_text(job)
+    pictures = {f"pets/{kind}/{i}.png": kind for kind in ("red", "teal") for i in range(10)}
+    for path, colour in (pictures | {"unsorted/a.jpg": "teal", "unsorted/b.png": "red"}).items():
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        image.new("RGB", (30, 20), colour).save(path)
+    run("recipes")
+
+    def column(path, name):
+        return [row[name] for row in csv.DictReader(Path(path).read_text().splitlines())]
+
+    assert column("kinds.csv", "class") == ["crow", "wren"]
+    assert np.float64(column("masses.csv", "output")) == pytest.approx([34, 14], abs=1)
+    assert column("sorted.csv", "file") == ["unsorted/a.jpg", "unsorted/b.png"]
+    assert column("sorted.csv", "class") == ["teal", "red"]
+    assert float(column("levels.csv", "output")[-1]) == pytest.approx(10 + 3 * np.sin(150), abs=0.3)
 
 
 def test_pretrained():

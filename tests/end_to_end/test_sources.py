@@ -228,6 +228,7 @@ def test_a_bad_class_is_named_by_its_shard():
         "train", "job.yaml", *sets(f"data.train.y={{source: '{labels}', rows: '2:'}}")
     )
     assert "y1.h5:/x: row 3 holds the class 3" in message
+    assert "raise the model's `units`" in message
     assert "subtract: 1" in message
 
 

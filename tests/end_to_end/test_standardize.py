@@ -1,5 +1,6 @@
 """When standardize measures the training set, and what it finds."""
 
+import h5py
 import numpy as np
 import pytest
 
@@ -66,8 +67,14 @@ def test_init_may_bring_the_statistics_or_lack_them():
     assert parameters("brought")["z.std"].tolist() == [4, 5, 6]
 
 
-def test_nan_in_the_data_is_refused():
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_nan_in_the_data_is_refused(ranks):
     x = channels(20)
-    x[17, 2] = np.nan
+    x[[13, 17], 2] = np.nan
     write(x)
-    assert "layer 'z': channel 2" in failure("train", "job.yaml", "--out", "run")
+    with h5py.File("train.h5", "a") as file:
+        file["x"].attrs["columns"] = ["a", "b", "c"]
+    message = failure("train", "job.yaml", "--out", "run", ranks=ranks)
+    assert "layer 'z': channel 2" in message
+    assert "train.h5:/x: row 13, column 'c' holds NaN" in message
+    assert "--fill or --drop-missing" in message

@@ -66,7 +66,9 @@ def test_a_time_limit_saves_and_stops():
     train("short", "--time-limit", "1d", *sets("train.steps=5"))
 
 
-@pytest.mark.parametrize("limit", ["90", "1m1h", "0s", "-1s", "1e3s", "1:30:00", "h"])
+@pytest.mark.parametrize(
+    "limit", ["90", "1m1h", "0s", "-1s", "1e3s", "1:30", "1-2", "1:-2:3", "1:2:3:4", "h"]
+)
 def test_a_time_limit_needs_units(limit):
     assert "such as 90s" in failure("train", "job.yaml", f"--time-limit={limit}")
 

@@ -1,0 +1,78 @@
+#include "io/result_csv.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void put_cell(FILE *stream, const char *text, const char *suffix)
+{
+    const char *quote = strpbrk(text, ",\"\r\n") ? "\"" : "";
+    fprintf(stream, ",%s", quote);
+    for (; *text; text++)
+        fprintf(stream, *text == '"' ? "\"%c" : "%c", *text);
+    fprintf(stream, "%s%s", suffix, quote);
+}
+
+/* With the fewest digits that give it back in its own type. */
+static void put_number(FILE *stream, double value, lk_dtype dtype)
+{
+    for (int digits = 6; dtype == LK_F32 && isnormal(value) && digits <= 9; digits++) {
+        char text[32];
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtof(text, NULL) == (float)value) {
+            value = strtod(text, NULL);
+            break;
+        }
+    }
+    put_cell(stream, isnan(value) ? "" : lk_real_text(value).text, "");
+}
+
+void lk_csv_put_header(FILE *stream, const lk_results *r, const lk_words *files)
+{
+    fprintf(stream, "index%s%s", files->count ? ",file" : "",
+            r->logits.rows ? ",class,probability" : "");
+    LK_EACH (item, r->items, r->count)
+        for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++) {
+            char place[32];
+            snprintf(place, sizeof place, "_%" PRId64, i);
+            put_cell(stream, item->name, size > 1 ? place : "");
+        }
+    fputc('\n', stream);
+}
+
+/* A single logit is that of class 1, beside a zero for class 0. */
+static double logit_of(const lk_result *logits, int64_t row, int64_t class)
+{
+    int64_t size = lk_shape_size(&logits->shape);
+    if (size == 1)
+        return class ? lk_read_element(logits->rows, logits->dtype, row) : 0;
+    return lk_read_element(logits->rows, logits->dtype, row * size + class);
+}
+
+static void put_decision(FILE *stream, const lk_results *r, int64_t row)
+{
+    int64_t classes = lk_most(lk_shape_size(&r->logits.shape), 2), best = 0;
+    double sum = 0;
+    for (int64_t i = 1; i < classes; i++)
+        best = logit_of(&r->logits, row, i) > logit_of(&r->logits, row, best) ? i : best;
+    for (int64_t i = 0; i < classes; i++)
+        sum += exp(logit_of(&r->logits, row, i) - logit_of(&r->logits, row, best));
+    lk_text number = lk_real_text((double)best);
+    const char *name = best < r->classes.count ? r->classes.items[best] : number.text;
+    put_cell(stream, isnan(sum) ? "" : name, "");
+    put_number(stream, r->logits.dtype == LK_F32 ? (float)(1 / sum) : 1 / sum, r->logits.dtype);
+}
+
+void lk_csv_put_example(FILE *stream, const lk_results *r, const lk_words *files, int64_t row)
+{
+    fprintf(stream, "%" PRId64, r->indices[row]);
+    if (files->count)
+        put_cell(stream, files->items[r->indices[row]], "");
+    if (r->logits.rows)
+        put_decision(stream, r, row);
+    LK_EACH (item, r->items, r->count)
+        for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++)
+            put_number(stream, lk_read_element(item->rows, item->dtype, row * size + i),
+                       item->dtype);
+    fputc('\n', stream);
+}
