@@ -60,7 +60,7 @@ typedef struct machine {
 
 static inline void locate(const lk_shape *shape, int64_t element, position *at)
 {
-    at->flat = element;
+    *at = (position){.flat = element};
     for (int axis = shape->rank - 1; axis > 0; element /= shape->dims[axis--])
         at->index[axis] = element % shape->dims[axis];
     at->index[0] = element;
