@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +40,8 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
+if "avx512f" in Path("/proc/cpuinfo").read_text():  # which OpenBLAS overlooks on newer processors
+    ENVIRONMENT["OPENBLAS_CORETYPE"] = "SkylakeX"
 
 
 class Result(NamedTuple):
@@ -58,14 +61,14 @@ def launch(command: list[str], threads: int) -> tuple[str, float]:
     return output, usage.ru_maxrss / 1024
 
 
-def pytorch(job: str, ranks: int, flags: list[str]) -> Result:
+def pytorch(python: str, job: str, ranks: int, flags: list[str]) -> Result:
     launcher = [
         "-m",
         "torch.distributed.run",
         f"--nproc-per-node={ranks}",
         "--master-addr=127.0.0.1",
     ]
-    command = [sys.executable, *launcher * (ranks > 1), str(HERE / "peer.py"), job, *flags]
+    command = [python, *launcher * (ranks > 1), str(HERE / "peer.py"), job, *flags]
     output, megabytes = launch(command, CORES // ranks)
     return Result(json.loads(output.splitlines()[-1])["examples_per_second"], megabytes)
 
@@ -83,25 +86,27 @@ def lockstep(binary: str, job: Path, ranks: int, device: str, steps: int) -> Res
     )
 
 
-def compare(args: argparse.Namespace, job: Path) -> float:
+def compare(args: argparse.Namespace, job: Path) -> list[float]:
+    """Gives the ratio to each peer."""
     rank_counts = [1] if args.cuda else sorted({1, CORES})
     common = ["--seconds", str(args.seconds)] + ["--cuda"] * args.cuda
     modes = [common, [*common, "--compile"]][: 1 + args.compile]
     batch = (BATCHES | OTHER_BATCHES | GPU_BATCHES)[job.stem]
     device = "cuda" if args.cuda else "cpu"
-    theirs: list[Result] = []
+    peers: dict[str, list[Result]] = {python: [] for python in [sys.executable, *args.peer]}
     ours: list[Result] = []
-    for _ in range(args.rounds):
-        theirs += [pytorch(job.stem, ranks, flags) for ranks in rank_counts for flags in modes]
+    for python, theirs in [*peers.items()] * args.rounds:
+        theirs.extend(pytorch(python, job.stem, n, flags) for n in rank_counts for flags in modes)
         steps = int(max(theirs)[0] * args.seconds / 3 / batch) + 2
         ours += [lockstep(args.lockstep, job, ranks, device, steps) for ranks in rank_counts]
-    ratio = max(ours)[0] / max(theirs)[0]
+    ratios = [max(ours)[0] / max(theirs)[0] for theirs in peers.values()]
+    speeds = " or ".join(f"{max(theirs)[0]:.0f}" for theirs in peers.values())
     print(
-        f"{job.stem:10} {ratio:5.2f}x  Lockstep {max(ours)[0]:.0f}, PyTorch {max(theirs)[0]:.0f}"
-        f" examples/s; {ours[0].megabytes:.0f} and {theirs[0].megabytes:.0f} MiB",
+        f"{job.stem:10} {min(ratios):5.2f}x  Lockstep {max(ours)[0]:.0f}, PyTorch {speeds}"
+        f" examples/s; {ours[0].megabytes:.0f} and {peers[sys.executable][0].megabytes:.0f} MiB",
         flush=True,
     )
-    return ratio
+    return ratios
 
 
 def main() -> None:
@@ -109,6 +114,7 @@ def main() -> None:
     parser.add_argument("lockstep")
     parser.add_argument("jobs", nargs="*", default=list(BATCHES))
     parser.add_argument("--compile", action="store_true", help="try torch.compile too")
+    parser.add_argument("--peer", action="append", default=[], help="a Python with another torch")
     parser.add_argument("--cuda", action="store_true")
     parser.add_argument("--seconds", type=float, default=5, help="that PyTorch is timed for")
     parser.add_argument("--rounds", type=int, default=1, help="of turns; the best of each counts")
@@ -118,7 +124,10 @@ def main() -> None:
         jobs = [Path(shutil.copy(HERE / f"{job}.yaml", folder)) for job in args.jobs]
         ratios = [compare(args, job) for job in jobs]
     if len(ratios) > 1:
-        print(f"{'geomean':10} {statistics.geometric_mean(ratios):5.2f}x")
+        best, first = (
+            statistics.geometric_mean(map(pick, ratios)) for pick in (min, itemgetter(0))
+        )
+        print(f"{'geomean':10} {best:5.2f}x" + f"; {first:.2f}x without --peer" * bool(args.peer))
 
 
 if __name__ == "__main__":
