@@ -2,6 +2,8 @@
 #ifndef LK_CORE_TEXT_H
 #define LK_CORE_TEXT_H
 
+#include "lockstep/status.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -18,9 +20,6 @@ bool lk_parse_flag(const char *text, bool *value);
 
 /* The shortest decimal that reads back as `value`. */
 lk_text lk_real_text(double value);
-
-/* Takes one line of a report. */
-typedef void lk_line_sink(void *context, const char *subject, const char *text);
 
 /* Finds what a user meant by `word` among the candidates that it is offered. */
 typedef struct lk_guess {

@@ -68,6 +68,40 @@ lk_status lk_job_impose_classes(lk_region *region, const lk_job *job, lk_tree *s
     return LK_OK;
 }
 
+/* The first name that both have, in different places. */
+static const char *find_moved_class(const lk_tree *before, const lk_tree *now)
+{
+    const lk_tree *counterpart = before ? before->first : NULL;
+    LK_EACH_CHILD (item, before ? now : NULL) {
+        const char *moved = now->kind == LK_TREE_MAP
+                                ? find_moved_class(lk_tree_get(before, item->key), item)
+                                : NULL;
+        if (moved)
+            return moved;
+        if (now->kind == LK_TREE_LIST &&
+            !(counterpart && strcmp(counterpart->text, item->text) == 0))
+            LK_EACH_CHILD (old, before)
+                if (strcmp(old->text, item->text) == 0)
+                    return item->text;
+        counterpart = counterpart ? counterpart->next : NULL;
+    }
+    return NULL;
+}
+
+void lk_tell_moved_classes(const lk_trainer *t, const lk_job *before, const char *path)
+{
+    LK_EACH_CHILD (field, lk_job_split(&t->job, "train")) {
+        const lk_tree *old = lk_tree_get(lk_job_split(before, "train"), field->key);
+        const char *moved =
+            find_moved_class(lk_tree_get(old, "classes"), lk_tree_get(field, "classes"));
+        if (moved)
+            lk_notify(t,
+                      "field '%s' gives the class '%s' another number than %s did; to keep the "
+                      "numbers, copy its `classes` from `lockstep summary` into the job",
+                      field->key, moved, path);
+    }
+}
+
 lk_names lk_signal_class_names(lk_region *region, const lk_job *job, lk_signal signal)
 {
     if (signal < 0 || signal >= job->field_count)

@@ -20,4 +20,7 @@ lk_names lk_signal_class_names(lk_region *region, const lk_job *job, lk_signal s
 /* Those of the job's target; none if it has several sets of classes. */
 lk_names lk_job_class_names(lk_region *region, const lk_job *job);
 
+/* For a trainer that takes its parameters from the job of the checkpoint at `path`. */
+void lk_tell_moved_classes(const lk_trainer *t, const lk_job *before, const char *path);
+
 #endif

@@ -113,7 +113,7 @@ static lk_status try_sum(const report *r)
     return status;
 }
 
-lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_report_sink *sink,
+lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_line_sink *sink,
                     void *context)
 {
     static const lk_resources defaults = {0};

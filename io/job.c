@@ -23,11 +23,13 @@ static lk_status anchor(lk_region *region, lk_tree *path, const char *folder)
     return path->text ? LK_OK : LK_NO_MEMORY;
 }
 
-/* Takes any part of `data`. */
+/* Takes any part of `data`. A name of a column or a class may look like a source. */
 static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *folder)
 {
+    lk_tree *source = lk_tree_get(tree, "source");
     LK_EACH_CHILD (child, tree)
-        if (!lk_tree_get(tree, "source") || !child->key || strcmp(child->key, "columns") != 0)
+        if (!source ||
+            (child != lk_tree_get(tree, "columns") && child != lk_tree_get(tree, "classes")))
             LK_TRY(anchor_sources(region, child, folder));
     return tree && lk_source_separator(tree->text) ? anchor(region, tree, folder) : LK_OK;
 }

@@ -10,7 +10,7 @@
 typedef struct summary {
     hid_t file;
     const char *file_name, *group;
-    lk_summary_sink *sink;
+    lk_dataset_sink *sink;
     void *context;
     int64_t count;
 } summary;
@@ -102,7 +102,7 @@ static lk_status visit(void *context, const char *path)
     return status;
 }
 
-lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *context)
+lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *context)
 {
     LK_TRY(data ? LK_GIVEN(sink) : LK_GIVEN(data));
     const char *separator = access(data, F_OK) == 0 ? NULL : lk_source_separator(data);

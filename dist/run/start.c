@@ -2,6 +2,7 @@
  */
 #include "dist/trainer.h"
 
+#include "dist/classifier.h"
 #include "io/run_folder.h"
 
 #include <inttypes.h>
@@ -15,11 +16,11 @@ typedef struct earlier_run {
     lk_job job;
 } earlier_run;
 
-static lk_status open_earlier(lk_trainer *t, const char *path, earlier_run *earlier)
+static lk_status open_earlier(const char *path, earlier_run *earlier, lk_progress *progress)
 {
     LK_TRY(lk_checkpoint_open(path, &earlier->checkpoint));
     return lk_job_from_checkpoint(&earlier->region, earlier->checkpoint, path, &earlier->job,
-                                  &t->progress);
+                                  progress);
 }
 
 static void close_earlier(earlier_run *earlier)
@@ -94,7 +95,7 @@ static lk_status check_same_run(const lk_trainer *t, const earlier_run *earlier)
  * Lockstep has written. */
 static lk_status continue_from(lk_trainer *t, const char *path, earlier_run *earlier, bool *damaged)
 {
-    lk_status opened = open_earlier(t, path, earlier);
+    lk_status opened = open_earlier(path, earlier, &t->progress);
     *damaged = lk_checkpoint_is_damaged(earlier->checkpoint);
     LK_TRY(opened);
     LK_TRY(check_same_run(t, earlier));
@@ -132,9 +133,10 @@ static lk_status continue_in(lk_trainer *t, const char *folder, int64_t step)
 static lk_status resume_from(lk_trainer *t, const char *path, earlier_run *earlier)
 {
     lk_progress *progress = &t->progress;
-    LK_TRY(open_earlier(t, path, earlier));
+    LK_TRY(open_earlier(path, earlier, &t->progress));
     LK_TRY(lk_state_load_parameters(t, earlier->checkpoint));
     LK_TRY(lk_state_load_moments(t, earlier->checkpoint, true));
+    lk_tell_moved_classes(t, &earlier->job, path);
     bool other_data = progress->examples != t->train->examples;
     progress->examples = t->train->examples;
     if (progress->position > 0 &&
@@ -148,6 +150,16 @@ static lk_status resume_from(lk_trainer *t, const char *path, earlier_run *earli
                          progress->stale_validations < t->job.settings.patience;
     if (!keeps_waiting)
         progress->validated_step = progress->stale_validations = 0;
+    return LK_OK;
+}
+
+static lk_status initialize_from(lk_trainer *t, const char *path, bool partial)
+{
+    LK_TRY(lk_state_load_init(t, path, partial));
+    earlier_run earlier = {0};
+    if (open_earlier(path, &earlier, &(lk_progress){0}) == LK_OK) /* it need be no checkpoint */
+        lk_tell_moved_classes(t, &earlier.job, path);
+    close_earlier(&earlier);
     return LK_OK;
 }
 
@@ -177,7 +189,7 @@ static lk_status start_anew(lk_trainer *t, const lk_run_options *options)
                                 .shuffle_version = LK_SHUFFLE_VERSION,
                                 .loss_scale = LK_FIRST_LOSS_SCALE};
     LK_TRY(lk_state_draw(t));
-    return options->init ? lk_state_load_init(t, options->init, options->init_partial) : LK_OK;
+    return options->init ? initialize_from(t, options->init, options->init_partial) : LK_OK;
 }
 
 lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved)

@@ -64,8 +64,8 @@ typedef struct lk_dataset_summary {
 } lk_dataset_summary;
 
 /* Visits the datasets of FILE, or those at or below FILE:/path, in the order of their names. */
-typedef void lk_summary_sink(void *context, const lk_dataset_summary *dataset);
-lk_status lk_summarize_data(const char *data, lk_summary_sink *sink, void *context);
+typedef void lk_dataset_sink(void *context, const lk_dataset_summary *dataset);
+lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *context);
 
 /* The same as one object on one line. */
 lk_status lk_data_print_json(FILE *stream, const char *data);

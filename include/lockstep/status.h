@@ -26,5 +26,8 @@ typedef enum lk_status {
 /* Why this thread's last failing call failed. Valid until the thread's next call. */
 const char *lk_error_message(void);
 
+/* Takes one line of a report. Like all that a callback is given, the strings end with the call. */
+typedef void lk_line_sink(void *context, const char *subject, const char *text);
+
 LK_END_API
 #endif

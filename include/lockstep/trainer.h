@@ -30,6 +30,8 @@ lk_status lk_world_from_mpi(int communicator, lk_world **world);
 
 /* This process alone, without MPI, however it was started. */
 lk_status lk_world_alone(lk_world **world);
+
+/* After its trainers have been freed. Like lk_trainer_free, it takes NULL. */
 void lk_world_close(lk_world *world);
 int lk_world_rank(const lk_world *world);
 int lk_world_size(const lk_world *world);
@@ -59,7 +61,7 @@ typedef struct lk_step_report {
     double examples_per_second, seconds_left;
 } lk_step_report;
 
-/* Called on rank 0. Any of the functions may be NULL. */
+/* Called on rank 0, for as long as the trainer lasts. Any of the functions may be NULL. */
 typedef struct lk_listener {
     void (*notice)(void *context, const char *text);
     void (*stepped)(void *context, const lk_step_report *report);
@@ -80,8 +82,7 @@ typedef struct lk_resources {
 
 /* Reports, on rank 0 and a line at a time, the libraries, each rank's cores and device, and how
  * fast the ranks can sum. */
-typedef void lk_report_sink(void *context, const char *subject, const char *text);
-lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_report_sink *sink,
+lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_line_sink *sink,
                     void *context);
 
 typedef struct lk_trainer lk_trainer;
@@ -107,9 +108,9 @@ typedef struct lk_run_options {
     const char *resume; /* a checkpoint to take the whole state from */
     bool stop;          /* save and return after step `stop_at_step` */
     int64_t stop_at_step;
-    lk_report_sink *profile; /* takes, at the end and on rank 0, a line for each op of a step */
-    void *context;           /* for that */
-    const char *trace;       /* a file for the timeline of all ranks */
+    lk_line_sink *profile; /* takes, at the end and on rank 0, a line for each op of a step */
+    void *context;         /* for that */
+    const char *trace;     /* a file for the timeline of all ranks */
 
     /* All ranks save and return LK_STOPPED soon after this is set on any of them, or in time to be
      * done so many seconds after the trainer was made. */

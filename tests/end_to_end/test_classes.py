@@ -111,3 +111,20 @@ def test_classes_that_look_like_numbers(trained):
 def test_bad_lists(trained, classes):
     message = failure("train", "job.yaml", *sets(f"data.train.y.classes={classes}"))
     assert "'classes' must be a list of names" in message
+
+
+@pytest.mark.parametrize("flag", ["--init", "--resume"])
+def test_weights_that_meet_other_numbers_are_told_of(trained, flag):
+    assert "another number" not in train("same", flag, CHECKPOINT).stderr
+    table("all", [*ROWS[1:], "1.5,red,dog"])
+    said = train("moved", flag, CHECKPOINT).stderr
+    assert "field 'y' gives the class 'bee' another number than run/latest.h5 did" in said
+    assert "field 'x'" not in said
+
+
+def test_a_class_may_look_like_a_source():
+    write_job()
+    names = ["http://a", "b.h5:/b", "c"]
+    train("run", *sets(f"data.train.y={{source: 'train.h5:/y', classes: {names}}}"))
+    job = yaml.safe_load(read_hdf5(CHECKPOINT)["job"])
+    assert job["data"]["train"]["y"]["classes"] == names
