@@ -41,6 +41,17 @@ const lk_measure *lk_find_classifier(const lk_model *model)
     return find_first(model, -1);
 }
 
+/* Or no checkpoint could be opened. */
+static lk_status check_can_be_read(const char *job)
+{
+    lk_region region = {0};
+    lk_tree *tree = NULL;
+    lk_status status = lk_yaml_parse(&region, job, strlen(job),
+                                     "the job, with the names of its classes", false, &tree);
+    lk_region_free(&region);
+    return status;
+}
+
 lk_status lk_job_note_classes(lk_trainer *t)
 {
     lk_job *job = &t->job;
@@ -57,7 +68,10 @@ lk_status lk_job_note_classes(lk_trainer *t)
             LK_TRY(lk_source_default_classes(&t->region,
                                              lk_tree_get(splits[i], job->fields[f].name), classes));
     }
-    return stored ? lk_yaml_write(&t->region, stored, &job->text) : LK_OK;
+    if (!stored)
+        return LK_OK;
+    LK_TRY(lk_yaml_write(&t->region, stored, &job->text));
+    return check_can_be_read(job->text);
 }
 
 lk_status lk_job_impose_classes(lk_region *region, const lk_job *job, lk_tree *split)

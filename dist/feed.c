@@ -78,9 +78,11 @@ lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_fee
     if (fraction > 0 &&
         lk_split_hold_out(&feed->data, fraction, job->settings.seed, split == train) != LK_OK)
         return lk_tree_fail(lk_job_split(job, "validation"), "%s", lk_error_message());
-    for (int f = 0; needed && f < job->field_count; f++)
-        if (!needed[f])
+    for (int f = 0; f < job->field_count; f++)
+        if (needed && !needed[f])
             lk_source_close(&feed->data.sources[f]);
+        else if (fields != train)
+            LK_TRY(lk_source_check_classes_are_known(&feed->data.sources[f]));
     if (feed->data.lagging && split == train)
         lk_notify(t,
                   "field '%s' has no window, so example i takes its row i, while other fields "

@@ -103,11 +103,9 @@ static lk_status check_rule(const lk_given *given, const lk_class_rule *rule)
         double value = lk_read_element(x->data, x->dtype, i);
         if (!lk_is_class(rule, value))
             return lk_fail(
-                LK_INVALID,
-                "example %" PRId64
-                " holds the class %s, but field '%s' must hold whole numbers from 0 to %" PRId64,
+                LK_INVALID, "example %" PRId64 " holds the class %s, but field '%s' must hold %s",
                 i / (size / *x->shape.dims), lk_real_text(value).text,
-                given->feed.trainer->job.fields[rule->field].name, rule->classes - 1);
+                given->feed.trainer->job.fields[rule->field].name, lk_class_rule_text(rule).text);
     }
     return LK_OK;
 }

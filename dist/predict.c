@@ -55,16 +55,19 @@ static lk_status add_columns(prediction *p)
     const lk_measure *decision = find_decision(p);
     memcpy(p->signals, p->outputs.signals, p->outputs.count * sizeof *p->signals);
     p->count = p->outputs.count;
-    if (decision) {
+    if (decision)
         p->signals[p->count++] = decision->input;
-        p->pass.classes = lk_signal_class_names(&p->region, &p->t->job, decision->target);
-    }
     lk_graph g = {0};
     lk_build_signals(&g, model, &p->t->memory, &(lk_batch){1, p->feed->fields}, p->signals,
                      p->count, p->values);
     lk_status status = g.status;
-    if (status == LK_OK && decision)
-        p->count -= !makes_one_choice(decision, p->values[p->count - 1]->shape);
+    if (status == LK_OK && decision) {
+        lk_shape logits = p->values[p->count - 1]->shape;
+        lk_names names = lk_signal_class_names(&p->region, &p->t->job, decision->target);
+        if (names.count == lk_most(logits.dims[logits.rank - 1], 2)) /* or the head is another's */
+            p->pass.classes = names;
+        p->count -= !makes_one_choice(decision, logits);
+    }
     for (int i = 0; i < p->count && status == LK_OK; i++) {
         bool decides = i == p->outputs.count;
         status = lk_pass_add_column(

@@ -24,10 +24,10 @@ static lk_status check_classes(const lk_feed *feed, const lk_class_rule *rule,
                                  ? "; raise the model's `units`, `classes` or `vocabulary`"
                                  : "; raise the model's `units`, `classes` or `vocabulary`, or if "
                                    "they count from 1, add `subtract: 1`";
-        lk_set_message(
-            "%s holds the class %s, but field '%s' must hold whole numbers from 0 to %" PRId64 "%s",
-            lk_source_describe(&region, source, place, i), lk_real_text(value).text,
-            source->spec->key, rule->classes - 1, value == (double)rule->classes ? remedy : "");
+        lk_set_message("%s holds the class %s, but field '%s' must hold %s%s",
+                       lk_source_describe(&region, source, place, i), lk_real_text(value).text,
+                       source->spec->key, lk_class_rule_text(rule).text,
+                       value == (double)rule->classes && !rule->soft ? remedy : "");
         lk_region_free(&region);
         return LK_INVALID;
     }

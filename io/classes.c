@@ -2,7 +2,9 @@
 
 #include "core/options.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct lk_renumbering {
     int set;          /* among the table's */
@@ -79,17 +81,39 @@ static lk_status find_set(lk_data_table *t, int64_t place, const char *column, i
     return LK_OK;
 }
 
-/* Both lists tend to be in one order, so each search goes on from where the last one ended. */
+typedef struct numbered {
+    const char *name;
+    int64_t *number;
+} numbered;
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const numbered *)a)->name, ((const numbered *)b)->name);
+}
+
+/* Finds each name's place in `all`, at whose end the new ones go. */
 static lk_status number_names(lk_region *region, lk_words *all, lk_names names, int64_t *numbers)
 {
-    for (int64_t i = 0, known = all->count, next = 0; i < names.count; i++) {
-        int64_t passed = 0;
-        while (passed < known && strcmp(all->items[(next + passed) % known], names.items[i]) != 0)
-            passed++;
-        numbers[i] = passed < known ? (next + passed) % known : all->count;
-        next += passed + (passed < known);
-        LK_TRY(passed < known ? LK_OK : lk_words_add(region, all, names.items[i]));
+    numbered *sorted = lk_alloc(names.count, sizeof *sorted);
+    if (!sorted)
+        return LK_NO_MEMORY;
+    for (int i = 0; i < names.count; i++) {
+        sorted[i] = (numbered){names.items[i], &numbers[i]};
+        numbers[i] = -1;
     }
+    qsort(sorted, names.count, sizeof *sorted, compare_names);
+    for (int64_t i = 0; i < all->count; i++) {
+        const numbered *found = bsearch(&(numbered){.name = all->items[i]}, sorted, names.count,
+                                        sizeof *sorted, compare_names);
+        if (found)
+            *found->number = i;
+    }
+    free(sorted);
+    for (int i = 0; i < names.count; i++)
+        if (numbers[i] < 0) {
+            numbers[i] = all->count;
+            LK_TRY(lk_words_add(region, all, names.items[i]));
+        }
     return LK_OK;
 }
 
@@ -100,6 +124,7 @@ static lk_status match_names(lk_data_table *t, lk_shard *s, int64_t place,
                      .count = own->names.count};
     LK_TRY(r.numbers ? find_set(t, place, own->column, &r.set) : LK_NO_MEMORY);
     lk_class_set *set = &t->class_sets[r.set];
+    set->shards++;
     LK_TRY(number_names(&t->region, &set->names, own->names, r.numbers));
     bool agrees = r.count <= set->allowed;
     for (int64_t i = 0; i < r.count; i++)
@@ -118,9 +143,11 @@ static lk_status match_names(lk_data_table *t, lk_shard *s, int64_t place,
 static lk_status check_plain_column(const lk_data_table *t, const char *column)
 {
     int64_t place = 0;
-    double number = 0;
     LK_EACH_CHILD (name, listed_for(t, column)) {
-        if (lk_parse_real(name->text, &number) && number != (double)place)
+        double number = strcasecmp(name->text, "true") == 0;
+        bool is_number = number != 0 || strcasecmp(name->text, "false") == 0 ||
+                         lk_parse_real(name->text, &number);
+        if (is_number && number != (double)place)
             return lk_fail(LK_INVALID,
                            "has numbers in its column '%s', where the job has classes such as "
                            "'%s'; import it with --label %s",
@@ -142,7 +169,10 @@ static lk_status match_all(lk_data_table *t, lk_shard *s, const lk_words *column
                            const lk_class_names *found, int count)
 {
     const lk_class_names *own = find_column(found, count, NULL);
-    if (own)
+    const lk_shape *stored = &s->array.shape;
+    bool names_an_axis =
+        own && stored->rank > 1 && stored->dims[stored->rank - 1] == own->names.count;
+    if (own && !names_an_axis) /* as it does of logits, and of one-hot rows */
         return match_names(t, s, LK_ALL_COLUMNS, own);
     if (s->shape.rank < 2 || s->row_axis == s->array.shape.rank - 1 || !(count || columns->count))
         return LK_OK;
@@ -163,6 +193,24 @@ lk_status lk_classes_match(lk_data_table *t, lk_shard *s, hid_t dataset, const l
     status = status == LK_OK ? match_all(t, s, columns, found, count) : status;
     lk_region_free(&region);
     return status;
+}
+
+lk_status lk_classes_check_named(const lk_data_table *t, bool others_are_plain)
+{
+    int64_t shards = 0;
+    LK_EACH (s, t->shards, t->shard_count)
+        shards += s->shape.dims[0] > 0;
+    LK_EACH (set, t->class_sets, lk_tree_get(t->spec, "classes") ? 0 : t->class_set_count)
+        for (int64_t i = 0; (others_are_plain || set->shards < shards) && i < set->names.count; i++)
+            if (strcmp(set->names.items[i], lk_real_text((double)i).text) != 0)
+                return lk_fail(LK_INVALID,
+                               "%s has named classes such as '%s', but %s only numbers. Import "
+                               "them alike, or list the names in the order of those numbers, as "
+                               "this source's `classes`",
+                               t->name, set->names.items[i],
+                               others_are_plain ? "the training data has"
+                                                : "some of its pieces have");
+    return LK_OK;
 }
 
 static lk_status refuse_class(const lk_shard *s, const lk_class_set *set, int64_t row,

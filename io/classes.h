@@ -14,6 +14,10 @@ lk_status lk_classes_read(lk_region *region, hid_t dataset, lk_class_names **fou
 lk_status lk_classes_match(lk_data_table *table, lk_shard *shard, hid_t dataset,
                            const lk_words *columns);
 
+/* Refuses names that nothing relates to the plain numbers of some of the table's shards, or of
+ * other data. */
+lk_status lk_classes_check_named(const lk_data_table *table, bool others_are_plain);
+
 /* Turns a box of values that were read from the shard into the table's numbers. */
 lk_status lk_classes_renumber(const lk_data_table *table, const lk_shard *shard, const lk_box *box,
                               void *values);

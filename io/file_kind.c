@@ -9,17 +9,33 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-bool lk_file_has_format(const char *path, const char *format)
+/* It does not read the attribute `format`, which HDF5 may not survive if the file is damaged. */
+static bool is_checkpoint(hid_t file)
+{
+    return H5Aexists(file, "format_version") > 0 && lk_hdf5_exists(file, "/job");
+}
+
+static bool has_results(hid_t file)
 {
     lk_region region = {0};
-    hid_t file = H5I_INVALID_HID;
-    if (lk_hdf5_open(path, &file) != LK_OK)
-        return false;
-    lk_words own = lk_hdf5_read_words(&region, file, "format");
-    bool has = lk_words_find(&own, format) == 0;
+    lk_words format =
+        is_checkpoint(file) ? (lk_words){0} : lk_hdf5_read_words(&region, file, "format");
+    bool has = lk_words_find(&format, LK_RESULTS_FORMAT) == 0;
     lk_region_free(&region);
-    lk_hdf5_close(file);
     return has;
+}
+
+static bool is_hdf5_that(bool (*test)(hid_t file), const char *path)
+{
+    hid_t file = H5I_INVALID_HID;
+    bool is = lk_hdf5_open(path, &file) == LK_OK && test(file);
+    lk_hdf5_close(file);
+    return is;
+}
+
+bool lk_file_has_results(const char *path)
+{
+    return is_hdf5_that(has_results, path);
 }
 
 lk_status lk_suggest_checkpoint(lk_status status, const char *path)
@@ -108,7 +124,7 @@ lk_file_kind lk_file_kind_of(const char *path)
         return LK_FILE_DATA;
     if (S_ISFIFO(info.st_mode)) /* it can be read only once, and HDF5 cannot */
         return LK_FILE_JOB;
-    if (lk_file_has_format(path, "lockstep-checkpoint"))
+    if (is_hdf5_that(is_checkpoint, path))
         return LK_FILE_CHECKPOINT;
     if (H5Fis_hdf5(path) > 0 || is_other_text(path))
         return LK_FILE_DATA;

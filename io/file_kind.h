@@ -6,8 +6,9 @@
 
 #include <stdbool.h>
 
-/* Whether it is HDF5, and its attribute `format` says this. */
-bool lk_file_has_format(const char *path, const char *format);
+/* The attribute `format` of the HDF5 files that predict and eval write. */
+#define LK_RESULTS_FORMAT "lockstep-results"
+bool lk_file_has_results(const char *path);
 
 /* For a failure to open `path` as HDF5: if it is a run's folder, or a file of text, adds the way
  * out to the message. Returns `status`. */

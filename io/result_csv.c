@@ -7,7 +7,8 @@
 static void put_cell(FILE *stream, const char *text, const char *suffix)
 {
     const char *quote = strpbrk(text, ",\"\r\n") ? "\"" : "";
-    fprintf(stream, ",%s", quote);
+    bool is_formula = *text && strchr("=+-@\t\r", *text) && !lk_parse_real(text, &(double){0});
+    fprintf(stream, ",%s%s", quote, is_formula ? "'" : ""); /* to a spreadsheet */
     for (; *text; text++)
         fprintf(stream, *text == '"' ? "\"%c" : "%c", *text);
     fprintf(stream, "%s%s", suffix, quote);
@@ -24,7 +25,7 @@ static void put_number(FILE *stream, double value, lk_dtype dtype)
             break;
         }
     }
-    put_cell(stream, isnan(value) ? "" : lk_real_text(value).text, "");
+    fprintf(stream, ",%s", isnan(value) ? "" : lk_real_text(value).text);
 }
 
 void lk_csv_put_header(FILE *stream, const lk_results *r, const lk_words *files)

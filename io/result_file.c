@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const char *format = "lockstep-results";
+static const char *format = LK_RESULTS_FORMAT;
 
 struct lk_result_file {
     lk_results results;
@@ -41,7 +41,7 @@ static lk_status refuse_to_replace(const char *path, const char *kind)
 static lk_status begin_hdf5(lk_result_file *f, const char *path)
 {
     const lk_results *r = &f->results;
-    if (has_content(path) && !lk_file_has_format(path, format))
+    if (has_content(path) && !lk_file_has_results(path))
         return refuse_to_replace(path, "an HDF5 file of earlier results");
     LK_TRY(lk_row_file_begin(path, false, &f->hdf5));
     LK_TRY(lk_row_file_note(f->hdf5, LK_WHOLE_FILE, "format", &(lk_words){&format, 1}));

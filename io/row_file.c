@@ -1,5 +1,6 @@
 #include "io/row_file.h"
 
+#include "io/file_kind.h"
 #include "io/hdf5.h"
 
 #include <errno.h>
@@ -29,6 +30,9 @@ lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file)
 {
     lk_path real; /* a symbolic link stays one */
     bool exists = realpath(path, real.text) != NULL;
+    if (exists && extend && lk_file_has_results(path))
+        return lk_fail(LK_INVALID,
+                       "%s holds results, which the next ones replace; choose another file", path);
     LK_TRY(exists && extend ? check_extensible(path) : LK_OK);
     lk_draft draft;
     LK_TRY(lk_draft_begin(&draft, exists ? real.text : path));

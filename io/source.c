@@ -1,5 +1,6 @@
 #include "io/source.h"
 
+#include "io/classes.h"
 #include "io/pattern.h"
 #include "io/table.h"
 
@@ -252,9 +253,23 @@ lk_status lk_source_classes(lk_region *region, const lk_source *source, lk_tree 
     return LK_OK;
 }
 
+lk_status lk_source_check_classes_are_known(const lk_source *source)
+{
+    return lk_classes_check_named(source->table, true) == LK_OK
+               ? LK_OK
+               : lk_tree_fail(source->spec, "field '%s': %s", source->spec->key,
+                              lk_error_message());
+}
+
 lk_status lk_source_default_classes(lk_region *region, lk_tree *spec, const lk_tree *classes)
 {
-    if (!spec || !classes || lk_tree_get(spec, "classes"))
+    const lk_tree *own = lk_tree_get(spec, "classes");
+    if (own && classes && !same_words(own, classes))
+        return lk_tree_fail(own,
+                            "field '%s' lists other `classes` than it does for training; leave "
+                            "them out here, as they are matched by name",
+                            spec->key);
+    if (!spec || !classes || own)
         return LK_OK;
     lk_tree *names = lk_tree_copy(region, spec), *copy = lk_tree_copy(region, classes);
     if (!names || !copy)

@@ -45,6 +45,9 @@ void lk_source_close(lk_source *source);
 /* Its key `classes`, or else what its files say in that form, or NULL. */
 lk_status lk_source_classes(lk_region *region, const lk_source *source, lk_tree **classes);
 
+/* For data other than the training set, once that has given it its `classes`. */
+lk_status lk_source_check_classes_are_known(const lk_source *source);
+
 /* Gives a spec that key, unless it has one. Either may be NULL. */
 lk_status lk_source_default_classes(lk_region *region, lk_tree *spec, const lk_tree *classes);
 

@@ -208,7 +208,8 @@ lk_status lk_table_open(const lk_tree *spec, lk_data_table **table)
     LK_TRY(names->count ? LK_OK : add_shards(t, names->text));
     t->name = lk_region_format(&t->region, "%s%s", lk_tree_at(names, 0)->text,
                                names->count > 1 ? ", ..." : "");
-    return t->name ? lay_out(t) : LK_NO_MEMORY;
+    LK_TRY(t->name ? lk_classes_check_named(t, false) : LK_NO_MEMORY);
+    return lay_out(t);
 }
 
 void lk_table_release(lk_data_table *t)

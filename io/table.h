@@ -38,6 +38,7 @@ typedef struct lk_class_set {
     int64_t place;
     const char *column;
     lk_words names;
+    int64_t shards;  /* that name them */
     int64_t allowed; /* the names from here on are in the files, but not in the job */
 } lk_class_set;
 

@@ -2,6 +2,23 @@
  * reads it. What is masked or comes from a layer only a graph can check. */
 #include "nn/metric.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+lk_text lk_class_rule_text(const lk_class_rule *rule)
+{
+    lk_text out;
+    if (rule->soft)
+        snprintf(out.text, sizeof out.text,
+                 "1 for yes and %" PRId64
+                 " for no; a source's `subtract` shifts labels, and a loss's "
+                 "`mask` leaves some out",
+                 rule->ignored);
+    else
+        snprintf(out.text, sizeof out.text, "whole numbers from 0 to %" PRId64, rule->classes - 1);
+    return out;
+}
+
 static void note_use(lk_trace *t, lk_class_use use, bool plain)
 {
     lk_model *m = t->model;

@@ -81,6 +81,9 @@ static inline bool lk_is_class(const lk_class_rule *rule, double value)
            value == (double)rule->ignored || (rule->soft && value - floor(value) != 0);
 }
 
+/* Reads on from "must hold". */
+lk_text lk_class_rule_text(const lk_class_rule *rule);
+
 /* The same of values that the host cannot judge, as they are masked or come from a layer. */
 typedef struct lk_class_check {
     lk_signal signal;

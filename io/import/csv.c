@@ -58,6 +58,17 @@ static const char *cell_text(const conversion *c, int64_t index)
     return c->record.cells.items[c->file->places[index]];
 }
 
+/* A number of --fill has a decimal point, and tells nothing about the file's marks. */
+static lk_cell read_cell(const conversion *c, int64_t index)
+{
+    const char *text = cell_text(c, index);
+    if (text != c->columns[index].fill)
+        return lk_cell_read(text, c->decimal);
+    lk_cell cell = lk_cell_read(text, '.');
+    cell.decimal = 0;
+    return cell;
+}
+
 /* Under --label, None and NA are classes like any other. */
 static bool is_missing(const column *col, const char *text)
 {
@@ -109,7 +120,7 @@ static lk_status survey_cell(conversion *c, int64_t index)
 {
     column *col = &c->columns[index];
     const char *text = cell_text(c, index);
-    lk_cell cell = lk_cell_read(text, c->decimal);
+    lk_cell cell = read_cell(c, index);
     if (cell.kind != LK_CELL_NUMBER && is_missing(col, text)) {
         col->missing++;
         return LK_OK;
@@ -173,7 +184,7 @@ static lk_status read_value(const conversion *c, int64_t index, lk_cell *cell)
 {
     const column *col = &c->columns[index];
     const char *text = cell_text(c, index);
-    *cell = lk_cell_read(col->has_classes ? "" : text, c->decimal);
+    *cell = col->has_classes ? lk_cell_read("", 0) : read_cell(c, index);
     if (!col->has_classes || is_missing(col, text))
         return cell->doubtful ? settle_doubt(c, index, cell) : LK_OK;
     const char **found =
@@ -237,6 +248,25 @@ static void forget_previous(conversion *c)
     }
 }
 
+/* Whoever fills cells wants a series to keep its gaps. */
+static lk_status visit_empty_rows(conversion *c, lk_status (*visit)(conversion *))
+{
+    lk_record next = c->record;
+    if (!next.empty_before || !c->im->options->fills.count ||
+        next.line == c->file->layout.first_line)
+        return LK_OK;
+    c->record.cells.items = lk_alloc(next.cells.count, sizeof(const char *));
+    lk_status status = c->record.cells.items ? LK_OK : LK_NO_MEMORY;
+    for (int64_t row = 0; status == LK_OK && row < next.empty_before; row++) {
+        LK_EACH (cell, c->record.cells.items, next.cells.count)
+            *cell = "";
+        status = visit_completed(c, visit);
+    }
+    free(c->record.cells.items);
+    c->record = next;
+    return status;
+}
+
 static lk_status visit_record(conversion *c, lk_status (*visit)(conversion *))
 {
     const lk_csv_layout *layout = &c->file->layout;
@@ -251,6 +281,7 @@ static lk_status visit_record(conversion *c, lk_status (*visit)(conversion *))
                        "%s:%" PRId64 ": this row has %" PRId64
                        " cell%s, but the others have %" PRId64,
                        c->file->path, c->record.line, cells, cells > 1 ? "s" : "", layout->width);
+    LK_TRY(visit_empty_rows(c, visit));
     return visit_completed(c, visit);
 }
 

@@ -9,7 +9,8 @@
 typedef struct lk_record {
     lk_words cells; /* none at the end of the file */
     int64_t line;
-    bool is_comment; /* it begins with a # that is not quoted */
+    bool is_comment;      /* it begins with a # that is not quoted */
+    int64_t empty_before; /* the records of as many cells that were dropped just before it */
 } lk_record;
 
 typedef struct lk_records lk_records;

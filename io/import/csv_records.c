@@ -162,6 +162,7 @@ static bool cut_cells(lk_records *r, lk_record *record)
 lk_status lk_records_next(lk_records *r, lk_record *record)
 {
     int byte = 0;
+    int64_t width = 0, alike = 0;
     do {
         r->size = r->cell_count = 0;
         record->line = r->line;
@@ -169,7 +170,10 @@ lk_status lk_records_next(lk_records *r, lk_record *record)
         record->is_comment = byte == '#';
         for (byte = read_cell(r, byte); byte != END && byte != '\n';)
             byte = read_cell(r, next_byte(r));
+        alike = r->cell_count == width ? alike + 1 : 0;
+        width = r->cell_count;
     } while (!cut_cells(r, record) && byte != END);
+    record->empty_before = alike;
     return r->status;
 }
 

@@ -128,3 +128,71 @@ def test_a_class_may_look_like_a_source():
     train("run", *sets(f"data.train.y={{source: 'train.h5:/y', classes: {names}}}"))
     job = yaml.safe_load(read_hdf5(CHECKPOINT)["job"])
     assert job["data"]["train"]["y"]["classes"] == names
+
+
+def write_job_on(source, **keys):
+    write_job(**keys)
+    job = yaml.safe_load(Path("job.yaml").read_text())
+    columns = {"x": "size", "y": "kind"}
+    job["data"] = {"train": {f: {"source": source, "columns": c} for f, c in columns.items()}}
+    Path("job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+
+
+def test_names_are_not_taken_for_plain_numbers():
+    table("plain", ["1,red,0", "2,red,1", "3,red,2"])
+    table("named", ["2,red,1", "3,red,2"], "--label=kind")
+    write_job_on("plain.h5:/t")
+    train("run")
+    message = failure("eval", CHECKPOINT, *data("named"))
+    assert "classes such as '1', but the training data has only numbers" in message
+    listed = "--data=y={source: 'named.h5:/t', columns: kind, classes: [0, 1, 2]}"
+    plain = [
+        f"--data={f}={{source: 'plain.h5:/t', columns: {c}, rows: '1:'}}"
+        for f, c in (("x", "size"), ("y", "kind"))
+    ]
+    assert evaluate(CHECKPOINT, data("named")[0], listed) == evaluate(CHECKPOINT, *plain)
+
+    write_job_on(["named.h5:/t", "plain.h5:/t"])
+    assert "some of its pieces have only numbers" in failure("train", "job.yaml")
+
+
+def test_true_as_a_number_is_not_taken_for_a_class():
+    table("all", ["1,red,False", "2,red,Maybe", "3,red,True"], "--label=kind")
+    table("flags", ["1,red,False", "3,red,True"])
+    write_job_on("all.h5:/t")
+    train("run")
+    assert "such as 'True'; import it with --label" in failure("eval", CHECKPOINT, *data("flags"))
+
+
+def test_other_data_cannot_have_a_list_of_its_own(trained):
+    other = sets("data.validation.y.classes=[cat, bee, ant]")
+    assert "other `classes` than it does for training" in failure("train", "job.yaml", *other)
+
+
+def test_names_of_columns_leave_one_hot_rows_alone():
+    x = np.eye(3)
+    write_job({"x": x, "y": x}, losses=[{"type": "mse", "target": "y"}], metrics=[])
+    train("unnamed")
+    for name, classes in (("train", "abc"), ("validation", "cba")):
+        with h5py.File(f"{name}.h5", "r+") as file:
+            file["y"].attrs["classes"] = list(classes)
+    train("run")
+    assert evaluate(CHECKPOINT) == evaluate("unnamed/latest.h5")
+
+
+def test_a_head_of_another_width_is_not_named():
+    table("all", ROWS)
+    write_job_on("all.h5:/t", layers=[{"type": "dense", "units": 4}])
+    train("run")
+    lockstep("predict", CHECKPOINT, data("all")[0], "--output", "out.h5")
+    with h5py.File("out.h5") as file:
+        assert "classes" not in file["output"].attrs
+
+
+@pytest.mark.repeat
+def test_more_names_than_a_checkpoint_could_hold_are_refused():
+    rows = (",".join([f"n{i}"] * 17) for i in range(60_000))
+    table("all", rows, header=",".join(f"{letter}_" for letter in "abcdefghijklmnopq"))
+    write_job(losses=["mean"], metrics=[])
+    words = sets("data={train: {x: 'all.h5:/t'}}")
+    assert "with the names of its classes" in failure("train", "job.yaml", *words)

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from harness import failure, lockstep, snapshot
+from harness import failure, lockstep, read_hdf5, snapshot
 from sources import assert_reads
 
 CLEAN = 'größe,n,kind,wild\n5.5,3,cat,True\n-1E-3,1200,"a ""b"", c",False\n7,0,cat,true\n'
@@ -179,3 +179,22 @@ def test_missing_values(flags, n, kind, classes):
 )
 def test_what_cannot_be_completed(content, flag, cause):
     assert cause in failure(*words_for(content), flag, "--to=out.h5:/t")
+
+
+def filled(text, *flags):
+    Path("f.csv").write_text(text)
+    Path("f.h5").unlink(missing_ok=True)
+    lockstep("import", "csv", "f.csv", "--to", "f.h5:/t", *flags)
+    return read_hdf5("f.h5")["t"].tolist()
+
+
+def test_a_fill_has_a_decimal_point_whatever_the_file_has():
+    text = "price;mass\n1.234;2\n12.500;\n"
+    assert filled(text, "--decimal=,", "--fill=mass=2.125") == [[1234, 2], [12500, 2.125]]
+    words = ["import", "csv", "f.csv", "--to", "g.h5:/t", "--fill=mass=2.5"]
+    assert "could mark decimals or thousands" in failure(*words)
+
+
+def test_a_series_that_is_filled_keeps_its_empty_rows():
+    assert filled('level\n1\n""\n\n4\n\n', "--fill=previous") == [[1], [1], [1], [4]]
+    assert filled("a,b\n\n1,2\n,\n5,6\n\n7,8\n,\n", "--fill=0") == [[1, 2], [0, 0], [5, 6], [7, 8]]

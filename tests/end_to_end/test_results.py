@@ -143,3 +143,17 @@ def test_paths_are_relative_to_the_folder_of_rank_0():
     want = predictions("--data=x=train.h5:/x")[0]["output"]
     got = predictions("--data=x=train.h5:/x", ranks=2, each="[ $rank = 0 ] || cd elsewhere")
     np.testing.assert_allclose(got[0]["output"], want, rtol=1e-9)
+
+
+def test_names_are_no_formulas():
+    write_job(train={"epochs": 30})
+    train("run", *sets("data.train.y={source: 'train.h5:/y', classes: ['=1+1', '+ve', '-1']}"))
+    assert set(predictions("--data", "x=train.h5:/x")[1]["class"]) == {"'=1+1", "'+ve", "-1"}
+
+
+def test_nothing_is_imported_into_results():
+    write_job()
+    train("run")
+    predictions()
+    np.save("mine.npy", np.arange(3))
+    assert "holds results" in failure("import", "npy", "mine.npy", "--to", "o.h5:/mine")

@@ -17,6 +17,7 @@ from harness import (
     command,
     evaluate,
     failure,
+    lockstep,
     logged,
     read_hdf5,
     result,
@@ -56,6 +57,14 @@ def test_a_flipped_bit_is_either_noticed_or_harmless():
             got, want = (read_hdf5(f"{run}/latest.h5", "parameters") for run in ("run", "whole"))
             assert_same_bits(got, want)
     assert statuses == {0, 1}
+
+
+def test_summary_does_not_read_the_heap():
+    write_job()
+    train("run")
+    checkpoint = Path("run/latest.h5")
+    checkpoint.write_bytes(checkpoint.read_bytes().replace(b"GCOL", b"XXXX"))
+    assert json.loads(lockstep("summary", checkpoint, "--json").stdout)["step"] == 12
 
 
 def edit_job(checkpoint, **sections):
