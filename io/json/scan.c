@@ -70,7 +70,7 @@ static int32_t take_escape(lk_scanner *s)
     int32_t code = letter ? meanings[letter - letters] : escaped_unit(s->at);
     if (code < 0) {
         lk_scan_fail(s, "a valid escape");
-        return REPLACEMENT;
+        return '\\'; /* there may be room for no more */
     }
     s->at += letter ? 2 : UNIT;
     int32_t low = code >> 10 == 0xD800 >> 10 ? escaped_unit(s->at) : -1;
