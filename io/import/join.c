@@ -31,6 +31,10 @@ static lk_status open_part(joining *j, int index)
         lk_shape_size(&header->shape) > LK_MAX_ELEMENTS)
         return lk_fail(LK_INVALID, "%s claims the shape %s, which cannot be", stream->name,
                        lk_shape_text(header->shape).text);
+    enum { BEST_GZIP_RATIO = 1032 }; /* so a damaged header costs no memory and no disk */
+    if (!j->member && stream->size > 0 &&
+        lk_shape_size(&header->shape) > BEST_GZIP_RATIO * stream->size)
+        return lk_fail(LK_INVALID, "%s %s", stream->name, truncated);
     if (header->shape.rank == 0 && j->im->count > 1)
         header->shape = LK_SHAPE(1);
     return LK_OK;

@@ -101,3 +101,14 @@ def test_bad_destination_is_named_and_nothing_changes(to, cause):
     before = snapshot(".")
     assert cause in failure(*words)
     assert snapshot(".") == before
+
+
+def test_a_header_that_claims_terabytes_is_refused_at_once():
+    Path("big.idx").write_bytes(bytes.fromhex("00000e02 00001000 7fffffff"))
+    assert "is truncated" in failure("import", "idx", "big.idx", "--to", "big.h5:/x")
+
+
+def test_the_most_that_gzip_can_pack_is_not_taken_for_truncated():
+    Path("zeros.gz").write_bytes(gzip.compress(bytes.fromhex("00000801 04000000") + bytes(2**26)))
+    lockstep("import", "idx", "zeros.gz", "--to", "zeros.h5:/x")
+    assert read_hdf5("zeros.h5")["x"].shape == (2**26,)

@@ -40,6 +40,8 @@ def test_a_flipped_bit_is_either_noticed_or_harmless():
     heap = sound.index(b"GCOL")  # which has no checksum
     dice = np.random.default_rng(0)
     places = [heap + 9, heap + 25, *dice.integers(len(sound), size=60)]
+    Path("leaks").write_text("leak:libhdf5\n")  # of a header whose checksum fails
+    env = os.environ | ALONE | {"LSAN_OPTIONS": "suppressions=leaks"}
     statuses = set()
     for place in range(len(sound)) if os.environ.get("LOCKSTEP_TEST_FLIPS") == "all" else places:
         shutil.rmtree("run", ignore_errors=True)
@@ -48,7 +50,7 @@ def test_a_flipped_bit_is_either_noticed_or_harmless():
         damaged[place] ^= 8 if place in places[:2] else 1 << dice.integers(8)
         Path("run/checkpoints/step-00000001.h5").write_bytes(damaged)
         done = subprocess.run(
-            command(*TRAIN), env=os.environ | ALONE, capture_output=True, timeout=60, check=False
+            command(*TRAIN), env=env, capture_output=True, timeout=60, check=False
         )
         statuses.add(done.returncode)
         if done.returncode:
