@@ -41,7 +41,7 @@ lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk
     *w = (lk_row_writer){im->file, im->datasets++, shape.rank ? shape.dims[0] : 1,
                          .row_bytes = lk_shape_size(&row) * lk_dtypes[dtype].size};
     w->room = lk_most(1, lk_least(w->rows, LK_IMPORT_BLOCK_BYTES / w->row_bytes));
-    w->block = lk_region_alloc(region, w->room, w->row_bytes);
+    w->block = lk_region_alloc(region, w->rows ? w->room : 0, w->row_bytes);
     return w->block ? LK_OK : LK_NO_MEMORY;
 }
 

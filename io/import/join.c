@@ -123,7 +123,7 @@ static lk_status copy_part(joining *j, int index)
         LK_TRY(lk_writer_advance(w, count));
         LK_TRY(lk_import_progress(j->im, w->written, w->rows));
     }
-    LK_TRY(lk_stream_read(stream, j->stored, 1, &more)); /* which also checks a checksum */
+    LK_TRY(lk_stream_read(stream, &(char){0}, 1, &more)); /* which also checks a checksum */
     lk_stream_close(stream);
     return more ? lk_fail(LK_INVALID, "%s goes on after the last example that its header promises",
                           stream->name)
@@ -136,7 +136,8 @@ static lk_status join(joining *j, const char *name)
     LK_TRY(measure(j, &shape));
     lk_dtype dtype = j->headers->dtype == LK_F16 ? LK_F32 : j->headers->dtype;
     LK_TRY(lk_import_add(j->im, &j->region, name, dtype, shape, &j->writer));
-    if (!(j->stored = lk_region_alloc(&j->region, j->writer.room, j->writer.row_bytes)))
+    if (!(j->stored = lk_region_alloc(&j->region, j->writer.rows ? j->writer.room : 0,
+                                      j->writer.row_bytes)))
         return LK_NO_MEMORY;
     for (int i = 0; i < j->im->count; i++)
         LK_TRY(copy_part(j, i));

@@ -1,12 +1,13 @@
 """import idx copies exactly, and a failure leaves the destination as it was."""
 
 import gzip
+import resource
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import assert_same_bits, failure, lockstep, read_hdf5, snapshot, write_hdf5
+from harness import BINARY, assert_same_bits, failure, lockstep, read_hdf5, snapshot, write_hdf5
 
 TYPE_CODES = {"u1": 8, "i1": 9, "i2": 11, "i4": 12, "f4": 13, "f8": 14}
 
@@ -112,3 +113,14 @@ def test_the_most_that_gzip_can_pack_is_not_taken_for_truncated():
     Path("zeros.gz").write_bytes(gzip.compress(bytes.fromhex("00000801 04000000") + bytes(2**26)))
     lockstep("import", "idx", "zeros.gz", "--to", "zeros.h5:/x")
     assert read_hdf5("zeros.h5")["x"].shape == (2**26,)
+
+
+def test_no_examples_take_no_memory():
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
+
+    if b"__asan_init" in BINARY.read_bytes():
+        pytest.skip("ASan cannot start with a limit on memory")
+    Path("none.idx").write_bytes(bytes.fromhex("00000e02 00000000 7fffffff"))
+    lockstep("import", "idx", "none.idx", "--to", "none.h5:/x", preexec_fn=limit_memory)
+    assert read_hdf5("none.h5")["x"].shape == (0, 2**31 - 1)
