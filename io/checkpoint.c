@@ -54,16 +54,6 @@ static lk_status array_path(lk_path *path, const char *moment, const char *name)
                   : lk_path_format(path, "/parameters/%s", name);
 }
 
-/* h5py reads one of size H5T_VARIABLE as a str. But that lies in a heap with no checksum, where one
- * wrong bit makes HDF5 crash or hang, so we read back nothing that we write so. */
-static hid_t string_type(size_t size)
-{
-    hid_t type = H5Tcopy(H5T_C_S1);
-    H5Tset_size(type, size);
-    H5Tset_cset(type, H5T_CSET_UTF8);
-    return type;
-}
-
 void lk_checkpoint_close(lk_checkpoint *checkpoint)
 {
     if (!checkpoint)
@@ -288,10 +278,12 @@ static bool write_attribute(hid_t object, const char *name, hid_t type, const vo
     return written;
 }
 
+/* A string of variable size lies in a heap with no checksum, where one wrong bit makes HDF5 crash
+ * or hang, so we read back nothing that we write so. */
 static bool write_header(hid_t file, const char *job, const lk_progress *progress)
 {
     const char *format = format_name;
-    hid_t string = string_type(H5T_VARIABLE), sized = string_type(strlen(job) + 1);
+    hid_t string = lk_hdf5_string_type(H5T_VARIABLE), sized = lk_hdf5_string_type(strlen(job) + 1);
     hid_t scalar = H5Screate(H5S_SCALAR);
     hid_t text = H5Dcreate2(file, "/job", sized, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     hid_t group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);

@@ -147,6 +147,14 @@ hid_t lk_hdf5_native_type(lk_dtype dtype)
     return types[dtype];
 }
 
+hid_t lk_hdf5_string_type(size_t size)
+{
+    hid_t type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(type, size);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    return type;
+}
+
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
 {
     size_t size = H5Tget_size(type);

@@ -54,6 +54,9 @@ herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t c
 hid_t lk_hdf5_native_type(lk_dtype dtype);
 hid_t lk_hdf5_space(const lk_shape *shape);
 
+/* UTF-8, to be closed. h5py reads one of size H5T_VARIABLE as a str. */
+hid_t lk_hdf5_string_type(size_t size);
+
 /* Finds the narrowest type for plain numbers and returns NULL, or else says what the type holds. */
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
 

@@ -79,18 +79,10 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
     return LK_OK;
 }
 
-static hid_t new_word_type(void)
-{
-    hid_t type = H5Tcopy(H5T_C_S1);
-    H5Tset_size(type, H5T_VARIABLE);
-    H5Tset_cset(type, H5T_CSET_UTF8);
-    return type;
-}
-
 lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_words *words)
 {
     LK_TRY(check_unused(file, name));
-    hid_t type = new_word_type(), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = lk_hdf5_space(&LK_SHAPE(words->count));
     hid_t dataset = H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     lk_status status =
         dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, words->items) < 0
@@ -104,7 +96,7 @@ lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_wo
 
 static lk_status read_words(lk_region *region, hid_t dataset, lk_words *words)
 {
-    hid_t type = new_word_type(), space = H5Dget_space(dataset);
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = H5Dget_space(dataset);
     int64_t count = lk_most(H5Sget_simple_extent_npoints(space), 0);
     char **items = lk_region_alloc(region, count, sizeof *items);
     lk_status status = items ? LK_OK : LK_NO_MEMORY;
@@ -132,7 +124,7 @@ lk_status lk_read_dataset_words(lk_region *region, const char *path, const char 
 
 lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
 {
-    hid_t type = new_word_type(), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = lk_hdf5_space(&LK_SHAPE(words->count));
     hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset].id;
     hid_t attribute = H5Acreate2(owner, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
     lk_status status =

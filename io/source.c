@@ -271,14 +271,10 @@ lk_status lk_source_default_classes(lk_region *region, lk_tree *spec, const lk_t
                             spec->key);
     if (!spec || !classes || own)
         return LK_OK;
-    lk_tree *names = lk_tree_copy(region, spec), *copy = lk_tree_copy(region, classes);
-    if (!names || !copy)
+    lk_tree *copy = lk_tree_copy(region, classes);
+    if (!copy)
         return LK_NO_MEMORY;
-    if (spec->kind != LK_TREE_MAP) {
-        lk_tree_replace(
-            spec, &(lk_tree){LK_TREE_MAP, .text = "", .origin = spec->origin, .line = spec->line});
-        lk_tree_append(spec, "source", names);
-    }
+    LK_TRY(spec->kind == LK_TREE_MAP ? LK_OK : lk_tree_wrap(region, spec, "source"));
     lk_tree_remove(spec, lk_tree_entry(spec, "classes")); /* a null */
     lk_tree_append(spec, "classes", copy);
     return LK_OK;
