@@ -12,8 +12,8 @@ enum {
     TILE = 512,
     TILES_IN_JOB = 64, /* also bounds the rounding error, since the rest of a sum is pairwise */
     TILES_IN_TASK = 16,
-    MAX_STREAMS = 8,
-    CACHED_ELEMENTS = 1 << 18,
+    MAX_STREAMS = 24,
+    FEW_ELEMENTS = 1 << 13, /* too few to be worth prefetching */
     LONG_ROW = 128,
     STAGGER = 9 * LK_CACHE_LINE, /* so that loads and stores are not a multiple of 4 KiB apart */
 };
@@ -34,7 +34,7 @@ typedef struct tiling {
     int64_t extents[3], tile[3], tiles[3];
     int64_t chunks; /* the jobs that share one result */
     int64_t jobs, jobs_in_task;
-    int streams[MAX_STREAMS], stream_count; /* operands that are too large for the cache */
+    int streams[MAX_STREAMS], stream_count; /* operands that are prefetched */
     int64_t tile_step;
     const lk_chaining *chains;
     slot slots[];
@@ -160,11 +160,14 @@ static void cast(const machine *m, const lk_instruction *in, void *result)
 static void aim_streams(machine *m)
 {
     const tiling *t = m->tiling;
+    const lk_program *program = &m->kernel->program;
     int64_t end = t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER];
-    int64_t next = lk_least(m->start.flat + t->tile_step, end - m->count);
-    for (int i = 0; i < t->stream_count; i++)
-        m->values[m->kernel->program.length + i] =
-            lk_element(&m->kernel->operands[t->streams[i]], next);
+    position next;
+    locate(&program->shape, lk_least(m->start.flat + t->tile_step, end - m->count), &next);
+    for (int i = 0; i < t->stream_count; i++) {
+        const lk_tensor *x = &m->kernel->operands[t->streams[i]];
+        m->values[program->length + i] = lk_element(x, offset_of(x, &next));
+    }
 }
 
 static void compute(const machine *m, const lk_instruction *in, void *result)
@@ -207,7 +210,8 @@ static void run_tile(machine *m, int64_t start, bool first_of_job)
     locate(&program->shape, start, &m->start);
     m->column = m->start.index[program->shape.rank - 1];
     m->in_one_row = m->column + m->count <= program->shape.dims[program->shape.rank - 1];
-    aim_streams(m);
+    if (m->tiling->stream_count > 0)
+        aim_streams(m);
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         const slot *s = &m->tiling->slots[i];
@@ -246,7 +250,6 @@ static void run_job(machine *m, int64_t job)
 
     int64_t end = lk_least(at[REDUCED] + TILES_IN_JOB * t->tile[REDUCED], t->extents[REDUCED]);
     for (int64_t row = at[REDUCED]; row < end; row += t->tile[REDUCED]) {
-
         m->count = size[OUTER] * lk_least(size[REDUCED], end - row) * size[INNER];
         run_tile(m, (at[OUTER] * t->extents[REDUCED] + row) * t->extents[INNER] + at[INNER],
                  row == at[REDUCED]);
@@ -371,8 +374,11 @@ static void find_streams(const lk_kernel *kernel, tiling *t)
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
         bool streams = in->action == LK_LOAD || (in->action == LK_STORE && in->overwrites < 0);
-        if (streams && t->slots[i].dense && t->stream_count < MAX_STREAMS &&
-            lk_shape_size(&program->shape) > CACHED_ELEMENTS)
+        if (!streams || t->stream_count == MAX_STREAMS ||
+            lk_shape_size(&program->shape) <= FEW_ELEMENTS)
+            continue;
+        if (t->slots[i].dense ||
+            (program->reduced == 1 && has_long_rows_apart(&kernel->operands[in->operand])))
             t->streams[t->stream_count++] = in->operand;
     }
     int64_t elements = t->tile[OUTER] * t->tile[REDUCED] * t->tile[INNER];
