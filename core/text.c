@@ -5,6 +5,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <float.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -72,6 +73,18 @@ lk_text lk_real_text(double value)
     }
     leave_plain_locale(previous);
     return out;
+}
+
+/* Any locale will do, as it both writes and reads. */
+double lk_shortened(float value)
+{
+    char text[32];
+    for (int digits = isnormal(value) ? FLT_DIG : 1; digits <= FLT_DECIMAL_DIG; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtof(text, NULL) == value && (float)strtod(text, NULL) == value)
+            return strtod(text, NULL);
+    }
+    return value;
 }
 
 static bool same_letter(char a, char b)

@@ -21,6 +21,9 @@ bool lk_parse_flag(const char *text, bool *value);
 /* The shortest decimal that reads back as `value`. */
 lk_text lk_real_text(double value);
 
+/* The number with the fewest decimal digits that rounds to the same f32. */
+double lk_shortened(float value);
+
 /* Finds what a user meant by `word` among the candidates that it is offered. */
 typedef struct lk_guess {
     const char *word;

@@ -1,7 +1,6 @@
 #include "io/result_csv.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 static void put_cell(FILE *stream, const char *text, const char *suffix)
@@ -17,14 +16,7 @@ static void put_cell(FILE *stream, const char *text, const char *suffix)
 /* With the fewest digits that give it back in its own type. */
 static void put_number(FILE *stream, double value, lk_dtype dtype)
 {
-    for (int digits = 6; dtype == LK_F32 && isnormal(value) && digits <= 9; digits++) {
-        char text[32];
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if (strtof(text, NULL) == (float)value) {
-            value = strtod(text, NULL);
-            break;
-        }
-    }
+    value = dtype == LK_F32 ? lk_shortened((float)value) : value;
     fprintf(stream, ",%s", isnan(value) ? "" : lk_real_text(value).text);
 }
 
@@ -61,7 +53,7 @@ static void put_decision(FILE *stream, const lk_results *r, int64_t row)
     lk_text number = lk_real_text((double)best);
     const char *name = best < r->classes.count ? r->classes.items[best] : number.text;
     put_cell(stream, isnan(sum) ? "" : name, "");
-    put_number(stream, r->logits.dtype == LK_F32 ? (float)(1 / sum) : 1 / sum, r->logits.dtype);
+    put_number(stream, 1 / sum, r->logits.dtype);
 }
 
 void lk_csv_put_example(FILE *stream, const lk_results *r, const lk_words *files, int64_t row)

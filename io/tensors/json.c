@@ -13,18 +13,6 @@
 
 enum { MOST_ELEMENTS = 900000 /* within what the parser takes */, MOST_BYTES = 1 << 30 };
 
-/* The shortest decimal that gives the same f32 again. */
-static double shortened(double value)
-{
-    for (int digits = 1; digits < 9; digits++) {
-        char text[32];
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if ((float)strtod(text, NULL) == (float)value)
-            return strtod(text, NULL);
-    }
-    return value;
-}
-
 void lk_print_element(const lk_tensor *x, int64_t place, FILE *file)
 {
     const void *element = lk_tensor_element(x, place);
@@ -41,7 +29,7 @@ void lk_print_element(const lk_tensor *x, int64_t place, FILE *file)
     else if (!lk_is_real(x->dtype))
         fprintf(file, "%.0f", value);
     else
-        fputs(lk_real_text(x->dtype == LK_F64 ? value : shortened(value)).text, file);
+        fputs(lk_real_text(x->dtype == LK_F64 ? value : lk_shortened((float)value)).text, file);
 }
 
 lk_status lk_json_write(const lk_tensor *x, FILE *file)

@@ -35,6 +35,18 @@ static void reals_are_written_briefly_and_read_back(void)
     }
 }
 
+static void floats_are_shortened_to_the_digits_that_they_need(void)
+{
+    assert_string_equal(lk_real_text(lk_shortened(0.1F)).text, "0.1");
+    assert_string_equal(lk_real_text(lk_shortened(0x1p-149F)).text, "1e-45");
+    assert_string_equal(lk_real_text(lk_shortened(1000.00006F)).text, "1000.00006");
+    assert_true(isnan(lk_shortened(NAN)) && lk_shortened(-INFINITY) == -INFINITY);
+    for (int exponent = -149; exponent < 127; exponent++) {
+        float value = ldexpf((float)random_integer(1, 1 << 24), exponent - 24);
+        assert_true((float)lk_shortened(value) == value);
+    }
+}
+
 static lk_text hint_for(const char *word, int rounds)
 {
     lk_guess guess = {.word = word};
@@ -64,6 +76,7 @@ int main(void)
     TEST(numbers_are_taken_whole_or_not_at_all);
     TEST(flags_are_words_in_any_case);
     TEST(reals_are_written_briefly_and_read_back);
+    TEST(floats_are_shortened_to_the_digits_that_they_need);
     TEST(a_hint_is_the_nearest_word_or_the_list);
     TEST(a_list_that_is_cut_short_says_so);
     return run_added_tests();
