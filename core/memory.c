@@ -94,6 +94,14 @@ void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size)
     return grown && count ? memcpy(grown, items, count * size) : grown;
 }
 
+int64_t lk_region_bytes(const lk_region *region)
+{
+    int64_t bytes = 0;
+    for (const struct lk_chunk *chunk = region->chunks; chunk; chunk = chunk->next)
+        bytes += (int64_t)chunk->used;
+    return bytes;
+}
+
 void lk_region_free(lk_region *region)
 {
     while (region->chunks) {

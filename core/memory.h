@@ -19,6 +19,7 @@ typedef struct lk_region {
 void *lk_region_alloc(lk_region *region, size_t count, size_t size);
 void *lk_region_copy(lk_region *region, const void *items, size_t count, size_t size);
 char *lk_region_format(lk_region *region, const char *format, ...) LK_PRINTF(2);
+int64_t lk_region_bytes(const lk_region *region); /* that it has given out */
 void lk_region_free(lk_region *region);
 
 /* Returns `items` with room for one more than `count`. The array must have grown only this way. */

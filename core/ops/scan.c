@@ -3,6 +3,7 @@
 #include "core/ops.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef lk_scan_body scan;
@@ -218,10 +219,10 @@ static void build_backward_loop(lk_graph *g, const scan *s, lk_value dy, adjoint
             adjoints[id].total = sum_over_steps(g, adjoints[id].step);
 }
 
-static void scan_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+static void differentiate_scan(lk_graph *g, lk_value y, lk_value dy, adjoint *adjoints,
+                               lk_value *dx)
 {
     const scan *s = y->record;
-    adjoint *adjoints = lk_graph_alloc(g, y->id, sizeof *adjoints);
     begin_loop(g, s->loop->steps, !s->loop->reverse);
     const lk_loop *backward = g->loop;
     if (!backward)
@@ -239,6 +240,17 @@ static void scan_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
         dx[i] = adjoints[y->inputs[i]->id].total;
         adjoints[y->inputs[i]->id].total = NULL; /* an input may be listed again */
     }
+}
+
+/* The adjoints are as many as the graph's nodes, so it must not keep those of every scan. */
+static void scan_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    adjoint *adjoints = lk_alloc(y->id, sizeof *adjoints);
+    if (adjoints)
+        differentiate_scan(g, y, dy, adjoints, dx);
+    else
+        g->status = LK_NO_MEMORY;
+    free(adjoints);
 }
 
 /* A scan's inputs are its initial states, and all that its body takes from outside the loop. */

@@ -206,6 +206,27 @@ static void a_weights_gradient_is_one_product(void)
     assert_int_equal(cost_of(&recurrences[0], steps, 2).products, layers * (2 * steps + 1));
 }
 
+static int64_t graph_bytes_of_a_stack(int layers)
+{
+    rig r = rig_open(1);
+    lk_value start = random_input(&r, LK_SHAPE(2, WIDTH)), gradient = NULL;
+    lk_value x = random_input(&r, LK_SHAPE(4, 2, WIDTH));
+    trial t = {&recurrences[1], .steps = 4, .in = {x}};
+    for (int i = 0; i < layers; i++)
+        t.in[SEQUENCE] = scanned(r.g, &t, (lk_value[]){start, start});
+    rig_keep_gradients(&r, lk_total(r.g, t.in[SEQUENCE]), &x, 1, &gradient);
+    assert_ok(r.g->status);
+    int64_t bytes = lk_region_bytes(&r.g->region);
+    rig_close(&r);
+    return bytes;
+}
+
+static void a_graph_grows_in_proportion_to_its_scans(void)
+{
+    int64_t few = graph_bytes_of_a_stack(32);
+    assert_in_range(graph_bytes_of_a_stack(8 * 32), 7 * few, 9 * few);
+}
+
 static void a_scan_that_nothing_reads_does_not_run(void)
 {
     rig r = rig_open(1);
@@ -264,6 +285,7 @@ int main(void)
         add_row_test(only_memory_grows_with_the_length, row, "cost", row->name);
     }
     TEST(a_weights_gradient_is_one_product);
+    TEST(a_graph_grows_in_proportion_to_its_scans);
     TEST(a_scan_that_nothing_reads_does_not_run);
     TEST(bad_scans_are_refused);
     return run_added_tests();
