@@ -8,12 +8,10 @@
 
 /* Resident bytes, as measured on Debian 12. */
 enum {
-    PROGRAM_BYTES = 20000000, /* with its libraries */
-    MPI_BYTES = 10000000,     /* Open MPI on one node */
-    WRITER_BYTES = 1000000,   /* the thread that saves, and the code that only it runs */
-    NODE_BYTES = 430,         /* of a graph, while it is planned */
-    OPERAND_BYTES = 340,      /* of a plan, with their part of its kernels */
-    INSTRUCTION_BYTES = 135,
+    PROGRAM_BYTES = 20000000,  /* with its libraries */
+    MPI_BYTES = 10000000,      /* Open MPI on one node */
+    WRITER_BYTES = 1000000,    /* the thread that saves, and the code that only it runs */
+    NODE_BYTES = 430,          /* of a graph, while it is planned */
     ARRAY_BYTES = 500,         /* a dataset's header in a checkpoint, */
     CACHED_ARRAY_BYTES = 6000, /* and in HDF5's cache, */
     MOST_CACHED_ARRAYS = 7000, /* until that is full */
@@ -54,10 +52,7 @@ static lk_graph new_graph(const rehearsal *r)
 static void weigh_plan(lk_device *device, lk_routine *routine)
 {
     rehearsal *r = (rehearsal *)device->backend;
-    r->plan_bytes = 0;
-    LK_EACH (kernel, routine->kernels, routine->count)
-        r->plan_bytes += (int64_t)OPERAND_BYTES * kernel->operand_count +
-                         (int64_t)INSTRUCTION_BYTES * kernel->program.length;
+    r->plan_bytes = lk_region_bytes(&routine->region);
 }
 
 /* Training keeps `variants` plans like this graph's: none of the one that it starts with. */
@@ -275,7 +270,7 @@ static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
         {"batches", .bytes = r->batch_bytes},
         {"decoding", .bytes = decoding},
         {"program", .bytes = PROGRAM_BYTES + (r->ranks > 1 ? MPI_BYTES : 0)},
-        {"plans", .bytes = (double)r->planning_bytes},
+        {"plans", .bytes = (double)(lk_region_bytes(&model->region) + r->planning_bytes)},
         {"data", (double)r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
         {"neighbours", (r->ranks - 1) * window, .holder = LK_HELD_BY_NEIGHBOURS},
         {"initializing", initializing, .holder = LK_HELD_BY_RANK_0},
