@@ -20,7 +20,7 @@ import yaml
 BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 MPIRUN = shutil.which(os.environ.get("LOCKSTEP_MPIRUN", "mpirun"))
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
-STAND_IN = os.environ.get("LOCKSTEP_STAND_IN")
+MOCK = os.environ.get("LOCKSTEP_MOCK")
 PACKAGES = Path(__file__).resolve().parents[2] / "build-packages"
 DTYPES = ["f64", "f32", "bf16", "f16"]
 ENDLESS = {"steps": 10**9, "validate_every": 10**9}
@@ -103,12 +103,12 @@ def only_error(done):
 
 
 def gpu(**settings):
-    """Options for a command that is to run on the stand-in."""
-    if not STAND_IN:
-        pytest.skip("the stand-in GPU needs the CUDA toolkit, cuDNN, NCCL and g++")
+    """Options for a command that is to run on the mock."""
+    if not MOCK:
+        pytest.skip("the mock GPU needs the CUDA toolkit, cuDNN, NCCL and g++")
     Path("report").unlink(missing_ok=True)
-    env = {f"STAND_IN_{name.upper()}": str(value) for name, value in settings.items()}
-    env |= {"LOCKSTEP_NVIDIA_LIBRARY": STAND_IN, "STAND_IN_REPORT": "report"}
+    env = {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
+    env |= {"LOCKSTEP_NVIDIA_LIBRARY": MOCK, "MOCK_REPORT": "report"}
     return {"device": "cuda", "env": env}
 
 

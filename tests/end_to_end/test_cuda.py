@@ -1,4 +1,4 @@
-"""The CUDA back end and NCCL, on the stand-in GPU of tests/stand_in. Tests with any_gpu in
+"""The CUDA back end and NCCL, on the mock GPU of tests/mock. Tests with any_gpu in
 their names run on a real one if LOCKSTEP_TEST_DEVICE is cuda."""
 
 import json
@@ -77,7 +77,7 @@ def test_further_steps_only_replay_graphs():
     assert long["bytes_left_in_use"] == 0
 
 
-def test_plain_kernels_stand_in_for_libraries_that_decline():
+def test_plain_kernels_replace_libraries_that_decline():
     write_convolutional_job(dtype="f32")
     train("cpu", device="cpu")
     train("plain", **gpu(declines=1))
@@ -160,7 +160,7 @@ def test_a_rank_that_freezes_in_a_sum_is_named():
 
 def test_one_rank_without_memory_ends_all():
     write_job(layers=[{"type": "dense", "units": 4000, "repeat": 2}, {"type": "dense", "units": 3}])
-    small = "[ $rank = 0 ] || export STAND_IN_BYTES=200000000"
+    small = "[ $rank = 0 ] || export MOCK_BYTES=200000000"
     message = failure("train", "job.yaml", status=1, ranks=2, each=small, **gpu(gpus=2))
     assert "out of memory" in message
     assert "on rank 1" in message
@@ -197,12 +197,12 @@ def test_kernels_are_cached_and_a_damaged_entry_is_compiled_again():
 
 def test_auto_takes_a_gpu_if_there_is_one():
     write_job(train={"steps": 1})
-    assert "Stand-in" in train("with", **gpu() | {"device": "auto"}).stderr
+    assert "Mock" in train("with", **gpu() | {"device": "auto"}).stderr
     assert "CPU thread" in train("without", **gpu(gpus=0) | {"device": "auto"}).stderr
     assert "sees no GPU" in failure("train", "job.yaml", **gpu(gpus=0))
 
 
 def test_doctor_sums_through_nccl():
     said = lockstep("doctor", ranks=2, **gpu(gpus=2)).stdout
-    assert re.search(r"Rank +1 on .*Stand-in 1", said)
+    assert re.search(r"Rank +1 on .*Mock 1", said)
     assert re.search(r"All-reduce +correct; .* through NCCL", said)

@@ -1,6 +1,6 @@
 /* The driver's devices and memory. Device memory is out of the host's reach except to queued work,
  * and starts as NaN. */
-#include "tests/stand_in/stand_in.h"
+#include "tests/mock/mock.h"
 
 #include "core/half.h"
 
@@ -22,9 +22,9 @@ static int gpu_in_use;
 
 struct counts counts;
 
-void stand_in_abort(const char *condition, const char *file, int line)
+void mock_abort(const char *condition, const char *file, int line)
 {
-    fprintf(stderr, "%s:%d: the stand-in GPU requires %s\n", file, line, condition);
+    fprintf(stderr, "%s:%d: the mock GPU requires %s\n", file, line, condition);
     abort();
 }
 
@@ -43,7 +43,7 @@ long setting(const char *name, long otherwise)
 
 __attribute__((destructor)) static void report(void)
 {
-    const char *path = getenv("STAND_IN_REPORT");
+    const char *path = getenv("MOCK_REPORT");
     FILE *file = path ? fopen(path, "a") : NULL;
     if (!file)
         return;
@@ -72,7 +72,7 @@ void write_real(void *data, lk_dtype dtype, int64_t index, double value)
 
 static int identity_of(CUdevice gpu)
 {
-    const char *gpus = getenv("STAND_IN_GPUS");
+    const char *gpus = getenv("MOCK_GPUS");
     return 1 + (gpus && strcmp(gpus, "own") == 0 ? (int)setting("OMPI_COMM_WORLD_RANK", 0) : gpu);
 }
 
@@ -84,7 +84,7 @@ int current_gpu_identity(void)
 CUresult cuInit(unsigned flags)
 {
     REQUIRE(flags == 0);
-    return setting("STAND_IN_GPUS", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+    return setting("MOCK_GPUS", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuDriverGetVersion(int *version)
@@ -101,20 +101,20 @@ CUresult cuGetErrorString(CUresult error, const char **text)
 
 CUresult cuDeviceGetCount(int *count)
 {
-    *count = (int)setting("STAND_IN_GPUS", 1);
+    *count = (int)setting("MOCK_GPUS", 1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *gpu, int number)
 {
-    REQUIRE(number >= 0 && number < setting("STAND_IN_GPUS", 1));
+    REQUIRE(number >= 0 && number < setting("MOCK_GPUS", 1));
     *gpu = number;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice gpu)
 {
-    snprintf(name, size, "Stand-in %d", gpu);
+    snprintf(name, size, "Mock %d", gpu);
     return CUDA_SUCCESS;
 }
 
@@ -137,7 +137,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice gpu)
 {
     (void)gpu;
-    *bytes = setting("STAND_IN_BYTES", 4L << 30);
+    *bytes = setting("MOCK_BYTES", 4L << 30);
     return CUDA_SUCCESS;
 }
 

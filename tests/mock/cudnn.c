@@ -2,7 +2,7 @@
  * through the real library, which checks them without a GPU. Of the three engines that the
  * heuristic proposes, the first is not deterministic and the second uses tensor cores. For
  * attention it proposes none. */
-#include "tests/stand_in/stand_in.h"
+#include "tests/mock/mock.h"
 
 #include <cudnn.h>
 #include <dlfcn.h>
@@ -141,7 +141,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t source,
     *count = 1;
     if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
         descriptor *graph = part(d, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
-        *count = getenv("STAND_IN_DECLINES") || !is_convolution(graph) ? 0 : ENGINES;
+        *count = getenv("MOCK_DECLINES") || !is_convolution(graph) ? 0 : ENGINES;
         REQUIRE(type == CUDNN_TYPE_BACKEND_DESCRIPTOR && room >= *count);
         for (int i = 0; i < *count; i++)
             *parts[i] = (descriptor){parts[i]->type, .final = true, .engine = i, .graph = graph};

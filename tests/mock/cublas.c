@@ -1,6 +1,6 @@
 /* cuBLASLt's product by its definition, in column order, from descriptors that the real library
  * keeps. */
-#include "tests/stand_in/stand_in.h"
+#include "tests/mock/mock.h"
 
 #include <cublasLt.h>
 #include <stdlib.h>
@@ -99,7 +99,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
             alignment);
         results->algo.data[i] = alignment;
     }
-    *found = !getenv("STAND_IN_DECLINES");
+    *found = !getenv("MOCK_DECLINES");
     return *found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 

@@ -1,4 +1,4 @@
-# The stand-in for a GPU; see stand_in.h. It needs NVIDIA's libraries, and a C++ compiler to run.
+# The mock for a GPU; see mock.h. It needs NVIDIA's libraries, and a C++ compiler to run.
 
 if(NOT LOCKSTEP_CUDA_INCLUDE_DIRS)
   return()
@@ -12,14 +12,14 @@ if(NOT (HOST_CXX_COMPILER AND CUDNN_LIBRARY AND NCCL_LIBRARY AND NCCL_INCLUDE_DI
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(gpu_stand_in SHARED ${sources} ${PROJECT_SOURCE_DIR}/core/tensor.c)
-target_include_directories(gpu_stand_in PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(gpu_stand_in SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
-target_compile_definitions(gpu_stand_in PRIVATE
+add_library(gpu_mock SHARED ${sources} ${PROJECT_SOURCE_DIR}/core/tensor.c)
+target_include_directories(gpu_mock PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(gpu_mock SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
+target_compile_definitions(gpu_mock PRIVATE
   _GNU_SOURCE HOST_COMPILER="${HOST_CXX_COMPILER}" HOST_PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/host.cuh")
-target_compile_options(gpu_stand_in PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+target_compile_options(gpu_mock PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
-# What the stand-in does not define is found in the real libraries behind it.
-target_link_options(gpu_stand_in PRIVATE LINKER:--no-as-needed LINKER:-Bsymbolic-functions)
-target_link_libraries(gpu_stand_in PRIVATE
+# What the mock does not define is found in the real libraries behind it.
+target_link_options(gpu_mock PRIVATE LINKER:--no-as-needed LINKER:-Bsymbolic-functions)
+target_link_libraries(gpu_mock PRIVATE
   ${CUDA_nvrtc_LIBRARY} ${CUDA_cublasLt_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY} MPI::MPI_C ${CMAKE_DL_LIBS} m)

@@ -1,6 +1,6 @@
 /* Generated kernels. The real NVRTC compiles each module for the GPU, and must accept it; what it
  * hands back is the same text compiled for the host, with a trap on any misaligned packet. */
-#include "tests/stand_in/stand_in.h"
+#include "tests/mock/mock.h"
 
 #include "core/kernel.h"
 

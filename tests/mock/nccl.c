@@ -1,6 +1,6 @@
 /* NCCL over MPI. It insists on what the real one needs: one id, a GPU for each rank, and the same
  * operations in the same order everywhere. */
-#include "tests/stand_in/stand_in.h"
+#include "tests/mock/mock.h"
 
 #include <mpi.h>
 #include <nccl.h>
@@ -63,8 +63,8 @@ static void run(void *argument)
         return;
     ncclComm_t c = o->communicator;
     bool is_last = c->rank == c->size - 1;
-    c->is_broken = ++c->sums_done == setting("STAND_IN_NCCL_FAILS", 0) && is_last;
-    is_stuck = c->is_broken || c->sums_done == setting("STAND_IN_NCCL_FREEZES", 0);
+    c->is_broken = ++c->sums_done == setting("MOCK_NCCL_FAILS", 0) && is_last;
+    is_stuck = c->is_broken || c->sums_done == setting("MOCK_NCCL_FREEZES", 0);
     if (is_stuck && is_last && !c->is_broken)
         raise(SIGSTOP);
     if (is_stuck)

@@ -1,24 +1,24 @@
-/* A stand-in for a GPU, so that the CUDA back end can run where there is none. It replaces the
+/* A mock for a GPU, so that the CUDA back end can run where there is none. It replaces the
  * calls of NVIDIA's libraries that need a device, and leaves the rest, which compile kernels and
  * check descriptors, to the real libraries. It shows that we use them as they are documented; only
  * a GPU can show that they behave so.
  *
- *   STAND_IN_GPUS          how many it shows (1); "own" gives each rank a different single one
- *   STAND_IN_BYTES         the memory of each
- *   STAND_IN_DECLINES      if set, cuBLASLt and cuDNN find no algorithm
- *   STAND_IN_NCCL_FAILS    the sum, counted from 1, at which the last rank's network breaks
- *   STAND_IN_NCCL_FREEZES  the sum at which that rank freezes, and for which the others wait
- *   STAND_IN_REPORT        a file to which each process adds a line of JSON with its counts */
-#ifndef LK_TESTS_STAND_IN_H
-#define LK_TESTS_STAND_IN_H
+ *   MOCK_GPUS          how many it shows (1); "own" gives each rank a different single one
+ *   MOCK_BYTES         the memory of each
+ *   MOCK_DECLINES      if set, cuBLASLt and cuDNN find no algorithm
+ *   MOCK_NCCL_FAILS    the sum, counted from 1, at which the last rank's network breaks
+ *   MOCK_NCCL_FREEZES  the sum at which that rank freezes, and for which the others wait
+ *   MOCK_REPORT        a file to which each process adds a line of JSON with its counts */
+#ifndef LK_TESTS_MOCK_H
+#define LK_TESTS_MOCK_H
 
 #include "core/tensor.h"
 
 #include <cuda.h>
 
 /* For what a real library would refuse, or would get wrong in silence. */
-#define REQUIRE(condition) ((condition) ? (void)0 : stand_in_abort(#condition, __FILE__, __LINE__))
-_Noreturn void stand_in_abort(const char *condition, const char *file, int line);
+#define REQUIRE(condition) ((condition) ? (void)0 : mock_abort(#condition, __FILE__, __LINE__))
+_Noreturn void mock_abort(const char *condition, const char *file, int line);
 
 void *zeroed(size_t bytes);
 long setting(const char *name, long otherwise);

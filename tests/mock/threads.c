@@ -1,6 +1,6 @@
 /* The threads of a block, as coroutines. Each runs until it meets a barrier, from the last to the
  * first, so that a missing barrier shows; and all must meet the same number of barriers. */
-#include "tests/stand_in/stand_in.h"
+#include "tests/mock/mock.h"
 
 #include <ucontext.h>
 

@@ -1,7 +1,7 @@
 /* Streams, events, copies and graphs. Nothing runs until the host asks about an event, and then
  * only what that event depends on, so a dependency that was not declared gives a wrong result.
  * Likewise, a graph runs its last nodes first wherever its edges allow. */
-#include "tests/stand_in/stand_in.h"
+#include "tests/mock/mock.h"
 
 #include <stdlib.h>
 #include <string.h>
