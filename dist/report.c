@@ -232,7 +232,7 @@ static lk_status evaluate(inquiry *q, lk_trainer **t)
         lk_trainer_from_changed_checkpoint(q->world, q->resources, q->checkpoint.text,
                                            (lk_names){q->changes, LK_COUNT(q->changes)}, t);
     if (status == LK_OK) {
-        lk_notify(*t, "evaluating %s, for its %s", q->checkpoint.text, missing(q));
+        lk_inform(*t, "evaluating %s, for its %s", q->checkpoint.text, missing(q));
         status = lk_trainer_evaluate(*t, (lk_data){0}, &scores);
     }
     if (status != LK_OK)

@@ -84,8 +84,10 @@ lk_status lk_state_begin(lk_trainer *t);
  * may come to a call at any time. */
 void lk_trainer_guard(lk_trainer *t, const char *activity);
 
+/* The first is for warnings. The second is for progress, which a quiet listener does not get. */
 #define lk_notify(t, ...) \
     lk_tell((t)->is_root ? (t)->listener.notice : NULL, (t)->listener.context, __VA_ARGS__)
+#define lk_inform(t, ...) ((t)->listener.quiet ? (void)0 : lk_notify(t, __VA_ARGS__))
 
 static inline lk_tree *lk_job_split(const lk_job *job, const char *name)
 {

@@ -84,7 +84,7 @@ const flag_row flag_rows[FLAG_COUNT] = {
     [DEVICE] = {"--device", "auto|cpu|cuda", EVERYWHERE, .help = "where to compute (auto)"},
     [THREADS] = {"--threads", "N", EVERYWHERE, .help = "for each rank (its share of the cores)",
                  .min = 1, .max = 1024},
-    [QUIET] = {"--quiet", NULL, EVERYWHERE, .help = "print only results and errors"},
+    [QUIET] = {"--quiet", NULL, EVERYWHERE, .help = "print only results, warnings and errors"},
     [HELP] = {"--help", NULL, EVERYWHERE, .help = "print this help"},
     [VERSION] = {"--version", NULL, EVERYWHERE, .help = "print the version"},
 };

@@ -79,6 +79,7 @@ static lk_status import_on_root(const session *s)
         .progress = show_progress,
         .notice = pass_notice,
         .context = &bar,
+        .quiet = s->term.quiet,
     });
     clear_bar(&bar);
     return status;

@@ -149,7 +149,7 @@ int main(int argc, char **argv)
         status = LK_FAILED;
     }
     if (status == LK_STOPPED && s.is_root)
-        s.resources.listener.notice(&s.term, message);
+        terminal_inform(&s.term, message);
     else if (status != LK_OK && (s.is_root || lk_world_has_left(s.world)))
         terminal_error(&s.term, message);
 

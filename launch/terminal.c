@@ -39,9 +39,13 @@ void terminal_error(terminal *term, const char *message)
 
 static void notice(void *context, const char *text)
 {
-    terminal *term = context;
+    say(context, "lockstep: ", text);
+}
+
+void terminal_inform(terminal *term, const char *text)
+{
     if (!term->quiet)
-        say(term, "lockstep: ", text);
+        notice(term, text);
 }
 
 static void stepped(void *context, const lk_step_report *report)
@@ -103,8 +107,9 @@ void terminal_conclude(terminal *term, lk_trainer *trainer, const char *folder)
     cell praise = cell_of("%s/best.h5 is step %" PRId64 ", with the best %s, %.6g", folder,
                           best_step, best.name, best.value);
     if (best_step)
-        notice(term, praise.text);
-    notice(term, cell_of("validation of the last step, %" PRId64 ":", term->scored_step).text);
+        terminal_inform(term, praise.text);
+    terminal_inform(term,
+                    cell_of("validation of the last step, %" PRId64 ":", term->scored_step).text);
     terminal_result(term, trainer, &term->last_scores);
 }
 
@@ -115,5 +120,5 @@ lk_listener terminal_open(terminal *term, bool quiet)
     *term = (terminal){
         .quiet = quiet, .interactive = isatty(STDERR_FILENO), .started = now(), .shown_at = now()};
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    return (lk_listener){notice, stepped, validated, term};
+    return (lk_listener){notice, stepped, validated, term, quiet};
 }

@@ -16,6 +16,7 @@ typedef struct terminal {
 } terminal;
 
 lk_listener terminal_open(terminal *term, bool quiet);
+void terminal_inform(terminal *term, const char *text); /* unless it is quiet */
 void terminal_error(terminal *term, const char *message);
 void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores);
 

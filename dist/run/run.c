@@ -38,10 +38,10 @@ static void announce(const lk_run *r)
             parameters += lk_shape_size(&t->job.model->parameters[i].shape);
     int ranks = lk_world_size(t->world);
     if (lk_run_is_finished(r, &t->progress))
-        lk_notify(t, "the run in %s is finished, at step %" PRId64, r->options->folder,
+        lk_inform(t, "the run in %s is finished, at step %" PRId64, r->options->folder,
                   t->progress.step);
     else
-        lk_notify(t,
+        lk_inform(t,
                   "training %" PRId64 " parameters from step %" PRId64 " to %" PRId64
                   " on %d rank%s with %s%s, into %s",
                   parameters, t->progress.step, r->last_step, ranks, ranks > 1 ? "s" : "",
@@ -107,10 +107,10 @@ static lk_status conclude(lk_run *r)
 {
     lk_trainer *t = r->t;
     if (lk_run_is_told_to_stop(r, &t->progress) && !r->stop_asked)
-        lk_notify(t, "stopped at step %" PRId64 "; run again without --stop-at-step to continue",
+        lk_inform(t, "stopped at step %" PRId64 "; run again without --stop-at-step to continue",
                   t->progress.step);
     else if (lk_run_is_finished(r, &t->progress) && t->progress.step < r->last_step)
-        lk_notify(
+        lk_inform(
             t, "stopped early at step %" PRId64 ": %s did not improve in %" PRId64 " validations",
             t->progress.step, r->settings->stopping->text, r->settings->patience);
     if (r->options->profile && t->is_root && t->profile.steps > 0)

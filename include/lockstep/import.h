@@ -38,6 +38,7 @@ typedef struct lk_import_options {
     bool (*progress)(void *context, double share_done); /* false stops the import */
     void (*notice)(void *context, const char *text);
     void *context;
+    bool quiet; /* `notice` gets only warnings */
 } lk_import_options;
 
 /* An existing FILE keeps what it has, and is left as it was if anything fails. */

@@ -67,6 +67,7 @@ typedef struct lk_listener {
     void (*stepped)(void *context, const lk_step_report *report);
     void (*validated)(void *context, int64_t step, const lk_scores *scores);
     void *context;
+    bool quiet; /* `notice` gets only warnings */
 } lk_listener;
 
 /* Zeros are defaults, here and below. Structures and their strings need only outlive the call. */

@@ -76,8 +76,9 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
     }
     for (int64_t i = 0; i < numbered->count; i++)
         lk_guess_offer(&list, numbered->items[i]);
-    lk_import_notify(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
-                     known.count ? " as elsewhere in the file" : "", list.all.text);
+    if (!im->options->quiet)
+        lk_import_notify(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
+                         known.count ? " as elsewhere in the file" : "", list.all.text);
     return LK_OK;
 }
 

@@ -48,6 +48,12 @@ def test_quiet_leaves_only_results():
     assert done.stdout == train("loud").stdout != ""
 
 
+def test_quiet_keeps_warnings():
+    train("run")
+    Path("run/latest.h5").resolve().write_text("damaged")
+    assert "checkpoint" in train("run", "--quiet").stderr
+
+
 def test_stopped_run_prints_no_stale_result():
     assert train("run", "--stop-at-step", 6).stdout == ""  # the last validation was of step 4
 
