@@ -78,7 +78,9 @@ static lk_status join(lk_world *world, MPI_Comm ranks)
     MPI_Comm_set_errhandler(world->all, MPI_ERRORS_RETURN);
     MPI_Comm_rank(world->all, &world->rank);
     MPI_Comm_size(world->all, &world->size);
-    return find_nodes(world);
+    LK_TRY(find_nodes(world));
+    /* A program that started MPI itself keeps its binding. */
+    return world->started_mpi ? lk_world_undo_default_binding(world) : LK_OK;
 }
 
 static lk_status open_world(MPI_Comm ranks, lk_world **world)
