@@ -2,9 +2,11 @@
 #include "launch/session.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_DONE = 0, EXIT_RUN_FAILED = 1, EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };
 
@@ -28,8 +30,19 @@ static void catch_signals(const arguments *args)
     else
         return;
     sigaction(SIGTERM, &action, NULL);
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN) /* which nohup asks for */
+        sigaction(SIGHUP, &action, NULL);
     action.sa_flags |= SA_RESETHAND;
     sigaction(SIGINT, &action, NULL);
+}
+
+/* Otherwise the next file to be opened would take a closed descriptor's number, and with it what is
+ * printed. */
+static void fill_standard_descriptors(void)
+{
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
 }
 
 static lk_data data_of(const arguments *args)
@@ -128,6 +141,8 @@ static lk_status dispatch(session *s)
 int main(int argc, char **argv)
 {
     session s = {.is_root = true};
+    fill_standard_descriptors();
+    signal(SIGPIPE, SIG_IGN); /* the work goes on when a reader has gone */
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */
     bool understood = parse_arguments(argc, argv, &s.args);
     catch_signals(&s.args);
@@ -142,7 +157,7 @@ int main(int argc, char **argv)
         status = understood ? dispatch(&s) : LK_INVALID;
         message = *s.args.error ? s.args.error : lk_error_message();
     }
-    if (status == LK_OK && fflush(stdout) != 0) {
+    if (status == LK_OK && fflush(stdout) != 0 && errno != EPIPE) {
         snprintf(s.args.error, sizeof s.args.error, "cannot write to standard output: %s",
                  strerror(errno));
         message = s.args.error;
