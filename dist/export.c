@@ -7,6 +7,7 @@
 #include "io/file.h"
 #include "io/onnx/export.h"
 #include "io/safetensors.h"
+#include "nn/feature_order.h"
 #include "nn/layer.h"
 #include "nn/pytorch.h"
 
@@ -28,19 +29,40 @@ static lk_status spare_checkpoint(const exporting *e, const char *file)
                : LK_OK;
 }
 
-static lk_status write_safetensors(exporting *e)
+/* All parameters are converted or none, so that one sentence tells what the module must do. */
+static lk_status convert_feature_order(exporting *e, bool *is_converted)
 {
     lk_model *model = e->t->job.model;
-    const lk_layer *unlike = NULL;
+    lk_feature_order order;
+    LK_TRY(lk_model_find_feature_order(model, &e->region, &order));
+    const lk_layer *layer = order.ambiguous;
+    *is_converted = true;
+    for (const lk_layer *later = layer; later && later < model->layers + model->layer_count;
+         later++)
+        *is_converted &= later->parameter_count == 0;
+    if (!*is_converted) {
+        lk_notify(e->t,
+                  "the job does not tell which order PyTorch has at layer '%s' (%s), so the file "
+                  "keeps the channels last: the module must have them there wherever it flattens "
+                  "or reshapes, as after permute(0, 2, 3, 1)",
+                  layer->name, layer->type->kind.name);
+        return LK_OK;
+    }
+    LK_EACH_PARAMETER (p, model) {
+        lk_tensor array = lk_parameter_in(model, e->parameters, p);
+        LK_TRY(lk_permute_parameter(&order.permutations[p - model->parameters], LK_TO_PYTORCH,
+                                    &array));
+    }
+    return LK_OK;
+}
+
+static lk_status write_safetensors(exporting *e)
+{
+    const lk_model *model = e->t->job.model;
     lk_parameter_use *uses = NULL;
     int use_count = 0, count = 0;
-    LK_TRY(lk_model_find_unlike_order(model, &unlike));
-    if (unlike)
-        lk_notify(e->t,
-                  "layer '%s' (%s) reads the channels last, where PyTorch has them first. For the "
-                  "weights after it to fit, the module must call movedim(1, -1) there, which for "
-                  "images is permute(0, 2, 3, 1)",
-                  unlike->name, unlike->type->kind.name);
+    bool is_converted = false;
+    LK_TRY(convert_feature_order(e, &is_converted));
     LK_TRY(lk_model_list_uses(model, &e->region, &uses, &use_count));
     lk_named_array *arrays = lk_region_alloc(&e->region, use_count, sizeof *arrays);
     if (!arrays)
@@ -49,7 +71,7 @@ static lk_status write_safetensors(exporting *e)
         if (use->in_state_dict)
             arrays[count++] =
                 (lk_named_array){use->name, lk_parameter_in(model, e->parameters, use->parameter)};
-    return lk_safetensors_save(e->path, arrays, count);
+    return lk_safetensors_save(e->path, arrays, count, !is_converted);
 }
 
 static lk_status write_onnx(exporting *e)

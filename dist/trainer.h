@@ -152,7 +152,7 @@ lk_status lk_snapshot_take(lk_trainer *t);
 
 /* dist/state.c, on rank 0: into the snapshot and out of it. */
 lk_status lk_state_draw(lk_trainer *t);
-lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial);
+lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial, lk_names unused);
 lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);
 
 /* With `lenient`, the optimizer starts afresh if the checkpoint lacks any of its state. */

@@ -14,6 +14,8 @@
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* by the format's rules */ };
 
+static const char order_entry[] = "\"flatten_order\":\"channels_last\"";
+
 static const char *const type_names[LK_DTYPE_COUNT] = {
     [LK_F64] = "F64", [LK_F32] = "F32", [LK_F16] = "F16", [LK_BF16] = "BF16"};
 
@@ -45,6 +47,7 @@ static lk_status read_header(lk_safetensors *file, int64_t size)
     if (!header)
         return LK_NO_MEMORY;
     LK_TRY(lk_read_at(file->descriptor, LENGTH_BYTES, header, (int64_t)length, file->path));
+    file->is_channels_last = strstr(header, order_entry);
     return lk_safetensors_parse(file, header, (int64_t)length);
 }
 
@@ -176,10 +179,14 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
 }
 
 /* The tensors start on a multiple of 8, so that a reader can map them. */
-static void print_header(const lk_named_array *arrays, int count, FILE *stream)
+static void print_header(const lk_named_array *arrays, int count, bool is_channels_last,
+                         FILE *stream)
 {
     int64_t offset = 0;
-    fputs("{\"__metadata__\":{\"format\":\"pt\"}", stream); /* transformers asks for that */
+    fputs("{\"__metadata__\":{\"format\":\"pt\"", stream); /* transformers asks for that */
+    if (is_channels_last)
+        fprintf(stream, ",%s", order_entry);
+    fputc('}', stream);
     for (const lk_named_array *a = arrays; a != arrays + count; a++) {
         int64_t end = offset + lk_tensor_bytes(&a->array);
         lk_json_put_text(stream, ",", a->name);
@@ -192,13 +199,14 @@ static void print_header(const lk_named_array *arrays, int count, FILE *stream)
     fprintf(stream, "%*s", (int)(-ftell(stream) & 7), "");
 }
 
-static lk_status write_header(const lk_draft *draft, const lk_named_array *arrays, int count)
+static lk_status write_header(const lk_draft *draft, const lk_named_array *arrays, int count,
+                              bool is_channels_last)
 {
     char *header = NULL;
     size_t size = 0;
     FILE *stream = open_memstream(&header, &size);
     if (stream)
-        print_header(arrays, count, stream);
+        print_header(arrays, count, is_channels_last, stream);
     bool printed = stream && !ferror(stream);
     printed &= stream && fclose(stream) == 0 && header;
     lk_status status =
@@ -210,11 +218,12 @@ static lk_status write_header(const lk_draft *draft, const lk_named_array *array
     return status;
 }
 
-lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count)
+lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
+                              bool is_channels_last)
 {
     lk_draft draft;
     LK_TRY(lk_draft_begin(&draft, path));
-    lk_status status = write_header(&draft, arrays, count);
+    lk_status status = write_header(&draft, arrays, count, is_channels_last);
     for (int i = 0; status == LK_OK && i < count; i++)
         status = lk_draft_write(&draft, arrays[i].array.data, lk_tensor_bytes(&arrays[i].array));
     return lk_draft_finish(&draft, status);

@@ -21,6 +21,7 @@ typedef struct lk_safetensors {
     int64_t data_start;
     lk_safetensor *tensors; /* by name */
     int count;
+    bool is_channels_last; /* it was saved so */
 } lk_safetensors;
 
 /* Whether a file that starts with these bytes is one. */
@@ -42,7 +43,9 @@ typedef struct lk_named_array {
     lk_tensor array; /* dense, and f32 or f64 */
 } lk_named_array;
 
-lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count);
+/* With `is_channels_last`, the metadata says that features are flattened in Lockstep's order. */
+lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
+                              bool is_channels_last);
 
 /* io/safetensors_header.c: lists the tensors as `header` describes them, but for their `dtype`.
  * The header is followed by a zero, and comes to hold their strings. */

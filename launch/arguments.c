@@ -40,6 +40,8 @@ const flag_row flag_rows[FLAG_COUNT] = {
     [INIT] = {"--init", "FILE", IN(TRAIN),
               .help = "start from the parameters in an HDF5 or safetensors file"},
     [INIT_PARTIAL] = {"--init-partial", NULL, IN(TRAIN), .help = "allow that file to lack some"},
+    [INIT_UNUSED] = {"--init-unused", "NAME", IN(TRAIN),
+                     .help = "allow a tensor or module there that the model lacks; repeatable"},
     [RESUME] = {"--resume", "CHECKPOINT", IN(TRAIN),
                 .help = "start a new folder from a checkpoint's whole state"},
     [SET] = {"--set", "KEY=VALUE", IN(TRAIN) | IN(SUMMARY),
@@ -320,8 +322,9 @@ static bool check_complete(arguments *args)
             args,
             "--time-limit takes a time such as 90s, 45m, 1h30m, 01:30:00 or 1-00:00:00, not '%s'",
             flag_value(args, TIME_LIMIT));
-    return !flag_value(args, INIT_PARTIAL) || flag_value(args, INIT) ||
-           FAULT(args, "--init-partial needs --init");
+    flag_id dependent = flag_value(args, INIT_PARTIAL) ? INIT_PARTIAL : INIT_UNUSED;
+    return !flag_value(args, dependent) || flag_value(args, INIT) ||
+           FAULT(args, "%s needs --init", flag_rows[dependent].name);
 }
 
 bool parse_arguments(int argc, char **argv, arguments *args)

@@ -21,6 +21,7 @@ typedef enum flag_id {
     OUT,
     INIT,
     INIT_PARTIAL,
+    INIT_UNUSED,
     RESUME,
     SET,
     STOP_AT_STEP,

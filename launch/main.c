@@ -68,6 +68,7 @@ static lk_status train(session *s)
         .folder = flag_value(args, OUT) ? flag_value(args, OUT) : folder,
         .init = flag_value(args, INIT),
         .init_partial = flag_value(args, INIT_PARTIAL),
+        .init_unused = {args->flags[INIT_UNUSED].items, args->flags[INIT_UNUSED].count},
         .resume = flag_value(args, RESUME),
         .stop = flag_value(args, STOP_AT_STEP),
         .stop_at_step = flag_number(args, STOP_AT_STEP),

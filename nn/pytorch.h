@@ -1,4 +1,4 @@
-/* Where a model differs from the PyTorch module that one would write for it. */
+/* A model's parameters as the state_dict of the equivalent PyTorch module names them. */
 #ifndef LK_NN_PYTORCH_H
 #define LK_NN_PYTORCH_H
 
@@ -15,9 +15,5 @@ typedef struct lk_parameter_use {
 /* In the order of the layers, so that a parameter's owner comes first. */
 lk_status lk_model_list_uses(const lk_model *model, lk_region *region, lk_parameter_use **uses,
                              int *count);
-
-/* The first `reshape`, or `flatten` with `channels_first` unset, that mixes places with channels
- * which PyTorch has first, and so gives the values another order; or NULL. */
-lk_status lk_model_find_unlike_order(lk_model *model, const lk_layer **unlike);
 
 #endif

@@ -153,9 +153,10 @@ static lk_status resume_from(lk_trainer *t, const char *path, earlier_run *earli
     return LK_OK;
 }
 
-static lk_status initialize_from(lk_trainer *t, const char *path, bool partial)
+static lk_status initialize_from(lk_trainer *t, const lk_run_options *options)
 {
-    LK_TRY(lk_state_load_init(t, path, partial));
+    const char *path = options->init;
+    LK_TRY(lk_state_load_init(t, path, options->init_partial, options->init_unused));
     earlier_run earlier = {0};
     if (open_earlier(path, &earlier, &(lk_progress){0}) == LK_OK) /* it need be no checkpoint */
         lk_tell_moved_classes(t, &earlier.job, path);
@@ -189,7 +190,7 @@ static lk_status start_anew(lk_trainer *t, const lk_run_options *options)
                                 .shuffle_version = LK_SHUFFLE_VERSION,
                                 .loss_scale = LK_FIRST_LOSS_SCALE};
     LK_TRY(lk_state_draw(t));
-    return options->init ? initialize_from(t, options->init, options->init_partial) : LK_OK;
+    return options->init ? initialize_from(t, options) : LK_OK;
 }
 
 lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved)

@@ -117,6 +117,8 @@ typedef struct lk_run_options {
      * done so many seconds after the trainer was made. */
     const volatile sig_atomic_t *interrupt;
     double time_limit;
+
+    lk_names init_unused; /* the tensors of `init` that may be left over: modules, or wildcards */
 } lk_run_options;
 
 /* Trains a trainer that was made from a job. */

@@ -13,6 +13,11 @@ LK_BEGIN_API
  * the file lacks. The step and the optimizer's state stay, and a failure changes nothing. */
 lk_status lk_trainer_load_parameters(lk_trainer *trainer, const char *path, bool partial);
 
+/* The call above refuses a file with trained tensors that the model does not use. This one allows
+ * those that `unused` names, as lk_run_options.init_unused does. */
+lk_status lk_trainer_load_parameter_subset(lk_trainer *trainer, const char *path, bool partial,
+                                           lk_names unused);
+
 /* Writes what the equivalent PyTorch module's load_state_dict takes: F64 for an f64 job and
  * otherwise F32, with a weight that is tied by `share: other.weight` under both its names. */
 lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path);

@@ -121,7 +121,7 @@ def test_completion_offers_the_flags_that_help_lists(command):
         ("lockstep import i", ["idx", "images"]),
         ("lockstep import csv ", []),
         ("lockstep train ", []),
-        ("lockstep train job.yaml --out eval --i", ["--init", "--init-partial"]),
+        ("lockstep train job.yaml --out eval --i", ["--init", "--init-partial", "--init-unused"]),
         ("lockstep eval a.h5 --device c", ["cpu", "cuda"]),
         ("lockstep eval a.h5 --device=cu", ["cuda"]),
         ("lockstep eval a.h5 --device=", ["auto", "cpu", "cuda"]),

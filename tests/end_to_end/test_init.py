@@ -43,10 +43,11 @@ def test_checkpoint_gives_its_parameters_but_not_its_step():
     assert_same_bits(start("--init", "trained/latest.h5"), parameters("trained"))
 
 
-def test_types_are_converted_and_unused_parameters_are_listed(hidden):
+def test_types_are_converted_and_unused_parameters_must_be_named(hidden):
     head = {"head.weight": np.full((3, 6), 0.5, "f2"), "head.bias": np.array([1, -2, 3], ">i4")}
-    write_init(hidden | head | {"spare.weight": np.ones(2)})
-    assert "spare.weight" in train("run", *INIT, "--stop-at-step", 0).stderr
+    write_init(hidden | head | {"spare.weight": np.ones(2), "mask": np.tri(3)})
+    assert "does not use: spare.weight." in failure("train", "job.yaml", *INIT)
+    start(*INIT, "--init-unused", "spare")
     assert_same_bits(parameters("run"), {k: v.astype("f8") for k, v in (hidden | head).items()})
 
 

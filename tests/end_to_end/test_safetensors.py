@@ -66,14 +66,39 @@ def test_each_real_type_is_converted_at_any_alignment(dtype, ranks):
     assert_same_bits(parameters("run"), want)
 
 
-def test_other_types_and_unused_tensors_are_listed_apart(weights):
+def test_counters_and_masks_may_be_left_over(weights):
     counters = {f"norm{i}.num_batches_tracked": np.array(7) for i in range(40)}
-    spare = {"spare.weight": np.ones(2), "spare.empty": np.ones((0, 3))}
-    write_safetensors("weights.bin", {"deep": np.ones((1,) * 9)} | counters | weights | spare)
+    untrained = {
+        "cast.num_batches_tracked": np.array(7.0),
+        "attn.bias": np.tri(4)[None, None],
+        "attn.masked_bias": np.array(-1e4),
+        "attn_mask": np.triu(np.full((4, 4), -np.inf), 1),
+        "empty": np.ones((0, 3)),
+    }
+    write_safetensors("weights.bin", counters | weights | untrained)
     said = start()
-    assert "41 tensors of weights.bin" in said
+    assert "40 tensors of weights.bin" in said
     assert "norm0.num_batches_tracked (I64)" in said
-    assert "2 parameters of weights.bin are not used: spare.empty, spare.weight" in said
+    assert "5 parameters of weights.bin are not used: attn.bias" in said
+    assert_same_bits(parameters("run"), weights)
+
+
+@pytest.mark.parametrize(
+    "spare", [np.ones(4), np.zeros(4), np.tri(4) / 2, np.arange(3.0), np.ones((1,) * 9)]
+)
+def test_trained_tensor_that_is_left_over_is_refused(weights, spare):
+    message = refusal(join(*lay_out(weights | {"spare.0.weight": spare})))
+    assert "1 trained tensors that the model does not use: spare.0.weight." in message
+    assert "--init-unused" in message
+
+
+@pytest.mark.parametrize("names", [["rnn"], ["*_l1"], ["rnn.weight_l1", "rnn.bias_l1"]])
+def test_left_over_tensors_may_be_named(weights, names):
+    spare = {"rnn.weight_l1": np.arange(3.0), "rnn.bias_l1": np.arange(3.0)}
+    write_safetensors("weights.bin", weights | spare)
+    too_few = ["--init-partial", "--init-unused", "rn", "--init-unused", "rnn.bias_l1"]
+    assert "does not use: rnn.weight_l1." in failure("train", "job.yaml", *INIT, *too_few)
+    start(*(f"--init-unused={name}" for name in names))
     assert_same_bits(parameters("run"), weights)
 
 
@@ -119,34 +144,10 @@ def test_shared_weight_is_found_under_any_of_its_names(names, unused):
     want = draw(first_weight=(5, 5), tied_bias=5)
     stored = {f"{name}.weight": want["first.weight"] + i * unused for i, name in enumerate(names)}
     write_safetensors("weights.bin", stored | {"tied.bias": want["tied.bias"]})
-    assert start().count("not used: tied.weight") == unused
+    if unused:
+        assert "does not use: tied.weight" in failure("train", "job.yaml", *INIT)
+    start(*["--init-unused", "tied.weight"] * unused)
     assert_same_bits(parameters("run"), want)
-
-
-@pytest.mark.parametrize(
-    ("between", "warns"),
-    [
-        (["flatten"], True),
-        (["batch_norm", {"type": "max_pool2d", "kernel": 2}, "flatten"], True),
-        ([{"type": "flatten", "channels_first": True}], False),
-        ([{"type": "flatten", "channels_first": False}], False),
-        ([{"type": "avg_pool2d", "kernel": 4}, "flatten"], False),
-        ([{"type": "permute", "axes": [2, 0, 1]}, "flatten"], False),
-        ([{"type": "flatten", "input": "x"}], True),
-        ([{"type": "reshape", "shape": [-1]}], True),
-        ([{"type": "reshape", "shape": [16, 2]}, "global_pool"], False),
-        ([{"type": "reshape", "shape": [16, 2]}, "flatten"], False),
-        (
-            [{"type": "reshape", "shape": [16, 2]}, {"type": "max_pool1d", "kernel": 2}, "flatten"],
-            True,
-        ),
-    ],
-)
-def test_an_order_unlike_pytorchs_is_warned_of(between, warns):
-    conv = {"type": "conv2d", "channels": 2, "kernel": 1, "activation": "relu"}
-    write_job(examples(4, shape=(4, 4, 2)), layers=[conv, *between, {"type": "dense", "units": 3}])
-    write_safetensors("weights.bin", {"0.bias": np.ones(2)})
-    assert start("--init-partial").count("PyTorch has them first") == warns
 
 
 @pytest.mark.parametrize("kept", [3, 9, 100, -1])
@@ -219,15 +220,6 @@ def test_export_has_a_tied_weight_twice_and_a_shared_layer_once(dtype, ranks):
     said = train("again", "--init", "out.safetensors", "--stop-at-step", 0).stderr
     assert "not used" not in said
     assert_same_bits(parameters("again"), want)
-
-
-def test_export_warns_of_flatten_after_a_convolution():
-    conv = {"type": "conv1d", "channels": 2, "kernel": 1}
-    write_job(layers=[conv, "flatten"], data=examples(4, shape=(3, 2)))
-    train("run", "--stop-at-step", 0)
-    said = export()
-    assert "permute(0, 2, 3, 1)" in said
-    assert "channels_first" not in said  # which would scramble what has been trained
 
 
 def test_export_never_replaces_its_checkpoint():

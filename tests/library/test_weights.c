@@ -77,7 +77,9 @@ static void a_failure_changes_nothing(void)
     assert_same(lk_tensor_data(lk_trainer_parameter(other, w, "a.bias")), before, 4);
     assert_invalid(lk_trainer_step(other, &batch, 1, NULL), "0.mean");
 
-    assert_ok(lk_trainer_load_parameters(other, "model", true));
+    assert_invalid(lk_trainer_load_parameters(other, "model", true), "does not use");
+    assert_ok(lk_trainer_load_parameter_subset(other, "model", true,
+                                               (lk_names){(const char *[]){"b"}, 1}));
     assert_same(lk_tensor_data(lk_trainer_parameter(other, w, "a.bias")),
                 lk_tensor_data(lk_trainer_parameter(t, w, "a.bias")), 4);
     lk_trainer_free(t);
