@@ -44,6 +44,49 @@ lk_status lk_words_choose(const lk_words *words, const char *noun, const char *w
     return lk_fail(LK_INVALID, "has no %s '%s'; %s", noun, word, lk_guess_hint(&guess).text);
 }
 
+/* A trie over the hash, two bits a level. It never moves, which suits a region. */
+struct lk_word_map {
+    lk_word_map *children[4];
+    const char *word;
+    int64_t value;
+};
+
+/* The link to the word's node, or the empty link where that belongs. */
+static lk_word_map **find_link(lk_word_map **link, const char *word)
+{
+    uint64_t hash = 0;
+    for (const char *c = word; *c; c++)
+        hash = (hash ^ (hash >> 32) ^ (unsigned char)*c) * 0x9e3779b97f4a7c15;
+    for (; *link && strcmp((*link)->word, word) != 0; hash <<= 2)
+        link = &(*link)->children[hash >> 62];
+    return link;
+}
+
+int64_t lk_word_map_get(const lk_word_map *map, const char *word)
+{
+    lk_word_map *root = (lk_word_map *)map;
+    const lk_word_map *node = *find_link(&root, word);
+    return node ? node->value : -1;
+}
+
+lk_status lk_word_map_set(lk_region *region, lk_word_map **map, const char *word, int64_t value)
+{
+    lk_word_map **link = find_link(map, word);
+    if (!*link && !(*link = lk_region_alloc(region, 1, sizeof **link)))
+        return LK_NO_MEMORY;
+    (*link)->word = word;
+    (*link)->value = value;
+    return LK_OK;
+}
+
+lk_status lk_words_map(lk_region *region, const lk_words *words, lk_word_map **map)
+{
+    *map = NULL;
+    for (int64_t i = words->count - 1; i >= 0; i--)
+        LK_TRY(lk_word_map_set(region, map, words->items[i], i));
+    return LK_OK;
+}
+
 int lk_utf8_length(const char *text)
 {
     static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};

@@ -1,27 +1,32 @@
 #include "io/yaml.h"
 
+#include "io/words.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <yaml.h>
 
-enum { MAX_DEPTH = 64, MAX_NODES = 1000000 };
+enum { MAX_DEPTH = 64, MAX_NODES = 1000000, MAX_EXPANDED_BYTES = 16 << 20 };
 
 typedef struct anchor {
-    const char *name;
     const lk_tree *tree;
     int nodes, depth;
-    struct anchor *next;
+    int64_t bytes;
 } anchor;
 
 typedef struct reader {
-    lk_region *region;
+    lk_region *region, scratch;
     yaml_parser_t parser;
     yaml_event_t event;
     lk_tree place; /* of that event */
     bool has_lines;
     anchor *anchors;
-    int nodes, deepest; /* aliases counted in full */
+    int anchor_count;
+    lk_word_map *anchor_names;
+    int nodes, deepest;     /* aliases counted in full */
+    int64_t scalar_bytes;   /* likewise */
+    int64_t expanded_bytes; /* of the document, and of the aliases so far */
 } reader;
 
 static lk_status advance(reader *r)
@@ -59,25 +64,37 @@ static lk_status count_nodes(reader *r, int nodes, int depth)
 static lk_status read_alias(reader *r, int depth, lk_tree **tree)
 {
     const char *name = (const char *)r->event.data.alias.anchor;
-    for (const anchor *a = r->anchors; a; a = a->next)
-        if (strcmp(a->name, name) == 0) {
-            LK_TRY(count_nodes(r, a->nodes, depth + a->depth));
-            *tree = lk_tree_copy(r->region, a->tree);
-            return *tree ? LK_OK : LK_NO_MEMORY;
-        }
-    return lk_tree_fail(&r->place, "the alias *%s has no finished &%s before it", name, name);
+    int64_t index = lk_word_map_get(r->anchor_names, name);
+    if (index < 0)
+        return lk_tree_fail(&r->place, "the alias *%s has no finished &%s before it", name, name);
+    const anchor *a = &r->anchors[index];
+    r->scalar_bytes += a->bytes;
+    r->expanded_bytes += a->bytes;
+    if (r->expanded_bytes > MAX_EXPANDED_BYTES)
+        return lk_tree_fail(&r->place, "too large: the limit is %d MiB, aliases included",
+                            MAX_EXPANDED_BYTES >> 20);
+    LK_TRY(count_nodes(r, a->nodes, depth + a->depth));
+    *tree = lk_tree_copy(r->region, a->tree);
+    return *tree ? LK_OK : LK_NO_MEMORY;
 }
 
-/* `<<: *defaults` brings in the keys that the map does not have itself. */
-static lk_status merge(lk_region *region, lk_tree *map, const lk_tree *source)
+/* `<<: *defaults` brings in the keys that the map does not have itself. `source` has left the tree,
+ * so the map can take over what is below its entries. */
+static lk_status merge(reader *r, lk_tree *map, lk_word_map **keys, const lk_tree *source)
 {
     if (source->kind != LK_TREE_MAP && source->kind != LK_TREE_LIST)
         return lk_tree_fail(source, "'<<' takes a map, or a list of maps");
     LK_EACH_CHILD (child, source) {
-        if (source->kind == LK_TREE_LIST)
-            LK_TRY(merge(region, map, child));
-        else if (!lk_tree_entry(map, child->key))
-            LK_TRY(lk_tree_append_copy(region, map, child));
+        if (source->kind == LK_TREE_LIST) {
+            LK_TRY(merge(r, map, keys, child));
+        } else if (lk_word_map_get(*keys, child->key) < 0) {
+            LK_TRY(count_nodes(r, 1, 0));
+            LK_TRY(lk_word_map_set(&r->scratch, keys, child->key, 0));
+            lk_tree *entry = lk_region_copy(r->region, child, 1, sizeof *child);
+            if (!entry)
+                return LK_NO_MEMORY;
+            lk_tree_append(map, child->key, entry);
+        }
     }
     return LK_OK;
 }
@@ -86,6 +103,7 @@ static lk_status read_node(reader *r, int depth, lk_tree **tree);
 
 static lk_status read_children(reader *r, int depth, lk_tree *parent)
 {
+    lk_word_map *keys = NULL;
     for (;;) {
         lk_tree *key = NULL, *value = NULL;
         LK_TRY(advance(r));
@@ -95,8 +113,9 @@ static lk_status read_children(reader *r, int depth, lk_tree *parent)
             LK_TRY(read_node(r, depth, &key));
             if (key->kind != LK_TREE_SCALAR)
                 return lk_tree_fail(key, "a key must be a word");
-            if (lk_tree_entry(parent, key->text))
+            if (lk_word_map_get(keys, key->text) >= 0)
                 return lk_tree_fail(key, "the key '%s' appears twice", key->text);
+            LK_TRY(lk_word_map_set(&r->scratch, &keys, key->text, 0));
             LK_TRY(advance(r));
         }
         LK_TRY(read_node(r, depth, &value));
@@ -111,7 +130,7 @@ static lk_status read_children(reader *r, int depth, lk_tree *parent)
     if (!merged)
         return LK_OK;
     lk_tree_remove(parent, merged);
-    return merge(r->region, parent, merged);
+    return merge(r, parent, &keys, merged);
 }
 
 static bool spells_null(const char *text)
@@ -122,6 +141,7 @@ static bool spells_null(const char *text)
 static lk_status read_scalar(reader *r, lk_tree *tree)
 {
     const char *text = (const char *)r->event.data.scalar.value;
+    r->scalar_bytes += (int64_t)r->event.data.scalar.length;
     tree->quoted = r->event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
     if (!tree->quoted && spells_null(text))
         tree->kind = LK_TREE_NULL;
@@ -141,21 +161,27 @@ static lk_status read_node(reader *r, int depth, lk_tree **tree)
     const yaml_char_t *label = kind == LK_TREE_SCALAR ? event->data.scalar.anchor
                                : kind == LK_TREE_LIST ? event->data.sequence_start.anchor
                                                       : event->data.mapping_start.anchor;
-    anchor named = {.name = label ? lk_region_format(r->region, "%s", label) : "",
-                    .nodes = -r->nodes};
+    const yaml_char_t *tag = kind == LK_TREE_SCALAR ? event->data.scalar.tag
+                             : kind == LK_TREE_LIST ? event->data.sequence_start.tag
+                                                    : event->data.mapping_start.tag;
+    if (tag && tag[0] == '!' && tag[1]) /* such as !ENV or !include, which other programs act on */
+        return lk_tree_fail(&r->place, "the tag %s means nothing here; write the value itself",
+                            tag);
+    const char *name = label ? lk_region_format(&r->scratch, "%s", label) : "";
+    anchor before = {.nodes = r->nodes, .bytes = r->scalar_bytes};
     *tree = lk_tree_create(r->region, kind, "", &r->place);
-    if (!*tree || !named.name)
+    if (!*tree || !name)
         return LK_NO_MEMORY;
     LK_TRY(count_nodes(r, 1, depth));
     LK_TRY(kind == LK_TREE_SCALAR ? read_scalar(r, *tree) : read_children(r, depth + 1, *tree));
-    if (!*named.name)
+    if (!*name)
         return LK_OK;
-    named.tree = *tree;
-    named.nodes += r->nodes;
-    named.depth = r->deepest - depth; /* at most */
-    named.next = r->anchors;
-    r->anchors = lk_region_copy(r->region, &named, 1, sizeof named);
-    return r->anchors ? LK_OK : LK_NO_MEMORY;
+    if (!(r->anchors = lk_region_grow(&r->scratch, r->anchors, r->anchor_count, sizeof(anchor))))
+        return LK_NO_MEMORY;
+    r->anchors[r->anchor_count] =
+        (anchor){*tree, r->nodes - before.nodes, r->deepest - depth, /* at most */
+                 r->scalar_bytes - before.bytes};
+    return lk_word_map_set(&r->scratch, &r->anchor_names, name, r->anchor_count++);
 }
 
 static lk_status read_document(reader *r, lk_tree **tree)
@@ -225,7 +251,10 @@ static size_t join_surrogates(const char *at, const char *end, char *joined)
 lk_status lk_yaml_parse(lk_region *region, const char *text, size_t size, const char *origin,
                         bool has_lines, lk_tree **tree)
 {
-    reader r = {.region = region, .place.origin = origin, .has_lines = has_lines};
+    reader r = {.region = region,
+                .place.origin = origin,
+                .has_lines = has_lines,
+                .expanded_bytes = (int64_t)size};
     if (!yaml_parser_initialize(&r.parser))
         return lk_fail(LK_NO_MEMORY, "out of memory while reading %s", origin);
     yaml_parser_set_input_string(&r.parser, (const unsigned char *)text, size);
@@ -235,6 +264,7 @@ lk_status lk_yaml_parse(lk_region *region, const char *text, size_t size, const 
     bool has_bad_escape = r.parser.problem && strstr(r.parser.problem, "Unicode character escape");
     yaml_event_delete(&r.event);
     yaml_parser_delete(&r.parser);
+    lk_region_free(&r.scratch);
     if (!has_bad_escape)
         return status;
     char *joined = lk_region_alloc(region, size, 1);

@@ -1,6 +1,9 @@
 #include "io/yaml.h"
 #include "tests/support/documents.h"
 
+#include <stdio.h>
+#include <string.h>
+
 static void nodes_know_their_kind_and_line(void)
 {
     lk_tree *tree = parse("a: 1\n\nb:\n  - '2'\n  - ~\nc:\n"), *list = lk_tree_get(tree, "b");
@@ -58,6 +61,7 @@ static void faults_are_named_with_their_line(void)
         {"a: &x [*x]", "no finished &x"},
         {"[a]: 1", "a key must be a word"},
         {"<<: 1", "'<<' takes a map"},
+        {"a: !ENV HOME", "the tag !ENV means nothing"},
         {"a: 1\n---\nb: 2", "a second YAML document"},
         {"a: \xff", "not YAML in UTF-8"},
     };
@@ -80,6 +84,36 @@ static void depth_and_size_have_limits(void)
     assert_invalid(try_to_parse(doubling, &tree), "too large");
 }
 
+static void an_alias_counts_with_its_text(void)
+{
+    static const char *const anchors[] = {"&a '%*s'", "&a {? '%*s' : 1}", "&b ['%*s'], &a [*b]"};
+    lk_tree *tree = NULL;
+    for (int i = 0; i < LK_COUNT(anchors); i++) {
+        const char *start = lk_region_format(&test_region, anchors[i], 3 << 20, "x");
+        assert_ok(try_to_parse(lk_region_format(&test_region, "[%s, *a, *a, *a]", start), &tree));
+        assert_invalid(
+            try_to_parse(lk_region_format(&test_region, "[%s, *a, *a, *a, *a, *a]", start), &tree),
+            "the limit is 16 MiB");
+    }
+}
+
+/* A search through the earlier keys or anchors would take minutes. */
+static void many_keys_and_anchors(void)
+{
+    enum { KEYS = 100000 };
+    char *text = lk_region_alloc(&test_region, KEYS, 64), *end = stpcpy(text, "<<:\n");
+    for (int i = 0; i < KEYS; i++)
+        end += snprintf(end, 32, " a%d: &n%d %d\n", i, i, i);
+    for (int i = 0; i < KEYS; i++)
+        end += snprintf(end, 32, "b%d: *n%d\n", i, i);
+    lk_tree *tree = parse(text);
+    assert_int_equal(tree->count, 2 * KEYS);
+    assert_string_equal(lk_tree_get(tree, "a777")->text, "777");
+    assert_string_equal(lk_tree_get(tree, "b77777")->text, "77777");
+    memcpy(end, "b5: 1", sizeof "b5: 1");
+    assert_invalid(try_to_parse(text, &tree), "'b5' appears twice");
+}
+
 int main(void)
 {
     static const char *const documents[][2] = {
@@ -96,5 +130,7 @@ int main(void)
     TEST(a_surrogate_pair_is_one_character);
     TEST(faults_are_named_with_their_line);
     TEST(depth_and_size_have_limits);
+    TEST(an_alias_counts_with_its_text);
+    TEST(many_keys_and_anchors);
     return run_added_tests();
 }
