@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 static const char draft_suffix[] = ".lockstep-draft";
@@ -144,12 +145,14 @@ lk_status lk_open_nameless(const char *folder, int *descriptor)
 lk_status lk_draft_begin(lk_draft *draft, const char *path)
 {
     struct stat existing;
-    if (stat(path, &existing) == 0 && !S_ISREG(existing.st_mode))
+    bool replaces = stat(path, &existing) == 0;
+    if (replaces && !S_ISREG(existing.st_mode))
         return lk_fail(LK_INVALID, "cannot write %s: it exists, and is not a plain file", path);
     LK_TRY(lk_path_format(&draft->final, "%s", path));
     LK_TRY(lk_path_format(&draft->path, "%s.%d%s", path, (int)getpid(), draft_suffix));
     unlink(draft->path.text); /* one left by a killed process may be a link to a finished file */
-    int descriptor = open(draft->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    mode_t mode = replaces ? 0600 : 0666; /* private until it gets the old file's permissions */
+    int descriptor = open(draft->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor < 0)
         return refusal(errno == ENOSPC || errno == EDQUOT ? LK_FAILED : LK_INVALID, "write", path);
     close(descriptor);
@@ -187,9 +190,6 @@ lk_status lk_draft_copy(const lk_draft *draft, const char *from)
         status =
             ferror(source) ? refusal(LK_FAILED, "read", from) : lk_draft_write(draft, block, size);
     }
-    struct stat original;
-    if (status == LK_OK && fstat(fileno(source), &original) == 0)
-        chmod(draft->path.text, original.st_mode & 0777);
     lk_region_free(&region);
     fclose(source);
     return status;
@@ -207,9 +207,30 @@ static bool flush(const char *path)
     return flushed;
 }
 
+/* As far as the file system and the user's rights allow. With an ACL, the mode alone would give the
+ * group what was meant for the users that it lists. */
+static void copy_permissions(const char *from, const char *to)
+{
+    static const char acl_name[] = "system.posix_acl_access";
+    char acl[4096];
+    struct stat old;
+    if (stat(from, &old) != 0)
+        return;
+    if (chown(to, old.st_uid, old.st_gid) != 0 && chown(to, (uid_t)-1, old.st_gid) != 0)
+        old.st_mode &= ~(mode_t)S_IRWXG | old.st_mode << 3; /* another group gains nothing */
+    ssize_t size = getxattr(from, acl_name, acl, sizeof acl);
+    if (size > 0)
+        setxattr(to, acl_name, acl, size, 0);
+    else
+        removexattr(to, acl_name);
+    chmod(to, old.st_mode & ACCESSPERMS);
+}
+
 lk_status lk_draft_finish(const lk_draft *draft, lk_status status)
 {
     const char *path = draft->final.text;
+    if (status == LK_OK)
+        copy_permissions(path, draft->path.text);
     if (status == LK_OK && !(flush(draft->path.text) && rename(draft->path.text, path) == 0 &&
                              flush(lk_path_folder(path).text)))
         status = refusal(LK_FAILED, "write", path);
@@ -217,11 +238,19 @@ lk_status lk_draft_finish(const lk_draft *draft, lk_status status)
     return status;
 }
 
+/* All names of a file share its mode, so a new name must not change that of another. */
+static bool can_link(const char *file, const char *path)
+{
+    struct stat new, old;
+    return stat(file, &new) != 0 || stat(path, &old) != 0 || new.st_nlink == 1 ||
+           new.st_mode == old.st_mode;
+}
+
 lk_status lk_publish_link(const char *file, const char *path)
 {
     lk_draft draft;
     LK_TRY(lk_draft_begin(&draft, path));
-    if (unlink(draft.path.text) == 0 && link(file, draft.path.text) == 0)
+    if (can_link(file, path) && unlink(draft.path.text) == 0 && link(file, draft.path.text) == 0)
         return lk_draft_finish(&draft, LK_OK);
     LK_TRY(lk_draft_begin(&draft, path));
     return lk_draft_finish(&draft, lk_draft_copy(&draft, file));

@@ -45,12 +45,13 @@ lk_status lk_draft_begin(lk_draft *draft, const char *path);
 lk_status lk_draft_write(const lk_draft *draft, const void *bytes, size_t size);
 lk_status lk_draft_copy(const lk_draft *draft, const char *from);
 
-/* Given LK_OK: fsync, rename, fsync of the folder. Given a failure: removes the draft, and returns
- * it. */
+/* Given LK_OK: fsync, rename, fsync of the folder. A file that is replaced passes on its mode, its
+ * group and its ACL. Given a failure: removes the draft, and returns it. */
 lk_status lk_draft_finish(const lk_draft *draft, lk_status status);
 bool lk_is_draft(const char *name);
 
-/* Makes `path` another name for `file`, or a copy where the file system has no hard links. */
+/* Makes `path` another name for `file`. It is a copy where the file system has no hard links, or
+ * where the names need different modes. */
 lk_status lk_publish_link(const char *file, const char *path);
 
 #endif

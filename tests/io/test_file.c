@@ -1,6 +1,7 @@
 #include "io/file.h"
 #include "tests/support/documents.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 static void a_draft_appears_only_when_it_is_finished(void)
@@ -48,6 +49,42 @@ static void a_link_moves_without_harming_its_file(void)
     assert_string_equal(read_text("first"), "1");
 }
 
+static mode_t mode_of(const char *path)
+{
+    struct stat file;
+    assert_int_equal(stat(path, &file), 0);
+    return file.st_mode & ACCESSPERMS;
+}
+
+static void a_replaced_file_keeps_its_mode(void)
+{
+    static const mode_t modes[] = {0600, 0666, 0440, 0750};
+    write_text("replaced", "old");
+    for (int i = 0; i < LK_COUNT(modes); i++) {
+        lk_draft draft;
+        chmod("replaced", modes[i]);
+        assert_ok(lk_draft_begin(&draft, "replaced"));
+        assert_int_equal(mode_of(draft.path.text), 0600);
+        assert_ok(lk_draft_finish(&draft, lk_draft_write(&draft, "new", 3)));
+        assert_int_equal(mode_of("replaced"), modes[i]);
+    }
+}
+
+static void two_links_to_one_file_keep_their_own_modes(void)
+{
+    write_text("private", "old");
+    write_text("shared", "old");
+    write_text("step", "new");
+    chmod("private", 0600);
+    chmod("shared", 0664);
+    assert_ok(lk_publish_link("step", "private"));
+    assert_ok(lk_publish_link("step", "shared"));
+    assert_true(lk_same_file("step", "private"));
+    assert_string_equal(read_text("shared"), "new");
+    assert_int_equal(mode_of("private"), 0600);
+    assert_int_equal(mode_of("shared"), 0664);
+}
+
 static void reading_stops_at_the_limit(void)
 {
     for (size_t length = 4095; length <= 4097; length++) { /* around the first buffer's size */
@@ -75,6 +112,8 @@ int main(void)
     TEST(a_failed_draft_leaves_no_trace);
     TEST(a_place_that_cannot_be_written_is_refused_at_once);
     TEST(a_link_moves_without_harming_its_file);
+    TEST(a_replaced_file_keeps_its_mode);
+    TEST(two_links_to_one_file_keep_their_own_modes);
     TEST(reading_stops_at_the_limit);
     TEST(the_folder_of_a_path);
     return run_added_tests();
