@@ -129,13 +129,6 @@ lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file)
     return status;
 }
 
-lk_status lk_hdf5_finish_draft(const lk_draft *draft, hid_t file, lk_status status)
-{
-    if (file >= 0 && H5Fclose(file) < 0 && status == LK_OK)
-        status = lk_hdf5_fail(LK_FAILED, "cannot write %s", draft->final.text);
-    return lk_draft_finish(draft, status);
-}
-
 hid_t lk_hdf5_native_type(lk_dtype dtype)
 {
     const hid_t types[LK_DTYPE_COUNT] = {

@@ -29,9 +29,6 @@ bool lk_hdf5_is_threadsafe(void);
 /* Opens a draft for writing: an empty one as a new file, and a copy to add to it. */
 lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file);
 
-/* Closes the file, if it is open, and publishes or removes the draft as lk_draft_finish does. */
-lk_status lk_hdf5_finish_draft(const lk_draft *draft, hid_t file, lk_status status);
-
 /* A dataset of numbers. */
 typedef struct lk_dataset {
     hid_t id;

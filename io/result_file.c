@@ -43,7 +43,7 @@ static lk_status begin_hdf5(lk_result_file *f, const char *path)
     const lk_results *r = &f->results;
     if (has_content(path) && !lk_file_has_results(path))
         return refuse_to_replace(path, "an HDF5 file of earlier results");
-    LK_TRY(lk_row_file_begin(path, false, &f->hdf5));
+    LK_TRY(lk_row_file_begin(path, &f->hdf5));
     LK_TRY(lk_row_file_note(f->hdf5, LK_WHOLE_FILE, "format", &(lk_words){&format, 1}));
     LK_EACH (item, r->items, r->count)
         LK_TRY(lk_row_file_add(f->hdf5, item->name, item->dtype,

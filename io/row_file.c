@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 struct lk_row_file {
@@ -14,11 +15,18 @@ struct lk_row_file {
     hid_t id;
     lk_dataset *datasets;
     int count;
+
+    bool extends;
+    lk_run_lock *lock;
+    struct stat original; /* zeros if there was none */
 };
 
 static lk_status check_extensible(const char *path)
 {
     hid_t existing = H5I_INVALID_HID;
+    if (lk_file_has_results(path))
+        return lk_fail(LK_INVALID,
+                       "%s holds results, which the next ones replace; choose another file", path);
     LK_TRY(lk_hdf5_open(path, &existing));
     lk_hdf5_close(existing);
     return access(path, W_OK) == 0
@@ -26,22 +34,51 @@ static lk_status check_extensible(const char *path)
                : lk_fail(LK_INVALID, "cannot write %s: %s", path, strerror(errno));
 }
 
-lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file)
+/* A symbolic link stays one. */
+static lk_status create(const char *path, lk_path *real, lk_row_file **file)
 {
-    lk_path real; /* a symbolic link stays one */
-    bool exists = realpath(path, real.text) != NULL;
-    if (exists && extend && lk_file_has_results(path))
-        return lk_fail(LK_INVALID,
-                       "%s holds results, which the next ones replace; choose another file", path);
-    LK_TRY(exists && extend ? check_extensible(path) : LK_OK);
-    lk_draft draft;
-    LK_TRY(lk_draft_begin(&draft, exists ? real.text : path));
-    *file = lk_alloc(1, sizeof **file);
-    if (!*file)
-        return lk_draft_finish(&draft, LK_NO_MEMORY);
-    **file = (lk_row_file){.draft = draft, .id = H5I_INVALID_HID};
-    LK_TRY(exists && extend ? lk_draft_copy(&draft, path) : LK_OK);
-    return lk_hdf5_open_draft(&draft, !(exists && extend), &(*file)->id);
+    if (!(*file = lk_alloc(1, sizeof **file)))
+        return LK_NO_MEMORY;
+    (*file)->id = H5I_INVALID_HID;
+    return realpath(path, real->text) ? LK_OK : lk_path_format(real, "%s", path);
+}
+
+lk_status lk_row_file_begin(const char *path, lk_row_file **file)
+{
+    lk_path real;
+    LK_TRY(create(path, &real, file));
+    LK_TRY(lk_draft_begin(&(*file)->draft, real.text));
+    return lk_hdf5_open_draft(&(*file)->draft, true, &(*file)->id);
+}
+
+lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
+                             lk_row_file **file)
+{
+    lk_path real;
+    LK_TRY(create(path, &real, file));
+    lk_row_file *f = *file;
+    f->extends = true;
+    LK_TRY(lk_lock_for_update(real.text, waiting, context, &f->lock));
+    bool exists = stat(real.text, &f->original) == 0;
+    LK_TRY(exists ? check_extensible(path) : LK_OK);
+    LK_TRY(lk_draft_begin(&f->draft, real.text));
+    LK_TRY(exists ? lk_draft_copy(&f->draft, path) : LK_OK);
+    return lk_hdf5_open_draft(&f->draft, !exists, &f->id);
+}
+
+/* Other programs do not take the lock, and some file systems lock only within a node. */
+static lk_status check_unchanged(const lk_row_file *file)
+{
+    const struct stat *then = &file->original;
+    struct stat now;
+    if (stat(file->draft.final.text, &now) != 0 ||
+        (now.st_ino == then->st_ino && now.st_size == then->st_size &&
+         now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+         now.st_mtim.tv_nsec == then->st_mtim.tv_nsec))
+        return LK_OK;
+    return lk_fail(LK_INVALID,
+                   "another program wrote to %s meanwhile, so nothing was added; try again",
+                   file->draft.final.text);
 }
 
 int64_t lk_row_file_id(const lk_row_file *file)
@@ -168,7 +205,12 @@ lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
     for (int i = 0; i < file->count; i++) /* closing writes out what HDF5 has held back */
         if (H5Dclose(file->datasets[i].id) < 0 && status == LK_OK)
             status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
-    status = lk_hdf5_finish_draft(&file->draft, file->id, status);
+    if (file->id >= 0 && H5Fclose(file->id) < 0 && status == LK_OK)
+        status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+    if (status == LK_OK && file->extends)
+        status = check_unchanged(file);
+    status = lk_draft_finish(&file->draft, status);
+    lk_run_lock_release(file->lock);
     lk_region_free(&file->region);
     free(file);
     return status;

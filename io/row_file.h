@@ -4,12 +4,16 @@
 
 #include "core/error.h"
 #include "core/tensor.h"
+#include "io/run_lock.h"
 #include "io/words.h"
 
 typedef struct lk_row_file lk_row_file;
 
-/* With `extend`, it starts as a copy of the file at `path`, if there is one. */
-lk_status lk_row_file_begin(const char *path, bool extend, lk_row_file **file);
+/* The file must be finished even if these fail. The second starts with a copy of the file at
+ * `path`, if there is one, after waiting for any other process that is extending it. */
+lk_status lk_row_file_begin(const char *path, lk_row_file **file);
+lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
+                             lk_row_file **file);
 
 /* Datasets are numbered in the order that they are added. */
 lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape);

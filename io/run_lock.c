@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { BEAT_SECONDS = 1, ABANDONED_SECONDS = 5, LOOK_MICROSECONDS = 200000 };
@@ -27,7 +28,8 @@ struct lk_run_lock {
     lk_path path;
     int file;
     lease own;
-    bool beats;
+    bool is_taken, beats;
+    bool is_temporary; /* its file goes with it */
     pthread_t thread;
     sem_t released;
 };
@@ -76,54 +78,85 @@ static bool is_held(const lk_run_lock *lock)
     return false;
 }
 
-static lk_status refuse(const char *folder)
-{
-    return lk_fail(LK_INVALID, "another run is writing to %s; wait for it, or choose another --out",
-                   folder);
-}
-
-static lk_status take_lease(lk_run_lock *lock, const char *folder)
+static lk_status try_lease(lk_run_lock *lock)
 {
     if (is_held(lock))
-        return refuse(folder);
+        return LK_OK;
     if (getentropy(&lock->own.holder, sizeof lock->own.holder) != 0 ||
         !write_lease(lock, lock->own))
         return lk_fail(LK_FAILED, "cannot write %s: %s", lock->path.text, strerror(errno));
     usleep(LOOK_MICROSECONDS); /* of two that start together, the later one wins */
     if (read_lease(lock).holder != lock->own.holder)
-        return refuse(folder);
+        return LK_OK;
     sem_init(&lock->released, 0, 0);
     LK_TRY(lk_thread_start(&lock->thread, beat, lock));
-    lock->beats = true;
+    lock->is_taken = lock->beats = true;
     return LK_OK;
 }
 
-lk_status lk_run_lock_take(const char *folder, lk_run_lock **lock)
+/* Leaves *lock NULL if the file cannot be created. */
+static lk_status try_lock(const lk_path *path, lk_run_lock **lock)
 {
-    lk_path path;
-    LK_TRY(lk_path_format(&path, "%s/lock", folder));
-    int file = *lock ? -1 : open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    int file = open(path->text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (file < 0)
         return LK_OK;
     if (!(*lock = lk_alloc(1, sizeof **lock))) {
         close(file);
         return LK_NO_MEMORY;
     }
-    **lock = (lk_run_lock){.path = path, .file = file};
+    **lock = (lk_run_lock){.path = *path, .file = file};
     if (lk_debugging("no_flock"))
-        return take_lease(*lock, folder);
-    if (flock(file, LOCK_EX | LOCK_NB) == 0)
+        return try_lease(*lock);
+    if (flock(file, LOCK_EX | LOCK_NB) != 0)
+        return errno == EWOULDBLOCK ? LK_OK : try_lease(*lock);
+    struct stat locked, named; /* the last holder may have removed the file that we opened */
+    (*lock)->is_taken =
+        fstat(file, &locked) == 0 && stat(path->text, &named) == 0 && locked.st_ino == named.st_ino;
+    return LK_OK;
+}
+
+lk_status lk_run_lock_take(const char *folder, lk_run_lock **lock)
+{
+    lk_path path;
+    if (*lock)
         return LK_OK;
-    return errno == EWOULDBLOCK ? refuse(folder) : take_lease(*lock, folder);
+    LK_TRY(lk_path_format(&path, "%s/lock", folder));
+    LK_TRY(try_lock(&path, lock));
+    if (*lock && !(*lock)->is_taken)
+        return lk_fail(LK_INVALID,
+                       "another run is writing to %s; wait for it, or choose another --out",
+                       folder);
+    return LK_OK;
+}
+
+lk_status lk_lock_for_update(const char *file, lk_waiting *waiting, void *context,
+                             lk_run_lock **lock)
+{
+    lk_path path;
+    LK_TRY(lk_path_format(&path, "%s.lockstep-lock", file));
+    LK_TRY(try_lock(&path, lock));
+    while (*lock && !(*lock)->is_taken) {
+        lk_run_lock_release(*lock);
+        *lock = NULL;
+        LK_TRY(waiting ? waiting(context) : LK_OK);
+        usleep(LOOK_MICROSECONDS);
+        LK_TRY(try_lock(&path, lock));
+    }
+    if (*lock)
+        (*lock)->is_temporary = true;
+    return LK_OK;
 }
 
 void lk_run_lock_release(lk_run_lock *lock)
 {
-    if (lock && lock->beats) {
+    if (!lock)
+        return;
+    if (lock->is_temporary)
+        unlink(lock->path.text);
+    if (lock->beats) {
         sem_post(&lock->released);
         pthread_join(lock->thread, NULL);
     }
-    if (lock)
-        close(lock->file);
+    close(lock->file);
     free(lock);
 }

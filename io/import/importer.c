@@ -65,12 +65,14 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
                                    lk_words *numbered, int64_t **numbers)
 {
     *numbered = lk_row_file_find_words(im->file, &im->region, attribute);
-    lk_words known = *numbered;
+    int64_t known = numbered->count;
+    lk_word_map *known_numbers = NULL;
+    LK_TRY(lk_words_map(&im->region, numbered, &known_numbers));
     lk_guess list = {.word = ""};
     if (!(*numbers = lk_region_alloc(&im->region, classes->count, sizeof **numbers)))
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < classes->count; i++) {
-        int64_t number = lk_words_find(&known, classes->items[i]);
+        int64_t number = lk_word_map_get(known_numbers, classes->items[i]);
         (*numbers)[i] = number < 0 ? numbered->count : number;
         LK_TRY(number < 0 ? lk_words_add(&im->region, numbered, classes->items[i]) : LK_OK);
     }
@@ -78,7 +80,7 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
         lk_guess_offer(&list, numbered->items[i]);
     if (!im->options->quiet)
         lk_import_notify(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
-                         known.count ? " as elsewhere in the file" : "", list.all.text);
+                         known ? " as elsewhere in the file" : "", list.all.text);
     return LK_OK;
 }
 
@@ -94,6 +96,15 @@ static lk_status check_options(const lk_import_options *o)
     return LK_OK;
 }
 
+static lk_status keep_waiting(void *context)
+{
+    lk_importer *im = context;
+    if (!im->has_waited)
+        lk_import_notify(im, "waiting for another import into %s", im->file_name);
+    im->has_waited = true;
+    return lk_import_progress(im, 0, 1);
+}
+
 static lk_status run(lk_importer *im, lk_status (*import)(lk_importer *))
 {
     const char *to = im->options->to, *separator = lk_source_separator(to);
@@ -103,7 +114,7 @@ static lk_status run(lk_importer *im, lk_status (*import)(lk_importer *))
     im->path = separator + 1;
     if (!(im->file_name = lk_region_format(&im->region, "%.*s", (int)(separator - to), to)))
         return LK_NO_MEMORY;
-    LK_TRY(lk_row_file_begin(im->file_name, true, &im->file));
+    LK_TRY(lk_row_file_extend(im->file_name, keep_waiting, im, &im->file));
     return import(im);
 }
 

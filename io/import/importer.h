@@ -17,6 +17,7 @@ typedef struct lk_importer {
     lk_region region;
     const char *file_name, *path;
     lk_row_file *file;
+    bool has_waited;
     int datasets;
     double stage_start, stage_share; /* of the whole work */
 } lk_importer;

@@ -102,10 +102,27 @@ static lk_status import_member(lk_importer *im, const char *member)
     return !name ? LK_NO_MEMORY : content ? LK_OK : lk_import_join(im, read_header, member, name);
 }
 
+/* The first archive decides which arrays there are, so one that only another has would be lost. */
+static lk_status check_members(lk_importer *im, const lk_words *first)
+{
+    lk_word_map *known = NULL;
+    LK_TRY(lk_words_map(&im->region, first, &known));
+    for (int i = 1; first->count && i < im->count; i++) {
+        lk_words members = {0};
+        LK_TRY(lk_stream_list_members(&im->region, im->paths[i], &members));
+        LK_EACH (member, members.items, members.count)
+            if (lk_word_map_get(known, *member) < 0)
+                return lk_fail(LK_INVALID, "%s has %s, but %s does not; import them separately",
+                               im->paths[i], *member, *im->paths);
+    }
+    return LK_OK;
+}
+
 lk_status lk_import_npy(lk_importer *im)
 {
     lk_words members = {0};
     LK_TRY(lk_stream_list_members(&im->region, *im->paths, &members));
+    LK_TRY(check_members(im, &members));
     for (int64_t i = 0; i < lk_most(members.count, 1); i++) {
         lk_import_begin_stage(im, 1.0 / (double)lk_most(members.count, 1));
         LK_TRY(members.count ? import_member(im, members.items[i])

@@ -54,7 +54,7 @@ static lk_status write_dataset(hid_t file, const char *path, const lk_tensor *x)
 lk_status lk_hdf5_save(const lk_tensor *x, const char *path, const char *dataset)
 {
     lk_row_file *file = NULL;
-    lk_status status = lk_row_file_begin(path, true, &file);
+    lk_status status = lk_row_file_extend(path, NULL, NULL, &file);
     return lk_row_file_finish(
         file, status == LK_OK ? write_dataset(lk_row_file_id(file), dataset, x) : status);
 }

@@ -47,6 +47,12 @@ def test_npz_of_every_type_and_order(save):
     assert_same_bits(read_hdf5("out.h5"), want)
 
 
+def test_an_array_of_only_a_later_archive_is_not_lost():
+    np.savez("a.npz", x=A)
+    np.savez("b.npz", x=A, y=A)
+    assert "b.npz has y.npy, but a.npz does not" in refused("npy", "a.npz", "b.npz")
+
+
 def test_npy_files_are_joined_across_blocks():
     large = RNG.random((50_000, 3, 4))
     parts = [large[:3], np.asfortranarray(large), large[:0], large[:2].astype(">f8")]
