@@ -1,6 +1,6 @@
 #include "dist/feed.h"
 
-#include "dist/trainer.h"
+#include "dist/provenance.h"
 #include "io/job.h"
 
 #include <inttypes.h>
@@ -76,8 +76,10 @@ lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_fee
     double fraction = fields == train ? job->settings.validation_fraction : 0;
     LK_TRY(open_sources(feed, fields, needed));
     if (fraction > 0 &&
-        lk_split_hold_out(&feed->data, fraction, job->settings.seed, split == train) != LK_OK)
+        lk_split_hold_out(&feed->data, fraction, job->partition, split == train) != LK_OK)
         return lk_tree_fail(lk_job_split(job, "validation"), "%s", lk_error_message());
+    if (t->checkpoint_path && split == lk_job_split(job, "validation"))
+        LK_TRY(lk_provenance_check_validation(feed));
     for (int f = 0; f < job->field_count; f++)
         if (needed && !needed[f])
             lk_source_close(&feed->data.sources[f]);

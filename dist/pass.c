@@ -120,6 +120,8 @@ static lk_status compute_share(lk_pass *pass, int64_t position, int64_t examples
     lk_feed *feed = pass->feed;
     LK_TRY(lk_world_check_alarm(feed->trainer->world)); /* its share may have no piece */
     LK_TRY(lk_feed_read(feed, &(lk_order){0}, position, examples));
+    if (pass->edit)
+        pass->edit(feed);
     for (int64_t piece = 0; piece * feed->share.piece < feed->share.count; piece++) {
         lk_plan *plan = NULL;
         int64_t rows = lk_share_rows(&feed->share, piece);

@@ -23,6 +23,7 @@ typedef struct lk_pass {
     lk_graph_builder *build;
     lk_status (*inspect)(void *context); /* optional; when this rank's share of a batch is done */
     void *context;
+    void (*edit)(lk_feed *feed); /* optional; may change that share once it has been read */
 
     int variant; /* tells its plans, which its feed keeps, from those of other passes */
     lk_region region;

@@ -1,6 +1,8 @@
 /* Fills rank 0's snapshot with initial values or a checkpoint's, and writes it as one. */
 #include "dist/state.h"
 
+#include "io/yaml.h"
+
 #include <string.h>
 
 /* The snapshot's buffer 0 has the parameters, and each of the others a moment. */
@@ -73,20 +75,48 @@ static const char *first_without_moments(const lk_model *model, lk_checkpoint *c
     return NULL;
 }
 
-lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient)
+lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint)
 {
-    /* All or none, because Adam corrects the bias of all by one count of updates. */
-    const char *lacking = lenient ? first_without_moments(t->job.model, checkpoint) : NULL;
-    if (lacking) {
+    for (int i = 0; i < t->job.model->moment_count; i++)
+        LK_TRY(load_buffer(t, checkpoint, 1 + i));
+    return LK_OK;
+}
+
+static const char *optimizer_of(const lk_tree *job)
+{
+    const lk_tree *optimizer = lk_tree_get(lk_tree_get(job, "train"), "optimizer");
+    return optimizer && optimizer->kind == LK_TREE_SCALAR ? optimizer->text
+                                                          : lk_get_word(optimizer, "type");
+}
+
+/* Optimizers share names such as momentum_buffer, but not the units. And it is all or none, because
+ * Adam corrects the bias of all by one count of updates. */
+static bool can_take_moments(const lk_trainer *t, lk_checkpoint *checkpoint, const lk_tree *job)
+{
+    const char *own = optimizer_of(t->job.tree), *theirs = optimizer_of(job);
+    const char *lacking = first_without_moments(t->job.model, checkpoint);
+    bool is_other = strcmp(own, theirs) != 0;
+    if (is_other)
+        lk_notify(t, "the checkpoint's optimizer is %s, so %s starts afresh", theirs, own);
+    else if (lacking)
         lk_notify(t,
                   "the checkpoint holds no state of this optimizer for %s, so the optimizer starts "
                   "afresh",
                   lacking);
+    return !is_other && !lacking;
+}
+
+lk_status lk_state_resume_moments(lk_trainer *t, lk_checkpoint *checkpoint, const char *job)
+{
+    lk_region region = {0};
+    lk_tree *tree = NULL;
+    lk_status status = lk_yaml_parse(&region, job, strlen(job), "the checkpoint", false, &tree);
+    if (status == LK_OK && can_take_moments(t, checkpoint, tree))
+        status = lk_state_load_moments(t, checkpoint);
+    else
         t->progress.updates = 0;
-    }
-    for (int i = 0; !lacking && i < t->job.model->moment_count; i++)
-        LK_TRY(load_buffer(t, checkpoint, 1 + i));
-    return LK_OK;
+    lk_region_free(&region);
+    return status;
 }
 
 static lk_status fill_checkpoint(const lk_trainer *t, lk_checkpoint *checkpoint)
@@ -112,7 +142,8 @@ static lk_status fill_checkpoint(const lk_trainer *t, lk_checkpoint *checkpoint)
 lk_status lk_state_save(const lk_trainer *t, const lk_progress *progress, const char *path)
 {
     lk_checkpoint *checkpoint = NULL;
-    lk_status status = lk_checkpoint_create(t->job.text, progress, &checkpoint);
+    lk_status status =
+        lk_checkpoint_create(&(lk_header){t->job.text, *progress, t->job.provenance}, &checkpoint);
     if (status == LK_OK)
         status = fill_checkpoint(t, checkpoint);
     if (status == LK_OK)

@@ -13,8 +13,10 @@ lk_status lk_trainer_enter(lk_trainer *t)
 
 lk_status lk_state_begin(lk_trainer *t)
 {
-    t->progress = (lk_progress){
-        .examples = 1, .shuffle_version = LK_SHUFFLE_VERSION, .loss_scale = LK_FIRST_LOSS_SCALE};
+    t->progress = (lk_progress){.examples = 1,
+                                .shuffle_version = LK_SHUFFLE_VERSION,
+                                .loss_scale = LK_FIRST_LOSS_SCALE,
+                                .job_version = LK_JOB_VERSION};
     LK_TRY(lk_world_agree(t->world, t->is_root ? lk_state_draw(t) : LK_OK));
     memset(t->fresh, true, t->job.model->parameter_count * sizeof(bool));
     return lk_snapshot_spread(t);
@@ -181,12 +183,13 @@ lk_status lk_trainer_save(lk_trainer *t, const char *path)
 static lk_status load(lk_trainer *t, const char *path, lk_region *region,
                       lk_checkpoint **checkpoint)
 {
-    char *job = NULL;
+    lk_header header;
     LK_TRY(LK_GIVEN(path));
     LK_TRY(lk_checkpoint_open(path, checkpoint));
-    LK_TRY(lk_checkpoint_read_header(*checkpoint, region, &job, &t->progress));
+    LK_TRY(lk_checkpoint_read_header(*checkpoint, region, &header));
+    t->progress = header.progress;
     LK_TRY(lk_state_load_parameters(t, *checkpoint));
-    return lk_state_load_moments(t, *checkpoint, true);
+    return lk_state_resume_moments(t, *checkpoint, header.job);
 }
 
 lk_status lk_trainer_resume(lk_trainer *t, const char *path)

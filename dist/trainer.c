@@ -88,6 +88,7 @@ static lk_status read_settings(lk_region *region, lk_job *job, const char *origi
     }
     LK_TRY(lk_settings_read(region, job->tree, &job->settings));
     job->is_fed = lk_job_is_fed(job->tree);
+    job->partition = (lk_partition){.seed = job->settings.seed};
     const lk_tree *split = lk_job_split(job, "train");
     job->fields = lk_region_alloc(region, split->count, sizeof *job->fields);
     if (!job->fields)
@@ -177,41 +178,62 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
     return make_model(job);
 }
 
-static lk_status open_training_data(lk_trainer *t, const char *path)
+static lk_status prepare_splits(lk_trainer *t)
 {
-    lk_job *job = &t->job;
-    LK_TRY(lk_job_open(t, path));
-    if (job->is_fed)
-        return prepare_to_be_fed(t);
-    LK_TRY(lk_state_allocate(t, true));
     LK_TRY(lk_feed_prepare(t->train));
-    lk_tree *validation = lk_job_split(job, "validation");
+    lk_tree *validation = lk_job_split(&t->job, "validation");
     return validation ? lk_open_for_scores(t, validation, &t->validation, &t->scoring) : LK_OK;
 }
 
-static lk_status read_job_file(lk_trainer *t, const char *path, const char *text,
-                               const char *const *settings, int count)
+static lk_status open_training_data(lk_trainer *t, const char *path)
 {
-    LK_TRY(lk_job_read(&t->region, path, text, settings, count, &t->job.tree));
+    LK_TRY(lk_job_open(t, path));
+    if (t->job.is_fed)
+        return prepare_to_be_fed(t);
+    LK_TRY(lk_state_allocate(t, true));
+    return prepare_splits(t);
+}
+
+lk_status lk_job_reopen(lk_trainer *t, lk_partition partition)
+{
+    lk_pass_end(&t->scoring, LK_OK);
+    lk_feed_close(t->validation);
+    lk_feed_close(t->train);
+    t->train = t->validation = NULL;
+    t->job.partition = partition;
+    LK_TRY(lk_feed_open(t, lk_job_split(&t->job, "train"), NULL, &t->train));
+    return prepare_splits(t);
+}
+
+/* A job as its caller gives it. */
+typedef struct job_input {
+    const char *path, *text; /* one of the two */
+    const char *const *settings;
+    int count;
+    const lk_run_options *run; /* optional */
+} job_input;
+
+static lk_status read_job_file(lk_trainer *t, const job_input *in)
+{
+    LK_TRY(lk_job_read(&t->region, in->path, in->text, in->settings, in->count, &t->job.tree));
+    LK_TRY(in->run ? lk_run_adapt_job(t, in->run) : LK_OK);
     return lk_yaml_write(&t->region, t->job.tree, &t->job.text);
 }
 
-static lk_status start_from_job(lk_trainer *t, const char *path, const char *text,
-                                const char *const *settings, int count)
+static lk_status start_from_job(lk_trainer *t, const job_input *in)
 {
-    bool given = (path || text) && (count == 0 || (count > 0 && settings));
-    for (int i = 0; given && i < count; i++)
-        given = settings[i];
+    bool given = (in->path || in->text) && (in->count == 0 || (in->count > 0 && in->settings));
+    for (int i = 0; given && i < in->count; i++)
+        given = in->settings[i];
     LK_TRY(lk_world_agree(t->world,
                           given ? LK_OK : lk_fail(LK_INVALID, "the job or a setting is NULL")));
-    LK_TRY(
-        lk_check_alike(t->world, "their job", "%s and %d settings", path ? path : "a text", count));
-    for (int i = 0; given && i < count; i++)
-        LK_TRY(lk_check_alike(t->world, "their job", "%s", settings[i]));
-    LK_TRY(lk_world_agree(t->world,
-                          t->is_root ? read_job_file(t, path, text, settings, count) : LK_OK));
+    LK_TRY(lk_check_alike(t->world, "their job", "%s and %d settings",
+                          in->path ? in->path : "a text", in->count));
+    for (int i = 0; given && i < in->count; i++)
+        LK_TRY(lk_check_alike(t->world, "their job", "%s", in->settings[i]));
+    LK_TRY(lk_world_agree(t->world, t->is_root ? read_job_file(t, in) : LK_OK));
     LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
-    LK_TRY(lk_world_agree(t->world, open_training_data(t, path ? path : "the job")));
+    LK_TRY(lk_world_agree(t->world, open_training_data(t, in->path ? in->path : "the job")));
     lk_tell_doubts(t);
     lk_world_begin(t->world, LK_NO_STEP, "connecting the ranks");
     LK_TRY(lk_check_same_model(t));
@@ -219,40 +241,52 @@ static lk_status start_from_job(lk_trainer *t, const char *path, const char *tex
     return t->job.is_fed ? lk_state_begin(t) : LK_OK;
 }
 
-static lk_status from_job(lk_world *world, const lk_resources *resources, const char *path,
-                          const char *text, const char *const *settings, int count,
+static lk_status from_job(lk_world *world, const lk_resources *resources, job_input in,
                           lk_trainer **trainer)
 {
     lk_trainer *t = NULL;
     LK_TRY(LK_GIVEN(trainer));
     lk_status status = create(world, resources, &t);
-    return keep_if_made(world,
-                        status == LK_OK ? start_from_job(t, path, text, settings, count) : status,
-                        t, trainer);
+    return keep_if_made(world, status == LK_OK ? start_from_job(t, &in) : status, t, trainer);
 }
 
 lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
                               const char *const *settings, int setting_count, lk_trainer **trainer)
 {
-    return from_job(world, resources, path, NULL, settings, setting_count, trainer);
+    return from_job(world, resources, (job_input){path, NULL, settings, setting_count, NULL},
+                    trainer);
 }
 
 lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, const char *text,
                                const char *const *settings, int setting_count, lk_trainer **trainer)
 {
-    return from_job(world, resources, NULL, text, settings, setting_count, trainer);
+    return from_job(world, resources, (job_input){NULL, text, settings, setting_count, NULL},
+                    trainer);
+}
+
+lk_status lk_trainer_for_run(lk_world *world, const lk_resources *resources, const char *path,
+                             const char *const *settings, int setting_count,
+                             const lk_run_options *options, lk_trainer **trainer)
+{
+    return from_job(world, resources, (job_input){path, NULL, settings, setting_count, options},
+                    trainer);
 }
 
 lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, const char *path,
                                  lk_job *job, lk_progress *progress)
 {
-    LK_TRY(lk_checkpoint_read_header(checkpoint, region, &job->text, progress));
+    lk_header header;
+    LK_TRY(lk_checkpoint_read_header(checkpoint, region, &header));
+    job->text = header.job;
+    job->provenance = header.provenance;
+    *progress = header.progress;
     if (job->changes.count > 0) {
         LK_TRY(lk_job_read(region, NULL, job->text, job->changes.items, job->changes.count,
                            &job->tree));
         LK_TRY(lk_yaml_write(region, job->tree, &job->text));
     }
     LK_TRY(read_settings(region, job, path));
+    job->partition = progress->partition;
     for (int f = 0; f < job->field_count; f++)
         LK_TRY(lk_checkpoint_read_shape(checkpoint, job->fields[f].name, &job->fields[f].shape));
     return make_model(job);
@@ -288,6 +322,7 @@ static lk_status start_from_checkpoint(lk_trainer *t, const char *path)
     for (int f = 0; f < job->field_count; f++)
         LK_TRY(lk_world_broadcast(t->world, &job->fields[f].shape, sizeof(lk_shape)));
     LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : follow_root(t)));
+    LK_TRY(lk_world_broadcast(t->world, &job->partition, sizeof job->partition));
     return lk_snapshot_spread(t);
 }
 

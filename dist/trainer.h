@@ -23,6 +23,10 @@ typedef struct lk_job {
     lk_model *model;
     bool is_fed;      /* by the calling program */
     lk_names changes; /* KEY=VALUE, made while it is read from a checkpoint */
+
+    lk_partition partition;   /* by which a fraction is held out */
+    lk_provenance provenance; /* on rank 0, once it runs or if it is a checkpoint's */
+    bool is_migrated;         /* on rank 0: its file was read as one of version 1 */
 } lk_job;
 
 struct lk_trainer {
@@ -103,6 +107,9 @@ lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, c
  * model. It needs no device. */
 lk_status lk_job_open(lk_trainer *t, const char *path);
 
+/* Opens both splits again, divided by another partition. A failure must still be agreed on. */
+lk_status lk_job_reopen(lk_trainer *t, lk_partition partition);
+
 /* Collective. Only rank 0's changes count, and they must leave the parameters as they are. */
 lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
                                              const char *path, lk_names changes,
@@ -154,13 +161,16 @@ lk_status lk_snapshot_take(lk_trainer *t);
 lk_status lk_state_draw(lk_trainer *t);
 lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial, lk_names unused);
 lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);
+lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint);
 
-/* With `lenient`, the optimizer starts afresh if the checkpoint lacks any of its state. */
-lk_status lk_state_load_moments(lk_trainer *t, lk_checkpoint *checkpoint, bool lenient);
+/* The same for the checkpoint of another `job`. The optimizer starts afresh unless that has the
+ * same one, and all of its state. */
+lk_status lk_state_resume_moments(lk_trainer *t, lk_checkpoint *checkpoint, const char *job);
 lk_status lk_state_save(const lk_trainer *t, const lk_progress *progress, const char *path);
 
-/* dist/run/start.c, on rank 0: the state that a run begins with; `saved` if its folder has it. */
-lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, bool *saved);
+/* dist/run/start.c, on rank 0 and before any data is opened: adds to the job's tree what it takes
+ * over from the checkpoint that the run will start from. */
+lk_status lk_run_adapt_job(lk_trainer *t, const lk_run_options *options);
 
 /* dist/step.c. Preparing makes every plan that steps will need, so that none can fail for memory.
  */

@@ -1,14 +1,10 @@
 #include "io/checkpoint.h"
 
-#include "io/hdf5.h"
+#include "io/checkpoint_header.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
-
-enum { FORMAT_VERSION = 1 };
-static const char format_name[] = "lockstep-checkpoint";
 
 struct lk_checkpoint {
     hid_t file;
@@ -16,36 +12,6 @@ struct lk_checkpoint {
     bool is_ours; /* it has been read as a checkpoint, so its checksums count */
     bool is_damaged;
     void *image; /* of a new one */
-};
-
-#define MEMBER(name, dtype)                       \
-    {                                             \
-#name, offsetof(lk_progress, name), dtype \
-    }
-
-/* Each is an attribute of the root group. */
-static const struct {
-    const char *name;
-    size_t offset;
-    lk_dtype dtype;
-} members[] = {
-    MEMBER(step, LK_I64),
-    MEMBER(epoch, LK_I64),
-    MEMBER(position, LK_I64),
-    MEMBER(examples, LK_I64),
-    MEMBER(shuffle_version, LK_I64),
-    MEMBER(updates, LK_I64),
-    MEMBER(validated_step, LK_I64),
-    MEMBER(best_step, LK_I64),
-    MEMBER(stale_validations, LK_I64),
-    MEMBER(best_score, LK_F64),
-    MEMBER(stopping_score, LK_F64),
-    MEMBER(seconds, LK_F64),
-    MEMBER(loss_scale, LK_F64),
-    MEMBER(steps_at_scale, LK_I64),
-    MEMBER(loss, LK_F64),
-    MEMBER(logged_step, LK_I64),
-    MEMBER(validation_examples, LK_I64),
 };
 
 static lk_status array_path(lk_path *path, const char *moment, const char *name)
@@ -77,105 +43,16 @@ lk_status lk_checkpoint_open(const char *path, lk_checkpoint **checkpoint)
     return LK_OK;
 }
 
-static bool is_scalar(hid_t space)
-{
-    bool scalar = space >= 0 && H5Sget_simple_extent_npoints(space) == 1;
-    lk_hdf5_close(space);
-    return scalar;
-}
-
-static bool read_attribute(hid_t file, const char *name, hid_t type, void *value)
-{
-    hid_t attribute = H5Aopen(file, name, H5P_DEFAULT);
-    bool read = attribute >= 0 && is_scalar(H5Aget_space(attribute)) &&
-                H5Aread(attribute, type, value) >= 0;
-    lk_hdf5_close(attribute);
-    return read;
-}
-
-static uint32_t checksum_of_header(const char *job, const lk_progress *progress)
-{
-    uLong sum = crc32_z(0, (const Bytef *)job, strlen(job));
-    for (int i = 0; i < LK_COUNT(members); i++)
-        sum = crc32_z(sum, (const Bytef *)progress + members[i].offset,
-                      lk_dtypes[members[i].dtype].size);
-    return (uint32_t)sum;
-}
-
 static uint32_t checksum_of(const lk_tensor *array)
 {
     return (uint32_t)crc32_z(0, array->data,
                              lk_shape_size(&array->shape) * lk_dtypes[array->dtype].size);
 }
 
-/* An object without a checksum has been edited on purpose. */
-static lk_status check_sum(const lk_checkpoint *c, hid_t object, const char *what, uint32_t actual)
+lk_status lk_checkpoint_read_header(lk_checkpoint *c, lk_region *region, lk_header *header)
 {
-    uint32_t stored = 0;
-    if (H5Aexists(object, "crc32") == 0 ||
-        (read_attribute(object, "crc32", H5T_NATIVE_UINT32, &stored) && stored == actual))
-        return LK_OK;
-    return lk_fail(LK_INVALID, "%s is damaged: %s does not match its attribute crc32", c->path.text,
-                   what);
-}
-
-static lk_status check_format(lk_checkpoint *c)
-{
-    int64_t version = 0;
-    if (H5Aexists(c->file, "format") <= 0 || !lk_hdf5_exists(c->file, "/job") ||
-        !read_attribute(c->file, "format_version", H5T_NATIVE_INT64, &version))
-        return lk_fail(LK_INVALID, "%s is not a Lockstep checkpoint", c->path.text);
-    if (version == FORMAT_VERSION)
-        return LK_OK;
-    c->is_damaged = version < FORMAT_VERSION;
-    return lk_fail(LK_INVALID,
-                   "%s has format version %" PRId64 ", but this Lockstep reads version %d",
-                   c->path.text, version, FORMAT_VERSION);
-}
-
-/* A job that was edited with h5py is of variable size. */
-static lk_status read_job(const lk_checkpoint *c, lk_region *region, char **job)
-{
-    hid_t dataset = H5Dopen2(c->file, "/job", H5P_DEFAULT), type = H5Dget_type(dataset);
-    bool is_variable = H5Tis_variable_str(type) > 0;
-    char *text = NULL;
-    *job = lk_region_alloc(region, H5Tget_size(type) + 1, 1);
-    bool read = *job && H5Tget_class(type) == H5T_STRING && is_scalar(H5Dget_space(dataset)) &&
-                H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                        is_variable ? (void *)&text : *job) >= 0;
-    if (text)
-        *job = lk_region_format(region, "%s", text);
-    H5free_memory(text);
-    lk_hdf5_close(type);
-    lk_hdf5_close(dataset);
-    if (!*job)
-        return LK_NO_MEMORY;
-    return read ? LK_OK
-                : lk_fail(LK_INVALID, "%s is damaged: its job cannot be read", c->path.text);
-}
-
-lk_status lk_checkpoint_read_header(lk_checkpoint *c, lk_region *region, char **job,
-                                    lk_progress *progress)
-{
-    c->is_damaged = true;
-    LK_TRY(check_format(c));
-    LK_TRY(read_job(c, region, job));
-    for (int i = 0; i < LK_COUNT(members); i++) {
-        char *value = (char *)progress + members[i].offset;
-        if (!read_attribute(c->file, members[i].name, lk_hdf5_native_type(members[i].dtype),
-                            value) ||
-            (members[i].dtype == LK_I64 &&
-             (*(int64_t *)value < 0 || *(int64_t *)value > (int64_t)1 << 53)))
-            return lk_fail(LK_INVALID,
-                           "%s is damaged: its attribute '%s' is missing or out of range",
-                           c->path.text, members[i].name);
-    }
-    if (progress->position >= progress->examples)
-        return lk_fail(LK_INVALID, "%s is damaged: its position lies beyond its data",
-                       c->path.text);
+    LK_TRY(lk_header_read(c->file, c->path.text, region, header, &c->is_damaged));
     c->is_ours = true;
-    LK_TRY(check_sum(c, c->file, "its header", checksum_of_header(*job, progress)));
-    c->is_damaged = false;
     return LK_OK;
 }
 
@@ -192,7 +69,8 @@ static lk_status read_as(const lk_checkpoint *c, const char *path, lk_dataset da
     if (lk_dataset_read_rows(&dataset, 0, array->shape.dims[0], array->data) < 0)
         return lk_hdf5_fail(LK_INVALID, "cannot read %s:%s", c->path.text, path);
     if (!c->is_ours || as_stored)
-        return c->is_ours ? check_sum(c, dataset.id, path, checksum_of(array)) : LK_OK;
+        return c->is_ours ? lk_check_crc32(dataset.id, c->path.text, path, checksum_of(array))
+                          : LK_OK;
 
     lk_tensor stored = {.data =
                             lk_alloc(lk_shape_size(&array->shape), lk_dtypes[dataset.dtype].size),
@@ -268,42 +146,6 @@ lk_status lk_checkpoint_list(lk_checkpoint *c, lk_status (*visit)(void *context,
     return lk_hdf5_list(c->file, parameters_group, visit_parameter, &(lister){visit, context});
 }
 
-static bool write_attribute(hid_t object, const char *name, hid_t type, const void *value)
-{
-    hid_t scalar = H5Screate(H5S_SCALAR);
-    hid_t attribute = H5Acreate2(object, name, type, scalar, H5P_DEFAULT, H5P_DEFAULT);
-    bool written = attribute >= 0 && H5Awrite(attribute, type, value) >= 0;
-    lk_hdf5_close(attribute);
-    lk_hdf5_close(scalar);
-    return written;
-}
-
-/* A string of variable size lies in a heap with no checksum, where one wrong bit makes HDF5 crash
- * or hang, so we read back nothing that we write so. */
-static bool write_header(hid_t file, const char *job, const lk_progress *progress)
-{
-    const char *format = format_name;
-    hid_t string = lk_hdf5_string_type(H5T_VARIABLE), sized = lk_hdf5_string_type(strlen(job) + 1);
-    hid_t scalar = H5Screate(H5S_SCALAR);
-    hid_t text = H5Dcreate2(file, "/job", sized, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    hid_t group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    bool written =
-        text >= 0 && group >= 0 && H5Dwrite(text, sized, H5S_ALL, H5S_ALL, H5P_DEFAULT, job) >= 0 &&
-        write_attribute(file, "format", string, &format) &&
-        write_attribute(file, "format_version", H5T_NATIVE_INT64, &(int64_t){FORMAT_VERSION}) &&
-        write_attribute(file, "crc32", H5T_NATIVE_UINT32,
-                        &(uint32_t){checksum_of_header(job, progress)});
-    for (int i = 0; written && i < LK_COUNT(members); i++)
-        written = write_attribute(file, members[i].name, lk_hdf5_native_type(members[i].dtype),
-                                  (const char *)progress + members[i].offset);
-    lk_hdf5_close(group);
-    lk_hdf5_close(text);
-    lk_hdf5_close(scalar);
-    lk_hdf5_close(sized);
-    lk_hdf5_close(string);
-    return written;
-}
-
 static void *grow_image(void *image, size_t size, H5FD_file_image_op_t op, void *checkpoint)
 {
     (void)op;
@@ -346,8 +188,7 @@ static hid_t access_in_memory(lk_checkpoint *c)
     return access;
 }
 
-lk_status lk_checkpoint_create(const char *job, const lk_progress *progress,
-                               lk_checkpoint **checkpoint)
+lk_status lk_checkpoint_create(const lk_header *header, lk_checkpoint **checkpoint)
 {
     lk_checkpoint *c = *checkpoint = lk_alloc(1, sizeof *c);
     if (!c)
@@ -358,7 +199,7 @@ lk_status lk_checkpoint_create(const char *job, const lk_progress *progress,
     hid_t access = access_in_memory(c);
     c->file = H5Fcreate(c->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access);
     lk_hdf5_close(access);
-    if (c->file < 0 || !write_header(c->file, job, progress))
+    if (c->file < 0 || !lk_header_write(c->file, header))
         return lk_fail(LK_NO_MEMORY, "out of memory: cannot begin a checkpoint");
     return LK_OK;
 }
@@ -369,7 +210,7 @@ static lk_status write_whole(const lk_checkpoint *c, const char *path, const lk_
     LK_TRY(lk_dataset_create(c->file, path, array->dtype, array->shape, &dataset));
     lk_status status = LK_OK;
     if (lk_dataset_write_rows(&dataset, 0, array->shape.dims[0], array->data) < 0 ||
-        !write_attribute(dataset.id, "crc32", H5T_NATIVE_UINT32, &(uint32_t){checksum_of(array)}))
+        !lk_write_crc32(dataset.id, checksum_of(array)))
         status = lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path);
     lk_dataset_close(&dataset);
     return status;

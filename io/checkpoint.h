@@ -4,6 +4,8 @@
 
 #include "core/memory.h"
 #include "core/tensor.h"
+#include "io/fingerprint.h"
+#include "io/leak.h"
 
 /* Where a run stands. */
 typedef struct lk_progress {
@@ -20,15 +22,39 @@ typedef struct lk_progress {
     double loss_scale;
     int64_t steps_at_scale; /* since it last changed */
     double seconds;
+
+    int64_t applied_steps, skipped_steps; /* in this run, without any that it resumed */
+    int64_t unlogged_losses;              /* the finite ones since `logged_step` */
+    double loss_sum, loss_max;            /* of those */
+    lk_partition partition;               /* if a fraction is held out */
+    uint64_t origin, origin_path;         /* fingerprints of the file of --init or --resume, or 0 */
+    int64_t job_version; /* what the keys mean that the run's job file leaves out */
 } lk_progress;
+
+enum { LK_JOB_VERSION = 2, LK_UNKNOWN_ORIGIN = 1 };
+
+/* The data that a run has seen. All is empty if that is not known. */
+typedef struct lk_provenance {
+    lk_fingerprints train, validation;
+    lk_trained_shards trained;
+} lk_provenance;
+
+/* All that a checkpoint holds besides its arrays. */
+typedef struct lk_header {
+    char *job;
+    lk_progress progress;
+    lk_provenance provenance;
+} lk_header;
 
 typedef struct lk_checkpoint lk_checkpoint;
 
 /* Opens any HDF5 file. Only lk_checkpoint_read_header requires it to be a checkpoint. */
 lk_status lk_checkpoint_open(const char *path, lk_checkpoint **checkpoint);
 void lk_checkpoint_close(lk_checkpoint *checkpoint);
-lk_status lk_checkpoint_read_header(lk_checkpoint *checkpoint, lk_region *region, char **job,
-                                    lk_progress *progress);
+
+/* That of an older format is migrated to the current one. */
+lk_status lk_checkpoint_read_header(lk_checkpoint *checkpoint, lk_region *region,
+                                    lk_header *header);
 lk_status lk_checkpoint_read_shape(lk_checkpoint *checkpoint, const char *field, lk_shape *shape);
 
 /* Whether one of those calls has failed through a fault of the file. Being newer is none. */
@@ -45,8 +71,7 @@ lk_status lk_checkpoint_list(lk_checkpoint *checkpoint,
                              lk_status (*visit)(void *context, const char *name), void *context);
 
 /* A new checkpoint is built in memory, so that HDF5 never meets a full disk. */
-lk_status lk_checkpoint_create(const char *job, const lk_progress *progress,
-                               lk_checkpoint **checkpoint);
+lk_status lk_checkpoint_create(const lk_header *header, lk_checkpoint **checkpoint);
 lk_status lk_checkpoint_write_shape(lk_checkpoint *checkpoint, const char *field,
                                     const lk_shape *shape);
 lk_status lk_checkpoint_write(lk_checkpoint *checkpoint, const char *moment, const char *name,

@@ -126,6 +126,17 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
     return LK_OK;
 }
 
+/* `steps` and `epochs` say the same thing, so setting one replaces the other. */
+static void drop_other_length(lk_tree *train, const char *key)
+{
+    static const char *const lengths[] = {"steps", "epochs"};
+    for (int i = 0; key && i < LK_COUNT(lengths); i++) {
+        const lk_tree *other = lk_tree_entry(train, lengths[1 - i]);
+        if (other && strcmp(key, lengths[i]) == 0)
+            lk_tree_remove(train, other);
+    }
+}
+
 static lk_status apply_setting(lk_region *region, lk_tree *job, const char *setting)
 {
     assignment a;
@@ -147,6 +158,8 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
         lk_tree_remove(parent, target);
     else if (target)
         lk_tree_replace(target, value);
+    if (target && !removes && parent == lk_tree_get(job, "train"))
+        drop_other_length(parent, target->key);
     return LK_OK;
 }
 

@@ -50,20 +50,42 @@ static int64_t step_in_name(const char *name)
                : -1;
 }
 
-int64_t lk_run_folder_step_before(const char *folder, int64_t step)
+static lk_status append_step(lk_saved_steps *saved, int64_t step)
+{
+    if (saved->count == saved->capacity) {
+        int64_t *steps = reallocarray(saved->steps, 2 * saved->capacity + 8, sizeof step);
+        if (!steps)
+            return lk_fail(LK_NO_MEMORY, "out of memory: cannot list the checkpoints");
+        *saved = (lk_saved_steps){steps, saved->count, 2 * saved->capacity + 8};
+    }
+    saved->steps[saved->count++] = step;
+    return LK_OK;
+}
+
+static int compare_steps(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
+lk_status lk_run_folder_list(const char *folder, lk_saved_steps *saved)
 {
     lk_path checkpoints;
-    int64_t newest = -1;
-    DIR *listing = lk_path_format(&checkpoints, "%s/checkpoints", folder) == LK_OK
-                       ? opendir(checkpoints.text)
-                       : NULL;
-    for (const struct dirent *entry = NULL; listing && (entry = readdir(listing));) {
-        int64_t found = step_in_name(entry->d_name);
-        newest = found < step ? lk_most(newest, found) : newest;
+    LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
+    DIR *listing = opendir(checkpoints.text);
+    if (!listing) /* taking an unreadable one for empty would start the run over */
+        return errno == ENOENT || errno == ENOTDIR
+                   ? LK_OK
+                   : lk_fail(LK_INVALID, "cannot list %s: %s", checkpoints.text, strerror(errno));
+    lk_status status = LK_OK;
+    for (const struct dirent *entry = NULL; status == LK_OK && (entry = readdir(listing));) {
+        int64_t step = step_in_name(entry->d_name);
+        status = step >= 0 ? append_step(saved, step) : LK_OK;
     }
-    if (listing)
-        closedir(listing);
-    return newest;
+    closedir(listing);
+    if (saved->count > 1)
+        qsort(saved->steps, saved->count, sizeof *saved->steps, compare_steps);
+    return status;
 }
 
 /* Where there are no hard links, or the folder was copied, the name is a file of its own. */
@@ -71,13 +93,12 @@ static bool shows(const char *path, const lk_progress *wanted)
 {
     lk_checkpoint *checkpoint = NULL;
     lk_region region = {0};
-    lk_progress progress;
-    char *job = NULL;
+    lk_header header;
     bool same = lk_checkpoint_open(path, &checkpoint) == LK_OK &&
-                lk_checkpoint_read_header(checkpoint, &region, &job, &progress) == LK_OK &&
-                progress.step == wanted->step &&
-                progress.validated_step == wanted->validated_step &&
-                progress.seconds == wanted->seconds;
+                lk_checkpoint_read_header(checkpoint, &region, &header) == LK_OK &&
+                header.progress.step == wanted->step &&
+                header.progress.validated_step == wanted->validated_step &&
+                header.progress.seconds == wanted->seconds;
     lk_checkpoint_close(checkpoint);
     lk_region_free(&region);
     return same;
@@ -98,15 +119,30 @@ lk_status lk_run_folder_link(const char *folder, const lk_progress *progress)
     return link_as(folder, "latest.h5", progress);
 }
 
-lk_status lk_run_folder_prune(const char *folder, const lk_progress *progress, int64_t keep)
+static lk_status remove_checkpoint(const char *folder, int64_t step)
 {
-    for (int64_t step = progress->step; step >= 0; step = lk_run_folder_step_before(folder, step)) {
-        lk_path path;
-        if (keep-- > 0 || (step > 0 && step == progress->best_step))
-            continue;
-        LK_TRY(lk_run_folder_checkpoint(folder, step, &path));
-        if (unlink(path.text) != 0 && errno != ENOENT)
-            return lk_fail(LK_FAILED, "cannot remove %s: %s", path.text, strerror(errno));
+    lk_path path;
+    LK_TRY(lk_run_folder_checkpoint(folder, step, &path));
+    return unlink(path.text) == 0 || errno == ENOENT
+               ? LK_OK
+               : lk_fail(LK_FAILED, "cannot remove %s: %s", path.text, strerror(errno));
+}
+
+lk_status lk_run_folder_prune(const char *folder, const lk_progress *progress, int64_t keep,
+                              lk_saved_steps *saved)
+{
+    if (saved->count == 0 || saved->steps[saved->count - 1] != progress->step)
+        LK_TRY(append_step(saved, progress->step));
+    int64_t old = saved->count - keep, spared = 0;
+    if (old <= 0)
+        return LK_OK;
+    LK_EACH (step, saved->steps, old) {
+        if (*step > 0 && *step == progress->best_step)
+            saved->steps[spared++] = *step;
+        else
+            LK_TRY(remove_checkpoint(folder, *step));
     }
+    memmove(saved->steps + spared, saved->steps + old, keep * sizeof *saved->steps);
+    saved->count = spared + keep;
     return LK_OK;
 }

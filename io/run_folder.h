@@ -10,13 +10,20 @@
 lk_status lk_run_folder_prepare(const char *folder, lk_run_lock **lock);
 lk_status lk_run_folder_checkpoint(const char *folder, int64_t step, lk_path *path);
 
-/* The newest checkpoint before `step`, or -1. */
-int64_t lk_run_folder_step_before(const char *folder, int64_t step);
+/* The steps that have a checkpoint, ascending. A run lists them once and then keeps count, so that
+ * a save takes no longer beside many. */
+typedef struct lk_saved_steps {
+    int64_t *steps; /* to be freed */
+    int64_t count, capacity;
+} lk_saved_steps;
+
+lk_status lk_run_folder_list(const char *folder, lk_saved_steps *saved);
 
 /* Points latest.h5, and best.h5 if it is the best, at the checkpoint of progress->step. */
 lk_status lk_run_folder_link(const char *folder, const lk_progress *progress);
 
-/* Removes all but the newest `keep` checkpoints up to progress->step, and the best. */
-lk_status lk_run_folder_prune(const char *folder, const lk_progress *progress, int64_t keep);
+/* Adds progress->step, which is the newest, and removes all but `keep` of them and the best. */
+lk_status lk_run_folder_prune(const char *folder, const lk_progress *progress, int64_t keep,
+                              lk_saved_steps *saved);
 
 #endif

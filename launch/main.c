@@ -77,8 +77,8 @@ static lk_status train(session *s)
         .interrupt = &interrupted,
         .time_limit = flag_seconds(args, TIME_LIMIT),
     };
-    lk_status status = lk_trainer_from_job(s->world, &s->resources, job, args->flags[SET].items,
-                                           args->flags[SET].count, &s->trainer);
+    lk_status status = lk_trainer_for_run(s->world, &s->resources, job, args->flags[SET].items,
+                                          args->flags[SET].count, &options, &s->trainer);
     if (status == LK_OK)
         status = lk_trainer_run(s->trainer, &options);
     if (status == LK_OK && s->term.last_scores.count > 0)

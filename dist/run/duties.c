@@ -58,8 +58,10 @@ static lk_status log_step(lk_run *r, bool skipped)
     LK_TRY(lk_timesheet_settle(&r->t->timesheet, steps, &times, &late_rank));
     if (*late_rank.text)
         lk_notify(r->t, "%s", late_rank.text);
+    int64_t losses = progress->unlogged_losses;
     lk_score values[] = {
-        {"loss", .value = progress->loss},
+        {"loss", .value = losses ? progress->loss_sum / (double)losses : NAN},
+        {"loss_max", .value = losses ? progress->loss_max : NAN},
         {"lr", .value = lk_model_rate(r->t->job.model, progress->step - 1, r->last_step)},
         {"examples_per_second", .value = r->unlogged_examples / r->unlogged_seconds},
         {"data_seconds", .value = times.seconds[LK_PHASE_DATA]},
@@ -68,9 +70,10 @@ static lk_status log_step(lk_run *r, bool skipped)
         {"update_seconds", .value = times.seconds[LK_PHASE_UPDATE]},
         {"skipped", .value = 1},
     };
-    enum { UNTIMED = 2 }; /* all that a later launch knows of a line that it makes up */
+    enum { UNTIMED = 3 }; /* all that a later launch knows of a line that it makes up */
     write_line(r, "train", values, steps > 0 ? LK_COUNT(values) - !skipped : UNTIMED);
     progress->logged_step = progress->step;
+    progress->unlogged_losses = 0;
     r->saved = false;
     r->unlogged_examples = r->unlogged_seconds = 0;
     return LK_OK;

@@ -2,13 +2,31 @@
 #include "dist/run/run.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum { SECONDS_OF_A_QUICK_START = 2 };
 
 static lk_status find_start(lk_run *r)
 {
     LK_TRY(lk_run_lock_take(r->options->folder, &r->lock));
-    return lk_start_run(r->t, r->options, &r->saved);
+    LK_TRY(lk_start_run(r->t, r->options, &r->checkpoints));
+    r->saved = r->checkpoints.count > 0;
+    return LK_OK;
+}
+
+/* Rank 0 may have found another hold-out than the one that all have opened. */
+static lk_status share_start(lk_run *r)
+{
+    lk_trainer *t = r->t;
+    lk_partition opened = t->train->data.partition;
+    LK_TRY(lk_world_agree(t->world, t->is_root ? find_start(r) : LK_OK));
+    LK_TRY(lk_world_broadcast(t->world, &r->saved, sizeof r->saved));
+    LK_TRY(lk_snapshot_spread(t));
+    LK_TRY(lk_world_broadcast(t->world, &opened, sizeof opened));
+    return memcmp(&opened, &t->progress.partition, sizeof opened) == 0
+               ? LK_OK
+               : lk_world_agree(t->world, lk_job_reopen(t, t->progress.partition));
 }
 
 static bool has_nothing_to_do(const lk_run *r)
@@ -48,15 +66,23 @@ static void announce(const lk_run *r)
                   t->device->description.text, ranks > 1 ? " each" : "", r->options->folder);
 }
 
+static lk_status prepare_validation(lk_run *r)
+{
+    lk_trainer *t = r->t;
+    if (!t->validation || has_nothing_to_do(r))
+        return LK_OK;
+    lk_world_begin(t->world, LK_NO_STEP, "checking the validation set");
+    LK_TRY(lk_run_is_told_to_stop(r, &t->progress) ? LK_OK : lk_run_check_validation_data(t));
+    return t->progress.best_step && isnan(t->progress.best_score) ? lk_run_rescore_best(r) : LK_OK;
+}
+
 static lk_status start_up(lk_run *r)
 {
     lk_trainer *t = r->t;
     LK_TRY(lk_check_alike(t->world, "their options", "--stop-at-step %" PRId64 "%s",
                           r->options->stop ? r->options->stop_at_step : -1,
                           r->options->trace ? " --trace" : ""));
-    LK_TRY(lk_world_agree(t->world, t->is_root ? find_start(r) : LK_OK));
-    LK_TRY(lk_world_broadcast(t->world, &r->saved, sizeof r->saved));
-    LK_TRY(lk_snapshot_spread(t));
+    LK_TRY(share_start(r));
     r->last_step = lk_settings_last_step(r->settings, &t->progress);
     LK_TRY(has_nothing_to_do(r) ? LK_OK : lk_survey_data(t));
     lk_world_begin(t->world, LK_NO_STEP, "planning");
@@ -64,6 +90,7 @@ static lk_status start_up(lk_run *r)
     lk_status prepared = lk_step_prepare(t);
     t->device->profile = NULL;
     LK_TRY(lk_world_agree(t->world, prepared));
+    LK_TRY(prepare_validation(r));
     lk_world_begin(t->world, LK_NO_STEP, "opening the log");
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
     return r->options->trace && !has_nothing_to_do(r)
@@ -95,7 +122,8 @@ static lk_status train(lk_run *r)
     r->first_step = t->progress.step;
     r->seconds_before = t->progress.seconds;
     r->started = r->saved_at = r->last_step_ended = lk_now();
-    r->saver = (lk_saver){.t = t, .folder = r->options->folder, .log = r->log};
+    r->saver =
+        (lk_saver){.t = t, .folder = r->options->folder, .log = r->log, .saved = &r->checkpoints};
     lk_world_set_timeout(t->world, r->settings->timeout);
     LK_TRY(lk_run_settle(r, false));
     while (!lk_run_is_finished(r, &t->progress) && !lk_run_is_told_to_stop(r, &t->progress))
@@ -119,6 +147,12 @@ static lk_status conclude(lk_run *r)
                                                                         : t->job.model->dtype,
                                        r->options->profile, r->options->context);
     LK_TRY(lk_world_agree(t->world, r->trouble));
+    if (lk_run_is_finished(r, &t->progress) && t->progress.skipped_steps > 0 &&
+        t->progress.applied_steps == 0)
+        return lk_fail(
+            LK_FAILED,
+            "every step was skipped because its loss or a gradient was not finite, so "
+            "nothing was trained; with train.non_finite: stop, a new run names the cause");
     return r->stop_asked && (!lk_run_is_finished(r, &t->progress) ||
                              lk_run_validation_is_due(r, &t->progress))
                ? lk_fail(LK_STOPPED,
@@ -135,6 +169,7 @@ static lk_status close_folder(lk_run *r, lk_status status)
     lk_saver_finish(&r->saver);
     lk_run_log_close(r->log);
     lk_run_lock_release(r->lock);
+    free(r->checkpoints.steps);
     return lk_fail(status, "%s", message);
 }
 

@@ -4,7 +4,6 @@
 #define LK_DIST_RUN_RUN_H
 
 #include "dist/run/saver.h"
-#include "io/run_folder.h"
 
 typedef struct lk_run {
     lk_trainer *t;
@@ -13,6 +12,7 @@ typedef struct lk_run {
     lk_run_log *log;
     lk_saver saver;
     lk_run_lock *lock;
+    lk_saved_steps checkpoints;
     lk_status trouble; /* a read or write has failed here, and the next collective will say so */
     int64_t last_step;
     bool saved; /* the folder holds the state as it is */
@@ -39,6 +39,23 @@ static inline int64_t lk_current_epoch(const lk_progress *progress)
 {
     return progress->epoch + (progress->position > 0);
 }
+
+/* dist/run/start.c, on rank 0: the state that a run begins with, and its folder's checkpoints up to
+ * that one. */
+lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, lk_saved_steps *saved);
+
+/* dist/run/origin.c. The first is for a new run. The second refuses --init or --resume with any
+ * other file for one that continues. */
+lk_status lk_origin_record(const lk_run_options *options, lk_progress *progress);
+lk_status lk_origin_check(const lk_trainer *t, const lk_run_options *options);
+
+/* dist/run/spoiled.c, collective: refuses validation data that makes a score NaN or infinite. */
+lk_status lk_run_check_validation_data(lk_trainer *t);
+
+/* dist/run/best.c, collective: gives the best checkpoint a score that new ones can be compared
+ * with.
+ */
+lk_status lk_run_rescore_best(lk_run *r);
 
 /* dist/run/duties.c: what is due once the run stands `at` a step. */
 bool lk_run_is_finished(const lk_run *r, const lk_progress *at);

@@ -1,7 +1,6 @@
 #include "dist/run/saver.h"
 
 #include "core/team.h"
-#include "io/run_folder.h"
 
 #include <unistd.h>
 
@@ -16,7 +15,7 @@ static lk_status write_checkpoint(lk_saver *s)
     LK_TRY(lk_run_folder_checkpoint(s->folder, s->progress.step, &path));
     LK_TRY(lk_state_save(s->t, &s->progress, path.text));
     LK_TRY(lk_run_folder_link(s->folder, &s->progress));
-    return lk_run_folder_prune(s->folder, &s->progress, s->t->job.settings.keep);
+    return lk_run_folder_prune(s->folder, &s->progress, s->t->job.settings.keep, s->saved);
 }
 
 static void *save(void *saver)

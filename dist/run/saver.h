@@ -3,16 +3,18 @@
 #define LK_DIST_RUN_SAVER_H
 
 #include "dist/trainer.h"
+#include "io/run_folder.h"
 #include "io/run_log.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* With only the first three set, it is idle. */
+/* With only the first four set, it is idle. */
 typedef struct lk_saver {
     lk_trainer *t;
     const char *folder;
     lk_run_log *log;
+    lk_saved_steps *saved;
 
     lk_progress progress;
     pthread_t thread;

@@ -95,6 +95,19 @@ static void count_step(lk_run *r)
     r->unlogged_seconds += r->step_seconds;
 }
 
+static void count_outcome(lk_progress *p, const lk_outcome *outcome)
+{
+    p->loss = outcome->loss;
+    p->updates += outcome->finite != 0;
+    p->applied_steps += outcome->finite != 0;
+    p->skipped_steps += !outcome->finite;
+    if (!isfinite(outcome->loss))
+        return;
+    p->loss_sum = p->unlogged_losses ? p->loss_sum + p->loss : p->loss;
+    p->loss_max = p->unlogged_losses ? fmax(p->loss_max, p->loss) : p->loss;
+    p->unlogged_losses++;
+}
+
 lk_status lk_run_advance(lk_run *r)
 {
     lk_trainer *t = r->t;
@@ -111,9 +124,8 @@ lk_status lk_run_advance(lk_run *r)
         lk_notify(t, "skipping step %" PRId64 ", which is not finite; the log names any others",
                   progress->step + 1);
     r->has_skipped |= !outcome.finite;
-    progress->loss = outcome.loss;
+    count_outcome(progress, &outcome);
     count_step(r);
-    progress->updates += outcome.finite != 0;
     if (!outcome.finite) /* no scale has helped, so the scale was not to blame */
         progress->loss_scale = scale;
     lk_settings_advance(r->settings, progress);

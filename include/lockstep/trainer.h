@@ -103,7 +103,7 @@ lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resour
 void lk_trainer_free(lk_trainer *trainer);
 
 typedef struct lk_run_options {
-    const char *folder; /* if it holds a run, that run continues, and init and resume are ignored */
+    const char *folder; /* a run in it continues, and must have started from any init or resume */
     const char *init;   /* a file of parameters to start from */
     bool init_partial;  /* it may lack some */
     const char *resume; /* a checkpoint to take the whole state from */
@@ -120,6 +120,12 @@ typedef struct lk_run_options {
 
     lk_names init_unused; /* the tensors of `init` that may be left over: modules, or wildcards */
 } lk_run_options;
+
+/* Like lk_trainer_from_job, for lk_trainer_run with these options. If they continue or resume a run
+ * that Lockstep 0.1 started, the job keeps the meaning that it had then. */
+lk_status lk_trainer_for_run(lk_world *world, const lk_resources *resources, const char *path,
+                             const char *const *settings, int setting_count,
+                             const lk_run_options *options, lk_trainer **trainer);
 
 /* Trains a trainer that was made from a job. */
 lk_status lk_trainer_run(lk_trainer *trainer, const lk_run_options *options);

@@ -58,7 +58,7 @@ def test_layout(dtype):
     with h5py.File("run/latest.h5") as file:
         header = {name: file.attrs[name] for name in ("format", "format_version", "step")}
         job = yaml.safe_load(file["job"].asstr()[()])
-    assert header == {"format": "lockstep-checkpoint", "format_version": 1, "step": 6}
+    assert header == {"format": "lockstep-checkpoint", "format_version": 2, "step": 6}
     assert job["data"]["train"]["x"] == f"{Path.cwd()}/train.h5:/x"
     assert job["train"]["dtype"] == dtype
     assert {array.dtype.type for array in parameters("run").values()} == {stored}
@@ -76,7 +76,7 @@ def test_log_has_its_keys_and_always_the_last_step():
     lines = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     common = ("split", "step", "epoch", "loss", "seconds")
     times = [f"{phase}_seconds" for phase in ("data", "compute", "communication", "update")]
-    training = (*common, "lr", "examples_per_second", *times)
+    training = (*common, "loss_max", "lr", "examples_per_second", *times)
     assert set(map(tuple, lines)) == {training, (*common, "accuracy")}
     assert logged("run", "step") == [5, 10, 12]
     assert logged("run", "step", "validation") == [7, 12]

@@ -182,13 +182,6 @@ def test_finished_run_can_be_made_longer():
     assert_like_unbroken(*sets("train.epochs=5"))
 
 
-@pytest.mark.parametrize("flag", ["--init", "--resume"])
-def test_continuing_ignores_where_the_run_started_from(flag):
-    train("run", "--stop-at-step", 6)
-    train("run", flag, "deleted.h5")
-    assert_like_unbroken()
-
-
 @pytest.mark.parametrize(
     "change",
     [

@@ -106,7 +106,7 @@ def test_a_step_that_is_not_finite_in_one_shard_is_skipped_in_all():
     data["x"][5, 199] = 1e30  # times 0 in the forward pass, and beyond f32 in one gradient
     layers = [{"type": "dense", "units": 3, "init": "zeros"}, {"type": "rescale", "scale": 1e12}]
     write_job(data, layers=layers, train={"dtype": "f32", "steps": 1, "non_finite": "skip"})
-    train("run", *SHARDED, ranks=3)
+    train("run", *SHARDED, ranks=3, status=1)  # it was the only step
     assert logged("run", "skipped") == [1]
     assert np.isfinite(logged("run", "loss")[0])
     assert not parameters("run")["0.weight"].any()

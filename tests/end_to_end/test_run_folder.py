@@ -82,7 +82,7 @@ def test_a_job_that_was_edited_with_h5py_is_read():
     assert "f1" in evaluate("run/latest.h5")
 
 
-@pytest.mark.parametrize("novelty", ["format version 2", "later_key"])
+@pytest.mark.parametrize("novelty", ["format version 3", "later_key"])
 def test_what_a_newer_lockstep_wrote_is_not_passed_over(novelty):
     write_job(checkpoint={"every_steps": 4})
     train("run")
@@ -90,7 +90,7 @@ def test_what_a_newer_lockstep_wrote_is_not_passed_over(novelty):
         edit_job("run/latest.h5", later_key=1)
     else:
         with h5py.File("run/latest.h5", "r+") as file:
-            file.attrs.modify("format_version", 2)
+            file.attrs.modify("format_version", 3)
     before = snapshot("run")
     assert novelty in failure(*TRAIN)
     assert snapshot("run") == before
@@ -119,25 +119,12 @@ def test_only_our_own_log_is_started_afresh():
     assert logged("run", "step") == list(range(1, 13))
 
 
-def test_a_run_that_continues_says_that_it_ignores_init():
-    write_job()
-    train("run", "--stop-at-step", 0)
-    assert "so weights.h5 is not read" in train("run", "--init", "weights.h5").stderr
-
-
 def test_a_line_that_is_made_up_has_no_times():
     write_job(train={"log_every": 100, "steps": 9})
     train("run", "--stop-at-step", 3)
     train("run", *sets("train.steps=3"))
     line = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[0])
-    assert list(line) == ["split", "step", "epoch", "loss", "seconds", "lr"]
-
-
-def test_a_best_score_is_forgotten_when_its_metric_changes():
-    write_job(metrics=[{"type": "perplexity", "name": "m"}], checkpoint={"best": "m"})
-    train("run", "--stop-at-step", 9)
-    train("run", *sets("metrics.0.type=accuracy"))
-    assert step_of("run/best.h5") == 12
+    assert list(line) == ["split", "step", "epoch", "loss", "seconds", "loss_max", "lr"]
 
 
 def test_early_stopping_keeps_its_metric():

@@ -138,9 +138,13 @@ static lk_status run_to(lk_trainer *t, int64_t step)
 static void forget_checkpoints(void)
 {
     lk_path path;
-    for (int64_t step = 0; (step = lk_run_folder_step_before("run", INT64_MAX)) >= 0;)
-        if (lk_run_folder_checkpoint("run", step, &path) != LK_OK || unlink(path.text) != 0)
+    lk_saved_steps saved = {0};
+    if (lk_run_folder_list("run", &saved) != LK_OK)
+        abort();
+    LK_EACH (step, saved.steps, saved.count)
+        if (lk_run_folder_checkpoint("run", *step, &path) != LK_OK || unlink(path.text) != 0)
             abort();
+    free(saved.steps);
 }
 
 /* The bytes flip bits of a checkpoint's progress, under a checksum that matches. */

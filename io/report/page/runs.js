@@ -59,7 +59,7 @@ function facts(run) {
     ],
     hasValidation
       ? ["Validation loss", number(scores.get("loss")), scored]
-      : ["Training loss", number(run.train.get("loss")?.last), "of the last logged step"],
+      : ["Training loss", number(run.train.get("loss")?.last), "in the last line of the log"],
     ...metrics.map(name => [name, number(scores.get(name)), scored]),
     [
       "Parameters",
@@ -117,6 +117,7 @@ function horizontalAxis(byTime) {
 
 function lineOf(run, split, name, x) {
   const series = run[split].get(name),
+    peaks = (split === "train" && run.train.get(`${name}_max`)) || series,
     xs = run[split].get(x.name)?.mean || [];
   const bounded = value => Math.max(-1e300, Math.min(value, 1e300)); // so that spans stay finite
   const points = !series
@@ -126,7 +127,7 @@ function lineOf(run, split, name, x) {
           x: at / x.unit,
           y: series.mean[i] === null ? null : bounded(series.mean[i]),
           low: bounded((series.low || series.mean)[i]),
-          high: bounded((series.high || series.mean)[i]),
+          high: bounded((peaks.high || peaks.mean)[i] ?? (series.high || series.mean)[i]),
           flaws: series.flaws[i],
         }))
         .filter((point, i) => xs[i] !== null && (point.y !== null || point.flaws));
