@@ -20,10 +20,23 @@ static void put_number(FILE *stream, double value, lk_dtype dtype)
     fprintf(stream, ",%s", isnan(value) ? "" : lk_real_text(value).text);
 }
 
-void lk_csv_put_header(FILE *stream, const lk_results *r, const lk_words *files)
+int64_t lk_origins_row(const lk_origins *origins, int64_t index)
 {
-    fprintf(stream, "index%s%s", files->count ? ",file" : "",
-            r->logits.rows ? ",class,probability" : "");
+    int64_t low = 0, high = origins->gap_count;
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (origins->gaps[middle] <= index)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return index + low;
+}
+
+void lk_csv_put_header(FILE *stream, const lk_results *r, const lk_origins *origins)
+{
+    fprintf(stream, "index%s%s%s", origins->gap_count ? ",row" : "",
+            origins->files.count ? ",file" : "", r->logits.rows ? ",class,probability" : "");
     LK_EACH (item, r->items, r->count)
         for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++) {
             char place[32];
@@ -56,11 +69,13 @@ static void put_decision(FILE *stream, const lk_results *r, int64_t row)
     put_number(stream, 1 / sum, r->logits.dtype);
 }
 
-void lk_csv_put_example(FILE *stream, const lk_results *r, const lk_words *files, int64_t row)
+void lk_csv_put_example(FILE *stream, const lk_results *r, const lk_origins *origins, int64_t row)
 {
     fprintf(stream, "%" PRId64, r->indices[row]);
-    if (files->count)
-        put_cell(stream, files->items[r->indices[row]], "");
+    if (origins->gap_count)
+        fprintf(stream, ",%" PRId64, lk_origins_row(origins, r->indices[row]));
+    if (origins->files.count)
+        put_cell(stream, origins->files.items[r->indices[row]], "");
     if (r->logits.rows)
         put_decision(stream, r, row);
     LK_EACH (item, r->items, r->count)

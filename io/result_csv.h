@@ -7,9 +7,18 @@
 
 #include <stdio.h>
 
-/* `files` has one for each index, or none. */
-void lk_csv_put_header(FILE *stream, const lk_results *results, const lk_words *files);
-void lk_csv_put_example(FILE *stream, const lk_results *results, const lk_words *files,
+/* Where the examples were imported from. */
+typedef struct lk_origins {
+    lk_words files; /* an image for each index, or none */
+    int64_t *gaps;  /* for each row that the import skipped, the index of the next one kept */
+    int64_t gap_count;
+} lk_origins;
+
+/* The row of the imported table that has this index in its dataset. */
+int64_t lk_origins_row(const lk_origins *origins, int64_t index);
+
+void lk_csv_put_header(FILE *stream, const lk_results *results, const lk_origins *origins);
+void lk_csv_put_example(FILE *stream, const lk_results *results, const lk_origins *origins,
                         int64_t row);
 
 #endif

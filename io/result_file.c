@@ -22,8 +22,9 @@ struct lk_result_file {
 
     FILE *csv;
     lk_draft draft;
+
     lk_region region;
-    lk_words files;
+    lk_origins origins;
 };
 
 static bool has_content(const char *path)
@@ -49,6 +50,8 @@ static lk_status begin_hdf5(lk_result_file *f, const char *path)
         LK_TRY(lk_row_file_add(f->hdf5, item->name, item->dtype,
                                lk_shape_batch(r->examples, &item->shape)));
     LK_TRY(lk_row_file_add(f->hdf5, "index", LK_I64, LK_SHAPE(r->examples)));
+    if (f->origins.gap_count)
+        LK_TRY(lk_row_file_add(f->hdf5, "row", LK_I64, LK_SHAPE(r->examples)));
     lk_words classes = {(const char **)r->classes.items, r->classes.count};
     return classes.count ? lk_row_file_note(f->hdf5, 0, "classes", &classes) : LK_OK;
 }
@@ -72,10 +75,39 @@ static lk_words find_files(lk_region *region, const lk_source *source)
     return files;
 }
 
-static bool have_same_first_line(const char *a, const char *b)
+/* `lockstep import csv` notes the rows that it leaves out. */
+static lk_status find_gaps(lk_region *region, const lk_source *source, lk_origins *o)
+{
+    for (int64_t i = 0, first = 0; source && i < source->table->shard_count; i++) {
+        const lk_shard *shard = &source->table->shards[i];
+        int64_t *skipped = NULL, count = 0;
+        if (shard->row_axis == 0)
+            LK_TRY(lk_read_skipped_rows(region, shard->array.file, shard->array.path, &skipped,
+                                        &count));
+        for (int64_t k = 0; k < count; k++) {
+            if (!(o->gaps = lk_region_grow(region, o->gaps, o->gap_count, sizeof *o->gaps)))
+                return LK_NO_MEMORY;
+            o->gaps[o->gap_count++] = first + skipped[k] - k;
+        }
+        first += shard->shape.dims[0];
+    }
+    return LK_OK;
+}
+
+/* Reads past `index`, and past `row`, which depends on the data and not on the model. */
+static bool skip_indices(FILE *file)
+{
+    static const char both[] = "index,row,";
+    char start[sizeof both] = "";
+    size_t index = strlen("index,");
+    bool has_row = fgets(start, sizeof start, file) && strcmp(start, both) == 0;
+    return has_row || (strncmp(start, both, index) == 0 && fseek(file, (long)index, SEEK_SET) == 0);
+}
+
+static bool have_same_columns(const char *a, const char *b)
 {
     FILE *first = fopen(a, "rbe"), *second = fopen(b, "rbe");
-    bool same = first && second;
+    bool same = first && second && skip_indices(first) && skip_indices(second);
     for (int c = 0; same && c != '\n';)
         same = (c = getc(first)) == getc(second) && c != EOF;
     if (first)
@@ -97,11 +129,11 @@ static lk_status begin_csv(lk_result_file *f, const char *path)
     LK_TRY(lk_draft_begin(&f->draft, realpath(path, real.text) ? real.text : path));
     if (!(f->csv = fopen(f->draft.path.text, "we")))
         return lk_draft_finish(&f->draft, cannot_write(f));
-    f->files = find_files(&f->region, f->results.source);
-    lk_csv_put_header(f->csv, &f->results, &f->files);
+    f->origins.files = find_files(&f->region, f->results.source);
+    lk_csv_put_header(f->csv, &f->results, &f->origins);
     if (fflush(f->csv) != 0)
         return cannot_write(f);
-    return has_content(path) && !have_same_first_line(path, f->draft.path.text)
+    return has_content(path) && !have_same_columns(path, f->draft.path.text)
                ? refuse_to_replace(path, "a table of earlier results with these columns")
                : LK_OK;
 }
@@ -115,6 +147,7 @@ lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_r
     if (!(*file = lk_alloc(1, sizeof **file)))
         return LK_NO_MEMORY;
     (*file)->results = *results;
+    LK_TRY(find_gaps(&(*file)->region, results->source, &(*file)->origins));
     return dot && strcasecmp(dot, ".csv") == 0 ? begin_csv(*file, path) : begin_hdf5(*file, path);
 }
 
@@ -126,6 +159,18 @@ static bool has_nan(const lk_result *item, int64_t row)
     return has;
 }
 
+static lk_status write_source_rows(lk_result_file *f, int64_t count)
+{
+    int64_t *rows = lk_alloc(count, sizeof *rows);
+    if (!rows)
+        return LK_NO_MEMORY;
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = lk_origins_row(&f->origins, f->results.indices[i]);
+    lk_status status = lk_row_file_write(f->hdf5, f->results.count + 1, f->written, count, rows);
+    free(rows);
+    return status;
+}
+
 lk_status lk_result_file_write(lk_result_file *f, int64_t count)
 {
     const lk_results *r = &f->results;
@@ -133,11 +178,12 @@ lk_status lk_result_file_write(lk_result_file *f, int64_t count)
         if (has_nan(r->items, row) && f->with_nan++ == 0)
             f->first_with_nan = r->indices[row];
         if (f->csv)
-            lk_csv_put_example(f->csv, r, &f->files, row);
+            lk_csv_put_example(f->csv, r, &f->origins, row);
     }
     for (int i = 0; f->hdf5 && i <= r->count; i++)
         LK_TRY(lk_row_file_write(f->hdf5, i, f->written, count,
                                  i < r->count ? r->items[i].rows : r->indices));
+    LK_TRY(f->hdf5 && f->origins.gap_count ? write_source_rows(f, count) : LK_OK);
     f->written += count;
     return f->csv && ferror(f->csv) ? cannot_write(f) : LK_OK;
 }

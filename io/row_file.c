@@ -159,18 +159,57 @@ lk_status lk_read_dataset_words(lk_region *region, const char *path, const char 
     return status;
 }
 
-lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
+static lk_status write_attribute(lk_row_file *file, int dataset, const char *name, hid_t type,
+                                 const void *items, int64_t count)
 {
-    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t space = lk_hdf5_space(&LK_SHAPE(count));
     hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset].id;
     hid_t attribute = H5Acreate2(owner, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
     lk_status status =
-        attribute < 0 || (words->count && H5Awrite(attribute, type, words->items) < 0)
+        attribute < 0 || (count && H5Awrite(attribute, type, items) < 0)
             ? lk_hdf5_fail(LK_FAILED, "cannot write '%s' to %s", name, file->draft.final.text)
             : LK_OK;
     lk_hdf5_close(attribute);
     lk_hdf5_close(space);
+    return status;
+}
+
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
+{
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE);
+    lk_status status = write_attribute(file, dataset, name, type, words->items, words->count);
     lk_hdf5_close(type);
+    return status;
+}
+
+static const char skipped_rows[] = "skipped rows";
+
+lk_status lk_row_file_note_skipped(lk_row_file *file, int dataset, const int64_t *rows,
+                                   int64_t count)
+{
+    return write_attribute(file, dataset, skipped_rows, H5T_NATIVE_INT64, rows, count);
+}
+
+lk_status lk_read_skipped_rows(lk_region *region, const char *path, const char *name,
+                               int64_t **rows, int64_t *count)
+{
+    hid_t file = H5I_INVALID_HID;
+    LK_TRY(lk_hdf5_open(path, &file));
+    lk_status status = LK_OK;
+    *count = 0;
+    if (H5Aexists_by_name(file, name, skipped_rows, H5P_DEFAULT) > 0) {
+        hid_t attribute = H5Aopen_by_name(file, name, skipped_rows, H5P_DEFAULT, H5P_DEFAULT);
+        hid_t space = H5Aget_space(attribute);
+        *count = lk_most(H5Sget_simple_extent_npoints(space), 0);
+        if (!(*rows = lk_region_alloc(region, *count, sizeof **rows)))
+            status = LK_NO_MEMORY;
+        else if (H5Aread(attribute, H5T_NATIVE_INT64, *rows) < 0)
+            status =
+                lk_hdf5_fail(LK_INVALID, "cannot read '%s' of %s:%s", skipped_rows, path, name);
+        lk_hdf5_close(space);
+        lk_hdf5_close(attribute);
+    }
+    lk_hdf5_close(file);
     return status;
 }
 

@@ -30,10 +30,15 @@ typedef struct lk_import_options {
     const char *header;    /* the number of its line, or "none" */
     lk_names fills;        /* [COLUMN=]VALUE for missing cells; "previous" is the one above */
     bool drop_missing;     /* leave out the rows that still have one */
+    lk_names missing;      /* further strings that mark a missing cell */
+    const char *totals;    /* "skip" or "keep", for rows that may be totals */
 
     /* For images. */
-    const char *size; /* HEIGHTxWIDTH, or one number for both */
-    int channels;     /* 1 or 3 */
+    const char *size;       /* HEIGHTxWIDTH, or one number for both */
+    int channels;           /* 1 or 3 */
+    int depth;              /* 8 or 16 bits */
+    const char *background; /* "white", "black", or "none" to ignore transparency */
+    lk_names excludes;      /* wildcard patterns of files and directories to leave out */
 
     bool (*progress)(void *context, double share_done); /* false stops the import */
     void (*notice)(void *context, const char *text);

@@ -9,7 +9,8 @@
 typedef struct lk_record {
     lk_words cells; /* none at the end of the file */
     int64_t line;
-    bool is_comment;      /* it begins with a # that is not quoted */
+    bool is_comment; /* it begins with a # that is not quoted */
+    bool starts_quoted;
     int64_t empty_before; /* the records of as many cells that were dropped just before it */
 } lk_record;
 
@@ -38,15 +39,31 @@ typedef struct lk_cell {
 /* `decimal` is the mark, if that is known. */
 lk_cell lk_cell_read(const char *text, char decimal);
 
+/* Whether it is a word such as NA. Some mean that only in a numeric column. */
+bool lk_cell_marks_missing(const char *text, bool among_numbers);
+
 /* csv_layout.c */
 typedef struct lk_csv_layout {
     char delimiter;
     int64_t width;
     int64_t first_line; /* of the data */
     bool has_header;
-    lk_words names; /* distinct; a column without one has its place for a name */
+    bool has_row_names;    /* the first cell of each row is no column, as R writes tables */
+    bool is_double_spaced; /* it has one column, and an empty line before each value */
+    lk_words names;        /* distinct; a column without one has its place for a name */
+    lk_word_map *indices;  /* of those names */
 } lk_csv_layout;
 
 lk_status lk_csv_find_layout(lk_importer *im, const char *path, lk_csv_layout *layout);
+
+/* csv_totals.c. Add each row of a file, decide, and then ask for each line. */
+typedef struct lk_csv_totals lk_csv_totals;
+
+lk_csv_totals *lk_csv_totals_create(lk_region *region, int64_t width);
+lk_status lk_csv_totals_add(lk_csv_totals *totals, const lk_record *record, char decimal);
+
+/* Fails at a row that could be an example too, unless the options say to skip such rows. */
+lk_status lk_csv_totals_decide(lk_csv_totals *totals, const lk_importer *im, const char *path);
+bool lk_csv_totals_has(const lk_csv_totals *totals, int64_t line);
 
 #endif

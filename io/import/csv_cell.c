@@ -40,6 +40,17 @@ static bool read_word(const char *text, lk_cell *cell)
     return false;
 }
 
+/* None is an ordinary answer in a survey, Na is sodium, and Nan is a name. */
+bool lk_cell_marks_missing(const char *text, bool among_numbers)
+{
+    lk_cell cell;
+    if (!*text || isdigit((unsigned char)text[strlen(text) - 1]) || !read_word(text, &cell) ||
+        cell.kind != LK_CELL_MISSING)
+        return false;
+    return among_numbers ||
+           (strcasecmp(text, "none") != 0 && strcmp(text, "Na") != 0 && strcmp(text, "Nan") != 0);
+}
+
 /* The length of the mark at `text` if three digits follow it, as they do between thousands. */
 static size_t mark_before_thousand(const char *text, char decimal)
 {

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -35,7 +36,8 @@ static int64_t count_used(const lk_record *record)
 static lk_status keep_record(sample *s, lk_record record)
 {
     lk_record *kept = &s->records[s->count++];
-    *kept = (lk_record){.line = record.line, .is_comment = record.is_comment};
+    *kept = record;
+    kept->cells = (lk_words){0};
     for (int64_t i = 0; i < record.cells.count; i++) {
         const char *text = record.cells.items[i];
         if (i == 0 && record.is_comment && (!text[1] ? s->delimiter == ' ' : text[1] == ' '))
@@ -171,6 +173,106 @@ static likeness liken(const sample *s, const lk_record *record)
     return l;
 }
 
+static double number_at(const lk_record *record, int64_t column)
+{
+    return column < record->cells.count ? lk_cell_read(record->cells.items[column], 0).value : NAN;
+}
+
+/* How the numbers of one record follow each other. */
+typedef struct progression {
+    int64_t count;
+    double first, step; /* NaN unless all steps are equal */
+    bool rises, falls, is_whole;
+} progression;
+
+static progression follow(const sample *s, const lk_record *record)
+{
+    progression p = {.rises = true, .falls = true, .is_whole = true};
+    double last = NAN;
+    for (int64_t column = 0; column < s->width; column++) {
+        double value = number_at(record, column), step = value - last;
+        if (isnan(value))
+            continue;
+        p.first = p.count == 0 ? value : p.first;
+        p.step = p.count <= 1 || fabs(step - p.step) <= 1e-6 * fabs(step) ? step : NAN;
+        p.rises &= p.count == 0 || step > 0;
+        p.falls &= p.count == 0 || step < 0;
+        p.is_whole &= value == floor(value);
+        p.count++;
+        last = value;
+    }
+    return p;
+}
+
+/* Whether each of its numbers is far outside the range of those below it. */
+static bool is_outlier(const sample *s, const lk_record *record)
+{
+    for (int64_t column = 0; column < s->width; column++) {
+        double value = number_at(record, column), low = INFINITY, high = -INFINITY;
+        for (const lk_record *r = record + 1; r < s->records + s->count; r++) {
+            low = fmin(low, number_at(r, column));
+            high = fmax(high, number_at(r, column));
+        }
+        if (value >= low - 2 * (high - low) && value <= high + 2 * (high - low))
+            return false;
+    }
+    return true;
+}
+
+/* Wavelengths, years and station numbers name columns, and are unlike the rows below them. The
+ * counts keep it unlikely that a row of data looks so by chance. */
+static bool could_be_numeric_header(const sample *s, const lk_record *record)
+{
+    progression p = follow(s, record);
+    int64_t rows = s->records + s->count - record - 1, whole = 0, ordered = 0, even = 0;
+    for (const lk_record *r = record + 1; r <= record + rows; r++) {
+        progression below = follow(s, r);
+        whole += below.is_whole;
+        ordered += (p.rises && below.rises) || (p.falls && below.falls);
+        even += below.step == p.step;
+    }
+    if (rows == 0 || p.count < 2)
+        return false;
+    if (record->starts_quoted && !record[1].starts_quoted && !isnan(number_at(record, 0)))
+        return true;
+    bool is_ordered = p.rises || p.falls, are_years = p.step == 1 && p.first >= 1000;
+    if (is_ordered &&
+        ((p.count >= 3 && p.is_whole && !whole) || (p.count >= 7 && 10 * ordered < rows) ||
+         (!isnan(p.step) && !even && (are_years || (p.count >= 4 && rows >= 3)))))
+        return true;
+    return rows >= 3 && (is_ordered || (p.is_whole && p.count >= 3 && p.step != 0)) &&
+           is_outlier(s, record);
+}
+
+/* R's write.table puts a name or a number before each row, and nothing above those. */
+static bool could_have_row_names(const sample *s, const lk_record *first)
+{
+    if (first == s->records || first == s->records + s->count || first[-1].is_comment ||
+        first[-1].cells.count != s->width - 1 || count_used(first - 1) != s->width - 1)
+        return false;
+    if (s->width == 2 && s->delimiter != ' ' && !first->starts_quoted && number_at(first, 0) != 1)
+        return false; /* any title is one cell short */
+    for (const lk_record *r = first; r < s->records + s->count; r++) {
+        lk_cell name = lk_cell_read(*r->cells.items, 0);
+        if (recurs(s, r, 0) ||
+            (!r->starts_quoted && name.kind == LK_CELL_NUMBER && !name.is_integer))
+            return false;
+    }
+    return true;
+}
+
+static lk_status refuse_short_header(const sample *s, const char *path, const lk_record *record,
+                                     bool has_row_names)
+{
+    lk_set_message("%s:%" PRId64 ": this line could be a title, or a header that does not fit the "
+                   "rows; pass over it with --header none, or give it their %" PRId64 " cells",
+                   path, record->line, s->width);
+    if (has_row_names)
+        lk_set_message("%s. If each row begins with its name, as in R, give --header %" PRId64,
+                       lk_error_message(), record->line);
+    return LK_INVALID;
+}
+
 static lk_status doubt(const char *path, const lk_record *record, const char *why)
 {
     return lk_fail(LK_INVALID,
@@ -183,6 +285,12 @@ static lk_status doubt(const char *path, const lk_record *record, const char *wh
 static lk_status find_header(const sample *s, const char *path, const lk_record *first,
                              const lk_record **header)
 {
+    bool has_row_names = could_have_row_names(s, first);
+    if (has_row_names && first->starts_quoted && first[-1].starts_quoted &&
+        (s->width > 2 || s->delimiter == ' ')) { /* else it may be a title that needed its quotes */
+        *header = first - 1;
+        return LK_OK;
+    }
     for (const lk_record *r = s->records; r < first; r++) {
         if (!is_full(s, r) || !count_names(s, r))
             continue;
@@ -208,20 +316,17 @@ static lk_status find_header(const sample *s, const char *path, const lk_record 
                        ": this line could be a title above two columns, or the header of one with "
                        "decimal commas; say which with --header none or --delimiter ';'",
                        path, first[-1].line);
+    if (has_row_names)
+        return refuse_short_header(s, path, first - 1, true);
     if (first > s->records && !first[-1].is_comment && count_used(first - 1) > 1 &&
         s->delimiter != ' ')
-        return is_full(s, first - 1)
-                   ? doubt(path, first - 1, "could be a title, or a header")
-                   : lk_fail(
-                         LK_INVALID,
-                         "%s:%" PRId64 ": this line could be a title, or a header that does not "
-                         "fit the rows; pass over it with --header none, or give it their %" PRId64
-                         " cells",
-                         path, first[-1].line, s->width);
+        return is_full(s, first - 1) ? doubt(path, first - 1, "could be a title, or a header")
+                                     : refuse_short_header(s, path, first - 1, false);
     likeness l = liken(s, first);
     if (l.places == s->width && s->width > 1)
         return doubt(path, first, "could be data, or a header that numbers the columns");
-    if (l.words && !l.recurring && l.numbers)
+    if ((l.words && !l.recurring && l.numbers) ||
+        (!l.recurring && could_be_numeric_header(s, first)))
         return doubt(path, first, "could be data, or a header with numbers for names");
     *header = l.words && !l.recurring ? first : NULL;
     return LK_OK;
@@ -236,7 +341,7 @@ static lk_status find_given_header(const sample *s, const char *path, const char
     if (!lk_parse_integer(given, &line))
         return lk_fail(LK_INVALID, "--header takes a line's number or `none`, not '%s'", given);
     for (*header = s->records; *header < s->records + s->count; ++*header)
-        if ((*header)->line == line && (*header)->cells.count >= s->width &&
+        if ((*header)->line == line && (*header)->cells.count >= lk_most(s->width - 1, 1) &&
             count_used(*header) <= s->width)
             return LK_OK;
     return lk_fail(LK_INVALID,
@@ -247,16 +352,30 @@ static lk_status find_given_header(const sample *s, const char *path, const char
 /* As pandas does, the second `x` becomes `x.1`. */
 static lk_status name_columns(lk_region *region, const lk_record *header, lk_csv_layout *layout)
 {
-    for (int64_t column = 0; column < layout->width; column++) {
-        lk_text place = lk_real_text((double)column);
-        const char *stem =
-            header && *header->cells.items[column] ? header->cells.items[column] : place.text;
+    lk_word_map *repeats = NULL;
+    for (int64_t column = 0; column < layout->width - layout->has_row_names; column++) {
+        const char *stem = header && *header->cells.items[column]
+                               ? lk_region_format(region, "%s", header->cells.items[column])
+                               : lk_region_format(region, "%" PRId64, column);
         const char *name = stem;
-        for (int again = 1; header && name && lk_words_find(&layout->names, name) >= 0; again++)
-            name = lk_region_format(region, "%s.%d", stem, again);
+        while (name && lk_word_map_get(layout->indices, name) >= 0) {
+            int64_t again = lk_most(lk_word_map_get(repeats, stem), 0) + 1;
+            LK_TRY(lk_word_map_set(region, &repeats, stem, again));
+            name = lk_region_format(region, "%s.%" PRId64, stem, again);
+        }
         LK_TRY(name ? lk_words_add(region, &layout->names, name) : LK_NO_MEMORY);
+        LK_TRY(lk_word_map_set(region, &layout->indices, name, column));
     }
     return LK_OK;
+}
+
+/* Python's csv module writes such files on Windows. */
+static bool is_double_spaced(const sample *s)
+{
+    bool is = s->width == 1 && s->count > 2;
+    for (int i = 1; i < s->count; i++)
+        is &= s->records[i].empty_before > 0;
+    return is;
 }
 
 static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_csv_layout *layout)
@@ -276,8 +395,13 @@ static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_
         return lk_fail(LK_INVALID, "%s has no rows of data", path);
     int64_t top = header ? header->line : first->line;
     if (top > s->records->line)
-        lk_import_notify(im, "%s: passing over what stands above line %" PRId64, path, top);
-    *layout = (lk_csv_layout){s->delimiter, s->width, header ? top + 1 : top, .has_header = header};
+        lk_import_notify(im, "%s: skipping what stands above line %" PRId64, path, top);
+    *layout = (lk_csv_layout){s->delimiter,
+                              s->width,
+                              header ? top + 1 : top,
+                              .has_header = header,
+                              .has_row_names = header && header->cells.count < s->width,
+                              .is_double_spaced = is_double_spaced(s)};
     return name_columns(&im->region, header, layout);
 }
 

@@ -168,6 +168,7 @@ lk_status lk_records_next(lk_records *r, lk_record *record)
         record->line = r->line;
         byte = next_byte(r);
         record->is_comment = byte == '#';
+        record->starts_quoted = byte == '"';
         for (byte = read_cell(r, byte); byte != END && byte != '\n';)
             byte = read_cell(r, next_byte(r));
         alike = r->cell_count == width ? alike + 1 : 0;

@@ -6,6 +6,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,16 +17,35 @@ typedef struct album {
     lk_importer *im;
     lk_words files, owners; /* each picture, and its class */
     lk_words classes;
-    lk_words loose;  /* pictures in no class's folder */
-    lk_words others; /* files that are no pictures */
+    lk_word_map *known_classes;
+    lk_words imageless; /* class directories with nothing but other files */
+    lk_words loose;     /* pictures in no class's folder */
+    lk_words others;    /* files that are no pictures */
     lk_picture shape;
 } album;
 
-static bool is_named_as_picture(const char *name)
+static const char *const supported_suffixes[] = {"png", "jpg", "jpeg", NULL};
+static const char *const unsupported_suffixes[] = {
+    "arw", "avif", "bmp",  "cr2",  "cr3", "czi", "dcm", "dib", "dng", "exr",  "fit",  "fits", "fts",
+    "gif", "hdr",  "heic", "heif", "j2k", "jp2", "jxl", "lsm", "nd2", "nef",  "pbm",  "pcx",  "pfm",
+    "pgm", "pnm",  "ppm",  "psd",  "raw", "svg", "svs", "tga", "tif", "tiff", "webp", NULL};
+
+static bool has_suffix(const char *name, const char *const *suffixes)
 {
     const char *dot = strrchr(name, '.');
-    return dot &&
-           (!strcasecmp(dot, ".png") || !strcasecmp(dot, ".jpg") || !strcasecmp(dot, ".jpeg"));
+    while (dot && *suffixes && strcasecmp(dot + 1, *suffixes) != 0)
+        suffixes++;
+    return dot && *suffixes;
+}
+
+/* A pattern may match the whole path, or what follows any of its slashes. */
+static bool is_excluded(const lk_import_options *o, const char *path)
+{
+    for (const char *tail = path; tail; tail = strchr(tail, '/') ? strchr(tail, '/') + 1 : NULL)
+        LK_EACH (pattern, o->excludes.items, o->excludes.count)
+            if (fnmatch(*pattern, tail, FNM_PATHNAME) == 0)
+                return true;
+    return false;
 }
 
 static lk_status list_folder(lk_region *region, const char *path, lk_words *names)
@@ -42,34 +62,83 @@ static lk_status list_folder(lk_region *region, const char *path, lk_words *name
     return status;
 }
 
+static lk_status add_file(album *a, const char *path, const char *class)
+{
+    lk_region *region = &a->im->region;
+    bool is_image = has_suffix(path, supported_suffixes) || lk_picture_is_supported(path);
+    if (!is_image && has_suffix(path, unsupported_suffixes))
+        return lk_fail(LK_INVALID,
+                       "%s is neither PNG nor JPEG; convert such files to PNG, or leave them out "
+                       "with --exclude '*%s'",
+                       path, strrchr(path, '.'));
+    if (!is_image || !class)
+        return lk_words_add(region, is_image ? &a->loose : &a->others, path);
+    LK_TRY(lk_words_add(region, &a->files, path));
+    return lk_words_add(region, &a->owners, class);
+}
+
+static lk_status gather(album *a, const char *folder, const char *class);
+
+/* A directory that is quite empty keeps a class's number in a test set that lacks it. */
+static lk_status add_class(album *a, const char *path, const char *name)
+{
+    int64_t files = a->files.count, others = a->others.count;
+    LK_TRY(gather(a, path, name));
+    if (a->files.count == files && a->others.count > others)
+        LK_TRY(lk_words_add(&a->im->region, &a->imageless, path));
+    if (lk_word_map_get(a->known_classes, name) >= 0)
+        return LK_OK;
+    LK_TRY(lk_word_map_set(&a->im->region, &a->known_classes, name, a->classes.count));
+    return lk_words_add(&a->im->region, &a->classes, name);
+}
+
 /* `class` is NULL at the top, where each folder begins one. */
 static lk_status gather(album *a, const char *folder, const char *class)
 {
-    lk_region *region = &a->im->region;
     lk_words names = {0};
-    LK_TRY(list_folder(region, folder, &names));
-    for (int64_t i = 0; i < names.count; i++) {
+    LK_TRY(list_folder(&a->im->region, folder, &names));
+    LK_EACH (name, names.items, names.count) {
         lk_path path;
         struct stat entry;
-        const char *name = names.items[i];
         LK_TRY(lk_path_format(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
-                              name));
+                              *name));
+        if (is_excluded(a->im->options, path.text))
+            continue;
         if (stat(path.text, &entry) != 0)
             return lk_fail(LK_INVALID, "cannot open %s: %s", path.text, strerror(errno));
-        if (S_ISDIR(entry.st_mode)) {
-            LK_TRY(class || lk_words_find(&a->classes, name) >= 0
-                       ? LK_OK
-                       : lk_words_add(region, &a->classes, name));
-            LK_TRY(gather(a, path.text, class ? class : name));
-        } else if (class && is_named_as_picture(name)) {
-            LK_TRY(lk_words_add(region, &a->files, path.text));
-            LK_TRY(lk_words_add(region, &a->owners, class));
-        } else {
-            LK_TRY(lk_words_add(region, is_named_as_picture(name) ? &a->loose : &a->others,
-                                path.text));
-        }
+        if (S_ISREG(entry.st_mode))
+            LK_TRY(add_file(a, path.text, class));
+        else if (S_ISDIR(entry.st_mode))
+            LK_TRY(class ? gather(a, path.text, class) : add_class(a, path.text, *name));
+        else
+            LK_TRY(lk_words_add(&a->im->region, &a->others, path.text));
     }
     return LK_OK;
+}
+
+static lk_status check_labeled(const album *a)
+{
+    if (a->loose.count)
+        return lk_fail(LK_INVALID,
+                       "%s is in no class's directory, but %s is; move one of them, or leave it "
+                       "out with --exclude",
+                       *a->loose.items, *a->files.items);
+    if (a->imageless.count)
+        return lk_fail(LK_INVALID,
+                       "%s would be a class, but none of its files is PNG or JPEG; convert them, "
+                       "or leave it out with --exclude",
+                       *a->imageless.items);
+    return LK_OK;
+}
+
+static lk_status read_background(const char *name, lk_background *background)
+{
+    static const char *const names[] = {
+        [LK_ON_WHITE] = "white", [LK_ON_BLACK] = "black", [LK_ON_NONE] = "none"};
+    for (*background = LK_ON_WHITE; *background <= LK_ON_NONE; ++*background)
+        if (strcmp(name, names[*background]) == 0)
+            return LK_OK;
+    return lk_fail(LK_INVALID, "--background takes white, black or none, not '%s'", name);
 }
 
 static lk_status read_options(const lk_import_options *o, lk_picture *shape)
@@ -78,26 +147,30 @@ static lk_status read_options(const lk_import_options *o, lk_picture *shape)
     char *end = NULL;
     if (o->channels && o->channels != 1 && o->channels != 3)
         return lk_fail(LK_INVALID, "--channels takes 1 or 3, not %d", o->channels);
-    shape->channels = o->channels;
+    if (o->depth && o->depth != 8 && o->depth != 16)
+        return lk_fail(LK_INVALID, "--depth takes 8 or 16, not %d", o->depth);
+    LK_TRY(o->background ? read_background(o->background, &shape->background) : LK_OK);
     if (!o->size)
         return LK_OK;
     shape->height = strtoll(o->size, &end, 10);
     shape->width = *end == 'x' ? strtoll(end + 1, &end, 10) : shape->height;
     if (*end || lk_least(shape->height, shape->width) < 1 ||
-        lk_most(shape->height, shape->width) > LARGEST_SIDE)
-        return lk_fail(LK_INVALID, "--size takes HEIGHTxWIDTH, each from 1 to %d, not '%s'",
-                       LARGEST_SIDE, o->size);
+        lk_most(shape->height, shape->width) > LARGEST_SIDE ||
+        shape->height * shape->width > LK_MAX_PIXELS)
+        return lk_fail(LK_INVALID,
+                       "--size takes HEIGHTxWIDTH, each from 1 to %d and at most %d million pixels "
+                       "in all, not '%s'",
+                       LARGEST_SIDE, LK_MAX_PIXELS / 1000000, o->size);
     return LK_OK;
 }
 
-/* What is not given follows from the pictures: their one size, and colour if any has it. */
+/* What is not given follows from the pictures: their one size, and the most channels and bits. */
 static lk_status find_shape(album *a)
 {
     const lk_import_options *o = a->im->options;
-    for (int64_t i = 0; i < a->files.count && (!o->size || (!o->channels && a->shape.channels < 3));
-         i++) {
-        lk_picture p = {0};
-        LK_TRY(lk_picture_read(NULL, a->files.items[i], &p));
+    for (int64_t i = 0; i < a->files.count; i++) {
+        lk_picture p;
+        LK_TRY(lk_picture_read_shape(a->files.items[i], &p));
         if (!o->size && i > 0 && (p.height != a->shape.height || p.width != a->shape.width))
             return lk_fail(LK_INVALID,
                            "%s is %" PRId64 "x%" PRId64 ", but %s is %" PRId64 "x%" PRId64
@@ -107,6 +180,7 @@ static lk_status find_shape(album *a)
         a->shape.height = o->size ? a->shape.height : p.height;
         a->shape.width = o->size ? a->shape.width : p.width;
         a->shape.channels = o->channels ? o->channels : lk_most(a->shape.channels, p.channels);
+        a->shape.depth = o->depth ? o->depth : (int)lk_most(a->shape.depth, p.depth);
         LK_TRY(lk_import_progress(a->im, i, a->files.count));
     }
     return LK_OK;
@@ -121,9 +195,9 @@ static lk_status write_labels(album *a)
     LK_TRY(lk_import_number_classes(a->im, "classes", &a->classes, &numbered, &numbers));
     lk_dtype dtype = lk_dtype_of_integers(0, (double)numbered.count - 1);
     LK_TRY(lk_import_add(a->im, &a->im->region, "labels", dtype, LK_SHAPE(a->files.count), &w));
-    for (int64_t i = 0, class = 0; i < a->files.count; i++) {
-        if (strcmp(a->classes.items[class], a->owners.items[i]) != 0)
-            class = lk_words_find(&a->classes, a->owners.items[i]);
+    LK_TRY(lk_words_map(&a->im->region, &a->classes, &a->known_classes));
+    for (int64_t i = 0; i < a->files.count; i++) {
+        int64_t class = lk_word_map_get(a->known_classes, a->owners.items[i]);
         lk_write_integer(lk_writer_next(&w), dtype, 0, numbers[class]);
         LK_TRY(lk_writer_advance(&w, 1));
     }
@@ -134,16 +208,12 @@ static lk_status write_images(album *a)
 {
     lk_picture *to = &a->shape;
     lk_row_writer w;
-    LK_TRY(lk_import_add(a->im, &a->im->region, "images", LK_U8,
+    LK_TRY(lk_import_add(a->im, &a->im->region, "images", to->depth == 8 ? LK_U8 : LK_U16,
                          LK_SHAPE(a->files.count, to->height, to->width, to->channels), &w));
     for (int64_t i = 0; i < a->files.count; i++) {
-        lk_region region = {0};
-        lk_picture from = {0};
-        to->pixels = (uint8_t *)lk_writer_next(&w);
-        lk_status status = lk_picture_read(&region, a->files.items[i], &from);
-        status = status == LK_OK ? lk_picture_convert(&region, &from, to) : status;
-        lk_region_free(&region);
-        LK_TRY(status == LK_OK ? lk_writer_advance(&w, 1) : status);
+        to->pixels = lk_writer_next(&w);
+        LK_TRY(lk_picture_read(a->files.items[i], to));
+        LK_TRY(lk_writer_advance(&w, 1));
         LK_TRY(lk_import_progress(a->im, i + 1, a->files.count));
     }
     return LK_OK;
@@ -159,13 +229,6 @@ static lk_status write_files(album *a)
     return lk_row_file_add_words(a->im->file, path.text, &a->files);
 }
 
-static void mention_left_out(const lk_importer *im, const lk_words *files, const char *why)
-{
-    if (files->count)
-        lk_import_notify(im, "leaving out %" PRId64 " file%s %s, such as %s", files->count,
-                         files->count > 1 ? "s that are" : " that is", why, *files->items);
-}
-
 lk_status lk_import_images(lk_importer *im)
 {
     album a = {.im = im};
@@ -174,14 +237,18 @@ lk_status lk_import_images(lk_importer *im)
         LK_TRY(gather(&a, im->paths[i], NULL));
     bool has_labels = a.files.count > 0;
     if (has_labels)
-        mention_left_out(im, &a.loose, "in no class's folder");
+        LK_TRY(check_labeled(&a));
     else
         a.files = a.loose;
     if (!a.files.count)
         return lk_fail(LK_INVALID, "%s has no PNG or JPEG files", *im->paths);
-    mention_left_out(im, &a.others, "not PNG or JPEG");
+    if (a.others.count)
+        lk_import_notify(im, "leaving out %" PRId64 " file%s of other kinds, such as %s",
+                         a.others.count, a.others.count > 1 ? "s" : "", *a.others.items);
     lk_import_begin_stage(im, 0.1);
     LK_TRY(find_shape(&a));
+    if (a.shape.depth == 16 && !im->options->depth)
+        lk_import_inform(im, "keeping 16 bits, so values run from 0 to 65535");
     LK_TRY(has_labels ? write_labels(&a) : LK_OK);
     lk_import_begin_stage(im, 0.9);
     LK_TRY(write_images(&a));

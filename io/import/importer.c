@@ -79,7 +79,7 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
     for (int64_t i = 0; i < numbered->count; i++)
         lk_guess_offer(&list, numbered->items[i]);
     if (!im->options->quiet)
-        lk_import_notify(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
+        lk_import_inform(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
                          known ? " as elsewhere in the file" : "", list.all.text);
     return LK_OK;
 }
@@ -87,12 +87,16 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
 static lk_status check_options(const lk_import_options *o)
 {
     bool for_csv = o->columns.count || o->labels.count || o->encoding || o->delimiter ||
-                   o->decimal || o->header || o->fills.count || o->drop_missing;
+                   o->decimal || o->header || o->fills.count || o->drop_missing ||
+                   o->missing.count || o->totals;
+    bool for_images = o->size || o->channels || o->depth || o->background || o->excludes.count;
     if (for_csv && strcmp(o->format, "csv") != 0)
-        return lk_fail(LK_INVALID, "--column, --label, --fill, --drop-missing, --encoding, "
-                                   "--delimiter, --decimal and --header are for csv");
-    if ((o->size || o->channels) && strcmp(o->format, "images") != 0)
-        return lk_fail(LK_INVALID, "--size and --channels are for images");
+        return lk_fail(LK_INVALID,
+                       "--column, --label, --missing, --fill, --drop-missing, --totals, "
+                       "--encoding, --delimiter, --decimal and --header are for csv");
+    if (for_images && strcmp(o->format, "images") != 0)
+        return lk_fail(LK_INVALID,
+                       "--depth, --background, --exclude, --size and --channels are for images");
     return LK_OK;
 }
 
@@ -100,7 +104,7 @@ static lk_status keep_waiting(void *context)
 {
     lk_importer *im = context;
     if (!im->has_waited)
-        lk_import_notify(im, "waiting for another import into %s", im->file_name);
+        lk_import_inform(im, "waiting for another import into %s", im->file_name);
     im->has_waited = true;
     return lk_import_progress(im, 0, 1);
 }

@@ -28,8 +28,11 @@ lk_status lk_import_csv(lk_importer *im);
 lk_status lk_import_text(lk_importer *im);
 lk_status lk_import_images(lk_importer *im);
 
+/* A warning, and a report of progress. */
 #define lk_import_notify(im, ...) \
     lk_tell((im)->options->notice, (im)->options->context, __VA_ARGS__)
+#define lk_import_inform(im, ...) \
+    ((im)->options->quiet ? (void)0 : lk_import_notify(im, __VA_ARGS__))
 
 /* The next stage takes this share of the whole work. Progress is the share done of the stage. */
 void lk_import_begin_stage(lk_importer *im, double share);

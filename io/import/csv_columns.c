@@ -1,0 +1,278 @@
+/* Chooses the columns, and finds out what each one holds. */
+#include "io/import/csv_table.h"
+
+#include "io/element.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MOST_CLASSES = 1 << 16 };
+
+/* A number of --fill has a decimal point, and tells nothing about the file's marks. */
+lk_cell lk_csv_read_cell(const csv_table *c, int64_t index)
+{
+    const char *text = lk_csv_text(c, index);
+    if (text != c->columns[index].fill)
+        return lk_cell_read(text, c->decimal);
+    lk_cell cell = lk_cell_read(text, '.');
+    cell.decimal = 0;
+    return cell;
+}
+
+/* -999 is also -999.0. */
+static bool is_named_as_missing(const csv_table *c, const char *text)
+{
+    LK_EACH (mark, c->im->options->missing.items, c->im->options->missing.count)
+        if (strcmp(*mark, text) == 0 ||
+            lk_cell_read(*mark, '.').value == lk_cell_read(text, c->decimal).value)
+            return true;
+    return false;
+}
+
+/* Under --label, NA is a class like any other. */
+bool lk_csv_is_missing(const csv_table *c, const csv_column *col, const char *text)
+{
+    return !*text || is_named_as_missing(c, text) ||
+           (!col->is_label && lk_cell_marks_missing(text, col->is_numeric));
+}
+
+const char *lk_csv_cell_place(const csv_table *c, int64_t index)
+{
+    const char *place =
+        lk_region_format(&c->im->region, "%s:%" PRId64 ": column %" PRId64 " ('%s')", c->file->path,
+                         c->record.line, c->file->places[index] + 1, c->columns[index].name);
+    return place ? place : c->file->path;
+}
+
+lk_status lk_csv_sight(const csv_table *c, int64_t index, sighting *s)
+{
+    if (s->count++ == 0) {
+        s->place = lk_csv_cell_place(c, index);
+        s->text = lk_region_format(&c->im->region, "%.100s", lk_csv_text(c, index));
+    }
+    return s->text ? LK_OK : LK_NO_MEMORY;
+}
+
+static int compare_words(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static int compare_ignoring_case(const void *a, const void *b)
+{
+    return strcasecmp(a, b);
+}
+
+static lk_status note_class(const csv_table *c, int64_t index)
+{
+    csv_column *col = &c->columns[index];
+    int (*compare)(const void *, const void *) =
+        col->is_label ? compare_words : compare_ignoring_case;
+    const char *text = lk_csv_text(c, index), *const *known = tfind(text, &col->known, compare);
+    if (known || col->classes.count > MOST_CLASSES)
+        return known && strcmp(*known, text) != 0 ? lk_csv_sight(c, index, &col->respelled) : LK_OK;
+    LK_TRY(lk_words_add(&c->im->region, &col->classes, text));
+    return tsearch(col->classes.items[col->classes.count - 1], &col->known, compare)
+               ? LK_OK
+               : lk_fail(LK_NO_MEMORY, "out of memory");
+}
+
+static lk_status survey_cell(csv_table *c, int64_t index)
+{
+    csv_column *col = &c->columns[index];
+    const char *text = lk_csv_text(c, index);
+    if (lk_csv_is_missing(c, col, text))
+        return lk_csv_sight(c, index, &col->missing);
+    lk_cell cell = lk_csv_read_cell(c, index);
+    if (col->is_label || cell.kind != LK_CELL_NUMBER)
+        LK_TRY(note_class(c, index));
+    if (cell.kind == LK_CELL_TEXT && !isalpha((unsigned char)*text) && strpbrk(text, "0123456789"))
+        LK_TRY(lk_csv_sight(c, index, &col->near_numbers));
+    if (col->is_label || cell.kind != LK_CELL_NUMBER)
+        return cell.kind != LK_CELL_NUMBER ? lk_csv_sight(c, index, &col->words) : LK_OK;
+    c->file->has_point |= cell.decimal == '.';
+    c->file->has_comma |= cell.decimal == ',';
+    c->file->has_groups |= cell.decimal && cell.is_grouped;
+    c->has_reals |= !cell.is_integer;
+    c->low = fmin(c->low, cell.value);
+    c->high = fmax(c->high, cell.value);
+    if (cell.is_integer && (__int128_t)cell.value != cell.integer)
+        LK_TRY(lk_csv_sight(c, index, &col->long_integers));
+    return lk_csv_sight(c, index, &col->numbers);
+}
+
+lk_status lk_csv_survey_row(csv_table *c)
+{
+    for (int64_t i = 0; i < c->names.count; i++)
+        LK_TRY(survey_cell(c, i));
+    c->rows++;
+    return LK_OK;
+}
+
+static lk_status find_column(const csv_file *file, const char *name, bool by_place, int64_t *place)
+{
+    int64_t count = file->layout.names.count;
+    if ((*place = lk_word_map_get(file->layout.indices, name)) >= 0)
+        return LK_OK;
+    if (by_place && lk_parse_integer(name, place) && *place >= -count && *place < count) {
+        *place += *place < 0 ? count : 0;
+        return LK_OK;
+    }
+    lk_words_choose(&file->layout.names, "column", name, place);
+    return lk_fail(LK_INVALID, "%s %s", file->path, lk_error_message());
+}
+
+static lk_status find_chosen(csv_table *c, const char *flag, const char *name, csv_column **found)
+{
+    int64_t place = 0;
+    LK_TRY(find_column(c->files, name, true, &place));
+    if ((place = lk_word_map_get(c->indices, c->files->layout.names.items[place])) < 0)
+        return lk_fail(LK_INVALID, "%s %s names none of the chosen columns", flag, name);
+    *found = &c->columns[place];
+    return LK_OK;
+}
+
+/* COLUMN=VALUE, or a VALUE for the columns that have no other. */
+static lk_status set_fill(csv_table *c, const char *text)
+{
+    const char *equals = strrchr(text, '='), *value = equals ? equals + 1 : text;
+    csv_column *named = NULL;
+    if (equals) {
+        const char *name = lk_region_format(&c->im->region, "%.*s", (int)(equals - text), text);
+        LK_TRY(name ? find_chosen(c, "--fill", name, &named) : LK_NO_MEMORY);
+    }
+    LK_EACH (col, named ? named : c->columns, named ? 1 : c->names.count)
+        if (named || !col->fill) {
+            if (lk_csv_is_missing(c, col, value))
+                return lk_fail(LK_INVALID, "--fill %s gives a value that counts as missing", text);
+            col->fill = value;
+            col->is_numeric = lk_cell_read(value, '.').kind == LK_CELL_NUMBER;
+        }
+    return LK_OK;
+}
+
+/* The first file names the columns, and the others may have them in any order. */
+lk_status lk_csv_choose_columns(csv_table *c)
+{
+    const lk_import_options *o = c->im->options;
+    const lk_words *all = &c->files->layout.names;
+    int64_t count = o->columns.count ? o->columns.count : all->count, place = 0;
+    if (!(c->columns = lk_region_alloc(&c->im->region, count, sizeof *c->columns)))
+        return LK_NO_MEMORY;
+    for (int64_t i = 0; i < count; i++) {
+        LK_TRY(find_column(c->files, o->columns.count ? o->columns.items[i] : all->items[i], true,
+                           &place));
+        LK_TRY(lk_words_add(&c->im->region, &c->names, c->columns[i].name = all->items[place]));
+    }
+    LK_TRY(lk_words_map(&c->im->region, &c->names, &c->indices));
+    for (int i = 0; i < o->labels.count; i++) {
+        csv_column *label = NULL;
+        LK_TRY(find_chosen(c, "--label", o->labels.items[i], &label));
+        label->is_label = true;
+    }
+    for (int i = 0; i < o->fills.count; i++)
+        LK_TRY(set_fill(c, o->fills.items[i]));
+    for (csv_file *f = c->files; f < c->files + c->im->count; f++) {
+        if (!o->columns.count && f->layout.names.count != count)
+            return lk_fail(LK_INVALID, "%s has %" PRId64 " columns, but %s has %" PRId64, f->path,
+                           f->layout.names.count, c->files->path, count);
+        if (!(f->places = lk_region_alloc(&c->im->region, count, sizeof *f->places)))
+            return LK_NO_MEMORY;
+        for (int64_t i = 0; i < count; i++) {
+            LK_TRY(find_column(f, c->names.items[i], false, &f->places[i]));
+            f->places[i] += f->layout.has_row_names;
+        }
+    }
+    return LK_OK;
+}
+
+static lk_status refuse_cell(const csv_column *col, const sighting *s, const char *why)
+{
+    return lk_fail(LK_INVALID,
+                   "%s holds '%s', %s. Mend it, choose other columns with --column, or take this "
+                   "one for classes "
+                   "with --label %s",
+                   s->place, s->text, why, lk_shell_word(col->name).text);
+}
+
+/* NA is also Namibia, and North America. */
+static lk_status check_codes(const csv_table *c, const csv_column *col)
+{
+    bool are_codes = col->possible_codes.count && col->words.count && !is_named_as_missing(c, "NA");
+    LK_EACH (class, col->classes.items, col->classes.count)
+        are_codes &= (col->fill && strcmp(*class, col->fill) == 0) ||
+                     (strlen(*class) == 2 && isupper((unsigned char)(*class)[0]) &&
+                      isupper((unsigned char)(*class)[1]));
+    if (!are_codes)
+        return LK_OK;
+    return lk_fail(LK_INVALID,
+                   "%s holds 'NA', which could be a code like '%s', or a missing value; say which "
+                   "with --label %s or --missing NA",
+                   col->possible_codes.place, col->words.text, lk_shell_word(col->name).text);
+}
+
+static lk_status settle_column(csv_table *c, csv_column *col)
+{
+    if (!col->is_label && col->numbers.count && col->words.count)
+        return col->numbers.count >= col->words.count
+                   ? refuse_cell(col, &col->words, "which is not a number")
+                   : refuse_cell(col, &col->numbers, "a number among words");
+    if (!col->is_label && col->near_numbers.count)
+        return refuse_cell(col, &col->near_numbers, "which is not a plain number");
+    if (col->words.count && col->respelled.count)
+        return refuse_cell(col, &col->respelled, "which an earlier row has in other capitals");
+    LK_TRY(check_codes(c, col));
+    col->has_classes = col->is_label || col->words.count > 0;
+    c->has_reals |= col->missing.count > 0;
+    if (col->filled)
+        lk_import_inform(c->im, "column '%s': filling in %" PRId64 " of its values", col->name,
+                         col->filled);
+    if (col->missing.count)
+        lk_import_notify(c->im,
+                         "column '%s' lacks %" PRId64 " of its values, which become NaN without "
+                         "--fill or --drop-missing. The first is '%s' at %s",
+                         col->name, col->missing.count, col->missing.text, col->missing.place);
+    if (!col->has_classes)
+        return LK_OK;
+    if (col->classes.count > MOST_CLASSES)
+        return lk_fail(LK_INVALID,
+                       "column '%s' has more than %d classes; choose the others with --column",
+                       col->name, MOST_CLASSES);
+    if (!(col->attribute = lk_region_format(&c->im->region, "classes of %s", col->name)))
+        return LK_NO_MEMORY;
+    lk_words_sort(&col->classes);
+    LK_TRY(lk_import_number_classes(c->im, col->attribute, &col->classes, &col->numbered,
+                                    &col->class_numbers));
+    c->high = fmax(c->high, (double)col->numbered.count - 1);
+    return LK_OK;
+}
+
+lk_status lk_csv_settle_columns(csv_table *c)
+{
+    LK_EACH (col, c->columns, c->names.count)
+        LK_TRY(settle_column(c, col));
+    c->dtype = c->has_reals ? LK_F64 : lk_dtype_of_integers(c->low, c->high);
+    LK_EACH (col, c->columns, c->names.count)
+        if (c->has_reals && col->long_integers.count)
+            return refuse_cell(col, &col->long_integers,
+                               "which a table with fractions would round");
+    return LK_OK;
+}
+
+static void keep(void *word)
+{
+    (void)word;
+}
+
+void lk_csv_free_columns(csv_table *c)
+{
+    LK_EACH (col, c->columns, c->names.count) {
+        free(col->previous);
+        tdestroy(col->known, keep);
+    }
+}

@@ -1,0 +1,79 @@
+/* The state of one CSV import, which its passes over the rows share. */
+#ifndef LK_IO_IMPORT_CSV_TABLE_H
+#define LK_IO_IMPORT_CSV_TABLE_H
+
+#include "io/import/csv.h"
+
+typedef struct csv_file {
+    const char *path;
+    lk_csv_layout layout;
+    int64_t *places;                       /* of the chosen columns */
+    bool has_point, has_comma, has_groups; /* in numbers that leave no doubt */
+    lk_csv_totals *totals;
+} csv_file;
+
+/* The cells of some kind in a column, and the first of them. */
+typedef struct sighting {
+    int64_t count;
+    const char *place, *text;
+} sighting;
+
+typedef struct csv_column {
+    const char *name, *attribute;
+    bool is_label, has_classes; /* by the user's word; by that, or by its cells */
+    bool has_value, is_numeric; /* by its first value that cannot mean "missing" */
+    const char *fill;
+    char *previous; /* its last value, if that fills it */
+    sighting numbers, words, near_numbers, long_integers, respelled, missing, possible_codes;
+    int64_t filled;
+    void *known; /* a tree of the classes */
+    lk_words classes, numbered;
+    int64_t *class_numbers;
+} csv_column;
+
+typedef struct csv_table {
+    lk_importer *im;
+    csv_file *files, *file;
+    csv_column *columns;
+    lk_words names;
+    lk_word_map *indices; /* of those names */
+    lk_record record;
+    lk_status (*visit_row)(struct csv_table *c);
+    char decimal;
+    int64_t rows, dropped, empty;
+    int64_t *skipped, skipped_count; /* among the rows of all the files */
+    double low, high;
+    bool has_reals, is_writing;
+    lk_dtype dtype;
+    lk_row_writer writer;
+} csv_table;
+
+static inline const char *lk_csv_text(const csv_table *c, int64_t index)
+{
+    return c->record.cells.items[c->file->places[index]];
+}
+
+/* csv_rows.c. Each call is a pass over all the files. */
+typedef lk_status lk_csv_visitor(csv_table *c);
+
+/* Finds the rows of totals, and which columns are numeric. */
+lk_status lk_csv_scan(csv_table *c);
+
+/* Visits the rows that are kept, with their missing cells filled. */
+lk_status lk_csv_visit_rows(csv_table *c, lk_csv_visitor *visit);
+
+/* csv_columns.c. An `index` is that of a chosen column, in the current record. */
+lk_status lk_csv_choose_columns(csv_table *c);
+void lk_csv_free_columns(csv_table *c);
+
+bool lk_csv_is_missing(const csv_table *c, const csv_column *col, const char *text);
+lk_cell lk_csv_read_cell(const csv_table *c, int64_t index);
+const char *lk_csv_cell_place(const csv_table *c, int64_t index);
+lk_status lk_csv_sight(const csv_table *c, int64_t index, sighting *s);
+
+/* Notes what the row's cells hold. After the last row, the second numbers the classes and chooses
+ * the type. */
+lk_status lk_csv_survey_row(csv_table *c);
+lk_status lk_csv_settle_columns(csv_table *c);
+
+#endif
