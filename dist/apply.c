@@ -99,7 +99,7 @@ static lk_status read_parameter(lk_trainer *t, lk_workspace *w, const char *name
     const lk_parameter *p = NULL;
     LK_TRY(lk_check_ready(t, w && w->cpu));
     LK_TRY(find_parameter(t, name, &p));
-    *copy = lk_handle_allocate(w, t->job.model->dtype, p->shape);
+    *copy = lk_handle_allocate(w, p->dtype, p->shape);
     return *copy ? lk_device_download(t->device, (*copy)->data, address_of(t, p),
                                       lk_tensor_bytes(*copy))
                  : LK_NO_MEMORY;
@@ -117,7 +117,7 @@ static lk_status stage(lk_trainer *t, const char *name, const lk_tensor *values,
 {
     lk_workspace *w = t->workspace;
     LK_TRY(find_parameter(t, name, p));
-    *staged = lk_handle_allocate(w, t->job.model->dtype, (*p)->shape);
+    *staged = lk_handle_allocate(w, (*p)->dtype, (*p)->shape);
     if (!*staged)
         return LK_NO_MEMORY;
     if (t->is_root)

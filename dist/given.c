@@ -188,12 +188,10 @@ static lk_status check_piece(lk_given *given, lk_signal signal, int64_t piece)
     for (int64_t i = 0; i < rows * checks; i++) {
         const lk_class_check *check = &model->class_checks[i % checks];
         if (given->checked[i % checks] && given->offenders_on_host[i] != -INFINITY)
-            return lk_fail(LK_INVALID,
-                           "example %" PRId64
-                           " holds the class %s, but '%s' takes whole numbers from 0 to %" PRId64,
+            return lk_fail(LK_INVALID, "example %" PRId64 " holds the class %s, but '%s' takes %s",
                            piece * feed->share.piece + i / checks,
                            lk_real_text(given->offenders_on_host[i]).text, check->user,
-                           check->classes - 1);
+                           lk_class_rule_text(&check->rule).text);
     }
     return LK_OK;
 }

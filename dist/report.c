@@ -162,11 +162,9 @@ static lk_subject subject_of(const lk_model *model, const lk_measure *m)
 {
     const lk_tree *target = lk_tree_get(m->options, "target");
     bool decides = lk_tree_get(m->options, "threshold");
-    return (lk_subject){
-        m->name,
-        m->input < model->field_count ? model->fields[m->input].name
-                                      : model->layers[m->input - model->field_count].name,
-        target ? target->text : NULL, decides ? lk_get_real(m->options, "threshold") : NAN};
+    double threshold = m->independent ? lk_get_real(m->options, "threshold") : 0;
+    return (lk_subject){m->name, lk_model_signal_name(model, m->input),
+                        target ? target->text : NULL, decides ? threshold : NAN};
 }
 
 static bool is_logged(const inquiry *q, const lk_measure *metric, const char *type)
@@ -190,7 +188,10 @@ static void compare_with_log(inquiry *q, const lk_model *model)
             if (isnan(subject->threshold))
                 subject->threshold = subject_of(model, m).threshold;
         }
-    subject->threshold = isnan(subject->threshold) ? 0 : subject->threshold;
+    bool is_chance =
+        q->classifier->independent && lk_model_probabilities(model, q->classifier->input);
+    if (isnan(subject->threshold))
+        subject->threshold = is_chance ? 0.5 : 0;
 }
 
 static lk_status study_metrics(inquiry *q)

@@ -53,6 +53,8 @@ static const lk_option train_options[] = {
     {"clip_norm", LK_REAL, .above_min = true, .help = "the largest norm of the whole gradient"},
     {"non_finite", LK_WORD, .fallback = "stop", .choices = LK_CHOICES("stop", "skip"),
      .help = "what follows a NaN or infinite loss or gradient"},
+    {"lint", LK_FLAG, .fallback = "true",
+     .help = "refuse a model that is ambiguous, or has keys without effect"},
     {"early_stopping", LK_MAP, .help = "end the run when validation stops improving"},
     {"log_every", LK_INTEGER, .fallback = "50", .min = 1, .max = MANY,
      .help = "steps between lines of the log"},

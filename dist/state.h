@@ -10,7 +10,7 @@
 static inline lk_tensor lk_parameter_in(const lk_model *model, char *buffer, const lk_parameter *p)
 {
     return (lk_tensor){.data = buffer + p->offset * lk_dtypes[model->dtype].size,
-                       .dtype = model->dtype,
+                       .dtype = p->dtype,
                        .shape = p->shape};
 }
 

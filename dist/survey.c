@@ -47,13 +47,11 @@ static lk_status refuse_offenders(void *context)
         for (int i = 0; i < model->class_check_count; i++, offender++) {
             const lk_class_check *check = &model->class_checks[i];
             if (s->wanted[i] && *offender != -INFINITY)
-                return lk_fail(LK_INVALID,
-                               "%s holds the class %s, but %s'%s' takes whole "
-                               "numbers from 0 to %" PRId64,
+                return lk_fail(LK_INVALID, "%s holds the class %s, but %s'%s' takes %s",
                                name_sources(s, check->signal, &feed->staged->places[row]),
                                lk_real_text(*offender).text,
                                i < model->layer_check_count ? "layer " : "", check->user,
-                               check->classes - 1);
+                               lk_class_rule_text(&check->rule).text);
         }
     return LK_OK;
 }

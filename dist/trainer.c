@@ -175,7 +175,8 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
         job->fields[f].shape = t->train->data.sources[f].shape;
     LK_TRY(lk_job_note_classes(t));
     LK_TRY(lk_job_impose_classes(&t->region, job, lk_job_split(job, "validation")));
-    return make_model(job);
+    LK_TRY(make_model(job));
+    return lk_model_lint_batch(job->model, lk_least(job->settings.batch_size, t->train->examples));
 }
 
 static lk_status prepare_splits(lk_trainer *t)

@@ -8,11 +8,12 @@
 lk_text lk_class_rule_text(const lk_class_rule *rule)
 {
     lk_text out;
-    if (rule->soft)
+    if (rule->soft && rule->classes > 2)
+        snprintf(out.text, sizeof out.text, "numbers from 0 up; a loss's `mask` leaves some out");
+    else if (rule->soft)
         snprintf(out.text, sizeof out.text,
-                 "1 for yes and %" PRId64
-                 " for no; a source's `subtract` shifts labels, and a loss's "
-                 "`mask` leaves some out",
+                 "1 for yes and %" PRId64 " for no, or fractions between; a source's `subtract` "
+                 "shifts labels, and a loss's `mask` leaves some out",
                  rule->ignored);
     else
         snprintf(out.text, sizeof out.text, "whole numbers from 0 to %" PRId64, rule->classes - 1);
@@ -22,39 +23,41 @@ lk_text lk_class_rule_text(const lk_class_rule *rule)
 static void note_use(lk_trace *t, lk_class_use use, bool plain)
 {
     lk_model *m = t->model;
+    lk_class_rule rule = {use.signal, use.classes, use.ignored, use.soft};
     if (plain) {
         m->class_rules =
             lk_region_grow(&m->region, m->class_rules, m->class_rule_count, sizeof(lk_class_rule));
         if (m->class_rules)
-            m->class_rules[m->class_rule_count++] =
-                (lk_class_rule){use.signal, use.classes, use.ignored, use.soft};
+            m->class_rules[m->class_rule_count++] = rule;
     } else {
         m->class_checks = lk_region_grow(&m->region, m->class_checks, m->class_check_count,
                                          sizeof(lk_class_check));
         if (m->class_checks)
-            m->class_checks[m->class_check_count++] =
-                (lk_class_check){use.signal, use.classes, use.user};
+            m->class_checks[m->class_check_count++] = (lk_class_check){use.signal, rule, use.user};
     }
     if (plain ? !m->class_rules : !m->class_checks)
         t->g->status = LK_NO_MEMORY;
 }
 
-static lk_value whole_within(lk_graph *g, lk_value x, double min, double max)
+/* As lk_is_class, of f64. */
+static lk_value is_class(lk_graph *g, lk_class_use use, lk_value x)
 {
-    lk_value safe = lk_clamp(g, lk_select(g, lk_finite(g, x), x, lk_like(g, x, 0)), min, max);
-    return lk_cast(g, lk_cast(g, safe, LK_I64), LK_F64);
+    double last = (double)use.classes - 1, ignored = (double)use.ignored;
+    if (use.soft) {
+        lk_value outside = lk_max(g, lk_less(g, x, lk_like(g, x, ignored - LK_LABEL_SLACK)),
+                                  lk_less(g, lk_like(g, x, last + LK_LABEL_SLACK), x));
+        return lk_sub(g, lk_like(g, x, 1), outside);
+    }
+    lk_value safe = lk_clamp(g, lk_fill(g, x, lk_finite(g, x), 0), 0, last);
+    lk_value nearest = lk_cast(g, lk_cast(g, safe, LK_I64), LK_F64);
+    return lk_max(g, lk_equal(g, x, nearest), lk_equal(g, x, lk_like(g, x, ignored)));
 }
 
 static lk_value largest_offenders(lk_trace *t, lk_class_use use, lk_value x)
 {
     lk_graph *g = t->g;
     x = lk_cast(g, x, LK_F64);
-    if (use.soft)
-        x = lk_fill(g, x, lk_equal(g, x, whole_within(g, x, -0x1p53, 0x1p53)), 0);
-    lk_value nearest = whole_within(g, x, 0, (double)use.classes - 1);
-    lk_value sound =
-        lk_max(g, lk_equal(g, x, nearest), lk_equal(g, x, lk_like(g, x, (double)use.ignored)));
-    lk_value offenders = lk_select(g, sound, lk_like(g, x, -INFINITY), x);
+    lk_value offenders = lk_select(g, is_class(g, use, x), lk_like(g, x, -INFINITY), x);
     offenders = lk_by_example(t, use.signal, offenders);
     return lk_reshape(g, lk_largest(g, offenders, LK_AXIS(1) | LK_AXIS(2)), LK_SHAPE(t->rows, 1));
 }

@@ -1,6 +1,13 @@
 /* Constraints: what is done to a weight after each step. */
 #include "nn/trace.h"
 
+#include <string.h>
+
+bool lk_parameter_takes_constraint(const lk_parameter *p)
+{
+    return p->shape.rank > 1 && strstr(p->key, "weight");
+}
+
 lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight)
 {
     if (lk_get_is(constraint, "type", "non_negative"))

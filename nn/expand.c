@@ -30,7 +30,7 @@ const lk_option lk_layer_options[] = {
     {"repeat", LK_INTEGER, .min = 1, .max = LK_MAX_LAYERS, .help = "so many copies in a chain"},
     {"share", LK_WORD,
      .help = "an earlier layer or block whose parameters it uses, or one of them"},
-    {"frozen", LK_FLAG, .help = "no updates, and it runs as in evaluation"},
+    {"frozen", LK_FLAG, .help = "it does not train its parameters, and runs as in evaluation"},
     {"lr_scale", LK_REAL, .help = "multiplies the learning rate of its parameters"},
     {"weight_decay", LK_REAL, .help = "replaces the optimizer's for its parameters"},
     {"constraint", LK_WORD_OR_MAP, .help = "applied to its weights after each step"},
@@ -271,17 +271,9 @@ static lk_status read_layer(const scope *s, const lk_tree *entry, int position, 
     return LK_OK;
 }
 
-static lk_status expand_entry(const scope *s, const lk_tree *entry, int position, lk_signal *last)
+static lk_status expand_copies(const scope *s, lk_layer layer, const lk_tree *block,
+                               lk_signal *last)
 {
-    lk_layer layer = {0};
-    LK_TRY(read_layer(s, entry, position, &layer));
-    const lk_tree *block = lk_tree_get(s->blocks, lk_get_word(layer.options, "type"));
-    layer.type = block ? NULL : lk_find_layer_type(lk_get_word(layer.options, "type"), NULL);
-    if (!block && !layer.type)
-        return unknown_type(s, layer.options, layer.name);
-    LK_TRY(check_layer(s, &layer, block));
-    LK_TRY(find_inputs(s, &layer, *last));
-
     int repeat = (int)lk_get_integer(layer.options, "repeat");
     if (!repeat)
         return expand_copy(s, layer, "", block, last);
@@ -291,7 +283,34 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
         LK_TRY(expand_copy(s, layer, suffix, block, last));
         layer.inputs[0] = *last;
     }
-    return lk_name_add(s->model, (lk_name){layer.name, *last, .layer = LK_REPEATED}, entry);
+    return lk_name_add(s->model, (lk_name){layer.name, *last, .layer = LK_REPEATED}, layer.options);
+}
+
+static lk_status expand_entry(const scope *s, const lk_tree *entry, int position, lk_signal *last)
+{
+    lk_model *model = s->model;
+    lk_layer layer = {0};
+    LK_TRY(read_layer(s, entry, position, &layer));
+    const lk_tree *block = lk_tree_get(s->blocks, lk_get_word(layer.options, "type"));
+    layer.type = block ? NULL : lk_find_layer_type(lk_get_word(layer.options, "type"), NULL);
+    if (!block && !layer.type)
+        return unknown_type(s, layer.options, layer.name);
+    bool names_input = lk_tree_get(layer.options, "input") || lk_tree_get(layer.options, "inputs");
+    lk_layer_entry written = {layer.name, layer.options, layer.options->count, model->layer_count,
+                              .default_input = names_input || s->block ? -1 : *last};
+    LK_TRY(check_layer(s, &layer, block));
+    LK_TRY(find_inputs(s, &layer, *last));
+    LK_TRY(expand_copies(s, layer, block, last));
+    if (s->twin) /* its keys serve the block that it shares */
+        return LK_OK;
+
+    written.count = model->layer_count - written.first;
+    model->entries =
+        lk_region_grow(&model->region, model->entries, model->entry_count, sizeof written);
+    if (!model->entries)
+        return LK_NO_MEMORY;
+    model->entries[model->entry_count++] = written;
+    return LK_OK;
 }
 
 static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last)

@@ -158,8 +158,10 @@ static lk_status enrol(const lk_extension *extension, bool is_layer)
         status = lk_fail(LK_INVALID, "there is a %s '%s' already", is_layer ? "layer" : "loss",
                          extension->name);
     else if (is_layer)
-        status = add((entry){.layer = {.build = build_layer, .inputs = extension->inputs}},
-                     extension, &layers, lk_layer_options);
+        status = add(
+            (entry){
+                .layer = {.build = build_layer, .inputs = extension->inputs, .rearranges = true}},
+            extension, &layers, lk_layer_options);
     else
         status = add((entry){.loss.score = score_loss}, extension, &losses, lk_losses.common);
     pthread_mutex_unlock(&lock);

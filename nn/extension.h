@@ -8,8 +8,9 @@ typedef enum lk_target_kind {
     LK_ANY_TARGET,
     LK_NO_TARGET,
     LK_QUANTITIES,
-    LK_LABELS,
-    LK_SIGNS
+    LK_COUNTS, /* quantities from 0 up */
+    LK_LABELS, /* from 0 to 1 */
+    LK_SIGNS   /* from -1 to 1 */
 } lk_target_kind;
 
 /* A row of the table in nn/loss.c. */

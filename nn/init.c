@@ -55,7 +55,7 @@ static lk_value draw(lk_graph *g, const lk_model *model, const lk_parameter *p)
 void lk_build_start(lk_graph *g, const lk_model *model, const lk_memory *memory)
 {
     LK_EACH (p, model->parameters, model->parameter_count)
-        lk_assign(g, lk_span(g, model, memory->parameters, p->offset, p->shape), draw(g, model, p));
+        lk_assign(g, lk_parameter_value(g, model, memory, p), draw(g, model, p));
 }
 
 static const lk_option normal_options[] = {

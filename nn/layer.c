@@ -19,6 +19,7 @@ static int create(lk_call *c, lk_parameter parameter)
     lk_model *model = t->model;
     int count = model->parameter_count;
     parameter.layer = c->layer;
+    parameter.dtype = parameter.role == LK_MEASURED ? LK_F64 : model->dtype;
     parameter.name = lk_region_format(&model->region, "%s.%s", c->layer->name, parameter.key);
     model->parameters = lk_region_grow(&model->region, model->parameters, count, sizeof parameter);
     t->parameters = lk_region_grow(&c->g->region, t->parameters, count, sizeof(lk_value));
@@ -85,9 +86,13 @@ static lk_value use_parameter(lk_call *c, lk_parameter wanted)
     int index = c->layer->parameters[slot];
     const lk_parameter *p = &t->model->parameters[index];
     if (!t->parameters[index])
-        t->parameters[index] = lk_span(c->g, t->model, t->memory->parameters, p->offset, p->shape);
-    if (!c->parameters[slot])
-        c->parameters[slot] = lk_add_weight_noise(c, p, t->parameters[index]);
+        t->parameters[index] = lk_parameter_value(c->g, t->model, t->memory, p);
+    if (c->parameters[slot])
+        return c->parameters[slot];
+    lk_value value = t->parameters[index];
+    if (p->layer != c->layer && lk_get_flag(c->options, "frozen")) /* other uses may train it */
+        value = lk_detach(c->g, value);
+    c->parameters[slot] = lk_add_weight_noise(c, p, value);
     return c->parameters[slot];
 }
 
@@ -136,7 +141,7 @@ lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double
     return use_buffer(c, LK_MEASURED, key, width, start);
 }
 
-static bool is_used(const lk_call *c)
+bool lk_layer_is_used(const lk_call *c)
 {
     lk_trace *t = c->trace;
     const lk_model *model = t->model;
@@ -160,7 +165,7 @@ void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weig
     lk_value parts[] = {lk_reshape(g, lk_mul(g, value, weight), LK_SHAPE(lk_size(value))),
                         lk_reshape(g, weight, LK_SHAPE(1))};
     lk_value seen = lk_concat(g, parts, LK_COUNT(parts), 0);
-    if (!is_used(c)) /* so a NaN here spoils no step, and is left out */
+    if (!lk_layer_is_used(c)) /* so a NaN here spoils no step, and is left out */
         seen = lk_select(g, lk_finite(g, lk_flaws(g, seen)), seen, lk_like(g, seen, 0));
     lk_value *all = &t->observations[index];
     *all = *all ? lk_add(g, *all, seen) : seen;

@@ -4,6 +4,8 @@
 
 #include "nn/trace.h"
 
+#include <string.h>
+
 /* One use of a layer. Its inputs are batches in the model's type; the first is also passed as `x`.
  * Each is zero where its own mask is. What the output holds at masked steps does not matter, and no
  * gradient comes back there. */
@@ -28,13 +30,16 @@ enum { LK_MANY_INPUTS = -1 }; /* two or more */
 typedef struct lk_layer_type {
     lk_kind kind;
     lk_value (*build)(lk_call *c, lk_value x);
-    lk_formula *formula; /* instead of `build`, if the graph is all it needs */
+    lk_formula *formula;                      /* instead of `build`, if the graph is all it needs */
+    lk_value (*move)(lk_call *c, lk_value x); /* repeats its flip or crop on another value */
     bool recomputed;     /* the formula has many steps, which are not worth storing */
     int inputs;          /* 0 means one */
     int optional_inputs; /* that may follow those */
-    int axes; /* that an example has at least; if it lacks just one, it gets one channel */
-    bool
-        exact; /* it may handle indices: an input that the model's type would round is i64 or f64 */
+    int axes;         /* that an example has at least; if it lacks just one, it gets one channel */
+    bool exact;       /* an input that the model's type would round comes as i64 or f64 */
+    bool keeps_units; /* its values are its inputs', or means of them */
+    bool rearranges;  /* an axis of its output need not be that axis of its input */
+    bool random;      /* in training */
     const char *help;
 } lk_layer_type;
 
@@ -60,6 +65,9 @@ lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_star
 /* Once it has asked for all: fails if `share` names one that it has no use for. */
 void lk_layer_check_sharing(lk_call *c);
 
+/* Whether a loss or a metric depends on it. */
+bool lk_layer_is_used(const lk_call *c);
+
 /* With PyTorch's start for dense and convolutional layers. The bias is NULL under `bias: false`. */
 lk_value lk_layer_weight(lk_call *c, lk_shape shape, int64_t fan_in, int64_t fan_out);
 lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in);
@@ -69,7 +77,7 @@ lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in);
 lk_value lk_layer_statistic(lk_call *c, const char *key, int64_t width, double start);
 void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weight);
 
-/* What is measured on the training set before the first step. */
+/* What is measured on the training set before the first step, in f64. */
 lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double start);
 
 /* nn/noise.c. Random numbers in the shape of a batch, which follow from seed, step, layer and each
@@ -79,11 +87,35 @@ lk_value lk_layer_uniform(lk_call *c, lk_shape shape);
 lk_value lk_layer_normal(lk_call *c, lk_shape shape);
 lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight);
 
+/* nn/augmentation.c: those of its output. */
+lk_moves lk_layer_moves(const lk_call *c);
+
 /* The mask of the sequence `x`, or ones if it is NULL. */
 lk_value lk_mask_or_ones(lk_call *c, lk_value mask, lk_value x);
 
 /* Reads the option `key` as an axis of an example, and returns it as an axis of the batch `x`. */
 int lk_layer_axis(lk_call *c, const char *key, lk_value x);
+
+/* `layer` may be NULL. */
+static inline bool lk_layer_is(const lk_layer *layer, const char *type)
+{
+    return layer && strcmp(layer->type->kind.name, type) == 0;
+}
+
+/* The sigmoid or softmax that makes the signal's values probabilities, or NULL. */
+static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_signal signal)
+{
+    const lk_layer *layer = lk_model_layer(model, signal);
+    while (layer && layer->type->keeps_units)
+        layer = lk_model_layer(model, layer->inputs[0]);
+    return lk_layer_is(layer, "sigmoid") || lk_layer_is(layer, "softmax") ? layer : NULL;
+}
+
+/* For an exact layer that needs floating point. */
+static inline lk_value lk_exact_real(lk_graph *g, lk_value x)
+{
+    return lk_is_real(x->dtype) ? x : lk_cast(g, x, LK_F64);
+}
 
 static inline lk_text lk_example_text(lk_value x)
 {

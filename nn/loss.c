@@ -147,11 +147,14 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
         lk_graph_fail(g, "it needs a 'target': a field or a layer%s",
                       lk_tree_get(c->options, "target") ? ", not a number" : "");
     lk_require_whole_rows(c);
-    if (!lk_target_has_classes(c))
-        return ratio_of(c, smoothed_surprise(c, y, lk_target_values(c), real), real,
-                        lk_row_shape(y));
-
     int64_t ignored = lk_get_integer(c->options, "ignore_index");
+    if (!lk_target_has_classes(c)) {
+        if (lk_trace_lints(t) && ignored != LK_IGNORE_INDEX)
+            lk_graph_fail(g, "'ignore_index' has no effect on distributions; use a 'mask'");
+        lk_value chances = lk_target_within(c, 0, LK_UNBOUNDED);
+        return ratio_of(c, smoothed_surprise(c, y, chances, real), real, lk_row_shape(y));
+    }
+
     lk_value target = lk_target_classes(c, ignored);
     lk_value hot = lk_real(t, lk_equal(g, lk_index(g, LK_SHAPE(lk_dim(y, -1))), target));
     if (ignored >= 0 || lk_dtypes[t->signals[c->measure->target]->dtype].is_signed) {
@@ -167,14 +170,21 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
     return ratio_of(c, counts ? lk_mul(g, scores, counts) : scores, counts, lk_row_shape(y));
 }
 
+static lk_value read_target(lk_comparison *c, lk_target_kind kind)
+{
+    switch (kind) {
+    case LK_NO_TARGET: return NULL;
+    case LK_COUNTS: return lk_target_within(c, 0, LK_UNBOUNDED);
+    case LK_LABELS: return lk_target_within(c, 0, 1);
+    case LK_SIGNS: return lk_target_within(c, -1, 1);
+    default: return lk_target_values(c);
+    }
+}
+
 static lk_ratio from_scores(lk_comparison *c, const lk_loss_type *type)
 {
     lk_graph *g = c->g;
-    lk_value target = type->target == LK_NO_TARGET ? NULL
-                      : type->target == LK_LABELS  ? lk_target_labels(c, 0)
-                      : type->target == LK_SIGNS   ? lk_target_labels(c, -1)
-                                                   : lk_target_values(c);
-    lk_value y = c->y, scores = type->score(c, y, target);
+    lk_value y = c->y, scores = type->score(c, y, read_target(c, type->target));
     if (lk_tree_get(c->options, "output_weights"))
         scores = lk_mul(g, scores, lk_per_channel(g, c->options, "output_weights", y));
     scores = lk_fill(g, scores, lk_dim(scores, -1) == 1 ? c->real_rows : c->real, 0);
@@ -229,7 +239,7 @@ static const lk_loss_type types[] = {
      .help = "of logits, per output"},
     {{"poisson", output_options},
      .score = poisson,
-     .target = LK_QUANTITIES,
+     .target = LK_COUNTS,
      .help = "of log rates, per output"},
     {{"mean", output_options},
      .score = mean,
@@ -265,6 +275,7 @@ static const lk_loss_type types[] = {
      .help = "the mean of exp(non-label - label) over such pairs, per row"},
     {{"kl_divergence", NULL},
      .score = kl_divergence,
+     .target = LK_LABELS,
      .per_row = true,
      .logits = true,
      .help = "of logits from a distribution, per row"},
@@ -295,7 +306,8 @@ bool lk_loss_takes_logits(const lk_measure *loss)
 
 bool lk_loss_is_regression(const lk_measure *loss)
 {
-    return ((const lk_loss_type *)loss->type)->target == LK_QUANTITIES;
+    lk_target_kind target = ((const lk_loss_type *)loss->type)->target;
+    return target == LK_QUANTITIES || target == LK_COUNTS;
 }
 
 const char *lk_loss_help(const lk_kind *kind)

@@ -3,7 +3,7 @@
 
 static const lk_option decision_options[] = {
     {"threshold", LK_REAL, .fallback = "0", .min = -INFINITY,
-     .help = "above which a single logit means yes"},
+     .help = "above which a single output means yes; 0.5 if that is a probability"},
     {0},
 };
 
@@ -27,7 +27,7 @@ static const lk_option roc_curve_options[] = {
     {0},
 };
 
-#define REGRESSION .find = lk_find_moments, .suffix = "_per_column"
+#define REGRESSION .find = lk_find_moments, .suffix = "_per_column", .of_quantities = true
 
 static const lk_metric_type types[] = {
     {{"accuracy", decision_options},
@@ -99,7 +99,9 @@ static const lk_metric_type types[] = {
 static const lk_option common_options[] = {
     {"type", LK_WORD, .required = true, .help = "which metric"},
     {"name", LK_WORD, .help = "its key in the log; by default its type"},
-    {"input", LK_WORD, .help = "a layer; by default the first loss's"},
+    {"input", LK_WORD,
+     .help =
+         "a layer; by default the first loss's, or for a regression that in the output's units"},
     {"target", LK_WORD, .help = "a field, a layer or a number; by default the first loss's"},
     {"mask", LK_WORD, .help = "as for a loss; by default the first loss's"},
     {"sample_weight", LK_WORD, .help = "as for a loss; by default the first loss's"},

@@ -3,103 +3,11 @@
 #include "nn/metric.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-static lk_status find_operand(const lk_model *model, const lk_measure *measure, const lk_tree *name,
-                              lk_signal *signal)
-{
-    if (lk_model_find_signal(model, name ? name->text : NULL, signal) == LK_OK)
-        return LK_OK;
-    return lk_tree_fail(name ? name : measure->options, "%s: %s", measure->name,
-                        lk_error_message());
-}
-
-static lk_status read_measure(lk_model *model, lk_tree *options, const lk_catalog *catalog,
-                              lk_measure *measure)
-{
-    LK_TRY(lk_options_choose(&model->region, options, catalog, &measure->type));
-    measure->options = options;
-    measure->name = lk_get_word(options, lk_tree_get(options, "name") ? "name" : "type");
-
-    /* A metric takes what it does not say from the first loss. A null says "none". */
-    static const char *const shared[] = {"input", "target", "mask", "sample_weight"};
-    for (int i = 0; catalog == &lk_metrics && i < LK_COUNT(shared); i++) {
-        const lk_tree *theirs = lk_tree_get(model->losses[0].options, shared[i]);
-        if (theirs && !lk_tree_entry(options, shared[i]))
-            LK_TRY(lk_tree_append_copy(&model->region, options, theirs));
-    }
-
-    LK_TRY(find_operand(model, measure, lk_tree_get(options, "input"), &measure->input));
-    const lk_tree *target = lk_tree_get(options, "target"), *mask = lk_tree_get(options, "mask"),
-                  *weight = lk_tree_get(options, "sample_weight");
-    double number = 0;
-    measure->target = measure->mask = measure->sample_weight = -1;
-    LK_TRY(mask ? find_operand(model, measure, mask, &measure->mask) : LK_OK);
-    LK_TRY(weight ? find_operand(model, measure, weight, &measure->sample_weight) : LK_OK);
-    if (target && (target->quoted || !lk_parse_real(target->text, &number)))
-        return find_operand(model, measure, target, &measure->target);
-    return LK_OK;
-}
-
-static lk_status read_measures(lk_model *model, const lk_tree *list, const lk_catalog *catalog,
-                               lk_measure **measures, int *count)
-{
-    *measures = lk_region_alloc(&model->region, list ? list->count : 0, sizeof **measures);
-    if (!*measures)
-        return LK_NO_MEMORY;
-    LK_EACH_CHILD (options, list)
-        LK_TRY(read_measure(model, options, catalog, &(*measures)[(*count)++]));
-    return LK_OK;
-}
-
-static lk_status check_logits(const lk_model *model, const lk_measure *loss)
-{
-    if (!lk_loss_takes_logits(loss) || loss->input < model->field_count)
-        return LK_OK;
-    const lk_layer *layer = &model->layers[loss->input - model->field_count];
-    const char *type = layer->type->kind.name;
-    if (strcmp(type, "softmax") != 0 && strcmp(type, "sigmoid") != 0)
-        return LK_OK;
-    return lk_tree_fail(loss->options, "%s takes logits, but layer '%s' ends in %s; remove the %s",
-                        loss->name, layer->name, type, type);
-}
-
-static bool has_key(const lk_measure *metric, const char *key)
-{
-    const char *suffix = ((const lk_metric_type *)metric->type)->suffix;
-    size_t length = strlen(metric->name);
-    return strncmp(key, metric->name, length) == 0 &&
-           (!key[length] || (suffix && strcmp(key + length, suffix) == 0));
-}
-
-/* A metric's name is a key in the log, beside the keys that every line has. */
-static lk_status check_metric_name(const lk_model *model, const lk_measure *metric)
-{
-    static const char *const reserved[] = {"split", "step", "epoch", "loss", "seconds", "examples"};
-    bool taken = false;
-    for (int i = 0; i < LK_COUNT(reserved); i++)
-        taken |= strcmp(metric->name, reserved[i]) == 0;
-    LK_EACH (other, model->metrics, model->metric_count) /* of two alike, the later is to blame */
-        taken |= has_key(other, metric->name) && (other < metric || !has_key(metric, other->name));
-    return taken ? lk_tree_fail(metric->options,
-                                "the name '%s' is taken; give this metric another 'name'",
-                                metric->name)
-                 : LK_OK;
-}
 
 static lk_status read_parts(lk_model *model, const lk_tree *job)
 {
     LK_TRY(lk_model_expand(model, job));
-    const lk_tree *losses = lk_tree_get(job, "losses");
-    if (losses->count == 0)
-        return lk_tree_fail(losses, "'losses' is empty");
-    LK_TRY(read_measures(model, losses, &lk_losses, &model->losses, &model->loss_count));
-    LK_TRY(read_measures(model, lk_tree_get(job, "metrics"), &lk_metrics, &model->metrics,
-                         &model->metric_count));
-    for (int i = 0; i < model->loss_count; i++)
-        LK_TRY(check_logits(model, &model->losses[i]));
-    for (int i = 0; i < model->metric_count; i++)
-        LK_TRY(check_metric_name(model, &model->metrics[i]));
+    LK_TRY(lk_model_read_measures(model, job));
 
     const void *optimizer = NULL, *schedule = NULL;
     LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "optimizer"), &lk_optimizers,
@@ -126,7 +34,8 @@ static void lay_out(lk_model *model, bool trained)
         if ((p->role == LK_TRAINED) != trained)
             continue;
         p->offset = model->parameters_size;
-        model->parameters_size += lk_round_up(lk_shape_size(&p->shape), LK_BLOCK);
+        int64_t width = lk_dtypes[p->dtype].size / lk_dtypes[model->dtype].size;
+        model->parameters_size += lk_round_up(lk_shape_size(&p->shape) * width, LK_BLOCK);
         p->sum_offset = model->sums_size;
         if (p->role == LK_STATISTIC)
             model->sums_size += lk_shape_size(&p->shape) + 1;
@@ -194,6 +103,7 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
                       .seed = lk_get_integer(train, "seed"),
                       .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
                       .bitwise = lk_get_flag(train, "bitwise"),
+                      .lint = lk_get_flag(train, "lint"),
                       .train = train,
                       .fields = fields,
                       .field_count = field_count};
@@ -202,6 +112,8 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
     if (status == LK_OK)
         status = discover(new, &g);
     lk_graph_free(&g);
+    if (status == LK_OK)
+        status = lk_model_lint(new);
     if (status == LK_OK)
         *model = new;
     else
@@ -229,7 +141,7 @@ void lk_model_mark_origins(const lk_model *model, lk_signal signal, bool *origin
     origins[signal] = true;
     for (int i = signal - model->field_count; i >= 0; i--) {
         const lk_layer *layer = &model->layers[i];
-        int count = strcmp(layer->type->kind.name, "mask") == 0 ? 1 : layer->input_count;
+        int count = lk_layer_is(layer, "mask") ? 1 : layer->input_count;
         for (int input = 0; origins[model->field_count + i] && input < count; input++)
             origins[layer->inputs[input]] = true;
     }

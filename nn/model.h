@@ -24,11 +24,21 @@ typedef struct lk_layer {
     int input_count;
     int *parameters; /* their places in the model */
     int parameter_count;
-    int64_t copies; /* rows of its output for each example: 1, but for `stack` */
+    int64_t copies;     /* rows of its output for each example: 1, but for `stack` */
+    lk_axes moved_axes; /* along which it flips or shifts its input in training */
 
     int source;             /* the earlier layer that `share`, `of` or `like` names */
     const char *shared_key; /* the one parameter that it takes from there; "" is all, NULL none */
 } lk_layer;
+
+/* An entry of a list of layers, as the job wrote it. A block or a `repeat` makes many layers. */
+typedef struct lk_layer_entry {
+    const char *name;
+    const lk_tree *options;
+    int own_keys;            /* the options that follow these are inherited from a block */
+    int first, count;        /* of the layers that it became */
+    lk_signal default_input; /* that it reads because it names none; otherwise, or in a block, -1 */
+} lk_layer_entry;
 
 typedef enum lk_role {
     LK_TRAINED,
@@ -48,6 +58,7 @@ typedef struct lk_parameter {
     const char *name, *key; /* "conv1.weight" and "weight" */
     const lk_layer *layer;
     lk_shape shape;
+    lk_dtype dtype; /* the model's, but f64 if it is measured */
     lk_role role;
     lk_start start;
     int64_t offset;     /* among the parameters and, if it is trained, among the sums */
@@ -59,8 +70,9 @@ typedef struct lk_measure {
     const char *name;
     const void *type;
     lk_tree *options;
-    lk_signal input, target;       /* the target is -1 if it is a number */
-    lk_signal mask, sample_weight; /* -1 if there is none */
+    lk_signal input, target;                         /* the target is -1 if it is a number */
+    lk_signal mask, sample_weight;                   /* -1 if there is none */
+    bool names_input, names_target, names_threshold; /* a metric's own, and no defaults */
 
     /* What evaluation keeps for it: sums in the tally, and numbers in each example's record. */
     int64_t tally_offset, tally_size, record_offset, record_size;
@@ -72,13 +84,18 @@ typedef struct lk_measure {
 typedef struct lk_class_rule {
     int field;
     int64_t classes, ignored;
-    bool soft; /* it may hold fractions too, and only its whole numbers are judged */
+    bool soft; /* it may hold all that lies between those too, and NaN */
 } lk_class_rule;
+
+#define LK_LABEL_SLACK 1e-6 /* by which rounding may have moved a soft label out of its range */
 
 static inline bool lk_is_class(const lk_class_rule *rule, double value)
 {
+    if (rule->soft)
+        return !(value < (double)rule->ignored - LK_LABEL_SLACK ||
+                 value > (double)rule->classes - 1 + LK_LABEL_SLACK);
     return (value >= 0 && value < (double)rule->classes && value == floor(value)) ||
-           value == (double)rule->ignored || (rule->soft && value - floor(value) != 0);
+           value == (double)rule->ignored;
 }
 
 /* Reads on from "must hold". */
@@ -87,7 +104,7 @@ lk_text lk_class_rule_text(const lk_class_rule *rule);
 /* The same of values that the host cannot judge, as they are masked or come from a layer. */
 typedef struct lk_class_check {
     lk_signal signal;
-    int64_t classes;
+    lk_class_rule rule;
     const char *user; /* the layer, loss or metric that reads them */
 } lk_class_check;
 
@@ -121,18 +138,21 @@ typedef struct lk_model {
     uint64_t seed;
     int64_t micro_batch_size; /* 0 if there are none */
     bool bitwise;
+    bool lint; /* it refuses what is ambiguous or has no effect */
     const lk_tree *train;
 
     const lk_field *fields;
     lk_layer *layers;
+    lk_layer_entry *entries;
     lk_name *names;
     lk_parameter *parameters;
     lk_measure *losses, *metrics;
     lk_class_rule *class_rules;
     lk_class_check *class_checks;
     int field_count, layer_count, name_count, parameter_count, loss_count, metric_count;
-    int class_rule_count, class_check_count;
-    int layer_check_count; /* the class checks of layers come first */
+    int entry_count, class_rule_count, class_check_count;
+    int layer_check_count;       /* the class checks of layers come first */
+    const lk_layer *vector_norm; /* a batch_norm in training that gets one value from an example */
 
     const struct lk_optimizer_type *optimizer;
     const struct lk_schedule_type *schedule;
@@ -199,6 +219,9 @@ typedef struct lk_batch {
 lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count, lk_model **model);
 void lk_model_free(lk_model *model);
 
+/* nn/lint.c: fails if the model cannot train on batches of at most so many examples. */
+lk_status lk_model_lint_batch(const lk_model *model, int64_t examples);
+
 /* Lays the model out anew, before it has memory. Of `wanted`, it reads the first three members, and
  * takes bucket_size as a hint. */
 void lk_model_divide(lk_model *model, lk_division wanted);
@@ -213,6 +236,18 @@ int64_t lk_model_count_rows(const lk_model *model);
 
 /* NULL names the last layer, and so does `output` unless a field has that name. */
 lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal);
+
+/* NULL for a field, and for -1. */
+static inline const lk_layer *lk_model_layer(const lk_model *model, lk_signal signal)
+{
+    return signal < model->field_count ? NULL : &model->layers[signal - model->field_count];
+}
+
+static inline const char *lk_model_signal_name(const lk_model *model, lk_signal signal)
+{
+    const lk_layer *layer = lk_model_layer(model, signal);
+    return layer ? layer->name : model->fields[signal].name;
+}
 
 static inline int64_t lk_model_copies(const lk_model *model, lk_signal signal)
 {
@@ -266,7 +301,7 @@ void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_memory *memory
 
 /* nn/tally.c. The first adds to the tally of a `standardize`, and the second sets its mean and
  * deviation from the whole tally. The layer's mean is parameter `index`; its deviation follows. */
-enum { LK_MOMENT_ROWS = 3 }; /* sums for each channel */
+enum { LK_MOMENT_ROWS = 4 }; /* sums for each channel */
 void lk_build_moments(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
                       int index);
 void lk_build_measured(lk_graph *g, const lk_model *model, const lk_memory *memory, int index);

@@ -51,11 +51,16 @@ lk_value lk_layer_normal(lk_call *c, lk_shape shape)
     return draw_for_examples(c, lk_normal, shape);
 }
 
+bool lk_parameter_takes_noise(const lk_parameter *p)
+{
+    return strstr(p->key, "weight");
+}
+
 lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight)
 {
     lk_graph *g = c->g;
     const lk_tree *noise = lk_tree_get(c->options, "weight_noise");
-    if (!noise || !c->training || !strstr(p->key, "weight"))
+    if (!noise || !c->training || !lk_parameter_takes_noise(p))
         return weight;
     lk_value index = lk_index(g, p->shape);
     if (lk_get_is(noise, "type", "gaussian"))

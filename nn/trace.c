@@ -9,6 +9,23 @@ lk_value lk_span(lk_graph *g, const lk_model *model, void *buffer, int64_t offse
     return lk_input(g, start, model->dtype, shape);
 }
 
+lk_value lk_parameter_value(lk_graph *g, const lk_model *model, const lk_memory *memory,
+                            const lk_parameter *p)
+{
+    char *all = memory->parameters;
+    return lk_input(g, all ? all + p->offset * lk_dtypes[model->dtype].size : NULL, p->dtype,
+                    p->shape);
+}
+
+bool *lk_trace_origins(lk_trace *t, lk_signal signal)
+{
+    const lk_model *model = t->model;
+    bool *origins = lk_graph_alloc(t->g, model->field_count + model->layer_count, sizeof *origins);
+    if (origins && signal >= 0)
+        lk_model_mark_origins(model, signal, origins);
+    return origins;
+}
+
 lk_value lk_register_at(lk_graph *g, const lk_memory *memory, size_t offset, lk_dtype dtype,
                         lk_shape shape)
 {
@@ -131,6 +148,7 @@ static void apply(lk_trace *t, lk_layer *layer, lk_signal output)
                          : type->recomputed ? lk_recomputed(t->g, type->formula, x)
                                             : type->formula(t->g, x);
     t->masks[output] = c.mask;
+    t->moves[output] = lk_layer_moves(&c);
     layer->copies = c.copies;
     if (!t->model->complete)
         lk_layer_check_sharing(&c);
@@ -148,6 +166,7 @@ bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
     t->rows = batch->rows;
     t->signals = lk_graph_alloc(g, model->field_count + model->layer_count, sizeof(lk_value));
     t->masks = lk_graph_alloc(g, model->field_count + model->layer_count, sizeof(lk_value));
+    t->moves = lk_graph_alloc(g, model->field_count + model->layer_count, sizeof(lk_moves));
     t->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     t->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     for (int f = 0; f < model->field_count && g->status == LK_OK; f++)

@@ -6,6 +6,12 @@
 
 #include <stddef.h>
 
+/* The flips and crops that a signal has been through in training: nn/augmentation.c */
+typedef struct lk_moves {
+    const struct lk_move *last;
+    bool aligned; /* its axes are still those that were moved */
+} lk_moves;
+
 typedef struct lk_trace {
     lk_graph *g;
     lk_model *model;
@@ -13,6 +19,7 @@ typedef struct lk_trace {
     int64_t rows;
     bool training;
     lk_value *signals, *masks;
+    lk_moves *moves;
     lk_value *parameters;   /* NULL until a layer asks for it */
     lk_value *observations; /* for each statistic: its weighted sum, then the weight */
     lk_value *faults;       /* for each class check: each example's largest offender, or -inf */
@@ -26,6 +33,15 @@ bool lk_trace_forward(lk_trace *t, const lk_batch *batch);
 /* Says in the graph's error, which must be new, where in the job it arose. */
 void lk_trace_blame(const lk_tree *options, const char *noun, const char *name);
 
+/* Whether this is the first trace, of a job that train.lint applies to. */
+static inline bool lk_trace_lints(const lk_trace *t)
+{
+    return t->model->lint && !t->model->complete;
+}
+
+/* As lk_model_mark_origins, into new flags. NULL if the graph has failed. */
+bool *lk_trace_origins(lk_trace *t, lk_signal signal);
+
 static inline lk_value lk_real(lk_trace *t, lk_value x)
 {
     return lk_cast(t->g, x, t->model->dtype);
@@ -36,6 +52,10 @@ static inline lk_value lk_real(lk_trace *t, lk_value x)
 lk_value lk_spread(lk_graph *g, lk_value mask, lk_value x); /* in a shape that broadcasts to x's */
 lk_value lk_fill(lk_graph *g, lk_value x, lk_value mask, double value); /* where the mask is 0 */
 lk_value lk_joint_mask(lk_graph *g, const lk_value *masks, int count);
+
+/* Where the signal's values matter, as a mask that has its leading axes, or NULL for everywhere.
+ * The masks of later layers and of losses count too. */
+lk_value lk_used_mask(lk_trace *t, lk_signal signal);
 
 /* nn/classes.c: `x`, which is a signal's value in any shape, as i64. Where the mask, which has x's
  * leading axes, is not 0, the data must hold classes from 0 to `classes` - 1, or `ignored`. */
@@ -55,6 +75,9 @@ lk_value lk_by_example(lk_trace *t, lk_signal signal, lk_value x);
 
 /* Elements of a flat buffer of the model's type. */
 lk_value lk_span(lk_graph *g, const lk_model *model, void *buffer, int64_t offset, lk_shape shape);
+
+lk_value lk_parameter_value(lk_graph *g, const lk_model *model, const lk_memory *memory,
+                            const lk_parameter *p);
 
 lk_value lk_register_at(lk_graph *g, const lk_memory *memory, size_t offset, lk_dtype dtype,
                         lk_shape shape);
@@ -90,6 +113,9 @@ lk_status lk_name_source(const lk_model *model, lk_names_in names, lk_layer *lay
 /* nn/expand.c: fills in the model's layers and names. */
 lk_status lk_model_expand(lk_model *model, const lk_tree *job);
 
+/* nn/lint.c: refuses keys without effect, and a target that is an input by default. */
+lk_status lk_model_lint(const lk_model *model);
+
 /* nn/target.c: what a loss or metric compares. All values have one rank; the last axis of `y` holds
  * the outputs of a row. */
 typedef struct lk_comparison {
@@ -99,6 +125,7 @@ typedef struct lk_comparison {
     const lk_tree *options;
     lk_value y;         /* zero where it is not real */
     lk_value real;      /* all masks in one, or NULL */
+    lk_value data_mask; /* the same without a crop's, which checks of the data never see */
     lk_value real_rows; /* those with a real output, or NULL */
     lk_value weight;    /* the sample weight, or NULL */
 } lk_comparison;
@@ -110,12 +137,21 @@ void lk_require_one_per_row(lk_comparison *c, const char *key, lk_value x);
 void lk_require_whole_rows(lk_comparison *c);
 
 /* The target, with a value for each of y's, or with a class for each of y's rows. */
-lk_value lk_target_values(lk_comparison *c);
+lk_value lk_target_in(lk_comparison *c, lk_dtype dtype);
+lk_value lk_target_values(lk_comparison *c); /* in the model's type */
 lk_value lk_target_classes(lk_comparison *c, int64_t ignored);
 bool lk_target_has_classes(const lk_comparison *c);
 
-/* The values of a target that says yes with 1, and no with 0 or `no`. Fractions are soft labels. */
-lk_value lk_target_labels(lk_comparison *c, int64_t no);
+/* The target's values, which the data must keep from `low` to `high`. */
+lk_value lk_target_within(lk_comparison *c, int64_t low, int64_t high);
+#define LK_UNBOUNDED (INT64_MAX - 1)
+
+/* nn/augmentation.c. Gives `x`, a value of `signal` in y's rank, the flips and crops that y has
+ * had. */
+lk_value lk_move_like_output(lk_comparison *c, lk_signal signal, lk_value x);
+
+/* 0 where a crop has shifted zeros into the target, or NULL. */
+lk_value lk_uncropped_mask(lk_comparison *c);
 
 static inline lk_shape lk_row_shape(lk_value y)
 {
@@ -131,6 +167,8 @@ typedef struct lk_ratio {
     double count_per_example; /* if shapes alone give it; otherwise 0, and there are `counts` */
 } lk_ratio;
 
+enum { LK_IGNORE_INDEX = -100 }; /* the default, as in PyTorch */
+
 extern const lk_catalog lk_losses;
 lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss);
 bool lk_loss_takes_logits(const lk_measure *loss);
@@ -141,6 +179,10 @@ const char *lk_loss_help(const lk_kind *kind);
  * over the weights at `weights`. Taking it off first keeps a variance exact. */
 void lk_tally_add(lk_trace *t, int64_t offset, lk_value sums);
 lk_value lk_tally_pivot(lk_trace *t, int64_t weights, int64_t offset, int64_t width);
+
+/* x - mean in f64, where x keeps all of its bits, even as i64. */
+lk_value lk_centered(lk_graph *g, lk_value x, lk_value mean);
+
 /* Below this share of the mean square, a variance is only rounding. */
 #define LK_FLAT 1e-12
 
@@ -162,6 +204,8 @@ static inline lk_value lk_flaws(lk_graph *g, lk_value x)
 /* nn/init.c, nn/constraint.c, nn/noise.c, nn/optimizer.c, nn/schedule.c */
 extern const lk_catalog lk_inits, lk_constraints, lk_weight_noises, lk_optimizers, lk_schedules;
 bool lk_parameter_takes_init(const lk_parameter *p);
+bool lk_parameter_takes_constraint(const lk_parameter *p);
+bool lk_parameter_takes_noise(const lk_parameter *p);
 lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight);
 
 /* Reads an option that lists axes of `x` from `first` on; negative ones count from the end. */

@@ -208,7 +208,7 @@ void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory)
     for (int i = 0; i < model->parameter_count && g->status == LK_OK; i++) {
         const lk_parameter *p = &model->parameters[i];
         const lk_tree *constraint = lk_tree_get(p->layer->options, "constraint");
-        if (!constraint || p->role != LK_TRAINED || p->shape.rank < 2 || !strstr(p->key, "weight"))
+        if (!constraint || p->role != LK_TRAINED || !lk_parameter_takes_constraint(p))
             continue;
         lk_value weight = lk_span(g, model, memory->parameters, p->offset, p->shape);
         lk_assign(g, weight, lk_select(g, halted, weight, lk_constrain(g, constraint, weight)));

@@ -78,7 +78,7 @@ const lk_layer_type lk_activation_layers[] = {
     {{"softsign", NULL}, .formula = softsign, .recomputed = true},
     {{"softmax", NULL}, .formula = lk_softmax, .axes = 1},
     {{"log_softmax", NULL}, .formula = lk_log_softmax, .axes = 1},
-    {{"identity", NULL}, .formula = identity},
+    {{"identity", NULL}, .formula = identity, .exact = true, .keeps_units = true},
     {{"log", NULL}, .formula = lk_log},
     {{"log1p", NULL}, .formula = lk_log1p},
     {{"exp", NULL}, .formula = lk_exp},

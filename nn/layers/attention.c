@@ -117,6 +117,7 @@ const lk_layer_type lk_attention_layers[] = {
              "each with `.weight` and `.bias`"},
     {{"learned_attention", options},
      .build = learned_attention,
+     .rearranges = true,
      .axes = 2,
      .help = "the parameter `queries` attends over the input, with the parameters of `attention`"},
     {.kind = {0}},

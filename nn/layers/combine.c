@@ -147,7 +147,12 @@ static lk_value average(lk_call *c, lk_value x)
 
 static lk_value maximum(lk_call *c, lk_value x)
 {
-    return fold(c, x, lk_max);
+    (void)x;
+    const lk_value *parts = in_one_type(c);
+    if (!parts)
+        return LK_NONE;
+    c->inputs = parts;
+    return fold(c, *parts, lk_max);
 }
 
 static lk_value l2_distance(lk_call *c, lk_value x)
@@ -172,21 +177,36 @@ static const lk_option unstack_options[] = {
 const lk_layer_type lk_combining_layers[] = {
     {{"merge", merge_options},
      .build = merge,
+     .keeps_units = true,
      .inputs = LK_MANY_INPUTS,
      .axes = 1,
      .exact = true,
      .help = "joins along an axis of an example"},
     {{"stack", NULL},
      .build = stack,
+     .keeps_units = true,
      .inputs = LK_MANY_INPUTS,
      .exact = true,
      .help = "joins along the batch, padding and masking shorter sequences"},
-    {{"unstack", unstack_options}, .build = unstack, .exact = true, .help = "one part of a stack"},
+    {{"unstack", unstack_options},
+     .build = unstack,
+     .keeps_units = true,
+     .exact = true,
+     .help = "one part of a stack"},
     {{"add", NULL}, .build = add, .inputs = LK_MANY_INPUTS, .help = "element by element"},
     {{"subtract", NULL}, .build = subtract, .inputs = 2, .help = "the first less the second"},
     {{"multiply", NULL}, .build = multiply, .inputs = LK_MANY_INPUTS, .help = "element by element"},
-    {{"average", NULL}, .build = average, .inputs = LK_MANY_INPUTS, .help = "element by element"},
-    {{"maximum", NULL}, .build = maximum, .inputs = LK_MANY_INPUTS, .help = "element by element"},
+    {{"average", NULL},
+     .build = average,
+     .keeps_units = true,
+     .inputs = LK_MANY_INPUTS,
+     .help = "element by element"},
+    {{"maximum", NULL},
+     .build = maximum,
+     .exact = true,
+     .keeps_units = true,
+     .inputs = LK_MANY_INPUTS,
+     .help = "element by element"},
     {{"l2_distance", NULL},
      .build = l2_distance,
      .inputs = 2,

@@ -3,10 +3,28 @@
 
 #include <inttypes.h>
 
+/* f32 holds the whole numbers up to 2^24. */
+static void lint_rounding(lk_call *c, int64_t count)
+{
+    const lk_model *model = c->trace->model;
+    const bool *origins = count > 1 << 24 && model->dtype == LK_F32
+                              ? lk_trace_origins(c->trace, c->layer->inputs[0])
+                              : NULL;
+    LK_EACH (layer, model->layers, origins ? model->layer_count : 0)
+        if (origins[model->field_count + (layer - model->layers)] &&
+            !(layer->type->exact && layer->type->keeps_units))
+            lk_graph_fail(c->g,
+                          "its indices come through layer '%s' (%s), which rounds those above "
+                          "2^24; use a source's `subtract`, or train.dtype: f64",
+                          layer->name, layer->type->kind.name);
+}
+
 static lk_value indices(lk_call *c, lk_value x, int64_t count)
 {
     if (x->shape.rank == LK_MAX_RANK)
         return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
+    if (lk_trace_lints(c->trace))
+        lint_rounding(c, count);
     return lk_as_classes(
         c->trace, (lk_class_use){c->layer->name, c->layer->inputs[0], .classes = count}, x, NULL);
 }

@@ -47,7 +47,13 @@ static lk_value clamp(lk_call *c, lk_value x)
 {
     double min = lk_get_real_or(c->options, "min", -INFINITY),
            max = lk_get_real_or(c->options, "max", INFINITY);
-    return min <= max ? lk_clamp(c->g, x, min, max) : lk_graph_fail(c->g, "'min' is above 'max'");
+    if (min > max)
+        return lk_graph_fail(c->g, "'min' is above 'max'");
+    double largest = nextafter(0x1p63, 0);
+    if (x->dtype == LK_I64 && min == floor(min) && max == floor(max) && min < largest &&
+        max > -largest)
+        return lk_clamp(c->g, x, fmax(min, -0x1p63), fmin(max, largest));
+    return lk_clamp(c->g, lk_exact_real(c->g, x), min, max);
 }
 
 static const lk_option dense_options[] = {
@@ -92,6 +98,10 @@ const lk_layer_type lk_linear_layers[] = {
      .axes = 1,
      .help = "a learned slope below zero, `weight`"},
     {{"rescale", rescale_options}, .build = rescale, .help = "a fixed factor and offset"},
-    {{"clamp", clamp_options}, .build = clamp, .help = "keeps values within bounds"},
+    {{"clamp", clamp_options},
+     .build = clamp,
+     .exact = true,
+     .keeps_units = true,
+     .help = "keeps values within bounds"},
     {.kind = {0}},
 };

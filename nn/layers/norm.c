@@ -55,8 +55,12 @@ static lk_value batch_norm(lk_call *c, lk_value x)
     how.count = at_least_one(g, how.across_ranks ? global_count(c, x, own) : own);
     lk_value y = lk_normalize(g, x, &how);
     lk_value correction = lk_div(g, how.count, at_least_one(g, lk_shift(g, how.count, -1)));
-    lk_layer_observe(c, "running_mean", how.mean, own);
-    lk_layer_observe(c, "running_var", lk_mul(g, how.variance, correction), own);
+    /* One value says nothing of the variance. */
+    lk_value weight = lk_mul(g, own, lk_less(g, lk_like(g, x, 1), how.count));
+    lk_layer_observe(c, "running_mean", how.mean, weight);
+    lk_layer_observe(c, "running_var", lk_mul(g, how.variance, correction), weight);
+    if (lk_trace_lints(c->trace) && rows == 1 && lk_layer_is_used(c))
+        c->trace->model->vector_norm = c->layer;
     return y;
 }
 
@@ -112,14 +116,20 @@ static lk_value l2_normalize(lk_call *c, lk_value x)
 
 static lk_value standardize(lk_call *c, lk_value x)
 {
+    lk_graph *g = c->g;
+    lk_trace *t = c->trace;
     lk_value mean = lk_layer_measurement(c, "mean", lk_dim(x, -1), 0);
-    return lk_div(c->g, lk_sub(c->g, x, mean), lk_layer_measurement(c, "std", lk_dim(x, -1), 1));
+    lk_value std = lk_layer_measurement(c, "std", lk_dim(x, -1), 1);
+    if (x->dtype != t->model->dtype && lk_get_flag(c->options, "exact"))
+        return lk_real(t, lk_div(g, lk_centered(g, x, mean), std));
+    return lk_div(g, lk_sub(g, lk_real(t, x), lk_real(t, mean)), lk_real(t, std));
 }
 
 static lk_value unstandardize(lk_call *c, lk_value x)
 {
-    lk_value mean = lk_layer_measurement(c, "mean", lk_dim(x, -1), 0);
-    return lk_add(c->g, lk_mul(c->g, x, lk_layer_measurement(c, "std", lk_dim(x, -1), 1)), mean);
+    lk_value mean = lk_real(c->trace, lk_layer_measurement(c, "mean", lk_dim(x, -1), 0));
+    lk_value std = lk_real(c->trace, lk_layer_measurement(c, "std", lk_dim(x, -1), 1));
+    return lk_add(c->g, lk_mul(c->g, x, std), mean);
 }
 
 #define EPS(value)                                              \
@@ -141,6 +151,11 @@ static const lk_option group_norm_options[] = {
      .help = "of channels that are normalised apart"},
     EPS("1e-5"),
     LK_BIAS_OPTION,
+    {0},
+};
+static const lk_option standardize_options[] = {
+    {"exact", LK_FLAG, .fallback = "true",
+     .help = "subtract the mean before f64 and integers are rounded to the job's type"},
     {0},
 };
 static const lk_option unstandardize_options[] = {
@@ -170,9 +185,10 @@ const lk_layer_type lk_norm_layers[] = {
      .build = group_norm,
      .axes = 1,
      .help = "over places and a group of channels; `weight` and `bias`"},
-    {{"standardize", NULL},
+    {{"standardize", standardize_options},
      .build = standardize,
      .axes = 1,
+     .exact = true,
      .help = "by each channel's `mean` and `std` in the training set"},
     {{"unstandardize", unstandardize_options},
      .build = unstandardize,

@@ -7,9 +7,10 @@ static lk_value dropout(lk_call *c, lk_value x)
     double rate = lk_get_real(c->options, "rate");
     if (!c->training || rate == 0)
         return x;
-    lk_value dropped = lk_less(g, lk_layer_uniform(c, x->shape), lk_like(g, x, rate));
+    lk_value draw = lk_layer_uniform(c, x->shape);
+    lk_value dropped = lk_less(g, draw, lk_like(g, draw, rate));
     if (lk_get_flag(c->options, "rescale") && rate < 1)
-        x = lk_scale(g, x, 1 / (1 - rate));
+        x = lk_scale(g, lk_exact_real(g, x), 1 / (1 - rate));
     return lk_select(g, dropped, lk_like(g, x, 0), x);
 }
 
@@ -17,8 +18,9 @@ static lk_value gaussian_noise(lk_call *c, lk_value x)
 {
     if (!c->training)
         return x;
-    return lk_add(c->g, x,
-                  lk_scale(c->g, lk_layer_normal(c, x->shape), lk_get_real(c->options, "std")));
+    lk_value noise = lk_scale(c->g, lk_layer_normal(c, x->shape), lk_get_real(c->options, "std"));
+    x = lk_exact_real(c->g, x);
+    return lk_add(c->g, x, lk_cast(c->g, noise, x->dtype));
 }
 
 /* Gives place i along `axis` the values at from[example, i], and zeros if that is outside. */
@@ -32,7 +34,7 @@ static lk_value rearranged(lk_graph *g, lk_value x, int axis, lk_value from)
     lk_value inside = lk_mul(g, lk_less(g, none, from), lk_less(g, from, end));
     lk_value places = lk_add(g, lk_mul(g, lk_index(g, LK_SHAPE(rows, lines, 1)), end), from);
     lk_value table =
-        lk_reshape(g, lk_is_real(x->dtype) ? x : lk_cast(g, x, LK_F64),
+        lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].lane),
                    LK_SHAPE(rows * lines * length, lk_example_size(x) / lines / length));
     return lk_reshape(g, lk_gather(g, table, lk_select(g, inside, places, none)), x->shape);
 }
@@ -49,38 +51,29 @@ static lk_value moved(lk_call *c, lk_value x, int axis, lk_value from)
 typedef struct leader {
     const lk_tree *option;
     lk_value input;
-    bool training;
+    bool frozen;
 } leader;
 
 static leader follow(lk_call *c, const char *key)
 {
     const lk_layer *layer = lk_layer_leader(c);
     leader l = {lk_tree_get(layer->options, key), c->trace->signals[layer->inputs[0]],
-                c->training && !lk_get_flag(layer->options, "frozen")};
+                lk_get_flag(c->options, "frozen") || lk_get_flag(layer->options, "frozen")};
     if (!l.option)
         lk_graph_fail(c->g, "%s needs '%s' or 'like'", layer->type->kind.name, key);
     const lk_tree *own = lk_tree_get(c->options, key);
     if (own && lk_as_integer(own) != lk_as_integer(l.option))
         lk_graph_fail(c->g, "its '%s' differs from that of '%s'; leave it out", key, layer->name);
+    if (layer != c->layer && lk_tree_get(c->options, "move_targets"))
+        lk_graph_fail(c->g, "'move_targets' has no effect beside 'like'; give it to '%s'",
+                      layer->name);
     return l;
 }
 
-static bool has_places_of(lk_call *c, lk_value x, lk_value input, int axis)
-{
-    if (axis >= x->shape.rank || lk_dim(x, axis) != lk_dim(input, axis))
-        lk_graph_fail(c->g, "its input %s must have the places of %s, which it follows",
-                      lk_example_text(x).text, lk_example_text(input).text);
-    return c->g->status == LK_OK;
-}
-
-static lk_value random_flip(lk_call *c, lk_value x)
+static lk_value flip(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
-    leader l = follow(c, "axis");
-    lk_axes axes = l.option ? lk_read_axes(g, l.option, l.input, 1) : 0;
-    int axis = axes ? __builtin_ctz(axes) : 0;
-    if (!axes || !has_places_of(c, x, l.input, axis) || !l.training)
-        return x;
+    int axis = __builtin_ctz(c->layer->moved_axes);
     lk_value draw = lk_layer_uniform(c, LK_SHAPE(lk_dim(x, 0), 1));
     lk_value forward = lk_index(g, LK_SHAPE(lk_dim(x, axis)));
     lk_value backward = lk_sub(g, lk_integer(g, lk_dim(x, axis) - 1), forward);
@@ -88,25 +81,60 @@ static lk_value random_flip(lk_call *c, lk_value x)
                  lk_select(g, lk_less(g, draw, lk_like(g, draw, 0.5)), backward, forward));
 }
 
-static lk_value random_crop(lk_call *c, lk_value x)
+/* An axis along which a target, mask or weight is broadcast stays. */
+static lk_value crop(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
-    leader l = follow(c, "padding");
-    int rank = l.input->shape.rank - 2;
-    if (rank < 1)
-        return lk_graph_fail(g, "its input %s must be [places..., channels]",
-                             lk_example_text(x).text);
-    double padding = lk_as_real(l.option);
+    const lk_layer *layer = lk_layer_leader(c);
+    lk_value input = c->trace->signals[layer->inputs[0]];
+    int rank = input->shape.rank - 2;
+    double padding = lk_get_real(layer->options, "padding");
     lk_value draws = lk_layer_uniform(c, LK_SHAPE(lk_dim(x, 0), rank));
     lk_value shifts =
         lk_shift(g, lk_cast(g, lk_scale(g, draws, 2 * padding + 1), LK_I64), -padding);
-    for (int axis = 1; axis <= rank && has_places_of(c, x, l.input, axis) && l.training; axis++)
-        x = moved(
-            c, x, axis,
-            lk_add(g, lk_index(g, LK_SHAPE(lk_dim(x, axis))), lk_slice(g, shifts, 1, axis - 1, 1)));
+    for (int axis = 1; axis <= rank; axis++) {
+        lk_value from =
+            lk_add(g, lk_index(g, LK_SHAPE(lk_dim(x, axis))), lk_slice(g, shifts, 1, axis - 1, 1));
+        if (lk_dim(x, axis) == lk_dim(input, axis))
+            x = moved(c, x, axis, from);
+    }
     return x;
 }
 
+static lk_value move_along(lk_call *c, lk_value x, const leader *l, lk_axes axes)
+{
+    for (int axis = 1; axis < LK_MAX_RANK; axis++)
+        if ((axes & LK_AXIS(axis)) &&
+            (axis >= x->shape.rank || lk_dim(x, axis) != lk_dim(l->input, axis)))
+            lk_graph_fail(c->g, "its input %s must have the places of %s, which it follows",
+                          lk_example_text(x).text, lk_example_text(l->input).text);
+    c->layer->moved_axes = l->frozen ? 0 : axes;
+    bool moves = c->g->status == LK_OK && c->training && c->layer->moved_axes;
+    return moves ? c->layer->type->move(c, x) : x;
+}
+
+static lk_value random_flip(lk_call *c, lk_value x)
+{
+    leader l = follow(c, "axis");
+    return move_along(c, x, &l, l.option ? lk_read_axes(c->g, l.option, l.input, 1) : 0);
+}
+
+static lk_value random_crop(lk_call *c, lk_value x)
+{
+    leader l = follow(c, "padding");
+    if (l.input->shape.rank < 3)
+        return lk_graph_fail(c->g, "its input %s must be [places..., channels]",
+                             lk_example_text(x).text);
+    lk_axes spatial = lk_all_axes(l.input) & ~LK_AXIS(0) & ~lk_last_axis(l.input);
+    return move_along(c, x, &l, lk_as_integer(l.option) > 0 ? spatial : 0);
+}
+
+#define MOVE_TARGETS                                                                             \
+    {                                                                                            \
+        "move_targets", LK_FLAG,                                                                 \
+            .help =                                                                              \
+                "whether targets move with it; by default those that have its input's positions" \
+    }
 #define LIKE                                                                             \
     {                                                                                    \
         "like", LK_WORD, .help = "an earlier layer of this type, whose draws it repeats" \
@@ -118,14 +146,18 @@ static const lk_option noise_options[] = {
 };
 
 static const lk_option flip_options[] = {
-    {"axis", LK_INTEGER, .min = -INFINITY, .help = "that is reversed in half the examples"},
+    {"axis", LK_INTEGER, .min = -INFINITY,
+     .help = "that is reversed in half the examples; required without `like`"},
     LIKE,
+    MOVE_TARGETS,
     {0},
 };
 
 static const lk_option crop_options[] = {
-    {"padding", LK_INTEGER, .help = "the largest shift along each axis of places; zeros move in"},
+    {"padding", LK_INTEGER,
+     .help = "the largest shift along each axis of places; zeros move in; required without `like`"},
     LIKE,
+    MOVE_TARGETS,
     {0},
 };
 
@@ -136,9 +168,27 @@ static const lk_option dropout_options[] = {
 };
 
 const lk_layer_type lk_random_layers[] = {
-    {{"dropout", dropout_options}, .build = dropout},
-    {{"gaussian_noise", noise_options}, .build = gaussian_noise},
-    {{"random_flip", flip_options}, .build = random_flip, .exact = true},
-    {{"random_crop", crop_options}, .build = random_crop, .exact = true},
+    {{"dropout", dropout_options},
+     .build = dropout,
+     .exact = true,
+     .keeps_units = true,
+     .random = true},
+    {{"gaussian_noise", noise_options},
+     .build = gaussian_noise,
+     .exact = true,
+     .keeps_units = true,
+     .random = true},
+    {{"random_flip", flip_options},
+     .build = random_flip,
+     .move = flip,
+     .keeps_units = true,
+     .random = true,
+     .exact = true},
+    {{"random_crop", crop_options},
+     .build = random_crop,
+     .move = crop,
+     .keeps_units = true,
+     .random = true,
+     .exact = true},
     {.kind = {0}},
 };

@@ -69,11 +69,27 @@ static lk_value conv(lk_call *c, lk_value x)
     return with_mask(c, &w, lk_conv(c->g, x, weight, lk_layer_bias(c, channels, fan_in), &w));
 }
 
+/* Makes the output `stride` times as long. Where the windows overlap, `same` crops both ends, as
+ * Keras and ONNX do, and `causal` only the last. */
+static void multiply_by_stride(lk_window *w, bool causal, int64_t *extra)
+{
+    for (int i = 0; i < w->rank; i++) {
+        int64_t overlap = lk_most(w->kernel[i] - w->stride[i], 0);
+        w->before[i] = causal ? 0 : overlap / 2;
+        w->after[i] = overlap - w->before[i];
+        extra[i] = lk_most(w->stride[i] - w->kernel[i], 0);
+    }
+}
+
 static lk_value conv_transpose(lk_call *c, lk_value x)
 {
     lk_window w = read_window(c, x, "stride");
     int64_t channels = lk_get_integer(c->options, "channels"), extra[LK_WINDOW_RANK] = {0};
     read_each(c, "output_padding", w.rank, extra);
+    bool causal = lk_get_is(c->options, "padding", "causal");
+    if (!lk_tree_get(c->options, "output_padding") &&
+        (causal || lk_get_is(c->options, "padding", "same")))
+        multiply_by_stride(&w, causal, extra);
     if (extra[0] >= w.stride[0] || extra[1] >= w.stride[1])
         return lk_graph_fail(c->g, "'output_padding' must be smaller than 'stride'");
     lk_shape shape = LK_SHAPE(lk_dim(x, -1), channels, w.kernel[0], w.kernel[1]);
@@ -150,7 +166,7 @@ static lk_value pool(lk_call *c, lk_value x, bool average)
 
 static lk_value max_pool(lk_call *c, lk_value x)
 {
-    return pool(c, x, false);
+    return pool(c, lk_exact_real(c->g, x), false);
 }
 
 static lk_value avg_pool(lk_call *c, lk_value x)
@@ -186,6 +202,10 @@ static lk_value global_pool(lk_call *c, lk_value x)
         return lk_graph_fail(g, "its input %s has no axis to pool over", lk_example_text(x).text);
     lk_axes places = lk_all_axes(x) & ~LK_AXIS(0) & ~lk_last_axis(x);
     lk_value mask = c->mask, y = NULL;
+    x = lk_get_is(c->options, "mode", "max") ? lk_exact_real(g, x) : lk_real(c->trace, x);
+    if (lk_trace_lints(c->trace) && lk_get_real(c->options, "p") != 2 &&
+        !lk_get_is(c->options, "mode", "pnorm"))
+        return lk_graph_fail(g, "'p' has no effect without 'mode: pnorm'");
     lk_value steps = lk_sum(g, lk_spread(g, lk_mask_or_ones(c, mask, x), x), LK_AXIS(1));
     if (lk_get_is(c->options, "mode", "sum")) {
         y = lk_sum(g, x, places);
@@ -241,8 +261,9 @@ static const lk_option transpose_options[] = {
     KERNEL,
     STRIDE,
     PADDING,
-    {"output_padding", LK_INTEGERS, .fallback = "0",
-     .help = "added to the end of an output's axis"},
+    {"output_padding", LK_INTEGERS,
+     .help = "added to the end of each axis; without it, `same` and `causal` multiply the size by "
+             "the stride"},
     LK_BIAS_OPTION,
     {0},
 };
@@ -294,17 +315,49 @@ const lk_layer_type lk_window_layers[] = {
      .build = locally_connected,
      .axes = 3,
      .help = "`weight [places..., out, in, kernel...]` and `bias [places..., out]`"},
-    {{"max_pool1d", pool_options}, .build = max_pool, .axes = 2, .help = "padding never wins"},
-    {{"max_pool2d", pool_options}, .build = max_pool, .axes = 3, .help = "padding never wins"},
-    {{"max_pool3d", pool_options}, .build = max_pool, .axes = 4, .help = "padding never wins"},
-    {{"avg_pool1d", pool_options}, .build = avg_pool, .axes = 2, .help = "padding counts as zeros"},
-    {{"avg_pool2d", pool_options}, .build = avg_pool, .axes = 3, .help = "padding counts as zeros"},
-    {{"avg_pool3d", pool_options}, .build = avg_pool, .axes = 4, .help = "padding counts as zeros"},
+    {{"max_pool1d", pool_options},
+     .build = max_pool,
+     .exact = true,
+     .keeps_units = true,
+     .axes = 2,
+     .help = "padding never wins"},
+    {{"max_pool2d", pool_options},
+     .build = max_pool,
+     .exact = true,
+     .keeps_units = true,
+     .axes = 3,
+     .help = "padding never wins"},
+    {{"max_pool3d", pool_options},
+     .build = max_pool,
+     .exact = true,
+     .keeps_units = true,
+     .axes = 4,
+     .help = "padding never wins"},
+    {{"avg_pool1d", pool_options},
+     .build = avg_pool,
+     .keeps_units = true,
+     .axes = 2,
+     .help = "padding counts as zeros"},
+    {{"avg_pool2d", pool_options},
+     .build = avg_pool,
+     .keeps_units = true,
+     .axes = 3,
+     .help = "padding counts as zeros"},
+    {{"avg_pool3d", pool_options},
+     .build = avg_pool,
+     .keeps_units = true,
+     .axes = 4,
+     .help = "padding counts as zeros"},
     {{"global_pool", global_pool_options},
      .build = global_pool,
+     .exact = true,
+     .keeps_units = true,
+     .rearranges = true,
      .help = "over all axes but the last"},
     {{"upsample", upsample_options},
      .build = upsample,
+     .exact = true,
+     .keeps_units = true,
      .axes = 2,
      .help = "repeats the nearest place"},
     {.kind = {0}},

@@ -5,56 +5,12 @@
 
 enum { MOST_CONFUSED_CLASSES = 4096 };
 
-static bool outputs_are_independent(const lk_comparison *c)
-{
-    const lk_model *model = c->trace->model;
-    bool independent = lk_dim(c->y, -1) == 1;
-    for (const lk_measure *loss = model->losses; loss < model->losses + model->loss_count; loss++)
-        independent |= loss->input == c->measure->input && loss->target == c->measure->target &&
-                       lk_get_is(loss->options, "type", "binary_cross_entropy");
-    return independent;
-}
-
-static int64_t ignored_class(const lk_comparison *c)
-{
-    const lk_model *model = c->trace->model;
-    for (const lk_measure *loss = model->losses; loss < model->losses + model->loss_count; loss++)
-        if (loss->target == c->measure->target && lk_tree_get(loss->options, "ignore_index"))
-            return lk_get_integer(loss->options, "ignore_index");
-    return -100;
-}
-
-lk_choices lk_read_choices(lk_comparison *c)
-{
-    lk_graph *g = c->g;
-    lk_choices choices = {.real = c->real, .independent = outputs_are_independent(c)};
-    if (!choices.independent)
-        lk_require_whole_rows(c);
-    if (choices.independent) {
-        lk_value yes = lk_less(g, lk_like(g, c->y, 0.5), lk_target_values(c));
-        choices.truth = lk_cast(g, yes, LK_I64);
-    } else if (lk_target_has_classes(c)) {
-        choices.truth = lk_target_classes(c, ignored_class(c));
-        lk_value skipped = lk_equal(g, choices.truth, lk_integer(g, ignored_class(c)));
-        choices.real = lk_fill(g, lk_sub(g, lk_integer(g, 1), skipped), c->real, 0);
-    } else {
-        choices.truth = lk_argmax(g, lk_target_values(c), lk_last_axis(c->y));
-    }
-    /* NaN decides nothing, so it spoils the sums rather than count as class 0. */
-    lk_value is_nan = lk_sub(g, lk_like(g, c->y, 1), lk_equal(g, c->y, c->y));
-    is_nan = choices.independent ? is_nan : lk_largest(g, is_nan, lk_last_axis(c->y));
-    choices.weight = lk_metric_weights(c, choices.real, choices.truth->shape);
-    choices.weight = lk_select(g, lk_fill(g, is_nan, choices.real, 0),
-                               lk_like(g, choices.weight, NAN), choices.weight);
-    return choices;
-}
-
 static lk_value decide(lk_comparison *c, const lk_choices *choices)
 {
     lk_graph *g = c->g;
     if (!choices->independent)
         return lk_argmax(g, c->y, lk_last_axis(c->y));
-    lk_value threshold = lk_like(g, c->y, lk_get_real(c->options, "threshold"));
+    lk_value threshold = lk_like(g, c->y, lk_logit_threshold(c));
     return lk_cast(g, lk_less(g, threshold, c->y), LK_I64);
 }
 
@@ -95,14 +51,29 @@ lk_findings lk_find_top_hits(lk_comparison *c)
     return weighted_mean(g, lk_less(g, needed, beaten), &choices);
 }
 
-lk_findings lk_find_surprise(lk_comparison *c)
+/* A chance of 0 makes an infinite surprise harmless. */
+static lk_value expected(lk_graph *g, lk_value chance, lk_value surprise)
+{
+    return lk_mul(g, chance, lk_fill(g, surprise, lk_positive(g, chance), 0));
+}
+
+static lk_value cross_entropy(lk_comparison *c, const lk_choices *choices)
 {
     lk_graph *g = c->g;
+    lk_value y = c->y;
+    if (!choices->independent && lk_target_has_classes(c))
+        return lk_neg(g, at_truth(g, lk_log_softmax(g, y), choices));
+    lk_value chance = lk_relu(g, lk_target_in(c, y->dtype)); /* a label of -1 says no */
+    if (!choices->independent)
+        return lk_sum(g, expected(g, chance, lk_neg(g, lk_log_softmax(g, y))), lk_last_axis(y));
+    return lk_add(g, expected(g, chance, lk_softplus(g, lk_neg(g, y))),
+                  expected(g, lk_sub(g, lk_like(g, y, 1), chance), lk_softplus(g, y)));
+}
+
+lk_findings lk_find_surprise(lk_comparison *c)
+{
     lk_choices choices = lk_read_choices(c);
-    lk_value surprise = choices.independent
-                            ? lk_softplus(g, lk_select(g, choices.truth, lk_neg(g, c->y), c->y))
-                            : lk_neg(g, at_truth(g, lk_log_softmax(g, c->y), &choices));
-    return weighted_mean(g, surprise, &choices);
+    return weighted_mean(c->g, cross_entropy(c, &choices), &choices);
 }
 
 double lk_hit_rate(const lk_verdict *v, int64_t column)
@@ -144,7 +115,8 @@ lk_findings lk_find_class_counts(lk_comparison *c)
     return (lk_findings){all, NULL, lk_dim(c->y, -1), choices.independent};
 }
 
-/* As in scikit-learn, a class that never came up is left out, and otherwise 0 / 0 is 0. */
+/* As in scikit-learn, a class that never came up is left out, and 0 / 0 is 0 in a mean over
+ * several. A single output has no score then. */
 static double right_over(const lk_verdict *v, int64_t column, double chosen, double wanted)
 {
     const double *sums = v->sums + column;
@@ -152,7 +124,7 @@ static double right_over(const lk_verdict *v, int64_t column, double chosen, dou
     double divisor = chosen * sums[CHOSEN * width] + wanted * sums[WANTED * width];
     if (sums[SEEN * width] == 0 && !v->metric->independent)
         return NAN;
-    return divisor != 0 ? sums[RIGHT * width] / divisor : 0;
+    return divisor != 0 || width == 1 ? sums[RIGHT * width] / divisor : 0;
 }
 
 double lk_precision(const lk_verdict *v, int64_t column)

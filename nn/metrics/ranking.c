@@ -3,12 +3,31 @@
  * probability. */
 #include "nn/metric.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 /* Rows of one score, and their weight for the class and against it. */
 typedef struct level {
     double score, positive, negative;
 } level;
+
+/* Ranks rows as their softmax does, without ties where that rounds to 0 or 1. It is the softmax's
+ * logarithm, and where even that would vanish, the lead of the largest logit over the others. */
+static lk_value class_scores(lk_graph *g, lk_value y)
+{
+    lk_axes last = lk_last_axis(y);
+    lk_value is_top = lk_equal(g, lk_index(g, LK_SHAPE(lk_dim(y, -1))), lk_argmax(g, y, last));
+    lk_value behind = lk_sub(g, y, lk_largest(g, y, last));
+    lk_value others = lk_select(g, is_top, lk_like(g, y, -INFINITY), behind);
+    lk_value rest = lk_sum(g, lk_exp(g, others), last);
+    lk_value logs = lk_sub(g, behind, lk_log1p(g, rest));
+
+    lk_value second = lk_max(g, lk_largest(g, others, last), lk_like(g, y, -DBL_MAX));
+    lk_value spread = lk_log(g, lk_sum(g, lk_exp(g, lk_sub(g, others, second)), last));
+    lk_value lead = lk_neg(g, lk_add(g, second, spread));
+    lk_value vanishes = lk_less(g, rest, lk_like(g, y, 1e-200));
+    return lk_select(g, is_top, lk_select(g, vanishes, lead, logs), logs);
+}
 
 lk_findings lk_find_ranks(lk_comparison *c)
 {
@@ -18,21 +37,24 @@ lk_findings lk_find_ranks(lk_comparison *c)
     lk_value y = lk_cast(g, c->y, LK_F64), column = lk_index(g, LK_SHAPE(columns));
     lk_value is_own = choices.independent ? choices.truth : lk_equal(g, column, choices.truth);
     lk_value weight = lk_expand(g, choices.weight, y->shape), zero = lk_like(g, y, 0);
-    lk_value chances = choices.independent ? lk_sigmoid(g, y) : lk_softmax(g, y);
     if (bins) {
+        lk_value chances = choices.independent ? lk_sigmoid(g, y) : lk_softmax(g, y);
         lk_value bin = lk_fill(g, lk_scale(g, chances, (double)bins), lk_finite(g, chances), 0);
         bin = lk_min(g, lk_cast(g, bin, LK_I64), lk_integer(g, bins - 1));
         bin = lk_add(g, lk_scale(g, lk_add(g, lk_scale(g, column, (double)bins), bin), 2), is_own);
         weight = lk_add(g, weight,
                         lk_fill(g, lk_sub(g, chances, chances), choices.real, 0)); /* or NaN */
-        return (lk_findings){lk_histogram(g, weight, bin, 2 * columns * bins), .columns = columns};
+        return (lk_findings){lk_histogram(g, weight, bin, 2 * columns * bins), NULL, columns,
+                             choices.independent};
     }
     /* Logits rank as their sigmoids do, and do not tie where those round to 1. */
-    lk_value parts[] = {choices.independent ? y : chances, lk_select(g, is_own, weight, zero),
-                        lk_select(g, is_own, zero, weight)};
+    lk_value parts[] = {choices.independent ? y : class_scores(g, y),
+                        lk_select(g, is_own, weight, zero), lk_select(g, is_own, zero, weight)};
     for (int i = 0; i < LK_COUNT(parts); i++)
         parts[i] = lk_reshape(g, parts[i], LK_SHAPE(lk_dim(y, 0), lk_example_size(y), 1));
-    return (lk_findings){NULL, lk_concat(g, parts, LK_COUNT(parts), 2), .columns = columns};
+    lk_value spoilt = lk_flaws(g, weight); /* so that the mean leaves out no column with NaN */
+    return (lk_findings){spoilt, lk_concat(g, parts, LK_COUNT(parts), 2), columns,
+                         choices.independent};
 }
 
 static int by_score(const void *a, const void *b)

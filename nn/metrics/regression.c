@@ -14,7 +14,7 @@ static lk_value centred(lk_comparison *c, lk_value x, int moment)
 lk_findings lk_find_moments(lk_comparison *c)
 {
     lk_graph *g = c->g;
-    lk_value y = lk_cast(g, c->y, LK_F64), t = lk_cast(g, lk_target_values(c), LK_F64);
+    lk_value y = lk_cast(g, c->y, LK_F64), t = lk_target_in(c, LK_F64);
     lk_value weight = lk_metric_weights(c, c->real, y->shape), error = lk_sub(g, y, t);
     t = centred(c, t, T);
     y = centred(c, y, Y);
@@ -58,17 +58,16 @@ double lk_rmse(const lk_verdict *v, int64_t column)
     return sqrt(lk_mse(v, column));
 }
 
-/* As in scikit-learn, a constant target scores 1 if it is hit exactly, and otherwise 0. */
+/* Neither this nor the next is defined for a constant. */
 double lk_r2(const lk_verdict *v, int64_t column)
 {
     double spread = variance(v, column, T, TT), error = lk_mse(v, column);
-    return spread == 0 && !isnan(error) ? error == 0 : 1 - error / spread;
+    return spread == 0 ? NAN : 1 - error / spread;
 }
 
-/* And nothing correlates with a constant. */
 double lk_pearson(const lk_verdict *v, int64_t column)
 {
     double spread = sqrt(variance(v, column, T, TT)) * sqrt(variance(v, column, Y, YY));
     double covariance = mean(v, column, TY) - mean(v, column, T) * mean(v, column, Y);
-    return spread == 0 ? 0 : covariance / spread;
+    return spread == 0 ? NAN : covariance / spread;
 }

@@ -91,25 +91,7 @@ def test_a_wildcard_passes_over_no_group_that_it_cannot_list():
     assert "cannot list the group /b" in failure("train", "job.yaml", *sets(data))
 
 
-SCALE = "layers.0={type: scale, init: %s}"
-ONE_OUTPUT = ["layers.head.units=1", "losses.0.type=mse"]
-
-
-@pytest.mark.parametrize(
-    ("settings", "words", "warns"),
-    [
-        ([], "nothing reads", False),
-        (["data.train.z=train.h5:/x"], "nothing reads field 'z'; name it", True),
-        (["data.train={y: 'train.h5:/y', x: 'train.h5:/x'}"], "give the layer `input: x`", True),
-        (["metrics.0.threshold=1"], "`threshold` does nothing", True),
-        ([*ONE_OUTPUT, "metrics.0.threshold=0.5"], "`threshold`", False),
-        (ONE_OUTPUT, "a regression is judged by", True),
-        ([SCALE % "he_normal"], "`init` applies", True),
-        ([SCALE % "zeros"], "`init` applies", False),
-        (["layers.head.init=he_normal"], "`init` applies", False),
-    ],
-    ids=str,
-)
-def test_parts_without_effect(settings, words, warns):
+def test_a_field_that_nothing_reads():
     write_job(examples(8))
-    assert start(*settings).count(words) == warns
+    assert "nothing reads" not in start()
+    assert start("data.train.z=train.h5:/x").count("nothing reads field 'z'; name it") == 1

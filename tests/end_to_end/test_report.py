@@ -83,7 +83,8 @@ def test_an_evaluated_matrix_has_the_jobs_threshold():
 
 @pytest.mark.parametrize("classifies", [False, True])
 def test_an_autoencoder_is_no_classifier(classifies):
-    layers = [{"type": "dense", "name": "code", "units": 3}, {"type": "dense", "units": 5}]
+    code = {"type": "dense", "name": "code", "units": 3, "input": "x"}
+    layers = [code, {"type": "dense", "units": 5}]
     losses = [
         {"type": "binary_cross_entropy", "target": "x"},
         {"type": "cross_entropy", "input": "code", "target": "y"},

@@ -78,3 +78,35 @@ def test_nan_in_the_data_is_refused(ranks):
     assert "layer 'z': channel 2" in message
     assert "train.h5:/x: row 13, column 'c' holds NaN" in message
     assert "--fill or --drop-missing" in message
+
+
+def test_a_later_mask_counts_too():
+    x, lengths = channels(25, 4), np.arange(25) % 5
+    real = np.arange(4) < lengths[:, None]
+    x[~real] = np.nan
+    layers = [STANDARDIZE, {"type": "tanh", "name": "t"}, {"type": "mask", "inputs": ["t", "n"]}]
+    write(x, [*layers, HEAD], n=lengths)
+    train("run")
+    assert_measured("run", "z", x[real])
+
+
+def test_a_target_is_measured_where_its_loss_counts():
+    y, lengths = channels(25, 4), np.arange(25) % 5
+    real = np.arange(4) < lengths[:, None]
+    y[~real] = -999
+    write_job(
+        {"x": y, "y": y, "n": lengths},
+        layers=[STANDARDIZE | {"input": "y"}, {"type": "mask", "inputs": ["x", "n"]}],
+        losses=[{"type": "mse", "target": "z"}],
+        metrics=[],
+    )
+    train("run")
+    assert_measured("run", "z", y[real])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_channel_that_varies_only_in_its_last_bit_is_constant(dtype):
+    value = np.array(0.3, dtype)
+    write(np.array([[value], [np.nextafter(value, 1, dtype=dtype)]] * 10))
+    train("run", "--stop-at-step", 0)
+    assert parameters("run")["z.std"].tolist() == [1]

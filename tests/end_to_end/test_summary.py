@@ -210,7 +210,8 @@ def test_eval_shows_the_commonest_mistakes_among_many_classes():
 def test_eval_shows_columns_side_by_side_and_each_output_of_its_own():
     x = np.random.default_rng(0).normal(size=(30, 2))
     data = {"x": x, "y": x[::-1] > 0.3}
-    want = scored(data, "binary_cross_entropy", ["mae", "confusion", "rmse"])
+    mae, rmse = ({"type": name, "input": "output"} for name in ("mae", "rmse"))
+    want = scored(data, "binary_cross_entropy", [mae, "confusion", rmse])
     _, (heading, *columns), decisions = tables()
     assert heading == ["column", "mae", "rmse"]
     np.testing.assert_allclose(

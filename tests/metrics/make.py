@@ -70,13 +70,17 @@ def regression(x, y, weight):
         "mse": metrics.mean_squared_error(y, x, **options),
         "mae": metrics.mean_absolute_error(y, x, **options),
         "rmse": metrics.root_mean_squared_error(y, x, **options),
-        "r2": metrics.r2_score(y, x, **options),
+        "r2": np.where(np.ptp(y, axis=0) > 0, metrics.r2_score(y, x, **options), np.nan),
         "pearson": [
-            r_regression(a[:, None], b)[0] for a, b in zip(x_copies, y_copies, strict=True)
+            r_regression(a[:, None], b, force_finite=False)[0]
+            for a, b in zip(x_copies, y_copies, strict=True)
         ],
     }
-    means = {name: np.mean(values) for name, values in each.items()}
-    return means | {f"{name}_per_column": values for name, values in each.items()}
+    means = {name: np.nanmean(values) for name, values in each.items()}
+    return means | {
+        f"{name}_per_column": [None if np.isnan(value) else value for value in values]
+        for name, values in each.items()
+    }
 
 
 def case(loss, judge, x, y):

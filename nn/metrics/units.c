@@ -1,0 +1,120 @@
+/* A loss often compares transformed values, which the last layers turn back into the data's units.
+ * A metric of quantities follows those layers, and its target goes back in step with them. */
+#include "nn/metric.h"
+
+static const struct transform {
+    const char *forward, *inverse;
+} transforms[] = {
+    {"standardize", "unstandardize"}, {"log", "exp"}, {"log1p", "expm1"}, {"sqrt", "square"}};
+
+static bool changes_units(const lk_layer *layer)
+{
+    LK_EACH (t, transforms, LK_COUNT(transforms))
+        if (lk_layer_is(layer, t->forward) || lk_layer_is(layer, t->inverse))
+            return true;
+    return lk_layer_is(layer, "rescale");
+}
+
+static bool undoes(const lk_model *model, const lk_layer *layer, const lk_layer *done)
+{
+    LK_EACH (t, transforms, LK_COUNT(transforms))
+        if (lk_layer_is(layer, t->inverse) && lk_layer_is(done, t->forward))
+            return !layer->shared_key || &model->layers[layer->source] == done;
+    return false;
+}
+
+/* Whether the loss's input is a logit or a log rate, and not in the target's units. */
+static bool needs_link(const lk_measure *loss)
+{
+    return lk_loss_takes_logits(loss) || lk_get_is(loss->options, "type", "poisson");
+}
+
+static bool is_link(const lk_layer *layer, const lk_measure *loss)
+{
+    if (lk_loss_takes_logits(loss))
+        return lk_layer_is(layer, "sigmoid") || lk_layer_is(layer, "softmax");
+    return needs_link(loss) && lk_layer_is(layer, "exp");
+}
+
+/* An input, and the target that has its units. */
+typedef struct pair {
+    lk_signal input, target;
+    bool found;
+    const lk_layer *unmatched; /* a later change of units that the target cannot follow */
+} pair;
+
+/* From the first loss towards `signal`, and no further than to the target `wanted`. */
+static pair follow(const lk_model *model, lk_signal signal, lk_signal wanted)
+{
+    const lk_measure *loss = model->losses;
+    const lk_layer *layer = lk_model_layer(model, signal);
+    if (signal == loss->input)
+        return (pair){signal, loss->target, .found = true};
+    if (!layer || !(layer->type->formula || layer->type->keeps_units || changes_units(layer)))
+        return (pair){0};
+    pair p = follow(model, layer->inputs[0], wanted);
+    bool is_first = p.input == loss->input, is_next = p.input == layer->inputs[0];
+    if (!p.found || p.unmatched)
+        return p;
+    if (is_first && is_link(layer, loss))
+        return (pair){signal, p.target, .found = true};
+    if (p.target == wanted)
+        return p;
+    const lk_layer *done = lk_model_layer(model, p.target);
+    if (undoes(model, layer, done))
+        return (pair){signal, done->inputs[0], .found = true};
+    if (changes_units(layer))
+        p.unmatched = layer;
+    else if (!is_first && is_next && (lk_layer_is(layer, "clamp") || lk_layer_is(layer, "relu")))
+        p.input = signal;
+    return p;
+}
+
+/* Whether the signal is the first loss's target, in those units or in earlier ones. */
+static bool is_form_of_target(const lk_model *model, lk_signal signal)
+{
+    lk_signal form = model->losses->target;
+    while (form != signal && changes_units(lk_model_layer(model, form)))
+        form = lk_model_layer(model, form)->inputs[0];
+    return form == signal;
+}
+
+static lk_status lint_units(const lk_model *model, const lk_measure *m, const pair *chosen)
+{
+    const lk_measure *loss = model->losses;
+    if (chosen->unmatched && !(m->names_input && m->names_target))
+        return lk_tree_fail(m->options,
+                            "metric '%s': layer '%s' (%s) gives the output other units than the "
+                            "loss has; name the metric's `input` and `target`",
+                            m->name, chosen->unmatched->name, chosen->unmatched->type->kind.name);
+    if (!m->names_input && m->input == loss->input && needs_link(loss))
+        return lk_tree_fail(m->options,
+                            "metric '%s' would compare the %s of %s with the target; end the model "
+                            "in %s, or name the metric's `input`",
+                            m->name, lk_loss_takes_logits(loss) ? "logits" : "log rates",
+                            loss->name, lk_loss_takes_logits(loss) ? "sigmoid or softmax" : "exp");
+    pair p = follow(model, m->input, -1);
+    if (p.found && !p.unmatched && p.target != m->target && is_form_of_target(model, m->target))
+        return lk_tree_fail(m->options,
+                            "metric '%s': its input '%s' has the units of '%s', not of its target "
+                            "'%s'; change its `input` or its `target`",
+                            m->name, lk_model_signal_name(model, m->input),
+                            lk_model_signal_name(model, p.target),
+                            lk_model_signal_name(model, m->target));
+    return LK_OK;
+}
+
+lk_status lk_choose_units(const lk_model *model, lk_measure *m)
+{
+    if (model->losses->target < 0 || m->target < 0)
+        return LK_OK;
+    lk_signal end = m->names_input ? m->input : model->field_count + model->layer_count - 1;
+    pair p = follow(model, end, m->names_target ? m->target : -1);
+    if (p.found && !m->names_input && (!m->names_target || p.target == m->target))
+        m->input = p.input;
+    if (p.found && !m->names_target && p.target != m->target) {
+        m->target = p.target;
+        lk_tree_get(m->options, "target")->text = lk_model_signal_name(model, p.target);
+    }
+    return model->lint ? lint_units(model, m, &p) : LK_OK;
+}

@@ -1,0 +1,89 @@
+"""Targets, masks and weights move with the flips and crops of their image."""
+
+import numpy as np
+import pytest
+
+from harness import assert_same_bits, failure, logged, result, sets, train, write_job
+
+RNG = np.random.default_rng(0)
+CLASSES = RNG.integers(0, 3, (16, 5, 4))
+RIGHT = np.log(np.e + 2) - 1  # the loss of a pixel whose logits are its class, one-hot
+MOVES = [
+    {"type": "random_flip", "name": "flip", "axis": 1},
+    {"type": "random_crop", "name": "crop", "padding": 2},
+]
+TWINS = [
+    {"type": "random_flip", "input": "y", "like": "flip"},
+    {"type": "random_crop", "name": "truth", "like": "crop"},
+    {"type": "identity", "input": "crop"},
+]
+
+
+def write(layers, y=CLASSES, loss=(), **fields):
+    losses = [{"type": "cross_entropy", "target": "y", **dict(loss)}]
+    write_job({"x": np.eye(3)[CLASSES], "y": y, **fields}, layers=layers, losses=losses)
+
+
+@pytest.mark.parametrize(
+    ("layers", "target", "y", "ranks"),
+    [
+        (MOVES, "y", CLASSES, 3),
+        (MOVES, "y", np.eye(3)[CLASSES], None),
+        (MOVES + TWINS, "truth", CLASSES, None),
+    ],
+)
+def test_each_pixel_keeps_its_class_and_padding_does_not_count(layers, target, y, ranks):
+    write(layers, y, {"target": target})
+    train("run", ranks=ranks)
+    assert logged("run", "loss") == pytest.approx([RIGHT] * 6, rel=1e-12)
+
+
+@pytest.mark.parametrize(("layers", "target"), [(MOVES, "y"), (MOVES + TWINS, "truth")])
+def test_the_mask_moves_too(layers, target):
+    real = RNG.random(CLASSES.shape) < 0.6
+    y = np.where(real, CLASSES, (CLASSES + 1) % 3)
+    write(layers, y, {"target": target, "mask": "real"}, real=real)
+    train("run")
+    assert logged("run", "loss") == pytest.approx([RIGHT] * 6, rel=1e-12)
+
+
+def test_weights_move_too():
+    weight = np.where(CLASSES == 1, 0.0, 1.0)
+    write(MOVES[:1], np.where(CLASSES == 1, 2, CLASSES), {"sample_weight": "w"}, w=weight)
+    train("run", *sets("train.batch_size=16"))
+    assert logged("run", "loss") == pytest.approx([RIGHT * weight.mean()] * 3, rel=1e-12)
+
+
+def test_a_class_for_the_whole_image_stays():
+    write([*MOVES, "flatten", {"type": "dense", "units": 3}], CLASSES[:, 0, 0])
+    train("run")
+    train("still", *sets("layers.flip.move_targets=false", "layers.crop.move_targets=false"))
+    assert_same_bits(result("run"), result("still"))
+
+
+@pytest.mark.parametrize(
+    ("after", "y"),
+    [
+        (["upsample"], CLASSES.repeat(2, 1).repeat(2, 2)),
+        (["flatten", {"type": "reshape", "shape": [5, 4, 3]}], CLASSES),
+    ],
+)
+def test_where_positions_may_have_changed_the_job_must_say(after, y):
+    write(MOVES[:1] + after, y)
+    assert "`move_targets: true` or" in failure("train", "job.yaml", "--out", "run")
+    train("run", *sets("layers.flip.move_targets=true"))
+    assert logged("run", "loss") == pytest.approx([RIGHT] * 6, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("layers", "target", "y"),
+    [
+        ([MOVES[0], {"type": "reshape", "shape": [20, 3]}], "y", CLASSES.reshape(16, 20)),
+        ([*MOVES, TWINS[1] | {"input": "y"}, TWINS[2]], "truth", CLASSES),
+        ([MOVES[0] | {"input": "y"}, {"type": "identity", "input": "x"}], "flip", CLASSES),
+    ],
+    ids=["flattened", "one twin of two", "only the target"],
+)
+def test_a_target_that_cannot_follow_is_refused(layers, target, y):
+    write(layers, y, {"target": target})
+    assert "must move with it" in failure("train", "job.yaml", "--out", "run")
