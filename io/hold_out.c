@@ -138,6 +138,15 @@ static void divide_tracks(lk_data_split *split, double fraction, bool is_rest)
     }
 }
 
+/* For windows that were divided when there were an unknown number of them. */
+static bool could_be_all(const lk_data_split *split, double fraction, const lk_partition *p,
+                         int64_t examples)
+{
+    int64_t cut = examples - p->validation;
+    return p->validation == count_held(fraction, examples) &&
+           cut - p->training <= count_overlapping(split, cut);
+}
+
 lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition p, bool is_rest)
 {
     const lk_source *leader = lk_split_leader(split);
@@ -145,12 +154,11 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
     int64_t examples = last->start.example + last->tracks.count * last->tracks.windows;
     bool at_end =
         leader->windowed && (leader->axis == 0 || last->start.track + last->tracks.count == 1);
-    bool fits = p.examples <= examples && p.training + p.validation <= examples;
-    if (!p.examples && p.validation && at_end && fits) /* which holds only if none were added */
-        fits = examples - p.validation - p.training <=
-               count_overlapping(split, examples - p.validation);
-    if (!p.examples)
-        p.examples = p.validation && !at_end ? p.training + p.validation : examples;
+    if (!p.examples && p.validation && !at_end)
+        p.examples = p.training + p.validation;
+    bool fits = p.examples || !p.validation ? p.examples <= examples
+                                            : could_be_all(split, fraction, &p, examples);
+    p.examples = p.examples ? p.examples : examples;
     if (!fits || p.examples < p.training + p.validation)
         return lk_fail(LK_INVALID,
                        "the data has changed since the validation set was held out of it: it now "

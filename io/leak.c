@@ -228,6 +228,15 @@ static lk_status examine_shard(const search *s, const lk_source *source, int64_t
                : find_moved_row(s, shard, own.path, found, &ev->elsewhere);
 }
 
+/* Whether one field that overlaps in place makes a leak. Labels may repeat: new data can have the
+ * old ones, and a split can list one dataset of them for several of inputs. */
+static bool suffices(const lk_data_split *split, lk_field_role role, const lk_leak *found)
+{
+    if (found->source->windowed)
+        return true;
+    return found->is_inherited ? role == LK_FIELD_INPUT : !split->tracks.held;
+}
+
 static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_leak *leak)
 {
     const lk_data_split *split = s->validation;
@@ -238,8 +247,7 @@ static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_
         evidence ev = {0};
         for (int64_t i = 0; role && !ev.in_place.source && i < source->table->shard_count; i++)
             LK_TRY(examine_shard(s, source, i, role, &ev));
-        /* A run may list one dataset of labels for several of inputs, and hold out a fraction. */
-        if (ev.in_place.source && (ev.in_place.is_inherited || !split->tracks.held)) {
+        if (ev.in_place.source && suffices(split, role, &ev.in_place)) {
             *leak = ev.in_place;
             return LK_OK;
         }

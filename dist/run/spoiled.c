@@ -80,16 +80,20 @@ static lk_status blame_for_loss(lk_trainer *t)
     return lk_pass_end(&s.pass, status == LK_OK ? lk_pass_run(&s.pass) : status);
 }
 
+/* The input comes last, since the loss mostly shares it, and is finite. */
 static lk_status blame_for_metric(lk_trainer *t, const lk_measure *metric)
 {
     const lk_model *model = t->job.model;
     scan s = {t->validation,
               .fields = lk_region_alloc(&t->region, model->field_count + model->layer_count, 1)};
-    const lk_signal operands[] = {metric->input, metric->target, metric->sample_weight};
+    const lk_signal operands[] = {metric->target, metric->sample_weight, metric->input};
+    LK_TRY(lk_world_agree(t->world, s.fields ? LK_OK : LK_NO_MEMORY));
     for (int i = 0; s.fields && i < LK_COUNT(operands); i++)
-        if (operands[i] >= 0)
+        if (operands[i] >= 0) {
             lk_model_mark_origins(model, operands[i], s.fields);
-    return lk_world_agree(t->world, s.fields ? check_all_examples(&s) : LK_NO_MEMORY);
+            LK_TRY(lk_world_agree(t->world, check_all_examples(&s)));
+        }
+    return LK_OK;
 }
 
 /* By 1, which a logarithm or a division takes too. */

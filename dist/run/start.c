@@ -257,11 +257,12 @@ static lk_status start_anew(lk_trainer *t, const lk_run_options *options)
         close_earlier(&earlier);
         return status;
     }
-    t->progress = (lk_progress){.examples = t->train->examples,
-                                .shuffle_version = LK_SHUFFLE_VERSION,
-                                .loss_scale = LK_FIRST_LOSS_SCALE};
+    t->progress =
+        (lk_progress){.shuffle_version = LK_SHUFFLE_VERSION, .loss_scale = LK_FIRST_LOSS_SCALE};
     LK_TRY(lk_state_draw(t));
-    return options->init ? initialize_from(t, options) : lk_provenance_start(t, NULL);
+    LK_TRY(options->init ? initialize_from(t, options) : lk_provenance_start(t, NULL));
+    t->progress.examples = t->train->examples; /* which depends on the hold-out that it has kept */
+    return LK_OK;
 }
 
 lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, lk_saved_steps *saved)

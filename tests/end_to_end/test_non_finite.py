@@ -1,5 +1,8 @@
 """A NaN or an infinity stops or skips the step on every rank, and never reaches the state."""
 
+from pathlib import Path
+
+import h5py
 import numpy as np
 import pytest
 
@@ -12,6 +15,7 @@ from harness import (
     sets,
     step_of,
     train,
+    write_hdf5,
     write_job,
 )
 
@@ -86,3 +90,40 @@ def test_a_batch_norm_that_nothing_uses_leaves_out_what_is_not_finite(ranks):
     assert logged("run", "skipped") == [None, None]
     assert state_at(2)["parameters/idle.running_mean"] == pytest.approx([0.5])
     assert state_at(2)["parameters/idle.running_var"] == pytest.approx([0.9])
+
+
+def test_a_run_that_skipped_every_step_fails_each_time():
+    write_job()
+    train("first", "--stop-at-step", 4)
+    write_hdf5("gaps.h5", {"x": np.full((29, 5), np.nan)})
+    words = ("train", "job.yaml", "--resume", "first/latest.h5")
+    words += (*sets("train.non_finite=skip", "data.train.x=gaps.h5:/x"),)
+    for _ in range(2):
+        assert "every step was skipped" in failure(*words, status=1)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "score", "ranks"),
+    [("x", np.nan, "loss", None), ("x", np.inf, "loss", 2), ("z", np.nan, "mae", None)],
+)
+def test_validation_data_that_spoils_a_score_is_refused_but_padding_is_not(
+    field, value, score, ranks
+):
+    def padded(seed):
+        data = examples(9, seed, shape=(4, 2)) | {"length": np.full(9, 3), "z": np.ones((9, 3))}
+        data["x"][:, 3] = np.nan
+        return data
+
+    layers = [
+        {"type": "mask", "inputs": ["x", "length"]},
+        "global_pool",
+        {"type": "dense", "units": 3},
+    ]
+    write_job(padded(0), padded(1), layers=layers, metrics=[{"type": "mae", "target": "z"}])
+    train("clean")
+    with h5py.File("validation.h5", "r+") as file:
+        file[field][6, 0] = value
+    message = failure("train", "job.yaml", "--out", "run", ranks=ranks)
+    assert f"validation {score} is not finite" in message
+    assert f"validation.h5:/{field}: row 6 holds" in message
+    assert not Path("run").exists()
