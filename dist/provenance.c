@@ -144,15 +144,6 @@ static lk_status recall_rows(lk_trainer *t, const lk_ancestor *earlier, lk_train
     return status == LK_INVALID ? LK_OK : status;
 }
 
-/* Not one at the end of a series, which would leave rows that were appended unused. */
-static bool can_keep_hold_out(const lk_trainer *t, const lk_ancestor *earlier)
-{
-    const lk_partition *own = &t->train->data.partition, *old = &earlier->progress->partition;
-    return t->train->data.tracks.held &&
-           t->job.settings.validation_fraction == earlier->job->settings.validation_fraction &&
-           own->examples >= old->training + old->validation;
-}
-
 lk_status lk_provenance_hold_out(lk_trainer *t, lk_partition partition)
 {
     lk_feed *feeds[] = {t->train, t->validation};
@@ -164,26 +155,42 @@ lk_status lk_provenance_hold_out(lk_trainer *t, lk_partition partition)
     return LK_OK;
 }
 
+/* Tries the earlier hold-out as it was, and then its seed, which gives the same trajectories under
+ * other windows. One at the end of a series is never kept: rows that follow it would go unused. */
+static lk_status keep_hold_out(lk_trainer *t, const lk_ancestor *earlier,
+                               const lk_trained_shards *inherited, bool *kept)
+{
+    const lk_partition *old = &earlier->progress->partition,
+                       choices[] = {*old, {.seed = old->seed}};
+    if (!t->train->data.tracks.held ||
+        t->job.settings.validation_fraction != earlier->job->settings.validation_fraction)
+        return LK_OK;
+    for (int i = 0; i < LK_COUNT(choices) && !*kept; i++) {
+        lk_leak leak;
+        if (lk_provenance_hold_out(t, choices[i]) != LK_OK)
+            continue;
+        LK_TRY(list_trained(t, inherited, earlier->progress->step > 0));
+        LK_TRY(find_leak(t->validation, &leak));
+        *kept = !leak.source;
+    }
+    return LK_OK;
+}
+
 lk_status lk_provenance_start(lk_trainer *t, const lk_ancestor *earlier)
 {
     lk_trained_shards inherited = {0};
     lk_leak leak = {0};
-    bool was_trained = earlier && earlier->progress->step > 0;
     LK_TRY(earlier ? recall_rows(t, earlier, &inherited) : LK_OK);
-    LK_TRY(list_trained(t, &inherited, was_trained));
+    LK_TRY(list_trained(t, &inherited, earlier && earlier->progress->step > 0));
     LK_TRY(t->validation ? find_leak(t->validation, &leak) : LK_OK);
     if (!leak.source)
         return LK_OK;
     if (!earlier || !leak.is_inherited)
         return refuse_leak(t->validation, &leak, remedy_in_job(t->validation));
 
-    lk_leak remaining = leak;
-    if (can_keep_hold_out(t, earlier) &&
-        lk_provenance_hold_out(t, earlier->progress->partition) == LK_OK) {
-        LK_TRY(list_trained(t, &inherited, was_trained));
-        LK_TRY(find_leak(t->validation, &remaining));
-    }
-    if (remaining.source)
+    bool kept = false;
+    LK_TRY(keep_hold_out(t, earlier, &inherited, &kept));
+    if (!kept)
         return refuse_leak(t->validation, &leak,
                            "Hold out what its run held out, or give data.validation sources that "
                            "the weights have not seen");

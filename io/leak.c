@@ -111,7 +111,7 @@ typedef struct entry {
 } entry;
 
 typedef struct search {
-    const lk_data_split *validation;
+    const lk_data_split *split;
     lk_reader *reader;
     entry *entries;
     int64_t count;
@@ -124,8 +124,9 @@ static int compare_entries(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
-static lk_status index_shards(search *s, const lk_trained_shards *trained)
+static lk_status begin_search(search *s, const lk_trained_shards *trained)
 {
+    LK_TRY(lk_reader_create(&s->reader));
     if (!(s->entries = lk_alloc(3 * trained->count, sizeof *s->entries)))
         return LK_NO_MEMORY;
     LK_EACH (shard, trained->items, trained->count) {
@@ -137,6 +138,14 @@ static lk_status index_shards(search *s, const lk_trained_shards *trained)
     }
     qsort(s->entries, s->count, sizeof *s->entries, compare_entries);
     return LK_OK;
+}
+
+static lk_status end_search(search *s, lk_status status)
+{
+    free(s->entries);
+    if (s->reader)
+        lk_reader_free(s->reader);
+    return status;
 }
 
 static const entry *first_entry(const search *s, uint64_t key)
@@ -207,7 +216,7 @@ static lk_status examine_shard(const search *s, const lk_source *source, int64_t
                                lk_field_role role, evidence *ev)
 {
     const lk_shard *shard = &source->table->shards[index];
-    lk_trained_shard own = {.part = lk_split_shard_part(s->validation, source, index)};
+    lk_trained_shard own = {.part = lk_split_shard_part(s->split, source, index)};
     lk_leak found = {source, .shard = shard->array.name};
     bool was_known = false;
     if (is_empty(&own.part))
@@ -239,7 +248,7 @@ static bool suffices(const lk_data_split *split, lk_field_role role, const lk_le
 
 static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_leak *leak)
 {
-    const lk_data_split *split = s->validation;
+    const lk_data_split *split = s->split;
     lk_leak of_inputs = {0};
     bool has_new_input = false;
     LK_EACH (source, split->sources, split->count) {
@@ -262,11 +271,46 @@ static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_
 lk_status lk_find_leak(const lk_trained_shards *trained, const lk_data_split *validation,
                        const lk_field_role *roles, lk_leak *leak)
 {
-    search s = {.validation = validation};
-    LK_TRY(lk_reader_create(&s.reader));
-    lk_status status = index_shards(&s, trained);
-    status = status == LK_OK ? examine_fields(&s, roles, leak) : status;
-    free(s.entries);
-    lk_reader_free(s.reader);
-    return status;
+    search s = {.split = validation};
+    lk_status status = begin_search(&s, trained);
+    return end_search(&s, status == LK_OK ? examine_fields(&s, roles, leak) : status);
+}
+
+/* Other fields may have read other columns of it. */
+static bool has_changed(const search *s, const lk_trained_shard *own)
+{
+    bool was_read = false;
+    for (const entry *e = first_entry(s, own->path); has_key(s, e, own->path); e++) {
+        if (compare_content(e->shard, own) == 0)
+            return false;
+        was_read |=
+            !e->shard->is_inherited && memcmp(&e->shard->part, &own->part, sizeof own->part) == 0;
+    }
+    return was_read;
+}
+
+static lk_status compare_shards(const search *s, const char **changed)
+{
+    LK_EACH (source, s->split->sources, s->split->count) {
+        const lk_data_table *table = source->table;
+        for (int64_t i = 0; table->shard_count > 1 && i < table->shard_count && !*changed; i++) {
+            lk_trained_shard own = {.part = lk_split_shard_part(s->split, source, i)};
+            if (is_empty(&own.part) || table->shards[i].kept.start[0] > 0)
+                continue; /* its signature may be of rows that the run does not read */
+            LK_TRY(describe(table, s->reader, &table->shards[i], &own));
+            *changed = has_changed(s, &own) ? table->shards[i].array.name : NULL;
+        }
+    }
+    return LK_OK;
+}
+
+lk_status lk_trained_find_changed(const lk_trained_shards *trained, const lk_data_split *split,
+                                  const char **changed)
+{
+    search s = {.split = split};
+    *changed = NULL;
+    if (trained->count == 0)
+        return LK_OK;
+    lk_status status = begin_search(&s, trained);
+    return end_search(&s, status == LK_OK ? compare_shards(&s, changed) : status);
 }

@@ -27,6 +27,11 @@ lk_status lk_trained_list(lk_region *region, const lk_data_split *split,
 lk_status lk_trained_inherit(lk_region *region, lk_trained_shards *trained,
                              const lk_trained_shards *earlier, bool was_trained);
 
+/* The name of a shard that lies where it did and has other values, or NULL. This catches one among
+ * many that the sample of a field's fingerprint misses. */
+lk_status lk_trained_find_changed(const lk_trained_shards *trained, const lk_data_split *split,
+                                  const char **changed);
+
 typedef enum lk_field_role {
     LK_FIELD_IGNORED,
     LK_FIELD_INPUT,

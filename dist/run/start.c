@@ -98,13 +98,16 @@ static lk_status check_same_training(lk_trainer *t, const earlier_run *earlier)
             t->train->split,
             "field '%s' now has %" PRId64 " examples, but this run began with %" PRId64 ". %s",
             t->job.fields[0].name, t->train->examples, t->progress.examples, remedy);
-    const lk_source *changed =
-        lk_find_changed_source(t->train, &earlier->job.provenance.train, &t->job.provenance.train);
-    return changed ? lk_tree_fail(changed->spec,
-                                  "field '%s': %s differs from the data that the run in this "
-                                  "directory began with. %s",
-                                  changed->spec->key, changed->name, remedy)
-                   : LK_OK;
+    const lk_provenance *before = &earlier->job.provenance;
+    const lk_source *source =
+        lk_find_changed_source(t->train, &before->train, &t->job.provenance.train);
+    const char *shard = NULL;
+    LK_TRY(lk_trained_find_changed(&before->trained, &t->train->data, &shard));
+    if (!source && !shard)
+        return LK_OK;
+    return lk_tree_fail(source ? source->spec : t->train->split,
+                        "%s differs from the data that the run in this directory began with. %s",
+                        shard ? shard : source->name, remedy);
 }
 
 /* Scores on other data can neither replace the best checkpoint nor stop the run. */

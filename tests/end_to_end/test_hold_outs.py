@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,9 +146,18 @@ def test_a_kept_hold_out_survives_a_stop():
 def test_a_validation_set_that_the_weights_have_seen_is_refused(flag, change):
     train("first", *FRACTION)
     write_hdf5("added.h5", examples(7, seed=3))
-    os.mkdir("copy")
+    Path("copy").mkdir()
     shutil.copy("train.h5", "copy")
     assert "weights were trained on" in failure(*TRAIN, flag, "first/latest.h5", *change)
+
+
+def test_held_out_trajectories_are_kept_when_the_windows_change():
+    write_series_job()
+    write_hdf5("train.h5", {"x": np.random.default_rng(0).normal(size=(10, 12, 1))})
+    train("first", *windows("train", window_axis=0), *FRACTION)
+    words = [*windows("train", window_axis=0, stride=3), *FRACTION, *sets("train.seed=1")]
+    train("run", *words, "--init", "first/latest.h5")
+    assert {i // 3 for i in held_out("run")} == {i // 9 for i in held_out("first")}
 
 
 def test_what_an_ancestor_was_trained_on_is_not_forgotten():

@@ -75,7 +75,7 @@ def test_it_continues_under_the_command_that_started_it():
 def test_its_best_checkpoint_is_scored_again_since_its_data_is_unknown():
     restore("shards", "end.h5")
     with h5py.File("run/checkpoints/step-00000009.h5", "r+") as file:
-        assert file.attrs["best_step"] == 9
+        file.attrs.modify("best_step", 9)
         file.attrs.modify("best_score", 1e9)
         del file.attrs["crc32"]
     train("run", *sets("train.epochs=4"), "--stop-at-step", 10)

@@ -12,6 +12,7 @@ from harness import (
     evaluate,
     examples,
     failure,
+    lockstep,
     logged,
     parameters,
     result,
@@ -58,6 +59,17 @@ def test_large_data_is_known_by_a_sample_that_reaches_its_end():
     with h5py.File("train.h5", "r+") as file:
         file["x"][-1, -1] = 1
     assert "differs from the data" in failure(*TRAIN)
+
+
+def test_each_shard_of_large_data_is_known():
+    write_job(examples(3, shape=(4096,)), train={"steps": 2})
+    x = np.random.default_rng(0).integers(255, size=(260, 16, 4096), dtype=np.uint8)
+    write_hdf5("train.h5", {f"x/{i}": shard for i, shard in enumerate(x)} | {"y": np.zeros(4160)})
+    words = (*TRAIN, *sets("data.train.x=train.h5:/x/*"))
+    lockstep(*words, "--stop-at-step", 1)
+    with h5py.File("train.h5", "r+") as file:
+        file["x/1"][:] = x[0]
+    assert "train.h5:/x/1 differs from the data" in failure(*words)
 
 
 @pytest.mark.parametrize("flag", ["--init", "--resume"])
