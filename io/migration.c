@@ -4,9 +4,68 @@
 
 #include <string.h>
 
+/* `value` is YAML. Anything but a map is left for the job's own checks to refuse. */
+static lk_status set_default(lk_region *region, lk_tree *map, const char *key, const char *value)
+{
+    lk_tree *parsed = NULL;
+    if (!map || map->kind != LK_TREE_MAP || lk_tree_get(map, key))
+        return LK_OK;
+    LK_TRY(lk_yaml_parse(region, value, strlen(value), map->origin, false, &parsed));
+    if (lk_tree_entry(map, key)) /* a null */
+        lk_tree_replace(lk_tree_entry(map, key), parsed);
+    else
+        lk_tree_append(map, key, parsed);
+    return LK_OK;
+}
+
+static bool is_of_type(const lk_tree *item, const char *type)
+{
+    return item->kind == LK_TREE_SCALAR ? strcmp(item->text, type) == 0
+                                        : lk_get_is(item, "type", type);
+}
+
+static lk_status migrate_layers(lk_region *region, const lk_tree *owner)
+{
+    static const struct {
+        const char *type, *key, *value;
+    } rules[] = {
+        {"conv_transpose2d", "output_padding", "0"}, /* `same` did not multiply the size */
+        {"standardize", "exact", "false"},           /* it rounded before it subtracted */
+    };
+    LK_EACH_CHILD (layer, lk_tree_get(owner, "layers"))
+        for (int i = 0; i < LK_COUNT(rules); i++)
+            if (is_of_type(layer, rules[i].type)) {
+                LK_TRY(lk_tree_spell_out(region, layer));
+                LK_TRY(set_default(region, layer, rules[i].key, rules[i].value));
+            }
+    return LK_OK;
+}
+
+/* Those of a regression were in the units of the first loss. */
+static lk_status migrate_metric(lk_region *region, lk_tree *metric, const lk_tree *loss)
+{
+    static const char *const types[] = {"mse", "mae", "rmse", "r2", "pearson"};
+    static const char *const operands[] = {"input", "target"};
+    bool is_regression = false;
+    for (int i = 0; i < LK_COUNT(types); i++)
+        is_regression |= is_of_type(metric, types[i]);
+    for (int i = 0; is_regression && i < LK_COUNT(operands); i++)
+        if (lk_tree_get(loss, operands[i]) && !lk_tree_entry(metric, operands[i])) {
+            LK_TRY(lk_tree_spell_out(region, metric));
+            LK_TRY(lk_tree_append_copy(region, metric, lk_tree_get(loss, operands[i])));
+        }
+    return LK_OK;
+}
+
 lk_status lk_migrate_job(lk_region *region, lk_tree *job)
 {
-    (void)region, (void)job;
+    const lk_tree *losses = lk_tree_get(job, "losses");
+    LK_TRY(set_default(region, lk_tree_get(job, "train"), "lint", "false"));
+    LK_TRY(migrate_layers(region, job));
+    LK_EACH_CHILD (block, lk_tree_get(job, "blocks"))
+        LK_TRY(migrate_layers(region, block));
+    LK_EACH_CHILD (metric, lk_tree_get(job, "metrics"))
+        LK_TRY(migrate_metric(region, metric, losses ? losses->first : NULL));
     return LK_OK;
 }
 

@@ -119,7 +119,9 @@ def test_validation_data_that_spoils_a_score_is_refused_but_padding_is_not(
         "global_pool",
         {"type": "dense", "units": 3},
     ]
-    write_job(padded(0), padded(1), layers=layers, metrics=[{"type": "mae", "target": "z"}])
+    write_job(
+        padded(0), padded(1), layers=layers, metrics=[{"type": "mae", "input": "2", "target": "z"}]
+    )
     train("clean")
     with h5py.File("validation.h5", "r+") as file:
         file[field][6, 0] = value
