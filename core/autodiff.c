@@ -3,8 +3,8 @@
 
 typedef struct adjoint {
     lk_value gradient;
-    bool needed; /* the node depends on something that is asked for */
-    int asked;   /* its place in `wrt`, plus one */
+    bool depends; /* on something that is asked for, through its inputs */
+    int asked;    /* its place in `wrt`, plus one */
 } adjoint;
 
 /* No node before the first that is asked for can depend on it, so those have no adjoint. */
@@ -18,14 +18,17 @@ static adjoint *adjoint_of(sweep *s, lk_value node)
     return node->id < s->first ? &s->none : &s->adjoints[node->id - s->first];
 }
 
+static bool is_needed(const adjoint *a)
+{
+    return a->depends || a->asked;
+}
+
 static void mark_needed(const lk_graph *g, sweep *s)
 {
     for (int id = s->first; id < g->count; id++) {
         lk_value node = g->nodes[id];
-        adjoint *own = adjoint_of(s, node);
-        own->needed = own->asked > 0;
-        for (int i = 0; node->gradient && i < node->input_count; i++)
-            own->needed |= adjoint_of(s, node->inputs[i])->needed;
+        for (int i = 0; !node->detached && lk_is_real(node->dtype) && i < node->input_count; i++)
+            adjoint_of(s, node)->depends |= is_needed(adjoint_of(s, node->inputs[i]));
     }
 }
 
@@ -39,13 +42,16 @@ lk_value lk_add_gradients(lk_graph *g, lk_value sum, lk_value term)
 
 static void propagate(lk_graph *g, lk_value node, sweep *s)
 {
+    if (!node->gradient)
+        lk_graph_fail(g, "op %d, of shape %s, has no gradient rule", (int)node->op,
+                      lk_shape_text(node->shape).text);
     lk_value *dx = lk_graph_alloc(g, node->input_count, sizeof(lk_value));
-    if (!dx)
+    if (!dx || !node->gradient)
         return;
     node->gradient(g, node, adjoint_of(s, node)->gradient, dx);
     for (int i = 0; i < node->input_count; i++) {
         adjoint *input = adjoint_of(s, node->inputs[i]);
-        if (dx[i] && input->needed)
+        if (dx[i] && is_needed(input))
             input->gradient = lk_add_gradients(g, input->gradient, dx[i]);
     }
 }
@@ -68,11 +74,11 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
     adjoint_of(&s, y)->gradient = dy;
     for (int id = y->id; id >= s.first && g->status == LK_OK; id--) {
         const adjoint *own = adjoint_of(&s, g->nodes[id]);
-        if (!own->gradient || !own->needed)
+        if (!own->gradient)
             continue;
         if (own->asked)
             sink(context, own->asked - 1, lk_cast(g, own->gradient, g->nodes[id]->dtype));
-        if (g->nodes[id]->gradient)
+        if (own->depends)
             propagate(g, g->nodes[id], &s);
     }
 }
@@ -88,11 +94,17 @@ static void store_gradient(void *context, int index, lk_value gradient)
     ((lk_value *)context)[index] = gradient;
 }
 
+void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
+                  lk_value *gradients)
+{
+    pull_back(g, y, dy, wrt, count, store_gradient, (void *)gradients);
+}
+
 static void recomputed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_formula *formula = *(lk_formula **)y->address;
-    lk_value x = lk_detach(g, y->inputs[1]);
-    pull_back(g, formula(g, x), dy, &x, 1, store_gradient, &dx[1]);
+    lk_value x = lk_alias(g, y->inputs[1]);
+    lk_pull_back(g, formula(g, x), dy, &x, 1, &dx[1]);
 }
 
 lk_value lk_recomputed(lk_graph *g, lk_formula *formula, lk_value x)

@@ -101,6 +101,13 @@ typedef struct lk_loop {
 /* Given the gradient `dy` of node `y`, sets dx[i] for each input i that has one. */
 typedef void lk_gradient_rule(lk_graph *g, lk_value y, lk_value dy, lk_value *dx);
 
+/* What a view stands for, beyond its elements. */
+typedef enum lk_mark {
+    LK_UNMARKED,
+    LK_DERIVATIVE,    /* of the sum of input 2, by input 1 */
+    LK_CHECKED_INDEX, /* into an axis of cut.start; input 1, in f64, is -inf where they fit */
+} lk_mark;
+
 struct lk_node {
     int id;
     lk_op op;
@@ -108,7 +115,9 @@ struct lk_node {
     lk_shape shape;
     int input_count;
     const lk_value *inputs;
-    lk_gradient_rule *gradient;
+    lk_gradient_rule *gradient; /* without one, differentiating through it is an error */
+    bool detached;              /* unless its gradient is zero by definition, as of integers */
+    lk_mark mark;
 
     /* Where the elements are. Only a view has a base other than itself, or is not dense. A view of
      * a 16-bit base may be f32: whatever reads it widens on the way. */

@@ -79,6 +79,11 @@ lk_dtype lk_gradient_type(lk_value x);
 /* `x`, through which no gradient flows. */
 lk_value lk_detach(lk_graph *g, lk_value x);
 
+/* `x` as a node of its own, which no builder looks through. So all that is built from it can be
+ * differentiated by it. */
+lk_value lk_alias(lk_graph *g, lk_value x);
+lk_gradient_rule lk_pass_gradient; /* its rule: all goes to the first input */
+
 /* The value of rule.inputs[0], differentiated by rule.gradient instead of through its formula. */
 lk_value lk_with_gradient(lk_graph *g, lk_node rule);
 
@@ -201,6 +206,10 @@ lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count);
 /* The shape that sliding over x gives. The graph fails if the window does not fit. */
 lk_shape lk_window_shape(lk_graph *g, lk_value x, const lk_window *window, int64_t channels);
 
+/* [places..., kernel...] of that shape: which of x's places each tap of each window reads, or -1 in
+ * the padding. The window is not dilated. */
+lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output);
+
 /* The weight is [out, in / groups, kernel...], and the bias [out] is optional. */
 lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const lk_window *window);
 
@@ -264,6 +273,10 @@ typedef void lk_gradient_sink(void *context, int index, lk_value gradient);
  */
 void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
                  void *context);
+
+/* Sets gradients[i] to the gradient of the sum of y * dy for wrt[i], if y depends on that. */
+void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
+                  lk_value *gradients);
 
 /* formula(x), of which only x is kept: the gradient builds the formula anew. For an element-wise
  * formula that is cheaper than storing what lies between. */

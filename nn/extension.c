@@ -41,12 +41,31 @@ const lk_kind *lk_registered_loss(const char *name, lk_guess *guess)
     return (const lk_kind *)find(losses, name, guess);
 }
 
-static lk_value trace(const entry *e, lk_workspace *w, const lk_tree *options,
-                      const lk_value *values, int count)
+/* Its indices are checked as an embedding's are. `use` names the layer or loss. */
+static void check_indices(lk_trace *t, int first, lk_class_use use, int64_t rows)
+{
+    lk_graph *g = t->g;
+    for (int id = first, end = g->count; id < end; id++) {
+        lk_value indices = g->nodes[id];
+        if (indices->mark != LK_CHECKED_INDEX)
+            continue;
+        lk_value x = indices->inputs[1];
+        if (x->shape.rank == 0 || lk_dim(x, 0) != rows) { /* then all examples are to blame */
+            x = lk_reshape(g, lk_largest(g, x, lk_all_axes(x)), LK_SCALAR);
+            x = lk_expand(g, x, LK_SHAPE(rows));
+        }
+        use.classes = indices->cut.start;
+        lk_as_classes(t, use, x, lk_finite(g, x));
+    }
+}
+
+static lk_value trace(const entry *e, lk_trace *t, lk_workspace *w, const lk_tree *options,
+                      lk_class_use use, const lk_value *values, int count)
 {
     const lk_tensor *inputs[MOST_INPUTS] = {0};
     double settings[MOST_SETTINGS] = {0};
     lk_graph *g = w->graph;
+    int first = g->count;
     if (g->status != LK_OK)
         return LK_NONE;
     for (int i = 0; i < count; i++)
@@ -60,21 +79,35 @@ static lk_value trace(const entry *e, lk_workspace *w, const lk_tree *options,
     if (!result || result->shape.rank == 0 || lk_dim(result, 0) != lk_dim(*values, 0))
         return lk_graph_fail(
             g, "it must return a tensor of its workspace whose first axis is the batch's");
+    if (t->probe)
+        lk_probe_extension(t, first, values, count, result);
+    check_indices(t, first, use, lk_dim(result, 0));
     return lk_cast(g, result, (*values)->dtype);
 }
 
 static lk_value build_layer(lk_call *c, lk_value x)
 {
+    lk_trace *t = c->trace;
+    lk_value sources[MOST_INPUTS];
     (void)x;
-    return trace((const entry *)c->layer->type, &(lk_workspace){.graph = c->g, .layer = c},
-                 c->options, c->inputs, c->input_count);
+    for (int i = 0; i < c->input_count; i++)
+        sources[i] = t->signals[c->layer->inputs[i]];
+    lk_workspace w = {.graph = c->g,
+                      .layer = c,
+                      .inputs = c->inputs,
+                      .sources = sources,
+                      .input_count = c->input_count};
+    lk_class_use use = {c->layer->name,
+                        .signal = t->model->field_count + (int)(c->layer - t->model->layers)};
+    return trace((const entry *)c->layer->type, t, &w, c->options, use, c->inputs, c->input_count);
 }
 
 static lk_value score_loss(lk_comparison *c, lk_value y, lk_value target)
 {
     lk_value inputs[] = {y, lk_expand(c->g, target, y->shape)};
-    lk_value scores =
-        trace(c->measure->type, &(lk_workspace){.graph = c->g}, c->options, inputs, 2);
+    lk_class_use use = {c->measure->name, .signal = c->measure->input};
+    lk_value scores = trace(c->measure->type, c->trace, &(lk_workspace){.graph = c->g}, c->options,
+                            use, inputs, 2);
     if (!lk_shape_equal(&scores->shape, &y->shape))
         return lk_graph_fail(c->g, "it must return a score for each output of %s, not %s",
                              lk_example_text(y).text, lk_example_text(scores).text);
@@ -158,12 +191,14 @@ static lk_status enrol(const lk_extension *extension, bool is_layer)
         status = lk_fail(LK_INVALID, "there is a %s '%s' already", is_layer ? "layer" : "loss",
                          extension->name);
     else if (is_layer)
-        status = add(
-            (entry){
-                .layer = {.build = build_layer, .inputs = extension->inputs, .rearranges = true}},
-            extension, &layers, lk_layer_options);
+        status = add((entry){.layer = {.build = build_layer,
+                                       .inputs = extension->inputs,
+                                       .rearranges = true,
+                                       .registered = true}},
+                     extension, &layers, lk_layer_options);
     else
-        status = add((entry){.loss.score = score_loss}, extension, &losses, lk_losses.common);
+        status = add((entry){.loss = {.score = score_loss, .registered = true}}, extension, &losses,
+                     lk_losses.common);
     pthread_mutex_unlock(&lock);
     return status;
 }

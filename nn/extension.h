@@ -21,6 +21,7 @@ typedef struct lk_loss_type {
     lk_ratio (*build)(lk_comparison *c, lk_value y);
     bool per_row; /* it is divided by the real rows, and not by the real outputs */
     bool logits;
+    bool registered;
     lk_target_kind target;
     const char *help;
 } lk_loss_type;
@@ -28,5 +29,11 @@ typedef struct lk_loss_type {
 /* Each gives NULL if there is none of that name. */
 const lk_layer_type *lk_registered_layer(const char *name, lk_guess *guess);
 const lk_kind *lk_registered_loss(const char *name, lk_guess *guess);
+
+/* nn/independence.c. The first refuses a model in which a registered layer or loss lets an
+ * example's result depend on the rest of the batch, and so on the ranks. During its traces the
+ * second must be called after each of those, with the nodes from `first` on that it has built. */
+lk_status lk_model_check_independence(lk_model *model);
+void lk_probe_extension(lk_trace *t, int first, const lk_value *inputs, int count, lk_value result);
 
 #endif

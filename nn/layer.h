@@ -39,6 +39,7 @@ typedef struct lk_layer_type {
     bool exact;       /* an input that the model's type would round comes as i64 or f64 */
     bool keeps_units; /* its values are its inputs', or means of them */
     bool rearranges;  /* an axis of its output need not be that axis of its input */
+    bool registered;  /* it may differentiate by its inputs */
     bool random;      /* in training */
     const char *help;
 } lk_layer_type;

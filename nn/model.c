@@ -1,5 +1,6 @@
 /* Makes a model: reads its parts from the job, then traces one example through them, which finds
  * every fault of shape, the parameters, and which of them a loss depends on. */
+#include "nn/extension.h"
 #include "nn/metric.h"
 
 #include <stdlib.h>
@@ -114,6 +115,8 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
     lk_graph_free(&g);
     if (status == LK_OK)
         status = lk_model_lint(new);
+    if (status == LK_OK && new->lint)
+        status = lk_model_check_independence(new);
     if (status == LK_OK)
         *model = new;
     else

@@ -97,6 +97,25 @@ static lk_value prepare_input(lk_trace *t, const lk_layer_type *type, lk_signal 
     return lk_fill(g, lk_cast(g, lk_reshape(g, x, shape), dtype), t->masks[signal], 0);
 }
 
+/* Makes a signal that a registered layer reads one floating-point node, from which all its readers
+ * start. Otherwise each would cast it anew, and a derivative by it would miss the others. */
+static void make_differentiable(lk_trace *t, lk_signal signal)
+{
+    lk_value x = t->signals[signal];
+    x = lk_exact_real(t->g, lk_cast(t->g, x, exact_type(t->model, x->dtype)));
+    t->signals[signal] = lk_alias(t->g, x);
+}
+
+static bool *read_by_registered_layers(lk_trace *t)
+{
+    const lk_model *model = t->model;
+    bool *read = lk_graph_alloc(t->g, model->field_count + model->layer_count, sizeof *read);
+    LK_EACH (layer, model->layers, read ? model->layer_count : 0)
+        LK_EACH (input, layer->inputs, layer->input_count)
+            read[*input] |= layer->type->registered;
+    return read;
+}
+
 static lk_value first_mask(const lk_call *c)
 {
     for (int i = 1; i < c->input_count; i++)
@@ -169,13 +188,19 @@ bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
     t->moves = lk_graph_alloc(g, model->field_count + model->layer_count, sizeof(lk_moves));
     t->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     t->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
-    for (int f = 0; f < model->field_count && g->status == LK_OK; f++)
+    const bool *differentiable = read_by_registered_layers(t);
+    for (int f = 0; f < model->field_count && g->status == LK_OK; f++) {
         t->signals[f] = lk_input(g, batch->fields[f].data, batch->fields[f].dtype,
                                  lk_shape_batch(batch->rows, &model->fields[f].shape));
+        if (differentiable[f])
+            make_differentiable(t, f);
+    }
     g->narrow = model->narrow;
     for (int i = 0; i < model->layer_count && g->status == LK_OK; i++) {
         lk_layer *layer = &model->layers[i];
         apply(t, layer, model->field_count + i);
+        if (g->status == LK_OK && differentiable[model->field_count + i])
+            make_differentiable(t, model->field_count + i);
         if (g->status == LK_INVALID)
             lk_trace_blame(layer->options, "layer", layer->name);
     }

@@ -25,6 +25,7 @@ typedef struct lk_trace {
     lk_value *faults;       /* for each class check: each example's largest offender, or -inf */
     int fault_count;
     bool *used; /* for each signal: whether a loss or a metric depends on it; NULL until asked */
+    struct lk_probe *probe; /* optional: nn/independence.c */
 } lk_trace;
 
 /* False if the graph has failed. */

@@ -2,6 +2,7 @@
 #include "core/eager/eager.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* As Python's slices: a negative bound counts from the end, and one beyond either end stops there.
@@ -118,7 +119,21 @@ static void check_given_index(lk_graph *g, const lk_tensor *indices, int64_t pla
         check_index(g, index, size);
 }
 
-/* As i64 from 0 up. Those of a symbol cannot be checked; out of range, they pick zeros. */
+/* Whoever plans a graph with such a view checks the indices when it runs. */
+static lk_value checked_later(lk_graph *g, lk_value indices, lk_value given, int64_t size)
+{
+    lk_value value = lk_eager_cast(g, given, LK_F64), end = lk_like(g, value, (double)size);
+    lk_value outside =
+        lk_max(g, lk_less(g, value, lk_neg(g, end)), lk_less(g, lk_shift(g, end, -1), value));
+    lk_value inputs[] = {indices, lk_select(g, outside, value, lk_like(g, value, -INFINITY))};
+    lk_node view = lk_view_of(inputs, NULL);
+    view.input_count = LK_COUNT(inputs);
+    view.mark = LK_CHECKED_INDEX;
+    view.cut.start = size;
+    return lk_graph_add(g, view);
+}
+
+/* As i64 from 0 up. */
 static lk_value take_indices(lk_graph *g, const lk_tensor *given, lk_value indices, int64_t size)
 {
     if (lk_is_real(indices->dtype) || indices->dtype == LK_BOOL)
@@ -126,9 +141,9 @@ static lk_value take_indices(lk_graph *g, const lk_tensor *given, lk_value indic
     for (int64_t i = 0; g->status == LK_OK && !lk_handle_of(given)->symbol && i < lk_size(indices);
          i++)
         check_given_index(g, given, i, size);
-    indices = lk_cast(g, indices, LK_I64);
-    return lk_select(g, lk_less(g, indices, lk_integer(g, 0)),
-                     lk_add(g, indices, lk_integer(g, size)), indices);
+    lk_value x = lk_cast(g, indices, LK_I64);
+    x = lk_select(g, lk_less(g, x, lk_integer(g, 0)), lk_add(g, x, lk_integer(g, size)), x);
+    return lk_size(x) > 0 ? checked_later(g, x, indices, size) : x;
 }
 
 lk_tensor *lk_tensor_one_hot(lk_workspace *w, const lk_tensor *indices, int64_t classes,
@@ -201,6 +216,23 @@ static lk_value last_of_each(lk_eager *e, const lk_tensor *given, int64_t size)
     return lk_eager_operand(e, list);
 }
 
+/* The same as graph nodes, which have no scatter of maxima: from the highest bit of their position
+ * down, entries without the bit drop out if an equal one has it. */
+static lk_value planned_last_of_each(lk_graph *g, lk_value list, int64_t size)
+{
+    lk_value position = lk_index(g, list->shape), none = lk_integer(g, -1);
+    for (int bit = 62; bit >= 0; bit--) {
+        if ((int64_t)1 << bit >= lk_size(list))
+            continue;
+        lk_value has = lk_and(g, position, lk_integer(g, (int64_t)1 << bit));
+        lk_value votes = lk_reshape(g, lk_cast(g, has, LK_F32), LK_SHAPE(lk_size(list), 1));
+        lk_value rivals = lk_gather(g, lk_scatter(g, votes, list, size), list);
+        lk_value beaten = lk_reshape(g, lk_positive(g, rivals), list->shape);
+        list = lk_select(g, has, list, lk_select(g, beaten, none, list));
+    }
+    return list;
+}
+
 static lk_tensor *scatter(lk_eager *e, int axis, const lk_tensor *indices, bool replaces)
 {
     lk_graph *g = e->g;
@@ -211,8 +243,9 @@ static lk_tensor *scatter(lk_eager *e, int axis, const lk_tensor *indices, bool 
     int64_t size = lk_dim(x, axis), count = lk_size(e->x[1]);
     lk_value values = lk_expand(g, e->x[2], spliced(g, x->shape, axis, e->x[1]->shape));
     lk_value list = lk_reshape(g, take_indices(g, indices, e->x[1], size), LK_SHAPE(count));
-    if (replaces && g->status == LK_OK && !lk_handle_of(indices)->symbol)
-        list = last_of_each(e, indices, size);
+    if (replaces && g->status == LK_OK)
+        list = g == &e->own_graph ? last_of_each(e, indices, size)
+                                  : planned_last_of_each(g, list, size);
     lk_value old = to_rows(g, t, x, size),
              new = lk_scatter(g, to_rows(g, t, values, count), list, size);
     lk_value hit = lk_scatter(g, lk_expand(g, lk_like(g, old, 1), LK_SHAPE(count, 1)), list, size);

@@ -69,7 +69,7 @@ lk_tensor *lk_eager_end(lk_eager *e, lk_value result)
     if (e->g->status != LK_OK) {
         x = NULL;
     } else if (e->g != &e->own_graph) {
-        x = lk_handle_for(e->w, result);
+        x = lk_handle_for(e->w, lk_is_real(result->dtype) ? lk_alias(e->g, result) : result);
     } else if (e->is_view && result->base->op == LK_OP_INPUT) {
         lk_tensor view = {result->base->address, result->dtype, result->shape, {0}};
         view.data =

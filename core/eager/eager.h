@@ -20,6 +20,10 @@ struct lk_workspace {
     lk_graph *graph; /* of the symbols */
     void *layer;     /* that it traces */
 
+    /* That layer's inputs, and the values from which they and all other readers take theirs. */
+    const lk_value *inputs, *sources;
+    int input_count;
+
     lk_graph own_graph;
     struct lk_chunk *spare_chunks; /* for the graphs and plans of single ops */
     struct lk_block *blocks, *block;

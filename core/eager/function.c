@@ -2,7 +2,9 @@
 #include "core/eager/eager.h"
 #include "core/plan.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 lk_tensor *lk_tensor_symbol(lk_workspace *w, const lk_tensor *values)
 {
@@ -34,9 +36,13 @@ static lk_value *begin_with(lk_eager *e, const lk_tensor *const *symbols, int co
     return g->status == LK_OK ? values : NULL;
 }
 
-static void keep_gradient(void *gradients, int index, lk_value gradient)
+/* A layer's input is differentiated by where it comes from, as other layers read that too. */
+static lk_value source_of(const lk_workspace *w, lk_value x)
 {
-    ((lk_value *)gradients)[index] = gradient;
+    for (int i = 0; i < w->input_count; i++)
+        if (w->inputs[i] == x)
+            return w->sources[i];
+    return x;
 }
 
 lk_status lk_tensor_gradients(lk_workspace *w, const lk_tensor *y, const lk_tensor *const *symbols,
@@ -50,17 +56,73 @@ lk_status lk_tensor_gradients(lk_workspace *w, const lk_tensor *y, const lk_tens
         lk_graph_fail(g, "y must be a symbol of floating point");
     for (int i = 0; i < count && g->status == LK_OK; i++)
         lk_eager_real(g, wrt[i]);
-    lk_value *found = lk_graph_alloc(g, count, sizeof(lk_value));
-    if (found)
-        lk_backward(g, lk_handle_of(y)->symbol, wrt, count, keep_gradient, (void *)found);
-    for (int i = 0; found && i < count && g->status == LK_OK; i++) {
+    lk_value *found = lk_graph_alloc(g, count, 2 * sizeof(lk_value));
+    if (!found)
+        return lk_eager_finish(&e);
+
+    lk_value *sources = found + count, output = lk_handle_of(y)->symbol;
+    for (int i = 0; i < count; i++)
+        sources[i] = source_of(w, wrt[i]);
+    lk_pull_back(g, output, lk_expand(g, lk_like(g, output, 1), output->shape), sources, count,
+                 found);
+    for (int i = 0; i < count && g->status == LK_OK; i++) {
         lk_value gradient = lk_expand(g, lk_like(g, wrt[i], 0), wrt[i]->shape);
         for (int same = 0; same < count; same++) /* a symbol may be listed twice */
-            gradient = wrt[same] == wrt[i] && found[same] ? found[same] : gradient;
+            if (sources[same] == sources[i] && found[same])
+                gradient = lk_cast(g, found[same], wrt[i]->dtype);
+        gradient = lk_with_gradient(g, (lk_node){.gradient = lk_pass_gradient,
+                                                 .mark = LK_DERIVATIVE,
+                                                 LK_INPUTS(gradient, wrt[i], output)});
         if (!(gradients[i] = lk_handle_for(w, gradient)))
             g->status = LK_NO_MEMORY;
     }
     return lk_eager_finish(&e);
+}
+
+typedef struct index_check {
+    double offender; /* the largest index out of range in the last run, or -infinity */
+    int64_t size;
+    struct index_check *next;
+} index_check;
+
+struct lk_function {
+    lk_plan *plan;
+    index_check *checks;
+};
+
+static void add_check(lk_workspace *w, lk_value indices, lk_function *f)
+{
+    lk_graph *g = w->graph;
+    index_check *check = lk_workspace_alloc(w, sizeof *check);
+    if (!check) {
+        g->status = LK_NO_MEMORY;
+        return;
+    }
+    *check = (index_check){-INFINITY, indices->cut.start, f->checks};
+    f->checks = check;
+    lk_value largest = lk_largest(g, indices->inputs[1], lk_all_axes(indices));
+    lk_assign(g, lk_input(g, &check->offender, LK_F64, largest->shape), largest);
+}
+
+/* Of the indices that the values depend on. */
+static void add_checks(lk_workspace *w, const lk_value *values, int count, lk_function *f)
+{
+    lk_graph *g = w->graph;
+    bool *reached = lk_alloc(g->count, sizeof *reached);
+    if (!reached) {
+        g->status = LK_NO_MEMORY;
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        reached[values[i]->id] = true;
+    for (int id = g->count - 1; id >= 0; id--) {
+        lk_value node = g->nodes[id];
+        for (int i = 0; reached[id] && i < node->input_count; i++)
+            reached[node->inputs[i]->id] = true;
+        if (reached[id] && node->mark == LK_CHECKED_INDEX)
+            add_check(w, node, f);
+    }
+    free(reached);
 }
 
 static void free_plan(void *plan)
@@ -84,18 +146,30 @@ lk_function *lk_function_create(lk_workspace *w, const lk_tensor *const *symbols
         else
             g->status = LK_NO_MEMORY;
     }
+    lk_function *f = g->status == LK_OK ? lk_workspace_alloc(w, sizeof *f) : NULL;
+    if (f && values) {
+        *f = (lk_function){0};
+        add_checks(w, values, count, f);
+    }
     if (g->status == LK_OK)
-        g->status = lk_plan_create(w->cpu, g, &plan);
+        g->status = f ? lk_plan_create(w->cpu, g, &plan) : LK_NO_MEMORY;
+    if (f)
+        f->plan = plan;
     if (g->status == LK_OK && (g->status = lk_workspace_defer(w, free_plan, plan)) != LK_OK)
         lk_plan_free(plan);
     g->count = e.first_node; /* the next function has other results */
-    return lk_eager_finish(&e) == LK_OK ? (lk_function *)plan : NULL;
+    return lk_eager_finish(&e) == LK_OK ? f : NULL;
 }
 
 lk_status lk_function_run(lk_function *function)
 {
     LK_TRY(LK_GIVEN(function));
-    return lk_plan_run((lk_plan *)function);
+    LK_TRY(lk_plan_run(function->plan));
+    for (const index_check *check = function->checks; check; check = check->next)
+        if (check->offender != -INFINITY)
+            return lk_fail(LK_INVALID, "the index %.0f lies outside an axis of size %" PRId64,
+                           check->offender, check->size);
+    return LK_OK;
 }
 
 static lk_status differentiate(lk_function *total, const lk_tensor *result, double *x,

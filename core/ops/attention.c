@@ -93,6 +93,29 @@ static bool are_packed(const lk_value *x)
     return true;
 }
 
+/* No kernel gives this, so it differentiates the definition twice. */
+static void second_derivative(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    enum { Q, K, V, OUTER, COUNT };
+    static const int inputs[COUNT] = {[Q] = 0, [K] = 1, [V] = 2, [OUTER] = 5};
+    lk_dtype lane = lk_dtypes[y->dtype].lane, narrow = g->narrow;
+    lk_value x[COUNT], first[OUTER] = {0}, second[COUNT] = {0}, sum = NULL;
+    g->narrow = LK_F32;
+    for (int i = 0; i < COUNT; i++)
+        x[i] = lk_alias(g, lk_cast(g, y->inputs[inputs[i]], lane));
+    lk_value mask = y->input_count > 6 ? y->inputs[6] : NULL;
+    lk_pull_back(g, composed(g, x[Q], x[K], x[V], mask, y->causal), x[OUTER], x, OUTER, first);
+    for (int i = 0; i < OUTER && g->status == LK_OK; i++) {
+        lk_value weights = lk_cast(g, gradient_part(g, dy, y->inputs, i), lane);
+        sum = lk_add_gradients(g, sum, lk_total(g, lk_mul(g, first[i], weights)));
+    }
+    if (sum)
+        lk_pull_back(g, sum, lk_like(g, sum, 1), x, COUNT, second);
+    for (int i = 0; i < COUNT && g->status == LK_OK; i++)
+        dx[inputs[i]] = lk_cast(g, second[i], y->dtype);
+    g->narrow = narrow;
+}
+
 static void fused_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     const lk_value *in = y->inputs;
@@ -102,6 +125,7 @@ static void fused_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
                     .shape = in[0]->shape,
                     .inputs = inputs,
                     .input_count = 2 + y->input_count,
+                    .gradient = second_derivative,
                     .causal = y->causal};
     node.shape.dims[2] *= 3;
     if (!are_packed(in))

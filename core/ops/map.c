@@ -3,6 +3,11 @@
 
 #include <math.h>
 
+static lk_value no_rule(lk_graph *g, lk_value y)
+{
+    return lk_graph_fail(g, "scalar op %d has no gradient rule", (int)y->scalar);
+}
+
 static lk_value unary_gradient(lk_graph *g, lk_value y, lk_value dy)
 {
     lk_value x = y->inputs[0];
@@ -19,7 +24,8 @@ static lk_value unary_gradient(lk_graph *g, lk_value y, lk_value dy)
     case LK_ERF:
         return lk_mul(g, lk_scale(g, dy, M_2_SQRTPI), lk_exp(g, lk_neg(g, lk_square(g, x))));
     case LK_SIN: return lk_mul(g, dy, lk_cos(g, x));
-    default: return lk_neg(g, lk_mul(g, dy, lk_sin(g, x)));
+    case LK_COS: return lk_neg(g, lk_mul(g, dy, lk_sin(g, x)));
+    default: return no_rule(g, y);
     }
 }
 
@@ -64,9 +70,11 @@ static void map_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
         dx[y->scalar == LK_MIN] = winners_share(g, dy, lk_less(g, b, a), ties);
         break;
     }
-    default:
+    case LK_SELECT:
         dx[1] = lk_select(g, a, dy, lk_like(g, dy, 0));
         dx[2] = lk_select(g, a, lk_like(g, dy, 0), dy);
+        break;
+    default: no_rule(g, y);
     }
 }
 
@@ -105,7 +113,8 @@ static lk_value map(lk_graph *g, lk_scalar_op op, lk_value a, lk_value b, lk_val
                                  lk_dtypes[operands[i]->dtype].name);
         operands[i] = lk_expand(g, operands[i], node.shape);
     }
-    if (lk_is_real(node.dtype) && op != LK_LESS && op != LK_EQUAL)
+    node.detached = op == LK_LESS || op == LK_EQUAL;
+    if (lk_is_real(node.dtype) && !node.detached)
         node.gradient = map_gradient;
     return lk_graph_add(g, node);
 }

@@ -17,16 +17,10 @@ static void begin_loop(lk_graph *g, int64_t steps, bool reverse)
         *g->loop = (lk_loop){steps, reverse, g->count, g->count - 1};
 }
 
-static void pass_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
-{
-    (void)g, (void)y;
-    dx[0] = dy;
-}
-
 /* `x` as a value of the loop, even if it is the same at each step. */
 static lk_value in_loop(lk_graph *g, lk_value x)
 {
-    lk_node view = lk_view_of(&x, pass_gradient);
+    lk_node view = lk_view_of(&x, lk_pass_gradient);
     view.loop = g->loop;
     return x->loop ? x : lk_graph_add(g, view);
 }
@@ -242,6 +236,12 @@ static void differentiate_scan(lk_graph *g, lk_value y, lk_value dy, adjoint *ad
     }
 }
 
+static void refuse_second_derivative(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    (void)y, (void)dy, (void)dx;
+    lk_graph_fail(g, "a recurrent layer cannot be differentiated twice");
+}
+
 /* The adjoints are as many as the graph's nodes, so it must not keep those of every scan. */
 static void scan_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
@@ -251,6 +251,11 @@ static void scan_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     else
         g->status = LK_NO_MEMORY;
     free(adjoints);
+    /* The backward loop fills variables, which would not show what they depend on. */
+    for (int i = 0; i < y->input_count; i++)
+        if (dx[i])
+            dx[i] = lk_with_gradient(
+                g, (lk_node){.gradient = refuse_second_derivative, LK_INPUTS(dx[i], y, dy)});
 }
 
 /* A scan's inputs are its initial states, and all that its body takes from outside the loop. */

@@ -21,7 +21,20 @@ lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient)
 
 lk_value lk_detach(lk_graph *g, lk_value x)
 {
-    return lk_graph_add(g, lk_view_of(&x, NULL));
+    lk_node view = lk_view_of(&x, NULL);
+    view.detached = true;
+    return lk_graph_add(g, view);
+}
+
+void lk_pass_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    (void)g, (void)y;
+    dx[0] = dy;
+}
+
+lk_value lk_alias(lk_graph *g, lk_value x)
+{
+    return lk_graph_add(g, lk_view_of(&x, lk_pass_gradient));
 }
 
 lk_value lk_with_gradient(lk_graph *g, lk_node rule)
@@ -30,6 +43,7 @@ lk_value lk_with_gradient(lk_graph *g, lk_node rule)
     view.input_count = rule.input_count;
     view.axes = rule.axes;
     view.across_ranks = rule.across_ranks;
+    view.mark = rule.mark;
     return lk_graph_add(g, view);
 }
 

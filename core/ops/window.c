@@ -3,6 +3,7 @@
 #include "core/ops.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* Puts axes of size 1 in front until there are three. */
 static const lk_window *widen(lk_graph *g, const lk_window *given)
@@ -76,13 +77,31 @@ static bool can_slide(lk_graph *g, lk_value x, const lk_window *window)
     return g->status == LK_OK;
 }
 
+/* A convolution and its two gradients are each other's gradients. */
+static lk_gradient_rule conv_gradient, transposed_gradient, weight_gradient_gradient,
+    pool_gradient_gradient;
+
 static lk_value gradient_kernel(lk_graph *g, lk_op op, lk_value y, lk_value of, lk_value a,
                                 lk_value b)
 {
-    return lk_graph_add(
-        g,
-        (lk_node){
-            .op = op, .dtype = y->dtype, .shape = of->shape, LK_INPUTS(a, b), .window = y->window});
+    static lk_gradient_rule *const rules[LK_OP_COUNT] = {
+        [LK_OP_CONV] = conv_gradient,
+        [LK_OP_CONV_INPUT_GRADIENT] = transposed_gradient,
+        [LK_OP_CONV_WEIGHT_GRADIENT] = weight_gradient_gradient,
+        [LK_OP_POOL_GRADIENT] = pool_gradient_gradient};
+    return lk_graph_add(g, (lk_node){.op = op,
+                                     .dtype = y->dtype,
+                                     .shape = of->shape,
+                                     LK_INPUTS(a, b),
+                                     .gradient = rules[op],
+                                     .window = y->window});
+}
+
+static void weight_gradient_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value x = y->inputs[0], output = y->inputs[1], weight = lk_dense(g, dy);
+    dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, output, weight);
+    dx[1] = gradient_kernel(g, LK_OP_CONV, y, output, x, weight);
 }
 
 static void conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -164,6 +183,56 @@ static void pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0];
     dx[0] = gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_dense(g, dy));
+}
+
+lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output)
+{
+    lk_value none = lk_integer(g, -1), place = lk_integer(g, 0);
+    for (int i = 0; i < w->rank; i++) {
+        lk_shape starts = {2 * w->rank, {1, 1, 1, 1, 1, 1}}, offsets = starts;
+        starts.dims[i] = output.dims[1 + i];
+        offsets.dims[w->rank + i] = w->kernel[i];
+        lk_value length = lk_integer(g, lk_dim(x, 1 + i));
+        lk_value at = lk_add(g, lk_scale(g, lk_index(g, starts), (double)w->stride[i]),
+                             lk_shift(g, lk_index(g, offsets), (double)-w->before[i]));
+        lk_value inside = lk_mul(g, lk_less(g, none, lk_min(g, at, place)), lk_less(g, at, length));
+        place = lk_select(g, inside, lk_add(g, lk_mul(g, place, length), at), none);
+    }
+    return place;
+}
+
+/* [windows, taps, batch, channels] of `x`, given the taps as [windows, taps]. */
+static lk_value unfolded(lk_graph *g, lk_value x, lk_value taps)
+{
+    int64_t rows = lk_dim(x, 0), width = lk_dim(x, -1);
+    int64_t places = lk_dim(x, 1) * lk_dim(x, 2) * lk_dim(x, 3);
+    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].lane), LK_SHAPE(rows, places, width));
+    x = lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(places, rows * width));
+    return lk_reshape(g, lk_gather(g, x, taps),
+                      LK_SHAPE(lk_dim(taps, 0), lk_dim(taps, 1), rows, width));
+}
+
+/* The gradient of a pool is linear in the pool's dy, and piecewise constant in x. Its own gradient
+ * takes from each window the mean, or the value where x is largest. */
+static void pool_gradient_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    const lk_window *w = y->window;
+    lk_value x = y->inputs[0], pooled = y->inputs[1];
+    if (w->average) {
+        dx[1] = lk_pool(g, dy, w);
+        return;
+    }
+    int64_t count = w->kernel[0] * w->kernel[1] * w->kernel[2];
+    lk_value taps = lk_window_taps(g, x, w, pooled->shape);
+    taps = lk_reshape(g, taps, LK_SHAPE(lk_size(taps) / count, count));
+    lk_value values = unfolded(g, x, taps), column = lk_index(g, LK_SHAPE(count, 1, 1));
+    lk_value padding =
+        lk_less(g, lk_reshape(g, taps, LK_SHAPE(lk_dim(taps, 0), count, 1, 1)), lk_integer(g, 0));
+    values = lk_select(g, padding, lk_like(g, values, -INFINITY), values);
+    lk_value won = lk_equal(g, column, lk_argmax(g, values, LK_AXIS(1)));
+    lk_value picked = lk_select(g, won, unfolded(g, dy, taps), lk_like(g, values, 0));
+    picked = lk_permute(g, lk_sum(g, picked, LK_AXIS(1)), (int[]){2, 0, 1, 3});
+    dx[1] = lk_cast(g, lk_reshape(g, picked, pooled->shape), pooled->dtype);
 }
 
 /* NULL unless `x` is something plus one number for each channel. */

@@ -15,7 +15,7 @@ lk_tensor *lk_tensor_symbol(lk_workspace *w, const lk_tensor *values);
 /* The same, but no gradient flows through it. */
 lk_unary_op lk_tensor_detach;
 
-/* The gradients of the sum of `y`, as symbols. */
+/* The gradients of the sum of `y`, as symbols that can be differentiated in turn. */
 lk_status lk_tensor_gradients(lk_workspace *w, const lk_tensor *y, const lk_tensor *const *symbols,
                               int count, lk_tensor **gradients);
 
@@ -25,7 +25,8 @@ lk_status lk_check_gradients(lk_workspace *w, const lk_tensor *y, const lk_tenso
                              int count, double *error);
 
 /* Plans the symbols, with their element-wise ops fused. Each run fills `results` and allocates
- * nothing. The workspace owns the function as it owns a tensor. */
+ * nothing. It fails if an index is out of range. The workspace owns the function as it owns a
+ * tensor. */
 typedef struct lk_function lk_function;
 lk_function *lk_function_create(lk_workspace *w, const lk_tensor *const *symbols, int count,
                                 lk_tensor **results);
@@ -33,7 +34,8 @@ lk_status lk_function_run(lk_function *function);
 
 /* Layers and losses of your own, which jobs then name like any other. They are called whenever a
  * graph is built, with a workspace in which all tensors are symbols and whose first axis is the
- * batch's, of any length. Both devices, all types and the gradients follow from that. */
+ * batch's, of any length. Both devices, all types and the gradients follow from that. Each
+ * example's result must depend on that example alone, and a job is refused if it does not. */
 
 typedef struct lk_setting {
     const char *name; /* NULL ends a list */

@@ -146,7 +146,7 @@ lk_tensor *lk_tensor_gather(lk_workspace *w, const lk_tensor *x, int axis,
                             const lk_tensor *indices);
 
 /* A copy of `x`, in which what gathering would pick is replaced by `values`, or has them added. Of
- * equal indices the last replaces; those of a symbol must differ. */
+ * equal indices the last replaces. */
 typedef lk_tensor *lk_scatter_op(lk_workspace *w, const lk_tensor *x, int axis,
                                  const lk_tensor *indices, const lk_tensor *values);
 lk_scatter_op lk_tensor_scatter_update, lk_tensor_scatter_add;

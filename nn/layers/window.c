@@ -101,23 +101,6 @@ static lk_value conv_transpose(lk_call *c, lk_value x)
     return bias ? lk_add(c->g, y, bias) : y;
 }
 
-/* [places..., kernel...]: which of x's places each tap of each window reads; -1 in the padding. */
-static lk_value taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output)
-{
-    lk_value none = lk_integer(g, -1), place = lk_integer(g, 0);
-    for (int i = 0; i < w->rank; i++) {
-        lk_shape starts = {2 * w->rank, {1, 1, 1, 1, 1, 1}}, offsets = starts;
-        starts.dims[i] = output.dims[1 + i];
-        offsets.dims[w->rank + i] = w->kernel[i];
-        lk_value length = lk_integer(g, lk_dim(x, 1 + i));
-        lk_value at = lk_add(g, lk_scale(g, lk_index(g, starts), (double)w->stride[i]),
-                             lk_shift(g, lk_index(g, offsets), (double)-w->before[i]));
-        lk_value inside = lk_mul(g, lk_less(g, none, lk_min(g, at, place)), lk_less(g, at, length));
-        place = lk_select(g, inside, lk_add(g, lk_mul(g, place, length), at), none);
-    }
-    return place;
-}
-
 /* [places, batch, channels * taps] */
 static lk_value patches(lk_graph *g, lk_value x, lk_value taps, int64_t places)
 {
@@ -145,7 +128,8 @@ static lk_value locally_connected(lk_call *c, lk_value x)
     int64_t fan_in = lk_shape_size(&shape) / lk_shape_size(&example);
     lk_value weight = lk_layer_weight(c, shape, fan_in, fan_in / lk_dim(x, -1) * channels);
     weight = lk_transpose(g, lk_reshape(g, weight, LK_SHAPE(places, channels, fan_in)));
-    lk_value y = lk_matmul(g, patches(g, x, taps(g, x, &w, output), places), weight, NULL);
+    lk_value y =
+        lk_matmul(g, patches(g, x, lk_window_taps(g, x, &w, output), places), weight, NULL);
     y = lk_reshape(g, lk_permute(g, y, (int[]){1, 0, 2}), output);
     if (lk_get_flag(c->options, "bias"))
         y = lk_add(

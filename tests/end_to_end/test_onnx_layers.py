@@ -68,15 +68,15 @@ LAYERS = {
     "extremes": lambda w, x, rows: joined(w, w.min(x, [1], True), w.log_sum_exp(x, [1], True)),
     "counts": lambda w, x, rows: w.sum(w.greater(x, w.number(x, 0.0)), [1], True),
     "rounded": lambda w, x, rows: w.negate(w.cast(x, F2)),
-    "beyond_the_table": lambda w, x, rows: w.gather(
-        w.parameter("table", (3,), 1.0, 0.5), 0, whole(w, x, 4.0)
+    "from_either_end": lambda w, x, rows: w.gather(
+        w.parameter("table", (3,), 1.0, 0.5), 0, whole(w, w.sin(x), 2.9)
     ),
     "scattered": scattered,
     "outer": lambda w, x, rows: w.matmul(w.reshape(x, (rows, 6, 1)), w.reshape(x, (rows, 1, 6))),
     **{f"bits_{dtype}": of_bits(dtype) for dtype in (I8, U8, I1, U1)},
 }
 
-# These mix the examples of a batch, so NumPy says what they give.
+# These mix the examples of a batch, which only train.lint: false allows. NumPy says what they give.
 MIXERS = {
     "centred": (
         lambda w, x, rows: w.subtract(x, w.mean(x, [0], True)),
@@ -116,7 +116,8 @@ def predict_and_export(name, layer):
     check(LIBRARY.lk_register_layer(byref(REGISTERED[-1])))
     data = {"x": examples(7, shape=(6,))["x"]}
     layers = [{"type": "dense", "units": 1}, {"type": name, "input": "x"}]
-    write_job(data, layers=layers, losses=[{"type": "mean", "input": "0"}], metrics=[])
+    losses = [{"type": "mean", "input": "0"}]
+    write_job(data, train={"lint": name in LAYERS}, layers=layers, losses=losses, metrics=[])
     world, trainer = c_void_p(), c_void_p()
     on_the_cpu, into_run = (c_char_p * 32)(b"cpu"), (c_char_p * 32)(b"run")  # the rest is zeros
     check(LIBRARY.lk_world_alone(byref(world)))

@@ -35,7 +35,8 @@ typedef struct op_graph {
     int input_count;
     lk_value inputs[MAX_CASE_INPUTS], gradients[MAX_CASE_INPUTS];
     lk_value result;
-    lk_value loss; /* a randomly weighted sum of the result, so that errors cannot cancel */
+    lk_value output; /* the node that the result is kept from, to build on before a run */
+    lk_value loss;   /* a randomly weighted sum of the result, so that errors cannot cancel */
 } op_graph;
 
 /* A row gets the same inputs and weights on every rig, and in both types. */
