@@ -1,6 +1,7 @@
 /* Summarises jobs and checkpoints, with a trainer that is alone and has no device. */
 #include "dist/summary.h"
 
+#include "dist/doubts.h"
 #include "dist/forecast.h"
 #include "io/job.h"
 #include "io/report/history.h"
@@ -59,6 +60,8 @@ static lk_status read_job(study *s, const char *path, const lk_summary_options *
 {
     lk_trainer *t = s->t;
     lk_job *job = &t->job;
+    t->is_root = true;
+    t->listener = options->listener;
     LK_TRY(lk_job_read(&t->region, path, NULL, options->settings.items, options->settings.count,
                        &job->tree));
     LK_TRY(lk_yaml_write(&t->region, job->tree, &job->text));
@@ -66,6 +69,7 @@ static lk_status read_job(study *s, const char *path, const lk_summary_options *
     lk_tree *validation = job->is_fed ? NULL : lk_job_split(job, "validation");
     t->progress.examples = job->is_fed ? 0 : t->train->examples;
     LK_TRY(validation ? open_validation(t, validation) : LK_OK);
+    lk_tell_doubts(t);
     LK_TRY(describe_job(s));
     return forecast(s, options);
 }

@@ -165,7 +165,8 @@ static lk_status summarize(session *s)
     lk_summary_options options = {.settings = {args->flags[SET].items, args->flags[SET].count},
                                   .ranks = flag_value(args, RANKS) ? (int)flag_number(args, RANKS)
                                                                    : lk_world_size(s->world),
-                                  .threads = s->resources.threads};
+                                  .threads = s->resources.threads,
+                                  .listener = s->resources.listener};
     lk_summary *result = NULL;
     lk_status status = kind == LK_FILE_JOB ? lk_summarize_job(path, &options, &result)
                                            : lk_summarize_checkpoint(path, &options, &result);

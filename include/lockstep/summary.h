@@ -75,7 +75,8 @@ typedef struct lk_summary {
 typedef struct lk_summary_options {
     lk_names settings; /* KEY=VALUE changes to the job */
     int ranks;
-    int threads; /* of each; by default its share of this machine's cores */
+    int threads;          /* of each; by default its share of this machine's cores */
+    lk_listener listener; /* its `notice` gets the warnings that training a job would begin with */
 } lk_summary_options;
 
 /* A job's data files must be there, since shapes come from them. A checkpoint needs none. */

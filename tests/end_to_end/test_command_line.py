@@ -54,6 +54,13 @@ def test_quiet_keeps_warnings():
     assert "checkpoint" in train("run", "--quiet").stderr
 
 
+def test_summary_gives_the_warnings_of_train():
+    unread = sets("data.train.z=train.h5:/x", "data.validation.z=train.h5:/x")
+    warning = train("run", "--quiet", *unread).stderr
+    assert "'z'" in warning
+    assert lockstep("summary", "job.yaml", *unread).stderr == warning
+
+
 def test_stopped_run_prints_no_stale_result():
     assert train("run", "--stop-at-step", 6).stdout == ""  # the last validation was of step 4
 
