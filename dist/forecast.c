@@ -4,6 +4,7 @@
 #include "dist/cache.h"
 #include "io/copy.h"
 
+#include <pthread.h>
 #include <string.h>
 
 /* Resident bytes, as measured on Debian 12. */
@@ -16,15 +17,23 @@ enum {
     CACHED_ARRAY_BYTES = 6000, /* and in HDF5's cache, */
     MOST_CACHED_ARRAYS = 7000, /* until that is full */
     MOST_LITTER = 8000000,     /* that a growing file leaves on the heap */
+    DRY_RUN_PERCENT = 7,       /* of the plans */
 };
 
-enum { STREAMED_BATCHES_BYTES = 64 << 20 };
+enum {
+    STREAMED_BATCHES_BYTES = 64 << 20,
+    BLAS_BUFFER_BYTES = 129 << 20, /* that OpenBLAS maps for each thread that calls it */
+    SERVICE_THREADS = 4,           /* for saving, the lock, the watchdog and MPI */
+    READING_THREADS = 4,           /* for a split that is not in memory */
+};
 
 typedef struct rehearsal {
     lk_backend backend; /* the CPU's with weigh_plan; first, so that a device leads here */
     lk_trainer *t;
     lk_model *model;
-    int rank, ranks, threads;
+    int rank, ranks, node_ranks, threads;
+    int64_t examples, validation_examples;
+    bool on_gpu; /* then nothing is planned */
     lk_device *device;
     lk_memory memory;
     lk_tensor *fields;
@@ -35,6 +44,8 @@ typedef struct rehearsal {
     int64_t starting_bytes;         /* of the graph and the plan that draw the parameters */
     int64_t cached_bytes, decoding_bytes;
     double batch_bytes;
+    int streamed_splits;
+    double *reserved; /* optional */
 } rehearsal;
 
 /* Plans tell buffers apart by their addresses, and never look behind them. */
@@ -137,7 +148,7 @@ static bool cache(rehearsal *r, const lk_source *source)
         r->cached_bytes += bytes;
     } else if (need.is_slow && strcmp(settings->scratch, "none") != 0) {
         int64_t threads = lk_copy_allows_threads() ? r->threads : 1;
-        int64_t tile = lk_scratch_tile_bytes(room, threads * r->ranks);
+        int64_t tile = lk_scratch_tile_bytes(room, threads * r->node_ranks);
         r->decoding_bytes =
             lk_most(r->decoding_bytes, threads * lk_copy_buffer_bytes(source->table, tile));
     }
@@ -158,6 +169,7 @@ static lk_batch add_split(rehearsal *r, const lk_feed *feed, int64_t examples)
             (double)(lk_shape_size(&r->model->fields[f].shape) * lk_dtypes[dtype].size);
         streams |= source && !cache(r, source);
     }
+    r->streamed_splits += streams;
     double staged = (example_bytes + sizeof(lk_place)) * (double)share.count;
     r->batch_bytes +=
         example_bytes * (double)lk_share_rows(&share, 0) +
@@ -169,25 +181,30 @@ static lk_status rehearse(rehearsal *r)
 {
     const lk_trainer *t = r->t;
     lk_model *model = r->model;
-    lk_share share = largest_share(r, t->progress.examples);
-    lk_batch batch = add_split(r, t->train, t->progress.examples);
+    lk_share share = largest_share(r, r->examples);
+    lk_batch batch = add_split(r, t->train, r->examples);
+    if (r->on_gpu) {
+        if (r->validation_examples > 0)
+            add_split(r, t->validation, r->validation_examples);
+        return LK_OK;
+    }
     lk_graph g = new_graph(r);
     lk_build_start(&g, model, &r->memory);
     LK_TRY(measure(r, &g, 0));
     lk_build_gradients(&g, model, &r->memory, &batch,
                        standing_of(r, &share, lk_share_pieces(&share) - 1));
-    LK_TRY(measure(r, &g, count_variants(r, t->progress.examples, true)));
+    LK_TRY(measure(r, &g, count_variants(r, r->examples, true)));
     lk_build_update(&g, model, &r->memory);
     LK_TRY(measure(r, &g, 1));
     lk_build_constraints(&g, model, &r->memory);
     LK_TRY(measure(r, &g, 1));
-    if (t->progress.validation_examples == 0)
+    if (r->validation_examples == 0)
         return LK_OK;
-    batch = add_split(r, t->validation, t->progress.validation_examples);
-    share = largest_share(r, t->progress.validation_examples);
+    batch = add_split(r, t->validation, r->validation_examples);
+    share = largest_share(r, r->validation_examples);
     r->batch_bytes += (double)(model->record_size * (share.count + batch.rows)) * sizeof(double);
     lk_build_scores(&g, model, &r->memory, &batch, nowhere(r), NULL);
-    return measure(r, &g, count_variants(r, t->progress.validation_examples, false));
+    return measure(r, &g, count_variants(r, r->validation_examples, false));
 }
 
 static double bytes_of(const lk_model *model, int64_t elements)
@@ -204,7 +221,7 @@ static double count_moments(const lk_model *model)
 /* Under train.bitwise, a sum waits on each level of the tree over the micro-batches. */
 static double count_sums(const rehearsal *r)
 {
-    lk_share share = largest_share(r, r->t->progress.examples);
+    lk_share share = largest_share(r, r->examples);
     return r->model->bitwise ? 1 + floor(log2((double)lk_share_pieces(&share))) : 1;
 }
 
@@ -226,7 +243,7 @@ static double count_saving(const lk_model *model)
 static double count_tallies(const rehearsal *r)
 {
     const lk_model *model = r->model;
-    int64_t examples = r->t->progress.validation_examples, numbers = 2 * model->tally_room;
+    int64_t examples = r->validation_examples, numbers = 2 * model->tally_room;
     lk_share share = largest_share(r, examples);
     int64_t on_host = 1 + (model->bitwise ? 1 + lk_share_pieces(&share) : r->ranks > 1);
     numbers += examples ? on_host * model->tally_size : 0;
@@ -256,7 +273,9 @@ static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
     double decoding = fmax(0, (double)r->decoding_bytes - activations);
     /* Later plans reuse the heap of the one that draws the parameters. Half of the rest stays. */
     double initializing = (double)lk_most(0, r->starting_bytes - r->planning_bytes) / 2;
-    double scored = (double)r->t->progress.validation_examples;
+    /* The dry run that checks memory leaves holes in the heap. */
+    double planning = (1 + DRY_RUN_PERCENT / 100.0) * (double)r->planning_bytes;
+    double scored = (double)r->validation_examples;
     double records = scored * (double)model->record_size * sizeof(double);
     double saving = count_saving(model);
     /* A validation is sorted before it is saved. */
@@ -270,9 +289,10 @@ static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
         {"batches", .bytes = r->batch_bytes},
         {"decoding", .bytes = decoding},
         {"program", .bytes = PROGRAM_BYTES + (r->ranks > 1 ? MPI_BYTES : 0)},
-        {"plans", .bytes = (double)(lk_region_bytes(&model->region) + r->planning_bytes)},
+        {"plans", .bytes = (double)lk_region_bytes(&model->region) + planning},
         {"data", (double)r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
-        {"neighbours", (r->ranks - 1) * window, .holder = LK_HELD_BY_NEIGHBOURS},
+        {"neighbours", (r->on_gpu ? 0 : r->node_ranks - 1) * window,
+         .holder = LK_HELD_BY_NEIGHBOURS},
         {"initializing", initializing, .holder = LK_HELD_BY_RANK_0},
         {"metrics", records + sorting, .holder = LK_HELD_BY_RANK_0},
         {"checkpoint", fmax(0, saving - decoding), .holder = LK_HELD_BY_RANK_0},
@@ -287,6 +307,20 @@ static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
                                                                : 0;
     }
     return forecast->parts ? LK_OK : LK_NO_MEMORY;
+}
+
+static double count_reserved(const rehearsal *r)
+{
+    pthread_attr_t defaults;
+    size_t stack = 0;
+    if (pthread_attr_init(&defaults) == 0) {
+        pthread_attr_getstacksize(&defaults, &stack);
+        pthread_attr_destroy(&defaults);
+    }
+    int decoding_threads = r->threads - 1;
+    int threads = SERVICE_THREADS + READING_THREADS * r->streamed_splits + decoding_threads;
+    double buffers = ((const lk_cpu *)r->device)->uses_blas ? r->threads : 0;
+    return threads * (double)stack + buffers * BLAS_BUFFER_BYTES;
 }
 
 /* As if every rank had the share of `r.rank`. */
@@ -311,6 +345,8 @@ static lk_status foretell(rehearsal r, lk_memory_forecast *forecast)
     r.device->backend = &r.backend;
     lk_status status = rehearse(&r);
     status = status == LK_OK ? list_parts(&r, forecast) : status;
+    if (r.reserved)
+        *r.reserved = count_reserved(&r);
     lk_device_close(r.device);
     return status;
 }
@@ -321,7 +357,7 @@ static int busiest_other_rank(rehearsal r)
     int busiest = 1;
     int64_t most = 0;
     for (r.rank = 1; r.rank < r.ranks; r.rank++) {
-        int64_t count = largest_share(&r, r.t->progress.examples).count;
+        int64_t count = largest_share(&r, r.examples).count;
         busiest = count > most ? r.rank : busiest;
         most = lk_most(most, count);
     }
@@ -330,7 +366,13 @@ static int busiest_other_rank(rehearsal r)
 
 lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast)
 {
-    rehearsal r = {.t = t, .model = t->job.model, .ranks = ranks, .threads = threads};
+    rehearsal r = {.t = t,
+                   .model = t->job.model,
+                   .ranks = ranks,
+                   .node_ranks = ranks,
+                   .threads = threads,
+                   .examples = t->progress.examples,
+                   .validation_examples = t->progress.validation_examples};
     lk_job_divide(&t->job, (lk_placement){.ranks = ranks});
     double moments_across_nodes = count_moments(r.model);
     lk_job_divide(&t->job, (lk_placement){.ranks = ranks, .on_one_node = true});
@@ -344,4 +386,21 @@ lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_fo
     LK_TRY(foretell(r, &other));
     forecast->other_rank = other.other_rank;
     return LK_OK;
+}
+
+lk_status lk_forecast_own_memory(lk_trainer *t, lk_memory_forecast *forecast, double *reserved)
+{
+    bool on_gpu = t->device->collective_stream;
+    *forecast = (lk_memory_forecast){.ranks = lk_world_size(t->world)};
+    return foretell((rehearsal){.t = t,
+                                .model = t->job.model,
+                                .rank = lk_world_rank(t->world),
+                                .ranks = lk_world_size(t->world),
+                                .node_ranks = lk_world_node_size(t->world),
+                                .threads = on_gpu ? 1 : ((const lk_cpu *)t->device)->threads,
+                                .examples = t->train->examples,
+                                .validation_examples = t->validation ? t->validation->examples : 0,
+                                .on_gpu = on_gpu,
+                                .reserved = reserved},
+                    forecast);
 }

@@ -2,8 +2,10 @@
  */
 #include "dist/trainer.h"
 
+#include "dist/memory_check.h"
+#include "dist/memory_limits.h"
+
 #include <string.h>
-#include <unistd.h>
 
 static int64_t bytes_of(const lk_trainer *t, int64_t elements)
 {
@@ -92,8 +94,8 @@ static lk_status check_fit(const lk_trainer *t)
     int64_t elements = model->parameters_size + model->sums_size +
                        model->moment_count * d->buckets * d->shard_size;
     double needed = (double)bytes_of(t, elements) * users;
-    double room = on_host ? (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE)
-                          : (double)t->device->backend->free_bytes(t->device);
+    double room =
+        on_host ? lk_physical_memory() : (double)t->device->backend->free_bytes(t->device);
     return needed <= room ? LK_OK
                           : lk_fail(LK_NO_MEMORY,
                                     "out of memory: parameters, gradients and moments take %.3g GB "
@@ -109,6 +111,8 @@ lk_status lk_state_allocate_for_training(lk_trainer *t)
                                           .on_gpus = t->device->collective_stream != NULL,
                                           .on_one_node = lk_world_node_count(t->world) == 1});
     LK_TRY(lk_world_agree(t->world, check_fit(t)));
+    if (!t->job.is_fed)
+        LK_TRY(lk_check_host_memory(t));
     LK_TRY(lk_devices_connect(
         t, bytes_of(t, model->sums_size) +
                (model->division.sharded ? bytes_of(t, model->parameters_size) : 0)));

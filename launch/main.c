@@ -5,7 +5,10 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { EXIT_DONE = 0, EXIT_RUN_FAILED = 1, EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };
@@ -43,6 +46,27 @@ static void fill_standard_descriptors(void)
     for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
         if (fcntl(descriptor, F_GETFD) < 0)
             open("/dev/null", O_RDWR);
+}
+
+static bool is_limited(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
+/* OpenBLAS starts a thread for each core as it loads. We never use them, yet each maps 128 MiB at a
+ * moment of its own, as glibc maps 64 MiB for each thread that allocates. Under a limit that takes
+ * the room for a checkpoint, and only the environment at the start prevents it. */
+static void restart_if_limited(char **argv)
+{
+    const char *threads = getenv("OPENBLAS_NUM_THREADS");
+    if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA))
+        return;
+    if (threads && strcmp(threads, "1") == 0 && getenv("MALLOC_ARENA_MAX"))
+        return;
+    if (setenv("OPENBLAS_NUM_THREADS", "1", true) == 0 &&
+        setenv("MALLOC_ARENA_MAX", "1", false) == 0)
+        execv((const char *)getauxval(AT_EXECFN), argv); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 static lk_data data_of(const arguments *args)
@@ -142,6 +166,7 @@ static lk_status dispatch(session *s)
 int main(int argc, char **argv)
 {
     session s = {.is_root = true};
+    restart_if_limited(argv);
     fill_standard_descriptors();
     signal(SIGPIPE, SIG_IGN); /* the work goes on when a reader has gone */
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */

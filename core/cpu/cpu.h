@@ -10,7 +10,7 @@
 typedef struct lk_cpu {
     lk_device device;
     const lk_instruction_set *instructions;
-    bool blas_is_fit;
+    bool blas_is_fit, uses_blas; /* the second since some plan does */
     lk_team *team;
     int threads;
     char *scratch; /* scratch_bytes for each thread */

@@ -167,6 +167,7 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
     kernel->state = cut;
 
     cut->blas = cpu->blas_is_fit && suits_blas(simd, &a, &b);
+    cpu->uses_blas |= cut->blas;
     int64_t worthwhile = 1 + lk_shape_size(&x->shape) / lk_ceil_div(TASK_OPERATIONS, a.columns);
     if (cut->blas)
         cut_for_blas(&c, cut);

@@ -1,0 +1,67 @@
+"""A run that would run out of memory is refused before its first step."""
+
+import os
+import re
+import resource
+from pathlib import Path
+
+import pytest
+
+from harness import BINARY, examples, failure, sets, step_of, train, write_job
+
+pytestmark = pytest.mark.skipif(
+    re.search(b"__[at]san_init", BINARY.read_bytes()) is not None,
+    reason="a sanitizer cannot start with a limit on memory",
+)
+TRAIN = ("train", "job.yaml", "--threads", 1)
+
+
+def limited(megabytes, which=resource.RLIMIT_AS):
+    limit = int(megabytes * 1e6)
+    return {"device": "cpu", "preexec_fn": lambda: resource.setrlimit(which, (limit, limit))}
+
+
+def write_long_job(steps, batch_size):
+    """Each step of an example takes about 512 bytes of activations."""
+    layers = [
+        {"type": "repeat_vector", "times": steps},
+        {"type": "dense", "units": 64, "activation": "gelu"},
+        "global_pool",
+        {"type": "dense", "units": 3},
+    ]
+    settings = {"steps": 1, "batch_size": batch_size}
+    write_job(examples(batch_size), examples(2), layers=layers, train=settings)
+
+
+def advice(message):
+    return int(re.search(r"train.micro_batch_size: (\d+) would fit", message)[1])
+
+
+def test_ranks_that_fit_only_one_by_one_are_refused():
+    """The limit keeps a failure of this test from exhausting the machine."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    write_long_job(memory // 22000, batch_size=64)
+    message = failure(*TRAIN, status=1, ranks=2, **limited(2000))
+    needed = float(re.search(r"takes (\S+) GB on 2 ranks", message)[1])
+    assert memory < needed * 1e9 < 2 * memory
+
+
+@pytest.mark.parametrize("which", [resource.RLIMIT_AS, resource.RLIMIT_DATA])
+def test_the_advised_micro_batch_fits(which):
+    write_long_job(20000, batch_size=48)
+    size = advice(failure(*TRAIN, status=1, **limited(400, which)))
+    assert size > 4
+    train("run", "--threads", 1, *sets(f"train.micro_batch_size={size}"), **limited(400, which))
+
+
+def test_room_to_train_but_not_to_save_is_refused():
+    """The state takes 96 MB, with gradients 128 MB, and saving another 192 MB."""
+    layers = [{"type": "dense", "units": 2000, "repeat": 2}, {"type": "dense", "units": 3}]
+    write_job(layers=layers, train={"steps": 1})
+    message = failure(*TRAIN, status=1, **limited(350))
+    assert "no train.micro_batch_size would fit" in message
+    assert not Path("runs").exists()
+
+    needed, free = map(float, re.search(r"takes (\S+) GB.* leaves (\S+) GB", message).groups())
+    train("run", "--threads", 1, **limited(350 + 1000 * (needed - free) + 2))
+    assert step_of("run/latest.h5") == 1
