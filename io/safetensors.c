@@ -178,22 +178,30 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
     return status;
 }
 
-/* The tensors start on a multiple of 8, so that a reader can map them. */
+static bool is_wide(const lk_named_array *a)
+{
+    return a->array.dtype == LK_F64;
+}
+
+/* The tensors start on a multiple of 8 and the f64 ones come first, so that a reader can map them.
+ */
 static void print_header(const lk_named_array *arrays, int count, bool is_channels_last,
                          FILE *stream)
 {
-    int64_t offset = 0;
+    int64_t wide = 0, narrow = 0;
+    for (int i = 0; i < count; i++)
+        narrow += is_wide(&arrays[i]) ? lk_tensor_bytes(&arrays[i].array) : 0;
     fputs("{\"__metadata__\":{\"format\":\"pt\"", stream); /* transformers asks for that */
     if (is_channels_last)
         fprintf(stream, ",%s", order_entry);
     fputc('}', stream);
     for (const lk_named_array *a = arrays; a != arrays + count; a++) {
-        int64_t end = offset + lk_tensor_bytes(&a->array);
+        int64_t *offset = is_wide(a) ? &wide : &narrow, end = *offset + lk_tensor_bytes(&a->array);
         lk_json_put_text(stream, ",", a->name);
         fprintf(stream,
                 ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRId64 ",%" PRId64 "]}",
-                type_names[a->array.dtype], lk_shape_text(a->array.shape).text, offset, end);
-        offset = end;
+                type_names[a->array.dtype], lk_shape_text(a->array.shape).text, *offset, end);
+        *offset = end;
     }
     fputc('}', stream);
     fprintf(stream, "%*s", (int)(-ftell(stream) & 7), "");
@@ -224,7 +232,9 @@ lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, in
     lk_draft draft;
     LK_TRY(lk_draft_begin(&draft, path));
     lk_status status = write_header(&draft, arrays, count, is_channels_last);
-    for (int i = 0; status == LK_OK && i < count; i++)
-        status = lk_draft_write(&draft, arrays[i].array.data, lk_tensor_bytes(&arrays[i].array));
+    for (int wide = 1; wide >= 0; wide--)
+        for (const lk_named_array *a = arrays; status == LK_OK && a != arrays + count; a++)
+            if (is_wide(a) == wide)
+                status = lk_draft_write(&draft, a->array.data, lk_tensor_bytes(&a->array));
     return lk_draft_finish(&draft, status);
 }

@@ -32,9 +32,48 @@ static lk_moves moves_of_inputs(const lk_call *c)
     return moves;
 }
 
+/* Whether `x` has the size of `other` along each axis that is moved. */
+static bool same_sizes(const lk_move *move, lk_value x, lk_value other)
+{
+    for (int axis = 1; axis < LK_MAX_RANK; axis++)
+        if ((move->layer->moved_axes & LK_AXIS(axis)) && lk_dim(x, axis) != lk_dim(other, axis))
+            return false;
+    return true;
+}
+
+/* Whether an input that has not been moved has the positions of one that has. */
+static bool is_left_behind(const lk_call *c, const lk_move *move, int input)
+{
+    lk_value x = c->trace->signals[c->layer->inputs[input]];
+    lk_axes axes = move->layer->moved_axes;
+    if (lk_layer_is(c->layer, "mask"))
+        return input == 1 && (axes & LK_AXIS(1));
+    bool varies = false;
+    for (int axis = 1; axis < x->shape.rank - 1; axis++)
+        varies |= (axes & LK_AXIS(axis)) && lk_dim(x, axis) > 1 && x->strides[axis] != 0;
+    return varies && !c->layer->type->optional_inputs && same_sizes(move, x, c->inputs[0]);
+}
+
+static void lint_inputs(const lk_call *c, const lk_move *last)
+{
+    for (int i = 0; i < c->input_count; i++) {
+        lk_signal input = c->layer->inputs[i];
+        for (const lk_move *m = last; m && !c->trace->moves[input].last; m = m->previous)
+            if (is_left_behind(c, m, i))
+                lk_graph_fail(
+                    c->g,
+                    "layer '%s' (%s) moves one of its inputs, but not '%s'; put that "
+                    "layer later, repeat it with `like`, or give it `move_targets: false`",
+                    m->layer->name, m->layer->type->kind.name,
+                    lk_model_signal_name(c->trace->model, input));
+    }
+}
+
 lk_moves lk_layer_moves(const lk_call *c)
 {
     lk_moves moves = moves_of_inputs(c);
+    if (moves.aligned && lk_trace_lints(c->trace))
+        lint_inputs(c, moves.last);
     if (!c->training || !c->layer->moved_axes)
         return moves;
     lk_layer *layers = c->trace->model->layers, *leader = layers + (lk_layer_leader(c) - layers);
@@ -50,15 +89,6 @@ lk_moves lk_layer_moves(const lk_call *c)
 static lk_value input_of(const lk_comparison *c, const lk_move *move)
 {
     return c->trace->signals[move->layer->inputs[0]];
-}
-
-/* Whether `x` has the size of `other` along each axis that is moved. */
-static bool same_sizes(const lk_move *move, lk_value x, lk_value other)
-{
-    for (int axis = 1; axis < LK_MAX_RANK; axis++)
-        if ((move->layer->moved_axes & LK_AXIS(axis)) && lk_dim(x, axis) != lk_dim(other, axis))
-            return false;
-    return true;
 }
 
 static bool varies_along(const lk_move *move, lk_value x)

@@ -87,3 +87,10 @@ def test_where_positions_may_have_changed_the_job_must_say(after, y):
 def test_a_target_that_cannot_follow_is_refused(layers, target, y):
     write(layers, y, {"target": target})
     assert "must move with it" in failure("train", "job.yaml", "--out", "run")
+
+
+@pytest.mark.parametrize(("kind", "other"), [("add", "x"), ("mask", "n")])
+def test_an_input_that_is_left_behind_is_refused(kind, other):
+    write([MOVES[0] | {"axis": 0}], n=np.full(16, 3))
+    setting = f"layers.+={{type: {kind}, inputs: [flip, {other}]}}"
+    assert "moves one of its inputs" in failure("train", "job.yaml", *sets(setting))

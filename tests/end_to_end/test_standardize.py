@@ -1,10 +1,22 @@
 """When standardize measures the training set, and what it finds."""
 
+import json
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
 
-from harness import assert_same_bits, failure, parameters, result, train, write_hdf5, write_job
+from harness import (
+    assert_same_bits,
+    failure,
+    lockstep,
+    parameters,
+    result,
+    train,
+    write_hdf5,
+    write_job,
+)
 
 STANDARDIZE = {"type": "standardize", "name": "z"}
 HEAD = {"type": "dense", "name": "head", "units": 1}
@@ -110,3 +122,15 @@ def test_a_channel_that_varies_only_in_its_last_bit_is_constant(dtype):
     write(np.array([[value], [np.nextafter(value, 1, dtype=dtype)]] * 10))
     train("run", "--stop-at-step", 0)
     assert parameters("run")["z.std"].tolist() == [1]
+
+
+def test_an_f32_job_exports_its_statistics_whole_and_aligned():
+    x = channels(20)
+    write(x, ["scale", {"type": "dense", "units": 1, "bias": False}, STANDARDIZE | {"input": "x"}])
+    train("run", "--stop-at-step", 0, "--set", "train.dtype=f32")
+    lockstep("export", "run/latest.h5", "--output", "w.safetensors")
+    file = Path("w.safetensors").read_bytes()
+    size = int.from_bytes(file[:8], "little")
+    start = 8 + size + json.loads(file[8 : 8 + size])["z.mean"]["data_offsets"][0]
+    assert start % 8 == 0
+    np.testing.assert_allclose(np.frombuffer(file, "f8", 3, start), x.mean(axis=0), rtol=1e-12)
