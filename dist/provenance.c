@@ -53,14 +53,15 @@ const lk_source *lk_find_changed_source(const lk_feed *feed, const lk_fingerprin
     return NULL;
 }
 
-/* A validation field that is exactly a training field is meant to be. */
-static bool is_deliberate(const lk_provenance *p, const char *field)
+/* A validation field that is exactly a training field is meant to be. One without a fingerprint
+ * cannot be read, which is the error to report. */
+static bool is_exempt(const lk_provenance *p, const char *field)
 {
     const lk_fingerprint *own = lk_fingerprints_find(&p->validation, field);
     LK_EACH (trained, p->train.items, p->train.count)
         if (own && lk_same_values(own, trained))
             return true;
-    return false;
+    return !own;
 }
 
 static lk_status find_leak(const lk_feed *validation, lk_leak *leak)
@@ -74,7 +75,7 @@ static lk_status find_leak(const lk_feed *validation, lk_leak *leak)
     LK_EACH (loss, model->losses, model->loss_count)
         lk_model_mark_origins(model, loss->input, is_input);
     for (int f = 0; f < model->field_count; f++)
-        if (!is_deliberate(&t->job.provenance, model->fields[f].name))
+        if (is_fraction(validation) || !is_exempt(&t->job.provenance, model->fields[f].name))
             roles[f] = is_input[f] ? LK_FIELD_INPUT : LK_FIELD_OTHER;
     return lk_find_leak(&t->job.provenance.trained, &validation->data, roles, leak);
 }
