@@ -80,6 +80,8 @@ void lk_trace_blame(const lk_tree *options, const char *noun, const char *name)
 static lk_dtype exact_type(const lk_model *model, lk_dtype stored)
 {
     bool fits = stored == model->dtype || lk_dtypes[stored].size < lk_dtypes[model->dtype].size;
+    if (stored == LK_U64) /* whose upper half is negative as i64 */
+        return LK_F64;
     return fits ? model->dtype : lk_dtypes[stored].lane;
 }
 

@@ -102,8 +102,9 @@ lk_choices lk_read_choices(lk_comparison *c)
     lk_choices choices = {.real = c->real, .independent = independent};
     if (lk_trace_lints(c->trace))
         lint_threshold(c, &use, independent);
-    if (probabilities(c))
-        c->y = lk_fill(g, logits_of(c, probabilities(c), independent), c->real, 0);
+    const lk_layer *link = probabilities(c);
+    if (link)
+        c->y = lk_fill(g, logits_of(c, link, independent), c->real, 0);
     if (!independent)
         lk_require_whole_rows(c);
 

@@ -142,7 +142,7 @@ def test_bitwise_on_1_2_3_5_and_8_ranks():
 
 @pytest.mark.parametrize("optimizer", beyond(["adamw"], OPTIMIZERS))
 def test_bitwise_continues_on_other_ranks(optimizer):
-    write_bitwise_job(optimizer=optimizer, dtype="f64", micro_batch_size=1)
+    write_bitwise_job(optimizer=optimizer, dtype="f64", micro_batch_size=2)
     train("whole")
     train("parts", *SHARDED, "--stop-at-step", 2, ranks=3)
     train("parts", "--threads", 3)
