@@ -225,6 +225,7 @@ static lk_status divide_work(filling *f)
     if (status == LK_OK)
         status = lk_world_count_threads(world, &f->threads, &(lk_text){""});
     f->threads = !lk_copy_allows_threads() ? 1 : f->t->threads ? f->t->threads : f->threads;
+    f->threads = (int)lk_least(f->threads, lk_most(lk_reader_file_budget() / 2, 1));
     if (status == LK_OK)
         status = lk_world_share_on_node(world, &f->threads, sizeof f->threads, threads);
     for (int rank = 0; threads && rank < ranks; f->share.parts += threads[rank++])

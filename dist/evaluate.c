@@ -2,7 +2,7 @@
  * theirs. What no sum can hold goes to rank 0, example by example. */
 #include "dist/trainer.h"
 
-#include "dist/classifier.h"
+#include "dist/field_names.h"
 #include "io/job.h"
 #include "io/yaml.h"
 
@@ -82,7 +82,7 @@ lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split)
         return lk_fail(LK_INVALID,
                        "the job has no validation set; name the data with --data FIELD=SOURCE");
     LK_TRY(lk_job_complete_split(&t->region, t->job.tree, *split));
-    return lk_job_impose_classes(&t->region, &t->job, *split);
+    return lk_job_impose_names(&t->region, &t->job, *split);
 }
 
 static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed **feed,

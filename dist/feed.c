@@ -84,12 +84,8 @@ lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_fee
         if (needed && !needed[f])
             lk_source_close(&feed->data.sources[f]);
         else if (fields != train)
-            LK_TRY(lk_source_check_classes_are_known(&feed->data.sources[f]));
-    if (feed->data.lagging && split == train)
-        lk_notify(t,
-                  "field '%s' has no window, so example i takes its row i, while other fields "
-                  "stride ahead; to keep pace, give it `window: 1` and their `stride`",
-                  feed->data.lagging->spec->key);
+            LK_TRY(lk_source_check_names(&feed->data.sources[f],
+                                         lk_tree_get(train, job->fields[f].name)));
     feed->examples = feed->data.examples;
     return LK_OK;
 }

@@ -1,8 +1,9 @@
 /* Makes a trainer from a job file or a checkpoint. Rank 0 reads either, and tells the others. */
 #include "dist/trainer.h"
 
-#include "dist/classifier.h"
 #include "dist/doubts.h"
+#include "dist/field_lint.h"
+#include "dist/field_names.h"
 #include "io/file_kind.h"
 #include "io/job.h"
 #include "io/yaml.h"
@@ -173,9 +174,10 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
             "drop_last leaves no batch: batch_size is above the number of examples");
     for (int f = 0; f < job->field_count; f++)
         job->fields[f].shape = t->train->data.sources[f].shape;
-    LK_TRY(lk_job_note_classes(t));
-    LK_TRY(lk_job_impose_classes(&t->region, job, lk_job_split(job, "validation")));
+    LK_TRY(lk_job_record_names(t));
+    LK_TRY(lk_job_impose_names(&t->region, job, lk_job_split(job, "validation")));
     LK_TRY(make_model(job));
+    LK_TRY(lk_lint_fields(job->model, &t->train->data));
     return lk_model_lint_batch(job->model, lk_least(job->settings.batch_size, t->train->examples));
 }
 

@@ -1,6 +1,6 @@
 #include "io/classes.h"
 
-#include "core/options.h"
+#include "io/labels.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,131 +8,93 @@
 
 typedef struct lk_renumbering {
     int set;          /* among the table's */
-    int64_t *numbers; /* the table's, for each of the shard's */
+    int64_t *codes;   /* the shard's, ascending */
+    int64_t *indices; /* of their names in the set */
     int64_t count;
 } renumbering;
 
-typedef struct listing {
-    lk_region *region;
-    lk_class_names *found;
-    int count;
-} listing;
-
-/* Names go into a job, which is UTF-8, and a folder's name need not be. */
-static herr_t read_attribute(hid_t dataset, const char *name, const H5A_info_t *info, void *context)
+static lk_status add_class(lk_region *region, lk_class_set *set, const char *name, int64_t code)
 {
-    static const char prefix[] = "classes of ";
-    listing *l = context;
-    bool is_of_column = strncmp(name, prefix, strlen(prefix)) == 0;
-    (void)info;
-    if (!is_of_column && strcmp(name, "classes") != 0)
-        return 0;
-    lk_words words = lk_hdf5_read_words(l->region, dataset, name);
-    if (words.count == 0)
-        return 0;
-    LK_EACH (word, words.items, words.count)
-        if (!(*word = lk_as_utf8(l->region, *word)))
-            return 1;
-    const char *column = is_of_column ? lk_as_utf8(l->region, name + strlen(prefix)) : NULL;
-    l->found = lk_region_grow(l->region, l->found, l->count, sizeof *l->found);
-    if (!l->found || (is_of_column && !column))
-        return 1;
-    l->found[l->count++] = (lk_class_names){column, {words.items, (int)words.count}};
-    return 0;
-}
-
-lk_status lk_classes_read(lk_region *region, hid_t dataset, lk_class_names **found, int *count)
-{
-    listing l = {.region = region};
-    if (H5Aiterate2(dataset, H5_INDEX_NAME, H5_ITER_INC, NULL, read_attribute, &l) > 0)
-        return LK_NO_MEMORY;
-    *found = l.found;
-    *count = l.count;
-    return LK_OK;
-}
-
-/* The list that the key `classes` has for a column, or for all of them. */
-static const lk_tree *listed_for(const lk_data_table *t, const char *column)
-{
-    const lk_tree *classes = lk_tree_get(t->spec, "classes");
-    return classes && classes->kind == LK_TREE_MAP ? lk_tree_get(classes, column ? column : "")
-                                                   : classes;
-}
-
-static lk_status find_set(lk_data_table *t, int64_t place, const char *column, int *index)
-{
-    for (*index = 0; *index < t->class_set_count; ++*index)
-        if (t->class_sets[*index].place == place)
-            return LK_OK;
-    const lk_tree *listed = listed_for(t, column);
-    if (!listed && lk_tree_get(t->spec, "classes"))
+    int64_t index = set->names.count;
+    if (code < -LK_MAX_ELEMENTS || code > LK_MAX_ELEMENTS)
         return lk_fail(LK_INVALID,
-                       "has classes%s%s%s, but the job's `classes` has no list for them",
-                       column ? " in its column '" : "", column ? column : "", column ? "'" : "");
-    lk_class_set set = {place, .column = lk_region_format(&t->region, "%s", column ? column : "")};
-    LK_EACH_CHILD (name, listed)
-        LK_TRY(lk_words_add(&t->region, &set.names, name->text));
-    set.allowed = listed ? listed->count : INT64_MAX;
+                       "has the class '%s', whose number is too large; add `ignore: "
+                       "enum_names` to read its codes",
+                       name);
+    if (!(set->codes = lk_region_grow(region, set->codes, index, sizeof code)))
+        return LK_NO_MEMORY;
+    set->codes[index] = code;
+    set->lowest = index ? lk_least(set->lowest, code) : code;
+    set->highest = index ? lk_most(set->highest, code) : code;
+    LK_TRY(lk_words_add(region, &set->names, name));
+    return lk_word_map_set(region, &set->indices, set->names.items[index], index);
+}
+
+/* The set for one of the table's columns, or for all. `listed` is what `classes` has for it. */
+static lk_status find_set(lk_data_table *t, int64_t place, const lk_tree *listed,
+                          const lk_categories *own, int *index)
+{
+    lk_text key = lk_real_text((double)place);
+    if ((*index = (int)lk_word_map_get(t->class_set_indices, key.text)) >= 0)
+        return LK_OK;
+    *index = t->class_set_count;
+    lk_class_set set = {place, own->kind, own->is_ordered,
+                        .allowed = listed ? listed->count : INT64_MAX};
+    LK_EACH_CHILD (entry, listed) {
+        bool has_code = listed->kind == LK_TREE_MAP;
+        LK_TRY(add_class(&t->region, &set, has_code ? entry->key : entry->text,
+                         has_code ? lk_as_integer(entry) : set.names.count));
+    }
     lk_class_set *sets = lk_region_grow(&t->region, t->class_sets, *index, sizeof set);
-    if (!sets || !set.column)
+    const char *copy = lk_region_format(&t->region, "%s", key.text);
+    if (!sets || !copy)
         return LK_NO_MEMORY;
     t->class_sets = sets;
     sets[t->class_set_count++] = set;
-    return LK_OK;
+    return lk_word_map_set(&t->region, &t->class_set_indices, copy, *index);
 }
 
-typedef struct numbered {
-    const char *name;
-    int64_t *number;
-} numbered;
-
-static int compare_names(const void *a, const void *b)
+/* New names follow the others. An enum's keep their codes where they can. */
+static lk_status find_class(lk_region *region, lk_class_set *set, const lk_categories *own,
+                            int64_t i, int64_t *index)
 {
-    return strcmp(((const numbered *)a)->name, ((const numbered *)b)->name);
+    if ((*index = lk_word_map_get(set->indices, own->names.items[i])) >= 0)
+        return LK_OK;
+    *index = set->names.count;
+    bool keeps_code = *index == 0 || (own->kind == LK_ENUM && own->codes[i] > set->highest);
+    return add_class(region, set, own->names.items[i],
+                     keeps_code ? own->codes[i] : set->highest + 1);
 }
 
-/* Finds each name's place in `all`, at whose end the new ones go. */
-static lk_status number_names(lk_region *region, lk_words *all, lk_names names, int64_t *numbers)
+static lk_status match_names(lk_region *region, lk_data_table *t, lk_shard *s, int64_t place,
+                             const lk_tree *listed, const lk_categories *own)
 {
-    numbered *sorted = lk_alloc(names.count, sizeof *sorted);
-    if (!sorted)
-        return LK_NO_MEMORY;
-    for (int i = 0; i < names.count; i++) {
-        sorted[i] = (numbered){names.items[i], &numbers[i]};
-        numbers[i] = -1;
+    if (own->kind != LK_IMPORTED && lk_source_ignores(t->spec, LK_ENUM_NAMES))
+        return LK_OK;
+    if (!listed && lk_tree_get(t->spec, "classes")) {
+        if (own->kind == LK_ENUM) /* it reads as its codes */
+            return LK_OK;
+        const char *column = own->column;
+        return lk_fail(LK_INVALID,
+                       "has classes%s%s%s, but the job's `classes` has no list for them",
+                       column ? " in its column '" : "", column ? column : "", column ? "'" : "");
     }
-    qsort(sorted, names.count, sizeof *sorted, compare_names);
-    for (int64_t i = 0; i < all->count; i++) {
-        const numbered *found = bsearch(&(numbered){.name = all->items[i]}, sorted, names.count,
-                                        sizeof *sorted, compare_names);
-        if (found)
-            *found->number = i;
-    }
-    free(sorted);
-    for (int i = 0; i < names.count; i++)
-        if (numbers[i] < 0) {
-            numbers[i] = all->count;
-            LK_TRY(lk_words_add(region, all, names.items[i]));
-        }
-    return LK_OK;
-}
-
-static lk_status match_names(lk_data_table *t, lk_shard *s, int64_t place,
-                             const lk_class_names *own)
-{
-    renumbering r = {.numbers = lk_region_alloc(&t->region, own->names.count, sizeof *r.numbers),
+    renumbering r = {.indices = lk_region_alloc(region, own->names.count, sizeof *r.indices),
                      .count = own->names.count};
-    LK_TRY(r.numbers ? find_set(t, place, own->column, &r.set) : LK_NO_MEMORY);
+    LK_TRY(r.indices ? find_set(t, place, listed, own, &r.set) : LK_NO_MEMORY);
     lk_class_set *set = &t->class_sets[r.set];
     set->shards++;
-    LK_TRY(number_names(&t->region, &set->names, own->names, r.numbers));
-    bool agrees = r.count <= set->allowed;
-    for (int64_t i = 0; i < r.count; i++)
-        agrees &= r.numbers[i] == i;
+    bool agrees = true;
+    for (int64_t i = 0; i < r.count; i++) {
+        LK_TRY(find_class(&t->region, set, own, i, &r.indices[i]));
+        agrees &= r.indices[i] < set->allowed && set->codes[r.indices[i]] == own->codes[i];
+    }
     if (agrees)
         return LK_OK;
     renumbering *all = lk_region_grow(&t->region, s->renumberings, s->renumbering_count, sizeof r);
-    if (!all)
+    r.codes = lk_region_copy(&t->region, own->codes, r.count, sizeof *r.codes);
+    r.indices = lk_region_copy(&t->region, r.indices, r.count, sizeof *r.indices);
+    if (!all || !r.codes || !r.indices)
         return LK_NO_MEMORY;
     s->renumberings = all;
     all[s->renumbering_count++] = r;
@@ -140,10 +102,10 @@ static lk_status match_names(lk_data_table *t, lk_shard *s, int64_t place,
 }
 
 /* A column of 1, 2 and 3 may have been imported once as classes, and once as numbers. */
-static lk_status check_plain_column(const lk_data_table *t, const char *column)
+static lk_status check_plain_column(const lk_tree *listed, const char *column)
 {
     int64_t place = 0;
-    LK_EACH_CHILD (name, listed_for(t, column)) {
+    LK_EACH_CHILD (name, listed && listed->kind == LK_TREE_LIST ? listed : NULL) {
         double number = strcasecmp(name->text, "true") == 0;
         bool is_number = number != 0 || strcasecmp(name->text, "false") == 0 ||
                          lk_parse_real(name->text, &number);
@@ -157,42 +119,56 @@ static lk_status check_plain_column(const lk_data_table *t, const char *column)
     return LK_OK;
 }
 
-static const lk_class_names *find_column(const lk_class_names *found, int count, const char *column)
+static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
+                               const lk_words *columns, const lk_categories *found, int count)
 {
-    LK_EACH (own, found, count)
-        if (column && own->column ? strcmp(own->column, column) == 0 : column == own->column)
-            return own;
-    return NULL;
-}
-
-static lk_status match_all(lk_data_table *t, lk_shard *s, const lk_words *columns,
-                           const lk_class_names *found, int count)
-{
-    const lk_class_names *own = find_column(found, count, NULL);
-    const lk_shape *stored = &s->array.shape;
-    bool names_an_axis =
-        own && stored->rank > 1 && stored->dims[stored->rank - 1] == own->names.count;
-    if (own && !names_an_axis) /* as it does of logits, and of one-hot rows */
-        return match_names(t, s, LK_ALL_COLUMNS, own);
-    if (s->shape.rank < 2 || s->row_axis == s->array.shape.rank - 1 || !(count || columns->count))
-        return LK_OK;
+    const lk_tree *classes = lk_tree_get(t->spec, "classes");
+    bool by_column = lk_classes_are_by_column(classes);
+    const lk_tree **lists = lk_region_alloc(region, by_column ? classes->count : 0, sizeof(void *));
+    lk_word_map *in_file = NULL, *in_job = NULL;
+    int64_t listed_count = 0;
+    LK_TRY(lists ? LK_OK : LK_NO_MEMORY);
+    LK_EACH_CHILD (list, by_column ? classes : NULL) {
+        lists[listed_count] = list;
+        LK_TRY(lk_word_map_set(region, &in_job, list->key, listed_count++));
+    }
+    for (int i = 0; i < count; i++)
+        LK_TRY(found[i].column ? lk_word_map_set(region, &in_file, found[i].column, i) : LK_OK);
     for (int64_t place = 0; place < s->shape.dims[s->shape.rank - 1]; place++) {
-        lk_text column = lk_shard_column_name(s, columns, place);
-        own = find_column(found, count, column.text);
-        LK_TRY(own ? match_names(t, s, place, own) : check_plain_column(t, column.text));
+        int64_t stored = lk_shard_column(s, place);
+        lk_text index = columns->count ? (lk_text){""} : lk_real_text((double)stored);
+        const char *column = columns->count ? columns->items[stored] : index.text;
+        int64_t own = lk_word_map_get(in_file, column),
+                entry = lk_word_map_get(in_job, lk_table_column_name(t, s, place).text);
+        const lk_tree *listed = !by_column ? classes : entry >= 0 ? lists[entry] : NULL;
+        if (own >= 0)
+            LK_TRY(match_names(region, t, s, place, listed, &found[own]));
+        else if (!s->array.element.is_record)
+            LK_TRY(check_plain_column(listed, column));
     }
     return LK_OK;
 }
 
-lk_status lk_classes_match(lk_data_table *t, lk_shard *s, hid_t dataset, const lk_words *columns)
+lk_status lk_classes_match(lk_region *region, lk_data_table *t, lk_shard *s, hid_t dataset,
+                           const lk_words *columns)
 {
-    lk_region region = {0};
-    lk_class_names *found = NULL;
+    const lk_tree *classes = lk_tree_get(t->spec, "classes");
+    const lk_shape *stored = &s->array.shape;
+    lk_categories *found = NULL;
     int count = 0;
-    lk_status status = lk_classes_read(&region, dataset, &found, &count);
-    status = status == LK_OK ? match_all(t, s, columns, found, count) : status;
-    lk_region_free(&region);
-    return status;
+    LK_TRY(lk_categories_read(region, dataset, s->array.path, &found, &count));
+    LK_EACH (own, found, count) {
+        bool names_an_axis = own->kind == LK_IMPORTED && stored->rank > 1 && /* as of logits */
+                             stored->dims[stored->rank - 1] == own->names.count;
+        if (!own->column && !names_an_axis)
+            return match_names(region, t, s, LK_ALL_COLUMNS,
+                               lk_classes_are_by_column(classes) ? NULL : classes, own);
+    }
+    bool has_columns =
+        s->shape.rank > 1 && (s->array.element.is_record || s->axes[0] != stored->rank - 1);
+    return has_columns && (count || columns->count)
+               ? match_columns(region, t, s, columns, found, count)
+               : LK_OK;
 }
 
 lk_status lk_classes_check_named(const lk_data_table *t, bool others_are_plain)
@@ -200,8 +176,9 @@ lk_status lk_classes_check_named(const lk_data_table *t, bool others_are_plain)
     int64_t shards = 0;
     LK_EACH (s, t->shards, t->shard_count)
         shards += s->shape.dims[0] > 0;
-    LK_EACH (set, t->class_sets, lk_tree_get(t->spec, "classes") ? 0 : t->class_set_count)
-        for (int64_t i = 0; (others_are_plain || set->shards < shards) && i < set->names.count; i++)
+    LK_EACH (set, t->class_sets, lk_tree_get(t->spec, "classes") ? 0 : t->class_set_count) {
+        bool meets_numbers = set->kind != LK_ENUM && (others_are_plain || set->shards < shards);
+        for (int64_t i = 0; meets_numbers && i < set->names.count; i++)
             if (strcmp(set->names.items[i], lk_real_text((double)i).text) != 0)
                 return lk_fail(LK_INVALID,
                                "%s has named classes such as '%s', but %s only numbers. Import "
@@ -209,7 +186,8 @@ lk_status lk_classes_check_named(const lk_data_table *t, bool others_are_plain)
                                "this source's `classes`",
                                t->name, set->names.items[i],
                                others_are_plain ? "the training data has"
-                                                : "some of its pieces have");
+                                                : "some of its shards have");
+    }
     return LK_OK;
 }
 
@@ -225,6 +203,15 @@ static lk_status refuse_class(const lk_shard *s, const lk_class_set *set, int64_
                    s->array.name, (long long)row, set->names.items[number], known.all.text);
 }
 
+/* The index in the set of the class that a shard's value stands for, or -1. */
+static int64_t class_of(const renumbering *r, double value)
+{
+    const int64_t *last = r->codes; /* of those that are not above it */
+    for (int64_t count = r->count; count > 1; count -= count / 2)
+        last += (double)last[count / 2] <= value ? count / 2 : 0;
+    return (double)*last == value ? r->indices[last - r->codes] : -1;
+}
+
 static lk_status renumber(const lk_data_table *t, const lk_shard *s, const renumbering *r,
                           const lk_box *box, void *values)
 {
@@ -233,14 +220,13 @@ static lk_status renumber(const lk_data_table *t, const lk_shard *s, const renum
     int64_t first = set->place == LK_ALL_COLUMNS ? 0 : set->place - box->start[last];
     int64_t step = set->place == LK_ALL_COLUMNS ? 1 : box->shape.dims[last];
     for (int64_t i = first; first >= 0 && first < step && i < size; i += step) {
-        double own = lk_read_element(values, t->dtype, i) + t->subtract;
-        if (own != floor(own) || own < 0 || own >= (double)r->count)
+        int64_t number = class_of(r, lk_read_element(values, t->dtype, i) + t->subtract);
+        if (number < 0)
             continue; /* it is missing, or is to be ignored */
-        int64_t number = r->numbers[(int64_t)own];
         int64_t row = box->start[0] + i / (size / box->shape.dims[0]) - s->kept.start[0];
         if (number >= set->allowed && row >= 0 && row < s->kept.shape.dims[0])
             return refuse_class(s, set, s->kept.start[0] + row, number);
-        double value = (double)number - t->subtract;
+        double value = (double)set->codes[number] - t->subtract;
         if (t->dtype == LK_F64)
             ((double *)values)[i] = value;
         else if (t->dtype == LK_F32)
@@ -257,4 +243,54 @@ lk_status lk_classes_renumber(const lk_data_table *t, const lk_shard *s, const l
     LK_EACH (r, s->renumberings, s->renumbering_count)
         LK_TRY(renumber(t, s, r, box, values));
     return LK_OK;
+}
+
+static lk_status list_set(lk_region *region, const lk_class_set *set, lk_tree *tree)
+{
+    bool has_gaps = false;
+    for (int64_t i = 0; i < set->names.count; i++)
+        has_gaps |= set->codes[i] != i;
+    if (!has_gaps)
+        return lk_labels_to_tree(region, &set->names, tree);
+    tree->kind = LK_TREE_MAP;
+    for (int64_t i = 0; i < set->names.count; i++) {
+        const char *name = lk_region_format(region, "%s", set->names.items[i]),
+                   *text = lk_region_format(region, "%lld", (long long)set->codes[i]);
+        lk_tree *code = name && text ? lk_tree_create(region, LK_TREE_SCALAR, text, tree) : NULL;
+        if (!code)
+            return LK_NO_MEMORY;
+        lk_tree_append(tree, name, code);
+    }
+    return LK_OK;
+}
+
+static lk_status list_columns(lk_region *region, lk_region *scratch, const lk_data_table *t,
+                              lk_tree *classes)
+{
+    lk_word_map *listed = NULL;
+    classes->kind = LK_TREE_MAP;
+    LK_EACH (set, t->class_sets, t->class_set_count) {
+        lk_text name = lk_table_column_name(t, lk_table_shard_at(t, 0), set->place);
+        if (lk_word_map_get(listed, name.text) >= 0) /* it may be chosen twice */
+            continue;
+        const char *column = lk_region_format(region, "%s", name.text);
+        lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", classes);
+        LK_TRY(column && list ? list_set(region, set, list) : LK_NO_MEMORY);
+        LK_TRY(lk_word_map_set(scratch, &listed, column, 0));
+        lk_tree_append(classes, column, list);
+    }
+    return LK_OK;
+}
+
+lk_status lk_classes_list(lk_region *region, const lk_data_table *t, lk_tree *classes)
+{
+    const lk_shape *shape = &lk_table_shard_at(t, 0)->shape;
+    if (t->class_set_count == 0)
+        return LK_OK;
+    if (t->class_sets->place == LK_ALL_COLUMNS || shape->dims[shape->rank - 1] == 1)
+        return list_set(region, t->class_sets, classes);
+    lk_region scratch = {0};
+    lk_status status = list_columns(region, &scratch, t, classes);
+    lk_region_free(&scratch);
+    return status;
 }

@@ -1,17 +1,15 @@
 #include "io/element.h"
 
-#include <math.h>
+#include "io/source_keys.h"
+
 #include <string.h>
-#include <strings.h>
 
-#define NETCDF_DEFAULT_FILL 9.9692099683868690e36
-
-static double lowest(lk_dtype dtype)
+double lk_dtype_lowest(lk_dtype dtype)
 {
     return lk_dtypes[dtype].is_signed ? -ldexp(1, 8 * (int)lk_dtypes[dtype].size - 1) : 0;
 }
 
-static double highest(lk_dtype dtype)
+double lk_dtype_highest(lk_dtype dtype)
 {
     return ldexp(1, 8 * (int)lk_dtypes[dtype].size - lk_dtypes[dtype].is_signed) - 1;
 }
@@ -20,7 +18,7 @@ lk_dtype lk_dtype_of_integers(double low, double high)
 {
     static const lk_dtype types[] = {LK_U8, LK_I8, LK_U16, LK_I16, LK_U32, LK_I32};
     for (int i = 0; i < LK_COUNT(types); i++)
-        if (low >= lowest(types[i]) && high <= highest(types[i]))
+        if (low >= lk_dtype_lowest(types[i]) && high <= lk_dtype_highest(types[i]))
             return types[i];
     return LK_I64;
 }
@@ -30,7 +28,8 @@ lk_dtype lk_dtype_joined(lk_dtype a, lk_dtype b)
     if (a == b && !lk_is_half(a))
         return a;
     if (!lk_is_real(a) && !lk_is_real(b))
-        return lk_dtype_of_integers(fmin(lowest(a), lowest(b)), fmax(highest(a), highest(b)));
+        return lk_dtype_of_integers(fmin(lk_dtype_lowest(a), lk_dtype_lowest(b)),
+                                    fmax(lk_dtype_highest(a), lk_dtype_highest(b)));
     bool fit = (a == LK_F32 || lk_dtypes[a].size <= 2) && (b == LK_F32 || lk_dtypes[b].size <= 2);
     return fit ? LK_F32 : LK_F64;
 }
@@ -40,7 +39,8 @@ lk_dtype lk_dtype_shifted(lk_dtype dtype, double subtract)
     if (lk_is_real(dtype) || subtract == 0)
         return dtype;
     return subtract == floor(subtract) && fabs(subtract) < 0x1p62
-               ? lk_dtype_of_integers(lowest(dtype) - subtract, highest(dtype) - subtract)
+               ? lk_dtype_of_integers(lk_dtype_lowest(dtype) - subtract,
+                                      lk_dtype_highest(dtype) - subtract)
                : LK_F64;
 }
 
@@ -85,6 +85,7 @@ static const char *to_host(hid_t type, hid_t *host, lk_dtype *dtype, lk_shape *s
 static lk_status add_member(lk_element *e, int index, const char *name)
 {
     lk_member *member = &e->members[e->member_count];
+    member->name = name;
     lk_shape shape = {0};
     hid_t type = H5Tget_member_type(e->stored, index), host = H5I_INVALID_HID;
     const char *content = to_host(type, &host, &member->dtype, &shape);
@@ -129,91 +130,67 @@ static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *na
         if (index < 0)
             return no_such_member(e->stored, lk_tree_at(names, i)->text);
         char *name = H5Tget_member_name(e->stored, index);
-        lk_status status = add_member(e, index, name);
+        const char *copy = name ? lk_region_format(region, "%s", name) : NULL;
         H5free_memory(name);
-        LK_TRY(status);
+        LK_TRY(copy ? add_member(e, index, copy) : LK_NO_MEMORY);
     }
     return LK_OK;
 }
 
-/* Leaves *value alone if there is no such attribute, and otherwise joins its type into `dtype`. */
-static lk_status read_number(hid_t dataset, const char *name, double *value, lk_dtype *dtype)
+/* What a dataset stands in for if its numbers mean nothing, or NULL. */
+static const char *find_placeholder(hid_t dataset)
 {
-    if (H5Aexists(dataset, name) <= 0)
-        return LK_OK;
-    lk_dtype own = LK_F64;
-    hid_t attribute = H5Aopen(dataset, name, H5P_DEFAULT);
-    hid_t type = H5Aget_type(attribute), space = H5Aget_space(attribute);
-    bool read = !lk_hdf5_choose_dtype(type, &own) && H5Sget_simple_extent_npoints(space) == 1 &&
-                H5Aread(attribute, H5T_NATIVE_DOUBLE, value) >= 0;
-    lk_hdf5_close(space);
-    lk_hdf5_close(type);
-    lk_hdf5_close(attribute);
-    *dtype = lk_dtype_joined(*dtype, own);
-    return read ? LK_OK : lk_fail(LK_INVALID, "has an attribute '%s' that is not one number", name);
+    if (H5Aexists(dataset, "MATLAB_object_decode") > 0)
+        return "a MATLAB object; convert that to an array there, as with double() or posixtime()";
+    if (H5Aexists(dataset, "value_type") > 0 && H5Aexists(dataset, "shape") > 0 &&
+        H5Aexists(dataset, "transposed") > 0)
+        return "an empty array of pandas";
+    return lk_is_bare_dimension(dataset) ? "a netCDF dimension that has no variable" : NULL;
 }
 
-static bool says(hid_t dataset, const char *attribute, const char *word)
+bool lk_is_bare_dimension(hid_t dataset)
 {
+    static const char mark[] = "This is a netCDF dimension but not a netCDF variable";
     lk_region region = {0};
-    lk_words words = lk_hdf5_read_words(&region, dataset, attribute);
-    bool same = words.count == 1 && strcasecmp(words.items[0], word) == 0;
+    lk_words name = lk_hdf5_read_words(&region, dataset, "NAME");
+    bool is = name.count == 1 && strncmp(*name.items, mark, strlen(mark)) == 0;
     lk_region_free(&region);
-    return same;
+    return is;
 }
 
-/* The CF conventions, as netCDF's own readers apply them. */
-static lk_status read_packing(hid_t dataset, lk_element *e)
+static lk_status open_number(lk_region *region, hid_t dataset, const lk_tree *spec, lk_element *e)
 {
-    lk_member *number = e->members;
-    lk_dtype unpacked = LK_F32, unused = LK_F32;
-    if (!lk_is_real(number->dtype) && lk_dtypes[number->dtype].is_signed &&
-        says(dataset, "_Unsigned", "true"))
-        number->dtype += LK_U8 - LK_I8;
-    if (lk_is_real(number->dtype) && H5Aexists(dataset, "DIMENSION_LIST") > 0)
-        e->missing[0] = NETCDF_DEFAULT_FILL;
-    LK_TRY(read_number(dataset, "scale_factor", &e->scale, &unpacked));
-    LK_TRY(read_number(dataset, "add_offset", &e->offset, &unpacked));
-    LK_TRY(read_number(dataset, "_FillValue", &e->missing[0], &unused));
-    read_number(dataset, "missing_value", &e->missing[1], &unused); /* often a remark in words */
-    for (double *missing = e->missing; missing < e->missing + LK_COUNT(e->missing); missing++)
-        if (number->dtype == LK_F32)
-            *missing = (float)*missing;
-        else if (!lk_dtypes[number->dtype].is_signed && *missing < 0 &&
-                 says(dataset, "_Unsigned", "true"))
-            *missing += highest(number->dtype) + 1;
-    e->is_packed =
-        e->scale != 1 || e->offset != 0 || !isnan(e->missing[0]) || !isnan(e->missing[1]);
-    e->dtype = lk_dtype_joined(number->dtype, e->is_packed ? unpacked : number->dtype);
-    return LK_OK;
-}
-
-static lk_status open_number(lk_region *region, hid_t dataset, lk_element *e)
-{
-    if (!(e->members = lk_region_alloc(region, 1, sizeof *e->members)))
+    lk_member *number = e->members = lk_region_alloc(region, 1, sizeof *e->members);
+    if (!number)
         return LK_NO_MEMORY;
-    const char *content = to_host(e->stored, &e->host, &e->members->dtype, &e->shape);
-    if (content || says(dataset, "MATLAB_class", "char"))
+    const char *content = to_host(e->stored, &e->host, &number->dtype, &e->shape);
+    if (content || lk_hdf5_attribute_is(dataset, "MATLAB_class", "char"))
         return lk_fail(LK_INVALID, "holds %s, not numbers; %s", content ? content : "strings",
                        H5Tget_class(e->stored) == H5T_VLEN
                            ? "pad them to one length, and give their lengths to a `mask` layer"
                            : "write them as numbers, or use `lockstep import` on their origin");
+    const char *original = find_placeholder(dataset);
+    if (original)
+        return lk_fail(LK_INVALID, "holds no data: it is a placeholder for %s", original);
     e->member_count = 1;
-    e->members->count = lk_shape_size(&e->shape);
-    return read_packing(dataset, e);
+    number->count = lk_shape_size(&e->shape);
+    LK_TRY(lk_packing_read(region, dataset, spec, &number->dtype, &e->packing));
+    e->dtype =
+        lk_dtype_joined(number->dtype, e->packing.applies ? e->packing.unpacked : number->dtype);
+    return LK_OK;
 }
 
-lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *names, lk_element *e)
+lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *spec, lk_element *e)
 {
+    const lk_tree *columns = lk_tree_get(spec, "columns");
     hid_t type = H5Dget_type(dataset); /* a named type would keep its file open */
     *e = (lk_element){.stored = H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type),
                       .host = H5I_INVALID_HID,
                       .is_record = H5Tget_class(type) == H5T_COMPOUND,
-                      .scale = 1,
-                      .offset = -0.0, /* adding it changes nothing, not even the sign of a zero */
-                      .missing = {NAN, NAN}};
+                      .packing = LK_NO_PACKING};
     lk_hdf5_close(type);
-    LK_TRY(e->is_record ? open_record(region, e, names) : open_number(region, dataset, e));
+    LK_TRY(e->is_record ? open_record(region, e, lk_columns_are_named(columns) ? columns : NULL)
+                        : open_number(region, dataset, spec, e));
     e->stored_bytes = (int64_t)H5Tget_size(e->stored);
     e->bytes = (int64_t)H5Tget_size(e->host);
     e->is_native = H5Tequal(e->stored, e->host) > 0;
@@ -231,7 +208,7 @@ void lk_element_close(lk_element *element)
 
 bool lk_element_is(const lk_element *element, lk_dtype dtype)
 {
-    return !element->is_record && !element->is_packed && element->members->dtype == dtype;
+    return !element->is_record && !element->packing.applies && element->members->dtype == dtype;
 }
 
 void lk_write_integer(void *data, lk_dtype dtype, int64_t index, int64_t value)
@@ -262,9 +239,13 @@ static bool unpack_integers(const lk_member *m, const void *numbers, int64_t sub
 static void unpack_reals(const lk_element *e, const lk_member *m, const void *numbers,
                          double subtract, lk_dtype dtype, void *values)
 {
+    const lk_packing p = e->packing;
+    bool is_long = m->dtype == LK_I64 && p.scale == 1 && p.offset == 0; /* subtract, then round */
     for (int64_t i = 0; i < m->count; i++) {
         double x = lk_read_element(numbers, m->dtype, i);
-        x = x == e->missing[0] || x == e->missing[1] ? NAN : x * e->scale + e->offset - subtract;
+        x = lk_is_missing(&p, x) ? NAN
+            : is_long            ? (double)((long double)((const int64_t *)numbers)[i] - subtract)
+                                 : x * p.scale + p.offset - subtract;
         if (dtype == LK_F32)
             ((float *)values)[i] = (float)x;
         else

@@ -4,10 +4,10 @@
 #ifndef LK_IO_ELEMENT_H
 #define LK_IO_ELEMENT_H
 
-#include "core/tree.h"
-#include "io/hdf5.h"
+#include "io/packing.h"
 
 typedef struct lk_member {
+    const char *name; /* in a record */
     lk_dtype dtype;
     int64_t offset, count;
 } lk_member;
@@ -23,15 +23,17 @@ typedef struct lk_element {
 
     lk_shape shape; /* of its values; a record's members are joined into one axis */
     lk_dtype dtype; /* the narrowest that holds them */
-    bool is_packed;
-    double scale, offset, missing[2];
+    lk_packing packing;
 } lk_element;
 
-/* `names` picks a record's members, as one word or a list; NULL takes all. A failure's message
- * reads on from the dataset's name. The element must be closed either way. */
-lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *names,
+/* `spec` is the source's, or NULL. Names in its `columns` pick a record's members. A failure's
+ * message reads on from the dataset's name. The element must be closed either way. */
+lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *spec,
                           lk_element *element);
 void lk_element_close(lk_element *element);
+
+/* Whether a dataset only stands for a netCDF dimension that has no coordinates. */
+bool lk_is_bare_dimension(hid_t dataset);
 
 /* Whether elements, as they are read, are their values in that type already. */
 bool lk_element_is(const lk_element *element, lk_dtype dtype);
@@ -46,6 +48,10 @@ bool lk_element_unpack(const lk_element *element, const char *elements, int64_t 
 lk_dtype lk_dtype_joined(lk_dtype a, lk_dtype b);
 lk_dtype lk_dtype_shifted(lk_dtype dtype, double subtract);
 lk_dtype lk_dtype_of_integers(double low, double high);
+
+/* The range of a type of integers. */
+double lk_dtype_lowest(lk_dtype dtype);
+double lk_dtype_highest(lk_dtype dtype);
 
 /* Cuts `value` down to the type, which is one of integers. */
 void lk_write_integer(void *data, lk_dtype dtype, int64_t index, int64_t value);

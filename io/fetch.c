@@ -8,40 +8,43 @@ enum {
     BAND_BYTES = 64 << 20, /* kept by a reader, of a table that has no copy */
 };
 
-/* An array's axes are those of its dataspace, and then those of an element. */
-static int array_axis(const lk_shard *s, int axis)
-{
-    return axis == 0 ? s->row_axis : axis - (axis <= s->row_axis);
-}
-
-/* Widens places `low` to `high` among the chosen columns to the stored ones that hold them. */
-static void span_columns(const lk_shard *s, int64_t *low, int64_t *high)
+/* Widens entries `low` to `high` of an axis to the stored ones that hold them. */
+static void span_entries(const lk_shard *s, int axis, int64_t *low, int64_t *high)
 {
     int64_t first = *low, last = *high;
-    *low = lk_least(lk_shard_column(s, first), lk_shard_column(s, last));
-    *high = lk_most(lk_shard_column(s, first), lk_shard_column(s, last));
-    for (int64_t i = first; s->picks && i < last; i++) {
-        *low = lk_least(*low, s->picks[i]);
-        *high = lk_most(*high, s->picks[i]);
+    *low = lk_least(lk_shard_index(s, axis, first), lk_shard_index(s, axis, last));
+    *high = lk_most(lk_shard_index(s, axis, first), lk_shard_index(s, axis, last));
+    for (int64_t i = first; s->picks[axis] && i < last; i++) {
+        *low = lk_least(*low, s->picks[axis][i]);
+        *high = lk_most(*high, s->picks[axis][i]);
     }
 }
 
-/* The box of the array that holds a box of the shard. It has whole elements, and short lines whole
- * too, since a gap in each would take a call to pread. */
-static lk_box array_box(const lk_shard *s, const lk_box *box)
+/* Whether its values lie in another order than the array's. */
+static bool is_rearranged(const lk_shard *s)
+{
+    for (int axis = 0; axis < s->shape.rank; axis++)
+        if (s->picks[axis] ||
+            (axis > 0 && s->axes[axis - 1] != LK_NO_AXIS && s->axes[axis] < s->axes[axis - 1]))
+            return true;
+    return false;
+}
+
+/* It has whole elements, and short lines whole too, since a gap in each would take a call to pread.
+ */
+lk_box lk_shard_array_box(const lk_shard *s, const lk_box *box)
 {
     const lk_array *a = &s->array;
     lk_box held = {.shape = a->shape};
     for (int axis = 0; axis < box->shape.rank; axis++) {
-        int own = array_axis(s, axis);
+        int own = s->axes[axis];
         bool is_columns = axis > 0 && axis == box->shape.rank - 1;
         if (own >= a->shape.rank ||
             (is_columns && own == a->shape.rank - 1 && a->route == LK_BY_PREAD &&
              a->shape.dims[own] * a->element.bytes <= PAGE_BYTES))
             continue;
         int64_t low = box->start[axis], high = low + box->shape.dims[axis] - 1;
-        if (is_columns)
-            span_columns(s, &low, &high);
+        span_entries(s, axis, &low, &high);
         held.start[own] = low;
         held.shape.dims[own] = high - low + 1;
     }
@@ -59,9 +62,9 @@ static char *gather(const gathering *g, int axis, const char *from, char *to)
 {
     int64_t first = g->box->start[axis], count = g->box->shape.dims[axis];
     bool is_last = axis == g->box->shape.rank - 1;
-    bool is_run = is_last && !g->shard->picks && g->strides[axis] == 1;
+    bool is_run = is_last && !g->shard->picks[axis] && g->strides[axis] == 1;
     for (int64_t i = first; i < first + (is_run ? 1 : count); i++) {
-        int64_t at = (is_last ? lk_shard_column(g->shard, i) : i) - g->starts[axis];
+        int64_t at = lk_shard_index(g->shard, axis, i) - g->starts[axis];
         const char *next = from + at * g->strides[axis] * g->size;
         to = is_last ? mempcpy(to, next, (is_run ? count : 1) * g->size)
                      : gather(g, axis + 1, next, to);
@@ -79,7 +82,7 @@ static void put_in_order(const lk_data_table *t, const lk_shard *s, lk_box held,
         held.shape.dims[held.shape.rank++] = element->dims[axis];
     lk_dense_strides(&held.shape, strides);
     for (int axis = 0; axis < box->shape.rank; axis++) {
-        int own = array_axis(s, axis);
+        int own = s->axes[axis];
         g.strides[axis] = strides[own];
         g.starts[axis] = own == LK_NO_AXIS ? 0 : held.start[own];
     }
@@ -90,10 +93,10 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
                          char *values)
 {
     const lk_element *e = &s->array.element;
-    lk_box held = array_box(s, box);
+    lk_box held = lk_shard_array_box(s, box);
     int64_t elements = lk_shape_size(&held.shape), count = elements * lk_shape_size(&e->shape);
     bool unpacks = !lk_element_is(e, t->dtype) || t->subtract != 0;
-    bool moves = s->picks || lk_shard_is_turned(s) || count != lk_shape_size(&box->shape);
+    bool moves = is_rearranged(s) || count != lk_shape_size(&box->shape);
     LK_TRY(unpacks ? lk_buffer_reserve(&r->elements, elements * e->bytes) : LK_OK);
     LK_TRY(moves ? lk_buffer_reserve(&r->values, count * lk_dtypes[t->dtype].size) : LK_OK);
     char *unpacked = moves ? r->values.bytes : values;
@@ -110,7 +113,7 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
 int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
 {
     const lk_element *e = &s->array.element;
-    lk_box held = array_box(s, &(lk_box){.shape = shape});
+    lk_box held = lk_shard_array_box(s, &(lk_box){.shape = shape});
     int64_t value_bytes = lk_shape_size(&e->shape) * lk_dtypes[t->dtype].size;
     return lk_shape_size(&held.shape) * lk_most(e->stored_bytes, lk_most(e->bytes, value_bytes));
 }
@@ -120,7 +123,7 @@ lk_shape lk_shard_grain(const lk_data_table *t, const lk_shard *s)
     const lk_array *a = &s->array;
     lk_shape grain = s->shape;
     for (int axis = 0; axis < grain.rank - (t->has_columns && grain.rank > 1); axis++) {
-        int own = array_axis(s, axis);
+        int own = s->axes[axis];
         if (own < a->shape.rank)
             grain.dims[axis] = lk_least(grain.dims[axis], a->chunk.dims[own]);
     }
@@ -136,7 +139,7 @@ static bool is_slow(const lk_data_table *t, const lk_shard *s)
         return true;
     bool has_whole_rows = true;
     for (int axis = 0; axis < a->shape.rank; axis++)
-        has_whole_rows &= axis == s->row_axis || a->chunk.dims[axis] >= a->shape.dims[axis];
+        has_whole_rows &= axis == s->axes[0] || a->chunk.dims[axis] >= a->shape.dims[axis];
     return a->route != LK_BY_PREAD && (!has_whole_rows || t->shard_count > LK_OPEN_ARRAYS / 4);
 }
 

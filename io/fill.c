@@ -170,6 +170,7 @@ lk_status lk_copy_fill(const lk_data_table *t, lk_copy_share share)
     filling f = {t, share, .size = lk_dtypes[t->dtype].size};
     LK_TRY(lk_reader_create(&f.reader));
     lk_status status = visit_bands(&f, share.pass == 0 ? decode_band : order_band);
+    status = lk_reader_finish(f.reader, status);
     lk_reader_free(f.reader);
     free(f.buffers[0].bytes);
     free(f.buffers[1].bytes);

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *reason)
 {
@@ -223,18 +224,17 @@ lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *pa
     return status == LK_OK ? LK_OK : explain_absence(file, file_name, path);
 }
 
-lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
+/* `object` is an attribute or a dataset. This closes its type and its space. */
+static lk_words read_strings(lk_region *region, hid_t object, hid_t type, hid_t space)
 {
     lk_words words = {0};
-    if (H5Aexists(object, name) <= 0)
-        return words;
-    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
-    hid_t type = H5Aget_type(attribute), space = H5Aget_space(attribute);
-    int64_t count = lk_most(H5Sget_simple_extent_npoints(space), 0);
+    int64_t count = H5Tget_class(type) == H5T_STRING ? H5Sget_simple_extent_npoints(space) : 0;
     size_t size = H5Tget_size(type);
     bool are_pointers = H5Tis_variable_str(type) > 0;
-    char *items = lk_region_alloc(region, count, size);
-    if (items && H5Tget_class(type) == H5T_STRING && H5Aread(attribute, type, items) >= 0)
+    char *items = count > 0 ? lk_region_alloc(region, count, size) : NULL;
+    if (items && (H5Iget_type(object) == H5I_ATTR
+                      ? H5Aread(object, type, items)
+                      : H5Dread(object, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items)) >= 0)
         for (int64_t i = 0; i < count; i++) {
             char *word = are_pointers
                              ? ((char **)items)[i]
@@ -245,8 +245,43 @@ lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
         }
     lk_hdf5_close(space);
     lk_hdf5_close(type);
+    return words;
+}
+
+lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
+{
+    if (H5Aexists(object, name) <= 0)
+        return (lk_words){0};
+    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
+    lk_words words =
+        read_strings(region, attribute, H5Aget_type(attribute), H5Aget_space(attribute));
     lk_hdf5_close(attribute);
     return words;
+}
+
+lk_words lk_hdf5_read_strings(lk_region *region, hid_t dataset)
+{
+    return read_strings(region, dataset, H5Dget_type(dataset), H5Dget_space(dataset));
+}
+
+bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word)
+{
+    lk_region region = {0};
+    lk_words words = lk_hdf5_read_words(&region, object, name);
+    bool same = words.count == 1 && strcasecmp(words.items[0], word) == 0;
+    lk_region_free(&region);
+    return same;
+}
+
+bool lk_hdf5_has_fill_value(hid_t dataset)
+{
+    H5D_fill_value_t value = H5D_FILL_VALUE_UNDEFINED;
+    H5D_fill_time_t time = H5D_FILL_TIME_NEVER;
+    hid_t creation = H5Dget_create_plist(dataset);
+    H5Pfill_value_defined(creation, &value);
+    H5Pget_fill_time(creation, &time);
+    lk_hdf5_close(creation);
+    return value == H5D_FILL_VALUE_USER_DEFINED && time != H5D_FILL_TIME_NEVER;
 }
 
 lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, lk_dataset *dataset)
@@ -277,6 +312,18 @@ hid_t lk_hdf5_space(const lk_shape *shape)
     for (int axis = 0; axis < shape->rank; axis++)
         dims[axis] = shape->dims[axis];
     return shape->rank ? H5Screate_simple(shape->rank, dims, NULL) : H5Screate(H5S_SCALAR);
+}
+
+void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
+                    const lk_shape *shape)
+{
+    hsize_t first[LK_MAX_RANK], extents[LK_MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++) {
+        first[axis] = start[axis];
+        extents[axis] = shape->dims[axis];
+    }
+    if (shape->rank)
+        H5Sselect_hyperslab(space, operation, first, NULL, extents, NULL);
 }
 
 lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
@@ -310,14 +357,10 @@ static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t co
 {
     lk_shape shape = dataset->shape;
     shape.dims[0] = count;
-    hsize_t start[LK_MAX_RANK] = {first}, extents[LK_MAX_RANK];
-    for (int axis = 0; axis < shape.rank; axis++)
-        extents[axis] = shape.dims[axis];
     if (lk_shape_size(&shape) == 0)
         return 0;
     hid_t memory = lk_hdf5_space(&shape), file = lk_hdf5_space(&dataset->shape);
-    if (shape.rank)
-        H5Sselect_hyperslab(file, H5S_SELECT_SET, start, NULL, extents, NULL);
+    lk_hdf5_select(file, H5S_SELECT_SET, (int64_t[LK_MAX_RANK]){first}, &shape);
     herr_t result =
         to ? H5Dread(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, to)
            : H5Dwrite(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, from);

@@ -51,6 +51,12 @@ herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t c
 hid_t lk_hdf5_native_type(lk_dtype dtype);
 hid_t lk_hdf5_space(const lk_shape *shape);
 
+void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
+                    const lk_shape *shape);
+
+/* Whether its creator chose a value for what is never written. */
+bool lk_hdf5_has_fill_value(hid_t dataset);
+
 /* UTF-8, to be closed. h5py reads one of size H5T_VARIABLE as a str. */
 hid_t lk_hdf5_string_type(size_t size);
 
@@ -59,6 +65,12 @@ const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
 
 /* The strings in an attribute; none if there is no such attribute of strings. */
 lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name);
+
+/* Whether an attribute is that one string, in any case. */
+bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word);
+
+/* The strings in a dataset of one axis; none if it holds something else. */
+lk_words lk_hdf5_read_strings(lk_region *region, hid_t dataset);
 
 /* For a path that exists. One that cannot be opened counts, so that it is not passed over in
  * silence.

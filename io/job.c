@@ -28,8 +28,7 @@ static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *fo
 {
     lk_tree *source = lk_tree_get(tree, "source");
     LK_EACH_CHILD (child, tree)
-        if (!source ||
-            (child != lk_tree_get(tree, "columns") && child != lk_tree_get(tree, "classes")))
+        if (!source || child == source)
             LK_TRY(anchor_sources(region, child, folder));
     return tree && lk_source_separator(tree->text) ? anchor(region, tree, folder) : LK_OK;
 }

@@ -57,10 +57,27 @@ static lk_status migrate_metric(lk_region *region, lk_tree *metric, const lk_tre
     return LK_OK;
 }
 
+/* Everything went by index, and what was never written by HDF5's zeros. A field's other data
+ * inherits these keys. */
+static lk_status migrate_source(lk_region *region, lk_tree *source)
+{
+    if (source->kind == LK_TREE_SCALAR || source->kind == LK_TREE_LIST)
+        LK_TRY(lk_tree_wrap(region, source, "source"));
+    if (!lk_tree_get(source, "source")) /* a program feeds it */
+        return LK_OK;
+    LK_TRY(set_default(region, source, "order", "bytewise"));
+    LK_TRY(set_default(region, source, "sparse", "true"));
+    return set_default(region, source, "ignore",
+                       "[shard_names, lengths, column_names, dimensions, enum_names, "
+                       "integer_fill, valid_range, unusable_attributes]");
+}
+
 lk_status lk_migrate_job(lk_region *region, lk_tree *job)
 {
     const lk_tree *losses = lk_tree_get(job, "losses");
     LK_TRY(set_default(region, lk_tree_get(job, "train"), "lint", "false"));
+    LK_EACH_CHILD (source, lk_tree_get(lk_tree_get(job, "data"), "train"))
+        LK_TRY(migrate_source(region, source));
     LK_TRY(migrate_layers(region, job));
     LK_EACH_CHILD (block, lk_tree_get(job, "blocks"))
         LK_TRY(migrate_layers(region, block));

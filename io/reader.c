@@ -1,54 +1,108 @@
 #include "io/reader.h"
 
+#include "io/storage.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+enum { MOST_OPEN_SOURCES = 256 }; /* of one virtual dataset */
+
+static _Atomic int64_t open_files; /* of all readers */
+
+int64_t lk_reader_file_budget(void)
+{
+    struct pollfd probes[1024];
+    int64_t limit = sysconf(_SC_OPEN_MAX), probed = lk_least(limit, LK_COUNT(probes)), used = 0;
+    if (limit <= 0)
+        return INT_MAX;
+    for (int i = 0; i < probed; i++)
+        probes[i] = (struct pollfd){.fd = i};
+    poll(probes, probed, 0);
+    for (int i = 0; i < probed; i++)
+        used += !(probes[i].revents & POLLNVAL);
+    return lk_most((limit - lk_most(used - open_files, 0)) / 2, 1);
+}
+
 static void close_handle(struct lk_handle *h)
 {
-    if (h->array && h->array->route == LK_BY_PREAD)
+    if (!h->array)
+        return;
+    if (h->array->route == LK_BY_PREAD)
         close(h->descriptor);
-    else if (h->array)
+    else
         lk_hdf5_close(h->dataset);
-    h->array = NULL;
+    open_files -= h->array->file_count;
+    *h = (struct lk_handle){0};
+}
+
+static lk_status check_unchanged(const lk_array *a)
+{
+    return lk_storage_check_unchanged(a, &(lk_box){.shape = a->shape});
 }
 
 static lk_status open_handle(const lk_array *a, struct lk_handle *h)
 {
-    if (a->route == LK_BY_PREAD) {
-        h->descriptor = open(a->home, O_RDONLY | O_CLOEXEC);
-        return h->descriptor >= 0
-                   ? LK_OK
-                   : lk_fail(LK_INVALID, "cannot open %s: %s", a->home, strerror(errno));
+    lk_status status = LK_OK;
+    if (a->route != LK_BY_PREAD)
+        status = lk_array_open_dataset(a, &h->dataset);
+    else if ((h->descriptor = open(a->home, O_RDONLY | O_CLOEXEC)) < 0)
+        status = lk_fail(LK_INVALID, "cannot open %s: %s", a->home, strerror(errno));
+    if (status != LK_OK) {
+        LK_TRY(check_unchanged(a)); /* the better explanation */
+        return status;
     }
-    hid_t file = H5I_INVALID_HID;
-    LK_TRY(lk_hdf5_open(a->file, &file));
-    lk_status status = lk_hdf5_open_dataset(file, a->file, a->path, &h->dataset);
-    lk_hdf5_close(file); /* it stays open for as long as the dataset does */
-    return status;
+    h->array = a;
+    open_files += a->file_count;
+    return LK_OK;
 }
 
-/* The one that was opened first makes room. */
+static lk_status check_handle(struct lk_handle *h)
+{
+    LK_TRY(h->is_unchecked ? check_unchanged(h->array) : LK_OK);
+    h->is_unchecked = false;
+    return LK_OK;
+}
+
+/* Those that were opened first make room. */
 static lk_status find_handle(lk_reader *r, const lk_array *a, struct lk_handle **found)
 {
     for (*found = r->handles; *found < r->handles + LK_OPEN_ARRAYS; ++*found)
         if ((*found)->array == a)
             return LK_OK;
-    *found = &r->handles[r->handles_opened++ % LK_OPEN_ARRAYS];
-    close_handle(*found);
-    LK_TRY(open_handle(a, *found));
-    (*found)->array = a;
-    return LK_OK;
+    unsigned oldest = r->handles_opened++;
+    for (unsigned i = 0;
+         i == 0 || (i < LK_OPEN_ARRAYS && open_files + a->file_count > r->file_budget); i++) {
+        struct lk_handle *h = &r->handles[(oldest + i) % LK_OPEN_ARRAYS];
+        LK_TRY(check_handle(h));
+        close_handle(h);
+    }
+    *found = &r->handles[oldest % LK_OPEN_ARRAYS];
+    return open_handle(a, *found);
 }
 
 lk_status lk_reader_create(lk_reader **reader)
 {
-    *reader = lk_alloc(1, sizeof **reader);
-    return *reader ? LK_OK : LK_NO_MEMORY;
+    if (!(*reader = lk_alloc(1, sizeof **reader)))
+        return LK_NO_MEMORY;
+    (*reader)->file_budget = lk_reader_file_budget();
+    return LK_OK;
+}
+
+lk_status lk_reader_finish(lk_reader *r, lk_status status)
+{
+    LK_EACH (h, r->handles, LK_OPEN_ARRAYS) {
+        LK_TRY(check_handle(h));
+        if (open_files > r->file_budget)
+            close_handle(h);
+    }
+    return status;
 }
 
 void lk_reader_free(lk_reader *r)
@@ -64,22 +118,14 @@ void lk_reader_free(lk_reader *r)
     free(r);
 }
 
-static void to_hdf5(const int64_t *numbers, hsize_t *sizes)
-{
-    for (int axis = 0; axis < LK_MAX_RANK; axis++)
-        sizes[axis] = numbers[axis];
-}
-
 /* A dataspace of the box `whole`, in which `part` is selected. */
 static hid_t select_part(const lk_box *part, const lk_box *whole)
 {
-    hsize_t start[LK_MAX_RANK], extents[LK_MAX_RANK];
+    int64_t start[LK_MAX_RANK];
     hid_t space = lk_hdf5_space(&whole->shape);
-    to_hdf5(part->shape.dims, extents);
     for (int axis = 0; axis < part->shape.rank; axis++)
         start[axis] = part->start[axis] - whole->start[axis];
-    if (part->shape.rank)
-        H5Sselect_hyperslab(space, H5S_SELECT_SET, start, NULL, extents, NULL);
+    lk_hdf5_select(space, H5S_SELECT_SET, start, &part->shape);
     return space;
 }
 
@@ -139,7 +185,8 @@ static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a, cons
     const lk_element *e = &a->element;
     int64_t count = lk_shape_size(&cell->shape), decoded = 0;
     hsize_t start[LK_MAX_RANK], size = 0;
-    to_hdf5(cell->start, start);
+    for (int axis = 0; axis < cell->shape.rank; axis++)
+        start[axis] = cell->start[axis];
     if (H5Dget_chunk_storage_size(dataset, start, &size) >= 0 && size > 0) {
         lk_stored_chunk chunk = {r->stored, (int64_t)size, .element_bytes = e->stored_bytes};
         LK_TRY(reserve_stored(r, e, count, chunk.size));
@@ -157,38 +204,82 @@ static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a, cons
     return LK_OK;
 }
 
-static int64_t most_open_sources(void)
+/* HDF5 reads a source that it cannot open as fill values, so running out of descriptors shows only
+ * in errno. */
+static lk_status read_virtual(hid_t dataset, const lk_array *a, const lk_box *part,
+                              const lk_box *box, char *elements, bool *lacks_descriptors)
 {
-    return lk_least(lk_most(sysconf(_SC_OPEN_MAX) / 4, 1), 256);
+    errno = 0;
+    lk_status status = read_by_hdf5(dataset, a, part, box, elements);
+    *lacks_descriptors = errno == EMFILE || errno == ENFILE;
+    if (*lacks_descriptors)
+        return lk_fail(LK_FAILED, "cannot open the sources of %s: %s; raise `ulimit -n`", a->name,
+                       strerror(errno));
+    LK_TRY(lk_storage_check_unchanged(a, part));
+    return status;
 }
 
-/* HDF5 keeps a virtual dataset's sources open until no thread has the dataset open. So one thread
- * at a time opens it anew for each few sources, supposing that they lie along its first axis. */
-static lk_status read_many_sources(const lk_array *a, const lk_box *box, char *elements)
+static lk_box half_of(lk_box box, int axis, bool is_second)
 {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    lk_status status = LK_OK;
-    lk_shape few = a->shape;
-    few.dims[0] = lk_ceil_div(few.dims[0] * most_open_sources(), a->sources);
-    lk_box cell = lk_box_first_cell(box, &few);
-    pthread_mutex_lock(&turn);
-    do {
-        struct lk_handle h = {a, .dataset = H5I_INVALID_HID};
-        lk_box part = lk_box_overlap(&cell, box);
-        status = open_handle(a, &h);
-        status = status == LK_OK ? read_by_hdf5(h.dataset, a, &part, box, elements) : status;
+    int64_t first = box.shape.dims[axis] / 2;
+    box.start[axis] += is_second ? first : 0;
+    box.shape.dims[axis] = is_second ? box.shape.dims[axis] - first : first;
+    return box;
+}
+
+/* The axis whose halves lie in the fewest files together, which it counts. -1 for one element. */
+static int choose_cut(const lk_array *a, const lk_box *part, int64_t *files)
+{
+    int best = -1;
+    *files = INT64_MAX;
+    for (int axis = 0; axis < part->shape.rank; axis++) {
+        lk_box first = half_of(*part, axis, false), second = half_of(*part, axis, true);
+        int64_t count = lk_storage_count_files(a, &first) + lk_storage_count_files(a, &second);
+        bool is_longer = best >= 0 && part->shape.dims[axis] > part->shape.dims[best];
+        if (part->shape.dims[axis] > 1 && (count < *files || (count == *files && is_longer)))
+            best = axis, *files = count;
+    }
+    return best;
+}
+
+/* HDF5 keeps a virtual dataset's sources open until no thread has the dataset open. So it is opened
+ * anew for each part that lies in a `few` files. */
+static lk_status read_in_parts(const lk_array *a, int64_t few, const lk_box *part,
+                               const lk_box *box, char *elements)
+{
+    int64_t files = lk_storage_count_files(a, part), files_of_halves = 0;
+    int axis = choose_cut(a, part, &files_of_halves);
+    if (files <= few || files_of_halves >= 2 * files) {
+        struct lk_handle h = {0};
+        bool lacks_descriptors = false;
+        LK_TRY(open_handle(a, &h));
+        lk_status status = read_virtual(h.dataset, a, part, box, elements, &lacks_descriptors);
         close_handle(&h);
-    } while (status == LK_OK && lk_box_next_cell(box, &cell));
-    pthread_mutex_unlock(&turn);
-    return status;
+        if (!lacks_descriptors || axis < 0)
+            return status;
+    }
+    lk_box first = half_of(*part, axis, false), second = half_of(*part, axis, true);
+    LK_TRY(read_in_parts(a, few, &first, box, elements));
+    return read_in_parts(a, few, &second, box, elements);
 }
 
 lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_box *box, char *elements)
 {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     struct lk_handle *h = NULL;
-    if (a->sources && a->sources > most_open_sources())
-        return read_many_sources(a, box, elements);
+    int64_t few = lk_least(r->file_budget / 2, MOST_OPEN_SOURCES);
+    if (a->has_gaps) /* which HDF5 may leave untouched */
+        memset(elements, 0, lk_shape_size(&box->shape) * a->element.bytes);
+    if (a->sources && a->file_count > few) {
+        pthread_mutex_lock(&turn);
+        lk_status status = read_in_parts(a, few, box, box, elements);
+        pthread_mutex_unlock(&turn);
+        return status;
+    }
     LK_TRY(find_handle(r, a, &h));
+    if (a->sources)
+        return read_virtual(h->dataset, a, box, box, elements, &(bool){false});
+    h->is_unchecked = true;
     if (a->route == LK_BY_PREAD)
         return read_by_pread(r, h->descriptor, a, box, elements);
     if (a->route == LK_BY_HDF5)

@@ -12,8 +12,10 @@ struct lk_reader {
         const lk_array *array;
         hid_t dataset;
         int descriptor;
+        bool is_unchecked; /* it was read after its files were last seen to be unchanged */
     } handles[LK_OPEN_ARRAYS];
     unsigned handles_opened;
+    int64_t file_budget; /* of all readers together */
     lk_buffer stored[2];
 
     /* For io/fetch.c. */
@@ -28,5 +30,9 @@ struct lk_reader {
 /* Gives the elements of a box, densely and in the host's format. */
 lk_status lk_reader_read(lk_reader *reader, const lk_array *array, const lk_box *box,
                          char *elements);
+
+/* Ends a batch of reads, which had that `status`. Their values count only if this succeeds: it
+ * refuses files that have changed since their arrays were opened. */
+lk_status lk_reader_finish(lk_reader *reader, lk_status status);
 
 #endif

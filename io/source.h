@@ -2,8 +2,8 @@
 #ifndef LK_IO_SOURCE_H
 #define LK_IO_SOURCE_H
 
-#include "core/options.h"
 #include "core/tensor.h"
+#include "io/source_keys.h"
 
 typedef struct lk_data_table lk_data_table;
 typedef struct lk_reader lk_reader;
@@ -28,13 +28,8 @@ typedef struct lk_source {
     enum { LK_ROW_FOR_TRACK, LK_ROW_FOR_EXAMPLE, LK_OWN_WINDOWS } follows;
 } lk_source;
 
-extern const lk_option lk_source_options[];
-
 /* Whether the source that `spec` describes is in the file at `path`. */
 bool lk_source_reads(const lk_tree *spec, const char *path);
-
-/* The first key, its location aside, in which two specs make different examples, or NULL. */
-const char *lk_source_changed_key(const lk_tree *before, const lk_tree *now);
 
 /* `spec` is a field's entry in a split. It shares the table of one of the `others` if it can; some
  * of them may be unopened. It must be closed even on failure. */
@@ -42,14 +37,13 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *othe
                          lk_source *source);
 void lk_source_close(lk_source *source);
 
-/* Its key `classes`, or else what its files say in that form, or NULL. */
-lk_status lk_source_classes(lk_region *region, const lk_source *source, lk_tree **classes);
+/* Gives `spec` the keys `classes`, `column_names` and `dimensions`, as the source has them or its
+ * files say. Sets `has_names` if there are any. */
+lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_tree *spec,
+                                 bool *has_names);
 
-/* For data other than the training set, once that has given it its `classes`. */
-lk_status lk_source_check_classes_are_known(const lk_source *source);
-
-/* Gives a spec that key, unless it has one. Either may be NULL. */
-lk_status lk_source_default_classes(lk_region *region, lk_tree *spec, const lk_tree *classes);
+/* For data other than the training set, which has inherited from the spec `trained`. */
+lk_status lk_source_check_names(const lk_source *source, const lk_tree *trained);
 
 /* Consecutive tracks with equally many windows; one such for each shard. */
 typedef struct lk_tracks {
@@ -61,6 +55,9 @@ lk_tracks lk_source_tracks(const lk_source *source, int64_t shard);
 /* Each thread needs its own reader, which must be freed before the sources are closed. */
 lk_status lk_reader_create(lk_reader **reader);
 void lk_reader_free(lk_reader *reader);
+
+/* How many files all readers may keep open: half of what `ulimit -n` leaves to them. */
+int64_t lk_reader_file_budget(void);
 
 lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_place *places,
                          int64_t count, char *examples);

@@ -1,5 +1,6 @@
 #include "io/split.h"
 
+#include "io/pairing.h"
 #include "io/stretch.h"
 #include "io/table.h"
 
@@ -44,7 +45,9 @@ static lk_status follow(lk_source *source, const lk_source *leader)
 {
     int64_t tracks = count_tracks(leader), rows = source->table->rows;
     bool over_shards = leader->windowed && leader->axis == 0;
-    if (!source->windowed && leader->windowed && (rows != tracks || (over_shards && tracks == 1)))
+    if (!source->windowed && leader->windowed &&
+        (rows != tracks ||
+         (over_shards && tracks == 1 && lk_source_ignores(source->spec, LK_LENGTHS))))
         source->follows = over_shards && source->table->shard_count == tracks ? LK_OWN_WINDOWS
                                                                               : LK_ROW_FOR_EXAMPLE;
     if (source->follows == LK_ROW_FOR_EXAMPLE)
@@ -110,12 +113,10 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split)
     const lk_source *leader = lk_split_leader(split);
     if (!leader)
         return lk_fail(LK_INVALID, "what is asked for depends on none of the fields");
-    EACH_SOURCE (source, split) {
+    LK_TRY(lk_split_check_shards(split));
+    EACH_SOURCE (source, split)
         LK_TRY(follow(source, leader));
-        if (!source->windowed && source->follows == LK_OWN_WINDOWS && leader->stride > 1 &&
-            source->table->rows == leader->table->rows)
-            split->lagging = source;
-    }
+    LK_TRY(lk_split_check_windows(split));
     LK_TRY(add_stretches(region, split, leader));
     if (split->examples == 0)
         return lk_tree_fail(leader->spec, "no window fits all the fields");

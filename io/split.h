@@ -24,8 +24,7 @@ typedef struct lk_data_split {
     lk_source *sources; /* for each field; one that is not open has no table */
     int count;
     int64_t examples;
-    int64_t first_index;      /* the number of example 0 in its source */
-    const lk_source *lagging; /* has no windows, but as many rows as windows stride over */
+    int64_t first_index; /* the number of example 0 in its source */
 
     struct lk_stretch *stretches;
     int64_t stretch_count;

@@ -1,5 +1,6 @@
 /* Says what each dataset of a file is, as a job would find it. */
-#include "io/classes.h"
+#include "io/array.h"
+#include "io/categories.h"
 #include "io/file_kind.h"
 #include "io/pattern.h"
 #include "lockstep/import.h"
@@ -32,6 +33,17 @@ static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_w
     return LK_OK;
 }
 
+static lk_status list_classes(lk_region *region, hid_t dataset, lk_dataset_summary *d)
+{
+    lk_categories *found = NULL;
+    LK_TRY(lk_categories_read(region, dataset, d->path, &found, &d->class_count));
+    lk_class_names *classes = lk_region_alloc(region, d->class_count, sizeof *classes);
+    for (int i = 0; classes && i < d->class_count; i++)
+        classes[i] = (lk_class_names){found[i].column, names_of(found[i].names)};
+    d->classes = classes;
+    return classes ? LK_OK : LK_NO_MEMORY;
+}
+
 static lk_status describe(const summary *s, lk_region *region, const char *path, hid_t dataset,
                           hid_t type, hid_t space, hid_t creation)
 {
@@ -56,9 +68,7 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
                             .filters = names_of(filters),
                             .columns = names_of(columns),
                             .stored_bytes = (int64_t)H5Dget_storage_size(dataset)};
-    lk_class_names *classes = NULL;
-    LK_TRY(lk_classes_read(region, dataset, &classes, &d.class_count));
-    d.classes = classes;
+    LK_TRY(list_classes(region, dataset, &d));
     lk_array array;
     if (lk_array_open(region, dataset, s->file_name, path, NULL, &array) != LK_OK)
         d.problem = lk_region_format(region, "%s", lk_error_message());

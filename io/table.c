@@ -1,19 +1,18 @@
 #include "io/table.h"
 
-#include "core/options.h"
 #include "io/classes.h"
+#include "io/columns.h"
 #include "io/copy.h"
+#include "io/dimensions.h"
 #include "io/file_kind.h"
+#include "io/labels.h"
+#include "io/pairing.h"
 #include "io/pattern.h"
+#include "io/storage.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-const lk_tree *lk_table_names(const lk_tree *spec)
-{
-    return spec->kind == LK_TREE_MAP ? lk_tree_get(spec, "source") : spec;
-}
 
 static bool parse_bound(const char *text, int64_t size, int64_t *bound)
 {
@@ -23,9 +22,8 @@ static bool parse_bound(const char *text, int64_t size, int64_t *bound)
     return true;
 }
 
-/* START:STOP as in Python, except that it must lie within the `size` that there are. */
-static lk_status parse_range(const char *key, const char *text, int64_t size, int64_t *start,
-                             int64_t *stop)
+lk_status lk_parse_range(const char *key, const char *text, int64_t size, int64_t *start,
+                         int64_t *stop)
 {
     lk_text first;
     const char *colon = strchr(text, ':');
@@ -42,122 +40,101 @@ static lk_status parse_range(const char *key, const char *text, int64_t size, in
     return LK_OK;
 }
 
-static bool is_range(const lk_tree *columns)
-{
-    return columns->kind == LK_TREE_SCALAR && strchr(columns->text, ':');
-}
+/* A table that is being opened, and the sources that were opened before it. */
+typedef struct opening {
+    lk_data_table *table;
+    const lk_source *others;
+    int count;
+} opening;
 
-static bool is_name(const lk_tree *column)
+static lk_status choose_axes(const lk_tree *spec, lk_shard *s)
 {
-    return column->quoted || !lk_parse_integer(column->text, &(int64_t){0});
-}
-
-static bool has_names(const lk_tree *columns)
-{
-    LK_EACH_CHILD (column, columns)
-        if (is_name(column))
-            return true;
-    return columns && columns->kind == LK_TREE_SCALAR && !is_range(columns) && is_name(columns);
-}
-
-static lk_status find_column(const lk_tree *column, const lk_words *names, int64_t size,
-                             int64_t *place)
-{
-    if (is_name(column) && names->count == size)
-        return lk_words_choose(names, "column", column->text, place);
-    if (!lk_parse_integer(column->text, place))
-        return lk_fail(LK_INVALID, "has no names for its columns, such as '%s'; use numbers",
-                       column->text);
-    *place += *place < 0 ? size : 0;
-    return *place >= 0 && *place < size
-               ? LK_OK
-               : lk_fail(LK_INVALID, "has %" PRId64 " columns, so %s is out of range", size,
-                         column->text);
-}
-
-static lk_status choose_columns(lk_data_table *t, lk_shard *s, const lk_tree *columns,
-                                const lk_words *names)
-{
-    int64_t *size = &s->shape.dims[s->shape.rank - 1], stop = 0;
-    if (s->shape.rank < 2)
-        return lk_fail(LK_INVALID, "has no columns: each of its examples is one number");
-    if (is_range(columns)) {
-        LK_TRY(parse_range("columns", columns->text, *size, &s->first_column, &stop));
-        *size = stop - s->first_column;
-        return LK_OK;
-    }
-    int count = (int)lk_most(columns->count, 1);
-    int64_t *picks = lk_region_alloc(&t->region, count, sizeof *picks);
-    if (!(s->picks = picks))
-        return LK_NO_MEMORY;
-    for (const lk_tree *column = lk_tree_at(columns, 0); count > picks - s->picks;
-         column = column->next)
-        LK_TRY(find_column(column, names, *size, picks++));
-    *size = count;
-    return LK_OK;
-}
-
-static lk_status arrange(lk_data_table *t, lk_shard *s, const lk_words *column_names)
-{
-    const lk_shape *outer = &s->array.shape, *inner = &s->array.element.shape;
-    const lk_tree *columns = lk_tree_get(t->spec, "columns");
-    int64_t axis = lk_get_integer(t->spec, "example_axis");
-    bool is_one_row = lk_get_is(t->spec, "example_axis", "none");
+    const lk_shape *outer = &s->array.shape;
+    int64_t axis = lk_get_integer(spec, "example_axis");
+    bool is_one_row = lk_get_is(spec, "example_axis", "none");
     if (!is_one_row && outer->rank == 0)
         return lk_fail(LK_INVALID, "holds no examples: its shape is []");
     if (!is_one_row && (axis >= outer->rank || axis < -outer->rank))
         return lk_fail(LK_INVALID, "has no axis %" PRId64 " for its examples: its shape is %s",
                        axis, lk_shape_text(*outer).text);
-    s->row_axis = is_one_row ? LK_NO_AXIS : (int)(axis < 0 ? axis + outer->rank : axis);
-    s->shape = LK_SHAPE(is_one_row ? 1 : outer->dims[s->row_axis]);
-    for (int i = 0; i < outer->rank + inner->rank; i++)
-        if (i != s->row_axis)
-            s->shape.dims[s->shape.rank++] =
-                i < outer->rank ? outer->dims[i] : inner->dims[i - outer->rank];
-    bool are_members = s->array.element.is_record && has_names(columns);
-    return columns && !are_members && s->shape.dims[0] ? choose_columns(t, s, columns, column_names)
-                                                       : LK_OK;
+    s->axes[s->shape.rank++] =
+        is_one_row ? LK_NO_AXIS : (int)(axis < 0 ? axis + outer->rank : axis);
+    for (int i = 0; i < outer->rank + s->array.element.shape.rank; i++)
+        if (i != s->axes[0])
+            s->axes[s->shape.rank++] = i;
+    return LK_OK;
 }
 
-static lk_status add_shard(lk_data_table *t, hid_t file, const char *file_name, const char *path)
+static int64_t size_along(const lk_array *a, int axis)
 {
-    const lk_tree *columns = lk_tree_get(t->spec, "columns");
+    if (axis == LK_NO_AXIS)
+        return 1;
+    return axis < a->shape.rank ? a->shape.dims[axis] : a->element.shape.dims[axis - a->shape.rank];
+}
+
+static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region *scratch,
+                         lk_scales *scales)
+{
+    lk_data_table *t = o->table;
+    lk_words columns = {0};
+    LK_TRY(choose_axes(t->spec, s));
+    LK_TRY(lk_dimensions_orient(scratch, t, s, dataset, scales));
+    for (int axis = 0; axis < s->shape.rank; axis++)
+        s->shape.dims[axis] = size_along(&s->array, s->axes[axis]);
+    if (s->shape.dims[0] == 0)
+        return LK_OK;
+    LK_TRY(lk_columns_read(scratch, dataset, s, &columns));
+    LK_TRY(lk_columns_choose(scratch, t, s, &columns));
+    LK_TRY(lk_dimensions_match(scratch, t, s, scales, o->others, o->count));
+    return lk_classes_match(scratch, t, s, dataset, &columns);
+}
+
+static lk_status add_shard(const opening *o, hid_t file, const char *file_name, const char *path)
+{
+    lk_data_table *t = o->table;
     lk_shard *shards = lk_region_grow(&t->region, t->shards, t->shard_count, sizeof *shards);
-    if (!shards)
+    if (!shards || !(path = lk_categories_find_codes(&t->region, file, path)))
         return LK_NO_MEMORY;
     t->shards = shards;
     lk_shard *s = &shards[t->shard_count++];
-    lk_region region = {0};
+    lk_region scratch = {0};
+    lk_scales scales = {0};
     hid_t dataset = H5I_INVALID_HID;
     LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset));
-    lk_words names = lk_hdf5_read_words(s == shards ? &t->region : &region, dataset, "columns");
-    t->column_names = s == shards ? names : t->column_names;
-    lk_status status = lk_array_open(&t->region, dataset, file_name, path,
-                                     has_names(columns) ? columns : NULL, &s->array);
-    status = status == LK_OK ? arrange(t, s, &names) : status;
-    if (status == LK_OK && s->shape.dims[0])
-        status = lk_classes_match(t, s, dataset, &names);
+    lk_status status = lk_array_open(&t->region, dataset, file_name, path, t->spec, &s->array);
+    status = status == LK_OK ? arrange(o, s, dataset, &scratch, &scales) : status;
+    lk_scales_close(&scales);
     lk_hdf5_close(dataset);
-    lk_region_free(&region);
+    lk_region_free(&scratch);
     return status == LK_INVALID ? lk_fail(status, "%s %s", s->array.name, lk_error_message())
                                 : status;
 }
 
-static lk_status add_shards(lk_data_table *t, const char *name)
+static void put_in_order(const lk_tree *spec, lk_words *matches)
 {
+    if (!lk_get_is(spec, "order", "bytewise"))
+        lk_sort_numerically(matches);
+}
+
+static lk_status add_shards(const opening *o, const char *name)
+{
+    lk_data_table *t = o->table;
     lk_words files = {0};
+    int64_t first = t->shard_count;
     LK_TRY(lk_suggest_import(lk_match_files(&t->region, name, &files), name));
+    put_in_order(t->spec, &files);
     for (int64_t f = 0; f < files.count; f++) {
         hid_t file = H5I_INVALID_HID;
         lk_words paths = {0};
         LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
         lk_status status = lk_match_datasets(&t->region, file, name, &paths);
+        put_in_order(t->spec, &paths);
         for (int64_t p = 0; status == LK_OK && p < paths.count; p++)
-            status = add_shard(t, file, files.items[f], paths.items[p]);
+            status = add_shard(o, file, files.items[f], paths.items[p]);
         lk_hdf5_close(file);
         LK_TRY(status);
     }
-    return LK_OK;
+    return lk_order_matches(t, name, first);
 }
 
 static lk_status lay_out(lk_data_table *t)
@@ -169,13 +146,14 @@ static lk_status lay_out(lk_data_table *t)
             t->dtype =
                 lk_dtype_joined(all ? t->dtype : s->array.element.dtype, s->array.element.dtype);
     LK_EACH (set, t->class_sets, t->class_set_count)
-        t->dtype = lk_dtype_joined(t->dtype, lk_dtype_of_integers(0, (double)set->names.count - 1));
+        t->dtype = lk_dtype_joined(t->dtype,
+                                   lk_dtype_of_integers((double)set->lowest, (double)set->highest));
     t->dtype = lk_dtype_shifted(t->dtype, t->subtract);
     if (all == 0)
         return lk_fail(LK_INVALID, "%s holds no examples: its shape is %s", t->name,
                        lk_shape_text(t->shards->array.shape).text);
     const char *rows = lk_tree_get(t->spec, "rows") ? lk_get_word(t->spec, "rows") : ":";
-    if (parse_range("rows", rows, all, &t->first_row, &stop) != LK_OK)
+    if (lk_parse_range("rows", rows, all, &t->first_row, &stop) != LK_OK)
         return lk_fail(LK_INVALID, "%s %s", t->name, lk_error_message());
     int64_t before = 0;
     for (lk_shard *s = t->shards; s < end; before += s++->shape.dims[0]) {
@@ -192,7 +170,18 @@ static lk_status lay_out(lk_data_table *t)
     return LK_OK;
 }
 
-lk_status lk_table_open(const lk_tree *spec, lk_data_table **table)
+static lk_status check_written(const lk_data_table *t)
+{
+    LK_EACH (s, t->shards, lk_get_flag(t->spec, "sparse") ? 0 : t->shard_count)
+        if (s->array.has_gaps && lk_shape_size(&s->kept.shape) > 0) {
+            lk_box box = lk_shard_array_box(s, &s->kept);
+            LK_TRY(lk_storage_check_written(&s->array, &box));
+        }
+    return LK_OK;
+}
+
+lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count,
+                        lk_data_table **table)
 {
     lk_data_table *t = *table = lk_alloc(1, sizeof *t);
     if (!t)
@@ -203,13 +192,19 @@ lk_status lk_table_open(const lk_tree *spec, lk_data_table **table)
                          .users = 1,
                          .scratch = -1};
     const lk_tree *names = lk_table_names(spec);
+    opening o = {t, others, count};
+    LK_TRY(lk_labels_from_tree(&t->region, lk_tree_get(spec, "column_names"), &t->column_names));
+    LK_TRY(lk_dimensions_begin(t));
     LK_EACH_CHILD (name, names)
-        LK_TRY(add_shards(t, name->text));
-    LK_TRY(names->count ? LK_OK : add_shards(t, names->text));
+        LK_TRY(add_shards(&o, name->text));
+    LK_TRY(names->count ? LK_OK : add_shards(&o, names->text));
     t->name = lk_region_format(&t->region, "%s%s", lk_tree_at(names, 0)->text,
                                names->count > 1 ? ", ..." : "");
     LK_TRY(t->name ? lk_classes_check_named(t, false) : LK_NO_MEMORY);
-    return lay_out(t);
+    LK_EACH (other, others, count)
+        LK_TRY(other->table && other->table != t ? lk_pair_shards(t, other->table) : LK_OK);
+    LK_TRY(lay_out(t));
+    return check_written(t);
 }
 
 void lk_table_release(lk_data_table *t)
@@ -231,12 +226,11 @@ const lk_shard *lk_table_shard_at(const lk_data_table *t, int64_t row)
     return last;
 }
 
-lk_text lk_shard_column_name(const lk_shard *shard, const lk_words *names, int64_t place)
+lk_text lk_table_column_name(const lk_data_table *t, const lk_shard *shard, int64_t place)
 {
     lk_text name;
-    int64_t column = lk_shard_column(shard, place);
-    if (column >= names->count)
-        return lk_real_text((double)column);
-    snprintf(name.text, sizeof name.text, "%s", names->items[column]);
+    if (place >= t->column_names.count)
+        return lk_real_text((double)lk_shard_column(shard, place));
+    snprintf(name.text, sizeof name.text, "%s", t->column_names.items[place]);
     return name;
 }

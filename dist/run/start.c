@@ -2,7 +2,7 @@
  */
 #include "dist/run/run.h"
 
-#include "dist/classifier.h"
+#include "dist/field_names.h"
 #include "dist/provenance.h"
 #include "io/migration.h"
 
@@ -203,7 +203,7 @@ static lk_status resume_from(lk_trainer *t, const char *path, earlier_run *earli
     LK_TRY(lk_state_load_parameters(t, earlier->checkpoint));
     LK_TRY(lk_state_resume_moments(t, earlier->checkpoint, earlier->job.text));
     LK_TRY(lk_provenance_start(t, &(lk_ancestor){path, &earlier->job, progress}));
-    lk_tell_moved_classes(t, &earlier->job, path);
+    LK_TRY(lk_job_check_names(t, &earlier->job, path, true));
     bool other_data = progress->examples != t->train->examples;
     progress->examples = t->train->examples;
     if (progress->position > 0 &&
@@ -228,10 +228,12 @@ static lk_status initialize_from(lk_trainer *t, const lk_run_options *options)
     earlier_run earlier = {0};
     lk_progress progress = {0};
     lk_status status = open_earlier(path, &earlier, &progress); /* it need be no checkpoint */
-    if (status == LK_OK)
-        lk_tell_moved_classes(t, &earlier.job, path);
     bool is_known = status == LK_OK || earlier.job.provenance.trained.count > 0;
-    if (status != LK_NO_MEMORY)
+    if (status == LK_OK)
+        status = lk_job_check_names(t, &earlier.job, path, !options->init_partial);
+    else if (status != LK_NO_MEMORY)
+        status = LK_OK;
+    if (status == LK_OK)
         status =
             lk_provenance_start(t, is_known ? &(lk_ancestor){path, &earlier.job, &progress} : NULL);
     close_earlier(&earlier);
@@ -320,8 +322,13 @@ lk_status lk_run_adapt_job(lk_trainer *t, const lk_run_options *options)
     lk_header header;
     lk_status status = find_header(options, &region, &header);
     t->job.is_migrated = status == LK_OK && header.progress.job_version == 1;
+    bool initializes = status == LK_INVALID && options->init;
+    if (initializes)
+        status = read_header(options->init, &region, &header);
+    if (status == LK_OK && t->job.is_migrated)
+        status = lk_migrate_job(&t->region, t->job.tree);
+    if (status == LK_OK)
+        status = lk_job_adopt_names(t, header.job, !(initializes && options->init_partial));
     lk_region_free(&region);
-    if (status == LK_NO_MEMORY)
-        return status;
-    return t->job.is_migrated ? lk_migrate_job(&t->region, t->job.tree) : LK_OK;
+    return status == LK_NO_MEMORY ? status : LK_OK;
 }

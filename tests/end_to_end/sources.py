@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from harness import lockstep, read_hdf5, sets, write_job
+from harness import failure, lockstep, read_hdf5, sets, write_job
 
 # Where data is read from. Files that are quick to read are never copied to scratch.
 HOMES = {
@@ -62,3 +62,23 @@ def assert_reads(forms, *settings, **options):
     for name, (_, values) in forms.items():
         assert seen[name].shape == values.shape, name
         np.testing.assert_array_equal(seen[name], values.astype("f8"), err_msg=name)
+
+
+def refusal(fields, *settings):
+    """Why a job on these fields does not start."""
+    write_viewer(fields)
+    return failure("train", "job.yaml", "--out=refused", *sets(*settings))
+
+
+def save_variable(path, data, name="x", **dimensions):
+    """A netCDF variable. Each dimension is its coordinates, or None if it has none."""
+    save(path, data, name)
+    with h5py.File(path, "a") as file:
+        for axis, (dimension, coordinates) in enumerate(dimensions.items()):
+            if dimension not in file and coordinates is None:
+                bare = "This is a netCDF dimension but not a netCDF variable."
+                file.create_dataset(dimension, (data.shape[axis],), "f4").make_scale(bare)
+            elif dimension not in file:
+                file.create_dataset(dimension, data=coordinates).make_scale(dimension)
+            file[name].dims[axis].attach_scale(file[dimension])
+    return f"{path}:/{name}"

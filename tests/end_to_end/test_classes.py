@@ -22,7 +22,8 @@ def table(name, rows, *flags, header="size,hue,kind"):
 
 def fields(name, **keys):
     source = {"source": f"{name}.h5:/t"} | keys
-    return {"x": source | {"columns": ["size", "hue"]}, "y": source | {"columns": "kind"}}
+    x = {"columns": ["size", "hue"], "ordinal": True}
+    return {"x": source | x, "y": source | {"columns": "kind"}}
 
 
 def data(name):
@@ -86,7 +87,7 @@ def test_a_run_continues_only_with_its_numbers(trained):
 def test_shards_share_one_numbering():
     table("a", ROWS[2:])
     table("b", ROWS[:2])
-    both = {"source": ["a.h5:/t", "b.h5:/t"], "columns": "1:"}
+    both = {"source": ["a.h5:/t", "b.h5:/t"], "columns": "1:", "ordinal": True}
     given = both | {"columns": "kind", "classes": ["bee", "ant", "cat"], "subtract": 1}
     want = np.array([[1, 0], [0, 0], [1, 0], [1, 1], [2, 2]])
     assert_reads({"x": (both, want), "y": (given, np.c_[[1, 1, 1, 0, -1]])})
@@ -97,7 +98,8 @@ def test_numbers_outgrow_the_type_of_their_file():
     with h5py.File("labels.h5", "a") as file:
         file["y"].attrs["classes"] = [b"c299", b"c\xff"]
     names = [f"c{i}" for i in range(300)] + ["c\\xff"]
-    assert_reads({"y": ({"source": "labels.h5:/y", "classes": names}, np.array([300, 299, 255]))})
+    source = {"source": "labels.h5:/y", "classes": names, "ordinal": True}
+    assert_reads({"y": (source, np.array([300, 299, 255]))})
 
 
 def test_classes_that_look_like_numbers(trained):
@@ -114,12 +116,16 @@ def test_bad_lists(trained, classes):
 
 
 @pytest.mark.parametrize("flag", ["--init", "--resume"])
-def test_weights_that_meet_other_numbers_are_told_of(trained, flag):
-    assert "another number" not in train("same", flag, CHECKPOINT).stderr
+def test_weights_keep_their_numbers_on_other_data(trained, flag):
     table("all", [*ROWS[1:], "1.5,red,dog"])
-    said = train("moved", flag, CHECKPOINT).stderr
-    assert "field 'y' gives the class 'bee' another number than run/latest.h5 did" in said
-    assert "field 'x'" not in said
+    usual = [flag, CHECKPOINT, *sets("data.validation=null")]
+    for step in (4, 5):  # the second launch continues the first
+        train("moved", *usual, *sets("train.epochs=9"), "--stop-at-step", step)
+        stored = yaml.safe_load(read_hdf5("moved/latest.h5")["job"])["data"]["train"]
+        assert stored["y"]["classes"] == ["dog", "bee", "cat"]
+    listed = sets("data.train.y.classes=[bee, cat, dog]")
+    message = failure("train", "job.yaml", "--out=listed", *usual, *listed)
+    assert "field 'y' gives the class 'bee' another number than run/latest.h5 did" in message
 
 
 def test_a_class_may_look_like_a_source():
@@ -153,7 +159,7 @@ def test_names_are_not_taken_for_plain_numbers():
     assert evaluate(CHECKPOINT, data("named")[0], listed) == evaluate(CHECKPOINT, *plain)
 
     write_job_on(["named.h5:/t", "plain.h5:/t"])
-    assert "some of its pieces have only numbers" in failure("train", "job.yaml")
+    assert "some of its shards have only numbers" in failure("train", "job.yaml")
 
 
 def test_true_as_a_number_is_not_taken_for_a_class():

@@ -126,8 +126,8 @@ def test_a_signal_leaves_no_draft(words, name, number):
     write_job()
     train("run")
     with h5py.File("validation.h5", "w") as file:
-        file.create_dataset("x", (10**10, 5), "f4", chunks=(4096, 5))
-        file.create_dataset("y", (10**10,), "u1", chunks=(4096,))
+        file.create_dataset("x", (10**10, 5), "f4", chunks=(4096, 5), fillvalue=0)
+        file.create_dataset("y", (10**10,), "u1", chunks=(4096,), fillvalue=0)
     with launched(*words, name) as process:
         wait_until(lambda: process.poll() is not None or list(Path().glob("*draft")))
         process.send_signal(number)

@@ -118,11 +118,6 @@ def test_windows_of_shards_stay_in_step():
     assert len(read_hdf5("one.h5")["output"]) == evaluate("run/latest.h5")["examples"] == 7
 
 
-def test_a_field_that_lags_behind_windows_is_pointed_out():
-    write_viewer({"x": {"source": save("a.h5", X), "window": 4}, "y": "a.h5:/x"})
-    assert "field 'y' has no window" in train("run").stderr
-
-
 def trajectories(lengths):
     runs = [1000 * run + np.arange(length)[:, None] for run, length in enumerate(lengths)]
     source = {"source": shards("run", *runs), "example_axis": "none", "window": 3, "window_axis": 0}

@@ -37,8 +37,8 @@ def _job():
         distributed={"timeout": 1, "cache": 0, "scratch": "none"},
     )
     with h5py.File("endless.h5", "w") as file:
-        file.create_dataset("x", (10**9, 5), "u1")
-        file.create_dataset("y", (10**9,), "u1")
+        file.create_dataset("x", (10**9, 5), "u1", fillvalue=0)
+        file.create_dataset("y", (10**9,), "u1", fillvalue=0)
 
 
 def endless(split):

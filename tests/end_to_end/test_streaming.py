@@ -88,7 +88,8 @@ def test_the_last_row_beyond_32_bits():
     assert seen["plain"].tolist() == seen["gzip"].tolist() == last.tolist()
 
     # One window in each 2^32 + 4 rows, out of all of the data.
-    ends = {name: source | {"window": 1, "stride": rows - 1} for name, source in fields.items()}
+    keys = {"window": 1, "stride": rows - 1, "sparse": True}
+    ends = {name: source | keys for name, source in fields.items()}
     seen = see(ends, *HOMES["file"])
     assert seen["plain"][-1].tolist() == seen["gzip"][-1].tolist() == last[-1:].tolist()
     Path("a.h5").unlink()

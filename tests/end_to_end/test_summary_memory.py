@@ -74,7 +74,9 @@ def test_scores_that_are_sorted():
 def test_data_that_is_decoded_into_a_scratch_file(chunks):
     write_job(train={"steps": 1}, distributed={"cache": 23 * 10**7, "scratch": "."})
     with h5py.File("train.h5", "w") as file:
-        file.create_dataset("x", (60000, 1000), "f4", chunks=chunks, compression="gzip")
+        file.create_dataset(
+            "x", (60000, 1000), "f4", chunks=chunks, compression="gzip", fillvalue=0
+        )
         file["y"] = np.zeros(60000, int)
     write_hdf5("validation.h5", examples(8, shape=(1000,)))
     assert_foretold(1)
