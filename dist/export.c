@@ -79,7 +79,8 @@ static lk_status write_onnx(exporting *e)
     lk_path data;
     LK_TRY(lk_path_format(&data, "%s" LK_ONNX_DATA_SUFFIX, e->path));
     LK_TRY(spare_checkpoint(e, data.text));
-    return lk_onnx_export(e->t->job.model, e->parameters, &e->outputs, e->path);
+    return lk_onnx_export(e->t->job.model, e->parameters, &e->outputs,
+                          lk_tree_get(e->t->job.tree, "data"), e->path);
 }
 
 static lk_status export_with(exporting *e, format_writer *writer)

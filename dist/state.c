@@ -122,8 +122,8 @@ lk_status lk_state_resume_moments(lk_trainer *t, lk_checkpoint *checkpoint, cons
 static lk_status fill_checkpoint(const lk_trainer *t, lk_checkpoint *checkpoint)
 {
     for (int f = 0; f < t->job.field_count; f++)
-        LK_TRY(
-            lk_checkpoint_write_shape(checkpoint, t->job.fields[f].name, &t->job.fields[f].shape));
+        LK_TRY(lk_checkpoint_write_shape(checkpoint, t->job.fields[f].name, &t->job.fields[f].shape,
+                                         t->job.fields[f].is_wide));
     for (int buffer = 0; buffer <= t->job.model->moment_count; buffer++)
         LK_EACH_PARAMETER (p, t->job.model) {
             if (!holds(buffer, p))

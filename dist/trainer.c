@@ -172,8 +172,11 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
         return lk_tree_fail(
             lk_tree_get(job->tree, "train"),
             "drop_last leaves no batch: batch_size is above the number of examples");
-    for (int f = 0; f < job->field_count; f++)
-        job->fields[f].shape = t->train->data.sources[f].shape;
+    for (int f = 0; f < job->field_count; f++) {
+        const lk_source *source = &t->train->data.sources[f];
+        job->fields[f].shape = source->shape;
+        job->fields[f].is_wide = source->dtype != LK_F32 && lk_dtypes[source->dtype].size >= 4;
+    }
     LK_TRY(lk_job_record_names(t));
     LK_TRY(lk_job_impose_names(&t->region, job, lk_job_split(job, "validation")));
     LK_TRY(make_model(job));
@@ -291,7 +294,8 @@ lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, c
     LK_TRY(read_settings(region, job, path));
     job->partition = progress->partition;
     for (int f = 0; f < job->field_count; f++)
-        LK_TRY(lk_checkpoint_read_shape(checkpoint, job->fields[f].name, &job->fields[f].shape));
+        LK_TRY(lk_checkpoint_read_shape(checkpoint, job->fields[f].name, &job->fields[f].shape,
+                                        &job->fields[f].is_wide));
     return make_model(job);
 }
 

@@ -93,13 +93,15 @@ static lk_status read_whole(const lk_checkpoint *c, const char *path, lk_dataset
     return status;
 }
 
-lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape *shape)
+lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape *shape,
+                                   bool *is_wide)
 {
     lk_path path;
     lk_dataset dataset;
     LK_TRY(lk_path_format(&path, "/shapes/%s", field));
     c->is_damaged = true;
     LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
+    *is_wide = H5Aexists(dataset.id, "wide") > 0;
     *shape = (lk_shape){(int)lk_least(dataset.shape.dims[0], LK_MAX_RANK - 1), {0}};
     LK_TRY(read_whole(
         c, path.text, &dataset,
@@ -216,13 +218,25 @@ static lk_status write_whole(const lk_checkpoint *c, const char *path, const lk_
     return status;
 }
 
-lk_status lk_checkpoint_write_shape(lk_checkpoint *c, const char *field, const lk_shape *shape)
+lk_status lk_checkpoint_write_shape(lk_checkpoint *c, const char *field, const lk_shape *shape,
+                                    bool is_wide)
 {
     lk_path path;
     LK_TRY(lk_path_format(&path, "/shapes/%s", field));
-    return write_whole(
-        c, path.text,
-        &(lk_tensor){.data = (void *)shape->dims, .dtype = LK_I64, .shape = LK_SHAPE(shape->rank)});
+    LK_TRY(write_whole(c, path.text,
+                       &(lk_tensor){.data = (void *)shape->dims,
+                                    .dtype = LK_I64,
+                                    .shape = LK_SHAPE(shape->rank)}));
+    if (!is_wide)
+        return LK_OK;
+    hid_t empty = H5Screate(H5S_NULL);
+    hid_t flag = H5Acreate_by_name(c->file, path.text, "wide", H5T_NATIVE_UINT8, empty, H5P_DEFAULT,
+                                   H5P_DEFAULT, H5P_DEFAULT);
+    lk_status status =
+        flag < 0 ? lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path.text) : LK_OK;
+    lk_hdf5_close(flag);
+    lk_hdf5_close(empty);
+    return status;
 }
 
 lk_status lk_checkpoint_write(lk_checkpoint *c, const char *moment, const char *name,

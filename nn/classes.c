@@ -75,6 +75,30 @@ lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask)
     return lk_cast(g, x, LK_I64);
 }
 
+static lk_value and_valid(lk_graph *g, lk_value valid, lk_value offenders)
+{
+    lk_value has_none = lk_equal(g, offenders, lk_like(g, offenders, -INFINITY));
+    return valid ? lk_mul(g, valid, has_none) : has_none;
+}
+
+lk_value lk_valid_examples(lk_trace *t, const bool *needed)
+{
+    const lk_model *model = t->model;
+    lk_value valid = NULL;
+    LK_EACH (rule, model->class_rules, model->class_rule_count) {
+        lk_class_use use = {.signal = rule->field,
+                            .classes = rule->classes,
+                            .ignored = rule->ignored,
+                            .soft = rule->soft};
+        if (needed[rule->field])
+            valid = and_valid(t->g, valid, largest_offenders(t, use, t->signals[rule->field]));
+    }
+    for (int i = 0; i < t->fault_count; i++)
+        if (needed[model->class_checks[i].signal])
+            valid = and_valid(t->g, valid, t->faults[i]);
+    return valid;
+}
+
 void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_memory *memory,
                            const lk_batch *batch, const bool *wanted, double *offenders)
 {

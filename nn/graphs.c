@@ -162,3 +162,19 @@ void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, con
     for (int i = 0; i < count; i++)
         values[i] = traced ? shown(&t, signals[i]) : LK_NONE;
 }
+
+void lk_build_checked_signals(lk_graph *g, lk_model *model, const lk_memory *memory,
+                              const lk_batch *batch, const bool *needed, const lk_signal *signals,
+                              int count, lk_value *values)
+{
+    lk_trace t = {.g = g, .model = model, .memory = memory};
+    t.faults = lk_graph_alloc(g, model->class_check_count, sizeof(lk_value));
+    bool traced = lk_trace_forward(&t, batch);
+    lk_value valid = traced ? lk_valid_examples(&t, needed) : NULL;
+    for (int i = 0; i < count; i++) {
+        values[i] = traced ? shown(&t, signals[i]) : LK_NONE;
+        if (valid)
+            values[i] =
+                lk_fill(g, values[i], lk_real(&t, lk_reshape(g, valid, LK_SHAPE(t.rows))), NAN);
+    }
+}

@@ -10,6 +10,7 @@
 typedef struct lk_field {
     const char *name;
     lk_shape shape; /* of one example */
+    bool is_wide;   /* its training data has a type that f32 cannot hold */
 } lk_field;
 
 /* Every field and every layer gives one signal. Fields are numbered first, then layers. */
@@ -287,6 +288,12 @@ void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory)
  * the copies of a stack along a new first axis of each example. */
 void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
                       const lk_signal *signals, int count, lk_value *values);
+
+/* The same for a graph that runs without the host's checks. All values of an example are NaN if a
+ * signal that is `needed` holds something else where it must hold a class. */
+void lk_build_checked_signals(lk_graph *g, lk_model *model, const lk_memory *memory,
+                              const lk_batch *batch, const bool *needed, const lk_signal *signals,
+                              int count, lk_value *values);
 
 /* nn/flaws.c. `flaws` has a number for each signal and then for each parameter's gradient, which
  * the graph turns into NaN if that is not finite. The second describes the first, after a comma. */

@@ -68,6 +68,10 @@ typedef struct lk_class_use {
 } lk_class_use;
 lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask);
 
+/* After a forward pass with `faults`: [rows, 1], 1 where the classes of all `needed` signals are
+ * valid and otherwise 0. NULL if there are none. */
+lk_value lk_valid_examples(lk_trace *t, const bool *needed);
+
 /* A number for each entry of x's last axis, from an option that is one number or a list. */
 lk_value lk_per_channel(lk_graph *g, const lk_tree *options, const char *key, lk_value x);
 

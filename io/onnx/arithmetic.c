@@ -131,6 +131,16 @@ lk_held lk_translate_map(lk_translation *t, lk_value x)
     return compares ? (lk_held){y, LK_BOOL, lk_free_shape_of(t->graph, x)} : lk_result_for(t, x, y);
 }
 
+lk_wire lk_nan_marks(lk_onnx *o, lk_wire x)
+{
+    return lk_onnx_cast(o, LK_ONNX(o, "IsNaN", x), LK_F32);
+}
+
+lk_wire lk_restore_nan(lk_onnx *o, lk_wire y, lk_wire marks, lk_dtype lane)
+{
+    return LK_ONNX(o, "Where", lk_onnx_cast(o, marks, LK_BOOL), lk_onnx_number(o, lane, NAN), y);
+}
+
 lk_held lk_translate_reduction(lk_translation *t, lk_value x)
 {
     int64_t axes[LK_MAX_RANK];
@@ -141,8 +151,12 @@ lk_held lk_translate_reduction(lk_translation *t, lk_value x)
     const char *op = x->scalar == LK_ADD   ? "ReduceSum"
                      : x->scalar == LK_MAX ? "ReduceMax"
                                            : "ReduceMin";
-    return lk_result_for(
-        t, x, LK_ONNX(t->o, op, lk_fetch(t, x->inputs[0]), lk_onnx_list(t->o, axes, count)));
+    lk_onnx *o = t->o;
+    lk_wire in = lk_fetch(t, x->inputs[0]), list = lk_onnx_list(o, axes, count);
+    lk_wire y = LK_ONNX(o, op, in, list);
+    if (x->scalar != LK_ADD && lk_is_real(x->dtype))
+        y = lk_restore_nan(o, y, LK_ONNX(o, "ReduceMax", lk_nan_marks(o, in), list), lk_lane_of(x));
+    return lk_result_for(t, x, y);
 }
 
 lk_held lk_translate_product(lk_translation *t, lk_value x)

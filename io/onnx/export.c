@@ -1,6 +1,7 @@
 /* The walk over the graph, with its leaves and its loops. */
 #include "io/onnx/export.h"
 
+#include "io/onnx/names.h"
 #include "io/onnx/translation.h"
 
 #include <string.h>
@@ -9,14 +10,27 @@ typedef struct source {
     const lk_model *model;
     char *parameters;
     const lk_outputs *outputs;
+    const lk_tree *data;
 } source;
+
+/* As a source does it: integers exactly, and reals in f64. */
+static lk_wire translate_field(lk_onnx *o, const source *s, lk_wire name, lk_dtype dtype)
+{
+    double subtract = lk_field_subtract(s->data, name);
+    if (subtract == 0)
+        return name;
+    if (dtype != LK_F32)
+        return LK_ONNX(o, "Sub", name, lk_onnx_number(o, dtype, subtract));
+    lk_wire wide = lk_onnx_cast(o, name, LK_F64);
+    return lk_onnx_cast(o, LK_ONNX(o, "Sub", wide, lk_onnx_number(o, LK_F64, subtract)), LK_F32);
+}
 
 static lk_wire translate_input(lk_translation *t, const source *s, lk_value x)
 {
     const lk_model *model = s->model;
     for (int f = 0; f < model->field_count; f++)
         if (x->address == t->graph->fields[f].data)
-            return model->fields[f].name;
+            return translate_field(t->o, s, model->fields[f].name, x->dtype);
     LK_EACH (p, model->parameters, model->parameter_count)
         if (x->address == s->parameters + p->offset * lk_dtypes[model->dtype].size)
             return lk_onnx_weight(
@@ -160,17 +174,22 @@ static lk_status translate_all(lk_onnx *o, const lk_free_graph *graph, const sou
     o->in_body = false;
     for (int i = 0; i < s->outputs->count; i++)
         add_output(&t, output_name(o, s, s->outputs->names[i]), graph->outputs[i]);
+    lk_value first = graph->outputs[0];
+    lk_onnx_name_fields(o, s->data);
+    lk_onnx_name_output(o, s->data, s->model, s->outputs->signals[0],
+                        output_name(o, s, s->outputs->names[0]),
+                        first->shape.rank > 1 ? lk_dim(first, -1) : 1);
     return o->status;
 }
 
 lk_status lk_onnx_export(const lk_model *model, char *parameters, const lk_outputs *outputs,
-                         const char *path)
+                         const lk_tree *data, const char *path)
 {
     lk_free_graph graph = {0};
     lk_onnx o = {0};
-    lk_status status = lk_free_graph_build(&graph, model, parameters, outputs);
+    lk_status status = lk_free_graph_build(&graph, model, parameters, outputs, data);
     if (status == LK_OK)
-        status = translate_all(&o, &graph, &(source){model, parameters, outputs});
+        status = translate_all(&o, &graph, &(source){model, parameters, outputs, data});
     if (status == LK_OK)
         status = lk_onnx_save(&o, path);
     lk_onnx_free(&o);

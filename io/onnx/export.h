@@ -5,8 +5,8 @@
 #include "io/onnx/writer.h"
 #include "nn/outputs.h"
 
-/* `parameters` is the model's flat buffer, on the host. */
+/* `parameters` is the model's flat buffer, on the host, and `data` the job's section. */
 lk_status lk_onnx_export(const lk_model *model, char *parameters, const lk_outputs *outputs,
-                         const char *path);
+                         const lk_tree *data, const char *path);
 
 #endif

@@ -1,5 +1,7 @@
 #include "io/onnx/free_graph.h"
 
+#include "io/onnx/names.h"
+
 #include <string.h>
 
 /* Builders take short cuts where sizes are equal or divide one another, so these are primes. A
@@ -145,30 +147,78 @@ static lk_status mark_uses(lk_free_graph *f, int output_count)
 
 /* The last that it builds is the first sample, whose outputs stay. */
 static lk_status build_samples(lk_free_graph *f, lk_model *model, const lk_memory *memory,
-                               const lk_outputs *outputs, int count)
+                               const lk_outputs *outputs)
 {
-    for (int i = count - 1; i >= 0; i--) {
+    for (int i = LK_SAMPLES - 1; i >= 0; i--) {
         lk_graph *g = &f->samples[i];
         lk_graph_free(g);
         g->alone = true;
-        lk_build_signals(g, model, memory, &(lk_batch){f->rows[i], f->fields}, outputs->signals,
-                         outputs->count, f->outputs);
+        lk_build_checked_signals(g, model, memory, &(lk_batch){f->rows[i], f->fields},
+                                 outputs->needed, outputs->signals, outputs->count, f->outputs);
         LK_TRY(g->status);
     }
     return mark_uses(f, outputs->count);
 }
 
-static void choose_index_fields(lk_free_graph *f, int field_count)
+/* From a graph without checks, since those read indices as numbers. */
+static lk_status choose_index_fields(lk_free_graph *f, lk_model *model, const lk_memory *memory,
+                                     const lk_outputs *outputs, const lk_tree *data)
 {
-    const lk_graph *g = f->samples;
-    for (int id = 0; id < g->count; id++)
-        if (g->nodes[id]->op == LK_OP_INPUT && f->uses[id] == LK_AS_INDEX)
-            LK_EACH (field, f->fields, field_count)
-                field->dtype = field->data == g->nodes[id]->address ? LK_I64 : field->dtype;
+    lk_graph *g = f->samples;
+    g->alone = true;
+    lk_build_signals(g, model, memory, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->signals,
+                     outputs->count, f->outputs);
+    LK_TRY(g->status);
+    LK_TRY(mark_uses(f, outputs->count));
+    for (int id = 0; id < g->count; id++) {
+        if (g->nodes[id]->op != LK_OP_INPUT || f->uses[id] != LK_AS_INDEX)
+            continue;
+        for (int i = 0; i < model->field_count; i++) {
+            double subtract = lk_field_subtract(data, model->fields[i].name);
+            if (f->fields[i].data == g->nodes[id]->address && subtract == floor(subtract) &&
+                fabs(subtract) < 0x1p62)
+                f->fields[i].dtype = LK_I64;
+        }
+    }
+    return LK_OK;
+}
+
+/* Whether rounding a standardize's input to f32 would move its output by more than about 1e-5. */
+static bool has_large_offset(const lk_model *model, const char *parameters,
+                             const lk_parameter *mean)
+{
+    enum { DEVIATIONS = 200 };
+    int64_t size = lk_dtypes[model->dtype].size;
+    const char *means = parameters + mean[0].offset * size,
+               *deviations = parameters + mean[1].offset * size;
+    for (int64_t i = 0; i < mean->shape.dims[0]; i++)
+        if (fabs(lk_read_element(means, mean->dtype, i)) >
+            DEVIATIONS * lk_read_element(deviations, mean->dtype, i))
+            return true;
+    return false;
+}
+
+static lk_status choose_wide_fields(lk_free_graph *f, const lk_model *model, const char *parameters,
+                                    const lk_tree *data)
+{
+    bool *has_offset =
+        lk_region_alloc(&f->region, model->field_count + model->layer_count, sizeof *has_offset);
+    if (!has_offset)
+        return LK_NO_MEMORY;
+    LK_EACH (p, model->parameters, model->parameter_count)
+        if (p->role == LK_MEASURED && strcmp(p->key, "mean") == 0 &&
+            has_large_offset(model, parameters, p))
+            has_offset[p->layer->inputs[0]] = true;
+    lk_model_needs(model, has_offset);
+    for (int i = 0; i < model->field_count; i++)
+        if (model->fields[i].is_wide && f->fields[i].dtype == LK_F32 &&
+            (has_offset[i] || lk_field_subtract(data, model->fields[i].name) != 0))
+            f->fields[i].dtype = LK_F64;
+    return LK_OK;
 }
 
 lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *parameters,
-                              const lk_outputs *outputs)
+                              const lk_outputs *outputs, const lk_tree *data)
 {
     lk_model wide = *model;
     wide.narrow = LK_F32;
@@ -179,13 +229,12 @@ lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *par
         return LK_NO_MEMORY;
     LK_EACH (field, f->fields, model->field_count)
         *field = (lk_tensor){.data = field, .dtype = model->dtype};
-    f->rows = batch_sizes[0];
-    LK_TRY(build_samples(f, &wide, &memory, outputs, 1));
-    choose_index_fields(f, model->field_count);
+    LK_TRY(choose_index_fields(f, &wide, &memory, outputs, data));
+    LK_TRY(choose_wide_fields(f, model, parameters, data));
 
     for (int i = 0; i < LK_COUNT(batch_sizes); i++) {
         f->rows = batch_sizes[i];
-        LK_TRY(build_samples(f, &wide, &memory, outputs, LK_SAMPLES));
+        LK_TRY(build_samples(f, &wide, &memory, outputs));
         if (samples_agree(f))
             return LK_OK;
     }

@@ -21,10 +21,11 @@ typedef struct lk_free_graph {
     uint8_t *uses; /* for each node; 0 if no output depends on it */
 } lk_free_graph;
 
-/* Products are not narrowed. A field that gives only indices or lengths is i64, and any other has
- * the model's type. The graph starts zeroed, and must be freed on failure too. */
+/* Products are not narrowed. A field that gives only indices or lengths is i64. One whose values
+ * f32 would round before an offset is taken off is f64, and any other has the model's type. The
+ * graph starts zeroed, and must be freed on failure too. */
 lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *parameters,
-                              const lk_outputs *outputs);
+                              const lk_outputs *outputs, const lk_tree *data);
 void lk_free_graph_free(lk_free_graph *f);
 
 lk_free_shape lk_free_shape_of(const lk_free_graph *f, lk_value x);

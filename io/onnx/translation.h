@@ -47,6 +47,11 @@ lk_wire lk_reshaped(lk_translation *t, lk_wire x, lk_free_shape shape);
 lk_held lk_translate_view(lk_translation *t, lk_value x);
 
 /* io/onnx/arithmetic.c */
+/* A runtime's maxima may skip a NaN. The first gives f32 that is 1 where x is NaN and otherwise 0.
+ * The second makes y NaN where the maximum of such marks is 1. */
+lk_wire lk_nan_marks(lk_onnx *o, lk_wire x);
+lk_wire lk_restore_nan(lk_onnx *o, lk_wire y, lk_wire marks, lk_dtype lane);
+
 lk_held lk_translate_map(lk_translation *t, lk_value x);
 lk_held lk_translate_reduction(lk_translation *t, lk_value x);
 lk_held lk_translate_product(lk_translation *t, lk_value x);

@@ -74,8 +74,12 @@ static lk_held with_one_op(lk_translation *t, lk_value x)
         in[i] =
             rotate(t->o, lk_fetch_as(t, x->inputs[i], lk_lane_of(x), shape), shape.rank, places);
     }
-    lk_held y =
-        lk_result_for(t, x, rotate(t->o, lk_onnx_op(t->o, op, in, attributes), places + 2, 1));
+    lk_wire result = lk_onnx_op(t->o, op, in, attributes);
+    if (x->op == LK_OP_POOL && !w->average) {
+        lk_wire marks = lk_onnx_op(t->o, op, LK_WIRES(lk_nan_marks(t->o, in[0])), attributes);
+        result = lk_restore_nan(t->o, result, marks, lk_lane_of(x));
+    }
+    lk_held y = lk_result_for(t, x, rotate(t->o, result, places + 2, 1));
     y.shape = shape_without(t, x, idle);
     return y;
 }

@@ -11,7 +11,7 @@ enum { FORMAT_VERSION = 8, OPERATOR_SET = 18 }; /* both of ONNX 1.13 */
 
 /* The fields of the messages in onnx.proto, and the values of its enums. */
 enum { MODEL_FORMAT = 1, MODEL_PRODUCER, MODEL_PRODUCER_VERSION, MODEL_GRAPH = 7, MODEL_OPERATORS };
-enum { OPERATORS_VERSION = 2 };
+enum { MODEL_METADATA = 14, OPERATORS_VERSION = 2 };
 enum { GRAPH_NODE = 1, GRAPH_NAME, GRAPH_INITIALIZER = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT };
 enum { NODE_INPUT = 1, NODE_OUTPUT, NODE_OP = 4, NODE_ATTRIBUTE };
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_NUMBER = 3, ATTRIBUTE_TEXT, ATTRIBUTE_GRAPH = 6 };
@@ -40,6 +40,7 @@ void lk_onnx_free(lk_onnx *o)
         lk_proto_free(&w->head);
     lk_proto_free(&o->graph);
     lk_proto_free(&o->body);
+    lk_proto_free(&o->metadata);
     lk_region_free(&o->region);
 }
 
@@ -215,19 +216,24 @@ void lk_onnx_output(lk_onnx *o, lk_wire name, lk_wire value, lk_dtype dtype, lk_
     declare(scope(o), GRAPH_OUTPUT, name, dtype, &shape);
 }
 
-static void put_whereabouts(lk_proto *p, const char *key, const char *value)
+static void put_entry(lk_proto *p, int field, const char *key, const char *value)
 {
-    size_t entry = lk_proto_begin(p, TENSOR_WHERE);
+    size_t entry = lk_proto_begin(p, field);
     lk_proto_text(p, ENTRY_KEY, key);
     lk_proto_text(p, ENTRY_VALUE, value);
     lk_proto_end(p, entry);
+}
+
+void lk_onnx_metadata(lk_onnx *o, const char *key, const char *value)
+{
+    put_entry(&o->metadata, MODEL_METADATA, key, value);
 }
 
 static void put_place(lk_proto *p, const char *key, int64_t bytes)
 {
     lk_text number;
     snprintf(number.text, sizeof number.text, "%" PRId64, bytes);
-    put_whereabouts(p, key, number.text);
+    put_entry(p, TENSOR_WHERE, key, number.text);
 }
 
 /* Moves the weights to the second file, and leaves their places in the graph. */
@@ -238,7 +244,7 @@ static lk_status write_data(lk_onnx *o, const lk_draft *data)
     int64_t offset = 0;
     LK_EACH (w, o->weights, o->weight_count) {
         size_t tensor = begin_initializer(&o->graph, w->name, w->array.dtype, &w->array.shape);
-        put_whereabouts(&o->graph, "location", slash ? slash + 1 : data->final.text);
+        put_entry(&o->graph, TENSOR_WHERE, "location", slash ? slash + 1 : data->final.text);
         put_place(&o->graph, "offset", offset);
         put_place(&o->graph, "length", w->size);
         lk_proto_integer(&o->graph, TENSOR_IS_EXTERNAL, true);
@@ -281,6 +287,7 @@ static lk_status write_model(const lk_onnx *o, const lk_draft *file, int64_t siz
     size_t operators = lk_proto_begin(&model, MODEL_OPERATORS);
     lk_proto_integer(&model, OPERATORS_VERSION, OPERATOR_SET);
     lk_proto_end(&model, operators);
+    lk_proto_merge(&model, &o->metadata);
     size_t graph = lk_proto_begin(&model, MODEL_GRAPH);
     lk_proto_text(&model, GRAPH_NAME, "model");
     lk_proto_merge(&model, &o->graph);
@@ -310,8 +317,8 @@ lk_status lk_onnx_save(lk_onnx *o, const char *path)
 {
     enum { LARGEST_GRAPH = INT32_MAX - (1 << 20) };
     int64_t size_of_weights = make_heads(o);
-    bool fits =
-        (int64_t)o->graph.size + size_of_weights <= LARGEST_GRAPH && !lk_debugging("external_data");
+    bool fits = (int64_t)(o->graph.size + o->metadata.size) + size_of_weights <= LARGEST_GRAPH &&
+                !lk_debugging("external_data");
     lk_draft file;
     LK_TRY(o->status);
     LK_TRY(lk_draft_begin(&file, path));

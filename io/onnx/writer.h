@@ -23,6 +23,7 @@ typedef struct lk_onnx {
     lk_region region;
     lk_status status;
     lk_proto graph, body; /* the second is that of the loop being written */
+    lk_proto metadata;    /* entries, as fields of the model */
     bool in_body;         /* where nodes, inputs and outputs go */
     int wire_count;
     struct lk_onnx_weight *weights;
@@ -71,6 +72,8 @@ lk_wire lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array);
 
 void lk_onnx_input(lk_onnx *o, lk_wire name, lk_dtype dtype, lk_free_shape shape);
 void lk_onnx_output(lk_onnx *o, lk_wire name, lk_wire value, lk_dtype dtype, lk_free_shape shape);
+
+void lk_onnx_metadata(lk_onnx *o, const char *key, const char *value);
 
 /* If the model would outgrow the 2 GiB of a message, its weights go into a second file, whose name
  * has this added. */

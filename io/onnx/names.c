@@ -1,0 +1,94 @@
+#include "io/onnx/names.h"
+
+#include "io/json/put.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+double lk_field_subtract(const lk_tree *data, const char *field)
+{
+    const lk_tree *spec = lk_tree_get(lk_tree_get(data, "validation"), field);
+    return lk_get_real(spec ? spec : lk_tree_get(lk_tree_get(data, "train"), field), "subtract");
+}
+
+/* Names are strings, whatever they look like. A map's scalars are the numbers of classes. */
+static void put_names(FILE *stream, const lk_tree *names)
+{
+    bool is_map = names->kind == LK_TREE_MAP;
+    fputc(is_map ? '{' : '[', stream);
+    LK_EACH_CHILD (item, names) {
+        fputs(item == names->first ? "" : ",", stream);
+        if (is_map) {
+            lk_json_put_text(stream, "", item->key);
+            fputc(':', stream);
+        }
+        if (item->kind != LK_TREE_SCALAR)
+            put_names(stream, item);
+        else if (is_map)
+            lk_json_put_number(stream, "", lk_as_real(item));
+        else
+            lk_json_put_text(stream, "", item->text);
+    }
+    fputc(is_map ? '}' : ']', stream);
+}
+
+static void add_names(lk_onnx *o, const char *owner, const char *suffix, const lk_tree *names)
+{
+    if (!names || names->count == 0)
+        return;
+    char *json = NULL;
+    FILE *stream = open_memstream(&json, &(size_t){0});
+    if (stream)
+        put_names(stream, names);
+    bool printed = stream && !ferror(stream);
+    if (stream && fclose(stream) == 0 && printed && json)
+        lk_onnx_metadata(o, lk_onnx_name(o, owner, suffix), json);
+    else
+        o->status = lk_fail(LK_NO_MEMORY, "out of memory: cannot list the names of %s", owner);
+    free(json);
+}
+
+/* A run that recorded no names may still have chosen its columns by name. */
+static const lk_tree *columns_of(const lk_tree *spec)
+{
+    const lk_tree *recorded = lk_tree_get(spec, "column_names"),
+                  *chosen = lk_tree_get(spec, "columns");
+    if (recorded)
+        return recorded;
+    LK_EACH_CHILD (column, chosen)
+        if (lk_parse_integer(column->text, &(int64_t){0}))
+            return NULL;
+    return chosen;
+}
+
+void lk_onnx_name_fields(lk_onnx *o, const lk_tree *data)
+{
+    LK_EACH_CHILD (spec, lk_tree_get(data, "train")) {
+        add_names(o, spec->key, ".columns", columns_of(spec));
+        add_names(o, spec->key, ".classes", lk_tree_get(spec, "classes"));
+        add_names(o, spec->key, ".dimensions", lk_tree_get(spec, "dimensions"));
+    }
+}
+
+void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model, lk_signal output,
+                         const char *name, int64_t width)
+{
+    bool *origins = lk_onnx_alloc(o, model->field_count + model->layer_count, sizeof *origins);
+    if (!origins || lk_tree_get(lk_tree_get(data, "train"), name)) /* the keys are that field's */
+        return;
+    lk_model_mark_origins(model, output, origins);
+    LK_EACH (loss, model->losses, model->loss_count) {
+        if (!origins[loss->input] || loss->target < 0 || loss->target >= model->field_count)
+            continue;
+        const lk_tree *spec =
+            lk_tree_get(lk_tree_get(data, "train"), model->fields[loss->target].name);
+        const lk_tree *columns = columns_of(spec), *classes = lk_tree_get(spec, "classes");
+        if (columns && columns->count == width)
+            add_names(o, name, ".columns", columns);
+        if (classes && classes->kind == LK_TREE_LIST && classes->count == lk_most(width, 2) &&
+            lk_get_real(spec, "subtract") == 0 &&
+            strstr(lk_get_word(loss->options, "type"), "cross_entropy"))
+            add_names(o, name, ".classes", classes);
+        return;
+    }
+}
