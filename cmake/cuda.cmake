@@ -2,6 +2,7 @@
 # libraries at run time, so one binary serves nodes with GPUs and without.
 
 option(LOCKSTEP_CUDA "Build the CUDA back end, if the toolkit and cuDNN are found" ON)
+option(LOCKSTEP_FUSED_ATTENTION "Build cuDNN's fused attention, which needs its front end" ON)
 if(LOCKSTEP_CUDA)
   find_package(CUDAToolkit 12.3 QUIET)
 endif()
@@ -18,7 +19,7 @@ endif()
 
 # The text that every generated kernel begins with.
 set(prelude core/cuda/kernels/base.cuh core/half.h core/random.h core/cuda/kernels/elements.cuh
-            core/cuda/kernels/sweep.cuh core/cuda/kernels/plain.cuh)
+            core/cuda/kernels/sweep.cuh core/cuda/kernels/plain.cuh core/cuda/kernels/scatter.cuh)
 add_custom_command(OUTPUT cuda_prelude.c VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DINPUTS=${prelude}" -DNAME=lk_cuda_prelude
           -DOUTPUT=${PROJECT_BINARY_DIR}/cuda_prelude.c -P cmake/embed.cmake
@@ -26,7 +27,7 @@ add_custom_command(OUTPUT cuda_prelude.c VERBATIM
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS core/cuda/*.c)
-list(FILTER cuda_sources EXCLUDE REGEX "/absent[.]c$")
+list(FILTER cuda_sources EXCLUDE REGEX "absent[.]c$")
 target_sources(lockstep_library PRIVATE ${cuda_sources} ${PROJECT_BINARY_DIR}/cuda_prelude.c)
 set(LOCKSTEP_CUDA_INCLUDE_DIRS ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 target_compile_definitions(lockstep_library PRIVATE
@@ -39,9 +40,15 @@ else()
 endif()
 target_include_directories(lockstep_library SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
 
-find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h HINTS ENV CUDNN_FRONTEND_ROOT PATH_SUFFIXES include)
-if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
-  message(STATUS "cuDNN's front end was not found, so attention on GPUs will be composed of other ops")
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
+  HINTS ENV CUDNN_FRONTEND_ROOT ${PROJECT_SOURCE_DIR}/build-frontend PATH_SUFFIXES include)
+if(NOT (LOCKSTEP_FUSED_ATTENTION AND CUDNN_FRONTEND_INCLUDE_DIR))
+  if(LOCKSTEP_FUSED_ATTENTION)
+    message(WARNING "cuDNN's front end was not found, so attention on GPUs will be slow. Run\n"
+      "  pip install --no-deps --target build-frontend nvidia-cudnn-frontend==1.35.1\n"
+      "in ${PROJECT_SOURCE_DIR} and configure again, or pass -DLOCKSTEP_FUSED_ATTENTION=OFF.")
+  endif()
+  target_sources(lockstep_library PRIVATE core/cuda/flash_absent.c)
   return()
 endif()
 enable_language(CXX)

@@ -29,6 +29,18 @@ typedef lk_status lk_kernel_runner(lk_device *device, const lk_kernel *kernel);
 lk_status lk_routine_walk(lk_device *device, const lk_routine *routine, int first, int end,
                           lk_kernel_runner *run);
 
+/* The slower ways that a device may have to take. */
+typedef enum lk_fallback {
+    LK_FALLBACK_MATMUL,
+    LK_FALLBACK_CONV,
+    LK_FALLBACK_ATTENTION,
+    LK_FALLBACK_GRAPH,
+    LK_FALLBACK_CACHE,
+    LK_FALLBACK_CONV_TYPE, /* this and the next are known limits of the libraries */
+    LK_FALLBACK_ATTENTION_FORM,
+    LK_FALLBACK_COUNT
+} lk_fallback;
+
 typedef struct lk_backend {
     const char *name;
     void (*close)(lk_device *device);
@@ -41,6 +53,9 @@ typedef struct lk_backend {
     /* The host's memory is free for other use as soon as these return. */
     lk_status (*upload)(lk_device *device, void *to, const void *host, int64_t bytes);
     lk_status (*download)(lk_device *device, void *host, const void *from, int64_t bytes);
+
+    /* Optional: fails unless it computes as the CPU does, in a training type. A pass is cached. */
+    lk_status (*self_test)(lk_device *device, lk_dtype dtype, bool trusts_cache);
 
     /* Within a GPU. */
     lk_status (*copy)(lk_device *device, void *to, const void *from, int64_t bytes);
@@ -79,6 +94,10 @@ struct lk_device {
     bool tf32;         /* f32 products may round their operands to 10 bits */
     lk_attention_kernels attention;
     struct lk_profile *profile;
+
+    lk_text fallbacks[LK_FALLBACK_COUNT];          /* why it first took each, or "" */
+    void (*warn)(void *context, const char *text); /* optional; gets each of those once */
+    void *warn_context;
 
     lk_collective collective;
     void *collective_stream; /* NULL for a device that has no streams */

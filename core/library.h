@@ -5,6 +5,7 @@
 #define LK_CORE_LIBRARY_H
 
 #include "core/error.h"
+#include "core/text.h"
 
 /* A header may define a function's name as that of a versioned symbol, so it is expanded first. */
 #define LK_STRING(name) LK_QUOTED(name)
@@ -19,8 +20,14 @@ typedef struct lk_library {
     void *handle; /* once it is loaded, which is for good */
 } lk_library;
 
-/* Looks where the system does, and then where the build found the CUDA toolkit. Tests name one
- * library in LOCKSTEP_NVIDIA_LIBRARY that stands in for all. */
+/* Looks where the system does, where the build found the CUDA toolkit, and in NVIDIA's wheels of
+ * each Python on PATH. Tests name a mock of all the libraries in LOCKSTEP_NVIDIA_LIBRARY. */
 lk_status lk_library_load(lk_library *library);
+
+/* The file that holds a loaded function. Links are followed, so its name has the full version. */
+lk_text lk_library_path(const void *function);
+
+/* The linker's hash of the executable or library that holds this code. */
+lk_text lk_build_id(void);
 
 #endif

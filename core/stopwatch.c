@@ -31,8 +31,8 @@ lk_status lk_stopwatch_read(lk_stopwatch *watch)
     double stop = lk_now();
     for (int i = 0; watch->timer.elapsed && i < watch->count; i++) {
         double seconds = 0;
-        LK_TRY(watch->timer.elapsed(watch->laps[i].event, watch->laps[watch->count - 1].event,
-                                    &seconds));
+        LK_TRY(watch->timer.elapsed(watch->timer.device, watch->laps[i].event,
+                                    watch->laps[watch->count - 1].event, &seconds));
         watch->laps[i].start = stop - seconds;
     }
     return LK_OK;
@@ -42,6 +42,6 @@ void lk_stopwatch_free(lk_stopwatch *watch)
 {
     for (int i = 0; i < watch->capacity; i++)
         if (watch->laps[i].event)
-            watch->timer.destroy(watch->laps[i].event);
+            watch->timer.destroy(watch->timer.device, watch->laps[i].event);
     lk_region_free(&watch->region);
 }

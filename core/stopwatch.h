@@ -24,8 +24,8 @@ typedef struct lk_lap {
 /* For a device that works behind the host: events in its queue. `record` may create one. */
 typedef struct lk_timer {
     lk_status (*record)(void *device, void **event);
-    lk_status (*elapsed)(void *earlier, void *later, double *seconds);
-    void (*destroy)(void *event);
+    lk_status (*elapsed)(void *device, void *earlier, void *later, double *seconds);
+    void (*destroy)(void *device, void *event);
     void *device;
 } lk_timer;
 

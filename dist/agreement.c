@@ -1,8 +1,8 @@
 /* Checks that the ranks are what they are taken to be: copies of one another. */
+#include "core/library.h"
 #include "dist/trainer.h"
 
 #include <inttypes.h>
-#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,34 +22,10 @@ lk_status lk_check_alike(lk_world *world, const char *subject, const char *forma
                                         subject, roots, own));
 }
 
-/* The linker's hash of the executable or library that holds this code. */
-static int find_build_id(struct dl_phdr_info *object, size_t size, void *text)
-{
-    const ElfW(Phdr) *first = object->dlpi_phdr, *end = first + object->dlpi_phnum;
-    bool is_ours = false;
-    (void)size;
-    for (const ElfW(Phdr) *part = first; part < end; part++)
-        is_ours |= (uintptr_t)find_build_id - object->dlpi_addr - part->p_vaddr < part->p_memsz;
-    for (const ElfW(Phdr) *part = first; is_ours && part < end; part++) {
-        /* NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers */
-        const unsigned char *notes = (const unsigned char *)(object->dlpi_addr + part->p_vaddr);
-        for (size_t at = 0; part->p_type == PT_NOTE && at + sizeof(ElfW(Nhdr)) <= part->p_memsz;) {
-            const ElfW(Nhdr) *note = (const void *)(notes + at);
-            at += lk_round_up(sizeof *note + note->n_namesz, lk_most(part->p_align, 4));
-            for (unsigned i = 0; note->n_type == NT_GNU_BUILD_ID && i < 6 && i < note->n_descsz;
-                 i++)
-                snprintf((char *)text + 2 * i, 3, "%02x", notes[at + i]);
-            at += lk_round_up(note->n_descsz, lk_most(part->p_align, 4));
-        }
-    }
-    return is_ours;
-}
-
 lk_status lk_check_same_build(lk_world *world)
 {
-    lk_text id = {"unknown"};
-    dl_iterate_phdr(find_build_id, id.text);
-    return lk_check_alike(world, "their build of Lockstep", "%s (build %s)", lk_version(), id.text);
+    return lk_check_alike(world, "their build of Lockstep", "%s (build %s)", lk_version(),
+                          lk_build_id().text);
 }
 
 /* The job's text is rank 0's, but each rank finds the shapes in the files that it sees. */

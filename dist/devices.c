@@ -21,28 +21,61 @@ static lk_status open_cpu(lk_trainer *t, const char *kind, int wanted_threads)
     return LK_OK;
 }
 
+static void warn(void *trainer, const char *text)
+{
+    const lk_trainer *t = trainer;
+    lk_notify(t, "%s", text);
+}
+
 /* A scheduler may show each rank just one GPU; counting round robin then finds that one. */
 static lk_status open_gpu(lk_trainer *t)
 {
-    lk_status status =
-        lk_world_agree(t->world, lk_device_open("cuda", lk_world_node_rank(t->world), &t->device));
-    if (status != LK_OK) {
-        lk_device_close(t->device);
-        t->device = NULL;
-    }
-    return status;
+    LK_TRY(
+        lk_world_agree(t->world, lk_device_open("cuda", lk_world_node_rank(t->world), &t->device)));
+    t->device->warn = warn;
+    t->device->warn_context = t;
+    return LK_OK;
 }
 
-/* All ranks take GPUs, or none does. */
+/* All ranks take GPUs, or none does. Going on without one that is there would waste the job. */
 static lk_status open_any(lk_trainer *t, int threads)
 {
     double ranks_with_gpu = lk_cuda_sees_gpu();
     LK_TRY(lk_world_sum(t->world, &ranks_with_gpu, LK_F64, 1));
-    if (ranks_with_gpu > 0 && open_gpu(t) == LK_OK)
+    if (ranks_with_gpu == 0)
+        return open_cpu(t, "cpu", threads);
+    return open_gpu(t) == LK_OK
+               ? LK_OK
+               : lk_fail(LK_INVALID,
+                         "there is a GPU, but it cannot be used: %s; --device cpu runs without it",
+                         lk_error_message());
+}
+
+lk_status lk_devices_prepare(lk_trainer *t)
+{
+    const lk_model *model = t->job.model;
+    lk_device *device = t->device;
+    device->tf32 = lk_get_flag(model->train, "tf32");
+    if (!device->backend->self_test || lk_debugging("no_self_test"))
         return LK_OK;
-    if (ranks_with_gpu > 0)
-        lk_notify(t, "using the CPU, although there is a GPU: %s", lk_error_message());
-    return open_cpu(t, "cpu", threads);
+    return device->backend->self_test(
+        device, lk_is_half(model->narrow) ? model->narrow : model->dtype, true);
+}
+
+lk_status lk_devices_share_warnings(lk_trainer *t)
+{
+    for (int kind = 0; t->device->collective_stream && kind < LK_FALLBACK_COUNT; kind++) {
+        char *own = t->device->fallbacks[kind].text;
+        if (lk_world_agree(t->world, *own ? lk_fail(LK_INVALID, "%s", own) : LK_OK) == LK_OK)
+            continue;
+        if (lk_world_has_left(t->world))
+            return LK_FAILED;
+        if (!*own) {
+            snprintf(own, sizeof(lk_text), "%s", lk_error_message());
+            warn(t, own);
+        }
+    }
+    return LK_OK;
 }
 
 static lk_status check_gpus_apart(lk_trainer *t)
@@ -86,6 +119,8 @@ lk_status lk_devices_connect(lk_trainer *t, int64_t shared_bytes)
         return LK_OK;
     if (!t->device->collective_stream)
         return connect_by_mpi(t, shared_bytes);
+    if (lk_debugging("no_nccl"))
+        return connect_by_mpi(t, 0);
     if (check_gpus_apart(t) != LK_OK ||
         lk_world_agree(t->world, lk_nccl_load(&(int){0})) != LK_OK) {
         lk_notify(t, "gradients go through MPI by way of the host, which is slow: %s",

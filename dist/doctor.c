@@ -55,6 +55,20 @@ static lk_status describe_ranks(const report *r)
     return LK_OK;
 }
 
+static lk_status try_device(const report *r)
+{
+    static const lk_dtype dtypes[] = {LK_F32, LK_BF16};
+    lk_device *device = r->t->device;
+    if (!device->backend->self_test || lk_debugging("no_self_test"))
+        return LK_OK;
+    for (int i = 0; i < LK_COUNT(dtypes); i++) {
+        double start = lk_now();
+        LK_TRY(lk_world_agree(r->t->world, device->backend->self_test(device, dtypes[i], false)));
+        say(r, "Self-test", "passed in %s, in %.1f s", lk_dtypes[dtypes[i]].name, lk_now() - start);
+    }
+    return LK_OK;
+}
+
 /* Every rank gives its number plus one, in every element. */
 static lk_status plan_sum(lk_trainer *t, void **values, lk_plan **plan)
 {
@@ -127,6 +141,8 @@ lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_line_sink
     lk_status status = lk_devices_open(&t, resources);
     if (status == LK_OK)
         status = describe_ranks(&r);
+    if (status == LK_OK)
+        status = try_device(&r);
     if (status == LK_OK)
         status = try_sum(&r);
     lk_devices_disconnect(&t);

@@ -17,7 +17,7 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
     const lk_model *model = t->job.model;
     lk_memory *memory = &t->memory;
     int64_t tally_bytes = model->tally_room * (int64_t)sizeof(double);
-    t->device->tf32 = lk_get_flag(model->train, "tf32");
+    LK_TRY(lk_devices_prepare(t));
     LK_TRY(lk_device_allocate(t->device, sizeof(lk_registers), (void **)&memory->registers));
     LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->tally));
     LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->preview));

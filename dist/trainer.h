@@ -123,6 +123,12 @@ lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score);
 lk_status lk_devices_open(lk_trainer *t, const lk_resources *resources);
 lk_status lk_devices_connect(lk_trainer *t, int64_t shared_bytes);
 
+/* Sets the device up for the job's type, and has a GPU test itself. */
+lk_status lk_devices_prepare(lk_trainer *t);
+
+/* Collective. Rank 0 warns of its own fall-backs at once, and by this of those of the others. */
+lk_status lk_devices_share_warnings(lk_trainer *t);
+
 /* Before anything on the device is freed, which would wait for a sum that may never end. */
 void lk_devices_disconnect(lk_trainer *t);
 

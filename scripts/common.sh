@@ -49,8 +49,20 @@ install_python_packages() {
     fi
 }
 
+# On a machine with the CUDA toolkit, gets the headers that fused attention is built with.
+fetch_cudnn_frontend() {
+    [[ $(command -v nvcc) || -d /usr/local/cuda ]] && [[ ! -d build-frontend && ! ${CUDNN_FRONTEND_ROOT-} ]] ||
+        return 0
+    install_packages g++ python3-pip
+    echo "Installing with pip into build-frontend: nvidia-cudnn-frontend" >&2
+    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check \
+        --retries 1 --no-deps --target build-frontend nvidia-cudnn-frontend==1.35.1 ||
+        echo "That failed, so attention on GPUs will not be fused" >&2
+}
+
 # configure FOLDER [CMAKE OPTION]...  A folder that exists keeps its generator and its options.
 configure() {
+    fetch_cudnn_frontend
     CMAKE_GENERATOR=Ninja cmake -S . -B "$@" --log-level=WARNING
 }
 

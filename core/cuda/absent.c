@@ -15,6 +15,17 @@ lk_status lk_cuda_open(int number, lk_device **device)
     return lk_fail(LK_INVALID, "%s", reason);
 }
 
+bool lk_cuda_enter(const void *device)
+{
+    (void)device;
+    return false;
+}
+
+void lk_cuda_leave(const bool *entered)
+{
+    (void)entered;
+}
+
 void lk_cuda_describe(lk_line_sink *sink, void *context)
 {
     sink(context, "CUDA", reason);

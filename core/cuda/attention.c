@@ -1,9 +1,6 @@
 /* Attention in 16 bits through cuDNN's fused kernels, whose notes are the softmax's statistics. */
-#include "core/cuda/gpu.h"
-
-#ifdef LK_HAVE_CUDNN_FRONTEND
-
 #include "core/cuda/flash.h"
+#include "core/cuda/gpu.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +23,7 @@ static lk_status look_up(lk_gpu *gpu, const lk_attention_form *a, struct lk_know
         *known = (*known)->next;
     if (!*known) {
         LK_TRY(lk_gpu_start_cudnn(gpu));
+        LK_TRY(lk_cudart_load());
         *known = lk_alloc(1, sizeof **known);
         if (!*known)
             return LK_NO_MEMORY;
@@ -34,19 +32,43 @@ static lk_status look_up(lk_gpu *gpu, const lk_attention_form *a, struct lk_know
                                           &form, (*known)->reason);
         gpu->attentions = *known;
     }
-    return (*known)->flash ? LK_OK
-                           : lk_fail(LK_FAILED, "cuDNN declines attention: %s", (*known)->reason);
+    return (*known)->flash ? LK_OK : lk_fail(LK_FAILED, "cuDNN: attention: %s", (*known)->reason);
+}
+
+/* NULL if cuDNN has kernels for the form. */
+static const char *known_limit(const lk_gpu *gpu, const lk_attention_form *form)
+{
+    enum { WIDEST = 128, WIDEST_ON_HOPPER = 256 };
+    if (gpu->architecture < 80)
+        return "cuDNN needs an Ampere GPU or a later one";
+    if (!lk_is_half(form->dtype))
+        return "cuDNN needs train.dtype bf16 or f16";
+    if (form->masked)
+        return "cuDNN is not given masks";
+    if (form->key_width % 8 != 0 || form->value_width % 8 != 0)
+        return "cuDNN needs heads whose width is a multiple of 8";
+    if (lk_most(form->key_width, form->value_width) >
+        (gpu->architecture == 90 ? WIDEST_ON_HOPPER : WIDEST))
+        return "the heads are too wide for cuDNN";
+    return NULL;
 }
 
 bool lk_gpu_fuses_attention(void *device, const lk_attention_form *form)
 {
     lk_gpu *gpu = device;
     struct lk_known_attention *known = NULL;
-    if (!lk_is_half(form->dtype) || form->masked || form->batch == 0 || form->key_width % 8 != 0 ||
-        form->value_width % 8 != 0 || gpu->architecture < 80)
+    const char *limit = known_limit(gpu, form);
+    if (form->batch == 0 || gpu->debug.no_flash || gpu->debug.no_cudnn)
         return false;
-    return gpu->strict ||
-           look_up(gpu, form, &known) == LK_OK; /* if strict, preparing says why not */
+    if (limit) {
+        lk_set_message("%s", limit);
+        lk_gpu_fall_back(gpu, LK_FALLBACK_ATTENTION_FORM);
+        return false;
+    }
+    LK_ENTER_CONTEXT(gpu);
+    /* If falling back is an error, preparing the kernel reports it. */
+    return look_up(gpu, form, &known) == LK_OK ||
+           lk_gpu_fall_back(gpu, LK_FALLBACK_ATTENTION) != LK_OK;
 }
 
 static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
@@ -89,6 +111,7 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
     LK_TRY(look_up(gpu, &form, &known));
     lk_gpu_task *task = kernel->state;
     task->call = attend;
+    task->uses_cudnn = true;
     task->descriptors = known;
     kernel->workspace_bytes =
         lk_flash_workspace_bytes(known->flash, kernel->op == LK_OP_ATTENTION_GRADIENT);
@@ -104,26 +127,3 @@ void lk_gpu_forget_attentions(lk_gpu *gpu)
         free(known);
     }
 }
-
-#else
-
-bool lk_gpu_fuses_attention(void *device, const lk_attention_form *form)
-{
-    (void)device;
-    (void)form;
-    return false;
-}
-
-lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
-{
-    (void)gpu;
-    (void)kernel;
-    return lk_fail(LK_INVALID, "this Lockstep was built without cuDNN's front end");
-}
-
-void lk_gpu_forget_attentions(lk_gpu *gpu)
-{
-    (void)gpu;
-}
-
-#endif

@@ -14,7 +14,7 @@ typedef struct access {
 } access;
 
 typedef struct footprint {
-    access accesses[LK_MAX_OPERANDS + 1];
+    access accesses[LK_MAX_OPERANDS + 2];
     int access_count;
     uint64_t follows; /* bit n: it starts after the kernel n + 1 places before it has ended */
     CUgraphNode ends[MOST_ENDS];
@@ -26,7 +26,7 @@ struct lk_capture {
     int64_t count;
 };
 
-static void find_accesses(const lk_kernel *kernel, footprint *f)
+static void find_accesses(const lk_gpu *gpu, const lk_kernel *kernel, footprint *f)
 {
     for (int o = 0; o < kernel->operand_count; o++) {
         const lk_tensor *x = &kernel->operands[o];
@@ -38,10 +38,14 @@ static void find_accesses(const lk_kernel *kernel, footprint *f)
     for (int i = 0; i < kernel->program.length; i++)
         if (kernel->program.code[i].action >= LK_ACCUMULATE)
             f->accesses[kernel->program.code[i].operand].writes = true;
-    uintptr_t workspace = (uintptr_t)kernel->workspace;
-    f->accesses[kernel->operand_count] =
-        (access){workspace, workspace + kernel->workspace_bytes, true};
-    f->access_count = kernel->operand_count + (kernel->workspace_bytes > 0);
+    f->access_count = kernel->operand_count;
+    uintptr_t workspace = (uintptr_t)kernel->workspace, handle = (uintptr_t)gpu->cudnn;
+    if (kernel->workspace_bytes > 0)
+        f->accesses[f->access_count++] =
+            (access){workspace, workspace + kernel->workspace_bytes, true};
+    /* The handle owns memory and streams, which any of its calls may use. */
+    if (((const lk_gpu_task *)kernel->state)->uses_cudnn)
+        f->accesses[f->access_count++] = (access){handle, handle + 1, true};
 }
 
 static bool conflict(const footprint *one, const footprint *other)
@@ -59,9 +63,10 @@ static lk_status await_conflicts(lk_gpu *gpu, footprint *own)
     const struct lk_capture *c = gpu->capture;
     CUgraphNode awaited[KEPT * MOST_ENDS];
     size_t count = 0;
+    int overtaken = gpu->debug.in_order ? 0 : LK_OVERTAKEN;
     for (int back = 0; back < lk_least(c->count, KEPT); back++) {
         const footprint *earlier = &c->recent[(c->count - 1 - back) % KEPT];
-        if (own->follows >> back & 1 || (back < LK_OVERTAKEN && !conflict(own, earlier)))
+        if (own->follows >> back & 1 || (back < overtaken && !conflict(own, earlier)))
             continue;
         own->follows |= (earlier->follows << 1 | 1) << back;
         for (size_t i = 0; i < earlier->end_count; i++)
@@ -78,7 +83,7 @@ static lk_status capture_kernel(lk_device *device, const lk_kernel *kernel)
     if (lk_is_collective(kernel->op)) /* of one rank */
         return LK_OK;
     footprint own = {0};
-    find_accesses(kernel, &own);
+    find_accesses(gpu, kernel, &own);
     LK_TRY(await_conflicts(gpu, &own));
     LK_TRY(lk_gpu_queue(device, kernel));
 

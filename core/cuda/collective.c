@@ -12,7 +12,8 @@ static lk_status run_on_host(lk_device *device, const lk_kernel *kernel, char *i
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COMMUNICATION));
     LK_TRY(lk_gpu_download(device, input, kernel->operands[last].data, bytes));
     LK_TRY(lk_collective_run(collective, kernel, result, input));
-    LK_TRY(collective->finish(collective->context));
+    if (kernel->op == LK_OP_EXCHANGE)
+        LK_TRY(collective->finish(collective->context));
     LK_TRY(lk_gpu_upload(device, kernel->operands->data, result, bytes));
     return lk_stopwatch_resume(device->stopwatch);
 }

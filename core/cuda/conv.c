@@ -259,5 +259,6 @@ lk_status lk_gpu_prepare_conv(lk_gpu *gpu, lk_region *region, lk_kernel *kernel)
     if (graph && !b->plan)
         choose_plan(b, gpu, kernel, graph, CUDNN_HEUR_MODE_FALLBACK);
     task->call = b->plan ? convolve : NULL;
+    task->uses_cudnn = b->plan;
     return b->status;
 }

@@ -1,6 +1,5 @@
 /* Finding, opening and closing a GPU, and its memory. */
 #include "core/cuda/gpu.h"
-#include "core/cuda/open.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,20 +17,41 @@ static lk_status count_gpus(int *count)
                : lk_fail(LK_INVALID, "NVIDIA's driver sees no GPU; is CUDA_VISIBLE_DEVICES empty?");
 }
 
+/* By one function alone, since a driver that lacks others still has its GPUs. */
 bool lk_cuda_sees_gpu(void)
 {
-    return count_gpus(&(int){0}) == LK_OK;
+    static const char *const names[] = {"cuInit", NULL};
+    static __typeof__(cuInit) *initialize;
+    static lk_library library = {"NVIDIA's driver", "libcuda.so.1", names, (void *)&initialize,
+                                 NULL};
+    if (lk_library_load(&library) != LK_OK)
+        return false;
+    CUresult result = initialize(0);
+    return result != CUDA_ERROR_NO_DEVICE && result != CUDA_ERROR_STUB_LIBRARY;
+}
+
+bool lk_cuda_enter(const void *device)
+{
+    const lk_gpu *gpu = device;
+    return lk_driver.cuCtxPushCurrent(gpu->context) == CUDA_SUCCESS;
+}
+
+void lk_cuda_leave(const bool *entered)
+{
+    if (*entered)
+        lk_driver.cuCtxPopCurrent(&(CUcontext){NULL});
 }
 
 static int64_t free_bytes(lk_device *device)
 {
     size_t available = 0, total = 0;
-    (void)device;
+    LK_ENTER_CONTEXT(device);
     return lk_driver.cuMemGetInfo(&available, &total) == CUDA_SUCCESS ? (int64_t)available : 0;
 }
 
 static lk_status allocate(lk_device *device, int64_t bytes, void **memory)
 {
+    LK_ENTER_CONTEXT(device);
     CUdeviceptr address = 0;
     lk_status status = LK_DRIVER(cuMemAlloc, &address, bytes);
     *memory = lk_device_pointer(address);
@@ -47,12 +67,14 @@ static void release(lk_device *device, void *memory)
 {
     if (!memory)
         return;
+    LK_ENTER_CONTEXT(device);
     lk_gpu_settle((lk_gpu *)device);
     lk_driver.cuMemFree((CUdeviceptr)memory);
 }
 
 static lk_status copy(lk_device *device, void *to, const void *from, int64_t bytes)
 {
+    LK_ENTER_CONTEXT(device);
     return LK_DRIVER(cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes,
                      ((lk_gpu *)device)->compute);
 }
@@ -61,6 +83,7 @@ static void close_gpu(lk_device *device)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     if (gpu->context) {
+        LK_ENTER_CONTEXT(gpu);
         lk_gpu_settle(gpu);
         lk_gpu_forget_attentions(gpu);
         lk_gpu_forget_marks(gpu);
@@ -69,8 +92,9 @@ static void close_gpu(lk_device *device)
         if (gpu->cublas)
             lk_cublas.cublasLtDestroy(gpu->cublas);
         lk_gpu_close_transfers(gpu);
-        lk_driver.cuDevicePrimaryCtxRelease(gpu->id);
     }
+    if (gpu->context)
+        lk_driver.cuDevicePrimaryCtxRelease(gpu->id);
     free(gpu);
 }
 
@@ -80,6 +104,7 @@ static const lk_backend backend = {
     .allocate = allocate,
     .release = release,
     .free_bytes = free_bytes,
+    .self_test = lk_gpu_self_test,
     .copy = copy,
     .upload = lk_gpu_upload,
     .download = lk_gpu_download,
@@ -93,6 +118,16 @@ static const lk_backend backend = {
     .run = lk_gpu_run,
     .discard = lk_gpu_discard,
 };
+
+/* The description names those that are on, so that a misspelt one shows by its absence. */
+static void read_switch(lk_gpu *gpu, const char *name, bool *is_on)
+{
+    char *description = gpu->device.description.text;
+    size_t length = strlen(description);
+    *is_on = lk_debugging(name);
+    if (*is_on)
+        snprintf(description + length, sizeof(lk_text) - length, " [%s]", name);
+}
 
 static lk_status identify(int number, lk_gpu *gpu)
 {
@@ -110,6 +145,7 @@ static lk_status identify(int number, lk_gpu *gpu)
                      gpu->id));
     LK_TRY(LK_DRIVER(cuDeviceGetAttribute, &gpu->processors,
                      CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->id));
+    gpu->number = number;
     gpu->architecture = 10 * major + minor;
     memcpy(gpu->device.identity, uuid.bytes, sizeof gpu->device.identity);
     snprintf(gpu->device.description.text, sizeof(lk_text), "%s (sm_%d, %zu GiB)", name,
@@ -128,14 +164,16 @@ static lk_status start(int number, lk_gpu *gpu)
         return lk_fail(LK_INVALID,
                        "NVIDIA's driver runs CUDA %d, but this Lockstep was built with CUDA %d",
                        version / 1000, LK_CUDA_MAJOR);
-    LK_TRY(lk_library_load(&lk_nvrtc_library));
+    LK_TRY(lk_nvrtc_load());
     LK_TRY(lk_library_load(&lk_cublas_library));
     LK_TRY(identify(number % count, gpu));
+#define READ_SWITCH(name) read_switch(gpu, #name, &gpu->debug.name);
+    LK_GPU_SWITCHES(READ_SWITCH)
 
     /* The primary context, because that is the one that NVIDIA's libraries and a host program use.
      */
     LK_TRY(LK_DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->id));
-    LK_TRY(LK_DRIVER(cuCtxSetCurrent, gpu->context));
+    LK_ENTER_CONTEXT(gpu);
     LK_TRY(lk_gpu_open_transfers(gpu));
     gpu->device.collective_stream = gpu->exchange;
     gpu->device.timer = lk_gpu_timer(gpu);
@@ -149,7 +187,6 @@ lk_status lk_cuda_open(int number, lk_device **device)
         return LK_NO_MEMORY;
     gpu->device.backend = &backend;
     gpu->device.attention = (lk_attention_kernels){lk_gpu_fuses_attention, gpu};
-    gpu->strict = lk_debugging("strict");
     lk_status status = start(number, gpu);
     if (status == LK_OK)
         *device = &gpu->device;
@@ -176,8 +213,7 @@ void lk_cuda_describe(lk_line_sink *sink, void *context)
         sink(context, "GPU",
              identify(number, &gpu) == LK_OK ? gpu.device.description.text : lk_error_message());
     }
-    found = lk_library_load(&lk_nvrtc_library) == LK_OK &&
-            lk_nvrtc.nvrtcVersion(&version, &minor) == NVRTC_SUCCESS;
+    found = lk_nvrtc_load() == LK_OK && lk_nvrtc.nvrtcVersion(&version, &minor) == NVRTC_SUCCESS;
     sink(context, "NVRTC",
          found ? version_text(100 * version + minor, 100, 1).text : lk_error_message());
     found = lk_library_load(&lk_cublas_library) == LK_OK;
@@ -187,7 +223,9 @@ void lk_cuda_describe(lk_line_sink *sink, void *context)
     found = lk_library_load(&lk_cudnn_library) == LK_OK;
     sink(context, "cuDNN",
          found ? version_text(lk_cudnn.cudnnGetVersion(), 10000, 100).text : lk_error_message());
-#ifndef LK_HAVE_CUDNN_FRONTEND
-    sink(context, "cuDNN", "its fused attention is not built in");
+#ifdef LK_HAVE_CUDNN_FRONTEND
+    sink(context, "Attention", lk_cudart_load() == LK_OK ? "fused by cuDNN" : lk_error_message());
+#else
+    sink(context, "Attention", "cuDNN's fused attention is not built in");
 #endif
 }

@@ -19,7 +19,6 @@ struct lk_flash {
 namespace
 {
 
-enum Id : int64_t { Q = 1, K, V, Y, STATISTICS, DY, DQ, DK, DV };
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 void check(fe::error_t result)
@@ -30,53 +29,66 @@ void check(fe::error_t result)
 
 /* cuDNN counts axes as [batch, heads, time, width]. */
 fe::graph::Tensor_attributes &describe(fe::graph::Tensor_attributes &x, const lk_flash_form &f,
-                                       Id id)
+                                       lk_flash_id id)
 {
-    int64_t time = id == K || id == V || id == DK || id == DV ? f.keys : f.queries;
-    int64_t width = id == Q || id == K || id == DQ || id == DK ? f.key_width : f.value_width;
+    int64_t time = id == LK_FLASH_K || id == LK_FLASH_V || id == LK_FLASH_DK || id == LK_FLASH_DV
+                       ? f.keys
+                       : f.queries;
+    int64_t width = id == LK_FLASH_Q || id == LK_FLASH_K || id == LK_FLASH_DQ || id == LK_FLASH_DK
+                        ? f.key_width
+                        : f.value_width;
     x.set_uid(id);
-    if (id == STATISTICS)
+    if (id == LK_FLASH_STATISTICS)
         return x.set_dim({f.batch, f.heads, time, 1})
             .set_stride({f.heads * time, time, 1, 1})
             .set_data_type(fe::DataType_t::FLOAT);
-    int64_t step = f.heads * width * (f.packed != 0 && id != Y && id != DY ? 3 : 1);
+    int64_t step =
+        f.heads * width * (f.packed != 0 && id != LK_FLASH_Y && id != LK_FLASH_DY ? 3 : 1);
     return x.set_dim({f.batch, f.heads, time, width}).set_stride({time * step, width, step, 1});
 }
 
-Tensor input(fe::graph::Graph &graph, const lk_flash_form &f, Id id)
+Tensor input(fe::graph::Graph &graph, const lk_flash_form &f, lk_flash_id id)
 {
     fe::graph::Tensor_attributes x;
     return graph.tensor(describe(x, f, id));
 }
 
-void output(const Tensor &x, const lk_flash_form &f, Id id)
+void output(const Tensor &x, const lk_flash_form &f, lk_flash_id id)
 {
     describe(x->set_output(true), f, id);
 }
 
-void add_forward(fe::graph::Graph &g, const lk_flash_form &f, float scale)
+Tensor scale(fe::graph::Graph &graph, const lk_flash_form &f)
+{
+    return graph.tensor(
+        fe::graph::Tensor_attributes(1 / std::sqrt(float(f.key_width))).set_uid(LK_FLASH_SCALE));
+}
+
+void add_forward(fe::graph::Graph &g, const lk_flash_form &f)
 {
     auto options = fe::graph::SDPA_attributes()
                        .set_generate_stats(true)
                        .set_causal_mask(f.causal != 0)
-                       .set_attn_scale(scale);
-    auto [y, statistics] = g.sdpa(input(g, f, Q), input(g, f, K), input(g, f, V), options);
-    output(y, f, Y);
-    output(statistics, f, STATISTICS);
+                       .set_attn_scale(scale(g, f));
+    auto [y, statistics] =
+        g.sdpa(input(g, f, LK_FLASH_Q), input(g, f, LK_FLASH_K), input(g, f, LK_FLASH_V), options);
+    output(y, f, LK_FLASH_Y);
+    output(statistics, f, LK_FLASH_STATISTICS);
 }
 
-void add_backward(fe::graph::Graph &g, const lk_flash_form &f, float scale)
+void add_backward(fe::graph::Graph &g, const lk_flash_form &f)
 {
     auto options = fe::graph::SDPA_backward_attributes()
                        .set_causal_mask(f.causal != 0)
-                       .set_attn_scale(scale)
+                       .set_attn_scale(scale(g, f))
                        .set_deterministic_algorithm(true);
     auto [dq, dk, dv] =
-        g.sdpa_backward(input(g, f, Q), input(g, f, K), input(g, f, V), input(g, f, Y),
-                        input(g, f, DY), input(g, f, STATISTICS), options);
-    output(dq, f, DQ);
-    output(dk, f, DK);
-    output(dv, f, DV);
+        g.sdpa_backward(input(g, f, LK_FLASH_Q), input(g, f, LK_FLASH_K), input(g, f, LK_FLASH_V),
+                        input(g, f, LK_FLASH_Y), input(g, f, LK_FLASH_DY),
+                        input(g, f, LK_FLASH_STATISTICS), options);
+    output(dq, f, LK_FLASH_DQ);
+    output(dk, f, LK_FLASH_DK);
+    output(dv, f, LK_FLASH_DV);
 }
 
 /* No exception may reach C. */
@@ -106,8 +118,7 @@ lk_flash *lk_flash_create(void *library, cudnnHandle_t handle, int architecture,
                 .set_intermediate_data_type(fe::DataType_t::FLOAT)
                 .set_compute_data_type(fe::DataType_t::FLOAT)
                 .set_sm_version(architecture);
-            (g == &flash->forward ? add_forward
-                                  : add_backward)(*g, *form, 1 / std::sqrt(float(form->key_width)));
+            (g == &flash->forward ? add_forward : add_backward)(*g, *form);
             check(g->validate());
             check(g->build_operation_graph(handle));
         }
@@ -134,10 +145,16 @@ bool lk_flash_run(lk_flash *flash, bool backward, const lk_flash_tensors *t, voi
                   char *reason)
 {
     return attempt(reason, [&] {
-        std::unordered_map<int64_t, void *> pointers = {
-            {Q, t->q}, {K, t->k}, {V, t->v}, {Y, t->y}, {STATISTICS, t->statistics}};
+        std::unordered_map<int64_t, void *> pointers = {{LK_FLASH_Q, t->q},
+                                                        {LK_FLASH_K, t->k},
+                                                        {LK_FLASH_V, t->v},
+                                                        {LK_FLASH_Y, t->y},
+                                                        {LK_FLASH_STATISTICS, t->statistics}};
         if (backward)
-            pointers.insert({{DY, t->dy}, {DQ, t->dq}, {DK, t->dk}, {DV, t->dv}});
+            pointers.insert({{LK_FLASH_DY, t->dy},
+                             {LK_FLASH_DQ, t->dq},
+                             {LK_FLASH_DK, t->dk},
+                             {LK_FLASH_DV, t->dv}});
         check((backward ? flash->backward : flash->forward)
                   .execute(flash->handle, pointers, workspace));
     });

@@ -24,6 +24,21 @@ typedef struct lk_flash_tensors {
     void *dy, *dq, *dk, *dv;
 } lk_flash_tensors;
 
+/* The ids that cuDNN knows the tensors by. The front end numbers its own from 1. */
+typedef enum lk_flash_id {
+    LK_FLASH_Q = 100,
+    LK_FLASH_K,
+    LK_FLASH_V,
+    LK_FLASH_Y,
+    LK_FLASH_STATISTICS,
+    LK_FLASH_DY,
+    LK_FLASH_DQ,
+    LK_FLASH_DK,
+    LK_FLASH_DV,
+    LK_FLASH_SCALE,
+    LK_FLASH_IDS
+} lk_flash_id;
+
 typedef struct lk_flash lk_flash;
 
 enum { LK_FLASH_REASON_SIZE = 512 };

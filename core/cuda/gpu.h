@@ -7,7 +7,7 @@
 #define LK_CORE_CUDA_GPU_H
 
 #include "core/cuda/libraries.h"
-#include "core/device.h"
+#include "core/cuda/open.h"
 
 #include <stdio.h>
 
@@ -18,13 +18,21 @@ typedef struct lk_mark {
     struct lk_timing *ended; /* of the kernel before it */
 } lk_mark;
 
+/* Each is a word in LOCKSTEP_DEBUG. All but the first turn a part off, to bisect a wrong value. */
+#define LK_GPU_SWITCHES(X) \
+    X(strict) X(no_graphs) X(in_order) X(no_flash) X(no_cudnn) X(no_cublas) X(no_ptx) X(no_cache)
+#define LK_GPU_SWITCH_MEMBER(name) bool name;
+
 typedef struct lk_gpu {
     lk_device device;
+    int number;
     CUdevice id;
     CUcontext context;
     int architecture; /* 90 for sm_90 */
     int processors;
-    bool strict; /* LOCKSTEP_DEBUG: taking a slower way is an error */
+    struct {
+        LK_GPU_SWITCHES(LK_GPU_SWITCH_MEMBER)
+    } debug;
     cublasLtHandle_t cublas;
     cudnnHandle_t cudnn; /* from its first use on */
 
@@ -46,6 +54,18 @@ typedef struct lk_gpu {
     lk_mark marks[LK_MARKS];
     int mark_count;
 } lk_gpu;
+
+/* fallback.c. Warns, once for each kind, that the work takes a slower way for the reason in the
+ * thread's message. Under `strict` that is an error, unless it is a known limit of a library. */
+lk_status lk_gpu_fall_back(lk_gpu *gpu, lk_fallback kind);
+
+/* self_test.c */
+lk_status lk_gpu_self_test(lk_device *device, lk_dtype dtype, bool trusts_cache);
+
+/* cache.c keeps bytes on disk under a text that says all that they depend on. NULL is a miss. */
+char *lk_gpu_cache_read(const lk_gpu *gpu, lk_region *region, const char *key);
+lk_status lk_gpu_cache_write(lk_gpu *gpu, lk_region *region, const char *key, const char *bytes,
+                             size_t size);
 
 /* transfer.c */
 lk_status lk_gpu_open_transfers(lk_gpu *gpu);
@@ -92,6 +112,7 @@ typedef struct lk_gpu_task {
     lk_status (*call)(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors);
     void (*release)(void *descriptors);
     void *descriptors;
+    bool uses_cudnn;
     lk_gpu_launch *launches;
     struct lk_gpu_task *next;
 } lk_gpu_task;
@@ -125,13 +146,19 @@ lk_status lk_module_end(lk_gpu_module *module, const lk_kernel *kernel);
 lk_status lk_module_load(lk_gpu *gpu, lk_gpu_module *module);
 lk_status lk_module_launch(lk_gpu *gpu, const lk_kernel *kernel, const lk_gpu_launch *launch);
 
-/* compiler.c: the machine code for `source`, from the cache on disk if it is there. */
-lk_status lk_gpu_compile(const lk_gpu *gpu, const char *source, lk_region *region, char **binary);
+/* compiler.c: compiles and loads `source`, or loads its machine code from the cache. */
+lk_status lk_gpu_compile(lk_gpu *gpu, const char *source, lk_region *region, CUmodule *module);
 
-/* sweep.c and plain.c print a kernel. */
+/* sweep.c, plain.c and scatter.c print a kernel. */
 bool lk_gpu_takes_rows(const lk_shape *shape, int64_t length, bool columns);
 lk_status lk_gpu_print_program(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel);
 lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel);
+lk_status lk_gpu_print_scatter(lk_gpu_module *module, lk_kernel *kernel);
+
+/* Begins a function in which each `t` below `threads` runs the statement that is printed next. T is
+ * the type of the kernel's result, and L the type that it is summed in. */
+lk_status lk_gpu_begin_plain(lk_gpu_module *module, const char *kind, const lk_kernel *kernel,
+                             int64_t threads);
 
 /* matmul.c and conv.c set the task's `call`, unless the library has no way to do the kernel. */
 lk_status lk_gpu_prepare_matmul(lk_gpu *gpu, lk_region *region, lk_kernel *kernel);

@@ -14,7 +14,8 @@
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString)                                           \
     X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetUuid)                      \
     X(cuDeviceGetAttribute) X(cuDeviceTotalMem)                                                   \
-    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent)                   \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                                      \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent)                                                        \
     X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc) X(cuMemFreeHost)                 \
     X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync)             \
     X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamWaitEvent)                         \
@@ -49,7 +50,10 @@ extern struct lk_cublas { LK_CUBLAS_FUNCTIONS(LK_FUNCTION_MEMBER) } lk_cublas;
 extern struct lk_cudnn { LK_CUDNN_FUNCTIONS(LK_FUNCTION_MEMBER) } lk_cudnn;
 /* clang-format on */
 
-extern lk_library lk_driver_library, lk_nvrtc_library, lk_cublas_library, lk_cudnn_library;
+extern lk_library lk_driver_library, lk_cublas_library, lk_cudnn_library;
+
+lk_status lk_nvrtc_load(void);
+lk_status lk_cudart_load(void); /* for cuDNN's front end, which looks only where the system does */
 
 lk_status lk_driver_status(CUresult result, const char *call);
 lk_status lk_cublas_status(cublasStatus_t result, const char *call);

@@ -60,9 +60,7 @@ lk_status lk_module_end(lk_gpu_module *module, const lk_kernel *kernel)
 
 static lk_status load_source(lk_gpu *gpu, lk_gpu_module *module, lk_region *scratch)
 {
-    char *binary = NULL;
-    LK_TRY(lk_gpu_compile(gpu, module->text, scratch, &binary));
-    LK_TRY(LK_DRIVER(cuModuleLoadData, &module->handle, binary));
+    LK_TRY(lk_gpu_compile(gpu, module->text, scratch, &module->handle));
     for (lk_gpu_function *function = module->functions; function; function = function->next)
         LK_TRY(LK_DRIVER(cuModuleGetFunction, &function->handle, module->handle, function->name));
     return LK_OK;
@@ -73,7 +71,8 @@ lk_status lk_module_load(lk_gpu *gpu, lk_gpu_module *module)
     if (!module->functions)
         return LK_OK;
     LK_TRY(open_text(module));
-    fprintf(module->body, "#define ROUGH %d\n%s", module->is_rough, lk_cuda_prelude);
+    fprintf(module->body, "#define ROUGH %d\n#define PTX %d\n%s", module->is_rough,
+            !gpu->debug.no_ptx, lk_cuda_prelude);
     for (const lk_gpu_function *function = module->functions; function; function = function->next)
         fprintf(module->body, "\nKERNEL(%s, %s", function->name, function->text);
     bool printed = close_text(module);

@@ -3,15 +3,21 @@
 
 #include <inttypes.h>
 
-static lk_status begin(lk_gpu_module *module, const lk_kernel *kernel, int64_t threads)
+lk_status lk_gpu_begin_plain(lk_gpu_module *module, const char *kind, const lk_kernel *kernel,
+                             int64_t threads)
 {
     const lk_dtype_info *type = &lk_dtypes[kernel->operands[0].dtype];
     lk_gpu_grid grid = {lk_ceil_div(threads, LK_BLOCK_THREADS), LK_BLOCK_THREADS, 0};
-    LK_TRY(lk_module_begin(module, "plain", grid));
+    LK_TRY(lk_module_begin(module, kind, grid));
     fprintf(module->body,
             "typedef %s T;\ntypedef %s L;\nconst i64 t = THREAD;\nif (t < %" PRId64 ") ",
             type->name, lk_dtypes[type->lane].name, threads);
     return LK_OK;
+}
+
+static lk_status begin(lk_gpu_module *module, const lk_kernel *kernel)
+{
+    return lk_gpu_begin_plain(module, "plain", kernel, lk_shape_size(&kernel->operands[0].shape));
 }
 
 static void print_numbers(FILE *body, const int64_t *numbers, int count)
@@ -27,7 +33,7 @@ static lk_status print_matmul(lk_gpu_module *module, const lk_kernel *kernel)
 {
     lk_matrix a = lk_matrix_of(&kernel->operands[1]), b = lk_matrix_of(&kernel->operands[2]);
     const char *factor = lk_dtypes[kernel->operands[1].dtype].name;
-    LK_TRY(begin(module, kernel, lk_shape_size(&kernel->operands[0].shape)));
+    LK_TRY(begin(module, kernel));
     fprintf(module->body, "matmul<L>(t, p.at<T>(0), p.at<%s>(1), p.at<%s>(2), %s, {", factor,
             factor, kernel->operand_count > 3 ? "p.at<T>(3)" : "(T *)nullptr");
     PRINT_NUMBERS(module->body, a.rows, b.columns, a.columns, a.batch_stride, a.row_stride,
@@ -40,7 +46,7 @@ static lk_status print_windows(lk_gpu_module *module, const lk_kernel *kernel, c
                                int x, int y)
 {
     const lk_window *w = &kernel->window;
-    LK_TRY(begin(module, kernel, lk_shape_size(&kernel->operands[0].shape)));
+    LK_TRY(begin(module, kernel));
     FILE *body = module->body;
     fprintf(body, "%s<T, L>(t, ", function);
     for (int o = 0; o < kernel->operand_count; o++)
@@ -57,30 +63,14 @@ static lk_status print_windows(lk_gpu_module *module, const lk_kernel *kernel, c
     return lk_module_end(module, kernel);
 }
 
-static lk_status print_lookup(lk_gpu_module *module, const lk_kernel *kernel, const char *call,
-                              int64_t threads)
+static lk_status print_gather(lk_gpu_module *module, const lk_kernel *kernel)
 {
-    const int64_t *table = kernel->operands[kernel->op == LK_OP_GATHER].shape.dims;
-    LK_TRY(begin(module, kernel, threads));
-    fprintf(module->body, "%s, {", call);
+    const int64_t *table = kernel->operands[1].shape.dims;
+    LK_TRY(begin(module, kernel));
+    fputs("gather(t, p.at<T>(0), p.at<T>(1), p.at<i64>(2), {", module->body);
     PRINT_NUMBERS(module->body, kernel->operands[2].shape.dims[0], table[0], table[1]);
     fputs("});\n", module->body);
     return lk_module_end(module, kernel);
-}
-
-static lk_status print_scatter(lk_gpu_module *module, lk_kernel *kernel)
-{
-    const lk_tensor *table = &kernel->operands[0], *rows = &kernel->operands[1];
-    int64_t indices = rows->shape.dims[0];
-    kernel->workspace_bytes = indices * 2 * (int64_t)sizeof(int64_t);
-    LK_TRY(print_lookup(module, kernel, "scatter_clear(t, p.at<T>(0), p.at<chain_link>(3)",
-                        lk_most(lk_shape_size(&table->shape), indices)));
-    LK_TRY(print_lookup(module, kernel, "scatter_chain(t, p.at<i64>(2), p.at<chain_link>(3)",
-                        indices));
-    return print_lookup(
-        module, kernel,
-        "scatter_add<T, L>(t, p.at<T>(0), p.at<T>(1), p.at<i64>(2), p.at<chain_link>(3)",
-        lk_shape_size(&rows->shape));
 }
 
 lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel)
@@ -94,10 +84,7 @@ lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel)
         return print_windows(module, kernel, "conv_weight_gradient", 1, 2);
     case LK_OP_POOL: return print_windows(module, kernel, "pool", 1, 0);
     case LK_OP_POOL_GRADIENT: return print_windows(module, kernel, "pool_gradient", 1, 2);
-    case LK_OP_GATHER:
-        return print_lookup(module, kernel, "gather(t, p.at<T>(0), p.at<T>(1), p.at<i64>(2)",
-                            lk_shape_size(&kernel->operands[0].shape));
-    case LK_OP_SCATTER_ADD: return print_scatter(module, kernel);
+    case LK_OP_GATHER: return print_gather(module, kernel);
     default: return lk_fail(LK_INVALID, "the CUDA back end has no kernel for op %d", kernel->op);
     }
 }

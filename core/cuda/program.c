@@ -21,7 +21,7 @@ typedef struct printer {
 
 static const char *const formulas[LK_SCALAR_OP_COUNT] = {
     [LK_CAST] = "$0",
-    [LK_NEG] = "-$0",
+    [LK_NEG] = "-wrapping($0)",
     [LK_ABS] = "magnitude($0)",
     [LK_SQRT] = "sqrt($0)",
     [LK_EXP] = "exponential($0)",
@@ -32,9 +32,9 @@ static const char *const formulas[LK_SCALAR_OP_COUNT] = {
     [LK_ERF] = "erf($0)",
     [LK_SIN] = "sin($0)",
     [LK_COS] = "cos($0)",
-    [LK_ADD] = "$0 + $1",
-    [LK_SUB] = "$0 - $1",
-    [LK_MUL] = "$0 * $1",
+    [LK_ADD] = "wrapping($0) + $1",
+    [LK_SUB] = "wrapping($0) - $1",
+    [LK_MUL] = "wrapping($0) * $1",
     [LK_DIV] = "$0 / $1",
     [LK_MAX] = "larger($0, $1)",
     [LK_MIN] = "smaller($0, $1)",

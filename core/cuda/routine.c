@@ -13,28 +13,45 @@ typedef struct replay {
     bool refuses_capture;
 } replay;
 
-static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel)
+static lk_status offer_to_library(lk_gpu *gpu, lk_region *region, lk_kernel *kernel)
 {
-    bool is_conv = kernel->op >= LK_OP_CONV && kernel->op <= LK_OP_CONV_WEIGHT_GRADIENT;
-    if (kernel->op == LK_OP_MAP)
-        return lk_gpu_print_program(gpu, module, kernel);
-    if (kernel->op == LK_OP_ATTENTION || kernel->op == LK_OP_ATTENTION_GRADIENT)
-        return lk_gpu_prepare_attention(gpu, kernel);
-    /* cuDNN has no convolutions in f64 with channels last. */
-    if (kernel->op != LK_OP_MATMUL && (!is_conv || kernel->operands->dtype == LK_F64))
-        return lk_gpu_print_plain(module, kernel);
-    LK_TRY((is_conv ? lk_gpu_prepare_conv : lk_gpu_prepare_matmul)(gpu, module->region, kernel));
+    bool is_matmul = kernel->op == LK_OP_MATMUL;
+    const lk_tensor *x = kernel->operands;
+    if (is_matmul ? gpu->debug.no_cublas : gpu->debug.no_cudnn)
+        return LK_OK;
+    if (!is_matmul && x->dtype == LK_F64) {
+        lk_set_message("cuDNN has none in f64 with channels last");
+        return lk_gpu_fall_back(gpu, LK_FALLBACK_CONV_TYPE);
+    }
+    LK_TRY((is_matmul ? lk_gpu_prepare_matmul : lk_gpu_prepare_conv)(gpu, region, kernel));
     if (((lk_gpu_task *)kernel->state)->call)
         return LK_OK;
-    if (gpu->strict)
-        return lk_fail(LK_FAILED, "%s declines a kernel with the result %s %s",
-                       is_conv ? "cuDNN" : "cuBLASLt", lk_dtypes[kernel->operands->dtype].name,
-                       lk_shape_text(kernel->operands->shape).text);
-    return lk_gpu_print_plain(module, kernel);
+    lk_set_message("%s declines %s %s from %s and %s", is_matmul ? "cuBLASLt" : "cuDNN",
+                   lk_dtypes[x->dtype].name, lk_shape_text(x[0].shape).text,
+                   lk_shape_text(x[1].shape).text, lk_shape_text(x[2].shape).text);
+    return lk_gpu_fall_back(gpu, is_matmul ? LK_FALLBACK_MATMUL : LK_FALLBACK_CONV);
+}
+
+static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel)
+{
+    switch (kernel->op) {
+    case LK_OP_MAP: return lk_gpu_print_program(gpu, module, kernel);
+    case LK_OP_SCATTER_ADD: return lk_gpu_print_scatter(module, kernel);
+    case LK_OP_ATTENTION:
+    case LK_OP_ATTENTION_GRADIENT: return lk_gpu_prepare_attention(gpu, kernel);
+    case LK_OP_MATMUL:
+    case LK_OP_CONV:
+    case LK_OP_CONV_INPUT_GRADIENT:
+    case LK_OP_CONV_WEIGHT_GRADIENT:
+        LK_TRY(offer_to_library(gpu, module->region, kernel));
+        return ((lk_gpu_task *)kernel->state)->call ? LK_OK : lk_gpu_print_plain(module, kernel);
+    default: return lk_gpu_print_plain(module, kernel);
+    }
 }
 
 lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)
 {
+    LK_ENTER_CONTEXT(device);
     if (!routine->state)
         routine->state = lk_region_alloc(&routine->region, 1, sizeof(replay));
     replay *r = routine->state;
@@ -53,6 +70,7 @@ lk_status lk_gpu_finish(lk_device *device, lk_routine *routine)
     replay *r = routine->state;
     if (!r)
         return LK_OK;
+    LK_ENTER_CONTEXT(device);
     r->graphs = lk_region_alloc(&routine->region, routine->count, sizeof(CUgraphExec));
     return r->graphs ? lk_module_load((lk_gpu *)device, &r->module) : LK_NO_MEMORY;
 }
@@ -73,10 +91,10 @@ static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, 
 {
     replay *r = routine->state;
     CUgraphExec *graph = &r->graphs[first];
-    if (!*graph && r->warm && !r->refuses_capture && !lk_is_profiled(routine)) {
-        lk_status status = lk_gpu_capture(gpu, routine, first, end, graph);
-        LK_TRY(gpu->strict ? status : LK_OK);
-        r->refuses_capture = status != LK_OK;
+    if (!*graph && r->warm && !r->refuses_capture && !gpu->debug.no_graphs &&
+        !lk_is_profiled(routine)) {
+        r->refuses_capture = lk_gpu_capture(gpu, routine, first, end, graph) != LK_OK;
+        LK_TRY(r->refuses_capture ? lk_gpu_fall_back(gpu, LK_FALLBACK_GRAPH) : LK_OK);
     }
     return *graph ? LK_DRIVER(cuGraphLaunch, *graph, gpu->compute)
                   : lk_routine_walk(&gpu->device, routine, first, end, lk_gpu_queue);
@@ -100,6 +118,7 @@ lk_status lk_gpu_run(lk_device *device, lk_routine *routine)
 
     if (!r)
         return LK_OK;
+    LK_ENTER_CONTEXT(gpu);
     if (routine->moved && r->warm)
         forget_graphs(gpu, routine);
     LK_TRY(lk_is_profiled(routine) ? lk_gpu_mark(gpu, NULL) : LK_OK);
@@ -121,6 +140,7 @@ void lk_gpu_discard(lk_device *device, lk_routine *routine)
     const replay *r = routine->state;
     if (!r)
         return;
+    LK_ENTER_CONTEXT(device);
     forget_graphs((lk_gpu *)device, routine);
     for (const lk_gpu_task *task = r->tasks; task; task = task->next)
         if (task->release)

@@ -65,6 +65,7 @@ static lk_status take_room(lk_gpu *gpu, int64_t bytes, int64_t *offset)
 lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
+    LK_ENTER_CONTEXT(gpu);
     for (int64_t done = 0; done < bytes; done += SEGMENT_BYTES) {
         int64_t size = lk_least(SEGMENT_BYTES, bytes - done), offset = 0;
         LK_TRY(take_room(gpu, size, &offset));
@@ -84,6 +85,7 @@ lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t b
 lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
+    LK_ENTER_CONTEXT(gpu);
     for (int64_t done = 0; done < bytes; done += SEGMENT_BYTES) {
         int64_t size = lk_least(SEGMENT_BYTES, bytes - done), offset = 0;
         LK_TRY(take_room(gpu, size, &offset));
@@ -98,6 +100,7 @@ lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64
 lk_status lk_gpu_post(lk_device *device, int mailbox, const void *from, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
+    LK_ENTER_CONTEXT(gpu);
     LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->mailboxes[mailbox], (CUdeviceptr)from, bytes,
                      gpu->compute));
     return LK_DRIVER(cuEventRecord, gpu->posted[mailbox], gpu->compute);
@@ -106,6 +109,7 @@ lk_status lk_gpu_post(lk_device *device, int mailbox, const void *from, int64_t 
 lk_status lk_gpu_collect(lk_device *device, int mailbox, void *host, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
+    LK_ENTER_CONTEXT(gpu);
     LK_TRY(await(gpu, gpu->posted[mailbox]));
     memcpy(host, gpu->mailboxes[mailbox], bytes);
     return LK_OK;

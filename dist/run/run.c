@@ -91,6 +91,7 @@ static lk_status start_up(lk_run *r)
     t->device->profile = NULL;
     LK_TRY(lk_world_agree(t->world, prepared));
     LK_TRY(prepare_validation(r));
+    LK_TRY(lk_devices_share_warnings(t));
     lk_world_begin(t->world, LK_NO_STEP, "opening the log");
     LK_TRY(lk_world_agree(t->world, t->is_root ? open_folder(r) : LK_OK));
     return r->options->trace && !has_nothing_to_do(r)
@@ -147,6 +148,7 @@ static lk_status conclude(lk_run *r)
                                                                         : t->job.model->dtype,
                                        r->options->profile, r->options->context);
     LK_TRY(lk_world_agree(t->world, r->trouble));
+    LK_TRY(lk_devices_share_warnings(t));
     if (lk_run_is_finished(r, &t->progress) && t->progress.skipped_steps > 0 &&
         t->progress.applied_steps == 0)
         return lk_fail(

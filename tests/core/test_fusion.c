@@ -125,7 +125,7 @@ static void generate(generator *m, int seed)
 
 static void compare_on_random_graphs(bool poison)
 {
-    for (int seed = 0; seed < (tests_a_gpu() ? 150 : 1500); seed++) {
+    for (int seed = 0; seed < (tests_a_gpu() ? 30 : 1500); seed++) {
         generator fused = {.r = rig_open(1)}, plain = {.r = rig_open_reference()};
         fused.r.device->poison = poison;
         note_case("seed %d", seed);

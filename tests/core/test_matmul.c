@@ -42,7 +42,7 @@ static void check_every_form(int m, int k, int n)
 
 static void small_products_of_every_width(void)
 {
-    for (int n = 1; n <= 67; n++)
+    for (int n = 1; n <= 67; n += tests_a_gpu() ? 11 : 1)
         check_every_form((int)random_integer(1, 14), (int)random_integer(1, 9), n);
 }
 

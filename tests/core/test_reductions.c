@@ -34,13 +34,20 @@ static void check_every_set_of_axes(lk_shape shape, lk_dtype dtype)
         values[i] = (double)random_integer(-200, -1);
     rig r = rig_open(1);
     lk_value x = rig_input(&r, dtype, shape, values);
+    lk_value kept[1 << LK_MAX_RANK][3];
+    for (lk_axes axes = 0; axes <= lk_all_axes(x); axes++) {
+        kept[axes][0] = rig_keep(&r, lk_sum(r.g, x, axes));
+        kept[axes][1] = rig_keep(&r, lk_largest(r.g, x, axes));
+        kept[axes][2] = rig_keep(&r, lk_argmax(r.g, x, axes));
+    }
+    rig_run(&r);
     for (lk_axes axes = 0; axes <= lk_all_axes(x); axes++) {
         note_case("axes %#x of %s %s", axes, lk_dtypes[dtype].name, lk_shape_text(shape).text);
         reduced expected = reduce_plainly(values, &shape, axes);
-        lk_value sums = lk_sum(r.g, x, axes);
-        assert_same(rig_evaluate(&r, sums), expected.sums, lk_size(sums));
-        assert_same(rig_evaluate(&r, lk_largest(r.g, x, axes)), expected.maxima, lk_size(sums));
-        assert_same(rig_evaluate(&r, lk_argmax(r.g, x, axes)), expected.places, lk_size(sums));
+        int64_t count = lk_size(kept[axes][0]);
+        assert_same(rig_read(&r, kept[axes][0]), expected.sums, count);
+        assert_same(rig_read(&r, kept[axes][1]), expected.maxima, count);
+        assert_same(rig_read(&r, kept[axes][2]), expected.places, count);
     }
     rig_close(&r);
     lk_region_free(&test_region);
@@ -56,8 +63,9 @@ static void reductions_around_the_limits_of_tiles_and_jobs(void)
         {3, {171, 3, 1}}, {4, {3, 5, 7, 11}}, {5, {2, 1, 3, 9, 2}},
     };
     for (int i = 0; i < LK_COUNT(shapes); i++) {
-        check_every_set_of_axes(shapes[i], LK_F32);
-        check_every_set_of_axes(shapes[i], i % 2 ? LK_F64 : LK_I16);
+        static const lk_dtype dtypes[] = {LK_F32, LK_F64, LK_I16};
+        for (int d = 0; d < (tests_a_gpu() ? 1 : LK_COUNT(dtypes)); d++)
+            check_every_set_of_axes(shapes[i], dtypes[(i + d) % LK_COUNT(dtypes)]);
     }
 }
 

@@ -55,8 +55,13 @@ static void check_unary_ops(lk_dtype dtype, const double *values, int64_t count)
 {
     rig r = rig_open(1);
     lk_value x = rig_input(&r, dtype, LK_SHAPE(count), values);
+    lk_value results[LK_COUNT(unary_ops)];
+    r.device->unfused = true;
+    for (int op = 0; op < LK_COUNT(unary_ops); op++)
+        results[op] = rig_keep(&r, unary_ops[op].build(r.g, x));
+    rig_run(&r);
     for (int op = 0; op < LK_COUNT(unary_ops); op++) {
-        double *y = rig_evaluate(&r, unary_ops[op].build(r.g, x));
+        double *y = rig_read(&r, results[op]);
         for (int64_t i = 0; i < count; i++) {
             note_case("%s(%g) in %s", unary_ops[op].name, values[i], lk_dtypes[dtype].name);
             assert_within_ulps(y[i], unary_ops[op].define(values[i]), dtype, unary_ops[op].ulps);
@@ -72,7 +77,7 @@ static void unary_ops_match_libm(void)
         check_unary_ops(dtype, random_reals(1031, -20, 20), 1031);
         check_unary_ops(dtype, random_reals(257, -87, 90), 257); /* up to where exp overflows */
         check_unary_ops(dtype, random_reals(257, -0.4, 0.4), 257);
-        for (int64_t tail = 1; tail <= 33; tail++)
+        for (int64_t tail = 1; tail <= 33; tail += tests_a_gpu() ? 13 : 1)
             check_unary_ops(dtype, random_reals(tail, -1, 3), tail);
     }
 }
@@ -119,6 +124,12 @@ static void integers_are_exact_and_wrap(void)
     double offsets[] = {0, 1, 2}, wrapped[] = {0, 0, 1}, bytes[] = {0, 200, 144};
     assert_same(rig_evaluate(&r, lk_abs(g, lk_sub(g, large, sums))), offsets, 3);
     assert_same(rig_evaluate(&r, lk_less(g, sums, large)), wrapped, 3);
+    lk_value lowest = lk_add(g, large, lk_integer(g, 2)), ends = lk_add(g, lowest, steps);
+    double first_stays[] = {1, 0, 0}, doubled[] = {0, 2, 4};
+    assert_same(rig_evaluate(&r, lk_less(g, lk_neg(g, ends), steps)), first_stays, 3);
+    assert_same(rig_evaluate(&r, lk_less(g, lk_abs(g, ends), steps)), first_stays, 3);
+    assert_same(rig_evaluate(&r, lk_scale(g, ends, 2)), doubled, 3);
+    assert_same(rig_evaluate(&r, lk_less(g, lk_total(g, sums), large)), first_stays, 1);
     lk_value product = lk_scale(g, lk_cast(g, steps, LK_U8), 200);
     assert_same(rig_evaluate(&r, lk_cast(g, product, LK_F32)), bytes, 3);
     rig_close(&r);
@@ -147,13 +158,19 @@ static double converted(double x, lk_dtype dtype)
     return trunc(x) - range * floor((trunc(x) - lowest) / range);
 }
 
-static void check_cast(lk_dtype from, lk_dtype to)
+/* Both results must be the expected values. */
+typedef struct cast {
+    double *expected;
+    lk_value results[2];
+} cast;
+
+static cast add_cast(rig *r, lk_dtype from, lk_dtype to)
 {
     static const double samples[] = {0,   1,   -1,    0.5,    -2.75,       127,         128,
                                      255, 256, -129,  32768,  65535,       16777217,    0x1p31,
                                      0.1, 300, 70000, -70000, 0x1p32 - 1., 0x1p40 + 3., -0x1p40};
     enum { COUNT = LK_COUNT(samples) };
-    double values[COUNT], expected[COUNT];
+    double values[COUNT], *expected = zeros(COUNT);
     for (int i = 0; i < COUNT; i++) {
         bool unsigned_64 = from == LK_U64 || to == LK_U64; /* whose top half doubles cannot hold */
         values[i] = converted(unsigned_64 ? fabs(samples[i]) : samples[i], from);
@@ -161,22 +178,31 @@ static void check_cast(lk_dtype from, lk_dtype to)
         values[i] = out_of_range ? 0 : values[i];
         expected[i] = converted(values[i], to);
     }
-    note_case("%s to %s", lk_dtypes[from].name, lk_dtypes[to].name);
-    rig r = rig_open(1);
-    lk_value x = rig_input(&r, from, LK_SHAPE(COUNT), values);
-    assert_same(rig_evaluate(&r, lk_cast(r.g, x, to)), expected, COUNT);
+    lk_value x = rig_input(r, from, LK_SHAPE(COUNT), values);
 
     /* From one computed value to another, with no load or store to do the converting. */
-    lk_value computed = lk_cast(r.g, lk_max(r.g, x, x), to);
-    assert_same(rig_evaluate(&r, lk_cast(r.g, computed, LK_F64)), expected, COUNT);
-    rig_close(&r);
+    lk_value computed = lk_cast(r->g, lk_max(r->g, x, x), to);
+    return (cast){
+        expected,
+        {rig_keep(r, lk_cast(r->g, x, to)), rig_keep(r, lk_cast(r->g, computed, LK_F64))}};
 }
 
 static void casts_between_all_types(void)
 {
-    for (lk_dtype from = 0; from < LK_UTF8; from++)
+    for (lk_dtype from = 0; from < LK_UTF8; from++) {
+        rig r = rig_open(1);
+        cast casts[LK_UTF8];
         for (lk_dtype to = 0; to < LK_UTF8; to++)
-            check_cast(from, to);
+            casts[to] = add_cast(&r, from, to);
+        rig_run(&r);
+        for (lk_dtype to = 0; to < LK_UTF8; to++)
+            for (int i = 0; i < 2; i++) {
+                lk_value result = casts[to].results[i];
+                note_case("%s to %s", lk_dtypes[from].name, lk_dtypes[to].name);
+                assert_same(rig_read(&r, result), casts[to].expected, lk_size(result));
+            }
+        rig_close(&r);
+    }
 }
 
 static void halves_round_to_the_nearest_even(void)

@@ -191,7 +191,7 @@ static geometry random_geometry(int64_t most_dilation)
 
 static void conv_on_random_geometries(void)
 {
-    for (int trial = 0; trial < 150; trial++) {
+    for (int trial = 0; trial < count_trials(150); trial++) {
         geometry s = random_geometry(3);
         s.window.groups = random_integer(1, 3);
         s.channels = s.window.groups * random_integer(1, trial % 10 == 0 ? 70 : 5);
@@ -202,7 +202,7 @@ static void conv_on_random_geometries(void)
 
 static void depthwise_conv_on_random_geometries(void)
 {
-    for (int trial = 0; trial < 30; trial++) {
+    for (int trial = 0; trial < count_trials(30); trial++) {
         geometry s = random_geometry(2);
         s.window.groups = s.channels = s.filters = random_integer(2, 70);
         check_conv(&s);
@@ -211,7 +211,7 @@ static void depthwise_conv_on_random_geometries(void)
 
 static void conv_of_many_narrow_groups(void)
 {
-    for (int trial = 0; trial < 60; trial++) {
+    for (int trial = 0; trial < count_trials(60); trial++) {
         geometry s = random_geometry(2);
         s.window.groups = random_integer(2, 20);
         s.channels = s.window.groups * random_integer(1, 10);
@@ -261,7 +261,7 @@ static void conv_by_winograd(void)
 /* Small integers tie all the time, which shows that the first maximum takes the gradient. */
 static void pool_on_random_geometries(void)
 {
-    for (int trial = 0; trial < 100; trial++) {
+    for (int trial = 0; trial < count_trials(100); trial++) {
         geometry s = random_geometry(1);
         s.window.average = trial % 2;
         s.channels = s.filters = random_integer(1, 35);

@@ -58,4 +58,6 @@ endforeach()
 add_end_to_end_test(conformance.types.mock test_conformance.py::test_one_rank
   -k "(basic/resnet or sequence/gpt) and not f32")
 run_on_mock(end_to_end.conformance.types.mock)
-set_property(TEST end_to_end.cuda APPEND PROPERTY LABELS mock)
+foreach(topic cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
+  set_property(TEST end_to_end.${topic} APPEND PROPERTY LABELS mock)
+endforeach()

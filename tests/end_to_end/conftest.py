@@ -1,11 +1,25 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
+BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 
 
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def benchmark_data(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("bench")
+    script = Path(__file__).resolve().parents[2] / "bench/data.py"
+    subprocess.run([sys.executable, script, BINARY, directory], check=True)
+    return directory
 
 
 def pytest_sessionfinish(session, exitstatus):

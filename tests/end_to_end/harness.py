@@ -21,7 +21,8 @@ BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 MPIRUN = shutil.which(os.environ.get("LOCKSTEP_MPIRUN", "mpirun"))
 DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
 MOCK = os.environ.get("LOCKSTEP_MOCK")
-PACKAGES = Path(__file__).resolve().parents[2] / "build-packages"
+ROOT = Path(__file__).resolve().parents[2]
+PACKAGES = ROOT / "build-packages"
 DTYPES = ["f64", "f32", "bf16", "f16"]
 ENDLESS = {"steps": 10**9, "validate_every": 10**9}
 
@@ -102,14 +103,24 @@ def only_error(done):
     return messages[0]
 
 
-def gpu(**settings):
+def gpu(debug="no_self_test", **settings):
     """Options for a command that is to run on the mock."""
     if not MOCK:
         pytest.skip("the mock GPU needs the CUDA toolkit, cuDNN, NCCL and g++")
     Path("report").unlink(missing_ok=True)
     env = {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
-    env |= {"LOCKSTEP_NVIDIA_LIBRARY": MOCK, "MOCK_REPORT": "report"}
+    env |= {"LOCKSTEP_NVIDIA_LIBRARY": MOCK, "MOCK_REPORT": "report", "LOCKSTEP_DEBUG": debug}
     return {"device": "cuda", "env": env}
+
+
+def need_fused_attention():
+    if "fused by cuDNN" not in lockstep("doctor", device="cpu").stdout:
+        pytest.skip("fused attention needs cuDNN's front end")
+
+
+def reports():
+    """The mock's counts, for each process since `gpu` was called."""
+    return [json.loads(line) for line in Path("report").read_text().splitlines()]
 
 
 def package(name):

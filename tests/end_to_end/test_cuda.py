@@ -1,11 +1,8 @@
 """The CUDA back end and NCCL, on the mock GPU of tests/mock. Tests with any_gpu in
 their names run on a real one if LOCKSTEP_TEST_DEVICE is cuda."""
 
-import json
 import re
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 from harness import (
@@ -17,6 +14,7 @@ from harness import (
     gpu,
     lockstep,
     logged,
+    reports,
     result,
     sets,
     train,
@@ -35,10 +33,6 @@ CONVOLUTIONAL = [
 
 def any_gpu():
     return {"device": "cuda"} if DEVICE == "cuda" else gpu(gpus=3)
-
-
-def reports():
-    return [json.loads(line) for line in Path("report").read_text().splitlines()]
 
 
 def write_convolutional_job(**train_keys):
@@ -74,32 +68,7 @@ def test_further_steps_only_replay_graphs():
     assert long["graph_launches"] >= short["graph_launches"] + 2 * 12
     assert long["copy_stream_uploads"] >= short["copy_stream_uploads"] + 9
     assert long["overtakings"] > 0
-    assert long["bytes_left_in_use"] == 0
-
-
-def test_plain_kernels_replace_libraries_that_decline():
-    write_convolutional_job(dtype="f32")
-    train("cpu", device="cpu")
-    train("plain", **gpu(declines=1))
-    assert reports()[0]["products"] == reports()[0]["convolutions"] == 0
-    np.testing.assert_allclose(logged("plain", "loss"), logged("cpu", "loss"), rtol=1e-5)
-
-
-def test_cudnn_takes_the_attention_graphs_and_a_refusal_falls_back():
-    layers = [
-        {"type": "attention", "heads": 2, "causal": True},
-        "global_pool",
-        {"type": "dense", "units": 3},
-    ]
-    write_job(
-        examples(8, shape=(6, 16)), layers=layers, train={"dtype": "bf16", "optimizer": "sgd"}
-    )
-    train("cpu", device="cpu")
-    train("composed", **gpu())
-    np.testing.assert_allclose(logged("composed", "loss"), logged("cpu", "loss"), rtol=2**-7)
-    if "not built in" in lockstep("doctor", device="cpu").stdout:
-        pytest.skip("fused attention needs cuDNN's front end")
-    assert reports()[0]["attention_graphs"] == 2
+    assert long["bytes_in_use"] == 0
 
 
 def test_f32_means_f32_unless_tf32_is_set():
@@ -158,6 +127,22 @@ def test_a_rank_that_freezes_in_a_sum_is_named():
     assert re.search(r"step \d+: no progress in .*; rank 1 on \S+ does not answer$", message)
 
 
+@pytest.mark.parametrize("call", [1, 2], ids=["initialising", "connecting"])
+def test_a_rank_that_freezes_while_nccl_starts_is_named(call):
+    write_job()
+    stuck = {"status": 1, "ranks": 2, **gpu(gpus=2, nccl_hangs=call)}
+    message = failure("train", "job.yaml", *sets("distributed.timeout=2"), **stuck)
+    assert re.search(r"no progress in .*; rank 1 on \S+ does not answer$", message)
+
+
+def test_no_nccl_goes_through_the_host():
+    write_job()
+    train("cpu", device="cpu")
+    train("host", ranks=2, **gpu("no_self_test,no_nccl", gpus=2))
+    assert [report["sums"] for report in reports()] == [0, 0]
+    assert_same_but_for_rounding(result("host"), result("cpu"))
+
+
 def test_one_rank_without_memory_ends_all():
     write_job(layers=[{"type": "dense", "units": 4000, "repeat": 2}, {"type": "dense", "units": 3}])
     small = "[ $rank = 0 ] || export MOCK_BYTES=200000000"
@@ -178,28 +163,6 @@ def test_out_of_memory_names_a_size_that_fits():
     assert needed > free
     assert size > 512 * free / needed / 2
     train("run", *sets(f"train.micro_batch_size={size}"), **small)
-
-
-def test_kernels_are_cached_and_a_damaged_entry_is_compiled_again():
-    write_job(train={"steps": 1})
-    compilations = []
-    for run in ("cold", "warm", "damaged"):
-        options = gpu()
-        options["env"]["LOCKSTEP_CACHE"] = "new/cache"
-        if run == "damaged":
-            entry = next(Path("new/cache").iterdir())
-            entry.write_bytes(entry.read_bytes()[:-1])
-        train(run, **options)
-        compilations.append(reports()[0]["compilations"])
-    assert compilations == [len(list(Path("new/cache").iterdir())), 0, 1]
-    assert_same_bits(result("damaged"), result("cold"))
-
-
-def test_auto_takes_a_gpu_if_there_is_one():
-    write_job(train={"steps": 1})
-    assert "Mock" in train("with", **gpu() | {"device": "auto"}).stderr
-    assert "CPU thread" in train("without", **gpu(gpus=0) | {"device": "auto"}).stderr
-    assert "sees no GPU" in failure("train", "job.yaml", **gpu(gpus=0))
 
 
 def test_doctor_sums_through_nccl():

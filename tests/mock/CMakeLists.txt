@@ -3,7 +3,7 @@
 if(NOT LOCKSTEP_CUDA_INCLUDE_DIRS)
   return()
 endif()
-find_program(HOST_CXX_COMPILER NAMES g++)
+find_program(HOST_CXX_COMPILER g++)
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} ENV CUDNN_ROOT PATH_SUFFIXES lib lib64)
 find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib lib64)
 if(NOT (HOST_CXX_COMPILER AND CUDNN_LIBRARY AND NCCL_LIBRARY AND NCCL_INCLUDE_DIR AND CUDA_nvrtc_LIBRARY
@@ -12,14 +12,21 @@ if(NOT (HOST_CXX_COMPILER AND CUDNN_LIBRARY AND NCCL_LIBRARY AND NCCL_INCLUDE_DI
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(gpu_mock SHARED ${sources} ${PROJECT_SOURCE_DIR}/core/tensor.c)
+add_custom_command(OUTPUT host_prelude.c VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DINPUTS=${CMAKE_CURRENT_SOURCE_DIR}/host.cuh -DNAME=host_prelude
+          -DOUTPUT=host_prelude.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS host.cuh)
+add_library(gpu_mock SHARED ${sources} host_prelude.c ${PROJECT_SOURCE_DIR}/core/tensor.c)
 target_include_directories(gpu_mock PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gpu_mock SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
-target_compile_definitions(gpu_mock PRIVATE
-  _GNU_SOURCE HOST_COMPILER="${HOST_CXX_COMPILER}" HOST_PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/host.cuh")
+target_compile_definitions(gpu_mock PRIVATE _GNU_SOURCE)
 target_compile_options(gpu_mock PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 # What the mock does not define is found in the real libraries behind it.
 target_link_options(gpu_mock PRIVATE LINKER:--no-as-needed LINKER:-Bsymbolic-functions)
 target_link_libraries(gpu_mock PRIVATE
   ${CUDA_nvrtc_LIBRARY} ${CUDA_cublasLt_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY} MPI::MPI_C ${CMAKE_DL_LIBS} m)
+
+# cuDNN opens the driver by this name, to load the kernels that it compiles.
+set_target_properties(gpu_mock PROPERTIES NO_SONAME ON)
+target_link_options(gpu_mock PRIVATE LINKER:-soname,libcuda.so.1)

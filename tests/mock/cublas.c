@@ -59,26 +59,41 @@ static int64_t offset_in(const matrix *m, int64_t batch, uint64_t row, uint64_t 
 static void multiply(void *argument)
 {
     const product *p = argument;
-    for (int64_t batch = 0; batch < p->d.batches; batch++)
-        for (uint64_t j = 0; j < p->d.columns; j++)
+    uint64_t depth = p->a.columns;
+    double *a = zeroed((p->a.rows + 1) * depth * sizeof *a), *b = a + p->a.rows * depth;
+    double error = error_in("matmul");
+    for (int64_t batch = 0; batch < p->d.batches; batch++) {
+        for (uint64_t e = 0; e < p->a.rows * depth; e++)
+            a[e] = read_real(p->a.data, p->a.dtype, offset_in(&p->a, batch, e / depth, e % depth),
+                             p->tf32);
+        for (uint64_t j = 0; j < p->d.columns; j++) {
+            for (uint64_t k = 0; k < depth; k++)
+                b[k] = read_real(p->b.data, p->b.dtype, offset_in(&p->b, batch, k, j), p->tf32);
             for (uint64_t i = 0; i < p->d.rows; i++) {
                 double sum = p->bias ? read_real(p->bias, p->d.dtype, (int64_t)i, false) : 0;
-                for (uint64_t k = 0; k < p->a.columns; k++)
-                    sum +=
-                        read_real(p->a.data, p->a.dtype, offset_in(&p->a, batch, i, k), p->tf32) *
-                        read_real(p->b.data, p->b.dtype, offset_in(&p->b, batch, k, j), p->tf32);
-                write_real(p->d.data, p->d.dtype, offset_in(&p->d, batch, i, j), sum);
+                for (uint64_t k = 0; k < depth; k++)
+                    sum += a[i * depth + k] * b[k];
+                write_real(p->d.data, p->d.dtype, offset_in(&p->d, batch, i, j), sum * error);
             }
+        }
+    }
+    free(a);
 }
+
+struct cublasLtContext {
+    CUcontext context;
+};
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *handle)
 {
-    *handle = zeroed(1);
+    *handle = zeroed(sizeof **handle);
+    (*handle)->context = current_context();
     return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle)
 {
+    REQUIRE(handle->context == current_context());
     free(handle);
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -91,7 +106,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               cublasLtMatmulPreference_t preference, int room,
                                               cublasLtMatmulHeuristicResult_t *results, int *found)
 {
-    REQUIRE(handle && operation && a && b && c == d && room > 0);
+    REQUIRE(handle->context == current_context() && operation && a && b && c == d && room > 0);
     *results = (cublasLtMatmulHeuristicResult_t){.workspaceSize = WORKSPACE_BYTES};
     for (int i = 0; i < 4; i++) {
         uint32_t alignment = 0;
@@ -127,7 +142,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         REQUIRE(is_device_memory(p.bias, p.d.rows * lk_dtypes[p.d.dtype].size));
     }
     lk_dtype scale = scale_type == CUDA_R_64F ? LK_F64 : LK_F32;
-    REQUIRE(handle && c == d && c_layout == d_layout && p.a.dtype == p.b.dtype);
+    REQUIRE(handle->context == current_context());
+    REQUIRE(c == d && c_layout == d_layout && p.a.dtype == p.b.dtype);
     REQUIRE(p.d.dtype == p.a.dtype || p.d.dtype == lk_dtypes[p.a.dtype].lane);
     REQUIRE(scale == lk_dtypes[p.d.dtype].lane &&
             (arithmetic == CUBLAS_COMPUTE_64F) == (scale == LK_F64));

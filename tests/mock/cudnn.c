@@ -1,70 +1,63 @@
-/* cuDNN's convolutions by their definition. Tensors, windows, operations and variant packs also go
- * through the real library, which checks them without a GPU. Of the three engines that the
- * heuristic proposes, the first is not deterministic and the second uses tensor cores. For
- * attention it proposes none. */
-#include "tests/mock/mock.h"
+/* cuDNN. Every descriptor goes to the real library, with a description of an H100 in place of the
+ * handle, so its own heuristics choose the engines and it builds the plans. Only running a plan is
+ * done here. */
+#include "tests/mock/descriptor.h"
 
-#include <cudnn.h>
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
-
-enum { MOST_ATTRIBUTES = 32, MOST_VALUES = 64, WORKSPACE_BYTES = 4096 };
-enum { ERRATIC, TENSOR_CORES, PLAIN, ENGINES };
-enum { X, W, Y };
-
-typedef struct descriptor {
-    cudnnBackendDescriptorType_t type;
-    cudnnBackendDescriptor_t real;
-    bool final;
-    int engine, count;
-    struct descriptor *graph;
-    struct attribute {
-        cudnnBackendAttributeName_t name;
-        int64_t count;
-        union {
-            int64_t integers[MOST_VALUES];
-            void *pointers[MOST_VALUES];
-            int enumeration;
-        };
-    } attributes[MOST_ATTRIBUTES];
-} descriptor;
+static const char h100[] =
+    "{\"deviceName\": \"NVIDIA H100 80GB HBM3\", \"deviceVer\": 900, \"driverVer\": 13000,"
+    " \"cudaDeviceId\": 0, \"pciDeviceId\": 0, \"isTccDriver\": 0, \"supportCoopLaunch\": 1,"
+    " \"multiProcessorCount\": 132, \"smClockRateKHz\": 1980000, \"memClockRateKHz\": 2619000,"
+    " \"totalGlobalMem\": 85017493504, \"l2CacheSize\": 52428800, \"warpSize\": 32,"
+    " \"maxSharedMemoryPerBlock\": 49152, \"maxSharedMemoryPerBlockOptin\": 232448,"
+    " \"reservedSharedMemoryPerBlock\": 1024, \"maxRegistersPerSM\": 65536,"
+    " \"regsPerBlock\": 65536, \"maxCtasPerSM\": 32, \"maxThreadsPerSM\": 2048,"
+    " \"maxThreadsPerBlock\": 1024, \"maxBlockSize\": [1024, 1024, 64],"
+    " \"maxGridSize\": [2147483647, 65535, 65535]}";
 
 struct cudnnContext {
+    CUcontext context;
     cudaStream_t stream;
+    last_use last;
 };
 
-static const struct attribute *get(const descriptor *d, cudnnBackendAttributeName_t name)
+static cudnnBackendDescriptor_t absent_card(void)
 {
-    int i = 0;
-    while (i < d->count && d->attributes[i].name != name)
-        i++;
-    REQUIRE(i < d->count);
-    return &d->attributes[i];
+    static cudnnBackendDescriptor_t card;
+    if (!card)
+        REQUIRE(!REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card) &&
+                !REAL(cudnnBackendSetAttribute)(card, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
+                                                CUDNN_TYPE_CHAR, sizeof h100 - 1, h100) &&
+                !REAL(cudnnBackendFinalize)(card));
+    return card;
 }
 
-static descriptor *part(const descriptor *d, cudnnBackendAttributeName_t name)
+const attribute *attribute_of(const descriptor *d, cudnnBackendAttributeName_t name)
 {
-    return get(d, name)->pointers[0];
+    const attribute *a = d->attributes;
+    while (a && a->name != name)
+        a = a->next;
+    REQUIRE(a);
+    return a;
 }
 
-static bool is_convolution(const descriptor *graph)
+const descriptor *part_of(const descriptor *d, cudnnBackendAttributeName_t name)
 {
-    cudnnBackendDescriptorType_t type = part(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS)->type;
-    return type >= CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR &&
-           type <= CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR;
+    return attribute_of(d, name)->values->part;
 }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle)
 {
     *handle = zeroed(sizeof **handle);
+    (*handle)->context = current_context();
     return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle)
 {
+    REQUIRE(handle->context == current_context());
     free(handle);
     return CUDNN_STATUS_SUCCESS;
 }
@@ -75,27 +68,47 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream)
     return CUDNN_STATUS_SUCCESS;
 }
 
+cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t *stream)
+{
+    *stream = handle->stream;
+    return CUDNN_STATUS_SUCCESS;
+}
+
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
                                            cudnnBackendDescriptor_t *created)
 {
     descriptor *d = *created = zeroed(sizeof *d);
     d->type = type;
-    bool needs_gpu = type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR ||
-                     type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR ||
-                     type == CUDNN_BACKEND_KERNEL_CACHE_DESCRIPTOR ||
-                     type == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR ||
-                     type == CUDNN_BACKEND_ENGINE_DESCRIPTOR ||
-                     type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR;
-    return needs_gpu ? CUDNN_STATUS_SUCCESS : REAL(cudnnBackendCreateDescriptor)(type, &d->real);
+    return REAL(cudnnBackendCreateDescriptor)(type, &d->real);
 }
 
+/* The record stays, because a plan outlives the descriptors that it was made from. */
 cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t destroyed)
 {
-    descriptor *d = destroyed;
-    cudnnStatus_t status =
-        d->real ? REAL(cudnnBackendDestroyDescriptor)(d->real) : CUDNN_STATUS_SUCCESS;
-    free(d);
-    return status;
+    return REAL(cudnnBackendDestroyDescriptor)(((descriptor *)destroyed)->real);
+}
+
+static void record(descriptor *d, const attribute *header, const void *values)
+{
+    attribute *a = zeroed(sizeof *a + header->count * sizeof *a->values);
+    *a = *header;
+    a->next = d->attributes;
+    d->attributes = a;
+    if (a->type == CUDNN_TYPE_INT64 || a->type == CUDNN_TYPE_VOID_PTR ||
+        a->type == CUDNN_TYPE_BACKEND_DESCRIPTOR)
+        memcpy(a->values, values, a->count * sizeof *a->values);
+    if (a->type == CUDNN_TYPE_DATA_TYPE || a->type == CUDNN_TYPE_CONVOLUTION_MODE ||
+        a->type == CUDNN_TYPE_POINTWISE_MODE)
+        memcpy(a->values, values, sizeof(int));
+}
+
+enum { MOST_PARTS = 256 };
+
+static void unwrap(descriptor *const *parts, int64_t count, cudnnBackendDescriptor_t *real)
+{
+    REQUIRE(count <= MOST_PARTS);
+    for (int64_t i = 0; i < count; i++)
+        real[i] = parts[i]->real;
 }
 
 cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t target,
@@ -104,28 +117,40 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t target,
                                        const void *values)
 {
     descriptor *d = target;
-    REQUIRE(!d->final && d->count < MOST_ATTRIBUTES && count <= MOST_VALUES);
-    struct attribute *a = &d->attributes[d->count++];
-    bool wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR ||
-                type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
-    bool enumerated = type == CUDNN_TYPE_DATA_TYPE || type == CUDNN_TYPE_CONVOLUTION_MODE;
-    *a = (struct attribute){.name = name, .count = count};
-    memcpy(a->integers, values, count * (wide ? sizeof(int64_t) : enumerated ? sizeof(int) : 0));
+    cudnnBackendDescriptor_t real[MOST_PARTS];
+    record(d, &(attribute){name, type, count}, values);
+    if (type == CUDNN_TYPE_HANDLE)
+        return CUDNN_STATUS_SUCCESS;
     if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
-        REQUIRE((count == 1 || !d->real) && part(d, name)->final);
-        values = &part(d, name)->real;
+        unwrap(values, count, real);
+        values = (const void *)real;
     }
-    return d->real ? REAL(cudnnBackendSetAttribute)(d->real, name, type, count, values)
-                   : CUDNN_STATUS_SUCCESS;
+    return REAL(cudnnBackendSetAttribute)(d->real, name, type, count, values);
+}
+
+static const descriptor *graph_of(const descriptor *plan)
+{
+    return part_of(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)->graph;
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t target)
 {
     descriptor *d = target;
-    d->final = true;
-    counts.attention_graphs +=
-        d->type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR && !is_convolution(d);
-    return d->real ? REAL(cudnnBackendFinalize)(d->real) : CUDNN_STATUS_SUCCESS;
+    bool is_plan = d->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR;
+    if (is_plan || d->type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
+        if (getenv("MOCK_DECLINES"))
+            return CUDNN_STATUS_NOT_SUPPORTED;
+        cudnnBackendDescriptor_t card = absent_card();
+        REQUIRE(current_context() &&
+                !REAL(cudnnBackendSetAttribute)(d->real,
+                                                is_plan ? CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP
+                                                        : CUDNN_ATTR_ENGINEHEUR_DEVICEPROP,
+                                                CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &card));
+    }
+    cudnnStatus_t status = REAL(cudnnBackendFinalize)(d->real);
+    if (is_plan && status == CUDNN_STATUS_SUCCESS)
+        ++*(is_convolution(graph_of(d)) ? &counts.convolution_plans : &counts.attention_plans);
+    return status;
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t source,
@@ -134,142 +159,81 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t source,
                                        int64_t *count, void *values)
 {
     const descriptor *d = source;
-    descriptor **parts = values;
-    if (d->real)
-        return REAL(cudnnBackendGetAttribute)(d->real, name, type, room, count, values);
-    REQUIRE(d->final);
-    *count = 1;
-    if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
-        descriptor *graph = part(d, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
-        *count = getenv("MOCK_DECLINES") || !is_convolution(graph) ? 0 : ENGINES;
-        REQUIRE(type == CUDNN_TYPE_BACKEND_DESCRIPTOR && room >= *count);
-        for (int i = 0; i < *count; i++)
-            *parts[i] = (descriptor){parts[i]->type, .final = true, .engine = i, .graph = graph};
-    } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
-        *parts[0] = (descriptor){parts[0]->type, .final = true, .engine = d->engine};
-    } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
-        *count = d->engine != PLAIN;
-        *(cudnnBackendNumericalNote_t *)values = d->engine == ERRATIC
-                                                     ? CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC
-                                                     : CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
-    } else {
-        REQUIRE(name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && type == CUDNN_TYPE_INT64);
-        *(int64_t *)values = WORKSPACE_BYTES;
+    cudnnBackendDescriptor_t real[MOST_PARTS];
+    if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR && values) {
+        descriptor **parts = values;
+        for (int64_t i = 0; name == CUDNN_ATTR_ENGINEHEUR_RESULTS && i < room; i++)
+            parts[i]->graph = part_of(d, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+        unwrap(parts, room, real);
+        values = (void *)real;
     }
-    return CUDNN_STATUS_SUCCESS;
+    return REAL(cudnnBackendGetAttribute)(d->real, name, type, room, count, values);
 }
 
-/* With three axes of places, however many it was given with. */
-typedef struct convolution {
-    lk_tensor tensors[3];
-    int64_t stride[3], dilation[3], before[3];
-    int result;
-    bool tf32;
-} convolution;
-
-static void right_align(int64_t *to, const int64_t *from, int64_t count, int64_t filler)
+void *address_of(const descriptor *tensor, const descriptor *pack)
 {
-    for (int64_t i = 0; i < 3; i++)
-        to[i] = i < 3 - count ? filler : from[i - (3 - count)];
+    const attribute *ids = attribute_of(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+    int64_t id = attribute_of(tensor, CUDNN_ATTR_TENSOR_UNIQUE_ID)->values->integer, i = 0;
+    while (i < ids->count && ids->values[i].integer != id)
+        i++;
+    REQUIRE(i < ids->count);
+    return attribute_of(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)->values[i].pointer;
 }
 
-static lk_tensor read_tensor(const descriptor *d, const descriptor *pack)
+lk_tensor read_tensor(const descriptor *tensor, const descriptor *pack)
 {
-    const struct attribute *dims = get(d, CUDNN_ATTR_TENSOR_DIMENSIONS),
-                           *strides = get(d, CUDNN_ATTR_TENSOR_STRIDES);
-    int type = get(d, CUDNN_ATTR_TENSOR_DATA_TYPE)->enumeration;
-    lk_tensor x = {.dtype = type == CUDNN_DATA_FLOAT  ? LK_F32
+    const attribute *dims = attribute_of(tensor, CUDNN_ATTR_TENSOR_DIMENSIONS);
+    int type = attribute_of(tensor, CUDNN_ATTR_TENSOR_DATA_TYPE)->values->enumeration;
+    lk_tensor x = {.data = address_of(tensor, pack),
+                   .dtype = type == CUDNN_DATA_FLOAT  ? LK_F32
                             : type == CUDNN_DATA_HALF ? LK_F16
                                                       : LK_BF16,
-                   .shape = {5, {dims->integers[0], dims->integers[1]}},
-                   .strides = {strides->integers[0], strides->integers[1]}};
-    right_align(x.shape.dims + 2, dims->integers + 2, dims->count - 2, 1);
-    right_align(x.strides + 2, strides->integers + 2, dims->count - 2, 0);
-    for (int i = 0; i < 3; i++)
-        if (get(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS)->integers[i] ==
-            get(d, CUDNN_ATTR_TENSOR_UNIQUE_ID)->integers[0])
-            x.data = get(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)->pointers[i];
-    REQUIRE(is_device_memory(x.data, lk_shape_size(&x.shape) * lk_dtypes[x.dtype].size));
-    REQUIRE((uintptr_t)x.data % get(d, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)->integers[0] == 0);
+                   .shape.rank = (int)dims->count};
+    for (int axis = 0; axis < x.shape.rank; axis++) {
+        x.shape.dims[axis] = dims->values[axis].integer;
+        x.strides[axis] = attribute_of(tensor, CUDNN_ATTR_TENSOR_STRIDES)->values[axis].integer;
+    }
+    int64_t alignment = attribute_of(tensor, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)->values->integer;
+    REQUIRE(is_device_memory(x.data, lk_span_of(&x) * lk_dtypes[x.dtype].size));
+    REQUIRE((uintptr_t)x.data % alignment == 0);
     return x;
 }
 
-/* The coordinates of an element, counted in C order, and its offset. */
-static int64_t locate(const lk_tensor *x, int64_t element, int64_t *at)
+static bool has_note(const descriptor *plan, cudnnBackendNumericalNote_t wanted)
 {
-    int64_t offset = 0;
-    for (int axis = 4; axis >= 0; element /= x->shape.dims[axis--]) {
-        at[axis] = element % x->shape.dims[axis];
-        offset += at[axis] * x->strides[axis];
-    }
-    return offset;
+    cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+    cudnnBackendDescriptor_t engine = NULL;
+    int64_t count = 0;
+    REQUIRE(!REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine) &&
+            !REAL(cudnnBackendGetAttribute)(
+                part_of(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)->real,
+                CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine) &&
+            !REAL(cudnnBackendGetAttribute)(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                            CUDNN_TYPE_NUMERICAL_NOTE,
+                                            CUDNN_NUMERICAL_NOTE_TYPE_COUNT, &count, notes));
+    REAL(cudnnBackendDestroyDescriptor)(engine);
+    while (count > 0 && notes[count - 1] != wanted)
+        count--;
+    return count > 0;
 }
 
-/* Every term y += x * w of the forward pass is also a term of each gradient. */
-static void convolve(void *argument)
-{
-    const convolution *c = argument;
-    const lk_tensor *t = c->tensors, *result = &t[c->result];
-    int64_t size = lk_shape_size(&result->shape),
-            terms = lk_shape_size(&t[W].shape) / t[W].shape.dims[0];
-    int64_t groups = t[X].shape.dims[1] / t[W].shape.dims[1], y[5], w[5], offsets[3];
-    double *sums = zeroed(size * sizeof *sums);
-    for (int64_t element = 0; element < lk_shape_size(&t[Y].shape); element++) {
-        offsets[Y] = locate(&t[Y], element, y);
-        for (int64_t term = 0; term < terms; term++) {
-            offsets[W] = locate(&t[W], y[1] * terms + term, w);
-            int64_t channel = y[1] / (t[Y].shape.dims[1] / groups) * t[W].shape.dims[1] + w[1];
-            offsets[X] = y[0] * t[X].strides[0] + channel * t[X].strides[1];
-            bool inside = true;
-            for (int i = 0; i < 3; i++) {
-                int64_t at = y[2 + i] * c->stride[i] + w[2 + i] * c->dilation[i] - c->before[i];
-                inside &= at >= 0 && at < t[X].shape.dims[2 + i];
-                offsets[X] += at * t[X].strides[2 + i];
-            }
-            int a = (c->result + 1) % 3, b = (c->result + 2) % 3;
-            if (inside)
-                sums[offsets[c->result]] += read_real(t[a].data, t[a].dtype, offsets[a], c->tf32) *
-                                            read_real(t[b].data, t[b].dtype, offsets[b], c->tf32);
-        }
-    }
-    for (int64_t i = 0; i < size; i++)
-        write_real(result->data, result->dtype, i, sums[i]);
-    free(sums);
-}
-
-cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executed,
                                   cudnnBackendDescriptor_t pack)
 {
-#define NAMES(prefix, x, w, y)                             \
-    {                                                      \
-        prefix##x, prefix##w, prefix##y, prefix##CONV_DESC \
-    }
-    static const cudnnBackendAttributeName_t names[][4] = {
-        [X] = NAMES(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_, DX, W, DY),
-        [W] = NAMES(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_, X, DW, DY),
-        [Y] = NAMES(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_, X, W, Y),
-    };
-    const descriptor *configuration = part(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
-    const descriptor *operation = part(configuration->graph, CUDNN_ATTR_OPERATIONGRAPH_OPS);
-    REQUIRE(configuration->engine != ERRATIC && ((descriptor *)plan)->final &&
-            ((descriptor *)pack)->final);
-    convolution c = {
-        .tf32 = configuration->engine == TENSOR_CORES,
-        .result = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR ? Y
-                  : operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
-                      ? X
-                      : W};
-    for (int i = X; i <= Y; i++)
-        c.tensors[i] = read_tensor(part(operation, names[c.result][i]), pack);
-    const descriptor *window = part(operation, names[c.result][3]);
-    int64_t rank = get(window, CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS)->integers[0];
-    REQUIRE(get(window, CUDNN_ATTR_CONVOLUTION_CONV_MODE)->enumeration == CUDNN_CROSS_CORRELATION);
-    right_align(c.stride, get(window, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES)->integers, rank, 1);
-    right_align(c.dilation, get(window, CUDNN_ATTR_CONVOLUTION_DILATIONS)->integers, rank, 1);
-    right_align(c.before, get(window, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS)->integers, rank, 0);
-    counts.convolutions++;
-    cuMemsetD8Async(get(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE)->integers[0], 0xFF,
-                    WORKSPACE_BYTES, handle->stream);
-    enqueue(handle->stream, convolve, &c, sizeof c);
+    const descriptor *plan = executed;
+    int64_t bytes = 0;
+    REQUIRE(handle->context == current_context());
+    REQUIRE(!has_note(plan, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC));
+    REQUIRE(!REAL(cudnnBackendGetAttribute)(plan->real, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                                            CUDNN_TYPE_INT64, 1, &(int64_t){0}, &bytes));
+    if (bytes > 0)
+        cuMemsetD8Async(attribute_of(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE)->values->integer,
+                        0xFF, bytes, handle->stream);
+    if (is_convolution(graph_of(plan)))
+        queue_convolution(handle->stream, graph_of(plan), pack,
+                          has_note(plan, CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+    else
+        queue_attention(handle->stream, graph_of(plan), pack);
+    follow_last_use(handle->stream, &handle->last); /* a handle owns memory and streams */
     return CUDNN_STATUS_SUCCESS;
 }

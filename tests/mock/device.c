@@ -17,8 +17,7 @@ static struct block {
     size_t bytes;
 } blocks[MOST_BLOCKS];
 static char *heap;
-static size_t heap_used, bytes_in_use;
-static int gpu_in_use;
+static size_t heap_used;
 
 struct counts counts;
 
@@ -41,14 +40,27 @@ long setting(const char *name, long otherwise)
     return value && *value >= '0' && *value <= '9' ? strtol(value, NULL, 10) : otherwise;
 }
 
+bool is_dry(void)
+{
+    return getenv("MOCK_DRY");
+}
+
+double error_in(const char *work)
+{
+    const char *spoiled = getenv("MOCK_SPOILS");
+    return spoiled && strcmp(spoiled, work) == 0 ? 1.25 : 1;
+}
+
 __attribute__((destructor)) static void report(void)
 {
     const char *path = getenv("MOCK_REPORT");
     FILE *file = path ? fopen(path, "a") : NULL;
     if (!file)
         return;
-    fprintf(file, "{\"gpu\": %d, \"bytes_left_in_use\": %zu", gpu_in_use, bytes_in_use);
-#define PRINT(name) fprintf(file, ", \"" #name "\": %ld", counts.name);
+    const char *separator = "{";
+#define PRINT(name)                                                \
+    fprintf(file, "%s\"" #name "\": %ld", separator, counts.name); \
+    separator = ", ";
     COUNTS(PRINT)
     fputs("}\n", file);
     fclose(file);
@@ -78,18 +90,22 @@ static int identity_of(CUdevice gpu)
 
 int current_gpu_identity(void)
 {
-    return identity_of(gpu_in_use);
+    return identity_of(current_gpu());
 }
 
 CUresult cuInit(unsigned flags)
 {
     REQUIRE(flags == 0);
+    if (!heap)
+        heap = mmap(NULL, address_space, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+                    0);
+    REQUIRE(heap != MAP_FAILED);
     return setting("MOCK_GPUS", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
 CUresult cuDriverGetVersion(int *version)
 {
-    *version = CUDA_VERSION;
+    *version = (int)setting("MOCK_DRIVER", CUDA_VERSION);
     return CUDA_SUCCESS;
 }
 
@@ -127,47 +143,23 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice gpu)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice gpu)
 {
     (void)gpu;
-    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9
-             : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-                 ? 2
-                 : 0; /* few, so that small tests fill them */
+    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+    if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        *value = (int)setting("MOCK_PROCESSORS", 132);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice gpu)
 {
     (void)gpu;
-    *bytes = setting("MOCK_BYTES", 4L << 30);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice gpu)
-{
-    gpu_in_use = gpu;
-    *context = (CUcontext)&gpu_in_use;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRelease(CUdevice gpu)
-{
-    (void)gpu;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxSetCurrent(CUcontext context)
-{
-    REQUIRE(context == (CUcontext)&gpu_in_use);
-    if (!heap)
-        heap = mmap(NULL, address_space, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
-                    0);
-    REQUIRE(heap != MAP_FAILED);
+    *bytes = setting("MOCK_BYTES", is_dry() ? 60L << 30 : 4L << 30);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo(size_t *available, size_t *total)
 {
-    cuDeviceTotalMem(total, gpu_in_use);
-    *available = *total - bytes_in_use;
+    cuDeviceTotalMem(total, current_gpu());
+    *available = *total - counts.bytes_in_use;
     return CUDA_SUCCESS;
 }
 
@@ -200,7 +192,7 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
         return CUDA_ERROR_OUT_OF_MEMORY;
     *b = (struct block){heap + heap_used, bytes};
     heap_used += pages;
-    bytes_in_use += bytes;
+    counts.bytes_in_use += (long)bytes;
     counts.allocations++;
     set_device_memory_open(true);
     memset(b->start, 0xFF, bytes < SPOILED_BYTES ? bytes : SPOILED_BYTES);
@@ -212,9 +204,9 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
 CUresult cuMemFree(CUdeviceptr address)
 {
     struct block *b = block_at((char *)address, 1);
-    REQUIRE(b && b->start == (char *)address);
+    REQUIRE(current_context() && b && b->start == (char *)address);
     madvise(b->start, b->bytes, MADV_DONTNEED);
-    bytes_in_use -= b->bytes;
+    counts.bytes_in_use -= (long)b->bytes;
     *b = (struct block){0};
     size_t end = 0;
     for (b = blocks; b < blocks + MOST_BLOCKS; b++)
@@ -226,7 +218,7 @@ CUresult cuMemFree(CUdeviceptr address)
 
 CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
 {
-    REQUIRE(flags == 0 && !is_capturing(NULL));
+    REQUIRE(current_context() && flags == 0 && !is_capturing(NULL));
     counts.allocations++;
     *memory = zeroed(bytes);
     return CUDA_SUCCESS;
@@ -234,6 +226,7 @@ CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned flags)
 
 CUresult cuMemFreeHost(void *memory)
 {
+    REQUIRE(current_context());
     free(memory);
     return CUDA_SUCCESS;
 }

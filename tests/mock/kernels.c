@@ -1,10 +1,10 @@
 /* Generated kernels. The real NVRTC compiles each module for the GPU, and must accept it; what it
- * hands back is the same text compiled for the host, with a trap on any misaligned packet. */
+ * hands back is the same text compiled for the host, with a trap on a misaligned packet and on
+ * whatever else C++ leaves undefined, such as signed overflow. */
 #include "tests/mock/mock.h"
 
 #include "core/kernel.h"
 
-#include <dlfcn.h>
 #include <nvrtc.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define REAL(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+extern const char host_prelude[]; /* the build makes it from host.cuh */
 
 /* Files in memory, for the one program that is being compiled. */
 static int source_file = -1, binary_file = -1;
@@ -31,26 +31,28 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
 {
     source_file = memfd_create("source", 0);
     binary_file = memfd_create("binary", 0);
-    REQUIRE(write(source_file, source, strlen(source)) == (ssize_t)strlen(source));
+    REQUIRE(dprintf(source_file, "%s%s", host_prelude, source) > 0);
+    for (const char *at = source; (at = strstr(at, "\nKERNEL(")); at++)
+        counts.compiled_kernels++;
     return REAL(nvrtcCreateProgram)(program, source, name, count, headers, names);
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
 {
+    counts.compilations++;
+    if (is_dry())
+        return REAL(nvrtcCompileProgram)(program, count, options);
     lk_text source = path_of(source_file), binary = path_of(binary_file);
-    char *words[] = {HOST_COMPILER,
+    char *words[] = {"g++",
                      "-std=c++17",
                      "-w",
-                     "-fwrapv",
                      "-fno-gnu-unique",
                      "-fPIC",
                      "-shared",
                      "-nostdlib",
                      "-pipe",
-                     "-fsanitize=alignment",
+                     "-fsanitize=alignment,signed-integer-overflow,shift,integer-divide-by-zero",
                      "-fsanitize-undefined-trap-on-error",
-                     "-include",
-                     HOST_PRELUDE,
                      "-xc++",
                      source.text,
                      "-o",
@@ -60,10 +62,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     snprintf(path, sizeof path, "PATH=%s", getenv("PATH"));
     pid_t compiler = 0;
     int status = 0;
-    REQUIRE(posix_spawn(&compiler, words[0], NULL, NULL, words, environment) == 0);
+    REQUIRE(posix_spawnp(&compiler, words[0], NULL, NULL, words, environment) == 0);
     nvrtcResult result = REAL(nvrtcCompileProgram)(program, count, options);
     REQUIRE(waitpid(compiler, &status, 0) == compiler && (status == 0 || result != NVRTC_SUCCESS));
-    counts.compilations++;
     return result;
 }
 
@@ -98,6 +99,7 @@ struct CUfunc_st {
 };
 
 struct CUmod_st {
+    CUcontext context;
     int file; /* stays open, or the next module would have the same name */
     void *library;
     CUfunction functions;
@@ -107,17 +109,21 @@ CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
 {
     off_t size = 0;
     memcpy(&size, image, sizeof size);
+    if (!is_dry() && (size == 0 || memcmp((const char *)image + sizeof size, "\177ELF", 4) != 0))
+        return CUDA_ERROR_INVALID_IMAGE;
     CUmodule module = *loaded = zeroed(sizeof *module);
+    module->context = current_context();
     module->file = memfd_create("module", MFD_CLOEXEC);
     REQUIRE(!is_capturing(NULL) &&
             write(module->file, (const char *)image + sizeof size, size) == size);
-    module->library = dlopen(path_of(module->file).text, RTLD_NOW);
+    module->library = dlopen(is_dry() ? NULL : path_of(module->file).text, RTLD_NOW);
     REQUIRE(module->library);
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleUnload(CUmodule module)
 {
+    REQUIRE(module->context == current_context());
     for (CUfunction function = module->functions, next = NULL; function; function = next) {
         next = function->next;
         free(function);
@@ -132,8 +138,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 {
     char symbol[64];
     snprintf(symbol, sizeof symbol, "%s_limits", name);
-    const int *limits = dlsym(module->library, symbol);
-    REQUIRE(limits);
+    const int *limits = is_dry() ? (const int[2]){0} : dlsym(module->library, symbol);
+    REQUIRE(module->context == current_context() && limits);
     *function = zeroed(sizeof **function);
     **function = (struct CUfunc_st){dlsym(module->library, name), dlsym(module->library, "state"),
                                     limits[0], limits[1], module->functions};
@@ -150,16 +156,17 @@ typedef struct launch {
 static void run_launch(void *argument)
 {
     const launch *l = argument;
-    run_blocks(l->function.run, l->pointers, l->function.state, l->blocks, l->function.threads);
+    unsigned blocks = l->blocks - (l->blocks > 1 && error_in("kernels") != 1);
+    run_blocks(l->function.run, l->pointers, l->function.state, blocks, l->function.threads);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                         unsigned threads, unsigned threads_y, unsigned threads_z,
                         unsigned shared_bytes, CUstream stream, void **arguments, void **extra)
 {
-    REQUIRE(blocks > 0 && threads == (unsigned)function->threads && threads <= 1024 &&
-            threads % 32 == 0 && blocks_y * blocks_z * threads_y * threads_z == 1 &&
-            !shared_bytes && !extra);
+    REQUIRE(is_dry() || threads == (unsigned)function->threads);
+    REQUIRE(blocks > 0 && blocks <= INT32_MAX && threads <= 1024 && threads % 32 == 0 &&
+            blocks_y * blocks_z * threads_y * threads_z == 1 && !shared_bytes && !extra);
     launch l = {*function, blocks, {0}};
     size_t bytes = function->pointers * sizeof(void *);
     memcpy(l.pointers, arguments[0], bytes);

@@ -1,20 +1,16 @@
 /* NCCL over MPI. It insists on what the real one needs: one id, a GPU for each rank, and the same
- * operations in the same order everywhere. */
+ * operations in the same order everywhere. A communicator does not block: initialising, its first
+ * collective and finalising are in progress until they have been polled, and nothing else may be
+ * asked of it meanwhile. */
 #include "tests/mock/mock.h"
 
+#include <limits.h>
 #include <mpi.h>
 #include <nccl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-struct ncclComm {
-    MPI_Comm ranks;
-    int rank, size;
-    long sums_done;
-    bool is_broken;
-};
 
 typedef enum kind { ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, ALL_TO_ALL } kind;
 
@@ -24,6 +20,18 @@ typedef struct operation {
     char *to;
     long count, type, kind; /* which all ranks must agree on */
 } operation;
+
+struct ncclComm {
+    CUcontext context;
+    MPI_Comm ranks;
+    int rank, size;
+    long sums_done;
+    bool is_broken;
+
+    int slow_calls, polls_left; /* of the one in progress */
+    operation deferred;
+    cudaStream_t deferred_to;
+};
 
 /* Sends and receives in a group must make up one all-to-all. */
 static struct {
@@ -41,19 +49,30 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
     return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t *created, int size, ncclUniqueId id, int rank)
+static ncclResult_t begin_slow_call(ncclComm_t c)
 {
+    bool hangs = ++c->slow_calls == setting("MOCK_NCCL_HANGS", 0);
+    if (hangs && c->rank == c->size - 1)
+        raise(SIGSTOP);
+    c->polls_left = hangs ? INT_MAX : 3;
+    return ncclInProgress;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *created, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t *configuration)
+{
+    REQUIRE(configuration->blocking == 0);
     ncclComm_t c = *created = zeroed(sizeof *c);
-    *c = (struct ncclComm){.rank = rank, .size = size};
+    *c = (struct ncclComm){current_context(), .rank = rank, .size = size};
     if (size == 1)
-        return ncclSuccess;
+        return begin_slow_call(c);
     ncclUniqueId roots = id;
     long gpu = 1L << current_gpu_identity(), gpus = 0;
     MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &c->ranks);
     MPI_Bcast(&roots, sizeof roots, MPI_BYTE, 0, c->ranks);
     MPI_Allreduce(&gpu, &gpus, 1, MPI_LONG, MPI_BOR, c->ranks);
     REQUIRE(memcmp(&id, &roots, sizeof id) == 0 && __builtin_popcountl(gpus) == size);
-    return ncclSuccess;
+    return begin_slow_call(c);
 }
 
 static void run(void *argument)
@@ -89,6 +108,19 @@ static void run(void *argument)
     }
 }
 
+static ncclResult_t queue(operation o, cudaStream_t stream)
+{
+    ncclComm_t c = o.communicator;
+    REQUIRE(c->context == current_context() && c->polls_left == 0);
+    if (c->slow_calls == 1) {
+        c->deferred = o;
+        c->deferred_to = stream;
+        return begin_slow_call(c);
+    }
+    enqueue(stream, run, &o, sizeof o);
+    return ncclSuccess;
+}
+
 /* In place, which for a slice means at the rank's own place in the whole. */
 static ncclResult_t queue_in_place(operation o, cudaStream_t stream)
 {
@@ -100,8 +132,7 @@ static ncclResult_t queue_in_place(operation o, cudaStream_t stream)
     REQUIRE(slice == whole + (sliced ? o.communicator->rank * bytes : 0));
     REQUIRE(is_device_memory(whole, sliced ? o.communicator->size * bytes : bytes));
     counts.sums++;
-    enqueue(stream, run, &o, sizeof o);
-    return ncclSuccess;
+    return queue(o, stream);
 }
 
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,
@@ -162,19 +193,28 @@ ncclResult_t ncclGroupEnd(void)
     int ranks = group.whole.communicator->size;
     REQUIRE(group.is_open && group.sends == ranks && group.receives == ranks);
     group.is_open = false;
-    enqueue(group.stream, run, &group.whole, sizeof group.whole);
+    return queue(group.whole, group.stream);
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t c, ncclResult_t *state)
+{
+    if (c->polls_left > 0 && --c->polls_left == 0 && c->deferred_to) {
+        enqueue(c->deferred_to, run, &c->deferred, sizeof c->deferred);
+        c->deferred_to = NULL;
+    }
+    *state = c->is_broken ? ncclRemoteError : c->polls_left > 0 ? ncclInProgress : ncclSuccess;
     return ncclSuccess;
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *state)
+ncclResult_t ncclCommFinalize(ncclComm_t communicator)
 {
-    REQUIRE(communicator);
-    *state = communicator->is_broken ? ncclRemoteError : ncclSuccess;
-    return ncclSuccess;
+    REQUIRE(communicator->context == current_context() && communicator->polls_left == 0);
+    return begin_slow_call(communicator);
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t communicator)
 {
+    REQUIRE(communicator->context == current_context());
     aborted = true;
     is_stuck = false;
     free(communicator);
@@ -183,6 +223,7 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator)
 
 ncclResult_t ncclCommDestroy(ncclComm_t communicator)
 {
+    REQUIRE(communicator->context == current_context() && communicator->polls_left == 0);
     if (communicator->size > 1)
         MPI_Comm_free(&communicator->ranks);
     free(communicator);

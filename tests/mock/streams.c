@@ -7,6 +7,7 @@
 #include <string.h>
 
 struct CUevent_st {
+    CUcontext context;
     CUstream stream;
     long position; /* it is reached when so many of the stream's operations are done */
     bool asked;
@@ -24,10 +25,12 @@ typedef struct operation {
     struct operation *next;
     nodes follows; /* in a graph */
     bool is_replayed;
+    long searched; /* by which search for an ancestor */
     max_align_t argument[];
 } operation;
 
 struct CUstream_st {
+    CUcontext context;
     operation *first, *last;
     long queued, done;
     CUstream capture; /* a graph is a stream that never runs */
@@ -37,6 +40,7 @@ struct CUstream_st {
 
 bool is_stuck;
 static CUstream capturing, exchange;
+static long captures;
 
 bool is_capturing(CUstream stream)
 {
@@ -45,7 +49,6 @@ bool is_capturing(CUstream stream)
 
 static operation *append(CUstream stream, void (*work)(void *), const void *argument, size_t bytes)
 {
-    REQUIRE(stream);
     bool captured = stream->capture;
     stream = captured ? stream->capture : stream;
     operation *op = zeroed(sizeof *op + bytes);
@@ -62,6 +65,7 @@ static operation *append(CUstream stream, void (*work)(void *), const void *argu
 
 void enqueue(CUstream stream, void (*work)(void *argument), const void *argument, size_t bytes)
 {
+    REQUIRE(stream->context == current_context());
     append(stream, work, argument, bytes);
     stream->is_compute |= stream != exchange && bytes > 4 * sizeof(void *); /* more than a copy */
     if (stream == exchange) {
@@ -72,14 +76,39 @@ void enqueue(CUstream stream, void (*work)(void *argument), const void *argument
     }
 }
 
+static bool descends_from(const nodes *ends, CUgraphNode ancestor, long search)
+{
+    for (size_t i = 0; i < ends->count; i++) {
+        operation *op = (operation *)ends->items[i];
+        if (op->searched == search)
+            continue;
+        op->searched = search;
+        if (ends->items[i] == ancestor || descends_from(&op->follows, ancestor, search))
+            return true;
+    }
+    return false;
+}
+
+void follow_last_use(CUstream stream, last_use *last)
+{
+    static long searches;
+    if (!is_capturing(stream))
+        return;
+    const nodes *ends = &stream->capture->ends;
+    REQUIRE(last->capture != captures || descends_from(ends, last->node, ++searches));
+    *last = (last_use){captures, ends->items[0]};
+}
+
+static void run_copy(void *argument);
+
 static void run_until(CUstream stream, long position)
 {
     while (stream && stream->done < position && !is_stuck) {
         operation *op = stream->first;
-        if (op->work)
-            op->work(op->argument);
-        else
+        if (!op->work)
             run_until(op->awaited.stream, op->awaited.position);
+        else if (!is_dry() || op->work == run_copy)
+            op->work(op->argument);
         stream->first = op->next;
         stream->done++;
         free(op);
@@ -90,12 +119,14 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priori
 {
     REQUIRE(flags == CU_STREAM_NON_BLOCKING);
     *stream = zeroed(sizeof **stream);
+    (*stream)->context = current_context();
     exchange = priority < 0 ? *stream : exchange;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream)
 {
+    REQUIRE(stream->context == current_context());
     for (operation *op = stream->first, *next = NULL; op; op = next) {
         next = op->next;
         free(op);
@@ -107,7 +138,7 @@ CUresult cuStreamDestroy(CUstream stream)
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
-    REQUIRE(flags == 0 && !is_capturing(stream));
+    REQUIRE(stream->context == current_context() && flags == 0 && !is_capturing(stream));
     append(stream, NULL, NULL, 0)->awaited = *event;
     if (exchange && event->stream == exchange)
         exchange->sum_is_pending = false;
@@ -118,25 +149,28 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
     (void)flags;
     *event = zeroed(sizeof **event);
+    (*event)->context = current_context();
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event)
 {
+    REQUIRE(event->context == current_context());
     free(event);
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
+    REQUIRE(event->context == current_context() && stream->context == event->context);
     REQUIRE(!is_capturing(stream));
-    *event = (struct CUevent_st){stream, stream->queued, false};
+    *event = (struct CUevent_st){event->context, stream, stream->queued, false};
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event)
 {
-    REQUIRE(!is_capturing(NULL));
+    REQUIRE(event->context == current_context() && !is_capturing(NULL));
     if (!event->stream || (event->stream->done >= event->position && !is_stuck))
         return CUDA_SUCCESS;
     if (event->asked) { /* never at once, so that the caller's polling runs */
@@ -152,6 +186,7 @@ CUresult cuEventQuery(CUevent event)
 /* Every operation takes a millisecond. */
 CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
 {
+    REQUIRE(start->context == current_context());
     REQUIRE(start->stream == end->stream && end->stream->done >= end->position);
     *milliseconds = (float)(end->position - start->position);
     return CUDA_SUCCESS;
@@ -177,6 +212,8 @@ static CUresult queue_copy(CUstream stream, copy c, bool to_device, bool from_de
 {
     REQUIRE(is_device_memory(c.to, c.bytes) == to_device &&
             is_device_memory(c.from, c.bytes) == from_device);
+    if (is_dry())
+        c = (copy){c.to, NULL, to_device ? 0 : c.bytes, 0};
     enqueue(stream, run_copy, &c, sizeof c);
     return CUDA_SUCCESS;
 }
@@ -206,7 +243,9 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
     REQUIRE(!capturing && mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     capturing = stream;
+    captures++;
     stream->capture = zeroed(sizeof *stream);
+    stream->capture->context = current_context();
     return CUDA_SUCCESS;
 }
 
@@ -249,16 +288,20 @@ static void replay_after(const nodes *awaited, CUstream stream)
         replay_after(&op->follows, stream);
         op->is_replayed = true;
         counts.overtakings += op->next && op->next->is_replayed;
-        append(stream, op->work, op->argument, op->bytes);
+        if (op->next || error_in("graphs") == 1)
+            append(stream, op->work, op->argument, op->bytes);
     }
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
                                      unsigned long long flags)
 {
+    if (getenv("MOCK_DECLINES"))
+        return CUDA_ERROR_NOT_SUPPORTED;
     CUstream captured = (CUstream)graph, order = zeroed(sizeof *order);
+    order->context = current_context();
     replay_after(&captured->ends, order);
-    REQUIRE(flags == 0 && order->queued == captured->queued);
+    REQUIRE(flags == 0 && (order->queued == captured->queued || error_in("graphs") != 1));
     *executable = (CUgraphExec)order;
     return CUDA_SUCCESS;
 }

@@ -70,6 +70,11 @@ bool tests_a_gpu(void)
     return kind && strcmp(kind, "cuda") == 0;
 }
 
+int count_trials(int count)
+{
+    return tests_a_gpu() ? count / 10 : count;
+}
+
 void add_test_on_each_isa(void (*test)(void), const char *name)
 {
     static const char *const sets[] = {"portable", "avx2", "avx512"};

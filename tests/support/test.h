@@ -23,6 +23,9 @@ void add_row_test(void (*test)(const void *row), const void *row, const char *to
 /* Whether LOCKSTEP_TEST_DEVICE is cuda, where each graph costs a compilation. */
 bool tests_a_gpu(void);
 
+/* How many of so many random trials to run: on a GPU, a tenth. */
+int count_trials(int count);
+
 /* Runs those that match the pattern in LOCKSTEP_TEST_FILTER, or all. Gives main's result. */
 int run_added_tests(void);
 

@@ -18,7 +18,7 @@ struct bf16 {
     u16 bits;
 };
 
-#if __CUDA_ARCH__ >= 800 /* which has instructions for what core/half.h does in integers */
+#if PTX && __CUDA_ARCH__ >= 800 /* which has instructions for what core/half.h does in integers */
 inline f32 widen(f16 x)
 {
     f32 y;
@@ -105,6 +105,15 @@ inline f64 real(u64 bits)
     return x.value;
 }
 
+/* Integers wrap around, which C++ promises only of unsigned ones. */
+template <class T> auto wrapping(T x)
+{
+    if constexpr (same<T, i64>::value)
+        return (u64)x;
+    else
+        return x;
+}
+
 /* NaN wins. */
 template <class T> T larger(T a, T b)
 {
@@ -118,7 +127,7 @@ template <class T> T smaller(T a, T b)
 
 template <class T> T magnitude(T a)
 {
-    return a < 0 ? -a : a + 0;
+    return a < 0 ? -wrapping(a) : wrapping(a) + 0;
 }
 
 template <class T> T exponential(T x)
@@ -131,7 +140,7 @@ template <class T> T hyperbolic_tangent(T x)
     return tanh(x);
 }
 
-#if __CUDA_ARCH__ >= 800
+#if PTX && __CUDA_ARCH__ >= 800
 inline f32 larger(f32 a, f32 b)
 {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -141,7 +150,7 @@ inline f32 larger(f32 a, f32 b)
 
 /* Beside 16-bit data the exact forms would take longer than memory does. These err by about 1e-6.
  */
-#if ROUGH && defined(__CUDA_ARCH__)
+#if PTX && ROUGH && defined(__CUDA_ARCH__)
 inline f32 exponential(f32 x)
 {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504F));

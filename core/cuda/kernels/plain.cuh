@@ -1,5 +1,5 @@
 /* Kernels with a thread `t` for each element of the result, which is stored as T and summed as L.
- * Pooling, gather and scatter have no other; the products stand in where a library declines. */
+ * Pooling and gather have no other; the rest is the fall-back where a library declines. */
 
 struct matrices {
     i64 rows, columns, depth;
@@ -137,41 +137,4 @@ template <class T> void gather(i64 t, T *y, const T *table, const i64 *indices, 
 {
     i64 row = indices[t / l.width];
     y[t] = row >= 0 && row < l.rows ? table[row * l.width + t % l.width] : to<T>(0.0F);
-}
-
-/* Scatter-add without atomics, whose order would vary: clear, chain each index to its next
- * occurrence, and let the head of each chain add it up. */
-struct chain_link {
-    i64 next, follows;
-};
-
-template <class T> void scatter_clear(i64 t, T *table, chain_link *links, lookup l)
-{
-    if (t < l.rows * l.width)
-        table[t] = to<T>(0.0F);
-    if (t < l.indices)
-        links[t].follows = false;
-}
-
-inline void scatter_chain(i64 t, const i64 *indices, chain_link *links, lookup l)
-{
-    i64 next = t + 1;
-    while (next < l.indices && indices[next] != indices[t])
-        next++;
-    links[t].next = next;
-    if (next < l.indices)
-        links[next].follows = true;
-}
-
-template <class T, class L>
-void scatter_add(i64 t, T *table, const T *rows, const i64 *indices, const chain_link *links,
-                 lookup l)
-{
-    i64 head = t / l.width, column = t % l.width, row = indices[head];
-    if (links[head].follows || row < 0 || row >= l.rows)
-        return;
-    L sum = 0;
-    for (i64 at = head; at < l.indices; at = links[at].next)
-        sum += to<L>(rows[at * l.width + column]);
-    table[row * l.width + column] = to<T>(sum);
 }

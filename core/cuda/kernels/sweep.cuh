@@ -75,7 +75,7 @@ template <sum_kind kind, class T, int width> struct sums {
 
     void take(int w, T term)
     {
-        v[w] = kind == total     ? v[w] + term
+        v[w] = kind == total     ? (T)(wrapping(v[w]) + term)
                : kind == largest ? larger(v[w], term)
                                  : smaller(v[w], term);
     }
