@@ -95,10 +95,13 @@ def compare(args: argparse.Namespace, job: Path) -> list[float]:
     device = "cuda" if args.cuda else "cpu"
     peers: dict[str, list[Result]] = {python: [] for python in [sys.executable, *args.peer]}
     ours: list[Result] = []
+    trial = lockstep(args.lockstep, job, 1, device, 3)
+    steps = int(trial.examples_per_second * args.seconds / 3 / batch) + 2
     for python, theirs in [*peers.items()] * args.rounds:
-        theirs.extend(pytorch(python, job.stem, n, flags) for n in rank_counts for flags in modes)
-        steps = int(max(theirs)[0] * args.seconds / 3 / batch) + 2
         ours += [lockstep(args.lockstep, job, ranks, device, steps) for ranks in rank_counts]
+        # At once, since compiling the peer may outlast an allocation.
+        print(f"{job.stem}: Lockstep {max(ours)[0]:.0f} examples/s", file=sys.stderr, flush=True)
+        theirs.extend(pytorch(python, job.stem, n, flags) for n in rank_counts for flags in modes)
     ratios = [max(ours)[0] / max(theirs)[0] for theirs in peers.values()]
     speeds = " or ".join(f"{max(theirs)[0]:.0f}" for theirs in peers.values())
     print(
@@ -116,7 +119,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="try torch.compile too")
     parser.add_argument("--peer", action="append", default=[], help="a Python with another torch")
     parser.add_argument("--cuda", action="store_true")
-    parser.add_argument("--seconds", type=float, default=5, help="that PyTorch is timed for")
+    parser.add_argument("--seconds", type=float, default=5, help="that each side is timed for")
     parser.add_argument("--rounds", type=int, default=1, help="of turns; the best of each counts")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
