@@ -13,10 +13,10 @@
 
 enum { LK_BLOCK_THREADS = 256, LK_RING_SEGMENTS = 8, LK_MARKS = 512, LK_OVERTAKEN = 32 };
 
-typedef struct lk_mark {
+typedef struct lk_gpu_timestamp {
     CUevent event;
     struct lk_timing *ended; /* of the kernel before it */
-} lk_mark;
+} lk_gpu_timestamp;
 
 /* Each is a word in LOCKSTEP_DEBUG. All but the first turn a part off, to bisect a wrong value. */
 #define LK_GPU_SWITCHES(X) \
@@ -51,7 +51,7 @@ typedef struct lk_gpu {
     char (*mailboxes)[LK_MAILBOX_BYTES]; /* pinned */
     CUevent posted[LK_MAILBOXES];
 
-    lk_mark marks[LK_MARKS];
+    lk_gpu_timestamp marks[LK_MARKS];
     int mark_count;
 } lk_gpu;
 

@@ -10,7 +10,7 @@ lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended)
         gpu->marks[LK_MARKS - 1].event = gpu->marks[0].event;
         gpu->marks[gpu->mark_count++].event = last;
     }
-    lk_mark *mark = &gpu->marks[gpu->mark_count++];
+    lk_gpu_timestamp *mark = &gpu->marks[gpu->mark_count++];
     mark->ended = ended;
     LK_TRY(mark->event ? LK_OK : LK_DRIVER(cuEventCreate, &mark->event, CU_EVENT_DEFAULT));
     return LK_DRIVER(cuEventRecord, mark->event, gpu->compute);
@@ -19,7 +19,8 @@ lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended)
 lk_status lk_gpu_read_marks(lk_gpu *gpu)
 {
     LK_TRY(lk_gpu_drain(gpu));
-    for (const lk_mark *mark = gpu->marks + 1; mark < gpu->marks + gpu->mark_count; mark++) {
+    for (const lk_gpu_timestamp *mark = gpu->marks + 1; mark < gpu->marks + gpu->mark_count;
+         mark++) {
         float milliseconds = 0;
         LK_TRY(LK_DRIVER(cuEventElapsedTime, &milliseconds, mark[-1].event, mark->event));
         mark->ended->seconds += 1e-3 * milliseconds;

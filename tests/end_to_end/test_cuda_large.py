@@ -65,6 +65,7 @@ def test_overtaking_changes_no_bit(job):
     assert_same_bits(parameters("strict"), parameters("in_order"))
 
 
+@pytest.mark.skipif(not IS_REAL, reason="measuring the peak is too large for the mock")
 def test_profile(job):
     profile = run("run", "strict", "--profile").stdout
     print(profile)
