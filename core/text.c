@@ -87,6 +87,14 @@ double lk_shortened(float value)
     return value;
 }
 
+uint64_t lk_hash_key(const char *text)
+{
+    uint64_t hash = 0;
+    for (; *text; text++)
+        hash = (hash ^ (hash >> 32) ^ (unsigned char)*text) * 0x9e3779b97f4a7c15;
+    return hash;
+}
+
 static bool same_letter(char a, char b)
 {
     return tolower((unsigned char)a) == tolower((unsigned char)b);

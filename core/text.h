@@ -24,6 +24,9 @@ lk_text lk_real_text(double value);
 /* The number with the fewest decimal digits that rounds to the same f32. */
 double lk_shortened(float value);
 
+/* For tables in memory. Its high bits are the best mixed. */
+uint64_t lk_hash_key(const char *text);
+
 /* Finds what a user meant by `word` among the candidates that it is offered. */
 typedef struct lk_guess {
     const char *word;

@@ -1,5 +1,7 @@
 #include "core/tree.h"
 
+#include "core/text.h"
+
 #include <string.h>
 
 lk_tree *lk_tree_create(lk_region *region, lk_tree_kind kind, const char *text,
@@ -29,6 +31,13 @@ void lk_tree_append(lk_tree *parent, const char *key, lk_tree *child)
     *(parent->last ? &parent->last->next : &parent->first) = child;
     parent->last = child;
     parent->count++;
+    child->branches[0] = child->branches[1] = NULL;
+    if (!key)
+        return;
+    lk_tree **link = &parent->index;
+    for (uint64_t hash = lk_hash_key(key); *link; hash <<= 1)
+        link = &(*link)->branches[hash >> 63];
+    *link = child;
 }
 
 lk_status lk_tree_append_copy(lk_region *region, lk_tree *parent, const lk_tree *child)
@@ -42,7 +51,7 @@ lk_status lk_tree_append_copy(lk_region *region, lk_tree *parent, const lk_tree 
 void lk_tree_remove(lk_tree *parent, const lk_tree *child)
 {
     lk_tree *sibling = parent->first;
-    parent->first = parent->last = NULL;
+    parent->first = parent->last = parent->index = NULL;
     parent->count = 0;
     while (sibling) {
         lk_tree *next = sibling->next;
@@ -58,6 +67,7 @@ void lk_tree_replace(lk_tree *tree, const lk_tree *content)
     *tree = *content;
     tree->key = old.key;
     tree->next = old.next;
+    memcpy(tree->branches, old.branches, sizeof old.branches);
 }
 
 lk_status lk_tree_wrap(lk_region *region, lk_tree *tree, const char *key)
@@ -76,20 +86,25 @@ lk_status lk_tree_spell_out(lk_region *region, lk_tree *tree)
     return tree->kind == LK_TREE_SCALAR ? lk_tree_wrap(region, tree, "type") : LK_OK;
 }
 
+static lk_tree *find(const lk_tree *map, const char *key, bool takes_null)
+{
+    lk_tree *child = map ? map->index : NULL;
+    for (uint64_t hash = child ? lk_hash_key(key) : 0; child; hash <<= 1) {
+        if ((takes_null || child->kind != LK_TREE_NULL) && strcmp(child->key, key) == 0)
+            return child;
+        child = child->branches[hash >> 63];
+    }
+    return NULL;
+}
+
 lk_tree *lk_tree_get(const lk_tree *map, const char *key)
 {
-    LK_EACH_CHILD (child, map)
-        if (child->key && child->kind != LK_TREE_NULL && strcmp(child->key, key) == 0)
-            return child;
-    return NULL;
+    return find(map, key, false);
 }
 
 lk_tree *lk_tree_entry(const lk_tree *map, const char *key)
 {
-    LK_EACH_CHILD (child, map)
-        if (child->key && strcmp(child->key, key) == 0)
-            return child;
-    return NULL;
+    return find(map, key, true);
 }
 
 lk_tree *lk_tree_at(const lk_tree *list, int index)

@@ -11,13 +11,15 @@ typedef enum lk_tree_kind { LK_TREE_NULL, LK_TREE_SCALAR, LK_TREE_LIST, LK_TREE_
 
 typedef struct lk_tree {
     lk_tree_kind kind;
-    const char *key;    /* in its parent, if that is a map */
+    const char *key;    /* in its parent, if that is a map; only lk_tree_append may set it */
     const char *text;   /* of a scalar; "" otherwise */
     bool quoted;        /* written as a string, so not a number where both are allowed */
     const char *origin; /* a file's name, or a flag */
     int line;           /* from 1; 0 if the origin has no lines */
     int count;
     struct lk_tree *first, *last, *next;
+    struct lk_tree *index,
+        *branches[2]; /* a map's children also form a trie over their keys' hashes */
 } lk_tree;
 
 #define LK_EACH_CHILD(child, parent) \

@@ -54,10 +54,7 @@ struct lk_word_map {
 /* The link to the word's node, or the empty link where that belongs. */
 static lk_word_map **find_link(lk_word_map **link, const char *word)
 {
-    uint64_t hash = 0;
-    for (const char *c = word; *c; c++)
-        hash = (hash ^ (hash >> 32) ^ (unsigned char)*c) * 0x9e3779b97f4a7c15;
-    for (; *link && strcmp((*link)->word, word) != 0; hash <<= 2)
+    for (uint64_t hash = lk_hash_key(word); *link && strcmp((*link)->word, word) != 0; hash <<= 2)
         link = &(*link)->children[hash >> 62];
     return link;
 }

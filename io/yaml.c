@@ -80,16 +80,15 @@ static lk_status read_alias(reader *r, int depth, lk_tree **tree)
 
 /* `<<: *defaults` brings in the keys that the map does not have itself. `source` has left the tree,
  * so the map can take over what is below its entries. */
-static lk_status merge(reader *r, lk_tree *map, lk_word_map **keys, const lk_tree *source)
+static lk_status merge(reader *r, lk_tree *map, const lk_tree *source)
 {
     if (source->kind != LK_TREE_MAP && source->kind != LK_TREE_LIST)
         return lk_tree_fail(source, "'<<' takes a map, or a list of maps");
     LK_EACH_CHILD (child, source) {
         if (source->kind == LK_TREE_LIST) {
-            LK_TRY(merge(r, map, keys, child));
-        } else if (lk_word_map_get(*keys, child->key) < 0) {
+            LK_TRY(merge(r, map, child));
+        } else if (!lk_tree_entry(map, child->key)) {
             LK_TRY(count_nodes(r, 1, 0));
-            LK_TRY(lk_word_map_set(&r->scratch, keys, child->key, 0));
             lk_tree *entry = lk_region_copy(r->region, child, 1, sizeof *child);
             if (!entry)
                 return LK_NO_MEMORY;
@@ -103,7 +102,6 @@ static lk_status read_node(reader *r, int depth, lk_tree **tree);
 
 static lk_status read_children(reader *r, int depth, lk_tree *parent)
 {
-    lk_word_map *keys = NULL;
     for (;;) {
         lk_tree *key = NULL, *value = NULL;
         LK_TRY(advance(r));
@@ -113,9 +111,8 @@ static lk_status read_children(reader *r, int depth, lk_tree *parent)
             LK_TRY(read_node(r, depth, &key));
             if (key->kind != LK_TREE_SCALAR)
                 return lk_tree_fail(key, "a key must be a word");
-            if (lk_word_map_get(keys, key->text) >= 0)
+            if (lk_tree_entry(parent, key->text))
                 return lk_tree_fail(key, "the key '%s' appears twice", key->text);
-            LK_TRY(lk_word_map_set(&r->scratch, &keys, key->text, 0));
             LK_TRY(advance(r));
         }
         LK_TRY(read_node(r, depth, &value));
@@ -130,7 +127,7 @@ static lk_status read_children(reader *r, int depth, lk_tree *parent)
     if (!merged)
         return LK_OK;
     lk_tree_remove(parent, merged);
-    return merge(r, parent, &keys, merged);
+    return merge(r, parent, merged);
 }
 
 static bool spells_null(const char *text)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 32 };
+enum { MAX_DEPTH = 32, MAX_ARGUMENTS = 256, MAX_NAME_BYTES = 1000, MAX_VALUES = 1000000 };
 
 const lk_layer_family lk_layer_families[] = {
     {"Linear layers", lk_linear_layers},
@@ -59,6 +59,7 @@ typedef struct scope {
     const lk_tree *block, *use;
     const struct scope *outer;
     int depth;
+    int64_t *values; /* that all scopes have copied */
 } scope;
 
 static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
@@ -106,6 +107,24 @@ static lk_status unknown_type(const scope *s, const lk_tree *options, const char
                         lk_guess_hint(&guess).text);
 }
 
+static int64_t count_values(const lk_tree *tree)
+{
+    int64_t count = 1;
+    LK_EACH_CHILD (child, tree)
+        count += count_values(child);
+    return count;
+}
+
+/* Blocks and their arguments multiply a job's values, as aliases do. */
+static lk_status copy_counted(const scope *s, const lk_tree *tree, lk_tree **copy)
+{
+    if ((*s->values += count_values(tree)) > MAX_VALUES)
+        return lk_tree_fail(tree, "too large: the limit is %d values, with blocks written out",
+                            MAX_VALUES);
+    *copy = lk_tree_copy(&s->model->region, tree);
+    return *copy ? LK_OK : LK_NO_MEMORY;
+}
+
 /* Replaces each $argument under `tree` with what the block's user gave, or with the default. */
 static lk_status substitute(const scope *s, lk_tree *tree)
 {
@@ -114,19 +133,19 @@ static lk_status substitute(const scope *s, lk_tree *tree)
     if (tree->text[0] != '$')
         return LK_OK;
     lk_guess guess = {.word = tree->text + 1};
-    LK_EACH_CHILD (argument, lk_tree_get(s->block, "args")) {
-        lk_guess_offer(&guess, argument->key);
-        if (strcmp(argument->key, guess.word) != 0)
-            continue;
-        const lk_tree *given = lk_tree_get(s->use, guess.word);
-        const lk_tree *value = lk_tree_copy(&s->model->region, given ? given : argument);
-        if (!value)
-            return LK_NO_MEMORY;
-        lk_tree_replace(tree, value);
-        return LK_OK;
+    const lk_tree *arguments = lk_tree_get(s->block, "args");
+    const lk_tree *argument = lk_tree_entry(arguments, guess.word);
+    if (!argument) {
+        LK_EACH_CHILD (other, arguments)
+            lk_guess_offer(&guess, other->key);
+        return lk_tree_fail(tree, "block '%s' has no argument '%s'; %s", s->block->key, guess.word,
+                            lk_guess_hint(&guess).text);
     }
-    return lk_tree_fail(tree, "block '%s' has no argument '%s'; %s", s->block->key, guess.word,
-                        lk_guess_hint(&guess).text);
+    const lk_tree *given = lk_tree_get(s->use, guess.word);
+    lk_tree *value = NULL;
+    LK_TRY(copy_counted(s, given ? given : argument, &value));
+    lk_tree_replace(tree, value);
+    return LK_OK;
 }
 
 static lk_status check_choice(lk_region *region, const lk_layer *layer, const char *key,
@@ -141,12 +160,12 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
 {
     lk_region *region = &s->model->region;
     const lk_tree *arguments = lk_tree_get(block, "args");
-    lk_option *table = lk_region_alloc(region, block ? arguments->count + 1 : 0, sizeof *table),
-              *row = table;
-    if (!table)
-        return LK_NO_MEMORY;
+    if (block && arguments->count > MAX_ARGUMENTS)
+        return lk_tree_fail(arguments, "a block has at most %d arguments", MAX_ARGUMENTS);
+    lk_option table[MAX_ARGUMENTS + 1], *row = table;
     LK_EACH_CHILD (argument, arguments)
         *row++ = (lk_option){.name = argument->key, .type = LK_ANY};
+    *row = (lk_option){0};
     lk_text owner;
     snprintf(owner.text, sizeof owner.text, "layer '%s' (%s)", layer->name,
              lk_get_word(layer->options, "type"));
@@ -199,9 +218,9 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
                                 block->key);
     if (s->depth == MAX_DEPTH)
         return lk_tree_fail(use->options, "blocks are nested more than %d deep", MAX_DEPTH);
-    scope inner = {model, s->blocks,   lk_region_format(&model->region, "%s.", use->name),
-                   twin,  block,       use->options,
-                   s,     s->depth + 1};
+    scope inner = {model, s->blocks,    lk_region_format(&model->region, "%s.", use->name),
+                   twin,  block,        use->options,
+                   s,     s->depth + 1, s->values};
     if (!inner.prefix)
         return LK_NO_MEMORY;
     const lk_tree *inputs = lk_tree_get(block, "inputs");
@@ -250,9 +269,7 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
 static lk_status read_layer(const scope *s, const lk_tree *entry, int position, lk_layer *layer)
 {
     lk_region *region = &s->model->region;
-    layer->options = lk_tree_copy(region, entry);
-    if (!layer->options)
-        return LK_NO_MEMORY;
+    LK_TRY(copy_counted(s, entry, &layer->options));
     LK_TRY(s->block ? substitute(s, layer->options) : LK_OK);
     LK_TRY(lk_tree_spell_out(region, layer->options));
     if (layer->options->kind != LK_TREE_MAP)
@@ -263,6 +280,9 @@ static lk_status read_layer(const scope *s, const lk_tree *entry, int position, 
                         : lk_region_format(region, "%s%d", s->prefix, position);
     if (!layer->name)
         return LK_NO_MEMORY;
+    if (strlen(layer->name) > MAX_NAME_BYTES)
+        return lk_tree_fail(entry, "a layer's name has at most %d bytes, with those of its blocks",
+                            MAX_NAME_BYTES);
     if (given && (!*given->text || strchr(given->text, '/') || strcmp(layer->name, ".") == 0))
         return lk_tree_fail(given, "a layer's name must be a word without '/'");
     if (strcmp(layer->name, "output") == 0 || strcmp(layer->name, "index") == 0)
@@ -325,7 +345,10 @@ static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *las
 
 lk_status lk_model_expand(lk_model *model, const lk_tree *job)
 {
-    scope top = {.model = model, .blocks = lk_tree_get(job, "blocks"), .prefix = ""};
+    scope top = {.model = model,
+                 .blocks = lk_tree_get(job, "blocks"),
+                 .prefix = "",
+                 .values = &(int64_t){0}};
     LK_EACH_CHILD (block, top.blocks) {
         lk_text owner;
         snprintf(owner.text, sizeof owner.text, "block '%s'", block->key);

@@ -98,6 +98,25 @@ static const char *copy_whole_part(const char *text, char decimal, char **plain,
     return end;
 }
 
+/* Most cells have few digits and no exponent. One division of two exact numbers rounds them as
+ * strtod does, several times as fast. */
+static bool parse_short(const char *plain, lk_cell *number)
+{
+    enum { EXACT_DIGITS = 15 };
+    int64_t whole = 0, scale = 1, count = 0;
+    bool is_fraction = false;
+    for (const char *c = plain + (*plain == '-'); *c; c++) {
+        if (*c == 'e' || (*c != '.' && ++count > EXACT_DIGITS))
+            return false;
+        scale *= is_fraction ? 10 : 1;
+        whole = *c == '.' ? whole : 10 * whole + *c - '0';
+        is_fraction |= *c == '.';
+    }
+    number->value = (*plain == '-' ? -(double)whole : (double)whole) / (double)scale;
+    number->integer = *plain == '-' ? -whole : whole;
+    return count > 0;
+}
+
 lk_cell lk_cell_read(const char *text, char decimal)
 {
     lk_cell cell = {.kind = *text ? LK_CELL_TEXT : LK_CELL_EMPTY, .value = NAN},
@@ -120,6 +139,8 @@ lk_cell lk_cell_read(const char *text, char decimal)
         text = copy_digits(copy_sign(text + 1, &end), &end);
     }
     *end = '\0';
+    if (!*text && parse_short(plain, &number))
+        return number;
     if (*text || !lk_parse_real(plain, &number.value))
         return cell;
     number.is_integer = number.is_integer && lk_parse_integer(plain, &number.integer);

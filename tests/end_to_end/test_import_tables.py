@@ -163,6 +163,12 @@ def test_a_first_row_like_the_others_is_data(rows):
     assert imported(table(rows))[0].tolist() == rows.tolist()
 
 
+def test_every_number_is_rounded_as_by_python():
+    cells = [[f"{x:.{n}f}" for n in range(4, 20)] for x in RNG.normal(0, 30, 300)]
+    got, _ = imported(table(cells), "--header=none")
+    assert got.tolist() == [list(map(float, row)) for row in cells]
+
+
 def test_many_columns_of_one_name():
     """A search through the earlier names would take hours."""
     _, attrs = imported(table([["x"] * 50_000, [1] * 50_000]))

@@ -13,11 +13,15 @@ NESTED = {f"b{i}": {"layers": [f"b{i + 1}"]} for i in range(40)} | {"b40": {"lay
 DOUBLING = {f"d{i}": {"layers": [f"d{i + 1}"] * 2} for i in range(30)} | {
     "d30": {"layers": ["relu"]}
 }
+GROWING = {
+    f"g{i}": {"args": {"a": 0}, "layers": [{"type": f"g{i + 1}", "a": ["$a"] * 2}]} for i in range(30)
+} | {"g30": {"args": {"a": 0}, "layers": ["relu"]}}
+WIDE = {"wide": {"args": {f"a{i}": 0 for i in range(257)}, "layers": ["relu"]}}
 
 
 @pytest.fixture(autouse=True)
 def _job():
-    write_job(blocks=NESTED | DOUBLING)
+    write_job(blocks=NESTED | DOUBLING | GROWING | WIDE)
     yield
     assert not Path("run").exists()
 
@@ -29,6 +33,9 @@ def _job():
         ("{type: relu, repeat: 9e15}", "20000"),
         ("d0", "20000 layers"),
         ("b0", "32"),
+        ("g0", "1000000 values"),
+        ("wide", "256 arguments"),
+        pytest.param(f"{{type: relu, name: {'n' * 1001}}}", "1000 bytes", id="long name"),
         ("{type: reshape, shape: [1, 1, 1, 1, 1, 1, 1, 5]}", "7"),
         ("{type: dense, units: 4e12}", "at most 2147483647"),
         ("{type: dense, units: 2e9, repeat: 2}", "too large"),
