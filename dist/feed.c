@@ -18,12 +18,13 @@ struct lk_cached_plan {
 static lk_status check_names(const lk_job *job, const lk_tree *split)
 {
     LK_EACH_CHILD (given, split) {
+        if (lk_tree_get(lk_job_split(job, "train"), given->key))
+            continue;
         lk_guess guess = {.word = given->key};
         for (int f = 0; f < job->field_count; f++)
             lk_guess_offer(&guess, job->fields[f].name);
-        if (!lk_tree_get(lk_job_split(job, "train"), given->key))
-            return lk_tree_fail(given, "the job's training data has no field '%s'; %s", given->key,
-                                lk_guess_hint(&guess).text);
+        return lk_tree_fail(given, "the job's training data has no field '%s'; %s", given->key,
+                            lk_guess_hint(&guess).text);
     }
     return LK_OK;
 }

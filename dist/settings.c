@@ -115,6 +115,10 @@ const lk_kind lk_job_sections[] = {
 
 static lk_status check_fields(lk_tree *split)
 {
+    enum { MAX_FIELDS = 1000 }; /* each is compared with the others */
+    if (split && split->count > MAX_FIELDS)
+        return lk_tree_fail(split, "a job has at most %d fields; one field can take many `columns`",
+                            MAX_FIELDS);
     LK_EACH_CHILD (field, split) {
         if (!*field->key || strchr(field->key, '/') || strcmp(field->key, ".") == 0)
             return lk_tree_fail(field, "a field's name must be a word without '/'");

@@ -80,14 +80,10 @@ static lk_status find_gaps(lk_region *region, const lk_source *source, lk_origin
 {
     for (int64_t i = 0, first = 0; source && i < source->table->shard_count; i++) {
         const lk_shard *shard = &source->table->shards[i];
-        int64_t *skipped = NULL, count = 0;
-        if (shard->axes[0] == 0)
-            LK_TRY(lk_read_skipped_rows(region, shard->array.file, shard->array.path, &skipped,
-                                        &count));
-        for (int64_t k = 0; k < count; k++) {
+        LK_EACH (gap, shard->gaps, shard->gap_count) {
             if (!(o->gaps = lk_region_grow(region, o->gaps, o->gap_count, sizeof *o->gaps)))
                 return LK_NO_MEMORY;
-            o->gaps[o->gap_count++] = first + skipped[k] - k;
+            o->gaps[o->gap_count++] = first + *gap;
         }
         first += shard->shape.dims[0];
     }

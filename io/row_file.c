@@ -182,35 +182,10 @@ lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, con
     return status;
 }
 
-static const char skipped_rows[] = "skipped rows";
-
-lk_status lk_row_file_note_skipped(lk_row_file *file, int dataset, const int64_t *rows,
-                                   int64_t count)
+lk_status lk_row_file_note_integers(lk_row_file *file, int dataset, const char *name,
+                                    const int64_t *integers, int64_t count)
 {
-    return write_attribute(file, dataset, skipped_rows, H5T_NATIVE_INT64, rows, count);
-}
-
-lk_status lk_read_skipped_rows(lk_region *region, const char *path, const char *name,
-                               int64_t **rows, int64_t *count)
-{
-    hid_t file = H5I_INVALID_HID;
-    LK_TRY(lk_hdf5_open(path, &file));
-    lk_status status = LK_OK;
-    *count = 0;
-    if (H5Aexists_by_name(file, name, skipped_rows, H5P_DEFAULT) > 0) {
-        hid_t attribute = H5Aopen_by_name(file, name, skipped_rows, H5P_DEFAULT, H5P_DEFAULT);
-        hid_t space = H5Aget_space(attribute);
-        *count = lk_most(H5Sget_simple_extent_npoints(space), 0);
-        if (!(*rows = lk_region_alloc(region, *count, sizeof **rows)))
-            status = LK_NO_MEMORY;
-        else if (H5Aread(attribute, H5T_NATIVE_INT64, *rows) < 0)
-            status =
-                lk_hdf5_fail(LK_INVALID, "cannot read '%s' of %s:%s", skipped_rows, path, name);
-        lk_hdf5_close(space);
-        lk_hdf5_close(attribute);
-    }
-    lk_hdf5_close(file);
-    return status;
+    return write_attribute(file, dataset, name, H5T_NATIVE_INT64, integers, count);
 }
 
 typedef struct word_search {

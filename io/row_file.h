@@ -32,12 +32,8 @@ enum { LK_WHOLE_FILE = -1 };
 lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words);
 lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name);
 
-/* The rows of a table that its dataset lacks, in rising order. The second reads those of any file's
- * dataset; most have none. */
-lk_status lk_row_file_note_skipped(lk_row_file *file, int dataset, const int64_t *rows,
-                                   int64_t count);
-lk_status lk_read_skipped_rows(lk_region *region, const char *path, const char *name,
-                               int64_t **rows, int64_t *count);
+lk_status lk_row_file_note_integers(lk_row_file *file, int dataset, const char *name,
+                                    const int64_t *integers, int64_t count);
 
 int64_t lk_row_file_id(const lk_row_file *file); /* HDF5's, for what is not written by rows */
 

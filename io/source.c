@@ -3,6 +3,7 @@
 #include "io/classes.h"
 #include "io/columns.h"
 #include "io/dimensions.h"
+#include "io/imported.h"
 #include "io/pattern.h"
 #include "io/table.h"
 
@@ -106,7 +107,11 @@ static lk_status open_source(lk_source *source, const lk_source *others, int cou
     LK_TRY(find_table(source, others, count));
     source->name = source->table->name;
     source->dtype = source->table->dtype;
-    return cut_examples(source, spec);
+    LK_TRY(cut_examples(source, spec));
+    bool spans_rows = source->axis == 0 && source->shift + source->window > 1;
+    return spans_rows && !lk_source_ignores(spec, LK_GAPS)
+               ? lk_imported_check_no_gaps(source->table)
+               : LK_OK;
 }
 
 lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *others, int count,
@@ -129,7 +134,8 @@ lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_
         lk_status (*list)(lk_region *region, const lk_data_table *table, lk_tree *value);
     } names[] = {{"classes", lk_classes_list},
                  {"column_names", lk_columns_list},
-                 {"dimensions", lk_dimensions_list}};
+                 {"dimensions", lk_dimensions_list},
+                 {"depth", lk_imported_list_depth}};
     for (int i = 0; i < LK_COUNT(names); i++) {
         lk_tree *value = lk_tree_get(source->spec, names[i].key);
         if (!value) {

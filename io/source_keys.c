@@ -34,19 +34,26 @@ const lk_option lk_source_options[] = {
     {"dimensions", LK_MAP,
      .help = "its netCDF dimensions in order, each with a list of coordinates that may be empty; "
              "by default those of the training data"},
+    {"depth", LK_INTEGER, .min = 8, .max = 16,
+     .help = "the bits that imported images must have; by default those of the training data"},
     {"sparse", LK_FLAG,
      .help = "parts of a dataset that were never written, and have no fill value, are zeros"},
     {"ignore", LK_WORDS,
      .help = "any of `shard_names`, `lengths`, `column_names`, `dimensions`, `enum_names`, "
-             "`integer_fill`, `valid_range` and `unusable_attributes`"},
+             "`integer_fill`, `valid_range`, `unusable_attributes` and `gaps`"},
     {0},
 };
 
 static const char *const ignorable[] = {
-    [LK_SHARD_NAMES] = "shard_names",   [LK_LENGTHS] = "lengths",
-    [LK_COLUMN_NAMES] = "column_names", [LK_DIMENSIONS] = "dimensions",
-    [LK_ENUM_NAMES] = "enum_names",     [LK_INTEGER_FILL] = "integer_fill",
-    [LK_VALID_RANGE] = "valid_range",   [LK_UNUSABLE_ATTRIBUTES] = "unusable_attributes",
+    [LK_SHARD_NAMES] = "shard_names",
+    [LK_LENGTHS] = "lengths",
+    [LK_COLUMN_NAMES] = "column_names",
+    [LK_DIMENSIONS] = "dimensions",
+    [LK_ENUM_NAMES] = "enum_names",
+    [LK_INTEGER_FILL] = "integer_fill",
+    [LK_VALID_RANGE] = "valid_range",
+    [LK_UNUSABLE_ATTRIBUTES] = "unusable_attributes",
+    [LK_GAPS] = "gaps",
 };
 
 /* The keys that say what a field's values are called. A run's checkpoints record them. */
@@ -231,7 +238,7 @@ lk_status lk_source_default(lk_region *region, lk_tree *spec, const char *key, c
 
 lk_status lk_source_inherit(lk_region *region, lk_tree *spec, const lk_tree *trained)
 {
-    static const char *const reading_keys[] = {"order", "sparse", "ignore"};
+    static const char *const reading_keys[] = {"order", "sparse", "ignore", "depth"};
     for (int i = 0; i < LK_COUNT(name_keys); i++) {
         const lk_tree *own = lk_tree_get(spec, name_keys[i]),
                       *known = lk_tree_get(trained, name_keys[i]);

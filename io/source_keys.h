@@ -17,6 +17,7 @@ typedef enum lk_ignorable {
     LK_INTEGER_FILL,
     LK_VALID_RANGE,
     LK_UNUSABLE_ATTRIBUTES,
+    LK_GAPS,
 } lk_ignorable;
 
 /* `spec` may be NULL. */

@@ -5,6 +5,7 @@
 #include "io/copy.h"
 #include "io/dimensions.h"
 #include "io/file_kind.h"
+#include "io/imported.h"
 #include "io/labels.h"
 #include "io/pairing.h"
 #include "io/pattern.h"
@@ -83,6 +84,7 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
         s->shape.dims[axis] = size_along(&s->array, s->axes[axis]);
     if (s->shape.dims[0] == 0)
         return LK_OK;
+    LK_TRY(lk_imported_read(t, s, dataset));
     LK_TRY(lk_columns_read(scratch, dataset, s, &columns));
     LK_TRY(lk_columns_choose(scratch, t, s, &columns));
     LK_TRY(lk_dimensions_match(scratch, t, s, scales, o->others, o->count));

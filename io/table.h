@@ -32,6 +32,7 @@ typedef struct lk_shard {
     int64_t row_bytes;
     struct lk_renumbering *renumberings; /* of classes that it numbers otherwise than its table */
     int renumbering_count;
+    int64_t *gaps, gap_count; /* for each row that its import skipped, the next one that it has */
 } lk_shard;
 
 /* Where its entry `i` along an axis lies in the array. */
@@ -82,6 +83,7 @@ typedef struct lk_data_table {
     lk_dtype dtype;
     bool has_columns;
     double subtract;
+    int64_t depth; /* of imported images, or 0 */
 
     lk_words column_names;         /* of the chosen columns, if they have any */
     const char *overridden_column; /* that `columns` chose by index, in place of one of those */

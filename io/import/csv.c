@@ -2,7 +2,7 @@
  * pass finds which rows and cells are data, a second what each column holds, and a third writes. */
 #include "io/import/csv_table.h"
 
-#include "io/element.h"
+#include "io/imported.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -81,9 +81,9 @@ static lk_status add_dataset(csv_table *c)
     LK_EACH (col, c->columns, c->names.count)
         if (col->has_classes)
             LK_TRY(lk_row_file_note(file, c->writer.dataset, col->attribute, &col->numbered));
-    return c->skipped_count
-               ? lk_row_file_note_skipped(file, c->writer.dataset, c->skipped, c->skipped_count)
-               : LK_OK;
+    return c->skipped_count ? lk_row_file_note_integers(file, c->writer.dataset, LK_SKIPPED_ROWS,
+                                                        c->skipped, c->skipped_count)
+                            : LK_OK;
 }
 
 static lk_status convert(csv_table *c)

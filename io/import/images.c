@@ -3,6 +3,7 @@
 #include "io/element.h"
 #include "io/import/importer.h"
 #include "io/import/picture.h"
+#include "io/imported.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -216,7 +217,8 @@ static lk_status write_images(album *a)
         LK_TRY(lk_writer_advance(&w, 1));
         LK_TRY(lk_import_progress(a->im, i + 1, a->files.count));
     }
-    return LK_OK;
+    return lk_row_file_note_integers(a->im->file, w.dataset, LK_IMAGE_DEPTH, &(int64_t){to->depth},
+                                     1);
 }
 
 static lk_status write_files(album *a)

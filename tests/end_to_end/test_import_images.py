@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import failure, lockstep, read_hdf5
+from harness import failure, lockstep, read_hdf5, train
 
 Image = pytest.importorskip("PIL.Image")
 ImageOps = pytest.importorskip("PIL.ImageOps")
@@ -65,6 +65,24 @@ def test_sixteen_bits_are_kept():
     want = np.stack([shallow.astype("u2") * 257, deep.repeat(3, axis=2), colour])
     np.testing.assert_array_equal(imported(files), want, strict=True)
     np.testing.assert_array_equal(imported({}, "--depth=8"), (want / 257).round())
+
+
+def test_a_model_takes_images_of_one_depth():
+    imported({"a.png": png(np.ones((2, 2, 1), "u2"))})
+    lockstep("import", "images", "in", "--depth=8", "--to=shallow.h5:/")
+    Path("job.yaml").write_text(
+        "data: {train: {x: out.h5:/images}}\nlayers: [scale]\n"
+        "losses: [mean]\ntrain: {batch_size: 1, steps: 2, optimizer: sgd}\n"
+    )
+    train("run", "--stop-at-step=1")
+    train("run")
+    lockstep("eval", "run/latest.h5", "--data=x=out.h5:/images")
+    for words in (
+        ["eval", "run/latest.h5", "--data=x=shallow.h5:/images"],
+        ["train", "job.yaml", "--set=data.validation.x=shallow.h5:/images"],
+        ["train", "job.yaml", "--set=data.train.x=[out.h5:/images, shallow.h5:/images]"],
+    ):
+        assert "of 8 bits, but the field's `depth` is 16; import them with" in failure(*words)
 
 
 @pytest.mark.parametrize("size", [(5, 7), (40, 3), (19, 50)])

@@ -197,3 +197,14 @@ def test_results_name_the_rows_that_they_are_for():
         (x, x) for x in ["3", "6", "8", "10"]
     ]
     assert read_hdf5("o.h5")["row"].tolist() == [3, 6, 8, 10]
+
+
+def test_windows_do_not_span_dropped_rows():
+    imported("x,y\n0,\n1,1\n2,1\n3,1\n4,\n5,1\n6,1\n7,\n", "--drop-missing")
+    Path("job.yaml").write_text(
+        "data: {train: {x: {source: t.h5:/t, window: 2}}}\nlayers: [scale]\n"
+        "losses: [mean]\ntrain: {batch_size: 2, steps: 1, optimizer: sgd}\n"
+    )
+    assert "left out rows before its row 3, so windows" in failure("train", "job.yaml")
+    for i, setting in enumerate(["rows=':3'", "rows='3:'", "ignore=gaps"]):
+        train(f"run{i}", f"--set=data.train.x.{setting}")

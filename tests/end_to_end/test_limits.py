@@ -14,7 +14,8 @@ DOUBLING = {f"d{i}": {"layers": [f"d{i + 1}"] * 2} for i in range(30)} | {
     "d30": {"layers": ["relu"]}
 }
 GROWING = {
-    f"g{i}": {"args": {"a": 0}, "layers": [{"type": f"g{i + 1}", "a": ["$a"] * 2}]} for i in range(30)
+    f"g{i}": {"args": {"a": 0}, "layers": [{"type": f"g{i + 1}", "a": ["$a"] * 2}]}
+    for i in range(30)
 } | {"g30": {"args": {"a": 0}, "layers": ["relu"]}}
 WIDE = {"wide": {"args": {f"a{i}": 0 for i in range(257)}, "layers": ["relu"]}}
 
@@ -43,6 +44,11 @@ def _job():
 )
 def test_a_model(layer, cause):
     assert cause in failure(*TRAIN, *sets(f"layers.0={layer}"))
+
+
+def test_fields():
+    fields = ", ".join(f"f{i}: train.h5:/x" for i in range(1001))
+    assert "at most 1000 fields" in failure(*TRAIN, *sets(f"data.train={{{fields}}}"))
 
 
 def test_a_job_file():
