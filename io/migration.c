@@ -24,20 +24,76 @@ static bool is_of_type(const lk_tree *item, const char *type)
                                         : lk_get_is(item, "type", type);
 }
 
-static lk_status migrate_layers(lk_region *region, const lk_tree *owner)
+static const struct layer_rule {
+    const char *type, *key, *value;
+} layer_rules[] = {
+    {"conv_transpose2d", "output_padding", "0"}, /* `same` did not multiply the size */
+    {"standardize", "exact", "false"},           /* it rounded before it subtracted */
+};
+
+static const struct layer_rule *rule_for(const lk_tree *layer)
 {
-    static const struct {
-        const char *type, *key, *value;
-    } rules[] = {
-        {"conv_transpose2d", "output_padding", "0"}, /* `same` did not multiply the size */
-        {"standardize", "exact", "false"},           /* it rounded before it subtracted */
-    };
-    LK_EACH_CHILD (layer, lk_tree_get(owner, "layers"))
-        for (int i = 0; i < LK_COUNT(rules); i++)
-            if (is_of_type(layer, rules[i].type)) {
-                LK_TRY(lk_tree_spell_out(region, layer));
-                LK_TRY(set_default(region, layer, rules[i].key, rules[i].value));
-            }
+    LK_EACH (rule, &layer_rules[0], LK_COUNT(layer_rules))
+        if (is_of_type(layer, rule->type))
+            return rule;
+    return NULL;
+}
+
+static lk_status apply_rule(lk_region *region, lk_tree *layer)
+{
+    const struct layer_rule *rule = rule_for(layer);
+    if (!rule)
+        return LK_OK;
+    LK_TRY(lk_tree_spell_out(region, layer));
+    return set_default(region, layer, rule->key, rule->value);
+}
+
+static void fill_in(lk_tree *tree, const char *argument, const char *value)
+{
+    LK_EACH_CHILD (child, tree)
+        fill_in(child, argument, value);
+    if (tree->text[0] == '$' && strcmp(tree->text + 1, argument) == 0)
+        tree->text = value;
+}
+
+/* An argument may give a layer's type, which other uses of the block need not share. So this use
+ * gets a copy of the block that has the type written in. */
+static lk_status specialize(lk_region *region, lk_tree *blocks, lk_tree *use, const char *argument,
+                            const char *value)
+{
+    LK_TRY(lk_tree_spell_out(region, use));
+    lk_tree *type = lk_tree_get(use, "type");
+    const lk_tree *block = lk_tree_get(blocks, type->text);
+    const char *name = lk_region_format(region, "%s_%s_%s", type->text, argument, value);
+    if (!name)
+        return LK_NO_MEMORY;
+    type->text = name;
+    if (lk_tree_get(blocks, name))
+        return LK_OK;
+    lk_tree *copy = lk_tree_copy(region, block);
+    if (!copy)
+        return LK_NO_MEMORY;
+    fill_in(copy, argument, value);
+    lk_tree_append(blocks, name, copy);
+    return LK_OK;
+}
+
+static lk_status migrate_layers(lk_region *region, lk_tree *blocks, const lk_tree *owner)
+{
+    LK_EACH_CHILD (layer, lk_tree_get(owner, "layers")) {
+        const char *type = layer->kind == LK_TREE_MAP ? lk_get_word(layer, "type") : layer->text;
+        const lk_tree *arguments = lk_tree_get(lk_tree_get(blocks, type), "args");
+        LK_TRY(apply_rule(region, layer));
+        if (!*type || !arguments || arguments->kind != LK_TREE_MAP)
+            continue;
+        LK_EACH_CHILD (argument, arguments) {
+            lk_tree *given = lk_tree_get(layer, argument->key), *value = given ? given : argument;
+            if (value->kind == LK_TREE_MAP)
+                LK_TRY(apply_rule(region, value));
+            else if (rule_for(value))
+                LK_TRY(specialize(region, blocks, layer, argument->key, value->text));
+        }
+    }
     return LK_OK;
 }
 
@@ -79,9 +135,10 @@ lk_status lk_migrate_job(lk_region *region, lk_tree *job)
     LK_TRY(set_default(region, lk_tree_get(job, "train"), "lint", "false"));
     LK_EACH_CHILD (source, lk_tree_get(lk_tree_get(job, "data"), "train"))
         LK_TRY(migrate_source(region, source));
-    LK_TRY(migrate_layers(region, job));
-    LK_EACH_CHILD (block, lk_tree_get(job, "blocks"))
-        LK_TRY(migrate_layers(region, block));
+    lk_tree *blocks = lk_tree_get(job, "blocks");
+    LK_TRY(migrate_layers(region, blocks, job));
+    LK_EACH_CHILD (block, blocks) /* with the copies that this adds */
+        LK_TRY(migrate_layers(region, blocks, block));
     LK_EACH_CHILD (metric, lk_tree_get(job, "metrics"))
         LK_TRY(migrate_metric(region, metric, losses ? losses->first : NULL));
     return LK_OK;

@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import yaml
 
 from harness import (
     assert_same_but_for_rounding,
@@ -57,6 +58,23 @@ def test_it_continues_through_format_2(name):
         assert file.attrs["format_version"] == 2
     train("run", ranks=2)
     assert_ends_as_released("run")
+
+
+def test_a_layer_keeps_its_shape_when_a_block_takes_its_type_as_an_argument():
+    restore("shards")
+    job = yaml.safe_load(Path("job.yaml").read_text())
+    job["blocks"] = {
+        "inner": {"args": {"kind": "conv2d"}, "layers": [job["layers"][1] | {"type": "$kind"}]},
+        "outer": {"args": {"way": "conv2d"}, "layers": [{"type": "inner", "kind": "$way"}]},
+    }
+    job["layers"][1] = {"type": "outer", "way": "conv_transpose2d"}
+    job["data"]["train"] = {field: f"{Path.cwd()}/part*.h5:/{field}" for field in "xy"}
+    with h5py.File("stopped.h5", "r+") as file:
+        del file["job"], file.attrs["crc32"]
+        file["job"] = yaml.safe_dump(job)
+        for name in ("weight", "bias"):
+            file.move(f"parameters/1.{name}", f"parameters/1.0.0.{name}")
+    assert_same_but_for_rounding(predicted("stopped.h5"), read_hdf5("predicted.h5"))
 
 
 def test_it_resumes_in_another_directory():
