@@ -75,6 +75,6 @@ def test_a_gradient_that_no_scale_mends_stops_or_is_skipped():
     layers = [{"type": "dense", "units": 3, "init": "zeros", "activation": "sqrt"}]
     write_job(examples(8), layers=layers, train={"dtype": "f16"})
     assert "step 1: a gradient is not finite" in failure("train", "job.yaml", status=1)
-    train("run", *sets("train.non_finite=skip"))
+    train("run", *sets("train.non_finite=skip"), status=1)  # it has skipped every step
     assert logged("run", "skipped") == [1, 1, 1]
     assert attribute("run", "loss_scale") == 2**16
