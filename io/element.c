@@ -137,10 +137,20 @@ static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *na
     return LK_OK;
 }
 
+static bool is_matlab_object(hid_t dataset)
+{
+    static const char *const arrays[] = {"double", "single", "logical", "int8",   "int16", "int32",
+                                         "int64",  "uint8",  "uint16",  "uint32", "uint64"};
+    bool is = H5Aexists(dataset, "MATLAB_class") > 0 && H5Aexists(dataset, "MATLAB_empty") <= 0;
+    for (int i = 0; is && i < LK_COUNT(arrays); i++)
+        is = !lk_hdf5_attribute_is(dataset, "MATLAB_class", arrays[i]);
+    return is || H5Aexists(dataset, "MATLAB_object_decode") > 0;
+}
+
 /* What a dataset stands in for if its numbers mean nothing, or NULL. */
 static const char *find_placeholder(hid_t dataset)
 {
-    if (H5Aexists(dataset, "MATLAB_object_decode") > 0)
+    if (is_matlab_object(dataset))
         return "a MATLAB object; convert that to an array there, as with double() or posixtime()";
     if (H5Aexists(dataset, "value_type") > 0 && H5Aexists(dataset, "shape") > 0 &&
         H5Aexists(dataset, "transposed") > 0)

@@ -3,6 +3,7 @@
 #include "core/options.h"
 #include "io/file.h"
 #include "io/pattern.h"
+#include "io/source_keys.h"
 #include "io/yaml.h"
 
 #include <ctype.h>
@@ -223,14 +224,40 @@ lk_status lk_job_read_split(lk_region *region, const char *const *assignments, i
     return anchor_sources(region, *split, ".");
 }
 
+/* The job's keys for a plain source of another split, or NULL. */
+static const lk_tree *keys_for(const lk_tree *data, const lk_tree *field)
+{
+    const lk_tree *known = lk_tree_get(lk_tree_get(data, "validation"), field->key);
+    known = known ? known : lk_tree_get(lk_tree_get(data, "train"), field->key);
+    return field->kind == LK_TREE_SCALAR ? known : NULL;
+}
+
+/* Without their `rows`, a field that lags behind another would have the same rows as that. */
+static lk_status check_no_lag(const lk_tree *data, const lk_tree *split)
+{
+    LK_EACH_CHILD (a, split)
+        for (const lk_tree *b = a->next; b && keys_for(data, a); b = b->next) {
+            const lk_tree *ours = keys_for(data, a), *theirs = keys_for(data, b);
+            if (theirs && strcmp(a->text, b->text) == 0 &&
+                !lk_source_same_key(ours, theirs, "rows") && lk_source_same_names(ours, theirs))
+                return lk_tree_fail(b,
+                                    "the job gives fields '%s' and '%s' different `rows` of one "
+                                    "dataset, which a plain source would lose; write each as "
+                                    "{source: ..., rows: ...} with its other keys",
+                                    a->key, b->key);
+        }
+    return LK_OK;
+}
+
 lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *split)
 {
-    const lk_tree *train = lk_tree_get(lk_tree_get(job, "data"), "train");
-    const lk_tree *validation = lk_tree_get(lk_tree_get(job, "data"), "validation");
-    LK_EACH_CHILD (field, split == train || split == validation ? NULL : split) {
-        const lk_tree *known = lk_tree_get(validation, field->key);
-        known = known ? known : lk_tree_get(train, field->key);
-        if (field->kind != LK_TREE_SCALAR || !lk_tree_get(known, "source"))
+    const lk_tree *data = lk_tree_get(job, "data");
+    if (split == lk_tree_get(data, "train") || split == lk_tree_get(data, "validation"))
+        return LK_OK;
+    LK_TRY(check_no_lag(data, split));
+    LK_EACH_CHILD (field, split) {
+        const lk_tree *known = keys_for(data, field);
+        if (!lk_tree_get(known, "source"))
             continue;
         lk_tree *whole = lk_tree_copy(region, known);
         if (!whole)

@@ -82,24 +82,27 @@ static lk_status read_stored(const variable *v, const char *name, int wanted, nu
                    lk_dtypes[v->read].name);
 }
 
+/* Before netCDF 4.4.1 a scalar had no mark but its fill value. */
 static bool is_netcdf(hid_t dataset)
 {
+    hid_t space = H5Dget_space(dataset);
+    bool is_scalar = H5Sget_simple_extent_type(space) == H5S_SCALAR;
+    lk_hdf5_close(space);
     return H5Aexists(dataset, "DIMENSION_LIST") > 0 || H5Aexists(dataset, "_Netcdf4Dimid") > 0 ||
-           H5Aexists_by_name(dataset, "/", "_NCProperties", H5P_DEFAULT) > 0;
+           H5Aexists_by_name(dataset, "/", "_NCProperties", H5P_DEFAULT) > 0 ||
+           (is_scalar && lk_hdf5_has_fill_value(dataset));
 }
 
-/* What netCDF fills a variable with that has no _FillValue, or NaN. */
+/* The missing value of a variable that has no _FillValue, or NaN. Bytes need all their values. */
 static double default_fill(const variable *v)
 {
     lk_dtype dtype = v->stored;
-    if (!is_netcdf(v->dataset))
+    if (lk_dtypes[dtype].size == 1 || !is_netcdf(v->dataset))
         return NAN;
     if (lk_is_real(dtype))
         return 0x1.ep122;
-    if (v->read != dtype || lk_source_ignores(v->spec, LK_INTEGER_FILL) ||
-        (lk_dtypes[dtype].size == 1 && !lk_hdf5_has_fill_value(v->dataset)))
-        return NAN;
-    return lk_dtypes[dtype].is_signed ? lk_dtype_lowest(dtype) + 1 : lk_dtype_highest(dtype);
+    double fill = lk_dtypes[dtype].is_signed ? lk_dtype_lowest(dtype) + 1 : lk_dtype_highest(dtype);
+    return !lk_source_ignores(v->spec, LK_INTEGER_FILL) && to_stored(v, &fill) ? fill : NAN;
 }
 
 static lk_status read_missing(lk_region *region, const variable *v, lk_packing *p)

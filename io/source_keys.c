@@ -182,6 +182,11 @@ bool lk_source_same_key(const lk_tree *a, const lk_tree *b, const char *key)
     return same_words(lk_tree_get(a, key), lk_tree_get(b, key));
 }
 
+bool lk_source_same_names(const lk_tree *a, const lk_tree *b)
+{
+    return same_words(lk_table_names(a), lk_table_names(b));
+}
+
 static const char *changed_table_key(const lk_tree *a, const lk_tree *b)
 {
     static const char *const keys[] = {"rows", "columns"};
@@ -205,7 +210,7 @@ bool lk_source_same_table(const lk_tree *a, const lk_tree *b)
         if (!lk_source_same_key(a, b, name_keys[i]))
             return false;
     return !changed_table_key(a, b) && lk_get_flag(a, "sparse") == lk_get_flag(b, "sparse") &&
-           same_words(lk_table_names(a), lk_table_names(b));
+           lk_source_same_names(a, b);
 }
 
 const char *lk_source_changed_key(const lk_tree *before, const lk_tree *now)

@@ -39,6 +39,7 @@ bool lk_columns_are_range(const lk_tree *columns);
 bool lk_classes_are_by_column(const lk_tree *classes);
 
 bool lk_source_same_key(const lk_tree *a, const lk_tree *b, const char *key);
+bool lk_source_same_names(const lk_tree *a, const lk_tree *b);
 
 /* Whether two specs differ in their windows at most. */
 bool lk_source_same_table(const lk_tree *a, const lk_tree *b);

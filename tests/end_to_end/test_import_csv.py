@@ -78,7 +78,7 @@ def test_chosen_columns_of_several_files_reach_a_job_by_name():
     files = words_for("day,x,y\n2024-01-01,1.5,7\n2024-01-02,2,3\n", "y;x\n5;2,5\n7;3\n")
     _, attrs = imported(*files, "--column=y", "--column=x", "--label=y")
     assert attrs["classes of y"] == ["3", "5", "7"]
-    x, y = ({"source": "out.h5:/t", "columns": [name]} for name in "xy")
+    x, y = ({"source": "out.h5:/t", "columns": [name], "ordinal": True} for name in "xy")
     assert_reads({"x": (x, np.c_[[1.5, 2, 2.5, 3]]), "y": (y, np.c_[[2, 0, 1, 2]])})
     later, _ = imported(*words_for("x,y\n1,7\n"), "--label=y", path="/test")
     assert later.tolist() == [[1, 2]]

@@ -15,8 +15,6 @@ from sources import HOMES, assert_reads, refusal, save
 X = np.arange(1.0, 25).reshape(8, 3)
 NAN = np.nan
 DEFAULT_FILLS = {
-    "i1": -127,
-    "u1": 255,
     "i2": -32767,
     "u2": 65535,
     "i4": -2147483647,
@@ -41,7 +39,8 @@ def test_missing_values_are_those_of_netcdf4_python():
     }
     signed = {"_Unsigned": "true", "valid_range": np.int8([1, -6])}
     for name, arguments, attrs, values in [
-        ("bytes without fill", ("u1", [1, 255, 2]), {}, [1, 255, 2]),
+        ("bytes", ("u1", [1, 255, 2], 255), {}, [1, 255, 2]),
+        ("unsigned fill", ("i2", [-1, -32767, 2]), {"_Unsigned": "true"}, [65535, NAN, 2]),
         ("own fill", ("i2", [1, -32767, 2]), {"_FillValue": np.int16(2)}, [1, -32767, NAN]),
         ("several", ("i2", [-9, 3, -8]), {"missing_value": [-9, -8]}, [NAN, 3, NAN]),
         ("beside default", ("i2", [-9, 3, -32767]), {"missing_value": -9}, [NAN, 3, NAN]),
@@ -55,7 +54,7 @@ def test_missing_values_are_those_of_netcdf4_python():
     cases |= {
         "subtracted first": ({"source": long, "subtract": 2**62}, [1, 2, 3]),
         "not netcdf": (save("a.h5", np.uint16([1, 65535, 2])), [1, 65535, 2]),
-        "kept fill": ({"source": "a.nc:/u1", "ignore": "integer_fill"}, [1, 255, 2]),
+        "kept fill": ({"source": "a.nc:/u2", "ignore": "integer_fill"}, [1, 65535, 2]),
         "kept range": ({"source": "a.nc:/stored", "ignore": "valid_range"}, [40, 60, 20]),
     }
     seen = {name: (source, np.array(values, "f8")) for name, (source, values) in cases.items()}
@@ -143,7 +142,7 @@ NO_DATA = {
     "block2.h5: No such file": lambda: numbered_sources(0, 1, 3),
     "its source short.h5": lambda: over(save("short.h5", X[:5])),
     "nest more than": lambda: over(over("view.h5", "a.h5")),
-    "placeholder for a MATLAB": lambda: save("a.mat", X, attrs={"MATLAB_object_decode": 3}),
+    "placeholder for a MATLAB": lambda: save("a.mat", X, attrs={"MATLAB_class": b"string"}),
     "placeholder for a netCDF dimension": lambda: save(
         "a.nc", X[:, 0], attrs={"NAME": b"This is a netCDF dimension but not a netCDF variable. 8"}
     ),

@@ -110,6 +110,15 @@ def test_fields_that_line_up():
     assert len(see({"x": {"source": "a.h5:/hourly", "window": 1}, "y": shortest})["x"]) == 9
 
 
+def test_new_data_does_not_lose_a_lag_that_rows_made():
+    def lagged(source):
+        return {"x": {"source": source, "rows": ":-1"}, "y": {"source": source, "rows": "1:"}}
+
+    see(lagged(save("a.h5", ROWS)), validation=lagged(save("b.h5", -ROWS)))
+    words = ["predict", "run/latest.h5", "--output=o.h5", "--data=x=b.h5:/x", "--data=y=b.h5:/x"]
+    assert "fields 'x' and 'y' different `rows`" in failure(*words)
+
+
 def save_series(path, days):
     source = save_variable(path, ROWS[days], time=np.array(days), site=None)
     with h5py.File(path, "a") as file:
