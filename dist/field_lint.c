@@ -38,14 +38,14 @@ static trail follow_subset(const lk_tree *options, trail in)
 {
     int64_t axis = lk_get_integer(options, "axis");
     if (in.where != IN_COLUMN)
-        return in.where == EVERYWHERE ? in : (trail){NOTHING};
+        return in.where == EVERYWHERE ? in : (trail){.where = NOTHING};
     if (axis != -1 && axis != in.rank - 1)
         return in;
     int64_t start = slice_bound(options, "start", in.columns, 0),
             stop = slice_bound(options, "stop", in.columns, in.columns);
     return in.column >= start && in.column < stop
                ? (trail){IN_COLUMN, in.column - start, stop - start, in.rank}
-               : (trail){NOTHING};
+               : (trail){.where = NOTHING};
 }
 
 static trail follow_layer(const lk_layer *layer, const trail *trails)
@@ -60,7 +60,7 @@ static trail follow_layer(const lk_layer *layer, const trail *trails)
     LK_EACH (input, layer->inputs, layer->input_count)
         if (trails[*input].where != NOTHING)
             return (trail){.where = SOMEWHERE};
-    return (trail){NOTHING};
+    return (trail){.where = NOTHING};
 }
 
 static void reset_trails(const lk_model *model, trail *trails, int field, trail start)
@@ -77,7 +77,7 @@ static const char *find_arithmetic(const lk_model *model, trail *trails, const c
         const lk_layer_type *type = layer->type;
         bool takes_classes = is_type(layer, "one_hot") || is_type(layer, "embedding");
         trail *own = &trails[model->field_count + i];
-        *own = takes_classes ? (trail){NOTHING} : follow_layer(layer, trails);
+        *own = takes_classes ? (trail){.where = NOTHING} : follow_layer(layer, trails);
         *noun = "layer";
         if (own->where != NOTHING && !(type->exact && (type->keeps_units || type->move)))
             return layer->name;

@@ -207,8 +207,8 @@ static lk_status refuse_class(const lk_shard *s, const lk_class_set *set, int64_
 static int64_t class_of(const renumbering *r, double value)
 {
     const int64_t *last = r->codes; /* of those that are not above it */
-    for (int64_t count = r->count; count > 1; count -= count / 2)
-        last += (double)last[count / 2] <= value ? count / 2 : 0;
+    for (int64_t count = r->count, half = 0; (half = count / 2) > 0; count -= half)
+        last += (double)last[half] <= value ? half : 0;
     return (double)*last == value ? r->indices[last - r->codes] : -1;
 }
 

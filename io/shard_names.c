@@ -149,13 +149,15 @@ static const char *filter(lk_region *region, const char *text, const char *other
 static lk_status label_all(lk_region *region, lk_region *scratch, const char *pattern,
                            const lk_words *names, lk_shard_label *labels)
 {
-    const char *shared = NULL;
+    const char *first = matched_part(scratch, pattern, *names->items), *shared = first;
+    if (!first)
+        return LK_NO_MEMORY;
     for (int64_t i = 0; i < names->count; i++) {
         const char *part = labels[i].id = matched_part(scratch, pattern, names->items[i]);
-        if (!part || !(shared = filter(scratch, shared ? shared : part, part, true, false)))
+        if (!part || !(shared = filter(scratch, shared, part, true, false)))
             return LK_NO_MEMORY;
     }
-    const char *numbers = filter(region, labels->id, shared, true, true);
+    const char *numbers = filter(region, first, shared, true, true);
     LK_EACH (label, labels, names->count) {
         *label = (lk_shard_label){filter(region, label->id, shared, false, false), numbers};
         if (!label->id || !numbers)
