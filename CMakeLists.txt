@@ -37,16 +37,15 @@ target_compile_definitions(lockstep_settings INTERFACE _GNU_SOURCE LK_VERSION="$
 target_compile_options(lockstep_settings INTERFACE -fPIC -fvisibility=hidden
   -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $<$<BOOL:${LOCKSTEP_WERROR}>:-Werror>)
 
-file(GLOB sources CONFIGURE_DEPENDS
-  core/*.c core/eager/*.c core/ops/*.c core/plan/*.c core/cpu/*.c nn/*.c nn/layers/*.c nn/metrics/*.c io/*.c
-  io/import/*.c io/json/*.c io/onnx/*.c io/report/*.c io/tensors/*.c dist/*.c dist/run/*.c)
+file(GLOB sources CONFIGURE_DEPENDS core/*/*.c nn/*/*.c io/*/*.c dist/*/*.c)
+list(FILTER sources EXCLUDE REGEX "/core/cuda/[^/]*$") # which cmake/cuda.cmake chooses from
 add_library(lockstep_library STATIC ${sources})
 target_include_directories(lockstep_library PUBLIC include)
 target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
   lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
   Threads::Threads ${CMAKE_DL_LIBS} m)
-set_source_files_properties(dist/exchange.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+set_source_files_properties(dist/comm/all_reduce.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_options(lockstep_library INTERFACE LINKER:--build-id) # which ranks compare
 
 # Each of these only adds a format to `lockstep import`.
@@ -55,7 +54,7 @@ foreach(library libpng libjpeg libzip)
   pkg_check_modules(${name} IMPORTED_TARGET ${library})
   if(${name}_FOUND)
     target_link_libraries(lockstep_library PRIVATE PkgConfig::${name})
-    set_property(SOURCE io/import/picture.c io/import/stream.c APPEND PROPERTY COMPILE_DEFINITIONS LK_HAS_${name})
+    set_property(SOURCE io/import/image.c io/import/stream.c APPEND PROPERTY COMPILE_DEFINITIONS LK_HAS_${name})
   endif()
 endforeach()
 include(cmake/simd.cmake)

@@ -1,5 +1,5 @@
 /* How long one prediction of one example takes, on the network of surrogate.yaml. */
-#include "core/clock.h"
+#include "core/base/clock.h"
 #include "lockstep/lockstep.h"
 
 #include <stdlib.h>

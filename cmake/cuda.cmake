@@ -18,8 +18,8 @@ if(NOT (LOCKSTEP_CUDA AND CUDAToolkit_FOUND AND CUDNN_INCLUDE_DIR))
 endif()
 
 # The text that every generated kernel begins with.
-set(prelude core/cuda/kernels/base.cuh core/half.h core/random.h core/cuda/kernels/elements.cuh
-            core/cuda/kernels/sweep.cuh core/cuda/kernels/plain.cuh core/cuda/kernels/scatter.cuh)
+set(prelude core/cuda/kernels/base.cuh core/base/half.h core/base/random.h core/cuda/kernels/elements.cuh
+            core/cuda/kernels/program.cuh core/cuda/kernels/plain.cuh core/cuda/kernels/scatter.cuh)
 add_custom_command(OUTPUT cuda_prelude.c VERBATIM
   COMMAND ${CMAKE_COMMAND} "-DINPUTS=${prelude}" -DNAME=lk_cuda_prelude
           -DOUTPUT=${PROJECT_BINARY_DIR}/cuda_prelude.c -P cmake/embed.cmake

@@ -1,4 +1,4 @@
-# One executable and one CTest test for each <folder>/test_*.c.
+# One executable and one CTest test for each test_*.c. That of core/plan/test_fusion.c is core_fusion.
 
 add_subdirectory(mock)
 if(TARGET gpu_mock)
@@ -26,24 +26,24 @@ if(CMOCKA_FOUND)
   target_compile_options(test_support PUBLIC -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
   target_link_libraries(test_support PUBLIC lockstep_library PkgConfig::CMOCKA m)
 
-  file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
   foreach(source IN LISTS test_sources)
-    string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
+    string(REGEX REPLACE "(/.*)?/test_(.*)\\.c$" "_\\2" name ${source})
     add_executable(test_${name} ${source})
     target_link_libraries(test_${name} PRIVATE test_support)
     add_test(NAME ${name} COMMAND test_${name})
     set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 600)
   endforeach()
   list(FILTER test_sources INCLUDE REGEX "^core/")
-  list(TRANSFORM test_sources REPLACE "/test_(.*)\\.c$" "_\\1")
+  list(TRANSFORM test_sources REPLACE "/.*/test_(.*)\\.c$" "_\\1")
   foreach(name IN LISTS test_sources)
     add_test(NAME ${name}.mock COMMAND test_${name})
     run_on_mock(${name}.mock)
   endforeach()
   # On a small card, each block of a kernel takes several turns.
-  add_test(NAME core_sweeps.small.mock COMMAND test_core_sweeps)
-  set_property(TEST core_sweeps.small.mock PROPERTY ENVIRONMENT MOCK_PROCESSORS=2)
-  run_on_mock(core_sweeps.small.mock)
+  add_test(NAME core_launch_configs.small.mock COMMAND test_core_launch_configs)
+  set_property(TEST core_launch_configs.small.mock PROPERTY ENVIRONMENT MOCK_PROCESSORS=2)
+  run_on_mock(core_launch_configs.small.mock)
   target_link_options(test_dist_allocations PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
   target_compile_definitions(test_dist_allocations PRIVATE FIRST_RELEASE="${CMAKE_CURRENT_SOURCE_DIR}/first_release")
 
@@ -69,7 +69,7 @@ if(CMOCKA_FOUND)
 
   # It passes gigabytes between two ranks, which would take the sanitizers too long.
   if(NOT LOCKSTEP_SANITIZE)
-    add_executable(test_dist_long_arrays dist/long_arrays.c)
+    add_executable(test_dist_long_arrays dist/comm/long_arrays.c)
     target_link_libraries(test_dist_long_arrays PRIVATE test_support)
     add_test(NAME dist_long_arrays
       COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n 2 $<TARGET_FILE:test_dist_long_arrays>)

@@ -1,7 +1,7 @@
 #include "tools/catalogs.h"
 
-#include "dist/settings.h"
-#include "nn/metric.h"
+#include "io/job/settings.h"
+#include "nn/metrics/metric.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,7 @@
 #ifndef LK_TOOLS_CATALOGS_H
 #define LK_TOOLS_CATALOGS_H
 
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 /* What is said of a kind besides its options: some sentences, or "". */
 typedef lk_text describer(const lk_kind *kind);

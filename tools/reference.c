@@ -1,5 +1,5 @@
 /* Prints docs/reference.md from the tables that the parser reads. */
-#include "dist/settings.h"
+#include "io/job/settings.h"
 #include "tools/catalogs.h"
 
 #include <stdio.h>

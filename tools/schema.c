@@ -3,8 +3,8 @@
  * A key that holds a map, a list or a kind refers to the definition that is named by its path, such
  * as "train.optimizer", if there is one. Like the parser, the schema takes numbers and flags that
  * are written as strings, which is also how readers of YAML 1.1 see 1e-3. */
-#include "dist/settings.h"
-#include "io/source.h"
+#include "io/dataset/source.h"
+#include "io/job/settings.h"
 #include "tools/catalogs.h"
 #include "tools/json.h"
 

@@ -4,8 +4,8 @@
  *   the weight's gradient:              [taps x channels, places] x packed dy
  *
  * Narrow groups, such as those of a depthwise convolution, share one panel and its vectors. */
+#include "core/cpu/conv_geometry.h"
 #include "core/cpu/cpu.h"
-#include "core/cpu/sweep.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* The CPU back end's table of functions. */
 #include "core/cpu/cpu.h"
 
-#include "core/clock.h"
-#include "core/profile.h"
+#include "core/base/clock.h"
+#include "core/device/profile.h"
 
 #include <inttypes.h>
 #include <pthread.h>

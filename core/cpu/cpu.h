@@ -3,9 +3,9 @@
 #ifndef LK_CORE_CPU_CPU_H
 #define LK_CORE_CPU_CPU_H
 
+#include "core/base/thread_pool.h"
 #include "core/cpu/simd.h"
-#include "core/device.h"
-#include "core/team.h"
+#include "core/device/device.h"
 
 typedef struct lk_cpu {
     lk_device device;

@@ -3,7 +3,7 @@
 #ifndef LK_CORE_CPU_SIMD_H
 #define LK_CORE_CPU_SIMD_H
 
-#include "core/kernel.h"
+#include "core/device/kernel.h"
 
 enum { LK_CACHE_LINE = 64 };
 

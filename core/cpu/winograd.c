@@ -1,7 +1,7 @@
 /* A convolution, or its input's gradient, by Winograd's F(4x4, 3x3). At each point it multiplies
  * [tiles, layers x reads] by the weight's panels, which are in the workspace. conv.c is the
  * definition, and takes the cases that do not suit this. */
-#include "core/cpu/tiling.h"
+#include "core/cpu/winograd_tiles.h"
 
 enum { BLOCK_TILES = 48, WEIGHT_ROWS = 16, CACHED_BYTES = 640 << 10 };
 

@@ -1,7 +1,7 @@
 /* A convolution's weight gradient by Winograd's F(4x4, 3x3): at each point, [writes, tiles] x
  * [tiles, reads]. A task adds up a chunk of the tiles for a share of the weight. The first chunk
  * goes into the result, and each other into a copy in the workspace. */
-#include "core/cpu/tiling.h"
+#include "core/cpu/winograd_tiles.h"
 
 enum { BLOCK_TILES = 32, BLOCK_CHANNELS = 64, CHUNK_TILES = 192, TASKS = 16 };
 

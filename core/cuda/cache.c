@@ -1,7 +1,7 @@
 /* A cache on disk. An entry is named by a hash of its key, begins with a hash of its bytes, and
  * appears by renaming, so any number of ranks and nodes can share the directory. */
+#include "core/base/random.h"
 #include "core/cuda/gpu.h"
-#include "core/random.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* No slower way is taken in silence. */
+#include "core/base/warning.h"
 #include "core/cuda/gpu.h"
-#include "core/notice.h"
 
 static const struct {
     const char *outcome;

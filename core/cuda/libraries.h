@@ -2,7 +2,7 @@
 #ifndef LK_CORE_CUDA_LIBRARIES_H
 #define LK_CORE_CUDA_LIBRARIES_H
 
-#include "core/library.h"
+#include "core/base/library.h"
 
 #include <cublasLt.h>
 #include <cuda.h>

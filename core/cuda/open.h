@@ -2,7 +2,7 @@
 #ifndef LK_CORE_CUDA_OPEN_H
 #define LK_CORE_CUDA_OPEN_H
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 /* Whether a driver is installed and does not say that there is no GPU. It may still be unusable. */
 bool lk_cuda_sees_gpu(void);

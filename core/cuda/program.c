@@ -2,7 +2,7 @@
  *
  * A program by rows has a pass over the row for each round of combining. A pass computes what it
  * needs anew, from registers if the team covers the row at once, and otherwise from the cache. */
-#include "core/cuda/sweep.h"
+#include "core/cuda/launch_config.h"
 
 #include <inttypes.h>
 

@@ -1,10 +1,10 @@
 /* Trains a small model on the GPU and on the CPU, and compares them after each step. As in
  * training, the first step launches its kernels, the second captures a graph and the third replays
  * it. */
+#include "core/base/random.h"
 #include "core/cuda/gpu.h"
 #include "core/cuda/test_model.h"
-#include "core/plan.h"
-#include "core/random.h"
+#include "core/plan/plan.h"
 
 #include <math.h>
 #include <string.h>

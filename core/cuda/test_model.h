@@ -3,7 +3,7 @@
 #ifndef LK_CORE_CUDA_TEST_MODEL_H
 #define LK_CORE_CUDA_TEST_MODEL_H
 
-#include "core/ops.h"
+#include "core/graph/ops.h"
 
 typedef struct lk_test_branch {
     const char *family;

@@ -1,6 +1,6 @@
 /* What every op begins and ends with. */
 #include "core/eager/eager.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 #include <string.h>
 

@@ -3,8 +3,8 @@
 #ifndef LK_CORE_EAGER_EAGER_H
 #define LK_CORE_EAGER_EAGER_H
 
-#include "core/device.h"
-#include "core/ops.h"
+#include "core/device/device.h"
+#include "core/graph/ops.h"
 #include "lockstep/graph.h"
 
 /* What a public lk_tensor is the start of. */

@@ -1,6 +1,6 @@
 /* Symbols, their gradients, and the plans that compute them. */
 #include "core/eager/eager.h"
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
 #include <inttypes.h>
 #include <math.h>

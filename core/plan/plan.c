@@ -1,8 +1,8 @@
 /* Takes a graph through the stages of planning, and binds the result to memory. */
-#include "core/plan.h"
+#include "core/plan/plan.h"
 
+#include "core/device/profile.h"
 #include "core/plan/schedule.h"
-#include "core/profile.h"
 
 #include <math.h>
 

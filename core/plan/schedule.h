@@ -5,7 +5,7 @@
 #ifndef LK_CORE_PLAN_SCHEDULE_H
 #define LK_CORE_PLAN_SCHEDULE_H
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 /* An operand lies `offset` elements into the memory of the node `home`, and `advance` more for each
  * step of a loop. An index has no home. */

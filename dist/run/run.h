@@ -40,8 +40,8 @@ static inline int64_t lk_current_epoch(const lk_progress *progress)
     return progress->epoch + (progress->position > 0);
 }
 
-/* dist/run/start.c, on rank 0: the state that a run begins with, and its folder's checkpoints up to
- * that one. */
+/* dist/run/resume.c, on rank 0: the state that a run begins with, and its folder's checkpoints up
+ * to that one. */
 lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, lk_saved_steps *saved);
 
 /* dist/run/origin.c. The first is for a new run. The second refuses --init or --resume with any
@@ -49,7 +49,8 @@ lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, lk_saved_st
 lk_status lk_origin_record(const lk_run_options *options, lk_progress *progress);
 lk_status lk_origin_check(const lk_trainer *t, const lk_run_options *options);
 
-/* dist/run/spoiled.c, collective: refuses validation data that makes a score NaN or infinite. */
+/* dist/run/nonfinite_validation.c, collective: refuses validation data that makes a score NaN or
+ * infinite. */
 lk_status lk_run_check_validation_data(lk_trainer *t);
 
 /* dist/run/best.c, collective: gives the best checkpoint a score that new ones can be compared
@@ -57,7 +58,7 @@ lk_status lk_run_check_validation_data(lk_trainer *t);
  */
 lk_status lk_run_rescore_best(lk_run *r);
 
-/* dist/run/duties.c: what is due once the run stands `at` a step. */
+/* dist/run/hooks.c: what is due once the run stands `at` a step. */
 bool lk_run_is_finished(const lk_run *r, const lk_progress *at);
 bool lk_run_is_told_to_stop(const lk_run *r, const lk_progress *at);
 bool lk_run_validation_is_due(const lk_run *r, const lk_progress *at);

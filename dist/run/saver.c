@@ -1,6 +1,6 @@
 #include "dist/run/saver.h"
 
-#include "core/team.h"
+#include "core/base/thread_pool.h"
 
 #include <unistd.h>
 

@@ -2,9 +2,9 @@
 #ifndef LK_DIST_RUN_SAVER_H
 #define LK_DIST_RUN_SAVER_H
 
-#include "dist/trainer.h"
-#include "io/run_folder.h"
-#include "io/run_log.h"
+#include "dist/train/trainer.h"
+#include "io/run/run_directory.h"
+#include "io/run/run_log.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

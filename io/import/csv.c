@@ -2,7 +2,7 @@
  * pass finds which rows and cells are data, a second what each column holds, and a third writes. */
 #include "io/import/csv_table.h"
 
-#include "io/imported.h"
+#include "io/dataset/imported.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

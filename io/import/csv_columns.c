@@ -1,7 +1,7 @@
 /* Chooses the columns, and finds out what each one holds. */
 #include "io/import/csv_table.h"
 
-#include "io/element.h"
+#include "io/dataset/element.h"
 
 #include <ctype.h>
 #include <inttypes.h>

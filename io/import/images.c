@@ -1,9 +1,9 @@
 /* Pictures become the datasets `images` and `files`, and folders of them, one for each class,
  * `labels` as well. */
-#include "io/element.h"
+#include "io/dataset/element.h"
+#include "io/dataset/imported.h"
+#include "io/import/image.h"
 #include "io/import/importer.h"
-#include "io/import/picture.h"
-#include "io/imported.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "io/import/importer.h"
 
-#include "io/file.h"
-#include "io/pattern.h"
+#include "io/fs/file.h"
+#include "io/hdf5/pattern.h"
 
 #include <stdio.h>
 #include <string.h>

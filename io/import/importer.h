@@ -2,10 +2,10 @@
 #ifndef LK_IO_IMPORT_IMPORTER_H
 #define LK_IO_IMPORT_IMPORTER_H
 
-#include "core/notice.h"
-#include "io/file.h"
-#include "io/row_file.h"
-#include "io/words.h"
+#include "core/base/warning.h"
+#include "io/fs/file.h"
+#include "io/fs/strings.h"
+#include "io/hdf5/row_file.h"
 #include "lockstep/import.h"
 
 enum { LK_IMPORT_BLOCK_BYTES = 4 << 20 };

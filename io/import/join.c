@@ -1,5 +1,5 @@
 /* Joins arrays that lie in streams, a block of rows at a time. */
-#include "io/file.h"
+#include "io/fs/file.h"
 #include "io/import/importer.h"
 
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef LK_IO_IMPORT_RESIZE_H
 #define LK_IO_IMPORT_RESIZE_H
 
-#include "io/import/picture.h"
+#include "io/import/image.h"
 
 /* An image as its file stores it. 16-bit samples are big-endian. */
 typedef struct lk_raster {

@@ -1,5 +1,5 @@
 /* The summary of a data file as JSON. */
-#include "core/error.h"
+#include "core/base/error.h"
 #include "io/json/put.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 #include "io/json/put.h"
 
-#include "core/text.h"
-#include "io/words.h"
+#include "core/base/text.h"
+#include "io/fs/strings.h"
 
 #include <math.h>
 

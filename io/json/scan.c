@@ -1,6 +1,6 @@
 #include "io/json/scan.h"
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -3,7 +3,7 @@
 #define LK_IO_ONNX_EXPORT_H
 
 #include "io/onnx/writer.h"
-#include "nn/outputs.h"
+#include "nn/model/outputs.h"
 
 /* `parameters` is the model's flat buffer, on the host, and `data` the job's section. */
 lk_status lk_onnx_export(const lk_model *model, char *parameters, const lk_outputs *outputs,

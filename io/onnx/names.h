@@ -3,7 +3,7 @@
 #define LK_IO_ONNX_NAMES_H
 
 #include "io/onnx/writer.h"
-#include "nn/outputs.h"
+#include "nn/model/outputs.h"
 
 /* What `predict` takes off the values of a plain source for this field. */
 double lk_field_subtract(const lk_tree *data, const char *field);

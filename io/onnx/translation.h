@@ -2,7 +2,7 @@
 #ifndef LK_IO_ONNX_TRANSLATION_H
 #define LK_IO_ONNX_TRANSLATION_H
 
-#include "io/onnx/free_graph.h"
+#include "io/onnx/symbolic_graph.h"
 
 /* A node's elements, in any type that holds them exactly and in any shape of their order. They are
  * converted only for a reader that wants another, so that a comparison reaches its Where as bool,

@@ -1,7 +1,7 @@
 #include "io/onnx/writer.h"
 
-#include "core/device.h"
-#include "io/file.h"
+#include "core/device/device.h"
+#include "io/fs/file.h"
 
 #include <inttypes.h>
 #include <stdio.h>

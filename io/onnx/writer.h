@@ -3,8 +3,8 @@
 #ifndef LK_IO_ONNX_WRITER_H
 #define LK_IO_ONNX_WRITER_H
 
-#include "core/tensor.h"
-#include "io/protobuf.h"
+#include "core/base/tensor.h"
+#include "io/fs/protobuf.h"
 
 typedef const char *lk_wire; /* the name of a value */
 

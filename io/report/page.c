@@ -1,6 +1,6 @@
 #include "io/report/page.h"
 
-#include "io/file.h"
+#include "io/fs/file.h"
 #include "io/json/put.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #ifndef LK_IO_REPORT_PAGE_H
 #define LK_IO_REPORT_PAGE_H
 
-#include "io/report/history.h"
+#include "io/run/history.h"
 #include "lockstep/summary.h"
 
 /* What a metric compares, which its key in the log does not say. */

@@ -1,5 +1,5 @@
 /* A summary as JSON. */
-#include "core/tensor.h"
+#include "core/base/tensor.h"
 #include "io/json/put.h"
 #include "lockstep/summary.h"
 

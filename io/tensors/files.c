@@ -1,6 +1,6 @@
 /* Printing tensors, and choosing the format to save or load one in. */
-#include "io/file.h"
-#include "io/pattern.h"
+#include "io/fs/file.h"
+#include "io/hdf5/pattern.h"
 #include "io/tensors/formats.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* A tensor as a dataset, in the types that h5py uses. */
-#include "io/hdf5.h"
-#include "io/row_file.h"
+#include "io/hdf5/hdf5.h"
+#include "io/hdf5/row_file.h"
 #include "io/tensors/formats.h"
 
 #include <string.h>

@@ -1,8 +1,8 @@
 /* {"dtype": "f32", "shape": [2, 2], "data": [1, 2, 3, "nan"]} */
-#include "io/file.h"
+#include "io/fs/file.h"
+#include "io/job/yaml.h"
 #include "io/json/put.h"
 #include "io/tensors/formats.h"
-#include "io/yaml.h"
 
 #include <errno.h>
 #include <inttypes.h>

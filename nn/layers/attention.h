@@ -2,7 +2,7 @@
 #ifndef LK_NN_LAYERS_ATTENTION_H
 #define LK_NN_LAYERS_ATTENTION_H
 
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 /* Fails the graph unless each input is [time, features]. */
 bool lk_layer_takes_sequences(lk_call *c);

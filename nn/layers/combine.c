@@ -1,5 +1,5 @@
 /* Layers that make one value of several, and one that undoes that. */
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 #include <inttypes.h>
 

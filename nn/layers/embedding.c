@@ -1,5 +1,5 @@
 /* Layers that turn indices, or places in a sequence, into vectors. */
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* Layers that map the last axis linearly, or keep it within bounds. */
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 static lk_value dense(lk_call *c, lk_value x)
 {

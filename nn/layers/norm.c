@@ -1,5 +1,5 @@
 /* Layers that normalise. */
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* Layers that disturb their input in training, and pass it on unchanged otherwise. */
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 static lk_value dropout(lk_call *c, lk_value x)
 {

@@ -1,5 +1,5 @@
 /* Layers that begin, end or lend a sequence. An example is [time, ...]. */
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 static lk_value mask(lk_call *c, lk_value x)
 {

@@ -1,5 +1,5 @@
 /* Convolutions and pools. An example is [places..., channels]. */
-#include "nn/layer.h"
+#include "nn/model/layer.h"
 
 #include <inttypes.h>
 

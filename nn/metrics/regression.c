@@ -1,5 +1,5 @@
 /* Metrics of how far outputs lie from their targets, for each column of the last axis. */
-#include "nn/metric.h"
+#include "nn/metrics/metric.h"
 
 /* Weighted sums. The target t and the output y have had their pivots taken off. */
 enum { WEIGHT, T, Y, TT, YY, TY, ABSOLUTE_ERROR, SQUARED_ERROR, MOMENTS };

@@ -1,6 +1,6 @@
 /* A loss often compares transformed values, which the last layers turn back into the data's units.
  * A metric of quantities follows those layers, and its target goes back in step with them. */
-#include "nn/metric.h"
+#include "nn/metrics/metric.h"
 
 static const struct transform {
     const char *forward, *inverse;

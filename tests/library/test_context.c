@@ -1,5 +1,5 @@
 /* A host program's threads and its own CUDA context, beside a trainer on a GPU. */
-#include "core/library.h"
+#include "core/base/library.h"
 #include "lockstep/lockstep.h"
 #include "tests/support/test.h"
 

@@ -3,7 +3,7 @@
 #include "tests/library/allocations.h"
 #include "tests/support/test.h"
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 #include <mpi.h>
 #include <unistd.h>

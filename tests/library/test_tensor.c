@@ -1,5 +1,5 @@
 /* Tensors and graphs, through the public API. The known values are those of ND4J's own tests. */
-#include "core/tensor.h"
+#include "core/base/tensor.h"
 #include "lockstep/lockstep.h"
 #include "tests/library/allocations.h"
 #include "tests/support/test.h"

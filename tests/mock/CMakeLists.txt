@@ -16,7 +16,7 @@ add_custom_command(OUTPUT host_prelude.c VERBATIM
   COMMAND ${CMAKE_COMMAND} -DINPUTS=${CMAKE_CURRENT_SOURCE_DIR}/host.cuh -DNAME=host_prelude
           -DOUTPUT=host_prelude.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS host.cuh)
-add_library(gpu_mock SHARED ${sources} host_prelude.c ${PROJECT_SOURCE_DIR}/core/tensor.c)
+add_library(gpu_mock SHARED ${sources} host_prelude.c ${PROJECT_SOURCE_DIR}/core/base/tensor.c)
 target_include_directories(gpu_mock PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gpu_mock SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
 target_compile_definitions(gpu_mock PRIVATE _GNU_SOURCE)

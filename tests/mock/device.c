@@ -2,7 +2,7 @@
  * and starts as NaN. */
 #include "tests/mock/mock.h"
 
-#include "core/half.h"
+#include "core/base/half.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
  * whatever else C++ leaves undefined, such as signed overflow. */
 #include "tests/mock/mock.h"
 
-#include "core/kernel.h"
+#include "core/device/kernel.h"
 
 #include <nvrtc.h>
 #include <spawn.h>

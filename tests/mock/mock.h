@@ -17,7 +17,7 @@
 #ifndef LK_TESTS_MOCK_H
 #define LK_TESTS_MOCK_H
 
-#include "core/tensor.h"
+#include "core/base/tensor.h"
 
 #include <cuda.h>
 #include <dlfcn.h>

@@ -1,7 +1,7 @@
 #include "tests/support/documents.h"
 
-#include "io/file.h"
-#include "io/yaml.h"
+#include "io/fs/file.h"
+#include "io/job/yaml.h"
 
 #include <ftw.h>
 #include <stdio.h>

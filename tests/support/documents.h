@@ -2,7 +2,7 @@
 #ifndef LK_TESTS_SUPPORT_DOCUMENTS_H
 #define LK_TESTS_SUPPORT_DOCUMENTS_H
 
-#include "core/tree.h"
+#include "core/config/tree.h"
 #include "tests/support/test.h"
 
 /* The tree blames "test.yaml". */

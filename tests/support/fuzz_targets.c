@@ -1,9 +1,9 @@
 #include "tests/support/fuzz_targets.h"
 
-#include "dist/trainer.h"
-#include "io/run_folder.h"
-#include "io/safetensors.h"
-#include "io/yaml.h"
+#include "dist/train/trainer.h"
+#include "io/job/yaml.h"
+#include "io/run/run_directory.h"
+#include "io/weights/safetensors.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef LK_TESTS_SUPPORT_FUZZ_TARGETS_H
 #define LK_TESTS_SUPPORT_FUZZ_TARGETS_H
 
-#include "core/error.h"
+#include "core/base/error.h"
 
 #include <stddef.h>
 

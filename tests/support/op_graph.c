@@ -1,6 +1,6 @@
 #include "tests/support/op_cases.h"
 
-#include "core/random.h"
+#include "core/base/random.h"
 
 static lk_value apply(lk_graph *g, const op_case *row, const lk_value *x)
 {

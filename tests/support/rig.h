@@ -3,8 +3,8 @@
 #ifndef LK_TESTS_SUPPORT_RIG_H
 #define LK_TESTS_SUPPORT_RIG_H
 
-#include "core/ops.h"
-#include "core/plan.h"
+#include "core/graph/ops.h"
+#include "core/plan/plan.h"
 #include "tests/support/test.h"
 
 typedef struct rig {

@@ -1,8 +1,8 @@
 #include "tests/support/test.h"
 
+#include "core/base/random.h"
 #include "core/cpu/simd.h"
-#include "core/device.h"
-#include "core/random.h"
+#include "core/device/device.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef LK_TESTS_SUPPORT_TEST_H
 #define LK_TESTS_SUPPORT_TEST_H
 
-#include "core/memory.h"
+#include "core/base/memory.h"
 
 #include <math.h>
 #include <setjmp.h>

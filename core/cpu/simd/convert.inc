@@ -1,5 +1,5 @@
 /* Conversions between lanes and stored types. */
-#include "core/half.h"
+#include "core/base/half.h"
 
 /* C leaves a real number outside the integer's range undefined; here it saturates, and NaN is 0. */
 INLINE int64_t real_to_integer(double x)

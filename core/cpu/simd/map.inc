@@ -1,5 +1,5 @@
 /* The scalar ops over arrays. An element's result does not depend on where in the array it lies. */
-#include "core/random.h"
+#include "core/base/random.h"
 
 #ifdef LK_LANE_F32
 #define LIBM(name) name##f

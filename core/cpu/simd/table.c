@@ -9,7 +9,7 @@
 #include "core/cpu/simd/depthwise.inc"
 #include "core/cpu/simd/pool.inc"
 #include "core/cpu/simd/product.inc"
-#include "core/cpu/simd/weigh.inc"
+#include "core/cpu/simd/softmax.inc"
 #endif
 #ifdef LK_LANE_F32
 #include "core/cpu/simd/winograd.inc"

@@ -1,4 +1,4 @@
-/* What every generated module begins with; core/half.h and core/random.h follow. */
+/* What every generated module begins with; core/base/half.h and core/base/random.h follow. */
 
 typedef signed char int8_t;
 typedef short int16_t;

@@ -18,7 +18,8 @@ struct bf16 {
     u16 bits;
 };
 
-#if PTX && __CUDA_ARCH__ >= 800 /* which has instructions for what core/half.h does in integers */
+#if PTX && \
+    __CUDA_ARCH__ >= 800 /* which has instructions for what core/base/half.h does in integers */
 inline f32 widen(f16 x)
 {
     f32 y;

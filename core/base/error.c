@@ -1,0 +1,26 @@
+#include "core/base/error.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[LK_MESSAGE_SIZE];
+
+const char *lk_error_message(void)
+{
+    return message;
+}
+
+void lk_set_message_list(const char *format, va_list arguments)
+{
+    char next[LK_MESSAGE_SIZE];
+    vsnprintf(next, sizeof next, format, arguments);
+    memcpy(message, next, strlen(next) + 1);
+}
+
+void lk_set_message(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    lk_set_message_list(format, arguments);
+    va_end(arguments);
+}

@@ -1,0 +1,32 @@
+/* Failing with a message. */
+#ifndef LK_CORE_BASE_ERROR_H
+#define LK_CORE_BASE_ERROR_H
+
+#include "lockstep/status.h"
+
+#include <stdarg.h>
+
+#define LK_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#define LK_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* Returns from the calling function unless `call` gives LK_OK. */
+#define LK_TRY(call)              \
+    do {                          \
+        lk_status tried = (call); \
+        if (tried != LK_OK)       \
+            return tried;         \
+    } while (0)
+
+enum { LK_MESSAGE_SIZE = 2048 };
+
+/* Sets this thread's message. An argument may be lk_error_message(), to put context around it. */
+void lk_set_message(const char *format, ...) LK_PRINTF(1);
+void lk_set_message_list(const char *format, va_list arguments);
+
+/* A macro, so that compilers and analysers see which status comes back. */
+#define lk_fail(status, ...) (lk_set_message(__VA_ARGS__), (status))
+
+/* For a pointer that a caller of the public API has passed. */
+#define LK_GIVEN(pointer) ((pointer) ? LK_OK : lk_fail(LK_INVALID, "`%s` is NULL", #pointer))
+
+#endif

@@ -1,0 +1,52 @@
+/* Host memory. Whatever allocates returns NULL on failure, with the message set. */
+#ifndef LK_CORE_BASE_MEMORY_H
+#define LK_CORE_BASE_MEMORY_H
+
+#include "core/base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Zeroed; release with free(). */
+void *lk_alloc(size_t count, size_t size);
+
+/* Many small objects that die together. A zeroed region is empty. */
+typedef struct lk_region {
+    struct lk_chunk *chunks;
+    struct lk_chunk **spares; /* optional: where its memory comes from first, and goes back to */
+} lk_region;
+
+void *lk_region_alloc(lk_region *region, size_t count, size_t size);
+void *lk_region_copy(lk_region *region, const void *items, size_t count, size_t size);
+char *lk_region_format(lk_region *region, const char *format, ...) LK_PRINTF(2);
+int64_t lk_region_bytes(const lk_region *region); /* that it has given out */
+void lk_region_free(lk_region *region);
+
+/* Returns `items` with room for one more than `count`. The array must have grown only this way. */
+void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size);
+
+/* Points `item` at each element of an array that may be NULL, to which C lets nothing be added. */
+#define LK_EACH(item, items, count) \
+    for (__typeof__(*(items)) *(item) = (items); (item) && (item) != (items) + (count); (item)++)
+
+static inline int64_t lk_least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t lk_most(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t lk_ceil_div(int64_t a, int64_t b)
+{
+    return (a + b - 1) / b;
+}
+
+static inline int64_t lk_round_up(int64_t a, int64_t multiple)
+{
+    return lk_ceil_div(a, multiple) * multiple;
+}
+
+#endif

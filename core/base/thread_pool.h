@@ -1,0 +1,22 @@
+/* The thread pool. Threads take whole tasks, so a result never depends on how many there are. */
+#ifndef LK_CORE_BASE_THREAD_POOL_H
+#define LK_CORE_BASE_THREAD_POOL_H
+
+#include "core/base/memory.h"
+
+#include <pthread.h>
+
+/* The thread takes no signals, which belong to the host program's threads. */
+lk_status lk_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument);
+
+typedef struct lk_team lk_team;
+typedef void lk_task(const void *context, int64_t task, int thread);
+
+/* The caller counts as thread 0. Each of the others calls `on_start` once. */
+lk_status lk_team_create(int threads, void (*on_start)(void), lk_team **team);
+void lk_team_free(lk_team *team);
+
+/* Returns when tasks 0 to count - 1 are done. */
+void lk_team_run(lk_team *team, int64_t count, lk_task *task, const void *context);
+
+#endif

@@ -1,0 +1,15 @@
+#include "core/base/warning.h"
+
+#include <stdio.h>
+
+void lk_tell(void (*notice)(void *context, const char *text), void *context, const char *format,
+             ...)
+{
+    char text[LK_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (notice)
+        notice(context, text);
+}

@@ -1,0 +1,11 @@
+/* Telling a caller of something that is no error. */
+#ifndef LK_CORE_BASE_WARNING_H
+#define LK_CORE_BASE_WARNING_H
+
+#include "core/base/error.h"
+
+/* Formats the text for `notice`, which may be NULL. */
+void lk_tell(void (*notice)(void *context, const char *text), void *context, const char *format,
+             ...) LK_PRINTF(3);
+
+#endif

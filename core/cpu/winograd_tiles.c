@@ -1,0 +1,129 @@
+#include "core/cpu/winograd_tiles.h"
+
+enum { FEWEST_CHANNELS = 8, FEWEST_TILES = 24 };
+
+static lk_tiling tiling_of(const lk_kernel *kernel)
+{
+    const lk_window *w = &kernel->window;
+    bool for_weight = kernel->op == LK_OP_CONV_WEIGHT_GRADIENT;
+    const lk_tensor *x = kernel->operands;
+    lk_tiling t = {.source = x + 1,
+                   .target = for_weight ? x + 2 : x,
+                   .weight = for_weight ? x : x + 2,
+                   .layers = w->kernel[0]};
+    const int64_t *dims = t.target->shape.dims;
+    for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
+        t.origin[axis] = kernel->op == LK_OP_CONV_INPUT_GRADIENT
+                             ? w->before[axis] + 1 - w->kernel[axis]
+                             : -w->before[axis];
+    t.down = lk_ceil_div(dims[2], LK_TILE);
+    t.across = lk_ceil_div(dims[3], LK_TILE);
+    t.tiles = dims[0] * dims[1] * t.down * t.across;
+    t.reads = t.source->shape.dims[4];
+    t.writes = dims[4];
+    return t;
+}
+
+/* The transforms must be paid for by enough channels, and by enough tiles that are mostly full. */
+bool lk_cpu_suits_winograd(const lk_kernel *kernel)
+{
+    const lk_window *w = &kernel->window;
+    bool suits = kernel->operands[0].dtype == LK_F32 && w->groups == 1 && w->kernel[1] == LK_TAPS &&
+                 w->kernel[2] == LK_TAPS;
+    for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
+        suits &= w->stride[axis] == 1 && w->dilation[axis] == 1;
+    lk_tiling t = tiling_of(kernel);
+    int64_t places = lk_shape_size(&t.target->shape) / t.writes;
+    return suits && lk_least(t.reads, t.writes) >= FEWEST_CHANNELS && t.tiles >= FEWEST_TILES &&
+           2 * places >= t.tiles * LK_TILE * LK_TILE;
+}
+
+lk_tiling *lk_tiling_create(const lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
+{
+    lk_tiling t = tiling_of(kernel);
+    t.cpu = cpu;
+    t.simd = lk_cpu_simd(cpu, LK_F32);
+    t.zeros = lk_region_alloc(region, lk_most(t.reads, t.writes), sizeof *t.zeros);
+    return kernel->state = t.zeros ? lk_region_copy(region, &t, 1, sizeof t) : NULL;
+}
+
+int64_t lk_plane_of(int64_t elements)
+{
+    enum { LINE = LK_CACHE_LINE / sizeof(float) };
+    return (lk_ceil_div(elements, LINE) | 1) * LINE;
+}
+
+lk_corner lk_corner_of(const lk_tiling *t, int64_t tile)
+{
+    int64_t row = tile / t->across, slice = row / t->down, slices = t->target->shape.dims[1];
+    return (lk_corner){slice / slices,
+                       {slice % slices, row % t->down * LK_TILE, tile % t->across * LK_TILE}};
+}
+
+void lk_next_corner(const lk_tiling *t, lk_corner *c)
+{
+    const int64_t *dims = t->target->shape.dims;
+    if ((c->at[2] += LK_TILE) >= dims[3])
+        c->at[2] = 0, c->at[1] += LK_TILE;
+    if (c->at[1] >= dims[2])
+        c->at[1] = 0, c->at[0]++;
+    if (c->at[0] >= dims[1])
+        c->at[0] = 0, c->example++;
+}
+
+static inline lk_corner patch_of(const lk_tiling *t, lk_corner tile, int64_t layer)
+{
+    const int64_t *origin = t->origin;
+    return (lk_corner){
+        tile.example,
+        {tile.at[0] + origin[0] + layer, tile.at[1] + origin[1], tile.at[2] + origin[2]}};
+}
+
+static inline void list_places(const lk_tensor *image, lk_corner c, const int side, float *outside,
+                               float **places)
+{
+    const int64_t *dims = image->shape.dims, *strides = image->strides;
+    float *data = image->data;
+    int64_t step = strides[3], row = c.example * strides[0] + c.at[0] * strides[1] +
+                                     c.at[1] * strides[2] + c.at[2] * step;
+    uint64_t height = c.at[0] >= 0 && c.at[0] < dims[1] ? dims[2] : 0;
+    for (int h = 0; h < side; h++, row += strides[2]) {
+        uint64_t width = (uint64_t)(c.at[1] + h) < height ? dims[3] : 0;
+#pragma GCC unroll 6
+        for (int w = 0; w < side; w++)
+            *places++ = (uint64_t)(c.at[2] + w) < width ? data + row + w * step : outside;
+    }
+}
+
+void lk_list_tile(const lk_tiling *t, const lk_corner *tile, float *outside, float **places)
+{
+    list_places(t->target, *tile, LK_TILE, outside, places);
+}
+
+void lk_list_patch(const lk_tiling *t, const lk_corner *tile, int64_t layer, float **places)
+{
+    list_places(t->source, patch_of(t, *tile, layer), LK_PATCH, t->zeros, places);
+}
+
+static const char *nearest_place(const lk_tensor *image, lk_corner c, int64_t further)
+{
+    int64_t offset = c.example * image->strides[0];
+    for (int axis = 0; axis < LK_WINDOW_RANK; axis++) {
+        int64_t at = lk_most(c.at[axis] + (axis ? further : 0), 0);
+        offset += lk_least(at, image->shape.dims[1 + axis] - 1) * image->strides[1 + axis];
+    }
+    return lk_element(image, offset);
+}
+
+lk_upcoming lk_stretch_of(const lk_tiling *t, const lk_tensor *image, int64_t first, int64_t layer)
+{
+    int64_t last = lk_least(first + t->block_tiles, t->tiles) - 1;
+    if (last < first)
+        return (lk_upcoming){0};
+    lk_corner from = lk_corner_of(t, first), to = lk_corner_of(t, last);
+    if (image == t->source)
+        from = patch_of(t, from, layer), to = patch_of(t, to, layer);
+    const char *start = nearest_place(image, from, 0);
+    const char *end = nearest_place(image, to, (image == t->source ? LK_PATCH : LK_TILE) - 1);
+    return lk_upcoming_run(start, end - start);
+}

@@ -1,0 +1,150 @@
+/* Prepares and runs a plan. From its second run on, each stretch of kernels between two collectives
+ * is one CUDA graph. The collectives stay outside: NCCL wants all ranks to capture alike, and ranks
+ * with different numbers of examples run different plans. */
+#include "core/cuda/gpu.h"
+
+#include "core/device/profile.h"
+
+typedef struct replay {
+    lk_gpu_module module;
+    lk_gpu_task *tasks;
+    CUgraphExec *graphs; /* by the first kernel of their stretch */
+    bool warm;           /* libraries load code in their first call, which cannot be captured */
+    bool refuses_capture;
+} replay;
+
+static lk_status offer_to_library(lk_gpu *gpu, lk_region *region, lk_kernel *kernel)
+{
+    bool is_matmul = kernel->op == LK_OP_MATMUL;
+    const lk_tensor *x = kernel->operands;
+    if (is_matmul ? gpu->debug.no_cublas : gpu->debug.no_cudnn)
+        return LK_OK;
+    if (!is_matmul && x->dtype == LK_F64) {
+        lk_set_message("cuDNN has none in f64 with channels last");
+        return lk_gpu_fall_back(gpu, LK_FALLBACK_CONV_TYPE);
+    }
+    LK_TRY((is_matmul ? lk_gpu_prepare_matmul : lk_gpu_prepare_conv)(gpu, region, kernel));
+    if (((lk_gpu_task *)kernel->state)->call)
+        return LK_OK;
+    lk_set_message("%s declines %s %s from %s and %s", is_matmul ? "cuBLASLt" : "cuDNN",
+                   lk_dtypes[x->dtype].name, lk_shape_text(x[0].shape).text,
+                   lk_shape_text(x[1].shape).text, lk_shape_text(x[2].shape).text);
+    return lk_gpu_fall_back(gpu, is_matmul ? LK_FALLBACK_MATMUL : LK_FALLBACK_CONV);
+}
+
+static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel)
+{
+    switch (kernel->op) {
+    case LK_OP_MAP: return lk_gpu_print_program(gpu, module, kernel);
+    case LK_OP_SCATTER_ADD: return lk_gpu_print_scatter(module, kernel);
+    case LK_OP_ATTENTION:
+    case LK_OP_ATTENTION_GRADIENT: return lk_gpu_prepare_attention(gpu, kernel);
+    case LK_OP_MATMUL:
+    case LK_OP_CONV:
+    case LK_OP_CONV_INPUT_GRADIENT:
+    case LK_OP_CONV_WEIGHT_GRADIENT:
+        LK_TRY(offer_to_library(gpu, module->region, kernel));
+        return ((lk_gpu_task *)kernel->state)->call ? LK_OK : lk_gpu_print_plain(module, kernel);
+    default: return lk_gpu_print_plain(module, kernel);
+    }
+}
+
+lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)
+{
+    LK_ENTER_CONTEXT(device);
+    if (!routine->state)
+        routine->state = lk_region_alloc(&routine->region, 1, sizeof(replay));
+    replay *r = routine->state;
+    lk_gpu_task *task = kernel->state = lk_region_alloc(&routine->region, 1, sizeof *task);
+    if (!r || !task)
+        return LK_NO_MEMORY;
+    r->module.region = &routine->region;
+    task->next = r->tasks;
+    r->tasks = task;
+    return lk_is_collective(kernel->op) ? LK_OK
+                                        : prepare_task((lk_gpu *)device, &r->module, kernel);
+}
+
+lk_status lk_gpu_finish(lk_device *device, lk_routine *routine)
+{
+    replay *r = routine->state;
+    if (!r)
+        return LK_OK;
+    LK_ENTER_CONTEXT(device);
+    r->graphs = lk_region_alloc(&routine->region, routine->count, sizeof(CUgraphExec));
+    return r->graphs ? lk_module_load((lk_gpu *)device, &r->module) : LK_NO_MEMORY;
+}
+
+lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel)
+{
+    lk_gpu *gpu = (lk_gpu *)device;
+    const lk_gpu_task *task = kernel->state;
+    if (lk_is_collective(kernel->op) && device->collective.sum)
+        LK_TRY(lk_gpu_run_collective(gpu, kernel));
+    LK_TRY(task->call ? task->call(gpu, kernel, task->descriptors) : LK_OK);
+    for (const lk_gpu_launch *launch = task->launches; launch; launch = launch->next)
+        LK_TRY(lk_module_launch(gpu, kernel, launch));
+    return kernel->timing ? lk_gpu_mark(gpu, kernel->timing) : LK_OK;
+}
+
+static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, int end)
+{
+    replay *r = routine->state;
+    CUgraphExec *graph = &r->graphs[first];
+    if (!*graph && r->warm && !r->refuses_capture && !gpu->debug.no_graphs &&
+        !lk_is_profiled(routine)) {
+        r->refuses_capture = lk_gpu_capture(gpu, routine, first, end, graph) != LK_OK;
+        LK_TRY(r->refuses_capture ? lk_gpu_fall_back(gpu, LK_FALLBACK_GRAPH) : LK_OK);
+    }
+    return *graph ? LK_DRIVER(cuGraphLaunch, *graph, gpu->compute)
+                  : lk_routine_walk(&gpu->device, routine, first, end, lk_gpu_queue);
+}
+
+static void forget_graphs(lk_gpu *gpu, const lk_routine *routine)
+{
+    const replay *r = routine->state;
+    lk_gpu_settle(gpu);
+    for (int i = 0; r->graphs && i < routine->count; i++) {
+        if (r->graphs[i])
+            lk_driver.cuGraphExecDestroy(r->graphs[i]);
+        r->graphs[i] = NULL;
+    }
+}
+
+lk_status lk_gpu_run(lk_device *device, lk_routine *routine)
+{
+    lk_gpu *gpu = (lk_gpu *)device;
+    replay *r = routine->state;
+
+    if (!r)
+        return LK_OK;
+    LK_ENTER_CONTEXT(gpu);
+    if (routine->moved && r->warm)
+        forget_graphs(gpu, routine);
+    LK_TRY(lk_is_profiled(routine) ? lk_gpu_mark(gpu, NULL) : LK_OK);
+    for (int first = 0, end = 0; first < routine->count; first = end + 1) {
+        end = first;
+        while (end < routine->count &&
+               !(device->collective.sum && lk_is_collective(routine->kernels[end].op)))
+            end++;
+        LK_TRY(end > first ? run_stretch(gpu, routine, first, end) : LK_OK);
+        LK_TRY(end < routine->count ? lk_gpu_queue(device, &routine->kernels[end]) : LK_OK);
+    }
+    r->warm = true;
+    LK_TRY(lk_gpu_finish_collectives(gpu));
+    return lk_is_profiled(routine) ? lk_gpu_read_marks(gpu) : LK_OK;
+}
+
+void lk_gpu_discard(lk_device *device, lk_routine *routine)
+{
+    const replay *r = routine->state;
+    if (!r)
+        return;
+    LK_ENTER_CONTEXT(device);
+    forget_graphs((lk_gpu *)device, routine);
+    for (const lk_gpu_task *task = r->tasks; task; task = task->next)
+        if (task->release)
+            task->release(task->descriptors);
+    if (r->module.handle)
+        lk_driver.cuModuleUnload(r->module.handle);
+}

@@ -1,0 +1,75 @@
+#include "core/device/device.h"
+
+#include "core/cpu/cpu.h"
+#include "core/cuda/open.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool lk_debugging(const char *word)
+{
+    const char *words = getenv("LOCKSTEP_DEBUG");
+    return words && strstr(words, word);
+}
+
+lk_status lk_device_open(const char *kind, int number, lk_device **device)
+{
+    bool cuda = strcmp(kind, "cuda") == 0;
+    if (!cuda && strcmp(kind, "cpu") != 0)
+        return lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);
+    LK_TRY(cuda ? lk_cuda_open(number, device) : lk_cpu_open(number, device));
+    (*device)->unfused = lk_debugging("unfused");
+    (*device)->poison = lk_debugging("poison");
+    return LK_OK;
+}
+
+void lk_device_close(lk_device *device)
+{
+    if (!device)
+        return;
+    lk_device_release(device, device->arena);
+    device->backend->close(device);
+}
+
+lk_status lk_device_allocate(lk_device *device, int64_t bytes, void **memory)
+{
+    return device->backend->allocate(device, lk_round_up(lk_most(bytes, 1), LK_ALIGNMENT), memory);
+}
+
+void lk_device_release(lk_device *device, void *memory)
+{
+    device->backend->release(device, memory);
+}
+
+lk_status lk_device_upload(lk_device *device, void *to, const void *host, int64_t bytes)
+{
+    return bytes ? device->backend->upload(device, to, host, bytes) : LK_OK;
+}
+
+lk_status lk_device_download(lk_device *device, void *host, const void *from, int64_t bytes)
+{
+    return bytes ? device->backend->download(device, host, from, bytes) : LK_OK;
+}
+
+static void move_operands(lk_kernel *kernel, int64_t turns)
+{
+    for (int o = 0; turns != 0 && o < kernel->operand_count; o++)
+        if (kernel->advances[o])
+            kernel->operands[o].data =
+                (char *)kernel->operands[o].data + turns * kernel->advances[o];
+}
+
+lk_status lk_routine_walk(lk_device *device, const lk_routine *routine, int first, int end,
+                          lk_kernel_runner *run)
+{
+    for (lk_kernel *kernels = routine->kernels; first < end; first = kernels[first].loop_end)
+        for (int64_t turn = 0; turn < kernels[first].turns; turn++)
+            for (int i = first; i < kernels[first].loop_end; i++) {
+                kernels[i].turn = turn;
+                move_operands(&kernels[i], turn);
+                lk_status status = run(device, &kernels[i]);
+                move_operands(&kernels[i], -turn);
+                LK_TRY(status);
+            }
+    return LK_OK;
+}

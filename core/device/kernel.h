@@ -1,0 +1,123 @@
+/* What a plan hands to a back end: kernels over strided operands. */
+#ifndef LK_CORE_DEVICE_KERNEL_H
+#define LK_CORE_DEVICE_KERNEL_H
+
+#include "core/graph/graph.h"
+
+enum {
+    LK_MAX_FUSED = 48,                          /* nodes in one program */
+    LK_MAX_OPERANDS = 4 * LK_MAX_FUSED,         /* each node may load three and store one */
+    LK_MAX_INSTRUCTIONS = 6 * LK_MAX_FUSED + 2, /* and compute, and round to its type */
+};
+
+typedef enum lk_action {
+    LK_LOAD,        /* the operand's element, converted to `dtype` */
+    LK_LOAD_INDEX,  /* `number` plus the element's offset in the operand, which has no memory */
+    LK_LOAD_NUMBER, /* `number` */
+    LK_COMPUTE,     /* `op` of the arguments */
+    LK_COMBINE,     /* argument 0 of all elements of the row, combined by `op` */
+    LK_ACCUMULATE,  /* combines argument 0 into the operand by `op` */
+    LK_STORE,       /* argument 0, converted to the operand's type. Stores come last. */
+} lk_action;
+
+typedef struct lk_instruction {
+    lk_action action;
+    lk_scalar_op op;
+    lk_dtype dtype; /* of the result: a lane, unless a cast rounds to a narrower type */
+    int argument_count;
+    int arguments[3]; /* earlier instructions */
+    int operand;
+    int overwrites; /* for a store: a loaded operand in the very same memory, or -1 */
+    lk_number number;
+} lk_instruction;
+
+/* Runs once for each element of `shape`, which is also the shape of what it loads and stores.
+ * Taken in C order those elements form an array [outer, reduced, inner], and each operand that it
+ * accumulates into is a dense [outer, inner] that it sets from scratch.
+ *
+ * A program `by_rows`, which only a back end that asks for them gets, has `outer` rows of `reduced`
+ * elements. It alone may combine, and may store a value that is one for each row. What it
+ * accumulates are columns, into a dense [reduced]. */
+typedef struct lk_program {
+    lk_instruction *code;
+    int length;
+    lk_shape shape;
+    int64_t outer, reduced, inner;
+    bool by_rows;
+} lk_program;
+
+/* LK_OP_MAP runs `program`, and sums and exchanges work in place on their one operand. For the
+ * other ops operand 0 is the result and the node's inputs follow. No operand is empty. */
+typedef struct lk_kernel {
+    lk_op op;
+    lk_tensor *operands;
+    int operand_count;
+    lk_program program;
+    lk_window window;
+    lk_exchange_kind exchange;
+    bool causal;
+
+    /* It runs `turns` times, by turns with its neighbours up to `loop_end`. */
+    int64_t turns;
+    int loop_end;
+    const int64_t *advances; /* the bytes that each operand moves by from one turn to the next */
+    int64_t turn;            /* that is running, counted from 0 */
+    bool b_is_steady;        /* a product's right operand is the same in all of several turns */
+
+    struct lk_timing *timing; /* if it is profiled */
+    void *state;              /* the back end's */
+    int64_t workspace_bytes;  /* that the back end asks for */
+    bool keeps_workspace;     /* from one turn to the next, if the back end asks for that */
+    void *workspace;
+} lk_kernel;
+
+static inline bool lk_is_collective(lk_op op)
+{
+    return op >= LK_OP_ALL_SUM && op <= LK_OP_EXCHANGE;
+}
+
+/* Attention's operands, after the result. It may write a number for each query of each head into
+ * NOTES, for its gradient, which alone has Y and DY. A mask comes last, if there is one. */
+enum { LK_Q = 1, LK_K, LK_V, LK_NOTES, LK_Y, LK_DY };
+
+static inline const lk_tensor *lk_attention_mask(const lk_kernel *kernel)
+{
+    int place = 1 + (kernel->op == LK_OP_ATTENTION ? LK_NOTES : LK_DY);
+    return place < kernel->operand_count ? &kernel->operands[place] : NULL;
+}
+
+/* The part of the gradient's result that belongs to LK_Q, LK_K or LK_V, and is laid out like it. */
+static inline lk_tensor lk_attention_gradient_of(const lk_kernel *kernel, int operand)
+{
+    const lk_tensor *x = kernel->operands;
+    lk_tensor part = x[operand];
+    int64_t start = 0;
+    for (int o = LK_Q; o < operand; o++)
+        start += x->shape.rank > 1 ? x->strides[1] / 3 : lk_shape_size(&x[o].shape);
+    part.data = (char *)x->data + start * lk_dtypes[x->dtype].size;
+    return part;
+}
+
+/* A product's operand as BLAS describes it: `batches` matrices, stored by rows or by columns. */
+typedef struct lk_matrix {
+    int64_t batches, rows, columns;
+    int64_t batch_stride, row_stride, column_stride;
+    bool by_rows;
+    int64_t leading; /* the distance between the rows or the columns that it is stored by */
+} lk_matrix;
+
+static inline lk_matrix lk_matrix_of(const lk_tensor *x)
+{
+    int first = x->shape.rank - 2;
+    lk_matrix m = {.batches = first ? x->shape.dims[0] : 1,
+                   .rows = x->shape.dims[first],
+                   .columns = x->shape.dims[first + 1],
+                   .batch_stride = first ? x->strides[0] : 0,
+                   .row_stride = x->strides[first],
+                   .column_stride = x->strides[first + 1]};
+    m.by_rows = m.column_stride == 1 && m.row_stride >= m.columns;
+    m.leading = m.by_rows ? m.row_stride : m.column_stride;
+    return m;
+}
+
+#endif

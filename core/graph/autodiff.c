@@ -1,0 +1,121 @@
+/* Reverse-mode differentiation: one sweep backwards over the graph, calling each node's rule. */
+#include "core/graph/ops.h"
+
+typedef struct adjoint {
+    lk_value gradient;
+    bool depends; /* on something that is asked for, through its inputs */
+    int asked;    /* its place in `wrt`, plus one */
+} adjoint;
+
+/* No node before the first that is asked for can depend on it, so those have no adjoint. */
+typedef struct sweep {
+    int first;
+    adjoint *adjoints, none;
+} sweep;
+
+static adjoint *adjoint_of(sweep *s, lk_value node)
+{
+    return node->id < s->first ? &s->none : &s->adjoints[node->id - s->first];
+}
+
+static bool is_needed(const adjoint *a)
+{
+    return a->depends || a->asked;
+}
+
+static void mark_needed(const lk_graph *g, sweep *s)
+{
+    for (int id = s->first; id < g->count; id++) {
+        lk_value node = g->nodes[id];
+        for (int i = 0; !node->detached && lk_is_real(node->dtype) && i < node->input_count; i++)
+            adjoint_of(s, node)->depends |= is_needed(adjoint_of(s, node->inputs[i]));
+    }
+}
+
+lk_value lk_add_gradients(lk_graph *g, lk_value sum, lk_value term)
+{
+    if (!sum)
+        return term;
+    lk_dtype dtype = lk_is_half(sum->dtype) ? term->dtype : sum->dtype;
+    return lk_add(g, lk_cast(g, sum, dtype), lk_cast(g, term, dtype));
+}
+
+static void propagate(lk_graph *g, lk_value node, sweep *s)
+{
+    if (!node->gradient)
+        lk_graph_fail(g, "op %d, of shape %s, has no gradient rule", (int)node->op,
+                      lk_shape_text(node->shape).text);
+    lk_value *dx = lk_graph_alloc(g, node->input_count, sizeof(lk_value));
+    if (!dx || !node->gradient)
+        return;
+    node->gradient(g, node, adjoint_of(s, node)->gradient, dx);
+    for (int i = 0; i < node->input_count; i++) {
+        adjoint *input = adjoint_of(s, node->inputs[i]);
+        if (dx[i] && is_needed(input))
+            input->gradient = lk_add_gradients(g, input->gradient, dx[i]);
+    }
+}
+
+static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
+                      lk_gradient_sink *sink, void *context)
+{
+    sweep s = {.first = g->count};
+    for (int i = 0; i < count; i++)
+        if (wrt[i])
+            s.first = (int)lk_least(s.first, wrt[i]->id);
+    s.adjoints = lk_graph_alloc(g, g->count - s.first, sizeof *s.adjoints);
+    if (!s.adjoints)
+        return;
+    for (int i = 0; i < count; i++)
+        if (wrt[i])
+            adjoint_of(&s, wrt[i])->asked = i + 1;
+    mark_needed(g, &s);
+
+    adjoint_of(&s, y)->gradient = dy;
+    for (int id = y->id; id >= s.first && g->status == LK_OK; id--) {
+        const adjoint *own = adjoint_of(&s, g->nodes[id]);
+        if (!own->gradient)
+            continue;
+        if (own->asked)
+            sink(context, own->asked - 1, lk_cast(g, own->gradient, g->nodes[id]->dtype));
+        if (own->depends)
+            propagate(g, g->nodes[id], &s);
+    }
+}
+
+void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
+                 void *context)
+{
+    pull_back(g, y, lk_expand(g, lk_like(g, y, 1), y->shape), wrt, count, sink, context);
+}
+
+static void store_gradient(void *context, int index, lk_value gradient)
+{
+    ((lk_value *)context)[index] = gradient;
+}
+
+void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
+                  lk_value *gradients)
+{
+    pull_back(g, y, dy, wrt, count, store_gradient, (void *)gradients);
+}
+
+static void recomputed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_formula *formula = *(lk_formula **)y->address;
+    lk_value x = lk_alias(g, y->inputs[1]);
+    lk_pull_back(g, formula(g, x), dy, &x, 1, &dx[1]);
+}
+
+lk_value lk_recomputed(lk_graph *g, lk_formula *formula, lk_value x)
+{
+    lk_formula **kept = lk_graph_alloc(g, 1, sizeof *kept);
+    if (!kept)
+        return LK_NONE;
+    *kept = formula;
+    lk_value inputs[] = {formula(g, x), x};
+    lk_node view = *lk_with_gradient(
+        g, (lk_node){.gradient = recomputed_gradient, .inputs = inputs, .input_count = 2});
+    view.address = (void *)kept;
+    return lk_graph_add(g, view);
+}

@@ -1,0 +1,47 @@
+/* Picking rows by index, and its gradient, which adds rows up by index. */
+#include "core/graph/ops.h"
+
+static void scatter_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_gather(g, dy, y->inputs[1]);
+}
+
+lk_value lk_scatter(lk_graph *g, lk_value rows, lk_value list, int64_t count)
+{
+    return lk_graph_add(g,
+                        (lk_node){.op = LK_OP_SCATTER_ADD,
+                                  .dtype = rows->dtype,
+                                  .shape = LK_SHAPE(count, lk_dim(rows, 1)),
+                                  LK_INPUTS(lk_dense(g, rows), lk_dense(g, list)),
+                                  .gradient = lk_is_real(rows->dtype) ? scatter_gradient : NULL});
+}
+
+lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count)
+{
+    lk_value rows = lk_reshape(g, lk_dense(g, x), LK_SHAPE(lk_size(x), 1));
+    lk_value list = lk_reshape(g, lk_dense(g, bins), LK_SHAPE(lk_size(x)));
+    return lk_reshape(g, lk_scatter(g, rows, list, count), LK_SHAPE(count));
+}
+
+static void gather_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_scatter(g, dy, y->inputs[1], lk_dim(y->inputs[0], 0));
+}
+
+lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices)
+{
+    if (table->shape.rank != 2 || !(lk_is_real(table->dtype) || table->dtype == LK_I64) ||
+        indices->dtype != LK_I64 || indices->shape.rank == LK_MAX_RANK)
+        return lk_graph_fail(g, "cannot pick rows of %s %s by %s %s", lk_dtypes[table->dtype].name,
+                             lk_shape_text(table->shape).text, lk_dtypes[indices->dtype].name,
+                             lk_shape_text(indices->shape).text);
+    lk_shape shape = indices->shape;
+    shape.dims[shape.rank++] = lk_dim(table, 1);
+    lk_value list = lk_reshape(g, lk_dense(g, indices), LK_SHAPE(lk_size(indices)));
+    lk_node rows = {.op = LK_OP_GATHER,
+                    .dtype = table->dtype,
+                    .shape = LK_SHAPE(lk_size(list), lk_dim(table, 1)),
+                    LK_INPUTS(lk_dense(g, table), list),
+                    .gradient = gather_gradient};
+    return lk_reshape(g, lk_graph_add(g, rows), shape);
+}

@@ -1,0 +1,75 @@
+/* The matrix product. Kernels get operands that lie in rows or in columns, as BLAS wants them. */
+#include "core/graph/ops.h"
+
+/* `axis` is -1 for rows, and -2 for columns. */
+static bool lies_along(lk_value matrix, int axis)
+{
+    const int64_t *end = matrix->strides + matrix->shape.rank;
+    return lk_is_stored(matrix) && end[axis] == 1 && end[-3 - axis] >= lk_dim(matrix, axis);
+}
+
+static lk_value blas_operand(lk_graph *g, lk_value matrix)
+{
+    if (matrix->shape.rank < 2)
+        return LK_NONE;
+    return lies_along(matrix, -1) || lies_along(matrix, -2) ? matrix : lk_copy(g, matrix);
+}
+
+static lk_gradient_rule product_gradient;
+
+static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias, lk_dtype dtype)
+{
+    lk_value inputs[] = {blas_operand(g, a), blas_operand(g, b), bias};
+    lk_shape shape = a->shape;
+    shape.dims[lk_most(shape.rank - 1, 0)] = lk_dim(b, -1);
+    return lk_graph_add(g, (lk_node){.op = LK_OP_MATMUL,
+                                     .dtype = dtype,
+                                     .shape = shape,
+                                     .inputs = inputs,
+                                     .input_count = bias ? 3 : 2,
+                                     .gradient = product_gradient});
+}
+
+/* a x b, laid out as `like` is, so that a transposed weight's gradient needs no copy. */
+static lk_value product_like(lk_graph *g, lk_value a, lk_value b, lk_value like)
+{
+    lk_dtype dtype = lk_gradient_type(like);
+    if (lies_along(like, -1))
+        return product(g, a, b, NULL, dtype);
+    return lk_transpose(g, product(g, lk_transpose(g, b), lk_transpose(g, a), NULL, dtype));
+}
+
+static void product_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value a = y->inputs[0], b = y->inputs[1];
+    if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
+        dx[2] = lk_cast(g, lk_sum_rows(g, dy), lk_gradient_type(y->inputs[2]));
+    dy = blas_operand(g, lk_cast(g, dy, a->dtype));
+    dx[1] = product_like(g, lk_transpose(g, a), dy, b);
+    dx[0] = product_like(g, dy, lk_transpose(g, b), a);
+}
+
+lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias)
+{
+    int rank = a->shape.rank;
+    if ((rank != 2 && rank != 3) || b->shape.rank != rank || lk_dim(a, -1) != lk_dim(b, -2) ||
+        lk_dim(a, -3) != lk_dim(b, -3))
+        return lk_graph_fail(g, "cannot multiply %s by %s", lk_shape_text(a->shape).text,
+                             lk_shape_text(b->shape).text);
+    if (!lk_is_real(a->dtype) || b->dtype != a->dtype || (bias && bias->dtype != a->dtype))
+        return lk_graph_fail(g, "a product's operands must be of one floating-point type");
+    if (bias)
+        bias = lk_dense(g, lk_narrow(g, lk_expand(g, bias, LK_SHAPE(lk_dim(b, -1)))));
+    lk_value rounded = lk_narrow(g, a);
+    return lk_cast(g, product(g, rounded, lk_narrow(g, b), bias, rounded->dtype), a->dtype);
+}
+
+lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias)
+{
+    lk_shape shape = x->shape;
+    int64_t *last = &shape.dims[lk_most(shape.rank - 1, 0)];
+    *last = 1;
+    lk_value rows = lk_reshape(g, x, LK_SHAPE(lk_shape_size(&shape), lk_dim(x, -1)));
+    *last = lk_dim(weight, 0);
+    return lk_reshape(g, lk_matmul(g, rows, lk_transpose(g, weight), bias), shape);
+}

@@ -1,0 +1,118 @@
+/* Sums and maxima over axes, and the sum over ranks. */
+#include "core/graph/ops.h"
+
+static lk_shape collapse(lk_shape shape, lk_axes axes)
+{
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (axes & LK_AXIS(axis))
+            shape.dims[axis] = 1;
+    return shape;
+}
+
+static lk_value reduce(lk_graph *g, lk_scalar_op op, lk_value x, lk_axes axes,
+                       lk_gradient_rule *gradient)
+{
+    if (axes & ~lk_all_axes(x))
+        return lk_graph_fail(g, "%s lacks an axis to reduce", lk_shape_text(x->shape).text);
+    x = lk_cast(g, x, lk_dtypes[x->dtype].lane);
+    lk_shape shape = collapse(x->shape, axes);
+    if (lk_shape_equal(&shape, &x->shape))
+        return x;
+    return lk_graph_add(g, (lk_node){.op = LK_OP_REDUCE,
+                                     .scalar = op,
+                                     .axes = axes,
+                                     .dtype = x->dtype,
+                                     .shape = shape,
+                                     LK_INPUTS(x),
+                                     .gradient = gradient});
+}
+
+static void sum_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_expand(g, dy, y->inputs[0]->shape);
+}
+
+lk_value lk_sum(lk_graph *g, lk_value x, lk_axes axes)
+{
+    return reduce(g, LK_ADD, x, axes, sum_gradient);
+}
+
+lk_value lk_mean(lk_graph *g, lk_value x, lk_axes axes)
+{
+    lk_shape reduced = collapse(x->shape, ~axes);
+    return lk_div(g, lk_sum(g, x, axes), lk_like(g, x, (double)lk_shape_size(&reduced)));
+}
+
+lk_value lk_total(lk_graph *g, lk_value x)
+{
+    return lk_reshape(g, lk_sum(g, x, lk_all_axes(x)), LK_SCALAR);
+}
+
+lk_value lk_sum_to(lk_graph *g, lk_value x, lk_shape shape)
+{
+    int added = x->shape.rank - shape.rank;
+    lk_axes axes = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axis < added || shape.dims[axis - added] != x->shape.dims[axis])
+            axes |= LK_AXIS(axis);
+    return lk_reshape(g, lk_sum(g, x, axes), shape);
+}
+
+lk_value lk_sum_rows(lk_graph *g, lk_value x)
+{
+    /* Summing what `x` is a reshaped form of lets the sum join the program that makes it. */
+    if (lk_is_reshaped_base(x) && lk_dim(x, -1) == lk_dim(x->base, -1))
+        x = x->base;
+    return lk_sum_to(g, x, LK_SHAPE(lk_dim(x, -1)));
+}
+
+/* Each element's place among those that are reduced with it. */
+static lk_value places(lk_graph *g, lk_value x, lk_axes axes)
+{
+    return lk_index(g, collapse(x->shape, ~axes));
+}
+
+static lk_value first_place_of(lk_graph *g, lk_value wanted, lk_value x, lk_axes axes)
+{
+    lk_value is_number = lk_equal(g, x, x); /* NaN wins, though it equals nothing */
+    lk_value won = lk_select(g, is_number, lk_equal(g, x, wanted), lk_like(g, x, 1));
+    lk_value candidates = lk_select(g, won, places(g, x, axes), lk_integer(g, INT64_MAX));
+    return reduce(g, LK_MIN, candidates, axes, NULL);
+}
+
+static void largest_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value x = y->inputs[0];
+    lk_value won = lk_equal(g, places(g, x, y->axes), first_place_of(g, y, x, y->axes));
+    dx[0] = lk_select(g, won, dy, lk_like(g, dy, 0));
+}
+
+lk_value lk_largest(lk_graph *g, lk_value x, lk_axes axes)
+{
+    return reduce(g, LK_MAX, x, axes, largest_gradient);
+}
+
+lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes)
+{
+    x = lk_cast(g, x, lk_dtypes[x->dtype].lane);
+    return first_place_of(g, lk_largest(g, x, axes), x, axes);
+}
+
+static void all_sum_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    (void)y;
+    dx[0] = lk_all_sum(g, dy);
+}
+
+lk_value lk_all_sum(lk_graph *g, lk_value x)
+{
+    if (x->loop)
+        return lk_graph_fail(g, "a scan cannot sum over the ranks");
+    if (g->alone)
+        return x;
+    return lk_graph_add(g, (lk_node){.op = LK_OP_ALL_SUM,
+                                     .dtype = x->dtype,
+                                     .shape = x->shape,
+                                     LK_INPUTS(x),
+                                     .gradient = all_sum_gradient});
+}

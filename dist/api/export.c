@@ -1,0 +1,125 @@
+/* Exports to safetensors and ONNX, on rank 0. */
+#include "lockstep/onnx.h"
+#include "lockstep/weights.h"
+
+#include "dist/data/memory_loader.h"
+#include "dist/train/state.h"
+#include "io/fs/file.h"
+#include "io/onnx/export.h"
+#include "io/weights/safetensors.h"
+#include "nn/model/feature_order.h"
+#include "nn/model/layer.h"
+#include "nn/model/pytorch.h"
+
+typedef struct exporting {
+    lk_trainer *t;
+    const char *path;
+    lk_region region;
+    lk_outputs outputs; /* of an ONNX model */
+    char *parameters;   /* on the host */
+} exporting;
+
+typedef lk_status format_writer(exporting *e);
+
+static lk_status spare_checkpoint(const exporting *e, const char *file)
+{
+    return e->t->checkpoint_path && lk_same_file(file, e->t->checkpoint_path)
+               ? lk_fail(LK_INVALID, "%s would replace the checkpoint; choose another file",
+                         e->path)
+               : LK_OK;
+}
+
+/* All parameters are converted or none, so that one sentence tells what the module must do. */
+static lk_status convert_feature_order(exporting *e, bool *is_converted)
+{
+    lk_model *model = e->t->job.model;
+    lk_feature_order order;
+    LK_TRY(lk_model_find_feature_order(model, &e->region, &order));
+    const lk_layer *layer = order.ambiguous;
+    *is_converted = true;
+    for (const lk_layer *later = layer; later && later < model->layers + model->layer_count;
+         later++)
+        *is_converted &= later->parameter_count == 0;
+    if (!*is_converted) {
+        lk_notify(e->t,
+                  "the job does not tell which order PyTorch has at layer '%s' (%s), so the file "
+                  "keeps the channels last: the module must have them there wherever it flattens "
+                  "or reshapes, as after permute(0, 2, 3, 1)",
+                  layer->name, layer->type->kind.name);
+        return LK_OK;
+    }
+    LK_EACH_PARAMETER (p, model) {
+        lk_tensor array = lk_parameter_in(model, e->parameters, p);
+        LK_TRY(lk_permute_parameter(&order.permutations[p - model->parameters], LK_TO_PYTORCH,
+                                    &array));
+    }
+    return LK_OK;
+}
+
+static lk_status write_safetensors(exporting *e)
+{
+    const lk_model *model = e->t->job.model;
+    lk_parameter_use *uses = NULL;
+    int use_count = 0, count = 0;
+    bool is_converted = false;
+    LK_TRY(convert_feature_order(e, &is_converted));
+    LK_TRY(lk_model_list_uses(model, &e->region, &uses, &use_count));
+    lk_named_array *arrays = lk_region_alloc(&e->region, use_count, sizeof *arrays);
+    if (!arrays)
+        return LK_NO_MEMORY;
+    LK_EACH (use, uses, use_count)
+        if (use->in_state_dict)
+            arrays[count++] =
+                (lk_named_array){use->name, lk_parameter_in(model, e->parameters, use->parameter)};
+    return lk_safetensors_save(e->path, arrays, count, !is_converted);
+}
+
+static lk_status write_onnx(exporting *e)
+{
+    lk_path data;
+    LK_TRY(lk_path_format(&data, "%s" LK_ONNX_DATA_SUFFIX, e->path));
+    LK_TRY(spare_checkpoint(e, data.text));
+    return lk_onnx_export(e->t->job.model, e->parameters, &e->outputs,
+                          lk_tree_get(e->t->job.tree, "data"), e->path);
+}
+
+static lk_status export_with(exporting *e, format_writer *writer)
+{
+    const lk_trainer *t = e->t;
+    LK_TRY(t->job.is_fed ? lk_check_measured(t, e->outputs.needed) : LK_OK);
+    if (!t->is_root)
+        return LK_OK;
+    LK_TRY(spare_checkpoint(e, e->path));
+    int64_t bytes = t->job.model->parameters_size * lk_dtypes[t->job.model->dtype].size;
+    if (!(e->parameters = lk_region_alloc(&e->region, bytes, 1)))
+        return LK_NO_MEMORY;
+    LK_TRY(lk_device_download(t->device, e->parameters, t->memory.parameters, bytes));
+    return writer(e);
+}
+
+static lk_status finish(exporting *e, lk_status status, format_writer *writer)
+{
+    status = status == LK_OK ? export_with(e, writer) : status;
+    lk_region_free(&e->region);
+    return lk_world_agree(e->t->world, status);
+}
+
+lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)
+{
+    LK_TRY(LK_GIVEN(trainer));
+    exporting e = {.t = trainer, .path = path};
+    return finish(&e, lk_check_ready(trainer, path), write_safetensors);
+}
+
+lk_status lk_trainer_export_onnx(lk_trainer *trainer, const char *const *layers, int layer_count,
+                                 const char *path)
+{
+    LK_TRY(LK_GIVEN(trainer));
+    exporting e = {.t = trainer, .path = path};
+    lk_status status =
+        lk_check_ready(trainer, path && layer_count >= 0 && (layers || !layer_count));
+    if (status == LK_OK)
+        status =
+            lk_model_choose_outputs(trainer->job.model, layers, layer_count, &e.region, &e.outputs);
+    return finish(&e, status, write_onnx);
+}

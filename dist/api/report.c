@@ -1,0 +1,305 @@
+/* Gathers what a report shows of each run. Rank 0 reads and writes, and all ranks evaluate. */
+#include "lockstep/report.h"
+
+#include "dist/api/summary.h"
+#include "dist/train/classifier.h"
+#include "io/fs/file.h"
+#include "io/job/yaml.h"
+#include "io/report/page.h"
+#include "nn/metrics/metric.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* What a report takes on unasked, for each rank: a minute or two of a few cores, or of a GPU. */
+#define MOST_CPU_FLOPS 1e13
+#define MOST_GPU_FLOPS 1e16
+
+enum {
+    MOST_CLASSES = 1024,
+    MOST_KEPT_SCORES = 1 << 22, /* beyond so many they are counted in bins, */
+    BINS_OF_ALL_CLASSES = 1 << 19,
+};
+
+static const char remedy[] =
+    "With `confusion` and `roc_curve` among a job's `metrics`, its log has them.";
+
+typedef struct inquiry {
+    lk_world *world;
+    const lk_resources *resources;
+    lk_region region;
+    lk_run_account run;
+    lk_path checkpoint;
+    const lk_measure *classifier;
+    bool has_matrix, has_curves, has_areas; /* of that classifier, in the log */
+    const char *changes[3]; /* to its job; the first gives the metrics, if it is to be evaluated */
+} inquiry;
+
+static lk_status keep_gap(inquiry *q, const char *gap)
+{
+    q->run.gap = gap;
+    q->changes[0] = NULL;
+    return gap ? LK_OK : LK_NO_MEMORY;
+}
+
+#define NOTE_GAP(q, ...) keep_gap(q, lk_region_format(&(q)->region, __VA_ARGS__))
+
+static const char *missing(const inquiry *q)
+{
+    return q->has_matrix   ? "ROC curves"
+           : q->has_curves ? "confusion matrix"
+                           : "confusion matrix and ROC curves";
+}
+
+#define DECLINE(q, format, ...) \
+    NOTE_GAP(q, "The page lacks the %s, because " format, missing(q), __VA_ARGS__)
+
+static lk_status note_failure(inquiry *q)
+{
+    return DECLINE(q, "the checkpoint cannot be evaluated: %s. %s", lk_error_message(), remedy);
+}
+
+/* A metric's common options are its operands, but for its type and its name. */
+static lk_status give_operands(lk_region *region, lk_tree *metric, const lk_measure *measure)
+{
+    for (const lk_option *o = lk_metrics.common + 1; o->name; o++) {
+        const lk_tree *given =
+            strcmp(o->name, "name") != 0 ? lk_tree_get(measure->options, o->name) : NULL;
+        lk_tree *value =
+            given ? lk_tree_copy(region, given) : lk_tree_create(region, LK_TREE_NULL, "", metric);
+        if (!value)
+            return LK_NO_MEMORY;
+        lk_tree_append(metric, o->name, value);
+    }
+    return LK_OK;
+}
+
+/* The change that gives a job these metrics, each on the operands of its classifier. */
+static lk_status set_metrics(inquiry *q, const char *list)
+{
+    lk_region *region = &q->region;
+    lk_tree *metrics = NULL;
+    char *text = NULL;
+    LK_TRY(list ? lk_yaml_parse(region, list, strlen(list), "report", false, &metrics)
+                : LK_NO_MEMORY);
+    LK_EACH_CHILD (metric, metrics)
+        LK_TRY(give_operands(region, metric, q->classifier));
+    LK_TRY(lk_yaml_write(region, metrics, &text));
+    q->changes[0] = lk_region_format(region, "metrics=%s", text);
+    return q->changes[0] ? LK_OK : LK_NO_MEMORY;
+}
+
+/* `ranks` is the metric roc_auc, as a model has laid it out. */
+static lk_status choose_metrics(inquiry *q, const lk_measure *ranks)
+{
+    const lk_summary *s = q->run.summary;
+    const char *device = q->resources ? q->resources->device : NULL;
+    double examples = (double)s->validation_examples, flops = examples * s->total.flops;
+    double most = device && strcmp(device, "cuda") == 0 ? MOST_GPU_FLOPS : MOST_CPU_FLOPS;
+    if (ranks->columns > MOST_CLASSES)
+        return DECLINE(q, "%" PRId64 " classes are more than the %d that a report evaluates. %s",
+                       ranks->columns, MOST_CLASSES, remedy);
+    if (flops > most * lk_world_size(q->world))
+        return DECLINE(q,
+                       "evaluating takes %.0f TFLOP. Launch `lockstep report` on %.0f ranks%s. %s",
+                       flops / 1e12, ceil(flops / most),
+                       most == MOST_GPU_FLOPS ? "" : ", or with `--device cuda`", remedy);
+    bool keeps_all = examples * (double)ranks->record_size / 3 <= MOST_KEPT_SCORES;
+    lk_text bins = keeps_all ? (lk_text){"null"}
+                             : lk_real_text(floor(BINS_OF_ALL_CLASSES / (double)ranks->columns));
+    lk_text matrix = {""}, areas = {""}, curves = {""};
+    if (!q->has_matrix)
+        snprintf(matrix.text, sizeof matrix.text, "{type: confusion, threshold: %.17g},",
+                 q->run.evaluated_subject.threshold);
+    if (!q->has_curves && !q->has_areas)
+        snprintf(areas.text, sizeof areas.text, "{type: roc_auc, thresholds: %.32s},", bins.text);
+    if (!q->has_curves)
+        snprintf(curves.text, sizeof curves.text,
+                 "{type: roc_curve, thresholds: %.32s, points: %d}", bins.text,
+                 ranks->columns > 100 ? 41 : 101);
+    return set_metrics(
+        q, lk_region_format(&q->region, "[%s%s%s]", matrix.text, areas.text, curves.text));
+}
+
+static lk_status plan_evaluation(inquiry *q)
+{
+    lk_summary *trial = NULL;
+    if (q->run.summary->validation_examples == 0)
+        return DECLINE(q, "the job has no validation set. %s",
+                       "`data.validation: 0.1` holds a tenth of the examples out.");
+    if (q->run.summary->checkpoint->best_step > 0)
+        LK_TRY(lk_path_format(&q->checkpoint, "%s/best.h5", q->run.folder));
+    LK_TRY(set_metrics(q, "[{type: roc_auc}]"));
+    if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){q->changes, LK_COUNT(q->changes)},
+                              &trial) != LK_OK)
+        return note_failure(q);
+    lk_status status = choose_metrics(q, lk_summary_job(trial)->model->metrics);
+    lk_summary_free(trial);
+    return status;
+}
+
+/* Passes over the binary cross-entropy of an autoencoder, whose target is its own input. */
+static lk_status find_classifier(inquiry *q, const lk_model *model)
+{
+    lk_model rest = *model;
+    for (const lk_measure *m = NULL; (m = lk_find_classifier(&rest));
+         rest.losses++, rest.loss_count--) {
+        bool *origins = lk_region_alloc(&q->region, model->field_count + model->layer_count, 1);
+        if (!origins)
+            return LK_NO_MEMORY;
+        lk_model_mark_origins(model, m->input, origins);
+        if (!origins[m->target] || !lk_get_is(m->options, "type", "binary_cross_entropy")) {
+            q->classifier = m;
+            break;
+        }
+    }
+    return LK_OK;
+}
+
+static lk_subject subject_of(const lk_model *model, const lk_measure *m)
+{
+    const lk_tree *target = lk_tree_get(m->options, "target");
+    bool decides = lk_tree_get(m->options, "threshold");
+    double threshold = m->independent ? lk_get_real(m->options, "threshold") : 0;
+    return (lk_subject){m->name, lk_model_signal_name(model, m->input),
+                        target ? target->text : NULL, decides ? threshold : NAN};
+}
+
+static bool is_logged(const inquiry *q, const lk_measure *metric, const char *type)
+{
+    LK_EACH (score, q->run.history.scores.values, q->run.history.scores.count)
+        if (score->array && strcmp(score->name, metric->name) == 0)
+            return lk_get_is(metric->options, "type", type);
+    return false;
+}
+
+/* What is evaluated takes the threshold of the classifier's first metric that has one. */
+static void compare_with_log(inquiry *q, const lk_model *model)
+{
+    lk_subject *subject = &q->run.evaluated_subject;
+    *subject = subject_of(model, q->classifier);
+    LK_EACH (m, model->metrics, model->metric_count)
+        if (m->input == q->classifier->input && m->target == q->classifier->target) {
+            q->has_matrix |= is_logged(q, m, "confusion");
+            q->has_curves |= is_logged(q, m, "roc_curve");
+            q->has_areas |= is_logged(q, m, "roc_auc");
+            if (isnan(subject->threshold))
+                subject->threshold = subject_of(model, m).threshold;
+        }
+    bool is_chance =
+        q->classifier->independent && lk_model_probabilities(model, q->classifier->input);
+    if (isnan(subject->threshold))
+        subject->threshold = is_chance ? 0.5 : 0;
+}
+
+static lk_status study_metrics(inquiry *q)
+{
+    lk_run_account *run = &q->run;
+    const lk_job *job = lk_summary_job(run->summary);
+    const lk_model *model = job->model;
+    run->classes = lk_job_class_names(&q->region, job);
+    if (!(run->subjects = lk_region_alloc(&q->region, model->metric_count, sizeof(lk_subject))))
+        return LK_NO_MEMORY;
+    LK_EACH (m, model->metrics, model->metric_count)
+        run->subjects[run->subject_count++] = subject_of(model, m);
+    LK_TRY(find_classifier(q, model));
+    if (!q->classifier)
+        return LK_OK;
+    compare_with_log(q, model);
+    return q->has_matrix && q->has_curves ? LK_OK : plan_evaluation(q);
+}
+
+/* Curves need only the log, so a checkpoint that is missing or damaged is no error. */
+static lk_status read_run(inquiry *q)
+{
+    lk_run_account *run = &q->run;
+    LK_TRY(lk_path_format(&q->checkpoint, "%s/latest.h5", run->folder));
+    if (access(q->checkpoint.text, F_OK) != 0)
+        LK_TRY(NOTE_GAP(q, "The folder has no checkpoint yet, so this is only what its log says."));
+    else if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){0}, &run->summary) != LK_OK)
+        LK_TRY(NOTE_GAP(q, "This is only what the log says, because %s.", lk_error_message()));
+    int64_t best_step = run->summary ? run->summary->checkpoint->best_step : 0;
+    LK_TRY(lk_history_read(&q->region, run->folder, best_step, &run->history));
+    return run->summary ? study_metrics(q) : LK_OK;
+}
+
+/* The scores belong to the trainer. */
+static lk_status evaluate(inquiry *q, lk_trainer **t)
+{
+    lk_scores scores;
+    lk_status status =
+        lk_trainer_from_changed_checkpoint(q->world, q->resources, q->checkpoint.text,
+                                           (lk_names){q->changes, LK_COUNT(q->changes)}, t);
+    if (status == LK_OK) {
+        lk_inform(*t, "evaluating %s, for its %s", q->checkpoint.text, missing(q));
+        status = lk_trainer_evaluate(*t, (lk_data){0}, &scores);
+    }
+    if (status != LK_OK)
+        return lk_world_has_left(q->world) ? status : lk_world_agree(q->world, note_failure(q));
+    q->run.evaluated = scores;
+    q->run.evaluated_step = (*t)->progress.step;
+    return LK_OK;
+}
+
+static lk_status add_run(inquiry *q, lk_page *page, lk_trainer **t)
+{
+    bool evaluates = q->changes[0] != NULL;
+    LK_TRY(lk_world_broadcast(q->world, &evaluates, sizeof evaluates));
+    LK_TRY(evaluates ? evaluate(q, t) : LK_OK);
+    if (lk_world_rank(q->world) != 0)
+        return LK_OK;
+    const lk_listener *listener = q->resources ? &q->resources->listener : NULL;
+    if (q->run.gap && listener && listener->notice) {
+        lk_set_message("%s: %s", q->run.folder, q->run.gap);
+        listener->notice(listener->context, lk_error_message());
+    }
+    lk_page_add(page, &q->run);
+    return LK_OK;
+}
+
+/* Reads all folders first, so that a wrong one is refused before any evaluation. */
+static lk_status add_runs(inquiry *all, int count, lk_page *page)
+{
+    lk_status status = LK_OK;
+    for (int i = 0; lk_world_rank(all->world) == 0 && status == LK_OK && i < count; i++)
+        status = read_run(&all[i]);
+    status = lk_world_agree(all->world, status);
+    LK_EACH (q, all, count) {
+        lk_trainer *t = NULL;
+        status = status == LK_OK ? add_run(q, page, &t) : status;
+        lk_trainer_free(t);
+        lk_summary_free(q->run.summary);
+        lk_region_free(&q->region);
+    }
+    return status;
+}
+
+static lk_status check_options(const lk_report_options *options)
+{
+    bool given = options && options->output && options->folders.items && options->folders.count > 0;
+    for (int i = 0; given && i < options->folders.count; i++)
+        given = options->folders.items[i];
+    return given ? LK_OK : lk_fail(LK_INVALID, "a report needs the folders of runs, and an output");
+}
+
+lk_status lk_write_report(lk_world *world, const lk_resources *resources,
+                          const lk_report_options *options)
+{
+    LK_TRY(LK_GIVEN(world));
+    LK_TRY(lk_world_agree(world, check_options(options)));
+    lk_page page = {0};
+    bool is_root = lk_world_rank(world) == 0;
+    lk_names folders = options->folders;
+    inquiry *all = lk_alloc(folders.count, sizeof *all);
+    for (int i = 0; all && i < folders.count; i++)
+        all[i] = (inquiry){world, resources, .run.folder = folders.items[i],
+                           .changes = {NULL, "checkpoint=null", "train.early_stopping=null"}};
+    lk_status status = lk_world_agree(world, !all      ? LK_NO_MEMORY
+                                             : is_root ? lk_page_begin(&page, options->output)
+                                                       : LK_OK);
+    status = all && status == LK_OK ? add_runs(all, folders.count, &page) : status;
+    free(all);
+    return lk_world_agree(world, is_root ? lk_page_finish(&page, status) : status);
+}

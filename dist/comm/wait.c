@@ -1,0 +1,46 @@
+/* Waiting for other ranks. */
+#include "dist/comm/world_internal.h"
+
+#include <sched.h>
+
+#define SPIN_SECONDS 1e-4      /* before yielding, which can lose the core for milliseconds */
+#define EAGER_SECONDS 5e-3     /* after which a nap is too short to matter */
+#define BUSY_POLL_SECONDS 1e-5 /* a poll that takes longer has moved data, and more may follow */
+
+enum { NAP_NANOSECONDS = 200000 };
+
+static bool is_early(const lk_wait *wait)
+{
+    return wait->is_early && atomic_load(wait->is_early);
+}
+
+lk_status lk_wait_more(lk_wait *wait)
+{
+    double now = lk_now();
+    wait->active_at = wait->active_at ? wait->active_at : now;
+    if (wait->is_cancelled && atomic_load(wait->is_cancelled))
+        return lk_fail(LK_FAILED, "an exchange was cancelled");
+    if (is_early(wait) || now - wait->active_at > EAGER_SECONDS) {
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+        return is_early(wait) ? LK_OK : lk_world_watch(wait->world);
+    }
+    if (now - wait->active_at > SPIN_SECONDS)
+        sched_yield();
+    return LK_OK;
+}
+
+lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count)
+{
+    for (int done = 0;;) {
+        double started = lk_seconds_on(CLOCK_THREAD_CPUTIME_ID);
+        LK_TRY(LK_MPI(wait.world, MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE)));
+        if (done)
+            return LK_OK;
+        if (lk_seconds_on(CLOCK_THREAD_CPUTIME_ID) - started > BUSY_POLL_SECONDS) {
+            wait.active_at = lk_now();
+            LK_TRY(is_early(&wait) ? LK_OK : lk_world_watch(wait.world));
+        } else {
+            LK_TRY(lk_wait_more(&wait));
+        }
+    }
+}

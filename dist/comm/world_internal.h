@@ -1,0 +1,76 @@
+/* A world from the inside, for the files that call MPI themselves. */
+#ifndef LK_DIST_COMM_WORLD_INTERNAL_H
+#define LK_DIST_COMM_WORLD_INTERNAL_H
+
+#include "dist/comm/world.h"
+
+#include <limits.h>
+#include <mpi.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum { LK_TAG_COLLECT, LK_TAG_EXCHANGE, LK_TAG_PULSE, LK_TAG_ROLL, LK_TAG_STOP /* and up */ };
+enum { LK_PULSES_IN_A_TIMEOUT = 4 };
+
+/* Used by one thread at a time: the caller's, or the courier's while the caller waits for it. */
+typedef struct lk_watchdog {
+    double timeout; /* 0 for none */
+    int64_t step;
+    const char *activity;
+    double progress_at, pulsed_at, watched_at;
+    bool *has_answered; /* for each rank */
+    lk_text verdict;    /* once it has given up */
+} lk_watchdog;
+
+typedef struct lk_lookout {
+    bool is_posted;
+    pthread_t thread;
+    int dismissal;          /* an eventfd */
+    clockid_t clock;        /* the processor time of the thread that it vouches for */
+    atomic_bool has_waited; /* for other ranks, since the last look */
+} lk_lookout;
+
+typedef struct lk_alarm {
+    lk_stop_cause cause;
+    bool is_set;
+    int64_t count;   /* of those set so far, which is the same on all ranks */
+    pthread_t owner; /* which alone looks for a cause */
+    double next_look;
+    atomic_bool has_rung;
+} lk_alarm;
+
+struct lk_world {
+    bool started_mpi, has_left;
+    bool has_threads; /* MPI may be called from any thread that holds the lock */
+    pthread_mutex_t lock;
+    MPI_Comm all, node;
+    int rank, size, node_rank, node_size;
+    int node_count, *node_of; /* nodes are numbered in the order of their lowest ranks */
+    char (*hosts)[HOST_NAME_MAX + 1];
+    lk_watchdog watchdog;
+    lk_lookout lookout;
+    lk_alarm alarm;
+};
+
+/* Makes a call that does not block, under the lock, and gives its status. */
+#define LK_MPI(world, call) (pthread_mutex_lock(&(world)->lock), lk_mpi_unlock(world, call))
+lk_status lk_mpi_unlock(lk_world *world, int code);
+
+/* dist/comm/watchdog.c: empty messages, which need no answer and no buffer. The second gives the
+ * sender of one that has come, or -1. */
+void lk_world_tell_all(lk_world *world, int tag);
+int lk_world_hear(lk_world *world, int tag);
+
+/* dist/comm/wait.c. No rank blocks in MPI, which would spin for ever. Each wait is a loop around
+ * lk_wait_more instead, which gives up the core and minds the timeout. */
+typedef struct lk_wait {
+    lk_world *world;
+    const atomic_bool *is_early;     /* optional: while it is set, compute needs the core more */
+    const atomic_bool *is_cancelled; /* optional */
+    double active_at;                /* starts as 0 */
+} lk_wait;
+
+lk_status lk_wait_more(lk_wait *wait);
+lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count);
+
+#endif

@@ -1,0 +1,82 @@
+#include "dist/data/sampler.h"
+
+#include "core/base/memory.h"
+#include "core/base/random.h"
+
+/* A Feistel network on very few bits is far from uniform. */
+enum { FEWEST_BITS = 8 };
+
+lk_order lk_order_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch)
+{
+    uint64_t key = lk_random_key(seed, "/shuffle");
+    lk_order order = {examples, block, examples / block, .bits = FEWEST_BITS};
+    order.rest_at =
+        block * (int64_t)(lk_philox(key, epoch, LK_SHUFFLE_ROUNDS) % (order.blocks + 1));
+    while ((int64_t)1 << order.bits < order.blocks)
+        order.bits++;
+    for (int round = 0; round < LK_SHUFFLE_ROUNDS; round++)
+        order.keys[round] = lk_philox(key, epoch, round);
+    return order;
+}
+
+bool lk_order_equal(const lk_order *a, const lk_order *b)
+{
+    return a->examples == b->examples && a->block == b->block && a->keys[0] == b->keys[0];
+}
+
+/* Multiply, fold, multiply: the upper bits of the result depend on all bits of x. */
+static uint64_t scramble(uint64_t x)
+{
+    x *= 0x9E3779B97F4A7C15U;
+    return (x ^ x >> 32) * 0xD6E8FEB86659FD93U;
+}
+
+/* Each half of the number in turn is changed by a function of the other, which can be undone. */
+static uint64_t permute(const lk_order *order, uint64_t x)
+{
+    int low_bits = order->bits / 2, high_bits = order->bits - low_bits;
+    uint64_t high = x >> low_bits, low = x - (high << low_bits);
+    for (int round = 0; round < LK_SHUFFLE_ROUNDS; round += 2) {
+        high ^= scramble(low + order->keys[round]) >> (64 - high_bits);
+        low ^= scramble(high + order->keys[round + 1]) >> (64 - low_bits);
+    }
+    return high << low_bits | low;
+}
+
+/* Permuting again until the number is in range gives a permutation of the range. */
+static int64_t block_at(const lk_order *order, int64_t place)
+{
+    do
+        place = (int64_t)permute(order, place);
+    while (place >= order->blocks);
+    return place;
+}
+
+int64_t lk_order_at(const lk_order *order, int64_t position)
+{
+    if (order->block <= 1)
+        return order->bits ? block_at(order, position) : position;
+    int64_t in_blocks = order->blocks * order->block, rest = order->examples - in_blocks;
+    if (position >= order->rest_at && position < order->rest_at + rest)
+        return in_blocks + position - order->rest_at;
+    position -= position >= order->rest_at ? rest : 0;
+    return block_at(order, position / order->block) * order->block + position % order->block;
+}
+
+lk_share lk_share_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks)
+{
+    int64_t unit = lk_most(micro_batch_size, 1), units = lk_ceil_div(examples, unit);
+    int64_t first = lk_least(lk_ceil_div(units * rank, ranks) * unit, examples);
+    int64_t count = lk_least(lk_ceil_div(units * (rank + 1), ranks) * unit, examples) - first;
+    return (lk_share){first, count, micro_batch_size ? micro_batch_size : lk_most(count, 1)};
+}
+
+int64_t lk_share_pieces(const lk_share *share)
+{
+    return lk_most(1, lk_ceil_div(share->count, share->piece));
+}
+
+int64_t lk_share_rows(const lk_share *share, int64_t piece)
+{
+    return lk_least(share->piece, share->count - piece * share->piece);
+}

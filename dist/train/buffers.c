@@ -1,0 +1,140 @@
+/* Where a run's numbers live: how they are divided among the ranks, and their room on the device.
+ */
+#include "dist/train/trainer.h"
+
+#include "dist/comm/memory_limits.h"
+#include "dist/train/memory_check.h"
+
+#include <string.h>
+
+static int64_t bytes_of(const lk_trainer *t, int64_t elements)
+{
+    return lk_round_up(elements * lk_dtypes[t->job.model->dtype].size, LK_ALIGNMENT);
+}
+
+lk_status lk_state_allocate(lk_trainer *t, bool for_training)
+{
+    const lk_model *model = t->job.model;
+    lk_memory *memory = &t->memory;
+    int64_t tally_bytes = model->tally_room * (int64_t)sizeof(double);
+    LK_TRY(lk_devices_prepare(t));
+    LK_TRY(lk_device_allocate(t->device, sizeof(lk_registers), (void **)&memory->registers));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->tally));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->preview));
+    t->tally = lk_region_alloc(&t->region, tally_bytes, 1);
+    t->scores = lk_region_alloc(&t->region, 1 + model->metric_count, sizeof(lk_score));
+    t->scored = lk_region_alloc(&t->region, model->field_count + model->layer_count, sizeof(bool));
+    t->fresh = lk_region_alloc(&t->region, model->parameter_count, sizeof(bool));
+    if (!t->tally || !t->scores || !t->scored || !t->fresh)
+        return LK_NO_MEMORY;
+    lk_model_mark_measured(model, t->scored);
+    lk_model_needs(model, t->scored);
+    return for_training ? LK_OK
+                        : lk_device_allocate(t->device, bytes_of(t, model->parameters_size),
+                                             &memory->parameters);
+}
+
+/* Sharding saves time where gathering is a copy in memory. Over a network it takes half of the
+ * exchange out from behind the backward pass, which only much memory is worth. */
+static bool shards(const lk_job *job, lk_placement p)
+{
+    enum { WORTH_A_BARRIER = 1 << 16, MUCH_MEMORY = 1 << 30 };
+    const lk_model *model = job->model;
+    const char *wish = job->settings.shard_optimizer;
+    if (strcmp(wish, "auto") != 0 || p.ranks == 1)
+        return strcmp(wish, "true") == 0;
+    int64_t moment_bytes = model->moment_count * model->trained_size * lk_dtypes[model->dtype].size;
+    return !p.on_gpus && p.on_one_node ? model->trained_size >= WORTH_A_BARRIER
+                                       : moment_bytes >= MUCH_MEMORY;
+}
+
+void lk_job_divide(const lk_job *job, lk_placement p)
+{
+    /* Elements. A small last bucket leaves little exposed, but on a GPU each one ends a graph. */
+    enum { CPU_BUCKET = 1 << 18, GPU_BUCKET = 1 << 20 };
+    lk_model_divide(job->model, (lk_division){p.rank, p.ranks, shards(job, p),
+                                              .bucket_size = p.on_gpus ? GPU_BUCKET : CPU_BUCKET});
+}
+
+static lk_status allocate_or_carve(lk_trainer *t, char **room, int64_t bytes, void **memory)
+{
+    if (!*room)
+        return lk_device_allocate(t->device, bytes, memory);
+    *memory = *room;
+    *room += bytes;
+    return LK_OK;
+}
+
+static lk_status allocate_buffers(lk_trainer *t)
+{
+    const lk_model *model = t->job.model;
+    const lk_division *d = &model->division;
+    lk_memory *memory = &t->memory;
+    char *window = lk_courier_memory(t->courier);
+    t->shares_sums = window;
+    t->shares_parameters = window && d->sharded;
+    LK_TRY(allocate_or_carve(t, &window, bytes_of(t, model->sums_size), &memory->sums));
+    window = d->sharded ? window : NULL;
+    LK_TRY(allocate_or_carve(t, &window, bytes_of(t, model->parameters_size), &memory->parameters));
+    for (int i = 0; i < model->moment_count; i++)
+        LK_TRY(lk_device_allocate(t->device, bytes_of(t, d->buckets * d->shard_size),
+                                  &memory->moments[i]));
+    int64_t counts = (1 + lk_model_count_rows(model)) * model->loss_count;
+    return lk_device_allocate(t->device, counts * (int64_t)sizeof(double),
+                              (void **)&memory->counts);
+}
+
+/* Each allocation alone may well succeed, and the system then kill the process that touches it. */
+static lk_status check_fit(const lk_trainer *t)
+{
+    const lk_model *model = t->job.model;
+    const lk_division *d = &model->division;
+    bool on_host = !t->device->collective_stream;
+    int users = on_host ? lk_world_node_size(t->world) : 1;
+    int64_t elements = model->parameters_size + model->sums_size +
+                       model->moment_count * d->buckets * d->shard_size;
+    double needed = (double)bytes_of(t, elements) * users;
+    double room =
+        on_host ? lk_physical_memory() : (double)t->device->backend->free_bytes(t->device);
+    return needed <= room ? LK_OK
+                          : lk_fail(LK_NO_MEMORY,
+                                    "out of memory: parameters, gradients and moments take %.3g GB "
+                                    "on %d rank%s, but the %s has %.3g GB",
+                                    needed / 1e9, users, users > 1 ? "s" : "",
+                                    on_host ? "node" : "GPU", room / 1e9);
+}
+
+lk_status lk_state_allocate_for_training(lk_trainer *t)
+{
+    const lk_model *model = t->job.model;
+    lk_job_divide(&t->job, (lk_placement){lk_world_rank(t->world), lk_world_size(t->world),
+                                          .on_gpus = t->device->collective_stream != NULL,
+                                          .on_one_node = lk_world_node_count(t->world) == 1});
+    LK_TRY(lk_world_agree(t->world, check_fit(t)));
+    if (!t->job.is_fed)
+        LK_TRY(lk_check_host_memory(t));
+    LK_TRY(lk_devices_connect(
+        t, bytes_of(t, model->sums_size) +
+               (model->division.sharded ? bytes_of(t, model->parameters_size) : 0)));
+    return lk_world_agree(t->world, allocate_buffers(t));
+}
+
+void lk_state_release(lk_trainer *t)
+{
+    const lk_memory *memory = &t->memory;
+    void *const blocks[] = {t->shares_parameters ? NULL : memory->parameters,
+                            t->shares_sums ? NULL : memory->sums,
+                            memory->registers,
+                            memory->counts,
+                            memory->tally,
+                            memory->preview,
+                            t->flaws};
+    for (int i = 0; i < LK_COUNT(blocks); i++)
+        lk_device_release(t->device, blocks[i]);
+    for (int i = 0; i < LK_MAX_MOMENTS; i++)
+        lk_device_release(t->device, memory->moments[i]);
+    for (int i = 0; i < LK_MAX_TERMS; i++)
+        lk_device_release(t->device, t->terms[i]);
+    lk_snapshot_free(t);
+    lk_region_free(&t->score_arrays);
+}

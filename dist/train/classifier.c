@@ -1,0 +1,72 @@
+#include "dist/train/classifier.h"
+
+#include "dist/api/summary.h"
+#include "lockstep/report.h"
+
+static bool classifies(const lk_measure *m)
+{
+    static const char *const types[] = {"cross_entropy",
+                                        "binary_cross_entropy",
+                                        "accuracy",
+                                        "top_k_accuracy",
+                                        "precision",
+                                        "recall",
+                                        "f1",
+                                        "confusion",
+                                        "roc_auc",
+                                        "roc_curve"};
+    bool does = false;
+    for (int i = 0; i < LK_COUNT(types); i++)
+        does |= lk_get_is(m->options, "type", types[i]);
+    return does && m->target >= 0;
+}
+
+/* Of those whose target is not `passed_over`. */
+static const lk_measure *find_first(const lk_model *model, lk_signal passed_over)
+{
+    for (int i = 0; i < model->loss_count + model->metric_count; i++) {
+        const lk_measure *m =
+            i < model->loss_count ? &model->losses[i] : &model->metrics[i - model->loss_count];
+        if (classifies(m) && m->target != passed_over)
+            return m;
+    }
+    return NULL;
+}
+
+const lk_measure *lk_find_classifier(const lk_model *model)
+{
+    return find_first(model, -1);
+}
+
+lk_names lk_signal_class_names(lk_region *region, const lk_job *job, lk_signal signal)
+{
+    if (signal < 0 || signal >= job->field_count)
+        return (lk_names){0};
+    const lk_tree *spec = lk_tree_get(lk_job_split(job, "train"), job->fields[signal].name),
+                  *classes = lk_tree_get(spec, "classes");
+    if (!classes || classes->kind != LK_TREE_LIST || lk_get_real(spec, "subtract") != 0)
+        return (lk_names){0};
+    const char **names = lk_region_alloc(region, classes->count, sizeof *names);
+    int count = 0;
+    for (const lk_tree *name = classes->first; names && name; name = name->next)
+        names[count++] = name->text;
+    return (lk_names){names, count};
+}
+
+lk_names lk_job_class_names(lk_region *region, const lk_job *job)
+{
+    const lk_measure *m = lk_find_classifier(job->model);
+    return m && !find_first(job->model, m->target) ? lk_signal_class_names(region, job, m->target)
+                                                   : (lk_names){0};
+}
+
+lk_names lk_trainer_class_names(lk_trainer *t)
+{
+    return t ? lk_job_class_names(&t->region, &t->job) : (lk_names){0};
+}
+
+lk_names lk_summary_class_names(const lk_summary *summary)
+{
+    const lk_job *job = summary ? lk_summary_job(summary) : NULL;
+    return job ? lk_job_class_names(&job->model->region, job) : (lk_names){0};
+}

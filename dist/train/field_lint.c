@@ -1,0 +1,251 @@
+#include "dist/train/field_lint.h"
+
+#include "io/dataset/table.h"
+#include "nn/model/layer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* What a signal has of the values that are being followed through the model. */
+typedef struct trail {
+    enum { NOTHING, EVERYWHERE, IN_COLUMN, SOMEWHERE } where;
+    int64_t column, columns; /* IN_COLUMN: which of how many, in the last of `rank` axes */
+    int rank;
+} trail;
+
+static trail start_trail(const lk_source *source, int64_t place)
+{
+    const lk_shape *shape = &source->shape;
+    int64_t columns = shape->rank ? shape->dims[shape->rank - 1] : 1;
+    if (place == LK_ALL_COLUMNS || columns == 1)
+        return (trail){.where = EVERYWHERE};
+    return (trail){IN_COLUMN, place, columns, shape->rank};
+}
+
+static bool is_type(const lk_layer *layer, const char *name)
+{
+    return strcmp(layer->type->kind.name, name) == 0;
+}
+
+static int64_t slice_bound(const lk_tree *options, const char *key, int64_t size, int64_t otherwise)
+{
+    int64_t at = lk_tree_get(options, key) ? lk_get_integer(options, key) : otherwise;
+    return lk_least(lk_most(at < 0 ? at + size : at, 0), size);
+}
+
+/* Where it is unknown whether a `subset` drops the values, we suppose that it does. */
+static trail follow_subset(const lk_tree *options, trail in)
+{
+    int64_t axis = lk_get_integer(options, "axis");
+    if (in.where != IN_COLUMN)
+        return in.where == EVERYWHERE ? in : (trail){.where = NOTHING};
+    if (axis != -1 && axis != in.rank - 1)
+        return in;
+    int64_t start = slice_bound(options, "start", in.columns, 0),
+            stop = slice_bound(options, "stop", in.columns, in.columns);
+    return in.column >= start && in.column < stop
+               ? (trail){IN_COLUMN, in.column - start, stop - start, in.rank}
+               : (trail){.where = NOTHING};
+}
+
+static trail follow_layer(const lk_layer *layer, const trail *trails)
+{
+    trail first = trails[*layer->inputs];
+    if (is_type(layer, "subset"))
+        return follow_subset(layer->options, first);
+    if (is_type(layer, "identity") || is_type(layer, "mask"))
+        return first;
+    if (layer->input_count == 1 && first.where == EVERYWHERE)
+        return first;
+    LK_EACH (input, layer->inputs, layer->input_count)
+        if (trails[*input].where != NOTHING)
+            return (trail){.where = SOMEWHERE};
+    return (trail){.where = NOTHING};
+}
+
+static void reset_trails(const lk_model *model, trail *trails, int field, trail start)
+{
+    memset(trails, 0, model->field_count * sizeof *trails);
+    trails[field] = start;
+}
+
+/* The first layer or loss that computes with the classes' numbers, or NULL. */
+static const char *find_arithmetic(const lk_model *model, trail *trails, const char **noun)
+{
+    for (int i = 0; i < model->layer_count; i++) {
+        const lk_layer *layer = &model->layers[i];
+        const lk_layer_type *type = layer->type;
+        bool takes_classes = is_type(layer, "one_hot") || is_type(layer, "embedding");
+        trail *own = &trails[model->field_count + i];
+        *own = takes_classes ? (trail){.where = NOTHING} : follow_layer(layer, trails);
+        *noun = "layer";
+        if (own->where != NOTHING && !(type->exact && (type->keeps_units || type->move)))
+            return layer->name;
+    }
+    *noun = "loss";
+    LK_EACH (loss, model->losses, model->loss_count)
+        if (loss->target >= 0 && trails[loss->target].where != NOTHING &&
+            lk_loss_is_regression(loss))
+            return lk_get_word(loss->options, "type");
+    return NULL;
+}
+
+static lk_status lint_classes(const lk_model *model, const lk_data_split *train, int field,
+                              trail *trails)
+{
+    const lk_source *source = &train->sources[field];
+    const lk_data_table *t = source->table;
+    const lk_shard *first = lk_table_shard_at(t, 0);
+    LK_EACH (set, t->class_sets, lk_get_flag(source->spec, "ordinal") ? 0 : t->class_set_count) {
+        bool is_whole = set->place == LK_ALL_COLUMNS;
+        bool are_logits = is_whole && set->kind == LK_IMPORTED && lk_is_real(t->dtype);
+        const char *noun = NULL;
+        reset_trails(model, trails, field, start_trail(source, set->place));
+        const char *user =
+            set->is_ordered || are_logits ? NULL : find_arithmetic(model, trails, &noun);
+        if (user)
+            return lk_tree_fail(
+                source->spec,
+                "field '%s': %s%s%s holds categories such as '%s', but %s '%s' would take their "
+                "numbers for quantities. Give them a field of their own, for `one_hot`, "
+                "`embedding` "
+                "or a cross-entropy. If they are ordered, list them in that order as `classes`, "
+                "and "
+                "add `ordinal: true`",
+                source->spec->key, is_whole ? t->name : "the column '",
+                is_whole ? "" : lk_table_column_name(t, first, set->place).text,
+                is_whole ? "" : "'", *set->names.items, noun, user);
+    }
+    return LK_OK;
+}
+
+static bool is_same_dataset(const lk_shard *a, const lk_shard *b)
+{
+    return strcmp(a->array.path, b->array.path) == 0 && a->axes[0] == b->axes[0] &&
+           lk_same_file(a->array.file, b->array.file);
+}
+
+static int64_t first_row(const lk_source *source)
+{
+    return source->shift + (source->axis ? 0 : source->table->first_row);
+}
+
+/* Whether each example of the input has all the rows of the target's. */
+static bool covers_rows(const lk_source *input, const lk_source *target)
+{
+    if (!is_same_dataset(lk_table_shard_at(input->table, 0), lk_table_shard_at(target->table, 0)))
+        return false;
+    if (input->follows == LK_ROW_FOR_TRACK && target->axis) /* it has whole trajectories */
+        return input->table->first_row == target->table->first_row;
+    return input->follows == target->follows && input->axis == target->axis &&
+           input->stride == target->stride && first_row(input) <= first_row(target) &&
+           first_row(target) + target->window <= first_row(input) + input->window &&
+           (!input->axis || input->table->first_row == target->table->first_row);
+}
+
+static int64_t count_columns(const lk_data_table *t)
+{
+    const lk_shape *shape = &lk_table_shard_at(t, 0)->shape;
+    return shape->rank > 1 ? shape->dims[shape->rank - 1] : 1;
+}
+
+/* The first of the input's columns that the target has too, or -1. */
+static lk_status find_shared_column(const lk_data_table *input, const lk_data_table *target,
+                                    int64_t *place)
+{
+    const lk_shard *ours = lk_table_shard_at(input, 0), *theirs = lk_table_shard_at(target, 0);
+    lk_region region = {0};
+    lk_word_map *map = NULL;
+    lk_status status = LK_OK;
+    for (int64_t i = 0; status == LK_OK && i < count_columns(target); i++) {
+        const char *name =
+            lk_region_format(&region, "%s", lk_table_column_name(target, theirs, i).text);
+        status = name ? lk_word_map_set(&region, &map, name, i) : LK_NO_MEMORY;
+    }
+    *place = -1;
+    for (int64_t i = count_columns(input) - 1; i >= 0; i--)
+        *place = lk_word_map_get(map, lk_table_column_name(input, ours, i).text) >= 0 ? i : *place;
+    lk_region_free(&region);
+    return status;
+}
+
+/* To list a column is to mean it, unless a name was to be had and an index was given. */
+static bool lists_columns(const lk_source *input)
+{
+    const lk_tree *columns = lk_tree_get(input->spec, "columns");
+    return columns && !lk_columns_are_range(columns) &&
+           (lk_columns_are_named(columns) || !input->table->column_names.count);
+}
+
+static lk_status refuse_target(const lk_source *input, const lk_source *target, int64_t place,
+                               bool is_in_window)
+{
+    if (is_in_window)
+        return lk_tree_fail(
+            target->spec,
+            "the target '%s' lies inside the window of the input '%s', so the model "
+            "could copy it. Give the target a `shift` past that window; if it is "
+            "meant, set `train.lint: false`",
+            target->spec->key, input->spec->key);
+    const lk_data_table *t = input->table;
+    return lk_tree_fail(
+        input->spec,
+        "the input '%s' has the column '%s', which is the target '%s', so the model "
+        "could copy it. List the input's `columns` one by one, without that column "
+        "unless it is meant",
+        input->spec->key, lk_table_column_name(t, lk_table_shard_at(t, 0), place).text,
+        target->spec->key);
+}
+
+/* An input that is all of the target and no more is an autoencoder's. */
+static lk_status lint_pair(const lk_model *model, const lk_measure *loss, int field,
+                           const lk_source *input, const lk_source *target, trail *trails)
+{
+    int64_t place = -1;
+    if (!covers_rows(input, target))
+        return LK_OK;
+    bool is_in_window = input->window > target->window || input->follows != target->follows;
+    if (!is_in_window &&
+        (lists_columns(input) || (!input->table->has_columns && !target->table->has_columns)))
+        return LK_OK;
+    LK_TRY(find_shared_column(input->table, target->table, &place));
+    if (place < 0 || (!is_in_window && count_columns(input->table) <= count_columns(target->table)))
+        return LK_OK;
+    reset_trails(model, trails, field,
+                 is_in_window ? (trail){.where = SOMEWHERE} : start_trail(input, place));
+    for (int i = 0; i < model->layer_count; i++)
+        trails[model->field_count + i] = follow_layer(&model->layers[i], trails);
+    return trails[loss->input].where == NOTHING ? LK_OK
+                                                : refuse_target(input, target, place, is_in_window);
+}
+
+static lk_status lint_target(const lk_model *model, const lk_data_split *train,
+                             const lk_measure *loss, trail *trails, bool *is_target)
+{
+    memset(is_target, false, model->field_count + model->layer_count);
+    lk_model_mark_origins(model, loss->target, is_target);
+    for (int target = 0; target < model->field_count; target++)
+        for (int input = 0; is_target[target] && input < model->field_count; input++)
+            if (!is_target[input])
+                LK_TRY(lint_pair(model, loss, input, &train->sources[input],
+                                 &train->sources[target], trails));
+    return LK_OK;
+}
+
+lk_status lk_lint_fields(const lk_model *model, const lk_data_split *train)
+{
+    if (!model->lint)
+        return LK_OK;
+    int signals = model->field_count + model->layer_count;
+    trail *trails = lk_alloc(signals, sizeof *trails);
+    bool *is_target = lk_alloc(signals, sizeof *is_target);
+    lk_status status = trails && is_target ? LK_OK : LK_NO_MEMORY;
+    LK_EACH (loss, model->losses, model->loss_count)
+        if (status == LK_OK && loss->target >= 0)
+            status = lint_target(model, train, loss, trails, is_target);
+    for (int f = 0; status == LK_OK && f < model->field_count; f++)
+        status = lint_classes(model, train, f, trails);
+    free(is_target);
+    free(trails);
+    return status;
+}

@@ -1,0 +1,11 @@
+/* Refuses a run that would run out of host memory, before it has any work to lose. */
+#ifndef LK_DIST_TRAIN_MEMORY_CHECK_H
+#define LK_DIST_TRAIN_MEMORY_CHECK_H
+
+#include "dist/train/trainer.h"
+
+/* Collective. The trainer's feeds are open and its model is divided, but it has no buffers yet. A
+ * refusal names a train.micro_batch_size with which this check passes, if there is one. */
+lk_status lk_check_host_memory(lk_trainer *t);
+
+#endif

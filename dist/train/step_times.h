@@ -1,0 +1,39 @@
+/* Where the time of steps goes, on all ranks, from one line of the log to the next. */
+#ifndef LK_DIST_TRAIN_STEP_TIMES_H
+#define LK_DIST_TRAIN_STEP_TIMES_H
+
+#include "core/device/stopwatch.h"
+#include "dist/comm/world.h"
+
+typedef struct lk_phase_times {
+    double seconds[LK_PHASE_COUNT];
+} lk_phase_times;
+
+/* Lines of the log in a row in which a rank was late. */
+typedef struct lk_lateness {
+    int64_t lines, steps;
+    double own, usual; /* seconds of data and compute: its own, and the median rank's */
+    double data;       /* of its own */
+} lk_lateness;
+
+typedef struct lk_timesheet {
+    lk_world *world;
+    lk_phase_times sums;
+    int64_t timed_steps;
+
+    /* For each rank */
+    lk_phase_times *means;
+    double *work;
+    lk_lateness *lateness;
+    bool has_named_one;
+} lk_timesheet;
+
+lk_status lk_timesheet_create(lk_world *world, lk_region *region, lk_timesheet *sheet);
+void lk_timesheet_add(lk_timesheet *sheet, const lk_stopwatch *watch);
+
+/* Collective, after `steps` steps. Gives the means over those that were timed and over the ranks.
+ * Once in a run, `notice` may name a rank that is always late. */
+lk_status lk_timesheet_settle(lk_timesheet *sheet, int64_t steps, lk_phase_times *means,
+                              lk_text *notice);
+
+#endif

@@ -1,0 +1,273 @@
+/* Parameters by name, from other programs' files. */
+#include "lockstep/weights.h"
+
+#include "dist/train/state.h"
+#include "io/weights/parameter_file.h"
+#include "nn/model/feature_order.h"
+#include "nn/model/layer.h"
+#include "nn/model/pytorch.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Names for a message: the first few, and how many there are. */
+typedef struct name_list {
+    lk_guess names;
+    int count;
+} name_list;
+
+static void add_name(name_list *list, const char *name)
+{
+    list->names.word = "";
+    lk_guess_offer(&list->names, name);
+    list->count++;
+}
+
+typedef struct loading {
+    lk_trainer *t;
+    const char *path;
+    lk_names may_be_unused;
+    lk_region region;
+    lk_parameter_file file;
+    lk_feature_order order; /* zeros unless the file has PyTorch's */
+    lk_parameter_use *uses;
+    int use_count;
+    bool *taken; /* for each use: whether the model gets the values under its name */
+    bool *found; /* for each parameter */
+} loading;
+
+static bool starts_afresh(const lk_layer *layer)
+{
+    return lk_get_flag(layer->options, "reinit");
+}
+
+static lk_status read_use(const loading *l, const lk_parameter_use *use, const lk_tensor *array)
+{
+    ptrdiff_t index = use->parameter - l->t->job.model->parameters;
+    LK_TRY(lk_parameter_file_read(&l->file, use->name, array));
+    return l->order.permutations
+               ? lk_permute_parameter(&l->order.permutations[index], LK_FROM_PYTORCH, array)
+               : LK_OK;
+}
+
+/* A second name of a shared parameter counts as used only if the file shares it too. */
+static lk_status compare(const loading *l, const lk_parameter_use *use, const lk_tensor *array,
+                         bool *same)
+{
+    lk_tensor other = *array;
+    if (!(other.data = lk_alloc(lk_tensor_bytes(array), 1)))
+        return LK_NO_MEMORY;
+    lk_status status = read_use(l, use, &other);
+    *same = memcmp(other.data, array->data, lk_tensor_bytes(array)) == 0;
+    free(other.data);
+    return status;
+}
+
+static lk_status take(const loading *l, const lk_parameter_use *use, bool *taken)
+{
+    const lk_model *model = l->t->job.model;
+    lk_tensor array = lk_parameter_in(model, l->t->snapshot[0], use->parameter);
+    bool *found = &l->found[use->parameter - model->parameters];
+    lk_status status = *found ? compare(l, use, &array, taken) : read_use(l, use, &array);
+    *found = true;
+    if (status == LK_INVALID)
+        return lk_fail(status, "%s; with reinit: true, layer '%s' would start afresh",
+                       lk_error_message(), use->layer->name);
+    return status != LK_OK || lk_array_is_finite(&array)
+               ? status
+               : lk_fail(LK_INVALID, "%s: %s holds NaN, or values beyond %s", l->path, use->name,
+                         lk_dtypes[model->dtype].name);
+}
+
+static name_list list_missing(const loading *l)
+{
+    name_list missing = {0};
+    LK_EACH_PARAMETER (p, l->t->job.model) {
+        bool lacks = !starts_afresh(p->layer) && p->role != LK_MEASURED;
+        for (int i = 0; lacks && i < l->use_count; i++)
+            lacks = !l->taken[i] || l->uses[i].parameter != p;
+        if (lacks)
+            add_name(&missing, p->name);
+    }
+    return missing;
+}
+
+static bool is_used(const loading *l, const char *name)
+{
+    for (int i = 0; i < l->use_count; i++)
+        if (l->taken[i] && strcmp(l->uses[i].name, name) == 0)
+            return true;
+    return false;
+}
+
+static name_list list_unused(const loading *l)
+{
+    name_list unused = {0};
+    LK_EACH (name, l->file.names.items, l->file.names.count)
+        if (!is_used(l, *name))
+            add_name(&unused, *name);
+    return unused;
+}
+
+/* Whether --init-unused or `reinit` says that the model does without this tensor. */
+static bool is_waived(const loading *l, const char *name)
+{
+    LK_EACH (pattern, l->may_be_unused.items, l->may_be_unused.count) {
+        size_t length = strlen(*pattern);
+        if (fnmatch(*pattern, name, 0) == 0 ||
+            (strncmp(*pattern, name, length) == 0 && name[length] == '.'))
+            return true;
+    }
+    LK_EACH (use, l->uses, l->use_count) {
+        size_t length = strlen(use->layer->name);
+        if (starts_afresh(use->parameter->layer) && strcmp(use->name, name) == 0)
+            return true;
+        if (starts_afresh(use->layer) && strncmp(use->layer->name, name, length) == 0 &&
+            name[length] == '.')
+            return true;
+    }
+    return false;
+}
+
+/* Without them the model would compute something else than the one that was trained. */
+static lk_status check_unused(const loading *l)
+{
+    name_list trained = {0}, unused = list_unused(l);
+    LK_EACH (name, l->file.names.items, l->file.names.count) {
+        bool is_trained = false;
+        if (!is_used(l, *name) && !is_waived(l, *name))
+            LK_TRY(lk_parameter_file_is_trained(&l->file, *name, &is_trained));
+        if (is_trained)
+            add_name(&trained, *name);
+    }
+    if (trained.count)
+        return lk_fail(LK_INVALID,
+                       "%s has %d trained tensors that the model does not use: %s. Add their "
+                       "layers to the job, or name them with --init-unused, which takes a tensor, "
+                       "a module or a wildcard",
+                       l->path, trained.count, trained.names.all.text);
+    if (unused.count)
+        lk_inform(l->t, "%d parameters of %s are not used: %s", unused.count, l->path,
+                  unused.names.all.text);
+    return LK_OK;
+}
+
+static lk_status find_feature_order(loading *l)
+{
+    if (!l->file.is_from_pytorch || l->file.safetensors.is_channels_last)
+        return LK_OK;
+    LK_TRY(lk_model_find_feature_order(l->t->job.model, &l->region, &l->order));
+    const lk_layer *layer = l->order.ambiguous;
+    for (int i = 0; layer && i < l->use_count; i++)
+        if (l->taken[i] && l->uses[i].layer > layer)
+            return lk_fail(LK_INVALID,
+                           "%s: the order of the features in %s depends on where PyTorch had the "
+                           "channels at layer '%s' (%s), which the job does not tell; %s",
+                           l->path, l->uses[i].name, layer->name, layer->type->kind.name,
+                           lk_get_is(layer->options, "type", "flatten")
+                               ? "give that layer channels_first: true or false"
+                               : "put a `permute` between it and the convolution or image, with "
+                                 "the axes in the module's order");
+    return LK_OK;
+}
+
+/* This comes before any shape is looked at, as names that have slipped by a layer spoil those too.
+ */
+static lk_status check_missing(const loading *l, bool partial)
+{
+    name_list missing = list_missing(l), unused = list_unused(l);
+    bool takes_any = memchr(l->taken, true, l->use_count);
+    if (missing.count == 0)
+        return LK_OK;
+    if (!takes_any && unused.count == 0)
+        return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.place);
+    if (takes_any && partial) {
+        lk_notify(l->t, "%s lacks %d parameters, which start afresh: %s", l->path, missing.count,
+                  missing.names.all.text);
+        return LK_OK;
+    }
+    lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,
+                   l->file.place, missing.names.all.text);
+    if (unused.count)
+        lk_set_message("%s. It has %d others: %s. If those are meant, give each layer the file's "
+                       "`name:`",
+                       lk_error_message(), unused.count, unused.names.all.text);
+    if (takes_any)
+        lk_set_message("%s. To start their layers afresh, set reinit: true, or use --init-partial",
+                       lk_error_message());
+    return LK_INVALID;
+}
+
+static void tell_of_other_types(const loading *l)
+{
+    name_list others = {0};
+    LK_EACH (name, l->file.unreadable.items, l->file.unreadable.count)
+        add_name(&others, *name);
+    if (others.count)
+        lk_inform(l->t, "%d tensors of %s have other types, and are skipped: %s", others.count,
+                  l->path, others.names.all.text);
+}
+
+static lk_status load(loading *l, bool partial)
+{
+    const lk_model *model = l->t->job.model;
+    LK_TRY(lk_parameter_file_open(l->path, &l->file));
+    LK_TRY(lk_model_list_uses(model, &l->region, &l->uses, &l->use_count));
+    l->taken = lk_region_alloc(&l->region, l->use_count, sizeof(bool));
+    l->found = lk_region_alloc(&l->region, model->parameter_count, sizeof(bool));
+    if (!l->taken || !l->found)
+        return LK_NO_MEMORY;
+    LK_EACH (use, l->uses, l->use_count)
+        l->taken[use - l->uses] = !starts_afresh(use->layer) &&
+                                  !starts_afresh(use->parameter->layer) &&
+                                  lk_parameter_file_has(&l->file, use->name);
+    tell_of_other_types(l);
+    LK_TRY(check_missing(l, partial));
+    LK_TRY(find_feature_order(l));
+    for (int i = 0; i < l->use_count; i++)
+        LK_TRY(l->taken[i] ? take(l, &l->uses[i], &l->taken[i]) : LK_OK);
+    LK_TRY(check_unused(l));
+    for (int i = 0; i < model->parameter_count; i++)
+        l->t->fresh[i] &= !l->found[i];
+    return LK_OK;
+}
+
+lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial, lk_names unused)
+{
+    LK_TRY(unused.count > 0 ? LK_GIVEN(unused.items) : LK_OK);
+    for (int i = 0; i < unused.count; i++)
+        LK_TRY(LK_GIVEN(unused.items[i]));
+    unused.count = (int)lk_most(unused.count, 0);
+    loading l = {.t = t, .path = path, .may_be_unused = unused};
+    lk_status status = load(&l, partial);
+    lk_parameter_file_close(&l.file);
+    lk_region_free(&l.region);
+    return status;
+}
+
+lk_status lk_trainer_load_parameters(lk_trainer *trainer, const char *path, bool partial)
+{
+    return lk_trainer_load_parameter_subset(trainer, path, partial, (lk_names){0});
+}
+
+lk_status lk_trainer_load_parameter_subset(lk_trainer *trainer, const char *path, bool partial,
+                                           lk_names unused)
+{
+    LK_TRY(LK_GIVEN(trainer));
+    lk_trainer *t = trainer;
+    LK_TRY(lk_world_agree(t->world, LK_GIVEN(path)));
+    LK_TRY(t->has_values ? LK_OK : lk_state_begin(t));
+    lk_status status = lk_snapshot_take(t);
+    if (status == LK_OK)
+        status = lk_world_agree(t->world,
+                                t->is_root ? lk_state_load_init(t, path, partial, unused) : LK_OK);
+    if (status == LK_OK)
+        status = lk_world_broadcast(t->world, t->fresh, t->job.model->parameter_count);
+    if (status != LK_OK) {
+        lk_snapshot_free(t);
+        return status;
+    }
+    t->is_edited = true;
+    return lk_snapshot_spread(t);
+}

@@ -1,0 +1,161 @@
+#include "io/dataset/categories.h"
+
+#include "io/dataset/labels.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+typedef struct listing {
+    lk_region *region;
+    lk_categories *found;
+    int count;
+} listing;
+
+/* Without codes, the names are numbered from 0. */
+static lk_status add(listing *l, lk_categories c)
+{
+    if (c.names.count == 0)
+        return LK_OK;
+    if (!c.codes && (c.codes = lk_region_alloc(l->region, c.names.count, sizeof *c.codes)))
+        for (int64_t i = 0; i < c.names.count; i++)
+            c.codes[i] = i;
+    l->found = lk_region_grow(l->region, l->found, l->count, sizeof c);
+    if (!c.codes || !l->found || (c.column && !(c.column = lk_as_utf8(l->region, c.column))))
+        return LK_NO_MEMORY;
+    l->found[l->count++] = c;
+    return lk_clean_labels(l->region, &c.names);
+}
+
+static herr_t read_attribute(hid_t dataset, const char *name, const H5A_info_t *info, void *context)
+{
+    static const char prefix[] = "classes of ";
+    listing *l = context;
+    bool is_of_column = strncmp(name, prefix, strlen(prefix)) == 0;
+    (void)info;
+    if (!is_of_column && strcmp(name, "classes") != 0)
+        return 0;
+    lk_categories c = {is_of_column ? name + strlen(prefix) : NULL, LK_IMPORTED,
+                       .names = lk_hdf5_read_words(l->region, dataset, name)};
+    return add(l, c) != LK_OK;
+}
+
+typedef struct enum_member {
+    int64_t code;
+    unsigned index;
+} enum_member;
+
+static int compare_codes(const void *a, const void *b)
+{
+    int64_t first = ((const enum_member *)a)->code, second = ((const enum_member *)b)->code;
+    return (first > second) - (first < second);
+}
+
+static bool is_bool(const lk_categories *c)
+{
+    return c->names.count == 2 && c->codes[0] == 0 && c->codes[1] == 1 &&
+           strcasecmp(c->names.items[0], "false") == 0 &&
+           strcasecmp(c->names.items[1], "true") == 0;
+}
+
+static lk_status read_enum(listing *l, hid_t type, hid_t base, const char *column)
+{
+    int count = H5Tget_size(base) <= sizeof(int64_t) ? (int)lk_most(H5Tget_nmembers(type), 0) : 0;
+    enum_member *members = lk_region_alloc(l->region, count, sizeof *members);
+    lk_categories c = {column, LK_ENUM, .is_ordered = true,
+                       .codes = lk_region_alloc(l->region, count, sizeof *c.codes)};
+    if (!members || !c.codes)
+        return LK_NO_MEMORY;
+    for (int i = 0; i < count; i++) {
+        members[i].index = i;
+        H5Tget_member_value(type, i, &members[i].code);
+        H5Tconvert(base, H5T_NATIVE_INT64, 1, &members[i].code, NULL, H5P_DEFAULT);
+    }
+    qsort(members, count, sizeof *members, compare_codes);
+    for (int i = 0; i < count; i++) {
+        char *name = H5Tget_member_name(type, members[i].index);
+        lk_status status = name ? lk_words_add(l->region, &c.names, name) : LK_NO_MEMORY;
+        H5free_memory(name);
+        LK_TRY(status);
+        c.codes[i] = members[i].code;
+    }
+    return is_bool(&c) ? LK_OK : add(l, c);
+}
+
+/* It closes the type. */
+static lk_status read_type(listing *l, hid_t type, const char *column)
+{
+    lk_status status = LK_OK;
+    H5T_class_t class = H5Tget_class(type);
+    if (class == H5T_ENUM) {
+        hid_t base = H5Tget_super(type);
+        status = read_enum(l, type, base, column);
+        lk_hdf5_close(base);
+    } else if (class == H5T_ARRAY) {
+        status = read_type(l, H5Tget_super(type), column);
+    }
+    int members = class == H5T_COMPOUND && !column ? H5Tget_nmembers(type) : 0;
+    for (int i = 0; status == LK_OK && i < members; i++) {
+        char *name = H5Tget_member_name(type, i);
+        status = name ? read_type(l, H5Tget_member_type(type, i), name) : LK_NO_MEMORY;
+        H5free_memory(name);
+    }
+    lk_hdf5_close(type);
+    return status;
+}
+
+/* False if there is no such attribute of one value that converts to the type. */
+static bool read_scalar(hid_t object, const char *name, hid_t type, void *value)
+{
+    if (H5Aexists(object, name) <= 0)
+        return false;
+    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT), space = H5Aget_space(attribute);
+    bool is_read = H5Sget_simple_extent_npoints(space) == 1 && H5Aread(attribute, type, value) >= 0;
+    lk_hdf5_close(space);
+    lk_hdf5_close(attribute);
+    return is_read;
+}
+
+/* AnnData has GROUP/codes beside GROUP/categories. Before version 0.8 an attribute led to those. */
+static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
+{
+    hobj_ref_t reference = 0;
+    hid_t list = H5I_INVALID_HID, group = H5I_INVALID_HID;
+    const char *slash = strrchr(path, '/');
+    if (slash && strcmp(slash, "/codes") == 0) {
+        group = H5Gopen2(dataset, lk_path_folder(path).text, H5P_DEFAULT);
+        list = H5Dopen2(group, "categories", H5P_DEFAULT);
+    } else if (read_scalar(dataset, "categories", H5T_STD_REF_OBJ, &reference)) {
+        list = H5Rdereference2(dataset, H5P_DEFAULT, H5R_OBJECT, &reference);
+    }
+    int is_ordered = 0;
+    lk_categories c = {.kind = LK_CATEGORICAL};
+    lk_status status = list >= 0 ? lk_read_labels(l->region, list, &c.names) : LK_OK;
+    if (list >= 0)
+        read_scalar(group >= 0 ? group : list, "ordered", H5T_NATIVE_INT, &is_ordered);
+    c.is_ordered = is_ordered;
+    lk_hdf5_close(list);
+    lk_hdf5_close(group);
+    return status == LK_OK ? add(l, c) : status;
+}
+
+lk_status lk_categories_read(lk_region *region, hid_t dataset, const char *path,
+                             lk_categories **found, int *count)
+{
+    listing l = {.region = region};
+    if (H5Aiterate2(dataset, H5_INDEX_NAME, H5_ITER_INC, NULL, read_attribute, &l) > 0)
+        return LK_NO_MEMORY;
+    LK_TRY(l.count ? LK_OK : read_type(&l, H5Dget_type(dataset), NULL));
+    LK_TRY(l.count ? LK_OK : read_categorical(&l, dataset, path));
+    *found = l.found;
+    *count = l.count;
+    return LK_OK;
+}
+
+const char *lk_categories_find_codes(lk_region *region, hid_t file, const char *path)
+{
+    hid_t group = H5Gopen2(file, path, H5P_DEFAULT);
+    bool is = group >= 0 && lk_hdf5_exists(group, "codes") && lk_hdf5_exists(group, "categories");
+    lk_hdf5_close(group);
+    return is ? lk_region_format(region, "%s/codes", path) : path;
+}

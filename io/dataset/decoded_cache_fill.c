@@ -1,0 +1,178 @@
+/* Fills a table's copy a tile at a time, so that each chunk is decoded once and in bounded memory.
+ *
+ * Tall chunks make tiles that have only a sliver of each of their rows, and a scratch file would
+ * take a tiny write for each. So such a tile is cut into slabs of rows, and its part of each slab
+ * is written in one piece, behind those of the tiles before it. A second pass puts each slab in
+ * order. */
+#include "io/dataset/decoded_cache.h"
+#include "io/dataset/table.h"
+
+#include <stdlib.h>
+
+enum { LARGEST_TILE_BYTES = 256 << 20 }; /* unless a single chunk is larger */
+
+static const char scratch_name[] = "the scratch file";
+
+typedef struct filling {
+    const lk_data_table *t;
+    lk_copy_share share;
+    int64_t turn, size; /* the second is that of a value */
+    lk_reader *reader;
+    lk_buffer buffers[2];
+
+    const lk_shard *shard;
+    lk_shape tile;
+    int64_t slab_rows; /* 0 if tiles go straight to their place */
+} filling;
+
+static bool takes_turn(filling *f)
+{
+    return f->turn++ % f->share.parts == f->share.part;
+}
+
+/* Whole grains, and as much of the last axes as fits, since that gives the longest runs. */
+static void choose_tile(filling *f, const lk_shard *s)
+{
+    int64_t bytes = lk_least(f->share.tile_bytes, LARGEST_TILE_BYTES);
+    lk_shape tile = lk_shard_grain(f->t, s);
+    while (f->t->has_columns && tile.dims[0] > 1 &&
+           lk_shard_cost(f->t, s, tile) > LARGEST_TILE_BYTES)
+        tile.dims[0] = lk_ceil_div(tile.dims[0], 2);
+    for (int axis = tile.rank - 1; axis >= 0; axis--)
+        tile.dims[axis] =
+            lk_least(tile.dims[axis] * lk_most(bytes / lk_shard_cost(f->t, s, tile), 1),
+                     s->shape.dims[axis]);
+    bool has_slivers = lk_shape_size(&tile) * f->size < tile.dims[0] * s->row_bytes;
+    f->shard = s;
+    f->tile = tile;
+    f->slab_rows = has_slivers && !f->t->memory ? bytes / s->row_bytes : 0;
+}
+
+int64_t lk_copy_buffer_bytes(const lk_data_table *t, int64_t tile_bytes)
+{
+    filling f = {t, {.tile_bytes = tile_bytes}, .size = lk_dtypes[t->dtype].size};
+    int64_t most = 0;
+    for (const lk_shard *s = t->shards; s < t->shards + t->shard_count; s++) {
+        if (lk_shape_size(&s->kept.shape) == 0)
+            continue;
+        choose_tile(&f, s);
+        int64_t slab = lk_least(f.slab_rows, s->kept.shape.dims[0]) * s->row_bytes;
+        most = lk_most(most, lk_most(lk_shape_size(&f.tile) * f.size, slab) + slab);
+    }
+    return most;
+}
+
+static int64_t offset_of(const filling *f, const lk_box *box)
+{
+    return f->shard->offset + (box->start[0] - f->shard->kept.start[0]) * f->shard->row_bytes;
+}
+
+/* The slab of a tile, or of a band of tiles, that begins at its row `row`. */
+static lk_box slab_of(const filling *f, lk_box box, int64_t row)
+{
+    box.start[0] += row;
+    box.shape.dims[0] = lk_least(f->slab_rows, box.shape.dims[0] - row);
+    return box;
+}
+
+/* The tiles before this one have `before` bytes of each row. */
+static lk_status write_slabs(const filling *f, const lk_box *tile, int64_t before)
+{
+    int64_t width = lk_shape_size(&tile->shape) / tile->shape.dims[0] * f->size;
+    for (int64_t row = 0; row < tile->shape.dims[0]; row += f->slab_rows) {
+        lk_box slab = slab_of(f, *tile, row);
+        LK_TRY(lk_write_at(f->t->scratch, offset_of(f, &slab) + slab.shape.dims[0] * before,
+                           f->buffers->bytes + row * width, slab.shape.dims[0] * width,
+                           scratch_name));
+    }
+    return LK_OK;
+}
+
+static lk_status decode_tile(filling *f, const lk_box *tile, int64_t before)
+{
+    const lk_data_table *t = f->t;
+    const lk_shard *s = f->shard;
+    LK_TRY(f->share.check(f->share.context));
+    lk_runs run = lk_first_run(tile, tile, &s->kept);
+    if (t->memory && run.length == lk_shape_size(&tile->shape))
+        return lk_shard_fetch(t, f->reader, s, tile, t->memory + s->offset + run.to * f->size);
+    LK_TRY(lk_buffer_reserve(f->buffers, lk_shape_size(&tile->shape) * f->size));
+    LK_TRY(lk_shard_fetch(t, f->reader, s, tile, f->buffers->bytes));
+    if (f->slab_rows)
+        return write_slabs(f, tile, before);
+    if (t->memory)
+        lk_box_copy(tile, f->buffers->bytes, &s->kept, t->memory + s->offset, f->size);
+    for (bool more = !t->memory; more; more = lk_next_run(&run))
+        LK_TRY(lk_write_at(t->scratch, s->offset + run.to * f->size,
+                           f->buffers->bytes + run.from * f->size, run.length * f->size,
+                           scratch_name));
+    return LK_OK;
+}
+
+static lk_status decode_band(filling *f, const lk_box *band)
+{
+    lk_box cell = lk_box_first_cell(band, &f->tile);
+    int64_t before = 0;
+    do {
+        lk_box tile = lk_box_overlap(&cell, band);
+        LK_TRY(takes_turn(f) ? decode_tile(f, &tile, before) : LK_OK);
+        before += lk_shape_size(&tile.shape) / tile.shape.dims[0] * f->size;
+    } while (lk_box_next_cell(band, &cell));
+    return LK_OK;
+}
+
+static lk_status order_slab(filling *f, const lk_box *slab)
+{
+    int64_t bytes = slab->shape.dims[0] * f->shard->row_bytes;
+    LK_TRY(f->share.check(f->share.context));
+    LK_TRY(lk_buffer_reserve(&f->buffers[0], bytes));
+    LK_TRY(lk_buffer_reserve(&f->buffers[1], bytes));
+    LK_TRY(lk_read_at(f->t->scratch, offset_of(f, slab), f->buffers[0].bytes, bytes, scratch_name));
+    const char *next = f->buffers[0].bytes;
+    lk_box cell = lk_box_first_cell(slab, &f->tile);
+    do {
+        lk_box part = lk_box_overlap(&cell, slab);
+        lk_box_copy(&part, next, slab, f->buffers[1].bytes, f->size);
+        next += lk_shape_size(&part.shape) * f->size;
+    } while (lk_box_next_cell(slab, &cell));
+    return lk_write_at(f->t->scratch, offset_of(f, slab), f->buffers[1].bytes, bytes, scratch_name);
+}
+
+static lk_status order_band(filling *f, const lk_box *band)
+{
+    for (int64_t row = 0; f->slab_rows && row < band->shape.dims[0]; row += f->slab_rows) {
+        lk_box slab = slab_of(f, *band, row);
+        LK_TRY(takes_turn(f) ? order_slab(f, &slab) : LK_OK);
+    }
+    return LK_OK;
+}
+
+/* A band is the tiles that have the same rows. */
+static lk_status visit_bands(filling *f, lk_status (*visit)(filling *, const lk_box *))
+{
+    for (const lk_shard *s = f->t->shards; s < f->t->shards + f->t->shard_count; s++) {
+        if (lk_shape_size(&s->kept.shape) == 0)
+            continue;
+        choose_tile(f, s);
+        lk_shape shape = s->shape;
+        shape.dims[0] = f->tile.dims[0];
+        lk_box cell = lk_box_first_cell(&s->kept, &shape);
+        do {
+            lk_box band = lk_box_overlap(&cell, &s->kept);
+            LK_TRY(visit(f, &band));
+        } while (lk_box_next_cell(&s->kept, &cell));
+    }
+    return LK_OK;
+}
+
+lk_status lk_copy_fill(const lk_data_table *t, lk_copy_share share)
+{
+    filling f = {t, share, .size = lk_dtypes[t->dtype].size};
+    LK_TRY(lk_reader_create(&f.reader));
+    lk_status status = visit_bands(&f, share.pass == 0 ? decode_band : order_band);
+    status = lk_reader_finish(f.reader, status);
+    lk_reader_free(f.reader);
+    free(f.buffers[0].bytes);
+    free(f.buffers[1].bytes);
+    return status;
+}

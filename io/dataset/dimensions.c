@@ -1,0 +1,357 @@
+#include "io/dataset/dimensions.h"
+
+#include "io/dataset/labels.h"
+
+#include <string.h>
+#include <strings.h>
+
+enum { MOST_COORDINATES = 1 << 16 }; /* a longer axis goes by index, since the job keeps them */
+
+/* A number is NaN if its coordinate is a string. */
+static lk_status parse_coordinates(lk_region *region, lk_dimension *d)
+{
+    if (!(d->numbers = lk_region_alloc(region, d->coordinates.count, sizeof *d->numbers)))
+        return LK_NO_MEMORY;
+    for (int64_t i = 0; i < d->coordinates.count; i++)
+        if (!lk_parse_real(d->coordinates.items[i], &d->numbers[i]))
+            d->numbers[i] = NAN;
+    return LK_OK;
+}
+
+lk_status lk_dimensions_begin(lk_data_table *t)
+{
+    LK_EACH_CHILD (entry, lk_tree_get(t->spec, "dimensions")) {
+        lk_dimension *d = &t->dimensions[t->dimension_count++];
+        d->name = entry->key;
+        LK_TRY(lk_labels_from_tree(&t->region, entry, &d->coordinates));
+        LK_TRY(parse_coordinates(&t->region, d));
+    }
+    return LK_OK;
+}
+
+static const char *name_scale(lk_region *region, hid_t scale, bool is_bare)
+{
+    lk_words name = is_bare ? (lk_words){0} : lk_hdf5_read_words(region, scale, "NAME");
+    if (name.count == 1 && **name.items)
+        return lk_as_utf8(region, *name.items);
+    lk_path path = {""};
+    H5Iget_name(scale, path.text, sizeof path.text);
+    const char *slash = strrchr(path.text, '/');
+    return lk_as_utf8(region, slash ? slash + 1 : "");
+}
+
+static lk_status open_scale(lk_region *region, hid_t dataset, const hvl_t *references, int axis,
+                            lk_scales *scales)
+{
+    hid_t scale = references->len ? H5Rdereference2(dataset, H5P_DEFAULT, H5R_OBJECT, references->p)
+                                  : H5I_INVALID_HID;
+    if (scale < 0)
+        return LK_OK;
+    bool is_bare = lk_is_bare_dimension(scale);
+    scales->names[axis] = name_scale(region, scale, is_bare);
+    if (is_bare)
+        lk_hdf5_close(scale);
+    else
+        scales->coordinates[axis] = scale;
+    return scales->names[axis] ? LK_OK : LK_NO_MEMORY;
+}
+
+static lk_status open_scales(lk_region *region, hid_t dataset, int rank, lk_scales *scales)
+{
+    hvl_t lists[LK_MAX_RANK] = {0};
+    lk_words labels = lk_hdf5_read_words(region, dataset, "DIMENSION_LABELS");
+    LK_TRY(lk_clean_labels(region, &labels));
+    for (int axis = 0; labels.count == rank && axis < rank; axis++)
+        scales->names[axis] = labels.items[axis];
+    if (H5Aexists(dataset, "DIMENSION_LIST") <= 0)
+        return LK_OK;
+    hid_t attribute = H5Aopen(dataset, "DIMENSION_LIST", H5P_DEFAULT);
+    hid_t space = H5Aget_space(attribute), type = H5Tvlen_create(H5T_STD_REF_OBJ);
+    bool is_read =
+        H5Sget_simple_extent_npoints(space) == rank && H5Aread(attribute, type, lists) >= 0;
+    lk_status status = LK_OK;
+    for (int axis = 0; is_read && axis < rank; axis++) {
+        status = status == LK_OK ? open_scale(region, dataset, &lists[axis], axis, scales) : status;
+        H5free_memory(lists[axis].p);
+    }
+    lk_hdf5_close(type);
+    lk_hdf5_close(space);
+    lk_hdf5_close(attribute);
+    return status;
+}
+
+void lk_scales_close(lk_scales *scales)
+{
+    LK_EACH (scale, scales->coordinates, LK_MAX_RANK)
+        if (*scale > 0)
+            lk_hdf5_close(*scale);
+}
+
+/* A name that two axes have, as in a covariance, tells them apart no better than none. */
+static int drop_useless_names(lk_scales *scales)
+{
+    const lk_scales all = *scales;
+    int left = 0;
+    for (int a = 0; a < LK_MAX_RANK; a++) {
+        for (int b = 0; all.names[a] && b < LK_MAX_RANK; b++)
+            if (!*all.names[a] || (a != b && all.names[b] && !strcmp(all.names[a], all.names[b])))
+                scales->names[a] = NULL;
+        left += scales->names[a] != NULL;
+    }
+    return left;
+}
+
+static const lk_dimension *find_dimension(const lk_data_table *t, const char *name)
+{
+    LK_EACH (d, t->dimensions, t->dimension_count)
+        if (strcmp(d->name, name) == 0)
+            return d;
+    return NULL;
+}
+
+static const char *name_at(const lk_scales *scales, const lk_shard *s, int axis)
+{
+    return s->axes[axis] == LK_NO_AXIS ? NULL : scales->names[s->axes[axis]];
+}
+
+/* With equally many, the names that only one side has pair up in order, as lat with latitude. */
+static void identify(const lk_data_table *t, const lk_shard *s, lk_scales *scales, int named)
+{
+    lk_axes taken = 0;
+    for (int own = 0; own < LK_MAX_RANK; own++) {
+        const lk_dimension *d = scales->names[own] ? find_dimension(t, scales->names[own]) : NULL;
+        scales->dimensions[own] = d ? (int)(d - t->dimensions) : -1;
+        taken |= d ? LK_AXIS(scales->dimensions[own]) : 0;
+    }
+    for (int axis = 0, next = 0; named == t->dimension_count && axis < s->shape.rank; axis++)
+        if (name_at(scales, s, axis) && scales->dimensions[s->axes[axis]] < 0) {
+            while (taken & LK_AXIS(next))
+                next++;
+            scales->dimensions[s->axes[axis]] = next++;
+        }
+}
+
+static int dimension_at(const lk_scales *scales, const lk_shard *s, int axis)
+{
+    return name_at(scales, s, axis) ? scales->dimensions[s->axes[axis]] : -1;
+}
+
+static lk_status adopt_names(lk_data_table *t, const lk_shard *s, const lk_scales *scales)
+{
+    for (int axis = 0; axis < s->shape.rank; axis++) {
+        const char *name = name_at(scales, s, axis);
+        if (name &&
+            !(t->dimensions[t->dimension_count++].name = lk_region_format(&t->region, "%s", name)))
+            return LK_NO_MEMORY;
+    }
+    return LK_OK;
+}
+
+lk_status lk_dimensions_orient(lk_region *region, lk_data_table *t, lk_shard *s, hid_t dataset,
+                               lk_scales *scales)
+{
+    if (lk_source_ignores(t->spec, LK_DIMENSIONS))
+        return LK_OK;
+    LK_TRY(open_scales(region, dataset, s->array.shape.rank, scales));
+    int named = drop_useless_names(scales);
+    LK_TRY(t->dimension_count ? LK_OK : adopt_names(t, s, scales));
+    identify(t, s, scales, named);
+    for (int a = 0; a < s->shape.rank; a++)
+        for (int b = a + 1; b < s->shape.rank; b++)
+            if (dimension_at(scales, s, b) >= 0 &&
+                dimension_at(scales, s, b) < dimension_at(scales, s, a)) {
+                int first = s->axes[a];
+                s->axes[a] = s->axes[b];
+                s->axes[b] = first;
+            }
+    return LK_OK;
+}
+
+/* One axis of a shard that has coordinates. */
+typedef struct axis_at_hand {
+    lk_region *region;
+    lk_data_table *table;
+    lk_shard *shard;
+    int axis;
+    const char *name;
+    hid_t scale;
+    int64_t size; /* in the file */
+    lk_dimension *dimension;
+} axis_at_hand;
+
+static int64_t count_coordinates(hid_t scale)
+{
+    hid_t space = H5Dget_space(scale);
+    int64_t count =
+        H5Sget_simple_extent_ndims(space) == 1 ? H5Sget_simple_extent_npoints(space) : 0;
+    lk_hdf5_close(space);
+    return count;
+}
+
+/* The units of a time, which may be "", or NULL for any other coordinate. */
+static const char *time_units(const axis_at_hand *a)
+{
+    lk_words words = lk_hdf5_read_words(a->region, a->scale, "units");
+    const char *units = words.count == 1 ? *words.items : "";
+    return strstr(units, " since ") || strcasecmp(a->name, "time") == 0 ? units : NULL;
+}
+
+static lk_status note_time(const axis_at_hand *a, const char *units)
+{
+    lk_time_span *time = &a->shard->time;
+    lk_dataset times = {a->scale, H5T_NATIVE_DOUBLE, LK_F64, LK_SHAPE(a->size)};
+    if (lk_dataset_read_rows(&times, 0, 1, &time->first) < 0 ||
+        lk_dataset_read_rows(&times, a->size - 1, 1, &time->last) < 0 ||
+        !isfinite(time->first + time->last))
+        return LK_OK;
+    time->units = lk_region_format(&a->table->region, "%s", units);
+    return time->units ? LK_OK : LK_NO_MEMORY;
+}
+
+/* Whether the coordinates are the table's but for rounding. This spares most shards the labels. */
+static lk_status compare_numbers(const axis_at_hand *a, bool *are_close)
+{
+    const double *wanted = a->dimension->numbers;
+    int64_t count = a->dimension->coordinates.count;
+    double *own = lk_region_alloc(a->region, a->size, sizeof *own);
+    if (!own)
+        return LK_NO_MEMORY;
+    *are_close = count == a->shard->shape.dims[a->axis] &&
+                 H5Dread(a->scale, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, own) >= 0;
+    for (int64_t i = 0; *are_close && i < count; i++) {
+        double spacing = count > 1 ? fabs(wanted[i] - wanted[i ? i - 1 : 1]) : 0;
+        *are_close = fabs(own[lk_shard_index(a->shard, a->axis, i)] - wanted[i]) <= 0.01 * spacing;
+    }
+    return LK_OK;
+}
+
+static lk_status adopt_coordinates(const axis_at_hand *a, const lk_words *own)
+{
+    lk_words chosen = {0};
+    LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
+    LK_TRY(lk_copy_labels(&a->table->region, &chosen, &a->dimension->coordinates));
+    return parse_coordinates(&a->table->region, a->dimension);
+}
+
+static bool has_chosen_columns(const axis_at_hand *a)
+{
+    return a->table->has_columns && a->axis == a->shard->shape.rank - 1;
+}
+
+/* An input and its target on one grid must both run the same way. */
+static lk_status follow_others(const axis_at_hand *a, const lk_words *own, const lk_source *others,
+                               int count)
+{
+    LK_EACH (other, others, has_chosen_columns(a) ? 0 : count) {
+        const lk_dimension *d = other->table ? find_dimension(other->table, a->name) : NULL;
+        lk_label_search search;
+        if (!d || d->coordinates.count != own->count || lk_tree_get(other->spec, "columns"))
+            continue;
+        if (lk_same_labels(&d->coordinates, own))
+            return LK_OK;
+        LK_TRY(lk_find_labels(a->region, &d->coordinates, own, &search));
+        if (!search.lacking)
+            return lk_take_labels(a->region, a->table, a->shard, a->axis, &search, &d->coordinates,
+                                  own);
+    }
+    return LK_OK;
+}
+
+/* A model may be given another region than it was trained on, but not upside down. */
+static lk_status take_other_region(const axis_at_hand *a, const lk_words *own,
+                                   const lk_words *chosen, lk_label_search *search)
+{
+    const double *wanted = a->dimension->numbers;
+    int64_t last = chosen->count - 1;
+    double first_number = 0, last_number = 0;
+    lk_parse_real(chosen->items[0], &first_number);
+    lk_parse_real(chosen->items[last], &last_number);
+    for (int64_t i = 0; i <= last; i++)
+        search->indices[i] = lk_shard_index(a->shard, a->axis, last - i);
+    if ((last_number - first_number) * (wanted[last] - wanted[0]) < 0)
+        LK_TRY(lk_take_labels(a->region, a->table, a->shard, a->axis, search, chosen, chosen));
+    return adopt_coordinates(a, own);
+}
+
+static lk_status reorder(const axis_at_hand *a, const lk_words *own)
+{
+    const lk_dimension *d = a->dimension;
+    lk_words chosen = {0};
+    lk_label_search search;
+    LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
+    if (chosen.count != d->coordinates.count || lk_same_labels(&chosen, &d->coordinates))
+        return LK_OK; /* another size is for the check of shapes */
+    LK_TRY(lk_find_labels(a->region, &d->coordinates, own, &search));
+    if (!search.lacking)
+        return lk_take_labels(a->region, a->table, a->shard, a->axis, &search, &d->coordinates,
+                              &chosen);
+    if (!d->is_met && search.found == 0 && !isnan(*d->numbers))
+        return take_other_region(a, own, &chosen, &search);
+    return lk_fail(LK_INVALID,
+                   "has other coordinates along its dimension '%s' than %s: it lacks %s. To take "
+                   "it as it is stored, add `ignore: dimensions`",
+                   a->name, d->is_met ? "the shards before it" : "the training data",
+                   search.lacking);
+}
+
+static lk_status match_axis(const axis_at_hand *a, const lk_source *others, int count)
+{
+    lk_words own = {0};
+    bool are_close = false, is_first = a->dimension->coordinates.count == 0;
+    LK_TRY(is_first ? LK_OK : compare_numbers(a, &are_close));
+    LK_TRY(are_close ? LK_OK : lk_read_labels(a->region, a->scale, &own));
+    if (own.count == a->size && is_first) {
+        LK_TRY(follow_others(a, &own, others, count));
+        LK_TRY(adopt_coordinates(a, &own));
+    } else if (own.count == a->size) {
+        LK_TRY(reorder(a, &own));
+    }
+    a->dimension->is_met = true;
+    return LK_OK;
+}
+
+static bool has_windows_along(const lk_tree *spec, const lk_shard *s, int axis)
+{
+    int64_t given = lk_get_integer(spec, "window_axis");
+    return lk_tree_get(spec, "window_axis") && axis == (given < 0 ? s->shape.rank : 1) + given;
+}
+
+/* Shards are expected to differ in time, and along an axis of one entry, such as a station. */
+lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
+                              const lk_scales *scales, const lk_source *others, int count)
+{
+    for (int axis = 0; axis < s->shape.rank; axis++) {
+        int own = s->axes[axis], index = dimension_at(scales, s, axis);
+        if (index < 0 || scales->coordinates[own] <= 0 ||
+            count_coordinates(scales->coordinates[own]) != s->array.shape.dims[own])
+            continue;
+        axis_at_hand a = {region,
+                          t,
+                          s,
+                          axis,
+                          scales->names[own],
+                          scales->coordinates[own],
+                          s->array.shape.dims[own],
+                          &t->dimensions[index]};
+        const char *units = time_units(&a);
+        bool is_named = t->column_names.count && axis == s->shape.rank - 1;
+        if (axis == 0 && units)
+            LK_TRY(note_time(&a, units));
+        else if (axis > 0 && !units && !is_named && a.size > 1 && a.size <= MOST_COORDINATES &&
+                 !has_windows_along(t->spec, s, axis))
+            LK_TRY(match_axis(&a, others, count));
+    }
+    return LK_OK;
+}
+
+lk_status lk_dimensions_list(lk_region *region, const lk_data_table *t, lk_tree *map)
+{
+    LK_EACH (d, t->dimensions, t->dimension_count) {
+        const char *name = lk_region_format(region, "%s", d->name);
+        lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", map);
+        LK_TRY(name && list ? lk_labels_to_tree(region, &d->coordinates, list) : LK_NO_MEMORY);
+        map->kind = LK_TREE_MAP;
+        lk_tree_append(map, name, list);
+    }
+    return LK_OK;
+}

@@ -1,0 +1,34 @@
+/* netCDF's dimensions, which are HDF5's dimension scales. A table has one order of them, and one of
+ * each one's coordinates: those of its key `dimensions`, or of its first shard. Any other shard is
+ * transposed and reordered to match. */
+#ifndef LK_IO_DATASET_DIMENSIONS_H
+#define LK_IO_DATASET_DIMENSIONS_H
+
+#include "io/dataset/table.h"
+
+/* The dimensions of one dataset, by the axes of its array. */
+typedef struct lk_scales {
+    const char *names[LK_MAX_RANK]; /* NULL for an axis that has none */
+    hid_t coordinates[LK_MAX_RANK]; /* open datasets, or 0 */
+    int dimensions[LK_MAX_RANK];    /* which of the table's each is, or -1 */
+} lk_scales;
+
+/* Before the first shard. */
+lk_status lk_dimensions_begin(lk_data_table *table);
+
+/* Puts the `axes` of a new shard in the table's order. `region` is for scratch. The scales must be
+ * closed even on failure. */
+lk_status lk_dimensions_orient(lk_region *region, lk_data_table *table, lk_shard *shard,
+                               hid_t dataset, lk_scales *scales);
+void lk_scales_close(lk_scales *scales);
+
+/* Once its columns are chosen: puts the entries along each axis in the table's order, and notes the
+ * shard's `time`. The first shard follows the `others`, the tables of earlier fields. A failure's
+ * message reads on from the dataset's name. */
+lk_status lk_dimensions_match(lk_region *region, lk_data_table *table, lk_shard *shard,
+                              const lk_scales *scales, const lk_source *others, int count);
+
+/* Makes a null into the value of `dimensions`, if the table has one. */
+lk_status lk_dimensions_list(lk_region *region, const lk_data_table *table, lk_tree *map);
+
+#endif

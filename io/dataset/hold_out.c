@@ -1,0 +1,261 @@
+/* Which examples of a split are held out, and from there where each example lies. */
+#include "core/base/random.h"
+#include "io/dataset/ranges.h"
+#include "io/dataset/table.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* floor(a * b / c) */
+static int64_t scaled(int64_t a, int64_t b, int64_t c)
+{
+    return (int64_t)((__uint128_t)a * b / c);
+}
+
+static int64_t held_at(const lk_hold_out *h, int64_t place)
+{
+    int64_t first = scaled(place, h->all, h->held), end = scaled(place + 1, h->all, h->held);
+    return first + (int64_t)((__uint128_t)lk_philox(h->key, 0, place) * (end - first) >> 64);
+}
+
+/* The last place whose stretch begins at or before `number`, if `all` are cut into `held`. */
+static int64_t stretch_with(int64_t number, int64_t all, int64_t held)
+{
+    return (int64_t)(((__uint128_t)(number + 1) * held - 1) / all);
+}
+
+static int64_t chosen_at(const lk_hold_out *h, int64_t place)
+{
+    if (!h->is_rest)
+        return held_at(h, place);
+    if (place >= h->all - h->held)
+        return place + h->held;
+    int64_t held_before = stretch_with(place, h->all - h->held, h->held);
+    return place + held_before + (place + held_before >= held_at(h, held_before));
+}
+
+static int64_t chosen_before(const lk_hold_out *h, int64_t number)
+{
+    int64_t held = number >= h->all ? h->held : stretch_with(number, h->all, h->held);
+    held += held < h->held && held_at(h, held) < number;
+    return h->is_rest ? number - held : held;
+}
+
+static void hold_out_tracks(lk_data_split *split)
+{
+    split->examples = 0;
+    LK_EACH (s, split->stretches, split->stretch_count) {
+        s->examples_before = split->examples;
+        s->tracks_before = chosen_before(&split->tracks, s->start.track);
+        int64_t end = chosen_before(&split->tracks, s->start.track + s->tracks.count);
+        split->examples += (end - s->tracks_before) * s->windows;
+    }
+}
+
+/* The last stretch that begins at or before `number`, among the examples or the tracks before any
+ * hold-out. */
+static const stretch *stretch_at(const lk_data_split *split, int64_t number, bool is_track)
+{
+    const stretch *s = split->stretches;
+    for (int64_t count = split->stretch_count; count > 1; count -= count / 2) {
+        const lk_place *start = &s[count / 2].start;
+        s += (is_track ? start->track : start->example) <= number ? count / 2 : 0;
+    }
+    return s;
+}
+
+/* How far `rows` puts one field ahead of another in the same dataset. */
+static int64_t rows_ahead(const lk_source *a, const lk_source *b, int64_t track)
+{
+    if (a->axis || b->axis)
+        return 0;
+    const lk_shard *ours = &a->table->shards[track], *theirs = &b->table->shards[track];
+    return strcmp(ours->array.name, theirs->array.name) == 0
+               ? lk_most(ours->kept.start[0] - theirs->kept.start[0], 0)
+               : 0;
+}
+
+/* How many windows before `example` share a row with it, in any two fields that move together. */
+static int64_t count_overlapping(const lk_data_split *split, int64_t example)
+{
+    const lk_place *start = &stretch_at(split, example, false)->start;
+    int64_t most = 0;
+    EACH_SOURCE (a, split)
+        EACH_SOURCE (b, split)
+            if (a->follows == LK_OWN_WINDOWS && b->follows == LK_OWN_WINDOWS &&
+                a->stride == b->stride) {
+                int64_t ahead = rows_ahead(a, b, start->track) + a->shift - b->shift;
+                most = lk_most(most, (ahead + a->window - 1) / a->stride);
+            }
+    return lk_least(most, example - start->example);
+}
+
+/* Here each stretch is one track. */
+static void keep_examples(lk_data_split *split, int64_t first, int64_t end)
+{
+    split->examples = 0;
+    LK_EACH (s, split->stretches, split->stretch_count) {
+        s->examples_before = split->examples;
+        s->skipped = lk_most(first - s->start.example, 0);
+        s->windows = lk_most(lk_least(end - s->start.example, s->tracks.windows) - s->skipped, 0);
+        split->examples += s->windows;
+    }
+}
+
+/* At least one on each side, if there are two. */
+static int64_t count_held(double fraction, int64_t all)
+{
+    return lk_most(1, lk_least(llround(fraction * (double)all), all - 1));
+}
+
+static void divide_windows(lk_data_split *split, double fraction, bool is_rest)
+{
+    lk_partition *p = &split->partition;
+    if (!p->validation) {
+        p->validation = count_held(fraction, p->examples);
+        p->training = p->examples - p->validation;
+        p->training -= count_overlapping(split, p->training);
+    }
+    keep_examples(split, is_rest ? 0 : p->examples - p->validation,
+                  is_rest ? p->training : p->examples);
+}
+
+static void divide_tracks(lk_data_split *split, double fraction, bool is_rest)
+{
+    lk_partition *p = &split->partition;
+    const stretch *last = stretch_at(split, p->examples - 1, false);
+    int64_t all =
+        last->start.track + lk_ceil_div(p->examples - last->start.example, last->tracks.windows);
+    split->examples = 0;
+    if (all < 2)
+        return;
+    split->tracks = (lk_hold_out){all, count_held(fraction, all),
+                                  lk_random_key(p->seed, "/validation"), is_rest};
+    hold_out_tracks(split);
+    if (!p->validation) {
+        p->validation = is_rest ? p->examples - split->examples : split->examples;
+        p->training = p->examples - p->validation;
+    }
+}
+
+/* For windows that were divided when there were an unknown number of them. */
+static bool could_be_all(const lk_data_split *split, double fraction, const lk_partition *p,
+                         int64_t examples)
+{
+    int64_t cut = examples - p->validation;
+    return p->validation == count_held(fraction, examples) &&
+           cut - p->training <= count_overlapping(split, cut);
+}
+
+lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition p, bool is_rest)
+{
+    const lk_source *leader = lk_split_leader(split);
+    const stretch *last = &split->stretches[split->stretch_count - 1];
+    int64_t examples = last->start.example + last->tracks.count * last->tracks.windows;
+    bool at_end =
+        leader->windowed && (leader->axis == 0 || last->start.track + last->tracks.count == 1);
+    if (!p.examples && p.validation && !at_end)
+        p.examples = p.training + p.validation;
+    bool fits = p.examples || !p.validation ? p.examples <= examples
+                                            : could_be_all(split, fraction, &p, examples);
+    p.examples = p.examples ? p.examples : examples;
+    if (!fits || p.examples < p.training + p.validation)
+        return lk_fail(LK_INVALID,
+                       "the data has changed since the validation set was held out of it: it now "
+                       "has %" PRId64 " examples",
+                       examples);
+    split->partition = p;
+    if (at_end)
+        divide_windows(split, fraction, is_rest);
+    else
+        divide_tracks(split, fraction, is_rest);
+    if (split->examples > 0 && split->partition.training > 0)
+        return LK_OK;
+    return lk_fail(LK_INVALID, "%" PRId64 " example%s too few to hold out %s of them", examples,
+                   examples > 1 ? "s are" : " is", lk_real_text(fraction).text);
+}
+
+lk_place lk_split_place(const lk_data_split *split, int64_t example)
+{
+    const stretch *s = split->stretches;
+    for (int64_t count = split->stretch_count; count > 1; count -= count / 2)
+        s += s[count / 2].examples_before <= example ? count / 2 : 0;
+    int64_t within = example - s->examples_before;
+    int64_t tracks = s->windows == 1 ? within : within / s->windows;
+    lk_place place = {.track = s->tracks_before + tracks,
+                      .window = s->skipped + within - tracks * s->windows};
+    if (split->tracks.held)
+        place.track = chosen_at(&split->tracks, place.track);
+    place.example =
+        s->start.example + (place.track - s->start.track) * s->tracks.windows + place.window;
+    return place;
+}
+
+static lk_strided_range range_of_windows(const lk_source *source, const stretch *s, int64_t origin)
+{
+    int64_t first = origin + source->shift + s->skipped * source->stride;
+    int64_t length = s->windows ? (s->windows - 1) * source->stride + source->window : 0;
+    return (lk_strided_range){first, first + length, source->stride, source->window};
+}
+
+lk_shard_part lk_split_shard_part(const lk_data_split *split, const lk_source *source,
+                                  int64_t shard)
+{
+    const lk_shard *s = &source->table->shards[shard];
+    int64_t first = s->kept.start[0];
+    lk_shard_part e = {.rows = {first, first + s->kept.shape.dims[0], 1, 1},
+                       .steps = {0, INT64_MAX, 1, 1},
+                       .first_track = s->row - first,
+                       .all = split->tracks.all,
+                       .held = split->tracks.held,
+                       .key = split->tracks.key};
+    if (source->follows != LK_OWN_WINDOWS)
+        e.rows.end = lk_split_leader(split)->windowed ? first : e.rows.end;
+    else if (source->axis)
+        e.steps = range_of_windows(source, stretch_at(split, s->row, true), 0);
+    else
+        e.rows = range_of_windows(source, stretch_at(split, shard, true), first);
+    return e;
+}
+
+bool lk_shard_part_is_valid(const lk_shard_part *e)
+{
+    return e->rows.first >= 0 && e->rows.stride > 0 && e->steps.first >= 0 && e->steps.stride > 0 &&
+           e->held >= 0 && e->held <= e->all && e->first_track <= LK_MAX_ELEMENTS &&
+           e->first_track >= -e->rows.first;
+}
+
+static bool covers(const lk_strided_range *range, int64_t position)
+{
+    return range->stride <= range->window ||
+           (position - range->first) % range->stride < range->window;
+}
+
+/* The first position from `from` on that lies in both, or -1. */
+static int64_t next_in_both(const lk_strided_range *a, const lk_strided_range *b, int64_t from)
+{
+    for (int64_t at = lk_most(from, lk_most(a->first, b->first)); at < a->end && at < b->end; at++)
+        if (covers(a, at) && covers(b, at))
+            return at;
+    return -1;
+}
+
+static bool is_held(const lk_shard_part *e, int64_t row)
+{
+    lk_hold_out h = {e->all, e->held, e->key, false};
+    int64_t track = e->first_track + row;
+    return track < h.all && held_at(&h, stretch_with(track, h.all, h.held)) == track;
+}
+
+int64_t lk_shard_parts_overlap(const lk_shard_part *training, const lk_shard_part *validation)
+{
+    const lk_shard_part *t = training, *v = validation;
+    bool are_complements = v->held && t->held == v->held && t->all == v->all && t->key == v->key &&
+                           t->first_track == v->first_track;
+    if (are_complements || next_in_both(&t->steps, &v->steps, 0) < 0)
+        return -1;
+    int64_t row = next_in_both(&t->rows, &v->rows, 0);
+    while (row >= 0 && ((t->held && is_held(t, row)) || (v->held && !is_held(v, row))))
+        row = next_in_both(&t->rows, &v->rows, row + 1);
+    return row;
+}

@@ -1,0 +1,34 @@
+/* Boxes: rectangular parts of an array, and moving their elements between dense buffers. */
+#ifndef LK_IO_DATASET_HYPERSLAB_H
+#define LK_IO_DATASET_HYPERSLAB_H
+
+#include "core/base/tensor.h"
+
+typedef struct lk_box {
+    lk_shape shape;
+    int64_t start[LK_MAX_RANK];
+} lk_box;
+
+lk_box lk_box_overlap(const lk_box *a, const lk_box *b);
+
+/* These walk over the cells of a grid that touch `area`, which must not be empty. */
+lk_box lk_box_first_cell(const lk_box *area, const lk_shape *cell);
+bool lk_box_next_cell(const lk_box *area, lk_box *cell);
+
+/* A walk over a part of two boxes, in the longest runs that are unbroken in both. */
+typedef struct lk_runs {
+    int64_t length, from, to; /* of the current run, in elements */
+    int rank;
+    struct {
+        int64_t at, size, from_stride, to_stride;
+    } axes[LK_MAX_RANK];
+} lk_runs;
+
+lk_runs lk_first_run(const lk_box *part, const lk_box *from, const lk_box *to);
+bool lk_next_run(lk_runs *runs);
+
+/* Copies what two boxes have in common, in elements of `size` bytes. */
+void lk_box_copy(const lk_box *from, const void *source, const lk_box *to, void *target,
+                 int64_t size);
+
+#endif

@@ -1,0 +1,62 @@
+#include "io/dataset/imported.h"
+
+#include <inttypes.h>
+
+/* None if there is no such attribute of integers, as other programs may use the name. */
+static lk_status read_integers(lk_region *region, hid_t dataset, const char *name, int64_t **items,
+                               int64_t *count)
+{
+    *count = 0;
+    if (H5Aexists(dataset, name) <= 0)
+        return LK_OK;
+    hid_t attribute = H5Aopen(dataset, name, H5P_DEFAULT), space = H5Aget_space(attribute);
+    int64_t size = lk_most(H5Sget_simple_extent_npoints(space), 0);
+    *items = lk_region_alloc(region, size, sizeof **items);
+    if (*items && H5Aread(attribute, H5T_NATIVE_INT64, *items) >= 0)
+        *count = size;
+    lk_hdf5_close(space);
+    lk_hdf5_close(attribute);
+    return *items ? LK_OK : LK_NO_MEMORY;
+}
+
+lk_status lk_imported_read(lk_data_table *t, lk_shard *s, hid_t dataset)
+{
+    int64_t *depth = NULL, count = 0;
+    if (s->axes[0] == 0)
+        LK_TRY(read_integers(&t->region, dataset, LK_SKIPPED_ROWS, &s->gaps, &s->gap_count));
+    for (int64_t i = 0; i < s->gap_count; i++)
+        s->gaps[i] = lk_most(lk_least(s->gaps[i], LK_MAX_ELEMENTS), i) - i;
+    LK_TRY(read_integers(&t->region, dataset, LK_IMAGE_DEPTH, &depth, &count));
+    if (count != 1 || (*depth != 8 && *depth != 16))
+        return LK_OK;
+    if (!t->depth)
+        t->depth = lk_tree_get(t->spec, "depth") ? lk_get_integer(t->spec, "depth") : *depth;
+    if (*depth == t->depth)
+        return LK_OK;
+    return lk_fail(LK_INVALID,
+                   "holds images of %" PRId64 " bits, but the field's `depth` is %" PRId64
+                   "; import them with --depth %" PRId64,
+                   *depth, t->depth, t->depth);
+}
+
+lk_status lk_imported_list_depth(lk_region *region, const lk_data_table *t, lk_tree *value)
+{
+    if (!t->depth)
+        return LK_OK;
+    value->kind = LK_TREE_SCALAR;
+    value->text = lk_region_format(region, "%" PRId64, t->depth);
+    return value->text ? LK_OK : LK_NO_MEMORY;
+}
+
+lk_status lk_imported_check_no_gaps(const lk_data_table *t)
+{
+    LK_EACH (s, t->shards, t->shard_count)
+        LK_EACH (gap, s->gaps, s->gap_count)
+            if (*gap > s->kept.start[0] && *gap < s->kept.start[0] + s->kept.shape.dims[0])
+                return lk_fail(LK_INVALID,
+                               "the import of %s left out rows before its row %" PRId64
+                               ", so windows would skip time. Import it with --fill, or add "
+                               "`ignore: gaps`",
+                               s->array.name, *gap);
+    return LK_OK;
+}

@@ -1,0 +1,21 @@
+/* What `lockstep import` notes about a dataset, beside its names, and a job must heed. */
+#ifndef LK_IO_DATASET_IMPORTED_H
+#define LK_IO_DATASET_IMPORTED_H
+
+#include "io/dataset/table.h"
+
+/* Attributes: the rows of a CSV file that its dataset lacks, in rising order, and an image's bits.
+ */
+#define LK_SKIPPED_ROWS "skipped rows"
+#define LK_IMAGE_DEPTH "image depth"
+
+/* Reads both into a new shard. A failure's message reads on from the dataset's name. */
+lk_status lk_imported_read(lk_data_table *table, lk_shard *shard, hid_t dataset);
+
+/* Makes `value` the table's key `depth`, if its images have one. */
+lk_status lk_imported_list_depth(lk_region *region, const lk_data_table *table, lk_tree *value);
+
+/* Fails if rows were skipped between the table's own, which windows would hide. */
+lk_status lk_imported_check_no_gaps(const lk_data_table *table);
+
+#endif

@@ -1,0 +1,31 @@
+/* Threads that read batches into a ring of slots before they are asked for. They expect each batch
+ * to be followed by the next in its order, and start over from any request that is not that. */
+#ifndef LK_IO_DATASET_PREFETCH_H
+#define LK_IO_DATASET_PREFETCH_H
+
+#include "core/base/error.h"
+#include "dist/data/sampler.h"
+
+typedef struct lk_request {
+    lk_order order;
+    int64_t position, examples;
+} lk_request;
+
+typedef struct lk_reading {
+    lk_status (*fill)(void *context, const lk_request *request, int slot, int thread);
+    void *context;
+    int slots, threads;
+    int64_t examples, batch_size; /* of an epoch, and of all batches but its last */
+} lk_reading;
+
+typedef struct lk_read_ahead lk_read_ahead;
+
+/* It must be stopped even on failure. Stopping accepts NULL. */
+lk_status lk_read_ahead_start(const lk_reading *reading, lk_read_ahead **ahead);
+void lk_read_ahead_stop(lk_read_ahead *ahead);
+
+/* Waits for a batch, whose slot is left alone until the next call. A failure to read one is not
+ * known before it is taken. */
+lk_status lk_read_ahead_take(lk_read_ahead *ahead, const lk_request *request, int *slot);
+
+#endif

@@ -1,0 +1,24 @@
+/* Inside a split: what io/dataset/split.c lines up, and io/dataset/hold_out.c narrows. */
+#ifndef LK_IO_DATASET_RANGES_H
+#define LK_IO_DATASET_RANGES_H
+
+#include "io/dataset/split.h"
+
+/* Consecutive tracks with equally many windows. */
+typedef struct lk_stretch {
+    lk_place start; /* of its first example, before any hold-out */
+    lk_tracks tracks;
+
+    /* What a hold-out has left of it: `windows` of each track that is chosen, from `skipped` on. */
+    int64_t examples_before, tracks_before, skipped, windows;
+} stretch;
+
+#define EACH_SOURCE(source, split)                                                              \
+    for (lk_source * (source) = (split)->sources; (source) < (split)->sources + (split)->count; \
+         (source)++)                                                                            \
+        if ((source)->table)
+
+/* The source that decides what an example is: the first with windows, or else the first. */
+lk_source *lk_split_leader(const lk_data_split *split);
+
+#endif

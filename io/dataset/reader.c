@@ -1,0 +1,292 @@
+#include "io/dataset/reader.h"
+
+#include "io/dataset/storage.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_OPEN_SOURCES = 256 }; /* of one virtual dataset */
+
+static _Atomic int64_t open_files; /* of all readers */
+
+int64_t lk_reader_file_budget(void)
+{
+    struct pollfd probes[1024];
+    int64_t limit = sysconf(_SC_OPEN_MAX), probed = lk_least(limit, LK_COUNT(probes)), used = 0;
+    if (limit <= 0)
+        return INT_MAX;
+    for (int i = 0; i < probed; i++)
+        probes[i] = (struct pollfd){.fd = i};
+    poll(probes, probed, 0);
+    for (int i = 0; i < probed; i++)
+        used += !(probes[i].revents & POLLNVAL);
+    return lk_most((limit - lk_most(used - open_files, 0)) / 2, 1);
+}
+
+static void close_handle(struct lk_handle *h)
+{
+    if (!h->array)
+        return;
+    if (h->array->route == LK_BY_PREAD)
+        close(h->descriptor);
+    else
+        lk_hdf5_close(h->dataset);
+    open_files -= h->array->file_count;
+    *h = (struct lk_handle){0};
+}
+
+static lk_status check_unchanged(const lk_array *a)
+{
+    return lk_storage_check_unchanged(a, &(lk_box){.shape = a->shape});
+}
+
+static lk_status open_handle(const lk_array *a, struct lk_handle *h)
+{
+    lk_status status = LK_OK;
+    if (a->route != LK_BY_PREAD)
+        status = lk_array_open_dataset(a, &h->dataset);
+    else if ((h->descriptor = open(a->home, O_RDONLY | O_CLOEXEC)) < 0)
+        status = lk_fail(LK_INVALID, "cannot open %s: %s", a->home, strerror(errno));
+    if (status != LK_OK) {
+        LK_TRY(check_unchanged(a)); /* the better explanation */
+        return status;
+    }
+    h->array = a;
+    open_files += a->file_count;
+    return LK_OK;
+}
+
+static lk_status check_handle(struct lk_handle *h)
+{
+    LK_TRY(h->is_unchecked ? check_unchanged(h->array) : LK_OK);
+    h->is_unchecked = false;
+    return LK_OK;
+}
+
+/* Those that were opened first make room. */
+static lk_status find_handle(lk_reader *r, const lk_array *a, struct lk_handle **found)
+{
+    for (*found = r->handles; *found < r->handles + LK_OPEN_ARRAYS; ++*found)
+        if ((*found)->array == a)
+            return LK_OK;
+    unsigned oldest = r->handles_opened++;
+    for (unsigned i = 0;
+         i == 0 || (i < LK_OPEN_ARRAYS && open_files + a->file_count > r->file_budget); i++) {
+        struct lk_handle *h = &r->handles[(oldest + i) % LK_OPEN_ARRAYS];
+        LK_TRY(check_handle(h));
+        close_handle(h);
+    }
+    *found = &r->handles[oldest % LK_OPEN_ARRAYS];
+    return open_handle(a, *found);
+}
+
+lk_status lk_reader_create(lk_reader **reader)
+{
+    if (!(*reader = lk_alloc(1, sizeof **reader)))
+        return LK_NO_MEMORY;
+    (*reader)->file_budget = lk_reader_file_budget();
+    return LK_OK;
+}
+
+lk_status lk_reader_finish(lk_reader *r, lk_status status)
+{
+    LK_EACH (h, r->handles, LK_OPEN_ARRAYS) {
+        LK_TRY(check_handle(h));
+        if (open_files > r->file_budget)
+            close_handle(h);
+    }
+    return status;
+}
+
+void lk_reader_free(lk_reader *r)
+{
+    for (int i = 0; i < LK_OPEN_ARRAYS; i++)
+        close_handle(&r->handles[i]);
+    for (int i = 0; i < LK_KEPT_BANDS; i++)
+        free(r->bands[i].buffer.bytes);
+    free(r->stored[0].bytes);
+    free(r->stored[1].bytes);
+    free(r->elements.bytes);
+    free(r->values.bytes);
+    free(r);
+}
+
+/* A dataspace of the box `whole`, in which `part` is selected. */
+static hid_t select_part(const lk_box *part, const lk_box *whole)
+{
+    int64_t start[LK_MAX_RANK];
+    hid_t space = lk_hdf5_space(&whole->shape);
+    for (int axis = 0; axis < part->shape.rank; axis++)
+        start[axis] = part->start[axis] - whole->start[axis];
+    lk_hdf5_select(space, H5S_SELECT_SET, start, &part->shape);
+    return space;
+}
+
+static lk_status read_by_hdf5(hid_t dataset, const lk_array *a, const lk_box *part,
+                              const lk_box *box, char *elements)
+{
+    hid_t memory = select_part(part, box), file = select_part(part, &(lk_box){.shape = a->shape});
+    lk_status status = LK_OK;
+    if (H5Dread(dataset, a->element.host, memory, file, H5P_DEFAULT, elements) < 0)
+        status = lk_hdf5_fail(LK_INVALID, "cannot read rows %" PRId64 ":%" PRId64 " of %s",
+                              part->start[0], part->start[0] + part->shape.dims[0], a->name);
+    lk_hdf5_close(file);
+    lk_hdf5_close(memory);
+    return status;
+}
+
+static lk_status reserve_stored(lk_reader *r, const lk_element *e, int64_t count, int64_t at_least)
+{
+    enum { CHECKSUM_BYTES = 4 };
+    int64_t size = lk_most(count * lk_most(e->bytes, e->stored_bytes), at_least) + CHECKSUM_BYTES;
+    LK_TRY(lk_buffer_reserve(&r->stored[0], size));
+    return lk_buffer_reserve(&r->stored[1], size);
+}
+
+/* In place, in the first buffer. */
+static lk_status convert(lk_reader *r, const lk_array *a, int64_t count)
+{
+    const lk_element *e = &a->element;
+    if (e->is_native || H5Tconvert(e->stored, e->host, count, r->stored[0].bytes,
+                                   r->stored[1].bytes, H5P_DEFAULT) >= 0)
+        return LK_OK;
+    return lk_hdf5_fail(LK_INVALID, "cannot convert the numbers of %s", a->name);
+}
+
+static lk_status read_by_pread(lk_reader *r, int descriptor, const lk_array *a, const lk_box *box,
+                               char *elements)
+{
+    const lk_element *e = &a->element;
+    int64_t count = lk_shape_size(&box->shape), size = e->stored_bytes;
+    LK_TRY(e->is_native ? LK_OK : reserve_stored(r, e, count, 0));
+    char *stored = e->is_native ? elements : r->stored[0].bytes;
+    lk_runs run = lk_first_run(box, &(lk_box){.shape = a->shape}, box);
+    do
+        LK_TRY(lk_read_at(descriptor, a->address + run.from * size, stored + run.to * size,
+                          run.length * size, a->home));
+    while (lk_next_run(&run));
+    LK_TRY(convert(r, a, count));
+    if (stored != elements)
+        memcpy(elements, stored, count * e->bytes);
+    return LK_OK;
+}
+
+/* A chunk that was never written, or that seems damaged, is left to HDF5 to judge. */
+static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a, const lk_box *cell,
+                            const lk_box *box, char *elements)
+{
+    const lk_element *e = &a->element;
+    int64_t count = lk_shape_size(&cell->shape), decoded = 0;
+    hsize_t start[LK_MAX_RANK], size = 0;
+    for (int axis = 0; axis < cell->shape.rank; axis++)
+        start[axis] = cell->start[axis];
+    if (H5Dget_chunk_storage_size(dataset, start, &size) >= 0 && size > 0) {
+        lk_stored_chunk chunk = {r->stored, (int64_t)size, .element_bytes = e->stored_bytes};
+        LK_TRY(reserve_stored(r, e, count, chunk.size));
+        if (H5Dread_chunk(dataset, H5P_DEFAULT, start, &chunk.skipped, r->stored[0].bytes) >= 0)
+            decoded = lk_filters_undo(&a->filters, chunk);
+    }
+    lk_box part = lk_box_overlap(cell, box);
+    if (decoded == 0)
+        return read_by_hdf5(dataset, a, &part, box, elements);
+    if (decoded != count * e->stored_bytes) /* which HDF5 would not notice */
+        return lk_fail(LK_INVALID, "%s is damaged: a chunk at row %" PRId64 " has the wrong size",
+                       a->name, cell->start[0]);
+    LK_TRY(convert(r, a, count));
+    lk_box_copy(cell, r->stored[0].bytes, box, elements, e->bytes);
+    return LK_OK;
+}
+
+/* HDF5 reads a source that it cannot open as fill values, so running out of descriptors shows only
+ * in errno. */
+static lk_status read_virtual(hid_t dataset, const lk_array *a, const lk_box *part,
+                              const lk_box *box, char *elements, bool *lacks_descriptors)
+{
+    errno = 0;
+    lk_status status = read_by_hdf5(dataset, a, part, box, elements);
+    *lacks_descriptors = errno == EMFILE || errno == ENFILE;
+    if (*lacks_descriptors)
+        return lk_fail(LK_FAILED, "cannot open the sources of %s: %s; raise `ulimit -n`", a->name,
+                       strerror(errno));
+    LK_TRY(lk_storage_check_unchanged(a, part));
+    return status;
+}
+
+static lk_box half_of(lk_box box, int axis, bool is_second)
+{
+    int64_t first = box.shape.dims[axis] / 2;
+    box.start[axis] += is_second ? first : 0;
+    box.shape.dims[axis] = is_second ? box.shape.dims[axis] - first : first;
+    return box;
+}
+
+/* The axis whose halves lie in the fewest files together, which it counts. -1 for one element. */
+static int choose_cut(const lk_array *a, const lk_box *part, int64_t *files)
+{
+    int best = -1;
+    *files = INT64_MAX;
+    for (int axis = 0; axis < part->shape.rank; axis++) {
+        lk_box first = half_of(*part, axis, false), second = half_of(*part, axis, true);
+        int64_t count = lk_storage_count_files(a, &first) + lk_storage_count_files(a, &second);
+        bool is_longer = best >= 0 && part->shape.dims[axis] > part->shape.dims[best];
+        if (part->shape.dims[axis] > 1 && (count < *files || (count == *files && is_longer)))
+            best = axis, *files = count;
+    }
+    return best;
+}
+
+/* HDF5 keeps a virtual dataset's sources open until no thread has the dataset open. So it is opened
+ * anew for each part that lies in a `few` files. */
+static lk_status read_in_parts(const lk_array *a, int64_t few, const lk_box *part,
+                               const lk_box *box, char *elements)
+{
+    int64_t files = lk_storage_count_files(a, part), files_of_halves = 0;
+    int axis = choose_cut(a, part, &files_of_halves);
+    if (files <= few || files_of_halves >= 2 * files) {
+        struct lk_handle h = {0};
+        bool lacks_descriptors = false;
+        LK_TRY(open_handle(a, &h));
+        lk_status status = read_virtual(h.dataset, a, part, box, elements, &lacks_descriptors);
+        close_handle(&h);
+        if (!lacks_descriptors || axis < 0)
+            return status;
+    }
+    lk_box first = half_of(*part, axis, false), second = half_of(*part, axis, true);
+    LK_TRY(read_in_parts(a, few, &first, box, elements));
+    return read_in_parts(a, few, &second, box, elements);
+}
+
+lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_box *box, char *elements)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    struct lk_handle *h = NULL;
+    int64_t few = lk_least(r->file_budget / 2, MOST_OPEN_SOURCES);
+    if (a->has_gaps) /* which HDF5 may leave untouched */
+        memset(elements, 0, lk_shape_size(&box->shape) * a->element.bytes);
+    if (a->sources && a->file_count > few) {
+        pthread_mutex_lock(&turn);
+        lk_status status = read_in_parts(a, few, box, box, elements);
+        pthread_mutex_unlock(&turn);
+        return status;
+    }
+    LK_TRY(find_handle(r, a, &h));
+    if (a->sources)
+        return read_virtual(h->dataset, a, box, box, elements, &(bool){false});
+    h->is_unchecked = true;
+    if (a->route == LK_BY_PREAD)
+        return read_by_pread(r, h->descriptor, a, box, elements);
+    if (a->route == LK_BY_HDF5)
+        return read_by_hdf5(h->dataset, a, box, box, elements);
+    lk_box cell = lk_box_first_cell(box, &a->chunk);
+    do
+        LK_TRY(read_chunk(r, h->dataset, a, &cell, box, elements));
+    while (lk_box_next_cell(box, &cell));
+    return LK_OK;
+}

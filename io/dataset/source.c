@@ -1,0 +1,294 @@
+#include "io/dataset/source.h"
+
+#include "io/dataset/classes.h"
+#include "io/dataset/columns.h"
+#include "io/dataset/dimensions.h"
+#include "io/dataset/imported.h"
+#include "io/dataset/table.h"
+#include "io/hdf5/pattern.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+bool lk_source_reads(const lk_tree *spec, const char *path)
+{
+    lk_region region = {0};
+    lk_words files = {0};
+    const lk_tree *names = lk_table_names(spec);
+    LK_EACH_CHILD (name, names)
+        lk_match_files(&region, name->text, &files);
+    if (names && !names->count)
+        lk_match_files(&region, names->text, &files);
+    bool found = false;
+    for (int64_t i = 0; i < files.count && !found; i++)
+        found = lk_same_file(files.items[i], path);
+    lk_region_free(&region);
+    return found;
+}
+
+lk_tracks lk_source_tracks(const lk_source *source, int64_t shard)
+{
+    const lk_shape *kept = &source->table->shards[shard].kept.shape;
+    int64_t room = kept->dims[source->axis] - source->shift - source->window;
+    return (lk_tracks){source->axis ? kept->dims[0] : 1, room < 0 ? 0 : room / source->stride + 1};
+}
+
+static lk_shape example_shape(const lk_source *source, const lk_shard *shard)
+{
+    lk_shape shape = shard->shape;
+    shape.dims[source->axis] = source->window;
+    return source->windowed && source->axis == 0 ? shape : lk_shape_example(&shape);
+}
+
+/* Axes of size 1 do not count, unless windows must find their axis. */
+static lk_status check_shard(const lk_source *source, const lk_shard *shard, const lk_shard *first)
+{
+    lk_shape shape = example_shape(source, shard);
+    lk_shape ours = lk_shape_without_ones(shape), theirs = lk_shape_without_ones(source->shape);
+    if (!lk_shape_equal(&ours, &theirs) ||
+        (source->axis && !lk_shape_equal(&shape, &source->shape)))
+        return lk_fail(LK_INVALID, "%s has examples of shape %s, but %s has %s", shard->array.name,
+                       lk_shape_text(shape).text, first->array.name,
+                       lk_shape_text(source->shape).text);
+    return LK_OK;
+}
+
+static lk_status cut_examples(lk_source *source, const lk_tree *spec)
+{
+    const lk_data_table *t = source->table;
+    const lk_shard *first = lk_table_shard_at(t, 0);
+    int64_t axis = lk_get_integer(spec, "window_axis"), rank = first->shape.rank - 1, longest = 0;
+    if (lk_tree_get(spec, "window_axis") && (axis >= rank || axis < -rank))
+        return lk_fail(LK_INVALID, "%s has no axis %" PRId64 " for windows: its examples are %s",
+                       t->name, axis, lk_shape_text(lk_shape_example(&first->shape)).text);
+    source->axis = lk_tree_get(spec, "window_axis") ? 1 + (int)(axis < 0 ? axis + rank : axis) : 0;
+    source->shape = example_shape(source, first);
+    source->example_bytes = lk_shape_size(&source->shape) * lk_dtypes[t->dtype].size;
+    if (source->example_bytes == 0 || source->shape.rank == LK_MAX_RANK)
+        return lk_fail(LK_INVALID, "%s %s: its shape is %s", t->name,
+                       source->example_bytes ? "has too many axes for windows"
+                                             : "holds no examples",
+                       lk_shape_text(first->array.shape).text);
+    for (const lk_shard *s = t->shards; s < t->shards + t->shard_count; s++)
+        if (s->kept.shape.dims[0] > 0) {
+            LK_TRY(check_shard(source, s, first));
+            longest = lk_most(longest, s->kept.shape.dims[source->axis]);
+        }
+    if (source->shift + source->window > longest)
+        return lk_fail(LK_INVALID,
+                       "%s has %s%" PRId64 " rows, too few for a window of %" PRId64
+                       " from row %" PRId64 "%s",
+                       t->name, t->shard_count > 1 ? "pieces of at most " : "", longest,
+                       source->window, source->shift,
+                       first->axes[0] == LK_NO_AXIS && !source->axis ? "; add window_axis: 0" : "");
+    return LK_OK;
+}
+
+static lk_status find_table(lk_source *source, const lk_source *others, int count)
+{
+    for (const lk_source *other = others; other < others + count; other++)
+        if (other->table && lk_source_same_table(other->spec, source->spec)) {
+            source->table = other->table;
+            source->table->users++;
+            return LK_OK;
+        }
+    return lk_table_open(source->spec, others, count, &source->table);
+}
+
+static lk_status open_source(lk_source *source, const lk_source *others, int count)
+{
+    const lk_tree *spec = source->spec;
+    LK_TRY(lk_source_check_keys(spec));
+    source->windowed = lk_tree_get(spec, "window") != NULL;
+    source->window = lk_most(lk_get_integer(spec, "window"), 1);
+    source->stride = lk_most(lk_source_stride(spec), 1);
+    source->shift = lk_get_integer(spec, "shift");
+    source->follows = source->windowed ? LK_OWN_WINDOWS : LK_ROW_FOR_TRACK;
+    LK_TRY(find_table(source, others, count));
+    source->name = source->table->name;
+    source->dtype = source->table->dtype;
+    LK_TRY(cut_examples(source, spec));
+    bool spans_rows = source->axis == 0 && source->shift + source->window > 1;
+    return spans_rows && !lk_source_ignores(spec, LK_GAPS)
+               ? lk_imported_check_no_gaps(source->table)
+               : LK_OK;
+}
+
+lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *others, int count,
+                         lk_source *source)
+{
+    *source = (lk_source){.spec = spec};
+    if (spec->kind == LK_TREE_MAP)
+        LK_TRY(lk_options_check(region, spec, "a source", lk_source_options, NULL));
+    lk_status status = open_source(source, others, count);
+    return status == LK_INVALID
+               ? lk_tree_fail(spec, "field '%s': %s", spec->key, lk_error_message())
+               : status;
+}
+
+lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_tree *spec,
+                                 bool *has_names)
+{
+    static const struct {
+        const char *key;
+        lk_status (*list)(lk_region *region, const lk_data_table *table, lk_tree *value);
+    } names[] = {{"classes", lk_classes_list},
+                 {"column_names", lk_columns_list},
+                 {"dimensions", lk_dimensions_list},
+                 {"depth", lk_imported_list_depth}};
+    for (int i = 0; i < LK_COUNT(names); i++) {
+        lk_tree *value = lk_tree_get(source->spec, names[i].key);
+        if (!value) {
+            value = lk_tree_create(region, LK_TREE_NULL, "", source->spec);
+            LK_TRY(value ? names[i].list(region, source->table, value) : LK_NO_MEMORY);
+        }
+        if (value->kind != LK_TREE_NULL) {
+            *has_names = true;
+            LK_TRY(lk_source_default(region, spec, names[i].key, value));
+        }
+    }
+    return LK_OK;
+}
+
+lk_status lk_source_check_names(const lk_source *source, const lk_tree *trained)
+{
+    const lk_tree *spec = source->spec;
+    const lk_data_table *t = source->table;
+    if (t->overridden_column && !lk_source_same_key(spec, trained, "columns"))
+        return lk_tree_fail(spec,
+                            "field '%s': its `columns` take '%s' from %s, which the model was not "
+                            "trained on. If that is meant, list the `columns` by name, or add "
+                            "`ignore: [column_names, dimensions]`",
+                            spec->key, t->overridden_column, t->name);
+    return lk_classes_check_named(t, true) == LK_OK
+               ? LK_OK
+               : lk_tree_fail(spec, "field '%s': %s", spec->key, lk_error_message());
+}
+
+void lk_source_close(lk_source *source)
+{
+    lk_table_release(source->table);
+    source->table = NULL;
+}
+
+/* An example's first row among those that its shard keeps, and its start along a later axis. */
+typedef struct spot {
+    const lk_shard *shard;
+    int64_t row, step;
+} spot;
+
+static inline spot locate(const lk_source *source, const lk_place *place)
+{
+    const lk_data_table *t = source->table;
+    int64_t start = source->shift + place->window * source->stride;
+    if (source->follows == LK_OWN_WINDOWS && source->axis == 0)
+        return (spot){&t->shards[place->track], start, 0};
+    int64_t row = source->follows == LK_ROW_FOR_EXAMPLE ? place->example : place->track;
+    const lk_shard *shard = t->shard_count > 1 ? lk_table_shard_at(t, row) : t->shards;
+    return (spot){shard, row - shard->row, source->axis ? start : 0};
+}
+
+bool lk_source_streams(const lk_source *source)
+{
+    return !source->table->memory;
+}
+
+/* In a slow file, several threads would each decode the same chunks. */
+int lk_source_most_threads(const lk_source *source)
+{
+    const lk_data_table *t = source->table;
+    if (t->memory || t->scratch >= 0)
+        return INT_MAX;
+    return lk_table_needs_hdf5(t) && !lk_hdf5_is_threadsafe() ? 0
+           : lk_table_find_slow(t)                            ? 1
+                                   : (int)lk_most(lk_reader_file_budget() / 2, 1);
+}
+
+bool lk_source_is_at_hand(const lk_source *source)
+{
+    return source->table && source->table->memory && source->axis <= 1;
+}
+
+const char *lk_source_peek(const lk_source *source, const lk_place *place)
+{
+    spot at = locate(source, place);
+    return source->table->memory + at.shard->offset + at.row * at.shard->row_bytes +
+           (at.step ? at.step * (source->example_bytes / source->window) : 0);
+}
+
+/* Shuffled examples each miss the processor's caches, so several are asked for at once. */
+static void gather_from_memory(const lk_source *source, const lk_place *places, int64_t count,
+                               char *examples)
+{
+    enum { AT_ONCE = 32 };
+    const char *addresses[AT_ONCE];
+    int64_t bytes = source->example_bytes;
+    for (int64_t first = 0; first < count; first += AT_ONCE) {
+        int64_t some = lk_least(AT_ONCE, count - first);
+        for (int64_t i = 0; i < some; i++)
+            __builtin_prefetch(addresses[i] = lk_source_peek(source, places + first + i));
+        for (int64_t i = 0; i < some; i++)
+            memcpy(examples + (first + i) * bytes, addresses[i], bytes);
+    }
+}
+
+/* Examples that follow one another in a shard are read at once. */
+static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_place *places,
+                          int64_t most, char *examples, int64_t *count)
+{
+    spot first = locate(source, places);
+    for (*count = 1; *count < most && source->axis == 0; ++*count) {
+        spot next = locate(source, places + *count);
+        if (next.shard != first.shard || next.row != first.row + *count * source->window)
+            break;
+    }
+    lk_box box = first.shard->kept;
+    box.start[0] += first.row;
+    box.start[source->axis] += first.step;
+    box.shape.dims[0] = 1;
+    box.shape.dims[source->axis] = *count * source->window;
+    return lk_table_read(source->table, reader, first.shard, &box, examples);
+}
+
+lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_place *places,
+                         int64_t count, char *examples)
+{
+    int64_t bytes = source->example_bytes;
+    if (lk_source_is_at_hand(source)) {
+        gather_from_memory(source, places, count, examples);
+        return LK_OK;
+    }
+    lk_status status = LK_OK;
+    for (int64_t i = 0, run = 0; status == LK_OK && i < count; i += run)
+        status = read_run(source, reader, places + i, count - i, examples + i * bytes, &run);
+    return lk_reader_finish(reader, status);
+}
+
+const char *lk_source_describe(lk_region *region, const lk_source *source, const lk_place *place,
+                               int64_t index)
+{
+    spot at = locate(source, place);
+    bool spans_rows = source->windowed && source->axis == 0;
+    int64_t row = at.shard->kept.start[0] + at.row;
+    if (spans_rows && index >= 0)
+        row += index / (lk_shape_size(&source->shape) / source->window);
+    const char *text =
+        at.shard->axes[0] == LK_NO_AXIS
+            ? at.shard->array.name
+            : lk_region_format(region, "%s: %srow %" PRId64, at.shard->array.name,
+                               spans_rows && index < 0 ? "the window from " : "", row);
+    return text ? text : source->name;
+}
+
+lk_text lk_source_describe_column(const lk_source *source, int64_t index)
+{
+    const lk_data_table *t = source->table;
+    const lk_shard *first = lk_table_shard_at(t, 0);
+    int last = first->shape.rank - 1;
+    lk_text text = {""};
+    if (last > 0 && source->axis != last &&
+        (t->column_names.count || (t->has_columns && !lk_shard_is_turned(first))))
+        snprintf(text.text, sizeof text.text, ", column '%.400s'",
+                 lk_table_column_name(t, first, index % first->shape.dims[last]).text);
+    return text;
+}

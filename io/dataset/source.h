@@ -1,0 +1,80 @@
+/* A source: the examples of one field, which are rows or windows of a table. */
+#ifndef LK_IO_DATASET_SOURCE_H
+#define LK_IO_DATASET_SOURCE_H
+
+#include "core/base/tensor.h"
+#include "io/dataset/source_keys.h"
+
+typedef struct lk_data_table lk_data_table;
+typedef struct lk_reader lk_reader;
+
+/* Where an example of a split lies. A track is what windows slide along: a trajectory, or a shard.
+ * Without windows, each row is a track that has one. */
+typedef struct lk_place {
+    int64_t example, track, window;
+} lk_place;
+
+typedef struct lk_source {
+    const lk_tree *spec;
+    lk_data_table *table; /* fields that differ only in their windows share one */
+    const char *name;
+    lk_dtype dtype;
+    lk_shape shape; /* of one example */
+    int64_t example_bytes;
+
+    bool windowed;
+    int axis;                      /* of the table, along which windows slide */
+    int64_t window, stride, shift; /* 1, 1 and 0 unless it is windowed */
+    enum { LK_ROW_FOR_TRACK, LK_ROW_FOR_EXAMPLE, LK_OWN_WINDOWS } follows;
+} lk_source;
+
+/* Whether the source that `spec` describes is in the file at `path`. */
+bool lk_source_reads(const lk_tree *spec, const char *path);
+
+/* `spec` is a field's entry in a split. It shares the table of one of the `others` if it can; some
+ * of them may be unopened. It must be closed even on failure. */
+lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *others, int count,
+                         lk_source *source);
+void lk_source_close(lk_source *source);
+
+/* Gives `spec` the keys `classes`, `column_names` and `dimensions`, as the source has them or its
+ * files say. Sets `has_names` if there are any. */
+lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_tree *spec,
+                                 bool *has_names);
+
+/* For data other than the training set, which has inherited from the spec `trained`. */
+lk_status lk_source_check_names(const lk_source *source, const lk_tree *trained);
+
+/* Consecutive tracks with equally many windows; one such for each shard. */
+typedef struct lk_tracks {
+    int64_t count, windows;
+} lk_tracks;
+
+lk_tracks lk_source_tracks(const lk_source *source, int64_t shard);
+
+/* Each thread needs its own reader, which must be freed before the sources are closed. */
+lk_status lk_reader_create(lk_reader **reader);
+void lk_reader_free(lk_reader *reader);
+
+/* How many files all readers may keep open: half of what `ulimit -n` leaves to them. */
+int64_t lk_reader_file_budget(void);
+
+lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_place *places,
+                         int64_t count, char *examples);
+
+/* Whether each example lies in memory in one piece, and where one does. */
+bool lk_source_is_at_hand(const lk_source *source);
+const char *lk_source_peek(const lk_source *source, const lk_place *place);
+
+/* Whether reading waits for a file, and how many threads, if any, can do so in the background. */
+bool lk_source_streams(const lk_source *source);
+int lk_source_most_threads(const lk_source *source);
+
+/* "FILE:/dataset: row 7", for an example's value at `index`, or for all of it if that is -1. */
+const char *lk_source_describe(lk_region *region, const lk_source *source, const lk_place *place,
+                               int64_t index);
+
+/* ", column 'age'" for that value, or nothing if the source has no columns to speak of. */
+lk_text lk_source_describe_column(const lk_source *source, int64_t index);
+
+#endif

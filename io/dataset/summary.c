@@ -1,0 +1,131 @@
+/* Says what each dataset of a file is, as a job would find it. */
+#include "io/dataset/array.h"
+#include "io/dataset/categories.h"
+#include "io/fs/file_kind.h"
+#include "io/hdf5/pattern.h"
+#include "lockstep/import.h"
+
+#include <string.h>
+#include <unistd.h>
+
+typedef struct summary {
+    hid_t file;
+    const char *file_name, *group;
+    lk_dataset_sink *sink;
+    void *context;
+    int64_t count;
+} summary;
+
+static lk_names names_of(lk_words words)
+{
+    return (lk_names){words.items, (int)words.count};
+}
+
+static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_words *columns)
+{
+    *columns = lk_hdf5_read_words(region, dataset, "columns");
+    for (int i = 0; H5Tget_class(type) == H5T_COMPOUND && i < H5Tget_nmembers(type); i++) {
+        char *name = H5Tget_member_name(type, i);
+        lk_status status = lk_words_add(region, columns, name);
+        H5free_memory(name);
+        LK_TRY(status);
+    }
+    return LK_OK;
+}
+
+static lk_status list_classes(lk_region *region, hid_t dataset, lk_dataset_summary *d)
+{
+    lk_categories *found = NULL;
+    LK_TRY(lk_categories_read(region, dataset, d->path, &found, &d->class_count));
+    lk_class_names *classes = lk_region_alloc(region, d->class_count, sizeof *classes);
+    for (int i = 0; classes && i < d->class_count; i++)
+        classes[i] = (lk_class_names){found[i].column, names_of(found[i].names)};
+    d->classes = classes;
+    return classes ? LK_OK : LK_NO_MEMORY;
+}
+
+static lk_status describe(const summary *s, lk_region *region, const char *path, hid_t dataset,
+                          hid_t type, hid_t space, hid_t creation)
+{
+    static const char *const layouts[] = {[H5D_COMPACT] = "compact",
+                                          [H5D_CONTIGUOUS] = "contiguous",
+                                          [H5D_CHUNKED] = "chunked",
+                                          [H5D_VIRTUAL] = "virtual"};
+    hsize_t dims[H5S_MAX_RANK + LK_MAX_RANK] = {0}, chunk[H5S_MAX_RANK + LK_MAX_RANK] = {0};
+    lk_words filters = {0}, columns = {0};
+    lk_filters ids = lk_filters_of(creation);
+    for (int i = 0; i < ids.count; i++)
+        LK_TRY(lk_words_add(region, &filters, lk_filter_name(ids.ids[i]).text));
+    LK_TRY(list_columns(region, dataset, type, &columns));
+    H5D_layout_t layout = H5Pget_layout(creation);
+    bool has_chunks = layout == H5D_CHUNKED && H5Pget_chunk(creation, H5S_MAX_RANK, chunk) > 0;
+    lk_dataset_summary d = {.path = path,
+                            .rank = (int)lk_most(H5Sget_simple_extent_dims(space, dims, NULL), 0),
+                            .shape = (const int64_t *)dims,
+                            .chunk = has_chunks ? (const int64_t *)chunk : NULL,
+                            .layout = layout >= 0 && layout < LK_COUNT(layouts) ? layouts[layout]
+                                                                                : "unknown",
+                            .filters = names_of(filters),
+                            .columns = names_of(columns),
+                            .stored_bytes = (int64_t)H5Dget_storage_size(dataset)};
+    LK_TRY(list_classes(region, dataset, &d));
+    lk_array array;
+    if (lk_array_open(region, dataset, s->file_name, path, NULL, &array) != LK_OK)
+        d.problem = lk_region_format(region, "%s", lk_error_message());
+    const lk_element *e = &array.element;
+    H5T_class_t class = H5Tget_class(type);
+    d.type = e->stored_bytes         ? lk_dtypes[e->dtype].name
+             : class == H5T_COMPOUND ? "record"
+             : class == H5T_STRING   ? "string"
+                                     : "other";
+    for (int axis = 0; e->stored_bytes && axis < e->shape.rank; axis++, d.rank++)
+        dims[d.rank] = chunk[d.rank] = e->shape.dims[axis];
+    s->sink(s->context, &d);
+    lk_array_close(&array);
+    return LK_OK;
+}
+
+static lk_status visit(void *context, const char *path)
+{
+    summary *s = context;
+    size_t length = strlen(s->group);
+    if (strncmp(path, s->group, length) != 0 ||
+        (path[length] && path[length] != '/' && path[length - 1] != '/'))
+        return LK_OK;
+    lk_region region = {0};
+    hid_t dataset = H5I_INVALID_HID;
+    s->count++;
+    if (lk_hdf5_open_dataset(s->file, s->file_name, path, &dataset) != LK_OK) {
+        s->sink(s->context,
+                &(lk_dataset_summary){path, "other", .shape = &(int64_t){0}, .layout = "unknown",
+                                      .problem = lk_error_message()});
+        return LK_OK;
+    }
+    hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset),
+          creation = H5Dget_create_plist(dataset);
+    lk_status status = describe(s, &region, path, dataset, type, space, creation);
+    lk_hdf5_close(creation);
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    lk_hdf5_close(dataset);
+    lk_region_free(&region);
+    return status;
+}
+
+lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *context)
+{
+    LK_TRY(data ? LK_GIVEN(sink) : LK_GIVEN(data));
+    const char *separator = access(data, F_OK) == 0 ? NULL : lk_source_separator(data);
+    lk_path file;
+    summary s = {H5I_INVALID_HID, file.text, separator ? separator + 1 : "/", sink, context, 0};
+    LK_TRY(lk_path_format(&file, "%.*s", (int)(separator ? separator - data : PATH_MAX), data));
+    lk_status status = lk_hdf5_open(file.text, &s.file);
+    LK_TRY(lk_suggest_checkpoint(lk_suggest_import(status, file.text), file.text));
+    status = lk_hdf5_list(s.file, "/", visit, &s);
+    hid_t unused = H5I_INVALID_HID;
+    if (status == LK_OK && s.count == 0 && strcmp(s.group, "/") != 0) /* for what is near */
+        status = lk_hdf5_open_dataset(s.file, file.text, s.group, &unused);
+    lk_hdf5_close(unused);
+    lk_hdf5_close(s.file);
+    return status;
+}

@@ -1,9 +1,0 @@
-#ifndef LK_IO_DESCRIBE_H
-#define LK_IO_DESCRIBE_H
-
-#include "core/text.h"
-
-/* HDF5's version, and the filters that it can decode. */
-void lk_io_describe(lk_line_sink *sink, void *context);
-
-#endif

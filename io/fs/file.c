@@ -1,0 +1,257 @@
+#include "io/fs/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+static const char draft_suffix[] = ".lockstep-draft";
+
+static lk_status refusal(lk_status status, const char *verb, const char *path)
+{
+    return lk_fail(status, "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
+lk_status lk_path_format(lk_path *path, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = vsnprintf(path->text, sizeof path->text, format, arguments);
+    va_end(arguments);
+    return length < sizeof path->text
+               ? LK_OK
+               : lk_fail(LK_INVALID, "the path %.200s... is too long", path->text);
+}
+
+lk_path lk_path_folder(const char *path)
+{
+    lk_path folder = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(folder.text, sizeof folder.text, "%.*s", (int)lk_most(slash - path, 1), path);
+    return folder;
+}
+
+lk_path lk_shell_word(const char *path)
+{
+    static const char quote[] = "'\\''";
+    lk_path word;
+    char *end = stpcpy(word.text, *path == '-' ? "'./" : "'");
+    for (; *path && end < word.text + sizeof word.text - sizeof quote - 1; path++)
+        end = *path == '\'' ? stpcpy(end, quote) : mempcpy(end, path, 1);
+    memcpy(end, "'", sizeof "'");
+    return word;
+}
+
+bool lk_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+lk_status lk_make_folders(const char *path)
+{
+    lk_path part;
+    LK_TRY(lk_path_format(&part, "%s/", path));
+    for (char *slash = strchr(part.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(part.text, 0777) != 0 && errno != EEXIST && access(part.text, F_OK) != 0)
+            return refusal(LK_INVALID, "create the folder", path);
+        *slash = '/';
+    }
+    return LK_OK;
+}
+
+/* Reads until the end, not by the file's size, so that a pipe serves as well. */
+static lk_status read_stream(lk_region *region, FILE *file, const char *path, size_t limit,
+                             char **text, size_t *size)
+{
+    *size = 0;
+    for (size_t room = 4096; *size <= limit; room *= 4) {
+        char *larger = lk_region_alloc(region, room + 1, 1);
+        if (!larger)
+            return LK_NO_MEMORY;
+        *text = *size ? memcpy(larger, *text, *size) : larger;
+        *size += fread(*text + *size, 1, room - *size, file);
+        if (ferror(file))
+            return refusal(LK_INVALID, "read", path);
+        if (*size < room && *size <= limit)
+            return LK_OK;
+    }
+    return lk_fail(LK_INVALID, "%s is too large: the limit is %zu bytes", path, limit);
+}
+
+lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text, size_t *size)
+{
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return refusal(LK_INVALID, "open", path);
+    lk_status status = read_stream(region, file, path, limit, text, size);
+    fclose(file);
+    return status;
+}
+
+lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const char *path)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(descriptor, (const char *)bytes + done, size - done);
+        if (written < 0 && errno != EINTR)
+            return refusal(LK_FAILED, "write", path);
+        done += written < 0 ? 0 : written;
+    }
+    return LK_OK;
+}
+
+lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, const char *path)
+{
+    for (int64_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, (char *)bytes + done, size - done, offset + done);
+        if (got == 0)
+            return lk_fail(LK_INVALID, "cannot read %s: it is truncated", path);
+        if (got < 0 && errno != EINTR)
+            return refusal(LK_FAILED, "read", path);
+        done += lk_most(got, 0);
+    }
+    return LK_OK;
+}
+
+lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t size,
+                      const char *path)
+{
+    for (int64_t done = 0; done < size;) {
+        ssize_t put = pwrite(descriptor, (const char *)bytes + done, size - done, offset + done);
+        if (put < 0 && errno != EINTR)
+            return refusal(LK_FAILED, "write", path);
+        done += lk_most(put, 0);
+    }
+    return LK_OK;
+}
+
+lk_status lk_open_nameless(const char *folder, int *descriptor)
+{
+    lk_path path;
+    LK_TRY(lk_path_format(&path, "%s/lockstep-XXXXXX", folder));
+    *descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (*descriptor < 0 && (*descriptor = mkostemp(path.text, O_CLOEXEC)) >= 0)
+        unlink(path.text); /* on a file system that lacks O_TMPFILE */
+    return *descriptor >= 0 ? LK_OK : refusal(LK_FAILED, "make a file in", folder);
+}
+
+lk_status lk_draft_begin(lk_draft *draft, const char *path)
+{
+    struct stat existing;
+    bool replaces = stat(path, &existing) == 0;
+    if (replaces && !S_ISREG(existing.st_mode))
+        return lk_fail(LK_INVALID, "cannot write %s: it exists, and is not a plain file", path);
+    LK_TRY(lk_path_format(&draft->final, "%s", path));
+    LK_TRY(lk_path_format(&draft->path, "%s.%d%s", path, (int)getpid(), draft_suffix));
+    unlink(draft->path.text); /* one left by a killed process may be a link to a finished file */
+    mode_t mode = replaces ? 0600 : 0666; /* private until it gets the old file's permissions */
+    int descriptor = open(draft->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor < 0)
+        return refusal(errno == ENOSPC || errno == EDQUOT ? LK_FAILED : LK_INVALID, "write", path);
+    close(descriptor);
+    return LK_OK;
+}
+
+bool lk_is_draft(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && strcmp(dot, draft_suffix) == 0;
+}
+
+lk_status lk_draft_write(const lk_draft *draft, const void *bytes, size_t size)
+{
+    int descriptor = open(draft->path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
+    if (descriptor < 0)
+        return refusal(LK_FAILED, "write", draft->final.text);
+    lk_status status = lk_write_all(descriptor, bytes, size, draft->final.text);
+    if (close(descriptor) != 0 && status == LK_OK)
+        status = refusal(LK_FAILED, "write", draft->final.text);
+    return status;
+}
+
+lk_status lk_draft_copy(const lk_draft *draft, const char *from)
+{
+    enum { BLOCK = 4 << 20 };
+    FILE *source = fopen(from, "rbe");
+    if (!source)
+        return refusal(LK_FAILED, "read", from);
+    lk_region region = {0};
+    char *block = lk_region_alloc(&region, BLOCK, 1);
+    lk_status status = block ? LK_OK : LK_NO_MEMORY;
+    while (status == LK_OK && !feof(source)) {
+        size_t size = fread(block, 1, BLOCK, source);
+        status =
+            ferror(source) ? refusal(LK_FAILED, "read", from) : lk_draft_write(draft, block, size);
+    }
+    lk_region_free(&region);
+    fclose(source);
+    return status;
+}
+
+static bool flush(const char *path)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    bool flushed = fsync(descriptor) == 0 || errno == EINVAL; /* some file systems cannot */
+    int error = errno;
+    close(descriptor);
+    errno = error;
+    return flushed;
+}
+
+/* As far as the file system and the user's rights allow. With an ACL, the mode alone would give the
+ * group what was meant for the users that it lists. */
+static void copy_permissions(const char *from, const char *to)
+{
+    static const char acl_name[] = "system.posix_acl_access";
+    char acl[4096];
+    struct stat old;
+    if (stat(from, &old) != 0)
+        return;
+    if (chown(to, old.st_uid, old.st_gid) != 0 && chown(to, (uid_t)-1, old.st_gid) != 0)
+        old.st_mode &= ~(mode_t)S_IRWXG | old.st_mode << 3; /* another group gains nothing */
+    ssize_t size = getxattr(from, acl_name, acl, sizeof acl);
+    if (size > 0)
+        setxattr(to, acl_name, acl, size, 0);
+    else
+        removexattr(to, acl_name);
+    chmod(to, old.st_mode & ACCESSPERMS);
+}
+
+lk_status lk_draft_finish(const lk_draft *draft, lk_status status)
+{
+    const char *path = draft->final.text;
+    if (status == LK_OK)
+        copy_permissions(path, draft->path.text);
+    if (status == LK_OK && !(flush(draft->path.text) && rename(draft->path.text, path) == 0 &&
+                             flush(lk_path_folder(path).text)))
+        status = refusal(LK_FAILED, "write", path);
+    unlink(draft->path.text);
+    return status;
+}
+
+/* All names of a file share its mode, so a new name must not change that of another. */
+static bool can_link(const char *file, const char *path)
+{
+    struct stat new, old;
+    return stat(file, &new) != 0 || stat(path, &old) != 0 || new.st_nlink == 1 ||
+           new.st_mode == old.st_mode;
+}
+
+lk_status lk_publish_link(const char *file, const char *path)
+{
+    lk_draft draft;
+    LK_TRY(lk_draft_begin(&draft, path));
+    if (can_link(file, path) && unlink(draft.path.text) == 0 && link(file, draft.path.text) == 0)
+        return lk_draft_finish(&draft, LK_OK);
+    LK_TRY(lk_draft_begin(&draft, path));
+    return lk_draft_finish(&draft, lk_draft_copy(&draft, file));
+}

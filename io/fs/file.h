@@ -1,0 +1,57 @@
+/* Files that are either whole or absent, whenever the process dies. */
+#ifndef LK_IO_FS_FILE_H
+#define LK_IO_FS_FILE_H
+
+#include "core/base/memory.h"
+
+#include <limits.h>
+#include <stdbool.h>
+
+typedef struct lk_path {
+    char text[PATH_MAX];
+} lk_path;
+
+lk_status lk_path_format(lk_path *path, const char *format, ...) LK_PRINTF(2);
+
+/* The part before the last slash, or ".". */
+lk_path lk_path_folder(const char *path);
+
+/* The path as one word of a shell's command. */
+lk_path lk_shell_word(const char *path);
+
+bool lk_same_file(const char *a, const char *b);
+lk_status lk_make_folders(const char *path);
+
+/* Adds a terminating zero. */
+lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text,
+                       size_t *size);
+lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const char *path);
+
+/* Exactly `size` bytes at `offset`, from any thread. */
+lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, const char *path);
+lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t size,
+                      const char *path);
+
+/* A file that vanishes with its last descriptor, however the process ends. */
+lk_status lk_open_nameless(const char *folder, int *descriptor);
+
+/* A file in the making, beside the place where it will appear. */
+typedef struct lk_draft {
+    lk_path path, final;
+} lk_draft;
+
+/* Creates the empty draft, so that a place that cannot be written is known before any work. */
+lk_status lk_draft_begin(lk_draft *draft, const char *path);
+lk_status lk_draft_write(const lk_draft *draft, const void *bytes, size_t size);
+lk_status lk_draft_copy(const lk_draft *draft, const char *from);
+
+/* Given LK_OK: fsync, rename, fsync of the folder. A file that is replaced passes on its mode, its
+ * group and its ACL. Given a failure: removes the draft, and returns it. */
+lk_status lk_draft_finish(const lk_draft *draft, lk_status status);
+bool lk_is_draft(const char *name);
+
+/* Makes `path` another name for `file`. It is a copy where the file system has no hard links, or
+ * where the names need different modes. */
+lk_status lk_publish_link(const char *file, const char *path);
+
+#endif

@@ -1,0 +1,136 @@
+/* Tells jobs, checkpoints and data apart by their content. */
+#include "io/fs/file_kind.h"
+
+#include "io/hdf5/hdf5.h"
+#include "lockstep/summary.h"
+
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* It does not read the attribute `format`, which HDF5 may not survive if the file is damaged. */
+static bool is_checkpoint(hid_t file)
+{
+    return H5Aexists(file, "format_version") > 0 && lk_hdf5_exists(file, "/job");
+}
+
+static bool has_results(hid_t file)
+{
+    lk_region region = {0};
+    lk_words format =
+        is_checkpoint(file) ? (lk_words){0} : lk_hdf5_read_words(&region, file, "format");
+    bool has = lk_words_find(&format, LK_RESULTS_FORMAT) == 0;
+    lk_region_free(&region);
+    return has;
+}
+
+static bool is_hdf5_that(bool (*test)(hid_t file), const char *path)
+{
+    hid_t file = H5I_INVALID_HID;
+    bool is = lk_hdf5_open(path, &file) == LK_OK && test(file);
+    lk_hdf5_close(file);
+    return is;
+}
+
+bool lk_file_has_results(const char *path)
+{
+    return is_hdf5_that(has_results, path);
+}
+
+lk_status lk_suggest_checkpoint(lk_status status, const char *path)
+{
+    static const char *const names[] = {"best.h5", "latest.h5"};
+    for (int i = 0; status == LK_INVALID && *path && i < LK_COUNT(names); i++) {
+        lk_path inside;
+        const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
+        if (lk_path_format(&inside, "%s%s%s", path, slash, names[i]) == LK_OK &&
+            access(inside.text, F_OK) == 0)
+            return lk_fail(status, "%s is a run's folder; name a checkpoint in it, such as %s",
+                           path, inside.text);
+    }
+    return status;
+}
+
+static bool ends_in(const char *path, const char *suffix)
+{
+    size_t length = strlen(path);
+    return length > strlen(suffix) && strcasecmp(path + length - strlen(suffix), suffix) == 0;
+}
+
+static bool is_named_as_table(const char *path)
+{
+    return ends_in(path, ".csv") || ends_in(path, ".tsv");
+}
+
+/* Its first bytes, as a string; empty unless it is a plain file. */
+static size_t read_start(const char *path, char *start, size_t room)
+{
+    struct stat info;
+    FILE *file = stat(path, &info) == 0 && S_ISREG(info.st_mode) ? fopen(path, "rbe") : NULL;
+    size_t size = file ? fread(start, 1, room - 1, file) : 0;
+    start[size] = '\0';
+    if (file)
+        fclose(file);
+    return size;
+}
+
+lk_status lk_suggest_import(lk_status status, const char *path)
+{
+    char start[4096];
+    size_t size = status == LK_INVALID ? read_start(path, start, sizeof start) : 0;
+    bool is_diagnosed = strchr(lk_error_message(), '`') || (size && *start == '<');
+    if (size == 0 || is_diagnosed || (strlen(start) < size && !is_named_as_table(path)))
+        return status;
+    return lk_fail(
+        status,
+        "%s is text, not HDF5; convert it with `lockstep import %s %s --to new.h5:/data`, "
+        "and name new.h5:/data in its place",
+        path, is_named_as_table(path) ? "csv" : "csv|text", lk_shell_word(path).text);
+}
+
+/* Prose and tables have colons too, but not the keys of a job. */
+static bool is_other_text(const char *path)
+{
+    static const char *const keys[] = {"data:", "layers:", "\"data\"", "\"layers\""};
+    char start[1 << 14];
+    size_t size = read_start(path, start, sizeof start);
+    bool is = strlen(start) == size && !ends_in(path, ".yaml") && !ends_in(path, ".yml");
+    for (int i = 0; i < LK_COUNT(keys); i++)
+        is &= !strstr(start, keys[i]);
+    return is;
+}
+
+/* Text with a key in it. A job that has faults must pass too, to be told of them. */
+static bool looks_like_yaml(FILE *file)
+{
+    enum { ENOUGH = 1 << 20 };
+    int last = getc(file), next = getc(file);
+    if ((last == 0xff && next == 0xfe) || (last == 0xfe && next == 0xff))
+        return true; /* UTF-16 */
+    bool has_key = false;
+    for (int i = 0; i < ENOUGH && next != EOF; i++, last = next, next = getc(file)) {
+        if (next == '\0')
+            return false;
+        has_key |= last == ':' && strchr(" \t\r\n{[\"", next);
+    }
+    return has_key;
+}
+
+lk_file_kind lk_file_kind_of(const char *path)
+{
+    struct stat info;
+    if (!path || stat(path, &info) != 0)
+        return LK_FILE_DATA;
+    if (S_ISFIFO(info.st_mode)) /* it can be read only once, and HDF5 cannot */
+        return LK_FILE_JOB;
+    if (is_hdf5_that(is_checkpoint, path))
+        return LK_FILE_CHECKPOINT;
+    if (H5Fis_hdf5(path) > 0 || is_other_text(path))
+        return LK_FILE_DATA;
+    FILE *file = fopen(path, "rbe");
+    bool is_job = file && looks_like_yaml(file);
+    if (file)
+        fclose(file);
+    return is_job ? LK_FILE_JOB : LK_FILE_DATA;
+}

@@ -1,0 +1,43 @@
+/* Lists of names, kept in a region. */
+#ifndef LK_IO_FS_STRINGS_H
+#define LK_IO_FS_STRINGS_H
+
+#include "core/base/memory.h"
+
+typedef struct lk_words {
+    const char **items;
+    int64_t count;
+} lk_words;
+
+/* Adds a copy. */
+lk_status lk_words_add(lk_region *region, lk_words *words, const char *word);
+
+/* Bytewise. */
+void lk_words_sort(lk_words *words);
+
+/* The place of the first such word, or -1. */
+int64_t lk_words_find(const lk_words *words, const char *word);
+
+/* The same as a failure, whose message reads on from the owner's name and suggests a word. */
+lk_status lk_words_choose(const lk_words *words, const char *noun, const char *word,
+                          int64_t *place);
+
+/* A hash map from strings to indices, for lists that are too long to search. NULL is empty. */
+typedef struct lk_word_map lk_word_map;
+
+/* The word's value, or -1. */
+int64_t lk_word_map_get(const lk_word_map *map, const char *word);
+
+/* Adds the word, which is not copied, or replaces its value. */
+lk_status lk_word_map_set(lk_region *region, lk_word_map **map, const char *word, int64_t value);
+
+/* Maps each word to its first index, as lk_words_find does. */
+lk_status lk_words_map(lk_region *region, const lk_words *words, lk_word_map **map);
+
+/* The bytes of the character that `text` begins with, or 0 if they are not UTF-8. */
+int lk_utf8_length(const char *text);
+
+/* A copy in which such bytes are spelt \xNN. */
+const char *lk_as_utf8(lk_region *region, const char *text);
+
+#endif

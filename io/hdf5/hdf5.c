@@ -1,0 +1,415 @@
+#include "io/hdf5/hdf5.h"
+
+#include "io/hdf5/filters.h"
+#include "io/weights/safetensors.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *reason)
+{
+    if (depth == 0 && error->desc)
+        snprintf(reason, sizeof(lk_text), "%s", error->desc);
+    return 0;
+}
+
+void lk_hdf5_explain(void)
+{
+    static const char system_error[] = "error message = '";
+    lk_text reason = {"HDF5 gives no reason"};
+    H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, reason.text);
+    const char *inner =
+        strstr(reason.text, system_error); /* amid a line of the driver's variables */
+    const char *text = inner ? inner + strlen(system_error) : reason.text;
+    lk_set_message("%s: %.*s", lk_error_message(), (int)strcspn(text, inner ? "'" : "\n"), text);
+}
+
+void lk_hdf5_close(hid_t id)
+{
+    if (id >= 0)
+        H5Idec_ref(id);
+}
+
+/* Many cluster file systems lack locks. A file's access properties could say so too, but HDF5 does
+ * not pass them on to the sources of a virtual dataset, and reads those that it cannot lock as
+ * empty.
+ */
+__attribute__((constructor)) static void turn_locks_off(void)
+{
+    setenv("HDF5_USE_FILE_LOCKING", "FALSE", false);
+}
+
+static void start_hdf5(void)
+{
+    /* After a write has failed, HDF5's clean-up at exit can crash on the half-closed file. */
+    H5dont_atexit();
+    lk_filters_register();
+}
+
+bool lk_hdf5_is_threadsafe(void)
+{
+    hbool_t is = false;
+    return H5is_library_threadsafe(&is) >= 0 && is;
+}
+
+hid_t lk_hdf5_access(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_hdf5);
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    return H5Pcreate(H5P_FILE_ACCESS);
+}
+
+static lk_status diagnose(const char *path)
+{
+    static const struct {
+        const char *start, *what;
+        const char *command, *rest; /* before and after the file's name */
+    } near_misses[] = {
+        {"\x1f\x8b", "is compressed with gzip; for an idx file use `lockstep import idx`, or else",
+         "gunzip --keep", ""},
+        {"CDF", "is netCDF-3, not HDF5; convert it:", "nccopy -k nc4", " new.nc"},
+        {"\x0e\x03\x13\x01", "is HDF4, not HDF5; convert it:", "h4toh5", " new.h5"},
+        {"version https://git-lfs",
+         .what = "is a Git LFS pointer; fetch the file with `git lfs pull`"},
+        {"MATLAB 5",
+         .what = "is in an old MATLAB format; `load` it there, and `save` it with -v7.3"},
+        {"\x93NUMPY", "is a NumPy file; convert it:", "lockstep import npy", " --to new.h5:/data"},
+        {"PK\x03\x04", "is a zip archive; unpack it, or for an npz file use", "lockstep import npy",
+         " --to new.h5:/data"},
+        {"<", .what = "is a web page or XML, not HDF5; if it was downloaded, try again"},
+    };
+    lk_text start = {""};
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return lk_fail(LK_INVALID, "cannot open %s: %s", path, strerror(errno));
+    size_t size = fread(start.text, 1, 32, file);
+    int error = ferror(file) ? errno : 0;
+    fclose(file);
+    if (size == 0)
+        return lk_fail(LK_INVALID, "cannot read %s: %s", path,
+                       error ? strerror(error) : "it is empty");
+    if (lk_is_safetensors(start.text, size))
+        return lk_fail(LK_INVALID,
+                       "%s is safetensors, which holds only parameters; make a checkpoint of it: "
+                       "`lockstep train JOB --init %s --stop-at-step 0`",
+                       path, lk_shell_word(path).text);
+    for (int i = 0; i < LK_COUNT(near_misses); i++) {
+        if (strncmp(start.text, near_misses[i].start, strlen(near_misses[i].start)) != 0)
+            continue;
+        lk_set_message("%s %s", path, near_misses[i].what);
+        if (near_misses[i].command)
+            lk_set_message("%s `%s %s%s`", lk_error_message(), near_misses[i].command,
+                           lk_shell_word(path).text, near_misses[i].rest);
+    }
+    return LK_INVALID;
+}
+
+lk_status lk_hdf5_open(const char *path, hid_t *file)
+{
+    hid_t access = lk_hdf5_access();
+    *file = H5Fopen(path, H5F_ACC_RDONLY, access);
+    lk_status status = *file < 0 ? lk_hdf5_fail(LK_INVALID, "cannot read %s as HDF5", path) : LK_OK;
+    lk_hdf5_close(access);
+    return status == LK_OK ? LK_OK : diagnose(path);
+}
+
+lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file)
+{
+    hid_t access = lk_hdf5_access();
+    H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_LATEST); /* for long attributes */
+    *file = is_new ? H5Fcreate(draft->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
+                   : H5Fopen(draft->path.text, H5F_ACC_RDWR, access);
+    lk_status status =
+        *file < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", draft->final.text) : LK_OK;
+    lk_hdf5_close(access);
+    return status;
+}
+
+hid_t lk_hdf5_native_type(lk_dtype dtype)
+{
+    const hid_t types[LK_DTYPE_COUNT] = {
+        [LK_F32] = H5T_NATIVE_FLOAT,  [LK_F64] = H5T_NATIVE_DOUBLE, [LK_I64] = H5T_NATIVE_INT64,
+        [LK_I32] = H5T_NATIVE_INT32,  [LK_I16] = H5T_NATIVE_INT16,  [LK_I8] = H5T_NATIVE_INT8,
+        [LK_U64] = H5T_NATIVE_UINT64, [LK_U32] = H5T_NATIVE_UINT32, [LK_U16] = H5T_NATIVE_UINT16,
+        [LK_U8] = H5T_NATIVE_UINT8,   [LK_BOOL] = H5T_NATIVE_UINT8,
+    };
+    return types[dtype];
+}
+
+hid_t lk_hdf5_string_type(size_t size)
+{
+    hid_t type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(type, size);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    return type;
+}
+
+const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
+{
+    size_t size = H5Tget_size(type);
+    switch (H5Tget_class(type)) {
+    case H5T_FLOAT: *dtype = size <= sizeof(float) ? LK_F32 : LK_F64; return NULL;
+    case H5T_INTEGER:
+    case H5T_ENUM: /* h5py's bool is one */
+        *dtype = (H5Tget_sign(type) == H5T_SGN_NONE ? LK_U8 : LK_I8) - (size > 1) - (size > 2) -
+                 (size > 4);
+        return NULL;
+    case H5T_STRING: return "strings";
+    case H5T_COMPOUND: return "records of a compound type";
+    case H5T_VLEN: return "ragged rows";
+    case H5T_ARRAY: return "elements of an array type";
+    case H5T_REFERENCE: return "references to other objects";
+    default: return "opaque values";
+    }
+}
+
+static bool is_group(hid_t place, const char *path)
+{
+    hid_t group = H5Gopen2(place, path, H5P_DEFAULT);
+    lk_hdf5_close(group);
+    return group >= 0;
+}
+
+bool lk_hdf5_could_be_dataset(hid_t place, const char *path)
+{
+    hid_t type = H5Topen2(place, path, H5P_DEFAULT);
+    lk_hdf5_close(type);
+    return type < 0 && !is_group(place, path);
+}
+
+static lk_status offer(void *guess, const char *path)
+{
+    lk_guess_offer(guess, path);
+    return LK_OK;
+}
+
+/* `path` is no dataset, and the message has HDF5's reason. */
+static lk_status explain_absence(hid_t file, const char *file_name, const char *path)
+{
+    H5L_info_t link;
+    lk_path inside;
+    lk_guess guess = {.word = path};
+    if (is_group(file, path)) {
+        LK_TRY(lk_path_format(&inside, "%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/"));
+        LK_TRY(lk_hdf5_list(file, inside.text, offer, &guess));
+        return lk_fail(LK_INVALID, "%s:%s is a group, not a dataset; it has %s", file_name, path,
+                       guess.offered ? guess.all.text : "none");
+    }
+    if (H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0)
+        return lk_fail(LK_INVALID, "%s; %s", lk_error_message(),
+                       link.type != H5L_TYPE_HARD ? "it is a link that leads nowhere"
+                                                  : "it is damaged, or needs a newer HDF5 than "
+                                                    "this one, as after h5py's libver='latest'");
+    LK_TRY(lk_hdf5_list(file, "/", offer, &guess));
+    bool near = lk_guess_is_near(&guess);
+    return lk_fail(LK_INVALID, "%s has no dataset %s; %s%s has %s", file_name, path,
+                   near ? lk_guess_hint(&guess).text : "", near ? " It" : "it",
+                   guess.offered ? guess.all.text : "none");
+}
+
+lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *path, hid_t *dataset)
+{
+    /* We ask for each chunk once. Without a cache, HDF5 reads no more of it than it must. */
+    hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
+    H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT);
+    *dataset = H5Dopen2(file, path, access);
+    lk_status status =
+        *dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot open %s:%s", file_name, path) : LK_OK;
+    lk_hdf5_close(access);
+    return status == LK_OK ? LK_OK : explain_absence(file, file_name, path);
+}
+
+/* `object` is an attribute or a dataset. This closes its type and its space. */
+static lk_words read_strings(lk_region *region, hid_t object, hid_t type, hid_t space)
+{
+    lk_words words = {0};
+    int64_t count = H5Tget_class(type) == H5T_STRING ? H5Sget_simple_extent_npoints(space) : 0;
+    size_t size = H5Tget_size(type);
+    bool are_pointers = H5Tis_variable_str(type) > 0;
+    char *items = count > 0 ? lk_region_alloc(region, count, size) : NULL;
+    if (items && (H5Iget_type(object) == H5I_ATTR
+                      ? H5Aread(object, type, items)
+                      : H5Dread(object, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items)) >= 0)
+        for (int64_t i = 0; i < count; i++) {
+            char *word = are_pointers
+                             ? ((char **)items)[i]
+                             : lk_region_format(region, "%.*s", (int)size, items + i * size);
+            lk_words_add(region, &words, word ? word : "");
+            if (are_pointers)
+                H5free_memory(word);
+        }
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    return words;
+}
+
+lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
+{
+    if (H5Aexists(object, name) <= 0)
+        return (lk_words){0};
+    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
+    lk_words words =
+        read_strings(region, attribute, H5Aget_type(attribute), H5Aget_space(attribute));
+    lk_hdf5_close(attribute);
+    return words;
+}
+
+lk_words lk_hdf5_read_strings(lk_region *region, hid_t dataset)
+{
+    return read_strings(region, dataset, H5Dget_type(dataset), H5Dget_space(dataset));
+}
+
+bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word)
+{
+    lk_region region = {0};
+    lk_words words = lk_hdf5_read_words(&region, object, name);
+    bool same = words.count == 1 && strcasecmp(words.items[0], word) == 0;
+    lk_region_free(&region);
+    return same;
+}
+
+bool lk_hdf5_has_fill_value(hid_t dataset)
+{
+    H5D_fill_value_t value = H5D_FILL_VALUE_UNDEFINED;
+    H5D_fill_time_t time = H5D_FILL_TIME_NEVER;
+    hid_t creation = H5Dget_create_plist(dataset);
+    H5Pfill_value_defined(creation, &value);
+    H5Pget_fill_time(creation, &time);
+    lk_hdf5_close(creation);
+    return value == H5D_FILL_VALUE_USER_DEFINED && time != H5D_FILL_TIME_NEVER;
+}
+
+lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, lk_dataset *dataset)
+{
+    *dataset = (lk_dataset){0};
+    LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset->id));
+    hid_t type = H5Dget_type(dataset->id), space = H5Dget_space(dataset->id);
+    const char *content = lk_hdf5_choose_dtype(type, &dataset->dtype);
+    hsize_t dims[H5S_MAX_RANK];
+    int rank = H5Sget_simple_extent_dims(space, dims, NULL);
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    dataset->memory_type = lk_hdf5_native_type(dataset->dtype);
+    for (; dataset->shape.rank < lk_least(rank, LK_MAX_RANK); dataset->shape.rank++)
+        dataset->shape.dims[dataset->shape.rank] = (int64_t)dims[dataset->shape.rank];
+    if (!content && rank < LK_MAX_RANK && lk_shape_size(&dataset->shape) <= LK_MAX_ELEMENTS)
+        return LK_OK;
+    lk_dataset_close(dataset);
+    if (content)
+        return lk_fail(LK_INVALID, "%s:%s holds %s, not numbers", file_name, path, content);
+    return lk_fail(LK_INVALID, "%s:%s is too large: the limits are %d axes and 2^44 elements",
+                   file_name, path, LK_MAX_RANK - 1);
+}
+
+hid_t lk_hdf5_space(const lk_shape *shape)
+{
+    hsize_t dims[LK_MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++)
+        dims[axis] = shape->dims[axis];
+    return shape->rank ? H5Screate_simple(shape->rank, dims, NULL) : H5Screate(H5S_SCALAR);
+}
+
+void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
+                    const lk_shape *shape)
+{
+    hsize_t first[LK_MAX_RANK], extents[LK_MAX_RANK];
+    for (int axis = 0; axis < shape->rank; axis++) {
+        first[axis] = start[axis];
+        extents[axis] = shape->dims[axis];
+    }
+    if (shape->rank)
+        H5Sselect_hyperslab(space, operation, first, NULL, extents, NULL);
+}
+
+lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
+                            lk_dataset *dataset)
+{
+    hid_t space = lk_hdf5_space(&shape), links = H5Pcreate(H5P_LINK_CREATE),
+          creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_create_intermediate_group(links, true);
+    H5Pset_char_encoding(links, H5T_CSET_UTF8);
+    H5Pset_obj_track_times(creation, false);
+    *dataset =
+        (lk_dataset){.memory_type = lk_hdf5_native_type(dtype), .dtype = dtype, .shape = shape};
+    dataset->id = H5Dcreate2(file, path, dataset->memory_type, space, links, creation, H5P_DEFAULT);
+    lk_status status =
+        dataset->id < 0 ? lk_hdf5_fail(LK_FAILED, "cannot create the dataset %s", path) : LK_OK;
+    lk_hdf5_close(creation);
+    lk_hdf5_close(links);
+    lk_hdf5_close(space);
+    return status;
+}
+
+void lk_dataset_close(lk_dataset *dataset)
+{
+    if (dataset->id > 0)
+        lk_hdf5_close(dataset->id);
+    dataset->id = H5I_INVALID_HID;
+}
+
+static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *to,
+                            const void *from)
+{
+    lk_shape shape = dataset->shape;
+    shape.dims[0] = count;
+    if (lk_shape_size(&shape) == 0)
+        return 0;
+    hid_t memory = lk_hdf5_space(&shape), file = lk_hdf5_space(&dataset->shape);
+    lk_hdf5_select(file, H5S_SELECT_SET, (int64_t[LK_MAX_RANK]){first}, &shape);
+    herr_t result =
+        to ? H5Dread(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, to)
+           : H5Dwrite(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, from);
+    hid_t errors =
+        result < 0 ? H5Eget_current_stack() : H5I_INVALID_HID; /* closing would clear it */
+    lk_hdf5_close(file);
+    lk_hdf5_close(memory);
+    if (errors >= 0)
+        H5Eset_current_stack(errors);
+    return result;
+}
+
+herr_t lk_dataset_read_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *rows)
+{
+    return transfer_rows(dataset, first, count, rows, NULL);
+}
+
+herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t count,
+                             const void *rows)
+{
+    return transfer_rows(dataset, first, count, NULL, rows);
+}
+
+bool lk_hdf5_exists(hid_t file, const char *path)
+{
+    return H5Lexists(file, path, H5P_DEFAULT) > 0;
+}
+
+typedef struct listing {
+    const char *group;
+    lk_dataset_visitor *visit;
+    void *context;
+    lk_status status;
+} listing;
+
+static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *info, void *context)
+{
+    listing *l = context;
+    lk_path path;
+    (void)info;
+    if (lk_hdf5_could_be_dataset(group, name) &&
+        lk_path_format(&path, "%s%s", l->group, name) == LK_OK)
+        l->status = l->visit(l->context, path.text);
+    return l->status != LK_OK;
+}
+
+lk_status lk_hdf5_list(hid_t file, const char *group, lk_dataset_visitor *visit, void *context)
+{
+    listing l = {group, visit, context, LK_OK};
+    H5Lvisit_by_name(file, group, H5_INDEX_NAME, H5_ITER_INC, visit_link, &l, H5P_DEFAULT);
+    return l.status;
+}

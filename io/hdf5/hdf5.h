@@ -1,0 +1,84 @@
+/* Inside io/: HDF5 with our types and our errors. */
+#ifndef LK_IO_HDF5_HDF5_H
+#define LK_IO_HDF5_HDF5_H
+
+#include "core/base/memory.h"
+#include "core/base/tensor.h"
+#include "io/fs/file.h"
+#include "io/fs/strings.h"
+
+#include <hdf5.h>
+
+/* Adds HDF5's own reason to the message. Call it straight after the call that failed. */
+void lk_hdf5_explain(void);
+#define lk_hdf5_fail(status, ...) (lk_set_message(__VA_ARGS__), lk_hdf5_explain(), (status))
+
+/* Releases an id of any kind; ignores a negative one. */
+void lk_hdf5_close(hid_t id);
+
+/* New access properties. It also readies HDF5 for this thread, so it comes before other calls. */
+hid_t lk_hdf5_access(void);
+lk_status lk_hdf5_open(const char *path, hid_t *file);
+
+/* Opens a dataset of any type. A failure names the nearest one, or the link that is broken. */
+lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *path, hid_t *dataset);
+
+/* Whether two threads may call HDF5 at once, which depends on how it was built. */
+bool lk_hdf5_is_threadsafe(void);
+
+/* Opens a draft for writing: an empty one as a new file, and a copy to add to it. */
+lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file);
+
+/* A dataset of numbers. */
+typedef struct lk_dataset {
+    hid_t id;
+    hid_t memory_type;
+    lk_dtype dtype; /* the narrowest that holds its values */
+    lk_shape shape;
+} lk_dataset;
+
+bool lk_hdf5_exists(hid_t file, const char *path);
+lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, lk_dataset *dataset);
+lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
+                            lk_dataset *dataset);
+void lk_dataset_close(lk_dataset *dataset);
+
+/* Rows along the first axis. These return HDF5's status. */
+herr_t lk_dataset_read_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *rows);
+herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t count,
+                             const void *rows);
+
+hid_t lk_hdf5_native_type(lk_dtype dtype);
+hid_t lk_hdf5_space(const lk_shape *shape);
+
+void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
+                    const lk_shape *shape);
+
+/* Whether its creator chose a value for what is never written. */
+bool lk_hdf5_has_fill_value(hid_t dataset);
+
+/* UTF-8, to be closed. h5py reads one of size H5T_VARIABLE as a str. */
+hid_t lk_hdf5_string_type(size_t size);
+
+/* Finds the narrowest type for plain numbers and returns NULL, or else says what the type holds. */
+const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
+
+/* The strings in an attribute; none if there is no such attribute of strings. */
+lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name);
+
+/* Whether an attribute is that one string, in any case. */
+bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word);
+
+/* The strings in a dataset of one axis; none if it holds something else. */
+lk_words lk_hdf5_read_strings(lk_region *region, hid_t dataset);
+
+/* For a path that exists. One that cannot be opened counts, so that it is not passed over in
+ * silence.
+ */
+bool lk_hdf5_could_be_dataset(hid_t place, const char *path);
+
+/* Offers the path of each dataset under `group` to `visit`, until that fails. */
+typedef lk_status lk_dataset_visitor(void *context, const char *path);
+lk_status lk_hdf5_list(hid_t file, const char *group, lk_dataset_visitor *visit, void *context);
+
+#endif

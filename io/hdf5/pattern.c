@@ -1,0 +1,140 @@
+#include "io/hdf5/pattern.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char wildcards[] = "*?[";
+
+const char *lk_source_separator(const char *text)
+{
+    const char *last = NULL;
+    for (const char *at = strstr(text, ":/"); at; at = strstr(at + 1, ":/"))
+        last = at;
+    return last;
+}
+
+/* glob() passes over what it may not look into, which would drop shards without a word. */
+static lk_status fail_unless_absent(const char *path)
+{
+    return errno == 0 || errno == ENOENT || errno == ENOTDIR
+               ? LK_OK
+               : lk_fail(LK_INVALID, "cannot look at %s: %s; mend that, or narrow the wildcard",
+                         path, strerror(errno));
+}
+
+/* `part` is the next name in a pattern, and `slashes` are those after it. A name that exists stands
+ * for itself: a job in `run [2]` has that in front of its paths. */
+static lk_status match_in(lk_region *region, const char *folder, const char *part,
+                          const char *slashes, lk_words *found)
+{
+    lk_path path;
+    LK_TRY(lk_path_format(&path, "%s%s%s", folder, part, slashes));
+    if (lstat(path.text, &(struct stat){0}) == 0)
+        return lk_words_add(region, found, path.text);
+    if (!strpbrk(part, wildcards))
+        return fail_unless_absent(path.text);
+    const char *listed = *folder ? folder : ".";
+    DIR *entries = opendir(listed);
+    if (!entries)
+        return fail_unless_absent(listed);
+    lk_status status = LK_OK;
+    for (const struct dirent *entry; status == LK_OK && (errno = 0, entry = readdir(entries));)
+        if (fnmatch(part, entry->d_name, FNM_PERIOD) == 0) {
+            status = lk_path_format(&path, "%s%s%s", folder, entry->d_name, slashes);
+            status = status == LK_OK ? lk_words_add(region, found, path.text) : status;
+        }
+    status = status == LK_OK ? fail_unless_absent(listed) : status;
+    closedir(entries);
+    return status;
+}
+
+static lk_status match_path(lk_region *region, const char *pattern, lk_words *found)
+{
+    LK_TRY(lk_words_add(region, found, ""));
+    while (*pattern) {
+        lk_path part, slashes;
+        LK_TRY(lk_path_format(&part, "%.*s", (int)strcspn(pattern, "/"), pattern));
+        pattern += strlen(part.text);
+        LK_TRY(lk_path_format(&slashes, "%.*s", (int)strspn(pattern, "/"), pattern));
+        pattern += strlen(slashes.text);
+        lk_words folders = *found;
+        *found = (lk_words){0};
+        LK_EACH (folder, folders.items, folders.count)
+            LK_TRY(match_in(region, *folder, part.text, slashes.text, found));
+    }
+    return LK_OK;
+}
+
+lk_status lk_match_files(lk_region *region, const char *name, lk_words *files)
+{
+    const char *separator = lk_source_separator(name);
+    if (!separator || separator == name)
+        return lk_fail(LK_INVALID, "a source is written FILE:/dataset%s%s%s",
+                       *name ? ", not '" : "", name, *name ? "'" : "");
+    char *path = lk_region_format(region, "%.*s", (int)(separator - name), name);
+    if (!path || !strpbrk(path, wildcards) || access(path, F_OK) == 0)
+        return path ? lk_words_add(region, files, path) : LK_NO_MEMORY;
+    lk_words found = {0};
+    LK_TRY(match_path(region, path, &found));
+    LK_EACH (file, found.items, found.count)
+        LK_TRY(lk_words_add(region, files, *file));
+    lk_words_sort(files);
+    return found.count ? LK_OK : lk_fail(LK_INVALID, "no file matches %s", path);
+}
+
+typedef struct search {
+    lk_region *region;
+    hid_t file;
+    lk_words *paths;
+    const char *name;
+    const char *group, *part, *rest; /* what has matched, what must match next, and what follows */
+    lk_status status;
+} search;
+
+static lk_status descend(search s);
+
+static herr_t try_link(hid_t group, const char *name, const H5L_info_t *info, void *context)
+{
+    search *s = context, next = *s;
+    lk_path path;
+    (void)group, (void)info;
+    if (strcmp(s->part, name) != 0 && fnmatch(s->part, name, 0) != 0)
+        return 0;
+    next.group = path.text;
+    s->status = lk_path_format(&path, "%s/%s", s->group, name);
+    s->status = s->status == LK_OK ? descend(next) : s->status;
+    return s->status != LK_OK;
+}
+
+static lk_status descend(search s)
+{
+    lk_path part;
+    s.rest += strspn(s.rest, "/");
+    const char *group = *s.group ? s.group : "/";
+    hid_t object = H5Oopen(s.file, group, H5P_DEFAULT);
+    bool is_group = object >= 0 && H5Iget_type(object) == H5I_GROUP;
+    lk_hdf5_close(object);
+    if (!*s.rest || object < 0) /* opening a broken link will say what is wrong with it */
+        return lk_hdf5_could_be_dataset(s.file, s.group) ? lk_words_add(s.region, s.paths, s.group)
+                                                         : LK_OK;
+    LK_TRY(lk_path_format(&part, "%.*s", (int)strcspn(s.rest, "/"), s.rest));
+    s.part = part.text;
+    s.rest += strlen(part.text);
+    if (is_group && H5Literate_by_name(s.file, group, H5_INDEX_NAME, H5_ITER_NATIVE, NULL, try_link,
+                                       &s, H5P_DEFAULT) < 0)
+        return lk_hdf5_fail(LK_INVALID, "cannot list the group %s for %s", group, s.name);
+    return s.status;
+}
+
+lk_status lk_match_datasets(lk_region *region, hid_t file, const char *name, lk_words *paths)
+{
+    const char *path = lk_source_separator(name) + 1;
+    if (strpbrk(path, wildcards) && !lk_hdf5_exists(file, path))
+        LK_TRY(descend((search){region, file, paths, name, .group = "", .rest = path}));
+    lk_words_sort(paths);
+    return paths->count ? LK_OK : lk_words_add(region, paths, path);
+}

@@ -1,0 +1,231 @@
+#include "io/hdf5/row_file.h"
+
+#include "io/fs/file_kind.h"
+#include "io/hdf5/hdf5.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct lk_row_file {
+    lk_region region;
+    lk_draft draft;
+    hid_t id;
+    lk_dataset *datasets;
+    int count;
+
+    bool extends;
+    lk_run_lock *lock;
+    struct stat original; /* zeros if there was none */
+};
+
+static lk_status check_extensible(const char *path)
+{
+    hid_t existing = H5I_INVALID_HID;
+    if (lk_file_has_results(path))
+        return lk_fail(LK_INVALID,
+                       "%s holds results, which the next ones replace; choose another file", path);
+    LK_TRY(lk_hdf5_open(path, &existing));
+    lk_hdf5_close(existing);
+    return access(path, W_OK) == 0
+               ? LK_OK
+               : lk_fail(LK_INVALID, "cannot write %s: %s", path, strerror(errno));
+}
+
+/* A symbolic link stays one. */
+static lk_status create(const char *path, lk_path *real, lk_row_file **file)
+{
+    if (!(*file = lk_alloc(1, sizeof **file)))
+        return LK_NO_MEMORY;
+    (*file)->id = H5I_INVALID_HID;
+    return realpath(path, real->text) ? LK_OK : lk_path_format(real, "%s", path);
+}
+
+lk_status lk_row_file_begin(const char *path, lk_row_file **file)
+{
+    lk_path real;
+    LK_TRY(create(path, &real, file));
+    LK_TRY(lk_draft_begin(&(*file)->draft, real.text));
+    return lk_hdf5_open_draft(&(*file)->draft, true, &(*file)->id);
+}
+
+lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
+                             lk_row_file **file)
+{
+    lk_path real;
+    LK_TRY(create(path, &real, file));
+    lk_row_file *f = *file;
+    f->extends = true;
+    LK_TRY(lk_lock_for_update(real.text, waiting, context, &f->lock));
+    bool exists = stat(real.text, &f->original) == 0;
+    LK_TRY(exists ? check_extensible(path) : LK_OK);
+    LK_TRY(lk_draft_begin(&f->draft, real.text));
+    LK_TRY(exists ? lk_draft_copy(&f->draft, path) : LK_OK);
+    return lk_hdf5_open_draft(&f->draft, !exists, &f->id);
+}
+
+/* Other programs do not take the lock, and some file systems lock only within a node. */
+static lk_status check_unchanged(const lk_row_file *file)
+{
+    const struct stat *then = &file->original;
+    struct stat now;
+    if (stat(file->draft.final.text, &now) != 0 ||
+        (now.st_ino == then->st_ino && now.st_size == then->st_size &&
+         now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+         now.st_mtim.tv_nsec == then->st_mtim.tv_nsec))
+        return LK_OK;
+    return lk_fail(LK_INVALID,
+                   "another program wrote to %s meanwhile, so nothing was added; try again",
+                   file->draft.final.text);
+}
+
+int64_t lk_row_file_id(const lk_row_file *file)
+{
+    return file->id;
+}
+
+static lk_status check_unused(const lk_row_file *file, const char *name)
+{
+    return lk_hdf5_exists(file->id, name)
+               ? lk_fail(LK_INVALID, "%s has %s already; choose another name or another file",
+                         file->draft.final.text, name)
+               : LK_OK;
+}
+
+lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape)
+{
+    LK_TRY(check_unused(file, name));
+    lk_dataset *datasets =
+        lk_region_grow(&file->region, file->datasets, file->count, sizeof *datasets);
+    if (!datasets)
+        return LK_NO_MEMORY;
+    file->datasets = datasets;
+    if (lk_dataset_create(file->id, name, dtype, shape, &datasets[file->count]) != LK_OK)
+        return lk_fail(LK_INVALID, "%s: %s", file->draft.final.text, lk_error_message());
+    file->count++;
+    return LK_OK;
+}
+
+lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
+                            const void *rows)
+{
+    if (lk_dataset_write_rows(&file->datasets[dataset], first, count, rows) < 0)
+        return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+    return LK_OK;
+}
+
+lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_words *words)
+{
+    LK_TRY(check_unused(file, name));
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t dataset = H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    lk_status status =
+        dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, words->items) < 0
+            ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->draft.final.text)
+            : LK_OK;
+    lk_hdf5_close(dataset);
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    return status;
+}
+
+static lk_status read_words(lk_region *region, hid_t dataset, lk_words *words)
+{
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = H5Dget_space(dataset);
+    int64_t count = lk_most(H5Sget_simple_extent_npoints(space), 0);
+    char **items = lk_region_alloc(region, count, sizeof *items);
+    lk_status status = items ? LK_OK : LK_NO_MEMORY;
+    bool is_read = items && H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items) >= 0;
+    for (int64_t i = 0; is_read && i < count; i++) {
+        status = status == LK_OK ? lk_words_add(region, words, items[i] ? items[i] : "") : status;
+        H5free_memory(items[i]);
+    }
+    lk_hdf5_close(space);
+    lk_hdf5_close(type);
+    return status;
+}
+
+lk_status lk_read_dataset_words(lk_region *region, const char *path, const char *name,
+                                lk_words *words)
+{
+    hid_t file = H5I_INVALID_HID, dataset = H5I_INVALID_HID;
+    LK_TRY(lk_hdf5_open(path, &file));
+    lk_status status = lk_hdf5_open_dataset(file, path, name, &dataset);
+    status = status == LK_OK ? read_words(region, dataset, words) : status;
+    lk_hdf5_close(dataset);
+    lk_hdf5_close(file);
+    return status;
+}
+
+static lk_status write_attribute(lk_row_file *file, int dataset, const char *name, hid_t type,
+                                 const void *items, int64_t count)
+{
+    hid_t space = lk_hdf5_space(&LK_SHAPE(count));
+    hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset].id;
+    hid_t attribute = H5Acreate2(owner, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
+    lk_status status =
+        attribute < 0 || (count && H5Awrite(attribute, type, items) < 0)
+            ? lk_hdf5_fail(LK_FAILED, "cannot write '%s' to %s", name, file->draft.final.text)
+            : LK_OK;
+    lk_hdf5_close(attribute);
+    lk_hdf5_close(space);
+    return status;
+}
+
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
+{
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE);
+    lk_status status = write_attribute(file, dataset, name, type, words->items, words->count);
+    lk_hdf5_close(type);
+    return status;
+}
+
+lk_status lk_row_file_note_integers(lk_row_file *file, int dataset, const char *name,
+                                    const int64_t *integers, int64_t count)
+{
+    return write_attribute(file, dataset, name, H5T_NATIVE_INT64, integers, count);
+}
+
+typedef struct word_search {
+    hid_t file;
+    lk_region *region;
+    const char *name;
+    lk_words longest;
+} word_search;
+
+static lk_status look_at(void *context, const char *path)
+{
+    word_search *s = context;
+    hid_t dataset = H5Dopen2(s->file, path, H5P_DEFAULT);
+    lk_words words = lk_hdf5_read_words(s->region, dataset, s->name);
+    lk_hdf5_close(dataset);
+    s->longest = words.count > s->longest.count ? words : s->longest;
+    return LK_OK;
+}
+
+lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name)
+{
+    word_search search = {file->id, region, .name = name};
+    lk_hdf5_list(file->id, "/", look_at, &search);
+    return search.longest;
+}
+
+lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
+{
+    if (!file)
+        return status;
+    for (int i = 0; i < file->count; i++) /* closing writes out what HDF5 has held back */
+        if (H5Dclose(file->datasets[i].id) < 0 && status == LK_OK)
+            status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+    if (file->id >= 0 && H5Fclose(file->id) < 0 && status == LK_OK)
+        status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+    if (status == LK_OK && file->extends)
+        status = check_unchanged(file);
+    status = lk_draft_finish(&file->draft, status);
+    lk_run_lock_release(file->lock);
+    lk_region_free(&file->region);
+    free(file);
+    return status;
+}

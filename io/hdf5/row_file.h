@@ -1,0 +1,43 @@
+/* A new HDF5 file whose datasets are filled row by row. It appears only once it is whole. */
+#ifndef LK_IO_HDF5_ROW_FILE_H
+#define LK_IO_HDF5_ROW_FILE_H
+
+#include "core/base/error.h"
+#include "core/base/tensor.h"
+#include "io/fs/lock.h"
+#include "io/fs/strings.h"
+
+typedef struct lk_row_file lk_row_file;
+
+/* The file must be finished even if these fail. The second starts with a copy of the file at
+ * `path`, if there is one, after waiting for any other process that is extending it. */
+lk_status lk_row_file_begin(const char *path, lk_row_file **file);
+lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
+                             lk_row_file **file);
+
+/* Datasets are numbered in the order that they are added. */
+lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape);
+lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
+                            const void *rows);
+
+/* A dataset of strings, which takes no number, in a group that exists. The second adds those of any
+ * file's dataset to `words`; none if it holds something else. */
+lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_words *words);
+lk_status lk_read_dataset_words(lk_region *region, const char *path, const char *name,
+                                lk_words *words);
+
+/* Gives a dataset an attribute of strings; and finds the longest of that name in the file. */
+enum { LK_WHOLE_FILE = -1 };
+
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words);
+lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name);
+
+lk_status lk_row_file_note_integers(lk_row_file *file, int dataset, const char *name,
+                                    const int64_t *integers, int64_t count);
+
+int64_t lk_row_file_id(const lk_row_file *file); /* HDF5's, for what is not written by rows */
+
+/* Publishes the file if `status` is LK_OK, and frees it either way. Accepts NULL. */
+lk_status lk_row_file_finish(lk_row_file *file, lk_status status);
+
+#endif

@@ -1,0 +1,273 @@
+#include "io/job/job_file.h"
+
+#include "core/config/options.h"
+#include "io/dataset/source_keys.h"
+#include "io/fs/file.h"
+#include "io/hdf5/pattern.h"
+#include "io/job/yaml.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_JOB_BYTES = 16 << 20, MAX_KEY_PARTS = 32 };
+
+static lk_status anchor(lk_region *region, lk_tree *path, const char *folder)
+{
+    lk_path absolute;
+    if (path->text[0] == '/')
+        return LK_OK;
+    if (!realpath(folder, absolute.text))
+        return lk_fail(LK_INVALID, "cannot find the folder %s: %s", folder, strerror(errno));
+    path->text = lk_region_format(region, "%s/%s", absolute.text, path->text);
+    return path->text ? LK_OK : LK_NO_MEMORY;
+}
+
+/* Takes any part of `data`. A name of a column or a class may look like a source. */
+static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *folder)
+{
+    lk_tree *source = lk_tree_get(tree, "source");
+    LK_EACH_CHILD (child, tree)
+        if (!source || child == source)
+            LK_TRY(anchor_sources(region, child, folder));
+    return tree && lk_source_separator(tree->text) ? anchor(region, tree, folder) : LK_OK;
+}
+
+static lk_status anchor_job(lk_region *region, const lk_tree *job, const char *folder)
+{
+    lk_tree *scratch = lk_tree_get(lk_tree_get(job, "distributed"), "scratch");
+    if (scratch && *scratch->text && strcmp(scratch->text, "none") != 0)
+        LK_TRY(anchor(region, scratch, folder));
+    return anchor_sources(region, lk_tree_get(job, "data"), folder);
+}
+
+/* An assignment from the command line. Its key may be cut up. */
+typedef struct assignment {
+    lk_tree place;
+    char *key;
+    const char *value;
+} assignment;
+
+static lk_status split_assignment(lk_region *region, const char *flag, const char *text,
+                                  const char *form, assignment *a)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text)
+        return lk_fail(LK_INVALID, "%s takes %s, not '%s'", flag, form, text);
+    a->key = lk_region_format(region, "%.*s", (int)(equals - text), text);
+    a->value = lk_region_format(region, "%s", equals + 1);
+    a->place =
+        (lk_tree){.origin = lk_region_format(region, "%s %.*s", flag, (int)(equals - text), text)};
+    return a->key && a->value && a->place.origin ? LK_OK : LK_NO_MEMORY;
+}
+
+/* The item of a list with the longest `name` that the key begins with. A name may hold dots. */
+static lk_tree *take_named_item(const lk_tree *list, char **key)
+{
+    if (list->kind != LK_TREE_LIST || isdigit((unsigned char)**key))
+        return NULL;
+    lk_tree *found = NULL;
+    size_t longest = 0;
+    LK_EACH_CHILD (item, list) {
+        const char *name = lk_get_word(item, "name");
+        size_t length = strlen(name);
+        if (length > longest && strncmp(*key, name, length) == 0 && strchr(".", (*key)[length]))
+            found = item, longest = length;
+    }
+    if (found)
+        *key = (*key)[longest] ? *key + longest + 1 : NULL;
+    return found;
+}
+
+/* FILE:/dataset, or a list of those. */
+static bool is_plain_source(const lk_tree *tree)
+{
+    const lk_tree *first = lk_tree_at(tree, 0);
+    return tree->kind != LK_TREE_MAP && first && lk_source_separator(first->text);
+}
+
+/* Finds the child `key` of `parent`, and makes it in a map that lacks it if `create` is set. */
+static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent, const char *key,
+                         bool create, lk_tree **child)
+{
+    int64_t index = 0;
+    if (strcmp(key, "+") == 0 && create &&
+        (parent->kind == LK_TREE_LIST || parent->kind == LK_TREE_NULL)) {
+        parent->kind = LK_TREE_LIST;
+        if (!(*child = lk_tree_create(region, LK_TREE_NULL, "", &a->place)))
+            return LK_NO_MEMORY;
+        lk_tree_append(parent, NULL, *child);
+        return LK_OK;
+    }
+    if (create && is_plain_source(parent) && !lk_parse_integer(key, &index))
+        LK_TRY(lk_tree_wrap(region, parent, "source"));
+    if (parent->kind == LK_TREE_LIST) {
+        if (!lk_parse_integer(key, &index) || index < 0 || index >= parent->count)
+            return lk_tree_fail(&a->place,
+                                "'%s' is not a position from 0 to %d in the list before it, nor "
+                                "the 'name' of an item",
+                                key, parent->count - 1);
+        *child = lk_tree_at(parent, (int)index);
+        return LK_OK;
+    }
+    *child = lk_tree_entry(parent, key);
+    if (*child || !create)
+        return LK_OK;
+    LK_TRY(lk_tree_spell_out(region, parent));
+    parent->kind = LK_TREE_MAP;
+    *child = lk_tree_get(parent, key);
+    if (*child)
+        return LK_OK;
+    *child = lk_tree_create(region, LK_TREE_NULL, "", &a->place);
+    if (!*child)
+        return LK_NO_MEMORY;
+    lk_tree_append(parent, key, *child);
+    return LK_OK;
+}
+
+/* `steps` and `epochs` say the same thing, so setting one replaces the other. */
+static void drop_other_length(lk_tree *train, const char *key)
+{
+    static const char *const lengths[] = {"steps", "epochs"};
+    for (int i = 0; key && i < LK_COUNT(lengths); i++) {
+        const lk_tree *other = lk_tree_entry(train, lengths[1 - i]);
+        if (other && strcmp(key, lengths[i]) == 0)
+            lk_tree_remove(train, other);
+    }
+}
+
+static lk_status apply_setting(lk_region *region, lk_tree *job, const char *setting)
+{
+    assignment a;
+    lk_tree *value = NULL, *parent = NULL, *target = job;
+    LK_TRY(split_assignment(region, "--set", setting, "KEY=VALUE", &a));
+    LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.place.origin, false, &value));
+    bool removes = value->kind == LK_TREE_NULL;
+    for (int parts = 1; a.key && target; parts++) {
+        parent = target;
+        if ((target = take_named_item(parent, &a.key)))
+            continue;
+        const char *key = strsep(&a.key, ".");
+        if (!*key || parts > MAX_KEY_PARTS)
+            return lk_tree_fail(&a.place, "a key is up to %d words with dots between them",
+                                MAX_KEY_PARTS);
+        LK_TRY(descend(region, &a, parent, key, !removes, &target));
+    }
+    if (target && removes)
+        lk_tree_remove(parent, target);
+    else if (target)
+        lk_tree_replace(target, value);
+    if (target && !removes && parent == lk_tree_get(job, "train"))
+        drop_other_length(parent, target->key);
+    return LK_OK;
+}
+
+static lk_status parse_job(lk_region *region, const char *path, const char *text, size_t size,
+                           lk_tree **job)
+{
+    const char *origin = lk_region_format(region, "%s", path ? path : "the job");
+    LK_TRY(origin ? lk_yaml_parse(region, text, size, origin, true, job) : LK_NO_MEMORY);
+    if (!path && (*job)->kind == LK_TREE_NULL) /* settings will build it */
+        (*job)->kind = LK_TREE_MAP;
+    if ((*job)->kind != LK_TREE_MAP)
+        return lk_tree_fail(*job,
+                            "a job must be a map with the keys data, layers, losses and train");
+    return path ? anchor_job(region, *job, lk_path_folder(path).text) : LK_OK;
+}
+
+lk_status lk_job_read(lk_region *region, const char *path, const char *text,
+                      const char *const *settings, int count, lk_tree **job)
+{
+    size_t size = path ? 0 : strlen(text);
+    LK_TRY(path ? lk_read_file(region, path, MAX_JOB_BYTES, (char **)&text, &size) : LK_OK);
+    if (path && strncmp(text, "\x89HDF", 4) == 0)
+        return lk_fail(LK_INVALID, "%s is an HDF5 file, but a job is YAML", path);
+    LK_TRY(parse_job(region, path, text, size, job));
+    for (int i = 0; i < count; i++)
+        LK_TRY(apply_setting(region, *job, settings[i]));
+    bool is_fed = lk_job_is_fed(*job),
+         has_length = lk_tree_get(lk_tree_get(*job, "train"), "steps");
+    if (is_fed && !lk_tree_get(lk_tree_get(*job, "train"), "batch_size"))
+        LK_TRY(apply_setting(region, *job, "train.batch_size=1024"));
+    if (is_fed && !has_length && !lk_tree_get(lk_tree_get(*job, "train"), "epochs"))
+        LK_TRY(apply_setting(region, *job, "train.epochs=1"));
+    return anchor_job(region, *job, ".");
+}
+
+bool lk_job_is_fed(const lk_tree *job)
+{
+    LK_EACH_CHILD (field, lk_tree_get(lk_tree_get(job, "data"), "train"))
+        if (lk_tree_get(field, "shape") && !lk_tree_get(field, "source"))
+            return true;
+    return false;
+}
+
+lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,
+                            lk_tree **split)
+{
+    *split = lk_tree_create(region, LK_TREE_MAP, "", &(lk_tree){.origin = "--data"});
+    if (!*split)
+        return LK_NO_MEMORY;
+    for (int i = 0; i < count; i++) {
+        assignment a;
+        lk_tree *source = NULL;
+        LK_TRY(split_assignment(region, "--data", assignments[i], "FIELD=SOURCE", &a));
+        if (a.value[0] == '{' || a.value[0] == '[')
+            LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.place.origin, false, &source));
+        else if (!(source = lk_tree_create(region, LK_TREE_SCALAR, a.value, &a.place)))
+            return LK_NO_MEMORY;
+        if (lk_tree_get(*split, a.key))
+            return lk_tree_fail(source, "this field is given twice");
+        lk_tree_append(*split, a.key, source);
+    }
+    return anchor_sources(region, *split, ".");
+}
+
+/* The job's keys for a plain source of another split, or NULL. */
+static const lk_tree *keys_for(const lk_tree *data, const lk_tree *field)
+{
+    const lk_tree *known = lk_tree_get(lk_tree_get(data, "validation"), field->key);
+    known = known ? known : lk_tree_get(lk_tree_get(data, "train"), field->key);
+    return field->kind == LK_TREE_SCALAR ? known : NULL;
+}
+
+/* Without their `rows`, a field that lags behind another would have the same rows as that. */
+static lk_status check_no_lag(const lk_tree *data, const lk_tree *split)
+{
+    LK_EACH_CHILD (a, split)
+        for (const lk_tree *b = a->next; b && keys_for(data, a); b = b->next) {
+            const lk_tree *ours = keys_for(data, a), *theirs = keys_for(data, b);
+            if (theirs && strcmp(a->text, b->text) == 0 &&
+                !lk_source_same_key(ours, theirs, "rows") && lk_source_same_names(ours, theirs))
+                return lk_tree_fail(b,
+                                    "the job gives fields '%s' and '%s' different `rows` of one "
+                                    "dataset, which a plain source would lose; write each as "
+                                    "{source: ..., rows: ...} with its other keys",
+                                    a->key, b->key);
+        }
+    return LK_OK;
+}
+
+lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *split)
+{
+    const lk_tree *data = lk_tree_get(job, "data");
+    if (split == lk_tree_get(data, "train") || split == lk_tree_get(data, "validation"))
+        return LK_OK;
+    LK_TRY(check_no_lag(data, split));
+    LK_EACH_CHILD (field, split) {
+        const lk_tree *known = keys_for(data, field);
+        if (!lk_tree_get(known, "source"))
+            continue;
+        lk_tree *whole = lk_tree_copy(region, known);
+        if (!whole)
+            return LK_NO_MEMORY;
+        lk_tree_replace(lk_tree_get(whole, "source"), field);
+        if (lk_tree_entry(whole, "rows"))
+            lk_tree_remove(whole, lk_tree_entry(whole, "rows"));
+        whole->origin = field->origin;
+        whole->line = field->line;
+        lk_tree_replace(field, whole);
+    }
+    return LK_OK;
+}

@@ -1,0 +1,273 @@
+#include "io/job/settings.h"
+
+#include "core/base/library.h"
+#include "io/dataset/source.h"
+
+#include <string.h>
+
+#define MANY 0x1p53
+#define SMALLEST_LOSS_SCALE 0x1p-16
+
+enum { STEPS_BEFORE_GROWTH = 2000, LARGEST_LOSS_SCALE = 1 << 24 };
+
+static const lk_option job_options[] = {
+    {"data", LK_MAP, .required = true, .help = "the fields of each split, and their sources"},
+    {"blocks", LK_MAP, .help = "layer types made of other layers"},
+    {"layers", LK_LIST, .required = true, .help = "the model"},
+    {"losses", LK_LIST, .required = true, .help = "what training minimises"},
+    {"metrics", LK_LIST, .help = "what validation measures besides the loss"},
+    {"train", LK_MAP, .required = true, .help = "the batch size, the length and the optimizer"},
+    {"checkpoint", LK_MAP, .fallback = "", .help = "when to save and what to keep"},
+    {"distributed", LK_MAP, .fallback = "", .help = "how to use the machines"},
+    {0},
+};
+
+static const lk_option data_options[] = {
+    {"train", LK_MAP, .required = true,
+     .help = "a source for each field, or in a program that feeds it a `shape`"},
+    {"validation", LK_ANY, .help = "a source for each field, or a fraction of `train` to hold out"},
+    {0},
+};
+
+static const lk_option train_options[] = {
+    {"batch_size", LK_INTEGER, .required = true, .min = 1,
+     .help = "examples in one step, over all ranks"},
+    {"micro_batch_size", LK_INTEGER, .min = 1,
+     .help = "examples that go through the model at once"},
+    {"bitwise", LK_FLAG, .fallback = "false",
+     .help = "the same bits on any number of ranks; needs micro_batch_size"},
+    {"epochs", LK_INTEGER, .min = 1, .help = "the length, in passes over the data"},
+    {"steps", LK_INTEGER, .min = 1, .max = MANY, .help = "the length, in steps; wins over epochs"},
+    {"shuffle", LK_ANY, .fallback = "true", .help = "a new order each epoch: true, false or a map"},
+    {"drop_last", LK_FLAG, .fallback = "false",
+     .help = "leave out an epoch's last batch if it is short"},
+    {"seed", LK_INTEGER, .fallback = "0", .max = 0x1p63,
+     .help = "of initial values, order and random layers"},
+    {"dtype", LK_WORD, .fallback = "f32", .choices = LK_CHOICES("f32", "f64", "bf16", "f16"),
+     .help = "of the arithmetic; with 16 bits, of products alone"},
+    {"tf32", LK_FLAG, .fallback = "false",
+     .help = "let a GPU round the operands of f32 products to 10 bits"},
+    {"optimizer", LK_WORD_OR_MAP, .required = true, .help = "such as {type: adamw, lr: 1e-3}"},
+    {"schedule", LK_WORD_OR_MAP, .fallback = "constant", .help = "how the learning rate changes"},
+    {"clip_value", LK_REAL, .above_min = true, .help = "the largest size of a gradient's element"},
+    {"clip_norm", LK_REAL, .above_min = true, .help = "the largest norm of the whole gradient"},
+    {"non_finite", LK_WORD, .fallback = "stop", .choices = LK_CHOICES("stop", "skip"),
+     .help = "what follows a NaN or infinite loss or gradient"},
+    {"lint", LK_FLAG, .fallback = "true",
+     .help = "refuse a model that is ambiguous, or has keys without effect"},
+    {"early_stopping", LK_MAP, .help = "end the run when validation stops improving"},
+    {"log_every", LK_INTEGER, .fallback = "50", .min = 1, .max = MANY,
+     .help = "steps between lines of the log"},
+    {"validate_every", LK_INTEGER, .min = 1, .max = MANY,
+     .help = "steps between validations; by default each epoch's end"},
+    {0},
+};
+
+static const lk_option shuffle_options[] = {
+    {"block", LK_INTEGER, .required = true, .min = 1, .max = MANY,
+     .help = "so many consecutive examples stay together"},
+    {0},
+};
+
+static const lk_option stopping_options[] = {
+    {"metric", LK_WORD, .fallback = "loss", .help = "the score that must improve"},
+    {"patience", LK_INTEGER, .required = true, .min = 1,
+     .help = "validations in a row that may fail to improve it"},
+    {0},
+};
+
+static const lk_option checkpoint_options[] = {
+    {"every_steps", LK_INTEGER, .min = 1, .max = MANY, .help = "steps between checkpoints"},
+    {"every_seconds", LK_REAL, .fallback = "600", .above_min = true,
+     .help = "the longest time between checkpoints"},
+    {"keep", LK_INTEGER, .fallback = "3", .min = 1,
+     .help = "how many of the newest stay, besides the best"},
+    {"best", LK_WORD,
+     .help = "the score that picks best.h5; by default early stopping's, or the loss"},
+    {0},
+};
+
+static const lk_option distributed_options[] = {
+    {"shard_optimizer", LK_WORD, .fallback = "auto", .choices = LK_CHOICES("auto", "true", "false"),
+     .help = "each rank updates a slice of the parameters, and keeps only its moments"},
+    {"compression", LK_WORD, .fallback = "none", .choices = LK_CHOICES("none", "bf16"),
+     .help = "of gradients between nodes"},
+    {"timeout", LK_REAL, .fallback = LK_STRING(LK_DEFAULT_TIMEOUT), .above_min = true,
+     .help = "seconds without progress on any rank, after which the job ends"},
+    {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
+     .help = "bytes of data that a node holds in memory"},
+    {"scratch", LK_WORD,
+     .help = "a folder on each node for decoded data, or `none`; by default $TMPDIR or /var/tmp"},
+    {0},
+};
+
+const lk_kind lk_job_sections[] = {
+    {"The top level", job_options},
+    {"data", data_options},
+    {"A source written as a map", lk_source_options},
+    {"train", train_options},
+    {"train.shuffle", shuffle_options},
+    {"train.early_stopping", stopping_options},
+    {"checkpoint", checkpoint_options},
+    {"distributed", distributed_options},
+    {0},
+};
+
+static lk_status check_fields(lk_tree *split)
+{
+    enum { MAX_FIELDS = 1000 }; /* each is compared with the others */
+    if (split && split->count > MAX_FIELDS)
+        return lk_tree_fail(split, "a job has at most %d fields; one field can take many `columns`",
+                            MAX_FIELDS);
+    LK_EACH_CHILD (field, split) {
+        if (!*field->key || strchr(field->key, '/') || strcmp(field->key, ".") == 0)
+            return lk_tree_fail(field, "a field's name must be a word without '/'");
+        if (field->kind == LK_TREE_NULL)
+            return lk_tree_fail(field, "field '%s' needs a source, written FILE:/dataset",
+                                field->key);
+    }
+    return split && split->count == 0 ? lk_tree_fail(split, "data.%s has no fields", split->key)
+                                      : LK_OK;
+}
+
+static lk_status check_validation(lk_tree *validation)
+{
+    double fraction = lk_as_real(validation);
+    if (!validation || validation->kind == LK_TREE_MAP)
+        return check_fields(validation);
+    return fraction > 0 && fraction < 1
+               ? LK_OK
+               : lk_tree_fail(validation, "data: 'validation' must be a map of fields, or a "
+                                          "fraction between 0 and 1 such as 0.1");
+}
+
+static lk_status check_shuffle(lk_region *region, lk_tree *shuffle)
+{
+    if (shuffle->kind == LK_TREE_MAP)
+        return lk_options_check(region, shuffle, "shuffle", shuffle_options, NULL);
+    return lk_parse_flag(shuffle->text, &(bool){false})
+               ? LK_OK
+               : lk_tree_fail(shuffle,
+                              "train: 'shuffle' must be true, false or {block: N}, not '%s'",
+                              shuffle->text);
+}
+
+static lk_status check_exactness(const lk_tree *train, const lk_tree *distributed)
+{
+    bool bitwise = lk_get_flag(train, "bitwise");
+    if (bitwise && !lk_tree_get(train, "micro_batch_size"))
+        return lk_tree_fail(lk_tree_get(train, "bitwise"),
+                            "train.bitwise needs train.micro_batch_size; take batch_size divided "
+                            "by the most ranks that you will use");
+    if (!lk_get_is(distributed, "compression", "none") &&
+        (bitwise || lk_get_is(train, "dtype", "f64")))
+        return lk_tree_fail(lk_tree_get(distributed, "compression"),
+                            "distributed.compression rounds gradients, which defeats %s",
+                            bitwise ? "train.bitwise" : "train.dtype: f64");
+    return LK_OK;
+}
+
+lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings)
+{
+    LK_TRY(lk_options_check(region, job, "the job", job_options, NULL));
+    lk_tree *data = lk_tree_get(job, "data"), *train = lk_tree_get(job, "train");
+    lk_tree *checkpoint = lk_tree_get(job, "checkpoint"),
+            *distributed = lk_tree_get(job, "distributed");
+    LK_TRY(lk_options_check(region, data, "data", data_options, NULL));
+    LK_TRY(check_fields(lk_tree_get(data, "train")));
+    LK_TRY(check_validation(lk_tree_get(data, "validation")));
+    LK_TRY(lk_options_check(region, train, "train", train_options, NULL));
+    LK_TRY(check_shuffle(region, lk_tree_get(train, "shuffle")));
+    LK_TRY(lk_options_check(region, checkpoint, "checkpoint", checkpoint_options, NULL));
+    LK_TRY(lk_options_check(region, distributed, "distributed", distributed_options, NULL));
+    lk_tree *stopping = lk_tree_get(train, "early_stopping");
+    LK_TRY(stopping ? lk_options_check(region, stopping, "early_stopping", stopping_options, NULL)
+                    : LK_OK);
+    if (stopping && !lk_tree_get(data, "validation"))
+        return lk_tree_fail(stopping, "early_stopping needs data.validation");
+    if (!lk_tree_get(train, "epochs") && !lk_tree_get(train, "steps"))
+        return lk_tree_fail(train, "train needs 'epochs' or 'steps'");
+    LK_TRY(check_exactness(train, distributed));
+
+    const lk_tree *best = lk_tree_get(checkpoint, "best");
+    *settings = (lk_settings){
+        .batch_size = lk_get_integer(train, "batch_size"),
+        .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
+        .steps = lk_get_integer(train, "steps"),
+        .epochs = lk_get_integer(train, "epochs"),
+        .seed = lk_get_integer(train, "seed"),
+        .shuffle_block =
+            lk_get_flag(train, "shuffle") + lk_get_integer(lk_tree_get(train, "shuffle"), "block"),
+        .drop_last = lk_get_flag(train, "drop_last"),
+        .skip_non_finite = lk_get_is(train, "non_finite", "skip"),
+        .scales_loss = lk_get_is(train, "dtype", "f16"),
+        .log_every = lk_get_integer(train, "log_every"),
+        .validate_every = lk_get_integer(train, "validate_every"),
+        .save_every_steps = lk_get_integer(checkpoint, "every_steps"),
+        .keep = lk_get_integer(checkpoint, "keep"),
+        .save_every_seconds = lk_get_real(checkpoint, "every_seconds"),
+        .patience = lk_get_integer(stopping, "patience"),
+        .best = best ? best : lk_tree_get(stopping, "metric"),
+        .stopping = lk_tree_get(stopping, "metric"),
+        .shard_optimizer = lk_get_word(distributed, "shard_optimizer"),
+        .compresses = lk_get_is(distributed, "compression", "bf16"),
+        .timeout = lk_get_real(distributed, "timeout"),
+        .cache_bytes = lk_get_integer(distributed, "cache"),
+        .scratch = lk_get_word(distributed, "scratch"),
+        .validation_fraction = lk_get_real(data, "validation"),
+    };
+    return LK_OK;
+}
+
+static int64_t batches_in(const lk_settings *settings, int64_t examples)
+{
+    return settings->drop_last ? examples / settings->batch_size
+                               : lk_ceil_div(examples, settings->batch_size);
+}
+
+int64_t lk_settings_next_batch(const lk_settings *settings, const lk_progress *progress)
+{
+    int64_t left = progress->examples - progress->position;
+    return batches_in(settings, left) ? lk_least(left, settings->batch_size) : 0;
+}
+
+bool lk_settings_lower_scale(const lk_settings *settings, const lk_outcome *outcome,
+                             lk_progress *progress)
+{
+    if (outcome->finite || !settings->scales_loss || !isfinite(outcome->loss) ||
+        progress->loss_scale <= SMALLEST_LOSS_SCALE)
+        return false;
+    progress->loss_scale /= 2;
+    progress->steps_at_scale = 0;
+    return true;
+}
+
+void lk_settings_count_step(const lk_settings *settings, lk_progress *progress)
+{
+    progress->step++;
+    if (settings->scales_loss && ++progress->steps_at_scale >= STEPS_BEFORE_GROWTH) {
+        progress->loss_scale = fmin(2 * progress->loss_scale, LARGEST_LOSS_SCALE);
+        progress->steps_at_scale = 0;
+    }
+}
+
+void lk_settings_advance(const lk_settings *settings, lk_progress *progress)
+{
+    progress->position += lk_settings_next_batch(settings, progress);
+    lk_settings_count_step(settings, progress);
+    if (lk_settings_next_batch(settings, progress) == 0) {
+        progress->epoch++;
+        progress->position = 0;
+    }
+}
+
+int64_t lk_settings_last_step(const lk_settings *settings, const lk_progress *progress)
+{
+    if (settings->steps)
+        return settings->steps;
+    double later_epochs = (double)(settings->epochs - progress->epoch - 1);
+    double steps =
+        (double)(progress->step + batches_in(settings, progress->examples - progress->position)) +
+        later_epochs * (double)batches_in(settings, progress->examples);
+    return (int64_t)fmax(0, fmin(steps, MANY));
+}

@@ -1,0 +1,250 @@
+#include "io/onnx/symbolic_graph.h"
+
+#include "io/onnx/names.h"
+
+#include <string.h>
+
+/* Builders take short cuts where sizes are equal or divide one another, so these are primes. A
+ * model that has one of them among its own sizes gets the next row. */
+static const int64_t batch_sizes[][LK_SAMPLES] = {
+    {1009, 1013, 1019}, {1259, 1277, 1279}, {1543, 1549, 1553}};
+
+/* One of a node's numbers. */
+typedef int64_t node_reader(lk_value x, int axis);
+
+static int64_t start_of(lk_value x, int axis)
+{
+    (void)axis;
+    return x->cut.start;
+}
+
+/* One that cannot be a count of examples gives 0. */
+static int64_t count_in(lk_value x, int axis)
+{
+    (void)axis;
+    double value = lk_is_real(x->dtype) ? x->number.real : (double)x->number.integer;
+    return fabs(value) <= (double)LK_MAX_ELEMENTS && value == floor(value) ? (int64_t)value : 0;
+}
+
+static lk_value twin(const lk_free_graph *f, lk_value x, int sample)
+{
+    return f->samples[sample].nodes[x->id];
+}
+
+static lk_extent fit(const lk_free_graph *f, node_reader *read, lk_value x, int axis)
+{
+    int64_t per_row = (read(twin(f, x, 1), axis) - read(x, axis)) / (f->rows[1] - f->rows[0]);
+    return (lk_extent){read(x, axis) - per_row * f->rows[0], per_row};
+}
+
+static bool is_on_a_line(const lk_free_graph *f, node_reader *read, lk_value x, int axis)
+{
+    lk_extent line = fit(f, read, x, axis);
+    for (int i = 1; i < LK_SAMPLES; i++)
+        if (read(twin(f, x, i), axis) != line.fixed + line.per_row * f->rows[i])
+            return false;
+    return true;
+}
+
+lk_free_shape lk_free_shape_of(const lk_free_graph *f, lk_value x)
+{
+    lk_free_shape shape = {.rank = x->shape.rank};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = fit(f, lk_dim, x, axis);
+    return shape;
+}
+
+lk_extent lk_free_start_of(const lk_free_graph *f, lk_value slice)
+{
+    return fit(f, start_of, slice, 0);
+}
+
+lk_extent lk_free_count_of(const lk_free_graph *f, lk_value constant)
+{
+    return fit(f, count_in, constant, 0);
+}
+
+static bool is_same_op(lk_value a, lk_value b)
+{
+    bool same = a->op == b->op && a->scalar == b->scalar && a->axes == b->axes &&
+                a->gradient == b->gradient && a->dtype == b->dtype &&
+                a->shape.rank == b->shape.rank && a->input_count == b->input_count;
+    for (int i = 0; same && i < a->input_count; i++)
+        same = a->inputs[i]->id == b->inputs[i]->id;
+    return same;
+}
+
+static bool is_free(const lk_free_graph *f, lk_value x)
+{
+    bool is_same_number = true;
+    for (int i = 1; i < LK_SAMPLES; i++) {
+        if (!is_same_op(x, twin(f, x, i)))
+            return false;
+        is_same_number &=
+            x->op != LK_OP_CONSTANT || x->number.integer == twin(f, x, i)->number.integer;
+    }
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (!is_on_a_line(f, lk_dim, x, axis))
+            return false;
+    lk_arrangement arrangement = lk_arrangement_of(x);
+    if (arrangement == LK_SLICED || arrangement == LK_THINNED)
+        return is_on_a_line(f, start_of, x, 0);
+    return is_same_number || (is_on_a_line(f, count_in, x, 0) && lk_free_count_of(f, x).per_row);
+}
+
+static bool samples_agree(const lk_free_graph *f)
+{
+    const lk_graph *g = f->samples;
+    for (int i = 1; i < LK_SAMPLES; i++)
+        if (f->samples[i].count != g->count)
+            return false;
+    for (int id = 0; id < g->count; id++)
+        if (f->uses[id] && !is_free(f, g->nodes[id]))
+            return false;
+    return true;
+}
+
+/* Whether what becomes of x's elements is also what becomes of those of this input. */
+static bool passes_on(lk_value x, int input)
+{
+    if (x->op == LK_OP_MAP)
+        return x->scalar == LK_CAST ? lk_is_real(x->dtype) : x->scalar == LK_SELECT && input > 0;
+    return x->op <= LK_OP_VIEW;
+}
+
+static void mark_inputs(uint8_t *uses, lk_value x)
+{
+    const lk_scan_body *scan = lk_scan_body_of(x);
+    if (scan) {
+        uses[scan->output->id] |= LK_AS_NUMBER;
+        for (int i = 0; i < scan->state_count; i++) {
+            uses[x->inputs[i]->id] |= LK_AS_NUMBER;
+            uses[scan->updates[i]->id] |= LK_AS_NUMBER;
+            uses[scan->states[i]->id] |= LK_AS_STATE;
+        }
+        return;
+    }
+    bool shows_first = x->op == LK_OP_VIEW && lk_arrangement_of(x) != LK_JOINED;
+    bool makes_index = x->op == LK_OP_MAP && x->scalar == LK_CAST && x->dtype == LK_I64;
+    for (int i = 0; i < (shows_first ? 1 : x->input_count); i++)
+        uses[x->inputs[i]->id] |= makes_index       ? LK_AS_INDEX
+                                  : passes_on(x, i) ? uses[x->id]
+                                                    : LK_AS_NUMBER;
+}
+
+static lk_status mark_uses(lk_free_graph *f, int output_count)
+{
+    const lk_graph *g = f->samples;
+    if (!(f->uses = lk_region_alloc(&f->region, g->count, sizeof *f->uses)))
+        return LK_NO_MEMORY;
+    for (int i = 0; i < output_count; i++)
+        f->uses[f->outputs[i]->id] = LK_AS_NUMBER;
+    for (int id = g->count - 1; id >= 0; id--)
+        if (f->uses[id] && !(f->uses[id] & LK_AS_STATE))
+            mark_inputs(f->uses, g->nodes[id]);
+    return LK_OK;
+}
+
+/* The last that it builds is the first sample, whose outputs stay. */
+static lk_status build_samples(lk_free_graph *f, lk_model *model, const lk_memory *memory,
+                               const lk_outputs *outputs)
+{
+    for (int i = LK_SAMPLES - 1; i >= 0; i--) {
+        lk_graph *g = &f->samples[i];
+        lk_graph_free(g);
+        g->alone = true;
+        lk_build_checked_signals(g, model, memory, &(lk_batch){f->rows[i], f->fields},
+                                 outputs->needed, outputs->signals, outputs->count, f->outputs);
+        LK_TRY(g->status);
+    }
+    return mark_uses(f, outputs->count);
+}
+
+/* From a graph without checks, since those read indices as numbers. */
+static lk_status choose_index_fields(lk_free_graph *f, lk_model *model, const lk_memory *memory,
+                                     const lk_outputs *outputs, const lk_tree *data)
+{
+    lk_graph *g = f->samples;
+    g->alone = true;
+    lk_build_signals(g, model, memory, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->signals,
+                     outputs->count, f->outputs);
+    LK_TRY(g->status);
+    LK_TRY(mark_uses(f, outputs->count));
+    for (int id = 0; id < g->count; id++) {
+        if (g->nodes[id]->op != LK_OP_INPUT || f->uses[id] != LK_AS_INDEX)
+            continue;
+        for (int i = 0; i < model->field_count; i++) {
+            double subtract = lk_field_subtract(data, model->fields[i].name);
+            if (f->fields[i].data == g->nodes[id]->address && subtract == floor(subtract) &&
+                fabs(subtract) < 0x1p62)
+                f->fields[i].dtype = LK_I64;
+        }
+    }
+    return LK_OK;
+}
+
+/* Whether rounding a standardize's input to f32 would move its output by more than about 1e-5. */
+static bool has_large_offset(const lk_model *model, const char *parameters,
+                             const lk_parameter *mean)
+{
+    enum { DEVIATIONS = 200 };
+    int64_t size = lk_dtypes[model->dtype].size;
+    const char *means = parameters + mean[0].offset * size,
+               *deviations = parameters + mean[1].offset * size;
+    for (int64_t i = 0; i < mean->shape.dims[0]; i++)
+        if (fabs(lk_read_element(means, mean->dtype, i)) >
+            DEVIATIONS * lk_read_element(deviations, mean->dtype, i))
+            return true;
+    return false;
+}
+
+static lk_status choose_wide_fields(lk_free_graph *f, const lk_model *model, const char *parameters,
+                                    const lk_tree *data)
+{
+    bool *has_offset =
+        lk_region_alloc(&f->region, model->field_count + model->layer_count, sizeof *has_offset);
+    if (!has_offset)
+        return LK_NO_MEMORY;
+    LK_EACH (p, model->parameters, model->parameter_count)
+        if (p->role == LK_MEASURED && strcmp(p->key, "mean") == 0 &&
+            has_large_offset(model, parameters, p))
+            has_offset[p->layer->inputs[0]] = true;
+    lk_model_needs(model, has_offset);
+    for (int i = 0; i < model->field_count; i++)
+        if (model->fields[i].is_wide && f->fields[i].dtype == LK_F32 &&
+            (has_offset[i] || lk_field_subtract(data, model->fields[i].name) != 0))
+            f->fields[i].dtype = LK_F64;
+    return LK_OK;
+}
+
+lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *parameters,
+                              const lk_outputs *outputs, const lk_tree *data)
+{
+    lk_model wide = *model;
+    wide.narrow = LK_F32;
+    lk_memory memory = {.parameters = parameters};
+    f->fields = lk_region_alloc(&f->region, model->field_count, sizeof *f->fields);
+    f->outputs = lk_region_alloc(&f->region, outputs->count, sizeof(lk_value));
+    if (!f->fields || !f->outputs)
+        return LK_NO_MEMORY;
+    LK_EACH (field, f->fields, model->field_count)
+        *field = (lk_tensor){.data = field, .dtype = model->dtype};
+    LK_TRY(choose_index_fields(f, &wide, &memory, outputs, data));
+    LK_TRY(choose_wide_fields(f, model, parameters, data));
+
+    for (int i = 0; i < LK_COUNT(batch_sizes); i++) {
+        f->rows = batch_sizes[i];
+        LK_TRY(build_samples(f, &wide, &memory, outputs));
+        if (samples_agree(f))
+            return LK_OK;
+    }
+    return lk_fail(LK_INVALID, "cannot export to ONNX: a layer's ops change with the size of the "
+                               "batch, or its sizes do not grow in step with it");
+}
+
+void lk_free_graph_free(lk_free_graph *f)
+{
+    for (int i = 0; i < LK_SAMPLES; i++)
+        lk_graph_free(&f->samples[i]);
+    lk_region_free(&f->region);
+}

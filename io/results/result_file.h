@@ -1,0 +1,44 @@
+/* What `predict` and `eval --per-example` write: HDF5, or CSV if the name ends in .csv. It appears
+ * only once it is whole, and replaces nothing but an earlier one. */
+#ifndef LK_IO_RESULTS_RESULT_FILE_H
+#define LK_IO_RESULTS_RESULT_FILE_H
+
+#include "io/dataset/source.h"
+#include "lockstep/import.h"
+
+typedef struct lk_result {
+    const char *name;
+    lk_dtype dtype;
+    lk_shape shape;   /* of one example */
+    const void *rows; /* where each write finds its examples */
+} lk_result;
+
+/* What it points to must last as long as the file. */
+typedef struct lk_results {
+    int64_t examples;
+    const int64_t *indices; /* as `rows` */
+    const lk_result *items;
+    int count;
+
+    /* Optional. From them CSV has each example's class and its probability, and a picture's file.
+     */
+    lk_result logits;
+    lk_names classes;
+    const lk_source *source; /* whose rows the indices count */
+} lk_results;
+
+typedef struct lk_result_file lk_result_file;
+
+/* It must be finished even on failure. */
+lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_result_file **file);
+
+/* Appends so many examples. */
+lk_status lk_result_file_write(lk_result_file *file, int64_t count);
+
+/* How many examples have NaN in the first result, and the index of the first of them. */
+int64_t lk_result_file_count_nan(const lk_result_file *file, int64_t *first);
+
+/* Publishes the file if `status` is LK_OK, and frees it either way. Accepts NULL. */
+lk_status lk_result_file_finish(lk_result_file *file, lk_status status);
+
+#endif

@@ -1,0 +1,259 @@
+#include "io/run/checkpoint_header.h"
+
+#include "io/run/migration.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <zlib.h>
+
+enum { FORMAT_VERSION = 2 };
+static const char format_name[] = "lockstep-checkpoint";
+
+#define AS(name, member, dtype, since)                    \
+    {                                                     \
+        name, offsetof(lk_progress, member), dtype, since \
+    }
+#define MEMBER(member, dtype, since) AS(#member, member, dtype, since)
+
+/* Each is an attribute of the root group. */
+static const struct member {
+    const char *name;
+    size_t offset;
+    lk_dtype dtype;
+    int since; /* the format version that brought it */
+} members[] = {
+    MEMBER(step, LK_I64, 1),
+    MEMBER(epoch, LK_I64, 1),
+    MEMBER(position, LK_I64, 1),
+    MEMBER(examples, LK_I64, 1),
+    MEMBER(shuffle_version, LK_I64, 1),
+    MEMBER(updates, LK_I64, 1),
+    MEMBER(validated_step, LK_I64, 1),
+    MEMBER(best_step, LK_I64, 1),
+    MEMBER(stale_validations, LK_I64, 1),
+    MEMBER(best_score, LK_F64, 1),
+    MEMBER(stopping_score, LK_F64, 1),
+    MEMBER(seconds, LK_F64, 1),
+    MEMBER(loss_scale, LK_F64, 1),
+    MEMBER(steps_at_scale, LK_I64, 1),
+    MEMBER(loss, LK_F64, 1),
+    MEMBER(logged_step, LK_I64, 1),
+    MEMBER(validation_examples, LK_I64, 1),
+    MEMBER(applied_steps, LK_I64, 2),
+    MEMBER(skipped_steps, LK_I64, 2),
+    MEMBER(unlogged_losses, LK_I64, 2),
+    MEMBER(loss_sum, LK_F64, 2),
+    MEMBER(loss_max, LK_F64, 2),
+    AS("split_seed", partition.seed, LK_U64, 2),
+    AS("split_training", partition.training, LK_I64, 2),
+    AS("split_validation", partition.validation, LK_I64, 2),
+    AS("split_examples", partition.examples, LK_I64, 2),
+    MEMBER(origin, LK_U64, 2),
+    MEMBER(origin_path, LK_U64, 2),
+    MEMBER(job_version, LK_I64, 2),
+};
+
+#define EACH_MEMBER(m, version)                 \
+    LK_EACH (m, &members[0], LK_COUNT(members)) \
+        if ((m)->since <= (version))
+
+/* An array of structs of 64-bit words, which is an attribute of /data unless it is empty. */
+typedef struct record_list {
+    const char *name;
+    void *items;
+    int64_t count;
+    size_t size;
+} record_list;
+
+#define RECORDS(name, list) ((record_list){name, (list).items, (list).count, sizeof *(list).items})
+#define RECORDS_OF(provenance)                                                                \
+    {                                                                                         \
+        RECORDS("train", (provenance).train), RECORDS("validation", (provenance).validation), \
+            RECORDS("trained_shards", (provenance).trained)                                   \
+    }
+
+static uint32_t checksum_of(const lk_header *header, int64_t version)
+{
+    const record_list lists[] = RECORDS_OF(header->provenance);
+    uLong sum = crc32_z(0, (const Bytef *)header->job, strlen(header->job));
+    EACH_MEMBER (m, version)
+        sum = crc32_z(sum, (const Bytef *)&header->progress + m->offset, lk_dtypes[m->dtype].size);
+    LK_EACH (list, &lists[0], LK_COUNT(lists))
+        sum = list->count ? crc32_z(sum, list->items, list->count * list->size) : sum;
+    return (uint32_t)sum;
+}
+
+static int64_t count_points(hid_t space)
+{
+    int64_t count = space >= 0 ? H5Sget_simple_extent_npoints(space) : -1;
+    lk_hdf5_close(space);
+    return count;
+}
+
+static bool read_attribute(hid_t object, const char *name, hid_t type, void *value)
+{
+    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
+    bool read = attribute >= 0 && count_points(H5Aget_space(attribute)) == 1 &&
+                H5Aread(attribute, type, value) >= 0;
+    lk_hdf5_close(attribute);
+    return read;
+}
+
+lk_status lk_check_crc32(hid_t object, const char *path, const char *what, uint32_t actual)
+{
+    uint32_t stored = 0;
+    if (H5Aexists(object, "crc32") == 0 ||
+        (read_attribute(object, "crc32", H5T_NATIVE_UINT32, &stored) && stored == actual))
+        return LK_OK;
+    return lk_fail(LK_INVALID, "%s is damaged: %s does not match its attribute crc32", path, what);
+}
+
+/* A job that was edited with h5py is of variable size. */
+static lk_status read_job(hid_t file, const char *path, lk_region *region, char **job)
+{
+    hid_t dataset = H5Dopen2(file, "/job", H5P_DEFAULT), type = H5Dget_type(dataset);
+    bool is_variable = H5Tis_variable_str(type) > 0;
+    char *text = NULL;
+    *job = lk_region_alloc(region, H5Tget_size(type) + 1, 1);
+    bool read = *job && H5Tget_class(type) == H5T_STRING &&
+                count_points(H5Dget_space(dataset)) == 1 &&
+                H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                        is_variable ? (void *)&text : *job) >= 0;
+    if (text)
+        *job = lk_region_format(region, "%s", text);
+    H5free_memory(text);
+    lk_hdf5_close(type);
+    lk_hdf5_close(dataset);
+    if (!*job)
+        return LK_NO_MEMORY;
+    return read ? LK_OK : lk_fail(LK_INVALID, "%s is damaged: its job cannot be read", path);
+}
+
+static lk_status read_progress(hid_t file, const char *path, int64_t version, lk_progress *progress)
+{
+    EACH_MEMBER (m, version) {
+        char *value = (char *)progress + m->offset;
+        if (!read_attribute(file, m->name, lk_hdf5_native_type(m->dtype), value) ||
+            (m->dtype == LK_I64 && (*(int64_t *)value < 0 || *(int64_t *)value > (int64_t)1 << 53)))
+            return lk_fail(LK_INVALID,
+                           "%s is damaged: its attribute '%s' is missing or out of range", path,
+                           m->name);
+    }
+    return progress->position < progress->examples
+               ? LK_OK
+               : lk_fail(LK_INVALID, "%s is damaged: its position lies beyond its data", path);
+}
+
+static lk_status read_records(hid_t file, const char *path, lk_region *region, record_list *list)
+{
+    if (H5Aexists_by_name(file, "/data", list->name, H5P_DEFAULT) == 0)
+        return LK_OK;
+    hid_t attribute = H5Aopen_by_name(file, "/data", list->name, H5P_DEFAULT, H5P_DEFAULT);
+    int64_t bytes = count_points(H5Aget_space(attribute)) * (int64_t)sizeof(uint64_t);
+    bool fits = bytes > 0 && bytes % list->size == 0;
+    list->count = fits ? bytes / (int64_t)list->size : 0;
+    list->items = lk_region_alloc(region, list->count, list->size);
+    bool read = fits && list->items && H5Aread(attribute, H5T_NATIVE_UINT64, list->items) >= 0;
+    lk_hdf5_close(attribute);
+    if (!list->items)
+        return LK_NO_MEMORY;
+    return read ? LK_OK : lk_fail(LK_INVALID, "%s is damaged: /data cannot be read", path);
+}
+
+static lk_status read_provenance(hid_t file, const char *path, lk_region *region, lk_provenance *p)
+{
+    record_list lists[] = RECORDS_OF(*p);
+    LK_EACH (list, &lists[0], LK_COUNT(lists))
+        LK_TRY(read_records(file, path, region, list));
+    *p = (lk_provenance){{lists[0].items, lists[0].count},
+                         {lists[1].items, lists[1].count},
+                         {lists[2].items, lists[2].count}};
+    LK_EACH (shard, p->trained.items, p->trained.count)
+        if (!lk_shard_part_is_valid(&shard->part))
+            return lk_fail(LK_INVALID, "%s is damaged: /data lists impossible rows", path);
+    return LK_OK;
+}
+
+lk_status lk_header_read(hid_t file, const char *path, lk_region *region, lk_header *header,
+                         bool *is_damaged)
+{
+    int64_t version = 0;
+    *header = (lk_header){0};
+    *is_damaged = true;
+    if (H5Aexists(file, "format") <= 0 || !lk_hdf5_exists(file, "/job") ||
+        !read_attribute(file, "format_version", H5T_NATIVE_INT64, &version))
+        return lk_fail(LK_INVALID, "%s is not a Lockstep checkpoint", path);
+    if (version < 1 || version > FORMAT_VERSION) {
+        *is_damaged = version < 1;
+        return lk_fail(LK_INVALID,
+                       "%s has format version %" PRId64 ", but this Lockstep reads 1 to %d", path,
+                       version, FORMAT_VERSION);
+    }
+    LK_TRY(read_job(file, path, region, &header->job));
+    LK_TRY(read_progress(file, path, version, &header->progress));
+    LK_TRY(version > 1 ? read_provenance(file, path, region, &header->provenance) : LK_OK);
+    LK_TRY(lk_check_crc32(file, path, "its header", checksum_of(header, version)));
+    *is_damaged = false;
+    return version == 1 ? lk_migrate_header(region, path, header) : LK_OK;
+}
+
+/* Closes the dataspace. */
+static bool write_array(hid_t object, const char *name, hid_t type, hid_t space, const void *values)
+{
+    hid_t attribute = H5Acreate2(object, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
+    bool written = attribute >= 0 && H5Awrite(attribute, type, values) >= 0;
+    lk_hdf5_close(attribute);
+    lk_hdf5_close(space);
+    return written;
+}
+
+static bool write_attribute(hid_t object, const char *name, hid_t type, const void *value)
+{
+    return write_array(object, name, type, H5Screate(H5S_SCALAR), value);
+}
+
+bool lk_write_crc32(hid_t object, uint32_t sum)
+{
+    return write_attribute(object, "crc32", H5T_NATIVE_UINT32, &sum);
+}
+
+static bool write_provenance(hid_t file, const lk_provenance *provenance)
+{
+    const record_list lists[] = RECORDS_OF(*provenance);
+    hid_t group = H5Gcreate2(file, "/data", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    bool written = group >= 0;
+    LK_EACH (list, &lists[0], LK_COUNT(lists)) {
+        lk_shape shape = LK_SHAPE(list->count, (int64_t)(list->size / sizeof(uint64_t)));
+        if (written && list->count)
+            written = write_array(group, list->name, H5T_NATIVE_UINT64, lk_hdf5_space(&shape),
+                                  list->items);
+    }
+    lk_hdf5_close(group);
+    return written;
+}
+
+/* A string of variable size lies in a heap with no checksum, where one wrong bit makes HDF5 crash
+ * or hang, so we read back nothing that we write so. */
+bool lk_header_write(hid_t file, const lk_header *header)
+{
+    const char *format = format_name, *job = header->job;
+    hid_t string = lk_hdf5_string_type(H5T_VARIABLE), sized = lk_hdf5_string_type(strlen(job) + 1);
+    hid_t scalar = H5Screate(H5S_SCALAR);
+    hid_t text = H5Dcreate2(file, "/job", sized, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    hid_t group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    bool written =
+        text >= 0 && group >= 0 && H5Dwrite(text, sized, H5S_ALL, H5S_ALL, H5P_DEFAULT, job) >= 0 &&
+        write_attribute(file, "format", string, &format) &&
+        write_attribute(file, "format_version", H5T_NATIVE_INT64, &(int64_t){FORMAT_VERSION}) &&
+        lk_write_crc32(file, checksum_of(header, FORMAT_VERSION)) &&
+        write_provenance(file, &header->provenance);
+    EACH_MEMBER (m, FORMAT_VERSION)
+        written = written && write_attribute(file, m->name, lk_hdf5_native_type(m->dtype),
+                                             (const char *)&header->progress + m->offset);
+    lk_hdf5_close(group);
+    lk_hdf5_close(text);
+    lk_hdf5_close(scalar);
+    lk_hdf5_close(sized);
+    lk_hdf5_close(string);
+    return written;
+}

@@ -1,0 +1,148 @@
+#include "io/run/run_directory.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void remove_drafts(const char *folder, const char *prefix)
+{
+    DIR *listing = opendir(folder);
+    for (const struct dirent *entry = NULL; listing && (entry = readdir(listing));)
+        if (lk_is_draft(entry->d_name) && strncmp(entry->d_name, prefix, strlen(prefix)) == 0)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    if (listing)
+        closedir(listing);
+}
+
+lk_status lk_run_folder_prepare(const char *folder, lk_run_lock **lock)
+{
+    lk_path checkpoints, probe;
+    lk_draft draft;
+    LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
+    LK_TRY(lk_make_folders(checkpoints.text));
+    LK_TRY(lk_run_lock_take(folder, lock));
+    remove_drafts(checkpoints.text, "step-");
+    remove_drafts(folder, "latest.h5");
+    remove_drafts(folder, "best.h5");
+    LK_TRY(lk_run_folder_checkpoint(folder, 0, &probe));
+    LK_TRY(lk_draft_begin(&draft, probe.text));
+    unlink(draft.path.text);
+    return LK_OK;
+}
+
+lk_status lk_run_folder_checkpoint(const char *folder, int64_t step, lk_path *path)
+{
+    return lk_path_format(path, "%s/checkpoints/step-%08" PRId64 ".h5", folder, step);
+}
+
+static int64_t step_in_name(const char *name)
+{
+    static const char prefix[] = "step-";
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
+        return -1;
+    const char *digits = name + strlen(prefix);
+    size_t length = strspn(digits, "0123456789");
+    return length >= 8 && length <= 16 && strcmp(digits + length, ".h5") == 0
+               ? strtoll(digits, NULL, 10)
+               : -1;
+}
+
+static lk_status append_step(lk_saved_steps *saved, int64_t step)
+{
+    if (saved->count == saved->capacity) {
+        int64_t *steps = reallocarray(saved->steps, 2 * saved->capacity + 8, sizeof step);
+        if (!steps)
+            return lk_fail(LK_NO_MEMORY, "out of memory: cannot list the checkpoints");
+        *saved = (lk_saved_steps){steps, saved->count, 2 * saved->capacity + 8};
+    }
+    saved->steps[saved->count++] = step;
+    return LK_OK;
+}
+
+static int compare_steps(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
+lk_status lk_run_folder_list(const char *folder, lk_saved_steps *saved)
+{
+    lk_path checkpoints;
+    LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
+    DIR *listing = opendir(checkpoints.text);
+    if (!listing) /* taking an unreadable one for empty would start the run over */
+        return errno == ENOENT || errno == ENOTDIR
+                   ? LK_OK
+                   : lk_fail(LK_INVALID, "cannot list %s: %s", checkpoints.text, strerror(errno));
+    lk_status status = LK_OK;
+    for (const struct dirent *entry = NULL; status == LK_OK && (entry = readdir(listing));) {
+        int64_t step = step_in_name(entry->d_name);
+        status = step >= 0 ? append_step(saved, step) : LK_OK;
+    }
+    closedir(listing);
+    if (saved->count > 1)
+        qsort(saved->steps, saved->count, sizeof *saved->steps, compare_steps);
+    return status;
+}
+
+/* Where there are no hard links, or the folder was copied, the name is a file of its own. */
+static bool shows(const char *path, const lk_progress *wanted)
+{
+    lk_checkpoint *checkpoint = NULL;
+    lk_region region = {0};
+    lk_header header;
+    bool same = lk_checkpoint_open(path, &checkpoint) == LK_OK &&
+                lk_checkpoint_read_header(checkpoint, &region, &header) == LK_OK &&
+                header.progress.step == wanted->step &&
+                header.progress.validated_step == wanted->validated_step &&
+                header.progress.seconds == wanted->seconds;
+    lk_checkpoint_close(checkpoint);
+    lk_region_free(&region);
+    return same;
+}
+
+static lk_status link_as(const char *folder, const char *name, const lk_progress *progress)
+{
+    lk_path file, path;
+    LK_TRY(lk_run_folder_checkpoint(folder, progress->step, &file));
+    LK_TRY(lk_path_format(&path, "%s/%s", folder, name));
+    return shows(path.text, progress) ? LK_OK : lk_publish_link(file.text, path.text);
+}
+
+lk_status lk_run_folder_link(const char *folder, const lk_progress *progress)
+{
+    if (progress->best_step > 0 && progress->best_step == progress->step)
+        LK_TRY(link_as(folder, "best.h5", progress));
+    return link_as(folder, "latest.h5", progress);
+}
+
+static lk_status remove_checkpoint(const char *folder, int64_t step)
+{
+    lk_path path;
+    LK_TRY(lk_run_folder_checkpoint(folder, step, &path));
+    return unlink(path.text) == 0 || errno == ENOENT
+               ? LK_OK
+               : lk_fail(LK_FAILED, "cannot remove %s: %s", path.text, strerror(errno));
+}
+
+lk_status lk_run_folder_prune(const char *folder, const lk_progress *progress, int64_t keep,
+                              lk_saved_steps *saved)
+{
+    if (saved->count == 0 || saved->steps[saved->count - 1] != progress->step)
+        LK_TRY(append_step(saved, progress->step));
+    int64_t old = saved->count - keep, spared = 0;
+    if (old <= 0)
+        return LK_OK;
+    LK_EACH (step, saved->steps, old) {
+        if (*step > 0 && *step == progress->best_step)
+            saved->steps[spared++] = *step;
+        else
+            LK_TRY(remove_checkpoint(folder, *step));
+    }
+    memmove(saved->steps + spared, saved->steps + old, keep * sizeof *saved->steps);
+    saved->count = spared + keep;
+    return LK_OK;
+}

@@ -1,0 +1,102 @@
+#include "io/run/timeline.h"
+
+#include "io/fs/file.h"
+#include "io/json/put.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const char opening[] = "[{\"ph\": \"M\", \"pid\": 0, \"name\": \"lockstep\"}";
+
+struct lk_timeline {
+    FILE *file;
+    lk_path path;
+};
+
+static lk_status cannot_write(const lk_timeline *timeline, lk_status status)
+{
+    return lk_fail(status, "cannot write %s: %s", timeline->path.text, strerror(errno));
+}
+
+static bool holds_something_else(const char *path)
+{
+    struct stat about;
+    char start[sizeof opening] = "";
+    if (stat(path, &about) != 0 || !S_ISREG(about.st_mode) || about.st_size == 0)
+        return false;
+    FILE *file = fopen(path, "re");
+    bool ours = file && fgets(start, sizeof start, file) && strcmp(start, opening) == 0;
+    if (file)
+        fclose(file);
+    return !ours;
+}
+
+lk_status lk_timeline_open(const char *path, lk_timeline **opened)
+{
+    lk_timeline *timeline = *opened = lk_alloc(1, sizeof *timeline);
+    if (!timeline)
+        return LK_NO_MEMORY;
+    LK_TRY(lk_path_format(&timeline->path, "%s", path));
+    if (holds_something_else(path))
+        return lk_fail(LK_INVALID, "%s is not a trace, and would be replaced; choose another file",
+                       path);
+    timeline->file = fopen(path, "we");
+    return timeline->file && fputs(opening, timeline->file) >= 0
+               ? LK_OK
+               : cannot_write(timeline, LK_INVALID);
+}
+
+lk_status lk_timeline_close(lk_timeline *timeline, lk_status status)
+{
+    if (timeline && timeline->file) {
+        fputs("]\n", timeline->file);
+        if (fclose(timeline->file) != 0 && status == LK_OK)
+            status = cannot_write(timeline, LK_FAILED);
+    }
+    free(timeline);
+    return status;
+}
+
+/* Each track is a thread, with a number that no other has. */
+static int thread_of(int process, int track)
+{
+    enum { MOST_TRACKS = 10 };
+    return process * MOST_TRACKS + track + 1;
+}
+
+static void put_name(FILE *file, const char *what, int process, int track, const char *name)
+{
+    fprintf(file, ",\n{\"ph\": \"M\", \"pid\": %d, \"tid\": %d, \"name\": \"%s_name\"",
+            thread_of(process, 0), thread_of(process, track), what);
+    lk_json_put_text(file, ", \"args\": {\"name\": ", name);
+    fputs("}}", file);
+}
+
+void lk_timeline_add_process(lk_timeline *timeline, int process, const char *name,
+                             const char *const *tracks)
+{
+    put_name(timeline->file, "process", process, 0, name);
+    for (int track = 0; tracks[track]; track++)
+        put_name(timeline->file, "thread", process, track, tracks[track]);
+}
+
+/* In whole microseconds, so that an interval ends exactly where the next begins. */
+lk_status lk_timeline_write(lk_timeline *timeline, int process, const lk_interval *intervals,
+                            int64_t count)
+{
+    for (const lk_interval *i = intervals; i != intervals + count; i++) {
+        long long start = llround(1e6 * i->start), end = llround(1e6 * i->end);
+        fprintf(timeline->file,
+                ",\n{\"ph\": \"X\", \"pid\": %d, \"tid\": %d, \"name\": \"%s\", \"ts\": %lld, "
+                "\"dur\": %lld, \"args\": {\"step\": %" PRId64 "}}",
+                thread_of(process, 0), thread_of(process, i->track), i->name, start, end - start,
+                i->step);
+    }
+    return fflush(timeline->file) == 0 && !ferror(timeline->file)
+               ? LK_OK
+               : cannot_write(timeline, LK_FAILED);
+}

@@ -1,0 +1,141 @@
+#include "io/weights/parameter_file.h"
+
+#include "io/hdf5/hdf5.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* torch.save writes a zip archive whose first member is NAME/data.pkl, and once wrote bare pickles,
+ * which start with their protocol's number. */
+static bool is_pickle(const char *start, size_t size)
+{
+    return size >= 4 && memcmp(start, "PK\x03\x04", 4) == 0
+               ? memmem(start, size, "data.pkl", strlen("data.pkl")) != NULL
+               : size >= 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+}
+
+static lk_status open_safetensors(const char *path, lk_parameter_file *file)
+{
+    LK_TRY(lk_safetensors_open(path, &file->safetensors));
+    LK_EACH (stored, file->safetensors.tensors, file->safetensors.count) {
+        lk_text typed;
+        snprintf(typed.text, sizeof typed.text, "%s (%s)", stored->name, stored->type);
+        if (!stored->is_readable)
+            LK_TRY(lk_words_add(&file->region, &file->unreadable, typed.text));
+        if (!strchr("IU", *stored->type) && strcmp(stored->type, "BOOL") != 0)
+            LK_TRY(lk_words_add(&file->region, &file->names, stored->name));
+    }
+    return LK_OK;
+}
+
+static lk_status add_name(void *context, const char *name)
+{
+    lk_parameter_file *file = context;
+    return lk_words_add(&file->region, &file->names, name);
+}
+
+lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
+{
+    enum { SHORTEST = 10 }; /* a safetensors file without tensors */
+    char start[512];
+    FILE *stream = fopen(path, "rbe");
+    size_t size = stream ? fread(start, 1, sizeof start, stream) : 0;
+    if (stream)
+        fclose(stream);
+    *file =
+        (lk_parameter_file){path, .place = "", .is_from_pytorch = lk_is_safetensors(start, size)};
+    if (file->is_from_pytorch)
+        return open_safetensors(path, file);
+    file->place = " under /parameters";
+    lk_status status = lk_checkpoint_open(path, &file->hdf5);
+    if (status == LK_OK)
+        return lk_checkpoint_list(file->hdf5, add_name, file);
+    if (status != LK_INVALID || size == 0)
+        return status;
+    if (size < SHORTEST)
+        return lk_fail(status, "%s is truncated: it has only %zu bytes", path, size);
+    if (is_pickle(start, size))
+        return lk_fail(status,
+                       "%s is a Python pickle, as torch.save writes; convert it there, with "
+                       "safetensors.torch.save_model(model, \"model.safetensors\")",
+                       path);
+    return lk_fail(status, "%s (parameters come from safetensors or HDF5)", lk_error_message());
+}
+
+void lk_parameter_file_close(lk_parameter_file *file)
+{
+    if (file->is_from_pytorch)
+        lk_safetensors_close(&file->safetensors);
+    lk_checkpoint_close(file->hdf5);
+    lk_region_free(&file->region);
+}
+
+bool lk_parameter_file_has(const lk_parameter_file *file, const char *name)
+{
+    return file->hdf5 ? lk_checkpoint_has(file->hdf5, NULL, name)
+                      : lk_safetensors_find(&file->safetensors, name) != NULL;
+}
+
+lk_status lk_parameter_file_read(const lk_parameter_file *file, const char *name,
+                                 const lk_tensor *array)
+{
+    const lk_safetensors *tensors = &file->safetensors;
+    return file->hdf5 ? lk_checkpoint_read(file->hdf5, NULL, name, array)
+                      : lk_safetensors_read(tensors, lk_safetensors_find(tensors, name), array);
+}
+
+/* False if the tensor cannot be read. */
+static bool find_shape(const lk_parameter_file *file, const char *name, lk_shape *shape)
+{
+    if (!file->hdf5) {
+        const lk_safetensor *stored = lk_safetensors_find(&file->safetensors, name);
+        if (stored)
+            *shape = stored->shape;
+        return stored;
+    }
+    lk_path path;
+    lk_dataset dataset;
+    hid_t id = H5I_INVALID_HID;
+    bool found = lk_path_format(&path, "/parameters/%s", name) == LK_OK &&
+                 lk_hdf5_open(file->path, &id) == LK_OK &&
+                 lk_dataset_open(id, file->path, path.text, &dataset) == LK_OK;
+    if (found) {
+        *shape = dataset.shape;
+        lk_dataset_close(&dataset);
+    }
+    lk_hdf5_close(id);
+    return found;
+}
+
+/* Zeros and ones, or zeros and one value that a softmax ignores. All zeros or all ones are how
+ * biases and gains start. */
+static bool is_mask(const float *values, int64_t count)
+{
+    enum { IGNORED_LOGIT = -100 }; /* Swin's, the highest in use */
+    float other = 0;
+    bool has_zero = false;
+    for (int64_t i = 0; i < count; i++) {
+        other = other == 0 ? values[i] : other;
+        has_zero |= values[i] == 0;
+        if (values[i] != 0 && values[i] != other)
+            return false;
+    }
+    return count == 0 || other <= IGNORED_LOGIT || (other == 1 && has_zero);
+}
+
+lk_status lk_parameter_file_is_trained(const lk_parameter_file *file, const char *name,
+                                       bool *is_trained)
+{
+    lk_tensor array = {.dtype = LK_F32};
+    *is_trained = fnmatch("*num_batches_tracked", name, 0) != 0;
+    if (!*is_trained || !find_shape(file, name, &array.shape))
+        return LK_OK;
+    if (!(array.data = lk_alloc(lk_tensor_bytes(&array), 1)))
+        return LK_NO_MEMORY;
+    lk_status status = lk_parameter_file_read(file, name, &array);
+    *is_trained = !is_mask(array.data, lk_shape_size(&array.shape));
+    free(array.data);
+    return status;
+}

@@ -1,0 +1,116 @@
+/* Reads a job's losses and metrics, and finds the signals that each compares. */
+#include "nn/metrics/metric.h"
+
+static lk_status find_operand(const lk_model *model, const lk_measure *measure, const lk_tree *name,
+                              lk_signal *signal)
+{
+    if (lk_model_find_signal(model, name ? name->text : NULL, signal) == LK_OK)
+        return LK_OK;
+    return lk_tree_fail(name ? name : measure->options, "%s: %s", measure->name,
+                        lk_error_message());
+}
+
+static lk_status find_operands(const lk_model *model, lk_measure *measure)
+{
+    const lk_tree *options = measure->options;
+    LK_TRY(find_operand(model, measure, lk_tree_get(options, "input"), &measure->input));
+    const lk_tree *target = lk_tree_get(options, "target"), *mask = lk_tree_get(options, "mask"),
+                  *weight = lk_tree_get(options, "sample_weight");
+    double number = 0;
+    measure->target = measure->mask = measure->sample_weight = -1;
+    LK_TRY(mask ? find_operand(model, measure, mask, &measure->mask) : LK_OK);
+    LK_TRY(weight ? find_operand(model, measure, weight, &measure->sample_weight) : LK_OK);
+    if (target && (target->quoted || !lk_parse_real(target->text, &number)))
+        return find_operand(model, measure, target, &measure->target);
+    return LK_OK;
+}
+
+static lk_status read_kind(lk_model *model, lk_tree *options, const lk_catalog *catalog,
+                           lk_measure *measure)
+{
+    LK_TRY(lk_options_choose(&model->region, options, catalog, &measure->type));
+    measure->options = options;
+    measure->name = lk_get_word(options, lk_tree_get(options, "name") ? "name" : "type");
+    return LK_OK;
+}
+
+static lk_status read_loss(lk_model *model, lk_tree *options, lk_measure *loss)
+{
+    LK_TRY(read_kind(model, options, &lk_losses, loss));
+    return find_operands(model, loss);
+}
+
+/* A metric takes what it does not say from the first loss. A null says "none". */
+static lk_status read_metric(lk_model *model, lk_tree *options, lk_measure *metric)
+{
+    static const char *const shared[] = {"input", "target", "mask", "sample_weight"};
+    metric->names_input = lk_tree_entry(options, "input");
+    metric->names_target = lk_tree_entry(options, "target");
+    metric->names_threshold = lk_tree_get(options, "threshold");
+    LK_TRY(read_kind(model, options, &lk_metrics, metric));
+    for (int i = 0; i < LK_COUNT(shared); i++) {
+        const lk_tree *theirs = lk_tree_get(model->losses[0].options, shared[i]);
+        if (theirs && !lk_tree_entry(options, shared[i]))
+            LK_TRY(lk_tree_append_copy(&model->region, options, theirs));
+    }
+    LK_TRY(find_operands(model, metric));
+    lk_tree *threshold = lk_tree_get(options, "threshold");
+    if (threshold && !metric->names_threshold && lk_model_probabilities(model, metric->input))
+        threshold->text = "0.5";
+    const lk_metric_type *type = metric->type;
+    return type->of_quantities ? lk_choose_units(model, metric) : LK_OK;
+}
+
+static lk_status check_logits(const lk_model *model, const lk_measure *loss)
+{
+    const lk_layer *layer = lk_model_probabilities(model, loss->input);
+    if (!layer || !lk_loss_takes_logits(loss) || !model->lint)
+        return LK_OK;
+    const char *type = layer->type->kind.name;
+    return lk_tree_fail(loss->options, "%s takes logits, but layer '%s' ends in %s; remove the %s",
+                        loss->name, layer->name, type, type);
+}
+
+static bool has_key(const lk_measure *metric, const char *key)
+{
+    const char *suffix = ((const lk_metric_type *)metric->type)->suffix;
+    size_t length = strlen(metric->name);
+    return strncmp(key, metric->name, length) == 0 &&
+           (!key[length] || (suffix && strcmp(key + length, suffix) == 0));
+}
+
+/* A metric's name is a key in the log, beside the keys that every line has. */
+static lk_status check_metric_name(const lk_model *model, const lk_measure *metric)
+{
+    static const char *const reserved[] = {"split", "step", "epoch", "loss", "seconds", "examples"};
+    bool taken = false;
+    for (int i = 0; i < LK_COUNT(reserved); i++)
+        taken |= strcmp(metric->name, reserved[i]) == 0;
+    LK_EACH (other, model->metrics, model->metric_count) /* of two alike, the later is to blame */
+        taken |= has_key(other, metric->name) && (other < metric || !has_key(metric, other->name));
+    return taken ? lk_tree_fail(metric->options,
+                                "the name '%s' is taken; give this metric another 'name'",
+                                metric->name)
+                 : LK_OK;
+}
+
+lk_status lk_model_read_measures(lk_model *model, const lk_tree *job)
+{
+    const lk_tree *losses = lk_tree_get(job, "losses"), *metrics = lk_tree_get(job, "metrics");
+    if (losses->count == 0)
+        return lk_tree_fail(losses, "'losses' is empty");
+    model->losses = lk_region_alloc(&model->region, losses->count, sizeof(lk_measure));
+    model->metrics =
+        lk_region_alloc(&model->region, metrics ? metrics->count : 0, sizeof(lk_measure));
+    if (!model->losses || !model->metrics)
+        return LK_NO_MEMORY;
+    LK_EACH_CHILD (options, losses)
+        LK_TRY(read_loss(model, options, &model->losses[model->loss_count++]));
+    LK_EACH_CHILD (options, metrics)
+        LK_TRY(read_metric(model, options, &model->metrics[model->metric_count++]));
+    for (int i = 0; i < model->loss_count; i++)
+        LK_TRY(check_logits(model, &model->losses[i]));
+    for (int i = 0; i < model->metric_count; i++)
+        LK_TRY(check_metric_name(model, &model->metrics[i]));
+    return LK_OK;
+}

@@ -1,0 +1,330 @@
+/* The losses. Each gives scores and counts for the batch at hand; the sum of all scores in the
+ * global batch is divided by the sum of all counts. */
+#include "nn/model/extension.h"
+
+/* `counts`, which may be NULL for ones, is broadcast to `counted`. */
+static lk_ratio ratio_of(lk_comparison *c, lk_value scores, lk_value counts, lk_shape counted)
+{
+    lk_graph *g = c->g;
+    scores = c->weight ? lk_mul(g, scores, c->weight) : scores;
+    if (counts)
+        return (lk_ratio){scores, lk_expand(g, lk_cast(g, counts, LK_F64), counted), 0};
+    counted.dims[0] = lk_model_copies(c->trace->model, c->measure->input);
+    return (lk_ratio){scores, NULL, (double)lk_shape_size(&counted)};
+}
+
+static lk_value mse(lk_comparison *c, lk_value y, lk_value target)
+{
+    return lk_square(c->g, lk_sub(c->g, y, target));
+}
+
+static lk_value mae(lk_comparison *c, lk_value y, lk_value target)
+{
+    return lk_abs(c->g, lk_sub(c->g, y, target));
+}
+
+static lk_value huber(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_value error = mae(c, y, target);
+    lk_value inner = lk_min(g, error, lk_like(g, y, lk_get_real(c->options, "delta")));
+    return lk_mul(g, inner, lk_sub(g, error, lk_scale(g, inner, 0.5)));
+}
+
+static lk_value binary_cross_entropy(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_value positive = lk_mul(g, target, lk_per_channel(g, c->options, "pos_weight", y));
+    lk_value negative = lk_sub(g, lk_like(g, y, 1), target);
+    return lk_add(g, lk_mul(g, positive, lk_softplus(g, lk_neg(g, y))),
+                  lk_mul(g, negative, lk_softplus(g, y)));
+}
+
+static lk_value poisson(lk_comparison *c, lk_value y, lk_value target)
+{
+    return lk_sub(c->g, lk_exp(c->g, y), lk_mul(c->g, target, y));
+}
+
+static lk_value mean(lk_comparison *c, lk_value y, lk_value target)
+{
+    (void)target;
+    return lk_tree_get(c->options, "target") ? lk_graph_fail(c->g, "it takes no 'target'") : y;
+}
+
+/* As in Keras, a label of 0 means -1. Taken as it is, it would teach nothing. */
+static lk_value hinge(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_value sign = lk_sub(g, target, lk_equal(g, target, lk_like(g, y, 0)));
+    return lk_relu(g, lk_sub(g, lk_like(g, y, 1), lk_mul(g, y, sign)));
+}
+
+static lk_value squared_hinge(lk_comparison *c, lk_value y, lk_value target)
+{
+    return lk_square(c->g, hinge(c, y, target));
+}
+
+static lk_value length(lk_graph *g, lk_value x)
+{
+    return lk_clamp(g, lk_norm(g, x, lk_last_axis(x), 2), 1e-8, INFINITY);
+}
+
+static lk_value cosine_proximity(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_require_whole_rows(c);
+    lk_value product = lk_sum(g, lk_mul(g, y, target), lk_last_axis(y));
+    return lk_neg(g, lk_div(g, product, lk_mul(g, length(g, y), length(g, target))));
+}
+
+static lk_value mean_power(lk_graph *g, lk_value x, lk_value members)
+{
+    lk_value powers = lk_exp(g, lk_fill(g, x, members, -INFINITY));
+    lk_value count = lk_max(g, lk_sum(g, members, lk_last_axis(x)), lk_like(g, x, 1));
+    return lk_div(g, lk_sum(g, powers, lk_last_axis(x)), count);
+}
+
+/* The mean of exp(y[j] - y[i]) over the pairs of a label i and a non-label j, which factorises. The
+ * peak cancels; it keeps either factor from overflowing alone. */
+static lk_value multi_label(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_require_one_per_row(c, "sample_weight", c->weight);
+    lk_value absent = lk_equal(g, target, lk_like(g, y, 0));
+    lk_value labels = lk_fill(g, lk_sub(g, lk_like(g, y, 1), absent), c->real, 0);
+    lk_value others = lk_fill(g, absent, c->real, 0);
+    lk_value peak = lk_detach(g, lk_largest(g, lk_fill(g, y, others, -INFINITY), lk_last_axis(y)));
+    return lk_mul(g, mean_power(g, lk_sub(g, y, peak), others),
+                  mean_power(g, lk_sub(g, peak, y), labels));
+}
+
+/* Select, not multiply: a logit of minus infinity is harmless for a class that is not the target.
+ */
+static lk_value surprise(lk_graph *g, lk_value y, lk_value chances)
+{
+    lk_value logs = lk_log_softmax(g, y), zero = lk_like(g, y, 0);
+    lk_value ruled_out =
+        lk_mul(g, lk_equal(g, chances, zero), lk_equal(g, logs, lk_like(g, y, -INFINITY)));
+    return lk_neg(g, lk_mul(g, chances, lk_select(g, ruled_out, zero, logs)));
+}
+
+static lk_value kl_divergence(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_graph *g = c->g;
+    lk_require_one_per_row(c, "mask", c->real);
+    lk_value logs =
+        lk_log(g, lk_select(g, lk_equal(g, target, lk_like(g, y, 0)), lk_like(g, y, 1), target));
+    return lk_add(g, surprise(g, y, target), lk_mul(g, target, logs));
+}
+
+static lk_value weighted_by_class(lk_comparison *c, lk_value chances)
+{
+    if (!lk_tree_get(c->options, "class_weights"))
+        return chances;
+    return lk_mul(c->g, chances, lk_per_channel(c->g, c->options, "class_weights", chances));
+}
+
+static lk_value smoothed_surprise(lk_comparison *c, lk_value y, lk_value chances, lk_value real)
+{
+    lk_graph *g = c->g;
+    double smoothing = lk_get_real(c->options, "label_smoothing");
+    chances = lk_shift(g, lk_scale(g, chances, 1 - smoothing), smoothing / (double)lk_dim(y, -1));
+    return lk_fill(g, surprise(g, y, weighted_by_class(c, chances)), real, 0);
+}
+
+static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
+{
+    lk_graph *g = c->g;
+    lk_trace *t = c->trace;
+    lk_value real = c->real;
+    if (lk_dim(y, -1) < 2)
+        lk_graph_fail(
+            g,
+            "it needs a logit for each of two or more classes, but the output has shape %s; "
+            "for one logit, use binary_cross_entropy",
+            lk_example_text(y).text);
+    if (c->measure->target < 0)
+        lk_graph_fail(g, "it needs a 'target': a field or a layer%s",
+                      lk_tree_get(c->options, "target") ? ", not a number" : "");
+    lk_require_whole_rows(c);
+    int64_t ignored = lk_get_integer(c->options, "ignore_index");
+    if (!lk_target_has_classes(c)) {
+        if (lk_trace_lints(t) && ignored != LK_IGNORE_INDEX)
+            lk_graph_fail(g, "'ignore_index' has no effect on distributions; use a 'mask'");
+        lk_value chances = lk_target_within(c, 0, LK_UNBOUNDED);
+        return ratio_of(c, smoothed_surprise(c, y, chances, real), real, lk_row_shape(y));
+    }
+
+    lk_value target = lk_target_classes(c, ignored);
+    lk_value hot = lk_real(t, lk_equal(g, lk_index(g, LK_SHAPE(lk_dim(y, -1))), target));
+    if (ignored >= 0 || lk_dtypes[t->signals[c->measure->target]->dtype].is_signed) {
+        lk_value skipped = lk_real(t, lk_equal(g, target, lk_integer(g, ignored)));
+        real = lk_fill(g, lk_sub(g, lk_like(g, y, 1), skipped), real, 0);
+    }
+    lk_value counts = real;
+    if (lk_tree_get(c->options, "class_weights"))
+        counts = lk_fill(g, lk_sum(g, weighted_by_class(c, hot), lk_last_axis(y)), real, 0);
+    if (lk_get_real(c->options, "label_smoothing") != 0)
+        return ratio_of(c, smoothed_surprise(c, y, hot, real), counts, lk_row_shape(y));
+    lk_value scores = lk_fill(g, lk_surprise(g, y, target), real, 0);
+    return ratio_of(c, counts ? lk_mul(g, scores, counts) : scores, counts, lk_row_shape(y));
+}
+
+static lk_value read_target(lk_comparison *c, lk_target_kind kind)
+{
+    switch (kind) {
+    case LK_NO_TARGET: return NULL;
+    case LK_COUNTS: return lk_target_within(c, 0, LK_UNBOUNDED);
+    case LK_LABELS: return lk_target_within(c, 0, 1);
+    case LK_SIGNS: return lk_target_within(c, -1, 1);
+    default: return lk_target_values(c);
+    }
+}
+
+static lk_ratio from_scores(lk_comparison *c, const lk_loss_type *type)
+{
+    lk_graph *g = c->g;
+    lk_value y = c->y, scores = type->score(c, y, read_target(c, type->target));
+    if (lk_tree_get(c->options, "output_weights"))
+        scores = lk_mul(g, scores, lk_per_channel(g, c->options, "output_weights", y));
+    scores = lk_fill(g, scores, lk_dim(scores, -1) == 1 ? c->real_rows : c->real, 0);
+    return type->per_row ? ratio_of(c, scores, c->real_rows, lk_row_shape(y))
+                         : ratio_of(c, scores, c->real, y->shape);
+}
+
+#define OUTPUT_WEIGHTS                                                 \
+    {                                                                  \
+        "output_weights", LK_REALS, .help = "a factor for each output" \
+    }
+
+static const lk_option output_options[] = {OUTPUT_WEIGHTS, {0}};
+
+static const lk_option huber_options[] = {
+    {"delta", LK_REAL, .fallback = "1", .above_min = true,
+     .help = "where the square gives way to a line"},
+    OUTPUT_WEIGHTS,
+    {0},
+};
+
+static const lk_option binary_options[] = {
+    {"pos_weight", LK_REALS, .fallback = "1",
+     .help = "of the positive class, for all outputs or each"},
+    OUTPUT_WEIGHTS,
+    {0},
+};
+
+static const lk_option cross_entropy_options[] = {
+    {"class_weights", LK_REALS, .help = "one for each class"},
+    {"label_smoothing", LK_REAL, .fallback = "0", .max = 1,
+     .help = "share of the target spread over all classes"},
+    {"ignore_index", LK_INTEGER, .fallback = "-100", .min = -INFINITY,
+     .help = "a class that does not count"},
+    {0},
+};
+
+static const lk_loss_type types[] = {
+    {{"mse", output_options},
+     .score = mse,
+     .target = LK_QUANTITIES,
+     .help = "squared error, per output"},
+    {{"mae", output_options},
+     .score = mae,
+     .target = LK_QUANTITIES,
+     .help = "absolute error, per output"},
+    {{"huber", huber_options}, .score = huber, .target = LK_QUANTITIES, .help = "per output"},
+    {{"binary_cross_entropy", binary_options},
+     .score = binary_cross_entropy,
+     .target = LK_LABELS,
+     .logits = true,
+     .help = "of logits, per output"},
+    {{"poisson", output_options},
+     .score = poisson,
+     .target = LK_COUNTS,
+     .help = "of log rates, per output"},
+    {{"mean", output_options},
+     .score = mean,
+     .target = LK_NO_TARGET,
+     .help = "of the outputs themselves"},
+    {{"l1", output_options},
+     .score = mae,
+     .target = LK_QUANTITIES,
+     .per_row = true,
+     .help = "absolute error, per row"},
+    {{"l2", output_options},
+     .score = mse,
+     .target = LK_QUANTITIES,
+     .per_row = true,
+     .help = "squared error, per row"},
+    {{"hinge", output_options},
+     .score = hinge,
+     .target = LK_SIGNS,
+     .per_row = true,
+     .help = "for targets of 1 and of -1 or 0, per row"},
+    {{"squared_hinge", output_options},
+     .score = squared_hinge,
+     .target = LK_SIGNS,
+     .per_row = true,
+     .help = "for targets of 1 and of -1 or 0, per row"},
+    {{"cosine_proximity", NULL},
+     .score = cosine_proximity,
+     .per_row = true,
+     .help = "minus the cosine, per row"},
+    {{"multi_label", NULL},
+     .score = multi_label,
+     .per_row = true,
+     .help = "the mean of exp(non-label - label) over such pairs, per row"},
+    {{"kl_divergence", NULL},
+     .score = kl_divergence,
+     .target = LK_LABELS,
+     .per_row = true,
+     .logits = true,
+     .help = "of logits from a distribution, per row"},
+    {{"cross_entropy", cross_entropy_options},
+     .build = cross_entropy,
+     .logits = true,
+     .help = "of logits against classes or distributions, as in PyTorch"},
+    {.kind = {0}},
+};
+
+static const lk_option common_options[] = {
+    {"type", LK_WORD, .required = true, .help = "which loss"},
+    {"input", LK_WORD, .help = "a layer; by default the last"},
+    {"target", LK_WORD, .help = "a field, a layer or a number; all but mean need one"},
+    {"mask", LK_WORD, .help = "a field with a 0 or 1 for each example, row or output"},
+    {"sample_weight", LK_WORD, .help = "a field with a factor for each example, row or output"},
+    {"weight", LK_REAL, .fallback = "1", .min = -INFINITY, .help = "its factor in the total"},
+    {"detach", LK_FLAG, .fallback = "false", .help = "no gradient flows into the target"},
+    {0},
+};
+
+const lk_catalog lk_losses = {"loss", types, sizeof *types, common_options, lk_registered_loss};
+
+bool lk_loss_takes_logits(const lk_measure *loss)
+{
+    return ((const lk_loss_type *)loss->type)->logits;
+}
+
+bool lk_loss_is_regression(const lk_measure *loss)
+{
+    lk_target_kind target = ((const lk_loss_type *)loss->type)->target;
+    return target == LK_QUANTITIES || target == LK_COUNTS;
+}
+
+const char *lk_loss_help(const lk_kind *kind)
+{
+    return ((const lk_loss_type *)kind)->help;
+}
+
+lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss)
+{
+    const lk_loss_type *type = loss->type;
+    lk_ratio ratio = {LK_NONE, LK_NONE, 0};
+    lk_comparison c;
+    if (t->g->status != LK_OK)
+        return ratio;
+    if (lk_compare(t, loss, &c))
+        ratio = type->build ? type->build(&c, c.y) : from_scores(&c, type);
+    if (t->g->status == LK_INVALID)
+        lk_trace_blame(loss->options, "loss", loss->name);
+    return ratio;
+}

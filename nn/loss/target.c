@@ -1,0 +1,184 @@
+/* Fits the target, the masks and the weights of a loss or metric to the output that it judges. */
+#include "nn/model/layer.h"
+
+/* Whether an example of `x` has the first `axes` of y's, but for axes of size 1. */
+static bool matches(lk_value x, lk_value y, int axes)
+{
+    lk_shape ours = lk_shape_example(&y->shape);
+    lk_shape theirs = lk_shape_without_ones(lk_shape_example(&x->shape));
+    ours.rank = axes;
+    ours = lk_shape_without_ones(ours);
+    return lk_shape_equal(&theirs, &ours);
+}
+
+static bool broadcasts(lk_value x, lk_value y)
+{
+    bool fits = x->shape.rank <= y->shape.rank;
+    for (int axis = 1; axis < x->shape.rank; axis++)
+        fits &= lk_dim(x, axis) == 1 || lk_dim(x, axis) == lk_dim(y, axis);
+    return fits;
+}
+
+/* Gives y's rank to what has a value for each example, row or output. */
+static lk_value fitted(lk_comparison *c, const char *key, lk_signal signal, lk_value x)
+{
+    lk_value y = c->y;
+    if (broadcasts(x, y))
+        return lk_move_like_output(c, signal, lk_spread(c->g, x, y));
+    for (lk_shape leading = y->shape; leading.rank > 0; leading.rank--)
+        if (matches(x, y, leading.rank - 1))
+            return lk_move_like_output(c, signal, lk_spread(c->g, lk_reshape(c->g, x, leading), y));
+    return lk_graph_fail(c->g,
+                         "its %s '%s' has shape %s, but must have a value for each example, row or "
+                         "output of %s",
+                         key, lk_get_word(c->options, key), lk_example_text(x).text,
+                         lk_example_text(y).text);
+}
+
+static void check_copies(lk_comparison *c, const char *key, lk_signal signal)
+{
+    const lk_model *model = c->trace->model;
+    if (signal >= 0 && lk_model_copies(model, signal) != lk_model_copies(model, c->measure->input))
+        lk_graph_fail(c->g, "its input and its %s '%s' are not stacked alike; unstack first", key,
+                      lk_get_word(c->options, key));
+}
+
+static lk_value joint_mask(lk_comparison *c)
+{
+    lk_trace *t = c->trace;
+    const lk_measure *m = c->measure;
+    lk_value masks[] = {t->masks[m->input], m->target >= 0 ? t->masks[m->target] : NULL};
+    masks[0] = masks[0] ? lk_spread(c->g, masks[0], c->y) : NULL;
+    masks[1] = masks[1] ? fitted(c, "target", m->target, masks[1]) : NULL;
+    lk_value real = lk_joint_mask(c->g, masks, LK_COUNT(masks));
+    if (m->mask < 0)
+        return real;
+    lk_value given = fitted(c, "mask", m->mask, t->signals[m->mask]);
+    given =
+        lk_real(t, lk_as_classes(t, (lk_class_use){m->name, m->mask, .classes = 2}, given, real));
+    return real ? lk_mul(c->g, real, given) : given;
+}
+
+bool lk_compare(lk_trace *t, const lk_measure *measure, lk_comparison *c)
+{
+    lk_graph *g = t->g;
+    lk_value y = lk_real(t, t->signals[measure->input]);
+    if (y->shape.rank < 2)
+        y = lk_reshape(g, y, LK_SHAPE(lk_dim(y, 0), 1));
+    *c = (lk_comparison){
+        .g = g, .trace = t, .measure = measure, .options = measure->options, .y = y};
+    check_copies(c, "target", measure->target);
+    check_copies(c, "mask", measure->mask);
+    check_copies(c, "sample_weight", measure->sample_weight);
+    c->data_mask = joint_mask(c);
+    lk_value uncropped = lk_uncropped_mask(c);
+    c->real = lk_joint_mask(g, (lk_value[]){c->data_mask, uncropped}, 2);
+    c->real_rows = c->real ? lk_largest(g, c->real, lk_last_axis(y)) : NULL;
+    c->y = lk_fill(g, y, c->real, 0);
+    if (measure->sample_weight >= 0) {
+        lk_value given = lk_real(t, t->signals[measure->sample_weight]);
+        c->weight = fitted(c, "sample_weight", measure->sample_weight, given);
+        c->weight = lk_fill(g, c->weight, lk_dim(c->weight, -1) == 1 ? c->real_rows : c->real, 0);
+    }
+    return g->status == LK_OK;
+}
+
+void lk_require_one_per_row(lk_comparison *c, const char *key, lk_value x)
+{
+    if (x && lk_dim(x, -1) > 1)
+        lk_graph_fail(c->g,
+                      "it judges whole rows of %s, so its %s cannot have a value for each output",
+                      lk_example_text(c->y).text, key);
+}
+
+void lk_require_whole_rows(lk_comparison *c)
+{
+    lk_require_one_per_row(c, "mask", c->real);
+    lk_require_one_per_row(c, "sample_weight", c->weight);
+}
+
+bool lk_target_has_classes(const lk_comparison *c)
+{
+    lk_signal target = c->measure->target;
+    return target >= 0 && !matches(c->trace->signals[target], c->y, c->y->shape.rank - 1);
+}
+
+static lk_value mismatch(lk_comparison *c, const char *or_else)
+{
+    return lk_graph_fail(c->g,
+                         "its target '%s' has shape %s, but must have the output's shape %s%s",
+                         lk_get_word(c->options, "target"),
+                         lk_example_text(c->trace->signals[c->measure->target]).text,
+                         lk_example_text(c->y).text, or_else);
+}
+
+lk_value lk_target_in(lk_comparison *c, lk_dtype dtype)
+{
+    lk_graph *g = c->g;
+    lk_value y = c->y;
+    if (!lk_tree_get(c->options, "target"))
+        return lk_graph_fail(g, "it needs a 'target': a field, a layer or a number");
+    if (c->measure->target < 0)
+        return lk_expand(g, lk_constant(g, dtype, lk_get_real(c->options, "target")), y->shape);
+    if (lk_target_has_classes(c))
+        return mismatch(c, "");
+    lk_value target = lk_reshape(g, c->trace->signals[c->measure->target], y->shape);
+    target = lk_move_like_output(c, c->measure->target, lk_cast(g, target, dtype));
+    target = lk_fill(g, target, c->real, 0);
+    return lk_get_flag(c->options, "detach") ? lk_detach(g, target) : target;
+}
+
+lk_value lk_target_values(lk_comparison *c)
+{
+    return lk_target_in(c, c->trace->model->dtype);
+}
+
+/* What a teacher says is no data, and would take a pass through the teacher to check. */
+static bool is_learned(lk_trace *t, lk_signal signal)
+{
+    const lk_model *model = t->model;
+    const bool *origins = lk_trace_origins(t, signal);
+    for (int i = 0; origins && i < model->layer_count; i++)
+        if (origins[model->field_count + i] && model->layers[i].parameter_count > 0)
+            return true;
+    return false;
+}
+
+static void lint_bounded_target(lk_comparison *c, int64_t low, int64_t high)
+{
+    const lk_layer *layer = lk_model_layer(c->trace->model, c->measure->target);
+    lk_class_rule rule = {.classes = high + 1, .ignored = low, .soft = true};
+    if (c->measure->target < 0 && !lk_is_class(&rule, lk_get_real(c->options, "target")))
+        lk_graph_fail(c->g, "its 'target' is %s, but must hold %s",
+                      lk_get_word(c->options, "target"), lk_class_rule_text(&rule).text);
+    if (layer && layer->parameter_count > 0 && !lk_layer_is(layer, "embedding") &&
+        !lk_layer_is(layer, "unstandardize"))
+        lk_graph_fail(c->g,
+                      "its target '%s' is the output of %s, which has no bounds; give it labels, "
+                      "or a teacher an `activation` such as sigmoid or softmax",
+                      layer->name, layer->type->kind.name);
+}
+
+lk_value lk_target_within(lk_comparison *c, int64_t low, int64_t high)
+{
+    const lk_measure *m = c->measure;
+    lk_value values = lk_target_values(c);
+    if (lk_trace_lints(c->trace))
+        lint_bounded_target(c, low, high);
+    if (m->target >= 0 && !is_learned(c->trace, m->target))
+        lk_as_classes(c->trace, (lk_class_use){m->name, m->target, high + 1, low, .soft = true},
+                      values, c->data_mask);
+    return values;
+}
+
+lk_value lk_target_classes(lk_comparison *c, int64_t ignored)
+{
+    const lk_measure *m = c->measure;
+    lk_value y = c->y, target = c->trace->signals[m->target];
+    if (!matches(target, y, y->shape.rank - 2))
+        return mismatch(c, ", or hold a class in place of its last axis");
+    target = lk_move_like_output(c, m->target, lk_reshape(c->g, target, lk_row_shape(y)));
+    return lk_as_classes(c->trace,
+                         (lk_class_use){m->name, m->target, lk_dim(y, -1), .ignored = ignored},
+                         target, c->data_mask);
+}

@@ -1,0 +1,131 @@
+/* The table of metrics. Their formulas are in nn/metrics/. */
+#include "nn/metrics/metric.h"
+
+static const lk_option decision_options[] = {
+    {"threshold", LK_REAL, .fallback = "0", .min = -INFINITY,
+     .help = "above which a single output means yes; 0.5 if that is a probability"},
+    {0},
+};
+
+static const lk_option top_k_options[] = {
+    {"k", LK_INTEGER, .fallback = "5", .min = 1, .help = "how many guesses a row has"},
+    {0},
+};
+
+static const char thresholds_help[] =
+    "count in so many equal bins of probability; by default every score is kept";
+
+static const lk_option roc_options[] = {
+    {"thresholds", LK_INTEGER, .min = 1, .max = 1 << 20, .help = thresholds_help},
+    {0},
+};
+
+static const lk_option roc_curve_options[] = {
+    {"thresholds", LK_INTEGER, .min = 1, .max = 1 << 20, .help = thresholds_help},
+    {"points", LK_INTEGER, .fallback = "101", .min = 3, .max = 1 << 16,
+     .help = "on each curve, at equal steps of the sum of its two rates"},
+    {0},
+};
+
+#define REGRESSION .find = lk_find_moments, .suffix = "_per_column", .of_quantities = true
+
+static const lk_metric_type types[] = {
+    {{"accuracy", decision_options},
+     lk_find_hits,
+     .column = lk_hit_rate,
+     .help = "share of right decisions"},
+    {{"top_k_accuracy", top_k_options},
+     lk_find_top_hits,
+     .column = lk_hit_rate,
+     .help = "share of rows whose class is among the guesses"},
+    {{"precision", decision_options},
+     lk_find_class_counts,
+     .column = lk_precision,
+     .help = "the mean over the classes that occur or are chosen"},
+    {{"recall", decision_options},
+     lk_find_class_counts,
+     .column = lk_recall,
+     .help = "the mean over the classes that occur or are chosen"},
+    {{"f1", decision_options},
+     lk_find_class_counts,
+     .column = lk_f1,
+     .help = "the mean over the classes that occur or are chosen"},
+    {{"confusion", decision_options},
+     lk_find_confusion,
+     .finish = lk_finish_confusion,
+     .help = "a table with a row for each true class"},
+    {{"roc_auc", roc_options},
+     lk_find_ranks,
+     .column = lk_roc_auc,
+     .suffix = "_per_class",
+     .help = "of each class against the rest; the mean of those that are defined"},
+    {{"roc_curve", roc_curve_options},
+     lk_find_ranks,
+     .finish = lk_finish_roc_curves,
+     .help = "for each class, a table of false and true positive rates"},
+    {{"perplexity", NULL},
+     lk_find_surprise,
+     .column = lk_perplexity,
+     .minimised = true,
+     .help = "exp of the mean cross-entropy"},
+    {{"mse", NULL},
+     REGRESSION,
+     .column = lk_mse,
+     .minimised = true,
+     .help = "the mean over the columns of the last axis"},
+    {{"mae", NULL},
+     REGRESSION,
+     .column = lk_mae,
+     .minimised = true,
+     .help = "the mean over the columns of the last axis"},
+    {{"rmse", NULL},
+     REGRESSION,
+     .column = lk_rmse,
+     .minimised = true,
+     .help = "the mean over the columns of the last axis"},
+    {{"r2", NULL},
+     REGRESSION,
+     .column = lk_r2,
+     .previewed = true,
+     .help = "the mean over the columns of the last axis"},
+    {{"pearson", NULL},
+     REGRESSION,
+     .column = lk_pearson,
+     .previewed = true,
+     .help = "the mean over the columns of the last axis"},
+    {.kind = {0}},
+};
+
+static const lk_option common_options[] = {
+    {"type", LK_WORD, .required = true, .help = "which metric"},
+    {"name", LK_WORD, .help = "its key in the log; by default its type"},
+    {"input", LK_WORD,
+     .help =
+         "a layer; by default the first loss's, or for a regression that in the output's units"},
+    {"target", LK_WORD, .help = "a field, a layer or a number; by default the first loss's"},
+    {"mask", LK_WORD, .help = "as for a loss; by default the first loss's"},
+    {"sample_weight", LK_WORD, .help = "as for a loss; by default the first loss's"},
+    {0},
+};
+
+const lk_catalog lk_metrics = {"metric", types, sizeof *types, common_options, NULL};
+
+lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape)
+{
+    lk_graph *g = c->g;
+    lk_value weight = c->weight ? lk_cast(g, c->weight, LK_F64) : lk_constant(g, LK_F64, 1);
+    return lk_fill(g, lk_expand(g, weight, shape), real, 0);
+}
+
+lk_findings lk_trace_metric(lk_trace *t, const lk_measure *metric)
+{
+    lk_findings found = {0};
+    lk_comparison c;
+    if (t->g->status != LK_OK)
+        return found;
+    if (lk_compare(t, metric, &c))
+        found = ((const lk_metric_type *)metric->type)->find(&c);
+    if (t->g->status == LK_INVALID)
+        lk_trace_blame(metric->options, "metric", metric->name);
+    return found;
+}

@@ -1,0 +1,362 @@
+/* Flattens a job's layers: blocks, repeats and activations become plain layers with full names. */
+#include "nn/model/extension.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_DEPTH = 32, MAX_ARGUMENTS = 256, MAX_NAME_BYTES = 1000, MAX_VALUES = 1000000 };
+
+const lk_layer_family lk_layer_families[] = {
+    {"Linear layers", lk_linear_layers},
+    {"Activations", lk_activation_layers},
+    {"Convolutions and pools", lk_window_layers},
+    {"Norms", lk_norm_layers},
+    {"Embeddings", lk_embedding_layers},
+    {"Sequences", lk_sequence_layers},
+    {"Recurrent layers", lk_recurrent_layers},
+    {"Attention", lk_attention_layers},
+    {"Shapes", lk_shape_layers},
+    {"Several inputs", lk_combining_layers},
+    {"Random layers", lk_random_layers},
+    {0},
+};
+
+const lk_option lk_layer_options[] = {
+    {"type", LK_WORD, .required = true, .help = "a layer type or a block"},
+    {"name", LK_WORD, .help = "its name; by default its position, from 0"},
+    {"input", LK_WORD, .help = "an earlier layer or a field; by default the layer before"},
+    {"inputs", LK_WORDS, .help = "several of them"},
+    {"activation", LK_WORD_OR_MAP, .help = "applied to its output"},
+    {"repeat", LK_INTEGER, .min = 1, .max = LK_MAX_LAYERS, .help = "so many copies in a chain"},
+    {"share", LK_WORD,
+     .help = "an earlier layer or block whose parameters it uses, or one of them"},
+    {"frozen", LK_FLAG, .help = "it does not train its parameters, and runs as in evaluation"},
+    {"lr_scale", LK_REAL, .help = "multiplies the learning rate of its parameters"},
+    {"weight_decay", LK_REAL, .help = "replaces the optimizer's for its parameters"},
+    {"constraint", LK_WORD_OR_MAP, .help = "applied to its weights after each step"},
+    {"init", LK_WORD_OR_MAP, .help = "how its weights start"},
+    {"weight_noise", LK_WORD_OR_MAP,
+     .help = "disturbs its weights in training, with one draw a step"},
+    {"reinit", LK_FLAG, .help = "it starts afresh, whatever --init holds"},
+    {0},
+};
+
+static const char *const inherited_keys[] = {"frozen", "lr_scale", "weight_decay", "constraint",
+                                             "init",   "reinit",   "weight_noise"};
+
+const lk_option lk_block_options[] = {
+    {"args", LK_MAP, .fallback = "", .help = "its arguments and their defaults"},
+    {"inputs", LK_WORDS, .fallback = "input", .help = "the names of its inputs"},
+    {"layers", LK_LIST, .required = true, .help = "the layers that it is made of"},
+    {0},
+};
+
+/* The list of layers being expanded: the job's, or that of one use of a block. */
+typedef struct scope {
+    lk_model *model;
+    const lk_tree *blocks;
+    const char *prefix, *twin;
+    const lk_tree *block, *use;
+    const struct scope *outer;
+    int depth;
+    int64_t *values; /* that all scopes have copied */
+} scope;
+
+static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
+{
+    int least = layer.type->inputs ? layer.type->inputs : 1;
+    int most = least + layer.type->optional_inputs;
+    if (least == LK_MANY_INPUTS && layer.input_count < 2)
+        return lk_tree_fail(layer.options, "layer '%s': %s needs two or more 'inputs'", layer.name,
+                            layer.type->kind.name);
+    if (least != LK_MANY_INPUTS && (layer.input_count < least || layer.input_count > most))
+        return lk_tree_fail(layer.options, "layer '%s': %s takes %s%d input%s, not %d", layer.name,
+                            layer.type->kind.name, least < most ? "at most " : "", most,
+                            most == 1 ? "" : "s", layer.input_count);
+    layer.inputs =
+        lk_region_copy(&model->region, layer.inputs, layer.input_count, sizeof(lk_signal));
+    model->layers = lk_region_grow(&model->region, model->layers, model->layer_count, sizeof layer);
+    if (!layer.inputs || !model->layers)
+        return LK_NO_MEMORY;
+    *output = model->field_count + model->layer_count;
+    model->layers[model->layer_count++] = layer;
+    return LK_OK;
+}
+
+const lk_layer_type *lk_find_layer_type(const char *name, lk_guess *guess)
+{
+    for (const lk_layer_family *family = lk_layer_families; family->types; family++)
+        for (const lk_layer_type *type = family->types; type->kind.name; type++) {
+            if (strcmp(type->kind.name, name) == 0)
+                return type;
+            if (guess)
+                lk_guess_offer_term(guess, type->kind.name);
+        }
+    return lk_registered_layer(name, guess);
+}
+
+static lk_status unknown_type(const scope *s, const lk_tree *options, const char *name)
+{
+    lk_guess guess = {.word = lk_get_word(options, "type")};
+    if (!*guess.word)
+        return lk_tree_fail(options, "layer '%s' needs a 'type'", name);
+    LK_EACH_CHILD (block, s->blocks)
+        lk_guess_offer(&guess, block->key);
+    lk_find_layer_type(guess.word, &guess);
+    return lk_tree_fail(options, "layer '%s': unknown type '%s'; %s", name, guess.word,
+                        lk_guess_hint(&guess).text);
+}
+
+static int64_t count_values(const lk_tree *tree)
+{
+    int64_t count = 1;
+    LK_EACH_CHILD (child, tree)
+        count += count_values(child);
+    return count;
+}
+
+/* Blocks and their arguments multiply a job's values, as aliases do. */
+static lk_status copy_counted(const scope *s, const lk_tree *tree, lk_tree **copy)
+{
+    if ((*s->values += count_values(tree)) > MAX_VALUES)
+        return lk_tree_fail(tree, "too large: the limit is %d values, with blocks written out",
+                            MAX_VALUES);
+    *copy = lk_tree_copy(&s->model->region, tree);
+    return *copy ? LK_OK : LK_NO_MEMORY;
+}
+
+/* Replaces each $argument under `tree` with what the block's user gave, or with the default. */
+static lk_status substitute(const scope *s, lk_tree *tree)
+{
+    LK_EACH_CHILD (child, tree)
+        LK_TRY(substitute(s, child));
+    if (tree->text[0] != '$')
+        return LK_OK;
+    lk_guess guess = {.word = tree->text + 1};
+    const lk_tree *arguments = lk_tree_get(s->block, "args");
+    const lk_tree *argument = lk_tree_entry(arguments, guess.word);
+    if (!argument) {
+        LK_EACH_CHILD (other, arguments)
+            lk_guess_offer(&guess, other->key);
+        return lk_tree_fail(tree, "block '%s' has no argument '%s'; %s", s->block->key, guess.word,
+                            lk_guess_hint(&guess).text);
+    }
+    const lk_tree *given = lk_tree_get(s->use, guess.word);
+    lk_tree *value = NULL;
+    LK_TRY(copy_counted(s, given ? given : argument, &value));
+    lk_tree_replace(tree, value);
+    return LK_OK;
+}
+
+static lk_status check_choice(lk_region *region, const lk_layer *layer, const char *key,
+                              const lk_catalog *catalog)
+{
+    const void *unused = NULL;
+    lk_tree *choice = lk_tree_get(layer->options, key);
+    return choice ? lk_options_choose(region, choice, catalog, &unused) : LK_OK;
+}
+
+static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *block)
+{
+    lk_region *region = &s->model->region;
+    const lk_tree *arguments = lk_tree_get(block, "args");
+    if (block && arguments->count > MAX_ARGUMENTS)
+        return lk_tree_fail(arguments, "a block has at most %d arguments", MAX_ARGUMENTS);
+    lk_option table[MAX_ARGUMENTS + 1], *row = table;
+    LK_EACH_CHILD (argument, arguments)
+        *row++ = (lk_option){.name = argument->key, .type = LK_ANY};
+    *row = (lk_option){0};
+    lk_text owner;
+    snprintf(owner.text, sizeof owner.text, "layer '%s' (%s)", layer->name,
+             lk_get_word(layer->options, "type"));
+    LK_TRY(lk_options_check(region, layer->options, owner.text, lk_layer_options,
+                            block ? table : layer->type->kind.options));
+
+    LK_TRY(check_choice(region, layer, "init", &lk_inits));
+    LK_TRY(check_choice(region, layer, "constraint", &lk_constraints));
+    LK_TRY(check_choice(region, layer, "weight_noise", &lk_weight_noises));
+    const lk_tree *init = lk_tree_get(layer->options, "init");
+    if (lk_get_real(init, "low") > lk_get_real(init, "high"))
+        return lk_tree_fail(init, "layer '%s': 'low' is above 'high'", layer->name);
+    layer->inherits_init = !init;
+    for (int i = 0; i < LK_COUNT(inherited_keys); i++) {
+        const lk_tree *outer = lk_tree_get(s->use, inherited_keys[i]);
+        if (outer && !lk_tree_get(layer->options, outer->key))
+            LK_TRY(lk_tree_append_copy(region, layer->options, outer));
+    }
+    return LK_OK;
+}
+
+static lk_status find_inputs(const scope *s, lk_layer *layer, lk_signal previous)
+{
+    const lk_tree *one = lk_tree_get(layer->options, "input"),
+                  *named = lk_tree_get(layer->options, "inputs");
+    if (one && named)
+        return lk_tree_fail(one, "layer '%s': give 'input' or 'inputs', not both", layer->name);
+    named = one ? one : named;
+    layer->input_count = named && named->count ? named->count : 1;
+    layer->inputs = lk_region_alloc(&s->model->region, layer->input_count, sizeof(lk_signal));
+    if (!layer->inputs)
+        return LK_NO_MEMORY;
+    layer->inputs[0] = previous;
+    for (int i = 0; named && i < layer->input_count; i++)
+        if (lk_name_resolve(s->model, s->prefix, lk_tree_at(named, i)->text, &layer->inputs[i]) !=
+            LK_OK)
+            return lk_tree_fail(named, "layer '%s': %s", layer->name, lk_error_message());
+    return LK_OK;
+}
+
+static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last);
+
+static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree *block,
+                              const char *twin, lk_signal *output)
+{
+    lk_model *model = s->model;
+    for (const scope *outer = s; outer; outer = outer->outer)
+        if (outer->block == block)
+            return lk_tree_fail(use->options, "layer '%s': block '%s' contains itself", use->name,
+                                block->key);
+    if (s->depth == MAX_DEPTH)
+        return lk_tree_fail(use->options, "blocks are nested more than %d deep", MAX_DEPTH);
+    scope inner = {model, s->blocks,    lk_region_format(&model->region, "%s.", use->name),
+                   twin,  block,        use->options,
+                   s,     s->depth + 1, s->values};
+    if (!inner.prefix)
+        return LK_NO_MEMORY;
+    const lk_tree *inputs = lk_tree_get(block, "inputs");
+    if (use->input_count != lk_most(inputs->count, 1))
+        return lk_tree_fail(use->options, "layer '%s': block '%s' takes %d inputs, not %d",
+                            use->name, block->key, (int)lk_most(inputs->count, 1),
+                            use->input_count);
+    for (int i = 0; i < use->input_count; i++) {
+        const char *name =
+            lk_region_format(&model->region, "%s%s", inner.prefix, lk_tree_at(inputs, i)->text);
+        LK_TRY(lk_name_add(model, (lk_name){name, use->inputs[i], .layer = LK_NO_LAYER}, inputs));
+    }
+    *output = use->inputs[0];
+    return expand_list(&inner, lk_tree_get(block, "layers"), output);
+}
+
+static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, const lk_tree *block,
+                             lk_signal *output)
+{
+    static const lk_catalog activations = {"activation", lk_activation_layers,
+                                           sizeof(lk_layer_type), lk_type_option, NULL};
+    const char *twin = NULL;
+    int index = block ? LK_NO_LAYER : s->model->layer_count;
+    layer.name = lk_region_format(&s->model->region, "%s%s", layer.name, copy);
+    if (!layer.name)
+        return LK_NO_MEMORY;
+    LK_TRY(lk_name_source(s->model, (lk_names_in){s->prefix, s->twin, copy}, &layer, &twin));
+    LK_TRY(block ? expand_block(s, &layer, block, twin, output)
+                 : add_layer(s->model, layer, output));
+    lk_tree *activation = lk_tree_get(layer.options, "activation");
+    if (activation) {
+        const void *type = NULL;
+        lk_signal input = *output;
+        LK_TRY(lk_options_choose(&s->model->region, activation, &activations, &type));
+        LK_TRY(add_layer(s->model,
+                         (lk_layer){.name = layer.name,
+                                    .type = type,
+                                    .options = activation,
+                                    .inputs = &input,
+                                    .input_count = 1},
+                         output));
+    }
+    return lk_name_add(s->model, (lk_name){layer.name, *output, .layer = index}, layer.options);
+}
+
+static lk_status read_layer(const scope *s, const lk_tree *entry, int position, lk_layer *layer)
+{
+    lk_region *region = &s->model->region;
+    LK_TRY(copy_counted(s, entry, &layer->options));
+    LK_TRY(s->block ? substitute(s, layer->options) : LK_OK);
+    LK_TRY(lk_tree_spell_out(region, layer->options));
+    if (layer->options->kind != LK_TREE_MAP)
+        return lk_tree_fail(entry,
+                            "a layer must be a word, or a map such as {type: dense, units: 10}");
+    const lk_tree *given = lk_tree_get(layer->options, "name");
+    layer->name = given ? lk_region_format(region, "%s%s", s->prefix, given->text)
+                        : lk_region_format(region, "%s%d", s->prefix, position);
+    if (!layer->name)
+        return LK_NO_MEMORY;
+    if (strlen(layer->name) > MAX_NAME_BYTES)
+        return lk_tree_fail(entry, "a layer's name has at most %d bytes, with those of its blocks",
+                            MAX_NAME_BYTES);
+    if (given && (!*given->text || strchr(given->text, '/') || strcmp(layer->name, ".") == 0))
+        return lk_tree_fail(given, "a layer's name must be a word without '/'");
+    if (strcmp(layer->name, "output") == 0 || strcmp(layer->name, "index") == 0)
+        return lk_tree_fail(entry, "a layer cannot be called '%s': predictions use that name",
+                            layer->name);
+    return LK_OK;
+}
+
+static lk_status expand_copies(const scope *s, lk_layer layer, const lk_tree *block,
+                               lk_signal *last)
+{
+    int repeat = (int)lk_get_integer(layer.options, "repeat");
+    if (!repeat)
+        return expand_copy(s, layer, "", block, last);
+    for (int copy = 0; copy < repeat; copy++) {
+        char suffix[16];
+        snprintf(suffix, sizeof suffix, ".%d", copy);
+        LK_TRY(expand_copy(s, layer, suffix, block, last));
+        layer.inputs[0] = *last;
+    }
+    return lk_name_add(s->model, (lk_name){layer.name, *last, .layer = LK_REPEATED}, layer.options);
+}
+
+static lk_status expand_entry(const scope *s, const lk_tree *entry, int position, lk_signal *last)
+{
+    lk_model *model = s->model;
+    lk_layer layer = {0};
+    LK_TRY(read_layer(s, entry, position, &layer));
+    const lk_tree *block = lk_tree_get(s->blocks, lk_get_word(layer.options, "type"));
+    layer.type = block ? NULL : lk_find_layer_type(lk_get_word(layer.options, "type"), NULL);
+    if (!block && !layer.type)
+        return unknown_type(s, layer.options, layer.name);
+    bool names_input = lk_tree_get(layer.options, "input") || lk_tree_get(layer.options, "inputs");
+    lk_layer_entry written = {layer.name, layer.options, layer.options->count, model->layer_count,
+                              .default_input = names_input || s->block ? -1 : *last};
+    LK_TRY(check_layer(s, &layer, block));
+    LK_TRY(find_inputs(s, &layer, *last));
+    LK_TRY(expand_copies(s, layer, block, last));
+    if (s->twin) /* its keys serve the block that it shares */
+        return LK_OK;
+
+    written.count = model->layer_count - written.first;
+    model->entries =
+        lk_region_grow(&model->region, model->entries, model->entry_count, sizeof written);
+    if (!model->entries)
+        return LK_NO_MEMORY;
+    model->entries[model->entry_count++] = written;
+    return LK_OK;
+}
+
+static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last)
+{
+    if (list->count == 0)
+        return lk_tree_fail(list, "'layers' is empty");
+    int position = 0;
+    LK_EACH_CHILD (entry, list)
+        LK_TRY(expand_entry(s, entry, position++, last));
+    return LK_OK;
+}
+
+lk_status lk_model_expand(lk_model *model, const lk_tree *job)
+{
+    scope top = {.model = model,
+                 .blocks = lk_tree_get(job, "blocks"),
+                 .prefix = "",
+                 .values = &(int64_t){0}};
+    LK_EACH_CHILD (block, top.blocks) {
+        lk_text owner;
+        snprintf(owner.text, sizeof owner.text, "block '%s'", block->key);
+        if (block->kind != LK_TREE_NULL)
+            LK_TRY(lk_options_check(&model->region, block, owner.text, lk_block_options, NULL));
+    }
+    for (int f = 0; f < model->field_count; f++)
+        LK_TRY(lk_name_add(model, (lk_name){model->fields[f].name, f, .layer = LK_NO_LAYER}, job));
+    lk_signal last = 0;
+    return expand_list(&top, lk_tree_get(job, "layers"), &last);
+}

@@ -1,0 +1,214 @@
+/* The registry. An entry never changes or goes, so only adding one takes the lock. */
+#include "nn/model/extension.h"
+
+#include "core/eager/eager.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+enum { MOST_SETTINGS = 32, MOST_INPUTS = 32 };
+
+typedef struct entry {
+    union { /* first, so that a layer's or a loss's type leads back here */
+        lk_kind kind;
+        lk_layer_type layer;
+        lk_loss_type loss;
+    };
+    lk_extension extension;
+    lk_option options[MOST_SETTINGS + 1];
+    lk_region region;
+    const struct entry *next;
+} entry;
+
+static _Atomic(const entry *) layers, losses;
+
+static const entry *find(const entry *e, const char *name, lk_guess *guess)
+{
+    for (; e && strcmp(e->kind.name, name) != 0; e = e->next)
+        if (guess)
+            lk_guess_offer(guess, e->kind.name);
+    return e;
+}
+
+const lk_layer_type *lk_registered_layer(const char *name, lk_guess *guess)
+{
+    return (const lk_layer_type *)find(layers, name, guess);
+}
+
+const lk_kind *lk_registered_loss(const char *name, lk_guess *guess)
+{
+    return (const lk_kind *)find(losses, name, guess);
+}
+
+/* Its indices are checked as an embedding's are. `use` names the layer or loss. */
+static void check_indices(lk_trace *t, int first, lk_class_use use, int64_t rows)
+{
+    lk_graph *g = t->g;
+    for (int id = first, end = g->count; id < end; id++) {
+        lk_value indices = g->nodes[id];
+        if (indices->mark != LK_CHECKED_INDEX)
+            continue;
+        lk_value x = indices->inputs[1];
+        if (x->shape.rank == 0 || lk_dim(x, 0) != rows) { /* then all examples are to blame */
+            x = lk_reshape(g, lk_largest(g, x, lk_all_axes(x)), LK_SCALAR);
+            x = lk_expand(g, x, LK_SHAPE(rows));
+        }
+        use.classes = indices->cut.start;
+        lk_as_classes(t, use, x, lk_finite(g, x));
+    }
+}
+
+static lk_value trace(const entry *e, lk_trace *t, lk_workspace *w, const lk_tree *options,
+                      lk_class_use use, const lk_value *values, int count)
+{
+    const lk_tensor *inputs[MOST_INPUTS] = {0};
+    double settings[MOST_SETTINGS] = {0};
+    lk_graph *g = w->graph;
+    int first = g->count;
+    if (g->status != LK_OK)
+        return LK_NONE;
+    for (int i = 0; i < count; i++)
+        inputs[i] = lk_handle_for(w, values[i]);
+    for (int i = 0; e->options[i].name; i++)
+        settings[i] = lk_get_real(options, e->options[i].name);
+    const lk_tensor *y = e->extension.build(w, inputs, settings, e->extension.context);
+    g->status = lk_workspace_status(w);
+    lk_value result = y && lk_check_operand(w, y) == LK_OK ? lk_handle_of(y)->symbol : NULL;
+    lk_workspace_clear(w);
+    if (!result || result->shape.rank == 0 || lk_dim(result, 0) != lk_dim(*values, 0))
+        return lk_graph_fail(
+            g, "it must return a tensor of its workspace whose first axis is the batch's");
+    if (t->probe)
+        lk_probe_extension(t, first, values, count, result);
+    check_indices(t, first, use, lk_dim(result, 0));
+    return lk_cast(g, result, (*values)->dtype);
+}
+
+static lk_value build_layer(lk_call *c, lk_value x)
+{
+    lk_trace *t = c->trace;
+    lk_value sources[MOST_INPUTS];
+    (void)x;
+    for (int i = 0; i < c->input_count; i++)
+        sources[i] = t->signals[c->layer->inputs[i]];
+    lk_workspace w = {.graph = c->g,
+                      .layer = c,
+                      .inputs = c->inputs,
+                      .sources = sources,
+                      .input_count = c->input_count};
+    lk_class_use use = {c->layer->name,
+                        .signal = t->model->field_count + (int)(c->layer - t->model->layers)};
+    return trace((const entry *)c->layer->type, t, &w, c->options, use, c->inputs, c->input_count);
+}
+
+static lk_value score_loss(lk_comparison *c, lk_value y, lk_value target)
+{
+    lk_value inputs[] = {y, lk_expand(c->g, target, y->shape)};
+    lk_class_use use = {c->measure->name, .signal = c->measure->input};
+    lk_value scores = trace(c->measure->type, c->trace, &(lk_workspace){.graph = c->g}, c->options,
+                            use, inputs, 2);
+    if (!lk_shape_equal(&scores->shape, &y->shape))
+        return lk_graph_fail(c->g, "it must return a score for each output of %s, not %s",
+                             lk_example_text(y).text, lk_example_text(scores).text);
+    return scores;
+}
+
+lk_tensor *lk_tensor_parameter(lk_workspace *w, const char *name, lk_shape shape, double center,
+                               double bound)
+{
+    lk_eager *e = lk_eager_begin(&(lk_eager){.w = w, .call = __func__}, NULL, 0);
+    if (!w || !w->layer || !name || !*name || strchr(name, '/'))
+        return lk_eager_end(
+            e, lk_graph_fail(e->g, "it needs a layer's workspace, and a name without '/'"));
+    if (lk_check_form(LK_F32, &shape) != LK_OK || lk_shape_size(&shape) == 0 ||
+        shape.rank % LK_MAX_RANK == 0 || !isfinite(center + bound))
+        return lk_eager_end(
+            e, lk_graph_fail(
+                   e->g, "'%s' needs a shape of 1 to %d axes that is not empty, and a finite start",
+                   name, LK_MAX_RANK - 1));
+    lk_start start = {.constant = center, .bound = bound};
+    if (shape.rank > 1) { /* for `init`, as of PyTorch's layout */
+        start.fan_in = lk_shape_size(&shape) / shape.dims[0];
+        start.fan_out = lk_shape_size(&shape) / shape.dims[1];
+    }
+    lk_value parameter = lk_layer_parameter(w->layer, name, shape, start);
+    e->first_node = e->g->count; /* the layer keeps it */
+    return lk_eager_end(e, parameter);
+}
+
+static lk_status copy_settings(entry *e, const lk_setting *settings, const lk_option *common)
+{
+    for (int i = 0; settings && settings[i].name; i++) {
+        bool taken = false;
+        for (const lk_option *option = common; option->name; option++)
+            taken |= strcmp(option->name, settings[i].name) == 0;
+        if (taken || i == MOST_SETTINGS || !isfinite(settings[i].fallback))
+            return lk_fail(LK_INVALID,
+                           "'%s': the setting '%s' must have a name of its own and a finite "
+                           "fallback, and be one of at most %d",
+                           e->kind.name, settings[i].name, MOST_SETTINGS);
+        lk_option *option = &e->options[i];
+        *option = (lk_option){lk_region_format(&e->region, "%s", settings[i].name), LK_REAL,
+                              .min = -INFINITY};
+        option->fallback =
+            lk_region_format(&e->region, "%s", lk_real_text(settings[i].fallback).text);
+        if (!option->name || !option->fallback)
+            return LK_NO_MEMORY;
+    }
+    return LK_OK;
+}
+
+static lk_status add(entry made, const lk_extension *extension, _Atomic(const entry *) *list,
+                     const lk_option *common)
+{
+    made.extension = *extension;
+    entry *e = lk_region_alloc(&made.region, 1, sizeof *e);
+    if (!e)
+        return LK_NO_MEMORY;
+    *e = made;
+    e->kind = (lk_kind){lk_region_format(&e->region, "%s", extension->name), e->options};
+    lk_status status = e->kind.name ? copy_settings(e, extension->settings, common) : LK_NO_MEMORY;
+    e->next = *list;
+    if (status == LK_OK)
+        *list = e;
+    else
+        lk_region_free(&(lk_region){e->region.chunks, NULL});
+    return status;
+}
+
+static lk_status enrol(const lk_extension *extension, bool is_layer)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (!extension || !extension->name || !*extension->name || !extension->build ||
+        extension->inputs < 0 || extension->inputs > MOST_INPUTS)
+        return lk_fail(LK_INVALID, "an extension needs a name, a function, and at most %d inputs",
+                       MOST_INPUTS);
+    pthread_mutex_lock(&lock);
+    lk_status status = LK_OK;
+    if (is_layer ? lk_find_layer_type(extension->name, NULL) != NULL
+                 : lk_catalog_find(&lk_losses, extension->name, NULL) != NULL)
+        status = lk_fail(LK_INVALID, "there is a %s '%s' already", is_layer ? "layer" : "loss",
+                         extension->name);
+    else if (is_layer)
+        status = add((entry){.layer = {.build = build_layer,
+                                       .inputs = extension->inputs,
+                                       .rearranges = true,
+                                       .registered = true}},
+                     extension, &layers, lk_layer_options);
+    else
+        status = add((entry){.loss = {.score = score_loss, .registered = true}}, extension, &losses,
+                     lk_losses.common);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+lk_status lk_register_layer(const lk_extension *layer)
+{
+    return enrol(layer, true);
+}
+
+lk_status lk_register_loss(const lk_extension *loss)
+{
+    return enrol(loss, false);
+}

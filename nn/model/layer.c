@@ -1,0 +1,184 @@
+/* What layers ask of the model: parameters and statistics. */
+#include "nn/model/layer.h"
+
+#include <string.h>
+
+/* Its place among the layer's own, or their count. */
+static int find_slot(const lk_model *model, const lk_layer *layer, const char *key)
+{
+    int slot = 0;
+    while (slot < layer->parameter_count &&
+           strcmp(model->parameters[layer->parameters[slot]].key, key) != 0)
+        slot++;
+    return slot;
+}
+
+static int create(lk_call *c, lk_parameter parameter)
+{
+    lk_trace *t = c->trace;
+    lk_model *model = t->model;
+    int count = model->parameter_count;
+    parameter.layer = c->layer;
+    parameter.dtype = parameter.role == LK_MEASURED ? LK_F64 : model->dtype;
+    parameter.name = lk_region_format(&model->region, "%s.%s", c->layer->name, parameter.key);
+    model->parameters = lk_region_grow(&model->region, model->parameters, count, sizeof parameter);
+    t->parameters = lk_region_grow(&c->g->region, t->parameters, count, sizeof(lk_value));
+    if (!parameter.name || !model->parameters || !t->parameters) {
+        c->g->status = LK_NO_MEMORY;
+        return -1;
+    }
+    parameter.key = parameter.name + strlen(c->layer->name) + 1;
+    model->parameters[count] = parameter;
+    t->parameters[count] = NULL;
+    return model->parameter_count++;
+}
+
+static int borrow(lk_call *c, const lk_parameter *wanted)
+{
+    const lk_model *model = c->trace->model;
+    const lk_layer *source = &model->layers[c->layer->source];
+    int slot = find_slot(model, source, wanted->key);
+    if (slot == source->parameter_count) {
+        lk_graph_fail(c->g, "layer '%s' (%s) has no '%s' to share", source->name,
+                      source->type->kind.name, wanted->key);
+        return -1;
+    }
+    const lk_parameter *p = &model->parameters[source->parameters[slot]];
+    if (p->role == LK_MEASURED && *c->layer->shared_key)
+        lk_graph_fail(c->g, "'%s' is measured with the rest of its layer; share all of '%s'",
+                      p->name, source->name);
+    if (!lk_shape_equal(&p->shape, &wanted->shape))
+        lk_graph_fail(c->g, "it needs a '%s' of shape %s, but '%s' has shape %s", wanted->key,
+                      lk_shape_text(wanted->shape).text, p->name, lk_shape_text(p->shape).text);
+    return source->parameters[slot];
+}
+
+/* The first trace finds the parameters: there, each is new when its layer asks for it. */
+static void declare(lk_call *c, lk_parameter wanted)
+{
+    lk_layer *layer = c->layer;
+    const char *shared = layer->shared_key;
+    int count = layer->parameter_count;
+    int index = shared && (!*shared || strcmp(shared, wanted.key) == 0) ? borrow(c, &wanted)
+                                                                        : create(c, wanted);
+    layer->parameters =
+        lk_region_grow(&c->trace->model->region, layer->parameters, count, sizeof index);
+    c->parameters = lk_region_grow(&c->g->region, c->parameters, count, sizeof(lk_value));
+    if (!layer->parameters || !c->parameters) {
+        c->g->status = LK_NO_MEMORY;
+    } else if (c->g->status == LK_OK) {
+        c->parameters[count] = NULL;
+        layer->parameters[layer->parameter_count++] = index;
+    }
+}
+
+/* A shared parameter is one node, so its gradient arrives once, and in its first owner's turn. */
+static lk_value use_parameter(lk_call *c, lk_parameter wanted)
+{
+    lk_trace *t = c->trace;
+    if (c->g->status != LK_OK)
+        return LK_NONE;
+    int slot = find_slot(t->model, c->layer, wanted.key);
+    if (slot == c->layer->parameter_count && !t->model->complete)
+        declare(c, wanted);
+    if (slot == c->layer->parameter_count)
+        return lk_graph_fail(c->g, "'%s' was not there when the model was made", wanted.key);
+    int index = c->layer->parameters[slot];
+    const lk_parameter *p = &t->model->parameters[index];
+    if (!t->parameters[index])
+        t->parameters[index] = lk_parameter_value(c->g, t->model, t->memory, p);
+    if (c->parameters[slot])
+        return c->parameters[slot];
+    lk_value value = t->parameters[index];
+    if (p->layer != c->layer && lk_get_flag(c->options, "frozen")) /* other uses may train it */
+        value = lk_detach(c->g, value);
+    c->parameters[slot] = lk_add_weight_noise(c, p, value);
+    return c->parameters[slot];
+}
+
+void lk_layer_check_sharing(lk_call *c)
+{
+    const lk_layer *layer = c->layer;
+    const char *key = layer->shared_key;
+    if (key && *key && find_slot(c->trace->model, layer, key) == layer->parameter_count)
+        lk_graph_fail(c->g, "%s has no parameter '%s' to share", layer->type->kind.name, key);
+}
+
+lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start)
+{
+    return use_parameter(
+        c, (lk_parameter){.key = key, .shape = shape, .role = LK_FIXED, .start = start});
+}
+
+lk_value lk_layer_weight(lk_call *c, lk_shape shape, int64_t fan_in, int64_t fan_out)
+{
+    lk_start start = {.bound = 1 / sqrt((double)fan_in), .fan_in = fan_in, .fan_out = fan_out};
+    return lk_layer_parameter(c, "weight", shape, start);
+}
+
+lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in)
+{
+    if (!lk_get_flag(c->options, "bias"))
+        return NULL;
+    lk_start start = {.bound = fan_in ? 1 / sqrt((double)fan_in) : 0};
+    return lk_layer_parameter(c, "bias", LK_SHAPE(width), start);
+}
+
+static lk_value use_buffer(lk_call *c, lk_role role, const char *key, int64_t width, double start)
+{
+    return use_parameter(
+        c, (lk_parameter){
+               .key = key, .shape = LK_SHAPE(width), .role = role, .start.constant = start});
+}
+
+lk_value lk_layer_statistic(lk_call *c, const char *key, int64_t width, double start)
+{
+    return use_buffer(c, LK_STATISTIC, key, width, start);
+}
+
+lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double start)
+{
+    return use_buffer(c, LK_MEASURED, key, width, start);
+}
+
+bool lk_layer_is_used(const lk_call *c)
+{
+    lk_trace *t = c->trace;
+    const lk_model *model = t->model;
+    if (!t->used &&
+        (t->used = lk_graph_alloc(c->g, model->field_count + model->layer_count, sizeof(bool)))) {
+        lk_model_mark_measured(model, t->used);
+        lk_model_needs(model, t->used);
+    }
+    return !t->used || t->used[model->field_count + (c->layer - model->layers)];
+}
+
+void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weight)
+{
+    lk_graph *g = c->g;
+    const lk_trace *t = c->trace;
+    if (!t->model->complete || g->status != LK_OK)
+        return;
+    int index = c->layer->parameters[find_slot(t->model, c->layer, key)];
+    if (lk_get_flag(t->model->parameters[index].layer->options, "frozen")) /* its first owner */
+        return;
+    lk_value parts[] = {lk_reshape(g, lk_mul(g, value, weight), LK_SHAPE(lk_size(value))),
+                        lk_reshape(g, weight, LK_SHAPE(1))};
+    lk_value seen = lk_concat(g, parts, LK_COUNT(parts), 0);
+    if (!lk_layer_is_used(c)) /* so a NaN here spoils no step, and is left out */
+        seen = lk_select(g, lk_finite(g, lk_flaws(g, seen)), seen, lk_like(g, seen, 0));
+    lk_value *all = &t->observations[index];
+    *all = *all ? lk_add(g, *all, seen) : seen;
+}
+
+lk_value lk_mask_or_ones(lk_call *c, lk_value mask, lk_value x)
+{
+    lk_value one = lk_constant(c->g, c->trace->model->dtype, 1);
+    return mask ? mask : lk_expand(c->g, one, LK_SHAPE(lk_dim(x, 0), lk_dim(x, 1)));
+}
+
+int lk_layer_axis(lk_call *c, const char *key, lk_value x)
+{
+    lk_axes axes = lk_read_axes(c->g, lk_tree_get(c->options, key), x, 1);
+    return axes ? __builtin_ctz(axes) : 0;
+}

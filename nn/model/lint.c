@@ -1,0 +1,220 @@
+/* Refuses jobs that could run, but hardly as their author meant. The checks that need shapes are in
+ * the layers, losses and metrics, under lk_trace_lints. */
+#include "nn/model/layer.h"
+
+#include <stdlib.h>
+
+/* Whether a layer's key can act on a parameter that the layer uses. */
+typedef bool key_test(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
+                      const lk_tree *key);
+
+/* The first owner's key applies, which a layer that shares the parameter may repeat. */
+static bool owner_agrees(const lk_parameter *p, const lk_tree *key)
+{
+    const lk_tree *theirs = lk_tree_get(p->layer->options, key->key);
+    return theirs && lk_as_real(theirs) == lk_as_real(key) &&
+           lk_get_is(theirs, "type", lk_get_word(key, "type"));
+}
+
+static bool is_trainable(const lk_parameter *p)
+{
+    return p->role == LK_TRAINED || p->role == LK_FIXED;
+}
+
+static bool any_use(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
+                    const lk_tree *key)
+{
+    (void)model, (void)layer, (void)p, (void)key;
+    return true;
+}
+
+static bool takes_rate(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
+                       const lk_tree *key)
+{
+    (void)model, (void)layer;
+    return is_trainable(p) && owner_agrees(p, key);
+}
+
+static bool takes_decay(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
+                        const lk_tree *key)
+{
+    bool decays =
+        p->shape.rank > 1 || lk_get_flag(lk_tree_get(model->train, "optimizer"), "decay_vectors");
+    return takes_rate(model, layer, p, key) && (decays || lk_as_real(key) == 0);
+}
+
+static bool takes_constraint(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
+                             const lk_tree *key)
+{
+    return takes_rate(model, layer, p, key) && lk_parameter_takes_constraint(p);
+}
+
+static bool takes_init(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
+                       const lk_tree *key)
+{
+    return takes_rate(model, layer, p, key) && lk_parameter_takes_init(p);
+}
+
+static bool takes_noise(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
+                        const lk_tree *key)
+{
+    (void)model, (void)layer, (void)key;
+    return lk_parameter_takes_noise(p);
+}
+
+static const struct parameter_key {
+    const char *name;
+    key_test *acts;
+    const char *needs;
+} parameter_keys[] = {
+    {"share", any_use, "parameters"},
+    {"frozen", any_use, "parameters or random draws"},
+    {"reinit", any_use, "parameters"},
+    {"lr_scale", takes_rate, "trained parameters of its own"},
+    {"weight_decay", takes_decay,
+     "a weight of its own with two or more axes, or the optimizer's `decay_vectors`"},
+    {"constraint", takes_constraint, "a `weight` of its own with two or more axes"},
+    {"init", takes_init, "a `weight` of its own, for xavier and he with two or more axes"},
+    {"weight_noise", takes_noise, "a `weight`"},
+};
+
+static bool acts_on_entry(const lk_model *model, const lk_layer_entry *entry,
+                          const struct parameter_key *row, const lk_tree *key)
+{
+    LK_EACH (layer, model->layers + entry->first, entry->count) {
+        /* A layer in a block that has the key itself overrides the block's on purpose. */
+        const lk_tree *own = lk_tree_get(layer->options, key->key);
+        if (layer->type->random && strcmp(key->key, "frozen") == 0)
+            return true;
+        LK_EACH (index, layer->parameters, layer->parameter_count)
+            if (row->acts(model, layer, &model->parameters[*index], own ? own : key))
+                return true;
+    }
+    return false;
+}
+
+static lk_status lint_thawing(const lk_model *model, const lk_layer_entry *entry,
+                              const lk_tree *key)
+{
+    LK_EACH (layer, model->layers + entry->first, entry->count)
+        LK_EACH (index, layer->parameters, layer->parameter_count) {
+            const lk_layer *owner = model->parameters[*index].layer;
+            if (owner < model->layers + entry->first && lk_get_flag(owner->options, "frozen"))
+                return lk_tree_fail(key,
+                                    "layer '%s': 'frozen: false' cannot train what it shares with "
+                                    "the frozen layer '%s'; list the use that trains first",
+                                    entry->name, owner->name);
+        }
+    return LK_OK;
+}
+
+static lk_status lint_key(const lk_model *model, const lk_layer_entry *entry, const lk_tree *key)
+{
+    bool is_set = true;
+    if (key->kind == LK_TREE_NULL)
+        return LK_OK;
+    if (strcmp(key->key, "frozen") == 0 || strcmp(key->key, "reinit") == 0)
+        lk_parse_flag(key->text, &is_set);
+    if (!is_set)
+        return strcmp(key->key, "frozen") == 0 ? lint_thawing(model, entry, key) : LK_OK;
+    LK_EACH (row, parameter_keys, LK_COUNT(parameter_keys))
+        if (strcmp(row->name, key->key) == 0 && !acts_on_entry(model, entry, row, key))
+            return lk_tree_fail(key, "layer '%s' (%s): '%s' has no effect, as that needs %s",
+                                entry->name, lk_get_word(entry->options, "type"), key->key,
+                                row->needs);
+    return LK_OK;
+}
+
+static lk_status lint_keys(const lk_model *model)
+{
+    LK_EACH (entry, model->entries, model->entry_count) {
+        const lk_tree *key = entry->options->first;
+        for (int i = 0; i < entry->own_keys; i++, key = key->next)
+            LK_TRY(lint_key(model, entry, key));
+    }
+    return LK_OK;
+}
+
+/* Each has a flag for each signal. */
+typedef struct roles {
+    bool *trained; /* it has come through trained parameters */
+    bool *inputs;  /* a loss's input takes values from it */
+    bool *targets; /* a target, mask or weight that is data takes values from it */
+    bool *read;    /* a loss or a metric depends on it */
+} roles;
+
+static void mark_targets(const lk_model *model, const lk_measure *m, const roles *r)
+{
+    const lk_signal operands[] = {m->target, m->mask, m->sample_weight};
+    LK_EACH (operand, operands, LK_COUNT(operands))
+        if (*operand >= 0 && !r->trained[*operand])
+            lk_model_mark_origins(model, *operand, r->targets);
+}
+
+static void find_roles(const lk_model *model, const roles *r)
+{
+    LK_EACH (layer, model->layers, model->layer_count) {
+        bool *trained = &r->trained[model->field_count + (layer - model->layers)];
+        LK_EACH (input, layer->inputs, layer->input_count)
+            *trained |= r->trained[*input];
+        LK_EACH (index, layer->parameters, layer->parameter_count)
+            *trained |= is_trainable(&model->parameters[*index]);
+    }
+    LK_EACH (loss, model->losses, model->loss_count) {
+        lk_model_mark_origins(model, loss->input, r->inputs);
+        mark_targets(model, loss, r);
+    }
+    lk_model_mark_measured(model, r->read);
+    lk_model_needs(model, r->read);
+}
+
+/* An autoencoder reads its target too. It is told from a slip by having no other input. */
+static lk_status lint_default_inputs(const lk_model *model, const roles *r)
+{
+    lk_signal other = 0;
+    while (other < model->field_count &&
+           (r->targets[other] || (r->read[other] && !r->inputs[other])))
+        other++;
+    LK_EACH (entry, model->entries, other < model->field_count ? model->entry_count : 0) {
+        lk_signal input = entry->default_input;
+        lk_signal output = model->field_count + entry->first + entry->count - 1;
+        if (input < 0 || !r->targets[input] || r->targets[output] || !r->inputs[output])
+            continue;
+        const char *name = lk_model_signal_name(model, input);
+        return lk_tree_fail(entry->options,
+                            "layer '%s' names no input, so it would read '%s', which a loss takes "
+                            "as its target, mask or weight; give it `input: %s`, or `input: %s` "
+                            "if that is meant",
+                            entry->name, name, model->fields[other].name, name);
+    }
+    return LK_OK;
+}
+
+lk_status lk_model_lint_batch(const lk_model *model, int64_t examples)
+{
+    const lk_layer *norm = model->vector_norm;
+    if (!norm || examples > 1)
+        return LK_OK;
+    return lk_tree_fail(norm->options,
+                        "layer '%s': batch_norm would see one value at a time, and give only its "
+                        "bias; it needs a batch_size, a micro_batch_size and a training set of two "
+                        "or more, unlike layer_norm",
+                        norm->name);
+}
+
+lk_status lk_model_lint(const lk_model *model)
+{
+    if (!model->lint)
+        return LK_OK;
+    LK_TRY(lint_keys(model));
+    LK_TRY(model->micro_batch_size ? lk_model_lint_batch(model, model->micro_batch_size) : LK_OK);
+    size_t count = (size_t)model->field_count + model->layer_count;
+    bool *flags = lk_alloc(4 * count, sizeof *flags);
+    if (!flags)
+        return LK_NO_MEMORY;
+    roles r = {flags, flags + count, flags + 2 * count, flags + 3 * count};
+    find_roles(model, &r);
+    lk_status status = lint_default_inputs(model, &r);
+    free(flags);
+    return status;
+}

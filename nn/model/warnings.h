@@ -1,0 +1,12 @@
+/* What a model allows, but its author will hardly have meant. */
+#ifndef LK_NN_MODEL_WARNINGS_H
+#define LK_NN_MODEL_WARNINGS_H
+
+#include "core/base/warning.h"
+#include "nn/model/model.h"
+
+/* `notice` may be NULL. */
+void lk_model_tell_doubts(const lk_model *model, void (*notice)(void *context, const char *text),
+                          void *context);
+
+#endif

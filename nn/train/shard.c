@@ -1,0 +1,114 @@
+#include "nn/train/shard.h"
+
+#include "nn/model/forward.h"
+
+static void cut_stretch(lk_shard *shard, int index)
+{
+    const lk_division *d = &shard->model->division;
+    int64_t start = shard->stretches[index].offset, end = start + shard->stretches[index].size;
+    if (!d->sharded)
+        shard->pieces[shard->piece_count++] = (lk_piece){index, start, end - start, start};
+    for (int64_t bucket = start / d->bucket_size; d->sharded && bucket * d->bucket_size < end;
+         bucket++) {
+        int64_t own = bucket * d->bucket_size + d->shard_start, offset = lk_most(start, own);
+        int64_t size = lk_least(end, own + d->shard_size) - offset;
+        if (size > 0)
+            shard->pieces[shard->piece_count++] =
+                (lk_piece){index, offset, size, bucket * d->shard_size + offset - own};
+    }
+}
+
+lk_shard lk_shard_cut(lk_graph *g, const lk_model *model, const lk_memory *memory,
+                      lk_likeness *alike)
+{
+    lk_shard shard = {.model = model,
+                      .sink = LK_REGISTER(g, memory, sink, LK_F64),
+                      .stretches = lk_graph_alloc(g, model->parameter_count, sizeof(lk_stretch)),
+                      .pieces = lk_graph_alloc(g, model->parameter_count + model->division.buckets,
+                                               sizeof(lk_piece))};
+    lk_stretch *last = NULL;
+    for (int i = 0; shard.stretches && shard.pieces && i < model->parameter_count; i++) {
+        const lk_parameter *p = &model->parameters[i];
+        if (p->role != LK_TRAINED)
+            continue;
+        if (!last || !alike(model, last->first, p))
+            *(last = &shard.stretches[shard.stretch_count++]) = (lk_stretch){p, p->offset, 0};
+        last->size += lk_round_up(lk_shape_size(&p->shape), LK_BLOCK);
+    }
+    for (int i = 0; i < shard.stretch_count; i++)
+        cut_stretch(&shard, i);
+    return shard;
+}
+
+/* In f64, because the square of an exploding gradient is beyond f32. */
+static lk_value squared(lk_graph *g, lk_value x)
+{
+    return lk_square(g, lk_cast(g, x, LK_F64));
+}
+
+static lk_value sum_by_pieces(lk_graph *g, const lk_shard *shard, const lk_value *values,
+                              lk_value *sums)
+{
+    for (int i = 0; i < shard->stretch_count; i++)
+        sums[i] = lk_expand(g, lk_constant(g, LK_F64, 0), LK_SHAPE(1));
+    for (int i = 0; i < shard->piece_count; i++) {
+        lk_value *sum = &sums[shard->pieces[i].stretch];
+        *sum = lk_add(g, *sum, lk_sum(g, squared(g, values[i]), LK_AXIS(0)));
+    }
+    lk_value own = lk_concat(g, sums, shard->stretch_count, 0);
+    return shard->model->division.sharded ? lk_all_sum(g, own) : own;
+}
+
+/* Adding a number that exceeds the block's sum, and taking it off again, rounds each square to a
+ * grid on which all partial sums are exact. The order in which a kernel adds them, which follows
+ * from the piece's size, then changes no bit. */
+static lk_value sum_each_block(lk_graph *g, lk_value x)
+{
+    lk_value blocks = lk_reshape(g, x, LK_SHAPE(lk_size(x) / LK_BLOCK, LK_BLOCK));
+    lk_value bound =
+        lk_scale(g, squared(g, lk_largest(g, lk_abs(g, blocks), LK_AXIS(1))), 2 * LK_BLOCK);
+    lk_value rounded = lk_sub(g, lk_add(g, squared(g, blocks), bound), bound);
+    return lk_reshape(g, lk_sum(g, rounded, LK_AXIS(1)), LK_SHAPE(lk_dim(blocks, 0)));
+}
+
+/* From a number for each block of the shard to one for each block of the model. */
+static lk_value join_shards(lk_graph *g, const lk_division *d, lk_value own)
+{
+    own = lk_reshape(g, own, LK_SHAPE(d->buckets, 1, d->shard_size / LK_BLOCK));
+    lk_value is_own = lk_equal(g, lk_index(g, LK_SHAPE(d->ranks, 1)), lk_integer(g, d->rank));
+    lk_value all = lk_all_sum(g, lk_select(g, is_own, own, lk_like(g, own, 0)));
+    return lk_reshape(g, all, LK_SHAPE(lk_size(all)));
+}
+
+static lk_value sum_by_blocks(lk_graph *g, const lk_shard *shard, const lk_value *values,
+                              lk_value *parts)
+{
+    const lk_division *d = &shard->model->division;
+    int64_t padding = d->buckets * d->shard_size;
+    for (int i = 0; i < shard->piece_count; i++) {
+        parts[i] = sum_each_block(g, values[i]);
+        padding -= shard->pieces[i].size;
+    }
+    parts[shard->piece_count] =
+        lk_expand(g, lk_constant(g, LK_F64, 0), LK_SHAPE(padding / LK_BLOCK));
+    lk_value blocks = lk_concat(g, parts, shard->piece_count + (padding > 0), 0);
+    blocks = d->sharded ? join_shards(g, d, blocks) : blocks;
+    for (int i = 0; i < shard->stretch_count; i++) {
+        const lk_stretch *s = &shard->stretches[i];
+        parts[i] =
+            lk_sum(g, lk_slice(g, blocks, 0, s->offset / LK_BLOCK, s->size / LK_BLOCK), LK_AXIS(0));
+    }
+    return lk_concat(g, parts, shard->stretch_count, 0);
+}
+
+lk_value lk_shard_sum_squares(lk_graph *g, const lk_shard *shard, const lk_value *values)
+{
+    lk_value *room =
+        lk_graph_alloc(g, lk_most(shard->stretch_count, shard->piece_count + 1), sizeof(lk_value));
+    if (g->status != LK_OK)
+        return LK_NONE;
+    lk_value sums = (shard->model->bitwise ? sum_by_blocks : sum_by_pieces)(g, shard, values, room);
+    if (shard->model->division.sharded) /* a rank whose pieces need no norm must join the sum too */
+        lk_assign(g, shard->sink, lk_total(g, sums));
+    return sums;
+}

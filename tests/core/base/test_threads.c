@@ -1,0 +1,86 @@
+/* The team runs each task once, and no result depends on its size. */
+#include "core/base/thread_pool.h"
+#include "tests/support/rig.h"
+
+#include <stdatomic.h>
+
+enum { MOST_TASKS = 300, INPUTS = 6 };
+static const int team_sizes[] = {1, 2, 3, 5};
+static atomic_int starts, strangers, runs[MOST_TASKS];
+
+static void count_start(void)
+{
+    starts++;
+}
+
+static void count_run(const void *threads, int64_t task, int thread)
+{
+    runs[task]++;
+    strangers += thread < 0 || thread >= *(const int *)threads;
+}
+
+static void every_task_runs_once(void)
+{
+    for (const int *size = team_sizes; size < team_sizes + LK_COUNT(team_sizes); size++) {
+        lk_team *team = NULL;
+        assert_ok(lk_team_create(*size, count_start, &team));
+        for (int count = 0; count < MOST_TASKS; count += 1 + count / 8) {
+            lk_team_run(team, count, count_run, size);
+            for (int task = 0; task < MOST_TASKS; task++)
+                assert_int_equal(atomic_exchange(&runs[task], 0), task < count);
+        }
+        lk_team_free(team);
+        assert_int_equal(atomic_exchange(&starts, 0), *size - 1);
+        assert_int_equal(strangers, 0);
+    }
+}
+
+/* Every kind of kernel, each large enough for several tasks. The loss follows the gradients. */
+static void run_network(rig *r, lk_value *results)
+{
+    static const lk_shape shapes[INPUTS] = {
+        {4, {67, 12, 12, 3}}, {4, {15, 3, 3, 3}}, {1, {15}},
+        {2, {540, 470}},      {2, {470, 10}},     {4, {15, 15, 3, 3}}};
+    lk_graph *g = r->g;
+    lk_value in[INPUTS];
+    seed_random(1);
+    for (int i = 0; i < INPUTS; i++)
+        in[i] = rig_input(r, LK_F32, shapes[i], random_reals(lk_shape_size(&shapes[i]), -0.1, 0.1));
+    lk_window window = {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
+    lk_value x = lk_conv(g, in[0], in[1], in[2], &window);
+    x = lk_conv(g, x, in[5], NULL, &window);
+    x = lk_normalize(g, x,
+                     &(lk_normalization){.axes = LK_FIRST_AXES(3),
+                                         .count = lk_like(g, x, 67.0 * 12 * 12),
+                                         .weight = in[2]});
+    x = lk_pool(g, lk_tanh(g, x), &(lk_window){2, {2, 2}, {2, 2}, {1, 1}});
+    x = lk_matmul(g, lk_reshape(g, x, LK_SHAPE(67, 540)), in[3], NULL);
+    lk_value loss = lk_total(g, lk_log_softmax(g, lk_matmul(g, x, in[4], NULL)));
+    rig_keep_gradients(r, loss, in, INPUTS, results);
+    results[INPUTS] = rig_keep(r, loss);
+    rig_run(r);
+}
+
+static void bits_do_not_depend_on_threads(void)
+{
+    lk_value expected[INPUTS + 1], results[INPUTS + 1];
+    rig alone = rig_open(1);
+    run_network(&alone, expected);
+    assert_true(isfinite(*rig_read(&alone, expected[INPUTS])));
+    for (int t = 1; t < LK_COUNT(team_sizes); t++) {
+        rig r = rig_open(team_sizes[t]);
+        run_network(&r, results);
+        for (int i = 0; i <= INPUTS; i++)
+            assert_memory_equal(rig_read(&r, results[i]), rig_read(&alone, expected[i]),
+                                lk_size(expected[i]) * sizeof(double));
+        rig_close(&r);
+    }
+    rig_close(&alone);
+}
+
+int main(void)
+{
+    TEST(every_task_runs_once);
+    TEST_ON_EACH_ISA(bits_do_not_depend_on_threads);
+    return run_added_tests();
+}
