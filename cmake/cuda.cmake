@@ -31,7 +31,7 @@ list(FILTER cuda_sources EXCLUDE REGEX "absent[.]c$")
 target_sources(lockstep_library PRIVATE ${cuda_sources} ${PROJECT_BINARY_DIR}/cuda_prelude.c)
 set(LOCKSTEP_CUDA_INCLUDE_DIRS ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 target_compile_definitions(lockstep_library PRIVATE
-  LK_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR} LK_CUDA_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
+  LK_CUDA_MAJOR=${CUDAToolkit_VERSION_MAJOR} LK_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 if(NCCL_INCLUDE_DIR)
   list(APPEND LOCKSTEP_CUDA_INCLUDE_DIRS ${NCCL_INCLUDE_DIR})
   target_compile_definitions(lockstep_library PRIVATE LK_HAVE_NCCL)

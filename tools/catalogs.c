@@ -16,13 +16,13 @@ static lk_text sentence(const char *help, const char *rest)
     return said;
 }
 
-static lk_text no_text(const lk_kind *kind)
+static lk_text no_text(const lk_registry_entry *kind)
 {
     (void)kind;
     return sentence(NULL, "");
 }
 
-lk_text layer_text(const lk_kind *kind)
+lk_text layer_text(const lk_registry_entry *kind)
 {
     const lk_layer_type *type = (const lk_layer_type *)kind;
     char inputs[64] = "";
@@ -34,12 +34,12 @@ lk_text layer_text(const lk_kind *kind)
     return sentence(type->help, inputs);
 }
 
-static lk_text loss_text(const lk_kind *kind)
+static lk_text loss_text(const lk_registry_entry *kind)
 {
     return sentence(lk_loss_help(kind), "");
 }
 
-static lk_text metric_text(const lk_kind *kind)
+static lk_text metric_text(const lk_registry_entry *kind)
 {
     const lk_metric_type *type = (const lk_metric_type *)kind;
     char rest[128] = "";

@@ -5,14 +5,14 @@
 #include "nn/model/layer.h"
 
 /* What is said of a kind besides its options: some sentences, or "". */
-typedef lk_text describer(const lk_kind *kind);
+typedef lk_text describer(const lk_registry_entry *kind);
 
-lk_text layer_text(const lk_kind *kind);
+lk_text layer_text(const lk_registry_entry *kind);
 
 typedef struct placed_catalog {
     const char *title;
     const char *key; /* from the top level, or from "layer" */
-    const lk_catalog *catalog;
+    const lk_registry *catalog;
     describer *describe;
 } placed_catalog;
 

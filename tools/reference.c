@@ -19,15 +19,15 @@ static void put_values(const lk_option *o)
     static const char *const types[] = {[LK_FLAG] = "true, false",
                                         [LK_INTEGER] = "integer",
                                         [LK_REAL] = "number",
-                                        [LK_WORD] = "word",
+                                        [LK_TEXT] = "word",
                                         [LK_INTEGERS] = "integer(s)",
                                         [LK_REALS] = "number(s)",
-                                        [LK_WORDS] = "word(s)",
+                                        [LK_TEXTS] = "word(s)",
                                         [LK_LIST] = "list",
                                         [LK_MAP] = "map",
                                         [LK_ANY] = "any",
-                                        [LK_WORD_OR_MAP] = "word or map"};
-    bool only_choices = o->choices && o->type == LK_WORD;
+                                        [LK_TEXT_OR_MAP] = "word or map"};
+    bool only_choices = o->choices && o->type == LK_TEXT;
     fputs(only_choices ? "" : types[o->type], stdout);
     if (o->type == LK_INTEGER || o->type == LK_INTEGERS || o->type == LK_REAL ||
         o->type == LK_REALS)
@@ -56,8 +56,10 @@ static void put_options(const lk_option *options)
 static void put_kinds(const void *rows, size_t size, describer *describe)
 {
     putchar('\n');
-    for (const char *row = rows, *lead = "- "; ((const lk_kind *)row)->name; row += size) {
-        const lk_kind *kind = (const lk_kind *)row, *next = (const lk_kind *)(row + size);
+    for (const char *row = rows, *lead = "- "; ((const lk_registry_entry *)row)->name;
+         row += size) {
+        const lk_registry_entry *kind = (const lk_registry_entry *)row,
+                                *next = (const lk_registry_entry *)(row + size);
         bool same_table = next->name && next->options == kind->options;
         bool same_line = same_table && strcmp(describe(kind).text, describe(next).text) == 0;
         printf("%s**`%s`**", lead, kind->name);
@@ -73,7 +75,7 @@ static void put_kinds(const void *rows, size_t size, describer *describe)
 
 static void put_catalog(const placed_catalog *place)
 {
-    const lk_catalog *catalog = place->catalog;
+    const lk_registry *catalog = place->catalog;
     bool in_layer = strncmp(place->key, "layer.", 6) == 0;
     printf("\n## %s\n\nUnder %s`%s`, as a word or as a map with `type`.\n", place->title,
            in_layer ? "a layer's " : "", in_layer ? place->key + 6 : place->key);
@@ -92,7 +94,7 @@ int main(void)
          "This page is made from the parser's own tables: `cmake --build build --target "
          "reference`.\n\n"
          "## Sections");
-    for (const lk_kind *section = lk_job_sections; section->name; section++) {
+    for (const lk_registry_entry *section = lk_job_sections; section->name; section++) {
         printf("\n### %s\n", section->name);
         put_options(section->options);
     }

@@ -62,7 +62,7 @@ static bool is_defined(const char *path)
     bool found = strcmp(path, "layer.activation") == 0;
     for (int i = 0; i < LK_COUNT(written_out); i++)
         found |= strcmp(written_out[i].name, path) == 0;
-    for (const lk_kind *section = lk_job_sections; section->name; section++)
+    for (const lk_registry_entry *section = lk_job_sections; section->name; section++)
         found |= strcmp(section->name, path) == 0;
     for (const placed_catalog *place = placed_catalogs; place->title; place++)
         found |= strcmp(place->key, path) == 0;
@@ -103,12 +103,12 @@ static void put_one_value(const lk_option *o, const char *path)
     static const char *const containers[] = {
         [LK_LIST] = "'array'",
         [LK_MAP] = "'object'",
-        [LK_WORD_OR_MAP] = "'string', 'object'",
+        [LK_TEXT_OR_MAP] = "'string', 'object'",
         [LK_ANY] = "'boolean', 'number', 'string', 'array', 'object'"};
     switch (o->type) {
     case LK_FLAG: put(REF("flag")); break;
-    case LK_WORD:
-    case LK_WORDS: o->choices ? put_choices(o) : put(REF("word")); break;
+    case LK_TEXT:
+    case LK_TEXTS: o->choices ? put_choices(o) : put(REF("word")); break;
     case LK_INTEGER:
     case LK_INTEGERS:
     case LK_REAL:
@@ -138,8 +138,8 @@ static void put_option(const lk_option *o, const char *owner)
 {
     lk_text path;
     snprintf(path.text, sizeof path.text, "%s%s%s", owner, *owner ? "." : "", o->name);
-    bool plural = o->type == LK_INTEGERS || o->type == LK_REALS || o->type == LK_WORDS;
-    bool more_choices = o->choices && o->type != LK_WORD;
+    bool plural = o->type == LK_INTEGERS || o->type == LK_REALS || o->type == LK_TEXTS;
+    bool more_choices = o->choices && o->type != LK_TEXT;
     const char *argument = or_argument(path.text);
     line("'%s': {'description': ", o->name);
     put_string(o->help);
@@ -204,14 +204,14 @@ typedef struct kinds {
     const lk_option *common;
     describer *describe;
     bool open; /* it may also name a block */
-    const lk_kind *items[MAX_KINDS];
+    const lk_registry_entry *items[MAX_KINDS];
     int count;
 } kinds;
 
 static void add_kinds(kinds *all, const void *rows, size_t size)
 {
-    for (const char *row = rows; ((const lk_kind *)row)->name; row += size)
-        all->items[all->count++] = (const lk_kind *)row;
+    for (const char *row = rows; ((const lk_registry_entry *)row)->name; row += size)
+        all->items[all->count++] = (const lk_registry_entry *)row;
 }
 
 static void define_names(const kinds *all)
@@ -287,7 +287,7 @@ static void define_layers(void)
 
 static void define_catalog(const placed_catalog *place)
 {
-    const lk_catalog *catalog = place->catalog;
+    const lk_registry *catalog = place->catalog;
     bool is_list = !strchr(place->key, '.'); /* as `losses` is */
     kinds all = {is_list ? catalog->noun : place->key, catalog->common,
                  .describe = place->describe};
@@ -312,7 +312,7 @@ int main(void)
     line("'definitions': {");
     for (int i = 0; i < LK_COUNT(written_out); i++)
         line("'%s': %s", written_out[i].name, written_out[i].schema);
-    for (const lk_kind *section = lk_job_sections + 1; section->name; section++)
+    for (const lk_registry_entry *section = lk_job_sections + 1; section->name; section++)
         define_section(section->options == lk_source_options ? "source" : section->name,
                        section->options);
     define_section("block", lk_block_options);

@@ -27,6 +27,6 @@ void lk_set_message_list(const char *format, va_list arguments);
 #define lk_fail(status, ...) (lk_set_message(__VA_ARGS__), (status))
 
 /* For a pointer that a caller of the public API has passed. */
-#define LK_GIVEN(pointer) ((pointer) ? LK_OK : lk_fail(LK_INVALID, "`%s` is NULL", #pointer))
+#define LK_REQUIRE(pointer) ((pointer) ? LK_OK : lk_fail(LK_INVALID, "`%s` is NULL", #pointer))
 
 #endif

@@ -32,10 +32,10 @@ static void *open_in_wheels(const char *file)
 static void *open_file(const char *file)
 {
     void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-#ifdef LK_CUDA_LIBRARY_FOLDER
+#ifdef LK_CUDA_LIBRARY_DIR
     if (!handle) {
-        char path[sizeof LK_CUDA_LIBRARY_FOLDER + 64];
-        snprintf(path, sizeof path, "%s/%s", LK_CUDA_LIBRARY_FOLDER, file);
+        char path[sizeof LK_CUDA_LIBRARY_DIR + 64];
+        snprintf(path, sizeof path, "%s/%s", LK_CUDA_LIBRARY_DIR, file);
         handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     }
 #endif
@@ -93,11 +93,11 @@ static int find_build_id(struct dl_phdr_info *object, size_t size, void *text)
         const unsigned char *notes = (const unsigned char *)(object->dlpi_addr + part->p_vaddr);
         for (size_t at = 0; part->p_type == PT_NOTE && at + sizeof(ElfW(Nhdr)) <= part->p_memsz;) {
             const ElfW(Nhdr) *note = (const void *)(notes + at);
-            at += lk_round_up(sizeof *note + note->n_namesz, lk_most(part->p_align, 4));
+            at += lk_round_up(sizeof *note + note->n_namesz, lk_imax(part->p_align, 4));
             for (unsigned i = 0; note->n_type == NT_GNU_BUILD_ID && i < 6 && i < note->n_descsz;
                  i++)
                 snprintf((char *)text + 2 * i, 3, "%02x", notes[at + i]);
-            at += lk_round_up(note->n_descsz, lk_most(part->p_align, 4));
+            at += lk_round_up(note->n_descsz, lk_imax(part->p_align, 4));
         }
     }
     return is_ours;

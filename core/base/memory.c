@@ -39,7 +39,7 @@ static struct lk_chunk *new_chunk(const lk_region *region, size_t room)
         struct lk_chunk *spare = *link;
         if (spare->size == room) {
             *link = spare->next;
-            return memset(spare, 0, sizeof *spare + lk_least((int64_t)spare->used, (int64_t)room));
+            return memset(spare, 0, sizeof *spare + lk_imin((int64_t)spare->used, (int64_t)room));
         }
     }
     return lk_alloc(1, sizeof(struct lk_chunk) + room);

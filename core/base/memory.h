@@ -29,12 +29,12 @@ void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size);
 #define LK_EACH(item, items, count) \
     for (__typeof__(*(items)) *(item) = (items); (item) && (item) != (items) + (count); (item)++)
 
-static inline int64_t lk_least(int64_t a, int64_t b)
+static inline int64_t lk_imin(int64_t a, int64_t b)
 {
     return a < b ? a : b;
 }
 
-static inline int64_t lk_most(int64_t a, int64_t b)
+static inline int64_t lk_imax(int64_t a, int64_t b)
 {
     return a > b ? a : b;
 }

@@ -82,7 +82,7 @@ lk_text lk_shape_text(lk_shape shape)
     return out;
 }
 
-void lk_dense_strides(const lk_shape *shape, int64_t *strides)
+void lk_contiguous_strides(const lk_shape *shape, int64_t *strides)
 {
     uint64_t stride = 1; /* unsigned: behind an axis of size 0, the others may be of any size */
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
@@ -91,10 +91,10 @@ void lk_dense_strides(const lk_shape *shape, int64_t *strides)
     }
 }
 
-bool lk_strides_are_dense(const lk_shape *shape, const int64_t *strides)
+bool lk_strides_are_contiguous(const lk_shape *shape, const int64_t *strides)
 {
     int64_t dense[LK_MAX_RANK];
-    lk_dense_strides(shape, dense);
+    lk_contiguous_strides(shape, dense);
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->dims[axis] != 1 && strides[axis] != dense[axis])
             return lk_shape_size(shape) == 0;

@@ -7,13 +7,13 @@
 
 #include <stddef.h>
 
-/* The first three types are the lanes: all arithmetic is done in one of them. */
+/* The first three types are the compute types: all arithmetic is done in one of them. */
 enum { LK_LANE_COUNT = LK_I64 + 1, LK_DTYPE_COUNT = LK_UTF8 /* of numbers */ };
 
 typedef struct lk_dtype_info {
     const char *name;
     int64_t size;
-    lk_dtype lane;
+    lk_dtype compute_type;
     bool is_signed;
 } lk_dtype_info;
 
@@ -21,7 +21,7 @@ extern const lk_dtype_info lk_dtypes[LK_UTF8 + 1];
 
 static inline bool lk_is_real(lk_dtype dtype)
 {
-    return lk_dtypes[dtype].lane != LK_I64;
+    return lk_dtypes[dtype].compute_type != LK_I64;
 }
 
 static inline bool lk_is_half(lk_dtype dtype)
@@ -53,8 +53,8 @@ lk_shape lk_shape_without_ones(lk_shape shape);
 /* "[28, 28, 1]" */
 lk_text lk_shape_text(lk_shape shape);
 
-void lk_dense_strides(const lk_shape *shape, int64_t *strides);
-bool lk_strides_are_dense(const lk_shape *shape, const int64_t *strides);
+void lk_contiguous_strides(const lk_shape *shape, int64_t *strides);
+bool lk_strides_are_contiguous(const lk_shape *shape, const int64_t *strides);
 
 typedef struct lk_tensor {
     void *data;

@@ -113,10 +113,10 @@ static int edit_distance(const char *a, const char *b)
         row[0] = i;
         for (int j = 1; j <= width; j++) {
             int replaced = above[j - 1] + !same_letter(a[i - 1], b[j - 1]);
-            row[j] = (int)lk_least(replaced, lk_least(above[j], row[j - 1]) + 1);
+            row[j] = (int)lk_imin(replaced, lk_imin(above[j], row[j - 1]) + 1);
             if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
                 same_letter(a[i - 2], b[j - 1]))
-                row[j] = (int)lk_least(row[j], two_above[j - 2] + 1);
+                row[j] = (int)lk_imin(row[j], two_above[j - 2] + 1);
         }
     }
     return rows[height % 3][width];
@@ -130,7 +130,7 @@ static int common_start(const char *a, const char *b)
     return length;
 }
 
-void lk_guess_offer(lk_guess *guess, const char *candidate)
+void lk_suggestion_offer(lk_suggestion *guess, const char *candidate)
 {
     int distance = edit_distance(guess->word, candidate);
     bool starts_better =
@@ -152,16 +152,16 @@ void lk_guess_offer(lk_guess *guess, const char *candidate)
     guess->offered++;
 }
 
-bool lk_guess_is_near(const lk_guess *guess)
+bool lk_suggestion_is_near(const lk_suggestion *guess)
 {
     int64_t length = (int64_t)strlen(guess->word);
-    return guess->offered && guess->distance < length && guess->distance <= lk_most(2, length / 3);
+    return guess->offered && guess->distance < length && guess->distance <= lk_imax(2, length / 3);
 }
 
-lk_text lk_guess_hint(const lk_guess *guess)
+lk_text lk_suggestion_hint(const lk_suggestion *guess)
 {
     lk_text hint = {"there are none"};
-    if (lk_guess_is_near(guess))
+    if (lk_suggestion_is_near(guess))
         snprintf(hint.text, sizeof hint.text, "did you mean '%.400s'?", guess->nearest.text);
     else if (guess->offered)
         snprintf(hint.text, sizeof hint.text, "choose from %.490s", guess->all.text);
@@ -170,10 +170,10 @@ lk_text lk_guess_hint(const lk_guess *guess)
 
 int lk_nearest_word(const char *word, const char *const *candidates, int count)
 {
-    lk_guess guess = {.word = word};
+    lk_suggestion guess = {.word = word};
     for (int i = 0; i < count; i++)
-        lk_guess_offer(&guess, candidates[i]);
-    for (int i = 0; i < count && lk_guess_is_near(&guess); i++)
+        lk_suggestion_offer(&guess, candidates[i]);
+    for (int i = 0; i < count && lk_suggestion_is_near(&guess); i++)
         if (strcmp(candidates[i], guess.nearest.text) == 0)
             return i;
     return -1;

@@ -28,16 +28,16 @@ double lk_shortened(float value);
 uint64_t lk_hash_key(const char *text);
 
 /* Finds what a user meant by `word` among the candidates that it is offered. */
-typedef struct lk_guess {
+typedef struct lk_suggestion {
     const char *word;
     int offered, distance;
     lk_text nearest, all;
-} lk_guess;
+} lk_suggestion;
 
-void lk_guess_offer(lk_guess *guess, const char *candidate);
+void lk_suggestion_offer(lk_suggestion *guess, const char *candidate);
 
 /* "did you mean 'x'?" if a candidate is near, and otherwise the list of them. */
-lk_text lk_guess_hint(const lk_guess *guess);
-bool lk_guess_is_near(const lk_guess *guess);
+lk_text lk_suggestion_hint(const lk_suggestion *guess);
+bool lk_suggestion_is_near(const lk_suggestion *guess);
 
 #endif

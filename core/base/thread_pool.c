@@ -14,12 +14,12 @@ enum { SPINS = 2000, YIELDS = 2000, CACHE_LINE_PAIR = 128 };
 typedef struct member {
     _Atomic int64_t next; /* of its own stretch of the tasks */
     int64_t end;
-    lk_team *team;
+    lk_thread_pool *team;
     pthread_t thread;
     char apart[CACHE_LINE_PAIR];
 } member;
 
-struct lk_team {
+struct lk_thread_pool {
     int threads;
     void (*on_start)(void);
     lk_task *task; /* NULL tells the threads to end */
@@ -41,7 +41,7 @@ static void relax(int64_t attempt)
 }
 
 /* Its own stretch first, whose data the previous kernel left in this core's cache; then others'. */
-static void work(lk_team *team, int thread)
+static void work(lk_thread_pool *team, int thread)
 {
     for (int i = 0; i < team->threads; i++) {
         member *owner = &team->members[(thread + i) % team->threads];
@@ -53,7 +53,7 @@ static void work(lk_team *team, int thread)
     }
 }
 
-static void await_round(lk_team *team, unsigned done)
+static void await_round(lk_thread_pool *team, unsigned done)
 {
     for (int attempt = 0; attempt < SPINS + YIELDS; attempt++) {
         if (atomic_load(&team->round) != done)
@@ -71,7 +71,7 @@ static void await_round(lk_team *team, unsigned done)
 static void *serve(void *argument)
 {
     member *self = argument;
-    lk_team *team = self->team;
+    lk_thread_pool *team = self->team;
     team->on_start();
     for (unsigned done = 0;; done++) {
         await_round(team, done);
@@ -82,7 +82,7 @@ static void *serve(void *argument)
     }
 }
 
-static void start_round(lk_team *team, lk_task *task, const void *context)
+static void start_round(lk_thread_pool *team, lk_task *task, const void *context)
 {
     team->task = task;
     team->context = context;
@@ -95,7 +95,7 @@ static void start_round(lk_team *team, lk_task *task, const void *context)
     }
 }
 
-void lk_team_run(lk_team *team, int64_t count, lk_task *task, const void *context)
+void lk_thread_pool_run(lk_thread_pool *team, int64_t count, lk_task *task, const void *context)
 {
     if (count < 2 || team->threads == 1) {
         for (int64_t i = 0; i < count; i++)
@@ -123,9 +123,9 @@ lk_status lk_thread_start(pthread_t *thread, void *(*run)(void *argument), void 
     return error ? lk_fail(LK_FAILED, "%s", strerror(error)) : LK_OK;
 }
 
-lk_status lk_team_create(int threads, void (*on_start)(void), lk_team **team)
+lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_pool **team)
 {
-    lk_team *new = lk_alloc(1, sizeof *new + threads * sizeof(member));
+    lk_thread_pool *new = lk_alloc(1, sizeof *new + threads * sizeof(member));
     if (!new)
         return LK_NO_MEMORY;
     new->on_start = on_start;
@@ -136,7 +136,7 @@ lk_status lk_team_create(int threads, void (*on_start)(void), lk_team **team)
         member *next = &new->members[new->threads];
         next->team = new;
         if (lk_thread_start(&next->thread, serve, next) != LK_OK) {
-            lk_team_free(new);
+            lk_thread_pool_free(new);
             return lk_fail(LK_FAILED, "cannot start %d threads: %s", threads, lk_error_message());
         }
     }
@@ -144,7 +144,7 @@ lk_status lk_team_create(int threads, void (*on_start)(void), lk_team **team)
     return LK_OK;
 }
 
-void lk_team_free(lk_team *team)
+void lk_thread_pool_free(lk_thread_pool *team)
 {
     if (!team)
         return;

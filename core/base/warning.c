@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-void lk_tell(void (*notice)(void *context, const char *text), void *context, const char *format,
-             ...)
+void lk_report_line(void (*notice)(void *context, const char *text), void *context,
+                    const char *format, ...)
 {
     char text[LK_MESSAGE_SIZE];
     va_list arguments;

@@ -5,7 +5,7 @@
 #include "core/base/error.h"
 
 /* Formats the text for `notice`, which may be NULL. */
-void lk_tell(void (*notice)(void *context, const char *text), void *context, const char *format,
-             ...) LK_PRINTF(3);
+void lk_report_line(void (*notice)(void *context, const char *text), void *context,
+                    const char *format, ...) LK_PRINTF(3);
 
 #endif

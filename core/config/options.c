@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-const lk_option lk_type_option[] = {{"type", LK_WORD, .required = true, .help = "which one"}, {0}};
+const lk_option lk_type_option[] = {{"type", LK_TEXT, .required = true, .help = "which one"}, {0}};
 
 /* What PyTorch and Keras call our types and keys, where no spelling would lead from one to the
  * other. */
@@ -43,9 +43,9 @@ static const char *const foreign_names[][2] = {
     {"learning_rate", "lr"},
 };
 
-void lk_guess_offer_term(lk_guess *guess, const char *term)
+void lk_suggestion_offer_term(lk_suggestion *guess, const char *term)
 {
-    lk_guess_offer(guess, term);
+    lk_suggestion_offer(guess, term);
     for (int i = 0; guess->distance > 0 && i < LK_COUNT(foreign_names); i++)
         if (strcasecmp(foreign_names[i][0], guess->word) == 0 &&
             strcmp(foreign_names[i][1], term) == 0) {
@@ -60,13 +60,13 @@ static lk_status mistyped(const lk_tree *value, const char *owner, const lk_opti
         [LK_FLAG] = "true or false",
         [LK_INTEGER] = "a whole number",
         [LK_REAL] = "a number",
-        [LK_WORD] = "a word",
+        [LK_TEXT] = "a word",
         [LK_INTEGERS] = "a whole number or a list of them",
         [LK_REALS] = "a number or a list of them",
-        [LK_WORDS] = "a name or a list of them",
+        [LK_TEXTS] = "a name or a list of them",
         [LK_LIST] = "a list",
         [LK_MAP] = "a map",
-        [LK_WORD_OR_MAP] = "a word or a map",
+        [LK_TEXT_OR_MAP] = "a word or a map",
     };
     static const char *const found[] = {
         [LK_TREE_NULL] = "null", [LK_TREE_LIST] = "a list", [LK_TREE_MAP] = "a map"};
@@ -106,16 +106,16 @@ static lk_status check_scalar(const lk_tree *value, const char *owner, const lk_
     if ((type == LK_REAL || type == LK_REALS) && lk_parse_real(value->text, &real))
         return check_range(value, owner, option, real, INFINITY);
     if (option->choices && value->key) { /* a choice stands alone, never in a list */
-        lk_guess guess = {.word = value->text};
+        lk_suggestion guess = {.word = value->text};
         for (const char *const *choice = option->choices; *choice; choice++) {
             if (strcmp(*choice, value->text) == 0)
                 return LK_OK;
-            lk_guess_offer(&guess, *choice);
+            lk_suggestion_offer(&guess, *choice);
         }
         return lk_tree_fail(value, "%s: '%s' cannot be '%s'; %s", owner, option->name, value->text,
-                            lk_guess_hint(&guess).text);
+                            lk_suggestion_hint(&guess).text);
     }
-    if (type == LK_WORD || type == LK_WORDS ||
+    if (type == LK_TEXT || type == LK_TEXTS ||
         (type == LK_FLAG && lk_parse_flag(value->text, &flag)))
         return LK_OK;
     return mistyped(value, owner, option);
@@ -127,11 +127,11 @@ static lk_status check_value(const lk_tree *value, const char *owner, const lk_o
     case LK_ANY: return LK_OK;
     case LK_LIST: return value->kind == LK_TREE_LIST ? LK_OK : mistyped(value, owner, option);
     case LK_MAP: return value->kind == LK_TREE_MAP ? LK_OK : mistyped(value, owner, option);
-    case LK_WORD_OR_MAP:
+    case LK_TEXT_OR_MAP:
         return value->kind != LK_TREE_LIST ? LK_OK : mistyped(value, owner, option);
     case LK_INTEGERS:
     case LK_REALS:
-    case LK_WORDS:
+    case LK_TEXTS:
         if (value->kind != LK_TREE_LIST)
             break;
         if (value->count == 0)
@@ -150,12 +150,12 @@ static lk_status check_entry(const lk_tree *entry, const char *owner, const lk_o
         for (const lk_option *option = tables[t]; option && option->name; option++)
             if (strcmp(option->name, entry->key) == 0)
                 return entry->kind == LK_TREE_NULL ? LK_OK : check_value(entry, owner, option);
-    lk_guess guess = {.word = entry->key};
+    lk_suggestion guess = {.word = entry->key};
     for (int t = 0; t < 2; t++)
         for (const lk_option *option = tables[t]; option && option->name; option++)
-            lk_guess_offer_term(&guess, option->name);
+            lk_suggestion_offer_term(&guess, option->name);
     return lk_tree_fail(entry, "%s: unknown key '%s'; %s", owner, entry->key,
-                        lk_guess_hint(&guess).text);
+                        lk_suggestion_hint(&guess).text);
 }
 
 static lk_status complete(lk_region *region, lk_tree *map, const char *owner,
@@ -189,27 +189,28 @@ lk_status lk_options_check(lk_region *region, lk_tree *map, const char *owner,
     return LK_OK;
 }
 
-const lk_kind *lk_catalog_find(const lk_catalog *catalog, const char *name, lk_guess *guess)
+const lk_registry_entry *lk_registry_find(const lk_registry *catalog, const char *name,
+                                          lk_suggestion *guess)
 {
-    for (const char *next = catalog->rows; ((const lk_kind *)next)->name;
+    for (const char *next = catalog->rows; ((const lk_registry_entry *)next)->name;
          next += catalog->row_size) {
-        const lk_kind *kind = (const lk_kind *)next;
+        const lk_registry_entry *kind = (const lk_registry_entry *)next;
         if (strcmp(kind->name, name) == 0)
             return kind;
         if (guess)
-            lk_guess_offer_term(guess, kind->name);
+            lk_suggestion_offer_term(guess, kind->name);
     }
     return catalog->find_more ? catalog->find_more(name, guess) : NULL;
 }
 
-lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_catalog *catalog,
+lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_registry *catalog,
                             const void **row)
 {
     LK_TRY(lk_tree_spell_out(region, tree));
     const lk_tree *type = lk_tree_get(tree, "type");
     const char *fallback = catalog->common->fallback ? catalog->common->fallback : "";
-    lk_guess guess = {.word = type ? type->text : fallback};
-    const lk_kind *kind = *row = lk_catalog_find(catalog, guess.word, &guess);
+    lk_suggestion guess = {.word = type ? type->text : fallback};
+    const lk_registry_entry *kind = *row = lk_registry_find(catalog, guess.word, &guess);
     if (kind) {
         lk_text owner;
         snprintf(owner.text, sizeof owner.text, "%s %s", catalog->noun, kind->name);
@@ -217,9 +218,9 @@ lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_catalog *
     }
     if (!type)
         return lk_tree_fail(tree, "the %s needs a 'type'; %s", catalog->noun,
-                            lk_guess_hint(&guess).text);
+                            lk_suggestion_hint(&guess).text);
     return lk_tree_fail(type, "unknown %s '%s'; %s", catalog->noun, type->text,
-                        lk_guess_hint(&guess).text);
+                        lk_suggestion_hint(&guess).text);
 }
 
 int64_t lk_as_integer(const lk_tree *scalar)
@@ -234,7 +235,7 @@ double lk_as_real(const lk_tree *scalar)
     return scalar && lk_parse_real(scalar->text, &value) ? value : 0;
 }
 
-const char *lk_get_word(const lk_tree *map, const char *key)
+const char *lk_get_string(const lk_tree *map, const char *key)
 {
     const lk_tree *value = lk_tree_get(map, key);
     return value ? value->text : "";
@@ -242,13 +243,13 @@ const char *lk_get_word(const lk_tree *map, const char *key)
 
 bool lk_get_is(const lk_tree *map, const char *key, const char *word)
 {
-    return strcmp(lk_get_word(map, key), word) == 0;
+    return strcmp(lk_get_string(map, key), word) == 0;
 }
 
 bool lk_get_flag(const lk_tree *map, const char *key)
 {
     bool value = false;
-    return lk_parse_flag(lk_get_word(map, key), &value) && value;
+    return lk_parse_flag(lk_get_string(map, key), &value) && value;
 }
 
 int64_t lk_get_integer(const lk_tree *map, const char *key)

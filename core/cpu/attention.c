@@ -34,7 +34,7 @@ static int64_t score_bytes(const lk_kernel *kernel)
 static part rows_of(const head *h, const lk_tensor *x, int64_t first, int64_t count)
 {
     int64_t offset = h->example * x->strides[0] + first * x->strides[1] + h->index * x->strides[2];
-    return (part){{lk_element(x, offset), x->strides[1], 1}, count, x->shape.dims[3]};
+    return (part){{lk_element_at(x, offset), x->strides[1], 1}, count, x->shape.dims[3]};
 }
 
 static part at_queries(const head *h, const lk_tensor *x)
@@ -67,10 +67,10 @@ static part weigh_block(head *h)
 {
     lk_score_block *b = &h->block;
     int64_t keys = h->k->shape.dims[1];
-    b->queries = lk_least(QUERIES, h->q->shape.dims[1] - h->first);
+    b->queries = lk_imin(QUERIES, h->q->shape.dims[1] - h->first);
     b->stride = lk_round_up(b->queries, h->simd->width);
     b->horizon = h->kernel->causal ? h->first : keys;
-    b->keys = lk_least(keys, b->horizon + b->queries); /* no query of the block sees the rest */
+    b->keys = lk_imin(keys, b->horizon + b->queries); /* no query of the block sees the rest */
     if (b->stride > b->queries) /* so that the padding holds nothing that is slow to compute with */
         memset(h->scores[0], 0, b->keys * b->stride * h->simd->size);
     multiply(h, scores(h, 0), at_keys(h, h->k), transposed(at_queries(h, h->q)), false);
@@ -118,9 +118,9 @@ static lk_upcoming head_of(const lk_tensor *x, int64_t task)
     int64_t heads = x->shape.dims[2], size = lk_dtypes[x->dtype].size;
     if (task == x->shape.dims[0] * heads)
         return (lk_upcoming){0};
-    return (lk_upcoming){lk_element(x, task / heads * x->strides[0] + task % heads * x->strides[2]),
-                         .runs = x->shape.dims[1], .bytes = x->shape.dims[3] * size,
-                         .stride = x->strides[1] * size};
+    return (lk_upcoming){
+        lk_element_at(x, task / heads * x->strides[0] + task % heads * x->strides[2]),
+        .runs = x->shape.dims[1], .bytes = x->shape.dims[3] * size, .stride = x->strides[1] * size};
 }
 
 static void run_head(const void *context, int64_t task, int thread)
@@ -140,7 +140,7 @@ static void run_head(const void *context, int64_t task, int thread)
     h.scores[0] = h.panel + lk_multiply_scratch_bytes(h.simd);
     h.scores[1] = h.scores[0] + score_bytes(kernel);
     if (mask)
-        h.block.mask = lk_element(mask, h.example * mask->strides[0]);
+        h.block.mask = lk_element_at(mask, h.example * mask->strides[0]);
     lk_upcoming ahead[8] = {head_of(h.q, task + 1), head_of(h.k, task + 1), head_of(h.v, task + 1)};
     h.block.ahead = ahead;
     if (kernel->op == LK_OP_ATTENTION) {
@@ -160,7 +160,7 @@ static void run_head(const void *context, int64_t task, int thread)
 void lk_cpu_run_attention(const lk_launch *launch)
 {
     const int64_t *dims = launch->kernel->operands[LK_Q].shape.dims;
-    lk_team_run(launch->cpu->team, dims[0] * dims[2], run_head, launch);
+    lk_thread_pool_run(launch->cpu->team, dims[0] * dims[2], run_head, launch);
 }
 
 lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)

@@ -13,7 +13,7 @@ enum { TASKS = 32, CHUNK_PLACES = 1024, BAND_BYTES = 128 << 10 };
 
 /* One sweep of a kernel, and how it is cut. */
 typedef struct pass {
-    lk_sweep sweep;
+    lk_conv_geometry sweep;
     const lk_simd *simd;
     int64_t reads, writes; /* channels of one group, in the source and in the panels */
     int64_t depth;         /* taps x reads */
@@ -45,14 +45,14 @@ static panel panel_at(const pass *p, int64_t index)
 {
     int64_t full = p->panel_width, in_group = lk_ceil_div(p->writes, full);
     panel at = {.group = index / in_group, .first = index % in_group * full};
-    at.columns = lk_least(full, p->writes - at.first);
+    at.columns = lk_imin(full, p->writes - at.first);
     at.width = lk_round_up(at.columns, p->simd->width);
     return at;
 }
 
 static int64_t tables_bytes(const pass *p)
 {
-    int64_t entries = p->sweep.box_places + lk_most(p->sweep.box_places, p->depth);
+    int64_t entries = p->sweep.box_places + lk_imax(p->sweep.box_places, p->depth);
     return lk_round_up(entries * (int64_t)sizeof(int64_t), LK_ALIGNMENT);
 }
 
@@ -82,23 +82,23 @@ static void pack_weights(const void *context, int64_t task, int thread)
     const pass *p = j->pass;
     const lk_tensor *weight = &j->kernel->operands[2];
     int64_t index = task / p->sweep.taps, tap = task % p->sweep.taps, out = weight->strides[0];
-    int64_t offset = lk_sweep_weight_offset(&p->sweep, tap, weight);
+    int64_t offset = lk_conv_geometry_weight_offset(&p->sweep, tap, weight);
     panel at = panel_at(p, index);
     char *packed = packed_tap(j, index, tap, &at);
     (void)thread;
     if (j->kernel->op == LK_OP_CONV) {
         offset += (at.group * p->writes + at.first) * out;
-        p->simd->pack(packed, lk_element(weight, offset), p->reads, at.columns, 1, out);
+        p->simd->pack(packed, lk_element_at(weight, offset), p->reads, at.columns, 1, out);
     } else if (p->narrow <= 1) {
         offset += at.group * p->reads * out + at.first;
-        p->simd->pack(packed, lk_element(weight, offset), p->reads, at.columns, out,
+        p->simd->pack(packed, lk_element_at(weight, offset), p->reads, at.columns, out,
                       p->narrow ? p->reads * out : 1);
     } else {
         memset(packed, 0, p->reads * at.width * p->simd->size);
         for (int64_t row = 0; row < weight->shape.dims[0]; row++)
             memcpy(packed +
                        (row % p->reads * at.width + row / p->reads * p->narrow) * p->simd->size,
-                   lk_element(weight, offset + row * out), p->narrow * p->simd->size);
+                   lk_element_at(weight, offset + row * out), p->narrow * p->simd->size);
     }
 }
 
@@ -117,11 +117,12 @@ static void convolve_box(const void *context, int64_t task, int thread)
     const lk_tensor *result = &j->kernel->operands[0], *source = result + 1;
 
     bench b = bench_of(j, thread);
-    lk_box box = lk_sweep_box(&p->sweep, task / p->chunks);
-    lk_sweep_fill_patch(&p->sweep, &box, source, b.patch);
-    lk_sweep_list_places(&p->sweep, &box, b.places);
-    lk_sweep_list_targets(&p->sweep, &box, result, b.rows);
-    lk_lookahead ahead = lk_sweep_look_ahead(&p->sweep, task / p->chunks + 1, source, result);
+    lk_conv_region box = lk_conv_geometry_box(&p->sweep, task / p->chunks);
+    lk_conv_geometry_fill_patch(&p->sweep, &box, source, b.patch);
+    lk_conv_geometry_list_places(&p->sweep, &box, b.places);
+    lk_conv_geometry_list_targets(&p->sweep, &box, result, b.rows);
+    lk_lookahead ahead =
+        lk_conv_geometry_look_ahead(&p->sweep, task / p->chunks + 1, source, result);
     for (int64_t index = task % p->chunks; index < p->panels; index += p->chunks) {
         panel at = panel_at(p, index);
         int64_t channel = at.group * p->writes + at.first;
@@ -132,7 +133,7 @@ static void convolve_box(const void *context, int64_t task, int thread)
                                         .a_rows = b.places,
                                         .a_columns = p->taps,
                                         .panel = packed_tap(j, index, 0, &at),
-                                        .c = lk_element(result, channel),
+                                        .c = lk_element_at(result, channel),
                                         .c_rows = b.rows,
                                         .ahead = &ahead});
     }
@@ -148,17 +149,17 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
     int64_t chunk = task % p->chunks, first = p->sweep.boxes * chunk / p->chunks;
     int64_t band = task / p->chunks * p->band;
     for (int64_t index = first; index < p->sweep.boxes * (chunk + 1) / p->chunks; index++) {
-        lk_box box = lk_sweep_box(&p->sweep, index);
-        lk_sweep_fill_patch(&p->sweep, &box, x, b.patch);
-        lk_sweep_list_places(&p->sweep, &box, b.places);
-        lk_lookahead ahead = lk_sweep_look_ahead(&p->sweep, index + 1, x, dy);
+        lk_conv_region box = lk_conv_geometry_box(&p->sweep, index);
+        lk_conv_geometry_fill_patch(&p->sweep, &box, x, b.patch);
+        lk_conv_geometry_list_places(&p->sweep, &box, b.places);
+        lk_lookahead ahead = lk_conv_geometry_look_ahead(&p->sweep, index + 1, x, dy);
         int64_t offset = 0;
-        for (int i = 0; i < LK_SWEEP_RANK; i++)
+        for (int i = 0; i < LK_CONV_RANK; i++)
             offset += box.start[i] * dy->strides[i];
-        for (int64_t i = band; i < lk_least(band + p->band, p->panels); i++) {
+        for (int64_t i = band; i < lk_imin(band + p->band, p->panels); i++) {
             panel at = panel_at(p, i);
-            const char *rows = lk_element(dy, offset + at.group * p->writes + at.first);
-            int64_t channels = dy->shape.dims[LK_SWEEP_RANK];
+            const char *rows = lk_element_at(dy, offset + at.group * p->writes + at.first);
+            int64_t channels = dy->shape.dims[LK_CONV_RANK];
             bool is_a_panel = channels == at.columns && channels == at.width;
             if (!is_a_panel)
                 p->simd->pack(b.panel, rows, box.places, at.columns, channels, 1);
@@ -191,25 +192,26 @@ static void unpack_gradient(const void *context, int64_t task, int thread)
         p->simd->map(LK_ADD, sums, sums, sums + chunk * p->panels * p->panel_bytes, sums,
                      p->reads * at.width);
     int64_t offset = (at.group * p->writes + at.first) * weight->strides[0] +
-                     lk_sweep_weight_offset(&p->sweep, tap, weight);
+                     lk_conv_geometry_weight_offset(&p->sweep, tap, weight);
     (void)thread;
     for (int64_t read = 0; read < p->reads; read++)
-        p->simd->store(sums + read * at.width * p->simd->size, lk_element(weight, offset + read),
+        p->simd->store(sums + read * at.width * p->simd->size, lk_element_at(weight, offset + read),
                        weight->dtype, weight->strides[0], at.columns);
 }
 
 void lk_cpu_run_conv(const lk_launch *launch)
 {
-    lk_team *team = launch->cpu->team;
+    lk_thread_pool *team = launch->cpu->team;
     const pass *passes = launch->kernel->state;
-    for (const pass *p = passes; p < passes + lk_sweep_count(launch->kernel); p++) {
+    for (const pass *p = passes; p < passes + lk_conv_geometry_count(launch->kernel); p++) {
         job j = {launch->cpu, launch->kernel, p};
         if (launch->kernel->op == LK_OP_CONV_WEIGHT_GRADIENT) {
-            lk_team_run(team, p->chunks * lk_ceil_div(p->panels, p->band), correlate_chunk, &j);
-            lk_team_run(team, p->panels * p->sweep.taps, unpack_gradient, &j);
+            lk_thread_pool_run(team, p->chunks * lk_ceil_div(p->panels, p->band), correlate_chunk,
+                               &j);
+            lk_thread_pool_run(team, p->panels * p->sweep.taps, unpack_gradient, &j);
         } else {
-            lk_team_run(team, p->panels * p->sweep.taps, pack_weights, &j);
-            lk_team_run(team, p->sweep.boxes * p->chunks, convolve_box, &j);
+            lk_thread_pool_run(team, p->panels * p->sweep.taps, pack_weights, &j);
+            lk_thread_pool_run(team, p->sweep.boxes * p->chunks, convolve_box, &j);
         }
     }
 }
@@ -217,11 +219,11 @@ void lk_cpu_run_conv(const lk_launch *launch)
 static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region, pass *p)
 {
     bool for_weight = kernel->op == LK_OP_CONV_WEIGHT_GRADIENT;
-    const lk_sweep *sweep = &p->sweep;
+    const lk_conv_geometry *sweep = &p->sweep;
     int64_t groups = kernel->window.groups;
     p->simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
-    p->reads = kernel->operands[1].shape.dims[LK_SWEEP_RANK] / groups;
-    p->writes = kernel->operands[for_weight ? 2 : 0].shape.dims[LK_SWEEP_RANK] / groups;
+    p->reads = kernel->operands[1].shape.dims[LK_CONV_RANK] / groups;
+    p->writes = kernel->operands[for_weight ? 2 : 0].shape.dims[LK_CONV_RANK] / groups;
     p->panel_width = p->simd->panel_width;
     int64_t width = p->simd->width, reach = lk_ceil_div(width - 1, p->writes) * p->reads;
     if (groups > 1 && p->writes <= width / 2 && reach < 2 * width) {
@@ -234,33 +236,32 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
     p->panel_bytes = p->depth * panel_at(p, 0).width * p->simd->size;
     if (for_weight) {
         /* Each chunk costs a copy of the gradient, which enough places must pay for. */
-        int64_t affordable =
-            lk_least(sweep->boxes, sweep->boxes * sweep->box_places / CHUNK_PLACES);
-        p->band = lk_most(1, lk_least(BAND_BYTES / p->panel_bytes,
-                                      p->panels * lk_most(affordable, 1) / (TASKS / 2)));
-        p->chunks = lk_most(1, lk_least(affordable, TASKS / lk_ceil_div(p->panels, p->band)));
+        int64_t affordable = lk_imin(sweep->boxes, sweep->boxes * sweep->box_places / CHUNK_PLACES);
+        p->band = lk_imax(1, lk_imin(BAND_BYTES / p->panel_bytes,
+                                     p->panels * lk_imax(affordable, 1) / (TASKS / 2)));
+        p->chunks = lk_imax(1, lk_imin(affordable, TASKS / lk_ceil_div(p->panels, p->band)));
     } else {
-        p->chunks = lk_least(p->panels, lk_ceil_div(TASKS / 2, sweep->boxes));
+        p->chunks = lk_imin(p->panels, lk_ceil_div(TASKS / 2, sweep->boxes));
     }
 
     p->taps = lk_region_alloc(region, p->depth, sizeof *p->taps);
     if (!p->taps)
         return LK_NO_MEMORY;
-    lk_sweep_list_taps(sweep, p->reads, p->taps);
+    lk_conv_geometry_list_taps(sweep, p->reads, p->taps);
     int64_t workspace = (for_weight ? p->chunks : 1) * p->panels * p->panel_bytes;
-    kernel->workspace_bytes = lk_most(kernel->workspace_bytes, workspace);
+    kernel->workspace_bytes = lk_imax(kernel->workspace_bytes, workspace);
     return lk_cpu_reserve_scratch(cpu, tables_bytes(p) + packed_box_bytes(p) +
                                            (sweep->patch_size + 2 * width) * p->simd->size);
 }
 
 lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    pass *passes = lk_region_alloc(region, lk_sweep_count(kernel), sizeof *passes);
+    pass *passes = lk_region_alloc(region, lk_conv_geometry_count(kernel), sizeof *passes);
     if (!passes)
         return LK_NO_MEMORY;
     kernel->state = passes;
-    for (int64_t i = 0; i < lk_sweep_count(kernel); i++) {
-        passes[i].sweep = lk_sweep_of(kernel, i);
+    for (int64_t i = 0; i < lk_conv_geometry_count(kernel); i++) {
+        passes[i].sweep = lk_conv_geometry_of(kernel, i);
         LK_TRY(prepare_pass(cpu, kernel, region, &passes[i]));
     }
     return LK_OK;

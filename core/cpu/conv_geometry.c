@@ -10,10 +10,10 @@ enum { BOX_PLACES = 256, PATCH_BYTES = 256 << 10 };
 static int64_t phases_along(const lk_kernel *kernel, int i)
 {
     bool backward = kernel->op == LK_OP_CONV_INPUT_GRADIENT;
-    return backward ? lk_least(kernel->window.stride[i], kernel->operands[0].shape.dims[1 + i]) : 1;
+    return backward ? lk_imin(kernel->window.stride[i], kernel->operands[0].shape.dims[1 + i]) : 1;
 }
 
-int64_t lk_sweep_count(const lk_kernel *kernel)
+int64_t lk_conv_geometry_count(const lk_kernel *kernel)
 {
     return phases_along(kernel, 0) * phases_along(kernel, 1) * phases_along(kernel, 2);
 }
@@ -21,12 +21,12 @@ int64_t lk_sweep_count(const lk_kernel *kernel)
 /* Place phase + p * stride of x met those taps k for which phase + before - k * dilation is a
  * multiple of the stride. They are evenly spaced, and the last one reads the earliest place of dy.
  */
-static lk_sweep_axis backward_axis(const lk_window *w, int i, int64_t length, int64_t phase)
+static lk_conv_geometry_axis backward_axis(const lk_window *w, int i, int64_t length, int64_t phase)
 {
-    lk_sweep_axis axis = {.places = lk_ceil_div(length - phase, w->stride[i]),
-                          .stride = 1,
-                          .phase = phase,
-                          .spacing = w->stride[i]};
+    lk_conv_geometry_axis axis = {.places = lk_ceil_div(length - phase, w->stride[i]),
+                                  .stride = 1,
+                                  .phase = phase,
+                                  .spacing = w->stride[i]};
     for (int64_t k = w->kernel[i] - 1; k >= 0; k--) {
         int64_t distance = phase + w->before[i] - k * w->dilation[i];
         if (distance % w->stride[i] != 0)
@@ -43,32 +43,32 @@ static lk_sweep_axis backward_axis(const lk_window *w, int i, int64_t length, in
     return axis;
 }
 
-static int64_t span(const lk_sweep_axis *axis, int64_t places)
+static int64_t span(const lk_conv_geometry_axis *axis, int64_t places)
 {
     return (places - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1;
 }
 
-static void measure_patch(lk_sweep *sweep, int64_t channels)
+static void measure_patch(lk_conv_geometry *sweep, int64_t channels)
 {
     sweep->patch_size = channels;
-    for (int i = LK_SWEEP_RANK - 1; i >= 0; i--) {
+    for (int i = LK_CONV_RANK - 1; i >= 0; i--) {
         sweep->patch_strides[i] = sweep->patch_size;
         sweep->patch_size *= span(&sweep->axes[i], sweep->axes[i].box);
     }
 }
 
 /* Grows the box from the last axis outwards, so that its places are consecutive in the grid. */
-static void choose_box(lk_sweep *sweep, const lk_tensor *source)
+static void choose_box(lk_conv_geometry *sweep, const lk_tensor *source)
 {
-    int64_t channels = source->shape.dims[LK_SWEEP_RANK];
+    int64_t channels = source->shape.dims[LK_CONV_RANK];
     sweep->boxes = sweep->box_places = sweep->taps = 1;
-    for (int i = 0; i < LK_SWEEP_RANK; i++)
+    for (int i = 0; i < LK_CONV_RANK; i++)
         sweep->axes[i].box = 1;
-    for (int i = LK_SWEEP_RANK - 1; i >= 0; i--) {
-        lk_sweep_axis *axis = &sweep->axes[i];
+    for (int i = LK_CONV_RANK - 1; i >= 0; i--) {
+        lk_conv_geometry_axis *axis = &sweep->axes[i];
         int64_t pieces = axis->places;
         if (sweep->boxes == 1)
-            pieces = lk_ceil_div(axis->places, lk_most(1, BOX_PLACES / sweep->box_places));
+            pieces = lk_ceil_div(axis->places, lk_imax(1, BOX_PLACES / sweep->box_places));
         for (;; pieces *= 2) {
             axis->box = lk_ceil_div(axis->places, pieces);
             measure_patch(sweep, channels);
@@ -82,55 +82,55 @@ static void choose_box(lk_sweep *sweep, const lk_tensor *source)
     }
 }
 
-lk_sweep lk_sweep_of(const lk_kernel *kernel, int64_t index)
+lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index)
 {
     const lk_window *w = &kernel->window;
     const int64_t *grid =
         kernel->operands[kernel->op == LK_OP_CONV_WEIGHT_GRADIENT ? 2 : 0].shape.dims;
-    lk_sweep sweep = {.axes[0] = {.places = grid[0], .taps = 1, .stride = 1, .spacing = 1}};
+    lk_conv_geometry sweep = {.axes[0] = {.places = grid[0], .taps = 1, .stride = 1, .spacing = 1}};
     for (int i = 0; i < LK_WINDOW_RANK; i++) {
         if (kernel->op == LK_OP_CONV_INPUT_GRADIENT)
             sweep.axes[1 + i] = backward_axis(w, i, grid[1 + i], index % phases_along(kernel, i));
         else
-            sweep.axes[1 + i] = (lk_sweep_axis){.places = grid[1 + i],
-                                                .taps = w->kernel[i],
-                                                .origin = -w->before[i],
-                                                .stride = w->stride[i],
-                                                .dilation = w->dilation[i],
-                                                .spacing = 1,
-                                                .tap_step = 1};
+            sweep.axes[1 + i] = (lk_conv_geometry_axis){.places = grid[1 + i],
+                                                        .taps = w->kernel[i],
+                                                        .origin = -w->before[i],
+                                                        .stride = w->stride[i],
+                                                        .dilation = w->dilation[i],
+                                                        .spacing = 1,
+                                                        .tap_step = 1};
         index /= phases_along(kernel, i);
     }
     choose_box(&sweep, &kernel->operands[1]);
     return sweep;
 }
 
-lk_box lk_sweep_box(const lk_sweep *sweep, int64_t index)
+lk_conv_region lk_conv_geometry_box(const lk_conv_geometry *sweep, int64_t index)
 {
-    lk_box box = {.places = 1};
-    for (int i = LK_SWEEP_RANK - 1; i >= 0; i--) {
-        const lk_sweep_axis *axis = &sweep->axes[i];
+    lk_conv_region box = {.places = 1};
+    for (int i = LK_CONV_RANK - 1; i >= 0; i--) {
+        const lk_conv_geometry_axis *axis = &sweep->axes[i];
         int64_t boxes = lk_ceil_div(axis->places, axis->box);
         box.start[i] = index % boxes * axis->box;
-        box.extents[i] = lk_least(axis->box, axis->places - box.start[i]);
+        box.extents[i] = lk_imin(axis->box, axis->places - box.start[i]);
         box.places *= box.extents[i];
         index /= boxes;
     }
     return box;
 }
 
-static void fill_axis(const lk_sweep *sweep, const lk_box *box, const lk_tensor *source, int i,
-                      const char *from, char *to)
+static void fill_axis(const lk_conv_geometry *sweep, const lk_conv_region *box,
+                      const lk_tensor *source, int i, const char *from, char *to)
 {
-    const lk_sweep_axis *axis = &sweep->axes[i];
+    const lk_conv_geometry_axis *axis = &sweep->axes[i];
     int64_t size = lk_dtypes[source->dtype].size;
     int64_t from_step = source->strides[i] * size, to_step = sweep->patch_strides[i] * size;
     int64_t first = axis->origin + box->start[i] * axis->stride,
             length = span(axis, box->extents[i]);
-    int64_t begin = lk_least(lk_most(-first, 0), length);
-    int64_t end = lk_most(lk_least(source->shape.dims[i] - first, length), begin);
+    int64_t begin = lk_imin(lk_imax(-first, 0), length);
+    int64_t end = lk_imax(lk_imin(source->shape.dims[i] - first, length), begin);
     memset(to, 0, begin * to_step);
-    if (i < LK_SWEEP_RANK - 1)
+    if (i < LK_CONV_RANK - 1)
         for (int64_t at = begin; at < end; at++)
             fill_axis(sweep, box, source, i + 1, from + (first + at) * from_step,
                       to + at * to_step);
@@ -139,8 +139,8 @@ static void fill_axis(const lk_sweep *sweep, const lk_box *box, const lk_tensor 
     memset(to + end * to_step, 0, (length - end) * to_step);
 }
 
-void lk_sweep_fill_patch(const lk_sweep *sweep, const lk_box *box, const lk_tensor *source,
-                         char *patch)
+void lk_conv_geometry_fill_patch(const lk_conv_geometry *sweep, const lk_conv_region *box,
+                                 const lk_tensor *source, char *patch)
 {
     if (sweep->taps > 0)
         fill_axis(sweep, box, source, 0, source->data, patch);
@@ -158,15 +158,16 @@ static void list_grid(int64_t origin, const int64_t *extents, const int64_t *ste
             }
 }
 
-void lk_sweep_list_places(const lk_sweep *sweep, const lk_box *box, int64_t *offsets)
+void lk_conv_geometry_list_places(const lk_conv_geometry *sweep, const lk_conv_region *box,
+                                  int64_t *offsets)
 {
-    int64_t steps[LK_SWEEP_RANK];
-    for (int i = 0; i < LK_SWEEP_RANK; i++)
+    int64_t steps[LK_CONV_RANK];
+    for (int i = 0; i < LK_CONV_RANK; i++)
         steps[i] = sweep->axes[i].stride * sweep->patch_strides[i];
     list_grid(0, box->extents, steps, offsets);
 }
 
-void lk_sweep_list_taps(const lk_sweep *sweep, int64_t channels, int64_t *offsets)
+void lk_conv_geometry_list_taps(const lk_conv_geometry *sweep, int64_t channels, int64_t *offsets)
 {
     int64_t extents[] = {0, 0, 0, channels}, steps[] = {0, 0, 0, 1};
     for (int i = 0; i < LK_WINDOW_RANK; i++) {
@@ -176,11 +177,11 @@ void lk_sweep_list_taps(const lk_sweep *sweep, int64_t channels, int64_t *offset
     list_grid(0, extents, steps, offsets);
 }
 
-void lk_sweep_list_targets(const lk_sweep *sweep, const lk_box *box, const lk_tensor *image,
-                           int64_t *offsets)
+void lk_conv_geometry_list_targets(const lk_conv_geometry *sweep, const lk_conv_region *box,
+                                   const lk_tensor *image, int64_t *offsets)
 {
-    int64_t origin = 0, steps[LK_SWEEP_RANK];
-    for (int i = 0; i < LK_SWEEP_RANK; i++) {
+    int64_t origin = 0, steps[LK_CONV_RANK];
+    for (int i = 0; i < LK_CONV_RANK; i++) {
         steps[i] = sweep->axes[i].spacing * image->strides[i];
         origin += sweep->axes[i].phase * image->strides[i] + box->start[i] * steps[i];
     }
@@ -189,37 +190,38 @@ void lk_sweep_list_targets(const lk_sweep *sweep, const lk_box *box, const lk_te
 
 static lk_upcoming stretch_of(const lk_tensor *x, int64_t first, int64_t last, int64_t used)
 {
-    int64_t length = last - first + x->shape.dims[LK_SWEEP_RANK];
-    return lk_upcoming_run(lk_element(x, first),
+    int64_t length = last - first + x->shape.dims[LK_CONV_RANK];
+    return lk_upcoming_run(lk_element_at(x, first),
                            length <= 2 * used ? length * lk_dtypes[x->dtype].size : 0);
 }
 
-lk_lookahead lk_sweep_look_ahead(const lk_sweep *sweep, int64_t index, const lk_tensor *source,
-                                 const lk_tensor *image)
+lk_lookahead lk_conv_geometry_look_ahead(const lk_conv_geometry *sweep, int64_t index,
+                                         const lk_tensor *source, const lk_tensor *image)
 {
     if (index >= sweep->boxes || sweep->taps == 0)
         return (lk_lookahead){0};
-    lk_box box = lk_sweep_box(sweep, index);
+    lk_conv_region box = lk_conv_geometry_box(sweep, index);
     int64_t in_source[2] = {0}, in_image[2] = {0};
-    for (int i = 0; i < LK_SWEEP_RANK; i++)
+    for (int i = 0; i < LK_CONV_RANK; i++)
         for (int end = 0; end < 2; end++) {
-            const lk_sweep_axis *axis = &sweep->axes[i];
+            const lk_conv_geometry_axis *axis = &sweep->axes[i];
             int64_t place = box.start[i] + end * (box.extents[i] - 1);
             int64_t at = axis->origin + place * axis->stride + end * (span(axis, 1) - 1);
             in_source[end] +=
-                lk_most(0, lk_least(at, source->shape.dims[i] - 1)) * source->strides[i];
+                lk_imax(0, lk_imin(at, source->shape.dims[i] - 1)) * source->strides[i];
             in_image[end] += (axis->phase + place * axis->spacing) * image->strides[i];
         }
     return (lk_lookahead){{stretch_of(source, in_source[0], in_source[1], sweep->patch_size),
                            stretch_of(image, in_image[0], in_image[1],
-                                      box.places * image->shape.dims[LK_SWEEP_RANK])}};
+                                      box.places * image->shape.dims[LK_CONV_RANK])}};
 }
 
-int64_t lk_sweep_weight_offset(const lk_sweep *sweep, int64_t tap, const lk_tensor *weight)
+int64_t lk_conv_geometry_weight_offset(const lk_conv_geometry *sweep, int64_t tap,
+                                       const lk_tensor *weight)
 {
     int64_t offset = 0;
-    for (int i = LK_SWEEP_RANK - 1; i > 0; i--) {
-        const lk_sweep_axis *axis = &sweep->axes[i];
+    for (int i = LK_CONV_RANK - 1; i > 0; i--) {
+        const lk_conv_geometry_axis *axis = &sweep->axes[i];
         offset += (axis->first_tap + tap % axis->taps * axis->tap_step) * weight->strides[i];
         tap /= axis->taps;
     }

@@ -118,7 +118,8 @@ static void pool_example(const void *context, int64_t example, int thread)
 
 static void run_pool(const lk_launch *launch)
 {
-    lk_team_run(launch->cpu->team, launch->kernel->operands[0].shape.dims[0], pool_example, launch);
+    lk_thread_pool_run(launch->cpu->team, launch->kernel->operands[0].shape.dims[0], pool_example,
+                       launch);
 }
 
 static bool works_in_place(const lk_kernel *kernel)
@@ -168,7 +169,7 @@ void lk_cpu_run(const lk_launch *launch)
     driver_of(launch->kernel).run(launch);
 }
 
-static lk_status prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)
+static lk_status prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel)
 {
     return lk_is_collective(kernel->op)
                ? LK_OK
@@ -192,13 +193,13 @@ static lk_status time_kernel(lk_device *device, const lk_kernel *kernel)
     return LK_OK;
 }
 
-static lk_status run(lk_device *device, lk_routine *routine)
+static lk_status run(lk_device *device, lk_compiled_plan *routine)
 {
     unsigned hosts_mode = get_float_mode();
     count_blas_user(1);
     set_kernels_mode();
-    lk_status status = lk_routine_walk(device, routine, 0, routine->count,
-                                       lk_is_profiled(routine) ? time_kernel : run_kernel);
+    lk_status status = lk_compiled_plan_walk(device, routine, 0, routine->count,
+                                             lk_is_profiled(routine) ? time_kernel : run_kernel);
     set_float_mode(hosts_mode);
     count_blas_user(-1);
     return lk_cpu_finish_collectives(device, status);
@@ -207,7 +208,7 @@ static lk_status run(lk_device *device, lk_routine *routine)
 static void close_cpu(lk_device *device)
 {
     lk_cpu *cpu = (lk_cpu *)device;
-    lk_team_free(cpu->team);
+    lk_thread_pool_free(cpu->team);
     free(cpu->scratch);
     free(cpu);
 }
@@ -241,7 +242,7 @@ lk_status lk_cpu_open(int threads, lk_device **device)
              threads == 1 ? "" : "s", instructions->name);
     snprintf(cpu->device.kind.text, sizeof(lk_text), "%s%s", instructions->name,
              cpu->blas_is_fit ? " with OpenBLAS" : "");
-    lk_status status = lk_team_create(threads, set_kernels_mode, &cpu->team);
+    lk_status status = lk_thread_pool_create(threads, set_kernels_mode, &cpu->team);
     if (status == LK_OK)
         *device = &cpu->device;
     else

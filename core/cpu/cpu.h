@@ -11,11 +11,11 @@ typedef struct lk_cpu {
     lk_device device;
     const lk_instruction_set *instructions;
     bool blas_is_fit, uses_blas; /* the second since some plan does */
-    lk_team *team;
+    lk_thread_pool *team;
     int threads;
     char *scratch; /* scratch_bytes for each thread */
     int64_t scratch_bytes;
-    char mailboxes[LK_MAILBOXES][LK_MAILBOX_BYTES];
+    char mailboxes[LK_READBACK_SLOTS][LK_READBACK_BYTES];
 } lk_cpu;
 
 lk_status lk_cpu_open(int threads, lk_device **device);
@@ -30,10 +30,10 @@ static inline char *lk_cpu_scratch(const lk_cpu *cpu, int thread)
 
 static inline const lk_simd *lk_cpu_simd(const lk_cpu *cpu, lk_dtype dtype)
 {
-    return cpu->instructions->lanes[lk_dtypes[dtype].lane];
+    return cpu->instructions->lanes[lk_dtypes[dtype].compute_type];
 }
 
-static inline char *lk_element(const lk_tensor *tensor, int64_t offset)
+static inline char *lk_element_at(const lk_tensor *tensor, int64_t offset)
 {
     return (char *)tensor->data + offset * lk_dtypes[tensor->dtype].size;
 }

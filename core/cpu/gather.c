@@ -9,12 +9,12 @@ enum { TASK_ELEMENTS = 1 << 14, MOST_SCATTER_TASKS = 32 };
 static int64_t count_tasks(const lk_kernel *kernel)
 {
     const lk_tensor *result = &kernel->operands[0], *source = &kernel->operands[1];
-    int64_t work = lk_most(lk_shape_size(&result->shape),
+    int64_t work = lk_imax(lk_shape_size(&result->shape),
                            kernel->op == LK_OP_GATHER ? 0 : lk_shape_size(&source->shape));
-    int64_t tasks = lk_most(1, lk_least(lk_ceil_div(work, TASK_ELEMENTS), result->shape.dims[0]));
+    int64_t tasks = lk_imax(1, lk_imin(lk_ceil_div(work, TASK_ELEMENTS), result->shape.dims[0]));
     return kernel->op == LK_OP_GATHER
                ? tasks
-               : lk_least(tasks, MOST_SCATTER_TASKS); /* each reads all indices */
+               : lk_imin(tasks, MOST_SCATTER_TASKS); /* each reads all indices */
 }
 
 static void fill_rows(const void *context, int64_t task, int thread)
@@ -25,26 +25,26 @@ static void fill_rows(const void *context, int64_t task, int thread)
     const lk_simd *simd = lk_cpu_simd(launch->cpu, result->dtype);
     int64_t width = result->shape.dims[1],
             rows = lk_ceil_div(result->shape.dims[0], count_tasks(launch->kernel));
-    int64_t first = task * rows, end = lk_least(first + rows, result->shape.dims[0]);
+    int64_t first = task * rows, end = lk_imin(first + rows, result->shape.dims[0]);
     (void)thread;
     if (launch->kernel->op == LK_OP_GATHER) {
         for (int64_t row = first; row < end; row++)
             if (indices[row] >= 0 && indices[row] < source->shape.dims[0])
-                memcpy(lk_element(result, row * width), lk_element(source, indices[row] * width),
-                       width * simd->size);
+                memcpy(lk_element_at(result, row * width),
+                       lk_element_at(source, indices[row] * width), width * simd->size);
             else
-                memset(lk_element(result, row * width), 0, width * simd->size);
+                memset(lk_element_at(result, row * width), 0, width * simd->size);
     } else if (first < end) {
-        memset(lk_element(result, first * width), 0, (end - first) * width * simd->size);
+        memset(lk_element_at(result, first * width), 0, (end - first) * width * simd->size);
         for (int64_t row = 0; row < source->shape.dims[0]; row++)
             if (indices[row] >= first && indices[row] < end) {
-                char *sum = lk_element(result, indices[row] * width);
-                simd->map(LK_ADD, sum, sum, lk_element(source, row * width), sum, width);
+                char *sum = lk_element_at(result, indices[row] * width);
+                simd->map(LK_ADD, sum, sum, lk_element_at(source, row * width), sum, width);
             }
     }
 }
 
 void lk_cpu_run_gather(const lk_launch *launch)
 {
-    lk_team_run(launch->cpu->team, count_tasks(launch->kernel), fill_rows, launch);
+    lk_thread_pool_run(launch->cpu->team, count_tasks(launch->kernel), fill_rows, launch);
 }

@@ -56,7 +56,7 @@ static lk_strided corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t
 {
     lk_matrix m = lk_matrix_of(x);
     int64_t offset = batch * m.batch_stride + row * m.row_stride + column * m.column_stride;
-    return (lk_strided){lk_element(x, offset), m.row_stride, m.column_stride};
+    return (lk_strided){lk_element_at(x, offset), m.row_stride, m.column_stride};
 }
 
 static lk_product block_at(const lk_kernel *kernel, int64_t index)
@@ -68,13 +68,13 @@ static lk_product block_at(const lk_kernel *kernel, int64_t index)
             row = index / cut->across % cut->down * cut->rows,
             column = index % cut->across * cut->columns;
     bool a_is_new = column == 0 || a.columns * cut->rows > CACHED_ELEMENTS;
-    lk_product p = {.rows = lk_least(cut->rows, a.rows - row),
-                    .columns = lk_least(cut->columns, b.columns - column),
+    lk_product p = {.rows = lk_imin(cut->rows, a.rows - row),
+                    .columns = lk_imin(cut->columns, b.columns - column),
                     .depth = a.columns,
                     .c = corner(x, batch, row, column),
                     .a = corner(x + 1, batch, row, 0),
                     .b = corner(x + 2, batch, 0, column),
-                    .bias = kernel->operand_count > 3 ? lk_element(x + 3, column) : NULL,
+                    .bias = kernel->operand_count > 3 ? lk_element_at(x + 3, column) : NULL,
                     .turns_a = !a.by_rows && a.rows * a.columns > L1_ELEMENTS,
                     .a_is_far = a.rows * a.columns > CACHED_ELEMENTS && a_is_new,
                     .b_is_far = b.rows * b.columns > CACHED_ELEMENTS,
@@ -107,15 +107,15 @@ static void multiply_block(const void *context, int64_t task, int thread)
 void lk_cpu_run_matmul(const lk_launch *launch)
 {
     const blocking *cut = launch->kernel->state;
-    lk_team_run(launch->cpu->team, cut->blocks, multiply_block, launch);
+    lk_thread_pool_run(launch->cpu->team, cut->blocks, multiply_block, launch);
 }
 
 /* OpenBLAS draws level with our kernel in very large products under AVX2, where it may know the
  * processor better, and never under AVX-512. Our portable kernel is tuned for no processor. */
 static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix *b)
 {
-    int64_t m = a->rows, n = b->columns, k = a->columns, least = lk_least(m, lk_least(n, k));
-    if (lk_most(n, lk_most(k, lk_most(a->leading, b->leading))) > INT32_MAX)
+    int64_t m = a->rows, n = b->columns, k = a->columns, least = lk_imin(m, lk_imin(n, k));
+    if (lk_imax(n, lk_imax(k, lk_imax(a->leading, b->leading))) > INT32_MAX)
         return false;
     int64_t vector_bytes = simd->width * simd->size;
     bool large = least >= BLAS_BLOCK / 2 && (double)m * (double)n * (double)k >= 0x1p24;
@@ -125,11 +125,11 @@ static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix 
 /* OpenBLAS's sums depend on the blocks, so these must not depend on the threads. */
 static void cut_for_blas(const lk_matrix *c, blocking *cut)
 {
-    cut->rows = lk_least(c->rows, 512);
-    cut->columns = lk_least(c->columns, 512);
+    cut->rows = lk_imin(c->rows, 512);
+    cut->columns = lk_imin(c->columns, 512);
     while (c->batches * lk_ceil_div(c->rows, cut->rows) * lk_ceil_div(c->columns, cut->columns) <
                BLAS_TASKS &&
-           lk_most(cut->rows, cut->columns) > BLAS_BLOCK) {
+           lk_imax(cut->rows, cut->columns) > BLAS_BLOCK) {
         int64_t *longer = cut->rows > cut->columns ? &cut->rows : &cut->columns;
         *longer = lk_round_up(lk_ceil_div(*longer, 2), 16);
     }
@@ -146,7 +146,7 @@ static void cut_for_threads(const lk_simd *simd, const lk_matrix *c, int64_t thr
         if (is_wide && panels % (across + 1) == 0)
             across++;
         else if (is_wide && c->rows / down < 96)
-            across = lk_least(2 * across, panels);
+            across = lk_imin(2 * across, panels);
         else if (c->rows / down >= 32)
             down++;
         else
@@ -172,7 +172,7 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
     if (cut->blas)
         cut_for_blas(&c, cut);
     else
-        cut_for_threads(simd, &c, lk_least(cpu->threads, worthwhile), cut);
+        cut_for_threads(simd, &c, lk_imin(cpu->threads, worthwhile), cut);
     cut->down = lk_ceil_div(c.rows, cut->rows);
     cut->across = lk_ceil_div(c.columns, cut->columns);
     cut->blocks = c.batches * cut->down * cut->across;

@@ -48,8 +48,8 @@ static piece piece_at(const lk_simd *simd, const lk_product *p, int64_t term, in
         term += slab_of(p), column = 0;
     if (term >= p->depth)
         return p->next ? piece_at(simd, p->next, 0, 0) : (piece){0};
-    return (piece){p, term, column, lk_least(slab_of(p), p->depth - term),
-                   lk_least(simd->panel_width, p->columns - column)};
+    return (piece){p, term, column, lk_imin(slab_of(p), p->depth - term),
+                   lk_imin(simd->panel_width, p->columns - column)};
 }
 
 static char *kept_panel(const lk_simd *simd, piece at)
@@ -85,10 +85,10 @@ static void look_ahead(const lk_simd *simd, piece now, lk_lookahead *ahead)
 void lk_multiply(const lk_simd *simd, const lk_product *p, char *scratch)
 {
     int64_t a_rows[LK_BLOCK_ROWS], c_rows[LK_BLOCK_ROWS], a_columns[SLAB];
-    int64_t rows = lk_least(p->rows, LK_BLOCK_ROWS);
+    int64_t rows = lk_imin(p->rows, LK_BLOCK_ROWS);
     lk_list_offsets(a_rows, rows, p->a.row_stride);
     lk_list_offsets(c_rows, rows, p->c.row_stride);
-    lk_list_offsets(a_columns, lk_least(p->depth, slab_of(p)), p->turns_a ? 1 : p->a.column_stride);
+    lk_list_offsets(a_columns, lk_imin(p->depth, slab_of(p)), p->turns_a ? 1 : p->a.column_stride);
     char *turned = scratch + panel_bytes(simd);
     lk_lookahead ahead = {0};
     for (piece at = piece_at(simd, p, 0, 0); at.of == p;
@@ -105,7 +105,7 @@ void lk_multiply(const lk_simd *simd, const lk_product *p, char *scratch)
         look_ahead(simd, at, &ahead);
         for (int64_t i = 0; i < p->rows; i += rows)
             simd->multiply(
-                &(lk_panel_product){.rows = lk_least(rows, p->rows - i),
+                &(lk_panel_product){.rows = lk_imin(rows, p->rows - i),
                                     .columns = at.columns,
                                     .depth = at.depth,
                                     .a = p->turns_a ? turned : element_of(simd, p->a, i, at.term),

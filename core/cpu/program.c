@@ -78,9 +78,9 @@ static int64_t offset_of(const lk_tensor *x, const position *at)
 static char *consecutive(const machine *m, const lk_tensor *x, bool dense)
 {
     if (dense)
-        return lk_element(x, m->start.flat);
+        return lk_element_at(x, m->start.flat);
     return m->in_one_row && x->strides[x->shape.rank - 1] == 1
-               ? lk_element(x, offset_of(x, &m->start))
+               ? lk_element_at(x, offset_of(x, &m->start))
                : NULL;
 }
 
@@ -95,12 +95,12 @@ static void transfer(const machine *m, const lk_instruction *in, char *lanes)
     int64_t rows = last ? x->shape.dims[last - 1] : 1,
             rows_left = last ? rows - m->start.index[last - 1] : 1;
     for (int64_t done = 0; done < m->count; column = 0) {
-        int64_t run = lk_least(row - column, m->count - done);
+        int64_t run = lk_imin(row - column, m->count - done);
         char *part = lanes + done * simd->size;
         if (in->action == LK_LOAD)
-            simd->load(part, lk_element(x, offset), x->dtype, stride, run);
+            simd->load(part, lk_element_at(x, offset), x->dtype, stride, run);
         else if (in->action == LK_STORE)
-            simd->store(part, lk_element(x, offset), x->dtype, stride, run);
+            simd->store(part, lk_element_at(x, offset), x->dtype, stride, run);
         else
             for (int64_t i = 0; i < run; i++)
                 ((int64_t *)part)[i] = in->number.integer + offset + i * stride;
@@ -124,7 +124,7 @@ static const void *fetch(machine *m, int i, char *buffer)
     if (in->action == LK_LOAD_NUMBER) {
         if (m->held[i] < m->count)
             simd->load(buffer, &in->number, lk_is_real(in->dtype) ? LK_F64 : LK_I64, 0, m->count);
-        m->held[i] = lk_most(m->held[i], m->count);
+        m->held[i] = lk_imax(m->held[i], m->count);
         return buffer;
     }
     const lk_tensor *x = &m->kernel->operands[in->operand];
@@ -146,9 +146,9 @@ static const void *fetch(machine *m, int i, char *buffer)
 static void cast(const machine *m, const lk_instruction *in, void *result)
 {
     const void *x = m->values[in->arguments[0]];
-    lk_dtype from = lk_dtypes[m->kernel->program.code[in->arguments[0]].dtype].lane;
+    lk_dtype from = lk_dtypes[m->kernel->program.code[in->arguments[0]].dtype].compute_type;
     int64_t narrowed[TILE];
-    if (lk_dtypes[in->dtype].lane != in->dtype) {
+    if (lk_dtypes[in->dtype].compute_type != in->dtype) {
         lk_cpu_simd(m->cpu, from)->store(x, narrowed, in->dtype, 1, m->count);
         x = narrowed;
         from = in->dtype;
@@ -163,10 +163,10 @@ static void aim_streams(machine *m)
     const lk_program *program = &m->kernel->program;
     int64_t end = t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER];
     position next;
-    locate(&program->shape, lk_least(m->start.flat + t->tile_step, end - m->count), &next);
+    locate(&program->shape, lk_imin(m->start.flat + t->tile_step, end - m->count), &next);
     for (int i = 0; i < t->stream_count; i++) {
         const lk_tensor *x = &m->kernel->operands[t->streams[i]];
-        m->values[program->length + i] = lk_element(x, offset_of(x, &next));
+        m->values[program->length + i] = lk_element_at(x, offset_of(x, &next));
     }
 }
 
@@ -246,11 +246,11 @@ static void run_job(machine *m, int64_t job)
                      job % t->tiles[INNER] * t->tile[INNER]};
     int64_t size[3];
     for (int axis = 0; axis < 3; axis++)
-        size[axis] = lk_least(t->tile[axis], t->extents[axis] - at[axis]);
+        size[axis] = lk_imin(t->tile[axis], t->extents[axis] - at[axis]);
 
-    int64_t end = lk_least(at[REDUCED] + TILES_IN_JOB * t->tile[REDUCED], t->extents[REDUCED]);
+    int64_t end = lk_imin(at[REDUCED] + TILES_IN_JOB * t->tile[REDUCED], t->extents[REDUCED]);
     for (int64_t row = at[REDUCED]; row < end; row += t->tile[REDUCED]) {
-        m->count = size[OUTER] * lk_least(size[REDUCED], end - row) * size[INNER];
+        m->count = size[OUTER] * lk_imin(size[REDUCED], end - row) * size[INNER];
         run_tile(m, (at[OUTER] * t->extents[REDUCED] + row) * t->extents[INNER] + at[INNER],
                  row == at[REDUCED]);
     }
@@ -279,7 +279,7 @@ static void run_task(const void *context, int64_t task, int thread)
     m.tiling = t;
     m.scratch = lk_cpu_scratch(launch->cpu, thread);
     memset(m.held, 0, m.kernel->program.length * sizeof *m.held);
-    int64_t end = lk_least((task + 1) * t->jobs_in_task, t->jobs);
+    int64_t end = lk_imin((task + 1) * t->jobs_in_task, t->jobs);
     for (int64_t job = task * t->jobs_in_task; job < end; job++)
         run_job(&m, job);
 }
@@ -288,7 +288,7 @@ void lk_cpu_run_program(const lk_launch *launch)
 {
     const lk_kernel *kernel = launch->kernel;
     const tiling *t = kernel->state;
-    lk_team_run(launch->cpu->team, lk_ceil_div(t->jobs, t->jobs_in_task), run_task, launch);
+    lk_thread_pool_run(launch->cpu->team, lk_ceil_div(t->jobs, t->jobs_in_task), run_task, launch);
     for (int i = 0; t->chunks > 1 && i < kernel->program.length; i++) {
         const lk_instruction *in = &kernel->program.code[i];
         if (in->action == LK_ACCUMULATE)
@@ -318,16 +318,16 @@ static void cut_tiles(const lk_kernel *kernel, tiling *t)
     bool by_rows = false;
     for (int i = 0; program->reduced == 1 && i < kernel->operand_count; i++)
         by_rows |= has_long_rows_apart(&kernel->operands[i]);
-    int64_t room = by_rows ? lk_least(TILE, t->extents[INNER]) : TILE;
+    int64_t room = by_rows ? lk_imin(TILE, t->extents[INNER]) : TILE;
     for (int axis = INNER; axis >= OUTER; axis--) {
-        t->tile[axis] = lk_least(t->extents[axis], room);
+        t->tile[axis] = lk_imin(t->extents[axis], room);
         t->tiles[axis] = lk_ceil_div(t->extents[axis], t->tile[axis]);
         room /= t->tile[axis];
     }
     t->chunks = lk_ceil_div(t->tiles[REDUCED], TILES_IN_JOB);
     t->jobs = t->tiles[OUTER] * t->chunks * t->tiles[INNER];
-    int64_t wanted = lk_most(TILES_IN_TASK, lk_least(total / TILE / 64, 128));
-    t->jobs_in_task = lk_ceil_div(wanted, lk_least(t->tiles[REDUCED], TILES_IN_JOB));
+    int64_t wanted = lk_imax(TILES_IN_TASK, lk_imin(total / TILE / 64, 128));
+    t->jobs_in_task = lk_ceil_div(wanted, lk_imin(t->tiles[REDUCED], TILES_IN_JOB));
 }
 
 /* Decides which loads and stores can skip their copy without spoiling a value that is still needed.
@@ -343,7 +343,7 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
         if (in->action == LK_LOAD_NUMBER || in->action == LK_COMPUTE)
             continue;
         const lk_tensor *x = &kernel->operands[in->operand];
-        slots[i].dense = lk_strides_are_dense(&x->shape, x->strides);
+        slots[i].dense = lk_strides_are_contiguous(&x->shape, x->strides);
         slots[i].in_place = x->dtype == in->dtype;
         slots[i].repeats = !slots[i].dense;
         for (int axis = 0; axis < x->shape.rank - 1; axis++)
@@ -355,7 +355,7 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
         int value = code[i].arguments[0];
         lk_dtype dtype = kernel->operands[code[i].operand].dtype;
         bool direct =
-            code[value].action == LK_COMPUTE && lk_dtypes[code[value].dtype].lane == dtype;
+            code[value].action == LK_COMPUTE && lk_dtypes[code[value].dtype].compute_type == dtype;
         for (int load = 0; load < i; load++)
             if (code[load].action == LK_LOAD && code[load].operand == code[i].overwrites) {
                 direct &= slots[load].last_use <= value && code[value].op != LK_CAST;
@@ -392,13 +392,13 @@ static int64_t assign_buffers(const lk_program *program, const lk_chaining *chai
     bool taken[LK_MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
-        lk_dtype lane = lk_dtypes[in->dtype].lane;
+        lk_dtype lane = lk_dtypes[in->dtype].compute_type;
         taken[i] = chains[i].is_fleeting; /* it has no buffer to give */
         if (chains[i].is_fleeting)
             continue;
         int dead = in->action == LK_COMPUTE ? i - 1 : -1;
         while (dead >= 0 && (program->code[dead].action != LK_COMPUTE || taken[dead] ||
-                             lk_dtypes[program->code[dead].dtype].lane != lane ||
+                             lk_dtypes[program->code[dead].dtype].compute_type != lane ||
                              slots[dead].last_use > i - (in->op == LK_CAST)))
             dead--;
         if (dead >= 0) {

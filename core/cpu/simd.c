@@ -32,13 +32,13 @@ static int count_supported(void)
 lk_status lk_instruction_set_choose(const lk_instruction_set **set)
 {
     const char *wanted = getenv("LOCKSTEP_ISA");
-    lk_guess guess = {.word = wanted ? wanted : ""};
+    lk_suggestion guess = {.word = wanted ? wanted : ""};
     for (int i = count_supported() - 1; i >= 0; i--) {
         if (!*guess.word || strcmp(guess.word, sets[i].name) == 0) {
             *set = &sets[i];
             return LK_OK;
         }
-        lk_guess_offer(&guess, sets[i].name);
+        lk_suggestion_offer(&guess, sets[i].name);
     }
     return lk_fail(LK_INVALID, "LOCKSTEP_ISA is '%s', but this processor runs only %s", guess.word,
                    guess.all.text);

@@ -19,18 +19,19 @@ typedef struct conversion {
 static void convert_block(const void *context, int64_t block, int thread)
 {
     const conversion *c = context;
-    int64_t start = block * BLOCK, count = lk_least(BLOCK, lk_span_of(c->narrow) - start);
+    int64_t start = block * BLOCK, count = lk_imin(BLOCK, lk_span_of(c->narrow) - start);
     (void)thread;
     if (c->narrows)
-        c->simd->store(c->wide + start, lk_element(c->narrow, start), c->narrow->dtype, 1, count);
+        c->simd->store(c->wide + start, lk_element_at(c->narrow, start), c->narrow->dtype, 1,
+                       count);
     else
-        c->simd->load(c->wide + start, lk_element(c->narrow, start), c->narrow->dtype, 1, count);
+        c->simd->load(c->wide + start, lk_element_at(c->narrow, start), c->narrow->dtype, 1, count);
 }
 
 static void convert(const lk_cpu *cpu, const lk_tensor *narrow, void *wide, bool narrows)
 {
     conversion c = {lk_cpu_simd(cpu, LK_F32), narrow, wide, narrows};
-    lk_team_run(cpu->team, lk_ceil_div(lk_span_of(narrow), BLOCK), convert_block, &c);
+    lk_thread_pool_run(cpu->team, lk_ceil_div(lk_span_of(narrow), BLOCK), convert_block, &c);
 }
 
 bool lk_cpu_must_widen(const lk_kernel *kernel)

@@ -5,26 +5,26 @@
 
 enum { BLOCK_TILES = 48, WEIGHT_ROWS = 16, CACHED_BYTES = 640 << 10 };
 
-static int64_t weight_plane(const lk_tiling *t)
+static int64_t weight_plane(const lk_winograd_tiles *t)
 {
     return lk_plane_of(t->layers * t->reads * t->padded_writes);
 }
 
-static int64_t tile_plane(const lk_tiling *t)
+static int64_t tile_plane(const lk_winograd_tiles *t)
 {
-    return lk_plane_of(t->block_tiles * lk_most(t->layers * t->padded_reads, t->padded_writes));
+    return lk_plane_of(t->block_tiles * lk_imax(t->layers * t->padded_reads, t->padded_writes));
 }
 
 /* Some rows of one layer of one panel. */
 static void transform_weights(const void *context, int64_t task, int thread)
 {
-    const lk_tiling *t = context;
+    const lk_winograd_tiles *t = context;
     const int64_t *strides = t->weight->strides;
     int64_t pieces = lk_ceil_div(t->reads, WEIGHT_ROWS), read = task % pieces * WEIGHT_ROWS;
     int64_t layer = task / pieces % t->layers;
     int64_t write = task / pieces / t->layers * t->simd->panel_width;
-    int64_t rows = lk_least(WEIGHT_ROWS, t->reads - read);
-    int64_t width = lk_least(t->simd->panel_width, t->padded_writes - write);
+    int64_t rows = lk_imin(WEIGHT_ROWS, t->reads - read);
+    int64_t width = lk_imin(t->simd->panel_width, t->padded_writes - write);
     int64_t read_stride = t->flipped ? strides[0] : 1, write_stride = t->flipped ? 1 : strides[0];
 
     float *taps[LK_TAPS * LK_TAPS];
@@ -33,8 +33,8 @@ static void transform_weights(const void *context, int64_t task, int thread)
         tap = t->flipped ? t->layers * LK_COUNT(taps) - 1 - tap : tap;
         taps[i] = (float *)lk_cpu_scratch(t->cpu, thread) + i * rows * width;
         int64_t offset = tap * t->weight->shape.dims[4] + read * read_stride + write * write_stride;
-        t->simd->pack(taps[i], lk_element(t->weight, offset), rows,
-                      lk_least(width, t->writes - write), read_stride, write_stride);
+        t->simd->pack(taps[i], lk_element_at(t->weight, offset), rows,
+                      lk_imin(width, t->writes - write), read_stride, write_stride);
     }
     float *panel = t->workspace + write * t->layers * t->reads;
     t->simd->to_points(&(lk_square_transform){.side = LK_TAPS,
@@ -45,7 +45,7 @@ static void transform_weights(const void *context, int64_t task, int thread)
 }
 
 /* Each point's product goes where the operand of the point before it was, which is still near. */
-static void multiply_points(const lk_tiling *t, int64_t first, int64_t count, float *planes)
+static void multiply_points(const lk_winograd_tiles *t, int64_t first, int64_t count, float *planes)
 {
     int64_t a_rows[BLOCK_TILES], c_rows[BLOCK_TILES], depth = t->layers * t->reads;
     int64_t weight_bytes = weight_plane(t) * t->simd->size;
@@ -62,7 +62,7 @@ static void multiply_points(const lk_tiling *t, int64_t first, int64_t count, fl
         for (int64_t write = 0; write < t->writes; write += t->simd->panel_width)
             t->simd->multiply(&(lk_panel_product){
                 .rows = count,
-                .columns = lk_least(t->simd->panel_width, t->padded_writes - write),
+                .columns = lk_imin(t->simd->panel_width, t->padded_writes - write),
                 .depth = depth,
                 .a = planes + (point + 1) * tile_plane(t),
                 .a_rows = a_rows,
@@ -76,8 +76,8 @@ static void multiply_points(const lk_tiling *t, int64_t first, int64_t count, fl
 
 static void convolve_block(const void *context, int64_t task, int thread)
 {
-    const lk_tiling *t = context;
-    int64_t first = task * t->block_tiles, count = lk_least(t->block_tiles, t->tiles - first);
+    const lk_winograd_tiles *t = context;
+    int64_t first = task * t->block_tiles, count = lk_imin(t->block_tiles, t->tiles - first);
     float *planes = (float *)lk_cpu_scratch(t->cpu, thread), *places[LK_POINTS];
     lk_square_transform square = {LK_PATCH, places, .channels = t->reads, .stride = tile_plane(t)};
     square.points = planes + square.stride;
@@ -102,17 +102,17 @@ static void convolve_block(const void *context, int64_t task, int thread)
 
 void lk_cpu_run_winograd(const lk_launch *launch)
 {
-    lk_tiling *t = launch->kernel->state;
+    lk_winograd_tiles *t = launch->kernel->state;
     t->workspace = launch->kernel->workspace;
     int64_t panels = lk_ceil_div(t->writes, t->simd->panel_width);
-    lk_team_run(t->cpu->team, panels * t->layers * lk_ceil_div(t->reads, WEIGHT_ROWS),
-                transform_weights, t);
-    lk_team_run(t->cpu->team, lk_ceil_div(t->tiles, t->block_tiles), convolve_block, t);
+    lk_thread_pool_run(t->cpu->team, panels * t->layers * lk_ceil_div(t->reads, WEIGHT_ROWS),
+                       transform_weights, t);
+    lk_thread_pool_run(t->cpu->team, lk_ceil_div(t->tiles, t->block_tiles), convolve_block, t);
 }
 
 lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    lk_tiling *t = lk_tiling_create(cpu, kernel, region);
+    lk_winograd_tiles *t = lk_winograd_tiles_create(cpu, kernel, region);
     if (t)
         t->terms = lk_region_alloc(region, t->layers * t->reads, sizeof *t->terms);
     if (!t || !t->terms)
@@ -129,6 +129,6 @@ lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *reg
     t->block_tiles = lk_round_up(lk_ceil_div(t->tiles, blocks), 4);
     kernel->workspace_bytes = LK_POINTS * weight_plane(t) * simd->size;
     int64_t packed_taps = simd->panel_width * WEIGHT_ROWS * LK_TAPS * LK_TAPS;
-    return lk_cpu_reserve_scratch(cpu, lk_most((LK_POINTS + 1) * tile_plane(t), packed_taps) *
+    return lk_cpu_reserve_scratch(cpu, lk_imax((LK_POINTS + 1) * tile_plane(t), packed_taps) *
                                            simd->size);
 }

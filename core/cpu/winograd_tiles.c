@@ -2,15 +2,15 @@
 
 enum { FEWEST_CHANNELS = 8, FEWEST_TILES = 24 };
 
-static lk_tiling tiling_of(const lk_kernel *kernel)
+static lk_winograd_tiles tiling_of(const lk_kernel *kernel)
 {
     const lk_window *w = &kernel->window;
     bool for_weight = kernel->op == LK_OP_CONV_WEIGHT_GRADIENT;
     const lk_tensor *x = kernel->operands;
-    lk_tiling t = {.source = x + 1,
-                   .target = for_weight ? x + 2 : x,
-                   .weight = for_weight ? x : x + 2,
-                   .layers = w->kernel[0]};
+    lk_winograd_tiles t = {.source = x + 1,
+                           .target = for_weight ? x + 2 : x,
+                           .weight = for_weight ? x : x + 2,
+                           .layers = w->kernel[0]};
     const int64_t *dims = t.target->shape.dims;
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
         t.origin[axis] = kernel->op == LK_OP_CONV_INPUT_GRADIENT
@@ -32,18 +32,18 @@ bool lk_cpu_suits_winograd(const lk_kernel *kernel)
                  w->kernel[2] == LK_TAPS;
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
         suits &= w->stride[axis] == 1 && w->dilation[axis] == 1;
-    lk_tiling t = tiling_of(kernel);
+    lk_winograd_tiles t = tiling_of(kernel);
     int64_t places = lk_shape_size(&t.target->shape) / t.writes;
-    return suits && lk_least(t.reads, t.writes) >= FEWEST_CHANNELS && t.tiles >= FEWEST_TILES &&
+    return suits && lk_imin(t.reads, t.writes) >= FEWEST_CHANNELS && t.tiles >= FEWEST_TILES &&
            2 * places >= t.tiles * LK_TILE * LK_TILE;
 }
 
-lk_tiling *lk_tiling_create(const lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
+lk_winograd_tiles *lk_winograd_tiles_create(const lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    lk_tiling t = tiling_of(kernel);
+    lk_winograd_tiles t = tiling_of(kernel);
     t.cpu = cpu;
     t.simd = lk_cpu_simd(cpu, LK_F32);
-    t.zeros = lk_region_alloc(region, lk_most(t.reads, t.writes), sizeof *t.zeros);
+    t.zeros = lk_region_alloc(region, lk_imax(t.reads, t.writes), sizeof *t.zeros);
     return kernel->state = t.zeros ? lk_region_copy(region, &t, 1, sizeof t) : NULL;
 }
 
@@ -53,14 +53,14 @@ int64_t lk_plane_of(int64_t elements)
     return (lk_ceil_div(elements, LINE) | 1) * LINE;
 }
 
-lk_corner lk_corner_of(const lk_tiling *t, int64_t tile)
+lk_corner lk_corner_of(const lk_winograd_tiles *t, int64_t tile)
 {
     int64_t row = tile / t->across, slice = row / t->down, slices = t->target->shape.dims[1];
     return (lk_corner){slice / slices,
                        {slice % slices, row % t->down * LK_TILE, tile % t->across * LK_TILE}};
 }
 
-void lk_next_corner(const lk_tiling *t, lk_corner *c)
+void lk_next_corner(const lk_winograd_tiles *t, lk_corner *c)
 {
     const int64_t *dims = t->target->shape.dims;
     if ((c->at[2] += LK_TILE) >= dims[3])
@@ -71,7 +71,7 @@ void lk_next_corner(const lk_tiling *t, lk_corner *c)
         c->at[0] = 0, c->example++;
 }
 
-static inline lk_corner patch_of(const lk_tiling *t, lk_corner tile, int64_t layer)
+static inline lk_corner patch_of(const lk_winograd_tiles *t, lk_corner tile, int64_t layer)
 {
     const int64_t *origin = t->origin;
     return (lk_corner){
@@ -95,12 +95,12 @@ static inline void list_places(const lk_tensor *image, lk_corner c, const int si
     }
 }
 
-void lk_list_tile(const lk_tiling *t, const lk_corner *tile, float *outside, float **places)
+void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, float *outside, float **places)
 {
     list_places(t->target, *tile, LK_TILE, outside, places);
 }
 
-void lk_list_patch(const lk_tiling *t, const lk_corner *tile, int64_t layer, float **places)
+void lk_list_patch(const lk_winograd_tiles *t, const lk_corner *tile, int64_t layer, float **places)
 {
     list_places(t->source, patch_of(t, *tile, layer), LK_PATCH, t->zeros, places);
 }
@@ -109,15 +109,16 @@ static const char *nearest_place(const lk_tensor *image, lk_corner c, int64_t fu
 {
     int64_t offset = c.example * image->strides[0];
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++) {
-        int64_t at = lk_most(c.at[axis] + (axis ? further : 0), 0);
-        offset += lk_least(at, image->shape.dims[1 + axis] - 1) * image->strides[1 + axis];
+        int64_t at = lk_imax(c.at[axis] + (axis ? further : 0), 0);
+        offset += lk_imin(at, image->shape.dims[1 + axis] - 1) * image->strides[1 + axis];
     }
-    return lk_element(image, offset);
+    return lk_element_at(image, offset);
 }
 
-lk_upcoming lk_stretch_of(const lk_tiling *t, const lk_tensor *image, int64_t first, int64_t layer)
+lk_upcoming lk_stretch_of(const lk_winograd_tiles *t, const lk_tensor *image, int64_t first,
+                          int64_t layer)
 {
-    int64_t last = lk_least(first + t->block_tiles, t->tiles) - 1;
+    int64_t last = lk_imin(first + t->block_tiles, t->tiles) - 1;
     if (last < first)
         return (lk_upcoming){0};
     lk_corner from = lk_corner_of(t, first), to = lk_corner_of(t, last);

@@ -9,7 +9,7 @@
 
 enum { LK_TAPS = 3, LK_TILE = 4, LK_PATCH = 6, LK_POINTS = LK_PATCH * LK_PATCH };
 
-typedef struct lk_tiling {
+typedef struct lk_winograd_tiles {
     const lk_cpu *cpu;
     const lk_simd *simd;
     const lk_tensor *source, *target, *weight;
@@ -25,10 +25,11 @@ typedef struct lk_tiling {
     int64_t padded_reads, padded_writes; /* to whole vectors */
     int64_t *terms;                      /* where each is in a tile's row */
     int64_t chunks;                      /* of the tiles, for the weight's gradient */
-} lk_tiling;
+} lk_winograd_tiles;
 
 /* Makes a tiling the kernel's state. NULL without memory. */
-lk_tiling *lk_tiling_create(const lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+lk_winograd_tiles *lk_winograd_tiles_create(const lk_cpu *cpu, lk_kernel *kernel,
+                                            lk_region *region);
 
 /* The distance between points of so many elements, such that they do not share sets of the cache.
  */
@@ -39,14 +40,17 @@ typedef struct lk_corner {
     int64_t example, at[LK_WINDOW_RANK];
 } lk_corner;
 
-lk_corner lk_corner_of(const lk_tiling *t, int64_t tile);
-void lk_next_corner(const lk_tiling *t, lk_corner *c);
+lk_corner lk_corner_of(const lk_winograd_tiles *t, int64_t tile);
+void lk_next_corner(const lk_winograd_tiles *t, lk_corner *c);
 
 /* The addresses of its places, by rows. A patch has zeros outside the image. */
-void lk_list_tile(const lk_tiling *t, const lk_corner *tile, float *outside, float **places);
-void lk_list_patch(const lk_tiling *t, const lk_corner *tile, int64_t layer, float **places);
+void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, float *outside,
+                  float **places);
+void lk_list_patch(const lk_winograd_tiles *t, const lk_corner *tile, int64_t layer,
+                   float **places);
 
 /* The stretch of the source or of the target that the block from tile `first` on lies in. */
-lk_upcoming lk_stretch_of(const lk_tiling *t, const lk_tensor *image, int64_t first, int64_t layer);
+lk_upcoming lk_stretch_of(const lk_winograd_tiles *t, const lk_tensor *image, int64_t first,
+                          int64_t layer);
 
 #endif

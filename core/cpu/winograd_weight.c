@@ -11,33 +11,33 @@ typedef struct share {
     int64_t plane, sum_plane;
 } share;
 
-static int64_t count_shares(const lk_tiling *t)
+static int64_t count_shares(const lk_winograd_tiles *t)
 {
     return t->layers * lk_ceil_div(t->reads, BLOCK_CHANNELS) *
            lk_ceil_div(t->writes, BLOCK_CHANNELS);
 }
 
-static share share_at(const lk_tiling *t, int64_t index)
+static share share_at(const lk_winograd_tiles *t, int64_t index)
 {
     int64_t across = lk_ceil_div(t->reads, BLOCK_CHANNELS);
     share s = {.layer = index % t->layers,
                .read = index / t->layers % across * BLOCK_CHANNELS,
                .write = index / t->layers / across * BLOCK_CHANNELS};
-    s.reads = lk_least(BLOCK_CHANNELS, t->reads - s.read);
-    s.writes = lk_least(BLOCK_CHANNELS, t->writes - s.write);
-    int64_t widest = lk_round_up(lk_most(s.reads, s.writes), t->simd->width);
+    s.reads = lk_imin(BLOCK_CHANNELS, t->reads - s.read);
+    s.writes = lk_imin(BLOCK_CHANNELS, t->writes - s.write);
+    int64_t widest = lk_round_up(lk_imax(s.reads, s.writes), t->simd->width);
     s.plane = lk_plane_of(t->block_tiles * widest);
     s.sum_plane = lk_plane_of(s.writes * lk_round_up(s.reads, t->simd->width));
     return s;
 }
 
-static int64_t panel_width_at(const lk_tiling *t, const share *s, int64_t read)
+static int64_t panel_width_at(const lk_winograd_tiles *t, const share *s, int64_t read)
 {
-    return lk_round_up(lk_least(t->simd->panel_width, s->reads - read), t->simd->width);
+    return lk_round_up(lk_imin(t->simd->panel_width, s->reads - read), t->simd->width);
 }
 
-static void correlate_block(const lk_tiling *t, const share *s, int64_t first, int64_t count,
-                            bool accumulate)
+static void correlate_block(const lk_winograd_tiles *t, const share *s, int64_t first,
+                            int64_t count, bool accumulate)
 {
     const lk_simd *simd = t->simd;
     int64_t pitch = lk_round_up(s->writes, simd->width);
@@ -47,7 +47,7 @@ static void correlate_block(const lk_tiling *t, const share *s, int64_t first, i
         lk_list_patch(t, &tile, s->layer, places);
         for (int64_t read = 0; read < s->reads; read += simd->panel_width)
             simd->to_points(&(lk_square_transform){
-                LK_PATCH, places, s->read + read, lk_least(simd->panel_width, s->reads - read),
+                LK_PATCH, places, s->read + read, lk_imin(simd->panel_width, s->reads - read),
                 s->x + read * count + i * panel_width_at(t, s, read), s->plane});
         lk_list_tile(t, &tile, t->zeros, places);
         simd->to_points(&(lk_square_transform){LK_TILE, places, s->write, s->writes,
@@ -77,7 +77,7 @@ static void correlate_block(const lk_tiling *t, const share *s, int64_t first, i
 
 static void correlate_chunk(const void *context, int64_t task, int thread)
 {
-    const lk_tiling *t = context;
+    const lk_winograd_tiles *t = context;
     share s = share_at(t, task % count_shares(t));
     s.x = (float *)lk_cpu_scratch(t->cpu, thread);
     s.dy = s.x + LK_POINTS * s.plane;
@@ -86,7 +86,7 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
     int64_t first = t->tiles * chunk / t->chunks, end = t->tiles * (chunk + 1) / t->chunks;
     int64_t even = lk_ceil_div(end - first, lk_ceil_div(end - first, t->block_tiles));
     for (int64_t tile = first; tile < end; tile += even)
-        correlate_block(t, &s, tile, lk_least(even, end - tile), tile > first);
+        correlate_block(t, &s, tile, lk_imin(even, end - tile), tile > first);
 
     int64_t size = lk_shape_size(&t->weight->shape), pitch = lk_round_up(s.reads, t->simd->width);
     float *dw = chunk ? t->workspace + (chunk - 1) * size : t->weight->data,
@@ -101,7 +101,7 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
 
 static void add_chunks(const void *context, int64_t write, int thread)
 {
-    const lk_tiling *t = context;
+    const lk_winograd_tiles *t = context;
     int64_t length = t->weight->strides[0], size = lk_shape_size(&t->weight->shape);
     float *sums = (float *)t->weight->data + write * length;
     (void)thread;
@@ -112,19 +112,19 @@ static void add_chunks(const void *context, int64_t write, int thread)
 
 void lk_cpu_run_winograd_weight(const lk_launch *launch)
 {
-    lk_tiling *t = launch->kernel->state;
+    lk_winograd_tiles *t = launch->kernel->state;
     t->workspace = launch->kernel->workspace;
-    lk_team_run(t->cpu->team, t->chunks * count_shares(t), correlate_chunk, t);
-    lk_team_run(t->cpu->team, t->chunks > 1 ? t->writes : 0, add_chunks, t);
+    lk_thread_pool_run(t->cpu->team, t->chunks * count_shares(t), correlate_chunk, t);
+    lk_thread_pool_run(t->cpu->team, t->chunks > 1 ? t->writes : 0, add_chunks, t);
 }
 
 lk_status lk_cpu_prepare_winograd_weight(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    lk_tiling *t = lk_tiling_create(cpu, kernel, region);
+    lk_winograd_tiles *t = lk_winograd_tiles_create(cpu, kernel, region);
     if (!t)
         return LK_NO_MEMORY;
     t->block_tiles = BLOCK_TILES;
-    t->chunks = lk_most(1, lk_least(t->tiles / CHUNK_TILES, TASKS / count_shares(t)));
+    t->chunks = lk_imax(1, lk_imin(t->tiles / CHUNK_TILES, TASKS / count_shares(t)));
     kernel->workspace_bytes = (t->chunks - 1) * lk_shape_size(&t->weight->shape) * t->simd->size;
     share largest = share_at(t, 0);
     return lk_cpu_reserve_scratch(cpu, LK_POINTS * (2 * largest.plane + largest.sum_plane) *

@@ -47,7 +47,7 @@ static const char *known_limit(const lk_gpu *gpu, const lk_attention_form *form)
         return "cuDNN is not given masks";
     if (form->key_width % 8 != 0 || form->value_width % 8 != 0)
         return "cuDNN needs heads whose width is a multiple of 8";
-    if (lk_most(form->key_width, form->value_width) >
+    if (lk_imax(form->key_width, form->value_width) >
         (gpu->architecture == 90 ? WIDEST_ON_HOPPER : WIDEST))
         return "the heads are too wide for cuDNN";
     return NULL;
@@ -77,7 +77,7 @@ static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
     bool backward = kernel->op == LK_OP_ATTENTION_GRADIENT;
     const lk_tensor *x = kernel->operands;
     lk_flash_tensors t = {x[LK_Q].data, x[LK_K].data, x[LK_V].data,
-                          .y = x[backward ? LK_Y : 0].data, .statistics = x[LK_NOTES].data};
+                          .y = x[backward ? LK_Y : 0].data, .statistics = x[LK_LSE].data};
     (void)gpu;
     if (backward) {
         t.dy = x[LK_DY].data;
@@ -102,7 +102,8 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
                               q[3],
                               v[3],
                               .causal = kernel->causal,
-                              .packed = !lk_strides_are_dense(&x[LK_Q].shape, x[LK_Q].strides)};
+                              .packed =
+                                  !lk_strides_are_contiguous(&x[LK_Q].shape, x[LK_Q].strides)};
     struct lk_known_attention *known = NULL;
     for (int o = 0; o < kernel->operand_count; o++)
         if (lk_alignment_of((uintptr_t)kernel->operands[o].data, 16) < 16)

@@ -15,7 +15,7 @@ static uint64_t hash(uint64_t state, const char *bytes, size_t size)
 {
     for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
         uint64_t word = 0;
-        memcpy(&word, bytes + at, lk_least(sizeof word, (int64_t)(size - at)));
+        memcpy(&word, bytes + at, lk_imin(sizeof word, (int64_t)(size - at)));
         state = lk_philox(state, size, word);
     }
     return state;

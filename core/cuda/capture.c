@@ -32,7 +32,7 @@ static void find_accesses(const lk_gpu *gpu, const lk_kernel *kernel, footprint 
         const lk_tensor *x = &kernel->operands[o];
         uintptr_t start = (uintptr_t)x->data;
         bool writes =
-            (kernel->op != LK_OP_MAP && o == 0) || (kernel->op == LK_OP_ATTENTION && o == LK_NOTES);
+            (kernel->op != LK_OP_MAP && o == 0) || (kernel->op == LK_OP_ATTENTION && o == LK_LSE);
         f->accesses[o] = (access){start, start + lk_span_of(x) * lk_dtypes[x->dtype].size, writes};
     }
     for (int i = 0; i < kernel->program.length; i++)
@@ -64,7 +64,7 @@ static lk_status await_conflicts(lk_gpu *gpu, footprint *own)
     CUgraphNode awaited[KEPT * MOST_ENDS];
     size_t count = 0;
     int overtaken = gpu->debug.in_order ? 0 : LK_OVERTAKEN;
-    for (int back = 0; back < lk_least(c->count, KEPT); back++) {
+    for (int back = 0; back < lk_imin(c->count, KEPT); back++) {
         const footprint *earlier = &c->recent[(c->count - 1 - back) % KEPT];
         if (own->follows >> back & 1 || (back < overtaken && !conflict(own, earlier)))
             continue;
@@ -97,17 +97,18 @@ static lk_status capture_kernel(lk_device *device, const lk_kernel *kernel)
     return LK_OK;
 }
 
-static lk_status record(lk_gpu *gpu, const lk_routine *routine, int first, int end, CUgraph *graph)
+static lk_status record(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end,
+                        CUgraph *graph)
 {
     LK_TRY(LK_DRIVER(cuStreamBeginCapture, gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    lk_status status = lk_routine_walk(&gpu->device, routine, first, end, capture_kernel);
+    lk_status status = lk_compiled_plan_walk(&gpu->device, routine, first, end, capture_kernel);
     if (status == LK_OK) /* a capture must end with its branches joined */
         status = await_conflicts(gpu, &(footprint){{{0, UINTPTR_MAX, true}}, .access_count = 1});
     CUresult ended = lk_driver.cuStreamEndCapture(gpu->compute, graph);
     return status == LK_OK ? lk_driver_status(ended, "cuStreamEndCapture") : status;
 }
 
-lk_status lk_gpu_capture(lk_gpu *gpu, const lk_routine *routine, int first, int end,
+lk_status lk_gpu_capture(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end,
                          CUgraphExec *replayable)
 {
     CUgraph graph = NULL;

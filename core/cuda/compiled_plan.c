@@ -49,7 +49,7 @@ static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *ker
     }
 }
 
-lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)
+lk_status lk_gpu_prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel)
 {
     LK_ENTER_CONTEXT(device);
     if (!routine->state)
@@ -65,7 +65,7 @@ lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kern
                                         : prepare_task((lk_gpu *)device, &r->module, kernel);
 }
 
-lk_status lk_gpu_finish(lk_device *device, lk_routine *routine)
+lk_status lk_gpu_finish(lk_device *device, lk_compiled_plan *routine)
 {
     replay *r = routine->state;
     if (!r)
@@ -87,7 +87,7 @@ lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel)
     return kernel->timing ? lk_gpu_mark(gpu, kernel->timing) : LK_OK;
 }
 
-static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, int end)
+static lk_status run_stretch(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end)
 {
     replay *r = routine->state;
     CUgraphExec *graph = &r->graphs[first];
@@ -97,10 +97,10 @@ static lk_status run_stretch(lk_gpu *gpu, const lk_routine *routine, int first, 
         LK_TRY(r->refuses_capture ? lk_gpu_fall_back(gpu, LK_FALLBACK_GRAPH) : LK_OK);
     }
     return *graph ? LK_DRIVER(cuGraphLaunch, *graph, gpu->compute)
-                  : lk_routine_walk(&gpu->device, routine, first, end, lk_gpu_queue);
+                  : lk_compiled_plan_walk(&gpu->device, routine, first, end, lk_gpu_queue);
 }
 
-static void forget_graphs(lk_gpu *gpu, const lk_routine *routine)
+static void forget_graphs(lk_gpu *gpu, const lk_compiled_plan *routine)
 {
     const replay *r = routine->state;
     lk_gpu_settle(gpu);
@@ -111,7 +111,7 @@ static void forget_graphs(lk_gpu *gpu, const lk_routine *routine)
     }
 }
 
-lk_status lk_gpu_run(lk_device *device, lk_routine *routine)
+lk_status lk_gpu_run(lk_device *device, lk_compiled_plan *routine)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     replay *r = routine->state;
@@ -135,7 +135,7 @@ lk_status lk_gpu_run(lk_device *device, lk_routine *routine)
     return lk_is_profiled(routine) ? lk_gpu_read_marks(gpu) : LK_OK;
 }
 
-void lk_gpu_discard(lk_device *device, lk_routine *routine)
+void lk_gpu_discard(lk_device *device, lk_compiled_plan *routine)
 {
     const replay *r = routine->state;
     if (!r)

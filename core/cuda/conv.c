@@ -77,7 +77,7 @@ static int64_t get(builder *b, descriptor d, cudnnBackendAttributeName_t name,
     int64_t count = 0;
     if (b->status == LK_OK)
         b->status = LK_CUDNN(cudnnBackendGetAttribute, d, name, type, room, &count, values);
-    return b->status == LK_OK ? lk_least(count, room) : 0;
+    return b->status == LK_OK ? lk_imin(count, room) : 0;
 }
 
 static void release(void *descriptors)
@@ -107,7 +107,7 @@ static descriptor describe_tensor(builder *b, const lk_kernel *kernel, int opera
 {
     const lk_tensor *x = &kernel->operands[operand];
     int64_t dense[LK_MAX_RANK]; /* a view's own strides are arbitrary along axes of size 1 */
-    lk_dense_strides(&x->shape, dense);
+    lk_contiguous_strides(&x->shape, dense);
     int64_t dims[LK_MAX_RANK] = {x->shape.dims[0], x->shape.dims[4]},
             strides[LK_MAX_RANK] = {dense[0], 1};
     int rank = 2;

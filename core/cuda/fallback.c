@@ -25,7 +25,7 @@ lk_status lk_gpu_fall_back(lk_gpu *gpu, lk_fallback kind)
     if (!*warning->text) {
         snprintf(warning->text, sizeof warning->text, "%s: %.400s", fallbacks[kind].outcome,
                  lk_error_message());
-        lk_tell(device->warn, device->warn_context, "%s", warning->text);
+        lk_report_line(device->warn, device->warn_context, "%s", warning->text);
     }
     return LK_OK;
 }

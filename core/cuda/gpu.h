@@ -48,8 +48,8 @@ typedef struct lk_gpu {
     int64_t ring_used;
     CUevent segment_done[LK_RING_SEGMENTS];
 
-    char (*mailboxes)[LK_MAILBOX_BYTES]; /* pinned */
-    CUevent posted[LK_MAILBOXES];
+    char (*mailboxes)[LK_READBACK_BYTES]; /* pinned */
+    CUevent posted[LK_READBACK_SLOTS];
 
     lk_gpu_timestamp marks[LK_MARKS];
     int mark_count;
@@ -172,15 +172,15 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel);
 void lk_gpu_forget_attentions(lk_gpu *gpu);
 
 /* capture.c */
-lk_status lk_gpu_capture(lk_gpu *gpu, const lk_routine *routine, int first, int end,
+lk_status lk_gpu_capture(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end,
                          CUgraphExec *replayable);
 
 /* routine.c */
 lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel);
-lk_status lk_gpu_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel);
-lk_status lk_gpu_finish(lk_device *device, lk_routine *routine);
-lk_status lk_gpu_run(lk_device *device, lk_routine *routine);
-void lk_gpu_discard(lk_device *device, lk_routine *routine);
+lk_status lk_gpu_prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel);
+lk_status lk_gpu_finish(lk_device *device, lk_compiled_plan *routine);
+lk_status lk_gpu_run(lk_device *device, lk_compiled_plan *routine);
+void lk_gpu_discard(lk_device *device, lk_compiled_plan *routine);
 
 static inline void *lk_device_pointer(CUdeviceptr address)
 {

@@ -42,7 +42,7 @@ static int64_t run_of(const lk_tensor *x)
     return run;
 }
 
-bool lk_gpu_stays_put(const lk_gpu_sweep *s, const lk_tensor *x)
+bool lk_gpu_stays_put(const lk_launch_config *s, const lk_tensor *x)
 {
     int64_t splits = s->members * s->chunks, step = s->inner * s->width;
     return splits >= s->reduced || splits * step % period_of(x) == 0 ||
@@ -57,7 +57,7 @@ static bool accumulates(const lk_program *program)
     return false;
 }
 
-static void cut_packets(lk_gpu_sweep *s)
+static void cut_packets(lk_launch_config *s)
 {
     const lk_program *program = s->program;
     bool sums = program->reduced > 1;
@@ -75,19 +75,19 @@ static void cut_packets(lk_gpu_sweep *s)
         if (in->action == LK_LOAD && run_of(x) == 1 && period_of(x) == lk_shape_size(&x->shape))
             bytes += s->width * lk_dtypes[x->dtype].size;
     }
-    s->at_once = bytes ? (int)lk_most(1, lk_least(BYTES_IN_FLIGHT / bytes, 16)) : 1;
+    s->at_once = bytes ? (int)lk_imax(1, lk_imin(BYTES_IN_FLIGHT / bytes, 16)) : 1;
 }
 
 /* The threads come to a whole number of periods of the small operands, which then stay put. */
-static void spread_map(lk_gpu_sweep *s, int64_t busy)
+static void spread_map(lk_launch_config *s, int64_t busy)
 {
     int64_t period = 1;
     for (int o = 0; o < s->operand_count; o++) {
         int64_t own = period_of(&s->operands[o].tensor);
-        period = own <= LONGEST_PERIOD ? lk_most(period, own / s->width) : period;
+        period = own <= LONGEST_PERIOD ? lk_imax(period, own / s->width) : period;
     }
-    int64_t terms = lk_most(1, lk_least(s->reduced / busy / 4, s->at_once * (period > 1 ? 2L : 1)));
-    s->at_once = (int)lk_least(s->at_once, terms);
+    int64_t terms = lk_imax(1, lk_imin(s->reduced / busy / 4, s->at_once * (period > 1 ? 2L : 1)));
+    s->at_once = (int)lk_imin(s->at_once, terms);
     s->teams = s->chunks = lk_round_up(lk_ceil_div(s->reduced, terms), period);
 }
 
@@ -97,36 +97,36 @@ static int64_t enough_for(int64_t terms, int64_t takers)
     return takers * lk_ceil_div(terms, takers * MOST_TERMS);
 }
 
-static void spread_sums(lk_gpu_sweep *s, int64_t busy)
+static void spread_sums(lk_launch_config *s, int64_t busy)
 {
-    s->lanes = lk_least(power_of_two_from(s->inner), WARP);
-    int64_t wanted = lk_most(busy / (s->outer * s->inner), s->inner > 1 ? 1 : WARP);
-    int64_t splits = lk_least(wanted, lk_ceil_div(s->reduced, 4));
-    int64_t fewest_lanes = lk_least(s->lanes, 2); /* that still read a whole sector of memory */
+    s->lanes = lk_imin(power_of_two_from(s->inner), WARP);
+    int64_t wanted = lk_imax(busy / (s->outer * s->inner), s->inner > 1 ? 1 : WARP);
+    int64_t splits = lk_imin(wanted, lk_ceil_div(s->reduced, 4));
+    int64_t fewest_lanes = lk_imin(s->lanes, 2); /* that still read a whole sector of memory */
     bool one_launch = s->reduced <= FEW_TERMS * (LK_BLOCK_THREADS / fewest_lanes);
     while (one_launch && s->lanes > fewest_lanes && s->lanes * splits > LK_BLOCK_THREADS)
         s->lanes /= 2;
-    s->members = lk_least(power_of_two_from(splits), LK_BLOCK_THREADS / s->lanes);
+    s->members = lk_imin(power_of_two_from(splits), LK_BLOCK_THREADS / s->lanes);
     s->tiles = lk_ceil_div(s->inner, s->lanes);
-    s->chunks = one_launch ? 1 : lk_most(1, splits * s->inner / (s->tiles * s->lanes) / s->members);
+    s->chunks = one_launch ? 1 : lk_imax(1, splits * s->inner / (s->tiles * s->lanes) / s->members);
     s->chunks = enough_for(s->reduced, s->chunks * s->members) / s->members;
     s->teams = s->outer * s->chunks * s->tiles;
 }
 
-static void spread_rows(lk_gpu_sweep *s, int64_t busy)
+static void spread_rows(lk_launch_config *s, int64_t busy)
 {
     bool columns = accumulates(s->program);
     s->members = s->reduced <= WARP ? power_of_two_from(s->reduced) : lk_round_up(s->reduced, WARP);
     if (!columns && s->members > LARGEST_TEAM / 2)
         s->members = LARGEST_TEAM / 2;
-    s->teams = columns ? lk_least(s->outer, enough_for(s->outer, lk_most(1, busy / s->members)))
-                       : s->outer;
+    s->teams =
+        columns ? lk_imin(s->outer, enough_for(s->outer, lk_imax(1, busy / s->members))) : s->outer;
     if (s->members <= WARP)
         s->teams = lk_round_up(s->teams, LK_BLOCK_THREADS / s->members);
     s->turns = lk_ceil_div(s->outer, s->teams);
 }
 
-static void spread(lk_gpu_sweep *s, int processors)
+static void spread(lk_launch_config *s, int processors)
 {
     int64_t busy = (int64_t)processors * BUSY_THREADS;
     s->lanes = s->members = s->tiles = s->chunks = s->turns = 1;
@@ -134,7 +134,7 @@ static void spread(lk_gpu_sweep *s, int processors)
     (s->program->by_rows       ? spread_rows
      : s->program->reduced > 1 ? spread_sums
                                : spread_map)(s, busy);
-    s->at_once = (int)lk_least(s->at_once, lk_most(1, s->reduced / (s->members * s->chunks)));
+    s->at_once = (int)lk_imin(s->at_once, lk_imax(1, s->reduced / (s->members * s->chunks)));
     int64_t team = s->lanes * s->members;
     s->grid.threads = team > WARP ? (int)team : LK_BLOCK_THREADS;
     s->grid.blocks = lk_ceil_div(s->teams * team, s->grid.threads);
@@ -142,7 +142,8 @@ static void spread(lk_gpu_sweep *s, int processors)
 }
 
 /* Sends the sweep's sums to the workspace instead, and makes `fold` the program that ends them. */
-static void divert_sums(lk_kernel *kernel, lk_gpu_sweep *s, lk_gpu_sweep *next, lk_program *fold)
+static void divert_sums(lk_kernel *kernel, lk_launch_config *s, lk_launch_config *next,
+                        lk_program *fold)
 {
     for (const lk_instruction *in = s->program->code; in < s->program->code + s->program->length;
          in++) {
@@ -165,7 +166,7 @@ static void divert_sums(lk_kernel *kernel, lk_gpu_sweep *s, lk_gpu_sweep *next, 
 }
 
 static lk_status print_with_folds(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel,
-                                  lk_gpu_sweep *s)
+                                  lk_launch_config *s)
 {
     const lk_program *program = s->program;
     spread(s, gpu->processors);
@@ -175,18 +176,18 @@ static lk_status print_with_folds(lk_gpu *gpu, lk_gpu_module *module, lk_kernel 
     if (program->by_rows)
         fold = (lk_program){code, .outer = 1, .reduced = s->teams, .inner = program->reduced};
     if (fold.reduced == 1 || !accumulates(program))
-        return lk_gpu_print_sweep(module, kernel, s);
+        return lk_gpu_print_launch(module, kernel, s);
 
     fold.shape = LK_SHAPE(fold.outer * fold.reduced * fold.inner);
-    lk_gpu_sweep next = {.program = &fold};
+    lk_launch_config next = {.program = &fold};
     divert_sums(kernel, s, &next, &fold);
-    LK_TRY(lk_gpu_print_sweep(module, kernel, s));
+    LK_TRY(lk_gpu_print_launch(module, kernel, s));
     return print_with_folds(gpu, module, kernel, &next);
 }
 
 lk_status lk_gpu_print_program(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel)
 {
-    lk_gpu_sweep s = {.program = &kernel->program, .operand_count = kernel->operand_count};
+    lk_launch_config s = {.program = &kernel->program, .operand_count = kernel->operand_count};
     for (int o = 0; o < kernel->operand_count; o++) {
         s.operands[o] = (lk_gpu_operand){kernel->operands[o], o, 0};
         module->is_rough |= lk_is_half(kernel->operands[o].dtype);

@@ -16,7 +16,7 @@ typedef struct lk_gpu_operand {
     int64_t offset;
 } lk_gpu_operand;
 
-typedef struct lk_gpu_sweep {
+typedef struct lk_launch_config {
     const lk_program *program;
     lk_gpu_operand operands[LK_MAX_OPERANDS];
     int operand_count;
@@ -27,12 +27,12 @@ typedef struct lk_gpu_sweep {
     int64_t teams, turns; /* by rows, each team takes a row in each turn */
     int at_once;          /* packets that a thread asks for before it waits for the first */
     lk_gpu_grid grid;
-} lk_gpu_sweep;
+} lk_launch_config;
 
 /* Whether a thread would load the same packet of `x` all along its sweep. */
-bool lk_gpu_stays_put(const lk_gpu_sweep *sweep, const lk_tensor *x);
+bool lk_gpu_stays_put(const lk_launch_config *sweep, const lk_tensor *x);
 
-lk_status lk_gpu_print_sweep(lk_gpu_module *module, const lk_kernel *kernel,
-                             const lk_gpu_sweep *sweep);
+lk_status lk_gpu_print_launch(lk_gpu_module *module, const lk_kernel *kernel,
+                              const lk_launch_config *sweep);
 
 #endif

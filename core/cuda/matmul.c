@@ -55,7 +55,7 @@ static lk_status describe_operation(const lk_gpu *gpu, const lk_kernel *kernel, 
                                          ? CUBLAS_COMPUTE_32F_FAST_TF32
                                          : CUBLAS_COMPUTE_32F;
     LK_TRY(LK_CUBLAS(cublasLtMatmulDescCreate, &p->operation, arithmetic,
-                     data_type(lk_dtypes[dtype].lane)));
+                     data_type(lk_dtypes[dtype].compute_type)));
     LK_TRY(SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
                lk_matrix_of(&kernel->operands[B]).by_rows ? CUBLAS_OP_N : CUBLAS_OP_T));
     LK_TRY(SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,

@@ -11,7 +11,7 @@ lk_status lk_gpu_begin_plain(lk_gpu_module *module, const char *kind, const lk_k
     LK_TRY(lk_module_begin(module, kind, grid));
     fprintf(module->body,
             "typedef %s T;\ntypedef %s L;\nconst i64 t = THREAD;\nif (t < %" PRId64 ") ",
-            type->name, lk_dtypes[type->lane].name, threads);
+            type->name, lk_dtypes[type->compute_type].name, threads);
     return LK_OK;
 }
 

@@ -8,7 +8,7 @@
 
 typedef struct printer {
     FILE *body;
-    const lk_gpu_sweep *sweep;
+    const lk_launch_config *sweep;
     const lk_instruction *code;
     int length;
     int passes[LK_MAX_INSTRUCTIONS];  /* the first in which each instruction can run */
@@ -50,7 +50,7 @@ static const char *const formulas[LK_SCALAR_OP_COUNT] = {
 
 static const char *lane_name(lk_dtype dtype)
 {
-    return lk_dtypes[lk_dtypes[dtype].lane].name;
+    return lk_dtypes[lk_dtypes[dtype].compute_type].name;
 }
 
 static const lk_tensor *tensor_of(const printer *p, int i)
@@ -78,7 +78,7 @@ static void print_address(const printer *p, int i)
 
 static void print_offset(const printer *p, const lk_tensor *x)
 {
-    bool dense = lk_strides_are_dense(&x->shape, x->strides);
+    bool dense = lk_strides_are_contiguous(&x->shape, x->strides);
     PRINT(p, dense ? "e" : "0");
     for (int axis = 0; !dense && axis < x->shape.rank; axis++)
         if (x->strides[axis])
@@ -89,7 +89,7 @@ static void print_offset(const printer *p, const lk_tensor *x)
 static lk_text step_of(const printer *p, const lk_tensor *x)
 {
     int last = x->shape.rank - 1;
-    int64_t size = lk_dtypes[x->dtype].size, needed = lk_least(size * p->sweep->width, 16);
+    int64_t size = lk_dtypes[x->dtype].size, needed = lk_imin(size * p->sweep->width, 16);
     uintptr_t distances = (uintptr_t)x->data;
     for (int axis = 0; axis < last; axis++)
         distances |= x->strides[axis] * size;
@@ -116,7 +116,7 @@ static void print_position(const printer *p, const char *r)
 {
     const lk_shape *shape = &p->sweep->program->shape;
     int64_t strides[LK_MAX_RANK];
-    lk_dense_strides(shape, strides);
+    lk_contiguous_strides(shape, strides);
     PRINT(p, "const index e = ((o * reduced + %s) * inner + i) * width;\n", r);
     for (int axis = 0; axis < shape->rank; axis++)
         PRINT(p, "const index c%d = e / %" PRId64 " %% %" PRId64 ";\n", axis, strides[axis],
@@ -217,10 +217,10 @@ static int number_passes(printer *p)
     EACH (p, i) {
         for (int a = 0; a < p->code[i].argument_count; a++) {
             int argument = p->code[i].arguments[a];
-            p->passes[i] = (int)lk_most(p->passes[i], p->passes[argument] +
+            p->passes[i] = (int)lk_imax(p->passes[i], p->passes[argument] +
                                                           (p->code[argument].action == LK_COMBINE));
         }
-        last = (int)lk_most(last, p->passes[i]);
+        last = (int)lk_imax(last, p->passes[i]);
     }
     return last;
 }
@@ -275,17 +275,17 @@ static void print_sum_end(const printer *p, int i)
 }
 
 /* 32-bit arithmetic is much the faster, and serves while no count or offset comes near its end. */
-static bool needs_wide_index(const lk_gpu_sweep *s)
+static bool needs_wide_index(const lk_launch_config *s)
 {
-    int64_t largest = lk_most(lk_shape_size(&s->program->shape), s->grid.blocks * s->grid.threads);
+    int64_t largest = lk_imax(lk_shape_size(&s->program->shape), s->grid.blocks * s->grid.threads);
     for (int o = 0; o < s->operand_count; o++)
-        largest = lk_most(largest, lk_span_of(&s->operands[o].tensor));
+        largest = lk_imax(largest, lk_span_of(&s->operands[o].tensor));
     return largest > INT32_MAX;
 }
 
 static void print_geometry(const printer *p)
 {
-    const lk_gpu_sweep *s = p->sweep;
+    const lk_launch_config *s = p->sweep;
     const struct {
         const char *name;
         int64_t value;
@@ -302,8 +302,8 @@ static void print_geometry(const printer *p)
              "const index first = team / tiles %% chunks * members + member / lanes;\n");
 }
 
-lk_status lk_gpu_print_sweep(lk_gpu_module *module, const lk_kernel *kernel,
-                             const lk_gpu_sweep *sweep)
+lk_status lk_gpu_print_launch(lk_gpu_module *module, const lk_kernel *kernel,
+                              const lk_launch_config *sweep)
 {
     const lk_program *program = sweep->program;
     const char *kind = program->by_rows ? "rows" : program->reduced > 1 ? "sums" : "map";

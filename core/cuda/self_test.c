@@ -57,7 +57,7 @@ static lk_status add_branch(replica *r, lk_dtype dtype, const lk_test_branch *br
     LK_TRY(allocate(r, dtype, branch->input, &t[INPUT]));
     LK_TRY(allocate(r, dtype, branch->weight, &t[WEIGHT]));
     lk_value y = branch->build(g, t[INPUT], t[WEIGHT]);
-    lk_value loss = lk_mul(g, y, lk_shift(g, lk_test_noise(g, dtype, y->shape), -0.5));
+    lk_value loss = lk_mul(g, y, lk_add_scalar(g, lk_test_noise(g, dtype, y->shape), -0.5));
     lk_backward(g, loss, t, 2, keep_gradient, (void *)gradients);
     lk_value results[] = {y, gradients[INPUT], gradients[WEIGHT]};
     for (int i = 0; i < LK_COUNT(results); i++) {
@@ -72,10 +72,11 @@ static lk_status plan(const self_test *test, replica *r)
 {
     r->g = (lk_graph){.attention = &r->device->attention, .alone = true};
     if (lk_is_half(test->dtype))
-        r->g.narrow = test->dtype;
+        r->g.autocast = test->dtype;
     for (int b = 0; b < LK_TEST_BRANCHES; b++)
         if (test->has_cudnn || !lk_test_branches[b].needs_cudnn)
-            LK_TRY(add_branch(r, lk_dtypes[test->dtype].lane, &lk_test_branches[b], r->tensors[b]));
+            LK_TRY(add_branch(r, lk_dtypes[test->dtype].compute_type, &lk_test_branches[b],
+                              r->tensors[b]));
     return lk_plan_create(r->device, &r->g, &r->plan);
 }
 

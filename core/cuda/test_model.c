@@ -15,7 +15,7 @@ static lk_value indices(lk_graph *g, lk_shape shape, int64_t count)
 
 static lk_value elementwise(lk_graph *g, lk_value x, lk_value weight)
 {
-    lk_value z = lk_cast(g, lk_narrow(g, lk_mul(g, x, weight)), x->dtype);
+    lk_value z = lk_cast(g, lk_autocast(g, lk_mul(g, x, weight)), x->dtype);
     lk_value smooth = lk_add(g, lk_mul(g, lk_tanh(g, z), lk_exp(g, z)), lk_erf(g, z));
     return lk_add(g, smooth, lk_relu(g, x));
 }
@@ -32,7 +32,7 @@ static lk_value normalize(lk_graph *g, lk_value x, lk_value weight, int axis)
 static lk_value rows(lk_graph *g, lk_value x, lk_value weight)
 {
     lk_value classes = indices(g, LK_SHAPE(lk_dim(x, 0), 1), lk_dim(x, 1));
-    return lk_surprise(g, normalize(g, x, weight, 1), classes);
+    return lk_cross_entropy(g, normalize(g, x, weight, 1), classes);
 }
 
 static lk_value columns(lk_graph *g, lk_value x, lk_value weight)
@@ -87,7 +87,7 @@ static lk_value attention(lk_graph *g, lk_value x, lk_value weight)
 {
     enum { HEADS = 2 };
     lk_value qkv[3];
-    lk_split(g, lk_cast(g, lk_narrow(g, lk_add(g, x, weight)), x->dtype), 2, 3, qkv);
+    lk_split(g, lk_cast(g, lk_autocast(g, lk_add(g, x, weight)), x->dtype), 2, 3, qkv);
     return lk_attention(g, qkv[0], qkv[1], qkv[2], NULL, HEADS, true);
 }
 

@@ -50,7 +50,7 @@ void lk_gpu_settle(lk_gpu *gpu)
 /* Room in the ring. The host waits only if the GPU is a whole ring behind. */
 static lk_status take_room(lk_gpu *gpu, int64_t bytes, int64_t *offset)
 {
-    int64_t segment = lk_most(gpu->ring_used - 1, 0) / SEGMENT_BYTES;
+    int64_t segment = lk_imax(gpu->ring_used - 1, 0) / SEGMENT_BYTES;
     if (gpu->ring_used + bytes > (segment + 1) * SEGMENT_BYTES) {
         LK_TRY(LK_DRIVER(cuEventRecord, gpu->segment_done[segment], gpu->compute));
         segment = (segment + 1) % LK_RING_SEGMENTS;
@@ -67,7 +67,7 @@ lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t b
     lk_gpu *gpu = (lk_gpu *)device;
     LK_ENTER_CONTEXT(gpu);
     for (int64_t done = 0; done < bytes; done += SEGMENT_BYTES) {
-        int64_t size = lk_least(SEGMENT_BYTES, bytes - done), offset = 0;
+        int64_t size = lk_imin(SEGMENT_BYTES, bytes - done), offset = 0;
         LK_TRY(take_room(gpu, size, &offset));
         const void *pinned = memcpy(gpu->pinned + offset, (const char *)host + done, size);
         CUdeviceptr place = (CUdeviceptr)to + done, twin = (CUdeviceptr)gpu->twin + offset;
@@ -87,7 +87,7 @@ lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64
     lk_gpu *gpu = (lk_gpu *)device;
     LK_ENTER_CONTEXT(gpu);
     for (int64_t done = 0; done < bytes; done += SEGMENT_BYTES) {
-        int64_t size = lk_least(SEGMENT_BYTES, bytes - done), offset = 0;
+        int64_t size = lk_imin(SEGMENT_BYTES, bytes - done), offset = 0;
         LK_TRY(take_room(gpu, size, &offset));
         LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->pinned + offset, (CUdeviceptr)from + done, size,
                          gpu->compute));
@@ -115,7 +115,7 @@ lk_status lk_gpu_collect(lk_device *device, int mailbox, void *host, int64_t byt
     return LK_OK;
 }
 
-enum { EVENTS = 1 + LK_RING_SEGMENTS + LK_MAILBOXES };
+enum { EVENTS = 1 + LK_RING_SEGMENTS + LK_READBACK_SLOTS };
 
 static CUevent *event_at(lk_gpu *gpu, int index)
 {
@@ -136,8 +136,8 @@ lk_status lk_gpu_open_transfers(lk_gpu *gpu)
     for (int i = 0; i < EVENTS; i++)
         LK_TRY(LK_DRIVER(cuEventCreate, event_at(gpu, i), CU_EVENT_DISABLE_TIMING));
     LK_TRY(LK_DRIVER(cuMemHostAlloc, (void **)&gpu->pinned,
-                     RING_BYTES + LK_MAILBOXES * LK_MAILBOX_BYTES, 0));
-    gpu->mailboxes = (char(*)[LK_MAILBOX_BYTES])(gpu->pinned + RING_BYTES);
+                     RING_BYTES + LK_READBACK_SLOTS * LK_READBACK_BYTES, 0));
+    gpu->mailboxes = (char(*)[LK_READBACK_BYTES])(gpu->pinned + RING_BYTES);
     CUdeviceptr twin = 0;
     LK_TRY(LK_DRIVER(cuMemAlloc, &twin, RING_BYTES));
     gpu->twin = lk_device_pointer(twin);

@@ -33,7 +33,7 @@ void lk_device_close(lk_device *device)
 
 lk_status lk_device_allocate(lk_device *device, int64_t bytes, void **memory)
 {
-    return device->backend->allocate(device, lk_round_up(lk_most(bytes, 1), LK_ALIGNMENT), memory);
+    return device->backend->allocate(device, lk_round_up(lk_imax(bytes, 1), LK_ALIGNMENT), memory);
 }
 
 void lk_device_release(lk_device *device, void *memory)
@@ -59,8 +59,8 @@ static void move_operands(lk_kernel *kernel, int64_t turns)
                 (char *)kernel->operands[o].data + turns * kernel->advances[o];
 }
 
-lk_status lk_routine_walk(lk_device *device, const lk_routine *routine, int first, int end,
-                          lk_kernel_runner *run)
+lk_status lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan *routine, int first,
+                                int end, lk_kernel_runner *run)
 {
     for (lk_kernel *kernels = routine->kernels; first < end; first = kernels[first].loop_end)
         for (int64_t turn = 0; turn < kernels[first].turns; turn++)

@@ -9,25 +9,25 @@
 
 enum {
     LK_ALIGNMENT = 256,
-    LK_MAILBOXES = 2,
-    LK_MAILBOX_BYTES = 64,
+    LK_READBACK_SLOTS = 2,
+    LK_READBACK_BYTES = 64,
 };
 
 typedef struct lk_device lk_device;
 
 /* A plan, as its back end sees it. */
-typedef struct lk_routine {
+typedef struct lk_compiled_plan {
     lk_region region; /* for the back end's use as well */
     lk_kernel *kernels;
     int count;
     bool moved;  /* operands have other addresses than in the last run */
     void *state; /* the back end's */
-} lk_routine;
+} lk_compiled_plan;
 
 /* Hands `run` the kernels from `first` up to `end`, those of a loop once for each turn. */
 typedef lk_status lk_kernel_runner(lk_device *device, const lk_kernel *kernel);
-lk_status lk_routine_walk(lk_device *device, const lk_routine *routine, int first, int end,
-                          lk_kernel_runner *run);
+lk_status lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan *routine, int first,
+                                int end, lk_kernel_runner *run);
 
 /* The slower ways that a device may have to take. */
 typedef enum lk_fallback {
@@ -79,10 +79,11 @@ typedef struct lk_backend {
 
     /* Sets the kernel's state and workspace_bytes. Its operands' addresses are not yet real, but
      * are aligned as the real ones will be, up to LK_ALIGNMENT. */
-    lk_status (*prepare)(lk_device *device, lk_routine *routine, lk_kernel *kernel);
-    lk_status (*finish)(lk_device *device, lk_routine *routine); /* after the last; optional */
-    lk_status (*run)(lk_device *device, lk_routine *routine);
-    void (*discard)(lk_device *device, lk_routine *routine); /* optional */
+    lk_status (*prepare)(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel);
+    lk_status (*finish)(lk_device *device,
+                        lk_compiled_plan *routine); /* after the last; optional */
+    lk_status (*run)(lk_device *device, lk_compiled_plan *routine);
+    void (*discard)(lk_device *device, lk_compiled_plan *routine); /* optional */
 } lk_backend;
 
 /* A back end's own device type begins with this. */

@@ -73,16 +73,16 @@ typedef struct lk_kernel {
 
 static inline bool lk_is_collective(lk_op op)
 {
-    return op >= LK_OP_ALL_SUM && op <= LK_OP_EXCHANGE;
+    return op >= LK_OP_ALL_REDUCE && op <= LK_OP_EXCHANGE;
 }
 
 /* Attention's operands, after the result. It may write a number for each query of each head into
  * NOTES, for its gradient, which alone has Y and DY. A mask comes last, if there is one. */
-enum { LK_Q = 1, LK_K, LK_V, LK_NOTES, LK_Y, LK_DY };
+enum { LK_Q = 1, LK_K, LK_V, LK_LSE, LK_Y, LK_DY };
 
 static inline const lk_tensor *lk_attention_mask(const lk_kernel *kernel)
 {
-    int place = 1 + (kernel->op == LK_OP_ATTENTION ? LK_NOTES : LK_DY);
+    int place = 1 + (kernel->op == LK_OP_ATTENTION ? LK_LSE : LK_DY);
     return place < kernel->operand_count ? &kernel->operands[place] : NULL;
 }
 

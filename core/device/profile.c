@@ -8,7 +8,7 @@
 
 static const char *const op_names[LK_OP_COUNT] = {
     [LK_OP_MAP] = "map",
-    [LK_OP_ALL_SUM] = "sum over ranks",
+    [LK_OP_ALL_REDUCE] = "sum over ranks",
     [LK_OP_ALL_TO_ALL] = "all to all",
     [LK_OP_EXCHANGE] = "exchange",
     [LK_OP_MATMUL] = "product",
@@ -169,7 +169,7 @@ static lk_timing *take_slowest(lk_profile *profile)
 lk_status lk_profile_report(lk_profile *profile, lk_device *device, lk_dtype dtype,
                             lk_line_sink *sink, void *context)
 {
-    int64_t steps = lk_most(profile->steps - 1, 1);
+    int64_t steps = lk_imax(profile->steps - 1, 1);
     lk_timing product = {0}, copy = {0};
     LK_TRY(time_peak(device, dtype, true, &product));
     LK_TRY(time_peak(device, LK_F32, false, &copy));

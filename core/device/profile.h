@@ -19,7 +19,7 @@ typedef struct lk_profile {
     int64_t steps;
 } lk_profile;
 
-static inline bool lk_is_profiled(const lk_routine *routine)
+static inline bool lk_is_profiled(const lk_compiled_plan *routine)
 {
     return routine->count > 0 && routine->kernels->timing;
 }

@@ -9,7 +9,7 @@
  */
 static int64_t bound_within(int64_t bound, int64_t size)
 {
-    return bound < 0 ? lk_most(bound + size, 0) : lk_least(bound, size);
+    return bound < 0 ? lk_imax(bound + size, 0) : lk_imin(bound, size);
 }
 
 lk_tensor *lk_tensor_slice(lk_workspace *w, const lk_tensor *x, int axis, int64_t start,
@@ -18,8 +18,9 @@ lk_tensor *lk_tensor_slice(lk_workspace *w, const lk_tensor *x, int axis, int64_
     lk_eager *e = LK_VIEW(w, x);
     axis = lk_eager_axis(e->g, e->x[0], axis);
     start = bound_within(start, lk_dim(e->x[0], axis));
-    int64_t length = lk_most(bound_within(stop, lk_dim(e->x[0], axis)) - start, 0);
-    return lk_eager_end(e, lk_thin(e->g, lk_slice(e->g, e->x[0], axis, start, length), axis, step));
+    int64_t length = lk_imax(bound_within(stop, lk_dim(e->x[0], axis)) - start, 0);
+    return lk_eager_end(
+        e, lk_strided_slice(e->g, lk_slice(e->g, e->x[0], axis, start, length), axis, step));
 }
 
 /* `shape` with `inner` in the place of one axis. */
@@ -64,12 +65,12 @@ lk_tensor *lk_tensor_reshape(lk_workspace *w, const lk_tensor *x, lk_shape shape
 {
     lk_eager *e = LK_VIEW(w, x);
     int open = -1;
-    for (int axis = 0; axis < lk_least(shape.rank, LK_MAX_RANK) && open < 0; axis++)
+    for (int axis = 0; axis < lk_imin(shape.rank, LK_MAX_RANK) && open < 0; axis++)
         if (shape.dims[axis] == -1)
             shape.dims[open = axis] = 1;
     shape = checked(e->g, shape);
     if (open >= 0)
-        shape.dims[open] = lk_size(e->x[0]) / lk_most(lk_shape_size(&shape), 1);
+        shape.dims[open] = lk_size(e->x[0]) / lk_imax(lk_shape_size(&shape), 1);
     return lk_eager_end(e, lk_reshape(e->g, e->x[0], shape));
 }
 
@@ -124,7 +125,7 @@ static lk_value checked_later(lk_graph *g, lk_value indices, lk_value given, int
 {
     lk_value value = lk_eager_cast(g, given, LK_F64), end = lk_like(g, value, (double)size);
     lk_value outside =
-        lk_max(g, lk_less(g, value, lk_neg(g, end)), lk_less(g, lk_shift(g, end, -1), value));
+        lk_max(g, lk_less(g, value, lk_neg(g, end)), lk_less(g, lk_add_scalar(g, end, -1), value));
     lk_value inputs[] = {indices, lk_select(g, outside, value, lk_like(g, value, -INFINITY))};
     lk_node view = lk_view_of(inputs, NULL);
     view.input_count = LK_COUNT(inputs);
@@ -174,7 +175,8 @@ static table table_around(lk_value x, int axis)
 
 static lk_value to_rows(lk_graph *g, table t, lk_value x, int64_t places)
 {
-    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].lane), LK_SHAPE(t.before, places, t.after));
+    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
+                   LK_SHAPE(t.before, places, t.after));
     return lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(places, t.before * t.after));
 }
 

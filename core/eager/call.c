@@ -10,7 +10,7 @@ lk_value lk_eager_operand(lk_eager *e, const lk_tensor *x)
         return LK_NONE;
     if (lk_handle_of(x)->symbol)
         return lk_handle_of(x)->symbol;
-    if (lk_strides_are_dense(&x->shape, x->strides))
+    if (lk_strides_are_contiguous(&x->shape, x->strides))
         return lk_input(e->g, x->data, x->dtype, x->shape);
     lk_value memory = lk_input(e->g, x->data, x->dtype, LK_SHAPE(LK_MAX_ELEMENTS));
     lk_node view = lk_view_of(&memory, NULL);
@@ -23,7 +23,7 @@ static lk_status check_operands(const lk_eager *e, const lk_tensor *const *opera
                                 bool *symbolic)
 {
     const lk_workspace *workspace = e->w;
-    LK_TRY(LK_GIVEN(workspace));
+    LK_TRY(LK_REQUIRE(workspace));
     *symbolic = !workspace->cpu;
     for (int i = 0; i < count; i++) {
         LK_TRY(lk_check_operand(workspace, operands[i]));
@@ -115,7 +115,7 @@ lk_value lk_eager_real(lk_graph *g, lk_value x)
     if (!lk_is_real(x->dtype))
         return lk_graph_fail(g, "it needs floating point, not %s; cast first",
                              lk_dtypes[x->dtype].name);
-    return lk_cast(g, x, lk_dtypes[x->dtype].lane);
+    return lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
 }
 
 void lk_eager_alike(lk_graph *g, lk_value a, lk_value b)

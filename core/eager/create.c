@@ -48,7 +48,7 @@ lk_tensor *lk_tensor_linspace(lk_workspace *w, lk_dtype dtype, double first, dou
     lk_graph *g = e->g;
     double steps = fmax((double)count - 1, 1);
     lk_value place = lk_cast(g, lk_index(g, shape), LK_F64);
-    lk_value x = lk_shift(g, lk_scale(g, place, (last - first) / steps), first);
+    lk_value x = lk_add_scalar(g, lk_scale(g, place, (last - first) / steps), first);
     x = lk_select(g, lk_equal(g, place, lk_like(g, x, steps)), lk_like(g, x, last), x);
     return lk_eager_end(e, lk_eager_cast(g, x, dtype));
 }

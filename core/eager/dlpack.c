@@ -28,7 +28,7 @@ static void give_back(void *argument)
 
 static lk_status read_form(const DLManagedTensor *managed, lk_tensor *x)
 {
-    LK_TRY(LK_GIVEN(managed));
+    LK_TRY(LK_REQUIRE(managed));
     const DLTensor *given = &managed->dl_tensor;
     while (x->dtype < LK_UTF8 &&
            memcmp(&given->dtype, (DLDataType[]){type_of(x->dtype)}, sizeof given->dtype) != 0)
@@ -37,15 +37,15 @@ static lk_status read_form(const DLManagedTensor *managed, lk_tensor *x)
         return lk_fail(LK_INVALID, "there is no type of code %d and %d bits", given->dtype.code,
                        given->dtype.bits);
     x->shape.rank = given->ndim;
-    for (int axis = 0; axis < lk_least(given->ndim, LK_MAX_RANK); axis++)
+    for (int axis = 0; axis < lk_imin(given->ndim, LK_MAX_RANK); axis++)
         x->shape.dims[axis] = given->shape[axis];
     LK_TRY(lk_check_form(x->dtype, &x->shape));
-    lk_dense_strides(&x->shape, x->strides);
+    lk_contiguous_strides(&x->shape, x->strides);
     for (int axis = 0; given->strides && axis < given->ndim; axis++)
         x->strides[axis] = given->strides[axis];
     x->data = given->data ? (char *)given->data + given->byte_offset : NULL;
     DLDeviceType place = given->device.device_type;
-    if (place == kDLCUDA ? !lk_strides_are_dense(&x->shape, x->strides)
+    if (place == kDLCUDA ? !lk_strides_are_contiguous(&x->shape, x->strides)
                          : place != kDLCPU && place != kDLCUDAHost)
         return lk_fail(LK_INVALID, "the tensor must be on the host, or dense on a CUDA GPU");
     return LK_OK;

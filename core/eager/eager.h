@@ -28,7 +28,7 @@ struct lk_workspace {
     struct lk_chunk *spare_chunks; /* for the graphs and plans of single ops */
     struct lk_block *blocks, *block;
     struct lk_scope *scope;
-    struct lk_duty *duties;
+    struct lk_deferred_call *duties;
     struct lk_opened_gpu *gpus;
 
     lk_status status;

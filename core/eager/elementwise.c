@@ -5,7 +5,7 @@
 
 static lk_value in_lane(lk_graph *g, lk_value x)
 {
-    return lk_cast(g, x, lk_dtypes[x->dtype].lane);
+    return lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
 }
 
 static lk_value xor_with(lk_graph *g, lk_value x, int64_t bits)
@@ -35,7 +35,7 @@ lk_value lk_eager_cast(lk_graph *g, lk_value x, lk_dtype dtype)
     }
     if (dtype == LK_U64 && lk_is_real(x->dtype)) {
         x = in_lane(g, x);
-        lk_value beyond = xor_with(g, lk_cast(g, lk_shift(g, x, -0x1p63), LK_I64), INT64_MIN);
+        lk_value beyond = xor_with(g, lk_cast(g, lk_add_scalar(g, x, -0x1p63), LK_I64), INT64_MIN);
         x = lk_select(g, lk_less(g, x, lk_like(g, x, 0x1p63)), lk_cast(g, x, LK_I64), beyond);
     }
     return lk_cast(g, x, dtype);
@@ -54,7 +54,7 @@ static lk_value nearest_whole(lk_graph *g, lk_value x)
 {
     double coarse = x->dtype == LK_F64 ? 0x1p52 : 0x1p23;
     lk_value size = lk_abs(g, x = lk_detach(g, x)),
-             whole = lk_shift(g, lk_shift(g, size, coarse), -coarse);
+             whole = lk_add_scalar(g, lk_add_scalar(g, size, coarse), -coarse);
     whole = lk_select(g, lk_less(g, x, lk_like(g, x, 0)), lk_neg(g, whole), whole);
     return lk_select(g, lk_less(g, size, lk_like(g, x, coarse)), whole, x);
 }

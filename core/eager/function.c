@@ -100,7 +100,7 @@ static void add_check(lk_workspace *w, lk_value indices, lk_function *f)
     }
     *check = (index_check){-INFINITY, indices->cut.start, f->checks};
     f->checks = check;
-    lk_value largest = lk_largest(g, indices->inputs[1], lk_all_axes(indices));
+    lk_value largest = lk_reduce_max(g, indices->inputs[1], lk_all_axes(indices));
     lk_assign(g, lk_input(g, &check->offender, LK_F64, largest->shape), largest);
 }
 
@@ -163,7 +163,7 @@ lk_function *lk_function_create(lk_workspace *w, const lk_tensor *const *symbols
 
 lk_status lk_function_run(lk_function *function)
 {
-    LK_TRY(LK_GIVEN(function));
+    LK_TRY(LK_REQUIRE(function));
     LK_TRY(lk_plan_run(function->plan));
     for (const index_check *check = function->checks; check; check = check->next)
         if (check->offender != -INFINITY)
@@ -216,7 +216,7 @@ static lk_status check_symbol(lk_workspace *w, const lk_tensor *y, const lk_tens
 lk_status lk_check_gradients(lk_workspace *w, const lk_tensor *y, const lk_tensor *const *symbols,
                              int count, double *error)
 {
-    LK_TRY(lk_workspace_note(w, __func__, symbols ? LK_GIVEN(error) : LK_GIVEN(symbols)));
+    LK_TRY(lk_workspace_note(w, __func__, symbols ? LK_REQUIRE(error) : LK_REQUIRE(symbols)));
     *error = 0;
     for (int i = 0; i < count; i++) {
         LK_TRY(lk_workspace_enter(w));

@@ -17,7 +17,7 @@ lk_status lk_check_form(lk_dtype dtype, const lk_shape *shape)
         if (shape->dims[axis] < 0)
             return lk_fail(LK_INVALID, "the shape %s has a negative size",
                            lk_shape_text(*shape).text);
-        filled.dims[axis] = lk_most(shape->dims[axis], 1);
+        filled.dims[axis] = lk_imax(shape->dims[axis], 1);
     }
     if (lk_shape_size(&filled) > LK_MAX_ELEMENTS)
         return lk_fail(LK_INVALID, "the shape %s is too large: the limit is 2^44 elements",
@@ -63,7 +63,7 @@ lk_tensor *lk_handle_for(lk_workspace *w, lk_value symbol)
 lk_tensor *lk_handle_allocate(lk_workspace *w, lk_dtype dtype, lk_shape shape)
 {
     lk_tensor x = {.dtype = dtype, .shape = shape};
-    lk_dense_strides(&shape, x.strides);
+    lk_contiguous_strides(&shape, x.strides);
     x.data = lk_workspace_alloc(w, lk_tensor_bytes(&x));
     return x.data ? lk_handle_new(w, x) : NULL;
 }
@@ -110,9 +110,9 @@ double lk_tensor_at(lk_workspace *w, const lk_tensor *x, int64_t place)
 static lk_status check_memory(const lk_workspace *w, const void *data, lk_dtype dtype,
                               const lk_shape *shape)
 {
-    LK_TRY(LK_GIVEN(w));
+    LK_TRY(LK_REQUIRE(w));
     LK_TRY(lk_check_form(dtype, shape));
-    LK_TRY(lk_shape_size(shape) > 0 ? LK_GIVEN(data) : LK_OK);
+    LK_TRY(lk_shape_size(shape) > 0 ? LK_REQUIRE(data) : LK_OK);
     if ((uintptr_t)data % lk_dtypes[dtype].size != 0)
         return lk_fail(LK_INVALID, "the data is not aligned for %s", lk_dtypes[dtype].name);
     return w->cpu ? LK_OK : lk_fail(LK_INVALID, "a layer cannot use memory of its own");
@@ -128,7 +128,7 @@ lk_tensor *lk_tensor_wrap(lk_workspace *w, void *data, lk_dtype dtype, lk_shape 
         return NULL;
     lk_tensor x = {data ? data : w, dtype, shape, {1}};
     if (layout == LK_C_ORDER)
-        lk_dense_strides(&shape, x.strides);
+        lk_contiguous_strides(&shape, x.strides);
     for (int axis = 1; layout == LK_FORTRAN_ORDER && axis < shape.rank; axis++)
         x.strides[axis] = x.strides[axis - 1] * shape.dims[axis - 1];
     return lk_handle_new(w, x);
@@ -153,7 +153,7 @@ lk_tensor *lk_tensor_strings(lk_workspace *w, const char *const *strings, lk_sha
     lk_tensor *x = lk_handle_allocate(w, LK_UTF8, shape);
     for (int64_t i = 0; x && i < lk_shape_size(&shape); i++) {
         const char *string = strings[i];
-        if (lk_workspace_note(w, __func__, LK_GIVEN(string)) != LK_OK)
+        if (lk_workspace_note(w, __func__, LK_REQUIRE(string)) != LK_OK)
             return NULL;
         char *copy = lk_workspace_alloc(w, (int64_t)strlen(string) + 1);
         if (!copy)

@@ -32,7 +32,7 @@ lk_tensor *lk_tensor_matmul(lk_workspace *w, const lk_tensor *a, const lk_tensor
         lk_graph_fail(g, "cannot multiply %s by %s", lk_shape_text(left->shape).text,
                       lk_shape_text(right->shape).text);
 
-    lk_shape shape = {(int)lk_most(lk_most(left_rank, right_rank) - 2, 0), {0}};
+    lk_shape shape = {(int)lk_imax(lk_imax(left_rank, right_rank) - 2, 0), {0}};
     for (int axis = 0, back = -shape.rank - 2; axis < shape.rank; axis++, back++)
         shape.dims[axis] = lk_dim(lk_dim(left, back) == 1 ? right : left, back);
     lk_value y =

@@ -23,7 +23,7 @@ static lk_value candidates(lk_graph *g, lk_value x, lk_axes axes)
 
 static lk_value largest(lk_graph *g, lk_value x, lk_axes axes)
 {
-    return lk_cast(g, lk_eager_ordered(g, lk_largest(g, candidates(g, x, axes), axes), x->dtype),
+    return lk_cast(g, lk_eager_ordered(g, lk_reduce_max(g, candidates(g, x, axes), axes), x->dtype),
                    x->dtype);
 }
 
@@ -35,7 +35,7 @@ static lk_value mirrored(lk_graph *g, lk_value x)
 
 static lk_value smallest(lk_graph *g, lk_value x, lk_axes axes)
 {
-    lk_value y = mirrored(g, lk_largest(g, mirrored(g, candidates(g, x, axes)), axes));
+    lk_value y = mirrored(g, lk_reduce_max(g, mirrored(g, candidates(g, x, axes)), axes));
     return lk_cast(g, lk_eager_ordered(g, y, x->dtype), x->dtype);
 }
 
@@ -57,7 +57,7 @@ static lk_value variance(lk_graph *g, lk_value x, lk_axes axes)
 /* The largest, but finite, so that taking it off makes no NaN of an infinity. */
 static lk_value peak(lk_graph *g, lk_value x, lk_axes axes)
 {
-    lk_value top = lk_detach(g, lk_largest(g, x, axes));
+    lk_value top = lk_detach(g, lk_reduce_max(g, x, axes));
     return lk_select(g, lk_finite(g, top), top, lk_like(g, top, 0));
 }
 
@@ -156,7 +156,7 @@ lk_tensor *lk_tensor_standardize(lk_workspace *w, const lk_tensor *x, lk_axis_li
     lk_value y = centred(g, lk_eager_real(g, e->x[0]), over);
     if (!(eps >= 0))
         lk_graph_fail(g, "eps must not be below 0");
-    lk_value deviation = lk_sqrt(g, lk_shift(g, lk_mean(g, lk_square(g, y), over), eps));
+    lk_value deviation = lk_sqrt(g, lk_add_scalar(g, lk_mean(g, lk_square(g, y), over), eps));
     return end_real(e, lk_div(g, y, deviation), over, true);
 }
 

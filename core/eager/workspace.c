@@ -11,10 +11,10 @@ struct lk_block {
     int64_t used, size;
 };
 
-struct lk_duty {
+struct lk_deferred_call {
     void (*run)(void *argument);
     void *argument;
-    struct lk_duty *earlier;
+    struct lk_deferred_call *earlier;
 };
 
 /* The state to go back to. */
@@ -22,7 +22,7 @@ struct lk_scope {
     struct lk_scope *outer;
     struct lk_block *block;
     int64_t used;
-    struct lk_duty *duties;
+    struct lk_deferred_call *duties;
     int nodes;
 };
 
@@ -44,7 +44,7 @@ void lk_workspace_fail(lk_workspace *w, const char *call, lk_status status)
 
 lk_status lk_workspace_status(lk_workspace *w)
 {
-    LK_TRY(LK_GIVEN(w));
+    LK_TRY(LK_REQUIRE(w));
     lk_status status = w->status;
     w->status = LK_OK;
     return status == LK_OK ? LK_OK : lk_fail(status, "%s", w->message);
@@ -53,7 +53,7 @@ lk_status lk_workspace_status(lk_workspace *w)
 static struct lk_block *new_block(const lk_workspace *w, int64_t bytes)
 {
     void *memory = NULL;
-    int64_t size = lk_most(ALIGNMENT + bytes, SMALLEST_BLOCK);
+    int64_t size = lk_imax(ALIGNMENT + bytes, SMALLEST_BLOCK);
     if (w->cpu) /* which refuses what the machine does not have */
         lk_device_allocate(w->cpu, size, &memory);
     else
@@ -87,15 +87,15 @@ void *lk_workspace_alloc(lk_workspace *w, int64_t bytes)
 
 lk_status lk_workspace_defer(lk_workspace *w, void (*run)(void *argument), void *argument)
 {
-    struct lk_duty *duty = lk_workspace_alloc(w, sizeof *duty);
+    struct lk_deferred_call *duty = lk_workspace_alloc(w, sizeof *duty);
     if (!duty)
         return LK_NO_MEMORY;
-    *duty = (struct lk_duty){run, argument, w->duties};
+    *duty = (struct lk_deferred_call){run, argument, w->duties};
     w->duties = duty;
     return LK_OK;
 }
 
-static void do_duties_since(lk_workspace *w, const struct lk_duty *kept)
+static void do_duties_since(lk_workspace *w, const struct lk_deferred_call *kept)
 {
     for (; w->duties != kept; w->duties = w->duties->earlier)
         w->duties->run(w->duties->argument);
@@ -103,7 +103,7 @@ static void do_duties_since(lk_workspace *w, const struct lk_duty *kept)
 
 lk_status lk_workspace_enter(lk_workspace *w)
 {
-    LK_TRY(LK_GIVEN(w));
+    LK_TRY(LK_REQUIRE(w));
     struct lk_scope before = {w->scope, w->block, w->block ? w->block->used : 0, w->duties,
                               w->graph->count};
     struct lk_scope *scope = lk_workspace_alloc(w, sizeof *scope);
@@ -116,7 +116,7 @@ lk_status lk_workspace_enter(lk_workspace *w)
 
 lk_status lk_workspace_leave(lk_workspace *w)
 {
-    LK_TRY(LK_GIVEN(w));
+    LK_TRY(LK_REQUIRE(w));
     if (!w->scope)
         return lk_workspace_note(w, __func__, lk_fail(LK_INVALID, "no scope has been entered"));
     struct lk_scope before = *w->scope;
@@ -148,7 +148,7 @@ lk_status lk_workspace_gpu(lk_workspace *w, int number, lk_device **device)
 
 lk_status lk_workspace_create(int threads, lk_workspace **workspace)
 {
-    LK_TRY(LK_GIVEN(workspace));
+    LK_TRY(LK_REQUIRE(workspace));
     *workspace = NULL;
     if (threads < 1 || threads > MOST_THREADS)
         return lk_fail(LK_INVALID, "a workspace needs from 1 to %d threads, not %d", MOST_THREADS,

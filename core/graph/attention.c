@@ -12,7 +12,7 @@ static const int heads_and_time_swapped[] = {0, 2, 1, 3};
 /* As a batch of matrices [batch x heads, time, width], scaled by the copy that this takes. */
 static lk_value by_head(lk_graph *g, lk_value x, double factor)
 {
-    lk_value heads = lk_narrow(g, lk_scale(g, lk_permute(g, x, heads_and_time_swapped), factor));
+    lk_value heads = lk_autocast(g, lk_scale(g, lk_permute(g, x, heads_and_time_swapped), factor));
     return lk_reshape(g, heads, LK_SHAPE(lk_dim(x, 0) * lk_dim(x, 2), lk_dim(x, 1), lk_dim(x, 3)));
 }
 
@@ -40,12 +40,12 @@ static lk_value weigh(lk_graph *g, lk_value scores, sight s)
 {
     lk_axes keys = lk_last_axis(scores);
     lk_value lowest = lk_like(g, scores, scores->dtype == LK_F64 ? -DBL_MAX : -FLT_MAX);
-    lk_value top = lk_max(g, lk_largest(g, visible(g, scores, s), keys), lowest);
+    lk_value top = lk_max(g, lk_reduce_max(g, visible(g, scores, s), keys), lowest);
     lk_value total = lk_sum(g, lk_exp(g, lk_sub(g, visible(g, scores, s), top)), keys);
     lk_value one = lk_like(g, total, 1); /* no total is smaller, but that of nothing */
     lk_value share = lk_div(g, one, lk_max(g, total, one));
     lk_value weights = lk_mul(g, lk_exp(g, lk_sub(g, visible(g, scores, s), top)), share);
-    weights = lk_cast(g, lk_narrow(g, weights), scores->dtype);
+    weights = lk_cast(g, lk_autocast(g, weights), scores->dtype);
     return lk_with_gradient(g, (lk_node){.gradient = weights_gradient, LK_INPUTS(weights, scores)});
 }
 
@@ -55,7 +55,7 @@ static lk_value composed(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_val
     int64_t batch = lk_dim(q, 0), queries = lk_dim(q, 1), heads = lk_dim(q, 2), keys = lk_dim(k, 1);
     q = by_head(g, q, 1 / sqrt((double)lk_dim(q, 3)));
     lk_value products = lk_matmul(g, q, lk_transpose(g, by_head(g, k, 1)), NULL);
-    lk_value scores = lk_reshape(g, lk_cast(g, products, lk_dtypes[q->dtype].lane),
+    lk_value scores = lk_reshape(g, lk_cast(g, products, lk_dtypes[q->dtype].compute_type),
                                  LK_SHAPE(batch, heads, queries, keys));
     sight s = {.real = mask ? lk_reshape(g, mask, LK_SHAPE(batch, 1, 1, keys)) : NULL};
     if (causal)
@@ -84,7 +84,7 @@ static bool are_packed(const lk_value *x)
     lk_shape whole = x[0]->shape;
     int64_t strides[LK_MAX_RANK];
     whole.dims[2] *= 3;
-    lk_dense_strides(&whole, strides);
+    lk_contiguous_strides(&whole, strides);
     for (int i = 0; i < 3; i++)
         if (!lk_is_stored(x[i]) || x[i]->base != x[0]->base ||
             !lk_shape_equal(&x[i]->shape, &x[0]->shape) || x[i]->offset != i * strides[1] / 3 ||
@@ -98,28 +98,29 @@ static void second_derivative(lk_graph *g, lk_value y, lk_value dy, lk_value *dx
 {
     enum { Q, K, V, OUTER, COUNT };
     static const int inputs[COUNT] = {[Q] = 0, [K] = 1, [V] = 2, [OUTER] = 5};
-    lk_dtype lane = lk_dtypes[y->dtype].lane, narrow = g->narrow;
+    lk_dtype lane = lk_dtypes[y->dtype].compute_type, narrow = g->autocast;
     lk_value x[COUNT], first[OUTER] = {0}, second[COUNT] = {0}, sum = NULL;
-    g->narrow = LK_F32;
+    g->autocast = LK_F32;
     for (int i = 0; i < COUNT; i++)
         x[i] = lk_alias(g, lk_cast(g, y->inputs[inputs[i]], lane));
     lk_value mask = y->input_count > 6 ? y->inputs[6] : NULL;
     lk_pull_back(g, composed(g, x[Q], x[K], x[V], mask, y->causal), x[OUTER], x, OUTER, first);
     for (int i = 0; i < OUTER && g->status == LK_OK; i++) {
         lk_value weights = lk_cast(g, gradient_part(g, dy, y->inputs, i), lane);
-        sum = lk_add_gradients(g, sum, lk_total(g, lk_mul(g, first[i], weights)));
+        sum = lk_add_gradients(g, sum, lk_sum_all(g, lk_mul(g, first[i], weights)));
     }
     if (sum)
         lk_pull_back(g, sum, lk_like(g, sum, 1), x, COUNT, second);
     for (int i = 0; i < COUNT && g->status == LK_OK; i++)
         dx[inputs[i]] = lk_cast(g, second[i], y->dtype);
-    g->narrow = narrow;
+    g->autocast = narrow;
 }
 
 static void fused_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     const lk_value *in = y->inputs;
-    lk_value inputs[] = {in[0], in[1], in[2], in[3], y, lk_dense(g, dy), in[y->input_count - 1]};
+    lk_value inputs[] = {
+        in[0], in[1], in[2], in[3], y, lk_contiguous(g, dy), in[y->input_count - 1]};
     lk_node node = {.op = LK_OP_ATTENTION_GRADIENT,
                     .dtype = y->dtype,
                     .shape = in[0]->shape,
@@ -143,9 +144,10 @@ static lk_value fused(lk_graph *g, const lk_value *x, lk_value mask, bool causal
                      .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 2), lk_dim(q, 1)),
                      .inputs = x, /* so that it is in their loop */
                      .input_count = 3};
-    lk_value inputs[] = {q, x[1], x[2], lk_graph_add(g, notes), mask ? lk_dense(g, mask) : NULL};
+    lk_value inputs[] = {q, x[1], x[2], lk_graph_add(g, notes),
+                         mask ? lk_contiguous(g, mask) : NULL};
     for (int i = 0; i < 3 && !are_packed(x); i++)
-        inputs[i] = lk_dense(g, x[i]);
+        inputs[i] = lk_contiguous(g, x[i]);
     lk_node node = {.op = LK_OP_ATTENTION,
                     .dtype = q->dtype,
                     .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 1), lk_dim(q, 2), lk_dim(x[2], 3)),
@@ -183,10 +185,12 @@ lk_value lk_attention(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_value 
     if (!lk_is_real(q->dtype) || k->dtype != q->dtype || v->dtype != q->dtype)
         return lk_graph_fail(g, "attention's operands must be of one floating-point type");
     if (mask)
-        mask = lk_expand(g, lk_cast(g, mask, lk_dtypes[q->dtype].lane), LK_SHAPE(batch, keys));
+        mask =
+            lk_expand(g, lk_cast(g, mask, lk_dtypes[q->dtype].compute_type), LK_SHAPE(batch, keys));
     lk_value parts[] = {split_heads(g, q, heads), split_heads(g, k, heads),
                         split_heads(g, v, heads)};
-    lk_value rounded[] = {lk_narrow(g, parts[0]), lk_narrow(g, parts[1]), lk_narrow(g, parts[2])};
+    lk_value rounded[] = {lk_autocast(g, parts[0]), lk_autocast(g, parts[1]),
+                          lk_autocast(g, parts[2])};
     lk_attention_form form = {.dtype = rounded[0]->dtype,
                               .batch = batch,
                               .queries = lk_dim(q, 1),

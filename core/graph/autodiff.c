@@ -62,7 +62,7 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
     sweep s = {.first = g->count};
     for (int i = 0; i < count; i++)
         if (wrt[i])
-            s.first = (int)lk_least(s.first, wrt[i]->id);
+            s.first = (int)lk_imin(s.first, wrt[i]->id);
     s.adjoints = lk_graph_alloc(g, g->count - s.first, sizeof *s.adjoints);
     if (!s.adjoints)
         return;

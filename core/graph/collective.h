@@ -7,9 +7,10 @@
 
 /* An array is cut into equal slices, one for each rank. Its sum over the ranks has two halves. */
 typedef enum lk_exchange_kind {
-    LK_REDUCE = 1, /* each rank gets the sum of its slice, and is left with debris in the others */
-    LK_GATHER = 2, /* each rank's slice goes to all */
-    LK_SUM = LK_REDUCE | LK_GATHER,
+    LK_REDUCE_SCATTER =
+        1, /* each rank gets the sum of its slice, and is left with debris in the others */
+    LK_ALL_GATHER = 2, /* each rank's slice goes to all */
+    LK_ALL_REDUCE = LK_REDUCE_SCATTER | LK_ALL_GATHER,
     LK_LOSSY = 4, /* beside those: the values may be rounded on their way */
 } lk_exchange_kind;
 

@@ -18,12 +18,12 @@ static void surprise_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx
     dx[LOGITS] = lk_select(g, is_class(g, in), lk_sub(g, expected, dy), expected);
 }
 
-lk_value lk_surprise(lk_graph *g, lk_value logits, lk_value classes)
+lk_value lk_cross_entropy(lk_graph *g, lk_value logits, lk_value classes)
 {
     lk_axes last = lk_last_axis(logits);
     lk_value in[] = {[LOGITS] = logits,
                      [CLASSES] = classes,
-                     [TOP] = lk_largest(g, logits, last),
+                     [TOP] = lk_reduce_max(g, logits, last),
                      [TOTAL] = NULL};
     lk_value shifted = lk_sub(g, logits, in[TOP]);
     lk_value picked =

@@ -9,7 +9,7 @@ lk_value lk_scale(lk_graph *g, lk_value x, double factor)
     return factor == 1 ? x : lk_mul(g, x, lk_like(g, x, factor));
 }
 
-lk_value lk_shift(lk_graph *g, lk_value x, double offset)
+lk_value lk_add_scalar(lk_graph *g, lk_value x, double offset)
 {
     return offset == 0 ? x : lk_add(g, x, lk_like(g, x, offset));
 }
@@ -53,7 +53,7 @@ lk_value lk_relu(lk_graph *g, lk_value x)
 {
     /* Narrow, so that the gradient and the next product keep one copy between them. The gradient is
      * as narrow. */
-    lk_value y = lk_narrow(g, lk_max(g, x, lk_like(g, x, 0)));
+    lk_value y = lk_autocast(g, lk_max(g, x, lk_like(g, x, 0)));
     return differentiated_by(g, relu_gradient, lk_cast(g, y, x->dtype), x);
 }
 
@@ -69,7 +69,7 @@ static void sigmoid_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_sigmoid(lk_graph *g, lk_value x)
 {
-    lk_value y = lk_div(g, lk_like(g, x, 1), lk_shift(g, lk_exp(g, lk_neg(g, x)), 1));
+    lk_value y = lk_div(g, lk_like(g, x, 1), lk_add_scalar(g, lk_exp(g, lk_neg(g, x)), 1));
     return differentiated_by(g, sigmoid_gradient, y, x);
 }
 
@@ -92,7 +92,7 @@ static void softmax_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_softmax(lk_graph *g, lk_value x)
 {
-    lk_value powers = lk_exp(g, lk_sub(g, x, lk_largest(g, x, lk_last_axis(x))));
+    lk_value powers = lk_exp(g, lk_sub(g, x, lk_reduce_max(g, x, lk_last_axis(x))));
     lk_value y = lk_div(g, powers, lk_sum(g, powers, lk_last_axis(x)));
     return differentiated_by(g, softmax_gradient, y, x);
 }
@@ -105,7 +105,7 @@ static void log_softmax_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value 
 
 lk_value lk_log_softmax(lk_graph *g, lk_value x)
 {
-    lk_value shifted = lk_sub(g, x, lk_largest(g, x, lk_last_axis(x)));
+    lk_value shifted = lk_sub(g, x, lk_reduce_max(g, x, lk_last_axis(x)));
     lk_value y = lk_sub(g, shifted, lk_log(g, lk_sum(g, lk_exp(g, shifted), lk_last_axis(x))));
     return differentiated_by(g, log_softmax_gradient, y, x);
 }
@@ -114,7 +114,7 @@ lk_value lk_log_softmax(lk_graph *g, lk_value x)
 lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index)
 {
     lk_value u = lk_uniform(g, dtype, key, stream, index);
-    lk_value v = lk_uniform(g, dtype, key, lk_shift(g, stream, -1), index);
+    lk_value v = lk_uniform(g, dtype, key, lk_add_scalar(g, stream, -1), index);
     lk_value radius = lk_sqrt(g, lk_scale(g, lk_log1p(g, lk_neg(g, u)), -2));
     return lk_mul(g, radius, lk_cos(g, lk_scale(g, v, 2 * M_PI)));
 }

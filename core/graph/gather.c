@@ -12,14 +12,14 @@ lk_value lk_scatter(lk_graph *g, lk_value rows, lk_value list, int64_t count)
                         (lk_node){.op = LK_OP_SCATTER_ADD,
                                   .dtype = rows->dtype,
                                   .shape = LK_SHAPE(count, lk_dim(rows, 1)),
-                                  LK_INPUTS(lk_dense(g, rows), lk_dense(g, list)),
+                                  LK_INPUTS(lk_contiguous(g, rows), lk_contiguous(g, list)),
                                   .gradient = lk_is_real(rows->dtype) ? scatter_gradient : NULL});
 }
 
 lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count)
 {
-    lk_value rows = lk_reshape(g, lk_dense(g, x), LK_SHAPE(lk_size(x), 1));
-    lk_value list = lk_reshape(g, lk_dense(g, bins), LK_SHAPE(lk_size(x)));
+    lk_value rows = lk_reshape(g, lk_contiguous(g, x), LK_SHAPE(lk_size(x), 1));
+    lk_value list = lk_reshape(g, lk_contiguous(g, bins), LK_SHAPE(lk_size(x)));
     return lk_reshape(g, lk_scatter(g, rows, list, count), LK_SHAPE(count));
 }
 
@@ -37,11 +37,11 @@ lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices)
                              lk_shape_text(indices->shape).text);
     lk_shape shape = indices->shape;
     shape.dims[shape.rank++] = lk_dim(table, 1);
-    lk_value list = lk_reshape(g, lk_dense(g, indices), LK_SHAPE(lk_size(indices)));
+    lk_value list = lk_reshape(g, lk_contiguous(g, indices), LK_SHAPE(lk_size(indices)));
     lk_node rows = {.op = LK_OP_GATHER,
                     .dtype = table->dtype,
                     .shape = LK_SHAPE(lk_size(list), lk_dim(table, 1)),
-                    LK_INPUTS(lk_dense(g, table), list),
+                    LK_INPUTS(lk_contiguous(g, table), list),
                     .gradient = gather_gradient};
     return lk_reshape(g, lk_graph_add(g, rows), shape);
 }

@@ -51,7 +51,7 @@ lk_value lk_graph_add(lk_graph *g, lk_node node)
     if (node.op != LK_OP_VIEW) {
         node.base = added;
         node.advance = node.loop ? lk_size(&node) : 0;
-        lk_dense_strides(&node.shape, node.strides);
+        lk_contiguous_strides(&node.shape, node.strides);
     }
     node.id = g->count;
     *added = node;
@@ -72,9 +72,9 @@ int64_t lk_size(lk_value x)
     return lk_shape_size(&x->shape);
 }
 
-bool lk_is_dense(lk_value x)
+bool lk_is_contiguous(lk_value x)
 {
-    return lk_strides_are_dense(&x->shape, x->strides);
+    return lk_strides_are_contiguous(&x->shape, x->strides);
 }
 
 bool lk_is_stored(lk_value x)
@@ -85,5 +85,5 @@ bool lk_is_stored(lk_value x)
 
 bool lk_is_reshaped_base(lk_value x)
 {
-    return lk_is_dense(x) && lk_size(x) == lk_size(x->base) && x->advance == x->base->advance;
+    return lk_is_contiguous(x) && lk_size(x) == lk_size(x->base) && x->advance == x->base->advance;
 }

@@ -28,7 +28,7 @@ typedef enum lk_op {
     LK_OP_REDUCE,
     LK_OP_ASSIGN,
     /* What has a kernel of its own */
-    LK_OP_ALL_SUM,
+    LK_OP_ALL_REDUCE,
     LK_OP_ALL_TO_ALL,
     LK_OP_EXCHANGE,
     LK_OP_MATMUL,
@@ -170,7 +170,7 @@ struct lk_graph {
     bool alone;    /* there are no other ranks to sum over */
 
     /* Mixed precision: while this is f16 or bf16, products of f32 values are taken in that type. */
-    lk_dtype narrow;
+    lk_dtype autocast;
 
     const lk_attention_kernels *attention; /* if it is NULL or declines, other ops do the work */
 };
@@ -190,7 +190,7 @@ void *lk_graph_alloc(lk_graph *g, size_t count, size_t size);
 /* A negative axis counts from the end; one that does not exist has size 1. */
 int64_t lk_dim(lk_value x, int axis);
 int64_t lk_size(lk_value x);
-bool lk_is_dense(lk_value x);
+bool lk_is_contiguous(lk_value x);
 
 /* Whether a kernel can find `x` in memory, in x's own type. */
 bool lk_is_stored(lk_value x);

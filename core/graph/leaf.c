@@ -73,7 +73,7 @@ void lk_exchange(lk_graph *g, lk_value input, lk_exchange_kind kind)
 
 lk_value lk_all_to_all(lk_graph *g, lk_value x)
 {
-    x = lk_dense(g, x);
+    x = lk_contiguous(g, x);
     return lk_graph_add(
         g, (lk_node){.op = LK_OP_ALL_TO_ALL, .dtype = x->dtype, .shape = x->shape, LK_INPUTS(x)});
 }

@@ -17,9 +17,9 @@ static lk_value unary_gradient(lk_graph *g, lk_value y, lk_value dy)
     case LK_ABS: return lk_mul(g, dy, lk_sub(g, lk_positive(g, x), lk_positive(g, lk_neg(g, x))));
     case LK_SQRT: return lk_div(g, lk_scale(g, dy, 0.5), y);
     case LK_EXP: return lk_mul(g, dy, y);
-    case LK_EXPM1: return lk_mul(g, dy, lk_shift(g, y, 1));
+    case LK_EXPM1: return lk_mul(g, dy, lk_add_scalar(g, y, 1));
     case LK_LOG: return lk_div(g, dy, x);
-    case LK_LOG1P: return lk_div(g, dy, lk_shift(g, x, 1));
+    case LK_LOG1P: return lk_div(g, dy, lk_add_scalar(g, x, 1));
     case LK_TANH: return lk_mul(g, dy, lk_sub(g, lk_like(g, y, 1), lk_square(g, y)));
     case LK_ERF:
         return lk_mul(g, lk_scale(g, dy, M_2_SQRTPI), lk_exp(g, lk_neg(g, lk_square(g, x))));
@@ -58,8 +58,8 @@ static void map_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
         break;
     case LK_POW: { /* where the formulas would multiply 0 by infinity, nothing changes */
         lk_value zero = lk_like(g, y, 0);
-        dx[0] =
-            lk_select(g, b, lk_mul(g, lk_mul(g, dy, b), lk_pow(g, a, lk_shift(g, b, -1))), zero);
+        dx[0] = lk_select(g, b, lk_mul(g, lk_mul(g, dy, b), lk_pow(g, a, lk_add_scalar(g, b, -1))),
+                          zero);
         dx[1] = lk_select(g, a, lk_mul(g, lk_mul(g, dy, y), lk_log(g, a)), zero);
         break;
     }
@@ -82,7 +82,7 @@ static lk_shape broadcast_shape(const lk_value *operands, int count)
 {
     lk_shape shape = {0};
     for (int i = 0; i < count; i++)
-        shape.rank = (int)lk_most(shape.rank, operands[i]->shape.rank);
+        shape.rank = (int)lk_imax(shape.rank, operands[i]->shape.rank);
     for (int back = 1; back <= shape.rank; back++) {
         int64_t *dim = &shape.dims[shape.rank - back];
         *dim = 1;
@@ -140,9 +140,9 @@ lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype)
                                      .gradient = smooth ? map_gradient : NULL});
 }
 
-lk_value lk_narrow(lk_graph *g, lk_value x)
+lk_value lk_autocast(lk_graph *g, lk_value x)
 {
-    return x->dtype == LK_F32 ? lk_cast(g, x, g->narrow) : x;
+    return x->dtype == LK_F32 ? lk_cast(g, x, g->autocast) : x;
 }
 
 lk_value lk_select(lk_graph *g, lk_value condition, lk_value then, lk_value otherwise)

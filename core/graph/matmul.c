@@ -21,7 +21,7 @@ static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias, lk_d
 {
     lk_value inputs[] = {blas_operand(g, a), blas_operand(g, b), bias};
     lk_shape shape = a->shape;
-    shape.dims[lk_most(shape.rank - 1, 0)] = lk_dim(b, -1);
+    shape.dims[lk_imax(shape.rank - 1, 0)] = lk_dim(b, -1);
     return lk_graph_add(g, (lk_node){.op = LK_OP_MATMUL,
                                      .dtype = dtype,
                                      .shape = shape,
@@ -59,15 +59,15 @@ lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias)
     if (!lk_is_real(a->dtype) || b->dtype != a->dtype || (bias && bias->dtype != a->dtype))
         return lk_graph_fail(g, "a product's operands must be of one floating-point type");
     if (bias)
-        bias = lk_dense(g, lk_narrow(g, lk_expand(g, bias, LK_SHAPE(lk_dim(b, -1)))));
-    lk_value rounded = lk_narrow(g, a);
-    return lk_cast(g, product(g, rounded, lk_narrow(g, b), bias, rounded->dtype), a->dtype);
+        bias = lk_contiguous(g, lk_autocast(g, lk_expand(g, bias, LK_SHAPE(lk_dim(b, -1)))));
+    lk_value rounded = lk_autocast(g, a);
+    return lk_cast(g, product(g, rounded, lk_autocast(g, b), bias, rounded->dtype), a->dtype);
 }
 
 lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias)
 {
     lk_shape shape = x->shape;
-    int64_t *last = &shape.dims[lk_most(shape.rank - 1, 0)];
+    int64_t *last = &shape.dims[lk_imax(shape.rank - 1, 0)];
     *last = 1;
     lk_value rows = lk_reshape(g, x, LK_SHAPE(lk_shape_size(&shape), lk_dim(x, -1)));
     *last = lk_dim(weight, 0);

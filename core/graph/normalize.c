@@ -8,7 +8,7 @@ enum { RESULT, X, MEAN, INVERSE_DEVIATION, COUNT, WEIGHT, BIAS };
 static void average_both(lk_graph *g, lk_value *sums, lk_value count, bool across_ranks)
 {
     int64_t rows = lk_dim(sums[0], 0);
-    lk_value both = across_ranks ? lk_all_sum(g, lk_concat(g, sums, 2, 0)) : NULL;
+    lk_value both = across_ranks ? lk_all_reduce(g, lk_concat(g, sums, 2, 0)) : NULL;
     for (int i = 0; i < 2; i++)
         sums[i] = lk_div(g, both ? lk_slice(g, both, 0, i * rows, rows) : sums[i], count);
 }
@@ -57,7 +57,7 @@ static lk_value masked(lk_graph *g, lk_value x, const lk_normalization *how)
 static lk_value average(lk_graph *g, lk_value x, const lk_normalization *how)
 {
     lk_value sum = lk_sum(g, x, how->axes);
-    return lk_div(g, how->across_ranks ? lk_all_sum(g, sum) : sum, how->count);
+    return lk_div(g, how->across_ranks ? lk_all_reduce(g, sum) : sum, how->count);
 }
 
 /* Sets in[MEAN], and returns the variance. Numbers that were rounded to 16 bits need only one pass:
@@ -83,7 +83,7 @@ lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how)
     how->across_ranks &= !g->alone;
     lk_value variance = measure(g, in, how);
     in[INVERSE_DEVIATION] =
-        lk_div(g, lk_like(g, x, 1), lk_sqrt(g, lk_shift(g, variance, how->eps)));
+        lk_div(g, lk_like(g, x, 1), lk_sqrt(g, lk_add_scalar(g, variance, how->eps)));
 
     lk_value y = lk_mul(g, lk_mul(g, centred(g, in), in[INVERSE_DEVIATION]), how->weight);
     in[RESULT] = how->bias ? lk_add(g, y, how->bias) : y;

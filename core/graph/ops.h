@@ -43,7 +43,8 @@ lk_value lk_transpose(lk_graph *g, lk_value matrix); /* the last two axes */
 lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_unexpanded(lk_value x); /* what lk_expand made it from, or else itself */
 lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length);
-lk_value lk_thin(lk_graph *g, lk_value x, int axis, int64_t step); /* every step-th entry */
+lk_value lk_strided_slice(lk_graph *g, lk_value x, int axis,
+                          int64_t step); /* every step-th entry */
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
 
 /* Slices of equal length, whose gradients are joined rather than padded and added. */
@@ -57,7 +58,7 @@ typedef enum lk_arrangement {
     LK_PERMUTED,
     LK_EXPANDED,
     LK_SLICED,
-    LK_THINNED,
+    LK_STRIDED,
     LK_JOINED
 } lk_arrangement;
 lk_arrangement lk_arrangement_of(lk_value x);
@@ -66,7 +67,7 @@ lk_arrangement lk_arrangement_of(lk_value x);
 lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient);
 
 /* `x` laid out densely in memory. */
-lk_value lk_dense(lk_graph *g, lk_value x);
+lk_value lk_contiguous(lk_graph *g, lk_value x);
 
 /* A cast between f32 and a 16-bit type that costs nothing, or joins the program that makes what `x`
  * is a view of. NULL if there is no such cast; lk_cast tries this first. */
@@ -91,7 +92,7 @@ lk_value lk_with_gradient(lk_graph *g, lk_node rule);
 
 lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype);
 lk_value lk_copy(lk_graph *g, lk_value x);
-lk_value lk_narrow(lk_graph *g, lk_value x); /* an f32 value in the graph's narrow type */
+lk_value lk_autocast(lk_graph *g, lk_value x); /* an f32 value in the graph's narrow type */
 lk_value lk_neg(lk_graph *g, lk_value x);
 lk_value lk_abs(lk_graph *g, lk_value x);
 lk_value lk_sqrt(lk_graph *g, lk_value x);
@@ -128,11 +129,11 @@ lk_value lk_sum(lk_graph *g, lk_value x, lk_axes axes);
 lk_value lk_mean(lk_graph *g, lk_value x, lk_axes axes);
 
 /* The first of several equal maxima takes the gradient, and is the one that lk_argmax names. */
-lk_value lk_largest(lk_graph *g, lk_value x, lk_axes axes);
+lk_value lk_reduce_max(lk_graph *g, lk_value x, lk_axes axes);
 lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes);
 
 /* The sum of all elements, as a scalar. */
-lk_value lk_total(lk_graph *g, lk_value x);
+lk_value lk_sum_all(lk_graph *g, lk_value x);
 
 /* Undoes a broadcast from `shape`. */
 lk_value lk_sum_to(lk_graph *g, lk_value x, lk_shape shape);
@@ -141,12 +142,12 @@ lk_value lk_sum_to(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_sum_rows(lk_graph *g, lk_value x);
 
 /* The sum over all ranks. Every rank must run the same ones in the same order. */
-lk_value lk_all_sum(lk_graph *g, lk_value x);
+lk_value lk_all_reduce(lk_graph *g, lk_value x);
 
 /* Formulas over the ops above: core/graph/formula.c */
 
 lk_value lk_scale(lk_graph *g, lk_value x, double factor);
-lk_value lk_shift(lk_graph *g, lk_value x, double offset);
+lk_value lk_add_scalar(lk_graph *g, lk_value x, double offset);
 lk_value lk_square(lk_graph *g, lk_value x);
 lk_value lk_positive(lk_graph *g, lk_value x); /* x > 0 */
 lk_value lk_finite(lk_graph *g, lk_value x);
@@ -166,7 +167,7 @@ lk_value lk_norm(lk_graph *g, lk_value x, lk_axes axes, double p);
 
 /* Minus the log-softmax of each row's class: core/graph/cross_entropy.c. `classes` is i64 [rows...,
  * 1]; a row whose class is out of range gives a finite number that the caller must discard. */
-lk_value lk_surprise(lk_graph *g, lk_value logits, lk_value classes);
+lk_value lk_cross_entropy(lk_graph *g, lk_value logits, lk_value classes);
 
 /* Normalisation: core/graph/normalize.c */
 

@@ -14,7 +14,7 @@ static lk_value reduce(lk_graph *g, lk_scalar_op op, lk_value x, lk_axes axes,
 {
     if (axes & ~lk_all_axes(x))
         return lk_graph_fail(g, "%s lacks an axis to reduce", lk_shape_text(x->shape).text);
-    x = lk_cast(g, x, lk_dtypes[x->dtype].lane);
+    x = lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
     lk_shape shape = collapse(x->shape, axes);
     if (lk_shape_equal(&shape, &x->shape))
         return x;
@@ -43,7 +43,7 @@ lk_value lk_mean(lk_graph *g, lk_value x, lk_axes axes)
     return lk_div(g, lk_sum(g, x, axes), lk_like(g, x, (double)lk_shape_size(&reduced)));
 }
 
-lk_value lk_total(lk_graph *g, lk_value x)
+lk_value lk_sum_all(lk_graph *g, lk_value x)
 {
     return lk_reshape(g, lk_sum(g, x, lk_all_axes(x)), LK_SCALAR);
 }
@@ -87,30 +87,30 @@ static void largest_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[0] = lk_select(g, won, dy, lk_like(g, dy, 0));
 }
 
-lk_value lk_largest(lk_graph *g, lk_value x, lk_axes axes)
+lk_value lk_reduce_max(lk_graph *g, lk_value x, lk_axes axes)
 {
     return reduce(g, LK_MAX, x, axes, largest_gradient);
 }
 
 lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes)
 {
-    x = lk_cast(g, x, lk_dtypes[x->dtype].lane);
-    return first_place_of(g, lk_largest(g, x, axes), x, axes);
+    x = lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
+    return first_place_of(g, lk_reduce_max(g, x, axes), x, axes);
 }
 
 static void all_sum_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     (void)y;
-    dx[0] = lk_all_sum(g, dy);
+    dx[0] = lk_all_reduce(g, dy);
 }
 
-lk_value lk_all_sum(lk_graph *g, lk_value x)
+lk_value lk_all_reduce(lk_graph *g, lk_value x)
 {
     if (x->loop)
         return lk_graph_fail(g, "a scan cannot sum over the ranks");
     if (g->alone)
         return x;
-    return lk_graph_add(g, (lk_node){.op = LK_OP_ALL_SUM,
+    return lk_graph_add(g, (lk_node){.op = LK_OP_ALL_REDUCE,
                                      .dtype = x->dtype,
                                      .shape = x->shape,
                                      LK_INPUTS(x),

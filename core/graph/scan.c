@@ -182,7 +182,7 @@ static void sweep(lk_graph *g, const lk_loop *loop, adjoint *adjoints,
 /* A variable that will hold the sum of `term` over the steps, added up in no narrower than f32. */
 static lk_value sum_over_steps(lk_graph *g, lk_value term)
 {
-    lk_value sum = lk_variable(g, lk_dtypes[term->dtype].lane, term->shape);
+    lk_value sum = lk_variable(g, lk_dtypes[term->dtype].compute_type, term->shape);
     lk_assign(g, sum, lk_like(g, sum, 0));
     lk_value so_far = in_loop(g, sum);
     lk_assign(g, so_far, lk_add(g, so_far, lk_cast(g, term, sum->dtype)));

@@ -47,9 +47,9 @@ lk_value lk_with_gradient(lk_graph *g, lk_node rule)
     return lk_graph_add(g, view);
 }
 
-lk_value lk_dense(lk_graph *g, lk_value x)
+lk_value lk_contiguous(lk_graph *g, lk_value x)
 {
-    return lk_is_stored(x) && lk_is_dense(x) ? x : lk_copy(g, x);
+    return lk_is_stored(x) && lk_is_contiguous(x) ? x : lk_copy(g, x);
 }
 
 static void reshape_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -87,8 +87,8 @@ lk_value lk_reshape(lk_graph *g, lk_value x, lk_shape shape)
                              lk_shape_text(shape).text);
     lk_node view = lk_view_of(&x, reshape_gradient);
     view.shape = shape;
-    if (lk_is_dense(x))
-        lk_dense_strides(&shape, view.strides);
+    if (lk_is_contiguous(x))
+        lk_contiguous_strides(&shape, view.strides);
     else if (!restride(x, &view))
         return lk_reshape(g, lk_copy(g, x), shape);
     return lk_graph_add(g, view);
@@ -244,12 +244,12 @@ static void thin_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[0] = lk_reshape(g, lk_slice(g, padded, 1, 0, lk_dim(x, axis)), x->shape);
 }
 
-lk_value lk_thin(lk_graph *g, lk_value x, int axis, int64_t step)
+lk_value lk_strided_slice(lk_graph *g, lk_value x, int axis, int64_t step)
 {
     if (axis < 0 || axis >= x->shape.rank || step < 1)
         return lk_graph_fail(g, "cannot step by %" PRId64 " along axis %d of %s", step, axis,
                              lk_shape_text(x->shape).text);
-    step = lk_least(step, lk_dim(x, axis));
+    step = lk_imin(step, lk_dim(x, axis));
     if (step <= 1)
         return x;
     lk_node view = lk_view_of(&x, thin_gradient);
@@ -385,7 +385,7 @@ lk_arrangement lk_arrangement_of(lk_value x)
     static lk_gradient_rule *const rules[] = {
         [LK_RESHAPED] = reshape_gradient, [LK_PERMUTED] = permute_gradient,
         [LK_EXPANDED] = expand_gradient,  [LK_SLICED] = slice_gradient,
-        [LK_THINNED] = thin_gradient,     [LK_JOINED] = concat_gradient};
+        [LK_STRIDED] = thin_gradient,     [LK_JOINED] = concat_gradient};
     for (int kind = LK_RESHAPED; kind < LK_COUNT(rules); kind++)
         if (x->gradient == rules[kind])
             return kind;

@@ -37,7 +37,7 @@ static lk_shape three_places(lk_shape given)
 
 static lk_value with_three_places(lk_graph *g, lk_value x)
 {
-    return lk_reshape(g, lk_dense(g, x), three_places(x->shape));
+    return lk_reshape(g, lk_contiguous(g, x), three_places(x->shape));
 }
 
 lk_shape lk_window_shape(lk_graph *g, lk_value x, const lk_window *window, int64_t channels)
@@ -99,7 +99,7 @@ static lk_value gradient_kernel(lk_graph *g, lk_op op, lk_value y, lk_value of, 
 
 static void weight_gradient_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    lk_value x = y->inputs[0], output = y->inputs[1], weight = lk_dense(g, dy);
+    lk_value x = y->inputs[0], output = y->inputs[1], weight = lk_contiguous(g, dy);
     dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, output, weight);
     dx[1] = gradient_kernel(g, LK_OP_CONV, y, output, x, weight);
 }
@@ -107,7 +107,7 @@ static void weight_gradient_gradient(lk_graph *g, lk_value y, lk_value dy, lk_va
 static void conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0], weight = y->inputs[1];
-    dy = lk_dense(g, dy);
+    dy = lk_contiguous(g, dy);
     dx[1] = gradient_kernel(g, LK_OP_CONV_WEIGHT_GRADIENT, y, weight, x, dy);
     dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, dy, weight);
 }
@@ -118,9 +118,9 @@ static lk_value kernel_weight(lk_graph *g, lk_value weight)
     for (int axis = 1; axis < weight->shape.rank; axis++)
         order[axis] = axis + 1 < weight->shape.rank ? axis + 1 : 1;
     weight = lk_permute(g, weight, order);
-    if (!lk_is_dense(weight)) /* in the same program as the cast that follows */
+    if (!lk_is_contiguous(weight)) /* in the same program as the cast that follows */
         weight = lk_copy(g, weight);
-    return with_three_places(g, lk_narrow(g, weight));
+    return with_three_places(g, lk_autocast(g, weight));
 }
 
 lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const lk_window *window)
@@ -139,7 +139,7 @@ lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const 
                              lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text);
     lk_node node = {.op = LK_OP_CONV,
                     .gradient = conv_gradient,
-                    LK_INPUTS(with_three_places(g, lk_narrow(g, x)), kernel_weight(g, weight))};
+                    LK_INPUTS(with_three_places(g, lk_autocast(g, x)), kernel_weight(g, weight))};
     lk_value y = slide(g, node, x, window, lk_window_shape(g, x, window, channels));
     return bias ? lk_add(g, y, bias) : y; /* where an activation follows, this costs nothing */
 }
@@ -147,7 +147,7 @@ lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const 
 static void transposed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0], weight = y->inputs[1];
-    dy = lk_dense(g, dy);
+    dy = lk_contiguous(g, dy);
     dx[1] = gradient_kernel(g, LK_OP_CONV_WEIGHT_GRADIENT, y, weight, dy, x);
     dx[0] = gradient_kernel(g, LK_OP_CONV, y, x, dy, weight);
 }
@@ -175,14 +175,14 @@ lk_value lk_conv_transpose(lk_graph *g, lk_value x, lk_value weight, const lk_wi
     shape.dims[shape.rank - 1] = lk_dim(weight, 1);
     lk_node node = {.op = LK_OP_CONV_INPUT_GRADIENT,
                     .gradient = transposed_gradient,
-                    LK_INPUTS(with_three_places(g, lk_narrow(g, x)), kernel_weight(g, weight))};
+                    LK_INPUTS(with_three_places(g, lk_autocast(g, x)), kernel_weight(g, weight))};
     return slide(g, node, x, window, shape);
 }
 
 static void pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0];
-    dx[0] = gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_dense(g, dy));
+    dx[0] = gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_contiguous(g, dy));
 }
 
 lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output)
@@ -194,7 +194,7 @@ lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape ou
         offsets.dims[w->rank + i] = w->kernel[i];
         lk_value length = lk_integer(g, lk_dim(x, 1 + i));
         lk_value at = lk_add(g, lk_scale(g, lk_index(g, starts), (double)w->stride[i]),
-                             lk_shift(g, lk_index(g, offsets), (double)-w->before[i]));
+                             lk_add_scalar(g, lk_index(g, offsets), (double)-w->before[i]));
         lk_value inside = lk_mul(g, lk_less(g, none, lk_min(g, at, place)), lk_less(g, at, length));
         place = lk_select(g, inside, lk_add(g, lk_mul(g, place, length), at), none);
     }
@@ -206,7 +206,8 @@ static lk_value unfolded(lk_graph *g, lk_value x, lk_value taps)
 {
     int64_t rows = lk_dim(x, 0), width = lk_dim(x, -1);
     int64_t places = lk_dim(x, 1) * lk_dim(x, 2) * lk_dim(x, 3);
-    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].lane), LK_SHAPE(rows, places, width));
+    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
+                   LK_SHAPE(rows, places, width));
     x = lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(places, rows * width));
     return lk_reshape(g, lk_gather(g, x, taps),
                       LK_SHAPE(lk_dim(taps, 0), lk_dim(taps, 1), rows, width));
@@ -246,7 +247,7 @@ static lk_value bias_in(lk_value x)
 static lk_value pool_first(lk_graph *g, lk_value x, const lk_window *window)
 {
     for (int i = 0; i < window->rank; i++)
-        if (window->average || lk_most(window->before[i], window->after[i]) >= window->kernel[i])
+        if (window->average || lk_imax(window->before[i], window->after[i]) >= window->kernel[i])
             return NULL;
     if (lk_relu_argument(x))
         return lk_relu(g, lk_pool(g, lk_relu_argument(x), window));

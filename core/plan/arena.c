@@ -7,17 +7,17 @@ enum { SMALL_BYTES = 6 << 20 };
 
 static int64_t bytes_of(const lk_schedule *s, lk_value node)
 {
-    lk_shape all = LK_SHAPE(lk_fact_of(s, node)->kept ? node->loop->steps : 1, lk_size(node));
+    lk_shape all = LK_SHAPE(lk_node_info_of(s, node)->kept ? node->loop->steps : 1, lk_size(node));
     return lk_shape_size(&all) * lk_dtypes[node->dtype].size;
 }
 
 /* Whether the operand walks all of a temporary, in order, and is the step's only way into it. */
-static bool is_sole_sweep(const lk_schedule *s, const lk_step *step, int operand)
+static bool is_sole_sweep(const lk_schedule *s, const lk_scheduled_kernel *step, int operand)
 {
     const lk_tensor *tensor = &step->kernel.operands[operand];
     lk_value home = step->places[operand].home;
-    if (!lk_in_arena(s, home) || ((step->loop || home->loop) && !lk_is_fleeting(s, home)) ||
-        !lk_strides_are_dense(&tensor->shape, tensor->strides) ||
+    if (!lk_in_arena(s, home) || ((step->loop || home->loop) && !lk_is_loop_local(s, home)) ||
+        !lk_strides_are_contiguous(&tensor->shape, tensor->strides) ||
         lk_shape_size(&tensor->shape) != lk_size(home))
         return false;
     for (int other = 0; other < step->kernel.operand_count; other++)
@@ -30,16 +30,17 @@ static bool is_sole_sweep(const lk_schedule *s, const lk_step *step, int operand
  * is read later, that memory could be given away twice in this step. */
 static bool overwrite_if_dying(lk_schedule *s, int index, int written, int read)
 {
-    const lk_step *step = &s->steps[index];
+    const lk_scheduled_kernel *step = &s->steps[index];
     if (!is_sole_sweep(s, step, written) || !is_sole_sweep(s, step, read))
         return false;
     lk_value result = step->places[written].home, input = step->places[read].home;
-    lk_value owner = lk_fact_of(s, input)->shares ? lk_fact_of(s, input)->shares : input;
-    if (lk_fact_of(s, result)->last_step <= index + 1 ||
-        lk_fact_of(s, owner)->last_step != index + 1 || bytes_of(s, input) != bytes_of(s, result))
+    lk_value owner = lk_node_info_of(s, input)->shares ? lk_node_info_of(s, input)->shares : input;
+    if (lk_node_info_of(s, result)->last_step <= index + 1 ||
+        lk_node_info_of(s, owner)->last_step != index + 1 ||
+        bytes_of(s, input) != bytes_of(s, result))
         return false;
-    lk_fact_of(s, result)->shares = owner;
-    lk_fact_of(s, owner)->last_step = lk_fact_of(s, result)->last_step;
+    lk_node_info_of(s, result)->shares = owner;
+    lk_node_info_of(s, owner)->last_step = lk_node_info_of(s, result)->last_step;
     return true;
 }
 
@@ -64,8 +65,8 @@ static void extend_lifetimes(lk_schedule *s, int first, int end)
             lk_value home = s->steps[index].places[o].home;
             if (!lk_in_arena(s, home))
                 continue;
-            lk_fact *fact = lk_fact_of(s, home);
-            bool fleeting = lk_is_fleeting(s, home);
+            lk_node_info *fact = lk_node_info_of(s, home);
+            bool fleeting = lk_is_loop_local(s, home);
             if (!fact->first_step)
                 fact->first_step = (fleeting ? index : first) + 1;
             fact->last_step = s->unfused ? s->step_count : fleeting ? index + 1 : end;
@@ -101,7 +102,7 @@ static void place_block(block **lowest, block *new)
     int64_t offset = 0;
     for (const block *b = *lowest; b && *b->offset < offset + new->bytes; b = b->above)
         if (b->first_step <= new->last_step &&new->first_step <= b->last_step)
-            offset = lk_most(offset, *b->offset + b->bytes);
+            offset = lk_imax(offset, *b->offset + b->bytes);
     *new->offset = offset;
     while (*lowest && *(*lowest)->offset < offset)
         lowest = &(*lowest)->above;
@@ -116,7 +117,7 @@ lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes)
         return LK_NO_MEMORY;
     int count = 0;
     for (int id = 0; id < s->graph->count; id++) {
-        lk_fact *fact = &s->facts[id];
+        lk_node_info *fact = &s->facts[id];
         if (fact->first_step && !fact->shares)
             blocks[count++] = (block){lk_round_up(bytes_of(s, s->graph->nodes[id]), LK_ALIGNMENT),
                                       fact->first_step, fact->last_step, &fact->offset, NULL};
@@ -124,7 +125,7 @@ lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes)
     for (int index = 0, first = 0, end = 0; index < s->step_count; index++) {
         if (index == end)
             first = index, end = lk_repeated_until(s, index);
-        lk_step *step = &s->steps[index];
+        lk_scheduled_kernel *step = &s->steps[index];
         bool keeps = step->kernel.keeps_workspace;
         if (step->kernel.workspace_bytes)
             blocks[count++] = (block){lk_round_up(step->kernel.workspace_bytes, LK_ALIGNMENT),
@@ -139,12 +140,12 @@ lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes)
     *arena_bytes = 0;
     for (int i = 0; i < count; i++) {
         place_block(&lowest, &blocks[i]);
-        *arena_bytes = lk_most(*arena_bytes, *blocks[i].offset + blocks[i].bytes);
+        *arena_bytes = lk_imax(*arena_bytes, *blocks[i].offset + blocks[i].bytes);
         if (*arena_bytes > LK_MAX_ELEMENTS * 64)
             return lk_fail(LK_NO_MEMORY, "out of memory: a step needs more than 2^50 bytes");
     }
     for (int id = 0; id < s->graph->count; id++)
         if (s->facts[id].shares)
-            s->facts[id].offset = lk_fact_of(s, s->facts[id].shares)->offset;
+            s->facts[id].offset = lk_node_info_of(s, s->facts[id].shares)->offset;
     return LK_OK;
 }

@@ -20,11 +20,11 @@ typedef struct fuser {
 static bool place_directly(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], destination = assignment->inputs[1];
-    lk_fact *fact = lk_fact_of(s, x->base);
+    lk_node_info *fact = lk_node_info_of(s, x->base);
     bool written_whole = !x->loop && (x->base->op >= LK_OP_REDUCE || x->base->op == LK_OP_VARIABLE);
     if (!written_whole || !lk_is_stored(x) || !lk_is_reshaped_base(x) || s->unfused ||
         fact->last_user != assignment->id || destination->base->op != LK_OP_INPUT ||
-        !lk_is_dense(destination) || lk_fact_of(s, destination->base)->uses > 1)
+        !lk_is_contiguous(destination) || lk_node_info_of(s, destination->base)->uses > 1)
         return false;
     fact->address =
         (char *)destination->base->address + destination->offset * lk_dtypes[x->dtype].size;
@@ -35,9 +35,9 @@ static bool place_directly(const lk_schedule *s, lk_value assignment)
 static bool move_to_tape(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], entry = assignment->inputs[1];
-    lk_fact *fact = lk_fact_of(s, x->base);
+    lk_node_info *fact = lk_node_info_of(s, x->base);
     if (!s->loop || x->base->loop != s->loop || fact->moved_to || s->unfused || !lk_is_stored(x) ||
-        !lk_is_reshaped_base(x) || entry->base->loop || !lk_is_dense(entry) ||
+        !lk_is_reshaped_base(x) || entry->base->loop || !lk_is_contiguous(entry) ||
         entry->advance != x->advance)
         return false;
     fact->moved_to = entry;
@@ -55,7 +55,7 @@ static lk_status add_item(lk_schedule *s, lk_group *group, lk_value node)
 
 static lk_group *open_group_of(const fuser *f, lk_value x)
 {
-    lk_group *group = lk_fact_of(f->s, x->base)->group;
+    lk_group *group = lk_node_info_of(f->s, x->base)->group;
     return group && group->open ? group : NULL;
 }
 
@@ -68,7 +68,7 @@ static lk_status close_group(fuser *f, lk_group *group)
         return LK_NO_MEMORY;
     closed->open = false;
     for (int i = 0; i < group->count; i++)
-        lk_fact_of(f->s, group->members[i])->group = closed;
+        lk_node_info_of(f->s, group->members[i])->group = closed;
     group->count = 0;
     return add_item(f->s, closed, NULL);
 }
@@ -101,7 +101,8 @@ static lk_status keep_memory_order(fuser *f, lk_value node)
     for (int i = 0; i < node->input_count; i++) {
         lk_value x = node->inputs[i];
         bool writes = i >= lk_read_count(node);
-        if (!lk_fact_of(f->s, x->base)->assigned_to || (writes && x->base->op == LK_OP_VARIABLE))
+        if (!lk_node_info_of(f->s, x->base)->assigned_to ||
+            (writes && x->base->op == LK_OP_VARIABLE))
             continue;
         const lk_group *own = open_group_of(f, node->inputs[0]);
         for (lk_group *group = f->groups; group < f->groups + OPEN_GROUPS; group++)
@@ -131,7 +132,7 @@ static lk_status store_inputs(fuser *f, lk_value node)
 static void add_member(fuser *f, lk_group *group, lk_value node)
 {
     group->members[group->count++] = node;
-    lk_fact_of(f->s, node)->group = group;
+    lk_node_info_of(f->s, node)->group = group;
 }
 
 static lk_status open_group(fuser *f, lk_group **opened)
@@ -149,7 +150,7 @@ static bool is_awaited(const fuser *f, const lk_group *group)
 {
     for (int i = 0; i < group->count; i++)
         if (lk_is_at_hand(&group->domain, group->members[i]) &&
-            lk_fact_of(f->s, group->members[i])->uses > 0)
+            lk_node_info_of(f->s, group->members[i])->uses > 0)
             return true;
     return false;
 }
@@ -210,7 +211,7 @@ static lk_status join_group(fuser *f, lk_value node)
         LK_TRY(open_group(f, &group));
     group->domain = domain;
     for (int i = 0; i < lk_read_count(node); i++) {
-        lk_fact *input = lk_fact_of(f->s, node->inputs[i]->base);
+        lk_node_info *input = lk_node_info_of(f->s, node->inputs[i]->base);
         input->uses -= input->group == group;
     }
     add_member(f, group, node);

@@ -10,9 +10,9 @@ lk_tensor lk_tensor_of(lk_value x)
     return tensor;
 }
 
-lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *places)
+lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_operand_ref *places)
 {
-    lk_step step = {.kernel = kernel, .loop = s->loop};
+    lk_scheduled_kernel step = {.kernel = kernel, .loop = s->loop};
     int count = kernel.operand_count;
     step.kernel.operands = lk_region_copy(s->region, kernel.operands, count, sizeof(lk_tensor));
     step.places = lk_region_copy(&s->scratch, places, count, sizeof *places);
@@ -25,17 +25,17 @@ lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *plac
 
 static bool is_steady(const lk_schedule *s, lk_value x)
 {
-    return s->loop && s->loop->steps > 1 && !x->loop && !lk_fact_of(s, x->base)->assigned_to;
+    return s->loop && s->loop->steps > 1 && !x->loop && !lk_node_info_of(s, x->base)->assigned_to;
 }
 
 static lk_status emit_kernel(lk_schedule *s, lk_value node)
 {
     lk_tensor operands[LK_MAX_OPERANDS] = {lk_tensor_of(node)};
-    lk_place places[LK_MAX_OPERANDS] = {lk_place_of(node)};
+    lk_operand_ref places[LK_MAX_OPERANDS] = {lk_operand_ref_of(node)};
     lk_kernel kernel = {.op = node->op, .operands = operands, .operand_count = 1};
     if (lk_size(node) == 0)
         return LK_OK;
-    if (node->op == LK_OP_ALL_SUM) {
+    if (node->op == LK_OP_ALL_REDUCE) {
         LK_TRY(lk_schedule_copy(s, node->inputs[0], node));
         return lk_schedule_add(s, kernel, places);
     }
@@ -47,7 +47,7 @@ static lk_status emit_kernel(lk_schedule *s, lk_value node)
                           : lk_schedule_fill(s, node, 0);
         }
         operands[kernel.operand_count] = lk_tensor_of(x);
-        places[kernel.operand_count++] = lk_place_of(x);
+        places[kernel.operand_count++] = lk_operand_ref_of(x);
     }
     if (node->op >= LK_OP_CONV && node->op <= LK_OP_POOL_GRADIENT)
         kernel.window = *node->window;
@@ -61,15 +61,15 @@ static lk_status emit_exchange(lk_schedule *s, lk_value node)
     lk_value input = node->inputs[0];
     lk_tensor operand = lk_tensor_of(input);
     lk_kernel kernel = {node->op, &operand, 1, .exchange = node->exchange};
-    return lk_size(input) ? lk_schedule_add(s, kernel, &(lk_place){.home = input}) : LK_OK;
+    return lk_size(input) ? lk_schedule_add(s, kernel, &(lk_operand_ref){.home = input}) : LK_OK;
 }
 
-static void follow_moves(const lk_schedule *s, lk_place *places, int count)
+static void follow_moves(const lk_schedule *s, lk_operand_ref *places, int count)
 {
-    for (lk_place *place = places; place < places + count; place++) {
-        lk_value entry = place->home ? lk_fact_of(s, place->home)->moved_to : NULL;
+    for (lk_operand_ref *place = places; place < places + count; place++) {
+        lk_value entry = place->home ? lk_node_info_of(s, place->home)->moved_to : NULL;
         if (entry)
-            *place = (lk_place){entry->base, entry->offset + place->offset, place->advance};
+            *place = (lk_operand_ref){entry->base, entry->offset + place->offset, place->advance};
     }
 }
 

@@ -14,7 +14,7 @@ typedef struct binding {
 
 struct lk_plan {
     lk_device *device;
-    lk_routine routine;
+    lk_compiled_plan routine;
     binding *bindings;
     int binding_count;
     int64_t arena_bytes;
@@ -24,7 +24,7 @@ struct lk_plan {
 
 static int64_t table_bytes(const lk_schedule *s, lk_value node)
 {
-    bool stored = node->op == LK_OP_TABLE && lk_fact_of(s, node)->uses > 0;
+    bool stored = node->op == LK_OP_TABLE && lk_node_info_of(s, node)->uses > 0;
     return stored ? lk_size(node) * (int64_t)sizeof(double) : 0;
 }
 
@@ -52,21 +52,21 @@ static lk_status upload_tables(lk_plan *plan, lk_schedule *s)
 /* Schedules anew, with a kernel after each step that spoils the values which died in it. */
 static lk_status add_poison(lk_schedule *s)
 {
-    const lk_step *steps = s->steps;
+    const lk_scheduled_kernel *steps = s->steps;
     int count = s->step_count;
     s->steps = NULL;
     s->step_count = 0;
     for (int index = 0; index < count; index++) {
-        const lk_step *step = &steps[index];
+        const lk_scheduled_kernel *step = &steps[index];
         s->loop = step->loop;
         LK_TRY(lk_schedule_add(s, step->kernel, step->places));
         s->steps[s->step_count - 1] = *step; /* a prepared state may point into its operands */
         for (int o = 0; o < step->kernel.operand_count; o++) {
             lk_value home = step->places[o].home;
-            if (!lk_in_arena(s, home) || (step->loop && !lk_is_fleeting(s, home)))
+            if (!lk_in_arena(s, home) || (step->loop && !lk_is_loop_local(s, home)))
                 continue;
-            const lk_fact *fact = lk_fact_of(s, home);
-            if ((fact->shares ? lk_fact_of(s, fact->shares) : fact)->last_step == index + 1)
+            const lk_node_info *fact = lk_node_info_of(s, home);
+            if ((fact->shares ? lk_node_info_of(s, fact->shares) : fact)->last_step == index + 1)
                 LK_TRY(lk_schedule_fill(s, home, NAN));
         }
     }
@@ -74,20 +74,20 @@ static lk_status add_poison(lk_schedule *s)
 }
 
 /* An operand's address at a step of its loop; in the arena, its offset within its home. */
-static void *address_at(const lk_schedule *s, lk_place place, int64_t turn)
+static void *address_at(const lk_schedule *s, lk_operand_ref place, int64_t turn)
 {
     lk_value home = place.home;
     if (!home)
         return NULL;
-    const void *address = lk_fact_of(s, home)->address;
+    const void *address = lk_node_info_of(s, home)->address;
     uintptr_t start = lk_in_arena(s, home) ? 0 : (uintptr_t)(address ? address : home->address);
-    int64_t offset = place.offset + (lk_is_fleeting(s, home) ? 0 : turn * place.advance);
+    int64_t offset = place.offset + (lk_is_loop_local(s, home) ? 0 : turn * place.advance);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): an offset from NULL is no valid pointer */
     return (void *)(start + offset * lk_dtypes[home->dtype].size);
 }
 
 /* Of addresses that are evenly spaced, none is less aligned than both of the first two. */
-static void *least_aligned(const lk_schedule *s, lk_place place)
+static void *least_aligned(const lk_schedule *s, lk_operand_ref place)
 {
     void *first = address_at(s, place, 0), *second = address_at(s, place, 1);
     uintptr_t both = (uintptr_t)first | (uintptr_t)second, lowest_bit = both & -both;
@@ -107,7 +107,7 @@ static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
 
 static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, int index, int loop_end)
 {
-    const lk_step *step = &s->steps[index];
+    const lk_scheduled_kernel *step = &s->steps[index];
     lk_kernel *kernel = &plan->routine.kernels[index];
     int64_t *advances = lk_region_alloc(s->region, step->kernel.operand_count, sizeof *advances);
     if (!advances)
@@ -120,13 +120,13 @@ static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, int index, int
             first = way < 0 ? kernel->turns - 1 : 0;
     plan->bindings[plan->binding_count++] = (binding){&kernel->workspace, step->workspace_offset};
     for (int o = 0; o < kernel->operand_count; o++) {
-        lk_place place = step->places[o];
+        lk_operand_ref place = step->places[o];
         void **data = &kernel->operands[o].data;
         *data = address_at(s, place, first);
         advances[o] = way * ((intptr_t)address_at(s, place, 1) - (intptr_t)address_at(s, place, 0));
         if (lk_in_arena(s, place.home))
             plan->bindings[plan->binding_count++] =
-                (binding){data, lk_fact_of(s, place.home)->offset + (intptr_t)*data};
+                (binding){data, lk_node_info_of(s, place.home)->offset + (intptr_t)*data};
     }
     return plan->device->profile ? lk_profile_enter(plan->device->profile, kernel) : LK_OK;
 }

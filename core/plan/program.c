@@ -11,7 +11,7 @@ typedef struct writer {
     lk_instruction code[LK_MAX_INSTRUCTIONS];
     int length;
     lk_tensor operands[LK_MAX_OPERANDS];
-    lk_place places[LK_MAX_OPERANDS];
+    lk_operand_ref places[LK_MAX_OPERANDS];
     bool accumulated[LK_MAX_OPERANDS];
     int operand_count;
 } writer;
@@ -29,7 +29,7 @@ static int emit(writer *w, lk_instruction instruction)
     return w->length++;
 }
 
-static int find_operand(const writer *w, const lk_tensor *tensor, lk_place place)
+static int find_operand(const writer *w, const lk_tensor *tensor, lk_operand_ref place)
 {
     size_t bytes = tensor->shape.rank * sizeof *tensor->strides;
     for (int i = 0; i < w->operand_count; i++)
@@ -40,7 +40,7 @@ static int find_operand(const writer *w, const lk_tensor *tensor, lk_place place
     return -1;
 }
 
-static int add_operand(writer *w, lk_tensor tensor, lk_place place)
+static int add_operand(writer *w, lk_tensor tensor, lk_operand_ref place)
 {
     int known = find_operand(w, &tensor, place);
     if (known >= 0)
@@ -53,7 +53,7 @@ static int add_operand(writer *w, lk_tensor tensor, lk_place place)
 static int convert(writer *w, int value, lk_dtype dtype)
 {
     lk_dtype given = w->code[value].dtype;
-    if (given == dtype || lk_dtypes[given].lane == dtype)
+    if (given == dtype || lk_dtypes[given].compute_type == dtype)
         return value;
     return emit(w, (lk_instruction){.action = LK_COMPUTE,
                                     .op = LK_CAST,
@@ -83,23 +83,24 @@ static int fetch(writer *w, lk_value x, lk_dtype lane)
         return w->results[member];
     if (base->op == LK_OP_CONSTANT)
         return emit(w, (lk_instruction){.action = LK_LOAD_NUMBER,
-                                        .dtype = lk_dtypes[x->dtype].lane,
+                                        .dtype = lk_dtypes[x->dtype].compute_type,
                                         .number = base->number});
     if (base->op == LK_OP_INDEX)
-        return emit(w, (lk_instruction){.action = LK_LOAD_INDEX,
-                                        .dtype = LK_I64,
-                                        .operand = add_operand(w, spread(w, x), (lk_place){0}),
-                                        .number.integer = x->offset});
-    int operand = add_operand(w, spread(w, x), lk_place_of(x));
+        return emit(w,
+                    (lk_instruction){.action = LK_LOAD_INDEX,
+                                     .dtype = LK_I64,
+                                     .operand = add_operand(w, spread(w, x), (lk_operand_ref){0}),
+                                     .number.integer = x->offset});
+    int operand = add_operand(w, spread(w, x), lk_operand_ref_of(x));
     return emit(w, (lk_instruction){.action = LK_LOAD, .dtype = lane, .operand = operand});
 }
 
 static int compute(writer *w, lk_value node)
 {
-    lk_dtype lane = lk_dtypes[node->dtype].lane;
+    lk_dtype lane = lk_dtypes[node->dtype].compute_type;
     if (node->scalar == LK_CAST) {
         lk_value x = node->inputs[0];
-        lk_dtype load_as = node->dtype == lane ? lane : lk_dtypes[x->dtype].lane;
+        lk_dtype load_as = node->dtype == lane ? lane : lk_dtypes[x->dtype].compute_type;
         return convert(w, fetch(w, x, load_as), node->dtype);
     }
     lk_instruction instruction = {.action = LK_COMPUTE,
@@ -123,7 +124,7 @@ static int combine(writer *w, lk_value node)
 static void accumulate(writer *w, lk_value node)
 {
     int value = fetch(w, node->inputs[0], node->dtype);
-    int operand = add_operand(w, lk_tensor_of(node), lk_place_of(node));
+    int operand = add_operand(w, lk_tensor_of(node), lk_operand_ref_of(node));
     w->accumulated[operand] = true;
     emit(w, (lk_instruction){.action = LK_ACCUMULATE,
                              .op = node->scalar,
@@ -133,7 +134,7 @@ static void accumulate(writer *w, lk_value node)
                              .operand = operand});
 }
 
-static void store(writer *w, int value, lk_tensor tensor, lk_place place)
+static void store(writer *w, int value, lk_tensor tensor, lk_operand_ref place)
 {
     int overwrites = find_operand(w, &tensor, place);
     emit(w, (lk_instruction){.action = LK_STORE,
@@ -225,7 +226,7 @@ lk_status lk_schedule_group(lk_schedule *s, const lk_group *group)
         if (node->op == LK_OP_MAP)
             w.results[m] = compute(&w, node);
         else if (node->op == LK_OP_ASSIGN)
-            w.results[m] = fetch(&w, node->inputs[0], lk_dtypes[node->dtype].lane);
+            w.results[m] = fetch(&w, node->inputs[0], lk_dtypes[node->dtype].compute_type);
         else if (lk_is_at_hand(&group->domain, node))
             w.results[m] = combine(&w, node);
         else if (lk_shape_size(&group->domain.shape) > 0)
@@ -239,7 +240,7 @@ lk_status lk_schedule_group(lk_schedule *s, const lk_group *group)
         lk_value to = node->op == LK_OP_ASSIGN ? node->inputs[1] : node;
         if (node->op == LK_OP_ASSIGN ||
             (lk_is_at_hand(&group->domain, node) && lk_is_stored_by(s, group, node)))
-            store(&w, w.results[m], spread(&w, to), lk_place_of(to));
+            store(&w, w.results[m], spread(&w, to), lk_operand_ref_of(to));
     }
     return finish(&w, &group->domain);
 }
@@ -248,7 +249,8 @@ lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to)
 {
     writer w;
     start(&w, s, NULL);
-    store(&w, fetch(&w, from, lk_dtypes[from->dtype].lane), lk_tensor_of(to), lk_place_of(to));
+    store(&w, fetch(&w, from, lk_dtypes[from->dtype].compute_type), lk_tensor_of(to),
+          lk_operand_ref_of(to));
     return finish(&w, &(lk_domain){.shape = from->shape});
 }
 

@@ -17,7 +17,7 @@ typedef struct trial {
 /* Whether its memory might hold something else by the time that a later group looks. */
 static bool is_unsteady(const lk_schedule *s, lk_value x)
 {
-    const lk_fact *fact = lk_fact_of(s, x->base);
+    const lk_node_info *fact = lk_node_info_of(s, x->base);
     return fact->assigned_to || fact->address || x->loop;
 }
 
@@ -43,7 +43,7 @@ static double cost_of_loading(const trial *t, lk_value x)
     double bytes = (double)lk_dtypes[x->base->dtype].size;
     for (int axis = 0; axis < x->shape.rank; axis++)
         bytes /= x->strides[axis] ? 1 : (double)x->shape.dims[axis];
-    bool must_be_stored = lk_fact_of(t->s, x->base)->uses == 0;
+    bool must_be_stored = lk_node_info_of(t->s, x->base)->uses == 0;
     return bytes * (1 + must_be_stored) + t->s->backend->instruction_bytes;
 }
 
@@ -86,7 +86,7 @@ static void count_loads(const lk_schedule *s, const lk_group *group, int change)
     for (int m = 0; m < group->count; m++)
         for (int i = 0; i < lk_read_count(group->members[m]); i++) {
             lk_value base = group->members[m]->inputs[i]->base;
-            lk_fact_of(s, base)->uses += lk_member_index(group, base) < 0 ? change : 0;
+            lk_node_info_of(s, base)->uses += lk_member_index(group, base) < 0 ? change : 0;
         }
 }
 
@@ -114,7 +114,7 @@ static void try_without_load(const lk_schedule *s, lk_group *group, lk_value x)
             else
                 t.loaded[t.loaded_count++] = input;
         }
-    bool spares_the_store = own_uses == lk_fact_of(s, x->base)->uses;
+    bool spares_the_store = own_uses == lk_node_info_of(s, x->base)->uses;
     if (isinf(repeat(&t, x, cost_of_loading(&t, x) * (1 + spares_the_store))) ||
         !is_sound(&t.group))
         return;

@@ -9,20 +9,20 @@
 
 /* An operand lies `offset` elements into the memory of the node `home`, and `advance` more for each
  * step of a loop. An index has no home. */
-typedef struct lk_place {
+typedef struct lk_operand_ref {
     lk_value home;
     int64_t offset, advance;
-} lk_place;
+} lk_operand_ref;
 
-typedef struct lk_step {
+typedef struct lk_scheduled_kernel {
     lk_kernel kernel;
-    lk_place *places; /* one for each operand */
+    lk_operand_ref *places; /* one for each operand */
     int64_t workspace_offset;
     const lk_loop *loop; /* that repeats it, together with its neighbours of the same loop */
-} lk_step;
+} lk_scheduled_kernel;
 
 /* What planning has found out about one node. */
-typedef struct lk_fact {
+typedef struct lk_node_info {
     bool read;              /* by a node that runs */
     bool kept;              /* read outside its loop, so that each step needs memory of its own */
     int uses;               /* by kernels to come, and by none in its own group */
@@ -35,7 +35,7 @@ typedef struct lk_fact {
     lk_value shares;           /* the node whose memory it overwrites */
     int first_step, last_step; /* counted from 1; 0 for a node that is never in memory */
     int64_t offset;            /* in the arena */
-} lk_fact;
+} lk_node_info;
 
 /* What a group runs over. */
 typedef struct lk_domain {
@@ -65,10 +65,10 @@ typedef struct lk_schedule {
     lk_region *region; /* the plan's, for what kernels point to */
     lk_region scratch;
     bool unfused;
-    lk_fact *facts;
+    lk_node_info *facts;
     lk_item *items;
     int item_count;
-    lk_step *steps;
+    lk_scheduled_kernel *steps;
     int step_count;
     const lk_loop *loop; /* that new items and steps belong to */
 } lk_schedule;
@@ -89,7 +89,7 @@ bool lk_domain_join(const lk_schedule *s, lk_domain *domain, const lk_domain *ot
 bool lk_domain_shows(const lk_domain *domain, lk_value x);
 
 /* Appends a kernel; its operands and places are copied. */
-lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_place *places);
+lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_operand_ref *places);
 
 /* Each appends one program, or nothing if there is nothing to write. */
 lk_status lk_schedule_group(lk_schedule *s, const lk_group *group);
@@ -102,7 +102,7 @@ void lk_schedule_lifetimes(lk_schedule *s);
 /* Sets the offsets of nodes and workspaces. */
 lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes);
 
-static inline lk_fact *lk_fact_of(const lk_schedule *s, lk_value node)
+static inline lk_node_info *lk_node_info_of(const lk_schedule *s, lk_value node)
 {
     return &s->facts[node->id];
 }
@@ -110,13 +110,13 @@ static inline lk_fact *lk_fact_of(const lk_schedule *s, lk_value node)
 static inline bool lk_in_arena(const lk_schedule *s, lk_value home)
 {
     return home && home->op != LK_OP_INPUT && home->op != LK_OP_TABLE &&
-           !lk_fact_of(s, home)->address;
+           !lk_node_info_of(s, home)->address;
 }
 
 /* Whether the node lives and dies within each step of a loop. */
-static inline bool lk_is_fleeting(const lk_schedule *s, lk_value home)
+static inline bool lk_is_loop_local(const lk_schedule *s, lk_value home)
 {
-    return home->loop && !lk_fact_of(s, home)->kept;
+    return home->loop && !lk_node_info_of(s, home)->kept;
 }
 
 /* The end of the steps that are repeated together with the one at `index`. */
@@ -128,15 +128,15 @@ static inline int lk_repeated_until(const lk_schedule *s, int index)
     return index;
 }
 
-static inline lk_place lk_place_of(lk_value x)
+static inline lk_operand_ref lk_operand_ref_of(lk_value x)
 {
-    return (lk_place){x->base, x->offset, x->advance};
+    return (lk_operand_ref){x->base, x->offset, x->advance};
 }
 
 /* Whether a view shows each element of its base in the base's own place. */
 static inline bool lk_is_whole(lk_value x)
 {
-    return lk_is_dense(x) && lk_shape_equal(&x->shape, &x->base->shape);
+    return lk_is_contiguous(x) && lk_shape_equal(&x->shape, &x->base->shape);
 }
 
 /* The inputs that a node reads: all but the destination of an assignment. */
@@ -162,7 +162,7 @@ static inline bool lk_is_at_hand(const lk_domain *domain, lk_value member)
 
 static inline bool lk_is_stored_by(const lk_schedule *s, const lk_group *group, lk_value member)
 {
-    return lk_fact_of(s, member)->group == group && lk_fact_of(s, member)->uses > 0;
+    return lk_node_info_of(s, member)->group == group && lk_node_info_of(s, member)->uses > 0;
 }
 
 lk_tensor lk_tensor_of(lk_value x);

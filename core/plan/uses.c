@@ -6,7 +6,8 @@ bool lk_is_live(const lk_schedule *s, lk_value node)
     if (node->op <= LK_OP_VIEW)
         return false;
     lk_value result = node->op == LK_OP_ASSIGN ? node->inputs[1]->base : node;
-    return node->op == LK_OP_EXCHANGE || result->op == LK_OP_INPUT || lk_fact_of(s, result)->read;
+    return node->op == LK_OP_EXCHANGE || result->op == LK_OP_INPUT ||
+           lk_node_info_of(s, result)->read;
 }
 
 /* Returns whether to sweep again: a loop assigns to its variables after it has read them. */
@@ -17,8 +18,8 @@ static bool mark_reads(lk_schedule *s)
         lk_value node = s->graph->nodes[id];
         for (int i = 0; lk_is_live(s, node) && i < lk_read_count(node); i++) {
             lk_value base = node->inputs[i]->base;
-            again |= node->loop && base->op == LK_OP_VARIABLE && !lk_fact_of(s, base)->read;
-            lk_fact_of(s, base)->read = true;
+            again |= node->loop && base->op == LK_OP_VARIABLE && !lk_node_info_of(s, base)->read;
+            lk_node_info_of(s, base)->read = true;
         }
     }
     return again;
@@ -32,7 +33,7 @@ void lk_schedule_uses(lk_schedule *s)
         lk_value node = s->graph->nodes[id];
         for (int i = 0; lk_is_live(s, node) && i < node->input_count; i++) {
             lk_value base = node->inputs[i]->base;
-            lk_fact *input = lk_fact_of(s, base);
+            lk_node_info *input = lk_node_info_of(s, base);
             input->uses++;
             input->last_user = id;
             input->assigned_to |= i >= lk_read_count(node) || node->op == LK_OP_EXCHANGE;

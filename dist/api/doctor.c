@@ -25,7 +25,7 @@ static void put_line(void *context, const char *text)
         on->r->sink(on->r->context, on->subject, text);
 }
 
-#define say(r, subject, ...) lk_tell(put_line, &(topic){r, subject}, __VA_ARGS__)
+#define say(r, subject, ...) lk_report_line(put_line, &(topic){r, subject}, __VA_ARGS__)
 
 static void describe_libraries(const report *r)
 {
@@ -49,7 +49,7 @@ static lk_status describe_ranks(const report *r)
         snprintf(line, sizeof line, "%s: %s", lk_describe_binding().text,
                  r->t->device->description.text);
         if (r->t->is_root || rank == lk_world_rank(world))
-            LK_TRY(lk_world_collect(world, rank, line, sizeof line));
+            LK_TRY(lk_world_send_to_root(world, rank, line, sizeof line));
         say(r, "Rank", "%d on %s", rank, line);
     }
     return LK_OK;
@@ -72,12 +72,12 @@ static lk_status try_device(const report *r)
 /* Every rank gives its number plus one, in every element. */
 static lk_status plan_sum(lk_trainer *t, void **values, lk_plan **plan)
 {
-    *values = lk_courier_memory(t->courier);
+    *values = lk_mpi_queue_memory(t->courier);
     LK_TRY(*values ? LK_OK : lk_device_allocate(t->device, ELEMENTS * sizeof(float), values));
     lk_graph g = {0};
     lk_value x = lk_input(&g, *values, LK_F32, LK_SHAPE(ELEMENTS));
     lk_assign(&g, x, lk_constant(&g, LK_F32, lk_world_rank(t->world) + 1));
-    lk_exchange(&g, x, LK_SUM);
+    lk_exchange(&g, x, LK_ALL_REDUCE);
     lk_status status = lk_plan_create(t->device, &g, plan);
     lk_graph_free(&g);
     return status;
@@ -103,7 +103,7 @@ static lk_status try_sum(const report *r)
     float sum = 0;
     double seconds = INFINITY, ranks = lk_world_size(t->world), bytes = ELEMENTS * sizeof(float);
     LK_TRY(lk_devices_connect(t, ELEMENTS * sizeof(float)));
-    bool is_shared = lk_courier_memory(t->courier);
+    bool is_shared = lk_mpi_queue_memory(t->courier);
     lk_status status = lk_world_agree(t->world, plan_sum(t, &values, &plan));
     if (status == LK_OK)
         status = lk_world_leave_on_failure(t->world, time_sum(t, values, plan, &sum, &seconds));
@@ -132,7 +132,7 @@ lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_line_sink
 {
     static const lk_resources defaults = {0};
     resources = resources ? resources : &defaults;
-    LK_TRY(world ? LK_GIVEN(sink) : LK_GIVEN(world));
+    LK_TRY(world ? LK_REQUIRE(sink) : LK_REQUIRE(world));
     lk_trainer t = {
         .world = world, .is_root = lk_world_rank(world) == 0, .listener = resources->listener};
     report r = {&t, sink, context};

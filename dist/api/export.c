@@ -41,11 +41,11 @@ static lk_status convert_feature_order(exporting *e, bool *is_converted)
          later++)
         *is_converted &= later->parameter_count == 0;
     if (!*is_converted) {
-        lk_notify(e->t,
-                  "the job does not tell which order PyTorch has at layer '%s' (%s), so the file "
-                  "keeps the channels last: the module must have them there wherever it flattens "
-                  "or reshapes, as after permute(0, 2, 3, 1)",
-                  layer->name, layer->type->kind.name);
+        lk_warn(e->t,
+                "the job does not tell which order PyTorch has at layer '%s' (%s), so the file "
+                "keeps the channels last: the module must have them there wherever it flattens "
+                "or reshapes, as after permute(0, 2, 3, 1)",
+                layer->name, layer->type->kind.name);
         return LK_OK;
     }
     LK_EACH_PARAMETER (p, model) {
@@ -86,7 +86,7 @@ static lk_status write_onnx(exporting *e)
 static lk_status export_with(exporting *e, format_writer *writer)
 {
     const lk_trainer *t = e->t;
-    LK_TRY(t->job.is_fed ? lk_check_measured(t, e->outputs.needed) : LK_OK);
+    LK_TRY(t->job.is_embedded ? lk_check_measured(t, e->outputs.needed) : LK_OK);
     if (!t->is_root)
         return LK_OK;
     LK_TRY(spare_checkpoint(e, e->path));
@@ -106,7 +106,7 @@ static lk_status finish(exporting *e, lk_status status, format_writer *writer)
 
 lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)
 {
-    LK_TRY(LK_GIVEN(trainer));
+    LK_TRY(LK_REQUIRE(trainer));
     exporting e = {.t = trainer, .path = path};
     return finish(&e, lk_check_ready(trainer, path), write_safetensors);
 }
@@ -114,7 +114,7 @@ lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)
 lk_status lk_trainer_export_onnx(lk_trainer *trainer, const char *const *layers, int layer_count,
                                  const char *path)
 {
-    LK_TRY(LK_GIVEN(trainer));
+    LK_TRY(LK_REQUIRE(trainer));
     exporting e = {.t = trainer, .path = path};
     lk_status status =
         lk_check_ready(trainer, path && layer_count >= 0 && (layers || !layer_count));

@@ -5,11 +5,11 @@
 
 static bool build_output(lk_graph *g, const lk_batch *batch, int signal, void *context)
 {
-    lk_given *given = context;
+    lk_memory_loader *given = context;
     lk_trainer *t = given->feed.trainer;
     struct lk_output *output = &given->outputs[signal];
     lk_value y = LK_NONE;
-    lk_build_signals(g, t->job.model, &t->memory, batch, &signal, 1, &y);
+    lk_build_outputs(g, t->job.model, &t->memory, batch, &signal, 1, &y);
     output->shape = lk_shape_example(&y->shape);
     if (g->status == LK_OK && !output->piece)
         g->status = lk_device_allocate(t->device,
@@ -34,23 +34,23 @@ lk_status lk_check_ready(const lk_trainer *trainer, bool has_arguments)
 static lk_status apply(lk_trainer *t, lk_workspace *w, const lk_examples *batch, int count,
                        const char *layer, lk_tensor **y)
 {
-    lk_signal signal = 0;
+    lk_output_id signal = 0;
     LK_TRY(lk_check_ready(t, w && w->cpu));
-    LK_TRY(lk_model_find_signal(t->job.model, layer, &signal));
+    LK_TRY(lk_model_find_output(t->job.model, layer, &signal));
     LK_TRY(count != 0 ? LK_OK : lk_fail(LK_INVALID, "the batch has no fields"));
-    LK_TRY(lk_given_take(t, w, batch, count, signal, &t->asked));
-    LK_TRY(t->job.is_fed ? lk_check_measured(t, t->asked->needed) : LK_OK);
-    lk_feed *feed = &t->asked->feed;
+    LK_TRY(lk_memory_loader_take(t, w, batch, count, signal, &t->asked));
+    LK_TRY(t->job.is_embedded ? lk_check_measured(t, t->asked->needed) : LK_OK);
+    lk_loader *feed = &t->asked->feed;
     const struct lk_output *output = &t->asked->outputs[signal];
-    for (int64_t piece = 0; piece < lk_share_pieces(&feed->share); piece++) {
+    for (int64_t piece = 0; piece < lk_count_micro_batches(&feed->share); piece++) {
         lk_plan *plan = NULL;
-        int64_t rows = lk_share_rows(&feed->share, piece);
-        LK_TRY(lk_feed_plan(feed, build_output, signal, rows, t->asked, &plan));
+        int64_t rows = lk_local_batch_rows(&feed->share, piece);
+        LK_TRY(lk_loader_plan(feed, build_output, signal, rows, t->asked, &plan));
         if (!*y && !(*y = lk_handle_allocate(w, t->job.model->dtype,
                                              lk_shape_batch(feed->share.count, &output->shape))))
             return LK_NO_MEMORY;
         int64_t size = lk_shape_size(&output->shape) * lk_dtypes[(*y)->dtype].size;
-        LK_TRY(lk_given_upload(feed, piece));
+        LK_TRY(lk_memory_loader_upload(feed, piece));
         LK_TRY(lk_plan_run(plan));
         LK_TRY(lk_device_download(t->device, (char *)(*y)->data + piece * feed->share.piece * size,
                                   output->piece, rows * size));
@@ -77,16 +77,16 @@ const char *lk_trainer_parameter_name(const lk_trainer *t, int index)
 static lk_status find_parameter(const lk_trainer *t, const char *name, const lk_parameter **found)
 {
     const lk_model *model = t->job.model;
-    LK_TRY(LK_GIVEN(name));
-    lk_guess guess = {.word = name};
+    LK_TRY(LK_REQUIRE(name));
+    lk_suggestion guess = {.word = name};
     LK_EACH (p, model->parameters, model->parameter_count) {
         *found = p;
         if (strcmp(p->name, name) == 0)
             return LK_OK;
-        lk_guess_offer(&guess, p->name);
+        lk_suggestion_offer(&guess, p->name);
     }
     return lk_fail(LK_INVALID, "the model has no parameter '%s'; %s", name,
-                   lk_guess_hint(&guess).text);
+                   lk_suggestion_hint(&guess).text);
 }
 
 static void *address_of(const lk_trainer *t, const lk_parameter *p)
@@ -124,7 +124,7 @@ static lk_status stage(lk_trainer *t, const char *name, const lk_tensor *values,
         lk_tensor_assign(w, *staged, values);
     if (lk_workspace_status(w) != LK_OK)
         return lk_fail(LK_INVALID, "parameter '%s': %s", name, lk_error_message());
-    bool divides = (*p)->role == LK_MEASURED && strcmp((*p)->key, "std") == 0;
+    bool divides = (*p)->role == LK_DATASET_STAT && strcmp((*p)->key, "std") == 0;
     for (int64_t i = 0; t->is_root && i < lk_shape_size(&(*p)->shape); i++) {
         double value = lk_read_element((*staged)->data, (*staged)->dtype, i);
         if (!isfinite(value))
@@ -153,7 +153,7 @@ static lk_status set_parameter(lk_trainer *t, const char *name, const lk_tensor 
 
 lk_status lk_trainer_set_parameter(lk_trainer *trainer, const char *name, const lk_tensor *values)
 {
-    LK_TRY(LK_GIVEN(trainer));
+    LK_TRY(LK_REQUIRE(trainer));
     LK_TRY(lk_world_agree(trainer->world, lk_trainer_enter(trainer)));
     lk_status status = set_parameter(trainer, name, values);
     lk_workspace_leave(trainer->workspace);

@@ -32,7 +32,7 @@ typedef struct inquiry {
     lk_region region;
     lk_run_account run;
     lk_path checkpoint;
-    const lk_measure *classifier;
+    const lk_criterion *classifier;
     bool has_matrix, has_curves, has_areas; /* of that classifier, in the log */
     const char *changes[3]; /* to its job; the first gives the metrics, if it is to be evaluated */
 } inquiry;
@@ -62,7 +62,7 @@ static lk_status note_failure(inquiry *q)
 }
 
 /* A metric's common options are its operands, but for its type and its name. */
-static lk_status give_operands(lk_region *region, lk_tree *metric, const lk_measure *measure)
+static lk_status give_operands(lk_region *region, lk_tree *metric, const lk_criterion *measure)
 {
     for (const lk_option *o = lk_metrics.common + 1; o->name; o++) {
         const lk_tree *given =
@@ -92,7 +92,7 @@ static lk_status set_metrics(inquiry *q, const char *list)
 }
 
 /* `ranks` is the metric roc_auc, as a model has laid it out. */
-static lk_status choose_metrics(inquiry *q, const lk_measure *ranks)
+static lk_status choose_metrics(inquiry *q, const lk_criterion *ranks)
 {
     const lk_summary *s = q->run.summary;
     const char *device = q->resources ? q->resources->device : NULL;
@@ -144,7 +144,7 @@ static lk_status plan_evaluation(inquiry *q)
 static lk_status find_classifier(inquiry *q, const lk_model *model)
 {
     lk_model rest = *model;
-    for (const lk_measure *m = NULL; (m = lk_find_classifier(&rest));
+    for (const lk_criterion *m = NULL; (m = lk_find_classifier(&rest));
          rest.losses++, rest.loss_count--) {
         bool *origins = lk_region_alloc(&q->region, model->field_count + model->layer_count, 1);
         if (!origins)
@@ -158,16 +158,16 @@ static lk_status find_classifier(inquiry *q, const lk_model *model)
     return LK_OK;
 }
 
-static lk_subject subject_of(const lk_model *model, const lk_measure *m)
+static lk_subject subject_of(const lk_model *model, const lk_criterion *m)
 {
     const lk_tree *target = lk_tree_get(m->options, "target");
     bool decides = lk_tree_get(m->options, "threshold");
     double threshold = m->independent ? lk_get_real(m->options, "threshold") : 0;
-    return (lk_subject){m->name, lk_model_signal_name(model, m->input),
+    return (lk_subject){m->name, lk_model_output_name(model, m->input),
                         target ? target->text : NULL, decides ? threshold : NAN};
 }
 
-static bool is_logged(const inquiry *q, const lk_measure *metric, const char *type)
+static bool is_logged(const inquiry *q, const lk_criterion *metric, const char *type)
 {
     LK_EACH (score, q->run.history.scores.values, q->run.history.scores.count)
         if (score->array && strcmp(score->name, metric->name) == 0)
@@ -287,7 +287,7 @@ static lk_status check_options(const lk_report_options *options)
 lk_status lk_write_report(lk_world *world, const lk_resources *resources,
                           const lk_report_options *options)
 {
-    LK_TRY(LK_GIVEN(world));
+    LK_TRY(LK_REQUIRE(world));
     LK_TRY(lk_world_agree(world, check_options(options)));
     lk_page page = {0};
     bool is_root = lk_world_rank(world) == 0;

@@ -24,8 +24,8 @@ lk_status lk_state_begin(lk_trainer *t)
 
 static lk_status check_fed(const lk_trainer *trainer)
 {
-    LK_TRY(LK_GIVEN(trainer));
-    if (!trainer->job.is_fed || !trainer->memory.sums)
+    LK_TRY(LK_REQUIRE(trainer));
+    if (!trainer->job.is_embedded || !trainer->memory.sums)
         return lk_fail(LK_INVALID, "this needs a trainer that was made from a job whose fields "
                                    "have a `shape` instead of a source");
     return LK_OK;
@@ -39,20 +39,21 @@ static int64_t *offer_of(const lk_trainer *t, int rank)
 
 static lk_status share_offers(lk_trainer *t)
 {
-    const lk_given *given = (const lk_given *)t->train;
+    const lk_memory_loader *given = (const lk_memory_loader *)t->train;
     int64_t *own = offer_of(t, lk_world_size(t->world));
     own[0] = given->feed.share.count;
     for (int f = 0; f < t->job.field_count; f++)
         own[1 + f] = given->values[f] ? given->values[f]->dtype : LK_F32;
-    return lk_world_share(t->world, own, (1 + t->job.field_count) * (int)sizeof *own, t->offers);
+    return lk_world_all_gather(t->world, own, (1 + t->job.field_count) * (int)sizeof *own,
+                               t->offers);
 }
 
 static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
 {
-    lk_given *given = (lk_given *)t->train;
+    lk_memory_loader *given = (lk_memory_loader *)t->train;
     LK_TRY(lk_check_measured(t, NULL));
-    lk_status status = lk_given_take(t, t->workspace, batch, count, -1, &given);
-    t->train = (lk_feed *)given;
+    lk_status status = lk_memory_loader_take(t, t->workspace, batch, count, -1, &given);
+    t->train = (lk_loader *)given;
     return status;
 }
 
@@ -88,7 +89,7 @@ static lk_status match_types(lk_trainer *t)
 static lk_status check_bitwise(const lk_trainer *t, int64_t examples)
 {
     for (int rank = 0; rank < lk_world_size(t->world); rank++) {
-        int64_t due = lk_feed_share(t->train, examples, rank).count;
+        int64_t due = lk_loader_share(t->train, examples, rank).count;
         if (*offer_of(t, rank) != due)
             return lk_fail(LK_INVALID,
                            "train.bitwise deals whole micro-batches, so of %" PRId64
@@ -118,7 +119,8 @@ static lk_status prepare(lk_trainer *t, int64_t *examples)
 
 static lk_status try_step(lk_trainer *t, int64_t examples, lk_outcome *outcome)
 {
-    lk_clock clock = {.rate = lk_model_rate(t->job.model, t->progress.step, t->job.settings.steps)};
+    lk_step_inputs clock = {
+        .rate = lk_model_rate(t->job.model, t->progress.step, t->job.settings.steps)};
     LK_TRY(lk_step_launch_given(t, examples, clock));
     LK_TRY(lk_step_collect(t, t->progress.step, outcome));
     return outcome->finite ? LK_OK : lk_step_release(t);
@@ -173,7 +175,7 @@ int64_t lk_trainer_steps_done(const lk_trainer *trainer)
 lk_status lk_trainer_save(lk_trainer *t, const char *path)
 {
     LK_TRY(check_fed(t));
-    LK_TRY(lk_world_agree(t->world, path ? lk_check_measured(t, NULL) : LK_GIVEN(path)));
+    LK_TRY(lk_world_agree(t->world, path ? lk_check_measured(t, NULL) : LK_REQUIRE(path)));
     LK_TRY(lk_snapshot_take(t));
     lk_status status = t->is_root ? lk_state_save(t, &t->progress, path) : LK_OK;
     lk_snapshot_free(t);
@@ -184,7 +186,7 @@ static lk_status load(lk_trainer *t, const char *path, lk_region *region,
                       lk_checkpoint **checkpoint)
 {
     lk_header header;
-    LK_TRY(LK_GIVEN(path));
+    LK_TRY(LK_REQUIRE(path));
     LK_TRY(lk_checkpoint_open(path, checkpoint));
     LK_TRY(lk_checkpoint_read_header(*checkpoint, region, &header));
     t->progress = header.progress;

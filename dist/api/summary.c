@@ -25,22 +25,22 @@ static lk_status describe_job(study *s)
     lk_trainer *t = s->t;
     const lk_job *job = &t->job;
     s->summary = (lk_summary){.job = job->text};
-    if (!job->is_fed) {
+    if (!job->is_embedded) {
         s->summary.examples = t->progress.examples;
         s->summary.validation_examples = t->progress.validation_examples;
         s->summary.batch_size = job->settings.batch_size;
     }
-    s->summary.steps =
-        job->is_fed ? job->settings.steps : lk_settings_last_step(&job->settings, &t->progress);
-    return lk_model_take_census(job->model, &t->region, &s->summary);
+    s->summary.steps = job->is_embedded ? job->settings.steps
+                                        : lk_settings_last_step(&job->settings, &t->progress);
+    return lk_model_stats(job->model, &t->region, &s->summary);
 }
 
 static lk_status forecast(study *s, const lk_summary_options *options)
 {
-    int ranks = (int)lk_most(options->ranks, 1), cores = 1;
+    int ranks = (int)lk_imax(options->ranks, 1), cores = 1;
     LK_TRY(lk_world_count_threads(s->t->world, &cores, &(lk_text){""}));
-    int threads = options->threads > 0 ? options->threads : (int)lk_most(cores / ranks, 1);
-    return lk_forecast_memory(s->t, ranks, threads, &s->summary.memory);
+    int threads = options->threads > 0 ? options->threads : (int)lk_imax(cores / ranks, 1);
+    return lk_estimate_memory(s->t, ranks, threads, &s->summary.memory);
 }
 
 static lk_status open_validation(lk_trainer *t, lk_tree *split)
@@ -49,9 +49,9 @@ static lk_status open_validation(lk_trainer *t, lk_tree *split)
     bool *scored = lk_region_alloc(&t->region, model->field_count + model->layer_count, 1);
     if (!scored)
         return LK_NO_MEMORY;
-    lk_model_mark_measured(model, scored);
+    lk_model_mark_criterion_inputs(model, scored);
     lk_model_needs(model, scored);
-    LK_TRY(lk_feed_open(t, split, scored, &t->validation));
+    LK_TRY(lk_loader_open(t, split, scored, &t->validation));
     t->progress.validation_examples = t->validation->examples;
     return LK_OK;
 }
@@ -66,10 +66,10 @@ static lk_status read_job(study *s, const char *path, const lk_summary_options *
                        &job->tree));
     LK_TRY(lk_yaml_write(&t->region, job->tree, &job->text));
     LK_TRY(lk_job_open(t, path));
-    lk_tree *validation = job->is_fed ? NULL : lk_job_split(job, "validation");
-    t->progress.examples = job->is_fed ? 0 : t->train->examples;
+    lk_tree *validation = job->is_embedded ? NULL : lk_job_split(job, "validation");
+    t->progress.examples = job->is_embedded ? 0 : t->train->examples;
     LK_TRY(validation ? open_validation(t, validation) : LK_OK);
-    lk_tell_doubts(t);
+    lk_lint_job(t);
     LK_TRY(describe_job(s));
     return forecast(s, options);
 }
@@ -105,7 +105,8 @@ static bool is_of_run(const char *path, const char *folder, int64_t step)
 {
     static const char *const links[] = {"latest.h5", "best.h5"};
     lk_path own;
-    bool is = lk_run_folder_checkpoint(folder, step, &own) == LK_OK && lk_same_file(path, own.text);
+    bool is =
+        lk_run_directory_checkpoint(folder, step, &own) == LK_OK && lk_same_file(path, own.text);
     for (int i = 0; i < LK_COUNT(links); i++)
         is |= lk_path_format(&own, "%s/%s", folder, links[i]) == LK_OK &&
               lk_same_file(path, own.text);
@@ -115,10 +116,10 @@ static bool is_of_run(const char *path, const char *folder, int64_t step)
 static lk_status find_scores(study *s, const char *path)
 {
     lk_checkpoint_summary *c = &s->checkpoint;
-    lk_path folder = lk_path_folder(path);
+    lk_path folder = lk_path_directory(path);
     lk_history history;
     if (!is_of_run(path, folder.text, c->step))
-        LK_TRY(lk_path_format(&folder, "%s/..", lk_path_folder(path).text));
+        LK_TRY(lk_path_format(&folder, "%s/..", lk_path_directory(path).text));
     if (c->validated_step == 0 || !is_of_run(path, folder.text, c->step))
         return LK_OK;
     lk_status status = lk_history_read(&s->t->region, folder.text, c->validated_step, &history);
@@ -137,9 +138,9 @@ static lk_status read_checkpoint(study *s, const char *path, const lk_summary_op
 
 static lk_status check_settings(lk_names settings)
 {
-    LK_TRY(settings.count > 0 ? LK_GIVEN(settings.items) : LK_OK);
+    LK_TRY(settings.count > 0 ? LK_REQUIRE(settings.items) : LK_OK);
     for (int i = 0; i < settings.count; i++)
-        LK_TRY(LK_GIVEN(settings.items[i]));
+        LK_TRY(LK_REQUIRE(settings.items[i]));
     return LK_OK;
 }
 
@@ -148,7 +149,7 @@ static lk_status summarize(reading *read, const char *path, const lk_summary_opt
 {
     static const lk_summary_options defaults = {0};
     options = options ? options : &defaults;
-    LK_TRY(path ? LK_GIVEN(summary) : LK_GIVEN(path));
+    LK_TRY(path ? LK_REQUIRE(summary) : LK_REQUIRE(path));
     LK_TRY(check_settings(options->settings));
     study *s = lk_alloc(1, sizeof *s);
     lk_status status =

@@ -17,7 +17,7 @@ static int count_share(const cpu_set_t *own, const cpu_set_t *masks, int ranks)
             users += CPU_ISSET(cpu, &masks[rank]) != 0;
         share += users ? 1.0 / users : 0;
     }
-    return (int)lk_most(1, (int64_t)(share + 1e-6));
+    return (int)lk_imax(1, (int64_t)(share + 1e-6));
 }
 
 /* The masks of the ranks on this node, and of their parent, which may use all of the job's cores.
@@ -36,7 +36,7 @@ static lk_status gather_affinities(lk_world *world, affinities *a)
     sched_getaffinity(getppid(), sizeof a->launcher, &a->launcher);
     lk_status status = lk_world_agree(world, masks ? LK_OK : LK_NO_MEMORY);
     if (status == LK_OK)
-        status = lk_world_share_on_node(world, &a->own, sizeof a->own, masks);
+        status = lk_world_all_gather_on_node(world, &a->own, sizeof a->own, masks);
     if (status == LK_OK && masks) {
         for (int rank = 0; rank < ranks; rank++)
             CPU_OR(&a->used, &a->used, &masks[rank]);

@@ -24,7 +24,7 @@ typedef struct archipelago {
 
 struct lk_exchanger {
     lk_world *world;
-    lk_segments *segments;
+    lk_shared_window *segments;
     bool compresses;
     lk_region region;
     archipelago nodes, singles;
@@ -93,8 +93,8 @@ static bool stands_for(const voyage *v, int owner)
 /* What this round has of the owner's slice. */
 static part part_of(const voyage *v, int owner)
 {
-    int64_t start = lk_least(owner * v->slice + v->done, v->order.count);
-    int64_t count = lk_least(lk_least(v->x->part, v->slice - v->done), v->order.count - start);
+    int64_t start = lk_imin(owner * v->slice + v->done, v->order.count);
+    int64_t count = lk_imin(lk_imin(v->x->part, v->slice - v->done), v->order.count - start);
     return (part){v->order.data + start * lk_dtypes[v->order.dtype].size, (int)count};
 }
 
@@ -166,7 +166,7 @@ static lk_status add_neighbours(const voyage *v, part sum)
 {
     for (int place = 0; place < population(v->map, v->home); place++)
         if (v->map->ranks[v->map->first[v->home] + place] != v->rank)
-            LK_TRY(add(v, sum, lk_segments_twin(v->x->segments, sum.data, place)));
+            LK_TRY(add(v, sum, lk_shared_window_peer_address(v->x->segments, sum.data, place)));
     return LK_OK;
 }
 
@@ -218,7 +218,8 @@ static lk_status copy_round(voyage *v)
         part p = part_of(v, owner);
         if (!stands_for(v, owner))
             memcpy(p.data,
-                   lk_segments_twin(v->x->segments, p.data, deputy_place(v->map, v->home, owner)),
+                   lk_shared_window_peer_address(v->x->segments, p.data,
+                                                 deputy_place(v->map, v->home, owner)),
                    p.count * lk_dtypes[v->order.dtype].size);
     }
     return LK_OK;
@@ -233,12 +234,14 @@ static lk_status in_rounds(voyage *v, lk_status (*round)(voyage *v))
 
 static lk_status meet(const voyage *v)
 {
-    return population(v->map, v->home) > 1 ? lk_segments_meet(v->x->segments, v->wait) : LK_OK;
+    return population(v->map, v->home) > 1 ? lk_shared_window_barrier(v->x->segments, v->wait)
+                                           : LK_OK;
 }
 
 lk_status lk_exchanger_run(lk_exchanger *x, lk_exchange_order order, lk_wait wait)
 {
-    const archipelago *map = lk_segments_hold(x->segments, order.data) ? &x->nodes : &x->singles;
+    const archipelago *map =
+        lk_shared_window_hold(x->segments, order.data) ? &x->nodes : &x->singles;
     voyage v = {x,
                 order,
                 wait,
@@ -248,11 +251,11 @@ lk_status lk_exchanger_run(lk_exchanger *x, lk_exchange_order order, lk_wait wai
                 map->island_of[x->world->rank],
                 .narrow = x->compresses && (order.kind & LK_LOSSY) && order.dtype == LK_F32,
                 .slice = lk_ceil_div(order.count, x->world->size)};
-    if (order.kind & LK_REDUCE) {
+    if (order.kind & LK_REDUCE_SCATTER) {
         LK_TRY(meet(&v));
         LK_TRY(in_rounds(&v, reduce_round));
     }
-    if (order.kind & LK_GATHER) {
+    if (order.kind & LK_ALL_GATHER) {
         LK_TRY(in_rounds(&v, gather_round));
         LK_TRY(meet(&v));
         LK_TRY(in_rounds(&v, copy_round));
@@ -260,14 +263,14 @@ lk_status lk_exchanger_run(lk_exchanger *x, lk_exchange_order order, lk_wait wai
     return meet(&v); /* until then, neighbours may be reading this rank's array */
 }
 
-lk_status lk_exchanger_create(lk_world *world, lk_segments *segments, bool compresses,
+lk_status lk_exchanger_create(lk_world *world, lk_shared_window *segments, bool compresses,
                               lk_exchanger **exchanger)
 {
     lk_exchanger *x = *exchanger = lk_alloc(1, sizeof *x);
     if (!x)
         return LK_NO_MEMORY;
     int ranks = world->size;
-    *x = (lk_exchanger){world, segments, compresses, .part = lk_most(ROUND / ranks, SMALLEST_PART)};
+    *x = (lk_exchanger){world, segments, compresses, .part = lk_imax(ROUND / ranks, SMALLEST_PART)};
     x->inbox = lk_region_alloc(&x->region, ranks * x->part, sizeof(double));
     x->outbox = lk_region_alloc(&x->region, ranks * x->part, sizeof(uint16_t));
     x->requests = lk_region_alloc(&x->region, 2 * (size_t)ranks, sizeof(MPI_Request));

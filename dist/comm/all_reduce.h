@@ -16,7 +16,7 @@ typedef struct lk_exchange_order {
 } lk_exchange_order;
 
 /* `segments` may be NULL. Lossy exchanges travel as bf16 if `compresses` is set. */
-lk_status lk_exchanger_create(lk_world *world, lk_segments *segments, bool compresses,
+lk_status lk_exchanger_create(lk_world *world, lk_shared_window *segments, bool compresses,
                               lk_exchanger **exchanger);
 void lk_exchanger_free(lk_exchanger *x);
 

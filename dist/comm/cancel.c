@@ -5,29 +5,29 @@
 #define SECONDS_BETWEEN_LOOKS 0.1
 
 /* A message may come after its alarm is over, and must not ring the next one. */
-static int tag_of(const lk_alarm *a)
+static int tag_of(const lk_cancellation *a)
 {
     enum { TAGS = 30000 }; /* MPI grants 32767 */
     return LK_TAG_STOP + (int)(a->count % TAGS);
 }
 
-void lk_world_set_alarm(lk_world *world, lk_stop_cause cause)
+void lk_world_arm_cancel(lk_world *world, lk_stop_cause cause)
 {
-    world->alarm = (lk_alarm){.cause = cause,
-                              .is_set = true,
-                              .count = world->alarm.count + 1,
-                              .owner = pthread_self(),
-                              .next_look = lk_now() + cause.grace + SECONDS_BETWEEN_LOOKS};
+    world->alarm = (lk_cancellation){.cause = cause,
+                                     .is_set = true,
+                                     .count = world->alarm.count + 1,
+                                     .owner = pthread_self(),
+                                     .next_look = lk_now() + cause.grace + SECONDS_BETWEEN_LOOKS};
 }
 
-void lk_world_clear_alarm(lk_world *world)
+void lk_world_disarm_cancel(lk_world *world)
 {
     world->alarm.is_set = false;
 }
 
 static bool look(lk_world *world)
 {
-    lk_alarm *a = &world->alarm;
+    lk_cancellation *a = &world->alarm;
     double now = lk_now();
     if (now < a->next_look)
         return false;
@@ -42,7 +42,7 @@ static bool look(lk_world *world)
 
 bool lk_world_is_stopping(lk_world *world)
 {
-    lk_alarm *a = &world->alarm;
+    lk_cancellation *a = &world->alarm;
     if (!a->is_set)
         return false;
     if (!atomic_load(&a->has_rung) && pthread_equal(a->owner, pthread_self()) && look(world))
@@ -50,7 +50,7 @@ bool lk_world_is_stopping(lk_world *world)
     return atomic_load(&a->has_rung);
 }
 
-lk_status lk_world_check_alarm(lk_world *world)
+lk_status lk_world_check_cancelled(lk_world *world)
 {
     return lk_world_is_stopping(world) ? lk_fail(LK_STOPPED, "the run was told to stop") : LK_OK;
 }

@@ -12,7 +12,7 @@
 
 enum { LOOKS_IN_A_PULSE = 4 }; /* a first message may need several to get through */
 
-static bool is_dismissed_within(const lk_lookout *l, double seconds)
+static bool is_dismissed_within(const lk_heartbeat *l, double seconds)
 {
     int milliseconds = (int)ceil(1e3 * fmin(seconds, 1));
     return poll(&(struct pollfd){l->dismissal, .events = POLLIN}, 1, milliseconds) > 0;
@@ -21,15 +21,15 @@ static bool is_dismissed_within(const lk_lookout *l, double seconds)
 static void *keep_lookout(void *argument)
 {
     lk_world *world = argument;
-    lk_lookout *l = &world->lookout;
-    double period = world->watchdog.timeout / LK_PULSES_IN_A_TIMEOUT, pulsed_at = lk_now();
+    lk_heartbeat *l = &world->lookout;
+    double period = world->watchdog.timeout / LK_HEARTBEATS_IN_A_TIMEOUT, pulsed_at = lk_now();
     bool has_pulsed = false;
     for (double worked = 0; !is_dismissed_within(l, period / LOOKS_IN_A_PULSE);) {
         double before = worked;
         worked = lk_seconds_on(l->clock);
         if (!atomic_exchange(&l->has_waited, false) && worked > before &&
             lk_now() - pulsed_at >= period) {
-            lk_world_tell_all(world, LK_TAG_PULSE);
+            lk_world_tell_all(world, LK_TAG_HEARTBEAT);
             pulsed_at = lk_now();
             has_pulsed = true;
         }
@@ -39,9 +39,9 @@ static void *keep_lookout(void *argument)
     return NULL;
 }
 
-void lk_world_post_lookout(lk_world *world)
+void lk_world_start_heartbeat(lk_world *world)
 {
-    lk_lookout *l = &world->lookout;
+    lk_heartbeat *l = &world->lookout;
     if (l->is_posted || world->watchdog.timeout == 0 || !world->has_threads || world->has_left ||
         pthread_getcpuclockid(pthread_self(), &l->clock) != 0 ||
         (l->dismissal = eventfd(0, EFD_CLOEXEC)) < 0)
@@ -51,9 +51,9 @@ void lk_world_post_lookout(lk_world *world)
         close(l->dismissal);
 }
 
-void lk_world_dismiss_lookout(lk_world *world)
+void lk_world_stop_heartbeat(lk_world *world)
 {
-    lk_lookout *l = &world->lookout;
+    lk_heartbeat *l = &world->lookout;
     if (!l->is_posted)
         return;
     eventfd_write(l->dismissal, 1);

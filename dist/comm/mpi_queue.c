@@ -13,10 +13,10 @@ typedef struct errand {
     double start, end;
 } errand;
 
-struct lk_courier {
+struct lk_mpi_queue {
     lk_world *world;
-    lk_courier_options options;
-    lk_segments *segments;
+    lk_mpi_queue_options options;
+    lk_shared_window *segments;
     lk_exchanger *exchanger;
     lk_text fallbacks[3];
     int fallback_count;
@@ -35,7 +35,7 @@ struct lk_courier {
 };
 
 /* Holds the lock, except while it works. */
-static void run_next(lk_courier *c)
+static void run_next(lk_mpi_queue *c)
 {
     errand *next = &c->queue[c->done];
     lk_status status = c->status;
@@ -56,7 +56,7 @@ static void run_next(lk_courier *c)
 
 static void *serve(void *courier)
 {
-    lk_courier *c = courier;
+    lk_mpi_queue *c = courier;
     pthread_mutex_lock(&c->lock);
     while (!atomic_load(&c->is_closing))
         if (c->done < c->queued)
@@ -69,7 +69,7 @@ static void *serve(void *courier)
 
 static lk_status finish(void *courier)
 {
-    lk_courier *c = courier;
+    lk_mpi_queue *c = courier;
     atomic_store(&c->is_early, false);
     pthread_mutex_lock(&c->lock);
     while (c->done < c->queued)
@@ -87,7 +87,7 @@ static lk_status finish(void *courier)
 static lk_status exchange(void *courier, lk_exchange_kind kind, void *data, lk_dtype dtype,
                           int64_t count)
 {
-    lk_courier *c = courier;
+    lk_mpi_queue *c = courier;
     LK_TRY(c->queued == QUEUE_LENGTH ? finish(c) : LK_OK);
     atomic_store(&c->is_early, true);
     pthread_mutex_lock(&c->lock);
@@ -100,20 +100,20 @@ static lk_status exchange(void *courier, lk_exchange_kind kind, void *data, lk_d
 /* These two go beside the queue, so that a batch norm does not wait for the buckets before it. */
 static lk_status sum(void *courier, void *data, lk_dtype dtype, int64_t count)
 {
-    return lk_world_sum(((lk_courier *)courier)->world, data, dtype, count);
+    return lk_world_all_reduce(((lk_mpi_queue *)courier)->world, data, dtype, count);
 }
 
 static lk_status all_to_all(void *courier, void *to, const void *from, int64_t bytes)
 {
-    return lk_world_all_to_all(((lk_courier *)courier)->world, to, from, bytes);
+    return lk_world_all_to_all(((lk_mpi_queue *)courier)->world, to, from, bytes);
 }
 
-static void fall_back(lk_courier *c, const char *what, const char *why)
+static void fall_back(lk_mpi_queue *c, const char *what, const char *why)
 {
     snprintf(c->fallbacks[c->fallback_count++].text, sizeof(lk_text), "%s: %s", what, why);
 }
 
-static lk_status start_thread(lk_courier *c)
+static lk_status start_thread(lk_mpi_queue *c)
 {
     LK_TRY(c->world->has_threads ? lk_thread_start(&c->thread, serve, c)
                                  : lk_fail(LK_FAILED, "MPI grants no threads"));
@@ -121,17 +121,17 @@ static lk_status start_thread(lk_courier *c)
     return LK_OK;
 }
 
-lk_status lk_courier_open(lk_world *world, lk_courier_options options, lk_courier **opened)
+lk_status lk_mpi_queue_open(lk_world *world, lk_mpi_queue_options options, lk_mpi_queue **opened)
 {
-    lk_courier *c = *opened = lk_alloc(1, sizeof *c);
+    lk_mpi_queue *c = *opened = lk_alloc(1, sizeof *c);
     if (c)
-        *c = (lk_courier){world, options, .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER};
+        *c = (lk_mpi_queue){world, options, .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
     LK_TRY(lk_world_agree(world, c ? LK_OK : LK_NO_MEMORY));
     if (!c)
         return LK_NO_MEMORY;
     if (options.shared_bytes > 0 && world->node_count < world->size &&
-        lk_segments_open(world, options.shared_bytes, &c->segments) != LK_OK)
+        lk_shared_window_open(world, options.shared_bytes, &c->segments) != LK_OK)
         fall_back(c, "ranks on one node exchange gradients by messages, not through shared memory",
                   lk_error_message());
     bool has_network = world->node_count > 1;
@@ -143,7 +143,7 @@ lk_status lk_courier_open(lk_world *world, lk_courier_options options, lk_courie
         lk_exchanger_create(world, c->segments, options.compresses && has_network, &c->exchanger));
 }
 
-void lk_courier_close(lk_courier *c)
+void lk_mpi_queue_close(lk_mpi_queue *c)
 {
     if (!c)
         return;
@@ -154,21 +154,21 @@ void lk_courier_close(lk_courier *c)
     if (c->has_thread)
         pthread_join(c->thread, NULL);
     lk_exchanger_free(c->exchanger);
-    lk_segments_close(c->segments);
+    lk_shared_window_close(c->segments);
     free(c);
 }
 
-lk_collective lk_courier_collective(lk_courier *c)
+lk_collective lk_mpi_queue_collective(lk_mpi_queue *c)
 {
     return (lk_collective){sum, c, all_to_all, exchange, finish, NULL};
 }
 
-void *lk_courier_memory(const lk_courier *c)
+void *lk_mpi_queue_memory(const lk_mpi_queue *c)
 {
-    return c && c->segments ? lk_segments_own(c->segments) : NULL;
+    return c && c->segments ? lk_shared_window_own(c->segments) : NULL;
 }
 
-const lk_text *lk_courier_fallbacks(const lk_courier *c)
+const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *c)
 {
     return c->fallbacks;
 }

@@ -6,27 +6,27 @@
 #include "core/graph/collective.h"
 #include "dist/comm/world.h"
 
-typedef struct lk_courier lk_courier;
+typedef struct lk_mpi_queue lk_mpi_queue;
 
-typedef struct lk_courier_options {
+typedef struct lk_mpi_queue_options {
     int64_t shared_bytes; /* of the arrays that will be exchanged */
     bool compresses;
 
     /* Optional. Told of each exchange afterwards, on the caller's thread. */
     void (*observe)(void *context, lk_exchange_kind kind, double start, double end);
     void *context;
-} lk_courier_options;
+} lk_mpi_queue_options;
 
 /* Both are collective. On failure the courier must still be closed. */
-lk_status lk_courier_open(lk_world *world, lk_courier_options options, lk_courier **opened);
-void lk_courier_close(lk_courier *courier);
+lk_status lk_mpi_queue_open(lk_world *world, lk_mpi_queue_options options, lk_mpi_queue **opened);
+void lk_mpi_queue_close(lk_mpi_queue *courier);
 
-lk_collective lk_courier_collective(lk_courier *courier);
+lk_collective lk_mpi_queue_collective(lk_mpi_queue *courier);
 
 /* Zeroed room for those arrays, in the node's window, or NULL if there is none. */
-void *lk_courier_memory(const lk_courier *courier);
+void *lk_mpi_queue_memory(const lk_mpi_queue *courier);
 
 /* For the user: what it does in a slower way than it could, and why. The list ends with "". */
-const lk_text *lk_courier_fallbacks(const lk_courier *courier);
+const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *courier);
 
 #endif

@@ -94,20 +94,20 @@ static lk_status exchange(void *context, lk_exchange_kind kind, void *data, lk_d
     lk_nccl *nccl = context;
     ncclComm_t ranks = nccl->communicator;
     ncclDataType_t type = dtype == LK_F64 ? ncclFloat64 : ncclFloat32;
-    if ((kind & LK_SUM) == LK_SUM)
+    if ((kind & LK_ALL_REDUCE) == LK_ALL_REDUCE)
         return complete(nccl,
                         api.ncclAllReduce(data, data, count, type, ncclSum, ranks, nccl->stream));
     int64_t slice = count / lk_world_size(nccl->world);
     char *own = (char *)data + lk_world_rank(nccl->world) * slice * lk_dtypes[dtype].size;
     return complete(
-        nccl, kind & LK_REDUCE
+        nccl, kind & LK_REDUCE_SCATTER
                   ? api.ncclReduceScatter(data, own, slice, type, ncclSum, ranks, nccl->stream)
                   : api.ncclAllGather(own, data, slice, type, ranks, nccl->stream));
 }
 
 static lk_status sum(void *context, void *data, lk_dtype dtype, int64_t count)
 {
-    return exchange(context, LK_SUM, data, dtype, count);
+    return exchange(context, LK_ALL_REDUCE, data, dtype, count);
 }
 
 static lk_status all_to_all(void *context, void *to, const void *from, int64_t bytes)

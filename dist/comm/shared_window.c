@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* Each segment is followed by a page that counts the meetings which its rank has come to. */
-struct lk_segments {
+struct lk_shared_window {
     lk_world *world;
     MPI_Win window;
     int64_t bytes, stride;
@@ -18,12 +18,12 @@ struct lk_segments {
     lk_alias alias;
 };
 
-static char *segment_of(const lk_segments *s, int node_rank)
+static char *segment_of(const lk_shared_window *s, int node_rank)
 {
     return s->first + node_rank * s->stride;
 }
 
-static _Atomic int64_t *meetings_of(const lk_segments *s, int node_rank)
+static _Atomic int64_t *meetings_of(const lk_shared_window *s, int node_rank)
 {
     return (_Atomic int64_t *)(segment_of(s, node_rank) + s->bytes);
 }
@@ -46,7 +46,7 @@ static lk_status check_room(const lk_world *world, int64_t bytes)
                          folder, available / 1e6, needed * 1.05 / 1e6);
 }
 
-static lk_status map_window(lk_segments *s, int64_t page)
+static lk_status map_window(lk_shared_window *s, int64_t page)
 {
     lk_world *world = s->world;
     char *start = NULL;
@@ -58,7 +58,7 @@ static lk_status map_window(lk_segments *s, int64_t page)
         lk_alias_create(start + -(uintptr_t)start % page, world->node_size * s->stride, &s->alias);
 
     /* Each rank touches its own pages first, which puts them into the memory nearest to it. */
-    char *own = lk_segments_own(s);
+    char *own = lk_shared_window_own(s);
 #ifdef MADV_POPULATE_WRITE
     if (madvise(own, s->stride, MADV_POPULATE_WRITE) != 0 && errno != EINVAL)
         return lk_fail(LK_NO_MEMORY, "shared memory has run out");
@@ -68,25 +68,25 @@ static lk_status map_window(lk_segments *s, int64_t page)
     return LK_OK;
 }
 
-lk_status lk_segments_open(lk_world *world, int64_t bytes, lk_segments **opened)
+lk_status lk_shared_window_open(lk_world *world, int64_t bytes, lk_shared_window **opened)
 {
-    lk_segments *s = lk_alloc(1, sizeof *s);
+    lk_shared_window *s = lk_alloc(1, sizeof *s);
     lk_status status = lk_world_agree(world, s ? check_room(world, bytes) : LK_NO_MEMORY);
     if (s) {
         int64_t page = sysconf(_SC_PAGESIZE);
         bytes = lk_round_up(bytes, page);
-        *s = (lk_segments){world, MPI_WIN_NULL, bytes, .stride = bytes + page};
+        *s = (lk_shared_window){world, MPI_WIN_NULL, bytes, .stride = bytes + page};
         status = status == LK_OK ? lk_world_agree(world, map_window(s, page)) : status;
     }
     *opened = status == LK_OK ? s : NULL;
     if (*opened)
         lk_ask_for_huge_pages(s->first, world->node_size * s->stride);
     else
-        lk_segments_close(s);
+        lk_shared_window_close(s);
     return status;
 }
 
-void lk_segments_close(lk_segments *s)
+void lk_shared_window_close(lk_shared_window *s)
 {
     if (!s)
         return;
@@ -96,22 +96,22 @@ void lk_segments_close(lk_segments *s)
     free(s);
 }
 
-void *lk_segments_own(const lk_segments *s)
+void *lk_shared_window_own(const lk_shared_window *s)
 {
     return segment_of(s, s->world->node_rank);
 }
 
-bool lk_segments_hold(const lk_segments *s, const void *address)
+bool lk_shared_window_hold(const lk_shared_window *s, const void *address)
 {
-    return s && (uintptr_t)address - (uintptr_t)lk_segments_own(s) < (uintptr_t)s->bytes;
+    return s && (uintptr_t)address - (uintptr_t)lk_shared_window_own(s) < (uintptr_t)s->bytes;
 }
 
-const void *lk_segments_twin(const lk_segments *s, const void *own, int node_rank)
+const void *lk_shared_window_peer_address(const lk_shared_window *s, const void *own, int node_rank)
 {
     return (const char *)own + (node_rank - s->world->node_rank) * s->stride;
 }
 
-lk_status lk_segments_meet(lk_segments *s, lk_wait wait)
+lk_status lk_shared_window_barrier(lk_shared_window *s, lk_wait wait)
 {
     int64_t meeting = atomic_fetch_add(meetings_of(s, s->world->node_rank), 1) + 1;
     for (int rank = 0; rank < s->world->node_size; rank++)

@@ -18,7 +18,7 @@ enum {
 
 void lk_world_set_timeout(lk_world *world, double seconds)
 {
-    lk_world_dismiss_lookout(world);
+    lk_world_stop_heartbeat(world);
     world->watchdog.timeout = world->size > 1 ? seconds : 0;
 }
 
@@ -26,7 +26,7 @@ void lk_world_guard(lk_world *world, double seconds, const char *activity)
 {
     lk_world_set_timeout(world, world->has_threads ? seconds : 0);
     lk_world_begin(world, LK_NO_STEP, activity);
-    lk_world_post_lookout(world);
+    lk_world_start_heartbeat(world);
 }
 
 /* On its way here, the failure may have been taken for that of something with a fallback. */
@@ -66,25 +66,25 @@ int lk_world_hear(lk_world *world, int tag)
     return from.MPI_SOURCE;
 }
 
-void lk_world_pulse(lk_world *world)
+void lk_world_beat(lk_world *world)
 {
     lk_watchdog *w = &world->watchdog;
     if (w->timeout == 0 || world->has_left)
         return;
     w->progress_at = lk_now();
-    if (w->progress_at - w->pulsed_at < w->timeout / LK_PULSES_IN_A_TIMEOUT)
+    if (w->progress_at - w->pulsed_at < w->timeout / LK_HEARTBEATS_IN_A_TIMEOUT)
         return;
     w->pulsed_at = w->progress_at;
-    lk_world_tell_all(world, LK_TAG_PULSE);
+    lk_world_tell_all(world, LK_TAG_HEARTBEAT);
     lk_world_make_progress(world);
 }
 
 static void call_roll(lk_world *world)
 {
     world->watchdog.has_answered[world->rank] = true;
-    lk_world_tell_all(world, LK_TAG_ROLL);
+    lk_world_tell_all(world, LK_TAG_LIVENESS);
     for (double end = lk_now() + ROLL_CALL_SECONDS; lk_now() < end;) {
-        int rank = lk_world_hear(world, LK_TAG_ROLL);
+        int rank = lk_world_hear(world, LK_TAG_LIVENESS);
         if (rank >= 0)
             world->watchdog.has_answered[rank] = true;
         else
@@ -96,7 +96,7 @@ static lk_status give_up(lk_world *world)
 {
     lk_watchdog *w = &world->watchdog;
     int silent = 0, first_silent = -1, reporter = -1;
-    lk_world_dismiss_lookout(world); /* which would move on the operations that are given up */
+    lk_world_stop_heartbeat(world); /* which would move on the operations that are given up */
     call_roll(world);
     for (int rank = world->size - 1; rank >= 0; rank--) {
         *(w->has_answered[rank] ? &reporter : &first_silent) = rank;
@@ -128,10 +128,10 @@ lk_status lk_world_watch(lk_world *world)
         return LK_OK;
     atomic_store(&world->lookout.has_waited, true);
     double now = lk_now();
-    if (now - w->watched_at > LONGEST_POLL_SECONDS || lk_world_hear(world, LK_TAG_PULSE) >= 0)
+    if (now - w->watched_at > LONGEST_POLL_SECONDS || lk_world_hear(world, LK_TAG_HEARTBEAT) >= 0)
         w->progress_at = now;
     w->watched_at = now;
-    int caller = lk_world_hear(world, LK_TAG_ROLL);
+    int caller = lk_world_hear(world, LK_TAG_LIVENESS);
     if (caller >= 0)
         w->has_answered[caller] = true;
     return caller >= 0 || now - w->progress_at > w->timeout ? give_up(world) : LK_OK;

@@ -16,7 +16,7 @@ enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
         LK_TRY((ranks)->has_left ? LK_FAILED : LK_OK); /* whose message stays */ \
         LK_TRY(LK_MPI(ranks, call));                                             \
         LK_TRY(lk_wait_for((lk_wait){.world = (ranks)}, &request, 1));           \
-        lk_world_pulse(ranks);                                                   \
+        lk_world_beat(ranks);                                                    \
     } while (0)
 
 static lk_status checked(int code)
@@ -56,9 +56,9 @@ static lk_status find_nodes(lk_world *world)
     world->watchdog.has_answered = lk_alloc(world->size, sizeof(bool));
     LK_TRY(lk_world_agree(
         world, node_of && world->hosts && world->watchdog.has_answered ? LK_OK : LK_NO_MEMORY));
-    LK_TRY(lk_world_share(world, own_host().text, sizeof *world->hosts, world->hosts));
+    LK_TRY(lk_world_all_gather(world, own_host().text, sizeof *world->hosts, world->hosts));
     LK_TRY(checked(MPI_Bcast(&lowest, 1, MPI_INT, 0, world->node)));
-    LK_TRY(lk_world_share(world, &lowest, sizeof lowest, node_of));
+    LK_TRY(lk_world_all_gather(world, &lowest, sizeof lowest, node_of));
     world->node_count = 0;
     for (int rank = 0; node_of && rank < world->size; rank++)
         node_of[rank] = node_of[rank] == rank ? world->node_count++ : node_of[node_of[rank]];
@@ -85,7 +85,7 @@ static lk_status join(lk_world *world, MPI_Comm ranks)
 
 static lk_status open_world(MPI_Comm ranks, lk_world **world)
 {
-    LK_TRY(LK_GIVEN(world));
+    LK_TRY(LK_REQUIRE(world));
     lk_world *new = lk_alloc(1, sizeof *new);
     if (!new)
         return LK_NO_MEMORY;
@@ -201,7 +201,7 @@ bool lk_world_has_left(const lk_world *world)
 
 lk_status lk_world_agree(lk_world *world, lk_status status)
 {
-    LK_TRY(LK_GIVEN(world));
+    LK_TRY(LK_REQUIRE(world));
     if (world->size == 1)
         return status;
     int culprit = status == LK_OK ? world->size : world->rank;
@@ -228,11 +228,11 @@ void lk_world_make_progress(lk_world *world)
                MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, world->all, &(int){0}, MPI_STATUS_IGNORE));
 }
 
-lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count)
+lk_status lk_world_all_reduce(lk_world *world, void *values, lk_dtype dtype, int64_t count)
 {
     for (int64_t done = 0; world->size > 1 && done < count; done += PIECE)
         COMPLETE(world, MPI_Iallreduce(MPI_IN_PLACE, (char *)values + done * lk_dtypes[dtype].size,
-                                       (int)lk_least(PIECE, count - done),
+                                       (int)lk_imin(PIECE, count - done),
                                        dtype == LK_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM,
                                        world->all, &request));
     return LK_OK;
@@ -250,8 +250,8 @@ lk_status lk_world_all_to_all(lk_world *world, void *to, const void *from, int64
 lk_status lk_world_broadcast(lk_world *world, void *bytes, int64_t size)
 {
     for (int64_t done = 0; world->size > 1 && done < size; done += PIECE)
-        COMPLETE(world, MPI_Ibcast((char *)bytes + done, (int)lk_least(PIECE, size - done),
-                                   MPI_BYTE, 0, world->all, &request));
+        COMPLETE(world, MPI_Ibcast((char *)bytes + done, (int)lk_imin(PIECE, size - done), MPI_BYTE,
+                                   0, world->all, &request));
     return LK_OK;
 }
 
@@ -265,14 +265,14 @@ lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **tex
     return lk_world_broadcast(world, *text, size);
 }
 
-lk_status lk_world_collect(lk_world *world, int sender, void *bytes, int64_t size)
+lk_status lk_world_send_to_root(lk_world *world, int sender, void *bytes, int64_t size)
 {
     for (int64_t done = 0; sender != 0 && done < size; done += PIECE) {
         char *piece = (char *)bytes + done;
-        int count = (int)lk_least(PIECE, size - done);
-        COMPLETE(world, world->rank == 0 ? MPI_Irecv(piece, count, MPI_BYTE, sender, LK_TAG_COLLECT,
+        int count = (int)lk_imin(PIECE, size - done);
+        COMPLETE(world, world->rank == 0 ? MPI_Irecv(piece, count, MPI_BYTE, sender, LK_TAG_TO_ROOT,
                                                      world->all, &request)
-                                         : MPI_Isend(piece, count, MPI_BYTE, 0, LK_TAG_COLLECT,
+                                         : MPI_Isend(piece, count, MPI_BYTE, 0, LK_TAG_TO_ROOT,
                                                      world->all, &request));
     }
     return LK_OK;
@@ -287,12 +287,12 @@ static lk_status share(lk_world *world, MPI_Comm among, const void *own, int siz
     return LK_OK;
 }
 
-lk_status lk_world_share(lk_world *world, const void *own, int size, void *all)
+lk_status lk_world_all_gather(lk_world *world, const void *own, int size, void *all)
 {
     return share(world, world->all, own, size, all);
 }
 
-lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all)
+lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size, void *all)
 {
     return share(world, world->node, own, size, all);
 }
@@ -303,6 +303,6 @@ lk_text lk_world_library(void)
     lk_text name;
     MPI_Get_library_version(version, &(int){0});
     snprintf(name.text, sizeof name.text, "%.*s",
-             (int)lk_least((int64_t)strcspn(version, ",\n"), 256), version);
+             (int)lk_imin((int64_t)strcspn(version, ",\n"), 256), version);
     return name;
 }

@@ -29,7 +29,7 @@ enum { LK_NO_STEP = -1 };
 
 void lk_world_set_timeout(lk_world *world, double seconds);
 void lk_world_begin(lk_world *world, int64_t step, const char *activity);
-void lk_world_pulse(lk_world *world);
+void lk_world_beat(lk_world *world);
 lk_status lk_world_watch(lk_world *world);
 
 /* The timeout for work outside steps, with a lookout; there is none if MPI grants no threads. The
@@ -38,8 +38,8 @@ void lk_world_guard(lk_world *world, double seconds, const char *activity);
 lk_status lk_world_unguard(lk_world *world, lk_status status);
 
 /* dist/comm/heartbeat.c. In between, whatever keeps the calling thread busy counts as progress. */
-void lk_world_post_lookout(lk_world *world);
-void lk_world_dismiss_lookout(lk_world *world);
+void lk_world_start_heartbeat(lk_world *world);
+void lk_world_stop_heartbeat(lk_world *world);
 
 /* dist/comm/cancel.c. All ranks set it together, and it rings on all soon after one has a cause.
  * Long loops check it, on any thread, and fail with LK_STOPPED; that must still be agreed on. */
@@ -49,13 +49,13 @@ typedef struct lk_stop_cause {
     double grace;                      /* seconds in which the work may yet end by itself */
 } lk_stop_cause;
 
-void lk_world_set_alarm(lk_world *world, lk_stop_cause cause);
-void lk_world_clear_alarm(lk_world *world);
+void lk_world_arm_cancel(lk_world *world, lk_stop_cause cause);
+void lk_world_disarm_cancel(lk_world *world);
 bool lk_world_is_stopping(lk_world *world);
-lk_status lk_world_check_alarm(lk_world *world);
+lk_status lk_world_check_cancelled(lk_world *world);
 
 /* In place; the type is f32 or f64. */
-lk_status lk_world_sum(lk_world *world, void *values, lk_dtype dtype, int64_t count);
+lk_status lk_world_all_reduce(lk_world *world, void *values, lk_dtype dtype, int64_t count);
 
 /* As in lk_collective, for two ranks or more. */
 lk_status lk_world_all_to_all(lk_world *world, void *to, const void *from, int64_t bytes);
@@ -65,11 +65,11 @@ lk_status lk_world_broadcast(lk_world *world, void *bytes, int64_t size);
 lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **text);
 
 /* Rank 0 takes what `sender` gives. Only those two call it. */
-lk_status lk_world_collect(lk_world *world, int sender, void *bytes, int64_t size);
+lk_status lk_world_send_to_root(lk_world *world, int sender, void *bytes, int64_t size);
 
 /* `all` gets each rank's `size` bytes: of every rank, or of those on this node. */
-lk_status lk_world_share(lk_world *world, const void *own, int size, void *all);
-lk_status lk_world_share_on_node(lk_world *world, const void *own, int size, void *all);
+lk_status lk_world_all_gather(lk_world *world, const void *own, int size, void *all);
+lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size, void *all);
 
 lk_text lk_world_library(void);
 

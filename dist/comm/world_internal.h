@@ -9,8 +9,14 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { LK_TAG_COLLECT, LK_TAG_EXCHANGE, LK_TAG_PULSE, LK_TAG_ROLL, LK_TAG_STOP /* and up */ };
-enum { LK_PULSES_IN_A_TIMEOUT = 4 };
+enum {
+    LK_TAG_TO_ROOT,
+    LK_TAG_EXCHANGE,
+    LK_TAG_HEARTBEAT,
+    LK_TAG_LIVENESS,
+    LK_TAG_STOP /* and up */
+};
+enum { LK_HEARTBEATS_IN_A_TIMEOUT = 4 };
 
 /* Used by one thread at a time: the caller's, or the courier's while the caller waits for it. */
 typedef struct lk_watchdog {
@@ -22,22 +28,22 @@ typedef struct lk_watchdog {
     lk_text verdict;    /* once it has given up */
 } lk_watchdog;
 
-typedef struct lk_lookout {
+typedef struct lk_heartbeat {
     bool is_posted;
     pthread_t thread;
     int dismissal;          /* an eventfd */
     clockid_t clock;        /* the processor time of the thread that it vouches for */
     atomic_bool has_waited; /* for other ranks, since the last look */
-} lk_lookout;
+} lk_heartbeat;
 
-typedef struct lk_alarm {
+typedef struct lk_cancellation {
     lk_stop_cause cause;
     bool is_set;
     int64_t count;   /* of those set so far, which is the same on all ranks */
     pthread_t owner; /* which alone looks for a cause */
     double next_look;
     atomic_bool has_rung;
-} lk_alarm;
+} lk_cancellation;
 
 struct lk_world {
     bool started_mpi, has_left;
@@ -48,8 +54,8 @@ struct lk_world {
     int node_count, *node_of; /* nodes are numbered in the order of their lowest ranks */
     char (*hosts)[HOST_NAME_MAX + 1];
     lk_watchdog watchdog;
-    lk_lookout lookout;
-    lk_alarm alarm;
+    lk_heartbeat lookout;
+    lk_cancellation alarm;
 };
 
 /* Makes a call that does not block, under the lock, and gives its status. */

@@ -60,7 +60,7 @@ static lk_status share_on_node(lk_world *world, int *descriptor)
     lk_status status = lk_world_agree(world, offers ? LK_OK : LK_NO_MEMORY);
     for (int round = 0; offers && status == LK_OK && round < 2; round++) {
         offer own = offer_of(*descriptor);
-        status = lk_world_share_on_node(world, &own, sizeof own, offers);
+        status = lk_world_all_gather_on_node(world, &own, sizeof own, offers);
         if (round == 0 && lk_world_node_rank(world) > 0)
             *descriptor = accept_offer(offers);
     }
@@ -93,15 +93,16 @@ static void decode_part(const void *context, int64_t task, int thread)
 
 static lk_status run_pass(filling *f)
 {
-    lk_team *team = NULL;
+    lk_thread_pool *team = NULL;
     f->outcomes = lk_alloc(f->threads, sizeof *f->outcomes);
-    lk_status status = f->outcomes ? lk_team_create(f->threads, do_nothing, &team) : LK_NO_MEMORY;
+    lk_status status =
+        f->outcomes ? lk_thread_pool_create(f->threads, do_nothing, &team) : LK_NO_MEMORY;
     if (status == LK_OK)
-        lk_team_run(team, f->threads, decode_part, f);
+        lk_thread_pool_run(team, f->threads, decode_part, f);
     for (int i = 0; status == LK_OK && i < f->threads; i++)
         if (f->outcomes[i].status != LK_OK)
             status = lk_fail(f->outcomes[i].status, "%s", f->outcomes[i].message);
-    lk_team_free(team);
+    lk_thread_pool_free(team);
     free(f->outcomes);
     return status;
 }
@@ -120,8 +121,8 @@ static lk_status copy_to_memory(filling f)
     int file = has_company && f.share.part == 0 ? lk_copy_create_in_memory(f.table) : -1;
     LK_TRY(share_on_node(f.t->world, &file));
     if (file < 0 && has_company) {
-        lk_notify(f.t, "each rank holds its own copy of %s, since %s", f.need.name,
-                  lk_error_message());
+        lk_warn(f.t, "each rank holds its own copy of %s, since %s", f.need.name,
+                lk_error_message());
         f.share.part = 0;
         f.share.parts = f.threads;
     }
@@ -142,11 +143,11 @@ static void advise(const filling *f, const char *folder, bool has_scratch)
     char advice[LK_MESSAGE_SIZE];
     lk_copy_advise(f->table, advice, sizeof advice);
     if (has_scratch)
-        lk_notify(f->t, "decoding %s into %s, since its %.1f MB do not fit distributed.cache%s",
-                  f->need.name, folder, 1e-6 * (double)f->need.bytes, advice);
+        lk_warn(f->t, "decoding %s into %s, since its %.1f MB do not fit distributed.cache%s",
+                f->need.name, folder, 1e-6 * (double)f->need.bytes, advice);
     else
-        lk_notify(f->t, "reading %s will be slow, since it does not fit distributed.cache and %s%s",
-                  f->need.name, lk_error_message(), advice);
+        lk_warn(f->t, "reading %s will be slow, since it does not fit distributed.cache and %s%s",
+                f->need.name, lk_error_message(), advice);
     f->t->has_advised = true;
 }
 
@@ -166,10 +167,10 @@ static lk_status copy_to_scratch(filling f, bool is_trained_on)
     return fill(f, file >= 0);
 }
 
-static int64_t count_room(const lk_feed *feed)
+static int64_t count_room(const lk_loader *feed)
 {
     const lk_trainer *t = feed->trainer;
-    const lk_feed *feeds[] = {t->train, t->validation};
+    const lk_loader *feeds[] = {t->train, t->validation};
     int64_t room = t->job.settings.cache_bytes - feed->cached_bytes;
     for (int i = 0; i < LK_COUNT(feeds); i++)
         room -= feeds[i] && feeds[i] != feed ? feeds[i]->cached_bytes : 0;
@@ -179,7 +180,7 @@ static int64_t count_room(const lk_feed *feed)
 typedef enum home { AS_IT_IS, MEMORY, SCRATCH } home;
 
 /* Data that is read only once needs no copy, unless its files are slow. */
-static home choose_home(const lk_feed *feed, const lk_copy_need *need)
+static home choose_home(const lk_loader *feed, const lk_copy_need *need)
 {
     bool is_reread = feed == feed->trainer->train || feed == feed->trainer->validation;
     if (need->is_settled)
@@ -200,10 +201,10 @@ static lk_status drop_on_failure(lk_data_table *table, lk_status status)
 /* The cache is idle, and larger tiles make longer writes. */
 int64_t lk_scratch_tile_bytes(int64_t room, int64_t threads)
 {
-    return lk_most(SMALLEST_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
+    return lk_imax(SMALLEST_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
 }
 
-static lk_status cache_table(lk_feed *feed, filling f)
+static lk_status cache_table(lk_loader *feed, filling f)
 {
     home choice = choose_home(feed, &f.need); /* rank 0's counts, as each way has its collectives */
     LK_TRY(lk_world_broadcast(f.t->world, &choice, sizeof choice));
@@ -225,9 +226,9 @@ static lk_status divide_work(filling *f)
     if (status == LK_OK)
         status = lk_world_count_threads(world, &f->threads, &(lk_text){""});
     f->threads = !lk_copy_allows_threads() ? 1 : f->t->threads ? f->t->threads : f->threads;
-    f->threads = (int)lk_least(f->threads, lk_most(lk_reader_file_budget() / 2, 1));
+    f->threads = (int)lk_imin(f->threads, lk_imax(lk_reader_file_budget() / 2, 1));
     if (status == LK_OK)
-        status = lk_world_share_on_node(world, &f->threads, sizeof f->threads, threads);
+        status = lk_world_all_gather_on_node(world, &f->threads, sizeof f->threads, threads);
     for (int rank = 0; threads && rank < ranks; f->share.parts += threads[rank++])
         f->share.part += rank < lk_world_node_rank(world) ? threads[rank] : 0;
     free(threads);
@@ -236,10 +237,10 @@ static lk_status divide_work(filling *f)
 
 static lk_status check_alarm(void *world)
 {
-    return lk_world_check_alarm(world);
+    return lk_world_check_cancelled(world);
 }
 
-lk_status lk_cache_feed(lk_feed *feed)
+lk_status lk_loader_cache(lk_loader *feed)
 {
     filling f = {feed->trainer, .share = {SMALLEST_TILE_BYTES, .check = check_alarm,
                                           .context = feed->trainer->world}};

@@ -7,7 +7,7 @@
 #include "dist/data/loader.h"
 
 /* Collective. */
-lk_status lk_cache_feed(lk_feed *feed);
+lk_status lk_loader_cache(lk_loader *feed);
 
 /* For a node whose `threads` decode into a scratch file, with so much `room` left in its cache. */
 int64_t lk_scratch_tile_bytes(int64_t room, int64_t threads);

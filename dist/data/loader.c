@@ -20,16 +20,16 @@ static lk_status check_names(const lk_job *job, const lk_tree *split)
     LK_EACH_CHILD (given, split) {
         if (lk_tree_get(lk_job_split(job, "train"), given->key))
             continue;
-        lk_guess guess = {.word = given->key};
+        lk_suggestion guess = {.word = given->key};
         for (int f = 0; f < job->field_count; f++)
-            lk_guess_offer(&guess, job->fields[f].name);
+            lk_suggestion_offer(&guess, job->fields[f].name);
         return lk_tree_fail(given, "the job's training data has no field '%s'; %s", given->key,
-                            lk_guess_hint(&guess).text);
+                            lk_suggestion_hint(&guess).text);
     }
     return LK_OK;
 }
 
-static lk_status open_source(lk_feed *feed, int field, lk_tree *spec)
+static lk_status open_source(lk_loader *feed, int field, lk_tree *spec)
 {
     lk_trainer *t = feed->trainer;
     const lk_data_split *others =
@@ -39,7 +39,7 @@ static lk_status open_source(lk_feed *feed, int field, lk_tree *spec)
 }
 
 /* A field that is not needed still limits the number of windows, if its data is there. */
-static lk_status open_sources(lk_feed *feed, lk_tree *fields, const bool *needed)
+static lk_status open_sources(lk_loader *feed, lk_tree *fields, const bool *needed)
 {
     const lk_job *job = &feed->trainer->job;
     bool windowed = false;
@@ -57,13 +57,13 @@ static lk_status open_sources(lk_feed *feed, lk_tree *fields, const bool *needed
     return lk_split_align(&feed->region, &feed->data);
 }
 
-lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_feed **opened)
+lk_status lk_loader_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_loader **opened)
 {
     const lk_job *job = &t->job;
-    lk_feed *feed = *opened = lk_alloc(1, sizeof *feed);
+    lk_loader *feed = *opened = lk_alloc(1, sizeof *feed);
     if (!feed)
         return LK_NO_MEMORY;
-    *feed = (lk_feed){.trainer = t, .split = split};
+    *feed = (lk_loader){.trainer = t, .split = split};
     feed->fields = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_tensor));
     feed->data.sources = lk_region_alloc(&feed->region, job->field_count, sizeof(lk_source));
     if (!feed->fields || !feed->data.sources)
@@ -91,11 +91,11 @@ lk_status lk_feed_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_fee
     return LK_OK;
 }
 
-void lk_feed_close(lk_feed *feed)
+void lk_loader_close(lk_loader *feed)
 {
     if (!feed)
         return;
-    lk_read_ahead_stop(feed->ahead);
+    lk_prefetcher_stop(feed->ahead);
     for (int i = 0; i < feed->reader_count; i++)
         lk_reader_free(feed->readers[i]);
     for (const struct lk_cached_plan *cached = feed->plans; cached; cached = cached->next)
@@ -106,7 +106,7 @@ void lk_feed_close(lk_feed *feed)
             lk_device_release(feed->trainer->device, feed->fields[f].data);
     }
     if (feed->is_given)
-        lk_given_release(feed);
+        lk_memory_loader_release(feed);
     lk_region_free(&feed->region);
     free(feed);
 }
@@ -117,7 +117,7 @@ static bool same_but_for_ones(const lk_shape *a, const lk_shape *b)
     return lk_shape_equal(&first, &second);
 }
 
-static lk_status prepare_field(lk_feed *feed, int f)
+static lk_status prepare_field(lk_loader *feed, int f)
 {
     const lk_source *source = &feed->data.sources[f];
     const lk_field *field = &feed->trainer->job.fields[f];
@@ -131,12 +131,13 @@ static lk_status prepare_field(lk_feed *feed, int f)
                               &feed->fields[f].data);
 }
 
-lk_status lk_feed_prepare(lk_feed *feed)
+lk_status lk_loader_prepare(lk_loader *feed)
 {
     const lk_job *job = &feed->trainer->job;
-    lk_share largest = lk_feed_share(feed, lk_least(job->settings.batch_size, feed->examples), 0);
+    lk_local_batch largest =
+        lk_loader_share(feed, lk_imin(job->settings.batch_size, feed->examples), 0);
     feed->largest_share = largest.count;
-    feed->largest_piece = lk_share_rows(&largest, 0);
+    feed->largest_piece = lk_local_batch_rows(&largest, 0);
     feed->indices = lk_region_alloc(&feed->region, largest.count, sizeof *feed->indices);
     if (!feed->indices)
         return LK_NO_MEMORY;
@@ -145,29 +146,30 @@ lk_status lk_feed_prepare(lk_feed *feed)
     return LK_OK;
 }
 
-lk_share lk_feed_share(const lk_feed *feed, int64_t examples, int rank)
+lk_local_batch lk_loader_share(const lk_loader *feed, int64_t examples, int rank)
 {
     const lk_trainer *t = feed->trainer;
-    return lk_share_of(examples, t->job.settings.micro_batch_size, rank, lk_world_size(t->world));
+    return lk_local_batch_of(examples, t->job.settings.micro_batch_size, rank,
+                             lk_world_size(t->world));
 }
 
-lk_status lk_feed_upload(lk_feed *feed, int64_t piece)
+lk_status lk_loader_upload(lk_loader *feed, int64_t piece)
 {
     if (feed->is_given)
-        return lk_given_upload(feed, piece);
+        return lk_memory_loader_upload(feed, piece);
     for (int f = 0; piece != feed->piece_on_device && f < feed->trainer->job.field_count; f++) {
         if (!feed->data.sources[f].table)
             continue;
         int64_t bytes = feed->data.sources[f].example_bytes;
         LK_TRY(lk_device_upload(feed->trainer->device, feed->fields[f].data,
                                 feed->staged->fields[f] + piece * feed->share.piece * bytes,
-                                lk_share_rows(&feed->share, piece) * bytes));
+                                lk_local_batch_rows(&feed->share, piece) * bytes));
     }
     feed->piece_on_device = piece;
     return LK_OK;
 }
 
-static lk_graph empty_graph(const lk_feed *feed)
+static lk_graph empty_graph(const lk_loader *feed)
 {
     const lk_device *device = feed->trainer->device;
     return (lk_graph){.attention = device->unfused ? NULL : &device->attention,
@@ -175,7 +177,7 @@ static lk_graph empty_graph(const lk_feed *feed)
 }
 
 /* Adds to the message of a plan that found no room how many rows would. */
-static void suggest_rows(lk_feed *feed, struct lk_cached_plan trial, void *context)
+static void suggest_rows(lk_loader *feed, struct lk_cached_plan trial, void *context)
 {
     lk_device *device = feed->trainer->device;
     lk_text cause;
@@ -192,7 +194,7 @@ static void suggest_rows(lk_feed *feed, struct lk_cached_plan trial, void *conte
             break;
         double share =
             status == LK_OK && (double)bytes > room ? fmin(room / (double)bytes, 0.9) : 0.5;
-        trial.rows = trial.rows > 1 ? lk_most(1, (int64_t)((double)trial.rows * share)) : 0;
+        trial.rows = trial.rows > 1 ? lk_imax(1, (int64_t)((double)trial.rows * share)) : 0;
     }
     if (trial.rows > 0)
         lk_set_message("%s; train.micro_batch_size: %" PRId64 " would fit", cause.text, trial.rows);
@@ -200,15 +202,15 @@ static void suggest_rows(lk_feed *feed, struct lk_cached_plan trial, void *conte
         lk_set_message("%s; not even one example fits", cause.text);
 }
 
-lk_status lk_feed_plan(lk_feed *feed, lk_graph_builder *build, int variant, int64_t rows,
-                       void *context, lk_plan **plan)
+lk_status lk_loader_plan(lk_loader *feed, lk_graph_builder *build, int variant, int64_t rows,
+                         void *context, lk_plan **plan)
 {
     struct lk_cached_plan *cached = feed->plans;
     while (cached &&
            !(cached->build == build && cached->variant == variant && cached->rows == rows))
         cached = cached->next;
     if (!cached) {
-        LK_TRY(lk_world_check_alarm(feed->trainer->world));
+        LK_TRY(lk_world_check_cancelled(feed->trainer->world));
         cached = lk_region_alloc(&feed->region, 1, sizeof *cached);
         if (!cached)
             return LK_NO_MEMORY;

@@ -4,15 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int64_t example_bytes(const lk_given *given, int field)
+static int64_t example_bytes(const lk_memory_loader *given, int field)
 {
     return lk_shape_size(&given->feed.trainer->job.fields[field].shape) *
            lk_dtypes[given->feed.fields[field].dtype].size;
 }
 
-void lk_given_release(lk_feed *feed)
+void lk_memory_loader_release(lk_loader *feed)
 {
-    const lk_given *given = (const lk_given *)feed;
+    const lk_memory_loader *given = (const lk_memory_loader *)feed;
     lk_trainer *t = feed->trainer;
     for (int f = 0; feed->fields && f < t->job.field_count; f++)
         lk_device_release(t->device, feed->fields[f].data);
@@ -21,14 +21,14 @@ void lk_given_release(lk_feed *feed)
     lk_device_release(t->device, given->offenders);
 }
 
-static lk_status create(lk_trainer *t, int64_t rows, lk_given **made)
+static lk_status create(lk_trainer *t, int64_t rows, lk_memory_loader **made)
 {
     const lk_model *model = t->job.model;
     int signals = model->field_count + model->layer_count;
-    lk_given *given = *made = lk_alloc(1, sizeof *given);
+    lk_memory_loader *given = *made = lk_alloc(1, sizeof *given);
     if (!given)
         return LK_NO_MEMORY;
-    given->feed = (lk_feed){.trainer = t, .is_given = true};
+    given->feed = (lk_loader){.trainer = t, .is_given = true};
     lk_region *region = &given->feed.region;
     int64_t checks = rows * model->class_check_count;
     if (!(given->feed.fields = lk_region_alloc(region, model->field_count, sizeof(lk_tensor))) ||
@@ -46,15 +46,15 @@ static lk_status create(lk_trainer *t, int64_t rows, lk_given **made)
 
 static lk_status find_field(const lk_job *job, const lk_examples *examples, int *field)
 {
-    LK_TRY(LK_GIVEN(examples->field));
+    LK_TRY(LK_REQUIRE(examples->field));
     for (*field = 0; *field < job->field_count; ++*field)
         if (strcmp(job->fields[*field].name, examples->field) == 0)
             return LK_OK;
-    lk_guess guess = {.word = examples->field};
+    lk_suggestion guess = {.word = examples->field};
     for (int f = 0; f < job->field_count; f++)
-        lk_guess_offer(&guess, job->fields[f].name);
+        lk_suggestion_offer(&guess, job->fields[f].name);
     return lk_fail(LK_INVALID, "the job has no field '%s'; %s", guess.word,
-                   lk_guess_hint(&guess).text);
+                   lk_suggestion_hint(&guess).text);
 }
 
 static lk_status check_examples(const lk_field *field, const lk_tensor *x, const lk_examples *first)
@@ -80,7 +80,7 @@ static lk_status check_examples(const lk_field *field, const lk_tensor *x, const
 
 /* Plans are bound to a feed's buffers and their types, so others need another feed. */
 static lk_status make_room(lk_trainer *t, const lk_examples *batch, int count, int64_t piece,
-                           lk_given **given)
+                           lk_memory_loader **given)
 {
     bool fits = *given && piece <= (*given)->feed.largest_piece;
     for (int i = 0, f = 0; i < count; i++) {
@@ -92,11 +92,11 @@ static lk_status make_room(lk_trainer *t, const lk_examples *batch, int count, i
     if (fits)
         return LK_OK;
     int64_t before = *given ? (*given)->feed.largest_piece : 0;
-    lk_feed_close((lk_feed *)*given);
-    return create(t, piece > before ? lk_most(piece, before + before / 2) : before, given);
+    lk_loader_close((lk_loader *)*given);
+    return create(t, piece > before ? lk_imax(piece, before + before / 2) : before, given);
 }
 
-static lk_status check_rule(const lk_given *given, const lk_class_rule *rule)
+static lk_status check_rule(const lk_memory_loader *given, const lk_class_rule *rule)
 {
     const lk_tensor *x = given->values[rule->field];
     for (int64_t i = 0, size = x ? lk_shape_size(&x->shape) : 0; i < size; i++) {
@@ -118,10 +118,11 @@ static bool is_at_hand(const lk_trainer *t, int field, const lk_tensor *x)
         if (t->job.model->class_rules[r].field == field)
             return false;
     return gpu ? memcmp(gpu->identity, t->device->identity, sizeof gpu->identity) == 0
-               : lk_strides_are_dense(&x->shape, x->strides);
+               : lk_strides_are_contiguous(&x->shape, x->strides);
 }
 
-static lk_status take_fields(lk_given *given, lk_workspace *w, const lk_examples *batch, int count)
+static lk_status take_fields(lk_memory_loader *given, lk_workspace *w, const lk_examples *batch,
+                             int count)
 {
     lk_trainer *t = given->feed.trainer;
     memset((void *)given->values, 0, t->job.field_count * sizeof(lk_tensor *));
@@ -149,13 +150,14 @@ static lk_status take_fields(lk_given *given, lk_workspace *w, const lk_examples
     return LK_OK;
 }
 
-lk_status lk_given_upload(lk_feed *feed, int64_t piece)
+lk_status lk_memory_loader_upload(lk_loader *feed, int64_t piece)
 {
-    const lk_given *given = (const lk_given *)feed;
+    const lk_memory_loader *given = (const lk_memory_loader *)feed;
     lk_device *device = feed->trainer->device;
     for (int f = 0; piece != feed->piece_on_device && f < feed->trainer->job.field_count; f++) {
         const lk_tensor *x = given->values[f];
-        int64_t size = example_bytes(given, f), bytes = lk_share_rows(&feed->share, piece) * size;
+        int64_t size = example_bytes(given, f),
+                bytes = lk_local_batch_rows(&feed->share, piece) * size;
         if (x && bytes > 0)
             LK_TRY((lk_handle_of(x)->gpu ? device->backend->copy : device->backend->upload)(
                 device, feed->fields[f].data,
@@ -167,21 +169,21 @@ lk_status lk_given_upload(lk_feed *feed, int64_t piece)
 
 static bool build_checks(lk_graph *g, const lk_batch *batch, int variant, void *context)
 {
-    lk_given *given = context;
+    lk_memory_loader *given = context;
     lk_trainer *t = given->feed.trainer;
     (void)variant;
     lk_build_class_checks(g, t->job.model, &t->memory, batch, given->checked, given->offenders);
     return true;
 }
 
-static lk_status check_piece(lk_given *given, lk_signal signal, int64_t piece)
+static lk_status check_piece(lk_memory_loader *given, lk_output_id signal, int64_t piece)
 {
-    lk_feed *feed = &given->feed;
+    lk_loader *feed = &given->feed;
     const lk_model *model = feed->trainer->job.model;
-    int64_t rows = lk_share_rows(&feed->share, piece), checks = model->class_check_count;
+    int64_t rows = lk_local_batch_rows(&feed->share, piece), checks = model->class_check_count;
     lk_plan *plan = NULL;
-    LK_TRY(lk_feed_plan(feed, build_checks, signal, rows, given, &plan));
-    LK_TRY(lk_given_upload(feed, piece));
+    LK_TRY(lk_loader_plan(feed, build_checks, signal, rows, given, &plan));
+    LK_TRY(lk_memory_loader_upload(feed, piece));
     LK_TRY(lk_plan_run(plan));
     LK_TRY(lk_device_download(feed->trainer->device, given->offenders_on_host, given->offenders,
                               rows * checks * (int64_t)sizeof(double)));
@@ -196,7 +198,7 @@ static lk_status check_piece(lk_given *given, lk_signal signal, int64_t piece)
     return LK_OK;
 }
 
-static lk_status check_on_device(lk_given *given, lk_signal signal)
+static lk_status check_on_device(lk_memory_loader *given, lk_output_id signal)
 {
     const lk_model *model = given->feed.trainer->job.model;
     bool any = false;
@@ -215,7 +217,7 @@ lk_status lk_check_measured(const lk_trainer *t, const bool *needed)
     const lk_model *model = t->job.model;
     for (int i = 0; i < model->parameter_count; i++) {
         const lk_parameter *p = &model->parameters[i];
-        if (p->role == LK_MEASURED && t->fresh[i] &&
+        if (p->role == LK_DATASET_STAT && t->fresh[i] &&
             (!needed || needed[model->field_count + (p->layer - model->layers)]))
             return lk_fail(LK_INVALID,
                            "there is no training set to measure '%s' on; set that parameter first",
@@ -224,8 +226,8 @@ lk_status lk_check_measured(const lk_trainer *t, const bool *needed)
     return LK_OK;
 }
 
-lk_status lk_given_take(lk_trainer *t, lk_workspace *w, const lk_examples *batch, int count,
-                        lk_signal signal, lk_given **made)
+lk_status lk_memory_loader_take(lk_trainer *t, lk_workspace *w, const lk_examples *batch, int count,
+                                lk_output_id signal, lk_memory_loader **made)
 {
     const lk_model *model = t->job.model;
     const lk_settings *settings = &t->job.settings;
@@ -233,11 +235,11 @@ lk_status lk_given_take(lk_trainer *t, lk_workspace *w, const lk_examples *batch
         return lk_fail(LK_INVALID, "the batch is NULL, or its count is negative");
     int64_t rows = count > 0 && batch->values ? *batch->values->shape.dims : 0;
     int64_t piece = settings->micro_batch_size ? settings->micro_batch_size
-                    : signal < 0               ? lk_most(rows, 1)
+                    : signal < 0               ? lk_imax(rows, 1)
                                                : settings->batch_size;
-    LK_TRY(make_room(t, batch, count, lk_most(lk_least(piece, rows), 1), made));
-    lk_given *given = *made;
-    given->feed.share = (lk_share){0, rows, piece};
+    LK_TRY(make_room(t, batch, count, lk_imax(lk_imin(piece, rows), 1), made));
+    lk_memory_loader *given = *made;
+    given->feed.share = (lk_local_batch){0, rows, piece};
     given->feed.piece_on_device = -1;
     for (int s = 0; s < model->field_count + model->layer_count; s++)
         given->needed[s] = signal < 0 ? t->scored[s] : s == signal;

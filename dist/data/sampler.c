@@ -6,10 +6,10 @@
 /* A Feistel network on very few bits is far from uniform. */
 enum { FEWEST_BITS = 8 };
 
-lk_order lk_order_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch)
+lk_sampler lk_sampler_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch)
 {
     uint64_t key = lk_random_key(seed, "/shuffle");
-    lk_order order = {examples, block, examples / block, .bits = FEWEST_BITS};
+    lk_sampler order = {examples, block, examples / block, .bits = FEWEST_BITS};
     order.rest_at =
         block * (int64_t)(lk_philox(key, epoch, LK_SHUFFLE_ROUNDS) % (order.blocks + 1));
     while ((int64_t)1 << order.bits < order.blocks)
@@ -19,7 +19,7 @@ lk_order lk_order_shuffled(int64_t examples, int64_t block, uint64_t seed, int64
     return order;
 }
 
-bool lk_order_equal(const lk_order *a, const lk_order *b)
+bool lk_order_equal(const lk_sampler *a, const lk_sampler *b)
 {
     return a->examples == b->examples && a->block == b->block && a->keys[0] == b->keys[0];
 }
@@ -32,7 +32,7 @@ static uint64_t scramble(uint64_t x)
 }
 
 /* Each half of the number in turn is changed by a function of the other, which can be undone. */
-static uint64_t permute(const lk_order *order, uint64_t x)
+static uint64_t permute(const lk_sampler *order, uint64_t x)
 {
     int low_bits = order->bits / 2, high_bits = order->bits - low_bits;
     uint64_t high = x >> low_bits, low = x - (high << low_bits);
@@ -44,7 +44,7 @@ static uint64_t permute(const lk_order *order, uint64_t x)
 }
 
 /* Permuting again until the number is in range gives a permutation of the range. */
-static int64_t block_at(const lk_order *order, int64_t place)
+static int64_t block_at(const lk_sampler *order, int64_t place)
 {
     do
         place = (int64_t)permute(order, place);
@@ -52,7 +52,7 @@ static int64_t block_at(const lk_order *order, int64_t place)
     return place;
 }
 
-int64_t lk_order_at(const lk_order *order, int64_t position)
+int64_t lk_sampler_at(const lk_sampler *order, int64_t position)
 {
     if (order->block <= 1)
         return order->bits ? block_at(order, position) : position;
@@ -63,20 +63,20 @@ int64_t lk_order_at(const lk_order *order, int64_t position)
     return block_at(order, position / order->block) * order->block + position % order->block;
 }
 
-lk_share lk_share_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks)
+lk_local_batch lk_local_batch_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks)
 {
-    int64_t unit = lk_most(micro_batch_size, 1), units = lk_ceil_div(examples, unit);
-    int64_t first = lk_least(lk_ceil_div(units * rank, ranks) * unit, examples);
-    int64_t count = lk_least(lk_ceil_div(units * (rank + 1), ranks) * unit, examples) - first;
-    return (lk_share){first, count, micro_batch_size ? micro_batch_size : lk_most(count, 1)};
+    int64_t unit = lk_imax(micro_batch_size, 1), units = lk_ceil_div(examples, unit);
+    int64_t first = lk_imin(lk_ceil_div(units * rank, ranks) * unit, examples);
+    int64_t count = lk_imin(lk_ceil_div(units * (rank + 1), ranks) * unit, examples) - first;
+    return (lk_local_batch){first, count, micro_batch_size ? micro_batch_size : lk_imax(count, 1)};
 }
 
-int64_t lk_share_pieces(const lk_share *share)
+int64_t lk_count_micro_batches(const lk_local_batch *share)
 {
-    return lk_most(1, lk_ceil_div(share->count, share->piece));
+    return lk_imax(1, lk_ceil_div(share->count, share->piece));
 }
 
-int64_t lk_share_rows(const lk_share *share, int64_t piece)
+int64_t lk_local_batch_rows(const lk_local_batch *share, int64_t piece)
 {
-    return lk_least(share->piece, share->count - piece * share->piece);
+    return lk_imin(share->piece, share->count - piece * share->piece);
 }

@@ -10,29 +10,29 @@
 enum { LK_SHUFFLE_VERSION = 1, LK_SHUFFLE_ROUNDS = 8 };
 
 /* The order of one epoch. With only `examples` set, it is the order of the file. */
-typedef struct lk_order {
+typedef struct lk_sampler {
     int64_t examples;
     int64_t block, blocks; /* so many runs of so many examples are permuted, */
     int64_t rest_at;       /* and the short run that is left over comes at this position */
     int bits;              /* of the permuted numbers; 0 if there is no shuffling */
     uint64_t keys[LK_SHUFFLE_ROUNDS];
-} lk_order;
+} lk_sampler;
 
 /* Runs of `block` examples stay together. */
-lk_order lk_order_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch);
-bool lk_order_equal(const lk_order *a, const lk_order *b);
-int64_t lk_order_at(const lk_order *order, int64_t position);
+lk_sampler lk_sampler_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch);
+bool lk_order_equal(const lk_sampler *a, const lk_sampler *b);
+int64_t lk_sampler_at(const lk_sampler *order, int64_t position);
 
 /* Consecutive examples of a batch, to be taken `piece` at a time. */
-typedef struct lk_share {
+typedef struct lk_local_batch {
     int64_t first, count, piece;
-} lk_share;
+} lk_local_batch;
 
 /* Micro-batches are dealt whole. Without them (size 0) shares differ by one example at most. */
-lk_share lk_share_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks);
+lk_local_batch lk_local_batch_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks);
 
 /* A share has at least one piece: a rank without examples still joins every collective. */
-int64_t lk_share_pieces(const lk_share *share);
-int64_t lk_share_rows(const lk_share *share, int64_t piece);
+int64_t lk_count_micro_batches(const lk_local_batch *share);
+int64_t lk_local_batch_rows(const lk_local_batch *share, int64_t piece);
 
 #endif

@@ -21,7 +21,7 @@ static bool build_checks(lk_graph *g, const lk_batch *batch, int variant, void *
 }
 
 /* Where an example's values of a signal may come from. */
-static const char *name_sources(survey *s, lk_signal signal, const lk_place *place)
+static const char *name_sources(survey *s, lk_output_id signal, const lk_example_ref *place)
 {
     const lk_model *model = s->t->job.model;
     const char *names = "";
@@ -41,7 +41,7 @@ static lk_status refuse_offenders(void *context)
 {
     survey *s = context;
     const lk_model *model = s->t->job.model;
-    const lk_feed *feed = s->pass.feed;
+    const lk_loader *feed = s->pass.feed;
     const double *offender = (const double *)s->pass.columns->share;
     for (int64_t row = 0; row < feed->share.count; row++)
         for (int i = 0; i < model->class_check_count; i++, offender++) {
@@ -69,7 +69,7 @@ static lk_status choose_checks(survey *s, const bool *needed, bool measures, boo
     return *any ? lk_pass_add_column(&s->pass, offenders) : LK_OK;
 }
 
-lk_status lk_check_classes(lk_feed *feed, const bool *needed, bool measures)
+lk_status lk_check_classes(lk_loader *feed, const bool *needed, bool measures)
 {
     survey s = {feed->trainer, .pass = lk_pass_over(feed, build_checks, &s)};
     bool any = false;
@@ -89,7 +89,7 @@ static bool build_moments(lk_graph *g, const lk_batch *batch, int variant, void 
 static lk_status refuse_non_finite(void *context)
 {
     survey *s = context;
-    const lk_feed *feed = s->pass.feed;
+    const lk_loader *feed = s->pass.feed;
     for (int64_t row = 0; row < feed->share.count; row++)
         for (int f = 0; f < feed->data.count; f++) {
             const lk_source *source = &feed->data.sources[f];
@@ -140,7 +140,7 @@ static lk_status measure(lk_trainer *t, int parameter)
     const lk_parameter *mean = &model->parameters[parameter];
     survey s = {t, lk_pass_over(t->train, build_moments, &s), .parameter = parameter};
     int64_t size = LK_MOMENT_ROWS * mean->shape.dims[0];
-    LK_TRY(lk_pass_end(&s.pass, lk_pass_tally(&s.pass, size, true)));
+    LK_TRY(lk_pass_end(&s.pass, lk_pass_accumulate(&s.pass, size, true)));
     for (int64_t i = 0; i < size; i++)
         if (!isfinite(t->tally[i]))
             return refuse_channel(t, parameter, i % mean->shape.dims[0]);
@@ -155,17 +155,17 @@ static lk_status measure_all(lk_trainer *t)
     const lk_model *model = t->job.model;
     LK_TRY(lk_world_broadcast(t->world, t->fresh, model->parameter_count * (int64_t)sizeof(bool)));
     for (int i = 0; i < model->parameter_count; i++)
-        if (model->parameters[i].role == LK_MEASURED) {
+        if (model->parameters[i].role == LK_DATASET_STAT) {
             LK_TRY(t->fresh[i] || t->fresh[i + 1] ? measure(t, i) : LK_OK);
             i++; /* the deviation */
         }
     return LK_OK;
 }
 
-lk_status lk_survey_data(lk_trainer *t)
+lk_status lk_scan_data(lk_trainer *t)
 {
-    LK_TRY(lk_feed_load(t->train));
-    LK_TRY(t->validation ? lk_feed_load(t->validation) : LK_OK);
+    LK_TRY(lk_loader_load(t->train));
+    LK_TRY(t->validation ? lk_loader_load(t->validation) : LK_OK);
     lk_world_begin(t->world, LK_NO_STEP, "surveying the data");
     LK_TRY(lk_check_classes(t->train, t->scored, true));
     LK_TRY(t->validation ? lk_check_classes(t->validation, t->scored, true) : LK_OK);

@@ -21,11 +21,11 @@ static bool build_scores(lk_graph *g, const lk_batch *batch, int variant, void *
     return true;
 }
 
-lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, lk_feed **feed, lk_pass *pass)
+lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, lk_loader **feed, lk_pass *pass)
 {
     int64_t record_size = t->job.model->record_size;
-    LK_TRY(lk_feed_open(t, split, t->scored, feed));
-    LK_TRY(lk_feed_prepare(*feed));
+    LK_TRY(lk_loader_open(t, split, t->scored, feed));
+    LK_TRY(lk_loader_prepare(*feed));
     *pass = lk_pass_over(*feed, build_scores, pass);
     lk_column records = {.dtype = LK_F64, .shape = LK_SHAPE(record_size), .kept = true};
     return record_size ? lk_pass_add_column(pass, records) : LK_OK;
@@ -48,9 +48,10 @@ lk_status lk_score_pass(lk_pass *pass, lk_scores *scores)
 {
     lk_trainer *t = pass->feed->trainer;
     const lk_model *model = t->job.model;
-    LK_TRY(lk_pass_tally(pass, model->tally_size, lk_model_scores_need_preview(model)));
+    LK_TRY(lk_pass_accumulate(pass, model->tally_size, lk_model_scores_need_preview(model)));
     const char *records = model->record_size ? pass->columns->all : NULL;
-    lk_evidence evidence = {t->tally, (const double *)records, records ? pass->feed->examples : 0};
+    lk_eval_totals evidence = {t->tally, (const double *)records,
+                               records ? pass->feed->examples : 0};
     lk_region_free(&t->score_arrays);
     LK_TRY(lk_world_agree(t->world,
                           lk_model_finish_scores(model, &evidence, &t->score_arrays, t->scores)));
@@ -85,7 +86,7 @@ lk_status lk_choose_split(lk_trainer *t, lk_data data, lk_tree **split)
     return lk_job_impose_names(&t->region, &t->job, *split);
 }
 
-static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed **feed,
+static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_loader **feed,
                          lk_pass *pass)
 {
     lk_tree *split = NULL;
@@ -97,8 +98,8 @@ static lk_status prepare(lk_trainer *t, lk_data data, const char *path, lk_feed 
 
 static lk_status check_and_score(lk_pass *pass, lk_scores *scores)
 {
-    lk_heed_interrupt(pass->feed->trainer);
-    LK_TRY(lk_feed_load(pass->feed));
+    lk_watch_interrupt(pass->feed->trainer);
+    LK_TRY(lk_loader_load(pass->feed));
     lk_world_begin(pass->feed->trainer->world, LK_NO_STEP, "evaluation");
     LK_TRY(lk_check_classes(pass->feed, pass->feed->trainer->scored, true));
     return lk_score_pass(pass, scores);
@@ -106,7 +107,7 @@ static lk_status check_and_score(lk_pass *pass, lk_scores *scores)
 
 lk_status lk_trainer_evaluate_each(lk_trainer *t, lk_data data, const char *path, lk_scores *scores)
 {
-    lk_feed *feed = NULL;
+    lk_loader *feed = NULL;
     lk_pass pass = {0};
     LK_TRY(lk_check_ready(t, scores && data.count >= 0 && (data.fields || !data.count)));
     lk_trainer_guard(t, "opening the data");
@@ -114,7 +115,7 @@ lk_status lk_trainer_evaluate_each(lk_trainer *t, lk_data data, const char *path
     if (status == LK_OK && pass.feed)
         status = lk_ignore_interrupt(t, check_and_score(&pass, scores));
     status = lk_world_agree(t->world, lk_pass_end(&pass, status));
-    lk_feed_close(feed);
+    lk_loader_close(feed);
     return lk_world_unguard(t->world, status);
 }
 

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-lk_pass lk_pass_over(lk_feed *feed, lk_graph_builder *build, void *context)
+lk_pass lk_pass_over(lk_loader *feed, lk_graph_builder *build, void *context)
 {
     return (lk_pass){feed, build, .context = context, .variant = feed->trainer->passes++};
 }
@@ -25,7 +25,7 @@ static lk_column *append(lk_pass *pass, lk_column column)
 
 lk_status lk_pass_add_column(lk_pass *pass, lk_column column)
 {
-    const lk_feed *feed = pass->feed;
+    const lk_loader *feed = pass->feed;
     lk_column *c = append(pass, column);
     if (!c || !(c->share = lk_region_alloc(&pass->region, feed->largest_share, c->bytes)))
         return LK_NO_MEMORY;
@@ -35,7 +35,7 @@ lk_status lk_pass_add_column(lk_pass *pass, lk_column column)
     return lk_device_allocate(feed->trainer->device, feed->largest_piece * c->bytes, &c->piece);
 }
 
-static bool is_input(const lk_feed *feed, const char *path)
+static bool is_input(const lk_loader *feed, const char *path)
 {
     const lk_trainer *t = feed->trainer;
     bool found = t->checkpoint_path && lk_same_file(path, t->checkpoint_path);
@@ -61,7 +61,7 @@ static const lk_source *find_indexed(const lk_data_split *split)
 
 lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag)
 {
-    const lk_feed *feed = pass->feed;
+    const lk_loader *feed = pass->feed;
     if (!append(pass, (lk_column){"index", LK_I64, .share = (char *)feed->indices}))
         return LK_NO_MEMORY;
     if (!feed->trainer->is_root)
@@ -82,14 +82,14 @@ lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag)
     return lk_result_file_begin(path, &results, &pass->file);
 }
 
-void lk_heed_interrupt(lk_trainer *t)
+void lk_watch_interrupt(lk_trainer *t)
 {
-    lk_world_set_alarm(t->world, (lk_stop_cause){t->interrupt, .deadline = INFINITY});
+    lk_world_arm_cancel(t->world, (lk_stop_cause){t->interrupt, .deadline = INFINITY});
 }
 
 lk_status lk_ignore_interrupt(lk_trainer *t, lk_status status)
 {
-    lk_world_clear_alarm(t->world);
+    lk_world_disarm_cancel(t->world);
     return status == LK_STOPPED ? lk_fail(LK_FAILED, "stopped before the end; nothing was written")
                                 : status;
 }
@@ -104,12 +104,12 @@ static lk_status set_tally_aside(lk_pass *pass, int64_t piece)
     return lk_device_upload(t->device, t->memory.tally, t->tally, bytes);
 }
 
-static lk_status add_tallies(lk_pass *pass, int rank, const lk_share *share)
+static lk_status add_tallies(lk_pass *pass, int rank, const lk_local_batch *share)
 {
     const lk_trainer *t = pass->feed->trainer;
     int64_t size = pass->tally_size, pieces = lk_ceil_div(share->count, share->piece);
     double *sum = pass->tallies, *terms = sum + size;
-    LK_TRY(lk_world_collect(t->world, rank, terms, pieces * size * (int64_t)sizeof(double)));
+    LK_TRY(lk_world_send_to_root(t->world, rank, terms, pieces * size * (int64_t)sizeof(double)));
     for (int64_t i = 0; t->is_root && i < pieces * size; i++)
         sum[i % size] += terms[i];
     return LK_OK;
@@ -117,19 +117,19 @@ static lk_status add_tallies(lk_pass *pass, int rank, const lk_share *share)
 
 static lk_status compute_share(lk_pass *pass, int64_t position, int64_t examples)
 {
-    lk_feed *feed = pass->feed;
-    LK_TRY(lk_world_check_alarm(feed->trainer->world)); /* its share may have no piece */
-    LK_TRY(lk_feed_read(feed, &(lk_order){0}, position, examples));
+    lk_loader *feed = pass->feed;
+    LK_TRY(lk_world_check_cancelled(feed->trainer->world)); /* its share may have no piece */
+    LK_TRY(lk_loader_read(feed, &(lk_sampler){0}, position, examples));
     if (pass->edit)
         pass->edit(feed);
     for (int64_t piece = 0; piece * feed->share.piece < feed->share.count; piece++) {
         lk_plan *plan = NULL;
-        int64_t rows = lk_share_rows(&feed->share, piece);
-        LK_TRY(lk_world_check_alarm(feed->trainer->world));
-        LK_TRY(lk_feed_plan(feed, pass->build, pass->variant, rows, pass->context, &plan));
-        LK_TRY(lk_feed_upload(feed, piece));
+        int64_t rows = lk_local_batch_rows(&feed->share, piece);
+        LK_TRY(lk_world_check_cancelled(feed->trainer->world));
+        LK_TRY(lk_loader_plan(feed, pass->build, pass->variant, rows, pass->context, &plan));
+        LK_TRY(lk_loader_upload(feed, piece));
         LK_TRY(lk_plan_run(plan));
-        lk_world_pulse(feed->trainer->world);
+        lk_world_beat(feed->trainer->world);
         LK_TRY(pass->tallies ? set_tally_aside(pass, piece) : LK_OK);
         LK_EACH (c, pass->columns, pass->column_count)
             if (c->piece)
@@ -146,14 +146,14 @@ static lk_status collect_shares(lk_pass *pass, int64_t position, int64_t example
     const lk_trainer *t = pass->feed->trainer;
     lk_status status = LK_OK;
     for (int rank = 0; rank < lk_world_size(t->world); rank++) {
-        lk_share share = lk_feed_share(pass->feed, examples, rank);
+        lk_local_batch share = lk_loader_share(pass->feed, examples, rank);
         int64_t first = position + share.first;
         if (!t->is_root && rank != lk_world_rank(t->world))
             continue;
         LK_TRY(pass->tallies ? add_tallies(pass, rank, &share) : LK_OK);
         LK_EACH (c, pass->columns, pass->column_count) {
             if (c->name || c->kept || c->decides)
-                LK_TRY(lk_world_collect(t->world, rank, c->share, share.count * c->bytes));
+                LK_TRY(lk_world_send_to_root(t->world, rank, c->share, share.count * c->bytes));
             if (c->all)
                 memcpy(c->all + first * c->bytes, c->share, share.count * c->bytes);
         }
@@ -170,7 +170,7 @@ static lk_status run_until(lk_pass *pass, int64_t end)
     int64_t size = t->job.settings.batch_size;
     lk_status status = LK_OK;
     for (int64_t position = 0; status == LK_OK && position < end; position += size) {
-        int64_t examples = lk_least(size, end - position);
+        int64_t examples = lk_imin(size, end - position);
         status = compute_share(pass, position, examples);
         if (pass->column_count > 0 || pass->tallies || pass->inspect) {
             LK_TRY(lk_world_agree(t->world, status));
@@ -205,12 +205,12 @@ static lk_status tally_until(lk_pass *pass, int64_t end, int64_t size, double *d
     } else {
         LK_TRY(lk_world_agree(t->world,
                               lk_device_download(t->device, t->tally, t->memory.tally, bytes)));
-        LK_TRY(lk_world_sum(t->world, t->tally, LK_F64, size));
+        LK_TRY(lk_world_all_reduce(t->world, t->tally, LK_F64, size));
     }
     return put_tally(t, destination, size);
 }
 
-lk_status lk_pass_tally(lk_pass *pass, int64_t size, bool preview)
+lk_status lk_pass_accumulate(lk_pass *pass, int64_t size, bool preview)
 {
     const lk_trainer *t = pass->feed->trainer;
     int64_t examples = pass->feed->examples;
@@ -223,7 +223,7 @@ lk_status lk_pass_tally(lk_pass *pass, int64_t size, bool preview)
     memset(t->tally, 0, size * sizeof(double));
     LK_TRY(put_tally(t, t->memory.preview, size));
     if (preview)
-        LK_TRY(tally_until(pass, lk_least(t->job.settings.batch_size, examples), size,
+        LK_TRY(tally_until(pass, lk_imin(t->job.settings.batch_size, examples), size,
                            t->memory.preview));
     return tally_until(pass, examples, size, t->memory.tally);
 }
@@ -233,10 +233,10 @@ lk_status lk_pass_end(lk_pass *pass, lk_status status)
     int64_t first = 0, count = pass->file ? lk_result_file_count_nan(pass->file, &first) : 0;
     status = lk_result_file_finish(pass->file, status);
     if (status == LK_OK && count > 0)
-        lk_notify(pass->feed->trainer,
-                  "%" PRId64 " of the %" PRId64 " results are NaN, the first at index %" PRId64
-                  "; if their data lacks values, import it with --fill or --drop-missing",
-                  count, pass->feed->examples, first);
+        lk_warn(pass->feed->trainer,
+                "%" PRId64 " of the %" PRId64 " results are NaN, the first at index %" PRId64
+                "; if their data lacks values, import it with --fill or --drop-missing",
+                count, pass->feed->examples, first);
     LK_EACH (c, pass->columns, pass->column_count)
         lk_device_release(pass->feed->trainer->device, c->piece);
     lk_region_free(&pass->region);

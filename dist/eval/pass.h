@@ -19,11 +19,11 @@ typedef struct lk_column {
 } lk_column;
 
 typedef struct lk_pass {
-    lk_feed *feed;
+    lk_loader *feed;
     lk_graph_builder *build;
     lk_status (*inspect)(void *context); /* optional; when this rank's share of a batch is done */
     void *context;
-    void (*edit)(lk_feed *feed); /* optional; may change that share once it has been read */
+    void (*edit)(lk_loader *feed); /* optional; may change that share once it has been read */
 
     int variant; /* tells its plans, which its feed keeps, from those of other passes */
     lk_region region;
@@ -37,20 +37,20 @@ typedef struct lk_pass {
     double *tallies; /* on the host: that sum, then the pieces of a share */
 } lk_pass;
 
-lk_pass lk_pass_over(lk_feed *feed, lk_graph_builder *build, void *context);
+lk_pass lk_pass_over(lk_loader *feed, lk_graph_builder *build, void *context);
 lk_status lk_pass_add_column(lk_pass *pass, lk_column column);
 
 /* After the last column: the named ones, and /index, go into a new file. `flag` gave its path. */
 lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag);
 
 /* Collective. Until the second, which passes `status` on, the trainer's interrupt ends any pass. */
-void lk_heed_interrupt(lk_trainer *t);
+void lk_watch_interrupt(lk_trainer *t);
 lk_status lk_ignore_interrupt(lk_trainer *t, lk_status status);
 
 /* Both are collective. The second leaves `size` sums on the host and on the device; with `preview`,
  * it first tallies one batch for the graph's pivots. */
 lk_status lk_pass_run(lk_pass *pass);
-lk_status lk_pass_tally(lk_pass *pass, int64_t size, bool preview);
+lk_status lk_pass_accumulate(lk_pass *pass, int64_t size, bool preview);
 
 /* Publishes the file if `status` is LK_OK, and frees all but the feed. Accepts a zeroed pass. */
 lk_status lk_pass_end(lk_pass *pass, lk_status status);

@@ -9,10 +9,10 @@
 typedef struct prediction {
     lk_trainer *t;
     lk_region region;
-    lk_feed *feed;
+    lk_loader *feed;
     lk_pass pass;
     lk_outputs outputs;
-    lk_signal *signals; /* the outputs, and then a classifier's logits */
+    lk_output_id *signals; /* the outputs, and then a classifier's logits */
     lk_value *values;
     int count;
     bool *origins; /* for each signal: whether the output comes from it */
@@ -23,7 +23,7 @@ static bool build_outputs(lk_graph *g, const lk_batch *batch, int variant, void 
     prediction *p = context;
     lk_model *model = p->t->job.model;
     (void)variant;
-    lk_build_signals(g, model, &p->t->memory, batch, p->signals, p->count, p->values);
+    lk_build_outputs(g, model, &p->t->memory, batch, p->signals, p->count, p->values);
     for (int i = 0; i < p->count; i++)
         lk_assign(g, lk_input(g, p->pass.columns[i].piece, model->dtype, p->values[i]->shape),
                   p->values[i]);
@@ -31,18 +31,19 @@ static bool build_outputs(lk_graph *g, const lk_batch *batch, int variant, void 
 }
 
 /* The first loss on the way to the output that takes logits. */
-static const lk_measure *find_decision(const prediction *p)
+static const lk_criterion *find_decision(const prediction *p)
 {
     const lk_model *model = p->t->job.model;
     lk_model_mark_origins(model, *p->outputs.signals, p->origins);
     LK_EACH (loss, model->losses, model->loss_count)
-        if (p->origins[loss->input] && strstr(lk_get_word(loss->options, "type"), "cross_entropy"))
+        if (p->origins[loss->input] &&
+            strstr(lk_get_string(loss->options, "type"), "cross_entropy"))
             return loss;
     return NULL;
 }
 
 /* Not so for sequences, maps and several labels. */
-static bool makes_one_choice(const lk_measure *loss, lk_shape logits)
+static bool makes_one_choice(const lk_criterion *loss, lk_shape logits)
 {
     int64_t size = lk_shape_size(&logits);
     return lk_get_is(loss->options, "type", "cross_entropy") ? size == logits.dims[logits.rank - 1]
@@ -52,19 +53,19 @@ static bool makes_one_choice(const lk_measure *loss, lk_shape logits)
 static lk_status add_columns(prediction *p)
 {
     lk_model *model = p->t->job.model;
-    const lk_measure *decision = find_decision(p);
+    const lk_criterion *decision = find_decision(p);
     memcpy(p->signals, p->outputs.signals, p->outputs.count * sizeof *p->signals);
     p->count = p->outputs.count;
     if (decision)
         p->signals[p->count++] = decision->input;
     lk_graph g = {0};
-    lk_build_signals(&g, model, &p->t->memory, &(lk_batch){1, p->feed->fields}, p->signals,
+    lk_build_outputs(&g, model, &p->t->memory, &(lk_batch){1, p->feed->fields}, p->signals,
                      p->count, p->values);
     lk_status status = g.status;
     if (status == LK_OK && decision) {
         lk_shape logits = p->values[p->count - 1]->shape;
-        lk_names names = lk_signal_class_names(&p->region, &p->t->job, decision->target);
-        if (names.count == lk_most(logits.dims[logits.rank - 1], 2)) /* or the head is another's */
+        lk_names names = lk_output_class_names(&p->region, &p->t->job, decision->target);
+        if (names.count == lk_imax(logits.dims[logits.rank - 1], 2)) /* or the head is another's */
             p->pass.classes = names;
         p->count -= !makes_one_choice(decision, logits);
     }
@@ -85,13 +86,13 @@ static lk_status prepare(prediction *p, lk_data data, const char *const *layers,
     lk_tree *split = NULL;
     LK_TRY(lk_choose_split(p->t, data, &split));
     LK_TRY(lk_model_choose_outputs(model, layers, count, &p->region, &p->outputs));
-    p->signals = lk_region_alloc(&p->region, p->outputs.count + 1, sizeof(lk_signal));
+    p->signals = lk_region_alloc(&p->region, p->outputs.count + 1, sizeof(lk_output_id));
     p->values = lk_region_alloc(&p->region, p->outputs.count + 1, sizeof(lk_value));
     p->origins = lk_region_alloc(&p->region, model->field_count + model->layer_count, sizeof(bool));
     if (!p->signals || !p->values || !p->origins)
         return LK_NO_MEMORY;
-    LK_TRY(lk_feed_open(p->t, split, p->outputs.needed, &p->feed));
-    LK_TRY(lk_feed_prepare(p->feed));
+    LK_TRY(lk_loader_open(p->t, split, p->outputs.needed, &p->feed));
+    LK_TRY(lk_loader_prepare(p->feed));
     p->pass = lk_pass_over(p->feed, build_outputs, p);
     LK_TRY(add_columns(p));
     return lk_pass_write_to(&p->pass, path, "--output");
@@ -99,8 +100,8 @@ static lk_status prepare(prediction *p, lk_data data, const char *const *layers,
 
 static lk_status check_and_predict(prediction *p)
 {
-    lk_heed_interrupt(p->t);
-    LK_TRY(lk_feed_load(p->feed));
+    lk_watch_interrupt(p->t);
+    LK_TRY(lk_loader_load(p->feed));
     lk_world_begin(p->t->world, LK_NO_STEP, "prediction");
     LK_TRY(lk_check_classes(p->feed, p->outputs.needed, false));
     return lk_pass_run(&p->pass);
@@ -117,7 +118,7 @@ lk_status lk_trainer_predict(lk_trainer *t, lk_data data, const char *const *lay
     if (status == LK_OK)
         status = lk_ignore_interrupt(t, check_and_predict(&p));
     status = lk_world_agree(t->world, lk_pass_end(&p.pass, status));
-    lk_feed_close(p.feed);
+    lk_loader_close(p.feed);
     lk_region_free(&p.region);
     return lk_world_unguard(t->world, status);
 }

@@ -22,7 +22,7 @@ static lk_status load_state(lk_trainer *t, const char *path, int64_t step)
 static lk_status load_step(const lk_run *r, int64_t step, const char *link)
 {
     lk_path path;
-    LK_TRY(lk_run_folder_checkpoint(r->options->folder, step, &path));
+    LK_TRY(lk_run_directory_checkpoint(r->options->folder, step, &path));
     lk_status status = load_state(r->t, path.text, step);
     if (status != LK_INVALID)
         return status;

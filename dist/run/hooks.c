@@ -53,11 +53,11 @@ static lk_status log_step(lk_run *r, bool skipped)
     lk_progress *progress = &r->t->progress;
     lk_phase_times times;
     lk_text late_rank = {""};
-    int64_t steps = progress->step - lk_most(progress->logged_step, r->first_step);
+    int64_t steps = progress->step - lk_imax(progress->logged_step, r->first_step);
     lk_world_begin(r->t->world, progress->step, "logging");
-    LK_TRY(lk_timesheet_settle(&r->t->timesheet, steps, &times, &late_rank));
+    LK_TRY(lk_step_times_reduce(&r->t->timesheet, steps, &times, &late_rank));
     if (*late_rank.text)
-        lk_notify(r->t, "%s", late_rank.text);
+        lk_warn(r->t, "%s", late_rank.text);
     int64_t losses = progress->unlogged_losses;
     lk_score values[] = {
         {"loss", .value = losses ? progress->loss_sum / (double)losses : NAN},
@@ -106,11 +106,11 @@ static lk_status score_until_stopped(lk_run *r, lk_scores *scores)
 {
     lk_trainer *t = r->t;
     double deadline = t->progress.step > r->first_step ? lk_run_deadline_for(r, 0) : INFINITY;
-    lk_world_set_alarm(t->world, (lk_stop_cause){r->options->interrupt, .deadline = deadline});
-    lk_world_post_lookout(t->world);
+    lk_world_arm_cancel(t->world, (lk_stop_cause){r->options->interrupt, .deadline = deadline});
+    lk_world_start_heartbeat(t->world);
     lk_status status = lk_score_pass(&t->scoring, scores);
-    lk_world_dismiss_lookout(t->world);
-    lk_world_clear_alarm(t->world);
+    lk_world_stop_heartbeat(t->world);
+    lk_world_disarm_cancel(t->world);
     return status;
 }
 
@@ -170,7 +170,7 @@ static lk_status save_before_failing(lk_run *r, lk_status failure)
     return lk_fail(failure, "%s", message);
 }
 
-lk_status lk_run_settle(lk_run *r, bool skipped)
+lk_status lk_run_after_step(lk_run *r, bool skipped)
 {
     lk_trainer *t = r->t;
     int64_t step = t->progress.step;
@@ -184,11 +184,11 @@ lk_status lk_run_settle(lk_run *r, bool skipped)
     if (status != LK_OK && status != LK_STOPPED)
         return save_before_failing(r, status);
     if (scores.count) {
-        lk_world_post_lookout(t->world); /* tables of many classes take long */
+        lk_world_start_heartbeat(t->world); /* tables of many classes take long */
         write_line(r, "validation", scores.values, scores.count);
         if (t->is_root && t->listener.validated)
             t->listener.validated(t->listener.context, step, &scores);
-        lk_world_dismiss_lookout(t->world);
+        lk_world_stop_heartbeat(t->world);
     }
     bool is_best = scores.count && t->progress.best_step == step;
     return (is_best || lk_run_save_is_due(r, &t->progress)) && !r->saved ? save(r) : LK_OK;

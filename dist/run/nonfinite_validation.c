@@ -4,14 +4,14 @@
 #include "core/base/half.h"
 
 typedef struct scan {
-    lk_feed *feed;
+    lk_loader *feed;
     lk_pass pass; /* its first column has each example's loss */
     bool *fields; /* to look at */
 } scan;
 
 static lk_status check_example(const scan *s, int64_t row)
 {
-    const lk_feed *feed = s->feed;
+    const lk_loader *feed = s->feed;
     for (int f = 0; f < feed->data.count; f++) {
         const lk_source *source = &feed->data.sources[f];
         int64_t size = s->fields[f] && source->table ? lk_shape_size(&source->shape) : 0;
@@ -31,17 +31,17 @@ static lk_status check_example(const scan *s, int64_t row)
 /* A batch that cannot be read ends the scan, and is left for the validation to report. */
 static lk_status check_all_examples(const scan *s)
 {
-    lk_feed *feed = s->feed;
+    lk_loader *feed = s->feed;
     int64_t size = feed->trainer->job.settings.batch_size;
     for (int64_t position = 0; position < feed->examples; position += size) {
-        LK_TRY(lk_world_check_alarm(feed->trainer->world));
-        lk_status status =
-            lk_feed_read(feed, &(lk_order){0}, position, lk_least(size, feed->examples - position));
+        LK_TRY(lk_world_check_cancelled(feed->trainer->world));
+        lk_status status = lk_loader_read(feed, &(lk_sampler){0}, position,
+                                          lk_imin(size, feed->examples - position));
         if (status != LK_OK)
             return status == LK_INVALID ? LK_OK : status;
         for (int64_t row = 0; row < feed->share.count; row++)
             LK_TRY(check_example(s, row));
-        lk_world_pulse(feed->trainer->world);
+        lk_world_beat(feed->trainer->world);
     }
     return LK_OK;
 }
@@ -67,7 +67,7 @@ static lk_status check_spoiled_examples(void *context)
 
 static lk_status add_columns(scan *s)
 {
-    lk_shape record = LK_SHAPE(lk_most(s->feed->trainer->job.model->record_size, 1));
+    lk_shape record = LK_SHAPE(lk_imax(s->feed->trainer->job.model->record_size, 1));
     LK_TRY(lk_pass_add_column(&s->pass, (lk_column){.dtype = LK_F64}));
     return lk_pass_add_column(&s->pass, (lk_column){.dtype = LK_F64, .shape = record});
 }
@@ -81,12 +81,12 @@ static lk_status blame_for_loss(lk_trainer *t)
 }
 
 /* The input comes last, since the loss mostly shares it, and is finite. */
-static lk_status blame_for_metric(lk_trainer *t, const lk_measure *metric)
+static lk_status blame_for_metric(lk_trainer *t, const lk_criterion *metric)
 {
     const lk_model *model = t->job.model;
     scan s = {t->validation,
               .fields = lk_region_alloc(&t->region, model->field_count + model->layer_count, 1)};
-    const lk_signal operands[] = {metric->target, metric->sample_weight, metric->input};
+    const lk_output_id operands[] = {metric->target, metric->sample_weight, metric->input};
     LK_TRY(lk_world_agree(t->world, s.fields ? LK_OK : LK_NO_MEMORY));
     for (int i = 0; s.fields && i < LK_COUNT(operands); i++)
         if (operands[i] >= 0) {
@@ -97,7 +97,7 @@ static lk_status blame_for_metric(lk_trainer *t, const lk_measure *metric)
 }
 
 /* By 1, which a logarithm or a division takes too. */
-static void replace_non_finite(lk_feed *feed)
+static void replace_non_finite(lk_loader *feed)
 {
     for (int f = 0; f < feed->data.count; f++) {
         const lk_source *source = &feed->data.sources[f];

@@ -27,12 +27,12 @@ lk_status lk_origin_check(const lk_trainer *t, const lk_run_options *options)
     if (!path || (access(path, F_OK) != 0 && hash_path(path) == t->progress.origin_path))
         return LK_OK;
     if (t->progress.origin == LK_UNKNOWN_ORIGIN) {
-        lk_notify(t, "the run in %s does not record what it started from, and %s is not read",
-                  options->folder, path);
+        lk_warn(t, "the run in %s does not record what it started from, and %s is not read",
+                options->folder, path);
         return LK_OK;
     }
     LK_TRY(access(path, F_OK) == 0 ? lk_file_fingerprint(path, &given) : LK_OK);
-    LK_TRY(lk_run_folder_checkpoint(options->folder, t->progress.step, &own));
+    LK_TRY(lk_run_directory_checkpoint(options->folder, t->progress.step, &own));
     LK_TRY(options->resume ? lk_file_fingerprint(own.text, &newest) : LK_OK);
     if (given && (given == t->progress.origin || given == newest))
         return LK_OK;

@@ -2,13 +2,13 @@
 
 #include <inttypes.h>
 
-static bool is_fraction(const lk_feed *feed)
+static bool is_fraction(const lk_loader *feed)
 {
     return feed->split->kind != LK_TREE_MAP;
 }
 
 /* With `lengths`, of no more values than those were taken of. */
-static lk_status take_fingerprints(const lk_feed *feed, const lk_fingerprints *lengths,
+static lk_status take_fingerprints(const lk_loader *feed, const lk_fingerprints *lengths,
                                    bool must_read, lk_fingerprints *all)
 {
     const lk_data_split *split = &feed->data;
@@ -39,7 +39,7 @@ lk_status lk_provenance_fingerprint(lk_trainer *t, bool must_read)
                : LK_OK;
 }
 
-const lk_source *lk_find_changed_source(const lk_feed *feed, const lk_fingerprints *before,
+const lk_source *lk_find_changed_source(const lk_loader *feed, const lk_fingerprints *before,
                                         const lk_fingerprints *now)
 {
     LK_EACH (source, feed->data.sources, feed->data.count) {
@@ -64,7 +64,7 @@ static bool is_exempt(const lk_provenance *p, const char *field)
     return !own;
 }
 
-static lk_status find_leak(const lk_feed *validation, lk_leak *leak)
+static lk_status find_leak(const lk_loader *validation, lk_leak *leak)
 {
     lk_trainer *t = validation->trainer;
     const lk_model *model = t->job.model;
@@ -80,7 +80,7 @@ static lk_status find_leak(const lk_feed *validation, lk_leak *leak)
     return lk_find_leak(&t->job.provenance.trained, &validation->data, roles, leak);
 }
 
-static lk_status refuse_leak(const lk_feed *validation, const lk_leak *leak, const char *remedy)
+static lk_status refuse_leak(const lk_loader *validation, const lk_leak *leak, const char *remedy)
 {
     return lk_tree_fail(
         validation->split, "data.validation, field '%s': %s%s row %" PRId64 " %s. %s",
@@ -92,7 +92,7 @@ static lk_status refuse_leak(const lk_feed *validation, const lk_leak *leak, con
         remedy);
 }
 
-static const char *remedy_in_job(const lk_feed *validation)
+static const char *remedy_in_job(const lk_loader *validation)
 {
     return is_fraction(validation)
                ? "Name each dataset once in data.train, and lag a field with `window` and `shift` "
@@ -134,7 +134,7 @@ static lk_status recall_rows(lk_trainer *t, const lk_ancestor *earlier, lk_train
 {
     int64_t examples = 0;
     *trained = earlier->job->provenance.trained;
-    if (trained->count > 0 || earlier->job->is_fed)
+    if (trained->count > 0 || earlier->job->is_embedded)
         return LK_OK;
     lk_status status =
         list_rows_of(t, lk_job_split(earlier->job, "train"), earlier, trained, &examples);
@@ -147,7 +147,7 @@ static lk_status recall_rows(lk_trainer *t, const lk_ancestor *earlier, lk_train
 
 lk_status lk_provenance_hold_out(lk_trainer *t, lk_partition partition)
 {
-    lk_feed *feeds[] = {t->train, t->validation};
+    lk_loader *feeds[] = {t->train, t->validation};
     for (int i = 0; i < LK_COUNT(feeds); i++) {
         LK_TRY(lk_split_hold_out(&feeds[i]->data, t->job.settings.validation_fraction, partition,
                                  feeds[i] == t->train));
@@ -222,7 +222,7 @@ lk_status lk_provenance_continue(lk_trainer *t, const lk_provenance *before, boo
     return leak.source ? refuse_leak(t->validation, &leak, remedy_in_job(t->validation)) : LK_OK;
 }
 
-lk_status lk_provenance_check_validation(const lk_feed *feed)
+lk_status lk_provenance_check_validation(const lk_loader *feed)
 {
     static const char remedy[] = "Name the examples with --data";
     lk_provenance *recorded = &feed->trainer->job.provenance;

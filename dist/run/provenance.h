@@ -9,7 +9,7 @@
 lk_status lk_provenance_fingerprint(lk_trainer *t, bool must_read);
 
 /* The first of the feed's sources whose fingerprint differs from `before`, or NULL. */
-const lk_source *lk_find_changed_source(const lk_feed *feed, const lk_fingerprints *before,
+const lk_source *lk_find_changed_source(const lk_loader *feed, const lk_fingerprints *before,
                                         const lk_fingerprints *now);
 
 /* Divides rank 0's splits anew, which then serve only for these checks until they are reopened. */
@@ -32,6 +32,6 @@ lk_status lk_provenance_continue(lk_trainer *t, const lk_provenance *before,
                                  bool is_new_validation);
 
 /* For the job's own validation set, when the trainer was made from a checkpoint. */
-lk_status lk_provenance_check_validation(const lk_feed *feed);
+lk_status lk_provenance_check_validation(const lk_loader *feed);
 
 #endif

@@ -182,7 +182,7 @@ static lk_status continue_in(lk_trainer *t, const char *folder, lk_saved_steps *
         earlier_run earlier = {0};
         bool damaged = false;
         int64_t step = saved->steps[saved->count - 1];
-        LK_TRY(lk_run_folder_checkpoint(folder, step, &path));
+        LK_TRY(lk_run_directory_checkpoint(folder, step, &path));
         lk_status status = continue_from(t, path.text, step, &earlier, &damaged);
         close_earlier(&earlier);
         if (status != LK_INVALID || !damaged)
@@ -192,7 +192,7 @@ static lk_status continue_in(lk_trainer *t, const char *folder, lk_saved_steps *
                 LK_FAILED,
                 "no checkpoint in %s is sound; to start over, remove the folder. The oldest: %s",
                 folder, lk_error_message());
-        lk_notify(t, "passing over a checkpoint: %s", lk_error_message());
+        lk_warn(t, "passing over a checkpoint: %s", lk_error_message());
     }
 }
 
@@ -272,7 +272,7 @@ static lk_status start_anew(lk_trainer *t, const lk_run_options *options)
 
 lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, lk_saved_steps *saved)
 {
-    LK_TRY(lk_run_folder_list(options->folder, saved));
+    LK_TRY(lk_run_directory_list(options->folder, saved));
     LK_TRY(lk_provenance_fingerprint(t, saved->count > 0));
     if (saved->count > 0 || options->resume)
         memset(t->fresh, false, t->job.model->parameter_count * sizeof(bool));
@@ -303,12 +303,13 @@ static lk_status find_header(const lk_run_options *options, lk_region *region, l
 {
     lk_saved_steps saved = {0};
     lk_path path;
-    lk_status status = options->folder ? lk_run_folder_list(options->folder, &saved) : LK_INVALID;
+    lk_status status =
+        options->folder ? lk_run_directory_list(options->folder, &saved) : LK_INVALID;
     if (status == LK_OK)
         status = !saved.count && options->resume ? read_header(options->resume, region, header)
                                                  : LK_INVALID;
     while (status == LK_INVALID && saved.count > 0) {
-        status = lk_run_folder_checkpoint(options->folder, saved.steps[--saved.count], &path);
+        status = lk_run_directory_checkpoint(options->folder, saved.steps[--saved.count], &path);
         status = status == LK_OK ? read_header(path.text, region, header) : status;
     }
     free(saved.steps);

@@ -40,10 +40,10 @@ static lk_status open_folder(lk_run *r)
 {
     lk_trainer *t = r->t;
     const char *folder = r->options->folder;
-    LK_TRY(r->saved ? lk_run_folder_link(folder, &t->progress) : LK_OK);
+    LK_TRY(r->saved ? lk_run_directory_link(folder, &t->progress) : LK_OK);
     if (has_nothing_to_do(r))
         return LK_OK;
-    LK_TRY(lk_run_folder_prepare(folder, &r->lock));
+    LK_TRY(lk_run_directory_prepare(folder, &r->lock));
     return lk_run_log_open(folder, r->saved ? &t->progress : &(lk_progress){0}, &r->log);
 }
 
@@ -84,7 +84,7 @@ static lk_status start_up(lk_run *r)
                           r->options->trace ? " --trace" : ""));
     LK_TRY(share_start(r));
     r->last_step = lk_settings_last_step(r->settings, &t->progress);
-    LK_TRY(has_nothing_to_do(r) ? LK_OK : lk_survey_data(t));
+    LK_TRY(has_nothing_to_do(r) ? LK_OK : lk_scan_data(t));
     lk_world_begin(t->world, LK_NO_STEP, "planning");
     t->device->profile = r->options->profile ? &t->profile : NULL;
     lk_status prepared = lk_step_prepare(t);
@@ -102,10 +102,10 @@ static lk_status start_up(lk_run *r)
 /* A quick start goes on in spite of a stop, which then leaves a checkpoint. */
 static lk_status start_up_until_stopped(lk_run *r)
 {
-    lk_world_set_alarm(r->t->world,
-                       (lk_stop_cause){r->options->interrupt, INFINITY, SECONDS_OF_A_QUICK_START});
+    lk_world_arm_cancel(r->t->world,
+                        (lk_stop_cause){r->options->interrupt, INFINITY, SECONDS_OF_A_QUICK_START});
     lk_status status = start_up(r);
-    lk_world_clear_alarm(r->t->world);
+    lk_world_disarm_cancel(r->t->world);
     return status == LK_STOPPED
                ? lk_fail(
                      LK_STOPPED,
@@ -126,7 +126,7 @@ static lk_status train(lk_run *r)
     r->saver =
         (lk_saver){.t = t, .folder = r->options->folder, .log = r->log, .saved = &r->checkpoints};
     lk_world_set_timeout(t->world, r->settings->timeout);
-    LK_TRY(lk_run_settle(r, false));
+    LK_TRY(lk_run_after_step(r, false));
     while (!lk_run_is_finished(r, &t->progress) && !lk_run_is_told_to_stop(r, &t->progress))
         LK_TRY(lk_run_advance(r));
     return lk_run_catch_up(r);
@@ -144,8 +144,8 @@ static lk_status conclude(lk_run *r)
             t->progress.step, r->settings->stopping->text, r->settings->patience);
     if (r->options->profile && t->is_root && t->profile.steps > 0)
         r->trouble = lk_profile_report(&t->profile, t->device,
-                                       lk_is_half(t->job.model->narrow) ? t->job.model->narrow
-                                                                        : t->job.model->dtype,
+                                       lk_is_half(t->job.model->autocast) ? t->job.model->autocast
+                                                                          : t->job.model->dtype,
                                        r->options->profile, r->options->context);
     LK_TRY(lk_world_agree(t->world, r->trouble));
     LK_TRY(lk_devices_share_warnings(t));
@@ -191,7 +191,7 @@ static lk_status check_options(const lk_run_options *options)
 lk_status lk_trainer_run(lk_trainer *t, const lk_run_options *options)
 {
     LK_TRY(check_options(options));
-    if (t && t->job.is_fed)
+    if (t && t->job.is_embedded)
         return lk_fail(
             LK_INVALID,
             "the job's fields have shapes instead of sources, so a program must feed it");

@@ -65,7 +65,7 @@ bool lk_run_validation_is_due(const lk_run *r, const lk_progress *at);
 bool lk_run_save_is_due(const lk_run *r, const lk_progress *at);
 
 /* Does it. At the start of a launch, that is what an earlier launch left undone when it stopped. */
-lk_status lk_run_settle(lk_run *r, bool skipped);
+lk_status lk_run_after_step(lk_run *r, bool skipped);
 
 /* Waits for the checkpoint that is being written, and makes any trouble every rank's. */
 lk_status lk_run_catch_up(lk_run *r);

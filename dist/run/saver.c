@@ -12,10 +12,10 @@ static lk_status write_checkpoint(lk_saver *s)
 {
     lk_path path;
     LK_TRY(lk_run_log_flush(s->log));
-    LK_TRY(lk_run_folder_checkpoint(s->folder, s->progress.step, &path));
+    LK_TRY(lk_run_directory_checkpoint(s->folder, s->progress.step, &path));
     LK_TRY(lk_state_save(s->t, &s->progress, path.text));
-    LK_TRY(lk_run_folder_link(s->folder, &s->progress));
-    return lk_run_folder_prune(s->folder, &s->progress, s->t->job.settings.keep, s->saved);
+    LK_TRY(lk_run_directory_link(s->folder, &s->progress));
+    return lk_run_directory_prune(s->folder, &s->progress, s->t->job.settings.keep, s->saved);
 }
 
 static void *save(void *saver)
@@ -65,7 +65,7 @@ lk_status lk_saver_finish(lk_saver *s)
 {
     for (; s->is_busy && !atomic_load(&s->is_done); usleep(200))
         if (lk_now() - s->started < count_bytes(s) / STALLED)
-            lk_world_pulse(s->t->world);
+            lk_world_beat(s->t->world);
     return lk_saver_poll(s);
 }
 

@@ -12,8 +12,7 @@ static void report_step(const lk_run *r, double loss)
     if (!t->is_root || !t->listener.stepped)
         return;
     int64_t step = t->progress.step;
-    int64_t end =
-        r->options->stop ? lk_least(r->last_step, r->options->stop_at_step) : r->last_step;
+    int64_t end = r->options->stop ? lk_imin(r->last_step, r->options->stop_at_step) : r->last_step;
     double seconds = lk_now() - r->started;
     t->listener.stepped(t->listener.context,
                         &(lk_step_report){.step = step,
@@ -35,7 +34,7 @@ static lk_status launch(lk_run *r)
 {
     lk_trainer *t = r->t;
     r->trouble = r->trouble == LK_OK ? lk_saver_poll(&r->saver) : r->trouble;
-    lk_clock clock = {.rate = lk_model_rate(t->job.model, r->ahead.step, r->last_step)};
+    lk_step_inputs clock = {.rate = lk_model_rate(t->job.model, r->ahead.step, r->last_step)};
     clock.asks[LK_ASK_SAVE] =
         t->is_root && lk_now() - r->saved_at >= r->settings->save_every_seconds;
     clock.asks[LK_ASK_STOP] = (r->options->interrupt && *r->options->interrupt) || time_is_up(r);
@@ -73,7 +72,7 @@ static lk_status next_outcome(lk_run *r, lk_outcome *outcome)
 
 static lk_status refuse_step(const lk_run *r, bool loss_is_finite)
 {
-    lk_text place = lk_step_diagnose(r->t, loss_is_finite);
+    lk_text place = lk_step_find_nonfinite(r->t, loss_is_finite);
     return lk_fail(LK_FAILED,
                    "step %" PRId64
                    ": %s not finite%s; try a lower learning rate, or look for NaN in the data%s",
@@ -121,8 +120,8 @@ lk_status lk_run_advance(lk_run *r)
         return refuse_step(r, isfinite(outcome.loss));
 
     if (!outcome.finite && !r->has_skipped)
-        lk_notify(t, "skipping step %" PRId64 ", which is not finite; the log names any others",
-                  progress->step + 1);
+        lk_warn(t, "skipping step %" PRId64 ", which is not finite; the log names any others",
+                progress->step + 1);
     r->has_skipped |= !outcome.finite;
     count_outcome(progress, &outcome);
     count_step(r);
@@ -139,5 +138,5 @@ lk_status lk_run_advance(lk_run *r)
         LK_TRY(lk_world_agree(t->world, r->trouble));
         r->trouble = lk_tracer_flush(&t->tracer);
     }
-    return lk_run_settle(r, !outcome.finite);
+    return lk_run_after_step(r, !outcome.finite);
 }

@@ -15,7 +15,7 @@ typedef struct leaves {
 
 static leaves leaves_of(const lk_trainer *t, int64_t count, int rank)
 {
-    lk_share share = lk_share_of(count, 1, rank, lk_world_size(t->world));
+    lk_local_batch share = lk_local_batch_of(count, 1, rank, lk_world_size(t->world));
     return (leaves){share.first, share.first + share.count};
 }
 
@@ -43,7 +43,7 @@ static lk_value part_of_term(lk_graph *g, const lk_trainer *t, int depth, int64_
 static bool build_leaf(lk_graph *g, const lk_batch *batch, int depth, void *context)
 {
     lk_trainer *t = context;
-    lk_memory memory = t->memory;
+    lk_train_buffers memory = t->memory;
     memory.sums = term_at(t, depth);
     lk_build_gradients(g, t->job.model, &memory, batch, 0);
     return true;
@@ -82,7 +82,7 @@ static lk_value sum_subtree(crown *c, int64_t first, int64_t width)
 {
     for (; first >= leaves_of(c->t, c->count, c->rank).end; c->rank++)
         c->depth = 0;
-    if (lk_least(first + width, c->count) <= leaves_of(c->t, c->count, c->rank).end)
+    if (lk_imin(first + width, c->count) <= leaves_of(c->t, c->count, c->rank).end)
         return next_term(c);
     int64_t middle = first + width / 2;
     lk_value left = sum_subtree(c, first, width / 2);
@@ -103,20 +103,20 @@ static bool build_crown(lk_graph *g, const lk_batch *batch, int count, void *con
         lk_value sum = sum_subtree(&c, 0, tree_width(count));
         lk_assign(g, part_of_term(g, t, 0, offset + d->rank * c.slice, sum->shape), sum);
         if (!d->sharded || bucket == d->buckets)
-            lk_exchange(g, part_of_term(g, t, 0, offset, LK_SHAPE(size)), LK_GATHER);
+            lk_exchange(g, part_of_term(g, t, 0, offset, LK_SHAPE(size)), LK_ALL_GATHER);
     }
     return true;
 }
 
-static lk_status run_without_rows(const lk_step_walk *w, lk_graph_builder *build, int variant)
+static lk_status run_without_rows(const lk_step_context *w, lk_graph_builder *build, int variant)
 {
     lk_plan *plan = NULL;
-    LK_TRY(lk_feed_plan(w->t->train, build, variant, 0, w->t, &plan));
+    LK_TRY(lk_loader_plan(w->t->train, build, variant, 0, w->t, &plan));
     return plan && !w->is_rehearsal ? lk_plan_run(plan) : LK_OK;
 }
 
 typedef struct climber {
-    lk_step_walk *walk;
+    lk_step_context *walk;
     int64_t count;
     leaves own;
     int depth;
@@ -129,14 +129,14 @@ static lk_status push_leaf(climber *c, int64_t leaf)
     if (c->depth > 0 && !t->terms[c->depth])
         LK_TRY(lk_device_allocate(t->device, model->sums_size * lk_dtypes[model->dtype].size,
                                   &t->terms[c->depth]));
-    return lk_step_run_piece(c->walk, build_leaf, c->depth++, leaf - c->own.first);
+    return lk_step_run_micro_batch(c->walk, build_leaf, c->depth++, leaf - c->own.first);
 }
 
 /* Pushes the terms that this rank has of a subtree. */
 static lk_status climb(climber *c, int64_t first, int64_t width)
 {
-    int64_t middle = first + width / 2, end = lk_least(first + width, c->count);
-    if (lk_most(first, c->own.first) >= lk_least(end, c->own.end))
+    int64_t middle = first + width / 2, end = lk_imin(first + width, c->count);
+    if (lk_imax(first, c->own.first) >= lk_imin(end, c->own.end))
         return LK_OK;
     if (width == 1)
         return push_leaf(c, first);
@@ -147,7 +147,7 @@ static lk_status climb(climber *c, int64_t first, int64_t width)
     return run_without_rows(c->walk, build_merge, --c->depth - 1);
 }
 
-lk_status lk_step_sum_bitwise(lk_step_walk *w)
+lk_status lk_step_sum_bitwise(lk_step_context *w)
 {
     int64_t count = lk_ceil_div(w->examples, w->t->job.settings.micro_batch_size);
     climber c = {w, count, .own = leaves_of(w->t, count, lk_world_rank(w->t->world))};

@@ -15,10 +15,10 @@ static int64_t bytes_of(const lk_trainer *t, int64_t elements)
 lk_status lk_state_allocate(lk_trainer *t, bool for_training)
 {
     const lk_model *model = t->job.model;
-    lk_memory *memory = &t->memory;
+    lk_train_buffers *memory = &t->memory;
     int64_t tally_bytes = model->tally_room * (int64_t)sizeof(double);
     LK_TRY(lk_devices_prepare(t));
-    LK_TRY(lk_device_allocate(t->device, sizeof(lk_registers), (void **)&memory->registers));
+    LK_TRY(lk_device_allocate(t->device, sizeof(lk_step_scalars), (void **)&memory->registers));
     LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->tally));
     LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->preview));
     t->tally = lk_region_alloc(&t->region, tally_bytes, 1);
@@ -27,7 +27,7 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
     t->fresh = lk_region_alloc(&t->region, model->parameter_count, sizeof(bool));
     if (!t->tally || !t->scores || !t->scored || !t->fresh)
         return LK_NO_MEMORY;
-    lk_model_mark_measured(model, t->scored);
+    lk_model_mark_criterion_inputs(model, t->scored);
     lk_model_needs(model, t->scored);
     return for_training ? LK_OK
                         : lk_device_allocate(t->device, bytes_of(t, model->parameters_size),
@@ -69,8 +69,8 @@ static lk_status allocate_buffers(lk_trainer *t)
 {
     const lk_model *model = t->job.model;
     const lk_division *d = &model->division;
-    lk_memory *memory = &t->memory;
-    char *window = lk_courier_memory(t->courier);
+    lk_train_buffers *memory = &t->memory;
+    char *window = lk_mpi_queue_memory(t->courier);
     t->shares_sums = window;
     t->shares_parameters = window && d->sharded;
     LK_TRY(allocate_or_carve(t, &window, bytes_of(t, model->sums_size), &memory->sums));
@@ -111,7 +111,7 @@ lk_status lk_state_allocate_for_training(lk_trainer *t)
                                           .on_gpus = t->device->collective_stream != NULL,
                                           .on_one_node = lk_world_node_count(t->world) == 1});
     LK_TRY(lk_world_agree(t->world, check_fit(t)));
-    if (!t->job.is_fed)
+    if (!t->job.is_embedded)
         LK_TRY(lk_check_host_memory(t));
     LK_TRY(lk_devices_connect(
         t, bytes_of(t, model->sums_size) +
@@ -121,7 +121,7 @@ lk_status lk_state_allocate_for_training(lk_trainer *t)
 
 void lk_state_release(lk_trainer *t)
 {
-    const lk_memory *memory = &t->memory;
+    const lk_train_buffers *memory = &t->memory;
     void *const blocks[] = {t->shares_parameters ? NULL : memory->parameters,
                             t->shares_sums ? NULL : memory->sums,
                             memory->registers,

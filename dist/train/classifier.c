@@ -3,7 +3,7 @@
 #include "dist/api/summary.h"
 #include "lockstep/report.h"
 
-static bool classifies(const lk_measure *m)
+static bool classifies(const lk_criterion *m)
 {
     static const char *const types[] = {"cross_entropy",
                                         "binary_cross_entropy",
@@ -22,10 +22,10 @@ static bool classifies(const lk_measure *m)
 }
 
 /* Of those whose target is not `passed_over`. */
-static const lk_measure *find_first(const lk_model *model, lk_signal passed_over)
+static const lk_criterion *find_first(const lk_model *model, lk_output_id passed_over)
 {
     for (int i = 0; i < model->loss_count + model->metric_count; i++) {
-        const lk_measure *m =
+        const lk_criterion *m =
             i < model->loss_count ? &model->losses[i] : &model->metrics[i - model->loss_count];
         if (classifies(m) && m->target != passed_over)
             return m;
@@ -33,12 +33,12 @@ static const lk_measure *find_first(const lk_model *model, lk_signal passed_over
     return NULL;
 }
 
-const lk_measure *lk_find_classifier(const lk_model *model)
+const lk_criterion *lk_find_classifier(const lk_model *model)
 {
     return find_first(model, -1);
 }
 
-lk_names lk_signal_class_names(lk_region *region, const lk_job *job, lk_signal signal)
+lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_id signal)
 {
     if (signal < 0 || signal >= job->field_count)
         return (lk_names){0};
@@ -55,8 +55,8 @@ lk_names lk_signal_class_names(lk_region *region, const lk_job *job, lk_signal s
 
 lk_names lk_job_class_names(lk_region *region, const lk_job *job)
 {
-    const lk_measure *m = lk_find_classifier(job->model);
-    return m && !find_first(job->model, m->target) ? lk_signal_class_names(region, job, m->target)
+    const lk_criterion *m = lk_find_classifier(job->model);
+    return m && !find_first(job->model, m->target) ? lk_output_class_names(region, job, m->target)
                                                    : (lk_names){0};
 }
 

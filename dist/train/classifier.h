@@ -5,10 +5,10 @@
 #include "dist/train/trainer.h"
 
 /* The first loss or metric that compares classes, or NULL. */
-const lk_measure *lk_find_classifier(const lk_model *model);
+const lk_criterion *lk_find_classifier(const lk_model *model);
 
 /* None unless the signal is a field with one list of them. */
-lk_names lk_signal_class_names(lk_region *region, const lk_job *job, lk_signal signal);
+lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_id signal);
 
 /* Those of the job's target; none if it has several sets of classes. */
 lk_names lk_job_class_names(lk_region *region, const lk_job *job);

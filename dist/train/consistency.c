@@ -57,7 +57,7 @@ static lk_status fingerprint(const lk_trainer *t, uint64_t lanes[4])
     uint64_t *words = lk_alloc(CHUNK, 1);
     lk_status status = words ? LK_OK : LK_NO_MEMORY;
     for (int64_t done = 0; status == LK_OK && done < bytes; done += CHUNK) {
-        int64_t size = lk_least(CHUNK, bytes - done);
+        int64_t size = lk_imin(CHUNK, bytes - done);
         status = lk_device_download(t->device, words, (char *)t->memory.parameters + done, size);
         stir(lanes, words, size / (int64_t)sizeof *words);
     }

@@ -17,14 +17,14 @@ static lk_status open_cpu(lk_trainer *t, const char *kind, int wanted_threads)
     LK_TRY(lk_world_agree(
         t->world, lk_device_open(kind, wanted_threads ? wanted_threads : threads, &t->device)));
     if (*idle_cores.text && (!wanted_threads || wanted_threads > threads))
-        lk_notify(t, "%s", idle_cores.text);
+        lk_warn(t, "%s", idle_cores.text);
     return LK_OK;
 }
 
 static void warn(void *trainer, const char *text)
 {
     const lk_trainer *t = trainer;
-    lk_notify(t, "%s", text);
+    lk_warn(t, "%s", text);
 }
 
 /* A scheduler may show each rank just one GPU; counting round robin then finds that one. */
@@ -41,7 +41,7 @@ static lk_status open_gpu(lk_trainer *t)
 static lk_status open_any(lk_trainer *t, int threads)
 {
     double ranks_with_gpu = lk_cuda_sees_gpu();
-    LK_TRY(lk_world_sum(t->world, &ranks_with_gpu, LK_F64, 1));
+    LK_TRY(lk_world_all_reduce(t->world, &ranks_with_gpu, LK_F64, 1));
     if (ranks_with_gpu == 0)
         return open_cpu(t, "cpu", threads);
     return open_gpu(t) == LK_OK
@@ -59,7 +59,7 @@ lk_status lk_devices_prepare(lk_trainer *t)
     if (!device->backend->self_test || lk_debugging("no_self_test"))
         return LK_OK;
     return device->backend->self_test(
-        device, lk_is_half(model->narrow) ? model->narrow : model->dtype, true);
+        device, lk_is_half(model->autocast) ? model->autocast : model->dtype, true);
 }
 
 lk_status lk_devices_share_warnings(lk_trainer *t)
@@ -84,7 +84,7 @@ static lk_status check_gpus_apart(lk_trainer *t)
     int ranks = lk_world_node_size(t->world), users = 0;
     char(*identities)[SIZE] = lk_region_alloc(&t->region, ranks, SIZE);
     LK_TRY(lk_world_agree(t->world, identities ? LK_OK : LK_NO_MEMORY));
-    LK_TRY(lk_world_share_on_node(t->world, t->device->identity, SIZE, identities));
+    LK_TRY(lk_world_all_gather_on_node(t->world, t->device->identity, SIZE, identities));
     for (int rank = 0; identities && rank < ranks; rank++)
         users += memcmp(identities[rank], t->device->identity, SIZE) == 0;
     return lk_world_agree(
@@ -96,19 +96,19 @@ static lk_status check_gpus_apart(lk_trainer *t)
 static void note_exchange(void *trainer, lk_exchange_kind kind, double start, double end)
 {
     static const char *const names[] = {
-        [LK_REDUCE] = "reduce", [LK_GATHER] = "gather", [LK_SUM] = "sum"};
+        [LK_REDUCE_SCATTER] = "reduce", [LK_ALL_GATHER] = "gather", [LK_ALL_REDUCE] = "sum"};
     lk_trainer *t = trainer;
-    lk_tracer_note(&t->tracer, LK_TRACK_EXCHANGES, names[kind & LK_SUM], t->launched_step, start,
-                   end);
+    lk_tracer_note(&t->tracer, LK_TRACK_EXCHANGES, names[kind & LK_ALL_REDUCE], t->launched_step,
+                   start, end);
 }
 
 static lk_status connect_by_mpi(lk_trainer *t, int64_t shared_bytes)
 {
-    lk_courier_options options = {shared_bytes, t->job.settings.compresses, note_exchange, t};
-    LK_TRY(lk_courier_open(t->world, options, &t->courier));
-    t->device->collective = lk_courier_collective(t->courier);
-    for (const lk_text *fallback = lk_courier_fallbacks(t->courier); *fallback->text; fallback++)
-        lk_notify(t, "%s", fallback->text);
+    lk_mpi_queue_options options = {shared_bytes, t->job.settings.compresses, note_exchange, t};
+    LK_TRY(lk_mpi_queue_open(t->world, options, &t->courier));
+    t->device->collective = lk_mpi_queue_collective(t->courier);
+    for (const lk_text *fallback = lk_mpi_queue_fallbacks(t->courier); *fallback->text; fallback++)
+        lk_warn(t, "%s", fallback->text);
     return LK_OK;
 }
 
@@ -123,12 +123,12 @@ lk_status lk_devices_connect(lk_trainer *t, int64_t shared_bytes)
         return connect_by_mpi(t, 0);
     if (check_gpus_apart(t) != LK_OK ||
         lk_world_agree(t->world, lk_nccl_load(&(int){0})) != LK_OK) {
-        lk_notify(t, "gradients go through MPI by way of the host, which is slow: %s",
-                  lk_error_message());
+        lk_warn(t, "gradients go through MPI by way of the host, which is slow: %s",
+                lk_error_message());
         return connect_by_mpi(t, 0);
     }
     if (t->job.settings.compresses && lk_world_node_count(t->world) > 1)
-        lk_notify(t, "distributed.compression is left out, because NCCL would add in bf16");
+        lk_warn(t, "distributed.compression is left out, because NCCL would add in bf16");
     return lk_nccl_open(t->world, t->device, &t->nccl);
 }
 
@@ -147,7 +147,7 @@ lk_status lk_devices_open(lk_trainer *t, const lk_resources *resources)
 void lk_devices_disconnect(lk_trainer *t)
 {
     lk_nccl_close(t->nccl);
-    lk_courier_close(t->courier);
+    lk_mpi_queue_close(t->courier);
     t->nccl = NULL;
     t->courier = NULL;
     if (t->device)

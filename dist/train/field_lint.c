@@ -30,7 +30,7 @@ static bool is_type(const lk_layer *layer, const char *name)
 static int64_t slice_bound(const lk_tree *options, const char *key, int64_t size, int64_t otherwise)
 {
     int64_t at = lk_tree_get(options, key) ? lk_get_integer(options, key) : otherwise;
-    return lk_least(lk_most(at < 0 ? at + size : at, 0), size);
+    return lk_imin(lk_imax(at < 0 ? at + size : at, 0), size);
 }
 
 /* Where it is unknown whether a `subset` drops the values, we suppose that it does. */
@@ -86,7 +86,7 @@ static const char *find_arithmetic(const lk_model *model, trail *trails, const c
     LK_EACH (loss, model->losses, model->loss_count)
         if (loss->target >= 0 && trails[loss->target].where != NOTHING &&
             lk_loss_is_regression(loss))
-            return lk_get_word(loss->options, "type");
+            return lk_get_string(loss->options, "type");
     return NULL;
 }
 
@@ -155,16 +155,17 @@ static lk_status find_shared_column(const lk_data_table *input, const lk_data_ta
 {
     const lk_shard *ours = lk_table_shard_at(input, 0), *theirs = lk_table_shard_at(target, 0);
     lk_region region = {0};
-    lk_word_map *map = NULL;
+    lk_string_map *map = NULL;
     lk_status status = LK_OK;
     for (int64_t i = 0; status == LK_OK && i < count_columns(target); i++) {
         const char *name =
             lk_region_format(&region, "%s", lk_table_column_name(target, theirs, i).text);
-        status = name ? lk_word_map_set(&region, &map, name, i) : LK_NO_MEMORY;
+        status = name ? lk_string_map_set(&region, &map, name, i) : LK_NO_MEMORY;
     }
     *place = -1;
     for (int64_t i = count_columns(input) - 1; i >= 0; i--)
-        *place = lk_word_map_get(map, lk_table_column_name(input, ours, i).text) >= 0 ? i : *place;
+        *place =
+            lk_string_map_get(map, lk_table_column_name(input, ours, i).text) >= 0 ? i : *place;
     lk_region_free(&region);
     return status;
 }
@@ -198,7 +199,7 @@ static lk_status refuse_target(const lk_source *input, const lk_source *target, 
 }
 
 /* An input that is all of the target and no more is an autoencoder's. */
-static lk_status lint_pair(const lk_model *model, const lk_measure *loss, int field,
+static lk_status lint_pair(const lk_model *model, const lk_criterion *loss, int field,
                            const lk_source *input, const lk_source *target, trail *trails)
 {
     int64_t place = -1;
@@ -220,7 +221,7 @@ static lk_status lint_pair(const lk_model *model, const lk_measure *loss, int fi
 }
 
 static lk_status lint_target(const lk_model *model, const lk_data_split *train,
-                             const lk_measure *loss, trail *trails, bool *is_target)
+                             const lk_criterion *loss, trail *trails, bool *is_target)
 {
     memset(is_target, false, model->field_count + model->layer_count);
     lk_model_mark_origins(model, loss->target, is_target);

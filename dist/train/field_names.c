@@ -66,6 +66,6 @@ lk_status lk_job_check_names(const lk_trainer *t, const lk_job *earlier, const c
         lk_check_names_kept(lk_job_split(&t->job, "train"), lk_job_split(earlier, "train"), path);
     if (status != LK_INVALID || takes_all)
         return status;
-    lk_notify(t, "%s, unless the layers that depend on it are new", lk_error_message());
+    lk_warn(t, "%s, unless the layers that depend on it are new", lk_error_message());
     return LK_OK;
 }

@@ -2,8 +2,8 @@
 
 #include "nn/model/warnings.h"
 
-void lk_tell_doubts(const lk_trainer *t)
+void lk_lint_job(const lk_trainer *t)
 {
     if (t->is_root)
-        lk_model_tell_doubts(t->job.model, t->listener.notice, t->listener.context);
+        lk_model_warn(t->job.model, t->listener.notice, t->listener.context);
 }

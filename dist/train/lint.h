@@ -5,6 +5,6 @@
 #include "dist/train/trainer.h"
 
 /* Once the job's model is made and its splits are open. */
-void lk_tell_doubts(const lk_trainer *t);
+void lk_lint_job(const lk_trainer *t);
 
 #endif

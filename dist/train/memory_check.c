@@ -39,7 +39,7 @@ static lk_status estimate_demand(const check *c, demand *own, double *mapped)
     bool on_gpu = t->device->collective_stream, is_first = lk_world_node_rank(t->world) == 0;
     lk_memory_forecast estimate;
     double reserved = 0;
-    LK_TRY(lk_forecast_own_memory(c->t, &estimate, &reserved));
+    LK_TRY(lk_estimate_own_memory(c->t, &estimate, &reserved));
     *own = (demand){.activations = part_called(&estimate, "activations"),
                     .checkpoint = t->is_root ? part_called(&estimate, "checkpoint") : 0,
                     .data = is_first ? part_called(&estimate, "data") : 0,
@@ -92,7 +92,7 @@ static lk_status check_share(const check *c, double share)
     demand own = {0};
     double mapped = 0;
     LK_TRY(lk_world_agree(world, estimate_demand(c, &own, &mapped)));
-    LK_TRY(lk_world_share_on_node(world, &own, sizeof own, c->node));
+    LK_TRY(lk_world_all_gather_on_node(world, &own, sizeof own, c->node));
     lk_status status = check_sum(c, NULL, share);
     if (status == LK_OK)
         status = check_sum(c, &c->cgroup, share);
@@ -118,7 +118,7 @@ static int64_t find_micro_batch_size(const check *c)
     int64_t low = t->job.model->vector_norm ? 2 : 1; /* a batch_norm needs two values */
     int64_t high = t->train->largest_piece;
     if (t->validation)
-        high = lk_most(high, t->validation->largest_piece);
+        high = lk_imax(high, t->validation->largest_piece);
     if (!fits(c, low, 1))
         return 0;
     while (high - low > 1) {

@@ -35,7 +35,7 @@ typedef struct rehearsal {
     int64_t examples, validation_examples;
     bool on_gpu; /* then nothing is planned */
     lk_device *device;
-    lk_memory memory;
+    lk_train_buffers memory;
     lk_tensor *fields;
     uintptr_t addresses; /* given out so far */
     int64_t arena_bytes;
@@ -60,7 +60,7 @@ static lk_graph new_graph(const rehearsal *r)
     return (lk_graph){.attention = &r->device->attention, .alone = r->ranks == 1};
 }
 
-static void weigh_plan(lk_device *device, lk_routine *routine)
+static void weigh_plan(lk_device *device, lk_compiled_plan *routine)
 {
     rehearsal *r = (rehearsal *)device->backend;
     r->plan_bytes = lk_region_bytes(&routine->region);
@@ -71,11 +71,11 @@ static lk_status measure(rehearsal *r, lk_graph *g, int variants)
 {
     int64_t bytes = 0;
     lk_status status = lk_plan_measure(r->device, g, &bytes);
-    r->arena_bytes = lk_most(r->arena_bytes, bytes);
+    r->arena_bytes = lk_imax(r->arena_bytes, bytes);
     r->kept_bytes += variants * r->plan_bytes;
     int64_t graph_bytes = (int64_t)NODE_BYTES * g->count;
     if (variants > 0)
-        r->planning_bytes = lk_most(r->planning_bytes, r->kept_bytes + graph_bytes);
+        r->planning_bytes = lk_imax(r->planning_bytes, r->kept_bytes + graph_bytes);
     else
         r->starting_bytes = r->plan_bytes + graph_bytes;
     lk_graph_free(g);
@@ -83,16 +83,17 @@ static lk_status measure(rehearsal *r, lk_graph *g, int variants)
     return status;
 }
 
-static lk_share largest_share(const rehearsal *r, int64_t examples)
+static lk_local_batch largest_share(const rehearsal *r, int64_t examples)
 {
     const lk_settings *settings = &r->t->job.settings;
-    return lk_share_of(examples ? lk_least(settings->batch_size, examples) : settings->batch_size,
-                       settings->micro_batch_size, r->rank, r->ranks);
+    return lk_local_batch_of(examples ? lk_imin(settings->batch_size, examples)
+                                      : settings->batch_size,
+                             settings->micro_batch_size, r->rank, r->ranks);
 }
 
-static int standing_of(const rehearsal *r, const lk_share *share, int64_t piece)
+static int standing_of(const rehearsal *r, const lk_local_batch *share, int64_t piece)
 {
-    bool exchanges = r->ranks > 1 && piece + 1 == lk_share_pieces(share);
+    bool exchanges = r->ranks > 1 && piece + 1 == lk_count_micro_batches(share);
     return r->model->bitwise
                ? 0
                : (piece > 0 ? LK_ACCUMULATE_SUMS : 0) | (exchanges ? LK_EXCHANGE_SUMS : 0);
@@ -108,15 +109,16 @@ typedef struct variant {
 static int count_variants(const rehearsal *r, int64_t examples, bool trains)
 {
     const lk_settings *settings = &r->t->job.settings;
-    int64_t rest = trains && settings->drop_last ? 0 : examples % lk_most(settings->batch_size, 1);
-    const lk_share shares[] = {largest_share(r, examples), largest_share(r, rest)};
+    int64_t rest = trains && settings->drop_last ? 0 : examples % lk_imax(settings->batch_size, 1);
+    const lk_local_batch shares[] = {largest_share(r, examples), largest_share(r, rest)};
     variant seen[3 * LK_COUNT(shares)];
     int count = 0;
     LK_EACH (share, shares, rest ? 2 : 1) {
-        int64_t last = lk_share_pieces(share) - 1;
-        const int64_t pieces[] = {0, lk_least(1, last), last};
+        int64_t last = lk_count_micro_batches(share) - 1;
+        const int64_t pieces[] = {0, lk_imin(1, last), last};
         LK_EACH (piece, pieces, LK_COUNT(pieces)) {
-            variant v = {lk_share_rows(share, *piece), trains ? standing_of(r, share, *piece) : 0};
+            variant v = {lk_local_batch_rows(share, *piece),
+                         trains ? standing_of(r, share, *piece) : 0};
             seen[count] = v;
             int same = 0;
             while (seen[same].rows != v.rows || seen[same].standing != v.standing)
@@ -129,7 +131,7 @@ static int count_variants(const rehearsal *r, int64_t examples, bool trains)
 
 static bool is_first_use(const lk_trainer *t, const lk_source *source)
 {
-    const lk_feed *feeds[] = {t->train, t->validation};
+    const lk_loader *feeds[] = {t->train, t->validation};
     for (int i = 0; i < LK_COUNT(feeds) && feeds[i]; i++)
         for (int f = 0; f < feeds[i]->data.count; f++)
             if (feeds[i]->data.sources[f].table == source->table)
@@ -150,15 +152,15 @@ static bool cache(rehearsal *r, const lk_source *source)
         int64_t threads = lk_copy_allows_threads() ? r->threads : 1;
         int64_t tile = lk_scratch_tile_bytes(room, threads * r->node_ranks);
         r->decoding_bytes =
-            lk_most(r->decoding_bytes, threads * lk_copy_buffer_bytes(source->table, tile));
+            lk_imax(r->decoding_bytes, threads * lk_copy_buffer_bytes(source->table, tile));
     }
     return bytes <= room;
 }
 
 /* Without a feed, fields are taken to be of the model's type. */
-static lk_batch add_split(rehearsal *r, const lk_feed *feed, int64_t examples)
+static lk_batch add_split(rehearsal *r, const lk_loader *feed, int64_t examples)
 {
-    lk_share share = largest_share(r, examples);
+    lk_local_batch share = largest_share(r, examples);
     double example_bytes = 0;
     bool streams = false;
     for (int f = 0; f < r->model->field_count; f++) {
@@ -170,18 +172,18 @@ static lk_batch add_split(rehearsal *r, const lk_feed *feed, int64_t examples)
         streams |= source && !cache(r, source);
     }
     r->streamed_splits += streams;
-    double staged = (example_bytes + sizeof(lk_place)) * (double)share.count;
+    double staged = (example_bytes + sizeof(lk_example_ref)) * (double)share.count;
     r->batch_bytes +=
-        example_bytes * (double)lk_share_rows(&share, 0) +
+        example_bytes * (double)lk_local_batch_rows(&share, 0) +
         (streams ? fmax(3 * staged, fmin(16 * staged, STREAMED_BATCHES_BYTES)) : staged);
-    return (lk_batch){lk_share_rows(&share, 0), r->fields};
+    return (lk_batch){lk_local_batch_rows(&share, 0), r->fields};
 }
 
 static lk_status rehearse(rehearsal *r)
 {
     const lk_trainer *t = r->t;
     lk_model *model = r->model;
-    lk_share share = largest_share(r, r->examples);
+    lk_local_batch share = largest_share(r, r->examples);
     lk_batch batch = add_split(r, t->train, r->examples);
     if (r->on_gpu) {
         if (r->validation_examples > 0)
@@ -189,10 +191,10 @@ static lk_status rehearse(rehearsal *r)
         return LK_OK;
     }
     lk_graph g = new_graph(r);
-    lk_build_start(&g, model, &r->memory);
+    lk_build_init(&g, model, &r->memory);
     LK_TRY(measure(r, &g, 0));
     lk_build_gradients(&g, model, &r->memory, &batch,
-                       standing_of(r, &share, lk_share_pieces(&share) - 1));
+                       standing_of(r, &share, lk_count_micro_batches(&share) - 1));
     LK_TRY(measure(r, &g, count_variants(r, r->examples, true)));
     lk_build_update(&g, model, &r->memory);
     LK_TRY(measure(r, &g, 1));
@@ -221,8 +223,8 @@ static double count_moments(const lk_model *model)
 /* Under train.bitwise, a sum waits on each level of the tree over the micro-batches. */
 static double count_sums(const rehearsal *r)
 {
-    lk_share share = largest_share(r, r->examples);
-    return r->model->bitwise ? 1 + floor(log2((double)lk_share_pieces(&share))) : 1;
+    lk_local_batch share = largest_share(r, r->examples);
+    return r->model->bitwise ? 1 + floor(log2((double)lk_count_micro_batches(&share))) : 1;
 }
 
 static double count_saving(const lk_model *model)
@@ -244,8 +246,8 @@ static double count_tallies(const rehearsal *r)
 {
     const lk_model *model = r->model;
     int64_t examples = r->validation_examples, numbers = 2 * model->tally_room;
-    lk_share share = largest_share(r, examples);
-    int64_t on_host = 1 + (model->bitwise ? 1 + lk_share_pieces(&share) : r->ranks > 1);
+    lk_local_batch share = largest_share(r, examples);
+    int64_t on_host = 1 + (model->bitwise ? 1 + lk_count_micro_batches(&share) : r->ranks > 1);
     numbers += examples ? on_host * model->tally_size : 0;
     LK_EACH (m, model->metrics, model->metric_count)
         numbers += examples && lk_get_is(m->options, "type", "confusion") ? m->tally_size : 0;
@@ -257,7 +259,7 @@ static double count_sorting(const lk_model *model)
 {
     int64_t numbers = 0;
     LK_EACH (m, model->metrics, model->metric_count)
-        numbers = lk_most(numbers, m->record_size / m->columns);
+        numbers = lk_imax(numbers, m->record_size / m->columns);
     return 2 * (double)numbers * sizeof(double);
 }
 
@@ -272,7 +274,7 @@ static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
     /* Decoding is over before the first step, so what comes later takes its memory first. */
     double decoding = fmax(0, (double)r->decoding_bytes - activations);
     /* Later plans reuse the heap of the one that draws the parameters. Half of the rest stays. */
-    double initializing = (double)lk_most(0, r->starting_bytes - r->planning_bytes) / 2;
+    double initializing = (double)lk_imax(0, r->starting_bytes - r->planning_bytes) / 2;
     /* The dry run that checks memory leaves holes in the heap. */
     double planning = (1 + DRY_RUN_PERCENT / 100.0) * (double)r->planning_bytes;
     double scored = (double)r->validation_examples;
@@ -359,12 +361,12 @@ static int busiest_other_rank(rehearsal r)
     for (r.rank = 1; r.rank < r.ranks; r.rank++) {
         int64_t count = largest_share(&r, r.examples).count;
         busiest = count > most ? r.rank : busiest;
-        most = lk_most(most, count);
+        most = lk_imax(most, count);
     }
     return busiest;
 }
 
-lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast)
+lk_status lk_estimate_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast)
 {
     rehearsal r = {.t = t,
                    .model = t->job.model,
@@ -388,7 +390,7 @@ lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_fo
     return LK_OK;
 }
 
-lk_status lk_forecast_own_memory(lk_trainer *t, lk_memory_forecast *forecast, double *reserved)
+lk_status lk_estimate_own_memory(lk_trainer *t, lk_memory_forecast *forecast, double *reserved)
 {
     bool on_gpu = t->device->collective_stream;
     *forecast = (lk_memory_forecast){.ranks = lk_world_size(t->world)};

@@ -7,11 +7,11 @@
 
 /* The trainer has a job and no device. Its feeds, if it has any, are open. Its progress has the
  * numbers of examples. */
-lk_status lk_forecast_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast);
+lk_status lk_estimate_memory(lk_trainer *t, int ranks, int threads, lk_memory_forecast *forecast);
 
 /* The parts of this rank alone, for a trainer that has a device and whose model is divided. Those
  * that move to a GPU mean nothing if it has one. `reserved` is the address space that threads and
  * libraries will map besides, and hardly touch. */
-lk_status lk_forecast_own_memory(lk_trainer *t, lk_memory_forecast *forecast, double *reserved);
+lk_status lk_estimate_own_memory(lk_trainer *t, lk_memory_forecast *forecast, double *reserved);
 
 #endif

@@ -61,7 +61,7 @@ static lk_status spread(move *m)
            sizeof(double));
     for (int64_t done = 0, bytes = bytes_of(t, model->parameters_size); done < bytes;
          done += m->bucket) {
-        int64_t size = lk_least(m->bucket, bytes - done);
+        int64_t size = lk_imin(m->bucket, bytes - done);
         LK_TRY(lk_world_broadcast(t->world, on_host(m, 0, done), size));
         upload(m, (char *)t->memory.parameters + done, on_host(m, 0, done), size);
     }
@@ -84,7 +84,7 @@ static lk_status collect_bucket(move *m, int moment, int64_t bucket)
         if (rank == d->rank)
             download(m, slice, (char *)t->memory.moments[moment] + bucket * m->shard, m->shard);
         if (rank == d->rank || t->is_root)
-            LK_TRY(lk_world_collect(t->world, rank, slice, m->shard));
+            LK_TRY(lk_world_send_to_root(t->world, rank, slice, m->shard));
     }
     return LK_OK;
 }
@@ -98,7 +98,7 @@ static lk_status collect(move *m)
     for (int i = 0; t->memory.sums && i < model->moment_count; i++)
         for (int64_t bucket = 0; bucket < model->division.buckets; bucket++) {
             LK_TRY(collect_bucket(m, i, bucket));
-            lk_world_pulse(t->world);
+            lk_world_beat(t->world);
         }
     return LK_OK;
 }

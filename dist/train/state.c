@@ -33,7 +33,7 @@ lk_status lk_state_draw(lk_trainer *t)
     lk_graph g = {0};
     LK_TRY(start_from_zeros(t));
     if (!t->is_edited) {
-        lk_build_start(&g, model, &t->memory);
+        lk_build_init(&g, model, &t->memory);
         LK_TRY(lk_graph_run_once(t->device, &g));
         memset(t->fresh, true, model->parameter_count * sizeof(bool));
     }
@@ -86,7 +86,7 @@ static const char *optimizer_of(const lk_tree *job)
 {
     const lk_tree *optimizer = lk_tree_get(lk_tree_get(job, "train"), "optimizer");
     return optimizer && optimizer->kind == LK_TREE_SCALAR ? optimizer->text
-                                                          : lk_get_word(optimizer, "type");
+                                                          : lk_get_string(optimizer, "type");
 }
 
 /* Optimizers share names such as momentum_buffer, but not the units. And it is all or none, because
@@ -97,12 +97,12 @@ static bool can_take_moments(const lk_trainer *t, lk_checkpoint *checkpoint, con
     const char *lacking = first_without_moments(t->job.model, checkpoint);
     bool is_other = strcmp(own, theirs) != 0;
     if (is_other)
-        lk_notify(t, "the checkpoint's optimizer is %s, so %s starts afresh", theirs, own);
+        lk_warn(t, "the checkpoint's optimizer is %s, so %s starts afresh", theirs, own);
     else if (lacking)
-        lk_notify(t,
-                  "the checkpoint holds no state of this optimizer for %s, so the optimizer starts "
-                  "afresh",
-                  lacking);
+        lk_warn(t,
+                "the checkpoint holds no state of this optimizer for %s, so the optimizer starts "
+                "afresh",
+                lacking);
     return !is_other && !lacking;
 }
 

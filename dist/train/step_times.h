@@ -10,13 +10,13 @@ typedef struct lk_phase_times {
 } lk_phase_times;
 
 /* Lines of the log in a row in which a rank was late. */
-typedef struct lk_lateness {
+typedef struct lk_straggler {
     int64_t lines, steps;
     double own, usual; /* seconds of data and compute: its own, and the median rank's */
     double data;       /* of its own */
-} lk_lateness;
+} lk_straggler;
 
-typedef struct lk_timesheet {
+typedef struct lk_step_times {
     lk_world *world;
     lk_phase_times sums;
     int64_t timed_steps;
@@ -24,16 +24,16 @@ typedef struct lk_timesheet {
     /* For each rank */
     lk_phase_times *means;
     double *work;
-    lk_lateness *lateness;
+    lk_straggler *lateness;
     bool has_named_one;
-} lk_timesheet;
+} lk_step_times;
 
-lk_status lk_timesheet_create(lk_world *world, lk_region *region, lk_timesheet *sheet);
-void lk_timesheet_add(lk_timesheet *sheet, const lk_stopwatch *watch);
+lk_status lk_step_times_create(lk_world *world, lk_region *region, lk_step_times *sheet);
+void lk_step_times_add(lk_step_times *sheet, const lk_stopwatch *watch);
 
 /* Collective, after `steps` steps. Gives the means over those that were timed and over the ranks.
  * Once in a run, `notice` may name a rank that is always late. */
-lk_status lk_timesheet_settle(lk_timesheet *sheet, int64_t steps, lk_phase_times *means,
-                              lk_text *notice);
+lk_status lk_step_times_reduce(lk_step_times *sheet, int64_t steps, lk_phase_times *means,
+                               lk_text *notice);
 
 #endif

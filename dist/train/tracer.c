@@ -48,11 +48,11 @@ static lk_status pass_on(lk_tracer *tracer, int rank, lk_status *written)
 {
     lk_interval received[256];
     int64_t count = tracer->count;
-    LK_TRY(lk_world_collect(tracer->world, rank, &count, sizeof count));
+    LK_TRY(lk_world_send_to_root(tracer->world, rank, &count, sizeof count));
     for (int64_t done = 0; done < count; done += LK_COUNT(received)) {
-        int64_t some = lk_least(LK_COUNT(received), count - done);
+        int64_t some = lk_imin(LK_COUNT(received), count - done);
         lk_interval *notes = rank == lk_world_rank(tracer->world) ? tracer->notes + done : received;
-        LK_TRY(lk_world_collect(tracer->world, rank, notes, some * (int64_t)sizeof *notes));
+        LK_TRY(lk_world_send_to_root(tracer->world, rank, notes, some * (int64_t)sizeof *notes));
         if (tracer->file && *written == LK_OK)
             *written = lk_timeline_write(tracer->file, rank, notes, some);
     }

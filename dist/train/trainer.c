@@ -19,14 +19,14 @@ const char *lk_version(void)
 
 void lk_trainer_guard(lk_trainer *t, const char *activity)
 {
-    lk_world_guard(t->world, t->job.is_fed ? 0 : t->job.settings.timeout, activity);
+    lk_world_guard(t->world, t->job.is_embedded ? 0 : t->job.settings.timeout, activity);
 }
 
 static lk_status create(lk_world *world, const lk_resources *resources, lk_trainer **trainer)
 {
     static const lk_resources defaults = {0};
     resources = resources ? resources : &defaults;
-    LK_TRY(LK_GIVEN(world));
+    LK_TRY(LK_REQUIRE(world));
     LK_TRY(lk_check_same_build(world)); /* a program's ranks may come as late as they like */
     lk_world_guard(world, LK_DEFAULT_TIMEOUT, "starting");
     LK_TRY(lk_check_alike(world, "their device", "%s",
@@ -50,13 +50,13 @@ void lk_trainer_free(lk_trainer *t)
         return;
     lk_devices_disconnect(t);
     lk_pass_end(&t->scoring, LK_OK);
-    lk_feed_close(t->train);
-    lk_feed_close(t->validation);
-    lk_feed_close((lk_feed *)t->asked);
+    lk_loader_close(t->train);
+    lk_loader_close(t->validation);
+    lk_loader_close((lk_loader *)t->asked);
     lk_workspace_free(t->workspace);
     lk_plan_free(t->update);
     lk_plan_free(t->constraints);
-    for (int i = 0; i < LK_MAILBOXES; i++)
+    for (int i = 0; i < LK_READBACK_SLOTS; i++)
         lk_stopwatch_free(&t->watches[i]);
     if (t->device)
         lk_state_release(t);
@@ -88,7 +88,7 @@ static lk_status read_settings(lk_region *region, lk_job *job, const char *origi
                    : LK_NO_MEMORY);
     }
     LK_TRY(lk_settings_read(region, job->tree, &job->settings));
-    job->is_fed = lk_job_is_fed(job->tree);
+    job->is_embedded = lk_job_is_embedded(job->tree);
     job->partition = (lk_partition){.seed = job->settings.seed};
     const lk_tree *split = lk_job_split(job, "train");
     job->fields = lk_region_alloc(region, split->count, sizeof *job->fields);
@@ -109,7 +109,7 @@ static lk_status make_model(lk_job *job)
 
 lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
 {
-    lk_guess guess = {.word = name ? name->text : "loss"};
+    lk_suggestion guess = {.word = name ? name->text : "loss"};
     for (*score = 0; *score <= job->model->metric_count; ++*score) {
         const char *known = *score ? job->model->metrics[*score - 1].name : "loss";
         if (!name || strcmp(known, guess.word) == 0)
@@ -117,10 +117,10 @@ lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
                        ? LK_OK
                        : lk_tree_fail(name, "metric '%s' is a table, so it cannot rank checkpoints",
                                       known);
-        lk_guess_offer(&guess, known);
+        lk_suggestion_offer(&guess, known);
     }
     return lk_tree_fail(name, "the job has no metric '%s'; %s", guess.word,
-                        lk_guess_hint(&guess).text);
+                        lk_suggestion_hint(&guess).text);
 }
 
 int64_t lk_trainer_best_step(const lk_trainer *t, lk_score *score)
@@ -161,13 +161,13 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
     lk_job *job = &t->job;
     LK_TRY(read_settings(&t->region, job, path));
     lk_world_guard(t->world, job->settings.timeout, "opening the data");
-    if (job->is_fed) {
+    if (job->is_embedded) {
         lk_field *field = job->fields;
         LK_EACH_CHILD (spec, lk_job_split(job, "train"))
             LK_TRY(read_shape(&t->region, spec, &field++->shape));
         return make_model(job);
     }
-    LK_TRY(lk_feed_open(t, lk_job_split(job, "train"), NULL, &t->train));
+    LK_TRY(lk_loader_open(t, lk_job_split(job, "train"), NULL, &t->train));
     if (job->settings.drop_last && job->settings.batch_size > t->train->examples)
         return lk_tree_fail(
             lk_tree_get(job->tree, "train"),
@@ -181,12 +181,12 @@ lk_status lk_job_open(lk_trainer *t, const char *path)
     LK_TRY(lk_job_impose_names(&t->region, job, lk_job_split(job, "validation")));
     LK_TRY(make_model(job));
     LK_TRY(lk_lint_fields(job->model, &t->train->data));
-    return lk_model_lint_batch(job->model, lk_least(job->settings.batch_size, t->train->examples));
+    return lk_model_lint_batch(job->model, lk_imin(job->settings.batch_size, t->train->examples));
 }
 
 static lk_status prepare_splits(lk_trainer *t)
 {
-    LK_TRY(lk_feed_prepare(t->train));
+    LK_TRY(lk_loader_prepare(t->train));
     lk_tree *validation = lk_job_split(&t->job, "validation");
     return validation ? lk_open_for_scores(t, validation, &t->validation, &t->scoring) : LK_OK;
 }
@@ -194,7 +194,7 @@ static lk_status prepare_splits(lk_trainer *t)
 static lk_status open_training_data(lk_trainer *t, const char *path)
 {
     LK_TRY(lk_job_open(t, path));
-    if (t->job.is_fed)
+    if (t->job.is_embedded)
         return prepare_to_be_fed(t);
     LK_TRY(lk_state_allocate(t, true));
     return prepare_splits(t);
@@ -203,11 +203,11 @@ static lk_status open_training_data(lk_trainer *t, const char *path)
 lk_status lk_job_reopen(lk_trainer *t, lk_partition partition)
 {
     lk_pass_end(&t->scoring, LK_OK);
-    lk_feed_close(t->validation);
-    lk_feed_close(t->train);
+    lk_loader_close(t->validation);
+    lk_loader_close(t->train);
     t->train = t->validation = NULL;
     t->job.partition = partition;
-    LK_TRY(lk_feed_open(t, lk_job_split(&t->job, "train"), NULL, &t->train));
+    LK_TRY(lk_loader_open(t, lk_job_split(&t->job, "train"), NULL, &t->train));
     return prepare_splits(t);
 }
 
@@ -240,18 +240,18 @@ static lk_status start_from_job(lk_trainer *t, const job_input *in)
     LK_TRY(lk_world_agree(t->world, t->is_root ? read_job_file(t, in) : LK_OK));
     LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
     LK_TRY(lk_world_agree(t->world, open_training_data(t, in->path ? in->path : "the job")));
-    lk_tell_doubts(t);
+    lk_lint_job(t);
     lk_world_begin(t->world, LK_NO_STEP, "connecting the ranks");
     LK_TRY(lk_check_same_model(t));
     LK_TRY(lk_state_allocate_for_training(t));
-    return t->job.is_fed ? lk_state_begin(t) : LK_OK;
+    return t->job.is_embedded ? lk_state_begin(t) : LK_OK;
 }
 
 static lk_status from_job(lk_world *world, const lk_resources *resources, job_input in,
                           lk_trainer **trainer)
 {
     lk_trainer *t = NULL;
-    LK_TRY(LK_GIVEN(trainer));
+    LK_TRY(LK_REQUIRE(trainer));
     lk_status status = create(world, resources, &t);
     return keep_if_made(world, status == LK_OK ? start_from_job(t, &in) : status, t, trainer);
 }
@@ -301,7 +301,7 @@ lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, c
 
 static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_checkpoint **checkpoint)
 {
-    LK_TRY(LK_GIVEN(path));
+    LK_TRY(LK_REQUIRE(path));
     t->checkpoint_path = lk_region_format(&t->region, "%s", path);
     LK_TRY(t->checkpoint_path ? lk_suggest_checkpoint(lk_checkpoint_open(path, checkpoint), path)
                               : LK_NO_MEMORY);
@@ -338,7 +338,7 @@ lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources
                                              lk_trainer **trainer)
 {
     lk_trainer *t = NULL;
-    LK_TRY(LK_GIVEN(trainer));
+    LK_TRY(LK_REQUIRE(trainer));
     lk_status status = create(world, resources, &t);
     if (status == LK_OK) {
         t->job.changes = changes;

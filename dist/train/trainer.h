@@ -21,7 +21,7 @@ typedef struct lk_job {
     lk_field *fields;
     int field_count;
     lk_model *model;
-    bool is_fed;      /* by the calling program */
+    bool is_embedded; /* by the calling program */
     lk_names changes; /* KEY=VALUE, made while it is read from a checkpoint */
 
     lk_partition partition;   /* by which a fraction is held out */
@@ -36,14 +36,14 @@ struct lk_trainer {
     lk_device *device;
     int threads;          /* that were asked for, or 0 */
     struct lk_nccl *nccl; /* one of these two, or neither, fills in the device's collective */
-    lk_courier *courier;
+    lk_mpi_queue *courier;
     lk_listener listener;
     const volatile sig_atomic_t *interrupt;
     lk_region region;
     lk_job job;
     const char *checkpoint_path; /* that it was made from, if it was */
 
-    lk_memory memory;
+    lk_train_buffers memory;
     bool shares_sums, shares_parameters; /* they lie in the courier's memory */
     void *terms[LK_MAX_TERMS];           /* further sums, for train.bitwise */
     char *snapshot[1 + LK_MAX_MOMENTS];  /* on rank 0's host: the parameters, then the moments */
@@ -51,13 +51,13 @@ struct lk_trainer {
     lk_plan *update, *constraints;
 
     lk_profile profile; /* of the plans of a step */
-    lk_stopwatch watches[LK_MAILBOXES];
-    lk_timesheet timesheet;
+    lk_stopwatch watches[LK_READBACK_SLOTS];
+    lk_step_times timesheet;
     lk_tracer tracer;
     int64_t launched_step;
     double step_ended; /* the one that was collected last; the CPU has since done another */
 
-    lk_feed *train, *validation;
+    lk_loader *train, *validation;
     bool has_advised; /* about a slow file */
     lk_pass scoring;  /* of the validation set */
     int passes;       /* made so far */
@@ -72,8 +72,8 @@ struct lk_trainer {
     /* For a calling program. */
     bool has_values, is_edited; /* its parameters; it has set some */
     struct lk_workspace *workspace;
-    struct lk_given *asked; /* the examples to predict from */
-    int64_t *offers;        /* of each rank, and room for one more */
+    struct lk_memory_loader *asked; /* the examples to predict from */
+    int64_t *offers;                /* of each rank, and room for one more */
 };
 
 /* dist/api/predict_api.c: for public calls that need the parameters. */
@@ -89,9 +89,9 @@ lk_status lk_state_begin(lk_trainer *t);
 void lk_trainer_guard(lk_trainer *t, const char *activity);
 
 /* The first is for warnings. The second is for progress, which a quiet listener does not get. */
-#define lk_notify(t, ...) \
-    lk_tell((t)->is_root ? (t)->listener.notice : NULL, (t)->listener.context, __VA_ARGS__)
-#define lk_inform(t, ...) ((t)->listener.quiet ? (void)0 : lk_notify(t, __VA_ARGS__))
+#define lk_warn(t, ...) \
+    lk_report_line((t)->is_root ? (t)->listener.notice : NULL, (t)->listener.context, __VA_ARGS__)
+#define lk_inform(t, ...) ((t)->listener.quiet ? (void)0 : lk_warn(t, __VA_ARGS__))
 
 static inline lk_tree *lk_job_split(const lk_job *job, const char *name)
 {
@@ -189,19 +189,19 @@ lk_status lk_step_prepare(lk_trainer *t);
 /* Collective. Queues the step that follows `from`. A rank with `trouble`, from before or from
  * reading its share, still takes part, and the outcome says so. The times of a step that is `timed`
  * reach the timesheet and the tracer when it is collected. */
-lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_clock clock, bool timed,
+lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_step_inputs clock, bool timed,
                          lk_status *trouble);
 
 /* The same two for the share that a program has given, of a batch of `examples`. */
 lk_status lk_step_prepare_given(lk_trainer *t, int64_t examples);
-lk_status lk_step_launch_given(lk_trainer *t, int64_t examples, lk_clock clock);
+lk_status lk_step_launch_given(lk_trainer *t, int64_t examples, lk_step_inputs clock);
 
 /* Waits for the step that follows `done` steps. */
 lk_status lk_step_collect(lk_trainer *t, int64_t done, lk_outcome *outcome);
 
 /* dist/train/nonfinite.c, collective. Where the step after the trainer's progress goes wrong, as a
  * clause that starts with a comma, or "" if that cannot be told. */
-lk_text lk_step_diagnose(lk_trainer *t, bool loss_is_finite);
+lk_text lk_step_find_nonfinite(lk_trainer *t, bool loss_is_finite);
 
 /* Lets steps change the state again, after one has halted the device. */
 lk_status lk_step_release(lk_trainer *t);
@@ -209,11 +209,11 @@ lk_status lk_step_release(lk_trainer *t);
 /* dist/eval/data_scan.c, collective. The first runs the class checks of the layers whose inputs are
  * `needed` and, with `measures`, those of losses and metrics. The second is for a new run:
  * it loads and checks both splits, and fills `standardize`. */
-lk_status lk_check_classes(lk_feed *feed, const bool *needed, bool measures);
-lk_status lk_survey_data(lk_trainer *t);
+lk_status lk_check_classes(lk_loader *feed, const bool *needed, bool measures);
+lk_status lk_scan_data(lk_trainer *t);
 
 /* dist/eval/evaluate.c. The second is collective. */
-lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, lk_feed **feed, lk_pass *pass);
+lk_status lk_open_for_scores(lk_trainer *t, lk_tree *split, lk_loader **feed, lk_pass *pass);
 lk_status lk_score_pass(lk_pass *pass, lk_scores *scores);
 
 /* Collective, but a failure must still be agreed on. The split that `data` gives, or else the job's

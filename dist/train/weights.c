@@ -13,14 +13,14 @@
 
 /* Names for a message: the first few, and how many there are. */
 typedef struct name_list {
-    lk_guess names;
+    lk_suggestion names;
     int count;
 } name_list;
 
 static void add_name(name_list *list, const char *name)
 {
     list->names.word = "";
-    lk_guess_offer(&list->names, name);
+    lk_suggestion_offer(&list->names, name);
     list->count++;
 }
 
@@ -84,7 +84,7 @@ static name_list list_missing(const loading *l)
 {
     name_list missing = {0};
     LK_EACH_PARAMETER (p, l->t->job.model) {
-        bool lacks = !starts_afresh(p->layer) && p->role != LK_MEASURED;
+        bool lacks = !starts_afresh(p->layer) && p->role != LK_DATASET_STAT;
         for (int i = 0; lacks && i < l->use_count; i++)
             lacks = !l->taken[i] || l->uses[i].parameter != p;
         if (lacks)
@@ -183,8 +183,8 @@ static lk_status check_missing(const loading *l, bool partial)
     if (!takes_any && unused.count == 0)
         return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.place);
     if (takes_any && partial) {
-        lk_notify(l->t, "%s lacks %d parameters, which start afresh: %s", l->path, missing.count,
-                  missing.names.all.text);
+        lk_warn(l->t, "%s lacks %d parameters, which start afresh: %s", l->path, missing.count,
+                missing.names.all.text);
         return LK_OK;
     }
     lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,
@@ -235,10 +235,10 @@ static lk_status load(loading *l, bool partial)
 
 lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial, lk_names unused)
 {
-    LK_TRY(unused.count > 0 ? LK_GIVEN(unused.items) : LK_OK);
+    LK_TRY(unused.count > 0 ? LK_REQUIRE(unused.items) : LK_OK);
     for (int i = 0; i < unused.count; i++)
-        LK_TRY(LK_GIVEN(unused.items[i]));
-    unused.count = (int)lk_most(unused.count, 0);
+        LK_TRY(LK_REQUIRE(unused.items[i]));
+    unused.count = (int)lk_imax(unused.count, 0);
     loading l = {.t = t, .path = path, .may_be_unused = unused};
     lk_status status = load(&l, partial);
     lk_parameter_file_close(&l.file);
@@ -254,9 +254,9 @@ lk_status lk_trainer_load_parameters(lk_trainer *trainer, const char *path, bool
 lk_status lk_trainer_load_parameter_subset(lk_trainer *trainer, const char *path, bool partial,
                                            lk_names unused)
 {
-    LK_TRY(LK_GIVEN(trainer));
+    LK_TRY(LK_REQUIRE(trainer));
     lk_trainer *t = trainer;
-    LK_TRY(lk_world_agree(t->world, LK_GIVEN(path)));
+    LK_TRY(lk_world_agree(t->world, LK_REQUIRE(path)));
     LK_TRY(t->has_values ? LK_OK : lk_state_begin(t));
     lk_status status = lk_snapshot_take(t);
     if (status == LK_OK)

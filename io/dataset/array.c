@@ -10,7 +10,7 @@ static lk_status read_shape(hid_t dataset, lk_array *a)
                    H5Aexists(dataset, "MATLAB_empty") > 0; /* which holds its shape as its data */
     int rank = is_null ? 1 : H5Sget_simple_extent_dims(space, dims, NULL);
     lk_hdf5_close(space);
-    a->shape.rank = a->chunk.rank = (int)lk_least(rank, LK_MAX_RANK);
+    a->shape.rank = a->chunk.rank = (int)lk_imin(rank, LK_MAX_RANK);
     for (int axis = 0; axis < a->shape.rank; axis++) {
         a->shape.dims[axis] = (int64_t)dims[axis];
         a->chunk.dims[axis] = 1;

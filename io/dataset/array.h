@@ -16,7 +16,7 @@ typedef struct lk_file_stamp {
 typedef struct lk_array_file {
     const char *path;
     lk_file_stamp stamp;
-    lk_box box; /* the bounds of those values */
+    lk_hyperslab box; /* the bounds of those values */
 } lk_array_file;
 
 typedef struct lk_array {

@@ -60,7 +60,7 @@ static bool is_bool(const lk_categories *c)
 
 static lk_status read_enum(listing *l, hid_t type, hid_t base, const char *column)
 {
-    int count = H5Tget_size(base) <= sizeof(int64_t) ? (int)lk_most(H5Tget_nmembers(type), 0) : 0;
+    int count = H5Tget_size(base) <= sizeof(int64_t) ? (int)lk_imax(H5Tget_nmembers(type), 0) : 0;
     enum_member *members = lk_region_alloc(l->region, count, sizeof *members);
     lk_categories c = {column, LK_ENUM, .is_ordered = true,
                        .codes = lk_region_alloc(l->region, count, sizeof *c.codes)};
@@ -74,7 +74,7 @@ static lk_status read_enum(listing *l, hid_t type, hid_t base, const char *colum
     qsort(members, count, sizeof *members, compare_codes);
     for (int i = 0; i < count; i++) {
         char *name = H5Tget_member_name(type, members[i].index);
-        lk_status status = name ? lk_words_add(l->region, &c.names, name) : LK_NO_MEMORY;
+        lk_status status = name ? lk_strings_add(l->region, &c.names, name) : LK_NO_MEMORY;
         H5free_memory(name);
         LK_TRY(status);
         c.codes[i] = members[i].code;
@@ -123,7 +123,7 @@ static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
     hid_t list = H5I_INVALID_HID, group = H5I_INVALID_HID;
     const char *slash = strrchr(path, '/');
     if (slash && strcmp(slash, "/codes") == 0) {
-        group = H5Gopen2(dataset, lk_path_folder(path).text, H5P_DEFAULT);
+        group = H5Gopen2(dataset, lk_path_directory(path).text, H5P_DEFAULT);
         list = H5Dopen2(group, "categories", H5P_DEFAULT);
     } else if (read_scalar(dataset, "categories", H5T_STD_REF_OBJ, &reference)) {
         list = H5Rdereference2(dataset, H5P_DEFAULT, H5R_OBJECT, &reference);

@@ -24,10 +24,10 @@ static lk_status add_class(lk_region *region, lk_class_set *set, const char *nam
     if (!(set->codes = lk_region_grow(region, set->codes, index, sizeof code)))
         return LK_NO_MEMORY;
     set->codes[index] = code;
-    set->lowest = index ? lk_least(set->lowest, code) : code;
-    set->highest = index ? lk_most(set->highest, code) : code;
-    LK_TRY(lk_words_add(region, &set->names, name));
-    return lk_word_map_set(region, &set->indices, set->names.items[index], index);
+    set->lowest = index ? lk_imin(set->lowest, code) : code;
+    set->highest = index ? lk_imax(set->highest, code) : code;
+    LK_TRY(lk_strings_add(region, &set->names, name));
+    return lk_string_map_set(region, &set->indices, set->names.items[index], index);
 }
 
 /* The set for one of the table's columns, or for all. `listed` is what `classes` has for it. */
@@ -35,7 +35,7 @@ static lk_status find_set(lk_data_table *t, int64_t place, const lk_tree *listed
                           const lk_categories *own, int *index)
 {
     lk_text key = lk_real_text((double)place);
-    if ((*index = (int)lk_word_map_get(t->class_set_indices, key.text)) >= 0)
+    if ((*index = (int)lk_string_map_get(t->class_set_indices, key.text)) >= 0)
         return LK_OK;
     *index = t->class_set_count;
     lk_class_set set = {place, own->kind, own->is_ordered,
@@ -51,14 +51,14 @@ static lk_status find_set(lk_data_table *t, int64_t place, const lk_tree *listed
         return LK_NO_MEMORY;
     t->class_sets = sets;
     sets[t->class_set_count++] = set;
-    return lk_word_map_set(&t->region, &t->class_set_indices, copy, *index);
+    return lk_string_map_set(&t->region, &t->class_set_indices, copy, *index);
 }
 
 /* New names follow the others. An enum's keep their codes where they can. */
 static lk_status find_class(lk_region *region, lk_class_set *set, const lk_categories *own,
                             int64_t i, int64_t *index)
 {
-    if ((*index = lk_word_map_get(set->indices, own->names.items[i])) >= 0)
+    if ((*index = lk_string_map_get(set->indices, own->names.items[i])) >= 0)
         return LK_OK;
     *index = set->names.count;
     bool keeps_code = *index == 0 || (own->kind == LK_ENUM && own->codes[i] > set->highest);
@@ -120,26 +120,26 @@ static lk_status check_plain_column(const lk_tree *listed, const char *column)
 }
 
 static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
-                               const lk_words *columns, const lk_categories *found, int count)
+                               const lk_strings *columns, const lk_categories *found, int count)
 {
     const lk_tree *classes = lk_tree_get(t->spec, "classes");
     bool by_column = lk_classes_are_by_column(classes);
     const lk_tree **lists = lk_region_alloc(region, by_column ? classes->count : 0, sizeof(void *));
-    lk_word_map *in_file = NULL, *in_job = NULL;
+    lk_string_map *in_file = NULL, *in_job = NULL;
     int64_t listed_count = 0;
     LK_TRY(lists ? LK_OK : LK_NO_MEMORY);
     LK_EACH_CHILD (list, by_column ? classes : NULL) {
         lists[listed_count] = list;
-        LK_TRY(lk_word_map_set(region, &in_job, list->key, listed_count++));
+        LK_TRY(lk_string_map_set(region, &in_job, list->key, listed_count++));
     }
     for (int i = 0; i < count; i++)
-        LK_TRY(found[i].column ? lk_word_map_set(region, &in_file, found[i].column, i) : LK_OK);
+        LK_TRY(found[i].column ? lk_string_map_set(region, &in_file, found[i].column, i) : LK_OK);
     for (int64_t place = 0; place < s->shape.dims[s->shape.rank - 1]; place++) {
         int64_t stored = lk_shard_column(s, place);
         lk_text index = columns->count ? (lk_text){""} : lk_real_text((double)stored);
         const char *column = columns->count ? columns->items[stored] : index.text;
-        int64_t own = lk_word_map_get(in_file, column),
-                entry = lk_word_map_get(in_job, lk_table_column_name(t, s, place).text);
+        int64_t own = lk_string_map_get(in_file, column),
+                entry = lk_string_map_get(in_job, lk_table_column_name(t, s, place).text);
         const lk_tree *listed = !by_column ? classes : entry >= 0 ? lists[entry] : NULL;
         if (own >= 0)
             LK_TRY(match_names(region, t, s, place, listed, &found[own]));
@@ -150,7 +150,7 @@ static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
 }
 
 lk_status lk_classes_match(lk_region *region, lk_data_table *t, lk_shard *s, hid_t dataset,
-                           const lk_words *columns)
+                           const lk_strings *columns)
 {
     const lk_tree *classes = lk_tree_get(t->spec, "classes");
     const lk_shape *stored = &s->array.shape;
@@ -194,9 +194,9 @@ lk_status lk_classes_check_named(const lk_data_table *t, bool others_are_plain)
 static lk_status refuse_class(const lk_shard *s, const lk_class_set *set, int64_t row,
                               int64_t number)
 {
-    lk_guess known = {.word = ""};
+    lk_suggestion known = {.word = ""};
     for (int64_t i = 0; i < set->allowed; i++)
-        lk_guess_offer(&known, set->names.items[i]);
+        lk_suggestion_offer(&known, set->names.items[i]);
     return lk_fail(LK_INVALID,
                    "%s: row %lld holds the class '%s', but the job knows only %s. Leave such rows "
                    "out, or train with a source whose `classes` lists it",
@@ -213,7 +213,7 @@ static int64_t class_of(const renumbering *r, double value)
 }
 
 static lk_status renumber(const lk_data_table *t, const lk_shard *s, const renumbering *r,
-                          const lk_box *box, void *values)
+                          const lk_hyperslab *box, void *values)
 {
     const lk_class_set *set = &t->class_sets[r->set];
     int64_t size = lk_shape_size(&box->shape), last = box->shape.rank - 1;
@@ -237,7 +237,7 @@ static lk_status renumber(const lk_data_table *t, const lk_shard *s, const renum
     return LK_OK;
 }
 
-lk_status lk_classes_renumber(const lk_data_table *t, const lk_shard *s, const lk_box *box,
+lk_status lk_classes_renumber(const lk_data_table *t, const lk_shard *s, const lk_hyperslab *box,
                               void *values)
 {
     LK_EACH (r, s->renumberings, s->renumbering_count)
@@ -267,16 +267,16 @@ static lk_status list_set(lk_region *region, const lk_class_set *set, lk_tree *t
 static lk_status list_columns(lk_region *region, lk_region *scratch, const lk_data_table *t,
                               lk_tree *classes)
 {
-    lk_word_map *listed = NULL;
+    lk_string_map *listed = NULL;
     classes->kind = LK_TREE_MAP;
     LK_EACH (set, t->class_sets, t->class_set_count) {
         lk_text name = lk_table_column_name(t, lk_table_shard_at(t, 0), set->place);
-        if (lk_word_map_get(listed, name.text) >= 0) /* it may be chosen twice */
+        if (lk_string_map_get(listed, name.text) >= 0) /* it may be chosen twice */
             continue;
         const char *column = lk_region_format(region, "%s", name.text);
         lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", classes);
         LK_TRY(column && list ? list_set(region, set, list) : LK_NO_MEMORY);
-        LK_TRY(lk_word_map_set(scratch, &listed, column, 0));
+        LK_TRY(lk_string_map_set(scratch, &listed, column, 0));
         lk_tree_append(classes, column, list);
     }
     return LK_OK;

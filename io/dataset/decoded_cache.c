@@ -51,7 +51,7 @@ int lk_copy_create_in_folder(const lk_data_table *t, const char *folder)
 {
     struct statvfs disk;
     int descriptor = -1;
-    if (lk_make_folders(folder) != LK_OK || lk_open_nameless(folder, &descriptor) != LK_OK)
+    if (lk_make_directories(folder) != LK_OK || lk_open_nameless(folder, &descriptor) != LK_OK)
         return -1;
     if (fstatvfs(descriptor, &disk) != 0)
         return give_up(descriptor, folder);

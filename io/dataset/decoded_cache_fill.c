@@ -33,15 +33,15 @@ static bool takes_turn(filling *f)
 /* Whole grains, and as much of the last axes as fits, since that gives the longest runs. */
 static void choose_tile(filling *f, const lk_shard *s)
 {
-    int64_t bytes = lk_least(f->share.tile_bytes, LARGEST_TILE_BYTES);
+    int64_t bytes = lk_imin(f->share.tile_bytes, LARGEST_TILE_BYTES);
     lk_shape tile = lk_shard_grain(f->t, s);
     while (f->t->has_columns && tile.dims[0] > 1 &&
            lk_shard_cost(f->t, s, tile) > LARGEST_TILE_BYTES)
         tile.dims[0] = lk_ceil_div(tile.dims[0], 2);
     for (int axis = tile.rank - 1; axis >= 0; axis--)
         tile.dims[axis] =
-            lk_least(tile.dims[axis] * lk_most(bytes / lk_shard_cost(f->t, s, tile), 1),
-                     s->shape.dims[axis]);
+            lk_imin(tile.dims[axis] * lk_imax(bytes / lk_shard_cost(f->t, s, tile), 1),
+                    s->shape.dims[axis]);
     bool has_slivers = lk_shape_size(&tile) * f->size < tile.dims[0] * s->row_bytes;
     f->shard = s;
     f->tile = tile;
@@ -56,31 +56,31 @@ int64_t lk_copy_buffer_bytes(const lk_data_table *t, int64_t tile_bytes)
         if (lk_shape_size(&s->kept.shape) == 0)
             continue;
         choose_tile(&f, s);
-        int64_t slab = lk_least(f.slab_rows, s->kept.shape.dims[0]) * s->row_bytes;
-        most = lk_most(most, lk_most(lk_shape_size(&f.tile) * f.size, slab) + slab);
+        int64_t slab = lk_imin(f.slab_rows, s->kept.shape.dims[0]) * s->row_bytes;
+        most = lk_imax(most, lk_imax(lk_shape_size(&f.tile) * f.size, slab) + slab);
     }
     return most;
 }
 
-static int64_t offset_of(const filling *f, const lk_box *box)
+static int64_t offset_of(const filling *f, const lk_hyperslab *box)
 {
     return f->shard->offset + (box->start[0] - f->shard->kept.start[0]) * f->shard->row_bytes;
 }
 
 /* The slab of a tile, or of a band of tiles, that begins at its row `row`. */
-static lk_box slab_of(const filling *f, lk_box box, int64_t row)
+static lk_hyperslab slab_of(const filling *f, lk_hyperslab box, int64_t row)
 {
     box.start[0] += row;
-    box.shape.dims[0] = lk_least(f->slab_rows, box.shape.dims[0] - row);
+    box.shape.dims[0] = lk_imin(f->slab_rows, box.shape.dims[0] - row);
     return box;
 }
 
 /* The tiles before this one have `before` bytes of each row. */
-static lk_status write_slabs(const filling *f, const lk_box *tile, int64_t before)
+static lk_status write_slabs(const filling *f, const lk_hyperslab *tile, int64_t before)
 {
     int64_t width = lk_shape_size(&tile->shape) / tile->shape.dims[0] * f->size;
     for (int64_t row = 0; row < tile->shape.dims[0]; row += f->slab_rows) {
-        lk_box slab = slab_of(f, *tile, row);
+        lk_hyperslab slab = slab_of(f, *tile, row);
         LK_TRY(lk_write_at(f->t->scratch, offset_of(f, &slab) + slab.shape.dims[0] * before,
                            f->buffers->bytes + row * width, slab.shape.dims[0] * width,
                            scratch_name));
@@ -88,7 +88,7 @@ static lk_status write_slabs(const filling *f, const lk_box *tile, int64_t befor
     return LK_OK;
 }
 
-static lk_status decode_tile(filling *f, const lk_box *tile, int64_t before)
+static lk_status decode_tile(filling *f, const lk_hyperslab *tile, int64_t before)
 {
     const lk_data_table *t = f->t;
     const lk_shard *s = f->shard;
@@ -101,7 +101,7 @@ static lk_status decode_tile(filling *f, const lk_box *tile, int64_t before)
     if (f->slab_rows)
         return write_slabs(f, tile, before);
     if (t->memory)
-        lk_box_copy(tile, f->buffers->bytes, &s->kept, t->memory + s->offset, f->size);
+        lk_hyperslab_copy(tile, f->buffers->bytes, &s->kept, t->memory + s->offset, f->size);
     for (bool more = !t->memory; more; more = lk_next_run(&run))
         LK_TRY(lk_write_at(t->scratch, s->offset + run.to * f->size,
                            f->buffers->bytes + run.from * f->size, run.length * f->size,
@@ -109,19 +109,19 @@ static lk_status decode_tile(filling *f, const lk_box *tile, int64_t before)
     return LK_OK;
 }
 
-static lk_status decode_band(filling *f, const lk_box *band)
+static lk_status decode_band(filling *f, const lk_hyperslab *band)
 {
-    lk_box cell = lk_box_first_cell(band, &f->tile);
+    lk_hyperslab cell = lk_hyperslab_first_cell(band, &f->tile);
     int64_t before = 0;
     do {
-        lk_box tile = lk_box_overlap(&cell, band);
+        lk_hyperslab tile = lk_hyperslab_overlap(&cell, band);
         LK_TRY(takes_turn(f) ? decode_tile(f, &tile, before) : LK_OK);
         before += lk_shape_size(&tile.shape) / tile.shape.dims[0] * f->size;
-    } while (lk_box_next_cell(band, &cell));
+    } while (lk_hyperslab_next_cell(band, &cell));
     return LK_OK;
 }
 
-static lk_status order_slab(filling *f, const lk_box *slab)
+static lk_status order_slab(filling *f, const lk_hyperslab *slab)
 {
     int64_t bytes = slab->shape.dims[0] * f->shard->row_bytes;
     LK_TRY(f->share.check(f->share.context));
@@ -129,26 +129,26 @@ static lk_status order_slab(filling *f, const lk_box *slab)
     LK_TRY(lk_buffer_reserve(&f->buffers[1], bytes));
     LK_TRY(lk_read_at(f->t->scratch, offset_of(f, slab), f->buffers[0].bytes, bytes, scratch_name));
     const char *next = f->buffers[0].bytes;
-    lk_box cell = lk_box_first_cell(slab, &f->tile);
+    lk_hyperslab cell = lk_hyperslab_first_cell(slab, &f->tile);
     do {
-        lk_box part = lk_box_overlap(&cell, slab);
-        lk_box_copy(&part, next, slab, f->buffers[1].bytes, f->size);
+        lk_hyperslab part = lk_hyperslab_overlap(&cell, slab);
+        lk_hyperslab_copy(&part, next, slab, f->buffers[1].bytes, f->size);
         next += lk_shape_size(&part.shape) * f->size;
-    } while (lk_box_next_cell(slab, &cell));
+    } while (lk_hyperslab_next_cell(slab, &cell));
     return lk_write_at(f->t->scratch, offset_of(f, slab), f->buffers[1].bytes, bytes, scratch_name);
 }
 
-static lk_status order_band(filling *f, const lk_box *band)
+static lk_status order_band(filling *f, const lk_hyperslab *band)
 {
     for (int64_t row = 0; f->slab_rows && row < band->shape.dims[0]; row += f->slab_rows) {
-        lk_box slab = slab_of(f, *band, row);
+        lk_hyperslab slab = slab_of(f, *band, row);
         LK_TRY(takes_turn(f) ? order_slab(f, &slab) : LK_OK);
     }
     return LK_OK;
 }
 
 /* A band is the tiles that have the same rows. */
-static lk_status visit_bands(filling *f, lk_status (*visit)(filling *, const lk_box *))
+static lk_status visit_bands(filling *f, lk_status (*visit)(filling *, const lk_hyperslab *))
 {
     for (const lk_shard *s = f->t->shards; s < f->t->shards + f->t->shard_count; s++) {
         if (lk_shape_size(&s->kept.shape) == 0)
@@ -156,11 +156,11 @@ static lk_status visit_bands(filling *f, lk_status (*visit)(filling *, const lk_
         choose_tile(f, s);
         lk_shape shape = s->shape;
         shape.dims[0] = f->tile.dims[0];
-        lk_box cell = lk_box_first_cell(&s->kept, &shape);
+        lk_hyperslab cell = lk_hyperslab_first_cell(&s->kept, &shape);
         do {
-            lk_box band = lk_box_overlap(&cell, &s->kept);
+            lk_hyperslab band = lk_hyperslab_overlap(&cell, &s->kept);
             LK_TRY(visit(f, &band));
-        } while (lk_box_next_cell(&s->kept, &cell));
+        } while (lk_hyperslab_next_cell(&s->kept, &cell));
     }
     return LK_OK;
 }

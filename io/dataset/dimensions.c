@@ -31,7 +31,7 @@ lk_status lk_dimensions_begin(lk_data_table *t)
 
 static const char *name_scale(lk_region *region, hid_t scale, bool is_bare)
 {
-    lk_words name = is_bare ? (lk_words){0} : lk_hdf5_read_words(region, scale, "NAME");
+    lk_strings name = is_bare ? (lk_strings){0} : lk_hdf5_read_words(region, scale, "NAME");
     if (name.count == 1 && **name.items)
         return lk_as_utf8(region, *name.items);
     lk_path path = {""};
@@ -59,7 +59,7 @@ static lk_status open_scale(lk_region *region, hid_t dataset, const hvl_t *refer
 static lk_status open_scales(lk_region *region, hid_t dataset, int rank, lk_scales *scales)
 {
     hvl_t lists[LK_MAX_RANK] = {0};
-    lk_words labels = lk_hdf5_read_words(region, dataset, "DIMENSION_LABELS");
+    lk_strings labels = lk_hdf5_read_words(region, dataset, "DIMENSION_LABELS");
     LK_TRY(lk_clean_labels(region, &labels));
     for (int axis = 0; labels.count == rank && axis < rank; axis++)
         scales->names[axis] = labels.items[axis];
@@ -191,7 +191,7 @@ static int64_t count_coordinates(hid_t scale)
 /* The units of a time, which may be "", or NULL for any other coordinate. */
 static const char *time_units(const axis_at_hand *a)
 {
-    lk_words words = lk_hdf5_read_words(a->region, a->scale, "units");
+    lk_strings words = lk_hdf5_read_words(a->region, a->scale, "units");
     const char *units = words.count == 1 ? *words.items : "";
     return strstr(units, " since ") || strcasecmp(a->name, "time") == 0 ? units : NULL;
 }
@@ -225,9 +225,9 @@ static lk_status compare_numbers(const axis_at_hand *a, bool *are_close)
     return LK_OK;
 }
 
-static lk_status adopt_coordinates(const axis_at_hand *a, const lk_words *own)
+static lk_status adopt_coordinates(const axis_at_hand *a, const lk_strings *own)
 {
-    lk_words chosen = {0};
+    lk_strings chosen = {0};
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
     LK_TRY(lk_copy_labels(&a->table->region, &chosen, &a->dimension->coordinates));
     return parse_coordinates(&a->table->region, a->dimension);
@@ -239,8 +239,8 @@ static bool has_chosen_columns(const axis_at_hand *a)
 }
 
 /* An input and its target on one grid must both run the same way. */
-static lk_status follow_others(const axis_at_hand *a, const lk_words *own, const lk_source *others,
-                               int count)
+static lk_status follow_others(const axis_at_hand *a, const lk_strings *own,
+                               const lk_source *others, int count)
 {
     LK_EACH (other, others, has_chosen_columns(a) ? 0 : count) {
         const lk_dimension *d = other->table ? find_dimension(other->table, a->name) : NULL;
@@ -258,8 +258,8 @@ static lk_status follow_others(const axis_at_hand *a, const lk_words *own, const
 }
 
 /* A model may be given another region than it was trained on, but not upside down. */
-static lk_status take_other_region(const axis_at_hand *a, const lk_words *own,
-                                   const lk_words *chosen, lk_label_search *search)
+static lk_status take_other_region(const axis_at_hand *a, const lk_strings *own,
+                                   const lk_strings *chosen, lk_label_search *search)
 {
     const double *wanted = a->dimension->numbers;
     int64_t last = chosen->count - 1;
@@ -273,10 +273,10 @@ static lk_status take_other_region(const axis_at_hand *a, const lk_words *own,
     return adopt_coordinates(a, own);
 }
 
-static lk_status reorder(const axis_at_hand *a, const lk_words *own)
+static lk_status reorder(const axis_at_hand *a, const lk_strings *own)
 {
     const lk_dimension *d = a->dimension;
-    lk_words chosen = {0};
+    lk_strings chosen = {0};
     lk_label_search search;
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
     if (chosen.count != d->coordinates.count || lk_same_labels(&chosen, &d->coordinates))
@@ -296,7 +296,7 @@ static lk_status reorder(const axis_at_hand *a, const lk_words *own)
 
 static lk_status match_axis(const axis_at_hand *a, const lk_source *others, int count)
 {
-    lk_words own = {0};
+    lk_strings own = {0};
     bool are_close = false, is_first = a->dimension->coordinates.count == 0;
     LK_TRY(is_first ? LK_OK : compare_numbers(a, &are_close));
     LK_TRY(are_close ? LK_OK : lk_read_labels(a->region, a->scale, &own));

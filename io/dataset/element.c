@@ -106,18 +106,18 @@ static lk_status add_member(lk_element *e, int index, const char *name)
 
 static lk_status no_such_member(hid_t type, const char *name)
 {
-    lk_guess guess = {.word = name};
+    lk_suggestion guess = {.word = name};
     for (int i = 0; i < H5Tget_nmembers(type); i++) {
         char *known = H5Tget_member_name(type, i);
-        lk_guess_offer(&guess, known);
+        lk_suggestion_offer(&guess, known);
         H5free_memory(known);
     }
-    return lk_fail(LK_INVALID, "has no member '%s'; %s", name, lk_guess_hint(&guess).text);
+    return lk_fail(LK_INVALID, "has no member '%s'; %s", name, lk_suggestion_hint(&guess).text);
 }
 
 static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *names)
 {
-    int count = names ? (int)lk_most(names->count, 1) : H5Tget_nmembers(e->stored);
+    int count = names ? (int)lk_imax(names->count, 1) : H5Tget_nmembers(e->stored);
     if (!(e->members = lk_region_alloc(region, count, sizeof *e->members)))
         return LK_NO_MEMORY;
     e->host = H5Tcreate(H5T_COMPOUND, 1);
@@ -162,7 +162,7 @@ bool lk_is_bare_dimension(hid_t dataset)
 {
     static const char mark[] = "This is a netCDF dimension but not a netCDF variable";
     lk_region region = {0};
-    lk_words name = lk_hdf5_read_words(&region, dataset, "NAME");
+    lk_strings name = lk_hdf5_read_words(&region, dataset, "NAME");
     bool is = name.count == 1 && strncmp(*name.items, mark, strlen(mark)) == 0;
     lk_region_free(&region);
     return is;

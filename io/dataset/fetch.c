@@ -12,11 +12,11 @@ enum {
 static void span_entries(const lk_shard *s, int axis, int64_t *low, int64_t *high)
 {
     int64_t first = *low, last = *high;
-    *low = lk_least(lk_shard_index(s, axis, first), lk_shard_index(s, axis, last));
-    *high = lk_most(lk_shard_index(s, axis, first), lk_shard_index(s, axis, last));
+    *low = lk_imin(lk_shard_index(s, axis, first), lk_shard_index(s, axis, last));
+    *high = lk_imax(lk_shard_index(s, axis, first), lk_shard_index(s, axis, last));
     for (int64_t i = first; s->picks[axis] && i < last; i++) {
-        *low = lk_least(*low, s->picks[axis][i]);
-        *high = lk_most(*high, s->picks[axis][i]);
+        *low = lk_imin(*low, s->picks[axis][i]);
+        *high = lk_imax(*high, s->picks[axis][i]);
     }
 }
 
@@ -32,10 +32,10 @@ static bool is_rearranged(const lk_shard *s)
 
 /* It has whole elements, and short lines whole too, since a gap in each would take a call to pread.
  */
-lk_box lk_shard_array_box(const lk_shard *s, const lk_box *box)
+lk_hyperslab lk_shard_array_box(const lk_shard *s, const lk_hyperslab *box)
 {
     const lk_array *a = &s->array;
-    lk_box held = {.shape = a->shape};
+    lk_hyperslab held = {.shape = a->shape};
     for (int axis = 0; axis < box->shape.rank; axis++) {
         int own = s->axes[axis];
         bool is_columns = axis > 0 && axis == box->shape.rank - 1;
@@ -53,7 +53,7 @@ lk_box lk_shard_array_box(const lk_shard *s, const lk_box *box)
 
 typedef struct gathering {
     const lk_shard *shard;
-    const lk_box *box;
+    const lk_hyperslab *box;
     int64_t strides[LK_MAX_RANK], starts[LK_MAX_RANK]; /* of what was read, by the shard's axes */
     int64_t size;
 } gathering;
@@ -72,15 +72,15 @@ static char *gather(const gathering *g, int axis, const char *from, char *to)
     return to;
 }
 
-static void put_in_order(const lk_data_table *t, const lk_shard *s, lk_box held, const char *from,
-                         const lk_box *box, char *to)
+static void put_in_order(const lk_data_table *t, const lk_shard *s, lk_hyperslab held,
+                         const char *from, const lk_hyperslab *box, char *to)
 {
     const lk_shape *element = &s->array.element.shape;
     gathering g = {s, box, .size = lk_dtypes[t->dtype].size};
     int64_t strides[LK_NO_AXIS + 1] = {0};
     for (int axis = 0; axis < element->rank; axis++)
         held.shape.dims[held.shape.rank++] = element->dims[axis];
-    lk_dense_strides(&held.shape, strides);
+    lk_contiguous_strides(&held.shape, strides);
     for (int axis = 0; axis < box->shape.rank; axis++) {
         int own = s->axes[axis];
         g.strides[axis] = strides[own];
@@ -89,11 +89,11 @@ static void put_in_order(const lk_data_table *t, const lk_shard *s, lk_box held,
     gather(&g, 0, from, to);
 }
 
-lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s, const lk_box *box,
-                         char *values)
+lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s,
+                         const lk_hyperslab *box, char *values)
 {
     const lk_element *e = &s->array.element;
-    lk_box held = lk_shard_array_box(s, box);
+    lk_hyperslab held = lk_shard_array_box(s, box);
     int64_t elements = lk_shape_size(&held.shape), count = elements * lk_shape_size(&e->shape);
     bool unpacks = !lk_element_is(e, t->dtype) || t->subtract != 0;
     bool moves = is_rearranged(s) || count != lk_shape_size(&box->shape);
@@ -113,9 +113,9 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
 int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
 {
     const lk_element *e = &s->array.element;
-    lk_box held = lk_shard_array_box(s, &(lk_box){.shape = shape});
+    lk_hyperslab held = lk_shard_array_box(s, &(lk_hyperslab){.shape = shape});
     int64_t value_bytes = lk_shape_size(&e->shape) * lk_dtypes[t->dtype].size;
-    return lk_shape_size(&held.shape) * lk_most(e->stored_bytes, lk_most(e->bytes, value_bytes));
+    return lk_shape_size(&held.shape) * lk_imax(e->stored_bytes, lk_imax(e->bytes, value_bytes));
 }
 
 lk_shape lk_shard_grain(const lk_data_table *t, const lk_shard *s)
@@ -125,10 +125,10 @@ lk_shape lk_shard_grain(const lk_data_table *t, const lk_shard *s)
     for (int axis = 0; axis < grain.rank - (t->has_columns && grain.rank > 1); axis++) {
         int own = s->axes[axis];
         if (own < a->shape.rank)
-            grain.dims[axis] = lk_least(grain.dims[axis], a->chunk.dims[own]);
+            grain.dims[axis] = lk_imin(grain.dims[axis], a->chunk.dims[own]);
     }
     if (lk_shard_is_turned(s) && !a->filters.count)
-        grain.dims[0] = lk_most(grain.dims[0], lk_least(s->shape.dims[0], PAGE_BYTES));
+        grain.dims[0] = lk_imax(grain.dims[0], lk_imin(s->shape.dims[0], PAGE_BYTES));
     return grain;
 }
 
@@ -160,46 +160,46 @@ bool lk_table_needs_hdf5(const lk_data_table *t)
 }
 
 /* The grains that a box touches, which the examples after it in the file are likely to lie in. */
-static lk_box band_around(const lk_data_table *t, const lk_shard *s, const lk_box *box)
+static lk_hyperslab band_around(const lk_data_table *t, const lk_shard *s, const lk_hyperslab *box)
 {
     lk_shape grain = lk_shard_grain(t, s);
-    lk_box band = *box;
+    lk_hyperslab band = *box;
     for (int axis = grain.rank - 1; axis >= 0; axis--) {
         int64_t step = grain.dims[axis], end = box->start[axis] + box->shape.dims[axis];
         band.shape.dims[axis] = 1;
         if (axis == 0)
-            step = lk_least(step, lk_most(BAND_BYTES / lk_shard_cost(t, s, band.shape), 1));
+            step = lk_imin(step, lk_imax(BAND_BYTES / lk_shard_cost(t, s, band.shape), 1));
         band.start[axis] -= band.start[axis] % step;
         band.shape.dims[axis] =
-            lk_least(lk_round_up(end, step), s->shape.dims[axis]) - band.start[axis];
+            lk_imin(lk_round_up(end, step), s->shape.dims[axis]) - band.start[axis];
     }
     return band;
 }
 
 static lk_status read_through_band(const lk_data_table *t, lk_reader *r, const lk_shard *s,
-                                   const lk_box *box, char *values)
+                                   const lk_hyperslab *box, char *values)
 {
     int64_t size = lk_dtypes[t->dtype].size;
     struct lk_band *band = r->bands;
     while (band->table && band->table != t && band < r->bands + LK_KEPT_BANDS - 1)
         band++;
-    lk_box at_hand = lk_box_overlap(box, &band->box);
+    lk_hyperslab at_hand = lk_hyperslab_overlap(box, &band->box);
     if (band->shard != s || !lk_shape_equal(&at_hand.shape, &box->shape)) {
         *band = (struct lk_band){t, NULL, band_around(t, s, box), band->buffer};
         LK_TRY(lk_buffer_reserve(&band->buffer, lk_shape_size(&band->box.shape) * size));
         LK_TRY(lk_shard_fetch(t, r, s, &band->box, band->buffer.bytes));
         band->shard = s;
     }
-    lk_box_copy(&band->box, band->buffer.bytes, box, values, size);
+    lk_hyperslab_copy(&band->box, band->buffer.bytes, box, values, size);
     return LK_OK;
 }
 
-lk_status lk_table_read(const lk_data_table *t, lk_reader *r, const lk_shard *s, const lk_box *box,
-                        char *values)
+lk_status lk_table_read(const lk_data_table *t, lk_reader *r, const lk_shard *s,
+                        const lk_hyperslab *box, char *values)
 {
     int64_t size = lk_dtypes[t->dtype].size;
     if (t->memory) {
-        lk_box_copy(&s->kept, t->memory + s->offset, box, values, size);
+        lk_hyperslab_copy(&s->kept, t->memory + s->offset, box, values, size);
         return LK_OK;
     }
     if (t->scratch < 0)

@@ -33,13 +33,13 @@ static uint64_t bits_of(const void *values, lk_dtype dtype, int64_t index)
 }
 
 /* The largest box of at most `most` values that starts at value `first` of `whole`. */
-static lk_box box_from(const lk_box *whole, int64_t first, int64_t most)
+static lk_hyperslab box_from(const lk_hyperslab *whole, int64_t first, int64_t most)
 {
-    lk_box box = *whole;
+    lk_hyperslab box = *whole;
     for (int axis = box.shape.rank - 1; axis >= 0; axis--) {
         int64_t size = whole->shape.dims[axis], at = first % size;
         box.start[axis] += at;
-        box.shape.dims[axis] = lk_least(size - at, most);
+        box.shape.dims[axis] = lk_imin(size - at, most);
         most = box.shape.dims[axis] == size ? most / size : 1;
         first /= size;
     }
@@ -48,12 +48,12 @@ static lk_box box_from(const lk_box *whole, int64_t first, int64_t most)
 
 /* The bits of `count` values of a box, from `first` on in row-major order. */
 static lk_status read_bits(const lk_data_table *t, lk_reader *reader, const lk_shard *shard,
-                           const lk_box *whole, int64_t first, int64_t count, uint64_t *bits)
+                           const lk_hyperslab *whole, int64_t first, int64_t count, uint64_t *bits)
 {
     uint64_t values[BLOCK];
     bool has_copy = t->memory || t->scratch >= 0; /* which may lack these rows */
     for (int64_t done = 0; done < count;) {
-        lk_box box = box_from(whole, first + done, count - done);
+        lk_hyperslab box = box_from(whole, first + done, count - done);
         LK_TRY((has_copy ? lk_shard_fetch : lk_table_read)(t, reader, shard, &box, (char *)values));
         for (int64_t i = 0, size = lk_shape_size(&box.shape); i < size; i++)
             bits[done++] = bits_of(values, t->dtype, i);
@@ -85,12 +85,12 @@ static lk_status hash_table(const lk_data_table *t, lk_reader *reader, lk_finger
     const lk_shard *shard = t->shards;
     int64_t before = 0; /* values in the shards before it */
     for (int64_t run = 0; run < count_runs(f->values); run++)
-        for (int64_t at = run_start(f->values, run), end = lk_least(at + RUN, f->values);
+        for (int64_t at = run_start(f->values, run), end = lk_imin(at + RUN, f->values);
              at < end;) {
             while (before + lk_shape_size(&shard->kept.shape) <= at)
                 before += lk_shape_size(&shard++->kept.shape);
-            int64_t left = lk_least(end, before + lk_shape_size(&shard->kept.shape)) - at;
-            int64_t count = lk_least(left, BLOCK);
+            int64_t left = lk_imin(end, before + lk_shape_size(&shard->kept.shape)) - at;
+            int64_t count = lk_imin(left, BLOCK);
             LK_TRY(read_bits(t, reader, shard, &shard->kept, at - before, count, bits));
             f->hash = hash_words(f->hash, bits, count);
             at += count;
@@ -104,7 +104,7 @@ lk_status lk_source_fingerprint(const lk_source *source, int64_t values,
     const lk_data_table *t = source->table;
     lk_reader *reader = NULL;
     *fingerprint = (lk_fingerprint){lk_hash_text(0, source->spec->key),
-                                    lk_least(values, t->bytes / lk_dtypes[t->dtype].size),
+                                    lk_imin(values, t->bytes / lk_dtypes[t->dtype].size),
                                     lk_hash_add(0, source->shift)};
     LK_TRY(lk_reader_create(&reader));
     lk_status status = hash_table(t, reader, fingerprint);
@@ -128,7 +128,7 @@ static lk_status hash_file(int descriptor, const char *path, uint64_t *hash)
     for (int64_t run = 0; run < count_runs(total); run++) {
         uint64_t words[RUN / sizeof(uint64_t)] = {0};
         int64_t at = run_start(total, run);
-        LK_TRY(lk_read_at(descriptor, at, words, lk_least(RUN, total - at), path));
+        LK_TRY(lk_read_at(descriptor, at, words, lk_imin(RUN, total - at), path));
         *hash = hash_words(*hash, words, LK_COUNT(words));
     }
     return LK_OK;
@@ -158,9 +158,9 @@ static lk_status read_block(const lk_data_table *t, lk_reader *reader, const lk_
 {
     lk_shape example = lk_shape_example(&shard->shape);
     int64_t size = lk_shape_size(&example);
-    b->row_size = lk_least(size, BLOCK);
-    b->rows = lk_least(most_rows, BLOCK / b->row_size);
-    lk_status status = read_bits(t, reader, shard, &(lk_box){.shape = shard->shape},
+    b->row_size = lk_imin(size, BLOCK);
+    b->rows = lk_imin(most_rows, BLOCK / b->row_size);
+    lk_status status = read_bits(t, reader, shard, &(lk_hyperslab){.shape = shard->shape},
                                  (end - b->rows) * size + (size - b->row_size) / 2,
                                  b->rows * b->row_size, b->bits);
     if (status != LK_OK)

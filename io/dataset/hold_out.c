@@ -58,7 +58,7 @@ static const stretch *stretch_at(const lk_data_split *split, int64_t number, boo
 {
     const stretch *s = split->stretches;
     for (int64_t count = split->stretch_count; count > 1; count -= count / 2) {
-        const lk_place *start = &s[count / 2].start;
+        const lk_example_ref *start = &s[count / 2].start;
         s += (is_track ? start->track : start->example) <= number ? count / 2 : 0;
     }
     return s;
@@ -71,23 +71,23 @@ static int64_t rows_ahead(const lk_source *a, const lk_source *b, int64_t track)
         return 0;
     const lk_shard *ours = &a->table->shards[track], *theirs = &b->table->shards[track];
     return strcmp(ours->array.name, theirs->array.name) == 0
-               ? lk_most(ours->kept.start[0] - theirs->kept.start[0], 0)
+               ? lk_imax(ours->kept.start[0] - theirs->kept.start[0], 0)
                : 0;
 }
 
 /* How many windows before `example` share a row with it, in any two fields that move together. */
 static int64_t count_overlapping(const lk_data_split *split, int64_t example)
 {
-    const lk_place *start = &stretch_at(split, example, false)->start;
+    const lk_example_ref *start = &stretch_at(split, example, false)->start;
     int64_t most = 0;
     EACH_SOURCE (a, split)
         EACH_SOURCE (b, split)
             if (a->follows == LK_OWN_WINDOWS && b->follows == LK_OWN_WINDOWS &&
                 a->stride == b->stride) {
                 int64_t ahead = rows_ahead(a, b, start->track) + a->shift - b->shift;
-                most = lk_most(most, (ahead + a->window - 1) / a->stride);
+                most = lk_imax(most, (ahead + a->window - 1) / a->stride);
             }
-    return lk_least(most, example - start->example);
+    return lk_imin(most, example - start->example);
 }
 
 /* Here each stretch is one track. */
@@ -96,8 +96,8 @@ static void keep_examples(lk_data_split *split, int64_t first, int64_t end)
     split->examples = 0;
     LK_EACH (s, split->stretches, split->stretch_count) {
         s->examples_before = split->examples;
-        s->skipped = lk_most(first - s->start.example, 0);
-        s->windows = lk_most(lk_least(end - s->start.example, s->tracks.windows) - s->skipped, 0);
+        s->skipped = lk_imax(first - s->start.example, 0);
+        s->windows = lk_imax(lk_imin(end - s->start.example, s->tracks.windows) - s->skipped, 0);
         split->examples += s->windows;
     }
 }
@@ -105,7 +105,7 @@ static void keep_examples(lk_data_split *split, int64_t first, int64_t end)
 /* At least one on each side, if there are two. */
 static int64_t count_held(double fraction, int64_t all)
 {
-    return lk_most(1, lk_least(llround(fraction * (double)all), all - 1));
+    return lk_imax(1, lk_imin(llround(fraction * (double)all), all - 1));
 }
 
 static void divide_windows(lk_data_split *split, double fraction, bool is_rest)
@@ -175,15 +175,15 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
                    examples > 1 ? "s are" : " is", lk_real_text(fraction).text);
 }
 
-lk_place lk_split_place(const lk_data_split *split, int64_t example)
+lk_example_ref lk_split_place(const lk_data_split *split, int64_t example)
 {
     const stretch *s = split->stretches;
     for (int64_t count = split->stretch_count; count > 1; count -= count / 2)
         s += s[count / 2].examples_before <= example ? count / 2 : 0;
     int64_t within = example - s->examples_before;
     int64_t tracks = s->windows == 1 ? within : within / s->windows;
-    lk_place place = {.track = s->tracks_before + tracks,
-                      .window = s->skipped + within - tracks * s->windows};
+    lk_example_ref place = {.track = s->tracks_before + tracks,
+                            .window = s->skipped + within - tracks * s->windows};
     if (split->tracks.held)
         place.track = chosen_at(&split->tracks, place.track);
     place.example =
@@ -234,7 +234,7 @@ static bool covers(const lk_strided_range *range, int64_t position)
 /* The first position from `from` on that lies in both, or -1. */
 static int64_t next_in_both(const lk_strided_range *a, const lk_strided_range *b, int64_t from)
 {
-    for (int64_t at = lk_most(from, lk_most(a->first, b->first)); at < a->end && at < b->end; at++)
+    for (int64_t at = lk_imax(from, lk_imax(a->first, b->first)); at < a->end && at < b->end; at++)
         if (covers(a, at) && covers(b, at))
             return at;
     return -1;

@@ -4,31 +4,31 @@
 
 #include <string.h>
 
-static int64_t end_of(const lk_box *box, int axis)
+static int64_t end_of(const lk_hyperslab *box, int axis)
 {
     return box->start[axis] + box->shape.dims[axis];
 }
 
-lk_box lk_box_overlap(const lk_box *a, const lk_box *b)
+lk_hyperslab lk_hyperslab_overlap(const lk_hyperslab *a, const lk_hyperslab *b)
 {
-    lk_box both = {.shape.rank = a->shape.rank};
+    lk_hyperslab both = {.shape.rank = a->shape.rank};
     for (int axis = 0; axis < both.shape.rank; axis++) {
-        both.start[axis] = lk_most(a->start[axis], b->start[axis]);
+        both.start[axis] = lk_imax(a->start[axis], b->start[axis]);
         both.shape.dims[axis] =
-            lk_most(lk_least(end_of(a, axis), end_of(b, axis)) - both.start[axis], 0);
+            lk_imax(lk_imin(end_of(a, axis), end_of(b, axis)) - both.start[axis], 0);
     }
     return both;
 }
 
-lk_box lk_box_first_cell(const lk_box *area, const lk_shape *cell)
+lk_hyperslab lk_hyperslab_first_cell(const lk_hyperslab *area, const lk_shape *cell)
 {
-    lk_box first = {.shape = *cell};
+    lk_hyperslab first = {.shape = *cell};
     for (int axis = 0; axis < cell->rank; axis++)
         first.start[axis] = area->start[axis] - area->start[axis] % cell->dims[axis];
     return first;
 }
 
-bool lk_box_next_cell(const lk_box *area, lk_box *cell)
+bool lk_hyperslab_next_cell(const lk_hyperslab *area, lk_hyperslab *cell)
 {
     for (int axis = cell->shape.rank - 1; axis >= 0; axis--) {
         cell->start[axis] += cell->shape.dims[axis];
@@ -39,7 +39,7 @@ bool lk_box_next_cell(const lk_box *area, lk_box *cell)
     return false;
 }
 
-lk_runs lk_first_run(const lk_box *part, const lk_box *from, const lk_box *to)
+lk_runs lk_first_run(const lk_hyperslab *part, const lk_hyperslab *from, const lk_hyperslab *to)
 {
     lk_runs runs = {.length = 1};
     int64_t from_stride = 1, to_stride = 1;
@@ -74,10 +74,10 @@ bool lk_next_run(lk_runs *runs)
     return false;
 }
 
-void lk_box_copy(const lk_box *from, const void *source, const lk_box *to, void *target,
-                 int64_t size)
+void lk_hyperslab_copy(const lk_hyperslab *from, const void *source, const lk_hyperslab *to,
+                       void *target, int64_t size)
 {
-    lk_box part = lk_box_overlap(from, to);
+    lk_hyperslab part = lk_hyperslab_overlap(from, to);
     lk_runs run = lk_first_run(&part, from, to);
     for (bool more = lk_shape_size(&part.shape) > 0; more; more = lk_next_run(&run))
         memcpy((char *)target + run.to * size, (const char *)source + run.from * size,

@@ -4,16 +4,16 @@
 
 #include "core/base/tensor.h"
 
-typedef struct lk_box {
+typedef struct lk_hyperslab {
     lk_shape shape;
     int64_t start[LK_MAX_RANK];
-} lk_box;
+} lk_hyperslab;
 
-lk_box lk_box_overlap(const lk_box *a, const lk_box *b);
+lk_hyperslab lk_hyperslab_overlap(const lk_hyperslab *a, const lk_hyperslab *b);
 
 /* These walk over the cells of a grid that touch `area`, which must not be empty. */
-lk_box lk_box_first_cell(const lk_box *area, const lk_shape *cell);
-bool lk_box_next_cell(const lk_box *area, lk_box *cell);
+lk_hyperslab lk_hyperslab_first_cell(const lk_hyperslab *area, const lk_shape *cell);
+bool lk_hyperslab_next_cell(const lk_hyperslab *area, lk_hyperslab *cell);
 
 /* A walk over a part of two boxes, in the longest runs that are unbroken in both. */
 typedef struct lk_runs {
@@ -24,11 +24,11 @@ typedef struct lk_runs {
     } axes[LK_MAX_RANK];
 } lk_runs;
 
-lk_runs lk_first_run(const lk_box *part, const lk_box *from, const lk_box *to);
+lk_runs lk_first_run(const lk_hyperslab *part, const lk_hyperslab *from, const lk_hyperslab *to);
 bool lk_next_run(lk_runs *runs);
 
 /* Copies what two boxes have in common, in elements of `size` bytes. */
-void lk_box_copy(const lk_box *from, const void *source, const lk_box *to, void *target,
-                 int64_t size);
+void lk_hyperslab_copy(const lk_hyperslab *from, const void *source, const lk_hyperslab *to,
+                       void *target, int64_t size);
 
 #endif

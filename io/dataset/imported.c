@@ -10,7 +10,7 @@ static lk_status read_integers(lk_region *region, hid_t dataset, const char *nam
     if (H5Aexists(dataset, name) <= 0)
         return LK_OK;
     hid_t attribute = H5Aopen(dataset, name, H5P_DEFAULT), space = H5Aget_space(attribute);
-    int64_t size = lk_most(H5Sget_simple_extent_npoints(space), 0);
+    int64_t size = lk_imax(H5Sget_simple_extent_npoints(space), 0);
     *items = lk_region_alloc(region, size, sizeof **items);
     if (*items && H5Aread(attribute, H5T_NATIVE_INT64, *items) >= 0)
         *count = size;
@@ -25,7 +25,7 @@ lk_status lk_imported_read(lk_data_table *t, lk_shard *s, hid_t dataset)
     if (s->axes[0] == 0)
         LK_TRY(read_integers(&t->region, dataset, LK_SKIPPED_ROWS, &s->gaps, &s->gap_count));
     for (int64_t i = 0; i < s->gap_count; i++)
-        s->gaps[i] = lk_most(lk_least(s->gaps[i], LK_MAX_ELEMENTS), i) - i;
+        s->gaps[i] = lk_imax(lk_imin(s->gaps[i], LK_MAX_ELEMENTS), i) - i;
     LK_TRY(read_integers(&t->region, dataset, LK_IMAGE_DEPTH, &depth, &count));
     if (count != 1 || (*depth != 8 && *depth != 16))
         return LK_OK;

@@ -195,7 +195,7 @@ static lk_status find_moved_row(const search *s, const lk_shard *shard, uint64_t
     bool has_probes = true;
     for (int64_t first = 0; has_probes && !leak->source && first < shard->shape.dims[0];
          first += LK_COUNT(hashes)) {
-        int64_t count = lk_least(shard->shape.dims[0] - first, LK_COUNT(hashes));
+        int64_t count = lk_imin(shard->shape.dims[0] - first, LK_COUNT(hashes));
         has_probes = false;
         for (const entry *e = first_entry(s, path); has_key(s, e, path); e++) {
             if (!e->shard->is_inherited || e->shard->signed_rows == 1)

@@ -35,7 +35,7 @@ static lk_status sort_by_time(lk_region *scratch, lk_shard *shards, int64_t coun
 static lk_status order_matches(lk_region *scratch, lk_data_table *t, const char *pattern,
                                lk_shard *shards, int64_t count)
 {
-    lk_words names = {lk_region_alloc(scratch, count, sizeof(char *)), count};
+    lk_strings names = {lk_region_alloc(scratch, count, sizeof(char *)), count};
     lk_shard_label *labels = NULL;
     if (!names.items)
         return LK_NO_MEMORY;
@@ -68,19 +68,19 @@ static bool pair_by_name(const lk_data_table *a, const lk_data_table *b)
 
 static lk_status reorder(lk_region *region, lk_data_table *t, const lk_data_table *other)
 {
-    lk_word_map *unused = NULL;
+    lk_string_map *unused = NULL;
     for (int64_t i = 0; i < t->shard_count; i++)
-        LK_TRY(lk_word_map_set(region, &unused, t->shards[i].label.id, i));
+        LK_TRY(lk_string_map_set(region, &unused, t->shards[i].label.id, i));
     lk_shard *paired = lk_region_alloc(region, t->shard_count, sizeof *paired);
     if (!paired)
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < t->shard_count; i++) {
         const char *id = other->shards[i].label.id;
-        int64_t found = lk_word_map_get(unused, id);
+        int64_t found = lk_string_map_get(unused, id);
         if (found < 0)
             return LK_OK;
         paired[i] = t->shards[found];
-        LK_TRY(lk_word_map_set(region, &unused, id, -1));
+        LK_TRY(lk_string_map_set(region, &unused, id, -1));
     }
     memcpy(t->shards, paired, t->shard_count * sizeof *paired);
     return LK_OK;
@@ -223,7 +223,7 @@ static lk_status check_track(const lk_data_split *split, const lk_source *any, i
     int64_t windows = longest.windows;
     LK_EACH (source, split->sources, split->count)
         if (is_checked(source) && last_alike(series_of(source, track), longest))
-            windows = lk_least(windows, series_of(source, track).windows);
+            windows = lk_imin(windows, series_of(source, track).windows);
     LK_EACH (source, split->sources, split->count) {
         series own = is_checked(source) ? series_of(source, track) : longest;
         if (last_alike(own, longest))

@@ -11,7 +11,7 @@ typedef struct slot_state {
     char message[LK_MESSAGE_SIZE];
 } slot_state;
 
-struct lk_read_ahead {
+struct lk_prefetcher {
     lk_reading reading;
     pthread_t *threads;
     int started, numbered;
@@ -25,23 +25,23 @@ struct lk_read_ahead {
     slot_state slots[];
 };
 
-static lk_request request_at(const lk_read_ahead *a, int64_t number)
+static lk_request request_at(const lk_prefetcher *a, int64_t number)
 {
     lk_request request = a->first;
     if (number > 0) {
         request.position += a->first.examples + (number - 1) * a->reading.batch_size;
-        request.examples = lk_least(a->reading.batch_size, a->reading.examples - request.position);
+        request.examples = lk_imin(a->reading.batch_size, a->reading.examples - request.position);
     }
     return request;
 }
 
 /* The caller still has the slot that it took last. */
-static int64_t count_free_slots(const lk_read_ahead *a)
+static int64_t count_free_slots(const lk_prefetcher *a)
 {
     return a->reading.slots - 1 - (a->claimed - a->taken);
 }
 
-static void fill_next(lk_read_ahead *a, int thread)
+static void fill_next(lk_prefetcher *a, int thread)
 {
     lk_request request = request_at(a, a->claimed);
     int index = (int)(a->claimed++ % a->reading.slots);
@@ -59,7 +59,7 @@ static void fill_next(lk_read_ahead *a, int thread)
 
 static void *serve(void *argument)
 {
-    lk_read_ahead *a = argument;
+    lk_prefetcher *a = argument;
     pthread_mutex_lock(&a->lock);
     for (int thread = a->numbered++; !a->is_stopping;)
         if (a->claimed < a->end && count_free_slots(a) > 0)
@@ -70,7 +70,7 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void start_over(lk_read_ahead *a, const lk_request *request)
+static void start_over(lk_prefetcher *a, const lk_request *request)
 {
     a->end = 0;
     while (a->busy > 0)
@@ -83,7 +83,7 @@ static void start_over(lk_read_ahead *a, const lk_request *request)
                              a->reading.batch_size);
 }
 
-lk_status lk_read_ahead_take(lk_read_ahead *a, const lk_request *request, int *slot)
+lk_status lk_prefetcher_take(lk_prefetcher *a, const lk_request *request, int *slot)
 {
     pthread_mutex_lock(&a->lock);
     lk_request expected = request_at(a, a->taken);
@@ -107,9 +107,9 @@ lk_status lk_read_ahead_take(lk_read_ahead *a, const lk_request *request, int *s
     return state->status == LK_OK ? LK_OK : lk_fail(state->status, "%s", state->message);
 }
 
-lk_status lk_read_ahead_start(const lk_reading *reading, lk_read_ahead **ahead)
+lk_status lk_prefetcher_start(const lk_reading *reading, lk_prefetcher **ahead)
 {
-    lk_read_ahead *a = *ahead = lk_alloc(1, sizeof *a + reading->slots * sizeof(slot_state));
+    lk_prefetcher *a = *ahead = lk_alloc(1, sizeof *a + reading->slots * sizeof(slot_state));
     if (!a)
         return LK_NO_MEMORY;
     a->reading = *reading;
@@ -123,7 +123,7 @@ lk_status lk_read_ahead_start(const lk_reading *reading, lk_read_ahead **ahead)
     return LK_OK;
 }
 
-void lk_read_ahead_stop(lk_read_ahead *a)
+void lk_prefetcher_stop(lk_prefetcher *a)
 {
     if (!a)
         return;

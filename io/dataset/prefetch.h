@@ -7,7 +7,7 @@
 #include "dist/data/sampler.h"
 
 typedef struct lk_request {
-    lk_order order;
+    lk_sampler order;
     int64_t position, examples;
 } lk_request;
 
@@ -18,14 +18,14 @@ typedef struct lk_reading {
     int64_t examples, batch_size; /* of an epoch, and of all batches but its last */
 } lk_reading;
 
-typedef struct lk_read_ahead lk_read_ahead;
+typedef struct lk_prefetcher lk_prefetcher;
 
 /* It must be stopped even on failure. Stopping accepts NULL. */
-lk_status lk_read_ahead_start(const lk_reading *reading, lk_read_ahead **ahead);
-void lk_read_ahead_stop(lk_read_ahead *ahead);
+lk_status lk_prefetcher_start(const lk_reading *reading, lk_prefetcher **ahead);
+void lk_prefetcher_stop(lk_prefetcher *ahead);
 
 /* Waits for a batch, whose slot is left alone until the next call. A failure to read one is not
  * known before it is taken. */
-lk_status lk_read_ahead_take(lk_read_ahead *ahead, const lk_request *request, int *slot);
+lk_status lk_prefetcher_take(lk_prefetcher *ahead, const lk_request *request, int *slot);
 
 #endif

@@ -5,8 +5,8 @@
 #include "io/dataset/split.h"
 
 /* Consecutive tracks with equally many windows. */
-typedef struct lk_stretch {
-    lk_place start; /* of its first example, before any hold-out */
+typedef struct lk_track_range {
+    lk_example_ref start; /* of its first example, before any hold-out */
     lk_tracks tracks;
 
     /* What a hold-out has left of it: `windows` of each track that is chosen, from `skipped` on. */

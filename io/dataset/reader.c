@@ -19,7 +19,7 @@ static _Atomic int64_t open_files; /* of all readers */
 int64_t lk_reader_file_budget(void)
 {
     struct pollfd probes[1024];
-    int64_t limit = sysconf(_SC_OPEN_MAX), probed = lk_least(limit, LK_COUNT(probes)), used = 0;
+    int64_t limit = sysconf(_SC_OPEN_MAX), probed = lk_imin(limit, LK_COUNT(probes)), used = 0;
     if (limit <= 0)
         return INT_MAX;
     for (int i = 0; i < probed; i++)
@@ -27,10 +27,10 @@ int64_t lk_reader_file_budget(void)
     poll(probes, probed, 0);
     for (int i = 0; i < probed; i++)
         used += !(probes[i].revents & POLLNVAL);
-    return lk_most((limit - lk_most(used - open_files, 0)) / 2, 1);
+    return lk_imax((limit - lk_imax(used - open_files, 0)) / 2, 1);
 }
 
-static void close_handle(struct lk_handle *h)
+static void close_handle(struct lk_open_dataset *h)
 {
     if (!h->array)
         return;
@@ -39,15 +39,15 @@ static void close_handle(struct lk_handle *h)
     else
         lk_hdf5_close(h->dataset);
     open_files -= h->array->file_count;
-    *h = (struct lk_handle){0};
+    *h = (struct lk_open_dataset){0};
 }
 
 static lk_status check_unchanged(const lk_array *a)
 {
-    return lk_storage_check_unchanged(a, &(lk_box){.shape = a->shape});
+    return lk_storage_check_unchanged(a, &(lk_hyperslab){.shape = a->shape});
 }
 
-static lk_status open_handle(const lk_array *a, struct lk_handle *h)
+static lk_status open_handle(const lk_array *a, struct lk_open_dataset *h)
 {
     lk_status status = LK_OK;
     if (a->route != LK_BY_PREAD)
@@ -63,7 +63,7 @@ static lk_status open_handle(const lk_array *a, struct lk_handle *h)
     return LK_OK;
 }
 
-static lk_status check_handle(struct lk_handle *h)
+static lk_status check_handle(struct lk_open_dataset *h)
 {
     LK_TRY(h->is_unchecked ? check_unchanged(h->array) : LK_OK);
     h->is_unchecked = false;
@@ -71,7 +71,7 @@ static lk_status check_handle(struct lk_handle *h)
 }
 
 /* Those that were opened first make room. */
-static lk_status find_handle(lk_reader *r, const lk_array *a, struct lk_handle **found)
+static lk_status find_handle(lk_reader *r, const lk_array *a, struct lk_open_dataset **found)
 {
     for (*found = r->handles; *found < r->handles + LK_OPEN_ARRAYS; ++*found)
         if ((*found)->array == a)
@@ -79,7 +79,7 @@ static lk_status find_handle(lk_reader *r, const lk_array *a, struct lk_handle *
     unsigned oldest = r->handles_opened++;
     for (unsigned i = 0;
          i == 0 || (i < LK_OPEN_ARRAYS && open_files + a->file_count > r->file_budget); i++) {
-        struct lk_handle *h = &r->handles[(oldest + i) % LK_OPEN_ARRAYS];
+        struct lk_open_dataset *h = &r->handles[(oldest + i) % LK_OPEN_ARRAYS];
         LK_TRY(check_handle(h));
         close_handle(h);
     }
@@ -119,7 +119,7 @@ void lk_reader_free(lk_reader *r)
 }
 
 /* A dataspace of the box `whole`, in which `part` is selected. */
-static hid_t select_part(const lk_box *part, const lk_box *whole)
+static hid_t select_part(const lk_hyperslab *part, const lk_hyperslab *whole)
 {
     int64_t start[LK_MAX_RANK];
     hid_t space = lk_hdf5_space(&whole->shape);
@@ -129,10 +129,11 @@ static hid_t select_part(const lk_box *part, const lk_box *whole)
     return space;
 }
 
-static lk_status read_by_hdf5(hid_t dataset, const lk_array *a, const lk_box *part,
-                              const lk_box *box, char *elements)
+static lk_status read_by_hdf5(hid_t dataset, const lk_array *a, const lk_hyperslab *part,
+                              const lk_hyperslab *box, char *elements)
 {
-    hid_t memory = select_part(part, box), file = select_part(part, &(lk_box){.shape = a->shape});
+    hid_t memory = select_part(part, box),
+          file = select_part(part, &(lk_hyperslab){.shape = a->shape});
     lk_status status = LK_OK;
     if (H5Dread(dataset, a->element.host, memory, file, H5P_DEFAULT, elements) < 0)
         status = lk_hdf5_fail(LK_INVALID, "cannot read rows %" PRId64 ":%" PRId64 " of %s",
@@ -145,7 +146,7 @@ static lk_status read_by_hdf5(hid_t dataset, const lk_array *a, const lk_box *pa
 static lk_status reserve_stored(lk_reader *r, const lk_element *e, int64_t count, int64_t at_least)
 {
     enum { CHECKSUM_BYTES = 4 };
-    int64_t size = lk_most(count * lk_most(e->bytes, e->stored_bytes), at_least) + CHECKSUM_BYTES;
+    int64_t size = lk_imax(count * lk_imax(e->bytes, e->stored_bytes), at_least) + CHECKSUM_BYTES;
     LK_TRY(lk_buffer_reserve(&r->stored[0], size));
     return lk_buffer_reserve(&r->stored[1], size);
 }
@@ -160,14 +161,14 @@ static lk_status convert(lk_reader *r, const lk_array *a, int64_t count)
     return lk_hdf5_fail(LK_INVALID, "cannot convert the numbers of %s", a->name);
 }
 
-static lk_status read_by_pread(lk_reader *r, int descriptor, const lk_array *a, const lk_box *box,
-                               char *elements)
+static lk_status read_by_pread(lk_reader *r, int descriptor, const lk_array *a,
+                               const lk_hyperslab *box, char *elements)
 {
     const lk_element *e = &a->element;
     int64_t count = lk_shape_size(&box->shape), size = e->stored_bytes;
     LK_TRY(e->is_native ? LK_OK : reserve_stored(r, e, count, 0));
     char *stored = e->is_native ? elements : r->stored[0].bytes;
-    lk_runs run = lk_first_run(box, &(lk_box){.shape = a->shape}, box);
+    lk_runs run = lk_first_run(box, &(lk_hyperslab){.shape = a->shape}, box);
     do
         LK_TRY(lk_read_at(descriptor, a->address + run.from * size, stored + run.to * size,
                           run.length * size, a->home));
@@ -179,8 +180,8 @@ static lk_status read_by_pread(lk_reader *r, int descriptor, const lk_array *a, 
 }
 
 /* A chunk that was never written, or that seems damaged, is left to HDF5 to judge. */
-static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a, const lk_box *cell,
-                            const lk_box *box, char *elements)
+static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a,
+                            const lk_hyperslab *cell, const lk_hyperslab *box, char *elements)
 {
     const lk_element *e = &a->element;
     int64_t count = lk_shape_size(&cell->shape), decoded = 0;
@@ -193,21 +194,21 @@ static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a, cons
         if (H5Dread_chunk(dataset, H5P_DEFAULT, start, &chunk.skipped, r->stored[0].bytes) >= 0)
             decoded = lk_filters_undo(&a->filters, chunk);
     }
-    lk_box part = lk_box_overlap(cell, box);
+    lk_hyperslab part = lk_hyperslab_overlap(cell, box);
     if (decoded == 0)
         return read_by_hdf5(dataset, a, &part, box, elements);
     if (decoded != count * e->stored_bytes) /* which HDF5 would not notice */
         return lk_fail(LK_INVALID, "%s is damaged: a chunk at row %" PRId64 " has the wrong size",
                        a->name, cell->start[0]);
     LK_TRY(convert(r, a, count));
-    lk_box_copy(cell, r->stored[0].bytes, box, elements, e->bytes);
+    lk_hyperslab_copy(cell, r->stored[0].bytes, box, elements, e->bytes);
     return LK_OK;
 }
 
 /* HDF5 reads a source that it cannot open as fill values, so running out of descriptors shows only
  * in errno. */
-static lk_status read_virtual(hid_t dataset, const lk_array *a, const lk_box *part,
-                              const lk_box *box, char *elements, bool *lacks_descriptors)
+static lk_status read_virtual(hid_t dataset, const lk_array *a, const lk_hyperslab *part,
+                              const lk_hyperslab *box, char *elements, bool *lacks_descriptors)
 {
     errno = 0;
     lk_status status = read_by_hdf5(dataset, a, part, box, elements);
@@ -219,7 +220,7 @@ static lk_status read_virtual(hid_t dataset, const lk_array *a, const lk_box *pa
     return status;
 }
 
-static lk_box half_of(lk_box box, int axis, bool is_second)
+static lk_hyperslab half_of(lk_hyperslab box, int axis, bool is_second)
 {
     int64_t first = box.shape.dims[axis] / 2;
     box.start[axis] += is_second ? first : 0;
@@ -228,12 +229,12 @@ static lk_box half_of(lk_box box, int axis, bool is_second)
 }
 
 /* The axis whose halves lie in the fewest files together, which it counts. -1 for one element. */
-static int choose_cut(const lk_array *a, const lk_box *part, int64_t *files)
+static int choose_cut(const lk_array *a, const lk_hyperslab *part, int64_t *files)
 {
     int best = -1;
     *files = INT64_MAX;
     for (int axis = 0; axis < part->shape.rank; axis++) {
-        lk_box first = half_of(*part, axis, false), second = half_of(*part, axis, true);
+        lk_hyperslab first = half_of(*part, axis, false), second = half_of(*part, axis, true);
         int64_t count = lk_storage_count_files(a, &first) + lk_storage_count_files(a, &second);
         bool is_longer = best >= 0 && part->shape.dims[axis] > part->shape.dims[best];
         if (part->shape.dims[axis] > 1 && (count < *files || (count == *files && is_longer)))
@@ -244,13 +245,13 @@ static int choose_cut(const lk_array *a, const lk_box *part, int64_t *files)
 
 /* HDF5 keeps a virtual dataset's sources open until no thread has the dataset open. So it is opened
  * anew for each part that lies in a `few` files. */
-static lk_status read_in_parts(const lk_array *a, int64_t few, const lk_box *part,
-                               const lk_box *box, char *elements)
+static lk_status read_in_parts(const lk_array *a, int64_t few, const lk_hyperslab *part,
+                               const lk_hyperslab *box, char *elements)
 {
     int64_t files = lk_storage_count_files(a, part), files_of_halves = 0;
     int axis = choose_cut(a, part, &files_of_halves);
     if (files <= few || files_of_halves >= 2 * files) {
-        struct lk_handle h = {0};
+        struct lk_open_dataset h = {0};
         bool lacks_descriptors = false;
         LK_TRY(open_handle(a, &h));
         lk_status status = read_virtual(h.dataset, a, part, box, elements, &lacks_descriptors);
@@ -258,16 +259,16 @@ static lk_status read_in_parts(const lk_array *a, int64_t few, const lk_box *par
         if (!lacks_descriptors || axis < 0)
             return status;
     }
-    lk_box first = half_of(*part, axis, false), second = half_of(*part, axis, true);
+    lk_hyperslab first = half_of(*part, axis, false), second = half_of(*part, axis, true);
     LK_TRY(read_in_parts(a, few, &first, box, elements));
     return read_in_parts(a, few, &second, box, elements);
 }
 
-lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_box *box, char *elements)
+lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_hyperslab *box, char *elements)
 {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-    struct lk_handle *h = NULL;
-    int64_t few = lk_least(r->file_budget / 2, MOST_OPEN_SOURCES);
+    struct lk_open_dataset *h = NULL;
+    int64_t few = lk_imin(r->file_budget / 2, MOST_OPEN_SOURCES);
     if (a->has_gaps) /* which HDF5 may leave untouched */
         memset(elements, 0, lk_shape_size(&box->shape) * a->element.bytes);
     if (a->sources && a->file_count > few) {
@@ -284,9 +285,9 @@ lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_box *box, cha
         return read_by_pread(r, h->descriptor, a, box, elements);
     if (a->route == LK_BY_HDF5)
         return read_by_hdf5(h->dataset, a, box, box, elements);
-    lk_box cell = lk_box_first_cell(box, &a->chunk);
+    lk_hyperslab cell = lk_hyperslab_first_cell(box, &a->chunk);
     do
         LK_TRY(read_chunk(r, h->dataset, a, &cell, box, elements));
-    while (lk_box_next_cell(box, &cell));
+    while (lk_hyperslab_next_cell(box, &cell));
     return LK_OK;
 }

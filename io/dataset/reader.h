@@ -8,7 +8,7 @@
 enum { LK_OPEN_ARRAYS = 32, LK_KEPT_BANDS = 8 };
 
 struct lk_reader {
-    struct lk_handle {
+    struct lk_open_dataset {
         const lk_array *array;
         hid_t dataset;
         int descriptor;
@@ -22,13 +22,13 @@ struct lk_reader {
     lk_buffer elements, values;
     struct lk_band {
         const void *table, *shard;
-        lk_box box;
+        lk_hyperslab box;
         lk_buffer buffer;
     } bands[LK_KEPT_BANDS];
 };
 
 /* Gives the elements of a box, densely and in the host's format. */
-lk_status lk_reader_read(lk_reader *reader, const lk_array *array, const lk_box *box,
+lk_status lk_reader_read(lk_reader *reader, const lk_array *array, const lk_hyperslab *box,
                          char *elements);
 
 /* Ends a batch of reads, which had that `status`. Their values count only if this succeeds: it

@@ -13,7 +13,7 @@
 bool lk_source_reads(const lk_tree *spec, const char *path)
 {
     lk_region region = {0};
-    lk_words files = {0};
+    lk_strings files = {0};
     const lk_tree *names = lk_table_names(spec);
     LK_EACH_CHILD (name, names)
         lk_match_files(&region, name->text, &files);
@@ -72,7 +72,7 @@ static lk_status cut_examples(lk_source *source, const lk_tree *spec)
     for (const lk_shard *s = t->shards; s < t->shards + t->shard_count; s++)
         if (s->kept.shape.dims[0] > 0) {
             LK_TRY(check_shard(source, s, first));
-            longest = lk_most(longest, s->kept.shape.dims[source->axis]);
+            longest = lk_imax(longest, s->kept.shape.dims[source->axis]);
         }
     if (source->shift + source->window > longest)
         return lk_fail(LK_INVALID,
@@ -100,8 +100,8 @@ static lk_status open_source(lk_source *source, const lk_source *others, int cou
     const lk_tree *spec = source->spec;
     LK_TRY(lk_source_check_keys(spec));
     source->windowed = lk_tree_get(spec, "window") != NULL;
-    source->window = lk_most(lk_get_integer(spec, "window"), 1);
-    source->stride = lk_most(lk_source_stride(spec), 1);
+    source->window = lk_imax(lk_get_integer(spec, "window"), 1);
+    source->stride = lk_imax(lk_source_stride(spec), 1);
     source->shift = lk_get_integer(spec, "shift");
     source->follows = source->windowed ? LK_OWN_WINDOWS : LK_ROW_FOR_TRACK;
     LK_TRY(find_table(source, others, count));
@@ -177,7 +177,7 @@ typedef struct spot {
     int64_t row, step;
 } spot;
 
-static inline spot locate(const lk_source *source, const lk_place *place)
+static inline spot locate(const lk_source *source, const lk_example_ref *place)
 {
     const lk_data_table *t = source->table;
     int64_t start = source->shift + place->window * source->stride;
@@ -201,7 +201,7 @@ int lk_source_most_threads(const lk_source *source)
         return INT_MAX;
     return lk_table_needs_hdf5(t) && !lk_hdf5_is_threadsafe() ? 0
            : lk_table_find_slow(t)                            ? 1
-                                   : (int)lk_most(lk_reader_file_budget() / 2, 1);
+                                   : (int)lk_imax(lk_reader_file_budget() / 2, 1);
 }
 
 bool lk_source_is_at_hand(const lk_source *source)
@@ -209,7 +209,7 @@ bool lk_source_is_at_hand(const lk_source *source)
     return source->table && source->table->memory && source->axis <= 1;
 }
 
-const char *lk_source_peek(const lk_source *source, const lk_place *place)
+const char *lk_source_peek(const lk_source *source, const lk_example_ref *place)
 {
     spot at = locate(source, place);
     return source->table->memory + at.shard->offset + at.row * at.shard->row_bytes +
@@ -217,14 +217,14 @@ const char *lk_source_peek(const lk_source *source, const lk_place *place)
 }
 
 /* Shuffled examples each miss the processor's caches, so several are asked for at once. */
-static void gather_from_memory(const lk_source *source, const lk_place *places, int64_t count,
+static void gather_from_memory(const lk_source *source, const lk_example_ref *places, int64_t count,
                                char *examples)
 {
     enum { AT_ONCE = 32 };
     const char *addresses[AT_ONCE];
     int64_t bytes = source->example_bytes;
     for (int64_t first = 0; first < count; first += AT_ONCE) {
-        int64_t some = lk_least(AT_ONCE, count - first);
+        int64_t some = lk_imin(AT_ONCE, count - first);
         for (int64_t i = 0; i < some; i++)
             __builtin_prefetch(addresses[i] = lk_source_peek(source, places + first + i));
         for (int64_t i = 0; i < some; i++)
@@ -233,7 +233,7 @@ static void gather_from_memory(const lk_source *source, const lk_place *places, 
 }
 
 /* Examples that follow one another in a shard are read at once. */
-static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_place *places,
+static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_example_ref *places,
                           int64_t most, char *examples, int64_t *count)
 {
     spot first = locate(source, places);
@@ -242,7 +242,7 @@ static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_p
         if (next.shard != first.shard || next.row != first.row + *count * source->window)
             break;
     }
-    lk_box box = first.shard->kept;
+    lk_hyperslab box = first.shard->kept;
     box.start[0] += first.row;
     box.start[source->axis] += first.step;
     box.shape.dims[0] = 1;
@@ -250,7 +250,7 @@ static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_p
     return lk_table_read(source->table, reader, first.shard, &box, examples);
 }
 
-lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_place *places,
+lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_example_ref *places,
                          int64_t count, char *examples)
 {
     int64_t bytes = source->example_bytes;
@@ -264,8 +264,8 @@ lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_pl
     return lk_reader_finish(reader, status);
 }
 
-const char *lk_source_describe(lk_region *region, const lk_source *source, const lk_place *place,
-                               int64_t index)
+const char *lk_source_describe(lk_region *region, const lk_source *source,
+                               const lk_example_ref *place, int64_t index)
 {
     spot at = locate(source, place);
     bool spans_rows = source->windowed && source->axis == 0;

@@ -7,12 +7,12 @@
 #define MANY 0x1p53
 
 const lk_option lk_source_options[] = {
-    {"source", LK_WORDS, .required = true,
+    {"source", LK_TEXTS, .required = true,
      .help = "FILE:/dataset, with wildcards in either part; the shards are joined"},
-    {"order", LK_WORD, .choices = LK_CHOICES("numeric", "bytewise"),
+    {"order", LK_TEXT, .choices = LK_CHOICES("numeric", "bytewise"),
      .help = "of a wildcard's matches; by default `numeric`, where x_2 precedes x_10"},
-    {"rows", LK_WORD, .help = "START:STOP, counted after joining and before windows are cut"},
-    {"columns", LK_WORDS, .help = "START:STOP, indices or names in an example's last axis"},
+    {"rows", LK_TEXT, .help = "START:STOP, counted after joining and before windows are cut"},
+    {"columns", LK_TEXTS, .help = "START:STOP, indices or names in an example's last axis"},
     {"example_axis", LK_INTEGER, .min = -LK_MAX_RANK, .max = LK_MAX_RANK,
      .choices = LK_CHOICES("none"), .help = "by default 0; with `none`, a dataset is one example"},
     {"window", LK_INTEGER, .min = 1, .help = "an example is so many consecutive rows"},
@@ -28,7 +28,7 @@ const lk_option lk_source_options[] = {
              "entry for each column that has some; by default those of the training data"},
     {"ordinal", LK_FLAG,
      .help = "its classes are ordered, so that their numbers may be used as quantities"},
-    {"column_names", LK_WORDS,
+    {"column_names", LK_TEXTS,
      .help = "its columns, which are found by name in every file that has names; by default "
              "those of the training data"},
     {"dimensions", LK_MAP,
@@ -38,7 +38,7 @@ const lk_option lk_source_options[] = {
      .help = "the bits that imported images must have; by default those of the training data"},
     {"sparse", LK_FLAG,
      .help = "parts of a dataset that were never written, and have no fill value, are zeros"},
-    {"ignore", LK_WORDS,
+    {"ignore", LK_TEXTS,
      .help = "any of `shard_names`, `lengths`, `column_names`, `dimensions`, `enum_names`, "
              "`integer_fill`, `valid_range`, `unusable_attributes` and `gaps`"},
     {0},
@@ -70,13 +70,13 @@ bool lk_source_ignores(const lk_tree *spec, lk_ignorable what)
 
 static lk_status check_ignorable(const char *word)
 {
-    lk_guess guess = {.word = word};
+    lk_suggestion guess = {.word = word};
     for (int i = 0; i < LK_COUNT(ignorable); i++) {
         if (strcmp(word, ignorable[i]) == 0)
             return LK_OK;
-        lk_guess_offer(&guess, ignorable[i]);
+        lk_suggestion_offer(&guess, ignorable[i]);
     }
-    return lk_fail(LK_INVALID, "cannot ignore '%s'; %s", word, lk_guess_hint(&guess).text);
+    return lk_fail(LK_INVALID, "cannot ignore '%s'; %s", word, lk_suggestion_hint(&guess).text);
 }
 
 static bool is_list_of_scalars(const lk_tree *list)
@@ -122,7 +122,7 @@ lk_status lk_source_check_keys(const lk_tree *spec)
          lk_tree_get(spec, "window_axis")))
         return lk_fail(LK_INVALID, "'stride', 'shift' and 'window_axis' need a 'window'");
     const lk_tree *ignored = lk_tree_get(spec, "ignore");
-    for (int i = 0; ignored && i < lk_most(ignored->count, 1); i++)
+    for (int i = 0; ignored && i < lk_imax(ignored->count, 1); i++)
         LK_TRY(check_ignorable(lk_tree_at(ignored, i)->text));
     const lk_tree *dimensions = lk_tree_get(spec, "dimensions");
     LK_EACH_CHILD (coordinates, dimensions)

@@ -81,8 +81,8 @@ static lk_status add_stretches(lk_region *region, lk_data_split *split, const lk
         EACH_SOURCE (source, split)
             if (source->follows == LK_OWN_WINDOWS) {
                 lk_tracks own = tracks_from(source, track);
-                alike = (lk_tracks){lk_least(alike.count, own.count),
-                                    lk_least(alike.windows, own.windows)};
+                alike = (lk_tracks){lk_imin(alike.count, own.count),
+                                    lk_imin(alike.windows, own.windows)};
             }
         stretch *grown =
             lk_region_grow(region, split->stretches, split->stretch_count, sizeof *grown);

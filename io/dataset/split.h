@@ -26,7 +26,7 @@ typedef struct lk_data_split {
     int64_t examples;
     int64_t first_index; /* the number of example 0 in its source */
 
-    struct lk_stretch *stretches;
+    struct lk_track_range *stretches;
     int64_t stretch_count;
     lk_hold_out tracks;
     lk_partition partition; /* as it was drawn, if it was */
@@ -40,7 +40,7 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split);
 lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition partition,
                             bool is_rest);
 
-lk_place lk_split_place(const lk_data_split *split, int64_t example);
+lk_example_ref lk_split_place(const lk_data_split *split, int64_t example);
 
 /* Positions along an axis: `window` of every `stride`, from `first` to `end`. */
 typedef struct lk_strided_range {

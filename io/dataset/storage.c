@@ -10,7 +10,7 @@ enum { MOST_LEVELS = 8 }; /* of virtual datasets over virtual datasets */
 
 /* Where a dataset's values go in the array that is being opened. */
 typedef struct destination {
-    lk_box box;
+    lk_hyperslab box;
     bool is_shifted; /* they keep their arrangement, and move by `shift` */
     int64_t shift[LK_MAX_RANK];
     int level;
@@ -47,17 +47,17 @@ static lk_status add_file(walk *w, const char *path)
     return LK_OK;
 }
 
-static bool is_empty(lk_box box)
+static bool is_empty(lk_hyperslab box)
 {
     return lk_shape_size(&box.shape) == 0;
 }
 
-static lk_box extent_of(hid_t dataset)
+static lk_hyperslab extent_of(hid_t dataset)
 {
     hsize_t dims[H5S_MAX_RANK];
     hid_t space = H5Dget_space(dataset);
     int rank = H5Sget_simple_extent_dims(space, dims, NULL);
-    lk_box box = {.shape.rank = (int)lk_least(lk_most(rank, 0), LK_MAX_RANK)};
+    lk_hyperslab box = {.shape.rank = (int)lk_imin(lk_imax(rank, 0), LK_MAX_RANK)};
     for (int axis = 0; axis < box.shape.rank; axis++)
         box.shape.dims[axis] = (int64_t)dims[axis];
     lk_hdf5_close(space);
@@ -87,7 +87,7 @@ static bool is_finite_hyperslab(hid_t space)
 }
 
 /* The bounds of a selection in a dataset. */
-static lk_box bounds_of(hid_t space, lk_box extent)
+static lk_hyperslab bounds_of(hid_t space, lk_hyperslab extent)
 {
     hsize_t low[H5S_MAX_RANK], high[H5S_MAX_RANK];
     if (!is_finite_hyperslab(space) || H5Sget_simple_extent_ndims(space) != extent.shape.rank ||
@@ -101,7 +101,7 @@ static lk_box bounds_of(hid_t space, lk_box extent)
 }
 
 /* How many elements of a box a selection has. It narrows the selection to them. */
-static int64_t count_within(hid_t space, const lk_box *box)
+static int64_t count_within(hid_t space, const lk_hyperslab *box)
 {
     if (!is_finite_hyperslab(space))
         return H5Sget_select_type(space) == H5S_SEL_NONE ? 0 : lk_shape_size(&box->shape);
@@ -113,7 +113,7 @@ static int64_t count_within(hid_t space, const lk_box *box)
 static lk_path find_source(const char *home, const char *name)
 {
     static const char origin[] = "${ORIGIN}";
-    lk_path found, real, folder = lk_path_folder(home);
+    lk_path found, real, folder = lk_path_directory(home);
     const char *relative = *name == '/' ? strrchr(name, '/') + 1 : name;
     lk_path_format(&found, "%s", strcmp(name, ".") == 0 ? home : name);
     if (strcmp(name, ".") == 0 || (*name == '/' && access(name, F_OK) == 0))
@@ -135,7 +135,7 @@ static lk_path find_source(const char *home, const char *name)
     if (access(found.text, F_OK) != 0 && access(relative, F_OK) == 0)
         lk_path_format(&found, "%s", relative);
     else if (access(found.text, F_OK) != 0 && realpath(home, real.text))
-        lk_path_format(&found, "%s/%s", lk_path_folder(real.text).text, relative);
+        lk_path_format(&found, "%s/%s", lk_path_directory(real.text).text, relative);
     return found;
 }
 
@@ -157,19 +157,19 @@ typedef struct mapping {
     const char *home; /* of the virtual dataset */
     lk_path file, path;
     hid_t source_space;
-    lk_box box;   /* the bounds of its values in the virtual dataset */
-    bool is_full; /* it has all values within those */
+    lk_hyperslab box; /* the bounds of its values in the virtual dataset */
+    bool is_full;     /* it has all values within those */
 } mapping;
 
 /* The destination of a mapping's source, which has the values in `wanted`. */
-static destination descend(destination to, const mapping *m, const lk_box *wanted)
+static destination descend(destination to, const mapping *m, const lk_hyperslab *wanted)
 {
-    lk_box moved = m->box;
+    lk_hyperslab moved = m->box;
     for (int axis = 0; axis < moved.shape.rank; axis++) {
         moved.start[axis] += to.shift[axis];
         to.shift[axis] = moved.start[axis] - wanted->start[axis];
     }
-    to.box = to.is_shifted ? lk_box_overlap(&to.box, &moved) : to.box;
+    to.box = to.is_shifted ? lk_hyperslab_overlap(&to.box, &moved) : to.box;
     to.is_shifted &= m->is_full && lk_shape_equal(&m->box.shape, &wanted->shape);
     to.level++;
     return to;
@@ -186,7 +186,7 @@ static lk_status open_source(const mapping *m, int64_t block, hid_t *dataset)
     return status;
 }
 
-static lk_status visit(walk *w, hid_t dataset, const lk_box *box);
+static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box);
 
 static lk_status visit_source(walk *w, const mapping *m, int64_t block)
 {
@@ -194,8 +194,8 @@ static lk_status visit_source(walk *w, const mapping *m, int64_t block)
     lk_status status = open_source(m, block, &dataset);
     if (status != LK_OK)
         return lk_fail(status, "is virtual, and lacks a source: %s", lk_error_message());
-    lk_box extent = extent_of(dataset), wanted = bounds_of(m->source_space, extent),
-           present = lk_box_overlap(&wanted, &extent);
+    lk_hyperslab extent = extent_of(dataset), wanted = bounds_of(m->source_space, extent),
+                 present = lk_hyperslab_overlap(&wanted, &extent);
     destination outer = w->to;
     w->to = descend(outer, m, &wanted);
     if (w->to.level > MOST_LEVELS)
@@ -212,7 +212,7 @@ static lk_status visit_source(walk *w, const mapping *m, int64_t block)
 }
 
 /* A pattern of names has a source for each block of its selection. */
-static lk_status visit_blocks(walk *w, mapping *m, hid_t space, const lk_box *extent)
+static lk_status visit_blocks(walk *w, mapping *m, hid_t space, const lk_hyperslab *extent)
 {
     int64_t first = 0, step = 1, blocks = 1;
     int axis = find_unlimited(space, &first, &step);
@@ -220,7 +220,7 @@ static lk_status visit_blocks(walk *w, mapping *m, hid_t space, const lk_box *ex
                       (strstr(m->file.text, "%b") || strstr(m->path.text, "%b"));
     if (is_pattern) {
         hid_t later = H5I_INVALID_HID;
-        blocks = lk_ceil_div(lk_most(extent->shape.dims[axis] - first, 0), step);
+        blocks = lk_ceil_div(lk_imax(extent->shape.dims[axis] - first, 0), step);
         blocks += open_source(m, blocks + 1, &later) == LK_OK; /* HDF5 stops at a missing one */
         lk_hdf5_close(later);
     }
@@ -235,7 +235,7 @@ static lk_status visit_blocks(walk *w, mapping *m, hid_t space, const lk_box *ex
 }
 
 static lk_status visit_mapping(walk *w, mapping *m, hid_t creation, size_t index,
-                               const lk_box *extent, const lk_box *box, int64_t *mapped)
+                               const lk_hyperslab *extent, const lk_hyperslab *box, int64_t *mapped)
 {
     H5Pget_virtual_filename(creation, index, m->file.text, sizeof m->file.text);
     H5Pget_virtual_dsetname(creation, index, m->path.text, sizeof m->path.text);
@@ -245,18 +245,18 @@ static lk_status visit_mapping(walk *w, mapping *m, hid_t creation, size_t index
     m->is_full = H5Sget_select_npoints(space) == lk_shape_size(&m->box.shape);
     int64_t count = count_within(space, box);
     lk_status status = count > 0 ? visit_blocks(w, m, space, extent) : LK_OK;
-    *mapped = lk_least(*mapped + count, lk_shape_size(&box->shape));
+    *mapped = lk_imin(*mapped + count, lk_shape_size(&box->shape));
     lk_hdf5_close(m->source_space);
     lk_hdf5_close(space);
     return status;
 }
 
 static lk_status visit_mappings(walk *w, hid_t dataset, hid_t creation, const char *home,
-                                const lk_box *box, int64_t *mapped)
+                                const lk_hyperslab *box, int64_t *mapped)
 {
     size_t count = 0;
     mapping m = {.home = home};
-    lk_box extent = extent_of(dataset);
+    lk_hyperslab extent = extent_of(dataset);
     H5Pget_virtual_count(creation, &count);
     for (size_t i = 0; i < count; i++)
         LK_TRY(visit_mapping(w, &m, creation, i, &extent, box, mapped));
@@ -264,7 +264,7 @@ static lk_status visit_mappings(walk *w, hid_t dataset, hid_t creation, const ch
 }
 
 /* The first row of a box's first chunk that was never written, or -1. */
-static int64_t find_unwritten_chunk(hid_t dataset, hid_t creation, const lk_box *box)
+static int64_t find_unwritten_chunk(hid_t dataset, hid_t creation, const lk_hyperslab *box)
 {
     hsize_t dims[H5S_MAX_RANK], written = 0, size = 0;
     lk_shape chunk = extent_of(dataset).shape, chunks = chunk;
@@ -281,13 +281,13 @@ static int64_t find_unwritten_chunk(hid_t dataset, hid_t creation, const lk_box 
 #endif
     if ((int64_t)written >= lk_shape_size(&chunks))
         return -1;
-    lk_box cell = lk_box_first_cell(box, &chunk);
+    lk_hyperslab cell = lk_hyperslab_first_cell(box, &chunk);
     do {
         for (int axis = 0; axis < chunk.rank; axis++)
             dims[axis] = cell.start[axis];
         if (H5Dget_chunk_storage_size(dataset, dims, &size) < 0 || size == 0)
-            return lk_most(cell.start[0], box->start[0]);
-    } while (lk_box_next_cell(box, &cell));
+            return lk_imax(cell.start[0], box->start[0]);
+    } while (lk_hyperslab_next_cell(box, &cell));
     return -1;
 }
 
@@ -301,7 +301,7 @@ static lk_status add_external_files(walk *w, hid_t creation)
     return LK_OK;
 }
 
-static lk_status inspect(walk *w, hid_t dataset, hid_t creation, const lk_box *box)
+static lk_status inspect(walk *w, hid_t dataset, hid_t creation, const lk_hyperslab *box)
 {
     lk_path home = {""};
     H5Fget_name(dataset, home.text, sizeof home.text);
@@ -330,7 +330,7 @@ static lk_status inspect(walk *w, hid_t dataset, hid_t creation, const lk_box *b
     return LK_OK;
 }
 
-static lk_status visit(walk *w, hid_t dataset, const lk_box *box)
+static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box)
 {
     hid_t creation = H5Dget_create_plist(dataset);
     lk_status status = inspect(w, dataset, creation, box);
@@ -340,7 +340,7 @@ static lk_status visit(walk *w, hid_t dataset, const lk_box *box)
 
 lk_status lk_storage_open(lk_region *region, hid_t dataset, lk_array *a)
 {
-    lk_box whole = {.shape = a->shape};
+    lk_hyperslab whole = {.shape = a->shape};
     walk w = {a, region, .to = {whole, .is_shifted = true}};
     LK_TRY(strcmp(a->file, a->home) != 0 ? add_file(&w, a->file) : LK_OK); /* it has the link */
     LK_TRY(visit(&w, dataset, &whole));
@@ -348,7 +348,7 @@ lk_status lk_storage_open(lk_region *region, hid_t dataset, lk_array *a)
     return LK_OK;
 }
 
-lk_status lk_storage_check_written(const lk_array *a, const lk_box *box)
+lk_status lk_storage_check_written(const lk_array *a, const lk_hyperslab *box)
 {
     if (!a->has_gaps || is_empty(*box))
         return LK_OK;
@@ -365,18 +365,18 @@ lk_status lk_storage_check_written(const lk_array *a, const lk_box *box)
                    a->name, w.gap.text);
 }
 
-int64_t lk_storage_count_files(const lk_array *a, const lk_box *box)
+int64_t lk_storage_count_files(const lk_array *a, const lk_hyperslab *box)
 {
     int64_t count = 0;
     LK_EACH (file, a->files, a->file_count)
-        count += !is_empty(lk_box_overlap(&file->box, box));
+        count += !is_empty(lk_hyperslab_overlap(&file->box, box));
     return count;
 }
 
-lk_status lk_storage_check_unchanged(const lk_array *a, const lk_box *box)
+lk_status lk_storage_check_unchanged(const lk_array *a, const lk_hyperslab *box)
 {
     LK_EACH (file, a->files, a->file_count) {
-        if (is_empty(lk_box_overlap(&file->box, box)))
+        if (is_empty(lk_hyperslab_overlap(&file->box, box)))
             continue;
         lk_file_stamp now = stamp_of(file->path);
         if (memcmp(&now, &file->stamp, sizeof now) != 0)

@@ -10,12 +10,12 @@
 lk_status lk_storage_open(lk_region *region, hid_t dataset, lk_array *array);
 
 /* Refuses a box of the array with values that were never written and have no fill value. */
-lk_status lk_storage_check_written(const lk_array *array, const lk_box *box);
+lk_status lk_storage_check_written(const lk_array *array, const lk_hyperslab *box);
 
 /* How many of the array's files a box of it lies in. */
-int64_t lk_storage_count_files(const lk_array *array, const lk_box *box);
+int64_t lk_storage_count_files(const lk_array *array, const lk_hyperslab *box);
 
 /* Refuses if one of those is no longer the file that was opened. */
-lk_status lk_storage_check_unchanged(const lk_array *array, const lk_box *box);
+lk_status lk_storage_check_unchanged(const lk_array *array, const lk_hyperslab *box);
 
 #endif

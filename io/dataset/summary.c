@@ -16,17 +16,17 @@ typedef struct summary {
     int64_t count;
 } summary;
 
-static lk_names names_of(lk_words words)
+static lk_names names_of(lk_strings words)
 {
     return (lk_names){words.items, (int)words.count};
 }
 
-static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_words *columns)
+static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_strings *columns)
 {
     *columns = lk_hdf5_read_words(region, dataset, "columns");
     for (int i = 0; H5Tget_class(type) == H5T_COMPOUND && i < H5Tget_nmembers(type); i++) {
         char *name = H5Tget_member_name(type, i);
-        lk_status status = lk_words_add(region, columns, name);
+        lk_status status = lk_strings_add(region, columns, name);
         H5free_memory(name);
         LK_TRY(status);
     }
@@ -52,15 +52,15 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
                                           [H5D_CHUNKED] = "chunked",
                                           [H5D_VIRTUAL] = "virtual"};
     hsize_t dims[H5S_MAX_RANK + LK_MAX_RANK] = {0}, chunk[H5S_MAX_RANK + LK_MAX_RANK] = {0};
-    lk_words filters = {0}, columns = {0};
+    lk_strings filters = {0}, columns = {0};
     lk_filters ids = lk_filters_of(creation);
     for (int i = 0; i < ids.count; i++)
-        LK_TRY(lk_words_add(region, &filters, lk_filter_name(ids.ids[i]).text));
+        LK_TRY(lk_strings_add(region, &filters, lk_filter_name(ids.ids[i]).text));
     LK_TRY(list_columns(region, dataset, type, &columns));
     H5D_layout_t layout = H5Pget_layout(creation);
     bool has_chunks = layout == H5D_CHUNKED && H5Pget_chunk(creation, H5S_MAX_RANK, chunk) > 0;
     lk_dataset_summary d = {.path = path,
-                            .rank = (int)lk_most(H5Sget_simple_extent_dims(space, dims, NULL), 0),
+                            .rank = (int)lk_imax(H5Sget_simple_extent_dims(space, dims, NULL), 0),
                             .shape = (const int64_t *)dims,
                             .chunk = has_chunks ? (const int64_t *)chunk : NULL,
                             .layout = layout >= 0 && layout < LK_COUNT(layouts) ? layouts[layout]
@@ -114,7 +114,7 @@ static lk_status visit(void *context, const char *path)
 
 lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *context)
 {
-    LK_TRY(data ? LK_GIVEN(sink) : LK_GIVEN(data));
+    LK_TRY(data ? LK_REQUIRE(sink) : LK_REQUIRE(data));
     const char *separator = access(data, F_OK) == 0 ? NULL : lk_source_separator(data);
     lk_path file;
     summary s = {H5I_INVALID_HID, file.text, separator ? separator + 1 : "/", sink, context, 0};

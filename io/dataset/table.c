@@ -77,7 +77,7 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
                          lk_scales *scales)
 {
     lk_data_table *t = o->table;
-    lk_words columns = {0};
+    lk_strings columns = {0};
     LK_TRY(choose_axes(t->spec, s));
     LK_TRY(lk_dimensions_orient(scratch, t, s, dataset, scales));
     for (int axis = 0; axis < s->shape.rank; axis++)
@@ -112,7 +112,7 @@ static lk_status add_shard(const opening *o, hid_t file, const char *file_name, 
                                 : status;
 }
 
-static void put_in_order(const lk_tree *spec, lk_words *matches)
+static void put_in_order(const lk_tree *spec, lk_strings *matches)
 {
     if (!lk_get_is(spec, "order", "bytewise"))
         lk_sort_numerically(matches);
@@ -121,13 +121,13 @@ static void put_in_order(const lk_tree *spec, lk_words *matches)
 static lk_status add_shards(const opening *o, const char *name)
 {
     lk_data_table *t = o->table;
-    lk_words files = {0};
+    lk_strings files = {0};
     int64_t first = t->shard_count;
     LK_TRY(lk_suggest_import(lk_match_files(&t->region, name, &files), name));
     put_in_order(t->spec, &files);
     for (int64_t f = 0; f < files.count; f++) {
         hid_t file = H5I_INVALID_HID;
-        lk_words paths = {0};
+        lk_strings paths = {0};
         LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
         lk_status status = lk_match_datasets(&t->region, file, name, &paths);
         put_in_order(t->spec, &paths);
@@ -154,15 +154,15 @@ static lk_status lay_out(lk_data_table *t)
     if (all == 0)
         return lk_fail(LK_INVALID, "%s holds no examples: its shape is %s", t->name,
                        lk_shape_text(t->shards->array.shape).text);
-    const char *rows = lk_tree_get(t->spec, "rows") ? lk_get_word(t->spec, "rows") : ":";
+    const char *rows = lk_tree_get(t->spec, "rows") ? lk_get_string(t->spec, "rows") : ":";
     if (lk_parse_range("rows", rows, all, &t->first_row, &stop) != LK_OK)
         return lk_fail(LK_INVALID, "%s %s", t->name, lk_error_message());
     int64_t before = 0;
     for (lk_shard *s = t->shards; s < end; before += s++->shape.dims[0]) {
-        lk_box chosen = {s->shape, {t->first_row - before}};
+        lk_hyperslab chosen = {s->shape, {t->first_row - before}};
         lk_shape row = lk_shape_example(&s->shape);
         chosen.shape.dims[0] = stop - t->first_row;
-        s->kept = lk_box_overlap(&chosen, &(lk_box){.shape = s->shape});
+        s->kept = lk_hyperslab_overlap(&chosen, &(lk_hyperslab){.shape = s->shape});
         s->row_bytes = lk_shape_size(&row) * lk_dtypes[t->dtype].size;
         s->row = t->rows;
         s->offset = t->bytes;
@@ -176,7 +176,7 @@ static lk_status check_written(const lk_data_table *t)
 {
     LK_EACH (s, t->shards, lk_get_flag(t->spec, "sparse") ? 0 : t->shard_count)
         if (s->array.has_gaps && lk_shape_size(&s->kept.shape) > 0) {
-            lk_box box = lk_shard_array_box(s, &s->kept);
+            lk_hyperslab box = lk_shard_array_box(s, &s->kept);
             LK_TRY(lk_storage_check_written(&s->array, &box));
         }
     return LK_OK;

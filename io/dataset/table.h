@@ -27,7 +27,7 @@ typedef struct lk_shard {
     lk_shape shape;                    /* of all its rows, with the chosen columns */
     const int64_t *picks[LK_MAX_RANK]; /* the entries that it takes along an axis, or NULL */
     int64_t first_column;              /* of a range of them */
-    lk_box kept;                       /* its rows that are in the table */
+    lk_hyperslab kept;                 /* its rows that are in the table */
     int64_t row, offset;               /* of those in the table, and in the decoded copy */
     int64_t row_bytes;
     struct lk_renumbering *renumberings; /* of classes that it numbers otherwise than its table */
@@ -59,8 +59,8 @@ typedef struct lk_class_set {
     int64_t place;
     lk_category_kind kind;
     bool is_ordered;
-    lk_words names;
-    lk_word_map *indices;            /* of the names */
+    lk_strings names;
+    lk_string_map *indices;          /* of the names */
     int64_t *codes, lowest, highest; /* the table's numbers for them */
     int64_t shards;                  /* that name them */
     int64_t allowed; /* the names from here on are in the files, but not in the job */
@@ -68,9 +68,9 @@ typedef struct lk_class_set {
 
 typedef struct lk_dimension {
     const char *name;
-    lk_words coordinates; /* none if it goes by index */
-    double *numbers;      /* the same */
-    bool is_met;          /* a shard has been matched to them */
+    lk_strings coordinates; /* none if it goes by index */
+    double *numbers;        /* the same */
+    bool is_met;            /* a shard has been matched to them */
 } lk_dimension;
 
 typedef struct lk_data_table {
@@ -85,12 +85,12 @@ typedef struct lk_data_table {
     double subtract;
     int64_t depth; /* of imported images, or 0 */
 
-    lk_words column_names;         /* of the chosen columns, if they have any */
+    lk_strings column_names;       /* of the chosen columns, if they have any */
     const char *overridden_column; /* that `columns` chose by index, in place of one of those */
     lk_dimension dimensions[LK_MAX_RANK];
     int dimension_count;
     lk_class_set *class_sets;
-    lk_word_map *class_set_indices; /* by their columns' indices */
+    lk_string_map *class_set_indices; /* by their columns' indices */
     int class_set_count;
 
     int users;
@@ -118,10 +118,10 @@ lk_status lk_parse_range(const char *key, const char *text, int64_t size, int64_
 
 /* io/dataset/fetch.c. Reads a box of a shard from its file. */
 lk_status lk_shard_fetch(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,
-                         const lk_box *box, char *values);
+                         const lk_hyperslab *box, char *values);
 
 /* The box of the array that such a read takes. */
-lk_box lk_shard_array_box(const lk_shard *shard, const lk_box *box);
+lk_hyperslab lk_shard_array_box(const lk_shard *shard, const lk_hyperslab *box);
 
 /* The size of the largest buffer that fetching a box of this shape takes. */
 int64_t lk_shard_cost(const lk_data_table *table, const lk_shard *shard, lk_shape shape);
@@ -131,7 +131,7 @@ lk_shape lk_shard_grain(const lk_data_table *table, const lk_shard *shard);
 
 /* Reads a box of a shard, from the copy if there is one. */
 lk_status lk_table_read(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,
-                        const lk_box *box, char *values);
+                        const lk_hyperslab *box, char *values);
 
 /* The first shard whose rows cost much more to read in any order than in the file's, or NULL. */
 const lk_shard *lk_table_find_slow(const lk_data_table *table);

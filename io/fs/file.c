@@ -27,12 +27,12 @@ lk_status lk_path_format(lk_path *path, const char *format, ...)
                : lk_fail(LK_INVALID, "the path %.200s... is too long", path->text);
 }
 
-lk_path lk_path_folder(const char *path)
+lk_path lk_path_directory(const char *path)
 {
     lk_path folder = {"."};
     const char *slash = strrchr(path, '/');
     if (slash)
-        snprintf(folder.text, sizeof folder.text, "%.*s", (int)lk_most(slash - path, 1), path);
+        snprintf(folder.text, sizeof folder.text, "%.*s", (int)lk_imax(slash - path, 1), path);
     return folder;
 }
 
@@ -54,7 +54,7 @@ bool lk_same_file(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
-lk_status lk_make_folders(const char *path)
+lk_status lk_make_directories(const char *path)
 {
     lk_path part;
     LK_TRY(lk_path_format(&part, "%s/", path));
@@ -115,7 +115,7 @@ lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, 
             return lk_fail(LK_INVALID, "cannot read %s: it is truncated", path);
         if (got < 0 && errno != EINTR)
             return refusal(LK_FAILED, "read", path);
-        done += lk_most(got, 0);
+        done += lk_imax(got, 0);
     }
     return LK_OK;
 }
@@ -127,7 +127,7 @@ lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t
         ssize_t put = pwrite(descriptor, (const char *)bytes + done, size - done, offset + done);
         if (put < 0 && errno != EINTR)
             return refusal(LK_FAILED, "write", path);
-        done += lk_most(put, 0);
+        done += lk_imax(put, 0);
     }
     return LK_OK;
 }
@@ -142,7 +142,7 @@ lk_status lk_open_nameless(const char *folder, int *descriptor)
     return *descriptor >= 0 ? LK_OK : refusal(LK_FAILED, "make a file in", folder);
 }
 
-lk_status lk_draft_begin(lk_draft *draft, const char *path)
+lk_status lk_atomic_file_begin(lk_atomic_file *draft, const char *path)
 {
     struct stat existing;
     bool replaces = stat(path, &existing) == 0;
@@ -159,13 +159,13 @@ lk_status lk_draft_begin(lk_draft *draft, const char *path)
     return LK_OK;
 }
 
-bool lk_is_draft(const char *name)
+bool lk_is_temporary_name(const char *name)
 {
     const char *dot = strrchr(name, '.');
     return dot && strcmp(dot, draft_suffix) == 0;
 }
 
-lk_status lk_draft_write(const lk_draft *draft, const void *bytes, size_t size)
+lk_status lk_atomic_file_write(const lk_atomic_file *draft, const void *bytes, size_t size)
 {
     int descriptor = open(draft->path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (descriptor < 0)
@@ -176,7 +176,7 @@ lk_status lk_draft_write(const lk_draft *draft, const void *bytes, size_t size)
     return status;
 }
 
-lk_status lk_draft_copy(const lk_draft *draft, const char *from)
+lk_status lk_atomic_file_copy(const lk_atomic_file *draft, const char *from)
 {
     enum { BLOCK = 4 << 20 };
     FILE *source = fopen(from, "rbe");
@@ -187,8 +187,8 @@ lk_status lk_draft_copy(const lk_draft *draft, const char *from)
     lk_status status = block ? LK_OK : LK_NO_MEMORY;
     while (status == LK_OK && !feof(source)) {
         size_t size = fread(block, 1, BLOCK, source);
-        status =
-            ferror(source) ? refusal(LK_FAILED, "read", from) : lk_draft_write(draft, block, size);
+        status = ferror(source) ? refusal(LK_FAILED, "read", from)
+                                : lk_atomic_file_write(draft, block, size);
     }
     lk_region_free(&region);
     fclose(source);
@@ -226,13 +226,13 @@ static void copy_permissions(const char *from, const char *to)
     chmod(to, old.st_mode & ACCESSPERMS);
 }
 
-lk_status lk_draft_finish(const lk_draft *draft, lk_status status)
+lk_status lk_atomic_file_finish(const lk_atomic_file *draft, lk_status status)
 {
     const char *path = draft->final.text;
     if (status == LK_OK)
         copy_permissions(path, draft->path.text);
     if (status == LK_OK && !(flush(draft->path.text) && rename(draft->path.text, path) == 0 &&
-                             flush(lk_path_folder(path).text)))
+                             flush(lk_path_directory(path).text)))
         status = refusal(LK_FAILED, "write", path);
     unlink(draft->path.text);
     return status;
@@ -248,10 +248,10 @@ static bool can_link(const char *file, const char *path)
 
 lk_status lk_publish_link(const char *file, const char *path)
 {
-    lk_draft draft;
-    LK_TRY(lk_draft_begin(&draft, path));
+    lk_atomic_file draft;
+    LK_TRY(lk_atomic_file_begin(&draft, path));
     if (can_link(file, path) && unlink(draft.path.text) == 0 && link(file, draft.path.text) == 0)
-        return lk_draft_finish(&draft, LK_OK);
-    LK_TRY(lk_draft_begin(&draft, path));
-    return lk_draft_finish(&draft, lk_draft_copy(&draft, file));
+        return lk_atomic_file_finish(&draft, LK_OK);
+    LK_TRY(lk_atomic_file_begin(&draft, path));
+    return lk_atomic_file_finish(&draft, lk_atomic_file_copy(&draft, file));
 }

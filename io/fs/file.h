@@ -14,13 +14,13 @@ typedef struct lk_path {
 lk_status lk_path_format(lk_path *path, const char *format, ...) LK_PRINTF(2);
 
 /* The part before the last slash, or ".". */
-lk_path lk_path_folder(const char *path);
+lk_path lk_path_directory(const char *path);
 
 /* The path as one word of a shell's command. */
 lk_path lk_shell_word(const char *path);
 
 bool lk_same_file(const char *a, const char *b);
-lk_status lk_make_folders(const char *path);
+lk_status lk_make_directories(const char *path);
 
 /* Adds a terminating zero. */
 lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text,
@@ -36,19 +36,19 @@ lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t
 lk_status lk_open_nameless(const char *folder, int *descriptor);
 
 /* A file in the making, beside the place where it will appear. */
-typedef struct lk_draft {
+typedef struct lk_atomic_file {
     lk_path path, final;
-} lk_draft;
+} lk_atomic_file;
 
 /* Creates the empty draft, so that a place that cannot be written is known before any work. */
-lk_status lk_draft_begin(lk_draft *draft, const char *path);
-lk_status lk_draft_write(const lk_draft *draft, const void *bytes, size_t size);
-lk_status lk_draft_copy(const lk_draft *draft, const char *from);
+lk_status lk_atomic_file_begin(lk_atomic_file *draft, const char *path);
+lk_status lk_atomic_file_write(const lk_atomic_file *draft, const void *bytes, size_t size);
+lk_status lk_atomic_file_copy(const lk_atomic_file *draft, const char *from);
 
 /* Given LK_OK: fsync, rename, fsync of the folder. A file that is replaced passes on its mode, its
  * group and its ACL. Given a failure: removes the draft, and returns it. */
-lk_status lk_draft_finish(const lk_draft *draft, lk_status status);
-bool lk_is_draft(const char *name);
+lk_status lk_atomic_file_finish(const lk_atomic_file *draft, lk_status status);
+bool lk_is_temporary_name(const char *name);
 
 /* Makes `path` another name for `file`. It is a copy where the file system has no hard links, or
  * where the names need different modes. */

@@ -18,9 +18,9 @@ static bool is_checkpoint(hid_t file)
 static bool has_results(hid_t file)
 {
     lk_region region = {0};
-    lk_words format =
-        is_checkpoint(file) ? (lk_words){0} : lk_hdf5_read_words(&region, file, "format");
-    bool has = lk_words_find(&format, LK_RESULTS_FORMAT) == 0;
+    lk_strings format =
+        is_checkpoint(file) ? (lk_strings){0} : lk_hdf5_read_words(&region, file, "format");
+    bool has = lk_strings_find(&format, LK_RESULTS_FORMAT) == 0;
     lk_region_free(&region);
     return has;
 }

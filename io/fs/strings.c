@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-lk_status lk_words_add(lk_region *region, lk_words *words, const char *word)
+lk_status lk_strings_add(lk_region *region, lk_strings *words, const char *word)
 {
     const char **items = lk_region_grow(region, words->items, words->count, sizeof *items);
     if (!items || !(items[words->count] = lk_region_copy(region, word, strlen(word) + 1, 1)))
         return LK_NO_MEMORY;
-    *words = (lk_words){items, words->count + 1};
+    *words = (lk_strings){items, words->count + 1};
     return LK_OK;
 }
 
@@ -20,13 +20,13 @@ static int compare(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-void lk_words_sort(lk_words *words)
+void lk_strings_sort(lk_strings *words)
 {
     if (words->count)
         qsort(words->items, words->count, sizeof *words->items, compare);
 }
 
-int64_t lk_words_find(const lk_words *words, const char *word)
+int64_t lk_strings_find(const lk_strings *words, const char *word)
 {
     for (int64_t i = 0; i < words->count; i++)
         if (strcmp(words->items[i], word) == 0)
@@ -34,41 +34,42 @@ int64_t lk_words_find(const lk_words *words, const char *word)
     return -1;
 }
 
-lk_status lk_words_choose(const lk_words *words, const char *noun, const char *word, int64_t *place)
+lk_status lk_strings_choose(const lk_strings *words, const char *noun, const char *word,
+                            int64_t *place)
 {
-    lk_guess guess = {.word = word};
-    if ((*place = lk_words_find(words, word)) >= 0)
+    lk_suggestion guess = {.word = word};
+    if ((*place = lk_strings_find(words, word)) >= 0)
         return LK_OK;
     for (int64_t i = 0; i < words->count; i++)
-        lk_guess_offer(&guess, words->items[i]);
-    return lk_fail(LK_INVALID, "has no %s '%s'; %s", noun, word, lk_guess_hint(&guess).text);
+        lk_suggestion_offer(&guess, words->items[i]);
+    return lk_fail(LK_INVALID, "has no %s '%s'; %s", noun, word, lk_suggestion_hint(&guess).text);
 }
 
 /* A trie over the hash, two bits a level. It never moves, which suits a region. */
-struct lk_word_map {
-    lk_word_map *children[4];
+struct lk_string_map {
+    lk_string_map *children[4];
     const char *word;
     int64_t value;
 };
 
 /* The link to the word's node, or the empty link where that belongs. */
-static lk_word_map **find_link(lk_word_map **link, const char *word)
+static lk_string_map **find_link(lk_string_map **link, const char *word)
 {
     for (uint64_t hash = lk_hash_key(word); *link && strcmp((*link)->word, word) != 0; hash <<= 2)
         link = &(*link)->children[hash >> 62];
     return link;
 }
 
-int64_t lk_word_map_get(const lk_word_map *map, const char *word)
+int64_t lk_string_map_get(const lk_string_map *map, const char *word)
 {
-    lk_word_map *root = (lk_word_map *)map;
-    const lk_word_map *node = *find_link(&root, word);
+    lk_string_map *root = (lk_string_map *)map;
+    const lk_string_map *node = *find_link(&root, word);
     return node ? node->value : -1;
 }
 
-lk_status lk_word_map_set(lk_region *region, lk_word_map **map, const char *word, int64_t value)
+lk_status lk_string_map_set(lk_region *region, lk_string_map **map, const char *word, int64_t value)
 {
-    lk_word_map **link = find_link(map, word);
+    lk_string_map **link = find_link(map, word);
     if (!*link && !(*link = lk_region_alloc(region, 1, sizeof **link)))
         return LK_NO_MEMORY;
     (*link)->word = word;
@@ -76,11 +77,11 @@ lk_status lk_word_map_set(lk_region *region, lk_word_map **map, const char *word
     return LK_OK;
 }
 
-lk_status lk_words_map(lk_region *region, const lk_words *words, lk_word_map **map)
+lk_status lk_strings_map(lk_region *region, const lk_strings *words, lk_string_map **map)
 {
     *map = NULL;
     for (int64_t i = words->count - 1; i >= 0; i--)
-        LK_TRY(lk_word_map_set(region, map, words->items[i], i));
+        LK_TRY(lk_string_map_set(region, map, words->items[i], i));
     return LK_OK;
 }
 
@@ -105,7 +106,7 @@ const char *lk_as_utf8(lk_region *region, const char *text)
 {
     enum { SPELT = sizeof "\\xNN" };
     char *copy = lk_region_alloc(region, strlen(text) + 1, SPELT), *end = copy;
-    for (int length = 0; copy && *text; text += lk_most(length, 1))
+    for (int length = 0; copy && *text; text += lk_imax(length, 1))
         if ((length = lk_utf8_length(text)))
             end = mempcpy(end, text, length);
         else

@@ -41,7 +41,7 @@ static int64_t undo_gzip(const lk_stored_chunk *c)
 static int64_t undo_lzf(const lk_stored_chunk *c)
 {
     return in_second_buffer(c, lzf_decompress(c->buffers[0].bytes, c->size, c->buffers[1].bytes,
-                                              lk_least(c->buffers[1].room, UINT_MAX)));
+                                              lk_imin(c->buffers[1].room, UINT_MAX)));
 }
 
 /* The first bytes of all elements come first, then the second ones, and so on. */
@@ -70,7 +70,7 @@ static int64_t undo_fletcher32(const lk_stored_chunk *c)
     if (size <= 0)
         return 0;
     for (int64_t at = 0; at < size; low %= MODULUS, high %= MODULUS)
-        for (int64_t end = lk_least(at + STRETCH, size); at < end; at += 2) {
+        for (int64_t end = lk_imin(at + STRETCH, size); at < end; at += 2) {
             low += bytes[at] << 8 | (at + 1 < size ? bytes[at + 1] : 0);
             high += low;
         }
@@ -122,16 +122,16 @@ lk_text lk_filter_name(H5Z_filter_t id)
 
 lk_text lk_filters_available(void)
 {
-    lk_guess available = {.word = ""};
+    lk_suggestion available = {.word = ""};
     for (int i = 0; i < LK_COUNT(known_filters); i++)
         if (H5Zfilter_avail(known_filters[i].id) > 0)
-            lk_guess_offer(&available, known_filters[i].name);
+            lk_suggestion_offer(&available, known_filters[i].name);
     return available.all;
 }
 
 lk_filters lk_filters_of(hid_t creation)
 {
-    lk_filters filters = {(int)lk_most(H5Pget_nfilters(creation), 0), .are_ours = true};
+    lk_filters filters = {(int)lk_imax(H5Pget_nfilters(creation), 0), .are_ours = true};
     for (int i = 0; i < filters.count; i++) {
         filters.ids[i] = H5Pget_filter2(creation, i, NULL, NULL, NULL, 0, NULL, NULL);
         filters.are_ours &= find(filters.ids[i]).undo != NULL;
@@ -151,7 +151,7 @@ int64_t lk_filters_undo(const lk_filters *filters, lk_stored_chunk chunk)
 static size_t lzf_for_hdf5(unsigned flags, size_t count, const unsigned parameters[], size_t size,
                            size_t *room, void **bytes)
 {
-    size_t guess = lk_most(count > 2 ? parameters[2] : 0, (int64_t)size);
+    size_t guess = lk_imax(count > 2 ? parameters[2] : 0, (int64_t)size);
     for (errno = E2BIG; flags & H5Z_FLAG_REVERSE && errno == E2BIG && guess <= UINT_MAX;
          guess *= 2) {
         void *plain = H5allocate_memory(guess, false);

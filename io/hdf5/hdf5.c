@@ -118,7 +118,7 @@ lk_status lk_hdf5_open(const char *path, hid_t *file)
     return status == LK_OK ? LK_OK : diagnose(path);
 }
 
-lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file)
+lk_status lk_hdf5_open_atomic(const lk_atomic_file *draft, bool is_new, hid_t *file)
 {
     hid_t access = lk_hdf5_access();
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_LATEST); /* for long attributes */
@@ -184,7 +184,7 @@ bool lk_hdf5_could_be_dataset(hid_t place, const char *path)
 
 static lk_status offer(void *guess, const char *path)
 {
-    lk_guess_offer(guess, path);
+    lk_suggestion_offer(guess, path);
     return LK_OK;
 }
 
@@ -193,7 +193,7 @@ static lk_status explain_absence(hid_t file, const char *file_name, const char *
 {
     H5L_info_t link;
     lk_path inside;
-    lk_guess guess = {.word = path};
+    lk_suggestion guess = {.word = path};
     if (is_group(file, path)) {
         LK_TRY(lk_path_format(&inside, "%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/"));
         LK_TRY(lk_hdf5_list(file, inside.text, offer, &guess));
@@ -206,9 +206,9 @@ static lk_status explain_absence(hid_t file, const char *file_name, const char *
                                                   : "it is damaged, or needs a newer HDF5 than "
                                                     "this one, as after h5py's libver='latest'");
     LK_TRY(lk_hdf5_list(file, "/", offer, &guess));
-    bool near = lk_guess_is_near(&guess);
+    bool near = lk_suggestion_is_near(&guess);
     return lk_fail(LK_INVALID, "%s has no dataset %s; %s%s has %s", file_name, path,
-                   near ? lk_guess_hint(&guess).text : "", near ? " It" : "it",
+                   near ? lk_suggestion_hint(&guess).text : "", near ? " It" : "it",
                    guess.offered ? guess.all.text : "none");
 }
 
@@ -225,9 +225,9 @@ lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *pa
 }
 
 /* `object` is an attribute or a dataset. This closes its type and its space. */
-static lk_words read_strings(lk_region *region, hid_t object, hid_t type, hid_t space)
+static lk_strings read_strings(lk_region *region, hid_t object, hid_t type, hid_t space)
 {
-    lk_words words = {0};
+    lk_strings words = {0};
     int64_t count = H5Tget_class(type) == H5T_STRING ? H5Sget_simple_extent_npoints(space) : 0;
     size_t size = H5Tget_size(type);
     bool are_pointers = H5Tis_variable_str(type) > 0;
@@ -239,7 +239,7 @@ static lk_words read_strings(lk_region *region, hid_t object, hid_t type, hid_t 
             char *word = are_pointers
                              ? ((char **)items)[i]
                              : lk_region_format(region, "%.*s", (int)size, items + i * size);
-            lk_words_add(region, &words, word ? word : "");
+            lk_strings_add(region, &words, word ? word : "");
             if (are_pointers)
                 H5free_memory(word);
         }
@@ -248,18 +248,18 @@ static lk_words read_strings(lk_region *region, hid_t object, hid_t type, hid_t 
     return words;
 }
 
-lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
+lk_strings lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
 {
     if (H5Aexists(object, name) <= 0)
-        return (lk_words){0};
+        return (lk_strings){0};
     hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
-    lk_words words =
+    lk_strings words =
         read_strings(region, attribute, H5Aget_type(attribute), H5Aget_space(attribute));
     lk_hdf5_close(attribute);
     return words;
 }
 
-lk_words lk_hdf5_read_strings(lk_region *region, hid_t dataset)
+lk_strings lk_hdf5_read_strings(lk_region *region, hid_t dataset)
 {
     return read_strings(region, dataset, H5Dget_type(dataset), H5Dget_space(dataset));
 }
@@ -267,7 +267,7 @@ lk_words lk_hdf5_read_strings(lk_region *region, hid_t dataset)
 bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word)
 {
     lk_region region = {0};
-    lk_words words = lk_hdf5_read_words(&region, object, name);
+    lk_strings words = lk_hdf5_read_words(&region, object, name);
     bool same = words.count == 1 && strcasecmp(words.items[0], word) == 0;
     lk_region_free(&region);
     return same;
@@ -295,7 +295,7 @@ lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, l
     lk_hdf5_close(space);
     lk_hdf5_close(type);
     dataset->memory_type = lk_hdf5_native_type(dataset->dtype);
-    for (; dataset->shape.rank < lk_least(rank, LK_MAX_RANK); dataset->shape.rank++)
+    for (; dataset->shape.rank < lk_imin(rank, LK_MAX_RANK); dataset->shape.rank++)
         dataset->shape.dims[dataset->shape.rank] = (int64_t)dims[dataset->shape.rank];
     if (!content && rank < LK_MAX_RANK && lk_shape_size(&dataset->shape) <= LK_MAX_ELEMENTS)
         return LK_OK;

@@ -27,7 +27,7 @@ lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *pa
 bool lk_hdf5_is_threadsafe(void);
 
 /* Opens a draft for writing: an empty one as a new file, and a copy to add to it. */
-lk_status lk_hdf5_open_draft(const lk_draft *draft, bool is_new, hid_t *file);
+lk_status lk_hdf5_open_atomic(const lk_atomic_file *draft, bool is_new, hid_t *file);
 
 /* A dataset of numbers. */
 typedef struct lk_dataset {
@@ -64,13 +64,13 @@ hid_t lk_hdf5_string_type(size_t size);
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
 
 /* The strings in an attribute; none if there is no such attribute of strings. */
-lk_words lk_hdf5_read_words(lk_region *region, hid_t object, const char *name);
+lk_strings lk_hdf5_read_words(lk_region *region, hid_t object, const char *name);
 
 /* Whether an attribute is that one string, in any case. */
 bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word);
 
 /* The strings in a dataset of one axis; none if it holds something else. */
-lk_words lk_hdf5_read_strings(lk_region *region, hid_t dataset);
+lk_strings lk_hdf5_read_strings(lk_region *region, hid_t dataset);
 
 /* For a path that exists. One that cannot be opened counts, so that it is not passed over in
  * silence.

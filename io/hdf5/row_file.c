@@ -11,7 +11,7 @@
 
 struct lk_row_file {
     lk_region region;
-    lk_draft draft;
+    lk_atomic_file draft;
     hid_t id;
     lk_dataset *datasets;
     int count;
@@ -47,8 +47,8 @@ lk_status lk_row_file_begin(const char *path, lk_row_file **file)
 {
     lk_path real;
     LK_TRY(create(path, &real, file));
-    LK_TRY(lk_draft_begin(&(*file)->draft, real.text));
-    return lk_hdf5_open_draft(&(*file)->draft, true, &(*file)->id);
+    LK_TRY(lk_atomic_file_begin(&(*file)->draft, real.text));
+    return lk_hdf5_open_atomic(&(*file)->draft, true, &(*file)->id);
 }
 
 lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
@@ -61,9 +61,9 @@ lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *contex
     LK_TRY(lk_lock_for_update(real.text, waiting, context, &f->lock));
     bool exists = stat(real.text, &f->original) == 0;
     LK_TRY(exists ? check_extensible(path) : LK_OK);
-    LK_TRY(lk_draft_begin(&f->draft, real.text));
-    LK_TRY(exists ? lk_draft_copy(&f->draft, path) : LK_OK);
-    return lk_hdf5_open_draft(&f->draft, !exists, &f->id);
+    LK_TRY(lk_atomic_file_begin(&f->draft, real.text));
+    LK_TRY(exists ? lk_atomic_file_copy(&f->draft, path) : LK_OK);
+    return lk_hdf5_open_atomic(&f->draft, !exists, &f->id);
 }
 
 /* Other programs do not take the lock, and some file systems lock only within a node. */
@@ -116,7 +116,7 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
     return LK_OK;
 }
 
-lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_words *words)
+lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_strings *words)
 {
     LK_TRY(check_unused(file, name));
     hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = lk_hdf5_space(&LK_SHAPE(words->count));
@@ -131,15 +131,15 @@ lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_wo
     return status;
 }
 
-static lk_status read_words(lk_region *region, hid_t dataset, lk_words *words)
+static lk_status read_words(lk_region *region, hid_t dataset, lk_strings *words)
 {
     hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = H5Dget_space(dataset);
-    int64_t count = lk_most(H5Sget_simple_extent_npoints(space), 0);
+    int64_t count = lk_imax(H5Sget_simple_extent_npoints(space), 0);
     char **items = lk_region_alloc(region, count, sizeof *items);
     lk_status status = items ? LK_OK : LK_NO_MEMORY;
     bool is_read = items && H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items) >= 0;
     for (int64_t i = 0; is_read && i < count; i++) {
-        status = status == LK_OK ? lk_words_add(region, words, items[i] ? items[i] : "") : status;
+        status = status == LK_OK ? lk_strings_add(region, words, items[i] ? items[i] : "") : status;
         H5free_memory(items[i]);
     }
     lk_hdf5_close(space);
@@ -148,7 +148,7 @@ static lk_status read_words(lk_region *region, hid_t dataset, lk_words *words)
 }
 
 lk_status lk_read_dataset_words(lk_region *region, const char *path, const char *name,
-                                lk_words *words)
+                                lk_strings *words)
 {
     hid_t file = H5I_INVALID_HID, dataset = H5I_INVALID_HID;
     LK_TRY(lk_hdf5_open(path, &file));
@@ -174,7 +174,8 @@ static lk_status write_attribute(lk_row_file *file, int dataset, const char *nam
     return status;
 }
 
-lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words)
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name,
+                           const lk_strings *words)
 {
     hid_t type = lk_hdf5_string_type(H5T_VARIABLE);
     lk_status status = write_attribute(file, dataset, name, type, words->items, words->count);
@@ -192,20 +193,20 @@ typedef struct word_search {
     hid_t file;
     lk_region *region;
     const char *name;
-    lk_words longest;
+    lk_strings longest;
 } word_search;
 
 static lk_status look_at(void *context, const char *path)
 {
     word_search *s = context;
     hid_t dataset = H5Dopen2(s->file, path, H5P_DEFAULT);
-    lk_words words = lk_hdf5_read_words(s->region, dataset, s->name);
+    lk_strings words = lk_hdf5_read_words(s->region, dataset, s->name);
     lk_hdf5_close(dataset);
     s->longest = words.count > s->longest.count ? words : s->longest;
     return LK_OK;
 }
 
-lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name)
+lk_strings lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name)
 {
     word_search search = {file->id, region, .name = name};
     lk_hdf5_list(file->id, "/", look_at, &search);
@@ -223,7 +224,7 @@ lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
         status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
     if (status == LK_OK && file->extends)
         status = check_unchanged(file);
-    status = lk_draft_finish(&file->draft, status);
+    status = lk_atomic_file_finish(&file->draft, status);
     lk_run_lock_release(file->lock);
     lk_region_free(&file->region);
     free(file);

@@ -22,15 +22,16 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
 
 /* A dataset of strings, which takes no number, in a group that exists. The second adds those of any
  * file's dataset to `words`; none if it holds something else. */
-lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_words *words);
+lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_strings *words);
 lk_status lk_read_dataset_words(lk_region *region, const char *path, const char *name,
-                                lk_words *words);
+                                lk_strings *words);
 
 /* Gives a dataset an attribute of strings; and finds the longest of that name in the file. */
 enum { LK_WHOLE_FILE = -1 };
 
-lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name, const lk_words *words);
-lk_words lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name);
+lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name,
+                           const lk_strings *words);
+lk_strings lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name);
 
 lk_status lk_row_file_note_integers(lk_row_file *file, int dataset, const char *name,
                                     const int64_t *integers, int64_t count);

@@ -40,7 +40,7 @@ static int compare_magnitudes(number a, number b)
     if (a.point - a.whole != b.point - b.whole)
         return a.point - a.whole < b.point - b.whole ? -1 : 1;
     int order = strncmp(a.whole, b.whole, a.point - a.whole);
-    for (int64_t i = 1; !order && i < lk_most(a.end - a.point, b.end - b.point); i++)
+    for (int64_t i = 1; !order && i < lk_imax(a.end - a.point, b.end - b.point); i++)
         order = (i < a.end - a.point ? a.point[i] : '0') - (i < b.end - b.point ? b.point[i] : '0');
     return order;
 }
@@ -70,7 +70,7 @@ static int compare_names(const void *a, const void *b, void *has_decimals)
     return order ? order : strcmp(first, second);
 }
 
-void lk_sort_numerically(lk_words *names)
+void lk_sort_numerically(lk_strings *names)
 {
     bool has_decimals = true;
     if (names->count < 2)
@@ -147,7 +147,7 @@ static const char *filter(lk_region *region, const char *text, const char *other
 }
 
 static lk_status label_all(lk_region *region, lk_region *scratch, const char *pattern,
-                           const lk_words *names, lk_shard_label *labels)
+                           const lk_strings *names, lk_shard_label *labels)
 {
     const char *first = matched_part(scratch, pattern, *names->items), *shared = first;
     if (!first)
@@ -166,7 +166,7 @@ static lk_status label_all(lk_region *region, lk_region *scratch, const char *pa
     return LK_OK;
 }
 
-lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_words *names,
+lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_strings *names,
                           lk_shard_label **labels)
 {
     if (!(*labels = lk_region_alloc(region, names->count, sizeof **labels)))

@@ -10,7 +10,7 @@
 
 /* The file's other numbers may tell what the mark in 1,234 means. Where they do not, a point is a
  * decimal point, unless semicolons suggest a language in which it is not. */
-static lk_status settle_doubt(const csv_table *c, int64_t index, lk_cell *cell)
+static lk_status settle_doubt(const csv_table *c, int64_t index, lk_csv_cell *cell)
 {
     const csv_file *f = c->file;
     bool is_point = cell->doubtful == '.';
@@ -38,7 +38,7 @@ static lk_status changed(const char *path)
     return lk_fail(LK_INVALID, "%s changed while it was read", path);
 }
 
-static lk_status read_value(const csv_table *c, int64_t index, lk_cell *cell)
+static lk_status read_value(const csv_table *c, int64_t index, lk_csv_cell *cell)
 {
     const csv_column *col = &c->columns[index];
     const char *text = lk_csv_text(c, index);
@@ -61,7 +61,7 @@ static lk_status write_row(csv_table *c)
     if (c->rows-- == 0)
         return changed(c->file->path);
     for (int64_t i = 0; i < c->names.count; i++) {
-        lk_cell cell;
+        lk_csv_cell cell;
         LK_TRY(read_value(c, i, &cell));
         if (c->dtype == LK_F64)
             ((double *)row)[i] = cell.value;
@@ -102,11 +102,11 @@ static lk_status convert(csv_table *c)
                                    "or complete some with --fill");
     LK_TRY(lk_csv_settle_columns(c));
     if (c->dropped)
-        lk_import_notify(c->im, "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value",
-                         c->dropped, c->dropped + c->rows);
+        lk_import_warn(c->im, "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value",
+                       c->dropped, c->dropped + c->rows);
     if (c->empty)
-        lk_import_notify(c->im, "leaving out %" PRId64 " empty row%s, which --fill would keep",
-                         c->empty, c->empty > 1 ? "s" : "");
+        lk_import_warn(c->im, "leaving out %" PRId64 " empty row%s, which --fill would keep",
+                       c->empty, c->empty > 1 ? "s" : "");
     LK_TRY(add_dataset(c));
     c->is_writing = true;
     LK_TRY(lk_csv_visit_rows(c, write_row));

@@ -7,7 +7,7 @@
 /* csv_records.c: RFC 4180 in any encoding and with any line ends. Spaces around a cell, and
  * records without content, are dropped. */
 typedef struct lk_record {
-    lk_words cells; /* none at the end of the file */
+    lk_strings cells; /* none at the end of the file */
     int64_t line;
     bool is_comment; /* it begins with a # that is not quoted */
     bool starts_quoted;
@@ -26,7 +26,7 @@ lk_status lk_records_next(lk_records *records, lk_record *record);
 const lk_stream *lk_records_stream(const lk_records *records);
 
 /* csv_cell.c */
-typedef struct lk_cell {
+typedef struct lk_csv_cell {
     enum { LK_CELL_EMPTY, LK_CELL_MISSING, LK_CELL_NUMBER, LK_CELL_TEXT } kind;
     bool is_integer;
     int64_t integer;
@@ -34,10 +34,10 @@ typedef struct lk_cell {
     char decimal;    /* the mark that this number shows to be the decimal one, or 0 */
     bool is_grouped; /* it has marks between its thousands */
     char doubtful;   /* the mark in 1,234, which could be either; `value` takes it for decimal */
-} lk_cell;
+} lk_csv_cell;
 
 /* `decimal` is the mark, if that is known. */
-lk_cell lk_cell_read(const char *text, char decimal);
+lk_csv_cell lk_cell_read(const char *text, char decimal);
 
 /* Whether it is a word such as NA. Some mean that only in a numeric column. */
 bool lk_cell_marks_missing(const char *text, bool among_numbers);
@@ -48,10 +48,10 @@ typedef struct lk_csv_layout {
     int64_t width;
     int64_t first_line; /* of the data */
     bool has_header;
-    bool has_row_names;    /* the first cell of each row is no column, as R writes tables */
-    bool is_double_spaced; /* it has one column, and an empty line before each value */
-    lk_words names;        /* distinct; a column without one has its place for a name */
-    lk_word_map *indices;  /* of those names */
+    bool has_row_names;     /* the first cell of each row is no column, as R writes tables */
+    bool is_double_spaced;  /* it has one column, and an empty line before each value */
+    lk_strings names;       /* distinct; a column without one has its place for a name */
+    lk_string_map *indices; /* of those names */
 } lk_csv_layout;
 
 lk_status lk_csv_find_layout(lk_importer *im, const char *path, lk_csv_layout *layout);

@@ -10,7 +10,7 @@ enum { LONGEST_NUMBER = 400 }; /* the largest double, written out in full */
 
 static const char digits[] = "0123456789";
 
-static bool read_word(const char *text, lk_cell *cell)
+static bool read_word(const char *text, lk_csv_cell *cell)
 {
     static const struct {
         const char *word;
@@ -33,8 +33,8 @@ static bool read_word(const char *text, lk_cell *cell)
     for (int i = 0; i < LK_COUNT(words); i++)
         if (strcasecmp(text, words[i].word) == 0) {
             double value = words[i].value;
-            *cell = (lk_cell){isnan(value) ? LK_CELL_MISSING : LK_CELL_NUMBER, isfinite(value),
-                              value == 1, .value = value};
+            *cell = (lk_csv_cell){isnan(value) ? LK_CELL_MISSING : LK_CELL_NUMBER, isfinite(value),
+                                  value == 1, .value = value};
             return true;
         }
     return false;
@@ -43,7 +43,7 @@ static bool read_word(const char *text, lk_cell *cell)
 /* None is an ordinary answer in a survey, Na is sodium, and Nan is a name. */
 bool lk_cell_marks_missing(const char *text, bool among_numbers)
 {
-    lk_cell cell;
+    lk_csv_cell cell;
     if (!*text || isdigit((unsigned char)text[strlen(text) - 1]) || !read_word(text, &cell) ||
         cell.kind != LK_CELL_MISSING)
         return false;
@@ -79,7 +79,7 @@ static const char *copy_sign(const char *text, char **plain)
     return text + (length ? length : *text == '+');
 }
 
-static const char *copy_whole_part(const char *text, char decimal, char **plain, lk_cell *cell)
+static const char *copy_whole_part(const char *text, char decimal, char **plain, lk_csv_cell *cell)
 {
     const char *end = copy_digits(text, plain), *first_mark = end;
     size_t length =
@@ -100,7 +100,7 @@ static const char *copy_whole_part(const char *text, char decimal, char **plain,
 
 /* Most cells have few digits and no exponent. One division of two exact numbers rounds them as
  * strtod does, several times as fast. */
-static bool parse_short(const char *plain, lk_cell *number)
+static bool parse_short(const char *plain, lk_csv_cell *number)
 {
     enum { EXACT_DIGITS = 15 };
     int64_t whole = 0, scale = 1, count = 0;
@@ -117,10 +117,10 @@ static bool parse_short(const char *plain, lk_cell *number)
     return count > 0;
 }
 
-lk_cell lk_cell_read(const char *text, char decimal)
+lk_csv_cell lk_cell_read(const char *text, char decimal)
 {
-    lk_cell cell = {.kind = *text ? LK_CELL_TEXT : LK_CELL_EMPTY, .value = NAN},
-            number = {.kind = LK_CELL_NUMBER};
+    lk_csv_cell cell = {.kind = *text ? LK_CELL_TEXT : LK_CELL_EMPTY, .value = NAN},
+                number = {.kind = LK_CELL_NUMBER};
     if (!*text || strlen(text) > LONGEST_NUMBER ||
         (!isdigit((unsigned char)text[strlen(text) - 1]) && read_word(text, &cell)))
         return cell;

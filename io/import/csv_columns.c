@@ -14,12 +14,12 @@
 enum { MOST_CLASSES = 1 << 16 };
 
 /* A number of --fill has a decimal point, and tells nothing about the file's marks. */
-lk_cell lk_csv_read_cell(const csv_table *c, int64_t index)
+lk_csv_cell lk_csv_read_cell(const csv_table *c, int64_t index)
 {
     const char *text = lk_csv_text(c, index);
     if (text != c->columns[index].fill)
         return lk_cell_read(text, c->decimal);
-    lk_cell cell = lk_cell_read(text, '.');
+    lk_csv_cell cell = lk_cell_read(text, '.');
     cell.decimal = 0;
     return cell;
 }
@@ -76,7 +76,7 @@ static lk_status note_class(const csv_table *c, int64_t index)
     const char *text = lk_csv_text(c, index), *const *known = tfind(text, &col->known, compare);
     if (known || col->classes.count > MOST_CLASSES)
         return known && strcmp(*known, text) != 0 ? lk_csv_sight(c, index, &col->respelled) : LK_OK;
-    LK_TRY(lk_words_add(&c->im->region, &col->classes, text));
+    LK_TRY(lk_strings_add(&c->im->region, &col->classes, text));
     return tsearch(col->classes.items[col->classes.count - 1], &col->known, compare)
                ? LK_OK
                : lk_fail(LK_NO_MEMORY, "out of memory");
@@ -88,7 +88,7 @@ static lk_status survey_cell(csv_table *c, int64_t index)
     const char *text = lk_csv_text(c, index);
     if (lk_csv_is_missing(c, col, text))
         return lk_csv_sight(c, index, &col->missing);
-    lk_cell cell = lk_csv_read_cell(c, index);
+    lk_csv_cell cell = lk_csv_read_cell(c, index);
     if (col->is_label || cell.kind != LK_CELL_NUMBER)
         LK_TRY(note_class(c, index));
     if (cell.kind == LK_CELL_TEXT && !isalpha((unsigned char)*text) && strpbrk(text, "0123456789"))
@@ -117,13 +117,13 @@ lk_status lk_csv_survey_row(csv_table *c)
 static lk_status find_column(const csv_file *file, const char *name, bool by_place, int64_t *place)
 {
     int64_t count = file->layout.names.count;
-    if ((*place = lk_word_map_get(file->layout.indices, name)) >= 0)
+    if ((*place = lk_string_map_get(file->layout.indices, name)) >= 0)
         return LK_OK;
     if (by_place && lk_parse_integer(name, place) && *place >= -count && *place < count) {
         *place += *place < 0 ? count : 0;
         return LK_OK;
     }
-    lk_words_choose(&file->layout.names, "column", name, place);
+    lk_strings_choose(&file->layout.names, "column", name, place);
     return lk_fail(LK_INVALID, "%s %s", file->path, lk_error_message());
 }
 
@@ -131,7 +131,7 @@ static lk_status find_chosen(csv_table *c, const char *flag, const char *name, c
 {
     int64_t place = 0;
     LK_TRY(find_column(c->files, name, true, &place));
-    if ((place = lk_word_map_get(c->indices, c->files->layout.names.items[place])) < 0)
+    if ((place = lk_string_map_get(c->indices, c->files->layout.names.items[place])) < 0)
         return lk_fail(LK_INVALID, "%s %s names none of the chosen columns", flag, name);
     *found = &c->columns[place];
     return LK_OK;
@@ -160,16 +160,16 @@ static lk_status set_fill(csv_table *c, const char *text)
 lk_status lk_csv_choose_columns(csv_table *c)
 {
     const lk_import_options *o = c->im->options;
-    const lk_words *all = &c->files->layout.names;
+    const lk_strings *all = &c->files->layout.names;
     int64_t count = o->columns.count ? o->columns.count : all->count, place = 0;
     if (!(c->columns = lk_region_alloc(&c->im->region, count, sizeof *c->columns)))
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < count; i++) {
         LK_TRY(find_column(c->files, o->columns.count ? o->columns.items[i] : all->items[i], true,
                            &place));
-        LK_TRY(lk_words_add(&c->im->region, &c->names, c->columns[i].name = all->items[place]));
+        LK_TRY(lk_strings_add(&c->im->region, &c->names, c->columns[i].name = all->items[place]));
     }
-    LK_TRY(lk_words_map(&c->im->region, &c->names, &c->indices));
+    LK_TRY(lk_strings_map(&c->im->region, &c->names, &c->indices));
     for (int i = 0; i < o->labels.count; i++) {
         csv_column *label = NULL;
         LK_TRY(find_chosen(c, "--label", o->labels.items[i], &label));
@@ -233,10 +233,10 @@ static lk_status settle_column(csv_table *c, csv_column *col)
         lk_import_inform(c->im, "column '%s': filling in %" PRId64 " of its values", col->name,
                          col->filled);
     if (col->missing.count)
-        lk_import_notify(c->im,
-                         "column '%s' lacks %" PRId64 " of its values, which become NaN without "
-                         "--fill or --drop-missing. The first is '%s' at %s",
-                         col->name, col->missing.count, col->missing.text, col->missing.place);
+        lk_import_warn(c->im,
+                       "column '%s' lacks %" PRId64 " of its values, which become NaN without "
+                       "--fill or --drop-missing. The first is '%s' at %s",
+                       col->name, col->missing.count, col->missing.text, col->missing.place);
     if (!col->has_classes)
         return LK_OK;
     if (col->classes.count > MOST_CLASSES)
@@ -245,7 +245,7 @@ static lk_status settle_column(csv_table *c, csv_column *col)
                        col->name, MOST_CLASSES);
     if (!(col->attribute = lk_region_format(&c->im->region, "classes of %s", col->name)))
         return LK_NO_MEMORY;
-    lk_words_sort(&col->classes);
+    lk_strings_sort(&col->classes);
     LK_TRY(lk_import_number_classes(c->im, col->attribute, &col->classes, &col->numbered,
                                     &col->class_numbers));
     c->high = fmax(c->high, (double)col->numbered.count - 1);

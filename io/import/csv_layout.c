@@ -37,13 +37,13 @@ static lk_status keep_record(sample *s, lk_record record)
 {
     lk_record *kept = &s->records[s->count++];
     *kept = record;
-    kept->cells = (lk_words){0};
+    kept->cells = (lk_strings){0};
     for (int64_t i = 0; i < record.cells.count; i++) {
         const char *text = record.cells.items[i];
         if (i == 0 && record.is_comment && (!text[1] ? s->delimiter == ' ' : text[1] == ' '))
             text += 1 + strspn(text + 1, " "); /* NumPy writes its header as a comment */
         if (*text || s->delimiter != ' ')
-            LK_TRY(lk_words_add(&s->region, &kept->cells, text));
+            LK_TRY(lk_strings_add(&s->region, &kept->cells, text));
     }
     return LK_OK;
 }
@@ -58,10 +58,10 @@ static lk_status measure(sample *s)
         for (const lk_record *b = s->records; b < s->records + s->count; b++)
             alike += b->cells.count == a->cells.count && !b->is_comment;
         s->width = alike >= most_alike ? a->cells.count : s->width;
-        most_alike = (int)lk_most(most_alike, alike);
-        most_used = lk_most(most_used, count_used(a));
+        most_alike = (int)lk_imax(most_alike, alike);
+        most_used = lk_imax(most_used, count_used(a));
     }
-    s->width = lk_least(s->width, most_used);
+    s->width = lk_imin(s->width, most_used);
     if (!(s->is_numeric = lk_region_alloc(&s->region, s->width, sizeof(bool))))
         return LK_NO_MEMORY;
     for (const lk_record *r = s->records + s->count / 2; r < s->records + s->count; r++)
@@ -110,7 +110,7 @@ static lk_status sample_with_best_delimiter(const lk_importer *im, const char *p
             best = *delimiter;
             most_digits = s->digits;
         }
-    most_digits = lk_most(most_digits, s->digits);
+    most_digits = lk_imax(most_digits, s->digits);
     if (take_sample(im, path, ' ', s) == LK_OK && s->width > 1 && s->digits > most_digits &&
         (!best || best == '\t' || !most_digits))
         return LK_OK;
@@ -253,7 +253,7 @@ static bool could_have_row_names(const sample *s, const lk_record *first)
     if (s->width == 2 && s->delimiter != ' ' && !first->starts_quoted && number_at(first, 0) != 1)
         return false; /* any title is one cell short */
     for (const lk_record *r = first; r < s->records + s->count; r++) {
-        lk_cell name = lk_cell_read(*r->cells.items, 0);
+        lk_csv_cell name = lk_cell_read(*r->cells.items, 0);
         if (recurs(s, r, 0) ||
             (!r->starts_quoted && name.kind == LK_CELL_NUMBER && !name.is_integer))
             return false;
@@ -341,7 +341,7 @@ static lk_status find_given_header(const sample *s, const char *path, const char
     if (!lk_parse_integer(given, &line))
         return lk_fail(LK_INVALID, "--header takes a line's number or `none`, not '%s'", given);
     for (*header = s->records; *header < s->records + s->count; ++*header)
-        if ((*header)->line == line && (*header)->cells.count >= lk_most(s->width - 1, 1) &&
+        if ((*header)->line == line && (*header)->cells.count >= lk_imax(s->width - 1, 1) &&
             count_used(*header) <= s->width)
             return LK_OK;
     return lk_fail(LK_INVALID,
@@ -352,19 +352,19 @@ static lk_status find_given_header(const sample *s, const char *path, const char
 /* As pandas does, the second `x` becomes `x.1`. */
 static lk_status name_columns(lk_region *region, const lk_record *header, lk_csv_layout *layout)
 {
-    lk_word_map *repeats = NULL;
+    lk_string_map *repeats = NULL;
     for (int64_t column = 0; column < layout->width - layout->has_row_names; column++) {
         const char *stem = header && *header->cells.items[column]
                                ? lk_region_format(region, "%s", header->cells.items[column])
                                : lk_region_format(region, "%" PRId64, column);
         const char *name = stem;
-        while (name && lk_word_map_get(layout->indices, name) >= 0) {
-            int64_t again = lk_most(lk_word_map_get(repeats, stem), 0) + 1;
-            LK_TRY(lk_word_map_set(region, &repeats, stem, again));
+        while (name && lk_string_map_get(layout->indices, name) >= 0) {
+            int64_t again = lk_imax(lk_string_map_get(repeats, stem), 0) + 1;
+            LK_TRY(lk_string_map_set(region, &repeats, stem, again));
             name = lk_region_format(region, "%s.%" PRId64, stem, again);
         }
-        LK_TRY(name ? lk_words_add(region, &layout->names, name) : LK_NO_MEMORY);
-        LK_TRY(lk_word_map_set(region, &layout->indices, name, column));
+        LK_TRY(name ? lk_strings_add(region, &layout->names, name) : LK_NO_MEMORY);
+        LK_TRY(lk_string_map_set(region, &layout->indices, name, column));
     }
     return LK_OK;
 }
@@ -395,7 +395,7 @@ static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_
         return lk_fail(LK_INVALID, "%s has no rows of data", path);
     int64_t top = header ? header->line : first->line;
     if (top > s->records->line)
-        lk_import_notify(im, "%s: skipping what stands above line %" PRId64, path, top);
+        lk_import_warn(im, "%s: skipping what stands above line %" PRId64, path, top);
     *layout = (lk_csv_layout){s->delimiter,
                               s->width,
                               header ? top + 1 : top,

@@ -155,7 +155,7 @@ static bool cut_cells(lk_records *r, lk_record *record)
         has_content |= *(r->cells[i] = trim(text, end));
         text = end + 1;
     }
-    record->cells = (lk_words){r->cells, has_content ? r->cell_count : 0};
+    record->cells = (lk_strings){r->cells, has_content ? r->cell_count : 0};
     return has_content;
 }
 

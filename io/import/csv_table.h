@@ -27,7 +27,7 @@ typedef struct csv_column {
     sighting numbers, words, near_numbers, long_integers, respelled, missing, possible_codes;
     int64_t filled;
     void *known; /* a tree of the classes */
-    lk_words classes, numbered;
+    lk_strings classes, numbered;
     int64_t *class_numbers;
 } csv_column;
 
@@ -35,8 +35,8 @@ typedef struct csv_table {
     lk_importer *im;
     csv_file *files, *file;
     csv_column *columns;
-    lk_words names;
-    lk_word_map *indices; /* of those names */
+    lk_strings names;
+    lk_string_map *indices; /* of those names */
     lk_record record;
     lk_status (*visit_row)(struct csv_table *c);
     char decimal;
@@ -67,7 +67,7 @@ lk_status lk_csv_choose_columns(csv_table *c);
 void lk_csv_free_columns(csv_table *c);
 
 bool lk_csv_is_missing(const csv_table *c, const csv_column *col, const char *text);
-lk_cell lk_csv_read_cell(const csv_table *c, int64_t index);
+lk_csv_cell lk_csv_read_cell(const csv_table *c, int64_t index);
 const char *lk_csv_cell_place(const csv_table *c, int64_t index);
 lk_status lk_csv_sight(const csv_table *c, int64_t index, sighting *s);
 

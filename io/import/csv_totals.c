@@ -142,11 +142,11 @@ lk_status lk_csv_totals_add(lk_csv_totals *t, const lk_record *record, char deci
     candidate new = {.line = record->line};
     bool has_numbers = false;
     for (int64_t i = 0; i < t->width; i++) {
-        lk_cell cell = lk_cell_read(record->cells.items[i], decimal);
+        lk_csv_cell cell = lk_cell_read(record->cells.items[i], decimal);
         t->values[i] = cell.value;
         has_numbers |= cell.kind == LK_CELL_NUMBER;
         if (cell.kind == LK_CELL_TEXT)
-            new.label = lk_most(new.label, read_label(record->cells.items[i], t->trailing > 0));
+            new.label = lk_imax(new.label, read_label(record->cells.items[i], t->trailing > 0));
     }
     new.sums_all = adds_up(t, t->values, t->all, new.label);
     new.sums_group = new.label != NO_LABEL &&adds_up(t, t->values, t->group, new.label);
@@ -180,7 +180,7 @@ static lk_status skip(decision *d, int64_t line, bool is_certain)
                        "%s:%" PRId64 ": this row could be an example, or the totals of other rows; "
                        "say which with --totals keep or --totals skip",
                        d->path, line);
-    d->first_line = d->skipped++ ? lk_least(d->first_line, line) : line;
+    d->first_line = d->skipped++ ? lk_imin(d->first_line, line) : line;
     return LK_OK;
 }
 
@@ -210,8 +210,8 @@ lk_status lk_csv_totals_decide(lk_csv_totals *t, const lk_importer *im, const ch
     LK_TRY(skip_labeled(t, &d));
     LK_TRY(t->last_line ? skip(&d, t->last_line, false) : LK_OK);
     if (d.skipped)
-        lk_import_notify(im, "%s: leaving out %" PRId64 " row%s of totals, from line %" PRId64,
-                         path, d.skipped, d.skipped > 1 ? "s" : "", d.first_line);
+        lk_import_warn(im, "%s: leaving out %" PRId64 " row%s of totals, from line %" PRId64, path,
+                       d.skipped, d.skipped > 1 ? "s" : "", d.first_line);
     return LK_OK;
 }
 

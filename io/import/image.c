@@ -12,7 +12,7 @@ typedef struct decoding {
     lk_region region;
     FILE *file;
     lk_raster raster;
-    const lk_picture *to; /* NULL if only the header is wanted */
+    const lk_image *to; /* NULL if only the header is wanted */
     lk_resizer *resizer;
     uint8_t *row;
 } decoding;
@@ -92,7 +92,7 @@ static int find_png_orientation(FILE *file)
         int64_t size = read_unsigned(head, 4, true);
         if (memcmp(head + 4, "eXIf", 4) == 0)
             return find_orientation(exif,
-                                    (int64_t)fread(exif, 1, lk_least(size, sizeof exif), file));
+                                    (int64_t)fread(exif, 1, lk_imin(size, sizeof exif), file));
         skip = size + CHECKSUM;
     }
     return 1;
@@ -235,7 +235,7 @@ static lk_status read_jpeg(decoding *d)
 #define read_jpeg(d) lk_fail(LK_INVALID, "this build lacks libjpeg")
 #endif
 
-bool lk_picture_is_supported(const char *path)
+bool lk_image_is_supported(const char *path)
 {
     char start[4] = "";
     FILE *file = fopen(path, "rbe");
@@ -261,18 +261,18 @@ static lk_status decode(const char *path, decoding *d)
                            : lk_fail(status, "cannot read %s: %s", path, lk_error_message());
 }
 
-lk_status lk_picture_read_shape(const char *path, lk_picture *shape)
+lk_status lk_image_read_shape(const char *path, lk_image *shape)
 {
     decoding d = {0};
     LK_TRY(decode(path, &d));
     const lk_raster *r = &d.raster;
     bool swaps = lk_raster_is_transposed(r);
-    *shape = (lk_picture){swaps ? r->width : r->height, swaps ? r->height : r->width, r->colors,
-                          .depth = r->depth};
+    *shape = (lk_image){swaps ? r->width : r->height, swaps ? r->height : r->width, r->colors,
+                        .depth = r->depth};
     return LK_OK;
 }
 
-lk_status lk_picture_read(const char *path, const lk_picture *to)
+lk_status lk_image_read(const char *path, const lk_image *to)
 {
     return decode(path, &(decoding){.to = to});
 }

@@ -16,13 +16,13 @@
 
 typedef struct album {
     lk_importer *im;
-    lk_words files, owners; /* each picture, and its class */
-    lk_words classes;
-    lk_word_map *known_classes;
-    lk_words imageless; /* class directories with nothing but other files */
-    lk_words loose;     /* pictures in no class's folder */
-    lk_words others;    /* files that are no pictures */
-    lk_picture shape;
+    lk_strings files, owners; /* each picture, and its class */
+    lk_strings classes;
+    lk_string_map *known_classes;
+    lk_strings imageless; /* class directories with nothing but other files */
+    lk_strings loose;     /* pictures in no class's folder */
+    lk_strings others;    /* files that are no pictures */
+    lk_image shape;
 } album;
 
 static const char *const supported_suffixes[] = {"png", "jpg", "jpeg", NULL};
@@ -49,7 +49,7 @@ static bool is_excluded(const lk_import_options *o, const char *path)
     return false;
 }
 
-static lk_status list_folder(lk_region *region, const char *path, lk_words *names)
+static lk_status list_folder(lk_region *region, const char *path, lk_strings *names)
 {
     DIR *folder = opendir(path);
     if (!folder)
@@ -57,25 +57,25 @@ static lk_status list_folder(lk_region *region, const char *path, lk_words *name
     lk_status status = LK_OK;
     for (const struct dirent *entry; status == LK_OK && (entry = readdir(folder));)
         if (entry->d_name[0] != '.' && strcmp(entry->d_name, "__MACOSX") != 0)
-            status = lk_words_add(region, names, entry->d_name);
+            status = lk_strings_add(region, names, entry->d_name);
     closedir(folder);
-    lk_words_sort(names);
+    lk_strings_sort(names);
     return status;
 }
 
 static lk_status add_file(album *a, const char *path, const char *class)
 {
     lk_region *region = &a->im->region;
-    bool is_image = has_suffix(path, supported_suffixes) || lk_picture_is_supported(path);
+    bool is_image = has_suffix(path, supported_suffixes) || lk_image_is_supported(path);
     if (!is_image && has_suffix(path, unsupported_suffixes))
         return lk_fail(LK_INVALID,
                        "%s is neither PNG nor JPEG; convert such files to PNG, or leave them out "
                        "with --exclude '*%s'",
                        path, strrchr(path, '.'));
     if (!is_image || !class)
-        return lk_words_add(region, is_image ? &a->loose : &a->others, path);
-    LK_TRY(lk_words_add(region, &a->files, path));
-    return lk_words_add(region, &a->owners, class);
+        return lk_strings_add(region, is_image ? &a->loose : &a->others, path);
+    LK_TRY(lk_strings_add(region, &a->files, path));
+    return lk_strings_add(region, &a->owners, class);
 }
 
 static lk_status gather(album *a, const char *folder, const char *class);
@@ -86,17 +86,17 @@ static lk_status add_class(album *a, const char *path, const char *name)
     int64_t files = a->files.count, others = a->others.count;
     LK_TRY(gather(a, path, name));
     if (a->files.count == files && a->others.count > others)
-        LK_TRY(lk_words_add(&a->im->region, &a->imageless, path));
-    if (lk_word_map_get(a->known_classes, name) >= 0)
+        LK_TRY(lk_strings_add(&a->im->region, &a->imageless, path));
+    if (lk_string_map_get(a->known_classes, name) >= 0)
         return LK_OK;
-    LK_TRY(lk_word_map_set(&a->im->region, &a->known_classes, name, a->classes.count));
-    return lk_words_add(&a->im->region, &a->classes, name);
+    LK_TRY(lk_string_map_set(&a->im->region, &a->known_classes, name, a->classes.count));
+    return lk_strings_add(&a->im->region, &a->classes, name);
 }
 
 /* `class` is NULL at the top, where each folder begins one. */
 static lk_status gather(album *a, const char *folder, const char *class)
 {
-    lk_words names = {0};
+    lk_strings names = {0};
     LK_TRY(list_folder(&a->im->region, folder, &names));
     LK_EACH (name, names.items, names.count) {
         lk_path path;
@@ -112,7 +112,7 @@ static lk_status gather(album *a, const char *folder, const char *class)
         else if (S_ISDIR(entry.st_mode))
             LK_TRY(class ? gather(a, path.text, class) : add_class(a, path.text, *name));
         else
-            LK_TRY(lk_words_add(&a->im->region, &a->others, path.text));
+            LK_TRY(lk_strings_add(&a->im->region, &a->others, path.text));
     }
     return LK_OK;
 }
@@ -142,7 +142,7 @@ static lk_status read_background(const char *name, lk_background *background)
     return lk_fail(LK_INVALID, "--background takes white, black or none, not '%s'", name);
 }
 
-static lk_status read_options(const lk_import_options *o, lk_picture *shape)
+static lk_status read_options(const lk_import_options *o, lk_image *shape)
 {
     enum { LARGEST_SIDE = 1 << 14 };
     char *end = NULL;
@@ -155,8 +155,8 @@ static lk_status read_options(const lk_import_options *o, lk_picture *shape)
         return LK_OK;
     shape->height = strtoll(o->size, &end, 10);
     shape->width = *end == 'x' ? strtoll(end + 1, &end, 10) : shape->height;
-    if (*end || lk_least(shape->height, shape->width) < 1 ||
-        lk_most(shape->height, shape->width) > LARGEST_SIDE ||
+    if (*end || lk_imin(shape->height, shape->width) < 1 ||
+        lk_imax(shape->height, shape->width) > LARGEST_SIDE ||
         shape->height * shape->width > LK_MAX_PIXELS)
         return lk_fail(LK_INVALID,
                        "--size takes HEIGHTxWIDTH, each from 1 to %d and at most %d million pixels "
@@ -170,8 +170,8 @@ static lk_status find_shape(album *a)
 {
     const lk_import_options *o = a->im->options;
     for (int64_t i = 0; i < a->files.count; i++) {
-        lk_picture p;
-        LK_TRY(lk_picture_read_shape(a->files.items[i], &p));
+        lk_image p;
+        LK_TRY(lk_image_read_shape(a->files.items[i], &p));
         if (!o->size && i > 0 && (p.height != a->shape.height || p.width != a->shape.width))
             return lk_fail(LK_INVALID,
                            "%s is %" PRId64 "x%" PRId64 ", but %s is %" PRId64 "x%" PRId64
@@ -180,8 +180,8 @@ static lk_status find_shape(album *a)
                            a->shape.width);
         a->shape.height = o->size ? a->shape.height : p.height;
         a->shape.width = o->size ? a->shape.width : p.width;
-        a->shape.channels = o->channels ? o->channels : lk_most(a->shape.channels, p.channels);
-        a->shape.depth = o->depth ? o->depth : (int)lk_most(a->shape.depth, p.depth);
+        a->shape.channels = o->channels ? o->channels : lk_imax(a->shape.channels, p.channels);
+        a->shape.depth = o->depth ? o->depth : (int)lk_imax(a->shape.depth, p.depth);
         LK_TRY(lk_import_progress(a->im, i, a->files.count));
     }
     return LK_OK;
@@ -189,16 +189,16 @@ static lk_status find_shape(album *a)
 
 static lk_status write_labels(album *a)
 {
-    lk_words numbered;
+    lk_strings numbered;
     lk_row_writer w;
     int64_t *numbers = NULL;
-    lk_words_sort(&a->classes);
+    lk_strings_sort(&a->classes);
     LK_TRY(lk_import_number_classes(a->im, "classes", &a->classes, &numbered, &numbers));
     lk_dtype dtype = lk_dtype_of_integers(0, (double)numbered.count - 1);
     LK_TRY(lk_import_add(a->im, &a->im->region, "labels", dtype, LK_SHAPE(a->files.count), &w));
-    LK_TRY(lk_words_map(&a->im->region, &a->classes, &a->known_classes));
+    LK_TRY(lk_strings_map(&a->im->region, &a->classes, &a->known_classes));
     for (int64_t i = 0; i < a->files.count; i++) {
-        int64_t class = lk_word_map_get(a->known_classes, a->owners.items[i]);
+        int64_t class = lk_string_map_get(a->known_classes, a->owners.items[i]);
         lk_write_integer(lk_writer_next(&w), dtype, 0, numbers[class]);
         LK_TRY(lk_writer_advance(&w, 1));
     }
@@ -207,13 +207,13 @@ static lk_status write_labels(album *a)
 
 static lk_status write_images(album *a)
 {
-    lk_picture *to = &a->shape;
+    lk_image *to = &a->shape;
     lk_row_writer w;
     LK_TRY(lk_import_add(a->im, &a->im->region, "images", to->depth == 8 ? LK_U8 : LK_U16,
                          LK_SHAPE(a->files.count, to->height, to->width, to->channels), &w));
     for (int64_t i = 0; i < a->files.count; i++) {
         to->pixels = lk_writer_next(&w);
-        LK_TRY(lk_picture_read(a->files.items[i], to));
+        LK_TRY(lk_image_read(a->files.items[i], to));
         LK_TRY(lk_writer_advance(&w, 1));
         LK_TRY(lk_import_progress(a->im, i + 1, a->files.count));
     }
@@ -245,8 +245,8 @@ lk_status lk_import_images(lk_importer *im)
     if (!a.files.count)
         return lk_fail(LK_INVALID, "%s has no PNG or JPEG files", *im->paths);
     if (a.others.count)
-        lk_import_notify(im, "leaving out %" PRId64 " file%s of other kinds, such as %s",
-                         a.others.count, a.others.count > 1 ? "s" : "", *a.others.items);
+        lk_import_warn(im, "leaving out %" PRId64 " file%s of other kinds, such as %s",
+                       a.others.count, a.others.count > 1 ? "s" : "", *a.others.items);
     lk_import_begin_stage(im, 0.1);
     LK_TRY(find_shape(&a));
     if (a.shape.depth == 16 && !im->options->depth)

@@ -15,7 +15,7 @@ void lk_import_begin_stage(lk_importer *im, double share)
 lk_status lk_import_progress(const lk_importer *im, int64_t done, int64_t total)
 {
     const lk_import_options *o = im->options;
-    double share = (double)lk_least(done, total) / (double)lk_most(total, 1);
+    double share = (double)lk_imin(done, total) / (double)lk_imax(total, 1);
     return !o->progress || o->progress(o->context, im->stage_start + im->stage_share * share)
                ? LK_OK
                : lk_fail(LK_FAILED, "the import was stopped; %s is as it was", im->file_name);
@@ -40,7 +40,7 @@ lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk
     lk_shape row = lk_shape_example(&shape);
     *w = (lk_row_writer){im->file, im->datasets++, shape.rank ? shape.dims[0] : 1,
                          .row_bytes = lk_shape_size(&row) * lk_dtypes[dtype].size};
-    w->room = lk_most(1, lk_least(w->rows, LK_IMPORT_BLOCK_BYTES / w->row_bytes));
+    w->room = lk_imax(1, lk_imin(w->rows, LK_IMPORT_BLOCK_BYTES / w->row_bytes));
     w->block = lk_region_alloc(region, w->rows ? w->room : 0, w->row_bytes);
     return w->block ? LK_OK : LK_NO_MEMORY;
 }
@@ -61,23 +61,24 @@ lk_status lk_writer_advance(lk_row_writer *w, int64_t rows)
     return LK_OK;
 }
 
-lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_words *classes,
-                                   lk_words *numbered, int64_t **numbers)
+lk_status lk_import_number_classes(lk_importer *im, const char *attribute,
+                                   const lk_strings *classes, lk_strings *numbered,
+                                   int64_t **numbers)
 {
     *numbered = lk_row_file_find_words(im->file, &im->region, attribute);
     int64_t known = numbered->count;
-    lk_word_map *known_numbers = NULL;
-    LK_TRY(lk_words_map(&im->region, numbered, &known_numbers));
-    lk_guess list = {.word = ""};
+    lk_string_map *known_numbers = NULL;
+    LK_TRY(lk_strings_map(&im->region, numbered, &known_numbers));
+    lk_suggestion list = {.word = ""};
     if (!(*numbers = lk_region_alloc(&im->region, classes->count, sizeof **numbers)))
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < classes->count; i++) {
-        int64_t number = lk_word_map_get(known_numbers, classes->items[i]);
+        int64_t number = lk_string_map_get(known_numbers, classes->items[i]);
         (*numbers)[i] = number < 0 ? numbered->count : number;
-        LK_TRY(number < 0 ? lk_words_add(&im->region, numbered, classes->items[i]) : LK_OK);
+        LK_TRY(number < 0 ? lk_strings_add(&im->region, numbered, classes->items[i]) : LK_OK);
     }
     for (int64_t i = 0; i < numbered->count; i++)
-        lk_guess_offer(&list, numbered->items[i]);
+        lk_suggestion_offer(&list, numbered->items[i]);
     if (!im->options->quiet)
         lk_import_inform(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
                          known ? " as elsewhere in the file" : "", list.all.text);
@@ -131,9 +132,9 @@ lk_status lk_import(const lk_import_options *options)
                    {"csv", lk_import_csv}, {"text", lk_import_text}, {"images", lk_import_images}};
     if (!options || !options->format || options->sources.count < 1 || !options->to)
         return lk_fail(LK_INVALID, "importing needs a format, a source and a destination");
-    lk_guess guess = {.word = options->format};
+    lk_suggestion guess = {.word = options->format};
     for (int i = 0; i < LK_COUNT(formats); i++) {
-        lk_guess_offer(&guess, formats[i].name);
+        lk_suggestion_offer(&guess, formats[i].name);
         if (strcmp(formats[i].name, options->format) != 0)
             continue;
         lk_importer im = {options, options->sources.items, .count = options->sources.count};
@@ -142,5 +143,5 @@ lk_status lk_import(const lk_import_options *options)
         return lk_row_file_finish(im.file, status);
     }
     return lk_fail(LK_INVALID, "cannot import '%s'; %s", options->format,
-                   lk_guess_hint(&guess).text);
+                   lk_suggestion_hint(&guess).text);
 }

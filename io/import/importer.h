@@ -29,10 +29,9 @@ lk_status lk_import_text(lk_importer *im);
 lk_status lk_import_images(lk_importer *im);
 
 /* A warning, and a report of progress. */
-#define lk_import_notify(im, ...) \
-    lk_tell((im)->options->notice, (im)->options->context, __VA_ARGS__)
-#define lk_import_inform(im, ...) \
-    ((im)->options->quiet ? (void)0 : lk_import_notify(im, __VA_ARGS__))
+#define lk_import_warn(im, ...) \
+    lk_report_line((im)->options->notice, (im)->options->context, __VA_ARGS__)
+#define lk_import_inform(im, ...) ((im)->options->quiet ? (void)0 : lk_import_warn(im, __VA_ARGS__))
 
 /* The next stage takes this share of the whole work. Progress is the share done of the stage. */
 void lk_import_begin_stage(lk_importer *im, double share);
@@ -58,8 +57,9 @@ lk_status lk_writer_advance(lk_row_writer *writer, int64_t rows);
 
 /* Gives sorted `classes` the numbers that they have in an attribute of this name anywhere in the
  * destination, so that a test set agrees with its training set. New ones follow. */
-lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_words *classes,
-                                   lk_words *numbered, int64_t **numbers);
+lk_status lk_import_number_classes(lk_importer *im, const char *attribute,
+                                   const lk_strings *classes, lk_strings *numbered,
+                                   int64_t **numbers);
 
 /* io/import/stream.c: a file, gzipped or not, or a member of a zip archive. */
 typedef struct lk_stream {
@@ -88,7 +88,7 @@ lk_status lk_stream_read_all(lk_stream *stream, void *bytes, int64_t size, const
 int64_t lk_stream_offset(const lk_stream *stream);
 
 /* None if the file is no zip archive. */
-lk_status lk_stream_list_members(lk_region *region, const char *path, lk_words *members);
+lk_status lk_stream_list_members(lk_region *region, const char *path, lk_strings *members);
 
 /* io/import/join.c: streams that each hold a header and then one array. */
 typedef struct lk_array_header {

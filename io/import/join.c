@@ -74,11 +74,11 @@ static void to_host_order(char *bytes, int64_t count, int64_t size)
 static lk_status fill_spool(joining *j, lk_stream *stream, int64_t bytes)
 {
     int64_t room = j->writer.room * j->writer.row_bytes;
-    lk_path folder = lk_path_folder(j->im->file_name);
+    lk_path folder = lk_path_directory(j->im->file_name);
     LK_TRY(j->spool < 0 ? lk_open_nameless(folder.text, &j->spool) : LK_OK);
     for (int64_t at = 0; at < bytes; at += room) {
-        LK_TRY(lk_stream_read_all(stream, j->stored, lk_least(room, bytes - at), truncated));
-        LK_TRY(lk_write_at(j->spool, at, j->stored, lk_least(room, bytes - at), j->im->file_name));
+        LK_TRY(lk_stream_read_all(stream, j->stored, lk_imin(room, bytes - at), truncated));
+        LK_TRY(lk_write_at(j->spool, at, j->stored, lk_imin(room, bytes - at), j->im->file_name));
     }
     return LK_OK;
 }
@@ -111,7 +111,7 @@ static lk_status copy_part(joining *j, int index)
     bool is_turned = h->is_column_major && h->shape.rank > 1;
     LK_TRY(is_turned ? fill_spool(j, stream, lk_shape_size(&h->shape) * size) : LK_OK);
     for (int64_t row = 0, count = 0; row < rows; row += count) {
-        count = lk_least(rows - row, w->room - w->pending);
+        count = lk_imin(rows - row, w->room - w->pending);
         int64_t elements = count * lk_shape_size(&example);
         LK_TRY(is_turned ? read_from_spool(j, h, row, count)
                          : lk_stream_read_all(stream, j->stored, elements * size, truncated));

@@ -57,7 +57,7 @@ lk_status lk_npy_read_header(lk_stream *stream, lk_array_header *header)
     const char *content = choose_dtype(descr, &header->dtype);
     if (content && *descr && descr[1] == 'U') {
         header->dtype = LK_UTF8;
-        header->characters = lk_most(0, lk_least(strtoll(descr + 2, NULL, 10), INT32_MAX));
+        header->characters = lk_imax(0, lk_imin(strtoll(descr + 2, NULL, 10), INT32_MAX));
     } else if (content)
         return lk_fail(LK_INVALID, "%s holds %s; save it as a plain array of integers or floats",
                        stream->name, content);
@@ -98,20 +98,20 @@ static lk_status import_member(lk_importer *im, const char *member)
         suffix && strcmp(suffix, ".npy") == 0 ? (int)(suffix - member) : (int)strlen(member);
     const char *name = lk_region_format(&im->region, "%.*s", length, member);
     if (content)
-        lk_import_notify(im, "leaving out %s, which holds %s", stream.name, content);
+        lk_import_warn(im, "leaving out %s, which holds %s", stream.name, content);
     return !name ? LK_NO_MEMORY : content ? LK_OK : lk_import_join(im, read_header, member, name);
 }
 
 /* The first archive decides which arrays there are, so one that only another has would be lost. */
-static lk_status check_members(lk_importer *im, const lk_words *first)
+static lk_status check_members(lk_importer *im, const lk_strings *first)
 {
-    lk_word_map *known = NULL;
-    LK_TRY(lk_words_map(&im->region, first, &known));
+    lk_string_map *known = NULL;
+    LK_TRY(lk_strings_map(&im->region, first, &known));
     for (int i = 1; first->count && i < im->count; i++) {
-        lk_words members = {0};
+        lk_strings members = {0};
         LK_TRY(lk_stream_list_members(&im->region, im->paths[i], &members));
         LK_EACH (member, members.items, members.count)
-            if (lk_word_map_get(known, *member) < 0)
+            if (lk_string_map_get(known, *member) < 0)
                 return lk_fail(LK_INVALID, "%s has %s, but %s does not; import them separately",
                                im->paths[i], *member, *im->paths);
     }
@@ -120,11 +120,11 @@ static lk_status check_members(lk_importer *im, const lk_words *first)
 
 lk_status lk_import_npy(lk_importer *im)
 {
-    lk_words members = {0};
+    lk_strings members = {0};
     LK_TRY(lk_stream_list_members(&im->region, *im->paths, &members));
     LK_TRY(check_members(im, &members));
-    for (int64_t i = 0; i < lk_most(members.count, 1); i++) {
-        lk_import_begin_stage(im, 1.0 / (double)lk_most(members.count, 1));
+    for (int64_t i = 0; i < lk_imax(members.count, 1); i++) {
+        lk_import_begin_stage(im, 1.0 / (double)lk_imax(members.count, 1));
         LK_TRY(members.count ? import_member(im, members.items[i])
                              : lk_import_join(im, read_header, NULL, NULL));
     }

@@ -18,7 +18,7 @@ typedef struct filter {
 
 struct lk_resizer {
     lk_raster from;
-    lk_picture to;
+    lk_image to;
     int64_t height, width; /* of the result, before it is turned */
     filter down, across;
     float *row, *resized_row; /* [from.width, channels] and [width, channels] */
@@ -40,7 +40,7 @@ static bool make_filter(lk_region *region, int64_t length, int64_t new_length, f
     int64_t count = 0;
     for (int64_t from = 0; from < length; f->starts[++from] = count) {
         double center = (double)from + 0.5;
-        for (int64_t to = lk_most((int64_t)((center - reach) / scale), 0);
+        for (int64_t to = lk_imax((int64_t)((center - reach) / scale), 0);
              to < new_length && ((double)to + 0.5) * scale < center + reach; to++) {
             float weight = (float)(reach - fabs(((double)to + 0.5) * scale - center));
             if (weight > 0) {
@@ -54,7 +54,7 @@ static bool make_filter(lk_region *region, int64_t length, int64_t new_length, f
     return true;
 }
 
-lk_resizer *lk_resizer_create(lk_region *region, const lk_raster *from, const lk_picture *to)
+lk_resizer *lk_resizer_create(lk_region *region, const lk_raster *from, const lk_image *to)
 {
     bool swaps = lk_raster_is_transposed(from);
     lk_resizer r = {*from, *to, swaps ? to->width : to->height,

@@ -21,7 +21,7 @@ static inline bool lk_raster_is_transposed(const lk_raster *raster)
 typedef struct lk_resizer lk_resizer;
 
 /* NULL if memory runs out. */
-lk_resizer *lk_resizer_create(lk_region *region, const lk_raster *from, const lk_picture *to);
+lk_resizer *lk_resizer_create(lk_region *region, const lk_raster *from, const lk_image *to);
 
 /* Adds every `step`th pixel of row `y`, from `first` on. Each pixel must be added once. */
 void lk_resizer_add(lk_resizer *resizer, int64_t y, int64_t first, int64_t step,

@@ -12,7 +12,7 @@ static lk_status copy_bytes(const lk_importer *im, lk_stream *stream, int64_t si
                             lk_row_writer *w)
 {
     for (int64_t done = 0, count = 0; done < size; done += count) {
-        count = lk_least(size - done, w->room - w->pending);
+        count = lk_imin(size - done, w->room - w->pending);
         LK_TRY(lk_stream_read_all(stream, lk_writer_next(w), count, "changed while it was read"));
         LK_TRY(lk_writer_advance(w, count));
         LK_TRY(lk_import_progress(im, w->written, w->rows));

@@ -70,7 +70,7 @@ static lk_tree *take_named_item(const lk_tree *list, char **key)
     lk_tree *found = NULL;
     size_t longest = 0;
     LK_EACH_CHILD (item, list) {
-        const char *name = lk_get_word(item, "name");
+        const char *name = lk_get_string(item, "name");
         size_t length = strlen(name);
         if (length > longest && strncmp(*key, name, length) == 0 && strchr(".", (*key)[length]))
             found = item, longest = length;
@@ -173,7 +173,7 @@ static lk_status parse_job(lk_region *region, const char *path, const char *text
     if ((*job)->kind != LK_TREE_MAP)
         return lk_tree_fail(*job,
                             "a job must be a map with the keys data, layers, losses and train");
-    return path ? anchor_job(region, *job, lk_path_folder(path).text) : LK_OK;
+    return path ? anchor_job(region, *job, lk_path_directory(path).text) : LK_OK;
 }
 
 lk_status lk_job_read(lk_region *region, const char *path, const char *text,
@@ -186,16 +186,16 @@ lk_status lk_job_read(lk_region *region, const char *path, const char *text,
     LK_TRY(parse_job(region, path, text, size, job));
     for (int i = 0; i < count; i++)
         LK_TRY(apply_setting(region, *job, settings[i]));
-    bool is_fed = lk_job_is_fed(*job),
+    bool is_embedded = lk_job_is_embedded(*job),
          has_length = lk_tree_get(lk_tree_get(*job, "train"), "steps");
-    if (is_fed && !lk_tree_get(lk_tree_get(*job, "train"), "batch_size"))
+    if (is_embedded && !lk_tree_get(lk_tree_get(*job, "train"), "batch_size"))
         LK_TRY(apply_setting(region, *job, "train.batch_size=1024"));
-    if (is_fed && !has_length && !lk_tree_get(lk_tree_get(*job, "train"), "epochs"))
+    if (is_embedded && !has_length && !lk_tree_get(lk_tree_get(*job, "train"), "epochs"))
         LK_TRY(apply_setting(region, *job, "train.epochs=1"));
     return anchor_job(region, *job, ".");
 }
 
-bool lk_job_is_fed(const lk_tree *job)
+bool lk_job_is_embedded(const lk_tree *job)
 {
     LK_EACH_CHILD (field, lk_tree_get(lk_tree_get(job, "data"), "train"))
         if (lk_tree_get(field, "shape") && !lk_tree_get(field, "source"))

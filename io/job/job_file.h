@@ -10,7 +10,7 @@ lk_status lk_job_read(lk_region *region, const char *path, const char *text,
                       const char *const *settings, int count, lk_tree **job);
 
 /* Whether its fields have shapes instead of sources. It then needs no batch size and no length. */
-bool lk_job_is_fed(const lk_tree *job);
+bool lk_job_is_embedded(const lk_tree *job);
 
 /* Makes a split, as under `data`, out of FIELD=SOURCE assignments. */
 lk_status lk_job_read_split(lk_region *region, const char *const *assignments, int count,

@@ -43,15 +43,15 @@ static const lk_option train_options[] = {
      .help = "leave out an epoch's last batch if it is short"},
     {"seed", LK_INTEGER, .fallback = "0", .max = 0x1p63,
      .help = "of initial values, order and random layers"},
-    {"dtype", LK_WORD, .fallback = "f32", .choices = LK_CHOICES("f32", "f64", "bf16", "f16"),
+    {"dtype", LK_TEXT, .fallback = "f32", .choices = LK_CHOICES("f32", "f64", "bf16", "f16"),
      .help = "of the arithmetic; with 16 bits, of products alone"},
     {"tf32", LK_FLAG, .fallback = "false",
      .help = "let a GPU round the operands of f32 products to 10 bits"},
-    {"optimizer", LK_WORD_OR_MAP, .required = true, .help = "such as {type: adamw, lr: 1e-3}"},
-    {"schedule", LK_WORD_OR_MAP, .fallback = "constant", .help = "how the learning rate changes"},
+    {"optimizer", LK_TEXT_OR_MAP, .required = true, .help = "such as {type: adamw, lr: 1e-3}"},
+    {"schedule", LK_TEXT_OR_MAP, .fallback = "constant", .help = "how the learning rate changes"},
     {"clip_value", LK_REAL, .above_min = true, .help = "the largest size of a gradient's element"},
     {"clip_norm", LK_REAL, .above_min = true, .help = "the largest norm of the whole gradient"},
-    {"non_finite", LK_WORD, .fallback = "stop", .choices = LK_CHOICES("stop", "skip"),
+    {"non_finite", LK_TEXT, .fallback = "stop", .choices = LK_CHOICES("stop", "skip"),
      .help = "what follows a NaN or infinite loss or gradient"},
     {"lint", LK_FLAG, .fallback = "true",
      .help = "refuse a model that is ambiguous, or has keys without effect"},
@@ -70,7 +70,7 @@ static const lk_option shuffle_options[] = {
 };
 
 static const lk_option stopping_options[] = {
-    {"metric", LK_WORD, .fallback = "loss", .help = "the score that must improve"},
+    {"metric", LK_TEXT, .fallback = "loss", .help = "the score that must improve"},
     {"patience", LK_INTEGER, .required = true, .min = 1,
      .help = "validations in a row that may fail to improve it"},
     {0},
@@ -82,26 +82,26 @@ static const lk_option checkpoint_options[] = {
      .help = "the longest time between checkpoints"},
     {"keep", LK_INTEGER, .fallback = "3", .min = 1,
      .help = "how many of the newest stay, besides the best"},
-    {"best", LK_WORD,
+    {"best", LK_TEXT,
      .help = "the score that picks best.h5; by default early stopping's, or the loss"},
     {0},
 };
 
 static const lk_option distributed_options[] = {
-    {"shard_optimizer", LK_WORD, .fallback = "auto", .choices = LK_CHOICES("auto", "true", "false"),
+    {"shard_optimizer", LK_TEXT, .fallback = "auto", .choices = LK_CHOICES("auto", "true", "false"),
      .help = "each rank updates a slice of the parameters, and keeps only its moments"},
-    {"compression", LK_WORD, .fallback = "none", .choices = LK_CHOICES("none", "bf16"),
+    {"compression", LK_TEXT, .fallback = "none", .choices = LK_CHOICES("none", "bf16"),
      .help = "of gradients between nodes"},
     {"timeout", LK_REAL, .fallback = LK_STRING(LK_DEFAULT_TIMEOUT), .above_min = true,
      .help = "seconds without progress on any rank, after which the job ends"},
     {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
      .help = "bytes of data that a node holds in memory"},
-    {"scratch", LK_WORD,
+    {"scratch", LK_TEXT,
      .help = "a folder on each node for decoded data, or `none`; by default $TMPDIR or /var/tmp"},
     {0},
 };
 
-const lk_kind lk_job_sections[] = {
+const lk_registry_entry lk_job_sections[] = {
     {"The top level", job_options},
     {"data", data_options},
     {"A source written as a map", lk_source_options},
@@ -209,11 +209,11 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .patience = lk_get_integer(stopping, "patience"),
         .best = best ? best : lk_tree_get(stopping, "metric"),
         .stopping = lk_tree_get(stopping, "metric"),
-        .shard_optimizer = lk_get_word(distributed, "shard_optimizer"),
+        .shard_optimizer = lk_get_string(distributed, "shard_optimizer"),
         .compresses = lk_get_is(distributed, "compression", "bf16"),
         .timeout = lk_get_real(distributed, "timeout"),
         .cache_bytes = lk_get_integer(distributed, "cache"),
-        .scratch = lk_get_word(distributed, "scratch"),
+        .scratch = lk_get_string(distributed, "scratch"),
         .validation_fraction = lk_get_real(data, "validation"),
     };
     return LK_OK;
@@ -228,7 +228,7 @@ static int64_t batches_in(const lk_settings *settings, int64_t examples)
 int64_t lk_settings_next_batch(const lk_settings *settings, const lk_progress *progress)
 {
     int64_t left = progress->examples - progress->position;
-    return batches_in(settings, left) ? lk_least(left, settings->batch_size) : 0;
+    return batches_in(settings, left) ? lk_imin(left, settings->batch_size) : 0;
 }
 
 bool lk_settings_lower_scale(const lk_settings *settings, const lk_outcome *outcome,

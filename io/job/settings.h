@@ -30,7 +30,7 @@ typedef struct lk_settings {
 } lk_settings;
 
 /* The tables of those keys, for the reference. It ends with a row of zeros. */
-extern const lk_kind lk_job_sections[];
+extern const lk_registry_entry lk_job_sections[];
 
 /* Checks those keys and adds their defaults to the job. */
 lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings);

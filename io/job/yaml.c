@@ -23,7 +23,7 @@ typedef struct reader {
     bool has_lines;
     anchor *anchors;
     int anchor_count;
-    lk_word_map *anchor_names;
+    lk_string_map *anchor_names;
     int nodes, deepest;     /* aliases counted in full */
     int64_t scalar_bytes;   /* likewise */
     int64_t expanded_bytes; /* of the document, and of the aliases so far */
@@ -53,7 +53,7 @@ static lk_status advance(reader *r)
 static lk_status count_nodes(reader *r, int nodes, int depth)
 {
     r->nodes += nodes;
-    r->deepest = (int)lk_most(r->deepest, depth);
+    r->deepest = (int)lk_imax(r->deepest, depth);
     if (r->nodes > MAX_NODES || depth > MAX_DEPTH)
         return lk_tree_fail(&r->place,
                             "too large: the limits are %d values and %d levels, aliases included",
@@ -64,7 +64,7 @@ static lk_status count_nodes(reader *r, int nodes, int depth)
 static lk_status read_alias(reader *r, int depth, lk_tree **tree)
 {
     const char *name = (const char *)r->event.data.alias.anchor;
-    int64_t index = lk_word_map_get(r->anchor_names, name);
+    int64_t index = lk_string_map_get(r->anchor_names, name);
     if (index < 0)
         return lk_tree_fail(&r->place, "the alias *%s has no finished &%s before it", name, name);
     const anchor *a = &r->anchors[index];
@@ -178,7 +178,7 @@ static lk_status read_node(reader *r, int depth, lk_tree **tree)
     r->anchors[r->anchor_count] =
         (anchor){*tree, r->nodes - before.nodes, r->deepest - depth, /* at most */
                  r->scalar_bytes - before.bytes};
-    return lk_word_map_set(&r->scratch, &r->anchor_names, name, r->anchor_count++);
+    return lk_string_map_set(&r->scratch, &r->anchor_names, name, r->anchor_count++);
 }
 
 static lk_status read_document(reader *r, lk_tree **tree)

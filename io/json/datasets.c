@@ -50,7 +50,7 @@ static void put_dataset(void *context, const lk_dataset_summary *d)
 lk_status lk_data_print_json(FILE *stream, const char *data)
 {
     listing l = {.stream = stream};
-    LK_TRY(LK_GIVEN(stream));
+    LK_TRY(LK_REQUIRE(stream));
     LK_TRY(lk_summarize_data(data, put_dataset, &l));
     fputs(l.count ? "]}\n" : "{\"datasets\": []}\n", stream);
     return LK_OK;

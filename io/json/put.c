@@ -9,7 +9,7 @@
  * the replacement character. */
 static void put_escaped(FILE *stream, const char *text)
 {
-    for (int length = 0; *text; text += lk_most(length, 1)) {
+    for (int length = 0; *text; text += lk_imax(length, 1)) {
         const unsigned char *c = (const unsigned char *)text;
         length = lk_utf8_length(text);
         if (length == 0)

@@ -12,26 +12,26 @@ static const char *const same_in_onnx[LK_SCALAR_OP_COUNT] = {
     [LK_SELECT] = "Where"};
 
 /* tanh(x / 2) (e^x + 1), in which nothing cancels. */
-static lk_wire exp_minus_one(lk_onnx *o, lk_wire x, lk_dtype lane)
+static lk_onnx_value exp_minus_one(lk_onnx *o, lk_onnx_value x, lk_dtype lane)
 {
-    lk_wire half = LK_ONNX(o, "Mul", x, lk_onnx_number(o, lane, 0.5));
-    lk_wire sum = LK_ONNX(o, "Add", LK_ONNX(o, "Exp", x), lk_onnx_number(o, lane, 1));
+    lk_onnx_value half = LK_ONNX(o, "Mul", x, lk_onnx_number(o, lane, 0.5));
+    lk_onnx_value sum = LK_ONNX(o, "Add", LK_ONNX(o, "Exp", x), lk_onnx_number(o, lane, 1));
     return LK_ONNX(o, "Mul", LK_ONNX(o, "Tanh", half), sum);
 }
 
 /* Near zero, what rounding has added to 1 + x is taken off again. */
-static lk_wire log_of_one_plus(lk_onnx *o, lk_wire x, lk_dtype lane)
+static lk_onnx_value log_of_one_plus(lk_onnx *o, lk_onnx_value x, lk_dtype lane)
 {
-    lk_wire one = lk_onnx_number(o, lane, 1), sum = LK_ONNX(o, "Add", x, one);
-    lk_wire rough = LK_ONNX(o, "Log", sum);
-    lk_wire added = LK_ONNX(o, "Sub", LK_ONNX(o, "Sub", sum, one), x);
-    lk_wire fine = LK_ONNX(o, "Sub", rough, LK_ONNX(o, "Div", added, sum));
+    lk_onnx_value one = lk_onnx_number(o, lane, 1), sum = LK_ONNX(o, "Add", x, one);
+    lk_onnx_value rough = LK_ONNX(o, "Log", sum);
+    lk_onnx_value added = LK_ONNX(o, "Sub", LK_ONNX(o, "Sub", sum, one), x);
+    lk_onnx_value fine = LK_ONNX(o, "Sub", rough, LK_ONNX(o, "Div", added, sum));
     return LK_ONNX(o, "Where", LK_ONNX(o, "Less", LK_ONNX(o, "Abs", x), one), fine, rough);
 }
 
 /* ONNX Runtime has Erf only in f32. erf(x) is 2 / pi times the integral of exp(-u^2) sin(2xu) / u
  * from 0 on, which the midpoint rule gives to the last bits for all x at which erf is not 1. */
-static lk_wire erf_in_f64(lk_onnx *o, lk_wire x)
+static lk_onnx_value erf_in_f64(lk_onnx *o, lk_onnx_value x)
 {
     enum { TERMS = 24, FLAT = 6 };
     const double spacing = 0.25;
@@ -42,31 +42,32 @@ static lk_wire erf_in_f64(lk_onnx *o, lk_wire x)
         weights[i] = M_2_PI * spacing * exp(-u * u) / u;
     }
     x = LK_ONNX(o, "Clip", x, lk_onnx_number(o, LK_F64, -FLAT), lk_onnx_number(o, LK_F64, FLAT));
-    lk_wire angles = LK_ONNX(o, "Mul", LK_ONNX(o, "Unsqueeze", x, LK_ONNX_LIST(o, -1)),
-                             lk_onnx_constant(o, LK_F64, LK_SHAPE(TERMS), frequencies));
+    lk_onnx_value angles = LK_ONNX(o, "Mul", LK_ONNX(o, "Unsqueeze", x, LK_ONNX_LIST(o, -1)),
+                                   lk_onnx_constant(o, LK_F64, LK_SHAPE(TERMS), frequencies));
     return LK_ONNX(o, "MatMul", LK_ONNX(o, "Sin", angles),
                    lk_onnx_constant(o, LK_F64, LK_SHAPE(TERMS), weights));
 }
 
-static lk_wire shift_one_way(lk_onnx *o, lk_wire bits, lk_wire places, const char *direction)
+static lk_onnx_value shift_one_way(lk_onnx *o, lk_onnx_value bits, lk_onnx_value places,
+                                   const char *direction)
 {
-    lk_wire y = lk_onnx_op(o, "BitShift", LK_WIRES(bits, places),
-                           LK_ATTRIBUTES({"direction", .text = direction}));
+    lk_onnx_value y = lk_onnx_op(o, "BitShift", LK_ONNX_VALUES(bits, places),
+                                 LK_ATTRIBUTES({"direction", .text = direction}));
     return lk_onnx_cast(o, y, LK_I64);
 }
 
-static lk_wire shift_bits(lk_onnx *o, lk_wire a, lk_wire b)
+static lk_onnx_value shift_bits(lk_onnx *o, lk_onnx_value a, lk_onnx_value b)
 {
-    lk_wire zero = lk_onnx_number(o, LK_I64, 0), bits = lk_onnx_cast(o, a, LK_U64);
-    lk_wire places = lk_onnx_cast(o, LK_ONNX(o, "Abs", b), LK_U64);
-    lk_wire y =
+    lk_onnx_value zero = lk_onnx_number(o, LK_I64, 0), bits = lk_onnx_cast(o, a, LK_U64);
+    lk_onnx_value places = lk_onnx_cast(o, LK_ONNX(o, "Abs", b), LK_U64);
+    lk_onnx_value y =
         LK_ONNX(o, "Where", LK_ONNX(o, "Less", b, zero), shift_one_way(o, bits, places, "RIGHT"),
                 shift_one_way(o, bits, places, "LEFT"));
-    lk_wire width = lk_onnx_constant(o, LK_U64, LK_SCALAR, &(uint64_t){64});
+    lk_onnx_value width = lk_onnx_constant(o, LK_U64, LK_SCALAR, &(uint64_t){64});
     return LK_ONNX(o, "Where", LK_ONNX(o, "Less", places, width), y, zero);
 }
 
-static lk_wire apply(lk_onnx *o, lk_scalar_op op, const lk_wire *in, lk_dtype lane)
+static lk_onnx_value apply(lk_onnx *o, lk_scalar_op op, const lk_onnx_value *in, lk_dtype lane)
 {
     if (op == LK_ERF && lane == LK_F64)
         return erf_in_f64(o, in[0]);
@@ -87,7 +88,7 @@ static lk_held translate_cast(lk_translation *t, lk_value x)
         return held;
     if (x->dtype == LK_BOOL)
         return (lk_held){lk_fetch_as(t, input, LK_BOOL, held.shape), LK_BOOL, held.shape};
-    lk_wire wire = lk_fetch(t, input);
+    lk_onnx_value wire = lk_fetch(t, input);
     bool changes_lane = lk_lane_of(x) != lk_lane_of(input);
     return lk_result_for(t, x, changes_lane ? lk_onnx_cast(t->o, wire, lk_lane_of(x)) : wire);
 }
@@ -120,23 +121,24 @@ lk_held lk_translate_map(lk_translation *t, lk_value x)
         return translate_cast(t, x);
     if (is_relu(x))
         return lk_result_for(t, x, LK_ONNX(t->o, "Relu", lk_fetch(t, x->inputs[0])));
-    lk_wire in[4] = {0};
+    lk_onnx_value in[4] = {0};
     for (int i = 0; i < x->input_count; i++) {
         lk_value operand = broadcast_suffices(x) ? lk_unexpanded(x->inputs[i]) : x->inputs[i];
         lk_dtype dtype = x->scalar == LK_SELECT && i == 0 ? LK_BOOL : lk_lane_of(x);
-        in[i] = lk_fetch_as(t, operand, dtype, lk_free_shape_of(t->graph, operand));
+        in[i] = lk_fetch_as(t, operand, dtype, lk_symbolic_shape_of(t->graph, operand));
     }
-    lk_wire y = apply(t->o, x->scalar, in, lk_lane_of(x));
+    lk_onnx_value y = apply(t->o, x->scalar, in, lk_lane_of(x));
     bool compares = x->scalar == LK_LESS || x->scalar == LK_EQUAL;
-    return compares ? (lk_held){y, LK_BOOL, lk_free_shape_of(t->graph, x)} : lk_result_for(t, x, y);
+    return compares ? (lk_held){y, LK_BOOL, lk_symbolic_shape_of(t->graph, x)}
+                    : lk_result_for(t, x, y);
 }
 
-lk_wire lk_nan_marks(lk_onnx *o, lk_wire x)
+lk_onnx_value lk_nan_marks(lk_onnx *o, lk_onnx_value x)
 {
     return lk_onnx_cast(o, LK_ONNX(o, "IsNaN", x), LK_F32);
 }
 
-lk_wire lk_restore_nan(lk_onnx *o, lk_wire y, lk_wire marks, lk_dtype lane)
+lk_onnx_value lk_restore_nan(lk_onnx *o, lk_onnx_value y, lk_onnx_value marks, lk_dtype lane)
 {
     return LK_ONNX(o, "Where", lk_onnx_cast(o, marks, LK_BOOL), lk_onnx_number(o, lane, NAN), y);
 }
@@ -152,8 +154,8 @@ lk_held lk_translate_reduction(lk_translation *t, lk_value x)
                      : x->scalar == LK_MAX ? "ReduceMax"
                                            : "ReduceMin";
     lk_onnx *o = t->o;
-    lk_wire in = lk_fetch(t, x->inputs[0]), list = lk_onnx_list(o, axes, count);
-    lk_wire y = LK_ONNX(o, op, in, list);
+    lk_onnx_value in = lk_fetch(t, x->inputs[0]), list = lk_onnx_list(o, axes, count);
+    lk_onnx_value y = LK_ONNX(o, op, in, list);
     if (x->scalar != LK_ADD && lk_is_real(x->dtype))
         y = lk_restore_nan(o, y, LK_ONNX(o, "ReduceMax", lk_nan_marks(o, in), list), lk_lane_of(x));
     return lk_result_for(t, x, y);
@@ -161,24 +163,24 @@ lk_held lk_translate_reduction(lk_translation *t, lk_value x)
 
 lk_held lk_translate_product(lk_translation *t, lk_value x)
 {
-    lk_wire a = lk_fetch(t, x->inputs[0]), b = lk_fetch(t, x->inputs[1]);
-    lk_wire y = LK_ONNX(t->o, "MatMul", a, b);
+    lk_onnx_value a = lk_fetch(t, x->inputs[0]), b = lk_fetch(t, x->inputs[1]);
+    lk_onnx_value y = LK_ONNX(t->o, "MatMul", a, b);
     return lk_result_for(
         t, x, x->input_count > 2 ? LK_ONNX(t->o, "Add", y, lk_fetch(t, x->inputs[2])) : y);
 }
 
 /* ONNX fails on an index that is out of range, where the graph leaves that row out. */
 typedef struct picks {
-    lk_wire list;   /* with zeros in the place of those */
-    lk_wire counts; /* a column of bool */
+    lk_onnx_value list;   /* with zeros in the place of those */
+    lk_onnx_value counts; /* a column of bool */
 } picks;
 
 static picks read_picks(lk_translation *t, lk_value list, lk_value table)
 {
     lk_onnx *o = t->o;
-    lk_wire given = lk_fetch(t, list), zero = lk_onnx_number(o, LK_I64, 0);
-    lk_wire end = lk_extent_scalar(t, lk_free_shape_of(t->graph, table).dims[0]);
-    lk_wire inside =
+    lk_onnx_value given = lk_fetch(t, list), zero = lk_onnx_number(o, LK_I64, 0);
+    lk_onnx_value end = lk_extent_scalar(t, lk_symbolic_shape_of(t->graph, table).dims[0]);
+    lk_onnx_value inside =
         LK_ONNX(o, "And", LK_ONNX(o, "LessOrEqual", zero, given), LK_ONNX(o, "Less", given, end));
     return (picks){LK_ONNX(o, "Where", inside, given, zero),
                    LK_ONNX(o, "Unsqueeze", inside, LK_ONNX_LIST(o, 1))};
@@ -188,7 +190,7 @@ lk_held lk_translate_gather(lk_translation *t, lk_value x)
 {
     lk_onnx *o = t->o;
     picks p = read_picks(t, x->inputs[1], x->inputs[0]);
-    lk_wire rows = LK_ONNX(o, "Gather", lk_fetch(t, x->inputs[0]), p.list);
+    lk_onnx_value rows = LK_ONNX(o, "Gather", lk_fetch(t, x->inputs[0]), p.list);
     return lk_result_for(t, x,
                          LK_ONNX(o, "Where", p.counts, rows, lk_onnx_number(o, lk_lane_of(x), 0)));
 }
@@ -197,13 +199,13 @@ lk_held lk_translate_scatter(lk_translation *t, lk_value x)
 {
     lk_onnx *o = t->o;
     picks p = read_picks(t, x->inputs[1], x);
-    lk_wire zero = lk_onnx_number(o, lk_lane_of(x), 0);
-    lk_wire rows = LK_ONNX(o, "Where", p.counts, lk_fetch(t, x->inputs[0]), zero);
-    lk_wire column = LK_ONNX(o, "Unsqueeze", p.list, LK_ONNX_LIST(o, 1));
-    lk_wire places = LK_ONNX(o, "Expand", column, LK_ONNX(o, "Shape", rows));
-    lk_free_shape shape = lk_free_shape_of(t->graph, x);
-    lk_wire zeros = LK_ONNX(o, "Expand", zero, lk_extents(t, shape.dims, shape.rank));
+    lk_onnx_value zero = lk_onnx_number(o, lk_lane_of(x), 0);
+    lk_onnx_value rows = LK_ONNX(o, "Where", p.counts, lk_fetch(t, x->inputs[0]), zero);
+    lk_onnx_value column = LK_ONNX(o, "Unsqueeze", p.list, LK_ONNX_LIST(o, 1));
+    lk_onnx_value places = LK_ONNX(o, "Expand", column, LK_ONNX(o, "Shape", rows));
+    lk_symbolic_shape shape = lk_symbolic_shape_of(t->graph, x);
+    lk_onnx_value zeros = LK_ONNX(o, "Expand", zero, lk_extents(t, shape.dims, shape.rank));
     return lk_result_for(t, x,
-                         lk_onnx_op(o, "ScatterElements", LK_WIRES(zeros, places, rows),
+                         lk_onnx_op(o, "ScatterElements", LK_ONNX_VALUES(zeros, places, rows),
                                     LK_ATTRIBUTES({"reduction", .text = "add"})));
 }

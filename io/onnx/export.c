@@ -14,18 +14,19 @@ typedef struct source {
 } source;
 
 /* As a source does it: integers exactly, and reals in f64. */
-static lk_wire translate_field(lk_onnx *o, const source *s, lk_wire name, lk_dtype dtype)
+static lk_onnx_value translate_field(lk_onnx *o, const source *s, lk_onnx_value name,
+                                     lk_dtype dtype)
 {
     double subtract = lk_field_subtract(s->data, name);
     if (subtract == 0)
         return name;
     if (dtype != LK_F32)
         return LK_ONNX(o, "Sub", name, lk_onnx_number(o, dtype, subtract));
-    lk_wire wide = lk_onnx_cast(o, name, LK_F64);
+    lk_onnx_value wide = lk_onnx_cast(o, name, LK_F64);
     return lk_onnx_cast(o, LK_ONNX(o, "Sub", wide, lk_onnx_number(o, LK_F64, subtract)), LK_F32);
 }
 
-static lk_wire translate_input(lk_translation *t, const source *s, lk_value x)
+static lk_onnx_value translate_input(lk_translation *t, const source *s, lk_value x)
 {
     const lk_model *model = s->model;
     for (int f = 0; f < model->field_count; f++)
@@ -42,10 +43,11 @@ static lk_wire translate_input(lk_translation *t, const source *s, lk_value x)
 static lk_held translate_index(lk_translation *t, lk_value x)
 {
     lk_onnx *o = t->o;
-    lk_free_shape shape = lk_free_shape_of(t->graph, x);
-    lk_wire count = lk_onnx_op(o, "ReduceProd", LK_WIRES(lk_extents(t, shape.dims, shape.rank)),
-                               LK_ATTRIBUTES({"keepdims", .number = false}));
-    lk_wire list =
+    lk_symbolic_shape shape = lk_symbolic_shape_of(t->graph, x);
+    lk_onnx_value count =
+        lk_onnx_op(o, "ReduceProd", LK_ONNX_VALUES(lk_extents(t, shape.dims, shape.rank)),
+                   LK_ATTRIBUTES({"keepdims", .number = false}));
+    lk_onnx_value list =
         LK_ONNX(o, "Range", lk_onnx_number(o, LK_I64, 0), count, lk_onnx_number(o, LK_I64, 1));
     return (lk_held){lk_reshaped(t, list, shape), LK_I64, shape};
 }
@@ -56,31 +58,31 @@ static void add_body_input(lk_translation *t, lk_value x)
     lk_onnx_input(t->o, held->wire, held->dtype, held->shape);
 }
 
-static void add_output(lk_translation *t, lk_wire name, lk_value x)
+static void add_output(lk_translation *t, lk_onnx_value name, lk_value x)
 {
-    lk_onnx_output(t->o, name, lk_fetch(t, x), lk_lane_of(x), lk_free_shape_of(t->graph, x));
+    lk_onnx_output(t->o, name, lk_fetch(t, x), lk_lane_of(x), lk_symbolic_shape_of(t->graph, x));
 }
 
 /* The body's nodes have been written. A Scan takes its states and then its sequences, and gives
  * the last states and then the outputs of all steps. */
-static lk_wire translate_scan(lk_translation *t, lk_value x, const lk_scan_body *scan)
+static lk_onnx_value translate_scan(lk_translation *t, lk_value x, const lk_scan_body *scan)
 {
     lk_onnx *o = t->o;
     const lk_loop *loop = scan->loop;
     int states = scan->state_count, sequences = 0, most = loop->last - loop->first + 1;
-    lk_wire *inputs = lk_onnx_alloc(o, states + most + 1, sizeof *inputs);
-    lk_wire *outputs = lk_onnx_alloc(o, states + 2, sizeof *outputs);
+    lk_onnx_value *inputs = lk_onnx_alloc(o, states + most + 1, sizeof *inputs);
+    lk_onnx_value *outputs = lk_onnx_alloc(o, states + 2, sizeof *outputs);
     int64_t *directions = lk_onnx_alloc(o, most, sizeof *directions);
     if (!inputs || !outputs || !directions)
         return "";
     o->in_body = true;
     for (int i = 0; i < states; i++) {
         inputs[i] = lk_fetch(t, x->inputs[i]);
-        outputs[i] = lk_onnx_new_wire(o);
+        outputs[i] = lk_onnx_new_value(o);
         add_body_input(t, scan->states[i]);
-        add_output(t, lk_onnx_new_wire(o), scan->updates[i]);
+        add_output(t, lk_onnx_new_value(o), scan->updates[i]);
     }
-    add_output(t, lk_onnx_new_wire(o), scan->output);
+    add_output(t, lk_onnx_new_value(o), scan->output);
     for (int id = loop->first; id <= loop->last; id++) {
         lk_value entry = t->graph->samples->nodes[id];
         if (t->graph->uses[id] && lk_is_this_step(entry)) {
@@ -90,7 +92,7 @@ static lk_wire translate_scan(lk_translation *t, lk_value x, const lk_scan_body 
         }
     }
     o->in_body = false;
-    outputs[states] = lk_onnx_new_wire(o);
+    outputs[states] = lk_onnx_new_value(o);
     lk_onnx_node(o, "Scan", inputs,
                  LK_ATTRIBUTES({"body", .graph = &o->body},
                                {"num_scan_inputs", .number = sequences},
@@ -103,9 +105,9 @@ static lk_wire translate_scan(lk_translation *t, lk_value x, const lk_scan_body 
 
 static lk_held translate(lk_translation *t, const source *s, lk_value x)
 {
-    lk_held plain = {NULL, lk_lane_of(x), lk_free_shape_of(t->graph, x)};
+    lk_held plain = {NULL, lk_lane_of(x), lk_symbolic_shape_of(t->graph, x)};
     if (t->graph->uses[x->id] & LK_AS_STATE || lk_is_this_step(x))
-        plain.wire = lk_onnx_new_wire(t->o);
+        plain.wire = lk_onnx_new_value(t->o);
     else if (lk_scan_body_of(x))
         plain.wire = translate_scan(t, x, lk_scan_body_of(x));
     if (plain.wire)
@@ -137,19 +139,19 @@ static void add_inputs(lk_translation *t, const source *s)
         const lk_field *field = &s->model->fields[f];
         if (!s->outputs->needed[f])
             continue;
-        lk_free_shape shape = {1 + field->shape.rank, {{.per_row = 1}}};
+        lk_symbolic_shape shape = {1 + field->shape.rank, {{.per_row = 1}}};
         for (int axis = 1; axis < shape.rank; axis++)
             shape.dims[axis].fixed = field->shape.dims[axis - 1];
         lk_onnx_input(t->o, field->name, t->graph->fields[f].dtype, shape);
         if (!t->batch)
-            t->batch = lk_onnx_op(t->o, "Shape", LK_WIRES(field->name),
+            t->batch = lk_onnx_op(t->o, "Shape", LK_ONNX_VALUES(field->name),
                                   LK_ATTRIBUTES({"end", .number = 1}));
     }
 }
 
 /* Inputs and outputs share one set of names. Where they meet, the output is named by its path in
  * the file that `predict` writes. */
-static lk_wire output_name(lk_onnx *o, const source *s, const char *name)
+static lk_onnx_value output_name(lk_onnx *o, const source *s, const char *name)
 {
     for (int f = 0; f < s->model->field_count; f++)
         if (s->outputs->needed[f] && strcmp(s->model->fields[f].name, name) == 0)
@@ -157,7 +159,7 @@ static lk_wire output_name(lk_onnx *o, const source *s, const char *name)
     return name;
 }
 
-static lk_status translate_all(lk_onnx *o, const lk_free_graph *graph, const source *s)
+static lk_status translate_all(lk_onnx *o, const lk_symbolic_graph *graph, const source *s)
 {
     const lk_graph *g = graph->samples;
     lk_translation t = {o, graph, .held = lk_onnx_alloc(o, g->count, sizeof *t.held),
@@ -185,14 +187,14 @@ static lk_status translate_all(lk_onnx *o, const lk_free_graph *graph, const sou
 lk_status lk_onnx_export(const lk_model *model, char *parameters, const lk_outputs *outputs,
                          const lk_tree *data, const char *path)
 {
-    lk_free_graph graph = {0};
+    lk_symbolic_graph graph = {0};
     lk_onnx o = {0};
-    lk_status status = lk_free_graph_build(&graph, model, parameters, outputs, data);
+    lk_status status = lk_symbolic_graph_build(&graph, model, parameters, outputs, data);
     if (status == LK_OK)
         status = translate_all(&o, &graph, &(source){model, parameters, outputs, data});
     if (status == LK_OK)
         status = lk_onnx_save(&o, path);
     lk_onnx_free(&o);
-    lk_free_graph_free(&graph);
+    lk_symbolic_graph_free(&graph);
     return status;
 }

@@ -70,8 +70,8 @@ void lk_onnx_name_fields(lk_onnx *o, const lk_tree *data)
     }
 }
 
-void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model, lk_signal output,
-                         const char *name, int64_t width)
+void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model,
+                         lk_output_id output, const char *name, int64_t width)
 {
     bool *origins = lk_onnx_alloc(o, model->field_count + model->layer_count, sizeof *origins);
     if (!origins || lk_tree_get(lk_tree_get(data, "train"), name)) /* the keys are that field's */
@@ -85,9 +85,9 @@ void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model,
         const lk_tree *columns = columns_of(spec), *classes = lk_tree_get(spec, "classes");
         if (columns && columns->count == width)
             add_names(o, name, ".columns", columns);
-        if (classes && classes->kind == LK_TREE_LIST && classes->count == lk_most(width, 2) &&
+        if (classes && classes->kind == LK_TREE_LIST && classes->count == lk_imax(width, 2) &&
             lk_get_real(spec, "subtract") == 0 &&
-            strstr(lk_get_word(loss->options, "type"), "cross_entropy"))
+            strstr(lk_get_string(loss->options, "type"), "cross_entropy"))
             add_names(o, name, ".classes", classes);
         return;
     }

@@ -12,7 +12,7 @@ double lk_field_subtract(const lk_tree *data, const char *field);
 void lk_onnx_name_fields(lk_onnx *o, const lk_tree *data);
 
 /* The same for the first output, whose last axis has this width, from its loss's target. */
-void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model, lk_signal output,
-                         const char *name, int64_t width);
+void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model,
+                         lk_output_id output, const char *name, int64_t width);
 
 #endif

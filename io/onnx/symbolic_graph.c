@@ -26,18 +26,18 @@ static int64_t count_in(lk_value x, int axis)
     return fabs(value) <= (double)LK_MAX_ELEMENTS && value == floor(value) ? (int64_t)value : 0;
 }
 
-static lk_value twin(const lk_free_graph *f, lk_value x, int sample)
+static lk_value twin(const lk_symbolic_graph *f, lk_value x, int sample)
 {
     return f->samples[sample].nodes[x->id];
 }
 
-static lk_extent fit(const lk_free_graph *f, node_reader *read, lk_value x, int axis)
+static lk_extent fit(const lk_symbolic_graph *f, node_reader *read, lk_value x, int axis)
 {
     int64_t per_row = (read(twin(f, x, 1), axis) - read(x, axis)) / (f->rows[1] - f->rows[0]);
     return (lk_extent){read(x, axis) - per_row * f->rows[0], per_row};
 }
 
-static bool is_on_a_line(const lk_free_graph *f, node_reader *read, lk_value x, int axis)
+static bool is_on_a_line(const lk_symbolic_graph *f, node_reader *read, lk_value x, int axis)
 {
     lk_extent line = fit(f, read, x, axis);
     for (int i = 1; i < LK_SAMPLES; i++)
@@ -46,20 +46,20 @@ static bool is_on_a_line(const lk_free_graph *f, node_reader *read, lk_value x, 
     return true;
 }
 
-lk_free_shape lk_free_shape_of(const lk_free_graph *f, lk_value x)
+lk_symbolic_shape lk_symbolic_shape_of(const lk_symbolic_graph *f, lk_value x)
 {
-    lk_free_shape shape = {.rank = x->shape.rank};
+    lk_symbolic_shape shape = {.rank = x->shape.rank};
     for (int axis = 0; axis < shape.rank; axis++)
         shape.dims[axis] = fit(f, lk_dim, x, axis);
     return shape;
 }
 
-lk_extent lk_free_start_of(const lk_free_graph *f, lk_value slice)
+lk_extent lk_symbolic_start_of(const lk_symbolic_graph *f, lk_value slice)
 {
     return fit(f, start_of, slice, 0);
 }
 
-lk_extent lk_free_count_of(const lk_free_graph *f, lk_value constant)
+lk_extent lk_symbolic_count_of(const lk_symbolic_graph *f, lk_value constant)
 {
     return fit(f, count_in, constant, 0);
 }
@@ -74,7 +74,7 @@ static bool is_same_op(lk_value a, lk_value b)
     return same;
 }
 
-static bool is_free(const lk_free_graph *f, lk_value x)
+static bool is_free(const lk_symbolic_graph *f, lk_value x)
 {
     bool is_same_number = true;
     for (int i = 1; i < LK_SAMPLES; i++) {
@@ -87,12 +87,13 @@ static bool is_free(const lk_free_graph *f, lk_value x)
         if (!is_on_a_line(f, lk_dim, x, axis))
             return false;
     lk_arrangement arrangement = lk_arrangement_of(x);
-    if (arrangement == LK_SLICED || arrangement == LK_THINNED)
+    if (arrangement == LK_SLICED || arrangement == LK_STRIDED)
         return is_on_a_line(f, start_of, x, 0);
-    return is_same_number || (is_on_a_line(f, count_in, x, 0) && lk_free_count_of(f, x).per_row);
+    return is_same_number ||
+           (is_on_a_line(f, count_in, x, 0) && lk_symbolic_count_of(f, x).per_row);
 }
 
-static bool samples_agree(const lk_free_graph *f)
+static bool samples_agree(const lk_symbolic_graph *f)
 {
     const lk_graph *g = f->samples;
     for (int i = 1; i < LK_SAMPLES; i++)
@@ -132,7 +133,7 @@ static void mark_inputs(uint8_t *uses, lk_value x)
                                                     : LK_AS_NUMBER;
 }
 
-static lk_status mark_uses(lk_free_graph *f, int output_count)
+static lk_status mark_uses(lk_symbolic_graph *f, int output_count)
 {
     const lk_graph *g = f->samples;
     if (!(f->uses = lk_region_alloc(&f->region, g->count, sizeof *f->uses)))
@@ -146,14 +147,14 @@ static lk_status mark_uses(lk_free_graph *f, int output_count)
 }
 
 /* The last that it builds is the first sample, whose outputs stay. */
-static lk_status build_samples(lk_free_graph *f, lk_model *model, const lk_memory *memory,
-                               const lk_outputs *outputs)
+static lk_status build_samples(lk_symbolic_graph *f, lk_model *model,
+                               const lk_train_buffers *memory, const lk_outputs *outputs)
 {
     for (int i = LK_SAMPLES - 1; i >= 0; i--) {
         lk_graph *g = &f->samples[i];
         lk_graph_free(g);
         g->alone = true;
-        lk_build_checked_signals(g, model, memory, &(lk_batch){f->rows[i], f->fields},
+        lk_build_checked_outputs(g, model, memory, &(lk_batch){f->rows[i], f->fields},
                                  outputs->needed, outputs->signals, outputs->count, f->outputs);
         LK_TRY(g->status);
     }
@@ -161,12 +162,13 @@ static lk_status build_samples(lk_free_graph *f, lk_model *model, const lk_memor
 }
 
 /* From a graph without checks, since those read indices as numbers. */
-static lk_status choose_index_fields(lk_free_graph *f, lk_model *model, const lk_memory *memory,
-                                     const lk_outputs *outputs, const lk_tree *data)
+static lk_status choose_index_fields(lk_symbolic_graph *f, lk_model *model,
+                                     const lk_train_buffers *memory, const lk_outputs *outputs,
+                                     const lk_tree *data)
 {
     lk_graph *g = f->samples;
     g->alone = true;
-    lk_build_signals(g, model, memory, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->signals,
+    lk_build_outputs(g, model, memory, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->signals,
                      outputs->count, f->outputs);
     LK_TRY(g->status);
     LK_TRY(mark_uses(f, outputs->count));
@@ -198,15 +200,15 @@ static bool has_large_offset(const lk_model *model, const char *parameters,
     return false;
 }
 
-static lk_status choose_wide_fields(lk_free_graph *f, const lk_model *model, const char *parameters,
-                                    const lk_tree *data)
+static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_model *model,
+                                    const char *parameters, const lk_tree *data)
 {
     bool *has_offset =
         lk_region_alloc(&f->region, model->field_count + model->layer_count, sizeof *has_offset);
     if (!has_offset)
         return LK_NO_MEMORY;
     LK_EACH (p, model->parameters, model->parameter_count)
-        if (p->role == LK_MEASURED && strcmp(p->key, "mean") == 0 &&
+        if (p->role == LK_DATASET_STAT && strcmp(p->key, "mean") == 0 &&
             has_large_offset(model, parameters, p))
             has_offset[p->layer->inputs[0]] = true;
     lk_model_needs(model, has_offset);
@@ -217,12 +219,12 @@ static lk_status choose_wide_fields(lk_free_graph *f, const lk_model *model, con
     return LK_OK;
 }
 
-lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *parameters,
-                              const lk_outputs *outputs, const lk_tree *data)
+lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_model *model, void *parameters,
+                                  const lk_outputs *outputs, const lk_tree *data)
 {
     lk_model wide = *model;
-    wide.narrow = LK_F32;
-    lk_memory memory = {.parameters = parameters};
+    wide.autocast = LK_F32;
+    lk_train_buffers memory = {.parameters = parameters};
     f->fields = lk_region_alloc(&f->region, model->field_count, sizeof *f->fields);
     f->outputs = lk_region_alloc(&f->region, outputs->count, sizeof(lk_value));
     if (!f->fields || !f->outputs)
@@ -242,7 +244,7 @@ lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *par
                                "batch, or its sizes do not grow in step with it");
 }
 
-void lk_free_graph_free(lk_free_graph *f)
+void lk_symbolic_graph_free(lk_symbolic_graph *f)
 {
     for (int i = 0; i < LK_SAMPLES; i++)
         lk_graph_free(&f->samples[i]);

@@ -12,27 +12,27 @@ enum { LK_SAMPLES = 3 };
 enum { LK_AS_NUMBER = 1, LK_AS_INDEX = 2, LK_AS_STATE = 4 /* that a scan hands to its body */ };
 
 /* Nodes that are passed in and out are those of the first sample. */
-typedef struct lk_free_graph {
+typedef struct lk_symbolic_graph {
     lk_region region;
     lk_graph samples[LK_SAMPLES];
     const int64_t *rows; /* of each */
     lk_tensor *fields;   /* the address of a field's input is that of its entry */
     lk_value *outputs;
     uint8_t *uses; /* for each node; 0 if no output depends on it */
-} lk_free_graph;
+} lk_symbolic_graph;
 
 /* Products are not narrowed. A field that gives only indices or lengths is i64. One whose values
  * f32 would round before an offset is taken off is f64, and any other has the model's type. The
  * graph starts zeroed, and must be freed on failure too. */
-lk_status lk_free_graph_build(lk_free_graph *f, const lk_model *model, void *parameters,
-                              const lk_outputs *outputs, const lk_tree *data);
-void lk_free_graph_free(lk_free_graph *f);
+lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_model *model, void *parameters,
+                                  const lk_outputs *outputs, const lk_tree *data);
+void lk_symbolic_graph_free(lk_symbolic_graph *f);
 
-lk_free_shape lk_free_shape_of(const lk_free_graph *f, lk_value x);
-lk_extent lk_free_start_of(const lk_free_graph *f, lk_value slice);
+lk_symbolic_shape lk_symbolic_shape_of(const lk_symbolic_graph *f, lk_value x);
+lk_extent lk_symbolic_start_of(const lk_symbolic_graph *f, lk_value slice);
 
 /* Of a constant that counts examples, as the divisor of their mean does; otherwise `per_row` is 0.
  */
-lk_extent lk_free_count_of(const lk_free_graph *f, lk_value constant);
+lk_extent lk_symbolic_count_of(const lk_symbolic_graph *f, lk_value constant);
 
 #endif

@@ -8,40 +8,40 @@
  * converted only for a reader that wants another, so that a comparison reaches its Where as bool,
  * and no Reshape keeps a runtime from dropping the transposes between convolutions. */
 typedef struct lk_held {
-    lk_wire wire;
+    lk_onnx_value wire;
     lk_dtype dtype;
-    lk_free_shape shape;
+    lk_symbolic_shape shape;
 } lk_held;
 
 typedef struct lk_translation {
     lk_onnx *o;
-    const lk_free_graph *graph;
-    lk_held *held;  /* for each node */
-    lk_wire *plain; /* for each: itself in its lane and its shape, once that was asked for */
-    lk_wire batch;  /* i64 [1]: the number of examples */
+    const lk_symbolic_graph *graph;
+    lk_held *held;        /* for each node */
+    lk_onnx_value *plain; /* for each: itself in its lane and its shape, once that was asked for */
+    lk_onnx_value batch;  /* i64 [1]: the number of examples */
 } lk_translation;
 
 /* io/onnx/values.c */
 
 static inline lk_dtype lk_lane_of(lk_value x)
 {
-    return lk_dtypes[x->dtype].lane;
+    return lk_dtypes[x->dtype].compute_type;
 }
 
 lk_held lk_held_of(lk_translation *t, lk_value x);
 
 /* The first gives x in its lane and its shape. */
-lk_wire lk_fetch(lk_translation *t, lk_value x);
-lk_wire lk_fetch_as(lk_translation *t, lk_value x, lk_dtype dtype, lk_free_shape shape);
+lk_onnx_value lk_fetch(lk_translation *t, lk_value x);
+lk_onnx_value lk_fetch_as(lk_translation *t, lk_value x, lk_dtype dtype, lk_symbolic_shape shape);
 
 /* A result in x's lane and shape, rounded to x's type. */
-lk_held lk_result_for(lk_translation *t, lk_value x, lk_wire wire);
+lk_held lk_result_for(lk_translation *t, lk_value x, lk_onnx_value wire);
 
 /* As a list of i64. */
-lk_wire lk_extents(lk_translation *t, const lk_extent *extents, int count);
-lk_wire lk_extent_scalar(lk_translation *t, lk_extent extent);
+lk_onnx_value lk_extents(lk_translation *t, const lk_extent *extents, int count);
+lk_onnx_value lk_extent_scalar(lk_translation *t, lk_extent extent);
 
-lk_wire lk_reshaped(lk_translation *t, lk_wire x, lk_free_shape shape);
+lk_onnx_value lk_reshaped(lk_translation *t, lk_onnx_value x, lk_symbolic_shape shape);
 
 /* Of a view or a concatenation that is no part of a scan. */
 lk_held lk_translate_view(lk_translation *t, lk_value x);
@@ -49,8 +49,8 @@ lk_held lk_translate_view(lk_translation *t, lk_value x);
 /* io/onnx/arithmetic.c */
 /* A runtime's maxima may skip a NaN. The first gives f32 that is 1 where x is NaN and otherwise 0.
  * The second makes y NaN where the maximum of such marks is 1. */
-lk_wire lk_nan_marks(lk_onnx *o, lk_wire x);
-lk_wire lk_restore_nan(lk_onnx *o, lk_wire y, lk_wire marks, lk_dtype lane);
+lk_onnx_value lk_nan_marks(lk_onnx *o, lk_onnx_value x);
+lk_onnx_value lk_restore_nan(lk_onnx *o, lk_onnx_value y, lk_onnx_value marks, lk_dtype lane);
 
 lk_held lk_translate_map(lk_translation *t, lk_value x);
 lk_held lk_translate_reduction(lk_translation *t, lk_value x);

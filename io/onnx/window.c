@@ -20,9 +20,9 @@ static int count_idle_axes(lk_value x)
     return idle;
 }
 
-static lk_free_shape shape_without(const lk_translation *t, lk_value x, int idle)
+static lk_symbolic_shape shape_without(const lk_translation *t, lk_value x, int idle)
 {
-    lk_free_shape shape = lk_free_shape_of(t->graph, x);
+    lk_symbolic_shape shape = lk_symbolic_shape_of(t->graph, x);
     shape.rank -= idle;
     for (int axis = 1; axis < shape.rank; axis++)
         shape.dims[axis] = shape.dims[axis + idle];
@@ -30,12 +30,12 @@ static lk_free_shape shape_without(const lk_translation *t, lk_value x, int idle
 }
 
 /* Turns all axes but the first so many places towards the front. */
-static lk_wire rotate(lk_onnx *o, lk_wire x, int rank, int places)
+static lk_onnx_value rotate(lk_onnx *o, lk_onnx_value x, int rank, int places)
 {
     int64_t order[LK_MAX_RANK] = {0};
     for (int axis = 1; axis < rank; axis++)
         order[axis] = 1 + (axis - 1 + places) % (rank - 1);
-    return lk_onnx_op(o, "Transpose", LK_WIRES(x),
+    return lk_onnx_op(o, "Transpose", LK_ONNX_VALUES(x),
                       LK_ATTRIBUTES({"perm", .list = order, .count = rank}));
 }
 
@@ -68,15 +68,16 @@ static lk_held with_one_op(lk_translation *t, lk_value x)
         op = "AveragePool";
         attributes[3] = (lk_attribute){"count_include_pad", .number = true}; /* it cannot dilate */
     }
-    lk_wire in[3] = {0};
+    lk_onnx_value in[3] = {0};
     for (int i = 0; i < x->input_count; i++) {
-        lk_free_shape shape = shape_without(t, x->inputs[i], idle);
+        lk_symbolic_shape shape = shape_without(t, x->inputs[i], idle);
         in[i] =
             rotate(t->o, lk_fetch_as(t, x->inputs[i], lk_lane_of(x), shape), shape.rank, places);
     }
-    lk_wire result = lk_onnx_op(t->o, op, in, attributes);
+    lk_onnx_value result = lk_onnx_op(t->o, op, in, attributes);
     if (x->op == LK_OP_POOL && !w->average) {
-        lk_wire marks = lk_onnx_op(t->o, op, LK_WIRES(lk_nan_marks(t->o, in[0])), attributes);
+        lk_onnx_value marks =
+            lk_onnx_op(t->o, op, LK_ONNX_VALUES(lk_nan_marks(t->o, in[0])), attributes);
         result = lk_restore_nan(t->o, result, marks, lk_lane_of(x));
     }
     lk_held y = lk_result_for(t, x, rotate(t->o, result, places + 2, 1));
@@ -86,7 +87,7 @@ static lk_held with_one_op(lk_translation *t, lk_value x)
 
 /* [places, kernel] along one axis: the input's place under each tap, or else the one after its end.
  */
-static lk_wire taps(lk_onnx *o, lk_value x, int at)
+static lk_onnx_value taps(lk_onnx *o, lk_value x, int at)
 {
     const lk_window *w = x->window;
     int64_t length = lk_dim(x->inputs[0], 1 + at), count = lk_dim(x, 1 + at) * w->kernel[at];
@@ -105,9 +106,9 @@ static lk_wire taps(lk_onnx *o, lk_value x, int at)
 }
 
 /* With one axis cut in two, of which the first counts groups. */
-static lk_free_shape grouped(const lk_translation *t, lk_value x, int axis, int64_t groups)
+static lk_symbolic_shape grouped(const lk_translation *t, lk_value x, int axis, int64_t groups)
 {
-    lk_free_shape shape = lk_free_shape_of(t->graph, x);
+    lk_symbolic_shape shape = lk_symbolic_shape_of(t->graph, x);
     for (int later = shape.rank++; later > axis; later--)
         shape.dims[later] = shape.dims[later - 1];
     shape.dims[axis].fixed = groups;
@@ -120,19 +121,22 @@ static lk_held by_definition(lk_translation *t, lk_value x)
 {
     lk_onnx *o = t->o;
     int64_t groups = x->op == LK_OP_POOL ? 1 : x->window->groups;
-    lk_wire y = lk_fetch_as(t, x->inputs[0], LK_F64, grouped(t, x->inputs[0], CHANNELS, groups));
+    lk_onnx_value y =
+        lk_fetch_as(t, x->inputs[0], LK_F64, grouped(t, x->inputs[0], CHANNELS, groups));
     y = LK_ONNX(o, "Pad", y, LK_ONNX_LIST(o, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 0, 0));
     for (int at = LK_WINDOW_RANK - 1; at >= 0; at--)
-        y = lk_onnx_op(o, "Gather", LK_WIRES(y, taps(o, x, at)),
+        y = lk_onnx_op(o, "Gather", LK_ONNX_VALUES(y, taps(o, x, at)),
                        LK_ATTRIBUTES({"axis", .number = 1 + at}));
     if (x->op == LK_OP_POOL) {
-        y = lk_onnx_op(o, "ReduceMean", LK_WIRES(y, LK_ONNX_LIST(o, 2, 4, 6)),
+        y = lk_onnx_op(o, "ReduceMean", LK_ONNX_VALUES(y, LK_ONNX_LIST(o, 2, 4, 6)),
                        LK_ATTRIBUTES({"keepdims", .number = false}));
     } else {
-        lk_wire weight = lk_fetch_as(t, x->inputs[1], LK_F64, grouped(t, x->inputs[1], 0, groups));
+        lk_onnx_value weight =
+            lk_fetch_as(t, x->inputs[1], LK_F64, grouped(t, x->inputs[1], 0, groups));
         const char *sum =
             is_transposed(x) ? "ndahbwcgi,giabco->ndhwgo" : "ndahbwcgi,goabci->ndhwgo";
-        y = lk_onnx_op(o, "Einsum", LK_WIRES(y, weight), LK_ATTRIBUTES({"equation", .text = sum}));
+        y = lk_onnx_op(o, "Einsum", LK_ONNX_VALUES(y, weight),
+                       LK_ATTRIBUTES({"equation", .text = sum}));
     }
     return (lk_held){y, LK_F64, grouped(t, x, CHANNELS, groups)};
 }

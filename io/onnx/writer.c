@@ -28,7 +28,7 @@ static const int type_numbers[LK_DTYPE_COUNT] = {
     [LK_U32] = 12, [LK_U64] = 13, [LK_BF16] = 16};
 
 typedef struct lk_onnx_weight {
-    lk_wire name;
+    lk_onnx_value name;
     lk_tensor array;
     int64_t size;
     lk_proto head; /* the initializer but for its bytes */
@@ -44,7 +44,7 @@ void lk_onnx_free(lk_onnx *o)
     lk_region_free(&o->region);
 }
 
-lk_wire lk_onnx_fail(lk_onnx *o, const char *format, ...)
+lk_onnx_value lk_onnx_fail(lk_onnx *o, const char *format, ...)
 {
     if (o->status == LK_OK) {
         va_list arguments;
@@ -63,19 +63,19 @@ void *lk_onnx_alloc(lk_onnx *o, size_t count, size_t size)
     return memory;
 }
 
-static lk_wire if_allocated(lk_onnx *o, lk_wire name)
+static lk_onnx_value if_allocated(lk_onnx *o, lk_onnx_value name)
 {
     o->status = name ? o->status : LK_NO_MEMORY;
     return name ? name : "";
 }
 
-lk_wire lk_onnx_name(lk_onnx *o, const char *prefix, const char *name)
+lk_onnx_value lk_onnx_name(lk_onnx *o, const char *prefix, const char *name)
 {
     return if_allocated(o, lk_region_format(&o->region, "%s%s", prefix, name));
 }
 
 /* No field or layer has a slash in its name. */
-lk_wire lk_onnx_new_wire(lk_onnx *o)
+lk_onnx_value lk_onnx_new_value(lk_onnx *o)
 {
     return if_allocated(o, lk_region_format(&o->region, "values/%d", o->wire_count++));
 }
@@ -109,8 +109,8 @@ static void put_attribute(lk_proto *p, const lk_attribute *a)
     lk_proto_end(p, attribute);
 }
 
-void lk_onnx_node(lk_onnx *o, const char *op, const lk_wire *inputs, const lk_attribute *attributes,
-                  const lk_wire *outputs)
+void lk_onnx_node(lk_onnx *o, const char *op, const lk_onnx_value *inputs,
+                  const lk_attribute *attributes, const lk_onnx_value *outputs)
 {
     lk_proto *p = scope(o);
     size_t node = lk_proto_begin(p, GRAPH_NODE);
@@ -124,20 +124,22 @@ void lk_onnx_node(lk_onnx *o, const char *op, const lk_wire *inputs, const lk_at
     lk_proto_end(p, node);
 }
 
-lk_wire lk_onnx_op(lk_onnx *o, const char *op, const lk_wire *inputs,
-                   const lk_attribute *attributes)
+lk_onnx_value lk_onnx_op(lk_onnx *o, const char *op, const lk_onnx_value *inputs,
+                         const lk_attribute *attributes)
 {
-    lk_wire y = lk_onnx_new_wire(o);
-    lk_onnx_node(o, op, inputs, attributes, LK_WIRES(y));
+    lk_onnx_value y = lk_onnx_new_value(o);
+    lk_onnx_node(o, op, inputs, attributes, LK_ONNX_VALUES(y));
     return y;
 }
 
-lk_wire lk_onnx_cast(lk_onnx *o, lk_wire x, lk_dtype dtype)
+lk_onnx_value lk_onnx_cast(lk_onnx *o, lk_onnx_value x, lk_dtype dtype)
 {
-    return lk_onnx_op(o, "Cast", LK_WIRES(x), LK_ATTRIBUTES({"to", .number = type_numbers[dtype]}));
+    return lk_onnx_op(o, "Cast", LK_ONNX_VALUES(x),
+                      LK_ATTRIBUTES({"to", .number = type_numbers[dtype]}));
 }
 
-static size_t begin_initializer(lk_proto *p, lk_wire name, lk_dtype dtype, const lk_shape *shape)
+static size_t begin_initializer(lk_proto *p, lk_onnx_value name, lk_dtype dtype,
+                                const lk_shape *shape)
 {
     size_t tensor = lk_proto_begin(p, GRAPH_INITIALIZER);
     for (int axis = 0; axis < shape->rank; axis++)
@@ -147,16 +149,16 @@ static size_t begin_initializer(lk_proto *p, lk_wire name, lk_dtype dtype, const
     return tensor;
 }
 
-lk_wire lk_onnx_constant(lk_onnx *o, lk_dtype dtype, lk_shape shape, const void *values)
+lk_onnx_value lk_onnx_constant(lk_onnx *o, lk_dtype dtype, lk_shape shape, const void *values)
 {
-    lk_wire name = lk_onnx_new_wire(o);
+    lk_onnx_value name = lk_onnx_new_value(o);
     size_t tensor = begin_initializer(scope(o), name, dtype, &shape);
     lk_proto_bytes(scope(o), TENSOR_BYTES, values, lk_shape_size(&shape) * lk_dtypes[dtype].size);
     lk_proto_end(scope(o), tensor);
     return name;
 }
 
-lk_wire lk_onnx_number(lk_onnx *o, lk_dtype dtype, double value)
+lk_onnx_value lk_onnx_number(lk_onnx *o, lk_dtype dtype, double value)
 {
     if (dtype == LK_I64)
         return lk_onnx_constant(o, dtype, LK_SCALAR, &(int64_t){(int64_t)value});
@@ -165,12 +167,12 @@ lk_wire lk_onnx_number(lk_onnx *o, lk_dtype dtype, double value)
     return lk_onnx_constant(o, dtype, LK_SCALAR, &value);
 }
 
-lk_wire lk_onnx_list(lk_onnx *o, const int64_t *values, int count)
+lk_onnx_value lk_onnx_list(lk_onnx *o, const int64_t *values, int count)
 {
     return lk_onnx_constant(o, LK_I64, LK_SHAPE(count), values);
 }
 
-lk_wire lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array)
+lk_onnx_value lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array)
 {
     weight *weights = lk_region_grow(&o->region, o->weights, o->weight_count, sizeof *weights);
     if (!weights)
@@ -183,8 +185,8 @@ lk_wire lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array)
 }
 
 /* Of a size that grows in another way than the batch does, nothing is said. */
-static void declare(lk_proto *p, int field, lk_wire name, lk_dtype dtype,
-                    const lk_free_shape *shape)
+static void declare(lk_proto *p, int field, lk_onnx_value name, lk_dtype dtype,
+                    const lk_symbolic_shape *shape)
 {
     size_t value = lk_proto_begin(p, field);
     lk_proto_text(p, VALUE_NAME, name);
@@ -205,14 +207,15 @@ static void declare(lk_proto *p, int field, lk_wire name, lk_dtype dtype,
     lk_proto_end(p, value);
 }
 
-void lk_onnx_input(lk_onnx *o, lk_wire name, lk_dtype dtype, lk_free_shape shape)
+void lk_onnx_input(lk_onnx *o, lk_onnx_value name, lk_dtype dtype, lk_symbolic_shape shape)
 {
     declare(scope(o), GRAPH_INPUT, name, dtype, &shape);
 }
 
-void lk_onnx_output(lk_onnx *o, lk_wire name, lk_wire value, lk_dtype dtype, lk_free_shape shape)
+void lk_onnx_output(lk_onnx *o, lk_onnx_value name, lk_onnx_value value, lk_dtype dtype,
+                    lk_symbolic_shape shape)
 {
-    lk_onnx_node(o, "Identity", LK_WIRES(value), NULL, LK_WIRES(name));
+    lk_onnx_node(o, "Identity", LK_ONNX_VALUES(value), NULL, LK_ONNX_VALUES(name));
     declare(scope(o), GRAPH_OUTPUT, name, dtype, &shape);
 }
 
@@ -237,7 +240,7 @@ static void put_place(lk_proto *p, const char *key, int64_t bytes)
 }
 
 /* Moves the weights to the second file, and leaves their places in the graph. */
-static lk_status write_data(lk_onnx *o, const lk_draft *data)
+static lk_status write_data(lk_onnx *o, const lk_atomic_file *data)
 {
     static const char zeros[4096]; /* each starts on a page, so that it can be mapped */
     const char *slash = strrchr(data->final.text, '/');
@@ -250,8 +253,8 @@ static lk_status write_data(lk_onnx *o, const lk_draft *data)
         lk_proto_integer(&o->graph, TENSOR_IS_EXTERNAL, true);
         lk_proto_end(&o->graph, tensor);
         int64_t room = lk_round_up(w->size, sizeof zeros);
-        LK_TRY(lk_draft_write(data, w->array.data, w->size));
-        LK_TRY(lk_draft_write(data, zeros, room - w->size));
+        LK_TRY(lk_atomic_file_write(data, w->array.data, w->size));
+        LK_TRY(lk_atomic_file_write(data, zeros, room - w->size));
         offset += room;
     }
     return LK_OK;
@@ -271,14 +274,14 @@ static int64_t make_heads(lk_onnx *o)
     return size;
 }
 
-static lk_status write_part(const lk_draft *file, const lk_proto *part)
+static lk_status write_part(const lk_atomic_file *file, const lk_proto *part)
 {
     LK_TRY(part->status);
-    return lk_draft_write(file, part->bytes, part->size);
+    return lk_atomic_file_write(file, part->bytes, part->size);
 }
 
 /* The graph is the model's last field, and the weights that stay in it are the graph's last. */
-static lk_status write_model(const lk_onnx *o, const lk_draft *file, int64_t size_of_weights)
+static lk_status write_model(const lk_onnx *o, const lk_atomic_file *file, int64_t size_of_weights)
 {
     lk_proto model = {0};
     lk_proto_integer(&model, MODEL_FORMAT, FORMAT_VERSION);
@@ -297,20 +300,20 @@ static lk_status write_model(const lk_onnx *o, const lk_draft *file, int64_t siz
     LK_TRY(status);
     LK_EACH (w, o->weights, size_of_weights > 0 ? o->weight_count : 0) {
         LK_TRY(write_part(file, &w->head));
-        LK_TRY(lk_draft_write(file, w->array.data, w->size));
+        LK_TRY(lk_atomic_file_write(file, w->array.data, w->size));
     }
     return LK_OK;
 }
 
 /* Neither file replaces an older one until both are written. */
-static lk_status write_in_two(lk_onnx *o, const lk_draft *file)
+static lk_status write_in_two(lk_onnx *o, const lk_atomic_file *file)
 {
     lk_path path;
-    lk_draft data;
+    lk_atomic_file data;
     LK_TRY(lk_path_format(&path, "%s" LK_ONNX_DATA_SUFFIX, file->final.text));
-    LK_TRY(lk_draft_begin(&data, path.text));
+    LK_TRY(lk_atomic_file_begin(&data, path.text));
     lk_status status = write_data(o, &data);
-    return lk_draft_finish(&data, status == LK_OK ? write_model(o, file, 0) : status);
+    return lk_atomic_file_finish(&data, status == LK_OK ? write_model(o, file, 0) : status);
 }
 
 lk_status lk_onnx_save(lk_onnx *o, const char *path)
@@ -319,9 +322,9 @@ lk_status lk_onnx_save(lk_onnx *o, const char *path)
     int64_t size_of_weights = make_heads(o);
     bool fits = (int64_t)(o->graph.size + o->metadata.size) + size_of_weights <= LARGEST_GRAPH &&
                 !lk_debugging("external_data");
-    lk_draft file;
+    lk_atomic_file file;
     LK_TRY(o->status);
-    LK_TRY(lk_draft_begin(&file, path));
-    return lk_draft_finish(&file,
-                           fits ? write_model(o, &file, size_of_weights) : write_in_two(o, &file));
+    LK_TRY(lk_atomic_file_begin(&file, path));
+    return lk_atomic_file_finish(&file, fits ? write_model(o, &file, size_of_weights)
+                                             : write_in_two(o, &file));
 }

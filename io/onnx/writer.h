@@ -6,17 +6,17 @@
 #include "core/base/tensor.h"
 #include "io/fs/protobuf.h"
 
-typedef const char *lk_wire; /* the name of a value */
+typedef const char *lk_onnx_value; /* the name of a value */
 
 /* A number that may grow with the batch: fixed + per_row x the number of examples. */
 typedef struct lk_extent {
     int64_t fixed, per_row;
 } lk_extent;
 
-typedef struct lk_free_shape {
+typedef struct lk_symbolic_shape {
     int rank;
     lk_extent dims[LK_MAX_RANK];
-} lk_free_shape;
+} lk_symbolic_shape;
 
 /* A zeroed one is empty. */
 typedef struct lk_onnx {
@@ -31,7 +31,7 @@ typedef struct lk_onnx {
 } lk_onnx;
 
 void lk_onnx_free(lk_onnx *o);
-lk_wire lk_onnx_fail(lk_onnx *o, const char *format, ...) LK_PRINTF(2);
+lk_onnx_value lk_onnx_fail(lk_onnx *o, const char *format, ...) LK_PRINTF(2);
 void *lk_onnx_alloc(lk_onnx *o, size_t count, size_t size);
 
 /* With one of its values: the text, the list, the graph, or else the number. */
@@ -44,34 +44,35 @@ typedef struct lk_attribute {
     const lk_proto *graph;
 } lk_attribute;
 
-#define LK_WIRES(...) ((lk_wire[]){__VA_ARGS__, NULL})
+#define LK_ONNX_VALUES(...) ((lk_onnx_value[]){__VA_ARGS__, NULL})
 #define LK_ATTRIBUTES(...) ((lk_attribute[]){__VA_ARGS__, {0}})
 
-lk_wire lk_onnx_name(lk_onnx *o, const char *prefix, const char *name);
-lk_wire lk_onnx_new_wire(lk_onnx *o);
+lk_onnx_value lk_onnx_name(lk_onnx *o, const char *prefix, const char *name);
+lk_onnx_value lk_onnx_new_value(lk_onnx *o);
 
 /* The lists end as those of the two macros do, and the attributes are optional. The second makes
  * up the name of its one output. */
-void lk_onnx_node(lk_onnx *o, const char *op, const lk_wire *inputs, const lk_attribute *attributes,
-                  const lk_wire *outputs);
-lk_wire lk_onnx_op(lk_onnx *o, const char *op, const lk_wire *inputs,
-                   const lk_attribute *attributes);
-#define LK_ONNX(o, op, ...) lk_onnx_op(o, op, LK_WIRES(__VA_ARGS__), NULL)
+void lk_onnx_node(lk_onnx *o, const char *op, const lk_onnx_value *inputs,
+                  const lk_attribute *attributes, const lk_onnx_value *outputs);
+lk_onnx_value lk_onnx_op(lk_onnx *o, const char *op, const lk_onnx_value *inputs,
+                         const lk_attribute *attributes);
+#define LK_ONNX(o, op, ...) lk_onnx_op(o, op, LK_ONNX_VALUES(__VA_ARGS__), NULL)
 
-lk_wire lk_onnx_cast(lk_onnx *o, lk_wire x, lk_dtype dtype);
+lk_onnx_value lk_onnx_cast(lk_onnx *o, lk_onnx_value x, lk_dtype dtype);
 
 /* Constants, which are copied. The number's type is a lane. */
-lk_wire lk_onnx_constant(lk_onnx *o, lk_dtype dtype, lk_shape shape, const void *values);
-lk_wire lk_onnx_number(lk_onnx *o, lk_dtype dtype, double value);
-lk_wire lk_onnx_list(lk_onnx *o, const int64_t *values, int count);
+lk_onnx_value lk_onnx_constant(lk_onnx *o, lk_dtype dtype, lk_shape shape, const void *values);
+lk_onnx_value lk_onnx_number(lk_onnx *o, lk_dtype dtype, double value);
+lk_onnx_value lk_onnx_list(lk_onnx *o, const int64_t *values, int count);
 #define LK_ONNX_LIST(o, ...) \
     lk_onnx_list(o, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 
 /* A dense array that is not copied, and must last until the model is saved. */
-lk_wire lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array);
+lk_onnx_value lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array);
 
-void lk_onnx_input(lk_onnx *o, lk_wire name, lk_dtype dtype, lk_free_shape shape);
-void lk_onnx_output(lk_onnx *o, lk_wire name, lk_wire value, lk_dtype dtype, lk_free_shape shape);
+void lk_onnx_input(lk_onnx *o, lk_onnx_value name, lk_dtype dtype, lk_symbolic_shape shape);
+void lk_onnx_output(lk_onnx *o, lk_onnx_value name, lk_onnx_value value, lk_dtype dtype,
+                    lk_symbolic_shape shape);
 
 void lk_onnx_metadata(lk_onnx *o, const char *key, const char *value);
 

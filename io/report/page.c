@@ -15,10 +15,10 @@ extern const char lk_page_frame[], lk_page_style[], lk_page_script[];
 lk_status lk_page_begin(lk_page *page, const char *path)
 {
     const char *dot = strrchr(path, '.');
-    lk_draft probe;
+    lk_atomic_file probe;
     if (!dot || (strcasecmp(dot, ".html") != 0 && strcasecmp(dot, ".htm") != 0))
         return lk_fail(LK_INVALID, "a report is a web page, so %s must end in .html", path);
-    LK_TRY(lk_draft_begin(&probe, path));
+    LK_TRY(lk_atomic_file_begin(&probe, path));
     unlink(probe.path.text);
     page->path = path;
     page->runs = open_memstream(&page->text, &page->size);
@@ -35,7 +35,7 @@ static double shortened(double value)
 
 typedef enum aspect { MEAN, FLAWS, LOW, HIGH, ASPECTS } aspect;
 
-static double aspect_of(const lk_cell *cell, aspect which)
+static double aspect_of(const lk_history_bin *cell, aspect which)
 {
     if (which == FLAWS)
         return (double)cell->flaws;
@@ -138,15 +138,15 @@ static lk_status publish(const char *path, const char *runs)
 {
     char *text = NULL;
     size_t size = 0;
-    lk_draft draft;
+    lk_atomic_file draft;
     FILE *out = runs ? open_memstream(&text, &size) : NULL;
     if (out)
         put_page(out, runs);
     lk_status status = close_text(out) && text
-                           ? lk_draft_begin(&draft, path)
+                           ? lk_atomic_file_begin(&draft, path)
                            : lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", path);
     if (status == LK_OK)
-        status = lk_draft_finish(&draft, lk_draft_write(&draft, text, size));
+        status = lk_atomic_file_finish(&draft, lk_atomic_file_write(&draft, text, size));
     free(text);
     return status;
 }

@@ -57,7 +57,7 @@ static double logit_of(const lk_result *logits, int64_t row, int64_t class)
 
 static void put_decision(FILE *stream, const lk_results *r, int64_t row)
 {
-    int64_t classes = lk_most(lk_shape_size(&r->logits.shape), 2), best = 0;
+    int64_t classes = lk_imax(lk_shape_size(&r->logits.shape), 2), best = 0;
     double sum = 0;
     for (int64_t i = 1; i < classes; i++)
         best = logit_of(&r->logits, row, i) > logit_of(&r->logits, row, best) ? i : best;

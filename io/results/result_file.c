@@ -21,7 +21,7 @@ struct lk_result_file {
     lk_row_file *hdf5;
 
     FILE *csv;
-    lk_draft draft;
+    lk_atomic_file draft;
 
     lk_region region;
     lk_origins origins;
@@ -45,21 +45,21 @@ static lk_status begin_hdf5(lk_result_file *f, const char *path)
     if (has_content(path) && !lk_file_has_results(path))
         return refuse_to_replace(path, "an HDF5 file of earlier results");
     LK_TRY(lk_row_file_begin(path, &f->hdf5));
-    LK_TRY(lk_row_file_note(f->hdf5, LK_WHOLE_FILE, "format", &(lk_words){&format, 1}));
+    LK_TRY(lk_row_file_note(f->hdf5, LK_WHOLE_FILE, "format", &(lk_strings){&format, 1}));
     LK_EACH (item, r->items, r->count)
         LK_TRY(lk_row_file_add(f->hdf5, item->name, item->dtype,
                                lk_shape_batch(r->examples, &item->shape)));
     LK_TRY(lk_row_file_add(f->hdf5, "index", LK_I64, LK_SHAPE(r->examples)));
     if (f->origins.gap_count)
         LK_TRY(lk_row_file_add(f->hdf5, "row", LK_I64, LK_SHAPE(r->examples)));
-    lk_words classes = {(const char **)r->classes.items, r->classes.count};
+    lk_strings classes = {(const char **)r->classes.items, r->classes.count};
     return classes.count ? lk_row_file_note(f->hdf5, 0, "classes", &classes) : LK_OK;
 }
 
 /* `lockstep import images` leaves their names beside the pictures. */
-static lk_words find_files(lk_region *region, const lk_source *source)
+static lk_strings find_files(lk_region *region, const lk_source *source)
 {
-    lk_words files = {0};
+    lk_strings files = {0};
     for (int64_t i = 0; source && i < source->table->shard_count; i++) {
         const lk_shard *shard = &source->table->shards[i];
         const char *name = strrchr(shard->array.path, '/');
@@ -70,7 +70,7 @@ static lk_words find_files(lk_region *region, const lk_source *source)
                            shard->array.path) != LK_OK ||
             lk_read_dataset_words(region, shard->array.file, path.text, &files) != LK_OK ||
             files.count != end)
-            return (lk_words){0};
+            return (lk_strings){0};
     }
     return files;
 }
@@ -122,9 +122,9 @@ static lk_status cannot_write(const lk_result_file *f)
 static lk_status begin_csv(lk_result_file *f, const char *path)
 {
     lk_path real; /* a symbolic link stays one */
-    LK_TRY(lk_draft_begin(&f->draft, realpath(path, real.text) ? real.text : path));
+    LK_TRY(lk_atomic_file_begin(&f->draft, realpath(path, real.text) ? real.text : path));
     if (!(f->csv = fopen(f->draft.path.text, "we")))
-        return lk_draft_finish(&f->draft, cannot_write(f));
+        return lk_atomic_file_finish(&f->draft, cannot_write(f));
     f->origins.files = find_files(&f->region, f->results.source);
     lk_csv_put_header(f->csv, &f->results, &f->origins);
     if (fflush(f->csv) != 0)
@@ -137,7 +137,7 @@ static lk_status begin_csv(lk_result_file *f, const char *path)
 lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_result_file **file)
 {
     const char *dot = strrchr(path, '.'), *separator = lk_source_separator(path);
-    if (separator && access(lk_path_folder(path).text, F_OK) != 0)
+    if (separator && access(lk_path_directory(path).text, F_OK) != 0)
         return lk_fail(LK_INVALID, "results take a whole file, so write %.*s without '%s'",
                        (int)(separator - path), path, separator);
     if (!(*file = lk_alloc(1, sizeof **file)))
@@ -196,7 +196,8 @@ lk_status lk_result_file_finish(lk_result_file *f, lk_status status)
         return status;
     if (f->csv) {
         bool is_whole = fclose(f->csv) == 0;
-        status = lk_draft_finish(&f->draft, is_whole || status != LK_OK ? status : cannot_write(f));
+        status = lk_atomic_file_finish(&f->draft,
+                                       is_whole || status != LK_OK ? status : cannot_write(f));
     }
     status = lk_row_file_finish(f->hdf5, status);
     lk_region_free(&f->region);

@@ -102,7 +102,7 @@ lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape
     c->is_damaged = true;
     LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
     *is_wide = H5Aexists(dataset.id, "wide") > 0;
-    *shape = (lk_shape){(int)lk_least(dataset.shape.dims[0], LK_MAX_RANK - 1), {0}};
+    *shape = (lk_shape){(int)lk_imin(dataset.shape.dims[0], LK_MAX_RANK - 1), {0}};
     LK_TRY(read_whole(
         c, path.text, &dataset,
         &(lk_tensor){.data = shape->dims, .dtype = LK_I64, .shape = LK_SHAPE(shape->rank)}));
@@ -255,9 +255,9 @@ lk_status lk_checkpoint_publish(lk_checkpoint *c, const char *path)
     c->file = H5I_INVALID_HID;
     if (size < 0 || !closed)
         return lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", path);
-    lk_draft draft;
-    LK_TRY(lk_draft_begin(&draft, path));
-    return lk_draft_finish(&draft, lk_draft_write(&draft, c->image, size));
+    lk_atomic_file draft;
+    LK_TRY(lk_atomic_file_begin(&draft, path));
+    return lk_atomic_file_finish(&draft, lk_atomic_file_write(&draft, c->image, size));
 }
 
 bool lk_checkpoints_allow_threads(void)

@@ -11,7 +11,7 @@ static const char *name_of(const lk_tree *names, const lk_tree *entry)
 }
 
 /* Gives each name's index, from `entries`. */
-static lk_status index_names(lk_region *region, const lk_tree *names, lk_word_map **map,
+static lk_status index_names(lk_region *region, const lk_tree *names, lk_string_map **map,
                              lk_tree ***entries)
 {
     int64_t count = 0;
@@ -19,7 +19,7 @@ static lk_status index_names(lk_region *region, const lk_tree *names, lk_word_ma
         return LK_NO_MEMORY;
     LK_EACH_CHILD (entry, names) {
         (*entries)[count] = entry;
-        LK_TRY(lk_word_map_set(region, map, name_of(names, entry), count++));
+        LK_TRY(lk_string_map_set(region, map, name_of(names, entry), count++));
     }
     return LK_OK;
 }
@@ -27,18 +27,18 @@ static lk_status index_names(lk_region *region, const lk_tree *names, lk_word_ma
 static lk_status count_shared(lk_region *region, const lk_tree *own, const lk_tree *earlier,
                               int64_t *shared)
 {
-    lk_word_map *map = NULL;
+    lk_string_map *map = NULL;
     LK_TRY(index_names(region, earlier, &map, &(lk_tree **){NULL}));
     *shared = 0;
     LK_EACH_CHILD (entry, own)
-        *shared += lk_word_map_get(map, name_of(own, entry)) >= 0;
+        *shared += lk_string_map_get(map, name_of(own, entry)) >= 0;
     return LK_OK;
 }
 
 /* New names take the numbers of those that are gone, and then further ones. */
 static lk_status merge_lists(lk_region *region, lk_tree *own, const lk_tree *earlier)
 {
-    lk_words ours = {0}, merged = {0};
+    lk_strings ours = {0}, merged = {0};
     lk_label_search kept, known;
     LK_TRY(lk_labels_from_tree(region, own, &ours));
     LK_TRY(lk_labels_from_tree(region, earlier, &merged));
@@ -52,7 +52,7 @@ static lk_status merge_lists(lk_region *region, lk_tree *own, const lk_tree *ear
         if (next < earlier->count)
             merged.items[next++] = ours.items[i];
         else
-            LK_TRY(lk_words_add(region, &merged, ours.items[i]));
+            LK_TRY(lk_strings_add(region, &merged, ours.items[i]));
     }
     lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", own);
     LK_TRY(list ? lk_labels_to_tree(region, &merged, list) : LK_NO_MEMORY);
@@ -66,11 +66,11 @@ static lk_status adapt_names(lk_region *region, lk_tree *own, const lk_tree *ear
     if (!own || !earlier || lk_classes_are_by_column(own) != lk_classes_are_by_column(earlier))
         return LK_OK;
     if (lk_classes_are_by_column(own)) {
-        lk_word_map *map = NULL;
+        lk_string_map *map = NULL;
         lk_tree **columns = NULL;
         LK_TRY(index_names(region, earlier, &map, &columns));
         LK_EACH_CHILD (column, own) {
-            int64_t index = lk_word_map_get(map, column->key);
+            int64_t index = lk_string_map_get(map, column->key);
             LK_TRY(index >= 0 ? adapt_names(region, column, columns[index], may_grow) : LK_OK);
         }
         return LK_OK;
@@ -164,7 +164,7 @@ lk_status lk_adopt_names(lk_region *region, lk_tree *fields, const lk_tree *earl
 static lk_status find_moved(lk_region *region, const lk_tree *own, const lk_tree *earlier,
                             const char **moved)
 {
-    lk_word_map *map = NULL;
+    lk_string_map *map = NULL;
     lk_tree **entries = NULL;
     if (!own || !earlier || lk_classes_are_by_column(own) != lk_classes_are_by_column(earlier))
         return LK_OK;
@@ -172,7 +172,7 @@ static lk_status find_moved(lk_region *region, const lk_tree *own, const lk_tree
     bool by_column = lk_classes_are_by_column(own);
     int64_t number = 0;
     for (const lk_tree *entry = own->first; entry && !*moved; entry = entry->next, number++) {
-        int64_t index = lk_word_map_get(map, name_of(own, entry));
+        int64_t index = lk_string_map_get(map, name_of(own, entry));
         if (index >= 0 && by_column)
             LK_TRY(find_moved(region, entry, entries[index], moved));
         else if (index >= 0 &&

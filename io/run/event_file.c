@@ -226,7 +226,7 @@ static lk_status cut_earlier(const char *folder, const lk_progress *progress, in
         int64_t launch = launch_in_name(entry->d_name);
         if (launch > 0 && (status = path_of(folder, launch, &path)) == LK_OK)
             status = cut_tail(path.text, progress);
-        *last_launch = lk_most(*last_launch, launch);
+        *last_launch = lk_imax(*last_launch, launch);
     }
     closedir(listing);
     return status;

@@ -12,26 +12,27 @@
 
 enum { MOST_SERIES = 1024 };
 
-static lk_cell join(lk_cell a, lk_cell b)
+static lk_history_bin join(lk_history_bin a, lk_history_bin b)
 {
-    return (lk_cell){a.sum + b.sum, !a.count || (b.count && b.low < a.low) ? b.low : a.low,
-                     !a.count || (b.count && b.high > a.high) ? b.high : a.high, a.count + b.count,
-                     a.flaws + b.flaws};
+    return (lk_history_bin){a.sum + b.sum, !a.count || (b.count && b.low < a.low) ? b.low : a.low,
+                            !a.count || (b.count && b.high > a.high) ? b.high : a.high,
+                            a.count + b.count, a.flaws + b.flaws};
 }
 
 static void halve(lk_split_history *split)
 {
     for (lk_series *s = split->series; s < split->series + split->count; s++)
         for (int i = 0; i < LK_MOST_CELLS; i++)
-            s->cells[i] =
-                2 * i < LK_MOST_CELLS ? join(s->cells[2 * i], s->cells[2 * i + 1]) : (lk_cell){0};
+            s->cells[i] = 2 * i < LK_MOST_CELLS ? join(s->cells[2 * i], s->cells[2 * i + 1])
+                                                : (lk_history_bin){0};
     split->lines_per_cell *= 2;
 }
 
 static lk_status add_series(lk_region *region, lk_split_history *split, const lk_score *first)
 {
     lk_series new = {lk_region_format(region, "%s", first->name),
-                     lk_region_alloc(region, LK_MOST_CELLS, sizeof(lk_cell)), first->value, 0, 0};
+                     lk_region_alloc(region, LK_MOST_CELLS, sizeof(lk_history_bin)), first->value,
+                     0, 0};
     split->series = lk_region_grow(region, split->series, split->count, sizeof new);
     if (!new.name || !new.cells || !split->series)
         return LK_NO_MEMORY;
@@ -51,9 +52,10 @@ static lk_status add_value(lk_region *region, lk_split_history *split, int place
         return LK_OK;
     LK_TRY(place == split->count ? add_series(region, split, score) : LK_OK);
     lk_series *s = &split->series[place];
-    lk_cell *cell = &s->cells[split->lines / split->lines_per_cell];
+    lk_history_bin *cell = &s->cells[split->lines / split->lines_per_cell];
     double x = s->last = score->value;
-    *cell = join(*cell, isnan(x) ? (lk_cell){.flaws = 1} : (lk_cell){x, x, x, .count = 1});
+    *cell = join(*cell,
+                 isnan(x) ? (lk_history_bin){.flaws = 1} : (lk_history_bin){x, x, x, .count = 1});
     s->integral += isnan(x) ? 0 : x * steps;
     return LK_OK;
 }
@@ -144,7 +146,7 @@ static bool holds_runs(const char *folder)
 
 static lk_status refuse(const char *folder, const char *log, int error)
 {
-    lk_path parent = lk_path_folder(folder);
+    lk_path parent = lk_path_directory(folder);
     if (error == ENOENT && holds_runs(folder))
         return lk_fail(LK_INVALID, "%s is not a run's folder, but holds some; did you mean %s%s*?",
                        folder, folder, folder[strlen(folder) - 1] == '/' ? "" : "/");

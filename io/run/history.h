@@ -8,14 +8,14 @@
 enum { LK_MOST_CELLS = 1024 };
 
 /* What consecutive lines say under one key. */
-typedef struct lk_cell {
+typedef struct lk_history_bin {
     double sum, low, high;
     int64_t count, flaws; /* of values that are finite, and of those that are not */
-} lk_cell;
+} lk_history_bin;
 
 typedef struct lk_series {
     const char *name;
-    lk_cell *cells;
+    lk_history_bin *cells;
     double first, last;
     double integral; /* over the steps, from the first line on */
 } lk_series;

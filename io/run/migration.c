@@ -81,7 +81,7 @@ static lk_status specialize(lk_region *region, lk_tree *blocks, lk_tree *use, co
 static lk_status migrate_layers(lk_region *region, lk_tree *blocks, const lk_tree *owner)
 {
     LK_EACH_CHILD (layer, lk_tree_get(owner, "layers")) {
-        const char *type = layer->kind == LK_TREE_MAP ? lk_get_word(layer, "type") : layer->text;
+        const char *type = layer->kind == LK_TREE_MAP ? lk_get_string(layer, "type") : layer->text;
         const lk_tree *arguments = lk_tree_get(lk_tree_get(blocks, type), "args");
         LK_TRY(apply_rule(region, layer));
         if (!*type || !arguments || arguments->kind != LK_TREE_MAP)

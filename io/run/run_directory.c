@@ -11,29 +11,30 @@ static void remove_drafts(const char *folder, const char *prefix)
 {
     DIR *listing = opendir(folder);
     for (const struct dirent *entry = NULL; listing && (entry = readdir(listing));)
-        if (lk_is_draft(entry->d_name) && strncmp(entry->d_name, prefix, strlen(prefix)) == 0)
+        if (lk_is_temporary_name(entry->d_name) &&
+            strncmp(entry->d_name, prefix, strlen(prefix)) == 0)
             unlinkat(dirfd(listing), entry->d_name, 0);
     if (listing)
         closedir(listing);
 }
 
-lk_status lk_run_folder_prepare(const char *folder, lk_run_lock **lock)
+lk_status lk_run_directory_prepare(const char *folder, lk_run_lock **lock)
 {
     lk_path checkpoints, probe;
-    lk_draft draft;
+    lk_atomic_file draft;
     LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
-    LK_TRY(lk_make_folders(checkpoints.text));
+    LK_TRY(lk_make_directories(checkpoints.text));
     LK_TRY(lk_run_lock_take(folder, lock));
     remove_drafts(checkpoints.text, "step-");
     remove_drafts(folder, "latest.h5");
     remove_drafts(folder, "best.h5");
-    LK_TRY(lk_run_folder_checkpoint(folder, 0, &probe));
-    LK_TRY(lk_draft_begin(&draft, probe.text));
+    LK_TRY(lk_run_directory_checkpoint(folder, 0, &probe));
+    LK_TRY(lk_atomic_file_begin(&draft, probe.text));
     unlink(draft.path.text);
     return LK_OK;
 }
 
-lk_status lk_run_folder_checkpoint(const char *folder, int64_t step, lk_path *path)
+lk_status lk_run_directory_checkpoint(const char *folder, int64_t step, lk_path *path)
 {
     return lk_path_format(path, "%s/checkpoints/step-%08" PRId64 ".h5", folder, step);
 }
@@ -68,7 +69,7 @@ static int compare_steps(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-lk_status lk_run_folder_list(const char *folder, lk_saved_steps *saved)
+lk_status lk_run_directory_list(const char *folder, lk_saved_steps *saved)
 {
     lk_path checkpoints;
     LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
@@ -107,12 +108,12 @@ static bool shows(const char *path, const lk_progress *wanted)
 static lk_status link_as(const char *folder, const char *name, const lk_progress *progress)
 {
     lk_path file, path;
-    LK_TRY(lk_run_folder_checkpoint(folder, progress->step, &file));
+    LK_TRY(lk_run_directory_checkpoint(folder, progress->step, &file));
     LK_TRY(lk_path_format(&path, "%s/%s", folder, name));
     return shows(path.text, progress) ? LK_OK : lk_publish_link(file.text, path.text);
 }
 
-lk_status lk_run_folder_link(const char *folder, const lk_progress *progress)
+lk_status lk_run_directory_link(const char *folder, const lk_progress *progress)
 {
     if (progress->best_step > 0 && progress->best_step == progress->step)
         LK_TRY(link_as(folder, "best.h5", progress));
@@ -122,14 +123,14 @@ lk_status lk_run_folder_link(const char *folder, const lk_progress *progress)
 static lk_status remove_checkpoint(const char *folder, int64_t step)
 {
     lk_path path;
-    LK_TRY(lk_run_folder_checkpoint(folder, step, &path));
+    LK_TRY(lk_run_directory_checkpoint(folder, step, &path));
     return unlink(path.text) == 0 || errno == ENOENT
                ? LK_OK
                : lk_fail(LK_FAILED, "cannot remove %s: %s", path.text, strerror(errno));
 }
 
-lk_status lk_run_folder_prune(const char *folder, const lk_progress *progress, int64_t keep,
-                              lk_saved_steps *saved)
+lk_status lk_run_directory_prune(const char *folder, const lk_progress *progress, int64_t keep,
+                                 lk_saved_steps *saved)
 {
     if (saved->count == 0 || saved->steps[saved->count - 1] != progress->step)
         LK_TRY(append_step(saved, progress->step));

@@ -33,7 +33,7 @@ static void print_from(const lk_tensor *x, int axis, int64_t place, FILE *stream
 
 lk_status lk_tensor_print(lk_workspace *w, const lk_tensor *x, FILE *stream)
 {
-    LK_TRY(lk_workspace_note(w, __func__, stream ? lk_check_values(w, x) : LK_GIVEN(stream)));
+    LK_TRY(lk_workspace_note(w, __func__, stream ? lk_check_values(w, x) : LK_REQUIRE(stream)));
     fprintf(stream, "%s %s\n", lk_dtypes[x->dtype].name, lk_shape_text(x->shape).text);
     if (lk_shape_size(&x->shape) > 0) {
         print_from(x, 0, 0, stream);
@@ -51,7 +51,7 @@ typedef struct location {
 
 static lk_status locate(const char *path, location *at)
 {
-    LK_TRY(LK_GIVEN(path));
+    LK_TRY(LK_REQUIRE(path));
     const char *colon = lk_source_separator(path), *dot = strrchr(path, '.');
     at->format = dot && strcasecmp(dot, ".npy") == 0    ? NPY
                  : dot && strcasecmp(dot, ".json") == 0 ? JSON
@@ -66,7 +66,7 @@ static lk_status locate(const char *path, location *at)
 
 static const lk_tensor *dense(lk_workspace *w, const lk_tensor *x)
 {
-    if (lk_strides_are_dense(&x->shape, x->strides))
+    if (lk_strides_are_contiguous(&x->shape, x->strides))
         return x;
     lk_tensor *copy = lk_handle_allocate(w, x->dtype, x->shape);
     int64_t size = lk_dtypes[x->dtype].size;
@@ -79,15 +79,15 @@ static lk_status save(const lk_tensor *x, const location *at)
 {
     if (at->format == HDF5)
         return lk_hdf5_save(x, at->file.text, at->dataset);
-    lk_draft draft;
-    LK_TRY(lk_draft_begin(&draft, at->file.text));
+    lk_atomic_file draft;
+    LK_TRY(lk_atomic_file_begin(&draft, at->file.text));
     FILE *file = fopen(draft.path.text, "wbe");
     lk_status status = file ? (at->format == NPY ? lk_npy_write : lk_json_write)(x, file) : LK_OK;
     bool written = file && !ferror(file);
     written &= file && fclose(file) == 0;
     if (status == LK_OK && !written)
         status = lk_fail(LK_FAILED, "cannot write %s: %s", at->file.text, strerror(errno));
-    return lk_draft_finish(&draft, status);
+    return lk_atomic_file_finish(&draft, status);
 }
 
 lk_status lk_tensor_save(lk_workspace *w, const lk_tensor *x, const char *path)

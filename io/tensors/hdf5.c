@@ -103,7 +103,7 @@ static lk_status read_dataset(lk_workspace *w, hid_t dataset, hid_t stored, lk_t
     lk_shape shape = {H5Sget_simple_extent_dims(space, dims, NULL), {0}};
     shape.rank += H5Sget_simple_extent_type(space) == H5S_NULL;
     for (int axis = 0;
-         H5Sget_simple_extent_type(space) != H5S_NULL && axis < lk_least(shape.rank, LK_MAX_RANK);
+         H5Sget_simple_extent_type(space) != H5S_NULL && axis < lk_imin(shape.rank, LK_MAX_RANK);
          axis++)
         shape.dims[axis] = (int64_t)dims[axis];
     lk_hdf5_close(space);

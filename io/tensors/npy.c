@@ -38,7 +38,7 @@ static lk_status write_strings(const lk_tensor *x, FILE *file)
     const char *const *strings = x->data;
     int64_t count = lk_shape_size(&x->shape), longest = 1;
     for (int64_t i = 0; i < count; i++)
-        longest = lk_most(longest, strings[i] ? (int64_t)strlen(strings[i]) : 0);
+        longest = lk_imax(longest, strings[i] ? (int64_t)strlen(strings[i]) : 0);
     write_header(x, 'U', longest, file);
     void *wide = lk_alloc(longest, 4);
     lk_status status = wide ? LK_OK : LK_NO_MEMORY;

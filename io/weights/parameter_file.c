@@ -23,9 +23,9 @@ static lk_status open_safetensors(const char *path, lk_parameter_file *file)
         lk_text typed;
         snprintf(typed.text, sizeof typed.text, "%s (%s)", stored->name, stored->type);
         if (!stored->is_readable)
-            LK_TRY(lk_words_add(&file->region, &file->unreadable, typed.text));
+            LK_TRY(lk_strings_add(&file->region, &file->unreadable, typed.text));
         if (!strchr("IU", *stored->type) && strcmp(stored->type, "BOOL") != 0)
-            LK_TRY(lk_words_add(&file->region, &file->names, stored->name));
+            LK_TRY(lk_strings_add(&file->region, &file->names, stored->name));
     }
     return LK_OK;
 }
@@ -33,7 +33,7 @@ static lk_status open_safetensors(const char *path, lk_parameter_file *file)
 static lk_status add_name(void *context, const char *name)
 {
     lk_parameter_file *file = context;
-    return lk_words_add(&file->region, &file->names, name);
+    return lk_strings_add(&file->region, &file->names, name);
 }
 
 lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)

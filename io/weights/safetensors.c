@@ -167,10 +167,10 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
     if (stored->dtype == array->dtype)
         return lk_read_at(file->descriptor, start, array->data, stored->elements * size,
                           file->path);
-    void *piece = lk_alloc(lk_least(PIECE, stored->elements), size);
+    void *piece = lk_alloc(lk_imin(PIECE, stored->elements), size);
     lk_status status = piece ? LK_OK : LK_NO_MEMORY;
     for (int64_t done = 0; status == LK_OK && done < stored->elements; done += PIECE) {
-        int64_t count = lk_least(PIECE, stored->elements - done);
+        int64_t count = lk_imin(PIECE, stored->elements - done);
         status = lk_read_at(file->descriptor, start + done * size, piece, count * size, file->path);
         convert(piece, stored->dtype, count, array, done);
     }
@@ -207,7 +207,7 @@ static void print_header(const lk_named_array *arrays, int count, bool is_channe
     fprintf(stream, "%*s", (int)(-ftell(stream) & 7), "");
 }
 
-static lk_status write_header(const lk_draft *draft, const lk_named_array *arrays, int count,
+static lk_status write_header(const lk_atomic_file *draft, const lk_named_array *arrays, int count,
                               bool is_channels_last)
 {
     char *header = NULL;
@@ -218,10 +218,10 @@ static lk_status write_header(const lk_draft *draft, const lk_named_array *array
     bool printed = stream && !ferror(stream);
     printed &= stream && fclose(stream) == 0 && header;
     lk_status status =
-        printed ? lk_draft_write(draft, &(uint64_t){htole64(size)}, LENGTH_BYTES)
+        printed ? lk_atomic_file_write(draft, &(uint64_t){htole64(size)}, LENGTH_BYTES)
                 : lk_fail(LK_NO_MEMORY, "out of memory: cannot begin %s", draft->final.text);
     if (status == LK_OK)
-        status = lk_draft_write(draft, header, size);
+        status = lk_atomic_file_write(draft, header, size);
     free(header);
     return status;
 }
@@ -229,12 +229,12 @@ static lk_status write_header(const lk_draft *draft, const lk_named_array *array
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
                               bool is_channels_last)
 {
-    lk_draft draft;
-    LK_TRY(lk_draft_begin(&draft, path));
+    lk_atomic_file draft;
+    LK_TRY(lk_atomic_file_begin(&draft, path));
     lk_status status = write_header(&draft, arrays, count, is_channels_last);
     for (int wide = 1; wide >= 0; wide--)
         for (const lk_named_array *a = arrays; status == LK_OK && a != arrays + count; a++)
             if (is_wide(a) == wide)
-                status = lk_draft_write(&draft, a->array.data, lk_tensor_bytes(&a->array));
-    return lk_draft_finish(&draft, status);
+                status = lk_atomic_file_write(&draft, a->array.data, lk_tensor_bytes(&a->array));
+    return lk_atomic_file_finish(&draft, status);
 }

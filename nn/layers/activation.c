@@ -33,14 +33,16 @@ static lk_value selu(lk_graph *g, lk_value x)
 
 static lk_value gelu(lk_graph *g, lk_value x)
 {
-    return lk_mul(g, lk_scale(g, x, 0.5), lk_shift(g, lk_erf(g, lk_scale(g, x, M_SQRT1_2)), 1));
+    return lk_mul(g, lk_scale(g, x, 0.5),
+                  lk_add_scalar(g, lk_erf(g, lk_scale(g, x, M_SQRT1_2)), 1));
 }
 
 static lk_value gelu_tanh(lk_graph *g, lk_value x)
 {
     double gain = M_2_SQRTPI * M_SQRT1_2;
-    lk_value cubic = lk_mul(g, x, lk_shift(g, lk_scale(g, lk_square(g, x), 0.044715 * gain), gain));
-    return lk_mul(g, lk_scale(g, x, 0.5), lk_shift(g, lk_tanh(g, cubic), 1));
+    lk_value cubic =
+        lk_mul(g, x, lk_add_scalar(g, lk_scale(g, lk_square(g, x), 0.044715 * gain), gain));
+    return lk_mul(g, lk_scale(g, x, 0.5), lk_add_scalar(g, lk_tanh(g, cubic), 1));
 }
 
 static lk_value silu(lk_graph *g, lk_value x)
@@ -55,7 +57,7 @@ static lk_value mish(lk_graph *g, lk_value x)
 
 static lk_value softsign(lk_graph *g, lk_value x)
 {
-    return lk_div(g, x, lk_shift(g, lk_abs(g, x), 1));
+    return lk_div(g, x, lk_add_scalar(g, lk_abs(g, x), 1));
 }
 
 static const lk_option leaky_relu_options[] = {

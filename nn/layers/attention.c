@@ -18,7 +18,7 @@ static void project(lk_call *c, const char *const *names, lk_value *x, int count
 {
     lk_graph *g = c->g;
     int64_t width = lk_dim(*x, -1);
-    lk_start start = {.bound = 1 / sqrt((double)width), .fan_in = width, .fan_out = units};
+    lk_init start = {.bound = 1 / sqrt((double)width), .fan_in = width, .fan_out = units};
     lk_value weights[3], biases[3] = {NULL};
     if (!lk_get_flag(c->options, "project"))
         return;
@@ -29,7 +29,7 @@ static void project(lk_call *c, const char *const *names, lk_value *x, int count
         snprintf(key.text, sizeof key.text, "%s_proj.bias", names[i]);
         if (lk_get_flag(c->options, "bias"))
             biases[i] =
-                lk_layer_parameter(c, key.text, LK_SHAPE(units), (lk_start){.bound = start.bound});
+                lk_layer_parameter(c, key.text, LK_SHAPE(units), (lk_init){.bound = start.bound});
     }
     lk_value weight = lk_concat(g, weights, count, 0);
     lk_value all = lk_linear(g, *x, weight, *biases ? lk_concat(g, biases, count, 0) : NULL);
@@ -92,7 +92,7 @@ static lk_value learned_attention(lk_call *c, lk_value x)
     if (!lk_layer_takes_sequences(c))
         return LK_NONE;
     lk_shape shape = LK_SHAPE(lk_get_integer(c->options, "queries"), lk_dim(x, 2));
-    lk_value queries = lk_layer_parameter(c, "queries", shape, (lk_start){.deviation = 0.02});
+    lk_value queries = lk_layer_parameter(c, "queries", shape, (lk_init){.deviation = 0.02});
     c->mask = NULL;
     return lk_layer_attend(c, lk_expand(c->g, queries, lk_shape_batch(lk_dim(x, 0), &shape)), x, x,
                            c->masks[0]);

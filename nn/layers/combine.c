@@ -84,7 +84,7 @@ static lk_value stack(lk_call *c, lk_value x)
                                  "its inputs %s and %s must have one shape, but for their length",
                                  lk_example_text(x).text, lk_example_text(parts[i]).text);
         masked |= lk_dim(parts[i], 1) != longest;
-        longest = lk_most(longest, lk_dim(parts[i], 1));
+        longest = lk_imax(longest, lk_dim(parts[i], 1));
         c->copies += lk_model_copies(c->trace->model, c->layer->inputs[i]);
     }
     for (int i = 0; i < c->input_count; i++) {

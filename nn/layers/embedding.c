@@ -8,7 +8,7 @@ static void lint_rounding(lk_call *c, int64_t count)
 {
     const lk_model *model = c->trace->model;
     const bool *origins = count > 1 << 24 && model->dtype == LK_F32
-                              ? lk_trace_origins(c->trace, c->layer->inputs[0])
+                              ? lk_forward_origins(c->trace, c->layer->inputs[0])
                               : NULL;
     LK_EACH (layer, model->layers, origins ? model->layer_count : 0)
         if (origins[model->field_count + (layer - model->layers)] &&
@@ -23,7 +23,7 @@ static lk_value indices(lk_call *c, lk_value x, int64_t count)
 {
     if (x->shape.rank == LK_MAX_RANK)
         return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
-    if (lk_trace_lints(c->trace))
+    if (lk_forward_lints(c->trace))
         lint_rounding(c, count);
     return lk_as_classes(
         c->trace, (lk_class_use){c->layer->name, c->layer->inputs[0], .classes = count}, x, NULL);
@@ -31,7 +31,7 @@ static lk_value indices(lk_call *c, lk_value x, int64_t count)
 
 static lk_value table(lk_call *c, int64_t rows, int64_t width, double deviation)
 {
-    lk_start start = {.deviation = deviation, .fan_in = width, .fan_out = rows};
+    lk_init start = {.deviation = deviation, .fan_in = width, .fan_out = rows};
     return lk_layer_parameter(c, "weight", LK_SHAPE(rows, width), start);
 }
 

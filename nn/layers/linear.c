@@ -15,7 +15,7 @@ static lk_value dense(lk_call *c, lk_value x)
 static lk_value scale(lk_call *c, lk_value x)
 {
     lk_value weight =
-        lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_start){.constant = 1});
+        lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_init){.constant = 1});
     lk_value bias = lk_layer_bias(c, lk_dim(x, -1), 0), y = lk_mul(c->g, x, weight);
     return bias ? lk_add(c->g, y, bias) : y;
 }
@@ -31,8 +31,8 @@ static lk_value prelu(lk_call *c, lk_value x)
             spread.dims[axis] = 1;
         else
             stored.dims[stored.rank++] = spread.dims[axis];
-    stored.rank = (int)lk_most(stored.rank, 1);
-    lk_value slope = lk_layer_parameter(c, "weight", stored, (lk_start){.constant = 0.25});
+    stored.rank = (int)lk_imax(stored.rank, 1);
+    lk_value slope = lk_layer_parameter(c, "weight", stored, (lk_init){.constant = 0.25});
     return lk_select(g, lk_positive(g, x), x, lk_mul(g, x, lk_reshape(g, slope, spread)));
 }
 

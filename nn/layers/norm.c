@@ -5,7 +5,7 @@
 
 static lk_value gain(lk_call *c, lk_value x)
 {
-    return lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_start){.constant = 1});
+    return lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_init){.constant = 1});
 }
 
 /* How many values of one channel are real, over `axes` of the mask. */
@@ -28,7 +28,7 @@ static lk_value global_count(lk_call *c, lk_value x, lk_value own)
 {
     lk_graph *g = c->g;
     if (c->mask)
-        return lk_all_sum(g, own);
+        return lk_all_reduce(g, own);
     int64_t per_example = c->copies * lk_example_size(x) / lk_dim(x, -1);
     lk_value examples = LK_REGISTER(g, c->trace->memory, clock.examples, LK_F64);
     return lk_real(c->trace, lk_scale(g, examples, (double)per_example));
@@ -43,23 +43,23 @@ static lk_value batch_norm(lk_call *c, lk_value x)
                             .mask = c->mask ? lk_spread(g, c->mask, x) : NULL,
                             .eps = lk_get_real(c->options, "eps"),
                             .weight = gain(c, x)};
-    how.bias = lk_layer_parameter(c, "bias", LK_SHAPE(width), (lk_start){0});
+    how.bias = lk_layer_parameter(c, "bias", LK_SHAPE(width), (lk_init){0});
     lk_value mean = lk_layer_statistic(c, "running_mean", width, 0);
     lk_value variance = lk_layer_statistic(c, "running_var", width, 1);
     if (!c->training) {
-        lk_value factor = lk_div(g, how.weight, lk_sqrt(g, lk_shift(g, variance, how.eps)));
+        lk_value factor = lk_div(g, how.weight, lk_sqrt(g, lk_add_scalar(g, variance, how.eps)));
         return lk_add(g, lk_mul(g, lk_sub(g, x, mean), factor), how.bias);
     }
 
     lk_value own = c->mask ? real_values(c, x, LK_FIRST_AXES(2)) : lk_like(g, x, (double)rows);
     how.count = at_least_one(g, how.across_ranks ? global_count(c, x, own) : own);
     lk_value y = lk_normalize(g, x, &how);
-    lk_value correction = lk_div(g, how.count, at_least_one(g, lk_shift(g, how.count, -1)));
+    lk_value correction = lk_div(g, how.count, at_least_one(g, lk_add_scalar(g, how.count, -1)));
     /* One value says nothing of the variance. */
     lk_value weight = lk_mul(g, own, lk_less(g, lk_like(g, x, 1), how.count));
     lk_layer_observe(c, "running_mean", how.mean, weight);
     lk_layer_observe(c, "running_var", lk_mul(g, how.variance, correction), weight);
-    if (lk_trace_lints(c->trace) && rows == 1 && lk_layer_is_used(c))
+    if (lk_forward_lints(c->trace) && rows == 1 && lk_layer_is_used(c))
         c->trace->model->vector_norm = c->layer;
     return y;
 }
@@ -101,7 +101,7 @@ static lk_value rms_norm(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
     lk_value power = lk_mean(g, lk_square(g, x), lk_last_axis(x));
-    lk_value root = lk_sqrt(g, lk_shift(g, power, lk_get_real(c->options, "eps")));
+    lk_value root = lk_sqrt(g, lk_add_scalar(g, power, lk_get_real(c->options, "eps")));
     return lk_mul(g, lk_div(g, x, root), gain(c, x));
 }
 
@@ -117,7 +117,7 @@ static lk_value l2_normalize(lk_call *c, lk_value x)
 static lk_value standardize(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
-    lk_trace *t = c->trace;
+    lk_forward *t = c->trace;
     lk_value mean = lk_layer_measurement(c, "mean", lk_dim(x, -1), 0);
     lk_value std = lk_layer_measurement(c, "std", lk_dim(x, -1), 1);
     if (x->dtype != t->model->dtype && lk_get_flag(c->options, "exact"))
@@ -159,7 +159,7 @@ static const lk_option standardize_options[] = {
     {0},
 };
 static const lk_option unstandardize_options[] = {
-    {"of", LK_WORD, .required = true, .help = "the earlier standardize that it undoes"},
+    {"of", LK_TEXT, .required = true, .help = "the earlier standardize that it undoes"},
     {0},
 };
 static const lk_option l2_normalize_options[] = {

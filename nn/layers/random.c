@@ -34,7 +34,7 @@ static lk_value rearranged(lk_graph *g, lk_value x, int axis, lk_value from)
     lk_value inside = lk_mul(g, lk_less(g, none, from), lk_less(g, from, end));
     lk_value places = lk_add(g, lk_mul(g, lk_index(g, LK_SHAPE(rows, lines, 1)), end), from);
     lk_value table =
-        lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].lane),
+        lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
                    LK_SHAPE(rows * lines * length, lk_example_size(x) / lines / length));
     return lk_reshape(g, lk_gather(g, table, lk_select(g, inside, places, none)), x->shape);
 }
@@ -91,7 +91,7 @@ static lk_value crop(lk_call *c, lk_value x)
     double padding = lk_get_real(layer->options, "padding");
     lk_value draws = lk_layer_uniform(c, LK_SHAPE(lk_dim(x, 0), rank));
     lk_value shifts =
-        lk_shift(g, lk_cast(g, lk_scale(g, draws, 2 * padding + 1), LK_I64), -padding);
+        lk_add_scalar(g, lk_cast(g, lk_scale(g, draws, 2 * padding + 1), LK_I64), -padding);
     for (int axis = 1; axis <= rank; axis++) {
         lk_value from =
             lk_add(g, lk_index(g, LK_SHAPE(lk_dim(x, axis))), lk_slice(g, shifts, 1, axis - 1, 1));
@@ -137,7 +137,7 @@ static lk_value random_crop(lk_call *c, lk_value x)
     }
 #define LIKE                                                                             \
     {                                                                                    \
-        "like", LK_WORD, .help = "an earlier layer of this type, whose draws it repeats" \
+        "like", LK_TEXT, .help = "an earlier layer of this type, whose draws it repeats" \
     }
 
 static const lk_option noise_options[] = {

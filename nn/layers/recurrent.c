@@ -93,7 +93,7 @@ static lk_value gate_parameter(const cell *self, const char *name, const char *s
 {
     lk_call *c = self->call;
     int64_t units = lk_get_integer(c->options, "units"), rows = self->gates * units;
-    lk_start start = {
+    lk_init start = {
         .bound = 1 / sqrt((double)units), .fan_in = width, .fan_out = width ? rows : 0};
     lk_text key;
     snprintf(key.text, sizeof key.text, "%s%s", name, suffix);

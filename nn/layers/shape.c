@@ -18,7 +18,7 @@ static lk_value flatten(lk_call *c, lk_value x)
 static lk_value reshape(lk_call *c, lk_value x)
 {
     const lk_tree *list = lk_tree_get(c->options, "shape");
-    lk_shape wanted = {(int)lk_most(list->count, 1), {0}};
+    lk_shape wanted = {(int)lk_imax(list->count, 1), {0}};
     if (wanted.rank >= LK_MAX_RANK)
         return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
     for (int axis = 0; axis < wanted.rank; axis++)
@@ -46,7 +46,7 @@ static lk_value permute(lk_call *c, lk_value x)
 {
     const lk_tree *list = lk_tree_get(c->options, "axes");
     int rank = x->shape.rank - 1, order[LK_MAX_RANK] = {0};
-    if (lk_most(list->count, 1) != rank ||
+    if (lk_imax(list->count, 1) != rank ||
         (lk_read_axes(c->g, list, x, 1) | LK_AXIS(0)) != lk_all_axes(x))
         return lk_graph_fail(c->g, "'axes' must name each axis of %s once",
                              lk_example_text(x).text);
@@ -60,7 +60,7 @@ static lk_value permute(lk_call *c, lk_value x)
 static int64_t bound(const lk_call *c, const char *key, int64_t length, int64_t otherwise)
 {
     int64_t at = lk_tree_get(c->options, key) ? lk_get_integer(c->options, key) : otherwise;
-    return lk_least(lk_most(at < 0 ? at + length : at, 0), length);
+    return lk_imin(lk_imax(at < 0 ? at + length : at, 0), length);
 }
 
 static lk_value subset(lk_call *c, lk_value x)

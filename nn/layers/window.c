@@ -46,7 +46,7 @@ static lk_value with_mask(lk_call *c, const lk_window *w, lk_value y)
         return y;
     int64_t last = w->dilation[0] * (w->kernel[0] - 1) - w->before[0] - w->after[0];
     lk_value steps = lk_scale(g, lk_index(g, LK_SHAPE(lk_dim(y, 1))), (double)w->stride[0]);
-    steps = lk_max(g, lk_shift(g, steps, (double)last), lk_integer(g, 0));
+    steps = lk_max(g, lk_add_scalar(g, steps, (double)last), lk_integer(g, 0));
     c->mask = lk_transpose(g, lk_gather(g, lk_transpose(g, c->mask), steps));
     return y;
 }
@@ -74,10 +74,10 @@ static lk_value conv(lk_call *c, lk_value x)
 static void multiply_by_stride(lk_window *w, bool causal, int64_t *extra)
 {
     for (int i = 0; i < w->rank; i++) {
-        int64_t overlap = lk_most(w->kernel[i] - w->stride[i], 0);
+        int64_t overlap = lk_imax(w->kernel[i] - w->stride[i], 0);
         w->before[i] = causal ? 0 : overlap / 2;
         w->after[i] = overlap - w->before[i];
-        extra[i] = lk_most(w->stride[i] - w->kernel[i], 0);
+        extra[i] = lk_imax(w->stride[i] - w->kernel[i], 0);
     }
 }
 
@@ -134,7 +134,7 @@ static lk_value locally_connected(lk_call *c, lk_value x)
     if (lk_get_flag(c->options, "bias"))
         y = lk_add(
             g, y,
-            lk_layer_parameter(c, "bias", example, (lk_start){.bound = 1 / sqrt((double)fan_in)}));
+            lk_layer_parameter(c, "bias", example, (lk_init){.bound = 1 / sqrt((double)fan_in)}));
     return with_mask(c, &w, y);
 }
 
@@ -187,7 +187,7 @@ static lk_value global_pool(lk_call *c, lk_value x)
     lk_axes places = lk_all_axes(x) & ~LK_AXIS(0) & ~lk_last_axis(x);
     lk_value mask = c->mask, y = NULL;
     x = lk_get_is(c->options, "mode", "max") ? lk_exact_real(g, x) : lk_real(c->trace, x);
-    if (lk_trace_lints(c->trace) && lk_get_real(c->options, "p") != 2 &&
+    if (lk_forward_lints(c->trace) && lk_get_real(c->options, "p") != 2 &&
         !lk_get_is(c->options, "mode", "pnorm"))
         return lk_graph_fail(g, "'p' has no effect without 'mode: pnorm'");
     lk_value steps = lk_sum(g, lk_spread(g, lk_mask_or_ones(c, mask, x), x), LK_AXIS(1));
@@ -196,8 +196,8 @@ static lk_value global_pool(lk_call *c, lk_value x)
     } else if (lk_get_is(c->options, "mode", "pnorm")) {
         y = lk_norm(g, x, places, lk_get_real(c->options, "p"));
     } else if (lk_get_is(c->options, "mode", "max")) {
-        y = lk_fill(g, lk_largest(g, lk_fill(g, x, mask, -INFINITY), places), mask ? steps : NULL,
-                    0);
+        y = lk_fill(g, lk_reduce_max(g, lk_fill(g, x, mask, -INFINITY), places),
+                    mask ? steps : NULL, 0);
     } else {
         y = lk_mean(g, x, places);
         if (mask)
@@ -268,7 +268,7 @@ static const lk_option pool_options[] = {
 };
 
 static const lk_option global_pool_options[] = {
-    {"mode", LK_WORD, .fallback = "avg", .choices = LK_CHOICES("avg", "max", "sum", "pnorm"),
+    {"mode", LK_TEXT, .fallback = "avg", .choices = LK_CHOICES("avg", "max", "sum", "pnorm"),
      .help = "how places are combined"},
     {"p", LK_REAL, .fallback = "2", .above_min = true, .help = "of the p-norm"},
     {0},

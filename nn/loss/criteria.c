@@ -1,16 +1,16 @@
 /* Reads a job's losses and metrics, and finds the signals that each compares. */
 #include "nn/metrics/metric.h"
 
-static lk_status find_operand(const lk_model *model, const lk_measure *measure, const lk_tree *name,
-                              lk_signal *signal)
+static lk_status find_operand(const lk_model *model, const lk_criterion *measure,
+                              const lk_tree *name, lk_output_id *signal)
 {
-    if (lk_model_find_signal(model, name ? name->text : NULL, signal) == LK_OK)
+    if (lk_model_find_output(model, name ? name->text : NULL, signal) == LK_OK)
         return LK_OK;
     return lk_tree_fail(name ? name : measure->options, "%s: %s", measure->name,
                         lk_error_message());
 }
 
-static lk_status find_operands(const lk_model *model, lk_measure *measure)
+static lk_status find_operands(const lk_model *model, lk_criterion *measure)
 {
     const lk_tree *options = measure->options;
     LK_TRY(find_operand(model, measure, lk_tree_get(options, "input"), &measure->input));
@@ -25,23 +25,23 @@ static lk_status find_operands(const lk_model *model, lk_measure *measure)
     return LK_OK;
 }
 
-static lk_status read_kind(lk_model *model, lk_tree *options, const lk_catalog *catalog,
-                           lk_measure *measure)
+static lk_status read_kind(lk_model *model, lk_tree *options, const lk_registry *catalog,
+                           lk_criterion *measure)
 {
     LK_TRY(lk_options_choose(&model->region, options, catalog, &measure->type));
     measure->options = options;
-    measure->name = lk_get_word(options, lk_tree_get(options, "name") ? "name" : "type");
+    measure->name = lk_get_string(options, lk_tree_get(options, "name") ? "name" : "type");
     return LK_OK;
 }
 
-static lk_status read_loss(lk_model *model, lk_tree *options, lk_measure *loss)
+static lk_status read_loss(lk_model *model, lk_tree *options, lk_criterion *loss)
 {
     LK_TRY(read_kind(model, options, &lk_losses, loss));
     return find_operands(model, loss);
 }
 
 /* A metric takes what it does not say from the first loss. A null says "none". */
-static lk_status read_metric(lk_model *model, lk_tree *options, lk_measure *metric)
+static lk_status read_metric(lk_model *model, lk_tree *options, lk_criterion *metric)
 {
     static const char *const shared[] = {"input", "target", "mask", "sample_weight"};
     metric->names_input = lk_tree_entry(options, "input");
@@ -61,7 +61,7 @@ static lk_status read_metric(lk_model *model, lk_tree *options, lk_measure *metr
     return type->of_quantities ? lk_choose_units(model, metric) : LK_OK;
 }
 
-static lk_status check_logits(const lk_model *model, const lk_measure *loss)
+static lk_status check_logits(const lk_model *model, const lk_criterion *loss)
 {
     const lk_layer *layer = lk_model_probabilities(model, loss->input);
     if (!layer || !lk_loss_takes_logits(loss) || !model->lint)
@@ -71,7 +71,7 @@ static lk_status check_logits(const lk_model *model, const lk_measure *loss)
                         loss->name, layer->name, type, type);
 }
 
-static bool has_key(const lk_measure *metric, const char *key)
+static bool has_key(const lk_criterion *metric, const char *key)
 {
     const char *suffix = ((const lk_metric_type *)metric->type)->suffix;
     size_t length = strlen(metric->name);
@@ -80,7 +80,7 @@ static bool has_key(const lk_measure *metric, const char *key)
 }
 
 /* A metric's name is a key in the log, beside the keys that every line has. */
-static lk_status check_metric_name(const lk_model *model, const lk_measure *metric)
+static lk_status check_metric_name(const lk_model *model, const lk_criterion *metric)
 {
     static const char *const reserved[] = {"split", "step", "epoch", "loss", "seconds", "examples"};
     bool taken = false;
@@ -94,14 +94,14 @@ static lk_status check_metric_name(const lk_model *model, const lk_measure *metr
                  : LK_OK;
 }
 
-lk_status lk_model_read_measures(lk_model *model, const lk_tree *job)
+lk_status lk_model_read_criteria(lk_model *model, const lk_tree *job)
 {
     const lk_tree *losses = lk_tree_get(job, "losses"), *metrics = lk_tree_get(job, "metrics");
     if (losses->count == 0)
         return lk_tree_fail(losses, "'losses' is empty");
-    model->losses = lk_region_alloc(&model->region, losses->count, sizeof(lk_measure));
+    model->losses = lk_region_alloc(&model->region, losses->count, sizeof(lk_criterion));
     model->metrics =
-        lk_region_alloc(&model->region, metrics ? metrics->count : 0, sizeof(lk_measure));
+        lk_region_alloc(&model->region, metrics ? metrics->count : 0, sizeof(lk_criterion));
     if (!model->losses || !model->metrics)
         return LK_NO_MEMORY;
     LK_EACH_CHILD (options, losses)

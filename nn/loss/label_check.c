@@ -20,7 +20,7 @@ lk_text lk_class_rule_text(const lk_class_rule *rule)
     return out;
 }
 
-static void note_use(lk_trace *t, lk_class_use use, bool plain)
+static void note_use(lk_forward *t, lk_class_use use, bool plain)
 {
     lk_model *m = t->model;
     lk_class_rule rule = {use.signal, use.classes, use.ignored, use.soft};
@@ -53,23 +53,24 @@ static lk_value is_class(lk_graph *g, lk_class_use use, lk_value x)
     return lk_max(g, lk_equal(g, x, nearest), lk_equal(g, x, lk_like(g, x, ignored)));
 }
 
-static lk_value largest_offenders(lk_trace *t, lk_class_use use, lk_value x)
+static lk_value largest_offenders(lk_forward *t, lk_class_use use, lk_value x)
 {
     lk_graph *g = t->g;
     x = lk_cast(g, x, LK_F64);
     lk_value offenders = lk_select(g, is_class(g, use, x), lk_like(g, x, -INFINITY), x);
     offenders = lk_by_example(t, use.signal, offenders);
-    return lk_reshape(g, lk_largest(g, offenders, LK_AXIS(1) | LK_AXIS(2)), LK_SHAPE(t->rows, 1));
+    return lk_reshape(g, lk_reduce_max(g, offenders, LK_AXIS(1) | LK_AXIS(2)),
+                      LK_SHAPE(t->rows, 1));
 }
 
-lk_value lk_as_classes(lk_trace *t, lk_class_use use, lk_value x, lk_value mask)
+lk_value lk_as_classes(lk_forward *t, lk_class_use use, lk_value x, lk_value mask)
 {
     lk_graph *g = t->g;
     bool plain = use.signal < t->model->field_count && !mask;
     if (!t->model->complete)
         note_use(t, use, plain);
     if (mask)
-        x = lk_fill(g, lk_cast(g, x, lk_dtypes[x->dtype].lane), mask, 0);
+        x = lk_fill(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type), mask, 0);
     if (!plain && t->faults)
         t->faults[t->fault_count++] = largest_offenders(t, use, x);
     return lk_cast(g, x, LK_I64);
@@ -81,7 +82,7 @@ static lk_value and_valid(lk_graph *g, lk_value valid, lk_value offenders)
     return valid ? lk_mul(g, valid, has_none) : has_none;
 }
 
-lk_value lk_valid_examples(lk_trace *t, const bool *needed)
+lk_value lk_valid_examples(lk_forward *t, const bool *needed)
 {
     const lk_model *model = t->model;
     lk_value valid = NULL;
@@ -99,17 +100,17 @@ lk_value lk_valid_examples(lk_trace *t, const bool *needed)
     return valid;
 }
 
-void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_memory *memory,
+void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
                            const lk_batch *batch, const bool *wanted, double *offenders)
 {
-    lk_trace t = {.g = g, .model = model, .memory = memory};
+    lk_forward t = {.g = g, .model = model, .memory = memory};
     t.faults = lk_graph_alloc(g, model->class_check_count, sizeof(lk_value));
-    if (!lk_trace_forward(&t, batch))
+    if (!lk_forward_run(&t, batch))
         return;
     for (int i = 0; i < model->loss_count; i++)
-        lk_trace_loss(&t, &model->losses[i]);
+        lk_forward_loss(&t, &model->losses[i]);
     for (int i = 0; i < model->metric_count; i++)
-        lk_trace_metric(&t, &model->metrics[i]);
+        lk_forward_metric(&t, &model->metrics[i]);
     lk_value all = lk_input(g, offenders, LK_F64, LK_SHAPE(batch->rows, model->class_check_count));
     for (int i = 0; i < t.fault_count; i++)
         if (wanted[i])

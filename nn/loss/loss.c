@@ -93,7 +93,8 @@ static lk_value multi_label(lk_comparison *c, lk_value y, lk_value target)
     lk_value absent = lk_equal(g, target, lk_like(g, y, 0));
     lk_value labels = lk_fill(g, lk_sub(g, lk_like(g, y, 1), absent), c->real, 0);
     lk_value others = lk_fill(g, absent, c->real, 0);
-    lk_value peak = lk_detach(g, lk_largest(g, lk_fill(g, y, others, -INFINITY), lk_last_axis(y)));
+    lk_value peak =
+        lk_detach(g, lk_reduce_max(g, lk_fill(g, y, others, -INFINITY), lk_last_axis(y)));
     return lk_mul(g, mean_power(g, lk_sub(g, y, peak), others),
                   mean_power(g, lk_sub(g, peak, y), labels));
 }
@@ -128,14 +129,15 @@ static lk_value smoothed_surprise(lk_comparison *c, lk_value y, lk_value chances
 {
     lk_graph *g = c->g;
     double smoothing = lk_get_real(c->options, "label_smoothing");
-    chances = lk_shift(g, lk_scale(g, chances, 1 - smoothing), smoothing / (double)lk_dim(y, -1));
+    chances =
+        lk_add_scalar(g, lk_scale(g, chances, 1 - smoothing), smoothing / (double)lk_dim(y, -1));
     return lk_fill(g, surprise(g, y, weighted_by_class(c, chances)), real, 0);
 }
 
 static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
 {
     lk_graph *g = c->g;
-    lk_trace *t = c->trace;
+    lk_forward *t = c->trace;
     lk_value real = c->real;
     if (lk_dim(y, -1) < 2)
         lk_graph_fail(
@@ -149,7 +151,7 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
     lk_require_whole_rows(c);
     int64_t ignored = lk_get_integer(c->options, "ignore_index");
     if (!lk_target_has_classes(c)) {
-        if (lk_trace_lints(t) && ignored != LK_IGNORE_INDEX)
+        if (lk_forward_lints(t) && ignored != LK_IGNORE_INDEX)
             lk_graph_fail(g, "'ignore_index' has no effect on distributions; use a 'mask'");
         lk_value chances = lk_target_within(c, 0, LK_UNBOUNDED);
         return ratio_of(c, smoothed_surprise(c, y, chances, real), real, lk_row_shape(y));
@@ -166,7 +168,7 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
         counts = lk_fill(g, lk_sum(g, weighted_by_class(c, hot), lk_last_axis(y)), real, 0);
     if (lk_get_real(c->options, "label_smoothing") != 0)
         return ratio_of(c, smoothed_surprise(c, y, hot, real), counts, lk_row_shape(y));
-    lk_value scores = lk_fill(g, lk_surprise(g, y, target), real, 0);
+    lk_value scores = lk_fill(g, lk_cross_entropy(g, y, target), real, 0);
     return ratio_of(c, counts ? lk_mul(g, scores, counts) : scores, counts, lk_row_shape(y));
 }
 
@@ -287,35 +289,35 @@ static const lk_loss_type types[] = {
 };
 
 static const lk_option common_options[] = {
-    {"type", LK_WORD, .required = true, .help = "which loss"},
-    {"input", LK_WORD, .help = "a layer; by default the last"},
-    {"target", LK_WORD, .help = "a field, a layer or a number; all but mean need one"},
-    {"mask", LK_WORD, .help = "a field with a 0 or 1 for each example, row or output"},
-    {"sample_weight", LK_WORD, .help = "a field with a factor for each example, row or output"},
+    {"type", LK_TEXT, .required = true, .help = "which loss"},
+    {"input", LK_TEXT, .help = "a layer; by default the last"},
+    {"target", LK_TEXT, .help = "a field, a layer or a number; all but mean need one"},
+    {"mask", LK_TEXT, .help = "a field with a 0 or 1 for each example, row or output"},
+    {"sample_weight", LK_TEXT, .help = "a field with a factor for each example, row or output"},
     {"weight", LK_REAL, .fallback = "1", .min = -INFINITY, .help = "its factor in the total"},
     {"detach", LK_FLAG, .fallback = "false", .help = "no gradient flows into the target"},
     {0},
 };
 
-const lk_catalog lk_losses = {"loss", types, sizeof *types, common_options, lk_registered_loss};
+const lk_registry lk_losses = {"loss", types, sizeof *types, common_options, lk_registered_loss};
 
-bool lk_loss_takes_logits(const lk_measure *loss)
+bool lk_loss_takes_logits(const lk_criterion *loss)
 {
     return ((const lk_loss_type *)loss->type)->logits;
 }
 
-bool lk_loss_is_regression(const lk_measure *loss)
+bool lk_loss_is_regression(const lk_criterion *loss)
 {
     lk_target_kind target = ((const lk_loss_type *)loss->type)->target;
     return target == LK_QUANTITIES || target == LK_COUNTS;
 }
 
-const char *lk_loss_help(const lk_kind *kind)
+const char *lk_loss_help(const lk_registry_entry *kind)
 {
     return ((const lk_loss_type *)kind)->help;
 }
 
-lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss)
+lk_ratio lk_forward_loss(lk_forward *t, const lk_criterion *loss)
 {
     const lk_loss_type *type = loss->type;
     lk_ratio ratio = {LK_NONE, LK_NONE, 0};
@@ -325,6 +327,6 @@ lk_ratio lk_trace_loss(lk_trace *t, const lk_measure *loss)
     if (lk_compare(t, loss, &c))
         ratio = type->build ? type->build(&c, c.y) : from_scores(&c, type);
     if (t->g->status == LK_INVALID)
-        lk_trace_blame(loss->options, "loss", loss->name);
+        lk_forward_blame(loss->options, "loss", loss->name);
     return ratio;
 }

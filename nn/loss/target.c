@@ -20,7 +20,7 @@ static bool broadcasts(lk_value x, lk_value y)
 }
 
 /* Gives y's rank to what has a value for each example, row or output. */
-static lk_value fitted(lk_comparison *c, const char *key, lk_signal signal, lk_value x)
+static lk_value fitted(lk_comparison *c, const char *key, lk_output_id signal, lk_value x)
 {
     lk_value y = c->y;
     if (broadcasts(x, y))
@@ -31,22 +31,22 @@ static lk_value fitted(lk_comparison *c, const char *key, lk_signal signal, lk_v
     return lk_graph_fail(c->g,
                          "its %s '%s' has shape %s, but must have a value for each example, row or "
                          "output of %s",
-                         key, lk_get_word(c->options, key), lk_example_text(x).text,
+                         key, lk_get_string(c->options, key), lk_example_text(x).text,
                          lk_example_text(y).text);
 }
 
-static void check_copies(lk_comparison *c, const char *key, lk_signal signal)
+static void check_copies(lk_comparison *c, const char *key, lk_output_id signal)
 {
     const lk_model *model = c->trace->model;
     if (signal >= 0 && lk_model_copies(model, signal) != lk_model_copies(model, c->measure->input))
         lk_graph_fail(c->g, "its input and its %s '%s' are not stacked alike; unstack first", key,
-                      lk_get_word(c->options, key));
+                      lk_get_string(c->options, key));
 }
 
 static lk_value joint_mask(lk_comparison *c)
 {
-    lk_trace *t = c->trace;
-    const lk_measure *m = c->measure;
+    lk_forward *t = c->trace;
+    const lk_criterion *m = c->measure;
     lk_value masks[] = {t->masks[m->input], m->target >= 0 ? t->masks[m->target] : NULL};
     masks[0] = masks[0] ? lk_spread(c->g, masks[0], c->y) : NULL;
     masks[1] = masks[1] ? fitted(c, "target", m->target, masks[1]) : NULL;
@@ -59,7 +59,7 @@ static lk_value joint_mask(lk_comparison *c)
     return real ? lk_mul(c->g, real, given) : given;
 }
 
-bool lk_compare(lk_trace *t, const lk_measure *measure, lk_comparison *c)
+bool lk_compare(lk_forward *t, const lk_criterion *measure, lk_comparison *c)
 {
     lk_graph *g = t->g;
     lk_value y = lk_real(t, t->signals[measure->input]);
@@ -73,7 +73,7 @@ bool lk_compare(lk_trace *t, const lk_measure *measure, lk_comparison *c)
     c->data_mask = joint_mask(c);
     lk_value uncropped = lk_uncropped_mask(c);
     c->real = lk_joint_mask(g, (lk_value[]){c->data_mask, uncropped}, 2);
-    c->real_rows = c->real ? lk_largest(g, c->real, lk_last_axis(y)) : NULL;
+    c->real_rows = c->real ? lk_reduce_max(g, c->real, lk_last_axis(y)) : NULL;
     c->y = lk_fill(g, y, c->real, 0);
     if (measure->sample_weight >= 0) {
         lk_value given = lk_real(t, t->signals[measure->sample_weight]);
@@ -99,7 +99,7 @@ void lk_require_whole_rows(lk_comparison *c)
 
 bool lk_target_has_classes(const lk_comparison *c)
 {
-    lk_signal target = c->measure->target;
+    lk_output_id target = c->measure->target;
     return target >= 0 && !matches(c->trace->signals[target], c->y, c->y->shape.rank - 1);
 }
 
@@ -107,7 +107,7 @@ static lk_value mismatch(lk_comparison *c, const char *or_else)
 {
     return lk_graph_fail(c->g,
                          "its target '%s' has shape %s, but must have the output's shape %s%s",
-                         lk_get_word(c->options, "target"),
+                         lk_get_string(c->options, "target"),
                          lk_example_text(c->trace->signals[c->measure->target]).text,
                          lk_example_text(c->y).text, or_else);
 }
@@ -134,10 +134,10 @@ lk_value lk_target_values(lk_comparison *c)
 }
 
 /* What a teacher says is no data, and would take a pass through the teacher to check. */
-static bool is_learned(lk_trace *t, lk_signal signal)
+static bool is_learned(lk_forward *t, lk_output_id signal)
 {
     const lk_model *model = t->model;
-    const bool *origins = lk_trace_origins(t, signal);
+    const bool *origins = lk_forward_origins(t, signal);
     for (int i = 0; origins && i < model->layer_count; i++)
         if (origins[model->field_count + i] && model->layers[i].parameter_count > 0)
             return true;
@@ -150,7 +150,7 @@ static void lint_bounded_target(lk_comparison *c, int64_t low, int64_t high)
     lk_class_rule rule = {.classes = high + 1, .ignored = low, .soft = true};
     if (c->measure->target < 0 && !lk_is_class(&rule, lk_get_real(c->options, "target")))
         lk_graph_fail(c->g, "its 'target' is %s, but must hold %s",
-                      lk_get_word(c->options, "target"), lk_class_rule_text(&rule).text);
+                      lk_get_string(c->options, "target"), lk_class_rule_text(&rule).text);
     if (layer && layer->parameter_count > 0 && !lk_layer_is(layer, "embedding") &&
         !lk_layer_is(layer, "unstandardize"))
         lk_graph_fail(c->g,
@@ -161,9 +161,9 @@ static void lint_bounded_target(lk_comparison *c, int64_t low, int64_t high)
 
 lk_value lk_target_within(lk_comparison *c, int64_t low, int64_t high)
 {
-    const lk_measure *m = c->measure;
+    const lk_criterion *m = c->measure;
     lk_value values = lk_target_values(c);
-    if (lk_trace_lints(c->trace))
+    if (lk_forward_lints(c->trace))
         lint_bounded_target(c, low, high);
     if (m->target >= 0 && !is_learned(c->trace, m->target))
         lk_as_classes(c->trace, (lk_class_use){m->name, m->target, high + 1, low, .soft = true},
@@ -173,7 +173,7 @@ lk_value lk_target_within(lk_comparison *c, int64_t low, int64_t high)
 
 lk_value lk_target_classes(lk_comparison *c, int64_t ignored)
 {
-    const lk_measure *m = c->measure;
+    const lk_criterion *m = c->measure;
     lk_value y = c->y, target = c->trace->signals[m->target];
     if (!matches(target, y, y->shape.rank - 2))
         return mismatch(c, ", or hold a class in place of its last axis");

@@ -12,7 +12,7 @@ static lk_value part(lk_graph *g, double *tally, int64_t offset, int64_t size)
     return lk_input(g, tally ? tally + offset : NULL, LK_F64, LK_SHAPE(size));
 }
 
-void lk_tally_add(lk_trace *t, int64_t offset, lk_value sums)
+void lk_accumulate(lk_forward *t, int64_t offset, lk_value sums)
 {
     lk_graph *g = t->g;
     lk_value old = part(g, t->memory->tally, offset, lk_size(sums));
@@ -25,7 +25,7 @@ static lk_value mean_of(lk_graph *g, double *tally, int64_t weights, int64_t off
     return lk_fill(g, lk_div(g, part(g, tally, offset, width), weight), lk_positive(g, weight), 0);
 }
 
-lk_value lk_tally_pivot(lk_trace *t, int64_t weights, int64_t offset, int64_t width)
+lk_value lk_accumulator_shift(lk_forward *t, int64_t weights, int64_t offset, int64_t width)
 {
     return mean_of(t->g, t->memory->preview, weights, offset, width);
 }
@@ -48,29 +48,31 @@ static double rounding_of(lk_dtype dtype)
     return dtype == LK_F64 ? 16 * DBL_EPSILON : FLT_EPSILON;
 }
 
-void lk_build_moments(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                      int index)
+void lk_build_moments(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                      const lk_batch *batch, int index)
 {
-    lk_trace t = {.g = g, .model = model, .memory = memory};
-    if (!lk_trace_forward(&t, batch))
+    lk_forward t = {.g = g, .model = model, .memory = memory};
+    if (!lk_forward_run(&t, batch))
         return;
     const lk_layer *layer = model->parameters[index].layer;
     int64_t width = model->parameters[index].shape.dims[0];
     lk_value x = t.signals[layer->inputs[0]];
     x = lk_get_flag(layer->options, "exact") ? x : lk_real(&t, x);
     lk_value mask = lk_used_mask(&t, model->field_count + (int)(layer - model->layers));
-    lk_value rest = lk_centered(g, x, lk_tally_pivot(&t, COUNTS * width, SUMS * width, width));
+    lk_value rest =
+        lk_centered(g, x, lk_accumulator_shift(&t, COUNTS * width, SUMS * width, width));
     lk_value terms[] = {
         [COUNTS] = lk_expand(g, lk_like(g, rest, 1), x->shape),
         [SUMS] = rest,
         [SQUARES] = lk_square(g, rest),
         [ROUNDING] = lk_square(g, lk_scale(g, lk_cast(g, x, LK_F64), rounding_of(x->dtype)))};
     for (int row = 0; row < LK_COUNT(terms); row++)
-        lk_tally_add(&t, row * width,
-                     lk_sum_to(g, lk_fill(g, terms[row], mask, 0), LK_SHAPE(width)));
+        lk_accumulate(&t, row * width,
+                      lk_sum_to(g, lk_fill(g, terms[row], mask, 0), LK_SHAPE(width)));
 }
 
-void lk_build_measured(lk_graph *g, const lk_model *model, const lk_memory *memory, int index)
+void lk_build_measured(lk_graph *g, const lk_model *model, const lk_train_buffers *memory,
+                       int index)
 {
     const lk_parameter *mean = &model->parameters[index], *std = mean + 1;
     int64_t width = mean->shape.dims[0], counts = COUNTS * width;

@@ -12,7 +12,7 @@ typedef struct target_use {
 static target_use find_use(lk_comparison *c)
 {
     const lk_model *model = c->trace->model;
-    const bool *origins = lk_trace_origins(c->trace, c->measure->input);
+    const bool *origins = lk_forward_origins(c->trace, c->measure->input);
     target_use use = {.ignored = LK_IGNORE_INDEX};
     bool labelled = false;
     LK_EACH (loss, model->losses, origins ? model->loss_count : 0) {
@@ -59,7 +59,7 @@ double lk_logit_threshold(const lk_comparison *c)
 
 static void lint_threshold(lk_comparison *c, const target_use *use, bool independent)
 {
-    const lk_measure *m = c->measure;
+    const lk_criterion *m = c->measure;
     double threshold = lk_get_real(c->options, "threshold");
     if (m->names_threshold && !independent && threshold != 0)
         lk_graph_fail(c->g, "'threshold' has no effect, as the largest of %s outputs is chosen",
@@ -89,7 +89,7 @@ static lk_value holds_labels(lk_comparison *c, lk_value target, const target_use
     if (independent)
         return valid;
     lk_axes last = lk_last_axis(target);
-    valid = lk_sub(g, one, lk_largest(g, lk_sub(g, one, valid), last));
+    valid = lk_sub(g, one, lk_reduce_max(g, lk_sub(g, one, valid), last));
     lk_value yeses = lk_sum(g, lk_less(g, lk_like(g, target, 0.5 + LK_LABEL_SLACK), target), last);
     return use->competing ? valid : lk_mul(g, valid, lk_less(g, yeses, lk_like(g, target, 2)));
 }
@@ -100,7 +100,7 @@ lk_choices lk_read_choices(lk_comparison *c)
     target_use use = find_use(c);
     bool independent = lk_dim(c->y, -1) == 1 || use.binary || (use.multi_label && !use.competing);
     lk_choices choices = {.real = c->real, .independent = independent};
-    if (lk_trace_lints(c->trace))
+    if (lk_forward_lints(c->trace))
         lint_threshold(c, &use, independent);
     const lk_layer *link = probabilities(c);
     if (link)
@@ -111,7 +111,7 @@ lk_choices lk_read_choices(lk_comparison *c)
     /* NaN decides nothing, so it spoils the sums rather than count as class 0. */
     lk_axes last = lk_last_axis(c->y);
     lk_value one = lk_like(g, c->y, 1), invalid = lk_sub(g, one, lk_equal(g, c->y, c->y));
-    invalid = independent ? invalid : lk_largest(g, invalid, last);
+    invalid = independent ? invalid : lk_reduce_max(g, invalid, last);
     if (!independent && lk_target_has_classes(c)) {
         choices.truth = lk_target_classes(c, use.ignored);
         lk_value skipped = lk_equal(g, choices.truth, lk_integer(g, use.ignored));

@@ -15,14 +15,14 @@ static lk_value decide(lk_comparison *c, const lk_choices *choices)
 }
 
 /* The weighted sum of `x`, and the sum of the weights. */
-static lk_findings weighted_mean(lk_graph *g, lk_value x, const lk_choices *choices)
+static lk_metric_terms weighted_mean(lk_graph *g, lk_value x, const lk_choices *choices)
 {
     x = lk_mul(g, lk_fill(g, lk_cast(g, x, LK_F64), choices->real, 0), choices->weight);
     lk_value sums[] = {lk_sum_to(g, x, LK_SHAPE(1)), lk_sum_to(g, choices->weight, LK_SHAPE(1))};
-    return (lk_findings){lk_concat(g, sums, LK_COUNT(sums), 0), NULL, 1, choices->independent};
+    return (lk_metric_terms){lk_concat(g, sums, LK_COUNT(sums), 0), NULL, 1, choices->independent};
 }
 
-lk_findings lk_find_hits(lk_comparison *c)
+lk_metric_terms lk_find_hits(lk_comparison *c)
 {
     lk_choices choices = lk_read_choices(c);
     return weighted_mean(c->g, lk_equal(c->g, decide(c, &choices), choices.truth), &choices);
@@ -35,7 +35,7 @@ static lk_value at_truth(lk_graph *g, lk_value x, const lk_choices *choices)
 }
 
 /* Of equal scores the later class ranks higher, as in scikit-learn. */
-lk_findings lk_find_top_hits(lk_comparison *c)
+lk_metric_terms lk_find_top_hits(lk_comparison *c)
 {
     lk_graph *g = c->g;
     lk_choices choices = lk_read_choices(c);
@@ -70,19 +70,19 @@ static lk_value cross_entropy(lk_comparison *c, const lk_choices *choices)
                   expected(g, lk_sub(g, lk_like(g, y, 1), chance), lk_softplus(g, y)));
 }
 
-lk_findings lk_find_surprise(lk_comparison *c)
+lk_metric_terms lk_find_cross_entropy(lk_comparison *c)
 {
     lk_choices choices = lk_read_choices(c);
     return weighted_mean(c->g, cross_entropy(c, &choices), &choices);
 }
 
-double lk_hit_rate(const lk_verdict *v, int64_t column)
+double lk_hit_rate(const lk_metric_input *v, int64_t column)
 {
     (void)column;
     return v->sums[0] / v->sums[1];
 }
 
-double lk_perplexity(const lk_verdict *v, int64_t column)
+double lk_perplexity(const lk_metric_input *v, int64_t column)
 {
     return exp(lk_hit_rate(v, column));
 }
@@ -98,7 +98,7 @@ static lk_value by_class(lk_comparison *c, const lk_choices *choices, lk_value x
                                 : lk_histogram(c->g, x, classes, shape.dims[0]);
 }
 
-lk_findings lk_find_class_counts(lk_comparison *c)
+lk_metric_terms lk_find_class_counts(lk_comparison *c)
 {
     lk_graph *g = c->g;
     lk_choices choices = lk_read_choices(c);
@@ -111,13 +111,13 @@ lk_findings lk_find_class_counts(lk_comparison *c)
         [SEEN] = lk_add(g, by_class(c, &choices, real, said), by_class(c, &choices, real, truth)),
     };
     /* An output's no is in none of these, even if its weight is NaN. */
-    lk_value all = lk_add(g, lk_concat(g, sums, CLASS_COUNTS, 0), lk_flaws(g, weight));
-    return (lk_findings){all, NULL, lk_dim(c->y, -1), choices.independent};
+    lk_value all = lk_add(g, lk_concat(g, sums, CLASS_COUNTS, 0), lk_nan_if_nonfinite(g, weight));
+    return (lk_metric_terms){all, NULL, lk_dim(c->y, -1), choices.independent};
 }
 
 /* As in scikit-learn, a class that never came up is left out, and 0 / 0 is 0 in a mean over
  * several. A single output has no score then. */
-static double right_over(const lk_verdict *v, int64_t column, double chosen, double wanted)
+static double right_over(const lk_metric_input *v, int64_t column, double chosen, double wanted)
 {
     const double *sums = v->sums + column;
     int64_t width = v->metric->columns;
@@ -127,23 +127,23 @@ static double right_over(const lk_verdict *v, int64_t column, double chosen, dou
     return divisor != 0 || width == 1 ? sums[RIGHT * width] / divisor : 0;
 }
 
-double lk_precision(const lk_verdict *v, int64_t column)
+double lk_precision(const lk_metric_input *v, int64_t column)
 {
     return right_over(v, column, 1, 0);
 }
 
-double lk_recall(const lk_verdict *v, int64_t column)
+double lk_recall(const lk_metric_input *v, int64_t column)
 {
     return right_over(v, column, 0, 1);
 }
 
-double lk_f1(const lk_verdict *v, int64_t column)
+double lk_f1(const lk_metric_input *v, int64_t column)
 {
     return right_over(v, column, 0.5, 0.5);
 }
 
 /* [truth, choice], and one such of 2 by 2 for each independent output. */
-lk_findings lk_find_confusion(lk_comparison *c)
+lk_metric_terms lk_find_confusion(lk_comparison *c)
 {
     lk_graph *g = c->g;
     lk_choices choices = lk_read_choices(c);
@@ -154,13 +154,13 @@ lk_findings lk_find_confusion(lk_comparison *c)
                       classes, MOST_CONFUSED_CLASSES);
     lk_value cell = lk_add(g, lk_scale(g, choices.truth, (double)classes), decide(c, &choices));
     cell = lk_add(g, cell, lk_scale(g, lk_index(g, LK_SHAPE(tables)), (double)cells));
-    return (lk_findings){lk_histogram(g, choices.weight, cell, tables * cells), NULL, columns,
-                         choices.independent};
+    return (lk_metric_terms){lk_histogram(g, choices.weight, cell, tables * cells), NULL, columns,
+                             choices.independent};
 }
 
-lk_status lk_finish_confusion(const lk_verdict *v)
+lk_status lk_finish_confusion(const lk_metric_input *v)
 {
-    const lk_measure *m = v->metric;
+    const lk_criterion *m = v->metric;
     lk_shape shape = !m->independent  ? LK_SHAPE(m->columns, m->columns)
                      : m->columns > 1 ? LK_SHAPE(m->columns, 2, 2)
                                       : LK_SHAPE(2, 2);

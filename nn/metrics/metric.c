@@ -64,7 +64,7 @@ static const lk_metric_type types[] = {
      .finish = lk_finish_roc_curves,
      .help = "for each class, a table of false and true positive rates"},
     {{"perplexity", NULL},
-     lk_find_surprise,
+     lk_find_cross_entropy,
      .column = lk_perplexity,
      .minimised = true,
      .help = "exp of the mean cross-entropy"},
@@ -97,18 +97,18 @@ static const lk_metric_type types[] = {
 };
 
 static const lk_option common_options[] = {
-    {"type", LK_WORD, .required = true, .help = "which metric"},
-    {"name", LK_WORD, .help = "its key in the log; by default its type"},
-    {"input", LK_WORD,
+    {"type", LK_TEXT, .required = true, .help = "which metric"},
+    {"name", LK_TEXT, .help = "its key in the log; by default its type"},
+    {"input", LK_TEXT,
      .help =
          "a layer; by default the first loss's, or for a regression that in the output's units"},
-    {"target", LK_WORD, .help = "a field, a layer or a number; by default the first loss's"},
-    {"mask", LK_WORD, .help = "as for a loss; by default the first loss's"},
-    {"sample_weight", LK_WORD, .help = "as for a loss; by default the first loss's"},
+    {"target", LK_TEXT, .help = "a field, a layer or a number; by default the first loss's"},
+    {"mask", LK_TEXT, .help = "as for a loss; by default the first loss's"},
+    {"sample_weight", LK_TEXT, .help = "as for a loss; by default the first loss's"},
     {0},
 };
 
-const lk_catalog lk_metrics = {"metric", types, sizeof *types, common_options, NULL};
+const lk_registry lk_metrics = {"metric", types, sizeof *types, common_options, NULL};
 
 lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape)
 {
@@ -117,15 +117,15 @@ lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape)
     return lk_fill(g, lk_expand(g, weight, shape), real, 0);
 }
 
-lk_findings lk_trace_metric(lk_trace *t, const lk_measure *metric)
+lk_metric_terms lk_forward_metric(lk_forward *t, const lk_criterion *metric)
 {
-    lk_findings found = {0};
+    lk_metric_terms found = {0};
     lk_comparison c;
     if (t->g->status != LK_OK)
         return found;
     if (lk_compare(t, metric, &c))
         found = ((const lk_metric_type *)metric->type)->find(&c);
     if (t->g->status == LK_INVALID)
-        lk_trace_blame(metric->options, "metric", metric->name);
+        lk_forward_blame(metric->options, "metric", metric->name);
     return found;
 }

@@ -17,19 +17,19 @@ static lk_value class_scores(lk_graph *g, lk_value y)
 {
     lk_axes last = lk_last_axis(y);
     lk_value is_top = lk_equal(g, lk_index(g, LK_SHAPE(lk_dim(y, -1))), lk_argmax(g, y, last));
-    lk_value behind = lk_sub(g, y, lk_largest(g, y, last));
+    lk_value behind = lk_sub(g, y, lk_reduce_max(g, y, last));
     lk_value others = lk_select(g, is_top, lk_like(g, y, -INFINITY), behind);
     lk_value rest = lk_sum(g, lk_exp(g, others), last);
     lk_value logs = lk_sub(g, behind, lk_log1p(g, rest));
 
-    lk_value second = lk_max(g, lk_largest(g, others, last), lk_like(g, y, -DBL_MAX));
+    lk_value second = lk_max(g, lk_reduce_max(g, others, last), lk_like(g, y, -DBL_MAX));
     lk_value spread = lk_log(g, lk_sum(g, lk_exp(g, lk_sub(g, others, second)), last));
     lk_value lead = lk_neg(g, lk_add(g, second, spread));
     lk_value vanishes = lk_less(g, rest, lk_like(g, y, 1e-200));
     return lk_select(g, is_top, lk_select(g, vanishes, lead, logs), logs);
 }
 
-lk_findings lk_find_ranks(lk_comparison *c)
+lk_metric_terms lk_find_ranks(lk_comparison *c)
 {
     lk_graph *g = c->g;
     lk_choices choices = lk_read_choices(c);
@@ -44,17 +44,18 @@ lk_findings lk_find_ranks(lk_comparison *c)
         bin = lk_add(g, lk_scale(g, lk_add(g, lk_scale(g, column, (double)bins), bin), 2), is_own);
         weight = lk_add(g, weight,
                         lk_fill(g, lk_sub(g, chances, chances), choices.real, 0)); /* or NaN */
-        return (lk_findings){lk_histogram(g, weight, bin, 2 * columns * bins), NULL, columns,
-                             choices.independent};
+        return (lk_metric_terms){lk_histogram(g, weight, bin, 2 * columns * bins), NULL, columns,
+                                 choices.independent};
     }
     /* Logits rank as their sigmoids do, and do not tie where those round to 1. */
     lk_value parts[] = {choices.independent ? y : class_scores(g, y),
                         lk_select(g, is_own, weight, zero), lk_select(g, is_own, zero, weight)};
     for (int i = 0; i < LK_COUNT(parts); i++)
         parts[i] = lk_reshape(g, parts[i], LK_SHAPE(lk_dim(y, 0), lk_example_size(y), 1));
-    lk_value spoilt = lk_flaws(g, weight); /* so that the mean leaves out no column with NaN */
-    return (lk_findings){spoilt, lk_concat(g, parts, LK_COUNT(parts), 2), columns,
-                         choices.independent};
+    lk_value spoilt =
+        lk_nan_if_nonfinite(g, weight); /* so that the mean leaves out no column with NaN */
+    return (lk_metric_terms){spoilt, lk_concat(g, parts, LK_COUNT(parts), 2), columns,
+                             choices.independent};
 }
 
 static int by_score(const void *a, const void *b)
@@ -85,10 +86,10 @@ static int64_t join_ties(level *levels, int64_t count)
         } else {
             levels[++last] = levels[i];
         }
-    return lk_least(count, last + 1);
+    return lk_imin(count, last + 1);
 }
 
-static ladder ladder_of(const lk_verdict *v, int64_t column)
+static ladder ladder_of(const lk_metric_input *v, int64_t column)
 {
     int64_t bins = lk_get_integer(v->metric->options, "thresholds");
     if (bins)
@@ -125,7 +126,7 @@ static curve climb(const ladder *l)
 }
 
 /* NaN for a class that never occurs, or always does. */
-double lk_roc_auc(const lk_verdict *v, int64_t column)
+double lk_roc_auc(const lk_metric_input *v, int64_t column)
 {
     ladder l = ladder_of(v, column);
     curve c = climb(&l);
@@ -157,9 +158,9 @@ static void trace_curve(const ladder *l, int64_t count, double (*points)[2])
         points[next][0] = points[next][1] = is_defined ? 1 : NAN;
 }
 
-lk_status lk_finish_roc_curves(const lk_verdict *v)
+lk_status lk_finish_roc_curves(const lk_metric_input *v)
 {
-    const lk_measure *m = v->metric;
+    const lk_criterion *m = v->metric;
     int64_t count = lk_get_integer(m->options, "points");
     double(*points)[2] = lk_region_alloc(v->region, m->columns * count, sizeof *points);
     for (int64_t column = 0; points && column < m->columns; column++) {

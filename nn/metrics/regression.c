@@ -7,11 +7,12 @@ enum { WEIGHT, T, Y, TT, YY, TY, ABSOLUTE_ERROR, SQUARED_ERROR, MOMENTS };
 static lk_value centred(lk_comparison *c, lk_value x, int moment)
 {
     int64_t first = c->measure->tally_offset, width = lk_dim(x, -1);
-    return lk_sub(c->g, x,
-                  lk_tally_pivot(c->trace, first + WEIGHT * width, first + moment * width, width));
+    return lk_sub(
+        c->g, x,
+        lk_accumulator_shift(c->trace, first + WEIGHT * width, first + moment * width, width));
 }
 
-lk_findings lk_find_moments(lk_comparison *c)
+lk_metric_terms lk_find_moments(lk_comparison *c)
 {
     lk_graph *g = c->g;
     lk_value y = lk_cast(g, c->y, LK_F64), t = lk_target_in(c, LK_F64);
@@ -28,44 +29,44 @@ lk_findings lk_find_moments(lk_comparison *c)
                               lk_square(g, error)};
     for (int i = 0; i < MOMENTS; i++)
         sums[i] = lk_sum_to(g, lk_mul(g, weight, sums[i]), LK_SHAPE(lk_dim(y, -1)));
-    return (lk_findings){lk_concat(g, sums, MOMENTS, 0), .columns = lk_dim(y, -1)};
+    return (lk_metric_terms){lk_concat(g, sums, MOMENTS, 0), .columns = lk_dim(y, -1)};
 }
 
-static double mean(const lk_verdict *v, int64_t column, int moment)
+static double mean(const lk_metric_input *v, int64_t column, int moment)
 {
     int64_t width = v->metric->columns;
     return v->sums[moment * width + column] / v->sums[WEIGHT * width + column];
 }
 
-static double variance(const lk_verdict *v, int64_t column, int moment, int square)
+static double variance(const lk_metric_input *v, int64_t column, int moment, int square)
 {
     double centre = mean(v, column, moment), power = mean(v, column, square);
     return power - centre * centre <= LK_FLAT * power ? 0 : power - centre * centre;
 }
 
-double lk_mse(const lk_verdict *v, int64_t column)
+double lk_mse(const lk_metric_input *v, int64_t column)
 {
     return mean(v, column, SQUARED_ERROR);
 }
 
-double lk_mae(const lk_verdict *v, int64_t column)
+double lk_mae(const lk_metric_input *v, int64_t column)
 {
     return mean(v, column, ABSOLUTE_ERROR);
 }
 
-double lk_rmse(const lk_verdict *v, int64_t column)
+double lk_rmse(const lk_metric_input *v, int64_t column)
 {
     return sqrt(lk_mse(v, column));
 }
 
 /* Neither this nor the next is defined for a constant. */
-double lk_r2(const lk_verdict *v, int64_t column)
+double lk_r2(const lk_metric_input *v, int64_t column)
 {
     double spread = variance(v, column, T, TT), error = lk_mse(v, column);
     return spread == 0 ? NAN : 1 - error / spread;
 }
 
-double lk_pearson(const lk_verdict *v, int64_t column)
+double lk_pearson(const lk_metric_input *v, int64_t column)
 {
     double spread = sqrt(variance(v, column, T, TT)) * sqrt(variance(v, column, Y, YY));
     double covariance = mean(v, column, TY) - mean(v, column, T) * mean(v, column, Y);

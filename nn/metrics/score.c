@@ -4,17 +4,17 @@
 
 #include <stdlib.h>
 
-static const lk_metric_type *type_of(const lk_measure *metric)
+static const lk_metric_type *type_of(const lk_criterion *metric)
 {
     return metric->type;
 }
 
-void lk_lay_out_scores(lk_trace *t)
+void lk_lay_out_scores(lk_forward *t)
 {
     lk_model *model = t->model;
     model->tally_size = 2 * (int64_t)model->loss_count;
-    for (lk_measure *m = model->metrics; m < model->metrics + model->metric_count; m++) {
-        lk_findings found = lk_trace_metric(t, m);
+    for (lk_criterion *m = model->metrics; m < model->metrics + model->metric_count; m++) {
+        lk_metric_terms found = lk_forward_metric(t, m);
         m->tally_offset = model->tally_size;
         m->record_offset = model->record_size;
         model->tally_size += m->tally_size = found.sums ? lk_size(found.sums) : 0;
@@ -24,37 +24,37 @@ void lk_lay_out_scores(lk_trace *t)
     }
     model->tally_room = model->tally_size;
     LK_EACH (p, model->parameters, model->parameter_count)
-        if (p->role == LK_MEASURED)
-            model->tally_room = lk_most(model->tally_room, LK_MOMENT_ROWS * p->shape.dims[0]);
+        if (p->role == LK_DATASET_STAT)
+            model->tally_room = lk_imax(model->tally_room, LK_MOMENT_ROWS * p->shape.dims[0]);
 }
 
-static lk_value sum_by_example(lk_trace *t, const lk_measure *loss, lk_value x)
+static lk_value sum_by_example(lk_forward *t, const lk_criterion *loss, lk_value x)
 {
     x = lk_sum(t->g, lk_by_example(t, loss->input, x), LK_AXIS(1) | LK_AXIS(2));
     return lk_cast(t->g, lk_reshape(t->g, x, LK_SHAPE(t->rows)), LK_F64);
 }
 
 /* Returns each example's loss, were it a batch of its own. */
-static lk_value tally_loss(lk_trace *t, int index)
+static lk_value tally_loss(lk_forward *t, int index)
 {
     lk_graph *g = t->g;
-    const lk_measure *loss = &t->model->losses[index];
-    lk_ratio ratio = lk_trace_loss(t, loss);
+    const lk_criterion *loss = &t->model->losses[index];
+    lk_ratio ratio = lk_forward_loss(t, loss);
     lk_value sums = sum_by_example(t, loss, ratio.scores);
     lk_value counts = ratio.counts
                           ? sum_by_example(t, loss, ratio.counts)
                           : lk_expand(g, lk_like(g, sums, ratio.count_per_example), sums->shape);
-    lk_tally_add(t, 2 * (int64_t)index, lk_total(g, sums));
-    lk_tally_add(t, 2 * (int64_t)index + 1, lk_total(g, counts));
+    lk_accumulate(t, 2 * (int64_t)index, lk_sum_all(g, sums));
+    lk_accumulate(t, 2 * (int64_t)index + 1, lk_sum_all(g, counts));
     return lk_scale(g, lk_fill(g, lk_div(g, sums, counts), lk_positive(g, counts), 0),
                     lk_get_real(loss->options, "weight"));
 }
 
-void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                     double *records, double *losses)
+void lk_build_scores(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                     const lk_batch *batch, double *records, double *losses)
 {
-    lk_trace t = {.g = g, .model = model, .memory = memory};
-    if (!lk_trace_forward(&t, batch))
+    lk_forward t = {.g = g, .model = model, .memory = memory};
+    if (!lk_forward_run(&t, batch))
         return;
     lk_value total = tally_loss(&t, 0);
     for (int i = 1; i < model->loss_count; i++)
@@ -63,10 +63,10 @@ void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, cons
         lk_assign(g, lk_input(g, losses, LK_F64, total->shape), total);
 
     lk_value all = lk_input(g, records, LK_F64, LK_SHAPE(t.rows, model->record_size));
-    for (const lk_measure *m = model->metrics; m < model->metrics + model->metric_count; m++) {
-        lk_findings found = lk_trace_metric(&t, m);
+    for (const lk_criterion *m = model->metrics; m < model->metrics + model->metric_count; m++) {
+        lk_metric_terms found = lk_forward_metric(&t, m);
         if (found.sums)
-            lk_tally_add(&t, m->tally_offset, found.sums);
+            lk_accumulate(&t, m->tally_offset, found.sums);
         if (found.records)
             lk_assign(g, lk_slice(g, all, 1, m->record_offset, m->record_size),
                       lk_reshape(g, lk_by_example(&t, m->input, found.records),
@@ -75,9 +75,9 @@ void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, cons
 }
 
 /* A column without a score is left out of the mean, unless the sums themselves hold NaN. */
-static lk_status average_columns(const lk_verdict *v)
+static lk_status average_columns(const lk_metric_input *v)
 {
-    const lk_measure *m = v->metric;
+    const lk_criterion *m = v->metric;
     double *values = lk_region_alloc(v->region, m->columns, sizeof *values), sum = 0, count = 0;
     for (int64_t column = 0; values && column < m->columns; column++) {
         values[column] = type_of(m)->column(v, column);
@@ -91,9 +91,9 @@ static lk_status average_columns(const lk_verdict *v)
     return values ? LK_OK : LK_NO_MEMORY;
 }
 
-static lk_status judge(lk_verdict v)
+static lk_status judge(lk_metric_input v)
 {
-    const lk_measure *m = v.metric;
+    const lk_criterion *m = v.metric;
     v.scratch = lk_alloc(v.examples * (m->record_size / m->columns) + 1, sizeof(double));
     lk_status status = !v.scratch           ? LK_NO_MEMORY
                        : type_of(m)->finish ? type_of(m)->finish(&v)
@@ -102,7 +102,7 @@ static lk_status judge(lk_verdict v)
     return status;
 }
 
-lk_status lk_model_finish_scores(const lk_model *model, const lk_evidence *evidence,
+lk_status lk_model_finish_scores(const lk_model *model, const lk_eval_totals *evidence,
                                  lk_region *region, lk_score *scores)
 {
     const double *sums = evidence->tally;
@@ -111,14 +111,15 @@ lk_status lk_model_finish_scores(const lk_model *model, const lk_evidence *evide
         if (sums[1] > 0)
             scores[0].value +=
                 lk_get_real(model->losses[i].options, "weight") * (sums[0] / sums[1]);
-    for (const lk_measure *m = model->metrics; m < model->metrics + model->metric_count; m++) {
-        lk_verdict v = {.metric = m,
-                        .sums = evidence->tally + m->tally_offset,
-                        .records = evidence->records ? evidence->records + m->record_offset : NULL,
-                        .examples = evidence->examples,
-                        .record_stride = model->record_size,
-                        .region = region,
-                        .score = ++scores};
+    for (const lk_criterion *m = model->metrics; m < model->metrics + model->metric_count; m++) {
+        lk_metric_input v = {.metric = m,
+                             .sums = evidence->tally + m->tally_offset,
+                             .records =
+                                 evidence->records ? evidence->records + m->record_offset : NULL,
+                             .examples = evidence->examples,
+                             .record_stride = model->record_size,
+                             .region = region,
+                             .score = ++scores};
         LK_TRY(judge(v));
     }
     return LK_OK;

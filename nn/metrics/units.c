@@ -24,12 +24,12 @@ static bool undoes(const lk_model *model, const lk_layer *layer, const lk_layer 
 }
 
 /* Whether the loss's input is a logit or a log rate, and not in the target's units. */
-static bool needs_link(const lk_measure *loss)
+static bool needs_link(const lk_criterion *loss)
 {
     return lk_loss_takes_logits(loss) || lk_get_is(loss->options, "type", "poisson");
 }
 
-static bool is_link(const lk_layer *layer, const lk_measure *loss)
+static bool is_link(const lk_layer *layer, const lk_criterion *loss)
 {
     if (lk_loss_takes_logits(loss))
         return lk_layer_is(layer, "sigmoid") || lk_layer_is(layer, "softmax");
@@ -38,15 +38,15 @@ static bool is_link(const lk_layer *layer, const lk_measure *loss)
 
 /* An input, and the target that has its units. */
 typedef struct pair {
-    lk_signal input, target;
+    lk_output_id input, target;
     bool found;
     const lk_layer *unmatched; /* a later change of units that the target cannot follow */
 } pair;
 
 /* From the first loss towards `signal`, and no further than to the target `wanted`. */
-static pair follow(const lk_model *model, lk_signal signal, lk_signal wanted)
+static pair follow(const lk_model *model, lk_output_id signal, lk_output_id wanted)
 {
-    const lk_measure *loss = model->losses;
+    const lk_criterion *loss = model->losses;
     const lk_layer *layer = lk_model_layer(model, signal);
     if (signal == loss->input)
         return (pair){signal, loss->target, .found = true};
@@ -71,17 +71,17 @@ static pair follow(const lk_model *model, lk_signal signal, lk_signal wanted)
 }
 
 /* Whether the signal is the first loss's target, in those units or in earlier ones. */
-static bool is_form_of_target(const lk_model *model, lk_signal signal)
+static bool is_form_of_target(const lk_model *model, lk_output_id signal)
 {
-    lk_signal form = model->losses->target;
+    lk_output_id form = model->losses->target;
     while (form != signal && changes_units(lk_model_layer(model, form)))
         form = lk_model_layer(model, form)->inputs[0];
     return form == signal;
 }
 
-static lk_status lint_units(const lk_model *model, const lk_measure *m, const pair *chosen)
+static lk_status lint_units(const lk_model *model, const lk_criterion *m, const pair *chosen)
 {
-    const lk_measure *loss = model->losses;
+    const lk_criterion *loss = model->losses;
     if (chosen->unmatched && !(m->names_input && m->names_target))
         return lk_tree_fail(m->options,
                             "metric '%s': layer '%s' (%s) gives the output other units than the "
@@ -98,23 +98,23 @@ static lk_status lint_units(const lk_model *model, const lk_measure *m, const pa
         return lk_tree_fail(m->options,
                             "metric '%s': its input '%s' has the units of '%s', not of its target "
                             "'%s'; change its `input` or its `target`",
-                            m->name, lk_model_signal_name(model, m->input),
-                            lk_model_signal_name(model, p.target),
-                            lk_model_signal_name(model, m->target));
+                            m->name, lk_model_output_name(model, m->input),
+                            lk_model_output_name(model, p.target),
+                            lk_model_output_name(model, m->target));
     return LK_OK;
 }
 
-lk_status lk_choose_units(const lk_model *model, lk_measure *m)
+lk_status lk_choose_units(const lk_model *model, lk_criterion *m)
 {
     if (model->losses->target < 0 || m->target < 0)
         return LK_OK;
-    lk_signal end = m->names_input ? m->input : model->field_count + model->layer_count - 1;
+    lk_output_id end = m->names_input ? m->input : model->field_count + model->layer_count - 1;
     pair p = follow(model, end, m->names_target ? m->target : -1);
     if (p.found && !m->names_input && (!m->names_target || p.target == m->target))
         m->input = p.input;
     if (p.found && !m->names_target && p.target != m->target) {
         m->target = p.target;
-        lk_tree_get(m->options, "target")->text = lk_model_signal_name(model, p.target);
+        lk_tree_get(m->options, "target")->text = lk_model_output_name(model, p.target);
     }
     return model->lint ? lint_units(model, m, &p) : LK_OK;
 }

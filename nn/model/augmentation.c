@@ -57,7 +57,7 @@ static bool is_left_behind(const lk_call *c, const lk_move *move, int input)
 static void lint_inputs(const lk_call *c, const lk_move *last)
 {
     for (int i = 0; i < c->input_count; i++) {
-        lk_signal input = c->layer->inputs[i];
+        lk_output_id input = c->layer->inputs[i];
         for (const lk_move *m = last; m && !c->trace->moves[input].last; m = m->previous)
             if (is_left_behind(c, m, i))
                 lk_graph_fail(
@@ -65,14 +65,14 @@ static void lint_inputs(const lk_call *c, const lk_move *last)
                     "layer '%s' (%s) moves one of its inputs, but not '%s'; put that "
                     "layer later, repeat it with `like`, or give it `move_targets: false`",
                     m->layer->name, m->layer->type->kind.name,
-                    lk_model_signal_name(c->trace->model, input));
+                    lk_model_output_name(c->trace->model, input));
     }
 }
 
 lk_moves lk_layer_moves(const lk_call *c)
 {
     lk_moves moves = moves_of_inputs(c);
-    if (moves.aligned && lk_trace_lints(c->trace))
+    if (moves.aligned && lk_forward_lints(c->trace))
         lint_inputs(c, moves.last);
     if (!c->training || !c->layer->moved_axes)
         return moves;
@@ -127,17 +127,17 @@ static verdict judge(const lk_comparison *c, const lk_move *move, bool aligned, 
     return is_asked || may_have_positions(c, move) ? UNCLEAR : STAYS;
 }
 
-static void refuse(lk_comparison *c, const lk_move *move, lk_signal signal)
+static void refuse(lk_comparison *c, const lk_move *move, lk_output_id signal)
 {
     const lk_layer *layer = move->layer;
-    if (!lk_trace_lints(c->trace))
+    if (!lk_forward_lints(c->trace))
         return;
     lk_graph_fail(c->g,
                   "layer '%s' (%s) moves %s, and it is unclear whether '%s' must move with it to "
                   "match the output %s; give that layer %s`move_targets: false`, or both sides the "
                   "same layers with `like`",
                   layer->name, layer->type->kind.name, lk_example_text(input_of(c, move)).text,
-                  lk_model_signal_name(c->trace->model, signal), lk_example_text(c->y).text,
+                  lk_model_output_name(c->trace->model, signal), lk_example_text(c->y).text,
                   lk_tree_get(layer->options, "move_targets") ? "" : "`move_targets: true` or ");
 }
 
@@ -152,7 +152,7 @@ static lk_value repeat_move(lk_comparison *c, const lk_move *move, lk_value x)
 }
 
 /* Gives `x` the moves up to this one that its signal has not had. */
-static lk_value catch_up(lk_comparison *c, const lk_move *move, lk_signal signal, lk_value x)
+static lk_value catch_up(lk_comparison *c, const lk_move *move, lk_output_id signal, lk_value x)
 {
     const lk_moves *own = &c->trace->moves[signal];
     if (same_moves(move, own->last))
@@ -169,7 +169,7 @@ static lk_value catch_up(lk_comparison *c, const lk_move *move, lk_signal signal
     return found == MOVES ? repeat_move(c, move, x) : x;
 }
 
-lk_value lk_move_like_output(lk_comparison *c, lk_signal signal, lk_value x)
+lk_value lk_move_like_output(lk_comparison *c, lk_output_id signal, lk_value x)
 {
     return catch_up(c, c->trace->moves[c->measure->input].last, signal, x);
 }
@@ -178,7 +178,7 @@ lk_value lk_move_like_output(lk_comparison *c, lk_signal signal, lk_value x)
  * are part of the example, as in an autoencoder. */
 static lk_value moved_ones(lk_comparison *c, const lk_move *move, bool aligned)
 {
-    lk_signal target = c->measure->target;
+    lk_output_id target = c->measure->target;
     if (!move)
         return NULL;
     for (const lk_move *own = c->trace->moves[target].last; own; own = own->previous)

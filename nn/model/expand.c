@@ -22,20 +22,20 @@ const lk_layer_family lk_layer_families[] = {
 };
 
 const lk_option lk_layer_options[] = {
-    {"type", LK_WORD, .required = true, .help = "a layer type or a block"},
-    {"name", LK_WORD, .help = "its name; by default its position, from 0"},
-    {"input", LK_WORD, .help = "an earlier layer or a field; by default the layer before"},
-    {"inputs", LK_WORDS, .help = "several of them"},
-    {"activation", LK_WORD_OR_MAP, .help = "applied to its output"},
+    {"type", LK_TEXT, .required = true, .help = "a layer type or a block"},
+    {"name", LK_TEXT, .help = "its name; by default its position, from 0"},
+    {"input", LK_TEXT, .help = "an earlier layer or a field; by default the layer before"},
+    {"inputs", LK_TEXTS, .help = "several of them"},
+    {"activation", LK_TEXT_OR_MAP, .help = "applied to its output"},
     {"repeat", LK_INTEGER, .min = 1, .max = LK_MAX_LAYERS, .help = "so many copies in a chain"},
-    {"share", LK_WORD,
+    {"share", LK_TEXT,
      .help = "an earlier layer or block whose parameters it uses, or one of them"},
     {"frozen", LK_FLAG, .help = "it does not train its parameters, and runs as in evaluation"},
     {"lr_scale", LK_REAL, .help = "multiplies the learning rate of its parameters"},
     {"weight_decay", LK_REAL, .help = "replaces the optimizer's for its parameters"},
-    {"constraint", LK_WORD_OR_MAP, .help = "applied to its weights after each step"},
-    {"init", LK_WORD_OR_MAP, .help = "how its weights start"},
-    {"weight_noise", LK_WORD_OR_MAP,
+    {"constraint", LK_TEXT_OR_MAP, .help = "applied to its weights after each step"},
+    {"init", LK_TEXT_OR_MAP, .help = "how its weights start"},
+    {"weight_noise", LK_TEXT_OR_MAP,
      .help = "disturbs its weights in training, with one draw a step"},
     {"reinit", LK_FLAG, .help = "it starts afresh, whatever --init holds"},
     {0},
@@ -46,7 +46,7 @@ static const char *const inherited_keys[] = {"frozen", "lr_scale", "weight_decay
 
 const lk_option lk_block_options[] = {
     {"args", LK_MAP, .fallback = "", .help = "its arguments and their defaults"},
-    {"inputs", LK_WORDS, .fallback = "input", .help = "the names of its inputs"},
+    {"inputs", LK_TEXTS, .fallback = "input", .help = "the names of its inputs"},
     {"layers", LK_LIST, .required = true, .help = "the layers that it is made of"},
     {0},
 };
@@ -62,7 +62,7 @@ typedef struct scope {
     int64_t *values; /* that all scopes have copied */
 } scope;
 
-static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
+static lk_status add_layer(lk_model *model, lk_layer layer, lk_output_id *output)
 {
     int least = layer.type->inputs ? layer.type->inputs : 1;
     int most = least + layer.type->optional_inputs;
@@ -74,7 +74,7 @@ static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
                             layer.type->kind.name, least < most ? "at most " : "", most,
                             most == 1 ? "" : "s", layer.input_count);
     layer.inputs =
-        lk_region_copy(&model->region, layer.inputs, layer.input_count, sizeof(lk_signal));
+        lk_region_copy(&model->region, layer.inputs, layer.input_count, sizeof(lk_output_id));
     model->layers = lk_region_grow(&model->region, model->layers, model->layer_count, sizeof layer);
     if (!layer.inputs || !model->layers)
         return LK_NO_MEMORY;
@@ -83,28 +83,28 @@ static lk_status add_layer(lk_model *model, lk_layer layer, lk_signal *output)
     return LK_OK;
 }
 
-const lk_layer_type *lk_find_layer_type(const char *name, lk_guess *guess)
+const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *guess)
 {
     for (const lk_layer_family *family = lk_layer_families; family->types; family++)
         for (const lk_layer_type *type = family->types; type->kind.name; type++) {
             if (strcmp(type->kind.name, name) == 0)
                 return type;
             if (guess)
-                lk_guess_offer_term(guess, type->kind.name);
+                lk_suggestion_offer_term(guess, type->kind.name);
         }
     return lk_registered_layer(name, guess);
 }
 
 static lk_status unknown_type(const scope *s, const lk_tree *options, const char *name)
 {
-    lk_guess guess = {.word = lk_get_word(options, "type")};
+    lk_suggestion guess = {.word = lk_get_string(options, "type")};
     if (!*guess.word)
         return lk_tree_fail(options, "layer '%s' needs a 'type'", name);
     LK_EACH_CHILD (block, s->blocks)
-        lk_guess_offer(&guess, block->key);
+        lk_suggestion_offer(&guess, block->key);
     lk_find_layer_type(guess.word, &guess);
     return lk_tree_fail(options, "layer '%s': unknown type '%s'; %s", name, guess.word,
-                        lk_guess_hint(&guess).text);
+                        lk_suggestion_hint(&guess).text);
 }
 
 static int64_t count_values(const lk_tree *tree)
@@ -132,14 +132,14 @@ static lk_status substitute(const scope *s, lk_tree *tree)
         LK_TRY(substitute(s, child));
     if (tree->text[0] != '$')
         return LK_OK;
-    lk_guess guess = {.word = tree->text + 1};
+    lk_suggestion guess = {.word = tree->text + 1};
     const lk_tree *arguments = lk_tree_get(s->block, "args");
     const lk_tree *argument = lk_tree_entry(arguments, guess.word);
     if (!argument) {
         LK_EACH_CHILD (other, arguments)
-            lk_guess_offer(&guess, other->key);
+            lk_suggestion_offer(&guess, other->key);
         return lk_tree_fail(tree, "block '%s' has no argument '%s'; %s", s->block->key, guess.word,
-                            lk_guess_hint(&guess).text);
+                            lk_suggestion_hint(&guess).text);
     }
     const lk_tree *given = lk_tree_get(s->use, guess.word);
     lk_tree *value = NULL;
@@ -149,7 +149,7 @@ static lk_status substitute(const scope *s, lk_tree *tree)
 }
 
 static lk_status check_choice(lk_region *region, const lk_layer *layer, const char *key,
-                              const lk_catalog *catalog)
+                              const lk_registry *catalog)
 {
     const void *unused = NULL;
     lk_tree *choice = lk_tree_get(layer->options, key);
@@ -168,7 +168,7 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     *row = (lk_option){0};
     lk_text owner;
     snprintf(owner.text, sizeof owner.text, "layer '%s' (%s)", layer->name,
-             lk_get_word(layer->options, "type"));
+             lk_get_string(layer->options, "type"));
     LK_TRY(lk_options_check(region, layer->options, owner.text, lk_layer_options,
                             block ? table : layer->type->kind.options));
 
@@ -187,7 +187,7 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     return LK_OK;
 }
 
-static lk_status find_inputs(const scope *s, lk_layer *layer, lk_signal previous)
+static lk_status find_inputs(const scope *s, lk_layer *layer, lk_output_id previous)
 {
     const lk_tree *one = lk_tree_get(layer->options, "input"),
                   *named = lk_tree_get(layer->options, "inputs");
@@ -195,7 +195,7 @@ static lk_status find_inputs(const scope *s, lk_layer *layer, lk_signal previous
         return lk_tree_fail(one, "layer '%s': give 'input' or 'inputs', not both", layer->name);
     named = one ? one : named;
     layer->input_count = named && named->count ? named->count : 1;
-    layer->inputs = lk_region_alloc(&s->model->region, layer->input_count, sizeof(lk_signal));
+    layer->inputs = lk_region_alloc(&s->model->region, layer->input_count, sizeof(lk_output_id));
     if (!layer->inputs)
         return LK_NO_MEMORY;
     layer->inputs[0] = previous;
@@ -206,10 +206,10 @@ static lk_status find_inputs(const scope *s, lk_layer *layer, lk_signal previous
     return LK_OK;
 }
 
-static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last);
+static lk_status expand_list(const scope *s, const lk_tree *list, lk_output_id *last);
 
 static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree *block,
-                              const char *twin, lk_signal *output)
+                              const char *twin, lk_output_id *output)
 {
     lk_model *model = s->model;
     for (const scope *outer = s; outer; outer = outer->outer)
@@ -224,9 +224,9 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
     if (!inner.prefix)
         return LK_NO_MEMORY;
     const lk_tree *inputs = lk_tree_get(block, "inputs");
-    if (use->input_count != lk_most(inputs->count, 1))
+    if (use->input_count != lk_imax(inputs->count, 1))
         return lk_tree_fail(use->options, "layer '%s': block '%s' takes %d inputs, not %d",
-                            use->name, block->key, (int)lk_most(inputs->count, 1),
+                            use->name, block->key, (int)lk_imax(inputs->count, 1),
                             use->input_count);
     for (int i = 0; i < use->input_count; i++) {
         const char *name =
@@ -238,10 +238,10 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
 }
 
 static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, const lk_tree *block,
-                             lk_signal *output)
+                             lk_output_id *output)
 {
-    static const lk_catalog activations = {"activation", lk_activation_layers,
-                                           sizeof(lk_layer_type), lk_type_option, NULL};
+    static const lk_registry activations = {"activation", lk_activation_layers,
+                                            sizeof(lk_layer_type), lk_type_option, NULL};
     const char *twin = NULL;
     int index = block ? LK_NO_LAYER : s->model->layer_count;
     layer.name = lk_region_format(&s->model->region, "%s%s", layer.name, copy);
@@ -253,7 +253,7 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
     lk_tree *activation = lk_tree_get(layer.options, "activation");
     if (activation) {
         const void *type = NULL;
-        lk_signal input = *output;
+        lk_output_id input = *output;
         LK_TRY(lk_options_choose(&s->model->region, activation, &activations, &type));
         LK_TRY(add_layer(s->model,
                          (lk_layer){.name = layer.name,
@@ -292,7 +292,7 @@ static lk_status read_layer(const scope *s, const lk_tree *entry, int position, 
 }
 
 static lk_status expand_copies(const scope *s, lk_layer layer, const lk_tree *block,
-                               lk_signal *last)
+                               lk_output_id *last)
 {
     int repeat = (int)lk_get_integer(layer.options, "repeat");
     if (!repeat)
@@ -306,13 +306,14 @@ static lk_status expand_copies(const scope *s, lk_layer layer, const lk_tree *bl
     return lk_name_add(s->model, (lk_name){layer.name, *last, .layer = LK_REPEATED}, layer.options);
 }
 
-static lk_status expand_entry(const scope *s, const lk_tree *entry, int position, lk_signal *last)
+static lk_status expand_entry(const scope *s, const lk_tree *entry, int position,
+                              lk_output_id *last)
 {
     lk_model *model = s->model;
     lk_layer layer = {0};
     LK_TRY(read_layer(s, entry, position, &layer));
-    const lk_tree *block = lk_tree_get(s->blocks, lk_get_word(layer.options, "type"));
-    layer.type = block ? NULL : lk_find_layer_type(lk_get_word(layer.options, "type"), NULL);
+    const lk_tree *block = lk_tree_get(s->blocks, lk_get_string(layer.options, "type"));
+    layer.type = block ? NULL : lk_find_layer_type(lk_get_string(layer.options, "type"), NULL);
     if (!block && !layer.type)
         return unknown_type(s, layer.options, layer.name);
     bool names_input = lk_tree_get(layer.options, "input") || lk_tree_get(layer.options, "inputs");
@@ -333,7 +334,7 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
     return LK_OK;
 }
 
-static lk_status expand_list(const scope *s, const lk_tree *list, lk_signal *last)
+static lk_status expand_list(const scope *s, const lk_tree *list, lk_output_id *last)
 {
     if (list->count == 0)
         return lk_tree_fail(list, "'layers' is empty");
@@ -357,6 +358,6 @@ lk_status lk_model_expand(lk_model *model, const lk_tree *job)
     }
     for (int f = 0; f < model->field_count; f++)
         LK_TRY(lk_name_add(model, (lk_name){model->fields[f].name, f, .layer = LK_NO_LAYER}, job));
-    lk_signal last = 0;
+    lk_output_id last = 0;
     return expand_list(&top, lk_tree_get(job, "layers"), &last);
 }

@@ -11,7 +11,7 @@ enum { MOST_SETTINGS = 32, MOST_INPUTS = 32 };
 
 typedef struct entry {
     union { /* first, so that a layer's or a loss's type leads back here */
-        lk_kind kind;
+        lk_registry_entry kind;
         lk_layer_type layer;
         lk_loss_type loss;
     };
@@ -23,26 +23,26 @@ typedef struct entry {
 
 static _Atomic(const entry *) layers, losses;
 
-static const entry *find(const entry *e, const char *name, lk_guess *guess)
+static const entry *find(const entry *e, const char *name, lk_suggestion *guess)
 {
     for (; e && strcmp(e->kind.name, name) != 0; e = e->next)
         if (guess)
-            lk_guess_offer(guess, e->kind.name);
+            lk_suggestion_offer(guess, e->kind.name);
     return e;
 }
 
-const lk_layer_type *lk_registered_layer(const char *name, lk_guess *guess)
+const lk_layer_type *lk_registered_layer(const char *name, lk_suggestion *guess)
 {
     return (const lk_layer_type *)find(layers, name, guess);
 }
 
-const lk_kind *lk_registered_loss(const char *name, lk_guess *guess)
+const lk_registry_entry *lk_registered_loss(const char *name, lk_suggestion *guess)
 {
-    return (const lk_kind *)find(losses, name, guess);
+    return (const lk_registry_entry *)find(losses, name, guess);
 }
 
 /* Its indices are checked as an embedding's are. `use` names the layer or loss. */
-static void check_indices(lk_trace *t, int first, lk_class_use use, int64_t rows)
+static void check_indices(lk_forward *t, int first, lk_class_use use, int64_t rows)
 {
     lk_graph *g = t->g;
     for (int id = first, end = g->count; id < end; id++) {
@@ -51,7 +51,7 @@ static void check_indices(lk_trace *t, int first, lk_class_use use, int64_t rows
             continue;
         lk_value x = indices->inputs[1];
         if (x->shape.rank == 0 || lk_dim(x, 0) != rows) { /* then all examples are to blame */
-            x = lk_reshape(g, lk_largest(g, x, lk_all_axes(x)), LK_SCALAR);
+            x = lk_reshape(g, lk_reduce_max(g, x, lk_all_axes(x)), LK_SCALAR);
             x = lk_expand(g, x, LK_SHAPE(rows));
         }
         use.classes = indices->cut.start;
@@ -59,7 +59,7 @@ static void check_indices(lk_trace *t, int first, lk_class_use use, int64_t rows
     }
 }
 
-static lk_value trace(const entry *e, lk_trace *t, lk_workspace *w, const lk_tree *options,
+static lk_value trace(const entry *e, lk_forward *t, lk_workspace *w, const lk_tree *options,
                       lk_class_use use, const lk_value *values, int count)
 {
     const lk_tensor *inputs[MOST_INPUTS] = {0};
@@ -87,7 +87,7 @@ static lk_value trace(const entry *e, lk_trace *t, lk_workspace *w, const lk_tre
 
 static lk_value build_layer(lk_call *c, lk_value x)
 {
-    lk_trace *t = c->trace;
+    lk_forward *t = c->trace;
     lk_value sources[MOST_INPUTS];
     (void)x;
     for (int i = 0; i < c->input_count; i++)
@@ -127,7 +127,7 @@ lk_tensor *lk_tensor_parameter(lk_workspace *w, const char *name, lk_shape shape
             e, lk_graph_fail(
                    e->g, "'%s' needs a shape of 1 to %d axes that is not empty, and a finite start",
                    name, LK_MAX_RANK - 1));
-    lk_start start = {.constant = center, .bound = bound};
+    lk_init start = {.constant = center, .bound = bound};
     if (shape.rank > 1) { /* for `init`, as of PyTorch's layout */
         start.fan_in = lk_shape_size(&shape) / shape.dims[0];
         start.fan_out = lk_shape_size(&shape) / shape.dims[1];
@@ -167,7 +167,7 @@ static lk_status add(entry made, const lk_extension *extension, _Atomic(const en
     if (!e)
         return LK_NO_MEMORY;
     *e = made;
-    e->kind = (lk_kind){lk_region_format(&e->region, "%s", extension->name), e->options};
+    e->kind = (lk_registry_entry){lk_region_format(&e->region, "%s", extension->name), e->options};
     lk_status status = e->kind.name ? copy_settings(e, extension->settings, common) : LK_NO_MEMORY;
     e->next = *list;
     if (status == LK_OK)
@@ -187,7 +187,7 @@ static lk_status enrol(const lk_extension *extension, bool is_layer)
     pthread_mutex_lock(&lock);
     lk_status status = LK_OK;
     if (is_layer ? lk_find_layer_type(extension->name, NULL) != NULL
-                 : lk_catalog_find(&lk_losses, extension->name, NULL) != NULL)
+                 : lk_registry_find(&lk_losses, extension->name, NULL) != NULL)
         status = lk_fail(LK_INVALID, "there is a %s '%s' already", is_layer ? "layer" : "loss",
                          extension->name);
     else if (is_layer)

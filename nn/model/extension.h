@@ -15,7 +15,7 @@ typedef enum lk_target_kind {
 
 /* A row of the table in nn/loss/loss.c. */
 typedef struct lk_loss_type {
-    lk_kind kind;
+    lk_registry_entry kind;
     /* Either a score for each output or row, or all of it. */
     lk_value (*score)(lk_comparison *c, lk_value y, lk_value target);
     lk_ratio (*build)(lk_comparison *c, lk_value y);
@@ -27,13 +27,14 @@ typedef struct lk_loss_type {
 } lk_loss_type;
 
 /* Each gives NULL if there is none of that name. */
-const lk_layer_type *lk_registered_layer(const char *name, lk_guess *guess);
-const lk_kind *lk_registered_loss(const char *name, lk_guess *guess);
+const lk_layer_type *lk_registered_layer(const char *name, lk_suggestion *guess);
+const lk_registry_entry *lk_registered_loss(const char *name, lk_suggestion *guess);
 
 /* nn/model/independence.c. The first refuses a model in which a registered layer or loss lets an
  * example's result depend on the rest of the batch, and so on the ranks. During its traces the
  * second must be called after each of those, with the nodes from `first` on that it has built. */
 lk_status lk_model_check_independence(lk_model *model);
-void lk_probe_extension(lk_trace *t, int first, const lk_value *inputs, int count, lk_value result);
+void lk_probe_extension(lk_forward *t, int first, const lk_value *inputs, int count,
+                        lk_value result);
 
 #endif

@@ -44,17 +44,17 @@ static bool is_in(const lk_layer *layer, const lk_layer_type *family)
     return family->kind.name;
 }
 
-static lk_signal output_of(const analysis *a, const lk_layer *layer)
+static lk_output_id output_of(const analysis *a, const lk_layer *layer)
 {
     return a->model->field_count + (int)(layer - a->model->layers);
 }
 
-static int64_t width_of(const analysis *a, lk_signal signal)
+static int64_t width_of(const analysis *a, lk_output_id signal)
 {
     return lk_dim(a->signals[signal], -1);
 }
 
-static int rank_of(const analysis *a, lk_signal signal)
+static int rank_of(const analysis *a, lk_output_id signal)
 {
     return a->signals[signal]->shape.rank - 1;
 }
@@ -65,7 +65,7 @@ static bool slides_a_window(const lk_layer *layer)
 }
 
 /* What works on the last axis in PyTorch has had the channels moved there. */
-static bool keeps_layout(const analysis *a, const lk_layer *layer, lk_signal input)
+static bool keeps_layout(const analysis *a, const lk_layer *layer, lk_output_id input)
 {
     return rank_of(a, input) == rank_of(a, output_of(a, layer)) &&
            !IS_A(layer, "dense", "permute", "reshape") && !is_in(layer, lk_recurrent_layers) &&
@@ -103,7 +103,7 @@ static axis *root(axis *x)
     return x;
 }
 
-static axis *last_axis(const analysis *a, lk_signal signal)
+static axis *last_axis(const analysis *a, lk_output_id signal)
 {
     return root(&a->axes[signal]);
 }
@@ -146,7 +146,7 @@ static bool has_input_weights(const lk_layer *layer)
 static void join_parameter(const analysis *a, const lk_layer *layer, int index)
 {
     const lk_parameter *p = &a->model->parameters[index];
-    lk_signal input = layer->inputs[0];
+    lk_output_id input = layer->inputs[0];
     int last = p->shape.rank - 1;
     if (IS_A(layer, "dense")) {
         int units = last == 1 && lk_get_flag(layer->options, "transpose");
@@ -163,7 +163,7 @@ static void join_parameter(const analysis *a, const lk_layer *layer, int index)
 
 static void join_axes(const analysis *a, const lk_layer *layer)
 {
-    lk_signal output = output_of(a, layer), first = layer->inputs[0];
+    lk_output_id output = output_of(a, layer), first = layer->inputs[0];
     LK_EACH (index, layer->parameters, layer->parameter_count)
         join_parameter(a, layer, *index);
     if (!is_element_wise(a, layer))
@@ -199,8 +199,8 @@ static void state_same_order(analysis *a, axis *x)
 }
 
 /* `flat` holds the elements of `image`, which PyTorch lists channel by channel. */
-static lk_status state_flattened(analysis *a, const lk_layer *layer, lk_signal flat,
-                                 lk_signal image)
+static lk_status state_flattened(analysis *a, const lk_layer *layer, lk_output_id flat,
+                                 lk_output_id image)
 {
     int64_t count = width_of(a, flat), channels = width_of(a, image);
     int64_t *indices = lk_region_alloc(a->region, count, sizeof *indices);
@@ -223,7 +223,7 @@ static bool mixes_channels(lk_value from, lk_value to)
 
 static lk_status state_layer(analysis *a, const lk_layer *layer)
 {
-    lk_signal x = layer->inputs[0], y = output_of(a, layer);
+    lk_output_id x = layer->inputs[0], y = output_of(a, layer);
     if (is_element_wise(a, layer) || joins_features(a, layer) || IS_A(layer, "dense"))
         return LK_OK;
     if (IS_A(layer, "flatten", "reshape") && !lk_tree_get(layer->options, "channels_first")) {
@@ -248,7 +248,7 @@ static lk_status state_layer(analysis *a, const lk_layer *layer)
 
 static lk_status state_merge(analysis *a, const lk_layer *layer)
 {
-    lk_signal output = output_of(a, layer);
+    lk_output_id output = output_of(a, layer);
     const lk_layer *cause = NULL;
     LK_EACH (input, layer->inputs, layer->input_count) {
         axis *part = last_axis(a, *input);
@@ -299,9 +299,9 @@ static lk_status analyze(analysis *a, lk_feature_order *order)
 lk_status lk_model_find_feature_order(lk_model *model, lk_region *region, lk_feature_order *order)
 {
     lk_graph g = {0};
-    lk_trace t = {.g = &g, .model = model, .memory = &(lk_memory){0}};
+    lk_forward t = {.g = &g, .model = model, .memory = &(lk_train_buffers){0}};
     lk_tensor *fields = lk_graph_alloc(&g, model->field_count, sizeof *fields);
-    lk_status status = fields && lk_trace_forward(&t, &(lk_batch){1, fields})
+    lk_status status = fields && lk_forward_run(&t, &(lk_batch){1, fields})
                            ? analyze(&(analysis){model, region, .signals = t.signals}, order)
                            : g.status;
     lk_graph_free(&g);

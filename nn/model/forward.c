@@ -9,7 +9,7 @@ lk_value lk_span(lk_graph *g, const lk_model *model, void *buffer, int64_t offse
     return lk_input(g, start, model->dtype, shape);
 }
 
-lk_value lk_parameter_value(lk_graph *g, const lk_model *model, const lk_memory *memory,
+lk_value lk_parameter_value(lk_graph *g, const lk_model *model, const lk_train_buffers *memory,
                             const lk_parameter *p)
 {
     char *all = memory->parameters;
@@ -17,7 +17,7 @@ lk_value lk_parameter_value(lk_graph *g, const lk_model *model, const lk_memory 
                     p->shape);
 }
 
-bool *lk_trace_origins(lk_trace *t, lk_signal signal)
+bool *lk_forward_origins(lk_forward *t, lk_output_id signal)
 {
     const lk_model *model = t->model;
     bool *origins = lk_graph_alloc(t->g, model->field_count + model->layer_count, sizeof *origins);
@@ -26,7 +26,7 @@ bool *lk_trace_origins(lk_trace *t, lk_signal signal)
     return origins;
 }
 
-lk_value lk_register_at(lk_graph *g, const lk_memory *memory, size_t offset, lk_dtype dtype,
+lk_value lk_register_at(lk_graph *g, const lk_train_buffers *memory, size_t offset, lk_dtype dtype,
                         lk_shape shape)
 {
     return lk_input(g, memory->registers ? (char *)memory->registers + offset : NULL, dtype, shape);
@@ -65,13 +65,13 @@ lk_axes lk_read_axes(lk_graph *g, const lk_tree *list, lk_value x, int first)
     return axes;
 }
 
-lk_value lk_by_example(lk_trace *t, lk_signal signal, lk_value x)
+lk_value lk_by_example(lk_forward *t, lk_output_id signal, lk_value x)
 {
     lk_shape shape = LK_SHAPE(lk_model_copies(t->model, signal), t->rows, lk_example_size(x));
     return lk_permute(t->g, lk_reshape(t->g, x, shape), (int[]){1, 0, 2});
 }
 
-void lk_trace_blame(const lk_tree *options, const char *noun, const char *name)
+void lk_forward_blame(const lk_tree *options, const char *noun, const char *name)
 {
     lk_set_message("%s '%s': %s", noun, name, lk_error_message());
     lk_tree_blame(options);
@@ -82,10 +82,10 @@ static lk_dtype exact_type(const lk_model *model, lk_dtype stored)
     bool fits = stored == model->dtype || lk_dtypes[stored].size < lk_dtypes[model->dtype].size;
     if (stored == LK_U64) /* whose upper half is negative as i64 */
         return LK_F64;
-    return fits ? model->dtype : lk_dtypes[stored].lane;
+    return fits ? model->dtype : lk_dtypes[stored].compute_type;
 }
 
-static lk_value prepare_input(lk_trace *t, const lk_layer_type *type, lk_signal signal)
+static lk_value prepare_input(lk_forward *t, const lk_layer_type *type, lk_output_id signal)
 {
     lk_graph *g = t->g;
     lk_value x = t->signals[signal];
@@ -101,14 +101,14 @@ static lk_value prepare_input(lk_trace *t, const lk_layer_type *type, lk_signal 
 
 /* Makes a signal that a registered layer reads one floating-point node, from which all its readers
  * start. Otherwise each would cast it anew, and a derivative by it would miss the others. */
-static void make_differentiable(lk_trace *t, lk_signal signal)
+static void make_differentiable(lk_forward *t, lk_output_id signal)
 {
     lk_value x = t->signals[signal];
     x = lk_exact_real(t->g, lk_cast(t->g, x, exact_type(t->model, x->dtype)));
     t->signals[signal] = lk_alias(t->g, x);
 }
 
-static bool *read_by_registered_layers(lk_trace *t)
+static bool *read_by_registered_layers(lk_forward *t)
 {
     const lk_model *model = t->model;
     bool *read = lk_graph_alloc(t->g, model->field_count + model->layer_count, sizeof *read);
@@ -130,7 +130,7 @@ static lk_value first_mask(const lk_call *c)
 
 static bool prepare_call(lk_call *c)
 {
-    const lk_trace *t = c->trace;
+    const lk_forward *t = c->trace;
     const lk_layer *layer = c->layer;
     lk_value *inputs = lk_graph_alloc(c->g, layer->input_count, sizeof(lk_value));
     lk_value *masks = lk_graph_alloc(c->g, layer->input_count, sizeof(lk_value));
@@ -153,7 +153,7 @@ static bool prepare_call(lk_call *c)
     return c->g->status == LK_OK;
 }
 
-static void apply(lk_trace *t, lk_layer *layer, lk_signal output)
+static void apply(lk_forward *t, lk_layer *layer, lk_output_id output)
 {
     const lk_layer_type *type = layer->type;
     lk_call c = {.g = t->g,
@@ -180,7 +180,7 @@ static void apply(lk_trace *t, lk_layer *layer, lk_signal output)
             lk_example_text(x).text, lk_example_text(t->signals[output]).text);
 }
 
-bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
+bool lk_forward_run(lk_forward *t, const lk_batch *batch)
 {
     lk_graph *g = t->g;
     lk_model *model = t->model;
@@ -197,15 +197,15 @@ bool lk_trace_forward(lk_trace *t, const lk_batch *batch)
         if (differentiable[f])
             make_differentiable(t, f);
     }
-    g->narrow = model->narrow;
+    g->autocast = model->autocast;
     for (int i = 0; i < model->layer_count && g->status == LK_OK; i++) {
         lk_layer *layer = &model->layers[i];
         apply(t, layer, model->field_count + i);
         if (g->status == LK_OK && differentiable[model->field_count + i])
             make_differentiable(t, model->field_count + i);
         if (g->status == LK_INVALID)
-            lk_trace_blame(layer->options, "layer", layer->name);
+            lk_forward_blame(layer->options, "layer", layer->name);
     }
-    g->narrow = LK_F32; /* losses and metrics are not rounded */
+    g->autocast = LK_F32; /* losses and metrics are not rounded */
     return g->status == LK_OK;
 }

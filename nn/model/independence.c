@@ -165,7 +165,8 @@ static finding examine(const walk *w, lk_value y)
     return with_new_batch(w, y, all);
 }
 
-void lk_probe_extension(lk_trace *t, int first, const lk_value *inputs, int count, lk_value result)
+void lk_probe_extension(lk_forward *t, int first, const lk_value *inputs, int count,
+                        lk_value result)
 {
     lk_graph *g = t->g;
     lk_probe *probe = t->probe;
@@ -191,12 +192,15 @@ void lk_probe_extension(lk_trace *t, int first, const lk_value *inputs, int coun
 static lk_status trace_batch(lk_model *model, lk_probe *probe, int64_t rows)
 {
     lk_graph g = {0};
-    lk_trace t = {
-        .g = &g, .model = model, .memory = &(lk_memory){0}, .training = true, .probe = probe};
+    lk_forward t = {.g = &g,
+                    .model = model,
+                    .memory = &(lk_train_buffers){0},
+                    .training = true,
+                    .probe = probe};
     lk_tensor *fields = lk_graph_alloc(&g, model->field_count, sizeof *fields);
     probe->calls = 0;
-    if (fields && lk_trace_forward(&t, &(lk_batch){rows, fields}))
-        lk_trace_objective(&t);
+    if (fields && lk_forward_run(&t, &(lk_batch){rows, fields}))
+        lk_forward_objective(&t);
     lk_status status = g.status;
     lk_graph_free(&g);
     return status;

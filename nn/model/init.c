@@ -11,7 +11,7 @@ typedef struct distribution {
 /* A norm's weight takes only an `init` that was meant for it and that needs no fans. */
 bool lk_parameter_takes_init(const lk_parameter *p)
 {
-    const char *type = lk_get_word(lk_tree_get(p->layer->options, "init"), "type");
+    const char *type = lk_get_string(lk_tree_get(p->layer->options, "init"), "type");
     bool by_fans = strncmp(type, "xavier", 6) == 0 || strncmp(type, "he", 2) == 0;
     return *type && strstr(p->key, "weight") &&
            (p->start.fan_in > 0 || !(p->layer->inherits_init || by_fans));
@@ -47,12 +47,12 @@ static lk_value draw(lk_graph *g, const lk_model *model, const lk_parameter *p)
     if (d.deviation != 0)
         return lk_scale(g, lk_normal(g, LK_F64, key, stream, index), d.deviation);
     if (d.bound != 0)
-        return lk_shift(g, lk_scale(g, lk_uniform(g, LK_F64, key, stream, index), 2 * d.bound),
-                        d.centre - d.bound);
+        return lk_add_scalar(g, lk_scale(g, lk_uniform(g, LK_F64, key, stream, index), 2 * d.bound),
+                             d.centre - d.bound);
     return lk_constant(g, LK_F64, d.centre);
 }
 
-void lk_build_start(lk_graph *g, const lk_model *model, const lk_memory *memory)
+void lk_build_init(lk_graph *g, const lk_model *model, const lk_train_buffers *memory)
 {
     LK_EACH (p, model->parameters, model->parameter_count)
         lk_assign(g, lk_parameter_value(g, model, memory, p), draw(g, model, p));
@@ -69,7 +69,7 @@ static const lk_option uniform_options[] = {
     {0},
 };
 
-static const lk_kind kinds[] = {
+static const lk_registry_entry kinds[] = {
     {"xavier_uniform", NULL},
     {"xavier_normal", NULL},
     {"he_uniform", NULL},
@@ -80,4 +80,4 @@ static const lk_kind kinds[] = {
     {0},
 };
 
-const lk_catalog lk_inits = {"init", kinds, sizeof *kinds, lk_type_option, NULL};
+const lk_registry lk_inits = {"init", kinds, sizeof *kinds, lk_type_option, NULL};

@@ -15,11 +15,11 @@ static int find_slot(const lk_model *model, const lk_layer *layer, const char *k
 
 static int create(lk_call *c, lk_parameter parameter)
 {
-    lk_trace *t = c->trace;
+    lk_forward *t = c->trace;
     lk_model *model = t->model;
     int count = model->parameter_count;
     parameter.layer = c->layer;
-    parameter.dtype = parameter.role == LK_MEASURED ? LK_F64 : model->dtype;
+    parameter.dtype = parameter.role == LK_DATASET_STAT ? LK_F64 : model->dtype;
     parameter.name = lk_region_format(&model->region, "%s.%s", c->layer->name, parameter.key);
     model->parameters = lk_region_grow(&model->region, model->parameters, count, sizeof parameter);
     t->parameters = lk_region_grow(&c->g->region, t->parameters, count, sizeof(lk_value));
@@ -44,7 +44,7 @@ static int borrow(lk_call *c, const lk_parameter *wanted)
         return -1;
     }
     const lk_parameter *p = &model->parameters[source->parameters[slot]];
-    if (p->role == LK_MEASURED && *c->layer->shared_key)
+    if (p->role == LK_DATASET_STAT && *c->layer->shared_key)
         lk_graph_fail(c->g, "'%s' is measured with the rest of its layer; share all of '%s'",
                       p->name, source->name);
     if (!lk_shape_equal(&p->shape, &wanted->shape))
@@ -75,7 +75,7 @@ static void declare(lk_call *c, lk_parameter wanted)
 /* A shared parameter is one node, so its gradient arrives once, and in its first owner's turn. */
 static lk_value use_parameter(lk_call *c, lk_parameter wanted)
 {
-    lk_trace *t = c->trace;
+    lk_forward *t = c->trace;
     if (c->g->status != LK_OK)
         return LK_NONE;
     int slot = find_slot(t->model, c->layer, wanted.key);
@@ -104,7 +104,7 @@ void lk_layer_check_sharing(lk_call *c)
         lk_graph_fail(c->g, "%s has no parameter '%s' to share", layer->type->kind.name, key);
 }
 
-lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start)
+lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_init start)
 {
     return use_parameter(
         c, (lk_parameter){.key = key, .shape = shape, .role = LK_FIXED, .start = start});
@@ -112,7 +112,7 @@ lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_star
 
 lk_value lk_layer_weight(lk_call *c, lk_shape shape, int64_t fan_in, int64_t fan_out)
 {
-    lk_start start = {.bound = 1 / sqrt((double)fan_in), .fan_in = fan_in, .fan_out = fan_out};
+    lk_init start = {.bound = 1 / sqrt((double)fan_in), .fan_in = fan_in, .fan_out = fan_out};
     return lk_layer_parameter(c, "weight", shape, start);
 }
 
@@ -120,7 +120,7 @@ lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in)
 {
     if (!lk_get_flag(c->options, "bias"))
         return NULL;
-    lk_start start = {.bound = fan_in ? 1 / sqrt((double)fan_in) : 0};
+    lk_init start = {.bound = fan_in ? 1 / sqrt((double)fan_in) : 0};
     return lk_layer_parameter(c, "bias", LK_SHAPE(width), start);
 }
 
@@ -138,16 +138,16 @@ lk_value lk_layer_statistic(lk_call *c, const char *key, int64_t width, double s
 
 lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double start)
 {
-    return use_buffer(c, LK_MEASURED, key, width, start);
+    return use_buffer(c, LK_DATASET_STAT, key, width, start);
 }
 
 bool lk_layer_is_used(const lk_call *c)
 {
-    lk_trace *t = c->trace;
+    lk_forward *t = c->trace;
     const lk_model *model = t->model;
     if (!t->used &&
         (t->used = lk_graph_alloc(c->g, model->field_count + model->layer_count, sizeof(bool)))) {
-        lk_model_mark_measured(model, t->used);
+        lk_model_mark_criterion_inputs(model, t->used);
         lk_model_needs(model, t->used);
     }
     return !t->used || t->used[model->field_count + (c->layer - model->layers)];
@@ -156,7 +156,7 @@ bool lk_layer_is_used(const lk_call *c)
 void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weight)
 {
     lk_graph *g = c->g;
-    const lk_trace *t = c->trace;
+    const lk_forward *t = c->trace;
     if (!t->model->complete || g->status != LK_OK)
         return;
     int index = c->layer->parameters[find_slot(t->model, c->layer, key)];
@@ -166,7 +166,7 @@ void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weig
                         lk_reshape(g, weight, LK_SHAPE(1))};
     lk_value seen = lk_concat(g, parts, LK_COUNT(parts), 0);
     if (!lk_layer_is_used(c)) /* so a NaN here spoils no step, and is left out */
-        seen = lk_select(g, lk_finite(g, lk_flaws(g, seen)), seen, lk_like(g, seen, 0));
+        seen = lk_select(g, lk_finite(g, lk_nan_if_nonfinite(g, seen)), seen, lk_like(g, seen, 0));
     lk_value *all = &t->observations[index];
     *all = *all ? lk_add(g, *all, seen) : seen;
 }

@@ -11,7 +11,7 @@
  * gradient comes back there. */
 typedef struct lk_call {
     lk_graph *g;
-    lk_trace *trace;
+    lk_forward *trace;
     lk_layer *layer;
     const lk_tree *options;
     const lk_value *inputs, *masks;
@@ -28,7 +28,7 @@ typedef struct lk_call {
 enum { LK_MANY_INPUTS = -1 }; /* two or more */
 
 typedef struct lk_layer_type {
-    lk_kind kind;
+    lk_registry_entry kind;
     lk_value (*build)(lk_call *c, lk_value x);
     lk_formula *formula;                      /* instead of `build`, if the graph is all it needs */
     lk_value (*move)(lk_call *c, lk_value x); /* repeats its flip or crop on another value */
@@ -59,10 +59,10 @@ typedef struct lk_layer_family {
  */
 extern const lk_layer_family lk_layer_families[];
 extern const lk_option lk_layer_options[], lk_block_options[];
-const lk_layer_type *lk_find_layer_type(const char *name, lk_guess *guess);
+const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *guess);
 
 /* The key, such as "q_proj.weight", is copied. Asking again gives the same value. */
-lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_start start);
+lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_init start);
 
 /* Once it has asked for all: fails if `share` names one that it has no use for. */
 void lk_layer_check_sharing(lk_call *c);
@@ -105,7 +105,7 @@ static inline bool lk_layer_is(const lk_layer *layer, const char *type)
 }
 
 /* The sigmoid or softmax that makes the signal's values probabilities, or NULL. */
-static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_signal signal)
+static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_output_id signal)
 {
     const lk_layer *layer = lk_model_layer(model, signal);
     while (layer && layer->type->keeps_units)

@@ -1,5 +1,5 @@
 /* Refuses jobs that could run, but hardly as their author meant. The checks that need shapes are in
- * the layers, losses and metrics, under lk_trace_lints. */
+ * the layers, losses and metrics, under lk_forward_lints. */
 #include "nn/model/layer.h"
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@ static bool owner_agrees(const lk_parameter *p, const lk_tree *key)
 {
     const lk_tree *theirs = lk_tree_get(p->layer->options, key->key);
     return theirs && lk_as_real(theirs) == lk_as_real(key) &&
-           lk_get_is(theirs, "type", lk_get_word(key, "type"));
+           lk_get_is(theirs, "type", lk_get_string(key, "type"));
 }
 
 static bool is_trainable(const lk_parameter *p)
@@ -120,7 +120,7 @@ static lk_status lint_key(const lk_model *model, const lk_layer_entry *entry, co
     LK_EACH (row, parameter_keys, LK_COUNT(parameter_keys))
         if (strcmp(row->name, key->key) == 0 && !acts_on_entry(model, entry, row, key))
             return lk_tree_fail(key, "layer '%s' (%s): '%s' has no effect, as that needs %s",
-                                entry->name, lk_get_word(entry->options, "type"), key->key,
+                                entry->name, lk_get_string(entry->options, "type"), key->key,
                                 row->needs);
     return LK_OK;
 }
@@ -143,9 +143,9 @@ typedef struct roles {
     bool *read;    /* a loss or a metric depends on it */
 } roles;
 
-static void mark_targets(const lk_model *model, const lk_measure *m, const roles *r)
+static void mark_targets(const lk_model *model, const lk_criterion *m, const roles *r)
 {
-    const lk_signal operands[] = {m->target, m->mask, m->sample_weight};
+    const lk_output_id operands[] = {m->target, m->mask, m->sample_weight};
     LK_EACH (operand, operands, LK_COUNT(operands))
         if (*operand >= 0 && !r->trained[*operand])
             lk_model_mark_origins(model, *operand, r->targets);
@@ -164,23 +164,23 @@ static void find_roles(const lk_model *model, const roles *r)
         lk_model_mark_origins(model, loss->input, r->inputs);
         mark_targets(model, loss, r);
     }
-    lk_model_mark_measured(model, r->read);
+    lk_model_mark_criterion_inputs(model, r->read);
     lk_model_needs(model, r->read);
 }
 
 /* An autoencoder reads its target too. It is told from a slip by having no other input. */
 static lk_status lint_default_inputs(const lk_model *model, const roles *r)
 {
-    lk_signal other = 0;
+    lk_output_id other = 0;
     while (other < model->field_count &&
            (r->targets[other] || (r->read[other] && !r->inputs[other])))
         other++;
     LK_EACH (entry, model->entries, other < model->field_count ? model->entry_count : 0) {
-        lk_signal input = entry->default_input;
-        lk_signal output = model->field_count + entry->first + entry->count - 1;
+        lk_output_id input = entry->default_input;
+        lk_output_id output = model->field_count + entry->first + entry->count - 1;
         if (input < 0 || !r->targets[input] || r->targets[output] || !r->inputs[output])
             continue;
-        const char *name = lk_model_signal_name(model, input);
+        const char *name = lk_model_output_name(model, input);
         return lk_tree_fail(entry->options,
                             "layer '%s' names no input, so it would read '%s', which a loss takes "
                             "as its target, mask or weight; give it `input: %s`, or `input: %s` "

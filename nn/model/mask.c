@@ -46,7 +46,7 @@ static void add_demand(lk_graph *g, demand *d, lk_value x, lk_value mask)
     d->mask = d->mask ? lk_max(g, d->mask, mask) : mask;
 }
 
-lk_value lk_used_mask(lk_trace *t, lk_signal signal)
+lk_value lk_used_mask(lk_forward *t, lk_output_id signal)
 {
     lk_graph *g = t->g;
     const lk_model *model = t->model;
@@ -60,7 +60,7 @@ lk_value lk_used_mask(lk_trace *t, lk_signal signal)
         if (loss->target >= 0 && lk_compare(t, loss, &c))
             add_demand(g, &demands[loss->target], t->signals[loss->target], c.real);
     }
-    for (lk_signal s = count - 1; s >= model->field_count; s--) {
+    for (lk_output_id s = count - 1; s >= model->field_count; s--) {
         const lk_layer *layer = lk_model_layer(model, s);
         lk_value mask = layer->type->rearranges ? NULL : demands[s].mask;
         if (lk_layer_is(layer, "mask"))

@@ -8,7 +8,7 @@
 static lk_status read_parts(lk_model *model, const lk_tree *job)
 {
     LK_TRY(lk_model_expand(model, job));
-    LK_TRY(lk_model_read_measures(model, job));
+    LK_TRY(lk_model_read_criteria(model, job));
 
     const void *optimizer = NULL, *schedule = NULL;
     LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "optimizer"), &lk_optimizers,
@@ -52,10 +52,10 @@ void lk_model_divide(lk_model *model, lk_division wanted)
 
     lk_division *d = &model->division;
     *d = wanted;
-    int64_t hint = lk_most(wanted.bucket_size, (int64_t)d->ranks * SMALLEST_SLICE);
-    d->buckets = lk_least(lk_ceil_div(model->trained_size, hint), MOST_BUCKETS);
+    int64_t hint = lk_imax(wanted.bucket_size, (int64_t)d->ranks * SMALLEST_SLICE);
+    d->buckets = lk_imin(lk_ceil_div(model->trained_size, hint), MOST_BUCKETS);
     int64_t slice =
-        lk_round_up(lk_ceil_div(model->trained_size, lk_most(d->buckets, 1) * d->ranks), LK_BLOCK);
+        lk_round_up(lk_ceil_div(model->trained_size, lk_imax(d->buckets, 1) * d->ranks), LK_BLOCK);
     d->bucket_size = slice * d->ranks;
     d->shard_start = d->sharded ? slice * d->rank : 0;
     d->shard_size = d->sharded ? slice : d->bucket_size;
@@ -74,13 +74,13 @@ int64_t lk_model_count_rows(const lk_model *model)
 
 static lk_status discover(lk_model *model, lk_graph *g)
 {
-    lk_memory nowhere = {0};
+    lk_train_buffers nowhere = {0};
     lk_tensor *fields = lk_graph_alloc(g, model->field_count, sizeof *fields);
-    lk_trace t = {.g = g, .model = model, .memory = &nowhere, .training = true};
-    if (!fields || !lk_trace_forward(&t, &(lk_batch){1, fields}))
+    lk_forward t = {.g = g, .model = model, .memory = &nowhere, .training = true};
+    if (!fields || !lk_forward_run(&t, &(lk_batch){1, fields}))
         return g->status;
     model->layer_check_count = model->class_check_count;
-    lk_value objective = lk_trace_objective(&t);
+    lk_value objective = lk_forward_objective(&t);
     lk_lay_out_scores(&t);
     lk_backward(g, objective, t.parameters, model->parameter_count, note_gradient, model);
     LK_TRY(g->status);
@@ -98,9 +98,9 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
         return LK_NO_MEMORY;
     const lk_tree *train = lk_tree_get(job, "train");
     *new = (lk_model){.dtype = lk_get_is(train, "dtype", "f64") ? LK_F64 : LK_F32,
-                      .narrow = lk_get_is(train, "dtype", "f16")    ? LK_F16
-                                : lk_get_is(train, "dtype", "bf16") ? LK_BF16
-                                                                    : LK_F32,
+                      .autocast = lk_get_is(train, "dtype", "f16")    ? LK_F16
+                                  : lk_get_is(train, "dtype", "bf16") ? LK_BF16
+                                                                      : LK_F32,
                       .seed = lk_get_integer(train, "seed"),
                       .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
                       .bitwise = lk_get_flag(train, "bitwise"),
@@ -139,7 +139,7 @@ void lk_model_needs(const lk_model *model, bool *needed)
             needed[model->layers[i].inputs[input]] = true;
 }
 
-void lk_model_mark_origins(const lk_model *model, lk_signal signal, bool *origins)
+void lk_model_mark_origins(const lk_model *model, lk_output_id signal, bool *origins)
 {
     origins[signal] = true;
     for (int i = signal - model->field_count; i >= 0; i--) {
@@ -150,18 +150,18 @@ void lk_model_mark_origins(const lk_model *model, lk_signal signal, bool *origin
     }
 }
 
-static void mark_operands(const lk_measure *measures, int count, bool *needed)
+static void mark_operands(const lk_criterion *measures, int count, bool *needed)
 {
     for (int i = 0; i < count; i++) {
-        const lk_measure *m = &measures[i];
-        const lk_signal operands[] = {m->input, m->target, m->mask, m->sample_weight};
+        const lk_criterion *m = &measures[i];
+        const lk_output_id operands[] = {m->input, m->target, m->mask, m->sample_weight};
         for (int o = 0; o < LK_COUNT(operands); o++)
             if (operands[o] >= 0)
                 needed[operands[o]] = true;
     }
 }
 
-void lk_model_mark_measured(const lk_model *model, bool *needed)
+void lk_model_mark_criterion_inputs(const lk_model *model, bool *needed)
 {
     mark_operands(model->losses, model->loss_count, needed);
     mark_operands(model->metrics, model->metric_count, needed);

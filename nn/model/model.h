@@ -14,14 +14,14 @@ typedef struct lk_field {
 } lk_field;
 
 /* Every field and every layer gives one signal. Fields are numbered first, then layers. */
-typedef int lk_signal;
+typedef int lk_output_id;
 
 typedef struct lk_layer {
     const char *name;
     const struct lk_layer_type *type;
     lk_tree *options; /* with defaults, and with what it inherits from blocks */
     bool inherits_init;
-    lk_signal *inputs;
+    lk_output_id *inputs;
     int input_count;
     int *parameters; /* their places in the model */
     int parameter_count;
@@ -36,24 +36,25 @@ typedef struct lk_layer {
 typedef struct lk_layer_entry {
     const char *name;
     const lk_tree *options;
-    int own_keys;            /* the options that follow these are inherited from a block */
-    int first, count;        /* of the layers that it became */
-    lk_signal default_input; /* that it reads because it names none; otherwise, or in a block, -1 */
+    int own_keys;     /* the options that follow these are inherited from a block */
+    int first, count; /* of the layers that it became */
+    lk_output_id
+        default_input; /* that it reads because it names none; otherwise, or in a block, -1 */
 } lk_layer_entry;
 
 typedef enum lk_role {
     LK_TRAINED,
-    LK_FIXED,     /* frozen, or no loss depends on it */
-    LK_STATISTIC, /* a moving average of what the layer sees */
-    LK_MEASURED,  /* on the training set, before the first step */
+    LK_FIXED,        /* frozen, or no loss depends on it */
+    LK_STATISTIC,    /* a moving average of what the layer sees */
+    LK_DATASET_STAT, /* on the training set, before the first step */
 } lk_role;
 
 /* How a parameter starts unless its layer has an `init`: normal if it has a deviation, and
  * otherwise constant + uniform(-bound, bound). */
-typedef struct lk_start {
+typedef struct lk_init {
     double constant, bound, deviation;
     int64_t fan_in, fan_out; /* of a weight of two or more axes */
-} lk_start;
+} lk_init;
 
 typedef struct lk_parameter {
     const char *name, *key; /* "conv1.weight" and "weight" */
@@ -61,25 +62,25 @@ typedef struct lk_parameter {
     lk_shape shape;
     lk_dtype dtype; /* the model's, but f64 if it is measured */
     lk_role role;
-    lk_start start;
+    lk_init start;
     int64_t offset;     /* among the parameters and, if it is trained, among the sums */
     int64_t sum_offset; /* of a statistic's weighted sum, which the sum of the weights follows */
 } lk_parameter;
 
 /* A loss or a metric. */
-typedef struct lk_measure {
+typedef struct lk_criterion {
     const char *name;
     const void *type;
     lk_tree *options;
-    lk_signal input, target;                         /* the target is -1 if it is a number */
-    lk_signal mask, sample_weight;                   /* -1 if there is none */
+    lk_output_id input, target;                      /* the target is -1 if it is a number */
+    lk_output_id mask, sample_weight;                /* -1 if there is none */
     bool names_input, names_target, names_threshold; /* a metric's own, and no defaults */
 
     /* What evaluation keeps for it: sums in the tally, and numbers in each example's record. */
     int64_t tally_offset, tally_size, record_offset, record_size;
     int64_t columns;  /* outputs or classes */
     bool independent; /* each output is a decision of its own */
-} lk_measure;
+} lk_criterion;
 
 /* A field must hold whole numbers from 0 to classes - 1, or `ignored`. */
 typedef struct lk_class_rule {
@@ -104,7 +105,7 @@ lk_text lk_class_rule_text(const lk_class_rule *rule);
 
 /* The same of values that the host cannot judge, as they are masked or come from a layer. */
 typedef struct lk_class_check {
-    lk_signal signal;
+    lk_output_id signal;
     lk_class_rule rule;
     const char *user; /* the layer, loss or metric that reads them */
 } lk_class_check;
@@ -113,7 +114,7 @@ enum { LK_NO_LAYER = -1, LK_REPEATED = -2 };
 
 typedef struct lk_name {
     const char *name;
-    lk_signal signal;
+    lk_output_id signal;
     int layer; /* that holds its parameters, if it names a plain layer */
     uint64_t hash;
 } lk_name;
@@ -134,8 +135,8 @@ typedef struct lk_division {
 
 typedef struct lk_model {
     lk_region region;
-    lk_dtype dtype;  /* of parameters and of arithmetic: f32 or f64 */
-    lk_dtype narrow; /* of products: f16 or bf16 under mixed precision, and otherwise f32 */
+    lk_dtype dtype;    /* of parameters and of arithmetic: f32 or f64 */
+    lk_dtype autocast; /* of products: f16 or bf16 under mixed precision, and otherwise f32 */
     uint64_t seed;
     int64_t micro_batch_size; /* 0 if there are none */
     bool bitwise;
@@ -147,7 +148,7 @@ typedef struct lk_model {
     lk_layer_entry *entries;
     lk_name *names;
     lk_parameter *parameters;
-    lk_measure *losses, *metrics;
+    lk_criterion *losses, *metrics;
     lk_class_rule *class_rules;
     lk_class_check *class_checks;
     int field_count, layer_count, name_count, parameter_count, loss_count, metric_count;
@@ -173,14 +174,14 @@ typedef struct lk_model {
 enum { LK_ASK_FAIL, LK_ASK_SAVE, LK_ASK_STOP, LK_ASK_COUNT };
 
 /* What changes from one run of a graph to the next. */
-typedef struct lk_clock {
+typedef struct lk_step_inputs {
     int64_t step;
     int64_t first;     /* the place in the global batch of the first example at hand */
     double examples;   /* in the global batch */
     double rate;       /* the learning rate */
     double loss_scale; /* gradients are so much too large until the update, to stay within f16 */
     double asks[LK_ASK_COUNT];
-} lk_clock;
+} lk_step_inputs;
 
 typedef struct lk_outcome {
     double loss;
@@ -189,26 +190,26 @@ typedef struct lk_outcome {
 } lk_outcome;
 
 /* The small values that graphs and the host share. */
-typedef struct lk_registers {
-    lk_clock clock;
+typedef struct lk_step_scalars {
+    lk_step_inputs clock;
     lk_outcome outcome;
     double updates; /* made so far; steps that were skipped do not count */
     /* Set by a step that was not finite or that a rank failed in. Until the host clears it, steps
      * change nothing, so the host can launch the next before it has seen the last one's outcome. */
     double halted;
     double sink; /* takes what a graph must compute, though it may have no use for it */
-} lk_registers;
+} lk_step_scalars;
 
 /* Addresses on the device. */
-typedef struct lk_memory {
+typedef struct lk_train_buffers {
     void *parameters;
     void *sums; /* all that a step adds up over ranks: gradients, statistics, the loss and asks */
     void *moments[LK_MAX_MOMENTS];
-    lk_registers *registers;
+    lk_step_scalars *registers;
     double *counts;  /* each loss's divisor, and then lk_model_count_rows rows of their terms */
     double *tally;   /* what a pass over a split adds up */
     double *preview; /* the tally of its first batch, whose means keep sums of squares small */
-} lk_memory;
+} lk_train_buffers;
 
 /* Some examples on the device: one tensor for each field, of which only data and dtype are read. */
 typedef struct lk_batch {
@@ -236,32 +237,32 @@ static inline int64_t lk_model_bucketed_size(const lk_model *model)
 int64_t lk_model_count_rows(const lk_model *model);
 
 /* NULL names the last layer, and so does `output` unless a field has that name. */
-lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal);
+lk_status lk_model_find_output(const lk_model *model, const char *name, lk_output_id *signal);
 
 /* NULL for a field, and for -1. */
-static inline const lk_layer *lk_model_layer(const lk_model *model, lk_signal signal)
+static inline const lk_layer *lk_model_layer(const lk_model *model, lk_output_id signal)
 {
     return signal < model->field_count ? NULL : &model->layers[signal - model->field_count];
 }
 
-static inline const char *lk_model_signal_name(const lk_model *model, lk_signal signal)
+static inline const char *lk_model_output_name(const lk_model *model, lk_output_id signal)
 {
     const lk_layer *layer = lk_model_layer(model, signal);
     return layer ? layer->name : model->fields[signal].name;
 }
 
-static inline int64_t lk_model_copies(const lk_model *model, lk_signal signal)
+static inline int64_t lk_model_copies(const lk_model *model, lk_output_id signal)
 {
     return signal < model->field_count ? 1 : model->layers[signal - model->field_count].copies;
 }
 
 /* `needed` has a flag for each signal. The first sets those that losses and metrics read, and the
  * second those that any flagged signal depends on. */
-void lk_model_mark_measured(const lk_model *model, bool *needed);
+void lk_model_mark_criterion_inputs(const lk_model *model, bool *needed);
 void lk_model_needs(const lk_model *model, bool *needed);
 
 /* Flags the signals that give `signal` its values, and not just its mask. */
-void lk_model_mark_origins(const lk_model *model, lk_signal signal, bool *origins);
+void lk_model_mark_origins(const lk_model *model, lk_output_id signal, bool *origins);
 
 /* The graphs of a run, in nn/train/graphs.c unless noted. */
 
@@ -271,65 +272,67 @@ enum {
     LK_EXCHANGE_SUMS = 2,   /* it is the last, and sums over the ranks */
 };
 
-void lk_build_start(lk_graph *g, const lk_model *model,
-                    const lk_memory *memory); /* nn/model/init.c */
+void lk_build_init(lk_graph *g, const lk_model *model,
+                   const lk_train_buffers *memory); /* nn/model/init.c */
 
 /* Builds nothing and returns false if shapes alone give every count. */
-bool lk_build_counts(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                     int standing);
-void lk_build_gradients(lk_graph *g, lk_model *model, const lk_memory *memory,
+bool lk_build_counts(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                     const lk_batch *batch, int standing);
+void lk_build_gradients(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
                         const lk_batch *batch, int standing);
 
 /* nn/train/update.c. The second follows when the first is complete, and has brought the shards
  * together.
  */
-void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory);
-void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory);
+void lk_build_update(lk_graph *g, lk_model *model, const lk_train_buffers *memory);
+void lk_build_constraints(lk_graph *g, lk_model *model, const lk_train_buffers *memory);
 
 /* Gives the signals' values in evaluation, for the caller to assign: zero at masked steps, and with
  * the copies of a stack along a new first axis of each example. */
-void lk_build_signals(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                      const lk_signal *signals, int count, lk_value *values);
+void lk_build_outputs(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                      const lk_batch *batch, const lk_output_id *signals, int count,
+                      lk_value *values);
 
 /* The same for a graph that runs without the host's checks. All values of an example are NaN if a
  * signal that is `needed` holds something else where it must hold a class. */
-void lk_build_checked_signals(lk_graph *g, lk_model *model, const lk_memory *memory,
-                              const lk_batch *batch, const bool *needed, const lk_signal *signals,
-                              int count, lk_value *values);
+void lk_build_checked_outputs(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                              const lk_batch *batch, const bool *needed,
+                              const lk_output_id *signals, int count, lk_value *values);
 
 /* nn/train/nonfinite.c. `flaws` has a number for each signal and then for each parameter's
  * gradient, which the graph turns into NaN if that is not finite. The second describes the first,
  * after a comma. */
-void lk_build_flaws(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                    double *flaws);
-lk_text lk_model_first_flaw(const lk_model *model, const double *flaws, bool loss_is_finite);
+void lk_build_nonfinite_check(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                              const lk_batch *batch, double *flaws);
+lk_text lk_model_first_nonfinite(const lk_model *model, const double *flaws, bool loss_is_finite);
 
 /* nn/loss/label_check.c: fills the wanted columns of [rows, class checks] with each example's
  * largest offender, or -infinity. */
-void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_memory *memory,
+void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
                            const lk_batch *batch, const bool *wanted, double *offenders);
 
 /* nn/metrics/accumulators.c. The first adds to the tally of a `standardize`, and the second sets
  * its mean and deviation from the whole tally. The layer's mean is parameter `index`; its deviation
  * follows. */
 enum { LK_MOMENT_ROWS = 4 }; /* sums for each channel */
-void lk_build_moments(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                      int index);
-void lk_build_measured(lk_graph *g, const lk_model *model, const lk_memory *memory, int index);
+void lk_build_moments(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                      const lk_batch *batch, int index);
+void lk_build_measured(lk_graph *g, const lk_model *model, const lk_train_buffers *memory,
+                       int index);
 
 /* nn/metrics/score.c. It adds to the tally, and fills [rows, record_size] and, unless NULL, [rows].
  */
-void lk_build_scores(lk_graph *g, lk_model *model, const lk_memory *memory, const lk_batch *batch,
-                     double *records, double *losses);
+void lk_build_scores(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
+                     const lk_batch *batch, double *records, double *losses);
 
 /* What evaluation has gathered from all ranks. */
-typedef struct lk_evidence {
+typedef struct lk_eval_totals {
     const double *tally, *records;
     int64_t examples;
-} lk_evidence;
+} lk_eval_totals;
 
 /* Scores: the loss, then each metric. Their arrays go into `region`. */
-lk_status lk_model_finish_scores(const lk_model *model, const lk_evidence *evidence,
+lk_status lk_model_finish_scores(const lk_model *model, const lk_eval_totals *evidence,
                                  lk_region *region, lk_score *scores);
 bool lk_model_score_is_minimised(const lk_model *model, int score);
 bool lk_model_score_is_number(const lk_model *model, int score);

@@ -26,7 +26,7 @@ static const lk_name *find_name(const lk_model *model, const char *prefix, const
 }
 
 lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char *name,
-                          lk_signal *signal)
+                          lk_output_id *signal)
 {
     const lk_name *found = find_name(model, prefix, name);
     if (!found)
@@ -35,17 +35,17 @@ lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char 
         *signal = found->signal;
         return LK_OK;
     }
-    lk_guess guess = {.word = name};
+    lk_suggestion guess = {.word = name};
     for (int i = 0; i < model->name_count; i++) {
         const char *known = model->names[i].name;
-        lk_guess_offer(&guess,
-                       known + (strncmp(known, prefix, strlen(prefix)) ? 0 : strlen(prefix)));
+        lk_suggestion_offer(&guess,
+                            known + (strncmp(known, prefix, strlen(prefix)) ? 0 : strlen(prefix)));
     }
     return lk_fail(LK_INVALID, "no field or earlier layer is called '%s'; %s", name,
-                   lk_guess_hint(&guess).text);
+                   lk_suggestion_hint(&guess).text);
 }
 
-lk_status lk_model_find_signal(const lk_model *model, const char *name, lk_signal *signal)
+lk_status lk_model_find_output(const lk_model *model, const char *name, lk_output_id *signal)
 {
     *signal = model->field_count + model->layer_count - 1;
     return !name || (strcmp(name, "output") == 0 && !find_name(model, "", name))
@@ -110,7 +110,7 @@ static lk_status find_referent(const lk_model *model, const char *prefix, const 
     while (!(*found = find_visible(model, prefix, name.text, copy))) {
         char *dot = strrchr(name.text, '.');
         if (!dot || strcmp(place->key, "share") != 0) {
-            lk_signal unused = 0;
+            lk_output_id unused = 0;
             lk_name_resolve(model, prefix, name.text, &unused);
             return lk_tree_fail(place, "layer '%s': %s", layer->name, lk_error_message());
         }

@@ -8,12 +8,13 @@ typedef lk_value distribution(lk_graph *g, lk_dtype dtype, lk_value key, lk_valu
                               lk_value index);
 
 /* Each step has two streams, since a normal draw takes both. Negative ones start the parameters. */
-static lk_value draw(const lk_trace *t, distribution *from, const char *name, lk_value copy,
+static lk_value draw(const lk_forward *t, distribution *from, const char *name, lk_value copy,
                      lk_value index)
 {
     lk_graph *g = t->g;
     lk_value key = lk_integer(g, (int64_t)(lk_random_key(t->model->seed, name) >> 1));
-    lk_value stream = lk_shift(g, lk_scale(g, LK_REGISTER(g, t->memory, clock.step, LK_I64), 2), 1);
+    lk_value stream =
+        lk_add_scalar(g, lk_scale(g, LK_REGISTER(g, t->memory, clock.step, LK_I64), 2), 1);
     return from(g, t->model->dtype, copy ? lk_add(g, key, copy) : key, stream, index);
 }
 
@@ -28,7 +29,7 @@ const lk_layer *lk_layer_leader(const lk_call *c)
 static lk_value draw_for_examples(lk_call *c, distribution *from, lk_shape shape)
 {
     lk_graph *g = c->g;
-    const lk_trace *t = c->trace;
+    const lk_forward *t = c->trace;
     const lk_layer *layer = lk_layer_leader(c);
     lk_shape example = lk_shape_example(&shape);
     int64_t size = lk_shape_size(&example);
@@ -84,10 +85,10 @@ static const lk_option gaussian_options[] = {
     {0},
 };
 
-static const lk_kind kinds[] = {
+static const lk_registry_entry kinds[] = {
     {"drop_connect", drop_connect_options},
     {"gaussian", gaussian_options},
     {0},
 };
 
-const lk_catalog lk_weight_noises = {"weight noise", kinds, sizeof *kinds, lk_type_option, NULL};
+const lk_registry lk_weight_noises = {"weight noise", kinds, sizeof *kinds, lk_type_option, NULL};

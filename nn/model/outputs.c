@@ -8,8 +8,8 @@ static lk_status add(const lk_model *model, const char *layer, lk_outputs *outpu
     for (int i = 0; i < outputs->count; i++)
         if (strcmp(outputs->names[i], name) == 0)
             return LK_OK;
-    lk_signal *signal = &outputs->signals[outputs->count];
-    if (lk_model_find_signal(model, layer, signal) != LK_OK)
+    lk_output_id *signal = &outputs->signals[outputs->count];
+    if (lk_model_find_output(model, layer, signal) != LK_OK)
         return lk_fail(LK_INVALID, "--layer: %s", lk_error_message());
     outputs->needed[*signal] = true;
     outputs->names[outputs->count++] = name;

@@ -6,7 +6,7 @@
 
 typedef struct lk_outputs {
     const char **names;
-    lk_signal *signals;
+    lk_output_id *signals;
     int count;
     bool *needed; /* for each signal: whether one of them depends on it */
 } lk_outputs;

@@ -30,7 +30,7 @@ static void count_parameters(const lk_model *model, const lk_layer *layer, lk_la
 }
 
 /* A layer's nodes are those after the output of the one before it, up to its own. */
-static lk_layer_summary describe(const lk_trace *t, int index, int *next_node)
+static lk_layer_summary describe(const lk_forward *t, int index, int *next_node)
 {
     const lk_layer *layer = &t->model->layers[index];
     lk_value output = t->signals[t->model->field_count + index];
@@ -45,7 +45,7 @@ static lk_layer_summary describe(const lk_trace *t, int index, int *next_node)
     return row;
 }
 
-static void fill_rows(const lk_trace *t, lk_layer_summary *rows, lk_summary *summary)
+static void fill_rows(const lk_forward *t, lk_layer_summary *rows, lk_summary *summary)
 {
     const lk_model *model = t->model;
     int count = 0, next_node = 0;
@@ -67,7 +67,7 @@ static void fill_rows(const lk_trace *t, lk_layer_summary *rows, lk_summary *sum
     summary->layer_count = count;
 }
 
-lk_status lk_model_take_census(lk_model *model, lk_region *region, lk_summary *summary)
+lk_status lk_model_stats(lk_model *model, lk_region *region, lk_summary *summary)
 {
     lk_layer_summary *rows =
         lk_region_alloc(region, model->field_count + model->layer_count, sizeof *rows);
@@ -75,8 +75,8 @@ lk_status lk_model_take_census(lk_model *model, lk_region *region, lk_summary *s
         return LK_NO_MEMORY;
     lk_graph g = {0};
     lk_tensor *fields = lk_graph_alloc(&g, model->field_count, sizeof *fields);
-    lk_trace t = {.g = &g, .model = model, .memory = &(lk_memory){0}};
-    if (fields && lk_trace_forward(&t, &(lk_batch){1, fields}))
+    lk_forward t = {.g = &g, .model = model, .memory = &(lk_train_buffers){0}};
+    if (fields && lk_forward_run(&t, &(lk_batch){1, fields}))
         fill_rows(&t, rows, summary);
     lk_status status = g.status;
     lk_graph_free(&g);

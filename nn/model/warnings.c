@@ -2,7 +2,7 @@
 
 #include "nn/model/layer.h"
 
-static bool measures_read(const lk_measure *measures, int count, lk_signal signal)
+static bool measures_read(const lk_criterion *measures, int count, lk_output_id signal)
 {
     LK_EACH (m, measures, count)
         if (m->input == signal || m->target == signal || m->mask == signal ||
@@ -11,7 +11,7 @@ static bool measures_read(const lk_measure *measures, int count, lk_signal signa
     return false;
 }
 
-static bool is_read(const lk_model *model, lk_signal signal)
+static bool is_read(const lk_model *model, lk_output_id signal)
 {
     LK_EACH (layer, model->layers, model->layer_count)
         LK_EACH (input, layer->inputs, layer->input_count)
@@ -21,12 +21,13 @@ static bool is_read(const lk_model *model, lk_signal signal)
            measures_read(model->metrics, model->metric_count, signal);
 }
 
-void lk_model_tell_doubts(const lk_model *model, void (*notice)(void *context, const char *text),
-                          void *context)
+void lk_model_warn(const lk_model *model, void (*notice)(void *context, const char *text),
+                   void *context)
 {
-    for (lk_signal f = 0; f < model->field_count; f++)
+    for (lk_output_id f = 0; f < model->field_count; f++)
         if (!is_read(model, f))
-            lk_tell(notice, context,
-                    "nothing reads field '%s'; name it as an `input` or a `target`, or remove it",
-                    model->fields[f].name);
+            lk_report_line(
+                notice, context,
+                "nothing reads field '%s'; name it as an `input` or a `target`, or remove it",
+                model->fields[f].name);
 }

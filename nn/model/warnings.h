@@ -6,7 +6,7 @@
 #include "nn/model/model.h"
 
 /* `notice` may be NULL. */
-void lk_model_tell_doubts(const lk_model *model, void (*notice)(void *context, const char *text),
-                          void *context);
+void lk_model_warn(const lk_model *model, void (*notice)(void *context, const char *text),
+                   void *context);
 
 #endif

@@ -22,7 +22,7 @@ lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight)
         lk_value excess = lk_sub(g, norm, lk_clamp(g, norm, min, max));
         wanted = lk_sub(g, norm, lk_scale(g, excess, lk_get_real_or(constraint, "rate", 1)));
     }
-    return lk_mul(g, weight, lk_div(g, wanted, lk_shift(g, norm, 1e-6)));
+    return lk_mul(g, weight, lk_div(g, wanted, lk_add_scalar(g, norm, 1e-6)));
 }
 
 #define AXES                                                                         \
@@ -36,7 +36,7 @@ lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight)
         "max", LK_REAL, .required = true, .help = "the largest norm" \
     }
 
-static const lk_kind kinds[] = {
+static const lk_registry_entry kinds[] = {
     {"max_norm", (const lk_option[]){MAX, AXES, {0}}},
     {"min_max_norm",
      (const lk_option[]){
@@ -52,4 +52,4 @@ static const lk_kind kinds[] = {
     {0},
 };
 
-const lk_catalog lk_constraints = {"constraint", kinds, sizeof *kinds, lk_type_option, NULL};
+const lk_registry lk_constraints = {"constraint", kinds, sizeof *kinds, lk_type_option, NULL};

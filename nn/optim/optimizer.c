@@ -31,9 +31,9 @@ static lk_value sgd(lk_update *u)
     if (momentum != 0) {
         lk_value old = lk_moment(u, "momentum_buffer"), fresh = step, one = lk_like(g, u->count, 1);
         if (dampening != 0) /* the first gradient goes in whole */
-            fresh =
-                times(u, step,
-                      lk_select(g, lk_equal(g, u->count, one), one, lk_shift(g, one, -dampening)));
+            fresh = times(
+                u, step,
+                lk_select(g, lk_equal(g, u->count, one), one, lk_add_scalar(g, one, -dampening)));
         lk_value velocity = lk_keep(u, old, lk_add(g, lk_scale(g, old, momentum), fresh));
         step = nesterov ? lk_add(g, step, lk_scale(g, velocity, momentum)) : velocity;
     }
@@ -76,7 +76,7 @@ static lk_value adam(lk_update *u)
 static lk_value adamw(lk_update *u)
 {
     lk_graph *g = u->g;
-    lk_value kept = times(u, u->weight, lk_shift(g, lk_scale(g, u->rate, -u->decay), 1));
+    lk_value kept = times(u, u->weight, lk_add_scalar(g, lk_scale(g, u->rate, -u->decay), 1));
     return lk_sub(g, kept, adam_step(u, u->gradient, u->rate));
 }
 
@@ -91,7 +91,8 @@ static lk_value with_momentum(lk_update *u, lk_value step)
 
 static lk_value over_root(lk_update *u, lk_value x, lk_value power)
 {
-    return lk_div(u->g, x, lk_shift(u->g, lk_sqrt(u->g, power), lk_get_real(u->options, "eps")));
+    return lk_div(u->g, x,
+                  lk_add_scalar(u->g, lk_sqrt(u->g, power), lk_get_real(u->options, "eps")));
 }
 
 static lk_value rmsprop(lk_update *u)
@@ -110,11 +111,12 @@ static lk_value rmsprop(lk_update *u)
 static lk_value adagrad(lk_update *u)
 {
     lk_graph *g = u->g;
-    lk_value slowing = lk_scale(g, lk_shift(g, u->count, -1), lk_get_real(u->options, "lr_decay"));
-    lk_value rate = lk_div(g, u->rate, lk_shift(g, slowing, 1));
+    lk_value slowing =
+        lk_scale(g, lk_add_scalar(g, u->count, -1), lk_get_real(u->options, "lr_decay"));
+    lk_value rate = lk_div(g, u->rate, lk_add_scalar(g, slowing, 1));
     lk_value gradient = decayed_gradient(u), old = lk_moment(u, "sum");
-    lk_value power = lk_shift(g, lk_keep(u, old, lk_add(g, old, lk_square(g, gradient))),
-                              lk_get_real(u->options, "initial_accumulator_value"));
+    lk_value power = lk_add_scalar(g, lk_keep(u, old, lk_add(g, old, lk_square(g, gradient))),
+                                   lk_get_real(u->options, "initial_accumulator_value"));
     return lk_sub(g, u->weight, times(u, over_root(u, gradient, power), rate));
 }
 
@@ -230,10 +232,10 @@ static const lk_optimizer_type types[] = {
 };
 
 static const lk_option common_options[] = {
-    {"type", LK_WORD, .required = true, .help = "which optimizer"},
+    {"type", LK_TEXT, .required = true, .help = "which optimizer"},
     {"decay_vectors", LK_FLAG, .fallback = "true",
      .help = "whether parameters of one axis decay too"},
     {0},
 };
 
-const lk_catalog lk_optimizers = {"optimizer", types, sizeof *types, common_options, NULL};
+const lk_registry lk_optimizers = {"optimizer", types, sizeof *types, common_options, NULL};

@@ -7,7 +7,7 @@
 typedef struct lk_update {
     lk_graph *g;
     lk_model *model;
-    const lk_memory *memory;
+    const lk_train_buffers *memory;
     const lk_tree *options;
     int64_t place; /* among the moments */
     lk_value weight, gradient;
@@ -20,7 +20,7 @@ typedef struct lk_update {
 } lk_update;
 
 typedef struct lk_optimizer_type {
-    lk_kind kind;
+    lk_registry_entry kind;
     lk_value (*next_weight)(lk_update *u);
     lk_value (*direction)(lk_update *u); /* a first half, if the second needs norms */
 } lk_optimizer_type;

@@ -2,7 +2,7 @@
 #include "nn/model/forward.h"
 
 typedef struct lk_schedule_type {
-    lk_kind kind;
+    lk_registry_entry kind;
     double (*left)(double progress); /* of the way down, if it has an end */
 } schedule_type;
 
@@ -62,9 +62,9 @@ static const schedule_type types[] = {
 };
 
 static const lk_option common_options[] = {
-    {"type", LK_WORD, .fallback = "constant", .help = "which schedule"},
+    {"type", LK_TEXT, .fallback = "constant", .help = "which schedule"},
     {"warmup_steps", LK_INTEGER, .fallback = "0", .help = "over which the rate first rises"},
     {0},
 };
 
-const lk_catalog lk_schedules = {"schedule", types, sizeof *types, common_options, NULL};
+const lk_registry lk_schedules = {"schedule", types, sizeof *types, common_options, NULL};

@@ -2,37 +2,39 @@
 
 #include "nn/model/forward.h"
 
-static void cut_stretch(lk_shard *shard, int index)
+static void cut_stretch(lk_parameter_shard *shard, int index)
 {
     const lk_division *d = &shard->model->division;
     int64_t start = shard->stretches[index].offset, end = start + shard->stretches[index].size;
     if (!d->sharded)
-        shard->pieces[shard->piece_count++] = (lk_piece){index, start, end - start, start};
+        shard->pieces[shard->piece_count++] = (lk_micro_batch){index, start, end - start, start};
     for (int64_t bucket = start / d->bucket_size; d->sharded && bucket * d->bucket_size < end;
          bucket++) {
-        int64_t own = bucket * d->bucket_size + d->shard_start, offset = lk_most(start, own);
-        int64_t size = lk_least(end, own + d->shard_size) - offset;
+        int64_t own = bucket * d->bucket_size + d->shard_start, offset = lk_imax(start, own);
+        int64_t size = lk_imin(end, own + d->shard_size) - offset;
         if (size > 0)
             shard->pieces[shard->piece_count++] =
-                (lk_piece){index, offset, size, bucket * d->shard_size + offset - own};
+                (lk_micro_batch){index, offset, size, bucket * d->shard_size + offset - own};
     }
 }
 
-lk_shard lk_shard_cut(lk_graph *g, const lk_model *model, const lk_memory *memory,
-                      lk_likeness *alike)
+lk_parameter_shard lk_shard_cut(lk_graph *g, const lk_model *model, const lk_train_buffers *memory,
+                                lk_likeness *alike)
 {
-    lk_shard shard = {.model = model,
-                      .sink = LK_REGISTER(g, memory, sink, LK_F64),
-                      .stretches = lk_graph_alloc(g, model->parameter_count, sizeof(lk_stretch)),
-                      .pieces = lk_graph_alloc(g, model->parameter_count + model->division.buckets,
-                                               sizeof(lk_piece))};
-    lk_stretch *last = NULL;
+    lk_parameter_shard shard = {
+        .model = model,
+        .sink = LK_REGISTER(g, memory, sink, LK_F64),
+        .stretches = lk_graph_alloc(g, model->parameter_count, sizeof(lk_parameter_range)),
+        .pieces = lk_graph_alloc(g, model->parameter_count + model->division.buckets,
+                                 sizeof(lk_micro_batch))};
+    lk_parameter_range *last = NULL;
     for (int i = 0; shard.stretches && shard.pieces && i < model->parameter_count; i++) {
         const lk_parameter *p = &model->parameters[i];
         if (p->role != LK_TRAINED)
             continue;
         if (!last || !alike(model, last->first, p))
-            *(last = &shard.stretches[shard.stretch_count++]) = (lk_stretch){p, p->offset, 0};
+            *(last = &shard.stretches[shard.stretch_count++]) =
+                (lk_parameter_range){p, p->offset, 0};
         last->size += lk_round_up(lk_shape_size(&p->shape), LK_BLOCK);
     }
     for (int i = 0; i < shard.stretch_count; i++)
@@ -46,7 +48,7 @@ static lk_value squared(lk_graph *g, lk_value x)
     return lk_square(g, lk_cast(g, x, LK_F64));
 }
 
-static lk_value sum_by_pieces(lk_graph *g, const lk_shard *shard, const lk_value *values,
+static lk_value sum_by_pieces(lk_graph *g, const lk_parameter_shard *shard, const lk_value *values,
                               lk_value *sums)
 {
     for (int i = 0; i < shard->stretch_count; i++)
@@ -56,7 +58,7 @@ static lk_value sum_by_pieces(lk_graph *g, const lk_shard *shard, const lk_value
         *sum = lk_add(g, *sum, lk_sum(g, squared(g, values[i]), LK_AXIS(0)));
     }
     lk_value own = lk_concat(g, sums, shard->stretch_count, 0);
-    return shard->model->division.sharded ? lk_all_sum(g, own) : own;
+    return shard->model->division.sharded ? lk_all_reduce(g, own) : own;
 }
 
 /* Adding a number that exceeds the block's sum, and taking it off again, rounds each square to a
@@ -66,7 +68,7 @@ static lk_value sum_each_block(lk_graph *g, lk_value x)
 {
     lk_value blocks = lk_reshape(g, x, LK_SHAPE(lk_size(x) / LK_BLOCK, LK_BLOCK));
     lk_value bound =
-        lk_scale(g, squared(g, lk_largest(g, lk_abs(g, blocks), LK_AXIS(1))), 2 * LK_BLOCK);
+        lk_scale(g, squared(g, lk_reduce_max(g, lk_abs(g, blocks), LK_AXIS(1))), 2 * LK_BLOCK);
     lk_value rounded = lk_sub(g, lk_add(g, squared(g, blocks), bound), bound);
     return lk_reshape(g, lk_sum(g, rounded, LK_AXIS(1)), LK_SHAPE(lk_dim(blocks, 0)));
 }
@@ -76,11 +78,11 @@ static lk_value join_shards(lk_graph *g, const lk_division *d, lk_value own)
 {
     own = lk_reshape(g, own, LK_SHAPE(d->buckets, 1, d->shard_size / LK_BLOCK));
     lk_value is_own = lk_equal(g, lk_index(g, LK_SHAPE(d->ranks, 1)), lk_integer(g, d->rank));
-    lk_value all = lk_all_sum(g, lk_select(g, is_own, own, lk_like(g, own, 0)));
+    lk_value all = lk_all_reduce(g, lk_select(g, is_own, own, lk_like(g, own, 0)));
     return lk_reshape(g, all, LK_SHAPE(lk_size(all)));
 }
 
-static lk_value sum_by_blocks(lk_graph *g, const lk_shard *shard, const lk_value *values,
+static lk_value sum_by_blocks(lk_graph *g, const lk_parameter_shard *shard, const lk_value *values,
                               lk_value *parts)
 {
     const lk_division *d = &shard->model->division;
@@ -94,21 +96,21 @@ static lk_value sum_by_blocks(lk_graph *g, const lk_shard *shard, const lk_value
     lk_value blocks = lk_concat(g, parts, shard->piece_count + (padding > 0), 0);
     blocks = d->sharded ? join_shards(g, d, blocks) : blocks;
     for (int i = 0; i < shard->stretch_count; i++) {
-        const lk_stretch *s = &shard->stretches[i];
+        const lk_parameter_range *s = &shard->stretches[i];
         parts[i] =
             lk_sum(g, lk_slice(g, blocks, 0, s->offset / LK_BLOCK, s->size / LK_BLOCK), LK_AXIS(0));
     }
     return lk_concat(g, parts, shard->stretch_count, 0);
 }
 
-lk_value lk_shard_sum_squares(lk_graph *g, const lk_shard *shard, const lk_value *values)
+lk_value lk_shard_sum_squares(lk_graph *g, const lk_parameter_shard *shard, const lk_value *values)
 {
     lk_value *room =
-        lk_graph_alloc(g, lk_most(shard->stretch_count, shard->piece_count + 1), sizeof(lk_value));
+        lk_graph_alloc(g, lk_imax(shard->stretch_count, shard->piece_count + 1), sizeof(lk_value));
     if (g->status != LK_OK)
         return LK_NONE;
     lk_value sums = (shard->model->bitwise ? sum_by_blocks : sum_by_pieces)(g, shard, values, room);
     if (shard->model->division.sharded) /* a rank whose pieces need no norm must join the sum too */
-        lk_assign(g, shard->sink, lk_total(g, sums));
+        lk_assign(g, shard->sink, lk_sum_all(g, sums));
     return sums;
 }

@@ -5,33 +5,33 @@
 #include "nn/model/model.h"
 
 /* Consecutive parameters that are treated alike. The padding after each is 0, and stays so. */
-typedef struct lk_stretch {
+typedef struct lk_parameter_range {
     const lk_parameter *first;
     int64_t offset, size;
-} lk_stretch;
+} lk_parameter_range;
 
 /* What the shard has of one stretch in one bucket; without sharding, the whole stretch. */
-typedef struct lk_piece {
+typedef struct lk_micro_batch {
     int stretch;
     int64_t offset, size;
     int64_t place; /* within the shard */
-} lk_piece;
+} lk_micro_batch;
 
-typedef struct lk_shard {
+typedef struct lk_parameter_shard {
     const lk_model *model;
     lk_value sink;
-    lk_stretch *stretches; /* the same on all ranks */
-    lk_piece *pieces;
+    lk_parameter_range *stretches; /* the same on all ranks */
+    lk_micro_batch *pieces;
     int stretch_count, piece_count;
-} lk_shard;
+} lk_parameter_shard;
 
 typedef bool lk_likeness(const lk_model *model, const lk_parameter *a, const lk_parameter *b);
 
 /* In the graph's memory, and empty if that fails. */
-lk_shard lk_shard_cut(lk_graph *g, const lk_model *model, const lk_memory *memory,
-                      lk_likeness *alike);
+lk_parameter_shard lk_shard_cut(lk_graph *g, const lk_model *model, const lk_train_buffers *memory,
+                                lk_likeness *alike);
 
 /* Given a value for each piece: [stretches], the f64 sums of their squares over all shards. */
-lk_value lk_shard_sum_squares(lk_graph *g, const lk_shard *shard, const lk_value *values);
+lk_value lk_shard_sum_squares(lk_graph *g, const lk_parameter_shard *shard, const lk_value *values);
 
 #endif

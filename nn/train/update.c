@@ -44,7 +44,7 @@ static bool updated_alike(const lk_model *model, const lk_parameter *a, const lk
            decay_of(a, options) == decay_of(b, options);
 }
 
-static lk_value clipped_by_value(const lk_update *u, const lk_piece *piece)
+static lk_value clipped_by_value(const lk_update *u, const lk_micro_batch *piece)
 {
     lk_value gradient =
         lk_span(u->g, u->model, u->memory->sums, piece->offset, LK_SHAPE(piece->size));
@@ -55,7 +55,7 @@ static lk_value clipped_by_value(const lk_update *u, const lk_piece *piece)
 }
 
 /* The factor that brings the gradient's norm within clip_norm, or NULL. */
-static lk_value norm_factor(const lk_update *u, const lk_shard *shard, lk_value *room)
+static lk_value norm_factor(const lk_update *u, const lk_parameter_shard *shard, lk_value *room)
 {
     lk_graph *g = u->g;
     double limit = lk_get_real(u->model->train, "clip_norm");
@@ -63,14 +63,15 @@ static lk_value norm_factor(const lk_update *u, const lk_shard *shard, lk_value 
         return NULL;
     for (int i = 0; i < shard->piece_count; i++)
         room[i] = clipped_by_value(u, &shard->pieces[i]);
-    lk_value norm = lk_sqrt(g, lk_total(g, lk_shard_sum_squares(g, shard, room)));
-    lk_value factor = lk_div(g, lk_like(g, norm, limit), lk_shift(g, norm, 1e-6));
+    lk_value norm = lk_sqrt(g, lk_sum_all(g, lk_shard_sum_squares(g, shard, room)));
+    lk_value factor = lk_div(g, lk_like(g, norm, limit), lk_add_scalar(g, norm, 1e-6));
     return lk_cast(g, lk_min(g, factor, lk_like(g, norm, 1)), u->model->dtype);
 }
 
-static lk_update begin_piece(lk_update u, const lk_shard *shard, int index, lk_value factor)
+static lk_update begin_piece(lk_update u, const lk_parameter_shard *shard, int index,
+                             lk_value factor)
 {
-    const lk_piece *piece = &shard->pieces[index];
+    const lk_micro_batch *piece = &shard->pieces[index];
     const lk_parameter *first = shard->stretches[piece->stretch].first;
     u.place = piece->place;
     u.decay = decay_of(first, u.options);
@@ -90,7 +91,8 @@ static void end_piece(lk_update *u)
 }
 
 /* A parameter's norms may need the pieces of other ranks, so all directions come first. */
-static void update_layerwise(lk_update u, const lk_shard *shard, lk_value factor, lk_value *room)
+static void update_layerwise(lk_update u, const lk_parameter_shard *shard, lk_value factor,
+                             lk_value *room)
 {
     lk_graph *g = u.g;
     lk_update *updates = lk_graph_alloc(g, shard->piece_count, sizeof *updates);
@@ -117,7 +119,7 @@ static void update_layerwise(lk_update u, const lk_shard *shard, lk_value factor
 static void update_shard(lk_update u)
 {
     lk_graph *g = u.g;
-    lk_shard shard = lk_shard_cut(g, u.model, u.memory, updated_alike);
+    lk_parameter_shard shard = lk_shard_cut(g, u.model, u.memory, updated_alike);
     lk_value *room = lk_graph_alloc(g, shard.piece_count, sizeof(lk_value));
     if (g->status != LK_OK || shard.stretch_count == 0)
         return;
@@ -129,7 +131,7 @@ static void update_shard(lk_update u)
         end_piece(&piece);
     }
     if (g->status == LK_INVALID)
-        lk_trace_blame(u.options, "optimizer", u.model->optimizer->kind.name);
+        lk_forward_blame(u.options, "optimizer", u.model->optimizer->kind.name);
 }
 
 static void update_statistic(lk_update u, const lk_parameter *p)
@@ -148,20 +150,21 @@ static lk_value sums_are_finite(lk_graph *g, const lk_model *model, void *sums)
     const lk_division *d = &model->division;
     int64_t end = lk_loss_offset(model) + 1, gradients = lk_model_bucketed_size(model);
     if (!d->sharded)
-        return lk_finite(g, lk_flaws(g, lk_span(g, model, sums, 0, LK_SHAPE(end))));
+        return lk_finite(g, lk_nan_if_nonfinite(g, lk_span(g, model, sums, 0, LK_SHAPE(end))));
     lk_value buckets = lk_span(g, model, sums, 0, LK_SHAPE(d->buckets, d->bucket_size));
-    lk_value own = lk_flaws(g, lk_slice(g, buckets, 1, d->shard_start, d->shard_size));
-    lk_value rest = lk_flaws(g, lk_span(g, model, sums, gradients, LK_SHAPE(end - gradients)));
-    return lk_finite(g, lk_add(g, lk_all_sum(g, own), rest));
+    lk_value own = lk_nan_if_nonfinite(g, lk_slice(g, buckets, 1, d->shard_start, d->shard_size));
+    lk_value rest =
+        lk_nan_if_nonfinite(g, lk_span(g, model, sums, gradients, LK_SHAPE(end - gradients)));
+    return lk_finite(g, lk_add(g, lk_all_reduce(g, own), rest));
 }
 
 /* Reports the step to the host, and returns whether it may change anything. */
-static lk_value judge_step(lk_graph *g, const lk_model *model, const lk_memory *memory)
+static lk_value judge_step(lk_graph *g, const lk_model *model, const lk_train_buffers *memory)
 {
     int64_t end = lk_loss_offset(model) + 1;
     lk_value finite = sums_are_finite(g, model, memory->sums);
     /* Bitwise sums hear nothing from a rank without micro-batches. */
-    lk_value asks = model->bitwise ? lk_all_sum(g, LK_ASKS(g, memory, clock.asks))
+    lk_value asks = model->bitwise ? lk_all_reduce(g, LK_ASKS(g, memory, clock.asks))
                                    : lk_span(g, model, memory->sums, end, LK_SHAPE(LK_ASK_COUNT));
     lk_value failures =
         lk_reshape(g, lk_positive(g, lk_slice(g, asks, 0, LK_ASK_FAIL, 1)), LK_SCALAR);
@@ -175,7 +178,7 @@ static lk_value judge_step(lk_graph *g, const lk_model *model, const lk_memory *
     return allowed;
 }
 
-void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory)
+void lk_build_update(lk_graph *g, lk_model *model, const lk_train_buffers *memory)
 {
     lk_update u = {.g = g,
                    .model = model,
@@ -184,9 +187,9 @@ void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory)
                    .allowed = judge_step(g, model, memory),
                    .rate = LK_REGISTER(g, memory, clock.rate, LK_F64)};
     lk_value updates = LK_REGISTER(g, memory, updates, LK_F64);
-    u.count = lk_shift(g, updates, 1);
+    u.count = lk_add_scalar(g, updates, 1);
     lk_keep(&u, updates, u.count);
-    if (model->narrow == LK_F16)
+    if (model->autocast == LK_F16)
         u.unscale = lk_cast(
             g, lk_div(g, lk_like(g, u.rate, 1), LK_REGISTER(g, memory, clock.loss_scale, LK_F64)),
             model->dtype);
@@ -199,10 +202,10 @@ void lk_build_update(lk_graph *g, lk_model *model, const lk_memory *memory)
         lk_exchange(g,
                     lk_span(g, model, memory->parameters, bucket * d->bucket_size,
                             LK_SHAPE(d->bucket_size)),
-                    LK_GATHER);
+                    LK_ALL_GATHER);
 }
 
-void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory)
+void lk_build_constraints(lk_graph *g, lk_model *model, const lk_train_buffers *memory)
 {
     lk_value halted = LK_REGISTER(g, memory, halted, LK_F64);
     for (int i = 0; i < model->parameter_count && g->status == LK_OK; i++) {
@@ -213,6 +216,6 @@ void lk_build_constraints(lk_graph *g, lk_model *model, const lk_memory *memory)
         lk_value weight = lk_span(g, model, memory->parameters, p->offset, p->shape);
         lk_assign(g, weight, lk_select(g, halted, weight, lk_constrain(g, constraint, weight)));
         if (g->status == LK_INVALID)
-            lk_trace_blame(constraint, "the constraint on", p->name);
+            lk_forward_blame(constraint, "the constraint on", p->name);
     }
 }

@@ -87,8 +87,8 @@ static void ranks_may_give_any_share(void)
                *all = make(everyone, job, SETTINGS("distributed.shard_optimizer=true"));
     for (int step = 0; step < 6;
          step++) { /* the last ranks have none at first, and then the first */
-        int first = rank == 0 ? 0 : (int)lk_least(rank * (5 - step) * 3L, ROWS);
-        int end = rank == ranks - 1 ? ROWS : (int)lk_least((rank + 1) * (5 - step) * 3L, ROWS);
+        int first = rank == 0 ? 0 : (int)lk_imin(rank * (5 - step) * 3L, ROWS);
+        int end = rank == ranks - 1 ? ROWS : (int)lk_imin((rank + 1) * (5 - step) * 3L, ROWS);
         double losses[] = {step_on(all, first, end), step_on(one, 0, ROWS)};
         assert_close(losses, losses + 1, 1, 1e-12);
     }

@@ -144,8 +144,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     lk_dtype scale = scale_type == CUDA_R_64F ? LK_F64 : LK_F32;
     REQUIRE(handle->context == current_context());
     REQUIRE(c == d && c_layout == d_layout && p.a.dtype == p.b.dtype);
-    REQUIRE(p.d.dtype == p.a.dtype || p.d.dtype == lk_dtypes[p.a.dtype].lane);
-    REQUIRE(scale == lk_dtypes[p.d.dtype].lane &&
+    REQUIRE(p.d.dtype == p.a.dtype || p.d.dtype == lk_dtypes[p.a.dtype].compute_type);
+    REQUIRE(scale == lk_dtypes[p.d.dtype].compute_type &&
             (arithmetic == CUBLAS_COMPUTE_64F) == (scale == LK_F64));
     REQUIRE(lk_read_element(alpha, scale, 0) == 1 && lk_read_element(beta, scale, 0) == 0);
     REQUIRE(p.a.rows == p.d.rows && p.a.columns == p.b.rows && p.b.columns == p.d.columns);

@@ -69,7 +69,7 @@ static lk_status read_safetensor(lk_safetensors *file, const lk_safetensor *stor
 {
     double *values = lk_region_alloc(&file->region, stored->elements, sizeof *values);
     lk_tensor array = {values, LK_F64, .shape = stored->shape};
-    lk_dense_strides(&array.shape, array.strides);
+    lk_contiguous_strides(&array.shape, array.strides);
     return values ? lk_safetensors_read(file, stored, &array) : LK_NO_MEMORY;
 }
 
@@ -122,9 +122,9 @@ static lk_status parse_source(const char *bytes, size_t size)
     lk_trainer *t = NULL;
     lk_status status = open_trainer(bytes, size, &t);
     if (status == LK_OK)
-        status = lk_feed_load(t->train);
+        status = lk_loader_load(t->train);
     if (status == LK_OK)
-        status = lk_feed_read(t->train, &(lk_order){0}, t->train->examples - 1, 1);
+        status = lk_loader_read(t->train, &(lk_sampler){0}, t->train->examples - 1, 1);
     lk_trainer_free(t);
     return status;
 }
@@ -139,10 +139,10 @@ static void forget_checkpoints(void)
 {
     lk_path path;
     lk_saved_steps saved = {0};
-    if (lk_run_folder_list("run", &saved) != LK_OK)
+    if (lk_run_directory_list("run", &saved) != LK_OK)
         abort();
     LK_EACH (step, saved.steps, saved.count)
-        if (lk_run_folder_checkpoint("run", *step, &path) != LK_OK || unlink(path.text) != 0)
+        if (lk_run_directory_checkpoint("run", *step, &path) != LK_OK || unlink(path.text) != 0)
             abort();
     free(saved.steps);
 }

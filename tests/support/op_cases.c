@@ -2,7 +2,7 @@
 
 static lk_value scale(lk_graph *g, lk_value x)
 {
-    return lk_shift(g, lk_scale(g, x, -1.5), 0.25);
+    return lk_add_scalar(g, lk_scale(g, x, -1.5), 0.25);
 }
 
 static lk_value clamp(lk_graph *g, lk_value x)
@@ -48,7 +48,7 @@ static lk_value split_transposed(lk_graph *g, lk_value x)
 
 static lk_value dense_transposed(lk_graph *g, lk_value x)
 {
-    return lk_dense(g, lk_transpose(g, x));
+    return lk_contiguous(g, lk_transpose(g, x));
 }
 
 static lk_value expand(lk_graph *g, lk_value x)
@@ -146,7 +146,7 @@ static lk_value gather(lk_graph *g, lk_value table)
 static lk_value surprise(lk_graph *g, lk_value logits)
 {
     lk_value classes = lk_table(g, LK_I64, (double[]){16, 0, 5, 5}, 4);
-    return lk_surprise(g, logits, lk_reshape(g, classes, LK_SHAPE(2, 2, 1)));
+    return lk_cross_entropy(g, logits, lk_reshape(g, classes, LK_SHAPE(2, 2, 1)));
 }
 
 static lk_value conv(lk_graph *g, const lk_value *x, const op_case *row)
@@ -260,12 +260,12 @@ const op_case op_cases[] = {
     {"sum of the middle axis", {IN(3, 4, 5)}, .reduction = lk_sum, .axes = 2},
     {"sum of the outer axes", {IN(3, 4, 5)}, .reduction = lk_sum, .axes = 1 | 4},
     {"mean", {IN(3, 4, 5)}, .reduction = lk_mean, .axes = 1 | 2},
-    {"largest of the last axis", {IN(3, 17)}, .reduction = lk_largest, .axes = 2},
-    {"largest of the outer axes", {IN(3, 4, 5)}, .reduction = lk_largest, .axes = 1 | 4},
-    {"total", {IN(3, 7)}, .unary = lk_total},
+    {"largest of the last axis", {IN(3, 17)}, .reduction = lk_reduce_max, .axes = 2},
+    {"largest of the outer axes", {IN(3, 4, 5)}, .reduction = lk_reduce_max, .axes = 1 | 4},
+    {"total", {IN(3, 7)}, .unary = lk_sum_all},
     {"sum_to", {IN(2, 3, 5)}, .unary = sum_to},
     {"sum_rows", {IN(2, 3, 5)}, .unary = lk_sum_rows},
-    {"all_sum", {IN(3, 7)}, .unary = lk_all_sum},
+    {"all_sum", {IN(3, 7)}, .unary = lk_all_reduce},
 
     {"scale and shift", {IN(3, 7)}, .unary = scale},
     {"square", {IN(3, 7)}, .unary = lk_square},

@@ -24,7 +24,7 @@ op_graph op_case_build(rig *r, const op_case *row, lk_dtype dtype)
         op.inputs[op.input_count++] =
             random_input(r, dtype, row->inputs[i].shape, row->positive ? 0.5 : -2);
     lk_value y = apply(r->g, row, op.inputs);
-    lk_value loss = lk_total(r->g, lk_mul(r->g, y, random_input(r, dtype, y->shape, -2)));
+    lk_value loss = lk_sum_all(r->g, lk_mul(r->g, y, random_input(r, dtype, y->shape, -2)));
     op.output = y;
     op.result = rig_keep(r, y);
     op.loss = rig_keep(r, loss);

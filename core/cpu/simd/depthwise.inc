@@ -17,7 +17,7 @@ INLINE void multiply_lanes(const lk_panel_product *p, int64_t row, picking at, c
     int64_t count = p->columns - at.column;
     vector sums[DEPTHWISE_ROWS];
     EACH_OF (r, DEPTHWISE_ROWS) {
-        int64_t i = lk_least(row + r, p->rows - 1);
+        int64_t i = lk_imin(row + r, p->rows - 1);
         a[r] = (const lane *)p->a + p->a_rows[i] + at.first;
         sums[r] = p->accumulate ? load_first(c + p->c_rows[i], count) : splat(0);
     }
@@ -30,7 +30,7 @@ INLINE void multiply_lanes(const lk_panel_product *p, int64_t row, picking at, c
             sums[r] += x * load(b);
         }
     EACH_OF (r, DEPTHWISE_ROWS)
-        store_first(c + p->c_rows[lk_least(row + r, p->rows - 1)], sums[r], count);
+        store_first(c + p->c_rows[lk_imin(row + r, p->rows - 1)], sums[r], count);
 }
 
 static void multiply_depthwise(const lk_panel_product *product, int64_t reads, int64_t writes)

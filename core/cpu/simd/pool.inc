@@ -63,9 +63,9 @@ INLINE int64_t find_patch(const lk_window *window, const lk_tensor *x, const int
 #pragma GCC unroll 3
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++) {
         int64_t start = at[axis] * window->stride[axis] - window->before[axis];
-        int64_t end = lk_least(start + window->kernel[axis], x->shape.dims[1 + axis]);
-        p->extents[axis] = end - lk_most(start, 0);
-        offset += lk_most(start, 0) * x->strides[1 + axis];
+        int64_t end = lk_imin(start + window->kernel[axis], x->shape.dims[1 + axis]);
+        p->extents[axis] = end - lk_imax(start, 0);
+        offset += lk_imax(start, 0) * x->strides[1 + axis];
     }
     return offset;
 }

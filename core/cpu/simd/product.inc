@@ -152,8 +152,8 @@ INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, c
     int64_t a_rows[TALL], c_rows[TALL];
     if (__builtin_expect(left < rows, 0)) { /* past C's end, the last row is done again */
         for (int r = 0; r < rows; r++) {
-            a_rows[r] = t.a_rows[lk_least(r, left - 1)];
-            c_rows[r] = t.c_rows[lk_least(r, left - 1)];
+            a_rows[r] = t.a_rows[lk_imin(r, left - 1)];
+            c_rows[r] = t.c_rows[lk_imin(r, left - 1)];
         }
         t.a_rows = a_rows;
         t.c_rows = c_rows;
@@ -169,7 +169,7 @@ INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, c
     else if (whole)
         multiply_tile(p, t, rows, vectors, vectors * WIDTH, NULL);
     else
-        multiply_tile(p, t, rows, vectors, lk_most(p->columns, (vectors - 1) * WIDTH + 1), part);
+        multiply_tile(p, t, rows, vectors, lk_imax(p->columns, (vectors - 1) * WIDTH + 1), part);
     return rows;
 }
 
@@ -189,7 +189,7 @@ INLINE void multiply_slabs(lk_panel_product p, const int vectors, const bool who
 #define VARIANT(name, vectors, whole)                                     \
     static __attribute__((noinline)) void name(const lk_panel_product *p) \
     {                                                                     \
-        multiply_slabs(*p, lk_least(vectors, PANEL_VECTORS), whole);      \
+        multiply_slabs(*p, lk_imin(vectors, PANEL_VECTORS), whole);       \
     }
 VARIANT(multiply_up_to_1, 1, false)
 VARIANT(multiply_up_to_2, 2, false)

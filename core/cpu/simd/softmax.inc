@@ -44,14 +44,14 @@ INLINE vector hide(const lk_score_block *b, lane *x, int64_t horizon)
     for (int i = 0; i < WIDTH; i++)
         places[i] = i;
     for (int64_t key = real ? 0 : horizon + 1; key < b->keys; key++) {
-        int64_t first_to_see = real && real[key] == 0 ? WIDTH : lk_most(key - horizon, 0);
+        int64_t first_to_see = real && real[key] == 0 ? WIDTH : lk_imax(key - horizon, 0);
         lane *row = x + key * b->stride;
         store(row, choose(places >= (lane_bits)first_to_see, load(row), splat(-INFINITY)));
     }
     vector tops[2] = {splat(LOWEST), splat(LOWEST)};
     for (int64_t key = 0; key < b->keys; key += 2)
         EACH_OF (i, 2) {
-            vector score = load(x + lk_least(key + i, b->keys - 1) * b->stride);
+            vector score = load(x + lk_imin(key + i, b->keys - 1) * b->stride);
             tops[i] = choose(score > tops[i], score, tops[i]);
         }
     return choose(tops[0] > tops[1], tops[0], tops[1]);

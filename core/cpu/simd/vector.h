@@ -101,8 +101,8 @@ INLINE void store_some(lane *to, vector x, int64_t count)
 
 /* The same for long runs of code without a loop, which a branch for each move would break up. */
 #if VECTOR_BYTES == 64
-#define load_first(from, count) ((vector)LOAD_FIRST(from, lk_least(count, WIDTH)))
-#define store_first(to, x, count) STORE_FIRST(to, x, lk_least(count, WIDTH))
+#define load_first(from, count) ((vector)LOAD_FIRST(from, lk_imin(count, WIDTH)))
+#define store_first(to, x, count) STORE_FIRST(to, x, lk_imin(count, WIDTH))
 #else
 #define load_first load_some
 #define store_first store_some

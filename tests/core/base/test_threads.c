@@ -22,14 +22,14 @@ static void count_run(const void *threads, int64_t task, int thread)
 static void every_task_runs_once(void)
 {
     for (const int *size = team_sizes; size < team_sizes + LK_COUNT(team_sizes); size++) {
-        lk_team *team = NULL;
-        assert_ok(lk_team_create(*size, count_start, &team));
+        lk_thread_pool *team = NULL;
+        assert_ok(lk_thread_pool_create(*size, count_start, &team));
         for (int count = 0; count < MOST_TASKS; count += 1 + count / 8) {
-            lk_team_run(team, count, count_run, size);
+            lk_thread_pool_run(team, count, count_run, size);
             for (int task = 0; task < MOST_TASKS; task++)
                 assert_int_equal(atomic_exchange(&runs[task], 0), task < count);
         }
-        lk_team_free(team);
+        lk_thread_pool_free(team);
         assert_int_equal(atomic_exchange(&starts, 0), *size - 1);
         assert_int_equal(strangers, 0);
     }
@@ -55,7 +55,7 @@ static void run_network(rig *r, lk_value *results)
                                          .weight = in[2]});
     x = lk_pool(g, lk_tanh(g, x), &(lk_window){2, {2, 2}, {2, 2}, {1, 1}});
     x = lk_matmul(g, lk_reshape(g, x, LK_SHAPE(67, 540)), in[3], NULL);
-    lk_value loss = lk_total(g, lk_log_softmax(g, lk_matmul(g, x, in[4], NULL)));
+    lk_value loss = lk_sum_all(g, lk_log_softmax(g, lk_matmul(g, x, in[4], NULL)));
     rig_keep_gradients(r, loss, in, INPUTS, results);
     results[INPUTS] = rig_keep(r, loss);
     rig_run(r);

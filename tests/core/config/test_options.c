@@ -21,7 +21,7 @@ static void defaults_fill_what_is_absent_or_null(void)
     assert_int_equal(lk_get_integer(map, "width"), 1000);
     assert_true(lk_get_real(map, "rate") == 0.5);
     assert_true(lk_get_flag(map, "bias"));
-    assert_string_equal(lk_get_word(map, "padding"), "");
+    assert_string_equal(lk_get_string(map, "padding"), "");
     assert_true(lk_get_real_or(map, "padding", 7) == 7);
 }
 
@@ -58,8 +58,8 @@ static void a_refusal_names_the_place_and_the_way_out(void)
 
 static void a_catalog_finds_a_kind_by_its_type(void)
 {
-    static const lk_kind kinds[] = {{"plain", NULL}, {"wide", options}, {0}};
-    const lk_catalog catalog = {"layer", kinds, sizeof *kinds, lk_type_option};
+    static const lk_registry_entry kinds[] = {{"plain", NULL}, {"wide", options}, {0}};
+    const lk_registry catalog = {"layer", kinds, sizeof *kinds, lk_type_option};
     const void *row = NULL;
     assert_ok(lk_options_choose(&test_region, parse("{type: wide, width: 2}"), &catalog, &row));
     assert_ptr_equal(row, &kinds[1]);

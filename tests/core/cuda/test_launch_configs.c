@@ -34,7 +34,7 @@ static int softmax(rig *r, lk_value x, lk_value *outcomes)
 static int sums(rig *r, lk_value x, lk_value *outcomes)
 {
     outcomes[0] = rig_keep(r, lk_sum(r->g, x, LK_AXIS(x->shape.rank - 2)));
-    outcomes[1] = rig_keep(r, lk_total(r->g, x));
+    outcomes[1] = rig_keep(r, lk_sum_all(r->g, x));
     return 2;
 }
 
@@ -60,7 +60,8 @@ static int build_all(rig *r, const trial *t, lk_value *outcomes)
     int count = 0;
     seed_random(1);
     for (const lk_shape *shape = t->shapes; shape->rank > 0; shape++) {
-        lk_value x = lk_cast(r->g, random_input(r, t->dtype, *shape), lk_dtypes[t->dtype].lane);
+        lk_value x =
+            lk_cast(r->g, random_input(r, t->dtype, *shape), lk_dtypes[t->dtype].compute_type);
         count += t->build(r, x, outcomes + count);
     }
     rig_run(r);

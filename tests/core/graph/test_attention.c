@@ -49,7 +49,7 @@ static void solve(rig *r, const problem *p, lk_dtype dtype, lk_value *outcomes)
     note_case("problem %d in %s", (int)(p - problems), lk_dtypes[dtype].name);
     seed_random(1);
     if (lk_is_half(dtype)) {
-        r->g->narrow = dtype;
+        r->g->autocast = dtype;
         dtype = LK_F32;
     }
     lk_value q = sequence(r, dtype, p->queries, p->heads * p->width, p->spread);
@@ -58,7 +58,7 @@ static void solve(rig *r, const problem *p, lk_dtype dtype, lk_value *outcomes)
     lk_value mask = p->masked ? key_mask(r, p->keys) : NULL;
     lk_value x[] = {q, k, v};
     if (p->packed)
-        lk_split(r->g, lk_cast(r->g, lk_narrow(r->g, lk_concat(r->g, x, 3, 2)), dtype), 2, 3, x);
+        lk_split(r->g, lk_cast(r->g, lk_autocast(r->g, lk_concat(r->g, x, 3, 2)), dtype), 2, 3, x);
     lk_value y = lk_attention(r->g, x[Q], x[K], x[V], mask, p->heads, p->causal);
     outcomes[RESULT] = rig_keep(r, y);
     lk_value weighted = lk_mul(r->g, y, sequence(r, dtype, p->queries, lk_dim(y, 2), 1));

@@ -21,7 +21,7 @@ static lk_value at_least_one(lk_graph *g, lk_value x)
 
 static lk_value largest(lk_graph *g, lk_value x)
 {
-    return lk_largest(g, x, LK_AXIS(0));
+    return lk_reduce_max(g, x, LK_AXIS(0));
 }
 
 static lk_value mean(lk_graph *g, lk_value x)

@@ -37,7 +37,7 @@ static void check_every_set_of_axes(lk_shape shape, lk_dtype dtype)
     lk_value kept[1 << LK_MAX_RANK][3];
     for (lk_axes axes = 0; axes <= lk_all_axes(x); axes++) {
         kept[axes][0] = rig_keep(&r, lk_sum(r.g, x, axes));
-        kept[axes][1] = rig_keep(&r, lk_largest(r.g, x, axes));
+        kept[axes][1] = rig_keep(&r, lk_reduce_max(r.g, x, axes));
         kept[axes][2] = rig_keep(&r, lk_argmax(r.g, x, axes));
     }
     rig_run(&r);
@@ -77,7 +77,7 @@ static void f32_sums_of_millions_stay_accurate(void)
     lk_value x = lk_expand(r.g, tenth, LK_SHAPE(4000000, 3));
     double column = 4e6 * 0.1F, columns[] = {column, column, column}, total = 3 * column;
     assert_close(rig_evaluate(&r, lk_sum(r.g, x, LK_AXIS(0))), columns, 3, 1e-6);
-    assert_close(rig_evaluate(&r, lk_total(r.g, x)), &total, 1, 1e-6);
+    assert_close(rig_evaluate(&r, lk_sum_all(r.g, x)), &total, 1, 1e-6);
     rig_close(&r);
 }
 
@@ -90,7 +90,7 @@ static void nan_wins_a_maximum_wherever_it_lies(void)
     for (int place = COUNT - 1; place > 0; place /= 3) {
         values[place] = NAN;
         rig_write(&r, x, values);
-        assert_true(isnan(*rig_evaluate(&r, lk_largest(r.g, x, LK_AXIS(0)))));
+        assert_true(isnan(*rig_evaluate(&r, lk_reduce_max(r.g, x, LK_AXIS(0)))));
         values[place] = 0;
     }
     rig_close(&r);
@@ -110,7 +110,7 @@ static void reductions_of_nothing(void)
     lk_value x = lk_exp(r.g, rig_input(&r, LK_F32, LK_SHAPE(0, 2), NULL));
     double lowest[] = {-INFINITY, -INFINITY};
     assert_same(rig_evaluate(&r, lk_sum(r.g, x, LK_AXIS(0))), zeros(2), 2);
-    assert_same(rig_evaluate(&r, lk_largest(r.g, x, LK_AXIS(0))), lowest, 2);
+    assert_same(rig_evaluate(&r, lk_reduce_max(r.g, x, LK_AXIS(0))), lowest, 2);
     rig_close(&r);
 }
 

@@ -129,7 +129,7 @@ static void integers_are_exact_and_wrap(void)
     assert_same(rig_evaluate(&r, lk_less(g, lk_neg(g, ends), steps)), first_stays, 3);
     assert_same(rig_evaluate(&r, lk_less(g, lk_abs(g, ends), steps)), first_stays, 3);
     assert_same(rig_evaluate(&r, lk_scale(g, ends, 2)), doubled, 3);
-    assert_same(rig_evaluate(&r, lk_less(g, lk_total(g, sums), large)), first_stays, 1);
+    assert_same(rig_evaluate(&r, lk_less(g, lk_sum_all(g, sums), large)), first_stays, 1);
     lk_value product = lk_scale(g, lk_cast(g, steps, LK_U8), 200);
     assert_same(rig_evaluate(&r, lk_cast(g, product, LK_F32)), bytes, 3);
     rig_close(&r);

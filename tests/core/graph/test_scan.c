@@ -110,9 +110,9 @@ static void build(rig *r, trial t, form *layer, lk_value *outcomes)
     second.in[SEQUENCE] = lk_slice(g, y, 2, 0, WIDTH);
     y = layer(g, &second, (lk_value[]){t.in[START], t.in[START]});
     outcomes[INPUTS] = rig_keep(r, y);
-    lk_value loss = lk_total(g, lk_mul(g, y, random_input(r, y->shape)));
+    lk_value loss = lk_sum_all(g, lk_mul(g, y, random_input(r, y->shape)));
     for (int i = 0; i < INPUTS; i++) /* so that each has a gradient */
-        loss = lk_add(g, loss, lk_total(g, t.in[i]));
+        loss = lk_add(g, loss, lk_sum_all(g, t.in[i]));
     rig_keep_gradients(r, loss, t.in, INPUTS, outcomes);
 }
 
@@ -146,7 +146,7 @@ static const lk_backend *cpu_backend;
 static lk_kernel prepared[256];
 static int prepared_count;
 
-static lk_status note_and_prepare(lk_device *device, lk_routine *routine, lk_kernel *kernel)
+static lk_status note_and_prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel)
 {
     LK_TRY(cpu_backend->prepare(device, routine, kernel));
     assert_in_range(prepared_count, 0, LK_COUNT(prepared) - 1);
@@ -182,9 +182,9 @@ static cost cost_of(const recurrence *row, int64_t steps, int64_t rows)
     lk_value outcomes[INPUTS + 1];
     build(&r, (trial){row, .steps = steps, .rows = rows}, scanned, outcomes);
     rig_run(&r);
-    lk_routine routine = {0};
+    lk_compiled_plan routine = {0};
     routine.kernels = (lk_kernel *)lk_plan_kernels(r.plan, &routine.count);
-    assert_ok(lk_routine_walk(r.device, &routine, 0, routine.count, check_alignment));
+    assert_ok(lk_compiled_plan_walk(r.device, &routine, 0, routine.count, check_alignment));
     cost c = {r.g->count, lk_plan_arena_bytes(r.plan), routine.count};
     for (int i = 0; i < routine.count; i++)
         c.products += routine.kernels[i].op == LK_OP_MATMUL ? routine.kernels[i].turns : 0;
@@ -214,7 +214,7 @@ static int64_t graph_bytes_of_a_stack(int layers)
     trial t = {&recurrences[1], .steps = 4, .in = {x}};
     for (int i = 0; i < layers; i++)
         t.in[SEQUENCE] = scanned(r.g, &t, (lk_value[]){start, start});
-    rig_keep_gradients(&r, lk_total(r.g, t.in[SEQUENCE]), &x, 1, &gradient);
+    rig_keep_gradients(&r, lk_sum_all(r.g, t.in[SEQUENCE]), &x, 1, &gradient);
     assert_ok(r.g->status);
     int64_t bytes = lk_region_bytes(&r.g->region);
     rig_close(&r);
@@ -248,13 +248,13 @@ static lk_value nesting(lk_graph *g, lk_value *states, void *context)
 static lk_value shrinking(lk_graph *g, lk_value *states, void *context)
 {
     (void)context;
-    return states[0] = lk_total(g, states[0]);
+    return states[0] = lk_sum_all(g, states[0]);
 }
 
 static lk_value summing(lk_graph *g, lk_value *states, void *context)
 {
     (void)context;
-    return lk_all_sum(g, states[0]);
+    return lk_all_reduce(g, states[0]);
 }
 
 static void assert_refused(lk_recurrence how, const char *words)

@@ -12,7 +12,7 @@ static lk_value weigh_gradients(rig *r, const op_graph *op)
     for (int i = 0; i < op->input_count; i++) {
         lk_value x = op->inputs[i];
         lk_value weights = rig_input(r, LK_F64, x->shape, random_reals(lk_size(x), -1, 1));
-        sum = lk_add_gradients(g, sum, lk_total(g, lk_mul(g, gradients[i], weights)));
+        sum = lk_add_gradients(g, sum, lk_sum_all(g, lk_mul(g, gradients[i], weights)));
     }
     return sum;
 }

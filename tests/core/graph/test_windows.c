@@ -183,7 +183,7 @@ static geometry random_geometry(int64_t most_dilation)
         w->before[axis] = random_integer(0, 5 - w->rank);
         w->after[axis] = random_integer(0, 5 - w->rank);
         int64_t least = w->dilation[axis] * (w->kernel[axis] - 1) + 1;
-        s.places[axis] = lk_most(1, least - w->before[axis] - w->after[axis]) +
+        s.places[axis] = lk_imax(1, least - w->before[axis] - w->after[axis]) +
                          random_integer(0, 40 / (int64_t)(w->rank * w->rank));
     }
     return s;
@@ -295,7 +295,7 @@ static void a_max_pool_goes_before_bias_and_relu(void)
         lk_value y =
             lk_pool(r.g, hidden ? lk_copy(r.g, x) : x, &(lk_window){1, {3}, {2}, {1}, {1}, {1}});
         assert_int_equal(lk_relu_argument(y) == NULL, hidden);
-        rig_keep_gradients(&r, lk_square(r.g, lk_shift(r.g, y, 1)), in, 2, results[hidden]);
+        rig_keep_gradients(&r, lk_square(r.g, lk_add_scalar(r.g, y, 1)), in, 2, results[hidden]);
         results[hidden][Y] = rig_keep(&r, y);
     }
     rig_run(&r);

@@ -21,7 +21,7 @@ static lk_value pick(const generator *m)
 {
     if (random_integer(0, 5) == 0)
         return pick_state(m);
-    return m->values[m->value_count - random_integer(1, lk_least(m->reach, m->value_count))];
+    return m->values[m->value_count - random_integer(1, lk_imin(m->reach, m->value_count))];
 }
 
 static lk_value square(const generator *m, lk_value x)
@@ -62,8 +62,8 @@ static lk_value random_barrier(const generator *m, lk_value a, lk_value b)
     case 0: return lk_transpose(g, a);
     case 1: return lk_slice(g, a, axis, cut, 1);
     case 2: return lk_clamp(g, lk_sum(g, a, axes), -999, 999);
-    case 3: return lk_largest(g, a, axes);
-    case 4: return lk_all_sum(g, a);
+    case 3: return lk_reduce_max(g, a, axes);
+    case 4: return lk_all_reduce(g, a);
     case 5: return lk_clamp(g, lk_matmul(g, a, b, NULL), -50, 50);
     default: {
         lk_value parts[] = {lk_slice(g, a, axis, cut, m->n - cut), lk_slice(g, b, axis, 0, cut)};

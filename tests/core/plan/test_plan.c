@@ -35,7 +35,7 @@ static void a_long_chain_is_cut_into_full_programs(void)
     rig r = rig_open(1);
     lk_value x = rig_input(&r, LK_F32, LK_SCALAR, zeros(1));
     for (int i = 0; i < 3 * LK_MAX_FUSED - 1; i++)
-        x = lk_shift(r.g, x, 1);
+        x = lk_add_scalar(r.g, x, 1);
     assert_true(*rig_evaluate(&r, x) == 3 * LK_MAX_FUSED - 1);
     assert_int_equal(kernel_count(&r), 3);
     rig_close(&r);
@@ -73,14 +73,14 @@ static void plans_share_the_arena_and_survive_its_move(void)
 {
     rig r = rig_open(1);
     lk_value x = rig_input(&r, LK_F32, LK_SHAPE(2, 2), (double[]){1, 2, 3, 4});
-    lk_assign(r.g, x, lk_transpose(r.g, lk_shift(r.g, x, 1)));
+    lk_assign(r.g, x, lk_transpose(r.g, lk_add_scalar(r.g, x, 1)));
     rig_run(&r);
     int64_t first_size = r.device->arena_bytes;
     assert_true(first_size > 0);
 
     lk_graph larger = {0};
     lk_value same = lk_input(&larger, x->address, LK_F32, x->shape);
-    lk_value copies = lk_dense(&larger, lk_expand(&larger, same, LK_SHAPE(100000, 2, 2)));
+    lk_value copies = lk_contiguous(&larger, lk_expand(&larger, same, LK_SHAPE(100000, 2, 2)));
     lk_assign(&larger, same, lk_reshape(&larger, lk_slice(&larger, copies, 0, 7, 1), x->shape));
     assert_ok(lk_graph_run_once(r.device, &larger));
     assert_true(r.device->arena_bytes > first_size);
@@ -111,7 +111,7 @@ static void sum_gradient_over_ranks(void *context, int index, lk_value gradient)
 {
     rig *r = context;
     (void)index;
-    rig_keep(r, lk_all_sum(r->g, gradient));
+    rig_keep(r, lk_all_reduce(r->g, gradient));
 }
 
 static void collectives_do_not_depend_on_the_rows(void)

@@ -17,13 +17,13 @@ static void a_stopped_load_leaves_no_copy_with_holes(void)
     assert_ok(lk_world_alone(&world));
     assert_ok(lk_trainer_from_text(world, &(lk_resources){"cpu", 2}, job, NULL, 0, &t));
 
-    lk_world_set_alarm(world, (lk_stop_cause){.deadline = 0, .grace = -INFINITY});
+    lk_world_arm_cancel(world, (lk_stop_cause){.deadline = 0, .grace = -INFINITY});
     assert_true(lk_world_is_stopping(world));
-    assert_int_equal(lk_feed_load(t->train), LK_STOPPED);
-    lk_world_clear_alarm(world);
+    assert_int_equal(lk_loader_load(t->train), LK_STOPPED);
+    lk_world_disarm_cancel(world);
 
-    assert_ok(lk_feed_load(t->train));
-    assert_ok(lk_feed_read(t->train, &(lk_order){0}, 0, 2));
+    assert_ok(lk_loader_load(t->train));
+    assert_ok(lk_loader_read(t->train, &(lk_sampler){0}, 0, 2));
     for (int i = 0; i < 4; i++)
         assert_true(lk_read_element(t->train->staged->fields[0], t->train->fields->dtype, i) ==
                     i + 1);

@@ -6,36 +6,37 @@
 
 static void a_draft_appears_only_when_it_is_finished(void)
 {
-    lk_draft draft;
+    lk_atomic_file draft;
     write_text("result", "old");
-    assert_ok(lk_draft_begin(&draft, "result"));
-    assert_ok(lk_draft_write(&draft, "ne", 2));
-    assert_ok(lk_draft_write(&draft, "w", 1));
-    assert_true(lk_is_draft(draft.path.text) && !lk_is_draft("result"));
+    assert_ok(lk_atomic_file_begin(&draft, "result"));
+    assert_ok(lk_atomic_file_write(&draft, "ne", 2));
+    assert_ok(lk_atomic_file_write(&draft, "w", 1));
+    assert_true(lk_is_temporary_name(draft.path.text) && !lk_is_temporary_name("result"));
     assert_string_equal(read_text("result"), "old");
-    assert_ok(lk_draft_finish(&draft, LK_OK));
+    assert_ok(lk_atomic_file_finish(&draft, LK_OK));
     assert_string_equal(read_text("result"), "new");
     assert_int_equal(access(draft.path.text, F_OK), -1);
 }
 
 static void a_failed_draft_leaves_no_trace(void)
 {
-    lk_draft draft;
+    lk_atomic_file draft;
     write_text("kept", "old");
-    assert_ok(lk_draft_begin(&draft, "kept"));
-    assert_int_equal(lk_draft_finish(&draft, lk_draft_copy(&draft, "absent")), LK_FAILED);
+    assert_ok(lk_atomic_file_begin(&draft, "kept"));
+    assert_int_equal(lk_atomic_file_finish(&draft, lk_atomic_file_copy(&draft, "absent")),
+                     LK_FAILED);
     assert_string_equal(read_text("kept"), "old");
     assert_int_equal(access(draft.path.text, F_OK), -1);
 }
 
 static void a_place_that_cannot_be_written_is_refused_at_once(void)
 {
-    lk_draft draft;
-    assert_ok(lk_make_folders("a/b/c"));
-    assert_invalid(lk_draft_begin(&draft, "a/b/c"), "not a plain file");
-    assert_invalid(lk_draft_begin(&draft, "absent/file"), "cannot write absent/file");
+    lk_atomic_file draft;
+    assert_ok(lk_make_directories("a/b/c"));
+    assert_invalid(lk_atomic_file_begin(&draft, "a/b/c"), "not a plain file");
+    assert_invalid(lk_atomic_file_begin(&draft, "absent/file"), "cannot write absent/file");
     write_text("plain", "");
-    assert_invalid(lk_make_folders("plain/folder"), "cannot create the folder");
+    assert_invalid(lk_make_directories("plain/folder"), "cannot create the folder");
 }
 
 static void a_link_moves_without_harming_its_file(void)
@@ -61,11 +62,11 @@ static void a_replaced_file_keeps_its_mode(void)
     static const mode_t modes[] = {0600, 0666, 0440, 0750};
     write_text("replaced", "old");
     for (int i = 0; i < LK_COUNT(modes); i++) {
-        lk_draft draft;
+        lk_atomic_file draft;
         chmod("replaced", modes[i]);
-        assert_ok(lk_draft_begin(&draft, "replaced"));
+        assert_ok(lk_atomic_file_begin(&draft, "replaced"));
         assert_int_equal(mode_of(draft.path.text), 0600);
-        assert_ok(lk_draft_finish(&draft, lk_draft_write(&draft, "new", 3)));
+        assert_ok(lk_atomic_file_finish(&draft, lk_atomic_file_write(&draft, "new", 3)));
         assert_int_equal(mode_of("replaced"), modes[i]);
     }
 }
@@ -100,9 +101,9 @@ static void reading_stops_at_the_limit(void)
 
 static void the_folder_of_a_path(void)
 {
-    assert_string_equal(lk_path_folder("a/b/c").text, "a/b");
-    assert_string_equal(lk_path_folder("/a").text, "/");
-    assert_string_equal(lk_path_folder("a").text, ".");
+    assert_string_equal(lk_path_directory("a/b/c").text, "a/b");
+    assert_string_equal(lk_path_directory("/a").text, "/");
+    assert_string_equal(lk_path_directory("a").text, ".");
 }
 
 int main(void)

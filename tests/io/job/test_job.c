@@ -7,7 +7,7 @@
 
 static lk_status read_with(const char *text, const char *setting, lk_tree **job)
 {
-    assert_ok(lk_make_folders("jobs"));
+    assert_ok(lk_make_directories("jobs"));
     write_text("jobs/job.yaml", text);
     return lk_job_read(&test_region, "jobs/job.yaml", NULL, &setting, setting != NULL, job);
 }
