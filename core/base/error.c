@@ -24,3 +24,14 @@ void lk_set_message(const char *format, ...)
     lk_set_message_list(format, arguments);
     va_end(arguments);
 }
+
+void lk_save_error(lk_saved_error *saved, lk_status status)
+{
+    saved->status = status;
+    snprintf(saved->message, sizeof saved->message, "%s", status == LK_OK ? "" : message);
+}
+
+lk_status lk_restore_error(const lk_saved_error *saved)
+{
+    return saved->status == LK_OK ? LK_OK : lk_fail(saved->status, "%s", saved->message);
+}

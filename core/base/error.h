@@ -26,6 +26,18 @@ void lk_set_message_list(const char *format, va_list arguments);
 /* A macro, so that compilers and analysers see which status comes back. */
 #define lk_fail(status, ...) (lk_set_message(__VA_ARGS__), (status))
 
+/* A status with its message, to carry to another thread or past a clean-up. Zeros are LK_OK. */
+typedef struct lk_saved_error {
+    lk_status status;
+    char message[LK_MESSAGE_SIZE];
+} lk_saved_error;
+
+/* Saves `status`, with this thread's message if it is a failure. */
+void lk_save_error(lk_saved_error *saved, lk_status status);
+
+/* Returns the saved status. If it is a failure, its message becomes this thread's. */
+lk_status lk_restore_error(const lk_saved_error *saved);
+
 /* For a pointer that a caller of the public API has passed. */
 #define LK_REQUIRE(pointer) ((pointer) ? LK_OK : lk_fail(LK_INVALID, "`%s` is NULL", #pointer))
 
