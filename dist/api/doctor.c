@@ -1,8 +1,8 @@
 /* Reports what a launch has to work with, and tries a sum over its ranks as training would run it.
  */
 #include "core/cuda/open.h"
+#include "dist/api/trainer.h"
 #include "dist/comm/nccl.h"
-#include "dist/train/trainer.h"
 #include "io/hdf5/describe.h"
 
 enum { ELEMENTS = 4 << 20, ROUNDS = 5 };

@@ -3,7 +3,7 @@
 #include "lockstep/weights.h"
 
 #include "dist/data/memory_loader.h"
-#include "dist/train/state.h"
+#include "dist/train/train_state.h"
 #include "io/fs/file.h"
 #include "io/onnx/export.h"
 #include "io/weights/safetensors.h"

@@ -2,8 +2,8 @@
 #include "lockstep/report.h"
 
 #include "dist/api/summary.h"
-#include "dist/train/classifier.h"
 #include "io/fs/file.h"
+#include "io/job/classifier.h"
 #include "io/job/yaml.h"
 #include "io/report/page.h"
 #include "nn/metrics/metric.h"

@@ -2,7 +2,7 @@
 #ifndef LK_DIST_API_SUMMARY_H
 #define LK_DIST_API_SUMMARY_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "lockstep/summary.h"
 
 /* The job that a summary was made from, which lives as long as it does. */

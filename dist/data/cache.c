@@ -1,7 +1,7 @@
 #include "dist/data/cache.h"
 
 #include "core/base/thread_pool.h"
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "io/dataset/decoded_cache.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "dist/data/loader.h"
 
-#include "dist/run/provenance.h"
+#include "dist/data/provenance.h"
 #include "io/job/job_file.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #define LK_DIST_DATA_LOADER_H
 
 #include "core/plan/plan.h"
-#include "io/dataset/prefetch.h"
+#include "dist/data/prefetch.h"
 #include "io/dataset/split.h"
 #include "lockstep/trainer.h"
 #include "nn/model/model.h"
@@ -53,7 +53,7 @@ void lk_loader_close(lk_loader *feed);
 /* Once there is a model: checks the shapes against it, and allocates the buffers on the device. */
 lk_status lk_loader_prepare(lk_loader *feed);
 
-/* dist/data/batch_assembly.c. Collective, before the first read: caches what it can, and gets ready
+/* dist/data/file_loader.c. Collective, before the first read: caches what it can, and gets ready
  * to read ahead of the rest. */
 lk_status lk_loader_load(lk_loader *feed);
 

@@ -4,7 +4,7 @@
 #define LK_DIST_DATA_MEMORY_LOADER_H
 
 #include "core/eager/eager.h"
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "lockstep/steps.h"
 
 typedef struct lk_memory_loader {

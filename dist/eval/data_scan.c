@@ -1,6 +1,6 @@
 /* Passes that look at the data before it is used: for classes that only a graph can check, and for
  * what `standardize` needs to know. */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 #include <inttypes.h>
 

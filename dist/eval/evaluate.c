@@ -1,6 +1,6 @@
 /* Scores a split: each rank adds up sums and counts over its examples, and the ranks then add
  * theirs. What no sum can hold goes to rank 0, example by example. */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 #include "dist/train/field_names.h"
 #include "io/job/job_file.h"

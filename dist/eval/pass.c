@@ -1,6 +1,6 @@
 #include "dist/eval/pass.h"
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "io/fs/file.h"
 
 #include <inttypes.h>

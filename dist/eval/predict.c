@@ -1,7 +1,7 @@
 /* Predicts: a pass with a column for each layer that is asked for. */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
-#include "dist/train/classifier.h"
+#include "io/job/classifier.h"
 #include "nn/model/outputs.h"
 
 #include <string.h>

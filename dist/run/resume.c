@@ -2,7 +2,7 @@
  */
 #include "dist/run/run.h"
 
-#include "dist/run/provenance.h"
+#include "dist/data/provenance.h"
 #include "dist/train/field_names.h"
 #include "io/run/migration.h"
 

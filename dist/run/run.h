@@ -49,7 +49,7 @@ lk_status lk_start_run(lk_trainer *t, const lk_run_options *options, lk_saved_st
 lk_status lk_origin_record(const lk_run_options *options, lk_progress *progress);
 lk_status lk_origin_check(const lk_trainer *t, const lk_run_options *options);
 
-/* dist/run/nonfinite_validation.c, collective: refuses validation data that makes a score NaN or
+/* dist/eval/nonfinite_validation.c, collective: refuses validation data that makes a score NaN or
  * infinite. */
 lk_status lk_run_check_validation_data(lk_trainer *t);
 
@@ -73,7 +73,7 @@ lk_status lk_run_catch_up(lk_run *r);
 /* The latest time from which there is room for so many `seconds` of work, and to save. */
 double lk_run_deadline_for(const lk_run *r, double seconds);
 
-/* dist/run/steps.c: takes one step, and settles it. */
+/* dist/run/loop.c: takes one step, and settles it. */
 lk_status lk_run_advance(lk_run *r);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef LK_DIST_RUN_SAVER_H
 #define LK_DIST_RUN_SAVER_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "io/run/run_directory.h"
 #include "io/run/run_log.h"
 

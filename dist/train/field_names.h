@@ -3,7 +3,7 @@
 #ifndef LK_DIST_TRAIN_FIELD_NAMES_H
 #define LK_DIST_TRAIN_FIELD_NAMES_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 /* Once the training data is open: writes them into the job, and into the text that checkpoints
  * keep. */

@@ -2,7 +2,7 @@
 #ifndef LK_DIST_TRAIN_MEMORY_CHECK_H
 #define LK_DIST_TRAIN_MEMORY_CHECK_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 /* Collective. The trainer's feeds are open and its model is divided, but it has no buffers yet. A
  * refusal names a train.micro_batch_size with which this check passes, if there is one. */

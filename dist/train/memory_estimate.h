@@ -2,7 +2,7 @@
 #ifndef LK_DIST_TRAIN_MEMORY_ESTIMATE_H
 #define LK_DIST_TRAIN_MEMORY_ESTIMATE_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "lockstep/summary.h"
 
 /* The trainer has a job and no device. Its feeds, if it has any, are open. Its progress has the

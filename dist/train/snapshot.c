@@ -1,6 +1,6 @@
 /* The snapshot is the whole state in rank 0's host memory, on its way between a file and the
  * devices of all ranks. The others never hold more than a bucket of it on their hosts. */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #ifndef LK_DIST_TRAIN_STEP_H
 #define LK_DIST_TRAIN_STEP_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 /* One walk through the plans of a step. */
 typedef struct lk_step_context {

@@ -1,5 +1,5 @@
 /* What may change in a job between two launches of one run: whatever leaves its result alone. */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "tests/support/fuzz_targets.h"
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "io/job/yaml.h"
 #include "io/run/run_directory.h"
 #include "io/weights/safetensors.h"

@@ -1,5 +1,5 @@
 /* A trainer whose data was being loaded when it was stopped can be used again. */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 #include "tests/support/documents.h"
 
 static void a_stopped_load_leaves_no_copy_with_holes(void)

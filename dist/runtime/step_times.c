@@ -1,4 +1,4 @@
-#include "dist/train/step_times.h"
+#include "dist/runtime/step_times.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Checks that the ranks are what they are taken to be: copies of one another. */
 #include "core/base/library.h"
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

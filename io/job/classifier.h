@@ -1,8 +1,8 @@
 /* Whether a job classifies, and what its classes are called. */
-#ifndef LK_DIST_TRAIN_CLASSIFIER_H
-#define LK_DIST_TRAIN_CLASSIFIER_H
+#ifndef LK_IO_JOB_CLASSIFIER_H
+#define LK_IO_JOB_CLASSIFIER_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 /* The first loss or metric that compares classes, or NULL. */
 const lk_criterion *lk_find_classifier(const lk_model *model);

@@ -1,4 +1,4 @@
-#include "dist/train/classifier.h"
+#include "io/job/classifier.h"
 
 #include "dist/api/summary.h"
 #include "lockstep/report.h"

@@ -1,4 +1,4 @@
-#include "dist/train/tracer.h"
+#include "dist/runtime/tracer.h"
 
 #include <math.h>
 #include <stdlib.h>

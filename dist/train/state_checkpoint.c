@@ -1,5 +1,5 @@
 /* Fills rank 0's snapshot with initial values or a checkpoint's, and writes it as one. */
-#include "dist/train/state.h"
+#include "dist/train/train_state.h"
 
 #include "io/job/yaml.h"
 

@@ -1,14 +1,14 @@
 /* The trainer from the inside. Functions here are local to a rank unless they say otherwise. */
-#ifndef LK_DIST_TRAIN_TRAINER_H
-#define LK_DIST_TRAIN_TRAINER_H
+#ifndef LK_DIST_API_TRAINER_H
+#define LK_DIST_API_TRAINER_H
 
 #include "core/base/warning.h"
 #include "core/device/profile.h"
 #include "core/plan/plan.h"
 #include "dist/comm/mpi_queue.h"
 #include "dist/eval/pass.h"
-#include "dist/train/step_times.h"
-#include "dist/train/tracer.h"
+#include "dist/runtime/step_times.h"
+#include "dist/runtime/tracer.h"
 #include "io/job/settings.h"
 
 enum { LK_MAX_TERMS = 64 }; /* two for each level of a tree over 2^31 micro-batches */
@@ -76,10 +76,10 @@ struct lk_trainer {
     int64_t *offers;                /* of each rank, and room for one more */
 };
 
-/* dist/api/predict_api.c: for public calls that need the parameters. */
+/* dist/api/apply.c: for public calls that need the parameters. */
 lk_status lk_check_ready(const lk_trainer *trainer, bool has_arguments);
 
-/* dist/api/step_api.c. The first enters a scope of the trainer's workspace. The second is
+/* dist/api/steps.c. The first enters a scope of the trainer's workspace. The second is
  * collective, and gives the parameters their initial values. */
 lk_status lk_trainer_enter(lk_trainer *t);
 lk_status lk_state_begin(lk_trainer *t);
@@ -118,7 +118,7 @@ lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources
 /* Its place among the scores; NULL names the loss. */
 lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score);
 
-/* dist/train/devices.c, collective. The first gives each rank its device. The second gives the
+/* dist/runtime/runtime.c, collective. The first gives each rank its device. The second gives the
  * devices their collective and, if it can, the courier so much shared memory. */
 lk_status lk_devices_open(lk_trainer *t, const lk_resources *resources);
 lk_status lk_devices_connect(lk_trainer *t, int64_t shared_bytes);
@@ -138,7 +138,7 @@ void lk_devices_disconnect(lk_trainer *t);
 lk_status lk_job_check_changes(const lk_job *before, const lk_job *now,
                                const lk_progress *progress);
 
-/* dist/train/consistency.c, collective. The first compares a text, which describes the `subject`.
+/* dist/runtime/consistency.c, collective. The first compares a text, which describes the `subject`.
  */
 lk_status lk_check_alike(lk_world *world, const char *subject, const char *format, ...)
     LK_PRINTF(3);
@@ -146,7 +146,7 @@ lk_status lk_check_same_build(lk_world *world);
 lk_status lk_check_same_model(const lk_trainer *t);
 lk_status lk_check_same_parameters(lk_trainer *t);
 
-/* dist/train/buffers.c. Training needs the second as well, which is collective. */
+/* dist/train/train_state.c. Training needs the second as well, which is collective. */
 lk_status lk_state_allocate(lk_trainer *t, bool for_training);
 lk_status lk_state_allocate_for_training(lk_trainer *t);
 void lk_state_release(lk_trainer *t);
@@ -166,7 +166,7 @@ void lk_snapshot_free(lk_trainer *t);
 lk_status lk_snapshot_spread(lk_trainer *t);
 lk_status lk_snapshot_take(lk_trainer *t);
 
-/* dist/train/state.c, on rank 0: into the snapshot and out of it. */
+/* dist/train/state_checkpoint.c, on rank 0: into the snapshot and out of it. */
 lk_status lk_state_draw(lk_trainer *t);
 lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial, lk_names unused);
 lk_status lk_state_load_parameters(lk_trainer *t, lk_checkpoint *checkpoint);

@@ -1,4 +1,4 @@
-#include "io/dataset/prefetch.h"
+#include "dist/data/prefetch.h"
 
 #include "core/base/thread_pool.h"
 

@@ -1,6 +1,6 @@
 /* Mistakes that only the data and the model together show. */
-#ifndef LK_DIST_TRAIN_FIELD_LINT_H
-#define LK_DIST_TRAIN_FIELD_LINT_H
+#ifndef LK_IO_JOB_FIELD_LINT_H
+#define LK_IO_JOB_FIELD_LINT_H
 
 #include "io/dataset/split.h"
 #include "nn/model/model.h"

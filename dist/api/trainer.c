@@ -1,10 +1,10 @@
 /* Makes a trainer from a job file or a checkpoint. Rank 0 reads either, and tells the others. */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
-#include "dist/train/field_lint.h"
 #include "dist/train/field_names.h"
 #include "dist/train/lint.h"
 #include "io/fs/file_kind.h"
+#include "io/job/field_lint.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
 #include "lockstep/tensor.h"

@@ -1,8 +1,8 @@
 /* A feed's way from the sources to the host: each batch is gathered into a slot, and its classes
  * are checked. From memory the caller does that itself, and from files threads do it ahead of time.
  */
+#include "dist/api/trainer.h"
 #include "dist/data/cache.h"
-#include "dist/train/trainer.h"
 
 #include <inttypes.h>
 

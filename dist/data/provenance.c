@@ -1,4 +1,4 @@
-#include "dist/run/provenance.h"
+#include "dist/data/provenance.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 /* Where the time of steps goes, on all ranks, from one line of the log to the next. */
-#ifndef LK_DIST_TRAIN_STEP_TIMES_H
-#define LK_DIST_TRAIN_STEP_TIMES_H
+#ifndef LK_DIST_RUNTIME_STEP_TIMES_H
+#define LK_DIST_RUNTIME_STEP_TIMES_H
 
 #include "core/device/stopwatch.h"
 #include "dist/comm/world.h"

@@ -1,8 +1,8 @@
 /* What a run's checkpoints record of its data, and the checks that rest on it. All on rank 0. */
-#ifndef LK_DIST_RUN_PROVENANCE_H
-#define LK_DIST_RUN_PROVENANCE_H
+#ifndef LK_DIST_DATA_PROVENANCE_H
+#define LK_DIST_DATA_PROVENANCE_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 /* Fingerprints the trainer's splits into its job's provenance. Without `must_read`, a damaged
  * source gets none, so that the run can continue once it has been restored. */

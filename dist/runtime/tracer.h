@@ -1,6 +1,6 @@
 /* --trace: each rank notes what it does, and now and then rank 0 writes the notes of all. */
-#ifndef LK_DIST_TRAIN_TRACER_H
-#define LK_DIST_TRAIN_TRACER_H
+#ifndef LK_DIST_RUNTIME_TRACER_H
+#define LK_DIST_RUNTIME_TRACER_H
 
 #include "dist/comm/world.h"
 #include "io/run/timeline.h"

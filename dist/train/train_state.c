@@ -1,6 +1,6 @@
 /* Where a run's numbers live: how they are divided among the ranks, and their room on the device.
  */
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 #include "dist/comm/memory_limits.h"
 #include "dist/train/memory_check.h"

@@ -1,8 +1,8 @@
 /* For the files that fill rank 0's snapshot, or write it out. */
-#ifndef LK_DIST_TRAIN_STATE_H
-#define LK_DIST_TRAIN_STATE_H
+#ifndef LK_DIST_TRAIN_TRAIN_STATE_H
+#define LK_DIST_TRAIN_TRAIN_STATE_H
 
-#include "dist/train/trainer.h"
+#include "dist/api/trainer.h"
 
 #define LK_EACH_PARAMETER(p, model) LK_EACH (p, (model)->parameters, (model)->parameter_count)
 

@@ -1,7 +1,7 @@
 /* Chooses every rank's device, and how the devices sum: NCCL between GPUs, and MPI otherwise. */
 #include "core/cuda/open.h"
+#include "dist/api/trainer.h"
 #include "dist/comm/nccl.h"
-#include "dist/train/trainer.h"
 
 #include <string.h>
 

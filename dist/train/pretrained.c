@@ -1,7 +1,7 @@
 /* Parameters by name, from other programs' files. */
 #include "lockstep/weights.h"
 
-#include "dist/train/state.h"
+#include "dist/train/train_state.h"
 #include "io/weights/parameter_file.h"
 #include "nn/model/feature_order.h"
 #include "nn/model/layer.h"

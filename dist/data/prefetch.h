@@ -1,7 +1,7 @@
 /* Threads that read batches into a ring of slots before they are asked for. They expect each batch
  * to be followed by the next in its order, and start over from any request that is not that. */
-#ifndef LK_IO_DATASET_PREFETCH_H
-#define LK_IO_DATASET_PREFETCH_H
+#ifndef LK_DIST_DATA_PREFETCH_H
+#define LK_DIST_DATA_PREFETCH_H
 
 #include "core/base/error.h"
 #include "dist/data/sampler.h"

@@ -1,4 +1,4 @@
-#include "dist/train/field_lint.h"
+#include "io/job/field_lint.h"
 
 #include "io/dataset/table.h"
 #include "nn/model/layer.h"
