@@ -317,8 +317,10 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
     if (!block && !layer.type)
         return unknown_type(s, layer.options, layer.name);
     bool names_input = lk_tree_get(layer.options, "input") || lk_tree_get(layer.options, "inputs");
-    lk_layer_entry written = {layer.name, layer.options, layer.options->count, model->layer_count,
-                              .default_input = names_input || s->block ? -1 : *last};
+    lk_layer_entry written = {
+        layer.name,         layer.options,
+        block != NULL,      layer.options->count,
+        model->layer_count, .default_input = names_input || s->block ? -1 : *last};
     LK_TRY(check_layer(s, &layer, block));
     LK_TRY(find_inputs(s, &layer, *last));
     LK_TRY(expand_copies(s, layer, block, last));

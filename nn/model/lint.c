@@ -113,6 +113,9 @@ static lk_status lint_key(const lk_model *model, const lk_layer_entry *entry, co
     bool is_set = true;
     if (key->kind == LK_TREE_NULL)
         return LK_OK;
+    if (entry->is_block &&
+        strcmp(key->key, "share") == 0) /* it holds whatever the block's layers are */
+        return LK_OK;
     if (strcmp(key->key, "frozen") == 0 || strcmp(key->key, "reinit") == 0)
         lk_parse_flag(key->text, &is_set);
     if (!is_set)

@@ -36,6 +36,7 @@ typedef struct lk_layer {
 typedef struct lk_layer_entry {
     const char *name;
     const lk_tree *options;
+    bool is_block;
     int own_keys;     /* the options that follow these are inherited from a block */
     int first, count; /* of the layers that it became */
     lk_output_id

@@ -33,6 +33,7 @@ def check(words, *settings):
         ("{type: relu, weight_noise: {type: gaussian, std: 1}}", "'weight_noise' has no effect"),
         ("{type: dropout, rate: 0.5, frozen: true}", None),
         ("{name: a, type: tanh}, {type: tanh, share: a}", "'share' has no effect"),
+        ("{name: a, type: bare}, {type: bare, share: a}", None),
         ("{type: reshape, shape: [5, 1]}, {type: global_pool, p: 3}", "'mode: pnorm'"),
         ("{type: pair, lr_scale: 2}", None),
         ("{type: bare, lr_scale: 2}", "layer '0' (bare): 'lr_scale'"),
