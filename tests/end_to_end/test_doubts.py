@@ -1,5 +1,6 @@
 """A job that is legal, but almost surely a mistake, runs with a warning."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -46,4 +47,5 @@ def test_a_wildcard_passes_over_no_group_that_it_cannot_list():
 def test_a_field_that_nothing_reads():
     write_job(examples(8))
     assert "nothing reads" not in start()
+    shutil.rmtree("run")  # a run cannot change its fields
     assert start("data.train.z=train.h5:/x").count("nothing reads field 'z'; name it") == 1
