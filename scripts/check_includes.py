@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Check that each folder includes only the folders below it, and each library stays in one."""
+"""Check that each directory includes only those before it, and each library stays in one."""
 
 import re
 import sys
@@ -8,45 +8,65 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# The public headers are written "lockstep/...". launch/ is their client, like any other program.
-MAY_INCLUDE = {
-    "include": {"lockstep"},
-    "core": {"lockstep", "core"},
-    "nn": {"lockstep", "core", "nn"},
-    "io": {"lockstep", "core", "nn", "io"},
-    "dist": {"lockstep", "core", "nn", "io", "dist"},
-    "launch": {"lockstep", "launch"},
+SUBDIRECTORIES = {
+    "core": "base config graph device plan cpu cuda eager",
+    "nn": "model layers loss metrics optim train",
+    "io": "fs json hdf5 dataset job weights run results tensors import onnx report",
+    "dist": "comm data train eval run api",
 }
+# The public headers come first, and are written "lockstep/...".
+ORDER = ["lockstep"] + [
+    f"{top}/{name}" for top, names in SUBDIRECTORIES.items() for name in names.split()
+]
+MAY_INCLUDE = {directory: ORDER[: i + 1] for i, directory in enumerate(ORDER)}
+MAY_INCLUDE["launch"] = ["lockstep", "launch"]  # a client, like any other program
 LIBRARY_HEADERS = {
-    "core": r"cblas|openblas\w*|cuda\w*|cublas\w*|cudnn\w*|nvrtc",
-    "io": r"hdf5\w*|H5\w+|yaml|lzf|zlib|zip|png|jpeglib",
-    "dist": r"mpi|mpi-ext|nccl",
+    "core/cpu": r"cblas|openblas\w*",
+    "core/cuda": r"cuda\w*|cublas\w*|cudnn\w*|nvrtc",
+    "io": r"hdf5\w*|H5\w+|yaml|lzf|zlib|zip|png|jpeglib|jansson",
+    "dist/comm": r"mpi|mpi-ext|nccl",
 }
-OWN_FOLDERS = {"lockstep", "tests", *MAY_INCLUDE}
+SUFFIXES = (".c", ".h", ".inc", ".cpp", ".cuh")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.+?)[>"]')
+TAG = re.compile(r"^(?:typedef )?(?:struct|union|enum) (lk_\w+) \{", re.MULTILINE)
 
 
-def objection(folder: str, header: str, quoted: bool) -> str | None:
-    parts = header.split("/")
-    if quoted or parts[0] in OWN_FOLDERS:
-        if parts[0] in MAY_INCLUDE[folder] and ".." not in parts:
+def directory_of(path: str) -> str:
+    parts = path.removeprefix("include/").split("/")
+    return "/".join(parts[: 2 if parts[0] in SUBDIRECTORIES else 1])
+
+
+def objection(directory: str, header: str, quoted: bool) -> str | None:
+    if quoted or directory_of(header) in MAY_INCLUDE:
+        if directory_of(header) in MAY_INCLUDE[directory] and ".." not in header:
             return None
-        return f"{folder}/ may include only from {', '.join(sorted(MAY_INCLUDE[folder]))}"
+        return f"it does not come before {directory}/"
     for owner, pattern in LIBRARY_HEADERS.items():
-        if owner != folder and re.fullmatch(rf"({pattern})\.h", parts[-1]):
+        is_owner = f"{directory}/".startswith(f"{owner}/")
+        if not is_owner and re.fullmatch(rf"({pattern})\.h", Path(header).name):
             return f"only {owner}/ may use this library"
     return None
 
 
-def faults(folder: str) -> Iterator[str]:
-    for path in sorted((ROOT / folder).rglob("*")):
-        if path.suffix not in (".c", ".h", ".inc", ".cu", ".cuh"):
+def faults() -> Iterator[str]:
+    tags: dict[str, str] = {}
+    files = (
+        file for top in ("include", *SUBDIRECTORIES, "launch") for file in ROOT.glob(f"{top}/**/*")
+    )
+    for file in sorted(file for file in files if file.suffix in SUFFIXES):
+        path, text = str(file.relative_to(ROOT)), file.read_text()
+        directory = directory_of(path)
+        if directory not in MAY_INCLUDE:
+            yield f"{path}: lies in none of the listed directories"
             continue
-        for number, line in enumerate(path.read_text().splitlines(), 1):
+        for number, line in enumerate(text.splitlines(), 1):
             match = INCLUDE.match(line)
-            if match and (reason := objection(folder, match[2], quoted=match[1] == '"')):
-                yield f"{path.relative_to(ROOT)}:{number}: {match[2]}: {reason}"
+            if match and (reason := objection(directory, match[2], quoted=match[1] == '"')):
+                yield f"{path}:{number}: {match[2]}: {reason}"
+        for tag in TAG.findall(text):
+            if tags.setdefault(tag, path) != path:
+                yield f"{path}: {tag} is defined in {tags[tag]} too"
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(fault for folder in MAY_INCLUDE for fault in faults(folder)) or 0)
+    sys.exit("\n".join(faults()) or 0)

@@ -18,19 +18,39 @@ if(NOT pytest)
   set(pytest sh -c "echo '${reason}' && exit 77")
 endif()
 
+set(exhaustive_topics published)
+
 function(add_end_to_end_test name)
-  add_test(NAME end_to_end.${name} COMMAND ${pytest} ${ARGN}
+  if(name IN_LIST exhaustive_topics)
+    set(only CONFIGURATIONS exhaustive)
+  endif()
+  add_test(NAME end_to_end.${name} COMMAND ${pytest} ${ARGN} ${only}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(end_to_end.${name} PROPERTIES
     LABELS end_to_end TIMEOUT 600 SKIP_RETURN_CODE 77
     ENVIRONMENT "LOCKSTEP_BINARY=$<TARGET_FILE:lockstep>;LOCKSTEP_MPIRUN=${MPIEXEC_EXECUTABLE};${gpu_environment}")
 endfunction()
 
+function(add_label label)
+  list(TRANSFORM ARGN PREPEND end_to_end.)
+  set_property(TEST ${ARGN} APPEND PROPERTY LABELS ${label})
+endfunction()
+
 file(GLOB files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS test_*.py)
+list(REMOVE_ITEM files test_conformance.py)
 foreach(file IN LISTS files)
   string(REGEX REPLACE "^test_(.*)\\.py$" "\\1" topic ${file})
-  add_end_to_end_test(${topic} ${file} -k "not test_instruction_set")
+  add_end_to_end_test(${topic} ${file})
 endforeach()
+add_end_to_end_test(conformance.f32 test_conformance.py -k "one_rank and f32")
+add_end_to_end_test(conformance.types test_conformance.py -k "one_rank and not f32")
+add_end_to_end_test(conformance.instruction_sets test_conformance.py -k instruction_set)
+add_end_to_end_test(conformance.others test_conformance.py -k "not one_rank and not instruction_set")
+
+# What .ci/run gives the sanitizers beside the unit tests: every layer, and the parsers.
+add_label(sanitize conformance.f32 bad_input bad_models checkpoints files import import_csv safetensors)
+add_label(unsanitized library published) # other projects do not link a sanitizer; too large
+add_label(mock cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
 
 set(through_ctypes end_to_end.tensors end_to_end.onnx_layers)
 set_property(TEST ${through_ctypes} APPEND PROPERTY ENVIRONMENT LOCKSTEP_LIBRARY=$<TARGET_FILE:lockstep_shared>)
@@ -39,14 +59,7 @@ if(LOCKSTEP_SANITIZE) # Python must load the sanitizer first, and other projects
     OUTPUT_VARIABLE sanitizer OUTPUT_STRIP_TRAILING_WHITESPACE)
   set_property(TEST ${through_ctypes} APPEND PROPERTY ENVIRONMENT
     LD_PRELOAD=${sanitizer} ASAN_OPTIONS=detect_leaks=0 LOCKSTEP_TEST_SEEDS=0:20)
-  set_property(TEST end_to_end.library PROPERTY DISABLED TRUE)
-  set_property(TEST end_to_end.published PROPERTY DISABLED TRUE) # too large; `pretrained` runs its code
 endif()
-
-# Apart, so that CTest names the ones that this processor lacks.
-foreach(set IN LISTS instruction_sets)
-  add_end_to_end_test(conformance.${set} test_conformance.py::test_instruction_set -k ${set})
-endforeach()
 
 # Every kernel of every case goes through NVRTC, and runs on the host.
 file(GLOB groups RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/../cases LIST_DIRECTORIES true ../cases/*)
@@ -73,6 +86,3 @@ endforeach()
 add_end_to_end_test(conformance.types.mock test_conformance.py::test_one_rank
   -k "(basic/resnet or sequence/gpt) and (f64 or -f16)")
 run_on_mock(end_to_end.conformance.types.mock)
-foreach(topic cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
-  set_property(TEST end_to_end.${topic} APPEND PROPERTY LABELS mock)
-endforeach()

@@ -22,6 +22,13 @@ def benchmark_data(tmp_path_factory):
     return directory
 
 
+def pytest_collection_modifyitems(config, items):
+    if not os.environ.get("LOCKSTEP_TEST_EXHAUSTIVE"):
+        left_out = [item for item in items if item.get_closest_marker("exhaustive")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+
+
 def pytest_sessionfinish(session, exitstatus):
     """CTest sees only the exit status, and a skip must not look like a pass."""
     skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")

@@ -2,20 +2,23 @@
 
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
 from harness import DEVICE, DTYPES, lockstep, logged, parameters, read_hdf5, sets, step_of
 
-# (relative, absolute), in the 2-norm. Rounding each of PyTorch's layers to bf16 moves the worst
-# case by 0.09.
-TOLERANCE = {"f64": (1e-7, 1e-9), "f32": (1e-3, 1e-5), "bf16": (0.25, 0), "f16": (0.08, 0)}
+# (relative, absolute), in the 2-norm of each tensor. In bf16 the worst one is off by 0.19.
+TOLERANCE = {"f64": (1e-7, 1e-9), "f32": (1e-3, 1e-5), "bf16": (0.25, 1e-6), "f16": (0.08, 1e-6)}
+EPSILON = {"bf16": 2**-8, "f16": 2**-11}
 
 PROCESSOR_FLAGS = {
     "portable": set(),
     "avx2": {"avx2", "fma"},
     "avx512": {"avx2", "fma", "avx512f", "avx512dq", "avx512bw", "avx512vl"},
 }
+FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+BEST_SET = [name for name, flags in PROCESSOR_FLAGS.items() if flags <= FLAGS][-1]
 
 ROOT = Path(__file__).resolve().parents[1] / "cases"
 CASES = sorted(str(job.parent.relative_to(ROOT)) for job in ROOT.rglob("job.yaml"))
@@ -30,9 +33,10 @@ SENSITIVE_TO_RANKS = [
 ]
 
 
-def f32_and(dtype):
-    """For a test that goes through every case once more. The sanitizers take it in f32 alone."""
-    return pytest.mark.parametrize("dtype", ["f32", pytest.param(dtype, marks=pytest.mark.repeat)])
+def f32_and(*dtypes):
+    """For a test that goes through every case once more."""
+    others = [pytest.param(dtype, marks=pytest.mark.exhaustive) for dtype in dtypes]
+    return pytest.mark.parametrize("dtype", ["f32", *others])
 
 
 def assert_close(what, got, want, dtype, start=0):
@@ -42,25 +46,19 @@ def assert_close(what, got, want, dtype, start=0):
     assert np.linalg.norm(got - want) <= relative * np.linalg.norm(want - start) + absolute, what
 
 
-def pooled(tensors):
-    """16 bits are too coarse to judge a small tensor alone. Buffers stay apart, because they move
-    far more and would hide the parameters."""
-    groups = {}
-    for name in sorted(tensors):
-        is_buffer = name.endswith(("running_mean", "running_var", ".mean", ".std"))
-        groups.setdefault("buffers" if is_buffer else "parameters", []).append(tensors[name])
-    return {name: np.concatenate(group, axis=None) for name, group in groups.items()}
-
-
 def check_parameters(case, dtype):
     got, want = parameters("run"), read_hdf5(case / "expected.h5", "parameters")
     assert {name: got[name].shape for name in got} == {name: want[name].shape for name in want}
     init = read_hdf5(case / "init.h5", "parameters")
-    start = {name: init.get(name, 0 * want[name]) for name in want}
-    if dtype in ("bf16", "f16"):
-        got, want, start = map(pooled, (got, want, start))
+    moves = {name: np.linalg.norm(want[name] - init.get(name, 0)) for name in want}
     for name in want:
-        assert_close(name, got[name], want[name], dtype, start[name])
+        if dtype in EPSILON and moves[name] < 1e-12:
+            # A gradient that cancels exactly, as a bias's before a norm does, leaves only rounding.
+            assert np.linalg.norm(got[name] - want[name]) <= EPSILON[dtype] * max(moves.values()), (
+                name
+            )
+        else:
+            assert_close(name, got[name], want[name], dtype, init.get(name, 0))
 
 
 def check(name, dtype, ranks=None, env=None):
@@ -84,7 +82,7 @@ def check(name, dtype, ranks=None, env=None):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("case", CASES)
 def test_one_rank(case, dtype):
-    check(case, dtype)
+    check(case, dtype, env={"LOCKSTEP_DEBUG": "poison"} if DEVICE == "cpu" else None)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -93,25 +91,35 @@ def test_four_ranks(case, dtype):
     check(case, dtype, ranks=4)
 
 
-@pytest.mark.repeat
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("case", [case for case in CASES if case not in SENSITIVE_TO_RANKS])
 def test_four_ranks_in_f64(case):
     check(case, "f64", ranks=4)
 
 
 @f32_and("bf16")
-@pytest.mark.parametrize("switch", ["unfused", pytest.param("poison", marks=pytest.mark.repeat)])
 @pytest.mark.parametrize("case", CASES)
-def test_debug_switch(case, switch, dtype):
-    check(case, dtype, env={"LOCKSTEP_DEBUG": switch})
+def test_unfused(case, dtype):
+    check(case, dtype, env={"LOCKSTEP_DEBUG": "unfused"})
 
 
 @f32_and("f64")
-@pytest.mark.parametrize("isa", PROCESSOR_FLAGS)
+@pytest.mark.parametrize("isa", [name for name in PROCESSOR_FLAGS if name != BEST_SET])
 @pytest.mark.parametrize("case", CASES)
 def test_instruction_set(case, isa, dtype):
     if DEVICE != "cpu":
         pytest.skip(f"{isa} does not concern the device {DEVICE}")
-    if not PROCESSOR_FLAGS[isa] <= set(Path("/proc/cpuinfo").read_text().split()):
+    if not PROCESSOR_FLAGS[isa] <= FLAGS:
         pytest.skip(f"this processor lacks {isa}")
     check(case, dtype, env={"LOCKSTEP_ISA": isa})
+
+
+def test_a_small_tensor_that_moves_the_wrong_way_fails_in_bf16():
+    case = ROOT / "basic/resnet"
+    check("basic/resnet", "bf16")
+    name = "stage.0.bn1.weight"
+    start = read_hdf5(case / "init.h5", "parameters")[name]
+    with h5py.File("run/latest.h5", "r+") as file:
+        file["parameters"][name][...] = 2 * start - file["parameters"][name][...]
+    with pytest.raises(AssertionError, match=name):
+        check_parameters(case, "bf16")

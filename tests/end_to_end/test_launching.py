@@ -48,7 +48,7 @@ def test_binding_by_a_wrapper_or_a_file_of_parameters_stays():
     assert threads_under(MPIRUN, "-n", "1", "taskset", "-c", core) == 1
     Path(".openmpi").mkdir()
     Path(".openmpi/mca-params.conf").write_text("hwloc_base_binding_policy = hwthread\n")
-    assert threads_under(MPIRUN, "-n", "1", env={"HOME": os.getcwd()}) == 1
+    assert threads_under(MPIRUN, "-n", "1", env={"HOME": str(Path.cwd())}) == 1
 
 
 @pytest.mark.parametrize("closed", ["pipe", "descriptors"])

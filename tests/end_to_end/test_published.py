@@ -40,8 +40,7 @@ def weights_of(model):
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".partial")
     try:
-        if download(model, draft) != SHA256[model]:
-            pytest.skip(f"the download of {model} is not the file that the expected values are for")
+        assert download(model, draft) == SHA256[model], f"the download of {model} is another file"
         return draft.rename(path)
     except (OSError, HTTPException) as error:
         pytest.skip(f"cannot download {model}: {error}")
