@@ -303,8 +303,7 @@ static lk_status find_header(const lk_run_options *options, lk_region *region, l
 {
     lk_saved_steps saved = {0};
     lk_path path;
-    lk_status status =
-        options->folder ? lk_run_directory_list(options->folder, &saved) : LK_INVALID;
+    lk_status status = options->folder ? lk_run_directory_list(options->folder, &saved) : LK_OK;
     if (status == LK_OK)
         status = !saved.count && options->resume ? read_header(options->resume, region, header)
                                                  : LK_INVALID;
