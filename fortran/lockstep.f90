@@ -1,7 +1,8 @@
-! Training and predicting from Fortran, over lockstep/steps.h.
+! The module `lockstep` trains and predicts from a program's arrays.
 !
-! Examples lie along an array's last axis, so x(16, n) is n examples of the shape [16]. Each function
-! returns lk_ok or a failure, whose cause lk_message() gives.
+! Examples lie along an array's last axis, and the other axes are the reverse of the job's. So
+! `x(16, n)` is n examples of the shape `[16]`, and `x(3, 8, n)` is n of the shape `[8, 3]`. Calls are
+! collective over the trainer's communicator unless they say otherwise.
 module lockstep
     use, intrinsic :: iso_c_binding
     implicit none
@@ -10,6 +11,8 @@ module lockstep
     public :: lk_trainer, lk_open, lk_open_checkpoint, lk_close
     public :: lk_give, lk_step, lk_predict, lk_save, lk_resume
 
+    ! What the functions return: success; bad arguments, job or data; valid input whose work could
+    ! not be done; and too little memory. After a failure, `lk_message()` gives the cause.
     integer, parameter :: lk_ok = 0, lk_invalid = 1, lk_failed = 2, lk_no_memory = 3
     integer(c_int), parameter :: f32 = 0, f64 = 1, i32 = 3, c_order = 0
 
@@ -22,6 +25,21 @@ module lockstep
         type(c_ptr) :: field, values
     end type
 
+    ! lk_run_options of lockstep/trainer.h, member for member.
+    type, bind(c) :: c_run_options
+        type(c_ptr) :: folder = c_null_ptr, init = c_null_ptr
+        logical(c_bool) :: init_partial = .false.
+        type(c_ptr) :: resume = c_null_ptr
+        logical(c_bool) :: stop = .false.
+        integer(c_int64_t) :: stop_at_step = 0
+        type(c_funptr) :: profile = c_null_funptr
+        type(c_ptr) :: context = c_null_ptr, trace = c_null_ptr, interrupt = c_null_ptr
+        real(c_double) :: time_limit = 0
+        type(c_ptr) :: init_unused = c_null_ptr
+        integer(c_int) :: init_unused_count = 0
+    end type
+
+    ! A model, its training state and the next batch. Release it with `lk_close`.
     type :: lk_trainer
         private
         type(c_ptr) :: world = c_null_ptr, trainer = c_null_ptr, workspace = c_null_ptr
@@ -45,12 +63,13 @@ module lockstep
             import
             type(c_ptr) :: world
         end function
-        integer(c_int) function from_job(world, resources, path, settings, count, trainer) &
-            bind(c, name="lk_trainer_from_job")
+        integer(c_int) function for_run(world, resources, path, settings, count, options, trainer) &
+            bind(c, name="lk_trainer_for_run")
             import
             type(c_ptr), value :: world, resources, settings
             character(kind=c_char) :: path(*)
             integer(c_int), value :: count
+            type(c_run_options), optional :: options
             type(c_ptr) :: trainer
         end function
         integer(c_int) function from_checkpoint(world, resources, path, trainer) &
@@ -148,18 +167,21 @@ module lockstep
         end subroutine
     end interface
 
-    ! Copies a field's examples into the batch of the next step or prediction.
+    ! Copies a field's examples into the batch of the next step or prediction. Not collective. If it
+    ! fails, that step or prediction returns the failure.
     interface lk_give
         module procedure give_f32, give_f64, give_i32
     end interface
 
-    ! Fills an array with the last layer's output for the batch. It is not collective.
+    ! Fills `y` with the last layer's output for the batch, and empties the batch. The batch needs only
+    ! the fields that the output depends on. Axes of size 1 may be left out of `y`. Not collective.
     interface lk_predict
         module procedure predict_f32, predict_f64
     end interface
 
 contains
 
+    ! Returns the cause of this thread's last failure. Not collective.
     function lk_message() result(text)
         character(:), allocatable :: text
         character(kind=c_char), pointer :: letters(:)
@@ -181,16 +203,29 @@ contains
         if (status == lk_ok) status = enter(t%workspace)
     end function
 
-    ! Without a communicator it needs no MPI. Under mpi_f08, pass comm%mpi_val.
-    integer function lk_open(t, job, communicator) result(status)
+    ! Creates a trainer from a job file, whose fields have a `shape` instead of a source. Without a
+    ! communicator it uses no MPI. Under `mpi_f08`, pass `comm%mpi_val`.
+    !
+    ! With `resume`, it also loads that checkpoint as `lk_resume` does. If Lockstep 0.1 started the
+    ! checkpoint's run, the job then keeps the meaning that it had in 0.1.
+    integer function lk_open(t, job, communicator, resume) result(status)
         type(lk_trainer), intent(out) :: t
         character(*), intent(in) :: job
         integer, intent(in), optional :: communicator
+        character(*), intent(in), optional :: resume
+        character(:, kind=c_char), allocatable, target :: checkpoint
+        type(c_run_options), allocatable :: options ! C gets NULL while it is not allocated
+        if (present(resume)) then
+            checkpoint = trim(resume)//c_null_char
+            options = c_run_options(resume=c_loc(checkpoint))
+        end if
         status = begin(t, communicator)
-        if (status == lk_ok) status = from_job(t%world, c_null_ptr, trim(job)//c_null_char, c_null_ptr, 0, t%trainer)
+        if (status == lk_ok) &
+            status = for_run(t%world, c_null_ptr, trim(job)//c_null_char, c_null_ptr, 0, options, t%trainer)
+        if (status == lk_ok .and. present(resume)) status = lk_resume(t, resume)
     end function
 
-    ! For predicting.
+    ! Opens a checkpoint for predicting, in this process alone and without MPI.
     integer function lk_open_checkpoint(t, path) result(status)
         type(lk_trainer), intent(out) :: t
         character(*), intent(in) :: path
@@ -198,6 +233,7 @@ contains
         if (status == lk_ok) status = from_checkpoint(t%world, c_null_ptr, trim(path)//c_null_char, t%trainer)
     end function
 
+    ! Frees a trainer. Call it before `MPI_Finalize`.
     subroutine lk_close(t)
         type(lk_trainer), intent(inout) :: t
         call trainer_free(t%trainer)
@@ -263,6 +299,8 @@ contains
         t%batch = t%batch(:0)
     end subroutine
 
+    ! Makes one optimizer step on the batches of all ranks, and empties the batch. A rank may have no
+    ! examples. If no rank has any, no step is made and `loss` is NaN. A failed step changes nothing.
     integer function lk_step(t, loss) result(status)
         type(lk_trainer), intent(inout) :: t
         real(c_double), intent(out) :: loss
@@ -313,12 +351,15 @@ contains
         status = predict(t, c_loc(y), f64, shape(y))
     end function
 
+    ! Writes the whole training state to a checkpoint.
     integer function lk_save(t, path)
         type(lk_trainer), intent(inout) :: t
         character(*), intent(in) :: path
         lk_save = trainer_save(t%trainer, trim(path)//c_null_char)
     end function
 
+    ! Loads the whole training state from a checkpoint. The job may have changed, as long as it has
+    ! the same parameters. For a checkpoint of Lockstep 0.1, use the `resume` of `lk_open` instead.
     integer function lk_resume(t, path)
         type(lk_trainer), intent(inout) :: t
         character(*), intent(in) :: path

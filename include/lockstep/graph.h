@@ -1,7 +1,8 @@
-/* Expressions that are planned once and run often, their gradients, and layers of your own.
+/* Graphs, gradients and custom layers
  *
- * A symbol is a tensor without values. Any op of lockstep/tensor.h that is given one computes
- * nothing, and returns another. An ordinary tensor that it is given is read at each run. */
+ * A symbol is a tensor without values. An op of `lockstep/tensor.h` with a symbol among its
+ * operands computes nothing, and returns another symbol. Its ordinary operands are read each time
+ * the graph runs. */
 #ifndef LOCKSTEP_GRAPH_H
 #define LOCKSTEP_GRAPH_H
 
@@ -9,44 +10,50 @@
 
 LK_BEGIN_API
 
-/* It stands for whatever `values` holds when a function runs. */
+/* Returns a symbol that stands for whatever `values` holds when a function runs. */
 lk_tensor *lk_tensor_symbol(lk_workspace *w, const lk_tensor *values);
 
-/* The same, but no gradient flows through it. */
+/* Returns `x` as a value through which no gradient flows. */
 lk_unary_op lk_tensor_detach;
 
-/* The gradients of the sum of `y`, as symbols that can be differentiated in turn. */
+/* Differentiates the sum of `y` with respect to each of `count` symbols. The `gradients` are
+ * symbols too, and can be differentiated again. */
 lk_status lk_tensor_gradients(lk_workspace *w, const lk_tensor *y, const lk_tensor *const *symbols,
                               int count, lk_tensor **gradients);
 
-/* How far those lie from central differences at worst, as a share of 1 + their size. The symbols
- * must be f64, and come from lk_tensor_symbol. */
+/* Compares the gradients of the sum of `y` with central differences. `*error` is the largest
+ * difference, relative to 1 + the gradient's magnitude. The symbols must be f64, and must come from
+ * `lk_tensor_symbol`. */
 lk_status lk_check_gradients(lk_workspace *w, const lk_tensor *y, const lk_tensor *const *symbols,
                              int count, double *error);
 
-/* Plans the symbols, with their element-wise ops fused. Each run fills `results` and allocates
- * nothing. It fails if an index is out of range. The workspace owns the function as it owns a
- * tensor. */
+/* A graph that is planned once and run often. Its workspace owns it, like a tensor. */
 typedef struct lk_function lk_function;
+
+/* Plans the computation of `count` symbols, with element-wise ops fused. Each entry of `results`
+ * receives the tensor that runs will fill. Returns NULL on failure. */
 lk_function *lk_function_create(lk_workspace *w, const lk_tensor *const *symbols, int count,
                                 lk_tensor **results);
+
+/* Fills the function's results from the current values of its inputs, without allocating. Fails if
+ * an index is out of range. */
 lk_status lk_function_run(lk_function *function);
 
-/* Layers and losses of your own, which jobs then name like any other. They are called whenever a
- * graph is built, with a workspace in which all tensors are symbols and whose first axis is the
- * batch's, of any length. Both devices, all types and the gradients follow from that. Each
- * example's result must depend on that example alone, and a job is refused if it does not. */
-
+/* A numeric option of a custom layer or loss, and its default. */
 typedef struct lk_setting {
     const char *name; /* NULL ends a list */
     double fallback;
 } lk_setting;
 
+/* A custom layer or loss. `build` is called whenever a graph is built. All tensors in its workspace
+ * are symbols, and an input's first axis is the batch, of any length. Gradients, both devices and
+ * all types follow from that. A job is refused unless each example's result depends on that example
+ * alone. */
 typedef struct lk_extension {
     const char *name;
 
-    /* A layer is given its inputs. A loss is given the output and the target, and returns a score
-     * for each output, of which training takes the mean. `settings` follow the list below. */
+    /* A layer gets its inputs. A loss gets the output and the target, and returns a value for each
+     * output, which training averages. `settings` are in the order of the list below. */
     lk_tensor *(*build)(lk_workspace *w, const lk_tensor *const *inputs, const double *settings,
                         void *context);
     int inputs;                 /* of a layer; 0 means one */
@@ -54,11 +61,15 @@ typedef struct lk_extension {
     void *context;
 } lk_extension;
 
-/* For the whole process, and on every rank. The structure and its strings are copied. */
+/* Adds a layer type for all jobs of this process. Call it on every rank. The structure and its
+ * strings are copied. */
 lk_status lk_register_layer(const lk_extension *layer);
+
+/* Adds a loss type, as `lk_register_layer` adds a layer type. */
 lk_status lk_register_loss(const lk_extension *loss);
 
-/* Within a layer: its parameter of this name, which starts as center + uniform(-bound, bound). */
+/* Returns the layer's trained parameter `name`, which starts as center + uniform(-bound, bound).
+ * Call it only in a layer's `build`. The name must not contain a slash. */
 lk_tensor *lk_tensor_parameter(lk_workspace *w, const char *name, lk_shape shape, double center,
                                double bound);
 

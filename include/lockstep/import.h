@@ -1,4 +1,6 @@
-/* Bringing data from other formats into HDF5, and seeing what an HDF5 file holds. */
+/* Importing and inspecting data
+ *
+ * What `lockstep import` and `lockstep summary FILE` do. These calls are not collective. */
 #ifndef LOCKSTEP_IMPORT_H
 #define LOCKSTEP_IMPORT_H
 
@@ -10,19 +12,20 @@
 
 LK_BEGIN_API
 
+/* A list of strings. */
 typedef struct lk_names {
     const char *const *items;
     int count;
 } lk_names;
 
-/* Zeros are defaults. */
+/* The flags of `lockstep import`. A member that is zero takes its default. */
 typedef struct lk_import_options {
     const char *format; /* idx, npy, csv, text or images */
     lk_names sources;   /* are joined in this order */
     const char *to;     /* FILE:/path of the new dataset, or of the group for several */
 
-    /* For csv. What is not given is found out from each file. */
-    lk_names columns;      /* only these, by name or by place */
+    /* For csv. What is not given is detected in each file. */
+    lk_names columns;      /* only these, by name or by index */
     lk_names labels;       /* columns that hold classes, whatever they look like */
     const char *encoding;  /* as iconv names it */
     const char *delimiter; /* one character, or "tab" */
@@ -46,21 +49,22 @@ typedef struct lk_import_options {
     bool quiet; /* `notice` gets only warnings */
 } lk_import_options;
 
-/* An existing FILE keeps what it has, and is left as it was if anything fails. */
+/* Copies the sources into an HDF5 file. An existing file keeps its other datasets, and is unchanged
+ * if the import fails. */
 lk_status lk_import(const lk_import_options *options);
 
-/* What the numbers in a column stand for, from 0 on. */
+/* The names of a column's classes, from class 0 on. */
 typedef struct lk_class_names {
     const char *column; /* or NULL, for all of a dataset */
     lk_names names;
 } lk_class_names;
 
-/* The strings are valid during the call that is given it. */
+/* One dataset of an HDF5 file. Its pointers are valid only during the callback. */
 typedef struct lk_dataset_summary {
     const char *path;
     const char *type; /* of its values as a job reads them */
     int rank;
-    const int64_t *shape, *chunk; /* the second is NULL if it has no chunks */
+    const int64_t *shape, *chunk; /* `chunk` is NULL if it has no chunks */
     const char *layout;           /* contiguous, compact, chunked or virtual */
     lk_names filters, columns;
     int64_t stored_bytes;
@@ -69,11 +73,14 @@ typedef struct lk_dataset_summary {
     int class_count;
 } lk_dataset_summary;
 
-/* Visits the datasets of FILE, or those at or below FILE:/path, in the order of their names. */
+/* Receives one dataset. */
 typedef void lk_dataset_sink(void *context, const lk_dataset_summary *dataset);
+
+/* Calls `sink` for each dataset, in the order of their names. `data` is `FILE`, or `FILE:/path` for
+ * the datasets at or below a path. */
 lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *context);
 
-/* The same as one object on one line. */
+/* Prints what `lk_summarize_data` finds, as one line of JSON. */
 lk_status lk_data_print_json(FILE *stream, const char *data);
 
 LK_END_API

@@ -1,4 +1,6 @@
-/* The help with misspelt words that jobs get, for a program's own options. */
+/* Spelling suggestions
+ *
+ * The "did you mean" of job files, for a program's own options. */
 #ifndef LOCKSTEP_SPELLING_H
 #define LOCKSTEP_SPELLING_H
 
@@ -6,7 +8,7 @@
 
 LK_BEGIN_API
 
-/* The place of the candidate that `word` most likely stands for, or -1 if none is near it. */
+/* Returns the index of the candidate that is closest to `word`, or -1 if none is close. */
 int lk_nearest_word(const char *word, const char *const *candidates, int count);
 
 LK_END_API

@@ -1,4 +1,6 @@
-/* How every call reports failure. The library never prints and never exits. */
+/* Errors
+ *
+ * A call that fails returns a status and leaves a message. The library never prints or exits. */
 #ifndef LOCKSTEP_STATUS_H
 #define LOCKSTEP_STATUS_H
 
@@ -15,18 +17,21 @@
 
 LK_BEGIN_API
 
+/* The outcome of a call. */
 typedef enum lk_status {
     LK_OK = 0,
     LK_INVALID,   /* bad arguments, job or data */
-    LK_FAILED,    /* the input was sound, but the work could not be done */
+    LK_FAILED,    /* the input was valid, but the work could not be done */
     LK_NO_MEMORY, /* on the host or the device */
     LK_STOPPED,   /* a run was interrupted or ran out of time, and has been saved */
 } lk_status;
 
-/* Why this thread's last failing call failed. Valid until the thread's next call. */
+/* Returns the cause of this thread's last failure. The string is valid until the thread's next
+ * call. */
 const char *lk_error_message(void);
 
-/* Takes one line of a report. Like all that a callback is given, the strings end with the call. */
+/* Receives one line of a report. Like all strings passed to callbacks, these are valid only during
+ * the call. */
 typedef void lk_line_sink(void *context, const char *subject, const char *text);
 
 LK_END_API

@@ -1,5 +1,7 @@
-/* What a job or a checkpoint holds, and what training it will take. These calls concern only the
- * calling process. They read no examples and no parameters, and allocate none. */
+/* Summaries of jobs and checkpoints
+ *
+ * What `lockstep summary` does. These calls are not collective. They neither read nor allocate
+ * examples or parameters. */
 #ifndef LOCKSTEP_SUMMARY_H
 #define LOCKSTEP_SUMMARY_H
 
@@ -8,12 +10,14 @@
 
 LK_BEGIN_API
 
+/* What a file holds. */
 typedef enum lk_file_kind { LK_FILE_JOB, LK_FILE_CHECKPOINT, LK_FILE_DATA } lk_file_kind;
 
-/* By content. What is neither of the first two counts as data, as FILE:/path does, and
- * lk_summarize_data then says what is wrong with it. */
+/* Classifies a file by its content. Anything but a job or a checkpoint counts as data, including
+ * `FILE:/path` and a missing file. `lk_summarize_data` then says what is wrong with it. */
 lk_file_kind lk_file_kind_of(const char *path);
 
+/* One field or layer of a model. */
 typedef struct lk_layer_summary {
     const char *name;
     const char *type;       /* NULL for a field of the data */
@@ -22,10 +26,11 @@ typedef struct lk_layer_summary {
     int64_t parameters;     /* a shared one counts for its first owner, and statistics do not */
     int64_t trained;        /* of those */
 
-    /* In the products and convolutions of one example's forward pass; a multiply-add is two. */
+    /* In the matmuls and convolutions of one example's forward pass; a multiply-add is two. */
     double flops;
 } lk_layer_summary;
 
+/* Who holds a part of the memory. */
 typedef enum lk_holder {
     LK_HELD_BY_EACH_RANK,
     LK_HELD_BY_RANK_0,
@@ -33,6 +38,7 @@ typedef enum lk_holder {
     LK_HELD_BY_NEIGHBOURS /* each rank maps it, but it is counted in other parts already */
 } lk_holder;
 
+/* One term of the memory estimate. */
 typedef struct lk_memory_part {
     const char *name;
     double bytes;
@@ -40,16 +46,17 @@ typedef struct lk_memory_part {
     bool moves_to_gpu; /* if there is one */
 } lk_memory_part;
 
-/* Peaks in bytes, for ranks that train on the CPUs of one node. */
+/* The estimated peak memory in bytes, for ranks that train on the CPUs of one node. */
 typedef struct lk_memory_forecast {
     int ranks;
     const lk_memory_part *parts;
     int part_count;
     double rank_0, other_rank; /* their resident sizes, which include what they share */
     double node;               /* all ranks together */
-    double across_nodes;       /* what each needs more if they are on several nodes */
+    double across_nodes;       /* what each rank needs in addition on several nodes */
 } lk_memory_forecast;
 
+/* How far a run has come. */
 typedef struct lk_checkpoint_summary {
     int64_t step;
     bool is_finished;  /* at the last step, or by early stopping */
@@ -58,9 +65,10 @@ typedef struct lk_checkpoint_summary {
     int64_t best_step; /* 0 before the first validation */
     lk_score best;     /* the score that ranks checkpoints, at that step */
     int64_t validated_step;
-    lk_scores scores; /* of that step, from the run's log; none if it is not in its run's folder */
+    lk_scores scores; /* of that step, from the run's log; empty outside the run directory */
 } lk_checkpoint_summary;
 
+/* A job's layers, length and memory. Free it with `lk_summary_free`. */
 typedef struct lk_summary {
     const char *job;                /* as YAML */
     const lk_layer_summary *layers; /* after the fields */
@@ -71,7 +79,7 @@ typedef struct lk_summary {
     const lk_checkpoint_summary *checkpoint; /* NULL for a job */
 } lk_summary;
 
-/* Zeros are defaults. */
+/* The launch to estimate for. A member that is zero takes its default. */
 typedef struct lk_summary_options {
     lk_names settings; /* KEY=VALUE changes to the job */
     int ranks;
@@ -79,17 +87,22 @@ typedef struct lk_summary_options {
     lk_listener listener; /* its `notice` gets the warnings that training a job would begin with */
 } lk_summary_options;
 
-/* A job's data files must be there, since shapes come from them. A checkpoint needs none. */
+/* Summarizes a job file. Its data files must exist, because shapes come from them. */
 lk_status lk_summarize_job(const char *path, const lk_summary_options *options,
                            lk_summary **summary);
+
+/* Summarizes a checkpoint and its job. No data file is needed. */
 lk_status lk_summarize_checkpoint(const char *path, const lk_summary_options *options,
                                   lk_summary **summary);
+
+/* Frees a summary and all that it points to. Accepts NULL. */
 void lk_summary_free(lk_summary *summary);
 
-/* As lk_trainer_class_names. They belong to the summary. */
+/* Returns the class names of the job's target, like `lk_trainer_class_names`. The summary owns
+ * them. */
 lk_names lk_summary_class_names(const lk_summary *summary);
 
-/* One object on one line. */
+/* Prints a summary as one line of JSON. */
 void lk_summary_print_json(FILE *stream, const lk_summary *summary);
 
 LK_END_API

@@ -105,6 +105,37 @@ def test_fortran_refuses_an_unopened_trainer_and_swapped_axes(prefix, built):
     assert "[5, 2]" in swapped
 
 
+def test_fortran_resumes_a_run_of_the_first_release_with_its_old_shapes(prefix):
+    if not (module := next(prefix.rglob("liblockstep_fortran.a"), None)):
+        pytest.skip("there is no Fortran compiler")
+    shutil.copy(EXAMPLES.parents[1] / "tests/first_release/shards/stopped.h5", "old.h5")
+    Path("job.yaml").write_text("""
+        data: {train: {x: {shape: [3, 3, 1]}, y: {shape: [5, 5, 1]}}}
+        layers:
+          - standardize
+          - {type: conv_transpose2d, channels: 1, kernel: 3, stride: 2, padding: same}
+        losses: [{type: mse, target: y}]
+        train: {dtype: f64, optimizer: adam}""")
+    Path("resumed.f90").write_text("""
+        use lockstep
+        type(lk_trainer) :: t
+        real(8) :: x(1, 3, 3, 1) = 1, y(1, 5, 5, 1)
+        if (lk_open(t, "job.yaml") /= lk_invalid) error stop 1 ! today the output is 6 x 6
+        call lk_close(t)
+        if (lk_open(t, "job.yaml", resume="old.h5") /= lk_ok) error stop lk_message()
+        call lk_give(t, "x", x)
+        if (lk_predict(t, y) /= lk_ok) error stop lk_message()
+        print "(f12.8)", y
+        end""")
+    libraries = [module, module.with_name("liblockstep.so")]
+    run("gfortran", f"-I{prefix}/include/lockstep", "resumed.f90", *libraries, "-o", "resumed")
+    printed = run("./resumed", env={"LD_LIBRARY_PATH": str(module.parent)})
+    write_hdf5("one.h5", {"x": np.ones((1, 3, 3, 1))})
+    lockstep("predict", "old.h5", "--data", "x=one.h5:/x", "--output", "out.h5")
+    expected = read_hdf5("out.h5")["output"].ravel()
+    assert np.float64(printed.split()) == pytest.approx(expected, abs=1e-7)
+
+
 def test_the_custom_layer_fits_a_wave(built):
     assert numbers(built / "custom_layer")[0] < 0.01
 
@@ -157,12 +188,14 @@ def test_the_manuals_program_predicts(prefix):
 def test_only_the_public_api_is_exported_and_it_links_from_cpp(prefix):
     headers = " ".join(path.read_text() for path in prefix.glob("include/lockstep/*.h"))
     declared = set(re.findall(r"\w+", headers))
+    reference = (prefix / "share/doc/lockstep/docs/api-c.md").read_text()
     included = run("cc", "-M", f"-I{prefix}/include", prefix / "include/lockstep/lockstep.h")
     assert all(path.name in included for path in prefix.glob("include/lockstep/*.h"))
     for flag, name in (("-D", "liblockstep.so"), ("-g", "liblockstep.a")):
         library = next(prefix.rglob(name))
         exported = re.findall(r" \w (\S+)", run("nm", flag, "--defined-only", library))
         assert "lk_tensor_add" in exported
+        assert set(exported) <= set(re.findall(r"(\w+)[(;]", reference))
         assert {name for name in exported if name not in declared or name[:3] != "lk_"} == set()
     Path("main.cpp").write_text(
         "#include <lockstep/lockstep.h>\n"

@@ -3,7 +3,9 @@
 import csv
 import os
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +87,28 @@ def test_links_and_the_files_that_a_page_names_exist(page):
     folders = "scripts|bench|examples|core|nn|io|dist|launch|tests|tools"
     for name in re.findall(rf"(?<![\w/.-])(?:{folders})/[\w/.-]*\w", PAGES[page]):
         assert name.startswith("examples/data") or list(ROOT.glob(f"{name}*")), name
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "error"),
+    [
+        ("include/lockstep/tensor.h", "", "", ""),
+        ("include/lockstep/tensor.h", "/* Enters a scope. Scopes nest. */\n", "", "_enter has no"),
+        ("include/lockstep/tensor.h", "/* a & b */", "", "lk_tensor_and has no comment"),
+        ("include/lockstep/tensor.h", "Scopes nest", "They nest", "api-c.md is stale"),
+        ("fortran/lockstep.f90", "    ! Frees a trainer.", "\n!", "lk_close has no comment"),
+    ],
+    ids=["current", "function", "op", "stale", "fortran"],
+)
+def test_the_api_reference_is_current_and_complete(file, old, new, error):
+    for directory in ("docs", "fortran", "include", "tools"):
+        shutil.copytree(ROOT / directory, directory)
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+    done = subprocess.run(
+        [sys.executable, "tools/api.py", "--check"], capture_output=True, text=True
+    )
+    assert (done.returncode != 0) == bool(error), done.stderr
+    assert error in done.stderr
 
 
 def test_first_run():
