@@ -28,6 +28,7 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(LZF REQUIRED IMPORTED_TARGET liblzf)
 
 # What all of the source is compiled with.
@@ -44,7 +45,7 @@ target_include_directories(lockstep_library PUBLIC include)
 target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
   lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
-  Threads::Threads ${CMAKE_DL_LIBS} m)
+  PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
 set_source_files_properties(dist/comm/all_reduce.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_options(lockstep_library INTERFACE LINKER:--build-id) # which ranks compare
 

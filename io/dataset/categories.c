@@ -21,7 +21,7 @@ static lk_status add(listing *l, lk_categories c)
         for (int64_t i = 0; i < c.names.count; i++)
             c.codes[i] = i;
     l->found = lk_region_grow(l->region, l->found, l->count, sizeof c);
-    if (!c.codes || !l->found || (c.column && !(c.column = lk_as_utf8(l->region, c.column))))
+    if (!c.codes || !l->found || (c.column && !(c.column = lk_as_utf8(l->region, c.column, NULL))))
         return LK_NO_MEMORY;
     l->found[l->count++] = c;
     return lk_clean_labels(l->region, &c.names);

@@ -33,11 +33,11 @@ static const char *name_scale(lk_region *region, hid_t scale, bool is_bare)
 {
     lk_strings name = is_bare ? (lk_strings){0} : lk_hdf5_read_words(region, scale, "NAME");
     if (name.count == 1 && **name.items)
-        return lk_as_utf8(region, *name.items);
+        return lk_as_utf8(region, *name.items, NULL);
     lk_path path = {""};
     H5Iget_name(scale, path.text, sizeof path.text);
     const char *slash = strrchr(path.text, '/');
-    return lk_as_utf8(region, slash ? slash + 1 : "");
+    return lk_as_utf8(region, slash ? slash + 1 : "", NULL);
 }
 
 static lk_status open_scale(lk_region *region, hid_t dataset, const hvl_t *references, int axis,

@@ -80,7 +80,7 @@ lk_status lk_read_labels(lk_region *region, hid_t dataset, lk_strings *labels)
 lk_status lk_clean_labels(lk_region *region, lk_strings *labels)
 {
     LK_EACH (label, labels->items, labels->count)
-        if (!(*label = lk_as_utf8(region, *label)))
+        if (!(*label = lk_as_utf8(region, *label, NULL)))
             return LK_NO_MEMORY;
     return LK_OK;
 }

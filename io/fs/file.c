@@ -255,3 +255,17 @@ lk_status lk_publish_link(const char *file, const char *path)
     LK_TRY(lk_atomic_file_begin(&draft, path));
     return lk_atomic_file_finish(&draft, lk_atomic_file_copy(&draft, file));
 }
+
+lk_status lk_write_file(const char *path, lk_status (*write)(FILE *, const void *),
+                        const void *content)
+{
+    lk_atomic_file draft;
+    LK_TRY(lk_atomic_file_begin(&draft, path));
+    FILE *file = fopen(draft.path.text, "wbe");
+    lk_status status = file ? write(file, content) : LK_OK;
+    bool is_written = file && !ferror(file);
+    is_written &= file && fclose(file) == 0;
+    if (status == LK_OK && !is_written)
+        status = lk_fail(LK_FAILED, "cannot write %s: %s", path, strerror(errno));
+    return lk_atomic_file_finish(&draft, status);
+}

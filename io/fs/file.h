@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 typedef struct lk_path {
     char text[PATH_MAX];
@@ -53,5 +54,9 @@ bool lk_is_temporary_name(const char *name);
 /* Makes `path` another name for `file`. It is a copy where the file system has no hard links, or
  * where the names need different modes. */
 lk_status lk_publish_link(const char *file, const char *path);
+
+/* Writes an atomic file through a stream, whose errors `write` need not check. */
+lk_status lk_write_file(const char *path, lk_status (*write)(FILE *, const void *),
+                        const void *content);
 
 #endif

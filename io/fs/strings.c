@@ -85,7 +85,8 @@ lk_status lk_strings_map(lk_region *region, const lk_strings *words, lk_string_m
     return LK_OK;
 }
 
-int lk_utf8_length(const char *text)
+/* The bytes of the first character, or 0 if they are not UTF-8. */
+static int utf8_length(const char *text)
 {
     static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     const unsigned char *c = (const unsigned char *)text;
@@ -102,13 +103,15 @@ int lk_utf8_length(const char *text)
     return code < smallest[length] || code > 0x10FFFF || is_surrogate ? 0 : length;
 }
 
-const char *lk_as_utf8(lk_region *region, const char *text)
+const char *lk_as_utf8(lk_region *region, const char *text, const char *replacement)
 {
     enum { SPELT = sizeof "\\xNN" };
     char *copy = lk_region_alloc(region, strlen(text) + 1, SPELT), *end = copy;
     for (int length = 0; copy && *text; text += lk_imax(length, 1))
-        if ((length = lk_utf8_length(text)))
+        if ((length = utf8_length(text)))
             end = mempcpy(end, text, length);
+        else if (replacement)
+            end = stpcpy(end, replacement);
         else
             end += snprintf(end, SPELT, "\\x%02x", (unsigned char)*text);
     return copy;

@@ -35,10 +35,7 @@ lk_status lk_string_map_set(lk_region *region, lk_string_map **map, const char *
 /* Maps each word to its first index, as lk_strings_find does. */
 lk_status lk_strings_map(lk_region *region, const lk_strings *words, lk_string_map **map);
 
-/* The bytes of the character that `text` begins with, or 0 if they are not UTF-8. */
-int lk_utf8_length(const char *text);
-
-/* A copy in which such bytes are spelt \xNN. */
-const char *lk_as_utf8(lk_region *region, const char *text);
+/* A copy in which each byte that is not UTF-8 is `replacement`, or \xNN if that is NULL. */
+const char *lk_as_utf8(lk_region *region, const char *text, const char *replacement);
 
 #endif

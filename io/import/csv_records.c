@@ -41,7 +41,7 @@ static lk_status refuse_encoding(const lk_records *r)
     return lk_fail(LK_INVALID,
                    "%s:%" PRId64 ": column %" PRId64
                    " is not text in %s; name the file's encoding, "
-                   "as in --encoding windows-1252 or --encoding UTF-16LE",
+                   "as in --encoding windows-1252 or --encoding UTF-16",
                    r->stream.name, r->line, r->cell_count + 1, r->encoding);
 }
 
@@ -193,11 +193,7 @@ lk_status lk_records_open(const char *path, const char *encoding, char delimiter
                        path);
     if (memcmp(r->raw, "\xef\xbb\xbf", 3) == 0)
         memmove(r->raw, r->raw + 3, r->raw_size -= 3);
-    r->encoding = encoding                                 ? encoding
-                  : memcmp(r->raw, "\xff\xfe\0\0", 4) == 0 ? "UTF-32"
-                  : memcmp(r->raw, "\xff\xfe", 2) == 0 || memcmp(r->raw, "\xfe\xff", 2) == 0
-                      ? "UTF-16"
-                      : "UTF-8";
+    r->encoding = encoding ? encoding : "UTF-8";
     r->decoder = iconv_open("UTF-8", r->encoding);
     r->has_decoder = (intptr_t)r->decoder != -1;
     return r->has_decoder

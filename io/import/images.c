@@ -225,7 +225,7 @@ static lk_status write_files(album *a)
 {
     lk_path path;
     LK_EACH (file, a->files.items, a->files.count)
-        if (!(*file = lk_as_utf8(&a->im->region, *file)))
+        if (!(*file = lk_as_utf8(&a->im->region, *file, NULL)))
             return LK_NO_MEMORY;
     LK_TRY(lk_import_path(a->im, "files", &path));
     return lk_row_file_add_words(a->im->file, path.text, &a->files);

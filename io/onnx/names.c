@@ -1,6 +1,6 @@
 #include "io/onnx/names.h"
 
-#include "io/json/put.h"
+#include "io/json/json.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,39 +12,28 @@ double lk_field_subtract(const lk_tree *data, const char *field)
 }
 
 /* Names are strings, whatever they look like. A map's scalars are the numbers of classes. */
-static void put_names(FILE *stream, const lk_tree *names)
+static json_t *names_as_json(const lk_tree *names)
 {
     bool is_map = names->kind == LK_TREE_MAP;
-    fputc(is_map ? '{' : '[', stream);
+    json_t *all = is_map ? json_object() : json_array();
     LK_EACH_CHILD (item, names) {
-        fputs(item == names->first ? "" : ",", stream);
-        if (is_map) {
-            lk_json_put_text(stream, "", item->key);
-            fputc(':', stream);
-        }
-        if (item->kind != LK_TREE_SCALAR)
-            put_names(stream, item);
-        else if (is_map)
-            lk_json_put_number(stream, "", lk_as_real(item));
-        else
-            lk_json_put_text(stream, "", item->text);
+        json_t *value = item->kind != LK_TREE_SCALAR ? names_as_json(item)
+                        : is_map                     ? lk_json_number(lk_as_real(item))
+                                                     : lk_json_string(item->text);
+        all = is_map ? lk_json_set(all, item->key, value) : lk_json_append(all, value);
     }
-    fputc(is_map ? '}' : ']', stream);
+    return all;
 }
 
 static void add_names(lk_onnx *o, const char *owner, const char *suffix, const lk_tree *names)
 {
+    char *json = NULL;
     if (!names || names->count == 0)
         return;
-    char *json = NULL;
-    FILE *stream = open_memstream(&json, &(size_t){0});
-    if (stream)
-        put_names(stream, names);
-    bool printed = stream && !ferror(stream);
-    if (stream && fclose(stream) == 0 && printed && json)
+    if (lk_json_format(names_as_json(names), JSON_COMPACT, &json) == LK_OK)
         lk_onnx_metadata(o, lk_onnx_name(o, owner, suffix), json);
     else
-        o->status = lk_fail(LK_NO_MEMORY, "out of memory: cannot list the names of %s", owner);
+        o->status = LK_NO_MEMORY;
     free(json);
 }
 

@@ -1,9 +1,8 @@
 #include "io/report/page.h"
 
 #include "io/fs/file.h"
-#include "io/json/put.h"
+#include "io/json/json.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,9 +19,8 @@ lk_status lk_page_begin(lk_page *page, const char *path)
         return lk_fail(LK_INVALID, "a report is a web page, so %s must end in .html", path);
     LK_TRY(lk_atomic_file_begin(&probe, path));
     unlink(probe.path.text);
-    page->path = path;
-    page->runs = open_memstream(&page->text, &page->size);
-    return page->runs ? LK_OK : lk_fail(LK_NO_MEMORY, "out of memory: cannot begin %s", path);
+    *page = (lk_page){path, json_array()};
+    return LK_OK;
 }
 
 /* No chart shows more digits, and they would double the file. */
@@ -33,75 +31,69 @@ static double shortened(double value)
     return value == floor(value) ? value : strtod(text, NULL);
 }
 
-typedef enum aspect { MEAN, FLAWS, LOW, HIGH, ASPECTS } aspect;
+typedef enum aspect { MEAN, NON_FINITE, LOW, HIGH, ASPECTS } aspect;
 
 static double aspect_of(const lk_history_bin *cell, aspect which)
 {
-    if (which == FLAWS)
-        return (double)cell->flaws;
+    if (which == NON_FINITE)
+        return (double)cell->non_finite;
     if (cell->count == 0)
         return NAN;
     return which == LOW ? cell->low : which == HIGH ? cell->high : cell->sum / (double)cell->count;
 }
 
-static void put_series(FILE *out, const lk_split_history *split, const lk_series *s)
+static json_t *series_as_json(const lk_split_history *split, const lk_series *s)
 {
-    static const char *const keys[ASPECTS] = {"mean", "flaws", "low", "high"};
-    lk_json_put_text(out, s == split->series ? "{\"name\": " : ",\n{\"name\": ", s->name);
-    lk_json_put_number(out, ", \"first\": ", s->first);
-    lk_json_put_number(out, ", \"last\": ", s->last);
-    lk_json_put_number(out, ", \"integral\": ", s->integral);
+    static const char *const keys[ASPECTS] = {"mean", "non_finite", "low", "high"};
+    json_t *o = json_pack("{so}", "name", lk_json_string(s->name));
+    o = lk_json_set(o, "first", lk_json_number(s->first));
+    o = lk_json_set(o, "last", lk_json_number(s->last));
+    o = lk_json_set(o, "integral", lk_json_number(s->integral));
     for (aspect which = 0; which < (split->lines_per_cell > 1 ? ASPECTS : LOW); which++) {
-        fprintf(out, ", \"%s\": [", keys[which]);
+        json_t *values = json_array();
         for (int64_t i = 0; i * split->lines_per_cell < split->lines; i++)
-            lk_json_put_number(out, i ? "," : "", shortened(aspect_of(&s->cells[i], which)));
-        fputc(']', out);
+            values =
+                lk_json_append(values, lk_json_number(shortened(aspect_of(&s->cells[i], which))));
+        o = lk_json_set(o, keys[which], values);
     }
-    fputc('}', out);
+    return o;
 }
 
-static void put_split(FILE *out, const char *name, const lk_split_history *split)
+static json_t *split_as_json(const lk_split_history *split)
 {
-    fprintf(out, ",\n\"%s\": [", name);
-    for (int i = 0; i < split->count; i++)
-        put_series(out, split, &split->series[i]);
-    fputc(']', out);
+    json_t *all = json_array();
+    LK_EACH (s, split->series, split->count)
+        all = lk_json_append(all, series_as_json(split, s));
+    return all;
 }
 
-static void put_subject(FILE *out, const char *before, const lk_subject *subject)
+static json_t *subject_as_json(const lk_subject *s)
 {
-    fputs(before, out);
-    lk_json_put_text(out, "{\"metric\": ", subject->metric);
-    lk_json_put_text(out, ", \"input\": ", subject->input);
-    lk_json_put_text(out, ", \"target\": ", subject->target);
-    lk_json_put_number(out, ", \"threshold\": ", subject->threshold);
-    fputc('}', out);
+    return json_pack("{so so so so}", "metric", lk_json_string(s->metric), "input",
+                     lk_json_string(s->input), "target", lk_json_string(s->target), "threshold",
+                     lk_json_number(s->threshold));
 }
 
 void lk_page_add(lk_page *page, const lk_run_account *run)
 {
-    FILE *out = page->runs;
     const lk_history *h = &run->history;
-    lk_json_put_text(out, ftello(out) ? ",\n{\"folder\": " : "{\"folder\": ", run->folder);
-    fprintf(out,
-            ", \"damaged_lines\": %" PRId64 ", \"scored_step\": %" PRId64
-            ", \"evaluated_step\": %" PRId64,
-            h->damaged_lines, h->scored_step, run->evaluated_step);
-    lk_json_put_text(out, ", \"gap\": ", run->gap);
-    put_split(out, "train", &h->train);
-    put_split(out, "validation", &h->validation);
-    lk_json_put_scores(out, ",\n\"scores\": ", &h->scores);
-    lk_json_put_scores(out, ",\n\"evaluated\": ", &run->evaluated);
-    put_subject(out, ",\n\"evaluated_subject\": ", &run->evaluated_subject);
-    fputs(",\n\"subjects\": [", out);
-    for (int i = 0; i < run->subject_count; i++)
-        put_subject(out, i ? ", " : "", &run->subjects[i]);
-    fputs("],\n\"classes\": [", out);
-    for (int i = 0; i < run->classes.count; i++)
-        lk_json_put_text(out, i ? ", " : "", run->classes.items[i]);
-    fprintf(out, "],\n\"summary\": %s", run->summary ? "" : "null");
-    lk_summary_print_json(out, run->summary);
-    fputc('}', out);
+    json_t *subjects = json_array(), *o = json_object();
+    LK_EACH (s, run->subjects, run->subject_count)
+        subjects = lk_json_append(subjects, subject_as_json(s));
+    o = lk_json_set(o, "folder", lk_json_string(run->folder));
+    o = lk_json_set(o, "damaged_lines", json_integer(h->damaged_lines));
+    o = lk_json_set(o, "scored_step", json_integer(h->scored_step));
+    o = lk_json_set(o, "evaluated_step", json_integer(run->evaluated_step));
+    o = lk_json_set(o, "gap", lk_json_string(run->gap));
+    o = lk_json_set(o, "train", split_as_json(&h->train));
+    o = lk_json_set(o, "validation", split_as_json(&h->validation));
+    o = lk_json_set(o, "scores", lk_json_scores(&h->scores));
+    o = lk_json_set(o, "evaluated", lk_json_scores(&run->evaluated));
+    o = lk_json_set(o, "evaluated_subject", subject_as_json(&run->evaluated_subject));
+    o = lk_json_set(o, "subjects", subjects);
+    o = lk_json_set(o, "classes", lk_json_strings(run->classes));
+    o = lk_json_set(o, "summary", lk_json_summary(run->summary));
+    page->runs = lk_json_append(page->runs, o);
 }
 
 /* Copies the frame up to a mark, and returns what follows that. */
@@ -112,7 +104,7 @@ static const char *put_until(FILE *out, const char *frame, const char *mark)
     return found + strlen(mark);
 }
 
-static void put_page(FILE *out, const char *runs)
+static lk_status put_page(FILE *out, const void *runs)
 {
     const char *rest = put_until(out, lk_page_frame, "@STYLE@");
     fputs(lk_page_style, out);
@@ -126,35 +118,17 @@ static void put_page(FILE *out, const char *runs)
     rest = put_until(out, rest, "@SCRIPT@");
     fputs(lk_page_script, out);
     fputs(rest, out);
-}
-
-static bool close_text(FILE *stream)
-{
-    bool is_whole = stream && !ferror(stream);
-    return stream && fclose(stream) == 0 && is_whole;
-}
-
-static lk_status publish(const char *path, const char *runs)
-{
-    char *text = NULL;
-    size_t size = 0;
-    lk_atomic_file draft;
-    FILE *out = runs ? open_memstream(&text, &size) : NULL;
-    if (out)
-        put_page(out, runs);
-    lk_status status = close_text(out) && text
-                           ? lk_atomic_file_begin(&draft, path)
-                           : lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", path);
-    if (status == LK_OK)
-        status = lk_atomic_file_finish(&draft, lk_atomic_file_write(&draft, text, size));
-    free(text);
-    return status;
+    return LK_OK;
 }
 
 lk_status lk_page_finish(lk_page *page, lk_status status)
 {
-    bool is_whole = close_text(page->runs);
-    status = status == LK_OK ? publish(page->path, is_whole ? page->text : NULL) : status;
-    free(page->text);
+    char *runs = NULL;
+    if (status == LK_OK)
+        status = lk_json_format(json_incref(page->runs), JSON_COMPACT | JSON_EMBED, &runs);
+    if (status == LK_OK)
+        status = lk_write_file(page->path, put_page, runs);
+    json_decref(page->runs);
+    free(runs);
     return status;
 }

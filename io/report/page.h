@@ -26,9 +26,7 @@ typedef struct lk_run_account {
 
 typedef struct lk_page {
     const char *path;
-    FILE *runs;
-    char *text;
-    size_t size;
+    struct json_t *runs;
 } lk_page;
 
 /* Finds out first whether the file can be written. The page must be finished even on failure. */

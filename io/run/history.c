@@ -16,7 +16,7 @@ static lk_history_bin join(lk_history_bin a, lk_history_bin b)
 {
     return (lk_history_bin){a.sum + b.sum, !a.count || (b.count && b.low < a.low) ? b.low : a.low,
                             !a.count || (b.count && b.high > a.high) ? b.high : a.high,
-                            a.count + b.count, a.flaws + b.flaws};
+                            a.count + b.count, a.non_finite + b.non_finite};
 }
 
 static void halve(lk_split_history *split)
@@ -54,8 +54,8 @@ static lk_status add_value(lk_region *region, lk_split_history *split, int place
     lk_series *s = &split->series[place];
     lk_history_bin *cell = &s->cells[split->lines / split->lines_per_cell];
     double x = s->last = score->value;
-    *cell = join(*cell,
-                 isnan(x) ? (lk_history_bin){.flaws = 1} : (lk_history_bin){x, x, x, .count = 1});
+    *cell = join(*cell, isnan(x) ? (lk_history_bin){.non_finite = 1}
+                                 : (lk_history_bin){x, x, x, .count = 1});
     s->integral += isnan(x) ? 0 : x * steps;
     return LK_OK;
 }
@@ -112,8 +112,7 @@ static lk_status read_scores(reader *r, lk_history *h)
     if (h->scored_step < 0 || fseeko(r->file, r->scores_at, SEEK_SET) != 0 ||
         getline(&r->text, &r->capacity, r->file) <= 0)
         return LK_OK;
-    char *kept = lk_region_format(r->region, "%s", r->text);
-    lk_status status = kept ? lk_log_line_parse(r->region, kept, true, &line) : LK_NO_MEMORY;
+    lk_status status = lk_log_line_parse(r->region, r->text, true, &line);
     if (status != LK_OK) {
         h->damaged_lines++;
         return status == LK_INVALID ? LK_OK : status;

@@ -10,7 +10,7 @@ enum { LK_MOST_CELLS = 1024 };
 /* What consecutive lines say under one key. */
 typedef struct lk_history_bin {
     double sum, low, high;
-    int64_t count, flaws; /* of values that are finite, and of those that are not */
+    int64_t count, non_finite; /* of values that are finite, and of those that are not */
 } lk_history_bin;
 
 typedef struct lk_series {

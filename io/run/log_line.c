@@ -1,36 +1,46 @@
 /* A line is one object of words, numbers and arrays of numbers. */
 #include "io/run/log_line.h"
 
-#include "io/json/scan.h"
+#include "io/json/json.h"
 
 #include <math.h>
 #include <string.h>
 
 enum { MOST_AXES = sizeof((lk_score){0}.dims) / sizeof(int64_t) };
 
-/* All lists along an axis must be as long as its first. */
-static void take_list(lk_scanner *s, int axis, lk_score *score, double **next)
+static double number_or_nan(const json_t *value)
 {
-    int64_t count = 0;
-    for (; lk_scan_has_item(s, "[]", count); count++)
-        if (axis + 1 < score->rank)
-            take_list(s, axis + 1, score, next);
-        else
-            *(*next)++ = lk_scan_number(s);
-    score->dims[axis] = score->dims[axis] ? score->dims[axis] : count;
-    if (count == 0 || count != score->dims[axis])
-        lk_scan_fail(s, "lists of one length");
+    return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-static lk_status take_array(lk_region *region, lk_scanner *s, lk_score *score)
+/* Whether `value` has exactly these axes. Appends its numbers at `*next`, if that is given. */
+static bool flatten(const json_t *value, const int64_t *dims, int rank, double **next)
 {
-    double *values = lk_region_alloc(region, strcspn(s->at, "\"}") / 2 + 1, sizeof *values);
+    if (rank == 0 && next)
+        *(*next)++ = number_or_nan(value);
+    if (rank == 0)
+        return json_is_number(value) || json_is_null(value);
+    bool fits = *dims > 0 && (int64_t)json_array_size(value) == *dims;
+    for (int64_t i = 0; fits && i < *dims; i++)
+        fits = flatten(json_array_get(value, i), dims + 1, rank - 1, next);
+    return fits;
+}
+
+static lk_status read_array(lk_region *region, const json_t *array, lk_score *score)
+{
+    for (const json_t *a = array; json_is_array(a) && score->rank < MOST_AXES;
+         a = json_array_get(a, 0))
+        score->dims[score->rank++] = (int64_t)json_array_size(a);
+    if (!flatten(array, score->dims, score->rank, NULL))
+        return LK_INVALID;
+    size_t count = 1;
+    for (int axis = 0; axis < score->rank; axis++)
+        count *= score->dims[axis];
+    double *values = lk_region_alloc(region, count, sizeof *values);
     if (!values)
         return LK_NO_MEMORY;
-    *score = (lk_score){score->name, NAN, values, "", .rank = 0};
-    for (lk_scanner ahead = *s; score->rank < MOST_AXES && lk_scan_sees(&ahead, '['); ahead.at++)
-        score->rank++;
-    take_list(s, 0, score, &values);
+    score->array = values;
+    flatten(array, score->dims, score->rank, &values);
     return LK_OK;
 }
 
@@ -45,40 +55,40 @@ static bool joins(lk_score *last, const lk_score *next)
     return true;
 }
 
-static lk_status add_value(lk_region *region, lk_log_line *line, const lk_score *value)
+static lk_status read_members(lk_region *region, json_t *object, bool with_arrays,
+                              lk_log_line *line)
 {
-    if (line->count > 0 && joins(&line->values[line->count - 1], value))
-        return LK_OK;
-    if (!(line->values = lk_region_grow(region, line->values, line->count, sizeof *value)))
+    const char *name = NULL;
+    json_t *value = NULL;
+    if (!(line->values = lk_region_alloc(region, json_object_size(object), sizeof *line->values)))
         return LK_NO_MEMORY;
-    line->values[line->count++] = *value;
-    return LK_OK;
-}
-
-static lk_status take_member(lk_region *region, lk_scanner *s, bool with_arrays, lk_log_line *line)
-{
-    lk_score member = {.name = lk_scan_key(s)};
-    bool is_array = lk_scan_sees(s, '[');
-    if (strcmp(member.name, "split") == 0) {
-        line->is_validation = strcmp(lk_scan_string(s), "validation") == 0;
-    } else if (strcmp(member.name, "step") == 0) {
-        double step = lk_scan_number(s);
-        line->step = step >= 0 && step <= 0x1p53 ? (int64_t)step : -1;
-    } else if (lk_scan_sees(s, '"') || (is_array && !with_arrays)) {
-        lk_scan_skip(s);
-    } else {
-        member.value = is_array ? NAN : lk_scan_number(s);
-        LK_TRY(is_array ? take_array(region, s, &member) : LK_OK);
-        return add_value(region, line, &member);
+    json_object_foreach (object, name, value) {
+        if (strcmp(name, "step") == 0 || json_is_string(value) ||
+            (json_is_array(value) && !with_arrays))
+            continue;
+        lk_score score = {lk_region_copy(region, name, strlen(name) + 1, 1), number_or_nan(value),
+                          .suffix = ""};
+        if (!score.name)
+            return LK_NO_MEMORY;
+        if (json_is_array(value))
+            LK_TRY(read_array(region, value, &score));
+        if (line->count == 0 || !joins(&line->values[line->count - 1], &score))
+            line->values[line->count++] = score;
     }
     return LK_OK;
 }
 
-lk_status lk_log_line_parse(lk_region *region, char *text, bool with_arrays, lk_log_line *line)
+lk_status lk_log_line_parse(lk_region *region, const char *text, bool with_arrays,
+                            lk_log_line *line)
 {
-    lk_scanner s = {.at = text};
-    *line = (lk_log_line){.step = -1};
-    for (int64_t i = 0; lk_scan_has_item(&s, "{}", i); i++)
-        LK_TRY(take_member(region, &s, with_arrays, line));
-    return !s.expected && line->step >= 0 ? LK_OK : LK_INVALID;
+    json_t *object = json_loads(text, 0, NULL);
+    const char *split = json_string_value(json_object_get(object, "split"));
+    double step = number_or_nan(json_object_get(object, "step"));
+    lk_status status = LK_INVALID;
+    if (step >= 0 && step <= 0x1p53) {
+        *line = (lk_log_line){split && strcmp(split, "validation") == 0, .step = (int64_t)step};
+        status = read_members(region, object, with_arrays, line);
+    }
+    json_decref(object);
+    return status;
 }

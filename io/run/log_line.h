@@ -10,12 +10,13 @@
 typedef struct lk_log_line {
     bool is_validation;
     int64_t step;
-    lk_score *values; /* the other members, whose names lie in the text; null is NaN */
+    lk_score *values; /* the other numbers and arrays; null is NaN */
     int count;
 } lk_log_line;
 
-/* Changes `text`. Arrays are left out unless `with_arrays`. LK_INVALID, with no message, says that
+/* Arrays are left out unless `with_arrays`. LK_INVALID, with no message, says that
  * it is not a whole line of a log. */
-lk_status lk_log_line_parse(lk_region *region, char *text, bool with_arrays, lk_log_line *line);
+lk_status lk_log_line_parse(lk_region *region, const char *text, bool with_arrays,
+                            lk_log_line *line);
 
 #endif

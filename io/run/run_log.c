@@ -1,10 +1,9 @@
 #include "io/run/run_log.h"
 
-#include "io/json/put.h"
+#include "io/json/json.h"
 #include "io/run/event_file.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -90,9 +89,8 @@ static lk_status hand_over(const lk_log_file *file)
 lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, const lk_score *values,
                            int count)
 {
-    fprintf(log->lines.stream, "{\"split\": \"%s\", \"step\": %" PRId64, split, step);
-    lk_json_put_members(log->lines.stream, values, count);
-    fputs("}\n", log->lines.stream);
+    json_t *line = json_pack("{ss sI}", "split", split, "step", (json_int_t)step);
+    LK_TRY(lk_json_print(log->lines.stream, lk_json_set_scores(line, values, count), "\n"));
     LK_TRY(hand_over(&log->lines));
     LK_TRY(lk_event_file_write(log->events.stream, split, step, values, count));
     return hand_over(&log->events);

@@ -1,7 +1,7 @@
 #include "io/run/timeline.h"
 
 #include "io/fs/file.h"
-#include "io/json/put.h"
+#include "io/json/json.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -70,10 +70,11 @@ static int thread_of(int process, int track)
 
 static void put_name(FILE *file, const char *what, int process, int track, const char *name)
 {
-    fprintf(file, ",\n{\"ph\": \"M\", \"pid\": %d, \"tid\": %d, \"name\": \"%s_name\"",
-            thread_of(process, 0), thread_of(process, track), what);
-    lk_json_put_text(file, ", \"args\": {\"name\": ", name);
-    fputs("}}", file);
+    json_t *event = json_pack("{ss si si ss+ s{so}}", "ph", "M", "pid", thread_of(process, 0),
+                              "tid", thread_of(process, track), "name", what, "_name", "args",
+                              "name", lk_json_string(name));
+    fputs(",\n", file);
+    lk_json_print(file, event, "");
 }
 
 void lk_timeline_add_process(lk_timeline *timeline, int process, const char *name,

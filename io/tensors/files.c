@@ -3,7 +3,6 @@
 #include "io/hdf5/pattern.h"
 #include "io/tensors/formats.h"
 
-#include <errno.h>
 #include <string.h>
 #include <strings.h>
 
@@ -79,15 +78,7 @@ static lk_status save(const lk_tensor *x, const location *at)
 {
     if (at->format == HDF5)
         return lk_hdf5_save(x, at->file.text, at->dataset);
-    lk_atomic_file draft;
-    LK_TRY(lk_atomic_file_begin(&draft, at->file.text));
-    FILE *file = fopen(draft.path.text, "wbe");
-    lk_status status = file ? (at->format == NPY ? lk_npy_write : lk_json_write)(x, file) : LK_OK;
-    bool written = file && !ferror(file);
-    written &= file && fclose(file) == 0;
-    if (status == LK_OK && !written)
-        status = lk_fail(LK_FAILED, "cannot write %s: %s", at->file.text, strerror(errno));
-    return lk_atomic_file_finish(&draft, status);
+    return lk_write_file(at->file.text, at->format == NPY ? lk_npy_write : lk_json_write, x);
 }
 
 lk_status lk_tensor_save(lk_workspace *w, const lk_tensor *x, const char *path)

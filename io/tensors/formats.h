@@ -5,10 +5,10 @@
 
 #include "core/eager/eager.h"
 
-lk_status lk_npy_write(const lk_tensor *x, FILE *file);
+lk_status lk_npy_write(FILE *file, const void *tensor);
 lk_status lk_npy_load(lk_workspace *w, const char *path, lk_tensor **x);
 
-lk_status lk_json_write(const lk_tensor *x, FILE *file);
+lk_status lk_json_write(FILE *file, const void *tensor);
 lk_status lk_json_load(lk_workspace *w, const char *path, lk_tensor **x);
 
 /* As in JSON, with all digits. */

@@ -1,7 +1,7 @@
 /* {"dtype": "f32", "shape": [2, 2], "data": [1, 2, 3, "nan"]} */
+#include "io/json/json.h"
 #include "io/fs/file.h"
 #include "io/job/yaml.h"
-#include "io/json/put.h"
 #include "io/tensors/formats.h"
 
 #include <errno.h>
@@ -19,7 +19,7 @@ void lk_print_element(const lk_tensor *x, int64_t place, FILE *file)
     const char *string = x->dtype == LK_UTF8 ? *(const char *const *)element : NULL;
     double value = x->dtype == LK_UTF8 ? 0 : lk_read_element(element, x->dtype, 0);
     if (x->dtype == LK_UTF8)
-        lk_json_put_text(file, "", string ? string : "");
+        lk_json_print(file, lk_json_string(string ? string : ""), "");
     else if (x->dtype == LK_BOOL)
         fputs(value != 0 ? "true" : "false", file);
     else if (x->dtype == LK_I64 || x->dtype == LK_U64)
@@ -32,8 +32,9 @@ void lk_print_element(const lk_tensor *x, int64_t place, FILE *file)
         fputs(lk_real_text(x->dtype == LK_F64 ? value : lk_shortened((float)value)).text, file);
 }
 
-lk_status lk_json_write(const lk_tensor *x, FILE *file)
+lk_status lk_json_write(FILE *file, const void *tensor)
 {
+    const lk_tensor *x = tensor;
     if (lk_shape_size(&x->shape) > MOST_ELEMENTS)
         return lk_fail(LK_INVALID, "JSON takes at most %d elements; save to .npy or HDF5",
                        MOST_ELEMENTS);

@@ -53,8 +53,9 @@ static lk_status write_strings(const lk_tensor *x, FILE *file)
     return status;
 }
 
-lk_status lk_npy_write(const lk_tensor *x, FILE *file)
+lk_status lk_npy_write(FILE *file, const void *tensor)
 {
+    const lk_tensor *x = tensor;
     if (x->dtype == LK_BF16)
         return lk_fail(LK_INVALID, "NumPy has no bf16; cast to f32 first");
     if (x->dtype == LK_UTF8)

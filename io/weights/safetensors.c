@@ -1,7 +1,7 @@
 #include "io/weights/safetensors.h"
 
 #include "io/fs/file.h"
-#include "io/json/put.h"
+#include "io/json/json.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -13,8 +13,6 @@
 #include <unistd.h>
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* by the format's rules */ };
-
-static const char order_entry[] = "\"flatten_order\":\"channels_last\"";
 
 static const char *const type_names[LK_DTYPE_COUNT] = {
     [LK_F64] = "F64", [LK_F32] = "F32", [LK_F16] = "F16", [LK_BF16] = "BF16"};
@@ -32,6 +30,79 @@ static lk_status truncated(const lk_safetensors *file, int64_t size, int64_t nee
                    file->path, size, needed);
 }
 
+static bool read_size(const json_t *value, int64_t *size)
+{
+    *size = json_integer_value(value);
+    return json_is_integer(value) && *size >= 0 && *size < INT64_MAX / 8;
+}
+
+/* "fc.bias": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]} */
+static lk_status add_tensor(lk_safetensors *file, const char *name, json_t *entry)
+{
+    lk_safetensor *t = &file->tensors[file->count++];
+    json_t *dims = NULL, *begin = NULL, *end = NULL;
+    json_error_t error;
+    if (json_unpack_ex(entry, &error, 0, "{ss so s[oo!]}", "dtype", &t->type, "shape", &dims,
+                       "data_offsets", &begin, &end) != 0)
+        return lk_fail(LK_INVALID,
+                       "%s is damaged: %s needs a dtype, a shape and two data_offsets: %s",
+                       file->path, name, error.text);
+    bool is_valid = json_is_array(dims) && read_size(begin, &t->begin) && read_size(end, &t->end);
+    t->is_readable = json_array_size(dims) <= LK_MAX_RANK;
+    t->elements = 1;
+    for (size_t axis = 0; is_valid && axis < json_array_size(dims); axis++) {
+        int64_t size = 0;
+        is_valid = read_size(json_array_get(dims, axis), &size);
+        t->elements = lk_shape_size(&LK_SHAPE(is_valid ? size : 0, t->elements));
+        if (axis < LK_MAX_RANK)
+            t->shape.dims[t->shape.rank++] = size;
+    }
+    if (!is_valid)
+        return lk_fail(
+            LK_INVALID,
+            "%s is damaged: expected a whole number from 0 to 10^18 for each size and offset of %s",
+            file->path, name);
+    t->name = lk_region_format(&file->region, "%s", name);
+    t->type = lk_region_format(&file->region, "%s", t->type);
+    return t->name && t->type ? LK_OK : LK_NO_MEMORY;
+}
+
+/* A parsed value takes up to a hundred times its text, so their number is bounded beforehand. A
+ * tensor has about eight. */
+static lk_status check_header_size(const lk_safetensors *file, const char *text)
+{
+    enum { MOST_VALUES = 4000000 };
+    int64_t values = 0;
+    for (const char *c = text; *c; c++)
+        values += *c == ',' || *c == '[' || *c == '{';
+    if (values > MOST_VALUES)
+        return lk_fail(LK_INVALID, "%s has more than %d values in its header", file->path,
+                       MOST_VALUES);
+    return LK_OK;
+}
+
+static lk_status parse_header(lk_safetensors *file, const char *text, size_t length)
+{
+    json_error_t error;
+    LK_TRY(check_header_size(file, text));
+    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    if (!header)
+        return lk_fail(LK_INVALID, "%s is damaged: %s, at byte %d of its header", file->path,
+                       error.text, error.position);
+    const char *name = NULL, *order = "";
+    json_t *entry = NULL;
+    json_unpack(header, "{s{ss}}", "__metadata__", "flatten_order", &order);
+    file->is_channels_last = strcmp(order, "channels_last") == 0;
+    file->tensors = lk_region_alloc(&file->region, json_object_size(header), sizeof *file->tensors);
+    lk_status status = file->tensors ? LK_OK : LK_NO_MEMORY;
+    json_object_foreach (header, name, entry) {
+        if (status == LK_OK && strcmp(name, "__metadata__") != 0)
+            status = add_tensor(file, name, entry);
+    }
+    json_decref(header);
+    return status;
+}
+
 static lk_status read_header(lk_safetensors *file, int64_t size)
 {
     uint64_t length = 0;
@@ -47,8 +118,7 @@ static lk_status read_header(lk_safetensors *file, int64_t size)
     if (!header)
         return LK_NO_MEMORY;
     LK_TRY(lk_read_at(file->descriptor, LENGTH_BYTES, header, (int64_t)length, file->path));
-    file->is_channels_last = strstr(header, order_entry);
-    return lk_safetensors_parse(file, header, (int64_t)length);
+    return parse_header(file, header, length);
 }
 
 static lk_status check_tensor(const lk_safetensors *file, lk_safetensor *t)
@@ -67,7 +137,7 @@ static lk_status check_tensor(const lk_safetensors *file, lk_safetensor *t)
     return LK_OK;
 }
 
-static int by_place(const void *a, const void *b)
+static int by_offset(const void *a, const void *b)
 {
     const lk_safetensor *x = a, *y = b;
     int64_t order = x->begin != y->begin ? x->begin - y->begin : x->end - y->end;
@@ -79,17 +149,11 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const lk_safetensor *)a)->name, ((const lk_safetensor *)b)->name);
 }
 
-static void sort_tensors(lk_safetensors *file, int (*order)(const void *, const void *))
-{
-    if (file->count > 0)
-        qsort(file->tensors, file->count, sizeof *file->tensors, order);
-}
-
 /* Each byte after the header belongs to exactly one tensor. */
 static lk_status check_layout(lk_safetensors *file, int64_t size)
 {
     int64_t used = 0;
-    sort_tensors(file, by_place);
+    qsort(file->tensors, file->count, sizeof *file->tensors, by_offset);
     for (int i = 0; i < file->count; i++) {
         lk_safetensor *t = &file->tensors[i];
         LK_TRY(check_tensor(file, t));
@@ -121,11 +185,7 @@ lk_status lk_safetensors_open(const char *path, lk_safetensors *file)
         return LK_NO_MEMORY;
     LK_TRY(read_header(file, status.st_size));
     LK_TRY(check_layout(file, status.st_size));
-    sort_tensors(file, by_name);
-    for (int i = 1; i < file->count; i++)
-        if (by_name(&file->tensors[i - 1], &file->tensors[i]) == 0)
-            return lk_fail(LK_INVALID, "%s is damaged: it has two tensors called %s", path,
-                           file->tensors[i].name);
+    qsort(file->tensors, file->count, sizeof *file->tensors, by_name);
     return LK_OK;
 }
 
@@ -183,47 +243,40 @@ static bool is_wide(const lk_named_array *a)
     return a->array.dtype == LK_F64;
 }
 
-/* The tensors start on a multiple of 8 and the f64 ones come first, so that a reader can map them.
- */
-static void print_header(const lk_named_array *arrays, int count, bool is_channels_last,
-                         FILE *stream)
+/* The f64 tensors come first, so that each is aligned and a reader can map it. */
+static json_t *make_header(const lk_named_array *arrays, int count, bool is_channels_last)
 {
     int64_t wide = 0, narrow = 0;
     for (int i = 0; i < count; i++)
         narrow += is_wide(&arrays[i]) ? lk_tensor_bytes(&arrays[i].array) : 0;
-    fputs("{\"__metadata__\":{\"format\":\"pt\"", stream); /* transformers asks for that */
-    if (is_channels_last)
-        fprintf(stream, ",%s", order_entry);
-    fputc('}', stream);
-    for (const lk_named_array *a = arrays; a != arrays + count; a++) {
-        int64_t *offset = is_wide(a) ? &wide : &narrow, end = *offset + lk_tensor_bytes(&a->array);
-        lk_json_put_text(stream, ",", a->name);
-        fprintf(stream,
-                ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRId64 ",%" PRId64 "]}",
-                type_names[a->array.dtype], lk_shape_text(a->array.shape).text, *offset, end);
-        *offset = end;
+    /* The transformers library asks for the format. */
+    json_t *header = json_pack("{s{ss ss*}}", "__metadata__", "format", "pt", "flatten_order",
+                               is_channels_last ? "channels_last" : NULL);
+    LK_EACH (a, arrays, count) {
+        int64_t *offset = is_wide(a) ? &wide : &narrow;
+        int64_t range[2] = {*offset, *offset + lk_tensor_bytes(&a->array)};
+        json_t *entry = json_pack("{ss so so}", "dtype", type_names[a->array.dtype], "shape",
+                                  lk_json_shape(a->array.shape.dims, a->array.shape.rank),
+                                  "data_offsets", lk_json_shape(range, 2));
+        header = lk_json_set(header, a->name, entry);
+        *offset = range[1];
     }
-    fputc('}', stream);
-    fprintf(stream, "%*s", (int)(-ftell(stream) & 7), "");
+    return header;
 }
 
-static lk_status write_header(const lk_atomic_file *draft, const lk_named_array *arrays, int count,
-                              bool is_channels_last)
+/* Spaces pad it to a multiple of 8 bytes. */
+static lk_status write_header(const lk_atomic_file *draft, json_t *header)
 {
-    char *header = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&header, &size);
-    if (stream)
-        print_header(arrays, count, is_channels_last, stream);
-    bool printed = stream && !ferror(stream);
-    printed &= stream && fclose(stream) == 0 && header;
+    char *text = NULL;
+    LK_TRY(lk_json_format(header, JSON_COMPACT, &text));
+    size_t size = strlen(text), padding = -size & 7;
     lk_status status =
-        printed ? lk_atomic_file_write(draft, &(uint64_t){htole64(size)}, LENGTH_BYTES)
-                : lk_fail(LK_NO_MEMORY, "out of memory: cannot begin %s", draft->final.text);
+        lk_atomic_file_write(draft, &(uint64_t){htole64(size + padding)}, LENGTH_BYTES);
     if (status == LK_OK)
-        status = lk_atomic_file_write(draft, header, size);
-    free(header);
-    return status;
+        status = lk_atomic_file_write(draft, text, size);
+    free(text);
+    LK_TRY(status);
+    return lk_atomic_file_write(draft, "       ", padding);
 }
 
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
@@ -231,7 +284,7 @@ lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, in
 {
     lk_atomic_file draft;
     LK_TRY(lk_atomic_file_begin(&draft, path));
-    lk_status status = write_header(&draft, arrays, count, is_channels_last);
+    lk_status status = write_header(&draft, make_header(arrays, count, is_channels_last));
     for (int wide = 1; wide >= 0; wide--)
         for (const lk_named_array *a = arrays; status == LK_OK && a != arrays + count; a++)
             if (is_wide(a) == wide)

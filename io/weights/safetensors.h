@@ -47,8 +47,4 @@ typedef struct lk_named_array {
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
                               bool is_channels_last);
 
-/* io/weights/safetensors_header.c: lists the tensors as `header` describes them, but for their
- * `dtype`. The header is followed by a zero, and comes to hold their strings. */
-lk_status lk_safetensors_parse(lk_safetensors *file, char *header, int64_t size);
-
 #endif

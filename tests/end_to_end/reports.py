@@ -26,7 +26,7 @@ def report(*folders, **options):
 def write_log(folder, lines):
     Path(folder).mkdir()
     text = "".join(json.dumps({"split": "train"} | line) + "\n" for line in lines)
-    Path(folder, "metrics.jsonl").write_text(text)
+    Path(folder, "metrics.jsonl").write_text(re.sub(r"NaN|-?Infinity", "null", text))
 
 
 def write_job_of_four_logits(metrics):

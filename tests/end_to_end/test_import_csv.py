@@ -30,7 +30,7 @@ def imported(*words, path="/t"):
 SAVED = {
     "clean": [CLEAN],
     "excel": [("sep=,\n" + CLEAN).replace("\n", "\r\n").encode("utf-8-sig")],
-    "unicode text": [GERMAN.replace(";", "\t").encode("utf-16")],
+    "unicode text": [GERMAN.replace(";", "\t").encode("utf-16"), "--encoding=UTF-16"],
     "old mac": [CLEAN.replace("\n", "\r")[:-1]],
     "gzip": [gzip.compress(CLEAN.encode())],
     "title and empty rows": [
@@ -89,7 +89,7 @@ def test_a_large_table():
     values = np.random.default_rng(0).integers(-999, 999, (25, 5000))
     rows = [[f"列{i}" for i in range(5000)], *values]
     text = "\r\n".join(",".join(map(str, row)) for row in rows)
-    got, attrs = imported(*words_for(text.encode("utf-16")))
+    got, attrs = imported(*words_for(text.encode("utf-16")), "--encoding=UTF-16")
     np.testing.assert_array_equal(got, values)
     assert attrs["columns"] == rows[0]
 
@@ -106,6 +106,8 @@ def test_a_large_table():
         ('a,b\n1,"x\ny"\n2\n3,z\n', ":4: this row has 1 cell, but the others have 2"),
         ('a,b\n1,"x\n2,y\n', ":2: the quote that opens column 2 is never closed"),
         ("a,b\n1,x\n2,é\n".encode("cp1252"), ":3: column 2 is not text in UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16"), ":1: column 1 is not text in UTF-8; name the file's"),
+        ("a,b\n1,2\n".encode("utf-16-le"), ":1: column 1 is not text in UTF-8; name the file's"),
         ("0,1,2\n0.5,3,4\n", ":1: this line could be data, or a header that numbers"),
         ("1,oops,3\n4,5,6\n7,8,9\n", ":1: this line could be a header with numbers"),
         ("name,2019\ncat,1\ndog,2\n", ":1: this line could be data, or a header with numbers"),

@@ -192,7 +192,7 @@ def test_a_long_log_is_thinned_but_keeps_its_spikes_and_flaws():
     cells = np.array_split(losses, range(64, 50000, 64))
     for key, join in {"mean": np.nanmean, "low": np.nanmin, "high": np.nanmax}.items():
         assert series["loss"][key] == pytest.approx(list(map(join, cells)), rel=1e-6)
-    assert series["loss"]["flaws"] == [np.isnan(cell).sum() for cell in cells]
+    assert series["loss"]["non_finite"] == [np.isnan(cell).sum() for cell in cells]
     assert series["data_seconds"]["integral"] == 0.25 * series["step"]["last"]
 
 

@@ -162,11 +162,11 @@ def test_truncated_file_is_refused(weights, kept):
         ({"data_offsets": [10**15, 10**15 + 48]}, "the tensors before it end at 240"),
         ({"data_offsets": [288, 240]}, "offsets 288 to 240 of hidden.bias"),
         ({"data_offsets": [-8, 40]}, "expected a whole number"),
-        ({"data_offsets": [240, 2**64]}, "expected a whole number"),
-        ({"data_offsets": [240]}, "expected two data_offsets"),
+        ({"data_offsets": [240, 2**64]}, "too big integer"),
+        ({"data_offsets": [240]}, "hidden.bias needs a dtype, a shape and two data_offsets"),
         ({"shape": [7]}, "do not fit F64 [7]"),
         ({"shape": [2**32, 2**32, 6]}, "do not fit F64"),
-        ({"dtype": 5}, "expected a string"),
+        ({"dtype": 5}, "Expected string"),
     ],
 )
 def test_entry_that_does_not_fit_is_refused(weights, change, cause):
@@ -179,10 +179,11 @@ def test_other_damage_is_refused(weights):
     header, data = lay_out(weights)
     assert "3 bytes follow its last tensor" in refusal(join(header, data + b"end"))
     twice = json.dumps(header).replace("head.bias", "hidden.bias")
-    assert "two tensors called hidden.bias" in refusal(join(twice, data))
-    assert "dtype, shape and data_offsets" in refusal(join({"a": {"dtype": "F32"}}, b""))
-    assert "less nesting" in refusal(join('{"__metadata__":' + "[" * 100000, b""))
-    assert "nothing but spaces" in refusal(join("{}\0{}", b""))
+    assert 'duplicate object key near \'"hidden.bias"' in refusal(join(twice, data))
+    assert "a needs a dtype, a shape" in refusal(join({"a": {"dtype": "F32"}}, b""))
+    assert "maximum parsing depth" in refusal(join('{"__metadata__":' + "[" * 100000, b""))
+    assert "more than 4000000 values" in refusal(join('{"a":[' + "{}," * 2000000 + "0]}", b""))
+    assert "end of file expected" in refusal(join("{}\0{}", b""))
     assert "claims a header" in refusal(b"\xff\xff\xff\xff\0\0\0\0{}")
 
 

@@ -1,4 +1,4 @@
-// Line charts. A line is {label, pen, points, thin, dotted}, and a point {x, y, low, high, flaws},
+// Line charts. A line is {label, pen, points, thin, dotted}, and a point {x, y, low, high, non_finite},
 // whose y is null if it has no finite value.
 
 // Beyond eight, dashes tell lines apart.
@@ -84,7 +84,7 @@ function thinned(points, room) {
       y: known.length ? total(known.map(point => point.y)) / known.length : null,
       low: least(known.map(point => point.low)),
       high: most(known.map(point => point.high)),
-      flaws: total(group.map(point => point.flaws)),
+      non_finite: total(group.map(point => point.non_finite)),
     });
   }
   return groups;
@@ -115,7 +115,7 @@ function drawLine(line, left, top) {
       ),
   ]);
   const crosses = line.points
-    .filter(point => point.flaws)
+    .filter(point => point.non_finite)
     .map(point => `M${left(point.x).toFixed(1)} 5m-3 -3l6 6m0 -6l-6 6`)
     .join("");
   return svg(
@@ -239,15 +239,15 @@ function chartCard(chart) {
   const plot = plotOf(chart),
     lows = finiteValues(chart.lines, "low");
   const span = least(lows) > 0 ? most(finiteValues(chart.lines, "high")) / least(lows) : 0;
-  const flaws = total(chart.lines.flatMap(line => line.points.map(point => point.flaws)));
+  const non_finite = total(chart.lines.flatMap(line => line.points.map(point => point.non_finite)));
   chart.log = Boolean(chart.suitsLog) && span > 8;
   const element = card(
     chart.title,
     plot,
     chart.legend && legend(chart.lines),
-    flaws > 0 &&
+    non_finite > 0 &&
       remark(
-        `× marks ${plural(flaws, "value")} that ${flaws > 1 ? "were" : "was"} NaN or infinite.`,
+        `× marks ${plural(non_finite, "value")} that ${non_finite > 1 ? "were" : "was"} NaN or infinite.`,
       ),
   );
   if (span > 1.5)

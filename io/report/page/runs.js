@@ -128,9 +128,9 @@ function lineOf(run, split, name, x) {
           y: series.mean[i] === null ? null : bounded(series.mean[i]),
           low: bounded((series.low || series.mean)[i]),
           high: bounded((peaks.high || peaks.mean)[i] ?? (series.high || series.mean)[i]),
-          flaws: series.flaws[i],
+          non_finite: series.non_finite[i],
         }))
-        .filter((point, i) => xs[i] !== null && (point.y !== null || point.flaws));
+        .filter((point, i) => xs[i] !== null && (point.y !== null || point.non_finite));
   const dotted = split === "validation";
   return {
     points,

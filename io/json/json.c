@@ -1,0 +1,144 @@
+#include "io/json/json.h"
+
+#include "core/base/text.h"
+#include "io/fs/strings.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+json_t *lk_json_string(const char *text)
+{
+    if (!text)
+        return json_null();
+    lk_region region = {0};
+    json_t *string = json_string(lk_as_utf8(&region, text, "\ufffd"));
+    lk_region_free(&region);
+    return string;
+}
+
+json_t *lk_json_strings(lk_names strings)
+{
+    json_t *array = json_array();
+    for (int i = 0; i < strings.count; i++)
+        array = lk_json_append(array, lk_json_string(strings.items[i]));
+    return array;
+}
+
+json_t *lk_json_number(double value)
+{
+    if (fabs(value) < 0x1p63 && value == floor(value))
+        return json_integer((json_int_t)value);
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *lk_json_shape(const int64_t *dims, int rank)
+{
+    json_t *array = dims ? json_array() : json_null();
+    for (int axis = 0; dims && axis < rank; axis++)
+        array = lk_json_append(array, json_integer(dims[axis]));
+    return array;
+}
+
+json_t *lk_json_append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+json_t *lk_json_set(json_t *object, const char *key, json_t *value)
+{
+    json_t *valid_key = lk_json_string(key);
+    if (json_object_set_new(object, json_string_value(valid_key), value) != 0) {
+        json_decref(object);
+        object = NULL;
+    }
+    json_decref(valid_key);
+    return object;
+}
+
+/* Advances `*values` past the elements that it takes. */
+static json_t *nested_arrays(const double **values, const int64_t *dims, int rank)
+{
+    if (rank == 0)
+        return lk_json_number(*(*values)++);
+    json_t *array = json_array();
+    for (int64_t i = 0; i < dims[0]; i++)
+        array = lk_json_append(array, nested_arrays(values, dims + 1, rank - 1));
+    return array;
+}
+
+json_t *lk_json_set_scores(json_t *object, const lk_score *scores, int count)
+{
+    lk_region region = {0};
+    LK_EACH (s, scores, count) {
+        const double *values = s->array;
+        if (!values || *s->suffix)
+            object = lk_json_set(object, s->name, lk_json_number(s->value));
+        if (values)
+            object = lk_json_set(object, lk_region_format(&region, "%s%s", s->name, s->suffix),
+                                 nested_arrays(&values, s->dims, s->rank));
+    }
+    lk_region_free(&region);
+    return object;
+}
+
+json_t *lk_json_scores(const lk_scores *scores)
+{
+    if (scores->count == 0)
+        return json_null();
+    json_t *object = json_pack("{sI}", "examples", (json_int_t)scores->examples);
+    return lk_json_set_scores(object, scores->values, scores->count);
+}
+
+/* Jansson 2.14 gives every real 17 digits, so that 0.1 would be 0.10000000000000001. */
+static void shorten_reals(char *text)
+{
+    char *to = text;
+    bool is_quoted = false;
+    for (const char *from = text; *from;) {
+        size_t length = is_quoted ? 0 : strspn(from, "0123456789.e+-");
+        if (memchr(from, '.', length)) {
+            lk_text real = {""};
+            double value = 0;
+            memcpy(real.text, from, length);
+            lk_parse_real(real.text, &value);
+            lk_text shortest = lk_real_text(value);
+            const char *kept = strlen(shortest.text) < length ? shortest.text : real.text;
+            to = mempcpy(to, kept, strlen(kept));
+        } else {
+            is_quoted ^= *from == '"';
+            length = lk_imax((int64_t)length, *from == '\\' ? 2 : 1);
+            to = (char *)memmove(to, from, length) + length;
+        }
+        from += length;
+    }
+    *to = '\0';
+}
+
+lk_status lk_json_format(json_t *value, size_t flags, char **text)
+{
+    *text = json_dumps(value, flags | JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    json_decref(value);
+    if (!*text)
+        return lk_fail(LK_NO_MEMORY, "out of memory: cannot write JSON");
+    shorten_reals(*text);
+    return LK_OK;
+}
+
+lk_status lk_json_print(FILE *stream, json_t *value, const char *end)
+{
+    char *text = NULL;
+    LK_TRY(lk_json_format(value, 0, &text));
+    fprintf(stream, "%s%s", text, end);
+    free(text);
+    return LK_OK;
+}
+
+void lk_scores_print_json(FILE *stream, const lk_scores *scores)
+{
+    if (stream && scores)
+        lk_json_print(stream, lk_json_scores(scores), "\n");
+}
