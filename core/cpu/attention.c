@@ -69,7 +69,7 @@ static part weigh_block(head *h)
     int64_t keys = h->k->shape.dims[1];
     b->queries = lk_imin(QUERIES, h->q->shape.dims[1] - h->first);
     b->stride = lk_round_up(b->queries, h->simd->width);
-    b->horizon = h->kernel->causal ? h->first : keys;
+    b->horizon = h->kernel->attributes.causal ? h->first : keys;
     b->keys = lk_imin(keys, b->horizon + b->queries); /* no query of the block sees the rest */
     if (b->stride > b->queries) /* so that the padding holds nothing that is slow to compute with */
         memset(h->scores[0], 0, b->keys * b->stride * h->simd->size);

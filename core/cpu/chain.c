@@ -9,11 +9,16 @@ typedef struct linker {
     lk_link *next;
 } linker;
 
+/* The ops that simd/chain.inc has a link for. Any other runs alone, through `map`. */
+static const bool linked_ops[LK_SCALAR_OP_COUNT] = {
+    [LK_NEG] = true, [LK_ABS] = true,  [LK_SQRT] = true,  [LK_ADD] = true,
+    [LK_SUB] = true, [LK_MUL] = true,  [LK_DIV] = true,   [LK_MAX] = true,
+    [LK_MIN] = true, [LK_LESS] = true, [LK_EQUAL] = true, [LK_SELECT] = true};
+
 static bool can_be_chained(const lk_instruction *in)
 {
-    bool has_link = (in->op >= LK_NEG && in->op <= LK_SQRT) ||
-                    (in->op >= LK_ADD && in->op <= LK_SELECT) ||
-                    (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH));
+    bool has_link =
+        linked_ops[in->op] || (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH));
     return (in->action == LK_COMPUTE || in->action == LK_ACCUMULATE) && has_link &&
            lk_is_real(in->dtype);
 }
@@ -22,7 +27,7 @@ static bool can_be_chained(const lk_instruction *in)
 static int successor(const linker *l, int i)
 {
     int next = i + 1, length = l->kernel->program.length;
-    while (next < length && l->code[next].action < LK_COMPUTE)
+    while (next < length && lk_is_load(&l->code[next]))
         next++;
     bool follows = next < length && can_be_chained(&l->code[next]);
     return follows && l->code[next].dtype == l->code[i].dtype ? next : -1;

@@ -3,7 +3,7 @@
 
 lk_status lk_cpu_run_collective(lk_device *device, const lk_kernel *kernel)
 {
-    if (!device->collective.sum)
+    if (!device->collective.all_reduce)
         return LK_OK;
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COMMUNICATION));
     device->is_exchanging |= kernel->op == LK_OP_EXCHANGE;

@@ -220,7 +220,7 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
 {
     bool for_weight = kernel->op == LK_OP_CONV_WEIGHT_GRADIENT;
     const lk_conv_geometry *sweep = &p->sweep;
-    int64_t groups = kernel->window.groups;
+    int64_t groups = kernel->attributes.window.groups;
     p->simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
     p->reads = kernel->operands[1].shape.dims[LK_CONV_RANK] / groups;
     p->writes = kernel->operands[for_weight ? 2 : 0].shape.dims[LK_CONV_RANK] / groups;

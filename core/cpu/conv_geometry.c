@@ -10,7 +10,9 @@ enum { BOX_PLACES = 256, PATCH_BYTES = 256 << 10 };
 static int64_t phases_along(const lk_kernel *kernel, int i)
 {
     bool backward = kernel->op == LK_OP_CONV_INPUT_GRADIENT;
-    return backward ? lk_imin(kernel->window.stride[i], kernel->operands[0].shape.dims[1 + i]) : 1;
+    return backward
+               ? lk_imin(kernel->attributes.window.stride[i], kernel->operands[0].shape.dims[1 + i])
+               : 1;
 }
 
 int64_t lk_conv_geometry_count(const lk_kernel *kernel)
@@ -84,7 +86,7 @@ static void choose_box(lk_conv_geometry *sweep, const lk_tensor *source)
 
 lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index)
 {
-    const lk_window *w = &kernel->window;
+    const lk_window *w = &kernel->attributes.window;
     const int64_t *grid =
         kernel->operands[kernel->op == LK_OP_CONV_WEIGHT_GRADIENT ? 2 : 0].shape.dims;
     lk_conv_geometry sweep = {.axes[0] = {.places = grid[0], .taps = 1, .stride = 1, .spacing = 1}};

@@ -148,10 +148,9 @@ static const driver drivers[LK_OP_COUNT] = {
 
 static driver driver_of(const lk_kernel *kernel)
 {
-    bool convolves = drivers[kernel->op].run == lk_cpu_run_conv;
     if (lk_cpu_must_widen(kernel))
         return (driver){lk_cpu_prepare_widened, lk_cpu_run_widened};
-    if (convolves && lk_cpu_suits_winograd(kernel))
+    if (lk_op_is(kernel->op, LK_CONVOLUTION) && lk_cpu_suits_winograd(kernel))
         return kernel->op == LK_OP_CONV_WEIGHT_GRADIENT
                    ? (driver){lk_cpu_prepare_winograd_weight, lk_cpu_run_winograd_weight}
                    : (driver){lk_cpu_prepare_winograd, lk_cpu_run_winograd};
@@ -171,14 +170,14 @@ void lk_cpu_run(const lk_launch *launch)
 
 static lk_status prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel)
 {
-    return lk_is_collective(kernel->op)
+    return lk_op_is(kernel->op, LK_COLLECTIVE)
                ? LK_OK
                : lk_cpu_prepare((lk_cpu *)device, kernel, &routine->region);
 }
 
 static lk_status run_kernel(lk_device *device, const lk_kernel *kernel)
 {
-    if (lk_is_collective(kernel->op))
+    if (lk_op_is(kernel->op, LK_COLLECTIVE))
         return lk_cpu_run_collective(device, kernel);
     lk_cpu_run(&(lk_launch){(lk_cpu *)device, kernel});
     return LK_OK;

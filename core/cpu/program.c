@@ -217,7 +217,7 @@ static void run_tile(machine *m, int64_t start, bool first_of_job)
         const slot *s = &m->tiling->slots[i];
         const lk_chaining *chaining = &m->tiling->chains[i];
         char *buffer = m->scratch + s->buffer;
-        if (in->action < LK_COMPUTE) {
+        if (lk_is_load(in)) {
             m->values[i] = fetch(m, i, buffer);
             continue;
         }

@@ -57,7 +57,7 @@ typedef struct lk_score_block {
 /* Whether each place of a pool's input is in just one window. */
 static inline bool lk_pool_partitions(const lk_kernel *kernel)
 {
-    const lk_window *w = &kernel->window;
+    const lk_window *w = &kernel->attributes.window;
     const lk_tensor *x = &kernel->operands[1],
                     *y = &kernel->operands[kernel->op == LK_OP_POOL ? 0 : 2];
     bool does = true;

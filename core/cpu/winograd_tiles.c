@@ -4,7 +4,7 @@ enum { FEWEST_CHANNELS = 8, FEWEST_TILES = 24 };
 
 static lk_winograd_tiles tiling_of(const lk_kernel *kernel)
 {
-    const lk_window *w = &kernel->window;
+    const lk_window *w = &kernel->attributes.window;
     bool for_weight = kernel->op == LK_OP_CONV_WEIGHT_GRADIENT;
     const lk_tensor *x = kernel->operands;
     lk_winograd_tiles t = {.source = x + 1,
@@ -27,7 +27,7 @@ static lk_winograd_tiles tiling_of(const lk_kernel *kernel)
 /* The transforms must be paid for by enough channels, and by enough tiles that are mostly full. */
 bool lk_cpu_suits_winograd(const lk_kernel *kernel)
 {
-    const lk_window *w = &kernel->window;
+    const lk_window *w = &kernel->attributes.window;
     bool suits = kernel->operands[0].dtype == LK_F32 && w->groups == 1 && w->kernel[1] == LK_TAPS &&
                  w->kernel[2] == LK_TAPS;
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++)

@@ -101,7 +101,7 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
                               q[2],
                               q[3],
                               v[3],
-                              .causal = kernel->causal,
+                              .causal = kernel->attributes.causal,
                               .packed =
                                   !lk_strides_are_contiguous(&x[LK_Q].shape, x[LK_Q].strides)};
     struct lk_known_attention *known = NULL;

@@ -36,7 +36,7 @@ static void find_accesses(const lk_gpu *gpu, const lk_kernel *kernel, footprint 
         f->accesses[o] = (access){start, start + lk_span_of(x) * lk_dtypes[x->dtype].size, writes};
     }
     for (int i = 0; i < kernel->program.length; i++)
-        if (kernel->program.code[i].action >= LK_ACCUMULATE)
+        if (lk_writes_operand(&kernel->program.code[i]))
             f->accesses[kernel->program.code[i].operand].writes = true;
     f->access_count = kernel->operand_count;
     uintptr_t workspace = (uintptr_t)kernel->workspace, handle = (uintptr_t)gpu->cudnn;
@@ -80,7 +80,7 @@ static lk_status capture_kernel(lk_device *device, const lk_kernel *kernel)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     struct lk_capture *c = gpu->capture;
-    if (lk_is_collective(kernel->op)) /* of one rank */
+    if (lk_op_is(kernel->op, LK_COLLECTIVE)) /* of one rank */
         return LK_OK;
     footprint own = {0};
     find_accesses(gpu, kernel, &own);

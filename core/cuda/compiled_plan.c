@@ -61,8 +61,8 @@ lk_status lk_gpu_prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel
     r->module.region = &routine->region;
     task->next = r->tasks;
     r->tasks = task;
-    return lk_is_collective(kernel->op) ? LK_OK
-                                        : prepare_task((lk_gpu *)device, &r->module, kernel);
+    return lk_op_is(kernel->op, LK_COLLECTIVE) ? LK_OK
+                                               : prepare_task((lk_gpu *)device, &r->module, kernel);
 }
 
 lk_status lk_gpu_finish(lk_device *device, lk_compiled_plan *routine)
@@ -79,7 +79,7 @@ lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     const lk_gpu_task *task = kernel->state;
-    if (lk_is_collective(kernel->op) && device->collective.sum)
+    if (lk_op_is(kernel->op, LK_COLLECTIVE) && device->collective.all_reduce)
         LK_TRY(lk_gpu_run_collective(gpu, kernel));
     LK_TRY(task->call ? task->call(gpu, kernel, task->descriptors) : LK_OK);
     for (const lk_gpu_launch *launch = task->launches; launch; launch = launch->next)
@@ -124,8 +124,8 @@ lk_status lk_gpu_run(lk_device *device, lk_compiled_plan *routine)
     LK_TRY(lk_is_profiled(routine) ? lk_gpu_mark(gpu, NULL) : LK_OK);
     for (int first = 0, end = 0; first < routine->count; first = end + 1) {
         end = first;
-        while (end < routine->count &&
-               !(device->collective.sum && lk_is_collective(routine->kernels[end].op)))
+        while (end < routine->count && !(device->collective.all_reduce &&
+                                         lk_op_is(routine->kernels[end].op, LK_COLLECTIVE)))
             end++;
         LK_TRY(end > first ? run_stretch(gpu, routine, first, end) : LK_OK);
         LK_TRY(end < routine->count ? lk_gpu_queue(device, &routine->kernels[end]) : LK_OK);

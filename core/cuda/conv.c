@@ -100,7 +100,7 @@ static int first_place(const lk_kernel *kernel)
     for (int o = 0; o < 3; o++)
         if (kernel->operands[o].shape.dims[1] != 1)
             return 0;
-    return kernel->window.before[0] == 0 && kernel->window.after[0] == 0;
+    return kernel->attributes.window.before[0] == 0 && kernel->attributes.window.after[0] == 0;
 }
 
 static descriptor describe_tensor(builder *b, const lk_kernel *kernel, int operand)
@@ -129,7 +129,7 @@ static descriptor describe_tensor(builder *b, const lk_kernel *kernel, int opera
 /* The groups follow from the weight having fewer channels than the input. */
 static descriptor describe_window(builder *b, const lk_kernel *kernel)
 {
-    const lk_window *w = &kernel->window;
+    const lk_window *w = &kernel->attributes.window;
     int first = first_place(kernel);
     int64_t rank = LK_WINDOW_RANK - first;
     descriptor d = create(b, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);

@@ -45,7 +45,7 @@ static lk_status print_matmul(lk_gpu_module *module, const lk_kernel *kernel)
 static lk_status print_windows(lk_gpu_module *module, const lk_kernel *kernel, const char *function,
                                int x, int y)
 {
-    const lk_window *w = &kernel->window;
+    const lk_window *w = &kernel->attributes.window;
     LK_TRY(begin(module, kernel));
     FILE *body = module->body;
     fprintf(body, "%s<T, L>(t, ", function);
@@ -85,6 +85,8 @@ lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel)
     case LK_OP_POOL: return print_windows(module, kernel, "pool", 1, 0);
     case LK_OP_POOL_GRADIENT: return print_windows(module, kernel, "pool_gradient", 1, 2);
     case LK_OP_GATHER: return print_gather(module, kernel);
-    default: return lk_fail(LK_INVALID, "the CUDA back end has no kernel for op %d", kernel->op);
+    default:
+        return lk_fail(LK_INVALID, "the CUDA back end has no kernel for %s",
+                       lk_ops[kernel->op].name);
     }
 }

@@ -231,7 +231,7 @@ static void print_passes(printer *p)
     for (int pass = 0, last = number_passes(p); pass <= last; pass++) {
         EACH (p, i) {
             bool combines = p->code[i].action == LK_COMBINE && p->passes[i] == pass;
-            p->needed[i] = combines || (pass == last && p->code[i].action >= LK_ACCUMULATE &&
+            p->needed[i] = combines || (pass == last && lk_writes_operand(&p->code[i]) &&
                                         !stores_for_the_row(p, i));
             if (combines)
                 declare_sum(p, i);

@@ -1,6 +1,4 @@
-#include "core/graph/collective.h"
-
-#include "core/device/kernel.h"
+#include "core/device/collective.h"
 
 lk_status lk_collective_run(const lk_collective *collective, const lk_kernel *kernel, void *result,
                             const void *input)
@@ -10,8 +8,8 @@ lk_status lk_collective_run(const lk_collective *collective, const lk_kernel *ke
     if (kernel->op == LK_OP_ALL_TO_ALL)
         return collective->all_to_all(collective->context, result, input,
                                       count / x->shape.dims[0] * lk_dtypes[x->dtype].size);
-    return kernel->op == LK_OP_EXCHANGE
-               ? collective->exchange(collective->context, kernel->exchange, result, x->dtype,
-                                      count)
-               : collective->sum(collective->context, result, x->dtype, count);
+    if (kernel->op == LK_OP_EXCHANGE)
+        return collective->exchange(collective->context, kernel->attributes.exchange, result,
+                                    x->dtype, count);
+    return collective->all_reduce(collective->context, result, x->dtype, count);
 }

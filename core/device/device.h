@@ -3,9 +3,9 @@
 #ifndef LK_CORE_DEVICE_DEVICE_H
 #define LK_CORE_DEVICE_DEVICE_H
 
+#include "core/device/collective.h"
 #include "core/device/kernel.h"
 #include "core/device/stopwatch.h"
-#include "core/graph/collective.h"
 
 enum {
     LK_ALIGNMENT = 256,

@@ -31,6 +31,16 @@ typedef struct lk_instruction {
     lk_number number;
 } lk_instruction;
 
+static inline bool lk_is_load(const lk_instruction *in)
+{
+    return in->action == LK_LOAD || in->action == LK_LOAD_INDEX || in->action == LK_LOAD_NUMBER;
+}
+
+static inline bool lk_writes_operand(const lk_instruction *in)
+{
+    return in->action == LK_ACCUMULATE || in->action == LK_STORE;
+}
+
 /* Runs once for each element of `shape`, which is also the shape of what it loads and stores.
  * Taken in C order those elements form an array [outer, reduced, inner], and each operand that it
  * accumulates into is a dense [outer, inner] that it sets from scratch.
@@ -46,16 +56,14 @@ typedef struct lk_program {
     bool by_rows;
 } lk_program;
 
-/* LK_OP_MAP runs `program`, and sums and exchanges work in place on their one operand. For the
- * other ops operand 0 is the result and the node's inputs follow. No operand is empty. */
+/* LK_OP_MAP runs `program`, and all-reduces and exchanges work in place on their one operand. For
+ * the other ops operand 0 is the result and the node's inputs follow. No operand is empty. */
 typedef struct lk_kernel {
     lk_op op;
     lk_tensor *operands;
     int operand_count;
     lk_program program;
-    lk_window window;
-    lk_exchange_kind exchange;
-    bool causal;
+    lk_op_attributes attributes;
 
     /* It runs `turns` times, by turns with its neighbours up to `loop_end`. */
     int64_t turns;
@@ -71,13 +79,8 @@ typedef struct lk_kernel {
     void *workspace;
 } lk_kernel;
 
-static inline bool lk_is_collective(lk_op op)
-{
-    return op >= LK_OP_ALL_REDUCE && op <= LK_OP_EXCHANGE;
-}
-
 /* Attention's operands, after the result. It may write a number for each query of each head into
- * NOTES, for its gradient, which alone has Y and DY. A mask comes last, if there is one. */
+ * LK_LSE, for its gradient, which alone has LK_Y and LK_DY. A mask comes last, if there is one. */
 enum { LK_Q = 1, LK_K, LK_V, LK_LSE, LK_Y, LK_DY };
 
 static inline const lk_tensor *lk_attention_mask(const lk_kernel *kernel)

@@ -6,23 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const op_names[LK_OP_COUNT] = {
-    [LK_OP_MAP] = "map",
-    [LK_OP_ALL_REDUCE] = "sum over ranks",
-    [LK_OP_ALL_TO_ALL] = "all to all",
-    [LK_OP_EXCHANGE] = "exchange",
-    [LK_OP_MATMUL] = "product",
-    [LK_OP_GATHER] = "gather",
-    [LK_OP_SCATTER_ADD] = "scatter",
-    [LK_OP_CONV] = "conv",
-    [LK_OP_CONV_INPUT_GRADIENT] = "conv dx",
-    [LK_OP_CONV_WEIGHT_GRADIENT] = "conv dw",
-    [LK_OP_POOL] = "pool",
-    [LK_OP_POOL_GRADIENT] = "pool dx",
-    [LK_OP_ATTENTION] = "attention",
-    [LK_OP_ATTENTION_GRADIENT] = "attention dx",
-};
-
 static double size_of(const lk_tensor *x)
 {
     return (double)lk_shape_size(&x->shape);
@@ -33,7 +16,7 @@ static double count_bytes(const lk_kernel *kernel)
     int passes[LK_MAX_OPERANDS] = {0};
     for (int i = 0; i < kernel->program.length; i++) {
         const lk_instruction *in = &kernel->program.code[i];
-        passes[in->operand] += in->action == LK_LOAD || in->action >= LK_ACCUMULATE;
+        passes[in->operand] += in->action == LK_LOAD || lk_writes_operand(in);
     }
     double bytes = 0;
     for (int o = 0; o < kernel->operand_count; o++) {
@@ -54,7 +37,7 @@ static double count_conv(const lk_tensor *y, const lk_tensor *weight)
 static double count_attention(const lk_kernel *kernel, int products)
 {
     const lk_tensor *q = &kernel->operands[LK_Q];
-    return (kernel->causal ? 1 : 2) * products * size_of(q) * (double)q[1].shape.dims[1];
+    return (kernel->attributes.causal ? 1 : 2) * products * size_of(q) * (double)q[1].shape.dims[1];
 }
 
 static double count_operations(const lk_kernel *kernel)
@@ -90,7 +73,7 @@ static char *name_of(lk_region *region, const lk_kernel *kernel)
                                 program->reduced > 1 ? "reduce" : "map", brief(program->shape).text,
                                 program->length);
     bool binary = kernel->operand_count > 1;
-    return lk_region_format(region, "%s %s %s%s%s", op_names[kernel->op],
+    return lk_region_format(region, "%s %s %s%s%s", lk_ops[kernel->op].name,
                             lk_dtypes[x[binary].dtype].name, brief(x->shape).text,
                             binary ? " of " : "", binary ? brief(x[1].shape).text : "");
 }

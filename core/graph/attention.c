@@ -94,7 +94,7 @@ static bool are_packed(const lk_value *x)
 }
 
 /* No kernel gives this, so it differentiates the definition twice. */
-static void second_derivative(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_attention_dx_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     enum { Q, K, V, OUTER, COUNT };
     static const int inputs[COUNT] = {[Q] = 0, [K] = 1, [V] = 2, [OUTER] = 5};
@@ -104,7 +104,8 @@ static void second_derivative(lk_graph *g, lk_value y, lk_value dy, lk_value *dx
     for (int i = 0; i < COUNT; i++)
         x[i] = lk_alias(g, lk_cast(g, y->inputs[inputs[i]], lane));
     lk_value mask = y->input_count > 6 ? y->inputs[6] : NULL;
-    lk_pull_back(g, composed(g, x[Q], x[K], x[V], mask, y->causal), x[OUTER], x, OUTER, first);
+    lk_pull_back(g, composed(g, x[Q], x[K], x[V], mask, y->attributes->causal), x[OUTER], x, OUTER,
+                 first);
     for (int i = 0; i < OUTER && g->status == LK_OK; i++) {
         lk_value weights = lk_cast(g, gradient_part(g, dy, y->inputs, i), lane);
         sum = lk_add_gradients(g, sum, lk_sum_all(g, lk_mul(g, first[i], weights)));
@@ -116,7 +117,7 @@ static void second_derivative(lk_graph *g, lk_value y, lk_value dy, lk_value *dx
     g->autocast = narrow;
 }
 
-static void fused_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_attention_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     const lk_value *in = y->inputs;
     lk_value inputs[] = {
@@ -126,8 +127,7 @@ static void fused_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
                     .shape = in[0]->shape,
                     .inputs = inputs,
                     .input_count = 2 + y->input_count,
-                    .gradient = second_derivative,
-                    .causal = y->causal};
+                    .attributes = y->attributes};
     node.shape.dims[2] *= 3;
     if (!are_packed(in))
         node.shape = LK_SHAPE(lk_size(in[0]) + lk_size(in[1]) + lk_size(in[2]));
@@ -153,8 +153,7 @@ static lk_value fused(lk_graph *g, const lk_value *x, lk_value mask, bool causal
                     .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 1), lk_dim(q, 2), lk_dim(x[2], 3)),
                     .inputs = inputs,
                     .input_count = mask ? 5 : 4,
-                    .gradient = fused_gradient,
-                    .causal = causal};
+                    .attributes = &(lk_op_attributes){.causal = causal}};
     return lk_graph_add(g, node);
 }
 

@@ -1,29 +1,29 @@
-/* Reverse-mode differentiation: one sweep backwards over the graph, calling each node's rule. */
+/* Reverse-mode differentiation: one pass backwards over the graph, calling each node's rule. */
 #include "core/graph/ops.h"
 
 typedef struct adjoint {
     lk_value gradient;
     bool depends; /* on something that is asked for, through its inputs */
-    int asked;    /* its place in `wrt`, plus one */
+    int wanted;   /* its index in `wrt`, plus one */
 } adjoint;
 
 /* No node before the first that is asked for can depend on it, so those have no adjoint. */
-typedef struct sweep {
+typedef struct backward_pass {
     int first;
     adjoint *adjoints, none;
-} sweep;
+} backward_pass;
 
-static adjoint *adjoint_of(sweep *s, lk_value node)
+static adjoint *adjoint_of(backward_pass *s, lk_value node)
 {
     return node->id < s->first ? &s->none : &s->adjoints[node->id - s->first];
 }
 
 static bool is_needed(const adjoint *a)
 {
-    return a->depends || a->asked;
+    return a->depends || a->wanted;
 }
 
-static void mark_needed(const lk_graph *g, sweep *s)
+static void mark_needed(const lk_graph *g, backward_pass *s)
 {
     for (int id = s->first; id < g->count; id++) {
         lk_value node = g->nodes[id];
@@ -40,16 +40,24 @@ lk_value lk_add_gradients(lk_graph *g, lk_value sum, lk_value term)
     return lk_add(g, lk_cast(g, sum, dtype), lk_cast(g, term, dtype));
 }
 
-static void propagate(lk_graph *g, lk_value node, sweep *s)
+lk_value *lk_input_gradients(lk_graph *g, lk_value y, lk_value dy)
 {
-    if (!node->gradient)
-        lk_graph_fail(g, "op %d, of shape %s, has no gradient rule", (int)node->op,
-                      lk_shape_text(node->shape).text);
-    lk_value *dx = lk_graph_alloc(g, node->input_count, sizeof(lk_value));
-    if (!dx || !node->gradient)
-        return;
-    node->gradient(g, node, adjoint_of(s, node)->gradient, dx);
-    for (int i = 0; i < node->input_count; i++) {
+    lk_gradient_rule *rule = lk_gradient_rule_of(y);
+    if (!rule) {
+        lk_graph_fail(g, "%s of shape %s has no gradient rule", lk_op_info_of(y)->name,
+                      lk_shape_text(y->shape).text);
+        return NULL;
+    }
+    lk_value *dx = lk_graph_alloc(g, y->input_count, sizeof(lk_value));
+    if (dx)
+        rule(g, y, dy, dx);
+    return dx;
+}
+
+static void propagate(lk_graph *g, lk_value node, backward_pass *s)
+{
+    lk_value *dx = lk_input_gradients(g, node, adjoint_of(s, node)->gradient);
+    for (int i = 0; dx && i < node->input_count; i++) {
         adjoint *input = adjoint_of(s, node->inputs[i]);
         if (dx[i] && is_needed(input))
             input->gradient = lk_add_gradients(g, input->gradient, dx[i]);
@@ -59,7 +67,7 @@ static void propagate(lk_graph *g, lk_value node, sweep *s)
 static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
                       lk_gradient_sink *sink, void *context)
 {
-    sweep s = {.first = g->count};
+    backward_pass s = {.first = g->count};
     for (int i = 0; i < count; i++)
         if (wrt[i])
             s.first = (int)lk_imin(s.first, wrt[i]->id);
@@ -68,7 +76,7 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
         return;
     for (int i = 0; i < count; i++)
         if (wrt[i])
-            adjoint_of(&s, wrt[i])->asked = i + 1;
+            adjoint_of(&s, wrt[i])->wanted = i + 1;
     mark_needed(g, &s);
 
     adjoint_of(&s, y)->gradient = dy;
@@ -76,8 +84,8 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
         const adjoint *own = adjoint_of(&s, g->nodes[id]);
         if (!own->gradient)
             continue;
-        if (own->asked)
-            sink(context, own->asked - 1, lk_cast(g, own->gradient, g->nodes[id]->dtype));
+        if (own->wanted)
+            sink(context, own->wanted - 1, lk_cast(g, own->gradient, g->nodes[id]->dtype));
         if (own->depends)
             propagate(g, g->nodes[id], &s);
     }
@@ -102,7 +110,7 @@ void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int
 
 static void recomputed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    lk_formula *formula = *(lk_formula **)y->address;
+    lk_formula *formula = *(lk_formula **)y->record;
     lk_value x = lk_alias(g, y->inputs[1]);
     lk_pull_back(g, formula(g, x), dy, &x, 1, &dx[1]);
 }
@@ -114,8 +122,8 @@ lk_value lk_recomputed(lk_graph *g, lk_formula *formula, lk_value x)
         return LK_NONE;
     *kept = formula;
     lk_value inputs[] = {formula(g, x), x};
-    lk_node view = *lk_with_gradient(
-        g, (lk_node){.gradient = recomputed_gradient, .inputs = inputs, .input_count = 2});
-    view.address = (void *)kept;
+    lk_node view = lk_view_of(inputs, recomputed_gradient);
+    view.input_count = LK_COUNT(inputs);
+    view.record = (void *)kept;
     return lk_graph_add(g, view);
 }

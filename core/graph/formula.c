@@ -51,15 +51,11 @@ static void relu_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_relu(lk_graph *g, lk_value x)
 {
-    /* Narrow, so that the gradient and the next product keep one copy between them. The gradient is
-     * as narrow. */
+    /* In the autocast type, so that the gradient and the next matmul keep one copy between them. */
     lk_value y = lk_autocast(g, lk_max(g, x, lk_like(g, x, 0)));
-    return differentiated_by(g, relu_gradient, lk_cast(g, y, x->dtype), x);
-}
-
-lk_value lk_relu_argument(lk_value y)
-{
-    return y->gradient == relu_gradient ? y->inputs[1] : NULL;
+    y = lk_cast(g, y, x->dtype);
+    return lk_with_gradient(g,
+                            (lk_node){.gradient = relu_gradient, .mark = LK_RELU, LK_INPUTS(y, x)});
 }
 
 static void sigmoid_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)

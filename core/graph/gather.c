@@ -1,19 +1,17 @@
 /* Picking rows by index, and its gradient, which adds rows up by index. */
 #include "core/graph/ops.h"
 
-static void scatter_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_scatter_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     dx[0] = lk_gather(g, dy, y->inputs[1]);
 }
 
 lk_value lk_scatter(lk_graph *g, lk_value rows, lk_value list, int64_t count)
 {
-    return lk_graph_add(g,
-                        (lk_node){.op = LK_OP_SCATTER_ADD,
-                                  .dtype = rows->dtype,
-                                  .shape = LK_SHAPE(count, lk_dim(rows, 1)),
-                                  LK_INPUTS(lk_contiguous(g, rows), lk_contiguous(g, list)),
-                                  .gradient = lk_is_real(rows->dtype) ? scatter_gradient : NULL});
+    return lk_graph_add(g, (lk_node){.op = LK_OP_SCATTER_ADD,
+                                     .dtype = rows->dtype,
+                                     .shape = LK_SHAPE(count, lk_dim(rows, 1)),
+                                     LK_INPUTS(lk_contiguous(g, rows), lk_contiguous(g, list))});
 }
 
 lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count)
@@ -23,7 +21,7 @@ lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count)
     return lk_reshape(g, lk_scatter(g, rows, list, count), LK_SHAPE(count));
 }
 
-static void gather_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_gather_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     dx[0] = lk_scatter(g, dy, y->inputs[1], lk_dim(y->inputs[0], 0));
 }
@@ -41,7 +39,6 @@ lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices)
     lk_node rows = {.op = LK_OP_GATHER,
                     .dtype = table->dtype,
                     .shape = LK_SHAPE(lk_size(list), lk_dim(table, 1)),
-                    LK_INPUTS(lk_contiguous(g, table), list),
-                    .gradient = gather_gradient};
+                    LK_INPUTS(lk_contiguous(g, table), list)};
     return lk_reshape(g, lk_graph_add(g, rows), shape);
 }

@@ -30,17 +30,31 @@ void *lk_graph_alloc(lk_graph *g, size_t count, size_t size)
     return memory;
 }
 
+static void check_node(lk_graph *g, lk_value x)
+{
+    const lk_op_info *op = lk_op_info_of(x);
+    if (x->input_count < op->min_inputs || x->input_count > op->max_inputs)
+        lk_graph_fail(g, "%s cannot take %d inputs", op->name, x->input_count);
+    if (op->types == (lk_is_real(x->dtype) ? LK_INTEGER_TYPES : LK_REAL_TYPES))
+        lk_graph_fail(g, "%s needs %s, not %s", op->name,
+                      op->types == LK_REAL_TYPES ? "floating point" : "integers",
+                      lk_dtypes[x->dtype].name);
+    if (lk_size(x) > LK_MAX_ELEMENTS)
+        lk_graph_fail(g, "a tensor of shape %s is too large: the limit is 2^44 elements",
+                      lk_shape_text(x->shape).text);
+}
+
 lk_value lk_graph_add(lk_graph *g, lk_node node)
 {
-    if (lk_shape_size(&node.shape) > LK_MAX_ELEMENTS)
-        return lk_graph_fail(g, "a tensor of shape %s is too large: the limit is 2^44 elements",
-                             lk_shape_text(node.shape).text);
+    check_node(g, &node);
     lk_node *added = lk_graph_alloc(g, 1, sizeof node);
     if (!added)
         return LK_NONE;
     lk_value *nodes = lk_region_grow(&g->region, g->nodes, g->count, sizeof(lk_value));
     node.inputs = lk_region_copy(&g->region, node.inputs, node.input_count, sizeof(lk_value));
-    if (!nodes || !node.inputs) {
+    const lk_op_attributes *given = node.attributes;
+    node.attributes = given ? lk_region_copy(&g->region, given, 1, sizeof *given) : NULL;
+    if (!nodes || !node.inputs || (given && !node.attributes)) {
         g->status = LK_NO_MEMORY;
         return LK_NONE;
     }

@@ -4,76 +4,12 @@
 #define LK_CORE_GRAPH_GRAPH_H
 
 #include "core/base/memory.h"
-#include "core/graph/collective.h"
+#include "core/base/tensor.h"
+#include "core/graph/op_table.h"
 
-typedef struct lk_graph lk_graph;
-typedef struct lk_node lk_node;
-
-/* NULL is an optional value left out. LK_NONE is a failed one, and safe to look into. */
-typedef const lk_node *lk_value;
+/* A NULL value is an optional one left out. LK_NONE is a failed one, and safe to look into. */
 extern const lk_node lk_none;
 #define LK_NONE (&lk_none)
-
-typedef enum lk_op {
-    /* Leaves */
-    LK_OP_INPUT,    /* the caller's memory */
-    LK_OP_TABLE,    /* constants that the plan stores */
-    LK_OP_CONSTANT, /* one number; takes no memory */
-    LK_OP_INDEX,    /* 0, 1, 2, ...; takes no memory */
-    LK_OP_VARIABLE, /* the plan's memory, which assignments fill */
-    /* Another way to look at `base` */
-    LK_OP_VIEW,
-    /* What becomes element-wise programs */
-    LK_OP_MAP,
-    LK_OP_REDUCE,
-    LK_OP_ASSIGN,
-    /* What has a kernel of its own */
-    LK_OP_ALL_REDUCE,
-    LK_OP_ALL_TO_ALL,
-    LK_OP_EXCHANGE,
-    LK_OP_MATMUL,
-    LK_OP_GATHER,
-    LK_OP_SCATTER_ADD,
-    LK_OP_CONV,
-    LK_OP_CONV_INPUT_GRADIENT,
-    LK_OP_CONV_WEIGHT_GRADIENT,
-    LK_OP_POOL,
-    LK_OP_POOL_GRADIENT,
-    LK_OP_ATTENTION, /* these two only where lk_graph.attention accepts them */
-    LK_OP_ATTENTION_GRADIENT,
-    LK_OP_COUNT
-} lk_op;
-
-/* The operands and the result of a scalar op have one type; only LK_CAST changes it. */
-typedef enum lk_scalar_op {
-    LK_CAST,
-    LK_NEG,
-    LK_ABS,
-    LK_SQRT,
-    LK_EXP,
-    LK_EXPM1,
-    LK_LOG,
-    LK_LOG1P,
-    LK_TANH,
-    LK_ERF,
-    LK_SIN,
-    LK_COS,
-    LK_ADD,
-    LK_SUB,
-    LK_MUL,
-    LK_DIV,
-    LK_MAX, /* NaN wins, here and in LK_MIN */
-    LK_MIN,
-    LK_LESS, /* 1 or 0, here and in LK_EQUAL */
-    LK_EQUAL,
-    LK_SELECT, /* a != 0 ? b : c */
-    LK_RANDOM, /* lk_philox(a, b, c) >> 11 */
-    LK_POW,
-    LK_AND,
-    LK_XOR,
-    LK_SHIFT, /* the bits of a, b places to the left; zeros come in at either end */
-    LK_SCALAR_OP_COUNT
-} lk_scalar_op;
 
 enum { LK_WINDOW_RANK = 3 };
 
@@ -85,6 +21,21 @@ typedef struct lk_window {
     int64_t groups;                                        /* of a convolution */
     bool average;                                          /* of a pool, which else takes maxima */
 } lk_window;
+
+/* An all-reduce in two halves, over an array that is cut into one equal slice for each rank. */
+typedef enum lk_exchange_kind {
+    LK_REDUCE_SCATTER = 1, /* each rank gets the sum of its slice; its others become garbage */
+    LK_ALL_GATHER = 2,     /* each rank's slice goes to all */
+    LK_ALL_REDUCE = LK_REDUCE_SCATTER | LK_ALL_GATHER,
+    LK_LOSSY = 4, /* beside those: the values may be rounded in transit */
+} lk_exchange_kind;
+
+/* What a kernel needs to know beyond its op and its operands. */
+typedef union lk_op_attributes {
+    lk_window window; /* of a convolution, a pool or one of their gradients */
+    lk_exchange_kind exchange;
+    bool causal; /* of attention or its gradient */
+} lk_op_attributes;
 
 typedef union lk_number {
     double real;
@@ -98,14 +49,26 @@ typedef struct lk_loop {
     int first, last; /* the ids that its nodes lie within */
 } lk_loop;
 
-/* Given the gradient `dy` of node `y`, sets dx[i] for each input i that has one. */
-typedef void lk_gradient_rule(lk_graph *g, lk_value y, lk_value dy, lk_value *dx);
+/* How a view or a variable arranges its inputs. One that shows its first input as it is, or that is
+ * part of a scan, is LK_UNARRANGED. */
+typedef enum lk_arrangement {
+    LK_UNARRANGED,
+    LK_RESHAPED,
+    LK_PERMUTED,
+    LK_EXPANDED,
+    LK_SLICED,
+    LK_STRIDED,
+    LK_JOINED
+} lk_arrangement;
 
 /* What a view stands for, beyond its elements. */
 typedef enum lk_mark {
     LK_UNMARKED,
     LK_DERIVATIVE,    /* of the sum of input 2, by input 1 */
     LK_CHECKED_INDEX, /* into an axis of cut.start; input 1, in f64, is -inf where they fit */
+    LK_RELU,          /* of input 1 */
+    LK_SCAN,          /* the outputs of all steps; `record` is the lk_scan_body */
+    LK_THIS_STEP,     /* the current entry of a sequence, within a scan */
 } lk_mark;
 
 struct lk_node {
@@ -115,12 +78,13 @@ struct lk_node {
     lk_shape shape;
     int input_count;
     const lk_value *inputs;
-    lk_gradient_rule *gradient; /* without one, differentiating through it is an error */
-    bool detached;              /* unless its gradient is zero by definition, as of integers */
+    lk_gradient_rule *gradient; /* of a view or a variable; see lk_gradient_rule_of */
+    bool detached;              /* its gradient is zero by definition, so it needs no rule */
+    lk_arrangement arrangement;
     lk_mark mark;
 
-    /* Where the elements are. Only a view has a base other than itself, or is not dense. A view of
-     * a 16-bit base may be f32: whatever reads it widens on the way. */
+    /* Where the elements are. Only a view has a base other than itself, or is not contiguous. A
+     * view of a 16-bit base may be f32: whatever reads it widens on the way. */
     lk_value base;
     int64_t offset, strides[LK_MAX_RANK];
 
@@ -129,20 +93,18 @@ struct lk_node {
     const lk_loop *loop;
     int64_t advance;
 
-    lk_scalar_op scalar; /* of a map; how a reduction combines */
-    lk_axes axes;        /* that are reduced or normalised */
+    lk_scalar_op scalar;                /* of a map; how a reduction combines */
+    lk_axes axes;                       /* that are reduced or normalised */
+    const lk_op_attributes *attributes; /* optional; its kernel gets a copy */
     union {
         void *address; /* of an input, on the device; of a table, doubles on the host */
         lk_number number;
-        const lk_window *window;
-        lk_exchange_kind exchange;
         int order[LK_MAX_RANK]; /* of a permutation */
         struct {
             int axis;
             int64_t start;
-        } cut;             /* of a slice or a concatenation; of thinning, `start` is the step */
+        } cut;             /* of a slice or a concatenation; if LK_STRIDED, `start` is the step */
         bool across_ranks; /* of a normalisation */
-        bool causal;       /* of attention */
         void *record;      /* that a scan or a split leaves for its gradient rule */
     };
 };
@@ -151,7 +113,7 @@ typedef struct lk_attention_form {
     lk_dtype dtype;
     int64_t batch, queries, keys, heads, key_width, value_width; /* the widths of one head */
     bool masked, causal;
-    bool packed; /* q, k and v lie side by side for each step; otherwise each is dense */
+    bool packed; /* q, k and v lie side by side for each step; otherwise each is contiguous */
 } lk_attention_form;
 
 /* Says which forms of attention a device has kernels for. Without `accepts`, all. */
@@ -169,7 +131,7 @@ struct lk_graph {
     lk_loop *loop; /* being built. A node joins it if one of its inputs has a loop. */
     bool alone;    /* there are no other ranks to sum over */
 
-    /* Mixed precision: while this is f16 or bf16, products of f32 values are taken in that type. */
+    /* Mixed precision: while this is f16 or bf16, matmuls of f32 values are taken in that type. */
     lk_dtype autocast;
 
     const lk_attention_kernels *attention; /* if it is NULL or declines, other ops do the work */
@@ -177,15 +139,34 @@ struct lk_graph {
 
 void lk_graph_free(lk_graph *g);
 
-/* Appends a copy of `node` and of its inputs. */
+/* Appends a copy of `node`, of its inputs and of its attributes, if it fits its op's row. */
 lk_value lk_graph_add(lk_graph *g, lk_node node);
 #define LK_INPUTS(...)                   \
     .inputs = (lk_value[]){__VA_ARGS__}, \
     .input_count = sizeof((lk_value[]){__VA_ARGS__}) / sizeof(lk_value)
 
-/* Both return what a builder returns on failure. */
+/* Returns LK_NONE. */
 lk_value lk_graph_fail(lk_graph *g, const char *format, ...) LK_PRINTF(2);
+
+/* NULL once the graph has failed. */
 void *lk_graph_alloc(lk_graph *g, size_t count, size_t size);
+
+static inline bool lk_op_is(lk_op op, lk_op_flag flag)
+{
+    return lk_ops[op].flags & flag;
+}
+
+/* The row of x's op or, for a map, of its scalar op. */
+static inline const lk_op_info *lk_op_info_of(lk_value x)
+{
+    return x->op == LK_OP_MAP ? &lk_scalar_ops[x->scalar] : &lk_ops[x->op];
+}
+
+/* NULL if there is none, and then differentiating through `x` is an error. */
+static inline lk_gradient_rule *lk_gradient_rule_of(lk_value x)
+{
+    return x->gradient ? x->gradient : lk_op_info_of(x)->gradient;
+}
 
 /* A negative axis counts from the end; one that does not exist has size 1. */
 int64_t lk_dim(lk_value x, int axis);

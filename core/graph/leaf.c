@@ -50,8 +50,8 @@ lk_value lk_variable(lk_graph *g, lk_dtype dtype, lk_shape shape)
 
 void lk_assign(lk_graph *g, lk_value destination, lk_value x)
 {
-    lk_op home = destination->base->op;
-    if ((home != LK_OP_INPUT && home != LK_OP_VARIABLE) || !lk_is_stored(destination))
+    lk_op storage = destination->base->op;
+    if ((storage != LK_OP_INPUT && storage != LK_OP_VARIABLE) || !lk_is_stored(destination))
         lk_graph_fail(g, "only an input can be assigned to");
     if (x->base == destination->base) /* a node of its own, so that the read can run first */
         x = lk_copy(g, x);
@@ -66,9 +66,10 @@ void lk_exchange(lk_graph *g, lk_value input, lk_exchange_kind kind)
 {
     if (input->op != LK_OP_INPUT)
         lk_graph_fail(g, "only an input can be exchanged");
-    lk_graph_add(
-        g,
-        (lk_node){.op = LK_OP_EXCHANGE, .dtype = input->dtype, LK_INPUTS(input), .exchange = kind});
+    lk_graph_add(g, (lk_node){.op = LK_OP_EXCHANGE,
+                              .dtype = input->dtype,
+                              LK_INPUTS(input),
+                              .attributes = &(lk_op_attributes){.exchange = kind}});
 }
 
 lk_value lk_all_to_all(lk_graph *g, lk_value x)

@@ -3,30 +3,60 @@
 
 #include <math.h>
 
-static lk_value no_rule(lk_graph *g, lk_value y)
+/* The rule of y = op(x), as a formula in x, y and dy. */
+#define UNARY_RULE(name, formula)                                        \
+    static void name(lk_graph *g, lk_value y, lk_value dy, lk_value *dx) \
+    {                                                                    \
+        __attribute__((unused)) lk_value x = y->inputs[0];               \
+        dx[0] = formula;                                                 \
+    }
+
+UNARY_RULE(cast_gradient, lk_cast(g, dy, x->dtype))
+UNARY_RULE(neg_gradient, lk_neg(g, dy))
+UNARY_RULE(abs_gradient, lk_mul(g, dy, lk_sub(g, lk_positive(g, x), lk_positive(g, lk_neg(g, x)))))
+UNARY_RULE(sqrt_gradient, lk_div(g, lk_scale(g, dy, 0.5), y))
+UNARY_RULE(exp_gradient, lk_mul(g, dy, y))
+UNARY_RULE(expm1_gradient, lk_mul(g, dy, lk_add_scalar(g, y, 1)))
+UNARY_RULE(log_gradient, lk_div(g, dy, x))
+UNARY_RULE(log1p_gradient, lk_div(g, dy, lk_add_scalar(g, x, 1)))
+UNARY_RULE(tanh_gradient, lk_mul(g, dy, lk_sub(g, lk_like(g, y, 1), lk_square(g, y))))
+UNARY_RULE(erf_gradient,
+           lk_mul(g, lk_scale(g, dy, M_2_SQRTPI), lk_exp(g, lk_neg(g, lk_square(g, x)))))
+UNARY_RULE(sin_gradient, lk_mul(g, dy, lk_cos(g, x)))
+UNARY_RULE(cos_gradient, lk_neg(g, lk_mul(g, dy, lk_sin(g, x))))
+
+static void add_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    return lk_graph_fail(g, "scalar op %d has no gradient rule", (int)y->scalar);
+    (void)g, (void)y;
+    dx[0] = dx[1] = dy;
 }
 
-static lk_value unary_gradient(lk_graph *g, lk_value y, lk_value dy)
+static void sub_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    lk_value x = y->inputs[0];
-    switch (y->scalar) {
-    case LK_CAST: return lk_cast(g, dy, x->dtype);
-    case LK_NEG: return lk_neg(g, dy);
-    case LK_ABS: return lk_mul(g, dy, lk_sub(g, lk_positive(g, x), lk_positive(g, lk_neg(g, x))));
-    case LK_SQRT: return lk_div(g, lk_scale(g, dy, 0.5), y);
-    case LK_EXP: return lk_mul(g, dy, y);
-    case LK_EXPM1: return lk_mul(g, dy, lk_add_scalar(g, y, 1));
-    case LK_LOG: return lk_div(g, dy, x);
-    case LK_LOG1P: return lk_div(g, dy, lk_add_scalar(g, x, 1));
-    case LK_TANH: return lk_mul(g, dy, lk_sub(g, lk_like(g, y, 1), lk_square(g, y)));
-    case LK_ERF:
-        return lk_mul(g, lk_scale(g, dy, M_2_SQRTPI), lk_exp(g, lk_neg(g, lk_square(g, x))));
-    case LK_SIN: return lk_mul(g, dy, lk_cos(g, x));
-    case LK_COS: return lk_neg(g, lk_mul(g, dy, lk_sin(g, x)));
-    default: return no_rule(g, y);
-    }
+    (void)y;
+    dx[0] = dy;
+    dx[1] = lk_neg(g, dy);
+}
+
+static void mul_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_mul(g, dy, y->inputs[1]);
+    dx[1] = lk_mul(g, dy, y->inputs[0]);
+}
+
+static void div_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[0] = lk_div(g, dy, y->inputs[1]);
+    dx[1] = lk_neg(g, lk_mul(g, dx[0], y));
+}
+
+/* Zero where the formulas would multiply 0 by infinity. */
+static void pow_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value a = y->inputs[0], b = y->inputs[1], zero = lk_like(g, y, 0);
+    dx[0] =
+        lk_select(g, b, lk_mul(g, lk_mul(g, dy, b), lk_pow(g, a, lk_add_scalar(g, b, -1))), zero);
+    dx[1] = lk_select(g, a, lk_mul(g, lk_mul(g, dy, y), lk_log(g, a)), zero);
 }
 
 /* The winner takes the gradient, and a tie splits it, as in PyTorch. */
@@ -35,48 +65,47 @@ static lk_value winners_share(lk_graph *g, lk_value dy, lk_value wins, lk_value 
     return lk_select(g, wins, dy, lk_select(g, ties, lk_scale(g, dy, 0.5), lk_like(g, dy, 0)));
 }
 
-static void map_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+static void extremum_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    if (y->input_count == 1) {
-        dx[0] = unary_gradient(g, y, dy);
-        return;
-    }
-    lk_value a = y->inputs[0], b = y->inputs[1];
-    switch (y->scalar) {
-    case LK_ADD: dx[0] = dx[1] = dy; break;
-    case LK_SUB:
-        dx[0] = dy;
-        dx[1] = lk_neg(g, dy);
-        break;
-    case LK_MUL:
-        dx[0] = lk_mul(g, dy, b);
-        dx[1] = lk_mul(g, dy, a);
-        break;
-    case LK_DIV:
-        dx[0] = lk_div(g, dy, b);
-        dx[1] = lk_neg(g, lk_mul(g, dx[0], y));
-        break;
-    case LK_POW: { /* where the formulas would multiply 0 by infinity, nothing changes */
-        lk_value zero = lk_like(g, y, 0);
-        dx[0] = lk_select(g, b, lk_mul(g, lk_mul(g, dy, b), lk_pow(g, a, lk_add_scalar(g, b, -1))),
-                          zero);
-        dx[1] = lk_select(g, a, lk_mul(g, lk_mul(g, dy, y), lk_log(g, a)), zero);
-        break;
-    }
-    case LK_MAX:
-    case LK_MIN: {
-        lk_value ties = lk_equal(g, a, b);
-        dx[y->scalar == LK_MAX] = winners_share(g, dy, lk_less(g, a, b), ties);
-        dx[y->scalar == LK_MIN] = winners_share(g, dy, lk_less(g, b, a), ties);
-        break;
-    }
-    case LK_SELECT:
-        dx[1] = lk_select(g, a, dy, lk_like(g, dy, 0));
-        dx[2] = lk_select(g, a, lk_like(g, dy, 0), dy);
-        break;
-    default: no_rule(g, y);
-    }
+    lk_value a = y->inputs[0], b = y->inputs[1], ties = lk_equal(g, a, b);
+    dx[y->scalar == LK_MAX] = winners_share(g, dy, lk_less(g, a, b), ties);
+    dx[y->scalar == LK_MIN] = winners_share(g, dy, lk_less(g, b, a), ties);
 }
+
+static void select_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[1] = lk_select(g, y->inputs[0], dy, lk_like(g, dy, 0));
+    dx[2] = lk_select(g, y->inputs[0], lk_like(g, dy, 0), dy);
+}
+
+const lk_op_info lk_scalar_ops[LK_SCALAR_OP_COUNT] = {
+    [LK_CAST] = {"cast", 1, 1, LK_ANY_TYPE, LK_CHEAP, cast_gradient},
+    [LK_NEG] = {"neg", 1, 1, LK_ANY_TYPE, LK_CHEAP, neg_gradient},
+    [LK_ABS] = {"abs", 1, 1, LK_ANY_TYPE, LK_CHEAP, abs_gradient},
+    [LK_SQRT] = {"sqrt", 1, 1, LK_REAL_TYPES, 0, sqrt_gradient},
+    [LK_EXP] = {"exp", 1, 1, LK_REAL_TYPES, 0, exp_gradient},
+    [LK_EXPM1] = {"expm1", 1, 1, LK_REAL_TYPES, 0, expm1_gradient},
+    [LK_LOG] = {"log", 1, 1, LK_REAL_TYPES, 0, log_gradient},
+    [LK_LOG1P] = {"log1p", 1, 1, LK_REAL_TYPES, 0, log1p_gradient},
+    [LK_TANH] = {"tanh", 1, 1, LK_REAL_TYPES, 0, tanh_gradient},
+    [LK_ERF] = {"erf", 1, 1, LK_REAL_TYPES, 0, erf_gradient},
+    [LK_SIN] = {"sin", 1, 1, LK_REAL_TYPES, 0, sin_gradient},
+    [LK_COS] = {"cos", 1, 1, LK_REAL_TYPES, 0, cos_gradient},
+    [LK_ADD] = {"add", 2, 2, LK_ANY_TYPE, LK_CHEAP, add_gradient},
+    [LK_SUB] = {"sub", 2, 2, LK_ANY_TYPE, LK_CHEAP, sub_gradient},
+    [LK_MUL] = {"mul", 2, 2, LK_ANY_TYPE, LK_CHEAP, mul_gradient},
+    [LK_DIV] = {"div", 2, 2, LK_REAL_TYPES, 0, div_gradient},
+    [LK_MAX] = {"max", 2, 2, LK_ANY_TYPE, LK_CHEAP, extremum_gradient},
+    [LK_MIN] = {"min", 2, 2, LK_ANY_TYPE, LK_CHEAP, extremum_gradient},
+    [LK_LESS] = {"less", 2, 2, LK_ANY_TYPE, LK_CHEAP | LK_COMPARISON, NULL},
+    [LK_EQUAL] = {"equal", 2, 2, LK_ANY_TYPE, LK_CHEAP | LK_COMPARISON, NULL},
+    [LK_SELECT] = {"select", 3, 3, LK_ANY_TYPE, LK_CHEAP, select_gradient},
+    [LK_RANDOM] = {"random", 3, 3, LK_INTEGER_TYPES, 0, NULL},
+    [LK_POW] = {"pow", 2, 2, LK_REAL_TYPES, 0, pow_gradient},
+    [LK_AND] = {"and", 2, 2, LK_INTEGER_TYPES, LK_CHEAP, NULL},
+    [LK_XOR] = {"xor", 2, 2, LK_INTEGER_TYPES, LK_CHEAP, NULL},
+    [LK_SHIFT] = {"shift", 2, 2, LK_INTEGER_TYPES, LK_CHEAP, NULL},
+};
 
 static lk_shape broadcast_shape(const lk_value *operands, int count)
 {
@@ -96,11 +125,6 @@ static lk_value map(lk_graph *g, lk_scalar_op op, lk_value a, lk_value b, lk_val
 {
     lk_value operands[] = {a, b, c};
     int count = 1 + (b != NULL) + (c != NULL);
-    bool needs_reals = (op >= LK_SQRT && op <= LK_COS) || op == LK_DIV || op == LK_POW;
-    if (op >= LK_AND && lk_is_real(a->dtype))
-        return lk_graph_fail(g, "this op needs integers, not %s", lk_dtypes[a->dtype].name);
-    if (needs_reals && !lk_is_real(a->dtype))
-        return lk_graph_fail(g, "this op needs floating point, not %s", lk_dtypes[a->dtype].name);
     lk_node node = {.op = LK_OP_MAP,
                     .scalar = op,
                     .dtype = a->dtype,
@@ -113,9 +137,7 @@ static lk_value map(lk_graph *g, lk_scalar_op op, lk_value a, lk_value b, lk_val
                                  lk_dtypes[operands[i]->dtype].name);
         operands[i] = lk_expand(g, operands[i], node.shape);
     }
-    node.detached = op == LK_LESS || op == LK_EQUAL;
-    if (lk_is_real(node.dtype) && !node.detached)
-        node.gradient = map_gradient;
+    node.detached = lk_scalar_ops[op].flags & LK_COMPARISON;
     return lk_graph_add(g, node);
 }
 
@@ -131,13 +153,12 @@ lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype)
     lk_value viewed = lk_cast_view(g, x, dtype);
     if (viewed)
         return viewed;
-    bool smooth = lk_is_real(x->dtype) && lk_is_real(dtype);
     return lk_graph_add(g, (lk_node){.op = LK_OP_MAP,
                                      .scalar = LK_CAST,
                                      .dtype = dtype,
                                      .shape = x->shape,
                                      LK_INPUTS(x),
-                                     .gradient = smooth ? map_gradient : NULL});
+                                     .detached = !lk_is_real(x->dtype)});
 }
 
 lk_value lk_autocast(lk_graph *g, lk_value x)

@@ -15,9 +15,7 @@ static lk_value blas_operand(lk_graph *g, lk_value matrix)
     return lies_along(matrix, -1) || lies_along(matrix, -2) ? matrix : lk_copy(g, matrix);
 }
 
-static lk_gradient_rule product_gradient;
-
-static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias, lk_dtype dtype)
+static lk_value matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias, lk_dtype dtype)
 {
     lk_value inputs[] = {blas_operand(g, a), blas_operand(g, b), bias};
     lk_shape shape = a->shape;
@@ -26,27 +24,26 @@ static lk_value product(lk_graph *g, lk_value a, lk_value b, lk_value bias, lk_d
                                      .dtype = dtype,
                                      .shape = shape,
                                      .inputs = inputs,
-                                     .input_count = bias ? 3 : 2,
-                                     .gradient = product_gradient});
+                                     .input_count = bias ? 3 : 2});
 }
 
 /* a x b, laid out as `like` is, so that a transposed weight's gradient needs no copy. */
-static lk_value product_like(lk_graph *g, lk_value a, lk_value b, lk_value like)
+static lk_value matmul_like(lk_graph *g, lk_value a, lk_value b, lk_value like)
 {
     lk_dtype dtype = lk_gradient_type(like);
     if (lies_along(like, -1))
-        return product(g, a, b, NULL, dtype);
-    return lk_transpose(g, product(g, lk_transpose(g, b), lk_transpose(g, a), NULL, dtype));
+        return matmul(g, a, b, NULL, dtype);
+    return lk_transpose(g, matmul(g, lk_transpose(g, b), lk_transpose(g, a), NULL, dtype));
 }
 
-static void product_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_matmul_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value a = y->inputs[0], b = y->inputs[1];
     if (y->input_count > 2) /* first, so that it fuses with whatever makes dy */
         dx[2] = lk_cast(g, lk_sum_rows(g, dy), lk_gradient_type(y->inputs[2]));
     dy = blas_operand(g, lk_cast(g, dy, a->dtype));
-    dx[1] = product_like(g, lk_transpose(g, a), dy, b);
-    dx[0] = product_like(g, dy, lk_transpose(g, b), a);
+    dx[1] = matmul_like(g, lk_transpose(g, a), dy, b);
+    dx[0] = matmul_like(g, dy, lk_transpose(g, b), a);
 }
 
 lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias)
@@ -57,11 +54,11 @@ lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias)
         return lk_graph_fail(g, "cannot multiply %s by %s", lk_shape_text(a->shape).text,
                              lk_shape_text(b->shape).text);
     if (!lk_is_real(a->dtype) || b->dtype != a->dtype || (bias && bias->dtype != a->dtype))
-        return lk_graph_fail(g, "a product's operands must be of one floating-point type");
+        return lk_graph_fail(g, "a matmul's operands must be of one floating-point type");
     if (bias)
         bias = lk_contiguous(g, lk_autocast(g, lk_expand(g, bias, LK_SHAPE(lk_dim(b, -1)))));
     lk_value rounded = lk_autocast(g, a);
-    return lk_cast(g, product(g, rounded, lk_autocast(g, b), bias, rounded->dtype), a->dtype);
+    return lk_cast(g, matmul(g, rounded, lk_autocast(g, b), bias, rounded->dtype), a->dtype);
 }
 
 lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias)

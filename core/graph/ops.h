@@ -50,19 +50,6 @@ lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
 /* Slices of equal length, whose gradients are joined rather than padded and added. */
 void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts);
 
-/* Which builder made a view or a variable, for whoever translates a graph. A view that shows its
- * first input as it is, or that is part of a scan, is LK_UNARRANGED. */
-typedef enum lk_arrangement {
-    LK_UNARRANGED,
-    LK_RESHAPED,
-    LK_PERMUTED,
-    LK_EXPANDED,
-    LK_SLICED,
-    LK_STRIDED,
-    LK_JOINED
-} lk_arrangement;
-lk_arrangement lk_arrangement_of(lk_value x);
-
 /* A view that shows `*x` as it is, for the caller to alter and add. */
 lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient);
 
@@ -153,7 +140,6 @@ lk_value lk_positive(lk_graph *g, lk_value x); /* x > 0 */
 lk_value lk_finite(lk_graph *g, lk_value x);
 lk_value lk_clamp(lk_graph *g, lk_value x, double min, double max);
 lk_value lk_relu(lk_graph *g, lk_value x);
-lk_value lk_relu_argument(lk_value y); /* NULL unless lk_relu gave `y` */
 lk_value lk_sigmoid(lk_graph *g, lk_value x);
 lk_value lk_softplus(lk_graph *g, lk_value x);
 lk_value lk_softmax(lk_graph *g, lk_value x); /* over the last axis, as is the next */
@@ -251,7 +237,6 @@ lk_value lk_scan(lk_graph *g, const lk_recurrence *how);
 
 /* Within a body: the current entry of a sequence [steps, ...]. */
 lk_value lk_this_step(lk_graph *g, lk_value sequence);
-bool lk_is_this_step(lk_value x);
 
 typedef struct lk_scan_body {
     const lk_loop *loop;
@@ -267,6 +252,9 @@ const lk_scan_body *lk_scan_body_of(lk_value y);
 
 /* The sum of two gradients of one value, of which the first may be NULL. */
 lk_value lk_add_gradients(lk_graph *g, lk_value sum, lk_value term);
+
+/* Calls y's rule, and returns the gradients of its inputs, or NULL on failure. */
+lk_value *lk_input_gradients(lk_graph *g, lk_value y, lk_value dy);
 
 /* Takes the gradient for wrt[index], as soon as it is complete. */
 typedef void lk_gradient_sink(void *context, int index, lk_value gradient);

@@ -1,4 +1,4 @@
-/* Sums and maxima over axes, and the sum over ranks. */
+/* Sums and maxima over axes, and the all-reduce. */
 #include "core/graph/ops.h"
 
 static lk_shape collapse(lk_shape shape, lk_axes axes)
@@ -9,8 +9,7 @@ static lk_shape collapse(lk_shape shape, lk_axes axes)
     return shape;
 }
 
-static lk_value reduce(lk_graph *g, lk_scalar_op op, lk_value x, lk_axes axes,
-                       lk_gradient_rule *gradient)
+static lk_value reduce(lk_graph *g, lk_scalar_op op, lk_value x, lk_axes axes)
 {
     if (axes & ~lk_all_axes(x))
         return lk_graph_fail(g, "%s lacks an axis to reduce", lk_shape_text(x->shape).text);
@@ -23,18 +22,12 @@ static lk_value reduce(lk_graph *g, lk_scalar_op op, lk_value x, lk_axes axes,
                                      .axes = axes,
                                      .dtype = x->dtype,
                                      .shape = shape,
-                                     LK_INPUTS(x),
-                                     .gradient = gradient});
-}
-
-static void sum_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
-{
-    dx[0] = lk_expand(g, dy, y->inputs[0]->shape);
+                                     LK_INPUTS(x)});
 }
 
 lk_value lk_sum(lk_graph *g, lk_value x, lk_axes axes)
 {
-    return reduce(g, LK_ADD, x, axes, sum_gradient);
+    return reduce(g, LK_ADD, x, axes);
 }
 
 lk_value lk_mean(lk_graph *g, lk_value x, lk_axes axes)
@@ -66,39 +59,43 @@ lk_value lk_sum_rows(lk_graph *g, lk_value x)
     return lk_sum_to(g, x, LK_SHAPE(lk_dim(x, -1)));
 }
 
-/* Each element's place among those that are reduced with it. */
-static lk_value places(lk_graph *g, lk_value x, lk_axes axes)
+/* Each element's index among those that are reduced with it. */
+static lk_value indices(lk_graph *g, lk_value x, lk_axes axes)
 {
     return lk_index(g, collapse(x->shape, ~axes));
 }
 
-static lk_value first_place_of(lk_graph *g, lk_value wanted, lk_value x, lk_axes axes)
+static lk_value first_index_of(lk_graph *g, lk_value wanted, lk_value x, lk_axes axes)
 {
     lk_value is_number = lk_equal(g, x, x); /* NaN wins, though it equals nothing */
     lk_value won = lk_select(g, is_number, lk_equal(g, x, wanted), lk_like(g, x, 1));
-    lk_value candidates = lk_select(g, won, places(g, x, axes), lk_integer(g, INT64_MAX));
-    return reduce(g, LK_MIN, candidates, axes, NULL);
+    lk_value candidates = lk_select(g, won, indices(g, x, axes), lk_integer(g, INT64_MAX));
+    return reduce(g, LK_MIN, candidates, axes);
 }
 
-static void largest_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_reduce_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0];
-    lk_value won = lk_equal(g, places(g, x, y->axes), first_place_of(g, y, x, y->axes));
+    if (y->scalar == LK_ADD) {
+        dx[0] = lk_expand(g, dy, x->shape);
+        return;
+    }
+    lk_value won = lk_equal(g, indices(g, x, y->axes), first_index_of(g, y, x, y->axes));
     dx[0] = lk_select(g, won, dy, lk_like(g, dy, 0));
 }
 
 lk_value lk_reduce_max(lk_graph *g, lk_value x, lk_axes axes)
 {
-    return reduce(g, LK_MAX, x, axes, largest_gradient);
+    return reduce(g, LK_MAX, x, axes);
 }
 
 lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes)
 {
     x = lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
-    return first_place_of(g, lk_reduce_max(g, x, axes), x, axes);
+    return first_index_of(g, lk_reduce_max(g, x, axes), x, axes);
 }
 
-static void all_sum_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_all_reduce_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     (void)y;
     dx[0] = lk_all_reduce(g, dy);
@@ -110,9 +107,6 @@ lk_value lk_all_reduce(lk_graph *g, lk_value x)
         return lk_graph_fail(g, "a scan cannot sum over the ranks");
     if (g->alone)
         return x;
-    return lk_graph_add(g, (lk_node){.op = LK_OP_ALL_REDUCE,
-                                     .dtype = x->dtype,
-                                     .shape = x->shape,
-                                     LK_INPUTS(x),
-                                     .gradient = all_sum_gradient});
+    return lk_graph_add(
+        g, (lk_node){.op = LK_OP_ALL_REDUCE, .dtype = x->dtype, .shape = x->shape, LK_INPUTS(x)});
 }

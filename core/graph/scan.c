@@ -31,14 +31,14 @@ static void sequence_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx
     dx[0] = lk_reshape(g, dy, y->inputs[0]->shape);
 }
 
-static lk_value entry_of(lk_graph *g, lk_value sequence, lk_gradient_rule *gradient)
+static lk_node entry_of(lk_graph *g, const lk_value *sequence)
 {
-    lk_node view = lk_view_of(&sequence, gradient);
-    view.shape = lk_shape_example(&sequence->shape);
-    memcpy(view.strides, sequence->strides + 1, view.shape.rank * sizeof *view.strides);
-    view.advance = sequence->strides[0];
+    lk_node view = lk_view_of(sequence, NULL);
+    view.shape = lk_shape_example(&(*sequence)->shape);
+    memcpy(view.strides, (*sequence)->strides + 1, view.shape.rank * sizeof *view.strides);
+    view.advance = (*sequence)->strides[0];
     view.loop = g->loop;
-    return lk_graph_add(g, view);
+    return view;
 }
 
 lk_value lk_this_step(lk_graph *g, lk_value sequence)
@@ -47,13 +47,12 @@ lk_value lk_this_step(lk_graph *g, lk_value sequence)
         lk_dim(sequence, 0) != g->loop->steps)
         return lk_graph_fail(g, "%s is not a sequence of the scan's length",
                              lk_shape_text(sequence->shape).text);
-    bool has_no_address = sequence->base->op == LK_OP_INDEX;
-    return entry_of(g, has_no_address ? lk_copy(g, sequence) : sequence, sequence_gradient);
-}
-
-bool lk_is_this_step(lk_value x)
-{
-    return x->gradient == sequence_gradient;
+    if (sequence->base->op == LK_OP_INDEX) /* which has no address to advance */
+        sequence = lk_copy(g, sequence);
+    lk_node entry = entry_of(g, &sequence);
+    entry.gradient = sequence_gradient;
+    entry.mark = LK_THIS_STEP;
+    return lk_graph_add(g, entry);
 }
 
 /* To be added after the loop: a view of the values that `x` has had. */
@@ -77,10 +76,14 @@ static lk_value compact(lk_graph *g, lk_value x)
     return x->base->loop && lk_size(x) < lk_size(x->base) ? lk_copy(g, x) : x;
 }
 
-/* A state lives on a tape [steps + 1, ...], where each step reads one entry and writes the next. */
-static lk_value tape_entries(lk_graph *g, const lk_loop *loop, lk_value tape, bool written)
+/* A state lives on a tape [steps + 1, ...], where each step reads one entry and writes the next.
+ * Its gradient goes from step to step as a state of the backward loop, and not through the tape. */
+static lk_value tape_entry(lk_graph *g, const lk_loop *loop, lk_value tape, bool written)
 {
-    return lk_slice(g, tape, 0, written != loop->reverse, loop->steps);
+    lk_value entries = lk_slice(g, tape, 0, written != loop->reverse, loop->steps);
+    lk_node entry = entry_of(g, &entries);
+    entry.detached = true;
+    return lk_graph_add(g, entry);
 }
 
 static lk_value tape_end(lk_graph *g, const lk_loop *loop, lk_value tape, bool final)
@@ -98,7 +101,7 @@ static lk_value begin_state(lk_graph *g, lk_value initial)
     lk_value tape =
         lk_variable(g, initial->dtype, lk_shape_batch(loop->steps + 1, &initial->shape));
     lk_assign(g, tape_end(g, loop, tape, false), initial);
-    return entry_of(g, tape_entries(g, loop, tape, false), NULL);
+    return tape_entry(g, loop, tape, false);
 }
 
 static void update_state(lk_graph *g, lk_value state, lk_value next)
@@ -107,7 +110,7 @@ static void update_state(lk_graph *g, lk_value state, lk_value next)
         lk_graph_fail(g, "a step turns a state of %s %s into %s %s", lk_dtypes[state->dtype].name,
                       lk_shape_text(state->shape).text, lk_dtypes[next->dtype].name,
                       lk_shape_text(next->shape).text);
-    lk_assign(g, entry_of(g, tape_entries(g, g->loop, state->base, true), NULL), next);
+    lk_assign(g, tape_entry(g, g->loop, state->base, true), next);
 }
 
 /* The gradient. `step` holds, for each node up to the scan, its gradient at one step, and `total`
@@ -122,8 +125,8 @@ static void add_to(lk_graph *g, lk_value *sum, lk_value term)
         *sum = lk_add_gradients(g, *sum, term);
 }
 
-/* A product whose weight and bias are the same at each step: their gradients can wait until the
- * end, and are then those of one large product. */
+/* A matmul whose weight and bias are the same at each step: their gradients can wait until the
+ * end, and are then those of one large matmul. */
 static bool shares_weights(lk_value node)
 {
     return node->op == LK_OP_MATMUL && node->shape.rank == 2 && !node->inputs[1]->loop &&
@@ -133,18 +136,16 @@ static bool shares_weights(lk_value node)
 /* The inputs from this one on get their gradients from the node's history. */
 static int first_deferred(lk_value node)
 {
-    return node->gradient == sequence_gradient ? 0 : shares_weights(node) ? 1 : node->input_count;
+    return node->mark == LK_THIS_STEP ? 0 : shares_weights(node) ? 1 : node->input_count;
 }
 
 static void differentiate_step(lk_graph *g, lk_value node, adjoint *adjoints)
 {
     lk_value *dy = &adjoints[node->id].step;
-    lk_value *dx = lk_graph_alloc(g, node->input_count, sizeof(lk_value));
     int count = first_deferred(node);
     if (count < node->input_count)
         *dy = compact(g, *dy);
-    if (dx && count > 0)
-        node->gradient(g, node, *dy, dx);
+    lk_value *dx = count > 0 ? lk_input_gradients(g, node, *dy) : NULL;
     for (int i = 0; dx && i < count; i++)
         add_to(g, &adjoints[node->inputs[i]->id].step, dx[i]);
 }
@@ -158,24 +159,24 @@ static lk_value all_rows(lk_graph *g, const lk_loop *loop, lk_value matrix)
 static void differentiate_history(lk_graph *g, lk_value node, adjoint *adjoints)
 {
     lk_value dy = adjoints[node->id].step, dx[3] = {0};
-    if (node->gradient == sequence_gradient) {
-        node->gradient(g, node, lk_graph_add(g, history_of(g, node->loop, &dy)), dx);
+    if (node->mark == LK_THIS_STEP) {
+        sequence_gradient(g, node, lk_graph_add(g, history_of(g, node->loop, &dy)), dx);
     } else if (shares_weights(node)) {
-        lk_node product = *node;
+        lk_node matmul = *node;
         lk_value inputs[3] = {all_rows(g, node->loop, node->inputs[0])};
         memcpy(inputs + 1, node->inputs + 1, (node->input_count - 1) * sizeof(lk_value));
-        product.inputs = inputs;
-        node->gradient(g, &product, all_rows(g, node->loop, dy), dx);
+        matmul.inputs = inputs;
+        lk_matmul_gradient(g, &matmul, all_rows(g, node->loop, dy), dx);
     }
     for (int i = first_deferred(node); i < node->input_count; i++)
         add_to(g, &adjoints[node->inputs[i]->id].total, dx[i]);
 }
 
-static void sweep(lk_graph *g, const lk_loop *loop, adjoint *adjoints,
-                  void (*differentiate)(lk_graph *g, lk_value node, adjoint *adjoints))
+static void for_each_reversed(lk_graph *g, const lk_loop *loop, adjoint *adjoints,
+                              void (*differentiate)(lk_graph *g, lk_value node, adjoint *adjoints))
 {
     for (int id = loop->last; id >= loop->first && g->status == LK_OK; id--)
-        if (g->nodes[id]->loop && g->nodes[id]->gradient && adjoints[id].step)
+        if (g->nodes[id]->loop && !g->nodes[id]->detached && adjoints[id].step)
             differentiate(g, g->nodes[id], adjoints);
 }
 
@@ -203,7 +204,7 @@ static void build_backward_loop(lk_graph *g, const scan *s, lk_value dy, adjoint
         carries[i] = begin_state(g, zeros_like(g, s->states[i]));
         add_to(g, &adjoints[s->updates[i]->id].step, carries[i]);
     }
-    sweep(g, s->loop, adjoints, differentiate_step);
+    for_each_reversed(g, s->loop, adjoints, differentiate_step);
     for (int i = 0; i < s->state_count; i++) {
         lk_value gradient = adjoints[s->states[i]->id].step;
         update_state(g, carries[i], gradient ? gradient : zeros_like(g, carries[i]));
@@ -229,7 +230,7 @@ static void differentiate_scan(lk_graph *g, lk_value y, lk_value dy, adjoint *ad
     for (int id = 0; id < y->id; id++)
         if (adjoints[id].total)
             adjoints[id].total = lk_cast(g, adjoints[id].total, g->nodes[id]->dtype);
-    sweep(g, s->loop, adjoints, differentiate_history);
+    for_each_reversed(g, s->loop, adjoints, differentiate_history);
     for (int i = s->state_count; i < y->input_count; i++) {
         dx[i] = adjoints[y->inputs[i]->id].total;
         adjoints[y->inputs[i]->id].total = NULL; /* an input may be listed again */
@@ -271,7 +272,8 @@ static void list_inputs(lk_graph *g, const lk_recurrence *how, const lk_loop *lo
         inputs[count] = how->states[count];
     for (int id = loop->first; id <= loop->last; id++) {
         lk_value node = g->nodes[id];
-        for (int i = 0; node->loop && node->gradient && i < node->input_count; i++)
+        bool has_gradient = node->loop && !node->detached && lk_gradient_rule_of(node);
+        for (int i = 0; has_gradient && i < node->input_count; i++)
             if (!node->inputs[i]->loop)
                 inputs[count++] = node->inputs[i];
     }
@@ -281,7 +283,7 @@ static void list_inputs(lk_graph *g, const lk_recurrence *how, const lk_loop *lo
 
 const lk_scan_body *lk_scan_body_of(lk_value y)
 {
-    return y->gradient == scan_gradient ? y->record : NULL;
+    return y->mark == LK_SCAN && lk_is_real(y->dtype) ? y->record : NULL;
 }
 
 lk_value lk_scan(lk_graph *g, const lk_recurrence *how)
@@ -307,7 +309,8 @@ lk_value lk_scan(lk_graph *g, const lk_recurrence *how)
     g->loop = NULL;
 
     lk_node result = history_of(g, s->loop, &s->output);
-    result.gradient = lk_is_real(result.dtype) ? scan_gradient : NULL;
+    result.gradient = scan_gradient;
+    result.mark = LK_SCAN;
     result.record = s;
     list_inputs(g, how, s->loop, &result);
     return lk_graph_add(g, result);

@@ -19,6 +19,13 @@ lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient)
     return view;
 }
 
+static lk_node arranged(const lk_value *x, lk_arrangement arrangement, lk_gradient_rule *gradient)
+{
+    lk_node view = lk_view_of(x, gradient);
+    view.arrangement = arrangement;
+    return view;
+}
+
 lk_value lk_detach(lk_graph *g, lk_value x)
 {
     lk_node view = lk_view_of(&x, NULL);
@@ -85,7 +92,7 @@ lk_value lk_reshape(lk_graph *g, lk_value x, lk_shape shape)
     if (lk_shape_size(&shape) != lk_size(x))
         return lk_graph_fail(g, "cannot reshape %s to %s", lk_shape_text(x->shape).text,
                              lk_shape_text(shape).text);
-    lk_node view = lk_view_of(&x, reshape_gradient);
+    lk_node view = arranged(&x, LK_RESHAPED, reshape_gradient);
     view.shape = shape;
     if (lk_is_contiguous(x))
         lk_contiguous_strides(&shape, view.strides);
@@ -104,7 +111,7 @@ static void permute_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_permute(lk_graph *g, lk_value x, const int *order)
 {
-    lk_node view = lk_view_of(&x, permute_gradient);
+    lk_node view = arranged(&x, LK_PERMUTED, permute_gradient);
     lk_axes unused = lk_all_axes(x);
     for (int axis = 0; axis < x->shape.rank; axis++) {
         int from = order[axis];
@@ -131,9 +138,7 @@ static void cast_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[0] = lk_cast(g, dy, y->inputs[0]->dtype);
 }
 
-static lk_gradient_rule concat_gradient;
-
-static lk_value join_narrowed(lk_graph *g, lk_value x, lk_dtype dtype)
+static lk_value join_cast(lk_graph *g, lk_value x, lk_dtype dtype)
 {
     lk_value *parts = lk_graph_alloc(g, x->input_count, sizeof(lk_value));
     if (!parts)
@@ -151,12 +156,12 @@ lk_value lk_cast_view(lk_graph *g, lk_value x, lk_dtype dtype)
         view.dtype = dtype;
         return lk_graph_add(g, view);
     }
-    if (lk_is_half(dtype) && x->gradient == reshape_gradient)
+    if (lk_is_half(dtype) && x->arrangement == LK_RESHAPED)
         return lk_reshape(g, lk_cast(g, x->inputs[0], dtype), x->shape);
-    if (lk_is_half(dtype) && x->gradient == permute_gradient)
+    if (lk_is_half(dtype) && x->arrangement == LK_PERMUTED)
         return lk_permute(g, lk_cast(g, x->inputs[0], dtype), x->order);
-    if (lk_is_half(dtype) && x->gradient == concat_gradient)
-        return join_narrowed(g, x, dtype);
+    if (lk_is_half(dtype) && x->arrangement == LK_JOINED)
+        return join_cast(g, x, dtype);
     return NULL;
 }
 
@@ -164,8 +169,8 @@ lk_dtype lk_gradient_type(lk_value x)
 {
     if (x->op == LK_OP_MAP && x->scalar == LK_CAST && lk_is_half(x->dtype))
         return x->inputs[0]->base->op == LK_OP_INPUT ? LK_F32 : x->dtype;
-    if (x->gradient != reshape_gradient && x->gradient != permute_gradient &&
-        x->gradient != concat_gradient)
+    if (x->arrangement != LK_RESHAPED && x->arrangement != LK_PERMUTED &&
+        x->arrangement != LK_JOINED)
         return x->dtype;
     for (int i = 0; i < x->input_count; i++)
         if (lk_gradient_type(x->inputs[i]) == x->dtype)
@@ -182,7 +187,7 @@ lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape)
 {
     if (lk_shape_equal(&x->shape, &shape))
         return x;
-    lk_node view = lk_view_of(&x, expand_gradient);
+    lk_node view = arranged(&x, LK_EXPANDED, expand_gradient);
     view.shape = shape;
     int added = shape.rank - x->shape.rank;
     bool fits = added >= 0;
@@ -199,7 +204,7 @@ lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape)
 
 lk_value lk_unexpanded(lk_value x)
 {
-    return x->gradient == expand_gradient ? x->inputs[0] : x;
+    return x->arrangement == LK_EXPANDED ? x->inputs[0] : x;
 }
 
 static lk_value zeros_along(lk_graph *g, lk_value x, int axis, int64_t length)
@@ -223,7 +228,7 @@ lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t leng
         start + length > x->shape.dims[axis])
         return lk_graph_fail(g, "cannot take %" PRId64 ":%" PRId64 " of axis %d of %s", start,
                              start + length, axis, lk_shape_text(x->shape).text);
-    lk_node view = lk_view_of(&x, slice_gradient);
+    lk_node view = arranged(&x, LK_SLICED, slice_gradient);
     view.shape.dims[axis] = length;
     view.offset += start * x->strides[axis];
     view.cut.axis = axis;
@@ -231,13 +236,15 @@ lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t leng
     return lk_graph_add(g, view);
 }
 
-static void thin_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+static void strided_slice_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0];
     int axis = y->cut.axis;
     int64_t before = 1, after = 1, count = lk_dim(y, axis), step = y->cut.start;
-    for (int other = 0; other < x->shape.rank; other++)
-        *(other < axis ? &before : &after) *= other == axis ? 1 : lk_dim(x, other);
+    for (int other = 0; other < axis; other++)
+        before *= lk_dim(x, other);
+    for (int other = axis + 1; other < x->shape.rank; other++)
+        after *= lk_dim(x, other);
     dy = lk_reshape(g, dy, LK_SHAPE(before, count, 1, after));
     lk_value padded = lk_concat(g, (lk_value[]){dy, zeros_along(g, dy, 2, step - 1)}, 2, 2);
     padded = lk_reshape(g, padded, LK_SHAPE(before, count * step, after));
@@ -252,7 +259,7 @@ lk_value lk_strided_slice(lk_graph *g, lk_value x, int axis, int64_t step)
     step = lk_imin(step, lk_dim(x, axis));
     if (step <= 1)
         return x;
-    lk_node view = lk_view_of(&x, thin_gradient);
+    lk_node view = arranged(&x, LK_STRIDED, strided_slice_gradient);
     view.shape.dims[axis] = lk_ceil_div(lk_dim(x, axis), step);
     view.strides[axis] *= step;
     view.cut.axis = axis;
@@ -280,7 +287,7 @@ static bool lie_joined(const lk_value *parts, int count, int axis)
             parts[i]->advance != first->advance ||
             memcmp(parts[i]->strides, first->strides, first->shape.rank * sizeof next) != 0)
             return false;
-    return first->base->op > LK_OP_VIEW;
+    return lk_op_is(first->base->op, LK_COMPUTED);
 }
 
 /* Assignments fill the result, so that each part is written there by the program that makes it. */
@@ -296,6 +303,7 @@ lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis)
                     .inputs = parts,
                     .input_count = count,
                     .gradient = concat_gradient,
+                    .arrangement = LK_JOINED,
                     .cut.axis = axis};
     for (int i = 1; i < count; i++) {
         lk_shape shape = parts[i]->shape;
@@ -307,7 +315,7 @@ lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis)
         node.shape.dims[axis] += parts[i]->shape.dims[axis];
     }
     if (lie_joined(parts, count, axis)) {
-        lk_node view = lk_view_of(parts, concat_gradient);
+        lk_node view = arranged(parts, LK_JOINED, concat_gradient);
         view.shape = node.shape;
         view.input_count = count;
         view.cut.axis = axis;
@@ -363,7 +371,7 @@ void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts)
     if (!s)
         return;
     *s = (split){axis, count};
-    view = lk_view_of(&whole, part_gradient);
+    view = arranged(&whole, LK_SLICED, part_gradient);
     view.shape.dims[axis] /= count;
     view.cut.axis = axis;
     for (int i = 0; i < count; i++, view.cut.start += view.shape.dims[axis]) {
@@ -378,16 +386,4 @@ void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts)
         parts[i] =
             lk_with_gradient(g, (lk_node){.gradient = second_gradient, LK_INPUTS(sum, parts[i])});
     }
-}
-
-lk_arrangement lk_arrangement_of(lk_value x)
-{
-    static lk_gradient_rule *const rules[] = {
-        [LK_RESHAPED] = reshape_gradient, [LK_PERMUTED] = permute_gradient,
-        [LK_EXPANDED] = expand_gradient,  [LK_SLICED] = slice_gradient,
-        [LK_STRIDED] = thin_gradient,     [LK_JOINED] = concat_gradient};
-    for (int kind = LK_RESHAPED; kind < LK_COUNT(rules); kind++)
-        if (x->gradient == rules[kind])
-            return kind;
-    return x->gradient == part_gradient ? LK_SLICED : LK_UNARRANGED;
 }

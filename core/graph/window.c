@@ -6,23 +6,20 @@
 #include <math.h>
 
 /* Puts axes of size 1 in front until there are three. */
-static const lk_window *widen(lk_graph *g, const lk_window *given)
+static lk_window with_three_axes(const lk_window *given)
 {
-    lk_window *window = lk_graph_alloc(g, 1, sizeof *window);
-    if (!window)
-        return NULL;
-    *window = (lk_window){.rank = LK_WINDOW_RANK,
-                          .kernel = {1, 1, 1},
-                          .stride = {1, 1, 1},
-                          .dilation = {1, 1, 1},
-                          .groups = given->groups,
-                          .average = given->average};
+    lk_window window = {.rank = LK_WINDOW_RANK,
+                        .kernel = {1, 1, 1},
+                        .stride = {1, 1, 1},
+                        .dilation = {1, 1, 1},
+                        .groups = given->groups,
+                        .average = given->average};
     for (int from = 0, to = LK_WINDOW_RANK - given->rank; from < given->rank; from++, to++) {
-        window->kernel[to] = given->kernel[from];
-        window->stride[to] = given->stride[from];
-        window->dilation[to] = given->dilation[from];
-        window->before[to] = given->before[from];
-        window->after[to] = given->after[from];
+        window.kernel[to] = given->kernel[from];
+        window.stride[to] = given->stride[from];
+        window.dilation[to] = given->dilation[from];
+        window.before[to] = given->before[from];
+        window.after[to] = given->after[from];
     }
     return window;
 }
@@ -64,7 +61,7 @@ static lk_value slide(lk_graph *g, lk_node node, lk_value x, const lk_window *wi
 {
     node.dtype = node.inputs[0]->dtype;
     node.shape = three_places(shape);
-    node.window = widen(g, window);
+    node.attributes = &(lk_op_attributes){.window = with_three_axes(window)};
     return lk_cast(g, lk_reshape(g, lk_graph_add(g, node), shape), x->dtype);
 }
 
@@ -78,33 +75,24 @@ static bool can_slide(lk_graph *g, lk_value x, const lk_window *window)
 }
 
 /* A convolution and its two gradients are each other's gradients. */
-static lk_gradient_rule conv_gradient, transposed_gradient, weight_gradient_gradient,
-    pool_gradient_gradient;
-
 static lk_value gradient_kernel(lk_graph *g, lk_op op, lk_value y, lk_value of, lk_value a,
                                 lk_value b)
 {
-    static lk_gradient_rule *const rules[LK_OP_COUNT] = {
-        [LK_OP_CONV] = conv_gradient,
-        [LK_OP_CONV_INPUT_GRADIENT] = transposed_gradient,
-        [LK_OP_CONV_WEIGHT_GRADIENT] = weight_gradient_gradient,
-        [LK_OP_POOL_GRADIENT] = pool_gradient_gradient};
     return lk_graph_add(g, (lk_node){.op = op,
                                      .dtype = y->dtype,
                                      .shape = of->shape,
                                      LK_INPUTS(a, b),
-                                     .gradient = rules[op],
-                                     .window = y->window});
+                                     .attributes = y->attributes});
 }
 
-static void weight_gradient_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_conv_dw_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0], output = y->inputs[1], weight = lk_contiguous(g, dy);
     dx[0] = gradient_kernel(g, LK_OP_CONV_INPUT_GRADIENT, y, x, output, weight);
     dx[1] = gradient_kernel(g, LK_OP_CONV, y, output, x, weight);
 }
 
-static void conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_conv_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0], weight = y->inputs[1];
     dy = lk_contiguous(g, dy);
@@ -138,13 +126,12 @@ lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const 
         return lk_graph_fail(g, "cannot convolve %s with a weight of %s",
                              lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text);
     lk_node node = {.op = LK_OP_CONV,
-                    .gradient = conv_gradient,
                     LK_INPUTS(with_three_places(g, lk_autocast(g, x)), kernel_weight(g, weight))};
     lk_value y = slide(g, node, x, window, lk_window_shape(g, x, window, channels));
     return bias ? lk_add(g, y, bias) : y; /* where an activation follows, this costs nothing */
 }
 
-static void transposed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_conv_dx_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0], weight = y->inputs[1];
     dy = lk_contiguous(g, dy);
@@ -174,12 +161,11 @@ lk_value lk_conv_transpose(lk_graph *g, lk_value x, lk_value weight, const lk_wi
                              lk_shape_text(weight->shape).text);
     shape.dims[shape.rank - 1] = lk_dim(weight, 1);
     lk_node node = {.op = LK_OP_CONV_INPUT_GRADIENT,
-                    .gradient = transposed_gradient,
                     LK_INPUTS(with_three_places(g, lk_autocast(g, x)), kernel_weight(g, weight))};
     return slide(g, node, x, window, shape);
 }
 
-static void pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value x = y->inputs[0];
     dx[0] = gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_contiguous(g, dy));
@@ -215,9 +201,9 @@ static lk_value unfolded(lk_graph *g, lk_value x, lk_value taps)
 
 /* The gradient of a pool is linear in the pool's dy, and piecewise constant in x. Its own gradient
  * takes from each window the mean, or the value where x is largest. */
-static void pool_gradient_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+void lk_pool_dx_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    const lk_window *w = y->window;
+    const lk_window *w = &y->attributes->window;
     lk_value x = y->inputs[0], pooled = y->inputs[1];
     if (w->average) {
         dx[1] = lk_pool(g, dy, w);
@@ -249,8 +235,8 @@ static lk_value pool_first(lk_graph *g, lk_value x, const lk_window *window)
     for (int i = 0; i < window->rank; i++)
         if (window->average || lk_imax(window->before[i], window->after[i]) >= window->kernel[i])
             return NULL;
-    if (lk_relu_argument(x))
-        return lk_relu(g, lk_pool(g, lk_relu_argument(x), window));
+    if (x->mark == LK_RELU)
+        return lk_relu(g, lk_pool(g, x->inputs[1], window));
     return bias_in(x) ? lk_add(g, lk_pool(g, x->inputs[0], window), bias_in(x)) : NULL;
 }
 
@@ -265,7 +251,6 @@ lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window)
     if (reordered)
         return reordered;
     lk_value stored = lk_is_half(x->base->dtype) ? lk_cast(g, x, x->base->dtype) : x;
-    lk_node node = {
-        .op = LK_OP_POOL, LK_INPUTS(with_three_places(g, stored)), .gradient = pool_gradient};
+    lk_node node = {.op = LK_OP_POOL, LK_INPUTS(with_three_places(g, stored))};
     return slide(g, node, x, window, lk_window_shape(g, x, window, lk_dim(x, -1)));
 }

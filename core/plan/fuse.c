@@ -21,8 +21,9 @@ static bool place_directly(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], destination = assignment->inputs[1];
     lk_node_info *fact = lk_node_info_of(s, x->base);
-    bool written_whole = !x->loop && (x->base->op >= LK_OP_REDUCE || x->base->op == LK_OP_VARIABLE);
-    if (!written_whole || !lk_is_stored(x) || !lk_is_reshaped_base(x) || s->unfused ||
+    lk_op op = x->base->op;
+    bool written_whole = op == LK_OP_VARIABLE || (lk_op_is(op, LK_COMPUTED) && op != LK_OP_MAP);
+    if (!written_whole || x->loop || !lk_is_stored(x) || !lk_is_reshaped_base(x) || s->unfused ||
         fact->last_user != assignment->id || destination->base->op != LK_OP_INPUT ||
         !lk_is_contiguous(destination) || lk_node_info_of(s, destination->base)->uses > 1)
         return false;
@@ -112,18 +113,13 @@ static lk_status keep_memory_order(fuser *f, lk_value node)
     return LK_OK;
 }
 
-static bool is_elementwise(lk_value node)
-{
-    return node->op == LK_OP_MAP || node->op == LK_OP_REDUCE || node->op == LK_OP_ASSIGN;
-}
-
 /* Emits the groups whose values `node` can only take from memory. */
 static lk_status store_inputs(fuser *f, lk_value node)
 {
     for (int i = 0; i < lk_read_count(node); i++) {
         lk_value x = node->inputs[i];
         lk_group *group = open_group_of(f, x);
-        if (group && !(is_elementwise(node) && lk_domain_shows(&group->domain, x)))
+        if (group && !(lk_op_is(node->op, LK_FUSIBLE) && lk_domain_shows(&group->domain, x)))
             LK_TRY(close_group(f, group));
     }
     return LK_OK;
@@ -233,7 +229,7 @@ static lk_status visit(fuser *f, lk_value node)
         return LK_OK;
     LK_TRY(node->op == LK_OP_EXCHANGE ? close_all_groups(f) : store_inputs(f, node));
     LK_TRY(keep_memory_order(f, node));
-    return is_elementwise(node) ? join_group(f, node) : add_item(f->s, NULL, node);
+    return lk_op_is(node->op, LK_FUSIBLE) ? join_group(f, node) : add_item(f->s, NULL, node);
 }
 
 static lk_status visit_loop(fuser *f, const lk_loop *loop)

@@ -43,16 +43,15 @@ static lk_status emit_kernel(lk_schedule *s, lk_value node)
         lk_value x = node->inputs[i];
         if (lk_size(x) == 0) { /* a sum of no terms, as on a rank without examples */
             bool biased = node->op == LK_OP_MATMUL && node->input_count > 2;
-            return biased ? lk_fail(LK_INVALID, "a product with a bias needs a depth above 0")
+            return biased ? lk_fail(LK_INVALID, "a matmul with a bias needs a depth above 0")
                           : lk_schedule_fill(s, node, 0);
         }
         operands[kernel.operand_count] = lk_tensor_of(x);
         places[kernel.operand_count++] = lk_operand_ref_of(x);
     }
-    if (node->op >= LK_OP_CONV && node->op <= LK_OP_POOL_GRADIENT)
-        kernel.window = *node->window;
+    if (node->attributes)
+        kernel.attributes = *node->attributes;
     kernel.b_is_steady = node->op == LK_OP_MATMUL && is_steady(s, node->inputs[1]);
-    kernel.causal = node->op >= LK_OP_ATTENTION && node->causal;
     return lk_schedule_add(s, kernel, places);
 }
 
@@ -60,7 +59,7 @@ static lk_status emit_exchange(lk_schedule *s, lk_value node)
 {
     lk_value input = node->inputs[0];
     lk_tensor operand = lk_tensor_of(input);
-    lk_kernel kernel = {node->op, &operand, 1, .exchange = node->exchange};
+    lk_kernel kernel = {node->op, &operand, 1, .attributes = *node->attributes};
     return lk_size(input) ? lk_schedule_add(s, kernel, &(lk_operand_ref){.home = input}) : LK_OK;
 }
 

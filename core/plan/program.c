@@ -18,7 +18,7 @@ typedef struct writer {
 
 static int emit(writer *w, lk_instruction instruction)
 {
-    for (int i = 0; instruction.action < LK_COMPUTE && i < w->length; i++) {
+    for (int i = 0; lk_is_load(&instruction) && i < w->length; i++) {
         const lk_instruction *load = &w->code[i];
         if (load->action == instruction.action && load->dtype == instruction.dtype &&
             load->operand == instruction.operand &&

@@ -24,10 +24,8 @@ static bool is_unsteady(const lk_schedule *s, lk_value x)
 static bool is_repeatable(const trial *t, lk_value x)
 {
     lk_value node = x->base;
-    lk_scalar_op op = node->scalar;
-    if (node->op != LK_OP_MAP || (op >= LK_SQRT && op <= LK_COS) || op == LK_DIV ||
-        op == LK_RANDOM || op == LK_POW || !lk_is_whole(x) ||
-        !lk_shape_equal(&x->shape, &t->group.domain.shape))
+    if (node->op != LK_OP_MAP || !(lk_scalar_ops[node->scalar].flags & LK_CHEAP) ||
+        !lk_is_whole(x) || !lk_shape_equal(&x->shape, &t->group.domain.shape))
         return false;
     for (int i = 0; i < node->input_count; i++)
         if (is_unsteady(t->s, node->inputs[i]))

@@ -3,14 +3,14 @@
 
 bool lk_is_live(const lk_schedule *s, lk_value node)
 {
-    if (node->op <= LK_OP_VIEW)
+    if (!lk_op_is(node->op, LK_COMPUTED))
         return false;
     lk_value result = node->op == LK_OP_ASSIGN ? node->inputs[1]->base : node;
     return node->op == LK_OP_EXCHANGE || result->op == LK_OP_INPUT ||
            lk_node_info_of(s, result)->read;
 }
 
-/* Returns whether to sweep again: a loop assigns to its variables after it has read them. */
+/* Returns whether to go round again: a loop assigns to its variables after it has read them. */
 static bool mark_reads(lk_schedule *s)
 {
     bool again = false;

@@ -3,7 +3,7 @@
 #ifndef LK_DIST_COMM_ALL_REDUCE_H
 #define LK_DIST_COMM_ALL_REDUCE_H
 
-#include "core/graph/collective.h"
+#include "core/device/collective.h"
 #include "dist/comm/shared_window.h"
 
 typedef struct lk_exchanger lk_exchanger;

@@ -3,7 +3,7 @@
 #ifndef LK_DIST_COMM_MPI_QUEUE_H
 #define LK_DIST_COMM_MPI_QUEUE_H
 
-#include "core/graph/collective.h"
+#include "core/device/collective.h"
 #include "dist/comm/world.h"
 
 typedef struct lk_mpi_queue lk_mpi_queue;

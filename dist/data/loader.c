@@ -173,7 +173,7 @@ static lk_graph empty_graph(const lk_loader *feed)
 {
     const lk_device *device = feed->trainer->device;
     return (lk_graph){.attention = device->unfused ? NULL : &device->attention,
-                      .alone = !device->collective.sum};
+                      .alone = !device->collective.all_reduce};
 }
 
 /* Adds to the message of a plan that found no room how many rows would. */

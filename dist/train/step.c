@@ -66,7 +66,7 @@ static lk_status sum_gradients(lk_step_context *w)
     return w->t->job.model->bitwise
                ? lk_step_sum_bitwise(w)
                : run_pieces(w, build_gradients,
-                            w->t->device->collective.sum ? LK_EXCHANGE_SUMS : 0);
+                            w->t->device->collective.all_reduce ? LK_EXCHANGE_SUMS : 0);
 }
 
 static lk_step_context walk_over(lk_trainer *t, int64_t examples)

@@ -76,7 +76,9 @@ static lk_onnx_value apply(lk_onnx *o, lk_scalar_op op, const lk_onnx_value *in,
     case LK_LOG1P: return log_of_one_plus(o, in[0], lane);
     case LK_SHIFT: return shift_bits(o, in[0], in[1]);
     case LK_RANDOM: return lk_onnx_fail(o, "a layer draws random numbers when it predicts");
-    default: return lk_onnx_op(o, same_in_onnx[op], in, NULL);
+    default:
+        return same_in_onnx[op] ? lk_onnx_op(o, same_in_onnx[op], in, NULL)
+                                : lk_onnx_fail(o, "it has no op for %s", lk_scalar_ops[op].name);
     }
 }
 
@@ -128,7 +130,7 @@ lk_held lk_translate_map(lk_translation *t, lk_value x)
         in[i] = lk_fetch_as(t, operand, dtype, lk_symbolic_shape_of(t->graph, operand));
     }
     lk_onnx_value y = apply(t->o, x->scalar, in, lk_lane_of(x));
-    bool compares = x->scalar == LK_LESS || x->scalar == LK_EQUAL;
+    bool compares = lk_scalar_ops[x->scalar].flags & LK_COMPARISON;
     return compares ? (lk_held){y, LK_BOOL, lk_symbolic_shape_of(t->graph, x)}
                     : lk_result_for(t, x, y);
 }

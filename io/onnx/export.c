@@ -85,7 +85,7 @@ static lk_onnx_value translate_scan(lk_translation *t, lk_value x, const lk_scan
     add_output(t, lk_onnx_new_value(o), scan->output);
     for (int id = loop->first; id <= loop->last; id++) {
         lk_value entry = t->graph->samples->nodes[id];
-        if (t->graph->uses[id] && lk_is_this_step(entry)) {
+        if (t->graph->uses[id] && entry->mark == LK_THIS_STEP) {
             add_body_input(t, entry);
             inputs[states + sequences] = lk_fetch(t, entry->inputs[0]);
             directions[sequences++] = loop->reverse;
@@ -106,7 +106,7 @@ static lk_onnx_value translate_scan(lk_translation *t, lk_value x, const lk_scan
 static lk_held translate(lk_translation *t, const source *s, lk_value x)
 {
     lk_held plain = {NULL, lk_lane_of(x), lk_symbolic_shape_of(t->graph, x)};
-    if (t->graph->uses[x->id] & LK_AS_STATE || lk_is_this_step(x))
+    if (t->graph->uses[x->id] & LK_AS_STATE || x->mark == LK_THIS_STEP)
         plain.wire = lk_onnx_new_value(t->o);
     else if (lk_scan_body_of(x))
         plain.wire = translate_scan(t, x, lk_scan_body_of(x));

@@ -67,7 +67,7 @@ lk_extent lk_symbolic_count_of(const lk_symbolic_graph *f, lk_value constant)
 static bool is_same_op(lk_value a, lk_value b)
 {
     bool same = a->op == b->op && a->scalar == b->scalar && a->axes == b->axes &&
-                a->gradient == b->gradient && a->dtype == b->dtype &&
+                a->arrangement == b->arrangement && a->mark == b->mark && a->dtype == b->dtype &&
                 a->shape.rank == b->shape.rank && a->input_count == b->input_count;
     for (int i = 0; same && i < a->input_count; i++)
         same = a->inputs[i]->id == b->inputs[i]->id;
@@ -86,7 +86,7 @@ static bool is_free(const lk_symbolic_graph *f, lk_value x)
     for (int axis = 0; axis < x->shape.rank; axis++)
         if (!is_on_a_line(f, lk_dim, x, axis))
             return false;
-    lk_arrangement arrangement = lk_arrangement_of(x);
+    lk_arrangement arrangement = x->arrangement;
     if (arrangement == LK_SLICED || arrangement == LK_STRIDED)
         return is_on_a_line(f, start_of, x, 0);
     return is_same_number ||
@@ -110,7 +110,7 @@ static bool passes_on(lk_value x, int input)
 {
     if (x->op == LK_OP_MAP)
         return x->scalar == LK_CAST ? lk_is_real(x->dtype) : x->scalar == LK_SELECT && input > 0;
-    return x->op <= LK_OP_VIEW;
+    return !lk_op_is(x->op, LK_COMPUTED);
 }
 
 static void mark_inputs(uint8_t *uses, lk_value x)
@@ -125,7 +125,7 @@ static void mark_inputs(uint8_t *uses, lk_value x)
         }
         return;
     }
-    bool shows_first = x->op == LK_OP_VIEW && lk_arrangement_of(x) != LK_JOINED;
+    bool shows_first = x->op == LK_OP_VIEW && x->arrangement != LK_JOINED;
     bool makes_index = x->op == LK_OP_MAP && x->scalar == LK_CAST && x->dtype == LK_I64;
     for (int i = 0; i < (shows_first ? 1 : x->input_count); i++)
         uses[x->inputs[i]->id] |= makes_index       ? LK_AS_INDEX

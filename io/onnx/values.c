@@ -147,7 +147,7 @@ static bool shows_its_input(lk_value x)
 
 static lk_onnx_value rearrange(lk_translation *t, lk_value x)
 {
-    switch (lk_arrangement_of(x)) {
+    switch (x->arrangement) {
     case LK_EXPANDED: return NULL; /* left to lk_held_of */
     case LK_PERMUTED: return permute(t, x);
     case LK_SLICED: return slice(t, x);
@@ -159,8 +159,7 @@ static lk_onnx_value rearrange(lk_translation *t, lk_value x)
 
 lk_held lk_translate_view(lk_translation *t, lk_value x)
 {
-    if (lk_arrangement_of(x) == LK_RESHAPED ||
-        (lk_arrangement_of(x) == LK_UNARRANGED && shows_its_input(x)))
+    if (x->arrangement == LK_RESHAPED || (x->arrangement == LK_UNARRANGED && shows_its_input(x)))
         return lk_held_of(t, x->inputs[0]);
     return (lk_held){rearrange(t, x), lk_lane_of(x), lk_symbolic_shape_of(t->graph, x)};
 }

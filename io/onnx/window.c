@@ -12,7 +12,7 @@ static bool is_transposed(lk_value x)
 /* The leading axes of places along which nothing happens. One always stays. */
 static int count_idle_axes(lk_value x)
 {
-    const lk_window *w = x->window;
+    const lk_window *w = &x->attributes->window;
     int idle = 0;
     while (idle < LK_WINDOW_RANK - 1 && w->kernel[idle] == 1 && w->before[idle] == 0 &&
            lk_dim(x, 1 + idle) == 1 && lk_dim(x->inputs[0], 1 + idle) == 1)
@@ -41,7 +41,7 @@ static lk_onnx_value rotate(lk_onnx *o, lk_onnx_value x, int rank, int places)
 
 static lk_held with_one_op(lk_translation *t, lk_value x)
 {
-    const lk_window *w = x->window;
+    const lk_window *w = &x->attributes->window;
     int idle = count_idle_axes(x), places = LK_WINDOW_RANK - idle;
     int64_t pads[2 * LK_WINDOW_RANK] = {0}, extra[LK_WINDOW_RANK] = {0};
     for (int i = 0, at = idle; i < places; i++, at++) {
@@ -89,7 +89,7 @@ static lk_held with_one_op(lk_translation *t, lk_value x)
  */
 static lk_onnx_value taps(lk_onnx *o, lk_value x, int at)
 {
-    const lk_window *w = x->window;
+    const lk_window *w = &x->attributes->window;
     int64_t length = lk_dim(x->inputs[0], 1 + at), count = lk_dim(x, 1 + at) * w->kernel[at];
     int64_t *table = lk_onnx_alloc(o, count, sizeof *table);
     if (!table)
@@ -120,7 +120,7 @@ static lk_symbolic_shape grouped(const lk_translation *t, lk_value x, int axis, 
 static lk_held by_definition(lk_translation *t, lk_value x)
 {
     lk_onnx *o = t->o;
-    int64_t groups = x->op == LK_OP_POOL ? 1 : x->window->groups;
+    int64_t groups = x->op == LK_OP_POOL ? 1 : x->attributes->window.groups;
     lk_onnx_value y =
         lk_fetch_as(t, x->inputs[0], LK_F64, grouped(t, x->inputs[0], CHANNELS, groups));
     y = LK_ONNX(o, "Pad", y, LK_ONNX_LIST(o, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 0, 0));
@@ -144,6 +144,6 @@ static lk_held by_definition(lk_translation *t, lk_value x)
 /* Of these ops, ONNX Runtime has only MaxPool in f64. */
 lk_held lk_translate_window(lk_translation *t, lk_value x)
 {
-    bool takes_maxima = x->op == LK_OP_POOL && !x->window->average;
+    bool takes_maxima = x->op == LK_OP_POOL && !x->attributes->window.average;
     return x->dtype == LK_F64 && !takes_maxima ? by_definition(t, x) : with_one_op(t, x);
 }

@@ -61,7 +61,7 @@ static int batch_axis(const walk *w, lk_value x, int64_t stride)
 
 static int axis_after_view(lk_value y, int axis)
 {
-    switch (lk_arrangement_of(y)) {
+    switch (y->arrangement) {
     case LK_EXPANDED: return axis + y->shape.rank - y->inputs[0]->shape.rank;
     case LK_PERMUTED:
         for (int to = 0; to < y->shape.rank; to++)
@@ -129,7 +129,7 @@ static finding of_derivative(const walk *w, lk_value y)
 static finding with_new_batch(const walk *w, lk_value y, finding f)
 {
     int64_t before = y->input_count > 0 ? lk_size(y->inputs[0]) : 1;
-    bool grows = y->op == LK_OP_INDEX || lk_arrangement_of(y) == LK_EXPANDED;
+    bool grows = y->op == LK_OP_INDEX || y->arrangement == LK_EXPANDED;
     if (!grows || lk_size(y) / before % w->rows != 0)
         return f;
     f.kind = f.kind == SHARED && y->op != LK_OP_INDEX ? PER_EXAMPLE : MIXED;
@@ -145,7 +145,7 @@ static finding examine(const walk *w, lk_value y)
         return (finding){0};
     if (y->mark == LK_DERIVATIVE)
         return of_derivative(w, y);
-    lk_arrangement arrangement = lk_arrangement_of(y);
+    lk_arrangement arrangement = y->arrangement;
     if (y->op == LK_OP_VIEW && (arrangement == LK_UNARRANGED || arrangement == LK_RESHAPED))
         return finding_of(w, y->inputs[0]);
     finding all = {.hash = y->op == LK_OP_CONSTANT ? (uint64_t)y->number.integer : y->scalar};

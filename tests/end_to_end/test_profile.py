@@ -19,4 +19,4 @@ def test_the_table_counts_each_ops_calls_and_work():
     assert shares == sorted(shares, reverse=True)
     assert sum(shares) == pytest.approx(100, abs=0.05 * len(ops))
     assert min(map(float, everything[2:4])) > 0
-    assert [row[2] for row in ops if row[5] == "product f32 [8, 6] of [8, 5]"] == ["1"]
+    assert [row[2] for row in ops if row[5] == "matmul f32 [8, 6] of [8, 5]"] == ["1"]

@@ -87,6 +87,9 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
     lane *y = result;
     const lane *as = first, *bs = second, *cs = third;
     switch (op) {
+    case LK_ADD:
+    case LK_MAX:
+    case LK_MIN: combine(op, y, as, bs, count); break;
     case LK_NEG: ELEMENTS(-(wrapping)a) break;
     case LK_SUB: ELEMENTS((wrapping)a - b) break;
     case LK_MUL: ELEMENTS((wrapping)a * b) break;
@@ -100,6 +103,7 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
     case LK_XOR: ELEMENTS(a ^ b) break;
     case LK_SHIFT:
         ELEMENTS(b <= -64 || b >= 64 ? 0 : b < 0 ? (wrapping)a >> -b : (wrapping)a << b) break;
+    default: break; /* for reals only */
 #else
     case LK_ABS: ELEMENTS(LIBM(fabs)(a)) break;
     case LK_SQRT: ELEMENTS(LIBM(sqrt)(a)) break;
@@ -113,8 +117,14 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
     case LK_ERF: VECTORS(vector_erf); break;
     case LK_SIN: VECTORS(vector_sin); break;
     case LK_COS: VECTORS(vector_cos); break;
+    case LK_CAST: /* These never come here. With no default, -Wswitch names an op that is missing.
+                   */
+    case LK_RANDOM:
+    case LK_AND:
+    case LK_XOR:
+    case LK_SHIFT:
+    case LK_SCALAR_OP_COUNT: break;
 #endif
-    default: combine(op, y, as, bs, count);
     }
 }
 

@@ -87,7 +87,7 @@ INLINE void pool_place(patch p, lane area, const lane *x, lane *y, lane *dx)
 
 static void pool(const lk_kernel *kernel, int64_t example)
 {
-    const lk_window window = kernel->window;
+    const lk_window window = kernel->attributes.window;
     bool backward = kernel->op == LK_OP_POOL_GRADIENT;
     const lk_tensor input = kernel->operands[1], pooled = kernel->operands[backward ? 2 : 0];
     const lane *x = (const lane *)input.data + example * input.strides[0];

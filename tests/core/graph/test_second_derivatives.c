@@ -69,10 +69,41 @@ static void a_missing_rule_is_an_error(void)
     lk_graph_free(&g);
 }
 
+static lk_value exchange_state(lk_graph *g, lk_value *states, void *context)
+{
+    (void)context;
+    return states[0] = lk_all_to_all(g, states[0]);
+}
+
+static void a_missing_rule_in_a_scan_is_an_error(void)
+{
+    lk_graph g = {0};
+    lk_value x = lk_input(&g, NULL, LK_F32, LK_SHAPE(2, 3)), gradient = NULL;
+    lk_recurrence how = {.steps = 4, .states = &x, .state_count = 1, .body = exchange_state};
+    lk_value y = lk_scan(&g, &how);
+    assert_ok(g.status);
+    lk_pull_back(&g, y, y, &x, 1, &gradient);
+    assert_invalid(g.status, "all-to-all of shape [2, 3] has no gradient rule");
+    lk_graph_free(&g);
+}
+
+static void every_op_has_a_row(void)
+{
+    for (int op = 0; op < LK_OP_COUNT; op++)
+        assert_non_null(lk_ops[op].name);
+    for (const lk_op_info *op = lk_scalar_ops; op < lk_scalar_ops + LK_SCALAR_OP_COUNT; op++) {
+        assert_non_null(op->name);
+        note_case("%s", op->name);
+        assert_true(op->gradient || op->types == LK_INTEGER_TYPES || op->flags & LK_COMPARISON);
+    }
+}
+
 int main(void)
 {
     for (const op_case *row = op_cases; row < op_cases + op_case_count; row++)
         add_row_test(matches_finite_differences, row, "second derivative", row->name);
     TEST(a_missing_rule_is_an_error);
+    TEST(a_missing_rule_in_a_scan_is_an_error);
+    TEST(every_op_has_a_row);
     return run_added_tests();
 }

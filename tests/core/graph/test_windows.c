@@ -294,7 +294,7 @@ static void a_max_pool_goes_before_bias_and_relu(void)
         lk_value x = lk_relu(r.g, lk_add(r.g, in[0], in[1]));
         lk_value y =
             lk_pool(r.g, hidden ? lk_copy(r.g, x) : x, &(lk_window){1, {3}, {2}, {1}, {1}, {1}});
-        assert_int_equal(lk_relu_argument(y) == NULL, hidden);
+        assert_int_equal(y->mark != LK_RELU, hidden);
         rig_keep_gradients(&r, lk_square(r.g, lk_add_scalar(r.g, y, 1)), in, 2, results[hidden]);
         results[hidden][Y] = rig_keep(&r, y);
     }
