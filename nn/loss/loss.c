@@ -1,6 +1,6 @@
 /* The losses. Each gives scores and counts for the batch at hand; the sum of all scores in the
  * global batch is divided by the sum of all counts. */
-#include "nn/model/extension.h"
+#include "nn/builder/extension.h"
 
 /* `counts`, which may be NULL for ones, is broadcast to `counted`. */
 static lk_ratio ratio_of(lk_comparison *c, lk_value scores, lk_value counts, lk_shape counted)

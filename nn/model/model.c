@@ -1,7 +1,7 @@
 /* Makes a model: reads its parts from the job, then traces one example through them, which finds
  * every fault of shape, the parameters, and which of them a loss depends on. */
 #include "nn/metrics/metric.h"
-#include "nn/model/extension.h"
+#include "nn/builder/extension.h"
 
 #include <stdlib.h>
 

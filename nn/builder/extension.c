@@ -1,5 +1,5 @@
 /* The registry. An entry never changes or goes, so only adding one takes the lock. */
-#include "nn/model/extension.h"
+#include "nn/builder/extension.h"
 
 #include "core/eager/eager.h"
 

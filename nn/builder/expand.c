@@ -1,5 +1,5 @@
 /* Flattens a job's layers: blocks, repeats and activations become plain layers with full names. */
-#include "nn/model/extension.h"
+#include "nn/builder/extension.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Layers and losses that the calling program has registered. */
-#ifndef LK_NN_MODEL_EXTENSION_H
-#define LK_NN_MODEL_EXTENSION_H
+#ifndef LK_NN_BUILDER_EXTENSION_H
+#define LK_NN_BUILDER_EXTENSION_H
 
 #include "nn/model/layer.h"
 

@@ -1,6 +1,6 @@
 /* Checks that registered layers and losses treat each example alone. The model is traced for two
  * batches whose sizes are primes, so that the batch's axis can be followed through any view. */
-#include "nn/model/extension.h"
+#include "nn/builder/extension.h"
 
 typedef enum dependence {
     SHARED,      /* the same whatever the batch */
