@@ -1,7 +1,13 @@
 #include "tools/catalogs.h"
 
 #include "io/job/settings.h"
+#include "nn/builder/extension.h"
 #include "nn/metrics/metric.h"
+#include "nn/model/init.h"
+#include "nn/model/noise.h"
+#include "nn/optim/constraint.h"
+#include "nn/optim/optimizer.h"
+#include "nn/optim/schedule.h"
 
 #include <stdio.h>
 
@@ -36,7 +42,7 @@ lk_text layer_text(const lk_registry_entry *kind)
 
 static lk_text loss_text(const lk_registry_entry *kind)
 {
-    return sentence(lk_loss_help(kind), "");
+    return sentence(((const lk_loss_type *)kind)->help, "");
 }
 
 static lk_text metric_text(const lk_registry_entry *kind)

@@ -2,7 +2,8 @@
 #ifndef LK_TOOLS_CATALOGS_H
 #define LK_TOOLS_CATALOGS_H
 
-#include "nn/model/layer.h"
+#include "nn/builder/expand.h"
+#include "nn/layers/families.h"
 
 /* What is said of a kind besides its options: some sentences, or "". */
 typedef lk_text describer(const lk_registry_entry *kind);

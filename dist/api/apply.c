@@ -9,7 +9,7 @@ static bool build_output(lk_graph *g, const lk_batch *batch, int signal, void *c
     lk_trainer *t = given->feed.trainer;
     struct lk_output *output = &given->outputs[signal];
     lk_value y = LK_NONE;
-    lk_build_outputs(g, t->job.model, &t->memory, batch, &signal, 1, &y);
+    lk_build_outputs(g, &t->layout, &t->memory, batch, &signal, 1, &y);
     output->shape = lk_shape_example(&y->shape);
     if (g->status == LK_OK && !output->piece)
         g->status = lk_device_allocate(t->device,
@@ -91,7 +91,7 @@ static lk_status find_parameter(const lk_trainer *t, const char *name, const lk_
 
 static void *address_of(const lk_trainer *t, const lk_parameter *p)
 {
-    return (char *)t->memory.parameters + p->offset * lk_dtypes[t->job.model->dtype].size;
+    return lk_layout_parameter(&t->layout, t->memory.parameters, p).data;
 }
 
 static lk_status read_parameter(lk_trainer *t, lk_workspace *w, const char *name, lk_tensor **copy)

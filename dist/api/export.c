@@ -49,7 +49,7 @@ static lk_status convert_feature_order(exporting *e, bool *is_converted)
         return LK_OK;
     }
     LK_EACH_PARAMETER (p, model) {
-        lk_tensor array = lk_parameter_in(model, e->parameters, p);
+        lk_tensor array = lk_layout_parameter(&e->t->layout, e->parameters, p);
         LK_TRY(lk_permute_parameter(&order.permutations[p - model->parameters], LK_TO_PYTORCH,
                                     &array));
     }
@@ -69,8 +69,8 @@ static lk_status write_safetensors(exporting *e)
         return LK_NO_MEMORY;
     LK_EACH (use, uses, use_count)
         if (use->in_state_dict)
-            arrays[count++] =
-                (lk_named_array){use->name, lk_parameter_in(model, e->parameters, use->parameter)};
+            arrays[count++] = (lk_named_array){
+                use->name, lk_layout_parameter(&e->t->layout, e->parameters, use->parameter)};
     return lk_safetensors_save(e->path, arrays, count, !is_converted);
 }
 
@@ -79,7 +79,7 @@ static lk_status write_onnx(exporting *e)
     lk_path data;
     LK_TRY(lk_path_format(&data, "%s" LK_ONNX_DATA_SUFFIX, e->path));
     LK_TRY(spare_checkpoint(e, data.text));
-    return lk_onnx_export(e->t->job.model, e->parameters, &e->outputs,
+    return lk_onnx_export(&e->t->layout, e->parameters, &e->outputs,
                           lk_tree_get(e->t->job.tree, "data"), e->path);
 }
 
@@ -90,7 +90,7 @@ static lk_status export_with(exporting *e, format_writer *writer)
     if (!t->is_root)
         return LK_OK;
     LK_TRY(spare_checkpoint(e, e->path));
-    int64_t bytes = t->job.model->parameters_size * lk_dtypes[t->job.model->dtype].size;
+    int64_t bytes = t->layout.parameters_size * lk_dtypes[t->job.model->dtype].size;
     if (!(e->parameters = lk_region_alloc(&e->region, bytes, 1)))
         return LK_NO_MEMORY;
     LK_TRY(lk_device_download(t->device, e->parameters, t->memory.parameters, bytes));

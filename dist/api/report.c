@@ -7,6 +7,7 @@
 #include "io/job/yaml.h"
 #include "io/report/page.h"
 #include "nn/metrics/metric.h"
+#include "nn/model/layer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -25,7 +25,7 @@ lk_status lk_state_begin(lk_trainer *t)
 static lk_status check_fed(const lk_trainer *trainer)
 {
     LK_TRY(LK_REQUIRE(trainer));
-    if (!trainer->job.is_embedded || !trainer->memory.sums)
+    if (!trainer->job.is_embedded || !trainer->memory.gradients)
         return lk_fail(LK_INVALID, "this needs a trainer that was made from a job whose fields "
                                    "have a `shape` instead of a source");
     return LK_OK;

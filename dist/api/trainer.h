@@ -10,6 +10,14 @@
 #include "dist/runtime/step_times.h"
 #include "dist/runtime/tracer.h"
 #include "io/job/settings.h"
+#include "nn/builder/create.h"
+#include "nn/builder/lint.h"
+#include "nn/metrics/accumulators.h"
+#include "nn/metrics/score.h"
+#include "nn/model/label_check.h"
+#include "nn/model/names.h"
+#include "nn/optim/schedule.h"
+#include "nn/train/graphs.h"
 
 enum { LK_MAX_TERMS = 64 }; /* two for each level of a tree over 2^31 micro-batches */
 
@@ -43,6 +51,7 @@ struct lk_trainer {
     lk_job job;
     const char *checkpoint_path; /* that it was made from, if it was */
 
+    lk_buffer_layout layout;
     lk_train_buffers memory;
     bool shares_sums, shares_parameters; /* they lie in the courier's memory */
     void *terms[LK_MAX_TERMS];           /* further sums, for train.bitwise */
@@ -150,14 +159,6 @@ lk_status lk_check_same_parameters(lk_trainer *t);
 lk_status lk_state_allocate(lk_trainer *t, bool for_training);
 lk_status lk_state_allocate_for_training(lk_trainer *t);
 void lk_state_release(lk_trainer *t);
-
-/* Lays the model out for one of the ranks of a launch. */
-typedef struct lk_placement {
-    int rank, ranks;
-    bool on_gpus, on_one_node;
-} lk_placement;
-
-void lk_job_divide(const lk_job *job, lk_placement placement);
 
 /* dist/train/snapshot.c. The last two are collective; spreading also shares the progress, and
  * frees. */

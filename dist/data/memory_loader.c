@@ -172,7 +172,7 @@ static bool build_checks(lk_graph *g, const lk_batch *batch, int variant, void *
     lk_memory_loader *given = context;
     lk_trainer *t = given->feed.trainer;
     (void)variant;
-    lk_build_class_checks(g, t->job.model, &t->memory, batch, given->checked, given->offenders);
+    lk_build_class_checks(g, &t->layout, &t->memory, batch, given->checked, given->offenders);
     return true;
 }
 
@@ -204,7 +204,7 @@ static lk_status check_on_device(lk_memory_loader *given, lk_output_id signal)
     bool any = false;
     for (int i = 0; i < model->class_check_count; i++)
         any |= given->checked[i] = i < model->layer_check_count
-                                       ? given->needed[model->class_checks[i].signal]
+                                       ? given->needed[model->class_checks[i].output]
                                        : signal < 0;
     for (int64_t piece = 0; any && piece * given->feed.share.piece < given->feed.share.count;
          piece++)

@@ -15,7 +15,7 @@ static bool build_checks(lk_graph *g, const lk_batch *batch, int variant, void *
 {
     survey *s = context;
     (void)variant;
-    lk_build_class_checks(g, s->t->job.model, &s->t->memory, batch, s->wanted,
+    lk_build_class_checks(g, &s->t->layout, &s->t->memory, batch, s->wanted,
                           s->pass.columns->piece);
     return true;
 }
@@ -48,7 +48,7 @@ static lk_status refuse_offenders(void *context)
             const lk_class_check *check = &model->class_checks[i];
             if (s->wanted[i] && *offender != -INFINITY)
                 return lk_fail(LK_INVALID, "%s holds the class %s, but %s'%s' takes %s",
-                               name_sources(s, check->signal, &feed->staged->places[row]),
+                               name_sources(s, check->output, &feed->staged->places[row]),
                                lk_real_text(*offender).text,
                                i < model->layer_check_count ? "layer " : "", check->user,
                                lk_class_rule_text(&check->rule).text);
@@ -64,7 +64,7 @@ static lk_status choose_checks(survey *s, const bool *needed, bool measures, boo
         return LK_NO_MEMORY;
     for (int i = 0; i < model->class_check_count; i++)
         *any |= s->wanted[i] =
-            i < model->layer_check_count ? needed[model->class_checks[i].signal] : measures;
+            i < model->layer_check_count ? needed[model->class_checks[i].output] : measures;
     lk_column offenders = {.dtype = LK_F64, .shape = LK_SHAPE(model->class_check_count)};
     return *any ? lk_pass_add_column(&s->pass, offenders) : LK_OK;
 }
@@ -82,7 +82,7 @@ static bool build_moments(lk_graph *g, const lk_batch *batch, int variant, void 
 {
     survey *s = context;
     (void)variant;
-    lk_build_moments(g, s->t->job.model, &s->t->memory, batch, s->parameter);
+    lk_build_moments(g, &s->t->layout, &s->t->memory, batch, s->parameter);
     return true;
 }
 
@@ -139,13 +139,13 @@ static lk_status measure(lk_trainer *t, int parameter)
     const lk_model *model = t->job.model;
     const lk_parameter *mean = &model->parameters[parameter];
     survey s = {t, lk_pass_over(t->train, build_moments, &s), .parameter = parameter};
-    int64_t size = LK_MOMENT_ROWS * mean->shape.dims[0];
+    int64_t size = LK_DATASET_STAT_ROWS * mean->shape.dims[0];
     LK_TRY(lk_pass_end(&s.pass, lk_pass_accumulate(&s.pass, size, true)));
     for (int64_t i = 0; i < size; i++)
         if (!isfinite(t->tally[i]))
             return refuse_channel(t, parameter, i % mean->shape.dims[0]);
     lk_graph g = {0};
-    lk_build_measured(&g, model, &t->memory, parameter);
+    lk_build_dataset_stats(&g, &t->layout, &t->memory, parameter);
     return lk_world_agree(t->world, lk_graph_run_once(t->device, &g));
 }
 

@@ -17,7 +17,7 @@ static bool build_scores(lk_graph *g, const lk_batch *batch, int variant, void *
     for (int i = 0; i < pass->column_count; i++)
         if (pass->columns[i].piece)
             *(pass->columns[i].kept ? &records : &losses) = pass->columns[i].piece;
-    lk_build_scores(g, t->job.model, &t->memory, batch, records, losses);
+    lk_build_scores(g, &t->layout, &t->memory, batch, records, losses);
     return true;
 }
 
@@ -48,7 +48,7 @@ lk_status lk_score_pass(lk_pass *pass, lk_scores *scores)
 {
     lk_trainer *t = pass->feed->trainer;
     const lk_model *model = t->job.model;
-    LK_TRY(lk_pass_accumulate(pass, model->tally_size, lk_model_scores_need_preview(model)));
+    LK_TRY(lk_pass_accumulate(pass, model->accumulator_size, lk_model_scores_need_shift(model)));
     const char *records = model->record_size ? pass->columns->all : NULL;
     lk_eval_totals evidence = {t->tally, (const double *)records,
                                records ? pass->feed->examples : 0};

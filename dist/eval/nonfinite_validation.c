@@ -51,7 +51,7 @@ static bool build_losses(lk_graph *g, const lk_batch *batch, int variant, void *
     const scan *s = context;
     lk_trainer *t = s->feed->trainer;
     (void)variant;
-    lk_build_scores(g, t->job.model, &t->memory, batch, s->pass.columns[1].piece,
+    lk_build_scores(g, &t->layout, &t->memory, batch, s->pass.columns[1].piece,
                     s->pass.columns[0].piece);
     return true;
 }

@@ -100,8 +100,8 @@ static lk_status set_tally_aside(lk_pass *pass, int64_t piece)
     const lk_trainer *t = pass->feed->trainer;
     int64_t bytes = pass->tally_size * (int64_t)sizeof(double);
     LK_TRY(lk_device_download(t->device, pass->tallies + (1 + piece) * pass->tally_size,
-                              t->memory.tally, bytes));
-    return lk_device_upload(t->device, t->memory.tally, t->tally, bytes);
+                              t->memory.accumulators, bytes));
+    return lk_device_upload(t->device, t->memory.accumulators, t->tally, bytes);
 }
 
 static lk_status add_tallies(lk_pass *pass, int rank, const lk_local_batch *share)
@@ -196,15 +196,15 @@ static lk_status tally_until(lk_pass *pass, int64_t end, int64_t size, double *d
     const lk_trainer *t = pass->feed->trainer;
     int64_t bytes = size * (int64_t)sizeof(double);
     memset(t->tally, 0, bytes);
-    LK_TRY(put_tally(t, t->memory.tally, size));
+    LK_TRY(put_tally(t, t->memory.accumulators, size));
     if (pass->tallies)
         memset(pass->tallies, 0, bytes);
     LK_TRY(run_until(pass, end));
     if (pass->tallies) {
         LK_TRY(lk_world_broadcast(t->world, memcpy(t->tally, pass->tallies, bytes), bytes));
     } else {
-        LK_TRY(lk_world_agree(t->world,
-                              lk_device_download(t->device, t->tally, t->memory.tally, bytes)));
+        LK_TRY(lk_world_agree(
+            t->world, lk_device_download(t->device, t->tally, t->memory.accumulators, bytes)));
         LK_TRY(lk_world_all_reduce(t->world, t->tally, LK_F64, size));
     }
     return put_tally(t, destination, size);
@@ -221,11 +221,11 @@ lk_status lk_pass_accumulate(lk_pass *pass, int64_t size, bool preview)
         LK_TRY(lk_world_agree(t->world, pass->tallies ? LK_OK : LK_NO_MEMORY));
     }
     memset(t->tally, 0, size * sizeof(double));
-    LK_TRY(put_tally(t, t->memory.preview, size));
+    LK_TRY(put_tally(t, t->memory.shift_estimate, size));
     if (preview)
         LK_TRY(tally_until(pass, lk_imin(t->job.settings.batch_size, examples), size,
-                           t->memory.preview));
-    return tally_until(pass, examples, size, t->memory.tally);
+                           t->memory.shift_estimate));
+    return tally_until(pass, examples, size, t->memory.accumulators);
 }
 
 lk_status lk_pass_end(lk_pass *pass, lk_status status)

@@ -23,7 +23,7 @@ static bool build_outputs(lk_graph *g, const lk_batch *batch, int variant, void 
     prediction *p = context;
     lk_model *model = p->t->job.model;
     (void)variant;
-    lk_build_outputs(g, model, &p->t->memory, batch, p->signals, p->count, p->values);
+    lk_build_outputs(g, &p->t->layout, &p->t->memory, batch, p->signals, p->count, p->values);
     for (int i = 0; i < p->count; i++)
         lk_assign(g, lk_input(g, p->pass.columns[i].piece, model->dtype, p->values[i]->shape),
                   p->values[i]);
@@ -34,7 +34,7 @@ static bool build_outputs(lk_graph *g, const lk_batch *batch, int variant, void 
 static const lk_criterion *find_decision(const prediction *p)
 {
     const lk_model *model = p->t->job.model;
-    lk_model_mark_origins(model, *p->outputs.signals, p->origins);
+    lk_model_mark_origins(model, *p->outputs.ids, p->origins);
     LK_EACH (loss, model->losses, model->loss_count)
         if (p->origins[loss->input] &&
             strstr(lk_get_string(loss->options, "type"), "cross_entropy"))
@@ -54,12 +54,12 @@ static lk_status add_columns(prediction *p)
 {
     lk_model *model = p->t->job.model;
     const lk_criterion *decision = find_decision(p);
-    memcpy(p->signals, p->outputs.signals, p->outputs.count * sizeof *p->signals);
+    memcpy(p->signals, p->outputs.ids, p->outputs.count * sizeof *p->signals);
     p->count = p->outputs.count;
     if (decision)
         p->signals[p->count++] = decision->input;
     lk_graph g = {0};
-    lk_build_outputs(&g, model, &p->t->memory, &(lk_batch){1, p->feed->fields}, p->signals,
+    lk_build_outputs(&g, &p->t->layout, &p->t->memory, &(lk_batch){1, p->feed->fields}, p->signals,
                      p->count, p->values);
     lk_status status = g.status;
     if (status == LK_OK && decision) {

@@ -35,9 +35,10 @@ static lk_status launch(lk_run *r)
     lk_trainer *t = r->t;
     r->trouble = r->trouble == LK_OK ? lk_saver_poll(&r->saver) : r->trouble;
     lk_step_inputs clock = {.rate = lk_model_rate(t->job.model, r->ahead.step, r->last_step)};
-    clock.asks[LK_ASK_SAVE] =
+    clock.control_flags[LK_CONTROL_SAVE] =
         t->is_root && lk_now() - r->saved_at >= r->settings->save_every_seconds;
-    clock.asks[LK_ASK_STOP] = (r->options->interrupt && *r->options->interrupt) || time_is_up(r);
+    clock.control_flags[LK_CONTROL_STOP] =
+        (r->options->interrupt && *r->options->interrupt) || time_is_up(r);
     /* A GPU's events take time of their own, so it times only the steps that are asked about. */
     int64_t step = r->ahead.step + 1;
     bool timed = !t->device->timer.record || r->options->trace || step == r->last_step ||
@@ -59,7 +60,7 @@ static lk_status next_outcome(lk_run *r, lk_outcome *outcome)
     if (!lk_run_validation_is_due(r, &r->ahead) && !lk_run_save_is_due(r, &r->ahead))
         LK_TRY(launch(r));
     LK_TRY(lk_step_collect(t, step, outcome));
-    if (outcome->finite && outcome->asks[LK_ASK_FAIL] == 0)
+    if (outcome->finite && outcome->control_flags[LK_CONTROL_FAIL] == 0)
         return LK_OK;
 
     /* The device has halted, so a step launched since has changed nothing. */
@@ -131,8 +132,8 @@ lk_status lk_run_advance(lk_run *r)
     if (!outcome.finite)
         r->ahead = *progress;
     r->saved = false;
-    r->save_asked |= outcome.asks[LK_ASK_SAVE] > 0;
-    r->stop_asked |= outcome.asks[LK_ASK_STOP] > 0;
+    r->save_asked |= outcome.control_flags[LK_CONTROL_SAVE] > 0;
+    r->stop_asked |= outcome.control_flags[LK_CONTROL_STOP] > 0;
     report_step(r, outcome.loss);
     if (lk_is_due(STEPS_BETWEEN_TRACE_WRITES, progress->step) && r->options->trace) {
         LK_TRY(lk_world_agree(t->world, r->trouble));

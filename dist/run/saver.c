@@ -57,7 +57,8 @@ lk_status lk_saver_poll(lk_saver *s)
 static double count_bytes(const lk_saver *s)
 {
     const lk_model *model = s->t->job.model;
-    int64_t elements = model->parameters_size + model->moment_count * model->trained_size;
+    int64_t elements =
+        s->t->layout.parameters_size + model->moment_count * s->t->layout.trained_size;
     return (double)(elements * lk_dtypes[model->dtype].size);
 }
 

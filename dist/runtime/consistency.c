@@ -53,7 +53,7 @@ static void stir(uint64_t lanes[4], const uint64_t *words, int64_t count)
 static lk_status fingerprint(const lk_trainer *t, uint64_t lanes[4])
 {
     enum { CHUNK = 1 << 20 };
-    int64_t bytes = t->job.model->parameters_size * lk_dtypes[t->job.model->dtype].size;
+    int64_t bytes = t->layout.parameters_size * lk_dtypes[t->job.model->dtype].size;
     uint64_t *words = lk_alloc(CHUNK, 1);
     lk_status status = words ? LK_OK : LK_NO_MEMORY;
     for (int64_t done = 0; status == LK_OK && done < bytes; done += CHUNK) {

@@ -30,7 +30,7 @@ static int64_t tree_width(int64_t count)
 /* The rank's terms form a stack, with the ordinary sums at its bottom. */
 static char *term_at(const lk_trainer *t, int depth)
 {
-    return t->terms[depth] ? t->terms[depth] : t->memory.sums;
+    return t->terms[depth] ? t->terms[depth] : t->memory.gradients;
 }
 
 static lk_value part_of_term(lk_graph *g, const lk_trainer *t, int depth, int64_t offset,
@@ -44,15 +44,15 @@ static bool build_leaf(lk_graph *g, const lk_batch *batch, int depth, void *cont
 {
     lk_trainer *t = context;
     lk_train_buffers memory = t->memory;
-    memory.sums = term_at(t, depth);
-    lk_build_gradients(g, t->job.model, &memory, batch, 0);
+    memory.gradients = term_at(t, depth);
+    lk_build_gradients(g, &t->layout, &memory, batch, 0);
     return true;
 }
 
 static bool build_merge(lk_graph *g, const lk_batch *batch, int depth, void *context)
 {
     const lk_trainer *t = context;
-    lk_shape shape = LK_SHAPE(t->job.model->sums_size);
+    lk_shape shape = LK_SHAPE(t->layout.gradients_size);
     lk_value left = part_of_term(g, t, depth, 0, shape);
     (void)batch;
     lk_assign(g, left, lk_add(g, left, part_of_term(g, t, depth + 1, 0, shape)));
@@ -93,12 +93,11 @@ static lk_value sum_subtree(crown *c, int64_t first, int64_t width)
 static bool build_crown(lk_graph *g, const lk_batch *batch, int count, void *context)
 {
     const lk_trainer *t = context;
-    const lk_model *model = t->job.model;
-    const lk_division *d = &model->division;
+    const lk_buffer_layout *d = &t->layout;
     (void)batch;
     for (int64_t bucket = 0; bucket <= d->buckets; bucket++) {
         int64_t offset = bucket * d->bucket_size;
-        int64_t size = bucket < d->buckets ? d->bucket_size : model->sums_size - offset;
+        int64_t size = bucket < d->buckets ? d->bucket_size : t->layout.gradients_size - offset;
         crown c = {g, t, count, offset, .slice = size / d->ranks};
         lk_value sum = sum_subtree(&c, 0, tree_width(count));
         lk_assign(g, part_of_term(g, t, 0, offset + d->rank * c.slice, sum->shape), sum);
@@ -127,7 +126,8 @@ static lk_status push_leaf(climber *c, int64_t leaf)
     lk_trainer *t = c->walk->t;
     const lk_model *model = t->job.model;
     if (c->depth > 0 && !t->terms[c->depth])
-        LK_TRY(lk_device_allocate(t->device, model->sums_size * lk_dtypes[model->dtype].size,
+        LK_TRY(lk_device_allocate(t->device,
+                                  t->layout.gradients_size * lk_dtypes[model->dtype].size,
                                   &t->terms[c->depth]));
     return lk_step_run_micro_batch(c->walk, build_leaf, c->depth++, leaf - c->own.first);
 }

@@ -30,7 +30,8 @@ enum {
 typedef struct rehearsal {
     lk_backend backend; /* the CPU's with weigh_plan; first, so that a device leads here */
     lk_trainer *t;
-    lk_model *model;
+    const lk_model *model;
+    lk_buffer_layout layout;
     int rank, ranks, node_ranks, threads;
     int64_t examples, validation_examples;
     bool on_gpu; /* then nothing is planned */
@@ -94,9 +95,9 @@ static lk_local_batch largest_share(const rehearsal *r, int64_t examples)
 static int standing_of(const rehearsal *r, const lk_local_batch *share, int64_t piece)
 {
     bool exchanges = r->ranks > 1 && piece + 1 == lk_count_micro_batches(share);
-    return r->model->bitwise
-               ? 0
-               : (piece > 0 ? LK_ACCUMULATE_SUMS : 0) | (exchanges ? LK_EXCHANGE_SUMS : 0);
+    return r->model->bitwise ? 0
+                             : (piece > 0 ? LK_ACCUMULATE_GRADIENTS : 0) |
+                                   (exchanges ? LK_EXCHANGE_GRADIENTS : 0);
 }
 
 typedef struct variant {
@@ -182,7 +183,7 @@ static lk_batch add_split(rehearsal *r, const lk_loader *feed, int64_t examples)
 static lk_status rehearse(rehearsal *r)
 {
     const lk_trainer *t = r->t;
-    lk_model *model = r->model;
+    const lk_model *model = r->model;
     lk_local_batch share = largest_share(r, r->examples);
     lk_batch batch = add_split(r, t->train, r->examples);
     if (r->on_gpu) {
@@ -191,21 +192,21 @@ static lk_status rehearse(rehearsal *r)
         return LK_OK;
     }
     lk_graph g = new_graph(r);
-    lk_build_init(&g, model, &r->memory);
+    lk_build_init(&g, &r->layout, &r->memory);
     LK_TRY(measure(r, &g, 0));
-    lk_build_gradients(&g, model, &r->memory, &batch,
+    lk_build_gradients(&g, &r->layout, &r->memory, &batch,
                        standing_of(r, &share, lk_count_micro_batches(&share) - 1));
     LK_TRY(measure(r, &g, count_variants(r, r->examples, true)));
-    lk_build_update(&g, model, &r->memory);
+    lk_build_update(&g, &r->layout, &r->memory);
     LK_TRY(measure(r, &g, 1));
-    lk_build_constraints(&g, model, &r->memory);
+    lk_build_constraints(&g, &r->layout, &r->memory);
     LK_TRY(measure(r, &g, 1));
     if (r->validation_examples == 0)
         return LK_OK;
     batch = add_split(r, t->validation, r->validation_examples);
     share = largest_share(r, r->validation_examples);
     r->batch_bytes += (double)(model->record_size * (share.count + batch.rows)) * sizeof(double);
-    lk_build_scores(&g, model, &r->memory, &batch, nowhere(r), NULL);
+    lk_build_scores(&g, &r->layout, &r->memory, &batch, nowhere(r), NULL);
     return measure(r, &g, count_variants(r, r->validation_examples, false));
 }
 
@@ -214,9 +215,9 @@ static double bytes_of(const lk_model *model, int64_t elements)
     return (double)elements * (double)lk_dtypes[model->dtype].size;
 }
 
-static double count_moments(const lk_model *model)
+static double count_moments(const lk_buffer_layout *d)
 {
-    const lk_division *d = &model->division;
+    const lk_model *model = d->model;
     return model->moment_count * bytes_of(model, d->buckets * d->shard_size);
 }
 
@@ -227,11 +228,12 @@ static double count_sums(const rehearsal *r)
     return r->model->bitwise ? 1 + floor(log2((double)lk_count_micro_batches(&share))) : 1;
 }
 
-static double count_saving(const lk_model *model)
+static double count_saving(const lk_buffer_layout *layout)
 {
+    const lk_model *model = layout->model;
     enum { COPIES = 2 }; /* the snapshot, and HDF5's file in memory */
     double state =
-        bytes_of(model, model->parameters_size + model->moment_count * model->trained_size);
+        bytes_of(model, layout->parameters_size + model->moment_count * layout->trained_size);
     double arrays = 0;
     for (int i = 0; i < model->parameter_count; i++)
         arrays += 1 + (model->parameters[i].role == LK_TRAINED ? model->moment_count : 0);
@@ -245,12 +247,12 @@ static double count_saving(const lk_model *model)
 static double count_tallies(const rehearsal *r)
 {
     const lk_model *model = r->model;
-    int64_t examples = r->validation_examples, numbers = 2 * model->tally_room;
+    int64_t examples = r->validation_examples, numbers = 2 * model->accumulator_capacity;
     lk_local_batch share = largest_share(r, examples);
     int64_t on_host = 1 + (model->bitwise ? 1 + lk_count_micro_batches(&share) : r->ranks > 1);
-    numbers += examples ? on_host * model->tally_size : 0;
+    numbers += examples ? on_host * model->accumulator_size : 0;
     LK_EACH (m, model->metrics, model->metric_count)
-        numbers += examples && lk_get_is(m->options, "type", "confusion") ? m->tally_size : 0;
+        numbers += examples && lk_get_is(m->options, "type", "confusion") ? m->accumulator_size : 0;
     return (double)numbers * sizeof(double);
 }
 
@@ -266,9 +268,9 @@ static double count_sorting(const lk_model *model)
 static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
 {
     const lk_model *model = r->model;
-    double parameters = bytes_of(model, model->parameters_size);
-    double sums = bytes_of(model, model->sums_size);
-    double window = sums + (model->division.sharded ? parameters : 0);
+    double parameters = bytes_of(model, r->layout.parameters_size);
+    double sums = bytes_of(model, r->layout.gradients_size);
+    double window = sums + (r->layout.sharded ? parameters : 0);
     double scratch = (double)r->threads * (double)((const lk_cpu *)r->device)->scratch_bytes;
     double activations = (double)r->arena_bytes + scratch;
     /* Decoding is over before the first step, so what comes later takes its memory first. */
@@ -279,13 +281,13 @@ static lk_status list_parts(const rehearsal *r, lk_memory_forecast *forecast)
     double planning = (1 + DRY_RUN_PERCENT / 100.0) * (double)r->planning_bytes;
     double scored = (double)r->validation_examples;
     double records = scored * (double)model->record_size * sizeof(double);
-    double saving = count_saving(model);
+    double saving = count_saving(&r->layout);
     /* A validation is sorted before it is saved. */
     double sorting = fmax(0, scored * count_sorting(model) - fmax(saving, decoding));
     const lk_memory_part parts[] = {
         {"parameters", parameters, .moves_to_gpu = true},
         {"gradients", count_sums(r) * sums, .moves_to_gpu = true},
-        {"optimizer", count_moments(model), .moves_to_gpu = true},
+        {"optimizer", count_moments(&r->layout), .moves_to_gpu = true},
         {"activations", activations, .moves_to_gpu = true},
         {"tallies", .bytes = count_tallies(r)},
         {"batches", .bytes = r->batch_bytes},
@@ -329,13 +331,13 @@ static double count_reserved(const rehearsal *r)
 static lk_status foretell(rehearsal r, lk_memory_forecast *forecast)
 {
     r.memory.parameters = nowhere(&r);
-    r.memory.sums = nowhere(&r);
+    r.memory.gradients = nowhere(&r);
     for (int i = 0; i < LK_MAX_MOMENTS; i++)
         r.memory.moments[i] = nowhere(&r);
-    r.memory.registers = nowhere(&r);
+    r.memory.scalars = nowhere(&r);
     r.memory.counts = nowhere(&r);
-    r.memory.tally = nowhere(&r);
-    r.memory.preview = nowhere(&r);
+    r.memory.accumulators = nowhere(&r);
+    r.memory.shift_estimate = nowhere(&r);
     if (!(r.fields = lk_region_alloc(&r.t->region, r.model->field_count, sizeof *r.fields)))
         return LK_NO_MEMORY;
     for (int f = 0; f < r.model->field_count; f++)
@@ -375,11 +377,13 @@ lk_status lk_estimate_memory(lk_trainer *t, int ranks, int threads, lk_memory_fo
                    .threads = threads,
                    .examples = t->progress.examples,
                    .validation_examples = t->progress.validation_examples};
-    lk_job_divide(&t->job, (lk_placement){.ranks = ranks});
-    double moments_across_nodes = count_moments(r.model);
-    lk_job_divide(&t->job, (lk_placement){.ranks = ranks, .on_one_node = true});
+    lk_placement placement = {.ranks = ranks, .shard_optimizer = t->job.settings.shard_optimizer};
+    LK_TRY(lk_layout_create(&t->region, r.model, placement, &r.layout));
+    double moments_across_nodes = count_moments(&r.layout);
+    placement.on_one_node = true;
+    LK_TRY(lk_layout_create(&t->region, r.model, placement, &r.layout));
     *forecast = (lk_memory_forecast){
-        ranks, .across_nodes = fmax(0, moments_across_nodes - count_moments(r.model))};
+        ranks, .across_nodes = fmax(0, moments_across_nodes - count_moments(&r.layout))};
     LK_TRY(foretell(r, forecast));
     if (ranks == 1)
         return LK_OK;
@@ -396,6 +400,7 @@ lk_status lk_estimate_own_memory(lk_trainer *t, lk_memory_forecast *forecast, do
     *forecast = (lk_memory_forecast){.ranks = lk_world_size(t->world)};
     return foretell((rehearsal){.t = t,
                                 .model = t->job.model,
+                                .layout = t->layout,
                                 .rank = lk_world_rank(t->world),
                                 .ranks = lk_world_size(t->world),
                                 .node_ranks = lk_world_node_size(t->world),

@@ -7,7 +7,7 @@ static bool build_flaws(lk_graph *g, const lk_batch *batch, int variant, void *c
 {
     lk_trainer *t = context;
     (void)variant;
-    lk_build_nonfinite_check(g, t->job.model, &t->memory, batch, t->flaws);
+    lk_build_nonfinite_check(g, &t->layout, &t->memory, batch, t->flaws);
     return true;
 }
 

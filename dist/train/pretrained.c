@@ -67,7 +67,7 @@ static lk_status compare(const loading *l, const lk_parameter_use *use, const lk
 static lk_status take(const loading *l, const lk_parameter_use *use, bool *taken)
 {
     const lk_model *model = l->t->job.model;
-    lk_tensor array = lk_parameter_in(model, l->t->snapshot[0], use->parameter);
+    lk_tensor array = lk_layout_parameter(&l->t->layout, l->t->snapshot[0], use->parameter);
     bool *found = &l->found[use->parameter - model->parameters];
     lk_status status = *found ? compare(l, use, &array, taken) : read_use(l, use, &array);
     *found = true;

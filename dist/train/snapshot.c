@@ -12,8 +12,9 @@ static int64_t bytes_of(const lk_trainer *t, int64_t elements)
 lk_status lk_snapshot_allocate(lk_trainer *t)
 {
     const lk_model *model = t->job.model;
-    for (int i = 0; i <= (t->memory.sums ? model->moment_count : 0); i++) {
-        int64_t bytes = bytes_of(t, i ? lk_model_bucketed_size(model) : model->parameters_size);
+    for (int i = 0; i <= (t->memory.gradients ? model->moment_count : 0); i++) {
+        int64_t bytes =
+            bytes_of(t, i ? lk_layout_bucketed_size(&t->layout) : t->layout.parameters_size);
         if (!t->snapshot[i] && !(t->snapshot[i] = lk_alloc(bytes, 1)))
             return LK_NO_MEMORY;
     }
@@ -57,20 +58,19 @@ static lk_status spread(move *m)
     lk_trainer *t = m->t;
     const lk_model *model = t->job.model;
     LK_TRY(lk_world_broadcast(t->world, &t->progress, sizeof t->progress));
-    upload(m, &t->memory.registers->updates, &(double){(double)t->progress.updates},
-           sizeof(double));
-    for (int64_t done = 0, bytes = bytes_of(t, model->parameters_size); done < bytes;
+    upload(m, &t->memory.scalars->updates, &(double){(double)t->progress.updates}, sizeof(double));
+    for (int64_t done = 0, bytes = bytes_of(t, t->layout.parameters_size); done < bytes;
          done += m->bucket) {
         int64_t size = lk_imin(m->bucket, bytes - done);
         LK_TRY(lk_world_broadcast(t->world, on_host(m, 0, done), size));
         upload(m, (char *)t->memory.parameters + done, on_host(m, 0, done), size);
     }
-    for (int i = 0; t->memory.sums && i < model->moment_count; i++)
-        for (int64_t bucket = 0; bucket < model->division.buckets; bucket++) {
+    for (int i = 0; t->memory.gradients && i < model->moment_count; i++)
+        for (int64_t bucket = 0; bucket < t->layout.buckets; bucket++) {
             char *whole = on_host(m, 1 + i, bucket * m->bucket);
             LK_TRY(lk_world_broadcast(t->world, whole, m->bucket));
             upload(m, (char *)t->memory.moments[i] + bucket * m->shard,
-                   whole + bytes_of(t, model->division.shard_start), m->shard);
+                   whole + bytes_of(t, t->layout.shard_start), m->shard);
         }
     return LK_OK;
 }
@@ -78,7 +78,7 @@ static lk_status spread(move *m)
 static lk_status collect_bucket(move *m, int moment, int64_t bucket)
 {
     const lk_trainer *t = m->t;
-    const lk_division *d = &t->job.model->division;
+    const lk_buffer_layout *d = &t->layout;
     for (int rank = 0; rank < (d->sharded ? d->ranks : 1); rank++) {
         char *slice = on_host(m, 1 + moment, bucket * m->bucket + rank * m->shard);
         if (rank == d->rank)
@@ -94,9 +94,9 @@ static lk_status collect(move *m)
     const lk_trainer *t = m->t;
     const lk_model *model = t->job.model;
     if (t->is_root)
-        download(m, t->snapshot[0], t->memory.parameters, bytes_of(t, model->parameters_size));
-    for (int i = 0; t->memory.sums && i < model->moment_count; i++)
-        for (int64_t bucket = 0; bucket < model->division.buckets; bucket++) {
+        download(m, t->snapshot[0], t->memory.parameters, bytes_of(t, t->layout.parameters_size));
+    for (int i = 0; t->memory.gradients && i < model->moment_count; i++)
+        for (int64_t bucket = 0; bucket < t->layout.buckets; bucket++) {
             LK_TRY(collect_bucket(m, i, bucket));
             lk_world_beat(t->world);
         }
@@ -106,7 +106,7 @@ static lk_status collect(move *m)
 static lk_status carry_out(lk_trainer *t, lk_status (*way)(move *m))
 {
     enum { WITHOUT_BUCKETS = 1 << 20 }; /* bytes at a time, if nothing is trained */
-    const lk_division *d = &t->job.model->division;
+    const lk_buffer_layout *d = &t->layout;
     move m = {t, .bucket = d->buckets ? bytes_of(t, d->bucket_size) : WITHOUT_BUCKETS,
               .shard = bytes_of(t, d->shard_size)};
     m.staging = t->is_root ? NULL : lk_alloc(m.bucket, 1);

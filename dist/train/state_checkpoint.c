@@ -18,7 +18,7 @@ static bool holds(int buffer, const lk_parameter *p)
 
 static lk_tensor array_in(const lk_trainer *t, int buffer, const lk_parameter *p)
 {
-    return lk_parameter_in(t->job.model, t->snapshot[buffer], p);
+    return lk_layout_parameter(&t->layout, t->snapshot[buffer], p);
 }
 
 static lk_status start_from_zeros(lk_trainer *t)
@@ -33,12 +33,12 @@ lk_status lk_state_draw(lk_trainer *t)
     lk_graph g = {0};
     LK_TRY(start_from_zeros(t));
     if (!t->is_edited) {
-        lk_build_init(&g, model, &t->memory);
+        lk_build_init(&g, &t->layout, &t->memory);
         LK_TRY(lk_graph_run_once(t->device, &g));
         memset(t->fresh, true, model->parameter_count * sizeof(bool));
     }
     return lk_device_download(t->device, t->snapshot[0], t->memory.parameters,
-                              model->parameters_size * lk_dtypes[model->dtype].size);
+                              t->layout.parameters_size * lk_dtypes[model->dtype].size);
 }
 
 bool lk_array_is_finite(const lk_tensor *array)

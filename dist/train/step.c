@@ -6,13 +6,13 @@
 static bool build_counts(lk_graph *g, const lk_batch *batch, int variant, void *context)
 {
     lk_trainer *t = context;
-    return lk_build_counts(g, t->job.model, &t->memory, batch, variant);
+    return lk_build_counts(g, &t->layout, &t->memory, batch, variant);
 }
 
 static bool build_gradients(lk_graph *g, const lk_batch *batch, int variant, void *context)
 {
     lk_trainer *t = context;
-    lk_build_gradients(g, t->job.model, &t->memory, batch, variant);
+    lk_build_gradients(g, &t->layout, &t->memory, batch, variant);
     return true;
 }
 
@@ -23,7 +23,7 @@ static lk_status enter(const lk_step_context *w, lk_phase phase)
 
 static lk_status set_clock(const lk_step_context *w)
 {
-    return lk_device_upload(w->t->device, &w->t->memory.registers->clock, &w->clock,
+    return lk_device_upload(w->t->device, &w->t->memory.scalars->inputs, &w->clock,
                             sizeof w->clock);
 }
 
@@ -49,7 +49,7 @@ lk_status lk_step_run_micro_batch(lk_step_context *w, lk_graph_builder *build, i
 static lk_status run_pieces(lk_step_context *w, lk_graph_builder *build, int last)
 {
     for (int64_t piece = 0, pieces = lk_count_micro_batches(&w->share); piece < pieces; piece++) {
-        int standing = (piece > 0 ? LK_ACCUMULATE_SUMS : 0) | (piece + 1 == pieces ? last : 0);
+        int standing = (piece > 0 ? LK_ACCUMULATE_GRADIENTS : 0) | (piece + 1 == pieces ? last : 0);
         LK_TRY(lk_step_run_micro_batch(w, build, standing, piece));
     }
     return LK_OK;
@@ -57,7 +57,7 @@ static lk_status run_pieces(lk_step_context *w, lk_graph_builder *build, int las
 
 lk_status lk_step_count(lk_step_context *w)
 {
-    return run_pieces(w, build_counts, LK_EXCHANGE_SUMS);
+    return run_pieces(w, build_counts, LK_EXCHANGE_GRADIENTS);
 }
 
 static lk_status sum_gradients(lk_step_context *w)
@@ -66,7 +66,7 @@ static lk_status sum_gradients(lk_step_context *w)
     return w->t->job.model->bitwise
                ? lk_step_sum_bitwise(w)
                : run_pieces(w, build_gradients,
-                            w->t->device->collective.all_reduce ? LK_EXCHANGE_SUMS : 0);
+                            w->t->device->collective.all_reduce ? LK_EXCHANGE_GRADIENTS : 0);
 }
 
 static lk_step_context walk_over(lk_trainer *t, int64_t examples)
@@ -78,13 +78,14 @@ static lk_step_context walk_over(lk_trainer *t, int64_t examples)
 }
 
 static lk_status plan_once(lk_trainer *t,
-                           void (*build)(lk_graph *, lk_model *, const lk_train_buffers *),
+                           void (*build)(lk_graph *, const lk_buffer_layout *,
+                                         const lk_train_buffers *),
                            lk_plan **plan)
 {
     lk_graph g = {0};
     if (*plan)
         return LK_OK;
-    build(&g, t->job.model, &t->memory);
+    build(&g, &t->layout, &t->memory);
     lk_status status = lk_plan_create(t->device, &g, plan);
     lk_graph_free(&g);
     return status;
@@ -151,7 +152,7 @@ static lk_status queue_step(lk_step_context *w, const lk_progress *from, lk_stat
         *trouble = lk_step_read(w, from);
     else /* the first failure keeps its message */
         t->train->share = w->share;
-    w->clock.asks[LK_ASK_FAIL] = *trouble != LK_OK;
+    w->clock.control_flags[LK_CONTROL_FAIL] = *trouble != LK_OK;
 
     lk_profile_begin_step(&t->profile);
     LK_TRY(w->share.count == 0 ? set_clock(w) : LK_OK); /* it may have no piece to run */
@@ -162,7 +163,7 @@ static lk_status queue_step(lk_step_context *w, const lk_progress *from, lk_stat
     LK_TRY(lk_plan_run(t->constraints));
     LK_TRY(enter(w, LK_PHASE_COUNT));
     return t->device->backend->post(t->device, (int)(from->step % LK_READBACK_SLOTS),
-                                    &t->memory.registers->outcome, sizeof(lk_outcome));
+                                    &t->memory.scalars->outcome, sizeof(lk_outcome));
 }
 
 static lk_status launch(lk_step_context w, const lk_progress *from, bool timed, lk_status *trouble)
@@ -216,6 +217,6 @@ lk_status lk_step_collect(lk_trainer *t, int64_t done, lk_outcome *outcome)
 lk_status lk_step_release(lk_trainer *t)
 {
     lk_status status =
-        lk_device_upload(t->device, &t->memory.registers->halted, &(double){0}, sizeof(double));
+        lk_device_upload(t->device, &t->memory.scalars->halted, &(double){0}, sizeof(double));
     return lk_world_leave_on_failure(t->world, status);
 }

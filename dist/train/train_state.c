@@ -5,8 +5,6 @@
 #include "dist/comm/memory_limits.h"
 #include "dist/train/memory_check.h"
 
-#include <string.h>
-
 static int64_t bytes_of(const lk_trainer *t, int64_t elements)
 {
     return lk_round_up(elements * lk_dtypes[t->job.model->dtype].size, LK_ALIGNMENT);
@@ -16,11 +14,11 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
 {
     const lk_model *model = t->job.model;
     lk_train_buffers *memory = &t->memory;
-    int64_t tally_bytes = model->tally_room * (int64_t)sizeof(double);
+    int64_t tally_bytes = model->accumulator_capacity * (int64_t)sizeof(double);
     LK_TRY(lk_devices_prepare(t));
-    LK_TRY(lk_device_allocate(t->device, sizeof(lk_step_scalars), (void **)&memory->registers));
-    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->tally));
-    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->preview));
+    LK_TRY(lk_device_allocate(t->device, sizeof(lk_step_scalars), (void **)&memory->scalars));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->accumulators));
+    LK_TRY(lk_device_allocate(t->device, tally_bytes, (void **)&memory->shift_estimate));
     t->tally = lk_region_alloc(&t->region, tally_bytes, 1);
     t->scores = lk_region_alloc(&t->region, 1 + model->metric_count, sizeof(lk_score));
     t->scored = lk_region_alloc(&t->region, model->field_count + model->layer_count, sizeof(bool));
@@ -29,31 +27,11 @@ lk_status lk_state_allocate(lk_trainer *t, bool for_training)
         return LK_NO_MEMORY;
     lk_model_mark_criterion_inputs(model, t->scored);
     lk_model_needs(model, t->scored);
-    return for_training ? LK_OK
-                        : lk_device_allocate(t->device, bytes_of(t, model->parameters_size),
-                                             &memory->parameters);
-}
-
-/* Sharding saves time where gathering is a copy in memory. Over a network it takes half of the
- * exchange out from behind the backward pass, which only much memory is worth. */
-static bool shards(const lk_job *job, lk_placement p)
-{
-    enum { WORTH_A_BARRIER = 1 << 16, MUCH_MEMORY = 1 << 30 };
-    const lk_model *model = job->model;
-    const char *wish = job->settings.shard_optimizer;
-    if (strcmp(wish, "auto") != 0 || p.ranks == 1)
-        return strcmp(wish, "true") == 0;
-    int64_t moment_bytes = model->moment_count * model->trained_size * lk_dtypes[model->dtype].size;
-    return !p.on_gpus && p.on_one_node ? model->trained_size >= WORTH_A_BARRIER
-                                       : moment_bytes >= MUCH_MEMORY;
-}
-
-void lk_job_divide(const lk_job *job, lk_placement p)
-{
-    /* Elements. A small last bucket leaves little exposed, but on a GPU each one ends a graph. */
-    enum { CPU_BUCKET = 1 << 18, GPU_BUCKET = 1 << 20 };
-    lk_model_divide(job->model, (lk_division){p.rank, p.ranks, shards(job, p),
-                                              .bucket_size = p.on_gpus ? GPU_BUCKET : CPU_BUCKET});
+    if (for_training)
+        return LK_OK;
+    LK_TRY(lk_layout_create(&t->region, model, (lk_placement){.ranks = 1}, &t->layout));
+    return lk_device_allocate(t->device, bytes_of(t, t->layout.parameters_size),
+                              &memory->parameters);
 }
 
 static lk_status allocate_or_carve(lk_trainer *t, char **room, int64_t bytes, void **memory)
@@ -68,18 +46,20 @@ static lk_status allocate_or_carve(lk_trainer *t, char **room, int64_t bytes, vo
 static lk_status allocate_buffers(lk_trainer *t)
 {
     const lk_model *model = t->job.model;
-    const lk_division *d = &model->division;
+    const lk_buffer_layout *d = &t->layout;
     lk_train_buffers *memory = &t->memory;
     char *window = lk_mpi_queue_memory(t->courier);
     t->shares_sums = window;
     t->shares_parameters = window && d->sharded;
-    LK_TRY(allocate_or_carve(t, &window, bytes_of(t, model->sums_size), &memory->sums));
+    LK_TRY(
+        allocate_or_carve(t, &window, bytes_of(t, t->layout.gradients_size), &memory->gradients));
     window = d->sharded ? window : NULL;
-    LK_TRY(allocate_or_carve(t, &window, bytes_of(t, model->parameters_size), &memory->parameters));
+    LK_TRY(
+        allocate_or_carve(t, &window, bytes_of(t, t->layout.parameters_size), &memory->parameters));
     for (int i = 0; i < model->moment_count; i++)
         LK_TRY(lk_device_allocate(t->device, bytes_of(t, d->buckets * d->shard_size),
                                   &memory->moments[i]));
-    int64_t counts = (1 + lk_model_count_rows(model)) * model->loss_count;
+    int64_t counts = (1 + lk_layout_count_rows(&t->layout)) * model->loss_count;
     return lk_device_allocate(t->device, counts * (int64_t)sizeof(double),
                               (void **)&memory->counts);
 }
@@ -88,10 +68,10 @@ static lk_status allocate_buffers(lk_trainer *t)
 static lk_status check_fit(const lk_trainer *t)
 {
     const lk_model *model = t->job.model;
-    const lk_division *d = &model->division;
+    const lk_buffer_layout *d = &t->layout;
     bool on_host = !t->device->collective_stream;
     int users = on_host ? lk_world_node_size(t->world) : 1;
-    int64_t elements = model->parameters_size + model->sums_size +
+    int64_t elements = t->layout.parameters_size + t->layout.gradients_size +
                        model->moment_count * d->buckets * d->shard_size;
     double needed = (double)bytes_of(t, elements) * users;
     double room =
@@ -106,16 +86,17 @@ static lk_status check_fit(const lk_trainer *t)
 
 lk_status lk_state_allocate_for_training(lk_trainer *t)
 {
-    const lk_model *model = t->job.model;
-    lk_job_divide(&t->job, (lk_placement){lk_world_rank(t->world), lk_world_size(t->world),
-                                          .on_gpus = t->device->collective_stream != NULL,
-                                          .on_one_node = lk_world_node_count(t->world) == 1});
-    LK_TRY(lk_world_agree(t->world, check_fit(t)));
+    lk_placement placement = {lk_world_rank(t->world), lk_world_size(t->world),
+                              .on_gpus = t->device->collective_stream != NULL,
+                              .on_one_node = lk_world_node_count(t->world) == 1,
+                              .shard_optimizer = t->job.settings.shard_optimizer};
+    lk_status status = lk_layout_create(&t->region, t->job.model, placement, &t->layout);
+    LK_TRY(lk_world_agree(t->world, status == LK_OK ? check_fit(t) : status));
     if (!t->job.is_embedded)
         LK_TRY(lk_check_host_memory(t));
     LK_TRY(lk_devices_connect(
-        t, bytes_of(t, model->sums_size) +
-               (model->division.sharded ? bytes_of(t, model->parameters_size) : 0)));
+        t, bytes_of(t, t->layout.gradients_size) +
+               (t->layout.sharded ? bytes_of(t, t->layout.parameters_size) : 0)));
     return lk_world_agree(t->world, allocate_buffers(t));
 }
 
@@ -123,11 +104,11 @@ void lk_state_release(lk_trainer *t)
 {
     const lk_train_buffers *memory = &t->memory;
     void *const blocks[] = {t->shares_parameters ? NULL : memory->parameters,
-                            t->shares_sums ? NULL : memory->sums,
-                            memory->registers,
+                            t->shares_sums ? NULL : memory->gradients,
+                            memory->scalars,
                             memory->counts,
-                            memory->tally,
-                            memory->preview,
+                            memory->accumulators,
+                            memory->shift_estimate,
                             t->flaws};
     for (int i = 0; i < LK_COUNT(blocks); i++)
         lk_device_release(t->device, blocks[i]);

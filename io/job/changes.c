@@ -1,5 +1,6 @@
 /* What may change in a job between two launches of one run: whatever leaves its result alone. */
 #include "dist/api/trainer.h"
+#include "nn/optim/schedule.h"
 
 #include <inttypes.h>
 #include <string.h>

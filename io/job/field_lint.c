@@ -1,6 +1,7 @@
 #include "io/job/field_lint.h"
 
 #include "io/dataset/table.h"
+#include "nn/loss/loss.h"
 #include "nn/model/layer.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #define LK_IO_JOB_SETTINGS_H
 
 #include "io/run/checkpoint.h"
-#include "nn/model/model.h"
+#include "nn/train/buffers.h"
 
 enum { LK_FIRST_LOSS_SCALE = 1 << 16 };
 

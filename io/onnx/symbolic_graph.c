@@ -1,6 +1,7 @@
 #include "io/onnx/symbolic_graph.h"
 
 #include "io/onnx/names.h"
+#include "nn/train/graphs.h"
 
 #include <string.h>
 
@@ -147,28 +148,29 @@ static lk_status mark_uses(lk_symbolic_graph *f, int output_count)
 }
 
 /* The last that it builds is the first sample, whose outputs stay. */
-static lk_status build_samples(lk_symbolic_graph *f, lk_model *model,
-                               const lk_train_buffers *memory, const lk_outputs *outputs)
+static lk_status build_samples(lk_symbolic_graph *f, const lk_buffer_layout *layout,
+                               const lk_train_buffers *buffers, const lk_outputs *outputs)
 {
     for (int i = LK_SAMPLES - 1; i >= 0; i--) {
         lk_graph *g = &f->samples[i];
         lk_graph_free(g);
         g->alone = true;
-        lk_build_checked_outputs(g, model, memory, &(lk_batch){f->rows[i], f->fields},
-                                 outputs->needed, outputs->signals, outputs->count, f->outputs);
+        lk_build_checked_outputs(g, layout, buffers, &(lk_batch){f->rows[i], f->fields},
+                                 outputs->needed, outputs->ids, outputs->count, f->outputs);
         LK_TRY(g->status);
     }
     return mark_uses(f, outputs->count);
 }
 
 /* From a graph without checks, since those read indices as numbers. */
-static lk_status choose_index_fields(lk_symbolic_graph *f, lk_model *model,
-                                     const lk_train_buffers *memory, const lk_outputs *outputs,
+static lk_status choose_index_fields(lk_symbolic_graph *f, const lk_buffer_layout *layout,
+                                     const lk_train_buffers *buffers, const lk_outputs *outputs,
                                      const lk_tree *data)
 {
+    const lk_model *model = layout->model;
     lk_graph *g = f->samples;
     g->alone = true;
-    lk_build_outputs(g, model, memory, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->signals,
+    lk_build_outputs(g, layout, buffers, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->ids,
                      outputs->count, f->outputs);
     LK_TRY(g->status);
     LK_TRY(mark_uses(f, outputs->count));
@@ -186,13 +188,12 @@ static lk_status choose_index_fields(lk_symbolic_graph *f, lk_model *model,
 }
 
 /* Whether rounding a standardize's input to f32 would move its output by more than about 1e-5. */
-static bool has_large_offset(const lk_model *model, const char *parameters,
+static bool has_large_offset(const lk_buffer_layout *layout, void *parameters,
                              const lk_parameter *mean)
 {
     enum { DEVIATIONS = 200 };
-    int64_t size = lk_dtypes[model->dtype].size;
-    const char *means = parameters + mean[0].offset * size,
-               *deviations = parameters + mean[1].offset * size;
+    const void *means = lk_layout_parameter(layout, parameters, mean).data;
+    const void *deviations = lk_layout_parameter(layout, parameters, mean + 1).data;
     for (int64_t i = 0; i < mean->shape.dims[0]; i++)
         if (fabs(lk_read_element(means, mean->dtype, i)) >
             DEVIATIONS * lk_read_element(deviations, mean->dtype, i))
@@ -200,16 +201,16 @@ static bool has_large_offset(const lk_model *model, const char *parameters,
     return false;
 }
 
-static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_model *model,
-                                    const char *parameters, const lk_tree *data)
+static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_buffer_layout *layout,
+                                    void *parameters, const lk_tree *data)
 {
+    const lk_model *model = layout->model;
     bool *has_offset =
         lk_region_alloc(&f->region, model->field_count + model->layer_count, sizeof *has_offset);
     if (!has_offset)
         return LK_NO_MEMORY;
     LK_EACH (p, model->parameters, model->parameter_count)
-        if (p->role == LK_DATASET_STAT && strcmp(p->key, "mean") == 0 &&
-            has_large_offset(model, parameters, p))
+        if (p->kind == LK_DATASET_MEAN && has_large_offset(layout, parameters, p))
             has_offset[p->layer->inputs[0]] = true;
     lk_model_needs(model, has_offset);
     for (int i = 0; i < model->field_count; i++)
@@ -219,24 +220,27 @@ static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_model *model,
     return LK_OK;
 }
 
-lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_model *model, void *parameters,
-                                  const lk_outputs *outputs, const lk_tree *data)
+lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_buffer_layout *layout,
+                                  void *parameters, const lk_outputs *outputs, const lk_tree *data)
 {
-    lk_model wide = *model;
-    wide.autocast = LK_F32;
-    lk_train_buffers memory = {.parameters = parameters};
+    const lk_model *model = layout->model;
+    lk_model without_autocast = *model;
+    without_autocast.autocast = LK_F32;
+    lk_buffer_layout wide = *layout;
+    wide.model = &without_autocast;
+    lk_train_buffers buffers = {.parameters = parameters};
     f->fields = lk_region_alloc(&f->region, model->field_count, sizeof *f->fields);
     f->outputs = lk_region_alloc(&f->region, outputs->count, sizeof(lk_value));
     if (!f->fields || !f->outputs)
         return LK_NO_MEMORY;
     LK_EACH (field, f->fields, model->field_count)
         *field = (lk_tensor){.data = field, .dtype = model->dtype};
-    LK_TRY(choose_index_fields(f, &wide, &memory, outputs, data));
-    LK_TRY(choose_wide_fields(f, model, parameters, data));
+    LK_TRY(choose_index_fields(f, &wide, &buffers, outputs, data));
+    LK_TRY(choose_wide_fields(f, layout, parameters, data));
 
     for (int i = 0; i < LK_COUNT(batch_sizes); i++) {
         f->rows = batch_sizes[i];
-        LK_TRY(build_samples(f, &wide, &memory, outputs));
+        LK_TRY(build_samples(f, &wide, &buffers, outputs));
         if (samples_agree(f))
             return LK_OK;
     }

@@ -1,36 +1,42 @@
-/* Reads a job's losses and metrics, and finds the signals that each compares. */
-#include "nn/metrics/metric.h"
+#include "nn/builder/criteria.h"
 
-static lk_status find_operand(const lk_model *model, const lk_criterion *measure,
-                              const lk_tree *name, lk_output_id *signal)
+#include "nn/builder/extension.h"
+#include "nn/metrics/metric.h"
+#include "nn/metrics/units.h"
+#include "nn/model/names.h"
+
+static lk_status find_operand(const lk_model *model, const lk_criterion *criterion,
+                              const lk_tree *name, lk_output_id *id)
 {
-    if (lk_model_find_output(model, name ? name->text : NULL, signal) == LK_OK)
+    if (lk_model_find_output(model, name ? name->text : NULL, id) == LK_OK)
         return LK_OK;
-    return lk_tree_fail(name ? name : measure->options, "%s: %s", measure->name,
+    return lk_tree_fail(name ? name : criterion->options, "%s: %s", criterion->name,
                         lk_error_message());
 }
 
-static lk_status find_operands(const lk_model *model, lk_criterion *measure)
+static lk_status find_operands(const lk_model *model, lk_criterion *criterion)
 {
-    const lk_tree *options = measure->options;
-    LK_TRY(find_operand(model, measure, lk_tree_get(options, "input"), &measure->input));
+    const lk_tree *options = criterion->options;
+    LK_TRY(find_operand(model, criterion, lk_tree_get(options, "input"), &criterion->input));
     const lk_tree *target = lk_tree_get(options, "target"), *mask = lk_tree_get(options, "mask"),
                   *weight = lk_tree_get(options, "sample_weight");
     double number = 0;
-    measure->target = measure->mask = measure->sample_weight = -1;
-    LK_TRY(mask ? find_operand(model, measure, mask, &measure->mask) : LK_OK);
-    LK_TRY(weight ? find_operand(model, measure, weight, &measure->sample_weight) : LK_OK);
+    criterion->target = criterion->mask = criterion->sample_weight = -1;
+    if (mask)
+        LK_TRY(find_operand(model, criterion, mask, &criterion->mask));
+    if (weight)
+        LK_TRY(find_operand(model, criterion, weight, &criterion->sample_weight));
     if (target && (target->quoted || !lk_parse_real(target->text, &number)))
-        return find_operand(model, measure, target, &measure->target);
+        return find_operand(model, criterion, target, &criterion->target);
     return LK_OK;
 }
 
-static lk_status read_kind(lk_model *model, lk_tree *options, const lk_registry *catalog,
-                           lk_criterion *measure)
+static lk_status read_kind(lk_model *model, lk_tree *options, const lk_registry *registry,
+                           lk_criterion *criterion)
 {
-    LK_TRY(lk_options_choose(&model->region, options, catalog, &measure->type));
-    measure->options = options;
-    measure->name = lk_get_string(options, lk_tree_get(options, "name") ? "name" : "type");
+    LK_TRY(lk_options_choose(&model->region, options, registry, &criterion->type));
+    criterion->options = options;
+    criterion->name = lk_get_string(options, lk_tree_get(options, "name") ? "name" : "type");
     return LK_OK;
 }
 
@@ -64,7 +70,7 @@ static lk_status read_metric(lk_model *model, lk_tree *options, lk_criterion *me
 static lk_status check_logits(const lk_model *model, const lk_criterion *loss)
 {
     const lk_layer *layer = lk_model_probabilities(model, loss->input);
-    if (!layer || !lk_loss_takes_logits(loss) || !model->lint)
+    if (!layer || !lk_loss_type_of(loss)->logits || !model->lint)
         return LK_OK;
     const char *type = layer->type->kind.name;
     return lk_tree_fail(loss->options, "%s takes logits, but layer '%s' ends in %s; remove the %s",
@@ -73,7 +79,7 @@ static lk_status check_logits(const lk_model *model, const lk_criterion *loss)
 
 static bool has_key(const lk_criterion *metric, const char *key)
 {
-    const char *suffix = ((const lk_metric_type *)metric->type)->suffix;
+    const char *suffix = lk_metric_type_of(metric)->suffix;
     size_t length = strlen(metric->name);
     return strncmp(key, metric->name, length) == 0 &&
            (!key[length] || (suffix && strcmp(key + length, suffix) == 0));

@@ -1,25 +1,16 @@
-/* Flattens a job's layers: blocks, repeats and activations become plain layers with full names. */
+#include "nn/builder/expand.h"
+
 #include "nn/builder/extension.h"
+#include "nn/layers/families.h"
+#include "nn/model/init.h"
+#include "nn/model/names.h"
+#include "nn/model/noise.h"
+#include "nn/optim/constraint.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { MAX_DEPTH = 32, MAX_ARGUMENTS = 256, MAX_NAME_BYTES = 1000, MAX_VALUES = 1000000 };
-
-const lk_layer_family lk_layer_families[] = {
-    {"Linear layers", lk_linear_layers},
-    {"Activations", lk_activation_layers},
-    {"Convolutions and pools", lk_window_layers},
-    {"Norms", lk_norm_layers},
-    {"Embeddings", lk_embedding_layers},
-    {"Sequences", lk_sequence_layers},
-    {"Recurrent layers", lk_recurrent_layers},
-    {"Attention", lk_attention_layers},
-    {"Shapes", lk_shape_layers},
-    {"Several inputs", lk_combining_layers},
-    {"Random layers", lk_random_layers},
-    {0},
-};
 
 const lk_option lk_layer_options[] = {
     {"type", LK_TEXT, .required = true, .help = "a layer type or a block"},
@@ -55,7 +46,7 @@ const lk_option lk_block_options[] = {
 typedef struct scope {
     lk_model *model;
     const lk_tree *blocks;
-    const char *prefix, *twin;
+    const char *prefix, *shared_block;
     const lk_tree *block, *use;
     const struct scope *outer;
     int depth;
@@ -78,21 +69,9 @@ static lk_status add_layer(lk_model *model, lk_layer layer, lk_output_id *output
     model->layers = lk_region_grow(&model->region, model->layers, model->layer_count, sizeof layer);
     if (!layer.inputs || !model->layers)
         return LK_NO_MEMORY;
-    *output = model->field_count + model->layer_count;
+    *output = lk_model_output_count(model);
     model->layers[model->layer_count++] = layer;
     return LK_OK;
-}
-
-const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *guess)
-{
-    for (const lk_layer_family *family = lk_layer_families; family->types; family++)
-        for (const lk_layer_type *type = family->types; type->kind.name; type++) {
-            if (strcmp(type->kind.name, name) == 0)
-                return type;
-            if (guess)
-                lk_suggestion_offer_term(guess, type->kind.name);
-        }
-    return lk_registered_layer(name, guess);
 }
 
 static lk_status unknown_type(const scope *s, const lk_tree *options, const char *name)
@@ -149,11 +128,11 @@ static lk_status substitute(const scope *s, lk_tree *tree)
 }
 
 static lk_status check_choice(lk_region *region, const lk_layer *layer, const char *key,
-                              const lk_registry *catalog)
+                              const lk_registry *registry)
 {
     const void *unused = NULL;
     lk_tree *choice = lk_tree_get(layer->options, key);
-    return choice ? lk_options_choose(region, choice, catalog, &unused) : LK_OK;
+    return choice ? lk_options_choose(region, choice, registry, &unused) : LK_OK;
 }
 
 static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *block)
@@ -209,7 +188,7 @@ static lk_status find_inputs(const scope *s, lk_layer *layer, lk_output_id previ
 static lk_status expand_list(const scope *s, const lk_tree *list, lk_output_id *last);
 
 static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree *block,
-                              const char *twin, lk_output_id *output)
+                              const char *shared_block, lk_output_id *output)
 {
     lk_model *model = s->model;
     for (const scope *outer = s; outer; outer = outer->outer)
@@ -218,9 +197,15 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
                                 block->key);
     if (s->depth == MAX_DEPTH)
         return lk_tree_fail(use->options, "blocks are nested more than %d deep", MAX_DEPTH);
-    scope inner = {model, s->blocks,    lk_region_format(&model->region, "%s.", use->name),
-                   twin,  block,        use->options,
-                   s,     s->depth + 1, s->values};
+    scope inner = {model,
+                   s->blocks,
+                   lk_region_format(&model->region, "%s.", use->name),
+                   shared_block,
+                   block,
+                   use->options,
+                   s,
+                   s->depth + 1,
+                   s->values};
     if (!inner.prefix)
         return LK_NO_MEMORY;
     const lk_tree *inputs = lk_tree_get(block, "inputs");
@@ -242,14 +227,17 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
 {
     static const lk_registry activations = {"activation", lk_activation_layers,
                                             sizeof(lk_layer_type), lk_type_option, NULL};
-    const char *twin = NULL;
+    const char *shared_block = NULL;
     int index = block ? LK_NO_LAYER : s->model->layer_count;
     layer.name = lk_region_format(&s->model->region, "%s%s", layer.name, copy);
     if (!layer.name)
         return LK_NO_MEMORY;
-    LK_TRY(lk_name_source(s->model, (lk_names_in){s->prefix, s->twin, copy}, &layer, &twin));
-    LK_TRY(block ? expand_block(s, &layer, block, twin, output)
-                 : add_layer(s->model, layer, output));
+    LK_TRY(lk_name_source(s->model, (lk_name_scope){s->prefix, s->shared_block, copy}, &layer,
+                          &shared_block));
+    if (block)
+        LK_TRY(expand_block(s, &layer, block, shared_block, output));
+    else
+        LK_TRY(add_layer(s->model, layer, output));
     lk_tree *activation = lk_tree_get(layer.options, "activation");
     if (activation) {
         const void *type = NULL;
@@ -270,7 +258,8 @@ static lk_status read_layer(const scope *s, const lk_tree *entry, int position, 
 {
     lk_region *region = &s->model->region;
     LK_TRY(copy_counted(s, entry, &layer->options));
-    LK_TRY(s->block ? substitute(s, layer->options) : LK_OK);
+    if (s->block)
+        LK_TRY(substitute(s, layer->options));
     LK_TRY(lk_tree_spell_out(region, layer->options));
     if (layer->options->kind != LK_TREE_MAP)
         return lk_tree_fail(entry,
@@ -324,7 +313,7 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
     LK_TRY(check_layer(s, &layer, block));
     LK_TRY(find_inputs(s, &layer, *last));
     LK_TRY(expand_copies(s, layer, block, last));
-    if (s->twin) /* its keys serve the block that it shares */
+    if (s->shared_block) /* its keys serve the block that it shares */
         return LK_OK;
 
     written.count = model->layer_count - written.first;

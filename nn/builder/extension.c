@@ -2,6 +2,10 @@
 #include "nn/builder/extension.h"
 
 #include "core/eager/eager.h"
+#include "nn/builder/expand.h"
+#include "nn/builder/independence.h"
+#include "nn/layers/families.h"
+#include "nn/model/label_check.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -31,20 +35,30 @@ static const entry *find(const entry *e, const char *name, lk_suggestion *guess)
     return e;
 }
 
-const lk_layer_type *lk_registered_layer(const char *name, lk_suggestion *guess)
+const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *guess)
 {
+    for (const lk_layer_family *family = lk_layer_families; family->types; family++)
+        for (const lk_layer_type *type = family->types; type->kind.name; type++) {
+            if (strcmp(type->kind.name, name) == 0)
+                return type;
+            if (guess)
+                lk_suggestion_offer_term(guess, type->kind.name);
+        }
     return (const lk_layer_type *)find(layers, name, guess);
 }
 
-const lk_registry_entry *lk_registered_loss(const char *name, lk_suggestion *guess)
+static const lk_registry_entry *find_registered_loss(const char *name, lk_suggestion *guess)
 {
     return (const lk_registry_entry *)find(losses, name, guess);
 }
 
+const lk_registry lk_losses = {"loss", lk_loss_types, sizeof *lk_loss_types, lk_loss_options,
+                               find_registered_loss};
+
 /* Its indices are checked as an embedding's are. `use` names the layer or loss. */
-static void check_indices(lk_forward *t, int first, lk_class_use use, int64_t rows)
+static void check_indices(lk_forward *f, int first, lk_class_use use, int64_t rows)
 {
-    lk_graph *g = t->g;
+    lk_graph *g = f->g;
     for (int id = first, end = g->count; id < end; id++) {
         lk_value indices = g->nodes[id];
         if (indices->mark != LK_CHECKED_INDEX)
@@ -55,12 +69,13 @@ static void check_indices(lk_forward *t, int first, lk_class_use use, int64_t ro
             x = lk_expand(g, x, LK_SHAPE(rows));
         }
         use.classes = indices->cut.start;
-        lk_as_classes(t, use, x, lk_finite(g, x));
+        lk_as_classes(f, use, x, lk_finite(g, x));
     }
 }
 
-static lk_value trace(const entry *e, lk_forward *t, lk_workspace *w, const lk_tree *options,
-                      lk_class_use use, const lk_value *values, int count)
+static lk_value call_extension(const entry *e, lk_forward *f, lk_workspace *w,
+                               const lk_tree *options, lk_class_use use, const lk_value *values,
+                               int count)
 {
     const lk_tensor *inputs[MOST_INPUTS] = {0};
     double settings[MOST_SETTINGS] = {0};
@@ -79,35 +94,35 @@ static lk_value trace(const entry *e, lk_forward *t, lk_workspace *w, const lk_t
     if (!result || result->shape.rank == 0 || lk_dim(result, 0) != lk_dim(*values, 0))
         return lk_graph_fail(
             g, "it must return a tensor of its workspace whose first axis is the batch's");
-    if (t->probe)
-        lk_probe_extension(t, first, values, count, result);
-    check_indices(t, first, use, lk_dim(result, 0));
+    if (f->probe)
+        lk_probe_extension(f, first, values, count, result);
+    check_indices(f, first, use, lk_dim(result, 0));
     return lk_cast(g, result, (*values)->dtype);
 }
 
 static lk_value build_layer(lk_call *c, lk_value x)
 {
-    lk_forward *t = c->trace;
+    lk_forward *f = c->forward;
     lk_value sources[MOST_INPUTS];
     (void)x;
     for (int i = 0; i < c->input_count; i++)
-        sources[i] = t->signals[c->layer->inputs[i]];
+        sources[i] = f->outputs[c->layer->inputs[i]];
     lk_workspace w = {.graph = c->g,
                       .layer = c,
                       .inputs = c->inputs,
                       .sources = sources,
                       .input_count = c->input_count};
-    lk_class_use use = {c->layer->name,
-                        .signal = t->model->field_count + (int)(c->layer - t->model->layers)};
-    return trace((const entry *)c->layer->type, t, &w, c->options, use, c->inputs, c->input_count);
+    lk_class_use use = {c->layer->name, .output = lk_model_output_of(f->model, c->layer)};
+    return call_extension((const entry *)c->layer->type, f, &w, c->options, use, c->inputs,
+                          c->input_count);
 }
 
 static lk_value score_loss(lk_comparison *c, lk_value y, lk_value target)
 {
     lk_value inputs[] = {y, lk_expand(c->g, target, y->shape)};
-    lk_class_use use = {c->measure->name, .signal = c->measure->input};
-    lk_value scores = trace(c->measure->type, c->trace, &(lk_workspace){.graph = c->g}, c->options,
-                            use, inputs, 2);
+    lk_class_use use = {c->criterion->name, .output = c->criterion->input};
+    lk_value scores = call_extension(c->criterion->type, c->forward, &(lk_workspace){.graph = c->g},
+                                     c->options, use, inputs, 2);
     if (!lk_shape_equal(&scores->shape, &y->shape))
         return lk_graph_fail(c->g, "it must return a score for each output of %s, not %s",
                              lk_example_text(y).text, lk_example_text(scores).text);
@@ -127,12 +142,16 @@ lk_tensor *lk_tensor_parameter(lk_workspace *w, const char *name, lk_shape shape
             e, lk_graph_fail(
                    e->g, "'%s' needs a shape of 1 to %d axes that is not empty, and a finite start",
                    name, LK_MAX_RANK - 1));
-    lk_init start = {.constant = center, .bound = bound};
+    lk_init init = {.constant = center, .bound = bound};
     if (shape.rank > 1) { /* for `init`, as of PyTorch's layout */
-        start.fan_in = lk_shape_size(&shape) / shape.dims[0];
-        start.fan_out = lk_shape_size(&shape) / shape.dims[1];
+        init.fan_in = lk_shape_size(&shape) / shape.dims[0];
+        init.fan_out = lk_shape_size(&shape) / shape.dims[1];
     }
-    lk_value parameter = lk_layer_parameter(w->layer, name, shape, start);
+    /* The name is all that the public call has to tell its kind by. */
+    lk_parameter_kind kind = strstr(name, "bias")     ? LK_BIAS
+                             : strstr(name, "weight") ? LK_WEIGHT
+                                                      : LK_OTHER_PARAMETER;
+    lk_value parameter = lk_layer_parameter(w->layer, name, kind, shape, init);
     e->first_node = e->g->count; /* the layer keeps it */
     return lk_eager_end(e, parameter);
 }
@@ -177,7 +196,7 @@ static lk_status add(entry made, const lk_extension *extension, _Atomic(const en
     return status;
 }
 
-static lk_status enrol(const lk_extension *extension, bool is_layer)
+static lk_status register_type(const lk_extension *extension, bool is_layer)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     if (!extension || !extension->name || !*extension->name || !extension->build ||
@@ -198,17 +217,17 @@ static lk_status enrol(const lk_extension *extension, bool is_layer)
                      extension, &layers, lk_layer_options);
     else
         status = add((entry){.loss = {.score = score_loss, .registered = true}}, extension, &losses,
-                     lk_losses.common);
+                     lk_loss_options);
     pthread_mutex_unlock(&lock);
     return status;
 }
 
 lk_status lk_register_layer(const lk_extension *layer)
 {
-    return enrol(layer, true);
+    return register_type(layer, true);
 }
 
 lk_status lk_register_loss(const lk_extension *loss)
 {
-    return enrol(loss, false);
+    return register_type(loss, false);
 }

@@ -1,6 +1,9 @@
-/* Checks that registered layers and losses treat each example alone. The model is traced for two
- * batches whose sizes are primes, so that the batch's axis can be followed through any view. */
-#include "nn/builder/extension.h"
+/* The forward pass is built for two batches whose sizes are primes, so that the batch's axis can be
+ * followed through any view. */
+#include "nn/builder/independence.h"
+
+#include "nn/loss/loss.h"
+#include "nn/model/layer.h"
 
 typedef enum dependence {
     SHARED,      /* the same whatever the batch */
@@ -16,7 +19,7 @@ typedef struct finding {
 } finding;
 
 typedef struct lk_probe {
-    finding *results; /* of each call in the first trace */
+    finding *results; /* of each call in the first pass */
     int calls;
     bool is_second, has_refused;
 } lk_probe;
@@ -165,12 +168,12 @@ static finding examine(const walk *w, lk_value y)
     return with_new_batch(w, y, all);
 }
 
-void lk_probe_extension(lk_forward *t, int first, const lk_value *inputs, int count,
+void lk_probe_extension(lk_forward *f, int first, const lk_value *inputs, int count,
                         lk_value result)
 {
-    lk_graph *g = t->g;
-    lk_probe *probe = t->probe;
-    walk w = {t->rows, first, lk_graph_alloc(g, g->count - first, sizeof(finding)), inputs, count};
+    lk_graph *g = f->g;
+    lk_probe *probe = f->probe;
+    walk w = {f->rows, first, lk_graph_alloc(g, g->count - first, sizeof(finding)), inputs, count};
     if (!w.findings)
         return;
     for (int id = first; id < g->count; id++)
@@ -189,18 +192,13 @@ void lk_probe_extension(lk_forward *t, int first, const lk_value *inputs, int co
                          "order, and so on the ranks; keep the first axis out of its arithmetic");
 }
 
-static lk_status trace_batch(lk_model *model, lk_probe *probe, int64_t rows)
+static lk_status probe_batch(const lk_model *model, lk_probe *probe, int64_t rows)
 {
     lk_graph g = {0};
-    lk_forward t = {.g = &g,
-                    .model = model,
-                    .memory = &(lk_train_buffers){0},
-                    .training = true,
-                    .probe = probe};
-    lk_tensor *fields = lk_graph_alloc(&g, model->field_count, sizeof *fields);
+    lk_forward f = {.g = &g, .model = model, .training = true, .probe = probe};
     probe->calls = 0;
-    if (fields && lk_forward_run(&t, &(lk_batch){rows, fields}))
-        lk_forward_objective(&t);
+    if (lk_forward_run(&f, &(lk_batch){.rows = rows}))
+        lk_forward_all_losses(&f);
     lk_status status = g.status;
     lk_graph_free(&g);
     return status;
@@ -212,14 +210,14 @@ lk_status lk_model_check_independence(lk_model *model)
     LK_EACH (layer, model->layers, model->layer_count)
         count += layer->type->registered;
     LK_EACH (loss, model->losses, model->loss_count)
-        count += ((const lk_loss_type *)loss->type)->registered;
+        count += lk_loss_type_of(loss)->registered;
     if (count == 0)
         return LK_OK;
     lk_probe probe = {.results = lk_region_alloc(&model->region, count, sizeof(finding))};
-    lk_status status = probe.results ? trace_batch(model, &probe, 1009) : LK_NO_MEMORY;
+    lk_status status = probe.results ? probe_batch(model, &probe, 1009) : LK_NO_MEMORY;
     probe.is_second = true;
     if (status == LK_OK)
-        status = trace_batch(model, &probe, 1013);
+        status = probe_batch(model, &probe, 1013);
     /* Any other fault of so large a batch shows when a real one has it. */
     return status == LK_INVALID && !probe.has_refused ? LK_OK : status;
 }

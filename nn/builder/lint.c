@@ -1,6 +1,8 @@
-/* Refuses jobs that could run, but hardly as their author meant. The checks that need shapes are in
- * the layers, losses and metrics, under lk_forward_lints. */
+#include "nn/builder/lint.h"
+
+#include "nn/model/init.h"
 #include "nn/model/layer.h"
+#include "nn/optim/constraint.h"
 
 #include <stdlib.h>
 
@@ -59,7 +61,7 @@ static bool takes_noise(const lk_model *model, const lk_layer *layer, const lk_p
                         const lk_tree *key)
 {
     (void)model, (void)layer, (void)key;
-    return lk_parameter_takes_noise(p);
+    return lk_is_weight(p);
 }
 
 static const struct parameter_key {
@@ -138,7 +140,7 @@ static lk_status lint_keys(const lk_model *model)
     return LK_OK;
 }
 
-/* Each has a flag for each signal. */
+/* Each has a flag for each output. */
 typedef struct roles {
     bool *trained; /* it has come through trained parameters */
     bool *inputs;  /* a loss's input takes values from it */
@@ -157,7 +159,7 @@ static void mark_targets(const lk_model *model, const lk_criterion *m, const rol
 static void find_roles(const lk_model *model, const roles *r)
 {
     LK_EACH (layer, model->layers, model->layer_count) {
-        bool *trained = &r->trained[model->field_count + (layer - model->layers)];
+        bool *trained = &r->trained[lk_model_output_of(model, layer)];
         LK_EACH (input, layer->inputs, layer->input_count)
             *trained |= r->trained[*input];
         LK_EACH (index, layer->parameters, layer->parameter_count)
@@ -207,11 +209,10 @@ lk_status lk_model_lint_batch(const lk_model *model, int64_t examples)
 
 lk_status lk_model_lint(const lk_model *model)
 {
-    if (!model->lint)
-        return LK_OK;
     LK_TRY(lint_keys(model));
-    LK_TRY(model->micro_batch_size ? lk_model_lint_batch(model, model->micro_batch_size) : LK_OK);
-    size_t count = (size_t)model->field_count + model->layer_count;
+    if (model->micro_batch_size)
+        LK_TRY(lk_model_lint_batch(model, model->micro_batch_size));
+    size_t count = lk_model_output_count(model);
     bool *flags = lk_alloc(4 * count, sizeof *flags);
     if (!flags)
         return LK_NO_MEMORY;

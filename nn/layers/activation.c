@@ -1,5 +1,5 @@
 /* Activations: layers that can also be named by another layer's `activation`. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
 
 static lk_value identity(lk_graph *g, lk_value x)
 {

@@ -1,6 +1,8 @@
 /* Layers that attend over a sequence. */
 #include "nn/layers/attention.h"
 
+#include "nn/layers/families.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -18,18 +20,18 @@ static void project(lk_call *c, const char *const *names, lk_value *x, int count
 {
     lk_graph *g = c->g;
     int64_t width = lk_dim(*x, -1);
-    lk_init start = {.bound = 1 / sqrt((double)width), .fan_in = width, .fan_out = units};
+    lk_init init = {.bound = 1 / sqrt((double)width), .fan_in = width, .fan_out = units};
     lk_value weights[3], biases[3] = {NULL};
     if (!lk_get_flag(c->options, "project"))
         return;
     for (int i = 0; i < count; i++) {
         lk_text key;
         snprintf(key.text, sizeof key.text, "%s_proj.weight", names[i]);
-        weights[i] = lk_layer_parameter(c, key.text, LK_SHAPE(units, width), start);
+        weights[i] = lk_layer_parameter(c, key.text, LK_WEIGHT, LK_SHAPE(units, width), init);
         snprintf(key.text, sizeof key.text, "%s_proj.bias", names[i]);
         if (lk_get_flag(c->options, "bias"))
-            biases[i] =
-                lk_layer_parameter(c, key.text, LK_SHAPE(units), (lk_init){.bound = start.bound});
+            biases[i] = lk_layer_parameter(c, key.text, LK_BIAS, LK_SHAPE(units),
+                                           (lk_init){.bound = init.bound});
     }
     lk_value weight = lk_concat(g, weights, count, 0);
     lk_value all = lk_linear(g, *x, weight, *biases ? lk_concat(g, biases, count, 0) : NULL);
@@ -92,7 +94,8 @@ static lk_value learned_attention(lk_call *c, lk_value x)
     if (!lk_layer_takes_sequences(c))
         return LK_NONE;
     lk_shape shape = LK_SHAPE(lk_get_integer(c->options, "queries"), lk_dim(x, 2));
-    lk_value queries = lk_layer_parameter(c, "queries", shape, (lk_init){.deviation = 0.02});
+    lk_value queries =
+        lk_layer_parameter(c, "queries", LK_OTHER_PARAMETER, shape, (lk_init){.deviation = 0.02});
     c->mask = NULL;
     return lk_layer_attend(c, lk_expand(c->g, queries, lk_shape_batch(lk_dim(x, 0), &shape)), x, x,
                            c->masks[0]);

@@ -1,5 +1,5 @@
 /* Layers that make one value of several, and one that undoes that. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
 
 #include <inttypes.h>
 
@@ -85,7 +85,7 @@ static lk_value stack(lk_call *c, lk_value x)
                                  lk_example_text(x).text, lk_example_text(parts[i]).text);
         masked |= lk_dim(parts[i], 1) != longest;
         longest = lk_imax(longest, lk_dim(parts[i], 1));
-        c->copies += lk_model_copies(c->trace->model, c->layer->inputs[i]);
+        c->copies += lk_model_copies(c->forward->model, c->layer->inputs[i]);
     }
     for (int i = 0; i < c->input_count; i++) {
         parts[i] = lengthened(c->g, parts[i], longest);

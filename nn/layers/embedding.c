@@ -1,17 +1,18 @@
 /* Layers that turn indices, or places in a sequence, into vectors. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
+#include "nn/model/label_check.h"
 
 #include <inttypes.h>
 
 /* f32 holds the whole numbers up to 2^24. */
 static void lint_rounding(lk_call *c, int64_t count)
 {
-    const lk_model *model = c->trace->model;
+    const lk_model *model = c->forward->model;
     const bool *origins = count > 1 << 24 && model->dtype == LK_F32
-                              ? lk_forward_origins(c->trace, c->layer->inputs[0])
+                              ? lk_forward_origins(c->forward, c->layer->inputs[0])
                               : NULL;
     LK_EACH (layer, model->layers, origins ? model->layer_count : 0)
-        if (origins[model->field_count + (layer - model->layers)] &&
+        if (origins[lk_model_output_of(model, layer)] &&
             !(layer->type->exact && layer->type->keeps_units))
             lk_graph_fail(c->g,
                           "its indices come through layer '%s' (%s), which rounds those above "
@@ -23,16 +24,16 @@ static lk_value indices(lk_call *c, lk_value x, int64_t count)
 {
     if (x->shape.rank == LK_MAX_RANK)
         return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
-    if (lk_forward_lints(c->trace))
+    if (lk_forward_lints(c->forward))
         lint_rounding(c, count);
     return lk_as_classes(
-        c->trace, (lk_class_use){c->layer->name, c->layer->inputs[0], .classes = count}, x, NULL);
+        c->forward, (lk_class_use){c->layer->name, c->layer->inputs[0], .classes = count}, x, NULL);
 }
 
 static lk_value table(lk_call *c, int64_t rows, int64_t width, double deviation)
 {
-    lk_init start = {.deviation = deviation, .fan_in = width, .fan_out = rows};
-    return lk_layer_parameter(c, "weight", LK_SHAPE(rows, width), start);
+    lk_init init = {.deviation = deviation, .fan_in = width, .fan_out = rows};
+    return lk_layer_parameter(c, "weight", LK_WEIGHT, LK_SHAPE(rows, width), init);
 }
 
 static lk_value embedding(lk_call *c, lk_value x)
@@ -49,7 +50,8 @@ static lk_value one_hot(lk_call *c, lk_value x)
     x = indices(c, x, classes);
     lk_shape column = x->shape;
     column.dims[column.rank++] = 1;
-    return lk_real(c->trace, lk_equal(g, lk_reshape(g, x, column), lk_index(g, LK_SHAPE(classes))));
+    return lk_real(c->forward,
+                   lk_equal(g, lk_reshape(g, x, column), lk_index(g, LK_SHAPE(classes))));
 }
 
 static lk_value position_embedding(lk_call *c, lk_value x)

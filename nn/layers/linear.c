@@ -1,5 +1,5 @@
 /* Layers that map the last axis linearly, or keep it within bounds. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
 
 static lk_value dense(lk_call *c, lk_value x)
 {
@@ -14,8 +14,8 @@ static lk_value dense(lk_call *c, lk_value x)
 
 static lk_value scale(lk_call *c, lk_value x)
 {
-    lk_value weight =
-        lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_init){.constant = 1});
+    lk_value weight = lk_layer_parameter(c, "weight", LK_WEIGHT, LK_SHAPE(lk_dim(x, -1)),
+                                         (lk_init){.constant = 1});
     lk_value bias = lk_layer_bias(c, lk_dim(x, -1), 0), y = lk_mul(c->g, x, weight);
     return bias ? lk_add(c->g, y, bias) : y;
 }
@@ -32,7 +32,8 @@ static lk_value prelu(lk_call *c, lk_value x)
         else
             stored.dims[stored.rank++] = spread.dims[axis];
     stored.rank = (int)lk_imax(stored.rank, 1);
-    lk_value slope = lk_layer_parameter(c, "weight", stored, (lk_init){.constant = 0.25});
+    lk_value slope =
+        lk_layer_parameter(c, "weight", LK_WEIGHT, stored, (lk_init){.constant = 0.25});
     return lk_select(g, lk_positive(g, x), x, lk_mul(g, x, lk_reshape(g, slope, spread)));
 }
 

@@ -1,11 +1,12 @@
 /* Layers that normalise. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
 
 #include <inttypes.h>
 
 static lk_value gain(lk_call *c, lk_value x)
 {
-    return lk_layer_parameter(c, "weight", LK_SHAPE(lk_dim(x, -1)), (lk_init){.constant = 1});
+    return lk_layer_parameter(c, "weight", LK_WEIGHT, LK_SHAPE(lk_dim(x, -1)),
+                              (lk_init){.constant = 1});
 }
 
 /* How many values of one channel are real, over `axes` of the mask. */
@@ -23,15 +24,15 @@ static lk_value at_least_one(lk_graph *g, lk_value count)
     return lk_max(g, count, lk_like(g, count, 1));
 }
 
-/* Of the rows on all ranks, given those on this one. */
+/* Of the rows in the global batch, given those at hand. */
 static lk_value global_count(lk_call *c, lk_value x, lk_value own)
 {
     lk_graph *g = c->g;
     if (c->mask)
         return lk_all_reduce(g, own);
     int64_t per_example = c->copies * lk_example_size(x) / lk_dim(x, -1);
-    lk_value examples = LK_REGISTER(g, c->trace->memory, clock.examples, LK_F64);
-    return lk_real(c->trace, lk_scale(g, examples, (double)per_example));
+    lk_value examples = lk_input(g, c->forward->bindings.examples, LK_F64, LK_SCALAR);
+    return lk_real(c->forward, lk_scale(g, examples, (double)per_example));
 }
 
 static lk_value batch_norm(lk_call *c, lk_value x)
@@ -39,11 +40,11 @@ static lk_value batch_norm(lk_call *c, lk_value x)
     lk_graph *g = c->g;
     int64_t width = lk_dim(x, -1), rows = lk_size(x) / width;
     lk_normalization how = {.axes = lk_all_axes(x) & ~lk_last_axis(x),
-                            .across_ranks = !c->trace->model->micro_batch_size,
+                            .across_ranks = !c->forward->model->micro_batch_size,
                             .mask = c->mask ? lk_spread(g, c->mask, x) : NULL,
                             .eps = lk_get_real(c->options, "eps"),
                             .weight = gain(c, x)};
-    how.bias = lk_layer_parameter(c, "bias", LK_SHAPE(width), (lk_init){0});
+    how.bias = lk_layer_parameter(c, "bias", LK_BIAS, LK_SHAPE(width), (lk_init){0});
     lk_value mean = lk_layer_statistic(c, "running_mean", width, 0);
     lk_value variance = lk_layer_statistic(c, "running_var", width, 1);
     if (!c->training) {
@@ -59,8 +60,8 @@ static lk_value batch_norm(lk_call *c, lk_value x)
     lk_value weight = lk_mul(g, own, lk_less(g, lk_like(g, x, 1), how.count));
     lk_layer_observe(c, "running_mean", how.mean, weight);
     lk_layer_observe(c, "running_var", lk_mul(g, how.variance, correction), weight);
-    if (lk_forward_lints(c->trace) && rows == 1 && lk_layer_is_used(c))
-        c->trace->model->vector_norm = c->layer;
+    if (lk_forward_lints(c->forward) && rows == 1 && lk_layer_is_used(c))
+        c->forward->draft->vector_norm = c->layer;
     return y;
 }
 
@@ -117,19 +118,20 @@ static lk_value l2_normalize(lk_call *c, lk_value x)
 static lk_value standardize(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
-    lk_forward *t = c->trace;
-    lk_value mean = lk_layer_measurement(c, "mean", lk_dim(x, -1), 0);
-    lk_value std = lk_layer_measurement(c, "std", lk_dim(x, -1), 1);
-    if (x->dtype != t->model->dtype && lk_get_flag(c->options, "exact"))
-        return lk_real(t, lk_div(g, lk_centered(g, x, mean), std));
-    return lk_div(g, lk_sub(g, lk_real(t, x), lk_real(t, mean)), lk_real(t, std));
+    lk_forward *f = c->forward;
+    lk_value mean, std;
+    lk_layer_dataset_stats(c, lk_dim(x, -1), &mean, &std);
+    if (x->dtype != f->model->dtype && lk_get_flag(c->options, "exact"))
+        return lk_real(f, lk_div(g, lk_centered(g, x, mean), std));
+    return lk_div(g, lk_sub(g, lk_real(f, x), lk_real(f, mean)), lk_real(f, std));
 }
 
 static lk_value unstandardize(lk_call *c, lk_value x)
 {
-    lk_value mean = lk_real(c->trace, lk_layer_measurement(c, "mean", lk_dim(x, -1), 0));
-    lk_value std = lk_real(c->trace, lk_layer_measurement(c, "std", lk_dim(x, -1), 1));
-    return lk_add(c->g, lk_mul(c->g, x, std), mean);
+    lk_value mean, std;
+    lk_layer_dataset_stats(c, lk_dim(x, -1), &mean, &std);
+    x = lk_mul(c->g, x, lk_real(c->forward, std));
+    return lk_add(c->g, x, lk_real(c->forward, mean));
 }
 
 #define EPS(value)                                              \

@@ -1,5 +1,6 @@
 /* Layers that disturb their input in training, and pass it on unchanged otherwise. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
+#include "nn/model/noise.h"
 
 static lk_value dropout(lk_call *c, lk_value x)
 {
@@ -57,7 +58,7 @@ typedef struct leader {
 static leader follow(lk_call *c, const char *key)
 {
     const lk_layer *layer = lk_layer_leader(c);
-    leader l = {lk_tree_get(layer->options, key), c->trace->signals[layer->inputs[0]],
+    leader l = {lk_tree_get(layer->options, key), c->forward->outputs[layer->inputs[0]],
                 lk_get_flag(c->options, "frozen") || lk_get_flag(layer->options, "frozen")};
     if (!l.option)
         lk_graph_fail(c->g, "%s needs '%s' or 'like'", layer->type->kind.name, key);
@@ -86,7 +87,7 @@ static lk_value crop(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
     const lk_layer *layer = lk_layer_leader(c);
-    lk_value input = c->trace->signals[layer->inputs[0]];
+    lk_value input = c->forward->outputs[layer->inputs[0]];
     int rank = input->shape.rank - 2;
     double padding = lk_get_real(layer->options, "padding");
     lk_value draws = lk_layer_uniform(c, LK_SHAPE(lk_dim(x, 0), rank));
@@ -108,7 +109,8 @@ static lk_value move_along(lk_call *c, lk_value x, const leader *l, lk_axes axes
             (axis >= x->shape.rank || lk_dim(x, axis) != lk_dim(l->input, axis)))
             lk_graph_fail(c->g, "its input %s must have the places of %s, which it follows",
                           lk_example_text(x).text, lk_example_text(l->input).text);
-    c->layer->moved_axes = l->frozen ? 0 : axes;
+    if (c->forward->draft)
+        lk_layer_draft(c)->moved_axes = l->frozen ? 0 : axes;
     bool moves = c->g->status == LK_OK && c->training && c->layer->moved_axes;
     return moves ? c->layer->type->move(c, x) : x;
 }

@@ -1,5 +1,6 @@
 /* Recurrent layers. Within one, time is the first axis, so that each step's rows lie together. */
 #include "nn/layers/attention.h"
+#include "nn/layers/families.h"
 
 #include <stdio.h>
 
@@ -87,29 +88,29 @@ static lk_value run_cell(cell *self, lk_value x, lk_value weight, lk_value bias,
     return lk_scan(g, &recurrence);
 }
 
-/* A weight [gates x units, width], or for a width of 0 a bias, which may be NULL. */
+/* A weight [gates x units, width], or a bias, whose width is 0 and which may be NULL. */
 static lk_value gate_parameter(const cell *self, const char *name, const char *suffix,
-                               int64_t width)
+                               lk_parameter_kind kind, int64_t width)
 {
     lk_call *c = self->call;
     int64_t units = lk_get_integer(c->options, "units"), rows = self->gates * units;
-    lk_init start = {
-        .bound = 1 / sqrt((double)units), .fan_in = width, .fan_out = width ? rows : 0};
+    lk_init init = {.bound = 1 / sqrt((double)units), .fan_in = width, .fan_out = width ? rows : 0};
     lk_text key;
     snprintf(key.text, sizeof key.text, "%s%s", name, suffix);
     if (!width && !lk_get_flag(c->options, "bias"))
         return NULL;
-    return lk_layer_parameter(c, key.text, width ? LK_SHAPE(rows, width) : LK_SHAPE(rows), start);
+    return lk_layer_parameter(c, key.text, kind, width ? LK_SHAPE(rows, width) : LK_SHAPE(rows),
+                              init);
 }
 
 static lk_value run_direction(cell self, lk_value x, bool reverse)
 {
     const char *suffix = reverse ? "_l0_reverse" : "_l0";
-    lk_value weight = gate_parameter(&self, "weight_ih", suffix, lk_dim(x, 2));
-    self.weight =
-        gate_parameter(&self, "weight_hh", suffix, lk_get_integer(self.call->options, "units"));
-    lk_value bias = gate_parameter(&self, "bias_ih", suffix, 0);
-    self.bias = gate_parameter(&self, "bias_hh", suffix, 0);
+    lk_value weight = gate_parameter(&self, "weight_ih", suffix, LK_WEIGHT, lk_dim(x, 2));
+    self.weight = gate_parameter(&self, "weight_hh", suffix, LK_STATE_WEIGHT,
+                                 lk_get_integer(self.call->options, "units"));
+    lk_value bias = gate_parameter(&self, "bias_ih", suffix, LK_BIAS, 0);
+    self.bias = gate_parameter(&self, "bias_hh", suffix, LK_BIAS, 0);
     if (bias && self.step != gru_step) /* only a GRU keeps the two shares apart */
         bias = lk_add(self.call->g, bias, self.bias);
     return run_cell(&self, x, weight, bias, reverse);
@@ -146,9 +147,10 @@ static lk_value recurrent_attention(lk_call *c, lk_value x)
     if (!lk_layer_takes_sequences(c))
         return LK_NONE;
     cell self = {.gates = 1, .states = 1, .step = attending_step, .call = c};
-    lk_value weight = gate_parameter(&self, "weight_ih", "", lk_dim(x, 2));
-    self.weight = gate_parameter(&self, "weight_hh", "", lk_get_integer(c->options, "units"));
-    lk_value bias = gate_parameter(&self, "bias", "", 0);
+    lk_value weight = gate_parameter(&self, "weight_ih", "", LK_WEIGHT, lk_dim(x, 2));
+    self.weight = gate_parameter(&self, "weight_hh", "", LK_STATE_WEIGHT,
+                                 lk_get_integer(c->options, "units"));
+    lk_value bias = gate_parameter(&self, "bias", "", LK_BIAS, 0);
     return swap_rows_and_time(c->g, run_cell(&self, x, weight, bias, false));
 }
 

@@ -1,5 +1,6 @@
 /* Layers that begin, end or lend a sequence. An example is [time, ...]. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
+#include "nn/model/label_check.h"
 
 static lk_value mask(lk_call *c, lk_value x)
 {
@@ -13,14 +14,14 @@ static lk_value mask(lk_call *c, lk_value x)
                              lk_example_text(given).text, lk_example_text(x).text);
     /* A length beyond the sequence is allowed, for data that was cropped. */
     lk_class_use lengths = {
-        .signal = c->layer->inputs[1], .user = c->layer->name, .classes = INT32_MAX};
+        .output = c->layer->inputs[1], .user = c->layer->name, .classes = INT32_MAX};
     if (size == 1)
-        given = lk_as_classes(c->trace, lengths, given, NULL);
+        given = lk_as_classes(c->forward, lengths, given, NULL);
     given = lk_reshape(g, given, LK_SHAPE(rows, size));
     lk_value real = size == 1
                         ? lk_less(g, lk_cast(g, lk_index(g, LK_SHAPE(steps)), given->dtype), given)
                         : lk_positive(g, lk_abs(g, given));
-    c->mask = lk_joint_mask(g, (lk_value[]){lk_real(c->trace, real), c->masks[0]}, 2);
+    c->mask = lk_joint_mask(g, (lk_value[]){lk_real(c->forward, real), c->masks[0]}, 2);
     return x;
 }
 

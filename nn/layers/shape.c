@@ -1,5 +1,5 @@
 /* Layers that rearrange one input. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
 
 #include <inttypes.h>
 

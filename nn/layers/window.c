@@ -1,5 +1,5 @@
 /* Convolutions and pools. An example is [places..., channels]. */
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
 
 #include <inttypes.h>
 
@@ -132,9 +132,9 @@ static lk_value locally_connected(lk_call *c, lk_value x)
         lk_matmul(g, patches(g, x, lk_window_taps(g, x, &w, output), places), weight, NULL);
     y = lk_reshape(g, lk_permute(g, y, (int[]){1, 0, 2}), output);
     if (lk_get_flag(c->options, "bias"))
-        y = lk_add(
-            g, y,
-            lk_layer_parameter(c, "bias", example, (lk_init){.bound = 1 / sqrt((double)fan_in)}));
+        y = lk_add(g, y,
+                   lk_layer_parameter(c, "bias", LK_BIAS, example,
+                                      (lk_init){.bound = 1 / sqrt((double)fan_in)}));
     return with_mask(c, &w, y);
 }
 
@@ -186,8 +186,8 @@ static lk_value global_pool(lk_call *c, lk_value x)
         return lk_graph_fail(g, "its input %s has no axis to pool over", lk_example_text(x).text);
     lk_axes places = lk_all_axes(x) & ~LK_AXIS(0) & ~lk_last_axis(x);
     lk_value mask = c->mask, y = NULL;
-    x = lk_get_is(c->options, "mode", "max") ? lk_exact_real(g, x) : lk_real(c->trace, x);
-    if (lk_forward_lints(c->trace) && lk_get_real(c->options, "p") != 2 &&
+    x = lk_get_is(c->options, "mode", "max") ? lk_exact_real(g, x) : lk_real(c->forward, x);
+    if (lk_forward_lints(c->forward) && lk_get_real(c->options, "p") != 2 &&
         !lk_get_is(c->options, "mode", "pnorm"))
         return lk_graph_fail(g, "'p' has no effect without 'mode: pnorm'");
     lk_value steps = lk_sum(g, lk_spread(g, lk_mask_or_ones(c, mask, x), x), LK_AXIS(1));

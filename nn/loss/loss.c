@@ -1,6 +1,4 @@
-/* The losses. Each gives scores and counts for the batch at hand; the sum of all scores in the
- * global batch is divided by the sum of all counts. */
-#include "nn/builder/extension.h"
+#include "nn/loss/loss.h"
 
 /* `counts`, which may be NULL for ones, is broadcast to `counted`. */
 static lk_ratio ratio_of(lk_comparison *c, lk_value scores, lk_value counts, lk_shape counted)
@@ -9,7 +7,7 @@ static lk_ratio ratio_of(lk_comparison *c, lk_value scores, lk_value counts, lk_
     scores = c->weight ? lk_mul(g, scores, c->weight) : scores;
     if (counts)
         return (lk_ratio){scores, lk_expand(g, lk_cast(g, counts, LK_F64), counted), 0};
-    counted.dims[0] = lk_model_copies(c->trace->model, c->measure->input);
+    counted.dims[0] = lk_model_copies(c->forward->model, c->criterion->input);
     return (lk_ratio){scores, NULL, (double)lk_shape_size(&counted)};
 }
 
@@ -137,7 +135,7 @@ static lk_value smoothed_surprise(lk_comparison *c, lk_value y, lk_value chances
 static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
 {
     lk_graph *g = c->g;
-    lk_forward *t = c->trace;
+    lk_forward *f = c->forward;
     lk_value real = c->real;
     if (lk_dim(y, -1) < 2)
         lk_graph_fail(
@@ -145,22 +143,22 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
             "it needs a logit for each of two or more classes, but the output has shape %s; "
             "for one logit, use binary_cross_entropy",
             lk_example_text(y).text);
-    if (c->measure->target < 0)
+    if (c->criterion->target < 0)
         lk_graph_fail(g, "it needs a 'target': a field or a layer%s",
                       lk_tree_get(c->options, "target") ? ", not a number" : "");
     lk_require_whole_rows(c);
     int64_t ignored = lk_get_integer(c->options, "ignore_index");
     if (!lk_target_has_classes(c)) {
-        if (lk_forward_lints(t) && ignored != LK_IGNORE_INDEX)
+        if (lk_forward_lints(f) && ignored != LK_IGNORE_INDEX)
             lk_graph_fail(g, "'ignore_index' has no effect on distributions; use a 'mask'");
         lk_value chances = lk_target_within(c, 0, LK_UNBOUNDED);
         return ratio_of(c, smoothed_surprise(c, y, chances, real), real, lk_row_shape(y));
     }
 
     lk_value target = lk_target_classes(c, ignored);
-    lk_value hot = lk_real(t, lk_equal(g, lk_index(g, LK_SHAPE(lk_dim(y, -1))), target));
-    if (ignored >= 0 || lk_dtypes[t->signals[c->measure->target]->dtype].is_signed) {
-        lk_value skipped = lk_real(t, lk_equal(g, target, lk_integer(g, ignored)));
+    lk_value hot = lk_real(f, lk_equal(g, lk_index(g, LK_SHAPE(lk_dim(y, -1))), target));
+    if (ignored >= 0 || lk_dtypes[f->outputs[c->criterion->target]->dtype].is_signed) {
+        lk_value skipped = lk_real(f, lk_equal(g, target, lk_integer(g, ignored)));
         real = lk_fill(g, lk_sub(g, lk_like(g, y, 1), skipped), real, 0);
     }
     lk_value counts = real;
@@ -224,7 +222,7 @@ static const lk_option cross_entropy_options[] = {
     {0},
 };
 
-static const lk_loss_type types[] = {
+const lk_loss_type lk_loss_types[] = {
     {{"mse", output_options},
      .score = mse,
      .target = LK_QUANTITIES,
@@ -288,7 +286,7 @@ static const lk_loss_type types[] = {
     {.kind = {0}},
 };
 
-static const lk_option common_options[] = {
+const lk_option lk_loss_options[] = {
     {"type", LK_TEXT, .required = true, .help = "which loss"},
     {"input", LK_TEXT, .help = "a layer; by default the last"},
     {"target", LK_TEXT, .help = "a field, a layer or a number; all but mean need one"},
@@ -299,34 +297,24 @@ static const lk_option common_options[] = {
     {0},
 };
 
-const lk_registry lk_losses = {"loss", types, sizeof *types, common_options, lk_registered_loss};
-
-bool lk_loss_takes_logits(const lk_criterion *loss)
-{
-    return ((const lk_loss_type *)loss->type)->logits;
-}
-
-bool lk_loss_is_regression(const lk_criterion *loss)
-{
-    lk_target_kind target = ((const lk_loss_type *)loss->type)->target;
-    return target == LK_QUANTITIES || target == LK_COUNTS;
-}
-
-const char *lk_loss_help(const lk_registry_entry *kind)
-{
-    return ((const lk_loss_type *)kind)->help;
-}
-
-lk_ratio lk_forward_loss(lk_forward *t, const lk_criterion *loss)
+lk_ratio lk_forward_loss(lk_forward *f, const lk_criterion *loss)
 {
     const lk_loss_type *type = loss->type;
     lk_ratio ratio = {LK_NONE, LK_NONE, 0};
     lk_comparison c;
-    if (t->g->status != LK_OK)
+    if (f->g->status != LK_OK)
         return ratio;
-    if (lk_compare(t, loss, &c))
+    if (lk_compare(f, loss, &c))
         ratio = type->build ? type->build(&c, c.y) : from_scores(&c, type);
-    if (t->g->status == LK_INVALID)
+    if (f->g->status == LK_INVALID)
         lk_forward_blame(loss->options, "loss", loss->name);
     return ratio;
+}
+
+lk_value lk_forward_all_losses(lk_forward *f)
+{
+    lk_value total = lk_constant(f->g, f->model->dtype, 0);
+    LK_EACH (loss, f->model->losses, f->model->loss_count)
+        total = lk_add(f->g, total, lk_sum_all(f->g, lk_forward_loss(f, loss).scores));
+    return total;
 }

@@ -1,5 +1,8 @@
-/* What the metrics of classes compare: logits, whether those compete, and the true classes. */
-#include "nn/metrics/metric.h"
+#include "nn/metrics/class_inputs.h"
+
+#include "nn/loss/loss.h"
+#include "nn/model/label_check.h"
+#include "nn/model/layer.h"
 
 /* What the losses say of a metric's target. */
 typedef struct target_use {
@@ -11,12 +14,12 @@ typedef struct target_use {
 
 static target_use find_use(lk_comparison *c)
 {
-    const lk_model *model = c->trace->model;
-    const bool *origins = lk_forward_origins(c->trace, c->measure->input);
+    const lk_model *model = c->forward->model;
+    const bool *origins = lk_forward_origins(c->forward, c->criterion->input);
     target_use use = {.ignored = LK_IGNORE_INDEX};
     bool labelled = false;
     LK_EACH (loss, model->losses, origins ? model->loss_count : 0) {
-        if (loss->target != c->measure->target)
+        if (loss->target != c->criterion->target)
             continue;
         const lk_tree *options = loss->options;
         use.binary |= origins[loss->input] && lk_get_is(options, "type", "binary_cross_entropy");
@@ -32,15 +35,15 @@ static target_use find_use(lk_comparison *c)
 
 static const lk_layer *probabilities(const lk_comparison *c)
 {
-    return lk_model_probabilities(c->trace->model, c->measure->input);
+    return lk_model_probabilities(c->forward->model, c->criterion->input);
 }
 
 /* Where it can, it takes the logits from before the layer, as probabilities round to 0 and 1. */
 static lk_value logits_of(lk_comparison *c, const lk_layer *layer, bool independent)
 {
     lk_graph *g = c->g;
-    if (layer == lk_model_layer(c->trace->model, c->measure->input)) {
-        lk_value x = lk_reshape(g, c->trace->signals[layer->inputs[0]], c->y->shape);
+    if (layer == lk_model_layer(c->forward->model, c->criterion->input)) {
+        lk_value x = lk_reshape(g, c->forward->outputs[layer->inputs[0]], c->y->shape);
         x = lk_cast(g, x, LK_F64);
         if (lk_layer_is(layer, "sigmoid"))
             return independent ? x : lk_neg(g, lk_softplus(g, lk_neg(g, x)));
@@ -59,7 +62,7 @@ double lk_logit_threshold(const lk_comparison *c)
 
 static void lint_threshold(lk_comparison *c, const target_use *use, bool independent)
 {
-    const lk_criterion *m = c->measure;
+    const lk_criterion *m = c->criterion;
     double threshold = lk_get_real(c->options, "threshold");
     if (m->names_threshold && !independent && threshold != 0)
         lk_graph_fail(c->g, "'threshold' has no effect, as the largest of %s outputs is chosen",
@@ -84,7 +87,7 @@ static lk_value holds_labels(lk_comparison *c, lk_value target, const target_use
     lk_value size = lk_abs(g, target), one = lk_like(g, target, 1);
     lk_value valid = use->competing ? lk_finite(g, target)
                                     : lk_less(g, size, lk_like(g, target, 1 + LK_LABEL_SLACK));
-    if (use->regressed && !c->measure->names_threshold && !probabilities(c))
+    if (use->regressed && !c->criterion->names_threshold && !probabilities(c))
         valid = lk_max(g, lk_equal(g, size, one), lk_equal(g, size, lk_like(g, target, 0)));
     if (independent)
         return valid;
@@ -100,7 +103,7 @@ lk_choices lk_read_choices(lk_comparison *c)
     target_use use = find_use(c);
     bool independent = lk_dim(c->y, -1) == 1 || use.binary || (use.multi_label && !use.competing);
     lk_choices choices = {.real = c->real, .independent = independent};
-    if (lk_forward_lints(c->trace))
+    if (lk_forward_lints(c->forward))
         lint_threshold(c, &use, independent);
     const lk_layer *link = probabilities(c);
     if (link)

@@ -1,5 +1,6 @@
 /* Metrics of what a classifier decides. */
-#include "nn/metrics/metric.h"
+#include "nn/metrics/class_inputs.h"
+#include "nn/metrics/formulas.h"
 
 #include <inttypes.h>
 
@@ -164,8 +165,11 @@ lk_status lk_finish_confusion(const lk_metric_input *v)
     lk_shape shape = !m->independent  ? LK_SHAPE(m->columns, m->columns)
                      : m->columns > 1 ? LK_SHAPE(m->columns, 2, 2)
                                       : LK_SHAPE(2, 2);
-    *v->score = (lk_score){
-        m->name, NAN,        lk_region_copy(v->region, v->sums, m->tally_size, sizeof(double)),
-        "",      shape.rank, {shape.dims[0], shape.dims[1], shape.dims[2]}};
+    *v->score = (lk_score){m->name,
+                           NAN,
+                           lk_region_copy(v->region, v->sums, m->accumulator_size, sizeof(double)),
+                           "",
+                           shape.rank,
+                           {shape.dims[0], shape.dims[1], shape.dims[2]}};
     return v->score->array ? LK_OK : LK_NO_MEMORY;
 }

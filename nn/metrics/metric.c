@@ -1,6 +1,8 @@
 /* The table of metrics. Their formulas are in nn/metrics/. */
 #include "nn/metrics/metric.h"
 
+#include "nn/metrics/formulas.h"
+
 static const lk_option decision_options[] = {
     {"threshold", LK_REAL, .fallback = "0", .min = -INFINITY,
      .help = "above which a single output means yes; 0.5 if that is a probability"},
@@ -86,12 +88,12 @@ static const lk_metric_type types[] = {
     {{"r2", NULL},
      REGRESSION,
      .column = lk_r2,
-     .previewed = true,
+     .shifted = true,
      .help = "the mean over the columns of the last axis"},
     {{"pearson", NULL},
      REGRESSION,
      .column = lk_pearson,
-     .previewed = true,
+     .shifted = true,
      .help = "the mean over the columns of the last axis"},
     {.kind = {0}},
 };
@@ -117,15 +119,15 @@ lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape)
     return lk_fill(g, lk_expand(g, weight, shape), real, 0);
 }
 
-lk_metric_terms lk_forward_metric(lk_forward *t, const lk_criterion *metric)
+lk_metric_terms lk_forward_metric(lk_forward *f, const lk_criterion *metric)
 {
     lk_metric_terms found = {0};
     lk_comparison c;
-    if (t->g->status != LK_OK)
+    if (f->g->status != LK_OK)
         return found;
-    if (lk_compare(t, metric, &c))
-        found = ((const lk_metric_type *)metric->type)->find(&c);
-    if (t->g->status == LK_INVALID)
+    if (lk_compare(f, metric, &c))
+        found = lk_metric_type_of(metric)->find(&c);
+    if (f->g->status == LK_INVALID)
         lk_forward_blame(metric->options, "metric", metric->name);
     return found;
 }

@@ -1,7 +1,8 @@
 /* The ROC curve, and the area under it: the chance that a row of a class outscores a row of the
  * rest, with ties counting half. Both come from every row's score, or from counts in bins of
  * probability. */
-#include "nn/metrics/metric.h"
+#include "nn/metrics/class_inputs.h"
+#include "nn/metrics/formulas.h"
 
 #include <float.h>
 #include <stdlib.h>

@@ -1,15 +1,16 @@
 /* Metrics of how far outputs lie from their targets, for each column of the last axis. */
-#include "nn/metrics/metric.h"
+#include "nn/metrics/accumulators.h"
+#include "nn/metrics/formulas.h"
 
-/* Weighted sums. The target t and the output y have had their pivots taken off. */
+/* Weighted sums. The target t and the output y have had the shift estimate taken off. */
 enum { WEIGHT, T, Y, TT, YY, TY, ABSOLUTE_ERROR, SQUARED_ERROR, MOMENTS };
 
 static lk_value centred(lk_comparison *c, lk_value x, int moment)
 {
-    int64_t first = c->measure->tally_offset, width = lk_dim(x, -1);
-    return lk_sub(
-        c->g, x,
-        lk_accumulator_shift(c->trace, first + WEIGHT * width, first + moment * width, width));
+    int64_t first = c->criterion->accumulator_offset, width = lk_dim(x, -1);
+    return lk_sub(c->g, x,
+                  lk_accumulated_mean(c->g, c->forward->bindings.shift_estimate,
+                                      first + WEIGHT * width, first + moment * width, width));
 }
 
 lk_metric_terms lk_find_moments(lk_comparison *c)

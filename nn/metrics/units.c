@@ -1,6 +1,7 @@
-/* A loss often compares transformed values, which the last layers turn back into the data's units.
- * A metric of quantities follows those layers, and its target goes back in step with them. */
-#include "nn/metrics/metric.h"
+#include "nn/metrics/units.h"
+
+#include "nn/loss/loss.h"
+#include "nn/model/layer.h"
 
 static const struct transform {
     const char *forward, *inverse;
@@ -26,12 +27,12 @@ static bool undoes(const lk_model *model, const lk_layer *layer, const lk_layer 
 /* Whether the loss's input is a logit or a log rate, and not in the target's units. */
 static bool needs_link(const lk_criterion *loss)
 {
-    return lk_loss_takes_logits(loss) || lk_get_is(loss->options, "type", "poisson");
+    return lk_loss_type_of(loss)->logits || lk_get_is(loss->options, "type", "poisson");
 }
 
 static bool is_link(const lk_layer *layer, const lk_criterion *loss)
 {
-    if (lk_loss_takes_logits(loss))
+    if (lk_loss_type_of(loss)->logits)
         return lk_layer_is(layer, "sigmoid") || lk_layer_is(layer, "softmax");
     return needs_link(loss) && lk_layer_is(layer, "exp");
 }
@@ -43,13 +44,13 @@ typedef struct pair {
     const lk_layer *unmatched; /* a later change of units that the target cannot follow */
 } pair;
 
-/* From the first loss towards `signal`, and no further than to the target `wanted`. */
-static pair follow(const lk_model *model, lk_output_id signal, lk_output_id wanted)
+/* From the first loss towards `id`, and no further than to the target `wanted`. */
+static pair follow(const lk_model *model, lk_output_id id, lk_output_id wanted)
 {
     const lk_criterion *loss = model->losses;
-    const lk_layer *layer = lk_model_layer(model, signal);
-    if (signal == loss->input)
-        return (pair){signal, loss->target, .found = true};
+    const lk_layer *layer = lk_model_layer(model, id);
+    if (id == loss->input)
+        return (pair){id, loss->target, .found = true};
     if (!layer || !(layer->type->formula || layer->type->keeps_units || changes_units(layer)))
         return (pair){0};
     pair p = follow(model, layer->inputs[0], wanted);
@@ -57,26 +58,26 @@ static pair follow(const lk_model *model, lk_output_id signal, lk_output_id want
     if (!p.found || p.unmatched)
         return p;
     if (is_first && is_link(layer, loss))
-        return (pair){signal, p.target, .found = true};
+        return (pair){id, p.target, .found = true};
     if (p.target == wanted)
         return p;
     const lk_layer *done = lk_model_layer(model, p.target);
     if (undoes(model, layer, done))
-        return (pair){signal, done->inputs[0], .found = true};
+        return (pair){id, done->inputs[0], .found = true};
     if (changes_units(layer))
         p.unmatched = layer;
     else if (!is_first && is_next && (lk_layer_is(layer, "clamp") || lk_layer_is(layer, "relu")))
-        p.input = signal;
+        p.input = id;
     return p;
 }
 
-/* Whether the signal is the first loss's target, in those units or in earlier ones. */
-static bool is_form_of_target(const lk_model *model, lk_output_id signal)
+/* Whether the output is the first loss's target, in those units or in earlier ones. */
+static bool is_form_of_target(const lk_model *model, lk_output_id id)
 {
     lk_output_id form = model->losses->target;
-    while (form != signal && changes_units(lk_model_layer(model, form)))
+    while (form != id && changes_units(lk_model_layer(model, form)))
         form = lk_model_layer(model, form)->inputs[0];
-    return form == signal;
+    return form == id;
 }
 
 static lk_status lint_units(const lk_model *model, const lk_criterion *m, const pair *chosen)
@@ -91,8 +92,9 @@ static lk_status lint_units(const lk_model *model, const lk_criterion *m, const 
         return lk_tree_fail(m->options,
                             "metric '%s' would compare the %s of %s with the target; end the model "
                             "in %s, or name the metric's `input`",
-                            m->name, lk_loss_takes_logits(loss) ? "logits" : "log rates",
-                            loss->name, lk_loss_takes_logits(loss) ? "sigmoid or softmax" : "exp");
+                            m->name, lk_loss_type_of(loss)->logits ? "logits" : "log rates",
+                            loss->name,
+                            lk_loss_type_of(loss)->logits ? "sigmoid or softmax" : "exp");
     pair p = follow(model, m->input, -1);
     if (p.found && !p.unmatched && p.target != m->target && is_form_of_target(model, m->target))
         return lk_tree_fail(m->options,
@@ -108,7 +110,7 @@ lk_status lk_choose_units(const lk_model *model, lk_criterion *m)
 {
     if (model->losses->target < 0 || m->target < 0)
         return LK_OK;
-    lk_output_id end = m->names_input ? m->input : model->field_count + model->layer_count - 1;
+    lk_output_id end = m->names_input ? m->input : lk_model_output_count(model) - 1;
     pair p = follow(model, end, m->names_target ? m->target : -1);
     if (p.found && !m->names_input && (!m->names_target || p.target == m->target))
         m->input = p.input;

@@ -1,15 +1,15 @@
-/* Axes that run over the same features form a set: the last axis of a signal, those of the signals
+/* Axes that run over the same features form a set: the last axis of an output, those of the outputs
  * that element-wise layers make of it, and the parameter axes that meet them. Layers then state the
  * order that a set has in PyTorch, and two statements that differ make it ambiguous. */
 #include "nn/model/feature_order.h"
 
-#include "nn/model/layer.h"
+#include "nn/layers/families.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Of a signal in PyTorch. An image that no convolution reads could be stored either way. */
-typedef enum layout { CHANNELS_LAST, UNKNOWN_LAYOUT, CHANNELS_FIRST } layout;
+/* Of an output in PyTorch. An image that no convolution reads could be stored either way. */
+typedef enum channel_order { CHANNELS_LAST, UNKNOWN_LAYOUT, CHANNELS_FIRST } channel_order;
 
 /* All members but the first count only at the root of a set. */
 typedef struct axis {
@@ -22,9 +22,9 @@ typedef struct axis {
 typedef struct analysis {
     const lk_model *model;
     lk_region *region;
-    const lk_value *signals;
-    layout *layouts;
-    axis *axes; /* one for each signal, then two for each parameter */
+    const lk_value *outputs;
+    channel_order *layouts;
+    axis *axes; /* one for each output, then two for each parameter */
     const lk_layer *ambiguous;
 } analysis;
 
@@ -44,19 +44,14 @@ static bool is_in(const lk_layer *layer, const lk_layer_type *family)
     return family->kind.name;
 }
 
-static lk_output_id output_of(const analysis *a, const lk_layer *layer)
+static int64_t width_of(const analysis *a, lk_output_id id)
 {
-    return a->model->field_count + (int)(layer - a->model->layers);
+    return lk_dim(a->outputs[id], -1);
 }
 
-static int64_t width_of(const analysis *a, lk_output_id signal)
+static int rank_of(const analysis *a, lk_output_id id)
 {
-    return lk_dim(a->signals[signal], -1);
-}
-
-static int rank_of(const analysis *a, lk_output_id signal)
-{
-    return a->signals[signal]->shape.rank - 1;
+    return a->outputs[id]->shape.rank - 1;
 }
 
 static bool slides_a_window(const lk_layer *layer)
@@ -67,7 +62,7 @@ static bool slides_a_window(const lk_layer *layer)
 /* What works on the last axis in PyTorch has had the channels moved there. */
 static bool keeps_layout(const analysis *a, const lk_layer *layer, lk_output_id input)
 {
-    return rank_of(a, input) == rank_of(a, output_of(a, layer)) &&
+    return rank_of(a, input) == rank_of(a, lk_model_output_of(a->model, layer)) &&
            !IS_A(layer, "dense", "permute", "reshape") && !is_in(layer, lk_recurrent_layers) &&
            !is_in(layer, lk_attention_layers);
 }
@@ -80,7 +75,7 @@ static void find_layouts(const analysis *a)
         a->layouts[f] = rank_of(a, f) >= IMAGE_RANK ? UNKNOWN_LAYOUT : CHANNELS_LAST;
     for (int i = model->layer_count - 1; i >= 0; i--) {
         const lk_layer *layer = &model->layers[i];
-        layout *output = &a->layouts[output_of(a, layer)];
+        channel_order *output = &a->layouts[lk_model_output_of(a->model, layer)];
         if (slides_a_window(layer))
             *output = CHANNELS_FIRST;
         LK_EACH (input, layer->inputs, layer->input_count)
@@ -89,7 +84,7 @@ static void find_layouts(const analysis *a)
     }
     LK_EACH (layer, model->layers, model->layer_count)
         LK_EACH (input, layer->inputs, layer->input_count) {
-            layout *output = &a->layouts[output_of(a, layer)];
+            channel_order *output = &a->layouts[lk_model_output_of(a->model, layer)];
             if (keeps_layout(a, layer, *input) && a->layouts[*input] > *output)
                 *output = a->layouts[*input];
         }
@@ -103,14 +98,14 @@ static axis *root(axis *x)
     return x;
 }
 
-static axis *last_axis(const analysis *a, lk_output_id signal)
+static axis *last_axis(const analysis *a, lk_output_id id)
 {
-    return root(&a->axes[signal]);
+    return root(&a->axes[id]);
 }
 
 static axis *parameter_axis(const analysis *a, int parameter, int index)
 {
-    return root(&a->axes[a->model->field_count + a->model->layer_count + 2 * parameter + index]);
+    return root(&a->axes[lk_model_output_count(a->model) + 2 * parameter + index]);
 }
 
 static void join(axis *x, axis *y)
@@ -122,14 +117,14 @@ static void join(axis *x, axis *y)
 static bool joins_features(const analysis *a, const lk_layer *layer)
 {
     return IS_A(layer, "merge") &&
-           width_of(a, output_of(a, layer)) != width_of(a, layer->inputs[0]);
+           width_of(a, lk_model_output_of(a->model, layer)) != width_of(a, layer->inputs[0]);
 }
 
 /* Whether permuting the features of its inputs and parameters only permutes its output's. */
 static bool is_element_wise(const analysis *a, const lk_layer *layer)
 {
     if (IS_A(layer, "flatten", "reshape"))
-        return width_of(a, output_of(a, layer)) == width_of(a, layer->inputs[0]) &&
+        return width_of(a, lk_model_output_of(a->model, layer)) == width_of(a, layer->inputs[0]) &&
                (rank_of(a, layer->inputs[0]) == 1 || IS_A(layer, "reshape"));
     return is_in(layer, lk_activation_layers) ||
            (is_in(layer, lk_linear_layers) && !IS_A(layer, "dense")) ||
@@ -150,7 +145,7 @@ static void join_parameter(const analysis *a, const lk_layer *layer, int index)
     int last = p->shape.rank - 1;
     if (IS_A(layer, "dense")) {
         int units = last == 1 && lk_get_flag(layer->options, "transpose");
-        join(parameter_axis(a, index, units), last_axis(a, output_of(a, layer)));
+        join(parameter_axis(a, index, units), last_axis(a, lk_model_output_of(a->model, layer)));
         if (last == 1)
             join(parameter_axis(a, index, 1 - units), last_axis(a, input));
     } else if (has_input_weights(layer)) {
@@ -163,7 +158,7 @@ static void join_parameter(const analysis *a, const lk_layer *layer, int index)
 
 static void join_axes(const analysis *a, const lk_layer *layer)
 {
-    lk_output_id output = output_of(a, layer), first = layer->inputs[0];
+    lk_output_id output = lk_model_output_of(a->model, layer), first = layer->inputs[0];
     LK_EACH (index, layer->parameters, layer->parameter_count)
         join_parameter(a, layer, *index);
     if (!is_element_wise(a, layer))
@@ -223,18 +218,18 @@ static bool mixes_channels(lk_value from, lk_value to)
 
 static lk_status state_layer(analysis *a, const lk_layer *layer)
 {
-    lk_output_id x = layer->inputs[0], y = output_of(a, layer);
+    lk_output_id x = layer->inputs[0], y = lk_model_output_of(a->model, layer);
     if (is_element_wise(a, layer) || joins_features(a, layer) || IS_A(layer, "dense"))
         return LK_OK;
     if (IS_A(layer, "flatten", "reshape") && !lk_tree_get(layer->options, "channels_first")) {
-        if (a->layouts[x] != CHANNELS_LAST && mixes_channels(a->signals[x], a->signals[y])) {
+        if (a->layouts[x] != CHANNELS_LAST && mixes_channels(a->outputs[x], a->outputs[y])) {
             if (a->layouts[x] == CHANNELS_FIRST && rank_of(a, y) == 1)
                 return state_flattened(a, layer, y, x);
             blame(a, layer);
         }
         /* A flat field is in the order that the job says. */
         if (rank_of(a, x) == 1 && !last_axis(a, x)->is_of_field &&
-            a->layouts[y] == CHANNELS_FIRST && mixes_channels(a->signals[y], a->signals[x]))
+            a->layouts[y] == CHANNELS_FIRST && mixes_channels(a->outputs[y], a->outputs[x]))
             return state_flattened(a, layer, x, y);
     }
     state_same_order(a, last_axis(a, y));
@@ -248,7 +243,7 @@ static lk_status state_layer(analysis *a, const lk_layer *layer)
 
 static lk_status state_merge(analysis *a, const lk_layer *layer)
 {
-    lk_output_id output = output_of(a, layer);
+    lk_output_id output = lk_model_output_of(a->model, layer);
     const lk_layer *cause = NULL;
     LK_EACH (input, layer->inputs, layer->input_count) {
         axis *part = last_axis(a, *input);
@@ -271,9 +266,9 @@ static lk_status state_merge(analysis *a, const lk_layer *layer)
 static lk_status analyze(analysis *a, lk_feature_order *order)
 {
     const lk_model *model = a->model;
-    int signals = model->field_count + model->layer_count;
-    a->layouts = lk_region_alloc(a->region, signals, sizeof *a->layouts);
-    a->axes = lk_region_alloc(a->region, signals + 2 * model->parameter_count, sizeof *a->axes);
+    int outputs = lk_model_output_count(model);
+    a->layouts = lk_region_alloc(a->region, outputs, sizeof *a->layouts);
+    a->axes = lk_region_alloc(a->region, outputs + 2 * model->parameter_count, sizeof *a->axes);
     order->permutations =
         lk_region_alloc(a->region, model->parameter_count, sizeof *order->permutations);
     if (!a->layouts || !a->axes || !order->permutations)
@@ -288,7 +283,8 @@ static lk_status analyze(analysis *a, lk_feature_order *order)
     LK_EACH (layer, model->layers, model->layer_count)
         LK_TRY(state_layer(a, layer));
     LK_EACH (layer, model->layers, model->layer_count)
-        LK_TRY(joins_features(a, layer) ? state_merge(a, layer) : LK_OK);
+        if (joins_features(a, layer))
+            LK_TRY(state_merge(a, layer));
     for (int p = 0; p < model->parameter_count; p++)
         for (int i = 0; i < 2; i++)
             order->permutations[p].indices[i] = parameter_axis(a, p, i)->indices;
@@ -296,13 +292,13 @@ static lk_status analyze(analysis *a, lk_feature_order *order)
     return LK_OK;
 }
 
-lk_status lk_model_find_feature_order(lk_model *model, lk_region *region, lk_feature_order *order)
+lk_status lk_model_find_feature_order(const lk_model *model, lk_region *region,
+                                      lk_feature_order *order)
 {
     lk_graph g = {0};
-    lk_forward t = {.g = &g, .model = model, .memory = &(lk_train_buffers){0}};
-    lk_tensor *fields = lk_graph_alloc(&g, model->field_count, sizeof *fields);
-    lk_status status = fields && lk_forward_run(&t, &(lk_batch){1, fields})
-                           ? analyze(&(analysis){model, region, .signals = t.signals}, order)
+    lk_forward f = {.g = &g, .model = model};
+    lk_status status = lk_forward_run(&f, &(lk_batch){.rows = 1})
+                           ? analyze(&(analysis){model, region, .outputs = f.outputs}, order)
                            : g.status;
     lk_graph_free(&g);
     return status;

@@ -18,7 +18,8 @@ typedef struct lk_feature_order {
     const lk_layer *ambiguous;
 } lk_feature_order;
 
-lk_status lk_model_find_feature_order(lk_model *model, lk_region *region, lk_feature_order *order);
+lk_status lk_model_find_feature_order(const lk_model *model, lk_region *region,
+                                      lk_feature_order *order);
 
 typedef enum lk_direction { LK_FROM_PYTORCH, LK_TO_PYTORCH } lk_direction;
 

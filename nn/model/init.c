@@ -1,6 +1,6 @@
-/* How parameters start. Each value follows from the seed, the parameter's name and its place. */
+#include "nn/model/init.h"
+
 #include "core/base/random.h"
-#include "nn/model/forward.h"
 
 #include <string.h>
 
@@ -13,18 +13,18 @@ bool lk_parameter_takes_init(const lk_parameter *p)
 {
     const char *type = lk_get_string(lk_tree_get(p->layer->options, "init"), "type");
     bool by_fans = strncmp(type, "xavier", 6) == 0 || strncmp(type, "he", 2) == 0;
-    return *type && strstr(p->key, "weight") &&
-           (p->start.fan_in > 0 || !(p->layer->inherits_init || by_fans));
+    return *type && lk_is_weight(p) &&
+           (p->init.fan_in > 0 || !(p->layer->inherits_init || by_fans));
 }
 
 static distribution distribution_of(const lk_parameter *p)
 {
     const lk_tree *init = lk_tree_get(p->layer->options, "init");
-    double fan_in = (double)p->start.fan_in, fans = fan_in + (double)p->start.fan_out;
-    if (init && strstr(p->key, "bias"))
+    double fan_in = (double)p->init.fan_in, fans = fan_in + (double)p->init.fan_out;
+    if (init && p->kind == LK_BIAS)
         return (distribution){0};
     if (!lk_parameter_takes_init(p))
-        return (distribution){p->start.constant, p->start.bound, p->start.deviation};
+        return (distribution){p->init.constant, p->init.bound, p->init.deviation};
     if (lk_get_is(init, "type", "xavier_uniform"))
         return (distribution){.bound = sqrt(6 / fans)};
     if (lk_get_is(init, "type", "xavier_normal"))
@@ -37,8 +37,7 @@ static distribution distribution_of(const lk_parameter *p)
     return (distribution){(low + high) / 2, (high - low) / 2, lk_get_real(init, "std")};
 }
 
-/* In f64 whatever the model's type, so that an f32 job starts where its f64 twin does. */
-static lk_value draw(lk_graph *g, const lk_model *model, const lk_parameter *p)
+lk_value lk_initial_value(lk_graph *g, const lk_model *model, const lk_parameter *p)
 {
     distribution d = distribution_of(p);
     lk_value key = lk_integer(g, (int64_t)lk_random_key(model->seed, p->name)),
@@ -50,12 +49,6 @@ static lk_value draw(lk_graph *g, const lk_model *model, const lk_parameter *p)
         return lk_add_scalar(g, lk_scale(g, lk_uniform(g, LK_F64, key, stream, index), 2 * d.bound),
                              d.centre - d.bound);
     return lk_constant(g, LK_F64, d.centre);
-}
-
-void lk_build_init(lk_graph *g, const lk_model *model, const lk_train_buffers *memory)
-{
-    LK_EACH (p, model->parameters, model->parameter_count)
-        lk_assign(g, lk_parameter_value(g, model, memory, p), draw(g, model, p));
 }
 
 static const lk_option normal_options[] = {

@@ -1,6 +1,6 @@
-/* Classes and indices, and how the data is held to their range. The host checks a plain field as it
- * reads it. What is masked or comes from a layer only a graph can check. */
-#include "nn/metrics/metric.h"
+#include "nn/model/label_check.h"
+
+#include "nn/model/values.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -20,10 +20,10 @@ lk_text lk_class_rule_text(const lk_class_rule *rule)
     return out;
 }
 
-static void note_use(lk_forward *t, lk_class_use use, bool plain)
+static void note_use(lk_forward *f, lk_class_use use, bool plain)
 {
-    lk_model *m = t->model;
-    lk_class_rule rule = {use.signal, use.classes, use.ignored, use.soft};
+    lk_model *m = f->draft;
+    lk_class_rule rule = {use.output, use.classes, use.ignored, use.soft};
     if (plain) {
         m->class_rules =
             lk_region_grow(&m->region, m->class_rules, m->class_rule_count, sizeof(lk_class_rule));
@@ -33,10 +33,10 @@ static void note_use(lk_forward *t, lk_class_use use, bool plain)
         m->class_checks = lk_region_grow(&m->region, m->class_checks, m->class_check_count,
                                          sizeof(lk_class_check));
         if (m->class_checks)
-            m->class_checks[m->class_check_count++] = (lk_class_check){use.signal, rule, use.user};
+            m->class_checks[m->class_check_count++] = (lk_class_check){use.output, rule, use.user};
     }
     if (plain ? !m->class_rules : !m->class_checks)
-        t->g->status = LK_NO_MEMORY;
+        f->g->status = LK_NO_MEMORY;
 }
 
 /* As lk_is_class, of f64. */
@@ -53,66 +53,48 @@ static lk_value is_class(lk_graph *g, lk_class_use use, lk_value x)
     return lk_max(g, lk_equal(g, x, nearest), lk_equal(g, x, lk_like(g, x, ignored)));
 }
 
-static lk_value largest_offenders(lk_forward *t, lk_class_use use, lk_value x)
+static lk_value largest_invalid(lk_forward *f, lk_class_use use, lk_value x)
 {
-    lk_graph *g = t->g;
+    lk_graph *g = f->g;
     x = lk_cast(g, x, LK_F64);
-    lk_value offenders = lk_select(g, is_class(g, use, x), lk_like(g, x, -INFINITY), x);
-    offenders = lk_by_example(t, use.signal, offenders);
-    return lk_reshape(g, lk_reduce_max(g, offenders, LK_AXIS(1) | LK_AXIS(2)),
-                      LK_SHAPE(t->rows, 1));
+    lk_value invalid = lk_select(g, is_class(g, use, x), lk_like(g, x, -INFINITY), x);
+    invalid = lk_by_example(f, use.output, invalid);
+    return lk_reshape(g, lk_reduce_max(g, invalid, LK_AXIS(1) | LK_AXIS(2)), LK_SHAPE(f->rows, 1));
 }
 
-lk_value lk_as_classes(lk_forward *t, lk_class_use use, lk_value x, lk_value mask)
+lk_value lk_as_classes(lk_forward *f, lk_class_use use, lk_value x, lk_value mask)
 {
-    lk_graph *g = t->g;
-    bool plain = use.signal < t->model->field_count && !mask;
-    if (!t->model->complete)
-        note_use(t, use, plain);
+    lk_graph *g = f->g;
+    bool plain = use.output < f->model->field_count && !mask;
+    if (f->draft)
+        note_use(f, use, plain);
     if (mask)
         x = lk_fill(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type), mask, 0);
-    if (!plain && t->faults)
-        t->faults[t->fault_count++] = largest_offenders(t, use, x);
+    if (!plain && f->invalid_labels)
+        f->invalid_labels[f->check_count++] = largest_invalid(f, use, x);
     return lk_cast(g, x, LK_I64);
 }
 
-static lk_value and_valid(lk_graph *g, lk_value valid, lk_value offenders)
+static lk_value and_valid(lk_graph *g, lk_value valid, lk_value invalid)
 {
-    lk_value has_none = lk_equal(g, offenders, lk_like(g, offenders, -INFINITY));
+    lk_value has_none = lk_equal(g, invalid, lk_like(g, invalid, -INFINITY));
     return valid ? lk_mul(g, valid, has_none) : has_none;
 }
 
-lk_value lk_valid_examples(lk_forward *t, const bool *needed)
+lk_value lk_valid_examples(lk_forward *f, const bool *needed)
 {
-    const lk_model *model = t->model;
+    const lk_model *model = f->model;
     lk_value valid = NULL;
     LK_EACH (rule, model->class_rules, model->class_rule_count) {
-        lk_class_use use = {.signal = rule->field,
+        lk_class_use use = {.output = rule->field,
                             .classes = rule->classes,
                             .ignored = rule->ignored,
                             .soft = rule->soft};
         if (needed[rule->field])
-            valid = and_valid(t->g, valid, largest_offenders(t, use, t->signals[rule->field]));
+            valid = and_valid(f->g, valid, largest_invalid(f, use, f->outputs[rule->field]));
     }
-    for (int i = 0; i < t->fault_count; i++)
-        if (needed[model->class_checks[i].signal])
-            valid = and_valid(t->g, valid, t->faults[i]);
+    for (int i = 0; i < f->check_count; i++)
+        if (needed[model->class_checks[i].output])
+            valid = and_valid(f->g, valid, f->invalid_labels[i]);
     return valid;
-}
-
-void lk_build_class_checks(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
-                           const lk_batch *batch, const bool *wanted, double *offenders)
-{
-    lk_forward t = {.g = g, .model = model, .memory = memory};
-    t.faults = lk_graph_alloc(g, model->class_check_count, sizeof(lk_value));
-    if (!lk_forward_run(&t, batch))
-        return;
-    for (int i = 0; i < model->loss_count; i++)
-        lk_forward_loss(&t, &model->losses[i]);
-    for (int i = 0; i < model->metric_count; i++)
-        lk_forward_metric(&t, &model->metrics[i]);
-    lk_value all = lk_input(g, offenders, LK_F64, LK_SHAPE(batch->rows, model->class_check_count));
-    for (int i = 0; i < t.fault_count; i++)
-        if (wanted[i])
-            lk_assign(g, lk_slice(g, all, 1, i, 1), t.faults[i]);
 }

@@ -1,9 +1,11 @@
 /* What layers ask of the model: parameters and statistics. */
 #include "nn/model/layer.h"
 
+#include "nn/model/noise.h"
+
 #include <string.h>
 
-/* Its place among the layer's own, or their count. */
+/* Its index among the layer's own, or their count. */
 static int find_slot(const lk_model *model, const lk_layer *layer, const char *key)
 {
     int slot = 0;
@@ -15,27 +17,27 @@ static int find_slot(const lk_model *model, const lk_layer *layer, const char *k
 
 static int create(lk_call *c, lk_parameter parameter)
 {
-    lk_forward *t = c->trace;
-    lk_model *model = t->model;
+    lk_forward *f = c->forward;
+    lk_model *model = f->draft;
     int count = model->parameter_count;
     parameter.layer = c->layer;
     parameter.dtype = parameter.role == LK_DATASET_STAT ? LK_F64 : model->dtype;
     parameter.name = lk_region_format(&model->region, "%s.%s", c->layer->name, parameter.key);
     model->parameters = lk_region_grow(&model->region, model->parameters, count, sizeof parameter);
-    t->parameters = lk_region_grow(&c->g->region, t->parameters, count, sizeof(lk_value));
-    if (!parameter.name || !model->parameters || !t->parameters) {
+    f->parameters = lk_region_grow(&c->g->region, f->parameters, count, sizeof(lk_value));
+    if (!parameter.name || !model->parameters || !f->parameters) {
         c->g->status = LK_NO_MEMORY;
         return -1;
     }
     parameter.key = parameter.name + strlen(c->layer->name) + 1;
     model->parameters[count] = parameter;
-    t->parameters[count] = NULL;
+    f->parameters[count] = NULL;
     return model->parameter_count++;
 }
 
 static int borrow(lk_call *c, const lk_parameter *wanted)
 {
-    const lk_model *model = c->trace->model;
+    const lk_model *model = c->forward->model;
     const lk_layer *source = &model->layers[c->layer->source];
     int slot = find_slot(model, source, wanted->key);
     if (slot == source->parameter_count) {
@@ -53,16 +55,16 @@ static int borrow(lk_call *c, const lk_parameter *wanted)
     return source->parameters[slot];
 }
 
-/* The first trace finds the parameters: there, each is new when its layer asks for it. */
+/* The first pass finds the parameters: there, each is new when its layer asks for it. */
 static void declare(lk_call *c, lk_parameter wanted)
 {
-    lk_layer *layer = c->layer;
+    lk_layer *layer = lk_layer_draft(c);
     const char *shared = layer->shared_key;
     int count = layer->parameter_count;
     int index = shared && (!*shared || strcmp(shared, wanted.key) == 0) ? borrow(c, &wanted)
                                                                         : create(c, wanted);
     layer->parameters =
-        lk_region_grow(&c->trace->model->region, layer->parameters, count, sizeof index);
+        lk_region_grow(&c->forward->draft->region, layer->parameters, count, sizeof index);
     c->parameters = lk_region_grow(&c->g->region, c->parameters, count, sizeof(lk_value));
     if (!layer->parameters || !c->parameters) {
         c->g->status = LK_NO_MEMORY;
@@ -75,21 +77,22 @@ static void declare(lk_call *c, lk_parameter wanted)
 /* A shared parameter is one node, so its gradient arrives once, and in its first owner's turn. */
 static lk_value use_parameter(lk_call *c, lk_parameter wanted)
 {
-    lk_forward *t = c->trace;
+    lk_forward *f = c->forward;
     if (c->g->status != LK_OK)
         return LK_NONE;
-    int slot = find_slot(t->model, c->layer, wanted.key);
-    if (slot == c->layer->parameter_count && !t->model->complete)
+    int slot = find_slot(f->model, c->layer, wanted.key);
+    if (slot == c->layer->parameter_count && f->draft)
         declare(c, wanted);
     if (slot == c->layer->parameter_count)
         return lk_graph_fail(c->g, "'%s' was not there when the model was made", wanted.key);
     int index = c->layer->parameters[slot];
-    const lk_parameter *p = &t->model->parameters[index];
-    if (!t->parameters[index])
-        t->parameters[index] = lk_parameter_value(c->g, t->model, t->memory, p);
+    const lk_parameter *p = &f->model->parameters[index];
+    void *address = f->bindings.parameters ? f->bindings.parameters[index] : NULL;
+    if (!f->parameters[index])
+        f->parameters[index] = lk_input(c->g, address, p->dtype, p->shape);
     if (c->parameters[slot])
         return c->parameters[slot];
-    lk_value value = t->parameters[index];
+    lk_value value = f->parameters[index];
     if (p->layer != c->layer && lk_get_flag(c->options, "frozen")) /* other uses may train it */
         value = lk_detach(c->g, value);
     c->parameters[slot] = lk_add_weight_noise(c, p, value);
@@ -100,80 +103,84 @@ void lk_layer_check_sharing(lk_call *c)
 {
     const lk_layer *layer = c->layer;
     const char *key = layer->shared_key;
-    if (key && *key && find_slot(c->trace->model, layer, key) == layer->parameter_count)
+    if (key && *key && find_slot(c->forward->model, layer, key) == layer->parameter_count)
         lk_graph_fail(c->g, "%s has no parameter '%s' to share", layer->type->kind.name, key);
 }
 
-lk_value lk_layer_parameter(lk_call *c, const char *key, lk_shape shape, lk_init start)
+lk_value lk_layer_parameter(lk_call *c, const char *key, lk_parameter_kind kind, lk_shape shape,
+                            lk_init init)
 {
     return use_parameter(
-        c, (lk_parameter){.key = key, .shape = shape, .role = LK_FIXED, .start = start});
+        c,
+        (lk_parameter){.key = key, .kind = kind, .shape = shape, .role = LK_FIXED, .init = init});
 }
 
 lk_value lk_layer_weight(lk_call *c, lk_shape shape, int64_t fan_in, int64_t fan_out)
 {
-    lk_init start = {.bound = 1 / sqrt((double)fan_in), .fan_in = fan_in, .fan_out = fan_out};
-    return lk_layer_parameter(c, "weight", shape, start);
+    lk_init init = {.bound = 1 / sqrt((double)fan_in), .fan_in = fan_in, .fan_out = fan_out};
+    return lk_layer_parameter(c, "weight", LK_WEIGHT, shape, init);
 }
 
 lk_value lk_layer_bias(lk_call *c, int64_t width, int64_t fan_in)
 {
     if (!lk_get_flag(c->options, "bias"))
         return NULL;
-    lk_init start = {.bound = fan_in ? 1 / sqrt((double)fan_in) : 0};
-    return lk_layer_parameter(c, "bias", LK_SHAPE(width), start);
-}
-
-static lk_value use_buffer(lk_call *c, lk_role role, const char *key, int64_t width, double start)
-{
-    return use_parameter(
-        c, (lk_parameter){
-               .key = key, .shape = LK_SHAPE(width), .role = role, .start.constant = start});
+    lk_init init = {.bound = fan_in ? 1 / sqrt((double)fan_in) : 0};
+    return lk_layer_parameter(c, "bias", LK_BIAS, LK_SHAPE(width), init);
 }
 
 lk_value lk_layer_statistic(lk_call *c, const char *key, int64_t width, double start)
 {
-    return use_buffer(c, LK_STATISTIC, key, width, start);
+    return use_parameter(
+        c, (lk_parameter){
+               .key = key, .role = LK_STATISTIC, .shape = LK_SHAPE(width), .init.constant = start});
 }
 
-lk_value lk_layer_measurement(lk_call *c, const char *key, int64_t width, double start)
+void lk_layer_dataset_stats(lk_call *c, int64_t width, lk_value *mean, lk_value *std)
 {
-    return use_buffer(c, LK_DATASET_STAT, key, width, start);
+    *mean = use_parameter(c, (lk_parameter){.key = "mean",
+                                            .kind = LK_DATASET_MEAN,
+                                            .role = LK_DATASET_STAT,
+                                            .shape = LK_SHAPE(width)});
+    *std = use_parameter(c, (lk_parameter){.key = "std",
+                                           .kind = LK_DATASET_STD,
+                                           .role = LK_DATASET_STAT,
+                                           .shape = LK_SHAPE(width),
+                                           .init.constant = 1});
 }
 
 bool lk_layer_is_used(const lk_call *c)
 {
-    lk_forward *t = c->trace;
-    const lk_model *model = t->model;
-    if (!t->used &&
-        (t->used = lk_graph_alloc(c->g, model->field_count + model->layer_count, sizeof(bool)))) {
-        lk_model_mark_criterion_inputs(model, t->used);
-        lk_model_needs(model, t->used);
+    lk_forward *f = c->forward;
+    const lk_model *model = f->model;
+    if (!f->used && (f->used = lk_graph_alloc(c->g, lk_model_output_count(model), sizeof(bool)))) {
+        lk_model_mark_criterion_inputs(model, f->used);
+        lk_model_needs(model, f->used);
     }
-    return !t->used || t->used[model->field_count + (c->layer - model->layers)];
+    return !f->used || f->used[lk_model_output_of(model, c->layer)];
 }
 
 void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weight)
 {
     lk_graph *g = c->g;
-    const lk_forward *t = c->trace;
-    if (!t->model->complete || g->status != LK_OK)
+    const lk_forward *f = c->forward;
+    if (f->draft || g->status != LK_OK)
         return;
-    int index = c->layer->parameters[find_slot(t->model, c->layer, key)];
-    if (lk_get_flag(t->model->parameters[index].layer->options, "frozen")) /* its first owner */
+    int index = c->layer->parameters[find_slot(f->model, c->layer, key)];
+    if (lk_get_flag(f->model->parameters[index].layer->options, "frozen")) /* its first owner */
         return;
     lk_value parts[] = {lk_reshape(g, lk_mul(g, value, weight), LK_SHAPE(lk_size(value))),
                         lk_reshape(g, weight, LK_SHAPE(1))};
     lk_value seen = lk_concat(g, parts, LK_COUNT(parts), 0);
     if (!lk_layer_is_used(c)) /* so a NaN here spoils no step, and is left out */
         seen = lk_select(g, lk_finite(g, lk_nan_if_nonfinite(g, seen)), seen, lk_like(g, seen, 0));
-    lk_value *all = &t->observations[index];
+    lk_value *all = &f->observations[index];
     *all = *all ? lk_add(g, *all, seen) : seen;
 }
 
 lk_value lk_mask_or_ones(lk_call *c, lk_value mask, lk_value x)
 {
-    lk_value one = lk_constant(c->g, c->trace->model->dtype, 1);
+    lk_value one = lk_constant(c->g, c->forward->model->dtype, 1);
     return mask ? mask : lk_expand(c->g, one, LK_SHAPE(lk_dim(x, 0), lk_dim(x, 1)));
 }
 

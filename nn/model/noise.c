@@ -1,45 +1,43 @@
-/* The random numbers of a step: for each example, and for weights. */
-#include "core/base/random.h"
-#include "nn/model/layer.h"
+#include "nn/model/noise.h"
 
-#include <string.h>
+#include "core/base/random.h"
 
 typedef lk_value distribution(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream,
                               lk_value index);
 
 /* Each step has two streams, since a normal draw takes both. Negative ones start the parameters. */
-static lk_value draw(const lk_forward *t, distribution *from, const char *name, lk_value copy,
+static lk_value draw(const lk_forward *f, distribution *from, const char *name, lk_value copy,
                      lk_value index)
 {
-    lk_graph *g = t->g;
-    lk_value key = lk_integer(g, (int64_t)(lk_random_key(t->model->seed, name) >> 1));
+    lk_graph *g = f->g;
+    lk_value key = lk_integer(g, (int64_t)(lk_random_key(f->model->seed, name) >> 1));
     lk_value stream =
-        lk_add_scalar(g, lk_scale(g, LK_REGISTER(g, t->memory, clock.step, LK_I64), 2), 1);
-    return from(g, t->model->dtype, copy ? lk_add(g, key, copy) : key, stream, index);
+        lk_add_scalar(g, lk_scale(g, lk_input(g, f->bindings.step, LK_I64, LK_SCALAR), 2), 1);
+    return from(g, f->model->dtype, copy ? lk_add(g, key, copy) : key, stream, index);
 }
 
 const lk_layer *lk_layer_leader(const lk_call *c)
 {
     const lk_layer *layer = c->layer;
     while (lk_tree_get(layer->options, "like"))
-        layer = &c->trace->model->layers[layer->source];
+        layer = &c->forward->model->layers[layer->source];
     return layer;
 }
 
 static lk_value draw_for_examples(lk_call *c, distribution *from, lk_shape shape)
 {
     lk_graph *g = c->g;
-    const lk_forward *t = c->trace;
+    const lk_forward *f = c->forward;
     const lk_layer *layer = lk_layer_leader(c);
     lk_shape example = lk_shape_example(&shape);
     int64_t size = lk_shape_size(&example);
     lk_value skipped =
-        lk_mul(g, LK_REGISTER(g, t->memory, clock.first, LK_I64), lk_integer(g, size));
+        lk_mul(g, lk_input(g, f->bindings.first, LK_I64, LK_SCALAR), lk_integer(g, size));
     if (c->copies == 1) /* in the batch's own shape, so that it fuses with what it disturbs */
-        return draw(t, from, layer->name, NULL, lk_add(g, lk_index(g, shape), skipped));
-    lk_value index = lk_add(g, lk_index(g, LK_SHAPE(t->rows * size)), skipped);
+        return draw(f, from, layer->name, NULL, lk_add(g, lk_index(g, shape), skipped));
+    lk_value index = lk_add(g, lk_index(g, LK_SHAPE(f->rows * size)), skipped);
     lk_value copy = lk_index(g, LK_SHAPE(c->copies, 1));
-    return lk_reshape(g, draw(t, from, layer->name, copy, index), shape);
+    return lk_reshape(g, draw(f, from, layer->name, copy, index), shape);
 }
 
 lk_value lk_layer_uniform(lk_call *c, lk_shape shape)
@@ -52,25 +50,20 @@ lk_value lk_layer_normal(lk_call *c, lk_shape shape)
     return draw_for_examples(c, lk_normal, shape);
 }
 
-bool lk_parameter_takes_noise(const lk_parameter *p)
-{
-    return strstr(p->key, "weight");
-}
-
 lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight)
 {
     lk_graph *g = c->g;
     const lk_tree *noise = lk_tree_get(c->options, "weight_noise");
-    if (!noise || !c->training || !lk_parameter_takes_noise(p))
+    if (!noise || !c->training || !lk_is_weight(p))
         return weight;
     lk_value index = lk_index(g, p->shape);
     if (lk_get_is(noise, "type", "gaussian"))
         return lk_add(g, weight,
-                      lk_scale(g, draw(c->trace, lk_normal, p->name, NULL, index),
+                      lk_scale(g, draw(c->forward, lk_normal, p->name, NULL, index),
                                lk_get_real(noise, "std")));
     double rate = lk_get_real(noise, "rate");
     lk_value dropped =
-        lk_less(g, draw(c->trace, lk_uniform, p->name, NULL, index), lk_like(g, weight, rate));
+        lk_less(g, draw(c->forward, lk_uniform, p->name, NULL, index), lk_like(g, weight, rate));
     return lk_select(g, dropped, lk_like(g, weight, 0), lk_scale(g, weight, 1 / (1 - rate)));
 }
 

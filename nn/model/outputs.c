@@ -1,5 +1,7 @@
 #include "nn/model/outputs.h"
 
+#include "nn/model/names.h"
+
 #include <string.h>
 
 static lk_status add(const lk_model *model, const char *layer, lk_outputs *outputs)
@@ -8,10 +10,10 @@ static lk_status add(const lk_model *model, const char *layer, lk_outputs *outpu
     for (int i = 0; i < outputs->count; i++)
         if (strcmp(outputs->names[i], name) == 0)
             return LK_OK;
-    lk_output_id *signal = &outputs->signals[outputs->count];
-    if (lk_model_find_output(model, layer, signal) != LK_OK)
+    lk_output_id *id = &outputs->ids[outputs->count];
+    if (lk_model_find_output(model, layer, id) != LK_OK)
         return lk_fail(LK_INVALID, "--layer: %s", lk_error_message());
-    outputs->needed[*signal] = true;
+    outputs->needed[*id] = true;
     outputs->names[outputs->count++] = name;
     return LK_OK;
 }
@@ -19,11 +21,11 @@ static lk_status add(const lk_model *model, const char *layer, lk_outputs *outpu
 lk_status lk_model_choose_outputs(const lk_model *model, const char *const *layers, int count,
                                   lk_region *region, lk_outputs *outputs)
 {
-    *outputs = (lk_outputs){
-        .names = lk_region_alloc(region, count + 1, sizeof *outputs->names),
-        .signals = lk_region_alloc(region, count + 1, sizeof *outputs->signals),
-        .needed = lk_region_alloc(region, model->field_count + model->layer_count, sizeof(bool))};
-    if (!outputs->names || !outputs->signals || !outputs->needed)
+    *outputs =
+        (lk_outputs){.names = lk_region_alloc(region, count + 1, sizeof *outputs->names),
+                     .ids = lk_region_alloc(region, count + 1, sizeof *outputs->ids),
+                     .needed = lk_region_alloc(region, lk_model_output_count(model), sizeof(bool))};
+    if (!outputs->names || !outputs->ids || !outputs->needed)
         return LK_NO_MEMORY;
     LK_TRY(add(model, NULL, outputs));
     for (int i = 0; i < count; i++)

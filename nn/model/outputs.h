@@ -6,9 +6,9 @@
 
 typedef struct lk_outputs {
     const char **names;
-    lk_output_id *signals;
+    lk_output_id *ids;
     int count;
-    bool *needed; /* for each signal: whether one of them depends on it */
+    bool *needed; /* for each output: whether one of them depends on it */
 } lk_outputs;
 
 /* The last layer as `output`, and then each of `layers` once. */

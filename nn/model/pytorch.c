@@ -1,7 +1,5 @@
 #include "nn/model/pytorch.h"
 
-#include "nn/model/layer.h"
-
 lk_status lk_model_list_uses(const lk_model *model, lk_region *region, lk_parameter_use **uses,
                              int *count)
 {

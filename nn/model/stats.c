@@ -30,30 +30,30 @@ static void count_parameters(const lk_model *model, const lk_layer *layer, lk_la
 }
 
 /* A layer's nodes are those after the output of the one before it, up to its own. */
-static lk_layer_summary describe(const lk_forward *t, int index, int *next_node)
+static lk_layer_summary describe(const lk_forward *f, int index, int *next_node)
 {
-    const lk_layer *layer = &t->model->layers[index];
-    lk_value output = t->signals[t->model->field_count + index];
+    const lk_layer *layer = &f->model->layers[index];
+    lk_value output = f->outputs[f->model->field_count + index];
     lk_layer_summary row = {layer->name, layer->type->kind.name,
                             .shape = layer->copies > 1 ? output->shape
                                                        : lk_shape_example(&output->shape)};
-    count_parameters(t->model, layer, &row);
+    count_parameters(f->model, layer, &row);
     for (; *next_node <= output->id; ++*next_node) {
-        lk_value node = t->g->nodes[*next_node];
+        lk_value node = f->g->nodes[*next_node];
         row.flops += count_flops(node) * (node->loop ? (double)node->loop->steps : 1);
     }
     return row;
 }
 
-static void fill_rows(const lk_forward *t, lk_layer_summary *rows, lk_summary *summary)
+static void fill_rows(const lk_forward *f, lk_layer_summary *rows, lk_summary *summary)
 {
-    const lk_model *model = t->model;
+    const lk_model *model = f->model;
     int count = 0, next_node = 0;
     for (; count < model->field_count; count++)
         rows[count] =
             (lk_layer_summary){model->fields[count].name, .shape = model->fields[count].shape};
     for (int i = 0; i < model->layer_count; i++) {
-        lk_layer_summary row = describe(t, i, &next_node);
+        lk_layer_summary row = describe(f, i, &next_node);
         bool is_activation = i > 0 && row.name == model->layers[i - 1].name; /* the very string */
         if (is_activation)
             rows[count - 1].activation = row.type;
@@ -67,17 +67,15 @@ static void fill_rows(const lk_forward *t, lk_layer_summary *rows, lk_summary *s
     summary->layer_count = count;
 }
 
-lk_status lk_model_stats(lk_model *model, lk_region *region, lk_summary *summary)
+lk_status lk_model_stats(const lk_model *model, lk_region *region, lk_summary *summary)
 {
-    lk_layer_summary *rows =
-        lk_region_alloc(region, model->field_count + model->layer_count, sizeof *rows);
+    lk_layer_summary *rows = lk_region_alloc(region, lk_model_output_count(model), sizeof *rows);
     if (!rows)
         return LK_NO_MEMORY;
     lk_graph g = {0};
-    lk_tensor *fields = lk_graph_alloc(&g, model->field_count, sizeof *fields);
-    lk_forward t = {.g = &g, .model = model, .memory = &(lk_train_buffers){0}};
-    if (fields && lk_forward_run(&t, &(lk_batch){1, fields}))
-        fill_rows(&t, rows, summary);
+    lk_forward f = {.g = &g, .model = model};
+    if (lk_forward_run(&f, &(lk_batch){.rows = 1}))
+        fill_rows(&f, rows, summary);
     lk_status status = g.status;
     lk_graph_free(&g);
     return status;

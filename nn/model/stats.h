@@ -6,6 +6,6 @@
 #include "nn/model/model.h"
 
 /* Fills in the summary's layers and their total. Its names are the model's. */
-lk_status lk_model_stats(lk_model *model, lk_region *region, lk_summary *summary);
+lk_status lk_model_stats(const lk_model *model, lk_region *region, lk_summary *summary);
 
 #endif

@@ -5,8 +5,8 @@
 #include "core/base/warning.h"
 #include "nn/model/model.h"
 
-/* `notice` may be NULL. */
-void lk_model_warn(const lk_model *model, void (*notice)(void *context, const char *text),
+/* `warn` may be NULL. */
+void lk_model_warn(const lk_model *model, void (*warn)(void *context, const char *text),
                    void *context);
 
 #endif

@@ -1,14 +1,20 @@
-/* Constraints: what is done to a weight after each step. */
-#include "nn/model/forward.h"
+#include "nn/optim/constraint.h"
 
-#include <string.h>
+#include "nn/model/forward.h"
+#include "nn/model/values.h"
 
 bool lk_parameter_takes_constraint(const lk_parameter *p)
 {
-    return p->shape.rank > 1 && strstr(p->key, "weight");
+    return p->shape.rank > 1 && lk_is_weight(p);
 }
 
-lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight)
+const lk_tree *lk_constraint_of(const lk_parameter *p)
+{
+    bool acts = p->role == LK_TRAINED && lk_parameter_takes_constraint(p);
+    return acts ? lk_tree_get(p->layer->options, "constraint") : NULL;
+}
+
+static lk_value constrained(lk_graph *g, const lk_tree *constraint, lk_value weight)
 {
     if (lk_get_is(constraint, "type", "non_negative"))
         return lk_relu(g, weight);
@@ -23,6 +29,16 @@ lk_value lk_constrain(lk_graph *g, const lk_tree *constraint, lk_value weight)
         wanted = lk_sub(g, norm, lk_scale(g, excess, lk_get_real_or(constraint, "rate", 1)));
     }
     return lk_mul(g, weight, lk_div(g, wanted, lk_add_scalar(g, norm, 1e-6)));
+}
+
+lk_value lk_constrain(lk_graph *g, const lk_parameter *p, lk_value weight)
+{
+    if (g->status != LK_OK)
+        return LK_NONE;
+    lk_value result = constrained(g, lk_constraint_of(p), weight);
+    if (g->status == LK_INVALID)
+        lk_forward_blame(lk_constraint_of(p), "the constraint on", p->name);
+    return result;
 }
 
 #define AXES                                                                         \

@@ -1,6 +1,45 @@
 /* The optimizers, with the formulas and the option names of torch.optim. */
 #include "nn/optim/optimizer.h"
 
+#include "nn/model/forward.h"
+
+#include <string.h>
+
+/* State with the weight's shape, which starts at zero. */
+static lk_value moment(lk_update *u, const char *name)
+{
+    const lk_model *model = u->model;
+    int index = 0;
+    while (index < model->moment_count && strcmp(model->moments[index], name) != 0)
+        index++;
+    if (index == LK_MAX_MOMENTS)
+        return lk_graph_fail(u->g, "it has more than %d moments", LK_MAX_MOMENTS);
+    if (index == model->moment_count)
+        u->draft->moments[u->draft->moment_count++] = name;
+    return lk_input(u->g, u->moments[index], model->dtype, u->weight->shape);
+}
+
+lk_value lk_keep(lk_update *u, lk_value state, lk_value next)
+{
+    next = lk_select(u->g, u->allowed, next, state);
+    lk_assign(u->g, state, next);
+    return next;
+}
+
+void lk_optimizer_find_moments(lk_graph *g, lk_model *model)
+{
+    const lk_optimizer_type *type = model->optimizer;
+    lk_update u = {g, model, model, .options = lk_tree_get(model->train, "optimizer")};
+    u.weight = u.gradient = lk_input(g, NULL, model->dtype, LK_SHAPE(1));
+    u.rate = u.count = lk_input(g, NULL, LK_F64, LK_SCALAR);
+    u.allowed = lk_input(g, NULL, model->dtype, LK_SCALAR);
+    if (type->direction)
+        u.direction = type->direction(&u);
+    type->next_weight(&u);
+    if (g->status == LK_INVALID)
+        lk_forward_blame(u.options, "optimizer", type->kind.name);
+}
+
 /* Scalars are worked out once, in f64, and only then meet the parameters. */
 static lk_value times(lk_update *u, lk_value x, lk_value scalar)
 {
@@ -15,7 +54,7 @@ static lk_value decayed_gradient(lk_update *u)
 
 static lk_value moving_average(lk_update *u, const char *name, lk_value x, double beta)
 {
-    lk_value old = lk_moment(u, name);
+    lk_value old = moment(u, name);
     return lk_keep(u, old, lk_add(u->g, lk_scale(u->g, old, beta), lk_scale(u->g, x, 1 - beta)));
 }
 
@@ -29,7 +68,7 @@ static lk_value sgd(lk_update *u)
         return lk_graph_fail(g, "'nesterov' needs a momentum and no dampening");
     lk_value step = decayed_gradient(u);
     if (momentum != 0) {
-        lk_value old = lk_moment(u, "momentum_buffer"), fresh = step, one = lk_like(g, u->count, 1);
+        lk_value old = moment(u, "momentum_buffer"), fresh = step, one = lk_like(g, u->count, 1);
         if (dampening != 0) /* the first gradient goes in whole */
             fresh = times(
                 u, step,
@@ -62,7 +101,7 @@ static lk_value adam_step(lk_update *u, lk_value gradient, lk_value rate)
     lk_value mean = moving_average(u, "exp_avg", gradient, beta1);
     lk_value power = moving_average(u, "exp_avg_sq", lk_square(g, gradient), beta2);
     if (lk_get_flag(u->options, "amsgrad")) {
-        lk_value peak = lk_moment(u, "max_exp_avg_sq");
+        lk_value peak = moment(u, "max_exp_avg_sq");
         power = lk_keep(u, peak, lk_max(g, peak, power));
     }
     return lk_div(g, lk_mul(g, mean, size), lk_add(g, lk_sqrt(g, power), eps));
@@ -85,7 +124,7 @@ static lk_value with_momentum(lk_update *u, lk_value step)
     double momentum = lk_get_real(u->options, "momentum");
     if (momentum == 0)
         return step;
-    lk_value old = lk_moment(u, "momentum_buffer");
+    lk_value old = moment(u, "momentum_buffer");
     return lk_keep(u, old, lk_add(u->g, lk_scale(u->g, old, momentum), step));
 }
 
@@ -114,7 +153,7 @@ static lk_value adagrad(lk_update *u)
     lk_value slowing =
         lk_scale(g, lk_add_scalar(g, u->count, -1), lk_get_real(u->options, "lr_decay"));
     lk_value rate = lk_div(g, u->rate, lk_add_scalar(g, slowing, 1));
-    lk_value gradient = decayed_gradient(u), old = lk_moment(u, "sum");
+    lk_value gradient = decayed_gradient(u), old = moment(u, "sum");
     lk_value power = lk_add_scalar(g, lk_keep(u, old, lk_add(g, old, lk_square(g, gradient))),
                                    lk_get_real(u->options, "initial_accumulator_value"));
     return lk_sub(g, u->weight, times(u, over_root(u, gradient, power), rate));

@@ -1,32 +1,36 @@
-/* What an optimizer is: a formula for the next value of a stretch of parameters. */
+/* What an optimizer is: a formula for the next value of a flat range of parameters. */
 #ifndef LK_NN_OPTIM_OPTIMIZER_H
 #define LK_NN_OPTIM_OPTIMIZER_H
 
-#include "nn/model/forward.h"
+#include "nn/model/model.h"
 
 typedef struct lk_update {
     lk_graph *g;
-    lk_model *model;
-    const lk_train_buffers *memory;
+    const lk_model *model;
+    lk_model *draft; /* the same model while its moments are being found; otherwise NULL */
     const lk_tree *options;
-    int64_t place; /* among the moments */
+    void *moments[LK_MAX_MOMENTS]; /* the range's, on the device */
     lk_value weight, gradient;
     lk_value direction;
     lk_value weight_norm, direction_norm; /* f64, of the whole parameter; NULL for a vector */
     lk_value rate, count; /* f64 scalars: the learning rate, and this update's number from 1 */
     double decay;
-    lk_value unscale; /* undoes the loss scale, if there is one */
-    lk_value allowed; /* 0 if the step is not to leave a trace */
+    lk_value allowed; /* 0 if the step must change nothing */
 } lk_update;
 
 typedef struct lk_optimizer_type {
     lk_registry_entry kind;
     lk_value (*next_weight)(lk_update *u);
-    lk_value (*direction)(lk_update *u); /* a first half, if the second needs norms */
+    lk_value (*direction)(lk_update *u); /* optional: what next_weight needs the norm of */
 } lk_optimizer_type;
 
-/* State with the weight's shape, which starts at zero. lk_keep gives it its next value. */
-lk_value lk_moment(lk_update *u, const char *name);
-lk_value lk_keep(lk_update *u, lk_value moment, lk_value next);
+extern const lk_registry lk_optimizers;
+
+/* Assigns `next` to `state` if the step is allowed. It returns what `state` then holds, so that
+ * `next` need not outlive the assignment. */
+lk_value lk_keep(lk_update *u, lk_value state, lk_value next);
+
+/* Builds the formula once, to check its options and to find the model's moments. */
+void lk_optimizer_find_moments(lk_graph *g, lk_model *model);
 
 #endif

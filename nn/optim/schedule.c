@@ -1,5 +1,4 @@
-/* Learning-rate schedules. */
-#include "nn/model/forward.h"
+#include "nn/optim/schedule.h"
 
 typedef struct lk_schedule_type {
     lk_registry_entry kind;

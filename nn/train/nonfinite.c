@@ -1,68 +1,67 @@
 /* Finds where a step's numbers stopped being finite. */
 #include "nn/model/layer.h"
+#include "nn/train/gradients.h"
+#include "nn/train/graphs.h"
 
 #include <stdio.h>
 
-typedef struct finder {
-    lk_forward trace;
-    double *flaws;
-} finder;
+typedef struct recorder {
+    lk_graph *g;
+    double *nonfinite;
+} recorder;
 
-static void note(const finder *f, int index, lk_value x)
+static void record(void *context, int index, lk_value x)
 {
-    lk_graph *g = f->trace.g;
-    lk_value sum = lk_input(g, f->flaws + index, LK_F64, LK_SCALAR);
+    const recorder *r = context;
+    lk_graph *g = r->g;
+    lk_value sum = lk_input(g, r->nonfinite + index, LK_F64, LK_SCALAR);
     lk_assign(g, sum, lk_add(g, sum, lk_cast(g, lk_nan_if_nonfinite(g, x), LK_F64)));
 }
 
-static void note_gradient(void *context, int parameter, lk_value gradient)
+void lk_build_nonfinite_check(lk_graph *g, const lk_buffer_layout *layout,
+                              const lk_train_buffers *buffers, const lk_batch *batch,
+                              double *nonfinite)
 {
-    const finder *f = context;
-    const lk_model *model = f->trace.model;
-    note(f, model->field_count + model->layer_count + parameter, gradient);
-}
-
-void lk_build_nonfinite_check(lk_graph *g, lk_model *model, const lk_train_buffers *memory,
-                              const lk_batch *batch, double *flaws)
-{
-    finder f = {{.g = g, .model = model, .memory = memory, .training = true}, flaws};
-    lk_forward *t = &f.trace;
-    if (!lk_forward_run(t, batch))
+    lk_forward f = lk_forward_over(g, layout, buffers, true);
+    if (!lk_forward_run(&f, batch))
         return;
-    for (lk_output_id s = 0; s < model->field_count + model->layer_count; s++)
-        note(&f, s, lk_fill(g, lk_real(t, t->signals[s]), t->masks[s], 0));
-    lk_forward_backward(t, lk_forward_objective(t), note_gradient, &f);
+    int count = lk_model_output_count(f.model);
+    for (lk_output_id id = 0; id < count; id++)
+        record(&(recorder){g, nonfinite}, id,
+               lk_fill(g, lk_real(&f, f.outputs[id]), f.masks[id], 0));
+    lk_backward_pass(&f, buffers, lk_training_loss(&f, buffers), record,
+                     &(recorder){g, nonfinite + count});
 }
 
-/* Follows the flaw back from a loss, and so passes over those that a mask hides. */
-static lk_output_id find_origin(const lk_model *model, const double *flaws, lk_output_id signal)
+/* Follows such values back from a loss, and so skips those that a mask hides. */
+static lk_output_id find_origin(const lk_model *model, const double *nonfinite, lk_output_id id)
 {
-    if (signal < 0 || !isnan(flaws[signal]))
+    if (id < 0 || !isnan(nonfinite[id]))
         return -1;
-    const lk_layer *layer =
-        signal < model->field_count ? NULL : &model->layers[signal - model->field_count];
+    const lk_layer *layer = lk_model_layer(model, id);
     for (int i = 0; layer && i < layer->input_count; i++)
-        if (isnan(flaws[layer->inputs[i]]))
-            return find_origin(model, flaws, layer->inputs[i]);
-    return signal;
+        if (isnan(nonfinite[layer->inputs[i]]))
+            return find_origin(model, nonfinite, layer->inputs[i]);
+    return id;
 }
 
-static lk_text name_layer(const char *place, const lk_layer *layer)
+static lk_text name_layer(const char *where, const lk_layer *layer)
 {
     lk_text text;
-    snprintf(text.text, sizeof text.text, ", first in %s layer '%s' (%s)", place, layer->name,
+    snprintf(text.text, sizeof text.text, ", first in %s layer '%s' (%s)", where, layer->name,
              layer->type->kind.name);
     return text;
 }
 
-lk_text lk_model_first_nonfinite(const lk_model *model, const double *flaws, bool loss_is_finite)
+lk_text lk_model_first_nonfinite(const lk_model *model, const double *nonfinite,
+                                 bool loss_is_finite)
 {
     lk_text text = {""};
     for (int i = 0; !loss_is_finite && i < model->loss_count; i++) {
         const lk_criterion *loss = &model->losses[i];
         const lk_output_id operands[] = {loss->input, loss->target, loss->sample_weight};
         for (int o = 0; o < LK_COUNT(operands); o++) {
-            lk_output_id origin = find_origin(model, flaws, operands[o]);
+            lk_output_id origin = find_origin(model, nonfinite, operands[o]);
             if (origin >= model->field_count)
                 return name_layer("the output of", &model->layers[origin - model->field_count]);
             if (origin >= 0) {
@@ -72,7 +71,7 @@ lk_text lk_model_first_nonfinite(const lk_model *model, const double *flaws, boo
             }
         }
     }
-    const double *gradients = flaws + model->field_count + model->layer_count;
+    const double *gradients = nonfinite + lk_model_output_count(model);
     for (int i = model->parameter_count - 1; loss_is_finite && i >= 0; i--)
         if (isnan(gradients[i]))
             return name_layer("the gradient of", model->parameters[i].layer);

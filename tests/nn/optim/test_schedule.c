@@ -1,4 +1,4 @@
-#include "nn/model/forward.h"
+#include "nn/optim/schedule.h"
 #include "tests/support/documents.h"
 
 enum { STEPS = 6 };

@@ -1,0 +1,110 @@
+#include "nn/builder/create.h"
+
+#include "nn/builder/criteria.h"
+#include "nn/builder/expand.h"
+#include "nn/builder/independence.h"
+#include "nn/builder/lint.h"
+#include "nn/loss/loss.h"
+#include "nn/metrics/accumulators.h"
+#include "nn/metrics/score.h"
+#include "nn/optim/constraint.h"
+#include "nn/optim/optimizer.h"
+#include "nn/optim/schedule.h"
+
+#include <stdlib.h>
+
+static lk_status read_parts(lk_model *model, const lk_tree *job)
+{
+    LK_TRY(lk_model_expand(model, job));
+    LK_TRY(lk_model_read_criteria(model, job));
+
+    const void *optimizer = NULL, *schedule = NULL;
+    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "optimizer"), &lk_optimizers,
+                             &optimizer));
+    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "schedule"), &lk_schedules,
+                             &schedule));
+    model->optimizer = optimizer;
+    model->schedule = schedule;
+    return LK_OK;
+}
+
+static void note_gradient(void *context, int index, lk_value gradient)
+{
+    lk_parameter *p = &((lk_model *)context)->parameters[index];
+    (void)gradient;
+    if (p->role == LK_FIXED && !lk_get_flag(p->layer->options, "frozen"))
+        p->role = LK_TRAINED;
+}
+
+static void check_update(lk_graph *g, lk_model *model)
+{
+    bool trains = false;
+    LK_EACH (p, model->parameters, model->parameter_count)
+        trains |= p->role == LK_TRAINED;
+    if (trains)
+        lk_optimizer_find_moments(g, model);
+    LK_EACH (p, model->parameters, model->parameter_count)
+        if (lk_constraint_of(p))
+            lk_constrain(g, p, lk_input(g, NULL, p->dtype, p->shape));
+}
+
+/* The first pass, with one example, finds every error of shape, the parameters, and which of them
+ * a loss depends on. */
+static lk_status complete(lk_model *model, lk_graph *g)
+{
+    lk_forward f = {g, model, model, .training = true};
+    if (!lk_forward_run(&f, &(lk_batch){.rows = 1}))
+        return g->status;
+    model->layer_check_count = model->class_check_count;
+    lk_value loss = lk_forward_all_losses(&f);
+    lk_lay_out_scores(&f);
+    model->accumulator_capacity = model->accumulator_size;
+    LK_EACH (p, model->parameters, model->parameter_count)
+        if (p->kind == LK_DATASET_MEAN)
+            model->accumulator_capacity =
+                lk_imax(model->accumulator_capacity, LK_DATASET_STAT_ROWS * p->shape.dims[0]);
+    lk_backward(g, loss, f.parameters, model->parameter_count, note_gradient, model);
+    LK_TRY(g->status);
+    check_update(g, model);
+    return g->status;
+}
+
+lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count, lk_model **model)
+{
+    lk_model *new = lk_alloc(1, sizeof *new);
+    if (!new)
+        return LK_NO_MEMORY;
+    const lk_tree *train = lk_tree_get(job, "train");
+    *new = (lk_model){.dtype = lk_get_is(train, "dtype", "f64") ? LK_F64 : LK_F32,
+                      .autocast = lk_get_is(train, "dtype", "f16")    ? LK_F16
+                                  : lk_get_is(train, "dtype", "bf16") ? LK_BF16
+                                                                      : LK_F32,
+                      .seed = lk_get_integer(train, "seed"),
+                      .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
+                      .bitwise = lk_get_flag(train, "bitwise"),
+                      .lint = lk_get_flag(train, "lint"),
+                      .train = train,
+                      .fields = fields,
+                      .field_count = field_count};
+    lk_graph g = {0};
+    lk_status status = read_parts(new, job);
+    if (status == LK_OK)
+        status = complete(new, &g);
+    lk_graph_free(&g);
+    if (status == LK_OK && new->lint)
+        status = lk_model_lint(new);
+    if (status == LK_OK && new->lint)
+        status = lk_model_check_independence(new);
+    if (status == LK_OK)
+        *model = new;
+    else
+        lk_model_free(new);
+    return status;
+}
+
+void lk_model_free(lk_model *model)
+{
+    if (model)
+        lk_region_free(&model->region);
+    free(model);
+}

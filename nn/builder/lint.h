@@ -1,0 +1,14 @@
+/* Refuses jobs that could run, but hardly as their author meant. The checks that need shapes are in
+ * the layers, losses and metrics, under lk_forward_lints. */
+#ifndef LK_NN_BUILDER_LINT_H
+#define LK_NN_BUILDER_LINT_H
+
+#include "nn/model/model.h"
+
+/* Refuses keys without effect, and a target that is an input by default. */
+lk_status lk_model_lint(const lk_model *model);
+
+/* Fails if the model cannot train on batches of at most so many examples. */
+lk_status lk_model_lint_batch(const lk_model *model, int64_t examples);
+
+#endif

@@ -1,0 +1,122 @@
+#include "nn/loss/target_moves.h"
+
+#include "nn/model/augmentation.h"
+
+static lk_value input_of(const lk_comparison *c, const lk_move *move)
+{
+    return c->forward->outputs[move->layer->inputs[0]];
+}
+
+static bool varies_along(const lk_move *move, lk_value x)
+{
+    return !lk_same_moved_sizes(move, x, LK_NONE);
+}
+
+/* Whether the output may have a row for each position, in whatever order. */
+static bool may_have_positions(const lk_comparison *c, const lk_move *move)
+{
+    lk_value input = input_of(c, move), y = c->y;
+    int64_t all = lk_example_size(input), positions = all / lk_dim(input, -1);
+    int64_t size = lk_example_size(y);
+    bool is_flattened = size == all || (positions > 1 && size == positions) ||
+                        (positions > 1 && size / lk_dim(y, -1) == positions);
+    return lk_same_moved_sizes(move, y, input) ||
+           (y->shape.rank < input->shape.rank && is_flattened);
+}
+
+typedef enum effect { STAYS, MOVES, UNCLEAR } effect;
+
+/* What a move means for `x`, if an output that has had it lines up with the output. */
+static effect effect_on(const lk_comparison *c, const lk_move *move, bool aligned, lk_value x)
+{
+    lk_value y = c->y;
+    bool fits = lk_same_moved_sizes(move, y, input_of(c, move));
+    bool has_axes = (move->layer->moved_axes & ~lk_all_axes(y)) == 0;
+    bool is_spatial = aligned && has_axes && !(move->layer->moved_axes & lk_last_axis(y));
+    if (lk_example_size(x) == 1 || ((fits || is_spatial) && !varies_along(move, x)))
+        return STAYS;
+    if (lk_get_flag(move->layer->options, "move_targets") && has_axes &&
+        (fits || lk_layer_is(move->layer, "random_flip")))
+        return MOVES;
+    if (is_spatial)
+        return fits ? MOVES : UNCLEAR;
+    bool is_asked = lk_get_flag(move->layer->options, "move_targets");
+    return is_asked || may_have_positions(c, move) ? UNCLEAR : STAYS;
+}
+
+static void refuse(lk_comparison *c, const lk_move *move, lk_output_id id)
+{
+    const lk_layer *layer = move->layer;
+    if (!lk_forward_lints(c->forward))
+        return;
+    lk_graph_fail(c->g,
+                  "layer '%s' (%s) moves %s, and it is unclear whether '%s' must move with it to "
+                  "match the output %s; give that layer %s`move_targets: false`, or both sides the "
+                  "same layers with `like`",
+                  layer->name, layer->type->kind.name, lk_example_text(input_of(c, move)).text,
+                  lk_model_output_name(c->forward->model, id), lk_example_text(c->y).text,
+                  lk_tree_get(layer->options, "move_targets") ? "" : "`move_targets: true` or ");
+}
+
+static lk_value repeat_move(lk_comparison *c, const lk_move *move, lk_value x)
+{
+    lk_call call = {.g = c->g,
+                    .forward = c->forward,
+                    .layer = move->layer,
+                    .options = move->layer->options,
+                    .copies = lk_model_copies(c->forward->model, c->criterion->input)};
+    return c->g->status == LK_OK ? move->layer->type->move(&call, x) : LK_NONE;
+}
+
+/* Gives `x` the moves up to this one that its output has not had. */
+static lk_value catch_up(lk_comparison *c, const lk_move *move, lk_output_id id, lk_value x)
+{
+    const lk_moves *own = &c->forward->moves[id];
+    if (lk_same_moves(move, own->last))
+        return x;
+    if (!move) { /* it has had others */
+        if (effect_on(c, own->last, own->aligned, x) != STAYS)
+            refuse(c, own->last, id);
+        return x;
+    }
+    x = catch_up(c, move->previous, id, x);
+    effect found = effect_on(c, move, c->forward->moves[c->criterion->input].aligned, x);
+    if (found == UNCLEAR)
+        refuse(c, move, id);
+    return found == MOVES ? repeat_move(c, move, x) : x;
+}
+
+lk_value lk_move_like_output(lk_comparison *c, lk_output_id id, lk_value x)
+{
+    return catch_up(c, c->forward->moves[c->criterion->input].last, id, x);
+}
+
+/* Moves ones as the target has moved. Zeros from the very layer that the input has been through
+ * are part of the example, as in an autoencoder. */
+static lk_value moved_ones(lk_comparison *c, const lk_move *move, bool aligned)
+{
+    lk_output_id target = c->criterion->target;
+    if (!move)
+        return NULL;
+    for (const lk_move *own = c->forward->moves[target].last; own; own = own->previous)
+        if (own == move)
+            return NULL;
+    lk_value mask = moved_ones(c, move->previous, aligned);
+    if (!mask && !lk_layer_is(move->layer, "random_crop"))
+        return NULL;
+    lk_value x = mask ? mask : lk_expand(c->g, lk_like(c->g, c->y, 1), lk_row_shape(c->y));
+    effect found = effect_on(c, move, aligned, x);
+    if (found == UNCLEAR ||
+        (found == STAYS && effect_on(c, move, aligned, c->y) == UNCLEAR && !mask))
+        refuse(c, move, target);
+    return found == MOVES ? repeat_move(c, move, x) : mask;
+}
+
+lk_value lk_uncropped_mask(lk_comparison *c)
+{
+    if (c->criterion->target < 0)
+        return NULL;
+    const lk_moves *input = &c->forward->moves[c->criterion->input],
+                   *target = &c->forward->moves[c->criterion->target];
+    return moved_ones(c, input->last, input->aligned || target->aligned);
+}

@@ -1,0 +1,15 @@
+/* How parameters start. Each value follows from the seed, the parameter's name and its index. */
+#ifndef LK_NN_MODEL_INIT_H
+#define LK_NN_MODEL_INIT_H
+
+#include "nn/model/model.h"
+
+extern const lk_registry lk_inits;
+
+/* Whether its layer's `init` sets it. */
+bool lk_parameter_takes_init(const lk_parameter *p);
+
+/* In f64 whatever the model's type, so that an f32 job starts where the same job in f64 does. */
+lk_value lk_initial_value(lk_graph *g, const lk_model *model, const lk_parameter *p);
+
+#endif

@@ -1,0 +1,38 @@
+/* Classes and indices, and how the data is held to their range. The host checks a plain field as
+ * it reads it. Only a graph can check what is masked or comes from a layer. */
+#ifndef LK_NN_MODEL_LABEL_CHECK_H
+#define LK_NN_MODEL_LABEL_CHECK_H
+
+#include "nn/model/forward.h"
+
+#define LK_LABEL_SLACK 1e-6 /* by which rounding may have moved a soft label out of its range */
+
+static inline bool lk_is_class(const lk_class_rule *rule, double value)
+{
+    if (rule->soft)
+        return !(value < (double)rule->ignored - LK_LABEL_SLACK ||
+                 value > (double)rule->classes - 1 + LK_LABEL_SLACK);
+    return (value >= 0 && value < (double)rule->classes && value == floor(value)) ||
+           value == (double)rule->ignored;
+}
+
+/* Reads on from "must hold". */
+lk_text lk_class_rule_text(const lk_class_rule *rule);
+
+/* Who reads an output as classes, and by which rule. */
+typedef struct lk_class_use {
+    const char *user;
+    lk_output_id output;
+    int64_t classes, ignored;
+    bool soft;
+} lk_class_use;
+
+/* `x`, which is the output's value in any shape, as i64. The data must keep the rule wherever the
+ * mask, which has x's leading axes, is not 0. */
+lk_value lk_as_classes(lk_forward *f, lk_class_use use, lk_value x, lk_value mask);
+
+/* After a forward pass with `invalid_labels`: [rows, 1], 1 where the classes of all `needed`
+ * outputs are valid and otherwise 0. NULL if there are none. */
+lk_value lk_valid_examples(lk_forward *f, const bool *needed);
+
+#endif

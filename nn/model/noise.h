@@ -1,0 +1,20 @@
+/* The random numbers of a step. Each follows from the seed, the step, a name and an index in the
+ * global batch. */
+#ifndef LK_NN_MODEL_NOISE_H
+#define LK_NN_MODEL_NOISE_H
+
+#include "nn/model/layer.h"
+
+/* The layer whose draws this one uses: the one that `like` leads to, or else itself. */
+const lk_layer *lk_layer_leader(const lk_call *c);
+
+/* `shape` is that of a batch. */
+lk_value lk_layer_uniform(lk_call *c, lk_shape shape);
+lk_value lk_layer_normal(lk_call *c, lk_shape shape);
+
+extern const lk_registry lk_weight_noises;
+
+/* `weight` itself, unless the layer trains and has `weight_noise`. */
+lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight);
+
+#endif

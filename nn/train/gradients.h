@@ -1,0 +1,14 @@
+/* The loss of a step and its backward pass, for the graphs of nn/train. */
+#ifndef LK_NN_TRAIN_GRADIENTS_H
+#define LK_NN_TRAIN_GRADIENTS_H
+
+#include "nn/train/buffers.h"
+
+/* The batch's part of the weighted sum of the losses. */
+lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers);
+
+/* Gives `sink` the gradient of each trained parameter, times the loss scale under f16. */
+void lk_backward_pass(lk_forward *f, const lk_train_buffers *buffers, lk_value loss,
+                      lk_gradient_sink *sink, void *context);
+
+#endif
