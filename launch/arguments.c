@@ -147,7 +147,7 @@ void print_help(FILE *stream, command_id command)
 
 const char *flag_value(const arguments *args, flag_id flag)
 {
-    const words *values = &args->flags[flag];
+    const lk_names *values = &args->flags[flag];
     return values->count ? values->items[values->count - 1] : NULL;
 }
 
@@ -192,9 +192,9 @@ double flag_seconds(const arguments *args, flag_id flag)
     return seconds;
 }
 
-static bool add_word(arguments *args, words *list, const char *word)
+static bool add_value(arguments *args, lk_names *list, const char *word)
 {
-    const char **items = realloc(list->items, (list->count + 1) * sizeof *items);
+    const char **items = realloc((void *)list->items, (list->count + 1) * sizeof *items);
     if (!items)
         return FAULT(args, "out of memory");
     items[list->count++] = word;
@@ -292,7 +292,7 @@ static bool take_flag(arguments *args, char ***next)
         return FAULT(args, "%s needs a value: %s", f->name, f->value);
     if (f->value && !(f->max ? check_number : check_choice)(args, f, value))
         return false;
-    return add_word(args, &args->flags[f - flag_rows], value ? value : "");
+    return add_value(args, &args->flags[f - flag_rows], value ? value : "");
 }
 
 static bool take_command(arguments *args, const char *word)
@@ -313,7 +313,7 @@ static bool check_complete(arguments *args)
     if (args->command == COMMAND_COUNT)
         return FAULT(args, "a command is missing; see `lockstep --help`");
     const command_row *c = &command_rows[args->command];
-    const words *given = &args->operands;
+    const lk_names *given = &args->operands;
     if (given->count > c->most)
         return FAULT(args, "'%s' is one word too many; usage: lockstep %s %s",
                      given->items[c->most], c->name, c->operands);
@@ -350,7 +350,7 @@ bool parse_arguments(int argc, char **argv, arguments *args)
         else if (args->command == COMMAND_COUNT)
             taken = take_command(args, *next);
         else
-            taken = add_word(args, &args->operands, *next);
+            taken = add_value(args, &args->operands, *next);
         if (!taken)
             return false;
     }
@@ -359,7 +359,7 @@ bool parse_arguments(int argc, char **argv, arguments *args)
 
 void free_arguments(arguments *args)
 {
-    free(args->operands.items);
+    free((void *)args->operands.items);
     for (int f = 0; f < FLAG_COUNT; f++)
-        free(args->flags[f].items);
+        free((void *)args->flags[f].items);
 }

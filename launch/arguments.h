@@ -2,6 +2,8 @@
 #ifndef LK_LAUNCH_ARGUMENTS_H
 #define LK_LAUNCH_ARGUMENTS_H
 
+#include "lockstep/import.h"
+
 #include <stdbool.h>
 #include <stdio.h>
 
@@ -88,15 +90,10 @@ typedef struct choices {
 
 choices choices_in(const char *text);
 
-typedef struct words {
-    const char **items;
-    int count;
-} words;
-
 typedef struct arguments {
     command_id command; /* COMMAND_COUNT if there is none */
-    words operands;
-    words flags[FLAG_COUNT]; /* the values of each, in order */
+    lk_names operands;
+    lk_names flags[FLAG_COUNT]; /* the values of each, in order */
     char error[512];
 } arguments;
 

@@ -22,7 +22,7 @@ static lk_status refuse(session *s, const char *reason)
 lk_status export_model(session *s)
 {
     const char *path = flag_value(&s->args, OUTPUT);
-    const words *layers = &s->args.flags[LAYER];
+    const lk_names *layers = &s->args.flags[LAYER];
     bool is_onnx = has_extension(path, ".onnx");
     if (!is_onnx && !has_extension(path, ".safetensors"))
         return refuse(s, "its name must end in .onnx or .safetensors");

@@ -52,11 +52,6 @@ static void pass_notice(void *context, const char *text)
     bar->resources->listener.notice(bar->resources->listener.context, text);
 }
 
-static lk_names names_of(const arguments *args, flag_id flag)
-{
-    return (lk_names){args->flags[flag].items, args->flags[flag].count};
-}
-
 static lk_status import_on_root(const session *s)
 {
     const arguments *args = &s->args;
@@ -66,21 +61,21 @@ static lk_status import_on_root(const session *s)
         .format = args->operands.items[0],
         .sources = {args->operands.items + 1, args->operands.count - 1},
         .to = flag_value(args, TO),
-        .columns = names_of(args, COLUMN),
-        .labels = names_of(args, LABEL),
+        .columns = args->flags[COLUMN],
+        .labels = args->flags[LABEL],
         .encoding = flag_value(args, ENCODING),
         .delimiter = flag_value(args, DELIMITER),
         .decimal = flag_value(args, DECIMAL),
         .header = flag_value(args, HEADER),
-        .fills = names_of(args, FILL),
+        .fills = args->flags[FILL],
         .drop_missing = flag_value(args, DROP_MISSING),
-        .missing = names_of(args, MISSING),
+        .missing = args->flags[MISSING],
         .totals = flag_value(args, TOTALS),
         .size = flag_value(args, SIZE),
         .channels = (int)flag_number(args, CHANNELS),
         .depth = (int)flag_number(args, DEPTH),
         .background = flag_value(args, BACKGROUND),
-        .excludes = names_of(args, EXCLUDE),
+        .excludes = args->flags[EXCLUDE],
         .progress = show_progress,
         .notice = pass_notice,
         .context = &bar,

@@ -92,7 +92,7 @@ static lk_status train(session *s)
         .folder = flag_value(args, OUT) ? flag_value(args, OUT) : folder,
         .init = flag_value(args, INIT),
         .init_partial = flag_value(args, INIT_PARTIAL),
-        .init_unused = {args->flags[INIT_UNUSED].items, args->flags[INIT_UNUSED].count},
+        .init_unused = args->flags[INIT_UNUSED],
         .resume = flag_value(args, RESUME),
         .stop = flag_value(args, STOP_AT_STEP),
         .stop_at_step = flag_number(args, STOP_AT_STEP),
@@ -129,7 +129,7 @@ static lk_status eval(session *s)
 
 static lk_status predict(session *s)
 {
-    const words *layers = &s->args.flags[LAYER];
+    const lk_names *layers = &s->args.flags[LAYER];
     lk_status status =
         lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
     if (status != LK_OK)

@@ -5,7 +5,6 @@
 
 lk_status report(session *s)
 {
-    const words *folders = &s->args.operands;
-    lk_report_options options = {{folders->items, folders->count}, flag_value(&s->args, OUTPUT)};
+    lk_report_options options = {s->args.operands, flag_value(&s->args, OUTPUT)};
     return lk_write_report(s->world, &s->resources, &options);
 }

@@ -162,7 +162,7 @@ static lk_status summarize(session *s)
     }
     if (kind == LK_FILE_DATA)
         return flag_value(args, JSON) ? lk_data_print_json(stdout, path) : list_datasets(path);
-    lk_summary_options options = {.settings = {args->flags[SET].items, args->flags[SET].count},
+    lk_summary_options options = {.settings = args->flags[SET],
                                   .ranks = flag_value(args, RANKS) ? (int)flag_number(args, RANKS)
                                                                    : lk_world_size(s->world),
                                   .threads = s->resources.threads,

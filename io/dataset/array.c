@@ -4,18 +4,11 @@
 
 static lk_status read_shape(hid_t dataset, lk_array *a)
 {
-    hsize_t dims[H5S_MAX_RANK] = {0};
-    hid_t space = H5Dget_space(dataset);
-    bool is_null = H5Sget_simple_extent_type(space) == H5S_NULL ||
-                   H5Aexists(dataset, "MATLAB_empty") > 0; /* which holds its shape as its data */
-    int rank = is_null ? 1 : H5Sget_simple_extent_dims(space, dims, NULL);
-    lk_hdf5_close(space);
-    a->shape.rank = a->chunk.rank = (int)lk_imin(rank, LK_MAX_RANK);
-    for (int axis = 0; axis < a->shape.rank; axis++) {
-        a->shape.dims[axis] = (int64_t)dims[axis];
-        a->chunk.dims[axis] = 1;
-    }
-    if (rank + a->element.shape.rank >= LK_MAX_RANK ||
+    /* An empty array of MATLAB holds its shape as its data. */
+    a->shape = H5Aexists(dataset, "MATLAB_empty") > 0 ? LK_SHAPE(0) : lk_hdf5_shape(dataset);
+    for (a->chunk.rank = 0; a->chunk.rank < a->shape.rank; a->chunk.rank++)
+        a->chunk.dims[a->chunk.rank] = 1;
+    if (a->shape.rank + a->element.shape.rank >= LK_MAX_RANK ||
         lk_shape_size(&a->shape) > LK_MAX_ELEMENTS / lk_shape_size(&a->element.shape))
         return lk_fail(LK_INVALID, "is too large: the limits are %d axes and 2^44 elements",
                        LK_MAX_RANK - 1);

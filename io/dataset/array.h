@@ -6,12 +6,6 @@
 #include "io/dataset/hyperslab.h"
 #include "io/hdf5/filters.h"
 
-/* What shows that a file was replaced or written to. */
-typedef struct lk_file_stamp {
-    uint64_t inode;
-    int64_t size, seconds, nanoseconds;
-} lk_file_stamp;
-
 /* A file that some of an array's values depend on, as it was when the array was opened. */
 typedef struct lk_array_file {
     const char *path;

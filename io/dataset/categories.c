@@ -1,6 +1,7 @@
 #include "io/dataset/categories.h"
 
 #include "io/dataset/labels.h"
+#include "io/hdf5/attribute.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,7 @@ static lk_status add(listing *l, lk_categories c)
     if (!c.codes || !l->found || (c.column && !(c.column = lk_as_utf8(l->region, c.column, NULL))))
         return LK_NO_MEMORY;
     l->found[l->count++] = c;
-    return lk_clean_labels(l->region, &c.names);
+    return lk_names_make_utf8(l->region, &c.names);
 }
 
 static herr_t read_attribute(hid_t dataset, const char *name, const H5A_info_t *info, void *context)
@@ -36,7 +37,7 @@ static herr_t read_attribute(hid_t dataset, const char *name, const H5A_info_t *
     if (!is_of_column && strcmp(name, "classes") != 0)
         return 0;
     lk_categories c = {is_of_column ? name + strlen(prefix) : NULL, LK_IMPORTED,
-                       .names = lk_hdf5_read_words(l->region, dataset, name)};
+                       .names = lk_attribute_strings(l->region, dataset, name)};
     return add(l, c) != LK_OK;
 }
 
@@ -74,7 +75,7 @@ static lk_status read_enum(listing *l, hid_t type, hid_t base, const char *colum
     qsort(members, count, sizeof *members, compare_codes);
     for (int i = 0; i < count; i++) {
         char *name = H5Tget_member_name(type, members[i].index);
-        lk_status status = name ? lk_strings_add(l->region, &c.names, name) : LK_NO_MEMORY;
+        lk_status status = name ? lk_names_add(l->region, &c.names, name) : LK_NO_MEMORY;
         H5free_memory(name);
         LK_TRY(status);
         c.codes[i] = members[i].code;
@@ -104,18 +105,6 @@ static lk_status read_type(listing *l, hid_t type, const char *column)
     return status;
 }
 
-/* False if there is no such attribute of one value that converts to the type. */
-static bool read_scalar(hid_t object, const char *name, hid_t type, void *value)
-{
-    if (H5Aexists(object, name) <= 0)
-        return false;
-    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT), space = H5Aget_space(attribute);
-    bool is_read = H5Sget_simple_extent_npoints(space) == 1 && H5Aread(attribute, type, value) >= 0;
-    lk_hdf5_close(space);
-    lk_hdf5_close(attribute);
-    return is_read;
-}
-
 /* AnnData has GROUP/codes beside GROUP/categories. Before version 0.8 an attribute led to those. */
 static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
 {
@@ -125,14 +114,14 @@ static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
     if (slash && strcmp(slash, "/codes") == 0) {
         group = H5Gopen2(dataset, lk_path_directory(path).text, H5P_DEFAULT);
         list = H5Dopen2(group, "categories", H5P_DEFAULT);
-    } else if (read_scalar(dataset, "categories", H5T_STD_REF_OBJ, &reference)) {
+    } else if (lk_attribute_read(dataset, "categories", H5T_STD_REF_OBJ, 1, &reference)) {
         list = H5Rdereference2(dataset, H5P_DEFAULT, H5R_OBJECT, &reference);
     }
     int is_ordered = 0;
     lk_categories c = {.kind = LK_CATEGORICAL};
     lk_status status = list >= 0 ? lk_read_labels(l->region, list, &c.names) : LK_OK;
     if (list >= 0)
-        read_scalar(group >= 0 ? group : list, "ordered", H5T_NATIVE_INT, &is_ordered);
+        lk_attribute_read(group >= 0 ? group : list, "ordered", H5T_NATIVE_INT, 1, &is_ordered);
     c.is_ordered = is_ordered;
     lk_hdf5_close(list);
     lk_hdf5_close(group);

@@ -14,7 +14,7 @@ typedef struct lk_categories {
     const char *column; /* NULL if they are for all */
     lk_category_kind kind;
     bool is_ordered; /* the file's author chose their numbers */
-    lk_strings names;
+    lk_names names;
     int64_t *codes; /* of each name, ascending */
 } lk_categories;
 

@@ -26,7 +26,7 @@ static lk_status add_class(lk_region *region, lk_class_set *set, const char *nam
     set->codes[index] = code;
     set->lowest = index ? lk_imin(set->lowest, code) : code;
     set->highest = index ? lk_imax(set->highest, code) : code;
-    LK_TRY(lk_strings_add(region, &set->names, name));
+    LK_TRY(lk_names_add(region, &set->names, name));
     return lk_string_map_set(region, &set->indices, set->names.items[index], index);
 }
 
@@ -120,7 +120,7 @@ static lk_status check_plain_column(const lk_tree *listed, const char *column)
 }
 
 static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
-                               const lk_strings *columns, const lk_categories *found, int count)
+                               const lk_names *columns, const lk_categories *found, int count)
 {
     const lk_tree *classes = lk_tree_get(t->spec, "classes");
     bool by_column = lk_classes_are_by_column(classes);
@@ -150,7 +150,7 @@ static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
 }
 
 lk_status lk_classes_match(lk_region *region, lk_data_table *t, lk_shard *s, hid_t dataset,
-                           const lk_strings *columns)
+                           const lk_names *columns)
 {
     const lk_tree *classes = lk_tree_get(t->spec, "classes");
     const lk_shape *stored = &s->array.shape;

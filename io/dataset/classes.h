@@ -8,7 +8,7 @@
 /* Compares a new shard's classes with its table's. `columns` are the dataset's names for those, and
  * `region` is for scratch. A failure's message reads on from the dataset's name. */
 lk_status lk_classes_match(lk_region *region, lk_data_table *table, lk_shard *shard, hid_t dataset,
-                           const lk_strings *columns);
+                           const lk_names *columns);
 
 /* Refuses names that nothing relates to the plain numbers of some of the table's shards, or of
  * other data. */

@@ -7,13 +7,12 @@
 
 /* The names along a shard's last axis, if it has any: the attribute `columns`, the members of a
  * record, or the variables of AnnData. */
-lk_status lk_columns_read(lk_region *region, hid_t dataset, const lk_shard *shard,
-                          lk_strings *names);
+lk_status lk_columns_read(lk_region *region, hid_t dataset, const lk_shard *shard, lk_names *names);
 
 /* Applies the key `columns` and the table's names to a new shard. `region` is for scratch. A
  * failure's message reads on from the dataset's name. */
 lk_status lk_columns_choose(lk_region *region, lk_data_table *table, lk_shard *shard,
-                            const lk_strings *names);
+                            const lk_names *names);
 
 /* Makes a null into the value of `column_names`, if the table has one. */
 lk_status lk_columns_list(lk_region *region, const lk_data_table *table, lk_tree *list);

@@ -1,6 +1,7 @@
 #include "io/dataset/dimensions.h"
 
 #include "io/dataset/labels.h"
+#include "io/hdf5/attribute.h"
 
 #include <string.h>
 #include <strings.h>
@@ -31,7 +32,7 @@ lk_status lk_dimensions_begin(lk_data_table *t)
 
 static const char *name_scale(lk_region *region, hid_t scale, bool is_bare)
 {
-    lk_strings name = is_bare ? (lk_strings){0} : lk_hdf5_read_words(region, scale, "NAME");
+    lk_names name = is_bare ? (lk_names){0} : lk_attribute_strings(region, scale, "NAME");
     if (name.count == 1 && **name.items)
         return lk_as_utf8(region, *name.items, NULL);
     lk_path path = {""};
@@ -59,24 +60,18 @@ static lk_status open_scale(lk_region *region, hid_t dataset, const hvl_t *refer
 static lk_status open_scales(lk_region *region, hid_t dataset, int rank, lk_scales *scales)
 {
     hvl_t lists[LK_MAX_RANK] = {0};
-    lk_strings labels = lk_hdf5_read_words(region, dataset, "DIMENSION_LABELS");
-    LK_TRY(lk_clean_labels(region, &labels));
+    lk_names labels = lk_attribute_strings(region, dataset, "DIMENSION_LABELS");
+    LK_TRY(lk_names_make_utf8(region, &labels));
     for (int axis = 0; labels.count == rank && axis < rank; axis++)
         scales->names[axis] = labels.items[axis];
-    if (H5Aexists(dataset, "DIMENSION_LIST") <= 0)
-        return LK_OK;
-    hid_t attribute = H5Aopen(dataset, "DIMENSION_LIST", H5P_DEFAULT);
-    hid_t space = H5Aget_space(attribute), type = H5Tvlen_create(H5T_STD_REF_OBJ);
-    bool is_read =
-        H5Sget_simple_extent_npoints(space) == rank && H5Aread(attribute, type, lists) >= 0;
+    hid_t type = H5Tvlen_create(H5T_STD_REF_OBJ);
+    bool is_read = lk_attribute_read(dataset, "DIMENSION_LIST", type, rank, lists);
     lk_status status = LK_OK;
     for (int axis = 0; is_read && axis < rank; axis++) {
         status = status == LK_OK ? open_scale(region, dataset, &lists[axis], axis, scales) : status;
         H5free_memory(lists[axis].p);
     }
     lk_hdf5_close(type);
-    lk_hdf5_close(space);
-    lk_hdf5_close(attribute);
     return status;
 }
 
@@ -181,17 +176,14 @@ typedef struct axis_at_hand {
 
 static int64_t count_coordinates(hid_t scale)
 {
-    hid_t space = H5Dget_space(scale);
-    int64_t count =
-        H5Sget_simple_extent_ndims(space) == 1 ? H5Sget_simple_extent_npoints(space) : 0;
-    lk_hdf5_close(space);
-    return count;
+    lk_shape shape = lk_hdf5_shape(scale);
+    return shape.rank == 1 ? shape.dims[0] : 0;
 }
 
 /* The units of a time, which may be "", or NULL for any other coordinate. */
 static const char *time_units(const axis_at_hand *a)
 {
-    lk_strings words = lk_hdf5_read_words(a->region, a->scale, "units");
+    lk_names words = lk_attribute_strings(a->region, a->scale, "units");
     const char *units = words.count == 1 ? *words.items : "";
     return strstr(units, " since ") || strcasecmp(a->name, "time") == 0 ? units : NULL;
 }
@@ -225,9 +217,9 @@ static lk_status compare_numbers(const axis_at_hand *a, bool *are_close)
     return LK_OK;
 }
 
-static lk_status adopt_coordinates(const axis_at_hand *a, const lk_strings *own)
+static lk_status adopt_coordinates(const axis_at_hand *a, const lk_names *own)
 {
-    lk_strings chosen = {0};
+    lk_names chosen = {0};
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
     LK_TRY(lk_copy_labels(&a->table->region, &chosen, &a->dimension->coordinates));
     return parse_coordinates(&a->table->region, a->dimension);
@@ -239,8 +231,8 @@ static bool has_chosen_columns(const axis_at_hand *a)
 }
 
 /* An input and its target on one grid must both run the same way. */
-static lk_status follow_others(const axis_at_hand *a, const lk_strings *own,
-                               const lk_source *others, int count)
+static lk_status follow_others(const axis_at_hand *a, const lk_names *own, const lk_source *others,
+                               int count)
 {
     LK_EACH (other, others, has_chosen_columns(a) ? 0 : count) {
         const lk_dimension *d = other->table ? find_dimension(other->table, a->name) : NULL;
@@ -258,8 +250,8 @@ static lk_status follow_others(const axis_at_hand *a, const lk_strings *own,
 }
 
 /* A model may be given another region than it was trained on, but not upside down. */
-static lk_status take_other_region(const axis_at_hand *a, const lk_strings *own,
-                                   const lk_strings *chosen, lk_label_search *search)
+static lk_status take_other_region(const axis_at_hand *a, const lk_names *own,
+                                   const lk_names *chosen, lk_label_search *search)
 {
     const double *wanted = a->dimension->numbers;
     int64_t last = chosen->count - 1;
@@ -273,10 +265,10 @@ static lk_status take_other_region(const axis_at_hand *a, const lk_strings *own,
     return adopt_coordinates(a, own);
 }
 
-static lk_status reorder(const axis_at_hand *a, const lk_strings *own)
+static lk_status reorder(const axis_at_hand *a, const lk_names *own)
 {
     const lk_dimension *d = a->dimension;
-    lk_strings chosen = {0};
+    lk_names chosen = {0};
     lk_label_search search;
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
     if (chosen.count != d->coordinates.count || lk_same_labels(&chosen, &d->coordinates))
@@ -296,7 +288,7 @@ static lk_status reorder(const axis_at_hand *a, const lk_strings *own)
 
 static lk_status match_axis(const axis_at_hand *a, const lk_source *others, int count)
 {
-    lk_strings own = {0};
+    lk_names own = {0};
     bool are_close = false, is_first = a->dimension->coordinates.count == 0;
     LK_TRY(is_first ? LK_OK : compare_numbers(a, &are_close));
     LK_TRY(are_close ? LK_OK : lk_read_labels(a->region, a->scale, &own));

@@ -1,6 +1,7 @@
 #include "io/dataset/element.h"
 
 #include "io/dataset/source_keys.h"
+#include "io/hdf5/attribute.h"
 
 #include <string.h>
 
@@ -143,7 +144,7 @@ static bool is_matlab_object(hid_t dataset)
                                          "int64",  "uint8",  "uint16",  "uint32", "uint64"};
     bool is = H5Aexists(dataset, "MATLAB_class") > 0 && H5Aexists(dataset, "MATLAB_empty") <= 0;
     for (int i = 0; is && i < LK_COUNT(arrays); i++)
-        is = !lk_hdf5_attribute_is(dataset, "MATLAB_class", arrays[i]);
+        is = !lk_attribute_is(dataset, "MATLAB_class", arrays[i]);
     return is || H5Aexists(dataset, "MATLAB_object_decode") > 0;
 }
 
@@ -162,7 +163,7 @@ bool lk_is_bare_dimension(hid_t dataset)
 {
     static const char mark[] = "This is a netCDF dimension but not a netCDF variable";
     lk_region region = {0};
-    lk_strings name = lk_hdf5_read_words(&region, dataset, "NAME");
+    lk_names name = lk_attribute_strings(&region, dataset, "NAME");
     bool is = name.count == 1 && strncmp(*name.items, mark, strlen(mark)) == 0;
     lk_region_free(&region);
     return is;
@@ -174,7 +175,7 @@ static lk_status open_number(lk_region *region, hid_t dataset, const lk_tree *sp
     if (!number)
         return LK_NO_MEMORY;
     const char *content = to_host(e->stored, &e->host, &number->dtype, &e->shape);
-    if (content || lk_hdf5_attribute_is(dataset, "MATLAB_class", "char"))
+    if (content || lk_attribute_is(dataset, "MATLAB_class", "char"))
         return lk_fail(LK_INVALID, "holds %s, not numbers; %s", content ? content : "strings",
                        H5Tget_class(e->stored) == H5T_VLEN
                            ? "pad them to one length, and give their lengths to a `mask` layer"

@@ -2,7 +2,6 @@
 
 #include "io/dataset/table.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -138,7 +137,7 @@ lk_status lk_file_fingerprint(const char *path, uint64_t *hash)
 {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
-        return lk_fail(LK_INVALID, "cannot open %s: %s", path, strerror(errno));
+        return lk_file_error(LK_INVALID, "open", path);
     lk_status status = hash_file(descriptor, path, hash);
     close(descriptor);
     return status;

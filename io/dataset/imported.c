@@ -1,22 +1,18 @@
 #include "io/dataset/imported.h"
 
+#include "io/hdf5/attribute.h"
+
 #include <inttypes.h>
 
 /* None if there is no such attribute of integers, as other programs may use the name. */
 static lk_status read_integers(lk_region *region, hid_t dataset, const char *name, int64_t **items,
                                int64_t *count)
 {
-    *count = 0;
-    if (H5Aexists(dataset, name) <= 0)
-        return LK_OK;
-    hid_t attribute = H5Aopen(dataset, name, H5P_DEFAULT), space = H5Aget_space(attribute);
-    int64_t size = lk_imax(H5Sget_simple_extent_npoints(space), 0);
-    *items = lk_region_alloc(region, size, sizeof **items);
-    if (*items && H5Aread(attribute, H5T_NATIVE_INT64, *items) >= 0)
-        *count = size;
-    lk_hdf5_close(space);
-    lk_hdf5_close(attribute);
-    return *items ? LK_OK : LK_NO_MEMORY;
+    int64_t size = lk_attribute_size(dataset, name);
+    if (size > 0 && !(*items = lk_region_alloc(region, size, sizeof **items)))
+        return LK_NO_MEMORY;
+    *count = lk_attribute_read(dataset, name, H5T_NATIVE_INT64, size, *items) ? size : 0;
+    return LK_OK;
 }
 
 lk_status lk_imported_read(lk_data_table *t, lk_shard *s, hid_t dataset)

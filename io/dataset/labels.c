@@ -1,18 +1,21 @@
 #include "io/dataset/labels.h"
 
+#include "io/hdf5/attribute.h"
+
 #include <string.h>
 
-lk_status lk_chosen_labels(lk_region *region, const lk_shard *shard, int axis,
-                           const lk_strings *all, lk_strings *chosen)
+lk_status lk_chosen_labels(lk_region *region, const lk_shard *shard, int axis, const lk_names *all,
+                           lk_names *chosen)
 {
-    int64_t count = shard->shape.dims[axis];
-    *chosen = (lk_strings){lk_region_alloc(region, count, sizeof(char *)), count};
-    for (int64_t i = 0; chosen->items && i < count; i++)
-        chosen->items[i] = all->items[lk_shard_index(shard, axis, i)];
-    return chosen->items ? LK_OK : LK_NO_MEMORY;
+    int count = (int)shard->shape.dims[axis];
+    const char **items = lk_region_alloc(region, count, sizeof *items);
+    for (int i = 0; items && i < count; i++)
+        items[i] = all->items[lk_shard_index(shard, axis, i)];
+    *chosen = (lk_names){items, count};
+    return items ? LK_OK : LK_NO_MEMORY;
 }
 
-lk_status lk_find_labels(lk_region *region, const lk_strings *wanted, const lk_strings *own,
+lk_status lk_find_labels(lk_region *region, const lk_names *wanted, const lk_names *own,
                          lk_label_search *search)
 {
     lk_string_map *map = NULL;
@@ -33,11 +36,11 @@ lk_status lk_find_labels(lk_region *region, const lk_strings *wanted, const lk_s
 }
 
 lk_status lk_take_labels(lk_region *region, lk_data_table *t, lk_shard *shard, int axis,
-                         const lk_label_search *search, const lk_strings *wanted,
-                         const lk_strings *chosen)
+                         const lk_label_search *search, const lk_names *wanted,
+                         const lk_names *chosen)
 {
     lk_string_map *map = NULL;
-    LK_TRY(lk_strings_map(region, wanted, &map));
+    LK_TRY(lk_names_map(region, wanted, &map));
     for (int64_t i = 0; t->has_columns && !t->overridden_column && i < chosen->count; i++)
         if (lk_string_map_get(map, chosen->items[i]) < 0 &&
             !(t->overridden_column = lk_region_format(&t->region, "%s", chosen->items[i])))
@@ -49,7 +52,7 @@ lk_status lk_take_labels(lk_region *region, lk_data_table *t, lk_shard *shard, i
 }
 
 /* With the digits of an f32, so that two files agree whichever type each has. */
-static lk_status spell_numbers(lk_region *region, hid_t dataset, int64_t count, lk_strings *labels)
+static lk_status spell_numbers(lk_region *region, hid_t dataset, int64_t count, lk_names *labels)
 {
     double *values = lk_region_alloc(region, count, sizeof *values);
     if (!values)
@@ -61,31 +64,21 @@ static lk_status spell_numbers(lk_region *region, hid_t dataset, int64_t count, 
         bool is_rounded_zero = i > 0 && i + 1 < count && values[i - 1] * values[i + 1] < 0 &&
                                fabs(x) < 1e-6 * fabs(values[i - 1]);
         x = is_rounded_zero || x == 0 ? 0 : x == floor(x) ? x : lk_shortened((float)x);
-        LK_TRY(lk_strings_add(region, labels, lk_real_text(x).text));
+        LK_TRY(lk_names_add(region, labels, lk_real_text(x).text));
     }
     return LK_OK;
 }
 
-lk_status lk_read_labels(lk_region *region, hid_t dataset, lk_strings *labels)
+lk_status lk_read_labels(lk_region *region, hid_t dataset, lk_names *labels)
 {
-    hid_t space = H5Dget_space(dataset);
-    int64_t count =
-        H5Sget_simple_extent_ndims(space) == 1 ? H5Sget_simple_extent_npoints(space) : 0;
-    lk_hdf5_close(space);
-    *labels = count > 0 ? lk_hdf5_read_strings(region, dataset) : (lk_strings){0};
-    return count <= 0 || labels->count ? lk_clean_labels(region, labels)
+    lk_shape shape = lk_hdf5_shape(dataset);
+    int64_t count = shape.rank == 1 ? shape.dims[0] : 0;
+    *labels = count > 0 ? lk_hdf5_read_strings(region, dataset) : (lk_names){0};
+    return count <= 0 || labels->count ? lk_names_make_utf8(region, labels)
                                        : spell_numbers(region, dataset, count, labels);
 }
 
-lk_status lk_clean_labels(lk_region *region, lk_strings *labels)
-{
-    LK_EACH (label, labels->items, labels->count)
-        if (!(*label = lk_as_utf8(region, *label, NULL)))
-            return LK_NO_MEMORY;
-    return LK_OK;
-}
-
-bool lk_same_labels(const lk_strings *a, const lk_strings *b)
+bool lk_same_labels(const lk_names *a, const lk_names *b)
 {
     for (int64_t i = 0; a->count == b->count && i < a->count; i++)
         if (strcmp(a->items[i], b->items[i]) != 0)
@@ -93,23 +86,22 @@ bool lk_same_labels(const lk_strings *a, const lk_strings *b)
     return a->count == b->count;
 }
 
-lk_status lk_copy_labels(lk_region *region, const lk_strings *labels, lk_strings *copy)
+lk_status lk_copy_labels(lk_region *region, const lk_names *labels, lk_names *copy)
 {
-    *copy = (lk_strings){0};
+    *copy = (lk_names){0};
     LK_EACH (label, labels->items, labels->count)
-        LK_TRY(lk_strings_add(region, copy, *label));
+        LK_TRY(lk_names_add(region, copy, *label));
     return LK_OK;
 }
 
-lk_status lk_labels_from_tree(lk_region *region, const lk_tree *list, lk_strings *labels)
+lk_status lk_labels_from_tree(lk_region *region, const lk_tree *list, lk_names *labels)
 {
     LK_EACH_CHILD (label, list)
-        LK_TRY(lk_strings_add(region, labels, label->text));
-    return list && list->kind == LK_TREE_SCALAR ? lk_strings_add(region, labels, list->text)
-                                                : LK_OK;
+        LK_TRY(lk_names_add(region, labels, label->text));
+    return list && list->kind == LK_TREE_SCALAR ? lk_names_add(region, labels, list->text) : LK_OK;
 }
 
-lk_status lk_labels_to_tree(lk_region *region, const lk_strings *labels, lk_tree *list)
+lk_status lk_labels_to_tree(lk_region *region, const lk_names *labels, lk_tree *list)
 {
     list->kind = LK_TREE_LIST;
     LK_EACH (word, labels->items, labels->count) {

@@ -2,6 +2,7 @@
 
 #include "io/dataset/element.h"
 #include "io/dataset/source_keys.h"
+#include "io/hdf5/attribute.h"
 
 #include <string.h>
 
@@ -85,12 +86,9 @@ static lk_status read_stored(const variable *v, const char *name, int wanted, nu
 /* Before netCDF 4.4.1 a scalar had no mark but its fill value. */
 static bool is_netcdf(hid_t dataset)
 {
-    hid_t space = H5Dget_space(dataset);
-    bool is_scalar = H5Sget_simple_extent_type(space) == H5S_SCALAR;
-    lk_hdf5_close(space);
     return H5Aexists(dataset, "DIMENSION_LIST") > 0 || H5Aexists(dataset, "_Netcdf4Dimid") > 0 ||
            H5Aexists_by_name(dataset, "/", "_NCProperties", H5P_DEFAULT) > 0 ||
-           (is_scalar && lk_hdf5_has_fill_value(dataset));
+           (lk_hdf5_shape(dataset).rank == 0 && lk_hdf5_has_fill_value(dataset));
 }
 
 /* The missing value of a variable that has no _FillValue, or NaN. Bytes need all their values. */
@@ -143,7 +141,7 @@ lk_status lk_packing_read(lk_region *region, hid_t dataset, const lk_tree *spec,
 {
     variable v = {dataset, spec, *dtype, *dtype};
     if (!lk_is_real(*dtype) && lk_dtypes[*dtype].is_signed &&
-        lk_hdf5_attribute_is(dataset, "_Unsigned", "true"))
+        lk_attribute_is(dataset, "_Unsigned", "true"))
         v.read = *dtype += LK_U8 - LK_I8;
     *p = LK_NO_PACKING;
     LK_TRY(read_factor(dataset, "scale_factor", &p->scale, &p->unpacked));

@@ -35,13 +35,13 @@ static lk_status sort_by_time(lk_region *scratch, lk_shard *shards, int64_t coun
 static lk_status order_matches(lk_region *scratch, lk_data_table *t, const char *pattern,
                                lk_shard *shards, int64_t count)
 {
-    lk_strings names = {lk_region_alloc(scratch, count, sizeof(char *)), count};
+    const char **names = lk_region_alloc(scratch, count, sizeof *names);
     lk_shard_label *labels = NULL;
-    if (!names.items)
+    if (!names)
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < count; i++)
-        names.items[i] = shards[i].array.name;
-    LK_TRY(lk_label_shards(&t->region, pattern, &names, &labels));
+        names[i] = shards[i].array.name;
+    LK_TRY(lk_label_shards(&t->region, pattern, &(lk_names){names, (int)count}, &labels));
     for (int64_t i = 0; i < count; i++)
         shards[i].label = labels[i];
     return lk_get_is(t->spec, "order", "bytewise") ? LK_OK : sort_by_time(scratch, shards, count);

@@ -53,7 +53,7 @@ static lk_status open_handle(const lk_array *a, struct lk_open_dataset *h)
     if (a->route != LK_BY_PREAD)
         status = lk_array_open_dataset(a, &h->dataset);
     else if ((h->descriptor = open(a->home, O_RDONLY | O_CLOEXEC)) < 0)
-        status = lk_fail(LK_INVALID, "cannot open %s: %s", a->home, strerror(errno));
+        status = lk_file_error(LK_INVALID, "open", a->home);
     if (status != LK_OK) {
         LK_TRY(check_unchanged(a)); /* the better explanation */
         return status;

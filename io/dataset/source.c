@@ -13,7 +13,7 @@
 bool lk_source_reads(const lk_tree *spec, const char *path)
 {
     lk_region region = {0};
-    lk_strings files = {0};
+    lk_names files = {0};
     const lk_tree *names = lk_table_names(spec);
     LK_EACH_CHILD (name, names)
         lk_match_files(&region, name->text, &files);

@@ -24,15 +24,6 @@ typedef struct walk {
     lk_text gap;    /* the first one; "" if there is none */
 } walk;
 
-/* Not the device, whose number an automounter may change. */
-static lk_file_stamp stamp_of(const char *path)
-{
-    struct stat file;
-    if (stat(path, &file) != 0)
-        return (lk_file_stamp){.size = -1};
-    return (lk_file_stamp){file.st_ino, file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
-}
-
 static lk_status add_file(walk *w, const char *path)
 {
     lk_array *a = w->array;
@@ -43,7 +34,7 @@ static lk_status add_file(walk *w, const char *path)
     if (!files || !copy)
         return LK_NO_MEMORY;
     a->files = files;
-    files[a->file_count++] = (lk_array_file){copy, stamp_of(path), w->to.box};
+    files[a->file_count++] = (lk_array_file){copy, lk_file_stamp_of(path), w->to.box};
     return LK_OK;
 }
 
@@ -54,14 +45,7 @@ static bool is_empty(lk_hyperslab box)
 
 static lk_hyperslab extent_of(hid_t dataset)
 {
-    hsize_t dims[H5S_MAX_RANK];
-    hid_t space = H5Dget_space(dataset);
-    int rank = H5Sget_simple_extent_dims(space, dims, NULL);
-    lk_hyperslab box = {.shape.rank = (int)lk_imin(lk_imax(rank, 0), LK_MAX_RANK)};
-    for (int axis = 0; axis < box.shape.rank; axis++)
-        box.shape.dims[axis] = (int64_t)dims[axis];
-    lk_hdf5_close(space);
-    return box;
+    return (lk_hyperslab){.shape = lk_hdf5_shape(dataset)};
 }
 
 /* The axis along which a selection has no end, or -1. Sets its first index and its stride there. */
@@ -378,7 +362,7 @@ lk_status lk_storage_check_unchanged(const lk_array *a, const lk_hyperslab *box)
     LK_EACH (file, a->files, a->file_count) {
         if (is_empty(lk_hyperslab_overlap(&file->box, box)))
             continue;
-        lk_file_stamp now = stamp_of(file->path);
+        lk_file_stamp now = lk_file_stamp_of(file->path);
         if (memcmp(&now, &file->stamp, sizeof now) != 0)
             return lk_fail(LK_INVALID, "%s was %s while %s was being read", file->path,
                            now.size < 0                     ? "removed"

@@ -2,6 +2,7 @@
 #include "io/dataset/array.h"
 #include "io/dataset/categories.h"
 #include "io/fs/file_kind.h"
+#include "io/hdf5/attribute.h"
 #include "io/hdf5/pattern.h"
 #include "lockstep/import.h"
 
@@ -16,17 +17,12 @@ typedef struct summary {
     int64_t count;
 } summary;
 
-static lk_names names_of(lk_strings words)
+static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_names *columns)
 {
-    return (lk_names){words.items, (int)words.count};
-}
-
-static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_strings *columns)
-{
-    *columns = lk_hdf5_read_words(region, dataset, "columns");
+    *columns = lk_attribute_strings(region, dataset, "columns");
     for (int i = 0; H5Tget_class(type) == H5T_COMPOUND && i < H5Tget_nmembers(type); i++) {
         char *name = H5Tget_member_name(type, i);
-        lk_status status = lk_strings_add(region, columns, name);
+        lk_status status = lk_names_add(region, columns, name);
         H5free_memory(name);
         LK_TRY(status);
     }
@@ -39,7 +35,7 @@ static lk_status list_classes(lk_region *region, hid_t dataset, lk_dataset_summa
     LK_TRY(lk_categories_read(region, dataset, d->path, &found, &d->class_count));
     lk_class_names *classes = lk_region_alloc(region, d->class_count, sizeof *classes);
     for (int i = 0; classes && i < d->class_count; i++)
-        classes[i] = (lk_class_names){found[i].column, names_of(found[i].names)};
+        classes[i] = (lk_class_names){found[i].column, found[i].names};
     d->classes = classes;
     return classes ? LK_OK : LK_NO_MEMORY;
 }
@@ -52,10 +48,10 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
                                           [H5D_CHUNKED] = "chunked",
                                           [H5D_VIRTUAL] = "virtual"};
     hsize_t dims[H5S_MAX_RANK + LK_MAX_RANK] = {0}, chunk[H5S_MAX_RANK + LK_MAX_RANK] = {0};
-    lk_strings filters = {0}, columns = {0};
+    lk_names filters = {0}, columns = {0};
     lk_filters ids = lk_filters_of(creation);
     for (int i = 0; i < ids.count; i++)
-        LK_TRY(lk_strings_add(region, &filters, lk_filter_name(ids.ids[i]).text));
+        LK_TRY(lk_names_add(region, &filters, lk_filter_name(ids.ids[i]).text));
     LK_TRY(list_columns(region, dataset, type, &columns));
     H5D_layout_t layout = H5Pget_layout(creation);
     bool has_chunks = layout == H5D_CHUNKED && H5Pget_chunk(creation, H5S_MAX_RANK, chunk) > 0;
@@ -65,8 +61,8 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
                             .chunk = has_chunks ? (const int64_t *)chunk : NULL,
                             .layout = layout >= 0 && layout < LK_COUNT(layouts) ? layouts[layout]
                                                                                 : "unknown",
-                            .filters = names_of(filters),
-                            .columns = names_of(columns),
+                            .filters = filters,
+                            .columns = columns,
                             .stored_bytes = (int64_t)H5Dget_storage_size(dataset)};
     LK_TRY(list_classes(region, dataset, &d));
     lk_array array;

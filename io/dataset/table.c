@@ -77,7 +77,7 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
                          lk_scales *scales)
 {
     lk_data_table *t = o->table;
-    lk_strings columns = {0};
+    lk_names columns = {0};
     LK_TRY(choose_axes(t->spec, s));
     LK_TRY(lk_dimensions_orient(scratch, t, s, dataset, scales));
     for (int axis = 0; axis < s->shape.rank; axis++)
@@ -112,7 +112,7 @@ static lk_status add_shard(const opening *o, hid_t file, const char *file_name, 
                                 : status;
 }
 
-static void put_in_order(const lk_tree *spec, lk_strings *matches)
+static void put_in_order(const lk_tree *spec, lk_names *matches)
 {
     if (!lk_get_is(spec, "order", "bytewise"))
         lk_sort_numerically(matches);
@@ -121,13 +121,13 @@ static void put_in_order(const lk_tree *spec, lk_strings *matches)
 static lk_status add_shards(const opening *o, const char *name)
 {
     lk_data_table *t = o->table;
-    lk_strings files = {0};
+    lk_names files = {0};
     int64_t first = t->shard_count;
     LK_TRY(lk_suggest_import(lk_match_files(&t->region, name, &files), name));
     put_in_order(t->spec, &files);
     for (int64_t f = 0; f < files.count; f++) {
         hid_t file = H5I_INVALID_HID;
-        lk_strings paths = {0};
+        lk_names paths = {0};
         LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
         lk_status status = lk_match_datasets(&t->region, file, name, &paths);
         put_in_order(t->spec, &paths);

@@ -59,7 +59,7 @@ typedef struct lk_class_set {
     int64_t place;
     lk_category_kind kind;
     bool is_ordered;
-    lk_strings names;
+    lk_names names;
     lk_string_map *indices;          /* of the names */
     int64_t *codes, lowest, highest; /* the table's numbers for them */
     int64_t shards;                  /* that name them */
@@ -68,9 +68,9 @@ typedef struct lk_class_set {
 
 typedef struct lk_dimension {
     const char *name;
-    lk_strings coordinates; /* none if it goes by index */
-    double *numbers;        /* the same */
-    bool is_met;            /* a shard has been matched to them */
+    lk_names coordinates; /* none if it goes by index */
+    double *numbers;      /* the same */
+    bool is_met;          /* a shard has been matched to them */
 } lk_dimension;
 
 typedef struct lk_data_table {
@@ -85,7 +85,7 @@ typedef struct lk_data_table {
     double subtract;
     int64_t depth; /* of imported images, or 0 */
 
-    lk_strings column_names;       /* of the chosen columns, if they have any */
+    lk_names column_names;         /* of the chosen columns, if they have any */
     const char *overridden_column; /* that `columns` chose by index, in place of one of those */
     lk_dimension dimensions[LK_MAX_RANK];
     int dimension_count;

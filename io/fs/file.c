@@ -1,20 +1,15 @@
 #include "io/fs/file.h"
 
-#include <errno.h>
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 static const char draft_suffix[] = ".lockstep-draft";
-
-static lk_status refusal(lk_status status, const char *verb, const char *path)
-{
-    return lk_fail(status, "cannot %s %s: %s", verb, path, strerror(errno));
-}
 
 lk_status lk_path_format(lk_path *path, const char *format, ...)
 {
@@ -61,10 +56,55 @@ lk_status lk_make_directories(const char *path)
     for (char *slash = strchr(part.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(part.text, 0777) != 0 && errno != EEXIST && access(part.text, F_OK) != 0)
-            return refusal(LK_INVALID, "create the folder", path);
+            return lk_file_error(LK_INVALID, "create the folder", path);
         *slash = '/';
     }
     return LK_OK;
+}
+
+bool lk_has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+lk_status lk_list_directory(lk_region *region, const char *path, lk_names *names)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return lk_file_error(LK_INVALID, "open the directory", path);
+    lk_status status = LK_OK;
+    for (const struct dirent *entry; status == LK_OK && (errno = 0, entry = readdir(listing));)
+        status = lk_names_add(region, names, entry->d_name);
+    int error = errno;
+    closedir(listing);
+    LK_TRY(status);
+    lk_names_sort(names);
+    errno = error;
+    return error ? lk_file_error(LK_INVALID, "list", path) : LK_OK;
+}
+
+/* Without the device, whose number an automounter may change. */
+lk_file_stamp lk_file_stamp_of(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return (lk_file_stamp){.size = -1};
+    return (lk_file_stamp){file.st_ino, file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
+}
+
+size_t lk_read_start(const char *path, char *start, size_t room)
+{
+    *start = '\0';
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return 0;
+    size_t size = fread(start, 1, room - 1, file);
+    int error = ferror(file) ? errno : 0;
+    start[size] = '\0';
+    fclose(file);
+    errno = error;
+    return size;
 }
 
 /* Reads until the end, not by the file's size, so that a pipe serves as well. */
@@ -79,7 +119,7 @@ static lk_status read_stream(lk_region *region, FILE *file, const char *path, si
         *text = *size ? memcpy(larger, *text, *size) : larger;
         *size += fread(*text + *size, 1, room - *size, file);
         if (ferror(file))
-            return refusal(LK_INVALID, "read", path);
+            return lk_file_error(LK_INVALID, "read", path);
         if (*size < room && *size <= limit)
             return LK_OK;
     }
@@ -90,7 +130,7 @@ lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char *
 {
     FILE *file = fopen(path, "rbe");
     if (!file)
-        return refusal(LK_INVALID, "open", path);
+        return lk_file_error(LK_INVALID, "open", path);
     lk_status status = read_stream(region, file, path, limit, text, size);
     fclose(file);
     return status;
@@ -101,7 +141,7 @@ lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const cha
     for (size_t done = 0; done < size;) {
         ssize_t written = write(descriptor, (const char *)bytes + done, size - done);
         if (written < 0 && errno != EINTR)
-            return refusal(LK_FAILED, "write", path);
+            return lk_file_error(LK_FAILED, "write", path);
         done += written < 0 ? 0 : written;
     }
     return LK_OK;
@@ -114,7 +154,7 @@ lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, 
         if (got == 0)
             return lk_fail(LK_INVALID, "cannot read %s: it is truncated", path);
         if (got < 0 && errno != EINTR)
-            return refusal(LK_FAILED, "read", path);
+            return lk_file_error(LK_FAILED, "read", path);
         done += lk_imax(got, 0);
     }
     return LK_OK;
@@ -126,7 +166,7 @@ lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t
     for (int64_t done = 0; done < size;) {
         ssize_t put = pwrite(descriptor, (const char *)bytes + done, size - done, offset + done);
         if (put < 0 && errno != EINTR)
-            return refusal(LK_FAILED, "write", path);
+            return lk_file_error(LK_FAILED, "write", path);
         done += lk_imax(put, 0);
     }
     return LK_OK;
@@ -139,7 +179,7 @@ lk_status lk_open_nameless(const char *folder, int *descriptor)
     *descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (*descriptor < 0 && (*descriptor = mkostemp(path.text, O_CLOEXEC)) >= 0)
         unlink(path.text); /* on a file system that lacks O_TMPFILE */
-    return *descriptor >= 0 ? LK_OK : refusal(LK_FAILED, "make a file in", folder);
+    return *descriptor >= 0 ? LK_OK : lk_file_error(LK_FAILED, "make a file in", folder);
 }
 
 lk_status lk_atomic_file_begin(lk_atomic_file *draft, const char *path)
@@ -154,7 +194,8 @@ lk_status lk_atomic_file_begin(lk_atomic_file *draft, const char *path)
     mode_t mode = replaces ? 0600 : 0666; /* private until it gets the old file's permissions */
     int descriptor = open(draft->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor < 0)
-        return refusal(errno == ENOSPC || errno == EDQUOT ? LK_FAILED : LK_INVALID, "write", path);
+        return lk_file_error(errno == ENOSPC || errno == EDQUOT ? LK_FAILED : LK_INVALID, "write",
+                             path);
     close(descriptor);
     return LK_OK;
 }
@@ -169,10 +210,10 @@ lk_status lk_atomic_file_write(const lk_atomic_file *draft, const void *bytes, s
 {
     int descriptor = open(draft->path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (descriptor < 0)
-        return refusal(LK_FAILED, "write", draft->final.text);
+        return lk_file_error(LK_FAILED, "write", draft->final.text);
     lk_status status = lk_write_all(descriptor, bytes, size, draft->final.text);
     if (close(descriptor) != 0 && status == LK_OK)
-        status = refusal(LK_FAILED, "write", draft->final.text);
+        status = lk_file_error(LK_FAILED, "write", draft->final.text);
     return status;
 }
 
@@ -181,13 +222,13 @@ lk_status lk_atomic_file_copy(const lk_atomic_file *draft, const char *from)
     enum { BLOCK = 4 << 20 };
     FILE *source = fopen(from, "rbe");
     if (!source)
-        return refusal(LK_FAILED, "read", from);
+        return lk_file_error(LK_FAILED, "read", from);
     lk_region region = {0};
     char *block = lk_region_alloc(&region, BLOCK, 1);
     lk_status status = block ? LK_OK : LK_NO_MEMORY;
     while (status == LK_OK && !feof(source)) {
         size_t size = fread(block, 1, BLOCK, source);
-        status = ferror(source) ? refusal(LK_FAILED, "read", from)
+        status = ferror(source) ? lk_file_error(LK_FAILED, "read", from)
                                 : lk_atomic_file_write(draft, block, size);
     }
     lk_region_free(&region);
@@ -233,7 +274,7 @@ lk_status lk_atomic_file_finish(const lk_atomic_file *draft, lk_status status)
         copy_permissions(path, draft->path.text);
     if (status == LK_OK && !(flush(draft->path.text) && rename(draft->path.text, path) == 0 &&
                              flush(lk_path_directory(path).text)))
-        status = refusal(LK_FAILED, "write", path);
+        status = lk_file_error(LK_FAILED, "write", path);
     unlink(draft->path.text);
     return status;
 }
@@ -266,6 +307,6 @@ lk_status lk_write_file(const char *path, lk_status (*write)(FILE *, const void 
     bool is_written = file && !ferror(file);
     is_written &= file && fclose(file) == 0;
     if (status == LK_OK && !is_written)
-        status = lk_fail(LK_FAILED, "cannot write %s: %s", path, strerror(errno));
+        status = lk_file_error(LK_FAILED, "write", path);
     return lk_atomic_file_finish(&draft, status);
 }

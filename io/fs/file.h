@@ -2,11 +2,17 @@
 #ifndef LK_IO_FS_FILE_H
 #define LK_IO_FS_FILE_H
 
-#include "core/base/memory.h"
+#include "io/fs/strings.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
+
+/* Fails with errno's reason: "cannot open data.h5: No such file or directory". */
+#define lk_file_error(status, verb, path) \
+    lk_fail(status, "cannot %s %s: %s", verb, path, strerror(errno))
 
 typedef struct lk_path {
     char text[PATH_MAX];
@@ -22,6 +28,24 @@ lk_path lk_shell_word(const char *path);
 
 bool lk_same_file(const char *a, const char *b);
 lk_status lk_make_directories(const char *path);
+
+/* Whether the name ends in `extension`, such as ".csv", in any case. */
+bool lk_has_extension(const char *path, const char *extension);
+
+/* Adds the names of its entries, sorted. LK_INVALID leaves the reason in errno too. */
+lk_status lk_list_directory(lk_region *region, const char *path, lk_names *names);
+
+/* What shows that a file was replaced or written to. An absent file has the size -1. */
+typedef struct lk_file_stamp {
+    uint64_t inode;
+    int64_t size, seconds, nanoseconds;
+} lk_file_stamp;
+
+lk_file_stamp lk_file_stamp_of(const char *path);
+
+/* Reads a file's first bytes, and ends them with a zero. Returns how many, or else 0, with errno
+ * set unless the file is empty. */
+size_t lk_read_start(const char *path, char *start, size_t room);
 
 /* Adds a terminating zero. */
 lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text,

@@ -1,11 +1,10 @@
 /* Tells jobs, checkpoints and data apart by their content. */
 #include "io/fs/file_kind.h"
 
-#include "io/hdf5/hdf5.h"
+#include "io/hdf5/attribute.h"
 #include "lockstep/summary.h"
 
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,9 +17,9 @@ static bool is_checkpoint(hid_t file)
 static bool has_results(hid_t file)
 {
     lk_region region = {0};
-    lk_strings format =
-        is_checkpoint(file) ? (lk_strings){0} : lk_hdf5_read_words(&region, file, "format");
-    bool has = lk_strings_find(&format, LK_RESULTS_FORMAT) == 0;
+    lk_names format =
+        is_checkpoint(file) ? (lk_names){0} : lk_attribute_strings(&region, file, "format");
+    bool has = lk_names_find(&format, LK_RESULTS_FORMAT) == 0;
     lk_region_free(&region);
     return has;
 }
@@ -52,27 +51,17 @@ lk_status lk_suggest_checkpoint(lk_status status, const char *path)
     return status;
 }
 
-static bool ends_in(const char *path, const char *suffix)
-{
-    size_t length = strlen(path);
-    return length > strlen(suffix) && strcasecmp(path + length - strlen(suffix), suffix) == 0;
-}
-
 static bool is_named_as_table(const char *path)
 {
-    return ends_in(path, ".csv") || ends_in(path, ".tsv");
+    return lk_has_extension(path, ".csv") || lk_has_extension(path, ".tsv");
 }
 
-/* Its first bytes, as a string; empty unless it is a plain file. */
+/* A pipe can be read only once, so it counts as empty. */
 static size_t read_start(const char *path, char *start, size_t room)
 {
     struct stat info;
-    FILE *file = stat(path, &info) == 0 && S_ISREG(info.st_mode) ? fopen(path, "rbe") : NULL;
-    size_t size = file ? fread(start, 1, room - 1, file) : 0;
-    start[size] = '\0';
-    if (file)
-        fclose(file);
-    return size;
+    *start = '\0';
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode) ? lk_read_start(path, start, room) : 0;
 }
 
 lk_status lk_suggest_import(lk_status status, const char *path)
@@ -95,7 +84,8 @@ static bool is_other_text(const char *path)
     static const char *const keys[] = {"data:", "layers:", "\"data\"", "\"layers\""};
     char start[1 << 14];
     size_t size = read_start(path, start, sizeof start);
-    bool is = strlen(start) == size && !ends_in(path, ".yaml") && !ends_in(path, ".yml");
+    bool is = strlen(start) == size && !lk_has_extension(path, ".yaml") &&
+              !lk_has_extension(path, ".yml");
     for (int i = 0; i < LK_COUNT(keys); i++)
         is &= !strstr(start, keys[i]);
     return is;

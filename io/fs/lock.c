@@ -84,7 +84,7 @@ static lk_status try_lease(lk_run_lock *lock)
         return LK_OK;
     if (getentropy(&lock->own.holder, sizeof lock->own.holder) != 0 ||
         !write_lease(lock, lock->own))
-        return lk_fail(LK_FAILED, "cannot write %s: %s", lock->path.text, strerror(errno));
+        return lk_file_error(LK_FAILED, "write", lock->path.text);
     usleep(LOOK_MICROSECONDS); /* of two that start together, the later one wins */
     if (read_lease(lock).holder != lock->own.holder)
         return LK_OK;

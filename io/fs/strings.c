@@ -6,12 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-lk_status lk_strings_add(lk_region *region, lk_strings *words, const char *word)
+lk_status lk_names_add(lk_region *region, lk_names *names, const char *string)
 {
-    const char **items = lk_region_grow(region, words->items, words->count, sizeof *items);
-    if (!items || !(items[words->count] = lk_region_copy(region, word, strlen(word) + 1, 1)))
+    const char **items =
+        lk_region_grow(region, lk_names_mutable(names), names->count, sizeof *items);
+    if (!items || !(items[names->count] = lk_region_copy(region, string, strlen(string) + 1, 1)))
         return LK_NO_MEMORY;
-    *words = (lk_strings){items, words->count + 1};
+    *names = (lk_names){items, names->count + 1};
     return LK_OK;
 }
 
@@ -20,68 +21,70 @@ static int compare(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-void lk_strings_sort(lk_strings *words)
+void lk_names_sort(lk_names *names)
 {
-    if (words->count)
-        qsort(words->items, words->count, sizeof *words->items, compare);
+    if (names->count)
+        qsort(lk_names_mutable(names), names->count, sizeof *names->items, compare);
 }
 
-int64_t lk_strings_find(const lk_strings *words, const char *word)
+int64_t lk_names_find(const lk_names *names, const char *string)
 {
-    for (int64_t i = 0; i < words->count; i++)
-        if (strcmp(words->items[i], word) == 0)
+    for (int64_t i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], string) == 0)
             return i;
     return -1;
 }
 
-lk_status lk_strings_choose(const lk_strings *words, const char *noun, const char *word,
-                            int64_t *place)
+lk_status lk_names_choose(const lk_names *names, const char *noun, const char *string,
+                          int64_t *place)
 {
-    lk_suggestion guess = {.word = word};
-    if ((*place = lk_strings_find(words, word)) >= 0)
+    lk_suggestion guess = {.word = string};
+    if ((*place = lk_names_find(names, string)) >= 0)
         return LK_OK;
-    for (int64_t i = 0; i < words->count; i++)
-        lk_suggestion_offer(&guess, words->items[i]);
-    return lk_fail(LK_INVALID, "has no %s '%s'; %s", noun, word, lk_suggestion_hint(&guess).text);
+    for (int64_t i = 0; i < names->count; i++)
+        lk_suggestion_offer(&guess, names->items[i]);
+    return lk_fail(LK_INVALID, "has no %s '%s'; %s", noun, string, lk_suggestion_hint(&guess).text);
 }
 
 /* A trie over the hash, two bits a level. It never moves, which suits a region. */
 struct lk_string_map {
     lk_string_map *children[4];
-    const char *word;
+    const char *string;
     int64_t value;
 };
 
-/* The link to the word's node, or the empty link where that belongs. */
-static lk_string_map **find_link(lk_string_map **link, const char *word)
+/* The link to the string's node, or the empty link where that belongs. */
+static lk_string_map **find_link(lk_string_map **link, const char *string)
 {
-    for (uint64_t hash = lk_hash_key(word); *link && strcmp((*link)->word, word) != 0; hash <<= 2)
+    for (uint64_t hash = lk_hash_key(string); *link && strcmp((*link)->string, string) != 0;
+         hash <<= 2)
         link = &(*link)->children[hash >> 62];
     return link;
 }
 
-int64_t lk_string_map_get(const lk_string_map *map, const char *word)
+int64_t lk_string_map_get(const lk_string_map *map, const char *string)
 {
     lk_string_map *root = (lk_string_map *)map;
-    const lk_string_map *node = *find_link(&root, word);
+    const lk_string_map *node = *find_link(&root, string);
     return node ? node->value : -1;
 }
 
-lk_status lk_string_map_set(lk_region *region, lk_string_map **map, const char *word, int64_t value)
+lk_status lk_string_map_set(lk_region *region, lk_string_map **map, const char *string,
+                            int64_t value)
 {
-    lk_string_map **link = find_link(map, word);
+    lk_string_map **link = find_link(map, string);
     if (!*link && !(*link = lk_region_alloc(region, 1, sizeof **link)))
         return LK_NO_MEMORY;
-    (*link)->word = word;
+    (*link)->string = string;
     (*link)->value = value;
     return LK_OK;
 }
 
-lk_status lk_strings_map(lk_region *region, const lk_strings *words, lk_string_map **map)
+lk_status lk_names_map(lk_region *region, const lk_names *names, lk_string_map **map)
 {
     *map = NULL;
-    for (int64_t i = words->count - 1; i >= 0; i--)
-        LK_TRY(lk_string_map_set(region, map, words->items[i], i));
+    for (int64_t i = names->count - 1; i >= 0; i--)
+        LK_TRY(lk_string_map_set(region, map, names->items[i], i));
     return LK_OK;
 }
 
@@ -115,4 +118,12 @@ const char *lk_as_utf8(lk_region *region, const char *text, const char *replacem
         else
             end += snprintf(end, SPELT, "\\x%02x", (unsigned char)*text);
     return copy;
+}
+
+lk_status lk_names_make_utf8(lk_region *region, const lk_names *names)
+{
+    LK_EACH (string, lk_names_mutable(names), names->count)
+        if (!(*string = lk_as_utf8(region, *string, NULL)))
+            return LK_NO_MEMORY;
+    return LK_OK;
 }

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 static herr_t keep_innermost(unsigned depth, const H5E_error2_t *error, void *reason)
 {
@@ -83,16 +82,12 @@ static lk_status diagnose(const char *path)
          " --to new.h5:/data"},
         {"<", .what = "is a web page or XML, not HDF5; if it was downloaded, try again"},
     };
-    lk_text start = {""};
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return lk_fail(LK_INVALID, "cannot open %s: %s", path, strerror(errno));
-    size_t size = fread(start.text, 1, 32, file);
-    int error = ferror(file) ? errno : 0;
-    fclose(file);
+    lk_text start;
+    size_t size = lk_read_start(path, start.text, sizeof start.text);
+    if (size == 0 && errno)
+        return lk_file_error(LK_INVALID, errno == EISDIR ? "read" : "open", path);
     if (size == 0)
-        return lk_fail(LK_INVALID, "cannot read %s: %s", path,
-                       error ? strerror(error) : "it is empty");
+        return lk_fail(LK_INVALID, "cannot read %s: it is empty", path);
     if (lk_is_safetensors(start.text, size))
         return lk_fail(LK_INVALID,
                        "%s is safetensors, which holds only parameters; make a checkpoint of it: "
@@ -224,55 +219,6 @@ lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *pa
     return status == LK_OK ? LK_OK : explain_absence(file, file_name, path);
 }
 
-/* `object` is an attribute or a dataset. This closes its type and its space. */
-static lk_strings read_strings(lk_region *region, hid_t object, hid_t type, hid_t space)
-{
-    lk_strings words = {0};
-    int64_t count = H5Tget_class(type) == H5T_STRING ? H5Sget_simple_extent_npoints(space) : 0;
-    size_t size = H5Tget_size(type);
-    bool are_pointers = H5Tis_variable_str(type) > 0;
-    char *items = count > 0 ? lk_region_alloc(region, count, size) : NULL;
-    if (items && (H5Iget_type(object) == H5I_ATTR
-                      ? H5Aread(object, type, items)
-                      : H5Dread(object, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items)) >= 0)
-        for (int64_t i = 0; i < count; i++) {
-            char *word = are_pointers
-                             ? ((char **)items)[i]
-                             : lk_region_format(region, "%.*s", (int)size, items + i * size);
-            lk_strings_add(region, &words, word ? word : "");
-            if (are_pointers)
-                H5free_memory(word);
-        }
-    lk_hdf5_close(space);
-    lk_hdf5_close(type);
-    return words;
-}
-
-lk_strings lk_hdf5_read_words(lk_region *region, hid_t object, const char *name)
-{
-    if (H5Aexists(object, name) <= 0)
-        return (lk_strings){0};
-    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
-    lk_strings words =
-        read_strings(region, attribute, H5Aget_type(attribute), H5Aget_space(attribute));
-    lk_hdf5_close(attribute);
-    return words;
-}
-
-lk_strings lk_hdf5_read_strings(lk_region *region, hid_t dataset)
-{
-    return read_strings(region, dataset, H5Dget_type(dataset), H5Dget_space(dataset));
-}
-
-bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word)
-{
-    lk_region region = {0};
-    lk_strings words = lk_hdf5_read_words(&region, object, name);
-    bool same = words.count == 1 && strcasecmp(words.items[0], word) == 0;
-    lk_region_free(&region);
-    return same;
-}
-
 bool lk_hdf5_has_fill_value(hid_t dataset)
 {
     H5D_fill_value_t value = H5D_FILL_VALUE_UNDEFINED;
@@ -288,22 +234,33 @@ lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, l
 {
     *dataset = (lk_dataset){0};
     LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset->id));
-    hid_t type = H5Dget_type(dataset->id), space = H5Dget_space(dataset->id);
+    hid_t type = H5Dget_type(dataset->id);
     const char *content = lk_hdf5_choose_dtype(type, &dataset->dtype);
-    hsize_t dims[H5S_MAX_RANK];
-    int rank = H5Sget_simple_extent_dims(space, dims, NULL);
-    lk_hdf5_close(space);
     lk_hdf5_close(type);
     dataset->memory_type = lk_hdf5_native_type(dataset->dtype);
-    for (; dataset->shape.rank < lk_imin(rank, LK_MAX_RANK); dataset->shape.rank++)
-        dataset->shape.dims[dataset->shape.rank] = (int64_t)dims[dataset->shape.rank];
-    if (!content && rank < LK_MAX_RANK && lk_shape_size(&dataset->shape) <= LK_MAX_ELEMENTS)
+    dataset->shape = lk_hdf5_shape(dataset->id);
+    if (!content && dataset->shape.rank < LK_MAX_RANK &&
+        lk_shape_size(&dataset->shape) <= LK_MAX_ELEMENTS)
         return LK_OK;
     lk_dataset_close(dataset);
     if (content)
         return lk_fail(LK_INVALID, "%s:%s holds %s, not numbers", file_name, path, content);
     return lk_fail(LK_INVALID, "%s:%s is too large: the limits are %d axes and 2^44 elements",
                    file_name, path, LK_MAX_RANK - 1);
+}
+
+lk_shape lk_hdf5_shape(hid_t dataset)
+{
+    hsize_t dims[H5S_MAX_RANK] = {0};
+    hid_t space = H5Dget_space(dataset);
+    int rank = H5Sget_simple_extent_type(space) == H5S_NULL
+                   ? 1
+                   : H5Sget_simple_extent_dims(space, dims, NULL);
+    lk_hdf5_close(space);
+    lk_shape shape = {0};
+    for (; shape.rank < lk_imin(rank, LK_MAX_RANK); shape.rank++)
+        shape.dims[shape.rank] = (int64_t)dims[shape.rank];
+    return shape;
 }
 
 hid_t lk_hdf5_space(const lk_shape *shape)

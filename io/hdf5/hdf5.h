@@ -51,6 +51,9 @@ herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t c
 hid_t lk_hdf5_native_type(lk_dtype dtype);
 hid_t lk_hdf5_space(const lk_shape *shape);
 
+/* A dataset's first LK_MAX_RANK axes. A null dataspace is one axis of size 0. */
+lk_shape lk_hdf5_shape(hid_t dataset);
+
 void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
                     const lk_shape *shape);
 
@@ -63,18 +66,7 @@ hid_t lk_hdf5_string_type(size_t size);
 /* Finds the narrowest type for plain numbers and returns NULL, or else says what the type holds. */
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
 
-/* The strings in an attribute; none if there is no such attribute of strings. */
-lk_strings lk_hdf5_read_words(lk_region *region, hid_t object, const char *name);
-
-/* Whether an attribute is that one string, in any case. */
-bool lk_hdf5_attribute_is(hid_t object, const char *name, const char *word);
-
-/* The strings in a dataset of one axis; none if it holds something else. */
-lk_strings lk_hdf5_read_strings(lk_region *region, hid_t dataset);
-
-/* For a path that exists. One that cannot be opened counts, so that it is not passed over in
- * silence.
- */
+/* For a path that exists. One that cannot be opened counts, so that it is not skipped silently. */
 bool lk_hdf5_could_be_dataset(hid_t place, const char *path);
 
 /* Offers the path of each dataset under `group` to `visit`, until that fails. */

@@ -29,12 +29,12 @@ static lk_status fail_unless_absent(const char *path)
 /* `part` is the next name in a pattern, and `slashes` are those after it. A name that exists stands
  * for itself: a job in `run [2]` has that in front of its paths. */
 static lk_status match_in(lk_region *region, const char *folder, const char *part,
-                          const char *slashes, lk_strings *found)
+                          const char *slashes, lk_names *found)
 {
     lk_path path;
     LK_TRY(lk_path_format(&path, "%s%s%s", folder, part, slashes));
     if (lstat(path.text, &(struct stat){0}) == 0)
-        return lk_strings_add(region, found, path.text);
+        return lk_names_add(region, found, path.text);
     if (!strpbrk(part, wildcards))
         return fail_unless_absent(path.text);
     const char *listed = *folder ? folder : ".";
@@ -45,31 +45,31 @@ static lk_status match_in(lk_region *region, const char *folder, const char *par
     for (const struct dirent *entry; status == LK_OK && (errno = 0, entry = readdir(entries));)
         if (fnmatch(part, entry->d_name, FNM_PERIOD) == 0) {
             status = lk_path_format(&path, "%s%s%s", folder, entry->d_name, slashes);
-            status = status == LK_OK ? lk_strings_add(region, found, path.text) : status;
+            status = status == LK_OK ? lk_names_add(region, found, path.text) : status;
         }
     status = status == LK_OK ? fail_unless_absent(listed) : status;
     closedir(entries);
     return status;
 }
 
-static lk_status match_path(lk_region *region, const char *pattern, lk_strings *found)
+static lk_status match_path(lk_region *region, const char *pattern, lk_names *found)
 {
-    LK_TRY(lk_strings_add(region, found, ""));
+    LK_TRY(lk_names_add(region, found, ""));
     while (*pattern) {
         lk_path part, slashes;
         LK_TRY(lk_path_format(&part, "%.*s", (int)strcspn(pattern, "/"), pattern));
         pattern += strlen(part.text);
         LK_TRY(lk_path_format(&slashes, "%.*s", (int)strspn(pattern, "/"), pattern));
         pattern += strlen(slashes.text);
-        lk_strings folders = *found;
-        *found = (lk_strings){0};
+        lk_names folders = *found;
+        *found = (lk_names){0};
         LK_EACH (folder, folders.items, folders.count)
             LK_TRY(match_in(region, *folder, part.text, slashes.text, found));
     }
     return LK_OK;
 }
 
-lk_status lk_match_files(lk_region *region, const char *name, lk_strings *files)
+lk_status lk_match_files(lk_region *region, const char *name, lk_names *files)
 {
     const char *separator = lk_source_separator(name);
     if (!separator || separator == name)
@@ -77,19 +77,19 @@ lk_status lk_match_files(lk_region *region, const char *name, lk_strings *files)
                        *name ? ", not '" : "", name, *name ? "'" : "");
     char *path = lk_region_format(region, "%.*s", (int)(separator - name), name);
     if (!path || !strpbrk(path, wildcards) || access(path, F_OK) == 0)
-        return path ? lk_strings_add(region, files, path) : LK_NO_MEMORY;
-    lk_strings found = {0};
+        return path ? lk_names_add(region, files, path) : LK_NO_MEMORY;
+    lk_names found = {0};
     LK_TRY(match_path(region, path, &found));
     LK_EACH (file, found.items, found.count)
-        LK_TRY(lk_strings_add(region, files, *file));
-    lk_strings_sort(files);
+        LK_TRY(lk_names_add(region, files, *file));
+    lk_names_sort(files);
     return found.count ? LK_OK : lk_fail(LK_INVALID, "no file matches %s", path);
 }
 
 typedef struct search {
     lk_region *region;
     hid_t file;
-    lk_strings *paths;
+    lk_names *paths;
     const char *name;
     const char *group, *part, *rest; /* what has matched, what must match next, and what follows */
     lk_status status;
@@ -119,9 +119,8 @@ static lk_status descend(search s)
     bool is_group = object >= 0 && H5Iget_type(object) == H5I_GROUP;
     lk_hdf5_close(object);
     if (!*s.rest || object < 0) /* opening a broken link will say what is wrong with it */
-        return lk_hdf5_could_be_dataset(s.file, s.group)
-                   ? lk_strings_add(s.region, s.paths, s.group)
-                   : LK_OK;
+        return lk_hdf5_could_be_dataset(s.file, s.group) ? lk_names_add(s.region, s.paths, s.group)
+                                                         : LK_OK;
     LK_TRY(lk_path_format(&part, "%.*s", (int)strcspn(s.rest, "/"), s.rest));
     s.part = part.text;
     s.rest += strlen(part.text);
@@ -131,11 +130,11 @@ static lk_status descend(search s)
     return s.status;
 }
 
-lk_status lk_match_datasets(lk_region *region, hid_t file, const char *name, lk_strings *paths)
+lk_status lk_match_datasets(lk_region *region, hid_t file, const char *name, lk_names *paths)
 {
     const char *path = lk_source_separator(name) + 1;
     if (strpbrk(path, wildcards) && !lk_hdf5_exists(file, path))
         LK_TRY(descend((search){region, file, paths, name, .group = "", .rest = path}));
-    lk_strings_sort(paths);
-    return paths->count ? LK_OK : lk_strings_add(region, paths, path);
+    lk_names_sort(paths);
+    return paths->count ? LK_OK : lk_names_add(region, paths, path);
 }

@@ -9,7 +9,7 @@
 const char *lk_source_separator(const char *text);
 
 /* Both sort bytewise, and take a name without wildcards, or one that exists, for itself. */
-lk_status lk_match_files(lk_region *region, const char *name, lk_strings *files);
-lk_status lk_match_datasets(lk_region *region, hid_t file, const char *name, lk_strings *paths);
+lk_status lk_match_files(lk_region *region, const char *name, lk_names *files);
+lk_status lk_match_datasets(lk_region *region, hid_t file, const char *name, lk_names *paths);
 
 #endif

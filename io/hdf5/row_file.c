@@ -1,12 +1,10 @@
 #include "io/hdf5/row_file.h"
 
 #include "io/fs/file_kind.h"
-#include "io/hdf5/hdf5.h"
+#include "io/hdf5/attribute.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct lk_row_file {
@@ -18,7 +16,7 @@ struct lk_row_file {
 
     bool extends;
     lk_run_lock *lock;
-    struct stat original; /* zeros if there was none */
+    lk_file_stamp original;
 };
 
 static lk_status check_extensible(const char *path)
@@ -29,9 +27,7 @@ static lk_status check_extensible(const char *path)
                        "%s holds results, which the next ones replace; choose another file", path);
     LK_TRY(lk_hdf5_open(path, &existing));
     lk_hdf5_close(existing);
-    return access(path, W_OK) == 0
-               ? LK_OK
-               : lk_fail(LK_INVALID, "cannot write %s: %s", path, strerror(errno));
+    return access(path, W_OK) == 0 ? LK_OK : lk_file_error(LK_INVALID, "write", path);
 }
 
 /* A symbolic link stays one. */
@@ -59,7 +55,8 @@ lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *contex
     lk_row_file *f = *file;
     f->extends = true;
     LK_TRY(lk_lock_for_update(real.text, waiting, context, &f->lock));
-    bool exists = stat(real.text, &f->original) == 0;
+    f->original = lk_file_stamp_of(real.text);
+    bool exists = f->original.size >= 0;
     LK_TRY(exists ? check_extensible(path) : LK_OK);
     LK_TRY(lk_atomic_file_begin(&f->draft, real.text));
     LK_TRY(exists ? lk_atomic_file_copy(&f->draft, path) : LK_OK);
@@ -69,12 +66,8 @@ lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *contex
 /* Other programs do not take the lock, and some file systems lock only within a node. */
 static lk_status check_unchanged(const lk_row_file *file)
 {
-    const struct stat *then = &file->original;
-    struct stat now;
-    if (stat(file->draft.final.text, &now) != 0 ||
-        (now.st_ino == then->st_ino && now.st_size == then->st_size &&
-         now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
-         now.st_mtim.tv_nsec == then->st_mtim.tv_nsec))
+    lk_file_stamp now = lk_file_stamp_of(file->draft.final.text);
+    if (now.size < 0 || memcmp(&now, &file->original, sizeof now) == 0)
         return LK_OK;
     return lk_fail(LK_INVALID,
                    "another program wrote to %s meanwhile, so nothing was added; try again",
@@ -116,13 +109,14 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
     return LK_OK;
 }
 
-lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_strings *words)
+lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings)
 {
     LK_TRY(check_unused(file, name));
-    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = lk_hdf5_space(&LK_SHAPE(words->count));
+    hid_t type = lk_hdf5_string_type(H5T_VARIABLE),
+          space = lk_hdf5_space(&LK_SHAPE(strings->count));
     hid_t dataset = H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     lk_status status =
-        dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, words->items) < 0
+        dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, strings->items) < 0
             ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->draft.final.text)
             : LK_OK;
     lk_hdf5_close(dataset);
@@ -131,84 +125,51 @@ lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_st
     return status;
 }
 
-static lk_status read_words(lk_region *region, hid_t dataset, lk_strings *words)
-{
-    hid_t type = lk_hdf5_string_type(H5T_VARIABLE), space = H5Dget_space(dataset);
-    int64_t count = lk_imax(H5Sget_simple_extent_npoints(space), 0);
-    char **items = lk_region_alloc(region, count, sizeof *items);
-    lk_status status = items ? LK_OK : LK_NO_MEMORY;
-    bool is_read = items && H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items) >= 0;
-    for (int64_t i = 0; is_read && i < count; i++) {
-        status = status == LK_OK ? lk_strings_add(region, words, items[i] ? items[i] : "") : status;
-        H5free_memory(items[i]);
-    }
-    lk_hdf5_close(space);
-    lk_hdf5_close(type);
-    return status;
-}
-
-lk_status lk_read_dataset_words(lk_region *region, const char *path, const char *name,
-                                lk_strings *words)
-{
-    hid_t file = H5I_INVALID_HID, dataset = H5I_INVALID_HID;
-    LK_TRY(lk_hdf5_open(path, &file));
-    lk_status status = lk_hdf5_open_dataset(file, path, name, &dataset);
-    status = status == LK_OK ? read_words(region, dataset, words) : status;
-    lk_hdf5_close(dataset);
-    lk_hdf5_close(file);
-    return status;
-}
-
 static lk_status write_attribute(lk_row_file *file, int dataset, const char *name, hid_t type,
                                  const void *items, int64_t count)
 {
-    hid_t space = lk_hdf5_space(&LK_SHAPE(count));
     hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset].id;
-    hid_t attribute = H5Acreate2(owner, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
-    lk_status status =
-        attribute < 0 || (count && H5Awrite(attribute, type, items) < 0)
-            ? lk_hdf5_fail(LK_FAILED, "cannot write '%s' to %s", name, file->draft.final.text)
-            : LK_OK;
-    lk_hdf5_close(attribute);
-    lk_hdf5_close(space);
-    return status;
+    if (!lk_attribute_write(owner, name, type, LK_SHAPE(count), items))
+        return lk_fail(LK_FAILED, "cannot write '%s' to %s: %s", name, file->draft.final.text,
+                       lk_error_message());
+    return LK_OK;
 }
 
-lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name,
-                           const lk_strings *words)
+lk_status lk_row_file_set_strings(lk_row_file *file, int dataset, const char *name,
+                                  const lk_names *strings)
 {
     hid_t type = lk_hdf5_string_type(H5T_VARIABLE);
-    lk_status status = write_attribute(file, dataset, name, type, words->items, words->count);
+    lk_status status = write_attribute(file, dataset, name, type, strings->items, strings->count);
     lk_hdf5_close(type);
     return status;
 }
 
-lk_status lk_row_file_note_integers(lk_row_file *file, int dataset, const char *name,
-                                    const int64_t *integers, int64_t count)
+lk_status lk_row_file_set_integers(lk_row_file *file, int dataset, const char *name,
+                                   const int64_t *integers, int64_t count)
 {
     return write_attribute(file, dataset, name, H5T_NATIVE_INT64, integers, count);
 }
 
-typedef struct word_search {
+typedef struct string_search {
     hid_t file;
     lk_region *region;
     const char *name;
-    lk_strings longest;
-} word_search;
+    lk_names longest;
+} string_search;
 
 static lk_status look_at(void *context, const char *path)
 {
-    word_search *s = context;
+    string_search *s = context;
     hid_t dataset = H5Dopen2(s->file, path, H5P_DEFAULT);
-    lk_strings words = lk_hdf5_read_words(s->region, dataset, s->name);
+    lk_names strings = lk_attribute_strings(s->region, dataset, s->name);
     lk_hdf5_close(dataset);
-    s->longest = words.count > s->longest.count ? words : s->longest;
+    s->longest = strings.count > s->longest.count ? strings : s->longest;
     return LK_OK;
 }
 
-lk_strings lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name)
+lk_names lk_row_file_find_strings(lk_row_file *file, lk_region *region, const char *name)
 {
-    word_search search = {file->id, region, .name = name};
+    string_search search = {file->id, region, .name = name};
     lk_hdf5_list(file->id, "/", look_at, &search);
     return search.longest;
 }

@@ -9,9 +9,11 @@
 
 typedef struct lk_row_file lk_row_file;
 
-/* The file must be finished even if these fail. The second starts with a copy of the file at
- * `path`, if there is one, after waiting for any other process that is extending it. */
+/* The file must be finished even if this fails. */
 lk_status lk_row_file_begin(const char *path, lk_row_file **file);
+
+/* The same, starting with a copy of the file at `path` if there is one. It waits for any other
+ * process that is extending that file. */
 lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
                              lk_row_file **file);
 
@@ -20,21 +22,19 @@ lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, l
 lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
                             const void *rows);
 
-/* A dataset of strings, which takes no number, in a group that exists. The second adds those of any
- * file's dataset to `words`; none if it holds something else. */
-lk_status lk_row_file_add_words(lk_row_file *file, const char *name, const lk_strings *words);
-lk_status lk_read_dataset_words(lk_region *region, const char *path, const char *name,
-                                lk_strings *words);
+/* A dataset of strings, which takes no number, in a group that exists. */
+lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings);
 
-/* Gives a dataset an attribute of strings; and finds the longest of that name in the file. */
+/* The longest list of strings that any dataset in the file has as this attribute. */
+lk_names lk_row_file_find_strings(lk_row_file *file, lk_region *region, const char *name);
+
 enum { LK_WHOLE_FILE = -1 };
 
-lk_status lk_row_file_note(lk_row_file *file, int dataset, const char *name,
-                           const lk_strings *words);
-lk_strings lk_row_file_find_words(lk_row_file *file, lk_region *region, const char *name);
-
-lk_status lk_row_file_note_integers(lk_row_file *file, int dataset, const char *name,
-                                    const int64_t *integers, int64_t count);
+/* Give a dataset, or the whole file, an attribute. */
+lk_status lk_row_file_set_strings(lk_row_file *file, int dataset, const char *name,
+                                  const lk_names *strings);
+lk_status lk_row_file_set_integers(lk_row_file *file, int dataset, const char *name,
+                                   const int64_t *integers, int64_t count);
 
 int64_t lk_row_file_id(const lk_row_file *file); /* HDF5's, for what is not written by rows */
 

@@ -70,17 +70,19 @@ static int compare_names(const void *a, const void *b, void *has_decimals)
     return order ? order : strcmp(first, second);
 }
 
-void lk_sort_numerically(lk_strings *names)
+void lk_sort_numerically(lk_names *names)
 {
     bool has_decimals = true;
     if (names->count < 2)
         return;
-    qsort_r(names->items, names->count, sizeof *names->items, compare_names, &has_decimals);
+    qsort_r(lk_names_mutable(names), names->count, sizeof *names->items, compare_names,
+            &has_decimals);
     /* Beside 2020.1, the name 2020.10 shows that the dot only separates two numbers. */
     for (int64_t i = 1; i < names->count; i++)
         has_decimals &= compare_by_value(names->items[i - 1], names->items[i], true) != 0;
     if (!has_decimals)
-        qsort_r(names->items, names->count, sizeof *names->items, compare_names, &has_decimals);
+        qsort_r(lk_names_mutable(names), names->count, sizeof *names->items, compare_names,
+                &has_decimals);
 }
 
 /* The name without the literal text at the pattern's two ends. A number is never cut in two. */
@@ -147,7 +149,7 @@ static const char *filter(lk_region *region, const char *text, const char *other
 }
 
 static lk_status label_all(lk_region *region, lk_region *scratch, const char *pattern,
-                           const lk_strings *names, lk_shard_label *labels)
+                           const lk_names *names, lk_shard_label *labels)
 {
     const char *first = matched_part(scratch, pattern, *names->items), *shared = first;
     if (!first)
@@ -166,7 +168,7 @@ static lk_status label_all(lk_region *region, lk_region *scratch, const char *pa
     return LK_OK;
 }
 
-lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_strings *names,
+lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_names *names,
                           lk_shard_label **labels)
 {
     if (!(*labels = lk_region_alloc(region, names->count, sizeof **labels)))

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 /* Bytewise, except that numbers compare by value: x_-1, x_0.25, x_0.5, x_2, x_10. */
-void lk_sort_numerically(lk_strings *names);
+void lk_sort_numerically(lk_names *names);
 
 /* The words and numbers that the wildcards stand for in a name. Under *.nc, the names
  * t2m_2019_jan and t2m_2019_feb have the ids "jan" and "feb", and the shared numbers "2019". */
@@ -17,7 +17,7 @@ typedef struct lk_shard_label {
 } lk_shard_label;
 
 /* `names` are all the matches of `pattern`. The labels go into `region`. */
-lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_strings *names,
+lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_names *names,
                           lk_shard_label **labels);
 
 /* For a label that has an id. */

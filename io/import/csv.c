@@ -46,7 +46,7 @@ static lk_status read_value(const csv_table *c, int64_t index, lk_csv_cell *cell
     *cell = is_missing || col->has_classes ? lk_cell_read("", 0) : lk_csv_read_cell(c, index);
     if (is_missing || !col->has_classes)
         return cell->doubtful ? settle_doubt(c, index, cell) : LK_OK;
-    const char **found =
+    const char *const *found =
         bsearch(text, col->classes.items, col->classes.count, sizeof *found, compare_to_item);
     if (!found)
         return changed(c->file->path);
@@ -77,12 +77,13 @@ static lk_status add_dataset(csv_table *c)
     LK_TRY(lk_import_add(c->im, &c->im->region, NULL, c->dtype, LK_SHAPE(c->rows, c->names.count),
                          &c->writer));
     if (c->files->layout.has_header)
-        LK_TRY(lk_row_file_note(file, c->writer.dataset, "columns", &c->names));
+        LK_TRY(lk_row_file_set_strings(file, c->writer.dataset, "columns", &c->names));
     LK_EACH (col, c->columns, c->names.count)
         if (col->has_classes)
-            LK_TRY(lk_row_file_note(file, c->writer.dataset, col->attribute, &col->numbered));
-    return c->skipped_count ? lk_row_file_note_integers(file, c->writer.dataset, LK_SKIPPED_ROWS,
-                                                        c->skipped, c->skipped_count)
+            LK_TRY(
+                lk_row_file_set_strings(file, c->writer.dataset, col->attribute, &col->numbered));
+    return c->skipped_count ? lk_row_file_set_integers(file, c->writer.dataset, LK_SKIPPED_ROWS,
+                                                       c->skipped, c->skipped_count)
                             : LK_OK;
 }
 

@@ -7,7 +7,7 @@
 /* csv_records.c: RFC 4180 in any encoding and with any line ends. Spaces around a cell, and
  * records without content, are dropped. */
 typedef struct lk_record {
-    lk_strings cells; /* none at the end of the file */
+    lk_names cells; /* none at the end of the file */
     int64_t line;
     bool is_comment; /* it begins with a # that is not quoted */
     bool starts_quoted;
@@ -50,7 +50,7 @@ typedef struct lk_csv_layout {
     bool has_header;
     bool has_row_names;     /* the first cell of each row is no column, as R writes tables */
     bool is_double_spaced;  /* it has one column, and an empty line before each value */
-    lk_strings names;       /* distinct; a column without one has its place for a name */
+    lk_names names;         /* distinct; a column without one has its place for a name */
     lk_string_map *indices; /* of those names */
 } lk_csv_layout;
 

@@ -76,7 +76,7 @@ static lk_status note_class(const csv_table *c, int64_t index)
     const char *text = lk_csv_text(c, index), *const *known = tfind(text, &col->known, compare);
     if (known || col->classes.count > MOST_CLASSES)
         return known && strcmp(*known, text) != 0 ? lk_csv_sight(c, index, &col->respelled) : LK_OK;
-    LK_TRY(lk_strings_add(&c->im->region, &col->classes, text));
+    LK_TRY(lk_names_add(&c->im->region, &col->classes, text));
     return tsearch(col->classes.items[col->classes.count - 1], &col->known, compare)
                ? LK_OK
                : lk_fail(LK_NO_MEMORY, "out of memory");
@@ -123,7 +123,7 @@ static lk_status find_column(const csv_file *file, const char *name, bool by_pla
         *place += *place < 0 ? count : 0;
         return LK_OK;
     }
-    lk_strings_choose(&file->layout.names, "column", name, place);
+    lk_names_choose(&file->layout.names, "column", name, place);
     return lk_fail(LK_INVALID, "%s %s", file->path, lk_error_message());
 }
 
@@ -160,16 +160,16 @@ static lk_status set_fill(csv_table *c, const char *text)
 lk_status lk_csv_choose_columns(csv_table *c)
 {
     const lk_import_options *o = c->im->options;
-    const lk_strings *all = &c->files->layout.names;
+    const lk_names *all = &c->files->layout.names;
     int64_t count = o->columns.count ? o->columns.count : all->count, place = 0;
     if (!(c->columns = lk_region_alloc(&c->im->region, count, sizeof *c->columns)))
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < count; i++) {
         LK_TRY(find_column(c->files, o->columns.count ? o->columns.items[i] : all->items[i], true,
                            &place));
-        LK_TRY(lk_strings_add(&c->im->region, &c->names, c->columns[i].name = all->items[place]));
+        LK_TRY(lk_names_add(&c->im->region, &c->names, c->columns[i].name = all->items[place]));
     }
-    LK_TRY(lk_strings_map(&c->im->region, &c->names, &c->indices));
+    LK_TRY(lk_names_map(&c->im->region, &c->names, &c->indices));
     for (int i = 0; i < o->labels.count; i++) {
         csv_column *label = NULL;
         LK_TRY(find_chosen(c, "--label", o->labels.items[i], &label));
@@ -179,7 +179,7 @@ lk_status lk_csv_choose_columns(csv_table *c)
         LK_TRY(set_fill(c, o->fills.items[i]));
     for (csv_file *f = c->files; f < c->files + c->im->count; f++) {
         if (!o->columns.count && f->layout.names.count != count)
-            return lk_fail(LK_INVALID, "%s has %" PRId64 " columns, but %s has %" PRId64, f->path,
+            return lk_fail(LK_INVALID, "%s has %d columns, but %s has %" PRId64, f->path,
                            f->layout.names.count, c->files->path, count);
         if (!(f->places = lk_region_alloc(&c->im->region, count, sizeof *f->places)))
             return LK_NO_MEMORY;
@@ -245,7 +245,7 @@ static lk_status settle_column(csv_table *c, csv_column *col)
                        col->name, MOST_CLASSES);
     if (!(col->attribute = lk_region_format(&c->im->region, "classes of %s", col->name)))
         return LK_NO_MEMORY;
-    lk_strings_sort(&col->classes);
+    lk_names_sort(&col->classes);
     LK_TRY(lk_import_number_classes(c->im, col->attribute, &col->classes, &col->numbered,
                                     &col->class_numbers));
     c->high = fmax(c->high, (double)col->numbered.count - 1);

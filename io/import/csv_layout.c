@@ -37,13 +37,13 @@ static lk_status keep_record(sample *s, lk_record record)
 {
     lk_record *kept = &s->records[s->count++];
     *kept = record;
-    kept->cells = (lk_strings){0};
+    kept->cells = (lk_names){0};
     for (int64_t i = 0; i < record.cells.count; i++) {
         const char *text = record.cells.items[i];
         if (i == 0 && record.is_comment && (!text[1] ? s->delimiter == ' ' : text[1] == ' '))
             text += 1 + strspn(text + 1, " "); /* NumPy writes its header as a comment */
         if (*text || s->delimiter != ' ')
-            LK_TRY(lk_strings_add(&s->region, &kept->cells, text));
+            LK_TRY(lk_names_add(&s->region, &kept->cells, text));
     }
     return LK_OK;
 }
@@ -363,7 +363,7 @@ static lk_status name_columns(lk_region *region, const lk_record *header, lk_csv
             LK_TRY(lk_string_map_set(region, &repeats, stem, again));
             name = lk_region_format(region, "%s.%" PRId64, stem, again);
         }
-        LK_TRY(name ? lk_strings_add(region, &layout->names, name) : LK_NO_MEMORY);
+        LK_TRY(name ? lk_names_add(region, &layout->names, name) : LK_NO_MEMORY);
         LK_TRY(lk_string_map_set(region, &layout->indices, name, column));
     }
     return LK_OK;

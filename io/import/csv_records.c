@@ -1,6 +1,5 @@
 #include "io/import/csv.h"
 
-#include <errno.h>
 #include <iconv.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -155,7 +154,7 @@ static bool cut_cells(lk_records *r, lk_record *record)
         has_content |= *(r->cells[i] = trim(text, end));
         text = end + 1;
     }
-    record->cells = (lk_strings){r->cells, has_content ? r->cell_count : 0};
+    record->cells = (lk_names){r->cells, has_content ? (int)r->cell_count : 0};
     return has_content;
 }
 

@@ -96,7 +96,7 @@ static lk_status skip_row(csv_table *c)
 static lk_status fill_cell(csv_table *c, int64_t index)
 {
     csv_column *col = &c->columns[index];
-    const char **text = &c->record.cells.items[c->file->places[index]];
+    const char **text = &lk_names_mutable(&c->record.cells)[c->file->places[index]];
     bool repeats = strcmp(col->fill, "previous") == 0;
     const char *fill = repeats ? col->previous : col->fill;
     if (lk_csv_is_missing(c, col, *text)) {
@@ -135,14 +135,15 @@ static lk_status complete_empty_rows(csv_table *c)
     if (!count || next.line == layout->first_line)
         return LK_OK;
     c->empty += are_examples ? 0 : count;
-    c->record.cells.items = lk_alloc(next.cells.count, sizeof(const char *));
-    lk_status status = c->record.cells.items ? LK_OK : LK_NO_MEMORY;
+    const char **cells = lk_alloc(next.cells.count, sizeof *cells);
+    c->record.cells.items = cells;
+    lk_status status = cells ? LK_OK : LK_NO_MEMORY;
     for (c->record.line -= count; status == LK_OK && c->record.line < next.line; c->record.line++) {
-        LK_EACH (cell, c->record.cells.items, next.cells.count)
+        LK_EACH (cell, cells, next.cells.count)
             *cell = "";
         status = are_examples ? complete_row(c) : skip_row(c);
     }
-    free(c->record.cells.items);
+    free(cells);
     c->record = next;
     return status;
 }

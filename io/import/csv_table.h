@@ -27,7 +27,7 @@ typedef struct csv_column {
     sighting numbers, words, near_numbers, long_integers, respelled, missing, possible_codes;
     int64_t filled;
     void *known; /* a tree of the classes */
-    lk_strings classes, numbered;
+    lk_names classes, numbered;
     int64_t *class_numbers;
 } csv_column;
 
@@ -35,7 +35,7 @@ typedef struct csv_table {
     lk_importer *im;
     csv_file *files, *file;
     csv_column *columns;
-    lk_strings names;
+    lk_names names;
     lk_string_map *indices; /* of those names */
     lk_record record;
     lk_status (*visit_row)(struct csv_table *c);

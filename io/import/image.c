@@ -1,5 +1,6 @@
 /* Both libraries report a failure by a jump, so all that they need lives outside the function that
  * it lands in. */
+#include "io/fs/file.h"
 #include "io/import/resize.h"
 
 #include <errno.h>
@@ -248,7 +249,7 @@ bool lk_image_is_supported(const char *path)
 static lk_status decode(const char *path, decoding *d)
 {
     if (!(d->file = fopen(path, "rbe")))
-        return lk_fail(LK_INVALID, "cannot open %s: %s", path, strerror(errno));
+        return lk_file_error(LK_INVALID, "open", path);
     int first = ungetc(fgetc(d->file), d->file);
     lk_status status = first == 0x89   ? read_png(d)
                        : first == 0xff ? read_jpeg(d)

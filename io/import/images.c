@@ -5,8 +5,6 @@
 #include "io/import/image.h"
 #include "io/import/importer.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,12 +14,12 @@
 
 typedef struct album {
     lk_importer *im;
-    lk_strings files, owners; /* each picture, and its class */
-    lk_strings classes;
+    lk_names files, owners; /* each picture, and its class */
+    lk_names classes;
     lk_string_map *known_classes;
-    lk_strings imageless; /* class directories with nothing but other files */
-    lk_strings loose;     /* pictures in no class's folder */
-    lk_strings others;    /* files that are no pictures */
+    lk_names imageless; /* class directories with nothing but other files */
+    lk_names loose;     /* pictures in no class's folder */
+    lk_names others;    /* files that are no pictures */
     lk_image shape;
 } album;
 
@@ -49,20 +47,6 @@ static bool is_excluded(const lk_import_options *o, const char *path)
     return false;
 }
 
-static lk_status list_folder(lk_region *region, const char *path, lk_strings *names)
-{
-    DIR *folder = opendir(path);
-    if (!folder)
-        return lk_fail(LK_INVALID, "cannot open the folder %s: %s", path, strerror(errno));
-    lk_status status = LK_OK;
-    for (const struct dirent *entry; status == LK_OK && (entry = readdir(folder));)
-        if (entry->d_name[0] != '.' && strcmp(entry->d_name, "__MACOSX") != 0)
-            status = lk_strings_add(region, names, entry->d_name);
-    closedir(folder);
-    lk_strings_sort(names);
-    return status;
-}
-
 static lk_status add_file(album *a, const char *path, const char *class)
 {
     lk_region *region = &a->im->region;
@@ -73,9 +57,9 @@ static lk_status add_file(album *a, const char *path, const char *class)
                        "with --exclude '*%s'",
                        path, strrchr(path, '.'));
     if (!is_image || !class)
-        return lk_strings_add(region, is_image ? &a->loose : &a->others, path);
-    LK_TRY(lk_strings_add(region, &a->files, path));
-    return lk_strings_add(region, &a->owners, class);
+        return lk_names_add(region, is_image ? &a->loose : &a->others, path);
+    LK_TRY(lk_names_add(region, &a->files, path));
+    return lk_names_add(region, &a->owners, class);
 }
 
 static lk_status gather(album *a, const char *folder, const char *class);
@@ -86,33 +70,34 @@ static lk_status add_class(album *a, const char *path, const char *name)
     int64_t files = a->files.count, others = a->others.count;
     LK_TRY(gather(a, path, name));
     if (a->files.count == files && a->others.count > others)
-        LK_TRY(lk_strings_add(&a->im->region, &a->imageless, path));
+        LK_TRY(lk_names_add(&a->im->region, &a->imageless, path));
     if (lk_string_map_get(a->known_classes, name) >= 0)
         return LK_OK;
     LK_TRY(lk_string_map_set(&a->im->region, &a->known_classes, name, a->classes.count));
-    return lk_strings_add(&a->im->region, &a->classes, name);
+    return lk_names_add(&a->im->region, &a->classes, name);
 }
 
 /* `class` is NULL at the top, where each folder begins one. */
 static lk_status gather(album *a, const char *folder, const char *class)
 {
-    lk_strings names = {0};
-    LK_TRY(list_folder(&a->im->region, folder, &names));
+    lk_names names = {0};
+    LK_TRY(lk_list_directory(&a->im->region, folder, &names));
     LK_EACH (name, names.items, names.count) {
         lk_path path;
         struct stat entry;
         LK_TRY(lk_path_format(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
                               *name));
-        if (is_excluded(a->im->options, path.text))
+        if (**name == '.' || strcmp(*name, "__MACOSX") == 0 ||
+            is_excluded(a->im->options, path.text))
             continue;
         if (stat(path.text, &entry) != 0)
-            return lk_fail(LK_INVALID, "cannot open %s: %s", path.text, strerror(errno));
+            return lk_file_error(LK_INVALID, "open", path.text);
         if (S_ISREG(entry.st_mode))
             LK_TRY(add_file(a, path.text, class));
         else if (S_ISDIR(entry.st_mode))
             LK_TRY(class ? gather(a, path.text, class) : add_class(a, path.text, *name));
         else
-            LK_TRY(lk_strings_add(&a->im->region, &a->others, path.text));
+            LK_TRY(lk_names_add(&a->im->region, &a->others, path.text));
     }
     return LK_OK;
 }
@@ -189,20 +174,20 @@ static lk_status find_shape(album *a)
 
 static lk_status write_labels(album *a)
 {
-    lk_strings numbered;
+    lk_names numbered;
     lk_row_writer w;
     int64_t *numbers = NULL;
-    lk_strings_sort(&a->classes);
+    lk_names_sort(&a->classes);
     LK_TRY(lk_import_number_classes(a->im, "classes", &a->classes, &numbered, &numbers));
     lk_dtype dtype = lk_dtype_of_integers(0, (double)numbered.count - 1);
     LK_TRY(lk_import_add(a->im, &a->im->region, "labels", dtype, LK_SHAPE(a->files.count), &w));
-    LK_TRY(lk_strings_map(&a->im->region, &a->classes, &a->known_classes));
+    LK_TRY(lk_names_map(&a->im->region, &a->classes, &a->known_classes));
     for (int64_t i = 0; i < a->files.count; i++) {
         int64_t class = lk_string_map_get(a->known_classes, a->owners.items[i]);
         lk_write_integer(lk_writer_next(&w), dtype, 0, numbers[class]);
         LK_TRY(lk_writer_advance(&w, 1));
     }
-    return lk_row_file_note(a->im->file, w.dataset, "classes", &numbered);
+    return lk_row_file_set_strings(a->im->file, w.dataset, "classes", &numbered);
 }
 
 static lk_status write_images(album *a)
@@ -217,18 +202,16 @@ static lk_status write_images(album *a)
         LK_TRY(lk_writer_advance(&w, 1));
         LK_TRY(lk_import_progress(a->im, i + 1, a->files.count));
     }
-    return lk_row_file_note_integers(a->im->file, w.dataset, LK_IMAGE_DEPTH, &(int64_t){to->depth},
-                                     1);
+    return lk_row_file_set_integers(a->im->file, w.dataset, LK_IMAGE_DEPTH, &(int64_t){to->depth},
+                                    1);
 }
 
 static lk_status write_files(album *a)
 {
     lk_path path;
-    LK_EACH (file, a->files.items, a->files.count)
-        if (!(*file = lk_as_utf8(&a->im->region, *file, NULL)))
-            return LK_NO_MEMORY;
+    LK_TRY(lk_names_make_utf8(&a->im->region, &a->files));
     LK_TRY(lk_import_path(a->im, "files", &path));
-    return lk_row_file_add_words(a->im->file, path.text, &a->files);
+    return lk_row_file_add_strings(a->im->file, path.text, &a->files);
 }
 
 lk_status lk_import_images(lk_importer *im)
@@ -245,8 +228,8 @@ lk_status lk_import_images(lk_importer *im)
     if (!a.files.count)
         return lk_fail(LK_INVALID, "%s has no PNG or JPEG files", *im->paths);
     if (a.others.count)
-        lk_import_warn(im, "leaving out %" PRId64 " file%s of other kinds, such as %s",
-                       a.others.count, a.others.count > 1 ? "s" : "", *a.others.items);
+        lk_import_warn(im, "leaving out %d file%s of other kinds, such as %s", a.others.count,
+                       a.others.count > 1 ? "s" : "", *a.others.items);
     lk_import_begin_stage(im, 0.1);
     LK_TRY(find_shape(&a));
     if (a.shape.depth == 16 && !im->options->depth)

@@ -61,21 +61,20 @@ lk_status lk_writer_advance(lk_row_writer *w, int64_t rows)
     return LK_OK;
 }
 
-lk_status lk_import_number_classes(lk_importer *im, const char *attribute,
-                                   const lk_strings *classes, lk_strings *numbered,
-                                   int64_t **numbers)
+lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_names *classes,
+                                   lk_names *numbered, int64_t **numbers)
 {
-    *numbered = lk_row_file_find_words(im->file, &im->region, attribute);
+    *numbered = lk_row_file_find_strings(im->file, &im->region, attribute);
     int64_t known = numbered->count;
     lk_string_map *known_numbers = NULL;
-    LK_TRY(lk_strings_map(&im->region, numbered, &known_numbers));
+    LK_TRY(lk_names_map(&im->region, numbered, &known_numbers));
     lk_suggestion list = {.word = ""};
     if (!(*numbers = lk_region_alloc(&im->region, classes->count, sizeof **numbers)))
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < classes->count; i++) {
         int64_t number = lk_string_map_get(known_numbers, classes->items[i]);
         (*numbers)[i] = number < 0 ? numbered->count : number;
-        LK_TRY(number < 0 ? lk_strings_add(&im->region, numbered, classes->items[i]) : LK_OK);
+        LK_TRY(number < 0 ? lk_names_add(&im->region, numbered, classes->items[i]) : LK_OK);
     }
     for (int64_t i = 0; i < numbered->count; i++)
         lk_suggestion_offer(&list, numbered->items[i]);

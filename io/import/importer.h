@@ -57,9 +57,8 @@ lk_status lk_writer_advance(lk_row_writer *writer, int64_t rows);
 
 /* Gives sorted `classes` the numbers that they have in an attribute of this name anywhere in the
  * destination, so that a test set agrees with its training set. New ones follow. */
-lk_status lk_import_number_classes(lk_importer *im, const char *attribute,
-                                   const lk_strings *classes, lk_strings *numbered,
-                                   int64_t **numbers);
+lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_names *classes,
+                                   lk_names *numbered, int64_t **numbers);
 
 /* io/import/stream.c: a file, gzipped or not, or a member of a zip archive. */
 typedef struct lk_stream {
@@ -88,7 +87,7 @@ lk_status lk_stream_read_all(lk_stream *stream, void *bytes, int64_t size, const
 int64_t lk_stream_offset(const lk_stream *stream);
 
 /* None if the file is no zip archive. */
-lk_status lk_stream_list_members(lk_region *region, const char *path, lk_strings *members);
+lk_status lk_stream_list_members(lk_region *region, const char *path, lk_names *members);
 
 /* io/import/join.c: streams that each hold a header and then one array. */
 typedef struct lk_array_header {
@@ -97,6 +96,9 @@ typedef struct lk_array_header {
     bool is_big_endian, is_column_major;
     int64_t characters; /* of each string */
 } lk_array_header;
+
+/* Reverses the byte order of `count` elements of `size` bytes. */
+void lk_swap_bytes(char *bytes, int64_t count, int64_t size);
 
 /* io/import/npy.c. It alone gives strings. */
 lk_status lk_npy_read_header(lk_stream *stream, lk_array_header *header);

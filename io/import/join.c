@@ -60,7 +60,7 @@ static lk_status measure(joining *j, lk_shape *joined)
     return LK_OK;
 }
 
-static void to_host_order(char *bytes, int64_t count, int64_t size)
+void lk_swap_bytes(char *bytes, int64_t count, int64_t size)
 {
     for (int64_t at = 0; size > 1 && at < count * size; at += size)
         for (int64_t low = at, high = at + size - 1; low < high; low++, high--) {
@@ -116,7 +116,7 @@ static lk_status copy_part(joining *j, int index)
         LK_TRY(is_turned ? read_from_spool(j, h, row, count)
                          : lk_stream_read_all(stream, j->stored, elements * size, truncated));
         if (h->is_big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
-            to_host_order(j->stored, elements, size);
+            lk_swap_bytes(j->stored, elements, size);
         memcpy(lk_writer_next(w), j->stored, elements * size);
         for (int64_t i = 0; h->dtype == LK_F16 && i < elements; i++)
             ((float *)lk_writer_next(w))[i] = (float)lk_read_element(j->stored, LK_F16, i);

@@ -103,12 +103,12 @@ static lk_status import_member(lk_importer *im, const char *member)
 }
 
 /* The first archive decides which arrays there are, so one that only another has would be lost. */
-static lk_status check_members(lk_importer *im, const lk_strings *first)
+static lk_status check_members(lk_importer *im, const lk_names *first)
 {
     lk_string_map *known = NULL;
-    LK_TRY(lk_strings_map(&im->region, first, &known));
+    LK_TRY(lk_names_map(&im->region, first, &known));
     for (int i = 1; first->count && i < im->count; i++) {
-        lk_strings members = {0};
+        lk_names members = {0};
         LK_TRY(lk_stream_list_members(&im->region, im->paths[i], &members));
         LK_EACH (member, members.items, members.count)
             if (lk_string_map_get(known, *member) < 0)
@@ -120,7 +120,7 @@ static lk_status check_members(lk_importer *im, const lk_strings *first)
 
 lk_status lk_import_npy(lk_importer *im)
 {
-    lk_strings members = {0};
+    lk_names members = {0};
     LK_TRY(lk_stream_list_members(&im->region, *im->paths, &members));
     LK_TRY(check_members(im, &members));
     for (int64_t i = 0; i < lk_imax(members.count, 1); i++) {

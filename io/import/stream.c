@@ -21,12 +21,12 @@ static lk_status open_archive(const char *path, zip_t **archive)
     return LK_INVALID;
 }
 
-static lk_status list_members(lk_region *region, const char *path, lk_strings *members)
+static lk_status list_members(lk_region *region, const char *path, lk_names *members)
 {
     zip_t *archive = NULL;
     lk_status status = open_archive(path, &archive);
     for (int64_t i = 0; status == LK_OK && i < zip_get_num_entries(archive, 0); i++)
-        status = lk_strings_add(region, members, zip_get_name(archive, i, 0));
+        status = lk_names_add(region, members, zip_get_name(archive, i, 0));
     zip_discard(archive);
     return status == LK_OK && !members->count ? lk_fail(LK_INVALID, "%s is empty", path) : status;
 }
@@ -77,7 +77,7 @@ lk_status lk_stream_open(lk_region *region, const char *path, const char *member
     if (member)
         return open_member(path, member, s);
     s->file = gzopen(path, "rbe");
-    return s->file ? LK_OK : lk_fail(LK_INVALID, "cannot open %s: %s", path, strerror(errno));
+    return s->file ? LK_OK : lk_file_error(LK_INVALID, "open", path);
 }
 
 lk_status lk_stream_open_file(const char *path, lk_stream *s)
@@ -124,7 +124,7 @@ int64_t lk_stream_offset(const lk_stream *s)
     return gzoffset(s->file);
 }
 
-lk_status lk_stream_list_members(lk_region *region, const char *path, lk_strings *members)
+lk_status lk_stream_list_members(lk_region *region, const char *path, lk_names *members)
 {
     char start[2] = "";
     lk_stream s;

@@ -7,7 +7,6 @@
 #include "io/job/yaml.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +18,7 @@ static lk_status anchor(lk_region *region, lk_tree *path, const char *folder)
     if (path->text[0] == '/')
         return LK_OK;
     if (!realpath(folder, absolute.text))
-        return lk_fail(LK_INVALID, "cannot find the folder %s: %s", folder, strerror(errno));
+        return lk_file_error(LK_INVALID, "find the folder", folder);
     path->text = lk_region_format(region, "%s/%s", absolute.text, path->text);
     return path->text ? LK_OK : LK_NO_MEMORY;
 }

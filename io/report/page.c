@@ -6,16 +6,14 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 extern const char lk_page_frame[], lk_page_style[], lk_page_script[];
 
 lk_status lk_page_begin(lk_page *page, const char *path)
 {
-    const char *dot = strrchr(path, '.');
     lk_atomic_file probe;
-    if (!dot || (strcasecmp(dot, ".html") != 0 && strcasecmp(dot, ".htm") != 0))
+    if (!lk_has_extension(path, ".html") && !lk_has_extension(path, ".htm"))
         return lk_fail(LK_INVALID, "a report is a web page, so %s must end in .html", path);
     LK_TRY(lk_atomic_file_begin(&probe, path));
     unlink(probe.path.text);

@@ -9,8 +9,8 @@
 
 /* Where the examples were imported from. */
 typedef struct lk_origins {
-    lk_strings files; /* an image for each index, or none */
-    int64_t *gaps;    /* for each row that the import skipped, the index of the next one kept */
+    lk_names files; /* an image for each index, or none */
+    int64_t *gaps;  /* for each row that the import skipped, the index of the next one kept */
     int64_t gap_count;
 } lk_origins;
 

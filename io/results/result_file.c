@@ -2,14 +2,13 @@
 
 #include "io/dataset/table.h"
 #include "io/fs/file_kind.h"
+#include "io/hdf5/attribute.h"
 #include "io/hdf5/pattern.h"
 #include "io/hdf5/row_file.h"
 #include "io/results/result_csv.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,32 +44,41 @@ static lk_status begin_hdf5(lk_result_file *f, const char *path)
     if (has_content(path) && !lk_file_has_results(path))
         return refuse_to_replace(path, "an HDF5 file of earlier results");
     LK_TRY(lk_row_file_begin(path, &f->hdf5));
-    LK_TRY(lk_row_file_note(f->hdf5, LK_WHOLE_FILE, "format", &(lk_strings){&format, 1}));
+    LK_TRY(lk_row_file_set_strings(f->hdf5, LK_WHOLE_FILE, "format", &(lk_names){&format, 1}));
     LK_EACH (item, r->items, r->count)
         LK_TRY(lk_row_file_add(f->hdf5, item->name, item->dtype,
                                lk_shape_batch(r->examples, &item->shape)));
     LK_TRY(lk_row_file_add(f->hdf5, "index", LK_I64, LK_SHAPE(r->examples)));
     if (f->origins.gap_count)
         LK_TRY(lk_row_file_add(f->hdf5, "row", LK_I64, LK_SHAPE(r->examples)));
-    lk_strings classes = {(const char **)r->classes.items, r->classes.count};
-    return classes.count ? lk_row_file_note(f->hdf5, 0, "classes", &classes) : LK_OK;
+    return r->classes.count ? lk_row_file_set_strings(f->hdf5, 0, "classes", &r->classes) : LK_OK;
+}
+
+static lk_status add_file_names(lk_region *region, const lk_array *images, lk_names *files)
+{
+    lk_path path;
+    hid_t file = H5I_INVALID_HID;
+    LK_TRY(lk_path_format(&path, "%s/files", lk_path_directory(images->path).text));
+    LK_TRY(lk_hdf5_open(images->file, &file));
+    hid_t dataset = H5Dopen2(file, path.text, H5P_DEFAULT);
+    lk_names names = lk_hdf5_read_strings(region, dataset);
+    lk_hdf5_close(dataset);
+    lk_hdf5_close(file);
+    LK_EACH (name, names.items, names.count)
+        LK_TRY(lk_names_add(region, files, *name));
+    return LK_OK;
 }
 
 /* `lockstep import images` leaves their names beside the pictures. */
-static lk_strings find_files(lk_region *region, const lk_source *source)
+static lk_names find_files(lk_region *region, const lk_source *source)
 {
-    lk_strings files = {0};
+    lk_names files = {0};
     for (int64_t i = 0; source && i < source->table->shard_count; i++) {
         const lk_shard *shard = &source->table->shards[i];
-        const char *name = strrchr(shard->array.path, '/');
         int64_t end = files.count + shard->shape.dims[0];
-        lk_path path;
-        if (strcmp(name, "/images") != 0 ||
-            lk_path_format(&path, "%.*s/files", (int)(name - shard->array.path),
-                           shard->array.path) != LK_OK ||
-            lk_read_dataset_words(region, shard->array.file, path.text, &files) != LK_OK ||
-            files.count != end)
-            return (lk_strings){0};
+        if (strcmp(strrchr(shard->array.path, '/'), "/images") != 0 ||
+            add_file_names(region, &shard->array, &files) != LK_OK || files.count != end)
+            return (lk_names){0};
     }
     return files;
 }
@@ -115,7 +123,7 @@ static bool have_same_columns(const char *a, const char *b)
 
 static lk_status cannot_write(const lk_result_file *f)
 {
-    return lk_fail(LK_FAILED, "cannot write %s: %s", f->draft.final.text, strerror(errno));
+    return lk_file_error(LK_FAILED, "write", f->draft.final.text);
 }
 
 /* Only its header tells earlier results from a user's own table. */
@@ -136,7 +144,7 @@ static lk_status begin_csv(lk_result_file *f, const char *path)
 
 lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_result_file **file)
 {
-    const char *dot = strrchr(path, '.'), *separator = lk_source_separator(path);
+    const char *separator = lk_source_separator(path);
     if (separator && access(lk_path_directory(path).text, F_OK) != 0)
         return lk_fail(LK_INVALID, "results take a whole file, so write %.*s without '%s'",
                        (int)(separator - path), path, separator);
@@ -144,7 +152,7 @@ lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_r
         return LK_NO_MEMORY;
     (*file)->results = *results;
     LK_TRY(find_gaps(&(*file)->region, results->source, &(*file)->origins));
-    return dot && strcasecmp(dot, ".csv") == 0 ? begin_csv(*file, path) : begin_hdf5(*file, path);
+    return lk_has_extension(path, ".csv") ? begin_csv(*file, path) : begin_hdf5(*file, path);
 }
 
 static bool has_nan(const lk_result *item, int64_t row)

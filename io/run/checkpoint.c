@@ -119,6 +119,18 @@ bool lk_checkpoint_has(lk_checkpoint *c, const char *moment, const char *name)
     return array_path(&path, moment, name) == LK_OK && lk_hdf5_exists(c->file, path.text);
 }
 
+bool lk_checkpoint_find_parameter(lk_checkpoint *c, const char *name, lk_shape *shape)
+{
+    lk_path path;
+    lk_dataset dataset;
+    if (array_path(&path, NULL, name) != LK_OK ||
+        lk_dataset_open(c->file, c->path.text, path.text, &dataset) != LK_OK)
+        return false;
+    *shape = dataset.shape;
+    lk_dataset_close(&dataset);
+    return true;
+}
+
 lk_status lk_checkpoint_read(lk_checkpoint *c, const char *moment, const char *name,
                              const lk_tensor *array)
 {

@@ -65,6 +65,9 @@ bool lk_checkpoint_is_damaged(const lk_checkpoint *checkpoint);
  * it. */
 bool lk_checkpoint_has(lk_checkpoint *checkpoint, const char *moment, const char *name);
 
+/* False unless it has such a parameter of numbers. */
+bool lk_checkpoint_find_parameter(lk_checkpoint *checkpoint, const char *name, lk_shape *shape);
+
 /* Converts to the array's type, and refuses another shape. */
 lk_status lk_checkpoint_read(lk_checkpoint *checkpoint, const char *moment, const char *name,
                              const lk_tensor *array);

@@ -1,5 +1,6 @@
 #include "io/run/checkpoint_header.h"
 
+#include "io/hdf5/attribute.h"
 #include "io/run/migration.h"
 
 #include <inttypes.h>
@@ -83,27 +84,11 @@ static uint32_t checksum_of(const lk_header *header, int64_t version)
     return (uint32_t)sum;
 }
 
-static int64_t count_points(hid_t space)
-{
-    int64_t count = space >= 0 ? H5Sget_simple_extent_npoints(space) : -1;
-    lk_hdf5_close(space);
-    return count;
-}
-
-static bool read_attribute(hid_t object, const char *name, hid_t type, void *value)
-{
-    hid_t attribute = H5Aopen(object, name, H5P_DEFAULT);
-    bool read = attribute >= 0 && count_points(H5Aget_space(attribute)) == 1 &&
-                H5Aread(attribute, type, value) >= 0;
-    lk_hdf5_close(attribute);
-    return read;
-}
-
 lk_status lk_check_crc32(hid_t object, const char *path, const char *what, uint32_t actual)
 {
     uint32_t stored = 0;
     if (H5Aexists(object, "crc32") == 0 ||
-        (read_attribute(object, "crc32", H5T_NATIVE_UINT32, &stored) && stored == actual))
+        (lk_attribute_read(object, "crc32", H5T_NATIVE_UINT32, 1, &stored) && stored == actual))
         return LK_OK;
     return lk_fail(LK_INVALID, "%s is damaged: %s does not match its attribute crc32", path, what);
 }
@@ -113,10 +98,10 @@ static lk_status read_job(hid_t file, const char *path, lk_region *region, char 
 {
     hid_t dataset = H5Dopen2(file, "/job", H5P_DEFAULT), type = H5Dget_type(dataset);
     bool is_variable = H5Tis_variable_str(type) > 0;
+    lk_shape shape = lk_hdf5_shape(dataset);
     char *text = NULL;
     *job = lk_region_alloc(region, H5Tget_size(type) + 1, 1);
-    bool read = *job && H5Tget_class(type) == H5T_STRING &&
-                count_points(H5Dget_space(dataset)) == 1 &&
+    bool read = *job && H5Tget_class(type) == H5T_STRING && lk_shape_size(&shape) == 1 &&
                 H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT,
                         is_variable ? (void *)&text : *job) >= 0;
     if (text)
@@ -133,7 +118,7 @@ static lk_status read_progress(hid_t file, const char *path, int64_t version, lk
 {
     EACH_MEMBER (m, version) {
         char *value = (char *)progress + m->offset;
-        if (!read_attribute(file, m->name, lk_hdf5_native_type(m->dtype), value) ||
+        if (!lk_attribute_read(file, m->name, lk_hdf5_native_type(m->dtype), 1, value) ||
             (m->dtype == LK_I64 && (*(int64_t *)value < 0 || *(int64_t *)value > (int64_t)1 << 53)))
             return lk_fail(LK_INVALID,
                            "%s is damaged: its attribute '%s' is missing or out of range", path,
@@ -144,27 +129,28 @@ static lk_status read_progress(hid_t file, const char *path, int64_t version, lk
                : lk_fail(LK_INVALID, "%s is damaged: its position lies beyond its data", path);
 }
 
-static lk_status read_records(hid_t file, const char *path, lk_region *region, record_list *list)
+static lk_status read_records(hid_t group, const char *path, lk_region *region, record_list *list)
 {
-    if (H5Aexists_by_name(file, "/data", list->name, H5P_DEFAULT) == 0)
+    if (H5Aexists(group, list->name) == 0)
         return LK_OK;
-    hid_t attribute = H5Aopen_by_name(file, "/data", list->name, H5P_DEFAULT, H5P_DEFAULT);
-    int64_t bytes = count_points(H5Aget_space(attribute)) * (int64_t)sizeof(uint64_t);
-    bool fits = bytes > 0 && bytes % list->size == 0;
-    list->count = fits ? bytes / (int64_t)list->size : 0;
-    list->items = lk_region_alloc(region, list->count, list->size);
-    bool read = fits && list->items && H5Aread(attribute, H5T_NATIVE_UINT64, list->items) >= 0;
-    lk_hdf5_close(attribute);
-    if (!list->items)
+    int64_t size = (int64_t)(list->size / sizeof(uint64_t));
+    list->count = lk_attribute_size(group, list->name) / size;
+    if (!(list->items = lk_region_alloc(region, list->count, list->size)))
         return LK_NO_MEMORY;
-    return read ? LK_OK : lk_fail(LK_INVALID, "%s is damaged: /data cannot be read", path);
+    if (!lk_attribute_read(group, list->name, H5T_NATIVE_UINT64, list->count * size, list->items))
+        return lk_fail(LK_INVALID, "%s is damaged: /data cannot be read", path);
+    return LK_OK;
 }
 
 static lk_status read_provenance(hid_t file, const char *path, lk_region *region, lk_provenance *p)
 {
     record_list lists[] = RECORDS_OF(*p);
-    LK_EACH (list, &lists[0], LK_COUNT(lists))
-        LK_TRY(read_records(file, path, region, list));
+    hid_t group = H5Gopen2(file, "/data", H5P_DEFAULT);
+    lk_status status = LK_OK;
+    for (int i = 0; status == LK_OK && i < LK_COUNT(lists); i++)
+        status = read_records(group, path, region, &lists[i]);
+    lk_hdf5_close(group);
+    LK_TRY(status);
     *p = (lk_provenance){{lists[0].items, lists[0].count},
                          {lists[1].items, lists[1].count},
                          {lists[2].items, lists[2].count}};
@@ -181,7 +167,7 @@ lk_status lk_header_read(hid_t file, const char *path, lk_region *region, lk_hea
     *header = (lk_header){0};
     *is_damaged = true;
     if (H5Aexists(file, "format") <= 0 || !lk_hdf5_exists(file, "/job") ||
-        !read_attribute(file, "format_version", H5T_NATIVE_INT64, &version))
+        !lk_attribute_read(file, "format_version", H5T_NATIVE_INT64, 1, &version))
         return lk_fail(LK_INVALID, "%s is not a Lockstep checkpoint", path);
     if (version < 1 || version > FORMAT_VERSION) {
         *is_damaged = version < 1;
@@ -197,19 +183,9 @@ lk_status lk_header_read(hid_t file, const char *path, lk_region *region, lk_hea
     return version == 1 ? lk_migrate_header(region, path, header) : LK_OK;
 }
 
-/* Closes the dataspace. */
-static bool write_array(hid_t object, const char *name, hid_t type, hid_t space, const void *values)
-{
-    hid_t attribute = H5Acreate2(object, name, type, space, H5P_DEFAULT, H5P_DEFAULT);
-    bool written = attribute >= 0 && H5Awrite(attribute, type, values) >= 0;
-    lk_hdf5_close(attribute);
-    lk_hdf5_close(space);
-    return written;
-}
-
 static bool write_attribute(hid_t object, const char *name, hid_t type, const void *value)
 {
-    return write_array(object, name, type, H5Screate(H5S_SCALAR), value);
+    return lk_attribute_write(object, name, type, (lk_shape){0}, value);
 }
 
 bool lk_write_crc32(hid_t object, uint32_t sum)
@@ -225,8 +201,7 @@ static bool write_provenance(hid_t file, const lk_provenance *provenance)
     LK_EACH (list, &lists[0], LK_COUNT(lists)) {
         lk_shape shape = LK_SHAPE(list->count, (int64_t)(list->size / sizeof(uint64_t)));
         if (written && list->count)
-            written = write_array(group, list->name, H5T_NATIVE_UINT64, lk_hdf5_space(&shape),
-                                  list->items);
+            written = lk_attribute_write(group, list->name, H5T_NATIVE_UINT64, shape, list->items);
     }
     lk_hdf5_close(group);
     return written;

@@ -38,7 +38,7 @@ static lk_status count_shared(lk_region *region, const lk_tree *own, const lk_tr
 /* New names take the numbers of those that are gone, and then further ones. */
 static lk_status merge_lists(lk_region *region, lk_tree *own, const lk_tree *earlier)
 {
-    lk_strings ours = {0}, merged = {0};
+    lk_names ours = {0}, merged = {0};
     lk_label_search kept, known;
     LK_TRY(lk_labels_from_tree(region, own, &ours));
     LK_TRY(lk_labels_from_tree(region, earlier, &merged));
@@ -50,9 +50,9 @@ static lk_status merge_lists(lk_region *region, lk_tree *own, const lk_tree *ear
         while (next < earlier->count && kept.indices[next] >= 0)
             next++;
         if (next < earlier->count)
-            merged.items[next++] = ours.items[i];
+            lk_names_mutable(&merged)[next++] = ours.items[i];
         else
-            LK_TRY(lk_strings_add(region, &merged, ours.items[i]));
+            LK_TRY(lk_names_add(region, &merged, ours.items[i]));
     }
     lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", own);
     LK_TRY(list ? lk_labels_to_tree(region, &merged, list) : LK_NO_MEMORY);

@@ -4,7 +4,6 @@
 #include "io/fs/protobuf.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -190,10 +189,10 @@ static lk_status cut_tail(const char *path, const lk_progress *progress)
     off_t kept = 0;
     FILE *stream = stat(path, &file) == 0 ? fopen(path, "rbe") : NULL;
     if (!stream)
-        return lk_fail(LK_INVALID, "cannot read %s: %s", path, strerror(errno));
+        return lk_file_error(LK_INVALID, "read", path);
     lk_status status = measure_covered(stream, file.st_size, progress, &kept);
     if (status == LK_OK && (ferror(stream) || (kept < file.st_size && truncate(path, kept) != 0)))
-        status = lk_fail(LK_FAILED, "cannot write %s: %s", path, strerror(errno));
+        status = lk_file_error(LK_FAILED, "write", path);
     fclose(stream);
     return status;
 }
@@ -219,7 +218,7 @@ static lk_status cut_earlier(const char *folder, const lk_progress *progress, in
 {
     DIR *listing = opendir(folder);
     if (!listing)
-        return lk_fail(LK_INVALID, "cannot read %s: %s", folder, strerror(errno));
+        return lk_file_error(LK_INVALID, "read", folder);
     lk_status status = LK_OK;
     for (const struct dirent *entry = NULL; status == LK_OK && (entry = readdir(listing));) {
         lk_path path;
@@ -238,7 +237,6 @@ lk_status lk_event_file_open(const char *folder, const lk_progress *progress, lk
     LK_TRY(cut_earlier(folder, progress, &last_launch));
     LK_TRY(path_of(folder, last_launch + 1, &file->path));
     file->stream = fopen(file->path.text, "wbxe");
-    return file->stream
-               ? write_opening(file->stream, progress->step + 1)
-               : lk_fail(LK_INVALID, "cannot write %s: %s", file->path.text, strerror(errno));
+    return file->stream ? write_opening(file->stream, progress->step + 1)
+                        : lk_file_error(LK_INVALID, "write", file->path.text);
 }

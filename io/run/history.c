@@ -3,7 +3,6 @@
 #include "io/fs/file.h"
 #include "io/run/log_line.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -131,22 +130,20 @@ static bool has_log(const char *parent, const char *name)
            access(log.text, F_OK) == 0;
 }
 
-static bool holds_runs(const char *folder)
+static bool holds_runs(lk_region *region, const char *folder)
 {
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return false;
-    bool holds = false;
-    for (const struct dirent *entry = NULL; !holds && (entry = readdir(listing));)
-        holds = entry->d_name[0] != '.' && has_log(folder, entry->d_name);
-    closedir(listing);
-    return holds;
+    lk_names names = {0};
+    lk_list_directory(region, folder, &names);
+    LK_EACH (name, names.items, names.count)
+        if (**name != '.' && has_log(folder, *name))
+            return true;
+    return false;
 }
 
-static lk_status refuse(const char *folder, const char *log, int error)
+static lk_status refuse(lk_region *region, const char *folder, const char *log, int error)
 {
     lk_path parent = lk_path_directory(folder);
-    if (error == ENOENT && holds_runs(folder))
+    if (error == ENOENT && holds_runs(region, folder))
         return lk_fail(LK_INVALID, "%s is not a run's folder, but holds some; did you mean %s%s*?",
                        folder, folder, folder[strlen(folder) - 1] == '/' ? "" : "/");
     if (error == ENOTDIR && has_log(parent.text, "."))
@@ -163,10 +160,10 @@ lk_status lk_history_read(lk_region *region, const char *folder, int64_t scored_
     LK_TRY(lk_path_format(&path, "%s/metrics.jsonl", folder));
     reader r = {region, .file = fopen(path.text, "re")};
     if (!r.file)
-        return refuse(folder, path.text, errno);
+        return refuse(region, folder, path.text, errno);
     lk_status status = read_lines(&r, scored_step, h);
     if (status == LK_OK && ferror(r.file))
-        status = lk_fail(LK_INVALID, "cannot read %s: %s", path.text, strerror(errno));
+        status = lk_file_error(LK_INVALID, "read", path.text);
     else if (status == LK_OK && h->damaged_lines && !h->train.lines && !h->validation.lines)
         status = lk_fail(LK_INVALID, "%s is not the log of a run: no line has a step", path.text);
     else if (status == LK_OK)

@@ -77,7 +77,7 @@ lk_status lk_run_directory_list(const char *folder, lk_saved_steps *saved)
     if (!listing) /* taking an unreadable one for empty would start the run over */
         return errno == ENOENT || errno == ENOTDIR
                    ? LK_OK
-                   : lk_fail(LK_INVALID, "cannot list %s: %s", checkpoints.text, strerror(errno));
+                   : lk_file_error(LK_INVALID, "list", checkpoints.text);
     lk_status status = LK_OK;
     for (const struct dirent *entry = NULL; status == LK_OK && (entry = readdir(listing));) {
         int64_t step = step_in_name(entry->d_name);
@@ -126,7 +126,7 @@ static lk_status remove_checkpoint(const char *folder, int64_t step)
     LK_TRY(lk_run_directory_checkpoint(folder, step, &path));
     return unlink(path.text) == 0 || errno == ENOENT
                ? LK_OK
-               : lk_fail(LK_FAILED, "cannot remove %s: %s", path.text, strerror(errno));
+               : lk_file_error(LK_FAILED, "remove", path.text);
 }
 
 lk_status lk_run_directory_prune(const char *folder, const lk_progress *progress, int64_t keep,

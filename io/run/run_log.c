@@ -13,11 +13,6 @@ struct lk_run_log {
     lk_log_file lines, events;
 };
 
-static lk_status cannot_write(const lk_log_file *file, lk_status status)
-{
-    return lk_fail(status, "cannot write %s: %s", file->path.text, strerror(errno));
-}
-
 static bool is_covered(const char *line, size_t length, const lk_progress *progress)
 {
     static const char step_key[] = "\"step\": ";
@@ -53,7 +48,9 @@ static lk_status cut_tail(const lk_log_file *file, const lk_progress *progress)
     free(line);
     bool failed =
         ferror(file->stream) || (length > 0 && ftruncate(fileno(file->stream), kept) != 0);
-    return failed || fseek(file->stream, 0, SEEK_END) != 0 ? cannot_write(file, LK_FAILED) : LK_OK;
+    return failed || fseek(file->stream, 0, SEEK_END) != 0
+               ? lk_file_error(LK_FAILED, "write", file->path.text)
+               : LK_OK;
 }
 
 lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_run_log **log)
@@ -65,7 +62,7 @@ lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_ru
     LK_TRY(lk_path_format(&lines->path, "%s/metrics.jsonl", folder));
     lines->stream = fopen(lines->path.text, "a+e");
     if (!lines->stream)
-        return cannot_write(lines, LK_INVALID);
+        return lk_file_error(LK_INVALID, "write", lines->path.text);
     LK_TRY(progress->step == 0 ? check_is_ours(lines) : LK_OK);
     LK_TRY(cut_tail(lines, progress));
     return lk_event_file_open(folder, progress, &(*log)->events);
@@ -82,8 +79,9 @@ void lk_run_log_close(lk_run_log *log)
 
 static lk_status hand_over(const lk_log_file *file)
 {
-    return fflush(file->stream) == 0 && !ferror(file->stream) ? LK_OK
-                                                              : cannot_write(file, LK_FAILED);
+    return fflush(file->stream) == 0 && !ferror(file->stream)
+               ? LK_OK
+               : lk_file_error(LK_FAILED, "write", file->path.text);
 }
 
 lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, const lk_score *values,
@@ -98,8 +96,9 @@ lk_status lk_run_log_write(lk_run_log *log, const char *split, int64_t step, con
 
 static lk_status put_on_disk(const lk_log_file *file)
 {
-    return fsync(fileno(file->stream)) == 0 || errno == EINVAL ? LK_OK
-                                                               : cannot_write(file, LK_FAILED);
+    return fsync(fileno(file->stream)) == 0 || errno == EINVAL
+               ? LK_OK
+               : lk_file_error(LK_FAILED, "write", file->path.text);
 }
 
 lk_status lk_run_log_flush(lk_run_log *log)

@@ -3,7 +3,6 @@
 #include "io/fs/file.h"
 #include "io/json/json.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -17,22 +16,13 @@ struct lk_timeline {
     lk_path path;
 };
 
-static lk_status cannot_write(const lk_timeline *timeline, lk_status status)
-{
-    return lk_fail(status, "cannot write %s: %s", timeline->path.text, strerror(errno));
-}
-
 static bool holds_something_else(const char *path)
 {
     struct stat about;
     char start[sizeof opening] = "";
     if (stat(path, &about) != 0 || !S_ISREG(about.st_mode) || about.st_size == 0)
         return false;
-    FILE *file = fopen(path, "re");
-    bool ours = file && fgets(start, sizeof start, file) && strcmp(start, opening) == 0;
-    if (file)
-        fclose(file);
-    return !ours;
+    return lk_read_start(path, start, sizeof start) == 0 || strcmp(start, opening) != 0;
 }
 
 lk_status lk_timeline_open(const char *path, lk_timeline **opened)
@@ -47,7 +37,7 @@ lk_status lk_timeline_open(const char *path, lk_timeline **opened)
     timeline->file = fopen(path, "we");
     return timeline->file && fputs(opening, timeline->file) >= 0
                ? LK_OK
-               : cannot_write(timeline, LK_INVALID);
+               : lk_file_error(LK_INVALID, "write", timeline->path.text);
 }
 
 lk_status lk_timeline_close(lk_timeline *timeline, lk_status status)
@@ -55,7 +45,7 @@ lk_status lk_timeline_close(lk_timeline *timeline, lk_status status)
     if (timeline && timeline->file) {
         fputs("]\n", timeline->file);
         if (fclose(timeline->file) != 0 && status == LK_OK)
-            status = cannot_write(timeline, LK_FAILED);
+            status = lk_file_error(LK_FAILED, "write", timeline->path.text);
     }
     free(timeline);
     return status;
@@ -99,5 +89,5 @@ lk_status lk_timeline_write(lk_timeline *timeline, int process, const lk_interva
     }
     return fflush(timeline->file) == 0 && !ferror(timeline->file)
                ? LK_OK
-               : cannot_write(timeline, LK_FAILED);
+               : lk_file_error(LK_FAILED, "write", timeline->path.text);
 }

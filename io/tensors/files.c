@@ -4,7 +4,6 @@
 #include "io/tensors/formats.h"
 
 #include <string.h>
-#include <strings.h>
 
 enum { MOST_PRINTED = 1000, SHOWN_AT_AN_END = 3 };
 
@@ -51,10 +50,10 @@ typedef struct location {
 static lk_status locate(const char *path, location *at)
 {
     LK_TRY(LK_REQUIRE(path));
-    const char *colon = lk_source_separator(path), *dot = strrchr(path, '.');
-    at->format = dot && strcasecmp(dot, ".npy") == 0    ? NPY
-                 : dot && strcasecmp(dot, ".json") == 0 ? JSON
-                                                        : HDF5;
+    const char *colon = lk_source_separator(path);
+    at->format = lk_has_extension(path, ".npy")    ? NPY
+                 : lk_has_extension(path, ".json") ? JSON
+                                                   : HDF5;
     if (at->format != HDF5)
         return lk_path_format(&at->file, "%s", path);
     if (!colon)

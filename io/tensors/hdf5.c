@@ -18,16 +18,13 @@ static hid_t new_type(lk_dtype dtype)
 {
     if (lk_is_half(dtype))
         return half_type(dtype == LK_F16 ? 10 : 7);
-    hid_t type = dtype == LK_BOOL
-                     ? H5Tenum_create(H5T_NATIVE_INT8)
-                     : H5Tcopy(dtype == LK_UTF8 ? H5T_C_S1 : lk_hdf5_native_type(dtype));
-    if (dtype == LK_BOOL) {
-        H5Tenum_insert(type, "FALSE", &(int8_t){0});
-        H5Tenum_insert(type, "TRUE", &(int8_t){1});
-    } else if (dtype == LK_UTF8) {
-        H5Tset_size(type, H5T_VARIABLE);
-        H5Tset_cset(type, H5T_CSET_UTF8);
-    }
+    if (dtype == LK_UTF8)
+        return lk_hdf5_string_type(H5T_VARIABLE);
+    if (dtype != LK_BOOL)
+        return H5Tcopy(lk_hdf5_native_type(dtype));
+    hid_t type = H5Tenum_create(H5T_NATIVE_INT8);
+    H5Tenum_insert(type, "FALSE", &(int8_t){0});
+    H5Tenum_insert(type, "TRUE", &(int8_t){1});
     return type;
 }
 
@@ -98,14 +95,9 @@ static lk_status read_strings(lk_workspace *w, hid_t dataset, hid_t type, lk_ten
 
 static lk_status read_dataset(lk_workspace *w, hid_t dataset, hid_t stored, lk_tensor **x)
 {
-    hsize_t dims[H5S_MAX_RANK];
     hid_t space = H5Dget_space(dataset);
-    lk_shape shape = {H5Sget_simple_extent_dims(space, dims, NULL), {0}};
-    shape.rank += H5Sget_simple_extent_type(space) == H5S_NULL;
-    for (int axis = 0;
-         H5Sget_simple_extent_type(space) != H5S_NULL && axis < lk_imin(shape.rank, LK_MAX_RANK);
-         axis++)
-        shape.dims[axis] = (int64_t)dims[axis];
+    lk_shape shape = lk_hdf5_shape(dataset);
+    shape.rank = (int)lk_imax(shape.rank, H5Sget_simple_extent_ndims(space)); /* to refuse more */
     lk_hdf5_close(space);
     lk_dtype dtype = LK_F32;
     const char *content = choose_dtype(stored, &dtype);

@@ -82,18 +82,6 @@ static lk_status read_strings(lk_workspace *w, lk_stream *stream, const lk_array
     return LK_OK;
 }
 
-static void swap_bytes(const lk_tensor *x)
-{
-    int64_t size = lk_dtypes[x->dtype].size;
-    for (char *element = x->data, *end = element + lk_tensor_bytes(x); element < end;
-         element += size)
-        for (char *a = element, *b = element + size - 1; a < b; a++, b--) {
-            char kept = *a;
-            *a = *b;
-            *b = kept;
-        }
-}
-
 static lk_status read_array(lk_workspace *w, lk_stream *stream, lk_tensor **x)
 {
     lk_array_header header;
@@ -105,7 +93,7 @@ static lk_status read_array(lk_workspace *w, lk_stream *stream, lk_tensor **x)
                ? read_strings(w, stream, &header, *x)
                : lk_stream_read_all(stream, (*x)->data, lk_tensor_bytes(*x), "is truncated"));
     if (header.is_big_endian && header.dtype != LK_UTF8)
-        swap_bytes(*x);
+        lk_swap_bytes((*x)->data, lk_shape_size(&header.shape), lk_dtypes[header.dtype].size);
     if (header.is_column_major)
         *x = lk_tensor_wrap(w, (*x)->data, header.dtype, header.shape, LK_FORTRAN_ORDER);
     return *x ? LK_OK : LK_NO_MEMORY;

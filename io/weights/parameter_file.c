@@ -1,6 +1,6 @@
 #include "io/weights/parameter_file.h"
 
-#include "io/hdf5/hdf5.h"
+#include "io/fs/file.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -23,9 +23,9 @@ static lk_status open_safetensors(const char *path, lk_parameter_file *file)
         lk_text typed;
         snprintf(typed.text, sizeof typed.text, "%s (%s)", stored->name, stored->type);
         if (!stored->is_readable)
-            LK_TRY(lk_strings_add(&file->region, &file->unreadable, typed.text));
+            LK_TRY(lk_names_add(&file->region, &file->unreadable, typed.text));
         if (!strchr("IU", *stored->type) && strcmp(stored->type, "BOOL") != 0)
-            LK_TRY(lk_strings_add(&file->region, &file->names, stored->name));
+            LK_TRY(lk_names_add(&file->region, &file->names, stored->name));
     }
     return LK_OK;
 }
@@ -33,17 +33,14 @@ static lk_status open_safetensors(const char *path, lk_parameter_file *file)
 static lk_status add_name(void *context, const char *name)
 {
     lk_parameter_file *file = context;
-    return lk_strings_add(&file->region, &file->names, name);
+    return lk_names_add(&file->region, &file->names, name);
 }
 
 lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
 {
     enum { SHORTEST = 10 }; /* a safetensors file without tensors */
     char start[512];
-    FILE *stream = fopen(path, "rbe");
-    size_t size = stream ? fread(start, 1, sizeof start, stream) : 0;
-    if (stream)
-        fclose(stream);
+    size_t size = lk_read_start(path, start, sizeof start);
     *file =
         (lk_parameter_file){path, .place = "", .is_from_pytorch = lk_is_safetensors(start, size)};
     if (file->is_from_pytorch)
@@ -89,24 +86,12 @@ lk_status lk_parameter_file_read(const lk_parameter_file *file, const char *name
 /* False if the tensor cannot be read. */
 static bool find_shape(const lk_parameter_file *file, const char *name, lk_shape *shape)
 {
-    if (!file->hdf5) {
-        const lk_safetensor *stored = lk_safetensors_find(&file->safetensors, name);
-        if (stored)
-            *shape = stored->shape;
-        return stored;
-    }
-    lk_path path;
-    lk_dataset dataset;
-    hid_t id = H5I_INVALID_HID;
-    bool found = lk_path_format(&path, "/parameters/%s", name) == LK_OK &&
-                 lk_hdf5_open(file->path, &id) == LK_OK &&
-                 lk_dataset_open(id, file->path, path.text, &dataset) == LK_OK;
-    if (found) {
-        *shape = dataset.shape;
-        lk_dataset_close(&dataset);
-    }
-    lk_hdf5_close(id);
-    return found;
+    if (file->hdf5)
+        return lk_checkpoint_find_parameter(file->hdf5, name, shape);
+    const lk_safetensor *stored = lk_safetensors_find(&file->safetensors, name);
+    if (stored)
+        *shape = stored->shape;
+    return stored;
 }
 
 /* Zeros and ones, or zeros and one value that a softmax ignores. All zeros or all ones are how

@@ -4,7 +4,6 @@
 #include "io/json/json.h"
 
 #include <endian.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -180,7 +179,7 @@ lk_status lk_safetensors_open(const char *path, lk_safetensors *file)
     struct stat status;
     *file = (lk_safetensors){.descriptor = open(path, O_RDONLY | O_CLOEXEC)};
     if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
-        return lk_fail(LK_INVALID, "cannot open %s: %s", path, strerror(errno));
+        return lk_file_error(LK_INVALID, "open", path);
     if (!(file->path = lk_region_format(&file->region, "%s", path)))
         return LK_NO_MEMORY;
     LK_TRY(read_header(file, status.st_size));
