@@ -134,8 +134,10 @@ lk_status lk_categories_read(lk_region *region, hid_t dataset, const char *path,
     listing l = {.region = region};
     if (H5Aiterate2(dataset, H5_INDEX_NAME, H5_ITER_INC, NULL, read_attribute, &l) > 0)
         return LK_NO_MEMORY;
-    LK_TRY(l.count ? LK_OK : read_type(&l, H5Dget_type(dataset), NULL));
-    LK_TRY(l.count ? LK_OK : read_categorical(&l, dataset, path));
+    if (!l.count)
+        LK_TRY(read_type(&l, H5Dget_type(dataset), NULL));
+    if (!l.count)
+        LK_TRY(read_categorical(&l, dataset, path));
     *found = l.found;
     *count = l.count;
     return LK_OK;

@@ -127,13 +127,15 @@ static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
     const lk_tree **lists = lk_region_alloc(region, by_column ? classes->count : 0, sizeof(void *));
     lk_string_map *in_file = NULL, *in_job = NULL;
     int64_t listed_count = 0;
-    LK_TRY(lists ? LK_OK : LK_NO_MEMORY);
+    if (!lists)
+        return LK_NO_MEMORY;
     LK_EACH_CHILD (list, by_column ? classes : NULL) {
         lists[listed_count] = list;
         LK_TRY(lk_string_map_set(region, &in_job, list->key, listed_count++));
     }
     for (int i = 0; i < count; i++)
-        LK_TRY(found[i].column ? lk_string_map_set(region, &in_file, found[i].column, i) : LK_OK);
+        if (found[i].column)
+            LK_TRY(lk_string_map_set(region, &in_file, found[i].column, i));
     for (int64_t place = 0; place < s->shape.dims[s->shape.rank - 1]; place++) {
         int64_t stored = lk_shard_column(s, place);
         lk_text index = columns->count ? (lk_text){""} : lk_real_text((double)stored);

@@ -38,8 +38,10 @@ lk_status lk_columns_read(lk_region *region, hid_t dataset, const lk_shard *s, l
     *names = (lk_names){0};
     if (a->element.is_record)
         LK_TRY(name_members(region, &a->element, names));
-    else if ((*names = lk_attribute_strings(region, dataset, "columns")).count == 0)
-        LK_TRY(lk_shard_is_turned(s) ? LK_OK : name_variables(region, dataset, a->path, names));
+    else
+        *names = lk_attribute_strings(region, dataset, "columns");
+    if (!a->element.is_record && names->count == 0 && !lk_shard_is_turned(s))
+        LK_TRY(name_variables(region, dataset, a->path, names));
     if (s->shape.rank < 2 || names->count != s->shape.dims[s->shape.rank - 1])
         *names = (lk_names){0};
     return lk_names_make_utf8(region, names);

@@ -115,7 +115,8 @@ static lk_status decode_band(filling *f, const lk_hyperslab *band)
     int64_t before = 0;
     do {
         lk_hyperslab tile = lk_hyperslab_overlap(&cell, band);
-        LK_TRY(takes_turn(f) ? decode_tile(f, &tile, before) : LK_OK);
+        if (takes_turn(f))
+            LK_TRY(decode_tile(f, &tile, before));
         before += lk_shape_size(&tile.shape) / tile.shape.dims[0] * f->size;
     } while (lk_hyperslab_next_cell(band, &cell));
     return LK_OK;
@@ -142,7 +143,8 @@ static lk_status order_band(filling *f, const lk_hyperslab *band)
 {
     for (int64_t row = 0; f->slab_rows && row < band->shape.dims[0]; row += f->slab_rows) {
         lk_hyperslab slab = slab_of(f, *band, row);
-        LK_TRY(takes_turn(f) ? order_slab(f, &slab) : LK_OK);
+        if (takes_turn(f))
+            LK_TRY(order_slab(f, &slab));
     }
     return LK_OK;
 }

@@ -149,7 +149,8 @@ lk_status lk_dimensions_orient(lk_region *region, lk_data_table *t, lk_shard *s,
         return LK_OK;
     LK_TRY(open_scales(region, dataset, s->array.shape.rank, scales));
     int named = drop_useless_names(scales);
-    LK_TRY(t->dimension_count ? LK_OK : adopt_names(t, s, scales));
+    if (!t->dimension_count)
+        LK_TRY(adopt_names(t, s, scales));
     identify(t, s, scales, named);
     for (int a = 0; a < s->shape.rank; a++)
         for (int b = a + 1; b < s->shape.rank; b++)
@@ -290,8 +291,10 @@ static lk_status match_axis(const axis_at_hand *a, const lk_source *others, int 
 {
     lk_names own = {0};
     bool are_close = false, is_first = a->dimension->coordinates.count == 0;
-    LK_TRY(is_first ? LK_OK : compare_numbers(a, &are_close));
-    LK_TRY(are_close ? LK_OK : lk_read_labels(a->region, a->scale, &own));
+    if (!is_first)
+        LK_TRY(compare_numbers(a, &are_close));
+    if (!are_close)
+        LK_TRY(lk_read_labels(a->region, a->scale, &own));
     if (own.count == a->size && is_first) {
         LK_TRY(follow_others(a, &own, others, count));
         LK_TRY(adopt_coordinates(a, &own));

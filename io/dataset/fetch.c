@@ -97,8 +97,10 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
     int64_t elements = lk_shape_size(&held.shape), count = elements * lk_shape_size(&e->shape);
     bool unpacks = !lk_element_is(e, t->dtype) || t->subtract != 0;
     bool moves = is_rearranged(s) || count != lk_shape_size(&box->shape);
-    LK_TRY(unpacks ? lk_buffer_reserve(&r->elements, elements * e->bytes) : LK_OK);
-    LK_TRY(moves ? lk_buffer_reserve(&r->values, count * lk_dtypes[t->dtype].size) : LK_OK);
+    if (unpacks)
+        LK_TRY(lk_buffer_reserve(&r->elements, elements * e->bytes));
+    if (moves)
+        LK_TRY(lk_buffer_reserve(&r->values, count * lk_dtypes[t->dtype].size));
     char *unpacked = moves ? r->values.bytes : values;
     LK_TRY(lk_reader_read(r, &s->array, &held, unpacks ? r->elements.bytes : unpacked));
     if (unpacks &&

@@ -147,7 +147,8 @@ lk_status lk_packing_read(lk_region *region, hid_t dataset, const lk_tree *spec,
     LK_TRY(read_factor(dataset, "scale_factor", &p->scale, &p->unpacked));
     LK_TRY(read_factor(dataset, "add_offset", &p->offset, &p->unpacked));
     LK_TRY(read_missing(region, &v, p));
-    LK_TRY(lk_source_ignores(spec, LK_VALID_RANGE) ? LK_OK : read_valid_range(&v, p));
+    if (!lk_source_ignores(spec, LK_VALID_RANGE))
+        LK_TRY(read_valid_range(&v, p));
     p->applies = p->scale != 1 || p->offset != 0 || p->missing_count || p->valid_min > -INFINITY ||
                  p->valid_max < INFINITY;
     return LK_OK;

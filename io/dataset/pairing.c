@@ -249,6 +249,7 @@ static lk_status check_lengths(const lk_data_split *split, const lk_source *sour
 lk_status lk_split_check_windows(const lk_data_split *split)
 {
     LK_EACH (source, split->sources, split->count)
-        LK_TRY(is_checked(source) ? check_lengths(split, source) : LK_OK);
+        if (is_checked(source))
+            LK_TRY(check_lengths(split, source));
     return LK_OK;
 }

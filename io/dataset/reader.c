@@ -65,7 +65,8 @@ static lk_status open_handle(const lk_array *a, struct lk_open_dataset *h)
 
 static lk_status check_handle(struct lk_open_dataset *h)
 {
-    LK_TRY(h->is_unchecked ? check_unchanged(h->array) : LK_OK);
+    if (h->is_unchecked)
+        LK_TRY(check_unchanged(h->array));
     h->is_unchecked = false;
     return LK_OK;
 }
@@ -166,7 +167,8 @@ static lk_status read_by_pread(lk_reader *r, int descriptor, const lk_array *a,
 {
     const lk_element *e = &a->element;
     int64_t count = lk_shape_size(&box->shape), size = e->stored_bytes;
-    LK_TRY(e->is_native ? LK_OK : reserve_stored(r, e, count, 0));
+    if (!e->is_native)
+        LK_TRY(reserve_stored(r, e, count, 0));
     char *stored = e->is_native ? elements : r->stored[0].bytes;
     lk_runs run = lk_first_run(box, &(lk_hyperslab){.shape = a->shape}, box);
     do

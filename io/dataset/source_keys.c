@@ -235,7 +235,8 @@ lk_status lk_source_default(lk_region *region, lk_tree *spec, const char *key, c
     lk_tree *copy = lk_tree_copy(region, value);
     if (!copy)
         return LK_NO_MEMORY;
-    LK_TRY(spec->kind == LK_TREE_MAP ? LK_OK : lk_tree_wrap(region, spec, "source"));
+    if (spec->kind != LK_TREE_MAP)
+        LK_TRY(lk_tree_wrap(region, spec, "source"));
     lk_tree_remove(spec, lk_tree_entry(spec, key)); /* a null */
     lk_tree_append(spec, key, copy);
     return LK_OK;

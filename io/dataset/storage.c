@@ -326,7 +326,8 @@ lk_status lk_storage_open(lk_region *region, hid_t dataset, lk_array *a)
 {
     lk_hyperslab whole = {.shape = a->shape};
     walk w = {a, region, .to = {whole, .is_shifted = true}};
-    LK_TRY(strcmp(a->file, a->home) != 0 ? add_file(&w, a->file) : LK_OK); /* it has the link */
+    if (strcmp(a->file, a->home) != 0)
+        LK_TRY(add_file(&w, a->file)); /* it has the link */
     LK_TRY(visit(&w, dataset, &whole));
     a->has_gaps = *w.gap.text;
     return LK_OK;

@@ -199,12 +199,14 @@ lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count,
     LK_TRY(lk_dimensions_begin(t));
     LK_EACH_CHILD (name, names)
         LK_TRY(add_shards(&o, name->text));
-    LK_TRY(names->count ? LK_OK : add_shards(&o, names->text));
+    if (!names->count)
+        LK_TRY(add_shards(&o, names->text));
     t->name = lk_region_format(&t->region, "%s%s", lk_tree_at(names, 0)->text,
                                names->count > 1 ? ", ..." : "");
     LK_TRY(t->name ? lk_classes_check_named(t, false) : LK_NO_MEMORY);
     LK_EACH (other, others, count)
-        LK_TRY(other->table && other->table != t ? lk_pair_shards(t, other->table) : LK_OK);
+        if (other->table && other->table != t)
+            LK_TRY(lk_pair_shards(t, other->table));
     LK_TRY(lay_out(t));
     return check_written(t);
 }

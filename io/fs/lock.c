@@ -138,7 +138,8 @@ lk_status lk_lock_for_update(const char *file, lk_waiting *waiting, void *contex
     while (*lock && !(*lock)->is_taken) {
         lk_run_lock_release(*lock);
         *lock = NULL;
-        LK_TRY(waiting ? waiting(context) : LK_OK);
+        if (waiting)
+            LK_TRY(waiting(context));
         usleep(LOOK_MICROSECONDS);
         LK_TRY(try_lock(&path, lock));
     }

@@ -57,9 +57,11 @@ lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *contex
     LK_TRY(lk_lock_for_update(real.text, waiting, context, &f->lock));
     f->original = lk_file_stamp_of(real.text);
     bool exists = f->original.size >= 0;
-    LK_TRY(exists ? check_extensible(path) : LK_OK);
+    if (exists)
+        LK_TRY(check_extensible(path));
     LK_TRY(lk_atomic_file_begin(&f->draft, real.text));
-    LK_TRY(exists ? lk_atomic_file_copy(&f->draft, path) : LK_OK);
+    if (exists)
+        LK_TRY(lk_atomic_file_copy(&f->draft, path));
     return lk_hdf5_open_atomic(&f->draft, !exists, &f->id);
 }
 

@@ -117,7 +117,8 @@ static lk_status complete_row(csv_table *c)
         csv_column *col = &c->columns[i];
         if (!col->is_numeric && !col->is_label && strcmp(lk_csv_text(c, i), "NA") == 0)
             LK_TRY(lk_csv_sight(c, i, &col->possible_codes));
-        LK_TRY(col->fill ? fill_cell(c, i) : LK_OK);
+        if (col->fill)
+            LK_TRY(fill_cell(c, i));
         drops |= c->im->options->drop_missing && lk_csv_is_missing(c, col, lk_csv_text(c, i));
     }
     c->dropped += drops;

@@ -195,7 +195,8 @@ static lk_status skip_labeled(lk_csv_totals *t, decision *d)
         candidate *c = &t->candidates[i];
         bool is_last = i >= inner, is_certain = is_last && c->sums_all && !inner && t->rows > 1;
         c->is_skipped = (t->rows > 1 && !is_class) || (is_last && c->sums_all);
-        LK_TRY(c->is_skipped ? skip(d, c->line, is_certain) : LK_OK);
+        if (c->is_skipped)
+            LK_TRY(skip(d, c->line, is_certain));
     }
     return LK_OK;
 }
@@ -206,9 +207,11 @@ lk_status lk_csv_totals_decide(lk_csv_totals *t, const lk_importer *im, const ch
     end_group(t);
     t->first_line = adds_up(t, t->first, t->after_first, NO_LABEL) ? t->first_line : 0;
     t->last_line = t->last_sums_all ? t->last_line : 0;
-    LK_TRY(t->first_line ? skip(&d, t->first_line, false) : LK_OK);
+    if (t->first_line)
+        LK_TRY(skip(&d, t->first_line, false));
     LK_TRY(skip_labeled(t, &d));
-    LK_TRY(t->last_line ? skip(&d, t->last_line, false) : LK_OK);
+    if (t->last_line)
+        LK_TRY(skip(&d, t->last_line, false));
     if (d.skipped)
         lk_import_warn(im, "%s: leaving out %" PRId64 " row%s of totals, from line %" PRId64, path,
                        d.skipped, d.skipped > 1 ? "s" : "", d.first_line);

@@ -135,7 +135,8 @@ static lk_status read_options(const lk_import_options *o, lk_image *shape)
         return lk_fail(LK_INVALID, "--channels takes 1 or 3, not %d", o->channels);
     if (o->depth && o->depth != 8 && o->depth != 16)
         return lk_fail(LK_INVALID, "--depth takes 8 or 16, not %d", o->depth);
-    LK_TRY(o->background ? read_background(o->background, &shape->background) : LK_OK);
+    if (o->background)
+        LK_TRY(read_background(o->background, &shape->background));
     if (!o->size)
         return LK_OK;
     shape->height = strtoll(o->size, &end, 10);
@@ -234,7 +235,8 @@ lk_status lk_import_images(lk_importer *im)
     LK_TRY(find_shape(&a));
     if (a.shape.depth == 16 && !im->options->depth)
         lk_import_inform(im, "keeping 16 bits, so values run from 0 to 65535");
-    LK_TRY(has_labels ? write_labels(&a) : LK_OK);
+    if (has_labels)
+        LK_TRY(write_labels(&a));
     lk_import_begin_stage(im, 0.9);
     LK_TRY(write_images(&a));
     return write_files(&a);

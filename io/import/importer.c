@@ -74,7 +74,8 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
     for (int64_t i = 0; i < classes->count; i++) {
         int64_t number = lk_string_map_get(known_numbers, classes->items[i]);
         (*numbers)[i] = number < 0 ? numbered->count : number;
-        LK_TRY(number < 0 ? lk_names_add(&im->region, numbered, classes->items[i]) : LK_OK);
+        if (number < 0)
+            LK_TRY(lk_names_add(&im->region, numbered, classes->items[i]));
     }
     for (int64_t i = 0; i < numbered->count; i++)
         lk_suggestion_offer(&list, numbered->items[i]);

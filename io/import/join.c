@@ -75,7 +75,8 @@ static lk_status fill_spool(joining *j, lk_stream *stream, int64_t bytes)
 {
     int64_t room = j->writer.room * j->writer.row_bytes;
     lk_path folder = lk_path_directory(j->im->file_name);
-    LK_TRY(j->spool < 0 ? lk_open_nameless(folder.text, &j->spool) : LK_OK);
+    if (j->spool < 0)
+        LK_TRY(lk_open_nameless(folder.text, &j->spool));
     for (int64_t at = 0; at < bytes; at += room) {
         LK_TRY(lk_stream_read_all(stream, j->stored, lk_imin(room, bytes - at), truncated));
         LK_TRY(lk_write_at(j->spool, at, j->stored, lk_imin(room, bytes - at), j->im->file_name));
@@ -105,11 +106,13 @@ static lk_status copy_part(joining *j, int index)
     lk_stream *stream = &j->streams[index];
     const lk_array_header *h = &j->headers[index];
     lk_row_writer *w = &j->writer;
-    LK_TRY(stream->size >= 0 ? open_part(j, index) : LK_OK);
+    if (stream->size >= 0)
+        LK_TRY(open_part(j, index));
     lk_shape example = lk_shape_example(&h->shape);
     int64_t size = lk_dtypes[h->dtype].size, rows = h->shape.rank ? h->shape.dims[0] : 1, more = 0;
     bool is_turned = h->is_column_major && h->shape.rank > 1;
-    LK_TRY(is_turned ? fill_spool(j, stream, lk_shape_size(&h->shape) * size) : LK_OK);
+    if (is_turned)
+        LK_TRY(fill_spool(j, stream, lk_shape_size(&h->shape) * size));
     for (int64_t row = 0, count = 0; row < rows; row += count) {
         count = lk_imin(rows - row, w->room - w->pending);
         int64_t elements = count * lk_shape_size(&example);

@@ -179,7 +179,8 @@ lk_status lk_job_read(lk_region *region, const char *path, const char *text,
                       const char *const *settings, int count, lk_tree **job)
 {
     size_t size = path ? 0 : strlen(text);
-    LK_TRY(path ? lk_read_file(region, path, MAX_JOB_BYTES, (char **)&text, &size) : LK_OK);
+    if (path)
+        LK_TRY(lk_read_file(region, path, MAX_JOB_BYTES, (char **)&text, &size));
     if (path && strncmp(text, "\x89HDF", 4) == 0)
         return lk_fail(LK_INVALID, "%s is an HDF5 file, but a job is YAML", path);
     LK_TRY(parse_job(region, path, text, size, job));

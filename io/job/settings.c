@@ -181,8 +181,8 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
     LK_TRY(lk_options_check(region, checkpoint, "checkpoint", checkpoint_options, NULL));
     LK_TRY(lk_options_check(region, distributed, "distributed", distributed_options, NULL));
     lk_tree *stopping = lk_tree_get(train, "early_stopping");
-    LK_TRY(stopping ? lk_options_check(region, stopping, "early_stopping", stopping_options, NULL)
-                    : LK_OK);
+    if (stopping)
+        LK_TRY(lk_options_check(region, stopping, "early_stopping", stopping_options, NULL));
     if (stopping && !lk_tree_get(data, "validation"))
         return lk_tree_fail(stopping, "early_stopping needs data.validation");
     if (!lk_tree_get(train, "epochs") && !lk_tree_get(train, "steps"))

@@ -187,7 +187,8 @@ lk_status lk_result_file_write(lk_result_file *f, int64_t count)
     for (int i = 0; f->hdf5 && i <= r->count; i++)
         LK_TRY(lk_row_file_write(f->hdf5, i, f->written, count,
                                  i < r->count ? r->items[i].rows : r->indices));
-    LK_TRY(f->hdf5 && f->origins.gap_count ? write_source_rows(f, count) : LK_OK);
+    if (f->hdf5 && f->origins.gap_count)
+        LK_TRY(write_source_rows(f, count));
     f->written += count;
     return f->csv && ferror(f->csv) ? cannot_write(f) : LK_OK;
 }

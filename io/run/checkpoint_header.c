@@ -177,7 +177,8 @@ lk_status lk_header_read(hid_t file, const char *path, lk_region *region, lk_hea
     }
     LK_TRY(read_job(file, path, region, &header->job));
     LK_TRY(read_progress(file, path, version, &header->progress));
-    LK_TRY(version > 1 ? read_provenance(file, path, region, &header->provenance) : LK_OK);
+    if (version > 1)
+        LK_TRY(read_provenance(file, path, region, &header->provenance));
     LK_TRY(lk_check_crc32(file, path, "its header", checksum_of(header, version)));
     *is_damaged = false;
     return version == 1 ? lk_migrate_header(region, path, header) : LK_OK;

@@ -71,7 +71,8 @@ static lk_status adapt_names(lk_region *region, lk_tree *own, const lk_tree *ear
         LK_TRY(index_names(region, earlier, &map, &columns));
         LK_EACH_CHILD (column, own) {
             int64_t index = lk_string_map_get(map, column->key);
-            LK_TRY(index >= 0 ? adapt_names(region, column, columns[index], may_grow) : LK_OK);
+            if (index >= 0)
+                LK_TRY(adapt_names(region, column, columns[index], may_grow));
         }
         return LK_OK;
     }

@@ -49,7 +49,8 @@ static lk_status add_value(lk_region *region, lk_split_history *split, int place
             place++;
     if (place == MOST_SERIES)
         return LK_OK;
-    LK_TRY(place == split->count ? add_series(region, split, score) : LK_OK);
+    if (place == split->count)
+        LK_TRY(add_series(region, split, score));
     lk_series *s = &split->series[place];
     lk_history_bin *cell = &s->cells[split->lines / split->lines_per_cell];
     double x = s->last = score->value;

@@ -63,7 +63,8 @@ lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_ru
     lines->stream = fopen(lines->path.text, "a+e");
     if (!lines->stream)
         return lk_file_error(LK_INVALID, "write", lines->path.text);
-    LK_TRY(progress->step == 0 ? check_is_ours(lines) : LK_OK);
+    if (progress->step == 0)
+        LK_TRY(check_is_ours(lines));
     LK_TRY(cut_tail(lines, progress));
     return lk_event_file_open(folder, progress, &(*log)->events);
 }
