@@ -36,14 +36,14 @@ const command_row command_rows[COMMAND_COUNT] = {
 };
 
 const flag_row flag_rows[FLAG_COUNT] = {
-    [OUT] = {"--out", "DIR", IN(TRAIN), .help = "the run's folder (runs/ and the job's name)"},
+    [OUT] = {"--out", "DIR", IN(TRAIN), .help = "the run directory (runs/ and the job's name)"},
     [INIT] = {"--init", "FILE", IN(TRAIN),
               .help = "start from the parameters in an HDF5 or safetensors file"},
     [INIT_PARTIAL] = {"--init-partial", NULL, IN(TRAIN), .help = "allow that file to lack some"},
     [INIT_UNUSED] = {"--init-unused", "NAME", IN(TRAIN),
                      .help = "allow a tensor or module there that the model lacks; repeatable"},
     [RESUME] = {"--resume", "CHECKPOINT", IN(TRAIN),
-                .help = "start a new folder from a checkpoint's whole state"},
+                .help = "start a new directory from a checkpoint's whole state"},
     [SET] = {"--set", "KEY=VALUE", IN(TRAIN) | IN(SUMMARY),
              .help = "replace a key of the job, or remove it with null; repeatable"},
     [STOP_AT_STEP] = {"--stop-at-step", "N", IN(TRAIN), .help = "save and stop after this step",

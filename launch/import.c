@@ -45,7 +45,7 @@ static bool show_progress(void *context, double share_done)
     return !*bar->resources->interrupt;
 }
 
-static void pass_notice(void *context, const char *text)
+static void print_warning(void *context, const char *text)
 {
     progress_bar *bar = context;
     clear_bar(bar);
@@ -77,7 +77,7 @@ static lk_status import_on_root(const session *s)
         .background = flag_value(args, BACKGROUND),
         .excludes = args->flags[EXCLUDE],
         .progress = show_progress,
-        .notice = pass_notice,
+        .notice = print_warning,
         .context = &bar,
         .quiet = s->term.quiet,
     });

@@ -21,8 +21,8 @@ static void note_signal(int number)
     interrupted = 1;
 }
 
-/* So that a run can save, and others can remove their drafts. A second Ctrl-C ends the process at
- * once. */
+/* So that a run can save, and others can remove their temporary files. A second Ctrl-C ends the
+ * process at once. */
 static void catch_signals(const arguments *args)
 {
     struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
@@ -85,11 +85,11 @@ static lk_status train(session *s)
     const arguments *args = &s->args;
     const char *job = args->operands.items[0], *slash = strrchr(job, '/');
     const char *name = slash ? slash + 1 : job, *dot = strrchr(name, '.');
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "runs/%.*s",
+    char directory[PATH_MAX];
+    snprintf(directory, sizeof directory, "runs/%.*s",
              (int)(dot && dot != name ? (size_t)(dot - name) : strlen(name)), name);
     lk_run_options options = {
-        .folder = flag_value(args, OUT) ? flag_value(args, OUT) : folder,
+        .folder = flag_value(args, OUT) ? flag_value(args, OUT) : directory,
         .init = flag_value(args, INIT),
         .init_partial = flag_value(args, INIT_PARTIAL),
         .init_unused = args->flags[INIT_UNUSED],

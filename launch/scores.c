@@ -97,7 +97,7 @@ static double sum_of(const double *values, int64_t count, int64_t stride)
 typedef struct confusion {
     const lk_score *score;
     lk_names classes;
-    int64_t commonest[COMMONEST + 1]; /* places of mistakes */
+    int64_t commonest[COMMONEST + 1]; /* indices of mistakes */
 } confusion;
 
 static cell confusion_cell(const void *context, int64_t row, int column)
@@ -147,10 +147,10 @@ static void print_commonest_mistakes(confusion *c)
     for (int64_t at = 0; at < n * n; at++) {
         if (at / n == at % n || !(s->array[at] > 0))
             continue;
-        int64_t place = count;
-        for (; place > 0 && s->array[c->commonest[place - 1]] < s->array[at]; place--)
-            c->commonest[place] = c->commonest[place - 1];
-        c->commonest[place] = at;
+        int64_t index = count;
+        for (; index > 0 && s->array[c->commonest[index - 1]] < s->array[at]; index--)
+            c->commonest[index] = c->commonest[index - 1];
+        c->commonest[index] = at;
         count += count < COMMONEST;
     }
     printf(": the commonest mistakes among %" PRId64 " classes; --json gives all\n", n);

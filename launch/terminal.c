@@ -37,7 +37,7 @@ void terminal_error(terminal *term, const char *message)
         takes_styles(stderr) ? "lockstep: \033[1;31merror:\033[0m " : "lockstep: error: ", message);
 }
 
-static void notice(void *context, const char *text)
+static void warn(void *context, const char *text)
 {
     say(context, "lockstep: ", text);
 }
@@ -45,7 +45,7 @@ static void notice(void *context, const char *text)
 void terminal_inform(terminal *term, const char *text)
 {
     if (!term->quiet)
-        notice(term, text);
+        warn(term, text);
 }
 
 static void stepped(void *context, const lk_step_report *report)
@@ -100,11 +100,11 @@ void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *score
     print_scores(scores, lk_trainer_class_names(trainer));
 }
 
-void terminal_conclude(terminal *term, lk_trainer *trainer, const char *folder)
+void terminal_conclude(terminal *term, lk_trainer *trainer, const char *directory)
 {
     lk_score best;
     int64_t best_step = lk_trainer_best_step(trainer, &best);
-    cell praise = cell_of("%s/best.h5 is step %" PRId64 ", with the best %s, %.6g", folder,
+    cell praise = cell_of("%s/best.h5 is step %" PRId64 ", with the best %s, %.6g", directory,
                           best_step, best.name, best.value);
     if (best_step)
         terminal_inform(term, praise.text);
@@ -120,5 +120,5 @@ lk_listener terminal_open(terminal *term, bool quiet)
     *term = (terminal){
         .quiet = quiet, .interactive = isatty(STDERR_FILENO), .started = now(), .shown_at = now()};
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    return (lk_listener){notice, stepped, validated, term, quiet};
+    return (lk_listener){warn, stepped, validated, term, quiet};
 }

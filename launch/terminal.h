@@ -21,6 +21,6 @@ void terminal_error(terminal *term, const char *message);
 void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores);
 
 /* A run's last scores, and which of its checkpoints is the best. */
-void terminal_conclude(terminal *term, lk_trainer *trainer, const char *folder);
+void terminal_conclude(terminal *term, lk_trainer *trainer, const char *directory);
 
 #endif

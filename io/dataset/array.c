@@ -26,10 +26,11 @@ lk_status lk_array_read_chunking(hid_t creation, lk_array *a)
     a->filters = lk_filters_of(creation);
     for (int i = 0; i < a->filters.count; i++)
         if (H5Zfilter_avail(a->filters.ids[i]) <= 0)
-            return lk_fail(LK_INVALID,
-                           "needs HDF5's filter plugin %s; set HDF5_PLUGIN_PATH to a folder that "
-                           "has it, as Python's hdf5plugin does",
-                           lk_filter_name(a->filters.ids[i]).text);
+            return lk_fail(
+                LK_INVALID,
+                "needs HDF5's filter plugin %s; set HDF5_PLUGIN_PATH to a directory that "
+                "has it, as Python's hdf5plugin does",
+                lk_filter_name(a->filters.ids[i]).text);
     return LK_OK;
 }
 

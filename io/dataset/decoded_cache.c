@@ -32,9 +32,9 @@ void lk_copy_advise(const lk_data_table *t, char *advice, size_t size)
                  lk_shape_text(slow->array.chunk).text, lk_shell_word(slow->array.home).text);
 }
 
-static int give_up(int descriptor, const char *place)
+static int give_up(int descriptor, const char *location)
 {
-    lk_set_message("no scratch file can be made in %s: %s", place, strerror(errno));
+    lk_set_message("no scratch file can be made in %s: %s", location, strerror(errno));
     if (descriptor >= 0)
         close(descriptor);
     return -1;
@@ -47,18 +47,19 @@ int lk_copy_create_in_memory(const lk_data_table *t)
                                                                    : give_up(descriptor, "memory");
 }
 
-int lk_copy_create_in_folder(const lk_data_table *t, const char *folder)
+int lk_copy_create_in_folder(const lk_data_table *t, const char *directory)
 {
     struct statvfs disk;
     int descriptor = -1;
-    if (lk_make_directories(folder) != LK_OK || lk_open_nameless(folder, &descriptor) != LK_OK)
+    if (lk_make_directories(directory) != LK_OK ||
+        lk_open_nameless(directory, &descriptor) != LK_OK)
         return -1;
     if (fstatvfs(descriptor, &disk) != 0)
-        return give_up(descriptor, folder);
+        return give_up(descriptor, directory);
     errno = ENOSPC; /* asking for too much would fill the disk for a moment */
     bool fits = (double)disk.f_bavail * (double)disk.f_frsize > (double)t->bytes &&
                 (fallocate(descriptor, 0, 0, t->bytes) == 0 || errno == EOPNOTSUPP);
-    return fits ? descriptor : give_up(descriptor, folder);
+    return fits ? descriptor : give_up(descriptor, directory);
 }
 
 lk_status lk_copy_use_memory(lk_data_table *t, int descriptor)

@@ -19,7 +19,7 @@ void lk_copy_advise(const lk_data_table *table, char *advice, size_t size);
 
 /* These give a file with room for the copy, or -1 and a message. */
 int lk_copy_create_in_memory(const lk_data_table *table);
-int lk_copy_create_in_folder(const lk_data_table *table, const char *folder);
+int lk_copy_create_in_folder(const lk_data_table *table, const char *directory);
 
 /* The table takes the descriptor over. With -1 the memory is private, or there is no scratch file.
  */

@@ -164,7 +164,7 @@ lk_status lk_dimensions_orient(lk_region *region, lk_data_table *t, lk_shard *s,
 }
 
 /* One axis of a shard that has coordinates. */
-typedef struct axis_at_hand {
+typedef struct shard_axis {
     lk_region *region;
     lk_data_table *table;
     lk_shard *shard;
@@ -173,7 +173,7 @@ typedef struct axis_at_hand {
     hid_t scale;
     int64_t size; /* in the file */
     lk_dimension *dimension;
-} axis_at_hand;
+} shard_axis;
 
 static int64_t count_coordinates(hid_t scale)
 {
@@ -182,14 +182,14 @@ static int64_t count_coordinates(hid_t scale)
 }
 
 /* The units of a time, which may be "", or NULL for any other coordinate. */
-static const char *time_units(const axis_at_hand *a)
+static const char *time_units(const shard_axis *a)
 {
-    lk_names words = lk_attribute_strings(a->region, a->scale, "units");
-    const char *units = words.count == 1 ? *words.items : "";
+    lk_names strings = lk_attribute_strings(a->region, a->scale, "units");
+    const char *units = strings.count == 1 ? *strings.items : "";
     return strstr(units, " since ") || strcasecmp(a->name, "time") == 0 ? units : NULL;
 }
 
-static lk_status note_time(const axis_at_hand *a, const char *units)
+static lk_status note_time(const shard_axis *a, const char *units)
 {
     lk_time_span *time = &a->shard->time;
     lk_dataset times = {a->scale, H5T_NATIVE_DOUBLE, LK_F64, LK_SHAPE(a->size)};
@@ -202,7 +202,7 @@ static lk_status note_time(const axis_at_hand *a, const char *units)
 }
 
 /* Whether the coordinates are the table's but for rounding. This spares most shards the labels. */
-static lk_status compare_numbers(const axis_at_hand *a, bool *are_close)
+static lk_status compare_numbers(const shard_axis *a, bool *are_close)
 {
     const double *wanted = a->dimension->numbers;
     int64_t count = a->dimension->coordinates.count;
@@ -218,7 +218,7 @@ static lk_status compare_numbers(const axis_at_hand *a, bool *are_close)
     return LK_OK;
 }
 
-static lk_status adopt_coordinates(const axis_at_hand *a, const lk_names *own)
+static lk_status adopt_coordinates(const shard_axis *a, const lk_names *own)
 {
     lk_names chosen = {0};
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
@@ -226,13 +226,13 @@ static lk_status adopt_coordinates(const axis_at_hand *a, const lk_names *own)
     return parse_coordinates(&a->table->region, a->dimension);
 }
 
-static bool has_chosen_columns(const axis_at_hand *a)
+static bool has_chosen_columns(const shard_axis *a)
 {
     return a->table->has_columns && a->axis == a->shard->shape.rank - 1;
 }
 
 /* An input and its target on one grid must both run the same way. */
-static lk_status follow_others(const axis_at_hand *a, const lk_names *own, const lk_source *others,
+static lk_status follow_others(const shard_axis *a, const lk_names *own, const lk_source *others,
                                int count)
 {
     LK_EACH (other, others, has_chosen_columns(a) ? 0 : count) {
@@ -251,8 +251,8 @@ static lk_status follow_others(const axis_at_hand *a, const lk_names *own, const
 }
 
 /* A model may be given another region than it was trained on, but not upside down. */
-static lk_status take_other_region(const axis_at_hand *a, const lk_names *own,
-                                   const lk_names *chosen, lk_label_search *search)
+static lk_status take_other_region(const shard_axis *a, const lk_names *own, const lk_names *chosen,
+                                   lk_label_search *search)
 {
     const double *wanted = a->dimension->numbers;
     int64_t last = chosen->count - 1;
@@ -266,7 +266,7 @@ static lk_status take_other_region(const axis_at_hand *a, const lk_names *own,
     return adopt_coordinates(a, own);
 }
 
-static lk_status reorder(const axis_at_hand *a, const lk_names *own)
+static lk_status reorder(const shard_axis *a, const lk_names *own)
 {
     const lk_dimension *d = a->dimension;
     lk_names chosen = {0};
@@ -287,7 +287,7 @@ static lk_status reorder(const axis_at_hand *a, const lk_names *own)
                    search.lacking);
 }
 
-static lk_status match_axis(const axis_at_hand *a, const lk_source *others, int count)
+static lk_status match_axis(const shard_axis *a, const lk_source *others, int count)
 {
     lk_names own = {0};
     bool are_close = false, is_first = a->dimension->coordinates.count == 0;
@@ -320,14 +320,14 @@ lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
         if (index < 0 || scales->coordinates[own] <= 0 ||
             count_coordinates(scales->coordinates[own]) != s->array.shape.dims[own])
             continue;
-        axis_at_hand a = {region,
-                          t,
-                          s,
-                          axis,
-                          scales->names[own],
-                          scales->coordinates[own],
-                          s->array.shape.dims[own],
-                          &t->dimensions[index]};
+        shard_axis a = {region,
+                        t,
+                        s,
+                        axis,
+                        scales->names[own],
+                        scales->coordinates[own],
+                        s->array.shape.dims[own],
+                        &t->dimensions[index]};
         const char *units = time_units(&a);
         bool is_named = t->column_names.count && axis == s->shape.rank - 1;
         if (axis == 0 && units)

@@ -42,11 +42,13 @@ bool lk_element_is(const lk_element *element, lk_dtype dtype);
 bool lk_element_unpack(const lk_element *element, const char *elements, int64_t count,
                        double subtract, lk_dtype dtype, void *values);
 
-/* The narrowest type that holds the values of two others, and that of a type's values less a
- * number.
- */
+/* The narrowest type that holds the values of both. */
 lk_dtype lk_dtype_joined(lk_dtype a, lk_dtype b);
+
+/* The narrowest type that holds a type's values less a number. */
 lk_dtype lk_dtype_shifted(lk_dtype dtype, double subtract);
+
+/* The narrowest type that holds this range. */
 lk_dtype lk_dtype_of_integers(double low, double high);
 
 /* The range of a type of integers. */

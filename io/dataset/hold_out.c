@@ -12,26 +12,26 @@ static int64_t scaled(int64_t a, int64_t b, int64_t c)
     return (int64_t)((__uint128_t)a * b / c);
 }
 
-static int64_t held_at(const lk_hold_out *h, int64_t place)
+static int64_t held_at(const lk_hold_out *h, int64_t index)
 {
-    int64_t first = scaled(place, h->all, h->held), end = scaled(place + 1, h->all, h->held);
-    return first + (int64_t)((__uint128_t)lk_philox(h->key, 0, place) * (end - first) >> 64);
+    int64_t first = scaled(index, h->all, h->held), end = scaled(index + 1, h->all, h->held);
+    return first + (int64_t)((__uint128_t)lk_philox(h->key, 0, index) * (end - first) >> 64);
 }
 
-/* The last place whose stretch begins at or before `number`, if `all` are cut into `held`. */
+/* The last index whose stretch begins at or before `number`, if `all` are cut into `held`. */
 static int64_t stretch_with(int64_t number, int64_t all, int64_t held)
 {
     return (int64_t)(((__uint128_t)(number + 1) * held - 1) / all);
 }
 
-static int64_t chosen_at(const lk_hold_out *h, int64_t place)
+static int64_t chosen_at(const lk_hold_out *h, int64_t index)
 {
     if (!h->is_rest)
-        return held_at(h, place);
-    if (place >= h->all - h->held)
-        return place + h->held;
-    int64_t held_before = stretch_with(place, h->all - h->held, h->held);
-    return place + held_before + (place + held_before >= held_at(h, held_before));
+        return held_at(h, index);
+    if (index >= h->all - h->held)
+        return index + h->held;
+    int64_t held_before = stretch_with(index, h->all - h->held, h->held);
+    return index + held_before + (index + held_before >= held_at(h, held_before));
 }
 
 static int64_t chosen_before(const lk_hold_out *h, int64_t number)
@@ -182,13 +182,12 @@ lk_example_ref lk_split_place(const lk_data_split *split, int64_t example)
         s += s[count / 2].examples_before <= example ? count / 2 : 0;
     int64_t within = example - s->examples_before;
     int64_t tracks = s->windows == 1 ? within : within / s->windows;
-    lk_example_ref place = {.track = s->tracks_before + tracks,
-                            .window = s->skipped + within - tracks * s->windows};
+    lk_example_ref ref = {.track = s->tracks_before + tracks,
+                          .window = s->skipped + within - tracks * s->windows};
     if (split->tracks.held)
-        place.track = chosen_at(&split->tracks, place.track);
-    place.example =
-        s->start.example + (place.track - s->start.track) * s->tracks.windows + place.window;
-    return place;
+        ref.track = chosen_at(&split->tracks, ref.track);
+    ref.example = s->start.example + (ref.track - s->start.track) * s->tracks.windows + ref.window;
+    return ref;
 }
 
 static lk_strided_range range_of_windows(const lk_source *source, const stretch *s, int64_t origin)

@@ -1,4 +1,4 @@
-/* Boxes: rectangular parts of an array, and moving their elements between dense buffers. */
+/* Boxes: rectangular parts of an array, and moving their elements between contiguous buffers. */
 #ifndef LK_IO_DATASET_HYPERSLAB_H
 #define LK_IO_DATASET_HYPERSLAB_H
 

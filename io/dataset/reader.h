@@ -27,7 +27,7 @@ struct lk_reader {
     } bands[LK_KEPT_BANDS];
 };
 
-/* Gives the elements of a box, densely and in the host's format. */
+/* Gives the elements of a box, contiguously and in the host's format. */
 lk_status lk_reader_read(lk_reader *reader, const lk_array *array, const lk_hyperslab *box,
                          char *elements);
 

@@ -78,7 +78,7 @@ static lk_status cut_examples(lk_source *source, const lk_tree *spec)
         return lk_fail(LK_INVALID,
                        "%s has %s%" PRId64 " rows, too few for a window of %" PRId64
                        " from row %" PRId64 "%s",
-                       t->name, t->shard_count > 1 ? "pieces of at most " : "", longest,
+                       t->name, t->shard_count > 1 ? "shards of at most " : "", longest,
                        source->window, source->shift,
                        first->axes[0] == LK_NO_AXIS && !source->axis ? "; add window_axis: 0" : "");
     return LK_OK;
@@ -172,20 +172,20 @@ void lk_source_close(lk_source *source)
 }
 
 /* An example's first row among those that its shard keeps, and its start along a later axis. */
-typedef struct spot {
+typedef struct position {
     const lk_shard *shard;
     int64_t row, step;
-} spot;
+} position;
 
-static inline spot locate(const lk_source *source, const lk_example_ref *place)
+static inline position locate(const lk_source *source, const lk_example_ref *ref)
 {
     const lk_data_table *t = source->table;
-    int64_t start = source->shift + place->window * source->stride;
+    int64_t start = source->shift + ref->window * source->stride;
     if (source->follows == LK_OWN_WINDOWS && source->axis == 0)
-        return (spot){&t->shards[place->track], start, 0};
-    int64_t row = source->follows == LK_ROW_FOR_EXAMPLE ? place->example : place->track;
+        return (position){&t->shards[ref->track], start, 0};
+    int64_t row = source->follows == LK_ROW_FOR_EXAMPLE ? ref->example : ref->track;
     const lk_shard *shard = t->shard_count > 1 ? lk_table_shard_at(t, row) : t->shards;
-    return (spot){shard, row - shard->row, source->axis ? start : 0};
+    return (position){shard, row - shard->row, source->axis ? start : 0};
 }
 
 bool lk_source_streams(const lk_source *source)
@@ -209,15 +209,15 @@ bool lk_source_is_at_hand(const lk_source *source)
     return source->table && source->table->memory && source->axis <= 1;
 }
 
-const char *lk_source_peek(const lk_source *source, const lk_example_ref *place)
+const char *lk_source_peek(const lk_source *source, const lk_example_ref *ref)
 {
-    spot at = locate(source, place);
+    position at = locate(source, ref);
     return source->table->memory + at.shard->offset + at.row * at.shard->row_bytes +
            (at.step ? at.step * (source->example_bytes / source->window) : 0);
 }
 
 /* Shuffled examples each miss the processor's caches, so several are asked for at once. */
-static void gather_from_memory(const lk_source *source, const lk_example_ref *places, int64_t count,
+static void gather_from_memory(const lk_source *source, const lk_example_ref *refs, int64_t count,
                                char *examples)
 {
     enum { AT_ONCE = 32 };
@@ -226,19 +226,19 @@ static void gather_from_memory(const lk_source *source, const lk_example_ref *pl
     for (int64_t first = 0; first < count; first += AT_ONCE) {
         int64_t some = lk_imin(AT_ONCE, count - first);
         for (int64_t i = 0; i < some; i++)
-            __builtin_prefetch(addresses[i] = lk_source_peek(source, places + first + i));
+            __builtin_prefetch(addresses[i] = lk_source_peek(source, refs + first + i));
         for (int64_t i = 0; i < some; i++)
             memcpy(examples + (first + i) * bytes, addresses[i], bytes);
     }
 }
 
 /* Examples that follow one another in a shard are read at once. */
-static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_example_ref *places,
+static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_example_ref *refs,
                           int64_t most, char *examples, int64_t *count)
 {
-    spot first = locate(source, places);
+    position first = locate(source, refs);
     for (*count = 1; *count < most && source->axis == 0; ++*count) {
-        spot next = locate(source, places + *count);
+        position next = locate(source, refs + *count);
         if (next.shard != first.shard || next.row != first.row + *count * source->window)
             break;
     }
@@ -250,24 +250,24 @@ static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_e
     return lk_table_read(source->table, reader, first.shard, &box, examples);
 }
 
-lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_example_ref *places,
+lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_example_ref *refs,
                          int64_t count, char *examples)
 {
     int64_t bytes = source->example_bytes;
     if (lk_source_is_at_hand(source)) {
-        gather_from_memory(source, places, count, examples);
+        gather_from_memory(source, refs, count, examples);
         return LK_OK;
     }
     lk_status status = LK_OK;
     for (int64_t i = 0, run = 0; status == LK_OK && i < count; i += run)
-        status = read_run(source, reader, places + i, count - i, examples + i * bytes, &run);
+        status = read_run(source, reader, refs + i, count - i, examples + i * bytes, &run);
     return lk_reader_finish(reader, status);
 }
 
 const char *lk_source_describe(lk_region *region, const lk_source *source,
-                               const lk_example_ref *place, int64_t index)
+                               const lk_example_ref *ref, int64_t index)
 {
-    spot at = locate(source, place);
+    position at = locate(source, ref);
     bool spans_rows = source->windowed && source->axis == 0;
     int64_t row = at.shard->kept.start[0] + at.row;
     if (spans_rows && index >= 0)

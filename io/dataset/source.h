@@ -59,12 +59,12 @@ void lk_reader_free(lk_reader *reader);
 /* How many files all readers may keep open: half of what `ulimit -n` leaves to them. */
 int64_t lk_reader_file_budget(void);
 
-lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_example_ref *places,
+lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_example_ref *refs,
                          int64_t count, char *examples);
 
-/* Whether each example lies in memory in one piece, and where one does. */
+/* Whether each example lies in memory contiguously, and where one does. */
 bool lk_source_is_at_hand(const lk_source *source);
-const char *lk_source_peek(const lk_source *source, const lk_example_ref *place);
+const char *lk_source_peek(const lk_source *source, const lk_example_ref *ref);
 
 /* Whether reading waits for a file, and how many threads, if any, can do so in the background. */
 bool lk_source_streams(const lk_source *source);
@@ -72,7 +72,7 @@ int lk_source_most_threads(const lk_source *source);
 
 /* "FILE:/dataset: row 7", for an example's value at `index`, or for all of it if that is -1. */
 const char *lk_source_describe(lk_region *region, const lk_source *source,
-                               const lk_example_ref *place, int64_t index);
+                               const lk_example_ref *ref, int64_t index);
 
 /* ", column 'age'" for that value, or nothing if the source has no columns to speak of. */
 lk_text lk_source_describe_column(const lk_source *source, int64_t index);

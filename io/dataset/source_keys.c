@@ -168,23 +168,23 @@ static bool same_key(const lk_tree *a, const lk_tree *b)
     return a->key && b->key ? strcmp(a->key, b->key) == 0 : a->key == b->key;
 }
 
-static bool same_words(const lk_tree *a, const lk_tree *b)
+static bool same_value(const lk_tree *a, const lk_tree *b)
 {
     if (!a || !b || a->count != b->count || strcmp(a->text, b->text) != 0)
         return a == b;
-    for (a = a->first, b = b->first; a && same_words(a, b) && same_key(a, b);)
+    for (a = a->first, b = b->first; a && same_value(a, b) && same_key(a, b);)
         a = a->next, b = b->next;
     return !a;
 }
 
 bool lk_source_same_key(const lk_tree *a, const lk_tree *b, const char *key)
 {
-    return same_words(lk_tree_get(a, key), lk_tree_get(b, key));
+    return same_value(lk_tree_get(a, key), lk_tree_get(b, key));
 }
 
 bool lk_source_same_names(const lk_tree *a, const lk_tree *b)
 {
-    return same_words(lk_table_names(a), lk_table_names(b));
+    return same_value(lk_table_names(a), lk_table_names(b));
 }
 
 static const char *changed_table_key(const lk_tree *a, const lk_tree *b)
@@ -248,7 +248,7 @@ lk_status lk_source_inherit(lk_region *region, lk_tree *spec, const lk_tree *tra
     for (int i = 0; i < LK_COUNT(name_keys); i++) {
         const lk_tree *own = lk_tree_get(spec, name_keys[i]),
                       *known = lk_tree_get(trained, name_keys[i]);
-        if (own && known && !same_words(own, known))
+        if (own && known && !same_value(own, known))
             return lk_tree_fail(own,
                                 "field '%s' lists other `%s` than it does for training; leave "
                                 "them out here, as they are matched by name",

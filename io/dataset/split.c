@@ -16,7 +16,7 @@ static lk_status disagree(const lk_source *a, int64_t ours, const char *what, co
                         from_matlab ? "; MATLAB reverses the axes, so try example_axis: -1" : "");
 }
 
-static lk_status check_pieces(const lk_source *a, const lk_source *b)
+static lk_status check_shard_rows(const lk_source *a, const lk_source *b)
 {
     int64_t count = a->table->shard_count;
     for (int64_t i = 0; count > 1 && count == b->table->shard_count && i < count; i++) {
@@ -24,7 +24,7 @@ static lk_status check_pieces(const lk_source *a, const lk_source *b)
         if (ours->shape.dims[0] != theirs->shape.dims[0])
             return lk_tree_fail(
                 a->spec,
-                "fields '%s' and '%s' must agree piece by piece, but %s has %" PRId64
+                "fields '%s' and '%s' must agree shard by shard, but %s has %" PRId64
                 " rows and %s has %" PRId64,
                 a->spec->key, b->spec->key, ours->array.name, ours->shape.dims[0],
                 theirs->array.name, theirs->shape.dims[0]);
@@ -53,12 +53,12 @@ static lk_status follow(lk_source *source, const lk_source *leader)
     if (source->follows == LK_ROW_FOR_EXAMPLE)
         return LK_OK;
     if (source->windowed == leader->windowed ? !source->axis == !leader->axis : !over_shards)
-        LK_TRY(check_pieces(source, leader));
+        LK_TRY(check_shard_rows(source, leader));
     if (count_tracks(source) == tracks)
         return LK_OK;
     return disagree(source, count_tracks(source),
                     !leader->windowed ? "examples"
-                    : over_shards     ? "pieces for its windows"
+                    : over_shards     ? "shards for its windows"
                                       : "trajectories",
                     leader, tracks);
 }
@@ -127,7 +127,7 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split)
                                 " windows in %" PRId64 " %s; it needs a row for each of either",
                                 source->spec->key, source->table->rows, leader->spec->key,
                                 split->examples, count_tracks(leader),
-                                leader->axis ? "trajectories" : "pieces");
+                                leader->axis ? "trajectories" : "shards");
     split->first_index = leader->windowed ? 0 : leader->table->first_row;
     return LK_OK;
 }

@@ -97,7 +97,7 @@ static int64_t count_within(hid_t space, const lk_hyperslab *box)
 static lk_path find_source(const char *home, const char *name)
 {
     static const char origin[] = "${ORIGIN}";
-    lk_path found, real, folder = lk_path_directory(home);
+    lk_path found, real, directory = lk_path_directory(home);
     const char *relative = *name == '/' ? strrchr(name, '/') + 1 : name;
     lk_path_format(&found, "%s", strcmp(name, ".") == 0 ? home : name);
     if (strcmp(name, ".") == 0 || (*name == '/' && access(name, F_OK) == 0))
@@ -107,7 +107,7 @@ static lk_path find_source(const char *home, const char *name)
         next += is_at_origin ? strlen(origin) : 0;
         int length = (int)strcspn(next, ":");
         lk_path_format(&found, "%s/%.*s/%s",
-                       is_at_origin   ? folder.text
+                       is_at_origin   ? directory.text
                        : *next == '/' ? ""
                                       : ".",
                        length, next, relative);
@@ -115,7 +115,7 @@ static lk_path find_source(const char *home, const char *name)
             return found;
         next += length;
     }
-    lk_path_format(&found, "%s/%s", folder.text, relative);
+    lk_path_format(&found, "%s/%s", directory.text, relative);
     if (access(found.text, F_OK) != 0 && access(relative, F_OK) == 0)
         lk_path_format(&found, "%s", relative);
     else if (access(found.text, F_OK) != 0 && realpath(home, real.text))

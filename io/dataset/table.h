@@ -1,6 +1,7 @@
 /* A table is what a source's keys make of its datasets, before any windows are cut: the chosen rows
  * and columns of all its shards, rows first and in one type. It is read from its files, or from a
- * decoded copy in memory or in a scratch file, where the shards lie densely one after another. */
+ * decoded copy in memory or in a scratch file, where the shards lie contiguously one after another.
+ */
 #ifndef LK_IO_DATASET_TABLE_H
 #define LK_IO_DATASET_TABLE_H
 
@@ -126,7 +127,7 @@ lk_hyperslab lk_shard_array_box(const lk_shard *shard, const lk_hyperslab *box);
 /* The size of the largest buffer that fetching a box of this shape takes. */
 int64_t lk_shard_cost(const lk_data_table *table, const lk_shard *shard, lk_shape shape);
 
-/* The smallest box that is no dearer, value for value, than a larger one. */
+/* The smallest box that is no more costly, value for value, than a larger one. */
 lk_shape lk_shard_grain(const lk_data_table *table, const lk_shard *shard);
 
 /* Reads a box of a shard, from the copy if there is one. */

@@ -9,7 +9,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-static const char draft_suffix[] = ".lockstep-draft";
+static const char temporary_suffix[] = ".lockstep-draft";
 
 lk_status lk_path_format(lk_path *path, const char *format, ...)
 {
@@ -24,11 +24,12 @@ lk_status lk_path_format(lk_path *path, const char *format, ...)
 
 lk_path lk_path_directory(const char *path)
 {
-    lk_path folder = {"."};
+    lk_path directory = {"."};
     const char *slash = strrchr(path, '/');
     if (slash)
-        snprintf(folder.text, sizeof folder.text, "%.*s", (int)lk_imax(slash - path, 1), path);
-    return folder;
+        snprintf(directory.text, sizeof directory.text, "%.*s", (int)lk_imax(slash - path, 1),
+                 path);
+    return directory;
 }
 
 lk_path lk_shell_word(const char *path)
@@ -56,7 +57,7 @@ lk_status lk_make_directories(const char *path)
     for (char *slash = strchr(part.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(part.text, 0777) != 0 && errno != EEXIST && access(part.text, F_OK) != 0)
-            return lk_file_error(LK_INVALID, "create the folder", path);
+            return lk_file_error(LK_INVALID, "create the directory", path);
         *slash = '/';
     }
     return LK_OK;
@@ -172,27 +173,27 @@ lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t
     return LK_OK;
 }
 
-lk_status lk_open_nameless(const char *folder, int *descriptor)
+lk_status lk_open_nameless(const char *directory, int *descriptor)
 {
     lk_path path;
-    LK_TRY(lk_path_format(&path, "%s/lockstep-XXXXXX", folder));
-    *descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    LK_TRY(lk_path_format(&path, "%s/lockstep-XXXXXX", directory));
+    *descriptor = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (*descriptor < 0 && (*descriptor = mkostemp(path.text, O_CLOEXEC)) >= 0)
         unlink(path.text); /* on a file system that lacks O_TMPFILE */
-    return *descriptor >= 0 ? LK_OK : lk_file_error(LK_FAILED, "make a file in", folder);
+    return *descriptor >= 0 ? LK_OK : lk_file_error(LK_FAILED, "make a file in", directory);
 }
 
-lk_status lk_atomic_file_begin(lk_atomic_file *draft, const char *path)
+lk_status lk_atomic_file_begin(lk_atomic_file *atomic, const char *path)
 {
     struct stat existing;
     bool replaces = stat(path, &existing) == 0;
     if (replaces && !S_ISREG(existing.st_mode))
         return lk_fail(LK_INVALID, "cannot write %s: it exists, and is not a plain file", path);
-    LK_TRY(lk_path_format(&draft->final, "%s", path));
-    LK_TRY(lk_path_format(&draft->path, "%s.%d%s", path, (int)getpid(), draft_suffix));
-    unlink(draft->path.text); /* one left by a killed process may be a link to a finished file */
+    LK_TRY(lk_path_format(&atomic->final, "%s", path));
+    LK_TRY(lk_path_format(&atomic->path, "%s.%d%s", path, (int)getpid(), temporary_suffix));
+    unlink(atomic->path.text); /* one left by a killed process may be a link to a finished file */
     mode_t mode = replaces ? 0600 : 0666; /* private until it gets the old file's permissions */
-    int descriptor = open(draft->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    int descriptor = open(atomic->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor < 0)
         return lk_file_error(errno == ENOSPC || errno == EDQUOT ? LK_FAILED : LK_INVALID, "write",
                              path);
@@ -203,21 +204,21 @@ lk_status lk_atomic_file_begin(lk_atomic_file *draft, const char *path)
 bool lk_is_temporary_name(const char *name)
 {
     const char *dot = strrchr(name, '.');
-    return dot && strcmp(dot, draft_suffix) == 0;
+    return dot && strcmp(dot, temporary_suffix) == 0;
 }
 
-lk_status lk_atomic_file_write(const lk_atomic_file *draft, const void *bytes, size_t size)
+lk_status lk_atomic_file_write(const lk_atomic_file *atomic, const void *bytes, size_t size)
 {
-    int descriptor = open(draft->path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
+    int descriptor = open(atomic->path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (descriptor < 0)
-        return lk_file_error(LK_FAILED, "write", draft->final.text);
-    lk_status status = lk_write_all(descriptor, bytes, size, draft->final.text);
+        return lk_file_error(LK_FAILED, "write", atomic->final.text);
+    lk_status status = lk_write_all(descriptor, bytes, size, atomic->final.text);
     if (close(descriptor) != 0 && status == LK_OK)
-        status = lk_file_error(LK_FAILED, "write", draft->final.text);
+        status = lk_file_error(LK_FAILED, "write", atomic->final.text);
     return status;
 }
 
-lk_status lk_atomic_file_copy(const lk_atomic_file *draft, const char *from)
+lk_status lk_atomic_file_copy(const lk_atomic_file *atomic, const char *from)
 {
     enum { BLOCK = 4 << 20 };
     FILE *source = fopen(from, "rbe");
@@ -229,7 +230,7 @@ lk_status lk_atomic_file_copy(const lk_atomic_file *draft, const char *from)
     while (status == LK_OK && !feof(source)) {
         size_t size = fread(block, 1, BLOCK, source);
         status = ferror(source) ? lk_file_error(LK_FAILED, "read", from)
-                                : lk_atomic_file_write(draft, block, size);
+                                : lk_atomic_file_write(atomic, block, size);
     }
     lk_region_free(&region);
     fclose(source);
@@ -267,15 +268,15 @@ static void copy_permissions(const char *from, const char *to)
     chmod(to, old.st_mode & ACCESSPERMS);
 }
 
-lk_status lk_atomic_file_finish(const lk_atomic_file *draft, lk_status status)
+lk_status lk_atomic_file_finish(const lk_atomic_file *atomic, lk_status status)
 {
-    const char *path = draft->final.text;
+    const char *path = atomic->final.text;
     if (status == LK_OK)
-        copy_permissions(path, draft->path.text);
-    if (status == LK_OK && !(flush(draft->path.text) && rename(draft->path.text, path) == 0 &&
+        copy_permissions(path, atomic->path.text);
+    if (status == LK_OK && !(flush(atomic->path.text) && rename(atomic->path.text, path) == 0 &&
                              flush(lk_path_directory(path).text)))
         status = lk_file_error(LK_FAILED, "write", path);
-    unlink(draft->path.text);
+    unlink(atomic->path.text);
     return status;
 }
 
@@ -289,24 +290,24 @@ static bool can_link(const char *file, const char *path)
 
 lk_status lk_publish_link(const char *file, const char *path)
 {
-    lk_atomic_file draft;
-    LK_TRY(lk_atomic_file_begin(&draft, path));
-    if (can_link(file, path) && unlink(draft.path.text) == 0 && link(file, draft.path.text) == 0)
-        return lk_atomic_file_finish(&draft, LK_OK);
-    LK_TRY(lk_atomic_file_begin(&draft, path));
-    return lk_atomic_file_finish(&draft, lk_atomic_file_copy(&draft, file));
+    lk_atomic_file atomic;
+    LK_TRY(lk_atomic_file_begin(&atomic, path));
+    if (can_link(file, path) && unlink(atomic.path.text) == 0 && link(file, atomic.path.text) == 0)
+        return lk_atomic_file_finish(&atomic, LK_OK);
+    LK_TRY(lk_atomic_file_begin(&atomic, path));
+    return lk_atomic_file_finish(&atomic, lk_atomic_file_copy(&atomic, file));
 }
 
 lk_status lk_write_file(const char *path, lk_status (*write)(FILE *, const void *),
                         const void *content)
 {
-    lk_atomic_file draft;
-    LK_TRY(lk_atomic_file_begin(&draft, path));
-    FILE *file = fopen(draft.path.text, "wbe");
+    lk_atomic_file atomic;
+    LK_TRY(lk_atomic_file_begin(&atomic, path));
+    FILE *file = fopen(atomic.path.text, "wbe");
     lk_status status = file ? write(file, content) : LK_OK;
     bool is_written = file && !ferror(file);
     is_written &= file && fclose(file) == 0;
     if (status == LK_OK && !is_written)
         status = lk_file_error(LK_FAILED, "write", path);
-    return lk_atomic_file_finish(&draft, status);
+    return lk_atomic_file_finish(&atomic, status);
 }

@@ -58,21 +58,22 @@ lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t
                       const char *path);
 
 /* A file that vanishes with its last descriptor, however the process ends. */
-lk_status lk_open_nameless(const char *folder, int *descriptor);
+lk_status lk_open_nameless(const char *directory, int *descriptor);
 
-/* A file in the making, beside the place where it will appear. */
+/* A temporary file beside its final path, which it takes once it is whole. */
 typedef struct lk_atomic_file {
     lk_path path, final;
 } lk_atomic_file;
 
-/* Creates the empty draft, so that a place that cannot be written is known before any work. */
-lk_status lk_atomic_file_begin(lk_atomic_file *draft, const char *path);
-lk_status lk_atomic_file_write(const lk_atomic_file *draft, const void *bytes, size_t size);
-lk_status lk_atomic_file_copy(const lk_atomic_file *draft, const char *from);
+/* Creates the empty temporary file, so that a path that cannot be written is known before any work.
+ */
+lk_status lk_atomic_file_begin(lk_atomic_file *atomic, const char *path);
+lk_status lk_atomic_file_write(const lk_atomic_file *atomic, const void *bytes, size_t size);
+lk_status lk_atomic_file_copy(const lk_atomic_file *atomic, const char *from);
 
-/* Given LK_OK: fsync, rename, fsync of the folder. A file that is replaced passes on its mode, its
- * group and its ACL. Given a failure: removes the draft, and returns it. */
-lk_status lk_atomic_file_finish(const lk_atomic_file *draft, lk_status status);
+/* Given LK_OK: fsync, rename, fsync of the directory. A file that is replaced passes on its mode,
+ * its group and its ACL. Given a failure: removes the temporary file, and returns it. */
+lk_status lk_atomic_file_finish(const lk_atomic_file *atomic, lk_status status);
 bool lk_is_temporary_name(const char *name);
 
 /* Makes `path` another name for `file`. It is a copy where the file system has no hard links, or

@@ -45,7 +45,7 @@ lk_status lk_suggest_checkpoint(lk_status status, const char *path)
         const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
         if (lk_path_format(&inside, "%s%s%s", path, slash, names[i]) == LK_OK &&
             access(inside.text, F_OK) == 0)
-            return lk_fail(status, "%s is a run's folder; name a checkpoint in it, such as %s",
+            return lk_fail(status, "%s is a run directory; name a checkpoint in it, such as %s",
                            path, inside.text);
     }
     return status;

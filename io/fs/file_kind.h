@@ -10,7 +10,7 @@
 #define LK_RESULTS_FORMAT "lockstep-results"
 bool lk_file_has_results(const char *path);
 
-/* For a failure to open `path` as HDF5: if it is a run's folder, or a file of text, adds the way
+/* For a failure to open `path` as HDF5: if it is a run directory, or a file of text, adds the way
  * out to the message. Returns `status`. */
 lk_status lk_suggest_checkpoint(lk_status status, const char *path);
 lk_status lk_suggest_import(lk_status status, const char *path);

@@ -115,17 +115,17 @@ static lk_status try_lock(const lk_path *path, lk_run_lock **lock)
     return LK_OK;
 }
 
-lk_status lk_run_lock_take(const char *folder, lk_run_lock **lock)
+lk_status lk_run_lock_take(const char *directory, lk_run_lock **lock)
 {
     lk_path path;
     if (*lock)
         return LK_OK;
-    LK_TRY(lk_path_format(&path, "%s/lock", folder));
+    LK_TRY(lk_path_format(&path, "%s/lock", directory));
     LK_TRY(try_lock(&path, lock));
     if (*lock && !(*lock)->is_taken)
         return lk_fail(LK_INVALID,
                        "another run is writing to %s; wait for it, or choose another --out",
-                       folder);
+                       directory);
     return LK_OK;
 }
 

@@ -7,8 +7,9 @@
 
 typedef struct lk_run_lock lk_run_lock;
 
-/* Does nothing if *lock is set, and leaves it NULL if the folder is absent or cannot be written. */
-lk_status lk_run_lock_take(const char *folder, lk_run_lock **lock);
+/* Does nothing if *lock is set, and leaves it NULL if the directory is absent or cannot be written.
+ */
+lk_status lk_run_lock_take(const char *directory, lk_run_lock **lock);
 
 /* Called again and again while another process has the lock. A failure ends the wait. */
 typedef lk_status lk_waiting(void *context);

@@ -19,16 +19,19 @@ void lk_proto_double(lk_proto *p, int field, double value);
 void lk_proto_bytes(lk_proto *p, int field, const void *bytes, size_t size);
 void lk_proto_text(lk_proto *p, int field, const char *text);
 
-/* What is added between these two is the content of the field. The first returns a mark for the
- * second. */
+/* Begins a field, whose content is what is added next. Returns a mark. */
 size_t lk_proto_begin(lk_proto *p, int field);
+
+/* Ends the field that began at the mark. */
 void lk_proto_end(lk_proto *p, size_t mark);
 
 /* Ends a field whose last `missing` bytes the caller will write to the file itself. */
 void lk_proto_end_short(lk_proto *p, size_t mark, size_t missing);
 
-/* Bytes as they are, and the fields of another message. */
+/* Adds bytes as they are. */
 void lk_proto_raw(lk_proto *p, const void *bytes, size_t size);
+
+/* Adds the fields of another message. */
 void lk_proto_merge(lk_proto *p, const lk_proto *other);
 
 /* The number that starts at `bytes`, of which it reads no more than `size`. */

@@ -36,10 +36,10 @@ int64_t lk_names_find(const lk_names *names, const char *string)
 }
 
 lk_status lk_names_choose(const lk_names *names, const char *noun, const char *string,
-                          int64_t *place)
+                          int64_t *index)
 {
     lk_suggestion guess = {.word = string};
-    if ((*place = lk_names_find(names, string)) >= 0)
+    if ((*index = lk_names_find(names, string)) >= 0)
         return LK_OK;
     for (int64_t i = 0; i < names->count; i++)
         lk_suggestion_offer(&guess, names->items[i]);

@@ -17,12 +17,12 @@ static inline const char **lk_names_mutable(const lk_names *names)
 /* Bytewise. */
 void lk_names_sort(lk_names *names);
 
-/* The place of the first such string, or -1. */
+/* The index of the first such string, or -1. */
 int64_t lk_names_find(const lk_names *names, const char *string);
 
 /* The same as a failure, whose message reads on from the owner's name and suggests a string. */
 lk_status lk_names_choose(const lk_names *names, const char *noun, const char *string,
-                          int64_t *place);
+                          int64_t *index);
 
 /* A hash map from strings to indices, for lists that are too long to search. NULL is empty. */
 typedef struct lk_string_map lk_string_map;

@@ -75,9 +75,9 @@ static int64_t undo_fletcher32(const lk_stored_chunk *c)
             high += low;
         }
     const unsigned char *sums = bytes + size;
-    bool sound = (uint64_t)(sums[0] | sums[1] << 8) % MODULUS == low &&
-                 (uint64_t)(sums[2] | sums[3] << 8) % MODULUS == high;
-    return sound ? size : 0;
+    bool is_valid = (uint64_t)(sums[0] | sums[1] << 8) % MODULUS == low &&
+                    (uint64_t)(sums[2] | sums[3] << 8) % MODULUS == high;
+    return is_valid ? size : 0;
 }
 
 static const struct known_filter {

@@ -113,14 +113,14 @@ lk_status lk_hdf5_open(const char *path, hid_t *file)
     return status == LK_OK ? LK_OK : diagnose(path);
 }
 
-lk_status lk_hdf5_open_atomic(const lk_atomic_file *draft, bool is_new, hid_t *file)
+lk_status lk_hdf5_open_atomic(const lk_atomic_file *atomic, bool is_new, hid_t *file)
 {
     hid_t access = lk_hdf5_access();
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_LATEST); /* for long attributes */
-    *file = is_new ? H5Fcreate(draft->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
-                   : H5Fopen(draft->path.text, H5F_ACC_RDWR, access);
+    *file = is_new ? H5Fcreate(atomic->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
+                   : H5Fopen(atomic->path.text, H5F_ACC_RDWR, access);
     lk_status status =
-        *file < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", draft->final.text) : LK_OK;
+        *file < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", atomic->final.text) : LK_OK;
     lk_hdf5_close(access);
     return status;
 }
@@ -163,18 +163,18 @@ const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
     }
 }
 
-static bool is_group(hid_t place, const char *path)
+static bool is_group(hid_t location, const char *path)
 {
-    hid_t group = H5Gopen2(place, path, H5P_DEFAULT);
+    hid_t group = H5Gopen2(location, path, H5P_DEFAULT);
     lk_hdf5_close(group);
     return group >= 0;
 }
 
-bool lk_hdf5_could_be_dataset(hid_t place, const char *path)
+bool lk_hdf5_could_be_dataset(hid_t location, const char *path)
 {
-    hid_t type = H5Topen2(place, path, H5P_DEFAULT);
+    hid_t type = H5Topen2(location, path, H5P_DEFAULT);
     lk_hdf5_close(type);
-    return type < 0 && !is_group(place, path);
+    return type < 0 && !is_group(location, path);
 }
 
 static lk_status offer(void *guess, const char *path)

@@ -26,8 +26,8 @@ lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *pa
 /* Whether two threads may call HDF5 at once, which depends on how it was built. */
 bool lk_hdf5_is_threadsafe(void);
 
-/* Opens a draft for writing: an empty one as a new file, and a copy to add to it. */
-lk_status lk_hdf5_open_atomic(const lk_atomic_file *draft, bool is_new, hid_t *file);
+/* Opens an atomic file for writing: an empty one as a new file, and a copy to add to it. */
+lk_status lk_hdf5_open_atomic(const lk_atomic_file *atomic, bool is_new, hid_t *file);
 
 /* A dataset of numbers. */
 typedef struct lk_dataset {
@@ -67,7 +67,7 @@ hid_t lk_hdf5_string_type(size_t size);
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
 
 /* For a path that exists. One that cannot be opened counts, so that it is not skipped silently. */
-bool lk_hdf5_could_be_dataset(hid_t place, const char *path);
+bool lk_hdf5_could_be_dataset(hid_t location, const char *path);
 
 /* Offers the path of each dataset under `group` to `visit`, until that fails. */
 typedef lk_status lk_dataset_visitor(void *context, const char *path);

@@ -17,34 +17,34 @@ const char *lk_source_separator(const char *text)
     return last;
 }
 
-/* glob() passes over what it may not look into, which would drop shards without a word. */
+/* glob() skips what it may not look into, which would drop shards silently. */
 static lk_status fail_unless_absent(const char *path)
 {
     return errno == 0 || errno == ENOENT || errno == ENOTDIR
                ? LK_OK
-               : lk_fail(LK_INVALID, "cannot look at %s: %s; mend that, or narrow the wildcard",
+               : lk_fail(LK_INVALID, "cannot look at %s: %s; correct that, or narrow the wildcard",
                          path, strerror(errno));
 }
 
 /* `part` is the next name in a pattern, and `slashes` are those after it. A name that exists stands
  * for itself: a job in `run [2]` has that in front of its paths. */
-static lk_status match_in(lk_region *region, const char *folder, const char *part,
+static lk_status match_in(lk_region *region, const char *directory, const char *part,
                           const char *slashes, lk_names *found)
 {
     lk_path path;
-    LK_TRY(lk_path_format(&path, "%s%s%s", folder, part, slashes));
+    LK_TRY(lk_path_format(&path, "%s%s%s", directory, part, slashes));
     if (lstat(path.text, &(struct stat){0}) == 0)
         return lk_names_add(region, found, path.text);
     if (!strpbrk(part, wildcards))
         return fail_unless_absent(path.text);
-    const char *listed = *folder ? folder : ".";
+    const char *listed = *directory ? directory : ".";
     DIR *entries = opendir(listed);
     if (!entries)
         return fail_unless_absent(listed);
     lk_status status = LK_OK;
     for (const struct dirent *entry; status == LK_OK && (errno = 0, entry = readdir(entries));)
         if (fnmatch(part, entry->d_name, FNM_PERIOD) == 0) {
-            status = lk_path_format(&path, "%s%s%s", folder, entry->d_name, slashes);
+            status = lk_path_format(&path, "%s%s%s", directory, entry->d_name, slashes);
             status = status == LK_OK ? lk_names_add(region, found, path.text) : status;
         }
     status = status == LK_OK ? fail_unless_absent(listed) : status;
@@ -61,10 +61,10 @@ static lk_status match_path(lk_region *region, const char *pattern, lk_names *fo
         pattern += strlen(part.text);
         LK_TRY(lk_path_format(&slashes, "%.*s", (int)strspn(pattern, "/"), pattern));
         pattern += strlen(slashes.text);
-        lk_names folders = *found;
+        lk_names directories = *found;
         *found = (lk_names){0};
-        LK_EACH (folder, folders.items, folders.count)
-            LK_TRY(match_in(region, *folder, part.text, slashes.text, found));
+        LK_EACH (directory, directories.items, directories.count)
+            LK_TRY(match_in(region, *directory, part.text, slashes.text, found));
     }
     return LK_OK;
 }

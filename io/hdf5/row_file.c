@@ -9,7 +9,7 @@
 
 struct lk_row_file {
     lk_region region;
-    lk_atomic_file draft;
+    lk_atomic_file atomic;
     hid_t id;
     lk_dataset *datasets;
     int count;
@@ -43,8 +43,8 @@ lk_status lk_row_file_begin(const char *path, lk_row_file **file)
 {
     lk_path real;
     LK_TRY(create(path, &real, file));
-    LK_TRY(lk_atomic_file_begin(&(*file)->draft, real.text));
-    return lk_hdf5_open_atomic(&(*file)->draft, true, &(*file)->id);
+    LK_TRY(lk_atomic_file_begin(&(*file)->atomic, real.text));
+    return lk_hdf5_open_atomic(&(*file)->atomic, true, &(*file)->id);
 }
 
 lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
@@ -59,21 +59,21 @@ lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *contex
     bool exists = f->original.size >= 0;
     if (exists)
         LK_TRY(check_extensible(path));
-    LK_TRY(lk_atomic_file_begin(&f->draft, real.text));
+    LK_TRY(lk_atomic_file_begin(&f->atomic, real.text));
     if (exists)
-        LK_TRY(lk_atomic_file_copy(&f->draft, path));
-    return lk_hdf5_open_atomic(&f->draft, !exists, &f->id);
+        LK_TRY(lk_atomic_file_copy(&f->atomic, path));
+    return lk_hdf5_open_atomic(&f->atomic, !exists, &f->id);
 }
 
 /* Other programs do not take the lock, and some file systems lock only within a node. */
 static lk_status check_unchanged(const lk_row_file *file)
 {
-    lk_file_stamp now = lk_file_stamp_of(file->draft.final.text);
+    lk_file_stamp now = lk_file_stamp_of(file->atomic.final.text);
     if (now.size < 0 || memcmp(&now, &file->original, sizeof now) == 0)
         return LK_OK;
     return lk_fail(LK_INVALID,
                    "another program wrote to %s meanwhile, so nothing was added; try again",
-                   file->draft.final.text);
+                   file->atomic.final.text);
 }
 
 int64_t lk_row_file_id(const lk_row_file *file)
@@ -85,7 +85,7 @@ static lk_status check_unused(const lk_row_file *file, const char *name)
 {
     return lk_hdf5_exists(file->id, name)
                ? lk_fail(LK_INVALID, "%s has %s already; choose another name or another file",
-                         file->draft.final.text, name)
+                         file->atomic.final.text, name)
                : LK_OK;
 }
 
@@ -98,7 +98,7 @@ lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, l
         return LK_NO_MEMORY;
     file->datasets = datasets;
     if (lk_dataset_create(file->id, name, dtype, shape, &datasets[file->count]) != LK_OK)
-        return lk_fail(LK_INVALID, "%s: %s", file->draft.final.text, lk_error_message());
+        return lk_fail(LK_INVALID, "%s: %s", file->atomic.final.text, lk_error_message());
     file->count++;
     return LK_OK;
 }
@@ -107,7 +107,7 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
                             const void *rows)
 {
     if (lk_dataset_write_rows(&file->datasets[dataset], first, count, rows) < 0)
-        return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+        return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     return LK_OK;
 }
 
@@ -119,7 +119,7 @@ lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_
     hid_t dataset = H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     lk_status status =
         dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, strings->items) < 0
-            ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->draft.final.text)
+            ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->atomic.final.text)
             : LK_OK;
     lk_hdf5_close(dataset);
     lk_hdf5_close(space);
@@ -132,7 +132,7 @@ static lk_status write_attribute(lk_row_file *file, int dataset, const char *nam
 {
     hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset].id;
     if (!lk_attribute_write(owner, name, type, LK_SHAPE(count), items))
-        return lk_fail(LK_FAILED, "cannot write '%s' to %s: %s", name, file->draft.final.text,
+        return lk_fail(LK_FAILED, "cannot write '%s' to %s: %s", name, file->atomic.final.text,
                        lk_error_message());
     return LK_OK;
 }
@@ -182,12 +182,12 @@ lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
         return status;
     for (int i = 0; i < file->count; i++) /* closing writes out what HDF5 has held back */
         if (H5Dclose(file->datasets[i].id) < 0 && status == LK_OK)
-            status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+            status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     if (file->id >= 0 && H5Fclose(file->id) < 0 && status == LK_OK)
-        status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->draft.final.text);
+        status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     if (status == LK_OK && file->extends)
         status = check_unchanged(file);
-    status = lk_atomic_file_finish(&file->draft, status);
+    status = lk_atomic_file_finish(&file->atomic, status);
     lk_run_lock_release(file->lock);
     lk_region_free(&file->region);
     free(file);

@@ -10,10 +10,10 @@
 
 /* The file's other numbers may tell what the mark in 1,234 means. Where they do not, a point is a
  * decimal point, unless semicolons suggest a language in which it is not. */
-static lk_status settle_doubt(const csv_table *c, int64_t index, lk_csv_cell *cell)
+static lk_status resolve_mark(const csv_table *c, int64_t index, lk_csv_cell *cell)
 {
     const csv_file *f = c->file;
-    bool is_point = cell->doubtful == '.';
+    bool is_point = cell->ambiguous == '.';
     bool for_decimal = is_point ? f->has_point : f->has_comma,
          against = is_point ? f->has_comma : f->has_point;
     if (!against && (for_decimal || (is_point && f->layout.delimiter != ';')))
@@ -25,7 +25,7 @@ static lk_status settle_doubt(const csv_table *c, int64_t index, lk_csv_cell *ce
     return lk_fail(LK_INVALID,
                    "%s holds '%s', whose '%c' could mark decimals or thousands; name the "
                    "decimal mark with --decimal ',' or --decimal '.'",
-                   lk_csv_cell_place(c, index), lk_csv_text(c, index), cell->doubtful);
+                   lk_csv_cell_location(c, index), lk_csv_text(c, index), cell->ambiguous);
 }
 
 static int compare_to_item(const void *word, const void *item)
@@ -45,7 +45,7 @@ static lk_status read_value(const csv_table *c, int64_t index, lk_csv_cell *cell
     bool is_missing = lk_csv_is_missing(c, col, text);
     *cell = is_missing || col->has_classes ? lk_cell_read("", 0) : lk_csv_read_cell(c, index);
     if (is_missing || !col->has_classes)
-        return cell->doubtful ? settle_doubt(c, index, cell) : LK_OK;
+        return cell->ambiguous ? resolve_mark(c, index, cell) : LK_OK;
     const char *const *found =
         bsearch(text, col->classes.items, col->classes.count, sizeof *found, compare_to_item);
     if (!found)
@@ -97,11 +97,11 @@ static lk_status convert(csv_table *c)
         LK_TRY(lk_csv_find_layout(c->im, c->files[i].path = c->im->paths[i], &c->files[i].layout));
     LK_TRY(lk_csv_choose_columns(c));
     LK_TRY(lk_csv_scan(c));
-    LK_TRY(lk_csv_visit_rows(c, lk_csv_survey_row));
+    LK_TRY(lk_csv_visit_rows(c, lk_csv_classify_row));
     if (c->dropped && !c->rows)
         return lk_fail(LK_INVALID, "every row lacks a value; choose fewer columns with --column, "
                                    "or complete some with --fill");
-    LK_TRY(lk_csv_settle_columns(c));
+    LK_TRY(lk_csv_finish_columns(c));
     if (c->dropped)
         lk_import_warn(c->im, "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value",
                        c->dropped, c->dropped + c->rows);

@@ -33,7 +33,7 @@ typedef struct lk_csv_cell {
     double value;
     char decimal;    /* the mark that this number shows to be the decimal one, or 0 */
     bool is_grouped; /* it has marks between its thousands */
-    char doubtful;   /* the mark in 1,234, which could be either; `value` takes it for decimal */
+    char ambiguous;  /* the mark in 1,234, which could be either; `value` takes it for decimal */
 } lk_csv_cell;
 
 /* `decimal` is the mark, if that is known. */
@@ -50,7 +50,7 @@ typedef struct lk_csv_layout {
     bool has_header;
     bool has_row_names;     /* the first cell of each row is no column, as R writes tables */
     bool is_double_spaced;  /* it has one column, and an empty line before each value */
-    lk_names names;         /* distinct; a column without one has its place for a name */
+    lk_names names;         /* distinct; a column without one has its index for a name */
     lk_string_map *indices; /* of those names */
 } lk_csv_layout;
 

@@ -85,7 +85,7 @@ static const char *copy_whole_part(const char *text, char decimal, char **plain,
     size_t length =
         end > text && end - text <= 3 && *text != '0' ? mark_before_thousand(end, decimal) : 0;
     if (length && !decimal && strchr(",.", *end) && !end[4]) {
-        cell->doubtful = *end;
+        cell->ambiguous = *end;
         return end;
     }
     if (length && !decimal && strchr(",.", *end) && !strchr(",.", end[4])) /* as in 1.234e5 */
@@ -130,7 +130,7 @@ lk_csv_cell lk_cell_read(const char *text, char decimal)
     if (*text == '.' || *text == ',') {
         if ((decimal && *text != decimal) || (number.decimal && *text != number.decimal))
             return cell;
-        number.decimal = (char)(number.doubtful ? 0 : *text);
+        number.decimal = (char)(number.ambiguous ? 0 : *text);
         *end++ = '.';
         text = copy_digits(text + 1, &end);
     }

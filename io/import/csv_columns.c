@@ -41,24 +41,24 @@ bool lk_csv_is_missing(const csv_table *c, const csv_column *col, const char *te
            (!col->is_label && lk_cell_marks_missing(text, col->is_numeric));
 }
 
-const char *lk_csv_cell_place(const csv_table *c, int64_t index)
+const char *lk_csv_cell_location(const csv_table *c, int64_t index)
 {
-    const char *place =
+    const char *location =
         lk_region_format(&c->im->region, "%s:%" PRId64 ": column %" PRId64 " ('%s')", c->file->path,
-                         c->record.line, c->file->places[index] + 1, c->columns[index].name);
-    return place ? place : c->file->path;
+                         c->record.line, c->file->indices[index] + 1, c->columns[index].name);
+    return location ? location : c->file->path;
 }
 
-lk_status lk_csv_sight(const csv_table *c, int64_t index, sighting *s)
+lk_status lk_csv_count_cell(const csv_table *c, int64_t index, occurrences *s)
 {
     if (s->count++ == 0) {
-        s->place = lk_csv_cell_place(c, index);
+        s->location = lk_csv_cell_location(c, index);
         s->text = lk_region_format(&c->im->region, "%.100s", lk_csv_text(c, index));
     }
     return s->text ? LK_OK : LK_NO_MEMORY;
 }
 
-static int compare_words(const void *a, const void *b)
+static int compare_strings(const void *a, const void *b)
 {
     return strcmp(a, b);
 }
@@ -72,29 +72,30 @@ static lk_status note_class(const csv_table *c, int64_t index)
 {
     csv_column *col = &c->columns[index];
     int (*compare)(const void *, const void *) =
-        col->is_label ? compare_words : compare_ignoring_case;
+        col->is_label ? compare_strings : compare_ignoring_case;
     const char *text = lk_csv_text(c, index), *const *known = tfind(text, &col->known, compare);
     if (known || col->classes.count > MOST_CLASSES)
-        return known && strcmp(*known, text) != 0 ? lk_csv_sight(c, index, &col->respelled) : LK_OK;
+        return known && strcmp(*known, text) != 0 ? lk_csv_count_cell(c, index, &col->respelled)
+                                                  : LK_OK;
     LK_TRY(lk_names_add(&c->im->region, &col->classes, text));
     return tsearch(col->classes.items[col->classes.count - 1], &col->known, compare)
                ? LK_OK
                : lk_fail(LK_NO_MEMORY, "out of memory");
 }
 
-static lk_status survey_cell(csv_table *c, int64_t index)
+static lk_status classify_cell(csv_table *c, int64_t index)
 {
     csv_column *col = &c->columns[index];
     const char *text = lk_csv_text(c, index);
     if (lk_csv_is_missing(c, col, text))
-        return lk_csv_sight(c, index, &col->missing);
+        return lk_csv_count_cell(c, index, &col->missing);
     lk_csv_cell cell = lk_csv_read_cell(c, index);
     if (col->is_label || cell.kind != LK_CELL_NUMBER)
         LK_TRY(note_class(c, index));
     if (cell.kind == LK_CELL_TEXT && !isalpha((unsigned char)*text) && strpbrk(text, "0123456789"))
-        LK_TRY(lk_csv_sight(c, index, &col->near_numbers));
+        LK_TRY(lk_csv_count_cell(c, index, &col->near_numbers));
     if (col->is_label || cell.kind != LK_CELL_NUMBER)
-        return cell.kind != LK_CELL_NUMBER ? lk_csv_sight(c, index, &col->words) : LK_OK;
+        return cell.kind != LK_CELL_NUMBER ? lk_csv_count_cell(c, index, &col->strings) : LK_OK;
     c->file->has_point |= cell.decimal == '.';
     c->file->has_comma |= cell.decimal == ',';
     c->file->has_groups |= cell.decimal && cell.is_grouped;
@@ -102,38 +103,38 @@ static lk_status survey_cell(csv_table *c, int64_t index)
     c->low = fmin(c->low, cell.value);
     c->high = fmax(c->high, cell.value);
     if (cell.is_integer && (__int128_t)cell.value != cell.integer)
-        LK_TRY(lk_csv_sight(c, index, &col->long_integers));
-    return lk_csv_sight(c, index, &col->numbers);
+        LK_TRY(lk_csv_count_cell(c, index, &col->long_integers));
+    return lk_csv_count_cell(c, index, &col->numbers);
 }
 
-lk_status lk_csv_survey_row(csv_table *c)
+lk_status lk_csv_classify_row(csv_table *c)
 {
     for (int64_t i = 0; i < c->names.count; i++)
-        LK_TRY(survey_cell(c, i));
+        LK_TRY(classify_cell(c, i));
     c->rows++;
     return LK_OK;
 }
 
-static lk_status find_column(const csv_file *file, const char *name, bool by_place, int64_t *place)
+static lk_status find_column(const csv_file *file, const char *name, bool by_index, int64_t *index)
 {
     int64_t count = file->layout.names.count;
-    if ((*place = lk_string_map_get(file->layout.indices, name)) >= 0)
+    if ((*index = lk_string_map_get(file->layout.indices, name)) >= 0)
         return LK_OK;
-    if (by_place && lk_parse_integer(name, place) && *place >= -count && *place < count) {
-        *place += *place < 0 ? count : 0;
+    if (by_index && lk_parse_integer(name, index) && *index >= -count && *index < count) {
+        *index += *index < 0 ? count : 0;
         return LK_OK;
     }
-    lk_names_choose(&file->layout.names, "column", name, place);
+    lk_names_choose(&file->layout.names, "column", name, index);
     return lk_fail(LK_INVALID, "%s %s", file->path, lk_error_message());
 }
 
 static lk_status find_chosen(csv_table *c, const char *flag, const char *name, csv_column **found)
 {
-    int64_t place = 0;
-    LK_TRY(find_column(c->files, name, true, &place));
-    if ((place = lk_string_map_get(c->indices, c->files->layout.names.items[place])) < 0)
+    int64_t index = 0;
+    LK_TRY(find_column(c->files, name, true, &index));
+    if ((index = lk_string_map_get(c->indices, c->files->layout.names.items[index])) < 0)
         return lk_fail(LK_INVALID, "%s %s names none of the chosen columns", flag, name);
-    *found = &c->columns[place];
+    *found = &c->columns[index];
     return LK_OK;
 }
 
@@ -161,13 +162,13 @@ lk_status lk_csv_choose_columns(csv_table *c)
 {
     const lk_import_options *o = c->im->options;
     const lk_names *all = &c->files->layout.names;
-    int64_t count = o->columns.count ? o->columns.count : all->count, place = 0;
+    int64_t count = o->columns.count ? o->columns.count : all->count, index = 0;
     if (!(c->columns = lk_region_alloc(&c->im->region, count, sizeof *c->columns)))
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < count; i++) {
         LK_TRY(find_column(c->files, o->columns.count ? o->columns.items[i] : all->items[i], true,
-                           &place));
-        LK_TRY(lk_names_add(&c->im->region, &c->names, c->columns[i].name = all->items[place]));
+                           &index));
+        LK_TRY(lk_names_add(&c->im->region, &c->names, c->columns[i].name = all->items[index]));
     }
     LK_TRY(lk_names_map(&c->im->region, &c->names, &c->indices));
     for (int i = 0; i < o->labels.count; i++) {
@@ -181,29 +182,31 @@ lk_status lk_csv_choose_columns(csv_table *c)
         if (!o->columns.count && f->layout.names.count != count)
             return lk_fail(LK_INVALID, "%s has %d columns, but %s has %" PRId64, f->path,
                            f->layout.names.count, c->files->path, count);
-        if (!(f->places = lk_region_alloc(&c->im->region, count, sizeof *f->places)))
+        if (!(f->indices = lk_region_alloc(&c->im->region, count, sizeof *f->indices)))
             return LK_NO_MEMORY;
         for (int64_t i = 0; i < count; i++) {
-            LK_TRY(find_column(f, c->names.items[i], false, &f->places[i]));
-            f->places[i] += f->layout.has_row_names;
+            LK_TRY(find_column(f, c->names.items[i], false, &f->indices[i]));
+            f->indices[i] += f->layout.has_row_names;
         }
     }
     return LK_OK;
 }
 
-static lk_status refuse_cell(const csv_column *col, const sighting *s, const char *why)
+static lk_status refuse_cell(const csv_column *col, const occurrences *s, const char *why)
 {
-    return lk_fail(LK_INVALID,
-                   "%s holds '%s', %s. Mend it, choose other columns with --column, or take this "
-                   "one for classes "
-                   "with --label %s",
-                   s->place, s->text, why, lk_shell_word(col->name).text);
+    return lk_fail(
+        LK_INVALID,
+        "%s holds '%s', %s. Correct it, choose other columns with --column, or take this "
+        "one for classes "
+        "with --label %s",
+        s->location, s->text, why, lk_shell_word(col->name).text);
 }
 
 /* NA is also Namibia, and North America. */
 static lk_status check_codes(const csv_table *c, const csv_column *col)
 {
-    bool are_codes = col->possible_codes.count && col->words.count && !is_named_as_missing(c, "NA");
+    bool are_codes =
+        col->possible_codes.count && col->strings.count && !is_named_as_missing(c, "NA");
     LK_EACH (class, col->classes.items, col->classes.count)
         are_codes &= (col->fill && strcmp(*class, col->fill) == 0) ||
                      (strlen(*class) == 2 && isupper((unsigned char)(*class)[0]) &&
@@ -213,21 +216,21 @@ static lk_status check_codes(const csv_table *c, const csv_column *col)
     return lk_fail(LK_INVALID,
                    "%s holds 'NA', which could be a code like '%s', or a missing value; say which "
                    "with --label %s or --missing NA",
-                   col->possible_codes.place, col->words.text, lk_shell_word(col->name).text);
+                   col->possible_codes.location, col->strings.text, lk_shell_word(col->name).text);
 }
 
-static lk_status settle_column(csv_table *c, csv_column *col)
+static lk_status finish_column(csv_table *c, csv_column *col)
 {
-    if (!col->is_label && col->numbers.count && col->words.count)
-        return col->numbers.count >= col->words.count
-                   ? refuse_cell(col, &col->words, "which is not a number")
+    if (!col->is_label && col->numbers.count && col->strings.count)
+        return col->numbers.count >= col->strings.count
+                   ? refuse_cell(col, &col->strings, "which is not a number")
                    : refuse_cell(col, &col->numbers, "a number among words");
     if (!col->is_label && col->near_numbers.count)
         return refuse_cell(col, &col->near_numbers, "which is not a plain number");
-    if (col->words.count && col->respelled.count)
+    if (col->strings.count && col->respelled.count)
         return refuse_cell(col, &col->respelled, "which an earlier row has in other capitals");
     LK_TRY(check_codes(c, col));
-    col->has_classes = col->is_label || col->words.count > 0;
+    col->has_classes = col->is_label || col->strings.count > 0;
     c->has_reals |= col->missing.count > 0;
     if (col->filled)
         lk_import_inform(c->im, "column '%s': filling in %" PRId64 " of its values", col->name,
@@ -236,7 +239,7 @@ static lk_status settle_column(csv_table *c, csv_column *col)
         lk_import_warn(c->im,
                        "column '%s' lacks %" PRId64 " of its values, which become NaN without "
                        "--fill or --drop-missing. The first is '%s' at %s",
-                       col->name, col->missing.count, col->missing.text, col->missing.place);
+                       col->name, col->missing.count, col->missing.text, col->missing.location);
     if (!col->has_classes)
         return LK_OK;
     if (col->classes.count > MOST_CLASSES)
@@ -252,10 +255,10 @@ static lk_status settle_column(csv_table *c, csv_column *col)
     return LK_OK;
 }
 
-lk_status lk_csv_settle_columns(csv_table *c)
+lk_status lk_csv_finish_columns(csv_table *c)
 {
     LK_EACH (col, c->columns, c->names.count)
-        LK_TRY(settle_column(c, col));
+        LK_TRY(finish_column(c, col));
     c->dtype = c->has_reals ? LK_F64 : lk_dtype_of_integers(c->low, c->high);
     LK_EACH (col, c->columns, c->names.count)
         if (c->has_reals && col->long_integers.count)

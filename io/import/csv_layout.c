@@ -123,15 +123,15 @@ static bool is_full(const sample *s, const lk_record *record)
            (s->width == 1 || count_used(record) > 1 || is_kind(record, 0, LK_CELL_NUMBER));
 }
 
-/* How many words a record has if any of them is where numbers belong, and otherwise 0. */
+/* How many strings a record has if any of them is where numbers belong, and otherwise 0. */
 static int64_t count_names(const sample *s, const lk_record *record)
 {
-    int64_t words = 0, misplaced = 0;
+    int64_t strings = 0, misplaced = 0;
     for (int64_t column = 0; column < s->width; column++) {
-        words += is_kind(record, column, LK_CELL_TEXT);
+        strings += is_kind(record, column, LK_CELL_TEXT);
         misplaced += s->is_numeric[column] && is_kind(record, column, LK_CELL_TEXT);
     }
-    return misplaced ? words : 0;
+    return misplaced ? strings : 0;
 }
 
 static bool has_numbers(const sample *s, const lk_record *record)
@@ -154,21 +154,22 @@ static bool recurs(const sample *s, const lk_record *record, int64_t column)
     return false;
 }
 
-typedef struct likeness {
-    int64_t numbers, words, recurring, places; /* the last are cells that spell their own place */
-} likeness;
+typedef struct cell_counts {
+    int64_t numbers, strings, recurring,
+        indices; /* `indices` counts cells that hold their own index */
+} cell_counts;
 
-static likeness liken(const sample *s, const lk_record *record)
+static cell_counts count_cells(const sample *s, const lk_record *record)
 {
-    likeness l = {0};
+    cell_counts l = {0};
     int64_t unnamed = !*record->cells.items[0]; /* pandas' index */
     for (int64_t column = 0; column < s->width; column++) {
-        bool is_word = is_kind(record, column, LK_CELL_TEXT);
+        bool is_string = is_kind(record, column, LK_CELL_TEXT);
         l.numbers += is_kind(record, column, LK_CELL_NUMBER);
-        l.words += is_word;
-        l.recurring += is_word && recurs(s, record, column);
-        l.places += column < unnamed || strcmp(record->cells.items[column],
-                                               lk_real_text((double)(column - unnamed)).text) == 0;
+        l.strings += is_string;
+        l.recurring += is_string && recurs(s, record, column);
+        l.indices += column < unnamed || strcmp(record->cells.items[column],
+                                                lk_real_text((double)(column - unnamed)).text) == 0;
     }
     return l;
 }
@@ -265,7 +266,7 @@ static lk_status refuse_short_header(const sample *s, const char *path, const lk
                                      bool has_row_names)
 {
     lk_set_message("%s:%" PRId64 ": this line could be a title, or a header that does not fit the "
-                   "rows; pass over it with --header none, or give it their %" PRId64 " cells",
+                   "rows; skip it with --header none, or give it their %" PRId64 " cells",
                    path, record->line, s->width);
     if (has_row_names)
         lk_set_message("%s. If each row begins with its name, as in R, give --header %" PRId64,
@@ -273,7 +274,7 @@ static lk_status refuse_short_header(const sample *s, const char *path, const lk
     return LK_INVALID;
 }
 
-static lk_status doubt(const char *path, const lk_record *record, const char *why)
+static lk_status refuse_ambiguous(const char *path, const lk_record *record, const char *why)
 {
     return lk_fail(LK_INVALID,
                    "%s:%" PRId64 ": this line %s; say which with --header %" PRId64
@@ -304,9 +305,9 @@ static lk_status find_header(const sample *s, const char *path, const lk_record 
                       ? r
                       : *header;
     }
-    if (*header && liken(s, *header).numbers)
-        return doubt(path, *header,
-                     "could be a header with numbers for names, or data with a bad cell");
+    if (*header && count_cells(s, *header).numbers)
+        return refuse_ambiguous(
+            path, *header, "could be a header with numbers for names, or data with a bad cell");
     if (*header || first == s->records + s->count)
         return LK_OK;
     if (first > s->records && !first[-1].is_comment && s->delimiter == ',' && s->width == 2 &&
@@ -320,15 +321,16 @@ static lk_status find_header(const sample *s, const char *path, const lk_record 
         return refuse_short_header(s, path, first - 1, true);
     if (first > s->records && !first[-1].is_comment && count_used(first - 1) > 1 &&
         s->delimiter != ' ')
-        return is_full(s, first - 1) ? doubt(path, first - 1, "could be a title, or a header")
-                                     : refuse_short_header(s, path, first - 1, false);
-    likeness l = liken(s, first);
-    if (l.places == s->width && s->width > 1)
-        return doubt(path, first, "could be data, or a header that numbers the columns");
-    if ((l.words && !l.recurring && l.numbers) ||
+        return is_full(s, first - 1)
+                   ? refuse_ambiguous(path, first - 1, "could be a title, or a header")
+                   : refuse_short_header(s, path, first - 1, false);
+    cell_counts l = count_cells(s, first);
+    if (l.indices == s->width && s->width > 1)
+        return refuse_ambiguous(path, first, "could be data, or a header that numbers the columns");
+    if ((l.strings && !l.recurring && l.numbers) ||
         (!l.recurring && could_be_numeric_header(s, first)))
-        return doubt(path, first, "could be data, or a header with numbers for names");
-    *header = l.words && !l.recurring ? first : NULL;
+        return refuse_ambiguous(path, first, "could be data, or a header with numbers for names");
+    *header = l.strings && !l.recurring ? first : NULL;
     return LK_OK;
 }
 

@@ -96,7 +96,7 @@ static lk_status skip_row(csv_table *c)
 static lk_status fill_cell(csv_table *c, int64_t index)
 {
     csv_column *col = &c->columns[index];
-    const char **text = &lk_names_mutable(&c->record.cells)[c->file->places[index]];
+    const char **text = &lk_names_mutable(&c->record.cells)[c->file->indices[index]];
     bool repeats = strcmp(col->fill, "previous") == 0;
     const char *fill = repeats ? col->previous : col->fill;
     if (lk_csv_is_missing(c, col, *text)) {
@@ -116,7 +116,7 @@ static lk_status complete_row(csv_table *c)
     for (int64_t i = 0; i < c->names.count; i++) {
         csv_column *col = &c->columns[i];
         if (!col->is_numeric && !col->is_label && strcmp(lk_csv_text(c, i), "NA") == 0)
-            LK_TRY(lk_csv_sight(c, i, &col->possible_codes));
+            LK_TRY(lk_csv_count_cell(c, i, &col->possible_codes));
         if (col->fill)
             LK_TRY(fill_cell(c, i));
         drops |= c->im->options->drop_missing && lk_csv_is_missing(c, col, lk_csv_text(c, i));

@@ -7,24 +7,24 @@
 typedef struct csv_file {
     const char *path;
     lk_csv_layout layout;
-    int64_t *places;                       /* of the chosen columns */
-    bool has_point, has_comma, has_groups; /* in numbers that leave no doubt */
+    int64_t *indices;                      /* of the chosen columns */
+    bool has_point, has_comma, has_groups; /* in numbers that are unambiguous */
     lk_csv_totals *totals;
 } csv_file;
 
 /* The cells of some kind in a column, and the first of them. */
-typedef struct sighting {
+typedef struct occurrences {
     int64_t count;
-    const char *place, *text;
-} sighting;
+    const char *location, *text;
+} occurrences;
 
 typedef struct csv_column {
     const char *name, *attribute;
-    bool is_label, has_classes; /* by the user's word; by that, or by its cells */
+    bool is_label, has_classes; /* by --label; by that, or by its cells */
     bool has_value, is_numeric; /* by its first value that cannot mean "missing" */
     const char *fill;
     char *previous; /* its last value, if that fills it */
-    sighting numbers, words, near_numbers, long_integers, respelled, missing, possible_codes;
+    occurrences numbers, strings, near_numbers, long_integers, respelled, missing, possible_codes;
     int64_t filled;
     void *known; /* a tree of the classes */
     lk_names classes, numbered;
@@ -50,7 +50,7 @@ typedef struct csv_table {
 
 static inline const char *lk_csv_text(const csv_table *c, int64_t index)
 {
-    return c->record.cells.items[c->file->places[index]];
+    return c->record.cells.items[c->file->indices[index]];
 }
 
 /* csv_rows.c. Each call is a pass over all the files. */
@@ -68,12 +68,13 @@ void lk_csv_free_columns(csv_table *c);
 
 bool lk_csv_is_missing(const csv_table *c, const csv_column *col, const char *text);
 lk_csv_cell lk_csv_read_cell(const csv_table *c, int64_t index);
-const char *lk_csv_cell_place(const csv_table *c, int64_t index);
-lk_status lk_csv_sight(const csv_table *c, int64_t index, sighting *s);
+const char *lk_csv_cell_location(const csv_table *c, int64_t index);
+lk_status lk_csv_count_cell(const csv_table *c, int64_t index, occurrences *s);
 
-/* Notes what the row's cells hold. After the last row, the second numbers the classes and chooses
- * the type. */
-lk_status lk_csv_survey_row(csv_table *c);
-lk_status lk_csv_settle_columns(csv_table *c);
+/* Notes what the row's cells hold. */
+lk_status lk_csv_classify_row(csv_table *c);
+
+/* After the last row: numbers the classes, and chooses the type. */
+lk_status lk_csv_finish_columns(csv_table *c);
 
 #endif

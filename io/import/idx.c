@@ -1,6 +1,6 @@
 /* The idx format of MNIST: two zero bytes, a type, a rank, the sizes as 32-bit numbers, and then
  * the elements, all big-endian. */
-#include "io/import/importer.h"
+#include "io/import/array_stream.h"
 
 static lk_status read_header(lk_stream *stream, lk_array_header *header)
 {

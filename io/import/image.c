@@ -165,7 +165,7 @@ static void jpeg_failed(j_common_ptr jpeg)
     longjmp(*(jmp_buf *)jpeg->client_data, 1);
 }
 
-/* libjpeg would only warn, and make up the rest of the picture. */
+/* libjpeg would only warn, and make up the rest of the image. */
 static void jpeg_warned(j_common_ptr jpeg, int level)
 {
     if (level < 0 &&

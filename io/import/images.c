@@ -1,4 +1,4 @@
-/* Pictures become the datasets `images` and `files`, and folders of them, one for each class,
+/* Images become the datasets `images` and `files`, and directories of them, one for each class,
  * `labels` as well. */
 #include "io/dataset/element.h"
 #include "io/dataset/imported.h"
@@ -12,16 +12,16 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-typedef struct album {
+typedef struct image_set {
     lk_importer *im;
-    lk_names files, owners; /* each picture, and its class */
+    lk_names files, owners; /* each image, and its class */
     lk_names classes;
     lk_string_map *known_classes;
     lk_names imageless; /* class directories with nothing but other files */
-    lk_names loose;     /* pictures in no class's folder */
-    lk_names others;    /* files that are no pictures */
+    lk_names loose;     /* images in no class's directory */
+    lk_names others;    /* files that are no images */
     lk_image shape;
-} album;
+} image_set;
 
 static const char *const supported_suffixes[] = {"png", "jpg", "jpeg", NULL};
 static const char *const unsupported_suffixes[] = {
@@ -47,7 +47,7 @@ static bool is_excluded(const lk_import_options *o, const char *path)
     return false;
 }
 
-static lk_status add_file(album *a, const char *path, const char *class)
+static lk_status add_file(image_set *a, const char *path, const char *class)
 {
     lk_region *region = &a->im->region;
     bool is_image = has_suffix(path, supported_suffixes) || lk_image_is_supported(path);
@@ -62,10 +62,10 @@ static lk_status add_file(album *a, const char *path, const char *class)
     return lk_names_add(region, &a->owners, class);
 }
 
-static lk_status gather(album *a, const char *folder, const char *class);
+static lk_status gather(image_set *a, const char *directory, const char *class);
 
 /* A directory that is quite empty keeps a class's number in a test set that lacks it. */
-static lk_status add_class(album *a, const char *path, const char *name)
+static lk_status add_class(image_set *a, const char *path, const char *name)
 {
     int64_t files = a->files.count, others = a->others.count;
     LK_TRY(gather(a, path, name));
@@ -77,16 +77,16 @@ static lk_status add_class(album *a, const char *path, const char *name)
     return lk_names_add(&a->im->region, &a->classes, name);
 }
 
-/* `class` is NULL at the top, where each folder begins one. */
-static lk_status gather(album *a, const char *folder, const char *class)
+/* `class` is NULL at the top, where each directory begins one. */
+static lk_status gather(image_set *a, const char *directory, const char *class)
 {
     lk_names names = {0};
-    LK_TRY(lk_list_directory(&a->im->region, folder, &names));
+    LK_TRY(lk_list_directory(&a->im->region, directory, &names));
     LK_EACH (name, names.items, names.count) {
         lk_path path;
         struct stat entry;
-        LK_TRY(lk_path_format(&path, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
-                              *name));
+        LK_TRY(lk_path_format(&path, "%s%s%s", directory,
+                              directory[strlen(directory) - 1] == '/' ? "" : "/", *name));
         if (**name == '.' || strcmp(*name, "__MACOSX") == 0 ||
             is_excluded(a->im->options, path.text))
             continue;
@@ -102,7 +102,7 @@ static lk_status gather(album *a, const char *folder, const char *class)
     return LK_OK;
 }
 
-static lk_status check_labeled(const album *a)
+static lk_status check_labeled(const image_set *a)
 {
     if (a->loose.count)
         return lk_fail(LK_INVALID,
@@ -151,8 +151,8 @@ static lk_status read_options(const lk_import_options *o, lk_image *shape)
     return LK_OK;
 }
 
-/* What is not given follows from the pictures: their one size, and the most channels and bits. */
-static lk_status find_shape(album *a)
+/* What is not given follows from the images: their one size, and the most channels and bits. */
+static lk_status find_shape(image_set *a)
 {
     const lk_import_options *o = a->im->options;
     for (int64_t i = 0; i < a->files.count; i++) {
@@ -173,7 +173,7 @@ static lk_status find_shape(album *a)
     return LK_OK;
 }
 
-static lk_status write_labels(album *a)
+static lk_status write_labels(image_set *a)
 {
     lk_names numbered;
     lk_row_writer w;
@@ -191,7 +191,7 @@ static lk_status write_labels(album *a)
     return lk_row_file_set_strings(a->im->file, w.dataset, "classes", &numbered);
 }
 
-static lk_status write_images(album *a)
+static lk_status write_images(image_set *a)
 {
     lk_image *to = &a->shape;
     lk_row_writer w;
@@ -207,7 +207,7 @@ static lk_status write_images(album *a)
                                     1);
 }
 
-static lk_status write_files(album *a)
+static lk_status write_files(image_set *a)
 {
     lk_path path;
     LK_TRY(lk_names_make_utf8(&a->im->region, &a->files));
@@ -217,7 +217,7 @@ static lk_status write_files(album *a)
 
 lk_status lk_import_images(lk_importer *im)
 {
-    album a = {.im = im};
+    image_set a = {.im = im};
     LK_TRY(read_options(im->options, &a.shape));
     for (int i = 0; i < im->count; i++)
         LK_TRY(gather(&a, im->paths[i], NULL));

@@ -6,17 +6,17 @@
 #include <stdio.h>
 #include <string.h>
 
-void lk_import_begin_stage(lk_importer *im, double share)
+void lk_import_begin_stage(lk_importer *im, double fraction)
 {
-    im->stage_start += im->stage_share;
-    im->stage_share = share;
+    im->stage_start += im->stage_fraction;
+    im->stage_fraction = fraction;
 }
 
 lk_status lk_import_progress(const lk_importer *im, int64_t done, int64_t total)
 {
     const lk_import_options *o = im->options;
-    double share = (double)lk_imin(done, total) / (double)lk_imax(total, 1);
-    return !o->progress || o->progress(o->context, im->stage_start + im->stage_share * share)
+    double fraction = (double)lk_imin(done, total) / (double)lk_imax(total, 1);
+    return !o->progress || o->progress(o->context, im->stage_start + im->stage_fraction * fraction)
                ? LK_OK
                : lk_fail(LK_FAILED, "the import was stopped; %s is as it was", im->file_name);
 }

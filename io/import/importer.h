@@ -3,10 +3,8 @@
 #define LK_IO_IMPORT_IMPORTER_H
 
 #include "core/base/warning.h"
-#include "io/fs/file.h"
-#include "io/fs/strings.h"
 #include "io/hdf5/row_file.h"
-#include "lockstep/import.h"
+#include "io/import/stream.h"
 
 enum { LK_IMPORT_BLOCK_BYTES = 4 << 20 };
 
@@ -19,7 +17,7 @@ typedef struct lk_importer {
     lk_row_file *file;
     bool has_waited;
     int datasets;
-    double stage_start, stage_share; /* of the whole work */
+    double stage_start, stage_fraction; /* of the whole work */
 } lk_importer;
 
 lk_status lk_import_idx(lk_importer *im);
@@ -33,8 +31,9 @@ lk_status lk_import_images(lk_importer *im);
     lk_report_line((im)->options->notice, (im)->options->context, __VA_ARGS__)
 #define lk_import_inform(im, ...) ((im)->options->quiet ? (void)0 : lk_import_warn(im, __VA_ARGS__))
 
-/* The next stage takes this share of the whole work. Progress is the share done of the stage. */
-void lk_import_begin_stage(lk_importer *im, double share);
+/* The next stage takes this fraction of the whole work. Progress is the fraction done of the stage.
+ */
+void lk_import_begin_stage(lk_importer *im, double fraction);
 lk_status lk_import_progress(const lk_importer *im, int64_t done, int64_t total);
 
 /* Gathers rows into blocks, and appends them to a new dataset. */
@@ -59,54 +58,5 @@ lk_status lk_writer_advance(lk_row_writer *writer, int64_t rows);
  * destination, so that a test set agrees with its training set. New ones follow. */
 lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_names *classes,
                                    lk_names *numbered, int64_t **numbers);
-
-/* io/import/stream.c: a file, gzipped or not, or a member of a zip archive. */
-typedef struct lk_stream {
-    const char *name;
-    struct gzFile_s *file;
-    struct zip *archive;
-    struct zip_file *member;
-    int64_t size; /* on the disk; -1 for a pipe */
-} lk_stream;
-
-/* `member` may be NULL. Closing accepts a stream that has failed to open, or is closed. */
-lk_status lk_stream_open(lk_region *region, const char *path, const char *member,
-                         lk_stream *stream);
-void lk_stream_close(lk_stream *stream);
-
-/* For formats that are read twice. */
-lk_status lk_stream_open_file(const char *path, lk_stream *stream);
-
-/* Gives fewer bytes only at the end. */
-lk_status lk_stream_read(lk_stream *stream, void *bytes, int64_t size, int64_t *got);
-
-/* Fails with the stream's name and `otherwise` if it ends early. */
-lk_status lk_stream_read_all(lk_stream *stream, void *bytes, int64_t size, const char *otherwise);
-
-/* How far the file on the disk has been read. */
-int64_t lk_stream_offset(const lk_stream *stream);
-
-/* None if the file is no zip archive. */
-lk_status lk_stream_list_members(lk_region *region, const char *path, lk_names *members);
-
-/* io/import/join.c: streams that each hold a header and then one array. */
-typedef struct lk_array_header {
-    lk_dtype dtype;
-    lk_shape shape;
-    bool is_big_endian, is_column_major;
-    int64_t characters; /* of each string */
-} lk_array_header;
-
-/* Reverses the byte order of `count` elements of `size` bytes. */
-void lk_swap_bytes(char *bytes, int64_t count, int64_t size);
-
-/* io/import/npy.c. It alone gives strings. */
-lk_status lk_npy_read_header(lk_stream *stream, lk_array_header *header);
-
-typedef lk_status lk_header_reader(lk_stream *stream, lk_array_header *header);
-
-/* Joins the sources, or one member of each, into the dataset `name`. */
-lk_status lk_import_join(lk_importer *im, lk_header_reader *read_header, const char *member,
-                         const char *name);
 
 #endif

@@ -1,6 +1,5 @@
 /* Joins arrays that lie in streams, a block of rows at a time. */
-#include "io/fs/file.h"
-#include "io/import/importer.h"
+#include "io/import/array_stream.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -74,9 +73,9 @@ void lk_swap_bytes(char *bytes, int64_t count, int64_t size)
 static lk_status fill_spool(joining *j, lk_stream *stream, int64_t bytes)
 {
     int64_t room = j->writer.room * j->writer.row_bytes;
-    lk_path folder = lk_path_directory(j->im->file_name);
+    lk_path directory = lk_path_directory(j->im->file_name);
     if (j->spool < 0)
-        LK_TRY(lk_open_nameless(folder.text, &j->spool));
+        LK_TRY(lk_open_nameless(directory.text, &j->spool));
     for (int64_t at = 0; at < bytes; at += room) {
         LK_TRY(lk_stream_read_all(stream, j->stored, lk_imin(room, bytes - at), truncated));
         LK_TRY(lk_write_at(j->spool, at, j->stored, lk_imin(room, bytes - at), j->im->file_name));
@@ -90,13 +89,13 @@ static lk_status read_from_spool(joining *j, const lk_array_header *h, int64_t f
     int64_t size = lk_dtypes[h->dtype].size, width = lk_shape_size(&example);
     char *column = lk_writer_next(&j->writer);
     for (int64_t stored = 0; stored < width; stored++) {
-        int64_t place = 0; /* the same indices, taken in the other order */
+        int64_t index = 0; /* the same indices, taken in the other order */
         for (int64_t axis = 0, rest = stored; axis < example.rank; rest /= example.dims[axis++])
-            place = place * example.dims[axis] + rest % example.dims[axis];
+            index = index * example.dims[axis] + rest % example.dims[axis];
         LK_TRY(lk_read_at(j->spool, (stored * h->shape.dims[0] + first) * size, column, rows * size,
                           j->im->file_name));
         for (int64_t row = 0; row < rows; row++)
-            memcpy(j->stored + (row * width + place) * size, column + row * size, size);
+            memcpy(j->stored + (row * width + index) * size, column + row * size, size);
     }
     return LK_OK;
 }
@@ -110,14 +109,14 @@ static lk_status copy_part(joining *j, int index)
         LK_TRY(open_part(j, index));
     lk_shape example = lk_shape_example(&h->shape);
     int64_t size = lk_dtypes[h->dtype].size, rows = h->shape.rank ? h->shape.dims[0] : 1, more = 0;
-    bool is_turned = h->is_column_major && h->shape.rank > 1;
-    if (is_turned)
+    bool is_transposed = h->is_column_major && h->shape.rank > 1;
+    if (is_transposed)
         LK_TRY(fill_spool(j, stream, lk_shape_size(&h->shape) * size));
     for (int64_t row = 0, count = 0; row < rows; row += count) {
         count = lk_imin(rows - row, w->room - w->pending);
         int64_t elements = count * lk_shape_size(&example);
-        LK_TRY(is_turned ? read_from_spool(j, h, row, count)
-                         : lk_stream_read_all(stream, j->stored, elements * size, truncated));
+        LK_TRY(is_transposed ? read_from_spool(j, h, row, count)
+                             : lk_stream_read_all(stream, j->stored, elements * size, truncated));
         if (h->is_big_endian != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__))
             lk_swap_bytes(j->stored, elements, size);
         memcpy(lk_writer_next(w), j->stored, elements * size);

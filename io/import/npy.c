@@ -1,6 +1,6 @@
 /* NumPy's format: a magic word, a version, a length, and a Python dict such as
  * {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }. An npz file is a zip of these. */
-#include "io/import/importer.h"
+#include "io/import/array_stream.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* zlib reads gzipped and plain files alike. libzip is optional. */
-#include "io/import/importer.h"
+#include "io/import/stream.h"
 
 #include <errno.h>
 #include <string.h>

@@ -12,38 +12,38 @@
 
 enum { MAX_JOB_BYTES = 16 << 20, MAX_KEY_PARTS = 32 };
 
-static lk_status anchor(lk_region *region, lk_tree *path, const char *folder)
+static lk_status anchor(lk_region *region, lk_tree *path, const char *directory)
 {
     lk_path absolute;
     if (path->text[0] == '/')
         return LK_OK;
-    if (!realpath(folder, absolute.text))
-        return lk_file_error(LK_INVALID, "find the folder", folder);
+    if (!realpath(directory, absolute.text))
+        return lk_file_error(LK_INVALID, "find the directory", directory);
     path->text = lk_region_format(region, "%s/%s", absolute.text, path->text);
     return path->text ? LK_OK : LK_NO_MEMORY;
 }
 
 /* Takes any part of `data`. A name of a column or a class may look like a source. */
-static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *folder)
+static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *directory)
 {
     lk_tree *source = lk_tree_get(tree, "source");
     LK_EACH_CHILD (child, tree)
         if (!source || child == source)
-            LK_TRY(anchor_sources(region, child, folder));
-    return tree && lk_source_separator(tree->text) ? anchor(region, tree, folder) : LK_OK;
+            LK_TRY(anchor_sources(region, child, directory));
+    return tree && lk_source_separator(tree->text) ? anchor(region, tree, directory) : LK_OK;
 }
 
-static lk_status anchor_job(lk_region *region, const lk_tree *job, const char *folder)
+static lk_status anchor_job(lk_region *region, const lk_tree *job, const char *directory)
 {
     lk_tree *scratch = lk_tree_get(lk_tree_get(job, "distributed"), "scratch");
     if (scratch && *scratch->text && strcmp(scratch->text, "none") != 0)
-        LK_TRY(anchor(region, scratch, folder));
-    return anchor_sources(region, lk_tree_get(job, "data"), folder);
+        LK_TRY(anchor(region, scratch, directory));
+    return anchor_sources(region, lk_tree_get(job, "data"), directory);
 }
 
 /* An assignment from the command line. Its key may be cut up. */
 typedef struct assignment {
-    lk_tree place;
+    lk_tree location;
     char *key;
     const char *value;
 } assignment;
@@ -56,9 +56,9 @@ static lk_status split_assignment(lk_region *region, const char *flag, const cha
         return lk_fail(LK_INVALID, "%s takes %s, not '%s'", flag, form, text);
     a->key = lk_region_format(region, "%.*s", (int)(equals - text), text);
     a->value = lk_region_format(region, "%s", equals + 1);
-    a->place =
+    a->location =
         (lk_tree){.origin = lk_region_format(region, "%s %.*s", flag, (int)(equals - text), text)};
-    return a->key && a->value && a->place.origin ? LK_OK : LK_NO_MEMORY;
+    return a->key && a->value && a->location.origin ? LK_OK : LK_NO_MEMORY;
 }
 
 /* The item of a list with the longest `name` that the key begins with. A name may hold dots. */
@@ -94,7 +94,7 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
     if (strcmp(key, "+") == 0 && create &&
         (parent->kind == LK_TREE_LIST || parent->kind == LK_TREE_NULL)) {
         parent->kind = LK_TREE_LIST;
-        if (!(*child = lk_tree_create(region, LK_TREE_NULL, "", &a->place)))
+        if (!(*child = lk_tree_create(region, LK_TREE_NULL, "", &a->location)))
             return LK_NO_MEMORY;
         lk_tree_append(parent, NULL, *child);
         return LK_OK;
@@ -103,7 +103,7 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
         LK_TRY(lk_tree_wrap(region, parent, "source"));
     if (parent->kind == LK_TREE_LIST) {
         if (!lk_parse_integer(key, &index) || index < 0 || index >= parent->count)
-            return lk_tree_fail(&a->place,
+            return lk_tree_fail(&a->location,
                                 "'%s' is not a position from 0 to %d in the list before it, nor "
                                 "the 'name' of an item",
                                 key, parent->count - 1);
@@ -118,7 +118,7 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
     *child = lk_tree_get(parent, key);
     if (*child)
         return LK_OK;
-    *child = lk_tree_create(region, LK_TREE_NULL, "", &a->place);
+    *child = lk_tree_create(region, LK_TREE_NULL, "", &a->location);
     if (!*child)
         return LK_NO_MEMORY;
     lk_tree_append(parent, key, *child);
@@ -141,7 +141,7 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
     assignment a;
     lk_tree *value = NULL, *parent = NULL, *target = job;
     LK_TRY(split_assignment(region, "--set", setting, "KEY=VALUE", &a));
-    LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.place.origin, false, &value));
+    LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.location.origin, false, &value));
     bool removes = value->kind == LK_TREE_NULL;
     for (int parts = 1; a.key && target; parts++) {
         parent = target;
@@ -149,7 +149,7 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
             continue;
         const char *key = strsep(&a.key, ".");
         if (!*key || parts > MAX_KEY_PARTS)
-            return lk_tree_fail(&a.place, "a key is up to %d words with dots between them",
+            return lk_tree_fail(&a.location, "a key is up to %d words with dots between them",
                                 MAX_KEY_PARTS);
         LK_TRY(descend(region, &a, parent, key, !removes, &target));
     }
@@ -214,8 +214,9 @@ lk_status lk_job_read_split(lk_region *region, const char *const *assignments, i
         lk_tree *source = NULL;
         LK_TRY(split_assignment(region, "--data", assignments[i], "FIELD=SOURCE", &a));
         if (a.value[0] == '{' || a.value[0] == '[')
-            LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.place.origin, false, &source));
-        else if (!(source = lk_tree_create(region, LK_TREE_SCALAR, a.value, &a.place)))
+            LK_TRY(
+                lk_yaml_parse(region, a.value, strlen(a.value), a.location.origin, false, &source));
+        else if (!(source = lk_tree_create(region, LK_TREE_SCALAR, a.value, &a.location)))
             return LK_NO_MEMORY;
         if (lk_tree_get(*split, a.key))
             return lk_tree_fail(source, "this field is given twice");

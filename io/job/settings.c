@@ -97,7 +97,8 @@ static const lk_option distributed_options[] = {
     {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
      .help = "bytes of data that a node holds in memory"},
     {"scratch", LK_TEXT,
-     .help = "a folder on each node for decoded data, or `none`; by default $TMPDIR or /var/tmp"},
+     .help =
+         "a directory on each node for decoded data, or `none`; by default $TMPDIR or /var/tmp"},
     {0},
 };
 

@@ -19,7 +19,7 @@ typedef struct reader {
     lk_region *region, scratch;
     yaml_parser_t parser;
     yaml_event_t event;
-    lk_tree place; /* of that event */
+    lk_tree location; /* of that event */
     bool has_lines;
     anchor *anchors;
     int anchor_count;
@@ -34,18 +34,18 @@ static lk_status advance(reader *r)
     yaml_event_delete(&r->event);
     bool parsed = yaml_parser_parse(&r->parser, &r->event);
     yaml_mark_t mark = parsed ? r->event.start_mark : r->parser.problem_mark;
-    r->place.line = r->has_lines ? (int)mark.line + 1 : 0;
+    r->location.line = r->has_lines ? (int)mark.line + 1 : 0;
     if (parsed)
         return LK_OK;
     if (r->parser.error == YAML_MEMORY_ERROR)
-        return lk_fail(LK_NO_MEMORY, "out of memory while reading %s", r->place.origin);
+        return lk_fail(LK_NO_MEMORY, "out of memory while reading %s", r->location.origin);
     if (r->parser.error == YAML_READER_ERROR)
         return lk_fail(LK_INVALID, "%s is not YAML in UTF-8 or UTF-16: %s at byte %zu",
-                       r->place.origin, r->parser.problem, r->parser.problem_offset);
+                       r->location.origin, r->parser.problem, r->parser.problem_offset);
     if (r->parser.buffer.pointer && *r->parser.buffer.pointer == '\t')
-        return lk_tree_fail(&r->place,
+        return lk_tree_fail(&r->location,
                             "not valid YAML: this line is indented with a tab; use spaces");
-    return lk_tree_fail(&r->place, "not valid YAML at column %zu: %s%s%s", mark.column + 1,
+    return lk_tree_fail(&r->location, "not valid YAML at column %zu: %s%s%s", mark.column + 1,
                         r->parser.problem, r->parser.context ? " " : "",
                         r->parser.context ? r->parser.context : "");
 }
@@ -55,7 +55,7 @@ static lk_status count_nodes(reader *r, int nodes, int depth)
     r->nodes += nodes;
     r->deepest = (int)lk_imax(r->deepest, depth);
     if (r->nodes > MAX_NODES || depth > MAX_DEPTH)
-        return lk_tree_fail(&r->place,
+        return lk_tree_fail(&r->location,
                             "too large: the limits are %d values and %d levels, aliases included",
                             MAX_NODES, MAX_DEPTH);
     return LK_OK;
@@ -66,12 +66,13 @@ static lk_status read_alias(reader *r, int depth, lk_tree **tree)
     const char *name = (const char *)r->event.data.alias.anchor;
     int64_t index = lk_string_map_get(r->anchor_names, name);
     if (index < 0)
-        return lk_tree_fail(&r->place, "the alias *%s has no finished &%s before it", name, name);
+        return lk_tree_fail(&r->location, "the alias *%s has no finished &%s before it", name,
+                            name);
     const anchor *a = &r->anchors[index];
     r->scalar_bytes += a->bytes;
     r->expanded_bytes += a->bytes;
     if (r->expanded_bytes > MAX_EXPANDED_BYTES)
-        return lk_tree_fail(&r->place, "too large: the limit is %d MiB, aliases included",
+        return lk_tree_fail(&r->location, "too large: the limit is %d MiB, aliases included",
                             MAX_EXPANDED_BYTES >> 20);
     LK_TRY(count_nodes(r, a->nodes, depth + a->depth));
     *tree = lk_tree_copy(r->region, a->tree);
@@ -162,11 +163,11 @@ static lk_status read_node(reader *r, int depth, lk_tree **tree)
                              : kind == LK_TREE_LIST ? event->data.sequence_start.tag
                                                     : event->data.mapping_start.tag;
     if (tag && tag[0] == '!' && tag[1]) /* such as !ENV or !include, which other programs act on */
-        return lk_tree_fail(&r->place, "the tag %s means nothing here; write the value itself",
+        return lk_tree_fail(&r->location, "the tag %s means nothing here; write the value itself",
                             tag);
     const char *name = label ? lk_region_format(&r->scratch, "%s", label) : "";
     anchor before = {.nodes = r->nodes, .bytes = r->scalar_bytes};
-    *tree = lk_tree_create(r->region, kind, "", &r->place);
+    *tree = lk_tree_create(r->region, kind, "", &r->location);
     if (!*tree || !name)
         return LK_NO_MEMORY;
     LK_TRY(count_nodes(r, 1, depth));
@@ -186,7 +187,7 @@ static lk_status read_document(reader *r, lk_tree **tree)
     LK_TRY(advance(r)); /* the stream starts, */
     LK_TRY(advance(r)); /* then the document, unless there is none */
     if (r->event.type == YAML_STREAM_END_EVENT) {
-        *tree = lk_tree_create(r->region, LK_TREE_NULL, "", &r->place);
+        *tree = lk_tree_create(r->region, LK_TREE_NULL, "", &r->location);
         return *tree ? LK_OK : LK_NO_MEMORY;
     }
     LK_TRY(advance(r));
@@ -194,7 +195,7 @@ static lk_status read_document(reader *r, lk_tree **tree)
     LK_TRY(advance(r));
     LK_TRY(advance(r));
     if (r->event.type != YAML_STREAM_END_EVENT)
-        return lk_tree_fail(&r->place, "a second YAML document begins here, but a job is one");
+        return lk_tree_fail(&r->location, "a second YAML document begins here, but a job is one");
     return LK_OK;
 }
 
@@ -249,7 +250,7 @@ lk_status lk_yaml_parse(lk_region *region, const char *text, size_t size, const 
                         bool has_lines, lk_tree **tree)
 {
     reader r = {.region = region,
-                .place.origin = origin,
+                .location.origin = origin,
                 .has_lines = has_lines,
                 .expanded_bytes = (int64_t)size};
     if (!yaml_parser_initialize(&r.parser))

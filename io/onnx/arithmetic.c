@@ -12,17 +12,17 @@ static const char *const same_in_onnx[LK_SCALAR_OP_COUNT] = {
     [LK_SELECT] = "Where"};
 
 /* tanh(x / 2) (e^x + 1), in which nothing cancels. */
-static lk_onnx_value exp_minus_one(lk_onnx *o, lk_onnx_value x, lk_dtype lane)
+static lk_onnx_value exp_minus_one(lk_onnx *o, lk_onnx_value x, lk_dtype compute_type)
 {
-    lk_onnx_value half = LK_ONNX(o, "Mul", x, lk_onnx_number(o, lane, 0.5));
-    lk_onnx_value sum = LK_ONNX(o, "Add", LK_ONNX(o, "Exp", x), lk_onnx_number(o, lane, 1));
+    lk_onnx_value half = LK_ONNX(o, "Mul", x, lk_onnx_number(o, compute_type, 0.5));
+    lk_onnx_value sum = LK_ONNX(o, "Add", LK_ONNX(o, "Exp", x), lk_onnx_number(o, compute_type, 1));
     return LK_ONNX(o, "Mul", LK_ONNX(o, "Tanh", half), sum);
 }
 
 /* Near zero, what rounding has added to 1 + x is taken off again. */
-static lk_onnx_value log_of_one_plus(lk_onnx *o, lk_onnx_value x, lk_dtype lane)
+static lk_onnx_value log_of_one_plus(lk_onnx *o, lk_onnx_value x, lk_dtype compute_type)
 {
-    lk_onnx_value one = lk_onnx_number(o, lane, 1), sum = LK_ONNX(o, "Add", x, one);
+    lk_onnx_value one = lk_onnx_number(o, compute_type, 1), sum = LK_ONNX(o, "Add", x, one);
     lk_onnx_value rough = LK_ONNX(o, "Log", sum);
     lk_onnx_value added = LK_ONNX(o, "Sub", LK_ONNX(o, "Sub", sum, one), x);
     lk_onnx_value fine = LK_ONNX(o, "Sub", rough, LK_ONNX(o, "Div", added, sum));
@@ -48,10 +48,10 @@ static lk_onnx_value erf_in_f64(lk_onnx *o, lk_onnx_value x)
                    lk_onnx_constant(o, LK_F64, LK_SHAPE(TERMS), weights));
 }
 
-static lk_onnx_value shift_one_way(lk_onnx *o, lk_onnx_value bits, lk_onnx_value places,
+static lk_onnx_value shift_one_way(lk_onnx *o, lk_onnx_value bits, lk_onnx_value amount,
                                    const char *direction)
 {
-    lk_onnx_value y = lk_onnx_op(o, "BitShift", LK_ONNX_VALUES(bits, places),
+    lk_onnx_value y = lk_onnx_op(o, "BitShift", LK_ONNX_VALUES(bits, amount),
                                  LK_ATTRIBUTES({"direction", .text = direction}));
     return lk_onnx_cast(o, y, LK_I64);
 }
@@ -59,21 +59,22 @@ static lk_onnx_value shift_one_way(lk_onnx *o, lk_onnx_value bits, lk_onnx_value
 static lk_onnx_value shift_bits(lk_onnx *o, lk_onnx_value a, lk_onnx_value b)
 {
     lk_onnx_value zero = lk_onnx_number(o, LK_I64, 0), bits = lk_onnx_cast(o, a, LK_U64);
-    lk_onnx_value places = lk_onnx_cast(o, LK_ONNX(o, "Abs", b), LK_U64);
+    lk_onnx_value amount = lk_onnx_cast(o, LK_ONNX(o, "Abs", b), LK_U64);
     lk_onnx_value y =
-        LK_ONNX(o, "Where", LK_ONNX(o, "Less", b, zero), shift_one_way(o, bits, places, "RIGHT"),
-                shift_one_way(o, bits, places, "LEFT"));
+        LK_ONNX(o, "Where", LK_ONNX(o, "Less", b, zero), shift_one_way(o, bits, amount, "RIGHT"),
+                shift_one_way(o, bits, amount, "LEFT"));
     lk_onnx_value width = lk_onnx_constant(o, LK_U64, LK_SCALAR, &(uint64_t){64});
-    return LK_ONNX(o, "Where", LK_ONNX(o, "Less", places, width), y, zero);
+    return LK_ONNX(o, "Where", LK_ONNX(o, "Less", amount, width), y, zero);
 }
 
-static lk_onnx_value apply(lk_onnx *o, lk_scalar_op op, const lk_onnx_value *in, lk_dtype lane)
+static lk_onnx_value apply(lk_onnx *o, lk_scalar_op op, const lk_onnx_value *in,
+                           lk_dtype compute_type)
 {
-    if (op == LK_ERF && lane == LK_F64)
+    if (op == LK_ERF && compute_type == LK_F64)
         return erf_in_f64(o, in[0]);
     switch (op) {
-    case LK_EXPM1: return exp_minus_one(o, in[0], lane);
-    case LK_LOG1P: return log_of_one_plus(o, in[0], lane);
+    case LK_EXPM1: return exp_minus_one(o, in[0], compute_type);
+    case LK_LOG1P: return log_of_one_plus(o, in[0], compute_type);
     case LK_SHIFT: return shift_bits(o, in[0], in[1]);
     case LK_RANDOM: return lk_onnx_fail(o, "a layer draws random numbers when it predicts");
     default:
@@ -90,9 +91,10 @@ static lk_held translate_cast(lk_translation *t, lk_value x)
         return held;
     if (x->dtype == LK_BOOL)
         return (lk_held){lk_fetch_as(t, input, LK_BOOL, held.shape), LK_BOOL, held.shape};
-    lk_onnx_value wire = lk_fetch(t, input);
-    bool changes_lane = lk_lane_of(x) != lk_lane_of(input);
-    return lk_result_for(t, x, changes_lane ? lk_onnx_cast(t->o, wire, lk_lane_of(x)) : wire);
+    lk_onnx_value value = lk_fetch(t, input);
+    bool changes_lane = lk_compute_type(x) != lk_compute_type(input);
+    return lk_result_for(t, x,
+                         changes_lane ? lk_onnx_cast(t->o, value, lk_compute_type(x)) : value);
 }
 
 /* Whether the operands give x's shape also before they are expanded. */
@@ -126,10 +128,10 @@ lk_held lk_translate_map(lk_translation *t, lk_value x)
     lk_onnx_value in[4] = {0};
     for (int i = 0; i < x->input_count; i++) {
         lk_value operand = broadcast_suffices(x) ? lk_unexpanded(x->inputs[i]) : x->inputs[i];
-        lk_dtype dtype = x->scalar == LK_SELECT && i == 0 ? LK_BOOL : lk_lane_of(x);
+        lk_dtype dtype = x->scalar == LK_SELECT && i == 0 ? LK_BOOL : lk_compute_type(x);
         in[i] = lk_fetch_as(t, operand, dtype, lk_symbolic_shape_of(t->graph, operand));
     }
-    lk_onnx_value y = apply(t->o, x->scalar, in, lk_lane_of(x));
+    lk_onnx_value y = apply(t->o, x->scalar, in, lk_compute_type(x));
     bool compares = lk_scalar_ops[x->scalar].flags & LK_COMPARISON;
     return compares ? (lk_held){y, LK_BOOL, lk_symbolic_shape_of(t->graph, x)}
                     : lk_result_for(t, x, y);
@@ -140,9 +142,11 @@ lk_onnx_value lk_nan_marks(lk_onnx *o, lk_onnx_value x)
     return lk_onnx_cast(o, LK_ONNX(o, "IsNaN", x), LK_F32);
 }
 
-lk_onnx_value lk_restore_nan(lk_onnx *o, lk_onnx_value y, lk_onnx_value marks, lk_dtype lane)
+lk_onnx_value lk_restore_nan(lk_onnx *o, lk_onnx_value y, lk_onnx_value marks,
+                             lk_dtype compute_type)
 {
-    return LK_ONNX(o, "Where", lk_onnx_cast(o, marks, LK_BOOL), lk_onnx_number(o, lane, NAN), y);
+    return LK_ONNX(o, "Where", lk_onnx_cast(o, marks, LK_BOOL),
+                   lk_onnx_number(o, compute_type, NAN), y);
 }
 
 lk_held lk_translate_reduction(lk_translation *t, lk_value x)
@@ -159,11 +163,12 @@ lk_held lk_translate_reduction(lk_translation *t, lk_value x)
     lk_onnx_value in = lk_fetch(t, x->inputs[0]), list = lk_onnx_list(o, axes, count);
     lk_onnx_value y = LK_ONNX(o, op, in, list);
     if (x->scalar != LK_ADD && lk_is_real(x->dtype))
-        y = lk_restore_nan(o, y, LK_ONNX(o, "ReduceMax", lk_nan_marks(o, in), list), lk_lane_of(x));
+        y = lk_restore_nan(o, y, LK_ONNX(o, "ReduceMax", lk_nan_marks(o, in), list),
+                           lk_compute_type(x));
     return lk_result_for(t, x, y);
 }
 
-lk_held lk_translate_product(lk_translation *t, lk_value x)
+lk_held lk_translate_matmul(lk_translation *t, lk_value x)
 {
     lk_onnx_value a = lk_fetch(t, x->inputs[0]), b = lk_fetch(t, x->inputs[1]);
     lk_onnx_value y = LK_ONNX(t->o, "MatMul", a, b);
@@ -193,21 +198,21 @@ lk_held lk_translate_gather(lk_translation *t, lk_value x)
     lk_onnx *o = t->o;
     picks p = read_picks(t, x->inputs[1], x->inputs[0]);
     lk_onnx_value rows = LK_ONNX(o, "Gather", lk_fetch(t, x->inputs[0]), p.list);
-    return lk_result_for(t, x,
-                         LK_ONNX(o, "Where", p.counts, rows, lk_onnx_number(o, lk_lane_of(x), 0)));
+    return lk_result_for(
+        t, x, LK_ONNX(o, "Where", p.counts, rows, lk_onnx_number(o, lk_compute_type(x), 0)));
 }
 
 lk_held lk_translate_scatter(lk_translation *t, lk_value x)
 {
     lk_onnx *o = t->o;
     picks p = read_picks(t, x->inputs[1], x);
-    lk_onnx_value zero = lk_onnx_number(o, lk_lane_of(x), 0);
+    lk_onnx_value zero = lk_onnx_number(o, lk_compute_type(x), 0);
     lk_onnx_value rows = LK_ONNX(o, "Where", p.counts, lk_fetch(t, x->inputs[0]), zero);
     lk_onnx_value column = LK_ONNX(o, "Unsqueeze", p.list, LK_ONNX_LIST(o, 1));
-    lk_onnx_value places = LK_ONNX(o, "Expand", column, LK_ONNX(o, "Shape", rows));
+    lk_onnx_value indices = LK_ONNX(o, "Expand", column, LK_ONNX(o, "Shape", rows));
     lk_symbolic_shape shape = lk_symbolic_shape_of(t->graph, x);
     lk_onnx_value zeros = LK_ONNX(o, "Expand", zero, lk_extents(t, shape.dims, shape.rank));
     return lk_result_for(t, x,
-                         lk_onnx_op(o, "ScatterElements", LK_ONNX_VALUES(zeros, places, rows),
+                         lk_onnx_op(o, "ScatterElements", LK_ONNX_VALUES(zeros, indices, rows),
                                     LK_ATTRIBUTES({"reduction", .text = "add"})));
 }

@@ -56,12 +56,13 @@ static lk_held translate_index(lk_translation *t, lk_value x)
 static void add_body_input(lk_translation *t, lk_value x)
 {
     const lk_held *held = &t->held[x->id];
-    lk_onnx_input(t->o, held->wire, held->dtype, held->shape);
+    lk_onnx_input(t->o, held->value, held->dtype, held->shape);
 }
 
 static void add_output(lk_translation *t, lk_onnx_value name, lk_value x)
 {
-    lk_onnx_output(t->o, name, lk_fetch(t, x), lk_lane_of(x), lk_symbolic_shape_of(t->graph, x));
+    lk_onnx_output(t->o, name, lk_fetch(t, x), lk_compute_type(x),
+                   lk_symbolic_shape_of(t->graph, x));
 }
 
 /* The body's nodes have been written. A Scan takes its states and then its sequences, and gives
@@ -106,29 +107,29 @@ static lk_onnx_value translate_scan(lk_translation *t, lk_value x, const lk_scan
 
 static lk_held translate(lk_translation *t, const source *s, lk_value x)
 {
-    lk_held plain = {NULL, lk_lane_of(x), lk_symbolic_shape_of(t->graph, x)};
+    lk_held plain = {NULL, lk_compute_type(x), lk_symbolic_shape_of(t->graph, x)};
     if (t->graph->uses[x->id] & LK_AS_STATE || x->mark == LK_THIS_STEP)
-        plain.wire = lk_onnx_new_value(t->o);
+        plain.value = lk_onnx_new_value(t->o);
     else if (lk_scan_body_of(x))
-        plain.wire = translate_scan(t, x, lk_scan_body_of(x));
-    if (plain.wire)
+        plain.value = translate_scan(t, x, lk_scan_body_of(x));
+    if (plain.value)
         return plain;
     switch (x->op) {
-    case LK_OP_INPUT: plain.wire = translate_input(t, s, x); break;
-    case LK_OP_TABLE: plain.wire = lk_onnx_constant(t->o, LK_F64, x->shape, x->address); break;
+    case LK_OP_INPUT: plain.value = translate_input(t, s, x); break;
+    case LK_OP_TABLE: plain.value = lk_onnx_constant(t->o, LK_F64, x->shape, x->address); break;
     case LK_OP_CONSTANT: break; /* left to lk_held_of */
     case LK_OP_INDEX: return translate_index(t, x);
     case LK_OP_VARIABLE:
     case LK_OP_VIEW: return lk_translate_view(t, x);
     case LK_OP_MAP: return lk_translate_map(t, x);
     case LK_OP_REDUCE: return lk_translate_reduction(t, x);
-    case LK_OP_MATMUL: return lk_translate_product(t, x);
+    case LK_OP_MATMUL: return lk_translate_matmul(t, x);
     case LK_OP_GATHER: return lk_translate_gather(t, x);
     case LK_OP_SCATTER_ADD: return lk_translate_scatter(t, x);
     case LK_OP_CONV:
     case LK_OP_CONV_INPUT_GRADIENT:
     case LK_OP_POOL: return lk_translate_window(t, x);
-    default: plain.wire = lk_onnx_fail(t->o, "a layer uses an op that is only for training");
+    default: plain.value = lk_onnx_fail(t->o, "a layer uses an op that is only for training");
     }
     return plain;
 }

@@ -44,8 +44,8 @@ static lk_onnx_value constant(lk_translation *t, lk_value x)
 {
     lk_extent count = lk_symbolic_count_of(t->graph, x);
     if (count.per_row)
-        return lk_onnx_cast(t->o, lk_extent_scalar(t, count), lk_lane_of(x));
-    return lk_is_real(x->dtype) ? lk_onnx_number(t->o, lk_lane_of(x), x->number.real)
+        return lk_onnx_cast(t->o, lk_extent_scalar(t, count), lk_compute_type(x));
+    return lk_is_real(x->dtype) ? lk_onnx_number(t->o, lk_compute_type(x), x->number.real)
                                 : lk_onnx_constant(t->o, LK_I64, LK_SCALAR, &x->number.integer);
 }
 
@@ -61,10 +61,10 @@ static lk_onnx_value expand(lk_translation *t, lk_value x)
 lk_held lk_held_of(lk_translation *t, lk_value x)
 {
     lk_held *held = &t->held[x->id];
-    if (!held->wire) {
+    if (!held->value) {
         bool in_body = t->o->in_body;
         t->o->in_body = x->loop;
-        held->wire = x->op == LK_OP_CONSTANT ? constant(t, x) : expand(t, x);
+        held->value = x->op == LK_OP_CONSTANT ? constant(t, x) : expand(t, x);
         t->o->in_body = in_body;
     }
     return *held;
@@ -78,27 +78,27 @@ static bool is_same_shape(const lk_symbolic_shape *a, const lk_symbolic_shape *b
 lk_onnx_value lk_fetch_as(lk_translation *t, lk_value x, lk_dtype dtype, lk_symbolic_shape shape)
 {
     lk_symbolic_shape own = lk_symbolic_shape_of(t->graph, x);
-    bool is_plain = dtype == lk_lane_of(x) && is_same_shape(&shape, &own);
+    bool is_plain = dtype == lk_compute_type(x) && is_same_shape(&shape, &own);
     if (is_plain && t->plain[x->id])
         return t->plain[x->id];
     lk_held held = lk_held_of(t, x);
     bool in_body = t->o->in_body;
     t->o->in_body = x->loop; /* what is the same at each step is converted before the loop */
-    lk_onnx_value wire = held.dtype == dtype ? held.wire : lk_onnx_cast(t->o, held.wire, dtype);
-    wire = is_same_shape(&held.shape, &shape) ? wire : lk_reshaped(t, wire, shape);
+    lk_onnx_value value = held.dtype == dtype ? held.value : lk_onnx_cast(t->o, held.value, dtype);
+    value = is_same_shape(&held.shape, &shape) ? value : lk_reshaped(t, value, shape);
     t->o->in_body = in_body;
-    t->plain[x->id] = is_plain ? wire : t->plain[x->id];
-    return wire;
+    t->plain[x->id] = is_plain ? value : t->plain[x->id];
+    return value;
 }
 
 lk_onnx_value lk_fetch(lk_translation *t, lk_value x)
 {
-    return lk_fetch_as(t, x, lk_lane_of(x), lk_symbolic_shape_of(t->graph, x));
+    return lk_fetch_as(t, x, lk_compute_type(x), lk_symbolic_shape_of(t->graph, x));
 }
 
-lk_held lk_result_for(lk_translation *t, lk_value x, lk_onnx_value wire)
+lk_held lk_result_for(lk_translation *t, lk_value x, lk_onnx_value value)
 {
-    return (lk_held){x->dtype == lk_lane_of(x) ? wire : lk_onnx_cast(t->o, wire, x->dtype),
+    return (lk_held){x->dtype == lk_compute_type(x) ? value : lk_onnx_cast(t->o, value, x->dtype),
                      x->dtype, lk_symbolic_shape_of(t->graph, x)};
 }
 
@@ -161,5 +161,5 @@ lk_held lk_translate_view(lk_translation *t, lk_value x)
 {
     if (x->arrangement == LK_RESHAPED || (x->arrangement == LK_UNARRANGED && shows_its_input(x)))
         return lk_held_of(t, x->inputs[0]);
-    return (lk_held){rearrange(t, x), lk_lane_of(x), lk_symbolic_shape_of(t->graph, x)};
+    return (lk_held){rearrange(t, x), lk_compute_type(x), lk_symbolic_shape_of(t->graph, x)};
 }

@@ -1,4 +1,4 @@
-/* Convolutions and pools. A node has three axes of places and its channels last, in its weight too.
+/* Convolutions and pools. A node has three spatial axes and its channels last, in its weight too.
  * ONNX has the channels second, and runs fastest without the axes that the graph has added. */
 #include "io/onnx/translation.h"
 
@@ -9,7 +9,7 @@ static bool is_transposed(lk_value x)
     return x->op == LK_OP_CONV_INPUT_GRADIENT;
 }
 
-/* The leading axes of places along which nothing happens. One always stays. */
+/* The leading spatial axes along which nothing happens. One always stays. */
 static int count_idle_axes(lk_value x)
 {
     const lk_window *w = &x->attributes->window;
@@ -29,12 +29,12 @@ static lk_symbolic_shape shape_without(const lk_translation *t, lk_value x, int 
     return shape;
 }
 
-/* Turns all axes but the first so many places towards the front. */
-static lk_onnx_value rotate(lk_onnx *o, lk_onnx_value x, int rank, int places)
+/* Turns all axes but the first so many steps towards the front. */
+static lk_onnx_value rotate(lk_onnx *o, lk_onnx_value x, int rank, int steps)
 {
     int64_t order[LK_MAX_RANK] = {0};
     for (int axis = 1; axis < rank; axis++)
-        order[axis] = 1 + (axis - 1 + places) % (rank - 1);
+        order[axis] = 1 + (axis - 1 + steps) % (rank - 1);
     return lk_onnx_op(o, "Transpose", LK_ONNX_VALUES(x),
                       LK_ATTRIBUTES({"perm", .list = order, .count = rank}));
 }
@@ -42,25 +42,25 @@ static lk_onnx_value rotate(lk_onnx *o, lk_onnx_value x, int rank, int places)
 static lk_held with_one_op(lk_translation *t, lk_value x)
 {
     const lk_window *w = &x->attributes->window;
-    int idle = count_idle_axes(x), places = LK_WINDOW_RANK - idle;
+    int idle = count_idle_axes(x), spatial = LK_WINDOW_RANK - idle;
     int64_t pads[2 * LK_WINDOW_RANK] = {0}, extra[LK_WINDOW_RANK] = {0};
-    for (int i = 0, at = idle; i < places; i++, at++) {
+    for (int i = 0, at = idle; i < spatial; i++, at++) {
         pads[i] = w->before[at];
-        pads[places + i] = w->after[at];
+        pads[spatial + i] = w->after[at];
         extra[i] = (lk_dim(x, 1 + at) + w->before[at] + w->after[at] -
                     w->dilation[at] * (w->kernel[at] - 1) - 1) %
                    w->stride[at];
     }
-    lk_attribute attributes[] = {{"kernel_shape", .list = w->kernel + idle, .count = places},
-                                 {"strides", .list = w->stride + idle, .count = places},
-                                 {"pads", .list = pads, .count = 2 * places},
-                                 {"dilations", .list = w->dilation + idle, .count = places},
+    lk_attribute attributes[] = {{"kernel_shape", .list = w->kernel + idle, .count = spatial},
+                                 {"strides", .list = w->stride + idle, .count = spatial},
+                                 {"pads", .list = pads, .count = 2 * spatial},
+                                 {"dilations", .list = w->dilation + idle, .count = spatial},
                                  {0},
                                  {0}};
     const char *op = "MaxPool";
     if (is_transposed(x)) {
         op = "ConvTranspose";
-        attributes[4] = (lk_attribute){"output_padding", .list = extra, .count = places};
+        attributes[4] = (lk_attribute){"output_padding", .list = extra, .count = spatial};
     } else if (x->op == LK_OP_CONV) {
         op = "Conv";
         attributes[4] = (lk_attribute){"group", .number = w->groups};
@@ -71,21 +71,22 @@ static lk_held with_one_op(lk_translation *t, lk_value x)
     lk_onnx_value in[3] = {0};
     for (int i = 0; i < x->input_count; i++) {
         lk_symbolic_shape shape = shape_without(t, x->inputs[i], idle);
-        in[i] =
-            rotate(t->o, lk_fetch_as(t, x->inputs[i], lk_lane_of(x), shape), shape.rank, places);
+        in[i] = rotate(t->o, lk_fetch_as(t, x->inputs[i], lk_compute_type(x), shape), shape.rank,
+                       spatial);
     }
     lk_onnx_value result = lk_onnx_op(t->o, op, in, attributes);
     if (x->op == LK_OP_POOL && !w->average) {
         lk_onnx_value marks =
             lk_onnx_op(t->o, op, LK_ONNX_VALUES(lk_nan_marks(t->o, in[0])), attributes);
-        result = lk_restore_nan(t->o, result, marks, lk_lane_of(x));
+        result = lk_restore_nan(t->o, result, marks, lk_compute_type(x));
     }
-    lk_held y = lk_result_for(t, x, rotate(t->o, result, places + 2, 1));
+    lk_held y = lk_result_for(t, x, rotate(t->o, result, spatial + 2, 1));
     y.shape = shape_without(t, x, idle);
     return y;
 }
 
-/* [places, kernel] along one axis: the input's place under each tap, or else the one after its end.
+/* [outputs, kernel] along one axis: the input's position under each tap, or else the one after its
+ * end.
  */
 static lk_onnx_value taps(lk_onnx *o, lk_value x, int at)
 {
@@ -95,11 +96,11 @@ static lk_onnx_value taps(lk_onnx *o, lk_value x, int at)
     if (!table)
         return "";
     for (int64_t i = 0; i < count; i++) {
-        int64_t place = i / w->kernel[at], stride = w->stride[at];
+        int64_t position = i / w->kernel[at], stride = w->stride[at];
         int64_t shift = i % w->kernel[at] * w->dilation[at] - w->before[at];
-        int64_t from = !is_transposed(x)               ? place * stride + shift
-                       : (place - shift) % stride == 0 ? (place - shift) / stride
-                                                       : -1;
+        int64_t from = !is_transposed(x)                  ? position * stride + shift
+                       : (position - shift) % stride == 0 ? (position - shift) / stride
+                                                          : -1;
         table[i] = from >= 0 && from < length ? from : length;
     }
     return lk_onnx_constant(o, LK_I64, LK_SHAPE(lk_dim(x, 1 + at), w->kernel[at]), table);

@@ -77,7 +77,7 @@ lk_onnx_value lk_onnx_name(lk_onnx *o, const char *prefix, const char *name)
 /* No field or layer has a slash in its name. */
 lk_onnx_value lk_onnx_new_value(lk_onnx *o)
 {
-    return if_allocated(o, lk_region_format(&o->region, "values/%d", o->wire_count++));
+    return if_allocated(o, lk_region_format(&o->region, "values/%d", o->value_count++));
 }
 
 static lk_proto *scope(lk_onnx *o)
@@ -232,14 +232,14 @@ void lk_onnx_metadata(lk_onnx *o, const char *key, const char *value)
     put_entry(&o->metadata, MODEL_METADATA, key, value);
 }
 
-static void put_place(lk_proto *p, const char *key, int64_t bytes)
+static void put_location(lk_proto *p, const char *key, int64_t bytes)
 {
     lk_text number;
     snprintf(number.text, sizeof number.text, "%" PRId64, bytes);
     put_entry(p, TENSOR_WHERE, key, number.text);
 }
 
-/* Moves the weights to the second file, and leaves their places in the graph. */
+/* Moves the weights to the second file, and leaves their locations in the graph. */
 static lk_status write_data(lk_onnx *o, const lk_atomic_file *data)
 {
     static const char zeros[4096]; /* each starts on a page, so that it can be mapped */
@@ -248,8 +248,8 @@ static lk_status write_data(lk_onnx *o, const lk_atomic_file *data)
     LK_EACH (w, o->weights, o->weight_count) {
         size_t tensor = begin_initializer(&o->graph, w->name, w->array.dtype, &w->array.shape);
         put_entry(&o->graph, TENSOR_WHERE, "location", slash ? slash + 1 : data->final.text);
-        put_place(&o->graph, "offset", offset);
-        put_place(&o->graph, "length", w->size);
+        put_location(&o->graph, "offset", offset);
+        put_location(&o->graph, "length", w->size);
         lk_proto_integer(&o->graph, TENSOR_IS_EXTERNAL, true);
         lk_proto_end(&o->graph, tensor);
         int64_t room = lk_round_up(w->size, sizeof zeros);

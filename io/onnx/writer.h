@@ -22,10 +22,11 @@ typedef struct lk_symbolic_shape {
 typedef struct lk_onnx {
     lk_region region;
     lk_status status;
-    lk_proto graph, body; /* the second is that of the loop being written */
-    lk_proto metadata;    /* entries, as fields of the model */
-    bool in_body;         /* where nodes, inputs and outputs go */
-    int wire_count;
+    lk_proto graph;
+    lk_proto body;     /* of the loop being written */
+    lk_proto metadata; /* entries, as fields of the model */
+    bool in_body;      /* where nodes, inputs and outputs go */
+    int value_count;
     struct lk_onnx_weight *weights;
     int weight_count;
 } lk_onnx;
@@ -50,24 +51,25 @@ typedef struct lk_attribute {
 lk_onnx_value lk_onnx_name(lk_onnx *o, const char *prefix, const char *name);
 lk_onnx_value lk_onnx_new_value(lk_onnx *o);
 
-/* The lists end as those of the two macros do, and the attributes are optional. The second makes
- * up the name of its one output. */
+/* The lists come from LK_ONNX_VALUES and LK_ATTRIBUTES. The attributes are optional. */
 void lk_onnx_node(lk_onnx *o, const char *op, const lk_onnx_value *inputs,
                   const lk_attribute *attributes, const lk_onnx_value *outputs);
+
+/* A node with one output, which gets a new name. */
 lk_onnx_value lk_onnx_op(lk_onnx *o, const char *op, const lk_onnx_value *inputs,
                          const lk_attribute *attributes);
 #define LK_ONNX(o, op, ...) lk_onnx_op(o, op, LK_ONNX_VALUES(__VA_ARGS__), NULL)
 
 lk_onnx_value lk_onnx_cast(lk_onnx *o, lk_onnx_value x, lk_dtype dtype);
 
-/* Constants, which are copied. The number's type is a lane. */
+/* Constants, which are copied. The number's type is a compute type. */
 lk_onnx_value lk_onnx_constant(lk_onnx *o, lk_dtype dtype, lk_shape shape, const void *values);
 lk_onnx_value lk_onnx_number(lk_onnx *o, lk_dtype dtype, double value);
 lk_onnx_value lk_onnx_list(lk_onnx *o, const int64_t *values, int count);
 #define LK_ONNX_LIST(o, ...) \
     lk_onnx_list(o, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 
-/* A dense array that is not copied, and must last until the model is saved. */
+/* A contiguous array that is not copied, and must last until the model is saved. */
 lk_onnx_value lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array);
 
 void lk_onnx_input(lk_onnx *o, lk_onnx_value name, lk_dtype dtype, lk_symbolic_shape shape);

@@ -31,13 +31,13 @@ static double shortened(double value)
 
 typedef enum aspect { MEAN, NON_FINITE, LOW, HIGH, ASPECTS } aspect;
 
-static double aspect_of(const lk_history_bin *cell, aspect which)
+static double aspect_of(const lk_history_bin *bin, aspect which)
 {
     if (which == NON_FINITE)
-        return (double)cell->non_finite;
-    if (cell->count == 0)
+        return (double)bin->non_finite;
+    if (bin->count == 0)
         return NAN;
-    return which == LOW ? cell->low : which == HIGH ? cell->high : cell->sum / (double)cell->count;
+    return which == LOW ? bin->low : which == HIGH ? bin->high : bin->sum / (double)bin->count;
 }
 
 static json_t *series_as_json(const lk_split_history *split, const lk_series *s)
@@ -47,11 +47,11 @@ static json_t *series_as_json(const lk_split_history *split, const lk_series *s)
     o = lk_json_set(o, "first", lk_json_number(s->first));
     o = lk_json_set(o, "last", lk_json_number(s->last));
     o = lk_json_set(o, "integral", lk_json_number(s->integral));
-    for (aspect which = 0; which < (split->lines_per_cell > 1 ? ASPECTS : LOW); which++) {
+    for (aspect which = 0; which < (split->lines_per_bin > 1 ? ASPECTS : LOW); which++) {
         json_t *values = json_array();
-        for (int64_t i = 0; i * split->lines_per_cell < split->lines; i++)
+        for (int64_t i = 0; i * split->lines_per_bin < split->lines; i++)
             values =
-                lk_json_append(values, lk_json_number(shortened(aspect_of(&s->cells[i], which))));
+                lk_json_append(values, lk_json_number(shortened(aspect_of(&s->bins[i], which))));
         o = lk_json_set(o, keys[which], values);
     }
     return o;

@@ -39,9 +39,9 @@ void lk_csv_put_header(FILE *stream, const lk_results *r, const lk_origins *orig
             origins->files.count ? ",file" : "", r->logits.rows ? ",class,probability" : "");
     LK_EACH (item, r->items, r->count)
         for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++) {
-            char place[32];
-            snprintf(place, sizeof place, "_%" PRId64, i);
-            put_cell(stream, item->name, size > 1 ? place : "");
+            char suffix[32];
+            snprintf(suffix, sizeof suffix, "_%" PRId64, i);
+            put_cell(stream, item->name, size > 1 ? suffix : "");
         }
     fputc('\n', stream);
 }

@@ -20,7 +20,7 @@ struct lk_result_file {
     lk_row_file *hdf5;
 
     FILE *csv;
-    lk_atomic_file draft;
+    lk_atomic_file atomic;
 
     lk_region region;
     lk_origins origins;
@@ -69,7 +69,7 @@ static lk_status add_file_names(lk_region *region, const lk_array *images, lk_na
     return LK_OK;
 }
 
-/* `lockstep import images` leaves their names beside the pictures. */
+/* `lockstep import images` leaves their names beside the images. */
 static lk_names find_files(lk_region *region, const lk_source *source)
 {
     lk_names files = {0};
@@ -123,21 +123,21 @@ static bool have_same_columns(const char *a, const char *b)
 
 static lk_status cannot_write(const lk_result_file *f)
 {
-    return lk_file_error(LK_FAILED, "write", f->draft.final.text);
+    return lk_file_error(LK_FAILED, "write", f->atomic.final.text);
 }
 
 /* Only its header tells earlier results from a user's own table. */
 static lk_status begin_csv(lk_result_file *f, const char *path)
 {
     lk_path real; /* a symbolic link stays one */
-    LK_TRY(lk_atomic_file_begin(&f->draft, realpath(path, real.text) ? real.text : path));
-    if (!(f->csv = fopen(f->draft.path.text, "we")))
-        return lk_atomic_file_finish(&f->draft, cannot_write(f));
+    LK_TRY(lk_atomic_file_begin(&f->atomic, realpath(path, real.text) ? real.text : path));
+    if (!(f->csv = fopen(f->atomic.path.text, "we")))
+        return lk_atomic_file_finish(&f->atomic, cannot_write(f));
     f->origins.files = find_files(&f->region, f->results.source);
     lk_csv_put_header(f->csv, &f->results, &f->origins);
     if (fflush(f->csv) != 0)
         return cannot_write(f);
-    return has_content(path) && !have_same_columns(path, f->draft.path.text)
+    return has_content(path) && !have_same_columns(path, f->atomic.path.text)
                ? refuse_to_replace(path, "a table of earlier results with these columns")
                : LK_OK;
 }
@@ -205,7 +205,7 @@ lk_status lk_result_file_finish(lk_result_file *f, lk_status status)
         return status;
     if (f->csv) {
         bool is_whole = fclose(f->csv) == 0;
-        status = lk_atomic_file_finish(&f->draft,
+        status = lk_atomic_file_finish(&f->atomic,
                                        is_whole || status != LK_OK ? status : cannot_write(f));
     }
     status = lk_row_file_finish(f->hdf5, status);

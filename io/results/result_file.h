@@ -20,7 +20,7 @@ typedef struct lk_results {
     const lk_result *items;
     int count;
 
-    /* Optional. From them CSV has each example's class and its probability, and a picture's file.
+    /* Optional. From them CSV has each example's class and its probability, and a image's file.
      */
     lk_result logits;
     lk_names classes;

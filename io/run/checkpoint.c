@@ -267,9 +267,9 @@ lk_status lk_checkpoint_publish(lk_checkpoint *c, const char *path)
     c->file = H5I_INVALID_HID;
     if (size < 0 || !closed)
         return lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", path);
-    lk_atomic_file draft;
-    LK_TRY(lk_atomic_file_begin(&draft, path));
-    return lk_atomic_file_finish(&draft, lk_atomic_file_write(&draft, c->image, size));
+    lk_atomic_file atomic;
+    LK_TRY(lk_atomic_file_begin(&atomic, path));
+    return lk_atomic_file_finish(&atomic, lk_atomic_file_write(&atomic, c->image, size));
 }
 
 bool lk_checkpoints_allow_threads(void)

@@ -208,22 +208,23 @@ static int64_t launch_in_name(const char *name)
     return is_ours ? strtoll(digits, NULL, 10) : 0;
 }
 
-static lk_status path_of(const char *folder, int64_t launch, lk_path *path)
+static lk_status path_of(const char *directory, int64_t launch, lk_path *path)
 {
-    return lk_path_format(path, "%s/%s%0*" PRId64 "%s", folder, name_prefix, NAME_DIGITS, launch,
+    return lk_path_format(path, "%s/%s%0*" PRId64 "%s", directory, name_prefix, NAME_DIGITS, launch,
                           name_suffix);
 }
 
-static lk_status cut_earlier(const char *folder, const lk_progress *progress, int64_t *last_launch)
+static lk_status cut_earlier(const char *directory, const lk_progress *progress,
+                             int64_t *last_launch)
 {
-    DIR *listing = opendir(folder);
+    DIR *listing = opendir(directory);
     if (!listing)
-        return lk_file_error(LK_INVALID, "read", folder);
+        return lk_file_error(LK_INVALID, "read", directory);
     lk_status status = LK_OK;
     for (const struct dirent *entry = NULL; status == LK_OK && (entry = readdir(listing));) {
         lk_path path;
         int64_t launch = launch_in_name(entry->d_name);
-        if (launch > 0 && (status = path_of(folder, launch, &path)) == LK_OK)
+        if (launch > 0 && (status = path_of(directory, launch, &path)) == LK_OK)
             status = cut_tail(path.text, progress);
         *last_launch = lk_imax(*last_launch, launch);
     }
@@ -231,11 +232,11 @@ static lk_status cut_earlier(const char *folder, const lk_progress *progress, in
     return status;
 }
 
-lk_status lk_event_file_open(const char *folder, const lk_progress *progress, lk_log_file *file)
+lk_status lk_event_file_open(const char *directory, const lk_progress *progress, lk_log_file *file)
 {
     int64_t last_launch = 0;
-    LK_TRY(cut_earlier(folder, progress, &last_launch));
-    LK_TRY(path_of(folder, last_launch + 1, &file->path));
+    LK_TRY(cut_earlier(directory, progress, &last_launch));
+    LK_TRY(path_of(directory, last_launch + 1, &file->path));
     file->stream = fopen(file->path.text, "wbxe");
     return file->stream ? write_opening(file->stream, progress->step + 1)
                         : lk_file_error(LK_INVALID, "write", file->path.text);

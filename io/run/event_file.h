@@ -16,7 +16,7 @@ typedef struct lk_log_file {
 } lk_log_file;
 
 /* Cuts off what earlier launches wrote after the checkpoint with this progress. */
-lk_status lk_event_file_open(const char *folder, const lk_progress *progress, lk_log_file *file);
+lk_status lk_event_file_open(const char *directory, const lk_progress *progress, lk_log_file *file);
 
 lk_status lk_event_file_write(FILE *stream, const char *split, int64_t step, const lk_score *values,
                               int count);

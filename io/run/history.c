@@ -21,41 +21,41 @@ static lk_history_bin join(lk_history_bin a, lk_history_bin b)
 static void halve(lk_split_history *split)
 {
     for (lk_series *s = split->series; s < split->series + split->count; s++)
-        for (int i = 0; i < LK_MOST_CELLS; i++)
-            s->cells[i] = 2 * i < LK_MOST_CELLS ? join(s->cells[2 * i], s->cells[2 * i + 1])
-                                                : (lk_history_bin){0};
-    split->lines_per_cell *= 2;
+        for (int i = 0; i < LK_MOST_BINS; i++)
+            s->bins[i] = 2 * i < LK_MOST_BINS ? join(s->bins[2 * i], s->bins[2 * i + 1])
+                                              : (lk_history_bin){0};
+    split->lines_per_bin *= 2;
 }
 
 static lk_status add_series(lk_region *region, lk_split_history *split, const lk_score *first)
 {
     lk_series new = {lk_region_format(region, "%s", first->name),
-                     lk_region_alloc(region, LK_MOST_CELLS, sizeof(lk_history_bin)), first->value,
-                     0, 0};
+                     lk_region_alloc(region, LK_MOST_BINS, sizeof(lk_history_bin)), first->value, 0,
+                     0};
     split->series = lk_region_grow(region, split->series, split->count, sizeof new);
-    if (!new.name || !new.cells || !split->series)
+    if (!new.name || !new.bins || !split->series)
         return LK_NO_MEMORY;
     split->series[split->count++] = new;
     return LK_OK;
 }
 
-/* Most lines have the keys of the first, so `place` is mostly right. */
-static lk_status add_value(lk_region *region, lk_split_history *split, int place,
+/* Most lines have the keys of the first, so `index` is mostly right. */
+static lk_status add_value(lk_region *region, lk_split_history *split, int index,
                            const lk_score *score, double steps)
 {
-    if (place >= split->count || strcmp(split->series[place].name, score->name) != 0)
-        for (place = 0;
-             place < split->count && strcmp(split->series[place].name, score->name) != 0;)
-            place++;
-    if (place == MOST_SERIES)
+    if (index >= split->count || strcmp(split->series[index].name, score->name) != 0)
+        for (index = 0;
+             index < split->count && strcmp(split->series[index].name, score->name) != 0;)
+            index++;
+    if (index == MOST_SERIES)
         return LK_OK;
-    if (place == split->count)
+    if (index == split->count)
         LK_TRY(add_series(region, split, score));
-    lk_series *s = &split->series[place];
-    lk_history_bin *cell = &s->cells[split->lines / split->lines_per_cell];
+    lk_series *s = &split->series[index];
+    lk_history_bin *bin = &s->bins[split->lines / split->lines_per_bin];
     double x = s->last = score->value;
-    *cell = join(*cell, isnan(x) ? (lk_history_bin){.non_finite = 1}
-                                 : (lk_history_bin){x, x, x, .count = 1});
+    *bin = join(*bin, isnan(x) ? (lk_history_bin){.non_finite = 1}
+                               : (lk_history_bin){x, x, x, .count = 1});
     s->integral += isnan(x) ? 0 : x * steps;
     return LK_OK;
 }
@@ -64,7 +64,7 @@ static lk_status add_line(lk_region *region, lk_split_history *split, const lk_l
 {
     lk_score step = {"step", .value = (double)line->step};
     double steps = split->lines ? step.value - split->series->last : 0;
-    if (split->lines == split->lines_per_cell * LK_MOST_CELLS)
+    if (split->lines == split->lines_per_bin * LK_MOST_BINS)
         halve(split);
     LK_TRY(add_value(region, split, 0, &step, steps));
     for (int i = 0; i < line->count; i++)
@@ -131,37 +131,38 @@ static bool has_log(const char *parent, const char *name)
            access(log.text, F_OK) == 0;
 }
 
-static bool holds_runs(lk_region *region, const char *folder)
+static bool holds_runs(lk_region *region, const char *directory)
 {
     lk_names names = {0};
-    lk_list_directory(region, folder, &names);
+    lk_list_directory(region, directory, &names);
     LK_EACH (name, names.items, names.count)
-        if (**name != '.' && has_log(folder, *name))
+        if (**name != '.' && has_log(directory, *name))
             return true;
     return false;
 }
 
-static lk_status refuse(lk_region *region, const char *folder, const char *log, int error)
+static lk_status refuse(lk_region *region, const char *directory, const char *log, int error)
 {
-    lk_path parent = lk_path_directory(folder);
-    if (error == ENOENT && holds_runs(region, folder))
-        return lk_fail(LK_INVALID, "%s is not a run's folder, but holds some; did you mean %s%s*?",
-                       folder, folder, folder[strlen(folder) - 1] == '/' ? "" : "/");
+    lk_path parent = lk_path_directory(directory);
+    if (error == ENOENT && holds_runs(region, directory))
+        return lk_fail(LK_INVALID, "%s is not a run directory, but holds some; did you mean %s%s*?",
+                       directory, directory, directory[strlen(directory) - 1] == '/' ? "" : "/");
     if (error == ENOTDIR && has_log(parent.text, "."))
-        return lk_fail(LK_INVALID, "%s is a file, not a run's folder; did you mean %s?", folder,
+        return lk_fail(LK_INVALID, "%s is a file, not a run directory; did you mean %s?", directory,
                        parent.text);
-    return lk_fail(LK_INVALID, "%s is not a run's folder: cannot open %s: %s", folder, log,
+    return lk_fail(LK_INVALID, "%s is not a run directory: cannot open %s: %s", directory, log,
                    strerror(error));
 }
 
-lk_status lk_history_read(lk_region *region, const char *folder, int64_t scored_step, lk_history *h)
+lk_status lk_history_read(lk_region *region, const char *directory, int64_t scored_step,
+                          lk_history *h)
 {
     lk_path path;
-    *h = (lk_history){.train.lines_per_cell = 1, .validation.lines_per_cell = 1, .scored_step = -1};
-    LK_TRY(lk_path_format(&path, "%s/metrics.jsonl", folder));
+    *h = (lk_history){.train.lines_per_bin = 1, .validation.lines_per_bin = 1, .scored_step = -1};
+    LK_TRY(lk_path_format(&path, "%s/metrics.jsonl", directory));
     reader r = {region, .file = fopen(path.text, "re")};
     if (!r.file)
-        return refuse(region, folder, path.text, errno);
+        return refuse(region, directory, path.text, errno);
     lk_status status = read_lines(&r, scored_step, h);
     if (status == LK_OK && ferror(r.file))
         status = lk_file_error(LK_INVALID, "read", path.text);

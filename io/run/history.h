@@ -5,7 +5,7 @@
 #include "core/base/memory.h"
 #include "lockstep/trainer.h"
 
-enum { LK_MOST_CELLS = 1024 };
+enum { LK_MOST_BINS = 1024 };
 
 /* What consecutive lines say under one key. */
 typedef struct lk_history_bin {
@@ -15,14 +15,14 @@ typedef struct lk_history_bin {
 
 typedef struct lk_series {
     const char *name;
-    lk_history_bin *cells;
+    lk_history_bin *bins;
     double first, last;
     double integral; /* over the steps, from the first line on */
 } lk_series;
 
 /* The lines of one split. Its first series is the step. */
 typedef struct lk_split_history {
-    int64_t lines, lines_per_cell;
+    int64_t lines, lines_per_bin;
     lk_series *series;
     int count;
 } lk_split_history;
@@ -35,7 +35,7 @@ typedef struct lk_history {
 } lk_history;
 
 /* The scores are those of `scored_step`, or of the last validation if that had none. */
-lk_status lk_history_read(lk_region *region, const char *folder, int64_t scored_step,
+lk_status lk_history_read(lk_region *region, const char *directory, int64_t scored_step,
                           lk_history *history);
 
 #endif

@@ -1,4 +1,4 @@
-/* A line is one object of words, numbers and arrays of numbers. */
+/* A line is one object of strings, numbers and arrays of numbers. */
 #include "io/run/log_line.h"
 
 #include "io/json/json.h"

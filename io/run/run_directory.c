@@ -7,9 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static void remove_drafts(const char *folder, const char *prefix)
+static void remove_temporary_files(const char *directory, const char *prefix)
 {
-    DIR *listing = opendir(folder);
+    DIR *listing = opendir(directory);
     for (const struct dirent *entry = NULL; listing && (entry = readdir(listing));)
         if (lk_is_temporary_name(entry->d_name) &&
             strncmp(entry->d_name, prefix, strlen(prefix)) == 0)
@@ -18,25 +18,25 @@ static void remove_drafts(const char *folder, const char *prefix)
         closedir(listing);
 }
 
-lk_status lk_run_directory_prepare(const char *folder, lk_run_lock **lock)
+lk_status lk_run_directory_prepare(const char *directory, lk_run_lock **lock)
 {
     lk_path checkpoints, probe;
-    lk_atomic_file draft;
-    LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
+    lk_atomic_file atomic;
+    LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", directory));
     LK_TRY(lk_make_directories(checkpoints.text));
-    LK_TRY(lk_run_lock_take(folder, lock));
-    remove_drafts(checkpoints.text, "step-");
-    remove_drafts(folder, "latest.h5");
-    remove_drafts(folder, "best.h5");
-    LK_TRY(lk_run_directory_checkpoint(folder, 0, &probe));
-    LK_TRY(lk_atomic_file_begin(&draft, probe.text));
-    unlink(draft.path.text);
+    LK_TRY(lk_run_lock_take(directory, lock));
+    remove_temporary_files(checkpoints.text, "step-");
+    remove_temporary_files(directory, "latest.h5");
+    remove_temporary_files(directory, "best.h5");
+    LK_TRY(lk_run_directory_checkpoint(directory, 0, &probe));
+    LK_TRY(lk_atomic_file_begin(&atomic, probe.text));
+    unlink(atomic.path.text);
     return LK_OK;
 }
 
-lk_status lk_run_directory_checkpoint(const char *folder, int64_t step, lk_path *path)
+lk_status lk_run_directory_checkpoint(const char *directory, int64_t step, lk_path *path)
 {
-    return lk_path_format(path, "%s/checkpoints/step-%08" PRId64 ".h5", folder, step);
+    return lk_path_format(path, "%s/checkpoints/step-%08" PRId64 ".h5", directory, step);
 }
 
 static int64_t step_in_name(const char *name)
@@ -69,10 +69,10 @@ static int compare_steps(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-lk_status lk_run_directory_list(const char *folder, lk_saved_steps *saved)
+lk_status lk_run_directory_list(const char *directory, lk_saved_steps *saved)
 {
     lk_path checkpoints;
-    LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", folder));
+    LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", directory));
     DIR *listing = opendir(checkpoints.text);
     if (!listing) /* taking an unreadable one for empty would start the run over */
         return errno == ENOENT || errno == ENOTDIR
@@ -89,7 +89,7 @@ lk_status lk_run_directory_list(const char *folder, lk_saved_steps *saved)
     return status;
 }
 
-/* Where there are no hard links, or the folder was copied, the name is a file of its own. */
+/* Where there are no hard links, or the directory was copied, the name is a file of its own. */
 static bool shows(const char *path, const lk_progress *wanted)
 {
     lk_checkpoint *checkpoint = NULL;
@@ -105,31 +105,31 @@ static bool shows(const char *path, const lk_progress *wanted)
     return same;
 }
 
-static lk_status link_as(const char *folder, const char *name, const lk_progress *progress)
+static lk_status link_as(const char *directory, const char *name, const lk_progress *progress)
 {
     lk_path file, path;
-    LK_TRY(lk_run_directory_checkpoint(folder, progress->step, &file));
-    LK_TRY(lk_path_format(&path, "%s/%s", folder, name));
+    LK_TRY(lk_run_directory_checkpoint(directory, progress->step, &file));
+    LK_TRY(lk_path_format(&path, "%s/%s", directory, name));
     return shows(path.text, progress) ? LK_OK : lk_publish_link(file.text, path.text);
 }
 
-lk_status lk_run_directory_link(const char *folder, const lk_progress *progress)
+lk_status lk_run_directory_link(const char *directory, const lk_progress *progress)
 {
     if (progress->best_step > 0 && progress->best_step == progress->step)
-        LK_TRY(link_as(folder, "best.h5", progress));
-    return link_as(folder, "latest.h5", progress);
+        LK_TRY(link_as(directory, "best.h5", progress));
+    return link_as(directory, "latest.h5", progress);
 }
 
-static lk_status remove_checkpoint(const char *folder, int64_t step)
+static lk_status remove_checkpoint(const char *directory, int64_t step)
 {
     lk_path path;
-    LK_TRY(lk_run_directory_checkpoint(folder, step, &path));
+    LK_TRY(lk_run_directory_checkpoint(directory, step, &path));
     return unlink(path.text) == 0 || errno == ENOENT
                ? LK_OK
                : lk_file_error(LK_FAILED, "remove", path.text);
 }
 
-lk_status lk_run_directory_prune(const char *folder, const lk_progress *progress, int64_t keep,
+lk_status lk_run_directory_prune(const char *directory, const lk_progress *progress, int64_t keep,
                                  lk_saved_steps *saved)
 {
     if (saved->count == 0 || saved->steps[saved->count - 1] != progress->step)
@@ -141,7 +141,7 @@ lk_status lk_run_directory_prune(const char *folder, const lk_progress *progress
         if (*step > 0 && *step == progress->best_step)
             saved->steps[spared++] = *step;
         else
-            LK_TRY(remove_checkpoint(folder, *step));
+            LK_TRY(remove_checkpoint(directory, *step));
     }
     memmove(saved->steps + spared, saved->steps + old, keep * sizeof *saved->steps);
     saved->count = spared + keep;

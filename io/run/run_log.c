@@ -53,20 +53,20 @@ static lk_status cut_tail(const lk_log_file *file, const lk_progress *progress)
                : LK_OK;
 }
 
-lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_run_log **log)
+lk_status lk_run_log_open(const char *directory, const lk_progress *progress, lk_run_log **log)
 {
     *log = lk_alloc(1, sizeof **log);
     if (!*log)
         return LK_NO_MEMORY;
     lk_log_file *lines = &(*log)->lines;
-    LK_TRY(lk_path_format(&lines->path, "%s/metrics.jsonl", folder));
+    LK_TRY(lk_path_format(&lines->path, "%s/metrics.jsonl", directory));
     lines->stream = fopen(lines->path.text, "a+e");
     if (!lines->stream)
         return lk_file_error(LK_INVALID, "write", lines->path.text);
     if (progress->step == 0)
         LK_TRY(check_is_ours(lines));
     LK_TRY(cut_tail(lines, progress));
-    return lk_event_file_open(folder, progress, &(*log)->events);
+    return lk_event_file_open(directory, progress, &(*log)->events);
 }
 
 void lk_run_log_close(lk_run_log *log)

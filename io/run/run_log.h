@@ -8,7 +8,7 @@
 typedef struct lk_run_log lk_run_log;
 
 /* Cuts off the lines that a killed run wrote after the checkpoint with this progress. */
-lk_status lk_run_log_open(const char *folder, const lk_progress *progress, lk_run_log **log);
+lk_status lk_run_log_open(const char *directory, const lk_progress *progress, lk_run_log **log);
 void lk_run_log_close(lk_run_log *log);
 
 /* `split` is train or validation. */

@@ -7,10 +7,10 @@
 
 enum { MOST_PRINTED = 1000, SHOWN_AT_AN_END = 3 };
 
-static void print_from(const lk_tensor *x, int axis, int64_t place, FILE *stream)
+static void print_from(const lk_tensor *x, int axis, int64_t index, FILE *stream)
 {
     if (axis == x->shape.rank) {
-        lk_print_element(x, place, stream);
+        lk_print_element(x, index, stream);
         return;
     }
     int64_t size = x->shape.dims[axis];
@@ -23,7 +23,7 @@ static void print_from(const lk_tensor *x, int axis, int64_t place, FILE *stream
             fputs("...", stream);
             i = size - SHOWN_AT_AN_END - 1;
         } else {
-            print_from(x, axis + 1, place * size + i, stream);
+            print_from(x, axis + 1, index * size + i, stream);
         }
     }
     fputc(']', stream);
@@ -62,7 +62,7 @@ static lk_status locate(const char *path, location *at)
     return lk_path_format(&at->file, "%.*s", (int)(colon - path), path);
 }
 
-static const lk_tensor *dense(lk_workspace *w, const lk_tensor *x)
+static const lk_tensor *contiguous(lk_workspace *w, const lk_tensor *x)
 {
     if (lk_strides_are_contiguous(&x->shape, x->strides))
         return x;
@@ -86,7 +86,7 @@ lk_status lk_tensor_save(lk_workspace *w, const lk_tensor *x, const char *path)
     LK_TRY(lk_workspace_note(w, __func__, lk_check_values(w, x)));
     LK_TRY(lk_workspace_note(w, __func__, locate(path, &at)));
     LK_TRY(lk_workspace_enter(w));
-    x = dense(w, x);
+    x = contiguous(w, x);
     lk_status status = x ? save(x, &at) : LK_NO_MEMORY;
     lk_workspace_leave(w);
     return lk_workspace_note(w, __func__, status);

@@ -13,9 +13,9 @@
 
 enum { MOST_ELEMENTS = 900000 /* within what the parser takes */, MOST_BYTES = 1 << 30 };
 
-void lk_print_element(const lk_tensor *x, int64_t place, FILE *file)
+void lk_print_element(const lk_tensor *x, int64_t index, FILE *file)
 {
-    const void *element = lk_tensor_element(x, place);
+    const void *element = lk_tensor_element(x, index);
     const char *string = x->dtype == LK_UTF8 ? *(const char *const *)element : NULL;
     double value = x->dtype == LK_UTF8 ? 0 : lk_read_element(element, x->dtype, 0);
     if (x->dtype == LK_UTF8)
@@ -77,12 +77,12 @@ static lk_status read_form(const lk_tree *tree, lk_dtype *dtype, lk_shape *shape
                   *data = lk_tree_get(tree, "data");
     while (name && *dtype <= LK_UTF8 && strcmp(lk_dtypes[*dtype].name, name->text) != 0)
         ++*dtype;
-    bool sound = name && *dtype <= LK_UTF8 && dims && dims->kind == LK_TREE_LIST && data &&
-                 data->kind == LK_TREE_LIST;
+    bool is_valid = name && *dtype <= LK_UTF8 && dims && dims->kind == LK_TREE_LIST && data &&
+                    data->kind == LK_TREE_LIST;
     LK_EACH_CHILD (dim, dims)
-        sound = sound && shape->rank < LK_MAX_RANK &&
-                lk_parse_integer(dim->text, &shape->dims[shape->rank++]);
-    if (!sound)
+        is_valid = is_valid && shape->rank < LK_MAX_RANK &&
+                   lk_parse_integer(dim->text, &shape->dims[shape->rank++]);
+    if (!is_valid)
         return lk_tree_fail(
             tree,
             "a tensor is written {\"dtype\": \"f32\", \"shape\": [2, 2], \"data\": [1, 2, 3, 4]}");

@@ -1,5 +1,5 @@
 /* NumPy's format, whose strings are UTF-32, padded with zeros to one length. */
-#include "io/import/importer.h"
+#include "io/import/array_stream.h"
 #include "io/tensors/formats.h"
 
 #include <iconv.h>

@@ -217,7 +217,7 @@ static void convert(const void *from, lk_dtype dtype, int64_t count, const lk_te
 lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *stored,
                               const lk_tensor *array)
 {
-    enum { PIECE = 1 << 17 }; /* elements */
+    enum { BLOCK = 1 << 17 }; /* elements */
     if (!lk_shape_equal(&stored->shape, &array->shape))
         return lk_fail(LK_INVALID, "%s: %s has shape %s, but the model needs %s", file->path,
                        stored->name, lk_shape_text(stored->shape).text,
@@ -226,14 +226,14 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
     if (stored->dtype == array->dtype)
         return lk_read_at(file->descriptor, start, array->data, stored->elements * size,
                           file->path);
-    void *piece = lk_alloc(lk_imin(PIECE, stored->elements), size);
-    lk_status status = piece ? LK_OK : LK_NO_MEMORY;
-    for (int64_t done = 0; status == LK_OK && done < stored->elements; done += PIECE) {
-        int64_t count = lk_imin(PIECE, stored->elements - done);
-        status = lk_read_at(file->descriptor, start + done * size, piece, count * size, file->path);
-        convert(piece, stored->dtype, count, array, done);
+    void *block = lk_alloc(lk_imin(BLOCK, stored->elements), size);
+    lk_status status = block ? LK_OK : LK_NO_MEMORY;
+    for (int64_t done = 0; status == LK_OK && done < stored->elements; done += BLOCK) {
+        int64_t count = lk_imin(BLOCK, stored->elements - done);
+        status = lk_read_at(file->descriptor, start + done * size, block, count * size, file->path);
+        convert(block, stored->dtype, count, array, done);
     }
-    free(piece);
+    free(block);
     return status;
 }
 
@@ -264,29 +264,29 @@ static json_t *make_header(const lk_named_array *arrays, int count, bool is_chan
 }
 
 /* Spaces pad it to a multiple of 8 bytes. */
-static lk_status write_header(const lk_atomic_file *draft, json_t *header)
+static lk_status write_header(const lk_atomic_file *atomic, json_t *header)
 {
     char *text = NULL;
     LK_TRY(lk_json_format(header, JSON_COMPACT, &text));
     size_t size = strlen(text), padding = -size & 7;
     lk_status status =
-        lk_atomic_file_write(draft, &(uint64_t){htole64(size + padding)}, LENGTH_BYTES);
+        lk_atomic_file_write(atomic, &(uint64_t){htole64(size + padding)}, LENGTH_BYTES);
     if (status == LK_OK)
-        status = lk_atomic_file_write(draft, text, size);
+        status = lk_atomic_file_write(atomic, text, size);
     free(text);
     LK_TRY(status);
-    return lk_atomic_file_write(draft, "       ", padding);
+    return lk_atomic_file_write(atomic, "       ", padding);
 }
 
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
                               bool is_channels_last)
 {
-    lk_atomic_file draft;
-    LK_TRY(lk_atomic_file_begin(&draft, path));
-    lk_status status = write_header(&draft, make_header(arrays, count, is_channels_last));
+    lk_atomic_file atomic;
+    LK_TRY(lk_atomic_file_begin(&atomic, path));
+    lk_status status = write_header(&atomic, make_header(arrays, count, is_channels_last));
     for (int wide = 1; wide >= 0; wide--)
         for (const lk_named_array *a = arrays; status == LK_OK && a != arrays + count; a++)
             if (is_wide(a) == wide)
-                status = lk_atomic_file_write(&draft, a->array.data, lk_tensor_bytes(&a->array));
-    return lk_atomic_file_finish(&draft, status);
+                status = lk_atomic_file_write(&atomic, a->array.data, lk_tensor_bytes(&a->array));
+    return lk_atomic_file_finish(&atomic, status);
 }

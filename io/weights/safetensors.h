@@ -40,7 +40,7 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
 
 typedef struct lk_named_array {
     const char *name;
-    lk_tensor array; /* dense, and f32 or f64 */
+    lk_tensor array; /* contiguous, and f32 or f64 */
 } lk_named_array;
 
 /* With `is_channels_last`, the metadata says that features are flattened in Lockstep's order. */

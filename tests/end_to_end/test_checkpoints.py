@@ -1,4 +1,4 @@
-"""What a run's folder holds: the files' layout, which checkpoints stay, and which is best."""
+"""What a run directory holds: the files' layout, which checkpoints stay, and which is best."""
 
 import json
 import resource

@@ -131,7 +131,7 @@ def test_predict_refuses_to_overwrite_its_inputs(output):
         (["eval", CHECKPOINT, "--data", "new.h5:/x"], "FIELD=SOURCE"),
         (["eval", "new.h5"], "new.h5 is not a Lockstep checkpoint"),
         (["eval", "job.yaml"], "job.yaml"),
-        (["eval", "run"], "run is a run's folder; name a checkpoint in it, such as run/best.h5"),
+        (["eval", "run"], "run is a run directory; name a checkpoint in it, such as run/best.h5"),
         (["summary", "run/"], "such as run/best.h5"),
         (["summary", CHECKPOINT, "--set=train.epochs=9"], "--set changes a job"),
         (["eval", "absent.h5"], "absent.h5: No such file"),

@@ -114,7 +114,7 @@ def test_a_large_table():
         (
             "a,b\n1,2,3\n4,5,6\n",
             ":1: this line could be a title, or a header that does not fit the rows; "
-            "pass over it with --header none, or give it their 3 cells",
+            "skip it with --header none, or give it their 3 cells",
         ),
         ("x\n1,5\n2,25\n", ":1: this line could be a title above two columns"),
         ("1,2\n3,4,5\n6,7,8\n", ":1: this line could be a title"),

@@ -235,7 +235,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     ("folder", "output", "message"),
     [
-        ("absent", "page.html", "absent is not a run's folder"),
+        ("absent", "page.html", "absent is not a run directory"),
         ("other", "page.html", "not the log of a run"),
         ("run", "run/metrics.jsonl", "must end in .html"),
         ("run", "absent/page.html", "absent/page.html"),

@@ -202,7 +202,7 @@ REFUSALS = [
     ({"window": 2, "window_axis": 1}, "no axis 1 for windows"),
     ({"window": 2, "example_axis": "none"}, "add window_axis: 0"),
     ({"source": ["a.h5:/x", "narrow.h5:/x"]}, "narrow.h5:/x has examples of shape [2], but"),
-    ({"source": "t?.h5:/x"}, "must agree piece by piece"),
+    ({"source": "t?.h5:/x"}, "must agree shard by shard"),
     ({"source": "a.h5:/*/x"}, "no dataset /*/x"),
     ({"window": 4}, "field 'y' has 37 rows, but field 'x' has 9 windows"),
 ]

@@ -36,7 +36,7 @@ static void a_place_that_cannot_be_written_is_refused_at_once(void)
     assert_invalid(lk_atomic_file_begin(&draft, "a/b/c"), "not a plain file");
     assert_invalid(lk_atomic_file_begin(&draft, "absent/file"), "cannot write absent/file");
     write_text("plain", "");
-    assert_invalid(lk_make_directories("plain/folder"), "cannot create the folder");
+    assert_invalid(lk_make_directories("plain/folder"), "cannot create the directory");
 }
 
 static void a_link_moves_without_harming_its_file(void)
