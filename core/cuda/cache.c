@@ -33,7 +33,7 @@ static char *entry_path(lk_region *region, const char *key)
                                     roots[i][1], hash(1, key, strlen(key)),
                                     hash(2, key, strlen(key)));
     }
-    return lk_fail(NULL, "neither LOCKSTEP_CACHE nor HOME is set");
+    return NULL;
 }
 
 char *lk_gpu_cache_read(const lk_gpu *gpu, lk_region *region, const char *key)
@@ -53,6 +53,13 @@ char *lk_gpu_cache_read(const lk_gpu *gpu, lk_region *region, const char *key)
     }
     fclose(file);
     return bytes;
+}
+
+void lk_gpu_cache_remove(lk_region *region, const char *key)
+{
+    const char *path = entry_path(region, key);
+    if (path)
+        unlink(path);
 }
 
 static bool write_entry(char *path, const char *bytes, size_t size)
@@ -84,6 +91,8 @@ lk_status lk_gpu_cache_write(lk_gpu *gpu, lk_region *region, const char *key, co
     if (gpu->debug.no_cache)
         return LK_OK;
     char *path = entry_path(region, key);
+    if (!path)
+        lk_set_message("neither LOCKSTEP_CACHE nor HOME is set");
     return path && write_entry(path, bytes, size) ? LK_OK
                                                   : lk_gpu_fall_back(gpu, LK_FALLBACK_CACHE);
 }

@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <stdexcept>
 
 namespace fe = cudnn_frontend;
@@ -98,7 +99,8 @@ template <class Work> bool attempt(char *reason, Work work)
         work();
         return true;
     } catch (const std::exception &error) {
-        std::snprintf(reason, LK_FLASH_REASON_SIZE, "%s", error.what());
+        std::snprintf(reason, LK_FLASH_REASON_SIZE, "%.*s", int(std::strcspn(error.what(), "\n")),
+                      error.what());
         return false;
     }
 }

@@ -64,6 +64,7 @@ lk_status lk_gpu_self_test(lk_device *device, lk_dtype dtype, bool trusts_cache)
 
 /* cache.c keeps bytes on disk under a text that says all that they depend on. NULL is a miss. */
 char *lk_gpu_cache_read(const lk_gpu *gpu, lk_region *region, const char *key);
+void lk_gpu_cache_remove(lk_region *region, const char *key);
 lk_status lk_gpu_cache_write(lk_gpu *gpu, lk_region *region, const char *key, const char *bytes,
                              size_t size);
 

@@ -1,6 +1,6 @@
-/* Trains a small model on the GPU and on the CPU, and compares them after each step. As in
+/* Takes training steps of a small model on the GPU and on the CPU, and compares them. As in
  * training, the first step launches its kernels, the second captures a graph and the third replays
- * it. */
+ * it. The third has the values of the first, and must give bitwise identical results. */
 #include "core/base/random.h"
 #include "core/cuda/gpu.h"
 #include "core/cuda/test_model.h"
@@ -28,6 +28,7 @@ typedef struct self_test {
     bool has_cudnn;
     lk_region region;
     replica gpu, cpu;
+    const void *launched[LK_TEST_BRANCHES][TENSORS]; /* the GPU's results of step 1 */
 } self_test;
 
 static int64_t bytes_of(lk_value x)
@@ -64,7 +65,7 @@ static lk_status add_branch(replica *r, lk_dtype dtype, const lk_test_branch *br
         LK_TRY(allocate(r, dtype, results[i]->shape, &t[OUTPUT + i]));
         lk_assign(g, t[OUTPUT + i], results[i]);
     }
-    lk_assign(g, t[WEIGHT], lk_sub(g, t[WEIGHT], lk_scale(g, t[WEIGHT_GRADIENT], 0.01)));
+    lk_assign(g, t[WEIGHT], lk_sub(g, t[WEIGHT], t[WEIGHT_GRADIENT]));
     return g->status;
 }
 
@@ -96,47 +97,46 @@ static lk_status upload_random(self_test *test, replica *r, lk_value x, int seed
 
 static lk_status run_step(self_test *test, replica *r, int step)
 {
-    LK_TRY(step == 1 ? plan(test, r) : LK_OK);
-    for (int b = 0; b < LK_TEST_BRANCHES; b++) {
-        const lk_value *t = r->tensors[b];
-        LK_TRY(t[INPUT] ? upload_random(test, r, t[INPUT], step) : LK_OK);
-        LK_TRY(t[WEIGHT] && step == 1 ? upload_random(test, r, t[WEIGHT], 0) : LK_OK);
-    }
+    for (int b = 0; b < LK_TEST_BRANCHES; b++)
+        for (int i = INPUT; i <= WEIGHT && r->tensors[b][i]; i++)
+            LK_TRY(upload_random(test, r, r->tensors[b][i], 2 * (step % 2) + i));
     return lk_plan_run(r->plan);
 }
 
-static lk_status measure_error(self_test *test, int branch, int tensor, double *error)
+static double relative_error(lk_value expected, const void *actual)
 {
-    lk_value x = test->gpu.tensors[branch][tensor];
-    const void *expected = test->cpu.tensors[branch][tensor]->address;
-    void *actual = lk_region_alloc(&test->region, bytes_of(x), 1);
-    LK_TRY(actual ? lk_device_download(test->gpu.device, actual, x->address, bytes_of(x))
-                  : LK_NO_MEMORY);
     double largest = 0, worst = 0;
-    for (int64_t i = 0; i < lk_size(x); i++) {
-        double value = lk_read_element(expected, x->dtype, i);
-        double distance = fabs(lk_read_element(actual, x->dtype, i) - value);
+    for (int64_t i = 0; i < lk_size(expected); i++) {
+        double value = lk_read_element(expected->address, expected->dtype, i);
+        double distance = fabs(lk_read_element(actual, expected->dtype, i) - value);
         largest = fmax(largest, fabs(value));
         worst = isnan(distance) ? INFINITY : fmax(worst, distance);
     }
-    *error = worst / largest;
-    return LK_OK;
+    return worst / largest;
 }
 
-static lk_status compare(self_test *test, int step)
+static lk_status compare(self_test *test, int step, int b, int i)
 {
-    for (int b = 0; b < LK_TEST_BRANCHES; b++)
-        for (int i = 0; i < TENSORS && test->gpu.tensors[b][i]; i++) {
-            double error = 0;
-            LK_TRY(measure_error(test, b, i, &error));
-            if (!(error <= test->tolerance))
-                return lk_fail(
-                    LK_FAILED,
-                    "in %s at step %d, the %s differs from the CPU's by %.2g, where %.2g "
-                    "is allowed; try LOCKSTEP_DEBUG=%s",
-                    lk_test_branches[b].family, step, tensor_names[i], error, test->tolerance,
-                    step > 1 ? "no_graphs" : lk_test_branches[b].bypass);
-        }
+    const lk_test_branch *branch = &lk_test_branches[b];
+    lk_value x = test->gpu.tensors[b][i];
+    void *actual = lk_region_alloc(&test->region, bytes_of(x), 1);
+    if (!actual)
+        return LK_NO_MEMORY;
+    LK_TRY(lk_device_download(test->gpu.device, actual, x->address, bytes_of(x)));
+    if (step == 1)
+        test->launched[b][i] = actual;
+    double error = relative_error(test->cpu.tensors[b][i], actual);
+    if (step == 1 && !(error <= test->tolerance))
+        return lk_fail(LK_FAILED,
+                       "in %s, the %s differs from the CPU's by %.3g, where %.3g is allowed; try "
+                       "LOCKSTEP_DEBUG=%s",
+                       branch->family, tensor_names[i], error, test->tolerance, branch->bypass);
+    if (!(error <= test->tolerance) ||
+        (step == STEPS && memcmp(actual, test->launched[b][i], bytes_of(x)) != 0))
+        return lk_fail(LK_FAILED,
+                       "kernels that are right when launched one by one give another %s at step "
+                       "%d, in %s; try LOCKSTEP_DEBUG=no_graphs",
+                       tensor_names[i], step, branch->family);
     return LK_OK;
 }
 
@@ -147,10 +147,14 @@ static lk_status run(self_test *test, const lk_gpu *gpu)
     LK_TRY(lk_device_open("cuda", gpu->number, &test->gpu.device));
     test->gpu.device->tf32 = gpu->device.tf32;
     ((lk_gpu *)test->gpu.device)->debug.strict = false;
+    LK_TRY(plan(test, &test->gpu));
+    LK_TRY(plan(test, &test->cpu));
     for (int step = 1; step <= STEPS; step++) {
         LK_TRY(run_step(test, &test->gpu, step));
         LK_TRY(run_step(test, &test->cpu, step));
-        LK_TRY(compare(test, step));
+        for (int b = 0; b < LK_TEST_BRANCHES; b++)
+            for (int i = 0; i < TENSORS && test->gpu.tensors[b][i]; i++)
+                LK_TRY(compare(test, step, b, i));
     }
     return LK_OK;
 }
@@ -173,14 +177,15 @@ static char *cache_key(self_test *test, const lk_gpu *gpu)
     lk_driver.cuDriverGetVersion(&driver);
     lk_nvrtc.nvrtcVersion(&major, &minor);
     memcpy(uuid, gpu->device.identity, sizeof uuid);
-    return lk_region_format(
-        &test->region,
-        "build %s passes in %s, tf32 %d, on %s %llx-%llx with driver %d in %s, NVRTC %d.%d, "
-        "cuBLASLt %zu and cuDNN %zu",
-        lk_build_id().text, lk_dtypes[test->dtype].name, gpu->device.tf32,
-        gpu->device.description.text, uuid[0], uuid[1], driver,
-        lk_library_path(lk_driver.cuInit).text, major, minor, lk_cublas.cublasLtGetVersion(),
-        test->has_cudnn ? lk_cudnn.cudnnGetVersion() : 0);
+    return lk_region_format(&test->region,
+                            "build %s passes in %s, tf32 %d, unfused %d, on %s %llx-%llx with "
+                            "driver %d in %s, NVRTC %d.%d, "
+                            "cuBLASLt %zu and cuDNN %zu",
+                            lk_build_id().text, lk_dtypes[test->dtype].name, gpu->device.tf32,
+                            gpu->device.unfused, gpu->device.description.text, uuid[0], uuid[1],
+                            driver, lk_library_path(lk_driver.cuInit).text, major, minor,
+                            lk_cublas.cublasLtGetVersion(),
+                            test->has_cudnn ? lk_cudnn.cudnnGetVersion() : 0);
 }
 
 /* Several times what rounding explains, since the libraries may use Winograd's or Fourier's forms.
@@ -203,11 +208,13 @@ lk_status lk_gpu_self_test(lk_device *device, lk_dtype dtype, bool trusts_cache)
     lk_status status = key ? LK_OK : LK_NO_MEMORY;
     if (key && !(trusts_cache && lk_gpu_cache_read(gpu, &test.region, key))) {
         status = run(&test, gpu);
-        if (status == LK_OK)
+        if (status == LK_OK) {
             status = lk_gpu_cache_write(gpu, &test.region, key, key, strlen(key));
-        else
+        } else {
             lk_set_message("%s fails its self-test in %s: %s; --device cpu avoids the GPU",
                            device->description.text, lk_dtypes[dtype].name, lk_error_message());
+            lk_gpu_cache_remove(&test.region, key); /* an earlier pass */
+        }
     }
     close_replica(&test.gpu);
     close_replica(&test.cpu);

@@ -136,11 +136,11 @@ def test_a_pass_holds_for_one_card_driver_and_type(new_gpu):
 @pytest.mark.parametrize(
     ("fault", "family", "switch"),
     [
-        ("kernels", "element-wise kernels at step 1", None),
-        ("matmul", "matmuls at step 1", "no_cublas"),
-        ("convolution", "convolutions at step 1", "no_cudnn"),
-        ("attention", "attention at step 1", "no_flash"),
-        ("graphs", "at step 2", "no_graphs"),
+        ("kernels", "element-wise kernels", None),
+        ("matmul", "matmuls", "no_cublas"),
+        ("convolution", "convolutions", "no_cudnn"),
+        ("attention", "attention", "no_flash"),
+        ("graphs", "launched one by one", "no_graphs"),
     ],
 )
 def test_a_wrong_value_stops_training_and_the_advised_switch_avoids_it(
@@ -148,7 +148,7 @@ def test_a_wrong_value_stops_training_and_the_advised_switch_avoids_it(
 ):
     if fault == "attention":
         need_fused_attention()
-    write_job(train={"steps": 1, "dtype": "bf16" if fault == "attention" else "f32"})
+    write_job(train={"steps": 1, "dtype": "bf16" if fault in ("attention", "graphs") else "f32"})
     for _ in range(2):  # a failure is not cached as a pass
         options = new_gpu(spoils=fault)
         message = failure("train", "job.yaml", "--out", "run", status=1, **options)
@@ -161,9 +161,9 @@ def test_a_wrong_value_stops_training_and_the_advised_switch_avoids_it(
         train("run", **new_gpu(switch, spoils=fault))
 
 
-def test_eval_and_doctor_test_the_gpu_too(new_gpu):
-    write_job(train={"steps": 1})
-    train("run", device="cpu")
+def test_a_failed_doctor_withdraws_a_pass_and_eval_tests_the_gpu_too(new_gpu):
+    write_job(train={"steps": 1, "dtype": "f32"})
+    train("run", **new_gpu())
+    assert "fails its self-test" in lockstep("doctor", status=1, **new_gpu(spoils="matmul")).stderr
     message = failure("eval", "run/latest.h5", status=1, **new_gpu(spoils="matmul"))
     assert "fails its self-test" in message
-    assert "fails its self-test" in lockstep("doctor", status=1, **new_gpu(spoils="matmul")).stderr

@@ -39,6 +39,11 @@ def test_chosen_checks_run_and_the_large_ones_are_skipped_by_name():
     assert "PASSED" in logs()["units-scatter.log"]
 
 
+def test_checking_nothing_is_no_success():
+    assert start("pytorch").wait() == 77
+    assert start("--only", "(").wait() == 2
+
+
 def test_nothing_follows_a_failed_doctor():
     assert start(gpus=0).wait() == 1
     assert verdicts() == {"smoke: doctor": "FAILED"}
@@ -56,4 +61,4 @@ def test_the_logs_are_kept_when_the_scheduler_ends_it():
     wait_until(Path("logs.tar.gz").exists)
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 1
-    assert "OUT OF TIME" in verdicts().values()
+    assert "INTERRUPTED" in verdicts().values()
