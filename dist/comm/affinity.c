@@ -107,13 +107,13 @@ lk_status lk_world_undo_default_binding(lk_world *world)
     return LK_OK;
 }
 
-lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *notice)
+lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *warning)
 {
     affinities a;
     LK_TRY(gather_affinities(world, &a));
     *threads = a.share;
     if (getenv("OMPI_COMM_WORLD_SIZE") && CPU_COUNT(&a.used) < CPU_COUNT(&a.launcher))
-        snprintf(notice->text, sizeof notice->text,
+        snprintf(warning->text, sizeof warning->text,
                  "this node's ranks are bound to %d of its %d cores; to use all, give mpirun "
                  "--bind-to none",
                  CPU_COUNT(&a.used), CPU_COUNT(&a.launcher));

@@ -1,53 +1,55 @@
-/* Carries a stop to all ranks during long work in which they do not meet. Each looks up from its
- * work now and then, and the first that has a cause tells the others. */
+/* Carries a stop to all ranks during long work in which they do not meet. Each polls now and then,
+ * and the first that has a cause tells the others. */
 #include "dist/comm/world_internal.h"
 
-#define SECONDS_BETWEEN_LOOKS 0.1
+#define SECONDS_BETWEEN_POLLS 0.1
 
-/* A message may come after its alarm is over, and must not ring the next one. */
-static int tag_of(const lk_cancellation *a)
+/* A message may come after its work is over, and must not cancel the next. */
+static int tag_of(const lk_cancellation *c)
 {
     enum { TAGS = 30000 }; /* MPI grants 32767 */
-    return LK_TAG_STOP + (int)(a->count % TAGS);
+    return LK_TAG_STOP + (int)(c->count % TAGS);
 }
 
 void lk_world_arm_cancel(lk_world *world, lk_stop_cause cause)
 {
-    world->alarm = (lk_cancellation){.cause = cause,
-                                     .is_set = true,
-                                     .count = world->alarm.count + 1,
-                                     .owner = pthread_self(),
-                                     .next_look = lk_now() + cause.grace + SECONDS_BETWEEN_LOOKS};
+    world->cancellation =
+        (lk_cancellation){.cause = cause,
+                          .is_armed = true,
+                          .count = world->cancellation.count + 1,
+                          .owner = pthread_self(),
+                          .next_poll = lk_now() + cause.grace + SECONDS_BETWEEN_POLLS};
 }
 
 void lk_world_disarm_cancel(lk_world *world)
 {
-    world->alarm.is_set = false;
+    world->cancellation.is_armed = false;
 }
 
-static bool look(lk_world *world)
+static bool poll_for_cause(lk_world *world)
 {
-    lk_cancellation *a = &world->alarm;
+    lk_cancellation *c = &world->cancellation;
     double now = lk_now();
-    if (now < a->next_look)
+    if (now < c->next_poll)
         return false;
-    a->next_look = now + SECONDS_BETWEEN_LOOKS;
-    if (world->size > 1 && lk_world_hear(world, tag_of(a)) >= 0)
+    c->next_poll = now + SECONDS_BETWEEN_POLLS;
+    if (world->size > 1 && lk_world_poll_notification(world, tag_of(c)) >= 0)
         return true;
-    if (!(a->cause.flag && *a->cause.flag) && now < a->cause.deadline)
+    if (!(c->cause.flag && *c->cause.flag) && now < c->cause.deadline)
         return false;
-    lk_world_tell_all(world, tag_of(a));
+    lk_world_notify_all(world, tag_of(c));
     return true;
 }
 
 bool lk_world_is_stopping(lk_world *world)
 {
-    lk_cancellation *a = &world->alarm;
-    if (!a->is_set)
+    lk_cancellation *c = &world->cancellation;
+    if (!c->is_armed)
         return false;
-    if (!atomic_load(&a->has_rung) && pthread_equal(a->owner, pthread_self()) && look(world))
-        atomic_store(&a->has_rung, true);
-    return atomic_load(&a->has_rung);
+    if (!atomic_load(&c->is_cancelled) && pthread_equal(c->owner, pthread_self()) &&
+        poll_for_cause(world))
+        atomic_store(&c->is_cancelled, true);
+    return atomic_load(&c->is_cancelled);
 }
 
 lk_status lk_world_check_cancelled(lk_world *world)

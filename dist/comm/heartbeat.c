@@ -1,5 +1,5 @@
-/* A thread that gives pulses for its rank during work that gives none itself, such as decoding or
- * compiling. It vouches only for a thread that uses the processor and is not waiting for other
+/* A thread that sends heartbeats for its rank during work that sends none itself, such as decoding
+ * or compiling. It vouches only for a thread that uses the processor and is not waiting for other
  * ranks, so a rank that hangs in a read falls silent. */
 #include "dist/comm/world_internal.h"
 
@@ -10,30 +10,30 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { LOOKS_IN_A_PULSE = 4 }; /* a first message may need several to get through */
+enum { POLLS_IN_A_HEARTBEAT = 4 }; /* a first message may need several to get through */
 
-static bool is_dismissed_within(const lk_heartbeat *l, double seconds)
+static bool is_stopped_within(const lk_heartbeat *h, double seconds)
 {
     int milliseconds = (int)ceil(1e3 * fmin(seconds, 1));
-    return poll(&(struct pollfd){l->dismissal, .events = POLLIN}, 1, milliseconds) > 0;
+    return poll(&(struct pollfd){h->stop_event, .events = POLLIN}, 1, milliseconds) > 0;
 }
 
-static void *keep_lookout(void *argument)
+static void *run_heartbeat(void *argument)
 {
     lk_world *world = argument;
-    lk_heartbeat *l = &world->lookout;
-    double period = world->watchdog.timeout / LK_HEARTBEATS_IN_A_TIMEOUT, pulsed_at = lk_now();
-    bool has_pulsed = false;
-    for (double worked = 0; !is_dismissed_within(l, period / LOOKS_IN_A_PULSE);) {
+    lk_heartbeat *h = &world->heartbeat;
+    double period = world->watchdog.timeout / LK_HEARTBEATS_IN_A_TIMEOUT, beat_at = lk_now();
+    bool has_beaten = false;
+    for (double worked = 0; !is_stopped_within(h, period / POLLS_IN_A_HEARTBEAT);) {
         double before = worked;
-        worked = lk_seconds_on(l->clock);
-        if (!atomic_exchange(&l->has_waited, false) && worked > before &&
-            lk_now() - pulsed_at >= period) {
-            lk_world_tell_all(world, LK_TAG_HEARTBEAT);
-            pulsed_at = lk_now();
-            has_pulsed = true;
+        worked = lk_seconds_on(h->clock);
+        if (!atomic_exchange(&h->has_waited, false) && worked > before &&
+            lk_now() - beat_at >= period) {
+            lk_world_notify_all(world, LK_TAG_HEARTBEAT);
+            beat_at = lk_now();
+            has_beaten = true;
         }
-        if (has_pulsed)
+        if (has_beaten)
             lk_world_make_progress(world);
     }
     return NULL;
@@ -41,23 +41,23 @@ static void *keep_lookout(void *argument)
 
 void lk_world_start_heartbeat(lk_world *world)
 {
-    lk_heartbeat *l = &world->lookout;
-    if (l->is_posted || world->watchdog.timeout == 0 || !world->has_threads || world->has_left ||
-        pthread_getcpuclockid(pthread_self(), &l->clock) != 0 ||
-        (l->dismissal = eventfd(0, EFD_CLOEXEC)) < 0)
+    lk_heartbeat *h = &world->heartbeat;
+    if (h->is_running || world->watchdog.timeout == 0 || !world->has_threads || world->has_left ||
+        pthread_getcpuclockid(pthread_self(), &h->clock) != 0 ||
+        (h->stop_event = eventfd(0, EFD_CLOEXEC)) < 0)
         return;
-    l->is_posted = lk_thread_start(&l->thread, keep_lookout, world) == LK_OK;
-    if (!l->is_posted)
-        close(l->dismissal);
+    h->is_running = lk_thread_start(&h->thread, run_heartbeat, world) == LK_OK;
+    if (!h->is_running)
+        close(h->stop_event);
 }
 
 void lk_world_stop_heartbeat(lk_world *world)
 {
-    lk_heartbeat *l = &world->lookout;
-    if (!l->is_posted)
+    lk_heartbeat *h = &world->heartbeat;
+    if (!h->is_running)
         return;
-    eventfd_write(l->dismissal, 1);
-    pthread_join(l->thread, NULL);
-    close(l->dismissal);
-    l->is_posted = false;
+    eventfd_write(h->stop_event, 1);
+    pthread_join(h->thread, NULL);
+    close(h->stop_event);
+    h->is_running = false;
 }

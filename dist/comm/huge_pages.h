@@ -1,4 +1,4 @@
-/* Huge pages for shared memory, which Linux gives only to who asks at an aligned address. Products
+/* Huge pages for shared memory, which Linux gives only to who asks at an aligned address. Matmuls
  * walk across many rows of weights at once, and small pages cost them a tenth of their speed. */
 #ifndef LK_DIST_COMM_HUGE_PAGES_H
 #define LK_DIST_COMM_HUGE_PAGES_H

@@ -8,16 +8,16 @@
 
 enum { QUEUE_LENGTH = 64 };
 
-typedef struct errand {
-    lk_exchange_order order;
+typedef struct queued_exchange {
+    lk_exchange_request request;
     double start, end;
-} errand;
+} queued_exchange;
 
 struct lk_mpi_queue {
     lk_world *world;
     lk_mpi_queue_options options;
-    lk_shared_window *segments;
-    lk_exchanger *exchanger;
+    lk_shared_window *window;
+    lk_all_reducer *reducer;
     lk_text fallbacks[3];
     int fallback_count;
 
@@ -28,147 +28,147 @@ struct lk_mpi_queue {
 
     pthread_mutex_t lock; /* over all that follows */
     pthread_cond_t changed;
-    errand queue[QUEUE_LENGTH];
+    queued_exchange queue[QUEUE_LENGTH];
     int queued, done;
-    lk_status status;
-    char message[LK_MESSAGE_SIZE];
+    lk_saved_error error;
 };
 
 /* Holds the lock, except while it works. */
-static void run_next(lk_mpi_queue *c)
+static void run_next(lk_mpi_queue *q)
 {
-    errand *next = &c->queue[c->done];
-    lk_status status = c->status;
-    pthread_mutex_unlock(&c->lock);
+    queued_exchange *next = &q->queue[q->done];
+    lk_status status = q->error.status;
+    pthread_mutex_unlock(&q->lock);
     next->start = lk_now();
     if (status == LK_OK) {
-        lk_wait wait = {c->world, .is_early = &c->is_early, .is_cancelled = &c->is_closing};
-        status = lk_exchanger_run(c->exchanger, next->order, wait);
+        lk_wait wait = {q->world, .is_early = &q->is_early, .is_cancelled = &q->is_closing};
+        status = lk_all_reducer_run(q->reducer, next->request, wait);
     }
     next->end = lk_now();
-    pthread_mutex_lock(&c->lock);
-    if (status != c->status)
-        snprintf(c->message, sizeof c->message, "%s", lk_error_message());
-    c->status = status;
-    if (++c->done == c->queued)
-        pthread_cond_signal(&c->changed);
+    pthread_mutex_lock(&q->lock);
+    if (status != q->error.status)
+        lk_save_error(&q->error, status);
+    if (++q->done == q->queued)
+        pthread_cond_signal(&q->changed);
 }
 
-static void *serve(void *courier)
+static void *serve(void *context)
 {
-    lk_mpi_queue *c = courier;
-    pthread_mutex_lock(&c->lock);
-    while (!atomic_load(&c->is_closing))
-        if (c->done < c->queued)
-            run_next(c);
+    lk_mpi_queue *q = context;
+    pthread_mutex_lock(&q->lock);
+    while (!atomic_load(&q->is_closing))
+        if (q->done < q->queued)
+            run_next(q);
         else
-            pthread_cond_wait(&c->changed, &c->lock);
-    pthread_mutex_unlock(&c->lock);
+            pthread_cond_wait(&q->changed, &q->lock);
+    pthread_mutex_unlock(&q->lock);
     return NULL;
 }
 
-static lk_status finish(void *courier)
+static lk_status finish(void *context)
 {
-    lk_mpi_queue *c = courier;
-    atomic_store(&c->is_early, false);
-    pthread_mutex_lock(&c->lock);
-    while (c->done < c->queued)
-        if (c->has_thread)
-            pthread_cond_wait(&c->changed, &c->lock);
+    lk_mpi_queue *q = context;
+    atomic_store(&q->is_early, false);
+    pthread_mutex_lock(&q->lock);
+    while (q->done < q->queued)
+        if (q->has_thread)
+            pthread_cond_wait(&q->changed, &q->lock);
         else
-            run_next(c);
-    for (const errand *e = c->queue; c->options.observe && e < c->queue + c->done; e++)
-        c->options.observe(c->options.context, e->order.kind, e->start, e->end);
-    c->queued = c->done = 0;
-    pthread_mutex_unlock(&c->lock);
-    return c->status == LK_OK ? LK_OK : lk_fail(c->status, "%s", c->message);
+            run_next(q);
+    for (const queued_exchange *e = q->queue; q->options.observe && e < q->queue + q->done; e++)
+        q->options.observe(q->options.context, e->request.kind, e->start, e->end);
+    q->queued = q->done = 0;
+    pthread_mutex_unlock(&q->lock);
+    return lk_restore_error(&q->error);
 }
 
-static lk_status exchange(void *courier, lk_exchange_kind kind, void *data, lk_dtype dtype,
+static lk_status exchange(void *context, lk_exchange_kind kind, void *data, lk_dtype dtype,
                           int64_t count)
 {
-    lk_mpi_queue *c = courier;
-    LK_TRY(c->queued == QUEUE_LENGTH ? finish(c) : LK_OK);
-    atomic_store(&c->is_early, true);
-    pthread_mutex_lock(&c->lock);
-    c->queue[c->queued++].order = (lk_exchange_order){kind, data, dtype, count};
-    pthread_mutex_unlock(&c->lock);
-    pthread_cond_signal(&c->changed);
+    lk_mpi_queue *q = context;
+    if (q->queued == QUEUE_LENGTH)
+        LK_TRY(finish(q));
+    atomic_store(&q->is_early, true);
+    pthread_mutex_lock(&q->lock);
+    q->queue[q->queued++].request = (lk_exchange_request){kind, data, dtype, count};
+    pthread_mutex_unlock(&q->lock);
+    pthread_cond_signal(&q->changed);
     return LK_OK;
 }
 
-/* These two go beside the queue, so that a batch norm does not wait for the buckets before it. */
-static lk_status sum(void *courier, void *data, lk_dtype dtype, int64_t count)
+/* Bypasses the queue, so that a batch norm does not wait for the buckets before it. */
+static lk_status all_reduce(void *context, void *data, lk_dtype dtype, int64_t count)
 {
-    return lk_world_all_reduce(((lk_mpi_queue *)courier)->world, data, dtype, count);
+    return lk_world_all_reduce(((lk_mpi_queue *)context)->world, data, dtype, count);
 }
 
-static lk_status all_to_all(void *courier, void *to, const void *from, int64_t bytes)
+static lk_status all_to_all(void *context, void *to, const void *from, int64_t bytes)
 {
-    return lk_world_all_to_all(((lk_mpi_queue *)courier)->world, to, from, bytes);
+    return lk_world_all_to_all(((lk_mpi_queue *)context)->world, to, from, bytes);
 }
 
-static void fall_back(lk_mpi_queue *c, const char *what, const char *why)
+static void fall_back(lk_mpi_queue *q, const char *what, const char *why)
 {
-    snprintf(c->fallbacks[c->fallback_count++].text, sizeof(lk_text), "%s: %s", what, why);
+    snprintf(q->fallbacks[q->fallback_count++].text, sizeof(lk_text), "%s: %s", what, why);
 }
 
-static lk_status start_thread(lk_mpi_queue *c)
+static lk_status start_thread(lk_mpi_queue *q)
 {
-    LK_TRY(c->world->has_threads ? lk_thread_start(&c->thread, serve, c)
-                                 : lk_fail(LK_FAILED, "MPI grants no threads"));
-    c->has_thread = true;
+    if (!q->world->has_threads)
+        return lk_fail(LK_FAILED, "MPI grants no threads");
+    LK_TRY(lk_thread_start(&q->thread, serve, q));
+    q->has_thread = true;
     return LK_OK;
 }
 
 lk_status lk_mpi_queue_open(lk_world *world, lk_mpi_queue_options options, lk_mpi_queue **opened)
 {
-    lk_mpi_queue *c = *opened = lk_alloc(1, sizeof *c);
-    if (c)
-        *c = (lk_mpi_queue){world, options, .lock = PTHREAD_MUTEX_INITIALIZER,
+    lk_mpi_queue *q = *opened = lk_alloc(1, sizeof *q);
+    if (q)
+        *q = (lk_mpi_queue){world, options, .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER};
-    LK_TRY(lk_world_agree(world, c ? LK_OK : LK_NO_MEMORY));
-    if (!c)
+    LK_TRY(lk_world_agree(world, q ? LK_OK : LK_NO_MEMORY));
+    if (!q)
         return LK_NO_MEMORY;
     if (options.shared_bytes > 0 && world->node_count < world->size &&
-        lk_shared_window_open(world, options.shared_bytes, &c->segments) != LK_OK)
-        fall_back(c, "ranks on one node exchange gradients by messages, not through shared memory",
+        lk_shared_window_open(world, options.shared_bytes, &q->window) != LK_OK)
+        fall_back(q, "ranks on one node exchange gradients by messages, not through shared memory",
                   lk_error_message());
     bool has_network = world->node_count > 1;
-    if (has_network && lk_world_agree(world, start_thread(c)) != LK_OK)
-        fall_back(c, "gradients are exchanged after the backward pass, not during it",
+    if (has_network && lk_world_agree(world, start_thread(q)) != LK_OK)
+        fall_back(q, "gradients are exchanged after the backward pass, not during it",
                   lk_error_message());
     return lk_world_agree(
         world,
-        lk_exchanger_create(world, c->segments, options.compresses && has_network, &c->exchanger));
+        lk_all_reducer_create(world, q->window, options.compresses && has_network, &q->reducer));
 }
 
-void lk_mpi_queue_close(lk_mpi_queue *c)
+void lk_mpi_queue_close(lk_mpi_queue *q)
 {
-    if (!c)
+    if (!q)
         return;
-    pthread_mutex_lock(&c->lock);
-    atomic_store(&c->is_closing, true);
-    pthread_mutex_unlock(&c->lock);
-    pthread_cond_signal(&c->changed);
-    if (c->has_thread)
-        pthread_join(c->thread, NULL);
-    lk_exchanger_free(c->exchanger);
-    lk_shared_window_close(c->segments);
-    free(c);
+    pthread_mutex_lock(&q->lock);
+    atomic_store(&q->is_closing, true);
+    pthread_mutex_unlock(&q->lock);
+    pthread_cond_signal(&q->changed);
+    if (q->has_thread)
+        pthread_join(q->thread, NULL);
+    lk_all_reducer_free(q->reducer);
+    lk_shared_window_close(q->window);
+    free(q);
 }
 
-lk_collective lk_mpi_queue_collective(lk_mpi_queue *c)
+lk_collective lk_mpi_queue_collective(lk_mpi_queue *q)
 {
-    return (lk_collective){sum, c, all_to_all, exchange, finish, NULL};
+    return (lk_collective){all_reduce, q, all_to_all, exchange, finish, NULL};
 }
 
-void *lk_mpi_queue_memory(const lk_mpi_queue *c)
+void *lk_mpi_queue_memory(const lk_mpi_queue *q)
 {
-    return c && c->segments ? lk_shared_window_own(c->segments) : NULL;
+    return q && q->window ? lk_shared_window_own(q->window) : NULL;
 }
 
-const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *c)
+const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *q)
 {
-    return c->fallbacks;
+    return q->fallbacks;
 }

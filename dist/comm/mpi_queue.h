@@ -1,5 +1,6 @@
-/* A device's collectives over MPI. Between nodes a thread carries out exchanges while the caller
- * computes. Within one node there is no network to wait for, so the caller does, when it must. */
+/* The communication queue: a device's collectives over MPI. Between nodes a thread carries out
+ * exchanges while the caller computes. Within one node there is no network to wait for, so the
+ * caller does, when it must. */
 #ifndef LK_DIST_COMM_MPI_QUEUE_H
 #define LK_DIST_COMM_MPI_QUEUE_H
 
@@ -17,16 +18,16 @@ typedef struct lk_mpi_queue_options {
     void *context;
 } lk_mpi_queue_options;
 
-/* Both are collective. On failure the courier must still be closed. */
+/* Collective, as is closing. On failure the queue must still be closed. */
 lk_status lk_mpi_queue_open(lk_world *world, lk_mpi_queue_options options, lk_mpi_queue **opened);
-void lk_mpi_queue_close(lk_mpi_queue *courier);
+void lk_mpi_queue_close(lk_mpi_queue *queue);
 
-lk_collective lk_mpi_queue_collective(lk_mpi_queue *courier);
+lk_collective lk_mpi_queue_collective(lk_mpi_queue *queue);
 
 /* Zeroed room for those arrays, in the node's window, or NULL if there is none. */
-void *lk_mpi_queue_memory(const lk_mpi_queue *courier);
+void *lk_mpi_queue_memory(const lk_mpi_queue *queue);
 
 /* For the user: what it does in a slower way than it could, and why. The list ends with "". */
-const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *courier);
+const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *queue);
 
 #endif

@@ -7,7 +7,6 @@
 
 #include <nccl.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 /* clang-format off */
@@ -45,14 +44,14 @@ static lk_status abort_after(lk_nccl *nccl, lk_status failure)
     return failure;
 }
 
-static bool is_going(ncclResult_t result)
+static bool is_ok(ncclResult_t result)
 {
     return result == ncclSuccess || result == ncclInProgress;
 }
 
 static lk_status checked(lk_nccl *nccl, ncclResult_t result)
 {
-    if (is_going(result))
+    if (is_ok(result))
         return LK_OK;
     return abort_after(nccl, lk_fail(LK_FAILED, "NCCL failed: %s; NCCL_DEBUG=WARN tells more",
                                      api.ncclGetErrorString(result)));
@@ -105,7 +104,7 @@ static lk_status exchange(void *context, lk_exchange_kind kind, void *data, lk_d
                   : api.ncclAllGather(own, data, slice, type, ranks, nccl->stream));
 }
 
-static lk_status sum(void *context, void *data, lk_dtype dtype, int64_t count)
+static lk_status all_reduce(void *context, void *data, lk_dtype dtype, int64_t count)
 {
     return exchange(context, LK_ALL_REDUCE, data, dtype, count);
 }
@@ -115,15 +114,15 @@ static lk_status all_to_all(void *context, void *to, const void *from, int64_t b
     lk_nccl *nccl = context;
     LK_TRY(checked(nccl, api.ncclGroupStart()));
     ncclResult_t result = ncclSuccess;
-    for (int peer = 0; is_going(result) && peer < lk_world_size(nccl->world); peer++) {
+    for (int peer = 0; is_ok(result) && peer < lk_world_size(nccl->world); peer++) {
         result = api.ncclSend((const char *)from + peer * bytes, bytes, ncclUint8, peer,
                               nccl->communicator, nccl->stream);
-        if (is_going(result))
+        if (is_ok(result))
             result = api.ncclRecv((char *)to + peer * bytes, bytes, ncclUint8, peer,
                                   nccl->communicator, nccl->stream);
     }
     ncclResult_t ended = api.ncclGroupEnd();
-    return complete(nccl, is_going(result) ? ended : result);
+    return complete(nccl, is_ok(result) ? ended : result);
 }
 
 lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **opened)
@@ -144,7 +143,7 @@ lk_status lk_nccl_open(lk_world *world, lk_device *device, lk_nccl **opened)
                                                     rank, &configuration);
     /* The others may be waiting for this rank inside NCCL, where they cannot be told. */
     LK_TRY(lk_world_leave_on_failure(world, complete(nccl, begun)));
-    device->collective = (lk_collective){sum, nccl, all_to_all, exchange, NULL, poll};
+    device->collective = (lk_collective){all_reduce, nccl, all_to_all, exchange, NULL, poll};
     return LK_OK;
 }
 
@@ -152,13 +151,13 @@ void lk_nccl_close(lk_nccl *nccl)
 {
     if (nccl && nccl->communicator) {
         LK_ENTER_CONTEXT(nccl->device);
-        char message[LK_MESSAGE_SIZE]; /* of a failure that is on its way to the caller */
-        snprintf(message, sizeof message, "%s", lk_error_message());
+        lk_saved_error pending; /* which may be on its way to the caller */
+        lk_save_error(&pending, LK_FAILED);
         if (lk_world_has_left(nccl->world))
             abort_after(nccl, LK_OK);
         else if (complete(nccl, api.ncclCommFinalize(nccl->communicator)) == LK_OK)
             api.ncclCommDestroy(nccl->communicator);
-        lk_set_message("%s", message);
+        lk_restore_error(&pending);
     }
     free(nccl);
 }

@@ -1,4 +1,4 @@
-/* Sums over GPUs with NCCL, which is loaded when it is first needed. */
+/* A GPU's collectives over NCCL, which is loaded when it is first needed. */
 #ifndef LK_DIST_COMM_NCCL_H
 #define LK_DIST_COMM_NCCL_H
 

@@ -9,7 +9,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-/* Each segment is followed by a page that counts the meetings which its rank has come to. */
+/* Each segment is followed by a page that counts the barriers which its rank has reached. */
 struct lk_shared_window {
     lk_world *world;
     MPI_Win window;
@@ -23,7 +23,7 @@ static char *segment_of(const lk_shared_window *s, int node_rank)
     return s->first + node_rank * s->stride;
 }
 
-static _Atomic int64_t *meetings_of(const lk_shared_window *s, int node_rank)
+static _Atomic int64_t *barrier_count_of(const lk_shared_window *s, int node_rank)
 {
     return (_Atomic int64_t *)(segment_of(s, node_rank) + s->bytes);
 }
@@ -33,17 +33,17 @@ static _Atomic int64_t *meetings_of(const lk_shared_window *s, int node_rank)
 static lk_status check_room(const lk_world *world, int64_t bytes)
 {
     enum { FOR_MPI = 4 << 20 }; /* of each rank, whose messages pass through there too */
-    const char *folder = getenv("OMPI_MCA_osc_sm_backing_directory");
-    folder = folder ? folder : "/dev/shm";
+    const char *directory = getenv("OMPI_MCA_osc_sm_backing_directory");
+    directory = directory ? directory : "/dev/shm";
     struct statvfs room;
     double needed = (double)(bytes + FOR_MPI) * world->node_size;
-    double available = statvfs(folder, &room) == 0 && access(folder, W_OK) == 0
+    double available = statvfs(directory, &room) == 0 && access(directory, W_OK) == 0
                            ? (double)room.f_bavail * (double)room.f_frsize
                            : 0;
     return needed * 1.05 <= available /* Open MPI's own margin */
                ? LK_OK
                : lk_fail(LK_NO_MEMORY, "%s has %.0f MB free, but the node's ranks need %.0f MB",
-                         folder, available / 1e6, needed * 1.05 / 1e6);
+                         directory, available / 1e6, needed * 1.05 / 1e6);
 }
 
 static lk_status map_window(lk_shared_window *s, int64_t page)
@@ -101,7 +101,7 @@ void *lk_shared_window_own(const lk_shared_window *s)
     return segment_of(s, s->world->node_rank);
 }
 
-bool lk_shared_window_hold(const lk_shared_window *s, const void *address)
+bool lk_shared_window_contains(const lk_shared_window *s, const void *address)
 {
     return s && (uintptr_t)address - (uintptr_t)lk_shared_window_own(s) < (uintptr_t)s->bytes;
 }
@@ -113,9 +113,9 @@ const void *lk_shared_window_peer_address(const lk_shared_window *s, const void 
 
 lk_status lk_shared_window_barrier(lk_shared_window *s, lk_wait wait)
 {
-    int64_t meeting = atomic_fetch_add(meetings_of(s, s->world->node_rank), 1) + 1;
+    int64_t barrier = atomic_fetch_add(barrier_count_of(s, s->world->node_rank), 1) + 1;
     for (int rank = 0; rank < s->world->node_size; rank++)
-        while (atomic_load(meetings_of(s, rank)) < meeting) {
+        while (atomic_load(barrier_count_of(s, rank)) < barrier) {
             lk_world_make_progress(s->world);
             LK_TRY(lk_wait_more(&wait));
         }

@@ -6,19 +6,19 @@
 
 typedef struct lk_shared_window lk_shared_window;
 
-/* Both are collective. The first fails on all ranks if any node cannot provide its window. */
+/* Collective, as is closing. Fails on all ranks if any node cannot provide its window. */
 lk_status lk_shared_window_open(lk_world *world, int64_t bytes, lk_shared_window **opened);
-void lk_shared_window_close(lk_shared_window *segments);
+void lk_shared_window_close(lk_shared_window *window);
 
 /* This rank's segment, which starts as zeros. */
-void *lk_shared_window_own(const lk_shared_window *segments);
-bool lk_shared_window_hold(const lk_shared_window *segments, const void *address);
+void *lk_shared_window_own(const lk_shared_window *window);
+bool lk_shared_window_contains(const lk_shared_window *window, const void *address);
 
-/* The place in another rank's segment that matches one in this rank's. */
-const void *lk_shared_window_peer_address(const lk_shared_window *segments, const void *own,
+/* The address in another rank's segment that matches one in this rank's. */
+const void *lk_shared_window_peer_address(const lk_shared_window *window, const void *own,
                                           int node_rank);
 
 /* A barrier for the node's ranks, after which each sees what the others wrote before it. */
-lk_status lk_shared_window_barrier(lk_shared_window *segments, lk_wait wait);
+lk_status lk_shared_window_barrier(lk_shared_window *window, lk_wait wait);
 
 #endif

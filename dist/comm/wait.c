@@ -38,7 +38,8 @@ lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count)
             return LK_OK;
         if (lk_seconds_on(CLOCK_THREAD_CPUTIME_ID) - started > BUSY_POLL_SECONDS) {
             wait.active_at = lk_now();
-            LK_TRY(is_early(&wait) ? LK_OK : lk_world_watch(wait.world));
+            if (!is_early(&wait))
+                LK_TRY(lk_world_watch(wait.world));
         } else {
             LK_TRY(lk_wait_more(&wait));
         }

@@ -1,7 +1,7 @@
 /* Ends a wait in which no rank makes progress, and finds out whose fault that is.
  *
- * A rank that works alone for long sends the others a pulse now and then. One that has waited for
- * the whole timeout without any calls the roll, which all who wait answer. The lowest of those
+ * A rank that works alone for long sends the others a heartbeat now and then. A rank that has seen
+ * none for the whole timeout asks who is alive, and all waiting ranks answer. The lowest of those
  * names the ranks that were silent. */
 #include "dist/comm/world_internal.h"
 
@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 enum {
-    LONGEST_POLL_SECONDS = 1, /* a rank that has not looked for so long was not waiting */
-    ROLL_CALL_SECONDS = 2,
+    LONGEST_POLL_SECONDS = 1, /* a rank that has not polled for so long was not waiting */
+    LIVENESS_POLL_SECONDS = 2,
     SECONDS_FOR_THE_REPORT = 20, /* in which the launcher should end those who do not make it */
 };
 
@@ -32,9 +32,9 @@ void lk_world_guard(lk_world *world, double seconds, const char *activity)
 /* On its way here, the failure may have been taken for that of something with a fallback. */
 lk_status lk_world_unguard(lk_world *world, lk_status status)
 {
-    const char *verdict = world->watchdog.verdict.text;
+    const char *failure = world->watchdog.failure.text;
     lk_world_set_timeout(world, 0);
-    return *verdict ? lk_fail(LK_FAILED, "%s", verdict) : status;
+    return *failure ? lk_fail(LK_FAILED, "%s", failure) : status;
 }
 
 void lk_world_begin(lk_world *world, int64_t step, const char *activity)
@@ -42,10 +42,10 @@ void lk_world_begin(lk_world *world, int64_t step, const char *activity)
     lk_watchdog *w = &world->watchdog;
     w->step = step;
     w->activity = activity;
-    w->progress_at = w->pulsed_at = w->timeout > 0 ? lk_now() : 0;
+    w->progress_at = w->beat_at = w->timeout > 0 ? lk_now() : 0;
 }
 
-void lk_world_tell_all(lk_world *world, int tag)
+void lk_world_notify_all(lk_world *world, int tag)
 {
     for (int rank = 0; rank < world->size; rank++) {
         MPI_Request request;
@@ -55,7 +55,7 @@ void lk_world_tell_all(lk_world *world, int tag)
     }
 }
 
-int lk_world_hear(lk_world *world, int tag)
+int lk_world_poll_notification(lk_world *world, int tag)
 {
     int found = 0;
     MPI_Status from;
@@ -72,19 +72,19 @@ void lk_world_beat(lk_world *world)
     if (w->timeout == 0 || world->has_left)
         return;
     w->progress_at = lk_now();
-    if (w->progress_at - w->pulsed_at < w->timeout / LK_HEARTBEATS_IN_A_TIMEOUT)
+    if (w->progress_at - w->beat_at < w->timeout / LK_HEARTBEATS_IN_A_TIMEOUT)
         return;
-    w->pulsed_at = w->progress_at;
-    lk_world_tell_all(world, LK_TAG_HEARTBEAT);
+    w->beat_at = w->progress_at;
+    lk_world_notify_all(world, LK_TAG_HEARTBEAT);
     lk_world_make_progress(world);
 }
 
-static void call_roll(lk_world *world)
+static void poll_live_ranks(lk_world *world)
 {
     world->watchdog.has_answered[world->rank] = true;
-    lk_world_tell_all(world, LK_TAG_LIVENESS);
-    for (double end = lk_now() + ROLL_CALL_SECONDS; lk_now() < end;) {
-        int rank = lk_world_hear(world, LK_TAG_LIVENESS);
+    lk_world_notify_all(world, LK_TAG_LIVENESS);
+    for (double end = lk_now() + LIVENESS_POLL_SECONDS; lk_now() < end;) {
+        int rank = lk_world_poll_notification(world, LK_TAG_LIVENESS);
         if (rank >= 0)
             world->watchdog.has_answered[rank] = true;
         else
@@ -97,9 +97,12 @@ static lk_status give_up(lk_world *world)
     lk_watchdog *w = &world->watchdog;
     int silent = 0, first_silent = -1, reporter = -1;
     lk_world_stop_heartbeat(world); /* which would move on the operations that are given up */
-    call_roll(world);
+    poll_live_ranks(world);
     for (int rank = world->size - 1; rank >= 0; rank--) {
-        *(w->has_answered[rank] ? &reporter : &first_silent) = rank;
+        if (w->has_answered[rank])
+            reporter = rank;
+        else
+            first_silent = rank;
         silent += !w->has_answered[rank];
     }
     for (double end = lk_now() + SECONDS_FOR_THE_REPORT; reporter != world->rank && lk_now() < end;)
@@ -113,11 +116,11 @@ static lk_status give_up(lk_world *world)
     char step[32] = "";
     if (w->step != LK_NO_STEP)
         snprintf(step, sizeof step, "step %" PRId64 ": ", w->step);
-    snprintf(w->verdict.text, sizeof w->verdict.text,
+    snprintf(w->failure.text, sizeof w->failure.text,
              "%sno progress in %s for %g seconds (distributed.timeout); %.300s", step, w->activity,
              w->timeout, cause.text);
     world->has_left = true;
-    return lk_fail(LK_FAILED, "%s", w->verdict.text);
+    return lk_fail(LK_FAILED, "%s", w->failure.text);
 }
 
 lk_status lk_world_watch(lk_world *world)
@@ -126,12 +129,13 @@ lk_status lk_world_watch(lk_world *world)
     lk_world_is_stopping(world); /* a rank that waits may be the one that was told */
     if (w->timeout == 0)
         return LK_OK;
-    atomic_store(&world->lookout.has_waited, true);
+    atomic_store(&world->heartbeat.has_waited, true);
     double now = lk_now();
-    if (now - w->watched_at > LONGEST_POLL_SECONDS || lk_world_hear(world, LK_TAG_HEARTBEAT) >= 0)
+    if (now - w->watched_at > LONGEST_POLL_SECONDS ||
+        lk_world_poll_notification(world, LK_TAG_HEARTBEAT) >= 0)
         w->progress_at = now;
     w->watched_at = now;
-    int caller = lk_world_hear(world, LK_TAG_LIVENESS);
+    int caller = lk_world_poll_notification(world, LK_TAG_LIVENESS);
     if (caller >= 0)
         w->has_answered[caller] = true;
     return caller >= 0 || now - w->progress_at > w->timeout ? give_up(world) : LK_OK;

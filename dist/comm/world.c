@@ -7,16 +7,17 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PIECE = 1 << 27 }; /* of a message, since MPI counts in ints */
+enum { MAX_COUNT = 1 << 27 }; /* in one message, since MPI counts in ints */
 
 /* Starts an operation whose last argument is `&request`, and waits for it. */
-#define COMPLETE(ranks, call)                                                    \
-    do {                                                                         \
-        MPI_Request request;                                                     \
-        LK_TRY((ranks)->has_left ? LK_FAILED : LK_OK); /* whose message stays */ \
-        LK_TRY(LK_MPI(ranks, call));                                             \
-        LK_TRY(lk_wait_for((lk_wait){.world = (ranks)}, &request, 1));           \
-        lk_world_beat(ranks);                                                    \
+#define COMPLETE(ranks, call)                                          \
+    do {                                                               \
+        MPI_Request request;                                           \
+        if ((ranks)->has_left)                                         \
+            return LK_FAILED; /* whose message stays */                \
+        LK_TRY(LK_MPI(ranks, call));                                   \
+        LK_TRY(lk_wait_for((lk_wait){.world = (ranks)}, &request, 1)); \
+        lk_world_beat(ranks);                                          \
     } while (0)
 
 static lk_status checked(int code)
@@ -46,9 +47,10 @@ static lk_text own_host(void)
 static lk_status find_nodes(lk_world *world)
 {
     int kind = MPI_COMM_TYPE_SHARED, lowest = world->rank;
-    LK_TRY(checked(lk_debugging("two_nodes")
-                       ? MPI_Comm_split(world->all, world->rank % 2, 0, &world->node)
-                       : MPI_Comm_split_type(world->all, kind, 0, MPI_INFO_NULL, &world->node)));
+    if (lk_debugging("two_nodes"))
+        LK_TRY(checked(MPI_Comm_split(world->all, world->rank % 2, 0, &world->node)));
+    else
+        LK_TRY(checked(MPI_Comm_split_type(world->all, kind, 0, MPI_INFO_NULL, &world->node)));
     MPI_Comm_rank(world->node, &world->node_rank);
     MPI_Comm_size(world->node, &world->node_size);
     int *node_of = world->node_of = lk_alloc(world->size, sizeof *node_of);
@@ -70,8 +72,10 @@ static lk_status join(lk_world *world, MPI_Comm ranks)
     int running = 0,
         threads = lk_debugging("no_threads") ? MPI_THREAD_FUNNELED : MPI_THREAD_SERIALIZED;
     LK_TRY(checked(MPI_Initialized(&running)));
-    LK_TRY(checked(running ? MPI_Query_thread(&threads)
-                           : MPI_Init_thread(NULL, NULL, threads, &threads)));
+    if (running)
+        LK_TRY(checked(MPI_Query_thread(&threads)));
+    else
+        LK_TRY(checked(MPI_Init_thread(NULL, NULL, threads, &threads)));
     world->started_mpi = !running;
     world->has_threads = threads >= MPI_THREAD_SERIALIZED;
     LK_TRY(checked(MPI_Comm_dup(ranks, &world->all)));
@@ -108,7 +112,7 @@ lk_status lk_world_open(lk_world **world)
     bool launched = getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
     const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
     if (!launched && tasks &&
-        strtol(tasks, NULL, 10) > 1) /* each would train alone, into one folder */
+        strtol(tasks, NULL, 10) > 1) /* each would train alone, into one directory */
         return lk_fail(LK_INVALID, "srun started %s tasks without an MPI interface; add --mpi=pmix",
                        tasks);
     return open_world(launched ? MPI_COMM_WORLD : MPI_COMM_NULL, world);
@@ -204,21 +208,23 @@ lk_status lk_world_agree(lk_world *world, lk_status status)
     LK_TRY(LK_REQUIRE(world));
     if (world->size == 1)
         return status;
-    int culprit = status == LK_OK ? world->size : world->rank;
+    int failed_rank = status == LK_OK ? world->size : world->rank;
     COMPLETE(world,
-             MPI_Iallreduce(MPI_IN_PLACE, &culprit, 1, MPI_INT, MPI_MIN, world->all, &request));
-    if (culprit == world->size)
+             MPI_Iallreduce(MPI_IN_PLACE, &failed_rank, 1, MPI_INT, MPI_MIN, world->all, &request));
+    if (failed_rank == world->size)
         return LK_OK;
     struct {
-        lk_status status;
-        char host[256], message[LK_MESSAGE_SIZE];
-    } report = {.status = status};
+        lk_saved_error error;
+        char host[256];
+    } report = {0};
     gethostname(report.host, sizeof report.host - 1);
-    snprintf(report.message, sizeof report.message, "%s", lk_error_message());
-    COMPLETE(world, MPI_Ibcast(&report, sizeof report, MPI_BYTE, culprit, world->all, &request));
-    if (culprit == 0)
-        return lk_fail(report.status, "%s", report.message);
-    return lk_fail(report.status, "%s (on rank %d, host %s)", report.message, culprit, report.host);
+    lk_save_error(&report.error, status);
+    COMPLETE(world,
+             MPI_Ibcast(&report, sizeof report, MPI_BYTE, failed_rank, world->all, &request));
+    if (failed_rank == 0)
+        return lk_restore_error(&report.error);
+    return lk_fail(report.error.status, "%s (on rank %d, host %s)", report.error.message,
+                   failed_rank, report.host);
 }
 
 void lk_world_make_progress(lk_world *world)
@@ -230,9 +236,9 @@ void lk_world_make_progress(lk_world *world)
 
 lk_status lk_world_all_reduce(lk_world *world, void *values, lk_dtype dtype, int64_t count)
 {
-    for (int64_t done = 0; world->size > 1 && done < count; done += PIECE)
+    for (int64_t done = 0; world->size > 1 && done < count; done += MAX_COUNT)
         COMPLETE(world, MPI_Iallreduce(MPI_IN_PLACE, (char *)values + done * lk_dtypes[dtype].size,
-                                       (int)lk_imin(PIECE, count - done),
+                                       (int)lk_imin(MAX_COUNT, count - done),
                                        dtype == LK_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM,
                                        world->all, &request));
     return LK_OK;
@@ -249,9 +255,9 @@ lk_status lk_world_all_to_all(lk_world *world, void *to, const void *from, int64
 
 lk_status lk_world_broadcast(lk_world *world, void *bytes, int64_t size)
 {
-    for (int64_t done = 0; world->size > 1 && done < size; done += PIECE)
-        COMPLETE(world, MPI_Ibcast((char *)bytes + done, (int)lk_imin(PIECE, size - done), MPI_BYTE,
-                                   0, world->all, &request));
+    for (int64_t done = 0; world->size > 1 && done < size; done += MAX_COUNT)
+        COMPLETE(world, MPI_Ibcast((char *)bytes + done, (int)lk_imin(MAX_COUNT, size - done),
+                                   MPI_BYTE, 0, world->all, &request));
     return LK_OK;
 }
 
@@ -267,18 +273,18 @@ lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **tex
 
 lk_status lk_world_send_to_root(lk_world *world, int sender, void *bytes, int64_t size)
 {
-    for (int64_t done = 0; sender != 0 && done < size; done += PIECE) {
-        char *piece = (char *)bytes + done;
-        int count = (int)lk_imin(PIECE, size - done);
-        COMPLETE(world, world->rank == 0 ? MPI_Irecv(piece, count, MPI_BYTE, sender, LK_TAG_TO_ROOT,
+    for (int64_t done = 0; sender != 0 && done < size; done += MAX_COUNT) {
+        char *chunk = (char *)bytes + done;
+        int count = (int)lk_imin(MAX_COUNT, size - done);
+        COMPLETE(world, world->rank == 0 ? MPI_Irecv(chunk, count, MPI_BYTE, sender, LK_TAG_TO_ROOT,
                                                      world->all, &request)
-                                         : MPI_Isend(piece, count, MPI_BYTE, 0, LK_TAG_TO_ROOT,
+                                         : MPI_Isend(chunk, count, MPI_BYTE, 0, LK_TAG_TO_ROOT,
                                                      world->all, &request));
     }
     return LK_OK;
 }
 
-static lk_status share(lk_world *world, MPI_Comm among, const void *own, int size, void *all)
+static lk_status all_gather(lk_world *world, MPI_Comm among, const void *own, int size, void *all)
 {
     if (world->size > 1)
         COMPLETE(world, MPI_Iallgather(own, size, MPI_BYTE, all, size, MPI_BYTE, among, &request));
@@ -289,12 +295,12 @@ static lk_status share(lk_world *world, MPI_Comm among, const void *own, int siz
 
 lk_status lk_world_all_gather(lk_world *world, const void *own, int size, void *all)
 {
-    return share(world, world->all, own, size, all);
+    return all_gather(world, world->all, own, size, all);
 }
 
 lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size, void *all)
 {
-    return share(world, world->node, own, size, all);
+    return all_gather(world, world->node, own, size, all);
 }
 
 lk_text lk_world_library(void)

@@ -23,7 +23,7 @@ lk_status lk_world_leave_on_failure(lk_world *world, lk_status status);
 void lk_world_make_progress(lk_world *world);
 
 /* dist/comm/watchdog.c. With a timeout, a wait fails, and its rank leaves the world, once no rank
- * has begun an activity or given a pulse for so long. A loop that waits for a device calls the
+ * has begun an activity or sent a heartbeat for so long. A loop that waits for a device calls the
  * last. */
 enum { LK_NO_STEP = -1 };
 
@@ -74,7 +74,7 @@ lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size
 lk_text lk_world_library(void);
 
 /* dist/comm/affinity.c: how many threads this rank should run, and a notice if cores lie idle. */
-lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *notice);
+lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *warning);
 
 /* Collective. Open MPI binds each of one or two ranks to a single core. Unless that was asked for,
  * this gives the calling thread all of the job's cores on its node. */

@@ -18,31 +18,31 @@ enum {
 };
 enum { LK_HEARTBEATS_IN_A_TIMEOUT = 4 };
 
-/* Used by one thread at a time: the caller's, or the courier's while the caller waits for it. */
+/* Used by one thread at a time: the caller's, or the queue's while the caller waits for it. */
 typedef struct lk_watchdog {
     double timeout; /* 0 for none */
     int64_t step;
     const char *activity;
-    double progress_at, pulsed_at, watched_at;
+    double progress_at, beat_at, watched_at;
     bool *has_answered; /* for each rank */
-    lk_text verdict;    /* once it has given up */
+    lk_text failure;    /* once it has given up */
 } lk_watchdog;
 
 typedef struct lk_heartbeat {
-    bool is_posted;
+    bool is_running;
     pthread_t thread;
-    int dismissal;          /* an eventfd */
+    int stop_event;         /* an eventfd */
     clockid_t clock;        /* the processor time of the thread that it vouches for */
-    atomic_bool has_waited; /* for other ranks, since the last look */
+    atomic_bool has_waited; /* for other ranks, since the last poll */
 } lk_heartbeat;
 
 typedef struct lk_cancellation {
     lk_stop_cause cause;
-    bool is_set;
-    int64_t count;   /* of those set so far, which is the same on all ranks */
-    pthread_t owner; /* which alone looks for a cause */
-    double next_look;
-    atomic_bool has_rung;
+    bool is_armed;
+    int64_t count;   /* of those armed so far, which is the same on all ranks */
+    pthread_t owner; /* which alone polls for a cause */
+    double next_poll;
+    atomic_bool is_cancelled;
 } lk_cancellation;
 
 struct lk_world {
@@ -54,20 +54,21 @@ struct lk_world {
     int node_count, *node_of; /* nodes are numbered in the order of their lowest ranks */
     char (*hosts)[HOST_NAME_MAX + 1];
     lk_watchdog watchdog;
-    lk_heartbeat lookout;
-    lk_cancellation alarm;
+    lk_heartbeat heartbeat;
+    lk_cancellation cancellation;
 };
 
 /* Makes a call that does not block, under the lock, and gives its status. */
 #define LK_MPI(world, call) (pthread_mutex_lock(&(world)->lock), lk_mpi_unlock(world, call))
 lk_status lk_mpi_unlock(lk_world *world, int code);
 
-/* dist/comm/watchdog.c: empty messages, which need no answer and no buffer. The second gives the
- * sender of one that has come, or -1. */
-void lk_world_tell_all(lk_world *world, int tag);
-int lk_world_hear(lk_world *world, int tag);
+/* Sends all other ranks an empty message, which needs no answer and no buffer. */
+void lk_world_notify_all(lk_world *world, int tag);
 
-/* dist/comm/wait.c. No rank blocks in MPI, which would spin for ever. Each wait is a loop around
+/* The sender of such a message, or -1 if none has come. */
+int lk_world_poll_notification(lk_world *world, int tag);
+
+/* No rank blocks in MPI, which would spin for ever. Each wait is a loop around
  * lk_wait_more instead, which gives up the core and minds the timeout. */
 typedef struct lk_wait {
     lk_world *world;
