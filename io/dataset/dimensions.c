@@ -197,8 +197,11 @@ static lk_status note_time(const shard_axis *a, const char *units)
         lk_dataset_read_rows(&times, a->size - 1, 1, &time->last) < 0 ||
         !isfinite(time->first + time->last))
         return LK_OK;
+    lk_names calendar = lk_attribute_strings(a->region, a->scale, "calendar");
+    time->calendar =
+        lk_region_format(&a->table->region, "%s", calendar.count ? *calendar.items : "");
     time->units = lk_region_format(&a->table->region, "%s", units);
-    return time->units ? LK_OK : LK_NO_MEMORY;
+    return time->calendar && time->units ? LK_OK : LK_NO_MEMORY;
 }
 
 /* Whether the coordinates are the table's but for rounding. This spares most shards the labels. */

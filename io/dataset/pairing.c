@@ -12,12 +12,12 @@ static int compare_times(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-/* Only parts of one series are sorted: they have the same units, and do not overlap. */
+/* Only parts of one series are sorted: their times can be compared, and do not overlap. */
 static lk_status sort_by_time(lk_region *scratch, lk_shard *shards, int64_t count)
 {
     bool has_words = false;
     LK_EACH (s, shards, count) {
-        if (!s->label.id || !s->time.units || strcmp(s->time.units, shards->time.units) != 0)
+        if (!s->label.id || !lk_time_span_convert(&s->time, &shards->time))
             return LK_OK;
         has_words |= lk_label_has_words(s->label);
     }
@@ -119,9 +119,10 @@ static lk_time_span time_span(const lk_data_table *t)
 {
     lk_time_span first = lk_table_shard_at(t, 0)->time,
                  last = lk_table_shard_at(t, t->rows - 1)->time;
-    bool is_known = first.units && last.units && strcmp(first.units, last.units) == 0 &&
-                    !lk_tree_get(t->spec, "rows");
-    return (lk_time_span){is_known ? first.units : NULL, first.first, last.last};
+    if (lk_tree_get(t->spec, "rows") || !lk_time_span_convert(&last, &first))
+        return (lk_time_span){0};
+    first.last = last.last;
+    return first;
 }
 
 /* Less than a step apart is the same step, as when one file stamps a day at noon. */
@@ -129,8 +130,7 @@ static lk_status check_times(const lk_source *a, const lk_source *b)
 {
     lk_time_span ours = time_span(a->table), theirs = time_span(b->table);
     int64_t rows = a->table->rows;
-    if (!ours.units || !theirs.units || strcmp(ours.units, theirs.units) != 0 || rows < 2 ||
-        rows != b->table->rows)
+    if (!lk_time_span_convert(&theirs, &ours) || rows < 2 || rows != b->table->rows)
         return LK_OK;
     double step = fabs(ours.last - ours.first) / (double)(rows - 1);
     if (step == 0 || fmax(fabs(ours.first - theirs.first), fabs(ours.last - theirs.last)) <

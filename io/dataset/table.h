@@ -7,15 +7,10 @@
 
 #include "io/dataset/categories.h"
 #include "io/dataset/reader.h"
+#include "io/dataset/time_span.h"
 #include "io/hdf5/shard_names.h"
 
 enum { LK_NO_AXIS = LK_MAX_RANK, LK_ALL_COLUMNS = -1 };
-
-/* The time coordinates of a shard's first row and its last. */
-typedef struct lk_time_span {
-    const char *units; /* NULL if it has none */
-    double first, last;
-} lk_time_span;
 
 typedef struct lk_shard {
     lk_array array;

@@ -119,10 +119,10 @@ def test_new_data_does_not_lose_a_lag_that_rows_made():
     assert "fields 'x' and 'y' different `rows`" in failure(*words)
 
 
-def save_series(path, days):
-    source = save_variable(path, ROWS[days], time=np.array(days), site=None)
+def save_series(path, days, units="days since 2020-01-01", times=None, **attributes):
+    source = save_variable(path, ROWS[days], time=np.array(times or days), site=None)
     with h5py.File(path, "a") as file:
-        file["time"].attrs["units"] = "days since 2020-01-01"
+        file["time"].attrs.update(units=units, **attributes)
     return source
 
 
@@ -135,6 +135,29 @@ def test_shards_that_no_number_orders_go_by_their_times():
     assert "runs from 1 to 8, but that of field 'x' from 0 to 7" in refusal(
         {"x": whole, "y": later}
     )
+
+
+def test_shards_with_their_own_epochs_go_by_their_times():
+    for i, month in enumerate(["jan", "feb", "mar"]):
+        save_series(f"x_{month}.nc", [2 * i, 2 * i + 1], f"days since 2020-{i + 1}-1", [0, 1])
+    assert_reads({"x": ("x_*.nc:/x", ROWS[:6])})
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "calendar", "days_later"),
+    [
+        ("2020-02-28", "2020-03-01", "standard", 2),
+        ("2100-02-28", "2100-03-01", "standard", 1),
+        ("1582-10-04", "1582-10-15", "gregorian", 1),
+        ("2020-02-28", "2020-03-01", "noleap", 1),
+        ("2020-02-28", "2020-03-01", "360_day", 3),
+        ("2019-12-31 18:00:00.0 -6:00", "2020-01-02T00:00:00Z", "proleptic_gregorian", 1),
+    ],
+)
+def test_times_are_compared_across_units(x, y, calendar, days_later):
+    x = save_series("x.nc", [0, 1, 2], f"days since {x}", calendar=calendar)
+    y = save_series("y.nc", [0, 1, 2], f"hours since {y}", [0, 24, 48], calendar=calendar)
+    assert f"runs from {days_later} to {days_later + 2}, but" in refusal({"x": x, "y": y})
 
 
 def test_a_misspelt_word_to_ignore():
