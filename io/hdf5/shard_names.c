@@ -127,42 +127,83 @@ static bool is_same_token(token a, token b)
     return a.end - a.start == b.end - b.start && memcmp(a.start, b.start, a.end - a.start) == 0;
 }
 
-static bool has_token(const char *text, token wanted)
+/* The tokens of the part of a name that the wildcards stand for. */
+typedef struct token_list {
+    token *items;
+    int count;
+} token_list;
+
+static lk_status tokenize(lk_region *region, const char *text, token_list *list)
 {
-    for (token t = {0}; next_token(text, &t);)
-        if (is_same_token(t, wanted))
-            return true;
-    return false;
+    if (!text)
+        return LK_NO_MEMORY;
+    for (token t = {0}; next_token(text, &t); list->items[list->count++] = t)
+        if (!(list->items = lk_region_grow(region, list->items, list->count, sizeof t)))
+            return LK_NO_MEMORY;
+    return LK_OK;
 }
 
-/* The tokens of `text` that are in `others`, or else those that are not, with spaces between. */
-static const char *filter(lk_region *region, const char *text, const char *others, bool are_in,
-                          bool only_numbers)
+/* The tokens that all names have at one index, counted from the start or from the end. Where the
+ * names differ, a token is empty. So the 1 of T1 is shared by sub1_T1 and sub2_T1, but not that of
+ * sub1. */
+typedef struct shared_tokens {
+    token *from_start, *from_end;
+    int count;
+} shared_tokens;
+
+static void narrow(shared_tokens *shared, token_list name)
 {
-    char *kept = lk_region_alloc(region, strlen(text) + 1, 2), *end = kept;
-    for (token t = {0}; kept && next_token(text, &t);)
-        if (has_token(others, t) == are_in && (t.is_lone_number || !only_numbers)) {
+    shared->count = (int)lk_imin(shared->count, name.count);
+    for (int i = 0; i < shared->count; i++) {
+        if (!is_same_token(shared->from_start[i], name.items[i]))
+            shared->from_start[i].end = shared->from_start[i].start;
+        if (!is_same_token(shared->from_end[i], name.items[name.count - 1 - i]))
+            shared->from_end[i].end = shared->from_end[i].start;
+    }
+}
+
+static bool is_shared(const shared_tokens *shared, token_list name, int i)
+{
+    int back = name.count - 1 - i;
+    return (i < shared->count && is_same_token(shared->from_start[i], name.items[i])) ||
+           (back < shared->count && is_same_token(shared->from_end[back], name.items[i]));
+}
+
+/* The name's own tokens, or else its shared lone numbers, with spaces between. */
+static const char *filter(lk_region *region, const shared_tokens *shared, token_list name, bool own)
+{
+    size_t span = name.count ? name.items[name.count - 1].end - name.items->start : 0;
+    char *kept = lk_region_alloc(region, span + 1, 2), *end = kept;
+    for (int i = 0; kept && i < name.count; i++) {
+        token t = name.items[i];
+        if (own ? !is_shared(shared, name, i) : is_shared(shared, name, i) && t.is_lone_number) {
             end = mempcpy(end, t.start, t.end - t.start);
             *end++ = ' ';
         }
+    }
     return kept;
 }
 
 static lk_status label_all(lk_region *region, lk_region *scratch, const char *pattern,
                            const lk_names *names, lk_shard_label *labels)
 {
-    const char *first = matched_part(scratch, pattern, *names->items), *shared = first;
-    if (!first)
+    token_list *lists = lk_region_alloc(scratch, names->count, sizeof *lists);
+    if (!lists)
         return LK_NO_MEMORY;
-    for (int64_t i = 0; i < names->count; i++) {
-        const char *part = labels[i].id = matched_part(scratch, pattern, names->items[i]);
-        if (!part || !(shared = filter(scratch, shared, part, true, false)))
-            return LK_NO_MEMORY;
-    }
-    const char *numbers = filter(region, first, shared, true, true);
-    LK_EACH (label, labels, names->count) {
-        *label = (lk_shard_label){filter(region, label->id, shared, false, false), numbers};
-        if (!label->id || !numbers)
+    for (int i = 0; i < names->count; i++)
+        LK_TRY(tokenize(scratch, matched_part(scratch, pattern, names->items[i]), &lists[i]));
+    token *both = lk_region_alloc(scratch, lists->count, 2 * sizeof *both);
+    if (!both)
+        return LK_NO_MEMORY;
+    shared_tokens shared = {both, both + lists->count, lists->count};
+    for (int i = 0; i < shared.count; i++)
+        shared.from_start[i] = shared.from_end[shared.count - 1 - i] = lists->items[i];
+    LK_EACH (list, lists, names->count)
+        narrow(&shared, *list);
+    const char *numbers = filter(region, &shared, *lists, false);
+    for (int i = 0; i < names->count; i++) {
+        labels[i] = (lk_shard_label){filter(region, &shared, lists[i], true), numbers};
+        if (!labels[i].id || !numbers)
             return LK_NO_MEMORY;
     }
     return LK_OK;

@@ -43,6 +43,13 @@ def test_shards_pair_by_name_whatever_their_order():
     assert_reads({"x": (x, ROWS[:3]), "y": (y, ROWS[:3]), "z": ("z/*.h5:/v", ROWS[:3])})
 
 
+def test_a_digit_that_all_names_share_does_not_hide_the_same_digit_elsewhere():
+    forms = {"x": "sub{}_T1", "y": "sub{}_seg", "z": "lab{}_v2", "w": "run3_{}_v1"}
+    for field, form in forms.items():
+        numbered(f"{field}/{form}.h5:/v", [1, 2, 3])
+    assert_reads({field: (f"{field}/*.h5:/v", ROWS[:3]) for field in forms})
+
+
 @pytest.mark.parametrize(
     ("form", "x", "y", "odd"),
     [
