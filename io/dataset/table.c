@@ -112,10 +112,9 @@ static lk_status add_shard(const opening *o, hid_t file, const char *file_name, 
                                 : status;
 }
 
-static void put_in_order(const lk_tree *spec, lk_names *matches)
+static lk_status put_in_order(const lk_tree *spec, lk_names *matches)
 {
-    if (!lk_get_is(spec, "order", "bytewise"))
-        lk_sort_numerically(matches);
+    return lk_get_is(spec, "order", "bytewise") ? LK_OK : lk_sort_numerically(matches);
 }
 
 static lk_status add_shards(const opening *o, const char *name)
@@ -124,13 +123,14 @@ static lk_status add_shards(const opening *o, const char *name)
     lk_names files = {0};
     int64_t first = t->shard_count;
     LK_TRY(lk_suggest_import(lk_match_files(&t->region, name, &files), name));
-    put_in_order(t->spec, &files);
+    LK_TRY(put_in_order(t->spec, &files));
     for (int64_t f = 0; f < files.count; f++) {
         hid_t file = H5I_INVALID_HID;
         lk_names paths = {0};
         LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
         lk_status status = lk_match_datasets(&t->region, file, name, &paths);
-        put_in_order(t->spec, &paths);
+        if (status == LK_OK)
+            status = put_in_order(t->spec, &paths);
         for (int64_t p = 0; status == LK_OK && p < paths.count; p++)
             status = add_shard(o, file, files.items[f], paths.items[p]);
         lk_hdf5_close(file);

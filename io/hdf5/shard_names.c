@@ -45,14 +45,18 @@ static int compare_magnitudes(number a, number b)
     return order;
 }
 
-static int compare_by_value(const char *first, const char *second, bool has_decimals)
+/* Sets `deciding` to the two numbers that decide, if numbers do. */
+static int compare_by_value(const char *first, const char *second, bool has_decimals,
+                            number deciding[2])
 {
     for (const char *a = first, *b = second; *a || *b;) {
         number m = scan_number(first, a, has_decimals), n = scan_number(second, b, has_decimals);
         if (m.sign && m.sign == n.sign) {
             int order = compare_magnitudes(m, n);
-            if (order)
+            if (order) {
+                deciding[0] = m, deciding[1] = n;
                 return m.sign * order;
+            }
             a = m.end, b = n.end;
         } else if (*a != *b || m.sign != n.sign) {
             return *a != *b ? (unsigned char)*a - (unsigned char)*b : m.sign - n.sign;
@@ -66,23 +70,52 @@ static int compare_by_value(const char *first, const char *second, bool has_deci
 static int compare_names(const void *a, const void *b, void *has_decimals)
 {
     const char *first = *(const char *const *)a, *second = *(const char *const *)b;
-    int order = compare_by_value(first, second, *(bool *)has_decimals);
+    int order = compare_by_value(first, second, *(bool *)has_decimals, (number[2]){0});
     return order ? order : strcmp(first, second);
 }
 
-void lk_sort_numerically(lk_names *names)
+static bool is_year_and_month(number n)
+{
+    long month = n.end - n.point == 2 || n.end - n.point == 3 ? strtol(n.point + 1, NULL, 10) : 0;
+    return n.point - n.whole == 4 && month >= 1 && month <= 12;
+}
+
+/* A dot is a decimal point, unless neighbors in that order show that it separates two numbers. */
+lk_status lk_sort_numerically(lk_names *names)
 {
     bool has_decimals = true;
+    const char *padded = NULL;
+    int64_t padded_digits = 0, fewest_digits = INT64_MAX; /* where the two readings differ */
     if (names->count < 2)
-        return;
+        return LK_OK;
     qsort_r(lk_names_mutable(names), names->count, sizeof *names->items, compare_names,
             &has_decimals);
-    /* Beside 2020.1, the name 2020.10 shows that the dot only separates two numbers. */
-    for (int64_t i = 1; i < names->count; i++)
-        has_decimals &= compare_by_value(names->items[i - 1], names->items[i], true) != 0;
+    for (const char *const *pair = names->items; pair < names->items + names->count - 1; pair++) {
+        number n[2] = {0};
+        if (compare_by_value(pair[0], pair[1], true, n) == 0) /* as 2020.1 and 2020.10 */
+            has_decimals = false;
+        if (!n->sign)
+            continue;
+        if (compare_by_value(pair[0], pair[1], false, (number[2]){0}) > 0) {
+            has_decimals &= !is_year_and_month(n[0]) || !is_year_and_month(n[1]);
+            fewest_digits =
+                lk_imin(fewest_digits, lk_imin(n[0].end - n[0].point, n[1].end - n[1].point));
+        }
+        for (int i = 0; i < 2; i++)
+            if (n[i].end - n[i].point > lk_imax(padded_digits, 2) && n[i].end[-1] == '0') {
+                padded = pair[i];
+                padded_digits = n[i].end - n[i].point;
+            }
+    }
     if (!has_decimals)
         qsort_r(lk_names_mutable(names), names->count, sizeof *names->items, compare_names,
                 &has_decimals);
+    else if (padded_digits > fewest_digits) /* as v1.10 beside v1.9 */
+        return lk_fail(LK_INVALID,
+                       "the dot in %s could be a decimal point or separate two numbers, which "
+                       "orders the shards differently; list them in their order",
+                       padded);
+    return LK_OK;
 }
 
 /* The name without the literal text at the pattern's two ends. A number is never cut in two. */

@@ -6,8 +6,9 @@
 
 #include <stdbool.h>
 
-/* Bytewise, except that numbers compare by value: x_-1, x_0.25, x_0.5, x_2, x_10. */
-void lk_sort_numerically(lk_names *names);
+/* Bytewise, except that numbers compare by value: x_-1, x_0.25, x_0.5, x_2, x_10. It refuses names
+ * whose order depends on what their dots mean. */
+lk_status lk_sort_numerically(lk_names *names);
 
 /* The words and numbers that the wildcards stand for in a name. Under *.nc, the names
  * t2m_2019_jan and t2m_2019_feb have the ids "jan" and "feb", and the shared numbers "2019". */

@@ -25,6 +25,10 @@ def test_shards_sort_by_their_numbers():
         "b{}/x.h5:/v": ["1_9", "1_10", "2_1", "10_0", "10_1"],
         "c/t={}.h5:/v": ["-10", "-1.5", "0.125", "0.5", "2"],
         "d/{}.h5:/v": ["2020.1", "2020.2", "2020.9", "2020.10", "2021.1"],
+        "f/sst.{}.h5:/v": ["2020.8", "2020.9", "2020.10", "2020.11", "2020.12"],
+        "g/{}.h5:/v": ["2019.9.30", "2019.11.2", "2019.11.10", "2019.12.1", "2020.2.1"],
+        "h/{}.h5:/v": ["0.10", "0.125", "0.50", "0.75", "1.00"],
+        "i/{}.h5:/v": ["2020", "2020.25", "2020.5", "2020.75", "2021"],
         "e/{}.h5:/v": ["2020-01-31", "2020-02-01", "2020-2-2", "2020-10-1", "2021-01-01"],
     }
     unpaired = {"ignore": "shard_names"}
@@ -34,6 +38,10 @@ def test_shards_sort_by_their_numbers():
     }
     forms["bytewise"] = ({"source": "a/x*.h5:/v", "order": "bytewise"}, ROWS[[2, 0, 3, 4, 1]])
     assert_reads(forms)
+
+
+def test_a_dot_that_could_mean_two_orders_is_refused():
+    assert "v1.10.h5 could be" in refusal({"x": numbered("v{}.h5:/v", ["1.8", "1.9", "1.10"])})
 
 
 def test_shards_pair_by_name_whatever_their_order():
