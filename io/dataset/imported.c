@@ -56,3 +56,55 @@ lk_status lk_imported_check_no_gaps(const lk_data_table *t)
                                s->array.name, *gap);
     return LK_OK;
 }
+
+lk_status lk_imported_list_gaps(lk_region *region, const lk_data_table *t, int64_t **gaps,
+                                int64_t *count)
+{
+    int64_t first = 0;
+    LK_EACH (s, t->shards, t->shard_count) {
+        LK_EACH (gap, s->gaps, s->gap_count) {
+            if (!(*gaps = lk_region_grow(region, *gaps, *count, sizeof **gaps)))
+                return LK_NO_MEMORY;
+            (*gaps)[(*count)++] = first + *gap;
+        }
+        first += s->shape.dims[0];
+    }
+    return LK_OK;
+}
+
+static int64_t count_stored_rows(const lk_data_table *t)
+{
+    int64_t rows = 0;
+    LK_EACH (s, t->shards, t->shard_count)
+        rows += s->shape.dims[0];
+    return rows;
+}
+
+/* A gap at the very end, such as a row of totals, moves no row. */
+static lk_status compare_gaps(lk_region *region, const lk_data_table *a, const lk_data_table *b)
+{
+    int64_t *ours = NULL, *theirs = NULL, our_count = 0, their_count = 0;
+    LK_TRY(lk_imported_list_gaps(region, a, &ours, &our_count));
+    LK_TRY(lk_imported_list_gaps(region, b, &theirs, &their_count));
+    int64_t end = count_stored_rows(a);
+    if (!ours || !theirs || end != count_stored_rows(b))
+        return LK_OK;
+    for (int64_t i = 0; i < lk_imax(our_count, their_count); i++) {
+        int64_t x = i < our_count ? ours[i] : end, y = i < their_count ? theirs[i] : end;
+        if (x != y)
+            return lk_fail(LK_INVALID,
+                           "the imports of %s and %s left out different rows, so they do not line "
+                           "up from row %" PRId64
+                           ". Import them as one table or with --fill, or add `ignore: gaps`",
+                           a->name, b->name, lk_imin(x, y));
+    }
+    return LK_OK;
+}
+
+lk_status lk_imported_check_same_gaps(const lk_data_table *a, const lk_data_table *b)
+{
+    lk_region region = {0};
+    lk_status status = compare_gaps(&region, a, b);
+    lk_region_free(&region);
+    return status;
+}

@@ -18,4 +18,11 @@ lk_status lk_imported_list_depth(lk_region *region, const lk_data_table *table, 
 /* Fails if rows were skipped between the table's own, which windows would hide. */
 lk_status lk_imported_check_no_gaps(const lk_data_table *table);
 
+/* For each row that was skipped, the next one that was not, counted through all the shards. */
+lk_status lk_imported_list_gaps(lk_region *region, const lk_data_table *table, int64_t **gaps,
+                                int64_t *count);
+
+/* Fails if two tables of one length have each skipped rows, but not the same ones. */
+lk_status lk_imported_check_same_gaps(const lk_data_table *a, const lk_data_table *b);
+
 #endif

@@ -1,6 +1,6 @@
 #include "io/dataset/pairing.h"
 
-#include "io/dataset/table.h"
+#include "io/dataset/imported.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -145,6 +145,14 @@ static lk_status check_times(const lk_source *a, const lk_source *b)
                         lk_real_text(ours.last).text);
 }
 
+static lk_status check_gaps(const lk_source *a, const lk_source *b)
+{
+    if (either_ignores(a->spec, b->spec, LK_GAPS))
+        return LK_OK;
+    lk_status status = lk_imported_check_same_gaps(a->table, b->table);
+    return status == LK_INVALID ? lk_tree_fail(b->spec, "%s", lk_error_message()) : status;
+}
+
 lk_status lk_split_check_shards(const lk_data_split *split)
 {
     LK_EACH (b, split->sources, split->count)
@@ -152,6 +160,7 @@ lk_status lk_split_check_shards(const lk_data_split *split)
             if (a->table && a->table != b->table) {
                 LK_TRY(check_names(a, b));
                 LK_TRY(check_times(a, b));
+                LK_TRY(check_gaps(a, b));
             }
     return LK_OK;
 }

@@ -1,6 +1,6 @@
 #include "io/results/result_file.h"
 
-#include "io/dataset/table.h"
+#include "io/dataset/imported.h"
 #include "io/fs/file_kind.h"
 #include "io/hdf5/attribute.h"
 #include "io/hdf5/pattern.h"
@@ -83,21 +83,6 @@ static lk_names find_files(lk_region *region, const lk_source *source)
     return files;
 }
 
-/* `lockstep import csv` notes the rows that it leaves out. */
-static lk_status find_gaps(lk_region *region, const lk_source *source, lk_origins *o)
-{
-    for (int64_t i = 0, first = 0; source && i < source->table->shard_count; i++) {
-        const lk_shard *shard = &source->table->shards[i];
-        LK_EACH (gap, shard->gaps, shard->gap_count) {
-            if (!(o->gaps = lk_region_grow(region, o->gaps, o->gap_count, sizeof *o->gaps)))
-                return LK_NO_MEMORY;
-            o->gaps[o->gap_count++] = first + *gap;
-        }
-        first += shard->shape.dims[0];
-    }
-    return LK_OK;
-}
-
 /* Reads past `index`, and past `row`, which depends on the data and not on the model. */
 static bool skip_indices(FILE *file)
 {
@@ -151,7 +136,10 @@ lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_r
     if (!(*file = lk_alloc(1, sizeof **file)))
         return LK_NO_MEMORY;
     (*file)->results = *results;
-    LK_TRY(find_gaps(&(*file)->region, results->source, &(*file)->origins));
+    lk_origins *o = &(*file)->origins;
+    if (results->source)
+        LK_TRY(lk_imported_list_gaps(&(*file)->region, results->source->table, &o->gaps,
+                                     &o->gap_count));
     return lk_has_extension(path, ".csv") ? begin_csv(*file, path) : begin_hdf5(*file, path);
 }
 

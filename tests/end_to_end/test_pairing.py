@@ -1,10 +1,12 @@
 """Shards sort by their numbers and pair by name, and fields line up in time."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pytest
 
-from harness import failure, sets, write_hdf5
+from harness import failure, lockstep, sets, write_hdf5
 from sources import assert_reads, refusal, save, save_variable, see, write_viewer
 
 ROWS = np.arange(60.0)[:, None]
@@ -173,6 +175,18 @@ def test_times_are_compared_across_units(x, y, calendar, days_later):
     x = save_series("x.nc", [0, 1, 2], f"days since {x}", calendar=calendar)
     y = save_series("y.nc", [0, 1, 2], f"hours since {y}", [0, 24, 48], calendar=calendar)
     assert f"runs from {days_later} to {days_later + 2}, but" in refusal({"x": x, "y": y})
+
+
+def test_fields_whose_imports_dropped_different_rows():
+    for name, lacking in {"x": 2, "same": 2, "other": 9, "last": 11}.items():
+        Path("t.csv").write_text(
+            "a\n" + "".join(f"{'NA' if i == lacking else i}\n" for i in range(12))
+        )
+        lockstep("import", "csv", "t.csv", "--drop-missing", f"--to=d.h5:/{name}")
+    for name in ("other", "last"):
+        assert "do not line up from row 2" in refusal({"x": "d.h5:/x", "y": f"d.h5:/{name}"})
+    ignored = {"source": "d.h5:/other", "ignore": "gaps"}
+    assert len(see({"x": "d.h5:/x", "y": "d.h5:/same", "z": ignored})["y"]) == 11
 
 
 def test_a_misspelt_word_to_ignore():
