@@ -80,6 +80,21 @@ static lk_status check_header_size(const lk_safetensors *file, const char *text)
     return LK_OK;
 }
 
+/* Lockstep 0.1 kept the channels last without saying so. It alone wrote a compact header with
+ * spaces inside the shapes. */
+static bool is_from_first_release(const char *text)
+{
+    static const char opening[] = "{\"__metadata__\":{\"format\":\"pt\"},\"", key[] = "\"shape\":[";
+    if (strncmp(text, opening, strlen(opening)) != 0)
+        return false;
+    while ((text = strstr(text, key))) {
+        text += strlen(key) + strspn(text + strlen(key), "0123456789");
+        if (strncmp(text, ", ", 2) == 0)
+            return true;
+    }
+    return false;
+}
+
 static lk_status parse_header(lk_safetensors *file, const char *text, size_t length)
 {
     json_error_t error;
@@ -91,7 +106,7 @@ static lk_status parse_header(lk_safetensors *file, const char *text, size_t len
     const char *name = NULL, *order = "";
     json_t *entry = NULL;
     json_unpack(header, "{s{ss}}", "__metadata__", "flatten_order", &order);
-    file->is_channels_last = strcmp(order, "channels_last") == 0;
+    file->is_channels_last = strcmp(order, "channels_last") == 0 || is_from_first_release(text);
     file->tensors = lk_region_alloc(&file->region, json_object_size(header), sizeof *file->tensors);
     lk_status status = file->tensors ? LK_OK : LK_NO_MEMORY;
     json_object_foreach (header, name, entry) {

@@ -230,3 +230,19 @@ def test_export_never_replaces_its_checkpoint():
     before = snapshot("run")
     assert "replace" in failure("export", "run/old.safetensors", "--output", "run/old.safetensors")
     assert snapshot("run") == before
+
+
+def test_an_export_of_the_first_release_keeps_its_channels_last():
+    convolution = {"type": "conv2d", "name": "conv", "channels": 3, "kernel": 3, "bias": False}
+    head = {"type": "dense", "name": "head", "units": 3, "bias": False}
+    write_job(examples(4, shape=(4, 4, 2)), layers=[convolution, "flatten", head])
+    weights = draw(conv_weight=(3, 2, 3, 3), head_weight=(3, 12))
+    header, data = lay_out(weights)
+    compact = json.dumps({"__metadata__": {"format": "pt"}} | header, separators=(",", ":"))
+    released = compact.replace("[3,2,3,3]", "[3, 2, 3, 3]").replace("[3,12]", "[3, 12]")
+    for out, text in {"released": released, "pytorch": compact}.items():
+        Path("weights.bin").write_bytes(join(text, data))
+        start(out=out)
+        assert np.array_equal(parameters(out)["head.weight"], weights["head.weight"]) == (
+            out == "released"
+        )
