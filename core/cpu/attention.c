@@ -1,7 +1,7 @@
 /* Attention and its gradient. A task is one head of one example, which it works through a block of
  * queries at a time. Only that block's weights exist, so the gradient computes them again. */
 #include "core/cpu/cpu.h"
-#include "core/cpu/multiply.h"
+#include "core/cpu/gemm.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The matrix product: a block of the result for each task, by our panels or by OpenBLAS. */
 #include "core/cpu/cpu.h"
-#include "core/cpu/multiply.h"
+#include "core/cpu/gemm.h"
 
 #include <cblas.h>
 

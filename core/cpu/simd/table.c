@@ -7,8 +7,8 @@
 #ifndef LK_LANE_I64
 #include "core/cpu/simd/chain.inc"
 #include "core/cpu/simd/depthwise.inc"
+#include "core/cpu/simd/gemm.inc"
 #include "core/cpu/simd/pool.inc"
-#include "core/cpu/simd/product.inc"
 #include "core/cpu/simd/softmax.inc"
 #endif
 #ifdef LK_LANE_F32

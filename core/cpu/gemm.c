@@ -1,6 +1,6 @@
 /* One thread's matrix product: a slab of the depth at a time, and within it a panel of B at a time.
  * Each sum runs through the depth in order, so no way of cutting a product changes a bit. */
-#include "core/cpu/multiply.h"
+#include "core/cpu/gemm.h"
 
 /* An A in columns is turned into rows, slab by slab. Its slabs are thin, because columns that lie a
  * power of two apart compete for a few sets of the cache while they wait. */

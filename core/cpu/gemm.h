@@ -1,6 +1,6 @@
 /* A matrix product on the calling thread, through the register-blocked kernel. */
-#ifndef LK_CORE_CPU_MULTIPLY_H
-#define LK_CORE_CPU_MULTIPLY_H
+#ifndef LK_CORE_CPU_GEMM_H
+#define LK_CORE_CPU_GEMM_H
 
 #include "core/cpu/simd.h"
 
