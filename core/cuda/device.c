@@ -119,7 +119,7 @@ static const lk_backend backend = {
     .discard = lk_gpu_discard,
 };
 
-/* The description names those that are on, so that a misspelt one shows by its absence. */
+/* The description names those that are on. */
 static void read_switch(lk_gpu *gpu, const char *name, bool *is_on)
 {
     char *description = gpu->device.description.text;

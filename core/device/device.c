@@ -3,17 +3,11 @@
 #include "core/cpu/cpu.h"
 #include "core/cuda/open.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-bool lk_debugging(const char *word)
-{
-    const char *words = getenv("LOCKSTEP_DEBUG");
-    return words && strstr(words, word);
-}
 
 lk_status lk_device_open(const char *kind, int number, lk_device **device)
 {
+    LK_TRY(lk_check_debug_switches());
     bool cuda = strcmp(kind, "cuda") == 0;
     if (!cuda && strcmp(kind, "cpu") != 0)
         return lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);

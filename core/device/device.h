@@ -3,6 +3,7 @@
 #ifndef LK_CORE_DEVICE_DEVICE_H
 #define LK_CORE_DEVICE_DEVICE_H
 
+#include "core/base/debug.h"
 #include "core/device/collective.h"
 #include "core/device/kernel.h"
 #include "core/device/stopwatch.h"
@@ -115,9 +116,6 @@ struct lk_device {
     bool unfused; /* a kernel for each node, and no memory used twice */
     bool poison;  /* dead values turn into NaN */
 };
-
-/* Whether LOCKSTEP_DEBUG holds this word. */
-bool lk_debugging(const char *word);
 
 /* The instruction set and the BLAS that the CPU would use. */
 void lk_device_describe_cpu(lk_line_sink *sink, void *context);

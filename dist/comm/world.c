@@ -1,6 +1,6 @@
 #include "dist/comm/world_internal.h"
 
-#include "core/device/device.h"
+#include "core/base/debug.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
