@@ -15,10 +15,11 @@ from harness import BINARY, MPIRUN, UNDER_MPIRUN, evaluate, read_hdf5, step_of, 
 from pretrained import GPT2, GPT2_SIZES, RESNET, RESNET_SIZES, place
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = {path.stem: path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PATHS = {path.stem: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+PAGES = {page: path.read_text() for page, path in PATHS.items()}
 
-# What takes the place of a cluster and of the network.
-STAND_INS = f"""
+# Mocks of a cluster and of the network.
+MOCKS = f"""
 mpirun() {{
     while [[ $1 == -* ]]; do shift 2; done
     "{MPIRUN}" --oversubscribe -n 2 "$@"
@@ -51,7 +52,7 @@ def run(*pages, preamble=""):
     shown = [b for page in pages for b in blocks(page, "sh") if not b.startswith("scripts/")]
     Path("build").symlink_to(BINARY.parent)
     env = os.environ | UNDER_MPIRUN | {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
-    script = "\n".join([STAND_INS, preamble, *shown])
+    script = "\n".join([MOCKS, preamble, *shown])
     subprocess.run(["bash", "-ec", script], env=env, stdin=subprocess.DEVNULL, check=True)
 
 
@@ -72,20 +73,20 @@ def test_every_page_with_commands_is_accounted_for():
         "recipes",
         "pretrained",
     }
-    in_test_examples, for_other_machines = {"examples"}, {"gpus", "performance"}
+    in_test_examples, for_other_machines = {"examples"}, {"gpus", "installing", "performance"}
     with_commands = {page for page in PAGES if blocks(page, "sh")}
     assert with_commands == run_here | in_test_examples | for_other_machines
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_links_and_the_files_that_a_page_names_exist(page):
-    folder = ROOT if page == "README" else ROOT / "docs"
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        text = (folder / file).read_text() if file else PAGES[page]
+        target = PATHS[page].parent / file if file else PATHS[page]
+        text = target.read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         assert anchor in ["", *(re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings)]
-    folders = "scripts|bench|examples|core|nn|io|dist|launch|tests|tools"
-    for name in re.findall(rf"(?<![\w/.-])(?:{folders})/[\w/.-]*\w", PAGES[page]):
+    directories = "scripts|bench|examples|core|nn|io|dist|launch|tests|tools"
+    for name in re.findall(rf"(?<![\w/.-])(?:{directories})/[\w/.-]*\w", PAGES[page]):
         assert name.startswith("examples/data") or list(ROOT.glob(f"{name}*")), name
 
 
@@ -111,9 +112,22 @@ def test_the_api_reference_is_current_and_complete(file, old, new, error):
     assert error in done.stderr
 
 
-def test_first_run():
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/([\w-]+)\.md\)", PAGES["README"]))
+    assert listed == {path.stem for path in ROOT.glob("docs/*.md")}
+
+
+def outline(text):
+    """Without what varies between machines: the values of numbers, and the padding of tables."""
+    return " ".join(re.sub(r"\d+\.\d+(e-\d+)?|(?<=is step )\d+", "N", text).split())
+
+
+def test_first_run(capfd):
     Path("throws.yaml").write_text(blocks("first-run", "yaml")[0])
     run("first-run")
+    printed = outline("".join(capfd.readouterr()))
+    for shown in "...".join(blocks("first-run", "text")).split("..."):
+        assert all(outline(line) in printed for line in shown.splitlines()), shown
     assert evaluate("runs/throws/best.h5")["mae"] < 0.6
     assert np.loadtxt("distances.csv", delimiter=",", skiprows=1)[:, 1] == pytest.approx(
         [40.8, 12.5], abs=2
@@ -143,8 +157,8 @@ def test_recipes():
     image = pytest.importorskip("PIL.Image")
     for job in blocks("recipes", "yaml"):
         Path(job.split()[1]).write_text(job)
-    pictures = {f"pets/{kind}/{i}.png": kind for kind in ("red", "teal") for i in range(10)}
-    for path, colour in (pictures | {"unsorted/a.jpg": "teal", "unsorted/b.png": "red"}).items():
+    images = {f"pets/{kind}/{i}.png": kind for kind in ("red", "teal") for i in range(10)}
+    for path, colour in (images | {"unsorted/a.jpg": "teal", "unsorted/b.png": "red"}).items():
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         image.new("RGB", (30, 20), colour).save(path)
     run("recipes")
@@ -153,6 +167,8 @@ def test_recipes():
         return [row[name] for row in csv.DictReader(Path(path).read_text().splitlines())]
 
     assert column("kinds.csv", "class") == ["crow", "wren"]
+    assert evaluate("runs/weighted/best.h5")["f1"] > 0.9
+    assert "runs/sweep/1e-2" in Path("sweep.html").read_text()
     assert np.float64(column("masses.csv", "output")) == pytest.approx([34, 14], abs=1)
     assert column("sorted.csv", "file") == ["unsorted/a.jpg", "unsorted/b.png"]
     assert column("sorted.csv", "class") == ["teal", "red"]
