@@ -11,9 +11,9 @@
 
 #include <stdio.h>
 
-static lk_text sentence(const char *help, const char *rest)
+static description sentence(const char *help, const char *rest)
 {
-    lk_text said;
+    description said = {.math = "", .shapes = ""};
     snprintf(said.text, sizeof said.text, "%s%s%s", help ? help : "",
              !help   ? ""
              : *rest ? ". "
@@ -22,13 +22,20 @@ static lk_text sentence(const char *help, const char *rest)
     return said;
 }
 
-static lk_text no_text(const lk_registry_entry *kind)
+static description defined(description said, const char *math, const char *shapes)
+{
+    said.math = math ? math : "";
+    said.shapes = shapes ? shapes : "";
+    return said;
+}
+
+static description no_text(const lk_registry_entry *kind)
 {
     (void)kind;
     return sentence(NULL, "");
 }
 
-lk_text layer_text(const lk_registry_entry *kind)
+description layer_text(const lk_registry_entry *kind)
 {
     const lk_layer_type *type = (const lk_layer_type *)kind;
     char inputs[64] = "";
@@ -37,15 +44,17 @@ lk_text layer_text(const lk_registry_entry *kind)
     else if (type->inputs)
         snprintf(inputs, sizeof inputs, "Two %sinputs.",
                  type->inputs == LK_MANY_INPUTS ? "or more " : "");
-    return sentence(type->help, inputs);
+    return defined(sentence(type->help, inputs), type->math, type->shapes);
 }
 
-static lk_text loss_text(const lk_registry_entry *kind)
+static description loss_text(const lk_registry_entry *kind)
 {
-    return sentence(((const lk_loss_type *)kind)->help, "");
+    const lk_loss_type *type = (const lk_loss_type *)kind;
+    const char *mean = type->per_row ? "The mean over the rows." : "The mean over the outputs.";
+    return defined(sentence(type->help, mean), type->math, type->shapes);
 }
 
-static lk_text metric_text(const lk_registry_entry *kind)
+static description metric_text(const lk_registry_entry *kind)
 {
     const lk_metric_type *type = (const lk_metric_type *)kind;
     char rest[128] = "";
@@ -57,12 +66,16 @@ static lk_text metric_text(const lk_registry_entry *kind)
 }
 
 const placed_catalog placed_catalogs[] = {
-    {"Inits", "layer.init", &lk_inits, no_text},
-    {"Constraints", "layer.constraint", &lk_constraints, no_text},
-    {"Weight noise", "layer.weight_noise", &lk_weight_noises, no_text},
-    {"Losses", "losses", &lk_losses, loss_text},
-    {"Metrics", "metrics", &lk_metrics, metric_text},
-    {"Optimizers", "train.optimizer", &lk_optimizers, no_text},
-    {"Schedules", "train.schedule", &lk_schedules, no_text},
+    {"Inits", "layer.init", &lk_inits, no_text, NULL},
+    {"Constraints", "layer.constraint", &lk_constraints, no_text, NULL},
+    {"Weight noise", "layer.weight_noise", &lk_weight_noises, no_text, NULL},
+    {"Losses", "losses", &lk_losses, loss_text,
+     "In a formula, `y` is the input and `t` the target, which has the input's shape unless shapes "
+     "are given. A row is the last axis of the input, and `sum` runs along it. Each score is "
+     "multiplied by `sample_weight` and `output_weights`. Masked outputs and rows are left out of "
+     "the mean."},
+    {"Metrics", "metrics", &lk_metrics, metric_text, NULL},
+    {"Optimizers", "train.optimizer", &lk_optimizers, no_text, NULL},
+    {"Schedules", "train.schedule", &lk_schedules, no_text, NULL},
     {0},
 };

@@ -52,6 +52,25 @@ static void put_options(const lk_option *options)
     }
 }
 
+static bool says_the_same(description a, description b)
+{
+    return strcmp(a.text, b.text) == 0 && strcmp(a.math, b.math) == 0 &&
+           strcmp(a.shapes, b.shapes) == 0;
+}
+
+static void put_description(description said)
+{
+    if (*said.math && !*said.text && !*said.shapes) {
+        printf(": `%s`\n", said.math);
+        return;
+    }
+    printf("%s%s\n", *said.text ? ": " : "", said.text);
+    if (*said.math)
+        printf("  - Formula: `%s`\n", said.math);
+    if (*said.shapes)
+        printf("  - Shapes: `%s`\n", said.shapes);
+}
+
 /* Neighbours of which the same is said share a line, and those with one table share that. */
 static void put_kinds(const void *rows, size_t size, describer *describe)
 {
@@ -61,11 +80,11 @@ static void put_kinds(const void *rows, size_t size, describer *describe)
         const lk_registry_entry *kind = (const lk_registry_entry *)row,
                                 *next = (const lk_registry_entry *)(row + size);
         bool same_table = next->name && next->options == kind->options;
-        bool same_line = same_table && strcmp(describe(kind).text, describe(next).text) == 0;
+        bool same_line = same_table && says_the_same(describe(kind), describe(next));
         printf("%s**`%s`**", lead, kind->name);
         lead = same_line ? ", " : "- ";
         if (!same_line)
-            printf("%s%s\n", *describe(kind).text ? ": " : "", describe(kind).text);
+            put_description(describe(kind));
         if (!same_table)
             put_options(kind->options);
         if (!same_table && next->name && (kind->options || next->options))
@@ -79,6 +98,8 @@ static void put_catalog(const placed_catalog *place)
     bool in_layer = strncmp(place->key, "layer.", 6) == 0;
     printf("\n## %s\n\nUnder %s`%s`, as a word or as a map with `type`.\n", place->title,
            in_layer ? "a layer's " : "", in_layer ? place->key + 6 : place->key);
+    if (place->preface)
+        printf("\n%s\n", place->preface);
     if (catalog->common != lk_type_option)
         put_options(catalog->common);
     put_kinds(catalog->rows, catalog->row_size, place->describe);
@@ -100,7 +121,13 @@ int main(void)
     }
     puts("\n### Each entry of blocks");
     put_options(lk_block_options);
-    puts("\n## Layers\n\nAny layer takes these keys.");
+    puts("\n## Layers\n\n"
+         "In a formula, `x` is the input, `y` the output and `@` a matrix product. The output has "
+         "the\n"
+         "input's shape unless shapes are given. A random layer's formula holds in training, and "
+         "`y = x`\n"
+         "otherwise.\n\n"
+         "Any layer takes these keys.");
     put_options(lk_layer_options);
     for (const lk_layer_family *family = lk_layer_families; family->types; family++) {
         printf("\n### %s\n", family->title);

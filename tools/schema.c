@@ -218,7 +218,7 @@ static void define_names(const kinds *all)
 {
     line("'%s.names': {'anyOf': [", all->name);
     for (int i = 0; i < all->count; i++) {
-        lk_text said = all->describe(all->items[i]);
+        description said = all->describe(all->items[i]);
         line("{'const': '%s'", all->items[i]->name);
         if (*said.text) {
             put(", 'description': ");

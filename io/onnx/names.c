@@ -75,8 +75,7 @@ void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model,
         if (columns && columns->count == width)
             add_names(o, name, ".columns", columns);
         if (classes && classes->kind == LK_TREE_LIST && classes->count == lk_imax(width, 2) &&
-            lk_get_real(spec, "subtract") == 0 &&
-            strstr(lk_get_string(loss->options, "type"), "cross_entropy"))
+            lk_get_real(spec, "subtract") == 0 && loss->classifies)
             add_names(o, name, ".classes", classes);
         return;
     }

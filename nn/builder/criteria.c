@@ -5,6 +5,8 @@
 #include "nn/metrics/units.h"
 #include "nn/model/names.h"
 
+#include <string.h>
+
 static lk_status find_operand(const lk_model *model, const lk_criterion *criterion,
                               const lk_tree *name, lk_output_id *id)
 {
@@ -63,14 +65,15 @@ static lk_status read_metric(lk_model *model, lk_tree *options, lk_criterion *me
     lk_tree *threshold = lk_tree_get(options, "threshold");
     if (threshold && !metric->names_threshold && lk_model_probabilities(model, metric->input))
         threshold->text = "0.5";
-    const lk_metric_type *type = metric->type;
-    return type->of_quantities ? lk_choose_units(model, metric) : LK_OK;
+    if (lk_metric_type_of(metric)->judges == LK_PREDICTED_QUANTITIES)
+        return lk_choose_units(model, metric);
+    return LK_OK;
 }
 
 static lk_status check_logits(const lk_model *model, const lk_criterion *loss)
 {
     const lk_layer *layer = lk_model_probabilities(model, loss->input);
-    if (!layer || !lk_loss_type_of(loss)->logits || !model->lint)
+    if (!layer || lk_loss_type_of(loss)->input != LK_LOGITS || !model->lint)
         return LK_OK;
     const char *type = layer->type->kind.name;
     return lk_tree_fail(loss->options, "%s takes logits, but layer '%s' ends in %s; remove the %s",
@@ -100,6 +103,34 @@ static lk_status check_metric_name(const lk_model *model, const lk_criterion *me
                  : LK_OK;
 }
 
+static lk_status find_classifiers(lk_model *model)
+{
+    int count = lk_model_output_count(model);
+    bool *origins = lk_region_alloc(&model->region, count, sizeof *origins);
+    if (!origins)
+        return LK_NO_MEMORY;
+    LK_EACH (loss, model->losses, model->loss_count) {
+        lk_class_kind classes = lk_loss_type_of(loss)->classes;
+        lk_model_mark_origins(model, loss->input, origins);
+        bool reconstructs = loss->target >= 0 && origins[loss->target];
+        loss->classifies = classes == LK_ONE_OF_MANY || (classes == LK_BINARY && !reconstructs);
+        memset(origins, false, count * sizeof *origins);
+    }
+    lk_model_mark_origins(model, count - 1, origins);
+    LK_EACH (loss, model->losses, model->loss_count) {
+        if (!model->classifier && loss->classifies && loss->target >= 0)
+            model->classifier = loss;
+        if (!model->output_classifier && loss->classifies && origins[loss->input])
+            model->output_classifier = loss;
+    }
+    LK_EACH (metric, model->metrics, model->metric_count) {
+        metric->classifies = lk_metric_type_of(metric)->judges == LK_PREDICTED_CLASSES;
+        if (!model->classifier && metric->classifies && metric->target >= 0)
+            model->classifier = metric;
+    }
+    return LK_OK;
+}
+
 lk_status lk_model_read_criteria(lk_model *model, const lk_tree *job)
 {
     const lk_tree *losses = lk_tree_get(job, "losses"), *metrics = lk_tree_get(job, "metrics");
@@ -118,5 +149,5 @@ lk_status lk_model_read_criteria(lk_model *model, const lk_tree *job)
         LK_TRY(check_logits(model, &model->losses[i]));
     for (int i = 0; i < model->metric_count; i++)
         LK_TRY(check_metric_name(model, &model->metrics[i]));
-    return LK_OK;
+    return find_classifiers(model);
 }

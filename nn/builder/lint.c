@@ -5,6 +5,7 @@
 #include "nn/optim/constraint.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Whether a layer's key can act on a parameter that the layer uses. */
 typedef bool key_test(const lk_model *model, const lk_layer *layer, const lk_parameter *p,

@@ -116,12 +116,19 @@ const lk_layer_type lk_attention_layers[] = {
      .inputs = 1,
      .optional_inputs = 2,
      .axes = 2,
+     .features = LK_AXIS_BOUND,
      .help = "over `[x]`, `[q, kv]` or `[q, k, v]`: `q_proj`, `k_proj`, `v_proj` and `out_proj`, "
-             "each with `.weight` and `.bias`"},
+             "each with `.weight` and `.bias`",
+     .math = "y = out_proj(softmax(q_proj(q) @ k_proj(k).T / sqrt(units / heads)) @ v_proj(v)), "
+             "with one softmax for each head",
+     .shapes = "q [time, features], k and v [keys, features] -> [time, units]"},
     {{"learned_attention", options},
      .build = learned_attention,
-     .rearranges = true,
      .axes = 2,
-     .help = "the parameter `queries` attends over the input, with the parameters of `attention`"},
+     .features = LK_AXIS_BOUND,
+     .rearranges = true,
+     .help = "the parameter `queries` attends over the input, with the parameters of `attention`",
+     .math = "y = attention(queries, x, x)",
+     .shapes = "[time, features] -> [queries, units]"},
     {.kind = {0}},
 };

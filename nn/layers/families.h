@@ -4,6 +4,10 @@
 
 #include "nn/model/layer.h"
 
+/* The part of a row that all element-wise layers have. */
+#define LK_BY_ELEMENT(function, text) \
+    .build = (function), .features = LK_ELEMENT_WISE, .math = (text)
+
 extern const lk_layer_type lk_activation_layers[], lk_linear_layers[], lk_window_layers[],
     lk_norm_layers[], lk_shape_layers[], lk_combining_layers[], lk_random_layers[],
     lk_embedding_layers[], lk_sequence_layers[], lk_recurrent_layers[], lk_attention_layers[];

@@ -168,17 +168,33 @@ static const lk_option attending_options[] = {
     {0},
 };
 
-static const char gate_help[] = "gives the whole sequence: `weight_ih_l0`, `weight_hh_l0`, "
-                                "`bias_ih_l0` and `bias_hh_l0`, and each again with `_reverse`";
+static const char cell_help[] =
+    "gives the state `h` of every step, from zeros. `ih` is a dense layer with `weight_ih_l0` and "
+    "`bias_ih_l0`, and `hh` likewise. The other direction's names end in `_reverse`";
+static const char cell_shapes[] =
+    "[time, features] -> [time, units], or [time, 2 * units] if bidirectional";
+
+#define CELL .axes = 2, .features = LK_RECURRENT, .help = cell_help, .shapes = cell_shapes
 
 const lk_layer_type lk_recurrent_layers[] = {
-    {{"rnn", recurrent_options}, .build = rnn, .axes = 2, .help = gate_help},
-    {{"gru", recurrent_options}, .build = gru, .axes = 2, .help = gate_help},
-    {{"lstm", recurrent_options}, .build = lstm, .axes = 2, .help = gate_help},
+    {{"rnn", recurrent_options}, .build = rnn, CELL, .math = "h = tanh(ih(x) + hh(h))"},
+    {{"gru", recurrent_options},
+     .build = gru,
+     CELL,
+     .math = "[xr, xz, xn] = ih(x); [hr, hz, hn] = hh(h); z = sigmoid(xz + hz); "
+             "h = z * h + (1 - z) * tanh(xn + sigmoid(xr + hr) * hn)"},
+    {{"lstm", recurrent_options},
+     .build = lstm,
+     CELL,
+     .math = "[i, f, g, o] = ih(x) + hh(h); c = sigmoid(f) * c + sigmoid(i) * tanh(g); "
+             "h = sigmoid(o) * tanh(c)"},
     {{"recurrent_attention", attending_options},
      .build = recurrent_attention,
      .axes = 2,
+     .features = LK_AXIS_BOUND,
      .help = "each step attends over the input with its last state: `weight_ih`, `weight_hh`, "
-             "`bias`, and the parameters of `attention`"},
+             "`bias`, and the parameters of `attention`",
+     .math = "h = tanh(x[t] @ weight_ih.T + attention(h, x, x) @ weight_hh.T + bias)",
+     .shapes = "[time, features] -> [time, units]"},
     {.kind = {0}},
 };

@@ -26,16 +26,16 @@ static lk_value reshape(lk_call *c, lk_value x)
 
     lk_shape shape = wanted;
     int64_t *open = NULL;
-    bool sound = true;
+    bool valid = true;
     for (int64_t *dim = shape.dims; dim < shape.dims + shape.rank; dim++)
         if (*dim < 1) {
-            sound &= *dim == -1 && !open;
+            valid &= *dim == -1 && !open;
             open = dim;
             *dim = 1;
         }
     if (open)
         *open = lk_example_size(x) / lk_shape_size(&shape);
-    if (!sound || lk_shape_size(&shape) != lk_example_size(x))
+    if (!valid || lk_shape_size(&shape) != lk_example_size(x))
         return lk_graph_fail(c->g, "cannot reshape %s to %s", lk_example_text(x).text,
                              lk_shape_text(wanted).text);
     c->mask = NULL;
@@ -56,18 +56,11 @@ static lk_value permute(lk_call *c, lk_value x)
     return lk_permute(c->g, x, order);
 }
 
-/* As a bound of a Python slice. */
-static int64_t bound(const lk_call *c, const char *key, int64_t length, int64_t otherwise)
-{
-    int64_t at = lk_tree_get(c->options, key) ? lk_get_integer(c->options, key) : otherwise;
-    return lk_imin(lk_imax(at < 0 ? at + length : at, 0), length);
-}
-
 static lk_value subset(lk_call *c, lk_value x)
 {
     int axis = lk_layer_axis(c, "axis", x);
-    int64_t length = lk_dim(x, axis), start = bound(c, "start", length, 0),
-            stop = bound(c, "stop", length, length);
+    int64_t length = lk_dim(x, axis), start = lk_slice_bound(c->options, "start", length, 0),
+            stop = lk_slice_bound(c->options, "stop", length, length);
     if (start >= stop)
         return lk_graph_fail(c->g, "%" PRId64 ":%" PRId64 " leaves nothing of %s", start, stop,
                              lk_example_text(x).text);
@@ -101,32 +94,35 @@ static const lk_option subset_options[] = {
     {0},
 };
 
+#define REORDERS(map)                                                          \
+    .features = (map), .exact = true, .rearranges = true, .keeps_units = true, \
+    .help = "reads masked steps as zeros, and ends the mask"
+
 const lk_layer_type lk_shape_layers[] = {
     {{"flatten", flatten_options},
      .build = flatten,
-     .keeps_units = true,
-     .rearranges = true,
+     REORDERS(LK_FLATTENING),
      .axes = 1,
-     .exact = true,
-     .help = "reads masked steps as zeros, and ends the mask"},
+     .math = "y = the elements of x in row-major order",
+     .shapes = "[d1, ..., dn] -> [d1 * ... * dn]"},
     {{"reshape", reshape_options},
      .build = reshape,
-     .keeps_units = true,
-     .rearranges = true,
-     .exact = true,
-     .help = "reads masked steps as zeros, and ends the mask"},
+     REORDERS(LK_RESHAPING),
+     .math = "y = the elements of x in row-major order",
+     .shapes = "[...] -> shape"},
     {{"permute", permute_options},
      .build = permute,
-     .keeps_units = true,
-     .rearranges = true,
+     REORDERS(LK_AXIS_BOUND),
      .axes = 1,
-     .exact = true,
-     .help = "reads masked steps as zeros, and ends the mask"},
+     .math = "y = transpose(x, axes)",
+     .shapes = "d -> [d[axes[0]], d[axes[1]], ...]"},
     {{"subset", subset_options},
      .build = subset,
-     .keeps_units = true,
      .axes = 1,
      .exact = true,
-     .help = "a range of one axis"},
+     .slices = true,
+     .keeps_units = true,
+     .math = "y = x[..., start:stop, ...]",
+     .shapes = "[..., n, ...] -> [..., stop - start, ...]"},
     {.kind = {0}},
 };

@@ -274,75 +274,64 @@ static const lk_option global_pool_options[] = {
     {0},
 };
 
+/* clang-format off */
+#define CONV                                                                                       \
+    .build = conv, .features = LK_SLIDING_WINDOW,                                                  \
+    .help = "`weight [out, in / groups, kernel...]` and `bias`",                                   \
+    .math = "y[p, o] = bias[o] + sum over k and the i of o's group of "                            \
+            "weight[o, i, k] * x[p * stride + k * dilation - padding, i]",                         \
+    .shapes = "[n..., in] -> [m..., channels], "                                                   \
+              "m = floor((n + 2 * padding - dilation * (kernel - 1) - 1) / stride) + 1"
+#define POSITIONS "m = floor((n + 2 * padding - kernel) / stride) + 1"
+#define LOCALLY_CONNECTED                                                                          \
+    .build = locally_connected, .features = LK_SLIDING_WINDOW,                                     \
+    .help = "`weight [m..., out, in, kernel...]` and `bias [m..., out]`",                          \
+    .math = "y[p, o] = bias[p, o] + sum over k and i of "                                          \
+            "weight[p, o, i, k] * x[p * stride + k - padding, i]",                                 \
+    .shapes = "[n..., in] -> [m..., channels], " POSITIONS
+#define POOL(function, reduction)                                                                  \
+    .build = (function), .features = LK_SLIDING_WINDOW, .keeps_units = true,                       \
+    .math = "y[p] = " reduction " over k of x[p * stride + k - padding]",                          \
+    .shapes = "[n..., channels] -> [m..., channels], " POSITIONS
+#define MAX_POOL POOL(max_pool, "max"), .exact = true, .help = "padding is left out"
+#define AVG_POOL POOL(avg_pool, "mean"), .help = "padding counts as zeros"
+/* clang-format on */
+
 const lk_layer_type lk_window_layers[] = {
-    {{"conv1d", conv_options},
-     .build = conv,
-     .axes = 2,
-     .help = "`weight [out, in / groups, kernel...]` and `bias`"},
-    {{"conv2d", conv_options},
-     .build = conv,
-     .axes = 3,
-     .help = "`weight [out, in / groups, kernel...]` and `bias`"},
-    {{"conv3d", conv_options},
-     .build = conv,
-     .axes = 4,
-     .help = "`weight [out, in / groups, kernel...]` and `bias`"},
+    {{"conv1d", conv_options}, CONV, .axes = 2},
+    {{"conv2d", conv_options}, CONV, .axes = 3},
+    {{"conv3d", conv_options}, CONV, .axes = 4},
     {{"conv_transpose2d", transpose_options},
      .build = conv_transpose,
      .axes = 3,
-     .help = "`weight [in, out, kernel...]` and `bias`"},
-    {{"locally_connected1d", local_options},
-     .build = locally_connected,
-     .axes = 2,
-     .help = "`weight [places..., out, in, kernel...]` and `bias [places..., out]`"},
-    {{"locally_connected2d", local_options},
-     .build = locally_connected,
-     .axes = 3,
-     .help = "`weight [places..., out, in, kernel...]` and `bias [places..., out]`"},
-    {{"max_pool1d", pool_options},
-     .build = max_pool,
-     .exact = true,
-     .keeps_units = true,
-     .axes = 2,
-     .help = "padding never wins"},
-    {{"max_pool2d", pool_options},
-     .build = max_pool,
-     .exact = true,
-     .keeps_units = true,
-     .axes = 3,
-     .help = "padding never wins"},
-    {{"max_pool3d", pool_options},
-     .build = max_pool,
-     .exact = true,
-     .keeps_units = true,
-     .axes = 4,
-     .help = "padding never wins"},
-    {{"avg_pool1d", pool_options},
-     .build = avg_pool,
-     .keeps_units = true,
-     .axes = 2,
-     .help = "padding counts as zeros"},
-    {{"avg_pool2d", pool_options},
-     .build = avg_pool,
-     .keeps_units = true,
-     .axes = 3,
-     .help = "padding counts as zeros"},
-    {{"avg_pool3d", pool_options},
-     .build = avg_pool,
-     .keeps_units = true,
-     .axes = 4,
-     .help = "padding counts as zeros"},
+     .features = LK_SLIDING_WINDOW,
+     .help = "`weight [in, out, kernel...]` and `bias`",
+     .math = "y = bias, then y[p * stride + k - padding, o] += weight[i, o, k] * x[p, i]",
+     .shapes = "[n..., in] -> [m..., channels], "
+               "m = (n - 1) * stride + kernel - 2 * padding + output_padding"},
+    {{"locally_connected1d", local_options}, LOCALLY_CONNECTED, .axes = 2},
+    {{"locally_connected2d", local_options}, LOCALLY_CONNECTED, .axes = 3},
+    {{"max_pool1d", pool_options}, MAX_POOL, .axes = 2},
+    {{"max_pool2d", pool_options}, MAX_POOL, .axes = 3},
+    {{"max_pool3d", pool_options}, MAX_POOL, .axes = 4},
+    {{"avg_pool1d", pool_options}, AVG_POOL, .axes = 2},
+    {{"avg_pool2d", pool_options}, AVG_POOL, .axes = 3},
+    {{"avg_pool3d", pool_options}, AVG_POOL, .axes = 4},
     {{"global_pool", global_pool_options},
      .build = global_pool,
      .exact = true,
-     .keeps_units = true,
      .rearranges = true,
-     .help = "over all axes but the last"},
+     .keeps_units = true,
+     .help = "over all axes but the last",
+     .math = "y = mean(x), max(x), sum(x) or sum(abs(x)^p)^(1/p)",
+     .shapes = "[n..., channels] -> [channels]"},
     {{"upsample", upsample_options},
      .build = upsample,
-     .exact = true,
-     .keeps_units = true,
      .axes = 2,
-     .help = "repeats the nearest place"},
+     .exact = true,
+     .features = LK_SLIDING_WINDOW,
+     .keeps_units = true,
+     .math = "y[p] = x[floor(p / factor)]",
+     .shapes = "[n..., channels] -> [n * factor..., channels]"},
     {.kind = {0}},
 };

@@ -71,8 +71,8 @@ static lk_value cosine_proximity(lk_comparison *c, lk_value y, lk_value target)
 {
     lk_graph *g = c->g;
     lk_require_whole_rows(c);
-    lk_value product = lk_sum(g, lk_mul(g, y, target), lk_last_axis(y));
-    return lk_neg(g, lk_div(g, product, lk_mul(g, length(g, y), length(g, target))));
+    lk_value dot = lk_sum(g, lk_mul(g, y, target), lk_last_axis(y));
+    return lk_neg(g, lk_div(g, dot, lk_mul(g, length(g, y), length(g, target))));
 }
 
 static lk_value mean_power(lk_graph *g, lk_value x, lk_value members)
@@ -99,12 +99,12 @@ static lk_value multi_label(lk_comparison *c, lk_value y, lk_value target)
 
 /* Select, not multiply: a logit of minus infinity is harmless for a class that is not the target.
  */
-static lk_value surprise(lk_graph *g, lk_value y, lk_value chances)
+static lk_value cross_entropy_terms(lk_graph *g, lk_value y, lk_value probabilities)
 {
     lk_value logs = lk_log_softmax(g, y), zero = lk_like(g, y, 0);
     lk_value ruled_out =
-        lk_mul(g, lk_equal(g, chances, zero), lk_equal(g, logs, lk_like(g, y, -INFINITY)));
-    return lk_neg(g, lk_mul(g, chances, lk_select(g, ruled_out, zero, logs)));
+        lk_mul(g, lk_equal(g, probabilities, zero), lk_equal(g, logs, lk_like(g, y, -INFINITY)));
+    return lk_neg(g, lk_mul(g, probabilities, lk_select(g, ruled_out, zero, logs)));
 }
 
 static lk_value kl_divergence(lk_comparison *c, lk_value y, lk_value target)
@@ -113,23 +113,24 @@ static lk_value kl_divergence(lk_comparison *c, lk_value y, lk_value target)
     lk_require_one_per_row(c, "mask", c->real);
     lk_value logs =
         lk_log(g, lk_select(g, lk_equal(g, target, lk_like(g, y, 0)), lk_like(g, y, 1), target));
-    return lk_add(g, surprise(g, y, target), lk_mul(g, target, logs));
+    return lk_add(g, cross_entropy_terms(g, y, target), lk_mul(g, target, logs));
 }
 
-static lk_value weighted_by_class(lk_comparison *c, lk_value chances)
+static lk_value weighted_by_class(lk_comparison *c, lk_value probabilities)
 {
     if (!lk_tree_get(c->options, "class_weights"))
-        return chances;
-    return lk_mul(c->g, chances, lk_per_channel(c->g, c->options, "class_weights", chances));
+        return probabilities;
+    return lk_mul(c->g, probabilities,
+                  lk_per_channel(c->g, c->options, "class_weights", probabilities));
 }
 
-static lk_value smoothed_surprise(lk_comparison *c, lk_value y, lk_value chances, lk_value real)
+static lk_value smoothed_terms(lk_comparison *c, lk_value y, lk_value probabilities, lk_value real)
 {
     lk_graph *g = c->g;
     double smoothing = lk_get_real(c->options, "label_smoothing");
-    chances =
-        lk_add_scalar(g, lk_scale(g, chances, 1 - smoothing), smoothing / (double)lk_dim(y, -1));
-    return lk_fill(g, surprise(g, y, weighted_by_class(c, chances)), real, 0);
+    probabilities = lk_add_scalar(g, lk_scale(g, probabilities, 1 - smoothing),
+                                  smoothing / (double)lk_dim(y, -1));
+    return lk_fill(g, cross_entropy_terms(g, y, weighted_by_class(c, probabilities)), real, 0);
 }
 
 static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
@@ -151,8 +152,8 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
     if (!lk_target_has_classes(c)) {
         if (lk_forward_lints(f) && ignored != LK_IGNORE_INDEX)
             lk_graph_fail(g, "'ignore_index' has no effect on distributions; use a 'mask'");
-        lk_value chances = lk_target_within(c, 0, LK_UNBOUNDED);
-        return ratio_of(c, smoothed_surprise(c, y, chances, real), real, lk_row_shape(y));
+        lk_value probabilities = lk_target_within(c, 0, LK_UNBOUNDED);
+        return ratio_of(c, smoothed_terms(c, y, probabilities, real), real, lk_row_shape(y));
     }
 
     lk_value target = lk_target_classes(c, ignored);
@@ -165,7 +166,7 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
     if (lk_tree_get(c->options, "class_weights"))
         counts = lk_fill(g, lk_sum(g, weighted_by_class(c, hot), lk_last_axis(y)), real, 0);
     if (lk_get_real(c->options, "label_smoothing") != 0)
-        return ratio_of(c, smoothed_surprise(c, y, hot, real), counts, lk_row_shape(y));
+        return ratio_of(c, smoothed_terms(c, y, hot, real), counts, lk_row_shape(y));
     lk_value scores = lk_fill(g, lk_cross_entropy(g, y, target), real, 0);
     return ratio_of(c, counts ? lk_mul(g, scores, counts) : scores, counts, lk_row_shape(y));
 }
@@ -223,66 +224,78 @@ static const lk_option cross_entropy_options[] = {
 };
 
 const lk_loss_type lk_loss_types[] = {
-    {{"mse", output_options},
-     .score = mse,
+    {{"mse", output_options}, mse, .target = LK_QUANTITIES, .math = "(y - t)^2"},
+    {{"mae", output_options}, mae, .target = LK_QUANTITIES, .math = "abs(y - t)"},
+    {{"huber", huber_options},
+     huber,
      .target = LK_QUANTITIES,
-     .help = "squared error, per output"},
-    {{"mae", output_options},
-     .score = mae,
-     .target = LK_QUANTITIES,
-     .help = "absolute error, per output"},
-    {{"huber", huber_options}, .score = huber, .target = LK_QUANTITIES, .help = "per output"},
+     .math = "e^2 / 2 if e <= delta, else delta * (e - delta / 2); e = abs(y - t)"},
     {{"binary_cross_entropy", binary_options},
-     .score = binary_cross_entropy,
+     binary_cross_entropy,
+     .input = LK_LOGITS,
      .target = LK_LABELS,
-     .logits = true,
-     .help = "of logits, per output"},
+     .classes = LK_BINARY,
+     .help = "of logits",
+     .math = "-pos_weight * t * log(sigmoid(y)) - (1 - t) * log(1 - sigmoid(y))"},
     {{"poisson", output_options},
-     .score = poisson,
+     poisson,
+     .input = LK_LOG_RATES,
      .target = LK_COUNTS,
-     .help = "of log rates, per output"},
+     .help = "of log rates",
+     .math = "exp(y) - t * y"},
     {{"mean", output_options},
-     .score = mean,
+     mean,
      .target = LK_NO_TARGET,
-     .help = "of the outputs themselves"},
+     .math = "y",
+     .shapes = "y [...], and no target"},
     {{"l1", output_options},
-     .score = mae,
-     .target = LK_QUANTITIES,
+     mae,
      .per_row = true,
-     .help = "absolute error, per row"},
+     .target = LK_QUANTITIES,
+     .math = "sum(abs(y - t))"},
     {{"l2", output_options},
-     .score = mse,
+     mse,
+     .per_row = true,
      .target = LK_QUANTITIES,
-     .per_row = true,
-     .help = "squared error, per row"},
+     .math = "sum((y - t)^2)"},
     {{"hinge", output_options},
-     .score = hinge,
-     .target = LK_SIGNS,
+     hinge,
      .per_row = true,
-     .help = "for targets of 1 and of -1 or 0, per row"},
+     .target = LK_SIGNS,
+     .help = "for targets of 1 and -1; a 0 counts as -1",
+     .math = "sum(max(1 - t * y, 0))"},
     {{"squared_hinge", output_options},
-     .score = squared_hinge,
+     squared_hinge,
+     .per_row = true,
      .target = LK_SIGNS,
-     .per_row = true,
-     .help = "for targets of 1 and of -1 or 0, per row"},
+     .help = "for targets of 1 and -1; a 0 counts as -1",
+     .math = "sum(max(1 - t * y, 0)^2)"},
     {{"cosine_proximity", NULL},
-     .score = cosine_proximity,
+     cosine_proximity,
      .per_row = true,
-     .help = "minus the cosine, per row"},
+     .math = "-sum(y * t) / (max(norm(y), 1e-8) * max(norm(t), 1e-8))"},
     {{"multi_label", NULL},
-     .score = multi_label,
+     multi_label,
      .per_row = true,
-     .help = "the mean of exp(non-label - label) over such pairs, per row"},
+     .classes = LK_RANKED_LABELS,
+     .math = "mean of exp(y[j] - y[i]) over the pairs with t[i] != 0 and t[j] == 0"},
     {{"kl_divergence", NULL},
-     .score = kl_divergence,
-     .target = LK_LABELS,
+     kl_divergence,
      .per_row = true,
-     .logits = true,
-     .help = "of logits from a distribution, per row"},
+     .input = LK_LOGITS,
+     .target = LK_LABELS,
+     .help = "of logits from a distribution",
+     .math = "sum(t * (log(t) - log_softmax(y)))"},
     {{"cross_entropy", cross_entropy_options},
      .build = cross_entropy,
-     .logits = true,
-     .help = "of logits against classes or distributions, as in PyTorch"},
+     .per_row = true,
+     .input = LK_LOGITS,
+     .classes = LK_ONE_OF_MANY,
+     .help = "of logits against classes or distributions, as in PyTorch. "
+             "A row with a class counts as that class's weight in the mean",
+     .math = "-sum(class_weights * p * log_softmax(y)); "
+             "p = (1 - label_smoothing) * (one_hot(t) or t) + label_smoothing / classes",
+     .shapes = "y [..., classes], and t [...] or [..., classes]"},
     {.kind = {0}},
 };
 

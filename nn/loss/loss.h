@@ -3,6 +3,7 @@
 #define LK_NN_LOSS_LOSS_H
 
 #include "nn/loss/comparison.h"
+#include "nn/model/layer.h"
 
 /* A loss is the total of its scores over the total of its counts, both over the global batch.
  * Their first axis is the batch's. */
@@ -22,16 +23,25 @@ typedef enum lk_target_kind {
     LK_SIGNS   /* from -1 to 1 */
 } lk_target_kind;
 
+/* What the metrics, predictions and reports take its input for. */
+typedef enum lk_class_kind {
+    LK_NO_CLASSES,
+    LK_ONE_OF_MANY,   /* a row predicts one class */
+    LK_BINARY,        /* each output predicts yes or no */
+    LK_RANKED_LABELS, /* as LK_BINARY for metrics, but it learns no threshold to predict by */
+} lk_class_kind;
+
 typedef struct lk_loss_type {
     lk_registry_entry kind;
-    /* Either a score for each output or row, or all of it. */
-    lk_value (*score)(lk_comparison *c, lk_value y, lk_value target);
-    lk_ratio (*build)(lk_comparison *c, lk_value y);
-    bool per_row; /* it is divided by the real rows, and not by the real outputs */
-    bool logits;
+    lk_value (*score)(lk_comparison *c, lk_value y, lk_value target); /* of each output or row */
+    lk_ratio (*build)(lk_comparison *c,
+                      lk_value y); /* instead of `score`, if it counts by itself */
+    bool per_row;                  /* it is divided by the real rows, and not by the real outputs */
     bool registered;
+    lk_encoding input;
     lk_target_kind target;
-    const char *help;
+    lk_class_kind classes;
+    const char *help, *math, *shapes; /* `shapes` is NULL if the target has the input's */
 } lk_loss_type;
 
 /* The built-in losses, and the keys that any loss takes. Both end with a row of zeros. */

@@ -36,7 +36,7 @@ static effect effect_on(const lk_comparison *c, const lk_move *move, bool aligne
     if (lk_example_size(x) == 1 || ((fits || is_spatial) && !varies_along(move, x)))
         return STAYS;
     if (lk_get_flag(move->layer->options, "move_targets") && has_axes &&
-        (fits || lk_layer_is(move->layer, "random_flip")))
+        (fits || !move->layer->type->pads))
         return MOVES;
     if (is_spatial)
         return fits ? MOVES : UNCLEAR;
@@ -102,7 +102,7 @@ static lk_value moved_ones(lk_comparison *c, const lk_move *move, bool aligned)
         if (own == move)
             return NULL;
     lk_value mask = moved_ones(c, move->previous, aligned);
-    if (!mask && !lk_layer_is(move->layer, "random_crop"))
+    if (!mask && !move->layer->type->pads)
         return NULL;
     lk_value x = mask ? mask : lk_expand(c->g, lk_like(c->g, c->y, 1), lk_row_shape(c->y));
     effect found = effect_on(c, move, aligned, x);

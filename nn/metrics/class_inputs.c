@@ -22,11 +22,12 @@ static target_use find_use(lk_comparison *c)
         if (loss->target != c->criterion->target)
             continue;
         const lk_tree *options = loss->options;
-        use.binary |= origins[loss->input] && lk_get_is(options, "type", "binary_cross_entropy");
-        use.multi_label |= origins[loss->input] && lk_get_is(options, "type", "multi_label");
+        lk_class_kind classes = lk_loss_type_of(loss)->classes;
+        use.binary |= origins[loss->input] && classes == LK_BINARY;
+        use.multi_label |= origins[loss->input] && classes == LK_RANKED_LABELS;
         if (!use.competing && lk_tree_get(options, "ignore_index"))
             use.ignored = lk_get_integer(options, "ignore_index");
-        use.competing |= lk_get_is(options, "type", "cross_entropy");
+        use.competing |= classes == LK_ONE_OF_MANY;
         labelled |= !lk_loss_is_regression(loss);
         use.regressed = !labelled && loss->target >= 0;
     }
@@ -45,7 +46,7 @@ static lk_value logits_of(lk_comparison *c, const lk_layer *layer, bool independ
     if (layer == lk_model_layer(c->forward->model, c->criterion->input)) {
         lk_value x = lk_reshape(g, c->forward->outputs[layer->inputs[0]], c->y->shape);
         x = lk_cast(g, x, LK_F64);
-        if (lk_layer_is(layer, "sigmoid"))
+        if (!layer->type->competing)
             return independent ? x : lk_neg(g, lk_softplus(g, lk_neg(g, x)));
         if (!independent)
             return x;
@@ -74,7 +75,7 @@ static void lint_threshold(lk_comparison *c, const target_use *use, bool indepen
     if (independent && lk_tree_get(c->options, "threshold") && !m->names_threshold)
         lk_graph_fail(c->g, "its target is that of a regression, which mae, rmse or r2 judge; if "
                             "it holds labels, say by 'threshold' which outputs mean yes");
-    if (lk_get_is(c->options, "type", "perplexity"))
+    if (lk_metric_type_of(m)->judges == LK_PROBABILITIES)
         lk_graph_fail(c->g, "it needs logits or probabilities, which a regression does not give");
 }
 

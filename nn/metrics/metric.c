@@ -3,14 +3,14 @@
 
 #include "nn/metrics/formulas.h"
 
-static const lk_option decision_options[] = {
+static const lk_option threshold_options[] = {
     {"threshold", LK_REAL, .fallback = "0", .min = -INFINITY,
      .help = "above which a single output means yes; 0.5 if that is a probability"},
     {0},
 };
 
 static const lk_option top_k_options[] = {
-    {"k", LK_INTEGER, .fallback = "5", .min = 1, .help = "how many guesses a row has"},
+    {"k", LK_INTEGER, .fallback = "5", .min = 1, .help = "how many of the highest scores count"},
     {0},
 };
 
@@ -29,72 +29,58 @@ static const lk_option roc_curve_options[] = {
     {0},
 };
 
-#define REGRESSION .find = lk_find_moments, .suffix = "_per_column", .of_quantities = true
+#define REGRESSION                                                                       \
+    .find = lk_find_moments, .suffix = "_per_column", .judges = LK_PREDICTED_QUANTITIES, \
+    .help = "the mean over the columns of the last axis"
 
 static const lk_metric_type types[] = {
-    {{"accuracy", decision_options},
+    {{"accuracy", threshold_options},
      lk_find_hits,
      .column = lk_hit_rate,
-     .help = "share of right decisions"},
+     .help = "fraction of correct predictions"},
     {{"top_k_accuracy", top_k_options},
      lk_find_top_hits,
      .column = lk_hit_rate,
-     .help = "share of rows whose class is among the guesses"},
-    {{"precision", decision_options},
+     .help = "fraction of rows whose class is among the top k"},
+    {{"precision", threshold_options},
      lk_find_class_counts,
      .column = lk_precision,
-     .help = "the mean over the classes that occur or are chosen"},
-    {{"recall", decision_options},
+     .help = "the mean over the classes that occur or are predicted"},
+    {{"recall", threshold_options},
      lk_find_class_counts,
      .column = lk_recall,
-     .help = "the mean over the classes that occur or are chosen"},
-    {{"f1", decision_options},
+     .help = "the mean over the classes that occur or are predicted"},
+    {{"f1", threshold_options},
      lk_find_class_counts,
      .column = lk_f1,
-     .help = "the mean over the classes that occur or are chosen"},
-    {{"confusion", decision_options},
+     .help = "the mean over the classes that occur or are predicted"},
+    {{"confusion", threshold_options},
      lk_find_confusion,
      .finish = lk_finish_confusion,
+     .chart = LK_CONFUSION_MATRIX,
      .help = "a table with a row for each true class"},
     {{"roc_auc", roc_options},
      lk_find_ranks,
      .column = lk_roc_auc,
+     .chart = LK_ROC_AREAS,
      .suffix = "_per_class",
      .help = "of each class against the rest; the mean of those that are defined"},
     {{"roc_curve", roc_curve_options},
      lk_find_ranks,
      .finish = lk_finish_roc_curves,
+     .chart = LK_ROC_CURVES,
      .help = "for each class, a table of false and true positive rates"},
     {{"perplexity", NULL},
      lk_find_cross_entropy,
      .column = lk_perplexity,
+     .judges = LK_PROBABILITIES,
      .minimised = true,
      .help = "exp of the mean cross-entropy"},
-    {{"mse", NULL},
-     REGRESSION,
-     .column = lk_mse,
-     .minimised = true,
-     .help = "the mean over the columns of the last axis"},
-    {{"mae", NULL},
-     REGRESSION,
-     .column = lk_mae,
-     .minimised = true,
-     .help = "the mean over the columns of the last axis"},
-    {{"rmse", NULL},
-     REGRESSION,
-     .column = lk_rmse,
-     .minimised = true,
-     .help = "the mean over the columns of the last axis"},
-    {{"r2", NULL},
-     REGRESSION,
-     .column = lk_r2,
-     .shifted = true,
-     .help = "the mean over the columns of the last axis"},
-    {{"pearson", NULL},
-     REGRESSION,
-     .column = lk_pearson,
-     .shifted = true,
-     .help = "the mean over the columns of the last axis"},
+    {{"mse", NULL}, REGRESSION, .column = lk_mse, .minimised = true},
+    {{"mae", NULL}, REGRESSION, .column = lk_mae, .minimised = true},
+    {{"rmse", NULL}, REGRESSION, .column = lk_rmse, .minimised = true},
+    {{"r2", NULL}, REGRESSION, .column = lk_r2, .shifted = true},
+    {{"pearson", NULL}, REGRESSION, .column = lk_pearson, .shifted = true},
     {.kind = {0}},
 };
 

@@ -23,6 +23,9 @@ typedef struct lk_metric_input {
     lk_score *score;
 } lk_metric_input;
 
+/* What a report draws from its array. */
+typedef enum lk_chart { LK_NO_CHART, LK_CONFUSION_MATRIX, LK_ROC_CURVES, LK_ROC_AREAS } lk_chart;
+
 typedef struct lk_metric_type {
     lk_registry_entry kind;
     lk_metric_terms (*find)(lk_comparison *c);
@@ -32,8 +35,9 @@ typedef struct lk_metric_type {
     lk_status (*finish)(const lk_metric_input *v);
     const char *suffix; /* of the key under which the columns' scores are shown, if they are */
     bool minimised;
-    bool of_quantities; /* and not of classes */
-    bool shifted;       /* it needs the shift estimate */
+    enum { LK_PREDICTED_CLASSES, LK_PROBABILITIES, LK_PREDICTED_QUANTITIES } judges;
+    lk_chart chart;
+    bool shifted; /* it needs the shift estimate */
     const char *help;
 } lk_metric_type;
 

@@ -3,38 +3,19 @@
 #include "nn/loss/loss.h"
 #include "nn/model/layer.h"
 
-static const struct transform {
-    const char *forward, *inverse;
-} transforms[] = {
-    {"standardize", "unstandardize"}, {"log", "exp"}, {"log1p", "expm1"}, {"sqrt", "square"}};
+#include <string.h>
 
+/* `layer` may be NULL. */
 static bool changes_units(const lk_layer *layer)
 {
-    LK_EACH (t, transforms, LK_COUNT(transforms))
-        if (lk_layer_is(layer, t->forward) || lk_layer_is(layer, t->inverse))
-            return true;
-    return lk_layer_is(layer, "rescale");
+    return layer && layer->type->changes_units;
 }
 
 static bool undoes(const lk_model *model, const lk_layer *layer, const lk_layer *done)
 {
-    LK_EACH (t, transforms, LK_COUNT(transforms))
-        if (lk_layer_is(layer, t->inverse) && lk_layer_is(done, t->forward))
-            return !layer->shared_key || &model->layers[layer->source] == done;
-    return false;
-}
-
-/* Whether the loss's input is a logit or a log rate, and not in the target's units. */
-static bool needs_link(const lk_criterion *loss)
-{
-    return lk_loss_type_of(loss)->logits || lk_get_is(loss->options, "type", "poisson");
-}
-
-static bool is_link(const lk_layer *layer, const lk_criterion *loss)
-{
-    if (lk_loss_type_of(loss)->logits)
-        return lk_layer_is(layer, "sigmoid") || lk_layer_is(layer, "softmax");
-    return needs_link(loss) && lk_layer_is(layer, "exp");
+    const char *inverse_of = layer->type->inverse_of;
+    return inverse_of && done && strcmp(inverse_of, done->type->kind.name) == 0 &&
+           (!layer->shared_key || &model->layers[layer->source] == done);
 }
 
 /* An input, and the target that has its units. */
@@ -57,7 +38,8 @@ static pair follow(const lk_model *model, lk_output_id id, lk_output_id wanted)
     bool is_first = p.input == loss->input, is_next = p.input == layer->inputs[0];
     if (!p.found || p.unmatched)
         return p;
-    if (is_first && is_link(layer, loss))
+    lk_encoding encoding = lk_loss_type_of(loss)->input;
+    if (is_first && encoding != LK_PLAIN_VALUES && layer->type->decodes == encoding)
         return (pair){id, p.target, .found = true};
     if (p.target == wanted)
         return p;
@@ -66,7 +48,7 @@ static pair follow(const lk_model *model, lk_output_id id, lk_output_id wanted)
         return (pair){id, done->inputs[0], .found = true};
     if (changes_units(layer))
         p.unmatched = layer;
-    else if (!is_first && is_next && (lk_layer_is(layer, "clamp") || lk_layer_is(layer, "relu")))
+    else if (!is_first && is_next && layer->type->clips)
         p.input = id;
     return p;
 }
@@ -88,13 +70,13 @@ static lk_status lint_units(const lk_model *model, const lk_criterion *m, const 
                             "metric '%s': layer '%s' (%s) gives the output other units than the "
                             "loss has; name the metric's `input` and `target`",
                             m->name, chosen->unmatched->name, chosen->unmatched->type->kind.name);
-    if (!m->names_input && m->input == loss->input && needs_link(loss))
+    lk_encoding encoding = lk_loss_type_of(loss)->input;
+    if (!m->names_input && m->input == loss->input && encoding != LK_PLAIN_VALUES)
         return lk_tree_fail(m->options,
                             "metric '%s' would compare the %s of %s with the target; end the model "
                             "in %s, or name the metric's `input`",
-                            m->name, lk_loss_type_of(loss)->logits ? "logits" : "log rates",
-                            loss->name,
-                            lk_loss_type_of(loss)->logits ? "sigmoid or softmax" : "exp");
+                            m->name, encoding == LK_LOGITS ? "logits" : "log rates", loss->name,
+                            encoding == LK_LOGITS ? "sigmoid or softmax" : "exp");
     pair p = follow(model, m->input, -1);
     if (p.found && !p.unmatched && p.target != m->target && is_form_of_target(model, m->target))
         return lk_tree_fail(m->options,

@@ -40,7 +40,7 @@ static bool is_left_behind(const lk_call *c, const lk_move *move, int input)
 {
     lk_value x = c->forward->outputs[c->layer->inputs[input]];
     lk_axes axes = move->layer->moved_axes;
-    if (lk_layer_is(c->layer, "mask"))
+    if (c->layer->type->masks)
         return input == 1 && (axes & LK_AXIS(1));
     bool varies = false;
     for (int axis = 1; axis < x->shape.rank - 1; axis++)

@@ -3,7 +3,7 @@
  * order that a set has in PyTorch, and two statements that differ make it ambiguous. */
 #include "nn/model/feature_order.h"
 
-#include "nn/layers/families.h"
+#include "nn/model/layer.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,20 +28,9 @@ typedef struct analysis {
     const lk_layer *ambiguous;
 } analysis;
 
-#define IS_A(layer, ...) is_any_of(layer, (const char *const[]){__VA_ARGS__, NULL})
-
-static bool is_any_of(const lk_layer *layer, const char *const *types)
+static bool is(const lk_layer *layer, lk_feature_map map)
 {
-    while (*types && strcmp(layer->type->kind.name, *types) != 0)
-        types++;
-    return *types;
-}
-
-static bool is_in(const lk_layer *layer, const lk_layer_type *family)
-{
-    while (family->kind.name && family != layer->type)
-        family++;
-    return family->kind.name;
+    return layer->type->features == map;
 }
 
 static int64_t width_of(const analysis *a, lk_output_id id)
@@ -54,17 +43,12 @@ static int rank_of(const analysis *a, lk_output_id id)
     return a->outputs[id]->shape.rank - 1;
 }
 
-static bool slides_a_window(const lk_layer *layer)
-{
-    return is_in(layer, lk_window_layers) && !IS_A(layer, "global_pool");
-}
-
 /* What works on the last axis in PyTorch has had the channels moved there. */
 static bool keeps_layout(const analysis *a, const lk_layer *layer, lk_output_id input)
 {
     return rank_of(a, input) == rank_of(a, lk_model_output_of(a->model, layer)) &&
-           !IS_A(layer, "dense", "permute", "reshape") && !is_in(layer, lk_recurrent_layers) &&
-           !is_in(layer, lk_attention_layers);
+           !is(layer, LK_FULLY_CONNECTED) && !is(layer, LK_RESHAPING) && !is(layer, LK_RECURRENT) &&
+           !is(layer, LK_AXIS_BOUND);
 }
 
 static void find_layouts(const analysis *a)
@@ -76,7 +60,7 @@ static void find_layouts(const analysis *a)
     for (int i = model->layer_count - 1; i >= 0; i--) {
         const lk_layer *layer = &model->layers[i];
         channel_order *output = &a->layouts[lk_model_output_of(a->model, layer)];
-        if (slides_a_window(layer))
+        if (is(layer, LK_SLIDING_WINDOW))
             *output = CHANNELS_FIRST;
         LK_EACH (input, layer->inputs, layer->input_count)
             if (*output == CHANNELS_FIRST && keeps_layout(a, layer, *input))
@@ -116,26 +100,22 @@ static void join(axis *x, axis *y)
 
 static bool joins_features(const analysis *a, const lk_layer *layer)
 {
-    return IS_A(layer, "merge") &&
+    return is(layer, LK_CONCATENATION) &&
            width_of(a, lk_model_output_of(a->model, layer)) != width_of(a, layer->inputs[0]);
 }
 
 /* Whether permuting the features of its inputs and parameters only permutes its output's. */
 static bool is_element_wise(const analysis *a, const lk_layer *layer)
 {
-    if (IS_A(layer, "flatten", "reshape"))
+    if (is(layer, LK_FLATTENING) || is(layer, LK_RESHAPING))
         return width_of(a, lk_model_output_of(a->model, layer)) == width_of(a, layer->inputs[0]) &&
-               (rank_of(a, layer->inputs[0]) == 1 || IS_A(layer, "reshape"));
-    return is_in(layer, lk_activation_layers) ||
-           (is_in(layer, lk_linear_layers) && !IS_A(layer, "dense")) ||
-           (is_in(layer, lk_norm_layers) && !IS_A(layer, "group_norm")) ||
-           (is_in(layer, lk_combining_layers) && !joins_features(a, layer)) ||
-           IS_A(layer, "dropout", "gaussian_noise", "repeat_vector");
+               (rank_of(a, layer->inputs[0]) == 1 || is(layer, LK_RESHAPING));
+    return is(layer, LK_ELEMENT_WISE) || (is(layer, LK_CONCATENATION) && !joins_features(a, layer));
 }
 
 static bool has_input_weights(const lk_layer *layer)
 {
-    return IS_A(layer, "dense", "rnn", "gru", "lstm");
+    return is(layer, LK_FULLY_CONNECTED) || is(layer, LK_RECURRENT);
 }
 
 static void join_parameter(const analysis *a, const lk_layer *layer, int index)
@@ -143,13 +123,13 @@ static void join_parameter(const analysis *a, const lk_layer *layer, int index)
     const lk_parameter *p = &a->model->parameters[index];
     lk_output_id input = layer->inputs[0];
     int last = p->shape.rank - 1;
-    if (IS_A(layer, "dense")) {
+    if (is(layer, LK_FULLY_CONNECTED)) {
         int units = last == 1 && lk_get_flag(layer->options, "transpose");
         join(parameter_axis(a, index, units), last_axis(a, lk_model_output_of(a->model, layer)));
         if (last == 1)
             join(parameter_axis(a, index, 1 - units), last_axis(a, input));
     } else if (has_input_weights(layer)) {
-        if (strncmp(p->key, "weight_ih", strlen("weight_ih")) == 0)
+        if (p->kind == LK_WEIGHT)
             join(parameter_axis(a, index, 1), last_axis(a, input));
     } else if (is_element_wise(a, layer) && last < 2 && p->shape.dims[last] == width_of(a, input)) {
         join(parameter_axis(a, index, last), last_axis(a, input));
@@ -219,9 +199,10 @@ static bool mixes_channels(lk_value from, lk_value to)
 static lk_status state_layer(analysis *a, const lk_layer *layer)
 {
     lk_output_id x = layer->inputs[0], y = lk_model_output_of(a->model, layer);
-    if (is_element_wise(a, layer) || joins_features(a, layer) || IS_A(layer, "dense"))
+    if (is_element_wise(a, layer) || joins_features(a, layer) || is(layer, LK_FULLY_CONNECTED))
         return LK_OK;
-    if (IS_A(layer, "flatten", "reshape") && !lk_tree_get(layer->options, "channels_first")) {
+    if ((is(layer, LK_FLATTENING) || is(layer, LK_RESHAPING)) &&
+        !lk_tree_get(layer->options, "channels_first")) {
         if (a->layouts[x] != CHANNELS_LAST && mixes_channels(a->outputs[x], a->outputs[y])) {
             if (a->layouts[x] == CHANNELS_FIRST && rank_of(a, y) == 1)
                 return state_flattened(a, layer, y, x);

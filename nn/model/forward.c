@@ -4,7 +4,6 @@
 #include "nn/model/layer.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 bool *lk_forward_origins(lk_forward *f, lk_output_id id)
 {
@@ -91,7 +90,7 @@ static bool prepare_call(lk_call *c)
         inputs[i] = prepare_input(c->forward, layer->type, layer->inputs[i]);
         masks[i] = f->masks[layer->inputs[i]];
         int64_t copies = lk_model_copies(f->model, layer->inputs[i]);
-        if (copies != c->copies && strcmp(layer->type->kind.name, "stack") != 0)
+        if (copies != c->copies && !layer->type->stacks)
             lk_graph_fail(c->g,
                           "one input is a stack of %" PRId64 " and another of %" PRId64
                           "; unstack first",

@@ -2,37 +2,43 @@
 
 #include "core/base/random.h"
 
-#include <string.h>
-
 typedef struct distribution {
     double centre, bound, deviation;
 } distribution;
 
+typedef struct init_type {
+    lk_registry_entry kind;
+    double gain; /* the variance is this over the fan; 0 if the options give the distribution */
+    bool with_fan_out; /* the fan is fan_in + fan_out, and not fan_in */
+    bool normal;
+} init_type;
+
+static const init_type *type_of(const lk_tree *init)
+{
+    return (const init_type *)lk_registry_find(&lk_inits, lk_get_string(init, "type"), NULL);
+}
+
 /* A norm's weight takes only an `init` that was meant for it and that needs no fans. */
 bool lk_parameter_takes_init(const lk_parameter *p)
 {
-    const char *type = lk_get_string(lk_tree_get(p->layer->options, "init"), "type");
-    bool by_fans = strncmp(type, "xavier", 6) == 0 || strncmp(type, "he", 2) == 0;
-    return *type && lk_is_weight(p) &&
-           (p->init.fan_in > 0 || !(p->layer->inherits_init || by_fans));
+    const lk_tree *init = lk_tree_get(p->layer->options, "init");
+    return init && lk_is_weight(p) &&
+           (p->init.fan_in > 0 || !(p->layer->inherits_init || type_of(init)->gain > 0));
 }
 
 static distribution distribution_of(const lk_parameter *p)
 {
     const lk_tree *init = lk_tree_get(p->layer->options, "init");
-    double fan_in = (double)p->init.fan_in, fans = fan_in + (double)p->init.fan_out;
     if (init && p->kind == LK_BIAS)
         return (distribution){0};
     if (!lk_parameter_takes_init(p))
         return (distribution){p->init.constant, p->init.bound, p->init.deviation};
-    if (lk_get_is(init, "type", "xavier_uniform"))
-        return (distribution){.bound = sqrt(6 / fans)};
-    if (lk_get_is(init, "type", "xavier_normal"))
-        return (distribution){.deviation = sqrt(2 / fans)};
-    if (lk_get_is(init, "type", "he_uniform"))
-        return (distribution){.bound = sqrt(6 / fan_in)};
-    if (lk_get_is(init, "type", "he_normal"))
-        return (distribution){.deviation = sqrt(2 / fan_in)};
+    const init_type *type = type_of(init);
+    double fan = (double)p->init.fan_in + (type->with_fan_out ? (double)p->init.fan_out : 0);
+    if (type->normal)
+        return (distribution){.deviation = sqrt(type->gain / fan)};
+    if (type->gain > 0)
+        return (distribution){.bound = sqrt(3 * type->gain / fan)};
     double low = lk_get_real(init, "low"), high = lk_get_real(init, "high");
     return (distribution){(low + high) / 2, (high - low) / 2, lk_get_real(init, "std")};
 }
@@ -62,15 +68,15 @@ static const lk_option uniform_options[] = {
     {0},
 };
 
-static const lk_registry_entry kinds[] = {
-    {"xavier_uniform", NULL},
-    {"xavier_normal", NULL},
-    {"he_uniform", NULL},
-    {"he_normal", NULL},
-    {"zeros", NULL},
-    {"normal", normal_options},
-    {"uniform", uniform_options},
-    {0},
+static const init_type types[] = {
+    {{"xavier_uniform", NULL}, .gain = 2, .with_fan_out = true},
+    {{"xavier_normal", NULL}, .gain = 2, .with_fan_out = true, .normal = true},
+    {{"he_uniform", NULL}, .gain = 2},
+    {{"he_normal", NULL}, .gain = 2, .normal = true},
+    {.kind = {"zeros", NULL}},
+    {.kind = {"normal", normal_options}},
+    {.kind = {"uniform", uniform_options}},
+    {.kind = {0}},
 };
 
-const lk_registry lk_inits = {"init", kinds, sizeof *kinds, lk_type_option, NULL};
+const lk_registry lk_inits = {"init", types, sizeof *types, lk_type_option, NULL};

@@ -189,3 +189,9 @@ int lk_layer_axis(lk_call *c, const char *key, lk_value x)
     lk_axes axes = lk_read_axes(c->g, lk_tree_get(c->options, key), x, 1);
     return axes ? __builtin_ctz(axes) : 0;
 }
+
+int64_t lk_slice_bound(const lk_tree *options, const char *key, int64_t length, int64_t otherwise)
+{
+    int64_t at = lk_tree_get(options, key) ? lk_get_integer(options, key) : otherwise;
+    return lk_imin(lk_imax(at < 0 ? at + length : at, 0), length);
+}

@@ -5,8 +5,6 @@
 #include "nn/model/forward.h"
 #include "nn/model/values.h"
 
-#include <string.h>
-
 /* One use of a layer. Its inputs are batches in the model's type; the first is also passed as `x`.
  * Each is zero where its own mask is. What the output holds at masked steps does not matter, and no
  * gradient comes back there. */
@@ -28,21 +26,60 @@ typedef struct lk_call {
 
 enum { LK_MANY_INPUTS = -1 }; /* two or more */
 
+/* What a layer does with the features of the last axis. It decides how PyTorch's weights are
+ * permuted: see nn/model/feature_order.h. */
+typedef enum lk_feature_map {
+    LK_ANY_MAP,      /* nothing is known, so its features must have one order on both sides */
+    LK_ELEMENT_WISE, /* permuting its inputs' features and its parameters only permutes the output
+                      */
+    LK_CONCATENATION,
+    LK_FLATTENING,
+    LK_RESHAPING,
+    LK_FULLY_CONNECTED,
+    LK_RECURRENT,
+    LK_SLIDING_WINDOW, /* PyTorch has its channels first */
+    LK_AXIS_BOUND,     /* as LK_ANY_MAP, and PyTorch has its output's axes in the same order */
+} lk_feature_map;
+
+/* Whether values stand for others, which a link function gives. */
+typedef enum lk_encoding { LK_PLAIN_VALUES, LK_LOGITS, LK_LOG_RATES } lk_encoding;
+
+/* All that other code knows of a layer is in its row. */
 typedef struct lk_layer_type {
     lk_registry_entry kind;
     lk_value (*build)(lk_call *c, lk_value x);
     lk_formula *formula;                      /* instead of `build`, if the graph is all it needs */
     lk_value (*move)(lk_call *c, lk_value x); /* repeats its flip or crop on another value */
-    bool recomputed;     /* the formula has many steps, which are not worth storing */
+    bool recomputed; /* the formula has many steps, which are not worth storing */
+    bool registered; /* it may differentiate by its inputs */
+    bool random;     /* in training */
+
+    /* Its inputs */
     int inputs;          /* 0 means one */
     int optional_inputs; /* that may follow those */
-    int axes;         /* that an example has at least; if it lacks just one, it gets one channel */
-    bool exact;       /* an input that the model's type would round comes as i64 or f64 */
-    bool keeps_units; /* its values are its inputs', or means of them */
+    int axes;   /* that an example has at least; if it lacks just one, it gets one channel */
+    bool exact; /* an input that the model's type would round comes as i64 or f64 */
+    bool takes_indices;
+    bool stacks; /* its inputs may be stacks of different sizes */
+    bool masks;  /* its second input gives only the mask */
+
+    /* Where its values go */
+    lk_feature_map features;
+    bool is_identity; /* on its first input */
+    bool slices;      /* along its `axis`, from `start` to `stop` */
     bool rearranges;  /* an axis of its output need not be that axis of its input */
-    bool registered;  /* it may differentiate by its inputs */
-    bool random;      /* in training */
-    const char *help;
+    bool pads;        /* its move shifts zeros in */
+
+    /* What its values mean */
+    bool keeps_units;       /* they are its inputs', or means of them */
+    bool clips;             /* they are its input's, within bounds */
+    bool changes_units;     /* by a fixed function that can be inverted */
+    const char *inverse_of; /* the type that it undoes */
+    lk_encoding decodes;    /* it is the inverse link of such values */
+    bool competing;         /* the probabilities of a row add up to 1 */
+
+    /* For the reference. `shapes` is NULL if the output has the input's. */
+    const char *help, *math, *shapes;
 } lk_layer_type;
 
 /* The key, such as "q_proj.weight", is copied. Asking again gives the same value. */
@@ -79,11 +116,8 @@ lk_value lk_mask_or_ones(lk_call *c, lk_value mask, lk_value x);
 /* Reads the option `key` as an axis of an example, and returns it as an axis of the batch `x`. */
 int lk_layer_axis(lk_call *c, const char *key, lk_value x);
 
-/* `layer` may be NULL. */
-static inline bool lk_layer_is(const lk_layer *layer, const char *type)
-{
-    return layer && strcmp(layer->type->kind.name, type) == 0;
-}
+/* A `start` or `stop` as in a Python slice of `length`. */
+int64_t lk_slice_bound(const lk_tree *options, const char *key, int64_t length, int64_t otherwise);
 
 /* The sigmoid or softmax that makes the output's values probabilities, or NULL. */
 static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_output_id id)
@@ -91,7 +125,7 @@ static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_o
     const lk_layer *layer = lk_model_layer(model, id);
     while (layer && layer->type->keeps_units)
         layer = lk_model_layer(model, layer->inputs[0]);
-    return lk_layer_is(layer, "sigmoid") || lk_layer_is(layer, "softmax") ? layer : NULL;
+    return layer && layer->type->decodes == LK_LOGITS ? layer : NULL;
 }
 
 #define LK_BIAS_OPTION                                                        \

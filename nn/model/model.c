@@ -15,7 +15,7 @@ void lk_model_mark_origins(const lk_model *model, lk_output_id id, bool *origins
     origins[id] = true;
     for (int i = id - model->field_count; i >= 0; i--) {
         const lk_layer *layer = &model->layers[i];
-        int count = lk_layer_is(layer, "mask") ? 1 : layer->input_count;
+        int count = layer->type->masks ? 1 : layer->input_count;
         for (int input = 0; origins[model->field_count + i] && input < count; input++)
             origins[layer->inputs[input]] = true;
     }

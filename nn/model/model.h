@@ -84,6 +84,7 @@ typedef struct lk_criterion {
     lk_output_id input, target;                      /* the target is -1 if it is a number */
     lk_output_id mask, sample_weight;                /* -1 if there is none */
     bool names_input, names_target, names_threshold; /* a metric's own, and no defaults */
+    bool classifies; /* it compares predicted classes; an autoencoder's cross-entropy does not */
 
     /* What evaluation keeps for it: sums in the accumulators, and a record of each example. */
     int64_t accumulator_offset, accumulator_size, record_offset, record_size;
@@ -129,6 +130,10 @@ typedef struct lk_model {
     int entry_count, class_rule_count, class_check_count;
     int layer_check_count;       /* the class checks of layers come first */
     const lk_layer *vector_norm; /* a batch_norm in training that gets one value from an example */
+
+    /* Of the losses and then the metrics that classify. Either may be NULL. */
+    const lk_criterion *classifier;        /* the first whose target is not a number */
+    const lk_criterion *output_classifier; /* the first loss whose input leads to the last layer */
 
     const struct lk_optimizer_type *optimizer;
     const struct lk_schedule_type *schedule;

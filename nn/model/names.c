@@ -81,7 +81,8 @@ static lk_status take_source(const lk_model *model, const lk_name *name, const l
                             layer->name, node->key, name->name);
     layer->source = name->layer;
     const char *ours = layer->type->kind.name, *theirs = model->layers[name->layer].type->kind.name;
-    const char *wanted = strcmp(node->key, "of") == 0     ? "standardize"
+    const char *wanted = strcmp(node->key, "of") == 0 && layer->type->inverse_of
+                             ? layer->type->inverse_of
                          : strcmp(node->key, "like") == 0 ? ours
                                                           : theirs;
     if (strcmp(theirs, wanted) != 0)

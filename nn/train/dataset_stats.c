@@ -51,7 +51,7 @@ static lk_value used_mask(lk_forward *f, lk_output_id id)
     for (lk_output_id s = count - 1; s >= model->field_count; s--) {
         const lk_layer *layer = lk_model_layer(model, s);
         lk_value mask = layer->type->rearranges ? NULL : demands[s].mask;
-        if (lk_layer_is(layer, "mask"))
+        if (layer->type->masks)
             mask = f->masks[s];
         for (int i = 0; (demands[s].all || demands[s].mask) && i < layer->input_count; i++)
             add_demand(g, &demands[layer->inputs[i]], f->outputs[layer->inputs[i]], mask);
