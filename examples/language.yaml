@@ -9,7 +9,7 @@ data:
   validation: 0.1
 
 layers:
-  - {type: mask, inputs: [word, word]}  # a step is real where the second input is not zero
+  - {type: mask, inputs: [word, word]}  # a time step is valid where the second input is not zero
   - {type: embedding, vocabulary: 128, units: 32}
   - {type: gru, units: 64, bidirectional: true}
   - {type: global_pool, mode: max}      # over the real steps

@@ -26,7 +26,7 @@ layers:
   - {type: position_embedding, init: {type: normal, std: 0.1}}
   - {type: decoder, repeat: 3}
   - layer_norm
-  - {type: dense, units: 128}  # at each place, a logit for each character
+  - {type: dense, units: 128}  # at each position, a logit for each character
 
 losses: [{type: cross_entropy, target: next}]
 metrics: [perplexity]

@@ -64,10 +64,10 @@ int main(int argc, char **argv)
         check(lk_trainer_step(trainer, batch, 2, NULL));
     }
 
-    lk_tensor *guess = lk_trainer_apply(trainer, w, batch, 1, NULL);
+    lk_tensor *predicted = lk_trainer_apply(trainer, w, batch, 1, NULL);
     double own = 0, worst = 0;
     for (int i = 0; i < count; i++)
-        own = fmax(own, fabs(lk_tensor_at(w, guess, i) - changes[i]));
+        own = fmax(own, fabs(lk_tensor_at(w, predicted, i) - changes[i]));
     check(lk_workspace_status(w));
     MPI_Reduce(&own, &worst, 1, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
     if (rank == 0)

@@ -7,7 +7,7 @@ program heat
     use mpi
     implicit none
     integer, parameter :: cells = 256, steps = 3000, steps_between_stirs = 5
-    real(real64), allocatable :: u(:), stencils(:, :), changes(:), guess(:)
+    real(real64), allocatable :: u(:), stencils(:, :), changes(:), predicted(:)
     real(real64) :: loss, worst
     type(lk_trainer) :: trainer
     character(4096) :: job
@@ -18,7 +18,7 @@ program heat
     call MPI_Comm_size(MPI_COMM_WORLD, ranks, ierror)
     first = cells*rank/ranks
     n = cells*(rank + 1)/ranks - first
-    allocate (u(0:n + 1), guess(n))
+    allocate (u(0:n + 1), predicted(n))
     job = "heat.yaml"
     if (command_argument_count() > 0) call get_command_argument(1, job)
     call check(lk_open(trainer, job, MPI_COMM_WORLD))
@@ -37,8 +37,8 @@ program heat
         call check(lk_step(trainer, loss))
     end do
 
-    call check(lk_predict(trainer, guess))
-    call MPI_Reduce(maxval(abs(guess - changes)), worst, 1, MPI_DOUBLE_PRECISION, MPI_MAX, 0, &
+    call check(lk_predict(trainer, predicted))
+    call MPI_Reduce(maxval(abs(predicted - changes)), worst, 1, MPI_DOUBLE_PRECISION, MPI_MAX, 0, &
                     MPI_COMM_WORLD, ierror)
     if (rank == 0) print "(a, f8.6)", "largest error ", worst
     call check(lk_save(trainer, "heat.h5"))

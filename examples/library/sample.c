@@ -30,7 +30,7 @@ static int draw(lk_workspace *w, const lk_tensor *logits, double temperature, in
 static lk_status write_on(lk_trainer *model, lk_workspace *w, const char *prompt, long length,
                           double temperature, long seed)
 {
-    /* Attention is causal, so what lies beyond the `used` places changes nothing. */
+    /* Attention is causal, so what lies beyond the `used` positions changes nothing. */
     unsigned char window[WINDOW] = {0};
     size_t used = strnlen(prompt, WINDOW);
     memcpy(window, prompt + strlen(prompt) - used, used);

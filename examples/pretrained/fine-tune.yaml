@@ -30,7 +30,7 @@ blocks:
       - {type: add, inputs: [bn2, downsample.1], activation: relu}
 
 layers:
-  # Small grey pictures become larger ones in colour, scaled as ImageNet's were.
+  # Small grey images become larger colour images, scaled as ImageNet's were.
   - {name: grey, type: reshape, shape: [28, 28, 1]}
   - {type: merge, inputs: [grey, grey, grey]}
   - {type: rescale, scale: 0.003921569, offset: [-0.485, -0.456, -0.406]}
