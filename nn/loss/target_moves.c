@@ -26,22 +26,34 @@ static bool may_have_positions(const lk_comparison *c, const lk_move *move)
 
 typedef enum effect { STAYS, MOVES, UNCLEAR } effect;
 
-/* What a move means for `x`, if an output that has had it lines up with the output. */
-static effect effect_on(const lk_comparison *c, const lk_move *move, bool aligned, lk_value x)
+/* Whether `move_targets: true` can be obeyed along the same axes of an output of another size. Its
+ * last axis may be the channels, unless it has the size that the positions had. */
+static bool can_flip(const lk_move *move, lk_value y, lk_value reordered)
+{
+    bool is_last = move->layer->moved_axes & lk_last_axis(y);
+    return !move->layer->type->pads && varies_along(move, y) &&
+           (!is_last || !reordered || lk_same_moved_sizes(move, y, reordered));
+}
+
+/* What a move means for `x`, which lines up with an output that has had `moves`. */
+static effect effect_on(const lk_comparison *c, const lk_move *move, const lk_moves *moves,
+                        lk_value x)
 {
     lk_value y = c->y;
+    lk_axes axes = move->layer->moved_axes;
     bool fits = lk_same_moved_sizes(move, y, input_of(c, move));
-    bool has_axes = (move->layer->moved_axes & ~lk_all_axes(y)) == 0;
-    bool is_spatial = aligned && has_axes && !(move->layer->moved_axes & lk_last_axis(y));
-    if (lk_example_size(x) == 1 || ((fits || is_spatial) && !varies_along(move, x)))
+    bool has_axes = (axes & ~lk_all_axes(y)) == 0;
+    bool is_spatial = moves->aligned && has_axes && !(axes & lk_last_axis(y));
+    bool is_reordered = moves->reordered && varies_along(move, moves->reordered);
+    bool is_asked = lk_get_flag(move->layer->options, "move_targets");
+    if (lk_example_size(x) == 1 ||
+        (((fits && !is_reordered) || is_spatial) && !varies_along(move, x)))
         return STAYS;
-    if (lk_get_flag(move->layer->options, "move_targets") && has_axes &&
-        (fits || !move->layer->type->pads))
+    if (is_asked && has_axes && (fits || can_flip(move, y, moves->reordered)))
         return MOVES;
     if (is_spatial)
         return fits ? MOVES : UNCLEAR;
-    bool is_asked = lk_get_flag(move->layer->options, "move_targets");
-    return is_asked || may_have_positions(c, move) ? UNCLEAR : STAYS;
+    return is_asked || is_reordered || may_have_positions(c, move) ? UNCLEAR : STAYS;
 }
 
 static void refuse(lk_comparison *c, const lk_move *move, lk_output_id id)
@@ -75,12 +87,12 @@ static lk_value catch_up(lk_comparison *c, const lk_move *move, lk_output_id id,
     if (lk_same_moves(move, own->last))
         return x;
     if (!move) { /* it has had others */
-        if (effect_on(c, own->last, own->aligned, x) != STAYS)
+        if (effect_on(c, own->last, own, x) != STAYS)
             refuse(c, own->last, id);
         return x;
     }
     x = catch_up(c, move->previous, id, x);
-    effect found = effect_on(c, move, c->forward->moves[c->criterion->input].aligned, x);
+    effect found = effect_on(c, move, &c->forward->moves[c->criterion->input], x);
     if (found == UNCLEAR)
         refuse(c, move, id);
     return found == MOVES ? repeat_move(c, move, x) : x;
@@ -93,7 +105,7 @@ lk_value lk_move_like_output(lk_comparison *c, lk_output_id id, lk_value x)
 
 /* Moves ones as the target has moved. Zeros from the very layer that the input has been through
  * are part of the example, as in an autoencoder. */
-static lk_value moved_ones(lk_comparison *c, const lk_move *move, bool aligned)
+static lk_value moved_ones(lk_comparison *c, const lk_move *move, const lk_moves *moves)
 {
     lk_output_id target = c->criterion->target;
     if (!move)
@@ -101,13 +113,12 @@ static lk_value moved_ones(lk_comparison *c, const lk_move *move, bool aligned)
     for (const lk_move *own = c->forward->moves[target].last; own; own = own->previous)
         if (own == move)
             return NULL;
-    lk_value mask = moved_ones(c, move->previous, aligned);
+    lk_value mask = moved_ones(c, move->previous, moves);
     if (!mask && !move->layer->type->pads)
         return NULL;
     lk_value x = mask ? mask : lk_expand(c->g, lk_like(c->g, c->y, 1), lk_row_shape(c->y));
-    effect found = effect_on(c, move, aligned, x);
-    if (found == UNCLEAR ||
-        (found == STAYS && effect_on(c, move, aligned, c->y) == UNCLEAR && !mask))
+    effect found = effect_on(c, move, moves, x);
+    if (found == UNCLEAR || (found == STAYS && effect_on(c, move, moves, c->y) == UNCLEAR && !mask))
         refuse(c, move, target);
     return found == MOVES ? repeat_move(c, move, x) : mask;
 }
@@ -116,7 +127,7 @@ lk_value lk_uncropped_mask(lk_comparison *c)
 {
     if (c->criterion->target < 0)
         return NULL;
-    const lk_moves *input = &c->forward->moves[c->criterion->input],
-                   *target = &c->forward->moves[c->criterion->target];
-    return moved_ones(c, input->last, input->aligned || target->aligned);
+    lk_moves moves = c->forward->moves[c->criterion->input];
+    moves.aligned |= c->forward->moves[c->criterion->target].aligned;
+    return moved_ones(c, moves.last, &moves);
 }

@@ -10,20 +10,37 @@ bool lk_same_moves(const lk_move *a, const lk_move *b)
     return true;
 }
 
-static lk_moves moves_of_inputs(const lk_call *c)
+/* Whether the layer sums all positions into one row, or picks one of them. */
+static bool drops_positions(const lk_call *c, lk_value y)
+{
+    const lk_layer_type *type = c->layer->type;
+    bool mixes = type->features == LK_FULLY_CONNECTED || type->features == LK_SLIDING_WINDOW ||
+                 (type->rearranges && lk_example_size(y) != lk_example_size(c->inputs[0]));
+    return mixes && lk_example_size(y) == lk_dim(y, -1);
+}
+
+static lk_moves moves_of_inputs(const lk_call *c, lk_value y)
 {
     const lk_layer *layer = c->layer;
     lk_moves moves = {0};
     for (int i = 0; i < layer->input_count; i++) {
         const lk_moves *input = &c->forward->moves[layer->inputs[i]];
         if (moves.last && input->last && !lk_same_moves(moves.last, input->last))
-            return (lk_moves){moves.last, false};
+            return (lk_moves){.last = moves.last};
         /* Optional inputs, such as attention's keys, do not give the output its positions. */
-        moves.aligned |= input->aligned && (i == 0 || !layer->type->optional_inputs) &&
-                         lk_model_copies(c->forward->model, layer->inputs[i]) == c->copies;
+        if (i == 0 || !layer->type->optional_inputs) {
+            moves.aligned |=
+                input->aligned && lk_model_copies(c->forward->model, layer->inputs[i]) == c->copies;
+            moves.reordered = moves.reordered ? moves.reordered : input->reordered;
+        }
         moves.last = moves.last ? moves.last : input->last;
     }
-    moves.aligned &= !layer->type->rearranges;
+    if (moves.aligned && layer->type->rearranges) {
+        moves.aligned = false;
+        moves.reordered = c->inputs[0];
+    }
+    if (drops_positions(c, y))
+        moves.reordered = NULL;
     return moves;
 }
 
@@ -63,9 +80,9 @@ static void lint_inputs(const lk_call *c, const lk_move *last)
     }
 }
 
-lk_moves lk_layer_moves(const lk_call *c)
+lk_moves lk_layer_moves(const lk_call *c, lk_value y)
 {
-    lk_moves moves = moves_of_inputs(c);
+    lk_moves moves = moves_of_inputs(c, y);
     if (moves.aligned && lk_forward_lints(c->forward))
         lint_inputs(c, moves.last);
     if (!c->training || !c->layer->moved_axes)
@@ -77,5 +94,5 @@ lk_moves lk_layer_moves(const lk_call *c)
     lk_move *move = lk_graph_alloc(c->g, 1, sizeof *move);
     if (move)
         *move = (lk_move){leader, moves.last};
-    return (lk_moves){move, moves.aligned || !moves.last};
+    return (lk_moves){move, moves.aligned || !moves.last, moves.reordered};
 }

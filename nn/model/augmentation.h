@@ -10,8 +10,8 @@ typedef struct lk_move {
     const struct lk_move *previous;
 } lk_move;
 
-/* Those of the layer's output. */
-lk_moves lk_layer_moves(const lk_call *c);
+/* Those of the layer's output `y`. */
+lk_moves lk_layer_moves(const lk_call *c, lk_value y);
 
 /* Compares the earlier moves too. */
 bool lk_same_moves(const lk_move *a, const lk_move *b);

@@ -118,7 +118,7 @@ static void apply(lk_forward *f, const lk_layer *layer, lk_output_id output)
                          : type->recomputed ? lk_recomputed(f->g, type->formula, x)
                                             : type->formula(f->g, x);
     f->masks[output] = c.mask;
-    f->moves[output] = lk_layer_moves(&c);
+    f->moves[output] = lk_layer_moves(&c, f->outputs[output]);
     if (f->draft) {
         lk_layer_draft(&c)->copies = c.copies;
         lk_layer_check_sharing(&c);

@@ -16,7 +16,8 @@ typedef struct lk_bindings {
 /* The flips and crops that an output has been through in training. */
 typedef struct lk_moves {
     const struct lk_move *last;
-    bool aligned; /* its axes are still those that were moved */
+    bool aligned;       /* its axes are still those that were moved */
+    lk_value reordered; /* its last aligned form, if it still holds that form's positions */
 } lk_moves;
 
 typedef struct lk_forward {

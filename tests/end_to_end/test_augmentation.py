@@ -89,6 +89,40 @@ def test_a_target_that_cannot_follow_is_refused(layers, target, y):
     assert "must move with it" in failure("train", "job.yaml", "--out", "run")
 
 
+COLUMNS = np.eye(3)[CLASSES].mean(1)  # [4, 3] for each image
+BY_COLUMN = [MOVES[0], {"type": "avg_pool2d", "kernel": [5, 1]}]
+
+
+@pytest.mark.parametrize("asked", [{}, {"move_targets": True}])
+@pytest.mark.parametrize(
+    ("after", "y"),
+    [
+        ([{"type": "reshape", "shape": [4, 3]}], COLUMNS),
+        ([{"type": "reshape", "shape": [4, 3]}, {"type": "dense", "units": 1}], COLUMNS[..., 0]),
+        (["flatten", "tanh"], COLUMNS.reshape(16, 12)),
+    ],
+)
+def test_a_target_for_each_column_is_refused_once_its_axis_has_moved(after, y, asked):
+    layers = [BY_COLUMN[0] | asked, BY_COLUMN[1], *after]
+    write(layers, y, {"type": "mse"})
+    assert "must move with it" in failure("train", "job.yaml", "--out", "run")
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        ["flatten", {"type": "dense", "units": 4}],
+        [{"type": "reshape", "shape": [4, 3]}, {"type": "dense", "units": 4}, "global_pool"],
+        [{"type": "conv2d", "channels": 4, "kernel": [1, 4]}, "flatten"],
+    ],
+)
+def test_a_vector_for_the_whole_image_stays(head):
+    write(BY_COLUMN + head, COLUMNS[..., 0], {"type": "mse"})
+    train("run")
+    train("still", *sets("layers.flip.move_targets=false"))
+    assert_same_bits(result("run"), result("still"))
+
+
 @pytest.mark.parametrize(("kind", "other"), [("add", "x"), ("mask", "n")])
 def test_an_input_that_is_left_behind_is_refused(kind, other):
     write([MOVES[0] | {"axis": 0}], n=np.full(16, 3))
