@@ -1,14 +1,18 @@
-/* Reports what a launch has to work with, and tries a sum over its ranks as training would run it.
+/* Reports what a launch has to work with, and tries an all-reduce as training would run it.
  */
 #include "core/cuda/open.h"
-#include "dist/api/trainer.h"
+#include "core/graph/ops.h"
+#include "core/plan/plan.h"
 #include "dist/comm/nccl.h"
+#include "dist/runtime/runtime.h"
 #include "io/hdf5/describe.h"
+
+#include <math.h>
 
 enum { ELEMENTS = 4 << 20, ROUNDS = 5 };
 
 typedef struct report {
-    lk_trainer *t;
+    lk_runtime *rt;
     lk_line_sink *sink;
     void *context;
 } report;
@@ -21,7 +25,7 @@ typedef struct topic {
 static void put_line(void *context, const char *text)
 {
     const topic *on = context;
-    if (on->r->t->is_root)
+    if (on->r->rt->is_root)
         on->r->sink(on->r->context, on->subject, text);
 }
 
@@ -43,12 +47,12 @@ static void describe_libraries(const report *r)
 
 static lk_status describe_ranks(const report *r)
 {
-    lk_world *world = r->t->world;
+    lk_world *world = r->rt->world;
     for (int rank = 0; rank < lk_world_size(world); rank++) {
         char line[2 * sizeof(lk_text) + 2];
         snprintf(line, sizeof line, "%s: %s", lk_describe_binding().text,
-                 r->t->device->description.text);
-        if (r->t->is_root || rank == lk_world_rank(world))
+                 r->rt->device->description.text);
+        if (r->rt->is_root || rank == lk_world_rank(world))
             LK_TRY(lk_world_send_to_root(world, rank, line, sizeof line));
         say(r, "Rank", "%d on %s", rank, line);
     }
@@ -58,95 +62,94 @@ static lk_status describe_ranks(const report *r)
 static lk_status try_device(const report *r)
 {
     static const lk_dtype dtypes[] = {LK_F32, LK_BF16};
-    lk_device *device = r->t->device;
+    lk_device *device = r->rt->device;
     if (!device->backend->self_test || lk_debugging("no_self_test"))
         return LK_OK;
     for (int i = 0; i < LK_COUNT(dtypes); i++) {
         double start = lk_now();
-        LK_TRY(lk_world_agree(r->t->world, device->backend->self_test(device, dtypes[i], false)));
+        LK_TRY(lk_world_agree(r->rt->world, device->backend->self_test(device, dtypes[i], false)));
         say(r, "Self-test", "passed in %s, in %.1f s", lk_dtypes[dtypes[i]].name, lk_now() - start);
     }
     return LK_OK;
 }
 
 /* Every rank gives its number plus one, in every element. */
-static lk_status plan_sum(lk_trainer *t, void **values, lk_plan **plan)
+static lk_status plan_all_reduce(lk_runtime *rt, void **values, lk_plan **plan)
 {
-    *values = lk_mpi_queue_memory(t->courier);
-    LK_TRY(*values ? LK_OK : lk_device_allocate(t->device, ELEMENTS * sizeof(float), values));
+    *values = lk_mpi_queue_memory(rt->mpi_queue);
+    if (!*values)
+        LK_TRY(lk_device_allocate(rt->device, ELEMENTS * sizeof(float), values));
     lk_graph g = {0};
     lk_value x = lk_input(&g, *values, LK_F32, LK_SHAPE(ELEMENTS));
-    lk_assign(&g, x, lk_constant(&g, LK_F32, lk_world_rank(t->world) + 1));
+    lk_assign(&g, x, lk_constant(&g, LK_F32, rt->rank + 1));
     lk_exchange(&g, x, LK_ALL_REDUCE);
-    lk_status status = lk_plan_create(t->device, &g, plan);
+    lk_status status = lk_plan_create(rt->device, &g, plan);
     lk_graph_free(&g);
     return status;
 }
 
-static lk_status time_sum(lk_trainer *t, const float *values, lk_plan *plan, float *last,
-                          double *seconds)
+static lk_status time_all_reduce(lk_runtime *rt, const float *values, lk_plan *plan, float *last,
+                                 double *seconds)
 {
     for (int round = 0; round < ROUNDS; round++) {
         double start = lk_now();
         LK_TRY(lk_plan_run(plan));
-        LK_TRY(lk_device_download(t->device, last, values + ELEMENTS - 1, sizeof *last));
+        LK_TRY(lk_device_download(rt->device, last, values + ELEMENTS - 1, sizeof *last));
         *seconds = fmin(*seconds, lk_now() - start);
     }
     return LK_OK;
 }
 
-static lk_status try_sum(const report *r)
+static lk_status try_all_reduce(const report *r)
 {
-    lk_trainer *t = r->t;
+    lk_runtime *rt = r->rt;
     void *values = NULL;
     lk_plan *plan = NULL;
     float sum = 0;
-    double seconds = INFINITY, ranks = lk_world_size(t->world), bytes = ELEMENTS * sizeof(float);
-    LK_TRY(lk_devices_connect(t, ELEMENTS * sizeof(float)));
-    bool is_shared = lk_mpi_queue_memory(t->courier);
-    lk_status status = lk_world_agree(t->world, plan_sum(t, &values, &plan));
+    double seconds = INFINITY, ranks = rt->ranks, bytes = ELEMENTS * sizeof(float);
+    LK_TRY(
+        lk_runtime_connect(rt, (lk_mpi_queue_options){.shared_bytes = ELEMENTS * sizeof(float)}));
+    bool is_shared = lk_mpi_queue_memory(rt->mpi_queue);
+    lk_status status = lk_world_agree(rt->world, plan_all_reduce(rt, &values, &plan));
     if (status == LK_OK)
-        status = lk_world_leave_on_failure(t->world, time_sum(t, values, plan, &sum, &seconds));
+        status =
+            lk_world_leave_on_failure(rt->world, time_all_reduce(rt, values, plan, &sum, &seconds));
     if (status == LK_OK)
-        status = lk_world_agree(t->world,
-                                fabs(sum / (ranks * (ranks + 1) / 2) - 1) < 1e-5
-                                    ? LK_OK
-                                    : lk_fail(LK_FAILED, "a sum over the ranks came out wrong"));
+        status =
+            lk_world_agree(rt->world, fabs(sum / (ranks * (ranks + 1) / 2) - 1) < 1e-5
+                                          ? LK_OK
+                                          : lk_fail(LK_FAILED, "an all-reduce came out wrong"));
     if (status == LK_OK && ranks > 1)
         say(r, "All-reduce", "correct; %.0f MB through %s in %.3g ms, which is %.3g GB/s",
             bytes / 1e6,
-            t->nccl     ? "NCCL"
+            rt->nccl    ? "NCCL"
             : is_shared ? "MPI with shared memory"
                         : "MPI",
             1e3 * seconds, bytes / seconds / 1e9);
     else if (status == LK_OK)
         say(r, "All-reduce", "needs two ranks or more; run this under mpirun or srun");
-    lk_devices_disconnect(t);
+    lk_runtime_disconnect(rt);
     lk_plan_free(plan);
-    lk_device_release(t->device, is_shared ? NULL : values);
+    lk_device_release(rt->device, is_shared ? NULL : values);
     return status;
 }
 
 lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_line_sink *sink,
                     void *context)
 {
-    static const lk_resources defaults = {0};
-    resources = resources ? resources : &defaults;
-    LK_TRY(world ? LK_REQUIRE(sink) : LK_REQUIRE(world));
-    lk_trainer t = {
-        .world = world, .is_root = lk_world_rank(world) == 0, .listener = resources->listener};
-    report r = {&t, sink, context};
-    if (t.is_root) /* first, since this is most wanted when the device cannot be had */
+    LK_TRY(LK_REQUIRE(world));
+    LK_TRY(LK_REQUIRE(sink));
+    lk_runtime rt = lk_runtime_of(world, resources);
+    report r = {&rt, sink, context};
+    if (rt.is_root) /* first, since this is most wanted when the device cannot be had */
         describe_libraries(&r);
-    lk_status status = lk_devices_open(&t, resources);
+    lk_status status = lk_runtime_open_device(&rt, resources);
     if (status == LK_OK)
         status = describe_ranks(&r);
     if (status == LK_OK)
         status = try_device(&r);
     if (status == LK_OK)
-        status = try_sum(&r);
-    lk_devices_disconnect(&t);
-    lk_device_close(t.device);
-    lk_region_free(&t.region);
+        status = try_all_reduce(&r);
+    lk_runtime_close(&rt);
     return status;
 }

@@ -2,8 +2,7 @@
 #include "lockstep/onnx.h"
 #include "lockstep/weights.h"
 
-#include "dist/data/memory_loader.h"
-#include "dist/train/train_state.h"
+#include "dist/api/trainer.h"
 #include "io/fs/file.h"
 #include "io/onnx/export.h"
 #include "io/weights/safetensors.h"
@@ -12,7 +11,8 @@
 #include "nn/model/pytorch.h"
 
 typedef struct exporting {
-    lk_trainer *t;
+    const lk_job *job;
+    const lk_train_state *state;
     const char *path;
     lk_region region;
     lk_outputs outputs; /* of an ONNX model */
@@ -23,7 +23,7 @@ typedef lk_status format_writer(exporting *e);
 
 static lk_status spare_checkpoint(const exporting *e, const char *file)
 {
-    return e->t->checkpoint_path && lk_same_file(file, e->t->checkpoint_path)
+    return e->job->checkpoint_path && lk_same_file(file, e->job->checkpoint_path)
                ? lk_fail(LK_INVALID, "%s would replace the checkpoint; choose another file",
                          e->path)
                : LK_OK;
@@ -32,7 +32,7 @@ static lk_status spare_checkpoint(const exporting *e, const char *file)
 /* All parameters are converted or none, so that one sentence tells what the module must do. */
 static lk_status convert_feature_order(exporting *e, bool *is_converted)
 {
-    lk_model *model = e->t->job.model;
+    lk_model *model = e->job->model;
     lk_feature_order order;
     LK_TRY(lk_model_find_feature_order(model, &e->region, &order));
     const lk_layer *layer = order.ambiguous;
@@ -41,15 +41,15 @@ static lk_status convert_feature_order(exporting *e, bool *is_converted)
          later++)
         *is_converted &= later->parameter_count == 0;
     if (!*is_converted) {
-        lk_warn(e->t,
+        lk_warn(e->state->runtime,
                 "the job does not tell which order PyTorch has at layer '%s' (%s), so the file "
                 "keeps the channels last: the module must have them there wherever it flattens "
                 "or reshapes, as after permute(0, 2, 3, 1)",
                 layer->name, layer->type->kind.name);
         return LK_OK;
     }
-    LK_EACH_PARAMETER (p, model) {
-        lk_tensor array = lk_layout_parameter(&e->t->layout, e->parameters, p);
+    LK_EACH (p, model->parameters, model->parameter_count) {
+        lk_tensor array = lk_layout_parameter(&e->state->layout, e->parameters, p);
         LK_TRY(lk_permute_parameter(&order.permutations[p - model->parameters], LK_TO_PYTORCH,
                                     &array));
     }
@@ -58,7 +58,7 @@ static lk_status convert_feature_order(exporting *e, bool *is_converted)
 
 static lk_status write_safetensors(exporting *e)
 {
-    const lk_model *model = e->t->job.model;
+    const lk_model *model = e->job->model;
     lk_parameter_use *uses = NULL;
     int use_count = 0, count = 0;
     bool is_converted = false;
@@ -70,7 +70,7 @@ static lk_status write_safetensors(exporting *e)
     LK_EACH (use, uses, use_count)
         if (use->in_state_dict)
             arrays[count++] = (lk_named_array){
-                use->name, lk_layout_parameter(&e->t->layout, e->parameters, use->parameter)};
+                use->name, lk_layout_parameter(&e->state->layout, e->parameters, use->parameter)};
     return lk_safetensors_save(e->path, arrays, count, !is_converted);
 }
 
@@ -79,21 +79,23 @@ static lk_status write_onnx(exporting *e)
     lk_path data;
     LK_TRY(lk_path_format(&data, "%s" LK_ONNX_DATA_SUFFIX, e->path));
     LK_TRY(spare_checkpoint(e, data.text));
-    return lk_onnx_export(&e->t->layout, e->parameters, &e->outputs,
-                          lk_tree_get(e->t->job.tree, "data"), e->path);
+    return lk_onnx_export(&e->state->layout, e->parameters, &e->outputs,
+                          lk_tree_get(e->job->tree, "data"), e->path);
 }
 
 static lk_status export_with(exporting *e, format_writer *writer)
 {
-    const lk_trainer *t = e->t;
-    LK_TRY(t->job.is_embedded ? lk_check_measured(t, e->outputs.needed) : LK_OK);
-    if (!t->is_root)
+    const lk_train_state *state = e->state;
+    if (e->job->is_embedded)
+        LK_TRY(lk_state_check_statistics(state, e->outputs.needed));
+    if (!state->runtime->is_root)
         return LK_OK;
     LK_TRY(spare_checkpoint(e, e->path));
-    int64_t bytes = t->layout.parameters_size * lk_dtypes[t->job.model->dtype].size;
+    int64_t bytes = lk_state_parameter_bytes(state);
     if (!(e->parameters = lk_region_alloc(&e->region, bytes, 1)))
         return LK_NO_MEMORY;
-    LK_TRY(lk_device_download(t->device, e->parameters, t->memory.parameters, bytes));
+    LK_TRY(lk_device_download(state->runtime->device, e->parameters, state->buffers.parameters,
+                              bytes));
     return writer(e);
 }
 
@@ -101,23 +103,23 @@ static lk_status finish(exporting *e, lk_status status, format_writer *writer)
 {
     status = status == LK_OK ? export_with(e, writer) : status;
     lk_region_free(&e->region);
-    return lk_world_agree(e->t->world, status);
+    return lk_world_agree(e->state->runtime->world, status);
 }
 
 lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)
 {
     LK_TRY(LK_REQUIRE(trainer));
-    exporting e = {.t = trainer, .path = path};
-    return finish(&e, lk_check_ready(trainer, path), write_safetensors);
+    exporting e = {&trainer->job, &trainer->state, .path = path};
+    return finish(&e, lk_trainer_check_ready(trainer, path), write_safetensors);
 }
 
 lk_status lk_trainer_export_onnx(lk_trainer *trainer, const char *const *layers, int layer_count,
                                  const char *path)
 {
     LK_TRY(LK_REQUIRE(trainer));
-    exporting e = {.t = trainer, .path = path};
+    exporting e = {&trainer->job, &trainer->state, .path = path};
     lk_status status =
-        lk_check_ready(trainer, path && layer_count >= 0 && (layers || !layer_count));
+        lk_trainer_check_ready(trainer, path && layer_count >= 0 && (layers || !layer_count));
     if (status == LK_OK)
         status =
             lk_model_choose_outputs(trainer->job.model, layers, layer_count, &e.region, &e.outputs);

@@ -2,6 +2,7 @@
 #include "lockstep/report.h"
 
 #include "dist/api/summary.h"
+#include "dist/api/trainer.h"
 #include "io/fs/file.h"
 #include "io/job/classifier.h"
 #include "io/job/yaml.h"
@@ -15,19 +16,19 @@
 #include <unistd.h>
 
 /* What a report takes on unasked, for each rank: a minute or two of a few cores, or of a GPU. */
-#define MOST_CPU_FLOPS 1e13
-#define MOST_GPU_FLOPS 1e16
+#define MAX_CPU_FLOPS 1e13
+#define MAX_GPU_FLOPS 1e16
 
 enum {
-    MOST_CLASSES = 1024,
-    MOST_KEPT_SCORES = 1 << 22, /* beyond so many they are counted in bins, */
+    MAX_CLASSES = 1024,
+    MAX_KEPT_SCORES = 1 << 22, /* beyond so many they are counted in bins, */
     BINS_OF_ALL_CLASSES = 1 << 19,
 };
 
 static const char remedy[] =
     "With `confusion` and `roc_curve` among a job's `metrics`, its log has them.";
 
-typedef struct inquiry {
+typedef struct report_state {
     lk_world *world;
     const lk_resources *resources;
     lk_region region;
@@ -36,9 +37,9 @@ typedef struct inquiry {
     const lk_criterion *classifier;
     bool has_matrix, has_curves, has_areas; /* of that classifier, in the log */
     const char *changes[3]; /* to its job; the first gives the metrics, if it is to be evaluated */
-} inquiry;
+} report_state;
 
-static lk_status keep_gap(inquiry *q, const char *gap)
+static lk_status keep_gap(report_state *q, const char *gap)
 {
     q->run.gap = gap;
     q->changes[0] = NULL;
@@ -47,7 +48,7 @@ static lk_status keep_gap(inquiry *q, const char *gap)
 
 #define NOTE_GAP(q, ...) keep_gap(q, lk_region_format(&(q)->region, __VA_ARGS__))
 
-static const char *missing(const inquiry *q)
+static const char *missing(const report_state *q)
 {
     return q->has_matrix   ? "ROC curves"
            : q->has_curves ? "confusion matrix"
@@ -57,7 +58,7 @@ static const char *missing(const inquiry *q)
 #define DECLINE(q, format, ...) \
     NOTE_GAP(q, "The page lacks the %s, because " format, missing(q), __VA_ARGS__)
 
-static lk_status note_failure(inquiry *q)
+static lk_status note_failure(report_state *q)
 {
     return DECLINE(q, "the checkpoint cannot be evaluated: %s. %s", lk_error_message(), remedy);
 }
@@ -78,7 +79,7 @@ static lk_status give_operands(lk_region *region, lk_tree *metric, const lk_crit
 }
 
 /* The change that gives a job these metrics, each on the operands of its classifier. */
-static lk_status set_metrics(inquiry *q, const char *list)
+static lk_status set_metrics(report_state *q, const char *list)
 {
     lk_region *region = &q->region;
     lk_tree *metrics = NULL;
@@ -93,21 +94,21 @@ static lk_status set_metrics(inquiry *q, const char *list)
 }
 
 /* `ranks` is the metric roc_auc, as a model has laid it out. */
-static lk_status choose_metrics(inquiry *q, const lk_criterion *ranks)
+static lk_status choose_metrics(report_state *q, const lk_criterion *ranks)
 {
     const lk_summary *s = q->run.summary;
     const char *device = q->resources ? q->resources->device : NULL;
     double examples = (double)s->validation_examples, flops = examples * s->total.flops;
-    double most = device && strcmp(device, "cuda") == 0 ? MOST_GPU_FLOPS : MOST_CPU_FLOPS;
-    if (ranks->columns > MOST_CLASSES)
+    double most = device && strcmp(device, "cuda") == 0 ? MAX_GPU_FLOPS : MAX_CPU_FLOPS;
+    if (ranks->columns > MAX_CLASSES)
         return DECLINE(q, "%" PRId64 " classes are more than the %d that a report evaluates. %s",
-                       ranks->columns, MOST_CLASSES, remedy);
+                       ranks->columns, MAX_CLASSES, remedy);
     if (flops > most * lk_world_size(q->world))
         return DECLINE(q,
                        "evaluating takes %.0f TFLOP. Launch `lockstep report` on %.0f ranks%s. %s",
                        flops / 1e12, ceil(flops / most),
-                       most == MOST_GPU_FLOPS ? "" : ", or with `--device cuda`", remedy);
-    bool keeps_all = examples * (double)ranks->record_size / 3 <= MOST_KEPT_SCORES;
+                       most == MAX_GPU_FLOPS ? "" : ", or with `--device cuda`", remedy);
+    bool keeps_all = examples * (double)ranks->record_size / 3 <= MAX_KEPT_SCORES;
     lk_text bins = keeps_all ? (lk_text){"null"}
                              : lk_real_text(floor(BINS_OF_ALL_CLASSES / (double)ranks->columns));
     lk_text matrix = {""}, areas = {""}, curves = {""};
@@ -124,7 +125,7 @@ static lk_status choose_metrics(inquiry *q, const lk_criterion *ranks)
         q, lk_region_format(&q->region, "[%s%s%s]", matrix.text, areas.text, curves.text));
 }
 
-static lk_status plan_evaluation(inquiry *q)
+static lk_status plan_evaluation(report_state *q)
 {
     lk_summary *trial = NULL;
     if (q->run.summary->validation_examples == 0)
@@ -141,8 +142,8 @@ static lk_status plan_evaluation(inquiry *q)
     return status;
 }
 
-/* Passes over the binary cross-entropy of an autoencoder, whose target is its own input. */
-static lk_status find_classifier(inquiry *q, const lk_model *model)
+/* Skips the binary cross-entropy of an autoencoder, whose target is its own input. */
+static lk_status find_classifier(report_state *q, const lk_model *model)
 {
     lk_model rest = *model;
     for (const lk_criterion *m = NULL; (m = lk_find_classifier(&rest));
@@ -168,7 +169,7 @@ static lk_subject subject_of(const lk_model *model, const lk_criterion *m)
                         target ? target->text : NULL, decides ? threshold : NAN};
 }
 
-static bool is_logged(const inquiry *q, const lk_criterion *metric, const char *type)
+static bool is_logged(const report_state *q, const lk_criterion *metric, const char *type)
 {
     LK_EACH (score, q->run.history.scores.values, q->run.history.scores.count)
         if (score->array && strcmp(score->name, metric->name) == 0)
@@ -177,7 +178,7 @@ static bool is_logged(const inquiry *q, const lk_criterion *metric, const char *
 }
 
 /* What is evaluated takes the threshold of the classifier's first metric that has one. */
-static void compare_with_log(inquiry *q, const lk_model *model)
+static void compare_with_log(report_state *q, const lk_model *model)
 {
     lk_subject *subject = &q->run.evaluated_subject;
     *subject = subject_of(model, q->classifier);
@@ -195,7 +196,7 @@ static void compare_with_log(inquiry *q, const lk_model *model)
         subject->threshold = is_chance ? 0.5 : 0;
 }
 
-static lk_status study_metrics(inquiry *q)
+static lk_status inspect_metrics(report_state *q)
 {
     lk_run_account *run = &q->run;
     const lk_job *job = lk_summary_job(run->summary);
@@ -213,7 +214,7 @@ static lk_status study_metrics(inquiry *q)
 }
 
 /* Curves need only the log, so a checkpoint that is missing or damaged is no error. */
-static lk_status read_run(inquiry *q)
+static lk_status read_run(report_state *q)
 {
     lk_run_account *run = &q->run;
     LK_TRY(lk_path_format(&q->checkpoint, "%s/latest.h5", run->folder));
@@ -223,32 +224,33 @@ static lk_status read_run(inquiry *q)
         LK_TRY(NOTE_GAP(q, "This is only what the log says, because %s.", lk_error_message()));
     int64_t best_step = run->summary ? run->summary->checkpoint->best_step : 0;
     LK_TRY(lk_history_read(&q->region, run->folder, best_step, &run->history));
-    return run->summary ? study_metrics(q) : LK_OK;
+    return run->summary ? inspect_metrics(q) : LK_OK;
 }
 
 /* The scores belong to the trainer. */
-static lk_status evaluate(inquiry *q, lk_trainer **t)
+static lk_status evaluate(report_state *q, lk_trainer **t)
 {
     lk_scores scores;
     lk_status status =
         lk_trainer_from_changed_checkpoint(q->world, q->resources, q->checkpoint.text,
                                            (lk_names){q->changes, LK_COUNT(q->changes)}, t);
     if (status == LK_OK) {
-        lk_inform(*t, "evaluating %s, for its %s", q->checkpoint.text, missing(q));
+        lk_inform(&(*t)->runtime, "evaluating %s, for its %s", q->checkpoint.text, missing(q));
         status = lk_trainer_evaluate(*t, (lk_data){0}, &scores);
     }
     if (status != LK_OK)
         return lk_world_has_left(q->world) ? status : lk_world_agree(q->world, note_failure(q));
     q->run.evaluated = scores;
-    q->run.evaluated_step = (*t)->progress.step;
+    q->run.evaluated_step = (*t)->state.progress.step;
     return LK_OK;
 }
 
-static lk_status add_run(inquiry *q, lk_page *page, lk_trainer **t)
+static lk_status add_run(report_state *q, lk_page *page, lk_trainer **t)
 {
     bool evaluates = q->changes[0] != NULL;
     LK_TRY(lk_world_broadcast(q->world, &evaluates, sizeof evaluates));
-    LK_TRY(evaluates ? evaluate(q, t) : LK_OK);
+    if (evaluates)
+        LK_TRY(evaluate(q, t));
     if (lk_world_rank(q->world) != 0)
         return LK_OK;
     const lk_listener *listener = q->resources ? &q->resources->listener : NULL;
@@ -260,8 +262,8 @@ static lk_status add_run(inquiry *q, lk_page *page, lk_trainer **t)
     return LK_OK;
 }
 
-/* Reads all folders first, so that a wrong one is refused before any evaluation. */
-static lk_status add_runs(inquiry *all, int count, lk_page *page)
+/* Reads all directories first, so that a wrong one is refused before any evaluation. */
+static lk_status add_runs(report_state *all, int count, lk_page *page)
 {
     lk_status status = LK_OK;
     for (int i = 0; lk_world_rank(all->world) == 0 && status == LK_OK && i < count; i++)
@@ -293,10 +295,10 @@ lk_status lk_write_report(lk_world *world, const lk_resources *resources,
     lk_page page = {0};
     bool is_root = lk_world_rank(world) == 0;
     lk_names folders = options->folders;
-    inquiry *all = lk_alloc(folders.count, sizeof *all);
+    report_state *all = lk_alloc(folders.count, sizeof *all);
     for (int i = 0; all && i < folders.count; i++)
-        all[i] = (inquiry){world, resources, .run.folder = folders.items[i],
-                           .changes = {NULL, "checkpoint=null", "train.early_stopping=null"}};
+        all[i] = (report_state){world, resources, .run.folder = folders.items[i],
+                                .changes = {NULL, "checkpoint=null", "train.early_stopping=null"}};
     lk_status status = lk_world_agree(world, !all      ? LK_NO_MEMORY
                                              : is_root ? lk_page_begin(&page, options->output)
                                                        : LK_OK);

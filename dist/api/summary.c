@@ -1,88 +1,79 @@
-/* Summarises jobs and checkpoints, with a trainer that is alone and has no device. */
+/* Summarises jobs and checkpoints, in a world of one rank and without a device. */
 #include "dist/api/summary.h"
 
-#include "dist/train/lint.h"
 #include "dist/train/memory_estimate.h"
+#include "io/job/classifier.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
+#include "io/run/checkpoint_job.h"
 #include "io/run/history.h"
 #include "io/run/run_directory.h"
 #include "nn/model/stats.h"
+#include "nn/model/warnings.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct study {
+typedef struct summary_state {
     lk_summary summary; /* first, so that a caller's pointer to it points to all */
     lk_checkpoint_summary checkpoint;
-    lk_trainer *t;
-} study;
+    lk_runtime runtime;
+    lk_job job;
+    lk_splits splits;
+    lk_progress progress;
+} summary_state;
 
-typedef lk_status reading(study *s, const char *path, const lk_summary_options *options);
+typedef lk_status reading(summary_state *s, const char *path, const lk_summary_options *options);
 
-static lk_status describe_job(study *s)
+static lk_status describe_job(summary_state *s)
 {
-    lk_trainer *t = s->t;
-    const lk_job *job = &t->job;
+
+    const lk_job *job = &s->job;
     s->summary = (lk_summary){.job = job->text};
     if (!job->is_embedded) {
-        s->summary.examples = t->progress.examples;
-        s->summary.validation_examples = t->progress.validation_examples;
+        s->summary.examples = s->progress.examples;
+        s->summary.validation_examples = s->progress.validation_examples;
         s->summary.batch_size = job->settings.batch_size;
     }
     s->summary.steps = job->is_embedded ? job->settings.steps
-                                        : lk_settings_last_step(&job->settings, &t->progress);
-    return lk_model_stats(job->model, &t->region, &s->summary);
+                                        : lk_settings_last_step(&job->settings, &s->progress);
+    return lk_model_stats(job->model, &s->job.region, &s->summary);
 }
 
-static lk_status forecast(study *s, const lk_summary_options *options)
+static lk_status estimate_memory(summary_state *s, const lk_summary_options *options)
 {
     int ranks = (int)lk_imax(options->ranks, 1), cores = 1;
-    LK_TRY(lk_world_count_threads(s->t->world, &cores, &(lk_text){""}));
+    LK_TRY(lk_world_count_threads(s->runtime.world, &cores, &(lk_text){""}));
     int threads = options->threads > 0 ? options->threads : (int)lk_imax(cores / ranks, 1);
-    return lk_estimate_memory(s->t, ranks, threads, &s->summary.memory);
+    lk_memory_query query = {&s->splits, s->progress.examples, s->progress.validation_examples,
+                             .node_ranks = ranks, .threads = threads};
+    return lk_estimate_node_memory(query, &s->job.region, &s->summary.memory);
 }
 
-static lk_status open_validation(lk_trainer *t, lk_tree *split)
+static lk_status read_job(summary_state *s, const char *path, const lk_summary_options *options)
 {
-    const lk_model *model = t->job.model;
-    bool *scored = lk_region_alloc(&t->region, model->field_count + model->layer_count, 1);
-    if (!scored)
-        return LK_NO_MEMORY;
-    lk_model_mark_criterion_inputs(model, scored);
-    lk_model_needs(model, scored);
-    LK_TRY(lk_loader_open(t, split, scored, &t->validation));
-    t->progress.validation_examples = t->validation->examples;
-    return LK_OK;
-}
-
-static lk_status read_job(study *s, const char *path, const lk_summary_options *options)
-{
-    lk_trainer *t = s->t;
-    lk_job *job = &t->job;
-    t->is_root = true;
-    t->listener = options->listener;
-    LK_TRY(lk_job_read(&t->region, path, NULL, options->settings.items, options->settings.count,
+    lk_job *job = &s->job;
+    LK_TRY(lk_job_read(&job->region, path, NULL, options->settings.items, options->settings.count,
                        &job->tree));
-    LK_TRY(lk_yaml_write(&t->region, job->tree, &job->text));
-    LK_TRY(lk_job_open(t, path));
-    lk_tree *validation = job->is_embedded ? NULL : lk_job_split(job, "validation");
-    t->progress.examples = job->is_embedded ? 0 : t->train->examples;
-    LK_TRY(validation ? open_validation(t, validation) : LK_OK);
-    lk_lint_job(t);
+    LK_TRY(lk_yaml_write(&job->region, job->tree, &job->text));
+    LK_TRY(lk_job_parse(job, path));
+    LK_TRY(job->is_embedded ? lk_job_make_embedded_model(job) : lk_splits_open(&s->splits));
+    s->progress.examples = lk_count_examples(s->splits.train);
+    s->progress.validation_examples = lk_count_examples(s->splits.validation);
+    lk_model_warn(job->model, options->listener.notice, options->listener.context);
     LK_TRY(describe_job(s));
-    return forecast(s, options);
+    return estimate_memory(s, options);
 }
 
-static lk_status read_outline(study *s, const char *path, const lk_summary_options *options)
+static lk_status read_outline(summary_state *s, const char *path, const lk_summary_options *options)
 {
-    lk_trainer *t = s->t;
-    const lk_progress *at = &t->progress;
-    const lk_settings *settings = &t->job.settings;
+
+    const lk_progress *at = &s->progress;
+    const lk_settings *settings = &s->job.settings;
     lk_checkpoint *file = NULL;
-    t->job.changes = options->settings;
+
     LK_TRY(lk_checkpoint_open(path, &file));
-    lk_status status = lk_job_from_checkpoint(&t->region, file, path, &t->job, &t->progress);
+    lk_status status = lk_job_from_checkpoint(file, path, options->settings, &s->job, &s->progress);
     lk_checkpoint_close(file);
     LK_TRY(status);
     LK_TRY(describe_job(s));
@@ -94,51 +85,52 @@ static lk_status read_outline(study *s, const char *path, const lk_summary_optio
         .seconds = at->seconds,
         .loss = at->step ? at->loss : NAN,
         .best_step = at->best_step,
-        .best = {settings->best ? settings->best->text : "loss",
-                 .value = at->best_step ? at->best_score : NAN},
+        .best = lk_job_best_score(&s->job, at),
         .validated_step = at->validated_step};
     return LK_OK;
 }
 
-/* A checkpoint that was only copied into a run's folder has nothing to do with the log there. */
-static bool is_of_run(const char *path, const char *folder, int64_t step)
+/* A checkpoint that was only copied into a run's directory has nothing to do with the log there. */
+static bool is_of_run(const char *path, const char *directory, int64_t step)
 {
     static const char *const links[] = {"latest.h5", "best.h5"};
     lk_path own;
     bool is =
-        lk_run_directory_checkpoint(folder, step, &own) == LK_OK && lk_same_file(path, own.text);
+        lk_run_directory_checkpoint(directory, step, &own) == LK_OK && lk_same_file(path, own.text);
     for (int i = 0; i < LK_COUNT(links); i++)
-        is |= lk_path_format(&own, "%s/%s", folder, links[i]) == LK_OK &&
+        is |= lk_path_format(&own, "%s/%s", directory, links[i]) == LK_OK &&
               lk_same_file(path, own.text);
     return is;
 }
 
-static lk_status find_scores(study *s, const char *path)
+static lk_status find_scores(summary_state *s, const char *path)
 {
     lk_checkpoint_summary *c = &s->checkpoint;
-    lk_path folder = lk_path_directory(path);
+    lk_path directory = lk_path_directory(path);
     lk_history history;
-    if (!is_of_run(path, folder.text, c->step))
-        LK_TRY(lk_path_format(&folder, "%s/..", lk_path_directory(path).text));
-    if (c->validated_step == 0 || !is_of_run(path, folder.text, c->step))
+    if (!is_of_run(path, directory.text, c->step))
+        LK_TRY(lk_path_format(&directory, "%s/..", lk_path_directory(path).text));
+    if (c->validated_step == 0 || !is_of_run(path, directory.text, c->step))
         return LK_OK;
-    lk_status status = lk_history_read(&s->t->region, folder.text, c->validated_step, &history);
+    lk_status status = lk_history_read(&s->job.region, directory.text, c->validated_step, &history);
     if (status == LK_OK && history.scored_step == c->validated_step)
         c->scores = (lk_scores){s->summary.validation_examples, history.scores.values,
                                 history.scores.count};
     return status == LK_INVALID ? LK_OK : status;
 }
 
-static lk_status read_checkpoint(study *s, const char *path, const lk_summary_options *options)
+static lk_status read_checkpoint(summary_state *s, const char *path,
+                                 const lk_summary_options *options)
 {
     LK_TRY(read_outline(s, path, options));
     LK_TRY(find_scores(s, path));
-    return forecast(s, options);
+    return estimate_memory(s, options);
 }
 
 static lk_status check_settings(lk_names settings)
 {
-    LK_TRY(settings.count > 0 ? LK_REQUIRE(settings.items) : LK_OK);
+    if (settings.count > 0)
+        LK_TRY(LK_REQUIRE(settings.items));
     for (int i = 0; i < settings.count; i++)
         LK_TRY(LK_REQUIRE(settings.items[i]));
     return LK_OK;
@@ -149,12 +141,16 @@ static lk_status summarize(reading *read, const char *path, const lk_summary_opt
 {
     static const lk_summary_options defaults = {0};
     options = options ? options : &defaults;
-    LK_TRY(path ? LK_REQUIRE(summary) : LK_REQUIRE(path));
+    LK_TRY(LK_REQUIRE(path));
+    LK_TRY(LK_REQUIRE(summary));
     LK_TRY(check_settings(options->settings));
-    study *s = lk_alloc(1, sizeof *s);
-    lk_status status =
-        s && (s->t = lk_alloc(1, sizeof *s->t)) ? lk_world_alone(&s->t->world) : LK_NO_MEMORY;
-    status = status == LK_OK ? read(s, path, options) : status;
+    summary_state *s = lk_alloc(1, sizeof *s);
+    lk_status status = s ? lk_world_alone(&s->runtime.world) : LK_NO_MEMORY;
+    if (status == LK_OK) {
+        s->runtime = lk_runtime_of(s->runtime.world, NULL);
+        s->splits = lk_splits_of(&s->runtime, &s->job);
+        status = read(s, path, options);
+    }
     *summary = status == LK_OK ? (lk_summary *)s : NULL;
     if (status != LK_OK)
         lk_summary_free((lk_summary *)s);
@@ -180,14 +176,22 @@ lk_status lk_outline_checkpoint(const char *path, lk_names changes, lk_summary *
 
 const lk_job *lk_summary_job(const lk_summary *summary)
 {
-    return &((const study *)summary)->t->job;
+    return &((const summary_state *)summary)->job;
+}
+
+lk_names lk_summary_class_names(const lk_summary *summary)
+{
+    summary_state *s = (summary_state *)summary;
+    return s ? lk_job_class_names(&s->job.region, &s->job) : (lk_names){0};
 }
 
 void lk_summary_free(lk_summary *summary)
 {
-    lk_trainer *t = summary ? ((study *)summary)->t : NULL;
-    lk_world *world = t ? t->world : NULL;
-    lk_trainer_free(t);
-    lk_world_close(world);
-    free(summary);
+    summary_state *s = (summary_state *)summary;
+    if (!s)
+        return;
+    lk_splits_close(&s->splits);
+    lk_job_free(&s->job);
+    lk_world_close(s->runtime.world);
+    free(s);
 }

@@ -1,69 +1,63 @@
 /* Makes a trainer from a job file or a checkpoint. Rank 0 reads either, and tells the others. */
 #include "dist/api/trainer.h"
 
-#include "dist/train/field_names.h"
-#include "dist/train/lint.h"
+#include "core/base/library.h"
+#include "core/eager/eager.h"
+#include "dist/run/resume.h"
+#include "dist/runtime/consistency.h"
+#include "dist/train/memory_check.h"
+#include "dist/train/snapshot.h"
+#include "dist/train/state_checkpoint.h"
 #include "io/fs/file_kind.h"
-#include "io/job/field_lint.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
-#include "lockstep/tensor.h"
+#include "io/run/checkpoint_job.h"
+#include "nn/model/warnings.h"
+#include "nn/optim/schedule.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 const char *lk_version(void)
 {
     return LK_VERSION;
 }
 
-void lk_trainer_guard(lk_trainer *t, const char *activity)
-{
-    lk_world_guard(t->world, t->job.is_embedded ? 0 : t->job.settings.timeout, activity);
-}
-
 static lk_status create(lk_world *world, const lk_resources *resources, lk_trainer **trainer)
 {
-    static const lk_resources defaults = {0};
-    resources = resources ? resources : &defaults;
     LK_TRY(LK_REQUIRE(world));
-    LK_TRY(lk_check_same_build(world)); /* a program's ranks may come as late as they like */
+    /* There is no timeout yet, since a program's ranks may come as late as they like. */
+    LK_TRY(lk_check_same(world, "their build of Lockstep", "%s (build %s)", lk_version(),
+                         lk_build_id().text));
     lk_world_guard(world, LK_DEFAULT_TIMEOUT, "starting");
-    LK_TRY(lk_check_alike(world, "their device", "%s",
-                          resources->device ? resources->device : "auto"));
+    LK_TRY(lk_check_same(world, "their device", "%s",
+                         resources && resources->device ? resources->device : "auto"));
     lk_trainer *t = *trainer = lk_alloc(1, sizeof *t);
     LK_TRY(lk_world_agree(world, t ? LK_OK : LK_NO_MEMORY));
     if (!t)
         return LK_NO_MEMORY;
-    *t = (lk_trainer){.world = world,
-                      .is_root = lk_world_rank(world) == 0,
-                      .threads = resources->threads,
-                      .created_at = lk_now(),
-                      .listener = resources->listener,
-                      .interrupt = resources->interrupt};
-    return lk_devices_open(t, resources);
+    t->runtime = lk_runtime_of(world, resources);
+    t->splits = lk_splits_of(&t->runtime, &t->job);
+    t->evaluator.state = &t->state;
+    return lk_runtime_open_device(&t->runtime, resources);
 }
 
 void lk_trainer_free(lk_trainer *t)
 {
     if (!t)
         return;
-    lk_devices_disconnect(t);
-    lk_pass_end(&t->scoring, LK_OK);
-    lk_loader_close(t->train);
-    lk_loader_close(t->validation);
-    lk_loader_close((lk_loader *)t->asked);
+    lk_runtime_disconnect(&t->runtime);
+    lk_stepper_free(&t->stepper);
+    lk_pass_end(&t->step_feed.labels.pass, LK_OK);
+    lk_apply_feed_clear(&t->apply_feed);
+    lk_loader_close(t->step_feed.loader);
+    lk_loader_close(t->apply_feed.loader);
+    lk_splits_close(&t->splits);
     lk_workspace_free(t->workspace);
-    lk_plan_free(t->update);
-    lk_plan_free(t->constraints);
-    for (int i = 0; i < LK_READBACK_SLOTS; i++)
-        lk_stopwatch_free(&t->watches[i]);
-    if (t->device)
-        lk_state_release(t);
-    lk_device_close(t->device);
-    lk_model_free(t->job.model);
-    lk_region_free(&t->profile.region);
-    lk_region_free(&t->region);
+    lk_evaluator_free(&t->evaluator);
+    lk_telemetry_free(&t->telemetry);
+    lk_state_free(&t->state);
+    lk_runtime_close(&t->runtime);
+    lk_job_free(&t->job);
     free(t);
 }
 
@@ -77,138 +71,80 @@ static lk_status keep_if_made(lk_world *world, lk_status status, lk_trainer *t,
     return status;
 }
 
-/* Gives the job its settings, and fields that have no shapes yet. It is parsed unless it has a
- * tree. */
-static lk_status read_settings(lk_region *region, lk_job *job, const char *origin)
+/* Once the job has its model. */
+static lk_status create_state(lk_trainer *t)
 {
-    if (!job->tree) {
-        origin = lk_region_format(region, "%s", origin);
-        LK_TRY(origin
-                   ? lk_yaml_parse(region, job->text, strlen(job->text), origin, false, &job->tree)
-                   : LK_NO_MEMORY);
-    }
-    LK_TRY(lk_settings_read(region, job->tree, &job->settings));
-    job->is_embedded = lk_job_is_embedded(job->tree);
-    job->partition = (lk_partition){.seed = job->settings.seed};
-    const lk_tree *split = lk_job_split(job, "train");
-    job->fields = lk_region_alloc(region, split->count, sizeof *job->fields);
-    if (!job->fields)
-        return LK_NO_MEMORY;
-    LK_EACH_CHILD (field, split)
-        job->fields[job->field_count++].name = field->key;
+    const lk_runtime *rt = &t->runtime;
+    lk_placement placement = {.ranks = 1};
+    if (t->mode != LK_INFERENCE_ONLY)
+        placement = (lk_placement){rt->rank, rt->ranks, .on_gpus = rt->is_on_gpu,
+                                   .on_one_node = lk_world_node_count(rt->world) == 1,
+                                   .shard_optimizer = t->job.settings.shard_optimizer};
+    rt->device->tf32 = lk_get_flag(t->job.model->train, "tf32");
+    LK_TRY(lk_runtime_self_test(rt, lk_job_matmul_type(&t->job)));
+    LK_TRY(lk_state_create(&t->state, rt, t->job.model, placement));
+    if (t->mode == LK_INFERENCE_ONLY)
+        return lk_state_allocate_for_inference(&t->state);
+    t->stepper = lk_stepper_of(&t->state, &t->job.settings, &t->telemetry);
     return LK_OK;
 }
 
-static lk_status make_model(lk_job *job)
-{
-    int unused = 0;
-    LK_TRY(lk_model_create(job->tree, job->fields, job->field_count, &job->model));
-    LK_TRY(lk_job_find_score(job, job->settings.best, &unused));
-    return lk_job_find_score(job, job->settings.stopping, &unused);
-}
-
-lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
-{
-    lk_suggestion guess = {.word = name ? name->text : "loss"};
-    for (*score = 0; *score <= job->model->metric_count; ++*score) {
-        const char *known = *score ? job->model->metrics[*score - 1].name : "loss";
-        if (!name || strcmp(known, guess.word) == 0)
-            return lk_model_score_is_number(job->model, *score)
-                       ? LK_OK
-                       : lk_tree_fail(name, "metric '%s' is a table, so it cannot rank checkpoints",
-                                      known);
-        lk_suggestion_offer(&guess, known);
-    }
-    return lk_tree_fail(name, "the job has no metric '%s'; %s", guess.word,
-                        lk_suggestion_hint(&guess).text);
-}
-
-int64_t lk_trainer_best_step(const lk_trainer *t, lk_score *score)
-{
-    if (t && score)
-        *score = (lk_score){t->job.settings.best ? t->job.settings.best->text : "loss",
-                            .value = t->progress.best_step ? t->progress.best_score : NAN};
-    return t ? t->progress.best_step : 0;
-}
-
-static lk_status read_shape(lk_region *region, lk_tree *spec, lk_shape *shape)
-{
-    static const lk_option options[] = {{"shape", LK_INTEGERS, .required = true, .min = 1}, {0}};
-    if (!lk_tree_get(spec, "shape"))
-        return lk_tree_fail(spec, "field '%s' needs a 'shape', as another field has one",
-                            spec->key);
-    const lk_tree *dims = lk_tree_get(spec, "shape");
-    if (dims->kind != LK_TREE_LIST || dims->count >= LK_MAX_RANK)
-        return lk_tree_fail(dims, "'shape' must list at most %d sizes", LK_MAX_RANK - 1);
-    LK_TRY(dims->count > 0 ? lk_options_check(region, spec, spec->key, options, NULL) : LK_OK);
-    LK_EACH_CHILD (dim, dims)
-        shape->dims[shape->rank++] = lk_as_integer(dim);
-    return LK_OK;
-}
-
-static lk_status prepare_to_be_fed(lk_trainer *t)
+static lk_status open_for_memory(lk_trainer *t)
 {
     lk_job *job = &t->job;
+    lk_step_feed *feed = &t->step_feed;
+    LK_TRY(lk_job_make_embedded_model(job));
     if (!job->settings.steps && lk_model_rate_follows_length(job->model))
         return lk_tree_fail(job->model->train, "this schedule needs train.steps");
-    t->offers = lk_region_alloc(&t->region, 1 + lk_world_size(t->world),
-                                (1 + job->field_count) * sizeof(int64_t));
-    return t->offers ? lk_state_allocate(t, true) : LK_NO_MEMORY;
+    LK_TRY(create_state(t));
+    LK_TRY(lk_loader_create(&t->runtime, LK_LOADS_FROM_MEMORY, lk_job_batch_format(job),
+                            &feed->loader));
+    lk_stepper_set_loader(&t->stepper, feed->loader);
+    feed->headers = lk_region_alloc(&feed->loader->region, 1 + t->runtime.ranks,
+                                    (1 + job->field_count) * sizeof(int64_t));
+    return feed->headers ? LK_OK : LK_NO_MEMORY;
 }
 
-lk_status lk_job_open(lk_trainer *t, const char *path)
+static lk_status open_for_files(lk_trainer *t)
 {
-    lk_job *job = &t->job;
-    LK_TRY(read_settings(&t->region, job, path));
-    lk_world_guard(t->world, job->settings.timeout, "opening the data");
-    if (job->is_embedded) {
-        lk_field *field = job->fields;
-        LK_EACH_CHILD (spec, lk_job_split(job, "train"))
-            LK_TRY(read_shape(&t->region, spec, &field++->shape));
-        return make_model(job);
-    }
-    LK_TRY(lk_loader_open(t, lk_job_split(job, "train"), NULL, &t->train));
-    if (job->settings.drop_last && job->settings.batch_size > t->train->examples)
-        return lk_tree_fail(
-            lk_tree_get(job->tree, "train"),
-            "drop_last leaves no batch: batch_size is above the number of examples");
-    for (int f = 0; f < job->field_count; f++) {
-        const lk_source *source = &t->train->data.sources[f];
-        job->fields[f].shape = source->shape;
-        job->fields[f].is_wide = source->dtype != LK_F32 && lk_dtypes[source->dtype].size >= 4;
-    }
-    LK_TRY(lk_job_record_names(t));
-    LK_TRY(lk_job_impose_names(&t->region, job, lk_job_split(job, "validation")));
-    LK_TRY(make_model(job));
-    LK_TRY(lk_lint_fields(job->model, &t->train->data));
-    return lk_model_lint_batch(job->model, lk_imin(job->settings.batch_size, t->train->examples));
+    LK_TRY(lk_splits_open(&t->splits));
+    LK_TRY(create_state(t));
+    lk_stepper_set_loader(&t->stepper, t->splits.train);
+    return lk_splits_prepare(&t->splits);
 }
 
-static lk_status prepare_splits(lk_trainer *t)
+static lk_status open_job(lk_trainer *t, const char *origin)
 {
-    LK_TRY(lk_loader_prepare(t->train));
-    lk_tree *validation = lk_job_split(&t->job, "validation");
-    return validation ? lk_open_for_scores(t, validation, &t->validation, &t->scoring) : LK_OK;
+    LK_TRY(lk_job_parse(&t->job, origin));
+    lk_world_guard(t->runtime.world, t->job.settings.timeout, "opening the data");
+    t->mode = t->job.is_embedded ? LK_TRAINS_FROM_MEMORY : LK_TRAINS_FROM_FILES;
+    return t->mode == LK_TRAINS_FROM_MEMORY ? open_for_memory(t) : open_for_files(t);
 }
 
-static lk_status open_training_data(lk_trainer *t, const char *path)
+/* The job's text is rank 0's, but each rank finds the shapes in the files that it sees. */
+static lk_status check_same_model(const lk_runtime *rt, const lk_model *model)
 {
-    LK_TRY(lk_job_open(t, path));
-    if (t->job.is_embedded)
-        return prepare_to_be_fed(t);
-    LK_TRY(lk_state_allocate(t, true));
-    return prepare_splits(t);
+    LK_EACH (f, model->fields, model->field_count)
+        LK_TRY(lk_check_same(rt->world, "their data", "field '%s' with examples of shape %s",
+                             f->name, lk_shape_text(f->shape).text));
+    if (!model->bitwise)
+        return LK_OK;
+    return lk_check_same(rt->world, "their kind of processor, which train.bitwise forbids", "%s",
+                         rt->device->kind.text);
 }
 
-lk_status lk_job_reopen(lk_trainer *t, lk_partition partition)
+static lk_status connect_and_allocate(lk_trainer *t)
 {
-    lk_pass_end(&t->scoring, LK_OK);
-    lk_loader_close(t->validation);
-    lk_loader_close(t->train);
-    t->train = t->validation = NULL;
-    t->job.partition = partition;
-    LK_TRY(lk_loader_open(t, lk_job_split(&t->job, "train"), NULL, &t->train));
-    return prepare_splits(t);
+    lk_world *world = t->runtime.world;
+    lk_world_begin(world, LK_NO_STEP, "connecting the ranks");
+    LK_TRY(check_same_model(&t->runtime, t->job.model));
+    LK_TRY(lk_world_agree(world, lk_state_check_fit(&t->state)));
+    if (t->mode == LK_TRAINS_FROM_FILES)
+        LK_TRY(lk_check_host_memory(&t->splits, &t->state.layout));
+    lk_mpi_queue_options options = {lk_state_shared_bytes(&t->state), t->job.settings.compresses,
+                                    lk_telemetry_note_exchange, &t->telemetry};
+    LK_TRY(lk_runtime_connect(&t->runtime, options));
+    return lk_world_agree(world, lk_state_allocate_for_training(&t->state));
 }
 
 /* A job as its caller gives it. */
@@ -219,32 +155,33 @@ typedef struct job_input {
     const lk_run_options *run; /* optional */
 } job_input;
 
-static lk_status read_job_file(lk_trainer *t, const job_input *in)
+static lk_status read_job(lk_job *job, const job_input *in)
 {
-    LK_TRY(lk_job_read(&t->region, in->path, in->text, in->settings, in->count, &t->job.tree));
-    LK_TRY(in->run ? lk_run_adapt_job(t, in->run) : LK_OK);
-    return lk_yaml_write(&t->region, t->job.tree, &t->job.text);
+    LK_TRY(lk_job_read(&job->region, in->path, in->text, in->settings, in->count, &job->tree));
+    if (in->run)
+        LK_TRY(lk_resume_adapt_job(job, in->run));
+    return lk_yaml_write(&job->region, job->tree, &job->text);
 }
 
 static lk_status start_from_job(lk_trainer *t, const job_input *in)
 {
+    const lk_runtime *rt = &t->runtime;
     bool given = (in->path || in->text) && (in->count == 0 || (in->count > 0 && in->settings));
     for (int i = 0; given && i < in->count; i++)
         given = in->settings[i];
-    LK_TRY(lk_world_agree(t->world,
+    LK_TRY(lk_world_agree(rt->world,
                           given ? LK_OK : lk_fail(LK_INVALID, "the job or a setting is NULL")));
-    LK_TRY(lk_check_alike(t->world, "their job", "%s and %d settings",
-                          in->path ? in->path : "a text", in->count));
+    LK_TRY(lk_check_same(rt->world, "their job", "%s and %d settings",
+                         in->path ? in->path : "a text", in->count));
     for (int i = 0; given && i < in->count; i++)
-        LK_TRY(lk_check_alike(t->world, "their job", "%s", in->settings[i]));
-    LK_TRY(lk_world_agree(t->world, t->is_root ? read_job_file(t, in) : LK_OK));
-    LK_TRY(lk_world_broadcast_text(t->world, &t->region, &t->job.text));
-    LK_TRY(lk_world_agree(t->world, open_training_data(t, in->path ? in->path : "the job")));
-    lk_lint_job(t);
-    lk_world_begin(t->world, LK_NO_STEP, "connecting the ranks");
-    LK_TRY(lk_check_same_model(t));
-    LK_TRY(lk_state_allocate_for_training(t));
-    return t->job.is_embedded ? lk_state_begin(t) : LK_OK;
+        LK_TRY(lk_check_same(rt->world, "their job", "%s", in->settings[i]));
+    LK_TRY(lk_world_agree(rt->world, rt->is_root ? read_job(&t->job, in) : LK_OK));
+    LK_TRY(lk_world_broadcast_text(rt->world, &t->job.region, &t->job.text));
+    LK_TRY(lk_world_agree(rt->world, open_job(t, in->path ? in->path : "the job")));
+    if (rt->is_root)
+        lk_model_warn(t->job.model, rt->listener.notice, rt->listener.context);
+    LK_TRY(connect_and_allocate(t));
+    return t->mode == LK_TRAINS_FROM_MEMORY ? lk_state_ensure_values(&t->state) : LK_OK;
 }
 
 static lk_status from_job(lk_world *world, const lk_resources *resources, job_input in,
@@ -259,8 +196,7 @@ static lk_status from_job(lk_world *world, const lk_resources *resources, job_in
 lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
                               const char *const *settings, int setting_count, lk_trainer **trainer)
 {
-    return from_job(world, resources, (job_input){path, NULL, settings, setting_count, NULL},
-                    trainer);
+    return lk_trainer_for_run(world, resources, path, settings, setting_count, NULL, trainer);
 }
 
 lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, const char *text,
@@ -278,59 +214,40 @@ lk_status lk_trainer_for_run(lk_world *world, const lk_resources *resources, con
                     trainer);
 }
 
-lk_status lk_job_from_checkpoint(lk_region *region, lk_checkpoint *checkpoint, const char *path,
-                                 lk_job *job, lk_progress *progress)
-{
-    lk_header header;
-    LK_TRY(lk_checkpoint_read_header(checkpoint, region, &header));
-    job->text = header.job;
-    job->provenance = header.provenance;
-    *progress = header.progress;
-    if (job->changes.count > 0) {
-        LK_TRY(lk_job_read(region, NULL, job->text, job->changes.items, job->changes.count,
-                           &job->tree));
-        LK_TRY(lk_yaml_write(region, job->tree, &job->text));
-    }
-    LK_TRY(read_settings(region, job, path));
-    job->partition = progress->partition;
-    for (int f = 0; f < job->field_count; f++)
-        LK_TRY(lk_checkpoint_read_shape(checkpoint, job->fields[f].name, &job->fields[f].shape,
-                                        &job->fields[f].is_wide));
-    return make_model(job);
-}
-
-static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_checkpoint **checkpoint)
+static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_names changes,
+                                 lk_checkpoint **checkpoint)
 {
     LK_TRY(LK_REQUIRE(path));
-    t->checkpoint_path = lk_region_format(&t->region, "%s", path);
-    LK_TRY(t->checkpoint_path ? lk_suggest_checkpoint(lk_checkpoint_open(path, checkpoint), path)
-                              : LK_NO_MEMORY);
-    LK_TRY(lk_job_from_checkpoint(&t->region, *checkpoint, path, &t->job, &t->progress));
-    LK_TRY(lk_state_allocate(t, false));
-    return lk_state_load_parameters(t, *checkpoint);
+    LK_TRY(lk_suggest_checkpoint(lk_checkpoint_open(path, checkpoint), path));
+    LK_TRY(lk_job_from_checkpoint(*checkpoint, path, changes, &t->job, &t->state.progress));
+    LK_TRY(create_state(t));
+    return lk_state_load_parameters(&t->state, *checkpoint);
 }
 
 static lk_status follow_root(lk_trainer *t)
 {
-    LK_TRY(make_model(&t->job));
-    return lk_state_allocate(t, false);
+    LK_TRY(lk_job_make_model(&t->job));
+    return create_state(t);
 }
 
-static lk_status start_from_checkpoint(lk_trainer *t, const char *path)
+static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes)
 {
+    const lk_runtime *rt = &t->runtime;
     lk_job *job = &t->job;
     lk_checkpoint *checkpoint = NULL;
-    lk_status status = t->is_root ? read_checkpoint(t, path, &checkpoint) : LK_OK;
+    t->mode = LK_INFERENCE_ONLY;
+    lk_status status = rt->is_root ? read_checkpoint(t, path, changes, &checkpoint) : LK_OK;
     lk_checkpoint_close(checkpoint);
-    LK_TRY(lk_world_agree(t->world, status));
-    LK_TRY(lk_world_broadcast_text(t->world, &t->region, &job->text));
-    LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : read_settings(&t->region, job, path)));
-    lk_world_guard(t->world, job->settings.timeout, "loading the checkpoint");
-    for (int f = 0; f < job->field_count; f++)
-        LK_TRY(lk_world_broadcast(t->world, &job->fields[f].shape, sizeof(lk_shape)));
-    LK_TRY(lk_world_agree(t->world, t->is_root ? LK_OK : follow_root(t)));
-    LK_TRY(lk_world_broadcast(t->world, &job->partition, sizeof job->partition));
-    return lk_snapshot_spread(t);
+    LK_TRY(lk_world_agree(rt->world, status));
+    LK_TRY(lk_world_broadcast_text(rt->world, &job->region, &job->text));
+    LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_parse(job, path)));
+    lk_world_guard(rt->world, job->settings.timeout, "loading the checkpoint");
+    LK_EACH (field, job->fields, job->field_count)
+        LK_TRY(lk_world_broadcast(rt->world, &field->shape, sizeof field->shape));
+
+    LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : follow_root(t)));
+    LK_TRY(lk_world_broadcast(rt->world, &job->partition, sizeof job->partition));
+    return lk_snapshot_broadcast(&t->state);
 }
 
 lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
@@ -340,10 +257,8 @@ lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources
     lk_trainer *t = NULL;
     LK_TRY(LK_REQUIRE(trainer));
     lk_status status = create(world, resources, &t);
-    if (status == LK_OK) {
-        t->job.changes = changes;
-        status = start_from_checkpoint(t, path);
-    }
+    if (status == LK_OK)
+        status = start_from_checkpoint(t, path, changes);
     return keep_if_made(world, status, t, trainer);
 }
 
@@ -351,4 +266,23 @@ lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resour
                                      const char *path, lk_trainer **trainer)
 {
     return lk_trainer_from_changed_checkpoint(world, resources, path, (lk_names){0}, trainer);
+}
+
+lk_status lk_trainer_check_ready(const lk_trainer *trainer, bool has_arguments)
+{
+    if (!trainer)
+        return lk_fail(LK_INVALID, "`trainer` is NULL: it was never opened, or opening it failed");
+    if (!has_arguments)
+        return lk_fail(LK_INVALID, "an argument is NULL, or a count is negative");
+    if (!trainer->state.has_values)
+        return lk_fail(LK_INVALID, "the trainer has no parameters yet; run it, or set one");
+    return LK_OK;
+}
+
+lk_status lk_trainer_enter(lk_trainer *t)
+{
+    if (!t->workspace)
+        LK_TRY(lk_workspace_create(1, &t->workspace));
+    t->workspace->status = LK_OK;
+    return lk_workspace_enter(t->workspace);
 }

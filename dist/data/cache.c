@@ -1,7 +1,7 @@
 #include "dist/data/cache.h"
 
 #include "core/base/thread_pool.h"
-#include "dist/api/trainer.h"
+
 #include "io/dataset/decoded_cache.h"
 
 #include <fcntl.h>
@@ -10,38 +10,36 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { SMALLEST_TILE_BYTES = 2 << 20, BUFFERS_OF_A_TILE = 4 };
+enum { MIN_TILE_BYTES = 2 << 20, BUFFERS_OF_A_TILE = 4 };
 
 typedef struct filling {
-    lk_trainer *t;
+    const lk_runtime *runtime;
+    lk_cache_budget *budget;
     lk_data_table *table;
     lk_copy_need need;
     int threads;
-    lk_copy_share share; /* the first thread's; each thread of each rank fills a part */
-    struct outcome {
-        lk_status status;
-        char message[LK_MESSAGE_SIZE];
-    } * outcomes;
+    lk_copy_share share;    /* the first thread's; each thread of each rank fills a part */
+    lk_saved_error *errors; /* of each thread */
 } filling;
 
 /* A file without a name, which vanishes with the last process that has it open. */
-typedef struct offer {
+typedef struct shared_file {
     pid_t process;
     int descriptor;
     dev_t device;
     ino_t inode;
-} offer;
+} shared_file;
 
-static offer offer_of(int descriptor)
+static shared_file describe_file(int descriptor)
 {
     struct stat file;
     return descriptor >= 0 && fstat(descriptor, &file) == 0
-               ? (offer){getpid(), descriptor, file.st_dev, file.st_ino}
-               : (offer){.descriptor = -1};
+               ? (shared_file){getpid(), descriptor, file.st_dev, file.st_ino}
+               : (shared_file){.descriptor = -1};
 }
 
 /* Ranks in containers of their own may see another process under that number, or none. */
-static int accept_offer(const offer *theirs)
+static int open_shared_file(const shared_file *theirs)
 {
     char path[64];
     struct stat file;
@@ -56,17 +54,17 @@ static lk_status share_on_node(lk_world *world, int *descriptor)
 {
     int ranks = lk_world_node_size(world);
     bool was_made = *descriptor >= 0, all_have_it = true;
-    offer *offers = lk_alloc(ranks, sizeof *offers);
-    lk_status status = lk_world_agree(world, offers ? LK_OK : LK_NO_MEMORY);
-    for (int round = 0; offers && status == LK_OK && round < 2; round++) {
-        offer own = offer_of(*descriptor);
-        status = lk_world_all_gather_on_node(world, &own, sizeof own, offers);
+    shared_file *files = lk_alloc(ranks, sizeof *files);
+    lk_status status = lk_world_agree(world, files ? LK_OK : LK_NO_MEMORY);
+    for (int round = 0; files && status == LK_OK && round < 2; round++) {
+        shared_file own = describe_file(*descriptor);
+        status = lk_world_all_gather_on_node(world, &own, sizeof own, files);
         if (round == 0 && lk_world_node_rank(world) > 0)
-            *descriptor = accept_offer(offers);
+            *descriptor = open_shared_file(files);
     }
-    for (int rank = 0; offers && rank < ranks; rank++)
-        all_have_it &= offers[rank].descriptor >= 0;
-    free(offers);
+    for (int rank = 0; files && rank < ranks; rank++)
+        all_have_it &= files[rank].descriptor >= 0;
+    free(files);
     if (*descriptor >= 0 && (status != LK_OK || !all_have_it)) {
         close(*descriptor);
         *descriptor = -1;
@@ -83,27 +81,25 @@ static void do_nothing(void)
 static void decode_part(const void *context, int64_t task, int thread)
 {
     const filling *f = context;
-    struct outcome *outcome = &f->outcomes[task];
+
     lk_copy_share share = f->share;
     (void)thread;
     share.part += (int)task;
-    outcome->status = lk_copy_fill(f->table, share);
-    snprintf(outcome->message, sizeof outcome->message, "%s", lk_error_message());
+    lk_save_error(&f->errors[task], lk_copy_fill(f->table, share));
 }
 
 static lk_status run_pass(filling *f)
 {
-    lk_thread_pool *team = NULL;
-    f->outcomes = lk_alloc(f->threads, sizeof *f->outcomes);
+    lk_thread_pool *pool = NULL;
+    f->errors = lk_alloc(f->threads, sizeof *f->errors);
     lk_status status =
-        f->outcomes ? lk_thread_pool_create(f->threads, do_nothing, &team) : LK_NO_MEMORY;
+        f->errors ? lk_thread_pool_create(f->threads, do_nothing, &pool) : LK_NO_MEMORY;
     if (status == LK_OK)
-        lk_thread_pool_run(team, f->threads, decode_part, f);
+        lk_thread_pool_run(pool, f->threads, decode_part, f);
     for (int i = 0; status == LK_OK && i < f->threads; i++)
-        if (f->outcomes[i].status != LK_OK)
-            status = lk_fail(f->outcomes[i].status, "%s", f->outcomes[i].message);
-    lk_thread_pool_free(team);
-    free(f->outcomes);
+        status = lk_restore_error(&f->errors[i]);
+    lk_thread_pool_free(pool);
+    free(f->errors);
     return status;
 }
 
@@ -111,86 +107,83 @@ static lk_status run_pass(filling *f)
 static lk_status fill(filling f, bool has_copy)
 {
     for (; f.share.pass < LK_COPY_PASSES; f.share.pass++)
-        LK_TRY(lk_world_agree(f.t->world, has_copy ? run_pass(&f) : LK_OK));
+        LK_TRY(lk_world_agree(f.runtime->world, has_copy ? run_pass(&f) : LK_OK));
     return LK_OK;
 }
 
 static lk_status copy_to_memory(filling f)
 {
-    bool has_company = lk_world_node_size(f.t->world) > 1;
-    int file = has_company && f.share.part == 0 ? lk_copy_create_in_memory(f.table) : -1;
-    LK_TRY(share_on_node(f.t->world, &file));
-    if (file < 0 && has_company) {
-        lk_warn(f.t, "each rank holds its own copy of %s, since %s", f.need.name,
+    bool is_shared = lk_world_node_size(f.runtime->world) > 1;
+    int file = is_shared && f.share.part == 0 ? lk_copy_create_in_memory(f.table) : -1;
+    LK_TRY(share_on_node(f.runtime->world, &file));
+    if (file < 0 && is_shared) {
+        lk_warn(f.runtime, "each rank holds its own copy of %s, since %s", f.need.name,
                 lk_error_message());
         f.share.part = 0;
         f.share.parts = f.threads;
     }
-    LK_TRY(lk_world_agree(f.t->world, lk_copy_use_memory(f.table, file)));
+    LK_TRY(lk_world_agree(f.runtime->world, lk_copy_use_memory(f.table, file)));
     LK_TRY(fill(f, true));
     lk_copy_touch(f.table);
     return LK_OK;
 }
 
-static const char *scratch_folder(const lk_settings *settings)
+static const char *scratch_directory(const lk_settings *settings)
 {
     const char *usual = getenv("TMPDIR"); /* and not /tmp, which is often memory */
     return *settings->scratch ? settings->scratch : usual && *usual ? usual : "/var/tmp";
 }
 
-static void advise(const filling *f, const char *folder, bool has_scratch)
+static void advise(const filling *f, const char *directory, bool has_scratch)
 {
     char advice[LK_MESSAGE_SIZE];
     lk_copy_advise(f->table, advice, sizeof advice);
     if (has_scratch)
-        lk_warn(f->t, "decoding %s into %s, since its %.1f MB do not fit distributed.cache%s",
-                f->need.name, folder, 1e-6 * (double)f->need.bytes, advice);
+        lk_warn(f->runtime, "decoding %s into %s, since its %.1f MB do not fit distributed.cache%s",
+                f->need.name, directory, 1e-6 * (double)f->need.bytes, advice);
     else
-        lk_warn(f->t, "reading %s will be slow, since it does not fit distributed.cache and %s%s",
+        lk_warn(f->runtime,
+                "reading %s will be slow, since it does not fit distributed.cache and %s%s",
                 f->need.name, lk_error_message(), advice);
-    f->t->has_advised = true;
+    f->budget->has_warned = true;
 }
 
-/* Whatever is wrong with the folder, the data can still be read from its own files. */
+/* Whatever is wrong with the directory, the data can still be read from its own files. */
 static lk_status copy_to_scratch(filling f, bool is_trained_on)
 {
-    const char *folder = scratch_folder(&f.t->job.settings);
+    const char *directory = scratch_directory(f.budget->settings);
     int file = -1;
-    if (strcmp(folder, "none") == 0)
+    if (strcmp(directory, "none") == 0)
         lk_set_message("distributed.scratch is none");
     else if (f.share.part == 0)
-        file = lk_copy_create_in_folder(f.table, folder);
-    LK_TRY(share_on_node(f.t->world, &file));
+        file = lk_copy_create_in_folder(f.table, directory);
+    LK_TRY(share_on_node(f.runtime->world, &file));
     lk_copy_use_scratch(f.table, file);
-    if (is_trained_on && !f.t->has_advised && (file >= 0 || f.t->job.settings.shuffle_block == 1))
-        advise(&f, folder, file >= 0);
+    if (is_trained_on && !f.budget->has_warned &&
+        (file >= 0 || f.budget->settings->shuffle_block == 1))
+        advise(&f, directory, file >= 0);
     return fill(f, file >= 0);
 }
 
-static int64_t count_room(const lk_loader *feed)
+static int64_t count_room(const lk_cache_budget *budget)
 {
-    const lk_trainer *t = feed->trainer;
-    const lk_loader *feeds[] = {t->train, t->validation};
-    int64_t room = t->job.settings.cache_bytes - feed->cached_bytes;
-    for (int i = 0; i < LK_COUNT(feeds); i++)
-        room -= feeds[i] && feeds[i] != feed ? feeds[i]->cached_bytes : 0;
-    return room;
+    return budget->settings->cache_bytes - budget->used_bytes;
 }
 
-typedef enum home { AS_IT_IS, MEMORY, SCRATCH } home;
+typedef enum storage { AS_IT_IS, MEMORY, SCRATCH } storage;
 
 /* Data that is read only once needs no copy, unless its files are slow. */
-static home choose_home(const lk_loader *feed, const lk_copy_need *need)
+static storage choose_storage(const lk_loader *loader, const lk_copy_need *need)
 {
-    bool is_reread = feed == feed->trainer->train || feed == feed->trainer->validation;
+    bool is_reread = loader->kind != LK_LOADS_FILES_ONCE;
     if (need->is_settled)
         return AS_IT_IS;
-    if (need->bytes <= count_room(feed) && (is_reread || need->is_slow))
+    if (need->bytes <= count_room(loader->budget) && (is_reread || need->is_slow))
         return MEMORY;
     return need->is_slow ? SCRATCH : AS_IT_IS;
 }
 
-/* A program may run its trainer again, which must not find a copy with holes. */
+/* A program may start its run again, which must not find a copy with holes. */
 static lk_status drop_on_failure(lk_data_table *table, lk_status status)
 {
     if (status != LK_OK)
@@ -201,31 +194,36 @@ static lk_status drop_on_failure(lk_data_table *table, lk_status status)
 /* The cache is idle, and larger tiles make longer writes. */
 int64_t lk_scratch_tile_bytes(int64_t room, int64_t threads)
 {
-    return lk_imax(SMALLEST_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
+    return lk_imax(MIN_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
 }
 
-static lk_status cache_table(lk_loader *feed, filling f)
+static lk_status cache_table(lk_loader *loader, filling f)
 {
-    home choice = choose_home(feed, &f.need); /* rank 0's counts, as each way has its collectives */
-    LK_TRY(lk_world_broadcast(f.t->world, &choice, sizeof choice));
+    storage choice =
+        choose_storage(loader, &f.need); /* rank 0's counts, as each way has its collectives */
+    LK_TRY(lk_world_broadcast(f.runtime->world, &choice, sizeof choice));
     if (choice == MEMORY) {
         LK_TRY(drop_on_failure(f.table, copy_to_memory(f)));
-        feed->cached_bytes += f.need.bytes;
+        loader->cached_bytes += f.need.bytes;
+        f.budget->used_bytes += f.need.bytes;
         return LK_OK;
     }
-    f.share.tile_bytes = lk_scratch_tile_bytes(count_room(feed), f.share.parts);
-    return choice == SCRATCH ? drop_on_failure(f.table, copy_to_scratch(f, feed == f.t->train))
-                             : LK_OK;
+    f.share.tile_bytes = lk_scratch_tile_bytes(count_room(loader->budget), f.share.parts);
+    return choice == SCRATCH
+               ? drop_on_failure(f.table, copy_to_scratch(f, loader->kind == LK_LOADS_TRAINING_SET))
+               : LK_OK;
 }
 
 static lk_status divide_work(filling *f)
 {
-    lk_world *world = f->t->world;
+    lk_world *world = f->runtime->world;
     int ranks = lk_world_node_size(world), *threads = lk_alloc(ranks, sizeof *threads);
     lk_status status = lk_world_agree(world, threads ? LK_OK : LK_NO_MEMORY);
     if (status == LK_OK)
         status = lk_world_count_threads(world, &f->threads, &(lk_text){""});
-    f->threads = !lk_copy_allows_threads() ? 1 : f->t->threads ? f->t->threads : f->threads;
+    f->threads = !lk_copy_allows_threads() ? 1
+                 : f->runtime->threads     ? f->runtime->threads
+                                           : f->threads;
     f->threads = (int)lk_imin(f->threads, lk_imax(lk_reader_file_budget() / 2, 1));
     if (status == LK_OK)
         status = lk_world_all_gather_on_node(world, &f->threads, sizeof f->threads, threads);
@@ -235,20 +233,21 @@ static lk_status divide_work(filling *f)
     return status;
 }
 
-static lk_status check_alarm(void *world)
+static lk_status check_cancelled(void *world)
 {
     return lk_world_check_cancelled(world);
 }
 
-lk_status lk_loader_cache(lk_loader *feed)
+lk_status lk_loader_cache(lk_loader *loader)
 {
-    filling f = {feed->trainer, .share = {SMALLEST_TILE_BYTES, .check = check_alarm,
-                                          .context = feed->trainer->world}};
+    filling f = {
+        loader->runtime, loader->budget,
+        .share = {MIN_TILE_BYTES, .check = check_cancelled, .context = loader->runtime->world}};
     LK_TRY(divide_work(&f));
-    for (int field = 0; field < feed->data.count; field++)
-        if ((f.table = feed->data.sources[field].table)) {
+    for (int field = 0; field < loader->data.count; field++)
+        if ((f.table = loader->data.sources[field].table)) {
             f.need = lk_copy_need_of(f.table);
-            LK_TRY(cache_table(feed, f));
+            LK_TRY(cache_table(loader, f));
         }
     return LK_OK;
 }

@@ -1,76 +1,75 @@
-/* A feed brings a rank's share of each batch of one split to the device. Plans are bound to a
- * feed's buffers and to its fields' stored types, so it also keeps them. */
+/* A loader brings a rank's part of each batch to the device, one micro-batch at a time. The batches
+ * come from files (file_loader.h) or from the calling program's memory (memory_loader.h). */
 #ifndef LK_DIST_DATA_LOADER_H
 #define LK_DIST_DATA_LOADER_H
 
-#include "core/plan/plan.h"
-#include "dist/data/prefetch.h"
+#include "dist/data/sampler.h"
+#include "dist/runtime/runtime.h"
 #include "io/dataset/split.h"
-#include "lockstep/trainer.h"
-#include "nn/model/model.h"
+#include "nn/train/buffers.h"
 
-/* A rank's share of a batch, on the host. */
-typedef struct lk_staged {
-    lk_example_ref *places;
-    char **fields;
-} lk_staged;
+typedef enum lk_loader_kind {
+    LK_LOADS_TRAINING_SET,
+    LK_LOADS_VALIDATION_SET,
+    LK_LOADS_FILES_ONCE,
+    LK_LOADS_FROM_MEMORY,
+} lk_loader_kind;
+
+/* What batches must look like. The arrays must outlive the loader. */
+typedef struct lk_batch_format {
+    const lk_field *fields;
+    int field_count;
+    int64_t batch_size;
+    int64_t micro_batch_size; /* 0 for a whole local batch */
+    const lk_class_rule *label_rules;
+    int label_rule_count;
+} lk_batch_format;
+
+/* One field of the local batch, before it is uploaded. */
+typedef struct lk_field_values {
+    bool is_present, is_on_gpu;
+    char *data;
+} lk_field_values;
 
 typedef struct lk_loader {
-    lk_trainer *trainer;
+    const lk_runtime *runtime;
+    lk_loader_kind kind;
+    lk_batch_format format;
     lk_region region;
+
+    lk_local_batch batch;    /* this rank's part of the current batch */
+    lk_field_values *values; /* of each field */
+    lk_tensor *fields;       /* one micro-batch on the device, in the stored types */
+    int64_t uploaded;        /* which one that is, or -1 */
+    int64_t max_local_batch, max_micro_batch; /* in examples, on any rank */
+
+    /* The rest is for files. */
     const lk_tree *split;
-    lk_data_split
-        data; /* with a source for each of the job's fields, which is open if it is needed */
-    int64_t examples;
-
-    lk_local_batch share;    /* of the batch that was read last */
-    const lk_staged *staged; /* that share */
-    int64_t *indices;        /* the places of its examples in their source */
-    lk_tensor *fields;       /* one piece of it, on the device */
-    int64_t piece_on_device;
-    int64_t largest_share, largest_piece; /* on any rank */
-
-    bool is_loaded;
-    int64_t cached_bytes;
-    lk_staged *slots;
+    lk_data_split data;             /* a source for each field, which is open if it is needed */
+    const lk_example_ref *examples; /* where those of the local batch lie */
+    int64_t *indices;               /* their numbers in their source */
+    struct lk_cache_budget *budget;
+    int64_t cached_bytes; /* of that budget */
+    bool is_started;
+    struct lk_batch_slot *slots;
     lk_reader **readers;
     int reader_count;
-    lk_prefetcher *ahead; /* NULL if all is in memory */
-
-    struct lk_cached_plan *plans;
-    bool is_given; /* it is the start of an lk_memory_loader */
+    struct lk_prefetcher *prefetcher; /* NULL if all data is in memory */
 } lk_loader;
 
-/* dist/data/memory_loader.c: what such a feed does differently. */
-lk_status lk_memory_loader_upload(lk_loader *feed, int64_t piece);
-void lk_memory_loader_release(lk_loader *feed);
+/* It must be closed even on failure. */
+lk_status lk_loader_create(const lk_runtime *runtime, lk_loader_kind kind, lk_batch_format format,
+                           lk_loader **loader);
 
-/* Opens the sources of the fields that are flagged in `needed`, or of all if that is NULL. On
- * failure the feed must still be closed. */
-lk_status lk_loader_open(lk_trainer *t, lk_tree *split, const bool *needed, lk_loader **opened);
-void lk_loader_close(lk_loader *feed);
+/* Accepts NULL. */
+void lk_loader_close(lk_loader *loader);
 
-/* Once there is a model: checks the shapes against it, and allocates the buffers on the device. */
-lk_status lk_loader_prepare(lk_loader *feed);
+/* A rank's part of a batch of so many examples. */
+lk_local_batch lk_loader_local_batch(const lk_loader *loader, int64_t examples, int rank);
 
-/* dist/data/file_loader.c. Collective, before the first read: caches what it can, and gets ready
- * to read ahead of the rest. */
-lk_status lk_loader_load(lk_loader *feed);
+int64_t lk_loader_example_bytes(const lk_loader *loader, int field);
 
-lk_local_batch lk_loader_share(const lk_loader *feed, int64_t examples, int rank);
-
-/* Reads the share of the batch of `examples` from `position` on. The share is set even on failure.
- */
-lk_status lk_loader_read(lk_loader *feed, const lk_sampler *order, int64_t position,
-                         int64_t examples);
-lk_status lk_loader_upload(lk_loader *feed, int64_t piece);
-
-/* Builds a graph over a batch, or returns false if there is nothing to do. */
-typedef bool lk_graph_builder(lk_graph *g, const lk_batch *batch, int variant, void *context);
-
-/* The plan that `build` makes for so many rows, made on first use; NULL if there is nothing to do.
- */
-lk_status lk_loader_plan(lk_loader *feed, lk_graph_builder *build, int variant, int64_t rows,
-                         void *context, lk_plan **plan);
+/* Copies a micro-batch of the local batch into `fields`, unless it is there. */
+lk_status lk_loader_upload(lk_loader *loader, int64_t micro_batch);
 
 #endif

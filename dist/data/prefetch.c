@@ -2,140 +2,137 @@
 
 #include "core/base/thread_pool.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct slot_state {
     bool is_full;
-    lk_status status;
-    char message[LK_MESSAGE_SIZE];
+    lk_saved_error error;
 } slot_state;
 
 struct lk_prefetcher {
-    lk_reading reading;
+    lk_prefetch_options options;
     pthread_t *threads;
     int started, numbered;
 
     pthread_mutex_t lock;
     pthread_cond_t has_room, has_filled;
     bool is_stopping;
-    lk_request first;            /* batches are numbered from it */
+    lk_batch_request first;      /* batches are numbered from it */
     int64_t taken, claimed, end; /* by the caller, by the threads, and in all */
     int busy;
     slot_state slots[];
 };
 
-static lk_request request_at(const lk_prefetcher *a, int64_t number)
+static lk_batch_request request_at(const lk_prefetcher *p, int64_t number)
 {
-    lk_request request = a->first;
+    lk_batch_request request = p->first;
     if (number > 0) {
-        request.position += a->first.examples + (number - 1) * a->reading.batch_size;
-        request.examples = lk_imin(a->reading.batch_size, a->reading.examples - request.position);
+        request.position += p->first.examples + (number - 1) * p->options.batch_size;
+        request.examples = lk_imin(p->options.batch_size, p->options.examples - request.position);
     }
     return request;
 }
 
 /* The caller still has the slot that it took last. */
-static int64_t count_free_slots(const lk_prefetcher *a)
+static int64_t count_free_slots(const lk_prefetcher *p)
 {
-    return a->reading.slots - 1 - (a->claimed - a->taken);
+    return p->options.slots - 1 - (p->claimed - p->taken);
 }
 
-static void fill_next(lk_prefetcher *a, int thread)
+static void fill_next(lk_prefetcher *p, int thread)
 {
-    lk_request request = request_at(a, a->claimed);
-    int index = (int)(a->claimed++ % a->reading.slots);
-    slot_state *slot = &a->slots[index];
-    a->busy++;
-    pthread_mutex_unlock(&a->lock);
-    slot->status = a->reading.fill(a->reading.context, &request, index, thread);
-    if (slot->status != LK_OK)
-        snprintf(slot->message, sizeof slot->message, "%s", lk_error_message());
-    pthread_mutex_lock(&a->lock);
-    a->busy--;
+    lk_batch_request request = request_at(p, p->claimed);
+    int index = (int)(p->claimed++ % p->options.slots);
+    slot_state *slot = &p->slots[index];
+    p->busy++;
+    pthread_mutex_unlock(&p->lock);
+    lk_save_error(&slot->error, p->options.fill(p->options.context, &request, index, thread));
+    pthread_mutex_lock(&p->lock);
+    p->busy--;
     slot->is_full = true;
-    pthread_cond_signal(&a->has_filled);
+    pthread_cond_signal(&p->has_filled);
 }
 
 static void *serve(void *argument)
 {
-    lk_prefetcher *a = argument;
-    pthread_mutex_lock(&a->lock);
-    for (int thread = a->numbered++; !a->is_stopping;)
-        if (a->claimed < a->end && count_free_slots(a) > 0)
-            fill_next(a, thread);
+    lk_prefetcher *p = argument;
+    pthread_mutex_lock(&p->lock);
+    for (int thread = p->numbered++; !p->is_stopping;)
+        if (p->claimed < p->end && count_free_slots(p) > 0)
+            fill_next(p, thread);
         else
-            pthread_cond_wait(&a->has_room, &a->lock);
-    pthread_mutex_unlock(&a->lock);
+            pthread_cond_wait(&p->has_room, &p->lock);
+    pthread_mutex_unlock(&p->lock);
     return NULL;
 }
 
-static void start_over(lk_prefetcher *a, const lk_request *request)
+static void start_over(lk_prefetcher *p, const lk_batch_request *request)
 {
-    a->end = 0;
-    while (a->busy > 0)
-        pthread_cond_wait(&a->has_filled, &a->lock);
-    for (int i = 0; i < a->reading.slots; i++)
-        a->slots[i].is_full = false;
-    a->first = *request;
-    a->taken = a->claimed = 0;
-    a->end = 1 + lk_ceil_div(a->reading.examples - request->position - request->examples,
-                             a->reading.batch_size);
+    p->end = 0;
+    while (p->busy > 0)
+        pthread_cond_wait(&p->has_filled, &p->lock);
+    for (int i = 0; i < p->options.slots; i++)
+        p->slots[i].is_full = false;
+    p->first = *request;
+    p->taken = p->claimed = 0;
+    p->end = 1 + lk_ceil_div(p->options.examples - request->position - request->examples,
+                             p->options.batch_size);
 }
 
-lk_status lk_prefetcher_take(lk_prefetcher *a, const lk_request *request, int *slot)
+lk_status lk_prefetcher_take(lk_prefetcher *p, const lk_batch_request *request, int *slot)
 {
-    pthread_mutex_lock(&a->lock);
-    lk_request expected = request_at(a, a->taken);
-    if (a->taken >= a->end || expected.position != request->position ||
-        expected.examples != request->examples || !lk_order_equal(&expected.order, &request->order))
-        start_over(a, request);
-    *slot = (int)(a->taken % a->reading.slots);
-    slot_state *state = &a->slots[*slot];
+    pthread_mutex_lock(&p->lock);
+    lk_batch_request expected = request_at(p, p->taken);
+    if (p->taken >= p->end || expected.position != request->position ||
+        expected.examples != request->examples ||
+        !lk_sampler_equal(&expected.sampler, &request->sampler))
+        start_over(p, request);
+    *slot = (int)(p->taken % p->options.slots);
+    slot_state *state = &p->slots[*slot];
 
     /* Threads take a core from the step as they wake, so one wakes for half of the ring at a time,
      * and the others only if it falls behind. */
     if (!state->is_full)
-        pthread_cond_broadcast(&a->has_room);
+        pthread_cond_broadcast(&p->has_room);
     while (!state->is_full)
-        pthread_cond_wait(&a->has_filled, &a->lock);
+        pthread_cond_wait(&p->has_filled, &p->lock);
     state->is_full = false;
-    a->taken++;
-    if (2 * count_free_slots(a) >= a->reading.slots - 1)
-        pthread_cond_signal(&a->has_room);
-    pthread_mutex_unlock(&a->lock);
-    return state->status == LK_OK ? LK_OK : lk_fail(state->status, "%s", state->message);
+    p->taken++;
+    if (2 * count_free_slots(p) >= p->options.slots - 1)
+        pthread_cond_signal(&p->has_room);
+    pthread_mutex_unlock(&p->lock);
+    return lk_restore_error(&state->error);
 }
 
-lk_status lk_prefetcher_start(const lk_reading *reading, lk_prefetcher **ahead)
+lk_status lk_prefetcher_start(const lk_prefetch_options *options, lk_prefetcher **prefetcher)
 {
-    lk_prefetcher *a = *ahead = lk_alloc(1, sizeof *a + reading->slots * sizeof(slot_state));
-    if (!a)
+    lk_prefetcher *p = *prefetcher = lk_alloc(1, sizeof *p + options->slots * sizeof(slot_state));
+    if (!p)
         return LK_NO_MEMORY;
-    a->reading = *reading;
-    pthread_mutex_init(&a->lock, NULL);
-    pthread_cond_init(&a->has_room, NULL);
-    pthread_cond_init(&a->has_filled, NULL);
-    if (!(a->threads = lk_alloc(reading->threads, sizeof *a->threads)))
+    p->options = *options;
+    pthread_mutex_init(&p->lock, NULL);
+    pthread_cond_init(&p->has_room, NULL);
+    pthread_cond_init(&p->has_filled, NULL);
+    if (!(p->threads = lk_alloc(options->threads, sizeof *p->threads)))
         return LK_NO_MEMORY;
-    for (; a->started < reading->threads; a->started++)
-        LK_TRY(lk_thread_start(&a->threads[a->started], serve, a));
+    for (; p->started < options->threads; p->started++)
+        LK_TRY(lk_thread_start(&p->threads[p->started], serve, p));
     return LK_OK;
 }
 
-void lk_prefetcher_stop(lk_prefetcher *a)
+void lk_prefetcher_stop(lk_prefetcher *p)
 {
-    if (!a)
+    if (!p)
         return;
-    pthread_mutex_lock(&a->lock);
-    a->is_stopping = true;
-    pthread_cond_broadcast(&a->has_room);
-    pthread_mutex_unlock(&a->lock);
-    for (int i = 0; i < a->started; i++)
-        pthread_join(a->threads[i], NULL);
-    pthread_cond_destroy(&a->has_filled);
-    pthread_cond_destroy(&a->has_room);
-    pthread_mutex_destroy(&a->lock);
-    free(a->threads);
-    free(a);
+    pthread_mutex_lock(&p->lock);
+    p->is_stopping = true;
+    pthread_cond_broadcast(&p->has_room);
+    pthread_mutex_unlock(&p->lock);
+    for (int i = 0; i < p->started; i++)
+        pthread_join(p->threads[i], NULL);
+    pthread_cond_destroy(&p->has_filled);
+    pthread_cond_destroy(&p->has_room);
+    pthread_mutex_destroy(&p->lock);
+    free(p->threads);
+    free(p);
 }

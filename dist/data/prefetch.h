@@ -6,26 +6,26 @@
 #include "core/base/error.h"
 #include "dist/data/sampler.h"
 
-typedef struct lk_request {
-    lk_sampler order;
+typedef struct lk_batch_request {
+    lk_sampler sampler;
     int64_t position, examples;
-} lk_request;
+} lk_batch_request;
 
-typedef struct lk_reading {
-    lk_status (*fill)(void *context, const lk_request *request, int slot, int thread);
+typedef struct lk_prefetch_options {
+    lk_status (*fill)(void *context, const lk_batch_request *request, int slot, int thread);
     void *context;
     int slots, threads;
     int64_t examples, batch_size; /* of an epoch, and of all batches but its last */
-} lk_reading;
+} lk_prefetch_options;
 
 typedef struct lk_prefetcher lk_prefetcher;
 
 /* It must be stopped even on failure. Stopping accepts NULL. */
-lk_status lk_prefetcher_start(const lk_reading *reading, lk_prefetcher **ahead);
-void lk_prefetcher_stop(lk_prefetcher *ahead);
+lk_status lk_prefetcher_start(const lk_prefetch_options *options, lk_prefetcher **prefetcher);
+void lk_prefetcher_stop(lk_prefetcher *prefetcher);
 
 /* Waits for a batch, whose slot is left alone until the next call. A failure to read one is not
  * known before it is taken. */
-lk_status lk_prefetcher_take(lk_prefetcher *ahead, const lk_request *request, int *slot);
+lk_status lk_prefetcher_take(lk_prefetcher *prefetcher, const lk_batch_request *request, int *slot);
 
 #endif

@@ -2,18 +2,18 @@
 
 #include <inttypes.h>
 
-static bool is_fraction(const lk_loader *feed)
+static bool is_fraction(const lk_loader *loader)
 {
-    return feed->split->kind != LK_TREE_MAP;
+    return loader->split->kind != LK_TREE_MAP;
 }
 
 /* With `lengths`, of no more values than those were taken of. */
-static lk_status take_fingerprints(const lk_loader *feed, const lk_fingerprints *lengths,
-                                   bool must_read, lk_fingerprints *all)
+static lk_status take_fingerprints(lk_region *region, const lk_loader *loader,
+                                   const lk_fingerprints *lengths, bool must_read,
+                                   lk_fingerprints *all)
 {
-    const lk_data_split *split = &feed->data;
-    *all = (lk_fingerprints){
-        lk_region_alloc(&feed->trainer->region, split->count, sizeof *all->items), 0};
+    const lk_data_split *split = &loader->data;
+    *all = (lk_fingerprints){lk_region_alloc(region, split->count, sizeof *all->items), 0};
     if (!all->items)
         return LK_NO_MEMORY;
     LK_EACH (source, split->sources, split->count) {
@@ -23,26 +23,27 @@ static lk_status take_fingerprints(const lk_loader *feed, const lk_fingerprints 
             lengths ? lk_fingerprints_find(lengths, source->spec->key) : NULL;
         lk_status status =
             lk_source_fingerprint(source, old ? old->values : INT64_MAX, &all->items[all->count]);
-        LK_TRY(status == LK_INVALID && !must_read ? LK_OK : status);
+        if (status != LK_INVALID || must_read)
+            LK_TRY(status);
         all->count += status == LK_OK;
     }
     return LK_OK;
 }
 
-lk_status lk_provenance_fingerprint(lk_trainer *t, bool must_read)
+lk_status lk_provenance_fingerprint(const lk_splits *s, bool must_read)
 {
-    lk_provenance *p = &t->job.provenance;
+    lk_provenance *p = &s->job->provenance;
     *p = (lk_provenance){0};
-    LK_TRY(take_fingerprints(t->train, NULL, must_read, &p->train));
-    return t->validation && !is_fraction(t->validation)
-               ? take_fingerprints(t->validation, NULL, must_read, &p->validation)
+    LK_TRY(take_fingerprints(&s->job->region, s->train, NULL, must_read, &p->train));
+    return s->validation && !is_fraction(s->validation)
+               ? take_fingerprints(&s->job->region, s->validation, NULL, must_read, &p->validation)
                : LK_OK;
 }
 
-const lk_source *lk_find_changed_source(const lk_loader *feed, const lk_fingerprints *before,
+const lk_source *lk_find_changed_source(const lk_loader *loader, const lk_fingerprints *before,
                                         const lk_fingerprints *now)
 {
-    LK_EACH (source, feed->data.sources, feed->data.count) {
+    LK_EACH (source, loader->data.sources, loader->data.count) {
         if (!source->table)
             continue;
         const lk_fingerprint *old = lk_fingerprints_find(before, source->spec->key),
@@ -64,20 +65,19 @@ static bool is_exempt(const lk_provenance *p, const char *field)
     return !own;
 }
 
-static lk_status find_leak(const lk_loader *validation, lk_leak *leak)
+static lk_status find_leak(lk_job *job, const lk_loader *validation, lk_leak *leak)
 {
-    lk_trainer *t = validation->trainer;
-    const lk_model *model = t->job.model;
-    bool *is_input = lk_region_alloc(&t->region, model->field_count + model->layer_count, 1);
-    lk_field_role *roles = lk_region_alloc(&t->region, model->field_count, sizeof *roles);
+    const lk_model *model = job->model;
+    bool *is_input = lk_region_alloc(&job->region, lk_model_output_count(model), 1);
+    lk_field_role *roles = lk_region_alloc(&job->region, model->field_count, sizeof *roles);
     if (!is_input || !roles)
         return LK_NO_MEMORY;
     LK_EACH (loss, model->losses, model->loss_count)
         lk_model_mark_origins(model, loss->input, is_input);
     for (int f = 0; f < model->field_count; f++)
-        if (is_fraction(validation) || !is_exempt(&t->job.provenance, model->fields[f].name))
+        if (is_fraction(validation) || !is_exempt(&job->provenance, model->fields[f].name))
             roles[f] = is_input[f] ? LK_FIELD_INPUT : LK_FIELD_OTHER;
-    return lk_find_leak(&t->job.provenance.trained, &validation->data, roles, leak);
+    return lk_find_leak(&job->provenance.trained, &validation->data, roles, leak);
 }
 
 static lk_status refuse_leak(const lk_loader *validation, const lk_leak *leak, const char *remedy)
@@ -100,28 +100,29 @@ static const char *remedy_in_job(const lk_loader *validation)
                : "Keep the two splits apart, with `rows` or with narrower wildcards";
 }
 
-static lk_status list_trained(lk_trainer *t, const lk_trained_shards *earlier, bool was_trained)
+static lk_status list_trained(const lk_splits *s, const lk_trained_shards *earlier,
+                              bool was_trained)
 {
-    lk_trained_shards *trained = &t->job.provenance.trained;
-    LK_TRY(lk_trained_list(&t->region, &t->train->data, trained));
-    return lk_trained_inherit(&t->region, trained, earlier, was_trained);
+    lk_trained_shards *trained = &s->job->provenance.trained;
+    LK_TRY(lk_trained_list(&s->job->region, &s->train->data, trained));
+    return lk_trained_inherit(&s->job->region, trained, earlier, was_trained);
 }
 
 /* What an earlier run would have read, if its training fields were these. */
-static lk_status list_rows_of(lk_trainer *t, const lk_tree *fields, const lk_ancestor *earlier,
+static lk_status list_rows_of(const lk_splits *s, const lk_tree *fields, const lk_ancestor *earlier,
                               lk_trained_shards *trained, int64_t *examples)
 {
     double fraction = earlier->job->settings.validation_fraction;
     lk_data_split split = {.sources =
-                               lk_region_alloc(&t->region, fields->count, sizeof(lk_source))};
+                               lk_region_alloc(&s->job->region, fields->count, sizeof(lk_source))};
     lk_status status = split.sources ? LK_OK : LK_NO_MEMORY;
     for (lk_tree *spec = fields->first; spec && status == LK_OK; spec = spec->next, split.count++)
-        status = lk_source_open(&t->region, spec, split.sources, split.count,
+        status = lk_source_open(&s->job->region, spec, split.sources, split.count,
                                 &split.sources[split.count]);
-    status = status == LK_OK ? lk_split_align(&t->region, &split) : status;
+    status = status == LK_OK ? lk_split_align(&s->job->region, &split) : status;
     if (status == LK_OK && fraction > 0)
         status = lk_split_hold_out(&split, fraction, earlier->progress->partition, true);
-    status = status == LK_OK ? lk_trained_list(&t->region, &split, trained) : status;
+    status = status == LK_OK ? lk_trained_list(&s->job->region, &split, trained) : status;
     *examples = split.examples;
     LK_EACH (source, split.sources, split.count)
         lk_source_close(source);
@@ -129,119 +130,122 @@ static lk_status list_rows_of(lk_trainer *t, const lk_tree *fields, const lk_anc
 }
 
 /* For a checkpoint that records no rows, we look at the files that its job names. If they are gone,
- * and the trainer's data divides just as they did, we take it that they were moved. */
-static lk_status recall_rows(lk_trainer *t, const lk_ancestor *earlier, lk_trained_shards *trained)
+ * and this job's data divides just as they did, we take it that they were moved. */
+static lk_status recall_rows(const lk_splits *s, const lk_ancestor *earlier,
+                             lk_trained_shards *trained)
 {
     int64_t examples = 0;
     *trained = earlier->job->provenance.trained;
     if (trained->count > 0 || earlier->job->is_embedded)
         return LK_OK;
     lk_status status =
-        list_rows_of(t, lk_job_split(earlier->job, "train"), earlier, trained, &examples);
+        list_rows_of(s, lk_job_split(earlier->job, "train"), earlier, trained, &examples);
     if (status == LK_INVALID && earlier->job->settings.validation_fraction > 0) {
-        status = list_rows_of(t, t->train->split, earlier, trained, &examples);
+        status = list_rows_of(s, s->train->split, earlier, trained, &examples);
         trained->count = examples == earlier->progress->examples ? trained->count : 0;
     }
     return status == LK_INVALID ? LK_OK : status;
 }
 
-lk_status lk_provenance_hold_out(lk_trainer *t, lk_partition partition)
+lk_status lk_provenance_hold_out(const lk_splits *s, lk_partition partition)
 {
-    lk_loader *feeds[] = {t->train, t->validation};
-    for (int i = 0; i < LK_COUNT(feeds); i++) {
-        LK_TRY(lk_split_hold_out(&feeds[i]->data, t->job.settings.validation_fraction, partition,
-                                 feeds[i] == t->train));
-        feeds[i]->examples = feeds[i]->data.examples;
-    }
-    return LK_OK;
+    double fraction = s->job->settings.validation_fraction;
+    LK_TRY(lk_split_hold_out(&s->train->data, fraction, partition, true));
+    return lk_split_hold_out(&s->validation->data, fraction, partition, false);
 }
 
 /* Tries the earlier hold-out as it was, and then its seed, which gives the same trajectories under
  * other windows. One at the end of a series is never kept: rows that follow it would go unused. */
-static lk_status keep_hold_out(lk_trainer *t, const lk_ancestor *earlier,
+static lk_status keep_hold_out(const lk_splits *s, const lk_ancestor *earlier,
                                const lk_trained_shards *inherited, bool *kept)
 {
     const lk_partition *old = &earlier->progress->partition,
                        choices[] = {*old, {.seed = old->seed}};
-    if (!t->train->data.tracks.held ||
-        t->job.settings.validation_fraction != earlier->job->settings.validation_fraction)
+    if (!s->train->data.tracks.held ||
+        s->job->settings.validation_fraction != earlier->job->settings.validation_fraction)
         return LK_OK;
     for (int i = 0; i < LK_COUNT(choices) && !*kept; i++) {
         lk_leak leak;
-        if (lk_provenance_hold_out(t, choices[i]) != LK_OK)
+        if (lk_provenance_hold_out(s, choices[i]) != LK_OK)
             continue;
-        LK_TRY(list_trained(t, inherited, earlier->progress->step > 0));
-        LK_TRY(find_leak(t->validation, &leak));
+        LK_TRY(list_trained(s, inherited, earlier->progress->step > 0));
+        LK_TRY(find_leak(s->job, s->validation, &leak));
         *kept = !leak.source;
     }
     return LK_OK;
 }
 
-lk_status lk_provenance_start(lk_trainer *t, const lk_ancestor *earlier)
+lk_status lk_provenance_start(const lk_splits *s, const lk_ancestor *earlier)
 {
     lk_trained_shards inherited = {0};
     lk_leak leak = {0};
-    LK_TRY(earlier ? recall_rows(t, earlier, &inherited) : LK_OK);
-    LK_TRY(list_trained(t, &inherited, earlier && earlier->progress->step > 0));
-    LK_TRY(t->validation ? find_leak(t->validation, &leak) : LK_OK);
+    if (earlier)
+        LK_TRY(recall_rows(s, earlier, &inherited));
+    LK_TRY(list_trained(s, &inherited, earlier && earlier->progress->step > 0));
+    if (s->validation)
+        LK_TRY(find_leak(s->job, s->validation, &leak));
     if (!leak.source)
         return LK_OK;
     if (!earlier || !leak.is_inherited)
-        return refuse_leak(t->validation, &leak, remedy_in_job(t->validation));
+        return refuse_leak(s->validation, &leak, remedy_in_job(s->validation));
 
     bool kept = false;
-    LK_TRY(keep_hold_out(t, earlier, &inherited, &kept));
+    LK_TRY(keep_hold_out(s, earlier, &inherited, &kept));
     if (!kept)
-        return refuse_leak(t->validation, &leak,
+        return refuse_leak(s->validation, &leak,
                            "Hold out what its run held out, or give data.validation sources that "
                            "the weights have not seen");
-    lk_inform(t,
+    lk_inform(s->runtime,
               "keeping the %" PRId64 " validation examples of %s, which its weights have not seen",
-              t->validation->examples, earlier->path);
+              s->validation->data.examples, earlier->path);
     return LK_OK;
 }
 
-lk_status lk_provenance_continue(lk_trainer *t, const lk_provenance *before, bool is_new_validation)
+lk_status lk_provenance_continue(const lk_splits *s, const lk_provenance *before,
+                                 bool is_new_validation)
 {
-    lk_provenance *p = &t->job.provenance;
+    lk_provenance *p = &s->job->provenance;
     lk_leak leak = {0};
-    if (!t->validation && before->validation.count) { /* by which the best was chosen */
+    if (!s->validation && before->validation.count) { /* by which the best was chosen */
         p->validation = before->validation;
-        p->validation.items = lk_region_copy(&t->region, p->validation.items, p->validation.count,
-                                             sizeof *p->validation.items);
-        LK_TRY(p->validation.items ? LK_OK : LK_NO_MEMORY);
+        p->validation.items = lk_region_copy(&s->job->region, p->validation.items,
+                                             p->validation.count, sizeof *p->validation.items);
+        if (!p->validation.items)
+            return LK_NO_MEMORY;
     }
     if (before->trained.count > 0 && !is_new_validation) {
         p->trained = before->trained;
-        p->trained.items = lk_region_copy(&t->region, p->trained.items, p->trained.count,
+        p->trained.items = lk_region_copy(&s->job->region, p->trained.items, p->trained.count,
                                           sizeof *p->trained.items);
         return p->trained.items ? LK_OK : LK_NO_MEMORY;
     }
-    LK_TRY(list_trained(t, &before->trained, false));
-    LK_TRY(is_new_validation ? find_leak(t->validation, &leak) : LK_OK);
-    return leak.source ? refuse_leak(t->validation, &leak, remedy_in_job(t->validation)) : LK_OK;
+    LK_TRY(list_trained(s, &before->trained, false));
+    if (is_new_validation)
+        LK_TRY(find_leak(s->job, s->validation, &leak));
+    return leak.source ? refuse_leak(s->validation, &leak, remedy_in_job(s->validation)) : LK_OK;
 }
 
-lk_status lk_provenance_check_validation(const lk_loader *feed)
+lk_status lk_provenance_check_validation(lk_job *job, const lk_loader *loader)
 {
     static const char remedy[] = "Name the examples with --data";
-    lk_provenance *recorded = &feed->trainer->job.provenance;
-    const lk_fingerprints *before = is_fraction(feed) ? &recorded->train : &recorded->validation;
+    lk_provenance *recorded = &job->provenance;
+    const lk_fingerprints *before = is_fraction(loader) ? &recorded->train : &recorded->validation;
     lk_fingerprints now;
     lk_leak leak = {0};
     if (!recorded->trained.count)
         return LK_OK;
-    LK_TRY(take_fingerprints(feed, is_fraction(feed) ? before : NULL, true, &now));
-    const lk_source *changed = lk_find_changed_source(feed, before, &now);
+    LK_TRY(
+        take_fingerprints(&job->region, loader, is_fraction(loader) ? before : NULL, true, &now));
+    const lk_source *changed = lk_find_changed_source(loader, before, &now);
     if (!changed)
         return LK_OK;
-    if (is_fraction(feed))
+    if (is_fraction(loader))
         return lk_tree_fail(changed->spec,
                             "field '%s': %s has changed since the validation set was held out of "
                             "it, so those examples cannot be found. %s",
                             changed->spec->key, changed->name, remedy);
     LK_EACH (shard, recorded->trained.items, recorded->trained.count)
         shard->is_inherited = true; /* its files may have changed too */
-    LK_TRY(find_leak(feed, &leak));
-    return leak.source ? refuse_leak(feed, &leak, remedy) : LK_OK;
+    LK_TRY(find_leak(job, loader, &leak));
+    return leak.source ? refuse_leak(loader, &leak, remedy) : LK_OK;
 }

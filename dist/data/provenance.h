@@ -2,18 +2,18 @@
 #ifndef LK_DIST_DATA_PROVENANCE_H
 #define LK_DIST_DATA_PROVENANCE_H
 
-#include "dist/api/trainer.h"
+#include "dist/data/splits.h"
 
-/* Fingerprints the trainer's splits into its job's provenance. Without `must_read`, a damaged
- * source gets none, so that the run can continue once it has been restored. */
-lk_status lk_provenance_fingerprint(lk_trainer *t, bool must_read);
+/* Fingerprints the splits into the job's provenance. Without `must_read`, a damaged source gets
+ * none, so that the run can continue once it has been restored. */
+lk_status lk_provenance_fingerprint(const lk_splits *splits, bool must_read);
 
-/* The first of the feed's sources whose fingerprint differs from `before`, or NULL. */
-const lk_source *lk_find_changed_source(const lk_loader *feed, const lk_fingerprints *before,
+/* The first of the loader's sources whose fingerprint differs from `before`, or NULL. */
+const lk_source *lk_find_changed_source(const lk_loader *loader, const lk_fingerprints *before,
                                         const lk_fingerprints *now);
 
 /* Divides rank 0's splits anew, which then serve only for these checks until they are reopened. */
-lk_status lk_provenance_hold_out(lk_trainer *t, lk_partition partition);
+lk_status lk_provenance_hold_out(const lk_splits *splits, lk_partition partition);
 
 /* The checkpoint that a run takes its first weights from. */
 typedef struct lk_ancestor {
@@ -25,13 +25,13 @@ typedef struct lk_ancestor {
 /* Lists the rows that a new run trains on, with those that the weights of `earlier` have seen, and
  * refuses a validation set that has any. Where the earlier hold-out would have none, the run takes
  * that over instead. `earlier` may be NULL. */
-lk_status lk_provenance_start(lk_trainer *t, const lk_ancestor *earlier);
+lk_status lk_provenance_start(const lk_splits *splits, const lk_ancestor *earlier);
 
 /* The same for a run that continues from a checkpoint with this provenance. */
-lk_status lk_provenance_continue(lk_trainer *t, const lk_provenance *before,
+lk_status lk_provenance_continue(const lk_splits *splits, const lk_provenance *before,
                                  bool is_new_validation);
 
-/* For the job's own validation set, when the trainer was made from a checkpoint. */
-lk_status lk_provenance_check_validation(const lk_loader *feed);
+/* For the validation set of a job that was read from a checkpoint. */
+lk_status lk_provenance_check_validation(lk_job *job, const lk_loader *validation);
 
 #endif

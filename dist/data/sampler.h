@@ -20,19 +20,20 @@ typedef struct lk_sampler {
 
 /* Runs of `block` examples stay together. */
 lk_sampler lk_sampler_shuffled(int64_t examples, int64_t block, uint64_t seed, int64_t epoch);
-bool lk_order_equal(const lk_sampler *a, const lk_sampler *b);
-int64_t lk_sampler_at(const lk_sampler *order, int64_t position);
+bool lk_sampler_equal(const lk_sampler *a, const lk_sampler *b);
+int64_t lk_sampler_at(const lk_sampler *sampler, int64_t position);
 
-/* Consecutive examples of a batch, to be taken `piece` at a time. */
+/* A rank's part of a batch: consecutive examples. */
 typedef struct lk_local_batch {
-    int64_t first, count, piece;
+    int64_t first, count, micro_batch_size;
 } lk_local_batch;
 
-/* Micro-batches are dealt whole. Without them (size 0) shares differ by one example at most. */
+/* Micro-batches are assigned whole. Without them (size 0) the parts differ by one example at most.
+ */
 lk_local_batch lk_local_batch_of(int64_t examples, int64_t micro_batch_size, int rank, int ranks);
 
-/* A share has at least one piece: a rank without examples still joins every collective. */
-int64_t lk_count_micro_batches(const lk_local_batch *share);
-int64_t lk_local_batch_rows(const lk_local_batch *share, int64_t piece);
+/* There is at least one: a rank without examples still joins every collective. */
+int64_t lk_count_micro_batches(const lk_local_batch *batch);
+int64_t lk_micro_batch_rows(const lk_local_batch *batch, int64_t index);
 
 #endif

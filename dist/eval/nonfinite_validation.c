@@ -1,108 +1,77 @@
-/* Refuses validation data whose NaN or infinity spoils a score. One in masked padding does not. */
-#include "dist/run/run.h"
+#include "dist/eval/nonfinite_validation.h"
 
 #include "core/base/half.h"
+#include "dist/data/example_check.h"
+#include "dist/data/file_loader.h"
+#include "dist/eval/evaluator.h"
 
 typedef struct scan {
-    lk_loader *feed;
-    lk_pass pass; /* its first column has each example's loss */
-    bool *fields; /* to look at */
+    lk_pass pass; /* first, so that its graph's context leads here */
+    lk_evaluator evaluator;
+    lk_loader *loader;
+    const bool *scored;
 } scan;
 
-static lk_status check_example(const scan *s, int64_t row)
-{
-    const lk_loader *feed = s->feed;
-    for (int f = 0; f < feed->data.count; f++) {
-        const lk_source *source = &feed->data.sources[f];
-        int64_t size = s->fields[f] && source->table ? lk_shape_size(&source->shape) : 0;
-        for (int64_t i = 0; i < size; i++) {
-            double value = lk_read_element(feed->staged->fields[f], source->dtype, row * size + i);
-            if (!isfinite(value))
-                return lk_fail(
-                    LK_INVALID, "%s%s holds %s",
-                    lk_source_describe(&s->feed->region, source, &feed->staged->places[row], i),
-                    lk_source_describe_column(source, i).text,
-                    isnan(value) ? "NaN" : "an infinity");
-        }
-    }
-    return LK_OK;
-}
-
 /* A batch that cannot be read ends the scan, and is left for the validation to report. */
-static lk_status check_all_examples(const scan *s)
+static lk_status check_own_examples(lk_loader *l, const bool *fields)
 {
-    lk_loader *feed = s->feed;
-    int64_t size = feed->trainer->job.settings.batch_size;
-    for (int64_t position = 0; position < feed->examples; position += size) {
-        LK_TRY(lk_world_check_cancelled(feed->trainer->world));
-        lk_status status = lk_loader_read(feed, &(lk_sampler){0}, position,
-                                          lk_imin(size, feed->examples - position));
+    int64_t size = l->format.batch_size, examples = l->data.examples;
+    for (int64_t position = 0; position < examples; position += size) {
+        LK_TRY(lk_world_check_cancelled(l->runtime->world));
+        lk_status status =
+            lk_loader_read(l, &(lk_sampler){0}, position, lk_imin(size, examples - position));
         if (status != LK_OK)
             return status == LK_INVALID ? LK_OK : status;
-        for (int64_t row = 0; row < feed->share.count; row++)
-            LK_TRY(check_example(s, row));
-        lk_world_beat(feed->trainer->world);
+        for (int64_t row = 0; row < l->batch.count; row++)
+            LK_TRY(lk_check_finite(l, fields, row));
+        lk_world_beat(l->runtime->world);
     }
     return LK_OK;
 }
 
-static bool build_losses(lk_graph *g, const lk_batch *batch, int variant, void *context)
+static lk_status check_all_examples(lk_loader *l, const bool *fields)
 {
-    const scan *s = context;
-    lk_trainer *t = s->feed->trainer;
-    (void)variant;
-    lk_build_scores(g, &t->layout, &t->memory, batch, s->pass.columns[1].piece,
-                    s->pass.columns[0].piece);
-    return true;
+    return lk_world_agree(l->runtime->world, check_own_examples(l, fields));
 }
 
 static lk_status check_spoiled_examples(void *context)
 {
     const scan *s = context;
-    const double *losses = (const double *)s->pass.columns->share;
-    for (int64_t row = 0; row < s->feed->share.count; row++)
-        LK_TRY(isfinite(losses[row]) ? LK_OK : check_example(s, row));
+    const double *losses = (const double *)s->pass.columns[s->pass.column_count - 1].host;
+    for (int64_t row = 0; row < s->loader->batch.count; row++)
+        if (!isfinite(losses[row]))
+            LK_TRY(lk_check_finite(s->loader, s->scored, row));
     return LK_OK;
 }
 
-static lk_status add_columns(scan *s)
+static lk_status blame_for_loss(scan *s)
 {
-    lk_shape record = LK_SHAPE(lk_imax(s->feed->trainer->job.model->record_size, 1));
-    LK_TRY(lk_pass_add_column(&s->pass, (lk_column){.dtype = LK_F64}));
-    return lk_pass_add_column(&s->pass, (lk_column){.dtype = LK_F64, .shape = record});
-}
-
-static lk_status blame_for_loss(lk_trainer *t)
-{
-    scan s = {t->validation, lk_pass_over(t->validation, build_losses, &s), t->scored};
-    s.pass.inspect = check_spoiled_examples;
-    lk_status status = lk_world_agree(t->world, add_columns(&s));
-    return lk_pass_end(&s.pass, status == LK_OK ? lk_pass_run(&s.pass) : status);
+    s->pass.inspect = check_spoiled_examples;
+    return lk_pass_run(&s->pass);
 }
 
 /* The input comes last, since the loss mostly shares it, and is finite. */
-static lk_status blame_for_metric(lk_trainer *t, const lk_criterion *metric)
+static lk_status blame_for_metric(scan *s, const lk_criterion *metric)
 {
-    const lk_model *model = t->job.model;
-    scan s = {t->validation,
-              .fields = lk_region_alloc(&t->region, model->field_count + model->layer_count, 1)};
+    const lk_model *model = s->pass.state->model;
+    bool *fields = lk_region_alloc(&s->pass.region, lk_model_output_count(model), sizeof(bool));
     const lk_output_id operands[] = {metric->target, metric->sample_weight, metric->input};
-    LK_TRY(lk_world_agree(t->world, s.fields ? LK_OK : LK_NO_MEMORY));
-    for (int i = 0; s.fields && i < LK_COUNT(operands); i++)
+    LK_TRY(lk_world_agree(s->loader->runtime->world, fields ? LK_OK : LK_NO_MEMORY));
+    for (int i = 0; fields && i < LK_COUNT(operands); i++)
         if (operands[i] >= 0) {
-            lk_model_mark_origins(model, operands[i], s.fields);
-            LK_TRY(lk_world_agree(t->world, check_all_examples(&s)));
+            lk_model_mark_origins(model, operands[i], fields);
+            LK_TRY(check_all_examples(s->loader, fields));
         }
     return LK_OK;
 }
 
 /* By 1, which a logarithm or a division takes too. */
-static void replace_non_finite(lk_loader *feed)
+static void replace_nonfinite(lk_loader *l)
 {
-    for (int f = 0; f < feed->data.count; f++) {
-        const lk_source *source = &feed->data.sources[f];
-        void *values = feed->staged->fields[f];
-        int64_t count = source->table ? feed->share.count * lk_shape_size(&source->shape) : 0;
+    for (int f = 0; f < l->data.count; f++) {
+        const lk_source *source = &l->data.sources[f];
+        void *values = l->values[f].data;
+        int64_t count = source->table ? l->batch.count * lk_shape_size(&source->shape) : 0;
         for (int64_t i = 0; i < count; i++) {
             if (isfinite(lk_read_element(values, source->dtype, i)))
                 continue;
@@ -118,24 +87,49 @@ static void replace_non_finite(lk_loader *feed)
 
 /* A score may also be NaN through the model, or undefined. The data is to blame for the first one
  * that becomes finite without its non-finite values. Gives -1 if there is none. */
-static lk_status find_spoiled_score(lk_trainer *t, int *spoiled)
+static lk_status find_spoiled_score(scan *s, int *spoiled)
 {
     lk_scores scores;
-    bool *was_finite = lk_region_alloc(&t->region, 1 + t->job.model->metric_count, sizeof(bool));
+    bool *was_finite =
+        lk_region_alloc(&s->pass.region, 1 + s->pass.state->model->metric_count, sizeof(bool));
     bool all_finite = true;
     *spoiled = -1;
-    LK_TRY(lk_world_agree(t->world, was_finite ? LK_OK : LK_NO_MEMORY));
-    LK_TRY(lk_score_pass(&t->scoring, &scores));
+    LK_TRY(lk_world_agree(s->loader->runtime->world, was_finite ? LK_OK : LK_NO_MEMORY));
+    LK_TRY(lk_evaluator_run(&s->evaluator, &s->pass, &scores));
     for (int i = 0; was_finite && i < scores.count; i++)
         all_finite &= was_finite[i] = isfinite(scores.values[i].value);
     if (all_finite)
         return LK_OK;
-    t->scoring.edit = replace_non_finite;
-    lk_status status = lk_score_pass(&t->scoring, &scores);
-    t->scoring.edit = NULL;
-    for (int i = scores.count - 1; status == LK_OK && i >= 0; i--)
+    s->pass.edit = replace_nonfinite;
+    LK_TRY(lk_evaluator_run(&s->evaluator, &s->pass, &scores));
+    s->pass.edit = NULL;
+    for (int i = scores.count - 1; i >= 0; i--)
         *spoiled = !was_finite[i] && isfinite(scores.values[i].value) ? i : *spoiled;
-    return status;
+    return LK_OK;
+}
+
+static lk_status open_pass(scan *s)
+{
+    LK_TRY(lk_evaluator_open_pass(&s->evaluator, s->loader, &s->pass));
+    return lk_pass_add_column(&s->pass, (lk_column){.dtype = LK_F64});
+}
+
+static lk_status refuse_spoiled_score(scan *s)
+{
+    int spoiled = -1;
+    LK_TRY(lk_world_agree(s->loader->runtime->world, open_pass(s)));
+    LK_TRY(find_spoiled_score(s, &spoiled));
+    if (spoiled < 0)
+        return LK_OK;
+    lk_status status = spoiled ? blame_for_metric(s, &s->pass.state->model->metrics[spoiled - 1])
+                               : blame_for_loss(s);
+    if (status != LK_INVALID)
+        return status;
+    return lk_tree_fail(s->loader->split,
+                        "the %s%s is not finite, because %s. Fix the data; `lockstep import csv` "
+                        "can, with --fill or --drop-missing",
+                        s->loader->kind == LK_LOADS_VALIDATION_SET ? "validation " : "",
+                        s->evaluator.scores[spoiled].name, lk_error_message());
 }
 
 static bool has_floats(const lk_data_split *split)
@@ -146,20 +140,14 @@ static bool has_floats(const lk_data_split *split)
     return false;
 }
 
-lk_status lk_run_check_validation_data(lk_trainer *t)
+lk_status lk_check_scored_data(const lk_train_state *state, lk_loader *loader, const bool *scored)
 {
-    scan s = {t->validation, .fields = t->scored};
-    int spoiled = -1;
+    scan s = {.evaluator.state = state, .loader = loader, .scored = scored};
     lk_status status =
-        lk_world_agree(t->world, has_floats(&s.feed->data) ? check_all_examples(&s) : LK_OK);
-    LK_TRY(status == LK_INVALID ? find_spoiled_score(t, &spoiled) : status);
-    if (spoiled < 0)
-        return LK_OK;
-    status = spoiled ? blame_for_metric(t, &t->job.model->metrics[spoiled - 1]) : blame_for_loss(t);
-    if (status != LK_INVALID)
-        return status;
-    return lk_tree_fail(t->validation->split,
-                        "the validation %s is not finite, because %s. Fix the data; `lockstep "
-                        "import csv` can, with --fill or --drop-missing",
-                        t->scores[spoiled].name, lk_error_message());
+        lk_world_agree(loader->runtime->world,
+                       has_floats(&loader->data) ? check_own_examples(loader, scored) : LK_OK);
+    if (status == LK_INVALID)
+        status = lk_pass_end(&s.pass, refuse_spoiled_score(&s));
+    lk_evaluator_free(&s.evaluator);
+    return status;
 }

@@ -1,14 +1,32 @@
 #include "dist/eval/pass.h"
 
-#include "dist/api/trainer.h"
+#include "dist/data/file_loader.h"
 #include "io/fs/file.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-lk_pass lk_pass_over(lk_loader *feed, lk_graph_builder *build, void *context)
+lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_graph_builder *build,
+                     void *context)
 {
-    return (lk_pass){feed, build, .context = context, .variant = feed->trainer->passes++};
+    return (lk_pass){state, loader, {build, .context = context}, .plans.runtime = state->runtime};
+}
+
+lk_status lk_pass_end(lk_pass *pass, lk_status status)
+{
+    int64_t first = 0, count = pass->file ? lk_result_file_count_nan(pass->file, &first) : 0;
+    status = lk_result_file_finish(pass->file, status);
+    if (status == LK_OK && count > 0)
+        lk_warn(pass->state->runtime,
+                "%" PRId64 " of the %" PRId64 " results are NaN, the first at index %" PRId64
+                "; if their data lacks values, import it with --fill or --drop-missing",
+                count, pass->loader->data.examples, first);
+    lk_plan_cache_clear(&pass->plans);
+    LK_EACH (c, pass->columns, pass->column_count)
+        lk_device_release(pass->state->runtime->device, c->device);
+    lk_region_free(&pass->region);
+    *pass = (lk_pass){0};
+    return status;
 }
 
 static lk_column *append(lk_pass *pass, lk_column column)
@@ -25,22 +43,20 @@ static lk_column *append(lk_pass *pass, lk_column column)
 
 lk_status lk_pass_add_column(lk_pass *pass, lk_column column)
 {
-    const lk_loader *feed = pass->feed;
+    const lk_loader *l = pass->loader;
     lk_column *c = append(pass, column);
-    if (!c || !(c->share = lk_region_alloc(&pass->region, feed->largest_share, c->bytes)))
+    if (!c || !(c->host = lk_region_alloc(&pass->region, l->max_local_batch, c->bytes)))
         return LK_NO_MEMORY;
-    if (c->kept && feed->trainer->is_root &&
-        !(c->all = lk_region_alloc(&pass->region, feed->examples, c->bytes)))
+    if (c->is_kept && l->runtime->is_root &&
+        !(c->all = lk_region_alloc(&pass->region, l->data.examples, c->bytes)))
         return LK_NO_MEMORY;
-    return lk_device_allocate(feed->trainer->device, feed->largest_piece * c->bytes, &c->piece);
+    return lk_device_allocate(l->runtime->device, l->max_micro_batch * c->bytes, &c->device);
 }
 
-static bool is_input(const lk_loader *feed, const char *path)
+static bool is_input(const lk_job *job, const lk_tree *split, const char *path)
 {
-    const lk_trainer *t = feed->trainer;
-    bool found = t->checkpoint_path && lk_same_file(path, t->checkpoint_path);
-    const lk_tree *splits[] = {feed->split, lk_job_split(&t->job, "train"),
-                               lk_job_split(&t->job, "validation")};
+    bool found = job->checkpoint_path && lk_same_file(path, job->checkpoint_path);
+    const lk_tree *splits[] = {split, lk_job_split(job, "train"), lk_job_split(job, "validation")};
     for (int i = 0; i < LK_COUNT(splits); i++)
         LK_EACH_CHILD (spec, splits[i])
             found |= lk_source_reads(spec, path);
@@ -59,187 +75,190 @@ static const lk_source *find_indexed(const lk_data_split *split)
     return first;
 }
 
-lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag)
+lk_status lk_pass_write_to(lk_pass *pass, const lk_job *job, const char *path, const char *flag)
 {
-    const lk_loader *feed = pass->feed;
-    if (!append(pass, (lk_column){"index", LK_I64, .share = (char *)feed->indices}))
+    const lk_loader *l = pass->loader;
+    if (!append(pass, (lk_column){"index", LK_I64, .host = (char *)l->indices}))
         return LK_NO_MEMORY;
-    if (!feed->trainer->is_root)
+    if (!l->runtime->is_root)
         return LK_OK;
-    if (is_input(feed, path))
+    if (is_input(job, l->split, path))
         return lk_fail(LK_INVALID,
                        "%s %s would replace the checkpoint or its data; choose another file", flag,
                        path);
     lk_result *items = lk_region_alloc(&pass->region, pass->column_count, sizeof *items);
     if (!items)
         return LK_NO_MEMORY;
-    lk_results results = {feed->examples, feed->indices, items, .classes = pass->classes};
-    LK_EACH (c, pass->columns, pass->column_count - 1) /* the indices are the last */
-        if (c->name || c->decides)
-            *(c->name ? &items[results.count++] : &results.logits) =
-                (lk_result){c->name, c->dtype, c->shape, c->share};
-    results.source = find_indexed(&feed->data);
+    lk_results results = {l->data.examples, l->indices, items, .classes = pass->classes};
+    LK_EACH (c, pass->columns, pass->column_count - 1) { /* the indices are the last */
+        lk_result result = {c->name, c->dtype, c->shape, c->host};
+        if (c->name)
+            items[results.count++] = result;
+        else if (c->is_logits)
+            results.logits = result;
+    }
+    results.source = find_indexed(&l->data);
     return lk_result_file_begin(path, &results, &pass->file);
 }
 
-void lk_watch_interrupt(lk_trainer *t)
+static int64_t total_bytes(const lk_pass *pass)
 {
-    lk_world_arm_cancel(t->world, (lk_stop_cause){t->interrupt, .deadline = INFINITY});
+    return pass->total_count * (int64_t)sizeof(double);
 }
 
-lk_status lk_ignore_interrupt(lk_trainer *t, lk_status status)
+/* The room for the micro-batch's partial sum serves first to clear the accumulators. */
+static lk_status start_partial_sum(const lk_pass *pass, double *sum)
 {
-    lk_world_disarm_cancel(t->world);
-    return status == LK_STOPPED ? lk_fail(LK_FAILED, "stopped before the end; nothing was written")
-                                : status;
+    return lk_device_upload(pass->state->runtime->device, pass->state->buffers.accumulators,
+                            memset(sum, 0, total_bytes(pass)), total_bytes(pass));
 }
 
-/* The trainer's tally holds zeros meanwhile. */
-static lk_status set_tally_aside(lk_pass *pass, int64_t piece)
+static lk_status run_micro_batch(lk_pass *pass, int64_t index)
 {
-    const lk_trainer *t = pass->feed->trainer;
-    int64_t bytes = pass->tally_size * (int64_t)sizeof(double);
-    LK_TRY(lk_device_download(t->device, pass->tallies + (1 + piece) * pass->tally_size,
-                              t->memory.accumulators, bytes));
-    return lk_device_upload(t->device, t->memory.accumulators, t->tally, bytes);
-}
-
-static lk_status add_tallies(lk_pass *pass, int rank, const lk_local_batch *share)
-{
-    const lk_trainer *t = pass->feed->trainer;
-    int64_t size = pass->tally_size, pieces = lk_ceil_div(share->count, share->piece);
-    double *sum = pass->tallies, *terms = sum + size;
-    LK_TRY(lk_world_send_to_root(t->world, rank, terms, pieces * size * (int64_t)sizeof(double)));
-    for (int64_t i = 0; t->is_root && i < pieces * size; i++)
-        sum[i % size] += terms[i];
+    lk_loader *l = pass->loader;
+    const lk_runtime *rt = l->runtime;
+    int64_t rows = lk_micro_batch_rows(&l->batch, index);
+    double *sum = pass->partial_sums ? pass->partial_sums + index * pass->total_count : NULL;
+    lk_plan *plan = NULL;
+    LK_TRY(lk_world_check_cancelled(rt->world));
+    LK_TRY(lk_plan_cache_get(&pass->plans, pass->graph, (lk_batch){rows, l->fields}, &plan));
+    LK_TRY(lk_loader_upload(l, index));
+    if (sum)
+        LK_TRY(start_partial_sum(pass, sum));
+    LK_TRY(lk_plan_run(plan));
+    lk_world_beat(rt->world);
+    if (sum)
+        LK_TRY(lk_device_download(rt->device, sum, pass->state->buffers.accumulators,
+                                  total_bytes(pass)));
+    LK_EACH (c, pass->columns, pass->column_count)
+        if (c->device)
+            LK_TRY(lk_device_download(rt->device,
+                                      c->host + index * l->batch.micro_batch_size * c->bytes,
+                                      c->device, rows * c->bytes));
     return LK_OK;
 }
 
-static lk_status compute_share(lk_pass *pass, int64_t position, int64_t examples)
+lk_status lk_pass_run_batch(lk_pass *pass)
 {
-    lk_loader *feed = pass->feed;
-    LK_TRY(lk_world_check_cancelled(feed->trainer->world)); /* its share may have no piece */
-    LK_TRY(lk_loader_read(feed, &(lk_sampler){0}, position, examples));
+    const lk_local_batch *batch = &pass->loader->batch;
+    for (int64_t i = 0; i * batch->micro_batch_size < batch->count; i++)
+        LK_TRY(run_micro_batch(pass, i));
+    return pass->inspect ? pass->inspect(pass->graph.context) : LK_OK;
+}
+
+static lk_status read_and_run(lk_pass *pass, int64_t position, int64_t examples)
+{
+    LK_TRY(lk_world_check_cancelled(pass->state->runtime->world)); /* it may get no examples */
+    LK_TRY(lk_loader_read(pass->loader, &(lk_sampler){0}, position, examples));
     if (pass->edit)
-        pass->edit(feed);
-    for (int64_t piece = 0; piece * feed->share.piece < feed->share.count; piece++) {
-        lk_plan *plan = NULL;
-        int64_t rows = lk_local_batch_rows(&feed->share, piece);
-        LK_TRY(lk_world_check_cancelled(feed->trainer->world));
-        LK_TRY(lk_loader_plan(feed, pass->build, pass->variant, rows, pass->context, &plan));
-        LK_TRY(lk_loader_upload(feed, piece));
-        LK_TRY(lk_plan_run(plan));
-        lk_world_beat(feed->trainer->world);
-        LK_TRY(pass->tallies ? set_tally_aside(pass, piece) : LK_OK);
-        LK_EACH (c, pass->columns, pass->column_count)
-            if (c->piece)
-                LK_TRY(lk_device_download(feed->trainer->device,
-                                          c->share + piece * feed->share.piece * c->bytes, c->piece,
-                                          rows * c->bytes));
-    }
-    return pass->inspect ? pass->inspect(pass->context) : LK_OK;
+        pass->edit(pass->loader);
+    return lk_pass_run_batch(pass);
+}
+
+static lk_status add_partial_sums(lk_pass *pass, int rank, const lk_local_batch *batch)
+{
+    const lk_runtime *rt = pass->state->runtime;
+    int64_t count = lk_ceil_div(batch->count, batch->micro_batch_size);
+    LK_TRY(lk_world_send_to_root(rt->world, rank, pass->partial_sums, count * total_bytes(pass)));
+    for (int64_t i = 0; rt->is_root && i < count * pass->total_count; i++)
+        pass->totals[i % pass->total_count] += pass->partial_sums[i];
+    return LK_OK;
 }
 
 /* After a write has failed, rank 0 still takes what the others are sending. */
-static lk_status collect_shares(lk_pass *pass, int64_t position, int64_t examples)
+static lk_status gather_batch(lk_pass *pass, int64_t position, int64_t examples)
 {
-    const lk_trainer *t = pass->feed->trainer;
+    const lk_runtime *rt = pass->state->runtime;
     lk_status status = LK_OK;
-    for (int rank = 0; rank < lk_world_size(t->world); rank++) {
-        lk_local_batch share = lk_loader_share(pass->feed, examples, rank);
-        int64_t first = position + share.first;
-        if (!t->is_root && rank != lk_world_rank(t->world))
+    for (int rank = 0; rank < rt->ranks; rank++) {
+        lk_local_batch batch = lk_loader_local_batch(pass->loader, examples, rank);
+        if (!rt->is_root && rank != rt->rank)
             continue;
-        LK_TRY(pass->tallies ? add_tallies(pass, rank, &share) : LK_OK);
+        if (pass->partial_sums)
+            LK_TRY(add_partial_sums(pass, rank, &batch));
         LK_EACH (c, pass->columns, pass->column_count) {
-            if (c->name || c->kept || c->decides)
-                LK_TRY(lk_world_send_to_root(t->world, rank, c->share, share.count * c->bytes));
+            if (c->name || c->is_kept || c->is_logits)
+                LK_TRY(lk_world_send_to_root(rt->world, rank, c->host, batch.count * c->bytes));
             if (c->all)
-                memcpy(c->all + first * c->bytes, c->share, share.count * c->bytes);
+                memcpy(c->all + (position + batch.first) * c->bytes, c->host,
+                       batch.count * c->bytes);
         }
         if (pass->file && status == LK_OK)
-            status = lk_result_file_write(pass->file, share.count);
+            status = lk_result_file_write(pass->file, batch.count);
     }
     return status;
 }
 
-/* With nothing to collect or inspect, the ranks need not meet before the end. */
+/* With nothing to gather or inspect, the ranks need not synchronize before the end. */
 static lk_status run_until(lk_pass *pass, int64_t end)
 {
-    const lk_trainer *t = pass->feed->trainer;
-    int64_t size = t->job.settings.batch_size;
+    lk_world *world = pass->state->runtime->world;
+    int64_t size = pass->loader->format.batch_size;
     lk_status status = LK_OK;
     for (int64_t position = 0; status == LK_OK && position < end; position += size) {
         int64_t examples = lk_imin(size, end - position);
-        status = compute_share(pass, position, examples);
-        if (pass->column_count > 0 || pass->tallies || pass->inspect) {
-            LK_TRY(lk_world_agree(t->world, status));
-            LK_TRY(lk_world_agree(t->world, collect_shares(pass, position, examples)));
+        status = read_and_run(pass, position, examples);
+        if (pass->column_count > 0 || pass->partial_sums || pass->inspect) {
+            LK_TRY(lk_world_agree(world, status));
+            LK_TRY(lk_world_agree(world, gather_batch(pass, position, examples)));
         }
     }
-    return lk_world_agree(t->world, status);
+    return lk_world_agree(world, status);
 }
 
 lk_status lk_pass_run(lk_pass *pass)
 {
-    return run_until(pass, pass->feed->examples);
+    return run_until(pass, pass->loader->data.examples);
 }
 
-static lk_status put_tally(const lk_trainer *t, double *destination, int64_t size)
+static lk_status upload_totals(const lk_pass *pass, double *to)
 {
-    return lk_world_agree(t->world, lk_device_upload(t->device, destination, t->tally,
-                                                     size * (int64_t)sizeof(double)));
+    const lk_runtime *rt = pass->state->runtime;
+    return lk_world_agree(rt->world,
+                          lk_device_upload(rt->device, to, pass->totals, total_bytes(pass)));
 }
 
-static lk_status tally_until(lk_pass *pass, int64_t end, int64_t size, double *destination)
+static lk_status accumulate_until(lk_pass *pass, int64_t end, double *destination)
 {
-    const lk_trainer *t = pass->feed->trainer;
-    int64_t bytes = size * (int64_t)sizeof(double);
-    memset(t->tally, 0, bytes);
-    LK_TRY(put_tally(t, t->memory.accumulators, size));
-    if (pass->tallies)
-        memset(pass->tallies, 0, bytes);
+    const lk_runtime *rt = pass->state->runtime;
+    double *accumulators = pass->state->buffers.accumulators;
+    memset(pass->totals, 0, total_bytes(pass));
+    LK_TRY(upload_totals(pass, accumulators));
     LK_TRY(run_until(pass, end));
-    if (pass->tallies) {
-        LK_TRY(lk_world_broadcast(t->world, memcpy(t->tally, pass->tallies, bytes), bytes));
+    if (pass->partial_sums) {
+        LK_TRY(lk_world_broadcast(rt->world, pass->totals, total_bytes(pass)));
     } else {
-        LK_TRY(lk_world_agree(
-            t->world, lk_device_download(t->device, t->tally, t->memory.accumulators, bytes)));
-        LK_TRY(lk_world_all_reduce(t->world, t->tally, LK_F64, size));
+        LK_TRY(lk_world_agree(rt->world, lk_device_download(rt->device, pass->totals, accumulators,
+                                                            total_bytes(pass))));
+        LK_TRY(lk_world_all_reduce(rt->world, pass->totals, LK_F64, pass->total_count));
     }
-    return put_tally(t, destination, size);
+    return upload_totals(pass, destination);
 }
 
-lk_status lk_pass_accumulate(lk_pass *pass, int64_t size, bool preview)
+static lk_status allocate_totals(lk_pass *pass, int64_t count)
 {
-    const lk_trainer *t = pass->feed->trainer;
-    int64_t examples = pass->feed->examples;
-    if (t->job.model->bitwise && !pass->tallies) {
-        int64_t pieces = lk_ceil_div(pass->feed->largest_share, t->job.settings.micro_batch_size);
-        pass->tally_size = size;
-        pass->tallies = lk_region_alloc(&pass->region, (1 + pieces) * size, sizeof(double));
-        LK_TRY(lk_world_agree(t->world, pass->tallies ? LK_OK : LK_NO_MEMORY));
-    }
-    memset(t->tally, 0, size * sizeof(double));
-    LK_TRY(put_tally(t, t->memory.shift_estimate, size));
-    if (preview)
-        LK_TRY(tally_until(pass, lk_imin(t->job.settings.batch_size, examples), size,
-                           t->memory.shift_estimate));
-    return tally_until(pass, examples, size, t->memory.accumulators);
+    const lk_loader *l = pass->loader;
+    bool bitwise = pass->state->model->bitwise;
+    int64_t partial_sums =
+        bitwise ? lk_ceil_div(l->max_local_batch, l->format.micro_batch_size) : 0;
+    if (!(pass->totals =
+              lk_region_alloc(&pass->region, (1 + partial_sums) * count, sizeof(double))))
+        return LK_NO_MEMORY;
+    pass->total_count = count;
+    pass->partial_sums = bitwise ? pass->totals + count : NULL;
+    return LK_OK;
 }
 
-lk_status lk_pass_end(lk_pass *pass, lk_status status)
+lk_status lk_pass_accumulate(lk_pass *pass, int64_t count, bool estimates_shift)
 {
-    int64_t first = 0, count = pass->file ? lk_result_file_count_nan(pass->file, &first) : 0;
-    status = lk_result_file_finish(pass->file, status);
-    if (status == LK_OK && count > 0)
-        lk_warn(pass->feed->trainer,
-                "%" PRId64 " of the %" PRId64 " results are NaN, the first at index %" PRId64
-                "; if their data lacks values, import it with --fill or --drop-missing",
-                count, pass->feed->examples, first);
-    LK_EACH (c, pass->columns, pass->column_count)
-        lk_device_release(pass->feed->trainer->device, c->piece);
-    lk_region_free(&pass->region);
-    *pass = (lk_pass){0};
-    return status;
+    const lk_train_buffers *buffers = &pass->state->buffers;
+    int64_t examples = pass->loader->data.examples;
+    if (!pass->totals)
+        LK_TRY(lk_world_agree(pass->state->runtime->world, allocate_totals(pass, count)));
+    memset(pass->totals, 0, total_bytes(pass));
+    LK_TRY(upload_totals(pass, buffers->shift_estimate));
+    if (estimates_shift)
+        LK_TRY(accumulate_until(pass, lk_imin(pass->loader->format.batch_size, examples),
+                                buffers->shift_estimate));
+    return accumulate_until(pass, examples, buffers->accumulators);
 }

@@ -1,58 +1,68 @@
-/* A pass runs one graph, as in evaluation, over a split in the order of its files. What the graph
- * adds to the tally is summed over the ranks; what it gives for each example is a column. */
+/* A pass runs one graph in evaluation mode over a loader's examples, in their stored order. What
+ * the graph adds to the accumulators is summed over the ranks. What it gives for each example is a
+ * column. */
 #ifndef LK_DIST_EVAL_PASS_H
 #define LK_DIST_EVAL_PASS_H
 
 #include "dist/data/loader.h"
+#include "dist/runtime/plan_cache.h"
+#include "dist/train/train_state.h"
+#include "io/job/job.h"
 #include "io/results/result_file.h"
 
 typedef struct lk_column {
     const char *name; /* of its dataset, if it goes into the file */
     lk_dtype dtype;
     lk_shape shape; /* of one example */
-    bool kept;      /* rank 0 keeps all of it */
-    bool decides;   /* it holds the logits from which the file has each example's class */
+    bool is_kept;   /* rank 0 keeps all of it */
+    bool is_logits; /* from which the file has each example's predicted class */
 
-    int64_t bytes;
-    void *piece;       /* on the device */
-    char *share, *all; /* on the host */
+    int64_t bytes; /* of one example */
+    void *device;  /* one micro-batch */
+    char *host;    /* the local batch; for a loader from memory, the caller provides it */
+    char *all;     /* if it is kept */
 } lk_column;
 
 typedef struct lk_pass {
-    lk_loader *feed;
-    lk_graph_builder *build;
-    lk_status (*inspect)(void *context); /* optional; when this rank's share of a batch is done */
-    void *context;
-    void (*edit)(lk_loader *feed); /* optional; may change that share once it has been read */
+    const lk_train_state *state;
+    lk_loader *loader;
+    lk_plan_kind graph;
+    lk_status (*inspect)(void *context); /* optional; gets the graph's, after each local batch */
+    void (*edit)(lk_loader *loader);     /* optional; may change a local batch that has been read */
 
-    int variant; /* tells its plans, which its feed keeps, from those of other passes */
+    lk_plan_cache plans;
     lk_region region;
     lk_column *columns;
     int column_count;
     lk_names classes; /* optional; for the file */
     lk_result_file *file;
 
-    /* Under train.bitwise each piece is tallied alone, and rank 0 adds them in the file's order. */
-    int64_t tally_size;
-    double *tallies; /* on the host: that sum, then the pieces of a share */
+    /* On the host. Under train.bitwise each micro-batch is accumulated alone, and rank 0 adds their
+     * partial sums in the order of the examples. */
+    int64_t total_count;
+    double *totals, *partial_sums;
 } lk_pass;
 
-lk_pass lk_pass_over(lk_loader *feed, lk_graph_builder *build, void *context);
+lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_graph_builder *build,
+                     void *context);
+
+/* Publishes the file if `status` is LK_OK, and frees all but the loader. Accepts a zeroed pass. */
+lk_status lk_pass_end(lk_pass *pass, lk_status status);
+
 lk_status lk_pass_add_column(lk_pass *pass, lk_column column);
 
-/* After the last column: the named ones, and /index, go into a new file. `flag` gave its path. */
-lk_status lk_pass_write_to(lk_pass *pass, const char *path, const char *flag);
+/* After the last column: the named ones, and /index, go into a new file, which must not be one of
+ * the job's. `flag` gave its path. */
+lk_status lk_pass_write_to(lk_pass *pass, const lk_job *job, const char *path, const char *flag);
 
-/* Collective. Until the second, which passes `status` on, the trainer's interrupt ends any pass. */
-void lk_watch_interrupt(lk_trainer *t);
-lk_status lk_ignore_interrupt(lk_trainer *t, lk_status status);
+/* Runs over the local batch that the loader holds. */
+lk_status lk_pass_run_batch(lk_pass *pass);
 
-/* Both are collective. The second leaves `size` sums on the host and on the device; with `preview`,
- * it first tallies one batch for the graph's pivots. */
+/* Collective. Runs over all of the loader's files. */
 lk_status lk_pass_run(lk_pass *pass);
-lk_status lk_pass_accumulate(lk_pass *pass, int64_t size, bool preview);
 
-/* Publishes the file if `status` is LK_OK, and frees all but the feed. Accepts a zeroed pass. */
-lk_status lk_pass_end(lk_pass *pass, lk_status status);
+/* Collective. The same, and leaves `count` sums in `totals` and in the device's accumulators. With
+ * `estimates_shift`, it first accumulates one batch into the shift estimate. */
+lk_status lk_pass_accumulate(lk_pass *pass, int64_t count, bool estimates_shift);
 
 #endif

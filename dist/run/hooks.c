@@ -1,24 +1,30 @@
-/* What a run does between steps: it logs, validates and saves. */
-#include "dist/run/run.h"
+#include "dist/run/hooks.h"
+
+#include "dist/runtime/consistency.h"
+#include "dist/train/snapshot.h"
+#include "nn/metrics/score.h"
+#include "nn/optim/schedule.h"
 
 enum { SECONDS_TO_EXIT = 1 };
 
 bool lk_run_is_finished(const lk_run *r, const lk_progress *at)
 {
     return at->step >= r->last_step ||
-           (r->settings->patience && at->stale_validations >= r->settings->patience);
+           (r->job->settings.patience && at->stale_validations >= r->job->settings.patience);
 }
 
 bool lk_run_is_told_to_stop(const lk_run *r, const lk_progress *at)
 {
     bool is_there = r->options->stop && at->step >= r->options->stop_at_step;
-    return (is_there || (r->stop_asked && at->step == r->ahead.step)) && !lk_run_is_finished(r, at);
+    return (is_there || (r->stop_requested && at->step == r->launched.step)) &&
+           !lk_run_is_finished(r, at);
 }
 
 bool lk_run_validation_is_due(const lk_run *r, const lk_progress *at)
 {
-    int64_t period = r->settings->validate_every;
-    return r->t->validation && at->validated_step < at->step && !lk_run_is_told_to_stop(r, at) &&
+    int64_t period = r->job->settings.validate_every;
+    return r->splits->validation && at->validated_step < at->step &&
+           !lk_run_is_told_to_stop(r, at) &&
            (lk_run_is_finished(r, at) ||
             (period ? lk_is_due(period, at->step) : at->position == 0));
 }
@@ -26,15 +32,15 @@ bool lk_run_validation_is_due(const lk_run *r, const lk_progress *at)
 bool lk_run_save_is_due(const lk_run *r, const lk_progress *at)
 {
     return lk_run_is_finished(r, at) || lk_run_is_told_to_stop(r, at) ||
-           (at->step > r->first_step && lk_is_due(r->settings->save_every_steps, at->step)) ||
-           (r->save_asked && at->step == r->ahead.step);
+           (at->step > r->first_step && lk_is_due(r->job->settings.save_every_steps, at->step)) ||
+           (r->save_requested && at->step == r->launched.step);
 }
 
 static void write_line(lk_run *r, const char *split, const lk_score *values, int count)
 {
-    const lk_progress *progress = &r->t->progress;
+    const lk_progress *progress = &r->state->progress;
     lk_region region = {0};
-    if (!r->log || r->trouble != LK_OK)
+    if (!r->log || r->pending_error != LK_OK)
         return;
     lk_score *line = lk_region_alloc(&region, count + 2, sizeof *line);
     for (int i = 0; line && i < count; i++)
@@ -43,26 +49,26 @@ static void write_line(lk_run *r, const char *split, const lk_score *values, int
         line[0] = (lk_score){"epoch", .value = (double)lk_current_epoch(progress)};
         line[2] = (lk_score){"seconds", .value = r->seconds_before + lk_now() - r->started};
     }
-    r->trouble =
+    r->pending_error =
         line ? lk_run_log_write(r->log, split, progress->step, line, count + 2) : LK_NO_MEMORY;
     lk_region_free(&region);
 }
 
 static lk_status log_step(lk_run *r, bool skipped)
 {
-    lk_progress *progress = &r->t->progress;
+    lk_progress *progress = &r->state->progress;
     lk_phase_times times;
-    lk_text late_rank = {""};
+    lk_text straggler = {""};
     int64_t steps = progress->step - lk_imax(progress->logged_step, r->first_step);
-    lk_world_begin(r->t->world, progress->step, "logging");
-    LK_TRY(lk_step_times_reduce(&r->t->timesheet, steps, &times, &late_rank));
-    if (*late_rank.text)
-        lk_warn(r->t, "%s", late_rank.text);
+    lk_world_begin(r->runtime->world, progress->step, "logging");
+    LK_TRY(lk_step_times_reduce(&r->telemetry->step_times, steps, &times, &straggler));
+    if (*straggler.text)
+        lk_warn(r->runtime, "%s", straggler.text);
     int64_t losses = progress->unlogged_losses;
     lk_score values[] = {
         {"loss", .value = losses ? progress->loss_sum / (double)losses : NAN},
         {"loss_max", .value = losses ? progress->loss_max : NAN},
-        {"lr", .value = lk_model_rate(r->t->job.model, progress->step - 1, r->last_step)},
+        {"lr", .value = lk_model_rate(r->job->model, progress->step - 1, r->last_step)},
         {"examples_per_second", .value = r->unlogged_examples / r->unlogged_seconds},
         {"data_seconds", .value = times.seconds[LK_PHASE_DATA]},
         {"compute_seconds", .value = times.seconds[LK_PHASE_COMPUTE]},
@@ -70,23 +76,23 @@ static lk_status log_step(lk_run *r, bool skipped)
         {"update_seconds", .value = times.seconds[LK_PHASE_UPDATE]},
         {"skipped", .value = 1},
     };
-    enum { UNTIMED = 3 }; /* all that a later launch knows of a line that it makes up */
+    enum { UNTIMED = 3 }; /* all that a later launch knows of a line that it writes late */
     write_line(r, "train", values, steps > 0 ? LK_COUNT(values) - !skipped : UNTIMED);
     progress->logged_step = progress->step;
     progress->unlogged_losses = 0;
-    r->saved = false;
+    r->is_saved = false;
     r->unlogged_examples = r->unlogged_seconds = 0;
     return LK_OK;
 }
 
 /* NaN improves on nothing, and anything improves on NaN. */
-static bool improves(const lk_trainer *t, const lk_tree *name, double *record)
+static bool improves(const lk_run *r, const lk_tree *name, double *record)
 {
     int index = 0;
-    lk_job_find_score(&t->job, name, &index);
-    double score = t->scores[index].value;
+    lk_job_find_score(r->job, name, &index);
+    double score = r->evaluator->scores[index].value;
     bool better =
-        lk_model_score_is_minimised(t->job.model, index) ? score < *record : score > *record;
+        lk_model_score_is_minimised(r->job->model, index) ? score < *record : score > *record;
     if (!better && (isnan(score) || !isnan(*record)))
         return false;
     *record = score;
@@ -97,99 +103,107 @@ static bool improves(const lk_trainer *t, const lk_tree *name, double *record)
 double lk_run_deadline_for(const lk_run *r, double seconds)
 {
     double needed = 1.5 * (seconds + 2 * lk_saver_estimate(&r->saver)) + SECONDS_TO_EXIT;
-    return r->options->time_limit > 0 ? r->t->created_at + r->options->time_limit - needed
+    return r->options->time_limit > 0 ? r->runtime->created_at + r->options->time_limit - needed
                                       : INFINITY;
 }
 
-/* A validation that is being made up has no deadline, or no launch might ever get past it. */
+/* A validation that an earlier launch left undone has no deadline, or no launch might ever get past
+ * it. */
 static lk_status score_until_stopped(lk_run *r, lk_scores *scores)
 {
-    lk_trainer *t = r->t;
-    double deadline = t->progress.step > r->first_step ? lk_run_deadline_for(r, 0) : INFINITY;
-    lk_world_arm_cancel(t->world, (lk_stop_cause){r->options->interrupt, .deadline = deadline});
-    lk_world_start_heartbeat(t->world);
-    lk_status status = lk_score_pass(&t->scoring, scores);
-    lk_world_stop_heartbeat(t->world);
-    lk_world_disarm_cancel(t->world);
+
+    double deadline =
+        r->state->progress.step > r->first_step ? lk_run_deadline_for(r, 0) : INFINITY;
+    lk_world_arm_cancel(r->runtime->world,
+                        (lk_stop_cause){r->options->interrupt, .deadline = deadline});
+    lk_world_start_heartbeat(r->runtime->world);
+    lk_status status = lk_evaluator_run(r->evaluator, &r->validation, scores);
+    lk_world_stop_heartbeat(r->runtime->world);
+    lk_world_disarm_cancel(r->runtime->world);
     return status;
 }
 
 static lk_status validate(lk_run *r, lk_scores *scores)
 {
-    lk_trainer *t = r->t;
-    lk_progress *progress = &t->progress;
+
+    lk_progress *progress = &r->state->progress;
     double started = lk_now();
-    lk_world_begin(t->world, progress->step, "validation");
-    LK_TRY(lk_world_agree(t->world, r->trouble));
+    lk_world_begin(r->runtime->world, progress->step, "validation");
+    LK_TRY(lk_world_agree(r->runtime->world, r->pending_error));
     LK_TRY(score_until_stopped(r, scores));
     progress->best_score = progress->best_step ? progress->best_score : NAN;
     progress->stopping_score = progress->validated_step ? progress->stopping_score : NAN;
-    if (improves(t, r->settings->best, &progress->best_score))
+    if (improves(r, r->job->settings.best, &progress->best_score))
         progress->best_step = progress->step;
-    bool improved = improves(t, r->settings->stopping, &progress->stopping_score);
+    bool improved = improves(r, r->job->settings.stopping, &progress->stopping_score);
     progress->stale_validations = improved ? 0 : progress->stale_validations + 1;
     progress->validated_step = progress->step;
-    r->saved = false;
+    r->is_saved = false;
     r->validation_seconds = lk_now() - started;
     r->last_step_ended += r->validation_seconds;
-    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "validation", progress->step, started, lk_now());
+    lk_tracer_note(&r->telemetry->tracer, LK_TRACK_STEPS, "validation", progress->step, started,
+                   lk_now());
     return LK_OK;
 }
 
-lk_status lk_run_catch_up(lk_run *r)
+lk_status lk_run_finish_saving(lk_run *r)
 {
-    lk_world_begin(r->t->world, r->t->progress.step, "saving");
-    return lk_world_agree(r->t->world,
-                          r->trouble == LK_OK ? lk_saver_finish(&r->saver) : r->trouble);
+    lk_world_begin(r->runtime->world, r->state->progress.step, "saving");
+    return lk_world_agree(r->runtime->world, r->pending_error == LK_OK ? lk_saver_finish(&r->saver)
+                                                                       : r->pending_error);
 }
 
 static lk_status save(lk_run *r)
 {
-    lk_trainer *t = r->t;
+
     double started = lk_now();
-    LK_TRY(lk_run_catch_up(r));
-    LK_TRY(lk_check_same_parameters(t));
-    LK_TRY(lk_snapshot_take(t));
-    t->progress.seconds = r->seconds_before + lk_now() - r->started;
-    if (t->is_root)
-        lk_saver_start(&r->saver);
-    r->saved = true;
-    r->save_asked = false;
+    LK_TRY(lk_run_finish_saving(r));
+    LK_TRY(lk_check_same_parameters(r->runtime, r->state->buffers.parameters,
+                                    lk_state_parameter_bytes(r->state), r->state->progress.step));
+    LK_TRY(lk_snapshot_take(r->state));
+    r->state->progress.seconds = r->seconds_before + lk_now() - r->started;
+    if (r->runtime->is_root)
+        lk_saver_start(&r->saver, &r->state->snapshot, &r->state->progress);
+    r->is_saved = true;
+    r->save_requested = false;
     r->saved_at = lk_now();
-    lk_tracer_note(&t->tracer, LK_TRACK_STEPS, "snapshot", t->progress.step, started, lk_now());
+    lk_tracer_note(&r->telemetry->tracer, LK_TRACK_STEPS, "snapshot", r->state->progress.step,
+                   started, lk_now());
     return LK_OK;
 }
 
-/* The training that went before a failed validation is sound, and must not be lost with it. */
-static lk_status save_before_failing(lk_run *r, lk_status failure)
+/* The training that went before a failed validation is valid, and must not be lost with it. */
+static lk_status save_before_failing(lk_run *r, lk_status status)
 {
-    char message[LK_MESSAGE_SIZE];
-    snprintf(message, sizeof message, "%s", lk_error_message());
-    if (!r->saved)
+    lk_saved_error failure;
+    lk_save_error(&failure, status);
+    if (!r->is_saved)
         save(r);
-    return lk_fail(failure, "%s", message);
+    return lk_restore_error(&failure);
 }
 
 lk_status lk_run_after_step(lk_run *r, bool skipped)
 {
-    lk_trainer *t = r->t;
-    int64_t step = t->progress.step;
+
+    int64_t step = r->state->progress.step;
     lk_scores scores = {0};
-    lk_status status = lk_run_validation_is_due(r, &t->progress) ? validate(r, &scores) : LK_OK;
-    r->stop_asked |= status == LK_STOPPED;
-    bool on_schedule = step > r->first_step && lk_is_due(r->settings->log_every, step);
-    if (t->progress.logged_step < step &&
-        (on_schedule || skipped || lk_run_is_finished(r, &t->progress)))
+    lk_status status =
+        lk_run_validation_is_due(r, &r->state->progress) ? validate(r, &scores) : LK_OK;
+    r->stop_requested |= status == LK_STOPPED;
+    bool on_schedule = step > r->first_step && lk_is_due(r->job->settings.log_every, step);
+    if (r->state->progress.logged_step < step &&
+        (on_schedule || skipped || lk_run_is_finished(r, &r->state->progress)))
         LK_TRY(log_step(r, skipped));
     if (status != LK_OK && status != LK_STOPPED)
         return save_before_failing(r, status);
     if (scores.count) {
-        lk_world_start_heartbeat(t->world); /* tables of many classes take long */
+        lk_world_start_heartbeat(r->runtime->world); /* tables of many classes take long */
         write_line(r, "validation", scores.values, scores.count);
-        if (t->is_root && t->listener.validated)
-            t->listener.validated(t->listener.context, step, &scores);
-        lk_world_stop_heartbeat(t->world);
+        if (r->runtime->is_root && r->runtime->listener.validated)
+            r->runtime->listener.validated(r->runtime->listener.context, step, &scores);
+        lk_world_stop_heartbeat(r->runtime->world);
     }
-    bool is_best = scores.count && t->progress.best_step == step;
-    return (is_best || lk_run_save_is_due(r, &t->progress)) && !r->saved ? save(r) : LK_OK;
+    bool is_best = scores.count && r->state->progress.best_step == step;
+    return (is_best || lk_run_save_is_due(r, &r->state->progress)) && !r->is_saved ? save(r)
+                                                                                   : LK_OK;
 }

@@ -12,26 +12,27 @@ static lk_status write_checkpoint(lk_saver *s)
 {
     lk_path path;
     LK_TRY(lk_run_log_flush(s->log));
-    LK_TRY(lk_run_directory_checkpoint(s->folder, s->progress.step, &path));
-    LK_TRY(lk_state_save(s->t, &s->progress, path.text));
-    LK_TRY(lk_run_directory_link(s->folder, &s->progress));
-    return lk_run_directory_prune(s->folder, &s->progress, s->t->job.settings.keep, s->saved);
+    LK_TRY(lk_run_directory_checkpoint(s->directory, s->progress.step, &path));
+    LK_TRY(lk_snapshot_save(&s->snapshot, s->layout, s->job, &s->progress, path.text));
+    LK_TRY(lk_run_directory_link(s->directory, &s->progress));
+    return lk_run_directory_prune(s->directory, &s->progress, s->job->settings.keep, s->saved);
 }
 
 static void *save(void *saver)
 {
     lk_saver *s = saver;
-    s->status = write_checkpoint(s);
-    snprintf(s->message, sizeof s->message, "%s", lk_error_message());
-    lk_snapshot_free(s->t);
+    lk_save_error(&s->error, write_checkpoint(s));
+    lk_snapshot_free(&s->snapshot);
     s->ended = lk_now();
     atomic_store(&s->is_done, true);
     return NULL;
 }
 
-void lk_saver_start(lk_saver *s)
+void lk_saver_start(lk_saver *s, lk_snapshot *snapshot, const lk_progress *progress)
 {
-    s->progress = s->t->progress;
+    s->snapshot = *snapshot;
+    *snapshot = (lk_snapshot){0};
+    s->progress = *progress;
     s->started = lk_now();
     s->is_busy = true;
     atomic_store(&s->is_done, false);
@@ -48,25 +49,23 @@ lk_status lk_saver_poll(lk_saver *s)
         pthread_join(s->thread, NULL);
     s->is_busy = false;
     s->longest = fmax(s->longest, s->ended - s->started);
-    lk_tracer_note(&s->t->tracer, LK_TRACK_WRITES, "write", s->progress.step, s->started, s->ended);
-    return s->status == LK_OK
-               ? LK_OK
-               : lk_fail(s->status == LK_INVALID ? LK_FAILED : s->status, "%s", s->message);
+    lk_tracer_note(s->tracer, LK_TRACK_WRITES, "write", s->progress.step, s->started, s->ended);
+    lk_status status = lk_restore_error(&s->error);
+    return status == LK_INVALID ? LK_FAILED : status;
 }
 
 static double count_bytes(const lk_saver *s)
 {
-    const lk_model *model = s->t->job.model;
-    int64_t elements =
-        s->t->layout.parameters_size + model->moment_count * s->t->layout.trained_size;
-    return (double)(elements * lk_dtypes[model->dtype].size);
+    const lk_buffer_layout *l = s->layout;
+    return (double)lk_layout_bytes(l,
+                                   l->parameters_size + l->model->moment_count * l->trained_size);
 }
 
 lk_status lk_saver_finish(lk_saver *s)
 {
     for (; s->is_busy && !atomic_load(&s->is_done); usleep(200))
         if (lk_now() - s->started < count_bytes(s) / STALLED)
-            lk_world_beat(s->t->world);
+            lk_world_beat(s->world);
     return lk_saver_poll(s);
 }
 

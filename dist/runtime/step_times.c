@@ -8,22 +8,23 @@
 #define LATE 1.25
 enum { LATE_LINES = 4, LOST_SECONDS = 1 };
 
-lk_status lk_step_times_create(lk_world *world, lk_region *region, lk_step_times *sheet)
+lk_status lk_step_times_reset(lk_step_times *times, lk_world *world)
 {
     int ranks = lk_world_size(world);
-    *sheet = (lk_step_times){.world = world,
-                             .means = lk_region_alloc(region, ranks, sizeof *sheet->means),
-                             .work = lk_region_alloc(region, ranks, sizeof *sheet->work),
-                             .lateness = lk_region_alloc(region, ranks, sizeof *sheet->lateness)};
-    return sheet->means && sheet->work && sheet->lateness ? LK_OK : LK_NO_MEMORY;
+    lk_region_free(&times->region);
+    *times = (lk_step_times){.world = world};
+    times->means = lk_region_alloc(&times->region, ranks, sizeof *times->means);
+    times->work = lk_region_alloc(&times->region, ranks, sizeof *times->work);
+    times->stragglers = lk_region_alloc(&times->region, ranks, sizeof *times->stragglers);
+    return times->means && times->work && times->stragglers ? LK_OK : LK_NO_MEMORY;
 }
 
-void lk_step_times_add(lk_step_times *sheet, const lk_stopwatch *watch)
+void lk_step_times_add(lk_step_times *times, const lk_stopwatch *watch)
 {
     for (int i = 0; i + 1 < watch->count; i++)
-        sheet->sums.seconds[watch->laps[i].phase] +=
+        times->sums.seconds[watch->laps[i].phase] +=
             watch->laps[i + 1].start - watch->laps[i].start;
-    sheet->timed_steps += watch->count > 0;
+    times->timed_steps += watch->count > 0;
 }
 
 static double work_of(const lk_phase_times *times)
@@ -36,21 +37,21 @@ static int ascending(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median_work(const lk_step_times *sheet, int ranks)
+static double median_work(const lk_step_times *times, int ranks)
 {
     for (int rank = 0; rank < ranks; rank++)
-        sheet->work[rank] = work_of(&sheet->means[rank]);
-    qsort(sheet->work, ranks, sizeof *sheet->work, ascending);
-    return sheet->work[(ranks - 1) / 2];
+        times->work[rank] = work_of(&times->means[rank]);
+    qsort(times->work, ranks, sizeof *times->work, ascending);
+    return times->work[(ranks - 1) / 2];
 }
 
-static void look_for_late_rank(lk_step_times *sheet, int64_t steps, lk_text *notice)
+static void look_for_straggler(lk_step_times *times, int64_t steps, lk_text *warning)
 {
-    int ranks = lk_world_size(sheet->world);
-    double usual = median_work(sheet, ranks), worst = LOST_SECONDS, weight = (double)steps;
+    int ranks = lk_world_size(times->world);
+    double usual = median_work(times, ranks), worst = LOST_SECONDS, weight = (double)steps;
     for (int rank = 0; rank < ranks; rank++) {
-        lk_straggler *l = &sheet->lateness[rank];
-        const lk_phase_times *own = &sheet->means[rank];
+        lk_straggler *l = &times->stragglers[rank];
+        const lk_phase_times *own = &times->means[rank];
         *l = work_of(own) > LATE * usual
                  ? (lk_straggler){l->lines + 1, l->steps + steps, l->own + weight * work_of(own),
                                   l->usual + weight * usual,
@@ -60,29 +61,29 @@ static void look_for_late_rank(lk_step_times *sheet, int64_t steps, lk_text *not
             continue;
         worst = l->own - l->usual;
         double scale = 1e3 / (double)l->steps;
-        sheet->has_named_one = true;
-        snprintf(notice->text, sizeof notice->text,
+        times->has_named_one = true;
+        snprintf(warning->text, sizeof warning->text,
                  "%.200s is always late: it takes %.3g ms a step for data and %.3g ms to compute, "
                  "and the median rank %.3g ms for both",
-                 lk_world_name(sheet->world, rank).text, scale * l->data,
+                 lk_world_name(times->world, rank).text, scale * l->data,
                  scale * (l->own - l->data), scale * l->usual);
     }
 }
 
-lk_status lk_step_times_reduce(lk_step_times *sheet, int64_t steps, lk_phase_times *means,
-                               lk_text *notice)
+lk_status lk_step_times_reduce(lk_step_times *times, int64_t steps, lk_phase_times *means,
+                               lk_text *warning)
 {
-    int ranks = lk_world_size(sheet->world);
+    int ranks = lk_world_size(times->world);
     for (int phase = 0; phase < LK_PHASE_COUNT; phase++)
         means->seconds[phase] =
-            sheet->timed_steps ? sheet->sums.seconds[phase] / (double)sheet->timed_steps : NAN;
-    LK_TRY(lk_world_all_gather(sheet->world, means, sizeof *means, sheet->means));
-    *means = sheet->sums = (lk_phase_times){0};
+            times->timed_steps ? times->sums.seconds[phase] / (double)times->timed_steps : NAN;
+    LK_TRY(lk_world_all_gather(times->world, means, sizeof *means, times->means));
+    *means = times->sums = (lk_phase_times){0};
     for (int rank = 0; rank < ranks; rank++)
         for (int phase = 0; phase < LK_PHASE_COUNT; phase++)
-            means->seconds[phase] += sheet->means[rank].seconds[phase] / ranks;
-    if (sheet->timed_steps && !sheet->has_named_one)
-        look_for_late_rank(sheet, steps, notice);
-    sheet->timed_steps = 0;
+            means->seconds[phase] += times->means[rank].seconds[phase] / ranks;
+    if (times->timed_steps && !times->has_named_one)
+        look_for_straggler(times, steps, warning);
+    times->timed_steps = 0;
     return LK_OK;
 }

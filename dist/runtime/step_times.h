@@ -18,22 +18,25 @@ typedef struct lk_straggler {
 
 typedef struct lk_step_times {
     lk_world *world;
+    lk_region region;
     lk_phase_times sums;
     int64_t timed_steps;
 
     /* For each rank */
     lk_phase_times *means;
     double *work;
-    lk_straggler *lateness;
+    lk_straggler *stragglers;
     bool has_named_one;
 } lk_step_times;
 
-lk_status lk_step_times_create(lk_world *world, lk_region *region, lk_step_times *sheet);
-void lk_step_times_add(lk_step_times *sheet, const lk_stopwatch *watch);
+/* Before a run. `times` may be zeros. */
+lk_status lk_step_times_reset(lk_step_times *times, lk_world *world);
+
+void lk_step_times_add(lk_step_times *times, const lk_stopwatch *watch);
 
 /* Collective, after `steps` steps. Gives the means over those that were timed and over the ranks.
- * Once in a run, `notice` may name a rank that is always late. */
-lk_status lk_step_times_reduce(lk_step_times *sheet, int64_t steps, lk_phase_times *means,
-                               lk_text *notice);
+ * Once in a run, `warning` may name a straggler. */
+lk_status lk_step_times_reduce(lk_step_times *times, int64_t steps, lk_phase_times *means,
+                               lk_text *warning);
 
 #endif

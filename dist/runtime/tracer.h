@@ -1,4 +1,4 @@
-/* --trace: each rank notes what it does, and now and then rank 0 writes the notes of all. */
+/* --trace: each rank records what it does, and now and then rank 0 writes the events of all. */
 #ifndef LK_DIST_RUNTIME_TRACER_H
 #define LK_DIST_RUNTIME_TRACER_H
 
@@ -7,15 +7,15 @@
 
 enum { LK_TRACK_STEPS, LK_TRACK_EXCHANGES, LK_TRACK_WRITES, LK_TRACK_COUNT };
 
-/* A zeroed tracer notes nothing. */
+/* A zeroed tracer records nothing. */
 typedef struct lk_tracer {
     lk_world *world;
     lk_timeline *file; /* on rank 0 */
     double origin;
     double busy_until[LK_TRACK_COUNT];
-    lk_interval *notes;
+    lk_interval *events;
     int64_t count, capacity;
-    bool has_lost_notes;
+    bool has_lost_events;
 } lk_tracer;
 
 /* These three are collective. Closing returns `status` unless that is LK_OK. */

@@ -1,22 +1,22 @@
-/* train.bitwise: the micro-batches' sums are added along one binary tree over their indices.
+/* The micro-batches' gradients are added along one binary tree over their indices.
  *
  *             +            Of five micro-batches, rank 0 has 0 to 2 and rank 1 has 3 and 4. Each
  *          +     \         adds up the largest subtrees that it has whole, and is left with two
- *        +   +    \        terms: 0+1 and 2, and 3 and 4. The ranks then hand each other a slice of
- *       0 1 2 3    4       every term, and each finishes the tree for its own slice.
+ *        +   +    \        partial sums: 0+1 and 2, and 3 and 4. The ranks then send each other a
+ *       0 1 2 3    4       slice of every partial sum, and each finishes the tree for its slice.
  *
  * Every micro-batch goes through the same kernels, and every addition is one of a graph, so MPI and
  * NCCL only move bytes. */
-#include "dist/train/step.h"
+#include "dist/train/bitwise.h"
 
 typedef struct leaves {
     int64_t first, end;
 } leaves;
 
-static leaves leaves_of(const lk_trainer *t, int64_t count, int rank)
+static leaves leaves_of(const lk_stepper *s, int64_t count, int rank)
 {
-    lk_local_batch share = lk_local_batch_of(count, 1, rank, lk_world_size(t->world));
-    return (leaves){share.first, share.first + share.count};
+    lk_local_batch own = lk_local_batch_of(count, 1, rank, s->state->layout.ranks);
+    return (leaves){own.first, own.first + own.count};
 }
 
 static int64_t tree_width(int64_t count)
@@ -27,130 +27,132 @@ static int64_t tree_width(int64_t count)
     return width;
 }
 
-/* The rank's terms form a stack, with the ordinary sums at its bottom. */
-static char *term_at(const lk_trainer *t, int depth)
+/* The rank's partial sums form a stack, with the ordinary gradient buffer at its bottom. */
+static char *partial_sum_at(const lk_stepper *s, int depth)
 {
-    return t->terms[depth] ? t->terms[depth] : t->memory.gradients;
+    return s->partial_sums[depth] ? s->partial_sums[depth] : s->state->buffers.gradients;
 }
 
-static lk_value part_of_term(lk_graph *g, const lk_trainer *t, int depth, int64_t offset,
-                             lk_shape shape)
+static lk_value slice_at(lk_graph *g, const lk_stepper *s, int depth, int64_t offset,
+                         lk_shape shape)
 {
-    lk_dtype dtype = t->job.model->dtype;
-    return lk_input(g, term_at(t, depth) + offset * lk_dtypes[dtype].size, dtype, shape);
+    return lk_input(g, partial_sum_at(s, depth) + lk_layout_bytes(&s->state->layout, offset),
+                    s->state->model->dtype, shape);
 }
 
-static bool build_leaf(lk_graph *g, const lk_batch *batch, int depth, void *context)
+static bool build_leaf(lk_graph *g, const lk_batch *batch, int depth, void *stepper)
 {
-    lk_trainer *t = context;
-    lk_train_buffers memory = t->memory;
-    memory.gradients = term_at(t, depth);
-    lk_build_gradients(g, &t->layout, &memory, batch, 0);
+    const lk_stepper *s = stepper;
+    lk_train_buffers buffers = s->state->buffers;
+    buffers.gradients = partial_sum_at(s, depth);
+    lk_build_gradients(g, &s->state->layout, &buffers, batch, 0);
     return true;
 }
 
-static bool build_merge(lk_graph *g, const lk_batch *batch, int depth, void *context)
+static bool build_merge(lk_graph *g, const lk_batch *batch, int depth, void *stepper)
 {
-    const lk_trainer *t = context;
-    lk_shape shape = LK_SHAPE(t->layout.gradients_size);
-    lk_value left = part_of_term(g, t, depth, 0, shape);
+    const lk_stepper *s = stepper;
+    lk_shape shape = LK_SHAPE(s->state->layout.gradients_size);
+    lk_value left = slice_at(g, s, depth, 0, shape);
     (void)batch;
-    lk_assign(g, left, lk_add(g, left, part_of_term(g, t, depth + 1, 0, shape)));
+    lk_assign(g, left, lk_add(g, left, slice_at(g, s, depth + 1, 0, shape)));
     return true;
 }
 
-/* The top of the tree, over one bucket. It meets the terms rank by rank, each rank's in order. */
-typedef struct crown {
+/* The top of the tree, over one bucket. It visits the partial sums rank by rank, in order. */
+typedef struct cross_rank_tree {
     lk_graph *g;
-    const lk_trainer *t;
+    const lk_stepper *stepper;
     int64_t count, offset, slice;
     int rank, depth;
-    lk_value received[LK_MAX_TERMS]; /* [ranks, slice]: their terms at one depth */
-} crown;
+    lk_value received[LK_MAX_PARTIAL_SUMS]; /* [ranks, slice]: their partial sums at one depth */
+} cross_rank_tree;
 
-static lk_value next_term(crown *c)
+static lk_value next_partial_sum(cross_rank_tree *t)
 {
-    lk_value *received = &c->received[c->depth];
-    lk_shape shape = LK_SHAPE(lk_world_size(c->t->world), c->slice);
-    if (!*received) /* a rank with fewer terms sends something that nobody reads */
-        *received = lk_all_to_all(c->g, part_of_term(c->g, c->t, c->depth, c->offset, shape));
-    c->depth++;
-    return lk_slice(c->g, *received, 0, c->rank, 1);
+    lk_value *received = &t->received[t->depth];
+    lk_shape shape = LK_SHAPE(t->stepper->state->layout.ranks, t->slice);
+    if (!*received) /* a rank with fewer partial sums sends something that nobody reads */
+        *received = lk_all_to_all(t->g, slice_at(t->g, t->stepper, t->depth, t->offset, shape));
+    t->depth++;
+    return lk_slice(t->g, *received, 0, t->rank, 1);
 }
 
-static lk_value sum_subtree(crown *c, int64_t first, int64_t width)
+static lk_value sum_subtree(cross_rank_tree *t, int64_t first, int64_t width)
 {
-    for (; first >= leaves_of(c->t, c->count, c->rank).end; c->rank++)
-        c->depth = 0;
-    if (lk_imin(first + width, c->count) <= leaves_of(c->t, c->count, c->rank).end)
-        return next_term(c);
+    for (; first >= leaves_of(t->stepper, t->count, t->rank).end; t->rank++)
+        t->depth = 0;
+    if (lk_imin(first + width, t->count) <= leaves_of(t->stepper, t->count, t->rank).end)
+        return next_partial_sum(t);
     int64_t middle = first + width / 2;
-    lk_value left = sum_subtree(c, first, width / 2);
-    return middle < c->count ? lk_add(c->g, left, sum_subtree(c, middle, width / 2)) : left;
+    lk_value left = sum_subtree(t, first, width / 2);
+    return middle < t->count ? lk_add(t->g, left, sum_subtree(t, middle, width / 2)) : left;
 }
 
-/* After the buckets comes the rest of the sums, which every rank needs whole. */
-static bool build_crown(lk_graph *g, const lk_batch *batch, int count, void *context)
+/* After the buckets comes the rest of the gradient buffer, which every rank needs whole. */
+static bool build_cross_rank_tree(lk_graph *g, const lk_batch *batch, int count, void *stepper)
 {
-    const lk_trainer *t = context;
-    const lk_buffer_layout *d = &t->layout;
+    const lk_stepper *s = stepper;
+    const lk_buffer_layout *l = &s->state->layout;
     (void)batch;
-    for (int64_t bucket = 0; bucket <= d->buckets; bucket++) {
-        int64_t offset = bucket * d->bucket_size;
-        int64_t size = bucket < d->buckets ? d->bucket_size : t->layout.gradients_size - offset;
-        crown c = {g, t, count, offset, .slice = size / d->ranks};
-        lk_value sum = sum_subtree(&c, 0, tree_width(count));
-        lk_assign(g, part_of_term(g, t, 0, offset + d->rank * c.slice, sum->shape), sum);
-        if (!d->sharded || bucket == d->buckets)
-            lk_exchange(g, part_of_term(g, t, 0, offset, LK_SHAPE(size)), LK_ALL_GATHER);
+    for (int64_t bucket = 0; bucket <= l->buckets; bucket++) {
+        int64_t offset = bucket * l->bucket_size;
+        int64_t size = bucket < l->buckets ? l->bucket_size : l->gradients_size - offset;
+        cross_rank_tree t = {g, s, count, offset, .slice = size / l->ranks};
+        lk_value sum = sum_subtree(&t, 0, tree_width(count));
+        lk_assign(g, slice_at(g, s, 0, offset + l->rank * t.slice, sum->shape), sum);
+        if (!l->sharded || bucket == l->buckets)
+            lk_exchange(g, slice_at(g, s, 0, offset, LK_SHAPE(size)), LK_ALL_GATHER);
     }
     return true;
 }
 
-static lk_status run_without_rows(const lk_step_context *w, lk_graph_builder *build, int variant)
+static lk_status run_without_rows(const lk_step_context *step, lk_graph_builder *build, int variant)
 {
+    lk_stepper *s = step->stepper;
     lk_plan *plan = NULL;
-    LK_TRY(lk_loader_plan(w->t->train, build, variant, 0, w->t, &plan));
-    return plan && !w->is_rehearsal ? lk_plan_run(plan) : LK_OK;
+    LK_TRY(lk_plan_cache_get(&s->plans, (lk_plan_kind){build, variant, s}, (lk_batch){0}, &plan));
+    return step->plan_only ? LK_OK : lk_plan_run(plan);
 }
 
-typedef struct climber {
-    lk_step_context *walk;
+typedef struct local_tree {
+    lk_step_context *step;
     int64_t count;
     leaves own;
     int depth;
-} climber;
+} local_tree;
 
-static lk_status push_leaf(climber *c, int64_t leaf)
+static lk_status push_leaf(local_tree *t, int64_t leaf)
 {
-    lk_trainer *t = c->walk->t;
-    const lk_model *model = t->job.model;
-    if (c->depth > 0 && !t->terms[c->depth])
-        LK_TRY(lk_device_allocate(t->device,
-                                  t->layout.gradients_size * lk_dtypes[model->dtype].size,
-                                  &t->terms[c->depth]));
-    return lk_step_run_micro_batch(c->walk, build_leaf, c->depth++, leaf - c->own.first);
+    lk_stepper *s = t->step->stepper;
+    const lk_buffer_layout *l = &s->state->layout;
+    if (t->depth > 0 && !s->partial_sums[t->depth])
+        LK_TRY(lk_device_allocate(s->state->runtime->device, lk_layout_bytes(l, l->gradients_size),
+                                  &s->partial_sums[t->depth]));
+    return lk_step_run_micro_batch(t->step, build_leaf, t->depth++, leaf - t->own.first);
 }
 
-/* Pushes the terms that this rank has of a subtree. */
-static lk_status climb(climber *c, int64_t first, int64_t width)
+/* Pushes the partial sums that this rank has of a subtree. */
+static lk_status push_subtree(local_tree *t, int64_t first, int64_t width)
 {
-    int64_t middle = first + width / 2, end = lk_imin(first + width, c->count);
-    if (lk_imax(first, c->own.first) >= lk_imin(end, c->own.end))
+    int64_t middle = first + width / 2, end = lk_imin(first + width, t->count);
+    if (lk_imax(first, t->own.first) >= lk_imin(end, t->own.end))
         return LK_OK;
     if (width == 1)
-        return push_leaf(c, first);
-    LK_TRY(climb(c, first, width / 2));
-    LK_TRY(climb(c, middle, width / 2));
-    if (middle >= end || first < c->own.first || end > c->own.end)
+        return push_leaf(t, first);
+    LK_TRY(push_subtree(t, first, width / 2));
+    LK_TRY(push_subtree(t, middle, width / 2));
+    if (middle >= end || first < t->own.first || end > t->own.end)
         return LK_OK;
-    return run_without_rows(c->walk, build_merge, --c->depth - 1);
+    return run_without_rows(t->step, build_merge, --t->depth - 1);
 }
 
-lk_status lk_step_sum_bitwise(lk_step_context *w)
+lk_status lk_step_sum_bitwise(lk_step_context *step)
 {
-    int64_t count = lk_ceil_div(w->examples, w->t->job.settings.micro_batch_size);
-    climber c = {w, count, .own = leaves_of(w->t, count, lk_world_rank(w->t->world))};
-    LK_TRY(climb(&c, 0, tree_width(count)));
-    return lk_world_size(w->t->world) > 1 ? run_without_rows(w, build_crown, (int)count) : LK_OK;
+    const lk_stepper *s = step->stepper;
+    const lk_buffer_layout *l = &s->state->layout;
+    int64_t count = lk_ceil_div(step->examples, s->settings->micro_batch_size);
+    local_tree t = {step, count, .own = leaves_of(s, count, l->rank)};
+    LK_TRY(push_subtree(&t, 0, tree_width(count)));
+    return l->ranks > 1 ? run_without_rows(step, build_cross_rank_tree, (int)count) : LK_OK;
 }

@@ -1,13 +1,18 @@
 #include "dist/train/memory_check.h"
 
+#include "core/cpu/cpu.h"
 #include "dist/comm/memory_limits.h"
 #include "dist/train/memory_estimate.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <stdlib.h>
 
-/* An advised size leaves this share free, for the estimate's error and for other processes. */
+/* An advised size leaves this fraction free, for the estimate's error and for other processes. */
 #define HEADROOM 0.15
+
+/* Generous bounds for what the estimate leaves out: the heap's overhead, and for each layer and
+ * parameter its part of the plans and of HDF5's metadata. */
+enum { HEAP_MARGIN = 16 << 20, MAPPED_HEAP_MARGIN = 32 << 20, MARGIN_PER_ITEM = 32 << 10 };
 
 /* What a rank will take, in bytes. */
 typedef struct demand {
@@ -17,36 +22,41 @@ typedef struct demand {
 } demand;
 
 typedef struct check {
-    lk_trainer *t;
+    const lk_splits *splits;
+    const lk_buffer_layout *layout;
+    lk_world *world;
     demand *node; /* of each rank there */
     lk_cgroup_limit cgroup;
     double address_space; /* that was free at first */
 } check;
 
-static double part_called(const lk_memory_forecast *estimate, const char *name)
-{
-    LK_EACH (part, estimate->parts, estimate->part_count)
-        if (strcmp(part->name, name) == 0)
-            return part->bytes;
-    return 0;
-}
-
 /* Gives what the rank will keep resident, and what it has yet to map. */
 static lk_status estimate_demand(const check *c, demand *own, double *mapped)
 {
-    enum { HEAP_SLACK = 32 << 20 };
-    const lk_trainer *t = c->t;
-    bool on_gpu = t->device->collective_stream, is_first = lk_world_node_rank(t->world) == 0;
-    lk_memory_forecast estimate;
-    double reserved = 0;
-    LK_TRY(lk_estimate_own_memory(c->t, &estimate, &reserved));
-    *own = (demand){.activations = part_called(&estimate, "activations"),
-                    .checkpoint = t->is_root ? part_called(&estimate, "checkpoint") : 0,
-                    .data = is_first ? part_called(&estimate, "data") : 0,
+    const lk_splits *splits = c->splits;
+    const lk_runtime *rt = splits->runtime;
+    const lk_model *model = c->layout->model;
+    bool is_first = lk_world_node_rank(c->world) == 0;
+    lk_memory_query query = {.splits = splits,
+                             .examples = lk_count_examples(splits->train),
+                             .validation_examples = lk_count_examples(splits->validation),
+                             .layout = c->layout,
+                             .on_gpu = rt->is_on_gpu,
+                             .node_ranks = lk_world_node_size(c->world),
+                             .threads = rt->is_on_gpu ? 1 : ((const lk_cpu *)rt->device)->threads};
+    lk_memory_estimate estimate;
+    LK_TRY(lk_estimate_rank_memory(query, &estimate));
+    const lk_memory_part *parts = estimate.parts;
+    double margin = (double)MARGIN_PER_ITEM * (model->layer_count + model->parameter_count);
+    *own = (demand){.resident = margin + HEAP_MARGIN,
+                    .activations = parts[LK_MEMORY_ACTIVATIONS].bytes,
+                    .checkpoint = rt->is_root ? parts[LK_MEMORY_CHECKPOINT].bytes : 0,
+                    .data = is_first ? parts[LK_MEMORY_DATA].bytes : 0,
                     .cgroup = c->cgroup};
-    *mapped = reserved + HEAP_SLACK - part_called(&estimate, "program");
-    LK_EACH (part, estimate.parts, estimate.part_count) {
-        if ((on_gpu && part->moves_to_gpu) || (part->holder == LK_HELD_BY_RANK_0 && !t->is_root))
+    *mapped = margin + MAPPED_HEAP_MARGIN + estimate.reserved - parts[LK_MEMORY_PROGRAM].bytes;
+    LK_EACH (part, parts, LK_MEMORY_PART_COUNT) {
+        if ((rt->is_on_gpu && part->moves_to_gpu) ||
+            (part->holder == LK_HELD_BY_RANK_0 && !rt->is_root))
             continue;
         *mapped += part->bytes;
         if (part->holder != LK_HELD_BY_NEIGHBOURS &&
@@ -66,11 +76,11 @@ static lk_status refuse(const demand *d, double needed, int ranks, const char *l
 }
 
 /* Of all ranks of the node, or with `cgroup` of those that share it. */
-static lk_status check_sum(const check *c, const lk_cgroup_limit *cgroup, double share)
+static lk_status check_total(const check *c, const lk_cgroup_limit *cgroup, double fraction)
 {
     demand sum = {0};
     int ranks = 0;
-    LK_EACH (d, c->node, lk_world_node_size(c->t->world))
+    LK_EACH (d, c->node, lk_world_node_size(c->world))
         if (!cgroup || d->cgroup.id == cgroup->id) {
             sum.resident += d->resident;
             sum.activations += d->activations;
@@ -79,34 +89,33 @@ static lk_status check_sum(const check *c, const lk_cgroup_limit *cgroup, double
             ranks++;
         }
     double room = cgroup ? cgroup->bytes : lk_physical_memory();
-    if (sum.resident <= share * room)
+    if (sum.resident <= fraction * room)
         return LK_OK;
     return refuse(&sum, sum.resident, ranks, cgroup ? "the job's cgroup allows" : "the node has",
                   room);
 }
 
-/* Collective. Whether training fits in this share of each limit. */
-static lk_status check_share(const check *c, double share)
+/* Collective. Whether training fits in this fraction of each limit. */
+static lk_status check_limits(const check *c, double fraction)
 {
-    lk_world *world = c->t->world;
     demand own = {0};
     double mapped = 0;
-    LK_TRY(lk_world_agree(world, estimate_demand(c, &own, &mapped)));
-    LK_TRY(lk_world_all_gather_on_node(world, &own, sizeof own, c->node));
-    lk_status status = check_sum(c, NULL, share);
+    LK_TRY(lk_world_agree(c->world, estimate_demand(c, &own, &mapped)));
+    LK_TRY(lk_world_all_gather_on_node(c->world, &own, sizeof own, c->node));
+    lk_status status = check_total(c, NULL, fraction);
     if (status == LK_OK)
-        status = check_sum(c, &c->cgroup, share);
-    if (status == LK_OK && mapped > share * c->address_space)
+        status = check_total(c, &c->cgroup, fraction);
+    if (status == LK_OK && mapped > fraction * c->address_space)
         status = refuse(&own, mapped, 1, "ulimit -v or -d leaves", c->address_space);
-    return lk_world_agree(world, status);
+    return lk_world_agree(c->world, status);
 }
 
-static bool fits(const check *c, int64_t micro_batch_size, double share)
+static bool fits(const check *c, int64_t micro_batch_size, double fraction)
 {
-    lk_job *job = &c->t->job;
+    lk_job *job = c->splits->job;
     int64_t before = job->settings.micro_batch_size;
     job->settings.micro_batch_size = job->model->micro_batch_size = micro_batch_size;
-    lk_status status = check_share(c, share);
+    lk_status status = check_limits(c, fraction);
     job->settings.micro_batch_size = job->model->micro_batch_size = before;
     return status == LK_OK;
 }
@@ -114,11 +123,10 @@ static bool fits(const check *c, int64_t micro_batch_size, double share)
 /* The largest that leaves headroom, or else the smallest if that fits at all, or else 0. */
 static int64_t find_micro_batch_size(const check *c)
 {
-    const lk_trainer *t = c->t;
-    int64_t low = t->job.model->vector_norm ? 2 : 1; /* a batch_norm needs two values */
-    int64_t high = t->train->largest_piece;
-    if (t->validation)
-        high = lk_imax(high, t->validation->largest_piece);
+    int64_t low = c->layout->model->vector_norm ? 2 : 1; /* a batch_norm needs two values */
+    int64_t high = c->splits->train->max_micro_batch;
+    if (c->splits->validation)
+        high = lk_imax(high, c->splits->validation->max_micro_batch);
     if (!fits(c, low, 1))
         return 0;
     while (high - low > 1) {
@@ -131,22 +139,33 @@ static int64_t find_micro_batch_size(const check *c)
     return low;
 }
 
-lk_status lk_check_host_memory(lk_trainer *t)
+static lk_status check_and_advise(const check *c)
 {
-    check c = {t, lk_region_alloc(&t->region, lk_world_node_size(t->world), sizeof *c.node),
-               lk_cgroup_memory_limit("/proc/self/cgroup", "/sys/fs/cgroup"),
-               lk_free_address_space()};
-    LK_TRY(lk_world_agree(t->world, c.node ? LK_OK : LK_NO_MEMORY));
-    lk_status status = check_share(&c, 1);
-    if (status != LK_NO_MEMORY || lk_world_has_left(t->world))
-        return status;
-    char cause[LK_MESSAGE_SIZE];
-    snprintf(cause, sizeof cause, "%s", lk_error_message());
-    int64_t size = find_micro_batch_size(&c);
+    LK_TRY(lk_world_agree(c->world, c->node ? LK_OK : LK_NO_MEMORY));
+    lk_saved_error cause;
+    lk_save_error(&cause, check_limits(c, 1));
+    if (cause.status != LK_NO_MEMORY || lk_world_has_left(c->world))
+        return cause.status;
+    int64_t size = find_micro_batch_size(c);
     if (size > 0)
-        return lk_fail(status, "%s; train.micro_batch_size: %" PRId64 " would fit", cause, size);
-    return lk_fail(status,
+        return lk_fail(LK_NO_MEMORY, "%s; train.micro_batch_size: %" PRId64 " would fit",
+                       cause.message, size);
+    return lk_fail(LK_NO_MEMORY,
                    "%s; no train.micro_batch_size would fit, so give the job more memory, fewer "
                    "ranks on a node or a lower distributed.cache",
-                   cause);
+                   cause.message);
+}
+
+lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *layout)
+{
+    lk_world *world = splits->runtime->world;
+    check c = {splits,
+               layout,
+               world,
+               lk_alloc(lk_world_node_size(world), sizeof *c.node),
+               lk_cgroup_memory_limit("/proc/self/cgroup", "/sys/fs/cgroup"),
+               lk_free_address_space()};
+    lk_status status = check_and_advise(&c);
+    free(c.node);
+    return status;
 }

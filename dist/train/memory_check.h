@@ -2,10 +2,11 @@
 #ifndef LK_DIST_TRAIN_MEMORY_CHECK_H
 #define LK_DIST_TRAIN_MEMORY_CHECK_H
 
-#include "dist/api/trainer.h"
+#include "dist/data/splits.h"
+#include "nn/train/layout.h"
 
-/* Collective. The trainer's feeds are open and its model is divided, but it has no buffers yet. A
- * refusal names a train.micro_batch_size with which this check passes, if there is one. */
-lk_status lk_check_host_memory(lk_trainer *t);
+/* Collective. The splits are prepared, but the state has no buffers yet. A refusal names a
+ * train.micro_batch_size with which this check passes, if there is one. */
+lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *layout);
 
 #endif

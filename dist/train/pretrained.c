@@ -1,7 +1,6 @@
-/* Parameters by name, from other programs' files. */
-#include "lockstep/weights.h"
+#include "dist/train/pretrained.h"
 
-#include "dist/train/train_state.h"
+#include "dist/train/state_checkpoint.h"
 #include "io/weights/parameter_file.h"
 #include "nn/model/feature_order.h"
 #include "nn/model/layer.h"
@@ -25,7 +24,7 @@ static void add_name(name_list *list, const char *name)
 }
 
 typedef struct loading {
-    lk_trainer *t;
+    lk_train_state *state;
     const char *path;
     lk_names may_be_unused;
     lk_region region;
@@ -44,7 +43,7 @@ static bool starts_afresh(const lk_layer *layer)
 
 static lk_status read_use(const loading *l, const lk_parameter_use *use, const lk_tensor *array)
 {
-    ptrdiff_t index = use->parameter - l->t->job.model->parameters;
+    ptrdiff_t index = use->parameter - l->state->model->parameters;
     LK_TRY(lk_parameter_file_read(&l->file, use->name, array));
     return l->order.permutations
                ? lk_permute_parameter(&l->order.permutations[index], LK_FROM_PYTORCH, array)
@@ -66,8 +65,9 @@ static lk_status compare(const loading *l, const lk_parameter_use *use, const lk
 
 static lk_status take(const loading *l, const lk_parameter_use *use, bool *taken)
 {
-    const lk_model *model = l->t->job.model;
-    lk_tensor array = lk_layout_parameter(&l->t->layout, l->t->snapshot[0], use->parameter);
+    const lk_model *model = l->state->model;
+    lk_tensor array =
+        lk_layout_parameter(&l->state->layout, l->state->snapshot.buffers[0], use->parameter);
     bool *found = &l->found[use->parameter - model->parameters];
     lk_status status = *found ? compare(l, use, &array, taken) : read_use(l, use, &array);
     *found = true;
@@ -83,7 +83,7 @@ static lk_status take(const loading *l, const lk_parameter_use *use, bool *taken
 static name_list list_missing(const loading *l)
 {
     name_list missing = {0};
-    LK_EACH_PARAMETER (p, l->t->job.model) {
+    LK_EACH (p, l->state->model->parameters, l->state->model->parameter_count) {
         bool lacks = !starts_afresh(p->layer) && p->role != LK_DATASET_STAT;
         for (int i = 0; lacks && i < l->use_count; i++)
             lacks = !l->taken[i] || l->uses[i].parameter != p;
@@ -148,7 +148,7 @@ static lk_status check_unused(const loading *l)
                        "a module or a wildcard",
                        l->path, trained.count, trained.names.all.text);
     if (unused.count)
-        lk_inform(l->t, "%d parameters of %s are not used: %s", unused.count, l->path,
+        lk_inform(l->state->runtime, "%d parameters of %s are not used: %s", unused.count, l->path,
                   unused.names.all.text);
     return LK_OK;
 }
@@ -157,7 +157,7 @@ static lk_status find_feature_order(loading *l)
 {
     if (!l->file.is_from_pytorch || l->file.safetensors.is_channels_last)
         return LK_OK;
-    LK_TRY(lk_model_find_feature_order(l->t->job.model, &l->region, &l->order));
+    LK_TRY(lk_model_find_feature_order(l->state->model, &l->region, &l->order));
     const lk_layer *layer = l->order.ambiguous;
     for (int i = 0; layer && i < l->use_count; i++)
         if (l->taken[i] && l->uses[i].layer > layer)
@@ -183,8 +183,8 @@ static lk_status check_missing(const loading *l, bool partial)
     if (!takes_any && unused.count == 0)
         return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.place);
     if (takes_any && partial) {
-        lk_warn(l->t, "%s lacks %d parameters, which start afresh: %s", l->path, missing.count,
-                missing.names.all.text);
+        lk_warn(l->state->runtime, "%s lacks %d parameters, which start afresh: %s", l->path,
+                missing.count, missing.names.all.text);
         return LK_OK;
     }
     lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,
@@ -205,13 +205,13 @@ static void tell_of_other_types(const loading *l)
     LK_EACH (name, l->file.unreadable.items, l->file.unreadable.count)
         add_name(&others, *name);
     if (others.count)
-        lk_inform(l->t, "%d tensors of %s have other types, and are skipped: %s", others.count,
-                  l->path, others.names.all.text);
+        lk_inform(l->state->runtime, "%d tensors of %s have other types, and are skipped: %s",
+                  others.count, l->path, others.names.all.text);
 }
 
 static lk_status load(loading *l, bool partial)
 {
-    const lk_model *model = l->t->job.model;
+    const lk_model *model = l->state->model;
     LK_TRY(lk_parameter_file_open(l->path, &l->file));
     LK_TRY(lk_model_list_uses(model, &l->region, &l->uses, &l->use_count));
     l->taken = lk_region_alloc(&l->region, l->use_count, sizeof(bool));
@@ -226,48 +226,25 @@ static lk_status load(loading *l, bool partial)
     LK_TRY(check_missing(l, partial));
     LK_TRY(find_feature_order(l));
     for (int i = 0; i < l->use_count; i++)
-        LK_TRY(l->taken[i] ? take(l, &l->uses[i], &l->taken[i]) : LK_OK);
+        if (l->taken[i])
+            LK_TRY(take(l, &l->uses[i], &l->taken[i]));
     LK_TRY(check_unused(l));
     for (int i = 0; i < model->parameter_count; i++)
-        l->t->fresh[i] &= !l->found[i];
+        l->state->needs_init[i] &= !l->found[i];
     return LK_OK;
 }
 
-lk_status lk_state_load_init(lk_trainer *t, const char *path, bool partial, lk_names unused)
+lk_status lk_state_load_pretrained(lk_train_state *state, const char *path, bool partial,
+                                   lk_names unused)
 {
-    LK_TRY(unused.count > 0 ? LK_REQUIRE(unused.items) : LK_OK);
+    if (unused.count > 0)
+        LK_TRY(LK_REQUIRE(unused.items));
     for (int i = 0; i < unused.count; i++)
         LK_TRY(LK_REQUIRE(unused.items[i]));
     unused.count = (int)lk_imax(unused.count, 0);
-    loading l = {.t = t, .path = path, .may_be_unused = unused};
+    loading l = {.state = state, .path = path, .may_be_unused = unused};
     lk_status status = load(&l, partial);
     lk_parameter_file_close(&l.file);
     lk_region_free(&l.region);
     return status;
-}
-
-lk_status lk_trainer_load_parameters(lk_trainer *trainer, const char *path, bool partial)
-{
-    return lk_trainer_load_parameter_subset(trainer, path, partial, (lk_names){0});
-}
-
-lk_status lk_trainer_load_parameter_subset(lk_trainer *trainer, const char *path, bool partial,
-                                           lk_names unused)
-{
-    LK_TRY(LK_REQUIRE(trainer));
-    lk_trainer *t = trainer;
-    LK_TRY(lk_world_agree(t->world, LK_REQUIRE(path)));
-    LK_TRY(t->has_values ? LK_OK : lk_state_begin(t));
-    lk_status status = lk_snapshot_take(t);
-    if (status == LK_OK)
-        status = lk_world_agree(t->world,
-                                t->is_root ? lk_state_load_init(t, path, partial, unused) : LK_OK);
-    if (status == LK_OK)
-        status = lk_world_broadcast(t->world, t->fresh, t->job.model->parameter_count);
-    if (status != LK_OK) {
-        lk_snapshot_free(t);
-        return status;
-    }
-    t->is_edited = true;
-    return lk_snapshot_spread(t);
 }

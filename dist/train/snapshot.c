@@ -1,133 +1,150 @@
-/* The snapshot is the whole state in rank 0's host memory, on its way between a file and the
- * devices of all ranks. The others never hold more than a bucket of it on their hosts. */
-#include "dist/api/trainer.h"
+#include "dist/train/snapshot.h"
+
+#include "core/plan/plan.h"
+#include "dist/data/sampler.h"
+#include "io/job/settings.h"
 
 #include <stdlib.h>
 
-static int64_t bytes_of(const lk_trainer *t, int64_t elements)
+lk_status lk_snapshot_reset(lk_train_state *s)
 {
-    return elements * lk_dtypes[t->job.model->dtype].size;
-}
-
-lk_status lk_snapshot_allocate(lk_trainer *t)
-{
-    const lk_model *model = t->job.model;
-    for (int i = 0; i <= (t->memory.gradients ? model->moment_count : 0); i++) {
-        int64_t bytes =
-            bytes_of(t, i ? lk_layout_bucketed_size(&t->layout) : t->layout.parameters_size);
-        if (!t->snapshot[i] && !(t->snapshot[i] = lk_alloc(bytes, 1)))
+    const lk_buffer_layout *l = &s->layout;
+    lk_snapshot_free(&s->snapshot);
+    for (int i = 0; i <= s->moment_count; i++) {
+        int64_t elements = i ? lk_layout_bucketed_size(l) : l->parameters_size;
+        if (!(s->snapshot.buffers[i] = lk_alloc(lk_layout_bytes(l, elements), 1)))
             return LK_NO_MEMORY;
     }
     return LK_OK;
 }
 
-void lk_snapshot_free(lk_trainer *t)
+lk_status lk_snapshot_initialize(lk_train_state *s)
 {
-    for (int i = 0; i < LK_COUNT(t->snapshot); i++) {
-        free(t->snapshot[i]);
-        t->snapshot[i] = NULL;
+    lk_device *device = s->runtime->device;
+    LK_TRY(lk_snapshot_reset(s));
+    if (!s->is_edited) {
+        lk_graph g = {0};
+        lk_build_init(&g, &s->layout, &s->buffers);
+        LK_TRY(lk_graph_run_once(device, &g));
+        lk_state_set_needs_init(s, true);
     }
+    return lk_device_download(device, s->snapshot.buffers[0], s->buffers.parameters,
+                              lk_state_parameter_bytes(s));
 }
 
 /* A rank whose device fails goes on with the messages, and all hear of it at the end. */
-typedef struct move {
-    lk_trainer *t;
-    char *staging;
+typedef struct transfer {
+    lk_train_state *state;
+    char *staging;         /* for one bucket, on the other ranks */
     int64_t bucket, shard; /* bytes */
     lk_status status;
-} move;
+} transfer;
 
-static char *on_host(const move *m, int index, int64_t offset)
+static char *on_host(const transfer *t, int buffer, int64_t offset)
 {
-    return m->t->is_root ? m->t->snapshot[index] + offset : m->staging;
+    return t->state->runtime->is_root ? t->state->snapshot.buffers[buffer] + offset : t->staging;
 }
 
-static void upload(move *m, void *to, const void *host, int64_t bytes)
+static void upload(transfer *t, void *to, const void *host, int64_t bytes)
 {
-    m->status = m->status == LK_OK ? lk_device_upload(m->t->device, to, host, bytes) : m->status;
+    if (t->status == LK_OK)
+        t->status = lk_device_upload(t->state->runtime->device, to, host, bytes);
 }
 
-static void download(move *m, void *host, const void *from, int64_t bytes)
+static void download(transfer *t, void *host, const void *from, int64_t bytes)
 {
-    m->status =
-        m->status == LK_OK ? lk_device_download(m->t->device, host, from, bytes) : m->status;
+    if (t->status == LK_OK)
+        t->status = lk_device_download(t->state->runtime->device, host, from, bytes);
 }
 
-static lk_status spread(move *m)
+static lk_status broadcast(transfer *t)
 {
-    lk_trainer *t = m->t;
-    const lk_model *model = t->job.model;
-    LK_TRY(lk_world_broadcast(t->world, &t->progress, sizeof t->progress));
-    upload(m, &t->memory.scalars->updates, &(double){(double)t->progress.updates}, sizeof(double));
-    for (int64_t done = 0, bytes = bytes_of(t, t->layout.parameters_size); done < bytes;
-         done += m->bucket) {
-        int64_t size = lk_imin(m->bucket, bytes - done);
-        LK_TRY(lk_world_broadcast(t->world, on_host(m, 0, done), size));
-        upload(m, (char *)t->memory.parameters + done, on_host(m, 0, done), size);
+    lk_train_state *s = t->state;
+    lk_world *world = s->runtime->world;
+    LK_TRY(lk_world_broadcast(world, &s->progress, sizeof s->progress));
+    upload(t, &s->buffers.scalars->updates, &(double){(double)s->progress.updates}, sizeof(double));
+    for (int64_t done = 0, bytes = lk_state_parameter_bytes(s); done < bytes; done += t->bucket) {
+        int64_t size = lk_imin(t->bucket, bytes - done);
+        LK_TRY(lk_world_broadcast(world, on_host(t, 0, done), size));
+        upload(t, (char *)s->buffers.parameters + done, on_host(t, 0, done), size);
     }
-    for (int i = 0; t->memory.gradients && i < model->moment_count; i++)
-        for (int64_t bucket = 0; bucket < t->layout.buckets; bucket++) {
-            char *whole = on_host(m, 1 + i, bucket * m->bucket);
-            LK_TRY(lk_world_broadcast(t->world, whole, m->bucket));
-            upload(m, (char *)t->memory.moments[i] + bucket * m->shard,
-                   whole + bytes_of(t, t->layout.shard_start), m->shard);
+    for (int i = 0; i < s->moment_count; i++)
+        for (int64_t bucket = 0; bucket < s->layout.buckets; bucket++) {
+            char *whole = on_host(t, 1 + i, bucket * t->bucket);
+            LK_TRY(lk_world_broadcast(world, whole, t->bucket));
+            upload(t, (char *)s->buffers.moments[i] + bucket * t->shard,
+                   whole + lk_layout_bytes(&s->layout, s->layout.shard_start), t->shard);
         }
     return LK_OK;
 }
 
-static lk_status collect_bucket(move *m, int moment, int64_t bucket)
+static lk_status gather_bucket(transfer *t, int moment, int64_t bucket)
 {
-    const lk_trainer *t = m->t;
-    const lk_buffer_layout *d = &t->layout;
-    for (int rank = 0; rank < (d->sharded ? d->ranks : 1); rank++) {
-        char *slice = on_host(m, 1 + moment, bucket * m->bucket + rank * m->shard);
-        if (rank == d->rank)
-            download(m, slice, (char *)t->memory.moments[moment] + bucket * m->shard, m->shard);
-        if (rank == d->rank || t->is_root)
-            LK_TRY(lk_world_send_to_root(t->world, rank, slice, m->shard));
+    const lk_train_state *s = t->state;
+    const lk_runtime *rt = s->runtime;
+    for (int rank = 0; rank < (s->layout.sharded ? rt->ranks : 1); rank++) {
+        char *shard = on_host(t, 1 + moment, bucket * t->bucket + rank * t->shard);
+        if (rank == rt->rank)
+            download(t, shard, (char *)s->buffers.moments[moment] + bucket * t->shard, t->shard);
+        if (rank == rt->rank || rt->is_root)
+            LK_TRY(lk_world_send_to_root(rt->world, rank, shard, t->shard));
     }
     return LK_OK;
 }
 
-static lk_status collect(move *m)
+static lk_status gather(transfer *t)
 {
-    const lk_trainer *t = m->t;
-    const lk_model *model = t->job.model;
-    if (t->is_root)
-        download(m, t->snapshot[0], t->memory.parameters, bytes_of(t, t->layout.parameters_size));
-    for (int i = 0; t->memory.gradients && i < model->moment_count; i++)
-        for (int64_t bucket = 0; bucket < t->layout.buckets; bucket++) {
-            LK_TRY(collect_bucket(m, i, bucket));
-            lk_world_beat(t->world);
+    const lk_train_state *s = t->state;
+    if (s->runtime->is_root)
+        download(t, s->snapshot.buffers[0], s->buffers.parameters, lk_state_parameter_bytes(s));
+    for (int i = 0; i < s->moment_count; i++)
+        for (int64_t bucket = 0; bucket < s->layout.buckets; bucket++) {
+            LK_TRY(gather_bucket(t, i, bucket));
+            lk_world_beat(s->runtime->world);
         }
     return LK_OK;
 }
 
-static lk_status carry_out(lk_trainer *t, lk_status (*way)(move *m))
+/* `status` tells whether this rank is ready. */
+static lk_status run_transfer(lk_train_state *s, lk_status (*direction)(transfer *t),
+                              lk_status status)
 {
     enum { WITHOUT_BUCKETS = 1 << 20 }; /* bytes at a time, if nothing is trained */
-    const lk_buffer_layout *d = &t->layout;
-    move m = {t, .bucket = d->buckets ? bytes_of(t, d->bucket_size) : WITHOUT_BUCKETS,
-              .shard = bytes_of(t, d->shard_size)};
-    m.staging = t->is_root ? NULL : lk_alloc(m.bucket, 1);
-    lk_status status = lk_world_agree(t->world, t->is_root  ? lk_snapshot_allocate(t)
-                                                : m.staging ? LK_OK
-                                                            : LK_NO_MEMORY);
+    const lk_buffer_layout *l = &s->layout;
+    transfer t = {s, .bucket = l->buckets ? lk_layout_bytes(l, l->bucket_size) : WITHOUT_BUCKETS,
+                  .shard = lk_layout_bytes(l, l->shard_size)};
+    if (!s->runtime->is_root && !(t.staging = lk_alloc(t.bucket, 1)))
+        status = LK_NO_MEMORY;
+    status = lk_world_agree(s->runtime->world, status);
     if (status == LK_OK)
-        status = way(&m);
-    free(m.staging);
-    return status == LK_OK ? lk_world_agree(t->world, m.status) : status;
+        status = direction(&t);
+    free(t.staging);
+    return status == LK_OK ? lk_world_agree(s->runtime->world, t.status) : status;
 }
 
-lk_status lk_snapshot_spread(lk_trainer *t)
+lk_status lk_snapshot_broadcast(lk_train_state *s)
 {
-    lk_status status = carry_out(t, spread);
-    t->has_values = status == LK_OK;
-    lk_snapshot_free(t);
+    lk_status status = run_transfer(s, broadcast, LK_OK);
+    s->has_values = status == LK_OK;
+    lk_snapshot_free(&s->snapshot);
     return status;
 }
 
-lk_status lk_snapshot_take(lk_trainer *t)
+lk_status lk_snapshot_take(lk_train_state *s)
 {
-    return carry_out(t, collect);
+    return run_transfer(s, gather, s->runtime->is_root ? lk_snapshot_reset(s) : LK_OK);
+}
+
+lk_status lk_state_ensure_values(lk_train_state *s)
+{
+    const lk_runtime *rt = s->runtime;
+    if (s->has_values)
+        return LK_OK;
+    s->progress = (lk_progress){.examples = 1,
+                                .shuffle_version = LK_SHUFFLE_VERSION,
+                                .loss_scale = LK_FIRST_LOSS_SCALE,
+                                .job_version = LK_JOB_VERSION};
+    LK_TRY(lk_world_agree(rt->world, rt->is_root ? lk_snapshot_initialize(s) : LK_OK));
+    lk_state_set_needs_init(s, true);
+    return lk_snapshot_broadcast(s);
 }

@@ -1,83 +1,52 @@
-/* One step: count, then forward and backward for each micro-batch, then exchange, then update.
- * Every rank runs the same collectives in the same order, with or without examples or errors. */
 #include "dist/train/step.h"
 
-/* A builder's variant is the micro-batch's standing. */
-static bool build_counts(lk_graph *g, const lk_batch *batch, int variant, void *context)
+#include "dist/train/bitwise.h"
+
+lk_stepper lk_stepper_of(lk_train_state *state, const lk_settings *settings,
+                         lk_telemetry *telemetry)
 {
-    lk_trainer *t = context;
-    return lk_build_counts(g, &t->layout, &t->memory, batch, variant);
+    return (lk_stepper){state, settings, telemetry, .plans.runtime = state->runtime};
 }
 
-static bool build_gradients(lk_graph *g, const lk_batch *batch, int variant, void *context)
+void lk_stepper_free(lk_stepper *s)
 {
-    lk_trainer *t = context;
-    lk_build_gradients(g, &t->layout, &t->memory, batch, variant);
+    if (!s->state)
+        return;
+    lk_device *device = s->state->runtime->device;
+    lk_plan_cache_clear(&s->plans);
+    lk_plan_free(s->update);
+    lk_plan_free(s->constraints);
+    for (int i = 0; i < LK_MAX_PARTIAL_SUMS; i++)
+        lk_device_release(device, s->partial_sums[i]);
+    lk_device_release(device, s->nonfinite);
+}
+
+void lk_stepper_set_loader(lk_stepper *s, lk_loader *loader)
+{
+    lk_plan_cache_clear(&s->plans);
+    s->loader = loader;
+}
+
+static bool build_gradients(lk_graph *g, const lk_batch *batch, int flags, void *stepper)
+{
+    const lk_train_state *state = ((lk_stepper *)stepper)->state;
+    lk_build_gradients(g, &state->layout, &state->buffers, batch, flags);
     return true;
 }
 
-static lk_status enter(const lk_step_context *w, lk_phase phase)
+/* The plan of the last micro-batch starts the all-reduce of each bucket as soon as it is complete.
+ */
+static lk_status compute_gradients(lk_step_context *step)
 {
-    return lk_stopwatch_enter(w->t->device->stopwatch, phase);
+    const lk_train_state *state = step->stepper->state;
+    LK_TRY(lk_step_count(step));
+    if (state->model->bitwise)
+        return lk_step_sum_bitwise(step);
+    bool exchanges = state->runtime->device->collective.all_reduce;
+    return lk_step_run_micro_batches(step, build_gradients, exchanges ? LK_EXCHANGE_GRADIENTS : 0);
 }
 
-static lk_status set_clock(const lk_step_context *w)
-{
-    return lk_device_upload(w->t->device, &w->t->memory.scalars->inputs, &w->clock,
-                            sizeof w->clock);
-}
-
-lk_status lk_step_run_micro_batch(lk_step_context *w, lk_graph_builder *build, int variant,
-                                  int64_t piece)
-{
-    lk_trainer *t = w->t;
-    lk_plan *plan = NULL;
-    LK_TRY(
-        lk_loader_plan(t->train, build, variant, lk_local_batch_rows(&w->share, piece), t, &plan));
-    if (!plan || w->is_rehearsal)
-        return LK_OK;
-    w->clock.first = w->share.first + piece * w->share.piece;
-    LK_TRY(enter(w, LK_PHASE_DATA));
-    LK_TRY(set_clock(w));
-    LK_TRY(lk_loader_upload(t->train, piece));
-    LK_TRY(enter(w, LK_PHASE_COMPUTE));
-    lk_world_beat(t->world);
-    return lk_plan_run(plan);
-}
-
-/* Runs one kind of plan over the rank's pieces. The last one stands as `last` says. */
-static lk_status run_pieces(lk_step_context *w, lk_graph_builder *build, int last)
-{
-    for (int64_t piece = 0, pieces = lk_count_micro_batches(&w->share); piece < pieces; piece++) {
-        int standing = (piece > 0 ? LK_ACCUMULATE_GRADIENTS : 0) | (piece + 1 == pieces ? last : 0);
-        LK_TRY(lk_step_run_micro_batch(w, build, standing, piece));
-    }
-    return LK_OK;
-}
-
-lk_status lk_step_count(lk_step_context *w)
-{
-    return run_pieces(w, build_counts, LK_EXCHANGE_GRADIENTS);
-}
-
-static lk_status sum_gradients(lk_step_context *w)
-{
-    LK_TRY(lk_step_count(w));
-    return w->t->job.model->bitwise
-               ? lk_step_sum_bitwise(w)
-               : run_pieces(w, build_gradients,
-                            w->t->device->collective.all_reduce ? LK_EXCHANGE_GRADIENTS : 0);
-}
-
-static lk_step_context walk_over(lk_trainer *t, int64_t examples)
-{
-    return (lk_step_context){
-        t, examples,
-        .share = t->job.is_embedded ? t->train->share
-                                    : lk_loader_share(t->train, examples, lk_world_rank(t->world))};
-}
-
-static lk_status plan_once(lk_trainer *t,
+static lk_status plan_once(const lk_train_state *state,
                            void (*build)(lk_graph *, const lk_buffer_layout *,
                                          const lk_train_buffers *),
                            lk_plan **plan)
@@ -85,138 +54,121 @@ static lk_status plan_once(lk_trainer *t,
     lk_graph g = {0};
     if (*plan)
         return LK_OK;
-    build(&g, &t->layout, &t->memory);
-    lk_status status = lk_plan_create(t->device, &g, plan);
+    build(&g, &state->layout, &state->buffers);
+    lk_status status = lk_plan_create(state->runtime->device, &g, plan);
     lk_graph_free(&g);
     return status;
 }
 
-static lk_status plan_update(lk_trainer *t)
+static lk_status plan_step(lk_stepper *s, const int64_t *batch_sizes, int count)
 {
-    LK_TRY(plan_once(t, lk_build_update, &t->update));
-    LK_TRY(plan_once(t, lk_build_constraints, &t->constraints));
-    return lk_step_times_create(t->world, &t->region, &t->timesheet);
-}
-
-lk_status lk_step_prepare(lk_trainer *t)
-{
-    const lk_settings *settings = &t->job.settings;
-    int64_t examples = t->train->examples, size = settings->batch_size;
-    /* A full batch, and the last of an epoch: of a whole one, and of the one under way. */
-    const int64_t batches[] = {lk_imin(size, examples), examples % size,
-                               (examples - t->progress.position) % size};
-    for (int i = 0; i < (settings->drop_last ? 1 : LK_COUNT(batches)); i++) {
-        lk_step_context rehearsal = walk_over(t, batches[i]);
-        rehearsal.is_rehearsal = true;
-        LK_TRY(batches[i] > 0 ? sum_gradients(&rehearsal) : LK_OK);
+    LK_EACH (examples, batch_sizes, count) {
+        lk_step_context step =
+            lk_step_context_of(s, (lk_step_request){&s->state->progress, .examples = *examples});
+        step.plan_only = true;
+        if (*examples > 0)
+            LK_TRY(compute_gradients(&step));
     }
-    return plan_update(t);
+    LK_TRY(plan_once(s->state, lk_build_update, &s->update));
+    return plan_once(s->state, lk_build_constraints, &s->constraints);
 }
 
-lk_status lk_step_prepare_given(lk_trainer *t, int64_t examples)
+lk_status lk_stepper_plan_batch(lk_stepper *s, int64_t examples)
 {
-    lk_step_context rehearsal = walk_over(t, examples);
-    rehearsal.is_rehearsal = true;
-    LK_TRY(sum_gradients(&rehearsal));
-    return t->constraints ? LK_OK : plan_update(t);
+    return plan_step(s, &examples, 1);
 }
 
-lk_step_context lk_step_context_from(lk_trainer *t, const lk_progress *from, int64_t examples,
-                                     lk_step_inputs clock)
+lk_status lk_stepper_plan_run(lk_stepper *s)
 {
-    lk_step_context w = walk_over(t, examples);
-    w.clock = clock;
-    w.clock.step = from->step;
-    w.clock.examples = (double)examples;
-    w.clock.loss_scale = from->loss_scale;
-    return w;
+    int64_t examples = s->loader->data.examples, size = s->settings->batch_size;
+    /* A full batch, and the last of an epoch: of a whole one, and of the one under way. */
+    const int64_t sizes[] = {lk_imin(size, examples), examples % size,
+                             (examples - s->state->progress.position) % size};
+    return plan_step(s, sizes, s->settings->drop_last ? 1 : LK_COUNT(sizes));
 }
 
-lk_status lk_step_read(lk_step_context *w, const lk_progress *from)
+static lk_status queue_step(lk_step_context *step, const lk_progress *from,
+                            lk_status *pending_error)
 {
-    const lk_job *job = &w->t->job;
-    lk_sampler order = {.examples = from->examples};
-    if (job->settings.shuffle_block)
-        order = lk_sampler_shuffled(from->examples, job->settings.shuffle_block, job->model->seed,
-                                    from->epoch);
-    return lk_loader_read(w->t->train, &order, from->position, w->examples);
-}
-
-static lk_status queue_step(lk_step_context *w, const lk_progress *from, lk_status *trouble)
-{
-    _Static_assert(sizeof(lk_outcome) <= LK_READBACK_BYTES, "an outcome must fit in a mailbox");
-    lk_trainer *t = w->t;
-    lk_world_begin(t->world, from->step + 1, "the sum of the gradients");
-    LK_TRY(enter(w, LK_PHASE_DATA));
-    if (*trouble == LK_OK && !t->job.is_embedded)
-        *trouble = lk_step_read(w, from);
+    _Static_assert(sizeof(lk_outcome) <= LK_READBACK_BYTES, "an outcome must fit a readback slot");
+    lk_stepper *s = step->stepper;
+    lk_world *world = s->state->runtime->world;
+    lk_device *device = s->state->runtime->device;
+    lk_world_begin(world, s->launched, "the sum of the gradients");
+    LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_DATA));
+    if (*pending_error == LK_OK && s->loader->kind != LK_LOADS_FROM_MEMORY)
+        *pending_error = lk_step_read(step, from);
     else /* the first failure keeps its message */
-        t->train->share = w->share;
-    w->clock.control_flags[LK_CONTROL_FAIL] = *trouble != LK_OK;
+        s->loader->batch = step->batch;
+    step->inputs.control_flags[LK_CONTROL_FAIL] = *pending_error != LK_OK;
 
-    lk_profile_begin_step(&t->profile);
-    LK_TRY(w->share.count == 0 ? set_clock(w) : LK_OK); /* it may have no piece to run */
-    LK_TRY(sum_gradients(w));
-    lk_world_begin(t->world, from->step + 1, "the update");
-    LK_TRY(enter(w, LK_PHASE_UPDATE));
-    LK_TRY(lk_plan_run(t->update));
-    LK_TRY(lk_plan_run(t->constraints));
-    LK_TRY(enter(w, LK_PHASE_COUNT));
-    return t->device->backend->post(t->device, (int)(from->step % LK_READBACK_SLOTS),
-                                    &t->memory.scalars->outcome, sizeof(lk_outcome));
+    if (step->batch.count == 0) /* it may have no micro-batch to run */
+        LK_TRY(lk_step_upload_inputs(step));
+    LK_TRY(compute_gradients(step));
+    lk_world_begin(world, s->launched, "the update");
+    LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_UPDATE));
+    LK_TRY(lk_plan_run(s->update));
+    LK_TRY(lk_plan_run(s->constraints));
+    LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COUNT));
+    return device->backend->post(device, (int)(s->launched % LK_READBACK_SLOTS),
+                                 &s->state->buffers.scalars->outcome, sizeof(lk_outcome));
 }
 
-static lk_status launch(lk_step_context w, const lk_progress *from, bool timed, lk_status *trouble)
+lk_status lk_step_launch(lk_stepper *s, lk_step_request request, lk_status *pending_error)
 {
-    lk_trainer *t = w.t;
-    t->launched_step = from->step + 1;
-
-    lk_stopwatch *watch = &t->watches[from->step % LK_READBACK_SLOTS];
-    watch->timer = t->device->timer;
-    watch->count = 0;
-    t->device->stopwatch = timed ? watch : NULL;
-    lk_status status = queue_step(&w, from, trouble);
-    t->device->stopwatch = NULL;
-    return lk_world_leave_on_failure(t->world, status);
+    const lk_runtime *rt = s->state->runtime;
+    lk_step_context step = lk_step_context_of(s, request);
+    s->launched = request.from->step + 1;
+    lk_stopwatch *watch = lk_telemetry_begin_step(s->telemetry, s->launched, rt->device->timer);
+    rt->device->stopwatch = request.is_timed ? watch : NULL;
+    lk_status status = queue_step(&step, request.from, pending_error);
+    rt->device->stopwatch = NULL;
+    return lk_world_leave_on_failure(rt->world, status);
 }
 
-lk_status lk_step_launch(lk_trainer *t, const lk_progress *from, lk_step_inputs clock, bool timed,
-                         lk_status *trouble)
+static lk_status read_outcome(lk_stepper *s, int64_t step, lk_outcome *outcome)
 {
-    int64_t examples = lk_settings_next_batch(&t->job.settings, from);
-    return launch(lk_step_context_from(t, from, examples, clock), from, timed, trouble);
+    const lk_runtime *rt = s->state->runtime;
+    lk_world_begin(rt->world, step, "the work on the device");
+    LK_TRY(rt->device->backend->collect(rt->device, (int)(step % LK_READBACK_SLOTS), outcome,
+                                        sizeof *outcome));
+    return lk_telemetry_end_step(s->telemetry, step);
 }
 
-lk_status lk_step_launch_given(lk_trainer *t, int64_t examples, lk_step_inputs clock)
+/* A step that fails halts the device, until the host has seen that. */
+static lk_status wait_and_recover(lk_stepper *s, lk_outcome *outcome)
 {
-    return launch(lk_step_context_from(t, &t->progress, examples, clock), &t->progress, false,
-                  &(lk_status){LK_OK});
+    const lk_train_state *state = s->state;
+    int64_t step = state->progress.step + 1;
+    LK_TRY(read_outcome(s, step, outcome));
+    if (!lk_step_has_failed(outcome))
+        return LK_OK;
+    if (s->launched > step)
+        LK_TRY(read_outcome(s, s->launched, &(lk_outcome){0}));
+    return lk_device_upload(state->runtime->device, &state->buffers.scalars->halted, &(double){0},
+                            sizeof(double));
 }
 
-static lk_status collect(lk_trainer *t, int64_t done, lk_outcome *outcome)
+lk_status lk_step_wait(lk_stepper *s, lk_outcome *outcome)
 {
-    int mailbox = (int)(done % LK_READBACK_SLOTS);
-    lk_stopwatch *watch = &t->watches[mailbox];
-    lk_world_begin(t->world, done + 1, "the work on the device");
-    LK_TRY(t->device->backend->collect(t->device, mailbox, outcome, sizeof *outcome));
-    LK_TRY(lk_stopwatch_read(watch));
-    t->step_ended = watch->count > 0 ? watch->laps[watch->count - 1].start : lk_now();
-    lk_step_times_add(&t->timesheet, watch);
-    for (int i = 0; i + 1 < watch->count; i++)
-        lk_tracer_note(&t->tracer, LK_TRACK_STEPS, lk_phase_names[watch->laps[i].phase], done + 1,
-                       watch->laps[i].start, watch->laps[i + 1].start);
-    watch->count = 0;
+    return lk_world_leave_on_failure(s->state->runtime->world, wait_and_recover(s, outcome));
+}
+
+lk_status lk_step_drive(lk_stepper *s, lk_step_callbacks callbacks, lk_outcome *outcome)
+{
+    lk_progress *progress = &s->state->progress;
+    double scale = progress->loss_scale;
+    do
+        LK_TRY(callbacks.attempt(callbacks.context, outcome));
+    while (lk_settings_lower_scale(s->settings, outcome, progress));
+    if (!outcome->finite) {
+        lk_status status = s->settings->skip_non_finite
+                               ? LK_OK
+                               : callbacks.refuse(callbacks.context, isfinite(outcome->loss));
+        progress->loss_scale = scale; /* no scale has helped, so the scale was not to blame */
+        LK_TRY(status);
+    }
+    progress->loss = outcome->loss;
+    progress->updates += outcome->finite != 0;
     return LK_OK;
-}
-
-lk_status lk_step_collect(lk_trainer *t, int64_t done, lk_outcome *outcome)
-{
-    return lk_world_leave_on_failure(t->world, collect(t, done, outcome));
-}
-
-lk_status lk_step_release(lk_trainer *t)
-{
-    lk_status status =
-        lk_device_upload(t->device, &t->memory.scalars->halted, &(double){0}, sizeof(double));
-    return lk_world_leave_on_failure(t->world, status);
 }

@@ -1,11 +1,61 @@
-/* For the files that fill rank 0's snapshot, or write it out. */
+/* What training changes: parameters, gradients, moments and progress. It knows no file. */
 #ifndef LK_DIST_TRAIN_TRAIN_STATE_H
 #define LK_DIST_TRAIN_TRAIN_STATE_H
 
-#include "dist/api/trainer.h"
+#include "dist/runtime/runtime.h"
+#include "io/run/checkpoint.h"
+#include "nn/train/graphs.h"
 
-#define LK_EACH_PARAMETER(p, model) LK_EACH (p, (model)->parameters, (model)->parameter_count)
+/* The whole state in rank 0's host memory, on its way between a file and the devices. */
+typedef struct lk_snapshot {
+    char *buffers[1 + LK_MAX_MOMENTS]; /* the parameters, then each moment */
+} lk_snapshot;
 
-bool lk_array_is_finite(const lk_tensor *array);
+typedef struct lk_train_state {
+    const lk_runtime *runtime;
+    const lk_model *model;
+    lk_region region;
+    lk_buffer_layout layout;
+    lk_train_buffers buffers;                 /* on the device */
+    bool shares_gradients, shares_parameters; /* they lie in the MPI queue's shared memory */
+    int moment_count;                         /* 0 if it is only for inference */
+    lk_snapshot snapshot;
+    lk_progress progress;
+
+    bool has_values;  /* the device holds parameters */
+    bool is_edited;   /* the calling program has set some */
+    bool *needs_init; /* for each parameter: no file and no program has given it a value */
+} lk_train_state;
+
+/* Lays the model out, and allocates the small buffers. It must be freed even on failure. */
+lk_status lk_state_create(lk_train_state *state, const lk_runtime *runtime, const lk_model *model,
+                          lk_placement placement);
+
+/* Accepts a state of zeros. */
+void lk_state_free(lk_train_state *state);
+
+void lk_snapshot_free(lk_snapshot *snapshot);
+
+/* Only the parameters. */
+lk_status lk_state_allocate_for_inference(lk_train_state *state);
+
+/* Fails if the buffers for training exceed the node's memory, or the GPU's. */
+lk_status lk_state_check_fit(const lk_train_state *state);
+
+/* The bytes of those buffers that the ranks of a node exchange through shared memory. */
+int64_t lk_state_shared_bytes(const lk_train_state *state);
+
+/* Once the runtime is connected. */
+lk_status lk_state_allocate_for_training(lk_train_state *state);
+
+void lk_state_set_needs_init(lk_train_state *state, bool needs_init);
+
+/* Fails while a `standardize` lacks its statistics: any, or one that is `needed` if that is set. */
+lk_status lk_state_check_statistics(const lk_train_state *state, const bool *needed);
+
+static inline int64_t lk_state_parameter_bytes(const lk_train_state *state)
+{
+    return lk_layout_bytes(&state->layout, state->layout.parameters_size);
+}
 
 #endif

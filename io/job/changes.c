@@ -1,8 +1,9 @@
-/* What may change in a job between two launches of one run: whatever leaves its result alone. */
-#include "dist/api/trainer.h"
+#include "io/job/changes.h"
+
 #include "nn/optim/schedule.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 static const char *const free_keys[] = {
@@ -17,11 +18,11 @@ static const char *const free_keys[] = {
     "train.micro_batch_size",
 };
 
-static lk_status refuse(const lk_tree *place, const char *key, const char *reason)
+static lk_status refuse(const lk_tree *node, const char *key, const char *reason)
 {
-    return lk_tree_fail(place,
-                        "'%s' differs from the run in this folder%s. Undo the change, or start "
-                        "another folder with --out, and with --resume to keep the state",
+    return lk_tree_fail(node,
+                        "'%s' differs from the run in this directory%s. Undo the change, or start "
+                        "another directory with --out, and with --resume to keep the state",
                         key, reason);
 }
 
@@ -37,11 +38,11 @@ static bool same_scalar(const char *a, const char *b)
     return lk_parse_flag(a, &p) && lk_parse_flag(b, &q) ? p == q : strcmp(a, b) == 0;
 }
 
-/* `place` is the nearest node of the new job, for the message. */
-static lk_status compare(const lk_tree *before, const lk_tree *now, const lk_tree *place,
+/* `node` is the nearest node of the new job, for the message. */
+static lk_status compare(const lk_tree *before, const lk_tree *now, const lk_tree *node,
                          const char *key);
 
-static lk_status compare_child(const lk_tree *before, const lk_tree *now, const lk_tree *place,
+static lk_status compare_child(const lk_tree *before, const lk_tree *now, const lk_tree *node,
                                const char *key, const char *name)
 {
     lk_text full;
@@ -49,27 +50,27 @@ static lk_status compare_child(const lk_tree *before, const lk_tree *now, const 
     for (int i = 0; i < LK_COUNT(free_keys); i++)
         if (strcmp(full.text, free_keys[i]) == 0)
             return LK_OK;
-    return compare(before, now, now ? now : place, full.text);
+    return compare(before, now, now ? now : node, full.text);
 }
 
-static lk_status compare(const lk_tree *before, const lk_tree *now, const lk_tree *place,
+static lk_status compare(const lk_tree *before, const lk_tree *now, const lk_tree *node,
                          const char *key)
 {
     if (!before && !now)
         return LK_OK;
     if (!before || !now || before->kind != now->kind || !same_scalar(before->text, now->text) ||
         (now->kind == LK_TREE_LIST && before->count != now->count))
-        return refuse(place, key, "");
+        return refuse(node, key, "");
     int index = 0;
     for (const lk_tree *a = before->first, *b = now->first; now->kind == LK_TREE_LIST && a;
          a = a->next, b = b->next)
-        LK_TRY(compare_child(a, b, place, key, lk_real_text(index++).text));
+        LK_TRY(compare_child(a, b, node, key, lk_real_text(index++).text));
     const lk_tree *maps[] = {now, before};
     for (int side = 0; now->kind == LK_TREE_MAP && side < LK_COUNT(maps); side++)
         LK_EACH_CHILD (entry, maps[side])
             if (side == 0 || !lk_tree_get(now, entry->key))
                 LK_TRY(compare_child(lk_tree_get(before, entry->key), lk_tree_get(now, entry->key),
-                                     place, key, entry->key));
+                                     node, key, entry->key));
     return LK_OK;
 }
 

@@ -1,8 +1,5 @@
 #include "io/job/classifier.h"
 
-#include "dist/api/summary.h"
-#include "lockstep/report.h"
-
 static bool classifies(const lk_criterion *m)
 {
     static const char *const types[] = {"cross_entropy",
@@ -21,13 +18,13 @@ static bool classifies(const lk_criterion *m)
     return does && m->target >= 0;
 }
 
-/* Of those whose target is not `passed_over`. */
-static const lk_criterion *find_first(const lk_model *model, lk_output_id passed_over)
+/* Of those whose target is not `skipped`. */
+static const lk_criterion *find_first(const lk_model *model, lk_output_id skipped)
 {
     for (int i = 0; i < model->loss_count + model->metric_count; i++) {
         const lk_criterion *m =
             i < model->loss_count ? &model->losses[i] : &model->metrics[i - model->loss_count];
-        if (classifies(m) && m->target != passed_over)
+        if (classifies(m) && m->target != skipped)
             return m;
     }
     return NULL;
@@ -38,11 +35,11 @@ const lk_criterion *lk_find_classifier(const lk_model *model)
     return find_first(model, -1);
 }
 
-lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_id signal)
+lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_id output)
 {
-    if (signal < 0 || signal >= job->field_count)
+    if (output < 0 || output >= job->field_count)
         return (lk_names){0};
-    const lk_tree *spec = lk_tree_get(lk_job_split(job, "train"), job->fields[signal].name),
+    const lk_tree *spec = lk_tree_get(lk_job_split(job, "train"), job->fields[output].name),
                   *classes = lk_tree_get(spec, "classes");
     if (!classes || classes->kind != LK_TREE_LIST || lk_get_real(spec, "subtract") != 0)
         return (lk_names){0};
@@ -58,15 +55,4 @@ lk_names lk_job_class_names(lk_region *region, const lk_job *job)
     const lk_criterion *m = lk_find_classifier(job->model);
     return m && !find_first(job->model, m->target) ? lk_output_class_names(region, job, m->target)
                                                    : (lk_names){0};
-}
-
-lk_names lk_trainer_class_names(lk_trainer *t)
-{
-    return t ? lk_job_class_names(&t->region, &t->job) : (lk_names){0};
-}
-
-lk_names lk_summary_class_names(const lk_summary *summary)
-{
-    const lk_job *job = summary ? lk_summary_job(summary) : NULL;
-    return job ? lk_job_class_names(&job->model->region, job) : (lk_names){0};
 }

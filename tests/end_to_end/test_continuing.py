@@ -165,7 +165,7 @@ def test_run_with_no_sound_checkpoint_is_not_started_over():
     train("run", "--stop-at-step", 3)
     truncate(Path("run/checkpoints/step-00000003.h5"))
     before = snapshot("run")
-    assert "no checkpoint in run is sound" in failure(*CONTINUE, status=1)
+    assert "no checkpoint in run is valid" in failure(*CONTINUE, status=1)
     assert snapshot("run") == before
 
 

@@ -54,7 +54,7 @@ def test_a_flipped_bit_is_either_noticed_or_harmless():
         )
         statuses.add(done.returncode)
         if done.returncode:
-            assert b"no checkpoint in run is sound" in done.stderr, place
+            assert b"no checkpoint in run is valid" in done.stderr, place
         else:
             got, want = (read_hdf5(f"{run}/latest.h5", "parameters") for run in ("run", "whole"))
             assert_same_bits(got, want)

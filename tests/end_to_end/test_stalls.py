@@ -72,7 +72,7 @@ def blame(activity):
 @pytest.mark.parametrize(
     ("words", "activity"),
     [
-        ([*TRAIN, *endless("train")], "surveying the data"),
+        ([*TRAIN, *endless("train")], "scanning the data"),
         (
             ["eval", "made/latest.h5", "--data=x=endless.h5:/x", "--data=y=endless.h5:/y"],
             "evaluation",

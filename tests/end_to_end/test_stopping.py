@@ -169,7 +169,7 @@ def test_kills_at_random_moments_change_no_bit():
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             said = finished(process, status=128 + 9 if ranks else -9).stderr
-        assert "passing over" not in said
+        assert "skipping a checkpoint" not in said
     steps = last_logged_step("killed") + 3
     for run in ("killed", "whole"):
         train(run, *sets(f"train.steps={steps}", "checkpoint.every_steps=null"))

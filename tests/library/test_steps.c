@@ -204,7 +204,7 @@ static void what_cannot_be_checked_or_measured_ahead_is_refused_in_time(void)
             "layers=[square, {name: e, type: embedding, vocabulary: 5, units: 3}, global_pool]"));
     batch[0].values = lk_tensor_full(w, LK_I32, LK_SHAPE(ROWS, 4), 3);
     assert_invalid(lk_trainer_step(t, batch, 2, NULL),
-                   "holds the class 9, but 'e' takes whole numbers from 0 to 4");
+                   "holds the class 9, but layer 'e' takes whole numbers from 0 to 4");
     lk_trainer_free(t);
     assert_invalid(try_to_make(alone, job, SETTINGS("train.schedule=cosine"), &t),
                    "needs train.steps");

@@ -1,6 +1,9 @@
 #include "tests/support/fuzz_targets.h"
 
 #include "dist/api/trainer.h"
+#include "dist/data/file_loader.h"
+#include "dist/train/snapshot.h"
+#include "dist/train/state_checkpoint.h"
 #include "io/job/yaml.h"
 #include "io/run/run_directory.h"
 #include "io/weights/safetensors.h"
@@ -122,9 +125,10 @@ static lk_status parse_source(const char *bytes, size_t size)
     lk_trainer *t = NULL;
     lk_status status = open_trainer(bytes, size, &t);
     if (status == LK_OK)
-        status = lk_loader_load(t->train);
+        status = lk_loader_start(t->splits.train);
     if (status == LK_OK)
-        status = lk_loader_read(t->train, &(lk_sampler){0}, t->train->examples - 1, 1);
+        status = lk_loader_read(t->splits.train, &(lk_sampler){0},
+                                t->splits.train->data.examples - 1, 1);
     lk_trainer_free(t);
     return status;
 }
@@ -152,11 +156,12 @@ static lk_status continue_altered(lk_trainer *t, const char *bytes, size_t size)
 {
     forget_checkpoints();
     LK_TRY(run_to(t, 1));
-    lk_progress progress = t->progress;
+    lk_progress progress = t->state.progress;
     for (size_t i = 0; i < size && i < sizeof progress; i++)
         ((char *)&progress)[i] ^= bytes[i];
-    LK_TRY(lk_snapshot_take(t));
-    LK_TRY(lk_state_save(t, &progress, "run/checkpoints/step-00000001.h5"));
+    LK_TRY(lk_snapshot_take(&t->state));
+    LK_TRY(lk_snapshot_save(&t->state.snapshot, &t->state.layout, &t->job, &progress,
+                            "run/checkpoints/step-00000001.h5"));
     return run_to(t, 3);
 }
 

@@ -112,7 +112,7 @@ static void check_shares(int64_t examples, int64_t micro_batch_size, int ranks)
         assert_int_equal(share.first, next);
         assert_true(lk_count_micro_batches(&share) >= 1);
         for (int64_t piece = 0; piece < lk_count_micro_batches(&share); piece++) {
-            int64_t rows = lk_local_batch_rows(&share, piece);
+            int64_t rows = lk_micro_batch_rows(&share, piece);
             if (micro_batch_size && share.count)
                 assert_int_equal(rows, lk_imin(micro_batch_size, examples - next));
             next += rows;

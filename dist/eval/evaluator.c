@@ -1,0 +1,63 @@
+#include "dist/eval/evaluator.h"
+
+#include "nn/metrics/score.h"
+
+#include <stdlib.h>
+
+void lk_evaluator_free(lk_evaluator *e)
+{
+    free(e->scores);
+    lk_region_free(&e->arrays);
+}
+
+static bool build_scores(lk_graph *g, const lk_batch *batch, int variant, void *context)
+{
+    const lk_pass *pass = context;
+    double *records = NULL, *losses = NULL;
+    (void)variant;
+    LK_EACH (c, pass->columns, pass->column_count)
+        if (c->is_kept)
+            records = c->device;
+        else if (c->device)
+            losses = c->device;
+    lk_build_scores(g, &pass->state->layout, &pass->state->buffers, batch, records, losses);
+    return true;
+}
+
+lk_status lk_evaluator_open_pass(lk_evaluator *e, lk_loader *loader, lk_pass *pass)
+{
+    const lk_model *model = e->state->model;
+    *pass = lk_pass_over(e->state, loader, build_scores, pass);
+    if (!e->scores && !(e->scores = lk_alloc(1 + model->metric_count, sizeof *e->scores)))
+        return LK_NO_MEMORY;
+    lk_column records = {.dtype = LK_F64, .shape = LK_SHAPE(model->record_size), .is_kept = true};
+    return model->record_size ? lk_pass_add_column(pass, records) : LK_OK;
+}
+
+static lk_status broadcast_scores(const lk_evaluator *e)
+{
+    lk_world *world = e->state->runtime->world;
+    LK_EACH (s, e->scores, 1 + e->state->model->metric_count) {
+        int64_t bytes = sizeof(double);
+        for (int axis = 0; axis < s->rank; axis++)
+            bytes *= s->dims[axis];
+        LK_TRY(lk_world_broadcast(world, &s->value, sizeof s->value));
+        if (s->array)
+            LK_TRY(lk_world_broadcast(world, (double *)s->array, bytes));
+    }
+    return LK_OK;
+}
+
+lk_status lk_evaluator_run(lk_evaluator *e, lk_pass *pass, lk_scores *scores)
+{
+    const lk_model *model = e->state->model;
+    int64_t examples = pass->loader->data.examples;
+    LK_TRY(lk_pass_accumulate(pass, model->accumulator_size, lk_model_scores_need_shift(model)));
+    const char *records = model->record_size ? pass->columns->all : NULL; /* only rank 0 has them */
+    lk_eval_totals totals = {pass->totals, (const double *)records, records ? examples : 0};
+    lk_region_free(&e->arrays);
+    LK_TRY(lk_world_agree(e->state->runtime->world,
+                          lk_model_finish_scores(model, &totals, &e->arrays, e->scores)));
+    *scores = (lk_scores){examples, e->scores, 1 + model->metric_count};
+    return model->record_size ? broadcast_scores(e) : LK_OK;
+}

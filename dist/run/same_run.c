@@ -1,0 +1,125 @@
+#include "dist/run/same_run.h"
+
+#include "dist/data/provenance.h"
+#include "io/job/changes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A fraction is judged by its partition. */
+bool lk_validates_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
+{
+    const lk_provenance *before = &earlier->provenance, *now = &s->job->provenance;
+    if (!s->validation || at->validation_examples != lk_count_examples(s->validation))
+        return false;
+    if (s->job->settings.validation_fraction != earlier->settings.validation_fraction)
+        return false;
+    if (s->job->settings.validation_fraction > 0)
+        return s->train->data.partition.seed == earlier->partition.seed &&
+               !lk_find_changed_source(s->train, &before->train, &now->train);
+    return !lk_find_changed_source(s->validation, &before->validation, &now->validation);
+}
+
+static bool is_within(const lk_tree *options, const lk_tree *others)
+{
+    LK_EACH_CHILD (option, options) {
+        const lk_tree *other = lk_tree_entry(others, option->key);
+        if (!other || strcmp(option->text, other->text) != 0)
+            return false;
+    }
+    return true;
+}
+
+/* NULL for the loss. */
+static const lk_tree *options_of_score(const lk_job *job, const lk_tree *name)
+{
+    int score = 0;
+    lk_job_find_score(job, name, &score);
+    return score > 0 ? job->model->metrics[score - 1].options : NULL;
+}
+
+static bool is_same_score(const lk_job *job, const lk_tree *name, const lk_job *earlier,
+                          const lk_tree *earlier_name)
+{
+    const lk_tree *now = options_of_score(job, name),
+                  *before = options_of_score(earlier, earlier_name);
+    return is_within(now, before) && is_within(before, now);
+}
+
+bool lk_ranks_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
+{
+    return is_same_score(s->job, s->job->settings.best, earlier, earlier->settings.best) &&
+           lk_validates_alike(s, at, earlier);
+}
+
+bool lk_stops_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
+{
+    return is_same_score(s->job, s->job->settings.stopping, earlier, earlier->settings.stopping) &&
+           lk_validates_alike(s, at, earlier);
+}
+
+static const char remedy[] =
+    "If this is another job, give it its own --out. To go on from the run's "
+    "weights, add --resume";
+
+static lk_status check_same_training(const lk_splits *s, const lk_progress *at,
+                                     const lk_job *earlier)
+{
+    if (s->job->settings.validation_fraction > 0 &&
+        lk_provenance_hold_out(s, at->partition) != LK_OK)
+        return lk_tree_fail(s->train->split, "%s. %s", lk_error_message(), remedy);
+    if (at->examples != s->train->data.examples)
+        return lk_tree_fail(s->train->split,
+                            "field '%s' now has %" PRId64
+                            " examples, but this run began with %" PRId64 ". %s",
+                            s->job->fields[0].name, s->train->data.examples, at->examples, remedy);
+    const lk_provenance *before = &earlier->provenance;
+    const lk_source *source =
+        lk_find_changed_source(s->train, &before->train, &s->job->provenance.train);
+    const char *shard = NULL;
+    LK_TRY(lk_trained_find_changed(&before->trained, &s->train->data, &shard));
+    if (!source && !shard)
+        return LK_OK;
+    return lk_tree_fail(source ? source->spec : s->train->split,
+                        "%s differs from the data that the run in this directory began with. %s",
+                        shard ? shard : source->name, remedy);
+}
+
+/* Scores on other data can neither replace the best checkpoint nor stop the run. */
+static lk_status check_same_validation(const lk_splits *s, const lk_progress *at,
+                                       const lk_job *earlier)
+{
+
+    if (!s->validation || at->best_step == 0)
+        return LK_OK;
+    if (at->validation_examples && at->validation_examples != lk_count_examples(s->validation))
+        return lk_tree_fail(
+            s->validation->split,
+            "data.validation now has %" PRId64 " examples, but %s began with %" PRId64 ". %s",
+            lk_count_examples(s->validation),
+            s->job->settings.patience ? "early stopping" : "the search for the best checkpoint",
+            at->validation_examples, remedy);
+    const lk_source *changed = lk_find_changed_source(
+        s->validation, &earlier->provenance.validation, &s->job->provenance.validation);
+    return changed
+               ? lk_tree_fail(changed->spec,
+                              "data.validation, field '%s': %s differs from the data that chose "
+                              "the best checkpoint in this directory. %s",
+                              changed->spec->key, changed->name, remedy)
+               : LK_OK;
+}
+
+lk_status lk_check_same_run(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
+{
+    LK_TRY(lk_job_check_changes(earlier, s->job, at));
+    LK_TRY(check_same_training(s, at, earlier));
+    LK_TRY(check_same_validation(s, at, earlier));
+    if (s->job->settings.patience && at->best_step && !lk_stops_alike(s, at, earlier))
+        return lk_tree_fail(s->job->settings.stopping,
+                            "metric '%s' has changed since early stopping began to watch it. Undo "
+                            "the change, or start another directory with --out and --resume",
+                            s->job->settings.stopping->text);
+    if (at->shuffle_version != LK_SHUFFLE_VERSION)
+        return lk_fail(LK_INVALID, "this run was shuffled by a newer Lockstep");
+    return LK_OK;
+}

@@ -1,0 +1,86 @@
+#include "dist/runtime/plan_cache.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct lk_cached_plan {
+    lk_plan_kind kind;
+    int64_t rows;
+    lk_plan *plan;
+    struct lk_cached_plan *next;
+} lk_cached_plan;
+
+static bool build(const lk_device *device, lk_plan_kind kind, lk_batch batch, lk_graph *g)
+{
+    *g = (lk_graph){.attention = device->unfused ? NULL : &device->attention,
+                    .alone = !device->collective.all_reduce};
+    return kind.build(g, &batch, kind.variant, kind.context);
+}
+
+/* Adds to the message of a plan that found no room how many rows would. */
+static void suggest_rows(lk_device *device, lk_plan_kind kind, lk_batch batch)
+{
+    lk_text cause;
+    snprintf(cause.text, sizeof cause.text, "%s for %" PRId64 " examples at once",
+             lk_error_message(), batch.rows);
+    double room = 0.9 * (double)device->backend->free_bytes(device); /* libraries take some later */
+    for (int64_t wanted = batch.rows; batch.rows > 0;) {
+        lk_graph g;
+        int64_t bytes = 0;
+        build(device, kind, batch, &g);
+        lk_status status = lk_plan_measure(device, &g, &bytes);
+        lk_graph_free(&g);
+        if (status == LK_OK && (double)bytes <= room && batch.rows < wanted)
+            break;
+        double factor =
+            status == LK_OK && (double)bytes > room ? fmin(room / (double)bytes, 0.9) : 0.5;
+        batch.rows = batch.rows > 1 ? lk_imax(1, (int64_t)((double)batch.rows * factor)) : 0;
+    }
+    if (batch.rows > 0)
+        lk_set_message("%s; train.micro_batch_size: %" PRId64 " would fit", cause.text, batch.rows);
+    else
+        lk_set_message("%s; not even one example fits", cause.text);
+}
+
+static lk_status make_plan(lk_device *device, lk_plan_kind kind, lk_batch batch, lk_plan **plan)
+{
+    lk_graph g;
+    lk_status status = build(device, kind, batch, &g) ? lk_plan_create(device, &g, plan) : g.status;
+    lk_graph_free(&g);
+    if (status == LK_NO_MEMORY && batch.rows > 0)
+        suggest_rows(device, kind, batch);
+    return status;
+}
+
+lk_status lk_plan_cache_get(lk_plan_cache *cache, lk_plan_kind kind, lk_batch batch, lk_plan **plan)
+{
+    for (const lk_cached_plan *c = cache->first; c; c = c->next)
+        if (c->kind.build == kind.build && c->kind.variant == kind.variant &&
+            c->rows == batch.rows) {
+            *plan = c->plan;
+            return LK_OK;
+        }
+    LK_TRY(lk_world_check_cancelled(cache->runtime->world));
+    lk_cached_plan *added = lk_alloc(1, sizeof *added);
+    if (!added)
+        return LK_NO_MEMORY;
+    *added = (lk_cached_plan){kind, batch.rows, .next = cache->first};
+    lk_status status = make_plan(cache->runtime->device, kind, batch, &added->plan);
+    if (status != LK_OK) {
+        free(added);
+        return status;
+    }
+    cache->first = added;
+    *plan = added->plan;
+    return LK_OK;
+}
+
+void lk_plan_cache_clear(lk_plan_cache *cache)
+{
+    while (cache->first) {
+        lk_cached_plan *c = cache->first;
+        cache->first = c->next;
+        lk_plan_free(c->plan);
+        free(c);
+    }
+}

@@ -1,0 +1,71 @@
+#include "dist/train/micro_batches.h"
+
+#include "dist/data/file_loader.h"
+
+lk_step_context lk_step_context_of(lk_stepper *s, lk_step_request request)
+{
+    const lk_loader *loader = s->loader;
+    lk_step_context step = {s, request.examples, loader->batch, .inputs = request.inputs};
+    if (loader->kind != LK_LOADS_FROM_MEMORY)
+        step.batch = lk_loader_local_batch(loader, request.examples, loader->runtime->rank);
+    step.inputs.step = request.from->step;
+    step.inputs.examples = (double)request.examples;
+    step.inputs.loss_scale = request.from->loss_scale;
+    return step;
+}
+
+lk_status lk_step_read(const lk_step_context *step, const lk_progress *from)
+{
+    const lk_settings *settings = step->stepper->settings;
+    lk_sampler sampler = {.examples = from->examples};
+    if (settings->shuffle_block)
+        sampler = lk_sampler_shuffled(from->examples, settings->shuffle_block,
+                                      step->stepper->state->model->seed, from->epoch);
+    return lk_loader_read(step->stepper->loader, &sampler, from->position, step->examples);
+}
+
+lk_status lk_step_upload_inputs(const lk_step_context *step)
+{
+    const lk_train_state *state = step->stepper->state;
+    return lk_device_upload(state->runtime->device, &state->buffers.scalars->inputs, &step->inputs,
+                            sizeof step->inputs);
+}
+
+lk_status lk_step_run_micro_batch(lk_step_context *step, lk_graph_builder *build, int variant,
+                                  int64_t micro_batch)
+{
+    lk_stepper *s = step->stepper;
+    const lk_runtime *rt = s->state->runtime;
+    lk_batch batch = {lk_micro_batch_rows(&step->batch, micro_batch), s->loader->fields};
+    lk_plan *plan = NULL;
+    LK_TRY(lk_plan_cache_get(&s->plans, (lk_plan_kind){build, variant, s}, batch, &plan));
+    if (!plan || step->plan_only)
+        return LK_OK;
+    step->inputs.first = step->batch.first + micro_batch * step->batch.micro_batch_size;
+    LK_TRY(lk_stopwatch_enter(rt->device->stopwatch, LK_PHASE_DATA));
+    LK_TRY(lk_step_upload_inputs(step));
+    LK_TRY(lk_loader_upload(s->loader, micro_batch));
+    LK_TRY(lk_stopwatch_enter(rt->device->stopwatch, LK_PHASE_COMPUTE));
+    lk_world_beat(rt->world);
+    return lk_plan_run(plan);
+}
+
+lk_status lk_step_run_micro_batches(lk_step_context *step, lk_graph_builder *build, int last_flags)
+{
+    for (int64_t i = 0, count = lk_count_micro_batches(&step->batch); i < count; i++) {
+        int flags = (i > 0 ? LK_ACCUMULATE_GRADIENTS : 0) | (i + 1 == count ? last_flags : 0);
+        LK_TRY(lk_step_run_micro_batch(step, build, flags, i));
+    }
+    return LK_OK;
+}
+
+static bool build_counts(lk_graph *g, const lk_batch *batch, int flags, void *stepper)
+{
+    const lk_train_state *state = ((lk_stepper *)stepper)->state;
+    return lk_build_counts(g, &state->layout, &state->buffers, batch, flags);
+}
+
+lk_status lk_step_count(lk_step_context *step)
+{
+    return lk_step_run_micro_batches(step, build_counts, LK_EXCHANGE_GRADIENTS);
+}

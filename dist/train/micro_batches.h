@@ -1,0 +1,31 @@
+/* Runs plans over a rank's micro-batches of one step. The builders' context is the stepper. */
+#ifndef LK_DIST_TRAIN_MICRO_BATCHES_H
+#define LK_DIST_TRAIN_MICRO_BATCHES_H
+
+#include "dist/train/step.h"
+
+typedef struct lk_step_context {
+    lk_stepper *stepper;
+    int64_t examples;     /* in the global batch */
+    lk_local_batch batch; /* this rank's part */
+    lk_step_inputs inputs;
+    bool plan_only; /* a dry run, which makes the plans and runs none */
+} lk_step_context;
+
+lk_step_context lk_step_context_of(lk_stepper *stepper, lk_step_request request);
+
+/* Reads this rank's part of the batch that follows `from`, from files. */
+lk_status lk_step_read(const lk_step_context *step, const lk_progress *from);
+
+lk_status lk_step_upload_inputs(const lk_step_context *step);
+lk_status lk_step_run_micro_batch(lk_step_context *step, lk_graph_builder *build, int variant,
+                                  int64_t micro_batch);
+
+/* Runs the builder over all of them. Its variant tells it to accumulate from the second on, and has
+ * `last_flags` for the last. */
+lk_status lk_step_run_micro_batches(lk_step_context *step, lk_graph_builder *build, int last_flags);
+
+/* Finds the divisors of the losses, where masks or targets decide them. */
+lk_status lk_step_count(lk_step_context *step);
+
+#endif

@@ -1,0 +1,25 @@
+/* On rank 0: reads a checkpoint's arrays into the snapshot, and writes a snapshot as one. */
+#ifndef LK_DIST_TRAIN_STATE_CHECKPOINT_H
+#define LK_DIST_TRAIN_STATE_CHECKPOINT_H
+
+#include "dist/train/train_state.h"
+#include "io/job/job.h"
+
+/* The moments are left as zeros. */
+lk_status lk_state_load_parameters(lk_train_state *state, lk_checkpoint *checkpoint);
+
+/* After the parameters. */
+lk_status lk_state_load_moments(lk_train_state *state, lk_checkpoint *checkpoint);
+
+/* The same for the checkpoint of another job, whose text is `job`. The optimizer starts afresh
+ * unless that job has the same one, and all of its state. */
+lk_status lk_state_adopt_moments(lk_train_state *state, lk_checkpoint *checkpoint, const char *job);
+
+/* It reads nothing that training changes, so another thread may call it. */
+lk_status lk_snapshot_save(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
+                           const lk_job *job, const lk_progress *progress, const char *path);
+
+/* For an array of f32 or f64. */
+bool lk_array_is_finite(const lk_tensor *array);
+
+#endif

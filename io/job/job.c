@@ -1,0 +1,151 @@
+#include "io/job/job.h"
+
+#include "io/job/field_lint.h"
+#include "io/job/job_file.h"
+#include "io/job/yaml.h"
+#include "nn/builder/create.h"
+#include "nn/builder/lint.h"
+#include "nn/metrics/score.h"
+
+#include <string.h>
+
+void lk_job_free(lk_job *job)
+{
+    lk_model_free(job->model);
+    lk_region_free(&job->region);
+}
+
+static lk_status parse_text(const lk_job *job, lk_region *region, const char *origin,
+                            lk_tree **tree)
+{
+    if (!(origin = lk_region_format(region, "%s", origin)))
+        return LK_NO_MEMORY;
+    return lk_yaml_parse(region, job->text, strlen(job->text), origin, false, tree);
+}
+
+lk_status lk_job_parse(lk_job *job, const char *origin)
+{
+    if (!job->tree)
+        LK_TRY(parse_text(job, &job->region, origin, &job->tree));
+    LK_TRY(lk_settings_read(&job->region, job->tree, &job->settings));
+    job->is_embedded = lk_job_is_embedded(job->tree);
+    job->partition = (lk_partition){.seed = job->settings.seed};
+    const lk_tree *split = lk_job_split(job, "train");
+    if (!(job->fields = lk_region_alloc(&job->region, split->count, sizeof *job->fields)))
+        return LK_NO_MEMORY;
+    LK_EACH_CHILD (field, split)
+        job->fields[job->field_count++].name = field->key;
+    return LK_OK;
+}
+
+lk_status lk_job_make_model(lk_job *job)
+{
+    LK_TRY(lk_model_create(job->tree, job->fields, job->field_count, &job->model));
+    LK_TRY(lk_job_find_score(job, job->settings.best, &(int){0}));
+    LK_TRY(lk_job_find_score(job, job->settings.stopping, &(int){0}));
+    if (!(job->scored =
+              lk_region_alloc(&job->region, lk_model_output_count(job->model), sizeof(bool))))
+        return LK_NO_MEMORY;
+    lk_model_mark_criterion_inputs(job->model, job->scored);
+    lk_model_needs(job->model, job->scored);
+    return LK_OK;
+}
+
+static lk_status read_shape(lk_region *region, lk_tree *spec, lk_shape *shape)
+{
+    static const lk_option options[] = {{"shape", LK_INTEGERS, .required = true, .min = 1}, {0}};
+    const lk_tree *dims = lk_tree_get(spec, "shape");
+    if (!dims)
+        return lk_tree_fail(spec, "field '%s' needs a 'shape', as another field has one",
+                            spec->key);
+    if (dims->kind != LK_TREE_LIST || dims->count >= LK_MAX_RANK)
+        return lk_tree_fail(dims, "'shape' must list at most %d sizes", LK_MAX_RANK - 1);
+    if (dims->count > 0)
+        LK_TRY(lk_options_check(region, spec, spec->key, options, NULL));
+    LK_EACH_CHILD (dim, dims)
+        shape->dims[shape->rank++] = lk_as_integer(dim);
+    return LK_OK;
+}
+
+lk_status lk_job_make_embedded_model(lk_job *job)
+{
+    lk_field *field = job->fields;
+    LK_EACH_CHILD (spec, lk_job_split(job, "train"))
+        LK_TRY(read_shape(&job->region, spec, &field++->shape));
+    return lk_job_make_model(job);
+}
+
+static lk_status record_names(lk_region *region, lk_tree *tree, const lk_data_split *train,
+                              bool *has_names)
+{
+    const lk_tree *fields = lk_tree_get(lk_tree_get(tree, "data"), "train");
+    LK_EACH (source, train->sources, train->count)
+        LK_TRY(lk_source_record_names(region, source, lk_tree_get(fields, source->spec->key),
+                                      has_names));
+    return LK_OK;
+}
+
+/* The text is parsed anew, since the job's own tree has gained defaults. */
+static lk_status record_names_in_text(lk_job *job, const lk_data_split *train, lk_region *scratch)
+{
+    lk_tree *tree = NULL;
+    LK_TRY(parse_text(job, scratch, "the job", &tree));
+    LK_TRY(record_names(scratch, tree, train, &(bool){false}));
+    LK_TRY(lk_yaml_write(&job->region, tree, &job->text));
+    /* If this fails, no checkpoint could be opened. */
+    return parse_text(job, scratch, "the job, with the names of its classes and columns", &tree);
+}
+
+lk_status lk_job_make_model_for(lk_job *job, const lk_data_split *train)
+{
+    if (job->settings.drop_last && job->settings.batch_size > train->examples)
+        return lk_tree_fail(
+            lk_tree_get(job->tree, "train"),
+            "drop_last leaves no batch: batch_size is above the number of examples");
+    for (int f = 0; f < job->field_count; f++) {
+        const lk_source *source = &train->sources[f];
+        job->fields[f].shape = source->shape;
+        job->fields[f].is_wide = source->dtype != LK_F32 && lk_dtypes[source->dtype].size >= 4;
+    }
+    bool has_names = false;
+    LK_TRY(record_names(&job->region, job->tree, train, &has_names));
+    if (has_names) {
+        lk_region scratch = {0};
+        lk_status status = record_names_in_text(job, train, &scratch);
+        lk_region_free(&scratch);
+        LK_TRY(status);
+    }
+    LK_TRY(lk_job_impose_names(job, lk_job_split(job, "validation")));
+    LK_TRY(lk_job_make_model(job));
+    LK_TRY(lk_lint_fields(job->model, train));
+    return lk_model_lint_batch(job->model, lk_imin(job->settings.batch_size, train->examples));
+}
+
+lk_status lk_job_impose_names(lk_job *job, lk_tree *split)
+{
+    LK_EACH_CHILD (field, lk_job_split(job, "train"))
+        LK_TRY(lk_source_inherit(&job->region, lk_tree_get(split, field->key), field));
+    return LK_OK;
+}
+
+lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
+{
+    lk_suggestion guess = {.word = name ? name->text : "loss"};
+    for (*score = 0; *score <= job->model->metric_count; ++*score) {
+        const char *known = *score ? job->model->metrics[*score - 1].name : "loss";
+        if (!name || strcmp(known, guess.word) == 0)
+            return lk_model_score_is_number(job->model, *score)
+                       ? LK_OK
+                       : lk_tree_fail(name, "metric '%s' is a table, so it cannot rank checkpoints",
+                                      known);
+        lk_suggestion_offer(&guess, known);
+    }
+    return lk_tree_fail(name, "the job has no metric '%s'; %s", guess.word,
+                        lk_suggestion_hint(&guess).text);
+}
+
+lk_score lk_job_best_score(const lk_job *job, const lk_progress *progress)
+{
+    return (lk_score){job->settings.best ? job->settings.best->text : "loss",
+                      .value = progress->best_step ? progress->best_score : NAN};
+}
