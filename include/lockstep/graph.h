@@ -69,7 +69,9 @@ lk_status lk_register_layer(const lk_extension *layer);
 lk_status lk_register_loss(const lk_extension *loss);
 
 /* Returns the layer's trained parameter `name`, which starts as center + uniform(-bound, bound).
- * Call it only in a layer's `build`. The name must not contain a slash. */
+ * Call it only in a layer's `build`. The name must not contain a slash. If it contains
+ * "weight", the job's `init`, `constraint` and `weight_noise` apply. If it contains "bias", an
+ * `init` sets it to 0. */
 lk_tensor *lk_tensor_parameter(lk_workspace *w, const char *name, lk_shape shape, double center,
                                double bound);
 
