@@ -22,6 +22,9 @@ char *lk_region_format(lk_region *region, const char *format, ...) LK_PRINTF(2);
 int64_t lk_region_bytes(const lk_region *region); /* that it has given out */
 void lk_region_free(lk_region *region);
 
+/* The type of a local region that is freed when it goes out of scope. */
+#define lk_scoped_region __attribute__((cleanup(lk_region_free))) lk_region
+
 /* Returns `items` with room for one more than `count`. The array must have grown only this way. */
 void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size);
 

@@ -62,21 +62,19 @@ lk_status lk_array_open(lk_region *region, hid_t dataset, const char *file, cons
                     .home = lk_region_format(region, "%s", home.text)};
     LK_TRY(a->name && a->home ? lk_element_open(region, dataset, spec, &a->element) : LK_NO_MEMORY);
     LK_TRY(read_shape(dataset, a));
-    hid_t creation = H5Dget_create_plist(dataset);
-    lk_status status = choose_route(dataset, creation, a);
-    lk_hdf5_close(creation);
-    return status == LK_OK ? lk_storage_open(region, dataset, a) : status;
+    lk_scoped_id creation = H5Dget_create_plist(dataset);
+    LK_TRY(choose_route(dataset, creation, a));
+    return lk_storage_open(region, dataset, a);
 }
 
 lk_status lk_array_open_dataset(const lk_array *a, hid_t *dataset)
 {
-    hid_t file = H5I_INVALID_HID;
+    lk_scoped_id file = H5I_INVALID_HID;
     LK_TRY(lk_hdf5_open(a->file, &file));
-    lk_status status = lk_hdf5_open_dataset(file, a->file, a->path, dataset);
-    lk_hdf5_close(file);
-    if (status == LK_OK && a->sources) /* only this makes HDF5 look for a pattern's sources */
+    LK_TRY(lk_hdf5_open_dataset(file, a->file, a->path, dataset));
+    if (a->sources) /* only this makes HDF5 look for a pattern's sources */
         lk_hdf5_close(H5Dget_space(*dataset));
-    return status;
+    return LK_OK;
 }
 
 void lk_array_close(lk_array *array)

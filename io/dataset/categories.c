@@ -74,42 +74,34 @@ static lk_status read_enum(listing *l, hid_t type, hid_t base, const char *colum
     }
     qsort(members, count, sizeof *members, compare_codes);
     for (int i = 0; i < count; i++) {
-        char *name = H5Tget_member_name(type, members[i].index);
-        lk_status status = name ? lk_names_add(l->region, &c.names, name) : LK_NO_MEMORY;
-        H5free_memory(name);
-        LK_TRY(status);
+        const char *name = lk_hdf5_member_name(l->region, type, members[i].index);
+        LK_TRY(name ? lk_names_add(l->region, &c.names, name) : LK_NO_MEMORY);
         c.codes[i] = members[i].code;
     }
     return is_bool(&c) ? LK_OK : add(l, c);
 }
 
-/* It closes the type. */
 static lk_status read_type(listing *l, hid_t type, const char *column)
 {
-    lk_status status = LK_OK;
     H5T_class_t class = H5Tget_class(type);
-    if (class == H5T_ENUM) {
-        hid_t base = H5Tget_super(type);
-        status = read_enum(l, type, base, column);
-        lk_hdf5_close(base);
-    } else if (class == H5T_ARRAY) {
-        status = read_type(l, H5Tget_super(type), column);
+    if (class == H5T_ENUM || class == H5T_ARRAY) {
+        lk_scoped_id base = H5Tget_super(type);
+        return class == H5T_ENUM ? read_enum(l, type, base, column) : read_type(l, base, column);
     }
     int members = class == H5T_COMPOUND && !column ? H5Tget_nmembers(type) : 0;
-    for (int i = 0; status == LK_OK && i < members; i++) {
-        char *name = H5Tget_member_name(type, i);
-        status = name ? read_type(l, H5Tget_member_type(type, i), name) : LK_NO_MEMORY;
-        H5free_memory(name);
+    for (int i = 0; i < members; i++) {
+        lk_scoped_id member = H5Tget_member_type(type, i);
+        const char *name = lk_hdf5_member_name(l->region, type, i);
+        LK_TRY(name ? read_type(l, member, name) : LK_NO_MEMORY);
     }
-    lk_hdf5_close(type);
-    return status;
+    return LK_OK;
 }
 
 /* AnnData has GROUP/codes beside GROUP/categories. Before version 0.8 an attribute led to those. */
 static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
 {
     hobj_ref_t reference = 0;
-    hid_t list = H5I_INVALID_HID, group = H5I_INVALID_HID;
+    lk_scoped_id list = H5I_INVALID_HID, group = H5I_INVALID_HID;
     const char *slash = strrchr(path, '/');
     if (slash && strcmp(slash, "/codes") == 0) {
         group = H5Gopen2(dataset, lk_path_directory(path).text, H5P_DEFAULT);
@@ -117,15 +109,13 @@ static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
     } else if (lk_attribute_read(dataset, "categories", H5T_STD_REF_OBJ, 1, &reference)) {
         list = H5Rdereference2(dataset, H5P_DEFAULT, H5R_OBJECT, &reference);
     }
+    if (list < 0)
+        return LK_OK;
     int is_ordered = 0;
-    lk_categories c = {.kind = LK_CATEGORICAL};
-    lk_status status = list >= 0 ? lk_read_labels(l->region, list, &c.names) : LK_OK;
-    if (list >= 0)
-        lk_attribute_read(group >= 0 ? group : list, "ordered", H5T_NATIVE_INT, 1, &is_ordered);
-    c.is_ordered = is_ordered;
-    lk_hdf5_close(list);
-    lk_hdf5_close(group);
-    return status == LK_OK ? add(l, c) : status;
+    lk_attribute_read(group >= 0 ? group : list, "ordered", H5T_NATIVE_INT, 1, &is_ordered);
+    lk_categories c = {.kind = LK_CATEGORICAL, .is_ordered = is_ordered};
+    LK_TRY(lk_read_labels(l->region, list, &c.names));
+    return add(l, c);
 }
 
 lk_status lk_categories_read(lk_region *region, hid_t dataset, const char *path,
@@ -134,8 +124,9 @@ lk_status lk_categories_read(lk_region *region, hid_t dataset, const char *path,
     listing l = {.region = region};
     if (H5Aiterate2(dataset, H5_INDEX_NAME, H5_ITER_INC, NULL, read_attribute, &l) > 0)
         return LK_NO_MEMORY;
+    lk_scoped_id type = H5Dget_type(dataset);
     if (!l.count)
-        LK_TRY(read_type(&l, H5Dget_type(dataset), NULL));
+        LK_TRY(read_type(&l, type, NULL));
     if (!l.count)
         LK_TRY(read_categorical(&l, dataset, path));
     *found = l.found;
@@ -145,8 +136,7 @@ lk_status lk_categories_read(lk_region *region, hid_t dataset, const char *path,
 
 const char *lk_categories_find_codes(lk_region *region, hid_t file, const char *path)
 {
-    hid_t group = H5Gopen2(file, path, H5P_DEFAULT);
+    lk_scoped_id group = H5Gopen2(file, path, H5P_DEFAULT);
     bool is = group >= 0 && lk_hdf5_exists(group, "codes") && lk_hdf5_exists(group, "categories");
-    lk_hdf5_close(group);
     return is ? lk_region_format(region, "%s/codes", path) : path;
 }

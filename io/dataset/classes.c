@@ -266,9 +266,9 @@ static lk_status list_set(lk_region *region, const lk_class_set *set, lk_tree *t
     return LK_OK;
 }
 
-static lk_status list_columns(lk_region *region, lk_region *scratch, const lk_data_table *t,
-                              lk_tree *classes)
+static lk_status list_columns(lk_region *region, const lk_data_table *t, lk_tree *classes)
 {
+    lk_scoped_region scratch = {0};
     lk_string_map *listed = NULL;
     classes->kind = LK_TREE_MAP;
     LK_EACH (set, t->class_sets, t->class_set_count) {
@@ -278,7 +278,7 @@ static lk_status list_columns(lk_region *region, lk_region *scratch, const lk_da
         const char *column = lk_region_format(region, "%s", name.text);
         lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", classes);
         LK_TRY(column && list ? list_set(region, set, list) : LK_NO_MEMORY);
-        LK_TRY(lk_string_map_set(scratch, &listed, column, 0));
+        LK_TRY(lk_string_map_set(&scratch, &listed, column, 0));
         lk_tree_append(classes, column, list);
     }
     return LK_OK;
@@ -291,8 +291,5 @@ lk_status lk_classes_list(lk_region *region, const lk_data_table *t, lk_tree *cl
         return LK_OK;
     if (t->class_sets->place == LK_ALL_COLUMNS || shape->dims[shape->rank - 1] == 1)
         return list_set(region, t->class_sets, classes);
-    lk_region scratch = {0};
-    lk_status status = list_columns(region, &scratch, t, classes);
-    lk_region_free(&scratch);
-    return status;
+    return list_columns(region, t, classes);
 }

@@ -23,13 +23,11 @@ static lk_status name_variables(lk_region *region, hid_t dataset, const char *pa
 {
     if (strcmp(path, "/X") != 0 && strncmp(path, "/layers/", strlen("/layers/")) != 0)
         return LK_OK;
-    hid_t frame = H5Gopen2(dataset, "/var", H5P_DEFAULT);
+    lk_scoped_id frame = H5Gopen2(dataset, "/var", H5P_DEFAULT);
     lk_names index = frame >= 0 ? lk_attribute_strings(region, frame, "_index") : (lk_names){0};
-    hid_t list = index.count == 1 ? H5Dopen2(frame, *index.items, H5P_DEFAULT) : H5I_INVALID_HID;
-    lk_status status = list >= 0 ? lk_read_labels(region, list, names) : LK_OK;
-    lk_hdf5_close(list);
-    lk_hdf5_close(frame);
-    return status;
+    lk_scoped_id list =
+        index.count == 1 ? H5Dopen2(frame, *index.items, H5P_DEFAULT) : H5I_INVALID_HID;
+    return list >= 0 ? lk_read_labels(region, list, names) : LK_OK;
 }
 
 lk_status lk_columns_read(lk_region *region, hid_t dataset, const lk_shard *s, lk_names *names)

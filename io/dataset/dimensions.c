@@ -64,14 +64,13 @@ static lk_status open_scales(lk_region *region, hid_t dataset, int rank, lk_scal
     LK_TRY(lk_names_make_utf8(region, &labels));
     for (int axis = 0; labels.count == rank && axis < rank; axis++)
         scales->names[axis] = labels.items[axis];
-    hid_t type = H5Tvlen_create(H5T_STD_REF_OBJ);
+    lk_scoped_id type = H5Tvlen_create(H5T_STD_REF_OBJ);
     bool is_read = lk_attribute_read(dataset, "DIMENSION_LIST", type, rank, lists);
     lk_status status = LK_OK;
     for (int axis = 0; is_read && axis < rank; axis++) {
         status = status == LK_OK ? open_scale(region, dataset, &lists[axis], axis, scales) : status;
         H5free_memory(lists[axis].p);
     }
-    lk_hdf5_close(type);
     return status;
 }
 

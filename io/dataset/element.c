@@ -64,11 +64,9 @@ static const char *to_host(hid_t type, hid_t *host, lk_dtype *dtype, lk_shape *s
             return "arrays of too many axes";
         for (int axis = 0; axis < rank; axis++)
             shape->dims[shape->rank++] = (int64_t)dims[axis];
-        hid_t item = H5Tget_super(type), host_item = H5I_INVALID_HID;
+        lk_scoped_id item = H5Tget_super(type), host_item = H5I_INVALID_HID;
         const char *content = to_host(item, &host_item, dtype, shape);
         *host = content ? H5I_INVALID_HID : H5Tarray_create2(host_item, rank, dims);
-        lk_hdf5_close(host_item);
-        lk_hdf5_close(item);
         return content;
     }
     bool is_flag = H5Tget_class(type) == H5T_BITFIELD && H5Tget_size(type) == 1; /* of PyTables */
@@ -88,9 +86,8 @@ static lk_status add_member(lk_element *e, int index, const char *name)
     lk_member *member = &e->members[e->member_count];
     member->name = name;
     lk_shape shape = {0};
-    hid_t type = H5Tget_member_type(e->stored, index), host = H5I_INVALID_HID;
+    lk_scoped_id type = H5Tget_member_type(e->stored, index), host = H5I_INVALID_HID;
     const char *content = to_host(type, &host, &member->dtype, &shape);
-    lk_hdf5_close(type);
     if (content)
         return lk_fail(LK_INVALID, "has %s in its member '%s'; name the others with `columns`",
                        content, name);
@@ -99,7 +96,6 @@ static lk_status add_member(lk_element *e, int index, const char *name)
     e->bytes = member->offset + member->count * lk_dtypes[member->dtype].size;
     H5Tset_size(e->host, lk_round_up(e->bytes, sizeof(double)));
     herr_t result = H5Tinsert(e->host, name, member->offset, host);
-    lk_hdf5_close(host);
     e->dtype = lk_dtype_joined(e->member_count++ ? e->dtype : member->dtype, member->dtype);
     e->shape.dims[0] += member->count;
     return result < 0 ? lk_fail(LK_INVALID, "is asked twice for its member '%s'", name) : LK_OK;
@@ -130,10 +126,8 @@ static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *na
         int index = names ? H5Tget_member_index(e->stored, lk_tree_at(names, i)->text) : i;
         if (index < 0)
             return no_such_member(e->stored, lk_tree_at(names, i)->text);
-        char *name = H5Tget_member_name(e->stored, index);
-        const char *copy = name ? lk_region_format(region, "%s", name) : NULL;
-        H5free_memory(name);
-        LK_TRY(copy ? add_member(e, index, copy) : LK_NO_MEMORY);
+        const char *name = lk_hdf5_member_name(region, e->stored, index);
+        LK_TRY(name ? add_member(e, index, name) : LK_NO_MEMORY);
     }
     return LK_OK;
 }
@@ -162,11 +156,9 @@ static const char *find_placeholder(hid_t dataset)
 bool lk_is_bare_dimension(hid_t dataset)
 {
     static const char mark[] = "This is a netCDF dimension but not a netCDF variable";
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_names name = lk_attribute_strings(&region, dataset, "NAME");
-    bool is = name.count == 1 && strncmp(*name.items, mark, strlen(mark)) == 0;
-    lk_region_free(&region);
-    return is;
+    return name.count == 1 && strncmp(*name.items, mark, strlen(mark)) == 0;
 }
 
 static lk_status open_number(lk_region *region, hid_t dataset, const lk_tree *spec, lk_element *e)
@@ -194,12 +186,11 @@ static lk_status open_number(lk_region *region, hid_t dataset, const lk_tree *sp
 lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *spec, lk_element *e)
 {
     const lk_tree *columns = lk_tree_get(spec, "columns");
-    hid_t type = H5Dget_type(dataset); /* a named type would keep its file open */
+    lk_scoped_id type = H5Dget_type(dataset); /* a named type would keep its file open */
     *e = (lk_element){.stored = H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type),
                       .host = H5I_INVALID_HID,
                       .is_record = H5Tget_class(type) == H5T_COMPOUND,
                       .packing = LK_NO_PACKING};
-    lk_hdf5_close(type);
     LK_TRY(e->is_record ? open_record(region, e, lk_columns_are_named(columns) ? columns : NULL)
                         : open_number(region, dataset, spec, e));
     e->stored_bytes = (int64_t)H5Tget_size(e->stored);

@@ -2,7 +2,6 @@
 
 #include "io/dataset/table.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -120,8 +119,12 @@ const lk_fingerprint *lk_fingerprints_find(const lk_fingerprints *all, const cha
     return NULL;
 }
 
-static lk_status hash_file(int descriptor, const char *path, uint64_t *hash)
+lk_status lk_file_fingerprint(const char *path, uint64_t *hash)
 {
+    lk_scoped_file *file = fopen(path, "rbe");
+    if (!file)
+        return lk_file_error(LK_INVALID, "open", path);
+    int descriptor = fileno(file);
     int64_t total = lseek(descriptor, 0, SEEK_END);
     *hash = total;
     for (int64_t run = 0; run < count_runs(total); run++) {
@@ -131,16 +134,6 @@ static lk_status hash_file(int descriptor, const char *path, uint64_t *hash)
         *hash = hash_words(*hash, words, LK_COUNT(words));
     }
     return LK_OK;
-}
-
-lk_status lk_file_fingerprint(const char *path, uint64_t *hash)
-{
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return lk_file_error(LK_INVALID, "open", path);
-    lk_status status = hash_file(descriptor, path, hash);
-    close(descriptor);
-    return status;
 }
 
 /* As many rows as fill a block, or the middle of a longer one: the edges of an image are often

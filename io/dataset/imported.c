@@ -81,11 +81,12 @@ static int64_t count_stored_rows(const lk_data_table *t)
 }
 
 /* A gap at the very end, such as a row of totals, moves no row. */
-static lk_status compare_gaps(lk_region *region, const lk_data_table *a, const lk_data_table *b)
+lk_status lk_imported_check_same_gaps(const lk_data_table *a, const lk_data_table *b)
 {
+    lk_scoped_region region = {0};
     int64_t *ours = NULL, *theirs = NULL, our_count = 0, their_count = 0;
-    LK_TRY(lk_imported_list_gaps(region, a, &ours, &our_count));
-    LK_TRY(lk_imported_list_gaps(region, b, &theirs, &their_count));
+    LK_TRY(lk_imported_list_gaps(&region, a, &ours, &our_count));
+    LK_TRY(lk_imported_list_gaps(&region, b, &theirs, &their_count));
     int64_t end = count_stored_rows(a);
     if (!ours || !theirs || end != count_stored_rows(b))
         return LK_OK;
@@ -99,12 +100,4 @@ static lk_status compare_gaps(lk_region *region, const lk_data_table *a, const l
                            a->name, b->name, lk_imin(x, y));
     }
     return LK_OK;
-}
-
-lk_status lk_imported_check_same_gaps(const lk_data_table *a, const lk_data_table *b)
-{
-    lk_region region = {0};
-    lk_status status = compare_gaps(&region, a, b);
-    lk_region_free(&region);
-    return status;
 }

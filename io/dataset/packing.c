@@ -25,15 +25,12 @@ static numbers read_numbers(hid_t dataset, const char *name)
     numbers n = {.dtype = LK_F32};
     if (H5Aexists(dataset, name) <= 0)
         return n;
-    hid_t attribute = H5Aopen(dataset, name, H5P_DEFAULT);
-    hid_t type = H5Aget_type(attribute), space = H5Aget_space(attribute);
+    lk_scoped_id attribute = H5Aopen(dataset, name, H5P_DEFAULT);
+    lk_scoped_id type = H5Aget_type(attribute), space = H5Aget_space(attribute);
     hssize_t count = H5Sget_simple_extent_npoints(space);
     bool is_read = count > 0 && count <= MOST_NUMBERS && !lk_hdf5_choose_dtype(type, &n.dtype) &&
                    H5Aread(attribute, H5T_NATIVE_DOUBLE, n.items) >= 0;
     n.count = is_read ? (int)count : -1;
-    lk_hdf5_close(space);
-    lk_hdf5_close(type);
-    lk_hdf5_close(attribute);
     return n;
 }
 

@@ -32,28 +32,21 @@ static lk_status sort_by_time(lk_region *scratch, lk_shard *shards, int64_t coun
     return LK_OK;
 }
 
-static lk_status order_matches(lk_region *scratch, lk_data_table *t, const char *pattern,
-                               lk_shard *shards, int64_t count)
+lk_status lk_order_matches(lk_data_table *t, const char *pattern, int64_t first)
 {
-    const char **names = lk_region_alloc(scratch, count, sizeof *names);
-    lk_shard_label *labels = NULL;
-    if (!names)
+    lk_shard *shards = t->shards + first;
+    int64_t count = t->shard_count - first;
+    lk_scoped_region scratch = {0};
+    const char **names = lk_region_alloc(&scratch, count, sizeof *names);
+    lk_shard_label *labels = lk_region_alloc(&scratch, count, sizeof *labels);
+    if (!names || !labels)
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < count; i++)
         names[i] = shards[i].array.name;
-    LK_TRY(lk_label_shards(&t->region, pattern, &(lk_names){names, (int)count}, &labels));
+    LK_TRY(lk_label_shards(&t->region, pattern, &(lk_names){names, (int)count}, labels));
     for (int64_t i = 0; i < count; i++)
         shards[i].label = labels[i];
-    return lk_get_is(t->spec, "order", "bytewise") ? LK_OK : sort_by_time(scratch, shards, count);
-}
-
-lk_status lk_order_matches(lk_data_table *t, const char *pattern, int64_t first)
-{
-    lk_region scratch = {0};
-    lk_status status =
-        order_matches(&scratch, t, pattern, t->shards + first, t->shard_count - first);
-    lk_region_free(&scratch);
-    return status;
+    return lk_get_is(t->spec, "order", "bytewise") ? LK_OK : sort_by_time(&scratch, shards, count);
 }
 
 static bool either_ignores(const lk_tree *a, const lk_tree *b, lk_ignorable what)
@@ -66,12 +59,20 @@ static bool pair_by_name(const lk_data_table *a, const lk_data_table *b)
     return a->shard_count == b->shard_count && !either_ignores(a->spec, b->spec, LK_SHARD_NAMES);
 }
 
-static lk_status reorder(lk_region *region, lk_data_table *t, const lk_data_table *other)
+static bool is_one_wildcard(const lk_data_table *t)
 {
+    return lk_table_names(t->spec)->count <= 1 && t->shards->label.id;
+}
+
+lk_status lk_pair_shards(lk_data_table *t, const lk_data_table *other)
+{
+    if (!pair_by_name(t, other) || !is_one_wildcard(t) || !is_one_wildcard(other))
+        return LK_OK;
+    lk_scoped_region region = {0};
     lk_string_map *unused = NULL;
     for (int64_t i = 0; i < t->shard_count; i++)
-        LK_TRY(lk_string_map_set(region, &unused, t->shards[i].label.id, i));
-    lk_shard *paired = lk_region_alloc(region, t->shard_count, sizeof *paired);
+        LK_TRY(lk_string_map_set(&region, &unused, t->shards[i].label.id, i));
+    lk_shard *paired = lk_region_alloc(&region, t->shard_count, sizeof *paired);
     if (!paired)
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < t->shard_count; i++) {
@@ -80,25 +81,10 @@ static lk_status reorder(lk_region *region, lk_data_table *t, const lk_data_tabl
         if (found < 0)
             return LK_OK;
         paired[i] = t->shards[found];
-        LK_TRY(lk_string_map_set(region, &unused, id, -1));
+        LK_TRY(lk_string_map_set(&region, &unused, id, -1));
     }
     memcpy(t->shards, paired, t->shard_count * sizeof *paired);
     return LK_OK;
-}
-
-static bool is_one_wildcard(const lk_data_table *t)
-{
-    return lk_table_names(t->spec)->count <= 1 && t->shards->label.id;
-}
-
-lk_status lk_pair_shards(lk_data_table *table, const lk_data_table *other)
-{
-    if (!pair_by_name(table, other) || !is_one_wildcard(table) || !is_one_wildcard(other))
-        return LK_OK;
-    lk_region region = {0};
-    lk_status status = reorder(&region, table, other);
-    lk_region_free(&region);
-    return status;
 }
 
 static lk_status check_names(const lk_source *a, const lk_source *b)

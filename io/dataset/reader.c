@@ -133,15 +133,12 @@ static hid_t select_part(const lk_hyperslab *part, const lk_hyperslab *whole)
 static lk_status read_by_hdf5(hid_t dataset, const lk_array *a, const lk_hyperslab *part,
                               const lk_hyperslab *box, char *elements)
 {
-    hid_t memory = select_part(part, box),
-          file = select_part(part, &(lk_hyperslab){.shape = a->shape});
-    lk_status status = LK_OK;
+    lk_scoped_id memory = select_part(part, box),
+                 file = select_part(part, &(lk_hyperslab){.shape = a->shape});
     if (H5Dread(dataset, a->element.host, memory, file, H5P_DEFAULT, elements) < 0)
-        status = lk_hdf5_fail(LK_INVALID, "cannot read rows %" PRId64 ":%" PRId64 " of %s",
-                              part->start[0], part->start[0] + part->shape.dims[0], a->name);
-    lk_hdf5_close(file);
-    lk_hdf5_close(memory);
-    return status;
+        return lk_hdf5_fail(LK_INVALID, "cannot read rows %" PRId64 ":%" PRId64 " of %s",
+                            part->start[0], part->start[0] + part->shape.dims[0], a->name);
+    return LK_OK;
 }
 
 static lk_status reserve_stored(lk_reader *r, const lk_element *e, int64_t count, int64_t at_least)

@@ -12,7 +12,7 @@
 
 bool lk_source_reads(const lk_tree *spec, const char *path)
 {
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_names files = {0};
     const lk_tree *names = lk_table_names(spec);
     LK_EACH_CHILD (name, names)
@@ -22,7 +22,6 @@ bool lk_source_reads(const lk_tree *spec, const char *path)
     bool found = false;
     for (int64_t i = 0; i < files.count && !found; i++)
         found = lk_same_file(files.items[i], path);
-    lk_region_free(&region);
     return found;
 }
 

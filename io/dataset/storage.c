@@ -161,20 +161,17 @@ static destination descend(destination to, const mapping *m, const lk_hyperslab 
 
 static lk_status open_source(const mapping *m, int64_t block, hid_t *dataset)
 {
-    hid_t file = H5I_INVALID_HID;
+    lk_scoped_id file = H5I_INVALID_HID;
     lk_path found = find_source(m->home, expand(m->file.text, block).text);
     LK_TRY(lk_hdf5_open(found.text, &file));
-    lk_status status =
-        lk_hdf5_open_dataset(file, found.text, expand(m->path.text, block).text, dataset);
-    lk_hdf5_close(file);
-    return status;
+    return lk_hdf5_open_dataset(file, found.text, expand(m->path.text, block).text, dataset);
 }
 
 static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box);
 
 static lk_status visit_source(walk *w, const mapping *m, int64_t block)
 {
-    hid_t dataset = H5I_INVALID_HID;
+    lk_scoped_id dataset = H5I_INVALID_HID;
     lk_status status = open_source(m, block, &dataset);
     if (status != LK_OK)
         return lk_fail(status, "is virtual, and lacks a source: %s", lk_error_message());
@@ -191,7 +188,6 @@ static lk_status visit_source(walk *w, const mapping *m, int64_t block)
     else
         status = visit(w, dataset, &wanted);
     w->to = outer;
-    lk_hdf5_close(dataset);
     return status;
 }
 
@@ -203,10 +199,9 @@ static lk_status visit_blocks(walk *w, mapping *m, hid_t space, const lk_hypersl
     bool is_pattern = axis >= 0 && axis < extent->shape.rank &&
                       (strstr(m->file.text, "%b") || strstr(m->path.text, "%b"));
     if (is_pattern) {
-        hid_t later = H5I_INVALID_HID;
+        lk_scoped_id later = H5I_INVALID_HID;
         blocks = lk_ceil_div(lk_imax(extent->shape.dims[axis] - first, 0), step);
         blocks += open_source(m, blocks + 1, &later) == LK_OK; /* HDF5 stops at a missing one */
-        lk_hdf5_close(later);
     }
     for (int64_t block = 0; block < blocks; block++) {
         if (is_pattern) {
@@ -223,7 +218,7 @@ static lk_status visit_mapping(walk *w, mapping *m, hid_t creation, size_t index
 {
     H5Pget_virtual_filename(creation, index, m->file.text, sizeof m->file.text);
     H5Pget_virtual_dsetname(creation, index, m->path.text, sizeof m->path.text);
-    hid_t space = H5Pget_virtual_vspace(creation, index);
+    lk_scoped_id space = H5Pget_virtual_vspace(creation, index);
     m->source_space = H5Pget_virtual_srcspace(creation, index);
     m->box = bounds_of(space, *extent);
     m->is_full = H5Sget_select_npoints(space) == lk_shape_size(&m->box.shape);
@@ -231,7 +226,6 @@ static lk_status visit_mapping(walk *w, mapping *m, hid_t creation, size_t index
     lk_status status = count > 0 ? visit_blocks(w, m, space, extent) : LK_OK;
     *mapped = lk_imin(*mapped + count, lk_shape_size(&box->shape));
     lk_hdf5_close(m->source_space);
-    lk_hdf5_close(space);
     return status;
 }
 
@@ -259,9 +253,8 @@ static int64_t find_unwritten_chunk(hid_t dataset, hid_t creation, const lk_hype
         chunks.dims[axis] = lk_ceil_div(chunks.dims[axis], chunk.dims[axis]);
     }
 #if H5_VERSION_GE(1, 10, 5) /* this only saves time */
-    hid_t space = H5Dget_space(dataset);
+    lk_scoped_id space = H5Dget_space(dataset);
     H5Dget_num_chunks(dataset, space, &written);
-    lk_hdf5_close(space);
 #endif
     if ((int64_t)written >= lk_shape_size(&chunks))
         return -1;
@@ -285,8 +278,9 @@ static lk_status add_external_files(walk *w, hid_t creation)
     return LK_OK;
 }
 
-static lk_status inspect(walk *w, hid_t dataset, hid_t creation, const lk_hyperslab *box)
+static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box)
 {
+    lk_scoped_id creation = H5Dget_create_plist(dataset);
     lk_path home = {""};
     H5Fget_name(dataset, home.text, sizeof home.text);
     LK_TRY(add_file(w, home.text));
@@ -314,14 +308,6 @@ static lk_status inspect(walk *w, hid_t dataset, hid_t creation, const lk_hypers
     return LK_OK;
 }
 
-static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box)
-{
-    hid_t creation = H5Dget_create_plist(dataset);
-    lk_status status = inspect(w, dataset, creation, box);
-    lk_hdf5_close(creation);
-    return status;
-}
-
 lk_status lk_storage_open(lk_region *region, hid_t dataset, lk_array *a)
 {
     lk_hyperslab whole = {.shape = a->shape};
@@ -338,12 +324,11 @@ lk_status lk_storage_check_written(const lk_array *a, const lk_hyperslab *box)
     if (!a->has_gaps || is_empty(*box))
         return LK_OK;
     walk w = {0};
-    hid_t dataset = H5I_INVALID_HID;
+    lk_scoped_id dataset = H5I_INVALID_HID;
     LK_TRY(lk_array_open_dataset(a, &dataset));
-    lk_status status = visit(&w, dataset, box);
-    lk_hdf5_close(dataset);
-    if (status != LK_OK || !*w.gap.text)
-        return status;
+    LK_TRY(visit(&w, dataset, box));
+    if (!*w.gap.text)
+        return LK_OK;
     return lk_fail(LK_INVALID,
                    "%s has values that were never written, and no fill value: %s. Leave them out "
                    "with `rows`, or if they are zeros, add `sparse: true`",

@@ -21,10 +21,8 @@ static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_n
 {
     *columns = lk_attribute_strings(region, dataset, "columns");
     for (int i = 0; H5Tget_class(type) == H5T_COMPOUND && i < H5Tget_nmembers(type); i++) {
-        char *name = H5Tget_member_name(type, i);
-        lk_status status = lk_names_add(region, columns, name);
-        H5free_memory(name);
-        LK_TRY(status);
+        const char *name = lk_hdf5_member_name(region, type, i);
+        LK_TRY(name ? lk_names_add(region, columns, name) : LK_NO_MEMORY);
     }
     return LK_OK;
 }
@@ -40,13 +38,14 @@ static lk_status list_classes(lk_region *region, hid_t dataset, lk_dataset_summa
     return classes ? LK_OK : LK_NO_MEMORY;
 }
 
-static lk_status describe(const summary *s, lk_region *region, const char *path, hid_t dataset,
-                          hid_t type, hid_t space, hid_t creation)
+static lk_status describe(const summary *s, lk_region *region, const char *path, hid_t dataset)
 {
     static const char *const layouts[] = {[H5D_COMPACT] = "compact",
                                           [H5D_CONTIGUOUS] = "contiguous",
                                           [H5D_CHUNKED] = "chunked",
                                           [H5D_VIRTUAL] = "virtual"};
+    lk_scoped_id type = H5Dget_type(dataset), space = H5Dget_space(dataset),
+                 creation = H5Dget_create_plist(dataset);
     hsize_t dims[H5S_MAX_RANK + LK_MAX_RANK] = {0}, chunk[H5S_MAX_RANK + LK_MAX_RANK] = {0};
     lk_names filters = {0}, columns = {0};
     lk_filters ids = lk_filters_of(creation);
@@ -88,8 +87,8 @@ static lk_status visit(void *context, const char *path)
     if (strncmp(path, s->group, length) != 0 ||
         (path[length] && path[length] != '/' && path[length - 1] != '/'))
         return LK_OK;
-    lk_region region = {0};
-    hid_t dataset = H5I_INVALID_HID;
+    lk_scoped_region region = {0};
+    lk_scoped_id dataset = H5I_INVALID_HID;
     s->count++;
     if (lk_hdf5_open_dataset(s->file, s->file_name, path, &dataset) != LK_OK) {
         s->sink(s->context,
@@ -97,15 +96,7 @@ static lk_status visit(void *context, const char *path)
                                       .problem = lk_error_message()});
         return LK_OK;
     }
-    hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset),
-          creation = H5Dget_create_plist(dataset);
-    lk_status status = describe(s, &region, path, dataset, type, space, creation);
-    lk_hdf5_close(creation);
-    lk_hdf5_close(space);
-    lk_hdf5_close(type);
-    lk_hdf5_close(dataset);
-    lk_region_free(&region);
-    return status;
+    return describe(s, &region, path, dataset);
 }
 
 lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *context)
@@ -113,15 +104,13 @@ lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *conte
     LK_TRY(data ? LK_REQUIRE(sink) : LK_REQUIRE(data));
     const char *separator = access(data, F_OK) == 0 ? NULL : lk_source_separator(data);
     lk_path file;
-    summary s = {H5I_INVALID_HID, file.text, separator ? separator + 1 : "/", sink, context, 0};
+    lk_scoped_id id = H5I_INVALID_HID, unused = H5I_INVALID_HID;
     LK_TRY(lk_path_format(&file, "%.*s", (int)(separator ? separator - data : PATH_MAX), data));
-    lk_status status = lk_hdf5_open(file.text, &s.file);
-    LK_TRY(lk_suggest_checkpoint(lk_suggest_import(status, file.text), file.text));
-    status = lk_hdf5_list(s.file, "/", visit, &s);
-    hid_t unused = H5I_INVALID_HID;
-    if (status == LK_OK && s.count == 0 && strcmp(s.group, "/") != 0) /* for what is near */
-        status = lk_hdf5_open_dataset(s.file, file.text, s.group, &unused);
-    lk_hdf5_close(unused);
-    lk_hdf5_close(s.file);
-    return status;
+    LK_TRY(lk_suggest_checkpoint(lk_suggest_import(lk_hdf5_open(file.text, &id), file.text),
+                                 file.text));
+    summary s = {id, file.text, separator ? separator + 1 : "/", sink, context, 0};
+    LK_TRY(lk_hdf5_list(id, "/", visit, &s));
+    if (s.count == 0 && strcmp(s.group, "/") != 0) /* for what is near */
+        return lk_hdf5_open_dataset(id, file.text, s.group, &unused);
+    return LK_OK;
 }

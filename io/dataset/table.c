@@ -99,15 +99,13 @@ static lk_status add_shard(const opening *o, hid_t file, const char *file_name, 
         return LK_NO_MEMORY;
     t->shards = shards;
     lk_shard *s = &shards[t->shard_count++];
-    lk_region scratch = {0};
+    lk_scoped_region scratch = {0};
     lk_scales scales = {0};
-    hid_t dataset = H5I_INVALID_HID;
+    lk_scoped_id dataset = H5I_INVALID_HID;
     LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset));
     lk_status status = lk_array_open(&t->region, dataset, file_name, path, t->spec, &s->array);
     status = status == LK_OK ? arrange(o, s, dataset, &scratch, &scales) : status;
     lk_scales_close(&scales);
-    lk_hdf5_close(dataset);
-    lk_region_free(&scratch);
     return status == LK_INVALID ? lk_fail(status, "%s %s", s->array.name, lk_error_message())
                                 : status;
 }
@@ -125,16 +123,13 @@ static lk_status add_shards(const opening *o, const char *name)
     LK_TRY(lk_suggest_import(lk_match_files(&t->region, name, &files), name));
     LK_TRY(put_in_order(t->spec, &files));
     for (int64_t f = 0; f < files.count; f++) {
-        hid_t file = H5I_INVALID_HID;
+        lk_scoped_id file = H5I_INVALID_HID;
         lk_names paths = {0};
         LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
-        lk_status status = lk_match_datasets(&t->region, file, name, &paths);
-        if (status == LK_OK)
-            status = put_in_order(t->spec, &paths);
-        for (int64_t p = 0; status == LK_OK && p < paths.count; p++)
-            status = add_shard(o, file, files.items[f], paths.items[p]);
-        lk_hdf5_close(file);
-        LK_TRY(status);
+        LK_TRY(lk_match_datasets(&t->region, file, name, &paths));
+        LK_TRY(put_in_order(t->spec, &paths));
+        LK_EACH (path, paths.items, paths.count)
+            LK_TRY(add_shard(o, file, files.items[f], *path));
     }
     return lk_order_matches(t, name, first);
 }

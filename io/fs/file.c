@@ -109,9 +109,11 @@ size_t lk_read_start(const char *path, char *start, size_t room)
 }
 
 /* Reads until the end, not by the file's size, so that a pipe serves as well. */
-static lk_status read_stream(lk_region *region, FILE *file, const char *path, size_t limit,
-                             char **text, size_t *size)
+lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text, size_t *size)
 {
+    lk_scoped_file *file = fopen(path, "rbe");
+    if (!file)
+        return lk_file_error(LK_INVALID, "open", path);
     *size = 0;
     for (size_t room = 4096; *size <= limit; room *= 4) {
         char *larger = lk_region_alloc(region, room + 1, 1);
@@ -125,27 +127,6 @@ static lk_status read_stream(lk_region *region, FILE *file, const char *path, si
             return LK_OK;
     }
     return lk_fail(LK_INVALID, "%s is too large: the limit is %zu bytes", path, limit);
-}
-
-lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text, size_t *size)
-{
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return lk_file_error(LK_INVALID, "open", path);
-    lk_status status = read_stream(region, file, path, limit, text, size);
-    fclose(file);
-    return status;
-}
-
-lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const char *path)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(descriptor, (const char *)bytes + done, size - done);
-        if (written < 0 && errno != EINTR)
-            return lk_file_error(LK_FAILED, "write", path);
-        done += written < 0 ? 0 : written;
-    }
-    return LK_OK;
 }
 
 lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, const char *path)
@@ -209,10 +190,11 @@ bool lk_is_temporary_name(const char *name)
 
 lk_status lk_atomic_file_write(const lk_atomic_file *atomic, const void *bytes, size_t size)
 {
-    int descriptor = open(atomic->path.text, O_WRONLY | O_APPEND | O_CLOEXEC);
+    int descriptor = open(atomic->path.text, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
         return lk_file_error(LK_FAILED, "write", atomic->final.text);
-    lk_status status = lk_write_all(descriptor, bytes, size, atomic->final.text);
+    lk_status status = lk_write_at(descriptor, lseek(descriptor, 0, SEEK_END), bytes, (int64_t)size,
+                                   atomic->final.text);
     if (close(descriptor) != 0 && status == LK_OK)
         status = lk_file_error(LK_FAILED, "write", atomic->final.text);
     return status;
@@ -221,20 +203,20 @@ lk_status lk_atomic_file_write(const lk_atomic_file *atomic, const void *bytes, 
 lk_status lk_atomic_file_copy(const lk_atomic_file *atomic, const char *from)
 {
     enum { BLOCK = 4 << 20 };
-    FILE *source = fopen(from, "rbe");
+    lk_scoped_file *source = fopen(from, "rbe");
     if (!source)
         return lk_file_error(LK_FAILED, "read", from);
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     char *block = lk_region_alloc(&region, BLOCK, 1);
-    lk_status status = block ? LK_OK : LK_NO_MEMORY;
-    while (status == LK_OK && !feof(source)) {
+    if (!block)
+        return LK_NO_MEMORY;
+    while (!feof(source)) {
         size_t size = fread(block, 1, BLOCK, source);
-        status = ferror(source) ? lk_file_error(LK_FAILED, "read", from)
-                                : lk_atomic_file_write(atomic, block, size);
+        if (ferror(source))
+            return lk_file_error(LK_FAILED, "read", from);
+        LK_TRY(lk_atomic_file_write(atomic, block, size));
     }
-    lk_region_free(&region);
-    fclose(source);
-    return status;
+    return LK_OK;
 }
 
 static bool flush(const char *path)

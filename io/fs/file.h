@@ -14,6 +14,16 @@
 #define lk_file_error(status, verb, path) \
     lk_fail(status, "cannot %s %s: %s", verb, path, strerror(errno))
 
+static inline void lk_close_stream_at(FILE *const *stream)
+{
+    if (*stream)
+        fclose(*stream);
+}
+
+/* The type of a local stream that is closed when it goes out of scope. It is for reading only, as
+ * it ignores the errors of fclose. */
+#define lk_scoped_file __attribute__((cleanup(lk_close_stream_at))) FILE
+
 typedef struct lk_path {
     char text[PATH_MAX];
 } lk_path;
@@ -50,7 +60,6 @@ size_t lk_read_start(const char *path, char *start, size_t room);
 /* Adds a terminating zero. */
 lk_status lk_read_file(lk_region *region, const char *path, size_t limit, char **text,
                        size_t *size);
-lk_status lk_write_all(int descriptor, const void *bytes, size_t size, const char *path);
 
 /* Exactly `size` bytes at `offset`, from any thread. */
 lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, const char *path);

@@ -16,20 +16,16 @@ static bool is_checkpoint(hid_t file)
 
 static bool has_results(hid_t file)
 {
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_names format =
         is_checkpoint(file) ? (lk_names){0} : lk_attribute_strings(&region, file, "format");
-    bool has = lk_names_find(&format, LK_RESULTS_FORMAT) == 0;
-    lk_region_free(&region);
-    return has;
+    return lk_names_find(&format, LK_RESULTS_FORMAT) == 0;
 }
 
 static bool is_hdf5_that(bool (*test)(hid_t file), const char *path)
 {
-    hid_t file = H5I_INVALID_HID;
-    bool is = lk_hdf5_open(path, &file) == LK_OK && test(file);
-    lk_hdf5_close(file);
-    return is;
+    lk_scoped_id file = H5I_INVALID_HID;
+    return lk_hdf5_open(path, &file) == LK_OK && test(file);
 }
 
 bool lk_file_has_results(const char *path)
@@ -118,9 +114,6 @@ lk_file_kind lk_file_kind_of(const char *path)
         return LK_FILE_CHECKPOINT;
     if (H5Fis_hdf5(path) > 0 || is_other_text(path))
         return LK_FILE_DATA;
-    FILE *file = fopen(path, "rbe");
-    bool is_job = file && looks_like_yaml(file);
-    if (file)
-        fclose(file);
-    return is_job ? LK_FILE_JOB : LK_FILE_DATA;
+    lk_scoped_file *file = fopen(path, "rbe");
+    return file && looks_like_yaml(file) ? LK_FILE_JOB : LK_FILE_DATA;
 }

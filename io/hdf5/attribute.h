@@ -20,7 +20,7 @@ lk_names lk_attribute_strings(lk_region *region, hid_t object, const char *name)
 /* Whether the attribute is that one string, in any case. */
 bool lk_attribute_is(hid_t object, const char *name, const char *string);
 
-/* The strings in a dataset; none if it holds something else. */
-lk_names lk_hdf5_read_strings(lk_region *region, hid_t dataset);
+/* The strings in a dataset or an open attribute; none if it holds something else. */
+lk_names lk_hdf5_read_strings(lk_region *region, hid_t object);
 
 #endif

@@ -106,23 +106,21 @@ static lk_status diagnose(const char *path)
 
 lk_status lk_hdf5_open(const char *path, hid_t *file)
 {
-    hid_t access = lk_hdf5_access();
+    lk_scoped_id access = lk_hdf5_access();
     *file = H5Fopen(path, H5F_ACC_RDONLY, access);
-    lk_status status = *file < 0 ? lk_hdf5_fail(LK_INVALID, "cannot read %s as HDF5", path) : LK_OK;
-    lk_hdf5_close(access);
-    return status == LK_OK ? LK_OK : diagnose(path);
+    if (*file >= 0)
+        return LK_OK;
+    (void)lk_hdf5_fail(LK_INVALID, "cannot read %s as HDF5", path);
+    return diagnose(path);
 }
 
 lk_status lk_hdf5_open_atomic(const lk_atomic_file *atomic, bool is_new, hid_t *file)
 {
-    hid_t access = lk_hdf5_access();
+    lk_scoped_id access = lk_hdf5_access();
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_LATEST); /* for long attributes */
     *file = is_new ? H5Fcreate(atomic->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
                    : H5Fopen(atomic->path.text, H5F_ACC_RDWR, access);
-    lk_status status =
-        *file < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", atomic->final.text) : LK_OK;
-    lk_hdf5_close(access);
-    return status;
+    return *file < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", atomic->final.text) : LK_OK;
 }
 
 hid_t lk_hdf5_native_type(lk_dtype dtype)
@@ -142,6 +140,14 @@ hid_t lk_hdf5_string_type(size_t size)
     H5Tset_size(type, size);
     H5Tset_cset(type, H5T_CSET_UTF8);
     return type;
+}
+
+const char *lk_hdf5_member_name(lk_region *region, hid_t type, unsigned index)
+{
+    char *name = H5Tget_member_name(type, index);
+    const char *copy = name ? lk_region_format(region, "%s", name) : NULL;
+    H5free_memory(name);
+    return copy;
 }
 
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
@@ -165,15 +171,13 @@ const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
 
 static bool is_group(hid_t location, const char *path)
 {
-    hid_t group = H5Gopen2(location, path, H5P_DEFAULT);
-    lk_hdf5_close(group);
+    lk_scoped_id group = H5Gopen2(location, path, H5P_DEFAULT);
     return group >= 0;
 }
 
 bool lk_hdf5_could_be_dataset(hid_t location, const char *path)
 {
-    hid_t type = H5Topen2(location, path, H5P_DEFAULT);
-    lk_hdf5_close(type);
+    lk_scoped_id type = H5Topen2(location, path, H5P_DEFAULT);
     return type < 0 && !is_group(location, path);
 }
 
@@ -210,23 +214,22 @@ static lk_status explain_absence(hid_t file, const char *file_name, const char *
 lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *path, hid_t *dataset)
 {
     /* We ask for each chunk once. Without a cache, HDF5 reads no more of it than it must. */
-    hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
+    lk_scoped_id access = H5Pcreate(H5P_DATASET_ACCESS);
     H5Pset_chunk_cache(access, 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT);
     *dataset = H5Dopen2(file, path, access);
-    lk_status status =
-        *dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot open %s:%s", file_name, path) : LK_OK;
-    lk_hdf5_close(access);
-    return status == LK_OK ? LK_OK : explain_absence(file, file_name, path);
+    if (*dataset >= 0)
+        return LK_OK;
+    (void)lk_hdf5_fail(LK_INVALID, "cannot open %s:%s", file_name, path);
+    return explain_absence(file, file_name, path);
 }
 
 bool lk_hdf5_has_fill_value(hid_t dataset)
 {
     H5D_fill_value_t value = H5D_FILL_VALUE_UNDEFINED;
     H5D_fill_time_t time = H5D_FILL_TIME_NEVER;
-    hid_t creation = H5Dget_create_plist(dataset);
+    lk_scoped_id creation = H5Dget_create_plist(dataset);
     H5Pfill_value_defined(creation, &value);
     H5Pget_fill_time(creation, &time);
-    lk_hdf5_close(creation);
     return value == H5D_FILL_VALUE_USER_DEFINED && time != H5D_FILL_TIME_NEVER;
 }
 
@@ -234,9 +237,8 @@ lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, l
 {
     *dataset = (lk_dataset){0};
     LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset->id));
-    hid_t type = H5Dget_type(dataset->id);
+    lk_scoped_id type = H5Dget_type(dataset->id);
     const char *content = lk_hdf5_choose_dtype(type, &dataset->dtype);
-    lk_hdf5_close(type);
     dataset->memory_type = lk_hdf5_native_type(dataset->dtype);
     dataset->shape = lk_hdf5_shape(dataset->id);
     if (!content && dataset->shape.rank < LK_MAX_RANK &&
@@ -252,11 +254,10 @@ lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, l
 lk_shape lk_hdf5_shape(hid_t dataset)
 {
     hsize_t dims[H5S_MAX_RANK] = {0};
-    hid_t space = H5Dget_space(dataset);
+    lk_scoped_id space = H5Dget_space(dataset);
     int rank = H5Sget_simple_extent_type(space) == H5S_NULL
                    ? 1
                    : H5Sget_simple_extent_dims(space, dims, NULL);
-    lk_hdf5_close(space);
     lk_shape shape = {0};
     for (; shape.rank < lk_imin(rank, LK_MAX_RANK); shape.rank++)
         shape.dims[shape.rank] = (int64_t)dims[shape.rank];
@@ -286,20 +287,15 @@ void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
 lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
                             lk_dataset *dataset)
 {
-    hid_t space = lk_hdf5_space(&shape), links = H5Pcreate(H5P_LINK_CREATE),
-          creation = H5Pcreate(H5P_DATASET_CREATE);
+    lk_scoped_id space = lk_hdf5_space(&shape), links = H5Pcreate(H5P_LINK_CREATE),
+                 creation = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_create_intermediate_group(links, true);
     H5Pset_char_encoding(links, H5T_CSET_UTF8);
     H5Pset_obj_track_times(creation, false);
     *dataset =
         (lk_dataset){.memory_type = lk_hdf5_native_type(dtype), .dtype = dtype, .shape = shape};
     dataset->id = H5Dcreate2(file, path, dataset->memory_type, space, links, creation, H5P_DEFAULT);
-    lk_status status =
-        dataset->id < 0 ? lk_hdf5_fail(LK_FAILED, "cannot create the dataset %s", path) : LK_OK;
-    lk_hdf5_close(creation);
-    lk_hdf5_close(links);
-    lk_hdf5_close(space);
-    return status;
+    return dataset->id < 0 ? lk_hdf5_fail(LK_FAILED, "cannot create the dataset %s", path) : LK_OK;
 }
 
 void lk_dataset_close(lk_dataset *dataset)

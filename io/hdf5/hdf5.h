@@ -16,6 +16,14 @@ void lk_hdf5_explain(void);
 /* Releases an id of any kind; ignores a negative one. */
 void lk_hdf5_close(hid_t id);
 
+static inline void lk_hdf5_close_at(const hid_t *id)
+{
+    lk_hdf5_close(*id);
+}
+
+/* The type of a local id that is released when it goes out of scope. */
+#define lk_scoped_id __attribute__((cleanup(lk_hdf5_close_at))) hid_t
+
 /* New access properties. It also readies HDF5 for this thread, so it comes before other calls. */
 hid_t lk_hdf5_access(void);
 lk_status lk_hdf5_open(const char *path, hid_t *file);
@@ -62,6 +70,9 @@ bool lk_hdf5_has_fill_value(hid_t dataset);
 
 /* UTF-8, to be closed. h5py reads one of size H5T_VARIABLE as a str. */
 hid_t lk_hdf5_string_type(size_t size);
+
+/* Of a compound or an enum type. NULL if there is no memory. */
+const char *lk_hdf5_member_name(lk_region *region, hid_t type, unsigned index);
 
 /* Finds the narrowest type for plain numbers and returns NULL, or else says what the type holds. */
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);

@@ -115,9 +115,8 @@ static lk_status descend(search s)
     lk_path part;
     s.rest += strspn(s.rest, "/");
     const char *group = *s.group ? s.group : "/";
-    hid_t object = H5Oopen(s.file, group, H5P_DEFAULT);
+    lk_scoped_id object = H5Oopen(s.file, group, H5P_DEFAULT);
     bool is_group = object >= 0 && H5Iget_type(object) == H5I_GROUP;
-    lk_hdf5_close(object);
     if (!*s.rest || object < 0) /* opening a broken link will say what is wrong with it */
         return lk_hdf5_could_be_dataset(s.file, s.group) ? lk_names_add(s.region, s.paths, s.group)
                                                          : LK_OK;

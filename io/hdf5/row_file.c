@@ -21,12 +21,11 @@ struct lk_row_file {
 
 static lk_status check_extensible(const char *path)
 {
-    hid_t existing = H5I_INVALID_HID;
+    lk_scoped_id existing = H5I_INVALID_HID;
     if (lk_file_has_results(path))
         return lk_fail(LK_INVALID,
                        "%s holds results, which the next ones replace; choose another file", path);
     LK_TRY(lk_hdf5_open(path, &existing));
-    lk_hdf5_close(existing);
     return access(path, W_OK) == 0 ? LK_OK : lk_file_error(LK_INVALID, "write", path);
 }
 
@@ -114,17 +113,13 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
 lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings)
 {
     LK_TRY(check_unused(file, name));
-    hid_t type = lk_hdf5_string_type(H5T_VARIABLE),
-          space = lk_hdf5_space(&LK_SHAPE(strings->count));
-    hid_t dataset = H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    lk_status status =
-        dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, strings->items) < 0
-            ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->atomic.final.text)
-            : LK_OK;
-    lk_hdf5_close(dataset);
-    lk_hdf5_close(space);
-    lk_hdf5_close(type);
-    return status;
+    lk_scoped_id type = lk_hdf5_string_type(H5T_VARIABLE),
+                 space = lk_hdf5_space(&LK_SHAPE(strings->count));
+    lk_scoped_id dataset =
+        H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    return dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, strings->items) < 0
+               ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->atomic.final.text)
+               : LK_OK;
 }
 
 static lk_status write_attribute(lk_row_file *file, int dataset, const char *name, hid_t type,
@@ -140,10 +135,8 @@ static lk_status write_attribute(lk_row_file *file, int dataset, const char *nam
 lk_status lk_row_file_set_strings(lk_row_file *file, int dataset, const char *name,
                                   const lk_names *strings)
 {
-    hid_t type = lk_hdf5_string_type(H5T_VARIABLE);
-    lk_status status = write_attribute(file, dataset, name, type, strings->items, strings->count);
-    lk_hdf5_close(type);
-    return status;
+    lk_scoped_id type = lk_hdf5_string_type(H5T_VARIABLE);
+    return write_attribute(file, dataset, name, type, strings->items, strings->count);
 }
 
 lk_status lk_row_file_set_integers(lk_row_file *file, int dataset, const char *name,
@@ -162,9 +155,8 @@ typedef struct string_search {
 static lk_status look_at(void *context, const char *path)
 {
     string_search *s = context;
-    hid_t dataset = H5Dopen2(s->file, path, H5P_DEFAULT);
+    lk_scoped_id dataset = H5Dopen2(s->file, path, H5P_DEFAULT);
     lk_names strings = lk_attribute_strings(s->region, dataset, s->name);
-    lk_hdf5_close(dataset);
     s->longest = strings.count > s->longest.count ? strings : s->longest;
     return LK_OK;
 }

@@ -217,15 +217,18 @@ static const char *filter(lk_region *region, const shared_tokens *shared, token_
     return kept;
 }
 
-static lk_status label_all(lk_region *region, lk_region *scratch, const char *pattern,
-                           const lk_names *names, lk_shard_label *labels)
+lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_names *names,
+                          lk_shard_label *labels)
 {
-    token_list *lists = lk_region_alloc(scratch, names->count, sizeof *lists);
+    if (names->count == 0 || strncmp(pattern, names->items[0], strlen(pattern)) == 0)
+        return LK_OK;
+    lk_scoped_region scratch = {0};
+    token_list *lists = lk_region_alloc(&scratch, names->count, sizeof *lists);
     if (!lists)
         return LK_NO_MEMORY;
     for (int i = 0; i < names->count; i++)
-        LK_TRY(tokenize(scratch, matched_part(scratch, pattern, names->items[i]), &lists[i]));
-    token *both = lk_region_alloc(scratch, lists->count, 2 * sizeof *both);
+        LK_TRY(tokenize(&scratch, matched_part(&scratch, pattern, names->items[i]), &lists[i]));
+    token *both = lk_region_alloc(&scratch, lists->count, 2 * sizeof *both);
     if (!both)
         return LK_NO_MEMORY;
     shared_tokens shared = {both, both + lists->count, lists->count};
@@ -240,19 +243,6 @@ static lk_status label_all(lk_region *region, lk_region *scratch, const char *pa
             return LK_NO_MEMORY;
     }
     return LK_OK;
-}
-
-lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_names *names,
-                          lk_shard_label **labels)
-{
-    if (!(*labels = lk_region_alloc(region, names->count, sizeof **labels)))
-        return LK_NO_MEMORY;
-    if (names->count == 0 || strncmp(pattern, names->items[0], strlen(pattern)) == 0)
-        return LK_OK;
-    lk_region scratch = {0};
-    lk_status status = label_all(region, &scratch, pattern, names, *labels);
-    lk_region_free(&scratch);
-    return status;
 }
 
 bool lk_label_has_words(lk_shard_label label)

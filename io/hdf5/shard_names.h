@@ -17,9 +17,10 @@ typedef struct lk_shard_label {
     const char *shared_numbers;
 } lk_shard_label;
 
-/* `names` are all the matches of `pattern`. The labels go into `region`. */
+/* `names` are all the matches of `pattern`. `labels` must be zeroed. Their text goes into `region`.
+ */
 lk_status lk_label_shards(lk_region *region, const char *pattern, const lk_names *names,
-                          lk_shard_label **labels);
+                          lk_shard_label *labels);
 
 /* For a label that has an id. */
 bool lk_label_has_words(lk_shard_label label);

@@ -238,12 +238,9 @@ static lk_status read_jpeg(decoding *d)
 
 bool lk_image_is_supported(const char *path)
 {
-    char start[4] = "";
-    FILE *file = fopen(path, "rbe");
-    bool is_read = file && fread(start, sizeof start, 1, file) == 1;
-    if (file)
-        fclose(file);
-    return is_read && (memcmp(start, "\x89PNG", 4) == 0 || memcmp(start, "\xff\xd8\xff", 3) == 0);
+    char start[5];
+    return lk_read_start(path, start, sizeof start) == 4 &&
+           (memcmp(start, "\x89PNG", 4) == 0 || memcmp(start, "\xff\xd8\xff", 3) == 0);
 }
 
 static lk_status decode(const char *path, decoding *d)

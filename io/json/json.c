@@ -11,10 +11,8 @@ json_t *lk_json_string(const char *text)
 {
     if (!text)
         return json_null();
-    lk_region region = {0};
-    json_t *string = json_string(lk_as_utf8(&region, text, "\ufffd"));
-    lk_region_free(&region);
-    return string;
+    lk_scoped_region region = {0};
+    return json_string(lk_as_utf8(&region, text, "\ufffd"));
 }
 
 json_t *lk_json_strings(lk_names strings)
@@ -72,7 +70,7 @@ static json_t *nested_arrays(const double **values, const int64_t *dims, int ran
 
 json_t *lk_json_set_scores(json_t *object, const lk_score *scores, int count)
 {
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     LK_EACH (s, scores, count) {
         const double *values = s->array;
         if (!values || *s->suffix)
@@ -81,7 +79,6 @@ json_t *lk_json_set_scores(json_t *object, const lk_score *scores, int count)
             object = lk_json_set(object, lk_region_format(&region, "%s%s", s->name, s->suffix),
                                  nested_arrays(&values, s->dims, s->rank));
     }
-    lk_region_free(&region);
     return object;
 }
 

@@ -57,13 +57,11 @@ static lk_status begin_hdf5(lk_result_file *f, const char *path)
 static lk_status add_file_names(lk_region *region, const lk_array *images, lk_names *files)
 {
     lk_path path;
-    hid_t file = H5I_INVALID_HID;
+    lk_scoped_id file = H5I_INVALID_HID;
     LK_TRY(lk_path_format(&path, "%s/files", lk_path_directory(images->path).text));
     LK_TRY(lk_hdf5_open(images->file, &file));
-    hid_t dataset = H5Dopen2(file, path.text, H5P_DEFAULT);
+    lk_scoped_id dataset = H5Dopen2(file, path.text, H5P_DEFAULT);
     lk_names names = lk_hdf5_read_strings(region, dataset);
-    lk_hdf5_close(dataset);
-    lk_hdf5_close(file);
     LK_EACH (name, names.items, names.count)
         LK_TRY(lk_names_add(region, files, *name));
     return LK_OK;
@@ -95,14 +93,10 @@ static bool skip_indices(FILE *file)
 
 static bool have_same_columns(const char *a, const char *b)
 {
-    FILE *first = fopen(a, "rbe"), *second = fopen(b, "rbe");
+    lk_scoped_file *first = fopen(a, "rbe"), *second = fopen(b, "rbe");
     bool same = first && second && skip_indices(first) && skip_indices(second);
     for (int c = 0; same && c != '\n';)
         same = (c = getc(first)) == getc(second) && c != EOF;
-    if (first)
-        fclose(first);
-    if (second)
-        fclose(second);
     return same;
 }
 

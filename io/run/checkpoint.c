@@ -210,9 +210,8 @@ lk_status lk_checkpoint_create(const lk_header *header, lk_checkpoint **checkpoi
     /* HDF5 tells files in memory apart by name, and looks whether one of that name is on disk. */
     static _Atomic unsigned created;
     LK_TRY(lk_path_format(&c->path, "/dev/null/checkpoint-%u", created++));
-    hid_t access = access_in_memory(c);
+    lk_scoped_id access = access_in_memory(c);
     c->file = H5Fcreate(c->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access);
-    lk_hdf5_close(access);
     if (c->file < 0 || !lk_header_write(c->file, header))
         return lk_fail(LK_NO_MEMORY, "out of memory: cannot begin a checkpoint");
     return LK_OK;
@@ -241,14 +240,10 @@ lk_status lk_checkpoint_write_shape(lk_checkpoint *c, const char *field, const l
                                     .shape = LK_SHAPE(shape->rank)}));
     if (!is_wide)
         return LK_OK;
-    hid_t empty = H5Screate(H5S_NULL);
-    hid_t flag = H5Acreate_by_name(c->file, path.text, "wide", H5T_NATIVE_UINT8, empty, H5P_DEFAULT,
-                                   H5P_DEFAULT, H5P_DEFAULT);
-    lk_status status =
-        flag < 0 ? lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path.text) : LK_OK;
-    lk_hdf5_close(flag);
-    lk_hdf5_close(empty);
-    return status;
+    lk_scoped_id empty = H5Screate(H5S_NULL);
+    lk_scoped_id flag = H5Acreate_by_name(c->file, path.text, "wide", H5T_NATIVE_UINT8, empty,
+                                          H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    return flag < 0 ? lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path.text) : LK_OK;
 }
 
 lk_status lk_checkpoint_write(lk_checkpoint *c, const char *moment, const char *name,

@@ -96,7 +96,7 @@ lk_status lk_check_crc32(hid_t object, const char *path, const char *what, uint3
 /* A job that was edited with h5py is of variable size. */
 static lk_status read_job(hid_t file, const char *path, lk_region *region, char **job)
 {
-    hid_t dataset = H5Dopen2(file, "/job", H5P_DEFAULT), type = H5Dget_type(dataset);
+    lk_scoped_id dataset = H5Dopen2(file, "/job", H5P_DEFAULT), type = H5Dget_type(dataset);
     bool is_variable = H5Tis_variable_str(type) > 0;
     lk_shape shape = lk_hdf5_shape(dataset);
     char *text = NULL;
@@ -107,8 +107,6 @@ static lk_status read_job(hid_t file, const char *path, lk_region *region, char 
     if (text)
         *job = lk_region_format(region, "%s", text);
     H5free_memory(text);
-    lk_hdf5_close(type);
-    lk_hdf5_close(dataset);
     if (!*job)
         return LK_NO_MEMORY;
     return read ? LK_OK : lk_fail(LK_INVALID, "%s is damaged: its job cannot be read", path);
@@ -145,12 +143,9 @@ static lk_status read_records(hid_t group, const char *path, lk_region *region, 
 static lk_status read_provenance(hid_t file, const char *path, lk_region *region, lk_provenance *p)
 {
     record_list lists[] = RECORDS_OF(*p);
-    hid_t group = H5Gopen2(file, "/data", H5P_DEFAULT);
-    lk_status status = LK_OK;
-    for (int i = 0; status == LK_OK && i < LK_COUNT(lists); i++)
-        status = read_records(group, path, region, &lists[i]);
-    lk_hdf5_close(group);
-    LK_TRY(status);
+    lk_scoped_id group = H5Gopen2(file, "/data", H5P_DEFAULT);
+    LK_EACH (list, &lists[0], LK_COUNT(lists))
+        LK_TRY(read_records(group, path, region, list));
     *p = (lk_provenance){{lists[0].items, lists[0].count},
                          {lists[1].items, lists[1].count},
                          {lists[2].items, lists[2].count}};
@@ -197,14 +192,13 @@ bool lk_write_crc32(hid_t object, uint32_t sum)
 static bool write_provenance(hid_t file, const lk_provenance *provenance)
 {
     const record_list lists[] = RECORDS_OF(*provenance);
-    hid_t group = H5Gcreate2(file, "/data", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    lk_scoped_id group = H5Gcreate2(file, "/data", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     bool written = group >= 0;
     LK_EACH (list, &lists[0], LK_COUNT(lists)) {
         lk_shape shape = LK_SHAPE(list->count, (int64_t)(list->size / sizeof(uint64_t)));
         if (written && list->count)
             written = lk_attribute_write(group, list->name, H5T_NATIVE_UINT64, shape, list->items);
     }
-    lk_hdf5_close(group);
     return written;
 }
 
@@ -213,10 +207,12 @@ static bool write_provenance(hid_t file, const lk_provenance *provenance)
 bool lk_header_write(hid_t file, const lk_header *header)
 {
     const char *format = format_name, *job = header->job;
-    hid_t string = lk_hdf5_string_type(H5T_VARIABLE), sized = lk_hdf5_string_type(strlen(job) + 1);
-    hid_t scalar = H5Screate(H5S_SCALAR);
-    hid_t text = H5Dcreate2(file, "/job", sized, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    hid_t group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    lk_scoped_id string = lk_hdf5_string_type(H5T_VARIABLE),
+                 sized = lk_hdf5_string_type(strlen(job) + 1);
+    lk_scoped_id scalar = H5Screate(H5S_SCALAR);
+    lk_scoped_id text =
+        H5Dcreate2(file, "/job", sized, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    lk_scoped_id group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     bool written =
         text >= 0 && group >= 0 && H5Dwrite(text, sized, H5S_ALL, H5S_ALL, H5P_DEFAULT, job) >= 0 &&
         write_attribute(file, "format", string, &format) &&
@@ -226,10 +222,5 @@ bool lk_header_write(hid_t file, const lk_header *header)
     EACH_MEMBER (m, FORMAT_VERSION)
         written = written && write_attribute(file, m->name, lk_hdf5_native_type(m->dtype),
                                              (const char *)&header->progress + m->offset);
-    lk_hdf5_close(group);
-    lk_hdf5_close(text);
-    lk_hdf5_close(scalar);
-    lk_hdf5_close(sized);
-    lk_hdf5_close(string);
     return written;
 }

@@ -143,7 +143,7 @@ lk_status lk_adopt_names(lk_region *region, lk_tree *fields, const lk_tree *earl
 {
     if (!lacks_names(fields, earlier))
         return LK_OK;
-    lk_region scratch = {0};
+    lk_scoped_region scratch = {0};
     lk_source *sources = lk_region_alloc(&scratch, fields->count, sizeof *sources);
     lk_status status = sources ? LK_OK : LK_NO_MEMORY;
     int count = 0;
@@ -158,7 +158,6 @@ lk_status lk_adopt_names(lk_region *region, lk_tree *fields, const lk_tree *earl
     }
     LK_EACH (source, sources, count)
         lk_source_close(source);
-    lk_region_free(&scratch);
     return status == LK_INVALID ? LK_OK : status;
 }
 
@@ -192,12 +191,10 @@ lk_status lk_check_names_kept(const lk_tree *fields, const lk_tree *earlier, con
             const lk_tree *before = lk_tree_get(earlier, field->key);
             if (lk_source_same_key(field, before, keys[i]))
                 continue;
-            lk_region region = {0};
+            lk_scoped_region region = {0};
             const char *moved = NULL;
-            lk_status status = find_moved(&region, lk_tree_get(field, keys[i]),
-                                          lk_tree_get(before, keys[i]), &moved);
-            lk_region_free(&region);
-            LK_TRY(status);
+            LK_TRY(find_moved(&region, lk_tree_get(field, keys[i]), lk_tree_get(before, keys[i]),
+                              &moved));
             if (moved)
                 return lk_tree_fail(field,
                                     "field '%s' gives the %s '%s' another number than %s did; give "

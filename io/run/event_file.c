@@ -3,7 +3,6 @@
 
 #include "io/fs/protobuf.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -187,14 +186,13 @@ static lk_status cut_tail(const char *path, const lk_progress *progress)
 {
     struct stat file;
     off_t kept = 0;
-    FILE *stream = stat(path, &file) == 0 ? fopen(path, "rbe") : NULL;
+    lk_scoped_file *stream = stat(path, &file) == 0 ? fopen(path, "rbe") : NULL;
     if (!stream)
         return lk_file_error(LK_INVALID, "read", path);
-    lk_status status = measure_covered(stream, file.st_size, progress, &kept);
-    if (status == LK_OK && (ferror(stream) || (kept < file.st_size && truncate(path, kept) != 0)))
-        status = lk_file_error(LK_FAILED, "write", path);
-    fclose(stream);
-    return status;
+    LK_TRY(measure_covered(stream, file.st_size, progress, &kept));
+    if (ferror(stream) || (kept < file.st_size && truncate(path, kept) != 0))
+        return lk_file_error(LK_FAILED, "write", path);
+    return LK_OK;
 }
 
 /* 0 for any file but ours. */
@@ -214,28 +212,20 @@ static lk_status path_of(const char *directory, int64_t launch, lk_path *path)
                           name_suffix);
 }
 
-static lk_status cut_earlier(const char *directory, const lk_progress *progress,
-                             int64_t *last_launch)
-{
-    DIR *listing = opendir(directory);
-    if (!listing)
-        return lk_file_error(LK_INVALID, "read", directory);
-    lk_status status = LK_OK;
-    for (const struct dirent *entry = NULL; status == LK_OK && (entry = readdir(listing));) {
-        lk_path path;
-        int64_t launch = launch_in_name(entry->d_name);
-        if (launch > 0 && (status = path_of(directory, launch, &path)) == LK_OK)
-            status = cut_tail(path.text, progress);
-        *last_launch = lk_imax(*last_launch, launch);
-    }
-    closedir(listing);
-    return status;
-}
-
 lk_status lk_event_file_open(const char *directory, const lk_progress *progress, lk_log_file *file)
 {
+    lk_scoped_region region = {0};
+    lk_names names = {0};
     int64_t last_launch = 0;
-    LK_TRY(cut_earlier(directory, progress, &last_launch));
+    LK_TRY(lk_list_directory(&region, directory, &names));
+    LK_EACH (name, names.items, names.count) {
+        int64_t launch = launch_in_name(*name);
+        if (launch == 0)
+            continue;
+        LK_TRY(path_of(directory, launch, &file->path));
+        LK_TRY(cut_tail(file->path.text, progress));
+        last_launch = lk_imax(last_launch, launch);
+    }
     LK_TRY(path_of(directory, last_launch + 1, &file->path));
     file->stream = fopen(file->path.text, "wbxe");
     return file->stream ? write_opening(file->stream, progress->step + 1)

@@ -89,7 +89,7 @@ static lk_status read_lines(reader *r, int64_t scored_step, lk_history *h)
     for (off_t at = 0;
          status != LK_NO_MEMORY && (length = getline(&r->text, &r->capacity, r->file)) > 0;
          at += length) {
-        lk_region scratch = {.spares = &spares};
+        lk_scoped_region scratch = {.spares = &spares};
         lk_log_line line;
         bool is_whole = r->text[length - 1] == '\n' && r->text[strspn(r->text, " \r")] != '\n';
         status = lk_log_line_parse(&scratch, r->text, false, &line);
@@ -100,7 +100,6 @@ static lk_status read_lines(reader *r, int64_t scored_step, lk_history *h)
         }
         if (status == LK_OK)
             status = add_line(r->region, line.is_validation ? &h->validation : &h->train, &line);
-        lk_region_free(&scratch);
     }
     lk_region_free(&(lk_region){.chunks = spares});
     return status == LK_NO_MEMORY ? status : LK_OK;

@@ -93,7 +93,7 @@ lk_status lk_run_directory_list(const char *directory, lk_saved_steps *saved)
 static bool shows(const char *path, const lk_progress *wanted)
 {
     lk_checkpoint *checkpoint = NULL;
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_header header;
     bool same = lk_checkpoint_open(path, &checkpoint) == LK_OK &&
                 lk_checkpoint_read_header(checkpoint, &region, &header) == LK_OK &&
@@ -101,7 +101,6 @@ static bool shows(const char *path, const lk_progress *wanted)
                 header.progress.validated_step == wanted->validated_step &&
                 header.progress.seconds == wanted->seconds;
     lk_checkpoint_close(checkpoint);
-    lk_region_free(&region);
     return same;
 }
 

@@ -30,22 +30,20 @@ static hid_t new_type(lk_dtype dtype)
 
 static lk_status write_dataset(hid_t file, const char *path, const lk_tensor *x)
 {
-    hid_t type = new_type(x->dtype), space = lk_hdf5_space(&x->shape),
-          links = H5Pcreate(H5P_LINK_CREATE);
+    lk_scoped_id type = new_type(x->dtype), space = lk_hdf5_space(&x->shape),
+                 links = H5Pcreate(H5P_LINK_CREATE);
     H5Pset_create_intermediate_group(links, true);
     H5Pset_char_encoding(links, H5T_CSET_UTF8);
-    hid_t old = lk_hdf5_exists(file, path) ? H5Dopen2(file, path, H5P_DEFAULT) : H5I_INVALID_HID;
+    lk_scoped_id old =
+        lk_hdf5_exists(file, path) ? H5Dopen2(file, path, H5P_DEFAULT) : H5I_INVALID_HID;
     if (old >= 0) /* a dataset is replaced, but never a group */
         H5Ldelete(file, path, H5P_DEFAULT);
-    hid_t dataset = H5Dcreate2(file, path, type, space, links, H5P_DEFAULT, H5P_DEFAULT);
-    lk_status status = dataset < 0 ? lk_hdf5_fail(LK_INVALID, "cannot create the dataset %s", path)
-                       : H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, x->data) < 0
-                           ? lk_hdf5_fail(LK_FAILED, "cannot write %s", path)
-                           : LK_OK;
-    const hid_t ids[] = {dataset, old, links, space, type};
-    for (int i = 0; i < LK_COUNT(ids); i++)
-        lk_hdf5_close(ids[i]);
-    return status;
+    lk_scoped_id dataset = H5Dcreate2(file, path, type, space, links, H5P_DEFAULT, H5P_DEFAULT);
+    if (dataset < 0)
+        return lk_hdf5_fail(LK_INVALID, "cannot create the dataset %s", path);
+    if (H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, x->data) < 0)
+        return lk_hdf5_fail(LK_FAILED, "cannot write %s", path);
+    return LK_OK;
 }
 
 lk_status lk_hdf5_save(const lk_tensor *x, const char *path, const char *dataset)
@@ -59,10 +57,8 @@ lk_status lk_hdf5_save(const lk_tensor *x, const char *path, const char *dataset
 static const char *choose_dtype(hid_t stored, lk_dtype *dtype)
 {
     for (*dtype = LK_BOOL; *dtype < LK_UTF8; ++*dtype) {
-        hid_t type = new_type(*dtype);
-        bool same = H5Tequal(type, stored) > 0;
-        lk_hdf5_close(type);
-        if (same)
+        lk_scoped_id type = new_type(*dtype);
+        if (H5Tequal(type, stored) > 0)
             return NULL;
     }
     return H5Tget_class(stored) == H5T_STRING ? NULL : lk_hdf5_choose_dtype(stored, dtype);
@@ -95,35 +91,28 @@ static lk_status read_strings(lk_workspace *w, hid_t dataset, hid_t type, lk_ten
 
 static lk_status read_dataset(lk_workspace *w, hid_t dataset, hid_t stored, lk_tensor **x)
 {
-    hid_t space = H5Dget_space(dataset);
+    lk_scoped_id space = H5Dget_space(dataset);
     lk_shape shape = lk_hdf5_shape(dataset);
     shape.rank = (int)lk_imax(shape.rank, H5Sget_simple_extent_ndims(space)); /* to refuse more */
-    lk_hdf5_close(space);
     lk_dtype dtype = LK_F32;
     const char *content = choose_dtype(stored, &dtype);
     LK_TRY(content ? lk_fail(LK_INVALID, "it holds %s", content) : lk_check_form(dtype, &shape));
     if (!(*x = lk_handle_allocate(w, dtype, shape)))
         return LK_NO_MEMORY;
-    hid_t type = new_type(dtype);
+    lk_scoped_id type = new_type(dtype);
     lk_status status = dtype == LK_UTF8 ? read_strings(w, dataset, stored, *x)
                        : H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, (*x)->data) < 0
                            ? LK_INVALID
                            : LK_OK;
-    status = status == LK_INVALID ? lk_hdf5_fail(status, "it cannot be read") : status;
-    lk_hdf5_close(type);
-    return status;
+    return status == LK_INVALID ? lk_hdf5_fail(status, "it cannot be read") : status;
 }
 
 lk_status lk_hdf5_load(lk_workspace *w, const char *path, const char *name, lk_tensor **x)
 {
-    hid_t file = H5I_INVALID_HID, dataset = H5I_INVALID_HID, type = H5I_INVALID_HID;
+    lk_scoped_id file = H5I_INVALID_HID, dataset = H5I_INVALID_HID;
     LK_TRY(lk_hdf5_open(path, &file));
-    lk_status status = lk_hdf5_open_dataset(file, path, name, &dataset);
-    if (status == LK_OK &&
-        (status = read_dataset(w, dataset, type = H5Dget_type(dataset), x)) != LK_OK)
-        lk_set_message("%s:%s: %s", path, name, lk_error_message());
-    lk_hdf5_close(type);
-    lk_hdf5_close(dataset);
-    lk_hdf5_close(file);
-    return status;
+    LK_TRY(lk_hdf5_open_dataset(file, path, name, &dataset));
+    lk_scoped_id type = H5Dget_type(dataset);
+    lk_status status = read_dataset(w, dataset, type, x);
+    return status == LK_OK ? LK_OK : lk_fail(status, "%s:%s: %s", path, name, lk_error_message());
 }

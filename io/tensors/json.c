@@ -93,21 +93,22 @@ static lk_status read_form(const lk_tree *tree, lk_dtype *dtype, lk_shape *shape
                               lk_shape_text(*shape).text);
 }
 
-static lk_status load(lk_workspace *w, lk_region *region, const char *path, lk_tensor **x)
+lk_status lk_json_load(lk_workspace *w, const char *path, lk_tensor **x)
 {
+    lk_scoped_region region = {0};
     char *text = NULL;
     size_t size = 0;
     lk_tree *tree = NULL;
     lk_dtype dtype = 0;
     lk_shape shape = {0};
-    LK_TRY(lk_read_file(region, path, MOST_BYTES, &text, &size));
-    LK_TRY(lk_yaml_parse(region, text, size, path, true, &tree));
+    LK_TRY(lk_read_file(&region, path, MOST_BYTES, &text, &size));
+    LK_TRY(lk_yaml_parse(&region, text, size, path, true, &tree));
     LK_TRY(read_form(tree, &dtype, &shape));
     union {
         double real;
         int64_t integer;
         const char *string;
-    } *values = lk_region_alloc(region, lk_shape_size(&shape), sizeof *values), *next = values;
+    } *values = lk_region_alloc(&region, lk_shape_size(&shape), sizeof *values), *next = values;
     if (!values)
         return LK_NO_MEMORY;
     LK_EACH_CHILD (item, lk_tree_get(tree, "data")) {
@@ -129,12 +130,4 @@ static lk_status load(lk_workspace *w, lk_region *region, const char *path, lk_t
                                              LK_C_ORDER),
                               dtype);
     return *x ? LK_OK : LK_NO_MEMORY;
-}
-
-lk_status lk_json_load(lk_workspace *w, const char *path, lk_tensor **x)
-{
-    lk_region region = {0};
-    lk_status status = load(w, &region, path, x);
-    lk_region_free(&region);
-    return status;
 }

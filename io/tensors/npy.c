@@ -101,11 +101,10 @@ static lk_status read_array(lk_workspace *w, lk_stream *stream, lk_tensor **x)
 
 lk_status lk_npy_load(lk_workspace *w, const char *path, lk_tensor **x)
 {
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_stream stream;
     lk_status status = lk_stream_open(&region, path, NULL, &stream);
     status = status == LK_OK ? read_array(w, &stream, x) : status;
     lk_stream_close(&stream);
-    lk_region_free(&region);
     return status;
 }
