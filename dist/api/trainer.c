@@ -8,7 +8,7 @@
 #include "dist/train/memory_check.h"
 #include "dist/train/snapshot.h"
 #include "dist/train/state_checkpoint.h"
-#include "io/fs/file_kind.h"
+#include "io/hdf5/file_kind.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
 #include "io/run/checkpoint_job.h"

@@ -1,8 +1,8 @@
 /* Says what each dataset of a file is, as a job would find it. */
 #include "io/dataset/array.h"
 #include "io/dataset/categories.h"
-#include "io/fs/file_kind.h"
 #include "io/hdf5/attribute.h"
+#include "io/hdf5/file_kind.h"
 #include "io/hdf5/pattern.h"
 #include "lockstep/import.h"
 

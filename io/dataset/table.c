@@ -8,7 +8,7 @@
 #include "io/dataset/labels.h"
 #include "io/dataset/pairing.h"
 #include "io/dataset/storage.h"
-#include "io/fs/file_kind.h"
+#include "io/hdf5/file_kind.h"
 #include "io/hdf5/pattern.h"
 
 #include <inttypes.h>

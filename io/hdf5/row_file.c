@@ -1,7 +1,7 @@
 #include "io/hdf5/row_file.h"
 
-#include "io/fs/file_kind.h"
 #include "io/hdf5/attribute.h"
+#include "io/hdf5/file_kind.h"
 
 #include <stdlib.h>
 #include <string.h>

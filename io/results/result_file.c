@@ -1,8 +1,8 @@
 #include "io/results/result_file.h"
 
 #include "io/dataset/imported.h"
-#include "io/fs/file_kind.h"
 #include "io/hdf5/attribute.h"
+#include "io/hdf5/file_kind.h"
 #include "io/hdf5/pattern.h"
 #include "io/hdf5/row_file.h"
 #include "io/results/result_csv.h"

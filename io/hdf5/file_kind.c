@@ -1,5 +1,5 @@
 /* Tells jobs, checkpoints and data apart by their content. */
-#include "io/fs/file_kind.h"
+#include "io/hdf5/file_kind.h"
 
 #include "io/hdf5/attribute.h"
 #include "lockstep/summary.h"

@@ -1,6 +1,6 @@
 /* Inside the library: what a file is, for refusing one in the wrong place. */
-#ifndef LK_IO_FS_FILE_KIND_H
-#define LK_IO_FS_FILE_KIND_H
+#ifndef LK_IO_HDF5_FILE_KIND_H
+#define LK_IO_HDF5_FILE_KIND_H
 
 #include "core/base/error.h"
 
