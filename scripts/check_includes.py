@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 SUBDIRECTORIES = {
     "core": "base config graph device plan cpu cuda eager",
     "nn": "model layers loss metrics optim builder train",
-    "io": "fs json hdf5 dataset job weights run results tensors import onnx report",
+    "io": "fs json hdf5 dataset job run weights results import tensors onnx report",
     "dist": "comm data train eval run api",
 }
 # The public headers come first, and are written "lockstep/...".

@@ -32,7 +32,7 @@ typedef struct report_state {
     lk_world *world;
     const lk_resources *resources;
     lk_region region;
-    lk_run_account run;
+    lk_run_report run;
     lk_path checkpoint;
     const lk_criterion *classifier;
     bool has_matrix, has_curves, has_areas; /* of that classifier, in the log */
@@ -132,7 +132,7 @@ static lk_status plan_evaluation(report_state *q)
         return DECLINE(q, "the job has no validation set. %s",
                        "`data.validation: 0.1` holds a tenth of the examples out.");
     if (q->run.summary->checkpoint->best_step > 0)
-        LK_TRY(lk_path_format(&q->checkpoint, "%s/best.h5", q->run.folder));
+        LK_TRY(lk_path_format(&q->checkpoint, "%s/best.h5", q->run.directory));
     LK_TRY(set_metrics(q, "[{type: roc_auc}]"));
     if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){q->changes, LK_COUNT(q->changes)},
                               &trial) != LK_OK)
@@ -198,7 +198,7 @@ static void compare_with_log(report_state *q, const lk_model *model)
 
 static lk_status inspect_metrics(report_state *q)
 {
-    lk_run_account *run = &q->run;
+    lk_run_report *run = &q->run;
     const lk_job *job = lk_summary_job(run->summary);
     const lk_model *model = job->model;
     run->classes = lk_job_class_names(&q->region, job);
@@ -216,14 +216,14 @@ static lk_status inspect_metrics(report_state *q)
 /* Curves need only the log, so a checkpoint that is missing or damaged is no error. */
 static lk_status read_run(report_state *q)
 {
-    lk_run_account *run = &q->run;
-    LK_TRY(lk_path_format(&q->checkpoint, "%s/latest.h5", run->folder));
+    lk_run_report *run = &q->run;
+    LK_TRY(lk_path_format(&q->checkpoint, "%s/latest.h5", run->directory));
     if (access(q->checkpoint.text, F_OK) != 0)
         LK_TRY(NOTE_GAP(q, "The folder has no checkpoint yet, so this is only what its log says."));
     else if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){0}, &run->summary) != LK_OK)
         LK_TRY(NOTE_GAP(q, "This is only what the log says, because %s.", lk_error_message()));
     int64_t best_step = run->summary ? run->summary->checkpoint->best_step : 0;
-    LK_TRY(lk_history_read(&q->region, run->folder, best_step, &run->history));
+    LK_TRY(lk_history_read(&q->region, run->directory, best_step, &run->history));
     return run->summary ? inspect_metrics(q) : LK_OK;
 }
 
@@ -255,7 +255,7 @@ static lk_status add_run(report_state *q, lk_page *page, lk_trainer **t)
         return LK_OK;
     const lk_listener *listener = q->resources ? &q->resources->listener : NULL;
     if (q->run.gap && listener && listener->notice) {
-        lk_set_message("%s: %s", q->run.folder, q->run.gap);
+        lk_set_message("%s: %s", q->run.directory, q->run.gap);
         listener->notice(listener->context, lk_error_message());
     }
     lk_page_add(page, &q->run);
@@ -297,7 +297,7 @@ lk_status lk_write_report(lk_world *world, const lk_resources *resources,
     lk_names folders = options->folders;
     report_state *all = lk_alloc(folders.count, sizeof *all);
     for (int i = 0; all && i < folders.count; i++)
-        all[i] = (report_state){world, resources, .run.folder = folders.items[i],
+        all[i] = (report_state){world, resources, .run.directory = folders.items[i],
                                 .changes = {NULL, "checkpoint=null", "train.early_stopping=null"}};
     lk_status status = lk_world_agree(world, !all      ? LK_NO_MEMORY
                                              : is_root ? lk_page_begin(&page, options->output)

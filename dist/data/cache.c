@@ -16,9 +16,9 @@ typedef struct filling {
     const lk_runtime *runtime;
     lk_cache_budget *budget;
     lk_data_table *table;
-    lk_copy_need need;
+    lk_cache_need need;
     int threads;
-    lk_copy_share share;    /* the first thread's; each thread of each rank fills a part */
+    lk_cache_part share;    /* the first thread's; each thread of each rank fills a part */
     lk_saved_error *errors; /* of each thread */
 } filling;
 
@@ -82,10 +82,10 @@ static void decode_part(const void *context, int64_t task, int thread)
 {
     const filling *f = context;
 
-    lk_copy_share share = f->share;
+    lk_cache_part share = f->share;
     (void)thread;
     share.part += (int)task;
-    lk_save_error(&f->errors[task], lk_copy_fill(f->table, share));
+    lk_save_error(&f->errors[task], lk_cache_fill(f->table, share));
 }
 
 static lk_status run_pass(filling *f)
@@ -106,7 +106,7 @@ static lk_status run_pass(filling *f)
 /* Collective, also for a rank that has nothing to fill. */
 static lk_status fill(filling f, bool has_copy)
 {
-    for (; f.share.pass < LK_COPY_PASSES; f.share.pass++)
+    for (; f.share.pass < LK_CACHE_PASSES; f.share.pass++)
         LK_TRY(lk_world_agree(f.runtime->world, has_copy ? run_pass(&f) : LK_OK));
     return LK_OK;
 }
@@ -114,7 +114,7 @@ static lk_status fill(filling f, bool has_copy)
 static lk_status copy_to_memory(filling f)
 {
     bool is_shared = lk_world_node_size(f.runtime->world) > 1;
-    int file = is_shared && f.share.part == 0 ? lk_copy_create_in_memory(f.table) : -1;
+    int file = is_shared && f.share.part == 0 ? lk_cache_create_in_memory(f.table) : -1;
     LK_TRY(share_on_node(f.runtime->world, &file));
     if (file < 0 && is_shared) {
         lk_warn(f.runtime, "each rank holds its own copy of %s, since %s", f.need.name,
@@ -122,9 +122,9 @@ static lk_status copy_to_memory(filling f)
         f.share.part = 0;
         f.share.parts = f.threads;
     }
-    LK_TRY(lk_world_agree(f.runtime->world, lk_copy_use_memory(f.table, file)));
+    LK_TRY(lk_world_agree(f.runtime->world, lk_cache_use_memory(f.table, file)));
     LK_TRY(fill(f, true));
-    lk_copy_touch(f.table);
+    lk_cache_touch(f.table);
     return LK_OK;
 }
 
@@ -137,7 +137,7 @@ static const char *scratch_directory(const lk_settings *settings)
 static void advise(const filling *f, const char *directory, bool has_scratch)
 {
     char advice[LK_MESSAGE_SIZE];
-    lk_copy_advise(f->table, advice, sizeof advice);
+    lk_cache_advise(f->table, advice, sizeof advice);
     if (has_scratch)
         lk_warn(f->runtime, "decoding %s into %s, since its %.1f MB do not fit distributed.cache%s",
                 f->need.name, directory, 1e-6 * (double)f->need.bytes, advice);
@@ -156,9 +156,9 @@ static lk_status copy_to_scratch(filling f, bool is_trained_on)
     if (strcmp(directory, "none") == 0)
         lk_set_message("distributed.scratch is none");
     else if (f.share.part == 0)
-        file = lk_copy_create_in_folder(f.table, directory);
+        file = lk_cache_create_on_disk(f.table, directory);
     LK_TRY(share_on_node(f.runtime->world, &file));
-    lk_copy_use_scratch(f.table, file);
+    lk_cache_use_scratch(f.table, file);
     if (is_trained_on && !f.budget->has_warned &&
         (file >= 0 || f.budget->settings->shuffle_block == 1))
         advise(&f, directory, file >= 0);
@@ -173,10 +173,10 @@ static int64_t count_room(const lk_cache_budget *budget)
 typedef enum storage { AS_IT_IS, MEMORY, SCRATCH } storage;
 
 /* Data that is read only once needs no copy, unless its files are slow. */
-static storage choose_storage(const lk_loader *loader, const lk_copy_need *need)
+static storage choose_storage(const lk_loader *loader, const lk_cache_need *need)
 {
     bool is_reread = loader->kind != LK_LOADS_FILES_ONCE;
-    if (need->is_settled)
+    if (need->is_decided)
         return AS_IT_IS;
     if (need->bytes <= count_room(loader->budget) && (is_reread || need->is_slow))
         return MEMORY;
@@ -187,7 +187,7 @@ static storage choose_storage(const lk_loader *loader, const lk_copy_need *need)
 static lk_status drop_on_failure(lk_data_table *table, lk_status status)
 {
     if (status != LK_OK)
-        lk_copy_drop(table);
+        lk_cache_drop(table);
     return status;
 }
 
@@ -221,9 +221,9 @@ static lk_status divide_work(filling *f)
     lk_status status = lk_world_agree(world, threads ? LK_OK : LK_NO_MEMORY);
     if (status == LK_OK)
         status = lk_world_count_threads(world, &f->threads, &(lk_text){""});
-    f->threads = !lk_copy_allows_threads() ? 1
-                 : f->runtime->threads     ? f->runtime->threads
-                                           : f->threads;
+    f->threads = !lk_cache_allows_threads() ? 1
+                 : f->runtime->threads      ? f->runtime->threads
+                                            : f->threads;
     f->threads = (int)lk_imin(f->threads, lk_imax(lk_reader_file_budget() / 2, 1));
     if (status == LK_OK)
         status = lk_world_all_gather_on_node(world, &f->threads, sizeof f->threads, threads);
@@ -246,7 +246,7 @@ lk_status lk_loader_cache(lk_loader *loader)
     LK_TRY(divide_work(&f));
     for (int field = 0; field < loader->data.count; field++)
         if ((f.table = loader->data.sources[field].table)) {
-            f.need = lk_copy_need_of(f.table);
+            f.need = lk_cache_need_of(f.table);
             LK_TRY(cache_table(loader, f));
         }
     return LK_OK;

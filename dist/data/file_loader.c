@@ -49,8 +49,8 @@ static lk_status check_cached_labels(const lk_loader *l, const lk_class_rule *ru
     lk_local_batch own =
         lk_local_batch_of(l->data.examples, 0, l->runtime->rank, l->runtime->ranks);
     const char *checked = NULL;
-    for (int64_t i = own.first; lk_source_is_at_hand(source) && i < own.first + own.count; i++) {
-        lk_example_ref example = lk_split_place(&l->data, i);
+    for (int64_t i = own.first; lk_source_is_resident(source) && i < own.first + own.count; i++) {
+        lk_example_ref example = lk_split_locate(&l->data, i);
         const char *values = lk_source_peek(source, &example);
         int64_t known = checked ? lk_imax(checked - values, 0) / lk_dtypes[source->dtype].size : 0;
         LK_TRY(lk_check_labels(l, rule, &example, values, known));
@@ -66,7 +66,7 @@ static lk_status fill_slot(void *loader, const lk_batch_request *request, int in
     const lk_batch_slot *slot = &l->slots[index];
     lk_local_batch batch = lk_loader_local_batch(l, request->examples, l->runtime->rank);
     for (int64_t i = 0; i < batch.count; i++)
-        slot->examples[i] = lk_split_place(
+        slot->examples[i] = lk_split_locate(
             &l->data, lk_sampler_at(&request->sampler, request->position + batch.first + i));
     for (int f = 0; f < l->data.count; f++)
         if (sources[f].table)
@@ -74,7 +74,7 @@ static lk_status fill_slot(void *loader, const lk_batch_request *request, int in
                                   slot->values[f].data));
     LK_EACH (rule, l->format.label_rules, l->format.label_rule_count) {
         const lk_source *source = &sources[rule->field];
-        for (int64_t i = 0; source->table && !lk_source_is_at_hand(source) && i < batch.count; i++)
+        for (int64_t i = 0; source->table && !lk_source_is_resident(source) && i < batch.count; i++)
             LK_TRY(lk_check_labels(l, rule, &slot->examples[i],
                                    slot->values[rule->field].data + i * source->example_bytes, 0));
     }

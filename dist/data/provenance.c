@@ -161,7 +161,7 @@ static lk_status keep_hold_out(const lk_splits *s, const lk_ancestor *earlier,
 {
     const lk_partition *old = &earlier->progress->partition,
                        choices[] = {*old, {.seed = old->seed}};
-    if (!s->train->data.tracks.held ||
+    if (!s->train->data.sequences.held ||
         s->job->settings.validation_fraction != earlier->job->settings.validation_fraction)
         return LK_OK;
     for (int i = 0; i < LK_COUNT(choices) && !*kept; i++) {

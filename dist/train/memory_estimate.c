@@ -79,16 +79,16 @@ static bool is_first_use(const lk_splits *splits, const lk_source *source)
 /* Returns whether the source is read from memory. */
 static bool add_to_cache(dry_run *r, const lk_source *source)
 {
-    lk_copy_need need = lk_copy_need_of(source->table);
+    lk_cache_need need = lk_cache_need_of(source->table);
     int64_t room = r->settings->cache_bytes - r->cached_bytes;
     int64_t bytes = is_first_use(r->query.splits, source) ? need.bytes : 0;
     if (bytes <= room) {
         r->cached_bytes += bytes;
     } else if (need.is_slow && strcmp(r->settings->scratch, "none") != 0) {
-        int64_t threads = lk_copy_allows_threads() ? r->query.threads : 1;
+        int64_t threads = lk_cache_allows_threads() ? r->query.threads : 1;
         int64_t tile = lk_scratch_tile_bytes(room, threads * r->query.node_ranks);
         r->decoding_bytes =
-            lk_imax(r->decoding_bytes, threads * lk_copy_buffer_bytes(source->table, tile));
+            lk_imax(r->decoding_bytes, threads * lk_cache_buffer_bytes(source->table, tile));
     }
     return bytes <= room;
 }

@@ -181,14 +181,14 @@ static lk_status check_missing(const loading *l, bool partial)
     if (missing.count == 0)
         return LK_OK;
     if (!takes_any && unused.count == 0)
-        return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.place);
+        return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.location);
     if (takes_any && partial) {
         lk_warn(l->state->runtime, "%s lacks %d parameters, which start afresh: %s", l->path,
                 missing.count, missing.names.all.text);
         return LK_OK;
     }
     lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,
-                   l->file.place, missing.names.all.text);
+                   l->file.location, missing.names.all.text);
     if (unused.count)
         lk_set_message("%s. It has %d others: %s. If those are meant, give each layer the file's "
                        "`name:`",

@@ -31,14 +31,14 @@ static lk_status add_class(lk_region *region, lk_class_set *set, const char *nam
 }
 
 /* The set for one of the table's columns, or for all. `listed` is what `classes` has for it. */
-static lk_status find_set(lk_data_table *t, int64_t place, const lk_tree *listed,
+static lk_status find_set(lk_data_table *t, int64_t position, const lk_tree *listed,
                           const lk_categories *own, int *index)
 {
-    lk_text key = lk_real_text((double)place);
+    lk_text key = lk_real_text((double)position);
     if ((*index = (int)lk_string_map_get(t->class_set_indices, key.text)) >= 0)
         return LK_OK;
     *index = t->class_set_count;
-    lk_class_set set = {place, own->kind, own->is_ordered,
+    lk_class_set set = {position, own->kind, own->is_ordered,
                         .allowed = listed ? listed->count : INT64_MAX};
     LK_EACH_CHILD (entry, listed) {
         bool has_code = listed->kind == LK_TREE_MAP;
@@ -66,7 +66,7 @@ static lk_status find_class(lk_region *region, lk_class_set *set, const lk_categ
                      keeps_code ? own->codes[i] : set->highest + 1);
 }
 
-static lk_status match_names(lk_region *region, lk_data_table *t, lk_shard *s, int64_t place,
+static lk_status match_names(lk_region *region, lk_data_table *t, lk_shard *s, int64_t position,
                              const lk_tree *listed, const lk_categories *own)
 {
     if (own->kind != LK_IMPORTED && lk_source_ignores(t->spec, LK_ENUM_NAMES))
@@ -81,7 +81,7 @@ static lk_status match_names(lk_region *region, lk_data_table *t, lk_shard *s, i
     }
     renumbering r = {.indices = lk_region_alloc(region, own->names.count, sizeof *r.indices),
                      .count = own->names.count};
-    LK_TRY(r.indices ? find_set(t, place, listed, own, &r.set) : LK_NO_MEMORY);
+    LK_TRY(r.indices ? find_set(t, position, listed, own, &r.set) : LK_NO_MEMORY);
     lk_class_set *set = &t->class_sets[r.set];
     set->shards++;
     bool agrees = true;
@@ -104,17 +104,17 @@ static lk_status match_names(lk_region *region, lk_data_table *t, lk_shard *s, i
 /* A column of 1, 2 and 3 may have been imported once as classes, and once as numbers. */
 static lk_status check_plain_column(const lk_tree *listed, const char *column)
 {
-    int64_t place = 0;
+    int64_t position = 0;
     LK_EACH_CHILD (name, listed && listed->kind == LK_TREE_LIST ? listed : NULL) {
         double number = strcasecmp(name->text, "true") == 0;
         bool is_number = number != 0 || strcasecmp(name->text, "false") == 0 ||
                          lk_parse_real(name->text, &number);
-        if (is_number && number != (double)place)
+        if (is_number && number != (double)position)
             return lk_fail(LK_INVALID,
                            "has numbers in its column '%s', where the job has classes such as "
                            "'%s'; import it with --label %s",
                            column, name->text, lk_shell_word(column).text);
-        place++;
+        position++;
     }
     return LK_OK;
 }
@@ -136,15 +136,15 @@ static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
     for (int i = 0; i < count; i++)
         if (found[i].column)
             LK_TRY(lk_string_map_set(region, &in_file, found[i].column, i));
-    for (int64_t place = 0; place < s->shape.dims[s->shape.rank - 1]; place++) {
-        int64_t stored = lk_shard_column(s, place);
+    for (int64_t position = 0; position < s->shape.dims[s->shape.rank - 1]; position++) {
+        int64_t stored = lk_shard_column(s, position);
         lk_text index = columns->count ? (lk_text){""} : lk_real_text((double)stored);
         const char *column = columns->count ? columns->items[stored] : index.text;
         int64_t own = lk_string_map_get(in_file, column),
-                entry = lk_string_map_get(in_job, lk_table_column_name(t, s, place).text);
+                entry = lk_string_map_get(in_job, lk_table_column_name(t, s, position).text);
         const lk_tree *listed = !by_column ? classes : entry >= 0 ? lists[entry] : NULL;
         if (own >= 0)
-            LK_TRY(match_names(region, t, s, place, listed, &found[own]));
+            LK_TRY(match_names(region, t, s, position, listed, &found[own]));
         else if (!s->array.element.is_record)
             LK_TRY(check_plain_column(listed, column));
     }
@@ -219,8 +219,8 @@ static lk_status renumber(const lk_data_table *t, const lk_shard *s, const renum
 {
     const lk_class_set *set = &t->class_sets[r->set];
     int64_t size = lk_shape_size(&box->shape), last = box->shape.rank - 1;
-    int64_t first = set->place == LK_ALL_COLUMNS ? 0 : set->place - box->start[last];
-    int64_t step = set->place == LK_ALL_COLUMNS ? 1 : box->shape.dims[last];
+    int64_t first = set->position == LK_ALL_COLUMNS ? 0 : set->position - box->start[last];
+    int64_t step = set->position == LK_ALL_COLUMNS ? 1 : box->shape.dims[last];
     for (int64_t i = first; first >= 0 && first < step && i < size; i += step) {
         int64_t number = class_of(r, lk_read_element(values, t->dtype, i) + t->subtract);
         if (number < 0)
@@ -272,7 +272,7 @@ static lk_status list_columns(lk_region *region, const lk_data_table *t, lk_tree
     lk_string_map *listed = NULL;
     classes->kind = LK_TREE_MAP;
     LK_EACH (set, t->class_sets, t->class_set_count) {
-        lk_text name = lk_table_column_name(t, lk_table_shard_at(t, 0), set->place);
+        lk_text name = lk_table_column_name(t, lk_table_shard_at(t, 0), set->position);
         if (lk_string_map_get(listed, name.text) >= 0) /* it may be chosen twice */
             continue;
         const char *column = lk_region_format(region, "%s", name.text);
@@ -289,7 +289,7 @@ lk_status lk_classes_list(lk_region *region, const lk_data_table *t, lk_tree *cl
     const lk_shape *shape = &lk_table_shard_at(t, 0)->shape;
     if (t->class_set_count == 0)
         return LK_OK;
-    if (t->class_sets->place == LK_ALL_COLUMNS || shape->dims[shape->rank - 1] == 1)
+    if (t->class_sets->position == LK_ALL_COLUMNS || shape->dims[shape->rank - 1] == 1)
         return list_set(region, t->class_sets, classes);
     return list_columns(region, t, classes);
 }

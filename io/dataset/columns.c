@@ -38,7 +38,7 @@ lk_status lk_columns_read(lk_region *region, hid_t dataset, const lk_shard *s, l
         LK_TRY(name_members(region, &a->element, names));
     else
         *names = lk_attribute_strings(region, dataset, "columns");
-    if (!a->element.is_record && names->count == 0 && !lk_shard_is_turned(s))
+    if (!a->element.is_record && names->count == 0 && !lk_shard_is_transposed(s))
         LK_TRY(name_variables(region, dataset, a->path, names));
     if (s->shape.rank < 2 || names->count != s->shape.dims[s->shape.rank - 1])
         *names = (lk_names){0};

@@ -11,21 +11,21 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-lk_copy_need lk_copy_need_of(const lk_data_table *t)
+lk_cache_need lk_cache_need_of(const lk_data_table *t)
 {
-    return (lk_copy_need){t->name, t->bytes, lk_table_find_slow(t) != NULL, t->is_settled};
+    return (lk_cache_need){t->name, t->bytes, lk_table_find_slow(t) != NULL, t->is_decided};
 }
 
-bool lk_copy_allows_threads(void)
+bool lk_cache_allows_threads(void)
 {
     return lk_hdf5_is_threadsafe();
 }
 
-void lk_copy_advise(const lk_data_table *t, char *advice, size_t size)
+void lk_cache_advise(const lk_data_table *t, char *advice, size_t size)
 {
     const lk_shard *slow = lk_table_find_slow(t);
     *advice = '\0';
-    if (slow && !lk_shard_is_turned(slow) && !slow->array.sources)
+    if (slow && !lk_shard_is_transposed(slow) && !slow->array.sources)
         snprintf(advice, size,
                  "; without its chunks of %s it would be read in place: `h5repack -f NONE -l CONTI "
                  "%s new.h5`",
@@ -40,14 +40,14 @@ static int give_up(int descriptor, const char *location)
     return -1;
 }
 
-int lk_copy_create_in_memory(const lk_data_table *t)
+int lk_cache_create_in_memory(const lk_data_table *t)
 {
     int descriptor = memfd_create("lockstep-cache", MFD_CLOEXEC);
     return descriptor >= 0 && ftruncate(descriptor, t->bytes) == 0 ? descriptor
                                                                    : give_up(descriptor, "memory");
 }
 
-int lk_copy_create_in_folder(const lk_data_table *t, const char *directory)
+int lk_cache_create_on_disk(const lk_data_table *t, const char *directory)
 {
     struct statvfs disk;
     int descriptor = -1;
@@ -62,7 +62,7 @@ int lk_copy_create_in_folder(const lk_data_table *t, const char *directory)
     return fits ? descriptor : give_up(descriptor, directory);
 }
 
-lk_status lk_copy_use_memory(lk_data_table *t, int descriptor)
+lk_status lk_cache_use_memory(lk_data_table *t, int descriptor)
 {
     int kind = descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     void *memory = mmap(NULL, t->bytes, PROT_READ | PROT_WRITE, kind, descriptor, 0);
@@ -73,17 +73,17 @@ lk_status lk_copy_use_memory(lk_data_table *t, int descriptor)
                        t->name);
     madvise(memory, t->bytes, MADV_HUGEPAGE); /* shuffled reads would each miss the TLB */
     t->memory = memory;
-    t->is_settled = true;
+    t->is_decided = true;
     return LK_OK;
 }
 
-void lk_copy_use_scratch(lk_data_table *t, int descriptor)
+void lk_cache_use_scratch(lk_data_table *t, int descriptor)
 {
     t->scratch = descriptor;
-    t->is_settled = true;
+    t->is_decided = true;
 }
 
-void lk_copy_drop(lk_data_table *t)
+void lk_cache_drop(lk_data_table *t)
 {
     if (t->memory)
         munmap(t->memory, t->bytes);
@@ -91,10 +91,10 @@ void lk_copy_drop(lk_data_table *t)
         close(t->scratch);
     t->memory = NULL;
     t->scratch = -1;
-    t->is_settled = false;
+    t->is_decided = false;
 }
 
-void lk_copy_touch(const lk_data_table *t)
+void lk_cache_touch(const lk_data_table *t)
 {
     for (int64_t at = 0, page = sysconf(_SC_PAGESIZE); at < t->bytes; at += page)
         (void)*(volatile const char *)(t->memory + at);

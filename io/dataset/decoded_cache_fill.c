@@ -15,7 +15,7 @@ static const char scratch_name[] = "the scratch file";
 
 typedef struct filling {
     const lk_data_table *t;
-    lk_copy_share share;
+    lk_cache_part work;
     int64_t turn, size; /* the second is that of a value */
     lk_reader *reader;
     lk_buffer buffers[2];
@@ -27,14 +27,14 @@ typedef struct filling {
 
 static bool takes_turn(filling *f)
 {
-    return f->turn++ % f->share.parts == f->share.part;
+    return f->turn++ % f->work.parts == f->work.part;
 }
 
 /* Whole grains, and as much of the last axes as fits, since that gives the longest runs. */
 static void choose_tile(filling *f, const lk_shard *s)
 {
-    int64_t bytes = lk_imin(f->share.tile_bytes, LARGEST_TILE_BYTES);
-    lk_shape tile = lk_shard_grain(f->t, s);
+    int64_t bytes = lk_imin(f->work.tile_bytes, LARGEST_TILE_BYTES);
+    lk_shape tile = lk_shard_read_unit(f->t, s);
     while (f->t->has_columns && tile.dims[0] > 1 &&
            lk_shard_cost(f->t, s, tile) > LARGEST_TILE_BYTES)
         tile.dims[0] = lk_ceil_div(tile.dims[0], 2);
@@ -48,7 +48,7 @@ static void choose_tile(filling *f, const lk_shard *s)
     f->slab_rows = has_slivers && !f->t->memory ? bytes / s->row_bytes : 0;
 }
 
-int64_t lk_copy_buffer_bytes(const lk_data_table *t, int64_t tile_bytes)
+int64_t lk_cache_buffer_bytes(const lk_data_table *t, int64_t tile_bytes)
 {
     filling f = {t, {.tile_bytes = tile_bytes}, .size = lk_dtypes[t->dtype].size};
     int64_t most = 0;
@@ -92,7 +92,7 @@ static lk_status decode_tile(filling *f, const lk_hyperslab *tile, int64_t befor
 {
     const lk_data_table *t = f->t;
     const lk_shard *s = f->shard;
-    LK_TRY(f->share.check(f->share.context));
+    LK_TRY(f->work.check(f->work.context));
     lk_runs run = lk_first_run(tile, tile, &s->kept);
     if (t->memory && run.length == lk_shape_size(&tile->shape))
         return lk_shard_fetch(t, f->reader, s, tile, t->memory + s->offset + run.to * f->size);
@@ -125,7 +125,7 @@ static lk_status decode_band(filling *f, const lk_hyperslab *band)
 static lk_status order_slab(filling *f, const lk_hyperslab *slab)
 {
     int64_t bytes = slab->shape.dims[0] * f->shard->row_bytes;
-    LK_TRY(f->share.check(f->share.context));
+    LK_TRY(f->work.check(f->work.context));
     LK_TRY(lk_buffer_reserve(&f->buffers[0], bytes));
     LK_TRY(lk_buffer_reserve(&f->buffers[1], bytes));
     LK_TRY(lk_read_at(f->t->scratch, offset_of(f, slab), f->buffers[0].bytes, bytes, scratch_name));
@@ -167,11 +167,11 @@ static lk_status visit_bands(filling *f, lk_status (*visit)(filling *, const lk_
     return LK_OK;
 }
 
-lk_status lk_copy_fill(const lk_data_table *t, lk_copy_share share)
+lk_status lk_cache_fill(const lk_data_table *t, lk_cache_part work)
 {
-    filling f = {t, share, .size = lk_dtypes[t->dtype].size};
+    filling f = {t, work, .size = lk_dtypes[t->dtype].size};
     LK_TRY(lk_reader_create(&f.reader));
-    lk_status status = visit_bands(&f, share.pass == 0 ? decode_band : order_band);
+    lk_status status = visit_bands(&f, work.pass == 0 ? decode_band : order_band);
     status = lk_reader_finish(f.reader, status);
     lk_reader_free(f.reader);
     free(f.buffers[0].bytes);

@@ -120,24 +120,24 @@ int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
     return lk_shape_size(&held.shape) * lk_imax(e->stored_bytes, lk_imax(e->bytes, value_bytes));
 }
 
-lk_shape lk_shard_grain(const lk_data_table *t, const lk_shard *s)
+lk_shape lk_shard_read_unit(const lk_data_table *t, const lk_shard *s)
 {
     const lk_array *a = &s->array;
-    lk_shape grain = s->shape;
-    for (int axis = 0; axis < grain.rank - (t->has_columns && grain.rank > 1); axis++) {
+    lk_shape unit = s->shape;
+    for (int axis = 0; axis < unit.rank - (t->has_columns && unit.rank > 1); axis++) {
         int own = s->axes[axis];
         if (own < a->shape.rank)
-            grain.dims[axis] = lk_imin(grain.dims[axis], a->chunk.dims[own]);
+            unit.dims[axis] = lk_imin(unit.dims[axis], a->chunk.dims[own]);
     }
-    if (lk_shard_is_turned(s) && !a->filters.count)
-        grain.dims[0] = lk_imax(grain.dims[0], lk_imin(s->shape.dims[0], PAGE_BYTES));
-    return grain;
+    if (lk_shard_is_transposed(s) && !a->filters.count)
+        unit.dims[0] = lk_imax(unit.dims[0], lk_imin(s->shape.dims[0], PAGE_BYTES));
+    return unit;
 }
 
 static bool is_slow(const lk_data_table *t, const lk_shard *s)
 {
     const lk_array *a = &s->array;
-    if (lk_shard_is_turned(s) || a->filters.count || a->sources)
+    if (lk_shard_is_transposed(s) || a->filters.count || a->sources)
         return true;
     bool has_whole_rows = true;
     for (int axis = 0; axis < a->shape.rank; axis++)
@@ -164,10 +164,10 @@ bool lk_table_needs_hdf5(const lk_data_table *t)
 /* The grains that a box touches, which the examples after it in the file are likely to lie in. */
 static lk_hyperslab band_around(const lk_data_table *t, const lk_shard *s, const lk_hyperslab *box)
 {
-    lk_shape grain = lk_shard_grain(t, s);
+    lk_shape unit = lk_shard_read_unit(t, s);
     lk_hyperslab band = *box;
-    for (int axis = grain.rank - 1; axis >= 0; axis--) {
-        int64_t step = grain.dims[axis], end = box->start[axis] + box->shape.dims[axis];
+    for (int axis = unit.rank - 1; axis >= 0; axis--) {
+        int64_t step = unit.dims[axis], end = box->start[axis] + box->shape.dims[axis];
         band.shape.dims[axis] = 1;
         if (axis == 0)
             step = lk_imin(step, lk_imax(BAND_BYTES / lk_shard_cost(t, s, band.shape), 1));

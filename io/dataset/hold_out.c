@@ -18,8 +18,8 @@ static int64_t held_at(const lk_hold_out *h, int64_t index)
     return first + (int64_t)((__uint128_t)lk_philox(h->key, 0, index) * (end - first) >> 64);
 }
 
-/* The last index whose stretch begins at or before `number`, if `all` are cut into `held`. */
-static int64_t stretch_with(int64_t number, int64_t all, int64_t held)
+/* The last index whose interval begins at or before `number`, if `all` are cut into `held`. */
+static int64_t interval_with(int64_t number, int64_t all, int64_t held)
 {
     return (int64_t)(((__uint128_t)(number + 1) * held - 1) / all);
 }
@@ -30,46 +30,47 @@ static int64_t chosen_at(const lk_hold_out *h, int64_t index)
         return held_at(h, index);
     if (index >= h->all - h->held)
         return index + h->held;
-    int64_t held_before = stretch_with(index, h->all - h->held, h->held);
+    int64_t held_before = interval_with(index, h->all - h->held, h->held);
     return index + held_before + (index + held_before >= held_at(h, held_before));
 }
 
 static int64_t chosen_before(const lk_hold_out *h, int64_t number)
 {
-    int64_t held = number >= h->all ? h->held : stretch_with(number, h->all, h->held);
+    int64_t held = number >= h->all ? h->held : interval_with(number, h->all, h->held);
     held += held < h->held && held_at(h, held) < number;
     return h->is_rest ? number - held : held;
 }
 
-static void hold_out_tracks(lk_data_split *split)
+static void hold_out_sequences(lk_data_split *split)
 {
     split->examples = 0;
-    LK_EACH (s, split->stretches, split->stretch_count) {
+    LK_EACH (s, split->ranges, split->range_count) {
         s->examples_before = split->examples;
-        s->tracks_before = chosen_before(&split->tracks, s->start.track);
-        int64_t end = chosen_before(&split->tracks, s->start.track + s->tracks.count);
-        split->examples += (end - s->tracks_before) * s->windows;
+        s->sequences_before = chosen_before(&split->sequences, s->start.sequence);
+        int64_t end = chosen_before(&split->sequences, s->start.sequence + s->sequences.count);
+        split->examples += (end - s->sequences_before) * s->windows;
     }
 }
 
-/* The last stretch that begins at or before `number`, among the examples or the tracks before any
+/* The last range that begins at or before `number`, among the examples or the sequences before any
  * hold-out. */
-static const stretch *stretch_at(const lk_data_split *split, int64_t number, bool is_track)
+static const lk_sequence_range *range_at(const lk_data_split *split, int64_t number,
+                                         bool is_sequence)
 {
-    const stretch *s = split->stretches;
-    for (int64_t count = split->stretch_count; count > 1; count -= count / 2) {
+    const lk_sequence_range *s = split->ranges;
+    for (int64_t count = split->range_count; count > 1; count -= count / 2) {
         const lk_example_ref *start = &s[count / 2].start;
-        s += (is_track ? start->track : start->example) <= number ? count / 2 : 0;
+        s += (is_sequence ? start->sequence : start->example) <= number ? count / 2 : 0;
     }
     return s;
 }
 
 /* How far `rows` puts one field ahead of another in the same dataset. */
-static int64_t rows_ahead(const lk_source *a, const lk_source *b, int64_t track)
+static int64_t rows_ahead(const lk_source *a, const lk_source *b, int64_t sequence)
 {
     if (a->axis || b->axis)
         return 0;
-    const lk_shard *ours = &a->table->shards[track], *theirs = &b->table->shards[track];
+    const lk_shard *ours = &a->table->shards[sequence], *theirs = &b->table->shards[sequence];
     return strcmp(ours->array.name, theirs->array.name) == 0
                ? lk_imax(ours->kept.start[0] - theirs->kept.start[0], 0)
                : 0;
@@ -78,26 +79,26 @@ static int64_t rows_ahead(const lk_source *a, const lk_source *b, int64_t track)
 /* How many windows before `example` share a row with it, in any two fields that move together. */
 static int64_t count_overlapping(const lk_data_split *split, int64_t example)
 {
-    const lk_example_ref *start = &stretch_at(split, example, false)->start;
+    const lk_example_ref *start = &range_at(split, example, false)->start;
     int64_t most = 0;
     EACH_SOURCE (a, split)
         EACH_SOURCE (b, split)
             if (a->follows == LK_OWN_WINDOWS && b->follows == LK_OWN_WINDOWS &&
                 a->stride == b->stride) {
-                int64_t ahead = rows_ahead(a, b, start->track) + a->shift - b->shift;
+                int64_t ahead = rows_ahead(a, b, start->sequence) + a->shift - b->shift;
                 most = lk_imax(most, (ahead + a->window - 1) / a->stride);
             }
     return lk_imin(most, example - start->example);
 }
 
-/* Here each stretch is one track. */
+/* Here each range is one sequence. */
 static void keep_examples(lk_data_split *split, int64_t first, int64_t end)
 {
     split->examples = 0;
-    LK_EACH (s, split->stretches, split->stretch_count) {
+    LK_EACH (s, split->ranges, split->range_count) {
         s->examples_before = split->examples;
         s->skipped = lk_imax(first - s->start.example, 0);
-        s->windows = lk_imax(lk_imin(end - s->start.example, s->tracks.windows) - s->skipped, 0);
+        s->windows = lk_imax(lk_imin(end - s->start.example, s->sequences.windows) - s->skipped, 0);
         split->examples += s->windows;
     }
 }
@@ -120,18 +121,18 @@ static void divide_windows(lk_data_split *split, double fraction, bool is_rest)
                   is_rest ? p->training : p->examples);
 }
 
-static void divide_tracks(lk_data_split *split, double fraction, bool is_rest)
+static void divide_sequences(lk_data_split *split, double fraction, bool is_rest)
 {
     lk_partition *p = &split->partition;
-    const stretch *last = stretch_at(split, p->examples - 1, false);
-    int64_t all =
-        last->start.track + lk_ceil_div(p->examples - last->start.example, last->tracks.windows);
+    const lk_sequence_range *last = range_at(split, p->examples - 1, false);
+    int64_t all = last->start.sequence +
+                  lk_ceil_div(p->examples - last->start.example, last->sequences.windows);
     split->examples = 0;
     if (all < 2)
         return;
-    split->tracks = (lk_hold_out){all, count_held(fraction, all),
-                                  lk_random_key(p->seed, "/validation"), is_rest};
-    hold_out_tracks(split);
+    split->sequences = (lk_hold_out){all, count_held(fraction, all),
+                                     lk_random_key(p->seed, "/validation"), is_rest};
+    hold_out_sequences(split);
     if (!p->validation) {
         p->validation = is_rest ? p->examples - split->examples : split->examples;
         p->training = p->examples - p->validation;
@@ -150,10 +151,10 @@ static bool could_be_all(const lk_data_split *split, double fraction, const lk_p
 lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition p, bool is_rest)
 {
     const lk_source *leader = lk_split_leader(split);
-    const stretch *last = &split->stretches[split->stretch_count - 1];
-    int64_t examples = last->start.example + last->tracks.count * last->tracks.windows;
-    bool at_end =
-        leader->windowed && (leader->axis == 0 || last->start.track + last->tracks.count == 1);
+    const lk_sequence_range *last = &split->ranges[split->range_count - 1];
+    int64_t examples = last->start.example + last->sequences.count * last->sequences.windows;
+    bool at_end = leader->windowed &&
+                  (leader->axis == 0 || last->start.sequence + last->sequences.count == 1);
     if (!p.examples && p.validation && !at_end)
         p.examples = p.training + p.validation;
     bool fits = p.examples || !p.validation ? p.examples <= examples
@@ -168,29 +169,31 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
     if (at_end)
         divide_windows(split, fraction, is_rest);
     else
-        divide_tracks(split, fraction, is_rest);
+        divide_sequences(split, fraction, is_rest);
     if (split->examples > 0 && split->partition.training > 0)
         return LK_OK;
     return lk_fail(LK_INVALID, "%" PRId64 " example%s too few to hold out %s of them", examples,
                    examples > 1 ? "s are" : " is", lk_real_text(fraction).text);
 }
 
-lk_example_ref lk_split_place(const lk_data_split *split, int64_t example)
+lk_example_ref lk_split_locate(const lk_data_split *split, int64_t example)
 {
-    const stretch *s = split->stretches;
-    for (int64_t count = split->stretch_count; count > 1; count -= count / 2)
+    const lk_sequence_range *s = split->ranges;
+    for (int64_t count = split->range_count; count > 1; count -= count / 2)
         s += s[count / 2].examples_before <= example ? count / 2 : 0;
     int64_t within = example - s->examples_before;
-    int64_t tracks = s->windows == 1 ? within : within / s->windows;
-    lk_example_ref ref = {.track = s->tracks_before + tracks,
-                          .window = s->skipped + within - tracks * s->windows};
-    if (split->tracks.held)
-        ref.track = chosen_at(&split->tracks, ref.track);
-    ref.example = s->start.example + (ref.track - s->start.track) * s->tracks.windows + ref.window;
+    int64_t sequences = s->windows == 1 ? within : within / s->windows;
+    lk_example_ref ref = {.sequence = s->sequences_before + sequences,
+                          .window = s->skipped + within - sequences * s->windows};
+    if (split->sequences.held)
+        ref.sequence = chosen_at(&split->sequences, ref.sequence);
+    ref.example =
+        s->start.example + (ref.sequence - s->start.sequence) * s->sequences.windows + ref.window;
     return ref;
 }
 
-static lk_strided_range range_of_windows(const lk_source *source, const stretch *s, int64_t origin)
+static lk_strided_range range_of_windows(const lk_source *source, const lk_sequence_range *s,
+                                         int64_t origin)
 {
     int64_t first = origin + source->shift + s->skipped * source->stride;
     int64_t length = s->windows ? (s->windows - 1) * source->stride + source->window : 0;
@@ -204,24 +207,24 @@ lk_shard_part lk_split_shard_part(const lk_data_split *split, const lk_source *s
     int64_t first = s->kept.start[0];
     lk_shard_part e = {.rows = {first, first + s->kept.shape.dims[0], 1, 1},
                        .steps = {0, INT64_MAX, 1, 1},
-                       .first_track = s->row - first,
-                       .all = split->tracks.all,
-                       .held = split->tracks.held,
-                       .key = split->tracks.key};
+                       .first_sequence = s->row - first,
+                       .all = split->sequences.all,
+                       .held = split->sequences.held,
+                       .key = split->sequences.key};
     if (source->follows != LK_OWN_WINDOWS)
         e.rows.end = lk_split_leader(split)->windowed ? first : e.rows.end;
     else if (source->axis)
-        e.steps = range_of_windows(source, stretch_at(split, s->row, true), 0);
+        e.steps = range_of_windows(source, range_at(split, s->row, true), 0);
     else
-        e.rows = range_of_windows(source, stretch_at(split, shard, true), first);
+        e.rows = range_of_windows(source, range_at(split, shard, true), first);
     return e;
 }
 
 bool lk_shard_part_is_valid(const lk_shard_part *e)
 {
     return e->rows.first >= 0 && e->rows.stride > 0 && e->steps.first >= 0 && e->steps.stride > 0 &&
-           e->held >= 0 && e->held <= e->all && e->first_track <= LK_MAX_ELEMENTS &&
-           e->first_track >= -e->rows.first;
+           e->held >= 0 && e->held <= e->all && e->first_sequence <= LK_MAX_ELEMENTS &&
+           e->first_sequence >= -e->rows.first;
 }
 
 static bool covers(const lk_strided_range *range, int64_t position)
@@ -242,15 +245,15 @@ static int64_t next_in_both(const lk_strided_range *a, const lk_strided_range *b
 static bool is_held(const lk_shard_part *e, int64_t row)
 {
     lk_hold_out h = {e->all, e->held, e->key, false};
-    int64_t track = e->first_track + row;
-    return track < h.all && held_at(&h, stretch_with(track, h.all, h.held)) == track;
+    int64_t sequence = e->first_sequence + row;
+    return sequence < h.all && held_at(&h, interval_with(sequence, h.all, h.held)) == sequence;
 }
 
 int64_t lk_shard_parts_overlap(const lk_shard_part *training, const lk_shard_part *validation)
 {
     const lk_shard_part *t = training, *v = validation;
     bool are_complements = v->held && t->held == v->held && t->all == v->all && t->key == v->key &&
-                           t->first_track == v->first_track;
+                           t->first_sequence == v->first_sequence;
     if (are_complements || next_in_both(&t->steps, &v->steps, 0) < 0)
         return -1;
     int64_t row = next_in_both(&t->rows, &v->rows, 0);

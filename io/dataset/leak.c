@@ -243,7 +243,7 @@ static bool suffices(const lk_data_split *split, lk_field_role role, const lk_le
 {
     if (found->source->windowed)
         return true;
-    return found->is_inherited ? role == LK_FIELD_INPUT : !split->tracks.held;
+    return found->is_inherited ? role == LK_FIELD_INPUT : !split->sequences.held;
 }
 
 static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_leak *leak)

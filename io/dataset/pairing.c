@@ -159,12 +159,12 @@ typedef struct series {
     double duration; /* in strides, which is the same for fields that are sampled at other rates */
 } series;
 
-static series series_of(const lk_source *source, int64_t track)
+static series series_of(const lk_source *source, int64_t sequence)
 {
     const lk_data_table *t = source->table;
-    const lk_shard *shard = source->axis ? lk_table_shard_at(t, track) : &t->shards[track];
+    const lk_shard *shard = source->axis ? lk_table_shard_at(t, sequence) : &t->shards[sequence];
     int64_t length = shard->kept.shape.dims[source->axis];
-    return (series){source, shard, length, lk_source_tracks(source, shard - t->shards).windows,
+    return (series){source, shard, length, lk_source_sequences(source, shard - t->shards).windows,
                     (double)length / (double)source->stride};
 }
 
@@ -209,18 +209,18 @@ static bool is_checked(const lk_source *source)
 }
 
 /* The fields that last longest decide how many examples there are. Any other must have them all. */
-static lk_status check_track(const lk_data_split *split, const lk_source *any, int64_t track)
+static lk_status check_sequence(const lk_data_split *split, const lk_source *any, int64_t sequence)
 {
-    series longest = series_of(any, track);
+    series longest = series_of(any, sequence);
     LK_EACH (source, split->sources, split->count)
-        if (is_checked(source) && series_of(source, track).duration > longest.duration)
-            longest = series_of(source, track);
+        if (is_checked(source) && series_of(source, sequence).duration > longest.duration)
+            longest = series_of(source, sequence);
     int64_t windows = longest.windows;
     LK_EACH (source, split->sources, split->count)
-        if (is_checked(source) && last_alike(series_of(source, track), longest))
-            windows = lk_imin(windows, series_of(source, track).windows);
+        if (is_checked(source) && last_alike(series_of(source, sequence), longest))
+            windows = lk_imin(windows, series_of(source, sequence).windows);
     LK_EACH (source, split->sources, split->count) {
-        series own = is_checked(source) ? series_of(source, track) : longest;
+        series own = is_checked(source) ? series_of(source, sequence) : longest;
         if (last_alike(own, longest))
             continue;
         if (own.length == longest.length && own.windows > 1 && windows > 1)
@@ -231,13 +231,13 @@ static lk_status check_track(const lk_data_split *split, const lk_source *any, i
     return LK_OK;
 }
 
-/* The first track of each shard stands for the others in it. */
+/* The first sequence of each shard stands for the others in it. */
 static lk_status check_lengths(const lk_data_split *split, const lk_source *source)
 {
     const lk_data_table *t = source->table;
     for (int64_t i = 0; i < t->shard_count; i++)
         if (t->shards[i].kept.shape.dims[0] > 0)
-            LK_TRY(check_track(split, source, source->axis ? t->shards[i].row : i));
+            LK_TRY(check_sequence(split, source, source->axis ? t->shards[i].row : i));
     return LK_OK;
 }
 

@@ -4,14 +4,15 @@
 
 #include "io/dataset/split.h"
 
-/* Consecutive tracks with equally many windows. */
-typedef struct lk_track_range {
+/* Consecutive sequences with equally many windows. */
+typedef struct lk_sequence_range {
     lk_example_ref start; /* of its first example, before any hold-out */
-    lk_tracks tracks;
+    lk_sequences sequences;
 
-    /* What a hold-out has left of it: `windows` of each track that is chosen, from `skipped` on. */
-    int64_t examples_before, tracks_before, skipped, windows;
-} stretch;
+    /* What a hold-out has left of it: `windows` of each sequence that is chosen, from `skipped` on.
+     */
+    int64_t examples_before, sequences_before, skipped, windows;
+} lk_sequence_range;
 
 #define EACH_SOURCE(source, split)                                                              \
     for (lk_source * (source) = (split)->sources; (source) < (split)->sources + (split)->count; \

@@ -25,11 +25,12 @@ bool lk_source_reads(const lk_tree *spec, const char *path)
     return found;
 }
 
-lk_tracks lk_source_tracks(const lk_source *source, int64_t shard)
+lk_sequences lk_source_sequences(const lk_source *source, int64_t shard)
 {
     const lk_shape *kept = &source->table->shards[shard].kept.shape;
     int64_t room = kept->dims[source->axis] - source->shift - source->window;
-    return (lk_tracks){source->axis ? kept->dims[0] : 1, room < 0 ? 0 : room / source->stride + 1};
+    return (lk_sequences){source->axis ? kept->dims[0] : 1,
+                          room < 0 ? 0 : room / source->stride + 1};
 }
 
 static lk_shape example_shape(const lk_source *source, const lk_shard *shard)
@@ -102,7 +103,7 @@ static lk_status open_source(lk_source *source, const lk_source *others, int cou
     source->window = lk_imax(lk_get_integer(spec, "window"), 1);
     source->stride = lk_imax(lk_source_stride(spec), 1);
     source->shift = lk_get_integer(spec, "shift");
-    source->follows = source->windowed ? LK_OWN_WINDOWS : LK_ROW_FOR_TRACK;
+    source->follows = source->windowed ? LK_OWN_WINDOWS : LK_ROW_FOR_SEQUENCE;
     LK_TRY(find_table(source, others, count));
     source->name = source->table->name;
     source->dtype = source->table->dtype;
@@ -181,8 +182,8 @@ static inline position locate(const lk_source *source, const lk_example_ref *ref
     const lk_data_table *t = source->table;
     int64_t start = source->shift + ref->window * source->stride;
     if (source->follows == LK_OWN_WINDOWS && source->axis == 0)
-        return (position){&t->shards[ref->track], start, 0};
-    int64_t row = source->follows == LK_ROW_FOR_EXAMPLE ? ref->example : ref->track;
+        return (position){&t->shards[ref->sequence], start, 0};
+    int64_t row = source->follows == LK_ROW_FOR_EXAMPLE ? ref->example : ref->sequence;
     const lk_shard *shard = t->shard_count > 1 ? lk_table_shard_at(t, row) : t->shards;
     return (position){shard, row - shard->row, source->axis ? start : 0};
 }
@@ -203,7 +204,7 @@ int lk_source_most_threads(const lk_source *source)
                                    : (int)lk_imax(lk_reader_file_budget() / 2, 1);
 }
 
-bool lk_source_is_at_hand(const lk_source *source)
+bool lk_source_is_resident(const lk_source *source)
 {
     return source->table && source->table->memory && source->axis <= 1;
 }
@@ -253,7 +254,7 @@ lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_ex
                          int64_t count, char *examples)
 {
     int64_t bytes = source->example_bytes;
-    if (lk_source_is_at_hand(source)) {
+    if (lk_source_is_resident(source)) {
         gather_from_memory(source, refs, count, examples);
         return LK_OK;
     }
@@ -286,7 +287,7 @@ lk_text lk_source_describe_column(const lk_source *source, int64_t index)
     int last = first->shape.rank - 1;
     lk_text text = {""};
     if (last > 0 && source->axis != last &&
-        (t->column_names.count || (t->has_columns && !lk_shard_is_turned(first))))
+        (t->column_names.count || (t->has_columns && !lk_shard_is_transposed(first))))
         snprintf(text.text, sizeof text.text, ", column '%.400s'",
                  lk_table_column_name(t, first, index % first->shape.dims[last]).text);
     return text;

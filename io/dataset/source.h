@@ -8,10 +8,10 @@
 typedef struct lk_data_table lk_data_table;
 typedef struct lk_reader lk_reader;
 
-/* Where an example of a split lies. A track is what windows slide along: a trajectory, or a shard.
- * Without windows, each row is a track that has one. */
+/* Where an example of a split lies. A sequence is what windows slide along: a trajectory, or a
+ * shard. Without windows, each row is a sequence that has one. */
 typedef struct lk_example_ref {
-    int64_t example, track, window;
+    int64_t example, sequence, window;
 } lk_example_ref;
 
 typedef struct lk_source {
@@ -25,7 +25,7 @@ typedef struct lk_source {
     bool windowed;
     int axis;                      /* of the table, along which windows slide */
     int64_t window, stride, shift; /* 1, 1 and 0 unless it is windowed */
-    enum { LK_ROW_FOR_TRACK, LK_ROW_FOR_EXAMPLE, LK_OWN_WINDOWS } follows;
+    enum { LK_ROW_FOR_SEQUENCE, LK_ROW_FOR_EXAMPLE, LK_OWN_WINDOWS } follows;
 } lk_source;
 
 /* Whether the source that `spec` describes is in the file at `path`. */
@@ -45,12 +45,12 @@ lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_
 /* For data other than the training set, which has inherited from the spec `trained`. */
 lk_status lk_source_check_names(const lk_source *source, const lk_tree *trained);
 
-/* Consecutive tracks with equally many windows; one such for each shard. */
-typedef struct lk_tracks {
+/* Consecutive sequences with equally many windows; one such for each shard. */
+typedef struct lk_sequences {
     int64_t count, windows;
-} lk_tracks;
+} lk_sequences;
 
-lk_tracks lk_source_tracks(const lk_source *source, int64_t shard);
+lk_sequences lk_source_sequences(const lk_source *source, int64_t shard);
 
 /* Each thread needs its own reader, which must be freed before the sources are closed. */
 lk_status lk_reader_create(lk_reader **reader);
@@ -63,7 +63,7 @@ lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_ex
                          int64_t count, char *examples);
 
 /* Whether each example lies in memory contiguously, and where one does. */
-bool lk_source_is_at_hand(const lk_source *source);
+bool lk_source_is_resident(const lk_source *source);
 const char *lk_source_peek(const lk_source *source, const lk_example_ref *ref);
 
 /* Whether reading waits for a file, and how many threads, if any, can do so in the background. */

@@ -32,69 +32,70 @@ static lk_status check_shard_rows(const lk_source *a, const lk_source *b)
     return LK_OK;
 }
 
-static int64_t count_tracks(const lk_source *source)
+static int64_t count_sequences(const lk_source *source)
 {
     return source->follows == LK_OWN_WINDOWS && source->axis == 0 ? source->table->shard_count
                                                                   : source->table->rows;
 }
 
-/* A field without windows has a row for each track, for each window of a track, or for each
+/* A field without windows has a row for each sequence, for each window of a sequence, or for each
  * example.
  */
 static lk_status follow(lk_source *source, const lk_source *leader)
 {
-    int64_t tracks = count_tracks(leader), rows = source->table->rows;
+    int64_t sequences = count_sequences(leader), rows = source->table->rows;
     bool over_shards = leader->windowed && leader->axis == 0;
     if (!source->windowed && leader->windowed &&
-        (rows != tracks ||
-         (over_shards && tracks == 1 && lk_source_ignores(source->spec, LK_LENGTHS))))
-        source->follows = over_shards && source->table->shard_count == tracks ? LK_OWN_WINDOWS
-                                                                              : LK_ROW_FOR_EXAMPLE;
+        (rows != sequences ||
+         (over_shards && sequences == 1 && lk_source_ignores(source->spec, LK_LENGTHS))))
+        source->follows = over_shards && source->table->shard_count == sequences
+                              ? LK_OWN_WINDOWS
+                              : LK_ROW_FOR_EXAMPLE;
     if (source->follows == LK_ROW_FOR_EXAMPLE)
         return LK_OK;
     if (source->windowed == leader->windowed ? !source->axis == !leader->axis : !over_shards)
         LK_TRY(check_shard_rows(source, leader));
-    if (count_tracks(source) == tracks)
+    if (count_sequences(source) == sequences)
         return LK_OK;
-    return disagree(source, count_tracks(source),
+    return disagree(source, count_sequences(source),
                     !leader->windowed ? "examples"
                     : over_shards     ? "shards for its windows"
                                       : "trajectories",
-                    leader, tracks);
+                    leader, sequences);
 }
 
-/* The tracks from `track` on that are alike in this source. */
-static lk_tracks tracks_from(const lk_source *source, int64_t track)
+/* The sequences from `sequence` on that are alike in this source. */
+static lk_sequences sequences_from(const lk_source *source, int64_t sequence)
 {
     const lk_data_table *t = source->table;
     if (source->axis == 0)
-        return lk_source_tracks(source, track);
-    const lk_shard *shard = lk_table_shard_at(t, track);
-    lk_tracks tracks = lk_source_tracks(source, shard - t->shards);
-    return (lk_tracks){tracks.count - (track - shard->row), tracks.windows};
+        return lk_source_sequences(source, sequence);
+    const lk_shard *shard = lk_table_shard_at(t, sequence);
+    lk_sequences sequences = lk_source_sequences(source, shard - t->shards);
+    return (lk_sequences){sequences.count - (sequence - shard->row), sequences.windows};
 }
 
-static lk_status add_stretches(lk_region *region, lk_data_split *split, const lk_source *leader)
+static lk_status add_ranges(lk_region *region, lk_data_split *split, const lk_source *leader)
 {
-    for (int64_t track = 0, all = count_tracks(leader); track < all;) {
-        lk_tracks alike = {all - track, leader->windowed ? INT64_MAX : 1};
+    for (int64_t sequence = 0, all = count_sequences(leader); sequence < all;) {
+        lk_sequences alike = {all - sequence, leader->windowed ? INT64_MAX : 1};
         EACH_SOURCE (source, split)
             if (source->follows == LK_OWN_WINDOWS) {
-                lk_tracks own = tracks_from(source, track);
-                alike = (lk_tracks){lk_imin(alike.count, own.count),
-                                    lk_imin(alike.windows, own.windows)};
+                lk_sequences own = sequences_from(source, sequence);
+                alike = (lk_sequences){lk_imin(alike.count, own.count),
+                                       lk_imin(alike.windows, own.windows)};
             }
-        stretch *grown =
-            lk_region_grow(region, split->stretches, split->stretch_count, sizeof *grown);
-        if (!(split->stretches = grown))
+        lk_sequence_range *grown =
+            lk_region_grow(region, split->ranges, split->range_count, sizeof *grown);
+        if (!(split->ranges = grown))
             return LK_NO_MEMORY;
-        grown[split->stretch_count++] = (stretch){.start = {split->examples, track, 0},
-                                                  .tracks = alike,
-                                                  .examples_before = split->examples,
-                                                  .tracks_before = track,
-                                                  .windows = alike.windows};
+        grown[split->range_count++] = (lk_sequence_range){.start = {split->examples, sequence, 0},
+                                                          .sequences = alike,
+                                                          .examples_before = split->examples,
+                                                          .sequences_before = sequence,
+                                                          .windows = alike.windows};
         split->examples += alike.count * alike.windows;
-        track += alike.count;
+        sequence += alike.count;
     }
     return LK_OK;
 }
@@ -117,7 +118,7 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split)
     EACH_SOURCE (source, split)
         LK_TRY(follow(source, leader));
     LK_TRY(lk_split_check_windows(split));
-    LK_TRY(add_stretches(region, split, leader));
+    LK_TRY(add_ranges(region, split, leader));
     if (split->examples == 0)
         return lk_tree_fail(leader->spec, "no window fits all the fields");
     EACH_SOURCE (source, split)
@@ -126,7 +127,7 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split)
                                 "field '%s' has %" PRId64 " rows, but field '%s' has %" PRId64
                                 " windows in %" PRId64 " %s; it needs a row for each of either",
                                 source->spec->key, source->table->rows, leader->spec->key,
-                                split->examples, count_tracks(leader),
+                                split->examples, count_sequences(leader),
                                 leader->axis ? "trajectories" : "shards");
     split->first_index = leader->windowed ? 0 : leader->table->first_row;
     return LK_OK;

@@ -4,7 +4,7 @@
 
 #include "io/dataset/source.h"
 
-/* A choice of `held` out of `all`: one at random from each of so many equal stretches. It is in
+/* A choice of `held` out of `all`: one at random from each of so many equal intervals. It is in
  * order and takes no memory. */
 typedef struct lk_hold_out {
     int64_t all, held; /* none are held if there is no choice */
@@ -26,9 +26,9 @@ typedef struct lk_data_split {
     int64_t examples;
     int64_t first_index; /* the number of example 0 in its source */
 
-    struct lk_track_range *stretches;
-    int64_t stretch_count;
-    lk_hold_out tracks;
+    struct lk_sequence_range *ranges;
+    int64_t range_count;
+    lk_hold_out sequences;
     lk_partition partition; /* as it was drawn, if it was */
 } lk_data_split;
 
@@ -36,11 +36,11 @@ typedef struct lk_data_split {
 lk_status lk_split_align(lk_region *region, lk_data_split *split);
 
 /* Narrows an aligned split to a `fraction` of it for validation, or to the rest. It may be called
- * again with another partition. Tracks that a drawn one does not know belong to the rest. */
+ * again with another partition. Sequences that a drawn one does not know belong to the rest. */
 lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition partition,
                             bool is_rest);
 
-lk_example_ref lk_split_place(const lk_data_split *split, int64_t example);
+lk_example_ref lk_split_locate(const lk_data_split *split, int64_t example);
 
 /* Positions along an axis: `window` of every `stride`, from `first` to `end`. */
 typedef struct lk_strided_range {
@@ -51,12 +51,13 @@ typedef struct lk_strided_range {
  * side, and of each row these steps along the window axis. Checkpoints store it as it is. */
 typedef struct lk_shard_part {
     lk_strided_range rows, steps;
-    int64_t first_track; /* that the shard's row 0 would have in the hold-out */
+    int64_t first_sequence; /* that the shard's row 0 would have in the hold-out */
     int64_t all, held;
     uint64_t key;
 } lk_shard_part;
 
-/* It has no rows if the field only describes the tracks that other fields' windows slide along. */
+/* It has no rows if the field only describes the sequences that other fields' windows slide along.
+ */
 lk_shard_part lk_split_shard_part(const lk_data_split *split, const lk_source *source,
                                   int64_t shard);
 

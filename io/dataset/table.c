@@ -210,7 +210,7 @@ void lk_table_release(lk_data_table *t)
 {
     if (!t || --t->users > 0)
         return;
-    lk_copy_drop(t);
+    lk_cache_drop(t);
     for (int64_t i = 0; i < t->shard_count; i++)
         lk_array_close(&t->shards[i].array);
     lk_region_free(&t->region);
@@ -225,11 +225,11 @@ const lk_shard *lk_table_shard_at(const lk_data_table *t, int64_t row)
     return last;
 }
 
-lk_text lk_table_column_name(const lk_data_table *t, const lk_shard *shard, int64_t place)
+lk_text lk_table_column_name(const lk_data_table *t, const lk_shard *shard, int64_t position)
 {
     lk_text name;
-    if (place >= t->column_names.count)
-        return lk_real_text((double)lk_shard_column(shard, place));
-    snprintf(name.text, sizeof name.text, "%s", t->column_names.items[place]);
+    if (position >= t->column_names.count)
+        return lk_real_text((double)lk_shard_column(shard, position));
+    snprintf(name.text, sizeof name.text, "%s", t->column_names.items[position]);
     return name;
 }

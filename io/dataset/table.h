@@ -39,20 +39,20 @@ static inline int64_t lk_shard_index(const lk_shard *shard, int axis, int64_t i)
     return axis == shard->shape.rank - 1 ? shard->first_column + i : i;
 }
 
-static inline int64_t lk_shard_column(const lk_shard *shard, int64_t place)
+static inline int64_t lk_shard_column(const lk_shard *shard, int64_t position)
 {
-    return lk_shard_index(shard, shard->shape.rank - 1, place);
+    return lk_shard_index(shard, shard->shape.rank - 1, position);
 }
 
 /* Whether its rows lie along another axis than the array's first. */
-static inline bool lk_shard_is_turned(const lk_shard *shard)
+static inline bool lk_shard_is_transposed(const lk_shard *shard)
 {
     return shard->axes[0] != 0 && shard->axes[0] != LK_NO_AXIS;
 }
 
 /* What the numbers in one of the chosen columns, or in all of them, stand for. */
 typedef struct lk_class_set {
-    int64_t place;
+    int64_t position;
     lk_category_kind kind;
     bool is_ordered;
     lk_names names;
@@ -90,7 +90,7 @@ typedef struct lk_data_table {
     int class_set_count;
 
     int users;
-    bool is_settled;
+    bool is_decided;
     char *memory; /* a mapping, or NULL */
     int scratch;  /* a descriptor, or -1 */
 } lk_data_table;
@@ -105,7 +105,7 @@ void lk_table_release(lk_data_table *table);
 const lk_shard *lk_table_shard_at(const lk_data_table *table, int64_t row);
 
 /* A chosen column's name, or else its index in the shard's array. */
-lk_text lk_table_column_name(const lk_data_table *table, const lk_shard *shard, int64_t place);
+lk_text lk_table_column_name(const lk_data_table *table, const lk_shard *shard, int64_t position);
 
 /* START:STOP as in Python, except that it must lie within the `size` that there are. A failure's
  * message reads on from the dataset's name. */
@@ -123,7 +123,7 @@ lk_hyperslab lk_shard_array_box(const lk_shard *shard, const lk_hyperslab *box);
 int64_t lk_shard_cost(const lk_data_table *table, const lk_shard *shard, lk_shape shape);
 
 /* The smallest box that is no more costly, value for value, than a larger one. */
-lk_shape lk_shard_grain(const lk_data_table *table, const lk_shard *shard);
+lk_shape lk_shard_read_unit(const lk_data_table *table, const lk_shard *shard);
 
 /* Reads a box of a shard, from the copy if there is one. */
 lk_status lk_table_read(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,

@@ -8,6 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* A header's length in eight bytes, and then its opening brace. */
+bool lk_is_safetensors(const char *start, size_t size)
+{
+    return size > 8 && memcmp(start + 4, "\0\0\0\0{", 5) == 0;
+}
+
 /* It does not read the attribute `format`, which HDF5 may not survive if the file is damaged. */
 static bool is_checkpoint(hid_t file)
 {

@@ -5,6 +5,10 @@
 #include "core/base/error.h"
 
 #include <stdbool.h>
+#include <stddef.h>
+
+/* Whether a file that starts with these bytes is one. */
+bool lk_is_safetensors(const char *start, size_t size);
 
 /* The attribute `format` of the HDF5 files that predict and eval write. */
 #define LK_RESULTS_FORMAT "lockstep-results"

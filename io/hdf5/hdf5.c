@@ -1,7 +1,7 @@
 #include "io/hdf5/hdf5.h"
 
+#include "io/hdf5/file_kind.h"
 #include "io/hdf5/filters.h"
-#include "io/weights/safetensors.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -98,10 +98,10 @@ static lk_status lint_classes(const lk_model *model, const lk_data_split *train,
     const lk_data_table *t = source->table;
     const lk_shard *first = lk_table_shard_at(t, 0);
     LK_EACH (set, t->class_sets, lk_get_flag(source->spec, "ordinal") ? 0 : t->class_set_count) {
-        bool is_whole = set->place == LK_ALL_COLUMNS;
+        bool is_whole = set->position == LK_ALL_COLUMNS;
         bool are_logits = is_whole && set->kind == LK_IMPORTED && lk_is_real(t->dtype);
         const char *noun = NULL;
-        reset_trails(model, trails, field, start_trail(source, set->place));
+        reset_trails(model, trails, field, start_trail(source, set->position));
         const char *user =
             set->is_ordered || are_logits ? NULL : find_arithmetic(model, trails, &noun);
         if (user)
@@ -114,7 +114,7 @@ static lk_status lint_classes(const lk_model *model, const lk_data_split *train,
                 "and "
                 "add `ordinal: true`",
                 source->spec->key, is_whole ? t->name : "the column '",
-                is_whole ? "" : lk_table_column_name(t, first, set->place).text,
+                is_whole ? "" : lk_table_column_name(t, first, set->position).text,
                 is_whole ? "" : "'", *set->names.items, noun, user);
     }
     return LK_OK;
@@ -136,7 +136,7 @@ static bool covers_rows(const lk_source *input, const lk_source *target)
 {
     if (!is_same_dataset(lk_table_shard_at(input->table, 0), lk_table_shard_at(target->table, 0)))
         return false;
-    if (input->follows == LK_ROW_FOR_TRACK && target->axis) /* it has whole trajectories */
+    if (input->follows == LK_ROW_FOR_SEQUENCE && target->axis) /* it has whole trajectories */
         return input->table->first_row == target->table->first_row;
     return input->follows == target->follows && input->axis == target->axis &&
            input->stride == target->stride && first_row(input) <= first_row(target) &&

@@ -2,7 +2,7 @@
 #ifndef LK_IO_JOB_SETTINGS_H
 #define LK_IO_JOB_SETTINGS_H
 
-#include "io/run/checkpoint.h"
+#include "io/job/progress.h"
 #include "nn/train/buffers.h"
 
 enum { LK_FIRST_LOSS_SCALE = 1 << 16 };

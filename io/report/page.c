@@ -72,13 +72,13 @@ static json_t *subject_as_json(const lk_subject *s)
                      lk_json_number(s->threshold));
 }
 
-void lk_page_add(lk_page *page, const lk_run_account *run)
+void lk_page_add(lk_page *page, const lk_run_report *run)
 {
     const lk_history *h = &run->history;
     json_t *subjects = json_array(), *o = json_object();
     LK_EACH (s, run->subjects, run->subject_count)
         subjects = lk_json_append(subjects, subject_as_json(s));
-    o = lk_json_set(o, "folder", lk_json_string(run->folder));
+    o = lk_json_set(o, "directory", lk_json_string(run->directory));
     o = lk_json_set(o, "damaged_lines", json_integer(h->damaged_lines));
     o = lk_json_set(o, "scored_step", json_integer(h->scored_step));
     o = lk_json_set(o, "evaluated_step", json_integer(run->evaluated_step));

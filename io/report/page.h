@@ -11,8 +11,8 @@ typedef struct lk_subject {
     double threshold; /* NaN if it has none */
 } lk_subject;
 
-typedef struct lk_run_account {
-    const char *folder;
+typedef struct lk_run_report {
+    const char *directory;
     lk_history history;
     lk_summary *summary;  /* of its newest checkpoint, or NULL */
     lk_names classes;     /* if its data names them */
@@ -22,7 +22,7 @@ typedef struct lk_run_account {
     lk_subject evaluated_subject;
     int64_t evaluated_step;
     const char *gap; /* what the page cannot show, why, and how to get it; or NULL */
-} lk_run_account;
+} lk_run_report;
 
 typedef struct lk_page {
     const char *path;
@@ -31,7 +31,7 @@ typedef struct lk_page {
 
 /* Finds out first whether the file can be written. The page must be finished even on failure. */
 lk_status lk_page_begin(lk_page *page, const char *path);
-void lk_page_add(lk_page *page, const lk_run_account *run);
+void lk_page_add(lk_page *page, const lk_run_report *run);
 
 /* Writes the file if `status` is LK_OK. Accepts a zeroed page with any other status. */
 lk_status lk_page_finish(lk_page *page, lk_status status);

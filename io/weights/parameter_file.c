@@ -1,6 +1,7 @@
 #include "io/weights/parameter_file.h"
 
 #include "io/fs/file.h"
+#include "io/hdf5/file_kind.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -41,11 +42,11 @@ lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
     enum { SHORTEST = 10 }; /* a safetensors file without tensors */
     char start[512];
     size_t size = lk_read_start(path, start, sizeof start);
-    *file =
-        (lk_parameter_file){path, .place = "", .is_from_pytorch = lk_is_safetensors(start, size)};
+    *file = (lk_parameter_file){path, .location = "",
+                                .is_from_pytorch = lk_is_safetensors(start, size)};
     if (file->is_from_pytorch)
         return open_safetensors(path, file);
-    file->place = " under /parameters";
+    file->location = " under /parameters";
     lk_status status = lk_checkpoint_open(path, &file->hdf5);
     if (status == LK_OK)
         return lk_checkpoint_list(file->hdf5, add_name, file);

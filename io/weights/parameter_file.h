@@ -10,7 +10,7 @@ typedef struct lk_parameter_file {
     const char *path;
     lk_names names;       /* all but a safetensors file's integers and bools */
     lk_names unreadable;  /* tensors of other types, each as "name (I64)" */
-    const char *place;    /* where in the file they are, as the end of a sentence */
+    const char *location; /* where in the file they are, as the end of a sentence */
     bool is_from_pytorch; /* as far as its format tells */
 
     lk_region region;

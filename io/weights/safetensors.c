@@ -16,11 +16,6 @@ enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* by the format's rules */ 
 static const char *const type_names[LK_DTYPE_COUNT] = {
     [LK_F64] = "F64", [LK_F32] = "F32", [LK_F16] = "F16", [LK_BF16] = "BF16"};
 
-bool lk_is_safetensors(const char *start, size_t size)
-{
-    return size > LENGTH_BYTES && memcmp(start + 4, "\0\0\0\0{", 5) == 0;
-}
-
 static lk_status truncated(const lk_safetensors *file, int64_t size, int64_t needed)
 {
     return lk_fail(LK_INVALID,

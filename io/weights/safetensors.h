@@ -24,9 +24,6 @@ typedef struct lk_safetensors {
     bool is_channels_last; /* it was saved so */
 } lk_safetensors;
 
-/* Whether a file that starts with these bytes is one. */
-bool lk_is_safetensors(const char *start, size_t size);
-
 /* Checks the whole header against the file. Close it whatever the outcome. */
 lk_status lk_safetensors_open(const char *path, lk_safetensors *file);
 void lk_safetensors_close(lk_safetensors *file);

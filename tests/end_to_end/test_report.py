@@ -36,7 +36,7 @@ def test_curves_are_the_logs_and_the_runs_stay_untouched():
     for run in runs:
         for split, keys in {"train": ["step", "loss", "lr"], "validation": ["accuracy"]}.items():
             for key in keys:
-                want = logged(run["folder"], key, split)
+                want = logged(run["directory"], key, split)
                 assert run[split][key]["mean"] == pytest.approx(want, rel=1e-6)
     assert not re.search(r"://|\bsrc=|href=|url\(|@import", Path("page.html").read_text())
 
@@ -223,7 +223,7 @@ def test_an_array_that_is_no_table_counts_as_damage(array):
 def test_names_stay_text():
     train_with_hostile_names()
     (run,) = report(HOSTILE)
-    assert run["folder"] == HOSTILE
+    assert run["directory"] == HOSTILE
     assert run["classes"][0] == HOSTILE + "class"
     assert run["summary"]["layers"][0]["name"] == HOSTILE + "layer"
     assert HOSTILE + "</script>" in run["validation"]

@@ -11,7 +11,7 @@ const NO_METRICS = ["step", "epoch", "seconds", "loss", "examples"];
 const byName = list => new Map(list.map(series => [series.name, series]));
 const runs = JSON.parse(document.getElementById("runs").textContent).map((run, index) => ({
   ...run,
-  name: run.folder.replace(/(.)\/+$/, "$1"),
+  name: run.directory.replace(/(.)\/+$/, "$1"),
   pen: pen(index),
   train: byName(run.train),
   validation: byName(run.validation),
