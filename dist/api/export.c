@@ -71,7 +71,8 @@ static lk_status write_safetensors(exporting *e)
         if (use->in_state_dict)
             arrays[count++] = (lk_named_array){
                 use->name, lk_layout_parameter(&e->state->layout, e->parameters, use->parameter)};
-    return lk_safetensors_save(e->path, arrays, count, !is_converted);
+    return lk_safetensors_save(e->path, arrays, count, !is_converted,
+                               lk_job_split(e->job, "train"));
 }
 
 static lk_status write_onnx(exporting *e)

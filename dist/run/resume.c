@@ -10,6 +10,7 @@
 #include "io/run/checkpoint_job.h"
 #include "io/run/checkpoint_names.h"
 #include "io/run/migration.h"
+#include "io/weights/safetensors.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -37,11 +38,10 @@ static void close_earlier(earlier_run *earlier)
 
 /* Refuses classes or columns that have other numbers than in the earlier job. Unless this job
  * `takes_all` parameters, those that depend on them may be new, so it only warns. */
-static lk_status check_names(const lk_splits *s, const lk_job *earlier, const char *path,
+static lk_status check_names(const lk_splits *s, const lk_tree *earlier, const char *path,
                              bool takes_all)
 {
-    lk_status status =
-        lk_check_names_kept(lk_job_split(s->job, "train"), lk_job_split(earlier, "train"), path);
+    lk_status status = lk_check_names_kept(lk_job_split(s->job, "train"), earlier, path);
     if (status != LK_INVALID || takes_all)
         return status;
     lk_warn(s->runtime, "%s, unless the layers that depend on it are new", lk_error_message());
@@ -106,7 +106,7 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
     LK_TRY(lk_state_load_parameters(state, earlier->checkpoint));
     LK_TRY(lk_state_adopt_moments(state, earlier->checkpoint, earlier->job.text));
     LK_TRY(lk_provenance_start(s, &(lk_ancestor){path, &earlier->job, progress}));
-    LK_TRY(check_names(s, &earlier->job, path, true));
+    LK_TRY(check_names(s, lk_job_split(&earlier->job, "train"), path, true));
     bool other_data = progress->examples != s->train->data.examples;
     progress->examples = s->train->data.examples;
     if (progress->position > 0 &&
@@ -129,12 +129,16 @@ static lk_status initialize_from(lk_splits *s, lk_train_state *state, const lk_r
 {
     const char *path = options->init;
     LK_TRY(lk_state_load_pretrained(state, path, options->init_partial, options->init_unused));
+    lk_tree *exported = NULL;
+    LK_TRY(lk_safetensors_read_fields(&s->job->region, path, &exported));
+    if (exported)
+        LK_TRY(check_names(s, exported, path, !options->init_partial));
     earlier_run earlier = {0};
     lk_progress progress = {0};
     lk_status status = open_earlier(path, &earlier, &progress); /* it need be no checkpoint */
     bool is_known = status == LK_OK || earlier.job.provenance.trained.count > 0;
     if (status == LK_OK)
-        status = check_names(s, &earlier.job, path, !options->init_partial);
+        status = check_names(s, lk_job_split(&earlier.job, "train"), path, !options->init_partial);
     else if (status != LK_NO_MEMORY)
         status = LK_OK;
     if (status == LK_OK)
@@ -243,6 +247,12 @@ lk_status lk_resume_adapt_job(lk_job *job, const lk_run_options *options)
         status = lk_migrate_job(&job->region, job->tree);
     if (status == LK_OK)
         status = adopt_names(job, header.job, !(initializes && options->init_partial));
+    lk_tree *exported = NULL;
+    if (initializes && status == LK_INVALID)
+        status = lk_safetensors_read_fields(&job->region, options->init, &exported);
+    if (status == LK_OK && exported)
+        status = lk_adopt_names(&job->region, lk_job_split(job, "train"), exported,
+                                !options->init_partial);
     lk_region_free(&region);
     return status == LK_NO_MEMORY ? status : LK_OK;
 }

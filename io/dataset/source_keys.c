@@ -56,8 +56,7 @@ static const char *const ignorable[] = {
     [LK_GAPS] = "gaps",
 };
 
-/* The keys that say what a field's values are called. A run's checkpoints record them. */
-static const char *const name_keys[] = {"classes", "column_names", "dimensions"};
+const char *const lk_name_keys[] = {"classes", "column_names", "dimensions"};
 
 bool lk_source_ignores(const lk_tree *spec, lk_ignorable what)
 {
@@ -206,8 +205,8 @@ static const char *changed_table_key(const lk_tree *a, const lk_tree *b)
 
 bool lk_source_same_table(const lk_tree *a, const lk_tree *b)
 {
-    for (int i = 0; i < LK_COUNT(name_keys); i++)
-        if (!lk_source_same_key(a, b, name_keys[i]))
+    for (int i = 0; i < LK_COUNT(lk_name_keys); i++)
+        if (!lk_source_same_key(a, b, lk_name_keys[i]))
             return false;
     return !changed_table_key(a, b) && lk_get_flag(a, "sparse") == lk_get_flag(b, "sparse") &&
            lk_source_same_names(a, b);
@@ -221,9 +220,10 @@ const char *lk_source_changed_key(const lk_tree *before, const lk_tree *now)
         return "shift";
     if (!lk_source_same_key(before, now, "window_axis"))
         return "window_axis";
-    for (int i = 0; i < LK_COUNT(name_keys); i++) /* numbers may gain names */
-        if (lk_tree_get(before, name_keys[i]) && !lk_source_same_key(before, now, name_keys[i]))
-            return name_keys[i];
+    for (int i = 0; i < LK_COUNT(lk_name_keys); i++) /* numbers may gain names */
+        if (lk_tree_get(before, lk_name_keys[i]) &&
+            !lk_source_same_key(before, now, lk_name_keys[i]))
+            return lk_name_keys[i];
     return lk_source_stride(before) != lk_source_stride(now) ? "stride"
                                                              : changed_table_key(before, now);
 }
@@ -245,15 +245,15 @@ lk_status lk_source_default(lk_region *region, lk_tree *spec, const char *key, c
 lk_status lk_source_inherit(lk_region *region, lk_tree *spec, const lk_tree *trained)
 {
     static const char *const reading_keys[] = {"order", "sparse", "ignore", "depth"};
-    for (int i = 0; i < LK_COUNT(name_keys); i++) {
-        const lk_tree *own = lk_tree_get(spec, name_keys[i]),
-                      *known = lk_tree_get(trained, name_keys[i]);
+    for (int i = 0; i < LK_COUNT(lk_name_keys); i++) {
+        const lk_tree *own = lk_tree_get(spec, lk_name_keys[i]),
+                      *known = lk_tree_get(trained, lk_name_keys[i]);
         if (own && known && !same_value(own, known))
             return lk_tree_fail(own,
                                 "field '%s' lists other `%s` than it does for training; leave "
                                 "them out here, as they are matched by name",
-                                spec->key, name_keys[i]);
-        LK_TRY(lk_source_default(region, spec, name_keys[i], known));
+                                spec->key, lk_name_keys[i]);
+        LK_TRY(lk_source_default(region, spec, lk_name_keys[i], known));
     }
     for (int i = 0; i < LK_COUNT(reading_keys); i++)
         LK_TRY(lk_source_default(region, spec, reading_keys[i],

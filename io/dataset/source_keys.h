@@ -7,6 +7,9 @@
 
 extern const lk_option lk_source_options[];
 
+/* The keys that say what a field's values are called. Checkpoints and exports record them. */
+extern const char *const lk_name_keys[3];
+
 /* The words of the key `ignore`. */
 typedef enum lk_ignorable {
     LK_SHARD_NAMES,

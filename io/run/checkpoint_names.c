@@ -91,7 +91,8 @@ static lk_status adapt_dimensions(lk_region *region, const lk_tree *spec, lk_tre
                                   const lk_tree *earlier)
 {
     int64_t shared = 0;
-    if (!own || !earlier || !earlier->first || own->count != earlier->count)
+    if (!own || !earlier || earlier->kind != LK_TREE_MAP || !earlier->first ||
+        own->count != earlier->count)
         return LK_OK;
     LK_TRY(count_shared(region, own, earlier, &shared));
     if (shared < own->count || (strcmp(own->first->key, earlier->first->key) != 0 &&
@@ -110,8 +111,6 @@ static lk_status adapt_dimensions(lk_region *region, const lk_tree *spec, lk_tre
     return LK_OK;
 }
 
-static const char *const keys[] = {"classes", "column_names", "dimensions"};
-
 static lk_status adopt_for_field(lk_region *region, lk_region *scratch, const lk_source *source,
                                  lk_tree *field, const lk_tree *earlier, bool may_grow)
 {
@@ -123,18 +122,19 @@ static lk_status adopt_for_field(lk_region *region, lk_region *scratch, const lk
                        lk_tree_get(earlier, "column_names"), false));
     LK_TRY(adapt_dimensions(region, source->spec, lk_tree_get(own, "dimensions"),
                             lk_tree_get(earlier, "dimensions")));
-    for (int i = 0; i < LK_COUNT(keys); i++)
-        if (lk_tree_get(earlier, keys[i]))
-            LK_TRY(lk_source_default(region, field, keys[i], lk_tree_get(own, keys[i])));
+    for (int i = 0; i < LK_COUNT(lk_name_keys); i++)
+        if (lk_tree_get(earlier, lk_name_keys[i]))
+            LK_TRY(lk_source_default(region, field, lk_name_keys[i],
+                                     lk_tree_get(own, lk_name_keys[i])));
     return LK_OK;
 }
 
 static bool lacks_names(const lk_tree *fields, const lk_tree *earlier)
 {
     LK_EACH_CHILD (field, fields)
-        for (int i = 0; field->key && i < LK_COUNT(keys); i++)
-            if (lk_tree_get(lk_tree_get(earlier, field->key), keys[i]) &&
-                !lk_tree_get(field, keys[i]))
+        for (int i = 0; field->key && i < LK_COUNT(lk_name_keys); i++)
+            if (lk_tree_get(lk_tree_get(earlier, field->key), lk_name_keys[i]) &&
+                !lk_tree_get(field, lk_name_keys[i]))
                 return true;
     return false;
 }
@@ -189,17 +189,17 @@ lk_status lk_check_names_kept(const lk_tree *fields, const lk_tree *earlier, con
     LK_EACH_CHILD (field, fields)
         for (int i = 0; i < LK_COUNT(nouns); i++) {
             const lk_tree *before = lk_tree_get(earlier, field->key);
-            if (lk_source_same_key(field, before, keys[i]))
+            if (lk_source_same_key(field, before, lk_name_keys[i]))
                 continue;
             lk_scoped_region region = {0};
             const char *moved = NULL;
-            LK_TRY(find_moved(&region, lk_tree_get(field, keys[i]), lk_tree_get(before, keys[i]),
-                              &moved));
+            LK_TRY(find_moved(&region, lk_tree_get(field, lk_name_keys[i]),
+                              lk_tree_get(before, lk_name_keys[i]), &moved));
             if (moved)
                 return lk_tree_fail(field,
                                     "field '%s' gives the %s '%s' another number than %s did; give "
                                     "it the `%s` of that checkpoint's job",
-                                    field->key, nouns[i], moved, path, keys[i]);
+                                    field->key, nouns[i], moved, path, lk_name_keys[i]);
         }
     return LK_OK;
 }

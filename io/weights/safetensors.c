@@ -1,6 +1,9 @@
 #include "io/weights/safetensors.h"
 
+#include "io/dataset/source_keys.h"
 #include "io/fs/file.h"
+#include "io/hdf5/file_kind.h"
+#include "io/job/yaml.h"
 #include "io/json/json.h"
 
 #include <endian.h>
@@ -98,12 +101,14 @@ static lk_status parse_header(lk_safetensors *file, const char *text, size_t len
     if (!header)
         return lk_fail(LK_INVALID, "%s is damaged: %s, at byte %d of its header", file->path,
                        error.text, error.position);
-    const char *name = NULL, *order = "";
+    const char *name = NULL, *order = "", *fields = NULL;
     json_t *entry = NULL;
-    json_unpack(header, "{s{ss}}", "__metadata__", "flatten_order", &order);
+    json_unpack(header, "{s{s?s s?s}}", "__metadata__", "flatten_order", &order, "lockstep_fields",
+                &fields);
+    file->fields = fields ? lk_region_format(&file->region, "%s", fields) : NULL;
     file->is_channels_last = strcmp(order, "channels_last") == 0 || is_from_first_release(text);
     file->tensors = lk_region_alloc(&file->region, json_object_size(header), sizeof *file->tensors);
-    lk_status status = file->tensors ? LK_OK : LK_NO_MEMORY;
+    lk_status status = file->tensors && (file->fields || !fields) ? LK_OK : LK_NO_MEMORY;
     json_object_foreach (header, name, entry) {
         if (status == LK_OK && strcmp(name, "__metadata__") != 0)
             status = add_tensor(file, name, entry);
@@ -205,6 +210,23 @@ void lk_safetensors_close(lk_safetensors *file)
     lk_region_free(&file->region);
 }
 
+lk_status lk_safetensors_read_fields(lk_region *region, const char *path, lk_tree **fields)
+{
+    char start[16];
+    lk_safetensors file;
+    *fields = NULL;
+    if (!lk_is_safetensors(start, lk_read_start(path, start, sizeof start)))
+        return LK_OK;
+    const char *origin = lk_region_format(region, "%s", path);
+    if (!origin)
+        return LK_NO_MEMORY;
+    lk_status status = lk_safetensors_open(path, &file);
+    if (status == LK_OK && file.fields)
+        status = lk_yaml_parse(region, file.fields, strlen(file.fields), origin, false, fields);
+    lk_safetensors_close(&file);
+    return status;
+}
+
 const lk_safetensor *lk_safetensors_find(const lk_safetensors *file, const char *name)
 {
     const lk_safetensor *found = file->count
@@ -252,15 +274,32 @@ static bool is_wide(const lk_named_array *a)
     return a->array.dtype == LK_F64;
 }
 
+/* Leaves `text` NULL if no field has names. The sources' paths stay private. */
+static lk_status format_names(lk_region *region, const lk_tree *fields, char **text)
+{
+    lk_tree *all = lk_tree_create(region, LK_TREE_MAP, "", fields);
+    LK_EACH_CHILD (field, fields) {
+        lk_tree *names = lk_tree_create(region, LK_TREE_MAP, "", field);
+        if (!all || !names)
+            return LK_NO_MEMORY;
+        LK_EACH (key, &lk_name_keys[0], LK_COUNT(lk_name_keys))
+            LK_TRY(lk_source_default(region, names, *key, lk_tree_get(field, *key)));
+        if (names->count)
+            lk_tree_append(all, field->key, names);
+    }
+    return all && all->count ? lk_yaml_write(region, all, text) : LK_OK;
+}
+
 /* The f64 tensors come first, so that each is aligned and a reader can map it. */
-static json_t *make_header(const lk_named_array *arrays, int count, bool is_channels_last)
+static json_t *make_header(const lk_named_array *arrays, int count, bool is_channels_last,
+                           const char *names)
 {
     int64_t wide = 0, narrow = 0;
     for (int i = 0; i < count; i++)
         narrow += is_wide(&arrays[i]) ? lk_tensor_bytes(&arrays[i].array) : 0;
     /* The transformers library asks for the format. */
-    json_t *header = json_pack("{s{ss ss*}}", "__metadata__", "format", "pt", "flatten_order",
-                               is_channels_last ? "channels_last" : NULL);
+    json_t *header = json_pack("{s{ss ss* ss*}}", "__metadata__", "format", "pt", "flatten_order",
+                               is_channels_last ? "channels_last" : NULL, "lockstep_fields", names);
     LK_EACH (a, arrays, count) {
         int64_t *offset = is_wide(a) ? &wide : &narrow;
         int64_t range[2] = {*offset, *offset + lk_tensor_bytes(&a->array)};
@@ -289,11 +328,14 @@ static lk_status write_header(const lk_atomic_file *atomic, json_t *header)
 }
 
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
-                              bool is_channels_last)
+                              bool is_channels_last, const lk_tree *fields)
 {
+    lk_scoped_region region = {0};
+    char *names = NULL;
     lk_atomic_file atomic;
+    LK_TRY(format_names(&region, fields, &names));
     LK_TRY(lk_atomic_file_begin(&atomic, path));
-    lk_status status = write_header(&atomic, make_header(arrays, count, is_channels_last));
+    lk_status status = write_header(&atomic, make_header(arrays, count, is_channels_last, names));
     for (int wide = 1; wide >= 0; wide--)
         for (const lk_named_array *a = arrays; status == LK_OK && a != arrays + count; a++)
             if (is_wide(a) == wide)

@@ -2,8 +2,8 @@
 #ifndef LK_IO_WEIGHTS_SAFETENSORS_H
 #define LK_IO_WEIGHTS_SAFETENSORS_H
 
-#include "core/base/memory.h"
 #include "core/base/tensor.h"
+#include "core/config/tree.h"
 
 typedef struct lk_safetensor {
     const char *name, *type; /* "fc.weight" and "BF16" */
@@ -22,6 +22,7 @@ typedef struct lk_safetensors {
     lk_safetensor *tensors; /* by name */
     int count;
     bool is_channels_last; /* it was saved so */
+    const char *fields;    /* the YAML of their names, or NULL */
 } lk_safetensors;
 
 /* Checks the whole header against the file. Close it whatever the outcome. */
@@ -40,8 +41,12 @@ typedef struct lk_named_array {
     lk_tensor array; /* contiguous, and f32 or f64 */
 } lk_named_array;
 
-/* With `is_channels_last`, the metadata says that features are flattened in Lockstep's order. */
+/* With `is_channels_last`, the metadata says that features are flattened in Lockstep's order. It
+ * also keeps the names of the classes, columns and dimensions of `fields`, a job's data.train. */
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
-                              bool is_channels_last);
+                              bool is_channels_last, const lk_tree *fields);
+
+/* Gives those names in the form of data.train, or NULL if this is no safetensors file with any. */
+lk_status lk_safetensors_read_fields(lk_region *region, const char *path, lk_tree **fields);
 
 #endif

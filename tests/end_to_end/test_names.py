@@ -76,12 +76,16 @@ def test_new_data_goes_by_the_names_of_the_training_columns():
     assert "'b' as column 1" in not_predicted({"source": "a.h5:/x", "columns": ["a", "b"]})
 
 
-def test_initial_weights_keep_their_columns_and_coordinates():
+@pytest.mark.parametrize("init", ["run/latest.h5", "run.safetensors"])
+def test_initial_weights_keep_their_columns_and_coordinates(init):
     first = {"x": table("a.h5", "abc"), "y": save_variable("a.nc", X, row=None, lat=[1, 2, 3])}
     see(first)
+    lockstep("export", "run/latest.h5", "--output=run.safetensors")
     other = save_variable("b.nc", X[:, ::-1], row=None, lat=[3, 2, 1])
     write_viewer({"x": table("b.h5", "cab"), "y": other})
-    train("next", "--init=run/latest.h5", "--stop-at-step=0", ranks=2)
+    pinned = "--set=data.train.x.column_names=[c, a, b]"
+    assert "another number than" in failure("train", "job.yaml", f"--init={init}", pinned)
+    train("next", f"--init={init}", "--stop-at-step=0", ranks=2)
     lockstep("predict", "next/latest.h5", "--layer=seen x", "--layer=seen y", "--output=o.h5")
     assert (
         read_hdf5("o.h5")["seen x"].tolist() == read_hdf5("o.h5")["seen y"].tolist() == X.tolist()
