@@ -3,13 +3,10 @@
 #include "nn/model/init.h"
 #include "nn/model/layer.h"
 #include "nn/optim/constraint.h"
+#include "nn/optim/optimizer.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* Whether a layer's key can act on a parameter that the layer uses. */
-typedef bool key_test(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
-                      const lk_tree *key);
 
 /* The first owner's key applies, which a layer that shares the parameter may repeat. */
 static bool owner_agrees(const lk_parameter *p, const lk_tree *key)
@@ -24,62 +21,37 @@ static bool is_trainable(const lk_parameter *p)
     return p->role == LK_TRAINED || p->role == LK_FIXED;
 }
 
-static bool any_use(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
-                    const lk_tree *key)
-{
-    (void)model, (void)layer, (void)p, (void)key;
-    return true;
-}
-
-static bool takes_rate(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
-                       const lk_tree *key)
-{
-    (void)model, (void)layer;
-    return is_trainable(p) && owner_agrees(p, key);
-}
-
-static bool takes_decay(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
-                        const lk_tree *key)
-{
-    bool decays =
-        p->shape.rank > 1 || lk_get_flag(lk_tree_get(model->train, "optimizer"), "decay_vectors");
-    return takes_rate(model, layer, p, key) && (decays || lk_as_real(key) == 0);
-}
-
-static bool takes_constraint(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
-                             const lk_tree *key)
-{
-    return takes_rate(model, layer, p, key) && lk_parameter_takes_constraint(p);
-}
-
-static bool takes_init(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
-                       const lk_tree *key)
-{
-    return takes_rate(model, layer, p, key) && lk_parameter_takes_init(p);
-}
-
-static bool takes_noise(const lk_model *model, const lk_layer *layer, const lk_parameter *p,
-                        const lk_tree *key)
-{
-    (void)model, (void)layer, (void)key;
-    return lk_is_weight(p);
-}
-
+/* The keys that act on a layer's parameters. */
 static const struct parameter_key {
     const char *name;
-    key_test *acts;
     const char *needs;
+    bool (*takes)(const lk_parameter *p); /* NULL if any does */
+    bool of_owner; /* it acts only on trainable parameters, and only in their first layer */
+    bool decays;
 } parameter_keys[] = {
-    {"share", any_use, "parameters"},
-    {"frozen", any_use, "parameters or random draws"},
-    {"reinit", any_use, "parameters"},
-    {"lr_scale", takes_rate, "trained parameters of its own"},
-    {"weight_decay", takes_decay,
-     "a weight of its own with two or more axes, or the optimizer's `decay_vectors`"},
-    {"constraint", takes_constraint, "a `weight` of its own with two or more axes"},
-    {"init", takes_init, "a `weight` of its own, for xavier and he with two or more axes"},
-    {"weight_noise", takes_noise, "a `weight`"},
+    {"share", .needs = "parameters"},
+    {"frozen", .needs = "parameters or random draws"},
+    {"reinit", .needs = "parameters"},
+    {"lr_scale", "trained parameters of its own", .of_owner = true},
+    {"weight_decay",
+     "a weight of its own with two or more axes, or the optimizer's `decay_vectors`",
+     .of_owner = true, .decays = true},
+    {"constraint", "a `weight` of its own with two or more axes", lk_parameter_takes_constraint,
+     .of_owner = true},
+    {"init", "a `weight` of its own, for xavier and he with two or more axes",
+     lk_parameter_takes_init, .of_owner = true},
+    {"weight_noise", "a `weight`", .takes = lk_is_weight},
 };
+
+static bool acts_on(const lk_model *model, const struct parameter_key *row, const lk_tree *key,
+                    const lk_parameter *p)
+{
+    if (row->of_owner && !(is_trainable(p) && owner_agrees(p, key)))
+        return false;
+    if (row->decays)
+        return lk_parameter_decays(model, p) || lk_as_real(key) == 0;
+    return !row->takes || row->takes(p);
+}
 
 static bool acts_on_entry(const lk_model *model, const lk_layer_entry *entry,
                           const struct parameter_key *row, const lk_tree *key)
@@ -90,7 +62,7 @@ static bool acts_on_entry(const lk_model *model, const lk_layer_entry *entry,
         if (layer->type->random && strcmp(key->key, "frozen") == 0)
             return true;
         LK_EACH (index, layer->parameters, layer->parameter_count)
-            if (row->acts(model, layer, &model->parameters[*index], own ? own : key))
+            if (acts_on(model, row, own ? own : key, &model->parameters[*index]))
                 return true;
     }
     return false;
@@ -114,10 +86,8 @@ static lk_status lint_thawing(const lk_model *model, const lk_layer_entry *entry
 static lk_status lint_key(const lk_model *model, const lk_layer_entry *entry, const lk_tree *key)
 {
     bool is_set = true;
-    if (key->kind == LK_TREE_NULL)
-        return LK_OK;
-    if (entry->is_block &&
-        strcmp(key->key, "share") == 0) /* it holds whatever the block's layers are */
+    /* A block may share another whatever its layers are, since a setting can replace those. */
+    if (key->kind == LK_TREE_NULL || (entry->is_block && strcmp(key->key, "share") == 0))
         return LK_OK;
     if (strcmp(key->key, "frozen") == 0 || strcmp(key->key, "reinit") == 0)
         lk_parse_flag(key->text, &is_set);

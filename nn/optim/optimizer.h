@@ -26,6 +26,13 @@ typedef struct lk_optimizer_type {
 
 extern const lk_registry lk_optimizers;
 
+/* Whether weight decay, if there is any, acts on it. */
+static inline bool lk_parameter_decays(const lk_model *model, const lk_parameter *p)
+{
+    return p->shape.rank > 1 ||
+           lk_get_flag(lk_tree_get(model->train, "optimizer"), "decay_vectors");
+}
+
 /* Assigns `next` to `state` if the step is allowed. It returns what `state` then holds, so that
  * `next` need not outlive the assignment. */
 lk_value lk_keep(lk_update *u, lk_value state, lk_value next);

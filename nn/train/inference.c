@@ -17,30 +17,28 @@ static lk_value presented(lk_forward *f, lk_output_id id)
     return lk_reshape(f->g, lk_by_example(f, id, x), lk_shape_batch(f->rows, &shape));
 }
 
-void lk_build_outputs(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers,
-                      const lk_batch *batch, const lk_output_id *ids, int count, lk_value *values)
-{
-    lk_forward f = lk_forward_over(g, layout, buffers, false);
-    bool is_built = lk_forward_run(&f, batch);
-    for (int i = 0; i < count; i++)
-        values[i] = is_built ? presented(&f, ids[i]) : LK_NONE;
-}
-
 void lk_build_checked_outputs(lk_graph *g, const lk_buffer_layout *layout,
                               const lk_train_buffers *buffers, const lk_batch *batch,
                               const bool *needed, const lk_output_id *ids, int count,
                               lk_value *values)
 {
     lk_forward f = lk_forward_over(g, layout, buffers, false);
-    f.invalid_labels = lk_graph_alloc(g, f.model->class_check_count, sizeof(lk_value));
+    if (needed)
+        f.invalid_labels = lk_graph_alloc(g, f.model->class_check_count, sizeof(lk_value));
     bool is_built = lk_forward_run(&f, batch);
-    lk_value valid = is_built ? lk_valid_examples(&f, needed) : NULL;
+    lk_value valid = is_built && needed ? lk_valid_examples(&f, needed) : NULL;
     for (int i = 0; i < count; i++) {
         values[i] = is_built ? presented(&f, ids[i]) : LK_NONE;
         if (valid)
             values[i] =
                 lk_fill(g, values[i], lk_real(&f, lk_reshape(g, valid, LK_SHAPE(f.rows))), NAN);
     }
+}
+
+void lk_build_outputs(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers,
+                      const lk_batch *batch, const lk_output_id *ids, int count, lk_value *values)
+{
+    lk_build_checked_outputs(g, layout, buffers, batch, NULL, ids, count, values);
 }
 
 void lk_build_class_checks(lk_graph *g, const lk_buffer_layout *layout,

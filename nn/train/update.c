@@ -24,12 +24,11 @@ void lk_build_init(lk_graph *g, const lk_buffer_layout *layout, const lk_train_b
         lk_assign(g, lk_parameter_value(g, layout, buffers, p), lk_initial_value(g, model, p));
 }
 
-static double decay_of(const lk_parameter *p, const lk_tree *optimizer)
+static double decay_of(const lk_model *model, const lk_parameter *p)
 {
-    if (p->shape.rank < 2 && !lk_get_flag(optimizer, "decay_vectors"))
-        return 0;
-    return lk_get_real_or(p->layer->options, "weight_decay",
-                          lk_get_real(optimizer, "weight_decay"));
+    double common = lk_get_real(lk_tree_get(model->train, "optimizer"), "weight_decay");
+    return lk_parameter_decays(model, p) ? lk_get_real_or(p->layer->options, "weight_decay", common)
+                                         : 0;
 }
 
 static double rate_scale_of(const lk_parameter *p)
@@ -39,9 +38,8 @@ static double rate_scale_of(const lk_parameter *p)
 
 static bool updated_alike(const lk_model *model, const lk_parameter *a, const lk_parameter *b)
 {
-    const lk_tree *options = lk_tree_get(model->train, "optimizer");
     return !model->optimizer->direction && rate_scale_of(a) == rate_scale_of(b) &&
-           decay_of(a, options) == decay_of(b, options);
+           decay_of(model, a) == decay_of(model, b);
 }
 
 static lk_value clipped_by_value(const updater *up, const lk_shard_segment *segment)
@@ -76,7 +74,7 @@ static lk_update begin_segment(const updater *up, int index)
     for (int i = 0; i < u.model->moment_count; i++)
         u.moments[i] =
             (char *)up->buffers->moments[i] + lk_layout_bytes(up->layout, segment->shard_offset);
-    u.decay = decay_of(first, u.options);
+    u.decay = decay_of(u.model, first);
     u.rate = lk_scale(u.g, u.rate, rate_scale_of(first));
     u.weight =
         lk_span(u.g, up->layout, up->buffers->parameters, segment->offset, LK_SHAPE(segment->size));
