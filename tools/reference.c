@@ -19,14 +19,14 @@ static void put_values(const lk_option *o)
     static const char *const types[] = {[LK_FLAG] = "true, false",
                                         [LK_INTEGER] = "integer",
                                         [LK_REAL] = "number",
-                                        [LK_TEXT] = "word",
+                                        [LK_TEXT] = "string",
                                         [LK_INTEGERS] = "integer(s)",
                                         [LK_REALS] = "number(s)",
-                                        [LK_TEXTS] = "word(s)",
+                                        [LK_TEXTS] = "string(s)",
                                         [LK_LIST] = "list",
                                         [LK_MAP] = "map",
                                         [LK_ANY] = "any",
-                                        [LK_TEXT_OR_MAP] = "word or map"};
+                                        [LK_TEXT_OR_MAP] = "string or map"};
     bool only_choices = o->choices && o->type == LK_TEXT;
     fputs(only_choices ? "" : types[o->type], stdout);
     if (o->type == LK_INTEGER || o->type == LK_INTEGERS || o->type == LK_REAL ||
@@ -96,7 +96,7 @@ static void put_catalog(const placed_catalog *place)
 {
     const lk_registry *catalog = place->catalog;
     bool in_layer = strncmp(place->key, "layer.", 6) == 0;
-    printf("\n## %s\n\nUnder %s`%s`, as a word or as a map with `type`.\n", place->title,
+    printf("\n## %s\n\nUnder %s`%s`, as a name or as a map with `type`.\n", place->title,
            in_layer ? "a layer's " : "", in_layer ? place->key + 6 : place->key);
     if (place->preface)
         printf("\n%s\n", place->preface);

@@ -65,7 +65,7 @@ static lk_status read_metric(lk_model *model, lk_tree *options, lk_criterion *me
     lk_tree *threshold = lk_tree_get(options, "threshold");
     if (threshold && !metric->names_threshold && lk_model_probabilities(model, metric->input))
         threshold->text = "0.5";
-    if (lk_metric_type_of(metric)->judges == LK_PREDICTED_QUANTITIES)
+    if (lk_metric_type_of(metric)->compares == LK_PREDICTED_QUANTITIES)
         return lk_choose_units(model, metric);
     return LK_OK;
 }
@@ -124,7 +124,7 @@ static lk_status find_classifiers(lk_model *model)
             model->output_classifier = loss;
     }
     LK_EACH (metric, model->metrics, model->metric_count) {
-        metric->classifies = lk_metric_type_of(metric)->judges == LK_PREDICTED_CLASSES;
+        metric->classifies = lk_metric_type_of(metric)->compares == LK_PREDICTED_CLASSES;
         if (!model->classifier && metric->classifies && metric->target >= 0)
             model->classifier = metric;
     }

@@ -76,14 +76,14 @@ static lk_status add_layer(lk_model *model, lk_layer layer, lk_output_id *output
 
 static lk_status unknown_type(const scope *s, const lk_tree *options, const char *name)
 {
-    lk_suggestion guess = {.word = lk_get_string(options, "type")};
-    if (!*guess.word)
+    lk_suggestion suggestion = {.word = lk_get_string(options, "type")};
+    if (!*suggestion.word)
         return lk_tree_fail(options, "layer '%s' needs a 'type'", name);
     LK_EACH_CHILD (block, s->blocks)
-        lk_suggestion_offer(&guess, block->key);
-    lk_find_layer_type(guess.word, &guess);
-    return lk_tree_fail(options, "layer '%s': unknown type '%s'; %s", name, guess.word,
-                        lk_suggestion_hint(&guess).text);
+        lk_suggestion_offer(&suggestion, block->key);
+    lk_find_layer_type(suggestion.word, &suggestion);
+    return lk_tree_fail(options, "layer '%s': unknown type '%s'; %s", name, suggestion.word,
+                        lk_suggestion_hint(&suggestion).text);
 }
 
 static int64_t count_values(const lk_tree *tree)
@@ -111,16 +111,16 @@ static lk_status substitute(const scope *s, lk_tree *tree)
         LK_TRY(substitute(s, child));
     if (tree->text[0] != '$')
         return LK_OK;
-    lk_suggestion guess = {.word = tree->text + 1};
+    lk_suggestion suggestion = {.word = tree->text + 1};
     const lk_tree *arguments = lk_tree_get(s->block, "args");
-    const lk_tree *argument = lk_tree_entry(arguments, guess.word);
+    const lk_tree *argument = lk_tree_entry(arguments, suggestion.word);
     if (!argument) {
         LK_EACH_CHILD (other, arguments)
-            lk_suggestion_offer(&guess, other->key);
-        return lk_tree_fail(tree, "block '%s' has no argument '%s'; %s", s->block->key, guess.word,
-                            lk_suggestion_hint(&guess).text);
+            lk_suggestion_offer(&suggestion, other->key);
+        return lk_tree_fail(tree, "block '%s' has no argument '%s'; %s", s->block->key,
+                            suggestion.word, lk_suggestion_hint(&suggestion).text);
     }
-    const lk_tree *given = lk_tree_get(s->use, guess.word);
+    const lk_tree *given = lk_tree_get(s->use, suggestion.word);
     lk_tree *value = NULL;
     LK_TRY(copy_counted(s, given ? given : argument, &value));
     lk_tree_replace(tree, value);
@@ -262,8 +262,8 @@ static lk_status read_layer(const scope *s, const lk_tree *entry, int position, 
         LK_TRY(substitute(s, layer->options));
     LK_TRY(lk_tree_spell_out(region, layer->options));
     if (layer->options->kind != LK_TREE_MAP)
-        return lk_tree_fail(entry,
-                            "a layer must be a word, or a map such as {type: dense, units: 10}");
+        return lk_tree_fail(
+            entry, "a layer must be the name of a type, or a map such as {type: dense, units: 10}");
     const lk_tree *given = lk_tree_get(layer->options, "name");
     layer->name = given ? lk_region_format(region, "%s%s", s->prefix, given->text)
                         : lk_region_format(region, "%s%d", s->prefix, position);
@@ -273,7 +273,7 @@ static lk_status read_layer(const scope *s, const lk_tree *entry, int position, 
         return lk_tree_fail(entry, "a layer's name has at most %d bytes, with those of its blocks",
                             MAX_NAME_BYTES);
     if (given && (!*given->text || strchr(given->text, '/') || strcmp(layer->name, ".") == 0))
-        return lk_tree_fail(given, "a layer's name must be a word without '/'");
+        return lk_tree_fail(given, "a layer's name cannot be empty or '.', or hold '/'");
     if (strcmp(layer->name, "output") == 0 || strcmp(layer->name, "index") == 0)
         return lk_tree_fail(entry, "a layer cannot be called '%s': predictions use that name",
                             layer->name);

@@ -27,29 +27,29 @@ typedef struct entry {
 
 static _Atomic(const entry *) layers, losses;
 
-static const entry *find(const entry *e, const char *name, lk_suggestion *guess)
+static const entry *find(const entry *e, const char *name, lk_suggestion *suggestion)
 {
     for (; e && strcmp(e->kind.name, name) != 0; e = e->next)
-        if (guess)
-            lk_suggestion_offer(guess, e->kind.name);
+        if (suggestion)
+            lk_suggestion_offer(suggestion, e->kind.name);
     return e;
 }
 
-const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *guess)
+const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *suggestion)
 {
     for (const lk_layer_family *family = lk_layer_families; family->types; family++)
         for (const lk_layer_type *type = family->types; type->kind.name; type++) {
             if (strcmp(type->kind.name, name) == 0)
                 return type;
-            if (guess)
-                lk_suggestion_offer_term(guess, type->kind.name);
+            if (suggestion)
+                lk_suggestion_offer_term(suggestion, type->kind.name);
         }
-    return (const lk_layer_type *)find(layers, name, guess);
+    return (const lk_layer_type *)find(layers, name, suggestion);
 }
 
-static const lk_registry_entry *find_registered_loss(const char *name, lk_suggestion *guess)
+static const lk_registry_entry *find_registered_loss(const char *name, lk_suggestion *suggestion)
 {
-    return (const lk_registry_entry *)find(losses, name, guess);
+    return (const lk_registry_entry *)find(losses, name, suggestion);
 }
 
 const lk_registry lk_losses = {"loss", lk_loss_types, sizeof *lk_loss_types, lk_loss_options,

@@ -5,8 +5,8 @@
 #include "nn/loss/loss.h"
 #include "nn/model/layer.h"
 
-/* NULL if there is none of that name. `guess` is optional. */
-const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *guess);
+/* NULL if there is none of that name. `suggestion` is optional. */
+const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *suggestion);
 
 extern const lk_registry lk_losses;
 

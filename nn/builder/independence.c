@@ -12,14 +12,14 @@ typedef enum dependence {
     MIXED,
 } dependence;
 
-typedef struct finding {
+typedef struct analysis {
     dependence kind;
     int64_t stride; /* in C order, from an element to that of the next example */
     uint64_t hash;  /* of its formula, which must not change with the size of the batch */
-} finding;
+} analysis;
 
 typedef struct lk_probe {
-    finding *results; /* of each call in the first pass */
+    analysis *results; /* of each call in the first pass */
     int calls;
     bool is_second, has_refused;
 } lk_probe;
@@ -28,19 +28,19 @@ typedef struct lk_probe {
 typedef struct walk {
     int64_t rows;
     int first;
-    finding *findings;
+    analysis *analyses;
     const lk_value *inputs;
     int input_count;
 } walk;
 
-static finding finding_of(const walk *w, lk_value x)
+static analysis analysis_of(const walk *w, lk_value x)
 {
     if (x->id >= w->first)
-        return w->findings[x->id - w->first];
+        return w->analyses[x->id - w->first];
     for (int i = 0; i < w->input_count; i++)
         if (w->inputs[i] == x)
-            return (finding){PER_EXAMPLE, lk_example_size(x), i + 1};
-    return (finding){0};
+            return (analysis){PER_EXAMPLE, lk_example_size(x), i + 1};
+    return (analysis){0};
 }
 
 static int64_t size_after(lk_value x, int axis)
@@ -101,10 +101,10 @@ static bool is_linear(lk_value y, int summed_inputs)
     return false;
 }
 
-static finding through_input(const walk *w, lk_value y, int input)
+static analysis through_input(const walk *w, lk_value y, int input)
 {
     lk_value x = y->inputs[input];
-    finding f = finding_of(w, x);
+    analysis f = analysis_of(w, x);
     if (f.kind != PER_EXAMPLE)
         return f;
     int from = batch_axis(w, x, f.stride), to = from < 0 ? -1 : axis_after(y, input, from);
@@ -121,15 +121,15 @@ static uint64_t hashed(uint64_t hash, uint64_t word)
     return hash ^ hash >> 32;
 }
 
-static finding of_derivative(const walk *w, lk_value y)
+static analysis of_derivative(const walk *w, lk_value y)
 {
-    finding by = finding_of(w, y->inputs[1]), of = finding_of(w, y->inputs[2]);
+    analysis by = analysis_of(w, y->inputs[1]), of = analysis_of(w, y->inputs[2]);
     bool is_own = by.kind == PER_EXAMPLE ? of.kind != MIXED : of.kind == SHARED;
-    return (finding){is_own ? by.kind : MIXED, by.stride, hashed(by.hash, of.hash)};
+    return (analysis){is_own ? by.kind : MIXED, by.stride, hashed(by.hash, of.hash)};
 }
 
 /* What has no input with a batch can only get one by broadcasting, or by counting its positions. */
-static finding with_new_batch(const walk *w, lk_value y, finding f)
+static analysis with_new_batch(const walk *w, lk_value y, analysis f)
 {
     int64_t before = y->input_count > 0 ? lk_size(y->inputs[0]) : 1;
     bool grows = y->op == LK_OP_INDEX || y->arrangement == LK_EXPANDED;
@@ -142,23 +142,23 @@ static finding with_new_batch(const walk *w, lk_value y, finding f)
     return f;
 }
 
-static finding examine(const walk *w, lk_value y)
+static analysis examine(const walk *w, lk_value y)
 {
     if (lk_size(y) == 0)
-        return (finding){0};
+        return (analysis){0};
     if (y->mark == LK_DERIVATIVE)
         return of_derivative(w, y);
     lk_arrangement arrangement = y->arrangement;
     if (y->op == LK_OP_VIEW && (arrangement == LK_UNARRANGED || arrangement == LK_RESHAPED))
-        return finding_of(w, y->inputs[0]);
-    finding all = {.hash = y->op == LK_OP_CONSTANT ? (uint64_t)y->number.integer : y->scalar};
+        return analysis_of(w, y->inputs[0]);
+    analysis all = {.hash = y->op == LK_OP_CONSTANT ? (uint64_t)y->number.integer : y->scalar};
     int summed = 0;
     for (int i = 0; i < y->input_count; i++) {
-        finding f = through_input(w, y, i);
-        summed += finding_of(w, y->inputs[i]).kind == SUMMED;
+        analysis f = through_input(w, y, i);
+        summed += analysis_of(w, y->inputs[i]).kind == SUMMED;
         all.hash = hashed(all.hash + y->op, f.hash);
         if (all.kind == SHARED)
-            all = (finding){f.kind, f.stride, all.hash};
+            all = (analysis){f.kind, f.stride, all.hash};
         else if (f.kind != SHARED &&
                  (f.kind != all.kind || (f.kind == PER_EXAMPLE && f.stride != all.stride)))
             all.kind = MIXED;
@@ -173,12 +173,12 @@ void lk_probe_extension(lk_forward *f, int first, const lk_value *inputs, int co
 {
     lk_graph *g = f->g;
     lk_probe *probe = f->probe;
-    walk w = {f->rows, first, lk_graph_alloc(g, g->count - first, sizeof(finding)), inputs, count};
-    if (!w.findings)
+    walk w = {f->rows, first, lk_graph_alloc(g, g->count - first, sizeof(analysis)), inputs, count};
+    if (!w.analyses)
         return;
     for (int id = first; id < g->count; id++)
-        w.findings[id - first] = examine(&w, g->nodes[id]);
-    finding now = finding_of(&w, result), *before = &probe->results[probe->calls++];
+        w.analyses[id - first] = examine(&w, g->nodes[id]);
+    analysis now = analysis_of(&w, result), *before = &probe->results[probe->calls++];
     if (lk_size(result) > 0 && (now.kind != PER_EXAMPLE || now.stride != lk_example_size(result)))
         now.kind = MIXED;
     if (!probe->is_second) {
@@ -213,11 +213,11 @@ lk_status lk_model_check_independence(lk_model *model)
         count += lk_loss_type_of(loss)->registered;
     if (count == 0)
         return LK_OK;
-    lk_probe probe = {.results = lk_region_alloc(&model->region, count, sizeof(finding))};
+    lk_probe probe = {.results = lk_region_alloc(&model->region, count, sizeof(analysis))};
     lk_status status = probe.results ? probe_batch(model, &probe, 1009) : LK_NO_MEMORY;
     probe.is_second = true;
     if (status == LK_OK)
         status = probe_batch(model, &probe, 1013);
-    /* Any other fault of so large a batch shows when a real one has it. */
+    /* Any other error of so large a batch shows when a real one has it. */
     return status == LK_INVALID && !probe.has_refused ? LK_OK : status;
 }

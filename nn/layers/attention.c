@@ -15,7 +15,7 @@ bool lk_layer_takes_sequences(lk_call *c)
     return c->g->status == LK_OK;
 }
 
-/* Replaces `count` values, which are all the same, by their projections, in one product. */
+/* Replaces `count` values, which are all the same, by their projections, in one matmul. */
 static void project(lk_call *c, const char *const *names, lk_value *x, int count, int64_t units)
 {
     lk_graph *g = c->g;

@@ -16,7 +16,7 @@ lk_value lk_layer_attend(lk_call *c, lk_value q, lk_value k, lk_value v, lk_valu
                                                              "attend on their own"},              \
     {"project", LK_FLAG, .fallback = "true", .help = "whether queries, keys, values and the "     \
                                                      "result each pass through a dense layer"},   \
-    LK_BIAS_OPTION
+    {LK_BIAS_OPTION}
 /* clang-format on */
 
 #endif

@@ -1,4 +1,4 @@
-/* Layers that turn indices, or places in a sequence, into vectors. */
+/* Layers that turn indices, or positions in a sequence, into vectors. */
 #include "nn/layers/families.h"
 #include "nn/model/label_check.h"
 

@@ -59,12 +59,12 @@ static lk_value clamp(lk_call *c, lk_value x)
 
 static const lk_option dense_options[] = {
     {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its output"},
-    LK_BIAS_OPTION,
+    {LK_BIAS_OPTION},
     {"transpose", LK_FLAG, .fallback = "false", .help = "store the weight as [in, units]"},
     {0},
 };
 
-static const lk_option scale_options[] = {LK_BIAS_OPTION, {0}};
+static const lk_option scale_options[] = {{LK_BIAS_OPTION}, {0}};
 
 static const lk_option prelu_options[] = {
     {"shared_axes", LK_LIST,

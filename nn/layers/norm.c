@@ -72,12 +72,12 @@ static lk_value group_norm(lk_call *c, lk_value x)
     if (width % groups != 0)
         return lk_graph_fail(g, "%" PRId64 " groups do not divide the channels of its input %s",
                              groups, lk_example_text(x).text);
-    int64_t members = width / groups, places = lk_example_size(x) / width;
+    int64_t members = width / groups, positions = lk_example_size(x) / width;
     int64_t steps = c->mask && x->shape.rank > 2 ? lk_dim(x, 1) : 1;
     lk_value grouped =
-        lk_reshape(g, x, LK_SHAPE(lk_dim(x, 0), steps, places / steps, groups, members));
+        lk_reshape(g, x, LK_SHAPE(lk_dim(x, 0), steps, positions / steps, groups, members));
     lk_value count = c->mask ? lk_spread(g, real_values(c, x, LK_AXIS(1)), grouped)
-                             : lk_like(g, x, (double)places);
+                             : lk_like(g, x, (double)positions);
     lk_normalization how = {.axes = LK_AXIS(1) | LK_AXIS(2) | LK_AXIS(4),
                             .count = at_least_one(g, lk_scale(g, count, (double)members)),
                             .mask = c->mask ? lk_spread(g, c->mask, grouped) : NULL,
@@ -134,25 +134,22 @@ static lk_value unstandardize(lk_call *c, lk_value x)
     return lk_add(c->g, x, lk_real(c->forward, mean));
 }
 
-#define EPS(value)                                              \
-    {                                                           \
-        "eps", LK_REAL, .fallback = (value), .above_min = true, \
-                        .help = "keeps the divisor above 0"     \
-    }
+#define EPS(value) \
+    "eps", LK_REAL, .fallback = (value), .above_min = true, .help = "keeps the divisor above 0"
 
 static const lk_option batch_norm_options[] = {
     {"momentum", LK_REAL, .fallback = "0.1", .max = 1,
      .help = "how far the running statistics move in a step"},
-    EPS("1e-5"),
+    {EPS("1e-5")},
     {0},
 };
-static const lk_option layer_norm_options[] = {EPS("1e-5"), LK_BIAS_OPTION, {0}};
-static const lk_option rms_norm_options[] = {EPS("1e-6"), {0}};
+static const lk_option layer_norm_options[] = {{EPS("1e-5")}, {LK_BIAS_OPTION}, {0}};
+static const lk_option rms_norm_options[] = {{EPS("1e-6")}, {0}};
 static const lk_option group_norm_options[] = {
     {"groups", LK_INTEGER, .required = true, .min = 1,
      .help = "of channels that are normalised apart"},
-    EPS("1e-5"),
-    LK_BIAS_OPTION,
+    {EPS("1e-5")},
+    {LK_BIAS_OPTION},
     {0},
 };
 static const lk_option standardize_options[] = {
@@ -166,7 +163,7 @@ static const lk_option unstandardize_options[] = {
 };
 static const lk_option l2_normalize_options[] = {
     {"axes", LK_INTEGERS, .min = -INFINITY, .help = "over which the norm is taken; by default all"},
-    EPS("1e-8"),
+    {EPS("1e-8")},
     {0},
 };
 

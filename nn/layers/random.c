@@ -24,7 +24,7 @@ static lk_value gaussian_noise(lk_call *c, lk_value x)
     return lk_add(c->g, x, lk_cast(c->g, noise, x->dtype));
 }
 
-/* Gives place i along `axis` the values at from[example, i], and zeros if that is outside. */
+/* Gives position i along `axis` the values at from[example, i], and zeros if that is outside. */
 static lk_value rearranged(lk_graph *g, lk_value x, int axis, lk_value from)
 {
     int64_t rows = lk_dim(x, 0), length = lk_dim(x, axis), lines = 1;
@@ -33,11 +33,11 @@ static lk_value rearranged(lk_graph *g, lk_value x, int axis, lk_value from)
     from = lk_reshape(g, from, LK_SHAPE(rows, 1, length));
     lk_value none = lk_integer(g, -1), end = lk_integer(g, length);
     lk_value inside = lk_mul(g, lk_less(g, none, from), lk_less(g, from, end));
-    lk_value places = lk_add(g, lk_mul(g, lk_index(g, LK_SHAPE(rows, lines, 1)), end), from);
+    lk_value positions = lk_add(g, lk_mul(g, lk_index(g, LK_SHAPE(rows, lines, 1)), end), from);
     lk_value table =
         lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
                    LK_SHAPE(rows * lines * length, lk_example_size(x) / lines / length));
-    return lk_reshape(g, lk_gather(g, table, lk_select(g, inside, places, none)), x->shape);
+    return lk_reshape(g, lk_gather(g, table, lk_select(g, inside, positions, none)), x->shape);
 }
 
 static lk_value moved(lk_call *c, lk_value x, int axis, lk_value from)
@@ -107,7 +107,7 @@ static lk_value move_along(lk_call *c, lk_value x, const leader *l, lk_axes axes
     for (int axis = 1; axis < LK_MAX_RANK; axis++)
         if ((axes & LK_AXIS(axis)) &&
             (axis >= x->shape.rank || lk_dim(x, axis) != lk_dim(l->input, axis)))
-            lk_graph_fail(c->g, "its input %s must have the places of %s, which it follows",
+            lk_graph_fail(c->g, "its input %s must have the positions of %s, which it follows",
                           lk_example_text(x).text, lk_example_text(l->input).text);
     if (c->forward->draft)
         lk_layer_draft(c)->moved_axes = l->frozen ? 0 : axes;
@@ -125,22 +125,16 @@ static lk_value random_crop(lk_call *c, lk_value x)
 {
     leader l = follow(c, "padding");
     if (l.input->shape.rank < 3)
-        return lk_graph_fail(c->g, "its input %s must be [places..., channels]",
+        return lk_graph_fail(c->g, "its input %s must be [positions..., channels]",
                              lk_example_text(x).text);
     lk_axes spatial = lk_all_axes(l.input) & ~LK_AXIS(0) & ~lk_last_axis(l.input);
     return move_along(c, x, &l, lk_as_integer(l.option) > 0 ? spatial : 0);
 }
 
-#define MOVE_TARGETS                                                                             \
-    {                                                                                            \
-        "move_targets", LK_FLAG,                                                                 \
-            .help =                                                                              \
-                "whether targets move with it; by default those that have its input's positions" \
-    }
-#define LIKE                                                                             \
-    {                                                                                    \
-        "like", LK_TEXT, .help = "an earlier layer of this type, whose draws it repeats" \
-    }
+#define MOVE_TARGETS         \
+    "move_targets", LK_FLAG, \
+        .help = "whether targets move with it; by default those that have its input's positions"
+#define LIKE "like", LK_TEXT, .help = "an earlier layer of this type, whose draws it repeats"
 
 static const lk_option noise_options[] = {
     {"std", LK_REAL, .required = true, .help = "of what is added to each value"},
@@ -150,21 +144,21 @@ static const lk_option noise_options[] = {
 static const lk_option flip_options[] = {
     {"axis", LK_INTEGER, .min = -INFINITY,
      .help = "that is reversed in half the examples; required without `like`"},
-    LIKE,
-    MOVE_TARGETS,
+    {LIKE},
+    {MOVE_TARGETS},
     {0},
 };
 
 static const lk_option crop_options[] = {
     {"padding", LK_INTEGER,
-     .help = "the largest shift along each axis of places; zeros move in; required without `like`"},
-    LIKE,
-    MOVE_TARGETS,
+     .help = "the largest shift along each spatial axis; zeros move in; required without `like`"},
+    {LIKE},
+    {MOVE_TARGETS},
     {0},
 };
 
 static const lk_option dropout_options[] = {
-    {"rate", LK_REAL, .required = true, .max = 1, .help = "share of values set to zero"},
+    {"rate", LK_REAL, .required = true, .max = 1, .help = "fraction of values set to zero"},
     {"rescale", LK_FLAG, .fallback = "true", .help = "divide the rest by 1 - rate"},
     {0},
 };

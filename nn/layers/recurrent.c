@@ -10,12 +10,12 @@ typedef struct cell cell;
 struct cell {
     int gates, states;
 
-    /* Updates the states, of which the first is the output, from the input's share of the gates. */
-    void (*step)(lk_graph *g, const cell *self, lk_value driven, lk_value *state);
+    /* Updates the states, of which the first is the output, from the input's term of the gates. */
+    void (*step)(lk_graph *g, const cell *self, lk_value input_term, lk_value *state);
 
     lk_call *call;
-    lk_value driven, real; /* for all steps; the second is optional */
-    lk_value weight, bias; /* of the state's share of the gates */
+    lk_value input_term, real; /* for all steps; the second is optional */
+    lk_value weight, bias;     /* of the state's term of the gates */
 };
 
 static lk_value swap_rows_and_time(lk_graph *g, lk_value x)
@@ -23,16 +23,16 @@ static lk_value swap_rows_and_time(lk_graph *g, lk_value x)
     return lk_permute(g, x, (const int[]){1, 0, 2});
 }
 
-static void rnn_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+static void rnn_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
 {
-    *state = lk_tanh(g, lk_add(g, driven, lk_linear(g, *state, self->weight, NULL)));
+    *state = lk_tanh(g, lk_add(g, input_term, lk_linear(g, *state, self->weight, NULL)));
 }
 
-static void gru_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+static void gru_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
 {
     enum { RESET, UPDATE, NEW };
     lk_value x[3], h[3];
-    lk_split(g, driven, 1, 3, x);
+    lk_split(g, input_term, 1, 3, x);
     lk_split(g, lk_linear(g, *state, self->weight, self->bias), 1, 3, h);
     lk_value reset = lk_sigmoid(g, lk_add(g, x[RESET], h[RESET]));
     lk_value update = lk_sigmoid(g, lk_add(g, x[UPDATE], h[UPDATE]));
@@ -40,23 +40,23 @@ static void gru_step(lk_graph *g, const cell *self, lk_value driven, lk_value *s
     *state = lk_add(g, new, lk_mul(g, update, lk_sub(g, *state, new)));
 }
 
-static void lstm_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+static void lstm_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
 {
     enum { INPUT, FORGET, NEW, OUTPUT };
     lk_value gate[4];
-    lk_split(g, lk_add(g, driven, lk_linear(g, state[0], self->weight, NULL)), 1, 4, gate);
+    lk_split(g, lk_add(g, input_term, lk_linear(g, state[0], self->weight, NULL)), 1, 4, gate);
     lk_value added = lk_mul(g, lk_sigmoid(g, gate[INPUT]), lk_tanh(g, gate[NEW]));
     state[1] = lk_add(g, lk_mul(g, lk_sigmoid(g, gate[FORGET]), state[1]), added);
     state[0] = lk_mul(g, lk_sigmoid(g, gate[OUTPUT]), lk_tanh(g, state[1]));
 }
 
-static void attending_step(lk_graph *g, const cell *self, lk_value driven, lk_value *state)
+static void attending_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
 {
     lk_value query = lk_reshape(g, *state, LK_SHAPE(lk_dim(*state, 0), 1, lk_dim(*state, 1)));
     lk_call *c = self->call;
     lk_value seen = lk_layer_attend(c, query, c->inputs[0], c->inputs[0], c->mask);
     *state = lk_reshape(g, seen, (*state)->shape);
-    rnn_step(g, self, driven, state);
+    rnn_step(g, self, input_term, state);
 }
 
 /* A masked step holds the state. */
@@ -64,7 +64,7 @@ static lk_value run_step(lk_graph *g, lk_value *state, void *context)
 {
     const cell *self = context;
     lk_value next[MOST_STATES] = {state[0], state[self->states - 1]};
-    self->step(g, self, lk_this_step(g, self->driven), next);
+    self->step(g, self, lk_this_step(g, self->input_term), next);
     for (int i = 0; i < self->states; i++)
         state[i] =
             self->real ? lk_select(g, lk_this_step(g, self->real), next[i], state[i]) : next[i];
@@ -75,7 +75,7 @@ static lk_value run_cell(cell *self, lk_value x, lk_value weight, lk_value bias,
 {
     lk_call *c = self->call;
     lk_graph *g = c->g;
-    self->driven = lk_linear(g, swap_rows_and_time(g, x), weight, bias);
+    self->input_term = lk_linear(g, swap_rows_and_time(g, x), weight, bias);
     self->real = c->mask ? swap_rows_and_time(g, lk_spread(g, c->mask, x)) : NULL;
     lk_value zero =
         lk_expand(g, lk_like(g, x, 0), LK_SHAPE(lk_dim(x, 0), lk_get_integer(c->options, "units")));
@@ -111,7 +111,7 @@ static lk_value run_direction(cell self, lk_value x, bool reverse)
                                  lk_get_integer(self.call->options, "units"));
     lk_value bias = gate_parameter(&self, "bias_ih", suffix, LK_BIAS, 0);
     self.bias = gate_parameter(&self, "bias_hh", suffix, LK_BIAS, 0);
-    if (bias && self.step != gru_step) /* only a GRU keeps the two shares apart */
+    if (bias && self.step != gru_step) /* only a GRU keeps the two terms apart */
         bias = lk_add(self.call->g, bias, self.bias);
     return run_cell(&self, x, weight, bias, reverse);
 }
@@ -158,7 +158,7 @@ static const lk_option recurrent_options[] = {
     {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its state"},
     {"bidirectional", LK_FLAG, .fallback = "false",
      .help = "also run from the end, and join the two outputs"},
-    LK_BIAS_OPTION,
+    {LK_BIAS_OPTION},
     {0},
 };
 

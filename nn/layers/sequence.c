@@ -35,9 +35,9 @@ static lk_value last_time_step(lk_call *c, lk_value x)
     c->mask = NULL;
     if (!c->masks[0])
         return lk_reshape(g, lk_slice(g, x, 1, steps - 1, 1), shape);
-    lk_value places = lk_select(g, c->masks[0], lk_index(g, LK_SHAPE(steps)), lk_integer(g, 0));
+    lk_value positions = lk_select(g, c->masks[0], lk_index(g, LK_SHAPE(steps)), lk_integer(g, 0));
     lk_value starts = lk_mul(g, lk_index(g, LK_SHAPE(rows, 1)), lk_integer(g, steps));
-    lk_value last = lk_add(g, starts, lk_reduce_max(g, places, LK_AXIS(1)));
+    lk_value last = lk_add(g, starts, lk_reduce_max(g, positions, LK_AXIS(1)));
     return lk_reshape(g, lk_gather(g, lk_reshape(g, x, LK_SHAPE(rows * steps, width)), last),
                       shape);
 }

@@ -1,4 +1,4 @@
-/* Convolutions and pools. An example is [places..., channels]. */
+/* Convolutions and pools. An example is [positions..., channels]. */
 #include "nn/layers/families.h"
 
 #include <inttypes.h>
@@ -101,15 +101,16 @@ static lk_value conv_transpose(lk_call *c, lk_value x)
     return bias ? lk_add(c->g, y, bias) : y;
 }
 
-/* [places, batch, channels * taps] */
-static lk_value patches(lk_graph *g, lk_value x, lk_value taps, int64_t places)
+/* [positions, batch, channels * taps] */
+static lk_value patches(lk_graph *g, lk_value x, lk_value taps, int64_t positions)
 {
     int64_t rows = lk_dim(x, 0), width = lk_dim(x, -1), given = lk_example_size(x) / width;
-    int64_t count = lk_size(taps) / places;
+    int64_t count = lk_size(taps) / positions;
     x = lk_permute(g, lk_reshape(g, x, LK_SHAPE(rows, given, width)), (int[]){1, 0, 2});
     x = lk_gather(g, lk_reshape(g, x, LK_SHAPE(given, rows * width)), taps);
-    x = lk_permute(g, lk_reshape(g, x, LK_SHAPE(places, count, rows, width)), (int[]){0, 2, 3, 1});
-    return lk_reshape(g, x, LK_SHAPE(places, rows, width * count));
+    x = lk_permute(g, lk_reshape(g, x, LK_SHAPE(positions, count, rows, width)),
+                   (int[]){0, 2, 3, 1});
+    return lk_reshape(g, x, LK_SHAPE(positions, rows, width * count));
 }
 
 static lk_value locally_connected(lk_call *c, lk_value x)
@@ -124,12 +125,12 @@ static lk_value locally_connected(lk_call *c, lk_value x)
     shape.dims[shape.rank++] = lk_dim(x, -1);
     for (int i = 0; i < w.rank; i++)
         shape.dims[shape.rank++] = w.kernel[i];
-    int64_t places = lk_shape_size(&example) / channels;
+    int64_t positions = lk_shape_size(&example) / channels;
     int64_t fan_in = lk_shape_size(&shape) / lk_shape_size(&example);
     lk_value weight = lk_layer_weight(c, shape, fan_in, fan_in / lk_dim(x, -1) * channels);
-    weight = lk_transpose(g, lk_reshape(g, weight, LK_SHAPE(places, channels, fan_in)));
+    weight = lk_transpose(g, lk_reshape(g, weight, LK_SHAPE(positions, channels, fan_in)));
     lk_value y =
-        lk_matmul(g, patches(g, x, lk_window_taps(g, x, &w, output), places), weight, NULL);
+        lk_matmul(g, patches(g, x, lk_window_taps(g, x, &w, output), positions), weight, NULL);
     y = lk_reshape(g, lk_permute(g, y, (int[]){1, 0, 2}), output);
     if (lk_get_flag(c->options, "bias"))
         y = lk_add(g, y,
@@ -163,7 +164,7 @@ static lk_value upsample(lk_call *c, lk_value x)
     int rank = x->shape.rank - 2;
     int64_t factors[LK_WINDOW_RANK] = {0};
     if (rank > LK_WINDOW_RANK)
-        return lk_graph_fail(c->g, "its input %s has more than %d axes of places",
+        return lk_graph_fail(c->g, "its input %s has more than %d spatial axes",
                              lk_example_text(x).text, LK_WINDOW_RANK);
     read_each(c, "factor", rank, factors);
     lk_shape once = {2 * rank + 2, {lk_dim(x, 0)}}, shape = x->shape;
@@ -184,7 +185,7 @@ static lk_value global_pool(lk_call *c, lk_value x)
     lk_graph *g = c->g;
     if (x->shape.rank < 3)
         return lk_graph_fail(g, "its input %s has no axis to pool over", lk_example_text(x).text);
-    lk_axes places = lk_all_axes(x) & ~LK_AXIS(0) & ~lk_last_axis(x);
+    lk_axes positions = lk_all_axes(x) & ~LK_AXIS(0) & ~lk_last_axis(x);
     lk_value mask = c->mask, y = NULL;
     x = lk_get_is(c->options, "mode", "max") ? lk_exact_real(g, x) : lk_real(c->forward, x);
     if (lk_forward_lints(c->forward) && lk_get_real(c->options, "p") != 2 &&
@@ -192,14 +193,14 @@ static lk_value global_pool(lk_call *c, lk_value x)
         return lk_graph_fail(g, "'p' has no effect without 'mode: pnorm'");
     lk_value steps = lk_sum(g, lk_spread(g, lk_mask_or_ones(c, mask, x), x), LK_AXIS(1));
     if (lk_get_is(c->options, "mode", "sum")) {
-        y = lk_sum(g, x, places);
+        y = lk_sum(g, x, positions);
     } else if (lk_get_is(c->options, "mode", "pnorm")) {
-        y = lk_norm(g, x, places, lk_get_real(c->options, "p"));
+        y = lk_norm(g, x, positions, lk_get_real(c->options, "p"));
     } else if (lk_get_is(c->options, "mode", "max")) {
-        y = lk_fill(g, lk_reduce_max(g, lk_fill(g, x, mask, -INFINITY), places),
+        y = lk_fill(g, lk_reduce_max(g, lk_fill(g, x, mask, -INFINITY), positions),
                     mask ? steps : NULL, 0);
     } else {
-        y = lk_mean(g, x, places);
+        y = lk_mean(g, x, positions);
         if (mask)
             y = lk_div(g, lk_scale(g, y, (double)lk_dim(x, 1)), lk_max(g, steps, lk_like(g, x, 1)));
     }
@@ -207,69 +208,59 @@ static lk_value global_pool(lk_call *c, lk_value x)
     return lk_reshape(g, y, LK_SHAPE(lk_dim(x, 0), lk_dim(x, -1)));
 }
 
-#define KERNEL                                                                     \
-    {                                                                              \
-        "kernel", LK_INTEGERS, .required = true, .min = 1,                         \
-                               .help = "the window's size, along all axes or each" \
-    }
-#define CHANNELS                                                                    \
-    {                                                                               \
-        "channels", LK_INTEGER, .required = true, .min = 1, .help = "of its output" \
-    }
-#define STRIDE                                                                      \
-    {                                                                               \
-        "stride", LK_INTEGERS, .fallback = "1", .min = 1, .help = "between windows" \
-    }
-#define PADDING                                                       \
-    {                                                                 \
-        "padding", LK_INTEGERS, .fallback = "0", .choices = paddings, \
-                                .help = "on both sides of an axis"    \
-    }
+#define KERNEL                                         \
+    "kernel", LK_INTEGERS, .required = true, .min = 1, \
+                           .help = "the window's size, along all axes or each"
+#define CHANNELS "channels", LK_INTEGER, .required = true, .min = 1, .help = "of its output"
+#define STRIDE "stride", LK_INTEGERS, .fallback = "1", .min = 1, .help = "between windows"
+#define PADDING \
+    "padding", LK_INTEGERS, .fallback = "0", .choices = paddings, .help = "on both sides of an axis"
 
 static const char *const paddings[] = {"valid", "same", "causal", NULL};
 
 static const lk_option conv_options[] = {
-    CHANNELS,
-    KERNEL,
-    STRIDE,
-    PADDING,
+    {CHANNELS},
+    {KERNEL},
+    {STRIDE},
+    {PADDING},
     {"dilation", LK_INTEGERS, .fallback = "1", .min = 1, .help = "between a window's taps"},
     {"groups", LK_INTEGER, .fallback = "1", .min = 1,
      .help = "of channels that are convolved apart"},
-    LK_BIAS_OPTION,
+    {LK_BIAS_OPTION},
     {0},
 };
 
 static const lk_option transpose_options[] = {
-    CHANNELS,
-    KERNEL,
-    STRIDE,
-    PADDING,
+    {CHANNELS},
+    {KERNEL},
+    {STRIDE},
+    {PADDING},
     {"output_padding", LK_INTEGERS,
      .help = "added to the end of each axis; without it, `same` and `causal` multiply the size by "
              "the stride"},
-    LK_BIAS_OPTION,
+    {LK_BIAS_OPTION},
     {0},
 };
 
-static const lk_option local_options[] = {CHANNELS, KERNEL, STRIDE, PADDING, LK_BIAS_OPTION, {0}};
+static const lk_option local_options[] = {{CHANNELS}, {KERNEL},         {STRIDE},
+                                          {PADDING},  {LK_BIAS_OPTION}, {0}};
 
 static const lk_option upsample_options[] = {
     {"factor", LK_INTEGERS, .fallback = "2", .min = 1,
-     .help = "copies of a place, along all axes or each"},
+     .help = "copies of a position, along all axes or each"},
     {0},
 };
 
 static const lk_option pool_options[] = {
-    KERNEL,
+    {KERNEL},
     {"stride", LK_INTEGERS, .min = 1, .help = "between windows; by default the kernel"},
-    PADDING,
+    {PADDING},
     {0},
 };
 
 static const lk_option global_pool_options[] = {
     {"mode", LK_TEXT, .fallback = "avg", .choices = LK_CHOICES("avg", "max", "sum", "pnorm"),
-     .help = "how places are combined"},
+     .help = "how positions are combined"},
     {"p", LK_REAL, .fallback = "2", .above_min = true, .help = "of the p-norm"},
     {0},
 };

@@ -90,7 +90,7 @@ void lk_require_one_per_row(lk_comparison *c, const char *key, lk_value x)
 {
     if (x && lk_dim(x, -1) > 1)
         lk_graph_fail(c->g,
-                      "it judges whole rows of %s, so its %s cannot have a value for each output",
+                      "it scores whole rows of %s, so its %s cannot have a value for each output",
                       lk_example_text(c->y).text, key);
 }
 

@@ -193,31 +193,28 @@ static lk_ratio from_scores(lk_comparison *c, const lk_loss_type *type)
                          : ratio_of(c, scores, c->real, y->shape);
 }
 
-#define OUTPUT_WEIGHTS                                                 \
-    {                                                                  \
-        "output_weights", LK_REALS, .help = "a factor for each output" \
-    }
+#define OUTPUT_WEIGHTS "output_weights", LK_REALS, .help = "a factor for each output"
 
-static const lk_option output_options[] = {OUTPUT_WEIGHTS, {0}};
+static const lk_option output_options[] = {{OUTPUT_WEIGHTS}, {0}};
 
 static const lk_option huber_options[] = {
     {"delta", LK_REAL, .fallback = "1", .above_min = true,
      .help = "where the square gives way to a line"},
-    OUTPUT_WEIGHTS,
+    {OUTPUT_WEIGHTS},
     {0},
 };
 
 static const lk_option binary_options[] = {
     {"pos_weight", LK_REALS, .fallback = "1",
      .help = "of the positive class, for all outputs or each"},
-    OUTPUT_WEIGHTS,
+    {OUTPUT_WEIGHTS},
     {0},
 };
 
 static const lk_option cross_entropy_options[] = {
     {"class_weights", LK_REALS, .help = "one for each class"},
     {"label_smoothing", LK_REAL, .fallback = "0", .max = 1,
-     .help = "share of the target spread over all classes"},
+     .help = "fraction of the target spread over all classes"},
     {"ignore_index", LK_INTEGER, .fallback = "-100", .min = -INFINITY,
      .help = "a class that does not count"},
     {0},

@@ -27,7 +27,7 @@ typedef enum lk_target_kind {
 typedef enum lk_class_kind {
     LK_NO_CLASSES,
     LK_ONE_OF_MANY,   /* a row predicts one class */
-    LK_BINARY,        /* each output predicts yes or no */
+    LK_BINARY,        /* each output is a binary prediction */
     LK_RANKED_LABELS, /* as LK_BINARY for metrics, but it learns no threshold to predict by */
 } lk_class_kind;
 

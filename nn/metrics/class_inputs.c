@@ -66,21 +66,23 @@ static void lint_threshold(lk_comparison *c, const target_use *use, bool indepen
     const lk_criterion *m = c->criterion;
     double threshold = lk_get_real(c->options, "threshold");
     if (m->names_threshold && !independent && threshold != 0)
-        lk_graph_fail(c->g, "'threshold' has no effect, as the largest of %s outputs is chosen",
+        lk_graph_fail(c->g,
+                      "'threshold' has no effect, as the largest of %s outputs is the prediction",
                       lk_real_text((double)lk_dim(c->y, -1)).text);
     if (m->names_threshold && independent && !isfinite(lk_logit_threshold(c)))
         lk_graph_fail(c->g, "its input is a probability, so 'threshold' must lie between 0 and 1");
     if (!use->regressed || probabilities(c))
         return;
     if (independent && lk_tree_get(c->options, "threshold") && !m->names_threshold)
-        lk_graph_fail(c->g, "its target is that of a regression, which mae, rmse or r2 judge; if "
-                            "it holds labels, say by 'threshold' which outputs mean yes");
-    if (lk_metric_type_of(m)->judges == LK_PROBABILITIES)
+        lk_graph_fail(c->g, "its target is that of a regression, which mae, rmse or r2 measure; if "
+                            "it holds labels, say by 'threshold' which outputs are positive");
+    if (lk_metric_type_of(m)->compares == LK_PROBABILITIES)
         lk_graph_fail(c->g, "it needs logits or probabilities, which a regression does not give");
 }
 
-/* For each choice, whether the target holds labels there. Those lie from -1 to 1. A regression's
- * must be whole unless the job sets a threshold, and only one of competing labels can say yes. */
+/* For each prediction, whether the target holds labels there. Those lie from -1 to 1. A
+ * regression's must be whole unless the job sets a threshold, and only one of competing labels can
+ * be positive. */
 static lk_value holds_labels(lk_comparison *c, lk_value target, const target_use *use,
                              bool independent)
 {
@@ -94,16 +96,17 @@ static lk_value holds_labels(lk_comparison *c, lk_value target, const target_use
         return valid;
     lk_axes last = lk_last_axis(target);
     valid = lk_sub(g, one, lk_reduce_max(g, lk_sub(g, one, valid), last));
-    lk_value yeses = lk_sum(g, lk_less(g, lk_like(g, target, 0.5 + LK_LABEL_SLACK), target), last);
-    return use->competing ? valid : lk_mul(g, valid, lk_less(g, yeses, lk_like(g, target, 2)));
+    lk_value positives =
+        lk_sum(g, lk_less(g, lk_like(g, target, 0.5 + LK_LABEL_SLACK), target), last);
+    return use->competing ? valid : lk_mul(g, valid, lk_less(g, positives, lk_like(g, target, 2)));
 }
 
-lk_choices lk_read_choices(lk_comparison *c)
+lk_metric_labels lk_metric_labels_of(lk_comparison *c)
 {
     lk_graph *g = c->g;
     target_use use = find_use(c);
     bool independent = lk_dim(c->y, -1) == 1 || use.binary || (use.multi_label && !use.competing);
-    lk_choices choices = {.real = c->real, .independent = independent};
+    lk_metric_labels labels = {.real = c->real, .independent = independent};
     if (lk_forward_lints(c->forward))
         lint_threshold(c, &use, independent);
     const lk_layer *link = probabilities(c);
@@ -112,23 +115,22 @@ lk_choices lk_read_choices(lk_comparison *c)
     if (!independent)
         lk_require_whole_rows(c);
 
-    /* NaN decides nothing, so it spoils the sums rather than count as class 0. */
+    /* NaN predicts nothing, so it makes the sums NaN and does not count as class 0. */
     lk_axes last = lk_last_axis(c->y);
     lk_value one = lk_like(g, c->y, 1), invalid = lk_sub(g, one, lk_equal(g, c->y, c->y));
     invalid = independent ? invalid : lk_reduce_max(g, invalid, last);
     if (!independent && lk_target_has_classes(c)) {
-        choices.truth = lk_target_classes(c, use.ignored);
-        lk_value skipped = lk_equal(g, choices.truth, lk_integer(g, use.ignored));
-        choices.real = lk_fill(g, lk_sub(g, lk_integer(g, 1), skipped), c->real, 0);
+        labels.truth = lk_target_classes(c, use.ignored);
+        lk_value skipped = lk_equal(g, labels.truth, lk_integer(g, use.ignored));
+        labels.real = lk_fill(g, lk_sub(g, lk_integer(g, 1), skipped), c->real, 0);
     } else {
         lk_value target = lk_target_in(c, c->y->dtype);
-        choices.truth = independent
-                            ? lk_cast(g, lk_less(g, lk_like(g, target, 0.5), target), LK_I64)
-                            : lk_argmax(g, target, last);
+        labels.truth = independent ? lk_cast(g, lk_less(g, lk_like(g, target, 0.5), target), LK_I64)
+                                   : lk_argmax(g, target, last);
         invalid = lk_select(g, holds_labels(c, target, &use, independent), invalid, one);
     }
-    choices.weight = lk_metric_weights(c, choices.real, choices.truth->shape);
-    choices.weight = lk_select(g, lk_fill(g, invalid, choices.real, 0),
-                               lk_like(g, choices.weight, NAN), choices.weight);
-    return choices;
+    labels.weight = lk_metric_weights(c, labels.real, labels.truth->shape);
+    labels.weight = lk_select(g, lk_fill(g, invalid, labels.real, 0),
+                              lk_like(g, labels.weight, NAN), labels.weight);
+    return labels;
 }

@@ -4,18 +4,18 @@
 
 #include "nn/metrics/metric.h"
 
-/* A row chooses one of its classes or, if the outputs are independent,
- * each output chooses between two. `truth` and `weight` have a value for each choice. */
-typedef struct lk_choices {
+/* A row predicts one of its classes. If the outputs are independent, each makes a binary
+ * prediction. `truth` and `weight` have a value for each prediction. */
+typedef struct lk_metric_labels {
     lk_value truth, real, weight;
     bool independent;
-} lk_choices;
+} lk_metric_labels;
 
 /* If c->y holds probabilities, it becomes their logits. The weight is NaN where the output is, and
  * where the target is no label. */
-lk_choices lk_read_choices(lk_comparison *c);
+lk_metric_labels lk_metric_labels_of(lk_comparison *c);
 
-/* The logit above which an independent output says yes. */
+/* The logit above which an independent output is positive. */
 double lk_logit_threshold(const lk_comparison *c);
 
 #endif

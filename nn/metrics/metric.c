@@ -5,7 +5,7 @@
 
 static const lk_option threshold_options[] = {
     {"threshold", LK_REAL, .fallback = "0", .min = -INFINITY,
-     .help = "above which a single output means yes; 0.5 if that is a probability"},
+     .help = "above which a single output is positive; 0.5 if that is a probability"},
     {0},
 };
 
@@ -29,8 +29,8 @@ static const lk_option roc_curve_options[] = {
     {0},
 };
 
-#define REGRESSION                                                                       \
-    .find = lk_find_moments, .suffix = "_per_column", .judges = LK_PREDICTED_QUANTITIES, \
+#define REGRESSION                                                                         \
+    .find = lk_find_moments, .suffix = "_per_column", .compares = LK_PREDICTED_QUANTITIES, \
     .help = "the mean over the columns of the last axis"
 
 static const lk_metric_type types[] = {
@@ -73,7 +73,7 @@ static const lk_metric_type types[] = {
     {{"perplexity", NULL},
      lk_find_cross_entropy,
      .column = lk_perplexity,
-     .judges = LK_PROBABILITIES,
+     .compares = LK_PROBABILITIES,
      .minimised = true,
      .help = "exp of the mean cross-entropy"},
     {{"mse", NULL}, REGRESSION, .column = lk_mse, .minimised = true},

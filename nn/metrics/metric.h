@@ -35,7 +35,7 @@ typedef struct lk_metric_type {
     lk_status (*finish)(const lk_metric_input *v);
     const char *suffix; /* of the key under which the columns' scores are shown, if they are */
     bool minimised;
-    enum { LK_PREDICTED_CLASSES, LK_PROBABILITIES, LK_PREDICTED_QUANTITIES } judges;
+    enum { LK_PREDICTED_CLASSES, LK_PROBABILITIES, LK_PREDICTED_QUANTITIES } compares;
     lk_chart chart;
     bool shifted; /* it needs the shift estimate */
     const char *help;

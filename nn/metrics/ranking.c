@@ -1,5 +1,5 @@
-/* The ROC curve, and the area under it: the chance that a row of a class outscores a row of the
- * rest, with ties counting half. Both come from every row's score, or from counts in bins of
+/* The ROC curve, and the area under it: the probability that a row of a class outscores a row of
+ * the rest, with ties counting half. Both come from every row's score, or from counts in bins of
  * probability. */
 #include "nn/metrics/class_inputs.h"
 #include "nn/metrics/formulas.h"
@@ -33,30 +33,32 @@ static lk_value class_scores(lk_graph *g, lk_value y)
 lk_metric_terms lk_find_ranks(lk_comparison *c)
 {
     lk_graph *g = c->g;
-    lk_choices choices = lk_read_choices(c);
+    lk_metric_labels labels = lk_metric_labels_of(c);
     int64_t columns = lk_dim(c->y, -1), bins = lk_get_integer(c->options, "thresholds");
     lk_value y = lk_cast(g, c->y, LK_F64), column = lk_index(g, LK_SHAPE(columns));
-    lk_value is_own = choices.independent ? choices.truth : lk_equal(g, column, choices.truth);
-    lk_value weight = lk_expand(g, choices.weight, y->shape), zero = lk_like(g, y, 0);
+    lk_value is_own = labels.independent ? labels.truth : lk_equal(g, column, labels.truth);
+    lk_value weight = lk_expand(g, labels.weight, y->shape), zero = lk_like(g, y, 0);
     if (bins) {
-        lk_value chances = choices.independent ? lk_sigmoid(g, y) : lk_softmax(g, y);
-        lk_value bin = lk_fill(g, lk_scale(g, chances, (double)bins), lk_finite(g, chances), 0);
+        lk_value probabilities = labels.independent ? lk_sigmoid(g, y) : lk_softmax(g, y);
+        lk_value bin =
+            lk_fill(g, lk_scale(g, probabilities, (double)bins), lk_finite(g, probabilities), 0);
         bin = lk_min(g, lk_cast(g, bin, LK_I64), lk_integer(g, bins - 1));
         bin = lk_add(g, lk_scale(g, lk_add(g, lk_scale(g, column, (double)bins), bin), 2), is_own);
-        weight = lk_add(g, weight,
-                        lk_fill(g, lk_sub(g, chances, chances), choices.real, 0)); /* or NaN */
+        weight = lk_add(
+            g, weight,
+            lk_fill(g, lk_sub(g, probabilities, probabilities), labels.real, 0)); /* or NaN */
         return (lk_metric_terms){lk_histogram(g, weight, bin, 2 * columns * bins), NULL, columns,
-                                 choices.independent};
+                                 labels.independent};
     }
     /* Logits rank as their sigmoids do, and do not tie where those round to 1. */
-    lk_value parts[] = {choices.independent ? y : class_scores(g, y),
+    lk_value parts[] = {labels.independent ? y : class_scores(g, y),
                         lk_select(g, is_own, weight, zero), lk_select(g, is_own, zero, weight)};
     for (int i = 0; i < LK_COUNT(parts); i++)
         parts[i] = lk_reshape(g, parts[i], LK_SHAPE(lk_dim(y, 0), lk_example_size(y), 1));
-    lk_value spoilt =
+    lk_value nan_if_any =
         lk_nan_if_nonfinite(g, weight); /* so that the mean leaves out no column with NaN */
-    return (lk_metric_terms){spoilt, lk_concat(g, parts, LK_COUNT(parts), 2), columns,
-                             choices.independent};
+    return (lk_metric_terms){nan_if_any, lk_concat(g, parts, LK_COUNT(parts), 2), columns,
+                             labels.independent};
 }
 
 static int by_score(const void *a, const void *b)
@@ -66,13 +68,13 @@ static int by_score(const void *a, const void *b)
 }
 
 /* One class's levels, from the lowest score up: the sorted ones, or else its bins. */
-typedef struct ladder {
+typedef struct level_list {
     const level *sorted;
     const double *bins;
     int64_t count;
-} ladder;
+} level_list;
 
-static level level_at(const ladder *l, int64_t i)
+static level level_at(const level_list *l, int64_t i)
 {
     return l->sorted ? l->sorted[i] : (level){0, l->bins[2 * i + 1], l->bins[2 * i]};
 }
@@ -90,11 +92,11 @@ static int64_t join_ties(level *levels, int64_t count)
     return lk_imin(count, last + 1);
 }
 
-static ladder ladder_of(const lk_metric_input *v, int64_t column)
+static level_list levels_of(const lk_metric_input *v, int64_t column)
 {
     int64_t bins = lk_get_integer(v->metric->options, "thresholds");
     if (bins)
-        return (ladder){.bins = v->sums + 2 * column * bins, .count = bins};
+        return (level_list){.bins = v->sums + 2 * column * bins, .count = bins};
     level *levels = v->scratch;
     int64_t count = 0, per_example = v->metric->record_size / 3;
     for (int64_t example = 0; example < v->examples; example++)
@@ -103,18 +105,18 @@ static ladder ladder_of(const lk_metric_input *v, int64_t column)
             if (record[1] == 0 && record[2] == 0)
                 continue;
             if (isnan(record[0]))
-                return (ladder){0};
+                return (level_list){0};
             levels[count++] = (level){record[0], record[1], record[2]};
         }
     qsort(levels, count, sizeof *levels, by_score);
-    return (ladder){.sorted = levels, .count = join_ties(levels, count)};
+    return (level_list){.sorted = levels, .count = join_ties(levels, count)};
 }
 
 typedef struct curve {
     double area, positives, negatives;
 } curve;
 
-static curve climb(const ladder *l)
+static curve integrate(const level_list *l)
 {
     curve c = {0};
     for (int64_t i = 0; i < l->count; i++) {
@@ -129,16 +131,16 @@ static curve climb(const ladder *l)
 /* NaN for a class that never occurs, or always does. */
 double lk_roc_auc(const lk_metric_input *v, int64_t column)
 {
-    ladder l = ladder_of(v, column);
-    curve c = climb(&l);
+    level_list l = levels_of(v, column);
+    curve c = integrate(&l);
     return c.area / (c.positives * c.negatives);
 }
 
 /* The sum of the two rates grows from 0 to 2 along the curve. Equal steps of that sum follow the
  * steep start of a good classifier as closely as its flat end. */
-static void trace_curve(const ladder *l, int64_t count, double (*points)[2])
+static void sample_curve(const level_list *l, int64_t count, double (*points)[2])
 {
-    curve all = climb(l);
+    curve all = integrate(l);
     bool is_defined = all.positives > 0 && all.negatives > 0;
     double x = 0, y = 0;
     int64_t next = 0;
@@ -165,8 +167,8 @@ lk_status lk_finish_roc_curves(const lk_metric_input *v)
     int64_t count = lk_get_integer(m->options, "points");
     double(*points)[2] = lk_region_alloc(v->region, m->columns * count, sizeof *points);
     for (int64_t column = 0; points && column < m->columns; column++) {
-        ladder l = ladder_of(v, column);
-        trace_curve(&l, count, points + column * count);
+        level_list l = levels_of(v, column);
+        sample_curve(&l, count, points + column * count);
     }
     *v->score = (lk_score){m->name, NAN, (double *)points, "", 3, {m->columns, count, 2}};
     return points ? LK_OK : LK_NO_MEMORY;

@@ -47,7 +47,7 @@ static int borrow(lk_call *c, const lk_parameter *wanted)
     }
     const lk_parameter *p = &model->parameters[source->parameters[slot]];
     if (p->role == LK_DATASET_STAT && *c->layer->shared_key)
-        lk_graph_fail(c->g, "'%s' is measured with the rest of its layer; share all of '%s'",
+        lk_graph_fail(c->g, "'%s' is computed with the rest of its layer; share all of '%s'",
                       p->name, source->name);
     if (!lk_shape_equal(&p->shape, &wanted->shape))
         lk_graph_fail(c->g, "it needs a '%s' of shape %s, but '%s' has shape %s", wanted->key,
@@ -172,7 +172,7 @@ void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weig
     lk_value parts[] = {lk_reshape(g, lk_mul(g, value, weight), LK_SHAPE(lk_size(value))),
                         lk_reshape(g, weight, LK_SHAPE(1))};
     lk_value seen = lk_concat(g, parts, LK_COUNT(parts), 0);
-    if (!lk_layer_is_used(c)) /* so a NaN here spoils no step, and is left out */
+    if (!lk_layer_is_used(c)) /* so a NaN here fails no step, and is left out */
         seen = lk_select(g, lk_finite(g, lk_nan_if_nonfinite(g, seen)), seen, lk_like(g, seen, 0));
     lk_value *all = &f->observations[index];
     *all = *all ? lk_add(g, *all, seen) : seen;

@@ -128,9 +128,6 @@ static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_o
     return layer && layer->type->decodes == LK_LOGITS ? layer : NULL;
 }
 
-#define LK_BIAS_OPTION                                                        \
-    {                                                                         \
-        "bias", LK_FLAG, .fallback = "true", .help = "whether it adds a bias" \
-    }
+#define LK_BIAS_OPTION "bias", LK_FLAG, .fallback = "true", .help = "whether it adds a bias"
 
 #endif

@@ -36,14 +36,14 @@ lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char 
         *id = found->output;
         return LK_OK;
     }
-    lk_suggestion guess = {.word = name};
+    lk_suggestion suggestion = {.word = name};
     for (int i = 0; i < model->name_count; i++) {
         const char *known = model->names[i].name;
-        lk_suggestion_offer(&guess,
+        lk_suggestion_offer(&suggestion,
                             known + (strncmp(known, prefix, strlen(prefix)) ? 0 : strlen(prefix)));
     }
     return lk_fail(LK_INVALID, "no field or earlier layer is called '%s'; %s", name,
-                   lk_suggestion_hint(&guess).text);
+                   lk_suggestion_hint(&suggestion).text);
 }
 
 lk_status lk_model_find_output(const lk_model *model, const char *name, lk_output_id *id)

@@ -69,7 +69,7 @@ lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight)
 
 static const lk_option drop_connect_options[] = {
     {"rate", LK_REAL, .required = true, .max = 1, .below_max = true,
-     .help = "share of weights set to zero; the rest are divided by 1 - rate"},
+     .help = "fraction of weights set to zero; the rest are divided by 1 - rate"},
     {0},
 };
 

@@ -41,29 +41,23 @@ lk_value lk_constrain(lk_graph *g, const lk_parameter *p, lk_value weight)
     return result;
 }
 
-#define AXES                                                                         \
-    {                                                                                \
-        "axes", LK_INTEGERS,                                                         \
-            .min = -INFINITY,                                                        \
-            .help = "of the weight, over which the norm is taken; all but the first" \
-    }
-#define MAX                                                          \
-    {                                                                \
-        "max", LK_REAL, .required = true, .help = "the largest norm" \
-    }
+#define AXES                               \
+    "axes", LK_INTEGERS, .min = -INFINITY, \
+                         .help = "of the weight, over which the norm is taken; all but the first"
+#define MAX "max", LK_REAL, .required = true, .help = "the largest norm"
 
 static const lk_registry_entry kinds[] = {
-    {"max_norm", (const lk_option[]){MAX, AXES, {0}}},
+    {"max_norm", (const lk_option[]){{MAX}, {AXES}, {0}}},
     {"min_max_norm",
      (const lk_option[]){
          {"min", LK_REAL, .fallback = "0", .help = "the smallest norm"},
-         MAX,
+         {MAX},
          {"rate", LK_REAL, .fallback = "1", .max = 1,
-          .help = "share of the way that one step goes"},
-         AXES,
+          .help = "fraction of the way that one step goes"},
+         {AXES},
          {0},
      }},
-    {"unit_norm", (const lk_option[]){AXES, {0}}},
+    {"unit_norm", (const lk_option[]){{AXES}, {0}}},
     {"non_negative", NULL},
     {0},
 };

@@ -190,74 +190,60 @@ static lk_value lamb(lk_update *u)
     return lk_sub(u->g, u->weight, times(u, trusted(u, 1), u->rate));
 }
 
-#define RATE(value)                                                     \
-    {                                                                   \
-        "lr", LK_REAL, .fallback = (value), .help = "the learning rate" \
-    }
-#define DECAY(value)                                                           \
-    {                                                                          \
-        "weight_decay", LK_REAL, .fallback = (value),                          \
-                                 .help = "how strongly weights are drawn to 0" \
-    }
-#define EPS(value)                                                                             \
-    {                                                                                          \
-        "eps", LK_REAL, .fallback = (value), .above_min = true, .help = "added to the divisor" \
-    }
-#define MOMENTUM(value)                                                                        \
-    {                                                                                          \
-        "momentum", LK_REAL, .fallback = (value), .help = "share of the velocity that is kept" \
-    }
-#define BETAS                                                                      \
-    {                                                                              \
-        "betas", LK_REALS, .max = 1, .below_max = true,                            \
-                           .help = "how slowly the two moments move; [0.9, 0.999]" \
-    }
-#define AMSGRAD                                                                  \
-    {                                                                            \
-        "amsgrad", LK_FLAG, .fallback = "false",                                 \
-                            .help = "divide by the largest second moment so far" \
-    }
+#define RATE(value) "lr", LK_REAL, .fallback = (value), .help = "the learning rate"
+#define DECAY(value) \
+    "weight_decay", LK_REAL, .fallback = (value), .help = "how strongly weights are drawn to 0"
+#define EPS(value) \
+    "eps", LK_REAL, .fallback = (value), .above_min = true, .help = "added to the divisor"
+#define MOMENTUM(value) \
+    "momentum", LK_REAL, .fallback = (value), .help = "fraction of the velocity that is kept"
+#define BETAS                                       \
+    "betas", LK_REALS, .max = 1, .below_max = true, \
+                       .help = "how slowly the two moments move; [0.9, 0.999]"
+#define AMSGRAD \
+    "amsgrad", LK_FLAG, .fallback = "false", .help = "divide by the largest second moment so far"
 
 static const lk_option sgd_options[] = {
-    RATE("1e-3"),
-    DECAY("0"),
-    MOMENTUM("0"),
+    {RATE("1e-3")},
+    {DECAY("0")},
+    {MOMENTUM("0")},
     {"dampening", LK_REAL, .fallback = "0", .max = 1,
-     .help = "share of the gradient that is left out of it"},
+     .help = "fraction of the gradient that is left out of it"},
     {"nesterov", LK_FLAG, .fallback = "false", .help = "look ahead along the velocity"},
     {0},
 };
-static const lk_option adam_options[] = {RATE("1e-3"), DECAY("0"), BETAS,
-                                         EPS("1e-8"),  AMSGRAD,    {0}};
-static const lk_option adamw_options[] = {RATE("1e-3"), DECAY("0.01"), BETAS,
-                                          EPS("1e-8"),  AMSGRAD,       {0}};
+static const lk_option adam_options[] = {{RATE("1e-3")}, {DECAY("0")}, {BETAS},
+                                         {EPS("1e-8")},  {AMSGRAD},    {0}};
+static const lk_option adamw_options[] = {{RATE("1e-3")}, {DECAY("0.01")}, {BETAS},
+                                          {EPS("1e-8")},  {AMSGRAD},       {0}};
 
 static const lk_option rmsprop_options[] = {
-    RATE("1e-2"),
-    DECAY("0"),
+    {RATE("1e-2")},
+    {DECAY("0")},
     {"alpha", LK_REAL, .fallback = "0.99", .max = 1, .help = "how slowly the second moment moves"},
-    EPS("1e-8"),
-    MOMENTUM("0"),
+    {EPS("1e-8")},
+    {MOMENTUM("0")},
     {"centered", LK_FLAG, .fallback = "false", .help = "divide by the variance's root instead"},
     {0},
 };
 static const lk_option adagrad_options[] = {
-    RATE("1e-2"),
-    DECAY("0"),
+    {RATE("1e-2")},
+    {DECAY("0")},
     {"lr_decay", LK_REAL, .fallback = "0",
      .help = "the rate is divided by 1 + this * the steps done"},
     {"initial_accumulator_value", LK_REAL, .fallback = "0", .help = "added to the sum of squares"},
-    EPS("1e-10"),
+    {EPS("1e-10")},
     {0},
 };
 static const lk_option lars_options[] = {
-    RATE("1e-3"),
-    DECAY("0"),
-    {"trust", LK_REAL, .fallback = "0.001", .help = "a step's length as a share of the weight's"},
-    MOMENTUM("0.9"),
+    {RATE("1e-3")},
+    {DECAY("0")},
+    {"trust", LK_REAL, .fallback = "0.001",
+     .help = "a step's length as a fraction of the weight's"},
+    {MOMENTUM("0.9")},
     {0},
 };
-static const lk_option lamb_options[] = {RATE("1e-3"), DECAY("0"), BETAS, EPS("1e-6"), {0}};
+static const lk_option lamb_options[] = {{RATE("1e-3")}, {DECAY("0")}, {BETAS}, {EPS("1e-6")}, {0}};
 
 static const lk_optimizer_type types[] = {
     {{"sgd", sgd_options}, .next_weight = sgd},

@@ -39,7 +39,7 @@ bool lk_model_rate_follows_length(const lk_model *model)
 }
 
 static const lk_option decay_options[] = {
-    {"final", LK_REAL, .fallback = "0", .help = "share of the rate that is left at the end"},
+    {"final", LK_REAL, .fallback = "0", .help = "fraction of the rate that is left at the end"},
     {"steps", LK_INTEGER, .min = 1, .max = 0x1p53,
      .help = "after which it ends; by default the run's length"},
     {0},
