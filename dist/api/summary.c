@@ -8,8 +8,8 @@
 #include "io/run/checkpoint_job.h"
 #include "io/run/history.h"
 #include "io/run/run_directory.h"
+#include "nn/builder/lint.h"
 #include "nn/model/stats.h"
-#include "nn/model/warnings.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -12,7 +12,7 @@
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
 #include "io/run/checkpoint_job.h"
-#include "nn/model/warnings.h"
+#include "nn/builder/lint.h"
 #include "nn/optim/schedule.h"
 
 #include <stdlib.h>

@@ -18,7 +18,7 @@ static const char *remedy_for(const lk_loader *l, const lk_class_rule *rule, dou
     if (label != (double)rule->classes || rule->soft)
         return "";
     if (l->kind == LK_LOADS_FROM_MEMORY ||
-        lk_tree_get(l->data.sources[rule->field].spec, "classes"))
+        lk_tree_get(l->data.sources[rule->output].spec, "classes"))
         return "; raise the model's `units`, `classes` or `vocabulary`";
     return "; raise the model's `units`, `classes` or `vocabulary`, or if they count from 1, add "
            "`subtract: 1`";
@@ -27,14 +27,14 @@ static const char *remedy_for(const lk_loader *l, const lk_class_rule *rule, dou
 lk_status lk_check_labels(const lk_loader *l, const lk_class_rule *rule,
                           const lk_example_ref *example, const char *values, int64_t first)
 {
-    const lk_field *field = &l->format.fields[rule->field];
+    const lk_field *field = &l->format.fields[rule->output];
     for (int64_t i = first, size = lk_shape_size(&field->shape); i < size; i++) {
-        double label = lk_read_element(values, l->fields[rule->field].dtype, i);
+        double label = lk_read_element(values, l->fields[rule->output].dtype, i);
         if (lk_is_class(rule, label))
             continue;
         lk_region region = {0};
         lk_set_message("%s holds the class %s, but field '%s' must hold %s%s",
-                       lk_describe_example(&region, l, rule->field, example, i),
+                       lk_describe_example(&region, l, rule->output, example, i),
                        lk_real_text(label).text, field->name, lk_class_rule_text(rule).text,
                        remedy_for(l, rule, label));
         lk_region_free(&region);

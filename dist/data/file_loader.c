@@ -45,7 +45,7 @@ lk_status lk_loader_prepare(lk_loader *l)
 /* The ranks divide the examples, and skip what a window shares with the one before it. */
 static lk_status check_cached_labels(const lk_loader *l, const lk_class_rule *rule)
 {
-    const lk_source *source = &l->data.sources[rule->field];
+    const lk_source *source = &l->data.sources[rule->output];
     lk_local_batch own =
         lk_local_batch_of(l->data.examples, 0, l->runtime->rank, l->runtime->ranks);
     const char *checked = NULL;
@@ -73,10 +73,10 @@ static lk_status fill_slot(void *loader, const lk_batch_request *request, int in
             LK_TRY(lk_source_read(&sources[f], l->readers[thread], slot->examples, batch.count,
                                   slot->values[f].data));
     LK_EACH (rule, l->format.label_rules, l->format.label_rule_count) {
-        const lk_source *source = &sources[rule->field];
+        const lk_source *source = &sources[rule->output];
         for (int64_t i = 0; source->table && !lk_source_is_resident(source) && i < batch.count; i++)
             LK_TRY(lk_check_labels(l, rule, &slot->examples[i],
-                                   slot->values[rule->field].data + i * source->example_bytes, 0));
+                                   slot->values[rule->output].data + i * source->example_bytes, 0));
     }
     return LK_OK;
 }

@@ -55,7 +55,7 @@ static bool is_directly_usable(const lk_loader *l, int field, const lk_tensor *x
     if (!gpu)
         return lk_strides_are_contiguous(&x->shape, x->strides);
     LK_EACH (rule, l->format.label_rules, l->format.label_rule_count)
-        if (rule->field == field)
+        if (rule->output == field)
             return false;
     return memcmp(gpu->identity, l->runtime->device->identity, sizeof gpu->identity) == 0;
 }
@@ -77,8 +77,8 @@ static lk_status take_field(lk_loader *l, lk_workspace *w, int f, const lk_tenso
 static lk_status check_labels(const lk_loader *l)
 {
     LK_EACH (rule, l->format.label_rules, l->format.label_rule_count) {
-        const lk_field_values *values = &l->values[rule->field];
-        int64_t bytes = lk_loader_example_bytes(l, rule->field);
+        const lk_field_values *values = &l->values[rule->output];
+        int64_t bytes = lk_loader_example_bytes(l, rule->output);
         for (int64_t row = 0; values->is_present && row < l->batch.count; row++)
             LK_TRY(lk_check_labels(l, rule, &(lk_example_ref){.example = row},
                                    values->data + row * bytes, 0));

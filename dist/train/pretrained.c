@@ -165,7 +165,7 @@ static lk_status find_feature_order(loading *l)
                            "%s: the order of the features in %s depends on where PyTorch had the "
                            "channels at layer '%s' (%s), which the job does not tell; %s",
                            l->path, l->uses[i].name, layer->name, layer->type->kind.name,
-                           lk_get_is(layer->options, "type", "flatten")
+                           layer->type->features == LK_FLATTENING
                                ? "give that layer channels_first: true or false"
                                : "put a `permute` between it and the convolution or image, with "
                                  "the axes in the module's order");

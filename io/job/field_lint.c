@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What a signal has of the values that are being followed through the model. */
+/* What an output has of the values that are being followed through the model. */
 typedef struct trail {
     enum { NOTHING, EVERYWHERE, IN_COLUMN, SOMEWHERE } where;
     int64_t column, columns; /* IN_COLUMN: which of how many, in the last of `rank` axes */
@@ -23,17 +23,6 @@ static trail start_trail(const lk_source *source, int64_t place)
     return (trail){IN_COLUMN, place, columns, shape->rank};
 }
 
-static bool is_type(const lk_layer *layer, const char *name)
-{
-    return strcmp(layer->type->kind.name, name) == 0;
-}
-
-static int64_t slice_bound(const lk_tree *options, const char *key, int64_t size, int64_t otherwise)
-{
-    int64_t at = lk_tree_get(options, key) ? lk_get_integer(options, key) : otherwise;
-    return lk_imin(lk_imax(at < 0 ? at + size : at, 0), size);
-}
-
 /* Where it is unknown whether a `subset` drops the values, we suppose that it does. */
 static trail follow_subset(const lk_tree *options, trail in)
 {
@@ -42,8 +31,8 @@ static trail follow_subset(const lk_tree *options, trail in)
         return in.where == EVERYWHERE ? in : (trail){.where = NOTHING};
     if (axis != -1 && axis != in.rank - 1)
         return in;
-    int64_t start = slice_bound(options, "start", in.columns, 0),
-            stop = slice_bound(options, "stop", in.columns, in.columns);
+    int64_t start = lk_slice_bound(options, "start", in.columns, 0),
+            stop = lk_slice_bound(options, "stop", in.columns, in.columns);
     return in.column >= start && in.column < stop
                ? (trail){IN_COLUMN, in.column - start, stop - start, in.rank}
                : (trail){.where = NOTHING};
@@ -52,9 +41,9 @@ static trail follow_subset(const lk_tree *options, trail in)
 static trail follow_layer(const lk_layer *layer, const trail *trails)
 {
     trail first = trails[*layer->inputs];
-    if (is_type(layer, "subset"))
+    if (layer->type->slices)
         return follow_subset(layer->options, first);
-    if (is_type(layer, "identity") || is_type(layer, "mask"))
+    if (layer->type->is_identity)
         return first;
     if (layer->input_count == 1 && first.where == EVERYWHERE)
         return first;
@@ -76,9 +65,8 @@ static const char *find_arithmetic(const lk_model *model, trail *trails, const c
     for (int i = 0; i < model->layer_count; i++) {
         const lk_layer *layer = &model->layers[i];
         const lk_layer_type *type = layer->type;
-        bool takes_classes = is_type(layer, "one_hot") || is_type(layer, "embedding");
         trail *own = &trails[model->field_count + i];
-        *own = takes_classes ? (trail){.where = NOTHING} : follow_layer(layer, trails);
+        *own = type->takes_indices ? (trail){.where = NOTHING} : follow_layer(layer, trails);
         *noun = "layer";
         if (own->where != NOTHING && !(type->exact && (type->keeps_units || type->move)))
             return layer->name;
@@ -224,7 +212,7 @@ static lk_status lint_pair(const lk_model *model, const lk_criterion *loss, int 
 static lk_status lint_target(const lk_model *model, const lk_data_split *train,
                              const lk_criterion *loss, trail *trails, bool *is_target)
 {
-    memset(is_target, false, model->field_count + model->layer_count);
+    memset(is_target, false, lk_model_output_count(model));
     lk_model_mark_origins(model, loss->target, is_target);
     for (int target = 0; target < model->field_count; target++)
         for (int input = 0; is_target[target] && input < model->field_count; input++)
@@ -238,9 +226,9 @@ lk_status lk_lint_fields(const lk_model *model, const lk_data_split *train)
 {
     if (!model->lint)
         return LK_OK;
-    int signals = model->field_count + model->layer_count;
-    trail *trails = lk_alloc(signals, sizeof *trails);
-    bool *is_target = lk_alloc(signals, sizeof *is_target);
+    int outputs = lk_model_output_count(model);
+    trail *trails = lk_alloc(outputs, sizeof *trails);
+    bool *is_target = lk_alloc(outputs, sizeof *is_target);
     lk_status status = trails && is_target ? LK_OK : LK_NO_MEMORY;
     LK_EACH (loss, model->losses, model->loss_count)
         if (status == LK_OK && loss->target >= 0)

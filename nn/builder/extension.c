@@ -55,8 +55,8 @@ static const lk_registry_entry *find_registered_loss(const char *name, lk_sugges
 const lk_registry lk_losses = {"loss", lk_loss_types, sizeof *lk_loss_types, lk_loss_options,
                                find_registered_loss};
 
-/* Its indices are checked as an embedding's are. `use` names the layer or loss. */
-static void check_indices(lk_forward *f, int first, lk_class_use use, int64_t rows)
+/* Its indices are checked as an embedding's are. `rule` names the layer or loss. */
+static void check_indices(lk_forward *f, int first, lk_class_rule rule, int64_t rows)
 {
     lk_graph *g = f->g;
     for (int id = first, end = g->count; id < end; id++) {
@@ -68,13 +68,13 @@ static void check_indices(lk_forward *f, int first, lk_class_use use, int64_t ro
             x = lk_reshape(g, lk_reduce_max(g, x, lk_all_axes(x)), LK_SCALAR);
             x = lk_expand(g, x, LK_SHAPE(rows));
         }
-        use.classes = indices->cut.start;
-        lk_as_classes(f, use, x, lk_finite(g, x));
+        rule.classes = indices->cut.start;
+        lk_as_classes(f, rule, x, lk_finite(g, x));
     }
 }
 
 static lk_value call_extension(const entry *e, lk_forward *f, lk_workspace *w,
-                               const lk_tree *options, lk_class_use use, const lk_value *values,
+                               const lk_tree *options, lk_class_rule rule, const lk_value *values,
                                int count)
 {
     const lk_tensor *inputs[MOST_INPUTS] = {0};
@@ -96,7 +96,7 @@ static lk_value call_extension(const entry *e, lk_forward *f, lk_workspace *w,
             g, "it must return a tensor of its workspace whose first axis is the batch's");
     if (f->probe)
         lk_probe_extension(f, first, values, count, result);
-    check_indices(f, first, use, lk_dim(result, 0));
+    check_indices(f, first, rule, lk_dim(result, 0));
     return lk_cast(g, result, (*values)->dtype);
 }
 
@@ -112,17 +112,17 @@ static lk_value build_layer(lk_call *c, lk_value x)
                       .inputs = c->inputs,
                       .sources = sources,
                       .input_count = c->input_count};
-    lk_class_use use = {c->layer->name, .output = lk_model_output_of(f->model, c->layer)};
-    return call_extension((const entry *)c->layer->type, f, &w, c->options, use, c->inputs,
+    lk_class_rule rule = {c->layer->name, .output = lk_model_output_of(f->model, c->layer)};
+    return call_extension((const entry *)c->layer->type, f, &w, c->options, rule, c->inputs,
                           c->input_count);
 }
 
 static lk_value score_loss(lk_comparison *c, lk_value y, lk_value target)
 {
     lk_value inputs[] = {y, lk_expand(c->g, target, y->shape)};
-    lk_class_use use = {c->criterion->name, .output = c->criterion->input};
+    lk_class_rule rule = {c->criterion->name, .output = c->criterion->input};
     lk_value scores = call_extension(c->criterion->type, c->forward, &(lk_workspace){.graph = c->g},
-                                     c->options, use, inputs, 2);
+                                     c->options, rule, inputs, 2);
     if (!lk_shape_equal(&scores->shape, &y->shape))
         return lk_graph_fail(c->g, "it must return a score for each output of %s, not %s",
                              lk_example_text(y).text, lk_example_text(scores).text);

@@ -3,6 +3,7 @@
 #ifndef LK_NN_BUILDER_LINT_H
 #define LK_NN_BUILDER_LINT_H
 
+#include "core/base/warning.h"
 #include "nn/model/model.h"
 
 /* Refuses keys without effect, and a target that is an input by default. */
@@ -10,5 +11,9 @@ lk_status lk_model_lint(const lk_model *model);
 
 /* Fails if the model cannot train on batches of at most so many examples. */
 lk_status lk_model_lint_batch(const lk_model *model, int64_t examples);
+
+/* Warns of what is allowed, but will hardly be meant. `warn` may be NULL. */
+void lk_model_warn(const lk_model *model, void (*warn)(void *context, const char *text),
+                   void *context);
 
 #endif

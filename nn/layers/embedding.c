@@ -26,8 +26,9 @@ static lk_value indices(lk_call *c, lk_value x, int64_t count)
         return lk_graph_fail(c->g, "an example can have at most %d axes", LK_MAX_RANK - 1);
     if (lk_forward_lints(c->forward))
         lint_rounding(c, count);
-    return lk_as_classes(
-        c->forward, (lk_class_use){c->layer->name, c->layer->inputs[0], .classes = count}, x, NULL);
+    return lk_as_classes(c->forward,
+                         (lk_class_rule){c->layer->name, c->layer->inputs[0], .classes = count}, x,
+                         NULL);
 }
 
 static lk_value table(lk_call *c, int64_t rows, int64_t width, double deviation)

@@ -13,7 +13,7 @@ static lk_value mask(lk_call *c, lk_value x)
                              "of the sequence %s",
                              lk_example_text(given).text, lk_example_text(x).text);
     /* A length beyond the sequence is allowed, for data that was cropped. */
-    lk_class_use lengths = {
+    lk_class_rule lengths = {
         .output = c->layer->inputs[1], .user = c->layer->name, .classes = INT32_MAX};
     if (size == 1)
         given = lk_as_classes(c->forward, lengths, given, NULL);

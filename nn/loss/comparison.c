@@ -58,7 +58,7 @@ static lk_value joint_mask(lk_comparison *c)
         return real;
     lk_value given = fitted(c, "mask", m->mask, f->outputs[m->mask]);
     given =
-        lk_real(f, lk_as_classes(f, (lk_class_use){m->name, m->mask, .classes = 2}, given, real));
+        lk_real(f, lk_as_classes(f, (lk_class_rule){m->name, m->mask, .classes = 2}, given, real));
     return real ? lk_mul(c->g, real, given) : given;
 }
 
@@ -169,7 +169,7 @@ lk_value lk_target_within(lk_comparison *c, int64_t low, int64_t high)
     if (lk_forward_lints(c->forward))
         lint_bounded_target(c, low, high);
     if (m->target >= 0 && !is_learned(c->forward, m->target))
-        lk_as_classes(c->forward, (lk_class_use){m->name, m->target, high + 1, low, .soft = true},
+        lk_as_classes(c->forward, (lk_class_rule){m->name, m->target, high + 1, low, .soft = true},
                       values, c->data_mask);
     return values;
 }
@@ -182,6 +182,6 @@ lk_value lk_target_classes(lk_comparison *c, int64_t ignored)
         return mismatch(c, ", or hold a class in place of its last axis");
     target = lk_move_like_output(c, m->target, lk_reshape(c->g, target, lk_row_shape(y)));
     return lk_as_classes(c->forward,
-                         (lk_class_use){m->name, m->target, lk_dim(y, -1), .ignored = ignored},
+                         (lk_class_rule){m->name, m->target, lk_dim(y, -1), .ignored = ignored},
                          target, c->data_mask);
 }

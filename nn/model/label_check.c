@@ -21,30 +21,20 @@ lk_text lk_class_rule_text(const lk_class_rule *rule)
     return out;
 }
 
-static void note_use(lk_forward *f, lk_class_use use, bool plain)
+static void append(lk_forward *f, lk_class_rule **rules, int *count, lk_class_rule rule)
 {
-    lk_model *m = f->draft;
-    lk_class_rule rule = {use.output, use.classes, use.ignored, use.soft};
-    if (plain) {
-        m->class_rules =
-            lk_region_grow(&m->region, m->class_rules, m->class_rule_count, sizeof(lk_class_rule));
-        if (m->class_rules)
-            m->class_rules[m->class_rule_count++] = rule;
-    } else {
-        m->class_checks = lk_region_grow(&m->region, m->class_checks, m->class_check_count,
-                                         sizeof(lk_class_check));
-        if (m->class_checks)
-            m->class_checks[m->class_check_count++] = (lk_class_check){use.output, rule, use.user};
-    }
-    if (plain ? !m->class_rules : !m->class_checks)
+    *rules = lk_region_grow(&f->draft->region, *rules, *count, sizeof rule);
+    if (*rules)
+        (*rules)[(*count)++] = rule;
+    else
         f->g->status = LK_NO_MEMORY;
 }
 
 /* As lk_is_class, of f64. */
-static lk_value is_class(lk_graph *g, lk_class_use use, lk_value x)
+static lk_value is_class(lk_graph *g, lk_class_rule rule, lk_value x)
 {
-    double last = (double)use.classes - 1, ignored = (double)use.ignored;
-    if (use.soft) {
+    double last = (double)rule.classes - 1, ignored = (double)rule.ignored;
+    if (rule.soft) {
         lk_value outside = lk_max(g, lk_less(g, x, lk_like(g, x, ignored - LK_LABEL_SLACK)),
                                   lk_less(g, lk_like(g, x, last + LK_LABEL_SLACK), x));
         return lk_sub(g, lk_like(g, x, 1), outside);
@@ -54,25 +44,27 @@ static lk_value is_class(lk_graph *g, lk_class_use use, lk_value x)
     return lk_max(g, lk_equal(g, x, nearest), lk_equal(g, x, lk_like(g, x, ignored)));
 }
 
-static lk_value largest_invalid(lk_forward *f, lk_class_use use, lk_value x)
+static lk_value largest_invalid(lk_forward *f, lk_class_rule rule, lk_value x)
 {
     lk_graph *g = f->g;
     x = lk_cast(g, x, LK_F64);
-    lk_value invalid = lk_select(g, is_class(g, use, x), lk_like(g, x, -INFINITY), x);
-    invalid = lk_by_example(f, use.output, invalid);
+    lk_value invalid = lk_select(g, is_class(g, rule, x), lk_like(g, x, -INFINITY), x);
+    invalid = lk_by_example(f, rule.output, invalid);
     return lk_reshape(g, lk_reduce_max(g, invalid, LK_AXIS(1) | LK_AXIS(2)), LK_SHAPE(f->rows, 1));
 }
 
-lk_value lk_as_classes(lk_forward *f, lk_class_use use, lk_value x, lk_value mask)
+lk_value lk_as_classes(lk_forward *f, lk_class_rule rule, lk_value x, lk_value mask)
 {
     lk_graph *g = f->g;
-    bool plain = use.output < f->model->field_count && !mask;
-    if (f->draft)
-        note_use(f, use, plain);
+    bool plain = rule.output < f->model->field_count && !mask;
+    if (f->draft && plain)
+        append(f, &f->draft->class_rules, &f->draft->class_rule_count, rule);
+    else if (f->draft)
+        append(f, &f->draft->class_checks, &f->draft->class_check_count, rule);
     if (mask)
         x = lk_fill(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type), mask, 0);
     if (!plain && f->invalid_labels)
-        f->invalid_labels[f->check_count++] = largest_invalid(f, use, x);
+        f->invalid_labels[f->check_count++] = largest_invalid(f, rule, x);
     return lk_cast(g, x, LK_I64);
 }
 
@@ -86,14 +78,9 @@ lk_value lk_valid_examples(lk_forward *f, const bool *needed)
 {
     const lk_model *model = f->model;
     lk_value valid = NULL;
-    LK_EACH (rule, model->class_rules, model->class_rule_count) {
-        lk_class_use use = {.output = rule->field,
-                            .classes = rule->classes,
-                            .ignored = rule->ignored,
-                            .soft = rule->soft};
-        if (needed[rule->field])
-            valid = and_valid(f->g, valid, largest_invalid(f, use, f->outputs[rule->field]));
-    }
+    LK_EACH (rule, model->class_rules, model->class_rule_count)
+        if (needed[rule->output])
+            valid = and_valid(f->g, valid, largest_invalid(f, *rule, f->outputs[rule->output]));
     for (int i = 0; i < f->check_count; i++)
         if (needed[model->class_checks[i].output])
             valid = and_valid(f->g, valid, f->invalid_labels[i]);

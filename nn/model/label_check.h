@@ -19,17 +19,9 @@ static inline bool lk_is_class(const lk_class_rule *rule, double value)
 /* Reads on from "must hold". */
 lk_text lk_class_rule_text(const lk_class_rule *rule);
 
-/* Who reads an output as classes, and by which rule. */
-typedef struct lk_class_use {
-    const char *user;
-    lk_output_id output;
-    int64_t classes, ignored;
-    bool soft;
-} lk_class_use;
-
 /* `x`, which is the output's value in any shape, as i64. The data must keep the rule wherever the
  * mask, which has x's leading axes, is not 0. */
-lk_value lk_as_classes(lk_forward *f, lk_class_use use, lk_value x, lk_value mask);
+lk_value lk_as_classes(lk_forward *f, lk_class_rule rule, lk_value x, lk_value mask);
 
 /* After a forward pass with `invalid_labels`: [rows, 1], 1 where the classes of all `needed`
  * outputs are valid and otherwise 0. NULL if there are none. */

@@ -92,19 +92,13 @@ typedef struct lk_criterion {
     bool independent; /* each column is a binary prediction of its own */
 } lk_criterion;
 
-/* A field must hold whole numbers from 0 to classes - 1, or `ignored`. */
+/* An output must hold whole numbers from 0 to classes - 1, or `ignored`. */
 typedef struct lk_class_rule {
-    int field;
+    const char *user; /* the layer, loss or metric that reads it */
+    lk_output_id output;
     int64_t classes, ignored;
     bool soft; /* it may hold all that lies between those too, and NaN */
 } lk_class_rule;
-
-/* A rule for values that only a graph can check, as they are masked or come from a layer. */
-typedef struct lk_class_check {
-    lk_output_id output;
-    lk_class_rule rule;
-    const char *user; /* the layer, loss or metric that reads them */
-} lk_class_check;
 
 enum { LK_MAX_MOMENTS = 3 };
 
@@ -124,8 +118,8 @@ typedef struct lk_model {
     struct lk_name *names;
     lk_parameter *parameters;
     lk_criterion *losses, *metrics;
-    lk_class_rule *class_rules;
-    lk_class_check *class_checks;
+    lk_class_rule *class_rules;  /* of unmasked fields, which the host checks */
+    lk_class_rule *class_checks; /* the others, which only a graph can check */
     int field_count, layer_count, name_count, parameter_count, loss_count, metric_count;
     int entry_count, class_rule_count, class_check_count;
     int layer_check_count;       /* the class checks of layers come first */
