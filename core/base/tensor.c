@@ -93,10 +93,10 @@ void lk_contiguous_strides(const lk_shape *shape, int64_t *strides)
 
 bool lk_strides_are_contiguous(const lk_shape *shape, const int64_t *strides)
 {
-    int64_t dense[LK_MAX_RANK];
-    lk_contiguous_strides(shape, dense);
+    int64_t contiguous[LK_MAX_RANK];
+    lk_contiguous_strides(shape, contiguous);
     for (int axis = 0; axis < shape->rank; axis++)
-        if (shape->dims[axis] != 1 && strides[axis] != dense[axis])
+        if (shape->dims[axis] != 1 && strides[axis] != contiguous[axis])
             return lk_shape_size(shape) == 0;
     return true;
 }

@@ -8,7 +8,7 @@
 #include <stddef.h>
 
 /* The first three types are the compute types: all arithmetic is done in one of them. */
-enum { LK_LANE_COUNT = LK_I64 + 1, LK_DTYPE_COUNT = LK_UTF8 /* of numbers */ };
+enum { LK_COMPUTE_TYPE_COUNT = LK_I64 + 1, LK_DTYPE_COUNT = LK_UTF8 /* of numbers */ };
 
 typedef struct lk_dtype_info {
     const char *name;

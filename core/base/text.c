@@ -130,51 +130,53 @@ static int common_start(const char *a, const char *b)
     return length;
 }
 
-void lk_suggestion_offer(lk_suggestion *guess, const char *candidate)
+void lk_suggestion_offer(lk_suggestion *suggestion, const char *candidate)
 {
-    int distance = edit_distance(guess->word, candidate);
-    bool starts_better =
-        common_start(guess->word, candidate) > common_start(guess->word, guess->nearest.text);
-    if (!guess->offered || distance < guess->distance ||
-        (distance == guess->distance && starts_better)) {
-        guess->distance = distance;
-        snprintf(guess->nearest.text, sizeof guess->nearest.text, "%s", candidate);
+    int distance = edit_distance(suggestion->word, candidate);
+    bool starts_better = common_start(suggestion->word, candidate) >
+                         common_start(suggestion->word, suggestion->nearest.text);
+    if (!suggestion->offered || distance < suggestion->distance ||
+        (distance == suggestion->distance && starts_better)) {
+        suggestion->distance = distance;
+        snprintf(suggestion->nearest.text, sizeof suggestion->nearest.text, "%s", candidate);
     }
     static const char more[] = ", ...";
-    size_t used = strlen(guess->all.text);
+    size_t used = strlen(suggestion->all.text);
     size_t room = LIST_BYTES - used;
-    if (strstr(guess->all.text, more))
+    if (strstr(suggestion->all.text, more))
         return;
     if (strlen(candidate) + 2 + sizeof more <= room)
-        snprintf(guess->all.text + used, room, "%s%s", guess->offered ? ", " : "", candidate);
+        snprintf(suggestion->all.text + used, room, "%s%s", suggestion->offered ? ", " : "",
+                 candidate);
     else
-        snprintf(guess->all.text + used, room, "%s", more);
-    guess->offered++;
+        snprintf(suggestion->all.text + used, room, "%s", more);
+    suggestion->offered++;
 }
 
-bool lk_suggestion_is_near(const lk_suggestion *guess)
+bool lk_suggestion_is_near(const lk_suggestion *suggestion)
 {
-    int64_t length = (int64_t)strlen(guess->word);
-    return guess->offered && guess->distance < length && guess->distance <= lk_imax(2, length / 3);
+    int64_t length = (int64_t)strlen(suggestion->word);
+    return suggestion->offered && suggestion->distance < length &&
+           suggestion->distance <= lk_imax(2, length / 3);
 }
 
-lk_text lk_suggestion_hint(const lk_suggestion *guess)
+lk_text lk_suggestion_hint(const lk_suggestion *suggestion)
 {
     lk_text hint = {"there are none"};
-    if (lk_suggestion_is_near(guess))
-        snprintf(hint.text, sizeof hint.text, "did you mean '%.400s'?", guess->nearest.text);
-    else if (guess->offered)
-        snprintf(hint.text, sizeof hint.text, "choose from %.490s", guess->all.text);
+    if (lk_suggestion_is_near(suggestion))
+        snprintf(hint.text, sizeof hint.text, "did you mean '%.400s'?", suggestion->nearest.text);
+    else if (suggestion->offered)
+        snprintf(hint.text, sizeof hint.text, "choose from %.490s", suggestion->all.text);
     return hint;
 }
 
 int lk_nearest_word(const char *word, const char *const *candidates, int count)
 {
-    lk_suggestion guess = {.word = word};
+    lk_suggestion suggestion = {.word = word};
     for (int i = 0; i < count; i++)
-        lk_suggestion_offer(&guess, candidates[i]);
-    for (int i = 0; i < count && lk_suggestion_is_near(&guess); i++)
-        if (strcmp(candidates[i], guess.nearest.text) == 0)
+        lk_suggestion_offer(&suggestion, candidates[i]);
+    for (int i = 0; i < count && lk_suggestion_is_near(&suggestion); i++)
+        if (strcmp(candidates[i], suggestion.nearest.text) == 0)
             return i;
     return -1;
 }

@@ -34,10 +34,10 @@ typedef struct lk_suggestion {
     lk_text nearest, all;
 } lk_suggestion;
 
-void lk_suggestion_offer(lk_suggestion *guess, const char *candidate);
+void lk_suggestion_offer(lk_suggestion *suggestion, const char *candidate);
 
 /* "did you mean 'x'?" if a candidate is near, and otherwise the list of them. */
-lk_text lk_suggestion_hint(const lk_suggestion *guess);
-bool lk_suggestion_is_near(const lk_suggestion *guess);
+lk_text lk_suggestion_hint(const lk_suggestion *suggestion);
+bool lk_suggestion_is_near(const lk_suggestion *suggestion);
 
 #endif

@@ -11,13 +11,13 @@
  * case the core is shared, and only then sleeps. */
 enum { SPINS = 2000, YIELDS = 2000, CACHE_LINE_PAIR = 128 };
 
-typedef struct member {
+typedef struct worker {
     _Atomic int64_t next; /* of its own stretch of the tasks */
     int64_t end;
-    lk_thread_pool *team;
+    lk_thread_pool *pool;
     pthread_t thread;
     char apart[CACHE_LINE_PAIR];
-} member;
+} worker;
 
 struct lk_thread_pool {
     int threads;
@@ -28,7 +28,7 @@ struct lk_thread_pool {
     atomic_int busy, sleeping;
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    member members[];
+    worker workers[];
 };
 
 static void relax(int64_t attempt)
@@ -41,75 +41,75 @@ static void relax(int64_t attempt)
 }
 
 /* Its own stretch first, whose data the previous kernel left in this core's cache; then others'. */
-static void work(lk_thread_pool *team, int thread)
+static void work(lk_thread_pool *pool, int thread)
 {
-    for (int i = 0; i < team->threads; i++) {
-        member *owner = &team->members[(thread + i) % team->threads];
+    for (int i = 0; i < pool->threads; i++) {
+        worker *owner = &pool->workers[(thread + i) % pool->threads];
         while (atomic_load(&owner->next) < owner->end) {
             int64_t task = atomic_fetch_add(&owner->next, 1);
             if (task < owner->end)
-                team->task(team->context, task, thread);
+                pool->task(pool->context, task, thread);
         }
     }
 }
 
-static void await_round(lk_thread_pool *team, unsigned done)
+static void await_round(lk_thread_pool *pool, unsigned done)
 {
     for (int attempt = 0; attempt < SPINS + YIELDS; attempt++) {
-        if (atomic_load(&team->round) != done)
+        if (atomic_load(&pool->round) != done)
             return;
         relax(attempt);
     }
-    pthread_mutex_lock(&team->lock);
-    atomic_fetch_add(&team->sleeping, 1);
-    while (atomic_load(&team->round) == done)
-        pthread_cond_wait(&team->wake, &team->lock);
-    atomic_fetch_sub(&team->sleeping, 1);
-    pthread_mutex_unlock(&team->lock);
+    pthread_mutex_lock(&pool->lock);
+    atomic_fetch_add(&pool->sleeping, 1);
+    while (atomic_load(&pool->round) == done)
+        pthread_cond_wait(&pool->wake, &pool->lock);
+    atomic_fetch_sub(&pool->sleeping, 1);
+    pthread_mutex_unlock(&pool->lock);
 }
 
 static void *serve(void *argument)
 {
-    member *self = argument;
-    lk_thread_pool *team = self->team;
-    team->on_start();
+    worker *self = argument;
+    lk_thread_pool *pool = self->pool;
+    pool->on_start();
     for (unsigned done = 0;; done++) {
-        await_round(team, done);
-        if (!team->task)
+        await_round(pool, done);
+        if (!pool->task)
             return NULL;
-        work(team, (int)(self - team->members));
-        atomic_fetch_sub(&team->busy, 1);
+        work(pool, (int)(self - pool->workers));
+        atomic_fetch_sub(&pool->busy, 1);
     }
 }
 
-static void start_round(lk_thread_pool *team, lk_task *task, const void *context)
+static void start_round(lk_thread_pool *pool, lk_task *task, const void *context)
 {
-    team->task = task;
-    team->context = context;
-    atomic_store(&team->busy, team->threads - 1);
-    atomic_fetch_add(&team->round, 1);
-    if (atomic_load(&team->sleeping) > 0) {
-        pthread_mutex_lock(&team->lock);
-        pthread_cond_broadcast(&team->wake);
-        pthread_mutex_unlock(&team->lock);
+    pool->task = task;
+    pool->context = context;
+    atomic_store(&pool->busy, pool->threads - 1);
+    atomic_fetch_add(&pool->round, 1);
+    if (atomic_load(&pool->sleeping) > 0) {
+        pthread_mutex_lock(&pool->lock);
+        pthread_cond_broadcast(&pool->wake);
+        pthread_mutex_unlock(&pool->lock);
     }
 }
 
-void lk_thread_pool_run(lk_thread_pool *team, int64_t count, lk_task *task, const void *context)
+void lk_thread_pool_run(lk_thread_pool *pool, int64_t count, lk_task *task, const void *context)
 {
-    if (count < 2 || team->threads == 1) {
+    if (count < 2 || pool->threads == 1) {
         for (int64_t i = 0; i < count; i++)
             task(context, i, 0);
         return;
     }
-    for (int i = 0; i < team->threads; i++) {
-        atomic_store_explicit(&team->members[i].next, count * i / team->threads,
+    for (int i = 0; i < pool->threads; i++) {
+        atomic_store_explicit(&pool->workers[i].next, count * i / pool->threads,
                               memory_order_relaxed);
-        team->members[i].end = count * (i + 1) / team->threads;
+        pool->workers[i].end = count * (i + 1) / pool->threads;
     }
-    start_round(team, task, context);
-    work(team, 0);
-    for (int64_t attempt = 0; atomic_load(&team->busy) > 0; attempt++)
+    start_round(pool, task, context);
+    work(pool, 0);
+    for (int64_t attempt = 0; atomic_load(&pool->busy) > 0; attempt++)
         relax(attempt);
 }
 
@@ -123,9 +123,9 @@ lk_status lk_thread_start(pthread_t *thread, void *(*run)(void *argument), void 
     return error ? lk_fail(LK_FAILED, "%s", strerror(error)) : LK_OK;
 }
 
-lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_pool **team)
+lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_pool **pool)
 {
-    lk_thread_pool *new = lk_alloc(1, sizeof *new + threads * sizeof(member));
+    lk_thread_pool *new = lk_alloc(1, sizeof *new + threads * sizeof(worker));
     if (!new)
         return LK_NO_MEMORY;
     new->on_start = on_start;
@@ -133,25 +133,25 @@ lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_p
     pthread_cond_init(&new->wake, NULL);
 
     for (new->threads = 1; new->threads < threads; new->threads++) {
-        member *next = &new->members[new->threads];
-        next->team = new;
+        worker *next = &new->workers[new->threads];
+        next->pool = new;
         if (lk_thread_start(&next->thread, serve, next) != LK_OK) {
             lk_thread_pool_free(new);
             return lk_fail(LK_FAILED, "cannot start %d threads: %s", threads, lk_error_message());
         }
     }
-    *team = new;
+    *pool = new;
     return LK_OK;
 }
 
-void lk_thread_pool_free(lk_thread_pool *team)
+void lk_thread_pool_free(lk_thread_pool *pool)
 {
-    if (!team)
+    if (!pool)
         return;
-    start_round(team, NULL, NULL);
-    for (int i = 1; i < team->threads; i++)
-        pthread_join(team->members[i].thread, NULL);
-    pthread_cond_destroy(&team->wake);
-    pthread_mutex_destroy(&team->lock);
-    free(team);
+    start_round(pool, NULL, NULL);
+    for (int i = 1; i < pool->threads; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
 }

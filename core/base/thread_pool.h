@@ -13,10 +13,10 @@ typedef struct lk_thread_pool lk_thread_pool;
 typedef void lk_task(const void *context, int64_t task, int thread);
 
 /* The caller counts as thread 0. Each of the others calls `on_start` once. */
-lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_pool **team);
-void lk_thread_pool_free(lk_thread_pool *team);
+lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_pool **pool);
+void lk_thread_pool_free(lk_thread_pool *pool);
 
 /* Returns when tasks 0 to count - 1 are done. */
-void lk_thread_pool_run(lk_thread_pool *team, int64_t count, lk_task *task, const void *context);
+void lk_thread_pool_run(lk_thread_pool *pool, int64_t count, lk_task *task, const void *context);
 
 #endif

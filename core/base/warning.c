@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-void lk_report_line(void (*notice)(void *context, const char *text), void *context,
+void lk_report_line(void (*sink)(void *context, const char *text), void *context,
                     const char *format, ...)
 {
     char text[LK_MESSAGE_SIZE];
@@ -10,6 +10,6 @@ void lk_report_line(void (*notice)(void *context, const char *text), void *conte
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    if (notice)
-        notice(context, text);
+    if (sink)
+        sink(context, text);
 }

@@ -4,8 +4,8 @@
 
 #include "core/base/error.h"
 
-/* Formats the text for `notice`, which may be NULL. */
-void lk_report_line(void (*notice)(void *context, const char *text), void *context,
+/* Formats the text for `sink`, which may be NULL. */
+void lk_report_line(void (*sink)(void *context, const char *text), void *context,
                     const char *format, ...) LK_PRINTF(3);
 
 #endif

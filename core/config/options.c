@@ -43,14 +43,14 @@ static const char *const foreign_names[][2] = {
     {"learning_rate", "lr"},
 };
 
-void lk_suggestion_offer_term(lk_suggestion *guess, const char *term)
+void lk_suggestion_offer_term(lk_suggestion *suggestion, const char *term)
 {
-    lk_suggestion_offer(guess, term);
-    for (int i = 0; guess->distance > 0 && i < LK_COUNT(foreign_names); i++)
-        if (strcasecmp(foreign_names[i][0], guess->word) == 0 &&
+    lk_suggestion_offer(suggestion, term);
+    for (int i = 0; suggestion->distance > 0 && i < LK_COUNT(foreign_names); i++)
+        if (strcasecmp(foreign_names[i][0], suggestion->word) == 0 &&
             strcmp(foreign_names[i][1], term) == 0) {
-            guess->distance = 0;
-            snprintf(guess->nearest.text, sizeof guess->nearest.text, "%s", term);
+            suggestion->distance = 0;
+            snprintf(suggestion->nearest.text, sizeof suggestion->nearest.text, "%s", term);
         }
 }
 
@@ -106,14 +106,14 @@ static lk_status check_scalar(const lk_tree *value, const char *owner, const lk_
     if ((type == LK_REAL || type == LK_REALS) && lk_parse_real(value->text, &real))
         return check_range(value, owner, option, real, INFINITY);
     if (option->choices && value->key) { /* a choice stands alone, never in a list */
-        lk_suggestion guess = {.word = value->text};
+        lk_suggestion suggestion = {.word = value->text};
         for (const char *const *choice = option->choices; *choice; choice++) {
             if (strcmp(*choice, value->text) == 0)
                 return LK_OK;
-            lk_suggestion_offer(&guess, *choice);
+            lk_suggestion_offer(&suggestion, *choice);
         }
         return lk_tree_fail(value, "%s: '%s' cannot be '%s'; %s", owner, option->name, value->text,
-                            lk_suggestion_hint(&guess).text);
+                            lk_suggestion_hint(&suggestion).text);
     }
     if (type == LK_TEXT || type == LK_TEXTS ||
         (type == LK_FLAG && lk_parse_flag(value->text, &flag)))
@@ -150,12 +150,12 @@ static lk_status check_entry(const lk_tree *entry, const char *owner, const lk_o
         for (const lk_option *option = tables[t]; option && option->name; option++)
             if (strcmp(option->name, entry->key) == 0)
                 return entry->kind == LK_TREE_NULL ? LK_OK : check_value(entry, owner, option);
-    lk_suggestion guess = {.word = entry->key};
+    lk_suggestion suggestion = {.word = entry->key};
     for (int t = 0; t < 2; t++)
         for (const lk_option *option = tables[t]; option && option->name; option++)
-            lk_suggestion_offer_term(&guess, option->name);
+            lk_suggestion_offer_term(&suggestion, option->name);
     return lk_tree_fail(entry, "%s: unknown key '%s'; %s", owner, entry->key,
-                        lk_suggestion_hint(&guess).text);
+                        lk_suggestion_hint(&suggestion).text);
 }
 
 static lk_status complete(lk_region *region, lk_tree *map, const char *owner,
@@ -189,38 +189,38 @@ lk_status lk_options_check(lk_region *region, lk_tree *map, const char *owner,
     return LK_OK;
 }
 
-const lk_registry_entry *lk_registry_find(const lk_registry *catalog, const char *name,
-                                          lk_suggestion *guess)
+const lk_registry_entry *lk_registry_find(const lk_registry *registry, const char *name,
+                                          lk_suggestion *suggestion)
 {
-    for (const char *next = catalog->rows; ((const lk_registry_entry *)next)->name;
-         next += catalog->row_size) {
+    for (const char *next = registry->rows; ((const lk_registry_entry *)next)->name;
+         next += registry->row_size) {
         const lk_registry_entry *kind = (const lk_registry_entry *)next;
         if (strcmp(kind->name, name) == 0)
             return kind;
-        if (guess)
-            lk_suggestion_offer_term(guess, kind->name);
+        if (suggestion)
+            lk_suggestion_offer_term(suggestion, kind->name);
     }
-    return catalog->find_more ? catalog->find_more(name, guess) : NULL;
+    return registry->find_more ? registry->find_more(name, suggestion) : NULL;
 }
 
-lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_registry *catalog,
+lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_registry *registry,
                             const void **row)
 {
     LK_TRY(lk_tree_spell_out(region, tree));
     const lk_tree *type = lk_tree_get(tree, "type");
-    const char *fallback = catalog->common->fallback ? catalog->common->fallback : "";
-    lk_suggestion guess = {.word = type ? type->text : fallback};
-    const lk_registry_entry *kind = *row = lk_registry_find(catalog, guess.word, &guess);
+    const char *fallback = registry->common->fallback ? registry->common->fallback : "";
+    lk_suggestion suggestion = {.word = type ? type->text : fallback};
+    const lk_registry_entry *kind = *row = lk_registry_find(registry, suggestion.word, &suggestion);
     if (kind) {
         lk_text owner;
-        snprintf(owner.text, sizeof owner.text, "%s %s", catalog->noun, kind->name);
-        return lk_options_check(region, tree, owner.text, kind->options, catalog->common);
+        snprintf(owner.text, sizeof owner.text, "%s %s", registry->noun, kind->name);
+        return lk_options_check(region, tree, owner.text, kind->options, registry->common);
     }
     if (!type)
-        return lk_tree_fail(tree, "the %s needs a 'type'; %s", catalog->noun,
-                            lk_suggestion_hint(&guess).text);
-    return lk_tree_fail(type, "unknown %s '%s'; %s", catalog->noun, type->text,
-                        lk_suggestion_hint(&guess).text);
+        return lk_tree_fail(tree, "the %s needs a 'type'; %s", registry->noun,
+                            lk_suggestion_hint(&suggestion).text);
+    return lk_tree_fail(type, "unknown %s '%s'; %s", registry->noun, type->text,
+                        lk_suggestion_hint(&suggestion).text);
 }
 
 int64_t lk_as_integer(const lk_tree *scalar)

@@ -41,7 +41,7 @@ lk_status lk_options_check(lk_region *region, lk_tree *map, const char *owner,
                            const lk_option *table, const lk_option *more);
 
 /* Offers the name of a type or key, which also answers to what other frameworks call it. */
-void lk_suggestion_offer_term(lk_suggestion *guess, const char *term);
+void lk_suggestion_offer_term(lk_suggestion *suggestion, const char *term);
 
 /* What every row of a table of layers, losses, optimizers and so on begins with. */
 typedef struct lk_registry_entry {
@@ -55,17 +55,19 @@ typedef struct lk_registry {
     const void *rows;
     size_t row_size;
     const lk_option *common; /* the options of every kind, of which `type` is the first */
-    const lk_registry_entry *(*find_more)(const char *name, lk_suggestion *guess); /* optional */
+    const lk_registry_entry *(*find_more)(const char *name,
+                                          lk_suggestion *suggestion); /* optional */
 } lk_registry;
 
-/* NULL if there is none of that name. The others are offered to `guess`, unless that is NULL. */
-const lk_registry_entry *lk_registry_find(const lk_registry *catalog, const char *name,
-                                          lk_suggestion *guess);
+/* NULL if there is none of that name. The others are offered to `suggestion`, unless that is NULL.
+ */
+const lk_registry_entry *lk_registry_find(const lk_registry *registry, const char *name,
+                                          lk_suggestion *suggestion);
 
 extern const lk_option lk_type_option[]; /* for kinds that have nothing else in common */
 
 /* Finds the row that `tree` names by its `type`, and checks the tree against that row's options. */
-lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_registry *catalog,
+lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_registry *registry,
                             const void **row);
 
 /* These read checked options and cannot fail. An absent key gives false, 0 or "". */

@@ -5,9 +5,9 @@
 #include <string.h>
 
 lk_tree *lk_tree_create(lk_region *region, lk_tree_kind kind, const char *text,
-                        const lk_tree *place)
+                        const lk_tree *location)
 {
-    lk_tree tree = {.kind = kind, .text = text, .origin = place->origin, .line = place->line};
+    lk_tree tree = {.kind = kind, .text = text, .origin = location->origin, .line = location->line};
     return lk_region_copy(region, &tree, 1, sizeof tree);
 }
 
@@ -28,7 +28,10 @@ void lk_tree_append(lk_tree *parent, const char *key, lk_tree *child)
 {
     child->key = key;
     child->next = NULL;
-    *(parent->last ? &parent->last->next : &parent->first) = child;
+    if (parent->last)
+        parent->last->next = child;
+    else
+        parent->first = child;
     parent->last = child;
     parent->count++;
     child->branches[0] = child->branches[1] = NULL;

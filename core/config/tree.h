@@ -25,9 +25,9 @@ typedef struct lk_tree {
 #define LK_EACH_CHILD(child, parent) \
     for (lk_tree * (child) = (parent) ? (parent)->first : NULL; (child); (child) = (child)->next)
 
-/* A node that blames its faults on the same place as `place`. `text` is not copied. */
+/* A node that blames its faults on the same place as `location`. `text` is not copied. */
 lk_tree *lk_tree_create(lk_region *region, lk_tree_kind kind, const char *text,
-                        const lk_tree *place);
+                        const lk_tree *location);
 lk_tree *lk_tree_copy(lk_region *region, const lk_tree *tree);
 void lk_tree_append(lk_tree *parent, const char *key, lk_tree *child);
 lk_status lk_tree_append_copy(lk_region *region, lk_tree *parent, const lk_tree *child);

@@ -9,10 +9,10 @@
 enum { QUERIES = 32 }; /* in a block: whole vectors of any instruction set */
 
 /* Part of one head's matrix [time, width], or of its scores [keys, queries]. */
-typedef struct part {
+typedef struct head_matrix {
     lk_strided at;
     int64_t rows, columns;
-} part;
+} head_matrix;
 
 typedef struct head {
     const lk_simd *simd;
@@ -31,39 +31,39 @@ static int64_t score_bytes(const lk_kernel *kernel)
     return k->shape.dims[1] * QUERIES * lk_dtypes[k->dtype].size;
 }
 
-static part rows_of(const head *h, const lk_tensor *x, int64_t first, int64_t count)
+static head_matrix rows_of(const head *h, const lk_tensor *x, int64_t first, int64_t count)
 {
     int64_t offset = h->example * x->strides[0] + first * x->strides[1] + h->index * x->strides[2];
-    return (part){{lk_element_at(x, offset), x->strides[1], 1}, count, x->shape.dims[3]};
+    return (head_matrix){{lk_element_at(x, offset), x->strides[1], 1}, count, x->shape.dims[3]};
 }
 
-static part at_queries(const head *h, const lk_tensor *x)
+static head_matrix at_queries(const head *h, const lk_tensor *x)
 {
     return rows_of(h, x, h->first, h->block.queries);
 }
 
-static part at_keys(const head *h, const lk_tensor *x)
+static head_matrix at_keys(const head *h, const lk_tensor *x)
 {
     return rows_of(h, x, 0, h->block.keys);
 }
 
-static part scores(const head *h, int which)
+static head_matrix scores(const head *h, int which)
 {
-    return (part){{h->scores[which], h->block.stride, 1}, h->block.keys, h->block.queries};
+    return (head_matrix){{h->scores[which], h->block.stride, 1}, h->block.keys, h->block.queries};
 }
 
-static part transposed(part x)
+static head_matrix transposed(head_matrix x)
 {
-    return (part){{x.at.data, x.at.column_stride, x.at.row_stride}, x.columns, x.rows};
+    return (head_matrix){{x.at.data, x.at.column_stride, x.at.row_stride}, x.columns, x.rows};
 }
 
-static void multiply(const head *h, part c, part a, part b, bool accumulate)
+static void multiply(const head *h, head_matrix c, head_matrix a, head_matrix b, bool accumulate)
 {
-    lk_product p = {c.rows, c.columns, a.columns, c.at, a.at, b.at, .accumulate = accumulate};
-    lk_multiply(h->simd, &p, h->panel);
+    lk_gemm_args p = {c.rows, c.columns, a.columns, c.at, a.at, b.at, .accumulate = accumulate};
+    lk_gemm(h->simd, &p, h->panel);
 }
 
-static part weigh_block(head *h)
+static head_matrix weigh_block(head *h)
 {
     lk_score_block *b = &h->block;
     int64_t keys = h->k->shape.dims[1];
@@ -74,14 +74,14 @@ static part weigh_block(head *h)
     if (b->stride > b->queries) /* so that the padding holds nothing that is slow to compute with */
         memset(h->scores[0], 0, b->keys * b->stride * h->simd->size);
     multiply(h, scores(h, 0), at_keys(h, h->k), transposed(at_queries(h, h->q)), false);
-    h->simd->weigh(b, h->scores[0]);
+    h->simd->softmax(b, h->scores[0]);
     return scores(h, 0);
 }
 
 static void attend(head *h)
 {
     for (h->first = 0; h->first < h->q->shape.dims[1]; h->first += QUERIES) {
-        part weights = weigh_block(h);
+        head_matrix weights = weigh_block(h);
         multiply(h, at_queries(h, h->kernel->operands), transposed(weights), at_keys(h, h->v),
                  false);
     }
@@ -99,14 +99,14 @@ static void attend_backward(head *h, const lk_tensor *dq)
     const lk_tensor *dy = &h->kernel->operands[LK_DY], *dk = dq + 1, *dv = dq + 2;
     int64_t last = (h->q->shape.dims[1] - 1) / QUERIES * QUERIES;
     for (h->first = last; h->first >= 0; h->first -= QUERIES) {
-        part weights = weigh_block(h), d_scores = scores(h, 1);
+        head_matrix weights = weigh_block(h), d_scores = scores(h, 1);
         if (h->first == last) {
             clear(h, dk, h->block.keys);
             clear(h, dv, h->block.keys);
         }
         multiply(h, at_keys(h, dv), weights, at_queries(h, dy), h->first < last);
         multiply(h, d_scores, at_keys(h, h->v), transposed(at_queries(h, dy)), false);
-        h->simd->weigh_gradient(&h->block, weights.at.data, d_scores.at.data);
+        h->simd->softmax_gradient(&h->block, weights.at.data, d_scores.at.data);
         multiply(h, at_keys(h, dk), d_scores, at_queries(h, h->q), h->first < last);
         multiply(h, at_queries(h, dq), transposed(d_scores), at_keys(h, h->k), false);
     }
@@ -137,7 +137,7 @@ static void run_head(const void *context, int64_t task, int thread)
               .index = task % q->shape.dims[2],
               .panel = lk_cpu_scratch(launch->cpu, thread),
               .block.scale = 1 / sqrt((double)q->shape.dims[3])};
-    h.scores[0] = h.panel + lk_multiply_scratch_bytes(h.simd);
+    h.scores[0] = h.panel + lk_gemm_scratch_bytes(h.simd);
     h.scores[1] = h.scores[0] + score_bytes(kernel);
     if (mask)
         h.block.mask = lk_element_at(mask, h.example * mask->strides[0]);
@@ -160,12 +160,12 @@ static void run_head(const void *context, int64_t task, int thread)
 void lk_cpu_run_attention(const lk_launch *launch)
 {
     const int64_t *dims = launch->kernel->operands[LK_Q].shape.dims;
-    lk_thread_pool_run(launch->cpu->team, dims[0] * dims[2], run_head, launch);
+    lk_thread_pool_run(launch->cpu->pool, dims[0] * dims[2], run_head, launch);
 }
 
 lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
     (void)region;
     const lk_simd *simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
-    return lk_cpu_reserve_scratch(cpu, lk_multiply_scratch_bytes(simd) + 2 * score_bytes(kernel));
+    return lk_cpu_reserve_scratch(cpu, lk_gemm_scratch_bytes(simd) + 2 * score_bytes(kernel));
 }

@@ -54,11 +54,11 @@ static bool squares(const lk_instruction *in)
     return in->action == LK_COMPUTE && in->op == LK_MUL && in->arguments[0] == in->arguments[1];
 }
 
-static int place_of(const lk_instruction *in, int value)
+static int position_of(const lk_instruction *in, int value)
 {
-    for (int place = 0; place < in->argument_count; place++)
-        if (in->arguments[place] == value)
-            return place;
+    for (int position = 0; position < in->argument_count; position++)
+        if (in->arguments[position] == value)
+            return position;
     return -1;
 }
 
@@ -67,19 +67,20 @@ static bool add_member(linker *l, int i, int held)
 {
     const lk_instruction *in = &l->code[i];
     const int *arguments = in->arguments;
-    int place = place_of(in, held), last = in->argument_count - 1;
-    if (place < 0)
-        add_link(l, LK_LINK_LOAD, arguments[place = 0], i);
+    int position = position_of(in, held), last = in->argument_count - 1;
+    if (position < 0)
+        add_link(l, LK_LINK_LOAD, arguments[position = 0], i);
     if (in->action == LK_ACCUMULATE)
         add_link(l, LK_LINK(in->op, 1), i, i);
     else if (squares(in))
         add_link(l, LK_LINK_SQUARE, i, i);
     else
-        add_link(l, LK_LINK(in->op, place), arguments[place == 0 && last > 0],
-                 arguments[place == 2 ? 1 : last]);
+        add_link(l, LK_LINK(in->op, position), arguments[position == 0 && last > 0],
+                 arguments[position == 2 ? 1 : last]);
 
     int next = successor(l, i);
-    int handed_on = next < 0 || place_of(&l->code[next], i) < 0 ? 0 : 1 + squares(&l->code[next]);
+    int handed_on =
+        next < 0 || position_of(&l->code[next], i) < 0 ? 0 : 1 + squares(&l->code[next]);
     bool is_stored = in->action == LK_ACCUMULATE || l->uses[i] > handed_on;
     if (is_stored)
         add_link(l, LK_LINK_STORE, i, i);
@@ -108,7 +109,7 @@ lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *reg
         /* Evenly spaced, so that memory and arithmetic overlap. */
         for (linked++; fetched * members < linked * streams; fetched++)
             add_link(&l, LK_LINK_PREFETCH, program->length + fetched, i);
-        found[i] = (lk_chaining){.is_member = true, .is_fleeting = !add_member(&l, i, held)};
+        found[i] = (lk_chaining){.is_member = true, .stays_in_registers = !add_member(&l, i, held)};
         held = i;
         if (successor(&l, i) < 0) {
             found[i].ends = (lk_chain){first, (int)(l.next - first)};

@@ -7,8 +7,8 @@
 /* What becomes of one instruction. Loads belong to no chain, and run before the one around them. */
 typedef struct lk_chaining {
     bool is_member;
-    bool is_fleeting; /* its value never reaches memory */
-    lk_chain ends;    /* the chain that runs in the place of its last member */
+    bool stays_in_registers; /* its value never reaches memory */
+    lk_chain ends;           /* the chain that runs in the place of its last member */
 } lk_chaining;
 
 /* Links name a value by its instruction. The `streams` values after the program's own are memory

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-/* Enough places to pay for streaming the weights, and few enough that the patch stays in L2. */
-enum { BOX_PLACES = 256, PATCH_BYTES = 256 << 10 };
+/* Enough positions to pay for streaming the weights, and few enough that the patch stays in L2. */
+enum { BOX_POSITIONS = 256, PATCH_BYTES = 256 << 10 };
 
 static int64_t phases_along(const lk_kernel *kernel, int i)
 {
@@ -20,12 +20,13 @@ int64_t lk_conv_geometry_count(const lk_kernel *kernel)
     return phases_along(kernel, 0) * phases_along(kernel, 1) * phases_along(kernel, 2);
 }
 
-/* Place phase + p * stride of x met those taps k for which phase + before - k * dilation is a
- * multiple of the stride. They are evenly spaced, and the last one reads the earliest place of dy.
+/* Position phase + p * stride of x met those taps k for which phase + before - k * dilation is a
+ * multiple of the stride. They are evenly spaced, and the last one reads the earliest position of
+ * dy.
  */
 static lk_conv_geometry_axis backward_axis(const lk_window *w, int i, int64_t length, int64_t phase)
 {
-    lk_conv_geometry_axis axis = {.places = lk_ceil_div(length - phase, w->stride[i]),
+    lk_conv_geometry_axis axis = {.positions = lk_ceil_div(length - phase, w->stride[i]),
                                   .stride = 1,
                                   .phase = phase,
                                   .spacing = w->stride[i]};
@@ -45,42 +46,43 @@ static lk_conv_geometry_axis backward_axis(const lk_window *w, int i, int64_t le
     return axis;
 }
 
-static int64_t span(const lk_conv_geometry_axis *axis, int64_t places)
+static int64_t span(const lk_conv_geometry_axis *axis, int64_t positions)
 {
-    return (places - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1;
+    return (positions - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1;
 }
 
-static void measure_patch(lk_conv_geometry *sweep, int64_t channels)
+static void measure_patch(lk_conv_geometry *geometry, int64_t channels)
 {
-    sweep->patch_size = channels;
+    geometry->patch_size = channels;
     for (int i = LK_CONV_RANK - 1; i >= 0; i--) {
-        sweep->patch_strides[i] = sweep->patch_size;
-        sweep->patch_size *= span(&sweep->axes[i], sweep->axes[i].box);
+        geometry->patch_strides[i] = geometry->patch_size;
+        geometry->patch_size *= span(&geometry->axes[i], geometry->axes[i].box);
     }
 }
 
-/* Grows the box from the last axis outwards, so that its places are consecutive in the grid. */
-static void choose_box(lk_conv_geometry *sweep, const lk_tensor *source)
+/* Grows the box from the last axis outwards, so that its positions are consecutive in the grid. */
+static void choose_box(lk_conv_geometry *geometry, const lk_tensor *source)
 {
     int64_t channels = source->shape.dims[LK_CONV_RANK];
-    sweep->boxes = sweep->box_places = sweep->taps = 1;
+    geometry->boxes = geometry->box_positions = geometry->taps = 1;
     for (int i = 0; i < LK_CONV_RANK; i++)
-        sweep->axes[i].box = 1;
+        geometry->axes[i].box = 1;
     for (int i = LK_CONV_RANK - 1; i >= 0; i--) {
-        lk_conv_geometry_axis *axis = &sweep->axes[i];
-        int64_t pieces = axis->places;
-        if (sweep->boxes == 1)
-            pieces = lk_ceil_div(axis->places, lk_imax(1, BOX_PLACES / sweep->box_places));
+        lk_conv_geometry_axis *axis = &geometry->axes[i];
+        int64_t pieces = axis->positions;
+        if (geometry->boxes == 1)
+            pieces =
+                lk_ceil_div(axis->positions, lk_imax(1, BOX_POSITIONS / geometry->box_positions));
         for (;; pieces *= 2) {
-            axis->box = lk_ceil_div(axis->places, pieces);
-            measure_patch(sweep, channels);
-            if (sweep->patch_size * lk_dtypes[source->dtype].size <= PATCH_BYTES ||
-                axis->box == 1 || axis->box * sweep->box_places < BOX_PLACES / 4)
+            axis->box = lk_ceil_div(axis->positions, pieces);
+            measure_patch(geometry, channels);
+            if (geometry->patch_size * lk_dtypes[source->dtype].size <= PATCH_BYTES ||
+                axis->box == 1 || axis->box * geometry->box_positions < BOX_POSITIONS / 4)
                 break;
         }
-        sweep->boxes *= lk_ceil_div(axis->places, axis->box);
-        sweep->box_places *= axis->box;
-        sweep->taps *= axis->taps;
+        geometry->boxes *= lk_ceil_div(axis->positions, axis->box);
+        geometry->box_positions *= axis->box;
+        geometry->taps *= axis->taps;
     }
 }
 
@@ -89,44 +91,46 @@ lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index)
     const lk_window *w = &kernel->attributes.window;
     const int64_t *grid =
         kernel->operands[kernel->op == LK_OP_CONV_WEIGHT_GRADIENT ? 2 : 0].shape.dims;
-    lk_conv_geometry sweep = {.axes[0] = {.places = grid[0], .taps = 1, .stride = 1, .spacing = 1}};
+    lk_conv_geometry geometry = {
+        .axes[0] = {.positions = grid[0], .taps = 1, .stride = 1, .spacing = 1}};
     for (int i = 0; i < LK_WINDOW_RANK; i++) {
         if (kernel->op == LK_OP_CONV_INPUT_GRADIENT)
-            sweep.axes[1 + i] = backward_axis(w, i, grid[1 + i], index % phases_along(kernel, i));
+            geometry.axes[1 + i] =
+                backward_axis(w, i, grid[1 + i], index % phases_along(kernel, i));
         else
-            sweep.axes[1 + i] = (lk_conv_geometry_axis){.places = grid[1 + i],
-                                                        .taps = w->kernel[i],
-                                                        .origin = -w->before[i],
-                                                        .stride = w->stride[i],
-                                                        .dilation = w->dilation[i],
-                                                        .spacing = 1,
-                                                        .tap_step = 1};
+            geometry.axes[1 + i] = (lk_conv_geometry_axis){.positions = grid[1 + i],
+                                                           .taps = w->kernel[i],
+                                                           .origin = -w->before[i],
+                                                           .stride = w->stride[i],
+                                                           .dilation = w->dilation[i],
+                                                           .spacing = 1,
+                                                           .tap_step = 1};
         index /= phases_along(kernel, i);
     }
-    choose_box(&sweep, &kernel->operands[1]);
-    return sweep;
+    choose_box(&geometry, &kernel->operands[1]);
+    return geometry;
 }
 
-lk_conv_region lk_conv_geometry_box(const lk_conv_geometry *sweep, int64_t index)
+lk_conv_region lk_conv_geometry_box(const lk_conv_geometry *geometry, int64_t index)
 {
-    lk_conv_region box = {.places = 1};
+    lk_conv_region box = {.positions = 1};
     for (int i = LK_CONV_RANK - 1; i >= 0; i--) {
-        const lk_conv_geometry_axis *axis = &sweep->axes[i];
-        int64_t boxes = lk_ceil_div(axis->places, axis->box);
+        const lk_conv_geometry_axis *axis = &geometry->axes[i];
+        int64_t boxes = lk_ceil_div(axis->positions, axis->box);
         box.start[i] = index % boxes * axis->box;
-        box.extents[i] = lk_imin(axis->box, axis->places - box.start[i]);
-        box.places *= box.extents[i];
+        box.extents[i] = lk_imin(axis->box, axis->positions - box.start[i]);
+        box.positions *= box.extents[i];
         index /= boxes;
     }
     return box;
 }
 
-static void fill_axis(const lk_conv_geometry *sweep, const lk_conv_region *box,
+static void fill_axis(const lk_conv_geometry *geometry, const lk_conv_region *box,
                       const lk_tensor *source, int i, const char *from, char *to)
 {
-    const lk_conv_geometry_axis *axis = &sweep->axes[i];
+    const lk_conv_geometry_axis *axis = &geometry->axes[i];
     int64_t size = lk_dtypes[source->dtype].size;
-    int64_t from_step = source->strides[i] * size, to_step = sweep->patch_strides[i] * size;
+    int64_t from_step = source->strides[i] * size, to_step = geometry->patch_strides[i] * size;
     int64_t first = axis->origin + box->start[i] * axis->stride,
             length = span(axis, box->extents[i]);
     int64_t begin = lk_imin(lk_imax(-first, 0), length);
@@ -134,18 +138,18 @@ static void fill_axis(const lk_conv_geometry *sweep, const lk_conv_region *box,
     memset(to, 0, begin * to_step);
     if (i < LK_CONV_RANK - 1)
         for (int64_t at = begin; at < end; at++)
-            fill_axis(sweep, box, source, i + 1, from + (first + at) * from_step,
+            fill_axis(geometry, box, source, i + 1, from + (first + at) * from_step,
                       to + at * to_step);
     else if (end > begin)
         memcpy(to + begin * to_step, from + (first + begin) * from_step, (end - begin) * to_step);
     memset(to + end * to_step, 0, (length - end) * to_step);
 }
 
-void lk_conv_geometry_fill_patch(const lk_conv_geometry *sweep, const lk_conv_region *box,
+void lk_conv_geometry_fill_patch(const lk_conv_geometry *geometry, const lk_conv_region *box,
                                  const lk_tensor *source, char *patch)
 {
-    if (sweep->taps > 0)
-        fill_axis(sweep, box, source, 0, source->data, patch);
+    if (geometry->taps > 0)
+        fill_axis(geometry, box, source, 0, source->data, patch);
 }
 
 static void list_grid(int64_t origin, const int64_t *extents, const int64_t *steps,
@@ -160,32 +164,33 @@ static void list_grid(int64_t origin, const int64_t *extents, const int64_t *ste
             }
 }
 
-void lk_conv_geometry_list_places(const lk_conv_geometry *sweep, const lk_conv_region *box,
-                                  int64_t *offsets)
+void lk_conv_geometry_list_positions(const lk_conv_geometry *geometry, const lk_conv_region *box,
+                                     int64_t *offsets)
 {
     int64_t steps[LK_CONV_RANK];
     for (int i = 0; i < LK_CONV_RANK; i++)
-        steps[i] = sweep->axes[i].stride * sweep->patch_strides[i];
+        steps[i] = geometry->axes[i].stride * geometry->patch_strides[i];
     list_grid(0, box->extents, steps, offsets);
 }
 
-void lk_conv_geometry_list_taps(const lk_conv_geometry *sweep, int64_t channels, int64_t *offsets)
+void lk_conv_geometry_list_taps(const lk_conv_geometry *geometry, int64_t channels,
+                                int64_t *offsets)
 {
     int64_t extents[] = {0, 0, 0, channels}, steps[] = {0, 0, 0, 1};
     for (int i = 0; i < LK_WINDOW_RANK; i++) {
-        extents[i] = sweep->axes[1 + i].taps;
-        steps[i] = sweep->axes[1 + i].dilation * sweep->patch_strides[1 + i];
+        extents[i] = geometry->axes[1 + i].taps;
+        steps[i] = geometry->axes[1 + i].dilation * geometry->patch_strides[1 + i];
     }
     list_grid(0, extents, steps, offsets);
 }
 
-void lk_conv_geometry_list_targets(const lk_conv_geometry *sweep, const lk_conv_region *box,
+void lk_conv_geometry_list_targets(const lk_conv_geometry *geometry, const lk_conv_region *box,
                                    const lk_tensor *image, int64_t *offsets)
 {
     int64_t origin = 0, steps[LK_CONV_RANK];
     for (int i = 0; i < LK_CONV_RANK; i++) {
-        steps[i] = sweep->axes[i].spacing * image->strides[i];
-        origin += sweep->axes[i].phase * image->strides[i] + box->start[i] * steps[i];
+        steps[i] = geometry->axes[i].spacing * image->strides[i];
+        origin += geometry->axes[i].phase * image->strides[i] + box->start[i] * steps[i];
     }
     list_grid(origin, box->extents, steps, offsets);
 }
@@ -197,33 +202,33 @@ static lk_upcoming stretch_of(const lk_tensor *x, int64_t first, int64_t last, i
                            length <= 2 * used ? length * lk_dtypes[x->dtype].size : 0);
 }
 
-lk_lookahead lk_conv_geometry_look_ahead(const lk_conv_geometry *sweep, int64_t index,
+lk_lookahead lk_conv_geometry_look_ahead(const lk_conv_geometry *geometry, int64_t index,
                                          const lk_tensor *source, const lk_tensor *image)
 {
-    if (index >= sweep->boxes || sweep->taps == 0)
+    if (index >= geometry->boxes || geometry->taps == 0)
         return (lk_lookahead){0};
-    lk_conv_region box = lk_conv_geometry_box(sweep, index);
+    lk_conv_region box = lk_conv_geometry_box(geometry, index);
     int64_t in_source[2] = {0}, in_image[2] = {0};
     for (int i = 0; i < LK_CONV_RANK; i++)
         for (int end = 0; end < 2; end++) {
-            const lk_conv_geometry_axis *axis = &sweep->axes[i];
-            int64_t place = box.start[i] + end * (box.extents[i] - 1);
-            int64_t at = axis->origin + place * axis->stride + end * (span(axis, 1) - 1);
+            const lk_conv_geometry_axis *axis = &geometry->axes[i];
+            int64_t position = box.start[i] + end * (box.extents[i] - 1);
+            int64_t at = axis->origin + position * axis->stride + end * (span(axis, 1) - 1);
             in_source[end] +=
                 lk_imax(0, lk_imin(at, source->shape.dims[i] - 1)) * source->strides[i];
-            in_image[end] += (axis->phase + place * axis->spacing) * image->strides[i];
+            in_image[end] += (axis->phase + position * axis->spacing) * image->strides[i];
         }
-    return (lk_lookahead){{stretch_of(source, in_source[0], in_source[1], sweep->patch_size),
+    return (lk_lookahead){{stretch_of(source, in_source[0], in_source[1], geometry->patch_size),
                            stretch_of(image, in_image[0], in_image[1],
-                                      box.places * image->shape.dims[LK_CONV_RANK])}};
+                                      box.positions * image->shape.dims[LK_CONV_RANK])}};
 }
 
-int64_t lk_conv_geometry_weight_offset(const lk_conv_geometry *sweep, int64_t tap,
+int64_t lk_conv_geometry_weight_offset(const lk_conv_geometry *geometry, int64_t tap,
                                        const lk_tensor *weight)
 {
     int64_t offset = 0;
     for (int i = LK_CONV_RANK - 1; i > 0; i--) {
-        const lk_conv_geometry_axis *axis = &sweep->axes[i];
+        const lk_conv_geometry_axis *axis = &geometry->axes[i];
         offset += (axis->first_tap + tap % axis->taps * axis->tap_step) * weight->strides[i];
         tap /= axis->taps;
     }

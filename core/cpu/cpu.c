@@ -86,14 +86,14 @@ static lk_status copy(lk_device *device, void *to, const void *from, int64_t byt
     return LK_OK;
 }
 
-static lk_status post(lk_device *device, int mailbox, const void *from, int64_t bytes)
+static lk_status post(lk_device *device, int slot, const void *from, int64_t bytes)
 {
-    return copy(device, ((lk_cpu *)device)->mailboxes[mailbox], from, bytes);
+    return copy(device, ((lk_cpu *)device)->readback_slots[slot], from, bytes);
 }
 
-static lk_status collect(lk_device *device, int mailbox, void *host, int64_t bytes)
+static lk_status collect(lk_device *device, int slot, void *host, int64_t bytes)
 {
-    return copy(device, host, ((lk_cpu *)device)->mailboxes[mailbox], bytes);
+    return copy(device, host, ((lk_cpu *)device)->readback_slots[slot], bytes);
 }
 
 lk_status lk_cpu_reserve_scratch(lk_cpu *cpu, int64_t bytes)
@@ -118,7 +118,7 @@ static void pool_example(const void *context, int64_t example, int thread)
 
 static void run_pool(const lk_launch *launch)
 {
-    lk_thread_pool_run(launch->cpu->team, launch->kernel->operands[0].shape.dims[0], pool_example,
+    lk_thread_pool_run(launch->cpu->pool, launch->kernel->operands[0].shape.dims[0], pool_example,
                        launch);
 }
 
@@ -168,11 +168,11 @@ void lk_cpu_run(const lk_launch *launch)
     driver_of(launch->kernel).run(launch);
 }
 
-static lk_status prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel)
+static lk_status prepare(lk_device *device, lk_compiled_plan *compiled, lk_kernel *kernel)
 {
     return lk_op_is(kernel->op, LK_COLLECTIVE)
                ? LK_OK
-               : lk_cpu_prepare((lk_cpu *)device, kernel, &routine->region);
+               : lk_cpu_prepare((lk_cpu *)device, kernel, &compiled->region);
 }
 
 static lk_status run_kernel(lk_device *device, const lk_kernel *kernel)
@@ -192,13 +192,13 @@ static lk_status time_kernel(lk_device *device, const lk_kernel *kernel)
     return LK_OK;
 }
 
-static lk_status run(lk_device *device, lk_compiled_plan *routine)
+static lk_status run(lk_device *device, lk_compiled_plan *compiled)
 {
     unsigned hosts_mode = get_float_mode();
     count_blas_user(1);
     set_kernels_mode();
-    lk_status status = lk_compiled_plan_walk(device, routine, 0, routine->count,
-                                             lk_is_profiled(routine) ? time_kernel : run_kernel);
+    lk_status status = lk_compiled_plan_walk(device, compiled, 0, compiled->count,
+                                             lk_is_profiled(compiled) ? time_kernel : run_kernel);
     set_float_mode(hosts_mode);
     count_blas_user(-1);
     return lk_cpu_finish_collectives(device, status);
@@ -207,7 +207,7 @@ static lk_status run(lk_device *device, lk_compiled_plan *routine)
 static void close_cpu(lk_device *device)
 {
     lk_cpu *cpu = (lk_cpu *)device;
-    lk_thread_pool_free(cpu->team);
+    lk_thread_pool_free(cpu->pool);
     free(cpu->scratch);
     free(cpu);
 }
@@ -241,7 +241,7 @@ lk_status lk_cpu_open(int threads, lk_device **device)
              threads == 1 ? "" : "s", instructions->name);
     snprintf(cpu->device.kind.text, sizeof(lk_text), "%s%s", instructions->name,
              cpu->blas_is_fit ? " with OpenBLAS" : "");
-    lk_status status = lk_thread_pool_create(threads, set_kernels_mode, &cpu->team);
+    lk_status status = lk_thread_pool_create(threads, set_kernels_mode, &cpu->pool);
     if (status == LK_OK)
         *device = &cpu->device;
     else

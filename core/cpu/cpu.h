@@ -10,12 +10,13 @@
 typedef struct lk_cpu {
     lk_device device;
     const lk_instruction_set *instructions;
-    bool blas_is_fit, uses_blas; /* the second since some plan does */
-    lk_thread_pool *team;
+    bool blas_is_fit;
+    bool uses_blas; /* since some plan does */
+    lk_thread_pool *pool;
     int threads;
     char *scratch; /* scratch_bytes for each thread */
     int64_t scratch_bytes;
-    char mailboxes[LK_READBACK_SLOTS][LK_READBACK_BYTES];
+    char readback_slots[LK_READBACK_SLOTS][LK_READBACK_BYTES];
 } lk_cpu;
 
 lk_status lk_cpu_open(int threads, lk_device **device);
@@ -30,7 +31,7 @@ static inline char *lk_cpu_scratch(const lk_cpu *cpu, int thread)
 
 static inline const lk_simd *lk_cpu_simd(const lk_cpu *cpu, lk_dtype dtype)
 {
-    return cpu->instructions->lanes[lk_dtypes[dtype].compute_type];
+    return cpu->instructions->by_type[lk_dtypes[dtype].compute_type];
 }
 
 static inline char *lk_element_at(const lk_tensor *tensor, int64_t offset)
@@ -48,8 +49,9 @@ typedef struct lk_launch {
 lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 void lk_cpu_run(const lk_launch *launch);
 
-/* collective.c. The second ends each run, whose status it is given. */
 lk_status lk_cpu_run_collective(lk_device *device, const lk_kernel *kernel);
+
+/* Ends each run, whose status it is given. */
 lk_status lk_cpu_finish_collectives(lk_device *device, lk_status status);
 
 bool lk_cpu_must_widen(const lk_kernel *kernel);

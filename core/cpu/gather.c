@@ -46,5 +46,5 @@ static void fill_rows(const void *context, int64_t task, int thread)
 
 void lk_cpu_run_gather(const lk_launch *launch)
 {
-    lk_thread_pool_run(launch->cpu->team, count_tasks(launch->kernel), fill_rows, launch);
+    lk_thread_pool_run(launch->cpu->pool, count_tasks(launch->kernel), fill_rows, launch);
 }

@@ -1,14 +1,14 @@
-/* One thread's matrix product: a slab of the depth at a time, and within it a panel of B at a time.
- * Each sum runs through the depth in order, so no way of cutting a product changes a bit. */
+/* One thread's matmul: a slab of the depth at a time, and within it a panel of B at a time.
+ * Each sum runs through the depth in order, so no way of cutting a matmul changes a bit. */
 #include "core/cpu/gemm.h"
 
 /* An A in columns is turned into rows, slab by slab. Its slabs are thin, because columns that lie a
  * power of two apart compete for a few sets of the cache while they wait. */
 enum { SLAB = 512, TURNED_SLAB = 128 };
 
-static int64_t slab_of(const lk_product *p)
+static int64_t slab_of(const lk_gemm_args *p)
 {
-    return p->turns_a ? TURNED_SLAB : SLAB;
+    return p->transposes_a ? TURNED_SLAB : SLAB;
 }
 
 static int64_t panel_bytes(const lk_simd *simd)
@@ -16,7 +16,7 @@ static int64_t panel_bytes(const lk_simd *simd)
     return SLAB * simd->panel_width * simd->size;
 }
 
-int64_t lk_multiply_scratch_bytes(const lk_simd *simd)
+int64_t lk_gemm_scratch_bytes(const lk_simd *simd)
 {
     return panel_bytes(simd) + simd->size * LK_BLOCK_ROWS * TURNED_SLAB;
 }
@@ -36,13 +36,13 @@ static lk_upcoming part_of(const lk_simd *simd, lk_strided x, int64_t row, int64
                          .stride = (by_rows ? x.row_stride : x.column_stride) * simd->size};
 }
 
-/* A panel of a slab of a product; `of` is NULL past the last. */
+/* A panel of a slab of a matmul; `of` is NULL past the last. */
 typedef struct piece {
-    const lk_product *of;
+    const lk_gemm_args *of;
     int64_t term, column, depth, columns;
 } piece;
 
-static piece piece_at(const lk_simd *simd, const lk_product *p, int64_t term, int64_t column)
+static piece piece_at(const lk_simd *simd, const lk_gemm_args *p, int64_t term, int64_t column)
 {
     if (column >= p->columns)
         term += slab_of(p), column = 0;
@@ -63,7 +63,7 @@ enum { NEXT_B, NEXT_C, NEXT_A };
 static void look_ahead(const lk_simd *simd, piece now, lk_lookahead *ahead)
 {
     piece next = piece_at(simd, now.of, now.term, now.column + now.columns);
-    const lk_product *p = next.of;
+    const lk_gemm_args *p = next.of;
     ahead->parts[NEXT_B].runs = ahead->parts[NEXT_C].runs = 0;
     if (p && p->b_is_far && p->b_is_packed)
         ahead->parts[NEXT_B] =
@@ -82,18 +82,19 @@ static void look_ahead(const lk_simd *simd, piece now, lk_lookahead *ahead)
         ahead->parts[NEXT_A] = part_of(simd, p->a, 0, next.term, p->rows, next.depth);
 }
 
-void lk_multiply(const lk_simd *simd, const lk_product *p, char *scratch)
+void lk_gemm(const lk_simd *simd, const lk_gemm_args *p, char *scratch)
 {
     int64_t a_rows[LK_BLOCK_ROWS], c_rows[LK_BLOCK_ROWS], a_columns[SLAB];
     int64_t rows = lk_imin(p->rows, LK_BLOCK_ROWS);
     lk_list_offsets(a_rows, rows, p->a.row_stride);
     lk_list_offsets(c_rows, rows, p->c.row_stride);
-    lk_list_offsets(a_columns, lk_imin(p->depth, slab_of(p)), p->turns_a ? 1 : p->a.column_stride);
+    lk_list_offsets(a_columns, lk_imin(p->depth, slab_of(p)),
+                    p->transposes_a ? 1 : p->a.column_stride);
     char *turned = scratch + panel_bytes(simd);
     lk_lookahead ahead = {0};
     for (piece at = piece_at(simd, p, 0, 0); at.of == p;
          at = piece_at(simd, p, at.term, at.column + at.columns)) {
-        if (p->turns_a && at.column == 0) {
+        if (p->transposes_a && at.column == 0) {
             simd->pack(turned, element_of(simd, p->a, 0, at.term), rows, at.depth, 1,
                        p->a.column_stride);
             lk_list_offsets(a_rows, rows, lk_round_up(at.depth, simd->width));
@@ -105,17 +106,17 @@ void lk_multiply(const lk_simd *simd, const lk_product *p, char *scratch)
         look_ahead(simd, at, &ahead);
         for (int64_t i = 0; i < p->rows; i += rows)
             simd->multiply(
-                &(lk_panel_product){.rows = lk_imin(rows, p->rows - i),
-                                    .columns = at.columns,
-                                    .depth = at.depth,
-                                    .a = p->turns_a ? turned : element_of(simd, p->a, i, at.term),
-                                    .a_rows = a_rows,
-                                    .a_columns = a_columns,
-                                    .panel = panel,
-                                    .c = element_of(simd, p->c, i, at.column),
-                                    .c_rows = c_rows,
-                                    .bias = p->bias ? p->bias + at.column * simd->size : NULL,
-                                    .accumulate = p->accumulate || at.term > 0,
-                                    .ahead = &ahead});
+                &(lk_panel_gemm){.rows = lk_imin(rows, p->rows - i),
+                                 .columns = at.columns,
+                                 .depth = at.depth,
+                                 .a = p->transposes_a ? turned : element_of(simd, p->a, i, at.term),
+                                 .a_rows = a_rows,
+                                 .a_columns = a_columns,
+                                 .panel = panel,
+                                 .c = element_of(simd, p->c, i, at.column),
+                                 .c_rows = c_rows,
+                                 .bias = p->bias ? p->bias + at.column * simd->size : NULL,
+                                 .accumulate = p->accumulate || at.term > 0,
+                                 .ahead = &ahead});
     }
 }

@@ -1,4 +1,4 @@
-/* A matrix product on the calling thread, through the register-blocked kernel. */
+/* A matmul on the calling thread, through the register-blocked kernel. */
 #ifndef LK_CORE_CPU_GEMM_H
 #define LK_CORE_CPU_GEMM_H
 
@@ -13,20 +13,20 @@ typedef struct lk_strided {
 
 /* C = A x B, plus C or an optional bias. C lies in rows. The rest is optional, and only for speed.
  */
-typedef struct lk_product {
+typedef struct lk_gemm_args {
     int64_t rows, columns, depth;
     lk_strided c, a, b;
     const char *bias;
     bool accumulate;
 
-    bool turns_a;                      /* which lies in columns, and has at most LK_BLOCK_ROWS */
+    bool transposes_a;                 /* which lies in columns, and has at most LK_BLOCK_ROWS */
     bool a_is_far, b_is_far, c_is_far; /* not in the cache, so fetched ahead */
-    const struct lk_product *next;     /* that this thread is likely to do */
+    const struct lk_gemm_args *next;   /* that this thread is likely to do */
     char *panels;                      /* where B stays packed: its size, in whole vectors a row */
     bool b_is_packed;                  /* there, by an earlier call */
-} lk_product;
+} lk_gemm_args;
 
-void lk_multiply(const lk_simd *simd, const lk_product *p, char *scratch);
-int64_t lk_multiply_scratch_bytes(const lk_simd *simd);
+void lk_gemm(const lk_simd *simd, const lk_gemm_args *p, char *scratch);
+int64_t lk_gemm_scratch_bytes(const lk_simd *simd);
 
 #endif

@@ -1,4 +1,4 @@
-/* The matrix product: a block of the result for each task, by our panels or by OpenBLAS. */
+/* The matmul: a block of the result for each task, by our panels or by OpenBLAS. */
 #include "core/cpu/cpu.h"
 #include "core/cpu/gemm.h"
 
@@ -34,7 +34,7 @@ int lk_cpu_set_blas_threads(int threads)
     return before;
 }
 
-static void multiply_with_blas(const lk_product *p, lk_dtype dtype, const lk_matrix *a,
+static void multiply_with_blas(const lk_gemm_args *p, lk_dtype dtype, const lk_matrix *a,
                                const lk_matrix *b)
 {
     int64_t size = lk_dtypes[dtype].size;
@@ -59,7 +59,7 @@ static lk_strided corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t
     return (lk_strided){lk_element_at(x, offset), m.row_stride, m.column_stride};
 }
 
-static lk_product block_at(const lk_kernel *kernel, int64_t index)
+static lk_gemm_args block_at(const lk_kernel *kernel, int64_t index)
 {
     const blocking *cut = kernel->state;
     const lk_tensor *x = kernel->operands;
@@ -68,20 +68,20 @@ static lk_product block_at(const lk_kernel *kernel, int64_t index)
             row = index / cut->across % cut->down * cut->rows,
             column = index % cut->across * cut->columns;
     bool a_is_new = column == 0 || a.columns * cut->rows > CACHED_ELEMENTS;
-    lk_product p = {.rows = lk_imin(cut->rows, a.rows - row),
-                    .columns = lk_imin(cut->columns, b.columns - column),
-                    .depth = a.columns,
-                    .c = corner(x, batch, row, column),
-                    .a = corner(x + 1, batch, row, 0),
-                    .b = corner(x + 2, batch, 0, column),
-                    .bias = kernel->operand_count > 3 ? lk_element_at(x + 3, column) : NULL,
-                    .turns_a = !a.by_rows && a.rows * a.columns > L1_ELEMENTS,
-                    .a_is_far = a.rows * a.columns > CACHED_ELEMENTS && a_is_new,
-                    .b_is_far = b.rows * b.columns > CACHED_ELEMENTS,
-                    .c_is_far = a.rows * b.columns > CACHED_ELEMENTS};
+    lk_gemm_args p = {.rows = lk_imin(cut->rows, a.rows - row),
+                      .columns = lk_imin(cut->columns, b.columns - column),
+                      .depth = a.columns,
+                      .c = corner(x, batch, row, column),
+                      .a = corner(x + 1, batch, row, 0),
+                      .b = corner(x + 2, batch, 0, column),
+                      .bias = kernel->operand_count > 3 ? lk_element_at(x + 3, column) : NULL,
+                      .transposes_a = !a.by_rows && a.rows * a.columns > L1_ELEMENTS,
+                      .a_is_far = a.rows * a.columns > CACHED_ELEMENTS && a_is_new,
+                      .b_is_far = b.rows * b.columns > CACHED_ELEMENTS,
+                      .c_is_far = a.rows * b.columns > CACHED_ELEMENTS};
     if (kernel->keeps_workspace) {
         p.panels = (char *)kernel->workspace + column * b.rows * lk_dtypes[x->dtype].size;
-        p.b_is_packed = kernel->turn > 0;
+        p.b_is_packed = kernel->iteration > 0;
     }
     return p;
 }
@@ -91,7 +91,7 @@ static void multiply_block(const void *context, int64_t task, int thread)
     const lk_launch *launch = context;
     const blocking *cut = launch->kernel->state;
     const lk_tensor *x = launch->kernel->operands;
-    lk_product p = block_at(launch->kernel, task), next;
+    lk_gemm_args p = block_at(launch->kernel, task), next;
     if (cut->blas) {
         lk_matrix a = lk_matrix_of(x + 1), b = lk_matrix_of(x + 2);
         multiply_with_blas(&p, x->dtype, &a, &b);
@@ -101,16 +101,16 @@ static void multiply_block(const void *context, int64_t task, int thread)
         next = block_at(launch->kernel, task + 1);
         p.next = &next;
     }
-    lk_multiply(lk_cpu_simd(launch->cpu, x->dtype), &p, lk_cpu_scratch(launch->cpu, thread));
+    lk_gemm(lk_cpu_simd(launch->cpu, x->dtype), &p, lk_cpu_scratch(launch->cpu, thread));
 }
 
 void lk_cpu_run_matmul(const lk_launch *launch)
 {
     const blocking *cut = launch->kernel->state;
-    lk_thread_pool_run(launch->cpu->team, cut->blocks, multiply_block, launch);
+    lk_thread_pool_run(launch->cpu->pool, cut->blocks, multiply_block, launch);
 }
 
-/* OpenBLAS draws level with our kernel in very large products under AVX2, where it may know the
+/* OpenBLAS draws level with our kernel in very large matmuls under AVX2, where it may know the
  * processor better, and never under AVX-512. Our portable kernel is tuned for no processor. */
 static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix *b)
 {
@@ -177,9 +177,9 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
     cut->across = lk_ceil_div(c.columns, cut->columns);
     cut->blocks = c.batches * cut->down * cut->across;
 
-    /* A recurrent weight is packed in the first turn, if no two blocks share a panel. */
+    /* A recurrent weight is packed in the first iteration, if no two blocks share a panel. */
     kernel->keeps_workspace = !cut->blas && kernel->b_is_steady && cut->blocks == cut->across;
     if (kernel->keeps_workspace)
         kernel->workspace_bytes = b.rows * lk_round_up(b.columns, simd->width) * simd->size;
-    return lk_cpu_reserve_scratch(cpu, lk_multiply_scratch_bytes(simd));
+    return lk_cpu_reserve_scratch(cpu, lk_gemm_scratch_bytes(simd));
 }

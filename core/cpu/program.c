@@ -24,10 +24,10 @@ typedef struct slot {
     int64_t buffer;   /* for its result, in a thread's scratch; for a job's sums, too */
     int64_t partials; /* of an accumulation, in the workspace */
     int last_use;
-    int target;    /* an operand that it may compute straight into, or -1 */
-    bool dense;    /* its operand is */
-    bool in_place; /* a load whose operand may be read where it lies */
-    bool repeats;  /* a load that varies along the last axis at most */
+    int target;      /* an operand that it may compute straight into, or -1 */
+    bool contiguous; /* its operand is */
+    bool in_place;   /* a load whose operand may be read where it lies */
+    bool repeats;    /* a load that varies along the last axis at most */
 } slot;
 
 typedef struct tiling {
@@ -75,16 +75,17 @@ static int64_t offset_of(const lk_tensor *x, const position *at)
 }
 
 /* The tile's elements of an operand, if they are consecutive in memory. */
-static char *consecutive(const machine *m, const lk_tensor *x, bool dense)
+static char *consecutive(const machine *m, const lk_tensor *x, bool contiguous)
 {
-    if (dense)
+    if (contiguous)
         return lk_element_at(x, m->start.flat);
     return m->in_one_row && x->strides[x->shape.rank - 1] == 1
                ? lk_element_at(x, offset_of(x, &m->start))
                : NULL;
 }
 
-/* Carries out a load or store between dense `lanes` and the tile's rows of a strided operand. */
+/* Carries out a load or store between contiguous `lanes` and the tile's rows of a strided operand.
+ */
 static void transfer(const machine *m, const lk_instruction *in, char *lanes)
 {
     const lk_tensor *x = &m->kernel->operands[in->operand];
@@ -132,7 +133,7 @@ static const void *fetch(machine *m, int i, char *buffer)
     bool same = s->repeats && (x->strides[last] == 0 || m->column == 0);
     if (same && m->held[i] >= m->count)
         return buffer;
-    const char *run = in->action == LK_LOAD ? consecutive(m, x, s->dense) : NULL;
+    const char *run = in->action == LK_LOAD ? consecutive(m, x, s->contiguous) : NULL;
     if (run && s->in_place)
         return run;
     if (run)
@@ -183,11 +184,11 @@ static void compute(const machine *m, const lk_instruction *in, void *result)
                   in->argument_count > 2 ? m->values[in->arguments[2]] : a, m->count);
 }
 
-static void store(const machine *m, const lk_instruction *in, bool dense)
+static void store(const machine *m, const lk_instruction *in, bool contiguous)
 {
     const lk_tensor *x = &m->kernel->operands[in->operand];
     const void *value = m->values[in->arguments[0]];
-    char *run = consecutive(m, x, dense);
+    char *run = consecutive(m, x, contiguous);
     if (!run)
         transfer(m, in, (char *)value);
     else if (run != value)
@@ -222,11 +223,11 @@ static void run_tile(machine *m, int64_t start, bool first_of_job)
             continue;
         }
         if (in->action == LK_STORE) {
-            store(m, in, s->dense);
+            store(m, in, s->contiguous);
             continue;
         }
         char *target =
-            s->target < 0 ? NULL : consecutive(m, &m->kernel->operands[s->target], s->dense);
+            s->target < 0 ? NULL : consecutive(m, &m->kernel->operands[s->target], s->contiguous);
         m->values[i] = target ? target : buffer;
         if (in->action == LK_ACCUMULATE && first_of_job)
             start_sums(m, in, buffer);
@@ -288,7 +289,7 @@ void lk_cpu_run_program(const lk_launch *launch)
 {
     const lk_kernel *kernel = launch->kernel;
     const tiling *t = kernel->state;
-    lk_thread_pool_run(launch->cpu->team, lk_ceil_div(t->jobs, t->jobs_in_task), run_task, launch);
+    lk_thread_pool_run(launch->cpu->pool, lk_ceil_div(t->jobs, t->jobs_in_task), run_task, launch);
     for (int i = 0; t->chunks > 1 && i < kernel->program.length; i++) {
         const lk_instruction *in = &kernel->program.code[i];
         if (in->action == LK_ACCUMULATE)
@@ -343,9 +344,9 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
         if (in->action == LK_LOAD_NUMBER || in->action == LK_COMPUTE)
             continue;
         const lk_tensor *x = &kernel->operands[in->operand];
-        slots[i].dense = lk_strides_are_contiguous(&x->shape, x->strides);
+        slots[i].contiguous = lk_strides_are_contiguous(&x->shape, x->strides);
         slots[i].in_place = x->dtype == in->dtype;
-        slots[i].repeats = !slots[i].dense;
+        slots[i].repeats = !slots[i].contiguous;
         for (int axis = 0; axis < x->shape.rank - 1; axis++)
             slots[i].repeats &= x->strides[axis] == 0;
     }
@@ -363,7 +364,7 @@ static void find_shortcuts(const lk_kernel *kernel, slot *slots)
             }
         if (direct) {
             slots[value].target = code[i].operand;
-            slots[value].dense = slots[i].dense;
+            slots[value].contiguous = slots[i].contiguous;
         }
     }
 }
@@ -377,7 +378,7 @@ static void find_streams(const lk_kernel *kernel, tiling *t)
         if (!streams || t->stream_count == MAX_STREAMS ||
             lk_shape_size(&program->shape) <= FEW_ELEMENTS)
             continue;
-        if (t->slots[i].dense ||
+        if (t->slots[i].contiguous ||
             (program->reduced == 1 && has_long_rows_apart(&kernel->operands[in->operand])))
             t->streams[t->stream_count++] = in->operand;
     }
@@ -392,13 +393,13 @@ static int64_t assign_buffers(const lk_program *program, const lk_chaining *chai
     bool taken[LK_MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < program->length; i++) {
         const lk_instruction *in = &program->code[i];
-        lk_dtype lane = lk_dtypes[in->dtype].compute_type;
-        taken[i] = chains[i].is_fleeting; /* it has no buffer to give */
-        if (chains[i].is_fleeting)
+        lk_dtype compute_type = lk_dtypes[in->dtype].compute_type;
+        taken[i] = chains[i].stays_in_registers; /* it has no buffer to give */
+        if (chains[i].stays_in_registers)
             continue;
         int dead = in->action == LK_COMPUTE ? i - 1 : -1;
         while (dead >= 0 && (program->code[dead].action != LK_COMPUTE || taken[dead] ||
-                             lk_dtypes[program->code[dead].dtype].compute_type != lane ||
+                             lk_dtypes[program->code[dead].dtype].compute_type != compute_type ||
                              slots[dead].last_use > i - (in->op == LK_CAST)))
             dead--;
         if (dead >= 0) {
@@ -406,7 +407,7 @@ static int64_t assign_buffers(const lk_program *program, const lk_chaining *chai
             slots[i].buffer = slots[dead].buffer;
         } else {
             slots[i].buffer = bytes;
-            bytes += TILE * lk_dtypes[lane].size + STAGGER;
+            bytes += TILE * lk_dtypes[compute_type].size + STAGGER;
         }
     }
     return bytes;

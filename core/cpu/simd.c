@@ -32,14 +32,14 @@ static int count_supported(void)
 lk_status lk_instruction_set_choose(const lk_instruction_set **set)
 {
     const char *wanted = getenv("LOCKSTEP_ISA");
-    lk_suggestion guess = {.word = wanted ? wanted : ""};
+    lk_suggestion suggestion = {.word = wanted ? wanted : ""};
     for (int i = count_supported() - 1; i >= 0; i--) {
-        if (!*guess.word || strcmp(guess.word, sets[i].name) == 0) {
+        if (!*suggestion.word || strcmp(suggestion.word, sets[i].name) == 0) {
             *set = &sets[i];
             return LK_OK;
         }
-        lk_suggestion_offer(&guess, sets[i].name);
+        lk_suggestion_offer(&suggestion, sets[i].name);
     }
-    return lk_fail(LK_INVALID, "LOCKSTEP_ISA is '%s', but this processor runs only %s", guess.word,
-                   guess.all.text);
+    return lk_fail(LK_INVALID, "LOCKSTEP_ISA is '%s', but this processor runs only %s",
+                   suggestion.word, suggestion.all.text);
 }

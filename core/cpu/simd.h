@@ -1,5 +1,6 @@
 /* The inner loops of the CPU back end. core/cpu/simd/ holds one text of them, which is compiled for
- * each instruction set and lane; the drivers beside this file cut the work and know neither. */
+ * each instruction set and compute type; the drivers beside this file cut the work and know
+ * neither. */
 #ifndef LK_CORE_CPU_SIMD_H
 #define LK_CORE_CPU_SIMD_H
 
@@ -19,7 +20,7 @@ static inline lk_upcoming lk_upcoming_run(const char *start, int64_t bytes)
     return (lk_upcoming){.start = start, .runs = bytes > 0, .bytes = bytes};
 }
 
-/* Memory that products fetch into the cache as they go, one part after the other. */
+/* Memory that matmuls fetch into the cache as they go, one part after the other. */
 typedef struct lk_lookahead {
     lk_upcoming parts[3];
 } lk_lookahead;
@@ -32,7 +33,7 @@ static inline void lk_list_offsets(int64_t *offsets, int64_t count, int64_t stri
 
 /* C = A x panel, plus C or a bias. Tables say where A's elements are, so A can as well be a strided
  * matrix as all the windows of an image. */
-typedef struct lk_panel_product {
+typedef struct lk_panel_gemm {
     int64_t rows, columns, depth;
     const void *a; /* A[i, p] is a[a_rows[i] + a_columns[p]] */
     const int64_t *a_rows, *a_columns;
@@ -42,7 +43,7 @@ typedef struct lk_panel_product {
     const void *bias; /* optional, one for each column */
     bool accumulate;
     lk_lookahead *ahead; /* optional; what has been fetched is taken off it */
-} lk_panel_product;
+} lk_panel_gemm;
 
 /* Attention's scores [keys, queries], so that a softmax runs down the columns. Rows are padded to
  * `stride`, which is whole vectors. */
@@ -54,7 +55,7 @@ typedef struct lk_score_block {
     lk_upcoming *ahead; /* a list to fetch from meanwhile, which ends with an empty part */
 } lk_score_block;
 
-/* Whether each place of a pool's input is in just one window. */
+/* Whether each position of a pool's input is in just one window. */
 static inline bool lk_pool_partitions(const lk_kernel *kernel)
 {
     const lk_window *w = &kernel->attributes.window;
@@ -68,19 +69,20 @@ static inline bool lk_pool_partitions(const lk_kernel *kernel)
     return does;
 }
 
-/* One of Winograd's transforms, between the channels of a square of places and of 36 points. A side
- * of 6 is a patch of the input, one of 4 a tile of the output, and one of 3 a weight's taps. */
+/* One of Winograd's transforms, between the channels of a square of positions and of 36 points. A
+ * side of 6 is a patch of the input, one of 4 a tile of the output, and one of 3 a weight's taps.
+ */
 typedef struct lk_square_transform {
     int side;
-    float *const *places;
-    int64_t first, channels; /* of each place */
+    float *const *positions;
+    int64_t first, channels; /* of each position */
     float *points;           /* whose channels are padded to whole vectors */
     int64_t stride;
 } lk_square_transform;
 
-/* A link applies an op to the value that the one before it left, in the given place among its
+/* A link applies an op to the value that the one before it left, in the given position among its
  * arguments, and to others in memory. Or it is one of the kinds below. */
-#define LK_LINK(op, place) (3 * (int)(op) + (place))
+#define LK_LINK(op, position) (3 * (int)(op) + (position))
 enum { LK_LINK_LOAD = 3 * LK_SCALAR_OP_COUNT, LK_LINK_STORE, LK_LINK_SQUARE, LK_LINK_PREFETCH };
 
 typedef struct lk_link {
@@ -105,7 +107,7 @@ typedef struct lk_simd {
     /* Combines x [outer, rows, width] into y [outer, width], pairwise. Spoils x. */
     void (*fold)(lk_scalar_op op, void *y, void *x, int64_t outer, int64_t rows, int64_t width);
 
-    /* Conversions between dense lanes and strided memory of any type. */
+    /* Conversions between contiguous lanes and strided memory of any type. */
     void (*load)(void *lanes, const void *from, lk_dtype dtype, int64_t stride, int64_t count);
     void (*store)(const void *lanes, void *to, lk_dtype dtype, int64_t stride, int64_t count);
 
@@ -117,15 +119,15 @@ typedef struct lk_simd {
     int64_t panel_width;
     void (*pack)(void *panel, const void *b, int64_t depth, int64_t columns, int64_t depth_stride,
                  int64_t column_stride);
-    void (*multiply)(const lk_panel_product *product);
+    void (*multiply)(const lk_panel_gemm *product);
 
     /* Column j of C takes its A from a + j / writes * reads. Those of one vector must lie within
      * two, and so many may be read past A's end. The panel has any width, and there is no bias. */
-    void (*multiply_depthwise)(const lk_panel_product *product, int64_t reads, int64_t writes);
+    void (*multiply_depthwise)(const lk_panel_gemm *product, int64_t reads, int64_t writes);
 
     /* In place: scores into weights, and the weights' gradient into the scores'. */
-    void (*weigh)(lk_score_block *block, void *scores);
-    void (*weigh_gradient)(lk_score_block *block, const void *weights, void *gradient);
+    void (*softmax)(lk_score_block *block, void *scores);
+    void (*softmax_gradient)(lk_score_block *block, const void *weights, void *gradient);
 
     /* One example's share of a pooling kernel or its gradient. */
     void (*pool)(const lk_kernel *kernel, int64_t example);
@@ -137,7 +139,7 @@ typedef struct lk_simd {
 
 typedef struct lk_instruction_set {
     const char *name;
-    const lk_simd *lanes[LK_LANE_COUNT];
+    const lk_simd *by_type[LK_COMPUTE_TYPE_COUNT];
 } lk_instruction_set;
 
 /* The best that this processor runs, or the one that LOCKSTEP_ISA names. */

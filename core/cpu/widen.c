@@ -31,7 +31,7 @@ static void convert_block(const void *context, int64_t block, int thread)
 static void convert(const lk_cpu *cpu, const lk_tensor *narrow, void *wide, bool narrows)
 {
     conversion c = {lk_cpu_simd(cpu, LK_F32), narrow, wide, narrows};
-    lk_thread_pool_run(cpu->team, lk_ceil_div(lk_span_of(narrow), BLOCK), convert_block, &c);
+    lk_thread_pool_run(cpu->pool, lk_ceil_div(lk_span_of(narrow), BLOCK), convert_block, &c);
 }
 
 bool lk_cpu_must_widen(const lk_kernel *kernel)

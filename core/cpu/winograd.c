@@ -38,13 +38,13 @@ static void transform_weights(const void *context, int64_t task, int thread)
     }
     float *panel = t->workspace + write * t->layers * t->reads;
     t->simd->to_points(&(lk_square_transform){.side = LK_TAPS,
-                                              .places = taps,
+                                              .positions = taps,
                                               .channels = rows * width,
                                               .points = panel + (layer * t->reads + read) * width,
                                               .stride = weight_plane(t)});
 }
 
-/* Each point's product goes where the operand of the point before it was, which is still near. */
+/* Each point's matmul goes where the operand of the point before it was, which is still near. */
 static void multiply_points(const lk_winograd_tiles *t, int64_t first, int64_t count, float *planes)
 {
     int64_t a_rows[BLOCK_TILES], c_rows[BLOCK_TILES], depth = t->layers * t->reads;
@@ -60,17 +60,17 @@ static void multiply_points(const lk_winograd_tiles *t, int64_t first, int64_t c
             ahead.parts[0] = lk_upcoming_run(
                 (char *)t->workspace + (point + 1) % LK_POINTS * weight_bytes, weight_bytes);
         for (int64_t write = 0; write < t->writes; write += t->simd->panel_width)
-            t->simd->multiply(&(lk_panel_product){
-                .rows = count,
-                .columns = lk_imin(t->simd->panel_width, t->padded_writes - write),
-                .depth = depth,
-                .a = planes + (point + 1) * tile_plane(t),
-                .a_rows = a_rows,
-                .a_columns = t->terms,
-                .panel = panels + write * depth,
-                .c = planes + point * tile_plane(t) + write,
-                .c_rows = c_rows,
-                .ahead = &ahead});
+            t->simd->multiply(
+                &(lk_panel_gemm){.rows = count,
+                                 .columns = lk_imin(t->simd->panel_width, t->padded_writes - write),
+                                 .depth = depth,
+                                 .a = planes + (point + 1) * tile_plane(t),
+                                 .a_rows = a_rows,
+                                 .a_columns = t->terms,
+                                 .panel = panels + write * depth,
+                                 .c = planes + point * tile_plane(t) + write,
+                                 .c_rows = c_rows,
+                                 .ahead = &ahead});
     }
 }
 
@@ -78,23 +78,24 @@ static void convolve_block(const void *context, int64_t task, int thread)
 {
     const lk_winograd_tiles *t = context;
     int64_t first = task * t->block_tiles, count = lk_imin(t->block_tiles, t->tiles - first);
-    float *planes = (float *)lk_cpu_scratch(t->cpu, thread), *places[LK_POINTS];
-    lk_square_transform square = {LK_PATCH, places, .channels = t->reads, .stride = tile_plane(t)};
+    float *planes = (float *)lk_cpu_scratch(t->cpu, thread), *positions[LK_POINTS];
+    lk_square_transform square = {LK_PATCH, positions, .channels = t->reads,
+                                  .stride = tile_plane(t)};
     square.points = planes + square.stride;
     lk_corner tile = lk_corner_of(t, first);
     for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile))
         for (int64_t layer = 0; layer < t->layers; layer++, square.points += t->padded_reads) {
-            lk_list_patch(t, &tile, layer, places);
+            lk_list_patch(t, &tile, layer, positions);
             t->simd->to_points(&square);
         }
 
     multiply_points(t, first, count, planes);
 
     float *nowhere = planes + LK_POINTS * square.stride;
-    square = (lk_square_transform){LK_TILE, places, 0, t->writes, planes, square.stride};
+    square = (lk_square_transform){LK_TILE, positions, 0, t->writes, planes, square.stride};
     tile = lk_corner_of(t, first);
     for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile)) {
-        lk_list_tile(t, &tile, nowhere, places);
+        lk_list_tile(t, &tile, nowhere, positions);
         t->simd->from_points(&square);
         square.points += t->padded_writes;
     }
@@ -105,9 +106,9 @@ void lk_cpu_run_winograd(const lk_launch *launch)
     lk_winograd_tiles *t = launch->kernel->state;
     t->workspace = launch->kernel->workspace;
     int64_t panels = lk_ceil_div(t->writes, t->simd->panel_width);
-    lk_thread_pool_run(t->cpu->team, panels * t->layers * lk_ceil_div(t->reads, WEIGHT_ROWS),
+    lk_thread_pool_run(t->cpu->pool, panels * t->layers * lk_ceil_div(t->reads, WEIGHT_ROWS),
                        transform_weights, t);
-    lk_thread_pool_run(t->cpu->team, lk_ceil_div(t->tiles, t->block_tiles), convolve_block, t);
+    lk_thread_pool_run(t->cpu->pool, lk_ceil_div(t->tiles, t->block_tiles), convolve_block, t);
 }
 
 lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)

@@ -33,9 +33,9 @@ bool lk_cpu_suits_winograd(const lk_kernel *kernel)
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
         suits &= w->stride[axis] == 1 && w->dilation[axis] == 1;
     lk_winograd_tiles t = tiling_of(kernel);
-    int64_t places = lk_shape_size(&t.target->shape) / t.writes;
+    int64_t positions = lk_shape_size(&t.target->shape) / t.writes;
     return suits && lk_imin(t.reads, t.writes) >= FEWEST_CHANNELS && t.tiles >= FEWEST_TILES &&
-           2 * places >= t.tiles * LK_TILE * LK_TILE;
+           2 * positions >= t.tiles * LK_TILE * LK_TILE;
 }
 
 lk_winograd_tiles *lk_winograd_tiles_create(const lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
@@ -80,7 +80,7 @@ static inline lk_corner patch_of(const lk_winograd_tiles *t, lk_corner tile, int
 }
 
 static inline void list_places(const lk_tensor *image, lk_corner c, const int side, float *outside,
-                               float **places)
+                               float **positions)
 {
     const int64_t *dims = image->shape.dims, *strides = image->strides;
     float *data = image->data;
@@ -91,18 +91,20 @@ static inline void list_places(const lk_tensor *image, lk_corner c, const int si
         uint64_t width = (uint64_t)(c.at[1] + h) < height ? dims[3] : 0;
 #pragma GCC unroll 6
         for (int w = 0; w < side; w++)
-            *places++ = (uint64_t)(c.at[2] + w) < width ? data + row + w * step : outside;
+            *positions++ = (uint64_t)(c.at[2] + w) < width ? data + row + w * step : outside;
     }
 }
 
-void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, float *outside, float **places)
+void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, float *outside,
+                  float **positions)
 {
-    list_places(t->target, *tile, LK_TILE, outside, places);
+    list_places(t->target, *tile, LK_TILE, outside, positions);
 }
 
-void lk_list_patch(const lk_winograd_tiles *t, const lk_corner *tile, int64_t layer, float **places)
+void lk_list_patch(const lk_winograd_tiles *t, const lk_corner *tile, int64_t layer,
+                   float **positions)
 {
-    list_places(t->source, patch_of(t, *tile, layer), LK_PATCH, t->zeros, places);
+    list_places(t->source, patch_of(t, *tile, layer), LK_PATCH, t->zeros, positions);
 }
 
 static const char *nearest_place(const lk_tensor *image, lk_corner c, int64_t further)

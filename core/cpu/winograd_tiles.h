@@ -16,7 +16,7 @@ typedef struct lk_winograd_tiles {
     int64_t origin[LK_WINDOW_RANK]; /* of the first tile's patch */
     int64_t layers, down, across, tiles;
     int64_t reads, writes; /* the channels of the source and of the target */
-    float *zeros;          /* the channels of a place outside an image */
+    float *zeros;          /* the channels of a position outside an image */
 
     /* The drivers set these. */
     int64_t block_tiles;
@@ -35,7 +35,7 @@ lk_winograd_tiles *lk_winograd_tiles_create(const lk_cpu *cpu, lk_kernel *kernel
  */
 int64_t lk_plane_of(int64_t elements);
 
-/* A tile's first place in the target. */
+/* A tile's first position in the target. */
 typedef struct lk_corner {
     int64_t example, at[LK_WINDOW_RANK];
 } lk_corner;
@@ -43,11 +43,11 @@ typedef struct lk_corner {
 lk_corner lk_corner_of(const lk_winograd_tiles *t, int64_t tile);
 void lk_next_corner(const lk_winograd_tiles *t, lk_corner *c);
 
-/* The addresses of its places, by rows. A patch has zeros outside the image. */
+/* The addresses of its positions, by rows. A patch has zeros outside the image. */
 void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, float *outside,
-                  float **places);
+                  float **positions);
 void lk_list_patch(const lk_winograd_tiles *t, const lk_corner *tile, int64_t layer,
-                   float **places);
+                   float **positions);
 
 /* The stretch of the source or of the target that the block from tile `first` on lies in. */
 lk_upcoming lk_stretch_of(const lk_winograd_tiles *t, const lk_tensor *image, int64_t first,

@@ -41,16 +41,16 @@ static void correlate_block(const lk_winograd_tiles *t, const share *s, int64_t 
 {
     const lk_simd *simd = t->simd;
     int64_t pitch = lk_round_up(s->writes, simd->width);
-    float *places[LK_POINTS];
+    float *positions[LK_POINTS];
     lk_corner tile = lk_corner_of(t, first);
     for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile)) {
-        lk_list_patch(t, &tile, s->layer, places);
+        lk_list_patch(t, &tile, s->layer, positions);
         for (int64_t read = 0; read < s->reads; read += simd->panel_width)
             simd->to_points(&(lk_square_transform){
-                LK_PATCH, places, s->read + read, lk_imin(simd->panel_width, s->reads - read),
+                LK_PATCH, positions, s->read + read, lk_imin(simd->panel_width, s->reads - read),
                 s->x + read * count + i * panel_width_at(t, s, read), s->plane});
-        lk_list_tile(t, &tile, t->zeros, places);
-        simd->to_points(&(lk_square_transform){LK_TILE, places, s->write, s->writes,
+        lk_list_tile(t, &tile, t->zeros, positions);
+        simd->to_points(&(lk_square_transform){LK_TILE, positions, s->write, s->writes,
                                                s->dy + i * pitch, s->plane});
     }
 
@@ -62,17 +62,17 @@ static void correlate_block(const lk_winograd_tiles *t, const share *s, int64_t 
                            lk_stretch_of(t, t->target, first + count, 0)}};
     for (int64_t point = 0; point < LK_POINTS; point++)
         for (int64_t read = 0; read < s->reads; read += simd->panel_width)
-            simd->multiply(&(lk_panel_product){.rows = s->writes,
-                                               .columns = panel_width_at(t, s, read),
-                                               .depth = count,
-                                               .a = s->dy + point * s->plane,
-                                               .a_rows = a_rows,
-                                               .a_columns = a_columns,
-                                               .panel = s->x + point * s->plane + read * count,
-                                               .c = s->sums + point * s->sum_plane + read,
-                                               .c_rows = c_rows,
-                                               .accumulate = accumulate,
-                                               .ahead = &ahead});
+            simd->multiply(&(lk_panel_gemm){.rows = s->writes,
+                                            .columns = panel_width_at(t, s, read),
+                                            .depth = count,
+                                            .a = s->dy + point * s->plane,
+                                            .a_rows = a_rows,
+                                            .a_columns = a_columns,
+                                            .panel = s->x + point * s->plane + read * count,
+                                            .c = s->sums + point * s->sum_plane + read,
+                                            .c_rows = c_rows,
+                                            .accumulate = accumulate,
+                                            .ahead = &ahead});
 }
 
 static void correlate_chunk(const void *context, int64_t task, int thread)
@@ -114,8 +114,8 @@ void lk_cpu_run_winograd_weight(const lk_launch *launch)
 {
     lk_winograd_tiles *t = launch->kernel->state;
     t->workspace = launch->kernel->workspace;
-    lk_thread_pool_run(t->cpu->team, t->chunks * count_shares(t), correlate_chunk, t);
-    lk_thread_pool_run(t->cpu->team, t->chunks > 1 ? t->writes : 0, add_chunks, t);
+    lk_thread_pool_run(t->cpu->pool, t->chunks * count_shares(t), correlate_chunk, t);
+    lk_thread_pool_run(t->cpu->pool, t->chunks > 1 ? t->writes : 0, add_chunks, t);
 }
 
 lk_status lk_cpu_prepare_winograd_weight(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)

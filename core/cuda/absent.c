@@ -1,4 +1,4 @@
-/* What a build without the CUDA toolkit has in place of the rest of this folder. */
+/* What a build without the CUDA toolkit has in place of the rest of this directory. */
 #include "core/cuda/open.h"
 
 static const char reason[] = "this Lockstep was built without the CUDA toolkit and cuDNN";

@@ -1,4 +1,4 @@
-/* Attention in 16 bits through cuDNN's fused kernels, whose notes are the softmax's statistics. */
+/* Attention in 16 bits through cuDNN's fused kernels, whose LSE holds the softmax's statistics. */
 #include "core/cuda/flash.h"
 #include "core/cuda/gpu.h"
 

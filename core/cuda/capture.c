@@ -16,7 +16,7 @@ typedef struct access {
 typedef struct footprint {
     access accesses[LK_MAX_OPERANDS + 2];
     int access_count;
-    uint64_t follows; /* bit n: it starts after the kernel n + 1 places before it has ended */
+    uint64_t follows; /* bit n: it starts after the kernel n + 1 before it has ended */
     CUgraphNode ends[MOST_ENDS];
     size_t end_count;
 } footprint;
@@ -97,23 +97,23 @@ static lk_status capture_kernel(lk_device *device, const lk_kernel *kernel)
     return LK_OK;
 }
 
-static lk_status record(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end,
+static lk_status record(lk_gpu *gpu, const lk_compiled_plan *compiled, int first, int end,
                         CUgraph *graph)
 {
     LK_TRY(LK_DRIVER(cuStreamBeginCapture, gpu->compute, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    lk_status status = lk_compiled_plan_walk(&gpu->device, routine, first, end, capture_kernel);
+    lk_status status = lk_compiled_plan_walk(&gpu->device, compiled, first, end, capture_kernel);
     if (status == LK_OK) /* a capture must end with its branches joined */
         status = await_conflicts(gpu, &(footprint){{{0, UINTPTR_MAX, true}}, .access_count = 1});
     CUresult ended = lk_driver.cuStreamEndCapture(gpu->compute, graph);
     return status == LK_OK ? lk_driver_status(ended, "cuStreamEndCapture") : status;
 }
 
-lk_status lk_gpu_capture(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end,
+lk_status lk_gpu_capture(lk_gpu *gpu, const lk_compiled_plan *compiled, int first, int end,
                          CUgraphExec *replayable)
 {
     CUgraph graph = NULL;
     gpu->capture = lk_alloc(1, sizeof *gpu->capture);
-    lk_status status = gpu->capture ? record(gpu, routine, first, end, &graph) : LK_NO_MEMORY;
+    lk_status status = gpu->capture ? record(gpu, compiled, first, end, &graph) : LK_NO_MEMORY;
     free(gpu->capture);
     if (status == LK_OK)
         status = LK_DRIVER(cuGraphInstantiateWithFlags, replayable, graph, 0);

@@ -23,7 +23,10 @@ static lk_status offer_to_library(lk_gpu *gpu, lk_region *region, lk_kernel *ker
         lk_set_message("cuDNN has none in f64 with channels last");
         return lk_gpu_fall_back(gpu, LK_FALLBACK_CONV_TYPE);
     }
-    LK_TRY((is_matmul ? lk_gpu_prepare_matmul : lk_gpu_prepare_conv)(gpu, region, kernel));
+    if (is_matmul)
+        LK_TRY(lk_gpu_prepare_matmul(gpu, region, kernel));
+    else
+        LK_TRY(lk_gpu_prepare_conv(gpu, region, kernel));
     if (((lk_gpu_task *)kernel->state)->call)
         return LK_OK;
     lk_set_message("%s declines %s %s from %s and %s", is_matmul ? "cuBLASLt" : "cuDNN",
@@ -49,29 +52,29 @@ static lk_status prepare_task(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *ker
     }
 }
 
-lk_status lk_gpu_prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel)
+lk_status lk_gpu_prepare(lk_device *device, lk_compiled_plan *compiled, lk_kernel *kernel)
 {
     LK_ENTER_CONTEXT(device);
-    if (!routine->state)
-        routine->state = lk_region_alloc(&routine->region, 1, sizeof(replay));
-    replay *r = routine->state;
-    lk_gpu_task *task = kernel->state = lk_region_alloc(&routine->region, 1, sizeof *task);
+    if (!compiled->state)
+        compiled->state = lk_region_alloc(&compiled->region, 1, sizeof(replay));
+    replay *r = compiled->state;
+    lk_gpu_task *task = kernel->state = lk_region_alloc(&compiled->region, 1, sizeof *task);
     if (!r || !task)
         return LK_NO_MEMORY;
-    r->module.region = &routine->region;
+    r->module.region = &compiled->region;
     task->next = r->tasks;
     r->tasks = task;
     return lk_op_is(kernel->op, LK_COLLECTIVE) ? LK_OK
                                                : prepare_task((lk_gpu *)device, &r->module, kernel);
 }
 
-lk_status lk_gpu_finish(lk_device *device, lk_compiled_plan *routine)
+lk_status lk_gpu_finish(lk_device *device, lk_compiled_plan *compiled)
 {
-    replay *r = routine->state;
+    replay *r = compiled->state;
     if (!r)
         return LK_OK;
     LK_ENTER_CONTEXT(device);
-    r->graphs = lk_region_alloc(&routine->region, routine->count, sizeof(CUgraphExec));
+    r->graphs = lk_region_alloc(&compiled->region, compiled->count, sizeof(CUgraphExec));
     return r->graphs ? lk_module_load((lk_gpu *)device, &r->module) : LK_NO_MEMORY;
 }
 
@@ -81,67 +84,72 @@ lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel)
     const lk_gpu_task *task = kernel->state;
     if (lk_op_is(kernel->op, LK_COLLECTIVE) && device->collective.all_reduce)
         LK_TRY(lk_gpu_run_collective(gpu, kernel));
-    LK_TRY(task->call ? task->call(gpu, kernel, task->descriptors) : LK_OK);
+    if (task->call)
+        LK_TRY(task->call(gpu, kernel, task->descriptors));
     for (const lk_gpu_launch *launch = task->launches; launch; launch = launch->next)
         LK_TRY(lk_module_launch(gpu, kernel, launch));
     return kernel->timing ? lk_gpu_mark(gpu, kernel->timing) : LK_OK;
 }
 
-static lk_status run_stretch(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end)
+static lk_status run_stretch(lk_gpu *gpu, const lk_compiled_plan *compiled, int first, int end)
 {
-    replay *r = routine->state;
+    replay *r = compiled->state;
     CUgraphExec *graph = &r->graphs[first];
     if (!*graph && r->warm && !r->refuses_capture && !gpu->debug.no_graphs &&
-        !lk_is_profiled(routine)) {
-        r->refuses_capture = lk_gpu_capture(gpu, routine, first, end, graph) != LK_OK;
-        LK_TRY(r->refuses_capture ? lk_gpu_fall_back(gpu, LK_FALLBACK_GRAPH) : LK_OK);
+        !lk_is_profiled(compiled)) {
+        r->refuses_capture = lk_gpu_capture(gpu, compiled, first, end, graph) != LK_OK;
+        if (r->refuses_capture)
+            LK_TRY(lk_gpu_fall_back(gpu, LK_FALLBACK_GRAPH));
     }
     return *graph ? LK_DRIVER(cuGraphLaunch, *graph, gpu->compute)
-                  : lk_compiled_plan_walk(&gpu->device, routine, first, end, lk_gpu_queue);
+                  : lk_compiled_plan_walk(&gpu->device, compiled, first, end, lk_gpu_queue);
 }
 
-static void forget_graphs(lk_gpu *gpu, const lk_compiled_plan *routine)
+static void forget_graphs(lk_gpu *gpu, const lk_compiled_plan *compiled)
 {
-    const replay *r = routine->state;
+    const replay *r = compiled->state;
     lk_gpu_settle(gpu);
-    for (int i = 0; r->graphs && i < routine->count; i++) {
+    for (int i = 0; r->graphs && i < compiled->count; i++) {
         if (r->graphs[i])
             lk_driver.cuGraphExecDestroy(r->graphs[i]);
         r->graphs[i] = NULL;
     }
 }
 
-lk_status lk_gpu_run(lk_device *device, lk_compiled_plan *routine)
+lk_status lk_gpu_run(lk_device *device, lk_compiled_plan *compiled)
 {
     lk_gpu *gpu = (lk_gpu *)device;
-    replay *r = routine->state;
+    replay *r = compiled->state;
 
     if (!r)
         return LK_OK;
     LK_ENTER_CONTEXT(gpu);
-    if (routine->moved && r->warm)
-        forget_graphs(gpu, routine);
-    LK_TRY(lk_is_profiled(routine) ? lk_gpu_mark(gpu, NULL) : LK_OK);
-    for (int first = 0, end = 0; first < routine->count; first = end + 1) {
+    if (compiled->moved && r->warm)
+        forget_graphs(gpu, compiled);
+    if (lk_is_profiled(compiled))
+        LK_TRY(lk_gpu_mark(gpu, NULL));
+    for (int first = 0, end = 0; first < compiled->count; first = end + 1) {
         end = first;
-        while (end < routine->count && !(device->collective.all_reduce &&
-                                         lk_op_is(routine->kernels[end].op, LK_COLLECTIVE)))
+        while (end < compiled->count && !(device->collective.all_reduce &&
+                                          lk_op_is(compiled->kernels[end].op, LK_COLLECTIVE)))
             end++;
-        LK_TRY(end > first ? run_stretch(gpu, routine, first, end) : LK_OK);
-        LK_TRY(end < routine->count ? lk_gpu_queue(device, &routine->kernels[end]) : LK_OK);
+        if (end > first)
+            LK_TRY(run_stretch(gpu, compiled, first, end));
+        if (end < compiled->count)
+            LK_TRY(lk_gpu_queue(device, &compiled->kernels[end]));
     }
     r->warm = true;
     LK_TRY(lk_gpu_finish_collectives(gpu));
-    return lk_is_profiled(routine) ? lk_gpu_read_marks(gpu) : LK_OK;
+    return lk_is_profiled(compiled) ? lk_gpu_read_marks(gpu) : LK_OK;
 }
 
-void lk_gpu_discard(lk_device *device, lk_compiled_plan *routine)
+void lk_gpu_discard(lk_device *device, lk_compiled_plan *compiled)
 {
-    const replay *r = routine->state;
+    const replay *r = compiled->state;
     if (!r)
         return;
     LK_ENTER_CONTEXT(device);
-    forget_graphs((lk_gpu *)device, routine);
+    forget_graphs((lk_gpu *)device, compiled);
     for (const lk_gpu_task *task = r->tasks; task; task = task->next)
         if (task->release)
             task->release(task->descriptors);

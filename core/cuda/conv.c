@@ -1,5 +1,5 @@
 /* Convolutions through cuDNN's graph API. Tensors are described as it orders their axes, [batch,
- * channels, places...], with the strides of channels last, which is what tensor cores want. */
+ * channels, positions...], with the strides of channels last, which is what tensor cores want. */
 #include "core/cuda/gpu.h"
 
 enum { ENGINES_TRIED = 64, MOST_DESCRIPTORS = 8 + 2 * (1 + 3 * ENGINES_TRIED) };
@@ -94,7 +94,7 @@ static cudnnDataType_t data_type(lk_dtype dtype)
                              : CUDNN_DATA_BFLOAT16;
 }
 
-/* cuDNN has more and faster engines for two axes of places than for three. */
+/* cuDNN has more and faster engines for two spatial axes than for three. */
 static int first_place(const lk_kernel *kernel)
 {
     for (int o = 0; o < 3; o++)
@@ -106,14 +106,14 @@ static int first_place(const lk_kernel *kernel)
 static descriptor describe_tensor(builder *b, const lk_kernel *kernel, int operand)
 {
     const lk_tensor *x = &kernel->operands[operand];
-    int64_t dense[LK_MAX_RANK]; /* a view's own strides are arbitrary along axes of size 1 */
-    lk_contiguous_strides(&x->shape, dense);
+    int64_t contiguous[LK_MAX_RANK]; /* a view's own strides are arbitrary along axes of size 1 */
+    lk_contiguous_strides(&x->shape, contiguous);
     int64_t dims[LK_MAX_RANK] = {x->shape.dims[0], x->shape.dims[4]},
-            strides[LK_MAX_RANK] = {dense[0], 1};
+            strides[LK_MAX_RANK] = {contiguous[0], 1};
     int rank = 2;
     for (int axis = 1 + first_place(kernel); axis <= LK_WINDOW_RANK; axis++, rank++) {
         dims[rank] = x->shape.dims[axis];
-        strides[rank] = dense[axis];
+        strides[rank] = contiguous[axis];
     }
     descriptor d = create(b, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
     set(b, d, CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1,

@@ -9,7 +9,8 @@ static lk_status count_gpus(int *count)
 {
     LK_TRY(lk_library_load(&lk_driver_library));
     CUresult result = lk_driver.cuInit(0);
-    LK_TRY(result == CUDA_ERROR_NO_DEVICE ? LK_OK : lk_driver_status(result, "cuInit"));
+    if (result != CUDA_ERROR_NO_DEVICE)
+        LK_TRY(lk_driver_status(result, "cuInit"));
     if (result == CUDA_SUCCESS)
         LK_TRY(LK_DRIVER(cuDeviceGetCount, count));
     return *count > 0

@@ -4,7 +4,8 @@
 static lk_status record(void *gpu, void **event)
 {
     LK_ENTER_CONTEXT(gpu);
-    LK_TRY(*event ? LK_OK : LK_DRIVER(cuEventCreate, (CUevent *)event, CU_EVENT_DEFAULT));
+    if (!*event)
+        LK_TRY(LK_DRIVER(cuEventCreate, (CUevent *)event, CU_EVENT_DEFAULT));
     return LK_DRIVER(cuEventRecord, *event, ((lk_gpu *)gpu)->compute);
 }
 

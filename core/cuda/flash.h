@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /* Sequences are [batch, time, heads, width]. If `packed`, q, k and v lie side by side for each
- * step, and so do their gradients. All else is dense. */
+ * step, and so do their gradients. All else is contiguous. */
 typedef struct lk_flash_form {
     int64_t batch, queries, keys, heads, key_width, value_width;
     int64_t causal, is_bf16, packed; /* as wide as the rest, so that forms compare as bytes */

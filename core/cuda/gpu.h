@@ -1,4 +1,4 @@
-/* The CUDA back end. Products go to cuBLASLt and convolutions to cuDNN. Everything else, and
+/* The CUDA back end. Matmuls go to cuBLASLt and convolutions to cuDNN. Everything else, and
  * whatever those decline, is printed as CUDA C++ and compiled by NVRTC, one module for each plan.
  *
  * Every choice follows from shapes alone, never from timing or free memory, and nothing adds
@@ -18,7 +18,7 @@ typedef struct lk_gpu_timestamp {
     struct lk_timing *ended; /* of the kernel before it */
 } lk_gpu_timestamp;
 
-/* Each is a word in LOCKSTEP_DEBUG. All but the first turn a part off, to bisect a wrong value. */
+/* Each is a word in LOCKSTEP_DEBUG. All but `strict` turn a part off, to bisect a wrong value. */
 #define LK_GPU_SWITCHES(X) \
     X(strict) X(no_graphs) X(in_order) X(no_flash) X(no_cudnn) X(no_cublas) X(no_ptx) X(no_cache)
 #define LK_GPU_SWITCH_MEMBER(name) bool name;
@@ -42,13 +42,14 @@ typedef struct lk_gpu {
     CUstream compute, copy, exchange;
     CUevent handover; /* from one stream to another, or to the host */
 
-    /* Transfers pass through a ring of pinned memory, and uploads through its twin on the device.
+    /* Transfers pass through a ring of pinned memory, and uploads through a second one on the
+     * device.
      */
-    char *pinned, *twin;
+    char *pinned, *device_ring;
     int64_t ring_used;
     CUevent segment_done[LK_RING_SEGMENTS];
 
-    char (*mailboxes)[LK_READBACK_BYTES]; /* pinned */
+    char (*readback_slots)[LK_READBACK_BYTES]; /* pinned */
     CUevent posted[LK_READBACK_SLOTS];
 
     lk_gpu_timestamp marks[LK_MARKS];
@@ -73,24 +74,26 @@ lk_status lk_gpu_open_transfers(lk_gpu *gpu);
 void lk_gpu_close_transfers(lk_gpu *gpu);
 lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t bytes);
 lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64_t bytes);
-lk_status lk_gpu_post(lk_device *device, int mailbox, const void *from, int64_t bytes);
-lk_status lk_gpu_collect(lk_device *device, int mailbox, void *host, int64_t bytes);
+lk_status lk_gpu_post(lk_device *device, int slot, const void *from, int64_t bytes);
+lk_status lk_gpu_collect(lk_device *device, int slot, void *host, int64_t bytes);
 
 /* What is queued on `later` from now on waits for what has been queued on `earlier`. */
 lk_status lk_gpu_order(lk_gpu *gpu, CUstream earlier, CUstream later);
 
-/* Both wait for the compute stream; the second, before something is freed, keeps the last error. */
+/* Waits for the compute stream. */
 lk_status lk_gpu_drain(lk_gpu *gpu);
+
+/* Drains it before something is freed, and leaves the thread's message as it is. */
 void lk_gpu_settle(lk_gpu *gpu);
 
-/* collective.c. The second ends each run. */
+/* collective.c */
 lk_status lk_gpu_run_collective(lk_gpu *gpu, const lk_kernel *kernel);
-lk_status lk_gpu_finish_collectives(lk_gpu *gpu);
+lk_status lk_gpu_finish_collectives(lk_gpu *gpu); /* ends each run */
 
-/* timer.c */
+/* events.c */
 lk_timer lk_gpu_timer(lk_gpu *gpu);
 
-/* timing.c: a mark before the first kernel and after each. Reading waits for them all. */
+/* profile.c: a mark before the first kernel and after each. Reading waits for them all. */
 lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended);
 lk_status lk_gpu_read_marks(lk_gpu *gpu);
 void lk_gpu_forget_marks(lk_gpu *gpu);
@@ -150,7 +153,7 @@ lk_status lk_module_launch(lk_gpu *gpu, const lk_kernel *kernel, const lk_gpu_la
 /* compiler.c: compiles and loads `source`, or loads its machine code from the cache. */
 lk_status lk_gpu_compile(lk_gpu *gpu, const char *source, lk_region *region, CUmodule *module);
 
-/* sweep.c, plain.c and scatter.c print a kernel. */
+/* launch_config.c, plain.c and scatter.c print a kernel. */
 bool lk_gpu_takes_rows(const lk_shape *shape, int64_t length, bool columns);
 lk_status lk_gpu_print_program(lk_gpu *gpu, lk_gpu_module *module, lk_kernel *kernel);
 lk_status lk_gpu_print_plain(lk_gpu_module *module, lk_kernel *kernel);
@@ -173,15 +176,15 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel);
 void lk_gpu_forget_attentions(lk_gpu *gpu);
 
 /* capture.c */
-lk_status lk_gpu_capture(lk_gpu *gpu, const lk_compiled_plan *routine, int first, int end,
+lk_status lk_gpu_capture(lk_gpu *gpu, const lk_compiled_plan *compiled, int first, int end,
                          CUgraphExec *replayable);
 
-/* routine.c */
+/* compiled_plan.c */
 lk_status lk_gpu_queue(lk_device *device, const lk_kernel *kernel);
-lk_status lk_gpu_prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel);
-lk_status lk_gpu_finish(lk_device *device, lk_compiled_plan *routine);
-lk_status lk_gpu_run(lk_device *device, lk_compiled_plan *routine);
-void lk_gpu_discard(lk_device *device, lk_compiled_plan *routine);
+lk_status lk_gpu_prepare(lk_device *device, lk_compiled_plan *compiled, lk_kernel *kernel);
+lk_status lk_gpu_finish(lk_device *device, lk_compiled_plan *compiled);
+lk_status lk_gpu_run(lk_device *device, lk_compiled_plan *compiled);
+void lk_gpu_discard(lk_device *device, lk_compiled_plan *compiled);
 
 static inline void *lk_device_pointer(CUdeviceptr address)
 {

@@ -123,17 +123,20 @@ static void spread_rows(lk_launch_config *s, int64_t busy)
         columns ? lk_imin(s->outer, enough_for(s->outer, lk_imax(1, busy / s->members))) : s->outer;
     if (s->members <= WARP)
         s->teams = lk_round_up(s->teams, LK_BLOCK_THREADS / s->members);
-    s->turns = lk_ceil_div(s->outer, s->teams);
+    s->iterations = lk_ceil_div(s->outer, s->teams);
 }
 
 static void spread(lk_launch_config *s, int processors)
 {
     int64_t busy = (int64_t)processors * BUSY_THREADS;
-    s->lanes = s->members = s->tiles = s->chunks = s->turns = 1;
+    s->lanes = s->members = s->tiles = s->chunks = s->iterations = 1;
     cut_packets(s);
-    (s->program->by_rows       ? spread_rows
-     : s->program->reduced > 1 ? spread_sums
-                               : spread_map)(s, busy);
+    if (s->program->by_rows)
+        spread_rows(s, busy);
+    else if (s->program->reduced > 1)
+        spread_sums(s, busy);
+    else
+        spread_map(s, busy);
     s->at_once = (int)lk_imin(s->at_once, lk_imax(1, s->reduced / (s->members * s->chunks)));
     int64_t team = s->lanes * s->members;
     s->grid.threads = team > WARP ? (int)team : LK_BLOCK_THREADS;
@@ -141,7 +144,7 @@ static void spread(lk_launch_config *s, int processors)
     s->grid.resident = accumulates(s->program) ? BUSY_THREADS / s->grid.threads : 0;
 }
 
-/* Sends the sweep's sums to the workspace instead, and makes `fold` the program that ends them. */
+/* Sends the launch's sums to the workspace instead, and makes `fold` the program that ends them. */
 static void divert_sums(lk_kernel *kernel, lk_launch_config *s, lk_launch_config *next,
                         lk_program *fold)
 {

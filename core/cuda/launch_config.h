@@ -1,4 +1,4 @@
-/* How a program is spread over the GPU's threads: sweep.c decides, and program.c prints.
+/* How a program is spread over the GPU's threads: launch_config.c decides, and program.c prints.
  *
  * A thread takes a packet of neighbouring elements at a time. A team of threads stands `lanes` wide
  * along the program's inner axis and `members` deep along its reduced one. `tiles` teams cover the
@@ -24,15 +24,15 @@ typedef struct lk_launch_config {
     int width;                     /* of a packet */
     int64_t outer, reduced, inner; /* in packets, for the one that packets lie along */
     int64_t lanes, members, tiles, chunks;
-    int64_t teams, turns; /* by rows, each team takes a row in each turn */
-    int at_once;          /* packets that a thread asks for before it waits for the first */
+    int64_t teams, iterations; /* by rows, each team takes a row in each iteration */
+    int at_once;               /* packets that a thread asks for before it waits for the first */
     lk_gpu_grid grid;
 } lk_launch_config;
 
-/* Whether a thread would load the same packet of `x` all along its sweep. */
-bool lk_gpu_stays_put(const lk_launch_config *sweep, const lk_tensor *x);
+/* Whether a thread would load the same packet of `x` in all its iterations. */
+bool lk_gpu_stays_put(const lk_launch_config *config, const lk_tensor *x);
 
 lk_status lk_gpu_print_launch(lk_gpu_module *module, const lk_kernel *kernel,
-                              const lk_launch_config *sweep);
+                              const lk_launch_config *config);
 
 #endif

@@ -1,4 +1,4 @@
-/* Products through cuBLASLt, with the bias as an epilogue. It thinks in columns and adds a bias
+/* Matmuls through cuBLASLt, with the bias as an epilogue. It thinks in columns and adds a bias
  * along them, so it is asked for the transpose: C' = B' A'. An activation is no epilogue here,
  * because its GELU is not PyTorch's and its ReLU is reported to turn NaN into 0, which would hide a
  * divergence. */

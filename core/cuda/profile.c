@@ -12,7 +12,8 @@ lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended)
     }
     lk_gpu_timestamp *mark = &gpu->marks[gpu->mark_count++];
     mark->ended = ended;
-    LK_TRY(mark->event ? LK_OK : LK_DRIVER(cuEventCreate, &mark->event, CU_EVENT_DEFAULT));
+    if (!mark->event)
+        LK_TRY(LK_DRIVER(cuEventCreate, &mark->event, CU_EVENT_DEFAULT));
     return LK_DRIVER(cuEventRecord, mark->event, gpu->compute);
 }
 

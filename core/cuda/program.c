@@ -1,4 +1,4 @@
-/* Prints a sweep as CUDA C++, with every size and stride a constant.
+/* Prints a program as CUDA C++, with every size and stride a constant.
  *
  * A program by rows has a pass over the row for each round of combining. A pass computes what it
  * needs anew, from registers if the team covers the row at once, and otherwise from the cache. */
@@ -8,7 +8,7 @@
 
 typedef struct printer {
     FILE *body;
-    const lk_launch_config *sweep;
+    const lk_launch_config *config;
     const lk_instruction *code;
     int length;
     int passes[LK_MAX_INSTRUCTIONS];  /* the first in which each instruction can run */
@@ -48,39 +48,39 @@ static const char *const formulas[LK_SCALAR_OP_COUNT] = {
     [LK_SHIFT] = "$1 <= -64 || $1 >= 64 ? 0 : $1 < 0 ? (u64)$0 >> -$1 : (u64)$0 << $1",
 };
 
-static const char *lane_name(lk_dtype dtype)
+static const char *compute_type_name(lk_dtype dtype)
 {
     return lk_dtypes[lk_dtypes[dtype].compute_type].name;
 }
 
 static const lk_tensor *tensor_of(const printer *p, int i)
 {
-    return &p->sweep->operands[p->code[i].operand].tensor;
+    return &p->config->operands[p->code[i].operand].tensor;
 }
 
 static bool is_loaded_early(const printer *p, int i)
 {
-    return p->code[i].action == LK_LOAD && lk_gpu_stays_put(p->sweep, tensor_of(p, i));
+    return p->code[i].action == LK_LOAD && lk_gpu_stays_put(p->config, tensor_of(p, i));
 }
 
 static bool stores_for_the_row(const printer *p, int i)
 {
     const lk_tensor *x = tensor_of(p, i);
-    return p->code[i].action == LK_STORE && p->sweep->program->by_rows &&
+    return p->code[i].action == LK_STORE && p->config->program->by_rows &&
            x->strides[x->shape.rank - 1] == 0;
 }
 
 static void print_address(const printer *p, int i)
 {
-    const lk_gpu_operand *x = &p->sweep->operands[p->code[i].operand];
+    const lk_gpu_operand *x = &p->config->operands[p->code[i].operand];
     PRINT(p, "p.at<%s>(%d, %" PRId64 ")", lk_dtypes[x->tensor.dtype].name, x->pointer, x->offset);
 }
 
 static void print_offset(const printer *p, const lk_tensor *x)
 {
-    bool dense = lk_strides_are_contiguous(&x->shape, x->strides);
-    PRINT(p, dense ? "e" : "0");
-    for (int axis = 0; !dense && axis < x->shape.rank; axis++)
+    bool contiguous = lk_strides_are_contiguous(&x->shape, x->strides);
+    PRINT(p, contiguous ? "e" : "0");
+    for (int axis = 0; !contiguous && axis < x->shape.rank; axis++)
         if (x->strides[axis])
             PRINT(p, " + c%d * %" PRId64, axis, x->strides[axis]);
 }
@@ -89,7 +89,7 @@ static void print_offset(const printer *p, const lk_tensor *x)
 static lk_text step_of(const printer *p, const lk_tensor *x)
 {
     int last = x->shape.rank - 1;
-    int64_t size = lk_dtypes[x->dtype].size, needed = lk_imin(size * p->sweep->width, 16);
+    int64_t size = lk_dtypes[x->dtype].size, needed = lk_imin(size * p->config->width, 16);
     uintptr_t distances = (uintptr_t)x->data;
     for (int axis = 0; axis < last; axis++)
         distances |= x->strides[axis] * size;
@@ -114,7 +114,7 @@ static void declare_packet(const printer *p, int i, const char *subscript)
 /* `e` is the element that the packet at `r` begins with, and `c0`... are its coordinates. */
 static void print_position(const printer *p, const char *r)
 {
-    const lk_shape *shape = &p->sweep->program->shape;
+    const lk_shape *shape = &p->config->program->shape;
     int64_t strides[LK_MAX_RANK];
     lk_contiguous_strides(shape, strides);
     PRINT(p, "const index e = ((o * reduced + %s) * inner + i) * width;\n", r);
@@ -165,7 +165,7 @@ static void declare_sum(const printer *p, int i)
 {
     const lk_instruction *in = &p->code[i];
     const char *kind = in->op == LK_ADD ? "total" : in->op == LK_MAX ? "largest" : "smallest";
-    PRINT(p, "sums<%s, %s, width> sum%d;\n", kind, lane_name(in->dtype), i);
+    PRINT(p, "sums<%s, %s, width> sum%d;\n", kind, compute_type_name(in->dtype), i);
 }
 
 /* Completes `needed`, which names the pass's aims. What was combined earlier is there already. */
@@ -236,14 +236,14 @@ static void print_passes(printer *p)
             if (combines)
                 declare_sum(p, i);
         }
-        print_pass(p, "if (inside) sweep<index, at_once, reduced, splits>(first");
+        print_pass(p, "if (inside) for_each_packet<index, at_once, reduced, splits>(first");
         EACH (p, i)
             if (p->code[i].action == LK_COMBINE && p->needed[i])
                 PRINT(p, "const auto v%d = sum%d.joined().shared<1, team_size>().v[0];\n", i, i);
     }
     EACH (p, i)
         p->needed[i] = stores_for_the_row(p, i);
-    print_pass(p, "if (inside) sweep<index, 1, 1, 1>(first");
+    print_pass(p, "if (inside) for_each_packet<index, 1, 1, 1>(first");
 }
 
 static void print_early_loads(const printer *p)
@@ -262,7 +262,7 @@ static void print_early_loads(const printer *p)
 /* Into an array [outer, chunks, inner], or by rows [teams, reduced]. */
 static void print_sum_end(const printer *p, int i)
 {
-    const lk_program *program = p->sweep->program;
+    const lk_program *program = p->config->program;
     if (program->by_rows)
         PRINT(p, "sum%d.put(first < reduced, team * reduced + first, ", i);
     else
@@ -285,14 +285,14 @@ static bool needs_wide_index(const lk_launch_config *s)
 
 static void print_geometry(const printer *p)
 {
-    const lk_launch_config *s = p->sweep;
+    const lk_launch_config *s = p->config;
     const struct {
         const char *name;
         int64_t value;
-    } sizes[] = {{"width", s->width}, {"outer", s->outer},    {"reduced", s->reduced},
-                 {"inner", s->inner}, {"lanes", s->lanes},    {"members", s->members},
-                 {"tiles", s->tiles}, {"chunks", s->chunks},  {"teams", s->teams},
-                 {"turns", s->turns}, {"at_once", s->at_once}};
+    } sizes[] = {{"width", s->width},      {"outer", s->outer},    {"reduced", s->reduced},
+                 {"inner", s->inner},      {"lanes", s->lanes},    {"members", s->members},
+                 {"tiles", s->tiles},      {"chunks", s->chunks},  {"teams", s->teams},
+                 {"turns", s->iterations}, {"at_once", s->at_once}};
     PRINT(p, "typedef %s index;\nconstexpr index", needs_wide_index(s) ? "u64" : "u32");
     for (int i = 0; i < LK_COUNT(sizes); i++)
         PRINT(p, " %s = %" PRId64 ",", sizes[i].name, sizes[i].value);
@@ -303,12 +303,12 @@ static void print_geometry(const printer *p)
 }
 
 lk_status lk_gpu_print_launch(lk_gpu_module *module, const lk_kernel *kernel,
-                              const lk_launch_config *sweep)
+                              const lk_launch_config *config)
 {
-    const lk_program *program = sweep->program;
+    const lk_program *program = config->program;
     const char *kind = program->by_rows ? "rows" : program->reduced > 1 ? "sums" : "map";
-    LK_TRY(lk_module_begin(module, kind, sweep->grid));
-    printer *p = &(printer){module->body, sweep, program->code, .length = program->length};
+    LK_TRY(lk_module_begin(module, kind, config->grid));
+    printer *p = &(printer){module->body, config, program->code, .length = program->length};
     print_geometry(p);
     EACH (p, i)
         if (p->code[i].action == LK_ACCUMULATE)

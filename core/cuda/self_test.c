@@ -46,11 +46,6 @@ static lk_status allocate(replica *r, lk_dtype dtype, lk_shape shape, lk_value *
     return r->g.status;
 }
 
-static void keep_gradient(void *gradients, int index, lk_value gradient)
-{
-    ((lk_value *)gradients)[index] = gradient;
-}
-
 static lk_status add_branch(replica *r, lk_dtype dtype, const lk_test_branch *branch, lk_value *t)
 {
     lk_graph *g = &r->g;
@@ -59,7 +54,7 @@ static lk_status add_branch(replica *r, lk_dtype dtype, const lk_test_branch *br
     LK_TRY(allocate(r, dtype, branch->weight, &t[WEIGHT]));
     lk_value y = branch->build(g, t[INPUT], t[WEIGHT]);
     lk_value loss = lk_mul(g, y, lk_add_scalar(g, lk_test_noise(g, dtype, y->shape), -0.5));
-    lk_backward(g, loss, t, 2, keep_gradient, (void *)gradients);
+    lk_pull_back(g, loss, lk_expand(g, lk_like(g, loss, 1), loss->shape), t, 2, gradients);
     lk_value results[] = {y, gradients[INPUT], gradients[WEIGHT]};
     for (int i = 0; i < LK_COUNT(results); i++) {
         LK_TRY(allocate(r, dtype, results[i]->shape, &t[OUTPUT + i]));

@@ -28,7 +28,8 @@ static lk_status await(lk_gpu *gpu, CUevent event)
         CUresult result = lk_driver.cuEventQuery(event);
         if (result != CUDA_ERROR_NOT_READY)
             return lk_driver_status(result, "a kernel");
-        LK_TRY(collective->poll ? collective->poll(collective->context) : LK_OK);
+        if (collective->poll)
+            LK_TRY(collective->poll(collective->context));
         sched_yield();
     }
 }
@@ -41,10 +42,10 @@ lk_status lk_gpu_drain(lk_gpu *gpu)
 
 void lk_gpu_settle(lk_gpu *gpu)
 {
-    char message[LK_MESSAGE_SIZE];
-    snprintf(message, sizeof message, "%s", lk_error_message());
+    lk_saved_error pending;
+    lk_save_error(&pending, LK_FAILED);
     if (gpu->handover && gpu->compute && lk_gpu_drain(gpu) != LK_OK)
-        lk_set_message("%s", message);
+        lk_restore_error(&pending);
 }
 
 /* Room in the ring. The host waits only if the GPU is a whole ring behind. */
@@ -70,14 +71,15 @@ lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t b
         int64_t size = lk_imin(SEGMENT_BYTES, bytes - done), offset = 0;
         LK_TRY(take_room(gpu, size, &offset));
         const void *pinned = memcpy(gpu->pinned + offset, (const char *)host + done, size);
-        CUdeviceptr place = (CUdeviceptr)to + done, twin = (CUdeviceptr)gpu->twin + offset;
+        CUdeviceptr place = (CUdeviceptr)to + done,
+                    device_ring = (CUdeviceptr)gpu->device_ring + offset;
         if (size <= SMALL_BYTES) {
             LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, place, pinned, size, gpu->compute));
             continue;
         }
-        LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, twin, pinned, size, gpu->copy));
+        LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, device_ring, pinned, size, gpu->copy));
         LK_TRY(lk_gpu_order(gpu, gpu->copy, gpu->compute));
-        LK_TRY(LK_DRIVER(cuMemcpyDtoDAsync, place, twin, size, gpu->compute));
+        LK_TRY(LK_DRIVER(cuMemcpyDtoDAsync, place, device_ring, size, gpu->compute));
     }
     return LK_OK;
 }
@@ -97,21 +99,21 @@ lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64
     return LK_OK;
 }
 
-lk_status lk_gpu_post(lk_device *device, int mailbox, const void *from, int64_t bytes)
+lk_status lk_gpu_post(lk_device *device, int slot, const void *from, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     LK_ENTER_CONTEXT(gpu);
-    LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->mailboxes[mailbox], (CUdeviceptr)from, bytes,
+    LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->readback_slots[slot], (CUdeviceptr)from, bytes,
                      gpu->compute));
-    return LK_DRIVER(cuEventRecord, gpu->posted[mailbox], gpu->compute);
+    return LK_DRIVER(cuEventRecord, gpu->posted[slot], gpu->compute);
 }
 
-lk_status lk_gpu_collect(lk_device *device, int mailbox, void *host, int64_t bytes)
+lk_status lk_gpu_collect(lk_device *device, int slot, void *host, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     LK_ENTER_CONTEXT(gpu);
-    LK_TRY(await(gpu, gpu->posted[mailbox]));
-    memcpy(host, gpu->mailboxes[mailbox], bytes);
+    LK_TRY(await(gpu, gpu->posted[slot]));
+    memcpy(host, gpu->readback_slots[slot], bytes);
     return LK_OK;
 }
 
@@ -137,17 +139,17 @@ lk_status lk_gpu_open_transfers(lk_gpu *gpu)
         LK_TRY(LK_DRIVER(cuEventCreate, event_at(gpu, i), CU_EVENT_DISABLE_TIMING));
     LK_TRY(LK_DRIVER(cuMemHostAlloc, (void **)&gpu->pinned,
                      RING_BYTES + LK_READBACK_SLOTS * LK_READBACK_BYTES, 0));
-    gpu->mailboxes = (char(*)[LK_READBACK_BYTES])(gpu->pinned + RING_BYTES);
-    CUdeviceptr twin = 0;
-    LK_TRY(LK_DRIVER(cuMemAlloc, &twin, RING_BYTES));
-    gpu->twin = lk_device_pointer(twin);
+    gpu->readback_slots = (char(*)[LK_READBACK_BYTES])(gpu->pinned + RING_BYTES);
+    CUdeviceptr device_ring = 0;
+    LK_TRY(LK_DRIVER(cuMemAlloc, &device_ring, RING_BYTES));
+    gpu->device_ring = lk_device_pointer(device_ring);
     return LK_OK;
 }
 
 void lk_gpu_close_transfers(lk_gpu *gpu)
 {
-    if (gpu->twin)
-        lk_driver.cuMemFree((CUdeviceptr)gpu->twin);
+    if (gpu->device_ring)
+        lk_driver.cuMemFree((CUdeviceptr)gpu->device_ring);
     if (gpu->pinned)
         lk_driver.cuMemFreeHost(gpu->pinned);
     for (int i = 0; i < EVENTS; i++)

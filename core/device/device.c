@@ -45,24 +45,24 @@ lk_status lk_device_download(lk_device *device, void *host, const void *from, in
     return bytes ? device->backend->download(device, host, from, bytes) : LK_OK;
 }
 
-static void move_operands(lk_kernel *kernel, int64_t turns)
+static void move_operands(lk_kernel *kernel, int64_t iterations)
 {
-    for (int o = 0; turns != 0 && o < kernel->operand_count; o++)
+    for (int o = 0; iterations != 0 && o < kernel->operand_count; o++)
         if (kernel->advances[o])
             kernel->operands[o].data =
-                (char *)kernel->operands[o].data + turns * kernel->advances[o];
+                (char *)kernel->operands[o].data + iterations * kernel->advances[o];
 }
 
-lk_status lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan *routine, int first,
+lk_status lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan *compiled, int first,
                                 int end, lk_kernel_runner *run)
 {
-    for (lk_kernel *kernels = routine->kernels; first < end; first = kernels[first].loop_end)
-        for (int64_t turn = 0; turn < kernels[first].turns; turn++)
+    for (lk_kernel *kernels = compiled->kernels; first < end; first = kernels[first].loop_end)
+        for (int64_t iteration = 0; iteration < kernels[first].iterations; iteration++)
             for (int i = first; i < kernels[first].loop_end; i++) {
-                kernels[i].turn = turn;
-                move_operands(&kernels[i], turn);
+                kernels[i].iteration = iteration;
+                move_operands(&kernels[i], iteration);
                 lk_status status = run(device, &kernels[i]);
-                move_operands(&kernels[i], -turn);
+                move_operands(&kernels[i], -iteration);
                 LK_TRY(status);
             }
     return LK_OK;

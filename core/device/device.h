@@ -25,9 +25,9 @@ typedef struct lk_compiled_plan {
     void *state; /* the back end's */
 } lk_compiled_plan;
 
-/* Hands `run` the kernels from `first` up to `end`, those of a loop once for each turn. */
+/* Hands `run` the kernels from `first` up to `end`, those of a loop once for each iteration. */
 typedef lk_status lk_kernel_runner(lk_device *device, const lk_kernel *kernel);
-lk_status lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan *routine, int first,
+lk_status lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan *compiled, int first,
                                 int end, lk_kernel_runner *run);
 
 /* The slower ways that a device may have to take. */
@@ -37,7 +37,7 @@ typedef enum lk_fallback {
     LK_FALLBACK_ATTENTION,
     LK_FALLBACK_GRAPH,
     LK_FALLBACK_CACHE,
-    LK_FALLBACK_CONV_TYPE, /* this and the next are known limits of the libraries */
+    LK_FALLBACK_CONV_TYPE,
     LK_FALLBACK_ATTENTION_FORM,
     LK_FALLBACK_COUNT
 } lk_fallback;
@@ -63,8 +63,8 @@ typedef struct lk_backend {
 
     /* A small download in two halves. `collect` waits only for the work queued before its `post`.
      */
-    lk_status (*post)(lk_device *device, int mailbox, const void *from, int64_t bytes);
-    lk_status (*collect)(lk_device *device, int mailbox, void *host, int64_t bytes);
+    lk_status (*post)(lk_device *device, int slot, const void *from, int64_t bytes);
+    lk_status (*collect)(lk_device *device, int slot, void *host, int64_t bytes);
 
     /* What one cheap instruction costs, as bytes of memory traffic that take as long. */
     double instruction_bytes;
@@ -80,11 +80,11 @@ typedef struct lk_backend {
 
     /* Sets the kernel's state and workspace_bytes. Its operands' addresses are not yet real, but
      * are aligned as the real ones will be, up to LK_ALIGNMENT. */
-    lk_status (*prepare)(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel);
+    lk_status (*prepare)(lk_device *device, lk_compiled_plan *compiled, lk_kernel *kernel);
     lk_status (*finish)(lk_device *device,
-                        lk_compiled_plan *routine); /* after the last; optional */
-    lk_status (*run)(lk_device *device, lk_compiled_plan *routine);
-    void (*discard)(lk_device *device, lk_compiled_plan *routine); /* optional */
+                        lk_compiled_plan *compiled); /* after the last; optional */
+    lk_status (*run)(lk_device *device, lk_compiled_plan *compiled);
+    void (*discard)(lk_device *device, lk_compiled_plan *compiled); /* optional */
 } lk_backend;
 
 /* A back end's own device type begins with this. */
@@ -93,7 +93,7 @@ struct lk_device {
     lk_text description;
     lk_text kind;      /* devices of one kind compute the same bits */
     char identity[16]; /* the same for all who share a GPU; zeros for a CPU */
-    bool tf32;         /* f32 products may round their operands to 10 bits */
+    bool tf32;         /* f32 matmuls may round their operands to 10 bits */
     lk_attention_kernels attention;
     struct lk_profile *profile;
 

@@ -23,7 +23,7 @@ typedef enum lk_action {
 typedef struct lk_instruction {
     lk_action action;
     lk_scalar_op op;
-    lk_dtype dtype; /* of the result: a lane, unless a cast rounds to a narrower type */
+    lk_dtype dtype; /* of the result: a compute type, unless a cast rounds to a narrower type */
     int argument_count;
     int arguments[3]; /* earlier instructions */
     int operand;
@@ -43,11 +43,11 @@ static inline bool lk_writes_operand(const lk_instruction *in)
 
 /* Runs once for each element of `shape`, which is also the shape of what it loads and stores.
  * Taken in C order those elements form an array [outer, reduced, inner], and each operand that it
- * accumulates into is a dense [outer, inner] that it sets from scratch.
+ * accumulates into is a contiguous [outer, inner] that it sets from scratch.
  *
  * A program `by_rows`, which only a back end that asks for them gets, has `outer` rows of `reduced`
  * elements. It alone may combine, and may store a value that is one for each row. What it
- * accumulates are columns, into a dense [reduced]. */
+ * accumulates are columns, into a contiguous [reduced]. */
 typedef struct lk_program {
     lk_instruction *code;
     int length;
@@ -65,17 +65,18 @@ typedef struct lk_kernel {
     lk_program program;
     lk_op_attributes attributes;
 
-    /* It runs `turns` times, by turns with its neighbours up to `loop_end`. */
-    int64_t turns;
+    /* It runs `iterations` times, interleaved with its neighbours up to `loop_end`. */
+    int64_t iterations;
     int loop_end;
-    const int64_t *advances; /* the bytes that each operand moves by from one turn to the next */
-    int64_t turn;            /* that is running, counted from 0 */
-    bool b_is_steady;        /* a product's right operand is the same in all of several turns */
+    const int64_t
+        *advances;     /* the bytes that each operand moves by from one iteration to the next */
+    int64_t iteration; /* that is running, counted from 0 */
+    bool b_is_steady;  /* a matmul's right operand is the same in all of several iterations */
 
     struct lk_timing *timing; /* if it is profiled */
     void *state;              /* the back end's */
     int64_t workspace_bytes;  /* that the back end asks for */
-    bool keeps_workspace;     /* from one turn to the next, if the back end asks for that */
+    bool keeps_workspace;     /* from one iteration to the next, if the back end asks for that */
     void *workspace;
 } lk_kernel;
 
@@ -85,8 +86,8 @@ enum { LK_Q = 1, LK_K, LK_V, LK_LSE, LK_Y, LK_DY };
 
 static inline const lk_tensor *lk_attention_mask(const lk_kernel *kernel)
 {
-    int place = 1 + (kernel->op == LK_OP_ATTENTION ? LK_LSE : LK_DY);
-    return place < kernel->operand_count ? &kernel->operands[place] : NULL;
+    int position = 1 + (kernel->op == LK_OP_ATTENTION ? LK_LSE : LK_DY);
+    return position < kernel->operand_count ? &kernel->operands[position] : NULL;
 }
 
 /* The part of the gradient's result that belongs to LK_Q, LK_K or LK_V, and is laid out like it. */
@@ -101,7 +102,7 @@ static inline lk_tensor lk_attention_gradient_of(const lk_kernel *kernel, int op
     return part;
 }
 
-/* A product's operand as BLAS describes it: `batches` matrices, stored by rows or by columns. */
+/* A matmul's operand as BLAS describes it: `batches` matrices, stored by rows or by columns. */
 typedef struct lk_matrix {
     int64_t batches, rows, columns;
     int64_t batch_stride, row_stride, column_stride;

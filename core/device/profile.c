@@ -117,9 +117,9 @@ static lk_status time_fastest(lk_device *device, const lk_graph *g, lk_timing *f
 }
 
 /* On numbers that vary, since a GPU multiplies zeros faster. */
-static lk_status time_peak(lk_device *device, lk_dtype dtype, bool product, lk_timing *peak)
+static lk_status time_peak(lk_device *device, lk_dtype dtype, bool matmul, lk_timing *peak)
 {
-    int64_t side = product && !device->collective_stream ? 1024 : 8192;
+    int64_t side = matmul && !device->collective_stream ? 1024 : 8192;
     lk_shape shape = LK_SHAPE(side, side);
     lk_profile own = {0};
     lk_graph g = {0};
@@ -128,7 +128,7 @@ static lk_status time_peak(lk_device *device, lk_dtype dtype, bool product, lk_t
     lk_value x = lk_variable(&g, dtype, shape);
     lk_assign(&g, x, lk_sin(&g, lk_cast(&g, lk_index(&g, shape), LK_F32)));
     lk_assign(&g, lk_input(&g, result, dtype, shape),
-              product ? lk_matmul(&g, x, lk_transpose(&g, x), NULL) : lk_neg(&g, x));
+              matmul ? lk_matmul(&g, x, lk_transpose(&g, x), NULL) : lk_neg(&g, x));
     device->profile = &own;
     lk_status status = time_fastest(device, &g, peak);
     device->profile = NULL;
@@ -153,8 +153,8 @@ lk_status lk_profile_report(lk_profile *profile, lk_device *device, lk_dtype dty
                             lk_line_sink *sink, void *context)
 {
     int64_t steps = lk_imax(profile->steps - 1, 1);
-    lk_timing product = {0}, copy = {0};
-    LK_TRY(time_peak(device, dtype, true, &product));
+    lk_timing matmul = {0}, copy = {0};
+    LK_TRY(time_peak(device, dtype, true, &matmul));
     LK_TRY(time_peak(device, LK_F32, false, &copy));
     double total = 0;
     for (const lk_timing *entry = profile->entries; entry; entry = entry->next)
@@ -170,8 +170,8 @@ lk_status lk_profile_report(lk_profile *profile, lk_device *device, lk_dtype dty
         sink(context, e->name, line.text);
     }
     snprintf(line.text, sizeof line.text, "100.0%% %10.3f %11s %10.1f %8.1f",
-             1e3 * total / (double)steps, "", 1e-9 * product.operations / product.seconds,
+             1e3 * total / (double)steps, "", 1e-9 * matmul.operations / matmul.seconds,
              1e-9 * copy.bytes / copy.seconds);
-    sink(context, "all; the rates of a large product and a large copy", line.text);
+    sink(context, "all; the rates of a large matmul and a large copy", line.text);
     return LK_OK;
 }

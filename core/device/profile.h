@@ -19,9 +19,9 @@ typedef struct lk_profile {
     int64_t steps;
 } lk_profile;
 
-static inline bool lk_is_profiled(const lk_compiled_plan *routine)
+static inline bool lk_is_profiled(const lk_compiled_plan *compiled)
 {
-    return routine->count > 0 && routine->kernels->timing;
+    return compiled->count > 0 && compiled->kernels->timing;
 }
 
 /* Before each step. The first, in which libraries load their code, counts only if it is alone. */
@@ -31,7 +31,7 @@ void lk_profile_begin_step(lk_profile *profile);
 lk_status lk_profile_enter(lk_profile *profile, lk_kernel *kernel);
 
 /* Empties the profile into a table, slowest entry first. Its last line has the rates that the
- * device reaches on a large product in `dtype` and on a large copy. */
+ * device reaches on a large matmul in `dtype` and on a large copy. */
 lk_status lk_profile_report(lk_profile *profile, lk_device *device, lk_dtype dtype,
                             lk_line_sink *sink, void *context);
 

@@ -45,12 +45,12 @@ static void check_index(lk_graph *g, int64_t index, int64_t size)
         lk_graph_fail(g, "the index %" PRId64 OUTSIDE, index, size);
 }
 
-lk_tensor *lk_tensor_index(lk_workspace *w, const lk_tensor *x, int axis, int64_t place)
+lk_tensor *lk_tensor_index(lk_workspace *w, const lk_tensor *x, int axis, int64_t position)
 {
     lk_eager *e = LK_VIEW(w, x);
     axis = lk_eager_axis(e->g, e->x[0], axis);
-    check_index(e->g, place, lk_dim(e->x[0], axis));
-    lk_value one = lk_slice(e->g, e->x[0], axis, bound_within(place, lk_dim(e->x[0], axis)), 1);
+    check_index(e->g, position, lk_dim(e->x[0], axis));
+    lk_value one = lk_slice(e->g, e->x[0], axis, bound_within(position, lk_dim(e->x[0], axis)), 1);
     return lk_eager_end(e, lk_reshape(e->g, one, spliced(e->g, one->shape, axis, LK_SCALAR)));
 }
 
@@ -103,17 +103,17 @@ lk_tensor *lk_tensor_concatenate(lk_workspace *w, const lk_tensor *const *parts,
         e, values ? lk_concat(e->g, values, count, lk_eager_axis(e->g, e->x[0], axis)) : LK_NONE);
 }
 
-static int64_t read_index(const lk_tensor *indices, int64_t place)
+static int64_t read_index(const lk_tensor *indices, int64_t position)
 {
-    const void *index = lk_tensor_element(indices, place);
+    const void *index = lk_tensor_element(indices, position);
     return lk_dtypes[indices->dtype].size == sizeof(int64_t)
                ? *(const int64_t *)index
                : (int64_t)lk_read_element(index, indices->dtype, 0);
 }
 
-static void check_given_index(lk_graph *g, const lk_tensor *indices, int64_t place, int64_t size)
+static void check_given_index(lk_graph *g, const lk_tensor *indices, int64_t position, int64_t size)
 {
-    int64_t index = read_index(indices, place);
+    int64_t index = read_index(indices, position);
     if (indices->dtype == LK_U64 && index < 0)
         lk_graph_fail(g, "the index %" PRIu64 OUTSIDE, (uint64_t)index, size);
     else
@@ -160,27 +160,26 @@ lk_tensor *lk_tensor_one_hot(lk_workspace *w, const lk_tensor *indices, int64_t 
     return lk_eager_end(e, lk_cast(g, lk_equal(g, x, lk_index(g, all)), dtype));
 }
 
-/* An array [before, places, after] as the matrix [places, before x after] that kernels take. */
-typedef struct table {
+/* An array [before, positions, after] as the matrix [positions, before x after] that kernels take.
+ */
+typedef struct outer_sizes {
     int64_t before, after;
-} table;
+} outer_sizes;
 
-static table table_around(lk_value x, int axis)
+static outer_sizes sizes_around(lk_value x, int axis)
 {
-    table t = {1, 1};
-    for (int other = 0; other < x->shape.rank; other++)
-        *(other < axis ? &t.before : &t.after) *= other == axis ? 1 : x->shape.dims[other];
-    return t;
+    return (outer_sizes){lk_size_of_axes(x, 0, axis), lk_size_of_axes(x, axis + 1, LK_MAX_RANK)};
 }
 
-static lk_value to_rows(lk_graph *g, table t, lk_value x, int64_t places)
+static lk_value to_rows(lk_graph *g, outer_sizes t, lk_value x, int64_t positions)
 {
     x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
-                   LK_SHAPE(t.before, places, t.after));
-    return lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(places, t.before * t.after));
+                   LK_SHAPE(t.before, positions, t.after));
+    return lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}),
+                      LK_SHAPE(positions, t.before * t.after));
 }
 
-static lk_tensor *end_with_rows(lk_eager *e, table t, lk_value rows, lk_shape shape)
+static lk_tensor *end_with_rows(lk_eager *e, outer_sizes t, lk_value rows, lk_shape shape)
 {
     rows = lk_reshape(e->g, rows, LK_SHAPE(lk_dim(rows, 0), t.before, t.after));
     lk_value y = lk_reshape(e->g, lk_permute(e->g, rows, (int[]){1, 0, 2}), shape);
@@ -192,7 +191,7 @@ lk_tensor *lk_tensor_gather(lk_workspace *w, const lk_tensor *x, int axis, const
     lk_eager *e = LK_OP(w, x, indices);
     lk_graph *g = e->g;
     axis = lk_eager_axis(g, e->x[0], axis);
-    table t = table_around(e->x[0], axis);
+    outer_sizes t = sizes_around(e->x[0], axis);
     lk_value picks = take_indices(g, indices, e->x[1], lk_dim(e->x[0], axis));
     lk_value rows = lk_gather(g, to_rows(g, t, e->x[0], lk_dim(e->x[0], axis)),
                               lk_reshape(g, picks, LK_SHAPE(lk_size(picks))));
@@ -241,7 +240,7 @@ static lk_tensor *scatter(lk_eager *e, int axis, const lk_tensor *indices, bool 
     lk_value x = e->x[0];
     axis = lk_eager_axis(g, x, axis);
     lk_eager_alike(g, x, e->x[2]);
-    table t = table_around(x, axis);
+    outer_sizes t = sizes_around(x, axis);
     int64_t size = lk_dim(x, axis), count = lk_size(e->x[1]);
     lk_value values = lk_expand(g, e->x[2], spliced(g, x->shape, axis, e->x[1]->shape));
     lk_value list = lk_reshape(g, take_indices(g, indices, e->x[1], size), LK_SHAPE(count));

@@ -28,7 +28,8 @@ static lk_status check_operands(const lk_eager *e, const lk_tensor *const *opera
     for (int i = 0; i < count; i++) {
         LK_TRY(lk_check_operand(workspace, operands[i]));
         bool is_symbol = lk_handle_of(operands[i])->symbol;
-        LK_TRY(is_symbol ? LK_OK : lk_check_values(workspace, operands[i]));
+        if (!is_symbol)
+            LK_TRY(lk_check_values(workspace, operands[i]));
         if (operands[i]->dtype == LK_UTF8 && !e->is_view)
             return lk_fail(LK_INVALID, "strings cannot be computed with");
         *symbolic |= is_symbol;

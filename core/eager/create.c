@@ -47,17 +47,17 @@ lk_tensor *lk_tensor_linspace(lk_workspace *w, lk_dtype dtype, double first, dou
     lk_eager *e = BEGIN(dtype, shape);
     lk_graph *g = e->g;
     double steps = fmax((double)count - 1, 1);
-    lk_value place = lk_cast(g, lk_index(g, shape), LK_F64);
-    lk_value x = lk_add_scalar(g, lk_scale(g, place, (last - first) / steps), first);
-    x = lk_select(g, lk_equal(g, place, lk_like(g, x, steps)), lk_like(g, x, last), x);
+    lk_value position = lk_cast(g, lk_index(g, shape), LK_F64);
+    lk_value x = lk_add_scalar(g, lk_scale(g, position, (last - first) / steps), first);
+    x = lk_select(g, lk_equal(g, position, lk_like(g, x, steps)), lk_like(g, x, last), x);
     return lk_eager_end(e, lk_eager_cast(g, x, dtype));
 }
 
 static lk_value draw(lk_graph *g, __typeof__(lk_uniform) *distribution, lk_dtype dtype,
                      lk_shape shape, int64_t seed)
 {
-    lk_dtype lane = lk_eager_real(g, lk_constant(g, dtype, 0))->dtype;
-    return distribution(g, lane, lk_integer(g, seed), lk_integer(g, 0), lk_index(g, shape));
+    lk_dtype compute_type = lk_eager_real(g, lk_constant(g, dtype, 0))->dtype;
+    return distribution(g, compute_type, lk_integer(g, seed), lk_integer(g, 0), lk_index(g, shape));
 }
 
 lk_tensor *lk_tensor_uniform(lk_workspace *w, lk_dtype dtype, lk_shape shape, int64_t seed)

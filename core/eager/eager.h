@@ -28,11 +28,10 @@ struct lk_workspace {
     struct lk_chunk *spare_chunks; /* for the graphs and plans of single ops */
     struct lk_block *blocks, *block;
     struct lk_scope *scope;
-    struct lk_deferred_call *duties;
+    struct lk_deferred_call *deferred;
     struct lk_opened_gpu *gpus;
 
-    lk_status status;
-    char message[LK_MESSAGE_SIZE];
+    lk_saved_error error; /* the first since the caller last asked */
 };
 
 static inline const lk_handle *lk_handle_of(const lk_tensor *x)
@@ -59,13 +58,13 @@ lk_tensor *lk_handle_new(lk_workspace *w, lk_tensor tensor);
 lk_tensor *lk_handle_for(lk_workspace *w, lk_value symbol);
 lk_tensor *lk_handle_allocate(lk_workspace *w, lk_dtype dtype, lk_shape shape); /* not zeroed */
 
-/* These set a message only. The last passes a tensor whose values are on the host. */
+/* Checks that set a message, and note nothing in the workspace. */
 lk_status lk_check_form(lk_dtype dtype, const lk_shape *shape);
 lk_status lk_check_operand(const lk_workspace *w, const lk_tensor *x);
-lk_status lk_check_values(const lk_workspace *w, const lk_tensor *x);
+lk_status lk_check_values(const lk_workspace *w, const lk_tensor *x); /* are on the host */
 
-/* The address of the element at this place in C order. */
-void *lk_tensor_element(const lk_tensor *x, int64_t place);
+/* The address of the element at this position in C order. */
+void *lk_tensor_element(const lk_tensor *x, int64_t position);
 
 /* call.c: one op under way. */
 typedef struct lk_eager {
@@ -95,12 +94,13 @@ lk_status lk_eager_finish(lk_eager *e); /* instead, for one that has made its ow
 /* Checks of arguments, which fail the graph. */
 int lk_eager_axis(lk_graph *g, lk_value x, int axis);
 lk_axes lk_eager_axes(lk_graph *g, lk_value x, lk_axis_list *list); /* also spells the list out */
-lk_value lk_eager_real(lk_graph *g, lk_value x);                    /* in its lane */
+lk_value lk_eager_real(lk_graph *g, lk_value x);                    /* in its compute type */
 void lk_eager_alike(lk_graph *g, lk_value a, lk_value b);
 
-/* elementwise.c. A cast that knows of u64, which lanes hold as i64; and a value that is ordered as
- * x is, which doing it again undoes. */
+/* A cast that knows of u64, which is computed as i64. */
 lk_value lk_eager_cast(lk_graph *g, lk_value x, lk_dtype dtype);
+
+/* A value whose order in its compute type is x's order in `dtype`. Doing it again undoes it. */
 lk_value lk_eager_ordered(lk_graph *g, lk_value x, lk_dtype dtype);
 
 #endif

@@ -1,4 +1,4 @@
-/* The ops that go element by element. Each is worked out in its lane, and rounded once. */
+/* The ops that go element by element. Each is worked out in its compute type, and rounded once. */
 #include "core/eager/eager.h"
 
 #include <math.h>

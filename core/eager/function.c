@@ -202,7 +202,7 @@ static lk_status check_symbol(lk_workspace *w, const lk_tensor *y, const lk_tens
     lk_function *exact = lk_function_create(w, wanted, 1, &values),
                 *total = lk_function_create(w, wanted + 1, 1, &result);
     if (!exact || !total || !values || !result)
-        return lk_fail(w->status, "%s", w->message);
+        return lk_restore_error(&w->error);
     LK_TRY(lk_function_run(exact));
     for (int64_t i = 0; i < lk_shape_size(&x->shape); i++) {
         double slope = 0, claimed = ((const double *)values->data)[i];
@@ -216,7 +216,8 @@ static lk_status check_symbol(lk_workspace *w, const lk_tensor *y, const lk_tens
 lk_status lk_check_gradients(lk_workspace *w, const lk_tensor *y, const lk_tensor *const *symbols,
                              int count, double *error)
 {
-    LK_TRY(lk_workspace_note(w, __func__, symbols ? LK_REQUIRE(error) : LK_REQUIRE(symbols)));
+    LK_TRY(lk_workspace_note(w, __func__, LK_REQUIRE(symbols)));
+    LK_TRY(lk_workspace_note(w, __func__, LK_REQUIRE(error)));
     *error = 0;
     for (int i = 0; i < count; i++) {
         LK_TRY(lk_workspace_enter(w));

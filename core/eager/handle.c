@@ -88,23 +88,24 @@ void *lk_tensor_data(const lk_tensor *x)
     return x ? x->data : NULL;
 }
 
-void *lk_tensor_element(const lk_tensor *x, int64_t place)
+void *lk_tensor_element(const lk_tensor *x, int64_t position)
 {
     int64_t offset = 0;
-    for (int axis = x->shape.rank - 1; axis >= 0; place /= x->shape.dims[axis--])
-        offset += place % x->shape.dims[axis] * x->strides[axis];
+    for (int axis = x->shape.rank - 1; axis >= 0; position /= x->shape.dims[axis--])
+        offset += position % x->shape.dims[axis] * x->strides[axis];
     return (char *)x->data + offset * lk_dtypes[x->dtype].size;
 }
 
-double lk_tensor_at(lk_workspace *w, const lk_tensor *x, int64_t place)
+double lk_tensor_at(lk_workspace *w, const lk_tensor *x, int64_t position)
 {
     lk_status status = lk_check_values(w, x);
-    if (status == LK_OK && (x->dtype == LK_UTF8 || place < 0 || place >= lk_shape_size(&x->shape)))
+    if (status == LK_OK &&
+        (x->dtype == LK_UTF8 || position < 0 || position >= lk_shape_size(&x->shape)))
         status = lk_fail(LK_INVALID, "%s %s has no number at the place %" PRId64,
-                         lk_dtypes[x->dtype].name, lk_shape_text(x->shape).text, place);
+                         lk_dtypes[x->dtype].name, lk_shape_text(x->shape).text, position);
     if (lk_workspace_note(w, __func__, status) != LK_OK)
         return NAN;
-    return lk_read_element(lk_tensor_element(x, place), x->dtype, 0);
+    return lk_read_element(lk_tensor_element(x, position), x->dtype, 0);
 }
 
 static lk_status check_memory(const lk_workspace *w, const void *data, lk_dtype dtype,
@@ -112,7 +113,8 @@ static lk_status check_memory(const lk_workspace *w, const void *data, lk_dtype 
 {
     LK_TRY(LK_REQUIRE(w));
     LK_TRY(lk_check_form(dtype, shape));
-    LK_TRY(lk_shape_size(shape) > 0 ? LK_REQUIRE(data) : LK_OK);
+    if (lk_shape_size(shape) > 0)
+        LK_TRY(LK_REQUIRE(data));
     if ((uintptr_t)data % lk_dtypes[dtype].size != 0)
         return lk_fail(LK_INVALID, "the data is not aligned for %s", lk_dtypes[dtype].name);
     return w->cpu ? LK_OK : lk_fail(LK_INVALID, "a layer cannot use memory of its own");

@@ -1,11 +1,11 @@
-/* Products of tensors of any rank, as batches of matrices. */
+/* Matmuls of tensors of any rank, as batches of matrices. */
 #include "core/eager/eager.h"
 
 static lk_value factor(lk_graph *g, lk_value x)
 {
     x = lk_eager_real(g, x);
     for (int axis = 0; axis < x->shape.rank; axis++)
-        if (x->strides[axis] < 0) /* which no kernel for products takes */
+        if (x->strides[axis] < 0) /* which no kernel for matmuls takes */
             return lk_copy(g, x);
     return x;
 }

@@ -1,4 +1,4 @@
-/* The ops over axes. Each formula keeps those axes, with size 1, and works in its lane. */
+/* The ops over axes. Each formula keeps those axes, with size 1, and works in its compute type. */
 #include "core/eager/eager.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* A workspace hands out memory in order from blocks that it keeps, so the same requests after a
- * scope has ended find the same places. */
+ * scope has ended find the same addresses. */
 #include "core/eager/eager.h"
 
 #include <stdlib.h>
@@ -22,7 +22,7 @@ struct lk_scope {
     struct lk_scope *outer;
     struct lk_block *block;
     int64_t used;
-    struct lk_deferred_call *duties;
+    struct lk_deferred_call *deferred;
     int nodes;
 };
 
@@ -36,18 +36,16 @@ void lk_workspace_fail(lk_workspace *w, const char *call, lk_status status)
 {
     if (call)
         lk_set_message("%s: %s", call, lk_error_message());
-    if (w && w->status == LK_OK) {
-        w->status = status;
-        snprintf(w->message, sizeof w->message, "%s", lk_error_message());
-    }
+    if (w && w->error.status == LK_OK)
+        lk_save_error(&w->error, status);
 }
 
 lk_status lk_workspace_status(lk_workspace *w)
 {
     LK_TRY(LK_REQUIRE(w));
-    lk_status status = w->status;
-    w->status = LK_OK;
-    return status == LK_OK ? LK_OK : lk_fail(status, "%s", w->message);
+    lk_status status = lk_restore_error(&w->error);
+    w->error.status = LK_OK;
+    return status;
 }
 
 static struct lk_block *new_block(const lk_workspace *w, int64_t bytes)
@@ -87,24 +85,24 @@ void *lk_workspace_alloc(lk_workspace *w, int64_t bytes)
 
 lk_status lk_workspace_defer(lk_workspace *w, void (*run)(void *argument), void *argument)
 {
-    struct lk_deferred_call *duty = lk_workspace_alloc(w, sizeof *duty);
-    if (!duty)
+    struct lk_deferred_call *deferred = lk_workspace_alloc(w, sizeof *deferred);
+    if (!deferred)
         return LK_NO_MEMORY;
-    *duty = (struct lk_deferred_call){run, argument, w->duties};
-    w->duties = duty;
+    *deferred = (struct lk_deferred_call){run, argument, w->deferred};
+    w->deferred = deferred;
     return LK_OK;
 }
 
-static void do_duties_since(lk_workspace *w, const struct lk_deferred_call *kept)
+static void run_deferred_since(lk_workspace *w, const struct lk_deferred_call *kept)
 {
-    for (; w->duties != kept; w->duties = w->duties->earlier)
-        w->duties->run(w->duties->argument);
+    for (; w->deferred != kept; w->deferred = w->deferred->earlier)
+        w->deferred->run(w->deferred->argument);
 }
 
 lk_status lk_workspace_enter(lk_workspace *w)
 {
     LK_TRY(LK_REQUIRE(w));
-    struct lk_scope before = {w->scope, w->block, w->block ? w->block->used : 0, w->duties,
+    struct lk_scope before = {w->scope, w->block, w->block ? w->block->used : 0, w->deferred,
                               w->graph->count};
     struct lk_scope *scope = lk_workspace_alloc(w, sizeof *scope);
     if (!scope)
@@ -120,7 +118,7 @@ lk_status lk_workspace_leave(lk_workspace *w)
     if (!w->scope)
         return lk_workspace_note(w, __func__, lk_fail(LK_INVALID, "no scope has been entered"));
     struct lk_scope before = *w->scope;
-    do_duties_since(w, before.duties);
+    run_deferred_since(w, before.deferred);
     w->scope = before.outer;
     w->block = before.block;
     if (w->block)
@@ -141,7 +139,8 @@ lk_status lk_workspace_gpu(lk_workspace *w, int number, lk_device **device)
         *gpu = (struct lk_opened_gpu){number, NULL, w->gpus};
         w->gpus = gpu;
     }
-    LK_TRY(gpu->device ? LK_OK : lk_device_open("cuda", number, &gpu->device));
+    if (!gpu->device)
+        LK_TRY(lk_device_open("cuda", number, &gpu->device));
     *device = gpu->device;
     return LK_OK;
 }
@@ -166,7 +165,7 @@ lk_status lk_workspace_create(int threads, lk_workspace **workspace)
 
 void lk_workspace_clear(lk_workspace *w)
 {
-    do_duties_since(w, NULL);
+    run_deferred_since(w, NULL);
     for (struct lk_block *next = NULL; w->blocks; w->blocks = next) {
         next = w->blocks->next;
         free(w->blocks);

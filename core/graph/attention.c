@@ -17,12 +17,12 @@ static lk_value by_head(lk_graph *g, lk_value x, double factor)
 }
 
 /* Each is optional, and broadcasts to the scores. */
-typedef struct sight {
+typedef struct visibility {
     lk_value real, ahead;
-} sight;
+} visibility;
 
 /* Built anew for each pass: computing it again is cheaper than storing it once. */
-static lk_value visible(lk_graph *g, lk_value scores, sight s)
+static lk_value visible(lk_graph *g, lk_value scores, visibility s)
 {
     lk_value hidden = lk_like(g, scores, -INFINITY);
     scores = s.real ? lk_select(g, s.real, scores, hidden) : scores;
@@ -35,8 +35,8 @@ static void weights_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[1] = lk_mul(g, lk_sub(g, dy, mean), y);
 }
 
-/* A softmax that gives zeros where nothing is visible, and keeps only its narrowed result. */
-static lk_value weigh(lk_graph *g, lk_value scores, sight s)
+/* A softmax that gives zeros where nothing is visible, and keeps only its autocast result. */
+static lk_value masked_softmax(lk_graph *g, lk_value scores, visibility s)
 {
     lk_axes keys = lk_last_axis(scores);
     lk_value lowest = lk_like(g, scores, scores->dtype == LK_F64 ? -DBL_MAX : -FLT_MAX);
@@ -57,12 +57,13 @@ static lk_value composed(lk_graph *g, lk_value q, lk_value k, lk_value v, lk_val
     lk_value products = lk_matmul(g, q, lk_transpose(g, by_head(g, k, 1)), NULL);
     lk_value scores = lk_reshape(g, lk_cast(g, products, lk_dtypes[q->dtype].compute_type),
                                  LK_SHAPE(batch, heads, queries, keys));
-    sight s = {.real = mask ? lk_reshape(g, mask, LK_SHAPE(batch, 1, 1, keys)) : NULL};
+    visibility s = {.real = mask ? lk_reshape(g, mask, LK_SHAPE(batch, 1, 1, keys)) : NULL};
     if (causal)
         s.ahead =
             lk_cast(g, lk_less(g, lk_index(g, LK_SHAPE(queries, 1)), lk_index(g, LK_SHAPE(keys))),
                     scores->dtype);
-    lk_value weights = lk_reshape(g, lk_cast(g, weigh(g, scores, s), q->dtype), products->shape);
+    lk_value weights =
+        lk_reshape(g, lk_cast(g, masked_softmax(g, scores, s), q->dtype), products->shape);
     lk_value mixed = lk_reshape(g, lk_matmul(g, weights, by_head(g, v, 1), NULL),
                                 LK_SHAPE(batch, heads, queries, lk_dim(v, 3)));
     return lk_permute(g, mixed, heads_and_time_swapped);
@@ -78,7 +79,7 @@ static lk_value gradient_part(lk_graph *g, lk_value all, const lk_value *in, int
     return lk_reshape(g, cut, in[part]->shape);
 }
 
-/* Whether q, k and v are the thirds of one dense [batch, time, 3 x heads, width]. */
+/* Whether q, k and v are the thirds of one contiguous [batch, time, 3 x heads, width]. */
 static bool are_packed(const lk_value *x)
 {
     lk_shape whole = x[0]->shape;
@@ -98,23 +99,23 @@ void lk_attention_dx_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx
 {
     enum { Q, K, V, OUTER, COUNT };
     static const int inputs[COUNT] = {[Q] = 0, [K] = 1, [V] = 2, [OUTER] = 5};
-    lk_dtype lane = lk_dtypes[y->dtype].compute_type, narrow = g->autocast;
+    lk_dtype compute_type = lk_dtypes[y->dtype].compute_type, autocast = g->autocast;
     lk_value x[COUNT], first[OUTER] = {0}, second[COUNT] = {0}, sum = NULL;
     g->autocast = LK_F32;
     for (int i = 0; i < COUNT; i++)
-        x[i] = lk_alias(g, lk_cast(g, y->inputs[inputs[i]], lane));
+        x[i] = lk_alias(g, lk_cast(g, y->inputs[inputs[i]], compute_type));
     lk_value mask = y->input_count > 6 ? y->inputs[6] : NULL;
     lk_pull_back(g, composed(g, x[Q], x[K], x[V], mask, y->attributes->causal), x[OUTER], x, OUTER,
                  first);
     for (int i = 0; i < OUTER && g->status == LK_OK; i++) {
-        lk_value weights = lk_cast(g, gradient_part(g, dy, y->inputs, i), lane);
+        lk_value weights = lk_cast(g, gradient_part(g, dy, y->inputs, i), compute_type);
         sum = lk_add_gradients(g, sum, lk_sum_all(g, lk_mul(g, first[i], weights)));
     }
     if (sum)
         lk_pull_back(g, sum, lk_like(g, sum, 1), x, COUNT, second);
     for (int i = 0; i < COUNT && g->status == LK_OK; i++)
         dx[inputs[i]] = lk_cast(g, second[i], y->dtype);
-    g->autocast = narrow;
+    g->autocast = autocast;
 }
 
 void lk_attention_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -139,13 +140,12 @@ void lk_attention_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 static lk_value fused(lk_graph *g, const lk_value *x, lk_value mask, bool causal)
 {
     lk_value q = x[0];
-    lk_node notes = {.op = LK_OP_VARIABLE,
-                     .dtype = LK_F32,
-                     .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 2), lk_dim(q, 1)),
-                     .inputs = x, /* so that it is in their loop */
-                     .input_count = 3};
-    lk_value inputs[] = {q, x[1], x[2], lk_graph_add(g, notes),
-                         mask ? lk_contiguous(g, mask) : NULL};
+    lk_node lse = {.op = LK_OP_VARIABLE,
+                   .dtype = LK_F32,
+                   .shape = LK_SHAPE(lk_dim(q, 0), lk_dim(q, 2), lk_dim(q, 1)),
+                   .inputs = x, /* so that it is in their loop */
+                   .input_count = 3};
+    lk_value inputs[] = {q, x[1], x[2], lk_graph_add(g, lse), mask ? lk_contiguous(g, mask) : NULL};
     for (int i = 0; i < 3 && !are_packed(x); i++)
         inputs[i] = lk_contiguous(g, x[i]);
     lk_node node = {.op = LK_OP_ATTENTION,

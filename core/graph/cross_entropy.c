@@ -10,7 +10,7 @@ static lk_value is_class(lk_graph *g, const lk_value *in)
     return lk_equal(g, lk_expand(g, classes, in[LOGITS]->shape), in[CLASSES]);
 }
 
-static void surprise_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+static void cross_entropy_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     const lk_value *in = y->inputs;
     lk_value share = lk_div(g, dy, in[TOTAL]);
@@ -31,5 +31,6 @@ lk_value lk_cross_entropy(lk_graph *g, lk_value logits, lk_value classes)
     in[TOTAL] = lk_sum(g, lk_exp(g, shifted), last);
     in[RESULT] = lk_sub(g, lk_log(g, in[TOTAL]), picked);
     return lk_with_gradient(
-        g, (lk_node){.gradient = surprise_gradient, .inputs = in, .input_count = LK_COUNT(in)});
+        g,
+        (lk_node){.gradient = cross_entropy_gradient, .inputs = in, .input_count = LK_COUNT(in)});
 }

@@ -86,6 +86,14 @@ int64_t lk_size(lk_value x)
     return lk_shape_size(&x->shape);
 }
 
+int64_t lk_size_of_axes(lk_value x, int first, int end)
+{
+    int64_t size = 1;
+    for (int axis = first; axis < end; axis++)
+        size *= lk_dim(x, axis);
+    return size;
+}
+
 bool lk_is_contiguous(lk_value x)
 {
     return lk_strides_are_contiguous(&x->shape, x->strides);

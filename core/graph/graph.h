@@ -173,6 +173,9 @@ int64_t lk_dim(lk_value x, int axis);
 int64_t lk_size(lk_value x);
 bool lk_is_contiguous(lk_value x);
 
+/* The product of the sizes of the axes from `first` up to `end`. */
+int64_t lk_size_of_axes(lk_value x, int first, int end);
+
 /* Whether a kernel can find `x` in memory, in x's own type. */
 bool lk_is_stored(lk_value x);
 

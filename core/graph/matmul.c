@@ -1,4 +1,4 @@
-/* The matrix product. Kernels get operands that lie in rows or in columns, as BLAS wants them. */
+/* The matmul. Kernels get operands that lie in rows or in columns, as BLAS wants them. */
 #include "core/graph/ops.h"
 
 /* `axis` is -1 for rows, and -2 for columns. */

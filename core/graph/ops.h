@@ -6,13 +6,14 @@
 
 /* Leaves and effects: core/graph/leaf.c */
 
-/* Dense memory on the device. Memory that a graph assigns to must be one input in that graph. */
+/* Contiguous memory on the device. Memory that a graph assigns to must be one input in that graph.
+ */
 lk_value lk_input(lk_graph *g, void *address, lk_dtype dtype, lk_shape shape);
 lk_value lk_constant(lk_graph *g, lk_dtype dtype, double value);
 lk_value lk_integer(lk_graph *g, int64_t value);
 lk_value lk_table(lk_graph *g, lk_dtype dtype, const double *values, int64_t count);
 
-/* Each element's place in C order, as i64. */
+/* Each element's index in C order, as i64. */
 lk_value lk_index(lk_graph *g, lk_shape shape);
 
 /* A constant of x's type. */
@@ -43,8 +44,7 @@ lk_value lk_transpose(lk_graph *g, lk_value matrix); /* the last two axes */
 lk_value lk_expand(lk_graph *g, lk_value x, lk_shape shape);
 lk_value lk_unexpanded(lk_value x); /* what lk_expand made it from, or else itself */
 lk_value lk_slice(lk_graph *g, lk_value x, int axis, int64_t start, int64_t length);
-lk_value lk_strided_slice(lk_graph *g, lk_value x, int axis,
-                          int64_t step); /* every step-th entry */
+lk_value lk_strided_slice(lk_graph *g, lk_value x, int axis, int64_t step);
 lk_value lk_concat(lk_graph *g, const lk_value *parts, int count, int axis);
 
 /* Slices of equal length, whose gradients are joined rather than padded and added. */
@@ -53,7 +53,7 @@ void lk_split(lk_graph *g, lk_value x, int axis, int count, lk_value *parts);
 /* A view that shows `*x` as it is, for the caller to alter and add. */
 lk_node lk_view_of(const lk_value *x, lk_gradient_rule *gradient);
 
-/* `x` laid out densely in memory. */
+/* `x` laid out contiguously in memory. */
 lk_value lk_contiguous(lk_graph *g, lk_value x);
 
 /* A cast between f32 and a 16-bit type that costs nothing, or joins the program that makes what `x`
@@ -79,7 +79,7 @@ lk_value lk_with_gradient(lk_graph *g, lk_node rule);
 
 lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype);
 lk_value lk_copy(lk_graph *g, lk_value x);
-lk_value lk_autocast(lk_graph *g, lk_value x); /* an f32 value in the graph's narrow type */
+lk_value lk_autocast(lk_graph *g, lk_value x); /* an f32 value in the graph's autocast type */
 lk_value lk_neg(lk_graph *g, lk_value x);
 lk_value lk_abs(lk_graph *g, lk_value x);
 lk_value lk_sqrt(lk_graph *g, lk_value x);
@@ -142,8 +142,8 @@ lk_value lk_clamp(lk_graph *g, lk_value x, double min, double max);
 lk_value lk_relu(lk_graph *g, lk_value x);
 lk_value lk_sigmoid(lk_graph *g, lk_value x);
 lk_value lk_softplus(lk_graph *g, lk_value x);
-lk_value lk_softmax(lk_graph *g, lk_value x); /* over the last axis, as is the next */
-lk_value lk_log_softmax(lk_graph *g, lk_value x);
+lk_value lk_softmax(lk_graph *g, lk_value x);     /* over the last axis */
+lk_value lk_log_softmax(lk_graph *g, lk_value x); /* over the last axis */
 
 /* A standard normal draw; as lk_uniform, of which it uses the streams `stream` and `stream - 1`. */
 lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index);
@@ -170,7 +170,7 @@ typedef struct lk_normalization {
 /* (x - mean) / sqrt(variance + eps) * weight + bias */
 lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how);
 
-/* Products: core/graph/matmul.c */
+/* Matmuls: core/graph/matmul.c */
 
 /* [m, k] x [k, n], or batches [b, m, k] x [b, k, n], plus an optional bias [n]. */
 lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias);
@@ -189,13 +189,13 @@ lk_value lk_scatter(lk_graph *g, lk_value rows, lk_value list, int64_t count);
  * A bin out of range is left out. */
 lk_value lk_histogram(lk_graph *g, lk_value x, lk_value bins, int64_t count);
 
-/* Sliding windows: core/graph/window.c. x is [batch, places..., channels]. */
+/* Sliding windows: core/graph/window.c. x is [batch, positions..., channels]. */
 
 /* The shape that sliding over x gives. The graph fails if the window does not fit. */
 lk_shape lk_window_shape(lk_graph *g, lk_value x, const lk_window *window, int64_t channels);
 
-/* [places..., kernel...] of that shape: which of x's places each tap of each window reads, or -1 in
- * the padding. The window is not dilated. */
+/* [positions..., kernel...] of that shape: which of x's positions each tap of each window reads, or
+ * -1 in the padding. The window is not dilated. */
 lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output);
 
 /* The weight is [out, in / groups, kernel...], and the bias [out] is optional. */
@@ -250,7 +250,7 @@ const lk_scan_body *lk_scan_body_of(lk_value y);
 
 /* Differentiation: core/graph/autodiff.c */
 
-/* The sum of two gradients of one value, of which the first may be NULL. */
+/* The sum of two gradients of one value. `sum` may be NULL. */
 lk_value lk_add_gradients(lk_graph *g, lk_value sum, lk_value term);
 
 /* Calls y's rule, and returns the gradients of its inputs, or NULL on failure. */

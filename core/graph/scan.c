@@ -115,9 +115,9 @@ static void update_state(lk_graph *g, lk_value state, lk_value next)
 
 /* The gradient. `step` holds, for each node up to the scan, its gradient at one step, and `total`
  * holds for those outside the loop the gradient from all steps. */
-typedef struct adjoint {
+typedef struct scan_adjoint {
     lk_value step, total;
-} adjoint;
+} scan_adjoint;
 
 static void add_to(lk_graph *g, lk_value *sum, lk_value term)
 {
@@ -139,7 +139,7 @@ static int first_deferred(lk_value node)
     return node->mark == LK_THIS_STEP ? 0 : shares_weights(node) ? 1 : node->input_count;
 }
 
-static void differentiate_step(lk_graph *g, lk_value node, adjoint *adjoints)
+static void differentiate_step(lk_graph *g, lk_value node, scan_adjoint *adjoints)
 {
     lk_value *dy = &adjoints[node->id].step;
     int count = first_deferred(node);
@@ -156,7 +156,7 @@ static lk_value all_rows(lk_graph *g, const lk_loop *loop, lk_value matrix)
                       LK_SHAPE(loop->steps * lk_dim(matrix, 0), lk_dim(matrix, 1)));
 }
 
-static void differentiate_history(lk_graph *g, lk_value node, adjoint *adjoints)
+static void differentiate_history(lk_graph *g, lk_value node, scan_adjoint *adjoints)
 {
     lk_value dy = adjoints[node->id].step, dx[3] = {0};
     if (node->mark == LK_THIS_STEP) {
@@ -172,8 +172,9 @@ static void differentiate_history(lk_graph *g, lk_value node, adjoint *adjoints)
         add_to(g, &adjoints[node->inputs[i]->id].total, dx[i]);
 }
 
-static void for_each_reversed(lk_graph *g, const lk_loop *loop, adjoint *adjoints,
-                              void (*differentiate)(lk_graph *g, lk_value node, adjoint *adjoints))
+static void for_each_reversed(lk_graph *g, const lk_loop *loop, scan_adjoint *adjoints,
+                              void (*differentiate)(lk_graph *g, lk_value node,
+                                                    scan_adjoint *adjoints))
 {
     for (int id = loop->last; id >= loop->first && g->status == LK_OK; id--)
         if (g->nodes[id]->loop && !g->nodes[id]->detached && adjoints[id].step)
@@ -196,7 +197,7 @@ static lk_value zeros_like(lk_graph *g, lk_value x)
 }
 
 /* Its states are the gradients of the scan's states, and are left in `carries`. */
-static void build_backward_loop(lk_graph *g, const scan *s, lk_value dy, adjoint *adjoints,
+static void build_backward_loop(lk_graph *g, const scan *s, lk_value dy, scan_adjoint *adjoints,
                                 lk_value *carries)
 {
     adjoints[s->output->id].step = lk_this_step(g, dy);
@@ -214,7 +215,7 @@ static void build_backward_loop(lk_graph *g, const scan *s, lk_value dy, adjoint
             adjoints[id].total = sum_over_steps(g, adjoints[id].step);
 }
 
-static void differentiate_scan(lk_graph *g, lk_value y, lk_value dy, adjoint *adjoints,
+static void differentiate_scan(lk_graph *g, lk_value y, lk_value dy, scan_adjoint *adjoints,
                                lk_value *dx)
 {
     const scan *s = y->record;
@@ -246,7 +247,7 @@ static void refuse_second_derivative(lk_graph *g, lk_value y, lk_value dy, lk_va
 /* The adjoints are as many as the graph's nodes, so it must not keep those of every scan. */
 static void scan_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    adjoint *adjoints = lk_alloc(y->id, sizeof *adjoints);
+    scan_adjoint *adjoints = lk_alloc(y->id, sizeof *adjoints);
     if (adjoints)
         differentiate_scan(g, y, dy, adjoints, dx);
     else

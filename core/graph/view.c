@@ -240,11 +240,8 @@ static void strided_slice_gradient(lk_graph *g, lk_value y, lk_value dy, lk_valu
 {
     lk_value x = y->inputs[0];
     int axis = y->cut.axis;
-    int64_t before = 1, after = 1, count = lk_dim(y, axis), step = y->cut.start;
-    for (int other = 0; other < axis; other++)
-        before *= lk_dim(x, other);
-    for (int other = axis + 1; other < x->shape.rank; other++)
-        after *= lk_dim(x, other);
+    int64_t before = lk_size_of_axes(x, 0, axis), after = lk_size_of_axes(x, axis + 1, LK_MAX_RANK);
+    int64_t count = lk_dim(y, axis), step = y->cut.start;
     dy = lk_reshape(g, dy, LK_SHAPE(before, count, 1, after));
     lk_value padded = lk_concat(g, (lk_value[]){dy, zeros_along(g, dy, 2, step - 1)}, 2, 2);
     padded = lk_reshape(g, padded, LK_SHAPE(before, count * step, after));

@@ -1,4 +1,4 @@
-/* Convolution and pooling. Kernels see dense operands and always three axes of places:
+/* Convolution and pooling. Kernels see contiguous operands and always three spatial axes:
  * x is [batch, depth, height, width, channels] and a weight is [out, depth, height, width, in]. */
 #include "core/graph/ops.h"
 
@@ -24,7 +24,7 @@ static lk_window with_three_axes(const lk_window *given)
     return window;
 }
 
-static lk_shape three_places(lk_shape given)
+static lk_shape three_spatial_axes(lk_shape given)
 {
     lk_shape shape = LK_SHAPE(given.dims[0], 1, 1, 1, 1);
     for (int back = 1; back < given.rank; back++)
@@ -32,9 +32,9 @@ static lk_shape three_places(lk_shape given)
     return shape;
 }
 
-static lk_value with_three_places(lk_graph *g, lk_value x)
+static lk_value with_three_spatial_axes(lk_graph *g, lk_value x)
 {
-    return lk_reshape(g, lk_contiguous(g, x), three_places(x->shape));
+    return lk_reshape(g, lk_contiguous(g, x), three_spatial_axes(x->shape));
 }
 
 lk_shape lk_window_shape(lk_graph *g, lk_value x, const lk_window *window, int64_t channels)
@@ -60,7 +60,7 @@ static lk_value slide(lk_graph *g, lk_node node, lk_value x, const lk_window *wi
                       lk_shape shape)
 {
     node.dtype = node.inputs[0]->dtype;
-    node.shape = three_places(shape);
+    node.shape = three_spatial_axes(shape);
     node.attributes = &(lk_op_attributes){.window = with_three_axes(window)};
     return lk_cast(g, lk_reshape(g, lk_graph_add(g, node), shape), x->dtype);
 }
@@ -108,7 +108,7 @@ static lk_value kernel_weight(lk_graph *g, lk_value weight)
     weight = lk_permute(g, weight, order);
     if (!lk_is_contiguous(weight)) /* in the same program as the cast that follows */
         weight = lk_copy(g, weight);
-    return with_three_places(g, lk_autocast(g, weight));
+    return with_three_spatial_axes(g, lk_autocast(g, weight));
 }
 
 lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const lk_window *window)
@@ -125,8 +125,9 @@ lk_value lk_conv(lk_graph *g, lk_value x, lk_value weight, lk_value bias, const 
     if (!fits)
         return lk_graph_fail(g, "cannot convolve %s with a weight of %s",
                              lk_shape_text(x->shape).text, lk_shape_text(weight->shape).text);
-    lk_node node = {.op = LK_OP_CONV,
-                    LK_INPUTS(with_three_places(g, lk_autocast(g, x)), kernel_weight(g, weight))};
+    lk_node node = {
+        .op = LK_OP_CONV,
+        LK_INPUTS(with_three_spatial_axes(g, lk_autocast(g, x)), kernel_weight(g, weight))};
     lk_value y = slide(g, node, x, window, lk_window_shape(g, x, window, channels));
     return bias ? lk_add(g, y, bias) : y; /* where an activation follows, this costs nothing */
 }
@@ -160,8 +161,9 @@ lk_value lk_conv_transpose(lk_graph *g, lk_value x, lk_value weight, const lk_wi
         return lk_graph_fail(g, "cannot spread %s by a weight of %s", lk_shape_text(x->shape).text,
                              lk_shape_text(weight->shape).text);
     shape.dims[shape.rank - 1] = lk_dim(weight, 1);
-    lk_node node = {.op = LK_OP_CONV_INPUT_GRADIENT,
-                    LK_INPUTS(with_three_places(g, lk_autocast(g, x)), kernel_weight(g, weight))};
+    lk_node node = {
+        .op = LK_OP_CONV_INPUT_GRADIENT,
+        LK_INPUTS(with_three_spatial_axes(g, lk_autocast(g, x)), kernel_weight(g, weight))};
     return slide(g, node, x, window, shape);
 }
 
@@ -173,7 +175,7 @@ void lk_pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 
 lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output)
 {
-    lk_value none = lk_integer(g, -1), place = lk_integer(g, 0);
+    lk_value none = lk_integer(g, -1), position = lk_integer(g, 0);
     for (int i = 0; i < w->rank; i++) {
         lk_shape starts = {2 * w->rank, {1, 1, 1, 1, 1, 1}}, offsets = starts;
         starts.dims[i] = output.dims[1 + i];
@@ -181,20 +183,21 @@ lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape ou
         lk_value length = lk_integer(g, lk_dim(x, 1 + i));
         lk_value at = lk_add(g, lk_scale(g, lk_index(g, starts), (double)w->stride[i]),
                              lk_add_scalar(g, lk_index(g, offsets), (double)-w->before[i]));
-        lk_value inside = lk_mul(g, lk_less(g, none, lk_min(g, at, place)), lk_less(g, at, length));
-        place = lk_select(g, inside, lk_add(g, lk_mul(g, place, length), at), none);
+        lk_value inside =
+            lk_mul(g, lk_less(g, none, lk_min(g, at, position)), lk_less(g, at, length));
+        position = lk_select(g, inside, lk_add(g, lk_mul(g, position, length), at), none);
     }
-    return place;
+    return position;
 }
 
 /* [windows, taps, batch, channels] of `x`, given the taps as [windows, taps]. */
 static lk_value unfolded(lk_graph *g, lk_value x, lk_value taps)
 {
     int64_t rows = lk_dim(x, 0), width = lk_dim(x, -1);
-    int64_t places = lk_dim(x, 1) * lk_dim(x, 2) * lk_dim(x, 3);
+    int64_t positions = lk_size_of_axes(x, 1, 1 + LK_WINDOW_RANK);
     x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
-                   LK_SHAPE(rows, places, width));
-    x = lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(places, rows * width));
+                   LK_SHAPE(rows, positions, width));
+    x = lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(positions, rows * width));
     return lk_reshape(g, lk_gather(g, x, taps),
                       LK_SHAPE(lk_dim(taps, 0), lk_dim(taps, 1), rows, width));
 }
@@ -251,6 +254,6 @@ lk_value lk_pool(lk_graph *g, lk_value x, const lk_window *window)
     if (reordered)
         return reordered;
     lk_value stored = lk_is_half(x->base->dtype) ? lk_cast(g, x, x->base->dtype) : x;
-    lk_node node = {.op = LK_OP_POOL, LK_INPUTS(with_three_places(g, stored))};
+    lk_node node = {.op = LK_OP_POOL, LK_INPUTS(with_three_spatial_axes(g, stored))};
     return slide(g, node, x, window, lk_window_shape(g, x, window, lk_dim(x, -1)));
 }

@@ -20,14 +20,14 @@ typedef struct fuser {
 static bool place_directly(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], destination = assignment->inputs[1];
-    lk_node_info *fact = lk_node_info_of(s, x->base);
+    lk_node_info *info = lk_node_info_of(s, x->base);
     lk_op op = x->base->op;
     bool written_whole = op == LK_OP_VARIABLE || (lk_op_is(op, LK_COMPUTED) && op != LK_OP_MAP);
     if (!written_whole || x->loop || !lk_is_stored(x) || !lk_is_reshaped_base(x) || s->unfused ||
-        fact->last_user != assignment->id || destination->base->op != LK_OP_INPUT ||
+        info->last_user != assignment->id || destination->base->op != LK_OP_INPUT ||
         !lk_is_contiguous(destination) || lk_node_info_of(s, destination->base)->uses > 1)
         return false;
-    fact->address =
+    info->address =
         (char *)destination->base->address + destination->offset * lk_dtypes[x->dtype].size;
     return true;
 }
@@ -36,12 +36,12 @@ static bool place_directly(const lk_schedule *s, lk_value assignment)
 static bool move_to_tape(const lk_schedule *s, lk_value assignment)
 {
     lk_value x = assignment->inputs[0], entry = assignment->inputs[1];
-    lk_node_info *fact = lk_node_info_of(s, x->base);
-    if (!s->loop || x->base->loop != s->loop || fact->moved_to || s->unfused || !lk_is_stored(x) ||
+    lk_node_info *info = lk_node_info_of(s, x->base);
+    if (!s->loop || x->base->loop != s->loop || info->moved_to || s->unfused || !lk_is_stored(x) ||
         !lk_is_reshaped_base(x) || entry->base->loop || !lk_is_contiguous(entry) ||
         entry->advance != x->advance)
         return false;
-    fact->moved_to = entry;
+    info->moved_to = entry;
     return true;
 }
 
@@ -227,7 +227,10 @@ static lk_status visit(fuser *f, lk_value node)
         return LK_OK;
     if (node->op == LK_OP_ASSIGN && (place_directly(f->s, node) || move_to_tape(f->s, node)))
         return LK_OK;
-    LK_TRY(node->op == LK_OP_EXCHANGE ? close_all_groups(f) : store_inputs(f, node));
+    if (node->op == LK_OP_EXCHANGE)
+        LK_TRY(close_all_groups(f));
+    else
+        LK_TRY(store_inputs(f, node));
     LK_TRY(keep_memory_order(f, node));
     return lk_op_is(node->op, LK_FUSIBLE) ? join_group(f, node) : add_item(f->s, NULL, node);
 }
@@ -238,7 +241,8 @@ static lk_status visit_loop(fuser *f, const lk_loop *loop)
     LK_TRY(close_all_groups(f));
     f->s->loop = loop;
     for (int id = loop->first; id <= loop->last; id++)
-        LK_TRY(nodes[id]->loop ? visit(f, nodes[id]) : LK_OK);
+        if (nodes[id]->loop)
+            LK_TRY(visit(f, nodes[id]));
     LK_TRY(close_all_groups(f));
     f->s->loop = NULL;
     return LK_OK;

@@ -14,7 +14,7 @@ typedef struct binding {
 
 struct lk_plan {
     lk_device *device;
-    lk_compiled_plan routine;
+    lk_compiled_plan compiled;
     binding *bindings;
     int binding_count;
     int64_t arena_bytes;
@@ -42,91 +42,97 @@ static lk_status upload_tables(lk_plan *plan, lk_schedule *s)
         int64_t bytes = table_bytes(s, node);
         if (bytes) {
             LK_TRY(lk_device_upload(plan->device, next, node->address, bytes));
-            s->facts[id].address = next;
+            s->node_infos[id].address = next;
             next += bytes;
         }
     }
     return LK_OK;
 }
 
-/* Schedules anew, with a kernel after each step that spoils the values which died in it. */
+/* Schedules anew, with a kernel after each that spoils the values which died in it. */
 static lk_status add_poison(lk_schedule *s)
 {
-    const lk_scheduled_kernel *steps = s->steps;
-    int count = s->step_count;
-    s->steps = NULL;
-    s->step_count = 0;
+    const lk_scheduled_kernel *kernels = s->kernels;
+    int count = s->kernel_count;
+    s->kernels = NULL;
+    s->kernel_count = 0;
     for (int index = 0; index < count; index++) {
-        const lk_scheduled_kernel *step = &steps[index];
-        s->loop = step->loop;
-        LK_TRY(lk_schedule_add(s, step->kernel, step->places));
-        s->steps[s->step_count - 1] = *step; /* a prepared state may point into its operands */
-        for (int o = 0; o < step->kernel.operand_count; o++) {
-            lk_value home = step->places[o].home;
-            if (!lk_in_arena(s, home) || (step->loop && !lk_is_loop_local(s, home)))
+        const lk_scheduled_kernel *scheduled = &kernels[index];
+        s->loop = scheduled->loop;
+        LK_TRY(lk_schedule_add(s, scheduled->kernel, scheduled->refs));
+        s->kernels[s->kernel_count - 1] =
+            *scheduled; /* a prepared state may point into its operands */
+        for (int o = 0; o < scheduled->kernel.operand_count; o++) {
+            lk_value storage = scheduled->refs[o].storage;
+            if (!lk_in_arena(s, storage) || (scheduled->loop && !lk_is_loop_local(s, storage)))
                 continue;
-            const lk_node_info *fact = lk_node_info_of(s, home);
-            if ((fact->shares ? lk_node_info_of(s, fact->shares) : fact)->last_step == index + 1)
-                LK_TRY(lk_schedule_fill(s, home, NAN));
+            const lk_node_info *info = lk_node_info_of(s, storage);
+            if ((info->shares ? lk_node_info_of(s, info->shares) : info)->last_use == index + 1)
+                LK_TRY(lk_schedule_fill(s, storage, NAN));
         }
     }
     return LK_OK;
 }
 
-/* An operand's address at a step of its loop; in the arena, its offset within its home. */
-static void *address_at(const lk_schedule *s, lk_operand_ref place, int64_t turn)
+/* An operand's address at a step of its loop; in the arena, its offset within its storage. */
+static void *address_at(const lk_schedule *s, lk_operand_ref ref, int64_t iteration)
 {
-    lk_value home = place.home;
-    if (!home)
+    lk_value storage = ref.storage;
+    if (!storage)
         return NULL;
-    const void *address = lk_node_info_of(s, home)->address;
-    uintptr_t start = lk_in_arena(s, home) ? 0 : (uintptr_t)(address ? address : home->address);
-    int64_t offset = place.offset + (lk_is_loop_local(s, home) ? 0 : turn * place.advance);
+    const void *address = lk_node_info_of(s, storage)->address;
+    uintptr_t start =
+        lk_in_arena(s, storage) ? 0 : (uintptr_t)(address ? address : storage->address);
+    int64_t offset = ref.offset + (lk_is_loop_local(s, storage) ? 0 : iteration * ref.advance);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): an offset from NULL is no valid pointer */
-    return (void *)(start + offset * lk_dtypes[home->dtype].size);
+    return (void *)(start + offset * lk_dtypes[storage->dtype].size);
 }
 
 /* Of addresses that are evenly spaced, none is less aligned than both of the first two. */
-static void *least_aligned(const lk_schedule *s, lk_operand_ref place)
+static void *least_aligned(const lk_schedule *s, lk_operand_ref ref)
 {
-    void *first = address_at(s, place, 0), *second = address_at(s, place, 1);
+    void *first = address_at(s, ref, 0), *second = address_at(s, ref, 1);
     uintptr_t both = (uintptr_t)first | (uintptr_t)second, lowest_bit = both & -both;
     return (uintptr_t)first & lowest_bit ? first : second;
 }
 
 static lk_status prepare_kernels(lk_plan *plan, lk_schedule *s)
 {
-    LK_EACH (step, s->steps, s->step_count) {
-        for (int o = 0; o < step->kernel.operand_count; o++)
-            step->kernel.operands[o].data = least_aligned(s, step->places[o]);
-        if (!step->kernel.state)
-            LK_TRY(plan->device->backend->prepare(plan->device, &plan->routine, &step->kernel));
+    LK_EACH (scheduled, s->kernels, s->kernel_count) {
+        for (int o = 0; o < scheduled->kernel.operand_count; o++)
+            scheduled->kernel.operands[o].data = least_aligned(s, scheduled->refs[o]);
+        if (!scheduled->kernel.state)
+            LK_TRY(
+                plan->device->backend->prepare(plan->device, &plan->compiled, &scheduled->kernel));
     }
     return LK_OK;
 }
 
 static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, int index, int loop_end)
 {
-    const lk_scheduled_kernel *step = &s->steps[index];
-    lk_kernel *kernel = &plan->routine.kernels[index];
-    int64_t *advances = lk_region_alloc(s->region, step->kernel.operand_count, sizeof *advances);
+    const lk_scheduled_kernel *scheduled = &s->kernels[index];
+    lk_kernel *kernel = &plan->compiled.kernels[index];
+    int64_t *advances =
+        lk_region_alloc(s->region, scheduled->kernel.operand_count, sizeof *advances);
     if (!advances)
         return LK_NO_MEMORY;
-    *kernel = step->kernel;
-    kernel->turns = step->loop ? step->loop->steps : 1;
+    *kernel = scheduled->kernel;
+    kernel->iterations = scheduled->loop ? scheduled->loop->steps : 1;
     kernel->loop_end = loop_end;
     kernel->advances = advances;
-    int64_t way = step->loop && step->loop->reverse ? -1 : 1,
-            first = way < 0 ? kernel->turns - 1 : 0;
-    plan->bindings[plan->binding_count++] = (binding){&kernel->workspace, step->workspace_offset};
+    int64_t direction = scheduled->loop && scheduled->loop->reverse ? -1 : 1,
+            first = direction < 0 ? kernel->iterations - 1 : 0;
+    plan->bindings[plan->binding_count++] =
+        (binding){&kernel->workspace, scheduled->workspace_offset};
     for (int o = 0; o < kernel->operand_count; o++) {
-        lk_operand_ref place = step->places[o];
+        lk_operand_ref ref = scheduled->refs[o];
         void **data = &kernel->operands[o].data;
-        *data = address_at(s, place, first);
-        advances[o] = way * ((intptr_t)address_at(s, place, 1) - (intptr_t)address_at(s, place, 0));
-        if (lk_in_arena(s, place.home))
+        *data = address_at(s, ref, first);
+        advances[o] =
+            direction * ((intptr_t)address_at(s, ref, 1) - (intptr_t)address_at(s, ref, 0));
+        if (lk_in_arena(s, ref.storage))
             plan->bindings[plan->binding_count++] =
-                (binding){data, lk_node_info_of(s, place.home)->offset + (intptr_t)*data};
+                (binding){data, lk_node_info_of(s, ref.storage)->offset + (intptr_t)*data};
     }
     return plan->device->profile ? lk_profile_enter(plan->device->profile, kernel) : LK_OK;
 }
@@ -134,14 +140,14 @@ static lk_status bind_kernel(lk_plan *plan, const lk_schedule *s, int index, int
 static lk_status bind_kernels(lk_plan *plan, const lk_schedule *s)
 {
     int64_t pointers = 0;
-    LK_EACH (step, s->steps, s->step_count)
-        pointers += 1 + step->kernel.operand_count;
-    plan->routine.kernels = lk_region_alloc(s->region, s->step_count, sizeof(lk_kernel));
+    LK_EACH (scheduled, s->kernels, s->kernel_count)
+        pointers += 1 + scheduled->kernel.operand_count;
+    plan->compiled.kernels = lk_region_alloc(s->region, s->kernel_count, sizeof(lk_kernel));
     plan->bindings = lk_region_alloc(s->region, pointers, sizeof *plan->bindings);
-    if (!plan->routine.kernels || !plan->bindings)
+    if (!plan->compiled.kernels || !plan->bindings)
         return LK_NO_MEMORY;
-    plan->routine.count = s->step_count;
-    for (int index = 0, end = 0; index < s->step_count; index++) {
+    plan->compiled.count = s->kernel_count;
+    for (int index = 0, end = 0; index < s->kernel_count; index++) {
         end = index < end ? end : lk_repeated_until(s, index);
         LK_TRY(bind_kernel(plan, s, index, end));
     }
@@ -161,8 +167,8 @@ static lk_status reserve_arena(lk_device *device, int64_t bytes)
 
 static lk_status build(lk_plan *plan, lk_schedule *s)
 {
-    s->facts = lk_region_alloc(&s->scratch, s->graph->count, sizeof *s->facts);
-    if (!s->facts)
+    s->node_infos = lk_region_alloc(&s->scratch, s->graph->count, sizeof *s->node_infos);
+    if (!s->node_infos)
         return LK_NO_MEMORY;
     lk_schedule_uses(s);
     LK_TRY(lk_schedule_fuse(s));
@@ -180,7 +186,7 @@ static lk_status build(lk_plan *plan, lk_schedule *s)
 }
 
 /* Everything but what takes much time or memory. On failure the plan must still be freed. */
-static lk_status sketch(lk_device *device, const lk_graph *g, lk_plan **plan)
+static lk_status prepare_plan(lk_device *device, const lk_graph *g, lk_plan **plan)
 {
     LK_TRY(g->status);
     lk_region region = {.spares = g->region.spares};
@@ -188,10 +194,10 @@ static lk_status sketch(lk_device *device, const lk_graph *g, lk_plan **plan)
     if (!new)
         return LK_NO_MEMORY;
     new->device = device;
-    new->routine.region = region;
+    new->compiled.region = region;
     lk_schedule s = {.graph = g,
                      .backend = device->backend,
-                     .region = &new->routine.region,
+                     .region = &new->compiled.region,
                      .scratch.spares = region.spares,
                      .unfused = device->unfused};
     lk_status status = build(new, &s);
@@ -202,7 +208,7 @@ static lk_status sketch(lk_device *device, const lk_graph *g, lk_plan **plan)
 lk_status lk_plan_measure(lk_device *device, const lk_graph *g, int64_t *arena_bytes)
 {
     lk_plan *plan = NULL;
-    lk_status status = sketch(device, g, &plan);
+    lk_status status = prepare_plan(device, g, &plan);
     *arena_bytes = plan ? plan->arena_bytes : 0;
     lk_plan_free(plan);
     return status;
@@ -211,11 +217,11 @@ lk_status lk_plan_measure(lk_device *device, const lk_graph *g, int64_t *arena_b
 lk_status lk_plan_create(lk_device *device, const lk_graph *g, lk_plan **plan)
 {
     lk_plan *new = NULL;
-    lk_status status = sketch(device, g, &new);
+    lk_status status = prepare_plan(device, g, &new);
     if (status == LK_OK)
         status = reserve_arena(device, new->arena_bytes);
     if (status == LK_OK && device->backend->finish)
-        status = device->backend->finish(device, &new->routine);
+        status = device->backend->finish(device, &new->compiled);
     if (status == LK_OK)
         *plan = new;
     else
@@ -227,11 +233,11 @@ lk_status lk_plan_run(lk_plan *plan)
 {
     lk_device *device = plan->device;
     LK_TRY(reserve_arena(device, plan->arena_bytes)); /* gone only if a larger plan has failed */
-    plan->routine.moved = plan->bound_to != device->arena;
-    for (int i = 0; plan->routine.moved && i < plan->binding_count; i++)
+    plan->compiled.moved = plan->bound_to != device->arena;
+    for (int i = 0; plan->compiled.moved && i < plan->binding_count; i++)
         *plan->bindings[i].pointer = (char *)device->arena + plan->bindings[i].offset;
     plan->bound_to = device->arena;
-    return device->backend->run(device, &plan->routine);
+    return device->backend->run(device, &plan->compiled);
 }
 
 void lk_plan_free(lk_plan *plan)
@@ -239,9 +245,9 @@ void lk_plan_free(lk_plan *plan)
     if (!plan)
         return;
     if (plan->device->backend->discard)
-        plan->device->backend->discard(plan->device, &plan->routine);
+        plan->device->backend->discard(plan->device, &plan->compiled);
     lk_device_release(plan->device, plan->tables);
-    lk_region region = plan->routine.region; /* which the plan itself lies in */
+    lk_region region = plan->compiled.region; /* which the plan itself lies in */
     lk_region_free(&region);
 }
 
@@ -258,8 +264,8 @@ lk_status lk_graph_run_once(lk_device *device, lk_graph *g)
 
 const lk_kernel *lk_plan_kernels(const lk_plan *plan, int *count)
 {
-    *count = plan->routine.count;
-    return plan->routine.kernels;
+    *count = plan->compiled.count;
+    return plan->compiled.kernels;
 }
 
 int64_t lk_plan_arena_bytes(const lk_plan *plan)

@@ -11,7 +11,7 @@ typedef struct writer {
     lk_instruction code[LK_MAX_INSTRUCTIONS];
     int length;
     lk_tensor operands[LK_MAX_OPERANDS];
-    lk_operand_ref places[LK_MAX_OPERANDS];
+    lk_operand_ref refs[LK_MAX_OPERANDS];
     bool accumulated[LK_MAX_OPERANDS];
     int operand_count;
 } writer;
@@ -29,24 +29,24 @@ static int emit(writer *w, lk_instruction instruction)
     return w->length++;
 }
 
-static int find_operand(const writer *w, const lk_tensor *tensor, lk_operand_ref place)
+static int find_operand(const writer *w, const lk_tensor *tensor, lk_operand_ref ref)
 {
     size_t bytes = tensor->shape.rank * sizeof *tensor->strides;
     for (int i = 0; i < w->operand_count; i++)
-        if (w->places[i].home == place.home && w->places[i].offset == place.offset &&
-            w->places[i].advance == place.advance &&
+        if (w->refs[i].storage == ref.storage && w->refs[i].offset == ref.offset &&
+            w->refs[i].advance == ref.advance &&
             memcmp(w->operands[i].strides, tensor->strides, bytes) == 0)
             return i;
     return -1;
 }
 
-static int add_operand(writer *w, lk_tensor tensor, lk_operand_ref place)
+static int add_operand(writer *w, lk_tensor tensor, lk_operand_ref ref)
 {
-    int known = find_operand(w, &tensor, place);
+    int known = find_operand(w, &tensor, ref);
     if (known >= 0)
         return known;
     w->operands[w->operand_count] = tensor;
-    w->places[w->operand_count] = place;
+    w->refs[w->operand_count] = ref;
     return w->operand_count++;
 }
 
@@ -74,8 +74,8 @@ static lk_tensor spread(const writer *w, lk_value x)
     return tensor;
 }
 
-/* The instruction that gives `x`. If that is a load, it converts to `lane` on the way. */
-static int fetch(writer *w, lk_value x, lk_dtype lane)
+/* The instruction that gives `x`. If that is a load, it converts to `compute_type` on the way. */
+static int fetch(writer *w, lk_value x, lk_dtype compute_type)
 {
     lk_value base = x->base;
     int member = w->group ? lk_member_index(w->group, base) : -1;
@@ -92,23 +92,24 @@ static int fetch(writer *w, lk_value x, lk_dtype lane)
                                      .operand = add_operand(w, spread(w, x), (lk_operand_ref){0}),
                                      .number.integer = x->offset});
     int operand = add_operand(w, spread(w, x), lk_operand_ref_of(x));
-    return emit(w, (lk_instruction){.action = LK_LOAD, .dtype = lane, .operand = operand});
+    return emit(w, (lk_instruction){.action = LK_LOAD, .dtype = compute_type, .operand = operand});
 }
 
 static int compute(writer *w, lk_value node)
 {
-    lk_dtype lane = lk_dtypes[node->dtype].compute_type;
+    lk_dtype compute_type = lk_dtypes[node->dtype].compute_type;
     if (node->scalar == LK_CAST) {
         lk_value x = node->inputs[0];
-        lk_dtype load_as = node->dtype == lane ? lane : lk_dtypes[x->dtype].compute_type;
+        lk_dtype load_as =
+            node->dtype == compute_type ? compute_type : lk_dtypes[x->dtype].compute_type;
         return convert(w, fetch(w, x, load_as), node->dtype);
     }
     lk_instruction instruction = {.action = LK_COMPUTE,
                                   .op = node->scalar,
-                                  .dtype = lane,
+                                  .dtype = compute_type,
                                   .argument_count = node->input_count};
     for (int i = 0; i < node->input_count; i++)
-        instruction.arguments[i] = fetch(w, node->inputs[i], lane);
+        instruction.arguments[i] = fetch(w, node->inputs[i], compute_type);
     return convert(w, emit(w, instruction), node->dtype);
 }
 
@@ -134,14 +135,14 @@ static void accumulate(writer *w, lk_value node)
                              .operand = operand});
 }
 
-static void store(writer *w, int value, lk_tensor tensor, lk_operand_ref place)
+static void store(writer *w, int value, lk_tensor tensor, lk_operand_ref ref)
 {
-    int overwrites = find_operand(w, &tensor, place);
+    int overwrites = find_operand(w, &tensor, ref);
     emit(w, (lk_instruction){.action = LK_STORE,
                              .dtype = w->code[value].dtype,
                              .argument_count = 1,
                              .arguments = {value},
-                             .operand = add_operand(w, tensor, place),
+                             .operand = add_operand(w, tensor, ref),
                              .overwrites = overwrites});
 }
 
@@ -204,7 +205,7 @@ static lk_status finish(writer *w, const lk_domain *domain)
                   &kernel.program);
     kernel.program.length = w->length;
     kernel.program.code = lk_region_copy(w->s->region, w->code, w->length, sizeof *w->code);
-    return kernel.program.code ? lk_schedule_add(w->s, kernel, w->places) : LK_NO_MEMORY;
+    return kernel.program.code ? lk_schedule_add(w->s, kernel, w->refs) : LK_NO_MEMORY;
 }
 
 /* Not an initialiser, which would clear the writer's large arrays for every program. */

@@ -11,14 +11,14 @@ typedef struct trial {
     lk_group group;
     lk_value loaded[3 * LK_MAX_FUSED];
     int loaded_count;
-    int patience; /* values that the search may still look at */
+    int budget; /* values that the search may still look at */
 } trial;
 
 /* Whether its memory might hold something else by the time that a later group looks. */
 static bool is_unsteady(const lk_schedule *s, lk_value x)
 {
-    const lk_node_info *fact = lk_node_info_of(s, x->base);
-    return fact->assigned_to || fact->address || x->loop;
+    const lk_node_info *info = lk_node_info_of(s, x->base);
+    return info->assigned_to || info->address || x->loop;
 }
 
 static bool is_repeatable(const trial *t, lk_value x)
@@ -52,7 +52,7 @@ static double repeat(trial *t, lk_value x, double limit)
 {
     int members = t->group.count, loaded = t->loaded_count;
     double cost =
-        t->patience-- > 0 && is_repeatable(t, x) ? t->s->backend->instruction_bytes : INFINITY;
+        t->budget-- > 0 && is_repeatable(t, x) ? t->s->backend->instruction_bytes : INFINITY;
     for (int i = 0; cost < limit && i < x->base->input_count; i++)
         cost += obtain(t, x->base->inputs[i], limit - cost);
     if (cost < limit && t->group.count < LK_MAX_FUSED) {
@@ -89,7 +89,7 @@ static void count_loads(const lk_schedule *s, const lk_group *group, int change)
 }
 
 /* A member must be used through views that its program has at hand. */
-static bool is_sound(const lk_group *group)
+static bool is_valid(const lk_group *group)
 {
     for (int m = 0; m < group->count; m++)
         for (int i = 0; i < lk_read_count(group->members[m]); i++) {
@@ -102,7 +102,7 @@ static bool is_sound(const lk_group *group)
 
 static void try_without_load(const lk_schedule *s, lk_group *group, lk_value x)
 {
-    trial t = {s, *group, .patience = 4 * LK_MAX_FUSED};
+    trial t = {s, *group, .budget = 4 * LK_MAX_FUSED};
     int own_uses = 0;
     for (int m = 0; m < group->count; m++)
         for (int i = 0; i < lk_read_count(group->members[m]); i++) {
@@ -114,7 +114,7 @@ static void try_without_load(const lk_schedule *s, lk_group *group, lk_value x)
         }
     bool spares_the_store = own_uses == lk_node_info_of(s, x->base)->uses;
     if (isinf(repeat(&t, x, cost_of_loading(&t, x) * (1 + spares_the_store))) ||
-        !is_sound(&t.group))
+        !is_valid(&t.group))
         return;
     count_loads(s, group, -1);
     *group = t.group;

@@ -7,16 +7,16 @@
 
 #include "core/device/device.h"
 
-/* An operand lies `offset` elements into the memory of the node `home`, and `advance` more for each
- * step of a loop. An index has no home. */
+/* An operand lies `offset` elements into the memory of the node `storage`, and `advance` more for
+ * each step of a loop. An index has no storage. */
 typedef struct lk_operand_ref {
-    lk_value home;
+    lk_value storage;
     int64_t offset, advance;
 } lk_operand_ref;
 
 typedef struct lk_scheduled_kernel {
     lk_kernel kernel;
-    lk_operand_ref *places; /* one for each operand */
+    lk_operand_ref *refs; /* one for each operand */
     int64_t workspace_offset;
     const lk_loop *loop; /* that repeats it, together with its neighbours of the same loop */
 } lk_scheduled_kernel;
@@ -32,9 +32,9 @@ typedef struct lk_node_info {
     void *address;          /* where it lives, if not in the arena */
     lk_value moved_to;      /* the entry of a tape that it is computed into */
 
-    lk_value shares;           /* the node whose memory it overwrites */
-    int first_step, last_step; /* counted from 1; 0 for a node that is never in memory */
-    int64_t offset;            /* in the arena */
+    lk_value shares;         /* the node whose memory it overwrites */
+    int first_use, last_use; /* kernels, counted from 1; 0 for a node that is never in memory */
+    int64_t offset;          /* in the arena */
 } lk_node_info;
 
 /* What a group runs over. */
@@ -65,12 +65,12 @@ typedef struct lk_schedule {
     lk_region *region; /* the plan's, for what kernels point to */
     lk_region scratch;
     bool unfused;
-    lk_node_info *facts;
+    lk_node_info *node_infos;
     lk_item *items;
     int item_count;
-    lk_scheduled_kernel *steps;
-    int step_count;
-    const lk_loop *loop; /* that new items and steps belong to */
+    lk_scheduled_kernel *kernels;
+    int kernel_count;
+    const lk_loop *loop; /* that new items and kernels belong to */
 } lk_schedule;
 
 /* Finds out which nodes must run, and what reads each. */
@@ -81,15 +81,16 @@ lk_status lk_schedule_fuse(lk_schedule *s);
 void lk_schedule_recompute(lk_schedule *s);
 lk_status lk_schedule_kernels(lk_schedule *s);
 
-/* domain.c. The second widens `domain` to cover `other` too, unless one program cannot. */
 lk_domain lk_domain_of(const lk_schedule *s, lk_value node);
+
+/* Widens `domain` to cover `other` too, unless one program cannot. */
 bool lk_domain_join(const lk_schedule *s, lk_domain *domain, const lk_domain *other);
 
 /* Whether a program over the domain that computes x's base has each element of `x` at hand. */
 bool lk_domain_shows(const lk_domain *domain, lk_value x);
 
-/* Appends a kernel; its operands and places are copied. */
-lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_operand_ref *places);
+/* Appends a kernel; its operands and refs are copied. */
+lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_operand_ref *refs);
 
 /* Each appends one program, or nothing if there is nothing to write. */
 lk_status lk_schedule_group(lk_schedule *s, const lk_group *group);
@@ -104,26 +105,26 @@ lk_status lk_schedule_place(lk_schedule *s, int64_t *arena_bytes);
 
 static inline lk_node_info *lk_node_info_of(const lk_schedule *s, lk_value node)
 {
-    return &s->facts[node->id];
+    return &s->node_infos[node->id];
 }
 
-static inline bool lk_in_arena(const lk_schedule *s, lk_value home)
+static inline bool lk_in_arena(const lk_schedule *s, lk_value storage)
 {
-    return home && home->op != LK_OP_INPUT && home->op != LK_OP_TABLE &&
-           !lk_node_info_of(s, home)->address;
+    return storage && storage->op != LK_OP_INPUT && storage->op != LK_OP_TABLE &&
+           !lk_node_info_of(s, storage)->address;
 }
 
 /* Whether the node lives and dies within each step of a loop. */
-static inline bool lk_is_loop_local(const lk_schedule *s, lk_value home)
+static inline bool lk_is_loop_local(const lk_schedule *s, lk_value storage)
 {
-    return home->loop && !lk_node_info_of(s, home)->kept;
+    return storage->loop && !lk_node_info_of(s, storage)->kept;
 }
 
-/* The end of the steps that are repeated together with the one at `index`. */
+/* The end of the kernels that are repeated together with the one at `index`. */
 static inline int lk_repeated_until(const lk_schedule *s, int index)
 {
-    const lk_loop *loop = s->steps[index].loop;
-    while (++index < s->step_count && loop && s->steps[index].loop == loop)
+    const lk_loop *loop = s->kernels[index].loop;
+    while (++index < s->kernel_count && loop && s->kernels[index].loop == loop)
         continue;
     return index;
 }
@@ -133,7 +134,7 @@ static inline lk_operand_ref lk_operand_ref_of(lk_value x)
     return (lk_operand_ref){x->base, x->offset, x->advance};
 }
 
-/* Whether a view shows each element of its base in the base's own place. */
+/* Whether a view shows each element of its base in the base's own position. */
 static inline bool lk_is_whole(lk_value x)
 {
     return lk_is_contiguous(x) && lk_shape_equal(&x->shape, &x->base->shape);

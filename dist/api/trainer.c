@@ -283,6 +283,6 @@ lk_status lk_trainer_enter(lk_trainer *t)
 {
     if (!t->workspace)
         LK_TRY(lk_workspace_create(1, &t->workspace));
-    t->workspace->status = LK_OK;
+    t->workspace->error.status = LK_OK;
     return lk_workspace_enter(t->workspace);
 }

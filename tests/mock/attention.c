@@ -115,7 +115,7 @@ static void take_tensor(attention *a, const descriptor *tensor, const descriptor
         a->scale = *(const float *)address_of(tensor, pack);
     } else if (id >= LK_FLASH_Q && id < LK_FLASH_IDS) {
         lk_tensor x = read_tensor(tensor, pack);
-        if (x.strides[3] != 1) /* the front end transposes k and v for its products */
+        if (x.strides[3] != 1) /* the front end transposes k and v for its matmuls */
             x = (lk_tensor){
                 .data = x.data,
                 .dtype = x.dtype,

@@ -1,4 +1,4 @@
-/* cuBLASLt's product by its definition, in column order, from descriptors that the real library
+/* cuBLASLt's matmul by its definition, in column order, from descriptors that the real library
  * keeps. */
 #include "tests/mock/mock.h"
 

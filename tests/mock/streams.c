@@ -57,7 +57,10 @@ static operation *append(CUstream stream, void (*work)(void *), const void *argu
         stream->ends = (nodes){{(CUgraphNode)op}, 1};
     if (bytes)
         memcpy(op->argument, argument, bytes);
-    *(stream->first ? &stream->last->next : &stream->first) = op;
+    if (stream->first)
+        stream->last->next = op;
+    else
+        stream->first = op;
     stream->last = op;
     stream->queued++;
     return op;

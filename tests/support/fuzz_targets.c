@@ -115,8 +115,10 @@ static lk_status open_trainer(const char *source, size_t size, lk_trainer **t)
     char text[1024];
     const char *setting = text;
     snprintf(text, sizeof text, "data.train.x={source: \"data.h5:%.*s}", (int)size, source);
-    LK_TRY(world ? LK_OK : lk_world_alone(&world));
-    LK_TRY(access("data.h5", F_OK) == 0 ? LK_OK : parse_idx(idx_seed, sizeof idx_seed - 1));
+    if (!world)
+        LK_TRY(lk_world_alone(&world));
+    if (access("data.h5", F_OK) != 0)
+        LK_TRY(parse_idx(idx_seed, sizeof idx_seed - 1));
     return lk_trainer_from_text(world, &(lk_resources){"cpu", 1}, job, &setting, 1, t);
 }
 

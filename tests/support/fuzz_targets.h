@@ -1,5 +1,5 @@
 /* The parsers that Lockstep wrote itself, each as a function of some bytes. They work on files in
- * the current folder. tests/io/test_fuzz.c tries them briefly, and scripts/fuzz at length. */
+ * the current directory. tests/io/test_fuzz.c tries them briefly, and scripts/fuzz at length. */
 #ifndef LK_TESTS_SUPPORT_FUZZ_TARGETS_H
 #define LK_TESTS_SUPPORT_FUZZ_TARGETS_H
 
@@ -10,7 +10,7 @@
 typedef struct fuzz_target {
     const char *name;
     lk_status (*parse)(const char *bytes, size_t size);
-    const char *seed; /* which is sound */
+    const char *seed; /* which is valid */
     size_t seed_size;
 } fuzz_target;
 

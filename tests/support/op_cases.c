@@ -143,7 +143,7 @@ static lk_value gather(lk_graph *g, lk_value table)
     return lk_gather(g, table, lk_reshape(g, indices, LK_SHAPE(2, 3)));
 }
 
-static lk_value surprise(lk_graph *g, lk_value logits)
+static lk_value class_cross_entropy(lk_graph *g, lk_value logits)
 {
     lk_value classes = lk_table(g, LK_I64, (double[]){16, 0, 5, 5}, 4);
     return lk_cross_entropy(g, logits, lk_reshape(g, classes, LK_SHAPE(2, 2, 1)));
@@ -275,7 +275,7 @@ const op_case op_cases[] = {
     {"softplus", {IN(3, 7)}, .unary = lk_softplus},
     {"softmax", {IN(2, 3, 7)}, .unary = lk_softmax},
     {"softmax of a view", {IN(7, 3)}, .unary = softmax_of_columns},
-    {"surprise", {IN(2, 2, 17)}, .unary = surprise},
+    {"cross-entropy", {IN(2, 2, 17)}, .unary = class_cross_entropy},
 {"log_softmax", {IN(3, 17)}, .unary = lk_log_softmax},
     {"recomputed", {IN(3, 7)}, .unary = recomputed},
     {"1-norm", {IN(3, 7)}, .build = norm, .axes = 1, .number = 1},

@@ -39,22 +39,22 @@ INLINE vector apply(const lk_scalar_op op, vector a, vector b, vector c)
     }
 }
 
-/* `held` is the argument in `place`, and the others are in `x` and `y`. */
-INLINE void apply_link(const lk_scalar_op op, const int place, vector *held, const int vectors,
+/* `held` is the argument in `position`, and the others are in `x` and `y`. */
+INLINE void apply_link(const lk_scalar_op op, const int position, vector *held, const int vectors,
                        const lane *x, const lane *y, int64_t count)
 {
     EACH_OF (v, vectors) {
         vector first = load_first(x + v * WIDTH, count);
         vector second = op == LK_SELECT ? load_first(y + v * WIDTH, count) : first;
-        held[v] = place == 0   ? apply(op, held[v], first, second)
-                  : place == 1 ? apply(op, first, held[v], second)
-                               : apply(op, first, second, held[v]);
+        held[v] = position == 0   ? apply(op, held[v], first, second)
+                  : position == 1 ? apply(op, first, held[v], second)
+                                  : apply(op, first, second, held[v]);
     }
 }
 
 #define OTHER(i) ((lane *)values[link->others[i]] + (start & link->varies[i]))
-#define LINK(op, place) \
-    case LK_LINK(op, place): apply_link(op, place, held, vectors, x, OTHER(1), count); break
+#define LINK(op, position) \
+    case LK_LINK(op, position): apply_link(op, position, held, vectors, x, OTHER(1), count); break
 
 /* `count` is that of each vector's elements. */
 INLINE void run_links(const lk_chain *chain, const void *const *values, int64_t start,

@@ -1,4 +1,4 @@
-/* The product of a convolution whose groups are narrower than a vector, so that each column of C
+/* The matmul of a convolution whose groups are narrower than a vector, so that each column of C
  * has an A of its own. */
 
 enum { DEPTHWISE_ROWS = 8 };
@@ -10,7 +10,7 @@ typedef struct picking {
 } picking;
 
 /* With no `vectors`, they lie in order. Past C's end, the last row is done again. */
-INLINE void multiply_lanes(const lk_panel_product *p, int64_t row, picking at, const int vectors)
+INLINE void multiply_lanes(const lk_panel_gemm *p, int64_t row, picking at, const int vectors)
 {
     const lane *a[DEPTHWISE_ROWS], *b = (const lane *)p->panel + at.column;
     lane *c = (lane *)p->c + at.column;
@@ -33,9 +33,9 @@ INLINE void multiply_lanes(const lk_panel_product *p, int64_t row, picking at, c
         store_first(c + p->c_rows[lk_imin(row + r, p->rows - 1)], sums[r], count);
 }
 
-static void multiply_depthwise(const lk_panel_product *product, int64_t reads, int64_t writes)
+static void multiply_depthwise(const lk_panel_gemm *product, int64_t reads, int64_t writes)
 {
-    const lk_panel_product p = *product;
+    const lk_panel_gemm p = *product;
     if (reads == 1 && writes == 1) {
         for (int64_t row = 0; row < p.rows; row += DEPTHWISE_ROWS)
             for (int64_t column = 0; column < p.columns; column += WIDTH)

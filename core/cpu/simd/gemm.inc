@@ -1,4 +1,4 @@
-/* The register-blocked product under every convolution and every small matrix product. */
+/* The register-blocked matmul under every convolution and every small matmul. */
 
 /* ROWS x PANEL_VECTORS accumulators, a row of the panel and one element of A fill the registers. A
  * narrower panel leaves room for TALL rows, and SHORT ones finish what ROWS does not divide. */
@@ -95,7 +95,7 @@ typedef struct tile {
 
 /* What is fetched ahead is spread over the terms, since a burst would stall them for as long as a
  * miss does. A tall tile has no registers to spare for counting, and stays within one run. */
-INLINE void multiply_tile(const lk_panel_product *p, tile t, const int rows, const int vectors,
+INLINE void multiply_tile(const lk_panel_gemm *p, tile t, const int rows, const int vectors,
                           int64_t columns, lk_upcoming *part)
 {
     vector sums[TALL][PANEL_VECTORS];
@@ -145,7 +145,7 @@ INLINE void multiply_tile(const lk_panel_product *p, tile t, const int rows, con
 }
 
 /* Returns the rows that it has done. Only the last copy of the tile has partial vectors. */
-INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, const bool whole,
+INLINE int multiply_rows(const lk_panel_gemm *p, tile t, const int vectors, const bool whole,
                          int64_t left)
 {
     const int rows = vectors == PANEL_VECTORS ? ROWS : TALL;
@@ -173,7 +173,7 @@ INLINE int multiply_rows(const lk_panel_product *p, tile t, const int vectors, c
     return rows;
 }
 
-INLINE void multiply_slabs(lk_panel_product p, const int vectors, const bool whole)
+INLINE void multiply_slabs(lk_panel_gemm p, const int vectors, const bool whole)
 {
     int64_t slabs = lk_ceil_div(p.depth, SLAB_DEPTH), from = 0;
     do {
@@ -186,10 +186,10 @@ INLINE void multiply_slabs(lk_panel_product p, const int vectors, const bool who
 }
 
 /* Each is a function of its own, or the compiler runs out of registers for the rows' addresses. */
-#define VARIANT(name, vectors, whole)                                     \
-    static __attribute__((noinline)) void name(const lk_panel_product *p) \
-    {                                                                     \
-        multiply_slabs(*p, lk_imin(vectors, PANEL_VECTORS), whole);       \
+#define VARIANT(name, vectors, whole)                                  \
+    static __attribute__((noinline)) void name(const lk_panel_gemm *p) \
+    {                                                                  \
+        multiply_slabs(*p, lk_imin(vectors, PANEL_VECTORS), whole);    \
     }
 VARIANT(multiply_up_to_1, 1, false)
 VARIANT(multiply_up_to_2, 2, false)
@@ -200,12 +200,11 @@ VARIANT(multiply_2, 2, true)
 VARIANT(multiply_3, 3, true)
 VARIANT(multiply_4, 4, true)
 
-static void multiply(const lk_panel_product *p)
+static void multiply(const lk_panel_gemm *p)
 {
-    static void (*const variants[][2])(const lk_panel_product *p) = {
-        {multiply_up_to_1, multiply_1},
-        {multiply_up_to_2, multiply_2},
-        {multiply_up_to_3, multiply_3},
-        {multiply_up_to_4, multiply_4}};
+    static void (*const variants[][2])(const lk_panel_gemm *p) = {{multiply_up_to_1, multiply_1},
+                                                                  {multiply_up_to_2, multiply_2},
+                                                                  {multiply_up_to_3, multiply_3},
+                                                                  {multiply_up_to_4, multiply_4}};
     variants[(p->columns - 1) / WIDTH][p->columns % WIDTH == 0](p);
 }

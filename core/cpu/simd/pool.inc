@@ -5,10 +5,10 @@ typedef struct patch {
     int64_t extents[LK_WINDOW_RANK];
     const int64_t *strides;
     int64_t channels; /* left from here on */
-    bool partitions;  /* each place of the image is in just one window */
+    bool partitions;  /* each position of the image is in just one window */
 } patch;
 
-/* Runs the next statement with `at` as each place's offset, in C order. */
+/* Runs the next statement with `at` as each position's offset, in C order. */
 #define EACH_PLACE(p)                                                           \
     for (int64_t d = 0; d < (p)->extents[0]; d++)                               \
         for (int64_t h = 0; h < (p)->extents[1]; h++)                           \
@@ -56,7 +56,7 @@ INLINE void reward_largest(const patch *p, const lane *x, lane *dx, vector dy)
     }
 }
 
-/* Returns the offset of the patch that place `at` of the result is pooled from. */
+/* Returns the offset of the patch that position `at` of the result is pooled from. */
 INLINE int64_t find_patch(const lk_window *window, const lk_tensor *x, const int64_t *at, patch *p)
 {
     int64_t offset = 0;

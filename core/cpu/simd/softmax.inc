@@ -40,13 +40,13 @@ INLINE lk_upcoming *fetch_run(lk_upcoming *part)
 INLINE vector hide(const lk_score_block *b, lane *x, int64_t horizon)
 {
     const lane *real = b->mask;
-    mask places;
+    mask positions;
     for (int i = 0; i < WIDTH; i++)
-        places[i] = i;
+        positions[i] = i;
     for (int64_t key = real ? 0 : horizon + 1; key < b->keys; key++) {
         int64_t first_to_see = real && real[key] == 0 ? WIDTH : lk_imax(key - horizon, 0);
         lane *row = x + key * b->stride;
-        store(row, choose(places >= (lane_bits)first_to_see, load(row), splat(-INFINITY)));
+        store(row, choose(positions >= (lane_bits)first_to_see, load(row), splat(-INFINITY)));
     }
     vector tops[2] = {splat(LOWEST), splat(LOWEST)};
     for (int64_t key = 0; key < b->keys; key += 2)
@@ -57,7 +57,7 @@ INLINE vector hide(const lk_score_block *b, lane *x, int64_t horizon)
     return choose(tops[0] > tops[1], tops[0], tops[1]);
 }
 
-static void weigh(lk_score_block *block, void *scores)
+static void softmax(lk_score_block *block, void *scores)
 {
     lk_score_block b = *block;
     for (int64_t query = 0; query < b.queries; query += WIDTH) {
@@ -76,7 +76,7 @@ static void weigh(lk_score_block *block, void *scores)
     block->ahead = b.ahead;
 }
 
-static void weigh_gradient(lk_score_block *block, const void *weights, void *gradient)
+static void softmax_gradient(lk_score_block *block, const void *weights, void *gradient)
 {
     lk_score_block b = *block;
     for (int64_t query = 0; query < b.queries; query += WIDTH) {

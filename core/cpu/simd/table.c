@@ -28,8 +28,8 @@ const lk_simd LK_SIMD_TABLE = {
     .pack = pack,
     .multiply = multiply,
     .multiply_depthwise = multiply_depthwise,
-    .weigh = weigh,
-    .weigh_gradient = weigh_gradient,
+    .softmax = softmax,
+    .softmax_gradient = softmax_gradient,
     .pool = pool,
 #endif
 #ifdef LK_LANE_F32

@@ -54,7 +54,7 @@ INLINE void store(lane *to, vector x)
 }
 
 /* These touch only the first `count` elements, if that is less than a vector. With masked moves
- * they need no call, around which a product's sums would have to leave their registers. */
+ * they need no call, around which a matmul's sums would have to leave their registers. */
 #if VECTOR_BYTES > 16
 #include <immintrin.h>
 

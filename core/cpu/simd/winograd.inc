@@ -75,7 +75,8 @@ INLINE void spread_square(lk_square_transform t, const int side)
         line rows[6], x = {0};
         EACH_OF (i, side) {
             EACH_OF (j, side)
-                x.at[j] = load_first((lane *)t.places[i * side + j] + t.first + c, t.channels - c);
+                x.at[j] =
+                    load_first((lane *)t.positions[i * side + j] + t.first + c, t.channels - c);
             rows[i] = to_points(side, x);
         }
         lane *point = (lane *)t.points + c;
@@ -104,7 +105,7 @@ INLINE void gather_square(lk_square_transform t, const int side)
                 m.at[j] = columns[j].at[i];
             line row = from_points(side, m);
             EACH_OF (j, side)
-                store_first((lane *)t.places[i * side + j] + t.first + c, row.at[j],
+                store_first((lane *)t.positions[i * side + j] + t.first + c, row.at[j],
                             t.channels - c);
         }
     }

@@ -68,7 +68,7 @@ template <class A> struct same<A, A> {
 };
 #define IS(T, A, B) (same<T, A>::value || same<T, B>::value)
 
-/* To its lane. */
+/* To its compute type. */
 template <class T> auto widen(T x)
 {
     if constexpr (IS(T, f32, f64))

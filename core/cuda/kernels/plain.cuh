@@ -17,7 +17,8 @@ void matmul(i64 t, R *c, const T *a, const T *b, const R *bias, matrices m)
     c[t] = to<R>(sum);
 }
 
-/* A pixel is a place of an example, and a tap a place of the window, both counted in C order. */
+/* A pixel is a position of an example, and a tap a position of the window, both counted in C order.
+ */
 struct windows {
     i64 examples, x[3], in, y[3], out, groups;
     i64 kernel[3], stride[3], dilation[3], before[3];

@@ -30,31 +30,31 @@ template <i64 step, class T, int width> void write(const packet<T, width> &x, T 
             first[w * step] = x.v[w];
 }
 
-template <int n> struct so_many {
+template <int n> struct packet_count {
     static constexpr int count = n;
 };
 
 /* Hands `body` the packets from `r` on, several at a time while there are as many left. */
 template <class index, int at_once, index end, index step, class Body>
-void sweep(index r, Body body)
+void for_each_packet(index r, Body body)
 {
     if constexpr (step >= end) {
         if (r < end)
-            body(so_many<1>(), r);
+            body(packet_count<1>(), r);
     } else {
 #pragma unroll 1
         for (; r + (at_once - 1) * step < end; r += at_once * step)
-            body(so_many<at_once>(), r);
+            body(packet_count<at_once>(), r);
         if constexpr (at_once > 1) {
 #pragma unroll 1
             for (; r < end; r += step)
-                body(so_many<1>(), r);
+                body(packet_count<1>(), r);
         }
     }
 }
 
 /* Shared memory. Sums of one size use the same, one after the other. */
-template <int bytes> void *board()
+template <int bytes> void *shared_memory()
 {
     __shared__ u64 memory[(bytes + 7) / 8];
     return memory;
@@ -98,7 +98,7 @@ template <sum_kind kind, class T, int width> struct sums {
             UNROLLED (w, width)
                 take(w, __shfl_xor_sync(~0U, v[w], distance));
         if constexpr (warps > 1) {
-            auto parts = (T(*)[width][lanes])board<warps * width * lanes * sizeof(T)>();
+            auto parts = (T(*)[width][lanes])shared_memory<warps * width * lanes * sizeof(T)>();
             __syncthreads();
             if (threadIdx.x % 32 < lanes)
                 UNROLLED (w, width)
@@ -112,10 +112,10 @@ template <sum_kind kind, class T, int width> struct sums {
         return *this;
     }
 
-    void put(bool wanted, u64 place, T *results) const
+    void put(bool wanted, u64 offset, T *results) const
     {
         if (wanted)
             UNROLLED (w, width)
-                results[place * width + w] = v[w];
+                results[offset * width + w] = v[w];
     }
 };

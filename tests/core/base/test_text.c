@@ -49,12 +49,12 @@ static void floats_are_shortened_to_the_digits_that_they_need(void)
 
 static lk_text hint_for(const char *word, int rounds)
 {
-    lk_suggestion guess = {.word = word};
+    lk_suggestion suggestion = {.word = word};
     for (int i = 0; i < rounds; i++) {
-        lk_suggestion_offer(&guess, "adam");
-        lk_suggestion_offer(&guess, "sgd");
+        lk_suggestion_offer(&suggestion, "adam");
+        lk_suggestion_offer(&suggestion, "sgd");
     }
-    return lk_suggestion_hint(&guess);
+    return lk_suggestion_hint(&suggestion);
 }
 
 static void a_hint_is_the_nearest_word_or_the_list(void)

@@ -1,4 +1,4 @@
-/* The team runs each task once, and no result depends on its size. */
+/* The pool runs each task once, and no result depends on its size. */
 #include "core/base/thread_pool.h"
 #include "tests/support/rig.h"
 
@@ -22,14 +22,14 @@ static void count_run(const void *threads, int64_t task, int thread)
 static void every_task_runs_once(void)
 {
     for (const int *size = team_sizes; size < team_sizes + LK_COUNT(team_sizes); size++) {
-        lk_thread_pool *team = NULL;
-        assert_ok(lk_thread_pool_create(*size, count_start, &team));
+        lk_thread_pool *pool = NULL;
+        assert_ok(lk_thread_pool_create(*size, count_start, &pool));
         for (int count = 0; count < MOST_TASKS; count += 1 + count / 8) {
-            lk_thread_pool_run(team, count, count_run, size);
+            lk_thread_pool_run(pool, count, count_run, size);
             for (int task = 0; task < MOST_TASKS; task++)
                 assert_int_equal(atomic_exchange(&runs[task], 0), task < count);
         }
-        lk_thread_pool_free(team);
+        lk_thread_pool_free(pool);
         assert_int_equal(atomic_exchange(&starts, 0), *size - 1);
         assert_int_equal(strangers, 0);
     }

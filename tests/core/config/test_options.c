@@ -59,15 +59,15 @@ static void a_refusal_names_the_place_and_the_way_out(void)
 static void a_catalog_finds_a_kind_by_its_type(void)
 {
     static const lk_registry_entry kinds[] = {{"plain", NULL}, {"wide", options}, {0}};
-    const lk_registry catalog = {"layer", kinds, sizeof *kinds, lk_type_option};
+    const lk_registry registry = {"layer", kinds, sizeof *kinds, lk_type_option};
     const void *row = NULL;
-    assert_ok(lk_options_choose(&test_region, parse("{type: wide, width: 2}"), &catalog, &row));
+    assert_ok(lk_options_choose(&test_region, parse("{type: wide, width: 2}"), &registry, &row));
     assert_ptr_equal(row, &kinds[1]);
-    assert_ok(lk_options_choose(&test_region, parse("plain"), &catalog, &row));
+    assert_ok(lk_options_choose(&test_region, parse("plain"), &registry, &row));
     assert_ptr_equal(row, &kinds[0]);
-    assert_invalid(lk_options_choose(&test_region, parse("wode"), &catalog, &row),
+    assert_invalid(lk_options_choose(&test_region, parse("wode"), &registry, &row),
                    "unknown layer 'wode'; did you mean 'wide'?");
-    assert_invalid(lk_options_choose(&test_region, parse("{}"), &catalog, &row), "needs a 'type'");
+    assert_invalid(lk_options_choose(&test_region, parse("{}"), &registry, &row), "needs a 'type'");
 }
 
 int main(void)

@@ -1,4 +1,4 @@
-/* The matrix product against three loops. */
+/* The matmul against three loops. */
 #include "tests/support/rig.h"
 
 /* A window on a wider matrix, so that its leading dimension is not its length. */

@@ -138,7 +138,7 @@ static void matches_the_unrolled_steps(const void *row)
 }
 
 typedef struct cost {
-    int64_t nodes, arena_bytes, kernels, products;
+    int64_t nodes, arena_bytes, kernels, matmuls;
 } cost;
 
 /* The CPU's back end, but that it notes the addresses that each kernel was prepared for. */
@@ -146,9 +146,9 @@ static const lk_backend *cpu_backend;
 static lk_kernel prepared[256];
 static int prepared_count;
 
-static lk_status note_and_prepare(lk_device *device, lk_compiled_plan *routine, lk_kernel *kernel)
+static lk_status note_and_prepare(lk_device *device, lk_compiled_plan *compiled, lk_kernel *kernel)
 {
-    LK_TRY(cpu_backend->prepare(device, routine, kernel));
+    LK_TRY(cpu_backend->prepare(device, compiled, kernel));
     assert_in_range(prepared_count, 0, LK_COUNT(prepared) - 1);
     prepared[prepared_count] = *kernel;
     prepared[prepared_count++].operands =
@@ -182,12 +182,12 @@ static cost cost_of(const recurrence *row, int64_t steps, int64_t rows)
     lk_value outcomes[INPUTS + 1];
     build(&r, (trial){row, .steps = steps, .rows = rows}, scanned, outcomes);
     rig_run(&r);
-    lk_compiled_plan routine = {0};
-    routine.kernels = (lk_kernel *)lk_plan_kernels(r.plan, &routine.count);
-    assert_ok(lk_compiled_plan_walk(r.device, &routine, 0, routine.count, check_alignment));
-    cost c = {r.g->count, lk_plan_arena_bytes(r.plan), routine.count};
-    for (int i = 0; i < routine.count; i++)
-        c.products += routine.kernels[i].op == LK_OP_MATMUL ? routine.kernels[i].turns : 0;
+    lk_compiled_plan compiled = {0};
+    compiled.kernels = (lk_kernel *)lk_plan_kernels(r.plan, &compiled.count);
+    assert_ok(lk_compiled_plan_walk(r.device, &compiled, 0, compiled.count, check_alignment));
+    cost c = {r.g->count, lk_plan_arena_bytes(r.plan), compiled.count};
+    for (int i = 0; i < compiled.count; i++)
+        c.matmuls += compiled.kernels[i].op == LK_OP_MATMUL ? compiled.kernels[i].iterations : 0;
     rig_close(&r);
     return c;
 }
@@ -203,7 +203,7 @@ static void only_memory_grows_with_the_length(const void *row)
 static void a_weights_gradient_is_one_product(void)
 {
     int64_t layers = 2, steps = 7;
-    assert_int_equal(cost_of(&recurrences[0], steps, 2).products, layers * (2 * steps + 1));
+    assert_int_equal(cost_of(&recurrences[0], steps, 2).matmuls, layers * (2 * steps + 1));
 }
 
 static int64_t graph_bytes_of_a_stack(int layers)
