@@ -86,12 +86,12 @@ static lk_status copy(lk_device *device, void *to, const void *from, int64_t byt
     return LK_OK;
 }
 
-static lk_status post(lk_device *device, int slot, const void *from, int64_t bytes)
+static lk_status start_readback(lk_device *device, int slot, const void *from, int64_t bytes)
 {
     return copy(device, ((lk_cpu *)device)->readback_slots[slot], from, bytes);
 }
 
-static lk_status collect(lk_device *device, int slot, void *host, int64_t bytes)
+static lk_status finish_readback(lk_device *device, int slot, void *host, int64_t bytes)
 {
     return copy(device, host, ((lk_cpu *)device)->readback_slots[slot], bytes);
 }
@@ -219,8 +219,8 @@ static const lk_backend backend = {.name = "cpu",
                                    .upload = copy,
                                    .download = copy,
                                    .free_bytes = free_bytes,
-                                   .post = post,
-                                   .collect = collect,
+                                   .start_readback = start_readback,
+                                   .finish_readback = finish_readback,
                                    .instruction_bytes = 0.5,
                                    .works_in_place = works_in_place,
                                    .prepare = prepare,
@@ -233,15 +233,16 @@ lk_status lk_cpu_open(int threads, lk_device **device)
     lk_cpu *cpu = lk_alloc(1, sizeof *cpu);
     if (!cpu)
         return LK_NO_MEMORY;
-    *cpu = (lk_cpu){.device.backend = &backend,
-                    .instructions = instructions,
+    *cpu = (lk_cpu){.instructions = instructions,
                     .threads = threads,
                     .blas_is_fit = lk_cpu_blas_is_fit(instructions)};
     snprintf(cpu->device.description.text, sizeof(lk_text), "%d CPU thread%s (%s)", threads,
              threads == 1 ? "" : "s", instructions->name);
     snprintf(cpu->device.kind.text, sizeof(lk_text), "%s%s", instructions->name,
              cpu->blas_is_fit ? " with OpenBLAS" : "");
-    lk_status status = lk_thread_pool_create(threads, set_kernels_mode, &cpu->pool);
+    lk_status status = lk_device_init(&cpu->device, &backend);
+    if (status == LK_OK)
+        status = lk_thread_pool_create(threads, set_kernels_mode, &cpu->pool);
     if (status == LK_OK)
         *device = &cpu->device;
     else

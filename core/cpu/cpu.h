@@ -4,8 +4,8 @@
 #define LK_CORE_CPU_CPU_H
 
 #include "core/base/thread_pool.h"
+#include "core/cpu/open.h"
 #include "core/cpu/simd.h"
-#include "core/device/device.h"
 
 typedef struct lk_cpu {
     lk_device device;
@@ -18,8 +18,6 @@ typedef struct lk_cpu {
     int64_t scratch_bytes;
     char readback_slots[LK_READBACK_SLOTS][LK_READBACK_BYTES];
 } lk_cpu;
-
-lk_status lk_cpu_open(int threads, lk_device **device);
 
 /* Makes sure, while a kernel is prepared, that each thread will have so much memory of its own. */
 lk_status lk_cpu_reserve_scratch(lk_cpu *cpu, int64_t bytes);

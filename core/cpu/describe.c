@@ -2,7 +2,7 @@
 
 #include <cblas.h>
 
-void lk_device_describe_cpu(lk_line_sink *sink, void *context)
+void lk_cpu_describe(lk_line_sink *sink, void *context)
 {
     const lk_instruction_set *instructions = NULL;
     bool chosen = lk_instruction_set_choose(&instructions) == LK_OK;

@@ -109,8 +109,8 @@ static const lk_backend backend = {
     .copy = copy,
     .upload = lk_gpu_upload,
     .download = lk_gpu_download,
-    .post = lk_gpu_post,
-    .collect = lk_gpu_collect,
+    .start_readback = lk_gpu_start_readback,
+    .finish_readback = lk_gpu_finish_readback,
     .instruction_bytes = 0.12,
     .overtaken = LK_OVERTAKEN,
     .takes_rows = lk_gpu_takes_rows,
@@ -159,6 +159,7 @@ static lk_status identify(int number, lk_gpu *gpu)
 static lk_status start(int number, lk_gpu *gpu)
 {
     int count = 0, version = 0;
+    LK_TRY(lk_device_init(&gpu->device, &backend));
     LK_TRY(count_gpus(&count));
     LK_TRY(LK_DRIVER(cuDriverGetVersion, &version));
     if (version / 1000 < LK_CUDA_MAJOR)
@@ -186,7 +187,6 @@ lk_status lk_cuda_open(int number, lk_device **device)
     lk_gpu *gpu = lk_alloc(1, sizeof *gpu);
     if (!gpu)
         return LK_NO_MEMORY;
-    gpu->device.backend = &backend;
     gpu->device.attention = (lk_attention_kernels){lk_gpu_fuses_attention, gpu};
     lk_status status = start(number, gpu);
     if (status == LK_OK)

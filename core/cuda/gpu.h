@@ -50,7 +50,7 @@ typedef struct lk_gpu {
     CUevent segment_done[LK_RING_SEGMENTS];
 
     char (*readback_slots)[LK_READBACK_BYTES]; /* pinned */
-    CUevent posted[LK_READBACK_SLOTS];
+    CUevent readback_done[LK_READBACK_SLOTS];
 
     lk_gpu_timestamp marks[LK_MARKS];
     int mark_count;
@@ -74,8 +74,8 @@ lk_status lk_gpu_open_transfers(lk_gpu *gpu);
 void lk_gpu_close_transfers(lk_gpu *gpu);
 lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t bytes);
 lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64_t bytes);
-lk_status lk_gpu_post(lk_device *device, int slot, const void *from, int64_t bytes);
-lk_status lk_gpu_collect(lk_device *device, int slot, void *host, int64_t bytes);
+lk_status lk_gpu_start_readback(lk_device *device, int slot, const void *from, int64_t bytes);
+lk_status lk_gpu_finish_readback(lk_device *device, int slot, void *host, int64_t bytes);
 
 /* What is queued on `later` from now on waits for what has been queued on `earlier`. */
 lk_status lk_gpu_order(lk_gpu *gpu, CUstream earlier, CUstream later);

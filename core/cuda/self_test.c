@@ -2,6 +2,7 @@
  * training, the first step launches its kernels, the second captures a graph and the third replays
  * it. The third has the values of the first, and must give bitwise identical results. */
 #include "core/base/random.h"
+#include "core/cpu/open.h"
 #include "core/cuda/gpu.h"
 #include "core/cuda/test_model.h"
 #include "core/plan/plan.h"
@@ -138,8 +139,8 @@ static lk_status compare(self_test *test, int step, int b, int i)
 /* On a device of its own, so that the job gets neither this arena nor these warnings. */
 static lk_status run(self_test *test, const lk_gpu *gpu)
 {
-    LK_TRY(lk_device_open("cpu", 1, &test->cpu.device));
-    LK_TRY(lk_device_open("cuda", gpu->number, &test->gpu.device));
+    LK_TRY(lk_cpu_open(1, &test->cpu.device));
+    LK_TRY(lk_cuda_open(gpu->number, &test->gpu.device));
     test->gpu.device->tf32 = gpu->device.tf32;
     ((lk_gpu *)test->gpu.device)->debug.strict = false;
     LK_TRY(plan(test, &test->gpu));

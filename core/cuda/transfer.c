@@ -99,20 +99,20 @@ lk_status lk_gpu_download(lk_device *device, void *host, const void *from, int64
     return LK_OK;
 }
 
-lk_status lk_gpu_post(lk_device *device, int slot, const void *from, int64_t bytes)
+lk_status lk_gpu_start_readback(lk_device *device, int slot, const void *from, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     LK_ENTER_CONTEXT(gpu);
     LK_TRY(LK_DRIVER(cuMemcpyDtoHAsync, gpu->readback_slots[slot], (CUdeviceptr)from, bytes,
                      gpu->compute));
-    return LK_DRIVER(cuEventRecord, gpu->posted[slot], gpu->compute);
+    return LK_DRIVER(cuEventRecord, gpu->readback_done[slot], gpu->compute);
 }
 
-lk_status lk_gpu_collect(lk_device *device, int slot, void *host, int64_t bytes)
+lk_status lk_gpu_finish_readback(lk_device *device, int slot, void *host, int64_t bytes)
 {
     lk_gpu *gpu = (lk_gpu *)device;
     LK_ENTER_CONTEXT(gpu);
-    LK_TRY(await(gpu, gpu->posted[slot]));
+    LK_TRY(await(gpu, gpu->readback_done[slot]));
     memcpy(host, gpu->readback_slots[slot], bytes);
     return LK_OK;
 }
@@ -123,7 +123,7 @@ static CUevent *event_at(lk_gpu *gpu, int index)
 {
     if (index < LK_RING_SEGMENTS)
         return &gpu->segment_done[index];
-    return index < EVENTS - 1 ? &gpu->posted[index - LK_RING_SEGMENTS] : &gpu->handover;
+    return index < EVENTS - 1 ? &gpu->readback_done[index - LK_RING_SEGMENTS] : &gpu->handover;
 }
 
 lk_status lk_gpu_open_transfers(lk_gpu *gpu)

@@ -1,20 +1,11 @@
 #include "core/device/device.h"
 
-#include "core/cpu/cpu.h"
-#include "core/cuda/open.h"
-
-#include <string.h>
-
-lk_status lk_device_open(const char *kind, int number, lk_device **device)
+lk_status lk_device_init(lk_device *device, const lk_backend *backend)
 {
-    LK_TRY(lk_check_debug_switches());
-    bool cuda = strcmp(kind, "cuda") == 0;
-    if (!cuda && strcmp(kind, "cpu") != 0)
-        return lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);
-    LK_TRY(cuda ? lk_cuda_open(number, device) : lk_cpu_open(number, device));
-    (*device)->unfused = lk_debugging("unfused");
-    (*device)->poison = lk_debugging("poison");
-    return LK_OK;
+    device->backend = backend;
+    device->unfused = lk_debugging("unfused");
+    device->poison = lk_debugging("poison");
+    return lk_check_debug_switches();
 }
 
 void lk_device_close(lk_device *device)

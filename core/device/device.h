@@ -61,10 +61,9 @@ typedef struct lk_backend {
     /* Within a GPU. */
     lk_status (*copy)(lk_device *device, void *to, const void *from, int64_t bytes);
 
-    /* A small download in two halves. `collect` waits only for the work queued before its `post`.
-     */
-    lk_status (*post)(lk_device *device, int slot, const void *from, int64_t bytes);
-    lk_status (*collect)(lk_device *device, int slot, void *host, int64_t bytes);
+    /* A small download in two halves. Finishing waits only for what was queued before the start. */
+    lk_status (*start_readback)(lk_device *device, int slot, const void *from, int64_t bytes);
+    lk_status (*finish_readback)(lk_device *device, int slot, void *host, int64_t bytes);
 
     /* What one cheap instruction costs, as bytes of memory traffic that take as long. */
     double instruction_bytes;
@@ -117,12 +116,8 @@ struct lk_device {
     bool poison;  /* dead values turn into NaN */
 };
 
-/* The instruction set and the BLAS that the CPU would use. */
-void lk_device_describe_cpu(lk_line_sink *sink, void *context);
-
-/* `kind` is cpu or cuda. The CPU runs `number` threads; of the GPUs, `number` picks one, round
- * robin. */
-lk_status lk_device_open(const char *kind, int number, lk_device **device);
+/* For a back end that opens a device. Fails if LOCKSTEP_DEBUG lists an unknown switch. */
+lk_status lk_device_init(lk_device *device, const lk_backend *backend);
 void lk_device_close(lk_device *device);
 
 lk_status lk_device_allocate(lk_device *device, int64_t bytes, void **memory);

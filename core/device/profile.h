@@ -30,9 +30,4 @@ void lk_profile_begin_step(lk_profile *profile);
 /* Gives the kernel its entry. */
 lk_status lk_profile_enter(lk_profile *profile, lk_kernel *kernel);
 
-/* Empties the profile into a table, slowest entry first. Its last line has the rates that the
- * device reaches on a large matmul in `dtype` and on a large copy. */
-lk_status lk_profile_report(lk_profile *profile, lk_device *device, lk_dtype dtype,
-                            lk_line_sink *sink, void *context);
-
 #endif

@@ -1,5 +1,7 @@
 /* A workspace hands out memory in order from blocks that it keeps, so the same requests after a
  * scope has ended find the same addresses. */
+#include "core/cpu/open.h"
+#include "core/cuda/open.h"
 #include "core/eager/eager.h"
 
 #include <stdlib.h>
@@ -140,7 +142,7 @@ lk_status lk_workspace_gpu(lk_workspace *w, int number, lk_device **device)
         w->gpus = gpu;
     }
     if (!gpu->device)
-        LK_TRY(lk_device_open("cuda", number, &gpu->device));
+        LK_TRY(lk_cuda_open(number, &gpu->device));
     *device = gpu->device;
     return LK_OK;
 }
@@ -153,7 +155,7 @@ lk_status lk_workspace_create(int threads, lk_workspace **workspace)
         return lk_fail(LK_INVALID, "a workspace needs from 1 to %d threads, not %d", MOST_THREADS,
                        threads);
     lk_workspace *w = lk_alloc(1, sizeof *w);
-    lk_status status = w ? lk_device_open("cpu", threads, &w->cpu) : LK_NO_MEMORY;
+    lk_status status = w ? lk_cpu_open(threads, &w->cpu) : LK_NO_MEMORY;
     if (status == LK_OK) {
         w->graph = &w->own_graph;
         *workspace = w;

@@ -1,5 +1,6 @@
 /* Reports what a launch has to work with, and tries an all-reduce as training would run it.
  */
+#include "core/cpu/open.h"
 #include "core/cuda/open.h"
 #include "core/graph/ops.h"
 #include "core/plan/plan.h"
@@ -36,7 +37,7 @@ static void describe_libraries(const report *r)
     int version = 0;
     say(r, "Lockstep", "%s", lk_version());
     say(r, "MPI", "%s", lk_world_library().text);
-    lk_device_describe_cpu(r->sink, r->context);
+    lk_cpu_describe(r->sink, r->context);
     lk_io_describe(r->sink, r->context);
     lk_cuda_describe(r->sink, r->context);
     if (lk_nccl_load(&version) == LK_OK)

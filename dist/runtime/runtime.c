@@ -1,5 +1,6 @@
 #include "dist/runtime/runtime.h"
 
+#include "core/cpu/open.h"
 #include "core/cuda/open.h"
 #include "dist/comm/nccl.h"
 
@@ -35,8 +36,11 @@ static lk_status open_cpu(lk_runtime *rt, const char *kind)
         return lk_fail(LK_INVALID, "the number of threads must be from 1 to %d, not %d",
                        MAX_THREADS, rt->threads);
     LK_TRY(lk_world_count_threads(rt->world, &cores, &idle_cores));
-    LK_TRY(lk_world_agree(rt->world,
-                          lk_device_open(kind, rt->threads ? rt->threads : cores, &rt->device)));
+    lk_status status =
+        strcmp(kind, "cpu") == 0
+            ? lk_cpu_open(rt->threads ? rt->threads : cores, &rt->device)
+            : lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);
+    LK_TRY(lk_world_agree(rt->world, status));
     if (*idle_cores.text && (!rt->threads || rt->threads > cores))
         lk_warn(rt, "%s", idle_cores.text);
     return LK_OK;
@@ -52,7 +56,7 @@ static void warn(void *runtime, const char *text)
 static lk_status open_gpu(lk_runtime *rt)
 {
     int node_rank = lk_world_node_rank(rt->world);
-    LK_TRY(lk_world_agree(rt->world, lk_device_open("cuda", node_rank, &rt->device)));
+    LK_TRY(lk_world_agree(rt->world, lk_cuda_open(node_rank, &rt->device)));
     rt->is_on_gpu = true;
     rt->device->warn = warn;
     rt->device->warn_context = rt;

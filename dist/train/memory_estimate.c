@@ -1,6 +1,7 @@
 #include "dist/train/memory_estimate.h"
 
 #include "core/cpu/cpu.h"
+#include "core/cpu/open.h"
 #include "core/plan/plan.h"
 #include "dist/data/file_loader.h"
 #include "io/dataset/decoded_cache.h"
@@ -255,7 +256,7 @@ lk_status lk_estimate_rank_memory(lk_memory_query query, lk_memory_estimate *est
     LK_EACH (field, r.fields, r.model->field_count)
         field->data = fake_address(&r);
 
-    lk_status status = lk_device_open("cpu", 1, &r.device);
+    lk_status status = lk_cpu_open(1, &r.device);
     if (status == LK_OK)
         status = add_splits(&r);
     if (status == LK_OK)

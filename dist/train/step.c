@@ -110,8 +110,8 @@ static lk_status queue_step(lk_step_context *step, const lk_progress *from,
     LK_TRY(lk_plan_run(s->update));
     LK_TRY(lk_plan_run(s->constraints));
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COUNT));
-    return device->backend->post(device, (int)(s->launched % LK_READBACK_SLOTS),
-                                 &s->state->buffers.scalars->outcome, sizeof(lk_outcome));
+    return device->backend->start_readback(device, (int)(s->launched % LK_READBACK_SLOTS),
+                                           &s->state->buffers.scalars->outcome, sizeof(lk_outcome));
 }
 
 lk_status lk_step_launch(lk_stepper *s, lk_step_request request, lk_status *pending_error)
@@ -130,8 +130,8 @@ static lk_status read_outcome(lk_stepper *s, int64_t step, lk_outcome *outcome)
 {
     const lk_runtime *rt = s->state->runtime;
     lk_world_begin(rt->world, step, "the work on the device");
-    LK_TRY(rt->device->backend->collect(rt->device, (int)(step % LK_READBACK_SLOTS), outcome,
-                                        sizeof *outcome));
+    LK_TRY(rt->device->backend->finish_readback(rt->device, (int)(step % LK_READBACK_SLOTS),
+                                                outcome, sizeof *outcome));
     return lk_telemetry_end_step(s->telemetry, step);
 }
 

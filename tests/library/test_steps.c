@@ -3,6 +3,7 @@
 #include "tests/library/allocations.h"
 #include "tests/support/test.h"
 
+#include "core/cuda/open.h"
 #include "core/device/device.h"
 
 #include <mpi.h>
@@ -302,7 +303,7 @@ static void memory_of_the_gpu_is_copied_and_fed(void)
         skip();
     lk_device *gpu = NULL;
     void *memory = NULL;
-    assert_ok(lk_device_open("cuda", 0, &gpu));
+    assert_ok(lk_cuda_open(0, &gpu));
     assert_ok(lk_device_allocate(gpu, ROWS * sizeof(double[4]), &memory));
     assert_ok(lk_device_download(gpu, zeros(1), memory, 1)); /* waits until it is zeroed */
     lk_tensor *there =

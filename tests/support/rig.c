@@ -1,10 +1,14 @@
 #include "tests/support/rig.h"
 
+#include "core/cpu/open.h"
+#include "core/cuda/open.h"
+
 static rig open_on(const char *kind, int threads)
 {
     rig r = {.g = lk_region_alloc(&test_region, 1, sizeof *r.g)};
     assert_non_null(r.g);
-    assert_ok(lk_device_open(kind, threads, &r.device));
+    assert_ok(strcmp(kind, "cuda") == 0 ? lk_cuda_open(threads, &r.device)
+                                        : lk_cpu_open(threads, &r.device));
     r.device->unfused = r.device->poison = false; /* whatever LOCKSTEP_DEBUG says */
     r.g->attention = &r.device->attention;
     return r;

@@ -2,6 +2,7 @@
 
 #include "core/base/random.h"
 #include "core/cpu/simd.h"
+#include "core/cuda/open.h"
 #include "core/device/device.h"
 
 #include <inttypes.h>
@@ -93,7 +94,7 @@ int run_added_tests(void)
     cmocka_set_test_filter(getenv("LOCKSTEP_TEST_FILTER"));
     lk_device *held = NULL; /* or each test would pay for a new context */
     if (tests_a_gpu())
-        lk_device_open("cuda", 0, &held);
+        lk_cuda_open(0, &held);
     int failures = _cmocka_run_group_tests("tests", tests, test_count, NULL, NULL);
     lk_device_close(held);
     return failures != 0;

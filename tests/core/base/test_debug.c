@@ -1,5 +1,5 @@
 /* The switches of LOCKSTEP_DEBUG. */
-#include "core/device/device.h"
+#include "core/cpu/open.h"
 #include "tests/support/test.h"
 
 #include <stdlib.h>
@@ -16,9 +16,9 @@ static void a_device_refuses_a_misspelt_switch(void)
 {
     lk_device *device = NULL;
     setenv("LOCKSTEP_DEBUG", "poison,no_graph", true);
-    assert_invalid(lk_device_open("cpu", 1, &device), "'no_graph'; did you mean 'no_graphs'?");
+    assert_invalid(lk_cpu_open(1, &device), "'no_graph'; did you mean 'no_graphs'?");
     setenv("LOCKSTEP_DEBUG", "POISON", true);
-    assert_invalid(lk_device_open("cuda", 0, &device), "did you mean 'poison'?");
+    assert_invalid(lk_cpu_open(1, &device), "did you mean 'poison'?");
 }
 
 int main(void)

@@ -1,0 +1,12 @@
+/* The way into the CPU back end. */
+#ifndef LK_CORE_CPU_OPEN_H
+#define LK_CORE_CPU_OPEN_H
+
+#include "core/device/device.h"
+
+lk_status lk_cpu_open(int threads, lk_device **device);
+
+/* The instruction set and the BLAS that it would use. */
+void lk_cpu_describe(lk_line_sink *sink, void *context);
+
+#endif
