@@ -4,6 +4,7 @@
 #include "core/cuda/open.h"
 #include "core/graph/ops.h"
 #include "core/plan/plan.h"
+#include "dist/comm/affinity.h"
 #include "dist/comm/nccl.h"
 #include "dist/runtime/runtime.h"
 #include "io/hdf5/describe.h"

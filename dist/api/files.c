@@ -1,5 +1,6 @@
 /* The trainer's calls that work on data files: training, evaluation and prediction. */
 #include "dist/api/trainer.h"
+#include "dist/comm/watchdog.h"
 #include "dist/eval/evaluate.h"
 #include "dist/eval/predict.h"
 #include "dist/run/run.h"

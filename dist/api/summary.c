@@ -1,6 +1,7 @@
 /* Summarises jobs and checkpoints, in a world of one rank and without a device. */
 #include "dist/api/summary.h"
 
+#include "dist/comm/affinity.h"
 #include "dist/train/memory_estimate.h"
 #include "io/job/classifier.h"
 #include "io/job/job_file.h"

@@ -3,6 +3,7 @@
 
 #include "core/base/library.h"
 #include "core/eager/eager.h"
+#include "dist/comm/watchdog.h"
 #include "dist/run/resume.h"
 #include "dist/runtime/consistency.h"
 #include "dist/train/memory_check.h"

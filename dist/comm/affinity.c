@@ -1,4 +1,5 @@
-/* Divides a node's cores among its ranks, by their affinity masks. */
+#include "dist/comm/affinity.h"
+
 #include "dist/comm/world_internal.h"
 
 #include <errno.h>

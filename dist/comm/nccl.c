@@ -4,6 +4,7 @@
 
 #include "core/base/library.h"
 #include "core/cuda/open.h"
+#include "dist/comm/watchdog.h"
 
 #include <nccl.h>
 #include <sched.h>

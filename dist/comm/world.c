@@ -1,6 +1,7 @@
 #include "dist/comm/world_internal.h"
 
 #include "core/base/debug.h"
+#include "dist/comm/affinity.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

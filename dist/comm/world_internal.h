@@ -2,7 +2,8 @@
 #ifndef LK_DIST_COMM_WORLD_INTERNAL_H
 #define LK_DIST_COMM_WORLD_INTERNAL_H
 
-#include "dist/comm/world.h"
+#include "dist/comm/cancel.h"
+#include "dist/comm/watchdog.h"
 
 #include <limits.h>
 #include <mpi.h>

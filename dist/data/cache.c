@@ -2,6 +2,8 @@
 
 #include "core/base/thread_pool.h"
 
+#include "dist/comm/affinity.h"
+#include "dist/comm/cancel.h"
 #include "io/dataset/decoded_cache.h"
 
 #include <fcntl.h>

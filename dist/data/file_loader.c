@@ -1,5 +1,6 @@
 #include "dist/data/file_loader.h"
 
+#include "dist/comm/watchdog.h"
 #include "dist/data/cache.h"
 #include "dist/data/example_check.h"
 #include "dist/data/prefetch.h"

@@ -1,6 +1,8 @@
 #include "dist/eval/nonfinite_validation.h"
 
 #include "core/base/half.h"
+#include "dist/comm/cancel.h"
+#include "dist/comm/watchdog.h"
 #include "dist/data/example_check.h"
 #include "dist/data/file_loader.h"
 #include "dist/eval/evaluator.h"

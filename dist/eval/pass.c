@@ -1,5 +1,7 @@
 #include "dist/eval/pass.h"
 
+#include "dist/comm/cancel.h"
+#include "dist/comm/watchdog.h"
 #include "dist/data/file_loader.h"
 #include "io/fs/file.h"
 

@@ -1,5 +1,6 @@
 #include "dist/eval/predict.h"
 
+#include "dist/comm/watchdog.h"
 #include "dist/data/file_loader.h"
 #include "dist/eval/label_check.h"
 #include "dist/eval/output_pass.h"

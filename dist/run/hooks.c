@@ -1,5 +1,7 @@
 #include "dist/run/hooks.h"
 
+#include "dist/comm/cancel.h"
+#include "dist/comm/watchdog.h"
 #include "dist/runtime/consistency.h"
 #include "dist/train/snapshot.h"
 #include "nn/metrics/score.h"

@@ -1,6 +1,8 @@
 #include "dist/run/run.h"
 
 #include "core/plan/profile_report.h"
+#include "dist/comm/cancel.h"
+#include "dist/comm/watchdog.h"
 #include "dist/data/file_loader.h"
 #include "dist/eval/dataset_statistics.h"
 #include "dist/eval/label_check.h"

@@ -1,6 +1,7 @@
 #include "dist/run/saver.h"
 
 #include "core/base/thread_pool.h"
+#include "dist/comm/watchdog.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,7 @@
 #include "dist/runtime/plan_cache.h"
 
+#include "dist/comm/cancel.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -2,6 +2,8 @@
 
 #include "core/cpu/open.h"
 #include "core/cuda/open.h"
+#include "dist/comm/affinity.h"
+#include "dist/comm/cancel.h"
 #include "dist/comm/nccl.h"
 
 #include <math.h>

@@ -1,5 +1,6 @@
 #include "dist/train/micro_batches.h"
 
+#include "dist/comm/watchdog.h"
 #include "dist/data/file_loader.h"
 
 lk_step_context lk_step_context_of(lk_stepper *s, lk_step_request request)

@@ -1,6 +1,7 @@
 #include "dist/train/snapshot.h"
 
 #include "core/plan/plan.h"
+#include "dist/comm/watchdog.h"
 #include "dist/data/sampler.h"
 #include "io/job/settings.h"
 

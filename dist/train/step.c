@@ -1,5 +1,6 @@
 #include "dist/train/step.h"
 
+#include "dist/comm/watchdog.h"
 #include "dist/train/bitwise.h"
 
 lk_stepper lk_stepper_of(lk_train_state *state, const lk_settings *settings,

@@ -7,6 +7,7 @@
 #include "io/job/yaml.h"
 #include "io/run/run_directory.h"
 #include "io/weights/safetensors.h"
+#include "nn/builder/create.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,12 +3,11 @@
 #include "core/cpu/open.h"
 #include "core/cuda/open.h"
 
-static rig open_on(const char *kind, int threads)
+static rig open_on(lk_status (*open)(int number, lk_device **device), int number)
 {
     rig r = {.g = lk_region_alloc(&test_region, 1, sizeof *r.g)};
     assert_non_null(r.g);
-    assert_ok(strcmp(kind, "cuda") == 0 ? lk_cuda_open(threads, &r.device)
-                                        : lk_cpu_open(threads, &r.device));
+    assert_ok(open(number, &r.device));
     r.device->unfused = r.device->poison = false; /* whatever LOCKSTEP_DEBUG says */
     r.g->attention = &r.device->attention;
     return r;
@@ -16,12 +15,12 @@ static rig open_on(const char *kind, int threads)
 
 rig rig_open(int threads)
 {
-    return tests_a_gpu() ? open_on("cuda", 0) : open_on("cpu", threads);
+    return tests_a_gpu() ? open_on(lk_cuda_open, 0) : open_on(lk_cpu_open, threads);
 }
 
 rig rig_open_reference(void)
 {
-    rig r = open_on("cpu", 1);
+    rig r = open_on(lk_cpu_open, 1);
     r.device->unfused = true;
     r.g->attention = NULL;
     return r;

@@ -1,5 +1,6 @@
 /* A trainer whose data was being loaded when it was stopped can be used again. */
 #include "dist/api/trainer.h"
+#include "dist/comm/cancel.h"
 #include "tests/support/documents.h"
 
 static void a_stopped_load_leaves_no_copy_with_holes(void)
