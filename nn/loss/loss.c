@@ -97,8 +97,7 @@ static lk_value multi_label(lk_comparison *c, lk_value y, lk_value target)
                   mean_power(g, lk_sub(g, peak, y), labels));
 }
 
-/* Select, not multiply: a logit of minus infinity is harmless for a class that is not the target.
- */
+/* Select, not multiply: a logit of -infinity is harmless for a class that is not the target. */
 static lk_value cross_entropy_terms(lk_graph *g, lk_value y, lk_value probabilities)
 {
     lk_value logs = lk_log_softmax(g, y), zero = lk_like(g, y, 0);

@@ -12,9 +12,8 @@ lk_text lk_class_rule_text(const lk_class_rule *rule)
         snprintf(out.text, sizeof out.text, "numbers from 0 up; a loss's `mask` leaves some out");
     else if (rule->soft)
         snprintf(out.text, sizeof out.text,
-                 "1 for positive and %" PRId64
-                 " for negative, or fractions between; a source's `subtract` "
-                 "shifts labels, and a loss's `mask` leaves some out",
+                 "1 for positive and %" PRId64 " for negative, or fractions between; "
+                 "a source's `subtract` shifts labels, and a loss's `mask` leaves some out",
                  rule->ignored);
     else
         snprintf(out.text, sizeof out.text, "whole numbers from 0 to %" PRId64, rule->classes - 1);
