@@ -35,7 +35,7 @@ static const lk_option train_options[] = {
     {"micro_batch_size", LK_INTEGER, .min = 1,
      .help = "examples that go through the model at once"},
     {"bitwise", LK_FLAG, .fallback = "false",
-     .help = "the same bits on any number of ranks; needs micro_batch_size"},
+     .help = "bitwise identical results on any number of ranks; needs micro_batch_size"},
     {"epochs", LK_INTEGER, .min = 1, .help = "the length, in passes over the data"},
     {"steps", LK_INTEGER, .min = 1, .max = MANY, .help = "the length, in steps; wins over epochs"},
     {"shuffle", LK_ANY, .fallback = "true", .help = "a new order each epoch: true, false or a map"},
@@ -44,9 +44,9 @@ static const lk_option train_options[] = {
     {"seed", LK_INTEGER, .fallback = "0", .max = 0x1p63,
      .help = "of initial values, order and random layers"},
     {"dtype", LK_TEXT, .fallback = "f32", .choices = LK_CHOICES("f32", "f64", "bf16", "f16"),
-     .help = "of the arithmetic; with 16 bits, of products alone"},
+     .help = "of the arithmetic; with 16 bits, of matmuls and convolutions only"},
     {"tf32", LK_FLAG, .fallback = "false",
-     .help = "let a GPU round the operands of f32 products to 10 bits"},
+     .help = "let a GPU round the operands of f32 matmuls to 10 bits"},
     {"optimizer", LK_TEXT_OR_MAP, .required = true, .help = "such as {type: adamw, lr: 1e-3}"},
     {"schedule", LK_TEXT_OR_MAP, .fallback = "constant", .help = "how the learning rate changes"},
     {"clip_value", LK_REAL, .above_min = true, .help = "the largest size of a gradient's element"},
@@ -65,7 +65,7 @@ static const lk_option train_options[] = {
 
 static const lk_option shuffle_options[] = {
     {"block", LK_INTEGER, .required = true, .min = 1, .max = MANY,
-     .help = "so many consecutive examples stay together"},
+     .help = "this many consecutive examples stay together"},
     {0},
 };
 
