@@ -3,6 +3,7 @@
 #include "dist/comm/watchdog.h"
 #include "dist/data/file_loader.h"
 #include "dist/eval/label_check.h"
+#include "dist/eval/nonfinite_validation.h"
 
 static lk_status prepare(lk_evaluator *e, lk_splits *splits, lk_data data, const char *path,
                          lk_loader **loader, lk_pass *pass)
@@ -24,7 +25,11 @@ static lk_status check_and_score(lk_evaluator *e, const lk_job *job, lk_pass *pa
     LK_TRY(lk_loader_start(pass->loader));
     lk_world_begin(e->state->runtime->world, LK_NO_STEP, "evaluation");
     LK_TRY(lk_check_all_labels(e->state, pass->loader, job->scored, true));
-    return lk_evaluator_run(e, pass, scores);
+    LK_TRY(lk_evaluator_run(e, pass, scores));
+    LK_EACH (score, scores->values, scores->count)
+        if (!isfinite(score->value))
+            return lk_check_scored_data(e->state, pass->loader, job->scored);
+    return LK_OK;
 }
 
 lk_status lk_evaluate(lk_evaluator *e, lk_splits *splits, lk_data data, const char *path,

@@ -157,3 +157,15 @@ def test_nothing_is_imported_into_results():
     predictions()
     np.save("mine.npy", np.arange(3))
     assert "holds results" in failure("import", "npy", "mine.npy", "--to", "o.h5:/mine")
+
+
+@pytest.mark.parametrize("words", [[], ["--per-example", "each.h5"]])
+def test_eval_names_the_row_that_spoils_a_score(words):
+    write_job()
+    train("run")
+    data = examples(20)
+    data["x"][13, 1] = np.nan
+    write_hdf5("new.h5", data)
+    said = failure("eval", CHECKPOINT, "--data=x=new.h5:/x", "--data=y=new.h5:/y", *words, ranks=2)
+    assert "the loss is not finite, because new.h5:/x: row 13" in said.replace(f"{Path.cwd()}/", "")
+    assert not Path("each.h5").exists()
