@@ -170,35 +170,57 @@ static lk_status keep_hold_out(const lk_splits *s, const lk_ancestor *earlier,
             continue;
         LK_TRY(list_trained(s, inherited, earlier->progress->step > 0));
         LK_TRY(find_leak(s->job, s->validation, &leak));
-        *kept = !leak.source;
+        *kept = !leak.source && !leak.rewritten;
     }
     return LK_OK;
+}
+
+static const char *remedy_for_inherited(const lk_job *job, const lk_job *earlier)
+{
+    LK_EACH_CHILD (field, lk_job_split(earlier, "train")) {
+        const lk_tree *own = lk_tree_get(lk_job_split(job, "train"), field->key);
+        if (own && lk_get_is(field, "order", "bytewise") && !lk_get_is(own, "order", "bytewise"))
+            return "Hold out what its run held out, for which each field of data.train needs that "
+                   "run's `order: bytewise`, or give data.validation sources that the weights have "
+                   "not seen";
+    }
+    return "Hold out what its run held out, or give data.validation sources that the weights have "
+           "not seen";
 }
 
 lk_status lk_provenance_start(const lk_splits *s, const lk_ancestor *earlier)
 {
     lk_trained_shards inherited = {0};
     lk_leak leak = {0};
+    bool was_trained = earlier && earlier->progress->step > 0, kept = false;
     if (earlier)
         LK_TRY(recall_rows(s, earlier, &inherited));
-    LK_TRY(list_trained(s, &inherited, earlier && earlier->progress->step > 0));
+    LK_TRY(list_trained(s, &inherited, was_trained));
     if (s->validation)
         LK_TRY(find_leak(s->job, s->validation, &leak));
-    if (!leak.source)
-        return LK_OK;
-    if (!earlier || !leak.is_inherited)
+    if (leak.source && !leak.is_inherited)
         return refuse_leak(s->validation, &leak, remedy_in_job(s->validation));
+    if (!earlier || (!leak.source && !leak.rewritten))
+        return LK_OK;
 
-    bool kept = false;
+    lk_partition own = s->train->data.partition;
     LK_TRY(keep_hold_out(s, earlier, &inherited, &kept));
-    if (!kept)
-        return refuse_leak(s->validation, &leak,
-                           "Hold out what its run held out, or give data.validation sources that "
-                           "the weights have not seen");
-    lk_inform(s->runtime,
-              "keeping the %" PRId64 " validation examples of %s, which its weights have not seen",
-              s->validation->data.examples, earlier->path);
-    return LK_OK;
+    if (kept) {
+        lk_inform(s->runtime,
+                  "keeping the %" PRId64
+                  " validation examples of %s, which its weights have not seen",
+                  s->validation->data.examples, earlier->path);
+        return LK_OK;
+    }
+    if (leak.source)
+        return refuse_leak(s->validation, &leak, remedy_for_inherited(s->job, earlier->job));
+    lk_warn(s->runtime,
+            "%s has changed since the weights of %s were trained on it; if it still holds the "
+            "same examples, validation uses some that they have seen",
+            leak.rewritten, earlier->path);
+    if (s->job->settings.validation_fraction > 0)
+        LK_TRY(lk_provenance_hold_out(s, own));
+    return list_trained(s, &inherited, was_trained);
 }
 
 lk_status lk_provenance_continue(const lk_splits *s, const lk_provenance *before,

@@ -1,6 +1,6 @@
-/* A shard is the same as one that was trained on if it has its signature and lies in its place. For
- * an earlier run the signature alone will do, since data is copied and moved between runs; but
- * fields such as labels or a grid can agree by chance, so then all of the model's inputs must. */
+/* A shard is the same as one that was trained on if it has its signature and lies at its path. The
+ * signature alone finds copies and virtual datasets. But fields such as labels or a grid can agree
+ * by chance, so then all inputs must agree with an earlier run's, or all fields with this run's. */
 #include "io/dataset/leak.h"
 
 #include "io/dataset/fingerprint.h"
@@ -124,6 +124,11 @@ static int compare_entries(const void *first, const void *second)
     return (a > b) - (a < b);
 }
 
+static uint64_t signature_key(uint64_t signature, bool is_inherited)
+{
+    return lk_hash_add(signature, is_inherited);
+}
+
 static lk_status begin_search(search *s, const lk_trained_shards *trained)
 {
     LK_TRY(lk_reader_create(&s->reader));
@@ -133,8 +138,9 @@ static lk_status begin_search(search *s, const lk_trained_shards *trained)
         s->signed_rows |= shard->signed_rows;
         s->entries[s->count++] = (entry){shard->path, shard};
         s->entries[s->count++] = (entry){shard->inode, shard};
-        if (shard->is_inherited && shard->signature)
-            s->entries[s->count++] = (entry){shard->signature, shard};
+        if (shard->signature)
+            s->entries[s->count++] =
+                (entry){signature_key(shard->signature, shard->is_inherited), shard};
     }
     qsort(s->entries, s->count, sizeof *s->entries, compare_entries);
     return LK_OK;
@@ -168,7 +174,8 @@ static bool has_key(const search *s, const entry *e, uint64_t key)
 
 /* What is known against one field. */
 typedef struct evidence {
-    lk_leak in_place, elsewhere;
+    lk_leak in_place, elsewhere, copied; /* the last is of a shard that this run trains on */
+    const char *rewritten;
     bool is_distinctive; /* some shard of it has a signature */
 } evidence;
 
@@ -206,7 +213,8 @@ static lk_status find_moved_row(const search *s, const lk_shard *shard, uint64_t
             has_probes = true;
             for (int64_t i = 0; i < count; i++)
                 if (hashes[i] == e->shard->probes[0] || hashes[i] == e->shard->probes[1])
-                    *leak = (lk_leak){found.source, found.shard, first + i, true, true};
+                    *leak =
+                        (lk_leak){found.source, found.shard, first + i, true, .has_moved = true};
         }
     }
     return LK_OK;
@@ -230,11 +238,15 @@ static lk_status examine_shard(const search *s, const lk_source *source, int64_t
         ev->is_distinctive |= own.signature != 0;
         was_known |= look_up(s, own.path, &own, found, &ev->in_place);
         look_up(s, own.inode, &own, found, &ev->in_place);
-        look_up(s, own.signature, &own, found, &ev->elsewhere);
+        look_up(s, signature_key(own.signature, true), &own, found, &ev->elsewhere);
+        look_up(s, signature_key(own.signature, false), &own, found, &ev->copied);
     }
-    return was_known || role != LK_FIELD_INPUT
-               ? LK_OK
-               : find_moved_row(s, shard, own.path, found, &ev->elsewhere);
+    if (was_known || role != LK_FIELD_INPUT)
+        return LK_OK;
+    for (const entry *e = first_entry(s, own.path); has_key(s, e, own.path); e++)
+        if (e->shard->is_inherited && lk_shard_parts_overlap(&e->shard->part, &own.part) >= 0)
+            ev->rewritten = found.shard;
+    return find_moved_row(s, shard, own.path, found, &ev->elsewhere);
 }
 
 /* Whether one field that overlaps in place makes a leak. Labels may repeat: new data can have the
@@ -249,8 +261,9 @@ static bool suffices(const lk_data_split *split, lk_field_role role, const lk_le
 static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_leak *leak)
 {
     const lk_data_split *split = s->split;
-    lk_leak of_inputs = {0};
-    bool has_new_input = false;
+    lk_leak of_inputs = {0}, copied = {0};
+    const char *rewritten = NULL;
+    bool has_new_input = false, has_new_field = false;
     LK_EACH (source, split->sources, split->count) {
         lk_field_role role = source->table ? roles[source - split->sources] : LK_FIELD_IGNORED;
         evidence ev = {0};
@@ -263,8 +276,16 @@ static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_
         lk_leak own = ev.in_place.source ? ev.in_place : ev.elsewhere;
         has_new_input |= role == LK_FIELD_INPUT && !own.source && ev.is_distinctive;
         of_inputs = role == LK_FIELD_INPUT && !of_inputs.source ? own : of_inputs;
+        has_new_field |= !ev.in_place.source && !ev.copied.source && ev.is_distinctive;
+        copied = role == LK_FIELD_INPUT && !copied.source ? ev.copied : copied;
+        rewritten = rewritten ? rewritten : ev.rewritten;
     }
-    *leak = has_new_input ? (lk_leak){0} : of_inputs;
+    *leak = (lk_leak){0};
+    if (of_inputs.source && !has_new_input)
+        *leak = of_inputs;
+    else if (!has_new_field)
+        *leak = copied;
+    leak->rewritten = rewritten;
     return LK_OK;
 }
 

@@ -44,6 +44,10 @@ typedef struct lk_leak {
     int64_t row;
     bool is_inherited;
     bool has_moved; /* the row was trained on elsewhere in this shard, so any other may have been */
+
+    /* Even without a leak: an input that has other values now, at rows that an earlier run trained
+     * on. They may be new examples, or the old ones in other units. */
+    const char *rewritten;
 } lk_leak;
 
 /* Looks for a row of the validation split among the trained ones. It has a role for each field. */

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -204,3 +205,48 @@ def test_eval_refuses_a_range_that_now_reaches_into_training():
 def test_a_validation_set_that_is_added_later_is_checked():
     train("run", *sets("data.validation=null"), "--stop-at-step", 1)
     assert "read for training too" in failure(*TRAIN, *fields("validation", rows="90:"))
+
+
+def test_training_rows_in_a_copy_or_a_virtual_dataset_are_refused():
+    shutil.copy("train.h5", "copy.h5")
+    with h5py.File("virtual.h5", "w") as file:
+        for field, values in rows(slice(100)).items():
+            layout = h5py.VirtualLayout(values.shape, values.dtype)
+            layout[...] = h5py.VirtualSource("train.h5", field, values.shape)
+            file.create_virtual_dataset(field, layout)
+    held = fields("validation", rows="80:")
+    for source in ("copy.h5", "virtual.h5"):
+        assert "train.h5:/x: row 80 " in failure(*TRAIN, *fields("train", source), *held)
+        train(f"{source}.run", *fields("train", source, rows=":80"), *held)
+    write_hdf5("more.h5", examples(30, seed=3))
+    shards = sets(*(f"data.train.{f}=[more.h5:/{f}, copy.h5:/{f}]" for f in "xy"))
+    assert "train.h5:/x: row 0 " in failure(*TRAIN, *shards, *fields("validation"))
+
+
+def test_the_same_inputs_with_other_targets_are_other_examples():
+    write_hdf5("validation.h5", {"x": ALL["x"][:100], "y": ALL["y"][20:]})
+    train("run", *fields("validation", "validation.h5", rows="80:"))
+
+
+@pytest.mark.parametrize("x", [ALL["x"] * [1, 2.54, 1, 1, 1], ALL["x"].astype("f4")])
+def test_a_file_that_was_rewritten_keeps_its_hold_out_or_gets_a_warning(x):
+    train("first", *FRACTION)
+    held = held_out("first")
+    write_hdf5("train.h5", {"x": x[:100], "y": ALL["y"][:100]})
+    init = ["--init", "first/latest.h5", *sets("train.seed=3")]
+    train("same", *init, *FRACTION)
+    assert held_out("same") == held
+    said = lockstep(*TRAIN, *init, *sets("data.validation=0.3")).stderr
+    assert "train.h5:/x has changed since the weights" in said
+
+
+def test_held_out_trajectories_are_kept_when_they_grow_longer():
+    write_series_job()
+    x = np.random.default_rng(0).normal(size=(10, 17, 1))
+    words = [*windows("train", window_axis=0), *FRACTION]
+    write_hdf5("train.h5", {"x": x[:, :12]})
+    train("first", *words)
+    held = {i // 9 for i in held_out("first")}
+    write_hdf5("train.h5", {"x": x})
+    train("run", *words, *sets("train.seed=3"), "--init", "first/latest.h5")
+    assert {i // 14 for i in held_out("run")} == held
