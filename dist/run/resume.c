@@ -125,27 +125,44 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
     return LK_OK;
 }
 
-static lk_status initialize_from(lk_splits *s, lk_train_state *state, const lk_run_options *options)
+/* Adds to the message of a failed --init if a layer has another shape than it had in version 1. */
+static void advise_old_shapes(const lk_model *model, const lk_model *earlier)
+{
+    LK_EACH (old, earlier->layers, earlier->layer_count)
+        LK_EACH (layer, model->layers,
+                 lk_tree_get(old->options, "output_padding") ? model->layer_count : 0)
+            if (strcmp(layer->name, old->name) == 0 &&
+                lk_get_is(layer->options, "padding", "same") &&
+                !lk_tree_get(layer->options, "output_padding")) {
+                lk_set_message(
+                    "%s. To keep its weights instead, give layer '%s' `output_padding: 0`, "
+                    "which was the default when the checkpoint was written",
+                    lk_error_message(), layer->name);
+                return;
+            }
+}
+
+/* The file need not be a checkpoint. */
+static lk_status initialize_from(lk_splits *s, lk_train_state *state, const lk_run_options *options,
+                                 earlier_run *earlier)
 {
     const char *path = options->init;
-    LK_TRY(lk_state_load_pretrained(state, path, options->init_partial, options->init_unused));
-    lk_tree *exported = NULL;
-    LK_TRY(lk_safetensors_read_fields(&s->job->region, path, &exported));
-    if (exported)
-        LK_TRY(check_names(s, exported, path, !options->init_partial));
-    earlier_run earlier = {0};
     lk_progress progress = {0};
-    lk_status status = open_earlier(path, &earlier, &progress); /* it need be no checkpoint */
-    bool is_known = status == LK_OK || earlier.job.provenance.trained.count > 0;
-    if (status == LK_OK)
-        status = check_names(s, lk_job_split(&earlier.job, "train"), path, !options->init_partial);
-    else if (status != LK_NO_MEMORY)
-        status = LK_OK;
-    if (status == LK_OK)
-        status =
-            lk_provenance_start(s, is_known ? &(lk_ancestor){path, &earlier.job, &progress} : NULL);
-    close_earlier(&earlier);
-    return status;
+    lk_status opened = open_earlier(path, earlier, &progress);
+    if (opened == LK_NO_MEMORY)
+        return opened;
+    lk_status status =
+        lk_state_load_pretrained(state, path, options->init_partial, options->init_unused);
+    if (status == LK_INVALID && opened == LK_OK && progress.job_version == 1)
+        advise_old_shapes(s->job->model, earlier->job.model);
+    LK_TRY(status);
+    lk_tree *fields = opened == LK_OK ? lk_job_split(&earlier->job, "train") : NULL;
+    if (!fields)
+        LK_TRY(lk_safetensors_read_fields(&s->job->region, path, &fields));
+    if (fields)
+        LK_TRY(check_names(s, fields, path, !options->init_partial));
+    bool is_known = opened == LK_OK || earlier->job.provenance.trained.count > 0;
+    return lk_provenance_start(s, is_known ? &(lk_ancestor){path, &earlier->job, &progress} : NULL);
 }
 
 static lk_status check_absent(const char *directory, const char *name)
@@ -160,20 +177,18 @@ static lk_status check_absent(const char *directory, const char *name)
                          path.text);
 }
 
-static lk_status start_anew(lk_splits *s, lk_train_state *state, const lk_run_options *options)
+static lk_status start_anew(lk_splits *s, lk_train_state *state, const lk_run_options *options,
+                            earlier_run *earlier)
 {
     LK_TRY(check_absent(options->folder, "latest.h5"));
     LK_TRY(check_absent(options->folder, "best.h5"));
-    if (options->resume) {
-        earlier_run earlier = {0};
-        lk_status status = resume_from(s, state, options->resume, &earlier);
-        close_earlier(&earlier);
-        return status;
-    }
+    if (options->resume)
+        return resume_from(s, state, options->resume, earlier);
     state->progress =
         (lk_progress){.shuffle_version = LK_SHUFFLE_VERSION, .loss_scale = LK_FIRST_LOSS_SCALE};
     LK_TRY(lk_snapshot_initialize(state));
-    LK_TRY(options->init ? initialize_from(s, state, options) : lk_provenance_start(s, NULL));
+    LK_TRY(options->init ? initialize_from(s, state, options, earlier)
+                         : lk_provenance_start(s, NULL));
     state->progress.examples =
         s->train->data.examples; /* which depends on the hold-out that it has kept */
     return LK_OK;
@@ -190,7 +205,10 @@ lk_status lk_resume_or_start(lk_splits *s, lk_train_state *state, const lk_run_o
         LK_TRY(continue_in(s, state, options->folder, saved));
         LK_TRY(lk_origin_check(s->runtime, options, &state->progress));
     } else {
-        LK_TRY(start_anew(s, state, options));
+        earlier_run earlier = {0};
+        lk_status status = start_anew(s, state, options, &earlier);
+        close_earlier(&earlier);
+        LK_TRY(status);
         LK_TRY(lk_origin_record(options, &state->progress));
         state->progress.job_version = s->job->is_migrated ? 1 : LK_JOB_VERSION;
     }

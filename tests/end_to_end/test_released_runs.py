@@ -119,3 +119,32 @@ def test_its_last_windows_are_not_taken_from_a_longer_series():
     write_hdf5("series.h5", {"u": np.random.default_rng(0).normal(size=(51, 2))})
     assert "has changed" in failure("eval", "stopped.h5")
     assert "has changed" in failure("train", "job.yaml", "--out", "run")
+
+
+def test_init_names_the_key_that_restores_the_old_order_of_shards():
+    restore("shards")
+    words = ["train", "job.yaml", "--out", "new", "--init", "stopped.h5"]
+    job = yaml.safe_load(Path("job.yaml").read_text())
+    job["layers"][1]["output_padding"] = 0
+    Path("job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+    assert "`order: bytewise`" in failure(*words)
+    for field, source in job["data"]["train"].items():
+        job["data"]["train"][field] = {"source": source, "order": "bytewise"}
+    Path("job.yaml").write_text(yaml.safe_dump(job, sort_keys=False))
+    lockstep(*words)
+
+
+def test_init_names_the_key_that_restores_an_old_shape():
+    restore("shards")
+    with h5py.File("stopped.h5", "r+") as file:
+        job = yaml.safe_load(file["job"][()])
+        job["layers"].append({"type": "layer_norm", "name": "norm"})
+        job["layers"][2:2] = ["flatten"]
+        job["losses"], job["metrics"] = ["mean"], []
+        del file["job"], file.attrs["crc32"]
+        file["job"] = yaml.safe_dump(job)
+        file["parameters/norm.weight"], file["parameters/norm.bias"] = np.ones(25), np.zeros(25)
+    Path("job.yaml").write_text(yaml.safe_dump(job))
+    words = ["train", "job.yaml", "--out=new", "--init=stopped.h5", *sets("data.validation=null")]
+    assert "`output_padding: 0`" in failure(*words)
+    lockstep(*words, *sets("layers.1.output_padding=0"))
