@@ -12,7 +12,7 @@ SUBDIRECTORIES = {
     "core": "base config graph device plan cpu cuda eager",
     "nn": "model layers loss metrics optim builder train",
     "io": "fs json hdf5 dataset job run weights results import tensors onnx report",
-    "dist": "comm data train eval run api",
+    "dist": "comm runtime data train eval run api",
 }
 # The public headers come first, and are written "lockstep/...".
 ORDER = ["lockstep"] + [
