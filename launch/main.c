@@ -1,5 +1,6 @@
 /* The lockstep command. */
 #include "launch/session.h"
+#include "lockstep/report.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -136,6 +137,12 @@ static lk_status predict(session *s)
         return status;
     return lk_trainer_predict(s->trainer, data_of(&s->args), layers->items, layers->count,
                               flag_value(&s->args, OUTPUT));
+}
+
+static lk_status report(session *s)
+{
+    lk_report_options options = {s->args.operands, flag_value(&s->args, OUTPUT)};
+    return lk_write_report(s->world, &s->resources, &options);
 }
 
 static void print_line(void *context, const char *subject, const char *text)

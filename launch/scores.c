@@ -19,7 +19,7 @@ static cell count_cell(double count)
     return count == floor(count) ? cell_of("%.0f", count) : value_cell(count);
 }
 
-static cell share_cell(double part, double whole)
+static cell fraction_cell(double part, double whole)
 {
     return whole > 0 ? cell_of("%.3f", part / whole) : cell_of("-");
 }
@@ -114,12 +114,12 @@ static cell confusion_cell(const void *context, int64_t row, int column)
     if (truth < n && choice < n)
         return count_cell(s->array[truth * n + choice]);
     if (truth < n)
-        return share_cell(s->array[truth * (n + 1)], sum_of(s->array + truth * n, n, 1));
-    return choice < n ? share_cell(s->array[choice * (n + 1)], sum_of(s->array + choice, n, n))
+        return fraction_cell(s->array[truth * (n + 1)], sum_of(s->array + truth * n, n, 1));
+    return choice < n ? fraction_cell(s->array[choice * (n + 1)], sum_of(s->array + choice, n, n))
                       : (cell){""};
 }
 
-static cell decisions_cell(const void *context, int64_t row, int column)
+static cell binary_confusion_cell(const void *context, int64_t row, int column)
 {
     static const char *const headings[] = {"output", "true no", "false yes", "false no",
                                            "true yes"};
@@ -170,7 +170,7 @@ static void print_array(const lk_score *s, lk_names classes)
         print_table(&(table){2 + s->dims[0], 2 + (int)s->dims[0], "lr", true, confusion_cell, &c});
     } else if (is_square && s->dims[2] == 2) {
         putchar('\n');
-        print_listing((table){0, 5, "lr", true, decisions_cell, s}, s->dims[0]);
+        print_listing((table){0, 5, "lr", true, binary_confusion_cell, s}, s->dims[0]);
     } else {
         printf(": %s numbers, which --json gives and `lockstep report` draws\n",
                shape_cell(s->dims, s->rank).text);

@@ -16,7 +16,6 @@ typedef struct session {
 
 lk_status export_model(session *s);
 lk_status import_data(session *s);
-lk_status report(session *s);
 lk_status summary(session *s);
 
 #endif

@@ -1,7 +1,6 @@
 /* `lockstep summary`. */
 #include "lockstep/summary.h"
 
-#include "launch/datasets.h"
 #include "launch/scores.h"
 #include "launch/session.h"
 #include "launch/table.h"
@@ -89,7 +88,7 @@ static void print_memory(const lk_summary *s)
 
 static void print_length(const lk_summary *s)
 {
-    puts("FLOPs are those of the products and convolutions in one example's forward pass.");
+    puts("FLOPs are those of the matmuls and convolutions in one example's forward pass.");
     if (s->examples == 0)
         return;
     printf("%s steps in batches of %s, over %s examples", grouped(s->steps).text,
@@ -150,6 +149,41 @@ static void print_summary(const lk_summary *s)
     }
 }
 
+enum { PATH_WIDTH = 24, SHAPE_WIDTH = 20, MOST_NAMES = 24 };
+
+static void put_padded(const char *text, int column_width)
+{
+    int width = put_text(stdout, text);
+    printf("%*s", 2 + (width < column_width ? column_width - width : 0), "");
+}
+
+static void put_names(const char *before, lk_names names)
+{
+    for (int i = 0; i < names.count && i <= MOST_NAMES; i++) {
+        fputs(i ? ", " : before, stdout);
+        put_text(stdout, i < MOST_NAMES ? names.items[i] : "...");
+    }
+}
+
+static void print_dataset(void *context, const lk_dataset_summary *d)
+{
+    (void)context;
+    put_padded(d->path, PATH_WIDTH);
+    put_padded(shape_cell(d->shape, d->rank).text, SHAPE_WIDTH);
+    printf("%-6s  %7s  %s%s", d->type, amount_cell((double)d->stored_bytes, "B").text,
+           d->chunk ? "chunks of " : d->layout, d->chunk ? shape_cell(d->chunk, d->rank).text : "");
+    put_names(", ", d->filters);
+    put_names("\n    columns: ", d->columns);
+    for (int i = 0; i < d->class_count; i++) {
+        const char *column = d->classes[i].column;
+        fputs(column ? "\n    classes of " : "\n    classes", stdout);
+        put_text(stdout, column ? column : "");
+        put_names(": ", d->classes[i].names);
+    }
+    put_names("\n    ", (lk_names){&d->problem, d->problem != NULL});
+    putchar('\n');
+}
+
 static lk_status summarize(session *s)
 {
     const arguments *args = &s->args;
@@ -161,7 +195,8 @@ static lk_status summarize(session *s)
         return LK_INVALID;
     }
     if (kind == LK_FILE_DATA)
-        return flag_value(args, JSON) ? lk_data_print_json(stdout, path) : list_datasets(path);
+        return flag_value(args, JSON) ? lk_data_print_json(stdout, path)
+                                      : lk_summarize_data(path, print_dataset, NULL);
     lk_summary_options options = {.settings = args->flags[SET],
                                   .ranks = flag_value(args, RANKS) ? (int)flag_number(args, RANKS)
                                                                    : lk_world_size(s->world),

@@ -196,13 +196,12 @@ lk_status lk_classes_check_named(const lk_data_table *t, bool others_are_plain)
 static lk_status refuse_class(const lk_shard *s, const lk_class_set *set, int64_t row,
                               int64_t number)
 {
-    lk_suggestion known = {.word = ""};
-    for (int64_t i = 0; i < set->allowed; i++)
-        lk_suggestion_offer(&known, set->names.items[i]);
+    lk_names known = {set->names.items, (int)set->allowed};
     return lk_fail(LK_INVALID,
                    "%s: row %lld holds the class '%s', but the job knows only %s. Leave such rows "
                    "out, or train with a source whose `classes` lists it",
-                   s->array.name, (long long)row, set->names.items[number], known.all.text);
+                   s->array.name, (long long)row, set->names.items[number],
+                   lk_names_text(&known).text);
 }
 
 /* The index in the set of the class that a shard's value stands for, or -1. */

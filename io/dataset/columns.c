@@ -51,7 +51,8 @@ static lk_status find_column(const lk_tree *column, const lk_names *names, const
     if (lk_column_is_name(column) && names->count)
         return (*index = lk_string_map_get(map, column->text)) >= 0
                    ? LK_OK
-                   : lk_names_choose(names, "column", column->text, index);
+                   : lk_fail(LK_INVALID, "has no column '%s'; %s", column->text,
+                             lk_names_hint(names, column->text).text);
     if (!lk_parse_integer(column->text, index))
         return lk_fail(LK_INVALID, "has no names for its columns, such as '%s'; use numbers",
                        column->text);
@@ -115,14 +116,11 @@ static lk_status match_all(lk_region *region, lk_data_table *t, lk_shard *s, con
     LK_TRY(lk_find_labels(region, &t->column_names, names, &search));
     if (!search.lacking)
         return lk_take_labels(region, t, s, s->shape.rank - 1, &search, &t->column_names, chosen);
-    lk_suggestion guess = {.word = search.lacking};
-    LK_EACH (name, names->items, names->count)
-        lk_suggestion_offer(&guess, *name);
     return lk_fail(LK_INVALID,
                    "has %s column '%s', which the field takes; it has %s. If others stand in for "
                    "them, list those as `columns`, or add `ignore: column_names`",
                    lk_names_find(names, search.lacking) < 0 ? "no" : "more than one",
-                   search.lacking, guess.all.text);
+                   search.lacking, lk_names_text(names).text);
 }
 
 static lk_status check_count(const lk_data_table *t, const lk_shard *s)

@@ -2,7 +2,7 @@
  *
  * Tall chunks make tiles that have only a sliver of each of their rows, and a scratch file would
  * take a tiny write for each. So such a tile is cut into slabs of rows, and its part of each slab
- * is written in one piece, behind those of the tiles before it. A second pass puts each slab in
+ * is written contiguously, behind those of the tiles before it. A second pass puts each slab in
  * order. */
 #include "io/dataset/decoded_cache.h"
 #include "io/dataset/table.h"

@@ -32,7 +32,7 @@ static bool is_rearranged(const lk_shard *s)
 
 /* It has whole elements, and short lines whole too, since a gap in each would take a call to pread.
  */
-lk_hyperslab lk_shard_array_box(const lk_shard *s, const lk_hyperslab *box)
+lk_hyperslab lk_shard_array_hyperslab(const lk_shard *s, const lk_hyperslab *box)
 {
     const lk_array *a = &s->array;
     lk_hyperslab held = {.shape = a->shape};
@@ -93,7 +93,7 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
                          const lk_hyperslab *box, char *values)
 {
     const lk_element *e = &s->array.element;
-    lk_hyperslab held = lk_shard_array_box(s, box);
+    lk_hyperslab held = lk_shard_array_hyperslab(s, box);
     int64_t elements = lk_shape_size(&held.shape), count = elements * lk_shape_size(&e->shape);
     bool unpacks = !lk_element_is(e, t->dtype) || t->subtract != 0;
     bool moves = is_rearranged(s) || count != lk_shape_size(&box->shape);
@@ -115,7 +115,7 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
 int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
 {
     const lk_element *e = &s->array.element;
-    lk_hyperslab held = lk_shard_array_box(s, &(lk_hyperslab){.shape = shape});
+    lk_hyperslab held = lk_shard_array_hyperslab(s, &(lk_hyperslab){.shape = shape});
     int64_t value_bytes = lk_shape_size(&e->shape) * lk_dtypes[t->dtype].size;
     return lk_shape_size(&held.shape) * lk_imax(e->stored_bytes, lk_imax(e->bytes, value_bytes));
 }

@@ -1,6 +1,7 @@
 #include "io/dataset/source_keys.h"
 
 #include "core/base/tensor.h"
+#include "io/fs/strings.h"
 
 #include <string.h>
 
@@ -69,13 +70,10 @@ bool lk_source_ignores(const lk_tree *spec, lk_ignorable what)
 
 static lk_status check_ignorable(const char *word)
 {
-    lk_suggestion guess = {.word = word};
-    for (int i = 0; i < LK_COUNT(ignorable); i++) {
-        if (strcmp(word, ignorable[i]) == 0)
-            return LK_OK;
-        lk_suggestion_offer(&guess, ignorable[i]);
-    }
-    return lk_fail(LK_INVALID, "cannot ignore '%s'; %s", word, lk_suggestion_hint(&guess).text);
+    lk_names known = {ignorable, LK_COUNT(ignorable)};
+    if (lk_names_find(&known, word) >= 0)
+        return LK_OK;
+    return lk_fail(LK_INVALID, "cannot ignore '%s'; %s", word, lk_names_hint(&known, word).text);
 }
 
 static bool is_list_of_scalars(const lk_tree *list)

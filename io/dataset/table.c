@@ -171,7 +171,7 @@ static lk_status check_written(const lk_data_table *t)
 {
     LK_EACH (s, t->shards, lk_get_flag(t->spec, "sparse") ? 0 : t->shard_count)
         if (s->array.has_gaps && lk_shape_size(&s->kept.shape) > 0) {
-            lk_hyperslab box = lk_shard_array_box(s, &s->kept);
+            lk_hyperslab box = lk_shard_array_hyperslab(s, &s->kept);
             LK_TRY(lk_storage_check_written(&s->array, &box));
         }
     return LK_OK;

@@ -117,7 +117,7 @@ lk_status lk_shard_fetch(const lk_data_table *table, lk_reader *reader, const lk
                          const lk_hyperslab *box, char *values);
 
 /* The box of the array that such a read takes. */
-lk_hyperslab lk_shard_array_box(const lk_shard *shard, const lk_hyperslab *box);
+lk_hyperslab lk_shard_array_hyperslab(const lk_shard *shard, const lk_hyperslab *box);
 
 /* The size of the largest buffer that fetching a box of this shape takes. */
 int64_t lk_shard_cost(const lk_data_table *table, const lk_shard *shard, lk_shape shape);

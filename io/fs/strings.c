@@ -1,7 +1,5 @@
 #include "io/fs/strings.h"
 
-#include "core/base/text.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,15 +33,23 @@ int64_t lk_names_find(const lk_names *names, const char *string)
     return -1;
 }
 
-lk_status lk_names_choose(const lk_names *names, const char *noun, const char *string,
-                          int64_t *index)
+static lk_suggestion offer_all(const lk_names *names, const char *string)
 {
-    lk_suggestion guess = {.word = string};
-    if ((*index = lk_names_find(names, string)) >= 0)
-        return LK_OK;
-    for (int64_t i = 0; i < names->count; i++)
-        lk_suggestion_offer(&guess, names->items[i]);
-    return lk_fail(LK_INVALID, "has no %s '%s'; %s", noun, string, lk_suggestion_hint(&guess).text);
+    lk_suggestion suggestion = {.word = string};
+    LK_EACH (name, names->items, names->count)
+        lk_suggestion_offer(&suggestion, *name);
+    return suggestion;
+}
+
+lk_text lk_names_text(const lk_names *names)
+{
+    return offer_all(names, "").all;
+}
+
+lk_text lk_names_hint(const lk_names *names, const char *string)
+{
+    lk_suggestion suggestion = offer_all(names, string);
+    return lk_suggestion_hint(&suggestion);
 }
 
 /* A trie over the hash, two bits a level. It never moves, which suits a region. */

@@ -3,6 +3,7 @@
 #define LK_IO_FS_STRINGS_H
 
 #include "core/base/memory.h"
+#include "core/base/text.h"
 #include "lockstep/import.h"
 
 /* Adds a copy. */
@@ -20,9 +21,11 @@ void lk_names_sort(lk_names *names);
 /* The index of the first such string, or -1. */
 int64_t lk_names_find(const lk_names *names, const char *string);
 
-/* The same as a failure, whose message reads on from the owner's name and suggests a string. */
-lk_status lk_names_choose(const lk_names *names, const char *noun, const char *string,
-                          int64_t *index);
+/* The list for a message, cut short if it is long. */
+lk_text lk_names_text(const lk_names *names);
+
+/* For a string that is not among them: "did you mean 'x'?", or else the list. */
+lk_text lk_names_hint(const lk_names *names, const char *string);
 
 /* A hash map from strings to indices, for lists that are too long to search. NULL is empty. */
 typedef struct lk_string_map lk_string_map;

@@ -1,5 +1,7 @@
 #include "io/hdf5/filters.h"
 
+#include "io/fs/strings.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <lzf.h>
@@ -122,11 +124,12 @@ lk_text lk_filter_name(H5Z_filter_t id)
 
 lk_text lk_filters_available(void)
 {
-    lk_suggestion available = {.word = ""};
+    const char *names[LK_COUNT(known_filters)];
+    int count = 0;
     for (int i = 0; i < LK_COUNT(known_filters); i++)
         if (H5Zfilter_avail(known_filters[i].id) > 0)
-            lk_suggestion_offer(&available, known_filters[i].name);
-    return available.all;
+            names[count++] = known_filters[i].name;
+    return lk_names_text(&(lk_names){names, count});
 }
 
 lk_filters lk_filters_of(hid_t creation)

@@ -124,8 +124,8 @@ static lk_status find_column(const csv_file *file, const char *name, bool by_ind
         *index += *index < 0 ? count : 0;
         return LK_OK;
     }
-    lk_names_choose(&file->layout.names, "column", name, index);
-    return lk_fail(LK_INVALID, "%s %s", file->path, lk_error_message());
+    return lk_fail(LK_INVALID, "%s has no column '%s'; %s", file->path, name,
+                   lk_names_hint(&file->layout.names, name).text);
 }
 
 static lk_status find_chosen(csv_table *c, const char *flag, const char *name, csv_column **found)

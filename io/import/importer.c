@@ -68,7 +68,6 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
     int64_t known = numbered->count;
     lk_string_map *known_numbers = NULL;
     LK_TRY(lk_names_map(&im->region, numbered, &known_numbers));
-    lk_suggestion list = {.word = ""};
     if (!(*numbers = lk_region_alloc(&im->region, classes->count, sizeof **numbers)))
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < classes->count; i++) {
@@ -77,11 +76,8 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
         if (number < 0)
             LK_TRY(lk_names_add(&im->region, numbered, classes->items[i]));
     }
-    for (int64_t i = 0; i < numbered->count; i++)
-        lk_suggestion_offer(&list, numbered->items[i]);
-    if (!im->options->quiet)
-        lk_import_inform(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
-                         known ? " as elsewhere in the file" : "", list.all.text);
+    lk_import_inform(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
+                     known ? " as elsewhere in the file" : "", lk_names_text(numbered).text);
     return LK_OK;
 }
 

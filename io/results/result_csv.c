@@ -55,7 +55,7 @@ static double logit_of(const lk_result *logits, int64_t row, int64_t class)
     return lk_read_element(logits->rows, logits->dtype, row * size + class);
 }
 
-static void put_decision(FILE *stream, const lk_results *r, int64_t row)
+static void put_prediction(FILE *stream, const lk_results *r, int64_t row)
 {
     int64_t classes = lk_imax(lk_shape_size(&r->logits.shape), 2), best = 0;
     double sum = 0;
@@ -77,7 +77,7 @@ void lk_csv_put_example(FILE *stream, const lk_results *r, const lk_origins *ori
     if (origins->files.count)
         put_cell(stream, origins->files.items[r->indices[row]], "");
     if (r->logits.rows)
-        put_decision(stream, r, row);
+        put_prediction(stream, r, row);
     LK_EACH (item, r->items, r->count)
         for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++)
             put_number(stream, lk_read_element(item->rows, item->dtype, row * size + i),

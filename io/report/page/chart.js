@@ -48,7 +48,7 @@ function logTicks(low, high, wanted) {
     .flatMap(power => factors.map(factor => Number(`${factor}e${power}`)));
 }
 
-// `place` goes from 0 to 1 along the axis. A tight one ends at the data, and not at a tick.
+// `position` goes from 0 to 1 along the axis. A tight one ends at the data, and not at a tick.
 function axis(low, high, wanted, {log, tight, finest} = {}) {
   if (high - low <= Math.max(1e-9 * Math.abs(high), log ? 0 : 1e-290)) {
     const margin = Math.max(Math.abs(high) / 10, finest || 0) || 1;
@@ -58,10 +58,10 @@ function axis(low, high, wanted, {log, tight, finest} = {}) {
   if (!log && !tight) [low, high] = [ticks[0], ticks.at(-1)];
   const scale = log ? Math.log : value => value,
     pad = log ? 0.03 : 0;
-  const place = value =>
+  const position = value =>
     pad + ((1 - 2 * pad) * (scale(value) - scale(low))) / (scale(high) - scale(low));
-  ticks = ticks.filter(tick => place(tick) > -1e-6 && place(tick) < 1 + 1e-6);
-  return {ticks, place};
+  ticks = ticks.filter(tick => position(tick) > -1e-6 && position(tick) < 1 + 1e-6);
+  return {ticks, position};
 }
 
 // All in one notation.
@@ -126,12 +126,12 @@ function drawLine(line, left, top) {
   );
 }
 
-function followPointer(plot, picture, lines, left, bottom, xText) {
+function followPointer(plot, drawing, lines, left, bottom, xText) {
   const cursor = svg("line", {class: "cursor", y1: 0, y2: bottom}),
     tip = html("div", {class: "tip"});
-  picture.onpointerleave = () => [cursor, tip].forEach(element => element.remove());
-  picture.onpointermove = event => {
-    const at = event.clientX - picture.getBoundingClientRect().left;
+  drawing.onpointerleave = () => [cursor, tip].forEach(element => element.remove());
+  drawing.onpointermove = event => {
+    const at = event.clientX - drawing.getBoundingClientRect().left;
     const distance = point => Math.abs(left(point.x) - at);
     const nearest = points => points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
     const found = lines.map(line => nearest(line.points)),
@@ -145,7 +145,7 @@ function followPointer(plot, picture, lines, left, bottom, xText) {
           : [],
       ),
     );
-    picture.append(fill(cursor, {x1: left(x), x2: left(x)}, []));
+    drawing.append(fill(cursor, {x1: left(x), x2: left(x)}, []));
     plot.append(tip);
     const start = at > plot.clientWidth / 2 ? at - 14 - tip.offsetWidth : at + 14;
     tip.style.left = `${Math.max(0, Math.min(start, plot.clientWidth - tip.offsetWidth))}px`;
@@ -181,10 +181,10 @@ function drawChart(plot, chart) {
     Math.max(2, (width - start) / 85),
     {tight: true, finest: chart.x.finest},
   );
-  const left = value => start + x.place(value) * (width - start - 12);
-  const top = value => bottom - y.place(value) * (bottom - 14);
+  const left = value => start + x.position(value) * (width - start - 12);
+  const top = value => bottom - y.position(value) * (bottom - 14);
 
-  const picture = svg(
+  const drawing = svg(
     "svg",
     {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": chart.title},
     lows.length > 0 &&
@@ -209,10 +209,10 @@ function drawChart(plot, chart) {
       ),
     lines.map(line => drawLine(line, left, top)),
   );
-  plot.replaceChildren(picture);
+  plot.replaceChildren(drawing);
   followPointer(
     plot,
-    picture,
+    drawing,
     lines.filter(line => line.label),
     left,
     bottom,
