@@ -142,24 +142,6 @@ static lk_status plan_evaluation(report_state *q)
     return status;
 }
 
-/* Skips the binary cross-entropy of an autoencoder, whose target is its own input. */
-static lk_status find_classifier(report_state *q, const lk_model *model)
-{
-    lk_model rest = *model;
-    for (const lk_criterion *m = NULL; (m = lk_find_classifier(&rest));
-         rest.losses++, rest.loss_count--) {
-        bool *origins = lk_region_alloc(&q->region, model->field_count + model->layer_count, 1);
-        if (!origins)
-            return LK_NO_MEMORY;
-        lk_model_mark_origins(model, m->input, origins);
-        if (!origins[m->target] || !lk_get_is(m->options, "type", "binary_cross_entropy")) {
-            q->classifier = m;
-            break;
-        }
-    }
-    return LK_OK;
-}
-
 static lk_subject subject_of(const lk_model *model, const lk_criterion *m)
 {
     const lk_tree *target = lk_tree_get(m->options, "target");
@@ -169,11 +151,11 @@ static lk_subject subject_of(const lk_model *model, const lk_criterion *m)
                         target ? target->text : NULL, decides ? threshold : NAN};
 }
 
-static bool is_logged(const report_state *q, const lk_criterion *metric, const char *type)
+static bool is_logged(const report_state *q, const lk_criterion *metric, lk_chart chart)
 {
     LK_EACH (score, q->run.history.scores.values, q->run.history.scores.count)
         if (score->array && strcmp(score->name, metric->name) == 0)
-            return lk_get_is(metric->options, "type", type);
+            return lk_metric_type_of(metric)->chart == chart;
     return false;
 }
 
@@ -184,9 +166,9 @@ static void compare_with_log(report_state *q, const lk_model *model)
     *subject = subject_of(model, q->classifier);
     LK_EACH (m, model->metrics, model->metric_count)
         if (m->input == q->classifier->input && m->target == q->classifier->target) {
-            q->has_matrix |= is_logged(q, m, "confusion");
-            q->has_curves |= is_logged(q, m, "roc_curve");
-            q->has_areas |= is_logged(q, m, "roc_auc");
+            q->has_matrix |= is_logged(q, m, LK_CONFUSION_MATRIX);
+            q->has_curves |= is_logged(q, m, LK_ROC_CURVES);
+            q->has_areas |= is_logged(q, m, LK_ROC_AREAS);
             if (isnan(subject->threshold))
                 subject->threshold = subject_of(model, m).threshold;
         }
@@ -206,7 +188,7 @@ static lk_status inspect_metrics(report_state *q)
         return LK_NO_MEMORY;
     LK_EACH (m, model->metrics, model->metric_count)
         run->subjects[run->subject_count++] = subject_of(model, m);
-    LK_TRY(find_classifier(q, model));
+    q->classifier = model->classifier;
     if (!q->classifier)
         return LK_OK;
     compare_with_log(q, model);

@@ -5,6 +5,7 @@
 #include "dist/eval/label_check.h"
 #include "dist/eval/output_pass.h"
 #include "io/job/classifier.h"
+#include "nn/loss/loss.h"
 #include "nn/model/outputs.h"
 
 #include <string.h>
@@ -18,17 +19,6 @@ typedef struct prediction {
     lk_output_pass columns; /* the outputs, and then a classifier's logits */
 } prediction;
 
-/* The first loss on the way to the output that takes logits. */
-static const lk_criterion *find_classifier(const lk_model *model, lk_output_id output,
-                                           bool *origins)
-{
-    lk_model_mark_origins(model, output, origins);
-    LK_EACH (loss, model->losses, model->loss_count)
-        if (origins[loss->input] && strstr(lk_get_string(loss->options, "type"), "cross_entropy"))
-            return loss;
-    return NULL;
-}
-
 static lk_status add_logits(prediction *p, const lk_criterion *loss)
 {
     lk_shape shape = p->columns.shapes[p->outputs.count];
@@ -37,8 +27,7 @@ static lk_status add_logits(prediction *p, const lk_criterion *loss)
     if (names.count == lk_imax(classes, 2)) /* or the head is another's */
         p->columns.pass.classes = names;
     /* Sequences, maps and several labels have no one predicted class. */
-    if (lk_shape_size(&shape) !=
-        (lk_get_is(loss->options, "type", "cross_entropy") ? classes : 1)) {
+    if (lk_shape_size(&shape) != (lk_loss_type_of(loss)->classes == LK_ONE_OF_MANY ? classes : 1)) {
         p->columns.count--;
         return LK_OK;
     }
@@ -51,11 +40,10 @@ static lk_status add_columns(prediction *p)
     const lk_model *model = p->state->model;
     int count = p->outputs.count;
     lk_output_id *outputs = lk_region_alloc(&p->region, count + 1, sizeof *outputs);
-    bool *origins = lk_region_alloc(&p->region, lk_model_output_count(model), sizeof *origins);
-    if (!outputs || !origins)
+    if (!outputs)
         return LK_NO_MEMORY;
     memcpy(outputs, p->outputs.ids, count * sizeof *outputs);
-    const lk_criterion *classifier = find_classifier(model, *outputs, origins);
+    const lk_criterion *classifier = model->output_classifier;
     if (classifier)
         outputs[count++] = classifier->input;
     LK_TRY(lk_output_pass_open(&p->columns, p->state, p->loader, outputs, count));

@@ -5,6 +5,7 @@
 #include "core/plan/plan.h"
 #include "dist/data/file_loader.h"
 #include "io/dataset/decoded_cache.h"
+#include "nn/metrics/metric.h"
 #include "nn/train/graphs.h"
 
 #include <pthread.h>
@@ -176,7 +177,8 @@ static double accumulator_bytes(const dry_run *r)
         1 + (model->bitwise ? 1 + lk_count_micro_batches(&batch) : r->query.layout->ranks > 1);
     numbers += examples ? on_host * model->accumulator_size : 0;
     LK_EACH (m, model->metrics, model->metric_count)
-        numbers += examples && lk_get_is(m->options, "type", "confusion") ? m->accumulator_size : 0;
+        if (examples && lk_metric_type_of(m)->chart == LK_CONFUSION_MATRIX)
+            numbers += m->accumulator_size;
     return (double)numbers * sizeof(double);
 }
 

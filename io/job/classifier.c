@@ -1,40 +1,5 @@
 #include "io/job/classifier.h"
 
-static bool classifies(const lk_criterion *m)
-{
-    static const char *const types[] = {"cross_entropy",
-                                        "binary_cross_entropy",
-                                        "accuracy",
-                                        "top_k_accuracy",
-                                        "precision",
-                                        "recall",
-                                        "f1",
-                                        "confusion",
-                                        "roc_auc",
-                                        "roc_curve"};
-    bool does = false;
-    for (int i = 0; i < LK_COUNT(types); i++)
-        does |= lk_get_is(m->options, "type", types[i]);
-    return does && m->target >= 0;
-}
-
-/* Of those whose target is not `skipped`. */
-static const lk_criterion *find_first(const lk_model *model, lk_output_id skipped)
-{
-    for (int i = 0; i < model->loss_count + model->metric_count; i++) {
-        const lk_criterion *m =
-            i < model->loss_count ? &model->losses[i] : &model->metrics[i - model->loss_count];
-        if (classifies(m) && m->target != skipped)
-            return m;
-    }
-    return NULL;
-}
-
-const lk_criterion *lk_find_classifier(const lk_model *model)
-{
-    return find_first(model, -1);
-}
-
 lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_id output)
 {
     if (output < 0 || output >= job->field_count)
@@ -50,9 +15,20 @@ lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_i
     return (lk_names){names, count};
 }
 
+static bool have_other_classes(const lk_criterion *criteria, int count, lk_output_id target)
+{
+    LK_EACH (m, criteria, count)
+        if (m->classifies && m->target >= 0 && m->target != target)
+            return true;
+    return false;
+}
+
 lk_names lk_job_class_names(lk_region *region, const lk_job *job)
 {
-    const lk_criterion *m = lk_find_classifier(job->model);
-    return m && !find_first(job->model, m->target) ? lk_output_class_names(region, job, m->target)
-                                                   : (lk_names){0};
+    const lk_model *model = job->model;
+    const lk_criterion *m = model->classifier;
+    if (!m || have_other_classes(model->losses, model->loss_count, m->target) ||
+        have_other_classes(model->metrics, model->metric_count, m->target))
+        return (lk_names){0};
+    return lk_output_class_names(region, job, m->target);
 }
