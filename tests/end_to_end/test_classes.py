@@ -202,3 +202,15 @@ def test_more_names_than_a_checkpoint_could_hold_are_refused():
     write_job(losses=["mean"], metrics=[])
     words = sets("data={train: {x: 'all.h5:/t'}}")
     assert "with the names of its classes" in failure("train", "job.yaml", *words)
+
+
+def test_a_head_on_an_autoencoder_is_the_classifier():
+    layers = [{"type": "dense", "units": 4, "name": "copy"}, {"type": "dense", "units": 3}]
+    losses = [
+        {"type": "binary_cross_entropy", "input": "copy", "target": "x"},
+        {"type": "cross_entropy", "target": "y"},
+    ]
+    write_job({"x": np.eye(4), "y": [0, 1, 2, 0]}, layers=layers, losses=losses, metrics=[])
+    train("run", *sets("data.train.y={source: 'train.h5:/y', classes: [ant, bee, cat]}"))
+    lockstep("predict", CHECKPOINT, "--output", "out.csv", "--data", "x=train.h5:/x")
+    assert any(name in Path("out.csv").read_text() for name in ("ant", "bee", "cat"))
