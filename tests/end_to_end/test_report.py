@@ -143,7 +143,7 @@ def test_a_long_evaluation_is_left_to_more_ranks():
     fields = "{x: {source: 'train.h5:/x', window: 512, stride: 1}, y: {source: 'train.h5:/x'}}"
     layers = "[{type: conv1d, channels: 128, kernel: 1, repeat: 2}, global_pool]"
     changes = sets(f"data={{train: {fields}, validation: {fields}}}", f"layers={layers}")
-    train("run", "--stop-at-step", 0, *changes)
+    train("run", "--stop-at-step", 0, *changes, *sets("train.lint=false"))  # y lies in the window
     assert "17 TFLOP. Launch `lockstep report` on 2 ranks" in report("run", device="cpu")[0]["gap"]
 
 
