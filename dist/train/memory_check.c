@@ -10,9 +10,9 @@
 /* An advised size leaves this fraction free, for the estimate's error and for other processes. */
 #define HEADROOM 0.15
 
-/* Generous bounds for what the estimate leaves out: the heap's overhead, and for each layer and
- * parameter its part of the plans and of HDF5's metadata. */
-enum { HEAP_MARGIN = 16 << 20, MAPPED_HEAP_MARGIN = 32 << 20, MARGIN_PER_ITEM = 32 << 10 };
+/* Generous bounds for what the estimate leaves out: the heap's overhead, and the graphs, the plans
+ * and HDF5's metadata, which all grow with the number of nodes. */
+enum { HEAP_MARGIN = 16 << 20, MAPPED_HEAP_MARGIN = 32 << 20, MARGIN_PER_NODE = 2 << 10 };
 
 /* What a rank will take, in bytes. */
 typedef struct demand {
@@ -35,7 +35,6 @@ static lk_status estimate_demand(const check *c, demand *own, double *mapped)
 {
     const lk_splits *splits = c->splits;
     const lk_runtime *rt = splits->runtime;
-    const lk_model *model = c->layout->model;
     bool is_first = lk_world_node_rank(c->world) == 0;
     lk_memory_query query = {.splits = splits,
                              .examples = lk_count_examples(splits->train),
@@ -47,7 +46,7 @@ static lk_status estimate_demand(const check *c, demand *own, double *mapped)
     lk_memory_estimate estimate;
     LK_TRY(lk_estimate_rank_memory(query, &estimate));
     const lk_memory_part *parts = estimate.parts;
-    double margin = (double)MARGIN_PER_ITEM * (model->layer_count + model->parameter_count);
+    double margin = (double)(MARGIN_PER_NODE * estimate.graph_nodes);
     *own = (demand){.resident = margin + HEAP_MARGIN,
                     .activations = parts[LK_MEMORY_ACTIVATIONS].bytes,
                     .checkpoint = rt->is_root ? parts[LK_MEMORY_CHECKPOINT].bytes : 0,

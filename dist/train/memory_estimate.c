@@ -16,7 +16,8 @@ enum {
     PROGRAM_BYTES = 20000000,      /* about what the code and its libraries keep resident */
     MPI_BYTES = 10000000,          /* and MPI */
     BLAS_BUFFER_BYTES = 129 << 20, /* that OpenBLAS maps for each thread that calls it */
-    SERVICE_THREADS = 4,           /* for saving, the lock, the watchdog and MPI */
+    JSON_VALUE_BYTES = 48, /* a number in a Jansson array, with room for the array to double */
+    SERVICE_THREADS = 4,   /* for saving, the lock, the watchdog and MPI */
 };
 
 typedef struct dry_run {
@@ -27,7 +28,7 @@ typedef struct dry_run {
     lk_train_buffers buffers;
     lk_tensor *fields;
     uintptr_t addresses; /* given out so far */
-    int64_t arena_bytes, cached_bytes, decoding_bytes;
+    int64_t graph_nodes, arena_bytes, cached_bytes, decoding_bytes;
     double batch_bytes;
     int streamed_splits;
 } dry_run;
@@ -49,6 +50,7 @@ static lk_status measure(dry_run *r, lk_graph *g)
 {
     int64_t bytes = 0;
     lk_status status = lk_plan_measure(r->device, g, &bytes);
+    r->graph_nodes += g->count;
     r->arena_bytes = lk_imax(r->arena_bytes, bytes);
     lk_graph_free(g);
     *g = new_graph(r);
@@ -166,6 +168,15 @@ static double count_gradient_buffers(const dry_run *r)
     return r->model->bitwise ? 1 + floor(log2((double)lk_count_micro_batches(&batch))) : 1;
 }
 
+static int64_t count_table_cells(const lk_model *model)
+{
+    int64_t cells = 0;
+    LK_EACH (m, model->metrics, model->metric_count)
+        if (lk_metric_type_of(m)->chart == LK_CONFUSION_MATRIX)
+            cells += m->accumulator_size;
+    return cells;
+}
+
 /* They lie on the device, with the shift estimate, and on the host, where a table is copied into
  * its score. The all-reduce takes one more copy, or train.bitwise one for each micro-batch. */
 static double accumulator_bytes(const dry_run *r)
@@ -175,10 +186,8 @@ static double accumulator_bytes(const dry_run *r)
     lk_local_batch batch = own_batch(r, examples);
     int64_t on_host =
         1 + (model->bitwise ? 1 + lk_count_micro_batches(&batch) : r->query.layout->ranks > 1);
-    numbers += examples ? on_host * model->accumulator_size : 0;
-    LK_EACH (m, model->metrics, model->metric_count)
-        if (examples && lk_metric_type_of(m)->chart == LK_CONFUSION_MATRIX)
-            numbers += m->accumulator_size;
+    if (examples)
+        numbers += on_host * model->accumulator_size + count_table_cells(model);
     return (double)numbers * sizeof(double);
 }
 
@@ -222,8 +231,9 @@ static lk_memory_estimate list_parts(const dry_run *r)
         2 * (parameters + (double)lk_layout_bytes(l, model->moment_count * l->trained_size));
     double scored = (double)q->validation_examples;
     double records = scored * (double)model->record_size * sizeof(double);
-    /* A validation is sorted before it is saved. */
-    double sorting = fmax(0, scored * sorting_bytes(model) - fmax(saving, decoding));
+    /* A validation is sorted, then logged, and then saved. */
+    double logging = scored > 0 ? (double)count_table_cells(model) * JSON_VALUE_BYTES : 0;
+    double scoring = fmax(0, fmax(scored * sorting_bytes(model), logging) - fmax(saving, decoding));
     return (lk_memory_estimate){
         {
             {"parameters", parameters, .moves_to_gpu = true},
@@ -236,10 +246,11 @@ static lk_memory_estimate list_parts(const dry_run *r)
             {"program", .bytes = PROGRAM_BYTES + (l->ranks > 1 ? MPI_BYTES : 0)},
             {"data", (double)r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
             {"neighbours", (q->node_ranks - 1) * window, .holder = LK_HELD_BY_NEIGHBOURS},
-            {"metrics", records + sorting, .holder = LK_HELD_BY_RANK_0},
+            {"metrics", records + scoring, .holder = LK_HELD_BY_RANK_0},
             {"checkpoint", fmax(0, saving - decoding), .holder = LK_HELD_BY_RANK_0},
         },
-        reserved_bytes(r)};
+        reserved_bytes(r),
+        r->graph_nodes};
 }
 
 lk_status lk_estimate_rank_memory(lk_memory_query query, lk_memory_estimate *estimate)

@@ -35,6 +35,7 @@ typedef struct lk_memory_query {
 typedef struct lk_memory_estimate {
     lk_memory_part parts[LK_MEMORY_PART_COUNT];
     double reserved; /* address space that threads and libraries map besides, and hardly touch */
+    int64_t graph_nodes; /* of one plan of each kind, as a measure of what is left out */
 } lk_memory_estimate;
 
 /* For one rank. */

@@ -65,3 +65,13 @@ def test_room_to_train_but_not_to_save_is_refused():
     needed, free = map(float, re.search(r"takes (\S+) GB.* leaves (\S+) GB", message).groups())
     train("run", "--threads", 1, **limited(350 + 1000 * (needed - free) + 2))
     assert step_of("run/latest.h5") == 1
+
+
+def test_the_plans_of_a_deep_model_fit_in_what_the_check_asks_for():
+    """They take about 100 MB, which the estimate does not count."""
+    layers = [{"type": "layer_norm", "repeat": 700}, {"type": "dense", "units": 3}]
+    write_job(layers=layers, train={"steps": 1, "micro_batch_size": 3})
+    message = failure(*TRAIN, status=1, **limited(280))
+    needed, free = map(float, re.search(r"takes (\S+) GB.* leaves (\S+) GB", message).groups())
+    train("run", "--threads", 1, **limited(280 + 1000 * (needed - free) + 2))
+    assert step_of("run/latest.h5") == 1

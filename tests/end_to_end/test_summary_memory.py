@@ -1,4 +1,4 @@
-"""The memory that `summary` foretells, against the peak resident size of training."""
+"""The memory that `summary` estimates, against the peak resident size of training."""
 
 import json
 import shutil
@@ -13,13 +13,11 @@ from harness import BINARY, examples, lockstep, train, write_hdf5, write_job
 # In each, the job's own memory dwarfs the program's, which differs between systems.
 WIDE = [{"type": "dense", "units": 1800, "repeat": 2}, {"type": "dense", "units": 3}]
 CONV = {"type": "conv2d", "channels": 32, "kernel": 1, "activation": "tanh", "repeat": 4}
-DEEP = {"type": "dense", "units": 3, "activation": "gelu", "repeat": 1500}
 JOBS = {
     "state": ((8, 5), WIDE, {}),
     "bitwise": ((8, 5), WIDE, {"bitwise": True, "micro_batch_size": 1, "optimizer": "sgd"}),
     "activations": ((8, 256, 256, 1), [CONV, "global_pool"], {}),
     "uneven": ((3, 256, 512, 1), [CONV, "global_pool"], {}),
-    "depth": ((8, 5), [DEEP], {"micro_batch_size": 1}),
     "data": ((200, 125000), [{"type": "subset", "start": 0, "stop": 3}, "scale"], {}),
 }
 
@@ -30,7 +28,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def assert_foretold(ranks):
+def assert_estimated(ranks):
     said = json.loads(
         lockstep("summary", "job.yaml", "--json", "--ranks", ranks, "--threads", 1).stdout
     )["memory"]
@@ -47,14 +45,14 @@ def test_within_a_tenth(name, ranks):
     shape, layers, settings = JOBS[name]
     data = {"x": np.zeros(shape, "f4"), "y": np.zeros(shape[0], int)}
     write_job(data, layers=layers, train={"steps": 1, **settings})
-    assert_foretold(ranks)
+    assert_estimated(ranks)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_large_confusion_matrix(ranks):
     layers = [{"type": "dense", "units": 1500}]
     write_job(layers=layers, metrics=["confusion"], train={"steps": 2, "validate_every": 1})
-    assert_foretold(ranks)
+    assert_estimated(ranks)
 
 
 def test_scores_that_are_sorted():
@@ -67,7 +65,7 @@ def test_scores_that_are_sorted():
         metrics=["roc_auc"],
         train={"steps": 1, "batch_size": 4096},
     )
-    assert_foretold(1)
+    assert_estimated(1)
 
 
 @pytest.mark.parametrize("chunks", [(100, 1000), (60000, 4)])
@@ -79,4 +77,4 @@ def test_data_that_is_decoded_into_a_scratch_file(chunks):
         )
         file["y"] = np.zeros(60000, int)
     write_hdf5("validation.h5", examples(8, shape=(1000,)))
-    assert_foretold(1)
+    assert_estimated(1)
