@@ -62,6 +62,14 @@ lk_shape lk_shape_example(const lk_shape *batch)
     return example;
 }
 
+lk_shape lk_shape_reduced(lk_shape shape, lk_axes axes)
+{
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (axes & LK_AXIS(axis))
+            shape.dims[axis] = 1;
+    return shape;
+}
+
 lk_shape lk_shape_without_ones(lk_shape shape)
 {
     lk_shape rest = {0};

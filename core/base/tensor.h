@@ -7,7 +7,7 @@
 
 #include <stddef.h>
 
-/* The first three types are the compute types: all arithmetic is done in one of them. */
+/* All arithmetic is done in a compute type: f32, f64 or i64, which are the types 0 to 2. */
 enum { LK_COMPUTE_TYPE_COUNT = LK_I64 + 1, LK_DTYPE_COUNT = LK_UTF8 /* of numbers */ };
 
 typedef struct lk_dtype_info {
@@ -48,6 +48,7 @@ bool lk_shape_equal(const lk_shape *a, const lk_shape *b);
 lk_shape lk_shape_batch(int64_t rows, const lk_shape *example);
 lk_shape lk_shape_example(const lk_shape *batch);
 
+lk_shape lk_shape_reduced(lk_shape shape, lk_axes axes); /* with size 1 along those */
 lk_shape lk_shape_without_ones(lk_shape shape);
 
 /* "[28, 28, 1]" */

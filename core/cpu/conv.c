@@ -103,12 +103,12 @@ static void pack_weights(const void *context, int64_t task, int thread)
     }
 }
 
-static void multiply(const pass *p, const lk_panel_gemm *product)
+static void multiply(const pass *p, const lk_panel_gemm *gemm)
 {
     if (p->group_writes)
-        p->simd->multiply_depthwise(product, p->reads, p->group_writes);
+        p->simd->multiply_depthwise(gemm, p->reads, p->group_writes);
     else
-        p->simd->multiply(product);
+        p->simd->multiply(gemm);
 }
 
 static void convolve_box(const void *context, int64_t task, int thread)

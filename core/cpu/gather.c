@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { TASK_ELEMENTS = 1 << 14, MOST_SCATTER_TASKS = 32 };
+enum { TASK_ELEMENTS = 1 << 14, MAX_SCATTER_TASKS = 32 };
 
 static int64_t count_tasks(const lk_kernel *kernel)
 {
@@ -14,7 +14,7 @@ static int64_t count_tasks(const lk_kernel *kernel)
     int64_t tasks = lk_imax(1, lk_imin(lk_ceil_div(work, TASK_ELEMENTS), result->shape.dims[0]));
     return kernel->op == LK_OP_GATHER
                ? tasks
-               : lk_imin(tasks, MOST_SCATTER_TASKS); /* each reads all indices */
+               : lk_imin(tasks, MAX_SCATTER_TASKS); /* each reads all indices */
 }
 
 static void fill_rows(const void *context, int64_t task, int thread)

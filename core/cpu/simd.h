@@ -119,11 +119,11 @@ typedef struct lk_simd {
     int64_t panel_width;
     void (*pack)(void *panel, const void *b, int64_t depth, int64_t columns, int64_t depth_stride,
                  int64_t column_stride);
-    void (*multiply)(const lk_panel_gemm *product);
+    void (*multiply)(const lk_panel_gemm *gemm);
 
     /* Column j of C takes its A from a + j / writes * reads. Those of one vector must lie within
      * two, and so many may be read past A's end. The panel has any width, and there is no bias. */
-    void (*multiply_depthwise)(const lk_panel_gemm *product, int64_t reads, int64_t writes);
+    void (*multiply_depthwise)(const lk_panel_gemm *gemm, int64_t reads, int64_t writes);
 
     /* In place: scores into weights, and the weights' gradient into the scores'. */
     void (*softmax)(lk_score_block *block, void *scores);

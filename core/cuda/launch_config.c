@@ -8,7 +8,7 @@ enum {
     BUSY_THREADS = 768,   /* on a multiprocessor, which leaves each 80 registers */
     BYTES_IN_FLIGHT = 64, /* for each of them, to keep the memory busy */
     FEW_TERMS = 16,       /* for one thread: they take less time than another launch */
-    MOST_TERMS = 64,      /* for one thread: more would add up to an error that shows */
+    MAX_TERMS = 64,       /* for one thread: more would add up to an error that shows */
     LONGEST_PERIOD = 1 << 12,
 };
 
@@ -94,7 +94,7 @@ static void spread_map(lk_launch_config *s, int64_t busy)
 /* A multiple of `takers`, who fill the GPU, that leaves none of them too many of the terms. */
 static int64_t enough_for(int64_t terms, int64_t takers)
 {
-    return takers * lk_ceil_div(terms, takers * MOST_TERMS);
+    return takers * lk_ceil_div(terms, takers * MAX_TERMS);
 }
 
 static void spread_sums(lk_launch_config *s, int64_t busy)

@@ -7,12 +7,12 @@
 enum { MOST_WORKSPACE_BYTES = 32 << 20 };
 enum { RESULT, A, B, BIAS }; /* the operands */
 
-typedef struct product {
+typedef struct matmul_descriptors {
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layouts[3];
     cublasLtMatmulPreference_t preference;
     cublasLtMatmulAlgo_t algorithm;
-} product;
+} matmul_descriptors;
 
 #define SET(kind, descriptor, attribute, type, value) \
     LK_CUBLAS(cublasLt##kind##SetAttribute, descriptor, attribute, &(type){value}, sizeof(type))
@@ -39,7 +39,7 @@ static lk_status describe_matrix(const lk_tensor *x, cublasLtMatrixLayout_t *lay
                m.batch_stride);
 }
 
-static lk_status set_bias(const lk_kernel *kernel, const product *p, uintptr_t moved_by)
+static lk_status set_bias(const lk_kernel *kernel, const matmul_descriptors *p, uintptr_t moved_by)
 {
     if (kernel->operand_count <= BIAS)
         return LK_OK;
@@ -47,7 +47,8 @@ static lk_status set_bias(const lk_kernel *kernel, const product *p, uintptr_t m
                (uintptr_t)kernel->operands[BIAS].data + moved_by);
 }
 
-static lk_status describe_operation(const lk_gpu *gpu, const lk_kernel *kernel, product *p)
+static lk_status describe_operation(const lk_gpu *gpu, const lk_kernel *kernel,
+                                    matmul_descriptors *p)
 {
     lk_dtype dtype = kernel->operands[A].dtype;
     cublasComputeType_t arithmetic = dtype == LK_F64 ? CUBLAS_COMPUTE_64F
@@ -67,7 +68,7 @@ static lk_status describe_operation(const lk_gpu *gpu, const lk_kernel *kernel, 
     return set_bias(kernel, p, LK_ALIGNMENT);
 }
 
-static lk_status describe_preference(const lk_kernel *kernel, product *p)
+static lk_status describe_preference(const lk_kernel *kernel, matmul_descriptors *p)
 {
     static const struct {
         cublasLtMatmulPreferenceAttributes_t attribute;
@@ -97,7 +98,7 @@ static lk_status multiply(lk_gpu *gpu, const lk_kernel *kernel, void *descriptor
 {
     static const float f32[] = {0, 1};
     static const double f64[] = {0, 1};
-    const product *p = descriptors;
+    const matmul_descriptors *p = descriptors;
     const lk_tensor *x = kernel->operands;
     bool wide = x[RESULT].dtype == LK_F64;
     const void *zero = wide ? (const void *)&f64[0] : &f32[0],
@@ -111,7 +112,7 @@ static lk_status multiply(lk_gpu *gpu, const lk_kernel *kernel, void *descriptor
 
 static void release(void *descriptors)
 {
-    const product *p = descriptors;
+    const matmul_descriptors *p = descriptors;
     if (p->operation)
         lk_cublas.cublasLtMatmulDescDestroy(p->operation);
     if (p->preference)
@@ -124,7 +125,7 @@ static void release(void *descriptors)
 lk_status lk_gpu_prepare_matmul(lk_gpu *gpu, lk_region *region, lk_kernel *kernel)
 {
     lk_gpu_task *task = kernel->state;
-    product *p = task->descriptors = lk_region_alloc(region, 1, sizeof *p);
+    matmul_descriptors *p = task->descriptors = lk_region_alloc(region, 1, sizeof *p);
     if (!p)
         return LK_NO_MEMORY;
     task->release = release;

@@ -289,10 +289,10 @@ static void print_geometry(const printer *p)
     const struct {
         const char *name;
         int64_t value;
-    } sizes[] = {{"width", s->width},      {"outer", s->outer},    {"reduced", s->reduced},
-                 {"inner", s->inner},      {"lanes", s->lanes},    {"members", s->members},
-                 {"tiles", s->tiles},      {"chunks", s->chunks},  {"teams", s->teams},
-                 {"turns", s->iterations}, {"at_once", s->at_once}};
+    } sizes[] = {{"width", s->width},           {"outer", s->outer},    {"reduced", s->reduced},
+                 {"inner", s->inner},           {"lanes", s->lanes},    {"members", s->members},
+                 {"tiles", s->tiles},           {"chunks", s->chunks},  {"teams", s->teams},
+                 {"iterations", s->iterations}, {"at_once", s->at_once}};
     PRINT(p, "typedef %s index;\nconstexpr index", needs_wide_index(s) ? "u64" : "u32");
     for (int i = 0; i < LK_COUNT(sizes); i++)
         PRINT(p, " %s = %" PRId64 ",", sizes[i].name, sizes[i].value);
@@ -313,7 +313,8 @@ lk_status lk_gpu_print_launch(lk_gpu_module *module, const lk_kernel *kernel,
     EACH (p, i)
         if (p->code[i].action == LK_ACCUMULATE)
             declare_sum(p, i);
-    PRINT(p, "ROLLED(turn, turns) {\nconst index o = team / (tiles * chunks) + turn * teams;\n"
+    PRINT(p, "ROLLED(iteration, iterations) {\nconst index o = team / (tiles * chunks) + iteration "
+             "* teams;\n"
              "const bool inside = o < outer && i < inner && first < reduced;\n");
     print_early_loads(p);
     print_passes(p);

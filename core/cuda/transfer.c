@@ -1,7 +1,7 @@
 /* Streams, and moving bytes between host and GPU without either waiting for the other.
  *
  * An upload goes from pinned memory to the ring's twin on the copy stream, beside the step that is
- * still running. Only the short hop from there to its place takes its turn on the compute stream.
+ * still running. Only the short hop from there to its target takes its turn on the compute stream.
  */
 #include "core/cuda/gpu.h"
 
@@ -71,15 +71,15 @@ lk_status lk_gpu_upload(lk_device *device, void *to, const void *host, int64_t b
         int64_t size = lk_imin(SEGMENT_BYTES, bytes - done), offset = 0;
         LK_TRY(take_room(gpu, size, &offset));
         const void *pinned = memcpy(gpu->pinned + offset, (const char *)host + done, size);
-        CUdeviceptr place = (CUdeviceptr)to + done,
+        CUdeviceptr target = (CUdeviceptr)to + done,
                     device_ring = (CUdeviceptr)gpu->device_ring + offset;
         if (size <= SMALL_BYTES) {
-            LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, place, pinned, size, gpu->compute));
+            LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, target, pinned, size, gpu->compute));
             continue;
         }
         LK_TRY(LK_DRIVER(cuMemcpyHtoDAsync, device_ring, pinned, size, gpu->copy));
         LK_TRY(lk_gpu_order(gpu, gpu->copy, gpu->compute));
-        LK_TRY(LK_DRIVER(cuMemcpyDtoDAsync, place, device_ring, size, gpu->compute));
+        LK_TRY(LK_DRIVER(cuMemcpyDtoDAsync, target, device_ring, size, gpu->compute));
     }
     return LK_OK;
 }

@@ -173,8 +173,7 @@ static outer_sizes sizes_around(lk_value x, int axis)
 
 static lk_value to_rows(lk_graph *g, outer_sizes t, lk_value x, int64_t positions)
 {
-    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
-                   LK_SHAPE(t.before, positions, t.after));
+    x = lk_reshape(g, lk_widen(g, x), LK_SHAPE(t.before, positions, t.after));
     return lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}),
                       LK_SHAPE(positions, t.before * t.after));
 }

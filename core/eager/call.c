@@ -116,7 +116,7 @@ lk_value lk_eager_real(lk_graph *g, lk_value x)
     if (!lk_is_real(x->dtype))
         return lk_graph_fail(g, "it needs floating point, not %s; cast first",
                              lk_dtypes[x->dtype].name);
-    return lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
+    return lk_widen(g, x);
 }
 
 void lk_eager_alike(lk_graph *g, lk_value a, lk_value b)

@@ -3,11 +3,6 @@
 
 #include <math.h>
 
-static lk_value in_lane(lk_graph *g, lk_value x)
-{
-    return lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
-}
-
 static lk_value xor_with(lk_graph *g, lk_value x, int64_t bits)
 {
     return lk_xor(g, x, lk_integer(g, bits));
@@ -20,21 +15,21 @@ static lk_value bitwise_or(lk_graph *g, lk_value a, lk_value b)
 
 lk_value lk_eager_ordered(lk_graph *g, lk_value x, lk_dtype dtype)
 {
-    return dtype == LK_U64 ? xor_with(g, in_lane(g, x), INT64_MIN) : in_lane(g, x);
+    return dtype == LK_U64 ? xor_with(g, lk_widen(g, x), INT64_MIN) : lk_widen(g, x);
 }
 
 lk_value lk_eager_cast(lk_graph *g, lk_value x, lk_dtype dtype)
 {
     if (x->dtype == LK_U64 &&
         lk_is_real(dtype)) { /* half of it, rounded to odd, rounds as it does */
-        lk_value bits = in_lane(g, x), one = lk_integer(g, 1);
+        lk_value bits = lk_widen(g, x), one = lk_integer(g, 1);
         lk_value half = lk_cast(
             g, bitwise_or(g, lk_shift_bits(g, bits, lk_neg(g, one)), lk_and(g, bits, one)), dtype);
         return lk_select(g, lk_less(g, bits, lk_integer(g, 0)), lk_add(g, half, half),
                          lk_cast(g, bits, dtype));
     }
     if (dtype == LK_U64 && lk_is_real(x->dtype)) {
-        x = in_lane(g, x);
+        x = lk_widen(g, x);
         lk_value beyond = xor_with(g, lk_cast(g, lk_add_scalar(g, x, -0x1p63), LK_I64), INT64_MIN);
         x = lk_select(g, lk_less(g, x, lk_like(g, x, 0x1p63)), lk_cast(g, x, LK_I64), beyond);
     }
@@ -130,7 +125,7 @@ static int64_t bits_in(lk_value x)
 /* A count below 0, or of 2^63 and more, shifts all bits out, as one that is too large does. */
 static lk_value shift_count(lk_graph *g, lk_value count)
 {
-    lk_value all = lk_integer(g, 64), wide = in_lane(g, count);
+    lk_value all = lk_integer(g, 64), wide = lk_widen(g, count);
     if (count->dtype == LK_BOOL || lk_is_real(count->dtype))
         lk_graph_fail(g, "it needs integers, not %s", lk_dtypes[count->dtype].name);
     return lk_select(g, lk_less(g, wide, lk_integer(g, 0)), all, wide);
@@ -139,12 +134,12 @@ static lk_value shift_count(lk_graph *g, lk_value count)
 static lk_value shift_left(lk_graph *g, lk_value a, lk_value b)
 {
     lk_value count = shift_count(g, b);
-    return lk_shift_bits(g, in_lane(g, a), count);
+    return lk_shift_bits(g, lk_widen(g, a), count);
 }
 
 static lk_value shift_right(lk_graph *g, lk_value a, lk_value b)
 {
-    lk_value count = shift_count(g, b), x = in_lane(g, a), zero = lk_integer(g, 0);
+    lk_value count = shift_count(g, b), x = lk_widen(g, a), zero = lk_integer(g, 0);
     lk_value sign = lk_dtypes[a->dtype].is_signed ? lk_neg(g, lk_less(g, x, zero)) : zero;
     return lk_xor(g, lk_shift_bits(g, lk_xor(g, x, sign), lk_neg(g, count)), sign);
 }
@@ -153,8 +148,8 @@ static lk_value rotate_left(lk_graph *g, lk_value a, lk_value b)
 {
     shift_count(g, b);
     lk_value x =
-        lk_and(g, in_lane(g, a), lk_integer(g, (int64_t)(UINT64_MAX >> (64 - bits_in(a)))));
-    lk_value count = lk_and(g, in_lane(g, b), lk_integer(g, bits_in(a) - 1));
+        lk_and(g, lk_widen(g, a), lk_integer(g, (int64_t)(UINT64_MAX >> (64 - bits_in(a)))));
+    lk_value count = lk_and(g, lk_widen(g, b), lk_integer(g, bits_in(a) - 1));
     lk_value back = lk_sub(g, count, lk_integer(g, bits_in(a)));
     return lk_xor(g, lk_shift_bits(g, x, count), lk_shift_bits(g, x, back));
 }
@@ -218,7 +213,7 @@ lk_tensor *lk_tensor_clip(lk_workspace *w, const lk_tensor *x, double min, doubl
         lk_graph_fail(g, "the bound %s is not below %s", lk_real_text(min).text,
                       lk_real_text(max).text);
     if (lk_is_real(y->dtype))
-        return lk_eager_end(e, lk_cast(g, lk_clamp(g, in_lane(g, y), min, max), y->dtype));
+        return lk_eager_end(e, lk_cast(g, lk_clamp(g, lk_widen(g, y), min, max), y->dtype));
     lk_value real = lk_eager_cast(g, y, LK_F64), within = lk_clamp(g, real, ceil(min), floor(max));
     return lk_eager_end(
         e, lk_select(g, lk_equal(g, real, within), y, lk_eager_cast(g, within, y->dtype)));

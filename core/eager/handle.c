@@ -101,7 +101,7 @@ double lk_tensor_at(lk_workspace *w, const lk_tensor *x, int64_t position)
     lk_status status = lk_check_values(w, x);
     if (status == LK_OK &&
         (x->dtype == LK_UTF8 || position < 0 || position >= lk_shape_size(&x->shape)))
-        status = lk_fail(LK_INVALID, "%s %s has no number at the place %" PRId64,
+        status = lk_fail(LK_INVALID, "%s %s has no number at index %" PRId64,
                          lk_dtypes[x->dtype].name, lk_shape_text(x->shape).text, position);
     if (lk_workspace_note(w, __func__, status) != LK_OK)
         return NAN;

@@ -136,9 +136,7 @@ lk_tensor *lk_tensor_softmax(lk_workspace *w, const lk_tensor *x, lk_axis_list a
 
 static lk_value is_max(lk_graph *g, lk_value x, lk_axes axes)
 {
-    lk_shape among = x->shape;
-    for (int axis = 0; axis < among.rank; axis++)
-        among.dims[axis] = axes & LK_AXIS(axis) ? among.dims[axis] : 1;
+    lk_shape among = lk_shape_reduced(x->shape, ~axes);
     lk_value first = lk_argmax(g, lk_eager_ordered(g, x, x->dtype), axes);
     return lk_cast(g, lk_equal(g, lk_index(g, among), first), LK_BOOL);
 }

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_BLOCK = 1 << 16, ALIGNMENT = 64, MOST_THREADS = 1024 };
+enum { SMALLEST_BLOCK = 1 << 16, ALIGNMENT = 64, MAX_THREADS = 1024 };
 
 struct lk_block {
     struct lk_block *next;
@@ -151,8 +151,8 @@ lk_status lk_workspace_create(int threads, lk_workspace **workspace)
 {
     LK_TRY(LK_REQUIRE(workspace));
     *workspace = NULL;
-    if (threads < 1 || threads > MOST_THREADS)
-        return lk_fail(LK_INVALID, "a workspace needs from 1 to %d threads, not %d", MOST_THREADS,
+    if (threads < 1 || threads > MAX_THREADS)
+        return lk_fail(LK_INVALID, "a workspace needs from 1 to %d threads, not %d", MAX_THREADS,
                        threads);
     lk_workspace *w = lk_alloc(1, sizeof *w);
     lk_status status = w ? lk_cpu_open(threads, &w->cpu) : LK_NO_MEMORY;

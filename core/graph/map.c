@@ -161,6 +161,11 @@ lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype)
                                      .detached = !lk_is_real(x->dtype)});
 }
 
+lk_value lk_widen(lk_graph *g, lk_value x)
+{
+    return lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
+}
+
 lk_value lk_autocast(lk_graph *g, lk_value x)
 {
     return x->dtype == LK_F32 ? lk_cast(g, x, g->autocast) : x;

@@ -79,6 +79,7 @@ lk_value lk_with_gradient(lk_graph *g, lk_node rule);
 
 lk_value lk_cast(lk_graph *g, lk_value x, lk_dtype dtype);
 lk_value lk_copy(lk_graph *g, lk_value x);
+lk_value lk_widen(lk_graph *g, lk_value x);    /* to its compute type */
 lk_value lk_autocast(lk_graph *g, lk_value x); /* an f32 value in the graph's autocast type */
 lk_value lk_neg(lk_graph *g, lk_value x);
 lk_value lk_abs(lk_graph *g, lk_value x);

@@ -1,20 +1,12 @@
 /* Sums and maxima over axes, and the all-reduce. */
 #include "core/graph/ops.h"
 
-static lk_shape collapse(lk_shape shape, lk_axes axes)
-{
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (axes & LK_AXIS(axis))
-            shape.dims[axis] = 1;
-    return shape;
-}
-
 static lk_value reduce(lk_graph *g, lk_scalar_op op, lk_value x, lk_axes axes)
 {
     if (axes & ~lk_all_axes(x))
         return lk_graph_fail(g, "%s lacks an axis to reduce", lk_shape_text(x->shape).text);
-    x = lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
-    lk_shape shape = collapse(x->shape, axes);
+    x = lk_widen(g, x);
+    lk_shape shape = lk_shape_reduced(x->shape, axes);
     if (lk_shape_equal(&shape, &x->shape))
         return x;
     return lk_graph_add(g, (lk_node){.op = LK_OP_REDUCE,
@@ -32,7 +24,7 @@ lk_value lk_sum(lk_graph *g, lk_value x, lk_axes axes)
 
 lk_value lk_mean(lk_graph *g, lk_value x, lk_axes axes)
 {
-    lk_shape reduced = collapse(x->shape, ~axes);
+    lk_shape reduced = lk_shape_reduced(x->shape, ~axes);
     return lk_div(g, lk_sum(g, x, axes), lk_like(g, x, (double)lk_shape_size(&reduced)));
 }
 
@@ -62,7 +54,7 @@ lk_value lk_sum_rows(lk_graph *g, lk_value x)
 /* Each element's index among those that are reduced with it. */
 static lk_value indices(lk_graph *g, lk_value x, lk_axes axes)
 {
-    return lk_index(g, collapse(x->shape, ~axes));
+    return lk_index(g, lk_shape_reduced(x->shape, ~axes));
 }
 
 static lk_value first_index_of(lk_graph *g, lk_value wanted, lk_value x, lk_axes axes)
@@ -91,7 +83,7 @@ lk_value lk_reduce_max(lk_graph *g, lk_value x, lk_axes axes)
 
 lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes)
 {
-    x = lk_cast(g, x, lk_dtypes[x->dtype].compute_type);
+    x = lk_widen(g, x);
     return first_index_of(g, lk_reduce_max(g, x, axes), x, axes);
 }
 

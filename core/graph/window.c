@@ -195,8 +195,7 @@ static lk_value unfolded(lk_graph *g, lk_value x, lk_value taps)
 {
     int64_t rows = lk_dim(x, 0), width = lk_dim(x, -1);
     int64_t positions = lk_size_of_axes(x, 1, 1 + LK_WINDOW_RANK);
-    x = lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
-                   LK_SHAPE(rows, positions, width));
+    x = lk_reshape(g, lk_widen(g, x), LK_SHAPE(rows, positions, width));
     x = lk_reshape(g, lk_permute(g, x, (int[]){1, 0, 2}), LK_SHAPE(positions, rows * width));
     return lk_reshape(g, lk_gather(g, x, taps),
                       LK_SHAPE(lk_dim(taps, 0), lk_dim(taps, 1), rows, width));

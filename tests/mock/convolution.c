@@ -5,7 +5,7 @@
 
 enum { X, W, Y };
 
-/* Tensors are [batch, channels, places...], with three axes of places however many were given. */
+/* Tensors are [batch, channels, positions...], with three spatial axes however many were given. */
 typedef struct convolution {
     lk_tensor tensors[3];
     int64_t stride[3], dilation[3], before[3];
@@ -13,15 +13,15 @@ typedef struct convolution {
     bool tf32;
 } convolution;
 
-/* The offset of a place, which is counted in C order over all axes but the channels. */
-static int64_t locate(const lk_tensor *x, int64_t place, int64_t at[3])
+/* The offset of a position, which is counted in C order over all axes but the channels. */
+static int64_t locate(const lk_tensor *x, int64_t position, int64_t at[3])
 {
     int64_t offset = 0;
-    for (int i = 2; i >= 0; place /= x->shape.dims[2 + i--]) {
-        at[i] = place % x->shape.dims[2 + i];
+    for (int i = 2; i >= 0; position /= x->shape.dims[2 + i--]) {
+        at[i] = position % x->shape.dims[2 + i];
         offset += at[i] * x->strides[2 + i];
     }
-    return offset + place * x->strides[0];
+    return offset + position * x->strides[0];
 }
 
 /* Every term y += x * w of the forward pass is also a term of each gradient. */
@@ -62,9 +62,9 @@ static void convolve(void *argument)
                             values[Y] + locate(&t[Y], pixel, y)};
             bool inside = true;
             for (int i = 0; i < 3; i++) {
-                int64_t place = y[i] * c->stride[i] + w[i] * c->dilation[i] - c->before[i];
-                inside &= place >= 0 && place < t[X].shape.dims[2 + i];
-                x += place * t[X].strides[2 + i];
+                int64_t position = y[i] * c->stride[i] + w[i] * c->dilation[i] - c->before[i];
+                inside &= position >= 0 && position < t[X].shape.dims[2 + i];
+                x += position * t[X].strides[2 + i];
             }
             if (inside) {
                 at[X] = values[X] + x;

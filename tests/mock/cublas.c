@@ -19,11 +19,11 @@ typedef struct matrix {
     int32_t batches;
 } matrix;
 
-typedef struct product {
+typedef struct matmul_call {
     matrix a, b, d;
     const void *bias;
     bool tf32;
-} product;
+} matmul_call;
 
 static matrix read_matrix(cublasLtMatrixLayout_t layout, const void *data, int32_t operation,
                           uint64_t alignment)
@@ -58,7 +58,7 @@ static int64_t offset_in(const matrix *m, int64_t batch, uint64_t row, uint64_t 
 
 static void multiply(void *argument)
 {
-    const product *p = argument;
+    const matmul_call *p = argument;
     uint64_t depth = p->a.columns;
     double *a = zeroed((p->a.rows + 1) * depth * sizeof *a), *b = a + p->a.rows * depth;
     double error = error_in("matmul");
@@ -133,10 +133,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE, arithmetic);
     GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_SCALE_TYPE, scale_type);
     GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
-    product p = {read_matrix(a_layout, a, a_operation, algorithm->data[0]),
-                 read_matrix(b_layout, b, b_operation, algorithm->data[1]),
-                 read_matrix(d_layout, d, CUBLAS_OP_N, algorithm->data[3]), NULL,
-                 arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32};
+    matmul_call p = {read_matrix(a_layout, a, a_operation, algorithm->data[0]),
+                     read_matrix(b_layout, b, b_operation, algorithm->data[1]),
+                     read_matrix(d_layout, d, CUBLAS_OP_N, algorithm->data[3]), NULL,
+                     arithmetic == CUBLAS_COMPUTE_32F_FAST_TF32};
     if (epilogue == CUBLASLT_EPILOGUE_BIAS) {
         GET(MatmulDesc, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
         REQUIRE(is_device_memory(p.bias, p.d.rows * lk_dtypes[p.d.dtype].size));

@@ -7,9 +7,9 @@
 enum { MOST_THREADS = 1024, STACK_BYTES = 1 << 16 };
 
 /* For __builtin_setjmp, which unlike swapcontext makes no system call. */
-typedef void *place[5];
+typedef void *jump_buffer[5];
 
-static place scheduler, threads[MOST_THREADS];
+static jump_buffer scheduler, threads[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK_BYTES];
 static unsigned finished;
 static struct {
@@ -18,12 +18,12 @@ static struct {
     thread_state *state;
 } running;
 
-__attribute__((noinline)) static void jump(place to)
+__attribute__((noinline)) static void jump(jump_buffer to)
 {
     __builtin_longjmp(to, 1);
 }
 
-__attribute__((noinline)) static void switch_to(place to, place from)
+__attribute__((noinline)) static void switch_to(jump_buffer to, jump_buffer from)
 {
     if (!__builtin_setjmp(from))
         jump(to);

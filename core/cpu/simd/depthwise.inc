@@ -33,9 +33,9 @@ INLINE void multiply_lanes(const lk_panel_gemm *p, int64_t row, picking at, cons
         store_first(c + p->c_rows[lk_imin(row + r, p->rows - 1)], sums[r], count);
 }
 
-static void multiply_depthwise(const lk_panel_gemm *product, int64_t reads, int64_t writes)
+static void multiply_depthwise(const lk_panel_gemm *gemm, int64_t reads, int64_t writes)
 {
-    const lk_panel_gemm p = *product;
+    const lk_panel_gemm p = *gemm;
     if (reads == 1 && writes == 1) {
         for (int64_t row = 0; row < p.rows; row += DEPTHWISE_ROWS)
             for (int64_t column = 0; column < p.columns; column += WIDTH)
