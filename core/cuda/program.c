@@ -313,8 +313,8 @@ lk_status lk_gpu_print_launch(lk_gpu_module *module, const lk_kernel *kernel,
     EACH (p, i)
         if (p->code[i].action == LK_ACCUMULATE)
             declare_sum(p, i);
-    PRINT(p, "ROLLED(iteration, iterations) {\nconst index o = team / (tiles * chunks) + iteration "
-             "* teams;\n"
+    PRINT(p, "ROLLED(iteration, iterations) {\n"
+             "const index o = team / (tiles * chunks) + iteration * teams;\n"
              "const bool inside = o < outer && i < inner && first < reduced;\n");
     print_early_loads(p);
     print_passes(p);
