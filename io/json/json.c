@@ -3,9 +3,12 @@
 #include "core/base/text.h"
 #include "io/fs/strings.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { ESCAPE_BYTES = sizeof "\\uXXXX" - 1 };
 
 json_t *lk_json_string(const char *text)
 {
@@ -91,38 +94,47 @@ json_t *lk_json_scores(const lk_scores *scores)
 }
 
 /* Jansson 2.14 gives every real 17 digits, so that 0.1 would be 0.10000000000000001. */
-static void shorten_reals(char *text)
+static char *put_real(char *to, const char *from, size_t length)
 {
-    char *to = text;
+    lk_text real = {""};
+    double value = 0;
+    memcpy(real.text, from, length);
+    lk_parse_real(real.text, &value);
+    return stpcpy(to, lk_real_text(value).text);
+}
+
+/* Shortens the reals, and also escapes the controls from DEL on, as the text may reach a terminal.
+ */
+static void polish(const char *from, char *to)
+{
     bool is_quoted = false;
-    for (const char *from = text; *from;) {
-        size_t length = is_quoted ? 0 : strspn(from, "0123456789.e+-");
+    for (size_t length = 0; *from; from += length) {
+        const unsigned char *c = (const unsigned char *)from;
+        length = is_quoted ? 0 : strspn(from, "0123456789.e+-");
         if (memchr(from, '.', length)) {
-            lk_text real = {""};
-            double value = 0;
-            memcpy(real.text, from, length);
-            lk_parse_real(real.text, &value);
-            lk_text shortest = lk_real_text(value);
-            const char *kept = strlen(shortest.text) < length ? shortest.text : real.text;
-            to = mempcpy(to, kept, strlen(kept));
+            to = put_real(to, from, length);
+        } else if (*c == 0x7F || (*c == 0xC2 && c[1] < 0xA0)) {
+            length = *c == 0x7F ? 1 : 2;
+            to += snprintf(to, ESCAPE_BYTES + 1, "\\u%04x", c[length - 1]);
+        } else if (*c == '\\' && c[1] == 'u') {
+            for (length = 0; length < ESCAPE_BYTES; length++)
+                *to++ = (char)tolower(c[length]);
         } else {
-            is_quoted ^= *from == '"';
-            length = lk_imax((int64_t)length, *from == '\\' ? 2 : 1);
-            to = (char *)memmove(to, from, length) + length;
+            is_quoted ^= *c == '"';
+            length = lk_imax((int64_t)length, *c == '\\' ? 2 : 1);
+            to = mempcpy(to, from, length);
         }
-        from += length;
     }
-    *to = '\0';
 }
 
 lk_status lk_json_format(json_t *value, size_t flags, char **text)
 {
-    *text = json_dumps(value, flags | JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+    char *dumped = json_dumps(value, flags | JSON_ENCODE_ANY);
     json_decref(value);
-    if (!*text)
-        return lk_fail(LK_NO_MEMORY, "out of memory: cannot write JSON");
-    shorten_reals(*text);
-    return LK_OK;
+    if ((*text = dumped ? lk_alloc(strlen(dumped) + 1, ESCAPE_BYTES) : NULL))
+        polish(dumped, *text);
+    free(dumped);
+    return *text ? LK_OK : lk_fail(LK_NO_MEMORY, "out of memory: cannot write JSON");
 }
 
 lk_status lk_json_print(FILE *stream, json_t *value, const char *end)

@@ -29,8 +29,8 @@ json_t *lk_json_set_scores(json_t *object, const lk_score *scores, int count);
 json_t *lk_json_scores(const lk_scores *scores);
 json_t *lk_json_summary(const lk_summary *summary);
 
-/* One line of ASCII, whose numbers have the fewest digits that read back exactly. `flags` are
- * json_dumps's. Free the text. */
+/* One line without control characters, whose numbers have the fewest digits that read back exactly.
+ * `flags` are json_dumps's. Free the text. */
 lk_status lk_json_format(json_t *value, size_t flags, char **text);
 
 /* Writes that text, and then `end`. The caller checks the stream for errors. */

@@ -24,7 +24,8 @@ static void strings_are_escaped_and_otherwise_kept(void)
 {
     assert_json(lk_json_set(json_object(), "\"0.10\\", lk_json_number(0.7)),
                 "{\"\\\"0.10\\\\\": 0.7}");
-    assert_json(lk_json_string("\x1b\xc2\x9b\xff"), "\"\\u001B\\u009B\\uFFFD\"");
+    assert_json(lk_json_string("\x1b\x7f\xc2\x9b\u00e9\xff"),
+                "\"\\u001b\\u007f\\u009b\u00e9\ufffd\"");
 }
 
 static void a_missing_part_fails_the_whole(void)
