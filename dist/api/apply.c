@@ -18,55 +18,55 @@ static void drop_output(applied_output **output)
     *output = NULL;
 }
 
-void lk_apply_feed_clear(lk_apply_feed *feed)
+void lk_apply_api_clear(lk_apply_api *api)
 {
-    for (int i = 0; i < feed->output_count; i++)
-        drop_output(&feed->outputs[i]);
+    for (int i = 0; i < api->output_count; i++)
+        drop_output(&api->outputs[i]);
 }
 
-static lk_status open_feed(lk_apply_feed *feed, const lk_runtime *runtime, const lk_job *job)
+static lk_status open_api(lk_apply_api *api, const lk_runtime *runtime, const lk_job *job)
 {
     int count = lk_model_output_count(job->model);
     lk_batch_format format = lk_job_batch_format(job);
     if (!format.micro_batch_size)
         format.micro_batch_size = format.batch_size;
-    lk_loader_close(feed->loader); /* of an attempt that failed */
-    LK_TRY(lk_loader_create(runtime, LK_LOADS_FROM_MEMORY, format, &feed->loader));
-    feed->needed = lk_region_alloc(&feed->loader->region, count, sizeof(bool));
-    feed->outputs = lk_region_alloc(&feed->loader->region, count, sizeof(applied_output *));
-    if (!feed->needed || !feed->outputs)
+    lk_loader_close(api->loader); /* of an attempt that failed */
+    LK_TRY(lk_loader_create(runtime, LK_LOADS_FROM_MEMORY, format, &api->loader));
+    api->needed = lk_region_alloc(&api->loader->region, count, sizeof(bool));
+    api->outputs = lk_region_alloc(&api->loader->region, count, sizeof(applied_output *));
+    if (!api->needed || !api->outputs)
         return LK_NO_MEMORY;
-    feed->output_count = count;
+    api->output_count = count;
     return LK_OK;
 }
 
-static lk_status open_output(lk_apply_feed *feed, const lk_train_state *state, lk_output_id id)
+static lk_status open_output(lk_apply_api *api, const lk_train_state *state, lk_output_id id)
 {
-    applied_output *output = feed->outputs[id] = lk_alloc(1, sizeof *output);
+    applied_output *output = api->outputs[id] = lk_alloc(1, sizeof *output);
     if (!output)
         return LK_NO_MEMORY;
-    LK_TRY(lk_label_check_open(&output->labels, state, feed->loader, feed->needed, false));
-    LK_TRY(lk_output_pass_open(&output->values, state, feed->loader, &id, 1));
+    LK_TRY(lk_label_check_open(&output->labels, state, api->loader, api->needed, false));
+    LK_TRY(lk_output_pass_open(&output->values, state, api->loader, &id, 1));
     return lk_pass_add_column(&output->values.pass, (lk_column){.dtype = state->model->dtype,
                                                                 .shape = *output->values.shapes});
 }
 
 /* Gives the loader the batch, and the output its passes. */
-static lk_status take_batch(lk_apply_feed *feed, const lk_train_state *state, lk_workspace *w,
+static lk_status take_batch(lk_apply_api *api, const lk_train_state *state, lk_workspace *w,
                             const lk_examples *batch, int count, lk_output_id id)
 {
-    for (int i = 0; i < feed->output_count; i++)
-        feed->needed[i] = i == id;
-    lk_model_needs(state->model, feed->needed);
+    for (int i = 0; i < api->output_count; i++)
+        api->needed[i] = i == id;
+    lk_model_needs(state->model, api->needed);
     bool has_moved = false;
-    lk_status status = lk_loader_take(feed->loader, w, batch, count, feed->needed, &has_moved);
+    lk_status status = lk_loader_take(api->loader, w, batch, count, api->needed, &has_moved);
     if (has_moved)
-        lk_apply_feed_clear(feed);
-    if (status != LK_OK || feed->outputs[id])
+        lk_apply_api_clear(api);
+    if (status != LK_OK || api->outputs[id])
         return status;
-    status = open_output(feed, state, id);
+    status = open_output(api, state, id);
     if (status != LK_OK)
-        drop_output(&feed->outputs[id]);
+        drop_output(&api->outputs[id]);
     return status;
 }
 
@@ -78,15 +78,15 @@ static lk_status apply(lk_trainer *t, lk_workspace *w, const lk_examples *batch,
     LK_TRY(lk_model_find_output(t->job.model, layer, &id));
     if (count == 0)
         return lk_fail(LK_INVALID, "the batch has no fields");
-    lk_apply_feed *feed = &t->apply_feed;
-    if (feed->output_count == 0)
-        LK_TRY(open_feed(feed, &t->runtime, &t->job));
-    LK_TRY(take_batch(feed, &t->state, w, batch, count, id));
-    LK_TRY(lk_label_check_batch(&feed->outputs[id]->labels));
+    lk_apply_api *api = &t->apply_api;
+    if (api->output_count == 0)
+        LK_TRY(open_api(api, &t->runtime, &t->job));
+    LK_TRY(take_batch(api, &t->state, w, batch, count, id));
+    LK_TRY(lk_label_check_batch(&api->outputs[id]->labels));
     if (t->mode == LK_TRAINS_FROM_MEMORY)
-        LK_TRY(lk_state_check_statistics(&t->state, feed->needed));
-    lk_pass *pass = &feed->outputs[id]->values.pass;
-    lk_shape shape = lk_shape_batch(feed->loader->batch.count, &pass->columns->shape);
+        LK_TRY(lk_state_check_statistics(&t->state, api->needed));
+    lk_pass *pass = &api->outputs[id]->values.pass;
+    lk_shape shape = lk_shape_batch(api->loader->batch.count, &pass->columns->shape);
     if (!(*y = lk_handle_allocate(w, pass->columns->dtype, shape)))
         return LK_NO_MEMORY;
     pass->columns->host = (*y)->data;

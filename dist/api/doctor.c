@@ -1,5 +1,4 @@
-/* Reports what a launch has to work with, and tries an all-reduce as training would run it.
- */
+/* Reports what a launch has to work with, and tries an all-reduce as training would run it. */
 #include "core/cpu/open.h"
 #include "core/cuda/open.h"
 #include "core/graph/ops.h"

@@ -201,7 +201,8 @@ static lk_status read_run(report_state *q)
     lk_run_report *run = &q->run;
     LK_TRY(lk_path_format(&q->checkpoint, "%s/latest.h5", run->directory));
     if (access(q->checkpoint.text, F_OK) != 0)
-        LK_TRY(NOTE_GAP(q, "The folder has no checkpoint yet, so this is only what its log says."));
+        LK_TRY(
+            NOTE_GAP(q, "The directory has no checkpoint yet, so this is only what its log says."));
     else if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){0}, &run->summary) != LK_OK)
         LK_TRY(NOTE_GAP(q, "This is only what the log says, because %s.", lk_error_message()));
     int64_t best_step = run->summary ? run->summary->checkpoint->best_step : 0;
@@ -266,7 +267,8 @@ static lk_status check_options(const lk_report_options *options)
     bool given = options && options->output && options->folders.items && options->folders.count > 0;
     for (int i = 0; given && i < options->folders.count; i++)
         given = options->folders.items[i];
-    return given ? LK_OK : lk_fail(LK_INVALID, "a report needs the folders of runs, and an output");
+    return given ? LK_OK
+                 : lk_fail(LK_INVALID, "a report needs the directories of runs, and an output");
 }
 
 lk_status lk_write_report(lk_world *world, const lk_resources *resources,

@@ -21,8 +21,8 @@ static lk_status check_mode(const lk_trainer *trainer)
 
 static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
 {
-    lk_loader *loader = t->step_feed.loader;
-    lk_label_check *labels = &t->step_feed.labels;
+    lk_loader *loader = t->step_api.loader;
+    lk_label_check *labels = &t->step_api.labels;
     bool has_moved = false;
     LK_TRY(lk_state_check_statistics(&t->state, NULL));
     lk_status status =
@@ -38,20 +38,20 @@ static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
 }
 
 /* What a rank tells the others of its batch: its rows, and then the type of each field. */
-static int64_t *header_of(const lk_step_feed *feed, int rank)
+static int64_t *header_of(const lk_step_api *api, int rank)
 {
-    return feed->headers + rank * (1L + feed->loader->format.field_count);
+    return api->headers + rank * (1L + api->loader->format.field_count);
 }
 
-static lk_status all_gather_headers(const lk_step_feed *feed)
+static lk_status all_gather_headers(const lk_step_api *api)
 {
-    const lk_loader *l = feed->loader;
-    int64_t *own = header_of(feed, l->runtime->ranks);
+    const lk_loader *l = api->loader;
+    int64_t *own = header_of(api, l->runtime->ranks);
     own[0] = l->batch.count;
     for (int f = 0; f < l->format.field_count; f++)
         own[1 + f] = l->values[f].is_present ? l->fields[f].dtype : LK_F32;
     return lk_world_all_gather(l->runtime->world, own,
-                               (1 + l->format.field_count) * (int)sizeof *own, feed->headers);
+                               (1 + l->format.field_count) * (int)sizeof *own, api->headers);
 }
 
 static lk_status take_empty_batch(lk_trainer *t, const int64_t *types)
@@ -72,7 +72,7 @@ static lk_status match_types(lk_trainer *t)
 {
     const int64_t *first = NULL;
     for (int rank = 0; rank < t->runtime.ranks; rank++) {
-        const int64_t *header = header_of(&t->step_feed, rank);
+        const int64_t *header = header_of(&t->step_api, rank);
         first = first || header[0] == 0 ? first : header;
         for (int f = 0; header[0] > 0 && f < t->job.field_count; f++)
             if (header[1 + f] != first[1 + f])
@@ -80,20 +80,20 @@ static lk_status match_types(lk_trainer *t)
                                rank, t->job.fields[f].name, lk_dtypes[header[1 + f]].name,
                                lk_dtypes[first[1 + f]].name);
     }
-    return first && t->step_feed.loader->batch.count == 0 ? take_empty_batch(t, first + 1) : LK_OK;
+    return first && t->step_api.loader->batch.count == 0 ? take_empty_batch(t, first + 1) : LK_OK;
 }
 
-static lk_status check_bitwise(const lk_step_feed *feed, int64_t examples)
+static lk_status check_bitwise(const lk_step_api *api, int64_t examples)
 {
-    for (int rank = 0; rank < feed->loader->runtime->ranks; rank++) {
-        int64_t due = lk_loader_local_batch(feed->loader, examples, rank).count;
-        if (*header_of(feed, rank) != due)
+    for (int rank = 0; rank < api->loader->runtime->ranks; rank++) {
+        int64_t due = lk_loader_local_batch(api->loader, examples, rank).count;
+        if (*header_of(api, rank) != due)
             return lk_fail(LK_INVALID,
                            "train.bitwise assigns whole micro-batches, so of %" PRId64
                            " examples rank %d must give %" PRId64 ", not %" PRId64,
-                           examples, rank, due, *header_of(feed, rank));
+                           examples, rank, due, *header_of(api, rank));
     }
-    if (examples > feed->loader->format.batch_size)
+    if (examples > api->loader->format.batch_size)
         return lk_fail(LK_INVALID,
                        "train.bitwise needs a train.batch_size of at least the %" PRId64
                        " examples given",
@@ -104,15 +104,15 @@ static lk_status check_bitwise(const lk_step_feed *feed, int64_t examples)
 /* Gives the local batch its position in the global one, and makes the plans for it. */
 static lk_status prepare(lk_trainer *t, int64_t *examples)
 {
-    const lk_step_feed *feed = &t->step_feed;
+    const lk_step_api *api = &t->step_api;
     LK_TRY(match_types(t));
-    for (int rank = 0; rank < t->runtime.ranks; *examples += *header_of(feed, rank++))
+    for (int rank = 0; rank < t->runtime.ranks; *examples += *header_of(api, rank++))
         if (rank == t->runtime.rank)
-            feed->loader->batch.first = *examples;
+            api->loader->batch.first = *examples;
     if (*examples == 0)
         return LK_OK;
     if (t->job.model->bitwise)
-        LK_TRY(check_bitwise(feed, *examples));
+        LK_TRY(check_bitwise(api, *examples));
     return lk_stepper_plan_batch(&t->stepper, *examples);
 }
 
@@ -144,7 +144,7 @@ static lk_status take_step(lk_trainer *t, const lk_examples *batch, int count, l
                          {progress, .inputs.rate = lk_model_rate(t->job.model, progress->step,
                                                                  t->job.settings.steps)}};
     LK_TRY(lk_world_agree(world, entered == LK_OK ? take_batch(t, batch, count) : entered));
-    LK_TRY(all_gather_headers(&t->step_feed));
+    LK_TRY(all_gather_headers(&t->step_api));
     LK_TRY(lk_world_agree(world, prepare(t, &step.request.examples)));
     if (step.request.examples == 0)
         return LK_OK;

@@ -28,7 +28,6 @@ typedef lk_status reading(summary_state *s, const char *path, const lk_summary_o
 
 static lk_status describe_job(summary_state *s)
 {
-
     const lk_job *job = &s->job;
     s->summary = (lk_summary){.job = job->text};
     if (!job->is_embedded) {
@@ -68,7 +67,6 @@ static lk_status read_job(summary_state *s, const char *path, const lk_summary_o
 
 static lk_status read_outline(summary_state *s, const char *path, const lk_summary_options *options)
 {
-
     const lk_progress *at = &s->progress;
     const lk_settings *settings = &s->job.settings;
     lk_checkpoint *file = NULL;

@@ -48,10 +48,10 @@ void lk_trainer_free(lk_trainer *t)
         return;
     lk_runtime_disconnect(&t->runtime);
     lk_stepper_free(&t->stepper);
-    lk_pass_end(&t->step_feed.labels.pass, LK_OK);
-    lk_apply_feed_clear(&t->apply_feed);
-    lk_loader_close(t->step_feed.loader);
-    lk_loader_close(t->apply_feed.loader);
+    lk_pass_end(&t->step_api.labels.pass, LK_OK);
+    lk_apply_api_clear(&t->apply_api);
+    lk_loader_close(t->step_api.loader);
+    lk_loader_close(t->apply_api.loader);
     lk_splits_close(&t->splits);
     lk_workspace_free(t->workspace);
     lk_evaluator_free(&t->evaluator);
@@ -93,17 +93,17 @@ static lk_status create_state(lk_trainer *t)
 static lk_status open_for_memory(lk_trainer *t)
 {
     lk_job *job = &t->job;
-    lk_step_feed *feed = &t->step_feed;
+    lk_step_api *api = &t->step_api;
     LK_TRY(lk_job_make_embedded_model(job));
     if (!job->settings.steps && lk_model_rate_follows_length(job->model))
         return lk_tree_fail(job->model->train, "this schedule needs train.steps");
     LK_TRY(create_state(t));
     LK_TRY(lk_loader_create(&t->runtime, LK_LOADS_FROM_MEMORY, lk_job_batch_format(job),
-                            &feed->loader));
-    lk_stepper_set_loader(&t->stepper, feed->loader);
-    feed->headers = lk_region_alloc(&feed->loader->region, 1 + t->runtime.ranks,
-                                    (1 + job->field_count) * sizeof(int64_t));
-    return feed->headers ? LK_OK : LK_NO_MEMORY;
+                            &api->loader));
+    lk_stepper_set_loader(&t->stepper, api->loader);
+    api->headers = lk_region_alloc(&api->loader->region, 1 + t->runtime.ranks,
+                                   (1 + job->field_count) * sizeof(int64_t));
+    return api->headers ? LK_OK : LK_NO_MEMORY;
 }
 
 static lk_status open_for_files(lk_trainer *t)

@@ -16,14 +16,14 @@ typedef enum lk_trainer_mode {
 } lk_trainer_mode;
 
 /* For lk_trainer_step. */
-typedef struct lk_step_feed {
+typedef struct lk_step_api {
     lk_loader *loader;
     lk_label_check labels;
     int64_t *headers; /* of each rank's batch, and room for one more */
-} lk_step_feed;
+} lk_step_api;
 
 /* For lk_trainer_apply. The passes of an output are made when it is first asked for. */
-typedef struct lk_apply_feed {
+typedef struct lk_apply_api {
     lk_loader *loader;
     bool *needed; /* by the output at hand */
     struct lk_applied_output {
@@ -31,7 +31,7 @@ typedef struct lk_apply_feed {
         lk_output_pass values;
     } * *outputs;
     int output_count;
-} lk_apply_feed;
+} lk_apply_api;
 
 struct lk_trainer {
     lk_trainer_mode mode;
@@ -43,8 +43,8 @@ struct lk_trainer {
     lk_evaluator evaluator;
     lk_telemetry telemetry;
 
-    lk_step_feed step_feed;
-    lk_apply_feed apply_feed;
+    lk_step_api step_api;
+    lk_apply_api apply_api;
     struct lk_workspace *workspace; /* for copies of the caller's tensors */
 };
 
@@ -60,6 +60,6 @@ lk_status lk_trainer_check_ready(const lk_trainer *trainer, bool has_arguments);
 lk_status lk_trainer_enter(lk_trainer *trainer);
 
 /* Drops the passes, whose plans read the loader's buffers. */
-void lk_apply_feed_clear(lk_apply_feed *feed);
+void lk_apply_api_clear(lk_apply_api *api);
 
 #endif

@@ -20,7 +20,7 @@ typedef struct filling {
     lk_data_table *table;
     lk_cache_need need;
     int threads;
-    lk_cache_part share;    /* the first thread's; each thread of each rank fills a part */
+    lk_cache_part work;     /* the first thread's; each thread of each rank fills a part */
     lk_saved_error *errors; /* of each thread */
 } filling;
 
@@ -84,10 +84,10 @@ static void decode_part(const void *context, int64_t task, int thread)
 {
     const filling *f = context;
 
-    lk_cache_part share = f->share;
+    lk_cache_part work = f->work;
     (void)thread;
-    share.part += (int)task;
-    lk_save_error(&f->errors[task], lk_cache_fill(f->table, share));
+    work.part += (int)task;
+    lk_save_error(&f->errors[task], lk_cache_fill(f->table, work));
 }
 
 static lk_status run_pass(filling *f)
@@ -108,7 +108,7 @@ static lk_status run_pass(filling *f)
 /* Collective, also for a rank that has nothing to fill. */
 static lk_status fill(filling f, bool has_copy)
 {
-    for (; f.share.pass < LK_CACHE_PASSES; f.share.pass++)
+    for (; f.work.pass < LK_CACHE_PASSES; f.work.pass++)
         LK_TRY(lk_world_agree(f.runtime->world, has_copy ? run_pass(&f) : LK_OK));
     return LK_OK;
 }
@@ -116,13 +116,13 @@ static lk_status fill(filling f, bool has_copy)
 static lk_status copy_to_memory(filling f)
 {
     bool is_shared = lk_world_node_size(f.runtime->world) > 1;
-    int file = is_shared && f.share.part == 0 ? lk_cache_create_in_memory(f.table) : -1;
+    int file = is_shared && f.work.part == 0 ? lk_cache_create_in_memory(f.table) : -1;
     LK_TRY(share_on_node(f.runtime->world, &file));
     if (file < 0 && is_shared) {
         lk_warn(f.runtime, "each rank holds its own copy of %s, since %s", f.need.name,
                 lk_error_message());
-        f.share.part = 0;
-        f.share.parts = f.threads;
+        f.work.part = 0;
+        f.work.parts = f.threads;
     }
     LK_TRY(lk_world_agree(f.runtime->world, lk_cache_use_memory(f.table, file)));
     LK_TRY(fill(f, true));
@@ -157,7 +157,7 @@ static lk_status copy_to_scratch(filling f, bool is_trained_on)
     int file = -1;
     if (strcmp(directory, "none") == 0)
         lk_set_message("distributed.scratch is none");
-    else if (f.share.part == 0)
+    else if (f.work.part == 0)
         file = lk_cache_create_on_disk(f.table, directory);
     LK_TRY(share_on_node(f.runtime->world, &file));
     lk_cache_use_scratch(f.table, file);
@@ -210,7 +210,7 @@ static lk_status cache_table(lk_loader *loader, filling f)
         f.budget->used_bytes += f.need.bytes;
         return LK_OK;
     }
-    f.share.tile_bytes = lk_scratch_tile_bytes(count_room(loader->budget), f.share.parts);
+    f.work.tile_bytes = lk_scratch_tile_bytes(count_room(loader->budget), f.work.parts);
     return choice == SCRATCH
                ? drop_on_failure(f.table, copy_to_scratch(f, loader->kind == LK_LOADS_TRAINING_SET))
                : LK_OK;
@@ -229,8 +229,8 @@ static lk_status divide_work(filling *f)
     f->threads = (int)lk_imin(f->threads, lk_imax(lk_reader_file_budget() / 2, 1));
     if (status == LK_OK)
         status = lk_world_all_gather_on_node(world, &f->threads, sizeof f->threads, threads);
-    for (int rank = 0; threads && rank < ranks; f->share.parts += threads[rank++])
-        f->share.part += rank < lk_world_node_rank(world) ? threads[rank] : 0;
+    for (int rank = 0; threads && rank < ranks; f->work.parts += threads[rank++])
+        f->work.part += rank < lk_world_node_rank(world) ? threads[rank] : 0;
     free(threads);
     return status;
 }
@@ -244,7 +244,7 @@ lk_status lk_loader_cache(lk_loader *loader)
 {
     filling f = {
         loader->runtime, loader->budget,
-        .share = {MIN_TILE_BYTES, .check = check_cancelled, .context = loader->runtime->world}};
+        .work = {MIN_TILE_BYTES, .check = check_cancelled, .context = loader->runtime->world}};
     LK_TRY(divide_work(&f));
     for (int field = 0; field < loader->data.count; field++)
         if ((f.table = loader->data.sources[field].table)) {

@@ -34,7 +34,6 @@ static lk_status load_step(const lk_run *r, int64_t step, const char *link)
 
 static lk_status switch_to(const lk_run *r, int64_t step, const char *link)
 {
-
     LK_TRY(
         lk_world_agree(r->runtime->world, r->runtime->is_root ? load_step(r, step, link) : LK_OK));
     return lk_snapshot_broadcast(r->state);
@@ -42,7 +41,6 @@ static lk_status switch_to(const lk_run *r, int64_t step, const char *link)
 
 lk_status lk_run_rescore_best(lk_run *r)
 {
-
     lk_scores scores;
     int index = 0;
     lk_status status = switch_to(r, r->state->progress.best_step, "best.h5");

@@ -113,7 +113,6 @@ double lk_run_deadline_for(const lk_run *r, double seconds)
  * it. */
 static lk_status score_until_stopped(lk_run *r, lk_scores *scores)
 {
-
     double deadline =
         r->state->progress.step > r->first_step ? lk_run_deadline_for(r, 0) : INFINITY;
     lk_world_arm_cancel(r->runtime->world,
@@ -127,7 +126,6 @@ static lk_status score_until_stopped(lk_run *r, lk_scores *scores)
 
 static lk_status validate(lk_run *r, lk_scores *scores)
 {
-
     lk_progress *progress = &r->state->progress;
     double started = lk_now();
     lk_world_begin(r->runtime->world, progress->step, "validation");
@@ -157,7 +155,6 @@ lk_status lk_run_finish_saving(lk_run *r)
 
 static lk_status save(lk_run *r)
 {
-
     double started = lk_now();
     LK_TRY(lk_run_finish_saving(r));
     LK_TRY(lk_check_same_parameters(r->runtime, r->state->buffers.parameters,
@@ -186,7 +183,6 @@ static lk_status save_before_failing(lk_run *r, lk_status status)
 
 lk_status lk_run_after_step(lk_run *r, bool skipped)
 {
-
     int64_t step = r->state->progress.step;
     lk_scores scores = {0};
     lk_status status =

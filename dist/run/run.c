@@ -40,9 +40,11 @@ static lk_status share_start(lk_run *r)
     LK_TRY(lk_world_broadcast(world, &opened, sizeof opened));
     if (memcmp(&opened, found, sizeof opened) == 0)
         return LK_OK;
-    lk_status status = lk_splits_reopen(r->splits, *found);
+    lk_status status = lk_world_agree(world, lk_splits_reopen(r->splits, *found));
+    if (status != LK_OK)
+        lk_splits_close(r->splits);
     lk_stepper_set_loader(r->stepper, r->splits->train);
-    return lk_world_agree(world, status);
+    return status;
 }
 
 static bool has_nothing_to_do(const lk_run *r)

@@ -89,7 +89,6 @@ static lk_status check_same_training(const lk_splits *s, const lk_progress *at,
 static lk_status check_same_validation(const lk_splits *s, const lk_progress *at,
                                        const lk_job *earlier)
 {
-
     if (!s->validation || at->best_step == 0)
         return LK_OK;
     if (at->validation_examples && at->validation_examples != lk_count_examples(s->validation))
