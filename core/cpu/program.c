@@ -41,16 +41,16 @@ typedef struct tiling {
 } tiling;
 
 /* An element of the program's shape. */
-typedef struct position {
+typedef struct tile_position {
     int64_t flat, index[LK_MAX_RANK];
-} position;
+} tile_position;
 
 typedef struct machine {
     const lk_cpu *cpu;
     const lk_kernel *kernel;
     const tiling *tiling;
     char *scratch;
-    position start;
+    tile_position start;
     int64_t count;  /* of the tile */
     int64_t column; /* that it starts in */
     bool in_one_row;
@@ -58,15 +58,15 @@ typedef struct machine {
     int64_t held[LK_MAX_INSTRUCTIONS]; /* elements in the buffer that the next tile can use again */
 } machine;
 
-static inline void locate(const lk_shape *shape, int64_t element, position *at)
+static inline void locate(const lk_shape *shape, int64_t element, tile_position *at)
 {
-    *at = (position){.flat = element};
+    *at = (tile_position){.flat = element};
     for (int axis = shape->rank - 1; axis > 0; element /= shape->dims[axis--])
         at->index[axis] = element % shape->dims[axis];
     at->index[0] = element;
 }
 
-static int64_t offset_of(const lk_tensor *x, const position *at)
+static int64_t offset_of(const lk_tensor *x, const tile_position *at)
 {
     int64_t offset = 0;
     for (int axis = 0; axis < x->shape.rank; axis++)
@@ -109,7 +109,7 @@ static void transfer(const machine *m, const lk_instruction *in, char *lanes)
         if (--rows_left > 0) {
             offset += x->strides[last - 1] - column * stride;
         } else {
-            position next;
+            tile_position next;
             locate(&x->shape, m->start.flat + done, &next);
             offset = offset_of(x, &next);
             rows_left = rows;
@@ -163,7 +163,7 @@ static void aim_streams(machine *m)
     const tiling *t = m->tiling;
     const lk_program *program = &m->kernel->program;
     int64_t end = t->extents[OUTER] * t->extents[REDUCED] * t->extents[INNER];
-    position next;
+    tile_position next;
     locate(&program->shape, lk_imin(m->start.flat + t->tile_step, end - m->count), &next);
     for (int i = 0; i < t->stream_count; i++) {
         const lk_tensor *x = &m->kernel->operands[t->streams[i]];
