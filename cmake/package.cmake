@@ -60,7 +60,7 @@ install(DIRECTORY include/lockstep TYPE INCLUDE)
 install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lockstep-config-version.cmake DESTINATION ${package_folder})
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md CITATION.cff CONTRIBUTING.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC USE_SOURCE_PERMISSIONS
   PATTERN examples/data EXCLUDE PATTERN examples/runs EXCLUDE PATTERN job.schema.json EXCLUDE)
 

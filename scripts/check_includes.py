@@ -28,7 +28,7 @@ LIBRARY_HEADERS = {
 }
 SUFFIXES = (".c", ".h", ".inc", ".cpp", ".cuh")
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.+?)[>"]')
-TAG = re.compile(r"^(?:typedef )?(?:struct|union|enum) (lk_\w+) \{", re.MULTILINE)
+TAG = re.compile(r"^(?:typedef )?(?:struct|union|enum) (\w+) \{", re.MULTILINE)
 
 
 def directory_of(path: str) -> str:

@@ -34,31 +34,31 @@ lk_status lk_snapshot_initialize(lk_train_state *s)
 }
 
 /* A rank whose device fails goes on with the messages, and all hear of it at the end. */
-typedef struct transfer {
+typedef struct snapshot_transfer {
     lk_train_state *state;
     char *staging;         /* for one bucket, on the other ranks */
     int64_t bucket, shard; /* bytes */
     lk_status status;
-} transfer;
+} snapshot_transfer;
 
-static char *on_host(const transfer *t, int buffer, int64_t offset)
+static char *on_host(const snapshot_transfer *t, int buffer, int64_t offset)
 {
     return t->state->runtime->is_root ? t->state->snapshot.buffers[buffer] + offset : t->staging;
 }
 
-static void upload(transfer *t, void *to, const void *host, int64_t bytes)
+static void upload(snapshot_transfer *t, void *to, const void *host, int64_t bytes)
 {
     if (t->status == LK_OK)
         t->status = lk_device_upload(t->state->runtime->device, to, host, bytes);
 }
 
-static void download(transfer *t, void *host, const void *from, int64_t bytes)
+static void download(snapshot_transfer *t, void *host, const void *from, int64_t bytes)
 {
     if (t->status == LK_OK)
         t->status = lk_device_download(t->state->runtime->device, host, from, bytes);
 }
 
-static lk_status broadcast(transfer *t)
+static lk_status broadcast(snapshot_transfer *t)
 {
     lk_train_state *s = t->state;
     lk_world *world = s->runtime->world;
@@ -79,7 +79,7 @@ static lk_status broadcast(transfer *t)
     return LK_OK;
 }
 
-static lk_status gather_bucket(transfer *t, int moment, int64_t bucket)
+static lk_status gather_bucket(snapshot_transfer *t, int moment, int64_t bucket)
 {
     const lk_train_state *s = t->state;
     const lk_runtime *rt = s->runtime;
@@ -93,7 +93,7 @@ static lk_status gather_bucket(transfer *t, int moment, int64_t bucket)
     return LK_OK;
 }
 
-static lk_status gather(transfer *t)
+static lk_status gather(snapshot_transfer *t)
 {
     const lk_train_state *s = t->state;
     if (s->runtime->is_root)
@@ -107,13 +107,14 @@ static lk_status gather(transfer *t)
 }
 
 /* `status` tells whether this rank is ready. */
-static lk_status run_transfer(lk_train_state *s, lk_status (*direction)(transfer *t),
+static lk_status run_transfer(lk_train_state *s, lk_status (*direction)(snapshot_transfer *t),
                               lk_status status)
 {
     enum { WITHOUT_BUCKETS = 1 << 20 }; /* bytes at a time, if nothing is trained */
     const lk_buffer_layout *l = &s->layout;
-    transfer t = {s, .bucket = l->buckets ? lk_layout_bytes(l, l->bucket_size) : WITHOUT_BUCKETS,
-                  .shard = lk_layout_bytes(l, l->shard_size)};
+    snapshot_transfer t = {
+        s, .bucket = l->buckets ? lk_layout_bytes(l, l->bucket_size) : WITHOUT_BUCKETS,
+        .shard = lk_layout_bytes(l, l->shard_size)};
     if (!s->runtime->is_root && !(t.staging = lk_alloc(t.bucket, 1)))
         status = LK_NO_MEMORY;
     status = lk_world_agree(s->runtime->world, status);

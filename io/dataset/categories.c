@@ -7,14 +7,14 @@
 #include <string.h>
 #include <strings.h>
 
-typedef struct listing {
+typedef struct category_listing {
     lk_region *region;
     lk_categories *found;
     int count;
-} listing;
+} category_listing;
 
 /* Without codes, the names are numbered from 0. */
-static lk_status add(listing *l, lk_categories c)
+static lk_status add(category_listing *l, lk_categories c)
 {
     if (c.names.count == 0)
         return LK_OK;
@@ -31,7 +31,7 @@ static lk_status add(listing *l, lk_categories c)
 static herr_t read_attribute(hid_t dataset, const char *name, const H5A_info_t *info, void *context)
 {
     static const char prefix[] = "classes of ";
-    listing *l = context;
+    category_listing *l = context;
     bool is_of_column = strncmp(name, prefix, strlen(prefix)) == 0;
     (void)info;
     if (!is_of_column && strcmp(name, "classes") != 0)
@@ -59,7 +59,7 @@ static bool is_bool(const lk_categories *c)
            strcasecmp(c->names.items[1], "true") == 0;
 }
 
-static lk_status read_enum(listing *l, hid_t type, hid_t base, const char *column)
+static lk_status read_enum(category_listing *l, hid_t type, hid_t base, const char *column)
 {
     int count = H5Tget_size(base) <= sizeof(int64_t) ? (int)lk_imax(H5Tget_nmembers(type), 0) : 0;
     enum_member *members = lk_region_alloc(l->region, count, sizeof *members);
@@ -81,7 +81,7 @@ static lk_status read_enum(listing *l, hid_t type, hid_t base, const char *colum
     return is_bool(&c) ? LK_OK : add(l, c);
 }
 
-static lk_status read_type(listing *l, hid_t type, const char *column)
+static lk_status read_type(category_listing *l, hid_t type, const char *column)
 {
     H5T_class_t class = H5Tget_class(type);
     if (class == H5T_ENUM || class == H5T_ARRAY) {
@@ -98,7 +98,7 @@ static lk_status read_type(listing *l, hid_t type, const char *column)
 }
 
 /* AnnData has GROUP/codes beside GROUP/categories. Before version 0.8 an attribute led to those. */
-static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
+static lk_status read_categorical(category_listing *l, hid_t dataset, const char *path)
 {
     hobj_ref_t reference = 0;
     lk_scoped_id list = H5I_INVALID_HID, group = H5I_INVALID_HID;
@@ -121,7 +121,7 @@ static lk_status read_categorical(listing *l, hid_t dataset, const char *path)
 lk_status lk_categories_read(lk_region *region, hid_t dataset, const char *path,
                              lk_categories **found, int *count)
 {
-    listing l = {.region = region};
+    category_listing l = {.region = region};
     if (H5Aiterate2(dataset, H5_INDEX_NAME, H5_ITER_INC, NULL, read_attribute, &l) > 0)
         return LK_NO_MEMORY;
     lk_scoped_id type = H5Dget_type(dataset);

@@ -13,7 +13,7 @@ enum { LARGEST_TILE_BYTES = 256 << 20 }; /* unless a single chunk is larger */
 
 static const char scratch_name[] = "the scratch file";
 
-typedef struct filling {
+typedef struct tile_filling {
     const lk_data_table *t;
     lk_cache_part work;
     int64_t turn, size; /* the second is that of a value */
@@ -23,15 +23,15 @@ typedef struct filling {
     const lk_shard *shard;
     lk_shape tile;
     int64_t slab_rows; /* 0 if tiles go straight to their place */
-} filling;
+} tile_filling;
 
-static bool takes_turn(filling *f)
+static bool takes_turn(tile_filling *f)
 {
     return f->turn++ % f->work.parts == f->work.part;
 }
 
 /* Whole grains, and as much of the last axes as fits, since that gives the longest runs. */
-static void choose_tile(filling *f, const lk_shard *s)
+static void choose_tile(tile_filling *f, const lk_shard *s)
 {
     int64_t bytes = lk_imin(f->work.tile_bytes, LARGEST_TILE_BYTES);
     lk_shape tile = lk_shard_read_unit(f->t, s);
@@ -50,7 +50,7 @@ static void choose_tile(filling *f, const lk_shard *s)
 
 int64_t lk_cache_buffer_bytes(const lk_data_table *t, int64_t tile_bytes)
 {
-    filling f = {t, {.tile_bytes = tile_bytes}, .size = lk_dtypes[t->dtype].size};
+    tile_filling f = {t, {.tile_bytes = tile_bytes}, .size = lk_dtypes[t->dtype].size};
     int64_t most = 0;
     for (const lk_shard *s = t->shards; s < t->shards + t->shard_count; s++) {
         if (lk_shape_size(&s->kept.shape) == 0)
@@ -62,13 +62,13 @@ int64_t lk_cache_buffer_bytes(const lk_data_table *t, int64_t tile_bytes)
     return most;
 }
 
-static int64_t offset_of(const filling *f, const lk_hyperslab *box)
+static int64_t offset_of(const tile_filling *f, const lk_hyperslab *box)
 {
     return f->shard->offset + (box->start[0] - f->shard->kept.start[0]) * f->shard->row_bytes;
 }
 
 /* The slab of a tile, or of a band of tiles, that begins at its row `row`. */
-static lk_hyperslab slab_of(const filling *f, lk_hyperslab box, int64_t row)
+static lk_hyperslab slab_of(const tile_filling *f, lk_hyperslab box, int64_t row)
 {
     box.start[0] += row;
     box.shape.dims[0] = lk_imin(f->slab_rows, box.shape.dims[0] - row);
@@ -76,7 +76,7 @@ static lk_hyperslab slab_of(const filling *f, lk_hyperslab box, int64_t row)
 }
 
 /* The tiles before this one have `before` bytes of each row. */
-static lk_status write_slabs(const filling *f, const lk_hyperslab *tile, int64_t before)
+static lk_status write_slabs(const tile_filling *f, const lk_hyperslab *tile, int64_t before)
 {
     int64_t width = lk_shape_size(&tile->shape) / tile->shape.dims[0] * f->size;
     for (int64_t row = 0; row < tile->shape.dims[0]; row += f->slab_rows) {
@@ -88,7 +88,7 @@ static lk_status write_slabs(const filling *f, const lk_hyperslab *tile, int64_t
     return LK_OK;
 }
 
-static lk_status decode_tile(filling *f, const lk_hyperslab *tile, int64_t before)
+static lk_status decode_tile(tile_filling *f, const lk_hyperslab *tile, int64_t before)
 {
     const lk_data_table *t = f->t;
     const lk_shard *s = f->shard;
@@ -109,7 +109,7 @@ static lk_status decode_tile(filling *f, const lk_hyperslab *tile, int64_t befor
     return LK_OK;
 }
 
-static lk_status decode_band(filling *f, const lk_hyperslab *band)
+static lk_status decode_band(tile_filling *f, const lk_hyperslab *band)
 {
     lk_hyperslab cell = lk_hyperslab_first_cell(band, &f->tile);
     int64_t before = 0;
@@ -122,7 +122,7 @@ static lk_status decode_band(filling *f, const lk_hyperslab *band)
     return LK_OK;
 }
 
-static lk_status order_slab(filling *f, const lk_hyperslab *slab)
+static lk_status order_slab(tile_filling *f, const lk_hyperslab *slab)
 {
     int64_t bytes = slab->shape.dims[0] * f->shard->row_bytes;
     LK_TRY(f->work.check(f->work.context));
@@ -139,7 +139,7 @@ static lk_status order_slab(filling *f, const lk_hyperslab *slab)
     return lk_write_at(f->t->scratch, offset_of(f, slab), f->buffers[1].bytes, bytes, scratch_name);
 }
 
-static lk_status order_band(filling *f, const lk_hyperslab *band)
+static lk_status order_band(tile_filling *f, const lk_hyperslab *band)
 {
     for (int64_t row = 0; f->slab_rows && row < band->shape.dims[0]; row += f->slab_rows) {
         lk_hyperslab slab = slab_of(f, *band, row);
@@ -150,7 +150,8 @@ static lk_status order_band(filling *f, const lk_hyperslab *band)
 }
 
 /* A band is the tiles that have the same rows. */
-static lk_status visit_bands(filling *f, lk_status (*visit)(filling *, const lk_hyperslab *))
+static lk_status visit_bands(tile_filling *f,
+                             lk_status (*visit)(tile_filling *, const lk_hyperslab *))
 {
     for (const lk_shard *s = f->t->shards; s < f->t->shards + f->t->shard_count; s++) {
         if (lk_shape_size(&s->kept.shape) == 0)
@@ -169,7 +170,7 @@ static lk_status visit_bands(filling *f, lk_status (*visit)(filling *, const lk_
 
 lk_status lk_cache_fill(const lk_data_table *t, lk_cache_part work)
 {
-    filling f = {t, work, .size = lk_dtypes[t->dtype].size};
+    tile_filling f = {t, work, .size = lk_dtypes[t->dtype].size};
     LK_TRY(lk_reader_create(&f.reader));
     lk_status status = visit_bands(&f, work.pass == 0 ? decode_band : order_band);
     status = lk_reader_finish(f.reader, status);

@@ -110,13 +110,13 @@ typedef struct entry {
     const lk_trained_shard *shard;
 } entry;
 
-typedef struct search {
+typedef struct leak_search {
     const lk_data_split *split;
     lk_reader *reader;
     entry *entries;
     int64_t count;
     uint64_t signed_rows; /* a bit for each that occurs */
-} search;
+} leak_search;
 
 static int compare_entries(const void *first, const void *second)
 {
@@ -129,7 +129,7 @@ static uint64_t signature_key(uint64_t signature, bool is_inherited)
     return lk_hash_add(signature, is_inherited);
 }
 
-static lk_status begin_search(search *s, const lk_trained_shards *trained)
+static lk_status begin_search(leak_search *s, const lk_trained_shards *trained)
 {
     LK_TRY(lk_reader_create(&s->reader));
     if (!(s->entries = lk_alloc(3 * trained->count, sizeof *s->entries)))
@@ -146,7 +146,7 @@ static lk_status begin_search(search *s, const lk_trained_shards *trained)
     return LK_OK;
 }
 
-static lk_status end_search(search *s, lk_status status)
+static lk_status end_search(leak_search *s, lk_status status)
 {
     free(s->entries);
     if (s->reader)
@@ -154,7 +154,7 @@ static lk_status end_search(search *s, lk_status status)
     return status;
 }
 
-static const entry *first_entry(const search *s, uint64_t key)
+static const entry *first_entry(const leak_search *s, uint64_t key)
 {
     const entry *low = s->entries, *high = low + s->count;
     while (low < high) {
@@ -167,7 +167,7 @@ static const entry *first_entry(const search *s, uint64_t key)
     return low;
 }
 
-static bool has_key(const search *s, const entry *e, uint64_t key)
+static bool has_key(const leak_search *s, const entry *e, uint64_t key)
 {
     return e < s->entries + s->count && e->key == key;
 }
@@ -180,7 +180,7 @@ typedef struct evidence {
 } evidence;
 
 /* Fills `leak`, unless it is known already. Returns whether an earlier run knew this shard. */
-static bool look_up(const search *s, uint64_t key, const lk_trained_shard *own, lk_leak found,
+static bool look_up(const leak_search *s, uint64_t key, const lk_trained_shard *own, lk_leak found,
                     lk_leak *leak)
 {
     bool was_known = false;
@@ -195,7 +195,7 @@ static bool look_up(const search *s, uint64_t key, const lk_trained_shard *own, 
 
 /* For a shard that has changed since an earlier run, and not just by growing. It may hold new data,
  * or the old rows after some were removed, inserted or shuffled. */
-static lk_status find_moved_row(const search *s, const lk_shard *shard, uint64_t path,
+static lk_status find_moved_row(const leak_search *s, const lk_shard *shard, uint64_t path,
                                 lk_leak found, lk_leak *leak)
 {
     uint64_t hashes[1024];
@@ -220,7 +220,7 @@ static lk_status find_moved_row(const search *s, const lk_shard *shard, uint64_t
     return LK_OK;
 }
 
-static lk_status examine_shard(const search *s, const lk_source *source, int64_t index,
+static lk_status examine_shard(const leak_search *s, const lk_source *source, int64_t index,
                                lk_field_role role, evidence *ev)
 {
     const lk_shard *shard = &source->table->shards[index];
@@ -258,7 +258,7 @@ static bool suffices(const lk_data_split *split, lk_field_role role, const lk_le
     return found->is_inherited ? role == LK_FIELD_INPUT : !split->sequences.held;
 }
 
-static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_leak *leak)
+static lk_status examine_fields(const leak_search *s, const lk_field_role *roles, lk_leak *leak)
 {
     const lk_data_split *split = s->split;
     lk_leak of_inputs = {0}, copied = {0};
@@ -292,13 +292,13 @@ static lk_status examine_fields(const search *s, const lk_field_role *roles, lk_
 lk_status lk_find_leak(const lk_trained_shards *trained, const lk_data_split *validation,
                        const lk_field_role *roles, lk_leak *leak)
 {
-    search s = {.split = validation};
+    leak_search s = {.split = validation};
     lk_status status = begin_search(&s, trained);
     return end_search(&s, status == LK_OK ? examine_fields(&s, roles, leak) : status);
 }
 
 /* Other fields may have read other columns of it. */
-static bool has_changed(const search *s, const lk_trained_shard *own)
+static bool has_changed(const leak_search *s, const lk_trained_shard *own)
 {
     bool was_read = false;
     for (const entry *e = first_entry(s, own->path); has_key(s, e, own->path); e++) {
@@ -310,7 +310,7 @@ static bool has_changed(const search *s, const lk_trained_shard *own)
     return was_read;
 }
 
-static lk_status compare_shards(const search *s, const char **changed)
+static lk_status compare_shards(const leak_search *s, const char **changed)
 {
     LK_EACH (source, s->split->sources, s->split->count) {
         const lk_data_table *table = source->table;
@@ -328,7 +328,7 @@ static lk_status compare_shards(const search *s, const char **changed)
 lk_status lk_trained_find_changed(const lk_trained_shards *trained, const lk_data_split *split,
                                   const char **changed)
 {
-    search s = {.split = split};
+    leak_search s = {.split = split};
     *changed = NULL;
     if (trained->count == 0)
         return LK_OK;

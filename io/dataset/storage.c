@@ -17,14 +17,14 @@ typedef struct destination {
 } destination;
 
 /* A visit to a dataset and, if it is virtual, to its sources. */
-typedef struct walk {
+typedef struct storage_walk {
     lk_array *array; /* which is told of their files, unless it is NULL */
     lk_region *region;
     destination to; /* of the dataset at hand */
     lk_text gap;    /* the first one; "" if there is none */
-} walk;
+} storage_walk;
 
-static lk_status add_file(walk *w, const char *path)
+static lk_status add_file(storage_walk *w, const char *path)
 {
     lk_array *a = w->array;
     if (!a)
@@ -167,9 +167,9 @@ static lk_status open_source(const mapping *m, int64_t block, hid_t *dataset)
     return lk_hdf5_open_dataset(file, found.text, expand(m->path.text, block).text, dataset);
 }
 
-static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box);
+static lk_status visit(storage_walk *w, hid_t dataset, const lk_hyperslab *box);
 
-static lk_status visit_source(walk *w, const mapping *m, int64_t block)
+static lk_status visit_source(storage_walk *w, const mapping *m, int64_t block)
 {
     lk_scoped_id dataset = H5I_INVALID_HID;
     lk_status status = open_source(m, block, &dataset);
@@ -192,7 +192,7 @@ static lk_status visit_source(walk *w, const mapping *m, int64_t block)
 }
 
 /* A pattern of names has a source for each block of its selection. */
-static lk_status visit_blocks(walk *w, mapping *m, hid_t space, const lk_hyperslab *extent)
+static lk_status visit_blocks(storage_walk *w, mapping *m, hid_t space, const lk_hyperslab *extent)
 {
     int64_t first = 0, step = 1, blocks = 1;
     int axis = find_unlimited(space, &first, &step);
@@ -213,7 +213,7 @@ static lk_status visit_blocks(walk *w, mapping *m, hid_t space, const lk_hypersl
     return LK_OK;
 }
 
-static lk_status visit_mapping(walk *w, mapping *m, hid_t creation, size_t index,
+static lk_status visit_mapping(storage_walk *w, mapping *m, hid_t creation, size_t index,
                                const lk_hyperslab *extent, const lk_hyperslab *box, int64_t *mapped)
 {
     H5Pget_virtual_filename(creation, index, m->file.text, sizeof m->file.text);
@@ -229,7 +229,7 @@ static lk_status visit_mapping(walk *w, mapping *m, hid_t creation, size_t index
     return status;
 }
 
-static lk_status visit_mappings(walk *w, hid_t dataset, hid_t creation, const char *home,
+static lk_status visit_mappings(storage_walk *w, hid_t dataset, hid_t creation, const char *home,
                                 const lk_hyperslab *box, int64_t *mapped)
 {
     size_t count = 0;
@@ -268,7 +268,7 @@ static int64_t find_unwritten_chunk(hid_t dataset, hid_t creation, const lk_hype
     return -1;
 }
 
-static lk_status add_external_files(walk *w, hid_t creation)
+static lk_status add_external_files(storage_walk *w, hid_t creation)
 {
     for (int i = 0; i < H5Pget_external_count(creation); i++) {
         lk_path name = {""};
@@ -278,7 +278,7 @@ static lk_status add_external_files(walk *w, hid_t creation)
     return LK_OK;
 }
 
-static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box)
+static lk_status visit(storage_walk *w, hid_t dataset, const lk_hyperslab *box)
 {
     lk_scoped_id creation = H5Dget_create_plist(dataset);
     lk_path home = {""};
@@ -311,7 +311,7 @@ static lk_status visit(walk *w, hid_t dataset, const lk_hyperslab *box)
 lk_status lk_storage_open(lk_region *region, hid_t dataset, lk_array *a)
 {
     lk_hyperslab whole = {.shape = a->shape};
-    walk w = {a, region, .to = {whole, .is_shifted = true}};
+    storage_walk w = {a, region, .to = {whole, .is_shifted = true}};
     if (strcmp(a->file, a->home) != 0)
         LK_TRY(add_file(&w, a->file)); /* it has the link */
     LK_TRY(visit(&w, dataset, &whole));
@@ -323,7 +323,7 @@ lk_status lk_storage_check_written(const lk_array *a, const lk_hyperslab *box)
 {
     if (!a->has_gaps || is_empty(*box))
         return LK_OK;
-    walk w = {0};
+    storage_walk w = {0};
     lk_scoped_id dataset = H5I_INVALID_HID;
     LK_TRY(lk_array_open_dataset(a, &dataset));
     LK_TRY(visit(&w, dataset, box));

@@ -73,15 +73,15 @@ static lk_status add_line(lk_region *region, lk_split_history *split, const lk_l
     return LK_OK;
 }
 
-typedef struct reader {
+typedef struct history_reader {
     lk_region *region;
     FILE *file;
     char *text;
     size_t capacity;
     off_t scores_at;
-} reader;
+} history_reader;
 
-static lk_status read_lines(reader *r, int64_t scored_step, lk_history *h)
+static lk_status read_lines(history_reader *r, int64_t scored_step, lk_history *h)
 {
     lk_status status = LK_OK;
     ssize_t length = 0;
@@ -105,7 +105,7 @@ static lk_status read_lines(reader *r, int64_t scored_step, lk_history *h)
     return status == LK_NO_MEMORY ? status : LK_OK;
 }
 
-static lk_status read_scores(reader *r, lk_history *h)
+static lk_status read_scores(history_reader *r, lk_history *h)
 {
     lk_log_line line;
     if (h->scored_step < 0 || fseeko(r->file, r->scores_at, SEEK_SET) != 0 ||
@@ -159,7 +159,7 @@ lk_status lk_history_read(lk_region *region, const char *directory, int64_t scor
     lk_path path;
     *h = (lk_history){.train.lines_per_bin = 1, .validation.lines_per_bin = 1, .scored_step = -1};
     LK_TRY(lk_path_format(&path, "%s/metrics.jsonl", directory));
-    reader r = {region, .file = fopen(path.text, "re")};
+    history_reader r = {region, .file = fopen(path.text, "re")};
     if (!r.file)
         return refuse(region, directory, path.text, errno);
     lk_status status = read_lines(&r, scored_step, h);

@@ -13,7 +13,7 @@
 
 enum { MOST_SETTINGS = 32, MOST_INPUTS = 32 };
 
-typedef struct entry {
+typedef struct extension_entry {
     union { /* first, so that a layer's or a loss's type leads back here */
         lk_registry_entry kind;
         lk_layer_type layer;
@@ -22,12 +22,13 @@ typedef struct entry {
     lk_extension extension;
     lk_option options[MOST_SETTINGS + 1];
     lk_region region;
-    const struct entry *next;
-} entry;
+    const struct extension_entry *next;
+} extension_entry;
 
-static _Atomic(const entry *) layers, losses;
+static _Atomic(const extension_entry *) layers, losses;
 
-static const entry *find(const entry *e, const char *name, lk_suggestion *suggestion)
+static const extension_entry *find(const extension_entry *e, const char *name,
+                                   lk_suggestion *suggestion)
 {
     for (; e && strcmp(e->kind.name, name) != 0; e = e->next)
         if (suggestion)
@@ -73,7 +74,7 @@ static void check_indices(lk_forward *f, int first, lk_class_rule rule, int64_t 
     }
 }
 
-static lk_value call_extension(const entry *e, lk_forward *f, lk_workspace *w,
+static lk_value call_extension(const extension_entry *e, lk_forward *f, lk_workspace *w,
                                const lk_tree *options, lk_class_rule rule, const lk_value *values,
                                int count)
 {
@@ -113,8 +114,8 @@ static lk_value build_layer(lk_call *c, lk_value x)
                       .sources = sources,
                       .input_count = c->input_count};
     lk_class_rule rule = {c->layer->name, .output = lk_model_output_of(f->model, c->layer)};
-    return call_extension((const entry *)c->layer->type, f, &w, c->options, rule, c->inputs,
-                          c->input_count);
+    return call_extension((const extension_entry *)c->layer->type, f, &w, c->options, rule,
+                          c->inputs, c->input_count);
 }
 
 static lk_value score_loss(lk_comparison *c, lk_value y, lk_value target)
@@ -156,7 +157,8 @@ lk_tensor *lk_tensor_parameter(lk_workspace *w, const char *name, lk_shape shape
     return lk_eager_end(e, parameter);
 }
 
-static lk_status copy_settings(entry *e, const lk_setting *settings, const lk_option *common)
+static lk_status copy_settings(extension_entry *e, const lk_setting *settings,
+                               const lk_option *common)
 {
     for (int i = 0; settings && settings[i].name; i++) {
         bool taken = false;
@@ -178,11 +180,11 @@ static lk_status copy_settings(entry *e, const lk_setting *settings, const lk_op
     return LK_OK;
 }
 
-static lk_status add(entry made, const lk_extension *extension, _Atomic(const entry *) *list,
-                     const lk_option *common)
+static lk_status add(extension_entry made, const lk_extension *extension,
+                     _Atomic(const extension_entry *) *list, const lk_option *common)
 {
     made.extension = *extension;
-    entry *e = lk_region_alloc(&made.region, 1, sizeof *e);
+    extension_entry *e = lk_region_alloc(&made.region, 1, sizeof *e);
     if (!e)
         return LK_NO_MEMORY;
     *e = made;
@@ -210,14 +212,14 @@ static lk_status register_type(const lk_extension *extension, bool is_layer)
         status = lk_fail(LK_INVALID, "there is a %s '%s' already", is_layer ? "layer" : "loss",
                          extension->name);
     else if (is_layer)
-        status = add((entry){.layer = {.build = build_layer,
-                                       .inputs = extension->inputs,
-                                       .rearranges = true,
-                                       .registered = true}},
+        status = add((extension_entry){.layer = {.build = build_layer,
+                                                 .inputs = extension->inputs,
+                                                 .rearranges = true,
+                                                 .registered = true}},
                      extension, &layers, lk_layer_options);
     else
-        status = add((entry){.loss = {.score = score_loss, .registered = true}}, extension, &losses,
-                     lk_loss_options);
+        status = add((extension_entry){.loss = {.score = score_loss, .registered = true}},
+                     extension, &losses, lk_loss_options);
     pthread_mutex_unlock(&lock);
     return status;
 }

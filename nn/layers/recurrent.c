@@ -6,12 +6,12 @@
 
 enum { MOST_STATES = 2 };
 
-typedef struct cell cell;
-struct cell {
+typedef struct recurrent_cell recurrent_cell;
+struct recurrent_cell {
     int gates, states;
 
     /* Updates the states, of which the first is the output, from the input's term of the gates. */
-    void (*step)(lk_graph *g, const cell *self, lk_value input_term, lk_value *state);
+    void (*step)(lk_graph *g, const recurrent_cell *self, lk_value input_term, lk_value *state);
 
     lk_call *call;
     lk_value input_term, real; /* for all steps; the second is optional */
@@ -23,12 +23,12 @@ static lk_value swap_rows_and_time(lk_graph *g, lk_value x)
     return lk_permute(g, x, (const int[]){1, 0, 2});
 }
 
-static void rnn_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
+static void rnn_step(lk_graph *g, const recurrent_cell *self, lk_value input_term, lk_value *state)
 {
     *state = lk_tanh(g, lk_add(g, input_term, lk_linear(g, *state, self->weight, NULL)));
 }
 
-static void gru_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
+static void gru_step(lk_graph *g, const recurrent_cell *self, lk_value input_term, lk_value *state)
 {
     enum { RESET, UPDATE, NEW };
     lk_value x[3], h[3];
@@ -40,7 +40,7 @@ static void gru_step(lk_graph *g, const cell *self, lk_value input_term, lk_valu
     *state = lk_add(g, new, lk_mul(g, update, lk_sub(g, *state, new)));
 }
 
-static void lstm_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
+static void lstm_step(lk_graph *g, const recurrent_cell *self, lk_value input_term, lk_value *state)
 {
     enum { INPUT, FORGET, NEW, OUTPUT };
     lk_value gate[4];
@@ -50,7 +50,8 @@ static void lstm_step(lk_graph *g, const cell *self, lk_value input_term, lk_val
     state[0] = lk_mul(g, lk_sigmoid(g, gate[OUTPUT]), lk_tanh(g, state[1]));
 }
 
-static void attending_step(lk_graph *g, const cell *self, lk_value input_term, lk_value *state)
+static void attending_step(lk_graph *g, const recurrent_cell *self, lk_value input_term,
+                           lk_value *state)
 {
     lk_value query = lk_reshape(g, *state, LK_SHAPE(lk_dim(*state, 0), 1, lk_dim(*state, 1)));
     lk_call *c = self->call;
@@ -62,7 +63,7 @@ static void attending_step(lk_graph *g, const cell *self, lk_value input_term, l
 /* A masked step holds the state. */
 static lk_value run_step(lk_graph *g, lk_value *state, void *context)
 {
-    const cell *self = context;
+    const recurrent_cell *self = context;
     lk_value next[MOST_STATES] = {state[0], state[self->states - 1]};
     self->step(g, self, lk_this_step(g, self->input_term), next);
     for (int i = 0; i < self->states; i++)
@@ -71,7 +72,8 @@ static lk_value run_step(lk_graph *g, lk_value *state, void *context)
     return state[0];
 }
 
-static lk_value run_cell(cell *self, lk_value x, lk_value weight, lk_value bias, bool reverse)
+static lk_value run_cell(recurrent_cell *self, lk_value x, lk_value weight, lk_value bias,
+                         bool reverse)
 {
     lk_call *c = self->call;
     lk_graph *g = c->g;
@@ -89,7 +91,7 @@ static lk_value run_cell(cell *self, lk_value x, lk_value weight, lk_value bias,
 }
 
 /* A weight [gates x units, width], or a bias, whose width is 0 and which may be NULL. */
-static lk_value gate_parameter(const cell *self, const char *name, const char *suffix,
+static lk_value gate_parameter(const recurrent_cell *self, const char *name, const char *suffix,
                                lk_parameter_kind kind, int64_t width)
 {
     lk_call *c = self->call;
@@ -103,7 +105,7 @@ static lk_value gate_parameter(const cell *self, const char *name, const char *s
                               init);
 }
 
-static lk_value run_direction(cell self, lk_value x, bool reverse)
+static lk_value run_direction(recurrent_cell self, lk_value x, bool reverse)
 {
     const char *suffix = reverse ? "_l0_reverse" : "_l0";
     lk_value weight = gate_parameter(&self, "weight_ih", suffix, LK_WEIGHT, lk_dim(x, 2));
@@ -116,7 +118,7 @@ static lk_value run_direction(cell self, lk_value x, bool reverse)
     return run_cell(&self, x, weight, bias, reverse);
 }
 
-static lk_value recurrent(cell self, lk_value x)
+static lk_value recurrent(recurrent_cell self, lk_value x)
 {
     lk_call *c = self.call;
     if (!lk_layer_takes_sequences(c))
@@ -129,24 +131,24 @@ static lk_value recurrent(cell self, lk_value x)
 
 static lk_value rnn(lk_call *c, lk_value x)
 {
-    return recurrent((cell){.gates = 1, .states = 1, .step = rnn_step, .call = c}, x);
+    return recurrent((recurrent_cell){.gates = 1, .states = 1, .step = rnn_step, .call = c}, x);
 }
 
 static lk_value gru(lk_call *c, lk_value x)
 {
-    return recurrent((cell){.gates = 3, .states = 1, .step = gru_step, .call = c}, x);
+    return recurrent((recurrent_cell){.gates = 3, .states = 1, .step = gru_step, .call = c}, x);
 }
 
 static lk_value lstm(lk_call *c, lk_value x)
 {
-    return recurrent((cell){.gates = 4, .states = 2, .step = lstm_step, .call = c}, x);
+    return recurrent((recurrent_cell){.gates = 4, .states = 2, .step = lstm_step, .call = c}, x);
 }
 
 static lk_value recurrent_attention(lk_call *c, lk_value x)
 {
     if (!lk_layer_takes_sequences(c))
         return LK_NONE;
-    cell self = {.gates = 1, .states = 1, .step = attending_step, .call = c};
+    recurrent_cell self = {.gates = 1, .states = 1, .step = attending_step, .call = c};
     lk_value weight = gate_parameter(&self, "weight_ih", "", LK_WEIGHT, lk_dim(x, 2));
     self.weight = gate_parameter(&self, "weight_hh", "", LK_STATE_WEIGHT,
                                  lk_get_integer(c->options, "units"));

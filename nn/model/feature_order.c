@@ -19,39 +19,39 @@ typedef struct axis {
     const lk_layer *cause; /* of those */
 } axis;
 
-typedef struct analysis {
+typedef struct order_analysis {
     const lk_model *model;
     lk_region *region;
     const lk_value *outputs;
     channel_order *layouts;
     axis *axes; /* one for each output, then two for each parameter */
     const lk_layer *ambiguous;
-} analysis;
+} order_analysis;
 
 static bool is(const lk_layer *layer, lk_feature_map map)
 {
     return layer->type->features == map;
 }
 
-static int64_t width_of(const analysis *a, lk_output_id id)
+static int64_t width_of(const order_analysis *a, lk_output_id id)
 {
     return lk_dim(a->outputs[id], -1);
 }
 
-static int rank_of(const analysis *a, lk_output_id id)
+static int rank_of(const order_analysis *a, lk_output_id id)
 {
     return a->outputs[id]->shape.rank - 1;
 }
 
 /* What works on the last axis in PyTorch has had the channels moved there. */
-static bool keeps_layout(const analysis *a, const lk_layer *layer, lk_output_id input)
+static bool keeps_layout(const order_analysis *a, const lk_layer *layer, lk_output_id input)
 {
     return rank_of(a, input) == rank_of(a, lk_model_output_of(a->model, layer)) &&
            !is(layer, LK_FULLY_CONNECTED) && !is(layer, LK_RESHAPING) && !is(layer, LK_RECURRENT) &&
            !is(layer, LK_AXIS_BOUND);
 }
 
-static void find_layouts(const analysis *a)
+static void find_layouts(const order_analysis *a)
 {
     enum { IMAGE_RANK = 3 };
     const lk_model *model = a->model;
@@ -82,12 +82,12 @@ static axis *root(axis *x)
     return x;
 }
 
-static axis *last_axis(const analysis *a, lk_output_id id)
+static axis *last_axis(const order_analysis *a, lk_output_id id)
 {
     return root(&a->axes[id]);
 }
 
-static axis *parameter_axis(const analysis *a, int parameter, int index)
+static axis *parameter_axis(const order_analysis *a, int parameter, int index)
 {
     return root(&a->axes[lk_model_output_count(a->model) + 2 * parameter + index]);
 }
@@ -98,14 +98,14 @@ static void join(axis *x, axis *y)
         x->parent = y;
 }
 
-static bool joins_features(const analysis *a, const lk_layer *layer)
+static bool joins_features(const order_analysis *a, const lk_layer *layer)
 {
     return is(layer, LK_CONCATENATION) &&
            width_of(a, lk_model_output_of(a->model, layer)) != width_of(a, layer->inputs[0]);
 }
 
 /* Whether permuting the features of its inputs and parameters only permutes its output's. */
-static bool is_element_wise(const analysis *a, const lk_layer *layer)
+static bool is_element_wise(const order_analysis *a, const lk_layer *layer)
 {
     if (is(layer, LK_FLATTENING) || is(layer, LK_RESHAPING))
         return width_of(a, lk_model_output_of(a->model, layer)) == width_of(a, layer->inputs[0]) &&
@@ -118,7 +118,7 @@ static bool has_input_weights(const lk_layer *layer)
     return is(layer, LK_FULLY_CONNECTED) || is(layer, LK_RECURRENT);
 }
 
-static void join_parameter(const analysis *a, const lk_layer *layer, int index)
+static void join_parameter(const order_analysis *a, const lk_layer *layer, int index)
 {
     const lk_parameter *p = &a->model->parameters[index];
     lk_output_id input = layer->inputs[0];
@@ -136,7 +136,7 @@ static void join_parameter(const analysis *a, const lk_layer *layer, int index)
     }
 }
 
-static void join_axes(const analysis *a, const lk_layer *layer)
+static void join_axes(const order_analysis *a, const lk_layer *layer)
 {
     lk_output_id output = lk_model_output_of(a->model, layer), first = layer->inputs[0];
     LK_EACH (index, layer->parameters, layer->parameter_count)
@@ -149,13 +149,13 @@ static void join_axes(const analysis *a, const lk_layer *layer)
         join(last_axis(a, output), last_axis(a, first));
 }
 
-static void blame(analysis *a, const lk_layer *layer)
+static void blame(order_analysis *a, const lk_layer *layer)
 {
     if (!a->ambiguous || layer < a->ambiguous)
         a->ambiguous = layer;
 }
 
-static void state(analysis *a, axis *x, const int64_t *indices, int64_t count,
+static void state(order_analysis *a, axis *x, const int64_t *indices, int64_t count,
                   const lk_layer *cause)
 {
     if (!x->is_stated) {
@@ -168,13 +168,13 @@ static void state(analysis *a, axis *x, const int64_t *indices, int64_t count,
     }
 }
 
-static void state_same_order(analysis *a, axis *x)
+static void state_same_order(order_analysis *a, axis *x)
 {
     state(a, x, NULL, 0, NULL);
 }
 
 /* `flat` holds the elements of `image`, which PyTorch lists channel by channel. */
-static lk_status state_flattened(analysis *a, const lk_layer *layer, lk_output_id flat,
+static lk_status state_flattened(order_analysis *a, const lk_layer *layer, lk_output_id flat,
                                  lk_output_id image)
 {
     int64_t count = width_of(a, flat), channels = width_of(a, image);
@@ -196,7 +196,7 @@ static bool mixes_channels(lk_value from, lk_value to)
     return size != channels;
 }
 
-static lk_status state_layer(analysis *a, const lk_layer *layer)
+static lk_status state_layer(order_analysis *a, const lk_layer *layer)
 {
     lk_output_id x = layer->inputs[0], y = lk_model_output_of(a->model, layer);
     if (is_element_wise(a, layer) || joins_features(a, layer) || is(layer, LK_FULLY_CONNECTED))
@@ -222,7 +222,7 @@ static lk_status state_layer(analysis *a, const lk_layer *layer)
     return LK_OK;
 }
 
-static lk_status state_merge(analysis *a, const lk_layer *layer)
+static lk_status state_merge(order_analysis *a, const lk_layer *layer)
 {
     lk_output_id output = lk_model_output_of(a->model, layer);
     const lk_layer *cause = NULL;
@@ -244,7 +244,7 @@ static lk_status state_merge(analysis *a, const lk_layer *layer)
     return LK_OK;
 }
 
-static lk_status analyze(analysis *a, lk_feature_order *order)
+static lk_status analyze(order_analysis *a, lk_feature_order *order)
 {
     const lk_model *model = a->model;
     int outputs = lk_model_output_count(model);
@@ -279,7 +279,7 @@ lk_status lk_model_find_feature_order(const lk_model *model, lk_region *region,
     lk_graph g = {0};
     lk_forward f = {.g = &g, .model = model};
     lk_status status = lk_forward_run(&f, &(lk_batch){.rows = 1})
-                           ? analyze(&(analysis){model, region, .outputs = f.outputs}, order)
+                           ? analyze(&(order_analysis){model, region, .outputs = f.outputs}, order)
                            : g.status;
     lk_graph_free(&g);
     return status;

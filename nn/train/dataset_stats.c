@@ -11,12 +11,12 @@ enum { COUNTS, SUMS, SQUARES, ROUNDING };
 _Static_assert(ROUNDING + 1 == LK_DATASET_STAT_ROWS, "the model makes room for these");
 
 /* What the readers of an output need of it: nothing, what a mask marks, or all. */
-typedef struct demand {
+typedef struct stat_demand {
     lk_value mask;
     bool all;
-} demand;
+} stat_demand;
 
-static void add_demand(lk_graph *g, demand *d, lk_value x, lk_value mask)
+static void add_demand(lk_graph *g, stat_demand *d, lk_value x, lk_value mask)
 {
     lk_shape shape = x->shape;
     d->all |= !mask;
@@ -39,12 +39,12 @@ static lk_value used_mask(lk_forward *f, lk_output_id id)
     lk_graph *g = f->g;
     const lk_model *model = f->model;
     int count = lk_model_output_count(model);
-    demand *demands = lk_graph_alloc(g, count, sizeof *demands);
+    stat_demand *demands = lk_graph_alloc(g, count, sizeof *demands);
     if (!demands)
         return NULL;
     LK_EACH (loss, model->losses, model->loss_count) {
         lk_comparison c;
-        demands[loss->input] = (demand){.all = true};
+        demands[loss->input] = (stat_demand){.all = true};
         if (loss->target >= 0 && lk_compare(f, loss, &c))
             add_demand(g, &demands[loss->target], f->outputs[loss->target], c.real);
     }
