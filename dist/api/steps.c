@@ -73,8 +73,10 @@ static lk_status match_types(lk_trainer *t)
     const int64_t *first = NULL;
     for (int rank = 0; rank < t->runtime.ranks; rank++) {
         const int64_t *header = header_of(&t->step_api, rank);
-        first = first || header[0] == 0 ? first : header;
-        for (int f = 0; header[0] > 0 && f < t->job.field_count; f++)
+        if (header[0] == 0)
+            continue;
+        first = first ? first : header;
+        for (int f = 0; f < t->job.field_count; f++)
             if (header[1 + f] != first[1 + f])
                 return lk_fail(LK_INVALID, "rank %d gives field '%s' as %s, but another as %s",
                                rank, t->job.fields[f].name, lk_dtypes[header[1 + f]].name,

@@ -196,8 +196,9 @@ lk_status lk_provenance_start(const lk_splits *s, const lk_ancestor *earlier)
     if (earlier)
         LK_TRY(recall_rows(s, earlier, &inherited));
     LK_TRY(list_trained(s, &inherited, was_trained));
-    if (s->validation)
-        LK_TRY(find_leak(s->job, s->validation, &leak));
+    if (!s->validation)
+        return LK_OK;
+    LK_TRY(find_leak(s->job, s->validation, &leak));
     if (leak.source && !leak.is_inherited)
         return refuse_leak(s->validation, &leak, remedy_in_job(s->validation));
     if (!earlier || (!leak.source && !leak.rewritten))
@@ -242,8 +243,8 @@ lk_status lk_provenance_continue(const lk_splits *s, const lk_provenance *before
         return p->trained.items ? LK_OK : LK_NO_MEMORY;
     }
     LK_TRY(list_trained(s, &before->trained, false));
-    if (is_new_validation)
-        LK_TRY(find_leak(s->job, s->validation, &leak));
+    if (!s->validation || !is_new_validation) return LK_OK;
+LK_TRY(find_leak(s->job, s->validation, &leak));
     return leak.source ? refuse_leak(s->validation, &leak, remedy_in_job(s->validation)) : LK_OK;
 }
 

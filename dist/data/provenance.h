@@ -32,6 +32,6 @@ lk_status lk_provenance_continue(const lk_splits *splits, const lk_provenance *b
                                  bool is_new_validation);
 
 /* For the validation set of a job that was read from a checkpoint. */
-lk_status lk_provenance_check_validation(lk_job *job, const lk_loader *validation);
+lk_status lk_provenance_check_validation(lk_job *job, const lk_loader *loader);
 
 #endif

@@ -8,7 +8,7 @@
 lk_status lk_check_same(lk_world *world, const char *subject, const char *format, ...) LK_PRINTF(3);
 
 /* Fails unless the parameters on each device, after `step`, are bitwise identical to rank 0's. */
-lk_status lk_check_same_parameters(const lk_runtime *runtime, const void *parameters, int64_t bytes,
+lk_status lk_check_same_parameters(const lk_runtime *rt, const void *parameters, int64_t bytes,
                                    int64_t step);
 
 #endif

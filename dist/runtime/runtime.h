@@ -23,28 +23,28 @@ typedef struct lk_runtime {
 
 /* It has no device yet. `resources` may be NULL, here and below. */
 lk_runtime lk_runtime_of(lk_world *world, const lk_resources *resources);
-void lk_runtime_close(lk_runtime *runtime);
+void lk_runtime_close(lk_runtime *rt);
 
 /* Collective. Gives each rank its device. The runtime must not move after this. */
-lk_status lk_runtime_open_device(lk_runtime *runtime, const lk_resources *resources);
+lk_status lk_runtime_open_device(lk_runtime *rt, const lk_resources *resources);
 
 /* Has a GPU test itself in this type. */
-lk_status lk_runtime_self_test(const lk_runtime *runtime, lk_dtype dtype);
+lk_status lk_runtime_self_test(const lk_runtime *rt, lk_dtype dtype);
 
 /* Collective. Gives the devices their collective: NCCL between GPUs, and MPI otherwise. */
-lk_status lk_runtime_connect(lk_runtime *runtime, lk_mpi_queue_options options);
+lk_status lk_runtime_connect(lk_runtime *rt, lk_mpi_queue_options options);
 
 /* Call it before freeing device memory, which would wait for an all-reduce that may never end. */
-void lk_runtime_disconnect(lk_runtime *runtime);
+void lk_runtime_disconnect(lk_runtime *rt);
 
 /* Collective. Rank 0 warns of its own GPU's fall-backs at once, and here of those of the others. */
-lk_status lk_runtime_share_warnings(const lk_runtime *runtime);
+lk_status lk_runtime_share_warnings(const lk_runtime *rt);
 
 /* Collective. From now on the caller's interrupt cancels any long loop. */
-void lk_runtime_watch_interrupt(const lk_runtime *runtime);
+void lk_runtime_watch_interrupt(const lk_runtime *rt);
 
 /* Collective. Ends that, and passes `status` on, but a cancelled loop counts as a failure. */
-lk_status lk_runtime_ignore_interrupt(const lk_runtime *runtime, lk_status status);
+lk_status lk_runtime_ignore_interrupt(const lk_runtime *rt, lk_status status);
 
 /* Gives rank 0's listener a warning. */
 #define lk_warn(runtime, ...)                                              \
