@@ -243,8 +243,9 @@ lk_status lk_provenance_continue(const lk_splits *s, const lk_provenance *before
         return p->trained.items ? LK_OK : LK_NO_MEMORY;
     }
     LK_TRY(list_trained(s, &before->trained, false));
-    if (!s->validation || !is_new_validation) return LK_OK;
-LK_TRY(find_leak(s->job, s->validation, &leak));
+    if (!s->validation || !is_new_validation)
+        return LK_OK;
+    LK_TRY(find_leak(s->job, s->validation, &leak));
     return leak.source ? refuse_leak(s->validation, &leak, remedy_in_job(s->validation)) : LK_OK;
 }
 

@@ -55,16 +55,28 @@ def test_perplexity_of_distributions(loss):
 @pytest.mark.parametrize(
     ("x", "y", "loss", "metric"),
     [
-        ([[1, 1], [-1, np.nan]], [[1, 1], [0, 0]], "binary_cross_entropy", "roc_auc"),
-        ([1.0, -1.0], [1, np.nan], "binary_cross_entropy", "accuracy"),
         ([-1.0, -1.0], [0, 1], "binary_cross_entropy", "precision"),
         ([0.1, 0.9], [0.2, 0.7], "mse", "roc_auc"),
         ([[1.0, 2.0]], [[3.0, 4.0]], "mse", "accuracy"),
     ],
-    ids=["NaN output", "NaN label", "no yes", "quantities", "several quantities"],
+    ids=["no yes", "quantities", "several quantities"],
 )
 def test_a_score_that_is_not_defined_is_null(x, y, loss, metric):
     assert score(x, y, loss, [metric])[metric] is None
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "metric"),
+    [([[1, 1], [0, -1]], [[1, 1], [0, 0]], "roc_auc"), ([1, 0], [1, -1], "accuracy")],
+    ids=["output", "label"],
+)
+def test_a_nan_that_a_layer_makes_gives_a_null_score(x, y, metric):
+    layers = [{"type": "sqrt", "name": f"root_{field}", "input": field} for field in "yx"]
+    losses = [{"type": "binary_cross_entropy", "input": "root_x", "target": "root_y"}]
+    data = {"x": np.float64(x), "y": np.float64(y)}
+    write_job(data, layers=layers, losses=losses, metrics=[metric], train={"lint": False})
+    train("run", "--stop-at-step", 0)
+    assert evaluate("run/latest.h5")[metric] is None
 
 
 def write_regression(*after, metrics=("mae",)):

@@ -178,13 +178,13 @@ def test_merging_two_classes_leaves_the_area_of_the_third(metric):
 @pytest.mark.parametrize(("loss", "width"), [("cross_entropy", 3), ("binary_cross_entropy", 1)])
 def test_an_output_of_nan_is_no_decision_unless_it_is_masked(loss, width):
     names = ["accuracy", "precision", "recall", "f1", "roc_auc"]
-    x = np.eye(3)[[0, 1, 0, 0], :width] - 0.5
-    x[2, -1] = np.nan
+    x = np.exp(np.eye(3)[[0, 1, 0, 0], :width] - 0.5)
+    x[2, -1] = -1  # whose logarithm is NaN
     y = [0, 1, 0, 0] if width > 1 else [1, 0, 0, 1]
     losses = [{"type": loss, "target": "y", "mask": "real"}]
     write_job(
         {"x": x, "y": y, "real": [1, 1, 0, 1]},
-        layers=["identity"],
+        layers=["log"],
         losses=losses,
         metrics=[*names, "confusion"],
     )

@@ -92,7 +92,7 @@ def test_a_long_validation_and_a_suspended_job_are_no_stalls():
     """Rank 0 has every batch's only micro-batch, so rank 1 waits for all of the validation."""
     layers = [{"type": "dense", "units": 1000, "repeat": 2}, {"type": "dense", "units": 3}]
     keys = ENDLESS | {"batch_size": 1, "micro_batch_size": 1, "validate_every": 20}
-    write_job(examples(8), examples(3000), layers=layers, train=keys, distributed={"timeout": 1})
+    write_job(examples(8), examples(3000, 1), layers=layers, train=keys, distributed={"timeout": 1})
     with training("run", ranks=2) as process:
         for number in (signal.SIGSTOP, signal.SIGCONT):
             for pid in process.pids:
