@@ -57,7 +57,7 @@ const int64_t *lk_tensor_strides(const lk_tensor *x);
 void *lk_tensor_data(const lk_tensor *x);
 
 /* Returns one element by its flat index in C order, or NaN on failure. */
-double lk_tensor_at(lk_workspace *w, const lk_tensor *x, int64_t place);
+double lk_tensor_at(lk_workspace *w, const lk_tensor *x, int64_t position);
 
 /* Creating tensors */
 
@@ -115,7 +115,7 @@ lk_tensor *lk_tensor_slice(lk_workspace *w, const lk_tensor *x, int axis, int64_
                            int64_t stop, int64_t step);
 
 /* Selects one index along an axis, and drops the axis. A negative index counts from the end. */
-lk_tensor *lk_tensor_index(lk_workspace *w, const lk_tensor *x, int axis, int64_t place);
+lk_tensor *lk_tensor_index(lk_workspace *w, const lk_tensor *x, int axis, int64_t position);
 
 /* Reshapes in C order. One size may be -1. The result is a copy if strides cannot express it. */
 lk_tensor *lk_tensor_reshape(lk_workspace *w, const lk_tensor *x, lk_shape shape);
