@@ -14,7 +14,7 @@
 
 enum { MIN_TILE_BYTES = 2 << 20, BUFFERS_OF_A_TILE = 4 };
 
-typedef struct filling {
+typedef struct cache_fill {
     const lk_runtime *runtime;
     lk_cache_budget *budget;
     lk_data_table *table;
@@ -22,7 +22,7 @@ typedef struct filling {
     int threads;
     lk_cache_part work;     /* the first thread's; each thread of each rank fills a part */
     lk_saved_error *errors; /* of each thread */
-} filling;
+} cache_fill;
 
 /* A file without a name, which vanishes with the last process that has it open. */
 typedef struct shared_file {
@@ -82,7 +82,7 @@ static void do_nothing(void)
 
 static void decode_part(const void *context, int64_t task, int thread)
 {
-    const filling *f = context;
+    const cache_fill *f = context;
 
     lk_cache_part work = f->work;
     (void)thread;
@@ -90,7 +90,7 @@ static void decode_part(const void *context, int64_t task, int thread)
     lk_save_error(&f->errors[task], lk_cache_fill(f->table, work));
 }
 
-static lk_status run_pass(filling *f)
+static lk_status run_pass(cache_fill *f)
 {
     lk_thread_pool *pool = NULL;
     f->errors = lk_alloc(f->threads, sizeof *f->errors);
@@ -106,14 +106,14 @@ static lk_status run_pass(filling *f)
 }
 
 /* Collective, also for a rank that has nothing to fill. */
-static lk_status fill(filling f, bool has_copy)
+static lk_status fill(cache_fill f, bool has_copy)
 {
     for (; f.work.pass < LK_CACHE_PASSES; f.work.pass++)
         LK_TRY(lk_world_agree(f.runtime->world, has_copy ? run_pass(&f) : LK_OK));
     return LK_OK;
 }
 
-static lk_status copy_to_memory(filling f)
+static lk_status copy_to_memory(cache_fill f)
 {
     bool is_shared = lk_world_node_size(f.runtime->world) > 1;
     int file = is_shared && f.work.part == 0 ? lk_cache_create_in_memory(f.table) : -1;
@@ -136,7 +136,7 @@ static const char *scratch_directory(const lk_settings *settings)
     return *settings->scratch ? settings->scratch : usual && *usual ? usual : "/var/tmp";
 }
 
-static void advise(const filling *f, const char *directory, bool has_scratch)
+static void advise(const cache_fill *f, const char *directory, bool has_scratch)
 {
     char advice[LK_MESSAGE_SIZE];
     lk_cache_advise(f->table, advice, sizeof advice);
@@ -151,7 +151,7 @@ static void advise(const filling *f, const char *directory, bool has_scratch)
 }
 
 /* Whatever is wrong with the directory, the data can still be read from its own files. */
-static lk_status copy_to_scratch(filling f, bool is_trained_on)
+static lk_status copy_to_scratch(cache_fill f, bool is_trained_on)
 {
     const char *directory = scratch_directory(f.budget->settings);
     int file = -1;
@@ -199,7 +199,7 @@ int64_t lk_scratch_tile_bytes(int64_t room, int64_t threads)
     return lk_imax(MIN_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
 }
 
-static lk_status cache_table(lk_loader *loader, filling f)
+static lk_status cache_table(lk_loader *loader, cache_fill f)
 {
     storage choice =
         choose_storage(loader, &f.need); /* rank 0's counts, as each way has its collectives */
@@ -216,7 +216,7 @@ static lk_status cache_table(lk_loader *loader, filling f)
                : LK_OK;
 }
 
-static lk_status divide_work(filling *f)
+static lk_status divide_work(cache_fill *f)
 {
     lk_world *world = f->runtime->world;
     int ranks = lk_world_node_size(world), *threads = lk_alloc(ranks, sizeof *threads);
@@ -242,7 +242,7 @@ static lk_status check_cancelled(void *world)
 
 lk_status lk_loader_cache(lk_loader *loader)
 {
-    filling f = {
+    cache_fill f = {
         loader->runtime, loader->budget,
         .work = {MIN_TILE_BYTES, .check = check_cancelled, .context = loader->runtime->world}};
     LK_TRY(divide_work(&f));

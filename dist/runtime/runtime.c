@@ -58,7 +58,9 @@ static void warn(void *runtime, const char *text)
 static lk_status open_gpu(lk_runtime *rt)
 {
     int node_rank = lk_world_node_rank(rt->world);
-    LK_TRY(lk_world_agree(rt->world, lk_cuda_open(node_rank, &rt->device)));
+    lk_status status = lk_world_agree(rt->world, lk_cuda_open(node_rank, &rt->device));
+    if (status != LK_OK) /* only a lack of memory is no fault of the launch */
+        return status == LK_NO_MEMORY ? status : LK_INVALID;
     rt->is_on_gpu = true;
     rt->device->warn = warn;
     rt->device->warn_context = rt;

@@ -15,23 +15,23 @@
 enum { HEAP_MARGIN = 16 << 20, MAPPED_HEAP_MARGIN = 32 << 20, MARGIN_PER_NODE = 2 << 10 };
 
 /* What a rank will take, in bytes. */
-typedef struct demand {
+typedef struct rank_memory {
     double resident;                      /* with what its node shares, on the first rank there */
     double activations, checkpoint, data; /* of that */
     lk_cgroup_limit cgroup;
-} demand;
+} rank_memory;
 
 typedef struct check {
     const lk_splits *splits;
     const lk_buffer_layout *layout;
     lk_world *world;
-    demand *node; /* of each rank there */
+    rank_memory *node; /* of each rank there */
     lk_cgroup_limit cgroup;
     double address_space; /* that was free at first */
 } check;
 
 /* Gives what the rank will keep resident, and what it has yet to map. */
-static lk_status estimate_demand(const check *c, demand *own, double *mapped)
+static lk_status estimate_demand(const check *c, rank_memory *own, double *mapped)
 {
     const lk_splits *splits = c->splits;
     const lk_runtime *rt = splits->runtime;
@@ -47,11 +47,11 @@ static lk_status estimate_demand(const check *c, demand *own, double *mapped)
     LK_TRY(lk_estimate_rank_memory(query, &estimate));
     const lk_memory_part *parts = estimate.parts;
     double margin = (double)(MARGIN_PER_NODE * estimate.graph_nodes);
-    *own = (demand){.resident = margin + HEAP_MARGIN,
-                    .activations = parts[LK_MEMORY_ACTIVATIONS].bytes,
-                    .checkpoint = rt->is_root ? parts[LK_MEMORY_CHECKPOINT].bytes : 0,
-                    .data = is_first ? parts[LK_MEMORY_DATA].bytes : 0,
-                    .cgroup = c->cgroup};
+    *own = (rank_memory){.resident = margin + HEAP_MARGIN,
+                         .activations = parts[LK_MEMORY_ACTIVATIONS].bytes,
+                         .checkpoint = rt->is_root ? parts[LK_MEMORY_CHECKPOINT].bytes : 0,
+                         .data = is_first ? parts[LK_MEMORY_DATA].bytes : 0,
+                         .cgroup = c->cgroup};
     *mapped = margin + MAPPED_HEAP_MARGIN + estimate.reserved - parts[LK_MEMORY_PROGRAM].bytes;
     LK_EACH (part, parts, LK_MEMORY_PART_COUNT) {
         if ((rt->is_on_gpu && part->moves_to_gpu) ||
@@ -65,7 +65,8 @@ static lk_status estimate_demand(const check *c, demand *own, double *mapped)
     return LK_OK;
 }
 
-static lk_status refuse(const demand *d, double needed, int ranks, const char *limit, double room)
+static lk_status refuse(const rank_memory *d, double needed, int ranks, const char *limit,
+                        double room)
 {
     return lk_fail(LK_NO_MEMORY,
                    "out of memory: training takes %.3g GB on %d rank%s, with %.3g GB of "
@@ -77,7 +78,7 @@ static lk_status refuse(const demand *d, double needed, int ranks, const char *l
 /* Of all ranks of the node, or with `cgroup` of those that share it. */
 static lk_status check_total(const check *c, const lk_cgroup_limit *cgroup, double fraction)
 {
-    demand sum = {0};
+    rank_memory sum = {0};
     int ranks = 0;
     LK_EACH (d, c->node, lk_world_node_size(c->world))
         if (!cgroup || d->cgroup.id == cgroup->id) {
@@ -97,7 +98,7 @@ static lk_status check_total(const check *c, const lk_cgroup_limit *cgroup, doub
 /* Collective. Whether training fits in this fraction of each limit. */
 static lk_status check_limits(const check *c, double fraction)
 {
-    demand own = {0};
+    rank_memory own = {0};
     double mapped = 0;
     LK_TRY(lk_world_agree(c->world, estimate_demand(c, &own, &mapped)));
     LK_TRY(lk_world_all_gather_on_node(c->world, &own, sizeof own, c->node));

@@ -107,8 +107,8 @@ static lk_status gather(snapshot_transfer *t)
 }
 
 /* `status` tells whether this rank is ready. */
-static lk_status run_transfer(lk_train_state *s, lk_status (*direction)(snapshot_transfer *t),
-                              lk_status status)
+static lk_status copy_state(lk_train_state *s, lk_status (*direction)(snapshot_transfer *t),
+                            lk_status status)
 {
     enum { WITHOUT_BUCKETS = 1 << 20 }; /* bytes at a time, if nothing is trained */
     const lk_buffer_layout *l = &s->layout;
@@ -126,7 +126,7 @@ static lk_status run_transfer(lk_train_state *s, lk_status (*direction)(snapshot
 
 lk_status lk_snapshot_broadcast(lk_train_state *s)
 {
-    lk_status status = run_transfer(s, broadcast, LK_OK);
+    lk_status status = copy_state(s, broadcast, LK_OK);
     s->has_values = status == LK_OK;
     lk_snapshot_free(&s->snapshot);
     return status;
@@ -134,7 +134,7 @@ lk_status lk_snapshot_broadcast(lk_train_state *s)
 
 lk_status lk_snapshot_take(lk_train_state *s)
 {
-    return run_transfer(s, gather, s->runtime->is_root ? lk_snapshot_reset(s) : LK_OK);
+    return copy_state(s, gather, s->runtime->is_root ? lk_snapshot_reset(s) : LK_OK);
 }
 
 lk_status lk_state_ensure_values(lk_train_state *s)
