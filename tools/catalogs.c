@@ -50,7 +50,9 @@ description layer_text(const lk_registry_entry *kind)
 static description loss_text(const lk_registry_entry *kind)
 {
     const lk_loss_type *type = (const lk_loss_type *)kind;
-    const char *mean = type->per_row ? "The mean over the rows." : "The mean over the outputs.";
+    const char *mean = type->per_example ? "The mean over the examples."
+                       : type->per_row   ? "The mean over the rows."
+                                         : "The mean over the outputs.";
     return defined(sentence(type->help, mean), type->math, type->shapes);
 }
 

@@ -11,7 +11,7 @@
 enum {
     LK_ALIGNMENT = 256,
     LK_READBACK_SLOTS = 2,
-    LK_READBACK_BYTES = 64,
+    LK_READBACK_BYTES = 512,
 };
 
 typedef struct lk_device lk_device;
@@ -58,7 +58,7 @@ typedef struct lk_backend {
     /* Optional: fails unless it computes as the CPU does, in a training type. A pass is cached. */
     lk_status (*self_test)(lk_device *device, lk_dtype dtype, bool trusts_cache);
 
-    /* Within a GPU. */
+    /* Within the device. */
     lk_status (*copy)(lk_device *device, void *to, const void *from, int64_t bytes);
 
     /* A small download in two halves. Finishing waits only for what was queued before the start. */

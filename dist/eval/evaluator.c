@@ -28,7 +28,7 @@ lk_status lk_evaluator_open_pass(lk_evaluator *e, lk_loader *loader, lk_pass *pa
 {
     const lk_model *model = e->state->model;
     *pass = lk_pass_over(e->state, loader, build_scores, pass);
-    if (!e->scores && !(e->scores = lk_alloc(1 + model->metric_count, sizeof *e->scores)))
+    if (!e->scores && !(e->scores = lk_alloc(lk_model_score_count(model), sizeof *e->scores)))
         return LK_NO_MEMORY;
     lk_column records = {.dtype = LK_F64, .shape = LK_SHAPE(model->record_size), .is_kept = true};
     return model->record_size ? lk_pass_add_column(pass, records) : LK_OK;
@@ -37,7 +37,7 @@ lk_status lk_evaluator_open_pass(lk_evaluator *e, lk_loader *loader, lk_pass *pa
 static lk_status broadcast_scores(const lk_evaluator *e)
 {
     lk_world *world = e->state->runtime->world;
-    LK_EACH (s, e->scores, 1 + e->state->model->metric_count) {
+    LK_EACH (s, e->scores, lk_model_score_count(e->state->model)) {
         int64_t bytes = sizeof(double);
         for (int axis = 0; axis < s->rank; axis++)
             bytes *= s->dims[axis];
@@ -58,6 +58,6 @@ lk_status lk_evaluator_run(lk_evaluator *e, lk_pass *pass, lk_scores *scores)
     lk_region_free(&e->arrays);
     LK_TRY(lk_world_agree(e->state->runtime->world,
                           lk_model_finish_scores(model, &totals, &e->arrays, e->scores)));
-    *scores = (lk_scores){examples, e->scores, 1 + model->metric_count};
+    *scores = (lk_scores){examples, e->scores, lk_model_score_count(model)};
     return model->record_size ? broadcast_scores(e) : LK_OK;
 }

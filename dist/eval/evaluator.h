@@ -8,7 +8,7 @@
 /* With only its state set, it has no scores yet. */
 typedef struct lk_evaluator {
     const lk_train_state *state;
-    lk_score *scores; /* of the last pass: the loss, then each metric */
+    lk_score *scores; /* of the last pass */
     lk_region arrays; /* of those */
 } lk_evaluator;
 

@@ -6,12 +6,16 @@
 #include "dist/data/example_check.h"
 #include "dist/data/file_loader.h"
 #include "dist/eval/evaluator.h"
+#include "nn/metrics/score.h"
+
+#include <string.h>
 
 typedef struct scan {
     lk_pass pass; /* first, so that its graph's context leads here */
     lk_evaluator evaluator;
     lk_loader *loader;
     const bool *scored;
+    bool *suspects; /* the fields that may have spoiled a score */
 } scan;
 
 /* A batch that cannot be read ends the scan, and is left for the validation to report. */
@@ -42,13 +46,24 @@ static lk_status check_spoiled_examples(void *context)
     const double *losses = (const double *)s->pass.columns[s->pass.column_count - 1].host;
     for (int64_t row = 0; row < s->loader->batch.count; row++)
         if (!isfinite(losses[row]))
-            LK_TRY(lk_check_finite(s->loader, s->scored, row));
+            LK_TRY(lk_check_finite(s->loader, s->suspects, row));
     return LK_OK;
 }
 
+/* A target whose NaN a loss ignores is the last suspect. */
 static lk_status blame_for_loss(scan *s)
 {
+    const lk_model *model = s->pass.state->model;
     s->pass.inspect = check_spoiled_examples;
+    LK_EACH (loss, model->losses, model->loss_count) {
+        const lk_output_id operands[] = {loss->input, loss->ignores_nan ? -1 : loss->target,
+                                         loss->sample_weight};
+        LK_EACH (operand, &operands[0], LK_COUNT(operands))
+            if (*operand >= 0)
+                lk_model_mark_origins(model, *operand, s->suspects);
+    }
+    LK_TRY(lk_pass_run(&s->pass));
+    memcpy(s->suspects, s->scored, model->field_count * sizeof(bool));
     return lk_pass_run(&s->pass);
 }
 
@@ -56,13 +71,12 @@ static lk_status blame_for_loss(scan *s)
 static lk_status blame_for_metric(scan *s, const lk_criterion *metric)
 {
     const lk_model *model = s->pass.state->model;
-    bool *fields = lk_region_alloc(&s->pass.region, lk_model_output_count(model), sizeof(bool));
-    const lk_output_id operands[] = {metric->target, metric->sample_weight, metric->input};
-    LK_TRY(lk_world_agree(s->loader->runtime->world, fields ? LK_OK : LK_NO_MEMORY));
-    for (int i = 0; fields && i < LK_COUNT(operands); i++)
+    const lk_output_id operands[] = {metric->ignores_nan ? -1 : metric->target,
+                                     metric->sample_weight, metric->input, metric->target};
+    for (int i = 0; i < LK_COUNT(operands); i++)
         if (operands[i] >= 0) {
-            lk_model_mark_origins(model, operands[i], fields);
-            LK_TRY(check_all_examples(s->loader, fields));
+            lk_model_mark_origins(model, operands[i], s->suspects);
+            LK_TRY(check_all_examples(s->loader, s->suspects));
         }
     return LK_OK;
 }
@@ -93,7 +107,7 @@ static lk_status find_spoiled_score(scan *s, int *spoiled)
 {
     lk_scores scores;
     bool *was_finite =
-        lk_region_alloc(&s->pass.region, 1 + s->pass.state->model->metric_count, sizeof(bool));
+        lk_region_alloc(&s->pass.region, lk_model_score_count(s->pass.state->model), sizeof(bool));
     bool all_finite = true;
     *spoiled = -1;
     LK_TRY(lk_world_agree(s->loader->runtime->world, was_finite ? LK_OK : LK_NO_MEMORY));
@@ -113,6 +127,9 @@ static lk_status find_spoiled_score(scan *s, int *spoiled)
 static lk_status open_pass(scan *s)
 {
     LK_TRY(lk_evaluator_open_pass(&s->evaluator, s->loader, &s->pass));
+    int outputs = lk_model_output_count(s->pass.state->model);
+    if (!(s->suspects = lk_region_alloc(&s->pass.region, outputs, sizeof(bool))))
+        return LK_NO_MEMORY;
     return lk_pass_add_column(&s->pass, (lk_column){.dtype = LK_F64});
 }
 
@@ -123,8 +140,9 @@ static lk_status refuse_spoiled_score(scan *s)
     LK_TRY(find_spoiled_score(s, &spoiled));
     if (spoiled < 0)
         return LK_OK;
-    lk_status status = spoiled ? blame_for_metric(s, &s->pass.state->model->metrics[spoiled - 1])
-                               : blame_for_loss(s);
+    lk_status status =
+        spoiled ? blame_for_metric(s, lk_model_criterion_of(s->pass.state->model, spoiled))
+                : blame_for_loss(s);
     if (status != LK_INVALID)
         return status;
     return lk_tree_fail(s->loader->split,

@@ -56,6 +56,20 @@ static void write_line(lk_run *r, const char *split, const lk_score *values, int
     lk_region_free(&region);
 }
 
+/* Of the steps since the last line. Returns how many values that makes. */
+static int list_losses(const lk_run *r, lk_score *values)
+{
+    const lk_progress *progress = &r->state->progress;
+    double steps = progress->unlogged_losses ? (double)progress->unlogged_losses : NAN;
+    int terms = lk_layout_term_count(&r->state->layout);
+    values[0] = (lk_score){"loss", .value = progress->loss_sum / steps};
+    values[1] = (lk_score){"loss_max", .value = isnan(steps) ? NAN : progress->loss_max};
+    for (int i = 0; i < terms; i++)
+        values[2 + i] =
+            (lk_score){r->job->model->losses[i].log_key, .value = progress->term_sums[i] / steps};
+    return 2 + terms;
+}
+
 static lk_status log_step(lk_run *r, bool skipped)
 {
     lk_progress *progress = &r->state->progress;
@@ -66,20 +80,23 @@ static lk_status log_step(lk_run *r, bool skipped)
     LK_TRY(lk_step_times_reduce(&r->telemetry->step_times, steps, &times, &straggler));
     if (*straggler.text)
         lk_warn(r->runtime, "%s", straggler.text);
-    int64_t losses = progress->unlogged_losses;
-    lk_score values[] = {
-        {"loss", .value = losses ? progress->loss_sum / (double)losses : NAN},
-        {"loss_max", .value = losses ? progress->loss_max : NAN},
-        {"lr", .value = lk_model_rate(r->job->model, progress->step - 1, r->last_step)},
+    const lk_score timings[] = {
         {"examples_per_second", .value = r->unlogged_examples / r->unlogged_seconds},
         {"data_seconds", .value = times.seconds[LK_PHASE_DATA]},
         {"compute_seconds", .value = times.seconds[LK_PHASE_COMPUTE]},
         {"communication_seconds", .value = times.seconds[LK_PHASE_COMMUNICATION]},
         {"update_seconds", .value = times.seconds[LK_PHASE_UPDATE]},
-        {"skipped", .value = 1},
     };
-    enum { UNTIMED = 3 }; /* all that a later launch knows of a line that it writes late */
-    write_line(r, "train", values, steps > 0 ? LK_COUNT(values) - !skipped : UNTIMED);
+    lk_score values[4 + LK_LOGGED_TERMS + LK_COUNT(timings)];
+    int count = list_losses(r, values);
+    values[count++] =
+        (lk_score){"lr", .value = lk_model_rate(r->job->model, progress->step - 1, r->last_step)};
+    /* A later launch does not know the timings of a line that it writes late. */
+    LK_EACH (timing, &timings[0], steps > 0 ? LK_COUNT(timings) : 0)
+        values[count++] = *timing;
+    if (skipped)
+        values[count++] = (lk_score){"skipped", .value = 1};
+    write_line(r, "train", values, count);
     progress->logged_step = progress->step;
     progress->unlogged_losses = 0;
     r->is_saved = false;

@@ -102,6 +102,8 @@ static void count_outcome(lk_progress *p, const lk_outcome *outcome)
         return;
     p->loss_sum = p->unlogged_losses ? p->loss_sum + p->loss : p->loss;
     p->loss_max = p->unlogged_losses ? fmax(p->loss_max, p->loss) : p->loss;
+    for (int i = 0; i < LK_LOGGED_TERMS; i++)
+        p->term_sums[i] = (p->unlogged_losses ? p->term_sums[i] : 0) + outcome->terms[i];
     p->unlogged_losses++;
 }
 

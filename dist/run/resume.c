@@ -98,6 +98,14 @@ static lk_status continue_in(lk_splits *s, lk_train_state *state, const char *di
     }
 }
 
+static bool have_same_losses(const lk_model *a, const lk_model *b)
+{
+    bool same = a->loss_count == b->loss_count;
+    for (int i = 0; same && i < a->loss_count; i++)
+        same = strcmp(a->losses[i].name, b->losses[i].name) == 0;
+    return same;
+}
+
 static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *path,
                              earlier_run *earlier)
 {
@@ -117,6 +125,8 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
     progress->shuffle_version = LK_SHUFFLE_VERSION;
     progress->best_step = 0; /* the new directory has none */
     progress->applied_steps = progress->skipped_steps = 0;
+    if (!have_same_losses(s->job->model, earlier->job.model))
+        lk_progress_forget_terms(progress);
     bool keeps_waiting = earlier->job.settings.patience &&
                          lk_stops_alike(s, &state->progress, &earlier->job) &&
                          progress->stale_validations < s->job->settings.patience;

@@ -2,6 +2,7 @@
 
 #include "dist/data/provenance.h"
 #include "io/job/changes.h"
+#include "nn/metrics/score.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -35,7 +36,7 @@ static const lk_tree *options_of_score(const lk_job *job, const lk_tree *name)
 {
     int score = 0;
     lk_job_find_score(job, name, &score);
-    return score > 0 ? job->model->metrics[score - 1].options : NULL;
+    return score > 0 ? lk_model_criterion_of(job->model, score)->options : NULL;
 }
 
 static bool is_same_score(const lk_job *job, const lk_tree *name, const lk_job *earlier,

@@ -131,8 +131,8 @@ lk_status lk_job_impose_names(lk_job *job, lk_tree *split)
 lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score)
 {
     lk_suggestion guess = {.word = name ? name->text : "loss"};
-    for (*score = 0; *score <= job->model->metric_count; ++*score) {
-        const char *known = *score ? job->model->metrics[*score - 1].name : "loss";
+    for (*score = 0; *score < lk_model_score_count(job->model); ++*score) {
+        const char *known = *score ? lk_model_criterion_of(job->model, *score)->log_key : "loss";
         if (!name || strcmp(known, guess.word) == 0)
             return lk_model_score_is_number(job->model, *score)
                        ? LK_OK

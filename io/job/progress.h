@@ -4,6 +4,7 @@
 
 #include "io/dataset/fingerprint.h"
 #include "io/dataset/leak.h"
+#include "nn/train/layout.h"
 
 typedef struct lk_progress {
     int64_t step;
@@ -23,10 +24,18 @@ typedef struct lk_progress {
     int64_t applied_steps, skipped_steps; /* in this run, without any that it resumed */
     int64_t unlogged_losses;              /* the finite ones since `logged_step` */
     double loss_sum, loss_max;            /* of those */
+    double term_sums[LK_LOGGED_TERMS];    /* of each loss in those, if there are several */
     lk_partition partition;               /* if a fraction is held out */
     uint64_t origin, origin_path;         /* fingerprints of the file of --init or --resume, or 0 */
     int64_t job_version; /* what the keys mean that the run's job file leaves out */
 } lk_progress;
+
+/* For unlogged steps of which only the total loss is known. */
+static inline void lk_progress_forget_terms(lk_progress *progress)
+{
+    for (int i = 0; i < LK_LOGGED_TERMS; i++)
+        progress->term_sums[i] = NAN;
+}
 
 enum { LK_JOB_VERSION = 2, LK_UNKNOWN_ORIGIN = 1 };
 

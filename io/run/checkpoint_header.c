@@ -10,16 +10,16 @@
 enum { FORMAT_VERSION = 2 };
 static const char format_name[] = "lockstep-checkpoint";
 
-#define AS(name, member, dtype, since)                    \
-    {                                                     \
-        name, offsetof(lk_progress, member), dtype, since \
+#define AS(name, member, dtype, since)                                                     \
+    {                                                                                      \
+        name, offsetof(lk_progress, member), sizeof((lk_progress){0}.member), dtype, since \
     }
 #define MEMBER(member, dtype, since) AS(#member, member, dtype, since)
 
 /* Each is an attribute of the root group. */
 static const struct member {
     const char *name;
-    size_t offset;
+    size_t offset, bytes;
     lk_dtype dtype;
     int since; /* the format version that brought it */
 } members[] = {
@@ -45,6 +45,7 @@ static const struct member {
     MEMBER(unlogged_losses, LK_I64, 2),
     MEMBER(loss_sum, LK_F64, 2),
     MEMBER(loss_max, LK_F64, 2),
+    MEMBER(term_sums, LK_F64, 2),
     AS("split_seed", partition.seed, LK_U64, 2),
     AS("split_training", partition.training, LK_I64, 2),
     AS("split_validation", partition.validation, LK_I64, 2),
@@ -53,6 +54,11 @@ static const struct member {
     MEMBER(origin_path, LK_U64, 2),
     MEMBER(job_version, LK_I64, 2),
 };
+
+static int64_t count_of(const struct member *m)
+{
+    return (int64_t)m->bytes / lk_dtypes[m->dtype].size;
+}
 
 #define EACH_MEMBER(m, version)                 \
     LK_EACH (m, &members[0], LK_COUNT(members)) \
@@ -78,7 +84,7 @@ static uint32_t checksum_of(const lk_header *header, int64_t version)
     const record_list lists[] = RECORDS_OF(header->provenance);
     uLong sum = crc32_z(0, (const Bytef *)header->job, strlen(header->job));
     EACH_MEMBER (m, version)
-        sum = crc32_z(sum, (const Bytef *)&header->progress + m->offset, lk_dtypes[m->dtype].size);
+        sum = crc32_z(sum, (const Bytef *)&header->progress + m->offset, m->bytes);
     LK_EACH (list, &lists[0], LK_COUNT(lists))
         sum = list->count ? crc32_z(sum, list->items, list->count * list->size) : sum;
     return (uint32_t)sum;
@@ -116,7 +122,7 @@ static lk_status read_progress(hid_t file, const char *path, int64_t version, lk
 {
     EACH_MEMBER (m, version) {
         char *value = (char *)progress + m->offset;
-        if (!lk_attribute_read(file, m->name, lk_hdf5_native_type(m->dtype), 1, value) ||
+        if (!lk_attribute_read(file, m->name, lk_hdf5_native_type(m->dtype), count_of(m), value) ||
             (m->dtype == LK_I64 && (*(int64_t *)value < 0 || *(int64_t *)value > (int64_t)1 << 53)))
             return lk_fail(LK_INVALID,
                            "%s is damaged: its attribute '%s' is missing or out of range", path,
@@ -220,7 +226,8 @@ bool lk_header_write(hid_t file, const lk_header *header)
         lk_write_crc32(file, checksum_of(header, FORMAT_VERSION)) &&
         write_provenance(file, &header->provenance);
     EACH_MEMBER (m, FORMAT_VERSION)
-        written = written && write_attribute(file, m->name, lk_hdf5_native_type(m->dtype),
-                                             (const char *)&header->progress + m->offset);
+        written = written && lk_attribute_write(file, m->name, lk_hdf5_native_type(m->dtype),
+                                                count_of(m) > 1 ? LK_SHAPE(count_of(m)) : LK_SCALAR,
+                                                (const char *)&header->progress + m->offset);
     return written;
 }

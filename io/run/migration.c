@@ -153,6 +153,7 @@ static void migrate_progress(const lk_tree *job, lk_progress *p)
     p->skipped_steps = !isfinite(p->loss);
     p->unlogged_losses = has_loss;
     p->loss_sum = p->loss_max = has_loss ? p->loss : 0;
+    lk_progress_forget_terms(p);
     p->partition = (lk_partition){.seed = lk_get_integer(lk_tree_get(job, "train"), "seed")};
     if (lk_get_real(lk_tree_get(job, "data"), "validation") > 0) {
         p->partition.training = p->examples;

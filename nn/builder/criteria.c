@@ -39,24 +39,67 @@ static lk_status read_kind(lk_model *model, lk_tree *options, const lk_registry 
     LK_TRY(lk_options_choose(&model->region, options, registry, &criterion->type));
     criterion->options = options;
     criterion->name = lk_get_string(options, lk_tree_get(options, "name") ? "name" : "type");
+    criterion->log_key = criterion->name;
+    criterion->ignores_nan = lk_get_flag(options, "ignore_nan");
     return LK_OK;
 }
 
 static lk_status read_loss(lk_model *model, lk_tree *options, lk_criterion *loss)
 {
     LK_TRY(read_kind(model, options, &lk_losses, loss));
-    return find_operands(model, loss);
+    LK_TRY(find_operands(model, loss));
+    if (loss->ignores_nan && loss->target < 0 && model->lint)
+        return lk_tree_fail(
+            options, "%s: 'ignore_nan' has no effect without a field or a layer as its 'target'",
+            loss->name);
+    return LK_OK;
 }
 
-/* A metric takes what it does not say from the first loss. A null says "none". */
+/* A loss without a name whose type has come before gets its position too. `keys` is a set. */
+static lk_status name_loss(lk_model *model, lk_criterion *loss, lk_tree *keys)
+{
+    lk_region *region = &model->region;
+    if (!lk_tree_get(loss->options, "name") && lk_tree_get(keys, loss->name))
+        loss->name = lk_region_format(region, "%s_%d", loss->name, (int)(loss - model->losses));
+    lk_tree *member = lk_tree_create(region, LK_TREE_SCALAR, "", keys);
+    if (!member || !loss->name ||
+        !(loss->log_key = lk_region_format(region, "loss/%s", loss->name)))
+        return LK_NO_MEMORY;
+    if (lk_tree_get(keys, loss->name))
+        return lk_tree_fail(loss->options, "the name '%s' is taken; give this loss another 'name'",
+                            loss->name);
+    lk_tree_append(keys, loss->name, member);
+    return LK_OK;
+}
+
+/* The output whose values these are, whatever their units. */
+static lk_output_id source_of(const lk_model *model, lk_output_id id)
+{
+    const lk_layer *layer = lk_model_layer(model, id);
+    bool passes_on = layer && (layer->type->changes_units || layer->type->keeps_units);
+    return passes_on && layer->input_count == 1 ? source_of(model, layer->inputs[0]) : id;
+}
+
+static bool loss_ignores_nan(const lk_model *model, lk_output_id target)
+{
+    LK_EACH (loss, model->losses, model->loss_count)
+        if (loss->ignores_nan && source_of(model, loss->target) == source_of(model, target))
+            return true;
+    return false;
+}
+
+/* A metric takes what it does not say from the first loss. A null says "none". One that looks at a
+ * layer of its own choice, without a target, takes nothing. */
 static lk_status read_metric(lk_model *model, lk_tree *options, lk_criterion *metric)
 {
-    static const char *const shared[] = {"input", "target", "mask", "sample_weight"};
+    static const char *const shared[] = {"input", "mask", "sample_weight", "target"};
     metric->names_input = lk_tree_entry(options, "input");
     metric->names_target = lk_tree_entry(options, "target");
     metric->names_threshold = lk_tree_get(options, "threshold");
     LK_TRY(read_kind(model, options, &lk_metrics, metric));
-    for (int i = 0; i < LK_COUNT(shared); i++) {
+    bool has_target = lk_metric_type_of(metric)->compares != LK_NOTHING;
+    int count = has_target ? LK_COUNT(shared) : metric->names_input ? 0 : LK_COUNT(shared) - 1;
+    for (int i = 0; i < count; i++) {
         const lk_tree *theirs = lk_tree_get(model->losses[0].options, shared[i]);
         if (theirs && !lk_tree_entry(options, shared[i]))
             LK_TRY(lk_tree_append_copy(&model->region, options, theirs));
@@ -66,7 +109,9 @@ static lk_status read_metric(lk_model *model, lk_tree *options, lk_criterion *me
     if (threshold && !metric->names_threshold && lk_model_probabilities(model, metric->input))
         threshold->text = "0.5";
     if (lk_metric_type_of(metric)->compares == LK_PREDICTED_QUANTITIES)
-        return lk_choose_units(model, metric);
+        LK_TRY(lk_choose_units(model, metric));
+    if (!lk_tree_get(options, "ignore_nan"))
+        metric->ignores_nan = loss_ignores_nan(model, metric->target);
     return LK_OK;
 }
 
@@ -93,6 +138,8 @@ static lk_status check_metric_name(const lk_model *model, const lk_criterion *me
 {
     static const char *const reserved[] = {"split", "step", "epoch", "loss", "seconds", "examples"};
     bool taken = false;
+    LK_EACH (loss, model->losses, lk_model_loss_terms(model))
+        taken |= strcmp(metric->name, loss->log_key) == 0;
     for (int i = 0; i < LK_COUNT(reserved); i++)
         taken |= strcmp(metric->name, reserved[i]) == 0;
     LK_EACH (other, model->metrics, model->metric_count) /* of two alike, the later is to blame */
@@ -139,10 +186,13 @@ lk_status lk_model_read_criteria(lk_model *model, const lk_tree *job)
     model->losses = lk_region_alloc(&model->region, losses->count, sizeof(lk_criterion));
     model->metrics =
         lk_region_alloc(&model->region, metrics ? metrics->count : 0, sizeof(lk_criterion));
-    if (!model->losses || !model->metrics)
+    lk_tree *keys = lk_tree_create(&model->region, LK_TREE_MAP, "", losses);
+    if (!model->losses || !model->metrics || !keys)
         return LK_NO_MEMORY;
     LK_EACH_CHILD (options, losses)
         LK_TRY(read_loss(model, options, &model->losses[model->loss_count++]));
+    LK_EACH (loss, model->losses, model->loss_count)
+        LK_TRY(name_loss(model, loss, keys));
     LK_EACH_CHILD (options, metrics)
         LK_TRY(read_metric(model, options, &model->metrics[model->metric_count++]));
     for (int i = 0; i < model->loss_count; i++)

@@ -62,6 +62,23 @@ static lk_value joint_mask(lk_comparison *c)
     return real ? lk_mul(c->g, real, given) : given;
 }
 
+/* 0 where the target is NaN, or NULL if that is not to be ignored. */
+static lk_value known_targets(lk_comparison *c)
+{
+    const lk_criterion *m = c->criterion;
+    if (!m->ignores_nan || m->target < 0)
+        return NULL;
+    lk_value target = lk_real(c->forward, c->forward->outputs[m->target]);
+    return fitted(c, "target", m->target, lk_equal(c->g, target, target));
+}
+
+static lk_value given_weight(lk_comparison *c)
+{
+    lk_output_id id = c->criterion->sample_weight;
+    return id < 0 ? NULL
+                  : fitted(c, "sample_weight", id, lk_real(c->forward, c->forward->outputs[id]));
+}
+
 bool lk_compare(lk_forward *f, const lk_criterion *criterion, lk_comparison *c)
 {
     lk_graph *g = f->g;
@@ -75,14 +92,12 @@ bool lk_compare(lk_forward *f, const lk_criterion *criterion, lk_comparison *c)
     check_copies(c, "sample_weight", criterion->sample_weight);
     c->data_mask = joint_mask(c);
     lk_value uncropped = lk_uncropped_mask(c);
-    c->real = lk_joint_mask(g, (lk_value[]){c->data_mask, uncropped}, 2);
+    c->real = lk_joint_mask(g, (lk_value[]){c->data_mask, uncropped, known_targets(c)}, 3);
     c->real_rows = c->real ? lk_reduce_max(g, c->real, lk_last_axis(y)) : NULL;
     c->y = lk_fill(g, y, c->real, 0);
-    if (criterion->sample_weight >= 0) {
-        lk_value given = lk_real(f, f->outputs[criterion->sample_weight]);
-        c->weight = fitted(c, "sample_weight", criterion->sample_weight, given);
-        c->weight = lk_fill(g, c->weight, lk_dim(c->weight, -1) == 1 ? c->real_rows : c->real, 0);
-    }
+    lk_value weight = given_weight(c);
+    if (weight)
+        c->weight = lk_fill(g, weight, lk_dim(weight, -1) == 1 ? c->real_rows : c->real, 0);
     return g->status == LK_OK;
 }
 
@@ -98,6 +113,28 @@ void lk_require_whole_rows(lk_comparison *c)
 {
     lk_require_one_per_row(c, "mask", c->real);
     lk_require_one_per_row(c, "sample_weight", c->weight);
+}
+
+lk_value lk_real_examples(lk_comparison *c)
+{
+    lk_value weight = given_weight(c);
+    lk_value examples = c->real ? lk_reduce_max(c->g, c->real, lk_example_axes(c->y)) : NULL;
+    if (weight && lk_example_size(weight) > 1)
+        lk_graph_fail(c->g, "it scores whole examples, so its sample_weight must have one value "
+                            "for each");
+    c->weight = weight ? lk_fill(c->g, weight, examples, 0) : NULL;
+    return examples;
+}
+
+lk_value lk_relative_errors(lk_comparison *c, lk_dtype dtype, lk_value real_examples)
+{
+    lk_graph *g = c->g;
+    lk_value target = lk_target_in(c, dtype), y = lk_cast(g, c->y, dtype);
+    if (c->criterion->target < 0 && lk_get_real(c->options, "target") == 0 && g->status == LK_OK)
+        return lk_graph_fail(g, "it divides by the norm of its target, which cannot be 0");
+    target = lk_fill(g, target, c->real, 0);
+    lk_value size = lk_fill(g, lk_norm(g, target, lk_example_axes(y), 2), real_examples, 1);
+    return lk_div(g, lk_norm(g, lk_sub(g, y, target), lk_example_axes(y), 2), size);
 }
 
 bool lk_target_has_classes(const lk_comparison *c)

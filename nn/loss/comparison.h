@@ -13,7 +13,7 @@ typedef struct lk_comparison {
     const lk_tree *options;
     lk_value y;         /* zero where it is not real */
     lk_value real;      /* all masks in one, or NULL */
-    lk_value data_mask; /* the same without a crop's, which checks of the data never see */
+    lk_value data_mask; /* the same without a crop's or NaN's, for checks of the data */
     lk_value real_rows; /* those with a real output, or NULL */
     lk_value weight;    /* the sample weight, or NULL */
 } lk_comparison;
@@ -27,6 +27,13 @@ void lk_require_one_per_row(lk_comparison *c, const char *key, lk_value x);
 /* Requires that of both the mask and the sample weight. */
 void lk_require_whole_rows(lk_comparison *c);
 
+/* For what scores whole examples: those with a real output, or NULL for all. It leaves c->weight
+ * with one value for each. */
+lk_value lk_real_examples(lk_comparison *c);
+
+/* For each example, norm(y - t) / norm(t) over its real outputs. */
+lk_value lk_relative_errors(lk_comparison *c, lk_dtype dtype, lk_value real_examples);
+
 /* The target, with a value for each of y's. */
 lk_value lk_target_in(lk_comparison *c, lk_dtype dtype);
 lk_value lk_target_values(lk_comparison *c); /* in the model's type */
@@ -38,6 +45,11 @@ lk_value lk_target_within(lk_comparison *c, int64_t low, int64_t high);
 /* The target, with a class for each of y's rows. */
 lk_value lk_target_classes(lk_comparison *c, int64_t ignored);
 bool lk_target_has_classes(const lk_comparison *c);
+
+static inline lk_axes lk_example_axes(lk_value y)
+{
+    return lk_all_axes(y) & ~LK_AXIS(0);
+}
 
 static inline lk_shape lk_row_shape(lk_value y)
 {

@@ -132,11 +132,18 @@ static lk_value smoothed_terms(lk_comparison *c, lk_value y, lk_value probabilit
     return lk_fill(g, cross_entropy_terms(g, y, weighted_by_class(c, probabilities)), real, 0);
 }
 
-static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
+/* The truth for rows of competing logits. */
+typedef struct class_target {
+    lk_value classes;       /* NULL if the target holds distributions */
+    lk_value probabilities; /* one-hot for classes */
+    lk_value real;          /* without the rows of `ignore_index` */
+} class_target;
+
+static class_target read_classes(lk_comparison *c)
 {
     lk_graph *g = c->g;
     lk_forward *f = c->forward;
-    lk_value real = c->real;
+    lk_value y = c->y, real = c->real;
     if (lk_dim(y, -1) < 2)
         lk_graph_fail(
             g,
@@ -151,8 +158,7 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
     if (!lk_target_has_classes(c)) {
         if (lk_forward_lints(f) && ignored != LK_IGNORE_INDEX)
             lk_graph_fail(g, "'ignore_index' has no effect on distributions; use a 'mask'");
-        lk_value probabilities = lk_target_within(c, 0, LK_UNBOUNDED);
-        return ratio_of(c, smoothed_terms(c, y, probabilities, real), real, lk_row_shape(y));
+        return (class_target){NULL, lk_target_within(c, 0, LK_UNBOUNDED), real};
     }
 
     lk_value target = lk_target_classes(c, ignored);
@@ -161,13 +167,49 @@ static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
         lk_value skipped = lk_real(f, lk_equal(g, target, lk_integer(g, ignored)));
         real = lk_fill(g, lk_sub(g, lk_like(g, y, 1), skipped), real, 0);
     }
-    lk_value counts = real;
-    if (lk_tree_get(c->options, "class_weights"))
-        counts = lk_fill(g, lk_sum(g, weighted_by_class(c, hot), lk_last_axis(y)), real, 0);
-    if (lk_get_real(c->options, "label_smoothing") != 0)
-        return ratio_of(c, smoothed_terms(c, y, hot, real), counts, lk_row_shape(y));
-    lk_value scores = lk_fill(g, lk_cross_entropy(g, y, target), real, 0);
+    return (class_target){target, hot, real};
+}
+
+static lk_ratio cross_entropy(lk_comparison *c, lk_value y)
+{
+    lk_graph *g = c->g;
+    class_target t = read_classes(c);
+    lk_value counts = t.real;
+    if (t.classes && lk_tree_get(c->options, "class_weights"))
+        counts = lk_fill(g, lk_sum(g, weighted_by_class(c, t.probabilities), lk_last_axis(y)),
+                         t.real, 0);
+    if (!t.classes || lk_get_real(c->options, "label_smoothing") != 0)
+        return ratio_of(c, smoothed_terms(c, y, t.probabilities, t.real), counts, lk_row_shape(y));
+    lk_value scores = lk_fill(g, lk_cross_entropy(g, y, t.classes), t.real, 0);
     return ratio_of(c, counts ? lk_mul(g, scores, counts) : scores, counts, lk_row_shape(y));
+}
+
+static lk_ratio dice(lk_comparison *c, lk_value y)
+{
+    const double smoothing = 1e-5;
+    lk_graph *g = c->g;
+    if (y->shape.rank < 3)
+        lk_graph_fail(
+            g, "it needs an axis of positions before the classes, but the output has shape %s",
+            lk_example_text(y).text);
+    class_target t = read_classes(c);
+    c->real = t.real;
+    lk_value examples = lk_real_examples(c);
+    lk_value said = lk_fill(g, lk_softmax(g, y), t.real, 0);
+    lk_value truth = lk_fill(g, t.probabilities, t.real, 0);
+    lk_axes positions = lk_example_axes(y) & ~lk_last_axis(y);
+    lk_value overlap = lk_scale(g, lk_sum(g, lk_mul(g, said, truth), positions), 2);
+    lk_value sizes = lk_sum(g, lk_add(g, said, truth), positions);
+    lk_value similarity =
+        lk_div(g, lk_add_scalar(g, overlap, smoothing), lk_add_scalar(g, sizes, smoothing));
+    lk_value scores = lk_mean(g, lk_sub(g, lk_like(g, y, 1), similarity), lk_last_axis(y));
+    return ratio_of(c, scores, examples, scores->shape);
+}
+
+static lk_ratio relative_l2(lk_comparison *c, lk_value y)
+{
+    lk_value examples = lk_real_examples(c), scores = lk_relative_errors(c, y->dtype, examples);
+    return ratio_of(c, scores, examples, scores->shape);
 }
 
 static lk_value read_target(lk_comparison *c, lk_target_kind kind)
@@ -193,13 +235,22 @@ static lk_ratio from_scores(lk_comparison *c, const lk_loss_type *type)
 }
 
 #define OUTPUT_WEIGHTS "output_weights", LK_REALS, .help = "a factor for each output"
+#define IGNORE_NAN \
+    "ignore_nan", LK_FLAG, .fallback = "false", .help = "outputs whose target is NaN do not count"
+#define IGNORE_INDEX                                                  \
+    "ignore_index", LK_INTEGER, .fallback = "-100", .min = -INFINITY, \
+                                .help = "a class that does not count"
 
-static const lk_option output_options[] = {{OUTPUT_WEIGHTS}, {0}};
+static const lk_option output_options[] = {{OUTPUT_WEIGHTS}, {IGNORE_NAN}, {0}};
+static const lk_option mean_options[] = {{OUTPUT_WEIGHTS}, {0}};
+static const lk_option relative_options[] = {{IGNORE_NAN}, {0}};
+static const lk_option dice_options[] = {{IGNORE_INDEX}, {0}};
 
 static const lk_option huber_options[] = {
     {"delta", LK_REAL, .fallback = "1", .above_min = true,
      .help = "where the square gives way to a line"},
     {OUTPUT_WEIGHTS},
+    {IGNORE_NAN},
     {0},
 };
 
@@ -207,6 +258,7 @@ static const lk_option binary_options[] = {
     {"pos_weight", LK_REALS, .fallback = "1",
      .help = "of the positive class, for all outputs or each"},
     {OUTPUT_WEIGHTS},
+    {IGNORE_NAN},
     {0},
 };
 
@@ -214,8 +266,7 @@ static const lk_option cross_entropy_options[] = {
     {"class_weights", LK_REALS, .help = "one for each class"},
     {"label_smoothing", LK_REAL, .fallback = "0", .max = 1,
      .help = "fraction of the target spread over all classes"},
-    {"ignore_index", LK_INTEGER, .fallback = "-100", .min = -INFINITY,
-     .help = "a class that does not count"},
+    {IGNORE_INDEX},
     {0},
 };
 
@@ -239,7 +290,7 @@ const lk_loss_type lk_loss_types[] = {
      .target = LK_COUNTS,
      .help = "of log rates",
      .math = "exp(y) - t * y"},
-    {{"mean", output_options},
+    {{"mean", mean_options},
      mean,
      .target = LK_NO_TARGET,
      .math = "y",
@@ -292,11 +343,26 @@ const lk_loss_type lk_loss_types[] = {
      .math = "-sum(class_weights * p * log_softmax(y)); "
              "p = (1 - label_smoothing) * (one_hot(t) or t) + label_smoothing / classes",
      .shapes = "y [..., classes], and t [...] or [..., classes]"},
+    {{"dice", dice_options},
+     .build = dice,
+     .per_example = true,
+     .input = LK_LOGITS,
+     .classes = LK_ONE_OF_MANY,
+     .help = "of logits against classes or distributions, for segmentation",
+     .math = "mean over classes of 1 - (2 * sum(p * t) + 1e-5) / (sum(p + t) + 1e-5), "
+             "summed over positions; p = softmax(y)",
+     .shapes = "y [positions..., classes], and t [positions...] or [positions..., classes]"},
+    {{"relative_l2", relative_options},
+     .build = relative_l2,
+     .per_example = true,
+     .target = LK_QUANTITIES,
+     .math = "norm(y - t) / norm(t)"},
     {.kind = {0}},
 };
 
 const lk_option lk_loss_options[] = {
     {"type", LK_TEXT, .required = true, .help = "which loss"},
+    {"name", LK_TEXT, .help = "one of several is logged as loss/NAME; by default its type"},
     {"input", LK_TEXT, .help = "a layer; by default the last"},
     {"target", LK_TEXT, .help = "a field, a layer or a number; all but mean need one"},
     {"mask", LK_TEXT, .help = "a field with a 0 or 1 for each example, row or output"},

@@ -37,6 +37,7 @@ typedef struct lk_loss_type {
     lk_ratio (*build)(lk_comparison *c,
                       lk_value y); /* instead of `score`, if it counts by itself */
     bool per_row;                  /* it is divided by the real rows, and not by the real outputs */
+    bool per_example;              /* or by the real examples */
     bool registered;
     lk_encoding input;
     lk_target_kind target;

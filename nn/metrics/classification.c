@@ -15,12 +15,11 @@ static lk_value predict(lk_comparison *c, const lk_metric_labels *labels)
     return lk_cast(g, lk_less(g, threshold, c->y), LK_I64);
 }
 
-/* The weighted sum of `x`, and the sum of the weights. */
 static lk_metric_terms weighted_mean(lk_graph *g, lk_value x, const lk_metric_labels *labels)
 {
-    x = lk_mul(g, lk_fill(g, lk_cast(g, x, LK_F64), labels->real, 0), labels->weight);
-    lk_value sums[] = {lk_sum_to(g, x, LK_SHAPE(1)), lk_sum_to(g, labels->weight, LK_SHAPE(1))};
-    return (lk_metric_terms){lk_concat(g, sums, LK_COUNT(sums), 0), NULL, 1, labels->independent};
+    lk_metric_terms terms = lk_weighted_sums(g, x, labels->real, labels->weight);
+    terms.independent = labels->independent;
+    return terms;
 }
 
 lk_metric_terms lk_find_hits(lk_comparison *c)
@@ -79,15 +78,9 @@ lk_metric_terms lk_find_cross_entropy(lk_comparison *c)
     return weighted_mean(c->g, cross_entropy(c, &labels), &labels);
 }
 
-double lk_hit_rate(const lk_metric_input *v, int64_t column)
-{
-    (void)column;
-    return v->sums[0] / v->sums[1];
-}
-
 double lk_perplexity(const lk_metric_input *v, int64_t column)
 {
-    return exp(lk_hit_rate(v, column));
+    return exp(lk_weighted_mean(v, column));
 }
 
 /* For each class or independent output: the weights of the true positives, of the predicted
@@ -124,11 +117,12 @@ lk_metric_terms lk_find_class_counts(lk_comparison *c)
 /* As in scikit-learn, a class that never came up is left out, and 0 / 0 is 0 in a mean over
  * several. A single output has no score then. */
 static double correct_over(const lk_metric_input *v, int64_t column, double predicted,
-                           double actual)
+                           double actual, double correct)
 {
     const double *sums = v->sums + column;
     int64_t width = v->metric->columns;
-    double divisor = predicted * sums[PREDICTED * width] + actual * sums[ACTUAL * width];
+    double divisor = predicted * sums[PREDICTED * width] + actual * sums[ACTUAL * width] +
+                     correct * sums[CORRECT * width];
     if (sums[SEEN * width] == 0 && !v->metric->independent)
         return NAN;
     return divisor != 0 || width == 1 ? sums[CORRECT * width] / divisor : 0;
@@ -136,17 +130,22 @@ static double correct_over(const lk_metric_input *v, int64_t column, double pred
 
 double lk_precision(const lk_metric_input *v, int64_t column)
 {
-    return correct_over(v, column, 1, 0);
+    return correct_over(v, column, 1, 0, 0);
 }
 
 double lk_recall(const lk_metric_input *v, int64_t column)
 {
-    return correct_over(v, column, 0, 1);
+    return correct_over(v, column, 0, 1, 0);
 }
 
 double lk_f1(const lk_metric_input *v, int64_t column)
 {
-    return correct_over(v, column, 0.5, 0.5);
+    return correct_over(v, column, 0.5, 0.5, 0);
+}
+
+double lk_iou(const lk_metric_input *v, int64_t column)
+{
+    return correct_over(v, column, 1, 1, -1);
 }
 
 /* [truth, prediction], and one such of 2 by 2 for each independent output. */

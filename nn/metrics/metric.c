@@ -36,11 +36,11 @@ static const lk_option roc_curve_options[] = {
 static const lk_metric_type types[] = {
     {{"accuracy", threshold_options},
      lk_find_hits,
-     .column = lk_hit_rate,
+     .column = lk_weighted_mean,
      .help = "fraction of correct predictions"},
     {{"top_k_accuracy", top_k_options},
      lk_find_top_hits,
-     .column = lk_hit_rate,
+     .column = lk_weighted_mean,
      .help = "fraction of rows whose class is among the top k"},
     {{"precision", threshold_options},
      lk_find_class_counts,
@@ -54,6 +54,11 @@ static const lk_metric_type types[] = {
      lk_find_class_counts,
      .column = lk_f1,
      .help = "the mean over the classes that occur or are predicted"},
+    {{"iou", threshold_options},
+     lk_find_class_counts,
+     .column = lk_iou,
+     .suffix = "_per_class",
+     .help = "intersection over union; the mean over the classes that occur or are predicted"},
     {{"confusion", threshold_options},
      lk_find_confusion,
      .finish = lk_finish_confusion,
@@ -81,6 +86,18 @@ static const lk_metric_type types[] = {
     {{"rmse", NULL}, REGRESSION, .column = lk_rmse, .minimised = true},
     {{"r2", NULL}, REGRESSION, .column = lk_r2, .shifted = true},
     {{"pearson", NULL}, REGRESSION, .column = lk_pearson, .shifted = true},
+    {{"relative_l2", NULL},
+     lk_find_relative_errors,
+     .column = lk_weighted_mean,
+     .compares = LK_PREDICTED_QUANTITIES,
+     .minimised = true,
+     .help = "norm(y - t) / norm(t), as a mean over examples"},
+    {{"mean", NULL},
+     lk_find_values,
+     .column = lk_weighted_mean,
+     .compares = LK_NOTHING,
+     .minimised = true,
+     .help = "of all values of its input, which may be any layer"},
     {.kind = {0}},
 };
 
@@ -93,6 +110,8 @@ static const lk_option common_options[] = {
     {"target", LK_TEXT, .help = "a field, a layer or a number; by default the first loss's"},
     {"mask", LK_TEXT, .help = "as for a loss; by default the first loss's"},
     {"sample_weight", LK_TEXT, .help = "as for a loss; by default the first loss's"},
+    {"ignore_nan", LK_FLAG,
+     .help = "as for a loss; by default true if a loss ignores its target's NaN"},
     {0},
 };
 
@@ -103,6 +122,19 @@ lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape)
     lk_graph *g = c->g;
     lk_value weight = c->weight ? lk_cast(g, c->weight, LK_F64) : lk_constant(g, LK_F64, 1);
     return lk_fill(g, lk_expand(g, weight, shape), real, 0);
+}
+
+lk_metric_terms lk_weighted_sums(lk_graph *g, lk_value x, lk_value real, lk_value weight)
+{
+    x = lk_mul(g, lk_fill(g, lk_cast(g, x, LK_F64), real, 0), weight);
+    lk_value sums[] = {lk_sum_to(g, x, LK_SHAPE(1)), lk_sum_to(g, weight, LK_SHAPE(1))};
+    return (lk_metric_terms){lk_concat(g, sums, LK_COUNT(sums), 0), .columns = 1};
+}
+
+double lk_weighted_mean(const lk_metric_input *v, int64_t column)
+{
+    (void)column;
+    return v->sums[0] / v->sums[1];
 }
 
 lk_metric_terms lk_forward_metric(lk_forward *f, const lk_criterion *metric)

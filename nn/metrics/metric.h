@@ -35,7 +35,7 @@ typedef struct lk_metric_type {
     lk_status (*finish)(const lk_metric_input *v);
     const char *suffix; /* of the key under which the columns' scores are shown, if they are */
     bool minimised;
-    enum { LK_PREDICTED_CLASSES, LK_PROBABILITIES, LK_PREDICTED_QUANTITIES } compares;
+    enum { LK_PREDICTED_CLASSES, LK_PROBABILITIES, LK_PREDICTED_QUANTITIES, LK_NOTHING } compares;
     lk_chart chart;
     bool shifted; /* it needs the shift estimate */
     const char *help;
@@ -52,5 +52,9 @@ lk_metric_terms lk_forward_metric(lk_forward *f, const lk_criterion *metric);
 
 /* f64, of `shape`: the sample weights where it is real, and zero elsewhere. */
 lk_value lk_metric_weights(lk_comparison *c, lk_value real, lk_shape shape);
+
+/* The sum of `x` times those weights, and the sum of the weights. lk_weighted_mean divides them. */
+lk_metric_terms lk_weighted_sums(lk_graph *g, lk_value x, lk_value real, lk_value weight);
+double lk_weighted_mean(const lk_metric_input *v, int64_t column);
 
 #endif

@@ -1,4 +1,4 @@
-/* Metrics of how far outputs lie from their targets, for each column of the last axis. */
+/* Metrics of how far outputs lie from their targets, most for each column of the last axis. */
 #include "nn/metrics/accumulators.h"
 #include "nn/metrics/formulas.h"
 
@@ -31,6 +31,19 @@ lk_metric_terms lk_find_moments(lk_comparison *c)
     for (int i = 0; i < MOMENTS; i++)
         sums[i] = lk_sum_to(g, lk_mul(g, weight, sums[i]), LK_SHAPE(lk_dim(y, -1)));
     return (lk_metric_terms){lk_concat(g, sums, MOMENTS, 0), .columns = lk_dim(y, -1)};
+}
+
+lk_metric_terms lk_find_relative_errors(lk_comparison *c)
+{
+    lk_value real = lk_real_examples(c), errors = lk_relative_errors(c, LK_F64, real);
+    return lk_weighted_sums(c->g, errors, real, lk_metric_weights(c, real, errors->shape));
+}
+
+lk_metric_terms lk_find_values(lk_comparison *c)
+{
+    if (lk_tree_get(c->options, "target"))
+        lk_graph_fail(c->g, "it takes no 'target'");
+    return lk_weighted_sums(c->g, c->y, c->real, lk_metric_weights(c, c->real, c->y->shape));
 }
 
 static double mean(const lk_metric_input *v, int64_t column, int moment)

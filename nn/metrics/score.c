@@ -98,10 +98,13 @@ lk_status lk_model_finish_scores(const lk_model *model, const lk_eval_totals *to
 {
     const double *sums = totals->accumulators;
     scores[0] = (lk_score){.name = "loss"};
-    for (int i = 0; i < model->loss_count; i++, sums += 2)
-        if (sums[1] > 0)
-            scores[0].value +=
-                lk_get_real(model->losses[i].options, "weight") * (sums[0] / sums[1]);
+    for (int i = 0; i < model->loss_count; i++, sums += 2) {
+        double value = sums[1] > 0 ? sums[0] / sums[1] : 0;
+        scores[0].value += lk_get_real(model->losses[i].options, "weight") * value;
+        if (lk_model_loss_terms(model))
+            scores[1 + model->metric_count + i] =
+                (lk_score){model->losses[i].log_key, .value = value};
+    }
     for (const lk_criterion *m = model->metrics; m < model->metrics + model->metric_count; m++) {
         lk_metric_input v = {.metric = m,
                              .sums = totals->accumulators + m->accumulator_offset,
@@ -115,14 +118,26 @@ lk_status lk_model_finish_scores(const lk_model *model, const lk_eval_totals *to
     return LK_OK;
 }
 
+static bool is_metric(const lk_model *model, int score)
+{
+    return score > 0 && score <= model->metric_count;
+}
+
+const lk_criterion *lk_model_criterion_of(const lk_model *model, int score)
+{
+    if (is_metric(model, score))
+        return &model->metrics[score - 1];
+    return score ? &model->losses[score - 1 - model->metric_count] : NULL;
+}
+
 bool lk_model_score_is_minimised(const lk_model *model, int score)
 {
-    return score == 0 || lk_metric_type_of(&model->metrics[score - 1])->minimised;
+    return !is_metric(model, score) || lk_metric_type_of(&model->metrics[score - 1])->minimised;
 }
 
 bool lk_model_score_is_number(const lk_model *model, int score)
 {
-    return score == 0 || lk_metric_type_of(&model->metrics[score - 1])->column;
+    return !is_metric(model, score) || lk_metric_type_of(&model->metrics[score - 1])->column;
 }
 
 bool lk_model_scores_need_shift(const lk_model *model)

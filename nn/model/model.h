@@ -79,12 +79,14 @@ typedef struct lk_parameter {
 /* A loss or a metric. */
 typedef struct lk_criterion {
     const char *name;
-    const void *type; /* an lk_loss_type or an lk_metric_type */
+    const char *log_key; /* a metric's name, or loss/NAME */
+    const void *type;    /* an lk_loss_type or an lk_metric_type */
     lk_tree *options;
     lk_output_id input, target;                      /* the target is -1 if it is a number */
     lk_output_id mask, sample_weight;                /* -1 if there is none */
     bool names_input, names_target, names_threshold; /* a metric's own, and no defaults */
-    bool classifies; /* it compares predicted classes; an autoencoder's cross-entropy does not */
+    bool ignores_nan; /* it leaves out the positions where its target is NaN */
+    bool classifies;  /* it compares predicted classes; an autoencoder's cross-entropy does not */
 
     /* What evaluation keeps for it: sums in the accumulators, and a record of each example. */
     int64_t accumulator_offset, accumulator_size, record_offset, record_size;
@@ -133,6 +135,8 @@ typedef struct lk_model {
     const struct lk_schedule_type *schedule;
     const char *moments[LK_MAX_MOMENTS]; /* what the optimizer keeps for each trained parameter */
     int moment_count;
+    int64_t history_size; /* of L-BFGS; 0 for any other optimizer */
+    double ema;           /* the decay of the parameters' moving average; 0 if there is none */
 
     int64_t accumulator_size, record_size; /* of an evaluation, in doubles */
     int64_t accumulator_capacity;          /* enough for the statistics of the dataset too */
@@ -170,6 +174,12 @@ static inline int64_t lk_model_copies(const lk_model *model, lk_output_id id)
 {
     const lk_layer *layer = lk_model_layer(model, id);
     return layer ? layer->copies : 1;
+}
+
+/* The losses that have a score of their own, beside their total. */
+static inline int lk_model_loss_terms(const lk_model *model)
+{
+    return model->loss_count > 1 ? model->loss_count : 0;
 }
 
 static inline bool lk_is_weight(const lk_parameter *p)

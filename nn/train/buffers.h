@@ -19,6 +19,7 @@ typedef struct lk_outcome {
     double loss;
     double finite; /* 0 if the loss or a gradient was not, and nothing was updated */
     double control_flags[LK_CONTROL_COUNT]; /* summed over the ranks */
+    double terms[LK_LOGGED_TERMS];          /* each of several losses, without its weight */
 } lk_outcome;
 
 /* The small values that graphs and the host share. */

@@ -50,7 +50,7 @@ bool lk_build_counts(lk_graph *g, const lk_buffer_layout *layout, const lk_train
     return needed;
 }
 
-lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers)
+lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers, lk_value *terms)
 {
     lk_graph *g = f->g;
     lk_value total = NULL;
@@ -64,7 +64,9 @@ lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers)
         lk_value divisor = lk_select(g, lk_positive(g, count), count, lk_like(g, count, 1));
         lk_value factor =
             lk_div(g, lk_like(g, count, lk_get_real(criterion->options, "weight")), divisor);
-        lk_value term = lk_mul(g, lk_sum_all(g, loss.scores), lk_real(f, factor));
+        lk_value sum = lk_sum_all(g, loss.scores), term = lk_mul(g, sum, lk_real(f, factor));
+        if (terms && i < LK_LOGGED_TERMS)
+            terms[i] = lk_div(g, sum, lk_real(f, divisor));
         total = total ? lk_add(g, total, term) : term;
     }
     return total;
@@ -131,7 +133,9 @@ void lk_build_gradients(lk_graph *g, const lk_buffer_layout *layout,
     for (int i = 0; i < f.model->parameter_count; i++)
         if (f.observations[i])
             put(&c, layout->offsets[i].gradient, f.observations[i]);
-    lk_value loss = lk_training_loss(&f, buffers);
+    lk_value terms[LK_LOGGED_TERMS], loss = lk_training_loss(&f, buffers, terms);
+    for (int i = 0, count = lk_layout_term_count(layout); i < count; i++)
+        put(&c, lk_layout_loss_offset(layout) - count + i, terms[i]);
     put(&c, lk_layout_loss_offset(layout), loss);
     put(&c, lk_layout_loss_offset(layout) + 1, LK_CONTROL_FLAGS(g, buffers, inputs));
     int64_t bucketed = lk_layout_bucketed_size(layout);

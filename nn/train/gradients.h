@@ -4,8 +4,9 @@
 
 #include "nn/train/buffers.h"
 
-/* The batch's part of the weighted sum of the losses. */
-lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers);
+/* The batch's part of the weighted sum of the losses. Unless `terms` is NULL, it gets that of the
+ * first LK_LOGGED_TERMS losses, without their weights. */
+lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers, lk_value *terms);
 
 /* Gives `sink` the gradient of each trained parameter, times the loss scale under f16. */
 void lk_backward_pass(lk_forward *f, const lk_train_buffers *buffers, lk_value loss,

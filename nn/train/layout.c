@@ -61,8 +61,8 @@ lk_status lk_layout_create(lk_region *region, const lk_model *model, lk_placemen
     cut_buckets(layout, placement.on_gpus);
     layout->parameters_size = layout->gradients_size = lk_layout_bucketed_size(layout);
     assign_offsets(layout, false);
-    layout->gradients_size =
-        lk_round_up(layout->gradients_size + 1 + LK_CONTROL_COUNT, layout->ranks);
+    layout->gradients_size += lk_layout_term_count(layout) + 1 + LK_CONTROL_COUNT;
+    layout->gradients_size = lk_round_up(layout->gradients_size, layout->ranks);
     return LK_OK;
 }
 

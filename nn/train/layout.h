@@ -1,7 +1,7 @@
 /* Where each parameter and each gradient lies in the flat buffers of one rank.
  *
  *     parameters   | trained, in the order of their layers | zeros | the others |
- *     gradients    | bucket 0      | bucket 1      | bucket 2      | statistics | loss | flags |
+ *     gradients    | bucket 0      | bucket 1      | bucket 2      | statistics | losses | flags |
  *     moments      | shard | shard | shard |
  *
  * Gradients are exchanged in buckets of one size, and each rank reduces one slice of each. It
@@ -12,6 +12,8 @@
 #include "nn/model/model.h"
 
 enum { LK_BLOCK = 64 }; /* elements; parameters and slices start and end on whole blocks */
+
+enum { LK_LOGGED_TERMS = 32 }; /* of several losses, a step reports so many apart */
 
 /* What a rank can ask of all others, at no cost, along with its gradients. */
 enum { LK_CONTROL_FAIL, LK_CONTROL_SAVE, LK_CONTROL_STOP, LK_CONTROL_COUNT };
@@ -53,6 +55,12 @@ static inline int64_t lk_layout_bucketed_size(const lk_buffer_layout *layout)
     return layout->buckets * layout->bucket_size;
 }
 
+static inline int lk_layout_term_count(const lk_buffer_layout *layout)
+{
+    return (int)lk_imin(lk_model_loss_terms(layout->model), LK_LOGGED_TERMS);
+}
+
+/* Of the total. Its terms lie just before it. */
 static inline int64_t lk_layout_loss_offset(const lk_buffer_layout *layout)
 {
     return layout->gradients_size - LK_CONTROL_COUNT - 1;

@@ -29,7 +29,7 @@ void lk_build_nonfinite_check(lk_graph *g, const lk_buffer_layout *layout,
     for (lk_output_id id = 0; id < count; id++)
         record(&(recorder){g, nonfinite}, id,
                lk_fill(g, lk_real(&f, f.outputs[id]), f.masks[id], 0));
-    lk_backward_pass(&f, buffers, lk_training_loss(&f, buffers), record,
+    lk_backward_pass(&f, buffers, lk_training_loss(&f, buffers, NULL), record,
                      &(recorder){g, nonfinite + count});
 }
 
@@ -59,7 +59,8 @@ lk_text lk_model_first_nonfinite(const lk_model *model, const double *nonfinite,
     lk_text text = {""};
     for (int i = 0; !loss_is_finite && i < model->loss_count; i++) {
         const lk_criterion *loss = &model->losses[i];
-        const lk_output_id operands[] = {loss->input, loss->target, loss->sample_weight};
+        const lk_output_id operands[] = {loss->input, loss->ignores_nan ? -1 : loss->target,
+                                         loss->sample_weight};
         for (int o = 0; o < LK_COUNT(operands); o++) {
             lk_output_id origin = find_origin(model, nonfinite, operands[o]);
             if (origin >= model->field_count)

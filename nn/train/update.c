@@ -177,6 +177,10 @@ static lk_value check_step(lk_graph *g, const lk_buffer_layout *layout,
     lk_assign(g, LK_CONTROL_FLAGS(g, buffers, outcome), flags);
     lk_assign(g, LK_STEP_SCALAR(g, buffers, outcome.loss),
               lk_span(g, layout, buffers->gradients, loss, LK_SCALAR));
+    int terms = lk_layout_term_count(layout);
+    if (terms)
+        lk_assign(g, lk_input(g, buffers->scalars->outcome.terms, LK_F64, LK_SHAPE(terms)),
+                  lk_span(g, layout, buffers->gradients, loss - terms, LK_SHAPE(terms)));
     lk_assign(g, LK_STEP_SCALAR(g, buffers, outcome.finite), finite);
     lk_value halted = LK_STEP_SCALAR(g, buffers, halted), zero = lk_like(g, finite, 0);
     lk_value allowed = lk_select(g, halted, zero, lk_select(g, failures, zero, finite));

@@ -18,7 +18,18 @@ def decisions(truth, said, weight, average):
     options = {"sample_weight": weight, "average": average, "zero_division": 0}
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(truth, said, **options)
     accuracy = np.average((truth == said).reshape(len(truth), -1).mean(axis=1), weights=weight)
-    return {"accuracy": accuracy, "precision": precision, "recall": recall, "f1": f1}
+    scores = {"accuracy": accuracy, "precision": precision, "recall": recall, "f1": f1}
+    return scores | {"iou": metrics.jaccard_score(truth, said, **options)}
+
+
+def overlaps(truth, said, weight, labels=None):
+    """A class that neither occurs nor is predicted has none."""
+    each = metrics.jaccard_score(
+        truth, said, labels=labels, sample_weight=weight, average=None, zero_division=0
+    ).tolist()
+    for i, label in enumerate(() if labels is None else labels):
+        each[i] = each[i] if label in truth or label in said else None
+    return {"iou_per_class": each}
 
 
 def areas(name, hot, scores, weight):
@@ -39,6 +50,7 @@ def classes(x, y, weight):
     options = {"labels": labels, "sample_weight": weight}
     return {
         **decisions(y, said, weight, "macro"),
+        **overlaps(y, said, weight, labels),
         **ranks(y[:, None] == labels, chances, weight),
         "top_k_accuracy": metrics.top_k_accuracy_score(y, x, k=2, **options),
         "confusion": metrics.confusion_matrix(y, said, **options),
@@ -49,6 +61,7 @@ def classes(x, y, weight):
 def binary(x, y, weight):
     return {
         **decisions(y, x[:, 0] > 0, weight, "binary"),
+        **overlaps(y, x[:, 0] > 0, weight, [1]),
         **ranks(y[:, None], expit(x), weight),
         "confusion": metrics.confusion_matrix(y, x[:, 0] > 0, sample_weight=weight),
         "perplexity": np.exp(metrics.log_loss(y, expit(x[:, 0]), sample_weight=weight)),
@@ -58,6 +71,7 @@ def binary(x, y, weight):
 def labels(x, y, weight):
     return {
         **decisions(y, x > 0, weight, "macro"),
+        **overlaps(y, x > 0, weight),
         **ranks(y, expit(x), weight),
         "confusion": metrics.multilabel_confusion_matrix(y, x > 0, sample_weight=weight),
     }

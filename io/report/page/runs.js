@@ -146,6 +146,7 @@ function curveCards(byTime) {
     runs.map(run => lineOf(run, split, name, x)).filter(line => line.points.length);
   const falls = name =>
     runs.some(run => run.validation.get(name)?.last < run.validation.get(name)?.first);
+  const termLines = name => [...lines("train", name), ...(isAlone ? lines("validation", name) : [])];
   const loss = {suitsLog: true, height: 300, legend: true};
   const losses = isAlone
     ? [{...loss, title: "Loss", lines: [...lines("train", "loss"), ...lines("validation", "loss")]}]
@@ -153,11 +154,15 @@ function curveCards(byTime) {
         {...loss, title: "Training loss", lines: lines("train", "loss")},
         {...loss, title: "Validation loss", lines: lines("validation", "loss")},
       ];
+  const terms = [...new Set(runs.flatMap(run => [...run.train.keys()]))].filter(name =>
+    name.startsWith("loss/"),
+  );
   const others = [
-    ...metrics.map(name => ({
+    ...[...new Set([...metrics, ...terms])].map(name => ({
       title: name,
-      lines: lines("validation", name),
-      suitsLog: falls(name),
+      lines: terms.includes(name) ? termLines(name) : lines("validation", name),
+      suitsLog: terms.includes(name) || falls(name),
+      legend: terms.includes(name),
     })),
     {title: "Learning rate", lines: lines("train", "lr"), fromZero: true},
     {title: "Examples a second", lines: lines("train", "examples_per_second"), fromZero: true},
