@@ -105,7 +105,7 @@ static lk_status check_scalar(const lk_tree *value, const char *owner, const lk_
         return check_range(value, owner, option, (double)integer, INT32_MAX);
     if ((type == LK_REAL || type == LK_REALS) && lk_parse_real(value->text, &real))
         return check_range(value, owner, option, real, INFINITY);
-    if (option->choices && value->key) { /* a choice stands alone, never in a list */
+    if (option->choices && (value->key || type == LK_TEXTS)) { /* never in a list of numbers */
         lk_suggestion suggestion = {.word = value->text};
         for (const char *const *choice = option->choices; *choice; choice++) {
             if (strcmp(*choice, value->text) == 0)

@@ -129,7 +129,8 @@ struct lk_graph {
     int count;
     lk_status status;
     lk_loop *loop; /* being built. A node joins it if one of its inputs has a loop. */
-    bool alone;    /* there are no other ranks to sum over */
+    const int64_t *unrolled_step; /* of a scan within that loop, or NULL */
+    bool alone;                   /* there are no other ranks to sum over */
 
     /* Mixed precision: while this is f16 or bf16, matmuls of f32 values are taken in that type. */
     lk_dtype autocast;

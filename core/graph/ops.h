@@ -233,7 +233,7 @@ typedef struct lk_recurrence {
     void *context;
 } lk_recurrence;
 
-/* The outputs of all steps, as [steps, ...]. */
+/* The outputs of all steps, as [steps, ...]. A scan in another's body is unrolled. */
 lk_value lk_scan(lk_graph *g, const lk_recurrence *how);
 
 /* Within a body: the current entry of a sequence [steps, ...]. */

@@ -11,7 +11,7 @@ typedef lk_scan_body scan;
 static void begin_loop(lk_graph *g, int64_t steps, bool reverse)
 {
     if (g->loop)
-        lk_graph_fail(g, "a scan cannot contain another");
+        lk_graph_fail(g, "a scan cannot be differentiated within another");
     g->loop = lk_graph_alloc(g, 1, sizeof *g->loop);
     if (g->loop)
         *g->loop = (lk_loop){steps, reverse, g->count, g->count - 1};
@@ -43,6 +43,9 @@ static lk_node entry_of(lk_graph *g, const lk_value *sequence)
 
 lk_value lk_this_step(lk_graph *g, lk_value sequence)
 {
+    if (g->unrolled_step)
+        return lk_reshape(g, lk_slice(g, sequence, 0, *g->unrolled_step, 1),
+                          lk_shape_example(&sequence->shape));
     if (!g->loop || sequence->loop || sequence->shape.rank == 0 ||
         lk_dim(sequence, 0) != g->loop->steps)
         return lk_graph_fail(g, "%s is not a sequence of the scan's length",
@@ -287,10 +290,35 @@ const lk_scan_body *lk_scan_body_of(lk_value y)
     return y->mark == LK_SCAN && lk_is_real(y->dtype) ? y->record : NULL;
 }
 
+/* Loops do not nest, so this builds the body once for each step. */
+static lk_value unroll(lk_graph *g, const lk_recurrence *how)
+{
+    lk_value *states = lk_graph_alloc(g, how->state_count + how->steps, sizeof(lk_value));
+    if (!states)
+        return LK_NONE;
+    for (int i = 0; i < how->state_count; i++)
+        states[i] = how->states[i];
+    lk_value *outputs = states + how->state_count;
+    const int64_t *outer = g->unrolled_step;
+    for (int64_t i = 0; i < how->steps && g->status == LK_OK; i++) {
+        int64_t step = how->reverse ? how->steps - 1 - i : i;
+        g->unrolled_step = &step;
+        lk_value y = how->body(g, states, how->context);
+        g->unrolled_step = outer;
+        if (y->shape.rank == LK_MAX_RANK)
+            return lk_graph_fail(g, "a step of shape %s has too many axes",
+                                 lk_shape_text(y->shape).text);
+        outputs[step] = lk_reshape(g, y, lk_shape_batch(1, &y->shape));
+    }
+    return g->status == LK_OK ? lk_concat(g, outputs, (int)how->steps, 0) : LK_NONE;
+}
+
 lk_value lk_scan(lk_graph *g, const lk_recurrence *how)
 {
     if (how->steps < 1)
         return lk_graph_fail(g, "a scan needs at least one step, not %" PRId64, how->steps);
+    if (g->loop)
+        return unroll(g, how);
     int count = how->state_count;
     scan *s = lk_graph_alloc(g, 1, sizeof *s);
     lk_value *values = lk_graph_alloc(g, count, 2 * sizeof(lk_value));

@@ -122,12 +122,9 @@ static lk_status open_job(lk_trainer *t, const char *origin)
     return t->mode == LK_TRAINS_FROM_MEMORY ? open_for_memory(t) : open_for_files(t);
 }
 
-/* The job's text is rank 0's, but each rank finds the shapes in the files that it sees. */
 static lk_status check_same_model(const lk_runtime *rt, const lk_model *model)
 {
-    LK_EACH (f, model->fields, model->field_count)
-        LK_TRY(lk_check_same(rt->world, "their data", "field '%s' with examples of shape %s",
-                             f->name, lk_shape_text(f->shape).text));
+    LK_TRY(lk_check_same_fields(rt->world, model));
     if (!model->bitwise)
         return LK_OK;
     return lk_check_same(rt->world, "their kind of processor, which train.bitwise forbids", "%s",

@@ -43,14 +43,14 @@ lk_status lk_check_labels(const lk_loader *l, const lk_class_rule *rule,
     return LK_OK;
 }
 
-lk_status lk_check_finite(const lk_loader *l, const bool *fields, int64_t row)
+lk_status lk_check_finite(const lk_loader *l, const bool *fields, int64_t row, bool allows_nan)
 {
     for (int f = 0; f < l->data.count; f++) {
         const lk_source *source = &l->data.sources[f];
         int64_t size = fields[f] && source->table ? lk_shape_size(&source->shape) : 0;
         for (int64_t i = 0; i < size; i++) {
             double value = lk_read_element(l->values[f].data, source->dtype, row * size + i);
-            if (isfinite(value))
+            if (isfinite(value) || (allows_nan && isnan(value)))
                 continue;
             lk_region region = {0};
             lk_set_message(

@@ -14,6 +14,7 @@ lk_status lk_check_labels(const lk_loader *loader, const lk_class_rule *rule,
                           const lk_example_ref *example, const char *values, int64_t first);
 
 /* Refuses NaN or infinity in the flagged `fields` of a row of the local batch, read from files. */
-lk_status lk_check_finite(const lk_loader *loader, const bool *fields, int64_t row);
+lk_status lk_check_finite(const lk_loader *loader, const bool *fields, int64_t row,
+                          bool allows_nan);
 
 #endif

@@ -159,6 +159,5 @@ lk_status lk_splits_choose(lk_splits *s, lk_data data, lk_tree **split)
 
 lk_status lk_splits_open_once(lk_splits *s, lk_tree *split, const bool *needed, lk_loader **loader)
 {
-    LK_TRY(open_loader(s, LK_LOADS_FILES_ONCE, split, needed, loader));
-    return lk_loader_prepare(*loader);
+    return open_loader(s, LK_LOADS_FILES_ONCE, split, needed, loader);
 }

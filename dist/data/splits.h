@@ -30,8 +30,8 @@ lk_status lk_splits_reopen(lk_splits *splits, lk_partition partition);
  * validation set. */
 lk_status lk_splits_choose(lk_splits *splits, lk_data data, lk_tree **split);
 
-/* A prepared loader for one pass over the fields that are `needed`. It must be closed even on
- * failure. */
+/* A loader, yet to be prepared, for one pass over the fields that are `needed`. It must be closed
+ * even on failure. */
 lk_status lk_splits_open_once(lk_splits *splits, lk_tree *split, const bool *needed,
                               lk_loader **loader);
 

@@ -10,6 +10,7 @@ typedef struct measurement {
     lk_pass pass;
     int parameter; /* the mean; the deviation follows it */
     bool *origins; /* of the layer's input */
+    bool ignores_nan;
 } measurement;
 
 static bool build_moments(lk_graph *g, const lk_batch *batch, int variant, void *context)
@@ -24,7 +25,7 @@ static lk_status refuse_nonfinite(void *context)
 {
     const measurement *m = context;
     for (int64_t row = 0; row < m->pass.loader->batch.count; row++)
-        LK_TRY(lk_check_finite(m->pass.loader, m->origins, row));
+        LK_TRY(lk_check_finite(m->pass.loader, m->origins, row, m->ignores_nan));
     return LK_OK;
 }
 
@@ -33,6 +34,7 @@ static lk_status refuse_channel(measurement *m, int64_t channel)
 {
     const lk_train_state *state = m->pass.state;
     const lk_layer *layer = state->model->parameters[m->parameter].layer;
+    m->ignores_nan = lk_get_flag(layer->options, "ignore_nan");
     m->origins =
         lk_region_alloc(&m->pass.region, lk_model_output_count(state->model), sizeof(bool));
     if (m->origins)
@@ -50,8 +52,8 @@ static lk_status refuse_channel(measurement *m, int64_t channel)
         return status;
     return lk_tree_fail(layer->options,
                         "layer '%s': channel %" PRId64
-                        " of its input is NaN or infinite somewhere in the training set%s",
-                        layer->name, channel, lk_error_message());
+                        " of its input is %sinfinite somewhere in the training set%s",
+                        layer->name, channel, m->ignores_nan ? "" : "NaN or ", lk_error_message());
 }
 
 static lk_status measure(measurement *m)

@@ -1,28 +1,29 @@
 #include "dist/eval/evaluate.h"
 
 #include "dist/comm/watchdog.h"
-#include "dist/data/file_loader.h"
 #include "dist/eval/label_check.h"
 #include "dist/eval/nonfinite_validation.h"
+#include "dist/eval/pass_data.h"
 
 static lk_status prepare(lk_evaluator *e, lk_splits *splits, lk_data data, const char *path,
-                         lk_loader **loader, lk_pass *pass)
+                         lk_pass_data *d, lk_pass *pass)
 {
     lk_tree *split = NULL;
     LK_TRY(lk_splits_choose(splits, data, &split));
-    LK_TRY(lk_splits_open_once(splits, split, splits->job->scored, loader));
-    LK_TRY(lk_evaluator_open_pass(e, *loader, pass));
+    LK_TRY(lk_pass_data_open(d, e->state, splits, split, splits->job->scored, true));
+    e->state = d->state;
+    LK_TRY(lk_evaluator_open_pass(e, d->loader, pass));
     if (!path)
         return LK_OK;
     LK_TRY(lk_pass_add_column(pass, (lk_column){"loss", .dtype = LK_F64}));
     return lk_pass_write_to(pass, splits->job, path, "--per-example");
 }
 
-static lk_status check_and_score(lk_evaluator *e, const lk_job *job, lk_pass *pass,
+static lk_status check_and_score(lk_evaluator *e, const lk_job *job, lk_pass_data *d, lk_pass *pass,
                                  lk_scores *scores)
 {
     lk_runtime_watch_interrupt(e->state->runtime);
-    LK_TRY(lk_loader_start(pass->loader));
+    LK_TRY(lk_pass_data_start(d));
     lk_world_begin(e->state->runtime->world, LK_NO_STEP, "evaluation");
     LK_TRY(lk_check_all_labels(e->state, pass->loader, job->scored, true));
     LK_TRY(lk_evaluator_run(e, pass, scores));
@@ -36,12 +37,15 @@ lk_status lk_evaluate(lk_evaluator *e, lk_splits *splits, lk_data data, const ch
                       lk_scores *scores)
 {
     const lk_runtime *rt = splits->runtime;
-    lk_loader *loader = NULL;
+    const lk_train_state *state = e->state;
+    lk_pass_data d = {0};
     lk_pass pass = {0};
-    lk_status status = lk_world_agree(rt->world, prepare(e, splits, data, path, &loader, &pass));
+    lk_status status = lk_world_agree(rt->world, prepare(e, splits, data, path, &d, &pass));
     if (status == LK_OK && pass.loader)
-        status = lk_runtime_ignore_interrupt(rt, check_and_score(e, splits->job, &pass, scores));
+        status =
+            lk_runtime_ignore_interrupt(rt, check_and_score(e, splits->job, &d, &pass, scores));
     status = lk_world_agree(rt->world, lk_pass_end(&pass, status));
-    lk_loader_close(loader);
+    e->state = state;
+    lk_pass_data_close(&d);
     return status;
 }

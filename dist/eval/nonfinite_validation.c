@@ -29,7 +29,7 @@ static lk_status check_own_examples(lk_loader *l, const bool *fields)
         if (status != LK_OK)
             return status == LK_INVALID ? LK_OK : status;
         for (int64_t row = 0; row < l->batch.count; row++)
-            LK_TRY(lk_check_finite(l, fields, row));
+            LK_TRY(lk_check_finite(l, fields, row, false));
         lk_world_beat(l->runtime->world);
     }
     return LK_OK;
@@ -46,7 +46,7 @@ static lk_status check_spoiled_examples(void *context)
     const double *losses = (const double *)s->pass.columns[s->pass.column_count - 1].host;
     for (int64_t row = 0; row < s->loader->batch.count; row++)
         if (!isfinite(losses[row]))
-            LK_TRY(lk_check_finite(s->loader, s->suspects, row));
+            LK_TRY(lk_check_finite(s->loader, s->suspects, row, false));
     return LK_OK;
 }
 

@@ -1,9 +1,9 @@
 #include "dist/eval/predict.h"
 
 #include "dist/comm/watchdog.h"
-#include "dist/data/file_loader.h"
 #include "dist/eval/label_check.h"
 #include "dist/eval/output_pass.h"
+#include "dist/eval/pass_data.h"
 #include "io/job/classifier.h"
 #include "nn/loss/loss.h"
 #include "nn/model/outputs.h"
@@ -15,7 +15,7 @@ typedef struct prediction {
     lk_splits *splits;
     lk_region region;
     lk_outputs outputs;
-    lk_loader *loader;
+    lk_pass_data data;
     lk_output_pass columns; /* the outputs, and then a classifier's logits */
 } prediction;
 
@@ -46,7 +46,7 @@ static lk_status add_columns(prediction *p)
     const lk_criterion *classifier = model->output_classifier;
     if (classifier)
         outputs[count++] = classifier->input;
-    LK_TRY(lk_output_pass_open(&p->columns, p->state, p->loader, outputs, count));
+    LK_TRY(lk_output_pass_open(&p->columns, p->data.state, p->data.loader, outputs, count));
     for (int i = 0; i < p->outputs.count; i++)
         LK_TRY(lk_pass_add_column(&p->columns.pass, (lk_column){p->outputs.names[i], model->dtype,
                                                                 .shape = p->columns.shapes[i]}));
@@ -59,7 +59,7 @@ static lk_status prepare(prediction *p, lk_data data, lk_names layers, const cha
     LK_TRY(lk_splits_choose(p->splits, data, &split));
     LK_TRY(lk_model_choose_outputs(p->state->model, layers.items, layers.count, &p->region,
                                    &p->outputs));
-    LK_TRY(lk_splits_open_once(p->splits, split, p->outputs.needed, &p->loader));
+    LK_TRY(lk_pass_data_open(&p->data, p->state, p->splits, split, p->outputs.needed, false));
     LK_TRY(add_columns(p));
     return lk_pass_write_to(&p->columns.pass, p->splits->job, path, "--output");
 }
@@ -67,9 +67,9 @@ static lk_status prepare(prediction *p, lk_data data, lk_names layers, const cha
 static lk_status check_and_predict(prediction *p)
 {
     lk_runtime_watch_interrupt(p->state->runtime);
-    LK_TRY(lk_loader_start(p->loader));
+    LK_TRY(lk_pass_data_start(&p->data));
     lk_world_begin(p->state->runtime->world, LK_NO_STEP, "prediction");
-    LK_TRY(lk_check_all_labels(p->state, p->loader, p->outputs.needed, false));
+    LK_TRY(lk_check_all_labels(p->data.state, p->data.loader, p->outputs.needed, false));
     return lk_pass_run(&p->columns.pass);
 }
 
@@ -82,7 +82,7 @@ lk_status lk_predict(const lk_train_state *state, lk_splits *splits, lk_data dat
     if (status == LK_OK)
         status = lk_runtime_ignore_interrupt(rt, check_and_predict(&p));
     status = lk_world_agree(rt->world, lk_pass_end(&p.columns.pass, status));
-    lk_loader_close(p.loader);
+    lk_pass_data_close(&p.data);
     lk_region_free(&p.region);
     return status;
 }

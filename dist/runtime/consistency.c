@@ -44,6 +44,14 @@ static lk_status hash_memory(lk_device *device, const char *memory, int64_t byte
     return status;
 }
 
+lk_status lk_check_same_fields(lk_world *world, const lk_model *model)
+{
+    LK_EACH (f, model->fields, model->field_count)
+        LK_TRY(lk_check_same(world, "their data", "field '%s' with examples of shape %s", f->name,
+                             lk_shape_text(f->shape).text));
+    return LK_OK;
+}
+
 lk_status lk_check_same_parameters(const lk_runtime *rt, const void *parameters, int64_t bytes,
                                    int64_t step)
 {

@@ -93,6 +93,14 @@ static lk_onnx_value translate_scan(lk_translation *t, lk_value x, const lk_scan
             directions[sequences++] = loop->reverse;
         }
     }
+    if (sequences == 0) { /* a Scan takes the number of its steps from one */
+        lk_onnx_input(o, lk_onnx_new_value(o), LK_I64, (lk_symbolic_shape){0});
+        o->in_body = false;
+        inputs[states] =
+            LK_ONNX(o, "Range", lk_onnx_number(o, LK_I64, 0),
+                    lk_onnx_number(o, LK_I64, (double)loop->steps), lk_onnx_number(o, LK_I64, 1));
+        directions[sequences++] = loop->reverse;
+    }
     o->in_body = false;
     outputs[states] = lk_onnx_new_value(o);
     lk_onnx_node(o, "Scan", inputs,
@@ -102,7 +110,7 @@ static lk_onnx_value translate_scan(lk_translation *t, lk_value x, const lk_scan
                                {"scan_output_directions", .list = directions, .count = 1}),
                  outputs);
     lk_proto_free(&o->body);
-    return sequences > 0 ? outputs[states] : lk_onnx_fail(o, "a layer's scan reads no sequence");
+    return outputs[states];
 }
 
 static lk_held translate(lk_translation *t, const source *s, lk_value x)

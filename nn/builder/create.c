@@ -4,6 +4,7 @@
 #include "nn/builder/expand.h"
 #include "nn/builder/independence.h"
 #include "nn/builder/lint.h"
+#include "nn/layers/rollout.h"
 #include "nn/loss/loss.h"
 #include "nn/metrics/accumulators.h"
 #include "nn/metrics/score.h"
@@ -48,16 +49,26 @@ static void check_update(lk_graph *g, lk_model *model)
             lk_constrain(g, p, lk_input(g, NULL, p->dtype, p->shape));
 }
 
-/* The first pass, with one example, finds every error of shape, the parameters, and which of them
- * a loss depends on. */
+/* With one example. It finds every error of shape, the parameters and the class rules, and gives
+ * the loss. */
+static lk_value run_first_pass(lk_forward *f)
+{
+    lk_model *model = f->draft;
+    if (!lk_forward_run(f, &(lk_batch){.rows = 1}))
+        return LK_NONE;
+    lk_choose_unrolled_rollouts(f);
+    model->layer_check_count = model->class_check_count;
+    lk_value loss = model->loss_count ? lk_forward_all_losses(f) : LK_NONE;
+    lk_lay_out_scores(f);
+    return loss;
+}
+
+/* Also finds the parameters that a loss depends on. */
 static lk_status complete(lk_model *model, lk_graph *g)
 {
     lk_forward f = {g, model, model, .training = true};
-    if (!lk_forward_run(&f, &(lk_batch){.rows = 1}))
-        return g->status;
-    model->layer_check_count = model->class_check_count;
-    lk_value loss = lk_forward_all_losses(&f);
-    lk_lay_out_scores(&f);
+    lk_value loss = run_first_pass(&f);
+    LK_TRY(g->status);
     model->accumulator_capacity = model->accumulator_size;
     LK_EACH (p, model->parameters, model->parameter_count)
         if (p->kind == LK_DATASET_MEAN)
@@ -99,6 +110,47 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
         *model = new;
     else
         lk_model_free(new);
+    return status;
+}
+
+/* Gives a shallow copy its own arrays of all that the first pass writes to. */
+static lk_status detach_copy(lk_model *copy, const lk_model *model)
+{
+    lk_region *region = &copy->region;
+    copy->class_rules = copy->class_checks = NULL;
+    copy->class_rule_count = copy->class_check_count = 0;
+    copy->record_size = 0;
+    copy->layers = lk_region_copy(region, model->layers, model->layer_count, sizeof(lk_layer));
+    copy->parameters =
+        lk_region_copy(region, model->parameters, model->parameter_count, sizeof(lk_parameter));
+    copy->losses = lk_region_copy(region, model->losses, copy->loss_count, sizeof(lk_criterion));
+    copy->metrics =
+        lk_region_copy(region, model->metrics, copy->metric_count, sizeof(lk_criterion));
+    if (!copy->layers || !copy->parameters || !copy->losses || !copy->metrics)
+        return LK_NO_MEMORY;
+    LK_EACH (p, copy->parameters, copy->parameter_count)
+        p->layer = copy->layers + (p->layer - model->layers);
+    return LK_OK;
+}
+
+lk_status lk_model_resize(const lk_model *model, const lk_field *fields, const bool *needed,
+                          bool is_scored, lk_model **resized)
+{
+    lk_model *copy = *resized = lk_alloc(1, sizeof *copy);
+    if (!copy)
+        return LK_NO_MEMORY;
+    *copy = *model;
+    copy->region = (lk_region){0};
+    copy->fields = fields;
+    copy->resized_for = needed;
+    if (!is_scored)
+        copy->loss_count = copy->metric_count = 0;
+    LK_TRY(detach_copy(copy, model));
+    lk_graph g = {0};
+    run_first_pass(&(lk_forward){&g, copy, copy, .training = false});
+    copy->accumulator_capacity = copy->accumulator_size;
+    lk_status status = g.status;
+    lk_graph_free(&g);
     return status;
 }
 

@@ -2,6 +2,7 @@
 
 #include "nn/builder/extension.h"
 #include "nn/layers/families.h"
+#include "nn/layers/rollout.h"
 #include "nn/model/init.h"
 #include "nn/model/names.h"
 #include "nn/model/noise.h"
@@ -135,9 +136,10 @@ static lk_status check_choice(lk_region *region, const lk_layer *layer, const ch
     return choice ? lk_options_choose(region, choice, registry, &unused) : LK_OK;
 }
 
-static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *block)
+/* Against `common`, and against the block's arguments or else the options of the layer's type. */
+static lk_status check_options(lk_region *region, const lk_layer *layer, const lk_option *common,
+                               const lk_tree *block)
 {
-    lk_region *region = &s->model->region;
     const lk_tree *arguments = lk_tree_get(block, "args");
     if (block && arguments->count > MAX_ARGUMENTS)
         return lk_tree_fail(arguments, "a block has at most %d arguments", MAX_ARGUMENTS);
@@ -148,9 +150,24 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     lk_text owner;
     snprintf(owner.text, sizeof owner.text, "layer '%s' (%s)", layer->name,
              lk_get_string(layer->options, "type"));
-    LK_TRY(lk_options_check(region, layer->options, owner.text, lk_layer_options,
-                            block ? table : layer->type->kind.options));
+    return lk_options_check(region, layer->options, owner.text, common,
+                            block ? table : layer->type->kind.options);
+}
 
+static lk_status inherit(lk_region *region, lk_tree *options, const lk_tree *use)
+{
+    for (int i = 0; i < LK_COUNT(inherited_keys); i++) {
+        const lk_tree *outer = lk_tree_get(use, inherited_keys[i]);
+        if (outer && !lk_tree_get(options, outer->key))
+            LK_TRY(lk_tree_append_copy(region, options, outer));
+    }
+    return LK_OK;
+}
+
+static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *block)
+{
+    lk_region *region = &s->model->region;
+    LK_TRY(check_options(region, layer, lk_layer_options, block));
     LK_TRY(check_choice(region, layer, "init", &lk_inits));
     LK_TRY(check_choice(region, layer, "constraint", &lk_constraints));
     LK_TRY(check_choice(region, layer, "weight_noise", &lk_weight_noises));
@@ -158,12 +175,7 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     if (lk_get_real(init, "low") > lk_get_real(init, "high"))
         return lk_tree_fail(init, "layer '%s': 'low' is above 'high'", layer->name);
     layer->inherits_init = !init;
-    for (int i = 0; i < LK_COUNT(inherited_keys); i++) {
-        const lk_tree *outer = lk_tree_get(s->use, inherited_keys[i]);
-        if (outer && !lk_tree_get(layer->options, outer->key))
-            LK_TRY(lk_tree_append_copy(region, layer->options, outer));
-    }
-    return LK_OK;
+    return inherit(region, layer->options, s->use);
 }
 
 static lk_status find_inputs(const scope *s, lk_layer *layer, lk_output_id previous)
@@ -222,13 +234,60 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
     return expand_list(&inner, lk_tree_get(block, "layers"), output);
 }
 
+/* The use of a block that a rollout's `block` stands for. */
+static lk_status find_rolled_block(const scope *s, const lk_layer *rollout, lk_layer *use,
+                                   const lk_tree **block)
+{
+    lk_region *region = &s->model->region;
+    LK_TRY(copy_counted(s, lk_tree_get(rollout->options, "block"), &use->options));
+    LK_TRY(lk_tree_spell_out(region, use->options));
+    lk_suggestion suggestion = {.word = lk_get_string(use->options, "type")};
+    if (!(*block = lk_tree_get(s->blocks, suggestion.word))) {
+        LK_EACH_CHILD (other, s->blocks)
+            lk_suggestion_offer(&suggestion, other->key);
+        return lk_tree_fail(use->options, "layer '%s': `blocks` has no '%s'; %s", use->name,
+                            suggestion.word, lk_suggestion_hint(&suggestion).text);
+    }
+    LK_TRY(check_options(region, use, lk_type_option, *block));
+    return inherit(region, use->options, rollout->options);
+}
+
+/* Into the layers that nn/layers/rollout.h describes. */
+static lk_status expand_rollout(const scope *s, const lk_layer *rollout, const char *shared_block,
+                                lk_output_id *output)
+{
+    lk_model *model = s->model;
+    const lk_tree *per_step = lk_tree_get(rollout->options, "per_step"), *block = NULL;
+    int fixed = rollout->input_count, count = fixed + (per_step ? lk_imax(per_step->count, 1) : 0);
+    lk_layer use = {rollout->name, .input_count = count};
+    LK_TRY(find_rolled_block(s, rollout, &use, &block));
+    if (!(use.inputs = lk_region_alloc(&model->region, count, sizeof *use.inputs)))
+        return LK_NO_MEMORY;
+    memcpy(use.inputs, rollout->inputs, fixed * sizeof *use.inputs);
+    for (int i = fixed; i < count; i++)
+        if (lk_name_resolve(model, s->prefix, lk_tree_at(per_step, i - fixed)->text,
+                            &use.inputs[i]) != LK_OK)
+            return lk_tree_fail(per_step, "layer '%s': %s", use.name, lk_error_message());
+    for (int i = 0; i < count; i = i ? i + 1 : fixed)
+        LK_TRY(add_layer(model,
+                         (lk_layer){use.name, i ? &lk_rollout_entry : &lk_rollout_state,
+                                    rollout->options, .inputs = &use.inputs[i], .input_count = 1},
+                         &use.inputs[i]));
+    LK_TRY(expand_block(s, &use, block, shared_block, output));
+    return add_layer(model,
+                     (lk_layer){use.name, rollout->type, rollout->options,
+                                .inputs = (lk_output_id[]){*output, *use.inputs}, .input_count = 2},
+                     output);
+}
+
 static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, const lk_tree *block,
                              lk_output_id *output)
 {
     static const lk_registry activations = {"activation", lk_activation_layers,
                                             sizeof(lk_layer_type), lk_type_option, NULL};
     const char *shared_block = NULL;
-    int index = block ? LK_NO_LAYER : s->model->layer_count;
+    bool rolls_out = !block && layer.type->rolls_out;
+    int index = block || rolls_out ? LK_NO_LAYER : s->model->layer_count;
     layer.name = lk_region_format(&s->model->region, "%s%s", layer.name, copy);
     if (!layer.name)
         return LK_NO_MEMORY;
@@ -236,6 +295,8 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
                           &shared_block));
     if (block)
         LK_TRY(expand_block(s, &layer, block, shared_block, output));
+    else if (rolls_out)
+        LK_TRY(expand_rollout(s, &layer, shared_block, output));
     else
         LK_TRY(add_layer(s->model, layer, output));
     lk_tree *activation = lk_tree_get(layer.options, "activation");
@@ -306,10 +367,12 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
     if (!block && !layer.type)
         return unknown_type(s, layer.options, layer.name);
     bool names_input = lk_tree_get(layer.options, "input") || lk_tree_get(layer.options, "inputs");
-    lk_layer_entry written = {
-        layer.name,         layer.options,
-        block != NULL,      layer.options->count,
-        model->layer_count, .default_input = names_input || s->block ? -1 : *last};
+    lk_layer_entry written = {layer.name,
+                              layer.options,
+                              block || layer.type->rolls_out,
+                              layer.options->count,
+                              model->layer_count,
+                              .default_input = names_input || s->block ? -1 : *last};
     LK_TRY(check_layer(s, &layer, block));
     LK_TRY(find_inputs(s, &layer, *last));
     LK_TRY(expand_copies(s, layer, block, last));

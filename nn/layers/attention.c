@@ -38,13 +38,16 @@ static void project(lk_call *c, const char *const *names, lk_value *x, int count
     lk_split(g, all, 2, count, x);
 }
 
-static void check_widths(lk_call *c, lk_value q, lk_value k, lk_value v, int64_t units)
+/* `group` heads of queries share one of keys and values. */
+static void check_widths(lk_call *c, lk_value q, lk_value k, lk_value v, int64_t units,
+                         int64_t group)
 {
-    int64_t heads = lk_get_integer(c->options, "heads");
-    if (lk_dim(q, 2) != lk_dim(k, 2))
-        lk_graph_fail(c->g, "without 'project', its queries %s and keys %s must be equally wide",
-                      lk_example_text(q).text, lk_example_text(k).text);
-    if (lk_tree_get(c->options, "units") && lk_dim(v, 2) != units)
+    int64_t heads = lk_get_integer(c->options, "heads") / group;
+    if (lk_dim(q, 2) != lk_dim(k, 2) * group)
+        lk_graph_fail(c->g, "without 'project', its queries %s and keys %s must %s",
+                      lk_example_text(q).text, lk_example_text(k).text,
+                      group > 1 ? "have heads of one width" : "be equally wide");
+    if (lk_tree_get(c->options, "units") && lk_dim(v, 2) * group != units)
         lk_graph_fail(c->g, "without 'project', its values %s cannot give %" PRId64 " units",
                       lk_example_text(v).text, units);
     lk_value uneven = lk_dim(k, 2) % heads ? k : v;
@@ -54,20 +57,68 @@ static void check_widths(lk_call *c, lk_value q, lk_value k, lk_value v, int64_t
                       lk_example_text(uneven).text);
 }
 
+/* Turns feature i of each head's first half, with feature i of its second, by an angle that grows
+ * with the step. The angles are f64, since f32 would lose them in a long sequence. */
+static lk_value rotate(lk_call *c, lk_value x, int64_t heads)
+{
+    lk_graph *g = c->g;
+    int64_t steps = lk_dim(x, 1), width = lk_dim(x, 2) / heads, half = width / 2;
+    if (width % 2 != 0)
+        return lk_graph_fail(g, "'rope' needs heads of an even width, not %" PRId64, width);
+    lk_value features = lk_cast(g, lk_index(g, LK_SHAPE(half)), LK_F64);
+    lk_value frequencies =
+        lk_exp(g, lk_scale(g, features, -log(lk_get_real(c->options, "rope")) / (double)half));
+    lk_value angles =
+        lk_mul(g, lk_cast(g, lk_index(g, LK_SHAPE(steps, 1, 1)), LK_F64), frequencies);
+    lk_value cosine = lk_cast(g, lk_cos(g, angles), x->dtype);
+    lk_value sine = lk_cast(g, lk_sin(g, angles), x->dtype), ab[2];
+    lk_split(g, lk_reshape(g, x, LK_SHAPE(lk_dim(x, 0), steps, heads, width)), 3, 2, ab);
+    lk_value turned[] = {lk_sub(g, lk_mul(g, ab[0], cosine), lk_mul(g, ab[1], sine)),
+                         lk_add(g, lk_mul(g, ab[1], cosine), lk_mul(g, ab[0], sine))};
+    return lk_reshape(g, lk_concat(g, turned, 2, 3), x->shape);
+}
+
+/* Gives each of x's heads `group` times in a row. */
+static lk_value repeat_heads(lk_graph *g, lk_value x, int64_t heads, int64_t group)
+{
+    int64_t rows = lk_dim(x, 0), steps = lk_dim(x, 1), width = lk_dim(x, 2) / heads;
+    if (group == 1)
+        return x;
+    x = lk_reshape(g, x, LK_SHAPE(rows, steps, heads, 1, width));
+    x = lk_expand(g, x, LK_SHAPE(rows, steps, heads, group, width));
+    return lk_reshape(g, x, LK_SHAPE(rows, steps, heads * group * width));
+}
+
 lk_value lk_layer_attend(lk_call *c, lk_value q, lk_value k, lk_value v, lk_value mask)
 {
-    int64_t units = lk_get_integer(c->options, "units");
+    lk_graph *g = c->g;
+    int64_t units = lk_get_integer(c->options, "units"),
+            heads = lk_get_integer(c->options, "heads");
+    int64_t kv_heads = lk_get_integer(c->options, "kv_heads");
     units = units ? units : lk_dim(q, 2);
+    kv_heads = kv_heads ? kv_heads : heads;
+    int64_t group = heads / kv_heads;
+    if (heads % kv_heads != 0)
+        return lk_graph_fail(g, "'kv_heads' must divide its %" PRId64 " heads", heads);
+    if (group > 1 && units % heads != 0)
+        return lk_graph_fail(g, "%" PRId64 " heads do not divide the width %" PRId64, heads, units);
     static const char *const names[] = {"q", "k", "v", "out"};
     lk_value x[] = {q, k, v};
+    const int64_t widths[] = {units, units / group, units / group};
     for (int first = 0, end = 0; first < 3; first = end) {
-        while (end < 3 && x[end] == x[first])
+        while (end < 3 && x[end] == x[first] && widths[end] == widths[first])
             end++;
-        project(c, names + first, x + first, end - first, units);
+        project(c, names + first, x + first, end - first, widths[first]);
     }
-    check_widths(c, x[0], x[1], x[2], units);
-    lk_value mixed = lk_attention(c->g, x[0], x[1], x[2], mask, lk_get_integer(c->options, "heads"),
-                                  lk_get_flag(c->options, "causal"));
+    check_widths(c, x[0], x[1], x[2], units, group);
+    if (lk_tree_get(c->options, "rope")) {
+        x[0] = rotate(c, x[0], heads);
+        x[1] = rotate(c, x[1], kv_heads);
+    }
+    for (int i = 1; i < 3; i++)
+        x[i] = repeat_heads(g, x[i], kv_heads, group);
+    lk_value mixed =
+        lk_attention(g, x[0], x[1], x[2], mask, heads, lk_get_flag(c->options, "causal"));
     project(c, names + 3, &mixed, 1, units);
     return mixed;
 }
@@ -106,6 +157,11 @@ static const lk_option options[] = {
     {"queries", LK_INTEGER, .required = true, .min = 1, .help = "how many it learns"},
     {"units", LK_INTEGER, .min = 1, .help = "the width of its output; by default the queries'"},
     {"causal", LK_FLAG, .fallback = "false", .help = "query i sees only the keys up to i"},
+    {"kv_heads", LK_INTEGER, .min = 1,
+     .help =
+         "heads of keys and values, each of which serves consecutive heads; by default `heads`"},
+    {"rope", LK_REAL, .above_min = true,
+     .help = "the base of a rotary embedding of queries and keys, such as 10000"},
     LK_ATTENTION_OPTIONS,
     {0},
 };

@@ -60,6 +60,8 @@ static lk_value position_embedding(lk_call *c, lk_value x)
     int64_t steps = lk_dim(x, 1);
     int64_t length =
         lk_tree_get(c->options, "length") ? lk_get_integer(c->options, "length") : steps;
+    if (c->layer->parameter_count) /* the steps may be other than those that it was made for */
+        length = c->forward->model->parameters[*c->layer->parameters].shape.dims[0];
     if (x->shape.rank != 3 || steps > length)
         return lk_graph_fail(
             c->g, "its input %s must be [time, features], with at most %" PRId64 " steps",

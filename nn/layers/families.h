@@ -10,7 +10,8 @@
 
 extern const lk_layer_type lk_activation_layers[], lk_linear_layers[], lk_window_layers[],
     lk_norm_layers[], lk_shape_layers[], lk_combining_layers[], lk_random_layers[],
-    lk_embedding_layers[], lk_sequence_layers[], lk_recurrent_layers[], lk_attention_layers[];
+    lk_embedding_layers[], lk_sequence_layers[], lk_recurrent_layers[], lk_attention_layers[],
+    lk_spectral_layers[], lk_rollout_layers[];
 
 typedef struct lk_layer_family {
     const char *title;

@@ -121,9 +121,12 @@ static lk_value standardize(lk_call *c, lk_value x)
     lk_forward *f = c->forward;
     lk_value mean, std;
     lk_layer_dataset_stats(c, lk_dim(x, -1), &mean, &std);
-    if (x->dtype != f->model->dtype && lk_get_flag(c->options, "exact"))
-        return lk_real(f, lk_div(g, lk_centered(g, x, mean), std));
-    return lk_div(g, lk_sub(g, lk_real(f, x), lk_real(f, mean)), lk_real(f, std));
+    lk_value y = x->dtype != f->model->dtype && lk_get_flag(c->options, "exact")
+                     ? lk_real(f, lk_div(g, lk_centered(g, x, mean), std))
+                     : lk_div(g, lk_sub(g, lk_real(f, x), lk_real(f, mean)), lk_real(f, std));
+    if (!lk_tree_get(c->options, "fill"))
+        return y;
+    return lk_fill(g, y, lk_equal(g, y, y), lk_get_real(c->options, "fill"));
 }
 
 static lk_value unstandardize(lk_call *c, lk_value x)
@@ -155,6 +158,8 @@ static const lk_option group_norm_options[] = {
 static const lk_option standardize_options[] = {
     {"exact", LK_FLAG, .fallback = "true",
      .help = "subtract the mean before f64 and integers are rounded to the job's type"},
+    {"ignore_nan", LK_FLAG, .help = "leave NaN out of the statistics; by default it is an error"},
+    {"fill", LK_REAL, .min = -INFINITY, .help = "replaces NaN in its output"},
     {0},
 };
 static const lk_option unstandardize_options[] = {

@@ -117,12 +117,16 @@ static lk_value move_along(lk_call *c, lk_value x, const leader *l, lk_axes axes
 
 static lk_value random_flip(lk_call *c, lk_value x)
 {
+    if (!c->forward->training)
+        return x;
     leader l = follow(c, "axis");
     return move_along(c, x, &l, l.option ? lk_read_axes(c->g, l.option, l.input, 1) : 0);
 }
 
 static lk_value random_crop(lk_call *c, lk_value x)
 {
+    if (!c->forward->training)
+        return x;
     leader l = follow(c, "padding");
     if (l.input->shape.rank < 3)
         return lk_graph_fail(c->g, "its input %s must be [positions..., channels]",

@@ -176,7 +176,8 @@ static const char cell_help[] =
 static const char cell_shapes[] =
     "[time, features] -> [time, units], or [time, 2 * units] if bidirectional";
 
-#define CELL .axes = 2, .features = LK_RECURRENT, .help = cell_help, .shapes = cell_shapes
+#define CELL \
+    .axes = 2, .recurrent = true, .features = LK_RECURRENT, .help = cell_help, .shapes = cell_shapes
 
 const lk_layer_type lk_recurrent_layers[] = {
     {{"rnn", recurrent_options}, .build = rnn, CELL, .math = "h = tanh(ih(x) + hh(h))"},
@@ -193,6 +194,7 @@ const lk_layer_type lk_recurrent_layers[] = {
     {{"recurrent_attention", attending_options},
      .build = recurrent_attention,
      .axes = 2,
+     .recurrent = true,
      .features = LK_AXIS_BOUND,
      .help = "each step attends over the input with its last state: `weight_ih`, `weight_hh`, "
              "`bias`, and the parameters of `attention`",

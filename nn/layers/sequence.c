@@ -25,21 +25,56 @@ static lk_value mask(lk_call *c, lk_value x)
     return x;
 }
 
-/* Without a real step it picks the first, which is zero. */
-static lk_value last_time_step(lk_call *c, lk_value x)
+/* Each example's last real step in one direction. Without a real step it picks one that is zero. */
+static lk_value final_step(lk_graph *g, lk_value x, lk_value mask, bool reverse)
 {
-    lk_graph *g = c->g;
     int64_t rows = lk_dim(x, 0), steps = lk_dim(x, 1), width = lk_example_size(x) / steps;
     lk_shape shape = lk_shape_example(&x->shape);
     shape.dims[0] = rows;
-    c->mask = NULL;
-    if (!c->masks[0])
-        return lk_reshape(g, lk_slice(g, x, 1, steps - 1, 1), shape);
-    lk_value positions = lk_select(g, c->masks[0], lk_index(g, LK_SHAPE(steps)), lk_integer(g, 0));
+    if (!mask)
+        return lk_reshape(g, lk_slice(g, x, 1, reverse ? 0 : steps - 1, 1), shape);
+    lk_value times = lk_index(g, LK_SHAPE(steps)), end = lk_integer(g, steps - 1);
+    lk_value order = lk_select(g, mask, reverse ? lk_sub(g, end, times) : times, lk_integer(g, 0));
+    lk_value last = lk_reduce_max(g, order, LK_AXIS(1));
     lk_value starts = lk_mul(g, lk_index(g, LK_SHAPE(rows, 1)), lk_integer(g, steps));
-    lk_value last = lk_add(g, starts, lk_reduce_max(g, positions, LK_AXIS(1)));
+    last = lk_add(g, starts, reverse ? lk_sub(g, end, last) : last);
     return lk_reshape(g, lk_gather(g, lk_reshape(g, x, LK_SHAPE(rows * steps, width)), last),
                       shape);
+}
+
+static lk_value last_time_step(lk_call *c, lk_value x)
+{
+    c->mask = NULL;
+    return final_step(c->g, x, c->masks[0], false);
+}
+
+/* Layers such as dropout may lie in between, since they leave each direction in its half. */
+static const lk_layer *find_recurrent_source(const lk_call *c)
+{
+    const lk_model *model = c->forward->model;
+    const lk_layer *layer = lk_model_layer(model, *c->layer->inputs);
+    while (layer && layer->input_count == 1 && layer->type->features == LK_ELEMENT_WISE &&
+           !layer->type->rearranges)
+        layer = lk_model_layer(model, *layer->inputs);
+    return layer && layer->type->recurrent ? layer : NULL;
+}
+
+static lk_value final_state(lk_call *c, lk_value x)
+{
+    lk_graph *g = c->g;
+    const lk_layer *source = find_recurrent_source(c);
+    if (!source)
+        return lk_graph_fail(g,
+                             "its input '%s' is not a recurrent layer; `last_time_step` takes any "
+                             "sequence",
+                             lk_model_output_name(c->forward->model, *c->layer->inputs));
+    int directions = lk_get_flag(source->options, "bidirectional") ? 2 : 1;
+    lk_value parts[2];
+    lk_split(g, x, 2, directions, parts);
+    for (int i = 0; i < directions; i++)
+        parts[i] = final_step(g, parts[i], c->masks[0], i == 1);
+    c->mask = NULL;
+    return lk_concat(g, parts, directions, 1);
 }
 
 static lk_value repeat_vector(lk_call *c, lk_value x)
@@ -80,6 +115,13 @@ const lk_layer_type lk_sequence_layers[] = {
      .keeps_units = true,
      .math = "y = x[the last real step], or 0 if there is none",
      .shapes = "[time, ...] -> [...]"},
+    {{"final_state", NULL},
+     .build = final_state,
+     .axes = 2,
+     .rearranges = true,
+     .help = "of a recurrent layer: PyTorch's `h_n`, with the two directions side by side",
+     .math = "y = h[the last real step], then h_reverse[the first real step]; 0 if there is none",
+     .shapes = "[time, features] -> [features]"},
     {{"repeat_vector", repeat_options},
      LK_BY_ELEMENT(repeat_vector, "y[t] = x"),
      .optional_inputs = 1,

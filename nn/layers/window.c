@@ -1,30 +1,43 @@
 /* Convolutions and pools. An example is [positions..., channels]. */
+#include "nn/layers/window.h"
+
 #include "nn/layers/families.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-static void read_each(lk_call *c, const char *key, int rank, int64_t *values)
+static const lk_tree *per_axis_option(lk_call *c, const char *key, int rank)
 {
     const lk_tree *option = lk_tree_get(c->options, key);
     if (option && option->kind == LK_TREE_LIST && option->count != rank)
         lk_graph_fail(c->g, "'%s' has %d values, but must have 1 or %d", key, option->count, rank);
+    return option;
+}
+
+void lk_read_each(lk_call *c, const char *key, int rank, int64_t *values)
+{
+    const lk_tree *option = per_axis_option(c, key, rank);
     for (int i = 0; option && i < rank; i++)
         values[i] = lk_as_integer(lk_tree_at(option, i));
 }
 
+int lk_spatial_rank(lk_call *c, lk_value x)
+{
+    int rank = (int)lk_imin(c->layer->type->axes - 1, LK_WINDOW_RANK);
+    if (x->shape.rank != rank + 2)
+        lk_graph_fail(c->g, "%s needs an input of %d axes, channels last, not %s",
+                      c->layer->type->kind.name, rank + 1, lk_example_text(x).text);
+    return rank;
+}
+
 static lk_window read_window(lk_call *c, lk_value x, const char *default_stride)
 {
-    int axes = c->layer->type->axes;
-    lk_window w = {.rank = axes <= LK_WINDOW_RANK ? axes - 1 : LK_WINDOW_RANK,
-                   .dilation = {1, 1, 1},
-                   .groups = 1};
-    if (x->shape.rank != w.rank + 2)
-        lk_graph_fail(c->g, "%s needs an input of %d axes, channels last, not %s",
-                      c->layer->type->kind.name, w.rank + 1, lk_example_text(x).text);
-    read_each(c, "kernel", w.rank, w.kernel);
-    read_each(c, lk_tree_get(c->options, "stride") ? "stride" : default_stride, w.rank, w.stride);
-    read_each(c, "dilation", w.rank, w.dilation);
-    read_each(c, "padding", w.rank, w.before);
+    lk_window w = {.rank = lk_spatial_rank(c, x), .dilation = {1, 1, 1}, .groups = 1};
+    lk_read_each(c, "kernel", w.rank, w.kernel);
+    lk_read_each(c, lk_tree_get(c->options, "stride") ? "stride" : default_stride, w.rank,
+                 w.stride);
+    lk_read_each(c, "dilation", w.rank, w.dilation);
+    lk_read_each(c, "padding", w.rank, w.before);
     for (int i = 0; i < w.rank; i++) {
         int64_t reach = w.dilation[i] * (w.kernel[i] - 1);
         w.after[i] = w.before[i];
@@ -51,6 +64,60 @@ static lk_value with_mask(lk_call *c, const lk_window *w, lk_value y)
     return y;
 }
 
+/* The entries of `axis` at the positions `from`, which is i64 [count]. */
+static lk_value take(lk_graph *g, lk_value x, int axis, lk_value from)
+{
+    int64_t lines = lk_size_of_axes(x, 0, axis), length = lk_dim(x, axis);
+    lk_value starts = lk_mul(g, lk_index(g, LK_SHAPE(lines, 1)), lk_integer(g, length));
+    lk_shape table = LK_SHAPE(lines * length, lk_size_of_axes(x, axis + 1, LK_MAX_RANK));
+    lk_shape shape = x->shape;
+    shape.dims[axis] = lk_size(from);
+    return lk_reshape(g, lk_gather(g, lk_reshape(g, x, table), lk_add(g, starts, from)), shape);
+}
+
+/* The position that stands for each of `at`, which lie at most one length outside the axis. */
+static lk_value fold_back(lk_graph *g, lk_value at, int64_t length, const char *mode)
+{
+    lk_value zero = lk_integer(g, 0), last = lk_integer(g, length - 1);
+    if (strcmp(mode, "replicate") == 0)
+        return lk_min(g, lk_max(g, at, zero), last);
+    if (strcmp(mode, "reflect") == 0)
+        return lk_sub(g, last, lk_abs(g, lk_sub(g, last, lk_abs(g, at))));
+    lk_value turns = lk_sub(g, lk_less(g, at, zero), lk_less(g, last, at));
+    return lk_add(g, at, lk_mul(g, turns, lk_integer(g, length)));
+}
+
+static lk_value pad(lk_graph *g, lk_value x, int axis, int64_t before, int64_t after,
+                    const char *mode)
+{
+    int64_t length = lk_dim(x, axis), most = length - (strcmp(mode, "reflect") == 0);
+    if (lk_imax(before, after) > most && strcmp(mode, "replicate") != 0)
+        return lk_graph_fail(g,
+                             "'%s' can pad axis %d of its input by at most %" PRId64
+                             ", since its size is %" PRId64 ", but the padding is %" PRId64,
+                             mode, axis - 1, most, length, lk_imax(before, after));
+    lk_value at = lk_add_scalar(g, lk_index(g, LK_SHAPE(before + length + after)), (double)-before);
+    return take(g, x, axis, fold_back(g, at, length, mode));
+}
+
+/* Kernels pad only with zeros, so any other padding moves from the window into its input. */
+static lk_value pad_by_mode(lk_call *c, lk_value x, lk_window *w)
+{
+    const lk_tree *modes = per_axis_option(c, "padding_mode", w->rank);
+    const char *padding = lk_get_string(c->options, "padding");
+    for (int i = 0; modes && i < w->rank; i++) {
+        const char *mode = lk_tree_at(modes, i)->text;
+        if (strcmp(mode, "zeros") == 0)
+            continue;
+        if (lk_forward_lints(c->forward) && (!strcmp(padding, "0") || !strcmp(padding, "valid")))
+            return lk_graph_fail(c->g, "'padding_mode' has no effect without 'padding'");
+        if (w->before[i] + w->after[i] > 0)
+            x = pad(c->g, x, 1 + i, w->before[i], w->after[i], mode);
+        w->before[i] = w->after[i] = 0;
+    }
+    return x;
+}
+
 static lk_value conv(lk_call *c, lk_value x)
 {
     lk_window w = read_window(c, x, "stride");
@@ -66,7 +133,10 @@ static lk_value conv(lk_call *c, lk_value x)
         shape.dims[2 + i] = w.kernel[i];
     int64_t size = lk_shape_size(&shape), fan_in = size / channels;
     lk_value weight = lk_layer_weight(c, shape, fan_in, size / shape.dims[1]);
-    return with_mask(c, &w, lk_conv(c->g, x, weight, lk_layer_bias(c, channels, fan_in), &w));
+    lk_value bias = lk_layer_bias(c, channels, fan_in);
+    lk_window rest = w;
+    x = pad_by_mode(c, x, &rest);
+    return with_mask(c, &w, lk_conv(c->g, x, weight, bias, &rest));
 }
 
 /* Makes the output `stride` times as long. Where the windows overlap, `same` crops both ends, as
@@ -85,14 +155,17 @@ static lk_value conv_transpose(lk_call *c, lk_value x)
 {
     lk_window w = read_window(c, x, "stride");
     int64_t channels = lk_get_integer(c->options, "channels"), extra[LK_WINDOW_RANK] = {0};
-    read_each(c, "output_padding", w.rank, extra);
+    lk_read_each(c, "output_padding", w.rank, extra);
     bool causal = lk_get_is(c->options, "padding", "causal");
     if (!lk_tree_get(c->options, "output_padding") &&
         (causal || lk_get_is(c->options, "padding", "same")))
         multiply_by_stride(&w, causal, extra);
-    if (extra[0] >= w.stride[0] || extra[1] >= w.stride[1])
-        return lk_graph_fail(c->g, "'output_padding' must be smaller than 'stride'");
-    lk_shape shape = LK_SHAPE(lk_dim(x, -1), channels, w.kernel[0], w.kernel[1]);
+    lk_shape shape = LK_SHAPE(lk_dim(x, -1), channels);
+    for (int i = 0; i < w.rank; i++) {
+        if (extra[i] >= w.stride[i])
+            return lk_graph_fail(c->g, "'output_padding' must be smaller than 'stride'");
+        shape.dims[shape.rank++] = w.kernel[i];
+    }
     int64_t size = lk_shape_size(&shape), fan_in = size / lk_dim(x, -1); /* as PyTorch counts */
     lk_value weight = lk_layer_weight(c, shape, fan_in, size / channels);
     lk_value bias = lk_layer_bias(c, channels, fan_in);
@@ -159,6 +232,26 @@ static lk_value avg_pool(lk_call *c, lk_value x)
     return pool(c, x, true);
 }
 
+/* Each position becomes `factor`, which lie between it and one of its neighbors. */
+static lk_value interpolate(lk_graph *g, lk_value x, int axis, int64_t factor)
+{
+    lk_shape shape = x->shape;
+    int64_t length = shape.dims[axis];
+    shape.dims[axis] *= factor;
+    x = lk_reshape(g, x,
+                   LK_SHAPE(lk_size_of_axes(x, 0, axis), length, 1,
+                            lk_size_of_axes(x, axis + 1, LK_MAX_RANK)));
+    lk_value padded = pad(g, x, 1, 1, 1, "replicate");
+    lk_value part = lk_cast(g, lk_index(g, LK_SHAPE(factor, 1)), x->dtype);
+    lk_value offset = lk_div(g, lk_add_scalar(g, part, 0.5 - 0.5 * (double)factor),
+                             lk_like(g, x, (double)factor));
+    lk_value neighbor =
+        lk_select(g, lk_less(g, offset, lk_like(g, x, 0)), lk_slice(g, padded, 1, 0, length),
+                  lk_slice(g, padded, 1, 2, length));
+    lk_value y = lk_add(g, x, lk_mul(g, lk_abs(g, offset), lk_sub(g, neighbor, x)));
+    return lk_reshape(g, y, shape);
+}
+
 static lk_value upsample(lk_call *c, lk_value x)
 {
     int rank = x->shape.rank - 2;
@@ -166,7 +259,14 @@ static lk_value upsample(lk_call *c, lk_value x)
     if (rank > LK_WINDOW_RANK)
         return lk_graph_fail(c->g, "its input %s has more than %d spatial axes",
                              lk_example_text(x).text, LK_WINDOW_RANK);
-    read_each(c, "factor", rank, factors);
+    lk_read_each(c, "factor", rank, factors);
+    c->mask = NULL;
+    if (lk_get_is(c->options, "mode", "linear")) {
+        x = lk_real(c->forward, x);
+        for (int i = rank - 1; i >= 0; i--)
+            x = factors[i] > 1 ? interpolate(c->g, x, 1 + i, factors[i]) : x;
+        return x;
+    }
     lk_shape once = {2 * rank + 2, {lk_dim(x, 0)}}, shape = x->shape;
     once.dims[once.rank - 1] = lk_dim(x, -1);
     lk_shape repeated = once;
@@ -176,7 +276,6 @@ static lk_value upsample(lk_call *c, lk_value x)
         repeated.dims[2 + 2 * i] = factors[i];
         shape.dims[1 + i] *= factors[i];
     }
-    c->mask = NULL;
     return lk_reshape(c->g, lk_expand(c->g, lk_reshape(c->g, x, once), repeated), shape);
 }
 
@@ -223,6 +322,8 @@ static const lk_option conv_options[] = {
     {KERNEL},
     {STRIDE},
     {PADDING},
+    {"padding_mode", LK_TEXTS, .choices = LK_CHOICES("zeros", "circular", "reflect", "replicate"),
+     .help = "what the padding holds, along all axes or each; by default zeros"},
     {"dilation", LK_INTEGERS, .fallback = "1", .min = 1, .help = "between a window's taps"},
     {"groups", LK_INTEGER, .fallback = "1", .min = 1,
      .help = "of channels that are convolved apart"},
@@ -247,7 +348,9 @@ static const lk_option local_options[] = {{CHANNELS}, {KERNEL},         {STRIDE}
 
 static const lk_option upsample_options[] = {
     {"factor", LK_INTEGERS, .fallback = "2", .min = 1,
-     .help = "copies of a position, along all axes or each"},
+     .help = "multiplies the size, along all axes or each"},
+    {"mode", LK_TEXT, .choices = LK_CHOICES("nearest", "linear"),
+     .help = "`nearest` by default; `linear` is PyTorch's without `align_corners`"},
     {0},
 };
 
@@ -273,6 +376,12 @@ static const lk_option global_pool_options[] = {
             "weight[o, i, k] * x[p * stride + k * dilation - padding, i]",                         \
     .shapes = "[n..., in] -> [m..., channels], "                                                   \
               "m = floor((n + 2 * padding - dilation * (kernel - 1) - 1) / stride) + 1"
+#define CONV_TRANSPOSE                                                                             \
+    .build = conv_transpose, .features = LK_SLIDING_WINDOW,                                        \
+    .help = "`weight [in, out, kernel...]` and `bias`",                                            \
+    .math = "y = bias, then y[p * stride + k - padding, o] += weight[i, o, k] * x[p, i]",          \
+    .shapes = "[n..., in] -> [m..., channels], "                                                   \
+              "m = (n - 1) * stride + kernel - 2 * padding + output_padding"
 #define POSITIONS "m = floor((n + 2 * padding - kernel) / stride) + 1"
 #define LOCALLY_CONNECTED                                                                          \
     .build = locally_connected, .features = LK_SLIDING_WINDOW,                                     \
@@ -292,14 +401,9 @@ const lk_layer_type lk_window_layers[] = {
     {{"conv1d", conv_options}, CONV, .axes = 2},
     {{"conv2d", conv_options}, CONV, .axes = 3},
     {{"conv3d", conv_options}, CONV, .axes = 4},
-    {{"conv_transpose2d", transpose_options},
-     .build = conv_transpose,
-     .axes = 3,
-     .features = LK_SLIDING_WINDOW,
-     .help = "`weight [in, out, kernel...]` and `bias`",
-     .math = "y = bias, then y[p * stride + k - padding, o] += weight[i, o, k] * x[p, i]",
-     .shapes = "[n..., in] -> [m..., channels], "
-               "m = (n - 1) * stride + kernel - 2 * padding + output_padding"},
+    {{"conv_transpose1d", transpose_options}, CONV_TRANSPOSE, .axes = 2},
+    {{"conv_transpose2d", transpose_options}, CONV_TRANSPOSE, .axes = 3},
+    {{"conv_transpose3d", transpose_options}, CONV_TRANSPOSE, .axes = 4},
     {{"locally_connected1d", local_options}, LOCALLY_CONNECTED, .axes = 2},
     {{"locally_connected2d", local_options}, LOCALLY_CONNECTED, .axes = 3},
     {{"max_pool1d", pool_options}, MAX_POOL, .axes = 2},
@@ -322,7 +426,7 @@ const lk_layer_type lk_window_layers[] = {
      .exact = true,
      .features = LK_SLIDING_WINDOW,
      .keeps_units = true,
-     .math = "y[p] = x[floor(p / factor)]",
+     .math = "y[p] = x[floor(p / factor)], or x interpolated at (p + 0.5) / factor - 0.5",
      .shapes = "[n..., channels] -> [n * factor..., channels]"},
     {.kind = {0}},
 };

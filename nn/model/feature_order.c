@@ -71,6 +71,8 @@ static void find_layouts(const order_analysis *a)
             channel_order *output = &a->layouts[lk_model_output_of(a->model, layer)];
             if (keeps_layout(a, layer, *input) && a->layouts[*input] > *output)
                 *output = a->layouts[*input];
+            if (layer->type->rolls_out && a->layouts[*input] != CHANNELS_LAST)
+                *output = UNKNOWN_LAYOUT; /* its steps would come before the channels */
         }
 }
 

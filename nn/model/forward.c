@@ -83,8 +83,7 @@ static bool prepare_call(lk_call *c)
     const lk_layer *layer = c->layer;
     lk_value *inputs = lk_graph_alloc(c->g, layer->input_count, sizeof(lk_value));
     lk_value *masks = lk_graph_alloc(c->g, layer->input_count, sizeof(lk_value));
-    if (!f->draft)
-        c->parameters = lk_graph_alloc(c->g, layer->parameter_count, sizeof(lk_value));
+    c->parameters = lk_graph_alloc(c->g, layer->parameter_count, sizeof(lk_value));
     c->copies = lk_model_copies(f->model, layer->inputs[0]);
     for (int i = 0; i < layer->input_count && c->g->status == LK_OK; i++) {
         inputs[i] = prepare_input(c->forward, layer->type, layer->inputs[i]);
@@ -130,6 +129,21 @@ static void apply(lk_forward *f, const lk_layer *layer, lk_output_id output)
             lk_example_text(x).text, lk_example_text(f->outputs[output]).text);
 }
 
+void lk_forward_layers(lk_forward *f, const lk_layer *first, const lk_layer *end)
+{
+    for (const lk_layer *layer = first; layer < end && f->g->status == LK_OK; layer++) {
+        lk_output_id output = lk_model_output_of(f->model, layer);
+        f->outputs[output] = LK_NONE;
+        if (!lk_model_runs(f->model, layer))
+            continue;
+        apply(f, layer, output);
+        if (f->g->status == LK_OK && f->differentiable[output])
+            make_differentiable(f, output);
+        if (f->g->status == LK_INVALID)
+            lk_forward_blame(layer->options, "layer", layer->name);
+    }
+}
+
 bool lk_forward_run(lk_forward *f, const lk_batch *batch)
 {
     lk_graph *g = f->g;
@@ -140,23 +154,16 @@ bool lk_forward_run(lk_forward *f, const lk_batch *batch)
     f->moves = lk_graph_alloc(g, lk_model_output_count(model), sizeof(lk_moves));
     f->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     f->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
-    const bool *differentiable = read_by_registered_layers(f);
+    f->differentiable = read_by_registered_layers(f);
     for (int field = 0; field < model->field_count && g->status == LK_OK; field++) {
         lk_tensor given = batch->fields ? batch->fields[field] : (lk_tensor){0};
         f->outputs[field] = lk_input(g, given.data, given.dtype,
                                      lk_shape_batch(batch->rows, &model->fields[field].shape));
-        if (differentiable[field])
+        if (f->differentiable[field])
             make_differentiable(f, field);
     }
     g->autocast = model->autocast;
-    for (int i = 0; i < model->layer_count && g->status == LK_OK; i++) {
-        const lk_layer *layer = &model->layers[i];
-        apply(f, layer, model->field_count + i);
-        if (g->status == LK_OK && differentiable[model->field_count + i])
-            make_differentiable(f, model->field_count + i);
-        if (g->status == LK_INVALID)
-            lk_forward_blame(layer->options, "layer", layer->name);
-    }
+    lk_forward_layers(f, model->layers, model->layers + model->layer_count);
     g->autocast = LK_F32; /* losses and metrics are not rounded */
     return g->status == LK_OK;
 }

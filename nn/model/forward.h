@@ -20,13 +20,23 @@ typedef struct lk_moves {
     lk_value reordered; /* its last aligned form, if it still holds that form's positions */
 } lk_moves;
 
+/* A step of a rollout, other than its first. */
+typedef struct lk_rollout_step {
+    const struct lk_rollout_step *outer;
+    const lk_layer *state; /* the first of the rollout's layers */
+    bool is_draft;         /* it is part of the first pass */
+    lk_value index;        /* i64 */
+    lk_value *inputs;      /* of the block: the state, and then the entries of `per_step` */
+} lk_rollout_step;
+
 typedef struct lk_forward {
     lk_graph *g;
     const lk_model *model;
     lk_model *draft; /* the same model during the first pass, which completes it; otherwise NULL */
     lk_bindings bindings;
     bool training;
-    struct lk_probe *probe; /* optional: see nn/builder/independence.h */
+    const lk_layer *measured; /* optional: a rollout that has it runs only its first step */
+    struct lk_probe *probe;   /* optional: see nn/builder/independence.h */
 
     int64_t rows;
     lk_value *outputs, *masks;
@@ -34,6 +44,10 @@ typedef struct lk_forward {
     lk_value *parameters;   /* each is NULL until a layer asks for it */
     lk_value *observations; /* for each statistic: its weighted sum, then the weight */
     bool *used; /* for each output: whether a loss or a metric depends on it; NULL until asked */
+    const bool *differentiable; /* for each output: whether a layer may differentiate by it */
+
+    const lk_rollout_step *rollout; /* that is being built, or NULL */
+    int64_t unrolled_layers;
 
     /* Optional. For each class check: each example's largest invalid value, or -infinity. */
     lk_value *invalid_labels;
@@ -42,6 +56,9 @@ typedef struct lk_forward {
 
 /* False if the graph has failed. */
 bool lk_forward_run(lk_forward *f, const lk_batch *batch);
+
+/* Runs the layers from `first` up to `end`, perhaps again. */
+void lk_forward_layers(lk_forward *f, const lk_layer *first, const lk_layer *end);
 
 /* Says in the graph's error, which must be new, where in the job it arose. */
 void lk_forward_blame(const lk_tree *options, const char *noun, const char *name);

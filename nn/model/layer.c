@@ -81,12 +81,16 @@ static lk_value use_parameter(lk_call *c, lk_parameter wanted)
     if (c->g->status != LK_OK)
         return LK_NONE;
     int slot = find_slot(f->model, c->layer, wanted.key);
-    if (slot == c->layer->parameter_count && f->draft)
+    if (slot == c->layer->parameter_count && f->draft && !f->model->resized_for)
         declare(c, wanted);
     if (slot == c->layer->parameter_count)
         return lk_graph_fail(c->g, "'%s' was not there when the model was made", wanted.key);
     int index = c->layer->parameters[slot];
     const lk_parameter *p = &f->model->parameters[index];
+    if (!lk_shape_equal(&p->shape, &wanted.shape))
+        return lk_graph_fail(c->g, "its input %s needs a '%s' of shape %s, but it has one of %s",
+                             lk_example_text(*c->inputs).text, wanted.key,
+                             lk_shape_text(wanted.shape).text, lk_shape_text(p->shape).text);
     void *address = f->bindings.parameters ? f->bindings.parameters[index] : NULL;
     if (!f->parameters[index])
         f->parameters[index] = lk_input(c->g, address, p->dtype, p->shape);

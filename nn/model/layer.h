@@ -50,9 +50,11 @@ typedef struct lk_layer_type {
     lk_value (*build)(lk_call *c, lk_value x);
     lk_formula *formula;                      /* instead of `build`, if the graph is all it needs */
     lk_value (*move)(lk_call *c, lk_value x); /* repeats its flip or crop on another value */
-    bool recomputed; /* the formula has many steps, which are not worth storing */
-    bool registered; /* it may differentiate by its inputs */
-    bool random;     /* in training */
+    bool recomputed;                /* the formula has many steps, which are not worth storing */
+    bool registered;                /* it may differentiate by its inputs */
+    bool random;                    /* in training */
+    bool recurrent;                 /* it gives a state for each step */
+    bool rolls_out, is_block_input; /* the end and the start of a rollout's layers */
 
     /* Its inputs */
     int inputs;          /* 0 means one */

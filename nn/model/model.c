@@ -4,10 +4,15 @@
 
 void lk_model_needs(const lk_model *model, bool *needed)
 {
-    for (int i = model->layer_count - 1; i >= 0; i--)
-        for (int input = 0; needed[model->field_count + i] && input < model->layers[i].input_count;
-             input++)
-            needed[model->layers[i].inputs[input]] = true;
+    for (lk_output_id id = lk_model_output_count(model) - 1; id >= model->field_count; id--) {
+        const lk_layer *layer = lk_model_layer(model, id);
+        /* A layer in a rollout has the value of its last step, which takes all the others. */
+        for (lk_output_id inner = id - 1; layer->type->rolls_out && inner >= layer->inputs[1];
+             inner--)
+            needed[id] |= needed[inner];
+        LK_EACH (input, layer->inputs, needed[id] ? layer->input_count : 0)
+            needed[*input] = true;
+    }
 }
 
 void lk_model_mark_origins(const lk_model *model, lk_output_id id, bool *origins)
@@ -21,7 +26,7 @@ void lk_model_mark_origins(const lk_model *model, lk_output_id id, bool *origins
     }
 }
 
-static void mark_operands(const lk_criterion *criteria, int count, bool *needed)
+void lk_mark_operands(const lk_criterion *criteria, int count, bool *needed)
 {
     for (int i = 0; i < count; i++) {
         const lk_criterion *m = &criteria[i];
@@ -34,6 +39,6 @@ static void mark_operands(const lk_criterion *criteria, int count, bool *needed)
 
 void lk_model_mark_criterion_inputs(const lk_model *model, bool *needed)
 {
-    mark_operands(model->losses, model->loss_count, needed);
-    mark_operands(model->metrics, model->metric_count, needed);
+    lk_mark_operands(model->losses, model->loss_count, needed);
+    lk_mark_operands(model->metrics, model->metric_count, needed);
 }

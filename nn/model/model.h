@@ -15,6 +15,12 @@ typedef struct lk_field {
 /* Every field and every layer has one output. Fields are numbered first, then layers. */
 typedef int lk_output_id;
 
+/* What the first pass finds out about a rollout: see nn/layers/rollout.h. */
+typedef struct lk_rollout {
+    int first_check; /* of its block's class checks */
+    bool is_unrolled, is_unrolled_in_training;
+} lk_rollout;
+
 typedef struct lk_layer {
     const char *name;
     const struct lk_layer_type *type;
@@ -26,6 +32,7 @@ typedef struct lk_layer {
     int parameter_count;
     int64_t copies;     /* rows of its output for each example: 1, but for `stack` */
     lk_axes moved_axes; /* along which it flips or shifts its input in training */
+    lk_rollout rollout; /* that it is the state of */
 
     int source;             /* the earlier layer that `share`, `of` or `like` names */
     const char *shared_key; /* the one parameter that it takes from there; "" is all, NULL none */
@@ -114,6 +121,10 @@ typedef struct lk_model {
     bool lint; /* it refuses what is ambiguous or has no effect */
     const lk_tree *train;
 
+    /* NULL, unless the model is a copy for examples of other shapes. Then it runs only the layers
+     * that are flagged here, by their outputs. */
+    const bool *resized_for;
+
     const lk_field *fields;
     lk_layer *layers;
     lk_layer_entry *entries;
@@ -182,12 +193,20 @@ static inline int lk_model_loss_terms(const lk_model *model)
     return model->loss_count > 1 ? model->loss_count : 0;
 }
 
+static inline bool lk_model_runs(const lk_model *model, const lk_layer *layer)
+{
+    return !model->resized_for || model->resized_for[lk_model_output_of(model, layer)];
+}
+
 static inline bool lk_is_weight(const lk_parameter *p)
 {
     return p->kind == LK_WEIGHT || p->kind == LK_STATE_WEIGHT;
 }
 
-/* Flags the outputs that losses and metrics read. `needed` has a flag for each output. */
+/* Flags the outputs that some losses or metrics read. `needed` has a flag for each output. */
+void lk_mark_operands(const lk_criterion *criteria, int count, bool *needed);
+
+/* The same for all losses and metrics. */
 void lk_model_mark_criterion_inputs(const lk_model *model, bool *needed);
 
 /* Flags the outputs that any flagged output depends on. */

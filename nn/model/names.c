@@ -144,7 +144,7 @@ lk_status lk_name_source(const lk_model *model, lk_name_scope names, lk_layer *l
         return LK_OK;
     LK_TRY(find_referent(model, names.prefix, names.copy, node, layer, &found));
     *shared_block = found->name;
-    if (layer->type)
+    if (layer->type && !layer->type->rolls_out)
         return take_source(model, found, node, layer);
     return *layer->shared_key
                ? lk_tree_fail(node, "layer '%s': a block can share only a whole block, not '%s'",

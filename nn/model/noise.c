@@ -24,6 +24,22 @@ const lk_layer *lk_layer_leader(const lk_call *c)
     return layer;
 }
 
+/* What to add to a layer's key at this step of the rollouts that it is in, or NULL. Each rollout
+ * has a spacing of its own, so that the steps of nested ones do not meet. */
+static lk_value rollout_offset(const lk_forward *f, const lk_layer *layer)
+{
+    lk_graph *g = f->g;
+    lk_value offset = NULL;
+    for (const lk_rollout_step *step = f->rollout; step; step = step->outer) {
+        if (layer < step->state)
+            continue;
+        int64_t spacing = (int64_t)(lk_random_key(0, step->state->name) >> 40 | 1 << 24);
+        lk_value own = lk_mul(g, step->index, lk_integer(g, -spacing));
+        offset = offset ? lk_add(g, offset, own) : own;
+    }
+    return offset;
+}
+
 static lk_value draw_for_examples(lk_call *c, distribution *from, lk_shape shape)
 {
     lk_graph *g = c->g;
@@ -33,11 +49,13 @@ static lk_value draw_for_examples(lk_call *c, distribution *from, lk_shape shape
     int64_t size = lk_shape_size(&example);
     lk_value skipped =
         lk_mul(g, lk_input(g, f->bindings.first, LK_I64, LK_SCALAR), lk_integer(g, size));
+    lk_value offset = rollout_offset(f, layer);
     if (c->copies == 1) /* in the batch's own shape, so that it fuses with what it disturbs */
-        return draw(f, from, layer->name, NULL, lk_add(g, lk_index(g, shape), skipped));
+        return draw(f, from, layer->name, offset, lk_add(g, lk_index(g, shape), skipped));
     lk_value index = lk_add(g, lk_index(g, LK_SHAPE(f->rows * size)), skipped);
     lk_value copy = lk_index(g, LK_SHAPE(c->copies, 1));
-    return lk_reshape(g, draw(f, from, layer->name, copy, index), shape);
+    return lk_reshape(g, draw(f, from, layer->name, offset ? lk_add(g, offset, copy) : copy, index),
+                      shape);
 }
 
 lk_value lk_layer_uniform(lk_call *c, lk_shape shape)

@@ -49,19 +49,24 @@ static void fill_rows(const lk_forward *f, lk_layer_summary *rows, lk_summary *s
 {
     const lk_model *model = f->model;
     int count = 0, next_node = 0;
+    double earlier_steps = 0; /* of a rollout, whose nodes come before its last state */
     for (; count < model->field_count; count++)
         rows[count] =
             (lk_layer_summary){model->fields[count].name, .shape = model->fields[count].shape};
     for (int i = 0; i < model->layer_count; i++) {
         lk_layer_summary row = describe(f, i, &next_node);
         bool is_activation = i > 0 && row.name == model->layers[i - 1].name; /* the very string */
-        if (is_activation)
+        summary->total.flops += row.flops;
+        if (model->layers[i].type->rolls_out)
+            row.flops += earlier_steps, earlier_steps = 0;
+        if (model->layers[i].type->is_block_input)
+            earlier_steps += row.flops;
+        else if (is_activation)
             rows[count - 1].activation = row.type;
         else
             rows[count++] = row;
         summary->total.parameters += row.parameters;
         summary->total.trained += row.trained;
-        summary->total.flops += row.flops;
     }
     summary->layers = rows;
     summary->layer_count = count;

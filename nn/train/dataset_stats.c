@@ -78,13 +78,17 @@ void lk_build_moments(lk_graph *g, const lk_buffer_layout *layout, const lk_trai
 {
     const lk_model *model = layout->model;
     lk_forward f = lk_forward_over(g, layout, buffers, false);
+    const lk_layer *layer = f.measured = model->parameters[index].layer;
     if (!lk_forward_run(&f, batch))
         return;
-    const lk_layer *layer = model->parameters[index].layer;
     int64_t width = model->parameters[index].shape.dims[0];
     lk_value x = f.outputs[layer->inputs[0]];
     x = lk_get_flag(layer->options, "exact") ? x : lk_real(&f, x);
     lk_value mask = used_mask(&f, lk_model_output_of(model, layer));
+    if (lk_get_flag(layer->options, "ignore_nan") && lk_is_real(x->dtype)) {
+        x = lk_widen(g, x);
+        mask = lk_fill(g, lk_equal(g, x, x), mask, 0);
+    }
     lk_value rest = lk_centered(
         g, x, lk_accumulated_mean(g, buffers->shift_estimate, COUNTS * width, SUMS * width, width));
     lk_value terms[] = {

@@ -42,6 +42,20 @@ static lk_value tied(lk_graph *g, const lk_value *in, lk_value x, lk_value *stat
     return lk_concat(g, (lk_value[]){x, lk_slice(g, hidden, 1, 1, 2), in[START]}, 3, 1);
 }
 
+static lk_value running_mean(lk_graph *g, lk_value *state, void *sequence)
+{
+    return *state = lk_scale(g, lk_add(g, *state, lk_this_step(g, sequence)), 0.5);
+}
+
+/* The inner scan is unrolled only where the outer one is not. */
+static lk_value nesting(lk_graph *g, const lk_value *in, lk_value x, lk_value *state)
+{
+    lk_value sequence = lk_transpose(g, lk_add(g, lk_sin(g, state[0]), x));
+    lk_value start = lk_reshape(g, lk_slice(g, in[START], 1, 0, 1), LK_SHAPE(lk_dim(x, 0)));
+    lk_recurrence inner = {WIDTH, true, &start, 1, running_mean, (void *)sequence};
+    return state[0] = lk_transpose(g, lk_scan(g, &inner));
+}
+
 static lk_value attending(lk_graph *g, const lk_value *in, lk_value x, lk_value *state)
 {
     lk_value keys = lk_permute(g, in[SEQUENCE], (int[]){1, 0, 2});
@@ -54,7 +68,7 @@ static lk_value attending(lk_graph *g, const lk_value *in, lk_value x, lk_value 
 
 static const recurrence recurrences[] = {
     {"gated", gated}, {"swapping", swapping},   {"unchanging", unchanging},
-    {"tied", tied},   {"attending", attending},
+    {"tied", tied},   {"attending", attending}, {"nesting", nesting},
 };
 
 typedef struct trial {
@@ -240,11 +254,6 @@ static void a_scan_that_nothing_reads_does_not_run(void)
     rig_close(&r);
 }
 
-static lk_value nesting(lk_graph *g, lk_value *states, void *context)
-{
-    return scanned(g, context, states);
-}
-
 static lk_value shrinking(lk_graph *g, lk_value *states, void *context)
 {
     (void)context;
@@ -273,7 +282,6 @@ static void bad_scans_are_refused(void)
 {
     assert_refused((lk_recurrence){.steps = 0, .body = body}, "at least one step");
     assert_refused((lk_recurrence){.steps = 4, .body = body}, "[3, 2] is not a sequence of");
-    assert_refused((lk_recurrence){.steps = 3, .body = nesting}, "cannot contain another");
     assert_refused((lk_recurrence){.steps = 3, .body = summing}, "cannot sum over the ranks");
     assert_refused((lk_recurrence){.steps = 3, .body = shrinking}, "f32 [3, 2] into f32 []");
 }
