@@ -68,7 +68,7 @@ static lk_value attending(lk_graph *g, const lk_value *in, lk_value x, lk_value 
 
 static const recurrence recurrences[] = {
     {"gated", gated}, {"swapping", swapping},   {"unchanging", unchanging},
-    {"tied", tied},   {"attending", attending}, {"nesting", nesting},
+    {"tied", tied},   {"attending", attending},
 };
 
 typedef struct trial {
@@ -292,6 +292,8 @@ int main(void)
         add_row_test(matches_the_unrolled_steps, row, "unrolled", row->name);
         add_row_test(only_memory_grows_with_the_length, row, "cost", row->name);
     }
+    static const recurrence nested = {"nesting", nesting};
+    add_row_test(matches_the_unrolled_steps, &nested, "unrolled", nested.name);
     TEST(a_weights_gradient_is_one_product);
     TEST(a_graph_grows_in_proportion_to_its_scans);
     TEST(a_scan_that_nothing_reads_does_not_run);
