@@ -97,6 +97,9 @@ static lk_status export_with(exporting *e, format_writer *writer)
         return LK_NO_MEMORY;
     LK_TRY(lk_device_download(state->runtime->device, e->parameters, state->buffers.parameters,
                               bytes));
+    if (state->buffers.average)
+        LK_TRY(lk_device_download(state->runtime->device, e->parameters, state->buffers.average,
+                                  lk_layout_bytes(&state->layout, state->layout.trained_size)));
     return writer(e);
 }
 

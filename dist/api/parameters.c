@@ -89,8 +89,13 @@ static lk_status set_parameter(lk_train_state *state, lk_workspace *w, const cha
     LK_TRY(lk_world_broadcast(rt->world, staged->data, lk_tensor_bytes(staged)));
     state->needs_init[p - state->model->parameters] = false;
     state->is_edited = true;
-    return lk_world_agree(rt->world, lk_device_upload(rt->device, address_of(state, p),
-                                                      staged->data, lk_tensor_bytes(staged)));
+    status =
+        lk_device_upload(rt->device, address_of(state, p), staged->data, lk_tensor_bytes(staged));
+    if (status == LK_OK && state->buffers.average && p->role == LK_TRAINED)
+        status = lk_device_upload(
+            rt->device, lk_layout_parameter(&state->layout, state->buffers.average, p).data,
+            staged->data, lk_tensor_bytes(staged));
+    return lk_world_agree(rt->world, status);
 }
 
 lk_status lk_trainer_set_parameter(lk_trainer *trainer, const char *name, const lk_tensor *values)

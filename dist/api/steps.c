@@ -142,9 +142,10 @@ static lk_status take_step(lk_trainer *t, const lk_examples *batch, int count, l
 {
     lk_world *world = t->runtime.world;
     lk_progress *progress = &t->state.progress;
-    pending_step step = {&t->stepper,
-                         {progress, .inputs.rate = lk_model_rate(t->job.model, progress->step,
-                                                                 t->job.settings.steps)}};
+    pending_step step = {
+        &t->stepper,
+        {progress, .inputs.rate = lk_model_rate(t->job.model, &progress->plateau, progress->step,
+                                                t->job.settings.steps)}};
     LK_TRY(lk_world_agree(world, entered == LK_OK ? take_batch(t, batch, count) : entered));
     LK_TRY(all_gather_headers(&t->step_api));
     LK_TRY(lk_world_agree(world, prepare(t, &step.request.examples)));
@@ -198,7 +199,7 @@ static lk_status load(lk_train_state *state, const char *path, lk_region *region
     LK_TRY(lk_checkpoint_read_header(*checkpoint, region, &header));
     state->progress = header.progress;
     LK_TRY(lk_state_load_parameters(state, *checkpoint));
-    return lk_state_adopt_moments(state, *checkpoint, header.job);
+    return lk_state_adopt_optimizer(state, *checkpoint, header.job);
 }
 
 lk_status lk_trainer_resume(lk_trainer *t, const char *path)

@@ -125,10 +125,12 @@ static lk_status open_job(lk_trainer *t, const char *origin)
 static lk_status check_same_model(const lk_runtime *rt, const lk_model *model)
 {
     LK_TRY(lk_check_same_fields(rt->world, model));
-    if (!model->bitwise)
+    if (!model->bitwise && !model->history_size)
         return LK_OK;
-    return lk_check_same(rt->world, "their kind of processor, which train.bitwise forbids", "%s",
-                         rt->device->kind.text);
+    return lk_check_same(rt->world,
+                         model->bitwise ? "their kind of processor, which train.bitwise forbids"
+                                        : "their kind of processor, which lbfgs forbids",
+                         "%s", rt->device->kind.text);
 }
 
 static lk_status connect_and_allocate(lk_trainer *t)
@@ -219,7 +221,8 @@ static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_names chang
     LK_TRY(lk_suggest_checkpoint(lk_checkpoint_open(path, checkpoint), path));
     LK_TRY(lk_job_from_checkpoint(*checkpoint, path, changes, &t->job, &t->state.progress));
     LK_TRY(create_state(t));
-    return lk_state_load_parameters(&t->state, *checkpoint);
+    LK_TRY(lk_state_load_parameters(&t->state, *checkpoint));
+    return lk_state_load_average(&t->state, *checkpoint);
 }
 
 static lk_status follow_root(lk_trainer *t)

@@ -14,7 +14,8 @@ static lk_status load_state(lk_train_state *state, const char *path, int64_t ste
     if (status == LK_OK)
         status = lk_state_load_parameters(state, checkpoint);
     if (status == LK_OK)
-        status = lk_state_load_moments(state, checkpoint);
+        status = step == state->progress.step ? lk_state_load_optimizer(state, checkpoint)
+                                              : lk_state_load_average(state, checkpoint);
     lk_checkpoint_close(checkpoint);
     lk_region_free(&region);
     return status;

@@ -11,7 +11,7 @@ enum { SECONDS_TO_EXIT = 1 };
 
 bool lk_run_is_finished(const lk_run *r, const lk_progress *at)
 {
-    return at->step >= r->last_step ||
+    return at->step >= r->last_step || at->lbfgs.converged ||
            (r->job->settings.patience && at->stale_validations >= r->job->settings.patience);
 }
 
@@ -22,13 +22,17 @@ bool lk_run_is_told_to_stop(const lk_run *r, const lk_progress *at)
            !lk_run_is_finished(r, at);
 }
 
-bool lk_run_validation_is_due(const lk_run *r, const lk_progress *at)
+static bool is_regular_validation(const lk_run *r, const lk_progress *at)
 {
     int64_t period = r->job->settings.validate_every;
+    return period ? lk_is_due(period, at->step) : at->position == 0;
+}
+
+bool lk_run_validation_is_due(const lk_run *r, const lk_progress *at)
+{
     return r->splits->validation && at->validated_step < at->step &&
            !lk_run_is_told_to_stop(r, at) &&
-           (lk_run_is_finished(r, at) ||
-            (period ? lk_is_due(period, at->step) : at->position == 0));
+           (lk_run_is_finished(r, at) || is_regular_validation(r, at));
 }
 
 bool lk_run_save_is_due(const lk_run *r, const lk_progress *at)
@@ -89,8 +93,8 @@ static lk_status log_step(lk_run *r, bool skipped)
     };
     lk_score values[4 + LK_LOGGED_TERMS + LK_COUNT(timings)];
     int count = list_losses(r, values);
-    values[count++] =
-        (lk_score){"lr", .value = lk_model_rate(r->job->model, progress->step - 1, r->last_step)};
+    values[count++] = (lk_score){"lr", .value = lk_model_rate(r->job->model, &progress->plateau,
+                                                              progress->step - 1, r->last_step)};
     /* A later launch does not know the timings of a line that it writes late. */
     LK_EACH (timing, &timings[0], steps > 0 ? LK_COUNT(timings) : 0)
         values[count++] = *timing;
@@ -116,6 +120,20 @@ static bool improves(const lk_run *r, const lk_tree *name, double *record)
         return false;
     *record = score;
     return true;
+}
+
+/* The extra validation at a run's end does not count, so that a run which is extended is the run
+ * that would have been longer. */
+static void watch_for_plateau(lk_run *r)
+{
+    lk_progress *progress = &r->state->progress;
+    int index = 0;
+    if (!r->job->settings.plateau || !is_regular_validation(r, progress))
+        return;
+    lk_job_find_score(r->job, r->job->settings.plateau, &index);
+    lk_plateau_observe(r->job->model, &progress->plateau, progress->step,
+                       r->evaluator->scores[index].value,
+                       lk_model_score_is_minimised(r->job->model, index));
 }
 
 /* One write may have to end before the last begins. */
@@ -212,6 +230,7 @@ lk_status lk_run_after_step(lk_run *r, bool skipped)
     if (status != LK_OK && status != LK_STOPPED)
         return save_before_failing(r, status);
     if (scores.count) {
+        watch_for_plateau(r);                        /* after the log has the rate of this step */
         lk_world_start_heartbeat(r->runtime->world); /* tables of many classes take long */
         write_line(r, "validation", scores.values, scores.count);
         if (r->runtime->is_root && r->runtime->listener.validated)

@@ -38,8 +38,8 @@ static lk_status launch(lk_run *r)
     if (r->pending_error == LK_OK)
         r->pending_error = lk_saver_poll(&r->saver);
     lk_step_request request = {&r->launched, lk_settings_next_batch(settings, &r->launched),
-                               .inputs.rate =
-                                   lk_model_rate(r->job->model, r->launched.step, r->last_step)};
+                               .inputs.rate = lk_model_rate(r->job->model, &r->launched.plateau,
+                                                            r->launched.step, r->last_step)};
     request.inputs.control_flags[LK_CONTROL_SAVE] =
         r->runtime->is_root && lk_now() - r->saved_at >= settings->save_every_seconds;
     request.inputs.control_flags[LK_CONTROL_STOP] =
@@ -61,7 +61,8 @@ static lk_status attempt_step(void *run, lk_outcome *outcome)
         r->launched = r->state->progress;
         LK_TRY(launch(r));
     }
-    if (!lk_run_validation_is_due(r, &r->launched) && !lk_run_save_is_due(r, &r->launched))
+    if (!r->stepper->lbfgs && !lk_run_validation_is_due(r, &r->launched) &&
+        !lk_run_save_is_due(r, &r->launched))
         LK_TRY(launch(r));
     LK_TRY(lk_step_wait(r->stepper, outcome));
     if (!lk_step_has_failed(outcome))

@@ -1,5 +1,6 @@
 /* The training loop's body. The host launches a step before it looks at the outcome of the one
- * before, so the device never waits. It holds back only where it must validate or save. */
+ * before, so the device never waits. It holds back only where it must validate or save, and under
+ * L-BFGS. */
 #ifndef LK_DIST_RUN_LOOP_H
 #define LK_DIST_RUN_LOOP_H
 

@@ -61,7 +61,7 @@ static lk_status continue_from(lk_splits *s, lk_train_state *state, const char *
     if (state->progress.step != step)
         return lk_fail(LK_INVALID, "%s holds step %" PRId64, path, state->progress.step);
     LK_TRY(lk_state_load_parameters(state, earlier->checkpoint));
-    LK_TRY(lk_state_load_moments(state, earlier->checkpoint));
+    LK_TRY(lk_state_load_optimizer(state, earlier->checkpoint));
     *damaged = false;
     const lk_provenance *before = &earlier->job.provenance;
     if (!lk_ranks_alike(s, &state->progress, &earlier->job) || before->train.count == 0)
@@ -112,13 +112,13 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
     lk_progress *progress = &state->progress;
     LK_TRY(open_earlier(path, earlier, &state->progress));
     LK_TRY(lk_state_load_parameters(state, earlier->checkpoint));
-    LK_TRY(lk_state_adopt_moments(state, earlier->checkpoint, earlier->job.text));
+    LK_TRY(lk_state_adopt_optimizer(state, earlier->checkpoint, earlier->job.text));
     LK_TRY(lk_provenance_start(s, &(lk_ancestor){path, &earlier->job, progress}));
     LK_TRY(check_names(s, lk_job_split(&earlier->job, "train"), path, true));
     bool other_data = progress->examples != s->train->data.examples;
     progress->examples = s->train->data.examples;
-    if (progress->position > 0 &&
-        (other_data || lk_settings_next_batch(&s->job->settings, progress) == 0)) {
+    if (progress->position > 0 && (other_data || s->job->model->history_size ||
+                                   lk_settings_next_batch(&s->job->settings, progress) == 0)) {
         progress->epoch++;
         progress->position = 0;
     }
@@ -127,6 +127,8 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
     progress->applied_steps = progress->skipped_steps = 0;
     if (!have_same_losses(s->job->model, earlier->job.model))
         lk_progress_forget_terms(progress);
+    if (!lk_plateaus_alike(s, progress, &earlier->job))
+        progress->plateau = (lk_plateau){.drops = progress->plateau.drops};
     bool keeps_waiting = earlier->job.settings.patience &&
                          lk_stops_alike(s, &state->progress, &earlier->job) &&
                          progress->stale_validations < s->job->settings.patience;

@@ -187,6 +187,11 @@ static lk_status conclude(lk_run *r)
     if (lk_run_is_told_to_stop(r, at) && !r->stop_requested)
         lk_inform(rt, "stopped at step %" PRId64 "; run again without --stop-at-step to continue",
                   at->step);
+    else if (at->lbfgs.converged)
+        lk_inform(rt, "lbfgs has converged at step %" PRId64 ": %s", at->step,
+                  at->lbfgs.converged == LK_SMALL_GRADIENT ? "the gradient is within tolerance_grad"
+                  : at->lbfgs.converged == LK_SMALL_CHANGE ? "the change is within tolerance_change"
+                                                           : "its line search finds no lower loss");
     else if (is_finished && at->step < r->last_step)
         lk_inform(
             rt, "stopped early at step %" PRId64 ": %s did not improve in %" PRId64 " validations",

@@ -59,6 +59,12 @@ bool lk_stops_alike(const lk_splits *s, const lk_progress *at, const lk_job *ear
            lk_validates_alike(s, at, earlier);
 }
 
+bool lk_plateaus_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
+{
+    return is_same_score(s->job, s->job->settings.plateau, earlier, earlier->settings.plateau) &&
+           lk_validates_alike(s, at, earlier);
+}
+
 static const char remedy[] =
     "If this is another job, give it its own --out. To go on from the run's "
     "weights, add --resume";
@@ -109,16 +115,23 @@ static lk_status check_same_validation(const lk_splits *s, const lk_progress *at
                : LK_OK;
 }
 
+static lk_status refuse_changed_score(const lk_tree *name, const char *watcher)
+{
+    return lk_tree_fail(name,
+                        "metric '%s' has changed since %s began to watch it. Undo the change, or "
+                        "start another directory with --out and --resume",
+                        name->text, watcher);
+}
+
 lk_status lk_check_same_run(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
 {
     LK_TRY(lk_job_check_changes(earlier, s->job, at));
     LK_TRY(check_same_training(s, at, earlier));
     LK_TRY(check_same_validation(s, at, earlier));
     if (s->job->settings.patience && at->best_step && !lk_stops_alike(s, at, earlier))
-        return lk_tree_fail(s->job->settings.stopping,
-                            "metric '%s' has changed since early stopping began to watch it. Undo "
-                            "the change, or start another directory with --out and --resume",
-                            s->job->settings.stopping->text);
+        return refuse_changed_score(s->job->settings.stopping, "early stopping");
+    if (s->job->settings.plateau && at->plateau.scores && !lk_plateaus_alike(s, at, earlier))
+        return refuse_changed_score(s->job->settings.plateau, "the schedule");
     if (at->shuffle_version != LK_SHUFFLE_VERSION)
         return lk_fail(LK_INVALID, "this run was shuffled by a newer Lockstep");
     return LK_OK;

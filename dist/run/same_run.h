@@ -18,4 +18,7 @@ bool lk_ranks_alike(const lk_splits *splits, const lk_progress *at, const lk_job
 /* Whether, besides, early stopping watches the same score. */
 bool lk_stops_alike(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
 
+/* Whether, besides, the schedule `plateau` of both watches the same score. */
+bool lk_plateaus_alike(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
+
 #endif

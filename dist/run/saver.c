@@ -57,9 +57,7 @@ lk_status lk_saver_poll(lk_saver *s)
 
 static double count_bytes(const lk_saver *s)
 {
-    const lk_buffer_layout *l = s->layout;
-    return (double)lk_layout_bytes(l,
-                                   l->parameters_size + l->model->moment_count * l->trained_size);
+    return (double)lk_layout_bytes(s->layout, lk_layout_saved_size(s->layout));
 }
 
 lk_status lk_saver_finish(lk_saver *s)

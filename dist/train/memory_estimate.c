@@ -7,6 +7,7 @@
 #include "io/dataset/decoded_cache.h"
 #include "nn/metrics/metric.h"
 #include "nn/train/graphs.h"
+#include "nn/train/lbfgs_graphs.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -131,6 +132,10 @@ static lk_status plan_training(dry_run *r, lk_batch batch)
     LK_TRY(measure(r, &g));
     lk_build_update(&g, layout, &r->buffers);
     LK_TRY(measure(r, &g));
+    for (lk_lbfgs_pass pass = 0; r->model->history_size && pass < LK_LBFGS_PASSES; pass++) {
+        lk_build_lbfgs_pass(&g, layout, &r->buffers, pass);
+        LK_TRY(measure(r, &g));
+    }
     lk_build_constraints(&g, layout, &r->buffers);
     return measure(r, &g);
 }
@@ -156,9 +161,22 @@ static lk_status add_splits(dry_run *r)
     return q->on_gpu ? LK_OK : plan_validation(r, batch);
 }
 
-static double moment_bytes(const lk_buffer_layout *l)
+static double optimizer_bytes(const lk_buffer_layout *l)
 {
-    return (double)lk_layout_bytes(l, l->model->moment_count * l->buckets * l->shard_size);
+    double pairs = (double)l->model->history_size, products = 2 * pairs * pairs * sizeof(double);
+    return (double)lk_layout_bytes(l, lk_layout_optimizer_size(l)) + products;
+}
+
+/* There are two copies: the snapshot, and HDF5's file in memory. A parameter's history passes
+ * through a third. */
+static double saving_bytes(const lk_buffer_layout *l)
+{
+    int64_t largest = 0;
+    LK_EACH (p, l->model->parameters, l->model->parameter_count)
+        if (p->role == LK_TRAINED)
+            largest = lk_imax(largest, lk_shape_size(&p->shape));
+    return (double)lk_layout_bytes(
+        l, 2 * (lk_layout_saved_size(l) + l->model->history_size * largest));
 }
 
 /* Under train.bitwise, a partial sum waits on each level of the tree over the micro-batches. */
@@ -226,9 +244,7 @@ static lk_memory_estimate list_parts(const dry_run *r)
     double activations = (double)r->arena_bytes + scratch;
     /* Decoding is over before the first step, so what comes later takes its memory first. */
     double decoding = fmax(0, (double)r->decoding_bytes - activations);
-    /* There are two copies: the snapshot, and HDF5's file in memory. */
-    double saving =
-        2 * (parameters + (double)lk_layout_bytes(l, model->moment_count * l->trained_size));
+    double saving = saving_bytes(l);
     double scored = (double)q->validation_examples;
     double records = scored * (double)model->record_size * sizeof(double);
     /* A validation is sorted, then logged, and then saved. */
@@ -238,7 +254,7 @@ static lk_memory_estimate list_parts(const dry_run *r)
         {
             {"parameters", parameters, .moves_to_gpu = true},
             {"gradients", count_gradient_buffers(r) * gradients, .moves_to_gpu = true},
-            {"optimizer", moment_bytes(l), .moves_to_gpu = true},
+            {"optimizer", optimizer_bytes(l), .moves_to_gpu = true},
             {"activations", activations, .moves_to_gpu = true},
             {"tallies", .bytes = accumulator_bytes(r)},
             {"batches", .bytes = r->batch_bytes},
@@ -260,6 +276,8 @@ lk_status lk_estimate_rank_memory(lk_memory_query query, lk_memory_estimate *est
     r.buffers.gradients = fake_address(&r);
     for (int i = 0; i < LK_MAX_MOMENTS; i++)
         r.buffers.moments[i] = fake_address(&r);
+    r.buffers.history = fake_address(&r);
+    r.buffers.lbfgs_numbers = fake_address(&r);
     r.buffers.scalars = fake_address(&r);
     r.buffers.counts = fake_address(&r);
     r.buffers.accumulators = fake_address(&r);
@@ -309,7 +327,7 @@ lk_status lk_estimate_node_memory(lk_memory_query query, lk_region *region,
     *forecast = (lk_memory_forecast){
         ranks, lk_region_copy(region, estimate.parts, LK_MEMORY_PART_COUNT, sizeof(lk_memory_part)),
         LK_MEMORY_PART_COUNT,
-        .across_nodes = fmax(0, moment_bytes(&across_nodes) - moment_bytes(&layout))};
+        .across_nodes = fmax(0, optimizer_bytes(&across_nodes) - optimizer_bytes(&layout))};
     if (!forecast->parts)
         return LK_NO_MEMORY;
     LK_EACH (part, forecast->parts, forecast->part_count) {

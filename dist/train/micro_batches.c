@@ -2,6 +2,7 @@
 
 #include "dist/comm/watchdog.h"
 #include "dist/data/file_loader.h"
+#include "dist/train/bitwise.h"
 
 lk_step_context lk_step_context_of(lk_stepper *s, lk_step_request request)
 {
@@ -19,7 +20,8 @@ lk_status lk_step_read(const lk_step_context *step, const lk_progress *from)
 {
     const lk_settings *settings = step->stepper->settings;
     lk_sampler sampler = {.examples = from->examples};
-    if (settings->shuffle_block)
+    /* L-BFGS reuses the gradient of the step before, so not even its rounding may change. */
+    if (settings->shuffle_block && !step->stepper->state->model->history_size)
         sampler = lk_sampler_shuffled(from->examples, settings->shuffle_block,
                                       step->stepper->state->model->seed, from->epoch);
     return lk_loader_read(step->stepper->loader, &sampler, from->position, step->examples);
@@ -69,4 +71,23 @@ static bool build_counts(lk_graph *g, const lk_batch *batch, int flags, void *st
 lk_status lk_step_count(lk_step_context *step)
 {
     return lk_step_run_micro_batches(step, build_counts, LK_EXCHANGE_GRADIENTS);
+}
+
+static bool build_gradients(lk_graph *g, const lk_batch *batch, int flags, void *stepper)
+{
+    const lk_train_state *state = ((lk_stepper *)stepper)->state;
+    lk_build_gradients(g, &state->layout, &state->buffers, batch, flags);
+    return true;
+}
+
+/* The plan of the last micro-batch starts the all-reduce of each bucket as soon as it is complete.
+ */
+lk_status lk_step_compute_gradients(lk_step_context *step)
+{
+    const lk_train_state *state = step->stepper->state;
+    LK_TRY(lk_step_count(step));
+    if (state->model->bitwise)
+        return lk_step_sum_bitwise(step);
+    bool exchanges = state->runtime->device->collective.all_reduce;
+    return lk_step_run_micro_batches(step, build_gradients, exchanges ? LK_EXCHANGE_GRADIENTS : 0);
 }

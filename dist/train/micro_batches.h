@@ -25,6 +25,9 @@ lk_status lk_step_run_micro_batch(lk_step_context *step, lk_graph_builder *build
  * `last_flags` for the last. */
 lk_status lk_step_run_micro_batches(lk_step_context *step, lk_graph_builder *build, int last_flags);
 
+/* Counts, runs forward and backward, and sums over the ranks. */
+lk_status lk_step_compute_gradients(lk_step_context *step);
+
 /* Finds the divisors of the losses, where masks or targets decide them. */
 lk_status lk_step_count(lk_step_context *step);
 

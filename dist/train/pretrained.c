@@ -1,5 +1,6 @@
 #include "dist/train/pretrained.h"
 
+#include "dist/train/snapshot.h"
 #include "dist/train/state_checkpoint.h"
 #include "io/weights/parameter_file.h"
 #include "nn/model/feature_order.h"
@@ -230,7 +231,10 @@ static lk_status load(loading *l, bool partial)
             LK_TRY(take(l, &l->uses[i], &l->taken[i]));
     LK_TRY(check_unused(l));
     for (int i = 0; i < model->parameter_count; i++)
-        l->state->needs_init[i] &= !l->found[i];
+        if (l->found[i]) {
+            l->state->needs_init[i] = false;
+            lk_snapshot_restart_average(l->state, &model->parameters[i]);
+        }
     return LK_OK;
 }
 

@@ -6,17 +6,54 @@
 #include "io/job/settings.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+/* A buffer of which every rank has all. */
+typedef struct replica {
+    int index; /* in the snapshot */
+    char *device;
+    int64_t bytes; /* that are in use */
+} replica;
+
+enum { REPLICAS = 3 };
+
+static replica replica_at(const lk_train_state *s, int i)
+{
+    const lk_train_buffers *b = &s->buffers;
+    int64_t vector = lk_layout_bytes(&s->layout, s->layout.trained_size);
+    int64_t rows = 2 * lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs);
+    const replica all[REPLICAS] = {
+        {0, b->parameters, lk_state_parameter_bytes(s)},
+        {LK_SNAPSHOT_AVERAGE, b->average, b->average ? vector : 0},
+        {LK_SNAPSHOT_HISTORY, b->history, b->history ? rows * vector : 0}};
+    return all[i];
+}
+
+static lk_status add_buffer(lk_train_state *s, int index, int64_t elements)
+{
+    s->snapshot.buffers[index] = lk_alloc(lk_layout_bytes(&s->layout, elements), 1);
+    return s->snapshot.buffers[index] ? LK_OK : LK_NO_MEMORY;
+}
 
 lk_status lk_snapshot_reset(lk_train_state *s)
 {
     const lk_buffer_layout *l = &s->layout;
     lk_snapshot_free(&s->snapshot);
-    for (int i = 0; i <= s->moment_count; i++) {
-        int64_t elements = i ? lk_layout_bucketed_size(l) : l->parameters_size;
-        if (!(s->snapshot.buffers[i] = lk_alloc(lk_layout_bytes(l, elements), 1)))
-            return LK_NO_MEMORY;
-    }
-    return LK_OK;
+    for (int i = 0; i <= s->moment_count; i++)
+        LK_TRY(add_buffer(s, i, i ? lk_layout_bucketed_size(l) : l->parameters_size));
+    if (s->buffers.average)
+        LK_TRY(add_buffer(s, LK_SNAPSHOT_AVERAGE, lk_layout_average_size(l)));
+    return s->buffers.history ? add_buffer(s, LK_SNAPSHOT_HISTORY, lk_layout_history_size(l))
+                              : LK_OK;
+}
+
+void lk_snapshot_restart_average(lk_train_state *s, const lk_parameter *p)
+{
+    char *average = s->snapshot.buffers[LK_SNAPSHOT_AVERAGE];
+    lk_tensor values = lk_layout_parameter(&s->layout, s->snapshot.buffers[0], p);
+    if (average && p->role == LK_TRAINED)
+        memcpy(lk_layout_parameter(&s->layout, average, p).data, values.data,
+               lk_tensor_bytes(&values));
 }
 
 lk_status lk_snapshot_initialize(lk_train_state *s)
@@ -29,8 +66,11 @@ lk_status lk_snapshot_initialize(lk_train_state *s)
         LK_TRY(lk_graph_run_once(device, &g));
         lk_state_set_needs_init(s, true);
     }
-    return lk_device_download(device, s->snapshot.buffers[0], s->buffers.parameters,
-                              lk_state_parameter_bytes(s));
+    LK_TRY(lk_device_download(device, s->snapshot.buffers[0], s->buffers.parameters,
+                              lk_state_parameter_bytes(s)));
+    LK_EACH (p, s->model->parameters, s->model->parameter_count)
+        lk_snapshot_restart_average(s, p);
+    return LK_OK;
 }
 
 /* A rank whose device fails goes on with the messages, and all hear of it at the end. */
@@ -58,17 +98,26 @@ static void download(snapshot_transfer *t, void *host, const void *from, int64_t
         t->status = lk_device_download(t->state->runtime->device, host, from, bytes);
 }
 
+static lk_status broadcast_replica(snapshot_transfer *t, replica r)
+{
+    for (int64_t done = 0; done < r.bytes; done += t->bucket) {
+        int64_t size = lk_imin(t->bucket, r.bytes - done);
+        LK_TRY(lk_world_broadcast(t->state->runtime->world, on_host(t, r.index, done), size));
+        upload(t, r.device + done, on_host(t, r.index, done), size);
+    }
+    return LK_OK;
+}
+
 static lk_status broadcast(snapshot_transfer *t)
 {
     lk_train_state *s = t->state;
     lk_world *world = s->runtime->world;
     LK_TRY(lk_world_broadcast(world, &s->progress, sizeof s->progress));
     upload(t, &s->buffers.scalars->updates, &(double){(double)s->progress.updates}, sizeof(double));
-    for (int64_t done = 0, bytes = lk_state_parameter_bytes(s); done < bytes; done += t->bucket) {
-        int64_t size = lk_imin(t->bucket, bytes - done);
-        LK_TRY(lk_world_broadcast(world, on_host(t, 0, done), size));
-        upload(t, (char *)s->buffers.parameters + done, on_host(t, 0, done), size);
-    }
+    s->has_gradient = false;
+    s->multiplied_pairs = 0;
+    for (int i = 0; i < REPLICAS; i++)
+        LK_TRY(broadcast_replica(t, replica_at(s, i)));
     for (int i = 0; i < s->moment_count; i++)
         for (int64_t bucket = 0; bucket < s->layout.buckets; bucket++) {
             char *whole = on_host(t, 1 + i, bucket * t->bucket);
@@ -96,8 +145,11 @@ static lk_status gather_bucket(snapshot_transfer *t, int moment, int64_t bucket)
 static lk_status gather(snapshot_transfer *t)
 {
     const lk_train_state *s = t->state;
-    if (s->runtime->is_root)
-        download(t, s->snapshot.buffers[0], s->buffers.parameters, lk_state_parameter_bytes(s));
+    for (int i = 0; s->runtime->is_root && i < REPLICAS; i++) {
+        replica r = replica_at(s, i);
+        if (r.bytes)
+            download(t, s->snapshot.buffers[r.index], r.device, r.bytes);
+    }
     for (int i = 0; i < s->moment_count; i++)
         for (int64_t bucket = 0; bucket < s->layout.buckets; bucket++) {
             LK_TRY(gather_bucket(t, i, bucket));

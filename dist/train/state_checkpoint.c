@@ -2,13 +2,22 @@
 
 #include "dist/train/snapshot.h"
 #include "io/job/yaml.h"
+#include "nn/optim/optimizer.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* The snapshot's buffer 0 has the parameters, and each of the others a moment. */
-static const char *moment_in(const lk_model *model, int buffer)
+/* Of one of the snapshot's buffers. */
+static lk_text group_of(const lk_model *model, int buffer)
 {
-    return buffer ? model->moments[buffer - 1] : NULL;
+    lk_text group = {"parameters"};
+    if (buffer == LK_SNAPSHOT_AVERAGE)
+        return (lk_text){"ema"};
+    if (buffer > 0)
+        snprintf(group.text, sizeof group.text, "optimizer/%s",
+                 buffer == LK_SNAPSHOT_HISTORY ? "history" : model->moments[buffer - 1]);
+    return group;
 }
 
 static bool holds(int buffer, const lk_parameter *p)
@@ -25,86 +34,184 @@ bool lk_array_is_finite(const lk_tensor *array)
     return finite;
 }
 
+/* A parameter's part of each row of the history, which the file has as one array. */
+typedef struct history_array {
+    lk_tensor array; /* [pairs, 2, elements] */
+    char *first;     /* in the snapshot */
+    int64_t stride, bytes;
+} history_array;
+
+/* The caller frees the array's data, which is NULL without memory. */
+static history_array history_of(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
+                                const lk_parameter *p, int64_t pairs)
+{
+    lk_tensor first = lk_layout_parameter(layout, snapshot->buffers[LK_SNAPSHOT_HISTORY], p);
+    int64_t bytes = lk_tensor_bytes(&first);
+    return (history_array){{.data = lk_alloc(2 * pairs, bytes),
+                            .dtype = p->dtype,
+                            .shape = LK_SHAPE(pairs, 2, lk_shape_size(&p->shape))},
+                           first.data,
+                           lk_layout_bytes(layout, layout->trained_size),
+                           bytes};
+}
+
+static lk_status load_history(lk_train_state *s, lk_checkpoint *checkpoint, const lk_parameter *p,
+                              int64_t pairs)
+{
+    history_array h = history_of(&s->snapshot, &s->layout, p, pairs);
+    if (!h.array.data)
+        return LK_NO_MEMORY;
+    lk_text group = group_of(s->model, LK_SNAPSHOT_HISTORY);
+    lk_status status = lk_checkpoint_read(checkpoint, group.text, p->name, &h.array);
+    for (int64_t row = 0; row < 2 * pairs; row++)
+        memcpy(h.first + row * h.stride, (char *)h.array.data + row * h.bytes, h.bytes);
+    free(h.array.data);
+    return status;
+}
+
+static lk_status load_array(lk_train_state *s, lk_checkpoint *checkpoint, int buffer,
+                            const lk_parameter *p)
+{
+    char *values = s->snapshot.buffers[s->snapshot.buffers[buffer] ? buffer : 0];
+    lk_tensor array = lk_layout_parameter(&s->layout, values, p);
+    return lk_checkpoint_read(checkpoint, group_of(s->model, buffer).text, p->name, &array);
+}
+
 static lk_status load_buffer(lk_train_state *s, lk_checkpoint *checkpoint, int buffer)
 {
     LK_EACH (p, s->model->parameters, s->model->parameter_count)
-        if (holds(buffer, p)) {
-            lk_tensor array = lk_layout_parameter(&s->layout, s->snapshot.buffers[buffer], p);
-            LK_TRY(lk_checkpoint_read(checkpoint, moment_in(s->model, buffer), p->name, &array));
-        }
+        if (holds(buffer, p))
+            LK_TRY(load_array(s, checkpoint, buffer, p));
     return LK_OK;
 }
 
 lk_status lk_state_load_parameters(lk_train_state *s, lk_checkpoint *checkpoint)
 {
     LK_TRY(lk_snapshot_reset(s));
-    return load_buffer(s, checkpoint, 0);
-}
-
-lk_status lk_state_load_moments(lk_train_state *s, lk_checkpoint *checkpoint)
-{
-    for (int i = 0; i < s->moment_count; i++)
-        LK_TRY(load_buffer(s, checkpoint, 1 + i));
+    LK_TRY(load_buffer(s, checkpoint, 0));
+    LK_EACH (p, s->model->parameters, s->model->parameter_count)
+        lk_snapshot_restart_average(s, p);
     return LK_OK;
 }
 
-static const char *first_without_moments(const lk_model *model, lk_checkpoint *checkpoint)
+lk_status lk_state_load_average(lk_train_state *s, lk_checkpoint *checkpoint)
 {
-    LK_EACH (p, model->parameters, model->parameter_count)
-        for (int i = 0; p->role == LK_TRAINED && i < model->moment_count; i++)
-            if (!lk_checkpoint_has(checkpoint, model->moments[i], p->name))
-                return p->name;
-    return NULL;
+    return s->model->ema ? load_buffer(s, checkpoint, LK_SNAPSHOT_AVERAGE) : LK_OK;
 }
 
-static const char *optimizer_of(const lk_tree *train)
+static lk_status load_moments_and_history(lk_train_state *s, lk_checkpoint *checkpoint)
 {
-    const lk_tree *optimizer = lk_tree_get(train, "optimizer");
-    return optimizer && optimizer->kind == LK_TREE_SCALAR ? optimizer->text
-                                                          : lk_get_string(optimizer, "type");
+    int64_t pairs = lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs);
+    for (int i = 0; i < s->moment_count; i++)
+        LK_TRY(load_buffer(s, checkpoint, 1 + i));
+    LK_EACH (p, s->model->parameters, pairs ? s->model->parameter_count : 0)
+        if (p->role == LK_TRAINED)
+            LK_TRY(load_history(s, checkpoint, p, pairs));
+    return LK_OK;
+}
+
+lk_status lk_state_load_optimizer(lk_train_state *s, lk_checkpoint *checkpoint)
+{
+    LK_TRY(lk_state_load_average(s, checkpoint));
+    return load_moments_and_history(s, checkpoint);
+}
+
+static bool has_array(const lk_train_state *s, lk_checkpoint *checkpoint, int buffer,
+                      const lk_parameter *p)
+{
+    return lk_checkpoint_has(checkpoint, group_of(s->model, buffer).text, p->name);
+}
+
+static const char *first_without_state(const lk_train_state *s, lk_checkpoint *checkpoint)
+{
+    bool has_history = lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs) > 0;
+    LK_EACH (p, s->model->parameters, s->model->parameter_count) {
+        bool has_all = !has_history || has_array(s, checkpoint, LK_SNAPSHOT_HISTORY, p);
+        for (int i = 0; i < s->moment_count; i++)
+            has_all &= has_array(s, checkpoint, 1 + i, p);
+        if (p->role == LK_TRAINED && !has_all)
+            return p->name;
+    }
+    return NULL;
 }
 
 /* Optimizers share names such as momentum_buffer, but not the units. And it is all or none, because
  * Adam corrects the bias of all by one count of updates. */
-static bool can_adopt_moments(const lk_train_state *s, lk_checkpoint *checkpoint,
-                              const lk_tree *job)
+static bool can_adopt(const lk_train_state *s, lk_checkpoint *checkpoint, const lk_tree *optimizer)
 {
-    const char *own = optimizer_of(s->model->train),
-               *theirs = optimizer_of(lk_tree_get(job, "train"));
-    const char *lacking = first_without_moments(s->model, checkpoint);
-    bool is_other = strcmp(own, theirs) != 0;
-    if (is_other)
-        lk_warn(s->runtime, "the checkpoint's optimizer is %s, so %s starts afresh", theirs, own);
+    const lk_tree *own = lk_tree_get(s->model->train, "optimizer");
+    const char *type = lk_get_string(own, "type"), *theirs = lk_get_string(optimizer, "type");
+    const char *lacking = first_without_state(s, checkpoint);
+    if (strcmp(type, theirs) != 0)
+        lk_warn(s->runtime, "the checkpoint's optimizer is %s, so %s starts afresh", theirs, type);
+    else if (lk_get_integer(own, "history_size") != lk_get_integer(optimizer, "history_size"))
+        lk_warn(s->runtime, "the checkpoint has another history_size, so %s starts afresh", type);
     else if (lacking)
         lk_warn(s->runtime,
                 "the checkpoint holds no state of this optimizer for %s, so the optimizer starts "
                 "afresh",
                 lacking);
-    return !is_other && !lacking;
+    else
+        return true;
+    return false;
 }
 
-lk_status lk_state_adopt_moments(lk_train_state *s, lk_checkpoint *checkpoint, const char *job)
+/* With its defaults. */
+static lk_status read_optimizer(lk_region *region, const char *job, lk_tree **optimizer)
 {
-    lk_region region = {0};
     lk_tree *tree = NULL;
-    lk_status status = lk_yaml_parse(&region, job, strlen(job), "the checkpoint", false, &tree);
-    if (status == LK_OK && can_adopt_moments(s, checkpoint, tree))
-        status = lk_state_load_moments(s, checkpoint);
-    else
-        s->progress.updates = 0;
-    lk_region_free(&region);
+    LK_TRY(lk_yaml_parse(region, job, strlen(job), "the checkpoint", false, &tree));
+    *optimizer = lk_tree_get(lk_tree_get(tree, "train"), "optimizer");
+    return *optimizer ? lk_options_choose(region, *optimizer, &lk_optimizers, &(const void *){NULL})
+                      : LK_OK;
+}
+
+lk_status lk_state_adopt_optimizer(lk_train_state *s, lk_checkpoint *checkpoint, const char *job)
+{
+    lk_scoped_region region = {0};
+    lk_progress *progress = &s->progress;
+    lk_tree *optimizer = NULL;
+    LK_TRY(read_optimizer(&region, job, &optimizer));
+    LK_EACH (p, s->model->parameters, s->buffers.average ? s->model->parameter_count : 0)
+        if (p->role == LK_TRAINED && has_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p))
+            LK_TRY(load_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p));
+    if (!lk_get_is(lk_tree_get(s->model->train, "schedule"), "type", "plateau"))
+        progress->plateau = (lk_plateau){0};
+    progress->lbfgs.converged = LK_NOT_CONVERGED;
+    if (can_adopt(s, checkpoint, optimizer))
+        return load_moments_and_history(s, checkpoint);
+    progress->updates = 0;
+    progress->lbfgs = (lk_lbfgs_progress){0};
+    return LK_OK;
+}
+
+static lk_status write_history(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
+                               const lk_parameter *p, int64_t pairs, lk_checkpoint *checkpoint)
+{
+    history_array h = history_of(snapshot, layout, p, pairs);
+    if (!h.array.data)
+        return LK_NO_MEMORY;
+    for (int64_t row = 0; row < 2 * pairs; row++)
+        memcpy((char *)h.array.data + row * h.bytes, h.first + row * h.stride, h.bytes);
+    lk_text group = group_of(layout->model, LK_SNAPSHOT_HISTORY);
+    lk_status status = lk_checkpoint_write(checkpoint, group.text, p->name, &h.array);
+    free(h.array.data);
     return status;
 }
 
 static lk_status write_arrays(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
-                              lk_checkpoint *checkpoint)
+                              const lk_progress *progress, lk_checkpoint *checkpoint)
 {
     const lk_model *model = layout->model;
+    int64_t pairs = lk_lbfgs_stored_pairs(model, &progress->lbfgs);
     LK_EACH (field, model->fields, model->field_count)
         LK_TRY(lk_checkpoint_write_shape(checkpoint, field->name, &field->shape, field->is_wide));
-    for (int buffer = 0; buffer <= model->moment_count; buffer++)
+    LK_EACH (p, model->parameters, pairs ? model->parameter_count : 0)
+        if (p->role == LK_TRAINED)
+            LK_TRY(write_history(snapshot, layout, p, pairs, checkpoint));
+    for (int buffer = 0; buffer < LK_SNAPSHOT_HISTORY; buffer++)
         LK_EACH (p, model->parameters, model->parameter_count) {
-            if (!holds(buffer, p))
+            if (!snapshot->buffers[buffer] || !holds(buffer, p))
                 continue;
             lk_tensor array = lk_layout_parameter(layout, snapshot->buffers[buffer], p);
             if (buffer == 0 && !lk_array_is_finite(&array))
@@ -112,7 +219,7 @@ static lk_status write_arrays(const lk_snapshot *snapshot, const lk_buffer_layou
                     LK_FAILED,
                     "an update has overflowed %s, which is not saved; try a lower learning rate",
                     p->name);
-            LK_TRY(lk_checkpoint_write(checkpoint, moment_in(model, buffer), p->name, &array));
+            LK_TRY(lk_checkpoint_write(checkpoint, group_of(model, buffer).text, p->name, &array));
         }
     return LK_OK;
 }
@@ -124,7 +231,7 @@ lk_status lk_snapshot_save(const lk_snapshot *snapshot, const lk_buffer_layout *
     lk_status status =
         lk_checkpoint_create(&(lk_header){job->text, *progress, job->provenance}, &checkpoint);
     if (status == LK_OK)
-        status = write_arrays(snapshot, layout, checkpoint);
+        status = write_arrays(snapshot, layout, progress, checkpoint);
     if (status == LK_OK)
         status = lk_checkpoint_publish(checkpoint, path);
     lk_checkpoint_close(checkpoint);

@@ -1,7 +1,7 @@
 #include "dist/train/step.h"
 
 #include "dist/comm/watchdog.h"
-#include "dist/train/bitwise.h"
+#include "dist/train/lbfgs_step.h"
 
 lk_stepper lk_stepper_of(lk_train_state *state, const lk_settings *settings,
                          lk_telemetry *telemetry)
@@ -17,6 +17,8 @@ void lk_stepper_free(lk_stepper *s)
     lk_plan_cache_clear(&s->plans);
     lk_plan_free(s->update);
     lk_plan_free(s->constraints);
+    lk_plan_free(s->average);
+    lk_lbfgs_free(s->lbfgs);
     for (int i = 0; i < LK_MAX_PARTIAL_SUMS; i++)
         lk_device_release(device, s->partial_sums[i]);
     lk_device_release(device, s->nonfinite);
@@ -26,25 +28,6 @@ void lk_stepper_set_loader(lk_stepper *s, lk_loader *loader)
 {
     lk_plan_cache_clear(&s->plans);
     s->loader = loader;
-}
-
-static bool build_gradients(lk_graph *g, const lk_batch *batch, int flags, void *stepper)
-{
-    const lk_train_state *state = ((lk_stepper *)stepper)->state;
-    lk_build_gradients(g, &state->layout, &state->buffers, batch, flags);
-    return true;
-}
-
-/* The plan of the last micro-batch starts the all-reduce of each bucket as soon as it is complete.
- */
-static lk_status compute_gradients(lk_step_context *step)
-{
-    const lk_train_state *state = step->stepper->state;
-    LK_TRY(lk_step_count(step));
-    if (state->model->bitwise)
-        return lk_step_sum_bitwise(step);
-    bool exchanges = state->runtime->device->collective.all_reduce;
-    return lk_step_run_micro_batches(step, build_gradients, exchanges ? LK_EXCHANGE_GRADIENTS : 0);
 }
 
 static lk_status plan_once(const lk_train_state *state,
@@ -68,9 +51,13 @@ static lk_status plan_step(lk_stepper *s, const int64_t *batch_sizes, int count)
             lk_step_context_of(s, (lk_step_request){&s->state->progress, .examples = *examples});
         step.plan_only = true;
         if (*examples > 0)
-            LK_TRY(compute_gradients(&step));
+            LK_TRY(lk_step_compute_gradients(&step));
     }
     LK_TRY(plan_once(s->state, lk_build_update, &s->update));
+    if (s->state->buffers.history)
+        LK_TRY(lk_lbfgs_create(s));
+    if (s->state->buffers.average)
+        LK_TRY(plan_once(s->state, lk_build_average, &s->average));
     return plan_once(s->state, lk_build_constraints, &s->constraints);
 }
 
@@ -85,6 +72,7 @@ lk_status lk_stepper_plan_run(lk_stepper *s)
     /* A full batch, and the last of an epoch: of a whole one, and of the one under way. */
     const int64_t sizes[] = {lk_imin(size, examples), examples % size,
                              (examples - s->state->progress.position) % size};
+    LK_TRY(lk_lbfgs_check_batch(s->state->model, examples)); /* the hold-out may have changed */
     return plan_step(s, sizes, s->settings->drop_last ? 1 : LK_COUNT(sizes));
 }
 
@@ -97,19 +85,23 @@ static lk_status queue_step(lk_step_context *step, const lk_progress *from,
     lk_device *device = s->state->runtime->device;
     lk_world_begin(world, s->launched, "the sum of the gradients");
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_DATA));
-    if (*pending_error == LK_OK && s->loader->kind != LK_LOADS_FROM_MEMORY)
+    bool has_gradient = s->state->has_gradient; /* and then it has the batch too */
+    if (*pending_error == LK_OK && !has_gradient && s->loader->kind != LK_LOADS_FROM_MEMORY)
         *pending_error = lk_step_read(step, from);
     else /* the first failure keeps its message */
         s->loader->batch = step->batch;
     step->inputs.control_flags[LK_CONTROL_FAIL] = *pending_error != LK_OK;
 
-    if (step->batch.count == 0) /* it may have no micro-batch to run */
+    if (step->batch.count == 0 || has_gradient) /* it may have no micro-batch to run */
         LK_TRY(lk_step_upload_inputs(step));
-    LK_TRY(compute_gradients(step));
+    if (!has_gradient)
+        LK_TRY(lk_step_compute_gradients(step));
     lk_world_begin(world, s->launched, "the update");
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_UPDATE));
     LK_TRY(lk_plan_run(s->update));
-    LK_TRY(lk_plan_run(s->constraints));
+    LK_TRY(s->lbfgs ? lk_lbfgs_iterate(step) : lk_plan_run(s->constraints));
+    if (s->average)
+        LK_TRY(lk_plan_run(s->average));
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COUNT));
     return device->backend->start_readback(device, (int)(s->launched % LK_READBACK_SLOTS),
                                            &s->state->buffers.scalars->outcome, sizeof(lk_outcome));

@@ -20,7 +20,8 @@ typedef struct lk_stepper {
     lk_loader *loader;
 
     lk_plan_cache plans; /* that read the loader's buffers */
-    lk_plan *update, *constraints;
+    lk_plan *update, *constraints, *average;
+    struct lk_lbfgs *lbfgs;                  /* NULL for any other optimizer */
     void *partial_sums[LK_MAX_PARTIAL_SUMS]; /* further gradient buffers, for train.bitwise */
     double *nonfinite;                       /* on the device, for lk_step_find_nonfinite */
     int64_t launched;                        /* the last step that was */
@@ -51,8 +52,8 @@ typedef struct lk_step_request {
     bool is_timed;
 } lk_step_request;
 
-/* Collective. Queues a step. A rank with a `pending_error`, from before or from reading its batch,
- * still takes part, and the outcome says so. */
+/* Collective. Queues a step, or under L-BFGS takes it. A rank with a `pending_error`, from before
+ * or from reading its batch, still takes part, and the outcome says so. */
 lk_status lk_step_launch(lk_stepper *stepper, lk_step_request request, lk_status *pending_error);
 
 /* Waits for the step that follows the state's progress. If that has failed, it has changed nothing,

@@ -1,6 +1,7 @@
 #include "dist/train/train_state.h"
 
 #include "dist/comm/memory_limits.h"
+#include "nn/train/lbfgs_graphs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,6 +39,9 @@ void lk_state_free(lk_train_state *s)
     const lk_train_buffers *b = &s->buffers;
     void *const blocks[] = {s->shares_parameters ? NULL : b->parameters,
                             s->shares_gradients ? NULL : b->gradients,
+                            b->average,
+                            b->history,
+                            b->lbfgs_numbers,
                             b->scalars,
                             b->counts,
                             b->accumulators,
@@ -71,8 +75,7 @@ lk_status lk_state_check_fit(const lk_train_state *s)
     const lk_runtime *rt = s->runtime;
     const lk_buffer_layout *l = &s->layout;
     int users = rt->is_on_gpu ? 1 : lk_world_node_size(rt->world);
-    int64_t elements = l->parameters_size + l->gradients_size +
-                       s->model->moment_count * l->buckets * l->shard_size;
+    int64_t elements = l->parameters_size + l->gradients_size + lk_layout_optimizer_size(l);
     double needed = (double)aligned_bytes(s, elements) * users;
     double room =
         rt->is_on_gpu ? (double)rt->device->backend->free_bytes(rt->device) : lk_physical_memory();
@@ -110,6 +113,13 @@ lk_status lk_state_allocate_for_training(lk_train_state *s)
         LK_TRY(allocate(s, l->parameters_size, &b->parameters));
     for (int i = 0; i < s->moment_count; i++)
         LK_TRY(allocate(s, l->buckets * l->shard_size, &b->moments[i]));
+    if (lk_layout_average_size(l))
+        LK_TRY(allocate(s, lk_layout_average_size(l), &b->average));
+    if (lk_layout_history_size(l)) {
+        LK_TRY(allocate(s, lk_layout_history_size(l), &b->history));
+        LK_TRY(lk_device_allocate(s->runtime->device, lk_lbfgs_number_bytes(s->model),
+                                  (void **)&b->lbfgs_numbers));
+    }
     return allocate_doubles(s, (1 + lk_layout_count_rows(l)) * s->model->loss_count, &b->counts);
 }
 

@@ -6,9 +6,12 @@
 #include "io/run/checkpoint.h"
 #include "nn/train/graphs.h"
 
+/* A snapshot has the parameters, then each moment, and then these. */
+enum { LK_SNAPSHOT_AVERAGE = 1 + LK_MAX_MOMENTS, LK_SNAPSHOT_HISTORY, LK_SNAPSHOT_BUFFERS };
+
 /* The whole state in rank 0's host memory, on its way between a file and the devices. */
 typedef struct lk_snapshot {
-    char *buffers[1 + LK_MAX_MOMENTS]; /* the parameters, then each moment */
+    char *buffers[LK_SNAPSHOT_BUFFERS];
 } lk_snapshot;
 
 typedef struct lk_train_state {
@@ -21,6 +24,10 @@ typedef struct lk_train_state {
     int moment_count;                         /* 0 if it is only for inference */
     lk_snapshot snapshot;
     lk_progress progress;
+
+    /* What L-BFGS need not compute again, until a snapshot replaces the state. */
+    bool has_gradient; /* of the next step */
+    int64_t multiplied_pairs;
 
     bool has_values;  /* the device holds parameters */
     bool is_edited;   /* the calling program has set some */

@@ -124,6 +124,8 @@ lk_status lk_job_check_changes(const lk_job *before, const lk_job *now, const lk
                                           : ", which would change batch_norm's statistics");
     if (before->settings.validate_every != now->settings.validate_every && now->settings.patience)
         return refuse(train, "train.validate_every", ", which would change when it stops early");
+    if (before->settings.validate_every != now->settings.validate_every && now->settings.plateau)
+        return refuse(train, "train.validate_every", ", which would change when the rate drops");
     if (lk_settings_last_step(&before->settings, progress) !=
             lk_settings_last_step(&now->settings, progress) &&
         lk_model_rate_follows_length(now->model))

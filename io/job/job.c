@@ -38,11 +38,25 @@ lk_status lk_job_parse(lk_job *job, const char *origin)
     return LK_OK;
 }
 
+/* Once the schedule has its defaults. */
+static lk_status find_plateau_score(lk_job *job)
+{
+    const lk_tree *schedule = lk_tree_get(job->model->train, "schedule");
+    job->settings.plateau = lk_tree_get(schedule, "metric");
+    if (job->settings.plateau && job->is_embedded)
+        return lk_tree_fail(schedule, "the schedule plateau follows validation, which "
+                                      "lk_trainer_step does not run");
+    if (job->settings.plateau && !lk_job_split(job, "validation"))
+        return lk_tree_fail(schedule, "the schedule plateau needs data.validation");
+    return lk_job_find_score(job, job->settings.plateau, &(int){0});
+}
+
 lk_status lk_job_make_model(lk_job *job)
 {
     LK_TRY(lk_model_create(job->tree, job->fields, job->field_count, &job->model));
     LK_TRY(lk_job_find_score(job, job->settings.best, &(int){0}));
     LK_TRY(lk_job_find_score(job, job->settings.stopping, &(int){0}));
+    LK_TRY(find_plateau_score(job));
     if (!(job->scored =
               lk_region_alloc(&job->region, lk_model_output_count(job->model), sizeof(bool))))
         return LK_NO_MEMORY;
@@ -117,6 +131,7 @@ lk_status lk_job_make_model_for(lk_job *job, const lk_data_split *train)
     }
     LK_TRY(lk_job_impose_names(job, lk_job_split(job, "validation")));
     LK_TRY(lk_job_make_model(job));
+    LK_TRY(lk_lbfgs_check_batch(job->model, train->examples));
     LK_TRY(lk_lint_fields(job->model, train));
     return lk_model_lint_batch(job->model, lk_imin(job->settings.batch_size, train->examples));
 }

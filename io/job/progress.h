@@ -4,6 +4,8 @@
 
 #include "io/dataset/fingerprint.h"
 #include "io/dataset/leak.h"
+#include "nn/optim/lbfgs.h"
+#include "nn/optim/schedule.h"
 #include "nn/train/layout.h"
 
 typedef struct lk_progress {
@@ -20,6 +22,8 @@ typedef struct lk_progress {
     double loss_scale;
     int64_t steps_at_scale; /* since it last changed */
     double seconds;
+    lk_plateau plateau;
+    lk_lbfgs_progress lbfgs;
 
     int64_t applied_steps, skipped_steps; /* in this run, without any that it resumed */
     int64_t unlogged_losses;              /* the finite ones since `logged_step` */

@@ -49,6 +49,8 @@ static const lk_option train_options[] = {
      .help = "let a GPU round the operands of f32 matmuls to 10 bits"},
     {"optimizer", LK_TEXT_OR_MAP, .required = true, .help = "such as {type: adamw, lr: 1e-3}"},
     {"schedule", LK_TEXT_OR_MAP, .fallback = "constant", .help = "how the learning rate changes"},
+    {"ema", LK_REAL, .above_min = true, .max = 1, .below_max = true,
+     .help = "the decay of a moving average of the parameters, which is what gets evaluated"},
     {"clip_value", LK_REAL, .above_min = true, .help = "the largest size of a gradient's element"},
     {"clip_norm", LK_REAL, .above_min = true, .help = "the largest norm of the whole gradient"},
     {"non_finite", LK_TEXT, .fallback = "stop", .choices = LK_CHOICES("stop", "skip"),

@@ -14,10 +14,9 @@ struct lk_checkpoint {
     void *image; /* of a new one */
 };
 
-static lk_status array_path(lk_path *path, const char *moment, const char *name)
+static lk_status array_path(lk_path *path, const char *group, const char *name)
 {
-    return moment ? lk_path_format(path, "/optimizer/%s/%s", moment, name)
-                  : lk_path_format(path, "/parameters/%s", name);
+    return lk_path_format(path, "/%s/%s", group ? group : "parameters", name);
 }
 
 void lk_checkpoint_close(lk_checkpoint *checkpoint)
@@ -113,10 +112,10 @@ lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape
     return LK_OK;
 }
 
-bool lk_checkpoint_has(lk_checkpoint *c, const char *moment, const char *name)
+bool lk_checkpoint_has(lk_checkpoint *c, const char *group, const char *name)
 {
     lk_path path;
-    return array_path(&path, moment, name) == LK_OK && lk_hdf5_exists(c->file, path.text);
+    return array_path(&path, group, name) == LK_OK && lk_hdf5_exists(c->file, path.text);
 }
 
 bool lk_checkpoint_find_parameter(lk_checkpoint *c, const char *name, lk_shape *shape)
@@ -131,12 +130,12 @@ bool lk_checkpoint_find_parameter(lk_checkpoint *c, const char *name, lk_shape *
     return true;
 }
 
-lk_status lk_checkpoint_read(lk_checkpoint *c, const char *moment, const char *name,
+lk_status lk_checkpoint_read(lk_checkpoint *c, const char *group, const char *name,
                              const lk_tensor *array)
 {
     lk_path path;
     lk_dataset dataset;
-    LK_TRY(array_path(&path, moment, name));
+    LK_TRY(array_path(&path, group, name));
     LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
     return read_whole(c, path.text, &dataset, array);
 }
@@ -246,11 +245,11 @@ lk_status lk_checkpoint_write_shape(lk_checkpoint *c, const char *field, const l
     return flag < 0 ? lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path.text) : LK_OK;
 }
 
-lk_status lk_checkpoint_write(lk_checkpoint *c, const char *moment, const char *name,
+lk_status lk_checkpoint_write(lk_checkpoint *c, const char *group, const char *name,
                               const lk_tensor *array)
 {
     lk_path path;
-    LK_TRY(array_path(&path, moment, name));
+    LK_TRY(array_path(&path, group, name));
     return write_whole(c, path.text, array);
 }
 

@@ -26,15 +26,14 @@ lk_status lk_checkpoint_read_shape(lk_checkpoint *checkpoint, const char *field,
 /* Whether one of those calls has failed through a fault of the file. Being newer is none. */
 bool lk_checkpoint_is_damaged(const lk_checkpoint *checkpoint);
 
-/* An array is the parameter `name` if `moment` is NULL, and otherwise what the optimizer keeps for
- * it. */
-bool lk_checkpoint_has(lk_checkpoint *checkpoint, const char *moment, const char *name);
+/* An array is /GROUP/NAME, where `name` is a parameter's. The group NULL is "parameters". */
+bool lk_checkpoint_has(lk_checkpoint *checkpoint, const char *group, const char *name);
 
 /* False unless it has such a parameter of numbers. */
 bool lk_checkpoint_find_parameter(lk_checkpoint *checkpoint, const char *name, lk_shape *shape);
 
 /* Converts to the array's type, and refuses another shape. */
-lk_status lk_checkpoint_read(lk_checkpoint *checkpoint, const char *moment, const char *name,
+lk_status lk_checkpoint_read(lk_checkpoint *checkpoint, const char *group, const char *name,
                              const lk_tensor *array);
 lk_status lk_checkpoint_list(lk_checkpoint *checkpoint,
                              lk_status (*visit)(void *context, const char *name), void *context);
@@ -43,7 +42,7 @@ lk_status lk_checkpoint_list(lk_checkpoint *checkpoint,
 lk_status lk_checkpoint_create(const lk_header *header, lk_checkpoint **checkpoint);
 lk_status lk_checkpoint_write_shape(lk_checkpoint *checkpoint, const char *field,
                                     const lk_shape *shape, bool is_wide);
-lk_status lk_checkpoint_write(lk_checkpoint *checkpoint, const char *moment, const char *name,
+lk_status lk_checkpoint_write(lk_checkpoint *checkpoint, const char *group, const char *name,
                               const lk_tensor *array);
 
 /* After this it can only be closed. */

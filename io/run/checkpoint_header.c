@@ -53,6 +53,14 @@ static const struct member {
     MEMBER(origin, LK_U64, 2),
     MEMBER(origin_path, LK_U64, 2),
     MEMBER(job_version, LK_I64, 2),
+    AS("plateau_scores", plateau.scores, LK_I64, 2),
+    AS("plateau_best", plateau.best, LK_F64, 2),
+    AS("plateau_stale", plateau.stale, LK_I64, 2),
+    AS("plateau_cooldown", plateau.cooldown, LK_I64, 2),
+    AS("plateau_drops", plateau.drops, LK_I64, 2),
+    AS("lbfgs_iterations", lbfgs.iterations, LK_I64, 2),
+    AS("lbfgs_pairs", lbfgs.pairs, LK_I64, 2),
+    AS("lbfgs_converged", lbfgs.converged, LK_I64, 2),
 };
 
 static int64_t count_of(const struct member *m)

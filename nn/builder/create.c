@@ -42,7 +42,7 @@ static void check_update(lk_graph *g, lk_model *model)
     bool trains = false;
     LK_EACH (p, model->parameters, model->parameter_count)
         trains |= p->role == LK_TRAINED;
-    if (trains)
+    if (trains && model->optimizer->next_weight)
         lk_optimizer_find_moments(g, model);
     LK_EACH (p, model->parameters, model->parameter_count)
         if (lk_constraint_of(p))
@@ -94,6 +94,7 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
                       .micro_batch_size = lk_get_integer(train, "micro_batch_size"),
                       .bitwise = lk_get_flag(train, "bitwise"),
                       .lint = lk_get_flag(train, "lint"),
+                      .ema = lk_get_real(train, "ema"),
                       .train = train,
                       .fields = fields,
                       .field_count = field_count};
@@ -102,6 +103,8 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
     if (status == LK_OK)
         status = complete(new, &g);
     lk_graph_free(&g);
+    if (status == LK_OK && new->optimizer->configure)
+        status = new->optimizer->configure(new, job);
     if (status == LK_OK && new->lint)
         status = lk_model_lint(new);
     if (status == LK_OK && new->lint)

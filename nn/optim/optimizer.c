@@ -2,6 +2,7 @@
 #include "nn/optim/optimizer.h"
 
 #include "nn/model/forward.h"
+#include "nn/optim/lbfgs.h"
 
 #include <string.h>
 
@@ -253,6 +254,7 @@ static const lk_optimizer_type types[] = {
     {{"adagrad", adagrad_options}, .next_weight = adagrad},
     {{"lars", lars_options}, .next_weight = lars, .direction = decayed_gradient},
     {{"lamb", lamb_options}, .next_weight = lamb, .direction = lamb_direction},
+    {{"lbfgs", lk_lbfgs_options}, .configure = lk_lbfgs_configure},
     {.kind = {0}},
 };
 

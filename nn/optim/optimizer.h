@@ -22,6 +22,10 @@ typedef struct lk_optimizer_type {
     lk_registry_entry kind;
     lk_value (*next_weight)(lk_update *u);
     lk_value (*direction)(lk_update *u); /* optional: what next_weight needs the norm of */
+
+    /* Instead of those, for one that is no such formula: checks the job, and completes the model.
+     */
+    lk_status (*configure)(lk_model *model, const lk_tree *job);
 } lk_optimizer_type;
 
 extern const lk_registry lk_optimizers;

@@ -15,10 +15,41 @@ static double cosine(double progress)
     return (1 + cos(M_PI * progress)) / 2;
 }
 
-double lk_model_rate(const lk_model *model, int64_t done, int64_t total)
+static double rate_after(const lk_model *model, int64_t drops)
 {
     const lk_tree *options = lk_tree_get(model->train, "schedule");
     double rate = lk_get_real(lk_tree_get(model->train, "optimizer"), "lr");
+    double lowered = rate * pow(lk_get_real(options, "factor"), (double)drops);
+    return fmin(rate, fmax(lowered, lk_get_real(options, "min_lr")));
+}
+
+void lk_plateau_observe(const lk_model *model, lk_plateau *p, int64_t done, double score,
+                        bool is_minimised)
+{
+    const lk_tree *options = lk_tree_get(model->train, "schedule");
+    if (done < lk_get_integer(options, "warmup_steps"))
+        return;
+    p->best = p->scores++ ? p->best : NAN;
+    double margin = lk_get_real(options, "threshold") *
+                    (lk_get_is(options, "threshold_mode", "rel") ? fabs(p->best) : 1);
+    bool improves = !isfinite(p->best) ? isfinite(score)
+                    : is_minimised     ? score < p->best - margin
+                                       : score > p->best + margin;
+    p->best = improves ? score : p->best;
+    p->stale = improves || p->cooldown > 0 ? 0 : p->stale + 1;
+    p->cooldown -= p->cooldown > 0;
+    if (p->stale <= lk_get_integer(options, "patience"))
+        return;
+    p->drops +=
+        rate_after(model, p->drops) - rate_after(model, p->drops + 1) > lk_get_real(options, "eps");
+    p->cooldown = lk_get_integer(options, "cooldown");
+    p->stale = 0;
+}
+
+double lk_model_rate(const lk_model *model, const lk_plateau *plateau, int64_t done, int64_t total)
+{
+    const lk_tree *options = lk_tree_get(model->train, "schedule");
+    double rate = rate_after(model, plateau->drops);
     int64_t warmup = lk_get_integer(options, "warmup_steps"),
             every = lk_get_integer(options, "every");
     if (done < warmup)
@@ -52,12 +83,25 @@ static const lk_option step_options[] = {
     {0},
 };
 
+static const lk_option plateau_options[] = {
+    {"metric", LK_TEXT, .fallback = "loss", .help = "the validation score that must improve"},
+    {"patience", LK_INTEGER, .fallback = "10",
+     .help = "validations in a row that may fail to improve it; the next lowers the rate"},
+    {"factor", LK_REAL, .fallback = "0.1", .above_min = true, .max = 1, .below_max = true,
+     .help = "of one drop"},
+    {"threshold", LK_REAL, .fallback = "1e-4", .help = "by which a score must beat the best"},
+    {"threshold_mode", LK_TEXT, .fallback = "rel", .choices = LK_CHOICES("rel", "abs"),
+     .help = "whether that is a fraction of the best score"},
+    {"cooldown", LK_INTEGER, .fallback = "0", .help = "validations after a drop that do not count"},
+    {"min_lr", LK_REAL, .fallback = "0", .help = "below which the rate does not drop"},
+    {"eps", LK_REAL, .fallback = "1e-8", .help = "a smaller drop is not made"},
+    {0},
+};
+
 static const schedule_type types[] = {
-    {{"constant", NULL}, NULL},
-    {{"linear", decay_options}, linear},
-    {{"cosine", decay_options}, cosine},
-    {{"step", step_options}, NULL},
-    {.kind = {0}},
+    {{"constant", NULL}, NULL},           {{"linear", decay_options}, linear},
+    {{"cosine", decay_options}, cosine},  {{"step", step_options}, NULL},
+    {{"plateau", plateau_options}, NULL}, {.kind = {0}},
 };
 
 static const lk_option common_options[] = {

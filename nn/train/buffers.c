@@ -7,9 +7,13 @@ lk_forward lk_forward_over(lk_graph *g, const lk_buffer_layout *layout,
     lk_bindings at = {.parameters = lk_graph_alloc(g, model->parameter_count, sizeof(void *)),
                       .accumulators = buffers->accumulators,
                       .shift_estimate = buffers->shift_estimate};
-    for (int i = 0; at.parameters && buffers->parameters && i < model->parameter_count; i++)
+    for (int i = 0; at.parameters && buffers->parameters && i < model->parameter_count; i++) {
+        const lk_parameter *p = &model->parameters[i];
+        bool is_averaged = !training && buffers->average && p->role == LK_TRAINED;
         at.parameters[i] =
-            lk_layout_parameter(layout, buffers->parameters, &model->parameters[i]).data;
+            lk_layout_parameter(layout, is_averaged ? buffers->average : buffers->parameters, p)
+                .data;
+    }
     if (buffers->scalars) {
         at.step = &buffers->scalars->inputs.step;
         at.first = &buffers->scalars->inputs.first;

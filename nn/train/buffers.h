@@ -36,12 +36,15 @@ typedef struct lk_step_scalars {
 /* Addresses on the device. Those that a graph does not read may be NULL. */
 typedef struct lk_train_buffers {
     void *parameters, *gradients, *moments[LK_MAX_MOMENTS]; /* as the layout says */
+    void *average, *history;                                /* likewise; NULL if there is none */
+    struct lk_lbfgs_numbers *lbfgs_numbers;
     lk_step_scalars *scalars;
     double *counts; /* each loss's divisor, and then lk_layout_count_rows rows of their terms */
     double *accumulators, *shift_estimate; /* each has the model's accumulator_capacity */
 } lk_train_buffers;
 
-/* A forward pass that has yet to run, over these buffers. */
+/* A forward pass that has yet to run, over these buffers. Outside training it reads the
+ * average of the parameters, if there is one. */
 lk_forward lk_forward_over(lk_graph *g, const lk_buffer_layout *layout,
                            const lk_train_buffers *buffers, bool training);
 

@@ -21,12 +21,16 @@ bool lk_build_counts(lk_graph *g, const lk_buffer_layout *layout, const lk_train
 void lk_build_gradients(lk_graph *g, const lk_buffer_layout *layout,
                         const lk_train_buffers *buffers, const lk_batch *batch, int flags);
 
-/* Updates the rank's shard if the summed gradients are finite, and all-gathers the shards. */
+/* Updates the rank's shard if the summed gradients are finite, and all-gathers the shards. Under
+ * L-BFGS it only checks them, and updates the running statistics. */
 void lk_build_update(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers);
 
 /* Runs when the update is complete. */
 void lk_build_constraints(lk_graph *g, const lk_buffer_layout *layout,
                           const lk_train_buffers *buffers);
+
+/* Runs after the constraints, and moves the average of train.ema. */
+void lk_build_average(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers);
 
 /* `nonfinite` has a number for each output and then for each parameter's gradient. The graph turns
  * those into NaN whose values are not all finite. */

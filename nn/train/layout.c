@@ -25,7 +25,7 @@ static bool shards(const lk_buffer_layout *layout, lk_placement p)
 {
     enum { WORTH_A_BARRIER = 1 << 16, MUCH_MEMORY = 1 << 30 };
     const char *setting = p.shard_optimizer ? p.shard_optimizer : "false";
-    if (strcmp(setting, "auto") != 0 || p.ranks == 1)
+    if (strcmp(setting, "auto") != 0 || p.ranks == 1 || layout->model->history_size)
         return strcmp(setting, "true") == 0;
     if (!p.on_gpus && p.on_one_node)
         return layout->trained_size >= WORTH_A_BARRIER;
@@ -64,6 +64,18 @@ lk_status lk_layout_create(lk_region *region, const lk_model *model, lk_placemen
     layout->gradients_size += lk_layout_term_count(layout) + 1 + LK_CONTROL_COUNT;
     layout->gradients_size = lk_round_up(layout->gradients_size, layout->ranks);
     return LK_OK;
+}
+
+int64_t lk_layout_optimizer_size(const lk_buffer_layout *l)
+{
+    return l->model->moment_count * l->buckets * l->shard_size + lk_layout_average_size(l) +
+           lk_layout_history_size(l);
+}
+
+int64_t lk_layout_saved_size(const lk_buffer_layout *l)
+{
+    int64_t vectors = l->model->moment_count + 2 * l->model->history_size;
+    return l->parameters_size + vectors * l->trained_size + lk_layout_average_size(l);
 }
 
 int64_t lk_layout_count_rows(const lk_buffer_layout *layout)

@@ -3,6 +3,8 @@
  *     parameters   | trained, in the order of their layers | zeros | the others |
  *     gradients    | bucket 0      | bucket 1      | bucket 2      | statistics | losses | flags |
  *     moments      | shard | shard | shard |
+ *     average      | trained |
+ *     history      | trained | trained | ... | working vectors |
  *
  * Gradients are exchanged in buckets of one size, and each rank reduces one slice of each. It
  * updates its shard and keeps the moments of that: its slice of each bucket, or else everything. */
@@ -14,6 +16,9 @@
 enum { LK_BLOCK = 64 }; /* elements; parameters and slices start and end on whole blocks */
 
 enum { LK_LOGGED_TERMS = 32 }; /* of several losses, a step reports so many apart */
+
+/* The working vectors of L-BFGS. */
+enum { LK_LBFGS_START, LK_LBFGS_S, LK_LBFGS_Y, LK_LBFGS_VECTORS };
 
 /* What a rank can ask of all others, at no cost, along with its gradients. */
 enum { LK_CONTROL_FAIL, LK_CONTROL_SAVE, LK_CONTROL_STOP, LK_CONTROL_COUNT };
@@ -54,6 +59,23 @@ static inline int64_t lk_layout_bucketed_size(const lk_buffer_layout *layout)
 {
     return layout->buckets * layout->bucket_size;
 }
+
+static inline int64_t lk_layout_average_size(const lk_buffer_layout *layout)
+{
+    return layout->model->ema ? layout->trained_size : 0;
+}
+
+static inline int64_t lk_layout_history_size(const lk_buffer_layout *layout)
+{
+    int64_t pairs = layout->model->history_size;
+    return pairs ? (2 * pairs + LK_LBFGS_VECTORS) * layout->trained_size : 0;
+}
+
+/* All that a rank keeps from step to step besides the parameters. */
+int64_t lk_layout_optimizer_size(const lk_buffer_layout *layout);
+
+/* The most that a checkpoint holds. */
+int64_t lk_layout_saved_size(const lk_buffer_layout *layout);
 
 static inline int lk_layout_term_count(const lk_buffer_layout *layout)
 {

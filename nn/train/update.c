@@ -168,10 +168,12 @@ static lk_value check_step(lk_graph *g, const lk_buffer_layout *layout,
 {
     int64_t loss = lk_layout_loss_offset(layout);
     lk_value finite = gradients_are_finite(g, layout, buffers->gradients);
-    /* Bitwise sums hear nothing from a rank without micro-batches. */
-    lk_value flags = layout->model->bitwise ? lk_all_reduce(g, LK_CONTROL_FLAGS(g, buffers, inputs))
-                                            : lk_span(g, layout, buffers->gradients, loss + 1,
-                                                      LK_SHAPE(LK_CONTROL_COUNT));
+    /* Bitwise sums hear nothing from a rank without micro-batches, and the gradients of L-BFGS may
+     * be from the step before. */
+    bool flags_go_alone = layout->model->bitwise || layout->model->history_size;
+    lk_value flags = flags_go_alone ? lk_all_reduce(g, LK_CONTROL_FLAGS(g, buffers, inputs))
+                                    : lk_span(g, layout, buffers->gradients, loss + 1,
+                                              LK_SHAPE(LK_CONTROL_COUNT));
     lk_value failures =
         lk_reshape(g, lk_positive(g, lk_slice(g, flags, 0, LK_CONTROL_FAIL, 1)), LK_SCALAR);
     lk_assign(g, LK_CONTROL_FLAGS(g, buffers, outcome), flags);
@@ -206,7 +208,8 @@ void lk_build_update(lk_graph *g, const lk_buffer_layout *layout, const lk_train
     for (int i = 0; i < model->parameter_count; i++)
         if (model->parameters[i].role == LK_STATISTIC)
             update_statistic(&up, i);
-    update_shard(&up);
+    if (model->optimizer->next_weight)
+        update_shard(&up);
     int64_t size = layout->bucket_size;
     for (int64_t bucket = 0; layout->sharded && bucket < layout->buckets; bucket++)
         lk_exchange(g, lk_span(g, layout, buffers->parameters, bucket * size, LK_SHAPE(size)),
@@ -222,4 +225,15 @@ void lk_build_constraints(lk_graph *g, const lk_buffer_layout *layout,
             lk_value weight = lk_parameter_value(g, layout, buffers, p);
             lk_assign(g, weight, lk_select(g, halted, weight, lk_constrain(g, p, weight)));
         }
+}
+
+void lk_build_average(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers)
+{
+    lk_shape shape = LK_SHAPE(lk_layout_average_size(layout));
+    if (shape.dims[0] == 0)
+        return;
+    lk_value old = lk_span(g, layout, buffers->average, 0, shape);
+    lk_value change = lk_sub(g, lk_span(g, layout, buffers->parameters, 0, shape), old);
+    lk_value next = lk_add(g, old, lk_scale(g, change, 1 - layout->model->ema));
+    lk_assign(g, old, lk_select(g, LK_STEP_SCALAR(g, buffers, halted), old, next));
 }

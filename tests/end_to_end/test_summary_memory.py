@@ -13,8 +13,10 @@ from harness import BINARY, examples, lockstep, train, write_hdf5, write_job
 # In each, the job's own memory dwarfs the program's, which differs between systems.
 WIDE = [{"type": "dense", "units": 1800, "repeat": 2}, {"type": "dense", "units": 3}]
 CONV = {"type": "conv2d", "channels": 32, "kernel": 1, "activation": "tanh", "repeat": 4}
+LBFGS = {"type": "lbfgs", "history_size": 1}
 JOBS = {
     "state": ((8, 5), WIDE, {}),
+    "history": ((8, 5), WIDE, {"steps": 2, "ema": 0.9, "optimizer": LBFGS}),
     "bitwise": ((8, 5), WIDE, {"bitwise": True, "micro_batch_size": 1, "optimizer": "sgd"}),
     "activations": ((8, 256, 256, 1), [CONV, "global_pool"], {}),
     "uneven": ((3, 256, 512, 1), [CONV, "global_pool"], {}),

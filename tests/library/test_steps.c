@@ -98,6 +98,49 @@ static void ranks_may_give_any_share(void)
     lk_trainer_free(all);
 }
 
+/* A step on other examples comes between, so no gradient may be left over from the step before. */
+static void lbfgs_fits_a_line_to_the_batches_that_it_is_given(void)
+{
+    static const char line[] = "data: {train: {x: {shape: [4]}, y: {shape: []}}}\n"
+                               "layers: [{name: line, type: dense, units: 1}]\n"
+                               "losses: [{type: mse, target: y}]\n"
+                               "train: {dtype: f64, optimizer: {type: lbfgs, tolerance_change: 0}}";
+    lk_trainer *t = make(everyone, line, SETTINGS(NULL));
+    int first = rank * ROWS / ranks, end = (rank + 1) * ROWS / ranks;
+    step_on(t, 0, 3);
+    lk_tensor *target = lk_tensor_cast(w, y, LK_F64);
+    double expected = 0, *before = predictions(t), loss = step_on(t, first, end);
+    for (int i = 0; i < ROWS; i++)
+        expected += pow(before[i] - lk_tensor_at(w, target, i), 2) / ROWS;
+    assert_close(&loss, &expected, 1, 1e-13);
+
+    for (int step = 0; step < 30; step++)
+        step_on(t, first, end);
+    lk_tensor *fit = lk_tensor_wrap(w, predictions(t), LK_F64, LK_SHAPE(ROWS), LK_C_ORDER);
+    lk_tensor *normal = lk_tensor_matmul(w, lk_tensor_subtract(w, fit, target), x);
+    for (int i = 0; i < 4; i++)
+        assert_true(fabs(lk_tensor_at(w, normal, i)) < 1e-5);
+    lk_trainer_free(t);
+    assert_invalid(try_to_make(alone, line, SETTINGS("train.schedule=plateau"), &t),
+                   "which lk_trainer_step does not run");
+}
+
+static void predictions_use_the_average_from_where_it_was_set(void)
+{
+    lk_trainer *t = make(alone, job,
+                         SETTINGS("layers=[{name: line, type: dense, units: 1, bias: false}]",
+                                  "losses=[{type: mse, target: y}]", "train.ema=0.75"));
+    assert_ok(lk_trainer_set_parameter(t, "line.weight", lk_tensor_zeros(w, LK_F64, LK_SCALAR)));
+    step_on(t, 0, ROWS);
+    lk_tensor *trained =
+        lk_tensor_reshape(w, lk_trainer_parameter(t, w, "line.weight"), LK_SHAPE(4));
+    lk_tensor *expected =
+        lk_tensor_divide(w, lk_tensor_matmul(w, x, trained), lk_tensor_number(w, x, 4));
+    assert_true(lk_tensor_at(w, expected, 0) != 0);
+    assert_close(predictions(t), lk_tensor_data(expected), ROWS, 1e-14);
+    lk_trainer_free(t);
+}
+
 static void a_rank_may_come_later_than_the_timeout(void)
 {
     lk_trainer *t = make(everyone, job, SETTINGS("distributed.timeout=1"));
@@ -336,6 +379,8 @@ int main(void)
     y = lk_tensor_argmax(w, lk_tensor_slice(w, x, 1, 0, 3, 1), LK_AXES(1), false);
     TEST(a_step_is_the_formula);
     TEST(ranks_may_give_any_share);
+    TEST(lbfgs_fits_a_line_to_the_batches_that_it_is_given);
+    TEST(predictions_use_the_average_from_where_it_was_set);
     TEST(a_rank_may_come_later_than_the_timeout);
     TEST(bitwise_needs_whole_micro_batches);
     TEST(resuming_gives_the_same_bits);

@@ -29,7 +29,7 @@ static void check_schedule(const void *context)
     lk_model model = {.train = train, .schedule = type};
     double rates[STEPS];
     for (int done = 0; done < STEPS; done++)
-        rates[done] = lk_model_rate(&model, done, STEPS);
+        rates[done] = lk_model_rate(&model, &(lk_plateau){0}, done, STEPS);
     assert_close(rates, row->rates, STEPS, 1e-15);
     assert_int_equal(lk_model_rate_follows_length(&model), row->follows_length);
 }
