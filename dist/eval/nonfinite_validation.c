@@ -15,11 +15,12 @@ typedef struct scan {
     lk_evaluator evaluator;
     lk_loader *loader;
     const bool *scored;
-    bool *suspects; /* the fields that may have spoiled a score */
+    bool *suspects;  /* the fields that may have spoiled a score */
+    bool allows_nan; /* so only their infinities are suspect */
 } scan;
 
 /* A batch that cannot be read ends the scan, and is left for the validation to report. */
-static lk_status check_own_examples(lk_loader *l, const bool *fields)
+static lk_status check_own_examples(lk_loader *l, const bool *fields, bool allows_nan)
 {
     int64_t size = l->format.batch_size, examples = l->data.examples;
     for (int64_t position = 0; position < examples; position += size) {
@@ -29,15 +30,10 @@ static lk_status check_own_examples(lk_loader *l, const bool *fields)
         if (status != LK_OK)
             return status == LK_INVALID ? LK_OK : status;
         for (int64_t row = 0; row < l->batch.count; row++)
-            LK_TRY(lk_check_finite(l, fields, row, false));
+            LK_TRY(lk_check_finite(l, fields, row, allows_nan));
         lk_world_beat(l->runtime->world);
     }
     return LK_OK;
-}
-
-static lk_status check_all_examples(lk_loader *l, const bool *fields)
-{
-    return lk_world_agree(l->runtime->world, check_own_examples(l, fields));
 }
 
 static lk_status check_spoiled_examples(void *context)
@@ -46,11 +42,11 @@ static lk_status check_spoiled_examples(void *context)
     const double *losses = (const double *)s->pass.columns[s->pass.column_count - 1].host;
     for (int64_t row = 0; row < s->loader->batch.count; row++)
         if (!isfinite(losses[row]))
-            LK_TRY(lk_check_finite(s->loader, s->suspects, row, false));
+            LK_TRY(lk_check_finite(s->loader, s->suspects, row, s->allows_nan));
     return LK_OK;
 }
 
-/* A target whose NaN a loss ignores is the last suspect. */
+/* A target whose NaN a loss ignores can still hold an infinity. */
 static lk_status blame_for_loss(scan *s)
 {
     const lk_model *model = s->pass.state->model;
@@ -63,6 +59,7 @@ static lk_status blame_for_loss(scan *s)
                 lk_model_mark_origins(model, *operand, s->suspects);
     }
     LK_TRY(lk_pass_run(&s->pass));
+    s->allows_nan = true;
     memcpy(s->suspects, s->scored, model->field_count * sizeof(bool));
     return lk_pass_run(&s->pass);
 }
@@ -71,12 +68,14 @@ static lk_status blame_for_loss(scan *s)
 static lk_status blame_for_metric(scan *s, const lk_criterion *metric)
 {
     const lk_model *model = s->pass.state->model;
-    const lk_output_id operands[] = {metric->ignores_nan ? -1 : metric->target,
-                                     metric->sample_weight, metric->input, metric->target};
+    const lk_output_id operands[] = {metric->target, metric->sample_weight, metric->input};
     for (int i = 0; i < LK_COUNT(operands); i++)
         if (operands[i] >= 0) {
+            memset(s->suspects, false, lk_model_output_count(model) * sizeof(bool));
             lk_model_mark_origins(model, operands[i], s->suspects);
-            LK_TRY(check_all_examples(s->loader, s->suspects));
+            lk_status status =
+                check_own_examples(s->loader, s->suspects, i == 0 && metric->ignores_nan);
+            LK_TRY(lk_world_agree(s->loader->runtime->world, status));
         }
     return LK_OK;
 }
@@ -163,9 +162,9 @@ static bool has_floats(const lk_data_split *split)
 lk_status lk_check_scored_data(const lk_train_state *state, lk_loader *loader, const bool *scored)
 {
     scan s = {.evaluator.state = state, .loader = loader, .scored = scored};
-    lk_status status =
-        lk_world_agree(loader->runtime->world,
-                       has_floats(&loader->data) ? check_own_examples(loader, scored) : LK_OK);
+    lk_status status = lk_world_agree(
+        loader->runtime->world,
+        has_floats(&loader->data) ? check_own_examples(loader, scored, false) : LK_OK);
     if (status == LK_INVALID)
         status = lk_pass_end(&s.pass, refuse_spoiled_score(&s));
     lk_evaluator_free(&s.evaluator);

@@ -72,6 +72,7 @@ static lk_status load_history(lk_train_state *s, lk_checkpoint *checkpoint, cons
 static lk_status load_array(lk_train_state *s, lk_checkpoint *checkpoint, int buffer,
                             const lk_parameter *p)
 {
+    /* In a state for inference, the average has no buffer of its own. */
     char *values = s->snapshot.buffers[s->snapshot.buffers[buffer] ? buffer : 0];
     lk_tensor array = lk_layout_parameter(&s->layout, values, p);
     return lk_checkpoint_read(checkpoint, group_of(s->model, buffer).text, p->name, &array);
@@ -94,9 +95,20 @@ lk_status lk_state_load_parameters(lk_train_state *s, lk_checkpoint *checkpoint)
     return LK_OK;
 }
 
+static bool has_array(const lk_train_state *s, lk_checkpoint *checkpoint, int buffer,
+                      const lk_parameter *p)
+{
+    return lk_checkpoint_has(checkpoint, group_of(s->model, buffer).text, p->name);
+}
+
+/* A job that was changed for inference may train fewer parameters than were averaged. */
 lk_status lk_state_load_average(lk_train_state *s, lk_checkpoint *checkpoint)
 {
-    return s->model->ema ? load_buffer(s, checkpoint, LK_SNAPSHOT_AVERAGE) : LK_OK;
+    LK_EACH (p, s->model->parameters, s->model->ema ? s->model->parameter_count : 0)
+        if (p->role == LK_TRAINED ||
+            (!s->buffers.gradients && has_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p)))
+            LK_TRY(load_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p));
+    return LK_OK;
 }
 
 static lk_status load_moments_and_history(lk_train_state *s, lk_checkpoint *checkpoint)
@@ -114,12 +126,6 @@ lk_status lk_state_load_optimizer(lk_train_state *s, lk_checkpoint *checkpoint)
 {
     LK_TRY(lk_state_load_average(s, checkpoint));
     return load_moments_and_history(s, checkpoint);
-}
-
-static bool has_array(const lk_train_state *s, lk_checkpoint *checkpoint, int buffer,
-                      const lk_parameter *p)
-{
-    return lk_checkpoint_has(checkpoint, group_of(s->model, buffer).text, p->name);
 }
 
 static const char *first_without_state(const lk_train_state *s, lk_checkpoint *checkpoint)

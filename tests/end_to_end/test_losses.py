@@ -115,6 +115,13 @@ def test_nan_in_an_input_is_blamed_and_not_the_ignored_ones():
     assert "field 'x'" in failure("train", "job.yaml", *sets("data.validation=null"), status=1)
 
 
+def test_an_infinity_among_ignored_nan_is_blamed():
+    y = GAPS.copy()
+    y[3, 4, 2] = np.inf
+    job([{"type": "mse", "target": "y", "ignore_nan": True}], y=y)
+    assert "holds an infinity" in failure("train", "job.yaml")
+
+
 def test_a_line_has_the_mean_of_each_loss_across_a_stop():
     losses = [{"type": "mse", "target": 0}, {"type": "mse", "target": "y", "weight": 2}]
     job(losses, y=Y, train={"steps": 4, "batch_size": 3}, checkpoint={"best": "loss/mse_1"})
