@@ -69,9 +69,10 @@ static lk_value mix_channels(lk_graph *g, lk_value spectrum, lk_value weight, in
     int64_t modes = lk_size(weight) / (2 * in * out);
     static const int modes_first[] = {1, 0, 2}, modes_third[] = {1, 2, 0, 3};
     spectrum = lk_permute(g, lk_reshape(g, spectrum, LK_SHAPE(2 * rows, modes, in)), modes_first);
-    weight = lk_permute(g, lk_reshape(g, weight, LK_SHAPE(in, out, modes, 2)), (int[]){2, 0, 3, 1});
-    lk_value products =
-        lk_matmul(g, spectrum, lk_reshape(g, weight, LK_SHAPE(modes, in, 2 * out)), NULL);
+    /* The one copy transposes each input channel's block, which stays in the cache. */
+    weight = lk_copy(g, lk_transpose(g, lk_reshape(g, weight, LK_SHAPE(in, out, 2 * modes))));
+    weight = lk_permute(g, lk_reshape(g, weight, LK_SHAPE(in, modes, 2 * out)), modes_first);
+    lk_value products = lk_matmul(g, spectrum, weight, NULL);
     enum { RE_RE, RE_IM, IM_RE, IM_IM, COUNT };
     lk_value p[COUNT];
     lk_split(g, lk_reshape(g, products, LK_SHAPE(modes, rows, COUNT, out)), 2, COUNT, p);
