@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 SUBDIRECTORIES = {
     "core": "base config graph device plan cpu cuda eager",
-    "nn": "model layers loss metrics optim builder train",
+    "nn": "model layers formula loss metrics optim builder train",
     "io": "fs json hdf5 dataset job run weights results import tensors onnx report",
     "dist": "comm runtime data train eval run api",
 }

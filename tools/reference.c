@@ -1,5 +1,6 @@
 /* Prints docs/reference.md from the tables that the parser reads. */
 #include "io/job/settings.h"
+#include "nn/formula/layer.h"
 #include "tools/catalogs.h"
 
 #include <stdio.h>
@@ -105,6 +106,24 @@ static void put_catalog(const placed_catalog *place)
     put_kinds(catalog->rows, catalog->row_size, place->describe);
 }
 
+static void put_formulas(void)
+{
+    puts("\n### Formulas\n\n[Formulas](formulas.md) describes the language.");
+    put_kinds(lk_formula_layers, sizeof *lk_formula_layers, layer_text);
+    puts("\nEach entry of `parameters` takes these keys.");
+    put_options(lk_formula_parameter_options);
+    puts("\n## Functions of formulas\n\nEvery [activation](#activations) is a function too.");
+    for (const lk_builtin_family *family = lk_builtin_families; family->rows; family++) {
+        printf("\n| %s | Result |\n|---|---|\n", family->title);
+        for (const lk_builtin *row = family->rows; row->name; row++) {
+            printf("| `%s(%s)` | ", row->name, row->signature);
+            for (const char *c = row->help; *c; c++)
+                printf(*c == '|' ? "\\%c" : "%c", *c);
+            puts(" |");
+        }
+    }
+}
+
 int main(void)
 {
     puts("# Job file reference\n\n"
@@ -133,6 +152,7 @@ int main(void)
         printf("\n### %s\n", family->title);
         put_kinds(family->types, sizeof *family->types, layer_text);
     }
+    put_formulas();
     for (const placed_catalog *place = placed_catalogs; place->title; place++)
         put_catalog(place);
     return fflush(stdout) != 0;

@@ -5,6 +5,7 @@
  * are written as strings, which is also how readers of YAML 1.1 see 1e-3. */
 #include "io/dataset/source.h"
 #include "io/job/settings.h"
+#include "nn/formula/layer.h"
 #include "tools/catalogs.h"
 #include "tools/json.h"
 
@@ -35,6 +36,7 @@ static const struct { const char *name, *schema; } written_out[] = {
     {"data.validation", "{'if': {'type': 'object'}, 'then': " REF("data.train") ", 'else':"
                         " {'allOf': [" REF("number") "], 'exclusiveMinimum': 0, 'exclusiveMaximum': 1}}"},
     {"blocks", "{'additionalProperties': " REF("block") "}"},
+    {"layer.parameters", "{'additionalProperties': {'anyOf': [" REF("layer.parameter") ", " REF("argument") "]}}"},
     {"block.layers", REF("layers")},
     {"layers", "{'minItems': 1, 'items': " REF("layer") "}"},
 };
@@ -148,6 +150,8 @@ static void put_option(const lk_option *o, const char *owner)
     /* Validators say more about what fails an allOf. */
     put(", '%s': [", plural || more_choices || *argument ? "anyOf" : "allOf");
     put_one_value(o, path.text);
+    if (strcmp(path.text, "layer.inputs") == 0) /* a formula's */
+        put(", {'type': 'object'}");
     if (more_choices) {
         put(", ");
         put_choices(o);
@@ -279,7 +283,9 @@ static void define_layers(void)
     kinds layers = {"layer", lk_layer_options, layer_text, .open = true};
     for (const lk_layer_family *family = lk_layer_families; family->types; family++)
         add_kinds(&layers, family->types, sizeof *family->types);
+    add_kinds(&layers, lk_formula_layers, sizeof *lk_formula_layers);
     define_kinds(&layers);
+    define_section("layer.parameter", lk_formula_parameter_options);
     kinds activations = {"layer.activation", lk_type_option, .describe = layer_text};
     add_kinds(&activations, lk_activation_layers, sizeof *lk_activation_layers);
     define_kinds(&activations);

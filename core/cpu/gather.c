@@ -2,6 +2,7 @@
  * order. */
 #include "core/cpu/cpu.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { TASK_ELEMENTS = 1 << 14, MAX_SCATTER_TASKS = 32 };
@@ -15,6 +16,15 @@ static int64_t count_tasks(const lk_kernel *kernel)
     return kernel->op == LK_OP_GATHER
                ? tasks
                : lk_imin(tasks, MAX_SCATTER_TASKS); /* each reads all indices */
+}
+
+static void start_maxima(const lk_tensor *result, int64_t first, int64_t end)
+{
+    for (int64_t i = first; i < end; i++)
+        if (result->dtype == LK_F32)
+            ((float *)result->data)[i] = -INFINITY;
+        else
+            ((double *)result->data)[i] = -INFINITY;
 }
 
 static void fill_rows(const void *context, int64_t task, int thread)
@@ -35,11 +45,15 @@ static void fill_rows(const void *context, int64_t task, int thread)
             else
                 memset(lk_element_at(result, row * width), 0, width * simd->size);
     } else if (first < end) {
-        memset(lk_element_at(result, first * width), 0, (end - first) * width * simd->size);
+        lk_scalar_op op = launch->kernel->attributes.maxima ? LK_MAX : LK_ADD;
+        if (op == LK_MAX)
+            start_maxima(result, first * width, end * width);
+        else
+            memset(lk_element_at(result, first * width), 0, (end - first) * width * simd->size);
         for (int64_t row = 0; row < source->shape.dims[0]; row++)
             if (indices[row] >= first && indices[row] < end) {
                 char *sum = lk_element_at(result, indices[row] * width);
-                simd->map(LK_ADD, sum, sum, lk_element_at(source, row * width), sum, width);
+                simd->map(op, sum, sum, lk_element_at(source, row * width), sum, width);
             }
     }
 }

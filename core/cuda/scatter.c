@@ -26,8 +26,9 @@ LK_PRINTF(3) static lk_status launch(const scatter *s, int64_t threads, const ch
             "{\nconst lookup l = {%" PRId64 ", %" PRId64 ", %" PRId64 "};\n"
             "u64 *keys = p.at<u64>(3, %" PRId64 "), *spare_keys = p.at<u64>(3, %" PRId64 ");\n"
             "i64 *starts = p.at<i64>(3, %" PRId64 ");\n"
-            "const sum_tree<T, L, %d> tree = {p.at<T>(1), keys, p.at<L>(3, %" PRId64 "), l};\n",
-            s->indices, s->rows, s->width, s->keys, s->spare_keys, s->starts, FAN, s->nodes);
+            "const sum_tree<T, L, %d, %d> tree = {p.at<T>(1), keys, p.at<L>(3, %" PRId64 "), l};\n",
+            s->indices, s->rows, s->width, s->keys, s->spare_keys, s->starts, FAN,
+            s->kernel->attributes.maxima, s->nodes);
     va_list arguments;
     va_start(arguments, call);
     vfprintf(body, call, arguments);

@@ -248,7 +248,7 @@ static lk_tensor *scatter(lk_eager *e, int axis, const lk_tensor *indices, bool 
                                   : planned_last_of_each(g, list, size);
     lk_value old = to_rows(g, t, x, size),
              new = lk_scatter(g, to_rows(g, t, values, count), list, size);
-    lk_value hit = lk_scatter(g, lk_expand(g, lk_like(g, old, 1), LK_SHAPE(count, 1)), list, size);
+    lk_value hit = lk_count_indices(g, old->dtype, list, size);
     return end_with_rows(e, t, replaces ? lk_select(g, hit, new, old) : lk_add(g, old, new),
                          x->shape);
 }

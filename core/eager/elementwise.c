@@ -8,11 +8,6 @@ static lk_value xor_with(lk_graph *g, lk_value x, int64_t bits)
     return lk_xor(g, x, lk_integer(g, bits));
 }
 
-static lk_value bitwise_or(lk_graph *g, lk_value a, lk_value b)
-{
-    return lk_xor(g, lk_xor(g, a, b), lk_and(g, a, b));
-}
-
 lk_value lk_eager_ordered(lk_graph *g, lk_value x, lk_dtype dtype)
 {
     return dtype == LK_U64 ? xor_with(g, lk_widen(g, x), INT64_MIN) : lk_widen(g, x);
@@ -24,7 +19,7 @@ lk_value lk_eager_cast(lk_graph *g, lk_value x, lk_dtype dtype)
         lk_is_real(dtype)) { /* half of it, rounded to odd, rounds as it does */
         lk_value bits = lk_widen(g, x), one = lk_integer(g, 1);
         lk_value half = lk_cast(
-            g, bitwise_or(g, lk_shift_bits(g, bits, lk_neg(g, one)), lk_and(g, bits, one)), dtype);
+            g, lk_or(g, lk_shift_bits(g, bits, lk_neg(g, one)), lk_and(g, bits, one)), dtype);
         return lk_select(g, lk_less(g, bits, lk_integer(g, 0)), lk_add(g, half, half),
                          lk_cast(g, bits, dtype));
     }
@@ -102,11 +97,6 @@ static lk_value maximum(lk_graph *g, lk_value a, lk_value b)
     return lk_eager_ordered(g, by_order(g, lk_max, a, b), a->dtype);
 }
 
-static lk_value not_equal(lk_graph *g, lk_value a, lk_value b)
-{
-    return lk_equal(g, lk_equal(g, a, b), lk_like(g, a, 0));
-}
-
 static lk_value less(lk_graph *g, lk_value a, lk_value b)
 {
     return by_order(g, lk_less, a, b);
@@ -182,14 +172,14 @@ BINARY(power, lk_pow)
 BINARY(minimum, minimum)
 BINARY(maximum, maximum)
 BINARY(and, lk_and)
-BINARY(or, bitwise_or)
+BINARY(or, lk_or)
 BINARY(xor, lk_xor)
 BINARY(shift_left, shift_left)
 BINARY(shift_right, shift_right)
 BINARY(rotate_left, rotate_left)
 BINARY(rotate_right, rotate_right)
 COMPARISON(equal, lk_equal, 0)
-COMPARISON(not_equal, not_equal, 0)
+COMPARISON(not_equal, lk_not_equal, 0)
 COMPARISON(less, less, 0)
 COMPARISON(less_equal, less_equal, 0)
 COMPARISON(greater, less, 1)

@@ -27,15 +27,9 @@ static lk_value largest(lk_graph *g, lk_value x, lk_axes axes)
                    x->dtype);
 }
 
-/* The lowest integer has no negative. */
-static lk_value mirrored(lk_graph *g, lk_value x)
-{
-    return lk_is_real(x->dtype) ? lk_neg(g, x) : lk_xor(g, x, lk_integer(g, -1));
-}
-
 static lk_value smallest(lk_graph *g, lk_value x, lk_axes axes)
 {
-    lk_value y = mirrored(g, lk_reduce_max(g, mirrored(g, candidates(g, x, axes)), axes));
+    lk_value y = lk_mirrored(g, lk_reduce_max(g, lk_mirrored(g, candidates(g, x, axes)), axes));
     return lk_cast(g, lk_eager_ordered(g, y, x->dtype), x->dtype);
 }
 
@@ -54,19 +48,6 @@ static lk_value variance(lk_graph *g, lk_value x, lk_axes axes)
     return lk_mean(g, lk_square(g, centred(g, x, axes)), axes);
 }
 
-/* The largest, but finite, so that taking it off makes no NaN of an infinity. */
-static lk_value peak(lk_graph *g, lk_value x, lk_axes axes)
-{
-    lk_value top = lk_detach(g, lk_reduce_max(g, x, axes));
-    return lk_select(g, lk_finite(g, top), top, lk_like(g, top, 0));
-}
-
-static lk_value log_sum_exp(lk_graph *g, lk_value x, lk_axes axes)
-{
-    lk_value top = peak(g, x, axes);
-    return lk_add(g, lk_log(g, lk_sum(g, lk_exp(g, lk_sub(g, x, top)), axes)), top);
-}
-
 /* Of x over its largest size, so that no power overflows. */
 static lk_value norm(lk_graph *g, lk_value x, lk_axes axes, double p)
 {
@@ -74,7 +55,7 @@ static lk_value norm(lk_graph *g, lk_value x, lk_axes axes, double p)
         return lk_graph_fail(g, "p must be a finite number above 0, not %s", lk_real_text(p).text);
     if (p == 1)
         return lk_sum(g, lk_abs(g, x), axes);
-    lk_value size = peak(g, lk_abs(g, x), axes);
+    lk_value size = lk_peak(g, lk_abs(g, x), axes);
     size = lk_select(g, size, size, lk_like(g, size, 1));
     return lk_mul(g, lk_norm(g, lk_div(g, x, size), axes, p), size);
 }
@@ -113,7 +94,7 @@ REDUCTION(max, largest, false)
 REDUCTION(argmax, argmax, false)
 REDUCTION(mean, lk_mean, true)
 REDUCTION(variance, variance, true)
-REDUCTION(log_sum_exp, log_sum_exp, true)
+REDUCTION(log_sum_exp, lk_log_sum_exp, true)
 
 lk_tensor *lk_tensor_norm(lk_workspace *w, const lk_tensor *x, lk_axis_list axes, bool keep,
                           double p)
@@ -125,7 +106,7 @@ lk_tensor *lk_tensor_norm(lk_workspace *w, const lk_tensor *x, lk_axis_list axes
 
 static lk_value softmax(lk_graph *g, lk_value x, lk_axes axes)
 {
-    lk_value powers = lk_exp(g, lk_sub(g, x, peak(g, x, axes)));
+    lk_value powers = lk_exp(g, lk_sub(g, x, lk_peak(g, x, axes)));
     return lk_div(g, powers, lk_sum(g, powers, axes));
 }
 

@@ -1,6 +1,8 @@
 /* Reverse-mode differentiation: one pass backwards over the graph, calling each node's rule. */
 #include "core/graph/ops.h"
 
+#include <stdlib.h>
+
 typedef struct adjoint {
     lk_value gradient;
     bool depends; /* on something that is asked for, through its inputs */
@@ -71,9 +73,13 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
     for (int i = 0; i < count; i++)
         if (wrt[i])
             s.first = (int)lk_imin(s.first, wrt[i]->id);
-    s.adjoints = lk_graph_alloc(g, g->count - s.first, sizeof *s.adjoints);
-    if (!s.adjoints)
+    if (g->status != LK_OK)
         return;
+    /* Not in the graph's region, which would keep those of every pass. */
+    if (!(s.adjoints = lk_alloc(g->count - s.first, sizeof *s.adjoints))) {
+        g->status = LK_NO_MEMORY;
+        return;
+    }
     for (int i = 0; i < count; i++)
         if (wrt[i])
             adjoint_of(&s, wrt[i])->wanted = i + 1;
@@ -89,6 +95,7 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
         if (own->depends)
             propagate(g, g->nodes[id], &s);
     }
+    free(s.adjoints);
 }
 
 void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,

@@ -29,6 +29,22 @@ lk_value lk_finite(lk_graph *g, lk_value x)
     return lk_less(g, lk_abs(g, x), lk_like(g, x, INFINITY));
 }
 
+lk_value lk_or(lk_graph *g, lk_value a, lk_value b)
+{
+    return lk_xor(g, lk_xor(g, a, b), lk_and(g, a, b));
+}
+
+lk_value lk_not_equal(lk_graph *g, lk_value a, lk_value b)
+{
+    return lk_equal(g, lk_equal(g, a, b), lk_like(g, a, 0));
+}
+
+/* The lowest integer has no negative. */
+lk_value lk_mirrored(lk_graph *g, lk_value x)
+{
+    return lk_is_real(x->dtype) ? lk_neg(g, x) : lk_xor(g, x, lk_integer(g, -1));
+}
+
 /* Select, not min and max: at a bound the whole gradient passes. */
 lk_value lk_clamp(lk_graph *g, lk_value x, double min, double max)
 {
@@ -83,27 +99,39 @@ lk_value lk_softplus(lk_graph *g, lk_value x)
 
 static void softmax_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    dx[1] = lk_mul(g, y, lk_sub(g, dy, lk_sum(g, lk_mul(g, dy, y), lk_last_axis(y))));
+    dx[1] = lk_mul(g, y, lk_sub(g, dy, lk_sum(g, lk_mul(g, dy, y), y->axes)));
+}
+
+lk_value lk_softmax_over(lk_graph *g, lk_value x, lk_axes axes)
+{
+    lk_value powers = lk_exp(g, lk_sub(g, x, lk_reduce_max(g, x, axes)));
+    lk_value y = lk_div(g, powers, lk_sum(g, powers, axes));
+    return lk_with_gradient(g,
+                            (lk_node){.gradient = softmax_gradient, .axes = axes, LK_INPUTS(y, x)});
 }
 
 lk_value lk_softmax(lk_graph *g, lk_value x)
 {
-    lk_value powers = lk_exp(g, lk_sub(g, x, lk_reduce_max(g, x, lk_last_axis(x))));
-    lk_value y = lk_div(g, powers, lk_sum(g, powers, lk_last_axis(x)));
-    return differentiated_by(g, softmax_gradient, y, x);
+    return lk_softmax_over(g, x, lk_last_axis(x));
 }
 
 static void log_softmax_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
-    lk_value total = lk_sum(g, dy, lk_last_axis(y));
+    lk_value total = lk_sum(g, dy, y->axes);
     dx[1] = lk_sub(g, dy, lk_mul(g, lk_exp(g, y), total));
+}
+
+lk_value lk_log_softmax_over(lk_graph *g, lk_value x, lk_axes axes)
+{
+    lk_value shifted = lk_sub(g, x, lk_reduce_max(g, x, axes));
+    lk_value y = lk_sub(g, shifted, lk_log(g, lk_sum(g, lk_exp(g, shifted), axes)));
+    return lk_with_gradient(
+        g, (lk_node){.gradient = log_softmax_gradient, .axes = axes, LK_INPUTS(y, x)});
 }
 
 lk_value lk_log_softmax(lk_graph *g, lk_value x)
 {
-    lk_value shifted = lk_sub(g, x, lk_reduce_max(g, x, lk_last_axis(x)));
-    lk_value y = lk_sub(g, shifted, lk_log(g, lk_sum(g, lk_exp(g, shifted), lk_last_axis(x))));
-    return differentiated_by(g, log_softmax_gradient, y, x);
+    return lk_log_softmax_over(g, x, lk_last_axis(x));
 }
 
 /* Box and Muller */

@@ -35,6 +35,7 @@ typedef union lk_op_attributes {
     lk_window window; /* of a convolution, a pool or one of their gradients */
     lk_exchange_kind exchange;
     bool causal; /* of attention or its gradient */
+    bool maxima; /* a scatter takes those, from -infinity on, in place of sums */
 } lk_op_attributes;
 
 typedef union lk_number {
@@ -66,6 +67,7 @@ typedef enum lk_mark {
     LK_UNMARKED,
     LK_DERIVATIVE,    /* of the sum of input 2, by input 1 */
     LK_CHECKED_INDEX, /* into an axis of cut.start; input 1, in f64, is -inf where they fit */
+    LK_BATCH_NORM,    /* normalised over the first axis too, so the examples affect each other */
     LK_RELU,          /* of input 1 */
     LK_SCAN,          /* the outputs of all steps; `record` is the lk_scan_body */
     LK_THIS_STEP,     /* the current entry of a sequence, within a scan */

@@ -59,6 +59,21 @@ static void pow_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
     dx[1] = lk_select(g, a, lk_mul(g, lk_mul(g, dy, y), lk_log(g, a)), zero);
 }
 
+static void atan2_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value a = y->inputs[0], b = y->inputs[1];
+    lk_value scaled = lk_div(g, dy, lk_add(g, lk_square(g, a), lk_square(g, b)));
+    dx[0] = lk_mul(g, scaled, b);
+    dx[1] = lk_neg(g, lk_mul(g, scaled, a));
+}
+
+static void fmod_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value times = lk_div(g, lk_sub(g, y, y->inputs[0]), y->inputs[1]);
+    dx[0] = dy;
+    dx[1] = lk_mul(g, dy, lk_floor(g, lk_add_scalar(g, times, 0.5)));
+}
+
 /* The winner takes the gradient, and a tie splits it, as in PyTorch. */
 static lk_value winners_share(lk_graph *g, lk_value dy, lk_value wins, lk_value ties)
 {
@@ -91,6 +106,7 @@ const lk_op_info lk_scalar_ops[LK_SCALAR_OP_COUNT] = {
     [LK_ERF] = {"erf", 1, 1, LK_REAL_TYPES, 0, erf_gradient},
     [LK_SIN] = {"sin", 1, 1, LK_REAL_TYPES, 0, sin_gradient},
     [LK_COS] = {"cos", 1, 1, LK_REAL_TYPES, 0, cos_gradient},
+    [LK_FLOOR] = {"floor", 1, 1, LK_REAL_TYPES, LK_STEPWISE, NULL},
     [LK_ADD] = {"add", 2, 2, LK_ANY_TYPE, LK_CHEAP, add_gradient},
     [LK_SUB] = {"sub", 2, 2, LK_ANY_TYPE, LK_CHEAP, sub_gradient},
     [LK_MUL] = {"mul", 2, 2, LK_ANY_TYPE, LK_CHEAP, mul_gradient},
@@ -102,6 +118,9 @@ const lk_op_info lk_scalar_ops[LK_SCALAR_OP_COUNT] = {
     [LK_SELECT] = {"select", 3, 3, LK_ANY_TYPE, LK_CHEAP, select_gradient},
     [LK_RANDOM] = {"random", 3, 3, LK_INTEGER_TYPES, 0, NULL},
     [LK_POW] = {"pow", 2, 2, LK_REAL_TYPES, 0, pow_gradient},
+    [LK_ATAN2] = {"atan2", 2, 2, LK_REAL_TYPES, 0, atan2_gradient},
+    [LK_FMOD] = {"fmod", 2, 2, LK_REAL_TYPES, 0, fmod_gradient},
+    [LK_QUOTIENT] = {"quotient", 2, 2, LK_INTEGER_TYPES, 0, NULL},
     [LK_AND] = {"and", 2, 2, LK_INTEGER_TYPES, LK_CHEAP, NULL},
     [LK_XOR] = {"xor", 2, 2, LK_INTEGER_TYPES, LK_CHEAP, NULL},
     [LK_SHIFT] = {"shift", 2, 2, LK_INTEGER_TYPES, LK_CHEAP, NULL},
@@ -137,7 +156,7 @@ static lk_value map(lk_graph *g, lk_scalar_op op, lk_value a, lk_value b, lk_val
                                  lk_dtypes[operands[i]->dtype].name);
         operands[i] = lk_expand(g, operands[i], node.shape);
     }
-    node.detached = lk_scalar_ops[op].flags & LK_COMPARISON;
+    node.detached = lk_scalar_ops[op].flags & (LK_COMPARISON | LK_STEPWISE);
     return lk_graph_add(g, node);
 }
 
@@ -208,6 +227,7 @@ UNARY(lk_tanh, LK_TANH)
 UNARY(lk_erf, LK_ERF)
 UNARY(lk_sin, LK_SIN)
 UNARY(lk_cos, LK_COS)
+UNARY(lk_floor, LK_FLOOR)
 BINARY(lk_add, LK_ADD)
 BINARY(lk_sub, LK_SUB)
 BINARY(lk_mul, LK_MUL)
@@ -217,6 +237,9 @@ BINARY(lk_min, LK_MIN)
 BINARY(lk_less, LK_LESS)
 BINARY(lk_equal, LK_EQUAL)
 BINARY(lk_pow, LK_POW)
+BINARY(lk_atan2, LK_ATAN2)
+BINARY(lk_fmod, LK_FMOD)
+BINARY(lk_quotient, LK_QUOTIENT)
 BINARY(lk_and, LK_AND)
 BINARY(lk_xor, LK_XOR)
 BINARY(lk_shift_bits, LK_SHIFT)

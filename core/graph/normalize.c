@@ -92,6 +92,7 @@ lk_value lk_normalize(lk_graph *g, lk_value x, lk_normalization *how)
     y = lk_with_gradient(g, (lk_node){.gradient = normalize_gradient,
                                       .inputs = in,
                                       .input_count = BIAS + (how->bias != NULL),
+                                      .mark = how->axes & LK_AXIS(0) ? LK_BATCH_NORM : LK_UNMARKED,
                                       .axes = how->axes,
                                       .across_ranks = how->across_ranks});
     return masked(g, y, how);

@@ -46,6 +46,7 @@ typedef enum lk_scalar_op {
     LK_ERF,
     LK_SIN,
     LK_COS,
+    LK_FLOOR,
     LK_ADD,
     LK_SUB,
     LK_MUL,
@@ -57,6 +58,9 @@ typedef enum lk_scalar_op {
     LK_SELECT, /* a != 0 ? b : c */
     LK_RANDOM, /* lk_philox(a, b, c) >> 11 */
     LK_POW,
+    LK_ATAN2,
+    LK_FMOD,     /* C's: it has the sign of a */
+    LK_QUOTIENT, /* of integers, rounded towards zero; 0 if b is 0 */
     LK_AND,
     LK_XOR,
     LK_SHIFT, /* a, shifted b bits to the left; zeros come in at either end */
@@ -73,7 +77,8 @@ typedef enum lk_op_flag {
 
     /* Of scalar ops */
     LK_CHEAP = 1 << 4,      /* and rounded alike everywhere, so a plan may compute it again */
-    LK_COMPARISON = 1 << 5, /* gives 1 or 0, so its gradient is zero */
+    LK_COMPARISON = 1 << 5, /* gives 1 or 0 */
+    LK_STEPWISE = 1 << 6,   /* its gradient is zero, as a comparison's is */
 } lk_op_flag;
 
 /* Given the gradient `dy` of node `y`, sets dx[i] for each input i that has one. */

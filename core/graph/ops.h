@@ -92,6 +92,7 @@ lk_value lk_tanh(lk_graph *g, lk_value x);
 lk_value lk_erf(lk_graph *g, lk_value x);
 lk_value lk_sin(lk_graph *g, lk_value x);
 lk_value lk_cos(lk_graph *g, lk_value x);
+lk_value lk_floor(lk_graph *g, lk_value x);
 lk_value lk_add(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_sub(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_mul(lk_graph *g, lk_value a, lk_value b);
@@ -101,6 +102,9 @@ lk_value lk_min(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_less(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_equal(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_pow(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_atan2(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_fmod(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_quotient(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_and(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_xor(lk_graph *g, lk_value a, lk_value b);
 lk_value lk_shift_bits(lk_graph *g, lk_value a, lk_value b);
@@ -119,6 +123,13 @@ lk_value lk_mean(lk_graph *g, lk_value x, lk_axes axes);
 /* The first of several equal maxima takes the gradient, and is the one that lk_argmax names. */
 lk_value lk_reduce_max(lk_graph *g, lk_value x, lk_axes axes);
 lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes);
+
+/* Equal maxima share the gradient, as in PyTorch's amax. */
+lk_value lk_amax(lk_graph *g, lk_value x, lk_axes axes);
+
+/* The largest, but finite and without a gradient: taking it off makes no NaN of an infinity. */
+lk_value lk_peak(lk_graph *g, lk_value x, lk_axes axes);
+lk_value lk_log_sum_exp(lk_graph *g, lk_value x, lk_axes axes);
 
 /* The sum of all elements, as a scalar. */
 lk_value lk_sum_all(lk_graph *g, lk_value x);
@@ -139,12 +150,17 @@ lk_value lk_add_scalar(lk_graph *g, lk_value x, double offset);
 lk_value lk_square(lk_graph *g, lk_value x);
 lk_value lk_positive(lk_graph *g, lk_value x); /* x > 0 */
 lk_value lk_finite(lk_graph *g, lk_value x);
+lk_value lk_or(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_not_equal(lk_graph *g, lk_value a, lk_value b);
+lk_value lk_mirrored(lk_graph *g, lk_value x); /* in reverse order; doing it again undoes it */
 lk_value lk_clamp(lk_graph *g, lk_value x, double min, double max);
 lk_value lk_relu(lk_graph *g, lk_value x);
 lk_value lk_sigmoid(lk_graph *g, lk_value x);
 lk_value lk_softplus(lk_graph *g, lk_value x);
 lk_value lk_softmax(lk_graph *g, lk_value x);     /* over the last axis */
 lk_value lk_log_softmax(lk_graph *g, lk_value x); /* over the last axis */
+lk_value lk_softmax_over(lk_graph *g, lk_value x, lk_axes axes);
+lk_value lk_log_softmax_over(lk_graph *g, lk_value x, lk_axes axes);
 
 /* A standard normal draw; as lk_uniform, of which it uses the streams `stream` and `stream - 1`. */
 lk_value lk_normal(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream, lk_value index);
@@ -185,6 +201,13 @@ lk_value lk_gather(lk_graph *g, lk_value table, lk_value indices);
 
 /* [count, width]: the sums of the rows that have each index of the list. */
 lk_value lk_scatter(lk_graph *g, lk_value rows, lk_value list, int64_t count);
+
+/* The same with maxima of f32 or f64, which are 0 where no row has the index. Equal maxima share
+ * the gradient. */
+lk_value lk_scatter_max(lk_graph *g, lk_value rows, lk_value list, int64_t count);
+
+/* [count, 1]: how often the list has each index. */
+lk_value lk_count_indices(lk_graph *g, lk_dtype dtype, lk_value list, int64_t count);
 
 /* [count]: the sums of the values of `x` that have each of the i64 `bins`, which are of x's shape.
  * A bin out of range is left out. */

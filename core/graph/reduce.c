@@ -81,6 +81,30 @@ lk_value lk_reduce_max(lk_graph *g, lk_value x, lk_axes axes)
     return reduce(g, LK_MAX, x, axes);
 }
 
+static void amax_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value won = lk_equal(g, y->inputs[1], y);
+    dx[1] = lk_mul(g, won, lk_div(g, dy, lk_sum(g, won, y->axes)));
+}
+
+lk_value lk_amax(lk_graph *g, lk_value x, lk_axes axes)
+{
+    lk_value y = lk_reduce_max(g, x, axes);
+    return lk_with_gradient(g, (lk_node){.gradient = amax_gradient, .axes = axes, LK_INPUTS(y, x)});
+}
+
+lk_value lk_peak(lk_graph *g, lk_value x, lk_axes axes)
+{
+    lk_value top = lk_detach(g, lk_reduce_max(g, x, axes));
+    return lk_select(g, lk_finite(g, top), top, lk_like(g, top, 0));
+}
+
+lk_value lk_log_sum_exp(lk_graph *g, lk_value x, lk_axes axes)
+{
+    lk_value top = lk_peak(g, x, axes);
+    return lk_add(g, lk_log(g, lk_sum(g, lk_exp(g, lk_sub(g, x, top)), axes)), top);
+}
+
 lk_value lk_argmax(lk_graph *g, lk_value x, lk_axes axes)
 {
     x = lk_widen(g, x);

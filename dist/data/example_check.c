@@ -15,7 +15,7 @@ const char *lk_describe_example(lk_region *region, const lk_loader *l, int field
 
 static const char *remedy_for(const lk_loader *l, const lk_class_rule *rule, double label)
 {
-    if (label != (double)rule->classes || rule->soft)
+    if (label != (double)rule->classes || rule->soft || rule->of_indices)
         return "";
     if (l->kind == LK_LOADS_FROM_MEMORY ||
         lk_tree_get(l->data.sources[rule->output].spec, "classes"))
@@ -33,10 +33,10 @@ lk_status lk_check_labels(const lk_loader *l, const lk_class_rule *rule,
         if (lk_is_class(rule, label))
             continue;
         lk_region region = {0};
-        lk_set_message("%s holds the class %s, but field '%s' must hold %s%s",
+        lk_set_message("%s holds the %s %s, but field '%s' must hold %s%s",
                        lk_describe_example(&region, l, rule->output, example, i),
-                       lk_real_text(label).text, field->name, lk_class_rule_text(rule).text,
-                       remedy_for(l, rule, label));
+                       lk_class_rule_noun(rule), lk_real_text(label).text, field->name,
+                       lk_class_rule_text(rule).text, remedy_for(l, rule, label));
         lk_region_free(&region);
         return LK_INVALID;
     }

@@ -41,9 +41,9 @@ static lk_status refuse_bad_labels(void *check)
         for (int i = 0; i < model->class_check_count; i++, label++) {
             const lk_class_rule *failed = &model->class_checks[i];
             if (c->wanted[i] && *label != -INFINITY)
-                return lk_fail(LK_INVALID, "%s holds the class %s, but %s'%s' takes %s",
+                return lk_fail(LK_INVALID, "%s holds the %s %s, but %s'%s' takes %s",
                                describe_origins(&c->pass, failed->output, row),
-                               lk_real_text(*label).text,
+                               lk_class_rule_noun(failed), lk_real_text(*label).text,
                                i < model->layer_check_count ? "layer " : "", failed->user,
                                lk_class_rule_text(failed).text);
         }

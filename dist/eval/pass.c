@@ -125,6 +125,10 @@ static lk_status run_micro_batch(lk_pass *pass, int64_t index)
     LK_TRY(lk_world_check_cancelled(rt->world));
     LK_TRY(lk_plan_cache_get(&pass->plans, pass->graph, (lk_batch){rows, l->fields}, &plan));
     LK_TRY(lk_loader_upload(l, index));
+    int64_t first = pass->position + l->batch.first + index * l->batch.micro_batch_size;
+    if (pass->state->model->always_draws)
+        LK_TRY(lk_device_upload(rt->device, &pass->state->buffers.scalars->inputs.first, &first,
+                                sizeof first));
     if (sum)
         LK_TRY(start_partial_sum(pass, sum));
     LK_TRY(lk_plan_run(plan));
@@ -152,6 +156,7 @@ static lk_status read_and_run(lk_pass *pass, int64_t position, int64_t examples)
 {
     LK_TRY(lk_world_check_cancelled(pass->state->runtime->world)); /* it may get no examples */
     LK_TRY(lk_loader_read(pass->loader, &(lk_sampler){0}, position, examples));
+    pass->position = position;
     if (pass->edit)
         pass->edit(pass->loader);
     return lk_pass_run_batch(pass);

@@ -30,6 +30,7 @@ typedef struct lk_pass {
     lk_status (*inspect)(void *context); /* optional; gets the graph's, after each local batch */
     void (*edit)(lk_loader *loader);     /* optional; may change a local batch that has been read */
 
+    int64_t position; /* of the global batch among the examples */
     lk_plan_cache plans;
     lk_region region;
     lk_column *columns;

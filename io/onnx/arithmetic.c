@@ -4,12 +4,12 @@
 #include <math.h>
 
 static const char *const same_in_onnx[LK_SCALAR_OP_COUNT] = {
-    [LK_NEG] = "Neg",     [LK_ABS] = "Abs",     [LK_SQRT] = "Sqrt",      [LK_EXP] = "Exp",
-    [LK_LOG] = "Log",     [LK_TANH] = "Tanh",   [LK_ERF] = "Erf",        [LK_SIN] = "Sin",
-    [LK_COS] = "Cos",     [LK_ADD] = "Add",     [LK_SUB] = "Sub",        [LK_MUL] = "Mul",
-    [LK_DIV] = "Div",     [LK_MAX] = "Max",     [LK_MIN] = "Min",        [LK_POW] = "Pow",
-    [LK_LESS] = "Less",   [LK_EQUAL] = "Equal", [LK_AND] = "BitwiseAnd", [LK_XOR] = "BitwiseXor",
-    [LK_SELECT] = "Where"};
+    [LK_NEG] = "Neg",      [LK_ABS] = "Abs",     [LK_SQRT] = "Sqrt",      [LK_EXP] = "Exp",
+    [LK_LOG] = "Log",      [LK_TANH] = "Tanh",   [LK_ERF] = "Erf",        [LK_SIN] = "Sin",
+    [LK_COS] = "Cos",      [LK_ADD] = "Add",     [LK_SUB] = "Sub",        [LK_MUL] = "Mul",
+    [LK_DIV] = "Div",      [LK_MAX] = "Max",     [LK_MIN] = "Min",        [LK_POW] = "Pow",
+    [LK_LESS] = "Less",    [LK_EQUAL] = "Equal", [LK_AND] = "BitwiseAnd", [LK_XOR] = "BitwiseXor",
+    [LK_SELECT] = "Where", [LK_FLOOR] = "Floor"};
 
 /* tanh(x / 2) (e^x + 1), in which nothing cancels. */
 static lk_onnx_value exp_minus_one(lk_onnx *o, lk_onnx_value x, lk_dtype compute_type)
@@ -48,6 +48,40 @@ static lk_onnx_value erf_in_f64(lk_onnx *o, lk_onnx_value x)
                    lk_onnx_constant(o, LK_F64, LK_SHAPE(TERMS), weights));
 }
 
+/* ONNX has only Atan, and ONNX Runtime has that only in f32. So this is the angle in f32, plus the
+ * tangent of what is left when (b, a) is turned back by it. */
+static lk_onnx_value angle_of(lk_onnx *o, lk_onnx_value a, lk_onnx_value b, lk_dtype compute_type)
+{
+    lk_onnx_value zero = lk_onnx_number(o, compute_type, 0),
+                  one = lk_onnx_number(o, compute_type, 1);
+    lk_onnx_value is_origin =
+        LK_ONNX(o, "And", LK_ONNX(o, "Equal", a, zero), LK_ONNX(o, "Equal", b, zero));
+    b = LK_ONNX(o, "Where", is_origin, one, b);
+    lk_onnx_value slope = lk_onnx_cast(o, LK_ONNX(o, "Div", a, LK_ONNX(o, "Abs", b)), LK_F32);
+    lk_onnx_value angle = lk_onnx_cast(o, LK_ONNX(o, "Atan", slope), compute_type);
+    lk_onnx_value half_turn =
+        LK_ONNX(o, "Where", LK_ONNX(o, "Less", LK_ONNX(o, "Div", one, a), zero),
+                lk_onnx_number(o, compute_type, -M_PI), lk_onnx_number(o, compute_type, M_PI));
+    angle = LK_ONNX(o, "Where", LK_ONNX(o, "Less", b, zero), LK_ONNX(o, "Sub", half_turn, angle),
+                    angle);
+    if (compute_type == LK_F32)
+        return angle;
+    lk_onnx_value sine = LK_ONNX(o, "Sin", angle), cosine = LK_ONNX(o, "Cos", angle);
+    lk_onnx_value across =
+        LK_ONNX(o, "Sub", LK_ONNX(o, "Mul", a, cosine), LK_ONNX(o, "Mul", b, sine));
+    lk_onnx_value along =
+        LK_ONNX(o, "Add", LK_ONNX(o, "Mul", b, cosine), LK_ONNX(o, "Mul", a, sine));
+    return LK_ONNX(o, "Add", angle, LK_ONNX(o, "Div", across, along));
+}
+
+/* A runtime may crash on a division by zero. */
+static lk_onnx_value quotient(lk_onnx *o, lk_onnx_value a, lk_onnx_value b)
+{
+    lk_onnx_value is_zero = LK_ONNX(o, "Equal", b, lk_onnx_number(o, LK_I64, 0));
+    lk_onnx_value divisor = LK_ONNX(o, "Where", is_zero, lk_onnx_number(o, LK_I64, 1), b);
+    return LK_ONNX(o, "Where", is_zero, b, LK_ONNX(o, "Div", a, divisor));
+}
+
 static lk_onnx_value shift_one_way(lk_onnx *o, lk_onnx_value bits, lk_onnx_value amount,
                                    const char *direction)
 {
@@ -75,6 +109,9 @@ static lk_onnx_value apply(lk_onnx *o, lk_scalar_op op, const lk_onnx_value *in,
     switch (op) {
     case LK_EXPM1: return exp_minus_one(o, in[0], compute_type);
     case LK_LOG1P: return log_of_one_plus(o, in[0], compute_type);
+    case LK_ATAN2: return angle_of(o, in[0], in[1], compute_type);
+    case LK_FMOD: return lk_onnx_op(o, "Mod", in, LK_ATTRIBUTES({"fmod", .number = true}));
+    case LK_QUOTIENT: return quotient(o, in[0], in[1]);
     case LK_SHIFT: return shift_bits(o, in[0], in[1]);
     case LK_RANDOM: return lk_onnx_fail(o, "a layer draws random numbers when it predicts");
     default:
@@ -202,17 +239,30 @@ lk_held lk_translate_gather(lk_translation *t, lk_value x)
         t, x, LK_ONNX(o, "Where", p.counts, rows, lk_onnx_number(o, lk_compute_type(x), 0)));
 }
 
-lk_held lk_translate_scatter(lk_translation *t, lk_value x)
+/* Rows that do not count hold the number that the result starts from. */
+static lk_onnx_value scatter(lk_translation *t, lk_value x, picks p, lk_onnx_value rows,
+                             lk_onnx_value start, const char *reduction)
 {
     lk_onnx *o = t->o;
-    picks p = read_picks(t, x->inputs[1], x);
-    lk_onnx_value zero = lk_onnx_number(o, lk_compute_type(x), 0);
-    lk_onnx_value rows = LK_ONNX(o, "Where", p.counts, lk_fetch(t, x->inputs[0]), zero);
+    rows = LK_ONNX(o, "Where", p.counts, rows, start);
     lk_onnx_value column = LK_ONNX(o, "Unsqueeze", p.list, LK_ONNX_LIST(o, 1));
     lk_onnx_value indices = LK_ONNX(o, "Expand", column, LK_ONNX(o, "Shape", rows));
     lk_symbolic_shape shape = lk_symbolic_shape_of(t->graph, x);
-    lk_onnx_value zeros = LK_ONNX(o, "Expand", zero, lk_extents(t, shape.dims, shape.rank));
-    return lk_result_for(t, x,
-                         lk_onnx_op(o, "ScatterElements", LK_ONNX_VALUES(zeros, indices, rows),
-                                    LK_ATTRIBUTES({"reduction", .text = "add"})));
+    lk_onnx_value table = LK_ONNX(o, "Expand", start, lk_extents(t, shape.dims, shape.rank));
+    return lk_onnx_op(o, "ScatterElements", LK_ONNX_VALUES(table, indices, rows),
+                      LK_ATTRIBUTES({"reduction", .text = reduction}));
+}
+
+lk_held lk_translate_scatter(lk_translation *t, lk_value x)
+{
+    lk_onnx *o = t->o;
+    lk_dtype dtype = lk_compute_type(x);
+    picks p = read_picks(t, x->inputs[1], x);
+    lk_onnx_value rows = lk_fetch(t, x->inputs[0]);
+    if (!x->attributes->maxima)
+        return lk_result_for(t, x, scatter(t, x, p, rows, lk_onnx_number(o, dtype, 0), "add"));
+    lk_onnx_value y = scatter(t, x, p, rows, lk_onnx_number(o, dtype, -INFINITY), "max");
+    lk_onnx_value marks =
+        scatter(t, x, p, lk_nan_marks(o, rows), lk_onnx_number(o, LK_F32, 0), "add");
+    return lk_result_for(t, x, lk_restore_nan(o, y, marks, dtype));
 }

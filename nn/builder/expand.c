@@ -1,6 +1,8 @@
 #include "nn/builder/expand.h"
 
 #include "nn/builder/extension.h"
+#include "nn/formula/arguments.h"
+#include "nn/formula/layer.h"
 #include "nn/layers/families.h"
 #include "nn/layers/rollout.h"
 #include "nn/model/init.h"
@@ -12,9 +14,10 @@
 #include <string.h>
 
 enum { MAX_DEPTH = 32, MAX_ARGUMENTS = 256, MAX_NAME_BYTES = 1000, MAX_VALUES = 1000000 };
+enum { BYTES_IN_A_VALUE = 2 }; /* of a formula's text */
 
 const lk_option lk_layer_options[] = {
-    {"type", LK_TEXT, .required = true, .help = "a layer type or a block"},
+    {"type", LK_TEXT, .fallback = "formula", .help = "a layer type or a block"},
     {"name", LK_TEXT, .help = "its name; by default its position, from 0"},
     {"input", LK_TEXT, .help = "an earlier layer or a field; by default the layer before"},
     {"inputs", LK_TEXTS, .help = "several of them"},
@@ -79,7 +82,7 @@ static lk_status unknown_type(const scope *s, const lk_tree *options, const char
 {
     lk_suggestion suggestion = {.word = lk_get_string(options, "type")};
     if (!*suggestion.word)
-        return lk_tree_fail(options, "layer '%s' needs a 'type'", name);
+        return lk_tree_fail(options, "layer '%s' needs a 'type' or a 'formula'", name);
     LK_EACH_CHILD (block, s->blocks)
         lk_suggestion_offer(&suggestion, block->key);
     lk_find_layer_type(suggestion.word, &suggestion);
@@ -96,36 +99,58 @@ static int64_t count_values(const lk_tree *tree)
 }
 
 /* Blocks and their arguments multiply a job's values, as aliases do. */
-static lk_status copy_counted(const scope *s, const lk_tree *tree, lk_tree **copy)
+static lk_status count_towards_limit(const scope *s, const lk_tree *tree, int64_t values)
 {
-    if ((*s->values += count_values(tree)) > MAX_VALUES)
+    if ((*s->values += values) > MAX_VALUES)
         return lk_tree_fail(tree, "too large: the limit is %d values, with blocks written out",
                             MAX_VALUES);
+    return LK_OK;
+}
+
+static lk_status copy_counted(const scope *s, const lk_tree *tree, lk_tree **copy)
+{
+    LK_TRY(count_towards_limit(s, tree, count_values(tree)));
     *copy = lk_tree_copy(&s->model->region, tree);
     return *copy ? LK_OK : LK_NO_MEMORY;
 }
 
-/* Replaces each $argument under `tree` with what the block's user gave, or with the default. */
+/* What the block's user gave, or else the default. */
+static lk_status find_argument(const void *context, const lk_tree *where, const char *name,
+                               const lk_tree **value)
+{
+    const scope *s = context;
+    lk_suggestion suggestion = {.word = name};
+    const lk_tree *arguments = lk_tree_get(s->block, "args");
+    const lk_tree *argument = lk_tree_entry(arguments, name), *given = lk_tree_get(s->use, name);
+    *value = given ? given : argument;
+    if (argument)
+        return LK_OK;
+    LK_EACH_CHILD (other, arguments)
+        lk_suggestion_offer(&suggestion, other->key);
+    return lk_tree_fail(where, "block '%s' has no argument '%s'; %s", s->block->key, name,
+                        lk_suggestion_hint(&suggestion).text);
+}
+
+/* Replaces each $argument under `tree`. */
 static lk_status substitute(const scope *s, lk_tree *tree)
 {
     LK_EACH_CHILD (child, tree)
         LK_TRY(substitute(s, child));
+    if (tree->key && strcmp(tree->key, "formula") == 0 && strchr(tree->text, '$'))
+        return lk_formula_substitute(&s->model->region, tree, find_argument, s);
     if (tree->text[0] != '$')
         return LK_OK;
-    lk_suggestion suggestion = {.word = tree->text + 1};
-    const lk_tree *arguments = lk_tree_get(s->block, "args");
-    const lk_tree *argument = lk_tree_entry(arguments, suggestion.word);
-    if (!argument) {
-        LK_EACH_CHILD (other, arguments)
-            lk_suggestion_offer(&suggestion, other->key);
-        return lk_tree_fail(tree, "block '%s' has no argument '%s'; %s", s->block->key,
-                            suggestion.word, lk_suggestion_hint(&suggestion).text);
-    }
-    const lk_tree *given = lk_tree_get(s->use, suggestion.word);
+    const lk_tree *argument = NULL;
     lk_tree *value = NULL;
-    LK_TRY(copy_counted(s, given ? given : argument, &value));
+    LK_TRY(find_argument(s, tree, tree->text + 1, &argument));
+    LK_TRY(copy_counted(s, argument, &value));
     lk_tree_replace(tree, value);
     return LK_OK;
+}
+
+static bool is_formula(const lk_layer *layer)
+{
+    return layer->type == lk_formula_layers;
 }
 
 static lk_status check_choice(lk_region *region, const lk_layer *layer, const char *key,
@@ -150,6 +175,9 @@ static lk_status check_options(lk_region *region, const lk_layer *layer, const l
     lk_text owner;
     snprintf(owner.text, sizeof owner.text, "layer '%s' (%s)", layer->name,
              lk_get_string(layer->options, "type"));
+    if (is_formula(layer)) /* its `inputs` replaces the common one */
+        return lk_options_check(region, layer->options, owner.text, layer->type->kind.options,
+                                common);
     return lk_options_check(region, layer->options, owner.text, common,
                             block ? table : layer->type->kind.options);
 }
@@ -168,12 +196,11 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
 {
     lk_region *region = &s->model->region;
     LK_TRY(check_options(region, layer, lk_layer_options, block));
-    LK_TRY(check_choice(region, layer, "init", &lk_inits));
     LK_TRY(check_choice(region, layer, "constraint", &lk_constraints));
     LK_TRY(check_choice(region, layer, "weight_noise", &lk_weight_noises));
-    const lk_tree *init = lk_tree_get(layer->options, "init");
-    if (lk_get_real(init, "low") > lk_get_real(init, "high"))
-        return lk_tree_fail(init, "layer '%s': 'low' is above 'high'", layer->name);
+    lk_tree *init = lk_tree_get(layer->options, "init");
+    if (init)
+        LK_TRY(lk_init_check(region, init, layer->name));
     layer->inherits_init = !init;
     return inherit(region, layer->options, s->use);
 }
@@ -182,6 +209,8 @@ static lk_status find_inputs(const scope *s, lk_layer *layer, lk_output_id previ
 {
     const lk_tree *one = lk_tree_get(layer->options, "input"),
                   *named = lk_tree_get(layer->options, "inputs");
+    if (named && named->kind == LK_TREE_MAP) /* a formula's names, which it finds itself */
+        named = NULL;
     if (one && named)
         return lk_tree_fail(one, "layer '%s': give 'input' or 'inputs', not both", layer->name);
     named = one ? one : named;
@@ -293,6 +322,11 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
         return LK_NO_MEMORY;
     LK_TRY(lk_name_source(s->model, (lk_name_scope){s->prefix, s->shared_block, copy}, &layer,
                           &shared_block));
+    if (is_formula(&layer)) {
+        const lk_tree *text = lk_tree_get(layer.options, "formula");
+        LK_TRY(lk_formula_bind(s->model, s->prefix, &layer));
+        LK_TRY(count_towards_limit(s, text, (int64_t)strlen(text->text) / BYTES_IN_A_VALUE));
+    }
     if (block)
         LK_TRY(expand_block(s, &layer, block, shared_block, output));
     else if (rolls_out)
@@ -325,6 +359,12 @@ static lk_status read_layer(const scope *s, const lk_tree *entry, int position, 
     if (layer->options->kind != LK_TREE_MAP)
         return lk_tree_fail(
             entry, "a layer must be the name of a type, or a map such as {type: dense, units: 10}");
+    if (lk_tree_get(layer->options, "formula") && !lk_tree_entry(layer->options, "type")) {
+        lk_tree *type = lk_tree_create(region, LK_TREE_SCALAR, "formula", layer->options);
+        if (!type)
+            return LK_NO_MEMORY;
+        lk_tree_append(layer->options, "type", type);
+    }
     const lk_tree *given = lk_tree_get(layer->options, "name");
     layer->name = given ? lk_region_format(region, "%s%s", s->prefix, given->text)
                         : lk_region_format(region, "%s%d", s->prefix, position);
@@ -380,6 +420,8 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
         return LK_OK;
 
     written.count = model->layer_count - written.first;
+    if (!block && lk_formula_names_its_inputs(&model->layers[written.first]))
+        written.default_input = -1;
     model->entries =
         lk_region_grow(&model->region, model->entries, model->entry_count, sizeof written);
     if (!model->entries)

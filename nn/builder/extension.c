@@ -4,6 +4,7 @@
 #include "core/eager/eager.h"
 #include "nn/builder/expand.h"
 #include "nn/builder/independence.h"
+#include "nn/formula/layer.h"
 #include "nn/layers/families.h"
 #include "nn/model/label_check.h"
 
@@ -45,6 +46,8 @@ const lk_layer_type *lk_find_layer_type(const char *name, lk_suggestion *suggest
             if (suggestion)
                 lk_suggestion_offer_term(suggestion, type->kind.name);
         }
+    if (strcmp(lk_formula_layers->kind.name, name) == 0)
+        return lk_formula_layers;
     return (const lk_layer_type *)find(layers, name, suggestion);
 }
 

@@ -48,8 +48,9 @@ static lk_value prepare_input(lk_forward *f, const lk_layer_type *type, lk_outpu
     return lk_fill(g, lk_cast(g, lk_reshape(g, x, shape), dtype), f->masks[id], 0);
 }
 
-/* Makes an output that a registered layer reads one floating-point node, from which all its readers
- * start. Otherwise each would cast it anew, and a derivative by it would miss the others. */
+/* Makes an output that a layer may differentiate by one floating-point node, from which all its
+ * readers start. Otherwise each would cast it anew, and a derivative by it would miss the others.
+ */
 static void make_differentiable(lk_forward *f, lk_output_id id)
 {
     lk_value x = f->outputs[id];
@@ -57,13 +58,14 @@ static void make_differentiable(lk_forward *f, lk_output_id id)
     f->outputs[id] = lk_alias(f->g, x);
 }
 
-static bool *read_by_registered_layers(lk_forward *f)
+static bool *find_differentiated(lk_forward *f)
 {
     const lk_model *model = f->model;
     bool *read = lk_graph_alloc(f->g, lk_model_output_count(model), sizeof *read);
     LK_EACH (layer, model->layers, read ? model->layer_count : 0)
-        LK_EACH (input, layer->inputs, layer->input_count)
-            read[*input] |= layer->type->registered;
+        for (int i = 0; i < layer->input_count; i++)
+            read[layer->inputs[i]] |= layer->type->registered || (layer->type->differentiated &&
+                                                                  layer->type->differentiated[i]);
     return read;
 }
 
@@ -154,7 +156,7 @@ bool lk_forward_run(lk_forward *f, const lk_batch *batch)
     f->moves = lk_graph_alloc(g, lk_model_output_count(model), sizeof(lk_moves));
     f->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     f->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
-    f->differentiable = read_by_registered_layers(f);
+    f->differentiable = find_differentiated(f);
     for (int field = 0; field < model->field_count && g->status == LK_OK; field++) {
         lk_tensor given = batch->fields ? batch->fields[field] : (lk_tensor){0};
         f->outputs[field] = lk_input(g, given.data, given.dtype,

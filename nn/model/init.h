@@ -6,6 +6,10 @@
 
 extern const lk_registry lk_inits;
 
+/* Checks an `init` of the layer called `owner`, and spells it out. */
+lk_status lk_init_check(lk_region *region, lk_tree *init, const char *owner);
+bool lk_init_needs_fans(const lk_tree *init);
+
 /* Whether its layer's `init` sets it. */
 bool lk_parameter_takes_init(const lk_parameter *p);
 

@@ -16,7 +16,8 @@ lk_text lk_class_rule_text(const lk_class_rule *rule)
                  "a source's `subtract` shifts labels, and a loss's `mask` leaves some out",
                  rule->ignored);
     else
-        snprintf(out.text, sizeof out.text, "whole numbers from 0 to %" PRId64, rule->classes - 1);
+        snprintf(out.text, sizeof out.text, "whole numbers from 0 to %" PRId64 "%s",
+                 rule->classes - 1, rule->of_indices ? ", or -1 for padding" : "");
     return out;
 }
 

@@ -16,6 +16,11 @@ static inline bool lk_is_class(const lk_class_rule *rule, double value)
            value == (double)rule->ignored;
 }
 
+static inline const char *lk_class_rule_noun(const lk_class_rule *rule)
+{
+    return rule->of_indices ? "index" : "class";
+}
+
 /* Reads on from "must hold". */
 lk_text lk_class_rule_text(const lk_class_rule *rule);
 

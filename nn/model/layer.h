@@ -53,6 +53,7 @@ typedef struct lk_layer_type {
     bool recomputed;                /* the formula has many steps, which are not worth storing */
     bool registered;                /* it may differentiate by its inputs */
     bool random;                    /* in training */
+    bool always_draws;              /* random numbers, in evaluation too */
     bool recurrent;                 /* it gives a state for each step */
     bool rolls_out, is_block_input; /* the end and the start of a rollout's layers */
 
@@ -61,6 +62,7 @@ typedef struct lk_layer_type {
     int optional_inputs; /* that may follow those */
     int axes;   /* that an example has at least; if it lacks just one, it gets one channel */
     bool exact; /* an input that the model's type would round comes as i64 or f64 */
+    const bool *differentiated; /* optional; for each input, whether it differentiates by that */
     bool takes_indices;
     bool stacks; /* its inputs may be stacks of different sizes */
     bool masks;  /* its second input gives only the mask */

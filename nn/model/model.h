@@ -8,8 +8,9 @@
 
 typedef struct lk_field {
     const char *name;
-    lk_shape shape; /* of one example */
-    bool is_wide;   /* its training data has a type that f32 cannot hold */
+    lk_shape shape;  /* of one example */
+    bool is_wide;    /* its training data has a type that f32 cannot hold */
+    bool is_integer; /* its training data is */
 } lk_field;
 
 /* Every field and every layer has one output. Fields are numbered first, then layers. */
@@ -71,6 +72,7 @@ typedef enum lk_parameter_kind {
 typedef struct lk_init {
     double constant, bound, deviation;
     int64_t fan_in, fan_out; /* of a weight of two or more axes */
+    const lk_tree *own;      /* optional: an `init` for this parameter alone */
 } lk_init;
 
 typedef struct lk_parameter {
@@ -106,7 +108,8 @@ typedef struct lk_class_rule {
     const char *user; /* the layer, loss or metric that reads it */
     lk_output_id output;
     int64_t classes, ignored;
-    bool soft; /* it may hold all that lies between those too, and NaN */
+    bool soft;       /* it may hold all that lies between those too, and NaN */
+    bool of_indices; /* they are no classes, and `ignored` is padding */
 } lk_class_rule;
 
 enum { LK_MAX_MOMENTS = 3 };
@@ -118,7 +121,8 @@ typedef struct lk_model {
     uint64_t seed;
     int64_t micro_batch_size; /* 0 if there are none */
     bool bitwise;
-    bool lint; /* it refuses what is ambiguous or has no effect */
+    bool always_draws; /* a layer does so in evaluation too */
+    bool lint;         /* it refuses what is ambiguous or has no effect */
     const lk_tree *train;
 
     /* NULL, unless the model is a copy for examples of other shapes. Then it runs only the layers

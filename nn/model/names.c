@@ -26,22 +26,32 @@ static const lk_name *find_name(const lk_model *model, const char *prefix, const
     return NULL;
 }
 
-lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char *name,
-                          lk_output_id *id)
+bool lk_name_find(const lk_model *model, const char *prefix, const char *name, lk_output_id *id)
 {
     const lk_name *found = find_name(model, prefix, name);
     if (!found)
         found = find_name(model, "", name);
-    if (found) {
+    if (found)
         *id = found->output;
-        return LK_OK;
-    }
-    lk_suggestion suggestion = {.word = name};
+    return found;
+}
+
+void lk_name_offer_all(const lk_model *model, const char *prefix, lk_suggestion *suggestion)
+{
     for (int i = 0; i < model->name_count; i++) {
         const char *known = model->names[i].name;
-        lk_suggestion_offer(&suggestion,
+        lk_suggestion_offer(suggestion,
                             known + (strncmp(known, prefix, strlen(prefix)) ? 0 : strlen(prefix)));
     }
+}
+
+lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char *name,
+                          lk_output_id *id)
+{
+    if (lk_name_find(model, prefix, name, id))
+        return LK_OK;
+    lk_suggestion suggestion = {.word = name};
+    lk_name_offer_all(model, prefix, &suggestion);
     return lk_fail(LK_INVALID, "no field or earlier layer is called '%s'; %s", name,
                    lk_suggestion_hint(&suggestion).text);
 }

@@ -24,6 +24,10 @@ lk_status lk_name_add(lk_model *model, lk_name name, const lk_tree *node);
 lk_status lk_name_resolve(const lk_model *model, const char *prefix, const char *name,
                           lk_output_id *id);
 
+/* The two halves of that, for a caller that has other names too. */
+bool lk_name_find(const lk_model *model, const char *prefix, const char *name, lk_output_id *id);
+void lk_name_offer_all(const lk_model *model, const char *prefix, lk_suggestion *suggestion);
+
 /* Finds what `share`, `of` or `like` names: a layer's source, or the block that another shares.
  * A block is passed as a layer without a type. */
 lk_status lk_name_source(const lk_model *model, lk_name_scope names, lk_layer *layer,

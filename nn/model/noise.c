@@ -2,18 +2,22 @@
 
 #include "core/base/random.h"
 
-typedef lk_value distribution(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream,
-                              lk_value index);
+typedef struct draw_kind {
+    lk_distribution *from;
+    lk_dtype dtype;
+    const char *name;
+} draw_kind;
 
-/* Each step has two streams, since a normal draw takes both. Negative ones start the parameters. */
-static lk_value draw(const lk_forward *f, distribution *from, const char *name, lk_value copy,
-                     lk_value index)
+/* Each step has two streams, since a normal draw takes both. Negative ones start the parameters,
+ * and evaluation has two that no step reaches. */
+static lk_value draw(const lk_forward *f, draw_kind kind, lk_value copy, lk_value index)
 {
     lk_graph *g = f->g;
-    lk_value key = lk_integer(g, (int64_t)(lk_random_key(f->model->seed, name) >> 1));
-    lk_value stream =
-        lk_add_scalar(g, lk_scale(g, lk_input(g, f->bindings.step, LK_I64, LK_SCALAR), 2), 1);
-    return from(g, f->model->dtype, copy ? lk_add(g, key, copy) : key, stream, index);
+    lk_value key = lk_integer(g, (int64_t)(lk_random_key(f->model->seed, kind.name) >> 1));
+    lk_value step = f->training ? lk_input(g, f->bindings.step, LK_I64, LK_SCALAR)
+                                : lk_integer(g, INT64_MAX / 2);
+    lk_value stream = lk_add_scalar(g, lk_scale(g, step, 2), 1);
+    return kind.from(g, kind.dtype, copy ? lk_add(g, key, copy) : key, stream, index);
 }
 
 const lk_layer *lk_layer_leader(const lk_call *c)
@@ -40,32 +44,43 @@ static lk_value rollout_offset(const lk_forward *f, const lk_layer *layer)
     return offset;
 }
 
-static lk_value draw_for_examples(lk_call *c, distribution *from, lk_shape shape)
+static lk_value draw_for_examples(lk_call *c, draw_kind kind, lk_shape shape)
 {
     lk_graph *g = c->g;
     const lk_forward *f = c->forward;
-    const lk_layer *layer = lk_layer_leader(c);
     lk_shape example = lk_shape_example(&shape);
     int64_t size = lk_shape_size(&example);
     lk_value skipped =
         lk_mul(g, lk_input(g, f->bindings.first, LK_I64, LK_SCALAR), lk_integer(g, size));
-    lk_value offset = rollout_offset(f, layer);
+    lk_value offset = rollout_offset(f, lk_layer_leader(c));
     if (c->copies == 1) /* in the batch's own shape, so that it fuses with what it disturbs */
-        return draw(f, from, layer->name, offset, lk_add(g, lk_index(g, shape), skipped));
+        return draw(f, kind, offset, lk_add(g, lk_index(g, shape), skipped));
     lk_value index = lk_add(g, lk_index(g, LK_SHAPE(f->rows * size)), skipped);
     lk_value copy = lk_index(g, LK_SHAPE(c->copies, 1));
-    return lk_reshape(g, draw(f, from, layer->name, offset ? lk_add(g, offset, copy) : copy, index),
-                      shape);
+    return lk_reshape(g, draw(f, kind, offset ? lk_add(g, offset, copy) : copy, index), shape);
 }
 
 lk_value lk_layer_uniform(lk_call *c, lk_shape shape)
 {
-    return draw_for_examples(c, lk_uniform, shape);
+    draw_kind kind = {lk_uniform, c->forward->model->dtype, lk_layer_leader(c)->name};
+    return draw_for_examples(c, kind, shape);
 }
 
 lk_value lk_layer_normal(lk_call *c, lk_shape shape)
 {
-    return draw_for_examples(c, lk_normal, shape);
+    draw_kind kind = {lk_normal, c->forward->model->dtype, lk_layer_leader(c)->name};
+    return draw_for_examples(c, kind, shape);
+}
+
+lk_value lk_formula_draw(lk_call *c, lk_distribution *from, lk_dtype dtype, int call,
+                         lk_shape shape)
+{
+    /* No layer has a slash in its name. */
+    const char *name = lk_region_format(&c->g->region, "%s/%d", c->layer->name, call);
+    if (name)
+        return draw_for_examples(c, (draw_kind){from, dtype, name}, shape);
+    c->g->status = LK_NO_MEMORY;
+    return LK_NONE;
 }
 
 lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight)
@@ -76,12 +91,14 @@ lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight)
         return weight;
     lk_value index = lk_index(g, p->shape);
     if (lk_get_is(noise, "type", "gaussian"))
-        return lk_add(g, weight,
-                      lk_scale(g, draw(c->forward, lk_normal, p->name, NULL, index),
-                               lk_get_real(noise, "std")));
+        return lk_add(
+            g, weight,
+            lk_scale(g, draw(c->forward, (draw_kind){lk_normal, p->dtype, p->name}, NULL, index),
+                     lk_get_real(noise, "std")));
     double rate = lk_get_real(noise, "rate");
     lk_value dropped =
-        lk_less(g, draw(c->forward, lk_uniform, p->name, NULL, index), lk_like(g, weight, rate));
+        lk_less(g, draw(c->forward, (draw_kind){lk_uniform, p->dtype, p->name}, NULL, index),
+                lk_like(g, weight, rate));
     return lk_select(g, dropped, lk_like(g, weight, 0), lk_scale(g, weight, 1 / (1 - rate)));
 }
 

@@ -12,6 +12,14 @@ const lk_layer *lk_layer_leader(const lk_call *c);
 lk_value lk_layer_uniform(lk_call *c, lk_shape shape);
 lk_value lk_layer_normal(lk_call *c, lk_shape shape);
 
+typedef lk_value lk_distribution(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream,
+                                 lk_value index);
+
+/* A formula's draws, which are numbered by `call`. In evaluation they follow from the example's
+ * index in its data, and not from the step. */
+lk_value lk_formula_draw(lk_call *c, lk_distribution *from, lk_dtype dtype, int call,
+                         lk_shape shape);
+
 extern const lk_registry lk_weight_noises;
 
 /* `weight` itself, unless the layer trains and has `weight_noise`. */

@@ -48,6 +48,17 @@ MATH(tanh)
 MATH(erf)
 MATH(sin)
 MATH(cos)
+MATH(floor)
+
+template <class T> static T atan2(T y, T x)
+{
+    return __builtin_atan2(y, x);
+}
+
+template <class T> static T fmod(T x, T y)
+{
+    return __builtin_fmod(x, y);
+}
 
 template <class T> static T pow(T x, T y)
 {

@@ -99,6 +99,7 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
 #ifdef LK_LANE_I64
     case LK_ABS: ELEMENTS(a < 0 ? -(wrapping)a : (wrapping)a) break;
     case LK_RANDOM: ELEMENTS(lk_philox(a, b, c) >> 11) break;
+    case LK_QUOTIENT: ELEMENTS(b == 0 ? 0 : b == -1 ? -(wrapping)a : (wrapping)(a / b)) break;
     case LK_AND: ELEMENTS(a & b) break;
     case LK_XOR: ELEMENTS(a ^ b) break;
     case LK_SHIFT:
@@ -109,6 +110,9 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
     case LK_SQRT: ELEMENTS(LIBM(sqrt)(a)) break;
     case LK_DIV: ELEMENTS(a / b) break;
     case LK_POW: ELEMENTS(LIBM(pow)(a, b)) break;
+    case LK_ATAN2: ELEMENTS(LIBM(atan2)(a, b)) break;
+    case LK_FMOD: ELEMENTS(LIBM(fmod)(a, b)) break;
+    case LK_FLOOR: ELEMENTS(LIBM(floor)(a)) break;
     case LK_EXP: VECTORS(vector_exp); break;
     case LK_EXPM1: VECTORS(vector_expm1); break;
     case LK_LOG: VECTORS(vector_log); break;
@@ -120,6 +124,7 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
     case LK_CAST: /* These never come here. With no default, -Wswitch names an op that is missing.
                    */
     case LK_RANDOM:
+    case LK_QUOTIENT:
     case LK_AND:
     case LK_XOR:
     case LK_SHIFT:

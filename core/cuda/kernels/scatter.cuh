@@ -36,8 +36,9 @@ inline void find_segments(i64 t, i64 *starts, const u64 *keys, lookup l)
 }
 
 /* A tree over the sorted rows. A node of `size`, a power of `fan`, is the sum of so many rows from
- * a multiple of that size on. Only the nodes that lie within one segment are computed. */
-template <class T, class L, i64 fan> struct sum_tree {
+ * a multiple of that size on. Only the nodes that lie within one segment are computed.
+ * With `maxima`, read maximum for sum. */
+template <class T, class L, i64 fan, bool maxima> struct sum_tree {
     const T *rows;
     const u64 *keys;
     L *nodes;
@@ -54,14 +55,14 @@ template <class T, class L, i64 fan> struct sum_tree {
     /* Of the rows from `first` up to `end`, by the largest nodes below the size `limit`. */
     L sum(i64 first, i64 end, i64 column, i64 limit) const
     {
-        L total = 0;
+        L total = maxima ? to<L>(real(0xFFF0000000000000)) : 0; /* minus infinity */
         for (i64 size = 1; first < end; first += size) {
             for (size = 1;
                  size * fan < limit && first % (size * fan) == 0 && first + size * fan <= end;)
                 size *= fan;
-            total = wrapping(total) +
-                    (size > 1 ? node(first, size, column)
-                              : to<L>(rows[keys[first] % l.indices * l.width + column]));
+            L term = size > 1 ? node(first, size, column)
+                              : to<L>(rows[keys[first] % l.indices * l.width + column]);
+            total = maxima ? larger(total, term) : (L)(wrapping(total) + term);
         }
         return total;
     }

@@ -1,0 +1,168 @@
+/* NumPy's broadcasting and promotion, and the element-wise functions that are not activations. */
+#include "nn/formula/builtin.h"
+
+static void check_broadcast(lk_evaluation *e, const lk_term *operands, int count, int rank)
+{
+    lk_shape sizes = {0};
+    for (int back = 1; back <= rank; back++) {
+        int64_t size = 1;
+        LK_EACH (x, operands, count) {
+            bool has_axis = x->type == LK_TERM_ARRAY && back <= lk_rank_of(*x);
+            int64_t own = has_axis ? lk_dim(x->node, -back) : 1;
+            if (own != 1 && size != 1 && own != size)
+                lk_graph_fail(e->g, "the shapes do not broadcast");
+            size = own == 1 ? size : own;
+        }
+        lk_append_axis(e, &sizes, size);
+    }
+}
+
+/* Its new axes come between the batch's and its own. */
+static lk_term with_rank(lk_evaluation *e, lk_term array, int rank)
+{
+    lk_shape shape = {rank, {0}};
+    for (int back = 1; back <= rank; back++)
+        shape.dims[rank - back] = back <= lk_rank_of(array) ? lk_dim(array.node, -back) : 1;
+    return lk_with_shape(e, array, shape);
+}
+
+lk_term lk_broadcast(lk_evaluation *e, const lk_term *operands, int count, lk_number_kind at_least,
+                     lk_value *nodes)
+{
+    lk_term x[LK_MAX_ARGUMENTS], like = {.type = LK_TERM_NUMBER, .kind = at_least};
+    int rank = 0;
+    for (int i = 0; i < count; i++) {
+        x[i] = operands[i].type == LK_TERM_NUMBER ? operands[i] : lk_as_array(e, operands[i]);
+        like.kind = (lk_number_kind)lk_imax(like.kind, x[i].kind);
+        if (x[i].type == LK_TERM_NUMBER)
+            continue;
+        like.type = LK_TERM_ARRAY;
+        like.per_example |= x[i].per_example;
+        rank = (int)lk_imax(rank, lk_rank_of(x[i]));
+    }
+    check_broadcast(e, x, count, rank);
+    lk_number_kind computed_as = like.kind;
+    if (like.type == LK_TERM_NUMBER && like.kind == LK_KIND_REAL)
+        computed_as = LK_KIND_POWER; /* for its f64 */
+    if (like.type == LK_TERM_ARRAY && like.kind == LK_KIND_BOOL)
+        computed_as = LK_KIND_REAL; /* which most comparisons give them in */
+    for (int i = 0; i < count; i++) {
+        nodes[i] = lk_node_as(e, x[i], computed_as);
+        if (x[i].type == LK_TERM_ARRAY)
+            nodes[i] = with_rank(e, lk_array_like(x[i], nodes[i]), rank).node;
+    }
+    return like;
+}
+
+lk_term lk_elementwise_result(lk_evaluation *e, lk_term like, lk_value y)
+{
+    if (like.type == LK_TERM_ARRAY || lk_has_failed(e))
+        return lk_array_like(like, y);
+    like.number = lk_fold(e->g, like.kind <= LK_KIND_INTEGER ? lk_cast(e->g, y, LK_I64) : y);
+    return like;
+}
+
+LK_BUILTIN(lk_apply_elementwise)
+{
+    lk_value x[2];
+    lk_term like = lk_broadcast(e, a, self->binary ? 2 : 1, self->at_least, x);
+    lk_value y = self->binary       ? self->binary(e->g, x[0], x[1])
+                 : self->recomputed ? lk_recomputed(e->g, self->unary, x[0])
+                                    : self->unary(e->g, x[0]);
+    like.kind = self->compares ? LK_KIND_BOOL : like.kind;
+    return lk_elementwise_result(e, like, y);
+}
+
+static void rsqrt_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[1] = lk_mul(g, lk_mul(g, dy, lk_scale(g, y, -0.5)), lk_square(g, y));
+}
+
+static lk_value rsqrt(lk_graph *g, lk_value x)
+{
+    lk_value y = lk_div(g, lk_like(g, x, 1), lk_sqrt(g, x));
+    return lk_with_gradient(g, (lk_node){.gradient = rsqrt_gradient, LK_INPUTS(y, x)});
+}
+
+static lk_value rounded_down(lk_graph *g, lk_value x)
+{
+    return lk_is_real(x->dtype) ? lk_floor(g, x) : x;
+}
+
+static lk_value is_nan(lk_graph *g, lk_value x)
+{
+    return lk_not_equal(g, x, x);
+}
+
+static lk_value sign(lk_graph *g, lk_value x)
+{
+    lk_value y = lk_sub(g, lk_positive(g, x), lk_less(g, x, lk_like(g, x, 0)));
+    return lk_select(g, lk_equal(g, x, x), y, x);
+}
+
+static LK_BUILTIN(leaky_relu)
+{
+    lk_value x[2];
+    lk_term like = lk_broadcast(e, a, 2, LK_KIND_REAL, x);
+    lk_value y = lk_select(e->g, lk_positive(e->g, x[0]), x[0], lk_mul(e->g, x[0], x[1]));
+    return lk_elementwise_result(e, like, y);
+}
+
+/* Select, not min and max: at a bound the whole gradient passes. */
+static lk_value at_least(lk_graph *g, lk_value x, lk_value low)
+{
+    return lk_select(g, lk_less(g, x, low), low, x);
+}
+
+static lk_value at_most(lk_graph *g, lk_value x, lk_value high)
+{
+    return lk_select(g, lk_less(g, high, x), high, x);
+}
+
+static LK_BUILTIN(clip)
+{
+    static const lk_builtin bounds[] = {{.binary = at_least}, {.binary = at_most}};
+    lk_term x = a[0];
+    for (int i = 0; i < 2; i++)
+        if (a[1 + i].type != LK_TERM_NONE)
+            x = lk_apply_elementwise(e, &bounds[i], (lk_term[]){x, a[1 + i]});
+    return x;
+}
+
+lk_term lk_as_condition(lk_evaluation *e, lk_term x)
+{
+    static const lk_builtin differs = {.binary = lk_not_equal, .compares = true};
+    bool is_one = x.kind == LK_KIND_BOOL && (x.type == LK_TERM_ARRAY || x.type == LK_TERM_NUMBER);
+    return is_one ? x : lk_apply_elementwise(e, &differs, (lk_term[]){x, lk_whole_number(0)});
+}
+
+static LK_BUILTIN(where)
+{
+    lk_value x[3];
+    lk_term like =
+        lk_broadcast(e, (lk_term[]){lk_as_condition(e, a[0]), a[1], a[2]}, 3, LK_KIND_BOOL, x);
+    return lk_elementwise_result(e, like, lk_select(e->g, x[0], x[1], x[2]));
+}
+
+#define REAL .at_least = LK_KIND_REAL
+
+const lk_builtin lk_elementwise_builtins[] = {
+    {"abs", "x", "the absolute value", lk_apply_elementwise, .unary = lk_abs},
+    {"square", "x", "`x * x`", lk_apply_elementwise, .unary = lk_square},
+    {"erf", "x", "the error function", lk_apply_elementwise, .unary = lk_erf, REAL},
+    {"rsqrt", "x", "`1 / sqrt(x)`", lk_apply_elementwise, .unary = rsqrt, REAL},
+    {"floor", "x", "the largest whole number that is not above `x`", lk_apply_elementwise,
+     .unary = rounded_down},
+    {"sign", "x", "-1, 0 or 1", lk_apply_elementwise, .unary = sign},
+    {"isnan", "x", "whether `x` is NaN", lk_apply_elementwise, .unary = is_nan, .compares = true},
+    {"atan2", "y, x", "the angle of the point (x, y), from -pi to pi", lk_apply_elementwise,
+     .binary = lk_atan2, REAL},
+    {"minimum", "a, b", "the smaller; a tie splits the gradient", lk_apply_elementwise,
+     .binary = lk_min},
+    {"maximum", "a, b", "the larger; a tie splits the gradient", lk_apply_elementwise,
+     .binary = lk_max},
+    {"leaky_relu", "x, slope=0.01", "`x` if it is positive, else `slope * x`", .build = leaky_relu},
+    {"clip", "x, min=None, max=None", "`x`, held within the bounds", .build = clip},
+    {"where", "condition, a, b", "`a` where the condition is not 0, else `b`", .build = where},
+    {0},
+};

@@ -1,0 +1,123 @@
+/* The functions that combine values along axes. */
+#include "nn/formula/builtin.h"
+
+/* `y` has the array's axes, and the reduced ones have size 1. */
+static lk_term reduced(lk_evaluation *e, lk_term y, lk_axes axes, lk_term keepdims)
+{
+    if (lk_as_whole_number(e, keepdims, "keepdims"))
+        return y;
+    lk_shape shape = {0};
+    for (int axis = 1; axis <= lk_rank_of(y); axis++)
+        if (!(axes & LK_AXIS(axis)))
+            lk_append_axis(e, &shape, lk_dim(y.node, axis));
+    return lk_with_shape(e, y, shape);
+}
+
+static LK_BUILTIN(reduce)
+{
+    lk_term x = lk_promoted(e, a[0], self->at_least);
+    lk_axes axes = lk_as_axes(e, a[1], x);
+    return reduced(e, lk_array_like(x, self->over_axes(e->g, x.node, axes)), axes, a[2]);
+}
+
+static int64_t count_over(lk_value x, lk_axes axes)
+{
+    lk_shape among = lk_shape_reduced(x->shape, ~axes);
+    return lk_shape_size(&among);
+}
+
+static lk_value largest(lk_graph *g, lk_value x, lk_axes axes)
+{
+    if (count_over(x, axes) == 0)
+        return lk_graph_fail(g, "there are no values to choose from");
+    return lk_amax(g, x, axes);
+}
+
+static lk_value smallest(lk_graph *g, lk_value x, lk_axes axes)
+{
+    return lk_mirrored(g, largest(g, lk_mirrored(g, x), axes));
+}
+
+static lk_value euclidean_norm(lk_graph *g, lk_value x, lk_axes axes)
+{
+    return lk_norm(g, x, axes, 2);
+}
+
+/* The deviations add up to 0, so nothing flows back through their mean. */
+static void squared_deviations_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[1] = lk_mul(g, lk_scale(g, dy, 2), lk_sub(g, y->inputs[1], y->inputs[2]));
+}
+
+static lk_value variance_of(lk_evaluation *e, lk_value x, lk_axes axes, lk_term ddof)
+{
+    lk_graph *g = e->g;
+    lk_value mean = lk_mean(g, x, axes), sum = lk_sum(g, lk_square(g, lk_sub(g, x, mean)), axes);
+    sum = lk_with_gradient(
+        g, (lk_node){.gradient = squared_deviations_gradient, LK_INPUTS(sum, x, mean)});
+    double count = (double)count_over(x, axes) - lk_as_number(e, ddof, "ddof");
+    return lk_div(g, sum, lk_like(g, x, fmax(count, 0)));
+}
+
+static LK_BUILTIN(variance)
+{
+    lk_term x = lk_promoted(e, a[0], LK_KIND_REAL);
+    lk_axes axes = lk_as_axes(e, a[1], x);
+    return reduced(e, lk_array_like(x, variance_of(e, x.node, axes, a[3])), axes, a[2]);
+}
+
+/* Zeros go round the root, so that equal values get a gradient of zero, as in PyTorch. */
+static LK_BUILTIN(deviation)
+{
+    lk_graph *g = e->g;
+    lk_term x = variance(e, self, a);
+    lk_value root = lk_sqrt(g, lk_select(g, x.node, x.node, lk_like(g, x.node, 1)));
+    return lk_array_like(x, lk_select(g, x.node, root, lk_like(g, x.node, 0)));
+}
+
+static LK_BUILTIN(normalized)
+{
+    lk_term x = lk_promoted(e, a[0], LK_KIND_REAL);
+    return lk_array_like(x, self->over_axes(e->g, x.node, lk_as_axes(e, a[1], x)));
+}
+
+/* Each round doubles the run that an entry has summed. Unlike a triangular matmul, this is exact
+ * for integers, and keeps a NaN from the entries before it. */
+static LK_BUILTIN(cumsum)
+{
+    lk_graph *g = e->g;
+    lk_term x = lk_promoted(e, a[0], LK_KIND_INTEGER);
+    bool is_flat = a[1].type == LK_TERM_NONE;
+    x = is_flat ? lk_flattened(e, x) : x;
+    int axis = is_flat ? 1 : lk_as_axis(e, a[1], x);
+    lk_value y = x.node;
+    for (int64_t run = 1, length = lk_dim(y, axis); run < length; run *= 2) {
+        lk_value later = lk_add(g, lk_slice(g, y, axis, run, length - run),
+                                lk_slice(g, y, axis, 0, length - run));
+        y = lk_concat(g, (lk_value[]){lk_slice(g, y, axis, 0, run), later}, 2, axis);
+    }
+    return lk_array_like(x, y);
+}
+
+#define AXES "x, axis=None, keepdims=False"
+#define REDUCTION(function, kind) reduce, .over_axes = (function), .at_least = (kind)
+
+const lk_builtin lk_reduction_builtins[] = {
+    {"sum", AXES, "the sum", REDUCTION(lk_sum, LK_KIND_INTEGER)},
+    {"mean", AXES, "the mean", REDUCTION(lk_mean, LK_KIND_REAL)},
+    {"var", AXES ", ddof=0", "the sum of squared deviations over the count less `ddof`",
+     .build = variance},
+    {"std", AXES ", ddof=0", "the root of `var`", .build = deviation},
+    {"min", AXES, "the smallest; ties share the gradient", REDUCTION(smallest, LK_KIND_BOOL)},
+    {"max", AXES, "the largest; ties share the gradient", REDUCTION(largest, LK_KIND_BOOL)},
+    {"norm", AXES, "the root of the sum of squares; its gradient at 0 is 0",
+     REDUCTION(euclidean_norm, LK_KIND_REAL)},
+    {"logsumexp", AXES, "`log(sum(exp(x)))`, without overflow",
+     REDUCTION(lk_log_sum_exp, LK_KIND_REAL)},
+    {"softmax", "x, axis=-1", "`exp(x) / sum(exp(x))`", normalized, .over_axes = lk_softmax_over},
+    {"log_softmax", "x, axis=-1", "`x - logsumexp(x)`", normalized,
+     .over_axes = lk_log_softmax_over},
+    {"cumsum", "x, axis=None", "the running sum; without an axis, of the flattened array",
+     .build = cumsum},
+    {0},
+};
