@@ -252,19 +252,23 @@ static lk_status follow_others(const shard_axis *a, const lk_names *own, const l
     return LK_OK;
 }
 
-/* A model may be given another region than it was trained on, but not upside down. */
-static lk_status take_other_region(const shard_axis *a, const lk_names *own, const lk_names *chosen,
-                                   lk_label_search *search)
+/* A model may be given another region or grid than it was trained on, but not upside down. */
+static lk_status take_other_grid(const shard_axis *a, const lk_names *own, const lk_names *chosen)
 {
     const double *wanted = a->dimension->numbers;
+    double wanted_span = wanted[a->dimension->coordinates.count - 1] - wanted[0];
+    lk_label_search reversed = {.indices =
+                                    lk_region_alloc(a->region, chosen->count, sizeof(int64_t))};
+    if (!reversed.indices)
+        return LK_NO_MEMORY;
     int64_t last = chosen->count - 1;
     double first_number = 0, last_number = 0;
     lk_parse_real(chosen->items[0], &first_number);
     lk_parse_real(chosen->items[last], &last_number);
     for (int64_t i = 0; i <= last; i++)
-        search->indices[i] = lk_shard_index(a->shard, a->axis, last - i);
-    if ((last_number - first_number) * (wanted[last] - wanted[0]) < 0)
-        LK_TRY(lk_take_labels(a->region, a->table, a->shard, a->axis, search, chosen, chosen));
+        reversed.indices[i] = lk_shard_index(a->shard, a->axis, last - i);
+    if ((last_number - first_number) * wanted_span < 0)
+        LK_TRY(lk_take_labels(a->region, a->table, a->shard, a->axis, &reversed, chosen, chosen));
     return adopt_coordinates(a, own);
 }
 
@@ -274,14 +278,18 @@ static lk_status reorder(const shard_axis *a, const lk_names *own)
     lk_names chosen = {0};
     lk_label_search search;
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
-    if (chosen.count != d->coordinates.count || lk_same_labels(&chosen, &d->coordinates))
-        return LK_OK; /* another size is for the check of shapes */
+    bool may_differ = !d->is_met && !isnan(*d->numbers);
+    if (chosen.count !=
+        d->coordinates.count) /* whether that size fits is for the check of shapes */
+        return may_differ && !has_chosen_columns(a) ? take_other_grid(a, own, &chosen) : LK_OK;
+    if (lk_same_labels(&chosen, &d->coordinates))
+        return LK_OK;
     LK_TRY(lk_find_labels(a->region, &d->coordinates, own, &search));
     if (!search.lacking)
         return lk_take_labels(a->region, a->table, a->shard, a->axis, &search, &d->coordinates,
                               &chosen);
-    if (!d->is_met && search.found == 0 && !isnan(*d->numbers))
-        return take_other_region(a, own, &chosen, &search);
+    if (may_differ && search.found == 0)
+        return take_other_grid(a, own, &chosen);
     return lk_fail(LK_INVALID,
                    "has other coordinates along its dimension '%s' than %s: it lacks %s. To take "
                    "it as it is stored, add `ignore: dimensions`",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from harness import evaluate, failure, lockstep, read_hdf5, train, write_hdf5, write_job
+from sources import save_variable
 
 CHECKPOINT = "run/latest.h5"
 OPERATOR = {
@@ -52,6 +53,17 @@ def test_an_operator_runs_on_another_grid():
     np.testing.assert_allclose(predict(CHECKPOINT, *given({"x": new["x"]}), ranks=2), want, 1e-12)
     new["y"] = new["y"][..., 0]  # a file may lack an axis of size 1
     assert evaluate(CHECKPOINT, *given(new)) == evaluate("remade/latest.h5")
+
+
+def test_a_finer_grid_is_not_read_upside_down():
+    layers = [{"type": "conv1d", "channels": 1, "kernel": 2}]
+    write_job({"x": np.ones((2, 3))}, layers=layers, losses=["mean"], metrics=[])
+    coarse = save_variable("coarse.nc", np.ones((2, 3)), row=None, lat=[0, 2, 4])
+    train("run", "--set", f"data={{train: {{x: '{coarse}'}}}}")
+    x = np.arange(10.0).reshape(2, 5) ** 2
+    upside_down = save_variable("fine.nc", x[:, ::-1], row=None, lat=[4, 3, 2, 1, 0])
+    want = predict(CHECKPOINT, *given({"x": x}))
+    np.testing.assert_array_equal(predict(CHECKPOINT, "--data", f"x={upside_down}"), want)
 
 
 def test_metrics_follow_the_number_of_columns():
