@@ -9,20 +9,20 @@
 #include <string.h>
 
 /* A buffer of which every rank has all. */
-typedef struct replica {
+typedef struct whole_buffer {
     int index; /* in the snapshot */
     char *device;
     int64_t bytes; /* that are in use */
-} replica;
+} whole_buffer;
 
-enum { REPLICAS = 3 };
+enum { WHOLE_BUFFERS = 3 };
 
-static replica replica_at(const lk_train_state *s, int i)
+static whole_buffer whole_buffer_at(const lk_train_state *s, int i)
 {
     const lk_train_buffers *b = &s->buffers;
     int64_t vector = lk_layout_bytes(&s->layout, s->layout.trained_size);
     int64_t rows = 2 * lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs);
-    const replica all[REPLICAS] = {
+    const whole_buffer all[WHOLE_BUFFERS] = {
         {0, b->parameters, lk_state_parameter_bytes(s)},
         {LK_SNAPSHOT_AVERAGE, b->average, b->average ? vector : 0},
         {LK_SNAPSHOT_HISTORY, b->history, b->history ? rows * vector : 0}};
@@ -98,7 +98,7 @@ static void download(snapshot_transfer *t, void *host, const void *from, int64_t
         t->status = lk_device_download(t->state->runtime->device, host, from, bytes);
 }
 
-static lk_status broadcast_replica(snapshot_transfer *t, replica r)
+static lk_status broadcast_whole(snapshot_transfer *t, whole_buffer r)
 {
     for (int64_t done = 0; done < r.bytes; done += t->bucket) {
         int64_t size = lk_imin(t->bucket, r.bytes - done);
@@ -116,8 +116,8 @@ static lk_status broadcast(snapshot_transfer *t)
     upload(t, &s->buffers.scalars->updates, &(double){(double)s->progress.updates}, sizeof(double));
     s->has_gradient = false;
     s->multiplied_pairs = 0;
-    for (int i = 0; i < REPLICAS; i++)
-        LK_TRY(broadcast_replica(t, replica_at(s, i)));
+    for (int i = 0; i < WHOLE_BUFFERS; i++)
+        LK_TRY(broadcast_whole(t, whole_buffer_at(s, i)));
     for (int i = 0; i < s->moment_count; i++)
         for (int64_t bucket = 0; bucket < s->layout.buckets; bucket++) {
             char *whole = on_host(t, 1 + i, bucket * t->bucket);
@@ -145,8 +145,8 @@ static lk_status gather_bucket(snapshot_transfer *t, int moment, int64_t bucket)
 static lk_status gather(snapshot_transfer *t)
 {
     const lk_train_state *s = t->state;
-    for (int i = 0; s->runtime->is_root && i < REPLICAS; i++) {
-        replica r = replica_at(s, i);
+    for (int i = 0; s->runtime->is_root && i < WHOLE_BUFFERS; i++) {
+        whole_buffer r = whole_buffer_at(s, i);
         if (r.bytes)
             download(t, s->snapshot.buffers[r.index], r.device, r.bytes);
     }
