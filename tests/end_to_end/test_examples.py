@@ -22,6 +22,7 @@ NEEDS = {
     "fortunes": ["/usr/share/games/fortunes/wisdom"],
     "languages": [f"/usr/share/dict/{name}" for name in LISTS],
     "nuclei": ["/usr/share/bodr/isotopes.xml"],
+    "wake": [],
 }
 JOBS = sorted(path.name for path in ROOT.glob("examples/*.yaml"))
 BASELINES = dict(
@@ -100,6 +101,15 @@ def test_surrogate_predicts_in_mev_from_its_inputs_alone(examples):
     lockstep("predict", "run/latest.h5", "--output", "out.h5", "--data", "terms=[new.h5:/terms]")
     errors = read_hdf5("out.h5")["output"][:, 0] - nuclei[:, -1]
     assert np.sqrt(np.mean(errors**2)) < nuclei[:, -1].std() / 5
+
+
+@pytest.mark.exhaustive
+def test_the_equations_give_the_flow_inside_its_boundary(examples):
+    get_data(examples, "wake")
+    job, lbfgs = examples / "pinn.yaml", sets("train.optimizer=lbfgs", "train.steps=3000")
+    lockstep("train", job, "--out", "adam")
+    lockstep("train", job, "--out", "lbfgs", "--init", "adam/latest.h5", *lbfgs)
+    assert logged("lbfgs", "rmse", "validation")[-1] < 0.002
 
 
 def test_language_is_told_from_a_few_hundred_steps(examples):
