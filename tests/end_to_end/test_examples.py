@@ -70,8 +70,8 @@ def test_every_parameter_of_a_job_learns(examples, job):
 
 @pytest.mark.parametrize("job", [job for job in JOBS if job != "fashion-mnist.yaml"])
 def test_the_manuals_baseline_trains(examples, job):
-    train(examples, job, 1, *shlex.split(BASELINES[job]))
-    assert logged("run", "loss")[0] > 0
+    train(examples, job, 2, *shlex.split(BASELINES[job]))
+    assert max(logged("run", "loss")) > 0  # a batch may have no known target
 
 
 def test_noise_has_the_strength_that_the_denoiser_trains_on(examples):

@@ -13,6 +13,7 @@ from harness import (
     assert_same_bits,
     evaluate,
     failure,
+    finished,
     gpu,
     last_logged_step,
     lockstep,
@@ -50,6 +51,14 @@ def job(optimizer, layers=(HIDDEN, HEAD), data=DATA, held=HELD, loss="mse", **se
 
 def lbfgs_job(options=(), **settings):
     job({"type": "lbfgs", **dict(options)}, **{"validate_every": 10**6} | settings)
+
+
+def endless_job(optimizer, **settings):
+    """It fits noise, so L-BFGS does not converge while a test waits."""
+    random = np.random.default_rng(0)
+    data = {"x": random.normal(size=(200, 2)), "y": random.normal(size=(200, 1))}
+    settings = {"batch_size": 200, "steps": 10**6, "validate_every": 10**6} | settings
+    job(optimizer, [HIDDEN | {"units": 30}, HEAD], data, **settings)
 
 
 def assert_close(got, want, rtol=1e-9):
@@ -114,13 +123,23 @@ def test_the_line_search_backs_away_from_an_overflow():
     assert "step 2: the loss is not finite" in error
 
 
-@pytest.mark.parametrize("layer", [{"type": "dropout", "rate": 0.2}, "batch_norm"])
+@pytest.mark.parametrize(
+    "layer", [{"type": "dropout", "rate": 0.2}, {"formula": "_ + 0.1 * normal([5])"}, "batch_norm"]
+)
 def test_lbfgs_reuses_no_gradient_that_the_next_step_would_not_have(layer):
     lbfgs_job(layers=[HIDDEN, layer, HEAD], steps=6)
     train("whole")
     train("parts", "--stop-at-step", 3)
     train("parts")
     assert_same_bits(result("parts"), result("whole"))
+
+
+def test_a_signal_to_one_rank_stops_lbfgs():
+    endless_job({"type": "lbfgs", "tolerance_change": 0}, micro_batch_size=200)
+    with training("run", ranks=2) as process:
+        os.kill(process.pids[1], signal.SIGUSR1)
+        finished(process, 75)
+    assert step_of("run/latest.h5") == last_logged_step("run")
 
 
 def test_a_fork_keeps_the_history_if_it_fits():
@@ -246,11 +265,8 @@ def test_the_best_checkpoint_is_scored_again_by_its_average():
 )
 def test_a_kill_and_other_ranks_change_no_bit(optimizer):
     schedule = {"type": "plateau", "patience": 1, "factor": 0.9, "cooldown": 1, "min_lr": 0.01}
-    random = np.random.default_rng(0)  # noise, on which it does not converge before the kill
-    data = {"x": random.normal(size=(200, 2)), "y": random.normal(size=(200, 1))}
-    settings = {"batch_size": 200, "bitwise": True, "micro_batch_size": 48, "validate_every": 3}
-    layers = [HIDDEN | {"units": 30}, HEAD]
-    job(optimizer, layers, data, steps=10**6, ema=0.9, schedule=schedule, **settings)
+    settings = {"bitwise": True, "micro_batch_size": 48, "validate_every": 3}
+    endless_job(optimizer, ema=0.9, schedule=schedule, **settings)
     sharded = [] if optimizer["type"] == "lbfgs" else sets("distributed.shard_optimizer=true")
     with training("run", *sets("checkpoint.every_steps=7")) as process:
         wait_until(lambda: Path("run/latest.h5").exists() and last_logged_step("run") > 30)

@@ -42,7 +42,10 @@ def assert_estimated(ranks):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.exhaustive] * (name == "history")) for name in JOBS],
+)
 def test_within_a_tenth(name, ranks):
     shape, layers, settings = JOBS[name]
     data = {"x": np.zeros(shape, "f4"), "y": np.zeros(shape[0], int)}
