@@ -133,6 +133,7 @@ struct lk_graph {
     lk_loop *loop; /* being built. A node joins it if one of its inputs has a loop. */
     const int64_t *unrolled_step; /* of a scan within that loop, or NULL */
     bool alone;                   /* there are no other ranks to sum over */
+    bool for_export;              /* a pool's gradient is made of ops that other runtimes have */
 
     /* Mixed precision: while this is f16 or bf16, matmuls of f32 values are taken in that type. */
     lk_dtype autocast;

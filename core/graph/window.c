@@ -167,12 +167,6 @@ lk_value lk_conv_transpose(lk_graph *g, lk_value x, lk_value weight, const lk_wi
     return slide(g, node, x, window, shape);
 }
 
-void lk_pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
-{
-    lk_value x = y->inputs[0];
-    dx[0] = gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_contiguous(g, dy));
-}
-
 lk_value lk_window_taps(lk_graph *g, lk_value x, const lk_window *w, lk_shape output)
 {
     lk_value none = lk_integer(g, -1), position = lk_integer(g, 0);
@@ -201,6 +195,48 @@ static lk_value unfolded(lk_graph *g, lk_value x, lk_value taps)
                       LK_SHAPE(lk_dim(taps, 0), lk_dim(taps, 1), rows, width));
 }
 
+/* [windows, taps] */
+static lk_value pool_taps(lk_graph *g, lk_value x, const lk_window *w, lk_value pooled)
+{
+    int64_t count = w->kernel[0] * w->kernel[1] * w->kernel[2];
+    lk_value taps = lk_window_taps(g, x, w, pooled->shape);
+    return lk_reshape(g, taps, LK_SHAPE(lk_size(taps) / count, count));
+}
+
+/* Unfolded: 1 at the tap where each window's maximum is. */
+static lk_value winning_taps(lk_graph *g, lk_value x, lk_value taps)
+{
+    int64_t count = lk_dim(taps, 1);
+    lk_value values = unfolded(g, x, taps), column = lk_index(g, LK_SHAPE(count, 1, 1));
+    lk_value padding =
+        lk_less(g, lk_reshape(g, taps, LK_SHAPE(lk_dim(taps, 0), count, 1, 1)), lk_integer(g, 0));
+    values = lk_select(g, padding, lk_like(g, values, -INFINITY), values);
+    return lk_equal(g, column, lk_argmax(g, values, LK_AXIS(1)));
+}
+
+static lk_value scattered_pool_gradient(lk_graph *g, lk_value x, const lk_window *w, lk_value dy)
+{
+    lk_value taps = pool_taps(g, x, w, dy);
+    int64_t rows = lk_dim(x, 0), width = lk_dim(x, -1), windows = lk_dim(taps, 0),
+            count = lk_dim(taps, 1);
+    int64_t positions = lk_size_of_axes(x, 1, 1 + LK_WINDOW_RANK);
+    dy = lk_permute(g, lk_reshape(g, dy, LK_SHAPE(rows, windows, 1, width)), (int[]){1, 2, 0, 3});
+    dy = w->average ? lk_expand(g, lk_scale(g, dy, 1 / (double)count),
+                                LK_SHAPE(windows, count, rows, width))
+                    : lk_select(g, winning_taps(g, x, taps), dy, lk_like(g, dy, 0));
+    lk_value sums = lk_scatter(g, lk_reshape(g, dy, LK_SHAPE(lk_size(taps), rows * width)),
+                               lk_reshape(g, taps, LK_SHAPE(lk_size(taps))), positions);
+    sums = lk_permute(g, lk_reshape(g, sums, LK_SHAPE(positions, rows, width)), (int[]){1, 0, 2});
+    return lk_reshape(g, sums, x->shape);
+}
+
+void lk_pool_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    lk_value x = y->inputs[0];
+    dx[0] = g->for_export ? scattered_pool_gradient(g, x, &y->attributes->window, dy)
+                          : gradient_kernel(g, LK_OP_POOL_GRADIENT, y, x, x, lk_contiguous(g, dy));
+}
+
 /* The gradient of a pool is linear in the pool's dy, and piecewise constant in x. Its own gradient
  * takes from each window the mean, or the value where x is largest. */
 void lk_pool_dx_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
@@ -211,15 +247,8 @@ void lk_pool_dx_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
         dx[1] = lk_pool(g, dy, w);
         return;
     }
-    int64_t count = w->kernel[0] * w->kernel[1] * w->kernel[2];
-    lk_value taps = lk_window_taps(g, x, w, pooled->shape);
-    taps = lk_reshape(g, taps, LK_SHAPE(lk_size(taps) / count, count));
-    lk_value values = unfolded(g, x, taps), column = lk_index(g, LK_SHAPE(count, 1, 1));
-    lk_value padding =
-        lk_less(g, lk_reshape(g, taps, LK_SHAPE(lk_dim(taps, 0), count, 1, 1)), lk_integer(g, 0));
-    values = lk_select(g, padding, lk_like(g, values, -INFINITY), values);
-    lk_value won = lk_equal(g, column, lk_argmax(g, values, LK_AXIS(1)));
-    lk_value picked = lk_select(g, won, unfolded(g, dy, taps), lk_like(g, values, 0));
+    lk_value taps = pool_taps(g, x, w, pooled), values = unfolded(g, dy, taps);
+    lk_value picked = lk_select(g, winning_taps(g, x, taps), values, lk_like(g, values, 0));
     picked = lk_permute(g, lk_sum(g, picked, LK_AXIS(1)), (int[]){2, 0, 1, 3});
     dx[1] = lk_cast(g, lk_reshape(g, picked, pooled->shape), pooled->dtype);
 }

@@ -211,7 +211,7 @@ static lk_status write_arrays(const lk_snapshot *snapshot, const lk_buffer_layou
     const lk_model *model = layout->model;
     int64_t pairs = lk_lbfgs_stored_pairs(model, &progress->lbfgs);
     LK_EACH (field, model->fields, model->field_count)
-        LK_TRY(lk_checkpoint_write_shape(checkpoint, field->name, &field->shape, field->is_wide));
+        LK_TRY(lk_checkpoint_write_shape(checkpoint, field));
     LK_EACH (p, model->parameters, pairs ? model->parameter_count : 0)
         if (p->role == LK_TRAINED)
             LK_TRY(write_history(snapshot, layout, p, pairs, checkpoint));

@@ -38,9 +38,30 @@ static trail follow_subset(const lk_tree *options, trail in)
                : (trail){.where = NOTHING};
 }
 
+/* What a formula does with the values. As for a `subset`, we suppose that it drops them if it may.
+ */
+static unsigned formula_uses(const lk_layer *layer, const trail *trails)
+{
+    unsigned all = 0;
+    for (int i = 0; i < layer->input_count; i++) {
+        trail in = trails[layer->inputs[i]];
+        const lk_input_uses *uses = &layer->type->uses[i];
+        unsigned of_some = 0;
+        bool may_drop = layer->type->rearranges;
+        for (int64_t column = 0; in.where != NOTHING && column < uses->count; column++) {
+            of_some |= in.where != IN_COLUMN || column == in.column ? uses->columns[column] : 0;
+            may_drop |= !uses->columns[column];
+        }
+        all |= in.where == SOMEWHERE && may_drop ? 0 : of_some;
+    }
+    return all;
+}
+
 static trail follow_layer(const lk_layer *layer, const trail *trails)
 {
     trail first = trails[*layer->inputs];
+    if (layer->type->uses && !formula_uses(layer, trails))
+        return (trail){.where = NOTHING};
     if (layer->type->slices)
         return follow_subset(layer->options, first);
     if (layer->type->is_identity)
@@ -66,9 +87,13 @@ static const char *find_arithmetic(const lk_model *model, trail *trails, const c
         const lk_layer *layer = &model->layers[i];
         const lk_layer_type *type = layer->type;
         trail *own = &trails[model->field_count + i];
-        *own = type->takes_indices ? (trail){.where = NOTHING} : follow_layer(layer, trails);
+        unsigned uses = type->uses            ? formula_uses(layer, trails)
+                        : type->takes_indices ? LK_LOOKED_UP
+                        : type->exact && (type->keeps_units || type->move) ? LK_PASSED_ON
+                                                                           : LK_COMPUTED_WITH;
+        *own = uses & ~LK_LOOKED_UP ? follow_layer(layer, trails) : (trail){.where = NOTHING};
         *noun = "layer";
-        if (own->where != NOTHING && !(type->exact && (type->keeps_units || type->move)))
+        if (own->where != NOTHING && uses & LK_COMPUTED_WITH)
             return layer->name;
     }
     *noun = "loss";

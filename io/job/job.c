@@ -120,7 +120,7 @@ lk_status lk_job_make_model_for(lk_job *job, const lk_data_split *train)
         const lk_source *source = &train->sources[f];
         job->fields[f].shape = source->shape;
         job->fields[f].is_wide = source->dtype != LK_F32 && lk_dtypes[source->dtype].size >= 4;
-        job->fields[f].is_integer = !lk_is_real(source->dtype) && source->dtype != LK_BOOL;
+        job->fields[f].is_integer = !lk_is_real(source->dtype);
     }
     bool has_names = false;
     LK_TRY(record_names(&job->region, job->tree, train, &has_names));

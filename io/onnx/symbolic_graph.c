@@ -1,6 +1,7 @@
 #include "io/onnx/symbolic_graph.h"
 
 #include "io/onnx/names.h"
+#include "nn/model/layer.h"
 #include "nn/train/graphs.h"
 
 #include <string.h>
@@ -154,7 +155,7 @@ static lk_status build_samples(lk_symbolic_graph *f, const lk_buffer_layout *lay
     for (int i = LK_SAMPLES - 1; i >= 0; i--) {
         lk_graph *g = &f->samples[i];
         lk_graph_free(g);
-        g->alone = true;
+        g->alone = g->for_export = true;
         lk_build_checked_outputs(g, layout, buffers, &(lk_batch){f->rows[i], f->fields},
                                  outputs->needed, outputs->ids, outputs->count, f->outputs);
         LK_TRY(g->status);
@@ -169,7 +170,7 @@ static lk_status choose_index_fields(lk_symbolic_graph *f, const lk_buffer_layou
 {
     const lk_model *model = layout->model;
     lk_graph *g = f->samples;
-    g->alone = true;
+    g->alone = g->for_export = true;
     lk_build_outputs(g, layout, buffers, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->ids,
                      outputs->count, f->outputs);
     LK_TRY(g->status);
@@ -220,10 +221,38 @@ static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_buffer_layout
     return LK_OK;
 }
 
+/* A formula treats integers differently from reals, so it must get what it got in training. */
+static void choose_fields_of_formulas(lk_symbolic_graph *f, const lk_model *model,
+                                      const lk_outputs *outputs)
+{
+    LK_EACH (layer, model->layers, model->layer_count) {
+        bool counts = layer->type->uses && outputs->needed[lk_model_output_of(model, layer)];
+        LK_EACH (input, layer->inputs, counts ? layer->input_count : 0) {
+            lk_output_id id = *input;
+            while (lk_model_layer(model, id) && lk_layer_only_moves(lk_model_layer(model, id)))
+                id = lk_model_layer(model, id)->inputs[0];
+            if (id < model->field_count)
+                f->fields[id].dtype = model->fields[id].is_integer ? LK_I64 : model->dtype;
+        }
+    }
+}
+
+static lk_status refuse_draws(const lk_model *model, const lk_outputs *outputs)
+{
+    LK_EACH (layer, model->layers, model->layer_count)
+        if (layer->type->always_draws && outputs->needed[lk_model_output_of(model, layer)])
+            return lk_fail(LK_INVALID,
+                           "cannot export to ONNX: an output depends on the random draws of layer "
+                           "'%s'; put the draws in a field",
+                           layer->name);
+    return LK_OK;
+}
+
 lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_buffer_layout *layout,
                                   void *parameters, const lk_outputs *outputs, const lk_tree *data)
 {
     const lk_model *model = layout->model;
+    LK_TRY(refuse_draws(model, outputs));
     lk_model without_autocast = *model;
     without_autocast.autocast = LK_F32;
     lk_buffer_layout wide = *layout;
@@ -236,6 +265,7 @@ lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_buffer_layout *
     LK_EACH (field, f->fields, model->field_count)
         *field = (lk_tensor){.data = field, .dtype = model->dtype};
     LK_TRY(choose_index_fields(f, &wide, &buffers, outputs, data));
+    choose_fields_of_formulas(f, model, outputs);
     LK_TRY(choose_wide_fields(f, layout, parameters, data));
 
     for (int i = 0; i < LK_COUNT(batch_sizes); i++) {

@@ -56,11 +56,13 @@ static lk_held with_one_op(lk_translation *t, lk_value x)
                                  {"pads", .list = pads, .count = 2 * spatial},
                                  {"dilations", .list = w->dilation + idle, .count = spatial},
                                  {0},
+                                 {0},
                                  {0}};
     const char *op = "MaxPool";
     if (is_transposed(x)) {
         op = "ConvTranspose";
         attributes[4] = (lk_attribute){"output_padding", .list = extra, .count = spatial};
+        attributes[5] = (lk_attribute){"group", .number = w->groups};
     } else if (x->op == LK_OP_CONV) {
         op = "Conv";
         attributes[4] = (lk_attribute){"group", .number = w->groups};

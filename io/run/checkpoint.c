@@ -92,15 +92,16 @@ static lk_status read_whole(const lk_checkpoint *c, const char *path, lk_dataset
     return status;
 }
 
-lk_status lk_checkpoint_read_shape(lk_checkpoint *c, const char *field, lk_shape *shape,
-                                   bool *is_wide)
+lk_status lk_checkpoint_read_shape(lk_checkpoint *c, lk_field *field)
 {
+    lk_shape *shape = &field->shape;
     lk_path path;
     lk_dataset dataset;
-    LK_TRY(lk_path_format(&path, "/shapes/%s", field));
+    LK_TRY(lk_path_format(&path, "/shapes/%s", field->name));
     c->is_damaged = true;
     LK_TRY(lk_dataset_open(c->file, c->path.text, path.text, &dataset));
-    *is_wide = H5Aexists(dataset.id, "wide") > 0;
+    field->is_wide = H5Aexists(dataset.id, "wide") > 0;
+    field->is_integer = H5Aexists(dataset.id, "integer") > 0;
     *shape = (lk_shape){(int)lk_imin(dataset.shape.dims[0], LK_MAX_RANK - 1), {0}};
     LK_TRY(read_whole(
         c, path.text, &dataset,
@@ -228,21 +229,26 @@ static lk_status write_whole(const lk_checkpoint *c, const char *path, const lk_
     return status;
 }
 
-lk_status lk_checkpoint_write_shape(lk_checkpoint *c, const char *field, const lk_shape *shape,
-                                    bool is_wide)
+static lk_status add_flag(lk_checkpoint *c, const char *path, const char *name)
 {
+    lk_scoped_id empty = H5Screate(H5S_NULL);
+    lk_scoped_id flag = H5Acreate_by_name(c->file, path, name, H5T_NATIVE_UINT8, empty, H5P_DEFAULT,
+                                          H5P_DEFAULT, H5P_DEFAULT);
+    return flag < 0 ? lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path) : LK_OK;
+}
+
+lk_status lk_checkpoint_write_shape(lk_checkpoint *c, const lk_field *field)
+{
+    const lk_shape *shape = &field->shape;
     lk_path path;
-    LK_TRY(lk_path_format(&path, "/shapes/%s", field));
+    LK_TRY(lk_path_format(&path, "/shapes/%s", field->name));
     LK_TRY(write_whole(c, path.text,
                        &(lk_tensor){.data = (void *)shape->dims,
                                     .dtype = LK_I64,
                                     .shape = LK_SHAPE(shape->rank)}));
-    if (!is_wide)
-        return LK_OK;
-    lk_scoped_id empty = H5Screate(H5S_NULL);
-    lk_scoped_id flag = H5Acreate_by_name(c->file, path.text, "wide", H5T_NATIVE_UINT8, empty,
-                                          H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    return flag < 0 ? lk_hdf5_fail(LK_FAILED, "cannot add %s to a checkpoint", path.text) : LK_OK;
+    if (field->is_wide)
+        LK_TRY(add_flag(c, path.text, "wide"));
+    return field->is_integer ? add_flag(c, path.text, "integer") : LK_OK;
 }
 
 lk_status lk_checkpoint_write(lk_checkpoint *c, const char *group, const char *name,

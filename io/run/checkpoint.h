@@ -3,6 +3,7 @@
 #define LK_IO_RUN_CHECKPOINT_H
 
 #include "io/job/progress.h"
+#include "nn/model/model.h"
 
 /* All that a checkpoint holds besides its arrays. */
 typedef struct lk_header {
@@ -20,8 +21,7 @@ void lk_checkpoint_close(lk_checkpoint *checkpoint);
 /* That of an older format is migrated to the current one. */
 lk_status lk_checkpoint_read_header(lk_checkpoint *checkpoint, lk_region *region,
                                     lk_header *header);
-lk_status lk_checkpoint_read_shape(lk_checkpoint *checkpoint, const char *field, lk_shape *shape,
-                                   bool *is_wide);
+lk_status lk_checkpoint_read_shape(lk_checkpoint *checkpoint, lk_field *field); /* by its name */
 
 /* Whether one of those calls has failed through a fault of the file. Being newer is none. */
 bool lk_checkpoint_is_damaged(const lk_checkpoint *checkpoint);
@@ -40,8 +40,7 @@ lk_status lk_checkpoint_list(lk_checkpoint *checkpoint,
 
 /* A new checkpoint is built in memory, so that HDF5 never meets a full disk. */
 lk_status lk_checkpoint_create(const lk_header *header, lk_checkpoint **checkpoint);
-lk_status lk_checkpoint_write_shape(lk_checkpoint *checkpoint, const char *field,
-                                    const lk_shape *shape, bool is_wide);
+lk_status lk_checkpoint_write_shape(lk_checkpoint *checkpoint, const lk_field *field);
 lk_status lk_checkpoint_write(lk_checkpoint *checkpoint, const char *group, const char *name,
                               const lk_tensor *array);
 

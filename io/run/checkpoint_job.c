@@ -21,6 +21,6 @@ lk_status lk_job_from_checkpoint(lk_checkpoint *checkpoint, const char *path, lk
     LK_TRY(lk_job_parse(job, path));
     job->partition = progress->partition;
     LK_EACH (field, job->fields, job->field_count)
-        LK_TRY(lk_checkpoint_read_shape(checkpoint, field->name, &field->shape, &field->is_wide));
+        LK_TRY(lk_checkpoint_read_shape(checkpoint, field));
     return lk_job_make_model(job);
 }

@@ -2,6 +2,7 @@
 
 #include "nn/formula/evaluate.h"
 #include "nn/formula/lexer.h"
+#include "nn/formula/uses.h"
 #include "nn/model/init.h"
 #include "nn/model/names.h"
 
@@ -30,9 +31,7 @@ typedef struct formula_layer {
 static lk_number_kind kind_of(const lk_forward *f, lk_output_id id)
 {
     const lk_layer *layer = lk_model_layer(f->model, id);
-    while (layer && lk_is_real(f->outputs[id]->dtype) && layer->type->exact &&
-           layer->type->keeps_units && !layer->type->random &&
-           (layer->input_count == 1 || layer->type->masks))
+    while (layer && lk_layer_only_moves(layer) && !f->differentiable[id])
         layer = lk_model_layer(f->model, id = layer->inputs[0]);
     lk_dtype dtype = f->outputs[id]->dtype;
     return dtype == LK_BOOL ? LK_KIND_BOOL : lk_is_real(dtype) ? LK_KIND_REAL : LK_KIND_INTEGER;
@@ -125,12 +124,13 @@ static bool is_element_wise(const lk_evaluation *e, lk_value y)
 }
 
 /* The first pass completes the layer's row, for the lints. */
-static void describe(const lk_evaluation *e, formula_layer *self, lk_value y)
+static void describe(const lk_evaluation *e, formula_layer *self, int first, lk_value y)
 {
     int last_axis = 1;
     LK_EACH (input, e->call->inputs, e->call->input_count)
         last_axis = (int)lk_imax(last_axis, (*input)->shape.rank - 1);
     self->type.rearranges = e->first_axis_touched < last_axis || y->shape.rank < last_axis;
+    self->type.uses = lk_find_input_uses(e->call, first, y);
     self->type.features = is_element_wise(e, y) ? LK_ELEMENT_WISE : LK_ANY_MAP;
 }
 
@@ -138,13 +138,14 @@ static lk_value build(lk_call *c, lk_value x)
 {
     formula_layer *self = (formula_layer *)c->layer->type;
     lk_evaluation e = {c->g, c, lk_dim(x, 0), .first_axis_touched = LK_MAX_RANK};
+    int first = c->g->count;
     lk_term y = lk_formula_evaluate(&e, &self->formula, read_variables(&e, self));
     y = lk_promoted(&e, y,
                     y.kind == LK_KIND_BOOL || y.kind == LK_KIND_POWER ? LK_KIND_REAL : y.kind);
     y = lk_for_each_example(&e, lk_rank_of(y) ? y : lk_with_shape(&e, y, LK_SHAPE(1)));
     choose_mask(c, self, y.node);
     if (c->forward->draft && !lk_has_failed(&e))
-        describe(&e, self, y.node);
+        describe(&e, self, first, y.node);
     return y.node;
 }
 

@@ -135,11 +135,12 @@ static LK_BUILTIN(bitwise)
                                 (lk_term[]){lk_as_condition(e, a[0]), lk_as_condition(e, a[1])});
 }
 
+/* Files store bools as bytes, so an array of integers may be one of conditions. */
 static LK_BUILTIN(invert)
 {
     lk_value x;
     lk_term like = lk_broadcast(e, a, 1, LK_KIND_BOOL, &x);
-    if (like.kind == LK_KIND_INTEGER)
+    if (like.kind == LK_KIND_INTEGER && like.type == LK_TERM_NUMBER)
         return lk_elementwise_result(e, like, lk_mirrored(e->g, x));
     like.kind = LK_KIND_BOOL;
     return lk_elementwise_result(e, like, lk_equal(e->g, x, lk_like(e->g, x, 0)));
@@ -166,6 +167,6 @@ const lk_builtin lk_operator_builtins[] = {
     {"greater_equal", "a, b", "`a >= b`", COMPARISON(greater_equal)},
     {"bitwise_and", "a, b", "`a & b`", bitwise, .binary = lk_and},
     {"bitwise_or", "a, b", "`a | b`", bitwise, .binary = lk_or},
-    {"invert", "x", "`~x`", .build = invert},
+    {"invert", "x", "`~x`, which for an array is `x == 0`", .build = invert},
     {0},
 };

@@ -44,6 +44,18 @@ typedef enum lk_feature_map {
 /* Whether values stand for others, which a link function gives. */
 typedef enum lk_encoding { LK_PLAIN_VALUES, LK_LOGITS, LK_LOG_RATES } lk_encoding;
 
+typedef enum lk_use {
+    LK_PASSED_ON = 1, /* to the output, as it is */
+    LK_LOOKED_UP = 2, /* as an index, or in a test for equality */
+    LK_COMPUTED_WITH = 4,
+} lk_use;
+
+/* What a layer does with each column of an input's last axis. */
+typedef struct lk_input_uses {
+    const uint8_t *columns;
+    int64_t count;
+} lk_input_uses;
+
 /* All that other code knows of a layer is in its row. */
 typedef struct lk_layer_type {
     lk_registry_entry kind;
@@ -69,10 +81,11 @@ typedef struct lk_layer_type {
 
     /* Where its values go */
     lk_feature_map features;
-    bool is_identity; /* on its first input */
-    bool slices;      /* along its `axis`, from `start` to `stop` */
-    bool rearranges;  /* an axis of its output need not be that axis of its input */
-    bool pads;        /* its move shifts zeros in */
+    const lk_input_uses *uses; /* a formula's, for each input */
+    bool is_identity;          /* on its first input */
+    bool slices;               /* along its `axis`, from `start` to `stop` */
+    bool rearranges;           /* an axis of its output need not be that axis of its input */
+    bool pads;                 /* its move shifts zeros in */
 
     /* What its values mean */
     bool keeps_units;       /* they are its inputs', or means of them */
@@ -130,6 +143,14 @@ static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_o
     while (layer && layer->type->keeps_units)
         layer = lk_model_layer(model, layer->inputs[0]);
     return layer && layer->type->decodes == LK_LOGITS ? layer : NULL;
+}
+
+/* Whether it only moves, selects or masks the values of its first input. */
+static inline bool lk_layer_only_moves(const lk_layer *layer)
+{
+    const lk_layer_type *type = layer->type;
+    return type->exact && type->keeps_units && !type->random &&
+           (layer->input_count == 1 || type->masks);
 }
 
 #define LK_BIAS_OPTION "bias", LK_FLAG, .fallback = "true", .help = "whether it adds a bias"

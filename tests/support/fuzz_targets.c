@@ -23,6 +23,12 @@ static const char job_seed[] =
     "metrics: [accuracy, {type: roc_auc, thresholds: 9}]\n"
     "train: {batch_size: 4, epochs: 1, optimizer: {type: lamb, betas: [0.5, 0.9]}, schedule: "
     "cosine}\n";
+static const char formula_seed[] =
+    "n, c = x.shape  # one example\n"
+    "h = einsum('ti,...ij->tj', pad(x[::-1], [[1, 2], [0, 0]], mode='wrap'), w @ w.T)\n"
+    "e = scatter(take(h, y % 3 + arange(4)), [0, -1, 2, 2], n, 'max') ** 2 // 1.5e-1\n"
+    "stack([grad(cumsum(e, 0), x), where(~(x > 0) & (x != 1), normal([n, c]), var(x, 1)[:, "
+    "None])])";
 static const char source_seed[] =
     "/x\", rows: \"1:\", columns: [0, -1], window: 2, stride: 1, subtract: 1";
 static const char progress_seed[sizeof(lk_progress)];
@@ -89,21 +95,35 @@ static lk_status parse_safetensors(const char *bytes, size_t size)
     return status;
 }
 
-/* As far as the model, and without its files. */
-static lk_status parse_job(const char *bytes, size_t size)
+/* As far as the model, and without its files. `formula` is optional, for the first layer. */
+static lk_status make_model(const char *bytes, size_t size, const char *formula)
 {
     const lk_field fields[] = {{"x", LK_SHAPE(6, 2)}, {"y", LK_SCALAR}};
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_tree *tree = NULL;
     lk_model *model = NULL;
-    lk_status status = lk_yaml_parse(&region, bytes, size, "job", false, &tree);
-    if (status == LK_OK)
-        status = lk_settings_read(&region, tree, &(lk_settings){0});
-    if (status == LK_OK)
-        status = lk_model_create(tree, fields, LK_COUNT(fields), &model);
+    LK_TRY(lk_yaml_parse(&region, bytes, size, "job", false, &tree));
+    if (formula)
+        lk_tree_get(lk_tree_get(tree, "layers")->first, "formula")->text = formula;
+    LK_TRY(lk_settings_read(&region, tree, &(lk_settings){0}));
+    LK_TRY(lk_model_create(tree, fields, LK_COUNT(fields), &model));
     lk_model_free(model);
-    lk_region_free(&region);
-    return status;
+    return LK_OK;
+}
+
+static lk_status parse_job(const char *bytes, size_t size)
+{
+    return make_model(bytes, size, NULL);
+}
+
+static lk_status parse_formula(const char *bytes, size_t size)
+{
+    static const char job[] =
+        "data: {train: {x: a, y: b}}\nlayers: [{formula: x, parameters: {w: {shape: [2, 3]}}}]\n"
+        "losses: [mean]\ntrain: {batch_size: 2, epochs: 1, optimizer: sgd, lint: false}\n";
+    lk_scoped_region region = {0};
+    const char *formula = lk_region_format(&region, "%.*s", (int)size, bytes);
+    return formula ? make_model(job, sizeof job - 1, formula) : LK_NO_MEMORY;
 }
 
 /* The bytes come after the file's name, so they reach no other file. */
@@ -179,6 +199,7 @@ static lk_status parse_checkpoint(const char *bytes, size_t size)
 
 const fuzz_target fuzz_targets[] = {
     {"job", parse_job, job_seed, sizeof job_seed - 1},
+    {"formula", parse_formula, formula_seed, sizeof formula_seed - 1},
     {"source", parse_source, source_seed, sizeof source_seed - 1},
     {"checkpoint", parse_checkpoint, progress_seed, sizeof progress_seed},
     {"idx", parse_idx, idx_seed, sizeof idx_seed - 1},

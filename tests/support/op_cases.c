@@ -136,6 +136,12 @@ static lk_value matmul_of_views(lk_graph *g, lk_value a, lk_value b)
     return lk_matmul(g, crop(g, a), lk_expand(g, b, LK_SHAPE(lk_dim(a, 1) - 1, 3)), NULL);
 }
 
+static lk_value scatter_max(lk_graph *g, lk_value rows)
+{
+    lk_value list = lk_table(g, LK_I64, (double[]){2, 0, 2, -1, 2, 0}, 6);
+    return lk_scatter_max(g, rows, list, 4);
+}
+
 /* One row is taken thrice and some never, and two indices are out of range. */
 static lk_value gather(lk_graph *g, lk_value table)
 {
@@ -238,6 +244,8 @@ const op_case op_cases[] = {
     {"mul, both broadcast", {IN(2, 1, 5), IN(3, 1)}, .binary = lk_mul},
     {"mul by a scalar", {IN(17), SCALAR}, .binary = lk_mul},
     {"mul of strided views", {IN(5, 8), IN(7, 3)}, .binary = multiply_views},
+    {"atan2", {IN(3, 1, 5), IN(4, 5)}, .binary = lk_atan2, .positive = true},
+    {"fmod", {IN(3, 5), IN(5)}, .binary = lk_fmod, .positive = true},
     {"div", {IN(3, 1, 5), IN(4, 5)}, .binary = lk_div, .positive = true},
     {"max", {IN(3, 7), IN(7)}, .binary = lk_max},
     {"min", {IN(3, 1), IN(3, 7)}, .binary = lk_min},
@@ -261,6 +269,8 @@ const op_case op_cases[] = {
     {"sum of the outer axes", {IN(3, 4, 5)}, .reduction = lk_sum, .axes = 1 | 4},
     {"mean", {IN(3, 4, 5)}, .reduction = lk_mean, .axes = 1 | 2},
     {"largest of the last axis", {IN(3, 17)}, .reduction = lk_reduce_max, .axes = 2},
+    {"amax", {IN(3, 4, 5)}, .reduction = lk_amax, .axes = 1 | 4},
+    {"softmax over two axes", {IN(3, 4, 5)}, .reduction = lk_softmax_over, .axes = 1 | 2},
     {"largest of the outer axes", {IN(3, 4, 5)}, .reduction = lk_reduce_max, .axes = 1 | 4},
     {"total", {IN(3, 7)}, .unary = lk_sum_all},
     {"sum_to", {IN(2, 3, 5)}, .unary = sum_to},
@@ -302,6 +312,7 @@ const op_case op_cases[] = {
     {"matmul of batches", {IN(3, 4, 5), IN(3, 5, 2), IN(2)}, .build = matmul},
     {"matmul of transposed batches", {IN(3, 5, 4), IN(3, 2, 5)}, .build = matmul, .axes = 1 | 2},
     {"linear", {IN(2, 3, 5), IN(4, 5), IN(4)}, .build = linear},
+    {"scatter max", {IN(6, 3)}, .unary = scatter_max},
     {"gather", {IN(5, 7)}, .unary = gather},
 
     {"attention", {IN(2, 3, 4), IN(2, 5, 4), IN(2, 5, 6)}, .build = attention, .number = 2},

@@ -24,7 +24,7 @@ static const struct {
     {"neg", lk_neg, negate, 0},    {"abs", lk_abs, fabs, 0},      {"sqrt", lk_sqrt, sqrt, 0},
     {"exp", lk_exp, exp, 4},       {"expm1", lk_expm1, expm1, 4}, {"log", lk_log, log, 4},
     {"log1p", lk_log1p, log1p, 4}, {"tanh", lk_tanh, tanh, 4},    {"erf", lk_erf, erf, 4},
-    {"sin", lk_sin, sin, 4},       {"cos", lk_cos, cos, 4},
+    {"sin", lk_sin, sin, 4},       {"cos", lk_cos, cos, 4},       {"floor", lk_floor, floor, 0},
 };
 
 static const struct {
@@ -34,7 +34,7 @@ static const struct {
 } binary_ops[] = {
     {"add", lk_add, add},    {"sub", lk_sub, subtract},  {"mul", lk_mul, multiply},
     {"div", lk_div, divide}, {"max", lk_max, larger},    {"min", lk_min, smaller},
-    {"less", lk_less, less}, {"equal", lk_equal, equal},
+    {"less", lk_less, less}, {"equal", lk_equal, equal}, {"fmod", lk_fmod, fmod},
 };
 
 /* None gives a denormal result, which would be flushed. */

@@ -30,7 +30,7 @@ static void save(const char *path, lk_header header)
     lk_checkpoint *c = NULL;
     lk_tensor array = matrix(weights, LK_F64);
     assert_ok(lk_checkpoint_create(&header, &c));
-    assert_ok(lk_checkpoint_write_shape(c, "x", &LK_SHAPE(4, 3), true));
+    assert_ok(lk_checkpoint_write_shape(c, &(lk_field){"x", LK_SHAPE(4, 3), .is_wide = true}));
     assert_ok(lk_checkpoint_write(c, NULL, "fc.weight", &array));
     assert_ok(lk_checkpoint_write(c, "mean", "fc.weight", &array));
     assert_ok(lk_checkpoint_publish(c, path));
@@ -48,8 +48,7 @@ static lk_checkpoint *open_whole(const char *path, lk_header *header)
 static void the_header_comes_back_whole(void)
 {
     lk_header saved = header_at(5), read;
-    lk_shape shape;
-    bool is_wide = false;
+    lk_field field = {"x", .is_integer = true};
     save("a.h5", saved);
     lk_checkpoint *c = open_whole("a.h5", &read);
     assert_string_equal(read.job, saved.job);
@@ -57,8 +56,9 @@ static void the_header_comes_back_whole(void)
     assert_int_equal(read.provenance.train.count, 2);
     assert_memory_equal(read.provenance.train.items, fingerprints, sizeof fingerprints);
     assert_int_equal(read.provenance.validation.count, 0);
-    assert_ok(lk_checkpoint_read_shape(c, "x", &shape, &is_wide));
-    assert_true(is_wide && lk_shape_equal(&shape, &LK_SHAPE(4, 3)));
+    assert_ok(lk_checkpoint_read_shape(c, &field));
+    assert_true(field.is_wide && !field.is_integer &&
+                lk_shape_equal(&field.shape, &LK_SHAPE(4, 3)));
     lk_checkpoint_close(c);
 }
 
