@@ -68,6 +68,7 @@ typedef enum lk_mark {
     LK_DERIVATIVE,    /* of the sum of input 2, by input 1 */
     LK_CHECKED_INDEX, /* into an axis of cut.start; input 1, in f64, is -inf where they fit */
     LK_BATCH_NORM,    /* normalised over the first axis too, so the examples affect each other */
+    LK_REWRITTEN,     /* a faster form of input 1 */
     LK_RELU,          /* of input 1 */
     LK_SCAN,          /* the outputs of all steps; `record` is the lk_scan_body */
     LK_THIS_STEP,     /* the current entry of a sequence, within a scan */

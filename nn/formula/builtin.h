@@ -61,6 +61,9 @@ lk_term lk_as_condition(lk_evaluation *e, lk_term x);
 /* fold.c: the value of a node that element-wise ops have made of constants. */
 lk_number lk_fold(lk_graph *g, lk_value x);
 
+/* normalization.c: `y`, or the same by lk_normalize if it is a normalization. */
+lk_value lk_recognize_normalization(lk_graph *g, lk_value y);
+
 /* operators.c: as Python's %. */
 lk_value lk_remainder(lk_graph *g, lk_value a, lk_value b);
 

@@ -57,7 +57,7 @@ lk_term lk_broadcast(lk_evaluation *e, const lk_term *operands, int count, lk_nu
 lk_term lk_elementwise_result(lk_evaluation *e, lk_term like, lk_value y)
 {
     if (like.type == LK_TERM_ARRAY || lk_has_failed(e))
-        return lk_array_like(like, y);
+        return lk_array_like(like, lk_recognize_normalization(e->g, y));
     like.number = lk_fold(e->g, like.kind <= LK_KIND_INTEGER ? lk_cast(e->g, y, LK_I64) : y);
     return like;
 }
@@ -73,15 +73,9 @@ LK_BUILTIN(lk_apply_elementwise)
     return lk_elementwise_result(e, like, y);
 }
 
-static void rsqrt_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
-{
-    dx[1] = lk_mul(g, lk_mul(g, dy, lk_scale(g, y, -0.5)), lk_square(g, y));
-}
-
 static lk_value rsqrt(lk_graph *g, lk_value x)
 {
-    lk_value y = lk_div(g, lk_like(g, x, 1), lk_sqrt(g, x));
-    return lk_with_gradient(g, (lk_node){.gradient = rsqrt_gradient, LK_INPUTS(y, x)});
+    return lk_div(g, lk_like(g, x, 1), lk_sqrt(g, x));
 }
 
 static lk_value rounded_down(lk_graph *g, lk_value x)

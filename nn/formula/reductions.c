@@ -43,27 +43,15 @@ static lk_value euclidean_norm(lk_graph *g, lk_value x, lk_axes axes)
     return lk_norm(g, x, axes, 2);
 }
 
-/* The deviations add up to 0, so nothing flows back through their mean. */
-static void squared_deviations_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
-{
-    dx[1] = lk_mul(g, lk_scale(g, dy, 2), lk_sub(g, y->inputs[1], y->inputs[2]));
-}
-
-static lk_value variance_of(lk_evaluation *e, lk_value x, lk_axes axes, lk_term ddof)
-{
-    lk_graph *g = e->g;
-    lk_value mean = lk_mean(g, x, axes), sum = lk_sum(g, lk_square(g, lk_sub(g, x, mean)), axes);
-    sum = lk_with_gradient(
-        g, (lk_node){.gradient = squared_deviations_gradient, LK_INPUTS(sum, x, mean)});
-    double count = (double)count_over(x, axes) - lk_as_number(e, ddof, "ddof");
-    return lk_div(g, sum, lk_like(g, x, fmax(count, 0)));
-}
-
 static LK_BUILTIN(variance)
 {
+    lk_graph *g = e->g;
     lk_term x = lk_promoted(e, a[0], LK_KIND_REAL);
     lk_axes axes = lk_as_axes(e, a[1], x);
-    return reduced(e, lk_array_like(x, variance_of(e, x.node, axes, a[3])), axes, a[2]);
+    lk_value sum = lk_sum(g, lk_square(g, lk_sub(g, x.node, lk_mean(g, x.node, axes))), axes);
+    double count = (double)count_over(x.node, axes) - lk_as_number(e, a[3], "ddof");
+    return reduced(e, lk_array_like(x, lk_div(g, sum, lk_like(g, sum, fmax(count, 0)))), axes,
+                   a[2]);
 }
 
 /* Zeros go round the root, so that equal values get a gradient of zero, as in PyTorch. */

@@ -30,18 +30,22 @@ OPERATORS = """
 [7 // 2, -7 // 2, 7 // -2, -7 % 3, 7 % -3, 7.5 // -2, -7.5 % 2, 1 // 0.1, 1 % 0.1, 0x1f, 1_0e-1]
 [n // 4, n // -4, n % 4, n % -4, 20 // (2 * n + 1), 20 % (2 * n + 1), n / 4]
 [x // 0.3, x // -0.3, x % 0.3, x % -0.3, 2 % x]
-[abs(v) ** 0.5, abs(v) ** -0.5, v ** 0, v ** 3, v ** -2, v ** 17, abs(v) ** 1.5, 2 ** v, abs(v) ** v]
+[abs(v) ** 0.5, abs(v) ** -0.5, v ** 0, v ** 3, v ** -2, v ** 17, abs(v) ** 1.5, 2 ** v,
+    abs(v) ** v]
 [n ** 2, n ** 0, (-1) ** abs(n), 2 ** arange(6), byte[0] // 10 ** arange(6) % 10]
-[big % 1000, big // 7 % 100, (big + 1) - big, big & 255, (big | 6) % 16, (big & ~3) % 10, max(big) - big]
+[big % 1000, big // 7 % 100, (big + 1) - big, big & 255, (big | 6) % 16, (big & ~3) % 10,
+    max(big) - big]
 [byte / 255, byte + 1000, byte & 2 ** arange(4)]
 [n < 1, n <= 1, n > 1, n >= 1, n == 1, n != 1, holes <= 0, holes >= 0, holes != holes]
-[(v > 0) & flag, (v > 0) | flag, ~flag, (v < 1) + (v > 0), flag * (v > 0), flag * 2, flag + 1, 1 | 2 & 4 == v * 0 + 1]
+[(v > 0) & flag, (v > 0) | flag, ~flag, (v < 1) + (v > 0), flag * (v > 0), flag * 2, flag + 1,
+    1 | 2 & 4 == v * 0 + 1]
 x * v + x[:, :1] * s - x[:, None] * [1, 2, 0.5]
 """
 
 FUNCTIONS = """
 [floor(holes), sign(holes), isnan(holes), minimum(holes, 1), maximum(0, holes), clip(holes, -1, 1)]
-[floor(n), sign(n), abs(n), square(n), minimum(n, 0.5), clip(n, None, 3), clip(n, 2, None), clip(n, 3, 1)]
+[floor(n), sign(n), abs(n), square(n), minimum(n, 0.5), clip(n, None, 3), clip(n, 2, None),
+    clip(n, 3, 1)]
 [atan2(v, s), atan2(0, v), atan2(v, 0), erf(v), rsqrt(abs(v)), tanh(v), expm1(v), where(flag, v, 7)]
 [sqrt(2) / log(10), exp(1) * pi, floor(-2.5), sign(-3), maximum(1, 2.5), where(0, 1, 2), 1 / inf]
 [sum(x), mean(x), var(x), std(x), var(x, ddof=1), min(x), max(x), norm(x), logsumexp(1000 * x)]
@@ -50,6 +54,18 @@ FUNCTIONS = """
 x - mean(x, -1, keepdims=True) + max(x, keepdims=True, axis=0)
 [softmax(x), softmax(x, 0), log_softmax(x, axis=0), cumsum(x, 0), cumsum(x, -1)]
 [cumsum(holes), cumsum(n), cumsum(t[0, :2])]
+"""
+
+# Some of these become one normalization, and the others only look like one.
+NORMS = """
+(x - mean(x, -1, keepdims=True)) / sqrt(var(x, -1, keepdims=True) + 0.1) * v + s
+v + x * (x - mean(x, 0)) * rsqrt(0.1 + mean((x - mean(x, 0)) ** 2, 0))
+(x - mean(x, 1)[:, None]) * (var(x, 1)[:, None] + 0.1) ** -0.5 * 2 * v
+    - (x - mean(x)) / sqrt(var(x) + 1)
+(x - mean(x, 1, keepdims=True)) / sqrt(var(x, 0) + 1) + (x - mean(x)) / sqrt(var(x, ddof=1) + 1)
+(x - mean(x)) / sqrt(var(2 * x) + 1) + (x - mean(v)) / sqrt(var(x) + 1) * t[:, :1]
+(x[1:] - mean(x[1:], 1)) / sqrt(var(x[1:], 1) + 1) + (t[0] - mean(t)) / sqrt(var(t) + s * s)
+a = x[1:]; (a - mean(a, 1)) / sqrt(var(a, 1) + 1) + (a - mean(a)) / sqrt(var(a) + 1) * t + t
 """
 
 PRODUCTS = """
@@ -64,20 +80,31 @@ einsum('i,j->ij', v, v) * einsum('ij,ij->ij', t[0], t[1, :1]) + einsum('...i,...
 SHAPES = """
 concatenate([n[::-1], n[4:1:-2], n[-100:100:4], n[3:3], n[5:2], n[1:4:-1], n[100::-7], n[:-100:-5]])
 x[-1, ::-1] + x[..., 0][1:] + x[None, ::2, None, -1][0, 1] + t[..., 1, :][1] + x[1::2][::-1, :][0]
-reshape(x, [2, -1]) + reshape(t[:, ::2], (-1, 6)) + reshape(s, [1, 1]) + reshape(x.T, t.shape[:1] + (6,))
+reshape(x, [2, -1]) + reshape(t[:, ::2], (-1, 6)) + reshape(s, [1, 1]) + reshape(x.T,
+    t.shape[:1] + (6,))
 transpose(t, [2, 0, -2]) + transpose(t, (1, 0, 2)) + broadcast_to(v, [3, 2, 3])
-stack([x, 2 * x], -1) + stack([v, ones(3)], axis=1) + concatenate([x[..., None], zeros([4, 3, 1])], 2)
+stack([x, 2 * x], -1) + stack([v, ones(3)], axis=1) + concatenate([x[..., None], zeros([4, 3,
+    1])], 2)
 [roll(x, 1), roll(x, -5, 0), roll(x, (1, 2), (0, 1)), roll(x, 8, axis=0), flip(x), flip(x, 1)]
-[pad(x, [[4, 1], [4, 4]], 'wrap'), pad(x, [[0, 5], [7, 1]], 'edge'), pad(x, [[5, 0], [1, 7]], 'reflect')]
-pad(x, 1) + pad(x, (2, 0), 'edge') + pad(x[:1], [[2, 3], [1, 1]], 'reflect') + pad(x, 1, constant_values=2.5)
+[pad(x, [[4, 1], [4, 4]], 'wrap'), pad(x, [[0, 5], [7, 1]], 'edge'), pad(x, [[5, 0], [1, 7]],
+    'reflect')]
+pad(x, 1) + pad(x, (2, 0), 'edge') + pad(x[:1], [[2, 3], [1, 1]], 'reflect') + pad(x, 1,
+    constant_values=2.5)
 concatenate([arange(4), arange(2, 11, 3), arange(1, 0, -0.25), arange(3, 1), linspace(-1, 2, 4)])
 concatenate([linspace(0, 1, 4, endpoint=False), linspace(5, 9, 1), array([[1, 2], [3, 4.5]])[1]])
-take(x, i) + take(arange(4), i)[:, None] + take(x, [0, -1, 3, 3]) + take(x, 2) + one_hot(i, 4)[:, 1:]
+take(x, i) + take(arange(4), i)[:, None] + take(x, [0, -1, 3, 3]) + take(x, 2) + one_hot(i, 4)[:,
+    1:]
 take(t, reshape(i % 3, [2, 2]), axis=1) + take(x.T, reshape(i, [2, 2]), -1).T
 [scatter(x, i, 5), scatter(x, i, 5, 'mean'), scatter(x, i, size=5, mode='max')]
-[scatter(n[:4], i, 4, 'max'), scatter(ones(4), i, 4), scatter(v, [1, 1, -1], 4), scatter(x, broadcast_to([0, 1, 3], x.shape), 4)]
+[scatter(n[:4], i, 4, 'max'), scatter(ones(4), i, 4), scatter(v, [1, 1, -1], 4), scatter(x,
+    broadcast_to([0, 1, 3], x.shape), 4)]
 rows, columns = x.shape; a, b, c = v; a * rows + b * columns - c
 """
+
+
+def lines(*texts):
+    """An indented line continues the one before."""
+    return [line for line in "".join(texts).replace("\n    ", " ").splitlines() if line]
 
 
 def take(x, index, axis=0):
@@ -141,7 +168,7 @@ def predictions(formulas, dtype):
 
 @pytest.mark.parametrize("dtype", ["f64", "f32"])
 def test_values_are_numpys(dtype):
-    formulas = [line for line in (OPERATORS + FUNCTIONS + PRODUCTS + SHAPES).splitlines() if line]
+    formulas = lines(OPERATORS, FUNCTIONS, NORMS, PRODUCTS, SHAPES)
     got, words = predictions(formulas, dtype)
     tolerance = 1e-12 if dtype == "f64" else 2e-5
     for k, formula in enumerate(formulas):
@@ -154,10 +181,9 @@ def test_values_are_numpys(dtype):
 
 def test_derivatives_match_finite_differences():
     """Of the formulas above that are smooth in x."""
-    lines = (FUNCTIONS + PRODUCTS + SHAPES).splitlines()
     formulas = [
         f"sum(sin(array({line})))"
-        for line in lines
+        for line in lines(FUNCTIONS, NORMS, PRODUCTS, SHAPES)
         if re.search(r"\bx\b", line) and not re.search(";|holes", line)
     ]
     got, _ = predictions([f"grad({formula}, x)" for formula in formulas], "f64")
