@@ -74,11 +74,9 @@ lk_status lk_library_load(lk_library *library)
 lk_text lk_library_path(const void *function)
 {
     Dl_info found;
-    lk_text path = {""};
     char real[PATH_MAX];
-    if (dladdr(function, &found) && realpath(found.dli_fname, real))
-        snprintf(path.text, sizeof path.text, "%.*s", (int)sizeof path.text - 1, real);
-    return path;
+    bool is_known = dladdr(function, &found) && realpath(found.dli_fname, real);
+    return lk_text_format("%s", is_known ? real : "");
 }
 
 static int find_build_id(struct dl_phdr_info *object, size_t size, void *text)

@@ -34,6 +34,16 @@ double lk_read_element(const void *data, lk_dtype dtype, int64_t index)
     }
 }
 
+void lk_write_real(void *data, lk_dtype dtype, int64_t index, double value)
+{
+    switch (dtype) {
+    case LK_F64: ((double *)data)[index] = value; break;
+    case LK_F16: ((uint16_t *)data)[index] = lk_to_f16((float)value); break;
+    case LK_BF16: ((uint16_t *)data)[index] = lk_to_bf16((float)value); break;
+    default: ((float *)data)[index] = (float)value;
+    }
+}
+
 int64_t lk_shape_size(const lk_shape *shape)
 {
     int64_t size = 1;

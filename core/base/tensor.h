@@ -31,6 +31,8 @@ static inline bool lk_is_half(lk_dtype dtype)
 
 /* One element on the host. Exact, except for integers beyond 2^53. */
 double lk_read_element(const void *data, lk_dtype dtype, int64_t index);
+/* For a real type, to which it rounds `value`. */
+void lk_write_real(void *data, lk_dtype dtype, int64_t index, double value);
 
 /* Far beyond any memory, and small enough that sums of sizes in bytes cannot overflow. */
 #define LK_MAX_ELEMENTS ((int64_t)1 << 44)

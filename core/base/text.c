@@ -15,6 +15,16 @@
 
 enum { LIST_BYTES = 490 }; /* leaves room in a text for the words around the list */
 
+lk_text lk_text_format(const char *format, ...)
+{
+    lk_text out;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out.text, sizeof out.text, format, arguments);
+    va_end(arguments);
+    return out;
+}
+
 /* The host program may have chosen a locale with a decimal comma. */
 static locale_t enter_plain_locale(void)
 {
@@ -162,12 +172,10 @@ bool lk_suggestion_is_near(const lk_suggestion *suggestion)
 
 lk_text lk_suggestion_hint(const lk_suggestion *suggestion)
 {
-    lk_text hint = {"there are none"};
     if (lk_suggestion_is_near(suggestion))
-        snprintf(hint.text, sizeof hint.text, "did you mean '%.400s'?", suggestion->nearest.text);
-    else if (suggestion->offered)
-        snprintf(hint.text, sizeof hint.text, "choose from %.490s", suggestion->all.text);
-    return hint;
+        return lk_text_format("did you mean '%.400s'?", suggestion->nearest.text);
+    return suggestion->offered ? lk_text_format("choose from %s", suggestion->all.text)
+                               : (lk_text){"there are none"};
 }
 
 int lk_nearest_word(const char *word, const char *const *candidates, int count)

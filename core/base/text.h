@@ -2,7 +2,7 @@
 #ifndef LK_CORE_BASE_TEXT_H
 #define LK_CORE_BASE_TEXT_H
 
-#include "lockstep/status.h"
+#include "core/base/error.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -11,6 +11,9 @@
 typedef struct lk_text {
     char text[512];
 } lk_text;
+
+/* What does not fit is cut off. */
+lk_text lk_text_format(const char *format, ...) LK_PRINTF(1);
 
 /* These accept the whole of `text` or nothing. 1e3 is an integer; infinity and NaN are no numbers.
  */

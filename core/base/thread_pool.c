@@ -72,7 +72,8 @@ static void *serve(void *argument)
 {
     worker *self = argument;
     lk_thread_pool *pool = self->pool;
-    pool->on_start();
+    if (pool->on_start)
+        pool->on_start();
     for (unsigned done = 0;; done++) {
         await_round(pool, done);
         if (!pool->task)

@@ -12,7 +12,7 @@ lk_status lk_thread_start(pthread_t *thread, void *(*run)(void *argument), void 
 typedef struct lk_thread_pool lk_thread_pool;
 typedef void lk_task(const void *context, int64_t task, int thread);
 
-/* The caller counts as thread 0. Each of the others calls `on_start` once. */
+/* The caller counts as thread 0. Each of the others calls `on_start` once, unless it is NULL. */
 lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_pool **pool);
 void lk_thread_pool_free(lk_thread_pool *pool);
 

@@ -2,7 +2,6 @@
 
 #include "core/base/text.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -50,7 +49,7 @@ void lk_suggestion_offer_term(lk_suggestion *suggestion, const char *term)
         if (strcasecmp(foreign_names[i][0], suggestion->word) == 0 &&
             strcmp(foreign_names[i][1], term) == 0) {
             suggestion->distance = 0;
-            snprintf(suggestion->nearest.text, sizeof suggestion->nearest.text, "%s", term);
+            suggestion->nearest = lk_text_format("%s", term);
         }
 }
 
@@ -212,8 +211,7 @@ lk_status lk_options_choose(lk_region *region, lk_tree *tree, const lk_registry 
     lk_suggestion suggestion = {.word = type ? type->text : fallback};
     const lk_registry_entry *kind = *row = lk_registry_find(registry, suggestion.word, &suggestion);
     if (kind) {
-        lk_text owner;
-        snprintf(owner.text, sizeof owner.text, "%s %s", registry->noun, kind->name);
+        lk_text owner = lk_text_format("%s %s", registry->noun, kind->name);
         return lk_options_check(region, tree, owner.text, kind->options, registry->common);
     }
     if (!type)

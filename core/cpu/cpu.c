@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -237,10 +236,10 @@ lk_status lk_cpu_open(int threads, lk_device **device)
     *cpu = (lk_cpu){.instructions = instructions,
                     .threads = threads,
                     .blas_is_fit = lk_cpu_blas_is_fit(instructions)};
-    snprintf(cpu->device.description.text, sizeof(lk_text), "%d CPU thread%s (%s)", threads,
-             threads == 1 ? "" : "s", instructions->name);
-    snprintf(cpu->device.kind.text, sizeof(lk_text), "%s%s", instructions->name,
-             cpu->blas_is_fit ? " with OpenBLAS" : "");
+    cpu->device.description = lk_text_format("%d CPU thread%s (%s)", threads,
+                                             threads == 1 ? "" : "s", instructions->name);
+    cpu->device.kind =
+        lk_text_format("%s%s", instructions->name, cpu->blas_is_fit ? " with OpenBLAS" : "");
     lk_status status = lk_device_init(&cpu->device, &backend);
     if (status == LK_OK)
         status = lk_thread_pool_create(threads, set_kernels_mode, &cpu->pool);

@@ -2,11 +2,14 @@
  * compute stream is held up counts as communication. */
 #include "core/cuda/gpu.h"
 
-#include <stdlib.h>
-
-static lk_status run_on_host(lk_device *device, const lk_kernel *kernel, char *input, int64_t bytes)
+static lk_status run_on_host(lk_device *device, const lk_kernel *kernel)
 {
     const lk_collective *collective = &device->collective;
+    int64_t bytes = lk_tensor_bytes(kernel->operands);
+    lk_scoped_region copies = {0};
+    char *input = lk_region_alloc(&copies, bytes, kernel->operand_count);
+    if (!input)
+        return LK_NO_MEMORY;
     int last = kernel->operand_count - 1;
     char *result = input + last * bytes;
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COMMUNICATION));
@@ -22,13 +25,8 @@ lk_status lk_gpu_run_collective(lk_gpu *gpu, const lk_kernel *kernel)
 {
     const lk_collective *collective = &gpu->device.collective;
     const lk_tensor *x = kernel->operands;
-    if (!collective->poll) {
-        int64_t bytes = lk_shape_size(&x->shape) * lk_dtypes[x->dtype].size;
-        char *copies = lk_alloc(bytes, kernel->operand_count);
-        lk_status status = copies ? run_on_host(&gpu->device, kernel, copies, bytes) : LK_NO_MEMORY;
-        free(copies);
-        return status;
-    }
+    if (!collective->poll)
+        return run_on_host(&gpu->device, kernel);
     LK_TRY(lk_gpu_order(gpu, gpu->compute, gpu->exchange));
     LK_TRY(lk_collective_run(collective, kernel, x->data, x[kernel->operand_count - 1].data));
     gpu->device.is_exchanging = true;

@@ -43,9 +43,8 @@ static lk_status translate(nvrtcProgram program, const char *const *options, lk_
 
 lk_status lk_gpu_compile(lk_gpu *gpu, const char *source, lk_region *region, CUmodule *module)
 {
-    char target[64];
-    snprintf(target, sizeof target, "--gpu-architecture=sm_%d", gpu->architecture);
-    const char *options[OPTIONS] = {target};
+    lk_text target = lk_text_format("--gpu-architecture=sm_%d", gpu->architecture);
+    const char *options[OPTIONS] = {target.text};
     for (int i = 1; i < OPTIONS; i++)
         options[i] = fixed_options[i - 1];
     char *key = cache_key(region, source, options);

@@ -184,8 +184,7 @@ static int64_t workspace_limit(const lk_kernel *kernel)
 {
     int64_t bytes = 256 << 20;
     for (int o = 0; o < 3; o++)
-        bytes += 2 * lk_shape_size(&kernel->operands[o].shape) *
-                 lk_dtypes[kernel->operands[o].dtype].size;
+        bytes += 2 * lk_tensor_bytes(&kernel->operands[o]);
     return bytes;
 }
 

@@ -123,11 +123,9 @@ static const lk_backend backend = {
 /* The description names those that are on. */
 static void read_switch(lk_gpu *gpu, const char *name, bool *is_on)
 {
-    char *description = gpu->device.description.text;
-    size_t length = strlen(description);
     *is_on = lk_debugging(name);
     if (*is_on)
-        snprintf(description + length, sizeof(lk_text) - length, " [%s]", name);
+        gpu->device.description = lk_text_format("%s [%s]", gpu->device.description.text, name);
 }
 
 static lk_status identify(int number, lk_gpu *gpu)
@@ -149,10 +147,9 @@ static lk_status identify(int number, lk_gpu *gpu)
     gpu->number = number;
     gpu->architecture = 10 * major + minor;
     memcpy(gpu->device.identity, uuid.bytes, sizeof gpu->device.identity);
-    snprintf(gpu->device.description.text, sizeof(lk_text), "%s (sm_%d, %zu GiB)", name,
-             gpu->architecture, bytes >> 30);
-    snprintf(gpu->device.kind.text, sizeof(lk_text), "sm_%d with %zu GiB", gpu->architecture,
-             bytes >> 30);
+    gpu->device.description =
+        lk_text_format("%s (sm_%d, %zu GiB)", name, gpu->architecture, bytes >> 30);
+    gpu->device.kind = lk_text_format("sm_%d with %zu GiB", gpu->architecture, bytes >> 30);
     return LK_OK;
 }
 
@@ -198,10 +195,7 @@ lk_status lk_cuda_open(int number, lk_device **device)
 
 static lk_text version_text(size_t version, size_t per_major, size_t per_minor)
 {
-    lk_text text;
-    snprintf(text.text, sizeof text.text, "%zu.%zu", version / per_major,
-             version % per_major / per_minor);
-    return text;
+    return lk_text_format("%zu.%zu", version / per_major, version % per_major / per_minor);
 }
 
 void lk_cuda_describe(lk_line_sink *sink, void *context)
@@ -216,7 +210,7 @@ void lk_cuda_describe(lk_line_sink *sink, void *context)
     }
     found = lk_nvrtc_load() == LK_OK && lk_nvrtc.nvrtcVersion(&version, &minor) == NVRTC_SUCCESS;
     sink(context, "NVRTC",
-         found ? version_text(100 * version + minor, 100, 1).text : lk_error_message());
+         found ? lk_text_format("%d.%d", version, minor).text : lk_error_message());
     found = lk_library_load(&lk_cublas_library) == LK_OK;
     sink(context, "cuBLASLt",
          found ? version_text(lk_cublas.cublasLtGetVersion(), 10000, 100).text

@@ -23,8 +23,7 @@ lk_status lk_gpu_fall_back(lk_gpu *gpu, lk_fallback kind)
         return lk_fail(LK_FAILED, "%s; LOCKSTEP_DEBUG=strict forbids a fall-back",
                        lk_error_message());
     if (!*warning->text) {
-        snprintf(warning->text, sizeof warning->text, "%s: %.400s", fallbacks[kind].outcome,
-                 lk_error_message());
+        *warning = lk_text_format("%s: %.400s", fallbacks[kind].outcome, lk_error_message());
         lk_report_line(device->warn, device->warn_context, "%s", warning->text);
     }
     return LK_OK;

@@ -14,7 +14,7 @@
 enum { LK_BLOCK_THREADS = 256, LK_RING_SEGMENTS = 8, LK_MARKS = 512, LK_OVERTAKEN = 32 };
 
 typedef struct lk_gpu_timestamp {
-    CUevent event;
+    void *event;
     struct lk_timing *ended; /* of the kernel before it */
 } lk_gpu_timestamp;
 
@@ -92,8 +92,7 @@ lk_status lk_gpu_finish_collectives(lk_gpu *gpu); /* ends each run */
 
 /* events.c */
 lk_timer lk_gpu_timer(lk_gpu *gpu);
-
-/* profile.c: a mark before the first kernel and after each. Reading waits for them all. */
+/* For a profile: a mark before the first kernel and after each. Reading waits for them all. */
 lk_status lk_gpu_mark(lk_gpu *gpu, struct lk_timing *ended);
 lk_status lk_gpu_read_marks(lk_gpu *gpu);
 void lk_gpu_forget_marks(lk_gpu *gpu);

@@ -58,9 +58,10 @@ lk_status lk_module_end(lk_gpu_module *module, const lk_kernel *kernel)
     return *last ? LK_OK : out_of_memory();
 }
 
-static lk_status load_source(lk_gpu *gpu, lk_gpu_module *module, lk_region *scratch)
+static lk_status load_source(lk_gpu *gpu, lk_gpu_module *module)
 {
-    LK_TRY(lk_gpu_compile(gpu, module->text, scratch, &module->handle));
+    lk_scoped_region scratch = {0};
+    LK_TRY(lk_gpu_compile(gpu, module->text, &scratch, &module->handle));
     for (lk_gpu_function *function = module->functions; function; function = function->next)
         LK_TRY(LK_DRIVER(cuModuleGetFunction, &function->handle, module->handle, function->name));
     return LK_OK;
@@ -75,10 +76,7 @@ lk_status lk_module_load(lk_gpu *gpu, lk_gpu_module *module)
             !gpu->debug.no_ptx, lk_cuda_prelude);
     for (const lk_gpu_function *function = module->functions; function; function = function->next)
         fprintf(module->body, "\nKERNEL(%s, %s", function->name, function->text);
-    bool printed = close_text(module);
-    lk_region scratch = {0};
-    lk_status status = printed ? load_source(gpu, module, &scratch) : out_of_memory();
-    lk_region_free(&scratch);
+    lk_status status = close_text(module) ? load_source(gpu, module) : out_of_memory();
     free(module->text);
     return status;
 }

@@ -81,13 +81,8 @@ static lk_status plan(const self_test *test, replica *r)
 static lk_status upload_random(self_test *test, replica *r, lk_value x, int seed)
 {
     void *values = lk_region_alloc(&test->region, bytes_of(x), 1);
-    for (int64_t i = 0; values && i < lk_size(x); i++) {
-        float value = (float)(lk_philox(seed, 0, i) >> 40) * 0x1p-23F - 1;
-        if (x->dtype == LK_F64)
-            ((double *)values)[i] = value;
-        else
-            ((float *)values)[i] = value;
-    }
+    for (int64_t i = 0; values && i < lk_size(x); i++)
+        lk_write_real(values, x->dtype, i, (float)(lk_philox(seed, 0, i) >> 40) * 0x1p-23F - 1);
     return values ? lk_device_upload(r->device, x->address, values, bytes_of(x)) : LK_NO_MEMORY;
 }
 

@@ -9,18 +9,10 @@ static lk_axes long_axes(const lk_shape *shape)
     return axes;
 }
 
-static lk_shape shape_of_rows(const lk_domain *domain)
-{
-    lk_shape shape = domain->shape;
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = domain->row_axes & LK_AXIS(axis) ? 1 : shape.dims[axis];
-    return shape;
-}
-
 static bool can_go_by_rows(const lk_schedule *s, const lk_domain *domain)
 {
     lk_axes all = long_axes(&domain->shape), along = domain->row_axes & all, across = all & ~along;
-    lk_shape rows = shape_of_rows(domain);
+    lk_shape rows = lk_shape_reduced(domain->shape, domain->row_axes);
     int64_t size = lk_shape_size(&domain->shape);
     bool come_last = across < (along & -along);
     return s->backend->takes_rows && !s->unfused && size > 0 && come_last &&
@@ -37,7 +29,7 @@ lk_domain lk_domain_of(const lk_schedule *s, lk_value node)
 
 static bool runs_once_a_row(const lk_domain *plain, const lk_domain *by_rows)
 {
-    lk_shape rows = shape_of_rows(by_rows);
+    lk_shape rows = lk_shape_reduced(by_rows->shape, by_rows->row_axes);
     return !plain->axes && !plain->row_axes && lk_shape_equal(&plain->shape, &rows);
 }
 

@@ -3,8 +3,6 @@
 #include "core/graph/ops.h"
 #include "core/plan/plan.h"
 
-#include <stdio.h>
-
 static lk_status time_fastest(lk_device *device, const lk_graph *g, lk_timing *fastest)
 {
     lk_plan *plan = NULL;
@@ -64,18 +62,18 @@ lk_status lk_profile_report(lk_profile *profile, lk_device *device, lk_dtype dty
     for (const lk_timing *entry = profile->entries; entry; entry = entry->next)
         total += entry->seconds;
 
-    lk_text line;
     sink(context, "op", " share    ms/step  calls/step    GFLOP/s     GB/s");
     for (const lk_timing *e = take_slowest(profile); e && e->seconds; e = take_slowest(profile)) {
         double giga = 1e-9 * (double)e->calls / e->seconds;
-        snprintf(line.text, sizeof line.text, "%5.1f%% %10.3f %11.4g %10.1f %8.1f",
-                 100 * e->seconds / total, 1e3 * e->seconds / (double)steps,
-                 (double)e->calls / (double)steps, giga * e->operations, giga * e->bytes);
+        lk_text line =
+            lk_text_format("%5.1f%% %10.3f %11.4g %10.1f %8.1f", 100 * e->seconds / total,
+                           1e3 * e->seconds / (double)steps, (double)e->calls / (double)steps,
+                           giga * e->operations, giga * e->bytes);
         sink(context, e->name, line.text);
     }
-    snprintf(line.text, sizeof line.text, "100.0%% %10.3f %11s %10.1f %8.1f",
-             1e3 * total / (double)steps, "", 1e-9 * matmul.operations / matmul.seconds,
-             1e-9 * copy.bytes / copy.seconds);
+    lk_text line =
+        lk_text_format("100.0%% %10.3f %11s %10.1f %8.1f", 1e3 * total / (double)steps, "",
+                       1e-9 * matmul.operations / matmul.seconds, 1e-9 * copy.bytes / copy.seconds);
     sink(context, "all; the rates of a large matmul and a large copy", line.text);
     return LK_OK;
 }

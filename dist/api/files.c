@@ -4,7 +4,6 @@
 #include "dist/eval/evaluate.h"
 #include "dist/eval/predict.h"
 #include "dist/run/run.h"
-#include "io/job/classifier.h"
 #include "lockstep/report.h"
 
 static lk_status check_options(const lk_run_options *options)

@@ -4,7 +4,6 @@
 #include "dist/api/summary.h"
 #include "dist/api/trainer.h"
 #include "io/fs/file.h"
-#include "io/job/classifier.h"
 #include "io/job/yaml.h"
 #include "io/report/page.h"
 #include "nn/metrics/metric.h"
@@ -113,14 +112,13 @@ static lk_status choose_metrics(report_state *q, const lk_criterion *ranks)
                              : lk_real_text(floor(BINS_OF_ALL_CLASSES / (double)ranks->columns));
     lk_text matrix = {""}, areas = {""}, curves = {""};
     if (!q->has_matrix)
-        snprintf(matrix.text, sizeof matrix.text, "{type: confusion, threshold: %.17g},",
-                 q->run.evaluated_subject.threshold);
+        matrix = lk_text_format("{type: confusion, threshold: %.17g},",
+                                q->run.evaluated_subject.threshold);
     if (!q->has_curves && !q->has_areas)
-        snprintf(areas.text, sizeof areas.text, "{type: roc_auc, thresholds: %.32s},", bins.text);
+        areas = lk_text_format("{type: roc_auc, thresholds: %.32s},", bins.text);
     if (!q->has_curves)
-        snprintf(curves.text, sizeof curves.text,
-                 "{type: roc_curve, thresholds: %.32s, points: %d}", bins.text,
-                 ranks->columns > 100 ? 41 : 101);
+        curves = lk_text_format("{type: roc_curve, thresholds: %.32s, points: %d}", bins.text,
+                                ranks->columns > 100 ? 41 : 101);
     return set_metrics(
         q, lk_region_format(&q->region, "[%s%s%s]", matrix.text, areas.text, curves.text));
 }

@@ -190,13 +190,13 @@ lk_status lk_trainer_save(lk_trainer *t, const char *path)
     return lk_world_agree(world, status);
 }
 
-static lk_status load(lk_train_state *state, const char *path, lk_region *region,
-                      lk_checkpoint **checkpoint)
+static lk_status load(lk_train_state *state, const char *path, lk_checkpoint **checkpoint)
 {
+    lk_scoped_region region = {0};
     lk_header header;
     LK_TRY(LK_REQUIRE(path));
     LK_TRY(lk_checkpoint_open(path, checkpoint));
-    LK_TRY(lk_checkpoint_read_header(*checkpoint, region, &header));
+    LK_TRY(lk_checkpoint_read_header(*checkpoint, &region, &header));
     state->progress = header.progress;
     LK_TRY(lk_state_load_parameters(state, *checkpoint));
     return lk_state_adopt_optimizer(state, *checkpoint, header.job);
@@ -207,12 +207,10 @@ lk_status lk_trainer_resume(lk_trainer *t, const char *path)
     LK_TRY(check_mode(t));
     lk_train_state *state = &t->state;
     lk_progress before = state->progress;
-    lk_region region = {0};
     lk_checkpoint *checkpoint = NULL;
-    lk_status status = lk_world_agree(
-        t->runtime.world, t->runtime.is_root ? load(state, path, &region, &checkpoint) : LK_OK);
+    lk_status status = lk_world_agree(t->runtime.world,
+                                      t->runtime.is_root ? load(state, path, &checkpoint) : LK_OK);
     lk_checkpoint_close(checkpoint);
-    lk_region_free(&region);
     if (status != LK_OK) {
         state->progress = before;
         lk_snapshot_free(&state->snapshot);

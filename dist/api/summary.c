@@ -3,7 +3,6 @@
 
 #include "dist/comm/affinity.h"
 #include "dist/train/memory_estimate.h"
-#include "io/job/classifier.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
 #include "io/run/checkpoint_job.h"
@@ -13,7 +12,6 @@
 #include "nn/model/stats.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct summary_state {
     lk_summary summary; /* first, so that a caller's pointer to it points to all */

@@ -31,20 +31,16 @@ typedef struct affinities {
 static lk_status gather_affinities(lk_world *world, affinities *a)
 {
     int ranks = lk_world_node_size(world);
-    cpu_set_t *masks = lk_alloc(ranks, sizeof *masks);
+    lk_scoped_region region = {0};
+    cpu_set_t *masks = NULL;
     *a = (affinities){0};
     sched_getaffinity(0, sizeof a->own, &a->own);
     sched_getaffinity(getppid(), sizeof a->launcher, &a->launcher);
-    lk_status status = lk_world_agree(world, masks ? LK_OK : LK_NO_MEMORY);
-    if (status == LK_OK)
-        status = lk_world_all_gather_on_node(world, &a->own, sizeof a->own, masks);
-    if (status == LK_OK && masks) {
-        for (int rank = 0; rank < ranks; rank++)
-            CPU_OR(&a->used, &a->used, &masks[rank]);
-        a->share = count_share(&a->own, masks, ranks);
-    }
-    free(masks);
-    return status;
+    LK_TRY(lk_world_collect_on_node(world, &region, &a->own, sizeof a->own, (void **)&masks));
+    for (int rank = 0; rank < ranks; rank++)
+        CPU_OR(&a->used, &a->used, &masks[rank]);
+    a->share = count_share(&a->own, masks, ranks);
+    return LK_OK;
 }
 
 /* Unlike the environment, MPI's tool interface also sees mca-params.conf. It takes 0.2 s. */
@@ -114,10 +110,10 @@ lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *warning
     LK_TRY(gather_affinities(world, &a));
     *threads = a.share;
     if (getenv("OMPI_COMM_WORLD_SIZE") && CPU_COUNT(&a.used) < CPU_COUNT(&a.launcher))
-        snprintf(warning->text, sizeof warning->text,
-                 "this node's ranks are bound to %d of its %d cores; to use all, give mpirun "
-                 "--bind-to none",
-                 CPU_COUNT(&a.used), CPU_COUNT(&a.launcher));
+        *warning = lk_text_format(
+            "this node's ranks are bound to %d of its %d cores; to use all, give mpirun "
+            "--bind-to none",
+            CPU_COUNT(&a.used), CPU_COUNT(&a.launcher));
     return LK_OK;
 }
 
@@ -134,9 +130,8 @@ lk_text lk_describe_binding(void)
             continue;
         while (last + 1 < CPU_SETSIZE && CPU_ISSET(last + 1, &own))
             last++;
-        size_t used = strlen(line.text);
-        snprintf(line.text + used, sizeof line.text - used, last > first ? "%s%d-%d" : "%s%d",
-                 separator, first, last);
+        line = lk_text_format(last > first ? "%s%s%d-%d" : "%s%s%d", line.text, separator, first,
+                              last);
         separator = ",";
     }
     return line;

@@ -1,5 +1,7 @@
 #include "dist/comm/memory_limits.h"
 
+#include "io/fs/file.h"
+
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -19,13 +21,9 @@ static double read_number(const char *path, int index)
 {
     char line[256], *at = line, *end = line;
     double value = NAN;
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return NAN;
-    if (fgets(line, sizeof line, file))
-        for (int i = 0; i <= index; i++)
-            value = strtod(at = end, &end);
-    fclose(file);
+    lk_read_start(path, line, sizeof line);
+    for (int i = 0; i <= index; i++)
+        value = strtod(at = end, &end);
     return end == at ? NAN : value;
 }
 
@@ -48,10 +46,8 @@ lk_cgroup_limit lk_cgroup_memory_limit(const char *membership, const char *mount
 {
     lk_cgroup_limit limit = {INFINITY, 0};
     char line[PATH_MAX];
-    FILE *file = fopen(membership, "re");
-    if (!file)
-        return limit;
-    while (fgets(line, sizeof line, file)) { /* NUMBER:CONTROLLER:GROUP */
+    lk_scoped_file *file = fopen(membership, "re");
+    while (file && fgets(line, sizeof line, file)) { /* NUMBER:CONTROLLER:GROUP */
         char *rest = line;
         strsep(&rest, ":");
         const char *controller = strsep(&rest, ":");
@@ -61,7 +57,6 @@ lk_cgroup_limit lk_cgroup_memory_limit(const char *membership, const char *mount
         else if (group && strcmp(controller, "memory") == 0)
             lower_limit(&limit, mount, controller, group, "memory.limit_in_bytes");
     }
-    fclose(file);
     return limit;
 }
 

@@ -3,7 +3,6 @@
 #include "core/base/thread_pool.h"
 #include "dist/comm/all_reduce.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum { QUEUE_LENGTH = 64 };
@@ -109,7 +108,7 @@ static lk_status all_to_all(void *context, void *to, const void *from, int64_t b
 
 static void fall_back(lk_mpi_queue *q, const char *what, const char *why)
 {
-    snprintf(q->fallbacks[q->fallback_count++].text, sizeof(lk_text), "%s: %s", what, why);
+    q->fallbacks[q->fallback_count++] = lk_text_format("%s: %s", what, why);
 }
 
 static lk_status start_thread(lk_mpi_queue *q)

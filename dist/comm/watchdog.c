@@ -6,8 +6,6 @@
 #include "dist/comm/world_internal.h"
 
 #include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
 #include <unistd.h>
 
 enum {
@@ -110,15 +108,13 @@ static lk_status give_up(lk_world *world)
 
     lk_text cause = {"every rank is waiting, so suspect the network"};
     if (silent > 0)
-        snprintf(cause.text, sizeof cause.text,
-                 silent > 1 ? "%.200s and %d more do not answer" : "%.200s does not answer",
-                 lk_world_name(world, first_silent).text, silent - 1);
-    char step[32] = "";
-    if (w->step != LK_NO_STEP)
-        snprintf(step, sizeof step, "step %" PRId64 ": ", w->step);
-    snprintf(w->failure.text, sizeof w->failure.text,
-             "%sno progress in %s for %g seconds (distributed.timeout); %.300s", step, w->activity,
-             w->timeout, cause.text);
+        cause = lk_text_format(silent > 1 ? "%.200s and %d more do not answer"
+                                          : "%.200s does not answer",
+                               lk_world_name(world, first_silent).text, silent - 1);
+    lk_text step =
+        w->step == LK_NO_STEP ? (lk_text){""} : lk_text_format("step %" PRId64 ": ", w->step);
+    w->failure = lk_text_format("%sno progress in %s for %g seconds (distributed.timeout); %.300s",
+                                step.text, w->activity, w->timeout, cause.text);
     world->has_left = true;
     return lk_fail(LK_FAILED, "%s", w->failure.text);
 }

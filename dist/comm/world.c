@@ -170,10 +170,8 @@ int lk_world_size(const lk_world *world)
 
 lk_text lk_world_name(const lk_world *world, int rank)
 {
-    lk_text name;
-    snprintf(name.text, sizeof name.text, "rank %d on %.*s", rank, HOST_NAME_MAX,
-             world->hosts ? world->hosts[rank] : own_host().text);
-    return name;
+    return lk_text_format("rank %d on %.*s", rank, HOST_NAME_MAX,
+                          world->hosts ? world->hosts[rank] : own_host().text);
 }
 
 int lk_world_node_count(const lk_world *world)
@@ -304,12 +302,17 @@ lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size
     return all_gather(world, world->node, own, size, all);
 }
 
+lk_status lk_world_collect_on_node(lk_world *world, lk_region *region, const void *own, int size,
+                                   void **all)
+{
+    *all = lk_region_alloc(region, world->node_size, size);
+    LK_TRY(lk_world_agree(world, *all ? LK_OK : LK_NO_MEMORY));
+    return *all ? all_gather(world, world->node, own, size, *all) : LK_NO_MEMORY;
+}
+
 lk_text lk_world_library(void)
 {
     char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
-    lk_text name;
     MPI_Get_library_version(version, &(int){0});
-    snprintf(name.text, sizeof name.text, "%.*s",
-             (int)lk_imin((int64_t)strcspn(version, ",\n"), 256), version);
-    return name;
+    return lk_text_format("%.*s", (int)strcspn(version, ",\n"), version);
 }

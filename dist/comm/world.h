@@ -37,6 +37,10 @@ lk_status lk_world_send_to_root(lk_world *world, int sender, void *bytes, int64_
 lk_status lk_world_all_gather(lk_world *world, const void *own, int size, void *all);
 lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size, void *all);
 
+/* The same into `region`. If any rank has no room, it fails on all. */
+lk_status lk_world_collect_on_node(lk_world *world, lk_region *region, const void *own, int size,
+                                   void **all);
+
 lk_text lk_world_library(void);
 
 #endif

@@ -43,12 +43,11 @@ static shared_file describe_file(int descriptor)
 /* Ranks in containers of their own may see another process under that number, or none. */
 static int open_shared_file(const shared_file *theirs)
 {
-    char path[64];
     struct stat file;
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)theirs->process, theirs->descriptor);
-    bool is_it = theirs->descriptor >= 0 && stat(path, &file) == 0 &&
+    lk_text path = lk_text_format("/proc/%d/fd/%d", (int)theirs->process, theirs->descriptor);
+    bool is_it = theirs->descriptor >= 0 && stat(path.text, &file) == 0 &&
                  file.st_dev == theirs->device && file.st_ino == theirs->inode;
-    return is_it ? open(path, O_RDWR | O_CLOEXEC) : -1;
+    return is_it ? open(path.text, O_RDWR | O_CLOEXEC) : -1;
 }
 
 /* Gives the file of a node's first rank to the others. If one cannot have it, none keeps it. */
@@ -56,17 +55,15 @@ static lk_status share_on_node(lk_world *world, int *descriptor)
 {
     int ranks = lk_world_node_size(world);
     bool was_made = *descriptor >= 0, all_have_it = true;
-    shared_file *files = lk_alloc(ranks, sizeof *files);
-    lk_status status = lk_world_agree(world, files ? LK_OK : LK_NO_MEMORY);
-    for (int round = 0; files && status == LK_OK && round < 2; round++) {
-        shared_file own = describe_file(*descriptor);
+    lk_scoped_region region = {0};
+    shared_file own = describe_file(*descriptor), *files = NULL;
+    lk_status status = lk_world_collect_on_node(world, &region, &own, sizeof own, (void **)&files);
+    if (status == LK_OK && lk_world_node_rank(world) > 0)
+        own = describe_file(*descriptor = open_shared_file(files));
+    if (status == LK_OK)
         status = lk_world_all_gather_on_node(world, &own, sizeof own, files);
-        if (round == 0 && lk_world_node_rank(world) > 0)
-            *descriptor = open_shared_file(files);
-    }
-    for (int rank = 0; files && rank < ranks; rank++)
+    for (int rank = 0; status == LK_OK && rank < ranks; rank++)
         all_have_it &= files[rank].descriptor >= 0;
-    free(files);
     if (*descriptor >= 0 && (status != LK_OK || !all_have_it)) {
         close(*descriptor);
         *descriptor = -1;
@@ -74,10 +71,6 @@ static lk_status share_on_node(lk_world *world, int *descriptor)
     if (status == LK_OK && was_made && !all_have_it)
         lk_set_message("the ranks of a node cannot share a file through /proc");
     return status;
-}
-
-static void do_nothing(void)
-{
 }
 
 static void decode_part(const void *context, int64_t task, int thread)
@@ -94,8 +87,7 @@ static lk_status run_pass(cache_fill *f)
 {
     lk_thread_pool *pool = NULL;
     f->errors = lk_alloc(f->threads, sizeof *f->errors);
-    lk_status status =
-        f->errors ? lk_thread_pool_create(f->threads, do_nothing, &pool) : LK_NO_MEMORY;
+    lk_status status = f->errors ? lk_thread_pool_create(f->threads, NULL, &pool) : LK_NO_MEMORY;
     if (status == LK_OK)
         lk_thread_pool_run(pool, f->threads, decode_part, f);
     for (int i = 0; status == LK_OK && i < f->threads; i++)
@@ -219,20 +211,18 @@ static lk_status cache_table(lk_loader *loader, cache_fill f)
 static lk_status divide_work(cache_fill *f)
 {
     lk_world *world = f->runtime->world;
-    int ranks = lk_world_node_size(world), *threads = lk_alloc(ranks, sizeof *threads);
-    lk_status status = lk_world_agree(world, threads ? LK_OK : LK_NO_MEMORY);
-    if (status == LK_OK)
-        status = lk_world_count_threads(world, &f->threads, &(lk_text){""});
+    lk_scoped_region region = {0};
+    int *threads = NULL;
+    LK_TRY(lk_world_count_threads(world, &f->threads, &(lk_text){""}));
     f->threads = !lk_cache_allows_threads() ? 1
                  : f->runtime->threads      ? f->runtime->threads
                                             : f->threads;
     f->threads = (int)lk_imin(f->threads, lk_imax(lk_reader_file_budget() / 2, 1));
-    if (status == LK_OK)
-        status = lk_world_all_gather_on_node(world, &f->threads, sizeof f->threads, threads);
-    for (int rank = 0; threads && rank < ranks; f->work.parts += threads[rank++])
+    LK_TRY(lk_world_collect_on_node(world, &region, &f->threads, sizeof f->threads,
+                                    (void **)&threads));
+    for (int rank = 0; rank < lk_world_node_size(world); f->work.parts += threads[rank++])
         f->work.part += rank < lk_world_node_rank(world) ? threads[rank] : 0;
-    free(threads);
-    return status;
+    return LK_OK;
 }
 
 static lk_status check_cancelled(void *world)

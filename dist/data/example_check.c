@@ -32,13 +32,11 @@ lk_status lk_check_labels(const lk_loader *l, const lk_class_rule *rule,
         double label = lk_read_element(values, l->fields[rule->output].dtype, i);
         if (lk_is_class(rule, label))
             continue;
-        lk_region region = {0};
-        lk_set_message("%s holds the %s %s, but field '%s' must hold %s%s",
+        lk_scoped_region region = {0};
+        return lk_fail(LK_INVALID, "%s holds the %s %s, but field '%s' must hold %s%s",
                        lk_describe_example(&region, l, rule->output, example, i),
                        lk_class_rule_noun(rule), lk_real_text(label).text, field->name,
                        lk_class_rule_text(rule).text, remedy_for(l, rule, label));
-        lk_region_free(&region);
-        return LK_INVALID;
     }
     return LK_OK;
 }
@@ -52,12 +50,11 @@ lk_status lk_check_finite(const lk_loader *l, const bool *fields, int64_t row, b
             double value = lk_read_element(l->values[f].data, source->dtype, row * size + i);
             if (isfinite(value) || (allows_nan && isnan(value)))
                 continue;
-            lk_region region = {0};
-            lk_set_message(
-                "%s%s holds %s", lk_describe_example(&region, l, f, &l->examples[row], i),
-                lk_source_describe_column(source, i).text, isnan(value) ? "NaN" : "an infinity");
-            lk_region_free(&region);
-            return LK_INVALID;
+            lk_scoped_region region = {0};
+            return lk_fail(LK_INVALID, "%s%s holds %s",
+                           lk_describe_example(&region, l, f, &l->examples[row], i),
+                           lk_source_describe_column(source, i).text,
+                           isnan(value) ? "NaN" : "an infinity");
         }
     }
     return LK_OK;

@@ -27,7 +27,7 @@ void lk_loader_close(lk_loader *l)
         return;
     lk_prefetcher_stop(l->prefetcher);
     for (int i = 0; i < l->reader_count; i++)
-        lk_reader_free(l->readers[i]);
+        lk_reader_free(&l->readers[i]);
     for (int f = 0; f < l->data.count; f++) {
         lk_source_close(&l->data.sources[f]);
         if (l->fields[f].data)

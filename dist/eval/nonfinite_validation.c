@@ -1,6 +1,5 @@
 #include "dist/eval/nonfinite_validation.h"
 
-#include "core/base/half.h"
 #include "dist/comm/cancel.h"
 #include "dist/comm/watchdog.h"
 #include "dist/data/example_check.h"
@@ -87,16 +86,9 @@ static void replace_nonfinite(lk_loader *l)
         const lk_source *source = &l->data.sources[f];
         void *values = l->values[f].data;
         int64_t count = source->table ? l->batch.count * lk_shape_size(&source->shape) : 0;
-        for (int64_t i = 0; i < count; i++) {
-            if (isfinite(lk_read_element(values, source->dtype, i)))
-                continue;
-            if (source->dtype == LK_F64)
-                ((double *)values)[i] = 1;
-            else if (source->dtype == LK_F32)
-                ((float *)values)[i] = 1;
-            else
-                ((uint16_t *)values)[i] = source->dtype == LK_F16 ? lk_to_f16(1) : lk_to_bf16(1);
-        }
+        for (int64_t i = 0; i < count; i++)
+            if (!isfinite(lk_read_element(values, source->dtype, i)))
+                lk_write_real(values, source->dtype, i, 1);
     }
 }
 

@@ -4,7 +4,6 @@
 #include "dist/eval/label_check.h"
 #include "dist/eval/output_pass.h"
 #include "dist/eval/pass_data.h"
-#include "io/job/classifier.h"
 #include "nn/loss/loss.h"
 #include "nn/model/outputs.h"
 

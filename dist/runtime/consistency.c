@@ -1,5 +1,7 @@
 #include "dist/runtime/consistency.h"
 
+#include "io/dataset/fingerprint.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,14 +21,12 @@ lk_status lk_check_same(lk_world *world, const char *subject, const char *format
     return lk_world_agree(world, status);
 }
 
-/* Each step can be undone, so a change in one word always shows. Four lanes keep up with memory. */
+/* Four lanes keep up with memory. */
 static void hash_words(uint64_t lanes[4], const uint64_t *words, int64_t count)
 {
     for (int64_t i = 0; i < count; i += 4)
-        for (int lane = 0; lane < 4; lane++) {
-            uint64_t x = (lanes[lane] ^ words[i + lane]) * 0x9E3779B97F4A7C15U;
-            lanes[lane] = x ^ x >> 32;
-        }
+        for (int lane = 0; lane < 4; lane++)
+            lanes[lane] = lk_hash_add(lanes[lane], words[i + lane]);
 }
 
 static lk_status hash_memory(lk_device *device, const char *memory, int64_t bytes,

@@ -3,7 +3,6 @@
 #include "dist/comm/cancel.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct lk_cached_plan {
     lk_plan_kind kind;
@@ -22,9 +21,8 @@ static bool build(const lk_device *device, lk_plan_kind kind, lk_batch batch, lk
 /* Adds to the message of a plan that found no room how many rows would. */
 static void suggest_rows(lk_device *device, lk_plan_kind kind, lk_batch batch)
 {
-    lk_text cause;
-    snprintf(cause.text, sizeof cause.text, "%s for %" PRId64 " examples at once",
-             lk_error_message(), batch.rows);
+    lk_text cause =
+        lk_text_format("%s for %" PRId64 " examples at once", lk_error_message(), batch.rows);
     double room = 0.9 * (double)device->backend->free_bytes(device); /* libraries take some later */
     for (int64_t wanted = batch.rows; batch.rows > 0;) {
         lk_graph g;
@@ -63,15 +61,11 @@ lk_status lk_plan_cache_get(lk_plan_cache *cache, lk_plan_kind kind, lk_batch ba
             return LK_OK;
         }
     LK_TRY(lk_world_check_cancelled(cache->runtime->world));
-    lk_cached_plan *added = lk_alloc(1, sizeof *added);
+    lk_cached_plan *added = lk_region_alloc(&cache->region, 1, sizeof *added);
     if (!added)
         return LK_NO_MEMORY;
     *added = (lk_cached_plan){kind, batch.rows, .next = cache->first};
-    lk_status status = make_plan(cache->runtime->device, kind, batch, &added->plan);
-    if (status != LK_OK) {
-        free(added);
-        return status;
-    }
+    LK_TRY(make_plan(cache->runtime->device, kind, batch, &added->plan));
     cache->first = added;
     *plan = added->plan;
     return LK_OK;
@@ -79,10 +73,7 @@ lk_status lk_plan_cache_get(lk_plan_cache *cache, lk_plan_kind kind, lk_batch ba
 
 void lk_plan_cache_clear(lk_plan_cache *cache)
 {
-    while (cache->first) {
-        lk_cached_plan *c = cache->first;
-        cache->first = c->next;
-        lk_plan_free(c->plan);
-        free(c);
-    }
+    for (; cache->first; cache->first = cache->first->next)
+        lk_plan_free(cache->first->plan);
+    lk_region_free(&cache->region);
 }

@@ -21,6 +21,7 @@ typedef struct lk_plan_kind {
 typedef struct lk_plan_cache {
     const lk_runtime *runtime;
     struct lk_cached_plan *first;
+    lk_region region;
 } lk_plan_cache;
 
 /* Gives NULL if there is nothing to do. If the plan does not fit the device, the message names a

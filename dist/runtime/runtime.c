@@ -7,7 +7,6 @@
 #include "dist/comm/nccl.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 lk_runtime lk_runtime_of(lk_world *world, const lk_resources *resources)
@@ -125,17 +124,16 @@ static lk_status check_distinct_gpus(const lk_runtime *rt)
 {
     enum { SIZE = sizeof rt->device->identity };
     int ranks = lk_world_node_size(rt->world), users = 0;
-    char(*identities)[SIZE] = lk_alloc(ranks, SIZE);
-    lk_status status = lk_world_agree(rt->world, identities ? LK_OK : LK_NO_MEMORY);
-    if (status == LK_OK)
-        status = lk_world_all_gather_on_node(rt->world, rt->device->identity, SIZE, identities);
-    for (int rank = 0; identities && rank < ranks; rank++)
-        users += memcmp(identities[rank], rt->device->identity, SIZE) == 0;
-    free(identities);
-    LK_TRY(status);
-    if (users > 1)
-        status = lk_fail(LK_INVALID, "%d ranks share one GPU, which NCCL refuses", users);
-    return lk_world_agree(rt->world, status);
+    lk_scoped_region region = {0};
+    char *identities = NULL;
+    LK_TRY(lk_world_collect_on_node(rt->world, &region, rt->device->identity, SIZE,
+                                    (void **)&identities));
+    for (int rank = 0; rank < ranks; rank++)
+        users += memcmp(identities + rank * SIZE, rt->device->identity, SIZE) == 0;
+    return lk_world_agree(
+        rt->world, users == 1
+                       ? LK_OK
+                       : lk_fail(LK_INVALID, "%d ranks share one GPU, which NCCL refuses", users));
 }
 
 static lk_status connect_by_mpi(lk_runtime *rt, lk_mpi_queue_options options)

@@ -62,11 +62,11 @@ static void look_for_straggler(lk_step_times *times, int64_t steps, lk_text *war
         worst = l->own - l->usual;
         double scale = 1e3 / (double)l->steps;
         times->has_named_one = true;
-        snprintf(warning->text, sizeof warning->text,
-                 "%.200s is always late: it takes %.3g ms a step for data and %.3g ms to compute, "
-                 "and the median rank %.3g ms for both",
-                 lk_world_name(times->world, rank).text, scale * l->data,
-                 scale * (l->own - l->data), scale * l->usual);
+        *warning = lk_text_format(
+            "%.200s is always late: it takes %.3g ms a step for data and %.3g ms to compute, "
+            "and the median rank %.3g ms for both",
+            lk_world_name(times->world, rank).text, scale * l->data, scale * (l->own - l->data),
+            scale * l->usual);
     }
 }
 

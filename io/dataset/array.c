@@ -76,8 +76,3 @@ lk_status lk_array_open_dataset(const lk_array *a, hid_t *dataset)
         lk_hdf5_close(H5Dget_space(*dataset));
     return LK_OK;
 }
-
-void lk_array_close(lk_array *array)
-{
-    lk_element_close(&array->element);
-}

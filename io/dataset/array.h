@@ -31,10 +31,9 @@ typedef struct lk_array {
     int64_t address;
 } lk_array;
 
-/* `spec` and the message are as for lk_element_open. It must be closed even on failure. */
+/* `spec` and the message are as for lk_element_open. Its element must be closed even on failure. */
 lk_status lk_array_open(lk_region *region, hid_t dataset, const char *file, const char *path,
                         const lk_tree *spec, lk_array *array);
-void lk_array_close(lk_array *array);
 
 /* Opens its dataset again. The file stays open for as long as that does. */
 lk_status lk_array_open_dataset(const lk_array *array, hid_t *dataset);

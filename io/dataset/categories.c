@@ -43,7 +43,7 @@ static herr_t read_attribute(hid_t dataset, const char *name, const H5A_info_t *
 
 typedef struct enum_member {
     int64_t code;
-    unsigned index;
+    const char *name;
 } enum_member;
 
 static int compare_codes(const void *a, const void *b)
@@ -65,17 +65,16 @@ static lk_status read_enum(category_listing *l, hid_t type, hid_t base, const ch
     enum_member *members = lk_region_alloc(l->region, count, sizeof *members);
     lk_categories c = {column, LK_ENUM, .is_ordered = true,
                        .codes = lk_region_alloc(l->region, count, sizeof *c.codes)};
-    if (!members || !c.codes)
-        return LK_NO_MEMORY;
+    lk_names names = {0};
+    LK_TRY(members && c.codes ? lk_hdf5_member_names(l->region, type, &names) : LK_NO_MEMORY);
     for (int i = 0; i < count; i++) {
-        members[i].index = i;
+        members[i].name = names.items[i];
         H5Tget_member_value(type, i, &members[i].code);
         H5Tconvert(base, H5T_NATIVE_INT64, 1, &members[i].code, NULL, H5P_DEFAULT);
     }
     qsort(members, count, sizeof *members, compare_codes);
     for (int i = 0; i < count; i++) {
-        const char *name = lk_hdf5_member_name(l->region, type, members[i].index);
-        LK_TRY(name ? lk_names_add(l->region, &c.names, name) : LK_NO_MEMORY);
+        LK_TRY(lk_names_add(l->region, &c.names, members[i].name));
         c.codes[i] = members[i].code;
     }
     return is_bool(&c) ? LK_OK : add(l, c);
@@ -88,11 +87,12 @@ static lk_status read_type(category_listing *l, hid_t type, const char *column)
         lk_scoped_id base = H5Tget_super(type);
         return class == H5T_ENUM ? read_enum(l, type, base, column) : read_type(l, base, column);
     }
-    int members = class == H5T_COMPOUND && !column ? H5Tget_nmembers(type) : 0;
-    for (int i = 0; i < members; i++) {
+    lk_names members = {0};
+    if (class == H5T_COMPOUND && !column)
+        LK_TRY(lk_hdf5_member_names(l->region, type, &members));
+    for (int i = 0; i < members.count; i++) {
         lk_scoped_id member = H5Tget_member_type(type, i);
-        const char *name = lk_hdf5_member_name(l->region, type, i);
-        LK_TRY(name ? read_type(l, member, name) : LK_NO_MEMORY);
+        LK_TRY(read_type(l, member, members.items[i]));
     }
     return LK_OK;
 }

@@ -2,7 +2,6 @@
 
 #include "io/dataset/labels.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -124,15 +123,7 @@ static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
 {
     const lk_tree *classes = lk_tree_get(t->spec, "classes");
     bool by_column = lk_classes_are_by_column(classes);
-    const lk_tree **lists = lk_region_alloc(region, by_column ? classes->count : 0, sizeof(void *));
-    lk_string_map *in_file = NULL, *in_job = NULL;
-    int64_t listed_count = 0;
-    if (!lists)
-        return LK_NO_MEMORY;
-    LK_EACH_CHILD (list, by_column ? classes : NULL) {
-        lists[listed_count] = list;
-        LK_TRY(lk_string_map_set(region, &in_job, list->key, listed_count++));
-    }
+    lk_string_map *in_file = NULL;
     for (int i = 0; i < count; i++)
         if (found[i].column)
             LK_TRY(lk_string_map_set(region, &in_file, found[i].column, i));
@@ -140,9 +131,9 @@ static lk_status match_columns(lk_region *region, lk_data_table *t, lk_shard *s,
         int64_t stored = lk_shard_column(s, position);
         lk_text index = columns->count ? (lk_text){""} : lk_real_text((double)stored);
         const char *column = columns->count ? columns->items[stored] : index.text;
-        int64_t own = lk_string_map_get(in_file, column),
-                entry = lk_string_map_get(in_job, lk_table_column_name(t, s, position).text);
-        const lk_tree *listed = !by_column ? classes : entry >= 0 ? lists[entry] : NULL;
+        int64_t own = lk_string_map_get(in_file, column);
+        const lk_tree *listed =
+            by_column ? lk_tree_get(classes, lk_table_column_name(t, s, position).text) : classes;
         if (own >= 0)
             LK_TRY(match_names(region, t, s, position, listed, &found[own]));
         else if (!s->array.element.is_record)
@@ -228,10 +219,8 @@ static lk_status renumber(const lk_data_table *t, const lk_shard *s, const renum
         if (number >= set->allowed && row >= 0 && row < s->kept.shape.dims[0])
             return refuse_class(s, set, s->kept.start[0] + row, number);
         double value = (double)set->codes[number] - t->subtract;
-        if (t->dtype == LK_F64)
-            ((double *)values)[i] = value;
-        else if (t->dtype == LK_F32)
-            ((float *)values)[i] = (float)value;
+        if (lk_is_real(t->dtype))
+            lk_write_real(values, t->dtype, i, value);
         else
             lk_write_integer(values, t->dtype, i, (int64_t)value);
     }
@@ -267,17 +256,14 @@ static lk_status list_set(lk_region *region, const lk_class_set *set, lk_tree *t
 
 static lk_status list_columns(lk_region *region, const lk_data_table *t, lk_tree *classes)
 {
-    lk_scoped_region scratch = {0};
-    lk_string_map *listed = NULL;
     classes->kind = LK_TREE_MAP;
     LK_EACH (set, t->class_sets, t->class_set_count) {
         lk_text name = lk_table_column_name(t, lk_table_shard_at(t, 0), set->position);
-        if (lk_string_map_get(listed, name.text) >= 0) /* it may be chosen twice */
+        if (lk_tree_get(classes, name.text)) /* it may be chosen twice */
             continue;
         const char *column = lk_region_format(region, "%s", name.text);
         lk_tree *list = lk_tree_create(region, LK_TREE_LIST, "", classes);
         LK_TRY(column && list ? list_set(region, set, list) : LK_NO_MEMORY);
-        LK_TRY(lk_string_map_set(&scratch, &listed, column, 0));
         lk_tree_append(classes, column, list);
     }
     return LK_OK;

@@ -149,7 +149,7 @@ lk_status lk_columns_choose(lk_region *region, lk_data_table *t, lk_shard *s, co
     lk_names chosen = {0};
     LK_TRY(lk_chosen_labels(region, s, s->shape.rank - 1, names, &chosen));
     if (t->column_names.count == 0)
-        return lk_copy_labels(&t->region, &chosen, &t->column_names);
+        return lk_names_extend(&t->region, &t->column_names, &chosen);
     if (!are_matched || lk_same_labels(&chosen, &t->column_names))
         return LK_OK;
     return are_listed ? match_listed(region, t, s, &chosen)

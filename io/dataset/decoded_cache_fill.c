@@ -174,7 +174,7 @@ lk_status lk_cache_fill(const lk_data_table *t, lk_cache_part work)
     LK_TRY(lk_reader_create(&f.reader));
     lk_status status = visit_bands(&f, work.pass == 0 ? decode_band : order_band);
     status = lk_reader_finish(f.reader, status);
-    lk_reader_free(f.reader);
+    lk_reader_free(&f.reader);
     free(f.buffers[0].bytes);
     free(f.buffers[1].bytes);
     return status;

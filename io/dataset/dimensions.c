@@ -174,12 +174,6 @@ typedef struct shard_axis {
     lk_dimension *dimension;
 } shard_axis;
 
-static int64_t count_coordinates(hid_t scale)
-{
-    lk_shape shape = lk_hdf5_shape(scale);
-    return shape.rank == 1 ? shape.dims[0] : 0;
-}
-
 /* The units of a time, which may be "", or NULL for any other coordinate. */
 static const char *time_units(const shard_axis *a)
 {
@@ -224,7 +218,8 @@ static lk_status adopt_coordinates(const shard_axis *a, const lk_names *own)
 {
     lk_names chosen = {0};
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
-    LK_TRY(lk_copy_labels(&a->table->region, &chosen, &a->dimension->coordinates));
+    a->dimension->coordinates = (lk_names){0};
+    LK_TRY(lk_names_extend(&a->table->region, &a->dimension->coordinates, &chosen));
     return parse_coordinates(&a->table->region, a->dimension);
 }
 
@@ -328,7 +323,7 @@ lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
     for (int axis = 0; axis < s->shape.rank; axis++) {
         int own = s->axes[axis], index = dimension_at(scales, s, axis);
         if (index < 0 || scales->coordinates[own] <= 0 ||
-            count_coordinates(scales->coordinates[own]) != s->array.shape.dims[own])
+            lk_hdf5_length(scales->coordinates[own]) != s->array.shape.dims[own])
             continue;
         shard_axis a = {region,
                         t,

@@ -101,20 +101,11 @@ static lk_status add_member(lk_element *e, int index, const char *name)
     return result < 0 ? lk_fail(LK_INVALID, "is asked twice for its member '%s'", name) : LK_OK;
 }
 
-static lk_status no_such_member(hid_t type, const char *name)
-{
-    lk_suggestion guess = {.word = name};
-    for (int i = 0; i < H5Tget_nmembers(type); i++) {
-        char *known = H5Tget_member_name(type, i);
-        lk_suggestion_offer(&guess, known);
-        H5free_memory(known);
-    }
-    return lk_fail(LK_INVALID, "has no member '%s'; %s", name, lk_suggestion_hint(&guess).text);
-}
-
 static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *names)
 {
-    int count = names ? (int)lk_imax(names->count, 1) : H5Tget_nmembers(e->stored);
+    lk_names stored = {0};
+    LK_TRY(lk_hdf5_member_names(region, e->stored, &stored));
+    int count = names ? (int)lk_imax(names->count, 1) : stored.count;
     if (!(e->members = lk_region_alloc(region, count, sizeof *e->members)))
         return LK_NO_MEMORY;
     e->host = H5Tcreate(H5T_COMPOUND, 1);
@@ -125,9 +116,9 @@ static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *na
     for (int i = 0; i < count; i++) {
         int index = names ? H5Tget_member_index(e->stored, lk_tree_at(names, i)->text) : i;
         if (index < 0)
-            return no_such_member(e->stored, lk_tree_at(names, i)->text);
-        const char *name = lk_hdf5_member_name(region, e->stored, index);
-        LK_TRY(name ? add_member(e, index, name) : LK_NO_MEMORY);
+            return lk_fail(LK_INVALID, "has no member '%s'; %s", lk_tree_at(names, i)->text,
+                           lk_names_hint(&stored, lk_tree_at(names, i)->text).text);
+        LK_TRY(add_member(e, index, stored.items[index]));
     }
     return LK_OK;
 }

@@ -77,8 +77,14 @@ static int64_t run_start(int64_t total, int64_t run)
     return total <= WHOLE ? run * RUN : (total - RUN) * run / (SAMPLE_RUNS - 1);
 }
 
-static lk_status hash_table(const lk_data_table *t, lk_reader *reader, lk_fingerprint *f)
+lk_status lk_source_fingerprint(const lk_source *source, int64_t values, lk_fingerprint *f)
 {
+    const lk_data_table *t = source->table;
+    *f = (lk_fingerprint){lk_hash_text(0, source->spec->key),
+                          lk_imin(values, t->bytes / lk_dtypes[t->dtype].size),
+                          lk_hash_add(0, source->shift)};
+    lk_scoped_reader *reader = NULL;
+    LK_TRY(lk_reader_create(&reader));
     uint64_t bits[BLOCK];
     const lk_shard *shard = t->shards;
     int64_t before = 0; /* values in the shards before it */
@@ -94,20 +100,6 @@ static lk_status hash_table(const lk_data_table *t, lk_reader *reader, lk_finger
             at += count;
         }
     return LK_OK;
-}
-
-lk_status lk_source_fingerprint(const lk_source *source, int64_t values,
-                                lk_fingerprint *fingerprint)
-{
-    const lk_data_table *t = source->table;
-    lk_reader *reader = NULL;
-    *fingerprint = (lk_fingerprint){lk_hash_text(0, source->spec->key),
-                                    lk_imin(values, t->bytes / lk_dtypes[t->dtype].size),
-                                    lk_hash_add(0, source->shift)};
-    LK_TRY(lk_reader_create(&reader));
-    lk_status status = hash_table(t, reader, fingerprint);
-    lk_reader_free(reader);
-    return status;
 }
 
 const lk_fingerprint *lk_fingerprints_find(const lk_fingerprints *all, const char *field)

@@ -29,8 +29,7 @@ typedef struct lk_fingerprints {
 } lk_fingerprints;
 
 /* Of the source's first so many `values`, or of all if it has fewer. It hashes a sample of many. */
-lk_status lk_source_fingerprint(const lk_source *source, int64_t values,
-                                lk_fingerprint *fingerprint);
+lk_status lk_source_fingerprint(const lk_source *source, int64_t values, lk_fingerprint *f);
 const lk_fingerprint *lk_fingerprints_find(const lk_fingerprints *all, const char *field);
 
 static inline bool lk_same_values(const lk_fingerprint *a, const lk_fingerprint *b)

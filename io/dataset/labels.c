@@ -71,8 +71,7 @@ static lk_status spell_numbers(lk_region *region, hid_t dataset, int64_t count, 
 
 lk_status lk_read_labels(lk_region *region, hid_t dataset, lk_names *labels)
 {
-    lk_shape shape = lk_hdf5_shape(dataset);
-    int64_t count = shape.rank == 1 ? shape.dims[0] : 0;
+    int64_t count = lk_hdf5_length(dataset);
     *labels = count > 0 ? lk_hdf5_read_strings(region, dataset) : (lk_names){0};
     return count <= 0 || labels->count ? lk_names_make_utf8(region, labels)
                                        : spell_numbers(region, dataset, count, labels);
@@ -84,14 +83,6 @@ bool lk_same_labels(const lk_names *a, const lk_names *b)
         if (strcmp(a->items[i], b->items[i]) != 0)
             return false;
     return a->count == b->count;
-}
-
-lk_status lk_copy_labels(lk_region *region, const lk_names *labels, lk_names *copy)
-{
-    *copy = (lk_names){0};
-    LK_EACH (label, labels->items, labels->count)
-        LK_TRY(lk_names_add(region, copy, *label));
-    return LK_OK;
 }
 
 lk_status lk_labels_from_tree(lk_region *region, const lk_tree *list, lk_names *labels)

@@ -29,7 +29,6 @@ lk_status lk_take_labels(lk_region *region, lk_data_table *table, lk_shard *shar
 lk_status lk_read_labels(lk_region *region, hid_t dataset, lk_names *labels);
 
 bool lk_same_labels(const lk_names *a, const lk_names *b);
-lk_status lk_copy_labels(lk_region *region, const lk_names *labels, lk_names *copy);
 
 /* Between labels and a list in a job. */
 lk_status lk_labels_from_tree(lk_region *region, const lk_tree *list, lk_names *labels);

@@ -42,9 +42,14 @@ static lk_status describe(const lk_data_table *table, lk_reader *reader, const l
     return lk_shard_hash_rows(table, reader, shard, end - 1, 1, &own->probes[1]);
 }
 
-static lk_status list_shards(const lk_data_split *split, lk_reader *reader,
-                             lk_trained_shards *trained)
+lk_status lk_trained_list(lk_region *region, const lk_data_split *split, lk_trained_shards *trained)
 {
+    int64_t shards = 0;
+    lk_scoped_reader *reader = NULL;
+    LK_EACH (source, split->sources, split->count)
+        shards += source->table ? source->table->shard_count : 0;
+    *trained = (lk_trained_shards){lk_region_alloc(region, shards, sizeof *trained->items), 0};
+    LK_TRY(trained->items ? lk_reader_create(&reader) : LK_NO_MEMORY);
     LK_EACH (source, split->sources, split->count)
         for (int64_t i = 0; source->table && i < source->table->shard_count; i++) {
             lk_trained_shard own = {.part = lk_split_shard_part(split, source, i)};
@@ -54,19 +59,6 @@ static lk_status list_shards(const lk_data_split *split, lk_reader *reader,
             trained->items[trained->count++] = own;
         }
     return LK_OK;
-}
-
-lk_status lk_trained_list(lk_region *region, const lk_data_split *split, lk_trained_shards *trained)
-{
-    int64_t shards = 0;
-    lk_reader *reader = NULL;
-    LK_EACH (source, split->sources, split->count)
-        shards += source->table ? source->table->shard_count : 0;
-    *trained = (lk_trained_shards){lk_region_alloc(region, shards, sizeof *trained->items), 0};
-    LK_TRY(trained->items ? lk_reader_create(&reader) : LK_NO_MEMORY);
-    lk_status status = list_shards(split, reader, trained);
-    lk_reader_free(reader);
-    return status;
 }
 
 static int compare_content(const lk_trained_shard *a, const lk_trained_shard *b)
@@ -146,12 +138,10 @@ static lk_status begin_search(leak_search *s, const lk_trained_shards *trained)
     return LK_OK;
 }
 
-static lk_status end_search(leak_search *s, lk_status status)
+static void end_search(leak_search *s)
 {
     free(s->entries);
-    if (s->reader)
-        lk_reader_free(s->reader);
-    return status;
+    lk_reader_free(&s->reader);
 }
 
 static const entry *first_entry(const leak_search *s, uint64_t key)
@@ -258,18 +248,20 @@ static bool suffices(const lk_data_split *split, lk_field_role role, const lk_le
     return found->is_inherited ? role == LK_FIELD_INPUT : !split->sequences.held;
 }
 
-static lk_status examine_fields(const leak_search *s, const lk_field_role *roles, lk_leak *leak)
+lk_status lk_find_leak(const lk_trained_shards *trained, const lk_data_split *validation,
+                       const lk_field_role *roles, lk_leak *leak)
 {
-    const lk_data_split *split = s->split;
+    __attribute__((cleanup(end_search))) leak_search s = {.split = validation};
+    LK_TRY(begin_search(&s, trained));
     lk_leak of_inputs = {0}, copied = {0};
     const char *rewritten = NULL;
     bool has_new_input = false, has_new_field = false;
-    LK_EACH (source, split->sources, split->count) {
-        lk_field_role role = source->table ? roles[source - split->sources] : LK_FIELD_IGNORED;
+    LK_EACH (source, validation->sources, validation->count) {
+        lk_field_role role = source->table ? roles[source - validation->sources] : LK_FIELD_IGNORED;
         evidence ev = {0};
         for (int64_t i = 0; role && !ev.in_place.source && i < source->table->shard_count; i++)
-            LK_TRY(examine_shard(s, source, i, role, &ev));
-        if (ev.in_place.source && suffices(split, role, &ev.in_place)) {
+            LK_TRY(examine_shard(&s, source, i, role, &ev));
+        if (ev.in_place.source && suffices(validation, role, &ev.in_place)) {
             *leak = ev.in_place;
             return LK_OK;
         }
@@ -289,14 +281,6 @@ static lk_status examine_fields(const leak_search *s, const lk_field_role *roles
     return LK_OK;
 }
 
-lk_status lk_find_leak(const lk_trained_shards *trained, const lk_data_split *validation,
-                       const lk_field_role *roles, lk_leak *leak)
-{
-    leak_search s = {.split = validation};
-    lk_status status = begin_search(&s, trained);
-    return end_search(&s, status == LK_OK ? examine_fields(&s, roles, leak) : status);
-}
-
 /* Other fields may have read other columns of it. */
 static bool has_changed(const leak_search *s, const lk_trained_shard *own)
 {
@@ -310,28 +294,23 @@ static bool has_changed(const leak_search *s, const lk_trained_shard *own)
     return was_read;
 }
 
-static lk_status compare_shards(const leak_search *s, const char **changed)
-{
-    LK_EACH (source, s->split->sources, s->split->count) {
-        const lk_data_table *table = source->table;
-        for (int64_t i = 0; table->shard_count > 1 && i < table->shard_count && !*changed; i++) {
-            lk_trained_shard own = {.part = lk_split_shard_part(s->split, source, i)};
-            if (is_empty(&own.part) || table->shards[i].kept.start[0] > 0)
-                continue; /* its signature may be of rows that the run does not read */
-            LK_TRY(describe(table, s->reader, &table->shards[i], &own));
-            *changed = has_changed(s, &own) ? table->shards[i].array.name : NULL;
-        }
-    }
-    return LK_OK;
-}
-
 lk_status lk_trained_find_changed(const lk_trained_shards *trained, const lk_data_split *split,
                                   const char **changed)
 {
-    leak_search s = {.split = split};
+    __attribute__((cleanup(end_search))) leak_search s = {.split = split};
     *changed = NULL;
     if (trained->count == 0)
         return LK_OK;
-    lk_status status = begin_search(&s, trained);
-    return end_search(&s, status == LK_OK ? compare_shards(&s, changed) : status);
+    LK_TRY(begin_search(&s, trained));
+    LK_EACH (source, split->sources, split->count) {
+        const lk_data_table *table = source->table;
+        for (int64_t i = 0; table->shard_count > 1 && i < table->shard_count && !*changed; i++) {
+            lk_trained_shard own = {.part = lk_split_shard_part(split, source, i)};
+            if (is_empty(&own.part) || table->shards[i].kept.start[0] > 0)
+                continue; /* its signature may be of rows that the run does not read */
+            LK_TRY(describe(table, s.reader, &table->shards[i], &own));
+            *changed = has_changed(&s, &own) ? table->shards[i].array.name : NULL;
+        }
+    }
+    return LK_OK;
 }

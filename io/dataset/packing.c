@@ -4,8 +4,6 @@
 #include "io/dataset/source_keys.h"
 #include "io/hdf5/attribute.h"
 
-#include <string.h>
-
 enum { MOST_NUMBERS = 64 }; /* in one attribute */
 
 typedef struct variable {

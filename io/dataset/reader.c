@@ -106,8 +106,11 @@ lk_status lk_reader_finish(lk_reader *r, lk_status status)
     return status;
 }
 
-void lk_reader_free(lk_reader *r)
+void lk_reader_free(lk_reader *const *reader)
 {
+    lk_reader *r = *reader;
+    if (!r)
+        return;
     for (int i = 0; i < LK_OPEN_ARRAYS; i++)
         close_handle(&r->handles[i]);
     for (int i = 0; i < LK_KEPT_BANDS; i++)

@@ -285,10 +285,9 @@ lk_text lk_source_describe_column(const lk_source *source, int64_t index)
     const lk_data_table *t = source->table;
     const lk_shard *first = lk_table_shard_at(t, 0);
     int last = first->shape.rank - 1;
-    lk_text text = {""};
     if (last > 0 && source->axis != last &&
         (t->column_names.count || (t->has_columns && !lk_shard_is_transposed(first))))
-        snprintf(text.text, sizeof text.text, ", column '%.400s'",
-                 lk_table_column_name(t, first, index % first->shape.dims[last]).text);
-    return text;
+        return lk_text_format(", column '%.400s'",
+                              lk_table_column_name(t, first, index % first->shape.dims[last]).text);
+    return (lk_text){""};
 }

@@ -54,7 +54,10 @@ lk_sequences lk_source_sequences(const lk_source *source, int64_t shard);
 
 /* Each thread needs its own reader, which must be freed before the sources are closed. */
 lk_status lk_reader_create(lk_reader **reader);
-void lk_reader_free(lk_reader *reader);
+/* Accepts a pointer to NULL. */
+void lk_reader_free(lk_reader *const *reader);
+/* The type of a local reader that is freed when it goes out of scope. */
+#define lk_scoped_reader __attribute__((cleanup(lk_reader_free))) lk_reader
 
 /* How many files all readers may keep open: half of what `ulimit -n` leaves to them. */
 int64_t lk_reader_file_budget(void);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { MOST_LEVELS = 8 }; /* of virtual datasets over virtual datasets */
@@ -298,13 +297,13 @@ static lk_status visit(storage_walk *w, hid_t dataset, const lk_hyperslab *box)
     if (*w->gap.text || lk_hdf5_has_fill_value(dataset))
         return LK_OK;
     if (layout == H5D_VIRTUAL && mapped < lk_shape_size(&box->shape))
-        snprintf(w->gap.text, sizeof w->gap.text, "no source is mapped to a part of it");
+        w->gap = lk_text_format("no source is mapped to a part of it");
     if (layout == H5D_CONTIGUOUS && H5Dget_storage_size(dataset) == 0)
-        snprintf(w->gap.text, sizeof w->gap.text, "it has no storage");
+        w->gap = lk_text_format("it has no storage");
     if (layout == H5D_CHUNKED && (row = find_unwritten_chunk(dataset, creation, box)) >= 0)
-        snprintf(w->gap.text, sizeof w->gap.text, "the first such chunk is at row %" PRId64, row);
+        w->gap = lk_text_format("the first such chunk is at row %" PRId64, row);
     if (*w->gap.text && w->to.level > 0)
-        snprintf(w->gap.text, sizeof w->gap.text, "they belong in its source %.400s", home.text);
+        w->gap = lk_text_format("they belong in its source %.400s", home.text);
     return LK_OK;
 }
 

@@ -17,16 +17,6 @@ typedef struct summary {
     int64_t count;
 } summary;
 
-static lk_status list_columns(lk_region *region, hid_t dataset, hid_t type, lk_names *columns)
-{
-    *columns = lk_attribute_strings(region, dataset, "columns");
-    for (int i = 0; H5Tget_class(type) == H5T_COMPOUND && i < H5Tget_nmembers(type); i++) {
-        const char *name = lk_hdf5_member_name(region, type, i);
-        LK_TRY(name ? lk_names_add(region, columns, name) : LK_NO_MEMORY);
-    }
-    return LK_OK;
-}
-
 static lk_status list_classes(lk_region *region, hid_t dataset, lk_dataset_summary *d)
 {
     lk_categories *found = NULL;
@@ -47,11 +37,12 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
     lk_scoped_id type = H5Dget_type(dataset), space = H5Dget_space(dataset),
                  creation = H5Dget_create_plist(dataset);
     hsize_t dims[H5S_MAX_RANK + LK_MAX_RANK] = {0}, chunk[H5S_MAX_RANK + LK_MAX_RANK] = {0};
-    lk_names filters = {0}, columns = {0};
+    lk_names filters = {0}, columns = lk_attribute_strings(region, dataset, "columns");
     lk_filters ids = lk_filters_of(creation);
     for (int i = 0; i < ids.count; i++)
         LK_TRY(lk_names_add(region, &filters, lk_filter_name(ids.ids[i]).text));
-    LK_TRY(list_columns(region, dataset, type, &columns));
+    if (H5Tget_class(type) == H5T_COMPOUND)
+        LK_TRY(lk_hdf5_member_names(region, type, &columns));
     H5D_layout_t layout = H5Pget_layout(creation);
     bool has_chunks = layout == H5D_CHUNKED && H5Pget_chunk(creation, H5S_MAX_RANK, chunk) > 0;
     lk_dataset_summary d = {.path = path,
@@ -76,7 +67,7 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
     for (int axis = 0; e->stored_bytes && axis < e->shape.rank; axis++, d.rank++)
         dims[d.rank] = chunk[d.rank] = e->shape.dims[axis];
     s->sink(s->context, &d);
-    lk_array_close(&array);
+    lk_element_close(&array.element);
     return LK_OK;
 }
 

@@ -26,9 +26,8 @@ static bool parse_bound(const char *text, int64_t size, int64_t *bound)
 lk_status lk_parse_range(const char *key, const char *text, int64_t size, int64_t *start,
                          int64_t *stop)
 {
-    lk_text first;
     const char *colon = strchr(text, ':');
-    snprintf(first.text, sizeof first.text, "%.*s", (int)strcspn(text, ": "), text);
+    lk_text first = lk_text_format("%.*s", (int)strcspn(text, ": "), text);
     *start = 0;
     *stop = size;
     if (!colon || text + strlen(first.text) + strspn(text + strlen(first.text), " ") != colon ||
@@ -212,7 +211,7 @@ void lk_table_release(lk_data_table *t)
         return;
     lk_cache_drop(t);
     for (int64_t i = 0; i < t->shard_count; i++)
-        lk_array_close(&t->shards[i].array);
+        lk_element_close(&t->shards[i].array.element);
     lk_region_free(&t->region);
     free(t);
 }
@@ -227,9 +226,7 @@ const lk_shard *lk_table_shard_at(const lk_data_table *t, int64_t row)
 
 lk_text lk_table_column_name(const lk_data_table *t, const lk_shard *shard, int64_t position)
 {
-    lk_text name;
     if (position >= t->column_names.count)
         return lk_real_text((double)lk_shard_column(shard, position));
-    snprintf(name.text, sizeof name.text, "%s", t->column_names.items[position]);
-    return name;
+    return lk_text_format("%s", t->column_names.items[position]);
 }

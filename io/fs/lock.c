@@ -3,8 +3,8 @@
 #include "io/fs/lock.h"
 
 #include "core/base/clock.h"
+#include "core/base/debug.h"
 #include "core/base/thread_pool.h"
-#include "core/device/device.h"
 #include "io/fs/file.h"
 
 #include <errno.h>

@@ -18,14 +18,11 @@ static bool make_room(lk_proto *p, size_t more)
     if (p->status != LK_OK || p->size + more <= p->capacity)
         return p->status == LK_OK;
     size_t capacity = 2 * (p->size + more) + 256;
-    char *bytes = lk_alloc(capacity, 1);
+    char *bytes = realloc(p->bytes, capacity);
     if (!bytes) {
-        p->status = LK_NO_MEMORY;
+        p->status = lk_fail(LK_NO_MEMORY, "out of memory: cannot allocate %zu bytes", capacity);
         return false;
     }
-    if (p->size > 0)
-        memcpy(bytes, p->bytes, p->size);
-    free(p->bytes);
     p->bytes = bytes;
     p->capacity = capacity;
     return true;

@@ -14,6 +14,13 @@ lk_status lk_names_add(lk_region *region, lk_names *names, const char *string)
     return LK_OK;
 }
 
+lk_status lk_names_extend(lk_region *region, lk_names *names, const lk_names *more)
+{
+    LK_EACH (string, more->items, more->count)
+        LK_TRY(lk_names_add(region, names, *string));
+    return LK_OK;
+}
+
 static int compare(const void *a, const void *b)
 {
     return strcmp(*(const char *const *)a, *(const char *const *)b);

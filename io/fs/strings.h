@@ -9,6 +9,8 @@
 /* Adds a copy. */
 lk_status lk_names_add(lk_region *region, lk_names *names, const char *string);
 
+/* Adds a copy of each of `more`. */
+lk_status lk_names_extend(lk_region *region, lk_names *names, const lk_names *more);
 /* For a list that the library made. */
 static inline const char **lk_names_mutable(const lk_names *names)
 {

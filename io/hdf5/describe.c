@@ -3,15 +3,11 @@
 #include "io/hdf5/filters.h"
 #include "io/hdf5/hdf5.h"
 
-#include <stdio.h>
-
 void lk_io_describe(lk_line_sink *sink, void *context)
 {
     unsigned major = 0, minor = 0, release = 0;
-    lk_text version;
     lk_hdf5_close(lk_hdf5_access());
     H5get_libversion(&major, &minor, &release);
-    snprintf(version.text, sizeof version.text, "%u.%u.%u", major, minor, release);
-    sink(context, "HDF5", version.text);
+    sink(context, "HDF5", lk_text_format("%u.%u.%u", major, minor, release).text);
     sink(context, "HDF5 filters", lk_filters_available().text);
 }

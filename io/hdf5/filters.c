@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <lzf.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -114,12 +113,7 @@ static struct known_filter find(H5Z_filter_t id)
 
 lk_text lk_filter_name(H5Z_filter_t id)
 {
-    lk_text name;
-    if (find(id).name)
-        snprintf(name.text, sizeof name.text, "%s", find(id).name);
-    else
-        snprintf(name.text, sizeof name.text, "number %d", id);
-    return name;
+    return find(id).name ? lk_text_format("%s", find(id).name) : lk_text_format("number %d", id);
 }
 
 lk_text lk_filters_available(void)

@@ -142,12 +142,15 @@ hid_t lk_hdf5_string_type(size_t size)
     return type;
 }
 
-const char *lk_hdf5_member_name(lk_region *region, hid_t type, unsigned index)
+lk_status lk_hdf5_member_names(lk_region *region, hid_t type, lk_names *names)
 {
-    char *name = H5Tget_member_name(type, index);
-    const char *copy = name ? lk_region_format(region, "%s", name) : NULL;
-    H5free_memory(name);
-    return copy;
+    for (int i = 0; i < H5Tget_nmembers(type); i++) {
+        char *name = H5Tget_member_name(type, i);
+        lk_status status = name ? lk_names_add(region, names, name) : LK_NO_MEMORY;
+        H5free_memory(name);
+        LK_TRY(status);
+    }
+    return LK_OK;
 }
 
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype)
@@ -262,6 +265,12 @@ lk_shape lk_hdf5_shape(hid_t dataset)
     for (; shape.rank < lk_imin(rank, LK_MAX_RANK); shape.rank++)
         shape.dims[shape.rank] = (int64_t)dims[shape.rank];
     return shape;
+}
+
+int64_t lk_hdf5_length(hid_t dataset)
+{
+    lk_shape shape = lk_hdf5_shape(dataset);
+    return shape.rank == 1 ? shape.dims[0] : 0;
 }
 
 hid_t lk_hdf5_space(const lk_shape *shape)

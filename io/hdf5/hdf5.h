@@ -61,6 +61,8 @@ hid_t lk_hdf5_space(const lk_shape *shape);
 
 /* A dataset's first LK_MAX_RANK axes. A null dataspace is one axis of size 0. */
 lk_shape lk_hdf5_shape(hid_t dataset);
+/* Of a dataset with one axis, and 0 for any other. */
+int64_t lk_hdf5_length(hid_t dataset);
 
 void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
                     const lk_shape *shape);
@@ -71,8 +73,8 @@ bool lk_hdf5_has_fill_value(hid_t dataset);
 /* UTF-8, to be closed. h5py reads one of size H5T_VARIABLE as a str. */
 hid_t lk_hdf5_string_type(size_t size);
 
-/* Of a compound or an enum type. NULL if there is no memory. */
-const char *lk_hdf5_member_name(lk_region *region, hid_t type, unsigned index);
+/* Adds those of a compound or an enum type. */
+lk_status lk_hdf5_member_names(lk_region *region, hid_t type, lk_names *names);
 
 /* Finds the narrowest type for plain numbers and returns NULL, or else says what the type holds. */
 const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);

@@ -1,6 +1,5 @@
 #include "io/hdf5/pattern.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <string.h>
@@ -38,18 +37,17 @@ static lk_status match_in(lk_region *region, const char *directory, const char *
     if (!strpbrk(part, wildcards))
         return fail_unless_absent(path.text);
     const char *listed = *directory ? directory : ".";
-    DIR *entries = opendir(listed);
-    if (!entries)
-        return fail_unless_absent(listed);
-    lk_status status = LK_OK;
-    for (const struct dirent *entry; status == LK_OK && (errno = 0, entry = readdir(entries));)
-        if (fnmatch(part, entry->d_name, FNM_PERIOD) == 0) {
-            status = lk_path_format(&path, "%s%s%s", directory, entry->d_name, slashes);
-            status = status == LK_OK ? lk_names_add(region, found, path.text) : status;
+    lk_scoped_region scratch = {0};
+    lk_names entries = {0};
+    lk_status status = lk_list_directory(&scratch, listed, &entries);
+    if (status != LK_OK)
+        return status == LK_INVALID ? fail_unless_absent(listed) : status;
+    LK_EACH (entry, entries.items, entries.count)
+        if (fnmatch(part, *entry, FNM_PERIOD) == 0) {
+            LK_TRY(lk_path_format(&path, "%s%s%s", directory, *entry, slashes));
+            LK_TRY(lk_names_add(region, found, path.text));
         }
-    status = status == LK_OK ? fail_unless_absent(listed) : status;
-    closedir(entries);
-    return status;
+    return LK_OK;
 }
 
 static lk_status match_path(lk_region *region, const char *pattern, lk_names *found)
@@ -80,8 +78,7 @@ lk_status lk_match_files(lk_region *region, const char *name, lk_names *files)
         return path ? lk_names_add(region, files, path) : LK_NO_MEMORY;
     lk_names found = {0};
     LK_TRY(match_path(region, path, &found));
-    LK_EACH (file, found.items, found.count)
-        LK_TRY(lk_names_add(region, files, *file));
+    LK_TRY(lk_names_extend(region, files, &found));
     lk_names_sort(files);
     return found.count ? LK_OK : lk_fail(LK_INVALID, "no file matches %s", path);
 }

@@ -5,7 +5,6 @@
 #include "io/dataset/imported.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* The file's other numbers may tell what the mark in 1,234 means. Where they do not, a point is a
@@ -28,11 +27,6 @@ static lk_status resolve_mark(const csv_table *c, int64_t index, lk_csv_cell *ce
                    lk_csv_cell_location(c, index), lk_csv_text(c, index), cell->ambiguous);
 }
 
-static int compare_to_item(const void *word, const void *item)
-{
-    return strcmp(word, *(const char *const *)item);
-}
-
 static lk_status changed(const char *path)
 {
     return lk_fail(LK_INVALID, "%s changed while it was read", path);
@@ -46,13 +40,9 @@ static lk_status read_value(const csv_table *c, int64_t index, lk_csv_cell *cell
     *cell = is_missing || col->has_classes ? lk_cell_read("", 0) : lk_csv_read_cell(c, index);
     if (is_missing || !col->has_classes)
         return cell->ambiguous ? resolve_mark(c, index, cell) : LK_OK;
-    const char *const *found =
-        bsearch(text, col->classes.items, col->classes.count, sizeof *found, compare_to_item);
-    if (!found)
-        return changed(c->file->path);
-    cell->integer = col->class_numbers[found - col->classes.items];
+    cell->integer = lk_string_map_get(col->class_numbers, text);
     cell->value = (double)cell->integer;
-    return LK_OK;
+    return cell->integer < 0 ? changed(c->file->path) : LK_OK;
 }
 
 static lk_status write_row(csv_table *c)

@@ -19,7 +19,9 @@ typedef struct lk_records lk_records;
 /* It must be closed even on failure. The delimiter ' ' stands for any run of blanks. */
 lk_status lk_records_open(const char *path, const char *encoding, char delimiter,
                           lk_records **records);
-void lk_records_close(lk_records *records);
+void lk_records_close(lk_records *const *records);
+/* The type of a local one that is closed when it goes out of scope. */
+#define lk_scoped_records __attribute__((cleanup(lk_records_close))) lk_records
 
 /* The record lasts until the next call. */
 lk_status lk_records_next(lk_records *records, lk_record *record);

@@ -4,7 +4,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { SAMPLE_RECORDS = 200, SAMPLE_CELLS = 200000, FEWEST_RECORDS = 20 };
@@ -76,21 +75,19 @@ static lk_status measure(sample *s)
 
 static lk_status take_sample(const lk_importer *im, const char *path, char delimiter, sample *s)
 {
-    lk_records *records = NULL;
+    lk_scoped_records *records = NULL;
     lk_record record = {0};
     lk_region_free(&s->region);
     *s = (sample){.delimiter = delimiter};
-    lk_status status = lk_records_open(path, im->options->encoding, delimiter, &records);
-    for (int64_t cells = 0; status == LK_OK && s->count < SAMPLE_RECORDS &&
-                            (cells < SAMPLE_CELLS || s->count < FEWEST_RECORDS);
+    LK_TRY(lk_records_open(path, im->options->encoding, delimiter, &records));
+    for (int64_t cells = 0;
+         s->count < SAMPLE_RECORDS && (cells < SAMPLE_CELLS || s->count < FEWEST_RECORDS);
          cells += record.cells.count) {
-        status = lk_records_next(records, &record);
-        if (status != LK_OK || !record.cells.count)
+        LK_TRY(lk_records_next(records, &record));
+        if (!record.cells.count)
             break;
-        status = keep_record(s, record);
+        LK_TRY(keep_record(s, record));
     }
-    lk_records_close(records);
-    LK_TRY(status);
     return s->count ? measure(s) : lk_fail(LK_INVALID, "%s is empty", path);
 }
 

@@ -201,8 +201,9 @@ lk_status lk_records_open(const char *path, const char *encoding, char delimiter
                          r->encoding);
 }
 
-void lk_records_close(lk_records *r)
+void lk_records_close(lk_records *const *records)
 {
+    lk_records *r = *records;
     if (!r)
         return;
     if (r->has_decoder)

@@ -22,9 +22,12 @@ static lk_status visit_record(csv_table *c, lk_csv_visitor *visit)
     return visit(c);
 }
 
-static lk_status visit_records(csv_table *c, lk_records *records, lk_csv_visitor *visit)
+static lk_status visit_records(csv_table *c, lk_csv_visitor *visit)
 {
     enum { CELLS_BETWEEN_REPORTS = 1 << 16 };
+    lk_scoped_records *records = NULL;
+    LK_TRY(lk_records_open(c->file->path, c->im->options->encoding, c->file->layout.delimiter,
+                           &records));
     const lk_stream *stream = lk_records_stream(records);
     for (int64_t cells = 0;; cells %= CELLS_BETWEEN_REPORTS) {
         LK_TRY(lk_records_next(records, &c->record));
@@ -41,13 +44,8 @@ static lk_status visit_records(csv_table *c, lk_records *records, lk_csv_visitor
 static lk_status visit_files(csv_table *c, lk_csv_visitor *visit)
 {
     for (c->file = c->files; c->file < c->files + c->im->count; c->file++) {
-        lk_records *records = NULL;
         lk_import_begin_stage(c->im, 1.0 / 3 / c->im->count);
-        lk_status status = lk_records_open(c->file->path, c->im->options->encoding,
-                                           c->file->layout.delimiter, &records);
-        status = status == LK_OK ? visit_records(c, records, visit) : status;
-        lk_records_close(records);
-        LK_TRY(status);
+        LK_TRY(visit_records(c, visit));
     }
     return LK_OK;
 }

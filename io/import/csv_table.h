@@ -28,7 +28,7 @@ typedef struct csv_column {
     int64_t filled;
     void *known; /* a tree of the classes */
     lk_names classes, numbered;
-    int64_t *class_numbers;
+    lk_string_map *class_numbers;
 } csv_column;
 
 typedef struct csv_table {

@@ -15,11 +15,10 @@
 typedef struct image_set {
     lk_importer *im;
     lk_names files, owners; /* each image, and its class */
-    lk_names classes;
-    lk_string_map *known_classes;
-    lk_names imageless; /* class directories with nothing but other files */
-    lk_names loose;     /* images in no class's directory */
-    lk_names others;    /* files that are no images */
+    lk_names classes;       /* once for each source that has them */
+    lk_names imageless;     /* class directories with nothing but other files */
+    lk_names loose;         /* images in no class's directory */
+    lk_names others;        /* files that are no images */
     lk_image shape;
 } image_set;
 
@@ -71,9 +70,6 @@ static lk_status add_class(image_set *a, const char *path, const char *name)
     LK_TRY(gather(a, path, name));
     if (a->files.count == files && a->others.count > others)
         LK_TRY(lk_names_add(&a->im->region, &a->imageless, path));
-    if (lk_string_map_get(a->known_classes, name) >= 0)
-        return LK_OK;
-    LK_TRY(lk_string_map_set(&a->im->region, &a->known_classes, name, a->classes.count));
     return lk_names_add(&a->im->region, &a->classes, name);
 }
 
@@ -177,15 +173,14 @@ static lk_status write_labels(image_set *a)
 {
     lk_names numbered;
     lk_row_writer w;
-    int64_t *numbers = NULL;
+    lk_string_map *numbers = NULL;
     lk_names_sort(&a->classes);
     LK_TRY(lk_import_number_classes(a->im, "classes", &a->classes, &numbered, &numbers));
     lk_dtype dtype = lk_dtype_of_integers(0, (double)numbered.count - 1);
     LK_TRY(lk_import_add(a->im, &a->im->region, "labels", dtype, LK_SHAPE(a->files.count), &w));
-    LK_TRY(lk_names_map(&a->im->region, &a->classes, &a->known_classes));
     for (int64_t i = 0; i < a->files.count; i++) {
-        int64_t class = lk_string_map_get(a->known_classes, a->owners.items[i]);
-        lk_write_integer(lk_writer_next(&w), dtype, 0, numbers[class]);
+        lk_write_integer(lk_writer_next(&w), dtype, 0,
+                         lk_string_map_get(numbers, a->owners.items[i]));
         LK_TRY(lk_writer_advance(&w, 1));
     }
     return lk_row_file_set_strings(a->im->file, w.dataset, "classes", &numbered);

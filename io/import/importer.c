@@ -62,20 +62,16 @@ lk_status lk_writer_advance(lk_row_writer *w, int64_t rows)
 }
 
 lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_names *classes,
-                                   lk_names *numbered, int64_t **numbers)
+                                   lk_names *numbered, lk_string_map **numbers)
 {
     *numbered = lk_row_file_find_strings(im->file, &im->region, attribute);
     int64_t known = numbered->count;
-    lk_string_map *known_numbers = NULL;
-    LK_TRY(lk_names_map(&im->region, numbered, &known_numbers));
-    if (!(*numbers = lk_region_alloc(&im->region, classes->count, sizeof **numbers)))
-        return LK_NO_MEMORY;
-    for (int64_t i = 0; i < classes->count; i++) {
-        int64_t number = lk_string_map_get(known_numbers, classes->items[i]);
-        (*numbers)[i] = number < 0 ? numbered->count : number;
-        if (number < 0)
-            LK_TRY(lk_names_add(&im->region, numbered, classes->items[i]));
-    }
+    LK_TRY(lk_names_map(&im->region, numbered, numbers));
+    LK_EACH (class, classes->items, classes->count)
+        if (lk_string_map_get(*numbers, *class) < 0) {
+            LK_TRY(lk_string_map_set(&im->region, numbers, *class, numbered->count));
+            LK_TRY(lk_names_add(&im->region, numbered, *class));
+        }
     lk_import_inform(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
                      known ? " as elsewhere in the file" : "", lk_names_text(numbered).text);
     return LK_OK;

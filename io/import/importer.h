@@ -55,8 +55,9 @@ char *lk_writer_next(const lk_row_writer *writer);
 lk_status lk_writer_advance(lk_row_writer *writer, int64_t rows);
 
 /* Gives sorted `classes` the numbers that they have in an attribute of this name anywhere in the
- * destination, so that a test set agrees with its training set. New ones follow. */
+ * destination, so that a test set agrees with its training set. New ones follow. A class may be
+ * given twice. */
 lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_names *classes,
-                                   lk_names *numbered, int64_t **numbers);
+                                   lk_names *numbered, lk_string_map **numbers);
 
 #endif

@@ -3,7 +3,6 @@
 #include "io/import/array_stream.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -87,11 +86,9 @@ static lk_status read_header(lk_stream *stream, lk_array_header *header)
 static lk_status import_member(lk_importer *im, const char *member)
 {
     char dict[LONGEST_HEADER];
-    lk_stream stream;
-    lk_status status = lk_stream_open(&im->region, *im->paths, member, &stream);
-    status = status == LK_OK ? read_dict(&stream, dict) : status;
-    lk_stream_close(&stream);
-    LK_TRY(status);
+    lk_scoped_stream stream = {0};
+    LK_TRY(lk_stream_open(&im->region, *im->paths, member, &stream));
+    LK_TRY(read_dict(&stream, dict));
     const char *content = choose_dtype(value_of(dict, "descr"), &(lk_dtype){0});
     const char *suffix = strrchr(member, '.');
     int length =

@@ -127,13 +127,10 @@ int64_t lk_stream_offset(const lk_stream *s)
 lk_status lk_stream_list_members(lk_region *region, const char *path, lk_names *members)
 {
     char start[2] = "";
-    lk_stream s;
+    lk_scoped_stream s = {0};
     if (size_of(path) < 0)
         return LK_OK;
-    lk_status status = lk_stream_open(region, path, NULL, &s);
-    if (status == LK_OK)
-        status = lk_stream_read(&s, start, sizeof start, &(int64_t){0});
-    lk_stream_close(&s);
-    return status == LK_OK && memcmp(start, "PK", 2) == 0 ? list_members(region, path, members)
-                                                          : status;
+    LK_TRY(lk_stream_open(region, path, NULL, &s));
+    LK_TRY(lk_stream_read(&s, start, sizeof start, &(int64_t){0}));
+    return memcmp(start, "PK", 2) == 0 ? list_members(region, path, members) : LK_OK;
 }

@@ -16,6 +16,8 @@ typedef struct lk_stream {
 lk_status lk_stream_open(lk_region *region, const char *path, const char *member,
                          lk_stream *stream);
 void lk_stream_close(lk_stream *stream);
+/* The type of a local stream that is closed when it goes out of scope. */
+#define lk_scoped_stream __attribute__((cleanup(lk_stream_close))) lk_stream
 
 /* For formats that are read twice. */
 lk_status lk_stream_open_file(const char *path, lk_stream *stream);

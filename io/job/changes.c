@@ -2,8 +2,6 @@
 
 #include "nn/optim/schedule.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 static const char *const free_keys[] = {
@@ -45,8 +43,7 @@ static lk_status compare(const lk_tree *before, const lk_tree *now, const lk_tre
 static lk_status compare_child(const lk_tree *before, const lk_tree *now, const lk_tree *node,
                                const char *key, const char *name)
 {
-    lk_text full;
-    snprintf(full.text, sizeof full.text, "%s%s%s", key, *key ? "." : "", name);
+    lk_text full = lk_text_format("%s%s%s", key, *key ? "." : "", name);
     for (int i = 0; i < LK_COUNT(free_keys); i++)
         if (strcmp(full.text, free_keys[i]) == 0)
             return LK_OK;

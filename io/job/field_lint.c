@@ -4,7 +4,6 @@
 #include "nn/loss/loss.h"
 #include "nn/model/layer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* What an output has of the values that are being followed through the model. */
@@ -122,10 +121,8 @@ static lk_status lint_classes(const lk_model *model, const lk_data_split *train,
                 source->spec,
                 "field '%s': %s%s%s holds categories such as '%s', but %s '%s' would take their "
                 "numbers for quantities. Give them a field of their own, for `one_hot`, "
-                "`embedding` "
-                "or a cross-entropy. If they are ordered, list them in that order as `classes`, "
-                "and "
-                "add `ordinal: true`",
+                "`embedding` or a cross-entropy. If they are ordered, list them in that order as "
+                "`classes`, and add `ordinal: true`",
                 source->spec->key, is_whole ? t->name : "the column '",
                 is_whole ? "" : lk_table_column_name(t, first, set->position).text,
                 is_whole ? "" : "'", *set->names.items, noun, user);
@@ -168,20 +165,18 @@ static lk_status find_shared_column(const lk_data_table *input, const lk_data_ta
                                     int64_t *place)
 {
     const lk_shard *ours = lk_table_shard_at(input, 0), *theirs = lk_table_shard_at(target, 0);
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_string_map *map = NULL;
-    lk_status status = LK_OK;
-    for (int64_t i = 0; status == LK_OK && i < count_columns(target); i++) {
+    for (int64_t i = 0; i < count_columns(target); i++) {
         const char *name =
             lk_region_format(&region, "%s", lk_table_column_name(target, theirs, i).text);
-        status = name ? lk_string_map_set(&region, &map, name, i) : LK_NO_MEMORY;
+        LK_TRY(name ? lk_string_map_set(&region, &map, name, i) : LK_NO_MEMORY);
     }
     *place = -1;
     for (int64_t i = count_columns(input) - 1; i >= 0; i--)
         *place =
             lk_string_map_get(map, lk_table_column_name(input, ours, i).text) >= 0 ? i : *place;
-    lk_region_free(&region);
-    return status;
+    return LK_OK;
 }
 
 /* To list a column is to mean it, unless a name was to be had and an index was given. */
@@ -252,15 +247,15 @@ lk_status lk_lint_fields(const lk_model *model, const lk_data_split *train)
     if (!model->lint)
         return LK_OK;
     int outputs = lk_model_output_count(model);
-    trail *trails = lk_alloc(outputs, sizeof *trails);
-    bool *is_target = lk_alloc(outputs, sizeof *is_target);
-    lk_status status = trails && is_target ? LK_OK : LK_NO_MEMORY;
+    lk_scoped_region region = {0};
+    trail *trails = lk_region_alloc(&region, outputs, sizeof *trails);
+    bool *is_target = lk_region_alloc(&region, outputs, sizeof *is_target);
+    if (!trails || !is_target)
+        return LK_NO_MEMORY;
     LK_EACH (loss, model->losses, model->loss_count)
-        if (status == LK_OK && loss->target >= 0)
-            status = lint_target(model, train, loss, trails, is_target);
-    for (int f = 0; status == LK_OK && f < model->field_count; f++)
-        status = lint_classes(model, train, f, trails);
-    free(is_target);
-    free(trails);
-    return status;
+        if (loss->target >= 0)
+            LK_TRY(lint_target(model, train, loss, trails, is_target));
+    for (int f = 0; f < model->field_count; f++)
+        LK_TRY(lint_classes(model, train, f, trails));
+    return LK_OK;
 }

@@ -100,14 +100,15 @@ static lk_status record_names(lk_region *region, lk_tree *tree, const lk_data_sp
 }
 
 /* The text is parsed anew, since the job's own tree has gained defaults. */
-static lk_status record_names_in_text(lk_job *job, const lk_data_split *train, lk_region *scratch)
+static lk_status record_names_in_text(lk_job *job, const lk_data_split *train)
 {
+    lk_scoped_region scratch = {0};
     lk_tree *tree = NULL;
-    LK_TRY(parse_text(job, scratch, "the job", &tree));
-    LK_TRY(record_names(scratch, tree, train, &(bool){false}));
+    LK_TRY(parse_text(job, &scratch, "the job", &tree));
+    LK_TRY(record_names(&scratch, tree, train, &(bool){false}));
     LK_TRY(lk_yaml_write(&job->region, tree, &job->text));
     /* If this fails, no checkpoint could be opened. */
-    return parse_text(job, scratch, "the job, with the names of its classes and columns", &tree);
+    return parse_text(job, &scratch, "the job, with the names of its classes and columns", &tree);
 }
 
 lk_status lk_job_make_model_for(lk_job *job, const lk_data_split *train)
@@ -124,12 +125,8 @@ lk_status lk_job_make_model_for(lk_job *job, const lk_data_split *train)
     }
     bool has_names = false;
     LK_TRY(record_names(&job->region, job->tree, train, &has_names));
-    if (has_names) {
-        lk_region scratch = {0};
-        lk_status status = record_names_in_text(job, train, &scratch);
-        lk_region_free(&scratch);
-        LK_TRY(status);
-    }
+    if (has_names)
+        LK_TRY(record_names_in_text(job, train));
     LK_TRY(lk_job_impose_names(job, lk_job_split(job, "validation")));
     LK_TRY(lk_job_make_model(job));
     LK_TRY(lk_lbfgs_check_batch(job->model, train->examples));
@@ -164,4 +161,37 @@ lk_score lk_job_best_score(const lk_job *job, const lk_progress *progress)
 {
     return (lk_score){job->settings.best ? job->settings.best->text : "loss",
                       .value = progress->best_step ? progress->best_score : NAN};
+}
+
+lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_id output)
+{
+    if (output < 0 || output >= job->field_count)
+        return (lk_names){0};
+    const lk_tree *spec = lk_tree_get(lk_job_split(job, "train"), job->fields[output].name),
+                  *classes = lk_tree_get(spec, "classes");
+    if (!classes || classes->kind != LK_TREE_LIST || lk_get_real(spec, "subtract") != 0)
+        return (lk_names){0};
+    const char **names = lk_region_alloc(region, classes->count, sizeof *names);
+    int count = 0;
+    for (const lk_tree *name = classes->first; names && name; name = name->next)
+        names[count++] = name->text;
+    return (lk_names){names, count};
+}
+
+static bool have_other_classes(const lk_criterion *criteria, int count, lk_output_id target)
+{
+    LK_EACH (m, criteria, count)
+        if (m->classifies && m->target >= 0 && m->target != target)
+            return true;
+    return false;
+}
+
+lk_names lk_job_class_names(lk_region *region, const lk_job *job)
+{
+    const lk_model *model = job->model;
+    const lk_criterion *m = model->classifier;
+    if (!m || have_other_classes(model->losses, model->loss_count, m->target) ||
+        have_other_classes(model->metrics, model->metric_count, m->target))
+        return (lk_names){0};
+    return lk_output_class_names(region, job, m->target);
 }

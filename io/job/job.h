@@ -4,7 +4,7 @@
 
 #include "io/dataset/split.h"
 #include "io/job/settings.h"
-#include "lockstep/score.h"
+#include "lockstep/trainer.h"
 
 /* It starts as zeros, and is given its `text`. It is then parsed, and its model is made. */
 typedef struct lk_job {
@@ -62,5 +62,11 @@ lk_status lk_job_find_score(const lk_job *job, const lk_tree *name, int *score);
 
 /* The score that ranks checkpoints, at the best step so far. */
 lk_score lk_job_best_score(const lk_job *job, const lk_progress *progress);
+
+/* What classes are called. None unless the output is a field with one list of them. */
+lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_id output);
+
+/* Those of the job's target; none if it has several sets of classes. */
+lk_names lk_job_class_names(lk_region *region, const lk_job *job);
 
 #endif

@@ -86,6 +86,15 @@ static bool is_plain_source(const lk_tree *tree)
     return tree->kind != LK_TREE_MAP && first && lk_source_separator(first->text);
 }
 
+static lk_status append_null(lk_region *region, const assignment *a, lk_tree *parent,
+                             const char *key, lk_tree **child)
+{
+    if (!(*child = lk_tree_create(region, LK_TREE_NULL, "", &a->location)))
+        return LK_NO_MEMORY;
+    lk_tree_append(parent, key, *child);
+    return LK_OK;
+}
+
 /* Finds the child `key` of `parent`, and makes it in a map that lacks it if `create` is set. */
 static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent, const char *key,
                          bool create, lk_tree **child)
@@ -94,10 +103,7 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
     if (strcmp(key, "+") == 0 && create &&
         (parent->kind == LK_TREE_LIST || parent->kind == LK_TREE_NULL)) {
         parent->kind = LK_TREE_LIST;
-        if (!(*child = lk_tree_create(region, LK_TREE_NULL, "", &a->location)))
-            return LK_NO_MEMORY;
-        lk_tree_append(parent, NULL, *child);
-        return LK_OK;
+        return append_null(region, a, parent, NULL, child);
     }
     if (create && is_plain_source(parent) && !lk_parse_integer(key, &index))
         LK_TRY(lk_tree_wrap(region, parent, "source"));
@@ -116,13 +122,7 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
     LK_TRY(lk_tree_spell_out(region, parent));
     parent->kind = LK_TREE_MAP;
     *child = lk_tree_get(parent, key);
-    if (*child)
-        return LK_OK;
-    *child = lk_tree_create(region, LK_TREE_NULL, "", &a->location);
-    if (!*child)
-        return LK_NO_MEMORY;
-    lk_tree_append(parent, key, *child);
-    return LK_OK;
+    return *child ? LK_OK : append_null(region, a, parent, key, child);
 }
 
 /* `steps` and `epochs` say the same thing, so setting one replaces the other. */

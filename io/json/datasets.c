@@ -24,10 +24,7 @@ static void add_dataset(void *context, const lk_dataset_summary *d)
 lk_status lk_data_print_json(FILE *stream, const char *data)
 {
     LK_TRY(LK_REQUIRE(stream));
-    json_t *datasets = json_array();
-    lk_status status = lk_summarize_data(data, add_dataset, &datasets);
-    if (status == LK_OK)
-        return lk_json_print(stream, json_pack("{so}", "datasets", datasets), "\n");
-    json_decref(datasets);
-    return status;
+    json_auto_t *datasets = json_array();
+    LK_TRY(lk_summarize_data(data, add_dataset, &datasets));
+    return lk_json_print(stream, json_pack("{sO}", "datasets", datasets), "\n");
 }

@@ -51,13 +51,11 @@ json_t *lk_json_append(json_t *array, json_t *item)
 
 json_t *lk_json_set(json_t *object, const char *key, json_t *value)
 {
-    json_t *valid_key = lk_json_string(key);
-    if (json_object_set_new(object, json_string_value(valid_key), value) != 0) {
-        json_decref(object);
-        object = NULL;
-    }
-    json_decref(valid_key);
-    return object;
+    json_auto_t *valid_key = lk_json_string(key);
+    if (json_object_set_new(object, json_string_value(valid_key), value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
 }
 
 /* Advances `*values` past the elements that it takes. */
@@ -96,10 +94,8 @@ json_t *lk_json_scores(const lk_scores *scores)
 /* Jansson 2.14 gives every real 17 digits, so that 0.1 would be 0.10000000000000001. */
 static char *put_real(char *to, const char *from, size_t length)
 {
-    lk_text real = {""};
     double value = 0;
-    memcpy(real.text, from, length);
-    lk_parse_real(real.text, &value);
+    lk_parse_real(lk_text_format("%.*s", (int)length, from).text, &value);
     return stpcpy(to, lk_real_text(value).text);
 }
 

@@ -38,11 +38,8 @@ void lk_csv_put_header(FILE *stream, const lk_results *r, const lk_origins *orig
     fprintf(stream, "index%s%s%s", origins->gap_count ? ",row" : "",
             origins->files.count ? ",file" : "", r->logits.rows ? ",class,probability" : "");
     LK_EACH (item, r->items, r->count)
-        for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++) {
-            char suffix[32];
-            snprintf(suffix, sizeof suffix, "_%" PRId64, i);
-            put_cell(stream, item->name, size > 1 ? suffix : "");
-        }
+        for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++)
+            put_cell(stream, item->name, size > 1 ? lk_text_format("_%" PRId64, i).text : "");
     fputc('\n', stream);
 }
 

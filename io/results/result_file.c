@@ -62,9 +62,7 @@ static lk_status add_file_names(lk_region *region, const lk_array *images, lk_na
     LK_TRY(lk_hdf5_open(images->file, &file));
     lk_scoped_id dataset = H5Dopen2(file, path.text, H5P_DEFAULT);
     lk_names names = lk_hdf5_read_strings(region, dataset);
-    LK_EACH (name, names.items, names.count)
-        LK_TRY(lk_names_add(region, files, *name));
-    return LK_OK;
+    return lk_names_extend(region, files, &names);
 }
 
 /* `lockstep import images` leaves their names beside the images. */

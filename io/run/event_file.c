@@ -1,13 +1,13 @@
 /* A file is a series of records: a length, its checksum, an Event, and that one's checksum. */
 #include "io/run/event_file.h"
 
+#include "core/base/clock.h"
 #include "io/fs/protobuf.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 /* The fields of TensorBoard's messages, and the values of two of its enums. */
@@ -53,9 +53,7 @@ static bool get_checked(FILE *stream, void *bytes, size_t size)
 static lk_proto begin_event(int64_t step)
 {
     lk_proto event = {0};
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    lk_proto_double(&event, EVENT_TIME, (double)now.tv_sec + 1e-9 * (double)now.tv_nsec);
+    lk_proto_double(&event, EVENT_TIME, lk_seconds_on(CLOCK_REALTIME));
     lk_proto_integer(&event, EVENT_STEP, step);
     return event;
 }
@@ -125,8 +123,7 @@ static void put_score(lk_proto *p, const char *split, const lk_score *score)
     if (score->array && score->rank > 1)
         put_table(p, split, score);
     for (int64_t i = 0; score->array && score->rank == 1 && i < score->dims[0]; i++) {
-        lk_text suffix;
-        snprintf(suffix.text, sizeof suffix.text, "%s/%" PRId64, score->suffix, i);
+        lk_text suffix = lk_text_format("%s/%" PRId64, score->suffix, i);
         put_scalar(p, split, score->name, suffix.text, score->array[i]);
     }
 }

@@ -1,7 +1,7 @@
 #include "io/run/history.h"
 
 #include "io/fs/file.h"
-#include "io/run/log_line.h"
+#include "io/json/json.h"
 
 #include <errno.h>
 #include <math.h>
@@ -10,6 +10,98 @@
 #include <unistd.h>
 
 enum { MOST_SERIES = 1024 };
+
+/* A line is one object of strings, numbers and arrays of numbers. */
+typedef struct log_line {
+    bool is_validation;
+    int64_t step;
+    lk_score *values; /* the other numbers and arrays; null is NaN */
+    int count;
+} log_line;
+
+enum { MOST_AXES = sizeof((lk_score){0}.dims) / sizeof(int64_t) };
+
+static double number_or_nan(const json_t *value)
+{
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+/* Whether `value` has exactly these axes. Appends its numbers at `*next`, if that is given. */
+static bool flatten(const json_t *value, const int64_t *dims, int rank, double **next)
+{
+    if (rank == 0 && next)
+        *(*next)++ = number_or_nan(value);
+    if (rank == 0)
+        return json_is_number(value) || json_is_null(value);
+    bool fits = *dims > 0 && (int64_t)json_array_size(value) == *dims;
+    for (int64_t i = 0; fits && i < *dims; i++)
+        fits = flatten(json_array_get(value, i), dims + 1, rank - 1, next);
+    return fits;
+}
+
+static lk_status read_array(lk_region *region, const json_t *array, lk_score *score)
+{
+    for (const json_t *a = array; json_is_array(a) && score->rank < MOST_AXES;
+         a = json_array_get(a, 0))
+        score->dims[score->rank++] = (int64_t)json_array_size(a);
+    if (!flatten(array, score->dims, score->rank, NULL))
+        return LK_INVALID;
+    size_t count = 1;
+    for (int axis = 0; axis < score->rank; axis++)
+        count *= score->dims[axis];
+    double *values = lk_region_alloc(region, count, sizeof *values);
+    if (!values)
+        return LK_NO_MEMORY;
+    score->array = values;
+    flatten(array, score->dims, score->rank, &values);
+    return LK_OK;
+}
+
+/* "mae_per_column" follows "mae", and belongs to it. */
+static bool joins(lk_score *last, const lk_score *next)
+{
+    size_t length = strlen(last->name);
+    if (last->array || next->rank != 1 || strncmp(next->name, last->name, length) != 0 ||
+        !next->name[length])
+        return false;
+    *last = (lk_score){last->name, last->value, next->array, next->name + length, 1, {*next->dims}};
+    return true;
+}
+
+static lk_status read_members(lk_region *region, json_t *object, bool with_arrays, log_line *line)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+    if (!(line->values = lk_region_alloc(region, json_object_size(object), sizeof *line->values)))
+        return LK_NO_MEMORY;
+    json_object_foreach (object, name, value) {
+        if (strcmp(name, "step") == 0 || json_is_string(value) ||
+            (json_is_array(value) && !with_arrays))
+            continue;
+        lk_score score = {lk_region_copy(region, name, strlen(name) + 1, 1), number_or_nan(value),
+                          .suffix = ""};
+        if (!score.name)
+            return LK_NO_MEMORY;
+        if (json_is_array(value))
+            LK_TRY(read_array(region, value, &score));
+        if (line->count == 0 || !joins(&line->values[line->count - 1], &score))
+            line->values[line->count++] = score;
+    }
+    return LK_OK;
+}
+
+/* Arrays are left out unless `with_arrays`. LK_INVALID, with no message, says that it is not a
+ * whole line of a log. */
+static lk_status parse_line(lk_region *region, const char *text, bool with_arrays, log_line *line)
+{
+    json_auto_t *object = json_loads(text, 0, NULL);
+    const char *split = json_string_value(json_object_get(object, "split"));
+    double step = number_or_nan(json_object_get(object, "step"));
+    if (!(step >= 0 && step <= 0x1p53))
+        return LK_INVALID;
+    *line = (log_line){split && strcmp(split, "validation") == 0, .step = (int64_t)step};
+    return read_members(region, object, with_arrays, line);
+}
 
 static lk_history_bin join(lk_history_bin a, lk_history_bin b)
 {
@@ -60,7 +152,7 @@ static lk_status add_value(lk_region *region, lk_split_history *split, int index
     return LK_OK;
 }
 
-static lk_status add_line(lk_region *region, lk_split_history *split, const lk_log_line *line)
+static lk_status add_line(lk_region *region, lk_split_history *split, const log_line *line)
 {
     lk_score step = {"step", .value = (double)line->step};
     double steps = split->lines ? step.value - split->series->last : 0;
@@ -90,9 +182,9 @@ static lk_status read_lines(history_reader *r, int64_t scored_step, lk_history *
          status != LK_NO_MEMORY && (length = getline(&r->text, &r->capacity, r->file)) > 0;
          at += length) {
         lk_scoped_region scratch = {.spares = &spares};
-        lk_log_line line;
+        log_line line;
         bool is_whole = r->text[length - 1] == '\n' && r->text[strspn(r->text, " \r")] != '\n';
-        status = lk_log_line_parse(&scratch, r->text, false, &line);
+        status = parse_line(&scratch, r->text, false, &line);
         h->damaged_lines += status == LK_INVALID && is_whole;
         if (status == LK_OK && line.is_validation && h->scored_step != scored_step) {
             h->scored_step = line.step;
@@ -107,11 +199,11 @@ static lk_status read_lines(history_reader *r, int64_t scored_step, lk_history *
 
 static lk_status read_scores(history_reader *r, lk_history *h)
 {
-    lk_log_line line;
+    log_line line;
     if (h->scored_step < 0 || fseeko(r->file, r->scores_at, SEEK_SET) != 0 ||
         getline(&r->text, &r->capacity, r->file) <= 0)
         return LK_OK;
-    lk_status status = lk_log_line_parse(r->region, r->text, true, &line);
+    lk_status status = parse_line(r->region, r->text, true, &line);
     if (status != LK_OK) {
         h->damaged_lines++;
         return status == LK_INVALID ? LK_OK : status;

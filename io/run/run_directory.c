@@ -73,20 +73,17 @@ lk_status lk_run_directory_list(const char *directory, lk_saved_steps *saved)
 {
     lk_path checkpoints;
     LK_TRY(lk_path_format(&checkpoints, "%s/checkpoints", directory));
-    DIR *listing = opendir(checkpoints.text);
-    if (!listing) /* taking an unreadable one for empty would start the run over */
-        return errno == ENOENT || errno == ENOTDIR
-                   ? LK_OK
-                   : lk_file_error(LK_INVALID, "list", checkpoints.text);
-    lk_status status = LK_OK;
-    for (const struct dirent *entry = NULL; status == LK_OK && (entry = readdir(listing));) {
-        int64_t step = step_in_name(entry->d_name);
-        status = step >= 0 ? append_step(saved, step) : LK_OK;
-    }
-    closedir(listing);
+    lk_scoped_region region = {0};
+    lk_names names = {0};
+    lk_status status = lk_list_directory(&region, checkpoints.text, &names);
+    if (status != LK_OK) /* taking an unreadable one for empty would start the run over */
+        return status == LK_INVALID && (errno == ENOENT || errno == ENOTDIR) ? LK_OK : status;
+    LK_EACH (name, names.items, names.count)
+        if (step_in_name(*name) >= 0)
+            LK_TRY(append_step(saved, step_in_name(*name)));
     if (saved->count > 1)
         qsort(saved->steps, saved->count, sizeof *saved->steps, compare_steps);
-    return status;
+    return LK_OK;
 }
 
 /* Where there are no hard links, or the directory was copied, the name is a file of its own. */

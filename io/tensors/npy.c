@@ -82,29 +82,21 @@ static lk_status read_strings(lk_workspace *w, lk_stream *stream, const lk_array
     return LK_OK;
 }
 
-static lk_status read_array(lk_workspace *w, lk_stream *stream, lk_tensor **x)
+lk_status lk_npy_load(lk_workspace *w, const char *path, lk_tensor **x)
 {
+    lk_scoped_stream stream = {0};
     lk_array_header header;
-    LK_TRY(lk_npy_read_header(stream, &header));
+    LK_TRY(lk_stream_open(NULL, path, NULL, &stream));
+    LK_TRY(lk_npy_read_header(&stream, &header));
     LK_TRY(lk_check_form(header.dtype, &header.shape));
     if (!(*x = lk_handle_allocate(w, header.dtype, header.shape)))
         return LK_NO_MEMORY;
     LK_TRY(header.dtype == LK_UTF8
-               ? read_strings(w, stream, &header, *x)
-               : lk_stream_read_all(stream, (*x)->data, lk_tensor_bytes(*x), "is truncated"));
+               ? read_strings(w, &stream, &header, *x)
+               : lk_stream_read_all(&stream, (*x)->data, lk_tensor_bytes(*x), "is truncated"));
     if (header.is_big_endian && header.dtype != LK_UTF8)
         lk_swap_bytes((*x)->data, lk_shape_size(&header.shape), lk_dtypes[header.dtype].size);
     if (header.is_column_major)
         *x = lk_tensor_wrap(w, (*x)->data, header.dtype, header.shape, LK_FORTRAN_ORDER);
     return *x ? LK_OK : LK_NO_MEMORY;
-}
-
-lk_status lk_npy_load(lk_workspace *w, const char *path, lk_tensor **x)
-{
-    lk_scoped_region region = {0};
-    lk_stream stream;
-    lk_status status = lk_stream_open(&region, path, NULL, &stream);
-    status = status == LK_OK ? read_array(w, &stream, x) : status;
-    lk_stream_close(&stream);
-    return status;
 }

@@ -4,7 +4,6 @@
 #include "io/hdf5/file_kind.h"
 
 #include <fnmatch.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,8 +20,7 @@ static lk_status open_safetensors(const char *path, lk_parameter_file *file)
 {
     LK_TRY(lk_safetensors_open(path, &file->safetensors));
     LK_EACH (stored, file->safetensors.tensors, file->safetensors.count) {
-        lk_text typed;
-        snprintf(typed.text, sizeof typed.text, "%s (%s)", stored->name, stored->type);
+        lk_text typed = lk_text_format("%s (%s)", stored->name, stored->type);
         if (!stored->is_readable)
             LK_TRY(lk_names_add(&file->region, &file->unreadable, typed.text));
         if (!strchr("IU", *stored->type) && strcmp(stored->type, "BOOL") != 0)

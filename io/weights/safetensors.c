@@ -97,7 +97,7 @@ static lk_status parse_header(lk_safetensors *file, const char *text, size_t len
 {
     json_error_t error;
     LK_TRY(check_header_size(file, text));
-    json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    json_auto_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     if (!header)
         return lk_fail(LK_INVALID, "%s is damaged: %s, at byte %d of its header", file->path,
                        error.text, error.position);
@@ -108,13 +108,12 @@ static lk_status parse_header(lk_safetensors *file, const char *text, size_t len
     file->fields = fields ? lk_region_format(&file->region, "%s", fields) : NULL;
     file->is_channels_last = strcmp(order, "channels_last") == 0 || is_from_first_release(text);
     file->tensors = lk_region_alloc(&file->region, json_object_size(header), sizeof *file->tensors);
-    lk_status status = file->tensors && (file->fields || !fields) ? LK_OK : LK_NO_MEMORY;
-    json_object_foreach (header, name, entry) {
-        if (status == LK_OK && strcmp(name, "__metadata__") != 0)
-            status = add_tensor(file, name, entry);
-    }
-    json_decref(header);
-    return status;
+    if (!file->tensors || (fields && !file->fields))
+        return LK_NO_MEMORY;
+    json_object_foreach (header, name, entry)
+        if (strcmp(name, "__metadata__") != 0)
+            LK_TRY(add_tensor(file, name, entry));
+    return LK_OK;
 }
 
 static lk_status read_header(lk_safetensors *file, int64_t size)
@@ -236,16 +235,6 @@ const lk_safetensor *lk_safetensors_find(const lk_safetensors *file, const char 
     return found && found->is_readable ? found : NULL;
 }
 
-static void convert(const void *from, lk_dtype dtype, int64_t count, const lk_tensor *to,
-                    int64_t first)
-{
-    for (int64_t i = 0; i < count; i++)
-        if (to->dtype == LK_F64)
-            ((double *)to->data)[first + i] = lk_read_element(from, dtype, i);
-        else
-            ((float *)to->data)[first + i] = (float)lk_read_element(from, dtype, i);
-}
-
 lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *stored,
                               const lk_tensor *array)
 {
@@ -258,15 +247,18 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
     if (stored->dtype == array->dtype)
         return lk_read_at(file->descriptor, start, array->data, stored->elements * size,
                           file->path);
-    void *block = lk_alloc(lk_imin(BLOCK, stored->elements), size);
-    lk_status status = block ? LK_OK : LK_NO_MEMORY;
-    for (int64_t done = 0; status == LK_OK && done < stored->elements; done += BLOCK) {
+    lk_scoped_region region = {0};
+    void *block = lk_region_alloc(&region, lk_imin(BLOCK, stored->elements), size);
+    if (!block)
+        return LK_NO_MEMORY;
+    for (int64_t done = 0; done < stored->elements; done += BLOCK) {
         int64_t count = lk_imin(BLOCK, stored->elements - done);
-        status = lk_read_at(file->descriptor, start + done * size, block, count * size, file->path);
-        convert(block, stored->dtype, count, array, done);
+        LK_TRY(lk_read_at(file->descriptor, start + done * size, block, count * size, file->path));
+        for (int64_t i = 0; i < count; i++)
+            lk_write_real(array->data, array->dtype, done + i,
+                          lk_read_element(block, stored->dtype, i));
     }
-    free(block);
-    return status;
+    return LK_OK;
 }
 
 static bool is_wide(const lk_named_array *a)
