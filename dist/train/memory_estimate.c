@@ -14,8 +14,7 @@
 #include <string.h>
 
 enum {
-    PROGRAM_BYTES = 20000000,      /* about what the code and its libraries keep resident */
-    MPI_BYTES = 10000000,          /* and MPI */
+    PROGRAM_BYTES = 30000000,      /* about what the code, MPI and other libraries keep resident */
     BLAS_BUFFER_BYTES = 129 << 20, /* that OpenBLAS maps for each thread that calls it */
     JSON_VALUE_BYTES = 48, /* a number in a Jansson array, with room for the array to double */
     SERVICE_THREADS = 4,   /* for saving, the lock, the watchdog and MPI */
@@ -259,7 +258,7 @@ static lk_memory_estimate list_parts(const dry_run *r)
             {"tallies", .bytes = accumulator_bytes(r)},
             {"batches", .bytes = r->batch_bytes},
             {"decoding", .bytes = decoding},
-            {"program", .bytes = PROGRAM_BYTES + (l->ranks > 1 ? MPI_BYTES : 0)},
+            {"program", .bytes = PROGRAM_BYTES},
             {"data", (double)r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
             {"neighbours", (q->node_ranks - 1) * window, .holder = LK_HELD_BY_NEIGHBOURS},
             {"metrics", records + scoring, .holder = LK_HELD_BY_RANK_0},

@@ -45,8 +45,8 @@ def noise(m, shape):
     layer = m.pick(
         {"type": "dropout", "rate": 0.2},
         {"type": "gaussian_noise", "std": 0.3},
-        {"type": "random_flip", "axis": m.between(0, len(shape) - 1)},
-        {"type": "random_crop", "padding": 1},
+        {"type": "random_flip", "axis": m.between(0, len(shape) - 1), "move_targets": False},
+        {"type": "random_crop", "padding": 1, "move_targets": False},
         {"type": "dense", "units": shape[-1], "weight_noise": weight_noise},
     )
     return [layer], shape
