@@ -89,7 +89,9 @@ static void unroll(later_steps *s, lk_value state, int64_t first, lk_value *part
     lk_graph *g = s->call->g;
     int count = (int)(s->count - first);
     lk_value *entries = lk_graph_alloc(g, s->input_count, count * sizeof(lk_value));
-    for (int i = 1; entries && i < s->input_count; i++)
+    if (!entries)
+        return;
+    for (int i = 1; i < s->input_count; i++)
         if (s->sequences[i])
             lk_split(g, lk_slice(g, s->sequences[i], 1, first, count), 1, count,
                      entries + (ptrdiff_t)i * count);
@@ -181,7 +183,7 @@ static lk_value run_later_steps(lk_call *c, const lk_layer *state, lk_value firs
     bool scans = count > 2 && !g->loop && !how->is_unrolled &&
                  !(f->training && how->is_unrolled_in_training);
     int64_t unrolled = scans ? 1 : count;
-    later_steps s = {c, count, .step = {f->rollout, state}};
+    later_steps s = {c, count, .step = {.outer = f->rollout, .state = state}};
     lk_value *parts =
         prepare_steps(&s, unrolled) ? lk_graph_alloc(g, 2 + unrolled, sizeof(lk_value)) : NULL;
     if (!parts)

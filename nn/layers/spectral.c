@@ -10,6 +10,8 @@
 
 #include <inttypes.h>
 
+enum { MAX_SIZE_TIMES_MODES = 1 << 26 }; /* its matrix then takes gigabytes */
+
 typedef struct spatial_axis {
     int64_t size, modes;
     int64_t kept; /* frequencies: 0 to modes - 1, and then -modes to -1 unless it is the last */
@@ -111,7 +113,7 @@ static lk_value spectral_conv(lk_call *c, lk_value x)
     int64_t in = lk_dim(x, -1), out = lk_get_integer(c->options, "channels");
     int64_t modes[LK_WINDOW_RANK] = {0};
     lk_read_each(c, "modes", rank, modes);
-    spatial_axis axes[LK_WINDOW_RANK];
+    spatial_axis axes[LK_WINDOW_RANK] = {0};
     lk_shape shape = LK_SHAPE(in, out);
     for (int i = 0; i < rank; i++) {
         bool is_last = i == rank - 1;
@@ -121,6 +123,8 @@ static lk_value spectral_conv(lk_call *c, lk_value x)
                                  "%" PRId64 " modes do not fit axis %d of its input %s, which has "
                                  "at most %" PRId64,
                                  modes[i], i, lk_example_text(x).text, most);
+        if (modes[i] > MAX_SIZE_TIMES_MODES / size)
+            return lk_graph_fail(g, "too many 'modes': the limit is 2^26 over the size of an axis");
         axes[i] = (spatial_axis){size, modes[i], is_last ? modes[i] : 2 * modes[i], is_last};
         shape.dims[shape.rank++] = axes[i].kept;
     }

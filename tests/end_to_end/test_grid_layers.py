@@ -57,6 +57,12 @@ def test_spectral_weights_start_uniform_and_pass_through_safetensors():
     np.testing.assert_equal(parameters("again"), before)
 
 
+def test_a_huge_transform_is_refused():
+    layers = [{"type": "spectral_conv1d", "channels": 1, "modes": 2**14}]
+    write_job({"x": normal(1, 2**15)}, layers=layers, losses=["mean"], metrics=[])
+    assert "the limit is 2^26" in failure("train", "job.yaml")
+
+
 def test_a_spectral_convolution_does_not_overflow_in_f16():
     x = np.full((1, 128, 1), 1000.0)
     got = predict(x, [{"type": "spectral_conv1d", "channels": 1, "modes": 2}], dtype="f16")

@@ -106,6 +106,45 @@ def test_each_step_draws_anew(block):
     assert logged("run", "loss")[0] == pytest.approx(4 if block == "step" else 16, rel=0.04)
 
 
+def test_a_formula_draws_anew_at_each_step_of_a_loop_as_if_it_were_unrolled():
+    draws = {}
+    for steps in (3, 8):
+        write([{"formula": "0 * input + normal([3])"}], [rollout(steps)])
+        shutil.rmtree("run", ignore_errors=True)
+        train("run", "--stop-at-step", 0)
+        draws[steps] = predict()["output"]
+    assert len(np.unique(draws[8])) == draws[8].size
+    np.testing.assert_array_equal(draws[8][:, :3], draws[3])
+
+
+def test_grad_passes_through_to_any_order():
+    third = "first = grad(r[-1], x)\nsecond = grad(first, x)\ngrad(second, x)"
+    x = 1 + X / 100
+    write([{"formula": "input * input"}], [rollout(5), {"formula": third}], {"x": x})
+    train("run", "--stop-at-step", 0)
+    np.testing.assert_allclose(predict()["output"], 32 * 31 * 30 * x**29, rtol=1e-12)
+
+
+def test_grad_in_the_block_by_an_outer_value_passes_through_the_earlier_steps():
+    """The state after step t is t times z."""
+    block = [{"formula": "z * grad(input + z, z)"}]
+    write(block, [{"formula": "0 * z"}, rollout(5)], {"z": X})
+    train("run", "--stop-at-step", 0)
+    np.testing.assert_allclose(predict()["output"], np.arange(1, 6)[:, None] * X[:, None], 1e-15)
+
+
+def test_a_graph_network_runs_on_a_larger_mesh():
+    block = [{"formula": "take(input, edges)"}]
+    write(block, [rollout(5)], {"x": X, "edges": np.tile([1, 2, 0], (6, 1))})
+    train("run", "--stop-at-step", 0)
+    x, words = np.arange(7.0)[None], ["--data", "x=new.h5:/x", "--data", "edges=new.h5:/edges"]
+    write_hdf5("new.h5", {"x": x, "edges": np.roll(x, -1).astype(int)})
+    want = [np.roll(x[0], -step) for step in range(1, 6)]
+    np.testing.assert_array_equal(predict(*words)["output"][0], want)
+    write_hdf5("new.h5", {"x": x, "edges": x.astype(int) + 1})
+    assert "from 0 to 6" in failure("predict", "run/latest.h5", "--output", "o.h5", *words)
+
+
 def test_ranks_change_no_bit():
     block = [DENSE, "batch_norm", {"type": "dropout", "rate": 0.3}]
     settings = {"bitwise": True, "micro_batch_size": 2, "dtype": "f32"}
