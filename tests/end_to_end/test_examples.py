@@ -14,6 +14,7 @@ from harness import ALONE, BINARY, evaluate, lockstep, logged, read_hdf5, sets, 
 
 ROOT = Path(__file__).resolve().parents[2]
 FASHION = ["/usr/share/datasets/fashion-mnist"]
+NUMPY = ["/usr/lib/python3/dist-packages/numpy"]
 LISTS = ["american-english", "french", "ngerman", "italian", "spanish"]
 NEEDS = {
     "fashion": FASHION,
@@ -23,6 +24,8 @@ NEEDS = {
     "languages": [f"/usr/share/dict/{name}" for name in LISTS],
     "nuclei": ["/usr/share/bodr/isotopes.xml"],
     "wake": [],
+    "vortices": NUMPY,
+    "waves": NUMPY,
 }
 JOBS = sorted(path.name for path in ROOT.glob("examples/*.yaml"))
 BASELINES = dict(
@@ -115,6 +118,14 @@ def test_the_equations_give_the_flow_inside_its_boundary(examples):
 def test_language_is_told_from_a_few_hundred_steps(examples):
     train(examples, "language.yaml", 200)
     assert evaluate("run/latest.h5")["accuracy"] > 0.5  # chance is 0.2
+
+
+@pytest.mark.exhaustive
+def test_the_operator_learns_and_takes_a_finer_grid(examples):
+    train(examples, "fourier.yaml", 80)
+    file = get_data(examples, "vortices")
+    fine = [f"--data={name}={file}:/fine/{name}" for name in ("start", "end")]
+    assert evaluate("run/latest.h5", *fine)["loss"] < 0.55  # no linear filter gets below 0.6
 
 
 def test_sampler_continues_a_text_as_predict_would(examples):
