@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -31,10 +32,17 @@ static void say(terminal *term, const char *prefix, const char *text)
     fputc('\n', stderr);
 }
 
+/* An error may go on in indented lines, which cannot pass for messages of their own. */
 void terminal_error(terminal *term, const char *message)
 {
-    say(term,
-        takes_styles(stderr) ? "lockstep: \033[1;31merror:\033[0m " : "lockstep: error: ", message);
+    const char *prefix =
+        takes_styles(stderr) ? "lockstep: \033[1;31merror:\033[0m " : "lockstep: error: ";
+    for (const char *end; (end = strstr(message, "\n    ")); message = end + 1, prefix = "") {
+        char line[BUFSIZ];
+        snprintf(line, sizeof line, "%.*s", (int)(end - message), message);
+        say(term, prefix, line);
+    }
+    say(term, prefix, message);
 }
 
 static void warn(void *context, const char *text)

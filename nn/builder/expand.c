@@ -211,6 +211,8 @@ static lk_status find_inputs(const scope *s, lk_layer *layer, lk_output_id previ
                   *named = lk_tree_get(layer->options, "inputs");
     if (named && named->kind == LK_TREE_MAP) /* a formula's names, which it finds itself */
         named = NULL;
+    if (named && named->kind == LK_TREE_LIST && named->count == 0)
+        return lk_tree_fail(named, "layer '%s': 'inputs' is an empty list", layer->name);
     if (one && named)
         return lk_tree_fail(one, "layer '%s': give 'input' or 'inputs', not both", layer->name);
     named = one ? one : named;

@@ -192,7 +192,7 @@ static void lint_bounded_target(lk_comparison *c, int64_t low, int64_t high)
         lk_graph_fail(c->g, "its 'target' is %s, but must hold %s",
                       lk_get_string(c->options, "target"), lk_class_rule_text(&rule).text);
     if (layer && layer->parameter_count > 0 && !layer->type->takes_indices &&
-        !layer->type->inverse_of)
+        !layer->type->inverse_of && !layer->type->uses)
         lk_graph_fail(c->g,
                       "its target '%s' is the output of %s, which has no bounds; give it labels, "
                       "or a teacher an `activation` such as sigmoid or softmax",

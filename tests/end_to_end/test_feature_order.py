@@ -35,6 +35,11 @@ MODELS = {
         layer("dropout", "dropout", rate=0.5),
         HEAD,
     ],
+    "formula": [
+        *(CONV, FLAT),
+        {"name": "f", "formula": "_ * sigmoid(w * _)", "parameters": {"w": {"shape": [18]}}},
+        HEAD,
+    ],
     "merged": [
         *(CONV, FLAT, layer("dense", "side", units=2)),
         layer("flatten", "raw", input="x"),
