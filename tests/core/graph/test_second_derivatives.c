@@ -94,7 +94,8 @@ static void every_op_has_a_row(void)
     for (const lk_op_info *op = lk_scalar_ops; op < lk_scalar_ops + LK_SCALAR_OP_COUNT; op++) {
         assert_non_null(op->name);
         note_case("%s", op->name);
-        assert_true(op->gradient || op->types == LK_INTEGER_TYPES || op->flags & (LK_COMPARISON | LK_STEPWISE));
+        assert_true(op->gradient || op->types == LK_INTEGER_TYPES ||
+                    op->flags & (LK_COMPARISON | LK_STEPWISE));
     }
 }
 
