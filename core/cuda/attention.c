@@ -71,14 +71,12 @@ bool lk_gpu_fuses_attention(void *device, const lk_attention_form *form)
            lk_gpu_fall_back(gpu, LK_FALLBACK_ATTENTION) != LK_OK;
 }
 
-static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
+static lk_status run_flash(const lk_kernel *kernel, struct lk_known_attention *known)
 {
-    struct lk_known_attention *known = descriptors;
     bool backward = kernel->op == LK_OP_ATTENTION_GRADIENT;
     const lk_tensor *x = kernel->operands;
     lk_flash_tensors t = {x[LK_Q].data, x[LK_K].data, x[LK_V].data,
                           .y = x[backward ? LK_Y : 0].data, .statistics = x[LK_LSE].data};
-    (void)gpu;
     if (backward) {
         t.dy = x[LK_DY].data;
         t.dq = lk_attention_gradient_of(kernel, LK_Q).data;
@@ -88,6 +86,41 @@ static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
     return lk_flash_run(known->flash, backward, &t, kernel->workspace, known->reason)
                ? LK_OK
                : lk_fail(LK_FAILED, "cuDNN: attention: %s", known->reason);
+}
+
+/* cuDNN needs addresses that are multiples of 16, which a slice or one step of a loop may lack.
+ * Such an operand goes through the workspace. For the others this is 0. */
+static int64_t staged_bytes(const lk_tensor *x)
+{
+    return (uintptr_t)x->data % 16 ? lk_span_of(x) * lk_dtypes[x->dtype].size : 0;
+}
+
+static bool is_result(const lk_kernel *kernel, int operand)
+{
+    return operand == 0 || (kernel->op == LK_OP_ATTENTION && operand == LK_LSE);
+}
+
+static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
+{
+    lk_device *device = &gpu->device;
+    const lk_tensor *x = kernel->operands;
+    lk_tensor operands[LK_DY + 1];
+    lk_kernel aligned = *kernel;
+    aligned.operands = memcpy(operands, x, kernel->operand_count * sizeof *x);
+    for (int o = 0; o < kernel->operand_count; o++) {
+        int64_t bytes = staged_bytes(&x[o]);
+        if (!bytes)
+            continue;
+        operands[o].data = aligned.workspace;
+        aligned.workspace = (char *)aligned.workspace + lk_round_up(bytes, LK_ALIGNMENT);
+        if (!is_result(kernel, o))
+            LK_TRY(device->backend->copy(device, operands[o].data, x[o].data, bytes));
+    }
+    LK_TRY(run_flash(&aligned, descriptors));
+    for (int o = 0; o < kernel->operand_count; o++)
+        if (is_result(kernel, o) && staged_bytes(&x[o]))
+            LK_TRY(device->backend->copy(device, x[o].data, operands[o].data, staged_bytes(&x[o])));
+    return LK_OK;
 }
 
 lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
@@ -105,10 +138,6 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
                               .packed =
                                   !lk_strides_are_contiguous(&x[LK_Q].shape, x[LK_Q].strides)};
     struct lk_known_attention *known = NULL;
-    for (int o = 0; o < kernel->operand_count; o++)
-        if (lk_alignment_of((uintptr_t)kernel->operands[o].data, 16) < 16)
-            return lk_fail(LK_FAILED,
-                           "cuDNN's attention needs operands that are aligned to 16 bytes");
     LK_TRY(look_up(gpu, &form, &known));
     lk_gpu_task *task = kernel->state;
     task->call = attend;
@@ -116,6 +145,8 @@ lk_status lk_gpu_prepare_attention(lk_gpu *gpu, lk_kernel *kernel)
     task->descriptors = known;
     kernel->workspace_bytes =
         lk_flash_workspace_bytes(known->flash, kernel->op == LK_OP_ATTENTION_GRADIENT);
+    for (int o = 0; o < kernel->operand_count; o++)
+        kernel->workspace_bytes += lk_round_up(staged_bytes(&x[o]), LK_ALIGNMENT);
     return LK_OK;
 }
 

@@ -9,6 +9,7 @@ from harness import (
     gpu,
     logged,
     need_fused_attention,
+    parameters,
     reports,
     sets,
     train,
@@ -86,6 +87,23 @@ def test_a_switch_turns_off_its_part_alone(switch, unused):
     assert "slow" not in said
     assert {part for part in PARTS if not reports()[0][part]} == unused
     assert_follows_cpu("run")
+
+
+def test_attention_stays_fused_where_a_loop_misaligns_its_operands():
+    """Each step keeps 3 x 5 numbers of 4 bytes for the gradient, and cuDNN needs multiples of 16."""
+    need_fused_attention()
+    write_job(
+        examples(3, shape=(5, 8)),
+        blocks={"step": {"layers": [{"type": "attention", "heads": 1, "activation": "tanh"}]}},
+        layers=[{"type": "rollout", "block": "step", "steps": 3}, "flatten", LAYERS[-1]],
+        train={"dtype": "bf16", "optimizer": {"type": "sgd", "lr": 0.5}, "epochs": 1},
+    )
+    train("start", *sets("train.optimizer.lr=0"), device="cpu")
+    train("cpu", device="cpu")
+    train("run", **gpu("strict,no_self_test"))
+    assert reports()[0]["attentions"] >= 6
+    start, want, got = (parameters(run)["0.0.v_proj.weight"] for run in ("start", "cpu", "run"))
+    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want - start)
 
 
 def test_auto_takes_a_gpu_if_there_is_one():
