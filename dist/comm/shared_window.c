@@ -12,20 +12,20 @@
 /* Each segment is followed by a page that counts the barriers which its rank has reached. */
 struct lk_shared_window {
     lk_world *world;
-    MPI_Win window;
+    MPI_Win handle;
     int64_t bytes, stride;
     char *first;
     lk_alias alias;
 };
 
-static char *segment_of(const lk_shared_window *s, int node_rank)
+static char *segment_of(const lk_shared_window *window, int node_rank)
 {
-    return s->first + node_rank * s->stride;
+    return window->first + node_rank * window->stride;
 }
 
-static _Atomic int64_t *barrier_count_of(const lk_shared_window *s, int node_rank)
+static _Atomic int64_t *barrier_count_of(const lk_shared_window *window, int node_rank)
 {
-    return (_Atomic int64_t *)(segment_of(s, node_rank) + s->bytes);
+    return (_Atomic int64_t *)(segment_of(window, node_rank) + window->bytes);
 }
 
 /* Beforehand, because MPI would hang if it found no room on one rank, or succeed and leave SIGBUS
@@ -46,77 +46,80 @@ static lk_status check_room(const lk_world *world, int64_t bytes)
                          directory, available / 1e6, needed * 1.05 / 1e6);
 }
 
-static lk_status map_window(lk_shared_window *s, int64_t page)
+static lk_status map_window(lk_shared_window *window, int64_t page)
 {
-    lk_world *world = s->world;
+    lk_world *world = window->world;
     char *start = NULL;
     int64_t spare = world->node_rank == 0 ? page : 0; /* for aligning */
-    LK_TRY(LK_MPI(world, MPI_Win_allocate_shared(s->stride + spare, 1, MPI_INFO_NULL, world->node,
-                                                 &start, &s->window)));
-    LK_TRY(LK_MPI(world, MPI_Win_shared_query(s->window, 0, &(MPI_Aint){0}, &(int){0}, &start)));
-    s->first =
-        lk_alias_create(start + -(uintptr_t)start % page, world->node_size * s->stride, &s->alias);
+    LK_TRY(LK_MPI(world, MPI_Win_allocate_shared(window->stride + spare, 1, MPI_INFO_NULL,
+                                                 world->node, &start, &window->handle)));
+    LK_TRY(
+        LK_MPI(world, MPI_Win_shared_query(window->handle, 0, &(MPI_Aint){0}, &(int){0}, &start)));
+    window->first = lk_alias_create(start + -(uintptr_t)start % page,
+                                    world->node_size * window->stride, &window->alias);
 
     /* Each rank touches its own pages first, which puts them into the memory nearest to it. */
-    char *own = lk_shared_window_own(s);
+    char *own = lk_shared_window_own(window);
 #ifdef MADV_POPULATE_WRITE
-    if (madvise(own, s->stride, MADV_POPULATE_WRITE) != 0 && errno != EINVAL)
+    if (madvise(own, window->stride, MADV_POPULATE_WRITE) != 0 && errno != EINVAL)
         return lk_fail(LK_NO_MEMORY, "shared memory has run out");
 #endif
-    memset(own, 0, s->stride);
-    lk_ask_for_huge_pages(own, s->stride);
+    memset(own, 0, window->stride);
+    lk_ask_for_huge_pages(own, window->stride);
     return LK_OK;
 }
 
 lk_status lk_shared_window_open(lk_world *world, int64_t bytes, lk_shared_window **opened)
 {
-    lk_shared_window *s = lk_alloc(1, sizeof *s);
-    lk_status status = lk_world_agree(world, s ? check_room(world, bytes) : LK_NO_MEMORY);
-    if (s) {
+    lk_shared_window *window = lk_alloc(1, sizeof *window);
+    lk_status status = lk_world_agree(world, window ? check_room(world, bytes) : LK_NO_MEMORY);
+    if (window) {
         int64_t page = sysconf(_SC_PAGESIZE);
         bytes = lk_round_up(bytes, page);
-        *s = (lk_shared_window){world, MPI_WIN_NULL, bytes, .stride = bytes + page};
-        status = status == LK_OK ? lk_world_agree(world, map_window(s, page)) : status;
+        *window = (lk_shared_window){world, MPI_WIN_NULL, bytes, .stride = bytes + page};
+        status = status == LK_OK ? lk_world_agree(world, map_window(window, page)) : status;
     }
-    *opened = status == LK_OK ? s : NULL;
+    *opened = status == LK_OK ? window : NULL;
     if (*opened)
-        lk_ask_for_huge_pages(s->first, world->node_size * s->stride);
+        lk_ask_for_huge_pages(window->first, world->node_size * window->stride);
     else
-        lk_shared_window_close(s);
+        lk_shared_window_close(window);
     return status;
 }
 
-void lk_shared_window_close(lk_shared_window *s)
+void lk_shared_window_close(lk_shared_window *window)
 {
-    if (!s)
+    if (!window)
         return;
-    lk_alias_free(&s->alias);
-    if (s->window != MPI_WIN_NULL && !s->world->has_left)
-        LK_MPI(s->world, MPI_Win_free(&s->window));
-    free(s);
+    lk_alias_free(&window->alias);
+    if (window->handle != MPI_WIN_NULL && !window->world->has_left)
+        LK_MPI(window->world, MPI_Win_free(&window->handle));
+    free(window);
 }
 
-void *lk_shared_window_own(const lk_shared_window *s)
+void *lk_shared_window_own(const lk_shared_window *window)
 {
-    return segment_of(s, s->world->node_rank);
+    return segment_of(window, window->world->node_rank);
 }
 
-bool lk_shared_window_contains(const lk_shared_window *s, const void *address)
+bool lk_shared_window_contains(const lk_shared_window *window, const void *address)
 {
-    return s && (uintptr_t)address - (uintptr_t)lk_shared_window_own(s) < (uintptr_t)s->bytes;
+    return window &&
+           (uintptr_t)address - (uintptr_t)lk_shared_window_own(window) < (uintptr_t)window->bytes;
 }
 
-const void *lk_shared_window_peer_address(const lk_shared_window *s, const void *own, int node_rank)
+const void *lk_shared_window_peer_address(const lk_shared_window *window, const void *own,
+                                          int node_rank)
 {
-    return (const char *)own + (node_rank - s->world->node_rank) * s->stride;
+    return (const char *)own + (node_rank - window->world->node_rank) * window->stride;
 }
 
-lk_status lk_shared_window_barrier(lk_shared_window *s, lk_wait wait)
+lk_status lk_shared_window_barrier(lk_shared_window *window, lk_wait wait)
 {
-    int64_t barrier = atomic_fetch_add(barrier_count_of(s, s->world->node_rank), 1) + 1;
-    for (int rank = 0; rank < s->world->node_size; rank++)
-        while (atomic_load(barrier_count_of(s, rank)) < barrier) {
-            lk_world_make_progress(s->world);
+    int64_t barrier = atomic_fetch_add(barrier_count_of(window, window->world->node_rank), 1) + 1;
+    for (int rank = 0; rank < window->world->node_size; rank++)
+        while (atomic_load(barrier_count_of(window, rank)) < barrier) {
+            lk_world_make_progress(window->world);
             LK_TRY(lk_wait_more(&wait));
         }
     return LK_OK;

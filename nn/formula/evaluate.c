@@ -4,12 +4,12 @@
 
 #include <stdio.h>
 
-typedef struct machine {
+typedef struct interpreter {
     lk_evaluation *e;
     const lk_parsed_formula *formula;
     lk_term *variables, *stack;
     int height;
-} machine;
+} interpreter;
 
 lk_term lk_differentiable(lk_evaluation *e, lk_term x)
 {
@@ -33,7 +33,7 @@ static void blame_call(const lk_code *code, const lk_term *arguments)
                    lk_error_message());
 }
 
-static lk_term call(machine *m, const lk_code *code)
+static lk_term call(interpreter *m, const lk_code *code)
 {
     lk_term arguments[LK_MAX_ARGUMENTS];
     const lk_term *pushed = &m->stack[m->height -= code->argument_count];
@@ -48,7 +48,7 @@ static lk_term call(machine *m, const lk_code *code)
     return y;
 }
 
-static lk_term gather(machine *m, lk_term list)
+static lk_term gather(interpreter *m, lk_term list)
 {
     lk_term *items = lk_graph_alloc(m->e->g, list.count, sizeof *items);
     m->height -= list.count;
@@ -58,7 +58,7 @@ static lk_term gather(machine *m, lk_term list)
     return list;
 }
 
-static void spread(machine *m, const lk_code *code)
+static void spread(interpreter *m, const lk_code *code)
 {
     lk_term x = m->stack[--m->height];
     int count = code->term.count;
@@ -70,14 +70,14 @@ static void spread(machine *m, const lk_code *code)
             lk_subscript.build(m->e, &lk_subscript, (lk_term[]){x, lk_whole_number(count)});
 }
 
-static void store(machine *m, int variable)
+static void store(interpreter *m, int variable)
 {
     lk_term x = m->stack[--m->height];
     bool is_new = m->formula->variables[variable].differentiated && !x.source;
     m->variables[variable] = is_new ? lk_differentiable(m->e, x) : x;
 }
 
-static void execute(machine *m, const lk_code *code)
+static void execute(interpreter *m, const lk_code *code)
 {
     lk_term result = code->term;
     switch (code->opcode) {
@@ -94,8 +94,8 @@ static void execute(machine *m, const lk_code *code)
 
 lk_term lk_formula_evaluate(lk_evaluation *e, const lk_parsed_formula *formula, lk_term *variables)
 {
-    machine m = {e, formula, variables,
-                 .stack = lk_graph_alloc(e->g, formula->length, sizeof(lk_term))};
+    interpreter m = {e, formula, variables,
+                     .stack = lk_graph_alloc(e->g, formula->length, sizeof(lk_term))};
     lk_term y = lk_array(LK_KIND_REAL, false, LK_NONE);
     for (int i = 0; i < formula->length && !lk_has_failed(e); i++) {
         execute(&m, &formula->code[i]);

@@ -2,6 +2,7 @@
 #include "nn/formula/builtin.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 typedef struct index_range {
     int64_t first, count, step;
@@ -27,7 +28,7 @@ static index_range read_slice(lk_evaluation *e, const lk_term *parts, int64_t le
     int64_t start = read_bound(e, parts[0], length, step, step > 0 ? 0 : length - 1);
     int64_t stop = read_bound(e, parts[1], length, step, step > 0 ? length : -1);
     int64_t distance = lk_imax(step > 0 ? stop - start : start - stop, 0);
-    int64_t count = lk_ceil_div(distance, step > 0 ? step : -step);
+    int64_t count = lk_ceil_div(distance, llabs(step));
     return count ? (index_range){start, count, step} : (index_range){.step = 1};
 }
 

@@ -89,7 +89,7 @@ static lk_value convolve(lk_graph *g, lk_value x, lk_value weight, const spatial
 {
     lk_value matrices[LK_WINDOW_RANK], y = x;
     int64_t later = 1; /* frequencies of the axes after the one at hand */
-    for (int i = rank - 1; i >= 0; later *= axes[i--].kept) {
+    for (int i = rank; i-- > 0; later *= axes[i].kept) {
         matrices[i] = dft_matrix(g, x->dtype, &axes[i]);
         y = multiply_each(g, matrices[i], y, later * lk_dim(weight, 0));
     }

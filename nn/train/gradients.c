@@ -134,7 +134,7 @@ void lk_build_gradients(lk_graph *g, const lk_buffer_layout *layout,
         if (f.observations[i])
             put(&c, layout->offsets[i].gradient, f.observations[i]);
     lk_value terms[LK_LOGGED_TERMS] = {0}, loss = lk_training_loss(&f, buffers, terms);
-    for (int i = 0, count = lk_layout_term_count(layout); i < count; i++)
+    for (int i = 0, count = lk_layout_term_count(layout); i < count && terms[i]; i++)
         put(&c, lk_layout_loss_offset(layout) - count + i, terms[i]);
     put(&c, lk_layout_loss_offset(layout), loss);
     put(&c, lk_layout_loss_offset(layout) + 1, LK_CONTROL_FLAGS(g, buffers, inputs));

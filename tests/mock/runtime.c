@@ -28,6 +28,7 @@ NEVER_CALLED(cuLaunchCooperativeKernel)
 NEVER_CALLED(cuLaunchKernelEx)
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters): the signatures are NVIDIA's */
 
 CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *options,
                            void **values, unsigned count, CUlibraryOption *library_options,
@@ -89,3 +90,4 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCapture
     *graph = NULL;
     return cudaSuccess;
 }
+/* NOLINTEND(misc-unused-parameters) */
