@@ -4,7 +4,7 @@
 #include "core/base/random.h"
 #include "core/cpu/open.h"
 #include "core/cuda/gpu.h"
-#include "core/cuda/test_model.h"
+#include "core/cuda/self_test_model.h"
 #include "core/plan/plan.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 #define LK_IO_JOB_PROGRESS_H
 
 #include "io/dataset/fingerprint.h"
-#include "io/dataset/leak.h"
+#include "io/dataset/leakage.h"
 #include "nn/optim/lbfgs.h"
 #include "nn/optim/schedule.h"
 #include "nn/train/layout.h"

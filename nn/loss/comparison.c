@@ -1,6 +1,6 @@
 #include "nn/loss/comparison.h"
 
-#include "nn/loss/target_moves.h"
+#include "nn/loss/target_augmentation.h"
 #include "nn/model/label_check.h"
 #include "nn/model/layer.h"
 

@@ -1,6 +1,6 @@
 /* Which rows a model's weights were trained on, and whether a validation set has any of them. */
-#ifndef LK_IO_DATASET_LEAK_H
-#define LK_IO_DATASET_LEAK_H
+#ifndef LK_IO_DATASET_LEAKAGE_H
+#define LK_IO_DATASET_LEAKAGE_H
 
 #include "io/dataset/split.h"
 

@@ -1,7 +1,7 @@
 /* Geometric augmentation moves the targets too: a loss gives its target, mask and weight the flips
  * and crops of its input that they lack. */
-#ifndef LK_NN_LOSS_TARGET_MOVES_H
-#define LK_NN_LOSS_TARGET_MOVES_H
+#ifndef LK_NN_LOSS_TARGET_AUGMENTATION_H
+#define LK_NN_LOSS_TARGET_AUGMENTATION_H
 
 #include "nn/loss/comparison.h"
 

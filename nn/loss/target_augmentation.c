@@ -1,4 +1,4 @@
-#include "nn/loss/target_moves.h"
+#include "nn/loss/target_augmentation.h"
 
 #include "nn/model/augmentation.h"
 

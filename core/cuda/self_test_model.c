@@ -1,5 +1,5 @@
 /* No maximum or comparison here depends on a weight, so rounding cannot tip one. */
-#include "core/cuda/test_model.h"
+#include "core/cuda/self_test_model.h"
 
 lk_value lk_test_noise(lk_graph *g, lk_dtype dtype, lk_shape shape)
 {

@@ -1,7 +1,7 @@
 /* The model of the self-test: one small branch for each family of kernels. The branches share
  * nothing, so a wrong value names its family. */
-#ifndef LK_CORE_CUDA_TEST_MODEL_H
-#define LK_CORE_CUDA_TEST_MODEL_H
+#ifndef LK_CORE_CUDA_SELF_TEST_MODEL_H
+#define LK_CORE_CUDA_SELF_TEST_MODEL_H
 
 #include "core/graph/ops.h"
 

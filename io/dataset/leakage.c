@@ -1,7 +1,7 @@
 /* A shard is the same as one that was trained on if it has its signature and lies at its path. The
  * signature alone finds copies and virtual datasets. But fields such as labels or a grid can agree
  * by chance, so then all inputs must agree with an earlier run's, or all fields with this run's. */
-#include "io/dataset/leak.h"
+#include "io/dataset/leakage.h"
 
 #include "io/dataset/fingerprint.h"
 #include "io/dataset/table.h"
