@@ -54,9 +54,11 @@ static void div_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 static void pow_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
 {
     lk_value a = y->inputs[0], b = y->inputs[1], zero = lk_like(g, y, 0);
-    dx[0] =
-        lk_select(g, b, lk_mul(g, lk_mul(g, dy, b), lk_pow(g, a, lk_add_scalar(g, b, -1))), zero);
-    dx[1] = lk_select(g, a, lk_mul(g, lk_mul(g, dy, y), lk_log(g, a)), zero);
+    /* The side that is not chosen stays finite too, or its own derivative would be 0 times inf. */
+    lk_value lower = lk_pow(g, a, lk_select(g, b, lk_add_scalar(g, b, -1), zero));
+    lk_value logarithm = lk_log(g, lk_select(g, a, a, lk_like(g, y, 1)));
+    dx[0] = lk_select(g, b, lk_mul(g, lk_mul(g, dy, b), lower), zero);
+    dx[1] = lk_select(g, a, lk_mul(g, lk_mul(g, dy, y), logarithm), zero);
 }
 
 static void atan2_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)

@@ -28,6 +28,8 @@ lk_status lk_check_labels(const lk_loader *l, const lk_class_rule *rule,
                           const lk_example_ref *example, const char *values, int64_t first)
 {
     const lk_field *field = &l->format.fields[rule->output];
+    if (!lk_class_rule_applies(rule, l->fields[rule->output].dtype))
+        return LK_OK;
     for (int64_t i = first, size = lk_shape_size(&field->shape); i < size; i++) {
         double label = lk_read_element(values, l->fields[rule->output].dtype, i);
         if (lk_is_class(rule, label))

@@ -2,6 +2,7 @@
 
 #include "core/eager/eager.h"
 #include "dist/data/example_check.h"
+#include "nn/model/label_check.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -55,7 +56,7 @@ static bool is_directly_usable(const lk_loader *l, int field, const lk_tensor *x
     if (!gpu)
         return lk_strides_are_contiguous(&x->shape, x->strides);
     LK_EACH (rule, l->format.label_rules, l->format.label_rule_count)
-        if (rule->output == field)
+        if (rule->output == field && lk_class_rule_applies(rule, x->dtype))
             return false;
     return memcmp(gpu->identity, l->runtime->device->identity, sizeof gpu->identity) == 0;
 }

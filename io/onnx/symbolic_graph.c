@@ -221,7 +221,7 @@ static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_buffer_layout
     return LK_OK;
 }
 
-/* A formula treats integers differently from reals, so it must get what it got in training. */
+/* A formula treats integers and f64 specially, so it must get what it got in training. */
 static void choose_fields_of_formulas(lk_symbolic_graph *f, const lk_model *model,
                                       const lk_outputs *outputs)
 {
@@ -232,7 +232,9 @@ static void choose_fields_of_formulas(lk_symbolic_graph *f, const lk_model *mode
             while (lk_model_layer(model, id) && lk_layer_only_moves(lk_model_layer(model, id)))
                 id = lk_model_layer(model, id)->inputs[0];
             if (id < model->field_count)
-                f->fields[id].dtype = model->fields[id].is_integer ? LK_I64 : model->dtype;
+                f->fields[id].dtype = model->fields[id].is_integer ? LK_I64
+                                      : model->fields[id].is_wide  ? LK_F64
+                                                                   : model->dtype;
         }
     }
 }

@@ -21,9 +21,25 @@ static void check_broadcast(lk_evaluation *e, const lk_term *operands, int count
 static lk_term with_rank(lk_evaluation *e, lk_term array, int rank)
 {
     lk_shape shape = {rank, {0}};
+    e->permutes |= array.per_example && lk_rank_of(array) > 1 && rank > lk_rank_of(array);
     for (int back = 1; back <= rank; back++)
         shape.dims[rank - back] = back <= lk_rank_of(array) ? lk_dim(array.node, -back) : 1;
     return lk_with_shape(e, array, shape);
+}
+
+/* Whether the data has more digits than the job's type, and meets nothing that has been rounded to
+ * it. An offset can then be subtracted from a time, and the difference rounded. */
+static bool has_more_digits(const lk_term *operands, int count)
+{
+    bool is_wide = false;
+    LK_EACH (x, operands, count) {
+        if (x->type != LK_TERM_ARRAY || x->kind == LK_KIND_BOOL)
+            continue;
+        if (x->kind == LK_KIND_REAL && x->node->dtype != LK_F64)
+            return false;
+        is_wide |= x->per_example && lk_dtypes[x->node->dtype].size == sizeof(double);
+    }
+    return is_wide;
 }
 
 lk_term lk_broadcast(lk_evaluation *e, const lk_term *operands, int count, lk_number_kind at_least,
@@ -42,7 +58,7 @@ lk_term lk_broadcast(lk_evaluation *e, const lk_term *operands, int count, lk_nu
     }
     check_broadcast(e, x, count, rank);
     lk_number_kind computed_as = like.kind;
-    if (like.type == LK_TERM_NUMBER && like.kind == LK_KIND_REAL)
+    if (like.kind == LK_KIND_REAL && (like.type == LK_TERM_NUMBER || has_more_digits(x, count)))
         computed_as = LK_KIND_POWER; /* for its f64 */
     if (like.type == LK_TERM_ARRAY && like.kind == LK_KIND_BOOL)
         computed_as = LK_KIND_REAL; /* which most comparisons give them in */
@@ -76,6 +92,21 @@ LK_BUILTIN(lk_apply_elementwise)
 static lk_value rsqrt(lk_graph *g, lk_value x)
 {
     return lk_div(g, lk_like(g, x, 1), lk_sqrt(g, x));
+}
+
+static lk_value tangent(lk_graph *g, lk_value x)
+{
+    return lk_div(g, lk_sin(g, x), lk_cos(g, x));
+}
+
+static lk_value hyperbolic_sine(lk_graph *g, lk_value x)
+{
+    return lk_scale(g, lk_sub(g, lk_expm1(g, x), lk_expm1(g, lk_neg(g, x))), 0.5);
+}
+
+static lk_value hyperbolic_cosine(lk_graph *g, lk_value x)
+{
+    return lk_scale(g, lk_add(g, lk_exp(g, x), lk_exp(g, lk_neg(g, x))), 0.5);
 }
 
 static lk_value rounded_down(lk_graph *g, lk_value x)
@@ -145,6 +176,9 @@ const lk_builtin lk_elementwise_builtins[] = {
     {"square", "x", "`x * x`", lk_apply_elementwise, .unary = lk_square},
     {"erf", "x", "the error function", lk_apply_elementwise, .unary = lk_erf, REAL},
     {"rsqrt", "x", "`1 / sqrt(x)`", lk_apply_elementwise, .unary = rsqrt, REAL},
+    {"tan", "x", "the tangent", lk_apply_elementwise, .unary = tangent, REAL},
+    {"sinh", "x", "the hyperbolic sine", lk_apply_elementwise, .unary = hyperbolic_sine, REAL},
+    {"cosh", "x", "the hyperbolic cosine", lk_apply_elementwise, .unary = hyperbolic_cosine, REAL},
     {"floor", "x", "the largest whole number that is not above `x`", lk_apply_elementwise,
      .unary = rounded_down},
     {"sign", "x", "-1, 0 or 1", lk_apply_elementwise, .unary = sign},

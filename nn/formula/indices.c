@@ -57,10 +57,9 @@ static lk_term poisoned(lk_evaluation *e, lk_term y, checked_index index)
 {
     if (!index.poison || y.kind != LK_KIND_REAL)
         return y;
-    return lk_array_like(
-        y, lk_add(e->g, y.node,
-                  lk_spread(e->g, lk_reshape(e->g, index.poison, LK_SHAPE(lk_dim(index.poison, 0))),
-                            y.node)));
+    lk_value each = lk_reshape(e->g, index.poison, LK_SHAPE(lk_dim(index.poison, 0)));
+    each = lk_spread(e->g, lk_cast(e->g, each, y.node->dtype), y.node);
+    return lk_array_like(y, lk_add(e->g, y.node, each));
 }
 
 /* [rows, lines, count] flattened: the index within line after line of `length` rows. */
@@ -81,7 +80,9 @@ static void append_axes(lk_evaluation *e, lk_shape *example, lk_value x, int fir
 lk_term lk_take(lk_evaluation *e, lk_term array, lk_term index, int axis)
 {
     lk_graph *g = e->g;
-    lk_term y = lk_promoted(e, array, LK_KIND_BOOL);
+    bool keeps_digits = array.kind == LK_KIND_REAL && array.node->dtype == LK_F64;
+    lk_term y =
+        keeps_digits ? lk_array_like(array, array.node) : lk_promoted(e, array, LK_KIND_BOOL);
     lk_value x = y.node;
     lk_shape example = {0};
     append_axes(e, &example, x, 1, axis);
@@ -107,11 +108,24 @@ static LK_BUILTIN(take)
 
 typedef enum scatter_mode { SUM, MEAN, MAX } scatter_mode;
 
+/* The kernel takes reals, which hold half of an integer: first the upper half, then the lower. */
+static lk_value scatter_max_of_integers(lk_graph *g, lk_value rows, lk_value list, int64_t count)
+{
+    lk_value unit = lk_integer(g, INT64_C(1) << 32), upper = lk_quotient(g, rows, unit);
+    lk_value lower = lk_cast(g, lk_sub(g, rows, lk_mul(g, upper, unit)), LK_F64);
+    upper = lk_cast(g, upper, LK_F64);
+    lk_value top = lk_scatter_max(g, upper, list, count);
+    lk_value is_top = lk_equal(g, upper, lk_gather(g, top, list));
+    lk_value rest =
+        lk_scatter_max(g, lk_select(g, is_top, lower, lk_like(g, lower, -0x1p32)), list, count);
+    return lk_add(g, lk_mul(g, lk_cast(g, top, LK_I64), unit), lk_cast(g, rest, LK_I64));
+}
+
 static lk_value scatter_rows(lk_graph *g, scatter_mode mode, lk_value rows, lk_value list,
                              int64_t count)
 {
     if (mode == MAX && !lk_is_real(rows->dtype))
-        return lk_cast(g, lk_scatter_max(g, lk_cast(g, rows, LK_F64), list, count), LK_I64);
+        return scatter_max_of_integers(g, rows, list, count);
     if (mode == MAX)
         return lk_scatter_max(g, rows, list, count);
     lk_value sums = lk_scatter(g, rows, list, count);

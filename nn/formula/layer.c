@@ -4,6 +4,7 @@
 #include "nn/formula/lexer.h"
 #include "nn/formula/uses.h"
 #include "nn/model/init.h"
+#include "nn/model/label_check.h"
 #include "nn/model/names.h"
 
 #include <stdio.h>
@@ -28,12 +29,17 @@ typedef struct formula_layer {
 /* Building */
 
 /* Layers that only move values, such as `mask`, hand small integers on as reals. */
-static lk_number_kind kind_of(const lk_forward *f, lk_output_id id)
+static lk_output_id origin_of(const lk_forward *f, lk_output_id id)
 {
     const lk_layer *layer = lk_model_layer(f->model, id);
     while (layer && lk_layer_only_moves(layer) && !f->differentiable[id])
         layer = lk_model_layer(f->model, id = layer->inputs[0]);
-    lk_dtype dtype = f->outputs[id]->dtype;
+    return id;
+}
+
+static lk_number_kind kind_of(const lk_forward *f, lk_output_id id)
+{
+    lk_dtype dtype = f->outputs[origin_of(f, id)]->dtype;
     return dtype == LK_BOOL ? LK_KIND_BOOL : lk_is_real(dtype) ? LK_KIND_REAL : LK_KIND_INTEGER;
 }
 
@@ -44,6 +50,7 @@ static lk_term read_input(lk_call *c, int index)
     lk_term x = lk_array(kind_of(c->forward, id), true, c->inputs[index]);
     if (source->dtype == LK_U64) /* which f64 would round */
         x.node = source;
+    lk_limit_to_i64(c->forward, c->layer->name, origin_of(c->forward, id));
     if (c->layer->type->differentiated[index]) {
         x.kind = LK_KIND_REAL;
         x.source = source;
@@ -129,7 +136,9 @@ static void describe(const lk_evaluation *e, formula_layer *self, int first, lk_
     int last_axis = 1;
     LK_EACH (input, e->call->inputs, e->call->input_count)
         last_axis = (int)lk_imax(last_axis, (*input)->shape.rank - 1);
-    self->type.rearranges = e->first_axis_touched < last_axis || y->shape.rank < last_axis;
+    bool touches_positions = e->first_axis_touched < last_axis;
+    self->type.rearranges = e->permutes || touches_positions || y->shape.rank < last_axis;
+    self->type.permutes = e->permutes || (touches_positions && y->shape.rank != 1 + last_axis);
     self->type.uses = lk_find_input_uses(e->call, first, y);
     self->type.features = is_element_wise(e, y) ? LK_ELEMENT_WISE : LK_ANY_MAP;
 }

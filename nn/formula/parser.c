@@ -29,7 +29,9 @@ static void number(lk_parser *p, lk_token token)
         is_valid = !is_hex && lk_parse_real(text, &x.number.real);
     }
     if (!is_valid)
-        lk_parse_fail(p, token, "this is no number that fits in 64 bits");
+        lk_parse_fail(p, token,
+                      *end ? "this is no number; a product needs its `*`"
+                           : "this is no number that fits in 64 bits");
     push(p, token, x);
 }
 

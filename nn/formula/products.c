@@ -280,6 +280,10 @@ static void note_moved_axes(contraction *c, lk_term x, const label_list *axes)
            same < c->output.count)
         same++;
     lk_touch_axis(c->e, x, 1 + same);
+    for (int axis = same; x.per_example && axis < axes->count - 1; axis++) {
+        int place = position_of(&c->output, axes->labels[axis]);
+        c->e->permutes |= place != axis && place >= 0 && place < c->output.count;
+    }
 }
 
 static LK_BUILTIN(einsum)

@@ -54,6 +54,7 @@ static LK_BUILTIN(transpose)
     for (int axis = 1; axis <= rank; axis++)
         order[axis] = reverses ? 1 + rank - axis : lk_as_axis(e, listed.items[axis - 1], x);
     lk_touch_axis(e, x, 1);
+    e->permutes |= x.per_example && rank > 1;
     return lk_array_like(x, lk_permute(e->g, x.node, order));
 }
 

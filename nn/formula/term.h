@@ -58,6 +58,7 @@ typedef struct lk_evaluation {
     /* For the lints. To touch an axis is to cut it, move it, or combine values along it. */
     bool touches_axes;      /* or tells their positions apart, as a constant array does */
     int first_axis_touched; /* of an array that differs between examples */
+    bool permutes;          /* it puts such an array's axes at other places */
 } lk_evaluation;
 
 static inline bool lk_has_failed(const lk_evaluation *e)

@@ -301,8 +301,8 @@ static const lk_option options[] = {
 #define BLOCK_INPUT .features = LK_ELEMENT_WISE, .keeps_units = true, .is_block_input = true
 
 const lk_layer_type lk_rollout_state = {{"rollout", NULL}, .build = block_state, BLOCK_INPUT};
-const lk_layer_type lk_rollout_entry = {
-    {"rollout", NULL}, .build = block_entry, BLOCK_INPUT, .exact = true, .rearranges = true};
+const lk_layer_type lk_rollout_entry = {{"rollout", NULL}, .build = block_entry, BLOCK_INPUT,
+                                        .exact = true,     .rearranges = true,   .permutes = true};
 
 const lk_layer_type lk_rollout_layers[] = {
     {{"rollout", options},
@@ -310,6 +310,7 @@ const lk_layer_type lk_rollout_layers[] = {
      .inputs = 2,
      .rolls_out = true,
      .rearranges = true,
+     .permutes = true,
      .keeps_units = true,
      .help = "applies a block again and again, with one set of parameters",
      .shapes = "[...] -> [steps, ...]"},

@@ -113,6 +113,7 @@ const lk_layer_type lk_shape_layers[] = {
     {{"permute", permute_options},
      .build = permute,
      REORDERS(LK_AXIS_BOUND),
+     .permutes = true,
      .axes = 1,
      .math = "y = transpose(x, axes)",
      .shapes = "d -> [d[axes[0]], d[axes[1]], ...]"},

@@ -35,6 +35,16 @@ static bool can_flip(const lk_move *move, lk_value y, lk_value reordered)
            (!is_last || !reordered || lk_same_moved_sizes(move, y, reordered));
 }
 
+/* Whether `y` may still have the moved axes where they were. A reshape can put new ones in front.
+ */
+static bool keeps_places(const lk_move *move, const lk_moves *moves, lk_value y)
+{
+    lk_value before = moves->reordered;
+    int first = __builtin_ctz(move->layer->moved_axes);
+    return !moves->permuted && (!before || before->shape.rank == y->shape.rank ||
+                                lk_size_of_axes(before, 1, first) == lk_size_of_axes(y, 1, first));
+}
+
 /* What a move means for `x`, which lines up with an output that has had `moves`. */
 static effect effect_on(const lk_comparison *c, const lk_move *move, const lk_moves *moves,
                         lk_value x)
@@ -49,7 +59,8 @@ static effect effect_on(const lk_comparison *c, const lk_move *move, const lk_mo
     if (lk_example_size(x) == 1 ||
         (((fits && !is_reordered) || is_spatial) && !varies_along(move, x)))
         return STAYS;
-    if (is_asked && has_axes && (fits || can_flip(move, y, moves->reordered)))
+    if (is_asked && has_axes && keeps_places(move, moves, y) &&
+        (fits || can_flip(move, y, moves->reordered)))
         return MOVES;
     if (is_spatial)
         return fits ? MOVES : UNCLEAR;
@@ -61,13 +72,15 @@ static void refuse(lk_comparison *c, const lk_move *move, lk_output_id id)
     const lk_layer *layer = move->layer;
     if (!lk_forward_lints(c->forward))
         return;
+    bool can_ask = !lk_tree_get(layer->options, "move_targets") &&
+                   !c->forward->moves[c->criterion->input].permuted;
     lk_graph_fail(c->g,
                   "layer '%s' (%s) moves %s, and it is unclear whether '%s' must move with it to "
                   "match the output %s; give that layer %s`move_targets: false`, or both sides the "
                   "same layers with `like`",
                   layer->name, layer->type->kind.name, lk_example_text(input_of(c, move)).text,
                   lk_model_output_name(c->forward->model, id), lk_example_text(c->y).text,
-                  lk_tree_get(layer->options, "move_targets") ? "" : "`move_targets: true` or ");
+                  can_ask ? "`move_targets: true` or " : "");
 }
 
 static lk_value repeat_move(lk_comparison *c, const lk_move *move, lk_value x)

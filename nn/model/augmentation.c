@@ -26,11 +26,12 @@ static lk_moves moves_of_inputs(const lk_call *c, lk_value y)
     for (int i = 0; i < layer->input_count; i++) {
         const lk_moves *input = &c->forward->moves[layer->inputs[i]];
         if (moves.last && input->last && !lk_same_moves(moves.last, input->last))
-            return (lk_moves){.last = moves.last};
+            return (lk_moves){.last = moves.last, .permuted = moves.permuted || input->permuted};
         /* Optional inputs, such as attention's keys, do not give the output its positions. */
         if (i == 0 || !layer->type->optional_inputs) {
             moves.aligned |=
                 input->aligned && lk_model_copies(c->forward->model, layer->inputs[i]) == c->copies;
+            moves.permuted |= input->permuted;
             moves.reordered = moves.reordered ? moves.reordered : input->reordered;
         }
         moves.last = moves.last ? moves.last : input->last;
@@ -39,6 +40,7 @@ static lk_moves moves_of_inputs(const lk_call *c, lk_value y)
         moves.aligned = false;
         moves.reordered = c->inputs[0];
     }
+    moves.permuted |= moves.last && layer->type->permutes;
     if (drops_positions(c, y))
         moves.reordered = NULL;
     return moves;
@@ -94,5 +96,5 @@ lk_moves lk_layer_moves(const lk_call *c, lk_value y)
     lk_move *move = lk_graph_alloc(c->g, 1, sizeof *move);
     if (move)
         *move = (lk_move){leader, moves.last};
-    return (lk_moves){move, moves.aligned || !moves.last, moves.reordered};
+    return (lk_moves){move, moves.aligned || !moves.last, moves.permuted, moves.reordered};
 }

@@ -17,6 +17,7 @@ typedef struct lk_bindings {
 typedef struct lk_moves {
     const struct lk_move *last;
     bool aligned;       /* its axes are still those that were moved */
+    bool permuted;      /* those axes are now at other places */
     lk_value reordered; /* its last aligned form, if it still holds that form's positions */
 } lk_moves;
 

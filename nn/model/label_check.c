@@ -8,7 +8,9 @@
 lk_text lk_class_rule_text(const lk_class_rule *rule)
 {
     lk_text out;
-    if (rule->soft && rule->classes > 2)
+    if (rule->of_u64)
+        snprintf(out.text, sizeof out.text, "less than 2^63, as a formula's integers are signed");
+    else if (rule->soft && rule->classes > 2)
         snprintf(out.text, sizeof out.text, "numbers from 0 up; a loss's `mask` leaves some out");
     else if (rule->soft)
         snprintf(out.text, sizeof out.text,
@@ -68,6 +70,13 @@ lk_value lk_as_classes(lk_forward *f, lk_class_rule rule, lk_value x, lk_value m
     return lk_cast(g, x, LK_I64);
 }
 
+void lk_limit_to_i64(lk_forward *f, const char *user, lk_output_id id)
+{
+    if (f->draft && id < f->model->field_count)
+        append(f, &f->draft->class_rules, &f->draft->class_rule_count,
+               (lk_class_rule){user, id, INT64_MAX, .of_u64 = true});
+}
+
 static lk_value and_valid(lk_graph *g, lk_value valid, lk_value invalid)
 {
     lk_value has_none = lk_equal(g, invalid, lk_like(g, invalid, -INFINITY));
@@ -79,7 +88,7 @@ lk_value lk_valid_examples(lk_forward *f, const bool *needed)
     const lk_model *model = f->model;
     lk_value valid = NULL;
     LK_EACH (rule, model->class_rules, model->class_rule_count)
-        if (needed[rule->output])
+        if (needed[rule->output] && !rule->of_u64)
             valid = and_valid(f->g, valid, largest_invalid(f, *rule, f->outputs[rule->output]));
     for (int i = 0; i < f->check_count; i++)
         if (needed[model->class_checks[i].output])

@@ -16,9 +16,14 @@ static inline bool lk_is_class(const lk_class_rule *rule, double value)
            value == (double)rule->ignored;
 }
 
+static inline bool lk_class_rule_applies(const lk_class_rule *rule, lk_dtype dtype)
+{
+    return !rule->of_u64 || dtype == LK_U64;
+}
+
 static inline const char *lk_class_rule_noun(const lk_class_rule *rule)
 {
-    return rule->of_indices ? "index" : "class";
+    return rule->of_u64 ? "number" : rule->of_indices ? "index" : "class";
 }
 
 /* Reads on from "must hold". */
@@ -27,6 +32,9 @@ lk_text lk_class_rule_text(const lk_class_rule *rule);
 /* `x`, which is the output's value in any shape, as i64. The data must keep the rule wherever the
  * mask, which has x's leading axes, is not 0. */
 lk_value lk_as_classes(lk_forward *f, lk_class_rule rule, lk_value x, lk_value mask);
+
+/* If the output is a field, refuses u64 data in it that i64 cannot hold. */
+void lk_limit_to_i64(lk_forward *f, const char *user, lk_output_id id);
 
 /* After a forward pass with `invalid_labels`: [rows, 1], 1 where the classes of all `needed`
  * outputs are valid and otherwise 0. NULL if there are none. */

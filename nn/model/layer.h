@@ -85,6 +85,7 @@ typedef struct lk_layer_type {
     bool is_identity;          /* on its first input */
     bool slices;               /* along its `axis`, from `start` to `stop` */
     bool rearranges;           /* an axis of its output need not be that axis of its input */
+    bool permutes;             /* it even puts axes at other places, whatever their sizes suggest */
     bool pads;                 /* its move shifts zeros in */
 
     /* What its values mean */

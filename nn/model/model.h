@@ -110,6 +110,7 @@ typedef struct lk_class_rule {
     int64_t classes, ignored;
     bool soft;       /* it may hold all that lies between those too, and NaN */
     bool of_indices; /* they are no classes, and `ignored` is padding */
+    bool of_u64;     /* data of any other type is exempt */
 } lk_class_rule;
 
 enum { LK_MAX_MOMENTS = 3 };

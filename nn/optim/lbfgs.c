@@ -48,6 +48,8 @@ static lk_status check_run(const lk_model *model, const lk_tree *distributed)
                          rounds));
     LK_TRY(refuse_unless(train, "clip_value", false, alters));
     LK_TRY(refuse_unless(train, "clip_norm", false, alters));
+    LK_TRY(refuse_unless(train, "ema", false,
+                         "it may converge in a few steps, with the average still far behind"));
     LK_TRY(refuse_unless(train, "non_finite", lk_get_is(train, "non_finite", "stop"),
                          "the next step would see the same data"));
     return refuse_unless(distributed, "shard_optimizer",

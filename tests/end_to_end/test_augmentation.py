@@ -89,6 +89,57 @@ def test_a_target_that_cannot_follow_is_refused(layers, target, y):
     assert "must move with it" in failure("train", "job.yaml", "--out", "run")
 
 
+SQUARES = RNG.normal(size=(16, 4, 4, 1))
+STEPS = np.stack([SQUARES + step for step in (1, 2, 3, 4)], 1)
+BLOCKS = {"step": {"layers": [{"formula": "_ + 1"}]}}
+ROLLOUT = {"type": "rollout", "block": "step", "steps": 4}
+
+
+@pytest.mark.parametrize("asked", [{}, {"move_targets": True}])
+@pytest.mark.parametrize(
+    ("layer", "y"),
+    [
+        (ROLLOUT, STEPS),
+        ({"type": "permute", "axes": [1, 0, 2]}, SQUARES),
+        ({"type": "reshape", "shape": [1, 4, 4, 1]}, SQUARES[:, None]),
+        ({"formula": "transpose(_, (1, 0, 2))"}, SQUARES),
+        ({"formula": "einsum('ijc->jic', _)"}, SQUARES),
+        ({"formula": "stack([_, _, _, _])"}, STEPS),
+        ({"formula": "_ * ones([4, 1, 1, 1])"}, STEPS),
+    ],
+)
+def test_a_target_is_never_flipped_along_an_axis_that_only_has_the_same_size(layer, y, asked):
+    losses = [{"type": "mse", "target": "y"}]
+    sections = {"blocks": BLOCKS} if layer is ROLLOUT else {}
+    layers = [MOVES[0] | asked, layer]
+    write_job({"x": SQUARES, "y": y}, layers=layers, losses=losses, metrics=[], **sections)
+    assert "must move with it" in failure("train", "job.yaml", "--out", "run")
+
+
+def test_a_rollouts_target_and_forcing_follow_with_their_steps_last():
+    def follower(name, field):
+        return [
+            {"type": "permute", "axes": [1, 2, 3, 0], "input": field},
+            {"type": "random_flip", "like": "flip"},
+            {"name": name, "type": "permute", "axes": [3, 0, 1, 2]},
+        ]
+
+    write_job(
+        {"x": SQUARES, "push": STEPS, "y": SQUARES[:, None] + STEPS.cumsum(1)},
+        blocks={"step": {"inputs": ["state", "force"], "layers": [{"formula": "state + force"}]}},
+        layers=[
+            MOVES[0],
+            *follower("truth", "y"),
+            *follower("forcing", "push"),
+            ROLLOUT | {"inputs": ["flip"], "per_step": ["forcing"]},
+        ],
+        losses=[{"type": "mse", "target": "truth"}],
+        metrics=[],
+    )
+    train("run")
+    assert logged("run", "loss") == pytest.approx([0] * 6, abs=1e-25)
+
+
 COLUMNS = np.eye(3)[CLASSES].mean(1)  # [4, 3] for each image
 BY_COLUMN = [MOVES[0], {"type": "avg_pool2d", "kernel": [5, 1]}]
 

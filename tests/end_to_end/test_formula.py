@@ -60,9 +60,9 @@ def error_of(*layers, **options):
 
 def test_names_are_found_from_the_inside_out():
     block = {
-        "args": {"k": 2, "f": "abs", "axes": [1, 0], "keep": True},
+        "args": {"k": 2, "f": "abs", "axes": [1, 0], "keep": True, "low": -np.inf},
         "layers": [
-            {"name": "x", "formula": "input + 1"},  # hides the field
+            {"name": "x", "formula": "maximum(input, $low) + 1"},  # hides the field
             {"formula": "$k ** 2 * $f(transpose(x, $axes)) + sum(x, keepdims=$keep)  # $none"},
         ],
     }

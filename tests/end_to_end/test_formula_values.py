@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from harness import lockstep, read_hdf5, train, write_job
+from harness import failure, lockstep, read_hdf5, train, write_hdf5, write_job
 from onnx_models import assert_agrees
 
 COUNT = 5
@@ -47,6 +47,8 @@ FUNCTIONS = """
 [floor(n), sign(n), abs(n), square(n), minimum(n, 0.5), clip(n, None, 3), clip(n, 2, None),
     clip(n, 3, 1)]
 [atan2(v, s), atan2(0, v), atan2(v, 0), erf(v), rsqrt(abs(v)), tanh(v), expm1(v), where(flag, v, 7)]
+[tan(v), sinh(v), cosh(v), sinh(v * 1e-9) * 1e9]
+[scatter(big, [0, 0, 2], 3, 'max') % 1000, scatter(-big, [1, -1, 1], 3, 'max') % 1000]
 [sqrt(2) / log(10), exp(1) * pi, floor(-2.5), sign(-3), maximum(1, 2.5), where(0, 1, 2), 1 / inf]
 [sum(x), mean(x), var(x), std(x), var(x, ddof=1), min(x), max(x), norm(x), logsumexp(1000 * x)]
 [sum(n), min(n), max(n), mean(n), sum(flag), max(flag), max(holes), sum(s), sum(x[2:2])]
@@ -156,10 +158,11 @@ def by_numpy(formula, dtype, **changed):
     return np.array(examples)
 
 
-def predictions(formulas, dtype):
+def predictions(formulas, dtype, **fields):
     layers = [{"name": f"f{k}", "formula": formula} for k, formula in enumerate(formulas)]
     layers.append({"type": "dense", "units": 1, "input": "v"})
-    write_job(DATA, layers=layers, losses=["mean"], metrics=[], train={"epochs": 1, "dtype": dtype})
+    keys = {"epochs": 1, "dtype": dtype}
+    write_job(DATA | fields, layers=layers, losses=["mean"], metrics=[], train=keys)
     train("run")
     words = [word for k in range(len(formulas)) for word in ("--layer", f"f{k}")]
     lockstep("predict", "run/latest.h5", "--output", "output.h5", *words)
@@ -177,6 +180,32 @@ def test_values_are_numpys(dtype):
         np.testing.assert_allclose(got[f"f{k}"], want, tolerance, tolerance, err_msg=formula)
     lockstep("export", "run/latest.h5", "--output", "model.onnx", *words)
     assert_agrees("model.onnx", DATA, got)
+
+
+def test_wide_fields_are_rounded_after_their_offset_is_gone():
+    formulas = ["time - 1700000000", "time[::-1] - time", "whole - 1.7e9", "time / 64 % 1 * 64"]
+    time = np.tile([1700000001.0, 1700000031.0], (COUNT, 1))
+    fields = {"time": time, "whole": time.astype("i8")}
+    got, words = predictions(formulas, "f32", **fields)
+    assert [got[f"f{k}"][0].tolist() for k in range(4)] == [[1, 31], [30, -30], [1, 31], [1, 31]]
+    lockstep("export", "run/latest.h5", "--output", "model.onnx", *words)
+    assert_agrees("model.onnx", DATA | fields, got)
+
+
+def test_a_u64_is_exact_or_refused():
+    got, _ = predictions(["u % 1000"], "f32", u=np.full(COUNT, 2**62 + 1, "u8"))
+    assert got["f0"].tolist() == [[905]] * COUNT
+    write_hdf5("huge.h5", {"u": np.full(COUNT, 2**63 + 2048, "u8")})
+    words = ["--data", "u=huge.h5:/u", "--data", "v=train.h5:/v"]
+    words += ["--layer", "f0", "--output", "wrapped.h5"]
+    assert "must hold less than 2^63" in failure("predict", "run/latest.h5", *words)
+
+
+def test_powers_have_higher_derivatives_at_zero():
+    first = "a = grad(z ** arange(4), z); "
+    formulas = [first + "a", first + "grad(a, z)", first + "grad(grad(a, z), z)"]
+    got, _ = predictions(formulas, "f64", z=np.zeros((COUNT, 4)))
+    assert [got[f"f{k}"][0].tolist() for k in range(3)] == np.diag([1, 1, 2, 6])[1:].tolist()
 
 
 def test_derivatives_match_finite_differences():

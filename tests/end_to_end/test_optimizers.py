@@ -170,6 +170,7 @@ def test_lbfgs_after_part_of_an_epoch_sees_all_examples():
         ("train.dtype=bf16", "lbfgs cannot be used with this 'dtype'"),
         ("train.tf32=true", "'tf32'"),
         ("train.clip_norm=1", "'clip_norm'"),
+        ("train.ema=0.99", "'ema'"),
         ("train.non_finite=skip", "'non_finite'"),
         ("train.optimizer.max_iter=20", "set train.steps instead"),
         ("train.optimizer.weight_decay=0.1", "unknown key 'weight_decay'"),
@@ -248,7 +249,7 @@ def test_the_average_follows_applied_steps_and_is_what_gets_used():
 
 
 def test_the_best_checkpoint_is_scored_again_by_its_average():
-    lbfgs_job(ema=0.5, steps=6, validate_every=4)
+    job({"type": "adam", "lr": 0.1}, ema=0.5, steps=6, validate_every=4)
     train("run", "--stop-at-step", 5)
     train("run", *sets("checkpoint.best=r2"), "--stop-at-step", 5)
     train("run", *sets("checkpoint.best=r2"))
@@ -266,7 +267,8 @@ def test_the_best_checkpoint_is_scored_again_by_its_average():
 def test_a_kill_and_other_ranks_change_no_bit(optimizer):
     schedule = {"type": "plateau", "patience": 1, "factor": 0.9, "cooldown": 1, "min_lr": 0.01}
     settings = {"bitwise": True, "micro_batch_size": 48, "validate_every": 3}
-    endless_job(optimizer, ema=0.9, schedule=schedule, **settings)
+    average = {} if optimizer["type"] == "lbfgs" else {"ema": 0.9}
+    endless_job(optimizer, schedule=schedule, **settings, **average)
     sharded = [] if optimizer["type"] == "lbfgs" else sets("distributed.shard_optimizer=true")
     with training("run", *sets("checkpoint.every_steps=7")) as process:
         wait_until(lambda: Path("run/latest.h5").exists() and last_logged_step("run") > 30)
