@@ -27,7 +27,6 @@ static void put(text_buffer *out, const char *text)
 /* A word goes in bare, so that it can name a function. Anything else is one operand. */
 static void put_value(text_buffer *out, const lk_tree *value)
 {
-    const char *unsigned_text = value->text ? value->text + strspn(value->text, "+-") : "";
     if (value->kind == LK_TREE_NULL) {
         put(out, "None");
     } else if (value->kind != LK_TREE_SCALAR) {
@@ -39,7 +38,7 @@ static void put_value(text_buffer *out, const lk_tree *value)
         put(out, value->kind == LK_TREE_LIST ? "]" : "}");
     } else if (strcmp(value->text, "true") == 0 || strcmp(value->text, "false") == 0) {
         put(out, *value->text == 't' ? "True" : "False");
-    } else if (strcasecmp(unsigned_text, ".inf") == 0) {
+    } else if (strcasecmp(value->text + strspn(value->text, "+-"), ".inf") == 0) {
         put(out, *value->text == '-' ? "(-inf)" : "inf");
     } else if (strcasecmp(value->text, ".nan") == 0) {
         put(out, "nan");

@@ -90,7 +90,7 @@ def test_a_switch_turns_off_its_part_alone(switch, unused):
 
 
 def test_attention_stays_fused_where_a_loop_misaligns_its_operands():
-    """Each step keeps 3 x 5 numbers of 4 bytes for the gradient, and cuDNN needs multiples of 16."""
+    """Each step keeps 3 x 5 x 4 bytes for the gradient, and cuDNN needs multiples of 16."""
     need_fused_attention()
     write_job(
         examples(3, shape=(5, 8)),
