@@ -95,11 +95,6 @@ static int64_t staged_bytes(const lk_tensor *x)
     return (uintptr_t)x->data % 16 ? lk_span_of(x) * lk_dtypes[x->dtype].size : 0;
 }
 
-static bool is_result(const lk_kernel *kernel, int operand)
-{
-    return operand == 0 || (kernel->op == LK_OP_ATTENTION && operand == LK_LSE);
-}
-
 static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
 {
     lk_device *device = &gpu->device;
@@ -113,12 +108,12 @@ static lk_status attend(lk_gpu *gpu, const lk_kernel *kernel, void *descriptors)
             continue;
         operands[o].data = aligned.workspace;
         aligned.workspace = (char *)aligned.workspace + lk_round_up(bytes, LK_ALIGNMENT);
-        if (!is_result(kernel, o))
+        if (!lk_is_result(kernel, o))
             LK_TRY(device->backend->copy(device, operands[o].data, x[o].data, bytes));
     }
     LK_TRY(run_flash(&aligned, descriptors));
     for (int o = 0; o < kernel->operand_count; o++)
-        if (is_result(kernel, o) && staged_bytes(&x[o]))
+        if (lk_is_result(kernel, o) && staged_bytes(&x[o]))
             LK_TRY(device->backend->copy(device, x[o].data, operands[o].data, staged_bytes(&x[o])));
     return LK_OK;
 }

@@ -31,8 +31,7 @@ static void find_accesses(const lk_gpu *gpu, const lk_kernel *kernel, footprint 
     for (int o = 0; o < kernel->operand_count; o++) {
         const lk_tensor *x = &kernel->operands[o];
         uintptr_t start = (uintptr_t)x->data;
-        bool writes =
-            (kernel->op != LK_OP_MAP && o == 0) || (kernel->op == LK_OP_ATTENTION && o == LK_LSE);
+        bool writes = lk_is_result(kernel, o);
         f->accesses[o] = (access){start, start + lk_span_of(x) * lk_dtypes[x->dtype].size, writes};
     }
     for (int i = 0; i < kernel->program.length; i++)

@@ -84,6 +84,13 @@ typedef struct lk_kernel {
  * LK_LSE, for its gradient, which alone has LK_Y and LK_DY. A mask comes last, if there is one. */
 enum { LK_Q = 1, LK_K, LK_V, LK_LSE, LK_Y, LK_DY };
 
+/* Of a kernel other than a program, whose instructions say what it writes. */
+static inline bool lk_is_result(const lk_kernel *kernel, int operand)
+{
+    return (kernel->op != LK_OP_MAP && operand == 0) ||
+           (kernel->op == LK_OP_ATTENTION && operand == LK_LSE);
+}
+
 static inline const lk_tensor *lk_attention_mask(const lk_kernel *kernel)
 {
     int position = 1 + (kernel->op == LK_OP_ATTENTION ? LK_LSE : LK_DY);

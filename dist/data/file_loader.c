@@ -4,6 +4,7 @@
 #include "dist/data/cache.h"
 #include "dist/data/example_check.h"
 #include "dist/data/prefetch.h"
+#include "nn/model/label_check.h"
 
 #include <inttypes.h>
 
@@ -50,6 +51,8 @@ static lk_status check_cached_labels(const lk_loader *l, const lk_class_rule *ru
     lk_local_batch own =
         lk_local_batch_of(l->data.examples, 0, l->runtime->rank, l->runtime->ranks);
     const char *checked = NULL;
+    if (!lk_class_rule_applies(rule, source->dtype))
+        return LK_OK;
     for (int64_t i = own.first; lk_source_is_resident(source) && i < own.first + own.count; i++) {
         lk_example_ref example = lk_split_locate(&l->data, i);
         const char *values = lk_source_peek(source, &example);

@@ -11,13 +11,12 @@
 /* Of one of the snapshot's buffers. */
 static lk_text group_of(const lk_model *model, int buffer)
 {
-    lk_text group = {"parameters"};
+    if (buffer == 0)
+        return (lk_text){"parameters"};
     if (buffer == LK_SNAPSHOT_AVERAGE)
         return (lk_text){"ema"};
-    if (buffer > 0)
-        snprintf(group.text, sizeof group.text, "optimizer/%s",
-                 buffer == LK_SNAPSHOT_HISTORY ? "history" : model->moments[buffer - 1]);
-    return group;
+    return lk_text_format("optimizer/%s",
+                          buffer == LK_SNAPSHOT_HISTORY ? "history" : model->moments[buffer - 1]);
 }
 
 static bool holds(int buffer, const lk_parameter *p)

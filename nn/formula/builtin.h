@@ -1,5 +1,6 @@
 /* The functions of formulas. Each is a row in its family's table, and an operator calls one. */
-#pragma once
+#ifndef LK_NN_FORMULA_BUILTIN_H
+#define LK_NN_FORMULA_BUILTIN_H
 
 #include "nn/formula/term.h"
 
@@ -76,3 +77,5 @@ lk_term lk_flattened(lk_evaluation *e, lk_term array);
 
 /* subscript.c: `x[index]`, which has no name. */
 extern const lk_builtin lk_subscript;
+
+#endif

@@ -1,5 +1,6 @@
 /* Running a formula's code, which builds its nodes. */
-#pragma once
+#ifndef LK_NN_FORMULA_EVALUATE_H
+#define LK_NN_FORMULA_EVALUATE_H
 
 #include "nn/formula/parser.h"
 
@@ -9,3 +10,5 @@ lk_term lk_formula_evaluate(lk_evaluation *e, const lk_parsed_formula *formula, 
 /* `x` as something that `grad` can differentiate by. It becomes an array for each example, since a
  * derivative by what all examples share would be their sum. */
 lk_term lk_differentiable(lk_evaluation *e, lk_term x);
+
+#endif

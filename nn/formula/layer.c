@@ -7,7 +7,6 @@
 #include "nn/model/label_check.h"
 #include "nn/model/names.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { MAX_INPUTS = 256, MAX_PARAMETERS = 256 };
@@ -289,8 +288,7 @@ static lk_status bind_names(const binder *b, formula_layer *self)
 
 static lk_status check_parameter(lk_region *region, const lk_layer *layer, lk_tree *spec)
 {
-    lk_text owner;
-    snprintf(owner.text, sizeof owner.text, "parameter '%s.%s'", layer->name, spec->key);
+    lk_text owner = lk_text_format("parameter '%s.%s'", layer->name, spec->key);
     LK_TRY(lk_options_check(region, spec, owner.text, lk_formula_parameter_options, NULL));
     lk_tree *init = lk_tree_get(spec, "init");
     if (!init)

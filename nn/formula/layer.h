@@ -1,5 +1,6 @@
 /* The formula layer. Each use has a row of its own, which says what its text does. */
-#pragma once
+#ifndef LK_NN_FORMULA_LAYER_H
+#define LK_NN_FORMULA_LAYER_H
 
 #include "nn/formula/parser.h"
 
@@ -15,3 +16,5 @@ bool lk_formula_names_its_inputs(const lk_layer *layer);
 /* Parses the layer's text, and gives the layer its own row and the inputs that the text names.
  * Its first input is `_` beforehand. `prefix` is that of the names in its block. */
 lk_status lk_formula_bind(lk_model *model, const char *prefix, lk_layer *layer);
+
+#endif

@@ -1,5 +1,6 @@
 /* A formula's text as tokens, and errors that point into it. */
-#pragma once
+#ifndef LK_NN_FORMULA_LEXER_H
+#define LK_NN_FORMULA_LEXER_H
 
 #include "core/base/memory.h"
 
@@ -33,3 +34,5 @@ bool lk_is_identifier(const char *text);
 
 /* Puts the position of `at` in `text` before the message, and its line and a caret after it. */
 void lk_point_at(const char *text, const char *at);
+
+#endif

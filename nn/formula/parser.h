@@ -1,6 +1,7 @@
 /* A formula's text as code for a stack machine. Evaluating it needs no recursion, so only brackets
  * limit how deep an expression can be, and not the length of a sum. */
-#pragma once
+#ifndef LK_NN_FORMULA_PARSER_H
+#define LK_NN_FORMULA_PARSER_H
 
 #include "nn/formula/builtin.h"
 
@@ -45,3 +46,5 @@ typedef struct lk_parsed_formula {
 
 /* The text is not copied. */
 lk_status lk_formula_parse(lk_region *region, const char *text, lk_parsed_formula *formula);
+
+#endif

@@ -1,5 +1,6 @@
 /* Inside the parser. After a failure the next token is always the end, so every loop stops. */
-#pragma once
+#ifndef LK_NN_FORMULA_PARSER_STATE_H
+#define LK_NN_FORMULA_PARSER_STATE_H
 
 #include "nn/formula/lexer.h"
 #include "nn/formula/parser.h"
@@ -56,3 +57,5 @@ void lk_emit_operator(lk_parser *p, lk_token at, const char *function, int count
 /* parser.c */
 
 void lk_parse_expression(lk_parser *p);
+
+#endif

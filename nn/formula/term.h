@@ -4,7 +4,8 @@
  * axis in front, of size 1 unless the array differs between examples. Axes and shapes here are the
  * node's, unless they are called an example's. A reader that fails does so in the graph, and
  * returns something harmless. */
-#pragma once
+#ifndef LK_NN_FORMULA_TERM_H
+#define LK_NN_FORMULA_TERM_H
 
 #include "nn/model/layer.h"
 
@@ -139,3 +140,5 @@ lk_term lk_as_list(const lk_term *x);
 int lk_as_axis(lk_evaluation *e, lk_term axis, lk_term array);
 lk_axes lk_as_axes(lk_evaluation *e, lk_term axes, lk_term array);
 void lk_touch_axis(lk_evaluation *e, lk_term array, int axis);
+
+#endif

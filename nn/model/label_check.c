@@ -3,24 +3,20 @@
 #include "nn/model/values.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 lk_text lk_class_rule_text(const lk_class_rule *rule)
 {
-    lk_text out;
     if (rule->of_u64)
-        snprintf(out.text, sizeof out.text, "less than 2^63, as a formula's integers are signed");
-    else if (rule->soft && rule->classes > 2)
-        snprintf(out.text, sizeof out.text, "numbers from 0 up; a loss's `mask` leaves some out");
-    else if (rule->soft)
-        snprintf(out.text, sizeof out.text,
-                 "1 for positive and %" PRId64 " for negative, or fractions between; "
-                 "a source's `subtract` shifts labels, and a loss's `mask` leaves some out",
-                 rule->ignored);
-    else
-        snprintf(out.text, sizeof out.text, "whole numbers from 0 to %" PRId64 "%s",
-                 rule->classes - 1, rule->of_indices ? ", or -1 for padding" : "");
-    return out;
+        return lk_text_format("less than 2^63, as a formula's integers are signed");
+    if (rule->soft && rule->classes > 2)
+        return lk_text_format("numbers from 0 up; a loss's `mask` leaves some out");
+    if (rule->soft)
+        return lk_text_format(
+            "1 for positive and %" PRId64 " for negative, or fractions between; "
+            "a source's `subtract` shifts labels, and a loss's `mask` leaves some out",
+            rule->ignored);
+    return lk_text_format("whole numbers from 0 to %" PRId64 "%s", rule->classes - 1,
+                          rule->of_indices ? ", or -1 for padding" : "");
 }
 
 static void append(lk_forward *f, lk_class_rule **rules, int *count, lk_class_rule rule)
