@@ -37,7 +37,7 @@ typedef struct loading {
     bool *found; /* for each parameter */
 } loading;
 
-static bool starts_afresh(const lk_layer *layer)
+static bool is_reinitialized(const lk_layer *layer)
 {
     return lk_get_flag(layer->options, "reinit");
 }
@@ -73,7 +73,7 @@ static lk_status take(const loading *l, const lk_parameter_use *use, bool *taken
     lk_status status = *found ? compare(l, use, &array, taken) : read_use(l, use, &array);
     *found = true;
     if (status == LK_INVALID)
-        return lk_fail(status, "%s; with reinit: true, layer '%s' would start afresh",
+        return lk_fail(status, "%s; with reinit: true, layer '%s' would be reinitialized",
                        lk_error_message(), use->layer->name);
     return status != LK_OK || lk_array_is_finite(&array)
                ? status
@@ -85,7 +85,7 @@ static name_list list_missing(const loading *l)
 {
     name_list missing = {0};
     LK_EACH (p, l->state->model->parameters, l->state->model->parameter_count) {
-        bool lacks = !starts_afresh(p->layer) && p->role != LK_DATASET_STAT;
+        bool lacks = !is_reinitialized(p->layer) && p->role != LK_DATASET_STAT;
         for (int i = 0; lacks && i < l->use_count; i++)
             lacks = !l->taken[i] || l->uses[i].parameter != p;
         if (lacks)
@@ -122,9 +122,9 @@ static bool is_waived(const loading *l, const char *name)
     }
     LK_EACH (use, l->uses, l->use_count) {
         size_t length = strlen(use->layer->name);
-        if (starts_afresh(use->parameter->layer) && strcmp(use->name, name) == 0)
+        if (is_reinitialized(use->parameter->layer) && strcmp(use->name, name) == 0)
             return true;
-        if (starts_afresh(use->layer) && strncmp(use->layer->name, name, length) == 0 &&
+        if (is_reinitialized(use->layer) && strncmp(use->layer->name, name, length) == 0 &&
             name[length] == '.')
             return true;
     }
@@ -184,8 +184,8 @@ static lk_status check_missing(const loading *l, bool partial)
     if (!takes_any && unused.count == 0)
         return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.location);
     if (takes_any && partial) {
-        lk_warn(l->state->runtime, "%s lacks %d parameters, which start afresh: %s", l->path,
-                missing.count, missing.names.all.text);
+        lk_warn(l->state->runtime, "%s lacks %d parameters, which are initialized anew: %s",
+                l->path, missing.count, missing.names.all.text);
         return LK_OK;
     }
     lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,
@@ -195,7 +195,7 @@ static lk_status check_missing(const loading *l, bool partial)
                        "`name:`",
                        lk_error_message(), unused.count, unused.names.all.text);
     if (takes_any)
-        lk_set_message("%s. To start their layers afresh, set reinit: true, or use --init-partial",
+        lk_set_message("%s. To reinitialize their layers, set reinit: true, or use --init-partial",
                        lk_error_message());
     return LK_INVALID;
 }
@@ -220,8 +220,8 @@ static lk_status load(loading *l, bool partial)
     if (!l->taken || !l->found)
         return LK_NO_MEMORY;
     LK_EACH (use, l->uses, l->use_count)
-        l->taken[use - l->uses] = !starts_afresh(use->layer) &&
-                                  !starts_afresh(use->parameter->layer) &&
+        l->taken[use - l->uses] = !is_reinitialized(use->layer) &&
+                                  !is_reinitialized(use->parameter->layer) &&
                                   lk_parameter_file_has(&l->file, use->name);
     tell_of_other_types(l);
     LK_TRY(check_missing(l, partial));

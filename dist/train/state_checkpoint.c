@@ -148,13 +148,12 @@ static bool can_adopt(const lk_train_state *s, lk_checkpoint *checkpoint, const 
     const char *type = lk_get_string(own, "type"), *theirs = lk_get_string(optimizer, "type");
     const char *lacking = first_without_state(s, checkpoint);
     if (strcmp(type, theirs) != 0)
-        lk_warn(s->runtime, "the checkpoint's optimizer is %s, so %s starts afresh", theirs, type);
+        lk_warn(s->runtime, "the checkpoint's optimizer is %s, so %s is reset", theirs, type);
     else if (lk_get_integer(own, "history_size") != lk_get_integer(optimizer, "history_size"))
-        lk_warn(s->runtime, "the checkpoint has another history_size, so %s starts afresh", type);
+        lk_warn(s->runtime, "the checkpoint has another history_size, so %s is reset", type);
     else if (lacking)
         lk_warn(s->runtime,
-                "the checkpoint holds no state of this optimizer for %s, so the optimizer starts "
-                "afresh",
+                "the checkpoint holds no state of this optimizer for %s, so the optimizer is reset",
                 lacking);
     else
         return true;

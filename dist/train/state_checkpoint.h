@@ -14,7 +14,7 @@ lk_status lk_state_load_average(lk_train_state *state, lk_checkpoint *checkpoint
 /* After the parameters and the progress: the average, and the optimizer's state. */
 lk_status lk_state_load_optimizer(lk_train_state *state, lk_checkpoint *checkpoint);
 
-/* The same for the checkpoint of another job, whose text is `job`. The optimizer starts afresh
+/* The same for the checkpoint of another job, whose text is `job`. The optimizer is reset
  * unless that job has the same one, and all of its state. */
 lk_status lk_state_adopt_optimizer(lk_train_state *state, lk_checkpoint *checkpoint,
                                    const char *job);

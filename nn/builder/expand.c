@@ -32,7 +32,7 @@ const lk_option lk_layer_options[] = {
     {"init", LK_TEXT_OR_MAP, .help = "how its weights start"},
     {"weight_noise", LK_TEXT_OR_MAP,
      .help = "disturbs its weights in training, with one draw a step"},
-    {"reinit", LK_FLAG, .help = "it starts afresh, whatever --init holds"},
+    {"reinit", LK_FLAG, .help = "it is reinitialized, whatever --init holds"},
     {0},
 };
 

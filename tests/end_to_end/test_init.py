@@ -59,7 +59,7 @@ def test_missing_parameters_are_refused_by_name():
 
 
 @pytest.mark.parametrize("allow", [["--init-partial"], sets("layers.1.reinit=true")])
-def test_missing_parameters_may_start_afresh(hidden, allow):
+def test_missing_parameters_may_be_initialized(hidden, allow):
     assert_same_bits(start(*INIT, *allow), start(out="drawn") | hidden)
 
 

@@ -151,7 +151,7 @@ def test_a_fork_keeps_the_history_if_it_fits():
     train("same", *resume)
     assert_close(parameters("same"), want["parameters"], 1e-7)
     other = train("other", *resume, *sets("train.optimizer.history_size=5"))
-    assert "another history_size, so lbfgs starts afresh" in other.stderr
+    assert "another history_size, so lbfgs is reset" in other.stderr
 
 
 def test_lbfgs_after_part_of_an_epoch_sees_all_examples():

@@ -107,7 +107,7 @@ def test_the_remains_of_a_run_are_not_written_over(kept, lost):
     assert snapshot("run") == before
 
 
-def test_only_our_own_log_is_started_afresh():
+def test_only_our_own_log_is_restarted():
     write_job()
     Path("run").mkdir()
     log = Path("run/metrics.jsonl")

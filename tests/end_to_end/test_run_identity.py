@@ -100,12 +100,12 @@ def test_a_run_from_scratch_takes_no_init_but_may_resume_itself():
     ("old", "new"),
     [("{type: rmsprop, momentum: 0.9}", "{type: sgd, momentum: 0.9}"), ("lamb", "adam")],
 )
-def test_another_optimizer_starts_afresh(old, new):
+def test_another_optimizer_is_reset(old, new):
     write_job(train={"batch_size": 29, "shuffle": False})
     train("old", *sets(f"train.optimizer={old}"))
     words = sets(f"train.optimizer={new}")
     said = train("run", *words, "--resume", "old/latest.h5", *sets("train.steps=4")).stderr
-    assert "starts afresh" in said
+    assert "is reset" in said
     train("fresh", *words, "--init", "old/latest.h5", *sets("train.steps=1"))
     assert_same_bits(parameters("run"), parameters("fresh"))
 

@@ -139,7 +139,7 @@ def test_a_layer_that_is_unfrozen_takes_a_first_step_of_adams_size():
     write_job()
     train("frozen", *sets("layers.0.frozen=true"))
     said = train("run", "--resume", "frozen/latest.h5", *sets("train.steps=13")).stderr
-    assert "optimizer starts afresh" in said
+    assert "optimizer is reset" in said
     moved = parameters("run")["hidden.weight"] - parameters("frozen")["hidden.weight"]
     np.testing.assert_allclose(abs(moved), 0.01, rtol=1e-3)
 

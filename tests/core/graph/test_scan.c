@@ -141,7 +141,7 @@ static void matches_the_unrolled_steps(const void *row)
         build(&r, t, scanned, outcomes);
         build(&reference, t, unrolled, expected);
         rig_run(&r);
-        rig_run(&r); /* sums over the steps must start afresh */
+        rig_run(&r); /* sums over the steps must start from zero */
         rig_run(&reference);
         for (int o = 0; o <= INPUTS; o++)
             assert_close(rig_read(&r, outcomes[o]), rig_read(&reference, expected[o]),
