@@ -85,7 +85,7 @@ static void check_path(lk_evaluation *e, lk_value x, lk_value y)
 static LK_BUILTIN(grad)
 {
     lk_graph *g = e->g;
-    lk_value y = lk_promoted(e, a[0], LK_KIND_REAL).node, x = a[1].source, dx = NULL;
+    lk_value y = lk_rounded(e, a[0], LK_KIND_REAL).node, x = a[1].source, dx = NULL;
     if (!x)
         return lk_term_fail(e, "the second argument must name an array");
     check_path(e, x, y);

@@ -27,25 +27,10 @@ static lk_term with_rank(lk_evaluation *e, lk_term array, int rank)
     return lk_with_shape(e, array, shape);
 }
 
-/* Whether the data has more digits than the job's type, and meets nothing that has been rounded to
- * it. An offset can then be subtracted from a time, and the difference rounded. */
-static bool has_more_digits(const lk_term *operands, int count)
-{
-    bool is_wide = false;
-    LK_EACH (x, operands, count) {
-        if (x->type != LK_TERM_ARRAY || x->kind == LK_KIND_BOOL)
-            continue;
-        if (x->kind == LK_KIND_REAL && x->node->dtype != LK_F64)
-            return false;
-        is_wide |= x->per_example && lk_dtypes[x->node->dtype].size == sizeof(double);
-    }
-    return is_wide;
-}
-
 lk_term lk_broadcast(lk_evaluation *e, const lk_term *operands, int count, lk_number_kind at_least,
                      lk_value *nodes)
 {
-    lk_term x[LK_MAX_ARGUMENTS], like = {.type = LK_TERM_NUMBER, .kind = at_least};
+    lk_term x[LK_MAX_ARGUMENTS] = {0}, like = {.type = LK_TERM_NUMBER, .kind = at_least};
     int rank = 0;
     for (int i = 0; i < count; i++) {
         x[i] = operands[i].type == LK_TERM_NUMBER ? operands[i] : lk_as_array(e, operands[i]);
@@ -57,8 +42,8 @@ lk_term lk_broadcast(lk_evaluation *e, const lk_term *operands, int count, lk_nu
         rank = (int)lk_imax(rank, lk_rank_of(x[i]));
     }
     check_broadcast(e, x, count, rank);
-    lk_number_kind computed_as = like.kind;
-    if (like.kind == LK_KIND_REAL && (like.type == LK_TERM_NUMBER || has_more_digits(x, count)))
+    lk_number_kind computed_as = lk_computed_as(like.kind, x, count);
+    if (like.type == LK_TERM_NUMBER && like.kind == LK_KIND_REAL)
         computed_as = LK_KIND_POWER; /* for its f64 */
     if (like.type == LK_TERM_ARRAY && like.kind == LK_KIND_BOOL)
         computed_as = LK_KIND_REAL; /* which most comparisons give them in */

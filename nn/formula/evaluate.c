@@ -13,7 +13,7 @@ typedef struct interpreter {
 
 lk_term lk_differentiable(lk_evaluation *e, lk_term x)
 {
-    x = lk_for_each_example(e, lk_promoted(e, x, LK_KIND_REAL));
+    x = lk_for_each_example(e, lk_rounded(e, x, LK_KIND_REAL));
     x.source = x.node = lk_alias(e->g, x.node);
     return x;
 }

@@ -80,9 +80,7 @@ static void append_axes(lk_evaluation *e, lk_shape *example, lk_value x, int fir
 lk_term lk_take(lk_evaluation *e, lk_term array, lk_term index, int axis)
 {
     lk_graph *g = e->g;
-    bool keeps_digits = array.kind == LK_KIND_REAL && array.node->dtype == LK_F64;
-    lk_term y =
-        keeps_digits ? lk_array_like(array, array.node) : lk_promoted(e, array, LK_KIND_BOOL);
+    lk_term y = lk_promoted(e, array, LK_KIND_BOOL);
     lk_value x = y.node;
     lk_shape example = {0};
     append_axes(e, &example, x, 1, axis);

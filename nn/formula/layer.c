@@ -148,8 +148,8 @@ static lk_value build(lk_call *c, lk_value x)
     lk_evaluation e = {c->g, c, lk_dim(x, 0), .first_axis_touched = LK_MAX_RANK};
     int first = c->g->count;
     lk_term y = lk_formula_evaluate(&e, &self->formula, read_variables(&e, self));
-    y = lk_promoted(&e, y,
-                    y.kind == LK_KIND_BOOL || y.kind == LK_KIND_POWER ? LK_KIND_REAL : y.kind);
+    y = lk_rounded(&e, y,
+                   y.kind == LK_KIND_BOOL || y.kind == LK_KIND_POWER ? LK_KIND_REAL : y.kind);
     y = lk_for_each_example(&e, lk_rank_of(y) ? y : lk_with_shape(&e, y, LK_SHAPE(1)));
     choose_mask(c, self, y.node);
     if (c->forward->draft && !lk_has_failed(&e))

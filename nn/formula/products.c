@@ -206,7 +206,7 @@ static lk_term contract(contraction *c, const lk_term *arrays, const label_list 
     LK_EACH (label, c->output.labels, c->output.count)
         c->kept |= LABEL(*label);
     for (int i = 0; i < count && !lk_has_failed(c->e); i++)
-        add_factor(c, lk_promoted(c->e, arrays[i], y.kind), &axes[i]);
+        add_factor(c, lk_rounded(c->e, arrays[i], y.kind), &axes[i]);
     while (c->count > 1 && !lk_has_failed(c->e))
         contract_a_pair(c);
     if (lk_has_failed(c->e))

@@ -191,7 +191,8 @@ static lk_term padded(lk_evaluation *e, lk_term x, int axis, lk_term pair, pad_m
             padded_from(g, mode, positions(g, -before, before + length + after), length);
         return lk_take(e, x, lk_array(LK_KIND_INTEGER, false, from), axis);
     }
-    lk_value filler = lk_node_as(e, value, x.kind), parts[] = {NULL, x.node, NULL};
+    lk_value filler = lk_node_as(e, value, lk_computed_as(x.kind, &x, 1)),
+             parts[] = {NULL, x.node, NULL};
     for (int side = 0; side < 3; side += 2) {
         lk_shape shape = x.node->shape;
         shape.dims[axis] = side ? after : before;

@@ -63,6 +63,24 @@ lk_value lk_node_as(lk_evaluation *e, lk_term x, lk_number_kind kind)
     return lk_constant(e->g, dtype, lk_as_number(e, x, "x"));
 }
 
+static bool has_more_digits(const lk_term *operands, int count)
+{
+    bool is_wide = false;
+    LK_EACH (x, operands, count) {
+        if (x->type != LK_TERM_ARRAY || x->kind == LK_KIND_BOOL || !x->per_example)
+            continue;
+        if (x->kind == LK_KIND_REAL && x->node->dtype != LK_F64)
+            return false;
+        is_wide |= lk_dtypes[x->node->dtype].size == sizeof(double);
+    }
+    return is_wide;
+}
+
+lk_number_kind lk_computed_as(lk_number_kind kind, const lk_term *operands, int count)
+{
+    return kind == LK_KIND_REAL && has_more_digits(operands, count) ? LK_KIND_POWER : kind;
+}
+
 /* Whether f64 holds all the items. */
 static bool are_plain_numbers(lk_term list)
 {
@@ -84,7 +102,7 @@ static lk_term table_of(lk_evaluation *e, lk_term list)
         values[i] = lk_as_number(e, list.items[i], "x");
     }
     e->touches_axes = true;
-    lk_value table = lk_table(e->g, type_for(e, kind), values, list.count);
+    lk_value table = lk_table(e->g, kind > LK_KIND_INTEGER ? LK_F64 : LK_I64, values, list.count);
     return lk_array(kind, false, lk_reshape(e->g, table, LK_SHAPE(1, list.count)));
 }
 
@@ -149,8 +167,9 @@ lk_term lk_joined(lk_evaluation *e, const lk_term *arrays, int count, int axis)
                                 lk_example_text(arrays->node).text, lk_example_text(x->node).text,
                                 axis - 1);
     }
+    lk_number_kind computed_as = lk_computed_as(whole.kind, arrays, count);
     for (int i = 0; i < count; i++) {
-        lk_term part = lk_promoted(e, arrays[i], whole.kind);
+        lk_term part = lk_array_like(arrays[i], lk_node_as(e, arrays[i], computed_as));
         parts[i] = (whole.per_example ? lk_for_each_example(e, part) : part).node;
     }
     whole.node = lk_concat(e->g, parts, count, axis);
@@ -158,6 +177,13 @@ lk_term lk_joined(lk_evaluation *e, const lk_term *arrays, int count, int axis)
 }
 
 lk_term lk_promoted(lk_evaluation *e, lk_term x, lk_number_kind at_least)
+{
+    x = lk_as_array(e, x);
+    lk_number_kind kind = (lk_number_kind)lk_imax(x.kind, at_least);
+    return lk_array(kind, x.per_example, lk_node_as(e, x, lk_computed_as(kind, &x, 1)));
+}
+
+lk_term lk_rounded(lk_evaluation *e, lk_term x, lk_number_kind at_least)
 {
     x = lk_as_array(e, x);
     x.kind = (lk_number_kind)lk_imax(x.kind, at_least);

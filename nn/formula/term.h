@@ -116,8 +116,15 @@ lk_term lk_joined(lk_evaluation *e, const lk_term *arrays, int count, int axis);
 /* A number or an array in the type that computes with `kind`. */
 lk_value lk_node_as(lk_evaluation *e, lk_term x, lk_number_kind kind);
 
+/* The kind whose type computes a result of `kind`. Data with more digits than the job's type stays
+ * in f64 until it meets rounded data, so that an offset can be subtracted from a time. */
+lk_number_kind lk_computed_as(lk_number_kind kind, const lk_term *operands, int count);
+
 /* As an array of no less than this kind, in the type that computes with it. */
 lk_term lk_promoted(lk_evaluation *e, lk_term x, lk_number_kind at_least);
+
+/* The same, but a real array has the job's type. */
+lk_term lk_rounded(lk_evaluation *e, lk_term x, lk_number_kind at_least);
 
 /* The array, repeated for each example if it is the same for all. */
 lk_term lk_for_each_example(lk_evaluation *e, lk_term array);

@@ -184,10 +184,15 @@ def test_values_are_numpys(dtype):
 
 def test_wide_fields_are_rounded_after_their_offset_is_gone():
     formulas = ["time - 1700000000", "time[::-1] - time", "whole - 1.7e9", "time / 64 % 1 * 64"]
+    formulas += ["time - mean(time)", "whole - mean(whole)", "time - [1.7e9, 1700000001.0]"]
+    formulas += ["concatenate([time[1:], time[:1]]) - min(time)", "roll(time, 1) - time"]
+    formulas += ["pad(time, 1, constant_values=1700000002.0)[:2] - 1.7e9", "[std(time), var(time)]"]
     time = np.tile([1700000001.0, 1700000031.0], (COUNT, 1))
     fields = {"time": time, "whole": time.astype("i8")}
     got, words = predictions(formulas, "f32", **fields)
-    assert [got[f"f{k}"][0].tolist() for k in range(4)] == [[1, 31], [30, -30], [1, 31], [1, 31]]
+    want = [[1, 31], [30, -30], [1, 31], [1, 31], [-15, 15], [-15, 15], [1, 30], [30, 0]]
+    want += [[30, -30], [2, 1], [15, 225]]
+    assert [got[f"f{k}"][0].tolist() for k in range(len(formulas))] == want
     lockstep("export", "run/latest.h5", "--output", "model.onnx", *words)
     assert_agrees("model.onnx", DATA | fields, got)
 
