@@ -49,7 +49,8 @@ static void print_warning(void *context, const char *text)
 {
     progress_bar *bar = context;
     clear_bar(bar);
-    bar->resources->listener.notice(bar->resources->listener.context, text);
+    const lk_listener *listener = &bar->resources->listener;
+    (bar->quiet ? listener->notice : listener->inform)(listener->context, text);
 }
 
 static lk_status import_on_root(const session *s)

@@ -106,7 +106,8 @@ static lk_status train(session *s)
                                           args->flags[SET].count, &options, &s->trainer);
     if (status == LK_OK)
         status = lk_trainer_run(s->trainer, &options);
-    if (status == LK_OK && s->term.last_scores.count > 0)
+    bool is_finished = !options.stop || s->term.last_scores.count > 0;
+    if (status == LK_OK && is_finished && s->is_root)
         terminal_conclude(&s->term, s->trainer, options.folder);
     return status;
 }

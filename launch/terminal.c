@@ -3,8 +3,10 @@
 #include "launch/scores.h"
 #include "launch/table.h"
 #include "lockstep/report.h"
+#include "lockstep/summary.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 #include <time.h>
@@ -45,15 +47,35 @@ void terminal_error(terminal *term, const char *message)
     say(term, prefix, message);
 }
 
-static void warn(void *context, const char *text)
+void terminal_warn(terminal *term, const char *text)
 {
-    say(context, "lockstep: ", text);
+    say(term, takes_styles(stderr) ? "lockstep: \033[1;33mwarning:\033[0m " : "lockstep: warning: ",
+        text);
 }
 
 void terminal_inform(terminal *term, const char *text)
 {
     if (!term->quiet)
-        warn(term, text);
+        say(term, "lockstep: ", text);
+}
+
+static void warn(void *context, const char *text)
+{
+    terminal_warn(context, text);
+}
+
+static void inform(void *context, const char *text)
+{
+    terminal_inform(context, text);
+}
+
+static double recent_loss(const terminal *term)
+{
+    int64_t count = term->loss_count < RECENT_STEPS ? term->loss_count : RECENT_STEPS;
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += term->losses[i];
+    return count ? sum / (double)count : NAN;
 }
 
 static void stepped(void *context, const lk_step_report *report)
@@ -61,26 +83,21 @@ static void stepped(void *context, const lk_step_report *report)
     terminal *term = context;
     double time = now();
     term->last_scores.count = 0; /* they were of an earlier model */
-    if (isfinite(report->loss)) {
-        term->loss_sum += report->loss;
-        term->losses++;
-    }
+    if (isfinite(report->loss))
+        term->losses[term->loss_count++ % RECENT_STEPS] = report->loss;
     /* In a log, lines come soon at first, and then once a minute. */
     double pause = term->interactive ? 0.1 : fmin(60, fmax(2, (time - term->started) / 4));
     if (term->quiet || (time - term->shown_at < pause && report->step < report->steps))
         return;
     clear_line(term);
     fprintf(stderr, "step %" PRId64 "/%" PRId64 "  epoch %" PRId64 "  loss %.4g  %.0f examples/s  ",
-            report->step, report->steps, report->epoch,
-            term->losses ? term->loss_sum / (double)term->losses : NAN,
+            report->step, report->steps, report->epoch, recent_loss(term),
             report->examples_per_second);
     fputs(duration_cell(report->seconds_left).text, stderr);
     term->line_is_open = term->interactive && report->step < report->steps;
     fputs(term->line_is_open ? " left" : " left\n", stderr);
     fflush(stderr);
     term->shown_at = time;
-    term->loss_sum = 0;
-    term->losses = 0;
 }
 
 static void validated(void *context, int64_t step, const lk_scores *scores)
@@ -108,17 +125,46 @@ void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *score
     print_scores(scores, lk_trainer_class_names(trainer));
 }
 
+static bool has_score(const lk_scores *scores, const lk_score *wanted)
+{
+    for (int i = 0; i < scores->count; i++) {
+        const lk_score *s = &scores->values[i];
+        if (strcmp(s->name, wanted->name) == 0 && (s->value == wanted->value || isnan(s->value)))
+            return true;
+    }
+    return false;
+}
+
+/* The log lacks them if it was removed, or if the score that ranks checkpoints has changed. */
+static void print_logged_scores(terminal *term, lk_trainer *trainer, const char *path,
+                                const lk_score *best)
+{
+    lk_summary *summary = NULL;
+    if (lk_summarize_checkpoint(path, NULL, &summary) == LK_OK &&
+        has_score(&summary->checkpoint->scores, best)) {
+        terminal_result(term, trainer, &summary->checkpoint->scores);
+    } else {
+        terminal_warn(
+            term, cell_of("the log lacks the scores of %s; `lockstep eval` gives them", path).text);
+    }
+    lk_summary_free(summary);
+}
+
 void terminal_conclude(terminal *term, lk_trainer *trainer, const char *directory)
 {
     lk_score best;
-    int64_t best_step = lk_trainer_best_step(trainer, &best);
-    cell praise = cell_of("%s/best.h5 is step %" PRId64 ", with the best %s, %.6g", directory,
-                          best_step, best.name, best.value);
-    if (best_step)
-        terminal_inform(term, praise.text);
-    terminal_inform(term,
-                    cell_of("validation of the last step, %" PRId64 ":", term->scored_step).text);
-    terminal_result(term, trainer, &term->last_scores);
+    char path[PATH_MAX];
+    int64_t step = lk_trainer_best_step(trainer, &best);
+    if (step == 0)
+        return;
+    snprintf(path, sizeof path, "%s/best.h5", directory);
+    terminal_inform(term, cell_of("%s is step %" PRId64 ", with the best %s, %.6g", path, step,
+                                  best.name, best.value)
+                              .text);
+    if (term->last_scores.count > 0 && term->scored_step == step)
+        terminal_result(term, trainer, &term->last_scores);
+    else
+        print_logged_scores(term, trainer, path, &best);
 }
 
 lk_listener terminal_open(terminal *term, bool quiet)
@@ -128,5 +174,5 @@ lk_listener terminal_open(terminal *term, bool quiet)
     *term = (terminal){
         .quiet = quiet, .interactive = isatty(STDERR_FILENO), .started = now(), .shown_at = now()};
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    return (lk_listener){warn, stepped, validated, term, quiet};
+    return (lk_listener){warn, stepped, validated, term, inform};
 }

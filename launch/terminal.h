@@ -4,23 +4,26 @@
 
 #include "lockstep/trainer.h"
 
+enum { RECENT_STEPS = 50 }; /* whose mean loss the progress line shows */
+
 typedef struct terminal {
     bool quiet;
     bool interactive; /* the progress line is redrawn; a log file gets a new one now and then */
     bool line_is_open;
     double started, shown_at;
-    double loss_sum; /* since the line was last shown */
-    int64_t losses;
+    double losses[RECENT_STEPS]; /* a ring buffer */
+    int64_t loss_count;
     lk_scores last_scores;
     int64_t scored_step;
 } terminal;
 
 lk_listener terminal_open(terminal *term, bool quiet);
 void terminal_inform(terminal *term, const char *text); /* unless it is quiet */
+void terminal_warn(terminal *term, const char *text);
 void terminal_error(terminal *term, const char *message);
 void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores);
 
-/* A run's last scores, and which of its checkpoints is the best. */
+/* Names a finished run's best checkpoint, and prints its scores. */
 void terminal_conclude(terminal *term, lk_trainer *trainer, const char *directory);
 
 #endif

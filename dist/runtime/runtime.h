@@ -51,8 +51,9 @@ lk_status lk_runtime_ignore_interrupt(const lk_runtime *rt, lk_status status);
     lk_report_line((runtime)->is_root ? (runtime)->listener.notice : NULL, \
                    (runtime)->listener.context, __VA_ARGS__)
 
-/* Tells it of progress, unless it is quiet. */
-#define lk_inform(runtime, ...) \
-    ((runtime)->listener.quiet ? (void)0 : lk_warn(runtime, __VA_ARGS__))
+/* Tells it of progress. */
+#define lk_inform(runtime, ...)                                            \
+    lk_report_line((runtime)->is_root ? (runtime)->listener.inform : NULL, \
+                   (runtime)->listener.context, __VA_ARGS__)
 
 #endif

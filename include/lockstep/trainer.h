@@ -77,11 +77,11 @@ typedef struct lk_step_report {
 /* Callbacks for messages and progress. They are called on rank 0 for as long as the trainer lasts.
  * Any of them may be NULL. */
 typedef struct lk_listener {
-    void (*notice)(void *context, const char *text);
+    void (*notice)(void *context, const char *text); /* a warning */
     void (*stepped)(void *context, const lk_step_report *report);
     void (*validated)(void *context, int64_t step, const lk_scores *scores);
     void *context;
-    bool quiet; /* `notice` gets only warnings */
+    void (*inform)(void *context, const char *text); /* any other message */
 } lk_listener;
 
 /* The device, threads and callbacks of a trainer. Pass NULL for all defaults. */

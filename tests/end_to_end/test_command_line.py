@@ -2,11 +2,23 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import DEVICE, examples, failure, lockstep, logged, parameters, sets, train, write_job
+from harness import (
+    BINARY,
+    DEVICE,
+    examples,
+    failure,
+    lockstep,
+    logged,
+    parameters,
+    sets,
+    train,
+    write_job,
+)
 
 COMMANDS = {
     "train": ["--out", "--init", "--init-partial", "--resume", "--set", "--stop-at-step"],
@@ -105,16 +117,59 @@ def test_set_reaches_into_a_bare_word():
     assert set(logged("run", "lr")) == {0.5}
 
 
-def test_a_run_ends_by_naming_its_best_checkpoint():
+def write_job_that_gets_worse():
     data = examples(29)
-    write_job(data, data | {"y": (data["y"] + 1) % 3})  # it only gets worse at these
-    said = train("run").stderr
+    metrics = ["accuracy", "confusion", "roc_auc"]
+    write_job(data, data | {"y": (data["y"] + 1) % 3}, metrics=metrics)
+
+
+@pytest.mark.parametrize("earlier", [[], ["--stop-at-step", 9], ["--quiet"]])
+def test_a_run_ends_with_the_scores_of_its_best_checkpoint(earlier):
+    write_job_that_gets_worse()
+    if earlier:
+        train("run", *earlier)
+    done = train("run", ranks=2 if len(earlier) == 2 else None)
     loss, step = min(zip(*(logged("run", k, "validation") for k in ("loss", "step")), strict=True))
-    assert step < 12
-    assert said.splitlines()[-2:] == [
-        f"lockstep: run/best.h5 is step {step}, with the best loss, {loss:.6g}",
-        "lockstep: validation of the last step, 12:",
+    assert step < 9
+    last = done.stderr.splitlines()[-1]
+    assert last == f"lockstep: run/best.h5 is step {step}, with the best loss, {loss:.6g}"
+    assert done.stdout == lockstep("eval", "run/best.h5").stdout
+
+
+def test_no_other_scores_stand_in_for_those_that_the_log_lacks():
+    write_job_that_gets_worse()
+    train("run", "--stop-at-step", 9)
+    Path("run/metrics.jsonl").unlink()
+    done = train("run")
+    assert done.stdout == ""
+    assert "warning: the log lacks the scores of run/best.h5" in done.stderr
+
+
+def test_the_progress_line_has_the_loss_of_the_last_fifty_steps():
+    said = train("run", *sets("train.steps=120")).stderr
+    mean = sum(logged("run", "loss")[-50:]) / 50
+    assert f"step 120/120  epoch 30  loss {mean:.4g} " in said
+
+
+@pytest.mark.parametrize("label", ["warning:", "\x1b[1;33mwarning:\x1b[0m"])
+def test_only_warnings_are_labelled_and_a_terminal_shows_that_in_colour(label):
+    words = [
+        "train",
+        "job.yaml",
+        *sets("data.train.z=train.h5:/x", "data.validation.z=train.h5:/x"),
     ]
+    if label.isprintable():
+        said = lockstep(*words).stderr
+    else:
+        screen, terminal = os.openpty()
+        env = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
+        subprocess.run([BINARY, *words], stderr=terminal, env=env, check=True, timeout=120)
+        said = os.read(screen, 1 << 16).decode()
+        os.close(screen)
+        os.close(terminal)
+    (warning,) = (line for line in said.splitlines() if "'z'" in line)
+    assert warning.startswith(f"lockstep: {label} ")
+    assert re.search(r"^lockstep: training \d+ parameters", said, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
