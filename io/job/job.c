@@ -51,8 +51,37 @@ static lk_status find_plateau_score(lk_job *job)
     return lk_job_find_score(job, job->settings.plateau, &(int){0});
 }
 
+/* One more than the highest number in a list of names, or in a map from names to numbers. */
+static int64_t end_of_classes(const lk_tree *classes)
+{
+    int64_t end = classes->kind == LK_TREE_LIST ? classes->count : 0;
+    LK_EACH_CHILD (number, classes->kind == LK_TREE_MAP ? classes : NULL)
+        end = lk_imax(end, lk_imin(lk_as_integer(number), INT32_MAX) + 1);
+    return end;
+}
+
+/* From the job's `classes`, which a checkpoint keeps. */
+static void count_classes(const lk_tree *spec, lk_field *field)
+{
+    const lk_tree *classes = lk_tree_get(spec, "classes");
+    if (!classes)
+        return;
+    int64_t end = end_of_classes(classes);
+    if (lk_classes_are_by_column(classes)) {
+        int64_t columns = field->shape.rank ? field->shape.dims[field->shape.rank - 1] : 1;
+        end = 0;
+        LK_EACH_CHILD (column, classes->count == columns ? classes : NULL)
+            end = lk_imax(end, end_of_classes(column));
+        field->has_class_columns = classes->count > 1;
+    }
+    double shifted = (double)end - lk_get_real(spec, "subtract");
+    field->classes = end > 0 && shifted >= 1 && shifted <= INT32_MAX ? (int64_t)shifted : 0;
+}
+
 lk_status lk_job_make_model(lk_job *job)
 {
+    LK_EACH (field, job->fields, job->field_count)
+        count_classes(lk_tree_get(lk_job_split(job, "train"), field->name), field);
     LK_TRY(lk_model_create(job->tree, job->fields, job->field_count, &job->model));
     LK_TRY(lk_job_find_score(job, job->settings.best, &(int){0}));
     LK_TRY(lk_job_find_score(job, job->settings.stopping, &(int){0}));

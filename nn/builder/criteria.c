@@ -1,6 +1,7 @@
 #include "nn/builder/criteria.h"
 
 #include "nn/builder/extension.h"
+#include "nn/builder/standardized_loss.h"
 #include "nn/metrics/metric.h"
 #include "nn/metrics/units.h"
 #include "nn/model/names.h"
@@ -48,6 +49,7 @@ static lk_status read_loss(lk_model *model, lk_tree *options, lk_criterion *loss
 {
     LK_TRY(read_kind(model, options, &lk_losses, loss));
     LK_TRY(find_operands(model, loss));
+    LK_TRY(lk_standardize_operands(model, loss));
     if (loss->ignores_nan && loss->target < 0 && model->lint)
         return lk_tree_fail(
             options, "%s: 'ignore_nan' has no effect without a field or a layer as its 'target'",

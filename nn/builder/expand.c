@@ -1,6 +1,7 @@
 #include "nn/builder/expand.h"
 
 #include "nn/builder/extension.h"
+#include "nn/builder/standardized_loss.h"
 #include "nn/formula/arguments.h"
 #include "nn/formula/layer.h"
 #include "nn/layers/families.h"
@@ -54,10 +55,11 @@ typedef struct scope {
     const lk_tree *block, *use;
     const struct scope *outer;
     int depth;
-    int64_t *values; /* that all scopes have copied */
+    int64_t *values;    /* that all scopes have copied */
+    const lk_tree *job; /* NULL in a block */
 } scope;
 
-static lk_status add_layer(lk_model *model, lk_layer layer, lk_output_id *output)
+lk_status lk_model_add_layer(lk_model *model, lk_layer layer, lk_output_id *output)
 {
     int least = layer.type->inputs ? layer.type->inputs : 1;
     int most = least + layer.type->optional_inputs;
@@ -248,7 +250,8 @@ static lk_status expand_block(const scope *s, const lk_layer *use, const lk_tree
                    use->options,
                    s,
                    s->depth + 1,
-                   s->values};
+                   s->values,
+                   NULL};
     if (!inner.prefix)
         return LK_NO_MEMORY;
     const lk_tree *inputs = lk_tree_get(block, "inputs");
@@ -300,15 +303,17 @@ static lk_status expand_rollout(const scope *s, const lk_layer *rollout, const c
                             &use.inputs[i]) != LK_OK)
             return lk_tree_fail(per_step, "layer '%s': %s", use.name, lk_error_message());
     for (int i = 0; i < count; i = i ? i + 1 : fixed)
-        LK_TRY(add_layer(model,
-                         (lk_layer){use.name, i ? &lk_rollout_entry : &lk_rollout_state,
-                                    rollout->options, .inputs = &use.inputs[i], .input_count = 1},
-                         &use.inputs[i]));
+        LK_TRY(lk_model_add_layer(model,
+                                  (lk_layer){use.name, i ? &lk_rollout_entry : &lk_rollout_state,
+                                             rollout->options, .inputs = &use.inputs[i],
+                                             .input_count = 1},
+                                  &use.inputs[i]));
     LK_TRY(expand_block(s, &use, block, shared_block, output));
-    return add_layer(model,
-                     (lk_layer){use.name, rollout->type, rollout->options,
-                                .inputs = (lk_output_id[]){*output, *use.inputs}, .input_count = 2},
-                     output);
+    return lk_model_add_layer(model,
+                              (lk_layer){use.name, rollout->type, rollout->options,
+                                         .inputs = (lk_output_id[]){*output, *use.inputs},
+                                         .input_count = 2},
+                              output);
 }
 
 static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, const lk_tree *block,
@@ -334,19 +339,19 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
     else if (rolls_out)
         LK_TRY(expand_rollout(s, &layer, shared_block, output));
     else
-        LK_TRY(add_layer(s->model, layer, output));
+        LK_TRY(lk_model_add_layer(s->model, layer, output));
     lk_tree *activation = lk_tree_get(layer.options, "activation");
     if (activation) {
         const void *type = NULL;
         lk_output_id input = *output;
         LK_TRY(lk_options_choose(&s->model->region, activation, &activations, &type));
-        LK_TRY(add_layer(s->model,
-                         (lk_layer){.name = layer.name,
-                                    .type = type,
-                                    .options = activation,
-                                    .inputs = &input,
-                                    .input_count = 1},
-                         output));
+        LK_TRY(lk_model_add_layer(s->model,
+                                  (lk_layer){.name = layer.name,
+                                             .type = type,
+                                             .options = activation,
+                                             .inputs = &input,
+                                             .input_count = 1},
+                                  output));
     }
     return lk_name_add(s->model, (lk_name){layer.name, *output, .layer = index}, layer.options);
 }
@@ -437,8 +442,11 @@ static lk_status expand_list(const scope *s, const lk_tree *list, lk_output_id *
     if (list->count == 0)
         return lk_tree_fail(list, "'layers' is empty");
     int position = 0;
-    LK_EACH_CHILD (entry, list)
+    LK_EACH_CHILD (entry, list) {
         LK_TRY(expand_entry(s, entry, position++, last));
+        if (s->job)
+            LK_TRY(lk_add_target_scaling(s->model, s->job, !entry->next, last));
+    }
     return LK_OK;
 }
 
@@ -447,7 +455,8 @@ lk_status lk_model_expand(lk_model *model, const lk_tree *job)
     scope top = {.model = model,
                  .blocks = lk_tree_get(job, "blocks"),
                  .prefix = "",
-                 .values = &(int64_t){0}};
+                 .values = &(int64_t){0},
+                 .job = job};
     LK_EACH_CHILD (block, top.blocks) {
         lk_text owner;
         snprintf(owner.text, sizeof owner.text, "block '%s'", block->key);

@@ -37,9 +37,32 @@ static lk_value table(lk_call *c, int64_t rows, int64_t width, double deviation)
     return lk_layer_parameter(c, "weight", LK_WEIGHT, LK_SHAPE(rows, width), init);
 }
 
+/* The option `key`, or else the number of classes of the field that the indices come from. */
+static int64_t count_classes(lk_call *c, const char *key, bool shares_rows)
+{
+    if (lk_tree_get(c->options, key))
+        return lk_get_integer(c->options, key);
+    const lk_model *model = c->forward->model;
+    lk_output_id id = *c->layer->inputs;
+    while (lk_model_layer(model, id) && lk_layer_only_moves(lk_model_layer(model, id)))
+        id = *lk_model_layer(model, id)->inputs;
+    lk_field field = id < model->field_count ? model->fields[id] : (lk_field){0};
+    if (!field.classes)
+        lk_graph_fail(c->g,
+                      "it needs '%s', since its input '%s' is not a field of named classes. "
+                      "`lockstep import csv --label` makes numbers into classes",
+                      key, lk_model_output_name(model, id));
+    else if (shares_rows && field.has_class_columns)
+        lk_graph_fail(c->g,
+                      "the columns of field '%s' have different classes, which would share its "
+                      "rows; give each column a field and an embedding of its own",
+                      field.name);
+    return lk_imax(field.classes, 1);
+}
+
 static lk_value embedding(lk_call *c, lk_value x)
 {
-    int64_t vocabulary = lk_get_integer(c->options, "vocabulary");
+    int64_t vocabulary = count_classes(c, "vocabulary", true);
     lk_value weight = table(c, vocabulary, lk_get_integer(c->options, "units"), 1);
     return lk_gather(c->g, weight, indices(c, x, vocabulary));
 }
@@ -47,7 +70,7 @@ static lk_value embedding(lk_call *c, lk_value x)
 static lk_value one_hot(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
-    int64_t classes = lk_get_integer(c->options, "classes");
+    int64_t classes = count_classes(c, "classes", false);
     x = indices(c, x, classes);
     lk_shape column = x->shape;
     column.dims[column.rank++] = 1;
@@ -70,13 +93,15 @@ static lk_value position_embedding(lk_call *c, lk_value x)
 }
 
 static const lk_option embedding_options[] = {
-    {"vocabulary", LK_INTEGER, .required = true, .min = 1, .help = "indices are below this"},
+    {"vocabulary", LK_INTEGER, .min = 1,
+     .help = "indices are below this; by default its field's number of classes"},
     {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its output"},
     {0},
 };
 
 static const lk_option one_hot_options[] = {
-    {"classes", LK_INTEGER, .required = true, .min = 1, .help = "the width of its output"},
+    {"classes", LK_INTEGER, .min = 1,
+     .help = "the width of its output; by default its field's number of classes"},
     {0},
 };
 

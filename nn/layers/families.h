@@ -13,6 +13,9 @@ extern const lk_layer_type lk_activation_layers[], lk_linear_layers[], lk_window
     lk_embedding_layers[], lk_sequence_layers[], lk_recurrent_layers[], lk_attention_layers[],
     lk_spectral_layers[], lk_rollout_layers[];
 
+/* The layers that a loss with `standardize` adds. */
+extern const lk_layer_type lk_standardize_target, lk_unstandardize_prediction;
+
 typedef struct lk_layer_family {
     const char *title;
     const lk_layer_type *types;

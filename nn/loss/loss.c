@@ -237,11 +237,16 @@ static lk_ratio from_scores(lk_comparison *c, const lk_loss_type *type)
 #define OUTPUT_WEIGHTS "output_weights", LK_REALS, .help = "a factor for each output"
 #define IGNORE_NAN \
     "ignore_nan", LK_FLAG, .fallback = "false", .help = "outputs whose target is NaN do not count"
+#define STANDARDIZE          \
+    "standardize", LK_FLAG,  \
+        .fallback = "false", \
+        .help = "it trains on the standardized target; all else has the target's units"
 #define IGNORE_INDEX                                                  \
     "ignore_index", LK_INTEGER, .fallback = "-100", .min = -INFINITY, \
                                 .help = "a class that does not count"
 
 static const lk_option output_options[] = {{OUTPUT_WEIGHTS}, {IGNORE_NAN}, {0}};
+static const lk_option quantity_options[] = {{OUTPUT_WEIGHTS}, {IGNORE_NAN}, {STANDARDIZE}, {0}};
 static const lk_option mean_options[] = {{OUTPUT_WEIGHTS}, {0}};
 static const lk_option relative_options[] = {{IGNORE_NAN}, {0}};
 static const lk_option dice_options[] = {{IGNORE_INDEX}, {0}};
@@ -251,6 +256,7 @@ static const lk_option huber_options[] = {
      .help = "where the square gives way to a line"},
     {OUTPUT_WEIGHTS},
     {IGNORE_NAN},
+    {STANDARDIZE},
     {0},
 };
 
@@ -271,8 +277,8 @@ static const lk_option cross_entropy_options[] = {
 };
 
 const lk_loss_type lk_loss_types[] = {
-    {{"mse", output_options}, mse, .target = LK_QUANTITIES, .math = "(y - t)^2"},
-    {{"mae", output_options}, mae, .target = LK_QUANTITIES, .math = "abs(y - t)"},
+    {{"mse", quantity_options}, mse, .target = LK_QUANTITIES, .math = "(y - t)^2"},
+    {{"mae", quantity_options}, mae, .target = LK_QUANTITIES, .math = "abs(y - t)"},
     {{"huber", huber_options},
      huber,
      .target = LK_QUANTITIES,
@@ -295,12 +301,12 @@ const lk_loss_type lk_loss_types[] = {
      .target = LK_NO_TARGET,
      .math = "y",
      .shapes = "y [...], and no target"},
-    {{"l1", output_options},
+    {{"l1", quantity_options},
      mae,
      .per_row = true,
      .target = LK_QUANTITIES,
      .math = "sum(abs(y - t))"},
-    {{"l2", output_options},
+    {{"l2", quantity_options},
      mse,
      .per_row = true,
      .target = LK_QUANTITIES,

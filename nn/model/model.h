@@ -11,6 +11,9 @@ typedef struct lk_field {
     lk_shape shape;  /* of one example */
     bool is_wide;    /* its training data has a type that f32 cannot hold */
     bool is_integer; /* its training data is */
+
+    int64_t classes;        /* its numbers are classes below this; 0 if not all of them are */
+    bool has_class_columns; /* several of its columns have classes of their own */
 } lk_field;
 
 /* Every field and every layer has one output. Fields are numbered first, then layers. */
