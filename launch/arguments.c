@@ -18,8 +18,7 @@ const command_row command_rows[COMMAND_COUNT] = {
     [EVAL] = {"eval", "CHECKPOINT", "Measure the loss and the metrics",
               "lockstep eval runs/job/best.h5 --json", 1, 1},
     [PREDICT] = {"predict", "CHECKPOINT --output FILE", "Write the model's outputs to HDF5 or CSV",
-                 "lockstep predict runs/job/best.h5 --data image=new.h5:/images --output out.h5", 1,
-                 1},
+                 "lockstep predict runs/job/best.h5 --data new.csv --output out.csv", 1, 1},
     [SUMMARY] = {"summary", "JOB|CHECKPOINT|DATA",
                  "Describe a model's layers and memory, or a file's datasets",
                  "lockstep summary job.yaml --ranks 8", 1, 1},
@@ -55,8 +54,8 @@ const flag_row flag_rows[FLAG_COUNT] = {
     [TRACE] = {"--trace", "FILE", IN(TRAIN), .help = "write a timeline of all ranks, for Perfetto"},
     [OUTPUT] = {"--output", "FILE", IN(PREDICT) | IN(EXPORT) | IN(REPORT),
                 .help = "the file to write", .required = true},
-    [DATA] = {"--data", "FIELD=SOURCE", IN(EVAL) | IN(PREDICT),
-              .help = "read this, not the job's validation set; once for each field"},
+    [DATA] = {"--data", "[FIELD=]SOURCE", IN(EVAL) | IN(PREDICT),
+              .help = "read this CSV file or dataset, not the validation set; repeatable"},
     [LAYER] = {"--layer", "NAME", IN(PREDICT) | IN(EXPORT),
                .help = "write this layer's output as well; repeatable"},
     [JSON] = {"--json", NULL, IN(EVAL) | IN(SUMMARY), .help = "print one JSON object"},
@@ -67,8 +66,12 @@ const flag_row flag_rows[FLAG_COUNT] = {
                      .help = "write each example's loss to HDF5 or CSV"},
     [TO] = {"--to", "FILE:/PATH", IN(IMPORT), .help = "the dataset or group to create",
             .required = true},
+    [REPLACE] = {"--replace", NULL, IN(IMPORT), .help = "redo an import that the file has already"},
     [COLUMN] = {"--column", "NAME", IN(IMPORT),
                 .help = "csv: take only the columns that are named so; repeatable"},
+    [SKIP] = {"--skip", "NAME", IN(IMPORT), .help = "csv: leave out this column; repeatable"},
+    [ID] = {"--id", "NAME", IN(IMPORT),
+            .help = "csv: keep this column as text, for predict to copy"},
     [LABEL] = {"--label", "NAME", IN(IMPORT), .help = "csv: this column holds classes; repeatable"},
     [HEADER] = {"--header", "LINE|none", IN(IMPORT),
                 .help = "csv: where the names are (found out)"},
@@ -82,6 +85,8 @@ const flag_row flag_rows[FLAG_COUNT] = {
                       .help = "csv: leave out the rows that still lack a value"},
     [MISSING] = {"--missing", "TEXT", IN(IMPORT),
                  .help = "csv: this marks a missing cell too; repeatable"},
+    [NOT_MISSING] = {"--not-missing", "WORD", IN(IMPORT),
+                     .help = "csv: this word, such as NA, is a value; repeatable"},
     [TOTALS] = {"--totals", "skip|keep", IN(IMPORT),
                 .help = "csv: for rows that may be totals (found out)"},
     [SIZE] = {"--size", "HEIGHTxWIDTH", IN(IMPORT), .help = "images: resize them all"},
@@ -113,7 +118,7 @@ choices choices_in(const char *text)
     choices found = {.exhaustive = true};
     do {
         int length = (int)strcspn(text, "| ");
-        if (length == 0 || isupper((unsigned char)*text))
+        if (length == 0 || *text == '[' || isupper((unsigned char)*text))
             found.exhaustive = false;
         else
             snprintf(found.items[found.count++], sizeof *found.items, "%.*s", length, text);

@@ -29,7 +29,8 @@ static void catch_signals(const arguments *args)
     struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
     if (args->command == TRAIN)
         sigaction(SIGUSR1, &action, NULL);
-    else if (args->command == IMPORT || args->command == PREDICT || flag_value(args, PER_EXAMPLE))
+    else if (args->command == IMPORT || args->command == PREDICT || flag_value(args, PER_EXAMPLE) ||
+             flag_value(args, DATA))
         action.sa_flags |= SA_RESETHAND;
     else
         return;

@@ -5,6 +5,7 @@
 #include "dist/comm/affinity.h"
 #include "dist/comm/cancel.h"
 #include "io/dataset/decoded_cache.h"
+#include "io/fs/file.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -124,8 +125,7 @@ static lk_status copy_to_memory(cache_fill f)
 
 static const char *scratch_directory(const lk_settings *settings)
 {
-    const char *usual = getenv("TMPDIR"); /* and not /tmp, which is often memory */
-    return *settings->scratch ? settings->scratch : usual && *usual ? usual : "/var/tmp";
+    return *settings->scratch ? settings->scratch : lk_temporary_directory();
 }
 
 static void advise(const cache_fill *f, const char *directory, bool has_scratch)

@@ -8,13 +8,12 @@
 static lk_status prepare(lk_evaluator *e, lk_splits *splits, lk_data data, const char *path,
                          lk_pass_data *d, lk_pass *pass)
 {
-    lk_tree *split = NULL;
-    LK_TRY(lk_splits_choose(splits, data, &split));
-    LK_TRY(lk_pass_data_open(d, e->state, splits, split, splits->job->scored, true));
+    LK_TRY(lk_pass_data_open(d, e->state, splits, data, splits->job->scored, true));
     e->state = d->state;
     LK_TRY(lk_evaluator_open_pass(e, d->loader, pass));
     if (!path)
         return LK_OK;
+    LK_TRY(lk_data_flags_check_output(&d->flags, path, "--per-example"));
     LK_TRY(lk_pass_add_column(pass, (lk_column){"loss", .dtype = LK_F64}));
     return lk_pass_write_to(pass, splits->job, path, "--per-example");
 }

@@ -93,13 +93,14 @@ lk_status lk_pass_write_to(lk_pass *pass, const lk_job *job, const char *path, c
         return LK_NO_MEMORY;
     lk_results results = {l->data.examples, l->indices, items, .classes = pass->classes};
     LK_EACH (c, pass->columns, pass->column_count - 1) { /* the indices are the last */
-        lk_result result = {c->name, c->dtype, c->shape, c->host};
+        lk_result result = {c->name, c->dtype, c->shape, c->host, c->headings};
         if (c->name)
             items[results.count++] = result;
         else if (c->is_logits)
             results.logits = result;
     }
     results.source = find_indexed(&l->data);
+    results.split = &l->data;
     return lk_result_file_begin(path, &results, &pass->file);
 }
 

@@ -13,9 +13,10 @@
 typedef struct lk_column {
     const char *name; /* of its dataset, if it goes into the file */
     lk_dtype dtype;
-    lk_shape shape; /* of one example */
-    bool is_kept;   /* rank 0 keeps all of it */
-    bool is_logits; /* from which the file has each example's predicted class */
+    lk_shape shape;    /* of one example */
+    bool is_kept;      /* rank 0 keeps all of it */
+    bool is_logits;    /* from which the file has each example's predicted class */
+    lk_names headings; /* as in lk_result */
 
     int64_t bytes; /* of one example */
     void *device;  /* one micro-batch */

@@ -64,9 +64,11 @@ static lk_status fit_to_data(lk_pass_data *d, const bool *needed, bool is_scored
 }
 
 lk_status lk_pass_data_open(lk_pass_data *d, const lk_train_state *state, lk_splits *splits,
-                            lk_tree *split, const bool *needed, bool is_scored)
+                            lk_data data, const bool *needed, bool is_scored)
 {
+    lk_tree *split = NULL;
     *d = (lk_pass_data){.state = state};
+    LK_TRY(lk_data_flags_open(&d->flags, splits, data, needed, &split));
     LK_TRY(lk_splits_open_once(splits, split, needed, &d->loader));
     LK_TRY(fit_to_data(d, needed, is_scored));
     return lk_loader_prepare(d->loader);
@@ -81,6 +83,7 @@ lk_status lk_pass_data_start(lk_pass_data *d)
 void lk_pass_data_close(lk_pass_data *d)
 {
     lk_loader_close(d->loader);
+    lk_data_flags_close(&d->flags);
     if (!d->model)
         return;
     lk_device_release(d->resized.runtime->device, d->resized.buffers.accumulators);

@@ -4,19 +4,21 @@
 #define LK_DIST_EVAL_PASS_DATA_H
 
 #include "dist/data/splits.h"
+#include "dist/eval/data_flags.h"
 #include "dist/train/train_state.h"
 
 typedef struct lk_pass_data {
+    lk_data_flags flags;
     lk_loader *loader;
     const lk_train_state *state; /* the caller's, or else `resized` */
     lk_train_state resized;
     lk_model *model; /* of that, or NULL */
 } lk_pass_data;
 
-/* For the `needed` outputs, and for the losses and metrics if it `is_scored`. It must not move, and
- * must be closed even on failure. */
-lk_status lk_pass_data_open(lk_pass_data *data, const lk_train_state *state, lk_splits *splits,
-                            lk_tree *split, const bool *needed, bool is_scored);
+/* Collective, but a failure must still be agreed on. For the `needed` outputs, and for the losses
+ * and metrics if it `is_scored`. It must not move, and must be closed even on failure. */
+lk_status lk_pass_data_open(lk_pass_data *d, const lk_train_state *state, lk_splits *splits,
+                            lk_data data, const bool *needed, bool is_scored);
 
 /* Collective. Starts the loader. */
 lk_status lk_pass_data_start(lk_pass_data *data);

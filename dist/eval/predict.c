@@ -4,7 +4,9 @@
 #include "dist/eval/label_check.h"
 #include "dist/eval/output_pass.h"
 #include "dist/eval/pass_data.h"
+#include "io/dataset/labels.h"
 #include "nn/loss/loss.h"
+#include "nn/metrics/units.h"
 #include "nn/model/outputs.h"
 
 #include <string.h>
@@ -25,6 +27,9 @@ static lk_status add_logits(prediction *p, const lk_criterion *loss)
     lk_names names = lk_output_class_names(&p->region, p->splits->job, loss->target);
     if (names.count == lk_imax(classes, 2)) /* or the head is another's */
         p->columns.pass.classes = names;
+    else if (names.count && lk_loss_type_of(loss)->classes == LK_ONE_OF_MANY)
+        lk_warn(p->state->runtime, "the model has %lld logits for %d classes, so they go by number",
+                (long long)classes, names.count);
     /* Sequences, maps and several labels have no one predicted class. */
     if (lk_shape_size(&shape) != (lk_loss_type_of(loss)->classes == LK_ONE_OF_MANY ? classes : 1)) {
         p->columns.count--;
@@ -32,6 +37,27 @@ static lk_status add_logits(prediction *p, const lk_criterion *loss)
     }
     return lk_pass_add_column(&p->columns.pass,
                               (lk_column){NULL, p->state->model->dtype, shape, .is_logits = true});
+}
+
+/* After the classes, the target's columns or the target's field. One logit is that of class 1. */
+static lk_status name_output(prediction *p, lk_column *output)
+{
+    const lk_job *job = p->splits->job;
+    lk_output_id target = lk_model_predicted_field(job->model);
+    if (target < 0)
+        return LK_OK;
+    const lk_field *field = &job->fields[target];
+    const lk_tree *spec = lk_tree_get(lk_job_split(job, "train"), field->name);
+    int64_t size = lk_shape_size(&output->shape);
+    lk_names classes = p->columns.pass.classes, columns = {0};
+    LK_TRY(lk_labels_from_tree(&p->region, lk_tree_get(spec, "column_names"), &columns));
+    if (classes.count == lk_imax(size, 2) && job->model->output_classifier == job->model->losses)
+        output->headings = size == 1 ? (lk_names){classes.items + 1, 1} : classes;
+    else if (columns.count == size)
+        output->headings = columns;
+    else if (!job->model->losses->classifies)
+        output->headings = (lk_names){&field->name, 1};
+    return LK_OK;
 }
 
 static lk_status add_columns(prediction *p)
@@ -49,16 +75,18 @@ static lk_status add_columns(prediction *p)
     for (int i = 0; i < p->outputs.count; i++)
         LK_TRY(lk_pass_add_column(&p->columns.pass, (lk_column){p->outputs.names[i], model->dtype,
                                                                 .shape = p->columns.shapes[i]}));
-    return classifier ? add_logits(p, classifier) : LK_OK;
+    if (classifier)
+        LK_TRY(add_logits(p, classifier));
+    return name_output(p, p->columns.pass.columns);
 }
 
 static lk_status prepare(prediction *p, lk_data data, lk_names layers, const char *path)
 {
-    lk_tree *split = NULL;
-    LK_TRY(lk_splits_choose(p->splits, data, &split));
-    LK_TRY(lk_model_choose_outputs(p->state->model, layers.items, layers.count, &p->region,
-                                   &p->outputs));
-    LK_TRY(lk_pass_data_open(&p->data, p->state, p->splits, split, p->outputs.needed, false));
+    LK_TRY(lk_world_agree(p->state->runtime->world,
+                          lk_model_choose_outputs(p->state->model, layers.items, layers.count,
+                                                  &p->region, &p->outputs)));
+    LK_TRY(lk_pass_data_open(&p->data, p->state, p->splits, data, p->outputs.needed, false));
+    LK_TRY(lk_data_flags_check_output(&p->data.flags, path, "--output"));
     LK_TRY(add_columns(p));
     return lk_pass_write_to(&p->columns.pass, p->splits->job, path, "--output");
 }

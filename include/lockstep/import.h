@@ -23,9 +23,12 @@ typedef struct lk_import_options {
     const char *format; /* idx, npy, csv, text or images */
     lk_names sources;   /* are joined in this order */
     const char *to;     /* FILE:/path of the new dataset, or of the group for several */
+    bool replace;       /* datasets of those names may exist, and are replaced */
 
     /* For csv. What is not given is detected in each file. */
     lk_names columns;      /* only these, by name or by index */
+    lk_names skips;        /* not these */
+    const char *id;        /* a column to keep as text, for predictions to copy */
     lk_names labels;       /* columns that hold classes, whatever they look like */
     const char *encoding;  /* as iconv names it */
     const char *delimiter; /* one character, or "tab" */
@@ -34,6 +37,7 @@ typedef struct lk_import_options {
     lk_names fills;        /* [COLUMN=]VALUE for missing cells; "previous" is the one above */
     bool drop_missing;     /* leave out the rows that still have one */
     lk_names missing;      /* further strings that mark a missing cell */
+    lk_names not_missing;  /* words such as NA that do not */
     const char *totals;    /* "skip" or "keep", for rows that may be totals */
 
     /* For images. */

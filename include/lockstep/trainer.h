@@ -156,7 +156,7 @@ lk_status lk_trainer_run(lk_trainer *trainer, const lk_run_options *options);
  * NULL, receives the score that chose it. Not collective. */
 int64_t lk_trainer_best_step(const lk_trainer *trainer, lk_score *score);
 
-/* `FIELD=SOURCE` strings, as for `--data`. An empty list means the job's validation set. */
+/* `[FIELD=]SOURCE` strings, as for `--data`. An empty list means the job's validation set. */
 typedef struct lk_data {
     const char *const *fields;
     int count;

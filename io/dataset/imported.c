@@ -1,5 +1,6 @@
 #include "io/dataset/imported.h"
 
+#include "io/dataset/labels.h"
 #include "io/hdf5/attribute.h"
 
 #include <inttypes.h>
@@ -18,6 +19,11 @@ static lk_status read_integers(lk_region *region, hid_t dataset, const char *nam
 lk_status lk_imported_read(lk_data_table *t, lk_shard *s, hid_t dataset)
 {
     int64_t *depth = NULL, count = 0;
+    lk_names original = lk_attribute_strings(&t->region, dataset, LK_STANDS_FOR);
+    if (original.count == 1)
+        s->array.name = *original.items;
+    if (!t->import_options.count)
+        t->import_options = lk_attribute_strings(&t->region, dataset, LK_IMPORT_OPTIONS);
     if (s->axes[0] == 0)
         LK_TRY(read_integers(&t->region, dataset, LK_SKIPPED_ROWS, &s->gaps, &s->gap_count));
     for (int64_t i = 0; i < s->gap_count; i++)
@@ -42,6 +48,46 @@ lk_status lk_imported_list_depth(lk_region *region, const lk_data_table *t, lk_t
     value->kind = LK_TREE_SCALAR;
     value->text = lk_region_format(region, "%" PRId64, t->depth);
     return value->text ? LK_OK : LK_NO_MEMORY;
+}
+
+lk_status lk_imported_list_options(lk_region *region, const lk_data_table *t, lk_tree *value)
+{
+    return t->import_options.count ? lk_labels_to_tree(region, &t->import_options, value) : LK_OK;
+}
+
+/* `first` is the shard's first row among those of all shards. */
+static lk_status add_ids(lk_region *region, const lk_shard *s, int64_t first, const char **column,
+                         lk_names *ids)
+{
+    lk_scoped_region scratch = {0};
+    lk_scoped_id file = H5I_INVALID_HID, dataset = H5I_INVALID_HID;
+    LK_TRY(lk_hdf5_open(s->array.file, &file));
+    LK_TRY(lk_hdf5_open_dataset(file, s->array.file, s->array.path, &dataset));
+    lk_names name = lk_attribute_strings(region, dataset, LK_ID_COLUMN);
+    if (name.count != 1)
+        return LK_OK;
+    lk_names own = lk_attribute_strings(&scratch, dataset, LK_IDS);
+    if (own.count != s->shape.dims[0])
+        return lk_fail(LK_INVALID, "%s has %" PRId64 " rows, but %d IDs; import it again",
+                       s->array.name, s->shape.dims[0], own.count);
+    *column = *column ? *column : *name.items;
+    while (ids->count < first)
+        LK_TRY(lk_names_add(region, ids, ""));
+    return lk_names_extend(region, ids, &own);
+}
+
+lk_status lk_imported_list_ids(lk_region *region, const lk_data_table *t, const char **column,
+                               lk_names *ids)
+{
+    int64_t rows = 0;
+    LK_EACH (s, t->shards, t->import_options.count ? t->shard_count : 0) {
+        if (s->axes[0] == 0)
+            LK_TRY(add_ids(region, s, rows, column, ids));
+        rows += s->shape.dims[0];
+    }
+    while (*column && ids->count < rows)
+        LK_TRY(lk_names_add(region, ids, ""));
+    return LK_OK;
 }
 
 lk_status lk_imported_check_no_gaps(const lk_data_table *t)

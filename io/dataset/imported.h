@@ -9,11 +9,26 @@
 #define LK_SKIPPED_ROWS "skipped rows"
 #define LK_IMAGE_DEPTH "image depth"
 
-/* Reads both into a new shard. A failure's message reads on from the dataset's name. */
+/* Of a CSV file: how it was read, as io/import/csv_options.h has it; the name of its column of IDs,
+ * and each row's ID. A temporary dataset also names the file that it stands for in messages. */
+#define LK_IMPORT_OPTIONS "import options"
+#define LK_ID_COLUMN "id column"
+#define LK_IDS "ids"
+#define LK_STANDS_FOR "stands for"
+
+/* Reads all but the IDs into a new shard. A failure's message reads on from the dataset's name. */
 lk_status lk_imported_read(lk_data_table *table, lk_shard *shard, hid_t dataset);
 
 /* Makes `value` the table's key `depth`, if its images have one. */
 lk_status lk_imported_list_depth(lk_region *region, const lk_data_table *table, lk_tree *value);
+
+/* Makes `value` the table's key `import_options`, from the first shard that has them. */
+lk_status lk_imported_list_options(lk_region *region, const lk_data_table *table, lk_tree *value);
+
+/* The ID of each row of all the shards, and their column's name. It leaves both alone if no shard
+ * has IDs, and gives "" to the rows of one that has none. */
+lk_status lk_imported_list_ids(lk_region *region, const lk_data_table *table, const char **column,
+                               lk_names *ids);
 
 /* Fails if rows were skipped between the table's own, which windows would hide. */
 lk_status lk_imported_check_no_gaps(const lk_data_table *table);

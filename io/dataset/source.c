@@ -135,7 +135,8 @@ lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_
     } names[] = {{"classes", lk_classes_list},
                  {"column_names", lk_columns_list},
                  {"dimensions", lk_dimensions_list},
-                 {"depth", lk_imported_list_depth}};
+                 {"depth", lk_imported_list_depth},
+                 {"import_options", lk_imported_list_options}};
     for (int i = 0; i < LK_COUNT(names); i++) {
         lk_tree *value = lk_tree_get(source->spec, names[i].key);
         if (!value) {

@@ -37,6 +37,9 @@ const lk_option lk_source_options[] = {
              "by default those of the training data"},
     {"depth", LK_INTEGER, .min = 8, .max = 16,
      .help = "the bits that imported images must have; by default those of the training data"},
+    {"import_options", LK_TEXTS,
+     .help =
+         "how `eval` and `predict` read a CSV file; by default as the training data was imported"},
     {"sparse", LK_FLAG,
      .help = "parts of a dataset that were never written, and have no fill value, are zeros"},
     {"ignore", LK_TEXTS,

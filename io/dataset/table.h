@@ -80,6 +80,7 @@ typedef struct lk_data_table {
     bool has_columns;
     double subtract;
     int64_t depth; /* of imported images, or 0 */
+    lk_names import_options;
 
     lk_names column_names;         /* of the chosen columns, if they have any */
     const char *overridden_column; /* that `columns` chose by index, in place of one of those */

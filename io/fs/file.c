@@ -154,6 +154,12 @@ lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t
     return LK_OK;
 }
 
+const char *lk_temporary_directory(void)
+{
+    const char *usual = getenv("TMPDIR");
+    return usual && *usual ? usual : "/var/tmp"; /* and not /tmp, which is often memory */
+}
+
 lk_status lk_open_nameless(const char *directory, int *descriptor)
 {
     lk_path path;

@@ -66,6 +66,9 @@ lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, 
 lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t size,
                       const char *path);
 
+/* $TMPDIR, or else /var/tmp. */
+const char *lk_temporary_directory(void);
+
 /* A file that vanishes with its last descriptor, however the process ends. */
 lk_status lk_open_nameless(const char *directory, int *descriptor);
 

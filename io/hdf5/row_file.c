@@ -80,6 +80,33 @@ int64_t lk_row_file_id(const lk_row_file *file)
     return file->id;
 }
 
+bool lk_row_file_has(const lk_row_file *file, const char *name)
+{
+    return lk_hdf5_exists(file->id, name);
+}
+
+/* An external link leads to a file that has not been copied, where a failure could not be undone.
+ */
+static bool is_in_copy(const lk_row_file *file, const char *group_name)
+{
+    lk_path owner = {""};
+    lk_scoped_id group = H5Gopen2(file->id, group_name, H5P_DEFAULT);
+    H5Fget_name(group, owner.text, sizeof owner.text);
+    return lk_same_file(owner.text, file->atomic.path.text);
+}
+
+lk_status lk_row_file_remove(lk_row_file *file, const char *name)
+{
+    const char *path = file->atomic.final.text;
+    if (!lk_hdf5_could_be_dataset(file->id, name))
+        return lk_fail(LK_INVALID, "%s:%s is not a dataset, so it is not replaced", path, name);
+    if (!is_in_copy(file, lk_path_directory(name).text))
+        return lk_fail(LK_INVALID, "%s:%s lies in another file; replace it there", path, name);
+    return H5Ldelete(file->id, name, H5P_DEFAULT) < 0
+               ? lk_hdf5_fail(LK_FAILED, "cannot replace %s in %s", name, path)
+               : LK_OK;
+}
+
 static lk_status check_unused(const lk_row_file *file, const char *name)
 {
     return lk_hdf5_exists(file->id, name)

@@ -17,6 +17,11 @@ lk_status lk_row_file_begin(const char *path, lk_row_file **file);
 lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
                              lk_row_file **file);
 
+bool lk_row_file_has(const lk_row_file *file, const char *name);
+
+/* Removes a dataset of an extended file. It refuses a group. */
+lk_status lk_row_file_remove(lk_row_file *file, const char *name);
+
 /* Datasets are numbered in the order that they are added. */
 lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape);
 lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,

@@ -58,6 +58,8 @@ static lk_status write_row(csv_table *c)
         else
             lk_write_integer(row, c->dtype, i, cell.integer);
     }
+    if (c->id_column)
+        LK_TRY(lk_names_add(&c->im->region, &c->ids, c->record.cells.items[c->file->id_index]));
     return lk_writer_advance(&c->writer, 1);
 }
 
@@ -72,9 +74,34 @@ static lk_status add_dataset(csv_table *c)
         if (col->has_classes)
             LK_TRY(
                 lk_row_file_set_strings(file, c->writer.dataset, col->attribute, &col->numbered));
+    lk_names recorded = {0};
+    LK_TRY(lk_csv_record_options(c, &recorded));
+    LK_TRY(lk_row_file_set_strings(file, c->writer.dataset, LK_IMPORT_OPTIONS, &recorded));
+    if (c->im->like)
+        LK_TRY(lk_row_file_set_strings(file, c->writer.dataset, LK_STANDS_FOR,
+                                       &(lk_names){&c->files->path, 1}));
     return c->skipped_count ? lk_row_file_set_integers(file, c->writer.dataset, LK_SKIPPED_ROWS,
                                                        c->skipped, c->skipped_count)
                             : LK_OK;
+}
+
+static lk_status add_ids(csv_table *c)
+{
+    LK_TRY(lk_row_file_set_strings(c->im->file, c->writer.dataset, LK_ID_COLUMN,
+                                   &(lk_names){&c->id_column, 1}));
+    return lk_row_file_set_strings(c->im->file, c->writer.dataset, LK_IDS, &c->ids);
+}
+
+static void warn_of_dropped_rows(const csv_table *c)
+{
+    if (c->dropped)
+        lk_import_warn(c->im,
+                       "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value (%s)",
+                       c->dropped, c->dropped + c->rows,
+                       lk_csv_missing_words(c->columns, c->names.count).text);
+    if (c->empty)
+        lk_import_warn(c->im, "leaving out %" PRId64 " empty row%s, which --fill would keep",
+                       c->empty, c->empty > 1 ? "s" : "");
 }
 
 static lk_status convert(csv_table *c)
@@ -83,25 +110,25 @@ static lk_status convert(csv_table *c)
     if (decimal && strcmp(decimal, ".") != 0 && strcmp(decimal, ",") != 0)
         return lk_fail(LK_INVALID, "--decimal takes '.' or ',', not '%s'", decimal);
     c->decimal = (char)(decimal ? *decimal : 0);
+    LK_TRY(lk_import_make_room(c->im, NULL));
     for (int i = 0; i < c->im->count; i++)
         LK_TRY(lk_csv_find_layout(c->im, c->files[i].path = c->im->paths[i], &c->files[i].layout));
+    if (c->im->like && c->im->like->delimiter == c->files->layout.delimiter)
+        c->decimal = c->im->like->decimal; /* another delimiter suggests another language */
     LK_TRY(lk_csv_choose_columns(c));
     LK_TRY(lk_csv_scan(c));
     LK_TRY(lk_csv_visit_rows(c, lk_csv_classify_row));
     if (c->dropped && !c->rows)
-        return lk_fail(LK_INVALID, "every row lacks a value; choose fewer columns with --column, "
+        return lk_fail(LK_INVALID, "every row lacks a value; leave columns out with --skip, "
                                    "or complete some with --fill");
     LK_TRY(lk_csv_finish_columns(c));
-    if (c->dropped)
-        lk_import_warn(c->im, "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value",
-                       c->dropped, c->dropped + c->rows);
-    if (c->empty)
-        lk_import_warn(c->im, "leaving out %" PRId64 " empty row%s, which --fill would keep",
-                       c->empty, c->empty > 1 ? "s" : "");
+    warn_of_dropped_rows(c);
     LK_TRY(add_dataset(c));
     c->is_writing = true;
     LK_TRY(lk_csv_visit_rows(c, write_row));
-    return c->rows ? changed(c->files->path) : LK_OK;
+    if (c->rows)
+        return changed(c->files->path);
+    return c->id_column ? add_ids(c) : LK_OK;
 }
 
 lk_status lk_import_csv(lk_importer *im)

@@ -1,4 +1,4 @@
-/* Chooses the columns, and finds out what each one holds. */
+/* Finds out what each column holds. */
 #include "io/import/csv_table.h"
 
 #include "io/dataset/element.h"
@@ -38,7 +38,8 @@ static bool is_named_as_missing(const csv_table *c, const char *text)
 bool lk_csv_is_missing(const csv_table *c, const csv_column *col, const char *text)
 {
     return !*text || is_named_as_missing(c, text) ||
-           (!col->is_label && lk_cell_marks_missing(text, col->is_numeric));
+           (!col->is_label && lk_cell_marks_missing(text, col->is_numeric) &&
+            lk_names_find(&c->im->options->not_missing, text) < 0);
 }
 
 const char *lk_csv_cell_location(const csv_table *c, int64_t index)
@@ -72,7 +73,7 @@ static lk_status note_class(const csv_table *c, int64_t index)
 {
     csv_column *col = &c->columns[index];
     int (*compare)(const void *, const void *) =
-        col->is_label ? compare_strings : compare_ignoring_case;
+        col->has_classes ? compare_strings : compare_ignoring_case;
     const char *text = lk_csv_text(c, index), *const *known = tfind(text, &col->known, compare);
     if (known || col->classes.count > MOST_CLASSES)
         return known && strcmp(*known, text) != 0 ? lk_csv_count_cell(c, index, &col->respelled)
@@ -90,11 +91,11 @@ static lk_status classify_cell(csv_table *c, int64_t index)
     if (lk_csv_is_missing(c, col, text))
         return lk_csv_count_cell(c, index, &col->missing);
     lk_csv_cell cell = lk_csv_read_cell(c, index);
-    if (col->is_label || cell.kind != LK_CELL_NUMBER)
+    if (col->has_classes || cell.kind != LK_CELL_NUMBER)
         LK_TRY(note_class(c, index));
     if (cell.kind == LK_CELL_TEXT && !isalpha((unsigned char)*text) && strpbrk(text, "0123456789"))
         LK_TRY(lk_csv_count_cell(c, index, &col->near_numbers));
-    if (col->is_label || cell.kind != LK_CELL_NUMBER)
+    if (col->has_classes || cell.kind != LK_CELL_NUMBER)
         return cell.kind != LK_CELL_NUMBER ? lk_csv_count_cell(c, index, &col->strings) : LK_OK;
     c->file->has_point |= cell.decimal == '.';
     c->file->has_comma |= cell.decimal == ',';
@@ -115,98 +116,32 @@ lk_status lk_csv_classify_row(csv_table *c)
     return LK_OK;
 }
 
-static lk_status find_column(const csv_file *file, const char *name, bool by_index, int64_t *index)
-{
-    int64_t count = file->layout.names.count;
-    if ((*index = lk_string_map_get(file->layout.indices, name)) >= 0)
-        return LK_OK;
-    if (by_index && lk_parse_integer(name, index) && *index >= -count && *index < count) {
-        *index += *index < 0 ? count : 0;
-        return LK_OK;
-    }
-    return lk_fail(LK_INVALID, "%s has no column '%s'; %s", file->path, name,
-                   lk_names_hint(&file->layout.names, name).text);
-}
-
-static lk_status find_chosen(csv_table *c, const char *flag, const char *name, csv_column **found)
-{
-    int64_t index = 0;
-    LK_TRY(find_column(c->files, name, true, &index));
-    if ((index = lk_string_map_get(c->indices, c->files->layout.names.items[index])) < 0)
-        return lk_fail(LK_INVALID, "%s %s names none of the chosen columns", flag, name);
-    *found = &c->columns[index];
-    return LK_OK;
-}
-
-/* COLUMN=VALUE, or a VALUE for the columns that have no other. */
-static lk_status set_fill(csv_table *c, const char *text)
-{
-    const char *equals = strrchr(text, '='), *value = equals ? equals + 1 : text;
-    csv_column *named = NULL;
-    if (equals) {
-        const char *name = lk_region_format(&c->im->region, "%.*s", (int)(equals - text), text);
-        LK_TRY(name ? find_chosen(c, "--fill", name, &named) : LK_NO_MEMORY);
-    }
-    LK_EACH (col, named ? named : c->columns, named ? 1 : c->names.count)
-        if (named || !col->fill) {
-            if (lk_csv_is_missing(c, col, value))
-                return lk_fail(LK_INVALID, "--fill %s gives a value that counts as missing", text);
-            col->fill = value;
-            col->is_numeric = lk_cell_read(value, '.').kind == LK_CELL_NUMBER;
-        }
-    return LK_OK;
-}
-
-/* The first file names the columns, and the others may have them in any order. */
-lk_status lk_csv_choose_columns(csv_table *c)
-{
-    const lk_import_options *o = c->im->options;
-    const lk_names *all = &c->files->layout.names;
-    int64_t count = o->columns.count ? o->columns.count : all->count, index = 0;
-    if (!(c->columns = lk_region_alloc(&c->im->region, count, sizeof *c->columns)))
-        return LK_NO_MEMORY;
-    for (int64_t i = 0; i < count; i++) {
-        LK_TRY(find_column(c->files, o->columns.count ? o->columns.items[i] : all->items[i], true,
-                           &index));
-        LK_TRY(lk_names_add(&c->im->region, &c->names, c->columns[i].name = all->items[index]));
-    }
-    LK_TRY(lk_names_map(&c->im->region, &c->names, &c->indices));
-    for (int i = 0; i < o->labels.count; i++) {
-        csv_column *label = NULL;
-        LK_TRY(find_chosen(c, "--label", o->labels.items[i], &label));
-        label->is_label = true;
-    }
-    for (int i = 0; i < o->fills.count; i++)
-        LK_TRY(set_fill(c, o->fills.items[i]));
-    for (csv_file *f = c->files; f < c->files + c->im->count; f++) {
-        if (!o->columns.count && f->layout.names.count != count)
-            return lk_fail(LK_INVALID, "%s has %d columns, but %s has %" PRId64, f->path,
-                           f->layout.names.count, c->files->path, count);
-        if (!(f->indices = lk_region_alloc(&c->im->region, count, sizeof *f->indices)))
-            return LK_NO_MEMORY;
-        for (int64_t i = 0; i < count; i++) {
-            LK_TRY(find_column(f, c->names.items[i], false, &f->indices[i]));
-            f->indices[i] += f->layout.has_row_names;
-        }
-    }
-    return LK_OK;
-}
-
 static lk_status refuse_cell(const csv_column *col, const occurrences *s, const char *why)
 {
-    return lk_fail(
-        LK_INVALID,
-        "%s holds '%s', %s. Correct it, choose other columns with --column, or take this "
-        "one for classes "
-        "with --label %s",
-        s->location, s->text, why, lk_shell_word(col->name).text);
+    lk_path name = lk_shell_word(col->name);
+    return lk_fail(LK_INVALID,
+                   "%s holds '%s', %s. Correct it, leave the column out with --skip %s, keep it as "
+                   "the rows' ID with --id %s, or take it for classes with --label %s",
+                   s->location, s->text, why, name.text, name.text, name.text);
+}
+
+lk_text lk_csv_missing_words(const csv_column *first, int64_t count)
+{
+    lk_text text = {""};
+    LK_EACH (col, first, count)
+        LK_EACH (word, col->missing_words.items, col->missing_words.count) {
+            lk_text item = **word ? lk_text_format("'%s'", *word) : (lk_text){"empty cells"};
+            if (!strstr(text.text, item.text))
+                text = lk_text_format("%s%s%s", text.text, *text.text ? ", " : "", item.text);
+        }
+    return text;
 }
 
 /* NA is also Namibia, and North America. */
 static lk_status check_codes(const csv_table *c, const csv_column *col)
 {
-    bool are_codes =
-        col->possible_codes.count && col->strings.count && !is_named_as_missing(c, "NA");
+    bool are_codes = col->possible_codes.count && col->strings.count &&
+                     !is_named_as_missing(c, "NA") && lk_csv_is_missing(c, col, "NA");
     LK_EACH (class, col->classes.items, col->classes.count)
         are_codes &= (col->fill && strcmp(*class, col->fill) == 0) ||
                      (strlen(*class) == 2 && isupper((unsigned char)(*class)[0]) &&
@@ -219,8 +154,13 @@ static lk_status check_codes(const csv_table *c, const csv_column *col)
                    col->possible_codes.location, col->strings.text, lk_shell_word(col->name).text);
 }
 
-static lk_status finish_column(csv_table *c, csv_column *col)
+static lk_status check_column(const csv_table *c, const csv_column *col)
 {
+    if (lk_csv_kinds_are_known(c))
+        return col->has_classes || !col->strings.count
+                   ? LK_OK
+                   : lk_fail(LK_INVALID, "%s holds '%s', but the training data has numbers there",
+                             col->strings.location, col->strings.text);
     if (!col->is_label && col->numbers.count && col->strings.count)
         return col->numbers.count >= col->strings.count
                    ? refuse_cell(col, &col->strings, "which is not a number")
@@ -229,23 +169,37 @@ static lk_status finish_column(csv_table *c, csv_column *col)
         return refuse_cell(col, &col->near_numbers, "which is not a plain number");
     if (col->strings.count && col->respelled.count)
         return refuse_cell(col, &col->respelled, "which an earlier row has in other capitals");
-    LK_TRY(check_codes(c, col));
-    col->has_classes = col->is_label || col->strings.count > 0;
+    return check_codes(c, col);
+}
+
+static lk_status finish_column(csv_table *c, csv_column *col)
+{
+    enum { FEWEST_IDS = 20 };
+    lk_path name = lk_shell_word(col->name);
+    col->has_classes |= col->strings.count > 0;
     c->has_reals |= col->missing.count > 0;
     if (col->filled)
-        lk_import_inform(c->im, "column '%s': filling in %" PRId64 " of its values", col->name,
-                         col->filled);
+        lk_import_inform(c->im, "column '%s': filling in %" PRId64 " of its values (%s)", col->name,
+                         col->filled, lk_csv_missing_words(col, 1).text);
     if (col->missing.count)
         lk_import_warn(c->im,
-                       "column '%s' lacks %" PRId64 " of its values, which become NaN without "
-                       "--fill or --drop-missing. The first is '%s' at %s",
-                       col->name, col->missing.count, col->missing.text, col->missing.location);
+                       "column '%s' lacks %" PRId64 " of its values (%s), which become NaN%s. The "
+                       "first is '%s' at %s",
+                       col->name, col->missing.count, lk_csv_missing_words(col, 1).text,
+                       c->im->like ? "" : " without --fill, --drop-missing or --not-missing",
+                       col->missing.text, col->missing.location);
     if (!col->has_classes)
         return LK_OK;
     if (col->classes.count > MOST_CLASSES)
         return lk_fail(LK_INVALID,
-                       "column '%s' has more than %d classes; choose the others with --column",
-                       col->name, MOST_CLASSES);
+                       "column '%s' has more than %d classes; leave it out with --skip %s, or keep "
+                       "it as the rows' ID with --id %s",
+                       col->name, MOST_CLASSES, name.text, name.text);
+    if (!col->is_label && !c->im->like && col->classes.count == c->rows && c->rows >= FEWEST_IDS)
+        lk_import_warn(c->im,
+                       "column '%s' has another class in every row; leave it out with --skip %s, "
+                       "or keep it as the rows' ID with --id %s",
+                       col->name, name.text, name.text);
     if (!(col->attribute = lk_region_format(&c->im->region, "classes of %s", col->name)))
         return LK_NO_MEMORY;
     lk_names_sort(&col->classes);
@@ -257,6 +211,8 @@ static lk_status finish_column(csv_table *c, csv_column *col)
 
 lk_status lk_csv_finish_columns(csv_table *c)
 {
+    LK_EACH (col, c->columns, c->names.count)
+        LK_TRY(check_column(c, col));
     LK_EACH (col, c->columns, c->names.count)
         LK_TRY(finish_column(c, col));
     c->dtype = c->has_reals ? LK_F64 : lk_dtype_of_integers(c->low, c->high);

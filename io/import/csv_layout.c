@@ -1,6 +1,8 @@
 /* Finds a file's delimiter, its header and the start of its data, from its first records. */
 #include "io/import/csv.h"
 
+#include "io/import/csv_options.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
@@ -377,9 +379,10 @@ static bool is_double_spaced(const sample *s)
     return is;
 }
 
-static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_csv_layout *layout)
+/* `given` is as for --header, or NULL. */
+static lk_status lay_out(lk_importer *im, const char *path, const sample *s, const char *given,
+                         lk_csv_layout *layout)
 {
-    const char *given = im->options->header;
     const lk_record *first = s->records, *end = s->records + s->count, *header = NULL;
     while (first < end && (first->is_comment || !is_full(s, first) || count_names(s, first) ||
                            !has_numbers(s, first)))
@@ -404,11 +407,55 @@ static lk_status lay_out(lk_importer *im, const char *path, const sample *s, lk_
     return name_columns(&im->region, header, layout);
 }
 
+/* Where the columns' names are known, the right delimiter and line are those that show most. */
+static lk_status lay_out_by_names(lk_importer *im, const char *path, sample *s,
+                                  lk_csv_layout *layout)
+{
+    const lk_names *names = &im->options->columns;
+    const char delimiters[] = {im->like->delimiter, ',', ';', '\t', '|', ' '};
+    lk_string_map *wanted = NULL;
+    int64_t most = 0, line = 0;
+    char best = ',';
+    LK_TRY(lk_names_map(&im->region, names, &wanted));
+    LK_EACH (delimiter, &delimiters[0], LK_COUNT(delimiters)) {
+        if (!*delimiter || most >= names->count || take_sample(im, path, *delimiter, s) != LK_OK)
+            continue;
+        for (const lk_record *r = s->records; r < s->records + s->count; r++) {
+            int64_t found = 0;
+            LK_EACH (cell, r->cells.items, r->cells.count)
+                found += lk_string_map_get(wanted, *cell) >= 0;
+            if (found > most)
+                most = found, line = r->line, best = *delimiter;
+        }
+    }
+    LK_TRY(take_sample(im, path, best, s));
+    if (!most)
+        return lk_fail(LK_INVALID, "%s has no header with the columns that the model takes: %s",
+                       path, lk_names_text(names).text);
+    LK_TRY(lay_out(im, path, s, lk_real_text((double)line).text, layout));
+    if (layout->has_row_names && !im->like->has_row_names)
+        return lk_fail(LK_INVALID, "%s:%" PRId64 ": the header has a cell fewer than the rows",
+                       path, line);
+    return LK_OK;
+}
+
+static lk_status find_layout(lk_importer *im, const char *path, sample *s, lk_csv_layout *layout)
+{
+    if (im->like && im->like->by_name)
+        return lay_out_by_names(im, path, s, layout);
+    LK_TRY(sample_with_best_delimiter(im, path, s));
+    if (im->like && im->like->width && im->like->width != s->width)
+        return lk_fail(LK_INVALID,
+                       "%s has %" PRId64 " columns, but needs the %" PRId64
+                       " of the training data, which had no header to find them by",
+                       path, s->width, im->like->width);
+    return lay_out(im, path, s, im->options->header, layout);
+}
+
 lk_status lk_csv_find_layout(lk_importer *im, const char *path, lk_csv_layout *layout)
 {
     sample s = {0};
-    lk_status status = sample_with_best_delimiter(im, path, &s);
-    status = status == LK_OK ? lay_out(im, path, &s, layout) : status;
+    lk_status status = find_layout(im, path, &s, layout);
     lk_region_free(&s.region);
     return status;
 }

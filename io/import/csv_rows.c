@@ -108,6 +108,15 @@ static lk_status fill_cell(csv_table *c, int64_t index)
     return LK_OK;
 }
 
+static lk_status note_missing_word(csv_table *c, csv_column *col, const char *text)
+{
+    enum { MOST_WORDS = 10 };
+    lk_names *words = &col->missing_words;
+    bool is_new = !c->is_writing && words->count < MOST_WORDS && lk_csv_is_missing(c, col, text) &&
+                  lk_names_find(words, text) < 0;
+    return is_new ? lk_names_add(&c->im->region, words, text) : LK_OK;
+}
+
 static lk_status complete_row(csv_table *c)
 {
     bool drops = false;
@@ -115,6 +124,7 @@ static lk_status complete_row(csv_table *c)
         csv_column *col = &c->columns[i];
         if (!col->is_numeric && !col->is_label && strcmp(lk_csv_text(c, i), "NA") == 0)
             LK_TRY(lk_csv_count_cell(c, i, &col->possible_codes));
+        LK_TRY(note_missing_word(c, col, lk_csv_text(c, i)));
         if (col->fill)
             LK_TRY(fill_cell(c, i));
         drops |= c->im->options->drop_missing && lk_csv_is_missing(c, col, lk_csv_text(c, i));

@@ -226,6 +226,10 @@ lk_status lk_import_images(lk_importer *im)
     if (a.others.count)
         lk_import_warn(im, "leaving out %d file%s of other kinds, such as %s", a.others.count,
                        a.others.count > 1 ? "s" : "", *a.others.items);
+    LK_TRY(lk_import_make_room(im, "images"));
+    LK_TRY(lk_import_make_room(im, "files"));
+    if (has_labels || im->options->replace) /* old labels would not fit the new images */
+        LK_TRY(lk_import_make_room(im, "labels"));
     lk_import_begin_stage(im, 0.1);
     LK_TRY(find_shape(&a));
     if (a.shape.depth == 16 && !im->options->depth)

@@ -31,11 +31,24 @@ lk_status lk_import_path(const lk_importer *im, const char *name, lk_path *path)
                           name ? name : "");
 }
 
+lk_status lk_import_make_room(lk_importer *im, const char *name)
+{
+    lk_path path;
+    LK_TRY(lk_import_path(im, name, &path));
+    if (!lk_row_file_has(im->file, path.text))
+        return LK_OK;
+    return im->options->replace
+               ? lk_row_file_remove(im->file, path.text)
+               : lk_fail(LK_INVALID, "%s has %s already; pass --replace, or choose another name",
+                         im->file_name, path.text);
+}
+
 lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk_dtype dtype,
                         lk_shape shape, lk_row_writer *w)
 {
     lk_path path;
     LK_TRY(lk_import_path(im, name, &path));
+    LK_TRY(lk_import_make_room(im, name));
     LK_TRY(lk_row_file_add(im->file, path.text, dtype, shape));
     lk_shape row = lk_shape_example(&shape);
     *w = (lk_row_writer){im->file, im->datasets++, shape.rank ? shape.dims[0] : 1,
@@ -64,6 +77,7 @@ lk_status lk_writer_advance(lk_row_writer *w, int64_t rows)
 lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const lk_names *classes,
                                    lk_names *numbered, lk_string_map **numbers)
 {
+    enum { MOST_SHOWN = 12 };
     *numbered = lk_row_file_find_strings(im->file, &im->region, attribute);
     int64_t known = numbered->count;
     LK_TRY(lk_names_map(&im->region, numbered, numbers));
@@ -72,8 +86,10 @@ lk_status lk_import_number_classes(lk_importer *im, const char *attribute, const
             LK_TRY(lk_string_map_set(&im->region, numbers, *class, numbered->count));
             LK_TRY(lk_names_add(&im->region, numbered, *class));
         }
-    lk_import_inform(im, "%s, from 0 to %lld%s: %s", attribute, (long long)numbered->count - 1,
-                     known ? " as elsewhere in the file" : "", lk_names_text(numbered).text);
+    lk_names shown = {numbered->items, numbered->count > MOST_SHOWN ? 3 : numbered->count};
+    lk_import_inform(im, "%s, from 0 to %lld%s: %s%s", attribute, (long long)numbered->count - 1,
+                     known ? " as elsewhere in the file" : "", lk_names_text(&shown).text,
+                     shown.count < numbered->count ? ", ..." : "");
     return LK_OK;
 }
 
@@ -81,10 +97,11 @@ static lk_status check_options(const lk_import_options *o)
 {
     bool for_csv = o->columns.count || o->labels.count || o->encoding || o->delimiter ||
                    o->decimal || o->header || o->fills.count || o->drop_missing ||
-                   o->missing.count || o->totals;
+                   o->missing.count || o->totals || o->skips.count || o->id || o->not_missing.count;
     bool for_images = o->size || o->channels || o->depth || o->background || o->excludes.count;
     if (for_csv && strcmp(o->format, "csv") != 0)
         return lk_fail(LK_INVALID,
+                       "--skip, --id, --not-missing, "
                        "--column, --label, --missing, --fill, --drop-missing, --totals, "
                        "--encoding, --delimiter, --decimal and --header are for csv");
     if (for_images && strcmp(o->format, "images") != 0)
@@ -115,6 +132,15 @@ static lk_status run(lk_importer *im, lk_status (*import)(lk_importer *))
     return import(im);
 }
 
+lk_status lk_import_run(const lk_import_options *options, const struct lk_csv_template *like,
+                        lk_status (*import)(lk_importer *))
+{
+    lk_importer im = {options, options->sources.items, options->sources.count, .like = like};
+    lk_status status = run(&im, import);
+    lk_region_free(&im.region);
+    return lk_row_file_finish(im.file, status);
+}
+
 lk_status lk_import(const lk_import_options *options)
 {
     static const struct {
@@ -127,12 +153,8 @@ lk_status lk_import(const lk_import_options *options)
     lk_suggestion guess = {.word = options->format};
     for (int i = 0; i < LK_COUNT(formats); i++) {
         lk_suggestion_offer(&guess, formats[i].name);
-        if (strcmp(formats[i].name, options->format) != 0)
-            continue;
-        lk_importer im = {options, options->sources.items, .count = options->sources.count};
-        lk_status status = run(&im, formats[i].import);
-        lk_region_free(&im.region);
-        return lk_row_file_finish(im.file, status);
+        if (strcmp(formats[i].name, options->format) == 0)
+            return lk_import_run(options, NULL, formats[i].import);
     }
     return lk_fail(LK_INVALID, "cannot import '%s'; %s", options->format,
                    lk_suggestion_hint(&guess).text);

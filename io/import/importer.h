@@ -12,6 +12,7 @@ typedef struct lk_importer {
     const lk_import_options *options;
     const char *const *paths;
     int count;
+    const struct lk_csv_template *like; /* optional */
     lk_region region;
     const char *file_name, *path;
     lk_row_file *file;
@@ -25,6 +26,9 @@ lk_status lk_import_npy(lk_importer *im);
 lk_status lk_import_csv(lk_importer *im);
 lk_status lk_import_text(lk_importer *im);
 lk_status lk_import_images(lk_importer *im);
+
+lk_status lk_import_run(const lk_import_options *options, const struct lk_csv_template *like,
+                        lk_status (*import)(lk_importer *));
 
 /* A warning, and a report of progress. */
 #define lk_import_warn(im, ...) \
@@ -47,6 +51,10 @@ typedef struct lk_row_writer {
 
 /* The dataset is the destination itself if `name` is NULL, and otherwise lies in that group. */
 lk_status lk_import_path(const lk_importer *im, const char *name, lk_path *path);
+
+/* Refuses a dataset that exists, or removes it under --replace. Adding one does this too, but a
+ * format calls it early if the old dataset's classes must not count. */
+lk_status lk_import_make_room(lk_importer *im, const char *name);
 lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk_dtype dtype,
                         lk_shape shape, lk_row_writer *writer);
 

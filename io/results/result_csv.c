@@ -3,14 +3,19 @@
 #include <inttypes.h>
 #include <string.h>
 
-static void put_cell(FILE *stream, const char *text, const char *suffix)
+static void put_text(FILE *stream, const char *prefix, const char *text)
 {
     const char *quote = strpbrk(text, ",\"\r\n") ? "\"" : "";
-    bool is_formula = *text && strchr("=+-@\t\r", *text) && !lk_parse_real(text, &(double){0});
-    fprintf(stream, ",%s%s", quote, is_formula ? "'" : ""); /* to a spreadsheet */
+    fprintf(stream, ",%s%s", quote, prefix);
     for (; *text; text++)
         fprintf(stream, *text == '"' ? "\"%c" : "%c", *text);
-    fprintf(stream, "%s%s", suffix, quote);
+    fputs(quote, stream);
+}
+
+static void put_cell(FILE *stream, const char *text)
+{
+    bool is_formula = *text && strchr("=+-@\t\r", *text) && !lk_parse_real(text, &(double){0});
+    put_text(stream, is_formula ? "'" : "", text); /* to a spreadsheet */
 }
 
 /* With the fewest digits that give it back in its own type. */
@@ -33,14 +38,62 @@ int64_t lk_origins_row(const lk_origins *origins, int64_t index)
     return index + low;
 }
 
-void lk_csv_put_header(FILE *stream, const lk_results *r, const lk_origins *origins)
+const char *lk_origins_id(const lk_origins *origins, int64_t index)
 {
-    fprintf(stream, "index%s%s%s", origins->gap_count ? ",row" : "",
-            origins->files.count ? ",file" : "", r->logits.rows ? ",class,probability" : "");
+    return origins->ids.items[index + origins->id_shift];
+}
+
+typedef struct header {
+    FILE *stream;
+    lk_region *region;
+    lk_string_map *taken;
+} header;
+
+/* As in pandas, a second `class` becomes `class.1`. */
+static lk_status put_name(header *h, const char *stem)
+{
+    const char *name = stem;
+    for (int again = 1; name && lk_string_map_get(h->taken, name) >= 0; again++)
+        name = lk_region_format(h->region, "%s.%d", stem, again);
+    if (!name)
+        return LK_NO_MEMORY;
+    if (h->taken)
+        put_cell(h->stream, name);
+    else
+        fputs(name, h->stream);
+    return lk_string_map_set(h->region, &h->taken, name, 0);
+}
+
+static lk_status put_names(header *h, const lk_result *item)
+{
+    int64_t size = lk_shape_size(&item->shape);
+    const char *stem = item->headings.count == 1 ? *item->headings.items : item->name;
+    for (int64_t i = 0; i < size; i++)
+        if (item->headings.count == size)
+            LK_TRY(put_name(h, item->headings.items[i]));
+        else
+            LK_TRY(
+                put_name(h, size > 1 ? lk_region_format(h->region, "%s_%" PRId64, stem, i) : stem));
+    return LK_OK;
+}
+
+lk_status lk_csv_put_header(FILE *stream, const lk_results *r, const lk_origins *origins)
+{
+    lk_scoped_region region = {0};
+    header h = {stream, &region, NULL};
+    const char *leading[] = {"index",
+                             origins->gap_count ? "row" : NULL,
+                             origins->id_column,
+                             origins->files.count ? "file" : NULL,
+                             r->logits.rows ? "class" : NULL,
+                             r->logits.rows ? "probability" : NULL};
+    for (int i = 0; i < LK_COUNT(leading); i++)
+        if (leading[i])
+            LK_TRY(put_name(&h, leading[i]));
     LK_EACH (item, r->items, r->count)
-        for (int64_t i = 0, size = lk_shape_size(&item->shape); i < size; i++)
-            put_cell(stream, item->name, size > 1 ? lk_text_format("_%" PRId64, i).text : "");
+        LK_TRY(put_names(&h, item));
     fputc('\n', stream);
+    return LK_OK;
 }
 
 /* A single logit is that of class 1, beside a zero for class 0. */
@@ -62,7 +115,7 @@ static void put_prediction(FILE *stream, const lk_results *r, int64_t row)
         sum += exp(logit_of(&r->logits, row, i) - logit_of(&r->logits, row, best));
     lk_text number = lk_real_text((double)best);
     const char *name = best < r->classes.count ? r->classes.items[best] : number.text;
-    put_cell(stream, isnan(sum) ? "" : name, "");
+    put_cell(stream, isnan(sum) ? "" : name);
     put_number(stream, 1 / sum, r->logits.dtype);
 }
 
@@ -71,8 +124,10 @@ void lk_csv_put_example(FILE *stream, const lk_results *r, const lk_origins *ori
     fprintf(stream, "%" PRId64, r->indices[row]);
     if (origins->gap_count)
         fprintf(stream, ",%" PRId64, lk_origins_row(origins, r->indices[row]));
+    if (origins->id_column) /* an apostrophe would keep it from matching the user's table */
+        put_text(stream, "", lk_origins_id(origins, r->indices[row]));
     if (origins->files.count)
-        put_cell(stream, origins->files.items[r->indices[row]], "");
+        put_cell(stream, origins->files.items[r->indices[row]]);
     if (r->logits.rows)
         put_prediction(stream, r, row);
     LK_EACH (item, r->items, r->count)

@@ -24,6 +24,7 @@ struct lk_result_file {
 
     lk_region region;
     lk_origins origins;
+    lk_names ids; /* of the examples so far, for HDF5 */
 };
 
 static bool has_content(const char *path)
@@ -111,12 +112,22 @@ static lk_status begin_csv(lk_result_file *f, const char *path)
     if (!(f->csv = fopen(f->atomic.path.text, "we")))
         return lk_atomic_file_finish(&f->atomic, cannot_write(f));
     f->origins.files = find_files(&f->region, f->results.source);
-    lk_csv_put_header(f->csv, &f->results, &f->origins);
+    LK_TRY(lk_csv_put_header(f->csv, &f->results, &f->origins));
     if (fflush(f->csv) != 0)
         return cannot_write(f);
     return has_content(path) && !have_same_columns(path, f->atomic.path.text)
                ? refuse_to_replace(path, "a table of earlier results with these columns")
                : LK_OK;
+}
+
+static lk_status find_origins(lk_region *region, const lk_results *r, lk_origins *o)
+{
+    LK_EACH (source, r->split->sources, r->split->count)
+        if (source->table && !o->id_column) {
+            LK_TRY(lk_imported_list_ids(region, source->table, &o->id_column, &o->ids));
+            o->id_shift = source->table->first_row - r->source->table->first_row;
+        }
+    return lk_imported_list_gaps(region, r->source->table, &o->gaps, &o->gap_count);
 }
 
 lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_result_file **file)
@@ -128,10 +139,8 @@ lk_status lk_result_file_begin(const char *path, const lk_results *results, lk_r
     if (!(*file = lk_alloc(1, sizeof **file)))
         return LK_NO_MEMORY;
     (*file)->results = *results;
-    lk_origins *o = &(*file)->origins;
     if (results->source)
-        LK_TRY(lk_imported_list_gaps(&(*file)->region, results->source->table, &o->gaps,
-                                     &o->gap_count));
+        LK_TRY(find_origins(&(*file)->region, results, &(*file)->origins));
     return lk_has_extension(path, ".csv") ? begin_csv(*file, path) : begin_hdf5(*file, path);
 }
 
@@ -163,6 +172,8 @@ lk_status lk_result_file_write(lk_result_file *f, int64_t count)
             f->first_with_nan = r->indices[row];
         if (f->csv)
             lk_csv_put_example(f->csv, r, &f->origins, row);
+        else if (f->origins.id_column)
+            LK_TRY(lk_names_add(&f->region, &f->ids, lk_origins_id(&f->origins, r->indices[row])));
     }
     for (int i = 0; f->hdf5 && i <= r->count; i++)
         LK_TRY(lk_row_file_write(f->hdf5, i, f->written, count,
@@ -188,6 +199,8 @@ lk_status lk_result_file_finish(lk_result_file *f, lk_status status)
         status = lk_atomic_file_finish(&f->atomic,
                                        is_whole || status != LK_OK ? status : cannot_write(f));
     }
+    if (f->ids.count && status == LK_OK)
+        status = lk_row_file_add_strings(f->hdf5, "id", &f->ids);
     status = lk_row_file_finish(f->hdf5, status);
     lk_region_free(&f->region);
     free(f);

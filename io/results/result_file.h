@@ -3,14 +3,15 @@
 #ifndef LK_IO_RESULTS_RESULT_FILE_H
 #define LK_IO_RESULTS_RESULT_FILE_H
 
-#include "io/dataset/source.h"
+#include "io/dataset/split.h"
 #include "lockstep/import.h"
 
 typedef struct lk_result {
     const char *name;
     lk_dtype dtype;
-    lk_shape shape;   /* of one example */
-    const void *rows; /* where each write finds its examples */
+    lk_shape shape;    /* of one example */
+    const void *rows;  /* where each write finds its examples */
+    lk_names headings; /* optional, for CSV: a name for each value, or one in place of `name` */
 } lk_result;
 
 /* What it points to must last as long as the file. */
@@ -24,7 +25,8 @@ typedef struct lk_results {
      */
     lk_result logits;
     lk_names classes;
-    const lk_source *source; /* whose rows the indices count */
+    const lk_source *source;    /* whose rows the indices count */
+    const lk_data_split *split; /* which has that source, and perhaps one with IDs */
 } lk_results;
 
 typedef struct lk_result_file lk_result_file;

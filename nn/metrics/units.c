@@ -88,6 +88,25 @@ static lk_status lint_units(const lk_model *model, const lk_criterion *m, const 
     return LK_OK;
 }
 
+/* `layer` may be NULL. */
+static bool keeps_meaning(const lk_layer *layer, const lk_criterion *loss)
+{
+    return layer && (layer->type->is_identity ||
+                     (layer->type->clips && lk_loss_type_of(loss)->input == LK_PLAIN_VALUES));
+}
+
+lk_output_id lk_model_predicted_field(const lk_model *model)
+{
+    const lk_criterion *loss = model->losses;
+    lk_output_id last = lk_model_output_count(model) - 1;
+    while (last != loss->input && keeps_meaning(lk_model_layer(model, last), loss))
+        last = *lk_model_layer(model, last)->inputs;
+    pair p = follow(model, last, -1);
+    bool is_log_rate = last == loss->input && lk_loss_type_of(loss)->input == LK_LOG_RATES;
+    return p.found && p.input == last && p.target < model->field_count && !is_log_rate ? p.target
+                                                                                       : -1;
+}
+
 lk_status lk_choose_units(const lk_model *model, lk_criterion *m)
 {
     if (model->losses->target < 0 || m->target < 0)

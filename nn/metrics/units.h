@@ -9,4 +9,7 @@
  * model's output. */
 lk_status lk_choose_units(const lk_model *model, lk_criterion *m);
 
+/* The field that the model's output predicts, in the field's units or as logits; or else -1. */
+lk_output_id lk_model_predicted_field(const lk_model *model);
+
 #endif

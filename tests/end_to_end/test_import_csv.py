@@ -24,7 +24,9 @@ def words_for(*contents):
 def imported(*words, path="/t"):
     lockstep(*words, f"--to=out.h5:{path}")
     with h5py.File("out.h5") as file:
-        return file[path][()], {name: list(value) for name, value in file[path].attrs.items()}
+        attrs = {name: list(value) for name, value in file[path].attrs.items()}
+        del attrs["import options"]  # test_tables.py checks what they do
+        return file[path][()], attrs
 
 
 SAVED = {

@@ -116,6 +116,7 @@ def test_total_can_be_a_class():
 )
 def test_the_row_names_of_r_are_no_column(text, flags):
     values, attrs = imported(text, *flags)
+    assert "row_names=true" in attrs.pop("import options")
     assert (values.tolist(), attrs) == ([[7.5, 0], [8.5, 1]], {"columns": ["depth", "flow"]})
     if flags:
         assert "as in R, give --header 1" in refused(text)

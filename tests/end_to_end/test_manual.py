@@ -167,12 +167,13 @@ def test_recipes():
         return [row[name] for row in csv.DictReader(Path(path).read_text().splitlines())]
 
     assert column("kinds.csv", "class") == ["crow", "wren"]
+    assert column("kinds.csv", "ring") == ["0700", "0701"]
     assert evaluate("runs/weighted/best.h5")["f1"] > 0.9
     assert "runs/sweep/1e-2" in Path("sweep.html").read_text()
-    assert np.float64(column("masses.csv", "output")) == pytest.approx([34, 14], abs=1)
+    assert np.float64(column("masses.csv", "mass")) == pytest.approx([34, 14], abs=1)
     assert column("sorted.csv", "file") == ["unsorted/a.jpg", "unsorted/b.png"]
     assert column("sorted.csv", "class") == ["teal", "red"]
-    assert float(column("levels.csv", "output")[-1]) == pytest.approx(10 + 3 * np.sin(150), abs=0.3)
+    assert float(column("levels.csv", "level")[-1]) == pytest.approx(10 + 3 * np.sin(150), abs=0.3)
 
 
 def test_pretrained():

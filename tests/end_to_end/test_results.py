@@ -48,7 +48,7 @@ def test_csv_has_the_class_its_probability_and_every_bit(dtype, ranks, ending):
     write_job(train={"dtype": dtype})
     train("run", *sets(NAMED, f"layers.+={ending}", "losses.0.input=head"))
     arrays, table, said = predictions("--layer=head", ranks=ranks)
-    columns = [f"{name}_{i}" for name in ("output", "head") for i in range(3)]
+    columns = [*NAMES, "head_0", "head_1", "head_2"]
     assert list(table) == ["index", "class", "probability", *columns]
     values = np.array([table[name] for name in columns], arrays["head"].dtype).T
     np.testing.assert_array_equal(values, np.c_[arrays["output"], arrays["head"]])
@@ -79,7 +79,7 @@ def test_other_models_have_no_class(loss, target):
     x = examples(9, shape=(2, 5) if loss == "cross_entropy" else (5,))["x"]
     write_job({"x": x, "y": np.ones((9, *target))}, metrics=None)
     train("run", *sets(f"losses.0.type={loss}"))
-    assert list(predictions()[1])[:2] == ["index", "output_0"]
+    assert list(predictions()[1])[:2] == ["index", "y_0" if loss == "mse" else "output_0"]
 
 
 def test_losses_as_csv():
