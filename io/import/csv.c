@@ -95,10 +95,9 @@ static lk_status add_ids(csv_table *c)
 static void warn_of_dropped_rows(const csv_table *c)
 {
     if (c->dropped)
-        lk_import_warn(c->im,
-                       "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value (%s)",
-                       c->dropped, c->dropped + c->rows,
-                       lk_csv_missing_words(c->columns, c->names.count).text);
+        lk_import_warn(
+            c->im, "leaving out %" PRId64 " of %" PRId64 " rows, which lack a value (%s)",
+            c->dropped, c->dropped + c->rows, lk_csv_missing_words(&c->dropping_words).text);
     if (c->empty)
         lk_import_warn(c->im, "leaving out %" PRId64 " empty row%s, which --fill would keep",
                        c->empty, c->empty > 1 ? "s" : "");

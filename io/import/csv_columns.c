@@ -125,15 +125,12 @@ static lk_status refuse_cell(const csv_column *col, const occurrences *s, const 
                    s->location, s->text, why, name.text, name.text, name.text);
 }
 
-lk_text lk_csv_missing_words(const csv_column *first, int64_t count)
+lk_text lk_csv_missing_words(const lk_names *words)
 {
     lk_text text = {""};
-    LK_EACH (col, first, count)
-        LK_EACH (word, col->missing_words.items, col->missing_words.count) {
-            lk_text item = **word ? lk_text_format("'%s'", *word) : (lk_text){"empty cells"};
-            if (!strstr(text.text, item.text))
-                text = lk_text_format("%s%s%s", text.text, *text.text ? ", " : "", item.text);
-        }
+    LK_EACH (word, words->items, words->count)
+        text = lk_text_format("%s%s%s", text.text, *text.text ? ", " : "",
+                              **word ? lk_text_format("'%s'", *word).text : "empty cells");
     return text;
 }
 
@@ -180,12 +177,13 @@ static lk_status finish_column(csv_table *c, csv_column *col)
     c->has_reals |= col->missing.count > 0;
     if (col->filled)
         lk_import_inform(c->im, "column '%s': filling in %" PRId64 " of its values (%s)", col->name,
-                         col->filled, lk_csv_missing_words(col, 1).text);
+                         col->filled, lk_csv_missing_words(&col->missing_words).text);
     if (col->missing.count)
         lk_import_warn(c->im,
                        "column '%s' lacks %" PRId64 " of its values (%s), which become NaN%s. The "
                        "first is '%s' at %s",
-                       col->name, col->missing.count, lk_csv_missing_words(col, 1).text,
+                       col->name, col->missing.count,
+                       lk_csv_missing_words(&col->missing_words).text,
                        c->im->like ? "" : " without --fill, --drop-missing or --not-missing",
                        col->missing.text, col->missing.location);
     if (!col->has_classes)

@@ -108,12 +108,12 @@ static lk_status fill_cell(csv_table *c, int64_t index)
     return LK_OK;
 }
 
-static lk_status note_missing_word(csv_table *c, csv_column *col, const char *text)
+static lk_status note_missing_word(csv_table *c, int64_t index, lk_names *words)
 {
     enum { MOST_WORDS = 10 };
-    lk_names *words = &col->missing_words;
-    bool is_new = !c->is_writing && words->count < MOST_WORDS && lk_csv_is_missing(c, col, text) &&
-                  lk_names_find(words, text) < 0;
+    const char *text = lk_csv_text(c, index);
+    bool is_new = !c->is_writing && words->count < MOST_WORDS &&
+                  lk_csv_is_missing(c, &c->columns[index], text) && lk_names_find(words, text) < 0;
     return is_new ? lk_names_add(&c->im->region, words, text) : LK_OK;
 }
 
@@ -124,10 +124,12 @@ static lk_status complete_row(csv_table *c)
         csv_column *col = &c->columns[i];
         if (!col->is_numeric && !col->is_label && strcmp(lk_csv_text(c, i), "NA") == 0)
             LK_TRY(lk_csv_count_cell(c, i, &col->possible_codes));
-        LK_TRY(note_missing_word(c, col, lk_csv_text(c, i)));
+        LK_TRY(note_missing_word(c, i, &col->missing_words));
         if (col->fill)
             LK_TRY(fill_cell(c, i));
         drops |= c->im->options->drop_missing && lk_csv_is_missing(c, col, lk_csv_text(c, i));
+        if (drops)
+            LK_TRY(note_missing_word(c, i, &c->dropping_words));
     }
     c->dropped += drops;
     return drops ? skip_row(c) : c->visit_row(c);

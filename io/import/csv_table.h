@@ -47,6 +47,7 @@ typedef struct csv_table {
     lk_status (*visit_row)(struct csv_table *c);
     char decimal;
     int64_t rows, dropped, empty;
+    lk_names dropping_words;         /* the missing_words that were not filled */
     int64_t *skipped, skipped_count; /* among the rows of all the files */
     double low, high;
     bool has_reals, is_writing;
@@ -84,8 +85,8 @@ lk_csv_cell lk_csv_read_cell(const csv_table *c, int64_t index);
 const char *lk_csv_cell_location(const csv_table *c, int64_t index);
 lk_status lk_csv_count_cell(const csv_table *c, int64_t index, occurrences *s);
 
-/* "'NA' and empty cells", of the columns from `first` on. */
-lk_text lk_csv_missing_words(const csv_column *first, int64_t count);
+/* For a message: "'NA', empty cells". */
+lk_text lk_csv_missing_words(const lk_names *words);
 
 /* Notes what the row's cells hold. */
 lk_status lk_csv_classify_row(csv_table *c);

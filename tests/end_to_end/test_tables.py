@@ -143,8 +143,8 @@ def test_the_words_that_mean_missing():
     with h5py.File("flats.h5") as file:
         assert list(file["table"].attrs["classes of unit"]) == ["NA", "kg", "m"]
         np.testing.assert_array_equal(file["table"][:, 1], [2, 0, np.nan, 1, 2])
-    said = import_csv("a.csv", "--drop-missing", "--replace")
-    assert "2 of 5 rows, which lack a value ('None', empty cells, 'NA', '?')" in said
+    said = import_csv("a.csv", "--drop-missing", "--fill=unit=g", "--replace")
+    assert "2 of 5 rows, which lack a value ('None', empty cells)" in said
 
 
 def test_an_import_is_replaced_whole_or_not_at_all():
@@ -213,8 +213,9 @@ def test_a_csv_file_is_read_as_the_training_data_was():
     kept = [row for row in rows if row[2] != "-1"]
     new = [[row[4], "?", row[3], row[0], row[2]] for row in rows]
     write_csv("new.csv", ["heating", "note", "zone", "id", "größe"], new, "latin-1", delimiter=";")
-    for ranks, each in [(None, ""), (2, "[ $rank = 0 ] || cd elsewhere")]:
-        table = predict("--data=new.csv", ranks=ranks, each=each, env=env)
+    on_two_nodes = env | {"LOCKSTEP_DEBUG": "two_nodes"}
+    for ranks, each in [(None, ""), (3, "[ $rank = 0 ] || cd elsewhere")]:
+        table = predict("--data=new.csv", ranks=ranks, each=each, env=on_two_nodes)
         assert table["id"] == [row[0] for row in kept]
         assert table["row"] == list("0134567")
         assert np.float64(table["price"]) == pytest.approx(prices(kept), rel=1e-12)
