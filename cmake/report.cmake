@@ -12,4 +12,5 @@ endfunction()
 
 embed_page_part(lk_page_frame frame.html)
 embed_page_part(lk_page_style style.css)
-embed_page_part(lk_page_script elements.js chart.js classes.js runs.js)
+embed_page_part(lk_page_script elements.js chart.js classes.js scatter.js pictures.js predictions.js runs.js
+  curves.js jobs.js page.js)

@@ -1,6 +1,7 @@
 /* Gathers what a report shows of each run. Rank 0 reads and writes, and all ranks evaluate. */
 #include "lockstep/report.h"
 
+#include "dist/api/report_heads.h"
 #include "dist/api/summary.h"
 #include "dist/api/trainer.h"
 #include "io/fs/file.h"
@@ -10,7 +11,6 @@
 #include "nn/model/layer.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -22,10 +22,14 @@ enum {
     MAX_CLASSES = 1024,
     MAX_KEPT_SCORES = 1 << 22, /* beyond so many they are counted in bins, */
     BINS_OF_ALL_CLASSES = 1 << 19,
+    CELLS_OF_A_RUN = 1 << 19, /* in its pictures, at six bytes each */
+    CELLS_OF_A_PAGE = 1 << 21,
 };
 
 static const char remedy[] =
     "With `confusion` and `roc_curve` among a job's `metrics`, its log has them.";
+
+static const char hold_out[] = "`data.validation: 0.1` holds a tenth of the examples out.";
 
 typedef struct report_state {
     lk_world *world;
@@ -38,14 +42,29 @@ typedef struct report_state {
     const char *changes[3]; /* to its job; the first gives the metrics, if it is to be evaluated */
 } report_state;
 
-static lk_status keep_gap(report_state *q, const char *gap)
+/* The page and the listener both get it. A `cause` may name any path, so the page does not. */
+static lk_status note_gap(report_state *q, const char *gap, const char *cause)
 {
-    q->run.gap = gap;
-    q->changes[0] = NULL;
-    return gap ? LK_OK : LK_NO_MEMORY;
+    const lk_listener *listener = q->resources ? &q->resources->listener : NULL;
+    if (!gap)
+        return LK_NO_MEMORY;
+    if (listener && lk_world_rank(q->world) == 0)
+        lk_report_line(listener->notice, listener->context, "%s: %s%s%s", q->run.directory, gap,
+                       cause ? " The cause: " : "", cause ? cause : "");
+    return lk_names_add(&q->region, &q->run.gaps, gap);
 }
 
-#define NOTE_GAP(q, ...) keep_gap(q, lk_region_format(&(q)->region, __VA_ARGS__))
+static lk_status note_failure(report_state *q, const char *lacking, const char *advice)
+{
+    const char *cause = lk_error_message();
+    return note_gap(
+        q,
+        lk_region_format(
+            &q->region,
+            "The page lacks the %s, because the checkpoint or its data cannot be used.%s%s",
+            lacking, *advice ? " " : "", advice),
+        cause);
+}
 
 static const char *missing(const report_state *q)
 {
@@ -54,13 +73,12 @@ static const char *missing(const report_state *q)
                            : "confusion matrix and ROC curves";
 }
 
-#define DECLINE(q, format, ...) \
-    NOTE_GAP(q, "The page lacks the %s, because " format, missing(q), __VA_ARGS__)
-
-static lk_status note_failure(report_state *q)
-{
-    return DECLINE(q, "the checkpoint cannot be evaluated: %s. %s", lk_error_message(), remedy);
-}
+#define DECLINE(q, format, ...)                                                                    \
+    ((q)->changes[0] = NULL,                                                                       \
+     note_gap(q,                                                                                   \
+              lk_region_format(&(q)->region, "The page lacks the %s, because " format, missing(q), \
+                               __VA_ARGS__),                                                       \
+              NULL))
 
 /* A metric's common options are its operands, but for its type and its name. */
 static lk_status give_operands(lk_region *region, lk_tree *metric, const lk_criterion *measure)
@@ -127,14 +145,13 @@ static lk_status plan_evaluation(report_state *q)
 {
     lk_summary *trial = NULL;
     if (q->run.summary->validation_examples == 0)
-        return DECLINE(q, "the job has no validation set. %s",
-                       "`data.validation: 0.1` holds a tenth of the examples out.");
-    if (q->run.summary->checkpoint->best_step > 0)
-        LK_TRY(lk_path_format(&q->checkpoint, "%s/best.h5", q->run.directory));
+        return DECLINE(q, "the job has no validation set. %s", hold_out);
     LK_TRY(set_metrics(q, "[{type: roc_auc}]"));
     if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){q->changes, LK_COUNT(q->changes)},
-                              &trial) != LK_OK)
-        return note_failure(q);
+                              &trial) != LK_OK) {
+        q->changes[0] = NULL;
+        return note_failure(q, missing(q), remedy);
+    }
     lk_status status = choose_metrics(q, lk_summary_job(trial)->model->metrics);
     lk_summary_free(trial);
     return status;
@@ -198,14 +215,37 @@ static lk_status read_run(report_state *q)
 {
     lk_run_report *run = &q->run;
     LK_TRY(lk_path_format(&q->checkpoint, "%s/latest.h5", run->directory));
-    if (access(q->checkpoint.text, F_OK) != 0)
-        LK_TRY(
-            NOTE_GAP(q, "The directory has no checkpoint yet, so this is only what its log says."));
-    else if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){0}, &run->summary) != LK_OK)
-        LK_TRY(NOTE_GAP(q, "This is only what the log says, because %s.", lk_error_message()));
+    bool is_saved = access(q->checkpoint.text, F_OK) == 0;
+    lk_status status =
+        is_saved ? lk_outline_checkpoint(q->checkpoint.text, (lk_names){0}, &run->summary) : LK_OK;
+    if (status != LK_OK)
+        LK_TRY(note_gap(q, "This is only what the log says, because latest.h5 cannot be read.",
+                        lk_error_message()));
     int64_t best_step = run->summary ? run->summary->checkpoint->best_step : 0;
     LK_TRY(lk_history_read(&q->region, run->directory, best_step, &run->history));
+    if (best_step > 0)
+        LK_TRY(lk_path_format(&q->checkpoint, "%s/best.h5", run->directory));
+    if (!is_saved)
+        return note_gap(
+            q, "The directory has no checkpoint yet, so this is only what its log says.", NULL);
     return run->summary ? inspect_metrics(q) : LK_OK;
+}
+
+static lk_status predict(report_state *q, lk_page *page, int64_t cells)
+{
+    const lk_summary *s = q->run.summary;
+    if (!s || !lk_has_heads_to_draw(s))
+        return LK_OK;
+    if (s->validation_examples == 0)
+        return note_gap(
+            q,
+            lk_region_format(
+                &q->region,
+                "The page lacks the predictions, because the job has no validation set. %s",
+                hold_out),
+            NULL);
+    lk_status status = lk_draw_heads(page, q->resources, s, q->checkpoint.text, cells);
+    return status == LK_OK ? LK_OK : note_failure(q, "predictions", "");
 }
 
 /* The scores belong to the trainer. */
@@ -220,26 +260,23 @@ static lk_status evaluate(report_state *q, lk_trainer **t)
         status = lk_trainer_evaluate(*t, (lk_data){0}, &scores);
     }
     if (status != LK_OK)
-        return lk_world_has_left(q->world) ? status : lk_world_agree(q->world, note_failure(q));
+        return lk_world_has_left(q->world)
+                   ? status
+                   : lk_world_agree(q->world, note_failure(q, missing(q), remedy));
     q->run.evaluated = scores;
     q->run.evaluated_step = (*t)->state.progress.step;
     return LK_OK;
 }
 
-static lk_status add_run(report_state *q, lk_page *page, lk_trainer **t)
+static lk_status add_run(report_state *q, lk_page *page, int64_t cells, lk_trainer **t)
 {
-    bool evaluates = q->changes[0] != NULL;
+    bool is_root = lk_world_rank(q->world) == 0, evaluates = q->changes[0] != NULL;
+    LK_TRY(lk_world_agree(q->world, is_root ? predict(q, page, cells) : LK_OK));
     LK_TRY(lk_world_broadcast(q->world, &evaluates, sizeof evaluates));
     if (evaluates)
         LK_TRY(evaluate(q, t));
-    if (lk_world_rank(q->world) != 0)
-        return LK_OK;
-    const lk_listener *listener = q->resources ? &q->resources->listener : NULL;
-    if (q->run.gap && listener && listener->notice) {
-        lk_set_message("%s: %s", q->run.directory, q->run.gap);
-        listener->notice(listener->context, lk_error_message());
-    }
-    lk_page_add(page, &q->run);
+    if (is_root)
+        lk_page_add(page, &q->run);
     return LK_OK;
 }
 
@@ -252,7 +289,9 @@ static lk_status add_runs(report_state *all, int count, lk_page *page)
     status = lk_world_agree(all->world, status);
     LK_EACH (q, all, count) {
         lk_trainer *t = NULL;
-        status = status == LK_OK ? add_run(q, page, &t) : status;
+        status = status == LK_OK
+                     ? add_run(q, page, lk_imin(CELLS_OF_A_RUN, CELLS_OF_A_PAGE / count), &t)
+                     : status;
         lk_trainer_free(t);
         lk_summary_free(q->run.summary);
         lk_region_free(&q->region);
@@ -269,22 +308,33 @@ static lk_status check_options(const lk_report_options *options)
                  : lk_fail(LK_INVALID, "a report needs the directories of runs, and an output");
 }
 
+/* Only rank 0 knows the names. */
+static lk_status find_runs(lk_world *world, lk_region *region, lk_names given, lk_names *runs)
+{
+    lk_status status = LK_OK;
+    for (int i = 0; lk_world_rank(world) == 0 && status == LK_OK && i < given.count; i++)
+        status = lk_find_runs(region, given.items[i], runs);
+    LK_TRY(lk_world_agree(world, status));
+    return lk_world_broadcast(world, &runs->count, sizeof runs->count);
+}
+
 lk_status lk_write_report(lk_world *world, const lk_resources *resources,
                           const lk_report_options *options)
 {
     LK_TRY(LK_REQUIRE(world));
     LK_TRY(lk_world_agree(world, check_options(options)));
+    lk_scoped_region region = {0};
     lk_page page = {0};
+    lk_names runs = {0};
     bool is_root = lk_world_rank(world) == 0;
-    lk_names folders = options->folders;
-    report_state *all = lk_alloc(folders.count, sizeof *all);
-    for (int i = 0; all && i < folders.count; i++)
-        all[i] = (report_state){world, resources, .run.directory = folders.items[i],
+    LK_TRY(find_runs(world, &region, options->folders, &runs));
+    report_state *all = lk_region_alloc(&region, runs.count, sizeof *all);
+    for (int i = 0; all && i < runs.count; i++)
+        all[i] = (report_state){world, resources, .run.directory = is_root ? runs.items[i] : NULL,
                                 .changes = {NULL, "checkpoint=null", "train.early_stopping=null"}};
     lk_status status = lk_world_agree(world, !all      ? LK_NO_MEMORY
                                              : is_root ? lk_page_begin(&page, options->output)
                                                        : LK_OK);
-    status = all && status == LK_OK ? add_runs(all, folders.count, &page) : status;
-    free(all);
+    status = all && status == LK_OK ? add_runs(all, runs.count, &page) : status;
     return lk_world_agree(world, is_root ? lk_page_finish(&page, status) : status);
 }

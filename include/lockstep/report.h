@@ -10,13 +10,14 @@ LK_BEGIN_API
 
 /* The runs to draw, and the file to write. */
 typedef struct lk_report_options {
-    lk_names folders;   /* run directories; the runs need not have ended */
+    lk_names folders;   /* run directories, or directories of those; the runs need not have ended */
     const char *output; /* FILE.html */
 } lk_report_options;
 
 /* Writes one self-contained web page about the runs. Collective. If a classifier's log lacks the
- * confusion matrix or the ROC curves, the ranks evaluate its best checkpoint. If that fails or
- * would take too long, the page says so instead. */
+ * confusion matrix or the ROC curves, the ranks evaluate its best checkpoint. For a regression or a
+ * segmentation, rank 0 predicts a sample of the validation set. If either fails or would take too
+ * long, the page says so instead. */
 lk_status lk_write_report(lk_world *world, const lk_resources *resources,
                           const lk_report_options *options);
 

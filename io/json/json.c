@@ -33,6 +33,13 @@ json_t *lk_json_number(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+json_t *lk_json_rounded(double value, int digits)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.*g", digits, value);
+    return lk_json_number(value == floor(value) ? value : strtod(text, NULL));
+}
+
 json_t *lk_json_shape(const int64_t *dims, int rank)
 {
     json_t *array = dims ? json_array() : json_null();

@@ -17,6 +17,9 @@ json_t *lk_json_strings(lk_names strings);
 /* A whole number gives an integer. NaN and infinities give null. */
 json_t *lk_json_number(double value);
 
+/* The same with so many significant digits. A whole number keeps all of its own. */
+json_t *lk_json_rounded(double value, int digits);
+
 /* NULL gives null. */
 json_t *lk_json_shape(const int64_t *dims, int rank);
 

@@ -2,6 +2,7 @@
 
 #include "io/fs/file.h"
 #include "io/json/json.h"
+#include "io/report/job_keys.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,17 +18,11 @@ lk_status lk_page_begin(lk_page *page, const char *path)
         return lk_fail(LK_INVALID, "a report is a web page, so %s must end in .html", path);
     LK_TRY(lk_atomic_file_begin(&probe, path));
     unlink(probe.path.text);
-    *page = (lk_page){path, json_array()};
+    *page = (lk_page){path, .runs = json_array(), .heads = json_array()};
     return LK_OK;
 }
 
-/* No chart shows more digits, and they would double the file. */
-static double shortened(double value)
-{
-    char text[32];
-    snprintf(text, sizeof text, "%.7g", value);
-    return value == floor(value) ? value : strtod(text, NULL);
-}
+enum { DIGITS = 7 }; /* no chart shows more, and they would double the file */
 
 typedef enum aspect { MEAN, NON_FINITE, LOW, HIGH, ASPECTS } aspect;
 
@@ -50,8 +45,7 @@ static json_t *series_as_json(const lk_split_history *split, const lk_series *s)
     for (aspect which = 0; which < (split->lines_per_bin > 1 ? ASPECTS : LOW); which++) {
         json_t *values = json_array();
         for (int64_t i = 0; i * split->lines_per_bin < split->lines; i++)
-            values =
-                lk_json_append(values, lk_json_number(shortened(aspect_of(&s->bins[i], which))));
+            values = lk_json_append(values, lk_json_rounded(aspect_of(&s->bins[i], which), DIGITS));
         o = lk_json_set(o, keys[which], values);
     }
     return o;
@@ -72,17 +66,26 @@ static json_t *subject_as_json(const lk_subject *s)
                      lk_json_number(s->threshold));
 }
 
+lk_status lk_page_add_head(lk_page *page, const lk_head *head, int64_t cells)
+{
+    json_t *json = NULL;
+    LK_TRY(lk_head_as_json(head, cells, &json));
+    page->heads = lk_json_append(page->heads, json);
+    return LK_OK;
+}
+
 void lk_page_add(lk_page *page, const lk_run_report *run)
 {
     const lk_history *h = &run->history;
     json_t *subjects = json_array(), *o = json_object();
     LK_EACH (s, run->subjects, run->subject_count)
         subjects = lk_json_append(subjects, subject_as_json(s));
-    o = lk_json_set(o, "directory", lk_json_string(run->directory));
+    const char *directory = lk_shorten_path(&page->paths, run->directory);
+    o = lk_json_set(o, "directory", directory ? lk_json_string(directory) : NULL);
     o = lk_json_set(o, "damaged_lines", json_integer(h->damaged_lines));
     o = lk_json_set(o, "scored_step", json_integer(h->scored_step));
     o = lk_json_set(o, "evaluated_step", json_integer(run->evaluated_step));
-    o = lk_json_set(o, "gap", lk_json_string(run->gap));
+    o = lk_json_set(o, "gaps", lk_json_strings(run->gaps));
     o = lk_json_set(o, "train", split_as_json(&h->train));
     o = lk_json_set(o, "validation", split_as_json(&h->validation));
     o = lk_json_set(o, "scores", lk_json_scores(&h->scores));
@@ -90,7 +93,12 @@ void lk_page_add(lk_page *page, const lk_run_report *run)
     o = lk_json_set(o, "evaluated_subject", subject_as_json(&run->evaluated_subject));
     o = lk_json_set(o, "subjects", subjects);
     o = lk_json_set(o, "classes", lk_json_strings(run->classes));
-    o = lk_json_set(o, "summary", lk_json_summary(run->summary));
+    o = lk_json_set(o, "heads", page->heads);
+    page->heads = json_array();
+    json_t *summary = lk_json_summary(run->summary);
+    o = lk_json_set(o, "summary",
+                    run->summary ? lk_set_job_keys(summary, run->summary->job, &page->paths)
+                                 : summary);
     page->runs = lk_json_append(page->runs, o);
 }
 
@@ -127,6 +135,8 @@ lk_status lk_page_finish(lk_page *page, lk_status status)
     if (status == LK_OK)
         status = lk_write_file(page->path, put_page, runs);
     json_decref(page->runs);
+    json_decref(page->heads);
+    lk_region_free(&page->paths.region);
     free(runs);
     return status;
 }

@@ -2,6 +2,8 @@
 #ifndef LK_IO_REPORT_PAGE_H
 #define LK_IO_REPORT_PAGE_H
 
+#include "io/report/head.h"
+#include "io/report/paths.h"
 #include "io/run/history.h"
 #include "lockstep/summary.h"
 
@@ -21,16 +23,20 @@ typedef struct lk_run_report {
     lk_scores evaluated; /* what its log lacks */
     lk_subject evaluated_subject;
     int64_t evaluated_step;
-    const char *gap; /* what the page cannot show, why, and how to get it; or NULL */
+    lk_names gaps; /* what the page cannot show, why, and how to get it. They name no path */
 } lk_run_report;
 
 typedef struct lk_page {
     const char *path;
-    struct json_t *runs;
+    lk_short_paths paths;
+    struct json_t *runs, *heads; /* the heads are those of the run that is added next */
 } lk_page;
 
 /* Finds out first whether the file can be written. The page must be finished even on failure. */
 lk_status lk_page_begin(lk_page *page, const char *path);
+
+/* Makes the head's predictions, for the run that is added next. */
+lk_status lk_page_add_head(lk_page *page, const lk_head *head, int64_t cells);
 void lk_page_add(lk_page *page, const lk_run_report *run);
 
 /* Writes the file if `status` is LK_OK. Accepts a zeroed page with any other status. */

@@ -222,22 +222,39 @@ static bool has_log(const char *parent, const char *name)
            access(log.text, F_OK) == 0;
 }
 
-static bool holds_runs(lk_region *region, const char *directory)
+enum { MOST_LEVELS = 3 };
+
+static lk_status add_runs_below(lk_region *region, const char *directory, int levels,
+                                lk_names *runs)
 {
     lk_names names = {0};
-    lk_list_directory(region, directory, &names);
-    LK_EACH (name, names.items, names.count)
-        if (**name != '.' && has_log(directory, *name))
-            return true;
-    return false;
+    if (lk_list_directory(region, directory, &names) == LK_NO_MEMORY)
+        return LK_NO_MEMORY;
+    LK_EACH (name, names.items, names.count) {
+        lk_path path;
+        if (**name == '.')
+            continue;
+        LK_TRY(lk_path_format(&path, "%s%s%s", directory,
+                              directory[strlen(directory) - 1] == '/' ? "" : "/", *name));
+        if (has_log(directory, *name))
+            LK_TRY(lk_names_add(region, runs, path.text));
+        else if (levels > 1)
+            LK_TRY(add_runs_below(region, path.text, levels - 1, runs));
+    }
+    return LK_OK;
 }
 
-static lk_status refuse(lk_region *region, const char *directory, const char *log, int error)
+lk_status lk_find_runs(lk_region *region, const char *directory, lk_names *runs)
+{
+    int before = runs->count;
+    if (!has_log(directory, "."))
+        LK_TRY(add_runs_below(region, directory, MOST_LEVELS, runs));
+    return runs->count > before ? LK_OK : lk_names_add(region, runs, directory);
+}
+
+static lk_status refuse(const char *directory, const char *log, int error)
 {
     lk_path parent = lk_path_directory(directory);
-    if (error == ENOENT && holds_runs(region, directory))
-        return lk_fail(LK_INVALID, "%s is not a run directory, but holds some; did you mean %s%s*?",
-                       directory, directory, directory[strlen(directory) - 1] == '/' ? "" : "/");
     if (error == ENOTDIR && has_log(parent.text, "."))
         return lk_fail(LK_INVALID, "%s is a file, not a run directory; did you mean %s?", directory,
                        parent.text);
@@ -253,7 +270,7 @@ lk_status lk_history_read(lk_region *region, const char *directory, int64_t scor
     LK_TRY(lk_path_format(&path, "%s/metrics.jsonl", directory));
     history_reader r = {region, .file = fopen(path.text, "re")};
     if (!r.file)
-        return refuse(region, directory, path.text, errno);
+        return refuse(directory, path.text, errno);
     lk_status status = read_lines(&r, scored_step, h);
     if (status == LK_OK && ferror(r.file))
         status = lk_file_error(LK_INVALID, "read", path.text);

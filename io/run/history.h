@@ -38,4 +38,8 @@ typedef struct lk_history {
 lk_status lk_history_read(lk_region *region, const char *directory, int64_t scored_step,
                           lk_history *history);
 
+/* Adds the run directories that lie in this one, up to three levels down. If it is a run itself, or
+ * holds none, it adds that directory. */
+lk_status lk_find_runs(lk_region *region, const char *directory, lk_names *runs);
+
 #endif

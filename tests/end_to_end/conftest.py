@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from browser import chromium
+
 pytest.register_assert_rewrite("harness")
 BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 
@@ -20,6 +22,12 @@ def benchmark_data(tmp_path_factory):
     script = Path(__file__).resolve().parents[2] / "bench/data.py"
     subprocess.run([sys.executable, script, BINARY, directory], check=True)
     return directory
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as opened:
+        yield opened
 
 
 def pytest_collection_modifyitems(config, items):

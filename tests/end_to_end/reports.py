@@ -23,8 +23,20 @@ def report(*folders, **options):
     return runs
 
 
+def drawn(page, chart, marks):
+    """The points of some paths or circles, as a reader would take them from the linear axes."""
+    shape = "e.getAttribute('d') ?? `${e.getAttribute('cx')} ${e.getAttribute('cy')}`"
+    text = " ".join(page.each(f"{chart} {marks}", shape))
+    points = np.array(re.findall(r"-?[\d.]+", text), float).reshape(-1, 2)
+    for axis, name in enumerate("xy"):
+        ticks = page.each(f"{chart} text.{name}", f"[e.getAttribute('{name}'), e.textContent]")
+        scale = np.polyfit(*np.array(ticks, float).T, 1)
+        points[:, axis] = np.polyval(scale, points[:, axis])
+    return points
+
+
 def write_log(folder, lines):
-    Path(folder).mkdir()
+    Path(folder).mkdir(parents=True)
     text = "".join(json.dumps({"split": "train"} | line) + "\n" for line in lines)
     Path(folder, "metrics.jsonl").write_text(re.sub(r"NaN|-?Infinity", "null", text))
 

@@ -18,6 +18,7 @@ from harness import (
     train,
     write_hdf5,
 )
+from reports import report
 
 RELEASED = Path(__file__).resolve().parents[1] / "first_release"
 each_run = pytest.mark.parametrize("name", ["shards", "series"])
@@ -48,6 +49,19 @@ def assert_ends_as_released(run):
 def test_it_predicts_the_same(name):
     restore(name)
     assert_same_but_for_rounding(predicted("stopped.h5"), read_hdf5("predicted.h5"))
+
+
+@each_run
+def test_it_gives_a_report(name, browser):
+    restore(name)
+    for link in ("latest", "best"):
+        shutil.copy("stopped.h5", f"run/{link}.h5")
+    Path("run/metrics.jsonl").write_text('{"split": "train", "step": 4, "epoch": 1, "loss": 1}\n')
+    (run,) = report("run")
+    assert run["gaps"] == []
+    assert sorted(set(run["heads"][0]["indices"])) == sorted(read_hdf5("predicted.h5")["index"])
+    assert "/proc" not in Path("page.html").read_text()
+    assert any("single batch" in text for text in browser.open().each("p"))
 
 
 @each_run

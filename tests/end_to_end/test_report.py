@@ -93,7 +93,7 @@ def test_an_autoencoder_is_no_classifier(classifies):
     write_job(data, layers=layers, losses=losses[: 1 + classifies], metrics=[])
     train("run")
     (run,) = report("run")
-    assert run["gap"] is None
+    assert run["gaps"] == []
     assert np.shape((run["evaluated"] or {}).get("confusion")) == ((3, 3) if classifies else ())
 
 
@@ -103,8 +103,7 @@ def test_a_wrong_folder_is_refused_before_any_evaluation():
     assert "evaluating" in lockstep("report", "runs/a", "--output", "page.html").stderr
     for wrong, hint in {
         "absent": "cannot open",
-        "runs": "did you mean runs/*?",
-        "runs/": "did you mean runs/*?",
+        "runs/a/checkpoints": "not a run directory",
         "runs/a/best.h5": "did you mean runs/a?",
     }.items():
         said = lockstep("report", "runs/a", wrong, "--output", "page.html", status=2).stderr
@@ -119,10 +118,10 @@ def test_a_log_that_has_them_needs_no_data_and_one_that_has_not_says_how():
     want = evaluate("listed/best.h5")
     Path("validation.h5").unlink()
     listed, plain = report("listed", "plain", ranks=2)
-    assert (listed["gap"], listed["scores"]["roc_curve"]) == (None, want["roc_curve"])
+    assert (listed["gaps"], listed["scores"]["roc_curve"]) == ([], want["roc_curve"])
     assert listed["scores"]["roc_auc_per_class"] == want["roc_auc_per_class"]
     assert plain["evaluated"] is None
-    assert re.search(r"validation\.h5.*`confusion` and `roc_curve`", plain["gap"])
+    assert "`confusion` and `roc_curve`" in plain["gaps"][0]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +134,7 @@ def test_a_log_that_has_them_needs_no_data_and_one_that_has_not_says_how():
 def test_the_page_says_why_it_has_no_confusion_matrix(setting, gap):
     write_job()
     train("run", *sets(setting))
-    assert gap in report("run")[0]["gap"]
+    assert gap in report("run")[0]["gaps"][0]
 
 
 def test_a_long_evaluation_is_left_to_more_ranks():
@@ -144,7 +143,9 @@ def test_a_long_evaluation_is_left_to_more_ranks():
     layers = "[{type: conv1d, channels: 128, kernel: 1, repeat: 2}, global_pool]"
     changes = sets(f"data={{train: {fields}, validation: {fields}}}", f"layers={layers}")
     train("run", "--stop-at-step", 0, *changes, *sets("train.lint=false"))  # y lies in the window
-    assert "17 TFLOP. Launch `lockstep report` on 2 ranks" in report("run", device="cpu")[0]["gap"]
+    assert (
+        "17 TFLOP. Launch `lockstep report` on 2 ranks" in report("run", device="cpu")[0]["gaps"][0]
+    )
 
 
 def test_very_many_scores_are_counted_in_bins():
@@ -158,11 +159,11 @@ def test_very_many_scores_are_counted_in_bins():
     np.testing.assert_allclose(got["roc_auc_per_class"], want, rtol=1e-12)
 
 
-def test_a_regression_lacks_nothing():
+def test_a_loss_against_a_number_lacks_nothing():
     write_job(losses=[{"type": "mse", "target": 0}], metrics=["mae"])
     train("run")
     (run,) = report("run")
-    assert (run["gap"], run["evaluated"]) == (None, None)
+    assert (run["gaps"], run["evaluated"], run["heads"]) == ([], None, [])
     assert len(run["scores"]["mae_per_column"]) == 3
 
 
@@ -179,7 +180,7 @@ def test_a_run_that_is_going_on():
     write_job(train=ENDLESS)
     with training("run"):
         (run,) = report("run")
-    assert "no checkpoint yet" in run["gap"]
+    assert "no checkpoint yet" in run["gaps"][0]
     assert run["train"]["loss"]["first"] == logged("run", "loss")[0]
 
 
@@ -208,7 +209,7 @@ def test_damage_costs_only_what_is_damaged():
     (run,) = report("run")
     assert run["train"]["loss"]["mean"] == pytest.approx(want, rel=1e-6)
     assert run["damaged_lines"] == len(torn)
-    assert "latest.h5" in run["gap"]
+    assert "latest.h5" in run["gaps"][0]
     assert np.sum(run["scores"]["confusion"]) == 11
 
 
@@ -218,6 +219,55 @@ def test_an_array_that_is_no_table_counts_as_damage(array):
     Path("run/metrics.jsonl").write_text(f'{{"split": "validation", "step": 1, "a": {array}}}\n')
     (run,) = report("run")
     assert (run["scores"], run["damaged_lines"]) == (None, 1)
+
+
+def test_a_directory_stands_for_the_runs_in_it():
+    for run in ("runs/b", "runs/sweep/a", "runs/.hidden", "runs/b/inner", "other"):
+        write_log(run, [{"step": 1, "loss": 1}])
+    Path("runs/notes.txt").touch()
+    found = [run["directory"] for run in report("other", "runs/", ranks=2)]
+    assert found == ["other", "runs/b", "runs/sweep/a"]
+
+
+def test_the_page_holds_no_absolute_path(tmp_path, monkeypatch):
+    for place in ("secret one", "secret two", "here"):
+        (tmp_path / place).mkdir()
+        monkeypatch.chdir(tmp_path / place)
+        write_job(
+            losses=[
+                {"type": "cross_entropy", "target": "y"},
+                {"type": "mse", "target": "hidden", "input": "hidden"},
+            ]
+        )
+        start = ["--init", tmp_path / "secret one/run/best.h5"] if place != "secret one" else []
+        train("run", *start, *sets(f"distributed.scratch={tmp_path}/secret scratch/disk"))
+    (tmp_path / "secret one/validation.h5").unlink()
+    write_log("broken", [])
+    Path("broken/latest.h5").write_text("damaged")
+    directories = [
+        tmp_path / name for name in ("secret one/run", "secret two/run", "here/run", "here/broken")
+    ]
+    said = lockstep("report", *directories, "--output", "page.html").stderr
+    assert re.search(r"warning: .*lacks the predictions.*secret one/validation\.h5", said)
+    runs = report(*directories)
+    assert [len(run["gaps"]) for run in runs] == [2, 0, 0, 1]
+    assert not re.search(f"secret|{tmp_path.parent.name}", Path("page.html").read_text())
+    assert [run["directory"] for run in runs] == ["…/run", "…2/run", "run", "broken"]
+    sources = [run["summary"]["keys"]["data.train.x"] for run in runs[:3]]
+    assert sources == ["…/train.h5:/x", "…2/train.h5:/x", "train.h5:/x"]
+
+
+def test_a_long_list_in_a_job_is_cut_but_still_differs():
+    write_job(layers=[{"type": "dense", "units": 200}], metrics=[], train={"steps": 1})
+    for last in (1, 2):
+        train(
+            f"runs/{last}",
+            *sets(f"losses.0.class_weights={[1] * 199 + [last]}", "data.validation=null"),
+        )
+    a, b = (run["summary"]["keys"]["losses.0.class_weights"] for run in report("runs"))
+    assert a[:-1] == b[:-1] == ["1"] * 63
+    assert a[-1].startswith("… 137 more")
+    assert a[-1] != b[-1]
 
 
 def test_names_stay_text():

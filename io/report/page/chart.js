@@ -1,5 +1,5 @@
-// Line charts. A line is {label, pen, points, thin, dotted}, and a point {x, y, low, high, non_finite},
-// whose y is null if it has no finite value.
+// Line charts. A line is {label, pen, points, thin, dotted, best}, and a point {x, y, low, high,
+// weight, non_finite}, whose y is null if it has no finite value. `best` is a point to mark.
 
 // Beyond eight, dashes tell lines apart.
 const pen = index => ({
@@ -10,11 +10,12 @@ const GREY = {colour: "var(--faint)", dashes: ""};
 
 const stroke = (line, d) =>
   svg("path", {d, class: line.thin ? "line thin" : "line", "stroke-dasharray": line.pen.dashes});
+const ring = (cx, cy) => svg("circle", {class: "best", cx, cy, r: 6});
 const key = line =>
   svg(
     "svg",
     {class: "key", viewBox: "0 0 24 10", style: `color: ${line.pen.colour}`},
-    stroke(line, "M0 5H24"),
+    line.isRing ? ring(12, 5) : stroke(line, "M0 5H24"),
     line.dotted && svg("circle", {class: "dot", cx: 12, cy: 5, r: 3.2}),
   );
 const legend = lines =>
@@ -72,22 +73,42 @@ function tickLabels(ticks) {
   return ticks.map(tick => (most(sizes) < 1e4 ? number : amount)(tick, 10));
 }
 
-// Joins neighbours until there are no more than `room`: their mean, and the span of their values.
+const pointAt = (x, y) => ({x, y, low: y, high: y, weight: 1, non_finite: 0});
+
+// Their weighted mean, and the span of their values.
+function joined(points) {
+  const known = points.filter(point => point.y !== null),
+    weight = total(known.map(point => point.weight));
+  return {
+    x: total(points.map(point => point.x)) / points.length,
+    y: known.length ? total(known.map(point => point.y * (point.weight / weight))) : null,
+    low: least(known.map(point => point.low)),
+    high: most(known.map(point => point.high)),
+    weight,
+    non_finite: total(points.map(point => point.non_finite)),
+  };
+}
+
 function thinned(points, room) {
-  const size = Math.ceil(points.length / room),
-    groups = [];
-  for (let i = 0; i < points.length; i += size) {
-    const group = points.slice(i, i + size),
-      known = group.filter(point => point.y !== null);
-    groups.push({
-      x: total(group.map(point => point.x)) / group.length,
-      y: known.length ? total(known.map(point => point.y)) / known.length : null,
-      low: least(known.map(point => point.low)),
-      high: most(known.map(point => point.high)),
-      non_finite: total(group.map(point => point.non_finite)),
-    });
-  }
-  return groups;
+  const size = Math.ceil(points.length / room);
+  if (size <= 1) return points;
+  return Array.from({length: Math.ceil(points.length / size)}, (_, i) =>
+    joined(points.slice(i * size, (i + 1) * size)),
+  );
+}
+
+// A line that leaves the range is cut at its edge.
+function within(points, [low, high]) {
+  const cut = (a, b, x) => {
+    if (!b || a.y === null || b.y === null || !(a.x < x && x < b.x)) return [];
+    const blend = name => a[name] + ((b[name] - a[name]) * (x - a.x)) / (b.x - a.x);
+    return [{...pointAt(x, blend("y")), low: blend("low"), high: blend("high"), isCut: true}];
+  };
+  return points.flatMap((point, i) => [
+    ...(low <= point.x && point.x <= high ? [point] : []),
+    ...cut(point, points[i + 1], low),
+    ...cut(point, points[i + 1], high),
+  ]);
 }
 
 function unbrokenStretches(points) {
@@ -98,21 +119,21 @@ function unbrokenStretches(points) {
   return stretches.filter(stretch => stretch.length);
 }
 
-function drawLine(line, left, top) {
+function drawLine(line, {left, top}) {
   const path = (points, value) =>
     points.map(point => `${left(point.x).toFixed(1)} ${top(point[value]).toFixed(1)}`).join("L");
   const spacing = (left(line.points.at(-1).x) - left(line.points[0].x)) / line.points.length;
   const marks = unbrokenStretches(line.points).map(stretch => [
-    stretch.some(point => point.high > point.low) &&
+    stretch.some(point => point.high > point.y || point.low < point.y) &&
       svg("path", {
         class: "band",
         d: `M${path(stretch, "high")}L${path([...stretch].reverse(), "low")}Z`,
       }),
     stroke(line, `M${path(stretch, "y")}`),
     (stretch.length === 1 || (line.dotted && spacing > 9)) &&
-      stretch.map(point =>
-        svg("circle", {class: "dot", cx: left(point.x), cy: top(point.y), r: 3.2}),
-      ),
+      stretch
+        .filter(point => !point.isCut)
+        .map(point => svg("circle", {class: "dot", cx: left(point.x), cy: top(point.y), r: 3.2})),
   ]);
   const crosses = line.points
     .filter(point => point.non_finite)
@@ -120,139 +141,185 @@ function drawLine(line, left, top) {
     .join("");
   return svg(
     "g",
-    {style: `color: ${line.pen.colour}`},
+    {style: `color: ${line.pen.colour}`, role: "img", "aria-label": line.label || ""},
     marks,
+    line.best && ring(left(line.best.x), top(line.best.y)),
     crosses && svg("path", {class: "line", d: crosses}),
   );
 }
 
-function followPointer(plot, drawing, lines, left, bottom, xText) {
+// Beside the pointer, on the side that has more room.
+function showTip(plot, tip, at, rows) {
+  plot.append(refill(tip, rows));
+  const start = at > plot.clientWidth / 2 ? at - 14 - tip.offsetWidth : at + 14;
+  tip.style.left = `${Math.max(0, Math.min(start, plot.clientWidth - tip.offsetWidth))}px`;
+}
+
+const tipRow = (label, value) => html("div", {}, label, html("b", {}, value));
+
+function followPointer(plot, {drawing, left, bottom, pointer}, lines, xText) {
   const cursor = svg("line", {class: "cursor", y1: 0, y2: bottom}),
     tip = html("div", {class: "tip"});
-  drawing.onpointerleave = () => [cursor, tip].forEach(element => element.remove());
-  drawing.onpointermove = event => {
-    const at = event.clientX - drawing.getBoundingClientRect().left;
-    const distance = point => Math.abs(left(point.x) - at);
+  drawing.addEventListener("pointerleave", () => [cursor, tip].forEach(each => each.remove()));
+  drawing.addEventListener("pointermove", event => {
+    const [at] = pointer(event),
+      distance = point => Math.abs(left(point.x) - at);
     const nearest = points => points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
     const found = lines.map(line => nearest(line.points)),
-      x = nearest(found).x;
+      {x} = nearest(found);
+    const place = ({x, steps}) =>
+        steps && steps[0] < steps[1] ? `steps ${steps.map(count).join(" to ")}` : xText(x),
+      heading = place(nearest(found));
     const reaches = points => left(points[0].x) - 20 < at && at < left(points.at(-1).x) + 20;
-    tip.replaceChildren(
-      html("div", {class: "muted"}, xText(x)),
-      ...lines.flatMap((line, i) =>
-        reaches(line.points) || found[i].x === x
-          ? html("div", {}, key(line), named(line.label), html("b", {}, number(found[i].y)))
-          : [],
-      ),
-    );
+    const rows = lines.map((line, i) => {
+      const where = found[i].x !== x && html("span", {class: "muted"}, `, ${place(found[i])}`);
+      const isShown = reaches(line.points) || !where;
+      return isShown && tipRow([key(line), named(line.label), where], number(found[i].y));
+    });
     drawing.append(fill(cursor, {x1: left(x), x2: left(x)}, []));
-    plot.append(tip);
-    const start = at > plot.clientWidth / 2 ? at - 14 - tip.offsetWidth : at + 14;
-    tip.style.left = `${Math.max(0, Math.min(start, plot.clientWidth - tip.offsetWidth))}px`;
+    showTip(plot, tip, at, [html("div", {class: "muted"}, heading), rows]);
+  });
+}
+
+// Dragging gives `zoom` a range, and a double click gives it null.
+function allowZoom({drawing, bottom, pointer, valueAt}, zoom) {
+  const selection = svg("rect", {class: "selection", y: 14, height: bottom - 14});
+  let from = null;
+  drawing.classList.add("zooms");
+  drawing.ondblclick = () => zoom(null);
+  drawing.onpointerdown = event => {
+    if (event.button !== 0) return;
+    [from] = pointer(event);
+    drawing.setPointerCapture(event.pointerId);
+  };
+  drawing.onpointermove = event => {
+    const [to] = pointer(event);
+    if (from !== null)
+      drawing.append(fill(selection, {x: Math.min(from, to), width: Math.abs(to - from)}, []));
+  };
+  drawing.onpointerup = drawing.onpointercancel = event => {
+    const ends = [from, pointer(event)[0]].sort((a, b) => a - b).map(valueAt);
+    const isDrag = from !== null && Math.abs(pointer(event)[0] - from) > 5;
+    from = null;
+    selection.remove();
+    if (isDrag && event.type === "pointerup" && ends[0] < ends[1]) zoom(ends);
   };
 }
 
-const finiteValues = (lines, value) =>
-  lines.flatMap(line => line.points.filter(point => point.y !== null).map(point => point[value]));
-
-// `chart` is {title, lines, height, log, fromZero, whole, x: {title, tick, text, finest}, yTitle}.
-function drawChart(plot, chart) {
+// Fills a plot with the axes for some values. `left` and `top` then give a value's pixel.
+function drawAxes(plot, chart, xs, ys) {
   const width = plot.clientWidth,
     height = Math.min(chart.height, 0.95 * width),
     bottom = height - 38;
-  const lines = chart.lines
-    .filter(line => line.points.length)
-    .map(line => (chart.whole ? line : {...line, points: thinned(line.points, width / 5)}));
-  const xs = chart.lines.flatMap(line => line.points.map(point => point.x));
-  const lows = finiteValues(lines, "low"),
-    highs = finiteValues(lines, "high");
-  const y = axis(
-    lows.length ? Math.min(least(lows), chart.fromZero && !chart.log ? 0 : Infinity) : 0,
-    highs.length ? most(highs) : 1,
-    Math.round(height / 55),
-    {log: chart.log},
-  );
+  const span = values => (values.length ? [least(values), most(values)] : [0, 1]);
+  const y = axis(...span(ys), Math.round(height / 55), {
+    log: chart.log,
+    finest: chart.yFinest,
+    tight: chart.isSquare,
+  });
   const labels = tickLabels(y.ticks);
   const start =
     10 + 7 * most(labels.map(label => label.length).concat(2)) + (chart.yTitle ? 18 : 0);
-  const x = axis(
-    least(xs) < most(xs) / 2 ? 0 : least(xs),
-    most(xs),
-    Math.max(2, (width - start) / 85),
-    {tight: true, finest: chart.x.finest},
-  );
-  const left = value => start + x.position(value) * (width - start - 12);
+  const length = width - start - 12;
+  const x = axis(...span(xs), Math.max(2, length / (chart.x.tick ? 85 : 60)), {
+    tight: true,
+    finest: chart.x.finest,
+  });
+  const xLabels = chart.x.tick ? x.ticks.map(tick => chart.x.tick(tick)) : tickLabels(x.ticks);
+  const left = value => start + x.position(value) * length;
   const top = value => bottom - y.position(value) * (bottom - 14);
-
+  const text = (attributes, content) =>
+    svg("text", {"text-anchor": "middle", ...attributes}, content);
   const drawing = svg(
     "svg",
-    {viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": chart.title},
-    lows.length > 0 &&
+    {viewBox: `0 0 ${width} ${height}`, role: "figure", "aria-label": chart.title},
+    ys.length > 0 &&
       y.ticks.map((tick, i) => [
         svg("line", {class: "rule", x1: start, x2: width - 12, y1: top(tick), y2: top(tick)}),
-        svg("text", {x: start - 8, y: top(tick) + 4, "text-anchor": "end"}, labels[i]),
+        text({class: "y", x: start - 8, y: top(tick), "text-anchor": "end", dy: 4}, labels[i]),
       ]),
-    x.ticks.map(tick => [
+    x.ticks.map((tick, i) => [
       svg("line", {class: "rule", x1: left(tick), x2: left(tick), y1: 14, y2: bottom + 4}),
-      svg("text", {x: left(tick), y: bottom + 18, "text-anchor": "middle"}, chart.x.tick(tick)),
+      text({class: "x", x: left(tick), y: bottom + 18}, xLabels[i]),
     ]),
-    svg(
-      "text",
-      {x: (start + width - 12) / 2, y: height - 3, "text-anchor": "middle"},
-      chart.x.title,
-    ),
-    chart.yTitle &&
-      svg(
-        "text",
-        {transform: `translate(10 ${bottom / 2}) rotate(-90)`, "text-anchor": "middle"},
-        chart.yTitle,
-      ),
-    lines.map(line => drawLine(line, left, top)),
+    text({x: start + length / 2, y: height - 3}, chart.x.title),
+    chart.yTitle && text({transform: `translate(10 ${bottom / 2}) rotate(-90)`}, chart.yTitle),
   );
   plot.replaceChildren(drawing);
-  followPointer(
-    plot,
-    drawing,
-    lines.filter(line => line.label),
-    left,
-    bottom,
-    chart.x.text,
-  );
+  const pointer = event => {
+    const box = drawing.getBoundingClientRect();
+    return [event.clientX - box.left, event.clientY - box.top];
+  };
+  const [first, last] = span(xs);
+  const valueAt = pixel =>
+    first + (last - first) * Math.min(Math.max((pixel - start) / length, 0), 1);
+  return {drawing, left, top, bottom, pointer, valueAt};
+}
+
+const finiteValues = lines =>
+  lines
+    .flatMap(line => [...line.points, ...(line.best ? [line.best] : [])])
+    .flatMap(point => (point.y === null ? [] : [point.low, point.y, point.high]));
+
+// `chart` is {title, lines, height, log, fromZero, whole, x: {title, tick, text, finest}, yTitle,
+// range, zoom}.
+function drawChart(plot, chart) {
+  const xs = chart.lines.flatMap(line => line.points.map(point => point.x));
+  const range = chart.range || [least(xs) < most(xs) / 2 ? 0 : least(xs), most(xs)];
+  const room = chart.whole ? Infinity : plot.clientWidth / 5;
+  const lines = chart.lines
+    .map(line => ({
+      ...line,
+      points: thinned(within(line.points, range), room),
+      best: line.best && within([line.best], range)[0],
+    }))
+    .filter(line => line.points.length);
+  const ys = finiteValues(lines);
+  if (ys.length && chart.fromZero && !chart.log) ys.push(0);
+  const axes = drawAxes(plot, chart, range, ys);
+  axes.drawing.append(...lines.map(line => drawLine(line, axes)));
+  const labelled = lines
+    .map(line => ({...line, points: line.points.filter(point => !point.isCut)}))
+    .filter(line => line.label && line.points.length);
+  if (labelled.length) followPointer(plot, axes, labelled, chart.x.text);
+  if (chart.zoom) allowZoom(axes, chart.zoom);
 }
 
 // A plot is drawn at its real width, so that its text keeps its size.
 const plots = new Map();
 
-function drawPlots() {
-  for (const [plot, chart] of plots)
-    if (plot.isConnected) drawChart(plot, chart);
-    else plots.delete(plot);
+function drawPlots(parent = document) {
+  for (const [plot, draw] of plots)
+    if (!plot.isConnected) plots.delete(plot);
+    else if (parent.contains(plot)) draw();
 }
 
-function plotOf(chart) {
+function plotOf(chart, draw = drawChart) {
   const plot = html("div", {class: "plot"});
-  plots.set(plot, chart);
+  plots.set(plot, () => draw(plot, chart));
   return plot;
 }
 
-function chartCard(chart) {
+// `logs` keeps the reader's choice of a scale for each title, while cards are made anew.
+function chartCard(chart, logs = new Map()) {
   const plot = plotOf(chart),
-    lows = finiteValues(chart.lines, "low");
-  const span = least(lows) > 0 ? most(finiteValues(chart.lines, "high")) / least(lows) : 0;
+    ys = finiteValues(chart.lines);
+  const span = least(ys) > 0 ? most(ys) / least(ys) : 0;
   const non_finite = total(chart.lines.flatMap(line => line.points.map(point => point.non_finite)));
-  chart.log = Boolean(chart.suitsLog) && span > 8;
+  chart.log = span > 1.5 && (logs.get(chart.title) ?? (Boolean(chart.suitsLog) && span > 8));
   const element = card(
     chart.title,
     plot,
-    chart.legend && legend(chart.lines),
+    chart.legend && legend(chart.legend),
     non_finite > 0 &&
       remark(
         `× marks ${plural(non_finite, "value")} that ${non_finite > 1 ? "were" : "was"} NaN or infinite.`,
       ),
   );
-  if (span > 1.5)
-    element.firstChild.append(
-      toggle("log scale", chart.log, log => drawChart(plot, Object.assign(chart, {log}))),
-    );
+  const rescale = log => {
+    logs.set(chart.title, (chart.log = log));
+    drawChart(plot, chart);
+  };
+  if (span > 1.5) element.firstChild.append(checkbox("log scale", chart.log, rescale));
   return element;
 }

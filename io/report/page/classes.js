@@ -112,15 +112,23 @@ function mistakesCard(title, matrix, label) {
 const matrixCard = (title, matrix, label) =>
   card(
     title,
-    matrix.length > MOST_IN_A_TABLE ? matrixPicture(matrix) : matrixTable(matrix, label),
-    remark("Rows are true classes and columns predicted ones. Shades are shares of a row."),
+    html(
+      "div",
+      {class: "titled"},
+      html("div", {class: "muted across"}, "predicted class"),
+      html("div", {class: "muted down"}, "true class"),
+      matrix.length > MOST_IN_A_TABLE
+        ? html("div", {}, matrixPicture(matrix))
+        : matrixTable(matrix, label),
+    ),
+    remark("Shades are shares of a row."),
   );
 
 const areaUnder = curve =>
   total(curve.slice(1).map(([x, y], i) => ((x - curve[i][0]) * (y + curve[i][1])) / 2));
 
 function rocCard(title, curves, areas, label) {
-  const asPoints = curve => curve.map(([x, y]) => ({x, y, low: y, high: y}));
+  const asPoints = curve => curve.map(([x, y]) => pointAt(x, y));
   const defined = curves.flatMap((curve, i) =>
     curve[0][0] === null
       ? []
@@ -165,10 +173,10 @@ function rocCard(title, curves, areas, label) {
 
 // Columns of a table, from each class's [right, chosen, wanted].
 const countColumns = counts => [
-  ["Count", counts.map(([, , wanted]) => weight(wanted))],
-  ["Precision", counts.map(([right, chosen]) => rate(right / chosen))],
-  ["Recall", counts.map(([right, , wanted]) => rate(right / wanted))],
-  ["F1", counts.map(([right, chosen, wanted]) => rate((2 * right) / (chosen + wanted)))],
+  ["count", counts.map(([, , wanted]) => weight(wanted))],
+  ["precision", counts.map(([right, chosen]) => rate(right / chosen))],
+  ["recall", counts.map(([right, , wanted]) => rate(right / wanted))],
+  ["f1", counts.map(([right, chosen, wanted]) => rate((2 * right) / (chosen + wanted)))],
 ];
 
 function matrixColumns(matrix) {
@@ -176,7 +184,7 @@ function matrixColumns(matrix) {
     return countColumns(
       matrix.map((row, i) => [row[i], total(matrix.map(other => other[i])), total(row)]),
     );
-  const cells = ["True no", "False yes", "False no", "True yes"].map((heading, i) => [
+  const cells = ["true no", "false yes", "false no", "true yes"].map((heading, i) => [
     heading,
     matrix.map(output => weight(output.flat()[i])),
   ]);
@@ -215,7 +223,7 @@ const arraysOf = (scores, subjectOf) =>
     });
 
 // Of one head. Arrays are told by their shapes, since a job may give its metrics any names.
-function scoreCards(arrays, classes) {
+function scoreCards(arrays, classes, columnNames) {
   const isSquare = ({shape}) => shape.at(-1) === shape.at(-2);
   const matrices = arrays.filter(a => a.shape.length > 1 && isSquare(a) && (a.shape[2] || 2) === 2);
   const curves = arrays.filter(a => a.shape[2] === 2 && !isSquare(a));
@@ -267,7 +275,7 @@ function scoreCards(arrays, classes) {
       .filter(a => a.shape[0] > MOST_IN_A_TABLE)
       .map(a => mistakesCard(titled("Commonest mistakes", a, matrices), a.value, label)),
     byLength(columnsOf("_per_column", number)).map(columns =>
-      listingCard("Column", columns, String),
+      listingCard("Column", columns, i => columnNames[i] ?? String(i)),
     ),
   ]
     .flat()

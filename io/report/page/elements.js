@@ -28,14 +28,29 @@ const card = (title, ...children) =>
 const section = (title, ...children) =>
   html("section", {}, html("header", {}, html("h2", {}, title)), children);
 
-function toggle(label, isOn, change) {
-  const button = html("button", {type: "button", "aria-pressed": isOn}, label);
-  button.onclick = () => {
-    button.setAttribute("aria-pressed", (isOn = !isOn));
-    change(isOn);
-  };
-  return button;
+function checkbox(label, isOn, change) {
+  const box = html("input", {type: "checkbox"});
+  box.checked = isOn;
+  box.onchange = () => change(box.checked);
+  return html("label", {class: "control"}, box, label);
 }
+
+// A menu, which is left out if it has nothing to choose from. `change` gets an index.
+function menu(label, options, chosen, change) {
+  const list = html(
+    "select",
+    {"aria-label": label},
+    options.map(text => html("option", {}, text)),
+  );
+  list.selectedIndex = chosen;
+  list.onchange = () => change(list.selectedIndex);
+  return options.length > 1 && html("label", {class: "control"}, label, list);
+}
+
+const refill = (element, ...children) => {
+  element.replaceChildren();
+  return fill(element, {}, children);
+};
 
 // The first `texts` columns hold text, and the others numbers.
 function table(headings, rows, texts = 1) {
@@ -63,6 +78,7 @@ function table(headings, rows, texts = 1) {
 
 const isNumber = Number.isFinite;
 const total = values => values.reduce((sum, value) => sum + value, 0);
+const distinct = values => [...new Set(values)];
 const least = values => values.reduce((a, b) => Math.min(a, b), Infinity);
 const most = values => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const count = value => Math.round(value).toLocaleString("en-US");
