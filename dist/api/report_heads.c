@@ -5,6 +5,7 @@
 #include "dist/data/file_loader.h"
 #include "dist/eval/comparison_pass.h"
 #include "dist/eval/pass_data.h"
+#include "io/dataset/labels.h"
 #include "nn/loss/loss.h"
 
 #define MAX_FLOPS 1e12 /* for each head: some seconds of a few cores */
@@ -73,15 +74,12 @@ static lk_status column_names(lk_region *region, const lk_job *job, lk_output_id
         return layer->type->changes_units ? column_names(region, job, layer->inputs[0], names)
                                           : LK_OK;
     const lk_tree *spec = lk_tree_get(lk_job_split(job, "train"), job->fields[id].name);
-    LK_EACH_CHILD (name, lk_tree_get(spec, "column_names"))
-        LK_TRY(lk_names_add(region, names, name->text));
-    return LK_OK;
+    return lk_labels_from_tree(region, lk_tree_get(spec, "column_names"), names);
 }
 
 static lk_status open_reader(head_reader *r, lk_trainer *t, const lk_criterion *loss)
 {
     const lk_model *model = t->job.model;
-    lk_tree *split = NULL;
     bool *needed =
         lk_region_copy(&r->region, t->job.scored, lk_model_output_count(model), sizeof *needed);
     if (!needed)
@@ -89,8 +87,7 @@ static lk_status open_reader(head_reader *r, lk_trainer *t, const lk_criterion *
     LK_TRY(lk_comparison_pass_for(&r->comparison, &r->region, model, loss));
     lk_mark_operands(&r->comparison.operands, 1, needed);
     lk_model_needs(model, needed);
-    LK_TRY(lk_splits_choose(&t->splits, (lk_data){0}, &split));
-    LK_TRY(lk_pass_data_open(&r->data, &t->state, &t->splits, split, needed, true));
+    LK_TRY(lk_pass_data_open(&r->data, &t->state, &t->splits, (lk_data){0}, needed, true));
     LK_TRY(lk_comparison_pass_open(&r->comparison, r->data.state, r->data.loader));
     r->sampler = lk_sampler_shuffled(r->data.loader->data.examples, 1, 0, 0);
     return lk_pass_data_start(&r->data);

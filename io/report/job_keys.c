@@ -21,7 +21,7 @@ static lk_status cut_list(lk_region *region, lk_tree *list)
 {
     lk_tree *last = lk_tree_at(list, MOST_ITEMS - 1);
     uint32_t hash = 0;
-    for (const lk_tree *item = last; item; item = item->next)
+    LK_EACH_CHILD (item, list)
         hash = 31 * hash + (uint32_t)(lk_hash_key(item->text) >> 32);
     last->text =
         lk_region_format(region, "… %d more (hash %08x)", list->count - MOST_ITEMS + 1, hash);

@@ -42,7 +42,7 @@ function logTicks(low, high, wanted) {
     last = Math.ceil(Math.log10(high));
   const decades = Math.log10(high / low),
     every = Math.ceil(decades / wanted);
-  if (decades < 0.7) return roundTicks(low, high, wanted);
+  if (decades < 1) return roundTicks(low, high, wanted);
   const factors = 3 * decades <= wanted + 2 ? [1, 2, 5] : 2 * decades <= wanted + 2 ? [1, 3] : [1];
   return Array.from({length: last - first + 1}, (_, i) => first + i)
     .filter(power => power % every === 0)

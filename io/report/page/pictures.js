@@ -42,8 +42,13 @@ function colourScale(stops, low, high, [isBelow, isAbove] = []) {
     return stops[i].map((part, k) => part + (stops[i + 1][k] - part) * (at - i));
   };
   const needed = Math.ceil(Math.log10(Math.max(Math.abs(low), Math.abs(high)) / (high - low)));
-  const text = value =>
-    number(value, 3 + (isNumber(needed) ? Math.min(Math.max(needed, 0), 12) : 0));
+  const digits = 3 + (isNumber(needed) ? Math.min(Math.max(needed, 0), 12) : 0);
+
+  // To a share of the range, so that what packing has made of a zero reads as one.
+  const text = (value, share = 1 / NOT_FINITE) => {
+    const unit = 10 ** Math.ceil(Math.log10((high - low) * share));
+    return number(unit > 0 ? Math.round(value / unit) * unit : value, digits);
+  };
   const key = () =>
     low <= high &&
     html(
@@ -52,7 +57,7 @@ function colourScale(stops, low, high, [isBelow, isAbove] = []) {
       html("div", {style: `background: linear-gradient(90deg, ${stops.map(cssColour)})`}),
       ends([
         (isBelow ? "≤ " : "") + text(low),
-        text((low + high) / 2),
+        text((low + high) / 2, 1e-3),
         (isAbove ? "≥ " : "") + text(high),
       ]),
     );

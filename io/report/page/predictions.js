@@ -89,7 +89,7 @@ function headPanel(head) {
         {class: "muted"},
         `by layer ${head.input}, on `,
         head.sampled < head.of
-          ? `${count(head.sampled)} random ones of ${examples}`
+          ? `a random ${count(head.sampled)} of ${examples}`
           : `all ${examples}`,
       ),
     ),
