@@ -9,7 +9,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
         libopenblas-dev libhdf5-dev libyaml-dev liblzf-dev zlib1g-dev libpng-dev libjpeg-dev
         libjansson-dev libzip-dev libdlpack-dev)
     test_packages=(iproute2 libcmocka-dev python3-pytest python3-h5py python3-numpy python3-yaml python3-pil
-        python3-jsonschema python3-pip hdf5-tools gfortran g++ man-db time dataset-fashion-mnist
+        python3-jsonschema python3-xarray python3-netcdf4 netcdf-bin python3-pip hdf5-tools
+        gfortran g++ man-db time dataset-fashion-mnist
         bodr fortunes wamerican wfrench wngerman witalian wspanish)
 }
 

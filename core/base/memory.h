@@ -47,6 +47,20 @@ static inline int64_t lk_ceil_div(int64_t a, int64_t b)
     return (a + b - 1) / b;
 }
 
+/* How many numbers of an ascending array are below `bound`. */
+static inline int64_t lk_count_below(const int64_t *sorted, int64_t count, int64_t bound)
+{
+    int64_t low = 0;
+    while (low < count) {
+        int64_t middle = low + (count - low) / 2;
+        if (sorted[middle] < bound)
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
 static inline int64_t lk_round_up(int64_t a, int64_t multiple)
 {
     return lk_ceil_div(a, multiple) * multiple;

@@ -237,7 +237,8 @@ lk_status lk_loader_cache(lk_loader *loader)
         .work = {MIN_TILE_BYTES, .check = check_cancelled, .context = loader->runtime->world}};
     LK_TRY(divide_work(&f));
     for (int field = 0; field < loader->data.count; field++)
-        if ((f.table = loader->data.sources[field].table)) {
+        if ((f.table = loader->data.sources[field].table) &&
+            !lk_source_is_constant(&loader->data.sources[field])) {
             f.need = lk_cache_need_of(f.table);
             LK_TRY(cache_table(loader, f));
         }

@@ -49,7 +49,7 @@ lk_status lk_check_finite(const lk_loader *l, const bool *fields, int64_t row, b
         const lk_source *source = &l->data.sources[f];
         int64_t size = fields[f] && source->table ? lk_shape_size(&source->shape) : 0;
         for (int64_t i = 0; i < size; i++) {
-            double value = lk_read_element(l->values[f].data, source->dtype, row * size + i);
+            double value = lk_read_element(lk_loader_example(l, f, row), source->dtype, i);
             if (isfinite(value) || (allows_nan && isnan(value)))
                 continue;
             lk_scoped_region region = {0};

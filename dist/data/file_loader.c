@@ -1,9 +1,11 @@
 #include "dist/data/file_loader.h"
 
+#include "core/base/random.h"
 #include "dist/comm/watchdog.h"
 #include "dist/data/cache.h"
 #include "dist/data/example_check.h"
 #include "dist/data/prefetch.h"
+#include "io/dataset/patch.h"
 #include "nn/model/label_check.h"
 
 #include <inttypes.h>
@@ -26,8 +28,14 @@ static lk_status prepare_field(lk_loader *l, int f)
                             field->name, source->name, lk_shape_text(source->shape).text,
                             lk_shape_text(field->shape).text);
     l->fields[f].dtype = source->dtype;
-    return lk_device_allocate(l->runtime->device, l->max_micro_batch * source->example_bytes,
-                              &l->fields[f].data);
+    l->fields[f].shape = lk_source_is_constant(source) ? LK_ONE_FOR_ALL : LK_SCALAR;
+    int64_t rows = lk_source_is_constant(source) ? 1 : l->max_micro_batch;
+    return lk_device_allocate(l->runtime->device, rows * source->example_bytes, &l->fields[f].data);
+}
+
+static bool is_gathered(const lk_source *source)
+{
+    return source->table && !lk_source_is_constant(source);
 }
 
 lk_status lk_loader_prepare(lk_loader *l)
@@ -69,16 +77,23 @@ static lk_status fill_slot(void *loader, const lk_batch_request *request, int in
     const lk_source *sources = l->data.sources;
     const lk_batch_slot *slot = &l->slots[index];
     lk_local_batch batch = lk_loader_local_batch(l, request->examples, l->runtime->rank);
-    for (int64_t i = 0; i < batch.count; i++)
-        slot->examples[i] = lk_split_locate(
-            &l->data, lk_sampler_at(&request->sampler, request->position + batch.first + i));
+    const lk_sampler *sampler = &request->sampler;
+    bool draws = sampler->patch_key && lk_split_find_patched(&l->data);
+    for (int64_t i = 0; i < batch.count; i++) {
+        lk_example_ref *ref = &slot->examples[i];
+        *ref =
+            lk_split_locate(&l->data, lk_sampler_at(sampler, request->position + batch.first + i));
+        if (draws)
+            ref->patch = lk_philox(sampler->patch_key, 0, ref->example);
+    }
     for (int f = 0; f < l->data.count; f++)
-        if (sources[f].table)
+        if (is_gathered(&sources[f]))
             LK_TRY(lk_source_read(&sources[f], l->readers[thread], slot->examples, batch.count,
                                   slot->values[f].data));
     LK_EACH (rule, l->format.label_rules, l->format.label_rule_count) {
         const lk_source *source = &sources[rule->output];
-        for (int64_t i = 0; source->table && !lk_source_is_resident(source) && i < batch.count; i++)
+        for (int64_t i = 0;
+             is_gathered(source) && !lk_source_is_resident(source) && i < batch.count; i++)
             LK_TRY(lk_check_labels(l, rule, &slot->examples[i],
                                    slot->values[rule->output].data + i * source->example_bytes, 0));
     }
@@ -91,18 +106,37 @@ static void use_slot(lk_loader *l, int index)
     l->values = l->slots[index].values;
 }
 
+/* Gives it to the device, and to the loader's `values`, from which the slots take it. */
+static lk_status load_constant(lk_loader *l, int f)
+{
+    const lk_source *source = &l->data.sources[f];
+    const lk_example_ref any = {0};
+    lk_scoped_reader *reader = NULL;
+    char *data = lk_region_alloc(&l->region, 1, source->example_bytes);
+    LK_TRY(data ? lk_reader_create(&reader) : LK_NO_MEMORY);
+    LK_TRY(lk_source_read(source, reader, &any, 1, data));
+    LK_EACH (rule, l->format.label_rules, l->format.label_rule_count)
+        if (rule->output == f)
+            LK_TRY(lk_check_labels(l, rule, &any, data, 0));
+    l->values[f] = (lk_field_values){.is_present = true, .is_constant = true, .data = data};
+    return lk_device_upload(l->runtime->device, l->fields[f].data, data, source->example_bytes);
+}
+
 static lk_status add_slots(lk_loader *l, int count)
 {
+    for (int f = 0; f < l->data.count; f++)
+        if (lk_source_is_constant(&l->data.sources[f]))
+            LK_TRY(load_constant(l, f));
     if (!(l->slots = lk_region_alloc(&l->region, count, sizeof *l->slots)))
         return LK_NO_MEMORY;
     LK_EACH (slot, l->slots, count) {
         slot->examples = lk_region_alloc(&l->region, l->max_local_batch, sizeof *slot->examples);
-        slot->values = lk_region_alloc(&l->region, l->data.count, sizeof *slot->values);
+        slot->values = lk_region_copy(&l->region, l->values, l->data.count, sizeof *slot->values);
         if (!slot->examples || !slot->values)
             return LK_NO_MEMORY;
         for (int f = 0; f < l->data.count; f++) {
             const lk_source *source = &l->data.sources[f];
-            if (!source->table)
+            if (!is_gathered(source))
                 continue;
             char *data = lk_region_alloc(&l->region, l->max_local_batch, source->example_bytes);
             if (!data)
@@ -125,7 +159,7 @@ static lk_status start_reading(lk_loader *l)
     int64_t bytes = sizeof(lk_example_ref), threads = LK_PREFETCH_THREADS;
     bool streams = false;
     LK_EACH (source, l->data.sources, l->data.count)
-        if (source->table) {
+        if (is_gathered(source)) {
             bytes += source->example_bytes;
             streams |= lk_source_streams(source);
             threads = lk_imin(threads, lk_source_most_threads(source));

@@ -49,6 +49,12 @@ int64_t lk_loader_example_bytes(const lk_loader *l, int field)
     return lk_shape_size(&l->format.fields[field].shape) * lk_dtypes[l->fields[field].dtype].size;
 }
 
+const char *lk_loader_example(const lk_loader *l, int field, int64_t row)
+{
+    const lk_field_values *values = &l->values[field];
+    return values->data + (values->is_constant ? 0 : row * lk_loader_example_bytes(l, field));
+}
+
 lk_status lk_loader_upload(lk_loader *l, int64_t micro_batch)
 {
     lk_device *device = l->runtime->device;
@@ -56,7 +62,7 @@ lk_status lk_loader_upload(lk_loader *l, int64_t micro_batch)
     if (micro_batch == l->uploaded || rows == 0)
         return LK_OK;
     for (int f = 0; f < l->format.field_count; f++) {
-        if (!l->values[f].is_present)
+        if (!l->values[f].is_present || l->values[f].is_constant)
             continue;
         int64_t bytes = lk_loader_example_bytes(l, f);
         const char *from = l->values[f].data + micro_batch * l->batch.micro_batch_size * bytes;

@@ -28,6 +28,7 @@ typedef struct lk_batch_format {
 /* One field of the local batch, before it is uploaded. */
 typedef struct lk_field_values {
     bool is_present, is_on_gpu;
+    bool is_constant; /* it has one row, which stays on the device */
     char *data;
 } lk_field_values;
 
@@ -68,6 +69,9 @@ void lk_loader_close(lk_loader *loader);
 lk_local_batch lk_loader_local_batch(const lk_loader *loader, int64_t examples, int rank);
 
 int64_t lk_loader_example_bytes(const lk_loader *loader, int field);
+
+/* A field's values for a row of the local batch. */
+const char *lk_loader_example(const lk_loader *loader, int field, int64_t row);
 
 /* Copies a micro-batch of the local batch into `fields`, unless it is there. */
 lk_status lk_loader_upload(lk_loader *loader, int64_t micro_batch);

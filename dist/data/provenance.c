@@ -4,7 +4,7 @@
 
 static bool is_fraction(const lk_loader *loader)
 {
-    return loader->split->kind != LK_TREE_MAP;
+    return lk_is_fraction(loader->split);
 }
 
 /* With `lengths`, of no more values than those were taken of. */

@@ -21,7 +21,8 @@ lk_sampler lk_sampler_shuffled(int64_t examples, int64_t block, uint64_t seed, i
 
 bool lk_sampler_equal(const lk_sampler *a, const lk_sampler *b)
 {
-    return a->examples == b->examples && a->block == b->block && a->keys[0] == b->keys[0];
+    return a->examples == b->examples && a->block == b->block && a->keys[0] == b->keys[0] &&
+           a->patch_key == b->patch_key;
 }
 
 /* Multiply, fold, multiply: the upper bits of the result depend on all bits of x. */

@@ -16,6 +16,7 @@ typedef struct lk_sampler {
     int64_t rest_at;       /* and the short run that is left over comes at this position */
     int bits;              /* of the permuted numbers; 0 if there is no shuffling */
     uint64_t keys[LK_SHUFFLE_ROUNDS];
+    uint64_t patch_key; /* of the epoch's random patches; 0 for the central ones */
 } lk_sampler;
 
 /* Runs of `block` examples stay together. */

@@ -2,6 +2,7 @@
 
 #include "dist/data/file_loader.h"
 #include "dist/data/provenance.h"
+#include "io/dataset/groups.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
 
@@ -30,46 +31,56 @@ lk_batch_format lk_job_batch_format(const lk_job *job)
     return format;
 }
 
-static lk_status check_field_names(const lk_job *job, const lk_tree *split)
-{
-    LK_EACH_CHILD (given, split) {
-        if (lk_tree_get(lk_job_split(job, "train"), given->key))
-            continue;
-        lk_suggestion guess = {.word = given->key};
-        LK_EACH (field, job->fields, job->field_count)
-            lk_suggestion_offer(&guess, field->name);
-        return lk_tree_fail(given, "the job's training data has no field '%s'; %s", given->key,
-                            lk_suggestion_hint(&guess).text);
-    }
-    return LK_OK;
-}
-
 /* A fraction of the training data shares the tables of that. */
 static lk_status open_source(const lk_splits *s, lk_loader *l, int field, lk_tree *spec)
 {
-    const lk_loader *others = s->train && l->split->kind != LK_TREE_MAP ? s->train : l;
-    return lk_source_open(&s->job->region, spec, others->data.sources, others->data.count,
-                          &l->data.sources[field]);
+    const lk_loader *others = s->train && lk_is_fraction(l->split) ? s->train : l;
+    lk_source *sources = l->data.sources;
+    sources[field].is_group = s->job->fields[field].is_implied;
+    LK_TRY(lk_source_open(&s->job->region, spec, others->data.sources, others->data.count,
+                          &sources[field]));
+    int lengths = s->job->fields[field].lengths;
+    if (!lengths != !sources[field].padded_to)
+        return lk_tree_fail(
+            spec, "field '%s' %s padded to a `max_length` in training, so it must %s", spec->key,
+            lengths ? "was" : "was not", lengths ? "have no `window` here" : "not be here");
+    if (lengths)
+        sources[lengths] = lk_source_of_lengths(&sources[field]);
+    return LK_OK;
 }
 
-/* A field that is not needed still limits the number of windows, if its data is there. */
+/* A field that is not needed still limits the number of windows, if its data is there. It also
+ * counts the examples if all that are needed are static. */
 static lk_status open_sources(const lk_splits *s, lk_loader *l, lk_tree *fields, const bool *needed)
 {
-    bool windowed = false;
-    LK_EACH_CHILD (spec, fields)
-        windowed |= lk_tree_get(spec, "window") != NULL;
+    bool windowed = false, all_static = true;
     for (int f = 0; f < s->job->field_count; f++) {
-        const char *name = s->job->fields[f].name;
+        const lk_tree *spec = lk_tree_get(fields, s->job->fields[f].name);
+        windowed |= lk_tree_get(spec, "window") != NULL;
+        all_static &= (needed && !needed[f]) || lk_get_flag(spec, "static");
+    }
+    for (int f = 0; f < lk_job_split(s->job, "train")->count; f++) {
+        const lk_field *field = &s->job->fields[f];
+        const char *name = field->name;
         lk_tree *spec = lk_tree_get(fields, name);
-        bool is_needed = !needed || needed[f];
+        bool is_needed = !needed || needed[f] || (field->lengths && needed[field->lengths]) ||
+                         (spec && spec == s->job->settings.group);
         if (is_needed && !spec)
             return lk_tree_fail(fields, "the field '%s' is needed, but not given", name);
         if (is_needed)
             LK_TRY(open_source(s, l, f, spec));
-        else if (spec && windowed && open_source(s, l, f, spec) != LK_OK)
+        else if (spec && (windowed || all_static) && open_source(s, l, f, spec) != LK_OK)
             lk_source_close(&l->data.sources[f]);
     }
     return lk_split_align(&l->region, &l->data);
+}
+
+static lk_status hold_out(const lk_job *job, lk_loader *l, bool is_rest)
+{
+    LK_EACH (source, l->data.sources, job->settings.group ? l->data.count : 0)
+        if (source->spec == job->settings.group)
+            LK_TRY(lk_split_read_groups(&l->region, &l->data, source));
+    return lk_split_hold_out(&l->data, job->settings.validation_fraction, job->partition, is_rest);
 }
 
 /* If `needed` is NULL, all fields are. */
@@ -81,22 +92,20 @@ static lk_status open_loader(lk_splits *s, lk_loader_kind kind, lk_tree *split, 
     lk_loader *l = *loader;
     l->split = split;
     l->budget = &s->budget;
-    LK_TRY(check_field_names(job, split));
-    LK_TRY(lk_job_complete_split(&job->region, job->tree, split));
-
     lk_tree *train = lk_job_split(job, "train"), *validation = lk_job_split(job, "validation");
-    lk_tree *fields = split->kind == LK_TREE_MAP ? split : train;
-    double fraction = fields == train ? job->settings.validation_fraction : 0;
+    lk_tree *fields = lk_is_fraction(split) ? train : split;
+    LK_TRY(lk_check_field_names(train, split));
+    LK_TRY(lk_job_complete_split(&job->region, job->tree, split));
     LK_TRY(open_sources(s, l, fields, needed));
-    if (fraction > 0 &&
-        lk_split_hold_out(&l->data, fraction, job->partition, split == train) != LK_OK)
+    if (fields == train && job->settings.validation_fraction > 0 &&
+        hold_out(job, l, split == train) != LK_OK)
         return lk_tree_fail(validation, "%s", lk_error_message());
     if (job->checkpoint_path && split == validation)
         LK_TRY(lk_provenance_check_validation(job, l));
     for (int f = 0; f < job->field_count; f++)
         if (needed && !needed[f])
             lk_source_close(&l->data.sources[f]);
-        else if (fields != train)
+        else if (fields != train && !l->data.sources[f].gives_lengths)
             LK_TRY(lk_source_check_names(&l->data.sources[f],
                                          lk_tree_get(train, job->fields[f].name)));
     return LK_OK;

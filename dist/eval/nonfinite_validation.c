@@ -85,7 +85,8 @@ static void replace_nonfinite(lk_loader *l)
     for (int f = 0; f < l->data.count; f++) {
         const lk_source *source = &l->data.sources[f];
         void *values = l->values[f].data;
-        int64_t count = source->table ? l->batch.count * lk_shape_size(&source->shape) : 0;
+        int64_t rows = source->table && !l->values[f].is_constant ? l->batch.count : 0;
+        int64_t count = rows * lk_shape_size(&source->shape);
         for (int64_t i = 0; i < count; i++)
             if (!isfinite(lk_read_element(values, source->dtype, i)))
                 lk_write_real(values, source->dtype, i, 1);

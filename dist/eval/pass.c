@@ -58,7 +58,8 @@ lk_status lk_pass_add_column(lk_pass *pass, lk_column column)
 static bool is_input(const lk_job *job, const lk_tree *split, const char *path)
 {
     bool found = job->checkpoint_path && lk_same_file(path, job->checkpoint_path);
-    const lk_tree *splits[] = {split, lk_job_split(job, "train"), lk_job_split(job, "validation")};
+    const lk_tree *splits[] = {split, lk_job_split(job, "train"), lk_job_split(job, "validation"),
+                               lk_job_split(job, "test")};
     for (int i = 0; i < LK_COUNT(splits); i++)
         LK_EACH_CHILD (spec, splits[i])
             found |= lk_source_reads(spec, path);
@@ -72,7 +73,7 @@ static const lk_source *find_indexed(const lk_data_split *split)
     LK_EACH (source, split->sources, split->count) {
         if (source->windowed)
             return NULL;
-        first = source->table && !first ? source : first;
+        first = lk_source_has_examples(source) && !first ? source : first;
     }
     return first;
 }

@@ -108,8 +108,13 @@ static lk_batch add_split(dry_run *r, const lk_loader *loader, int64_t examples)
         const lk_source *source =
             loader && loader->data.sources[f].table ? &loader->data.sources[f] : NULL;
         lk_dtype dtype = r->fields[f].dtype = source ? source->dtype : r->model->dtype;
-        example_bytes +=
-            (double)(lk_shape_size(&r->model->fields[f].shape) * lk_dtypes[dtype].size);
+        double bytes = (double)(lk_shape_size(&r->model->fields[f].shape) * lk_dtypes[dtype].size);
+        if (source && lk_source_is_constant(source)) {
+            r->fields[f].shape = LK_ONE_FOR_ALL;
+            r->batch_bytes += 2 * bytes; /* on the host and on the device */
+            continue;
+        }
+        example_bytes += bytes;
         streams |= source && !add_to_cache(r, source);
     }
     r->streamed_splits += streams;

@@ -1,5 +1,6 @@
 #include "dist/train/micro_batches.h"
 
+#include "core/base/random.h"
 #include "dist/comm/watchdog.h"
 #include "dist/data/file_loader.h"
 #include "dist/train/bitwise.h"
@@ -19,11 +20,14 @@ lk_step_context lk_step_context_of(lk_stepper *s, lk_step_request request)
 lk_status lk_step_read(const lk_step_context *step, const lk_progress *from)
 {
     const lk_settings *settings = step->stepper->settings;
+    const lk_model *model = step->stepper->state->model;
     lk_sampler sampler = {.examples = from->examples};
     /* L-BFGS reuses the gradient of the step before, so not even its rounding may change. */
-    if (settings->shuffle_block && !step->stepper->state->model->history_size)
-        sampler = lk_sampler_shuffled(from->examples, settings->shuffle_block,
-                                      step->stepper->state->model->seed, from->epoch);
+    if (settings->shuffle_block && !model->history_size)
+        sampler =
+            lk_sampler_shuffled(from->examples, settings->shuffle_block, model->seed, from->epoch);
+    if (!model->history_size)
+        sampler.patch_key = lk_philox(lk_random_key(model->seed, "/patch"), 0, from->epoch);
     return lk_loader_read(step->stepper->loader, &sampler, from->position, step->examples);
 }
 

@@ -1,6 +1,9 @@
 #include "io/dataset/array.h"
 
+#include "io/dataset/fingerprint.h"
 #include "io/dataset/storage.h"
+#include "io/dataset/vlen.h"
+#include "io/hdf5/attribute.h"
 
 static lk_status read_shape(hid_t dataset, lk_array *a)
 {
@@ -52,6 +55,21 @@ static lk_status choose_route(hid_t dataset, hid_t creation, lk_array *a)
     return LK_OK;
 }
 
+lk_status lk_array_hash_strings(lk_region *region, lk_array *a)
+{
+    lk_scoped_region scratch = {0};
+    lk_scoped_id dataset = H5I_INVALID_HID;
+    LK_TRY(lk_array_open_dataset(a, &dataset));
+    lk_names strings = lk_hdf5_read_strings(&scratch, dataset);
+    if (strings.count != lk_shape_size(&a->shape))
+        return lk_fail(LK_INVALID, "cannot read the strings of %s", a->name);
+    if (!(a->hashes = lk_region_alloc(region, strings.count, sizeof *a->hashes)))
+        return LK_NO_MEMORY;
+    for (int i = 0; i < strings.count; i++)
+        a->hashes[i] = lk_hash_text(0, strings.items[i]) >> 1;
+    return LK_OK;
+}
+
 lk_status lk_array_open(lk_region *region, hid_t dataset, const char *file, const char *path,
                         const lk_tree *spec, lk_array *a)
 {
@@ -64,7 +82,8 @@ lk_status lk_array_open(lk_region *region, hid_t dataset, const char *file, cons
     LK_TRY(read_shape(dataset, a));
     lk_scoped_id creation = H5Dget_create_plist(dataset);
     LK_TRY(choose_route(dataset, creation, a));
-    return lk_storage_open(region, dataset, a);
+    LK_TRY(lk_storage_open(region, dataset, a));
+    return a->element.is_vlen ? lk_vlen_flatten(region, dataset, spec, a) : LK_OK;
 }
 
 lk_status lk_array_open_dataset(const lk_array *a, hid_t *dataset)

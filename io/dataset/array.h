@@ -25,6 +25,8 @@ typedef struct lk_array {
     bool has_gaps;   /* that were never written, and have no fill value */
     lk_array_file *files;
     int64_t file_count;
+    uint64_t *hashes;             /* of all its strings, if it holds those */
+    int64_t *offsets, list_count; /* see vlen.h */
 
     enum { LK_BY_PREAD, LK_BY_CHUNK, LK_BY_HDF5 } route;
     const char *home; /* for pread: the file that has its bytes, at the end of any links */
@@ -34,6 +36,9 @@ typedef struct lk_array {
 /* `spec` and the message are as for lk_element_open. Its element must be closed even on failure. */
 lk_status lk_array_open(lk_region *region, hid_t dataset, const char *file, const char *path,
                         const lk_tree *spec, lk_array *array);
+
+/* An array of strings can be read only after this. */
+lk_status lk_array_hash_strings(lk_region *region, lk_array *array);
 
 /* Opens its dataset again. The file stays open for as long as that does. */
 lk_status lk_array_open_dataset(const lk_array *array, hid_t *dataset);

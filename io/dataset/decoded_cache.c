@@ -24,7 +24,7 @@ void lk_cache_advise(const lk_data_table *t, char *advice, size_t size)
 {
     const lk_shard *slow = lk_table_find_slow(t);
     *advice = '\0';
-    if (slow && !lk_shard_is_transposed(slow) && !slow->array.sources)
+    if (slow && !lk_shard_is_transposed(slow) && !slow->array.sources && !slow->array.offsets)
         snprintf(advice, size,
                  "; without its chunks of %s it would be read in place: `h5repack -f NONE -l CONTI "
                  "%s new.h5`",

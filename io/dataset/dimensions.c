@@ -57,7 +57,7 @@ static lk_status open_scale(lk_region *region, hid_t dataset, const hvl_t *refer
     return scales->names[axis] ? LK_OK : LK_NO_MEMORY;
 }
 
-static lk_status open_scales(lk_region *region, hid_t dataset, int rank, lk_scales *scales)
+lk_status lk_scales_open(lk_region *region, hid_t dataset, int rank, lk_scales *scales)
 {
     hvl_t lists[LK_MAX_RANK] = {0};
     lk_names labels = lk_attribute_strings(region, dataset, "DIMENSION_LABELS");
@@ -95,9 +95,9 @@ static int drop_useless_names(lk_scales *scales)
     return left;
 }
 
-static const lk_dimension *find_dimension(const lk_data_table *t, const char *name)
+const lk_dimension *lk_find_dimension(const lk_data_table *t, const char *name)
 {
-    LK_EACH (d, t->dimensions, t->dimension_count)
+    LK_EACH (d, t->dimensions, name ? t->dimension_count : 0)
         if (strcmp(d->name, name) == 0)
             return d;
     return NULL;
@@ -113,9 +113,14 @@ static void identify(const lk_data_table *t, const lk_shard *s, lk_scales *scale
 {
     lk_axes taken = 0;
     for (int own = 0; own < LK_MAX_RANK; own++) {
-        const lk_dimension *d = scales->names[own] ? find_dimension(t, scales->names[own]) : NULL;
+        const lk_dimension *d = lk_find_dimension(t, scales->names[own]);
         scales->dimensions[own] = d ? (int)(d - t->dimensions) : -1;
         taken |= d ? LK_AXIS(scales->dimensions[own]) : 0;
+    }
+    const lk_dimension *channels = lk_find_dimension(t, t->channel_dimension);
+    if (channels && !(taken & LK_AXIS(channels - t->dimensions))) { /* a variable may lack it */
+        taken |= LK_AXIS(channels - t->dimensions);
+        named++;
     }
     for (int axis = 0, next = 0; named == t->dimension_count && axis < s->shape.rank; axis++)
         if (name_at(scales, s, axis) && scales->dimensions[s->axes[axis]] < 0) {
@@ -141,15 +146,76 @@ static lk_status adopt_names(lk_data_table *t, const lk_shard *s, const lk_scale
     return LK_OK;
 }
 
-lk_status lk_dimensions_orient(lk_region *region, lk_data_table *t, lk_shard *s, hid_t dataset,
-                               lk_scales *scales)
+/* These keys make a field a grid, which is meant to line up with the other fields point by point.
+ */
+static bool are_one_grid(const lk_data_table *a, const lk_data_table *b)
 {
-    if (lk_source_ignores(t->spec, LK_DIMENSIONS))
+    bool are = false;
+    const lk_tree *specs[] = {a->spec, b->spec};
+    LK_EACH (spec, &specs[0], LK_COUNT(specs)) {
+        if (lk_source_ignores(*spec, LK_DIMENSIONS))
+            return false;
+        are |= lk_get_flag(*spec, "static") || lk_source_has_channels(*spec) ||
+               lk_tree_get(*spec, "patch");
+    }
+    return are;
+}
+
+/* A mask that is stored as [lon, lat] follows a field that is [time, lat, lon]. */
+static void follow_order(lk_data_table *t, const lk_data_table *other)
+{
+    lk_dimension *end = t->dimensions + t->dimension_count;
+    for (lk_dimension *a = t->dimensions + !lk_source_has_one_row(t->spec); a < end; a++)
+        for (lk_dimension *b = a + 1; b < end; b++) {
+            const lk_dimension *first = lk_find_dimension(other, a->name),
+                               *second = lk_find_dimension(other, b->name);
+            if (first && second && second < first) {
+                lk_dimension moved = *a;
+                *a = *b;
+                *b = moved;
+            }
+        }
+}
+
+static int find_axis(const lk_scales *scales, const lk_shard *s, const char *name)
+{
+    for (int axis = 0; axis < s->shape.rank; axis++)
+        if (name_at(scales, s, axis) && strcmp(name_at(scales, s, axis), name) == 0)
+            return axis;
+    return -1;
+}
+
+/* The first variables may lack the dimension of the channels. It goes where this one has it, which
+ * spares this one a transposition. */
+static lk_status adopt_channels(lk_data_table *t, const lk_shard *s, const lk_scales *scales)
+{
+    const char *name =
+        s->channel_axis ? name_at(scales, s, s->channel_axis) : lk_get_string(t->spec, "channels");
+    int axis = name ? find_axis(scales, s, name) : -1;
+    if (axis < 0 || t->channel_dimension)
         return LK_OK;
-    LK_TRY(open_scales(region, dataset, s->array.shape.rank, scales));
+    if (!(t->channel_dimension = lk_region_format(&t->region, "%s", name)))
+        return LK_NO_MEMORY;
+    if (lk_find_dimension(t, name) || t->dimension_count == LK_MAX_RANK - 1)
+        return LK_OK;
+    int at = (int)lk_imin(axis - (s->axes[0] == LK_NO_AXIS), t->dimension_count);
+    memmove(&t->dimensions[at + 1], &t->dimensions[at],
+            (t->dimension_count++ - at) * sizeof *t->dimensions);
+    t->dimensions[at] = (lk_dimension){.name = t->channel_dimension};
+    return LK_OK;
+}
+
+static lk_status sort_axes(lk_data_table *t, lk_shard *s, lk_scales *scales,
+                           const lk_source *others, int count)
+{
     int named = drop_useless_names(scales);
-    if (!t->dimension_count)
+    if (!t->dimension_count) {
         LK_TRY(adopt_names(t, s, scales));
+        LK_EACH (other, others, count)
+            if (other->table && are_one_grid(t, other->table))
+                follow_order(t, other->table);
+    }
+    LK_TRY(adopt_channels(t, s, scales));
     identify(t, s, scales, named);
     for (int a = 0; a < s->shape.rank; a++)
         for (int b = a + 1; b < s->shape.rank; b++)
@@ -159,6 +225,28 @@ lk_status lk_dimensions_orient(lk_region *region, lk_data_table *t, lk_shard *s,
                 s->axes[a] = s->axes[b];
                 s->axes[b] = first;
             }
+    return LK_OK;
+}
+
+lk_status lk_dimensions_orient(lk_region *region, lk_data_table *t, lk_shard *s, hid_t dataset,
+                               lk_scales *scales, const lk_source *others, int count)
+{
+    bool is_sorted = !lk_source_ignores(t->spec, LK_DIMENSIONS);
+    const char *channels = lk_get_string(t->spec, "channels");
+    if (is_sorted || *channels)
+        LK_TRY(lk_scales_open(region, dataset, s->array.shape.rank, scales));
+    if (is_sorted)
+        LK_TRY(sort_axes(t, s, scales, others, count));
+    int axis = *channels
+                   ? find_axis(scales, s,
+                               is_sorted && t->channel_dimension ? t->channel_dimension : channels)
+                   : -1;
+    if (axis == 0)
+        return lk_fail(LK_INVALID,
+                       "has its examples along '%s', which `channels` names; choose "
+                       "another `example_axis`",
+                       name_at(scales, s, 0));
+    s->channel_axis = axis > 0 ? axis : s->channel_axis;
     return LK_OK;
 }
 
@@ -172,6 +260,7 @@ typedef struct shard_axis {
     hid_t scale;
     int64_t size; /* in the file */
     lk_dimension *dimension;
+    bool is_patched; /* so each example may cover a region of its own */
 } shard_axis;
 
 /* The units of a time, which may be "", or NULL for any other coordinate. */
@@ -197,20 +286,24 @@ static lk_status note_time(const shard_axis *a, const char *units)
     return time->calendar && time->units ? LK_OK : LK_NO_MEMORY;
 }
 
+static bool is_close(const lk_dimension *d, int64_t i, double number)
+{
+    const double *wanted = d->numbers;
+    double spacing = d->coordinates.count > 1 ? fabs(wanted[i] - wanted[i ? i - 1 : 1]) : 0;
+    return fabs(number - wanted[i]) <= 0.01 * spacing;
+}
+
 /* Whether the coordinates are the table's but for rounding. This spares most shards the labels. */
 static lk_status compare_numbers(const shard_axis *a, bool *are_close)
 {
-    const double *wanted = a->dimension->numbers;
     int64_t count = a->dimension->coordinates.count;
     double *own = lk_region_alloc(a->region, a->size, sizeof *own);
     if (!own)
         return LK_NO_MEMORY;
     *are_close = count == a->shard->shape.dims[a->axis] &&
                  H5Dread(a->scale, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, own) >= 0;
-    for (int64_t i = 0; *are_close && i < count; i++) {
-        double spacing = count > 1 ? fabs(wanted[i] - wanted[i ? i - 1 : 1]) : 0;
-        *are_close = fabs(own[lk_shard_index(a->shard, a->axis, i)] - wanted[i]) <= 0.01 * spacing;
-    }
+    for (int64_t i = 0; *are_close && i < count; i++)
+        *are_close = is_close(a->dimension, i, own[lk_shard_index(a->shard, a->axis, i)]);
     return LK_OK;
 }
 
@@ -219,6 +312,7 @@ static lk_status adopt_coordinates(const shard_axis *a, const lk_names *own)
     lk_names chosen = {0};
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
     a->dimension->coordinates = (lk_names){0};
+    a->dimension->origin = a->shard->array.name;
     LK_TRY(lk_names_extend(&a->table->region, &a->dimension->coordinates, &chosen));
     return parse_coordinates(&a->table->region, a->dimension);
 }
@@ -228,12 +322,26 @@ static bool has_chosen_columns(const shard_axis *a)
     return a->table->has_columns && a->axis == a->shard->shape.rank - 1;
 }
 
+/* The other table's dimension of that name. In one grid, it may be lat where this is latitude. */
+static const lk_dimension *find_counterpart(const shard_axis *a, const lk_data_table *other,
+                                            const lk_names *own)
+{
+    const lk_dimension *named = lk_find_dimension(other, a->name);
+    LK_EACH (d, other->dimensions,
+             !named && are_one_grid(a->table, other) ? other->dimension_count : 0)
+        if (d->coordinates.count == own->count && !lk_find_dimension(a->table, d->name) &&
+            lk_names_find(&d->coordinates, own->items[0]) >= 0 &&
+            lk_names_find(&d->coordinates, own->items[own->count - 1]) >= 0)
+            return d;
+    return named;
+}
+
 /* An input and its target on one grid must both run the same way. */
 static lk_status follow_others(const shard_axis *a, const lk_names *own, const lk_source *others,
                                int count)
 {
     LK_EACH (other, others, has_chosen_columns(a) ? 0 : count) {
-        const lk_dimension *d = other->table ? find_dimension(other->table, a->name) : NULL;
+        const lk_dimension *d = other->table ? find_counterpart(a, other->table, own) : NULL;
         lk_label_search search;
         if (!d || d->coordinates.count != own->count || lk_tree_get(other->spec, "columns"))
             continue;
@@ -273,7 +381,7 @@ static lk_status reorder(const shard_axis *a, const lk_names *own)
     lk_names chosen = {0};
     lk_label_search search;
     LK_TRY(lk_chosen_labels(a->region, a->shard, a->axis, own, &chosen));
-    bool may_differ = !d->is_met && !isnan(*d->numbers);
+    bool may_differ = (!d->origin || a->is_patched) && !isnan(*d->numbers);
     if (chosen.count !=
         d->coordinates.count) /* whether that size fits is for the check of shapes */
         return may_differ && !has_chosen_columns(a) ? take_other_grid(a, own, &chosen) : LK_OK;
@@ -283,13 +391,53 @@ static lk_status reorder(const shard_axis *a, const lk_names *own)
     if (!search.lacking)
         return lk_take_labels(a->region, a->table, a->shard, a->axis, &search, &d->coordinates,
                               &chosen);
-    if (may_differ && search.found == 0)
+    if (may_differ && (search.found == 0 || a->is_patched))
         return take_other_grid(a, own, &chosen);
     return lk_fail(LK_INVALID,
                    "has other coordinates along its dimension '%s' than %s: it lacks %s. To take "
                    "it as it is stored, add `ignore: dimensions`",
-                   a->name, d->is_met ? "the shards before it" : "the training data",
-                   search.lacking);
+                   a->name, d->origin ? d->origin : "the training data", search.lacking);
+}
+
+static lk_status adopt_levels(const shard_axis *a, const lk_tree *levels)
+{
+    lk_dimension *d = a->dimension;
+    d->coordinates = (lk_names){0};
+    for (int i = 0; i < lk_imax(levels->count, 1); i++) {
+        const lk_tree *level = lk_tree_at(levels, i);
+        double number = 0;
+        bool is_number = !level->quoted && lk_parse_real(level->text, &number);
+        LK_TRY(lk_names_add(&a->table->region, &d->coordinates,
+                            is_number ? lk_real_text(number).text : level->text));
+    }
+    return parse_coordinates(&a->table->region, d);
+}
+
+/* A channel is one level, so another cannot stand in for it. Extra ones are left out. */
+static lk_status match_channels(const shard_axis *a)
+{
+    lk_dimension *d = a->dimension;
+    const lk_tree *levels = lk_tree_get(a->table->spec, "levels");
+    lk_names own = {0};
+    lk_label_search search;
+    LK_TRY(lk_read_labels(a->region, a->scale, &own));
+    if (levels && !d->origin)
+        LK_TRY(adopt_levels(a, levels));
+    if (d->coordinates.count == 0)
+        return own.count == a->size ? adopt_coordinates(a, &own) : LK_OK;
+    LK_TRY(lk_find_labels(a->region, &d->coordinates, &own, &search));
+    if (search.lacking && !lk_same_labels(&own, &d->coordinates))
+        return lk_fail(LK_INVALID, "lacks %s along its dimension '%s', which %s has; it has %s",
+                       search.lacking, a->name,
+                       levels      ? "`levels`"
+                       : d->origin ? d->origin
+                                   : "the training data",
+                       lk_names_text(&own).text);
+    d->origin = d->origin ? d->origin : a->shard->array.name;
+    return lk_same_labels(&own, &d->coordinates)
+               ? LK_OK
+               : lk_take_labels(a->region, a->table, a->shard, a->axis, &search, &d->coordinates,
+                                &own);
 }
 
 static lk_status match_axis(const shard_axis *a, const lk_source *others, int count)
@@ -306,25 +454,37 @@ static lk_status match_axis(const shard_axis *a, const lk_source *others, int co
     } else if (own.count == a->size) {
         LK_TRY(reorder(a, &own));
     }
-    a->dimension->is_met = true;
+    if (!a->dimension->origin)
+        a->dimension->origin = a->shard->array.name;
     return LK_OK;
 }
 
-static bool has_windows_along(const lk_tree *spec, const lk_shard *s, int axis)
+typedef enum axis_use { IN_FULL, IN_PATCHES, IN_PART } axis_use;
+
+/* What examples take of an axis, once variables are stacked and ragged examples are cut. */
+static axis_use use_of(const lk_tree *spec, const lk_shard *s, int axis)
 {
-    int64_t given = lk_get_integer(spec, "window_axis");
-    return lk_tree_get(spec, "window_axis") && axis == (given < 0 ? s->shape.rank : 1) + given;
+    bool is_cut = lk_tree_get(spec, "lengths") || s->array.offsets;
+    int rank = s->shape.rank + is_cut + (lk_source_has_channels(spec) && !s->channel_axis);
+    int window_axis = lk_source_window_axis(spec, rank), patch_rank = lk_source_patch(spec).rank;
+    axis += is_cut - (s->channel_axis && axis > s->channel_axis);
+    if (axis == window_axis || (axis == 1 && lk_tree_get(spec, "max_length")))
+        return IN_PART;
+    return patch_rank && axis <= lk_patch_axis(patch_rank - 1, window_axis) ? IN_PATCHES : IN_FULL;
 }
 
 /* Shards are expected to differ in time, and along an axis of one entry, such as a station. */
 lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
                               const lk_scales *scales, const lk_source *others, int count)
 {
-    for (int axis = 0; axis < s->shape.rank; axis++) {
+    bool lacks_levels = s->channel_axis && lk_tree_get(t->spec, "levels");
+    for (int axis = 0; axis < s->shape.rank && t->dimension_count; axis++) {
         int own = s->axes[axis], index = dimension_at(scales, s, axis);
         if (index < 0 || scales->coordinates[own] <= 0 ||
+            lk_source_ignores(t->spec, LK_DIMENSIONS) ||
             lk_hdf5_length(scales->coordinates[own]) != s->array.shape.dims[own])
             continue;
+        axis_use use = use_of(t->spec, s, axis);
         shard_axis a = {region,
                         t,
                         s,
@@ -332,14 +492,56 @@ lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
                         scales->names[own],
                         scales->coordinates[own],
                         s->array.shape.dims[own],
-                        &t->dimensions[index]};
+                        &t->dimensions[index],
+                        use == IN_PATCHES};
         const char *units = time_units(&a);
-        bool is_named = t->column_names.count && axis == s->shape.rank - 1;
-        if (axis == 0 && units)
+        bool is_named =
+            t->column_names.count && axis == s->shape.rank - 1 && !lk_source_has_channels(t->spec);
+        bool is_channels = axis > 0 && axis == s->channel_axis;
+        lacks_levels &= !is_channels;
+        if (is_channels)
+            LK_TRY(match_channels(&a));
+        else if (axis == 0 && units)
             LK_TRY(note_time(&a, units));
         else if (axis > 0 && !units && !is_named && a.size > 1 && a.size <= MOST_COORDINATES &&
-                 !has_windows_along(t->spec, s, axis))
+                 use != IN_PART)
             LK_TRY(match_axis(&a, others, count));
+    }
+    return lacks_levels ? lk_fail(LK_INVALID, "has no coordinates to find its `levels` by") : LK_OK;
+}
+
+/* The first coordinate in which two dimensions of one size differ, or -1. */
+static int64_t find_difference(const lk_dimension *a, const lk_dimension *b)
+{
+    for (int64_t i = 0; a->coordinates.count == b->coordinates.count && i < a->coordinates.count;
+         i++)
+        if (strcmp(a->coordinates.items[i], b->coordinates.items[i]) != 0 &&
+            !is_close(a, i, b->numbers[i]))
+            return i;
+    return -1;
+}
+
+static bool is_of_channels(const lk_data_table *t, const lk_dimension *d)
+{
+    return d == lk_find_dimension(t, t->channel_dimension) ||
+           (t->has_columns && d == &t->dimensions[t->dimension_count - 1]);
+}
+
+lk_status lk_dimensions_check_same_grid(const lk_data_table *a, const lk_data_table *b)
+{
+    LK_EACH (ours, a->dimensions, are_one_grid(a, b) ? a->dimension_count : 0) {
+        const lk_dimension *theirs = lk_find_dimension(b, ours->name);
+        if (!theirs || !ours->origin || !theirs->origin || is_of_channels(a, ours) ||
+            is_of_channels(b, theirs))
+            continue;
+        int64_t i = find_difference(ours, theirs);
+        if (i >= 0)
+            return lk_tree_fail(
+                b->spec,
+                "fields '%s' and '%s' lie on different grids: along '%s', %s has %s "
+                "where %s has %s. If that is meant, add `ignore: dimensions`",
+                a->spec->key, b->spec->key, ours->name, ours->origin, ours->coordinates.items[i],
+                theirs->origin, theirs->coordinates.items[i]);
     }
     return LK_OK;
 }

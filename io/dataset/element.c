@@ -110,9 +110,9 @@ static lk_status open_record(lk_region *region, lk_element *e, const lk_tree *na
         return LK_NO_MEMORY;
     e->host = H5Tcreate(H5T_COMPOUND, 1);
     e->shape.rank = 1;
-    e->has_pointers = H5Tdetect_class(e->stored, H5T_STRING) > 0 ||
-                      H5Tdetect_class(e->stored, H5T_VLEN) > 0 ||
-                      H5Tdetect_class(e->stored, H5T_REFERENCE) > 0;
+    e->has_pointers |= H5Tdetect_class(e->stored, H5T_STRING) > 0 ||
+                       H5Tdetect_class(e->stored, H5T_VLEN) > 0 ||
+                       H5Tdetect_class(e->stored, H5T_REFERENCE) > 0;
     for (int i = 0; i < count; i++) {
         int index = names ? H5Tget_member_index(e->stored, lk_tree_at(names, i)->text) : i;
         if (index < 0)
@@ -157,18 +157,21 @@ static lk_status open_number(lk_region *region, hid_t dataset, const lk_tree *sp
     lk_member *number = e->members = lk_region_alloc(region, 1, sizeof *e->members);
     if (!number)
         return LK_NO_MEMORY;
-    const char *content = to_host(e->stored, &e->host, &number->dtype, &e->shape);
+    e->is_text = spec && H5Tget_class(e->stored) == H5T_STRING;
+    const char *content =
+        to_host(e->is_text ? H5T_NATIVE_INT64 : e->stored, &e->host, &number->dtype, &e->shape);
     if (content || lk_attribute_is(dataset, "MATLAB_class", "char"))
         return lk_fail(LK_INVALID, "holds %s, not numbers; %s", content ? content : "strings",
                        H5Tget_class(e->stored) == H5T_VLEN
-                           ? "pad them to one length, and give their lengths to a `mask` layer"
+                           ? "give the source a `max_length` to pad them to"
                            : "write them as numbers, or use `lockstep import` on their origin");
     const char *original = find_placeholder(dataset);
     if (original)
         return lk_fail(LK_INVALID, "holds no data: it is a placeholder for %s", original);
     e->member_count = 1;
     number->count = lk_shape_size(&e->shape);
-    LK_TRY(lk_packing_read(region, dataset, spec, &number->dtype, &e->packing));
+    if (!e->is_text)
+        LK_TRY(lk_packing_read(region, dataset, spec, &number->dtype, &e->packing));
     e->dtype =
         lk_dtype_joined(number->dtype, e->packing.applies ? e->packing.unpacked : number->dtype);
     return LK_OK;
@@ -177,10 +180,15 @@ static lk_status open_number(lk_region *region, hid_t dataset, const lk_tree *sp
 lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *spec, lk_element *e)
 {
     const lk_tree *columns = lk_tree_get(spec, "columns");
-    lk_scoped_id type = H5Dget_type(dataset); /* a named type would keep its file open */
+    lk_scoped_id whole = H5Dget_type(dataset); /* a named type would keep its file open */
+    bool is_vlen = H5Tget_class(whole) == H5T_VLEN &&
+                   (lk_tree_get(spec, "max_length") || lk_tree_get(spec, "window_axis"));
+    lk_scoped_id type = is_vlen ? H5Tget_super(whole) : H5Tcopy(whole);
     *e = (lk_element){.stored = H5Tget_class(type) == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type),
                       .host = H5I_INVALID_HID,
                       .is_record = H5Tget_class(type) == H5T_COMPOUND,
+                      .is_vlen = is_vlen,
+                      .has_pointers = is_vlen,
                       .packing = LK_NO_PACKING};
     LK_TRY(e->is_record ? open_record(region, e, lk_columns_are_named(columns) ? columns : NULL)
                         : open_number(region, dataset, spec, e));

@@ -18,6 +18,8 @@ typedef struct lk_element {
     bool is_native;    /* the two are the same */
     bool has_pointers; /* into the file, so that only HDF5 can read it */
     bool is_record;
+    bool is_text;       /* it is a string, which is read as an i64 hash */
+    bool is_vlen;       /* the dataset holds lists of such elements */
     lk_member *members; /* one, unless it is a record */
     int member_count;
 

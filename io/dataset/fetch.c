@@ -92,6 +92,8 @@ static void put_in_order(const lk_data_table *t, const lk_shard *s, lk_hyperslab
 lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s,
                          const lk_hyperslab *box, char *values)
 {
+    if (s->kind)
+        return s->kind->fetch(t, r, s, box, values);
     const lk_element *e = &s->array.element;
     lk_hyperslab held = lk_shard_array_hyperslab(s, box);
     int64_t elements = lk_shape_size(&held.shape), count = elements * lk_shape_size(&e->shape);
@@ -114,6 +116,8 @@ lk_status lk_shard_fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s
 
 int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
 {
+    if (s->kind)
+        return s->kind->cost(t, s, shape);
     const lk_element *e = &s->array.element;
     lk_hyperslab held = lk_shard_array_hyperslab(s, &(lk_hyperslab){.shape = shape});
     int64_t value_bytes = lk_shape_size(&e->shape) * lk_dtypes[t->dtype].size;
@@ -122,6 +126,8 @@ int64_t lk_shard_cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
 
 lk_shape lk_shard_read_unit(const lk_data_table *t, const lk_shard *s)
 {
+    if (s->kind)
+        return s->kind->read_unit(t, s);
     const lk_array *a = &s->array;
     lk_shape unit = s->shape;
     for (int axis = 0; axis < unit.rank - (t->has_columns && unit.rank > 1); axis++) {
@@ -137,7 +143,12 @@ lk_shape lk_shard_read_unit(const lk_data_table *t, const lk_shard *s)
 static bool is_slow(const lk_data_table *t, const lk_shard *s)
 {
     const lk_array *a = &s->array;
-    if (lk_shard_is_transposed(s) || a->filters.count || a->sources)
+    LK_EACH (part, s->parts, s->part_count)
+        if (is_slow(t, part))
+            return true;
+    if (s->parts)
+        return false;
+    if (lk_shard_is_transposed(s) || a->filters.count || a->sources || a->offsets)
         return true;
     bool has_whole_rows = true;
     for (int axis = 0; axis < a->shape.rank; axis++)
@@ -145,19 +156,38 @@ static bool is_slow(const lk_data_table *t, const lk_shard *s)
     return a->route != LK_BY_PREAD && (!has_whole_rows || t->shard_count > LK_OPEN_ARRAYS / 4);
 }
 
+/* Whether the chunks that a patch touches hold, on average, only a few times its values. */
+static bool suits_patches(const lk_data_table *t, const lk_shard *s)
+{
+    enum { MOST_OVERHEAD = 8 };
+    lk_shape patch = lk_source_patch(t->spec), unit = lk_shard_read_unit(t, s);
+    int window_axis = lk_source_window_axis(t->spec, unit.rank);
+    double overhead = (double)unit.dims[0] * (window_axis ? (double)unit.dims[window_axis] : 1);
+    for (int i = 0; i < patch.rank; i++) {
+        int axis = lk_patch_axis(i, window_axis);
+        int64_t touched = lk_imin(patch.dims[i] + unit.dims[axis] - 1, s->shape.dims[axis]);
+        overhead *= (double)touched / (double)patch.dims[i];
+    }
+    return patch.rank > 0 && !s->array.sources && overhead <= MOST_OVERHEAD;
+}
+
 const lk_shard *lk_table_find_slow(const lk_data_table *t)
 {
     for (const lk_shard *s = t->shards; s < t->shards + t->shard_count; s++)
-        if (lk_shape_size(&s->kept.shape) > 0 && is_slow(t, s))
+        if (lk_shape_size(&s->kept.shape) > 0 && is_slow(t, s) && !suits_patches(t, s))
             return s;
     return NULL;
 }
 
 bool lk_table_needs_hdf5(const lk_data_table *t)
 {
-    for (int64_t i = 0; i < t->shard_count; i++)
-        if (t->shards[i].array.route != LK_BY_PREAD || !t->shards[i].array.element.is_native)
-            return true;
+    LK_EACH (s, t->shards, t->shard_count) {
+        int count = 0;
+        const lk_shard *leaves = lk_shard_leaves(s, &count);
+        LK_EACH (leaf, leaves, count)
+            if (leaf->array.route != LK_BY_PREAD || !leaf->array.element.is_native)
+                return true;
+    }
     return false;
 }
 

@@ -142,11 +142,13 @@ static lk_status read_block(const lk_data_table *t, lk_reader *reader, const lk_
 {
     lk_shape example = lk_shape_example(&shard->shape);
     int64_t size = lk_shape_size(&example);
-    b->row_size = lk_imin(size, BLOCK);
+    b->row_size = lk_imin(lk_imax(size, 1), BLOCK);
     b->rows = lk_imin(most_rows, BLOCK / b->row_size);
-    lk_status status = read_bits(t, reader, shard, &(lk_hyperslab){.shape = shard->shape},
-                                 (end - b->rows) * size + (size - b->row_size) / 2,
-                                 b->rows * b->row_size, b->bits);
+    lk_status status = LK_INVALID;
+    if (size > 0) /* a ragged example may be empty */
+        status = read_bits(t, reader, shard, &(lk_hyperslab){.shape = shard->shape},
+                           (end - b->rows) * size + (size - b->row_size) / 2, b->rows * b->row_size,
+                           b->bits);
     if (status != LK_OK)
         memset(b->bits, 0, sizeof b->bits);
     return status == LK_INVALID ? LK_OK : status;

@@ -1,5 +1,7 @@
 /* Which examples of a split are held out, and from there where each example lies. */
 #include "core/base/random.h"
+#include "io/dataset/fingerprint.h"
+#include "io/dataset/groups.h"
 #include "io/dataset/ranges.h"
 #include "io/dataset/table.h"
 
@@ -14,6 +16,8 @@ static int64_t scaled(int64_t a, int64_t b, int64_t c)
 
 static int64_t held_at(const lk_hold_out *h, int64_t index)
 {
+    if (h->members)
+        return h->members[index];
     int64_t first = scaled(index, h->all, h->held), end = scaled(index + 1, h->all, h->held);
     return first + (int64_t)((__uint128_t)lk_philox(h->key, 0, index) * (end - first) >> 64);
 }
@@ -24,10 +28,26 @@ static int64_t interval_with(int64_t number, int64_t all, int64_t held)
     return (int64_t)(((__uint128_t)(number + 1) * held - 1) / all);
 }
 
+/* Member i has members[i] - i of the rest before it, which never decreases with i. */
+static int64_t rest_at(const lk_hold_out *h, int64_t index)
+{
+    int64_t low = 0;
+    for (int64_t high = h->held; low < high;) {
+        int64_t middle = low + (high - low) / 2;
+        if (h->members[middle] - middle <= index)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return index + low;
+}
+
 static int64_t chosen_at(const lk_hold_out *h, int64_t index)
 {
     if (!h->is_rest)
         return held_at(h, index);
+    if (h->members)
+        return rest_at(h, index);
     if (index >= h->all - h->held)
         return index + h->held;
     int64_t held_before = interval_with(index, h->all - h->held, h->held);
@@ -36,7 +56,9 @@ static int64_t chosen_at(const lk_hold_out *h, int64_t index)
 
 static int64_t chosen_before(const lk_hold_out *h, int64_t number)
 {
-    int64_t held = number >= h->all ? h->held : interval_with(number, h->all, h->held);
+    int64_t held = h->members         ? lk_count_below(h->members, h->held, number)
+                   : number >= h->all ? h->held
+                                      : interval_with(number, h->all, h->held);
     held += held < h->held && held_at(h, held) < number;
     return h->is_rest ? number - held : held;
 }
@@ -121,6 +143,27 @@ static void divide_windows(lk_data_split *split, double fraction, bool is_rest)
                   is_rest ? p->training : p->examples);
 }
 
+/* Draws among the groups of the first `known` sequences, in the order of their values. A later
+ * sequence goes where its group went, and one of a new group belongs to the rest. */
+static lk_hold_out choose_groups(const lk_groups *groups, double fraction, int64_t known,
+                                 uint64_t key)
+{
+    int64_t *values = groups->room, *members = groups->room + groups->sequences;
+    int64_t count = lk_groups_list(groups, known);
+    lk_hold_out drawn = {count, count_held(fraction, count), .key = key};
+    lk_hold_out h = {groups->sequences, .key = key, .members = members};
+    for (int64_t i = 0; i < drawn.held; i++) {
+        values[i] = values[held_at(&drawn, i)];
+        h.key = lk_hash_add(h.key, values[i]);
+    }
+    for (int64_t s = 0; s < groups->sequences; s++) {
+        int64_t at = lk_count_below(values, drawn.held, groups->values[s]);
+        if (at < drawn.held && values[at] == groups->values[s])
+            members[h.held++] = s;
+    }
+    return h;
+}
+
 static void divide_sequences(lk_data_split *split, double fraction, bool is_rest)
 {
     lk_partition *p = &split->partition;
@@ -130,8 +173,10 @@ static void divide_sequences(lk_data_split *split, double fraction, bool is_rest
     split->examples = 0;
     if (all < 2)
         return;
-    split->sequences = (lk_hold_out){all, count_held(fraction, all),
-                                     lk_random_key(p->seed, "/validation"), is_rest};
+    uint64_t key = lk_random_key(p->seed, "/validation");
+    split->sequences = split->groups ? choose_groups(split->groups, fraction, all, key)
+                                     : (lk_hold_out){all, count_held(fraction, all), .key = key};
+    split->sequences.is_rest = is_rest;
     hold_out_sequences(split);
     if (!p->validation) {
         p->validation = is_rest ? p->examples - split->examples : split->examples;
@@ -153,7 +198,7 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
     const lk_source *leader = lk_split_leader(split);
     const lk_sequence_range *last = &split->ranges[split->range_count - 1];
     int64_t examples = last->start.example + last->sequences.count * last->sequences.windows;
-    bool at_end = leader->windowed &&
+    bool at_end = leader->windowed && !split->groups &&
                   (leader->axis == 0 || last->start.sequence + last->sequences.count == 1);
     if (!p.examples && p.validation && !at_end)
         p.examples = p.training + p.validation;
@@ -172,6 +217,8 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
         divide_sequences(split, fraction, is_rest);
     if (split->examples > 0 && split->partition.training > 0)
         return LK_OK;
+    if (split->groups)
+        return lk_fail(LK_INVALID, "all examples are of one group, so none can be held out");
     return lk_fail(LK_INVALID, "%" PRId64 " example%s too few to hold out %s of them", examples,
                    examples > 1 ? "s are" : " is", lk_real_text(fraction).text);
 }
@@ -200,6 +247,28 @@ static lk_strided_range range_of_windows(const lk_source *source, const lk_seque
     return (lk_strided_range){first, first + length, source->stride, source->window};
 }
 
+/* Those of the shard's longest trajectory. */
+static lk_strided_range steps_of(const lk_data_split *split, const lk_source *source,
+                                 const lk_shard *shard)
+{
+    const lk_sequence_range *longest = range_at(split, shard->row, true);
+    const lk_sequence_range *last =
+        range_at(split, shard->row + shard->kept.shape.dims[0] - 1, true);
+    for (const lk_sequence_range *s = longest; shard->offsets && s <= last; s++)
+        longest = s->windows > longest->windows ? s : longest;
+    return range_of_windows(source, longest, 0);
+}
+
+/* No formula gives the rows of groups, so a shard that has both sides is known by their hash. */
+static void describe_groups(const lk_hold_out *h, int64_t first, int64_t count, lk_shard_part *e)
+{
+    int64_t chosen = chosen_before(h, first + count) - chosen_before(h, first);
+    e->all = e->held = 0;
+    e->key = chosen < count ? h->key : 0;
+    if (chosen == 0)
+        e->rows.end = e->rows.first;
+}
+
 lk_shard_part lk_split_shard_part(const lk_data_split *split, const lk_source *source,
                                   int64_t shard)
 {
@@ -211,12 +280,18 @@ lk_shard_part lk_split_shard_part(const lk_data_split *split, const lk_source *s
                        .all = split->sequences.all,
                        .held = split->sequences.held,
                        .key = split->sequences.key};
-    if (source->follows != LK_OWN_WINDOWS)
+    if (source->follows == LK_STATIC)
+        e.rows.end = first;
+    else if (source->follows != LK_OWN_WINDOWS)
         e.rows.end = lk_split_leader(split)->windowed ? first : e.rows.end;
     else if (source->axis)
-        e.steps = range_of_windows(source, range_at(split, s->row, true), 0);
+        e.steps = steps_of(split, source, s);
     else
         e.rows = range_of_windows(source, range_at(split, shard, true), first);
+    bool is_one_sequence = source->follows == LK_OWN_WINDOWS && source->axis == 0;
+    if (split->sequences.members)
+        describe_groups(&split->sequences, is_one_sequence ? shard : s->row,
+                        is_one_sequence ? 1 : s->kept.shape.dims[0], &e);
     return e;
 }
 
@@ -244,7 +319,7 @@ static int64_t next_in_both(const lk_strided_range *a, const lk_strided_range *b
 
 static bool is_held(const lk_shard_part *e, int64_t row)
 {
-    lk_hold_out h = {e->all, e->held, e->key, false};
+    lk_hold_out h = {e->all, e->held, .key = e->key};
     int64_t sequence = e->first_sequence + row;
     return sequence < h.all && held_at(&h, interval_with(sequence, h.all, h.held)) == sequence;
 }
@@ -252,7 +327,7 @@ static bool is_held(const lk_shard_part *e, int64_t row)
 int64_t lk_shard_parts_overlap(const lk_shard_part *training, const lk_shard_part *validation)
 {
     const lk_shard_part *t = training, *v = validation;
-    bool are_complements = v->held && t->held == v->held && t->all == v->all && t->key == v->key &&
+    bool are_complements = v->key && t->held == v->held && t->all == v->all && t->key == v->key &&
                            t->first_sequence == v->first_sequence;
     if (are_complements || next_in_both(&t->steps, &v->steps, 0) < 0)
         return -1;

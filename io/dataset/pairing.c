@@ -1,5 +1,6 @@
 #include "io/dataset/pairing.h"
 
+#include "io/dataset/dimensions.h"
 #include "io/dataset/imported.h"
 
 #include <inttypes.h>
@@ -87,10 +88,10 @@ lk_status lk_pair_shards(lk_data_table *t, const lk_data_table *other)
     return LK_OK;
 }
 
-static lk_status check_names(const lk_source *a, const lk_source *b)
+lk_status lk_check_shard_names(const lk_data_table *a, const lk_data_table *b)
 {
-    for (int64_t i = 0; pair_by_name(a->table, b->table) && i < a->table->shard_count; i++) {
-        const lk_shard *ours = &a->table->shards[i], *theirs = &b->table->shards[i];
+    for (int64_t i = 0; pair_by_name(a, b) && i < a->shard_count; i++) {
+        const lk_shard *ours = &a->shards[i], *theirs = &b->shards[i];
         if (!lk_labels_agree(ours->label, theirs->label))
             return lk_tree_fail(b->spec,
                                 "fields '%s' and '%s' would pair %s with %s, whose names do not "
@@ -144,7 +145,8 @@ lk_status lk_split_check_shards(const lk_data_split *split)
     LK_EACH (b, split->sources, split->count)
         for (const lk_source *a = split->sources; b->table && a < b; a++)
             if (a->table && a->table != b->table) {
-                LK_TRY(check_names(a, b));
+                LK_TRY(lk_check_shard_names(a->table, b->table));
+                LK_TRY(lk_dimensions_check_same_grid(a->table, b->table));
                 LK_TRY(check_times(a, b));
                 LK_TRY(check_gaps(a, b));
             }
@@ -163,8 +165,8 @@ static series series_of(const lk_source *source, int64_t sequence)
 {
     const lk_data_table *t = source->table;
     const lk_shard *shard = source->axis ? lk_table_shard_at(t, sequence) : &t->shards[sequence];
-    int64_t length = shard->kept.shape.dims[source->axis];
-    return (series){source, shard, length, lk_source_sequences(source, shard - t->shards).windows,
+    int64_t length = lk_source_sequence_length(source, sequence);
+    return (series){source, shard, length, lk_source_sequences(source, sequence).windows,
                     (double)length / (double)source->stride};
 }
 
@@ -174,7 +176,8 @@ static bool last_alike(series a, series b)
     if (a.source->stride != b.source->stride)
         return fabs(a.duration - b.duration) < 1;
     return a.length == b.length ||
-           a.shard->shape.dims[a.source->axis] == b.shard->shape.dims[b.source->axis];
+           (!a.shard->offsets && !b.shard->offsets &&
+            a.shard->shape.dims[a.source->axis] == b.shard->shape.dims[b.source->axis]);
 }
 
 static lk_status refuse_drift(const lk_source *fast, const lk_source *slow)
@@ -231,13 +234,14 @@ static lk_status check_sequence(const lk_data_split *split, const lk_source *any
     return LK_OK;
 }
 
-/* The first sequence of each shard stands for the others in it. */
+/* A sequence stands for those after it that have its length. */
 static lk_status check_lengths(const lk_data_split *split, const lk_source *source)
 {
     const lk_data_table *t = source->table;
-    for (int64_t i = 0; i < t->shard_count; i++)
-        if (t->shards[i].kept.shape.dims[0] > 0)
-            LK_TRY(check_sequence(split, source, source->axis ? t->shards[i].row : i));
+    int64_t sequences = source->axis ? t->rows : t->shard_count;
+    for (int64_t i = 0; i < sequences; i += lk_source_sequences(source, i).count)
+        if (source->axis || t->shards[i].kept.shape.dims[0] > 0)
+            LK_TRY(check_sequence(split, source, i));
     return LK_OK;
 }
 

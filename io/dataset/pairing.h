@@ -12,7 +12,10 @@ lk_status lk_order_matches(lk_data_table *table, const char *pattern, int64_t fi
  */
 lk_status lk_pair_shards(lk_data_table *table, const lk_data_table *other);
 
-/* Refuses shards whose names do not pair up, and time coordinates or skipped rows that disagree. */
+/* Refuses shards whose names do not pair up. */
+lk_status lk_check_shard_names(const lk_data_table *a, const lk_data_table *b);
+
+/* The same for all fields. It also refuses coordinates or skipped rows that disagree. */
 lk_status lk_split_check_shards(const lk_data_split *split);
 
 /* Once each source knows what it `follows`: refuses fields that drift apart in time, and a field

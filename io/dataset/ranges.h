@@ -14,10 +14,11 @@ typedef struct lk_sequence_range {
     int64_t examples_before, sequences_before, skipped, windows;
 } lk_sequence_range;
 
+/* Those that are open, and not static. */
 #define EACH_SOURCE(source, split)                                                              \
     for (lk_source * (source) = (split)->sources; (source) < (split)->sources + (split)->count; \
          (source)++)                                                                            \
-        if ((source)->table)
+        if (lk_source_has_examples(source))
 
 /* The source that decides what an example is: the first with windows, or else the first. */
 lk_source *lk_split_leader(const lk_data_split *split);

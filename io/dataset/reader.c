@@ -1,6 +1,7 @@
 #include "io/dataset/reader.h"
 
 #include "io/dataset/storage.h"
+#include "io/dataset/vlen.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -119,6 +120,8 @@ void lk_reader_free(lk_reader *const *reader)
     free(r->stored[1].bytes);
     free(r->elements.bytes);
     free(r->values.bytes);
+    free(r->variable.bytes);
+    free(r->ragged_rows.bytes);
     free(r);
 }
 
@@ -136,6 +139,8 @@ static hid_t select_part(const lk_hyperslab *part, const lk_hyperslab *whole)
 static lk_status read_by_hdf5(hid_t dataset, const lk_array *a, const lk_hyperslab *part,
                               const lk_hyperslab *box, char *elements)
 {
+    if (a->offsets)
+        return lk_vlen_read(dataset, a, box->start[0], box->shape.dims[0], elements);
     lk_scoped_id memory = select_part(part, box),
                  file = select_part(part, &(lk_hyperslab){.shape = a->shape});
     if (H5Dread(dataset, a->element.host, memory, file, H5P_DEFAULT, elements) < 0)
@@ -271,6 +276,11 @@ lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_hyperslab *bo
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     struct lk_open_dataset *h = NULL;
     int64_t few = lk_imin(r->file_budget / 2, MOST_OPEN_SOURCES);
+    if (a->hashes) {
+        lk_hyperslab_copy(&(lk_hyperslab){.shape = a->shape}, a->hashes, box, elements,
+                          sizeof *a->hashes);
+        return LK_OK;
+    }
     if (a->has_gaps) /* which HDF5 may leave untouched */
         memset(elements, 0, lk_shape_size(&box->shape) * a->element.bytes);
     if (a->sources && a->file_count > few) {

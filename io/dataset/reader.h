@@ -18,8 +18,8 @@ struct lk_reader {
     int64_t file_budget; /* of all readers together */
     lk_buffer stored[2];
 
-    /* For io/dataset/fetch.c. */
-    lk_buffer elements, values;
+    /* For lk_shard_fetch. */
+    lk_buffer elements, values, variable, ragged_rows;
     struct lk_band {
         const void *table, *shard;
         lk_hyperslab box;

@@ -4,6 +4,7 @@
 #include "io/dataset/columns.h"
 #include "io/dataset/dimensions.h"
 #include "io/dataset/imported.h"
+#include "io/dataset/patch.h"
 #include "io/dataset/table.h"
 #include "io/hdf5/pattern.h"
 
@@ -14,22 +15,33 @@ bool lk_source_reads(const lk_tree *spec, const char *path)
 {
     lk_scoped_region region = {0};
     lk_names files = {0};
-    const lk_tree *names = lk_table_names(spec);
-    LK_EACH_CHILD (name, names)
-        lk_match_files(&region, name->text, &files);
-    if (names && !names->count)
-        lk_match_files(&region, names->text, &files);
+    const lk_tree *lists[] = {lk_table_names(spec), lk_tree_get(spec, "lengths")};
+    LK_EACH (names, &lists[0], LK_COUNT(lists)) {
+        LK_EACH_CHILD (name, *names)
+            lk_match_files(&region, name->text, &files);
+        if (*names && !(*names)->count)
+            lk_match_files(&region, (*names)->text, &files);
+    }
     bool found = false;
     for (int64_t i = 0; i < files.count && !found; i++)
         found = lk_same_file(files.items[i], path);
     return found;
 }
 
-lk_sequences lk_source_sequences(const lk_source *source, int64_t shard)
+int64_t lk_source_sequence_length(const lk_source *source, int64_t sequence)
 {
-    const lk_shape *kept = &source->table->shards[shard].kept.shape;
-    int64_t room = kept->dims[source->axis] - source->shift - source->window;
-    return (lk_sequences){source->axis ? kept->dims[0] : 1,
+    if (source->axis == 0)
+        return source->table->shards[sequence].kept.shape.dims[0];
+    const lk_shard *s = lk_table_shard_at(source->table, sequence);
+    return source->axis == 1 ? lk_shard_length(s, s->kept.start[0] + sequence - s->row)
+                             : s->shape.dims[source->axis];
+}
+
+lk_sequences lk_source_sequences(const lk_source *source, int64_t sequence)
+{
+    int64_t room = lk_source_sequence_length(source, sequence) - source->shift - source->window;
+    const lk_shard *s = source->axis ? lk_table_shard_at(source->table, sequence) : NULL;
+    return (lk_sequences){s && !s->offsets ? s->row + s->kept.shape.dims[0] - sequence : 1,
                           room < 0 ? 0 : room / source->stride + 1};
 }
 
@@ -37,12 +49,56 @@ static lk_shape example_shape(const lk_source *source, const lk_shard *shard)
 {
     lk_shape shape = shard->shape;
     shape.dims[source->axis] = source->window;
+    if (source->padded_to)
+        shape.dims[1] = source->padded_to;
+    for (int i = 0; i < source->patch.rank; i++)
+        shape.dims[lk_patch_axis(i, source->axis)] = source->patch.dims[i];
     return source->windowed && source->axis == 0 ? shape : lk_shape_example(&shape);
+}
+
+static void set_shape(lk_source *source)
+{
+    source->shape = example_shape(source, lk_table_shard_at(source->table, 0));
+    source->example_bytes = lk_shape_size(&source->shape) * lk_dtypes[source->dtype].size;
+}
+
+void lk_source_set_patch(lk_source *source, lk_shape patch)
+{
+    source->patch = patch;
+    set_shape(source);
+}
+
+static lk_status check_lengths(const lk_source *source, const lk_shard *shard)
+{
+    int64_t most = lk_get_integer(source->spec, "max_length");
+    int64_t first = shard->kept.start[0], end = first + shard->kept.shape.dims[0];
+    for (int64_t row = first; most && shard->shape.dims[1] > most && row < end; row++)
+        if (lk_shard_length(shard, row) > most)
+            return lk_fail(LK_INVALID,
+                           "%s: example %" PRId64 " has %" PRId64
+                           " rows, but `max_length` is %" PRId64,
+                           shard->array.name, row, lk_shard_length(shard, row), most);
+    return LK_OK;
+}
+
+static lk_status check_axes(const lk_source *source, const lk_shard *shard)
+{
+    int axes = source->patch.rank ? lk_patch_axis(source->patch.rank - 1, source->axis)
+                                  : source->padded_to > 0;
+    if (axes >= shard->shape.rank)
+        return lk_fail(LK_INVALID, "%s has examples of shape %s, with too few axes for its `%s`",
+                       shard->array.name, lk_shape_text(lk_shape_example(&shard->shape)).text,
+                       source->padded_to ? "max_length" : "patch");
+    if (shard->offsets && source->windowed && source->axis != 1)
+        return lk_fail(LK_INVALID, "%s is ragged, so its windows need `window_axis: 0`",
+                       shard->array.name);
+    return check_lengths(source, shard);
 }
 
 /* Axes of size 1 do not count, unless windows must find their axis. */
 static lk_status check_shard(const lk_source *source, const lk_shard *shard, const lk_shard *first)
 {
+    LK_TRY(check_axes(source, shard));
     lk_shape shape = example_shape(source, shard);
     lk_shape ours = lk_shape_without_ones(shape), theirs = lk_shape_without_ones(source->shape);
     if (!lk_shape_equal(&ours, &theirs) ||
@@ -61,9 +117,9 @@ static lk_status cut_examples(lk_source *source, const lk_tree *spec)
     if (lk_tree_get(spec, "window_axis") && (axis >= rank || axis < -rank))
         return lk_fail(LK_INVALID, "%s has no axis %" PRId64 " for windows: its examples are %s",
                        t->name, axis, lk_shape_text(lk_shape_example(&first->shape)).text);
-    source->axis = lk_tree_get(spec, "window_axis") ? 1 + (int)(axis < 0 ? axis + rank : axis) : 0;
-    source->shape = example_shape(source, first);
-    source->example_bytes = lk_shape_size(&source->shape) * lk_dtypes[t->dtype].size;
+    source->axis = lk_source_window_axis(spec, first->shape.rank);
+    LK_TRY(check_axes(source, first));
+    set_shape(source);
     if (source->example_bytes == 0 || source->shape.rank == LK_MAX_RANK)
         return lk_fail(LK_INVALID, "%s %s: its shape is %s", t->name,
                        source->example_bytes ? "has too many axes for windows"
@@ -87,12 +143,13 @@ static lk_status cut_examples(lk_source *source, const lk_tree *spec)
 static lk_status find_table(lk_source *source, const lk_source *others, int count)
 {
     for (const lk_source *other = others; other < others + count; other++)
-        if (other->table && lk_source_same_table(other->spec, source->spec)) {
+        if (other->table && other->is_group == source->is_group &&
+            lk_source_same_table(other->spec, source->spec)) {
             source->table = other->table;
             source->table->users++;
             return LK_OK;
         }
-    return lk_table_open(source->spec, others, count, &source->table);
+    return lk_table_open(source->spec, others, count, source->is_group, &source->table);
 }
 
 static lk_status open_source(lk_source *source, const lk_source *others, int count)
@@ -103,7 +160,11 @@ static lk_status open_source(lk_source *source, const lk_source *others, int cou
     source->window = lk_imax(lk_get_integer(spec, "window"), 1);
     source->stride = lk_imax(lk_source_stride(spec), 1);
     source->shift = lk_get_integer(spec, "shift");
-    source->follows = source->windowed ? LK_OWN_WINDOWS : LK_ROW_FOR_SEQUENCE;
+    source->follows = source->windowed              ? LK_OWN_WINDOWS
+                      : lk_get_flag(spec, "static") ? LK_STATIC
+                                                    : LK_ROW_FOR_SEQUENCE;
+    source->patch = lk_source_patch(spec);
+    source->padded_to = lk_source_is_padded(spec) ? lk_get_integer(spec, "max_length") : 0;
     LK_TRY(find_table(source, others, count));
     source->name = source->table->name;
     source->dtype = source->table->dtype;
@@ -117,7 +178,7 @@ static lk_status open_source(lk_source *source, const lk_source *others, int cou
 lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *others, int count,
                          lk_source *source)
 {
-    *source = (lk_source){.spec = spec};
+    *source = (lk_source){.spec = spec, .is_group = source->is_group};
     if (spec->kind == LK_TREE_MAP)
         LK_TRY(lk_options_check(region, spec, "a source", lk_source_options, NULL));
     lk_status status = open_source(source, others, count);
@@ -166,6 +227,17 @@ lk_status lk_source_check_names(const lk_source *source, const lk_tree *trained)
                : lk_tree_fail(spec, "field '%s': %s", spec->key, lk_error_message());
 }
 
+lk_source lk_source_of_lengths(const lk_source *padded)
+{
+    lk_source lengths = *padded;
+    lengths.table->users++;
+    lengths.gives_lengths = true;
+    lengths.dtype = LK_I64;
+    lengths.shape = LK_SCALAR;
+    lengths.example_bytes = sizeof(int64_t);
+    return lengths;
+}
+
 void lk_source_close(lk_source *source)
 {
     lk_table_release(source->table);
@@ -184,9 +256,25 @@ static inline position locate(const lk_source *source, const lk_example_ref *ref
     int64_t start = source->shift + ref->window * source->stride;
     if (source->follows == LK_OWN_WINDOWS && source->axis == 0)
         return (position){&t->shards[ref->sequence], start, 0};
+    if (source->follows == LK_STATIC)
+        return (position){t->shards, 0, 0};
     int64_t row = source->follows == LK_ROW_FOR_EXAMPLE ? ref->example : ref->sequence;
     const lk_shard *shard = t->shard_count > 1 ? lk_table_shard_at(t, row) : t->shards;
     return (position){shard, row - shard->row, source->axis ? start : 0};
+}
+
+const lk_shard *lk_source_locate(const lk_source *source, const lk_example_ref *ref,
+                                 lk_hyperslab *box)
+{
+    position at = locate(source, ref);
+    *box = at.shard->kept;
+    box->start[0] += at.row;
+    box->start[source->axis] += at.step;
+    box->shape.dims[0] = 1;
+    box->shape.dims[source->axis] = source->window;
+    if (source->padded_to)
+        box->shape.dims[1] = lk_shard_length(at.shard, box->start[0]);
+    return at.shard;
 }
 
 bool lk_source_streams(const lk_source *source)
@@ -207,7 +295,8 @@ int lk_source_most_threads(const lk_source *source)
 
 bool lk_source_is_resident(const lk_source *source)
 {
-    return source->table && source->table->memory && source->axis <= 1;
+    return source->table && source->table->memory && source->axis <= 1 && !source->padded_to &&
+           source->patch.rank == 0;
 }
 
 const char *lk_source_peek(const lk_source *source, const lk_example_ref *ref)
@@ -238,17 +327,24 @@ static lk_status read_run(const lk_source *source, lk_reader *reader, const lk_e
                           int64_t most, char *examples, int64_t *count)
 {
     position first = locate(source, refs);
-    for (*count = 1; *count < most && source->axis == 0; ++*count) {
+    bool are_whole = source->axis == 0 && !source->padded_to && source->patch.rank == 0;
+    for (*count = 1; *count < most && are_whole; ++*count) {
         position next = locate(source, refs + *count);
         if (next.shard != first.shard || next.row != first.row + *count * source->window)
             break;
     }
-    lk_hyperslab box = first.shard->kept;
-    box.start[0] += first.row;
-    box.start[source->axis] += first.step;
-    box.shape.dims[0] = 1;
-    box.shape.dims[source->axis] = *count * source->window;
-    return lk_table_read(source->table, reader, first.shard, &box, examples);
+    lk_hyperslab box;
+    lk_source_locate(source, refs, &box);
+    if (source->gives_lengths) {
+        memcpy(examples, &box.shape.dims[1], sizeof(int64_t));
+        return LK_OK;
+    }
+    box.shape.dims[0] *= *count;
+    lk_patch_narrow(source, refs->patch, &box);
+    int64_t bytes = lk_shape_size(&box.shape) * lk_dtypes[source->dtype].size;
+    if (source->padded_to)
+        memset(examples + bytes, 0, source->example_bytes - bytes);
+    return bytes ? lk_table_read(source->table, reader, first.shard, &box, examples) : LK_OK;
 }
 
 lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_example_ref *refs,

@@ -3,6 +3,7 @@
 #define LK_IO_DATASET_SOURCE_H
 
 #include "core/base/tensor.h"
+#include "io/dataset/hyperslab.h"
 #include "io/dataset/source_keys.h"
 
 typedef struct lk_data_table lk_data_table;
@@ -12,6 +13,7 @@ typedef struct lk_reader lk_reader;
  * shard. Without windows, each row is a sequence that has one. */
 typedef struct lk_example_ref {
     int64_t example, sequence, window;
+    uint64_t patch; /* which box of it a field with a `patch` takes: see patch.h */
 } lk_example_ref;
 
 typedef struct lk_source {
@@ -22,11 +24,28 @@ typedef struct lk_source {
     lk_shape shape; /* of one example */
     int64_t example_bytes;
 
+    bool is_group; /* the model does not read it, so it may hold strings; set before opening */
+
     bool windowed;
     int axis;                      /* of the table, along which windows slide */
     int64_t window, stride, shift; /* 1, 1 and 0 unless it is windowed */
-    enum { LK_ROW_FOR_SEQUENCE, LK_ROW_FOR_EXAMPLE, LK_OWN_WINDOWS } follows;
+    enum { LK_ROW_FOR_SEQUENCE, LK_ROW_FOR_EXAMPLE, LK_OWN_WINDOWS, LK_STATIC } follows;
+
+    lk_shape patch;     /* it has no axes if examples are read whole */
+    int64_t padded_to;  /* the length of each example's first axis, or 0 */
+    bool gives_lengths; /* of a padded source's examples, in place of their values */
 } lk_source;
+
+static inline bool lk_source_has_examples(const lk_source *source)
+{
+    return source->table && source->follows != LK_STATIC;
+}
+
+/* Whether it is open, and every example gets the same values from it. */
+static inline bool lk_source_is_constant(const lk_source *source)
+{
+    return source->table && source->follows == LK_STATIC && source->patch.rank == 0;
+}
 
 /* Whether the source that `spec` describes is in the file at `path`. */
 bool lk_source_reads(const lk_tree *spec, const char *path);
@@ -37,6 +56,12 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *othe
                          lk_source *source);
 void lk_source_close(lk_source *source);
 
+/* A source, which must be closed too, of the lengths of a padded one's examples. */
+lk_source lk_source_of_lengths(const lk_source *padded);
+
+/* Gives a source with a patch another size of it. */
+void lk_source_set_patch(lk_source *source, lk_shape patch);
+
 /* Gives `spec` the keys `classes`, `column_names` and `dimensions`, as the source has them or its
  * files say. Sets `has_names` if there are any. */
 lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_tree *spec,
@@ -45,12 +70,18 @@ lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_
 /* For data other than the training set, which has inherited from the spec `trained`. */
 lk_status lk_source_check_names(const lk_source *source, const lk_tree *trained);
 
-/* Consecutive sequences with equally many windows; one such for each shard. */
+/* Consecutive sequences with equally many windows. */
 typedef struct lk_sequences {
     int64_t count, windows;
 } lk_sequences;
 
-lk_sequences lk_source_sequences(const lk_source *source, int64_t shard);
+/* For a source with its own windows: the sequences from this one on that have its length. */
+lk_sequences lk_source_sequences(const lk_source *source, int64_t sequence);
+int64_t lk_source_sequence_length(const lk_source *source, int64_t sequence);
+
+/* The shard that holds an example, and all of the example in it, without regard to a patch. */
+const struct lk_shard *lk_source_locate(const lk_source *source, const lk_example_ref *ref,
+                                        lk_hyperslab *box);
 
 /* Each thread needs its own reader, which must be freed before the sources are closed. */
 lk_status lk_reader_create(lk_reader **reader);

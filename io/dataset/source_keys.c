@@ -16,6 +16,18 @@ const lk_option lk_source_options[] = {
     {"columns", LK_TEXTS, .help = "START:STOP, indices or names in an example's last axis"},
     {"example_axis", LK_INTEGER, .min = -LK_MAX_RANK, .max = LK_MAX_RANK,
      .choices = LK_CHOICES("none"), .help = "by default 0; with `none`, a dataset is one example"},
+    {"static", LK_FLAG, .help = "the whole dataset is one value, which every example gets"},
+    {"variables", LK_TEXTS,
+     .help = "the source is a group, and these datasets in it become the channels of a last axis"},
+    {"channels", LK_TEXT,
+     .help = "a dimension, or an axis of an example, whose entries become channels too"},
+    {"levels", LK_TEXTS, .help = "the coordinates to take along `channels`; by default all"},
+    {"lengths", LK_TEXTS,
+     .help = "the examples lie end to end, and this source has the number of rows of each"},
+    {"max_length", LK_INTEGER, .min = 1,
+     .help = "examples differ in their first axis, and are padded to this length and masked"},
+    {"patch", LK_INTEGERS, .min = 1,
+     .help = "the size of a random box that is read of each example, along its first axes"},
     {"window", LK_INTEGER, .min = 1, .help = "an example is so many consecutive rows"},
     {"stride", LK_INTEGER, .min = 1, .max = MANY,
      .help = "rows from one window to the next; by default `window`"},
@@ -111,8 +123,39 @@ static lk_status check_classes(const lk_tree *classes)
                                      "such as {cat: 1, dog: 5}, or a map from columns to those");
 }
 
+static bool has_key(const lk_tree *spec, const char *key)
+{
+    return strcmp(key, "static") == 0 ? lk_get_flag(spec, key) : lk_tree_get(spec, key) != NULL;
+}
+
+static lk_status check_combinations(const lk_tree *spec)
+{
+    static const char *const exclusive[][2] = {
+        {"static", "rows"},       {"static", "window"},     {"static", "example_axis"},
+        {"static", "max_length"}, {"static", "lengths"},    {"patch", "max_length"},
+        {"patch", "lengths"},     {"columns", "variables"}, {"columns", "channels"},
+    };
+    for (int i = 0; i < LK_COUNT(exclusive); i++)
+        if (has_key(spec, exclusive[i][0]) && has_key(spec, exclusive[i][1]))
+            return lk_fail(LK_INVALID, "'%s' cannot be combined with '%s'", exclusive[i][0],
+                           exclusive[i][1]);
+    if (has_key(spec, "levels") && !has_key(spec, "channels"))
+        return lk_fail(LK_INVALID, "'levels' needs 'channels', which names their dimension");
+    if (has_key(spec, "lengths") && lk_source_has_one_row(spec))
+        return lk_fail(LK_INVALID, "'lengths' cannot be combined with `example_axis: none`");
+    if (has_key(spec, "lengths") && !has_key(spec, "max_length") && !has_key(spec, "window"))
+        return lk_fail(LK_INVALID, "'lengths' needs a 'max_length' to pad the examples to, or a "
+                                   "'window' with `window_axis: 0`");
+    if (has_key(spec, "window") && (has_key(spec, "lengths") || has_key(spec, "max_length")) &&
+        (!has_key(spec, "window_axis") || lk_get_integer(spec, "window_axis") != 0))
+        return lk_fail(LK_INVALID, "windows slide within each ragged example, so they need "
+                                   "`window_axis: 0`");
+    return LK_OK;
+}
+
 lk_status lk_source_check_keys(const lk_tree *spec)
 {
+    LK_TRY(check_combinations(spec));
     LK_EACH_CHILD (name, lk_table_names(spec))
         if (name->kind != LK_TREE_SCALAR)
             return lk_fail(LK_INVALID, "a list holds plain sources; keys go beside it, as in "
@@ -137,6 +180,36 @@ lk_status lk_source_check_keys(const lk_tree *spec)
 const lk_tree *lk_table_names(const lk_tree *spec)
 {
     return spec->kind == LK_TREE_MAP ? lk_tree_get(spec, "source") : spec;
+}
+
+bool lk_source_has_one_row(const lk_tree *spec)
+{
+    return lk_get_flag(spec, "static") || lk_get_is(spec, "example_axis", "none");
+}
+
+bool lk_source_has_channels(const lk_tree *spec)
+{
+    return has_key(spec, "variables") || has_key(spec, "channels");
+}
+
+bool lk_source_is_padded(const lk_tree *spec)
+{
+    return has_key(spec, "max_length") && !has_key(spec, "window");
+}
+
+int lk_source_window_axis(const lk_tree *spec, int rank)
+{
+    int axis = (int)lk_get_integer(spec, "window_axis");
+    return has_key(spec, "window_axis") ? axis + (axis < 0 ? rank : 1) : 0;
+}
+
+lk_shape lk_source_patch(const lk_tree *spec)
+{
+    const lk_tree *sizes = lk_tree_get(spec, "patch");
+    lk_shape patch = {sizes ? (int)lk_imin(lk_imax(sizes->count, 1), LK_MAX_RANK) : 0, {0}};
+    for (int i = 0; i < patch.rank; i++)
+        patch.dims[i] = lk_as_integer(lk_tree_at(sizes, i));
+    return patch;
 }
 
 int64_t lk_source_stride(const lk_tree *spec)
@@ -189,10 +262,13 @@ bool lk_source_same_names(const lk_tree *a, const lk_tree *b)
 
 static const char *changed_table_key(const lk_tree *a, const lk_tree *b)
 {
-    static const char *const keys[] = {"rows", "columns"};
+    static const char *const keys[] = {"rows",   "columns", "variables", "channels",
+                                       "levels", "patch",   "max_length"};
     for (int i = 0; i < LK_COUNT(keys); i++)
         if (!lk_source_same_key(a, b, keys[i]))
             return keys[i];
+    if (lk_get_flag(a, "static") != lk_get_flag(b, "static"))
+        return "static";
     if (lk_get_is(a, "order", "bytewise") != lk_get_is(b, "order", "bytewise"))
         return "order";
     for (int i = 0; i < LK_COUNT(ignorable); i++)
@@ -210,7 +286,7 @@ bool lk_source_same_table(const lk_tree *a, const lk_tree *b)
         if (!lk_source_same_key(a, b, lk_name_keys[i]))
             return false;
     return !changed_table_key(a, b) && lk_get_flag(a, "sparse") == lk_get_flag(b, "sparse") &&
-           lk_source_same_names(a, b);
+           lk_source_same_names(a, b) && lk_source_same_key(a, b, "lengths");
 }
 
 const char *lk_source_changed_key(const lk_tree *before, const lk_tree *now)
@@ -245,7 +321,8 @@ lk_status lk_source_default(lk_region *region, lk_tree *spec, const char *key, c
 
 lk_status lk_source_inherit(lk_region *region, lk_tree *spec, const lk_tree *trained)
 {
-    static const char *const reading_keys[] = {"order", "sparse", "ignore", "depth"};
+    static const char *const reading_keys[] = {"order",  "sparse", "ignore",    "depth",
+                                               "static", "patch",  "max_length"};
     for (int i = 0; i < LK_COUNT(lk_name_keys); i++) {
         const lk_tree *own = lk_tree_get(spec, lk_name_keys[i]),
                       *known = lk_tree_get(trained, lk_name_keys[i]);

@@ -4,6 +4,7 @@
 #define LK_IO_DATASET_SOURCE_KEYS_H
 
 #include "core/config/options.h"
+#include "lockstep/shape.h"
 
 extern const lk_option lk_source_options[];
 
@@ -32,6 +33,27 @@ lk_status lk_source_check_keys(const lk_tree *spec);
 /* The name, or the list of names, in a spec. */
 const lk_tree *lk_table_names(const lk_tree *spec);
 int64_t lk_source_stride(const lk_tree *spec);
+
+/* Whether each dataset is one row. */
+bool lk_source_has_one_row(const lk_tree *spec);
+
+/* Whether it has `variables` or `channels`. */
+bool lk_source_has_channels(const lk_tree *spec);
+
+/* Whether its examples arrive padded to `max_length`, and masked. */
+bool lk_source_is_padded(const lk_tree *spec);
+
+/* The axis that windows slide along, in a table of `rank` axes. */
+int lk_source_window_axis(const lk_tree *spec, int rank);
+
+/* It has no axes if there is no `patch`. */
+lk_shape lk_source_patch(const lk_tree *spec);
+
+/* A patch covers a row's first axes, other than that of windows. This gives the table's axis. */
+static inline int lk_patch_axis(int index, int window_axis)
+{
+    return 1 + index + (window_axis > 0 && 1 + index >= window_axis);
+}
 
 /* Whether `columns`, which may be NULL, goes by names rather than by indices. */
 bool lk_columns_are_named(const lk_tree *columns);

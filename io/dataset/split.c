@@ -1,6 +1,7 @@
 #include "io/dataset/split.h"
 
 #include "io/dataset/pairing.h"
+#include "io/dataset/patch.h"
 #include "io/dataset/ranges.h"
 #include "io/dataset/table.h"
 
@@ -64,24 +65,13 @@ static lk_status follow(lk_source *source, const lk_source *leader)
                     leader, sequences);
 }
 
-/* The sequences from `sequence` on that are alike in this source. */
-static lk_sequences sequences_from(const lk_source *source, int64_t sequence)
-{
-    const lk_data_table *t = source->table;
-    if (source->axis == 0)
-        return lk_source_sequences(source, sequence);
-    const lk_shard *shard = lk_table_shard_at(t, sequence);
-    lk_sequences sequences = lk_source_sequences(source, shard - t->shards);
-    return (lk_sequences){sequences.count - (sequence - shard->row), sequences.windows};
-}
-
 static lk_status add_ranges(lk_region *region, lk_data_split *split, const lk_source *leader)
 {
     for (int64_t sequence = 0, all = count_sequences(leader); sequence < all;) {
         lk_sequences alike = {all - sequence, leader->windowed ? INT64_MAX : 1};
         EACH_SOURCE (source, split)
             if (source->follows == LK_OWN_WINDOWS) {
-                lk_sequences own = sequences_from(source, sequence);
+                lk_sequences own = lk_source_sequences(source, sequence);
                 alike = (lk_sequences){lk_imin(alike.count, own.count),
                                        lk_imin(alike.windows, own.windows)};
             }
@@ -130,5 +120,5 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split)
                                 split->examples, count_sequences(leader),
                                 leader->axis ? "trajectories" : "shards");
     split->first_index = leader->windowed ? 0 : leader->table->first_row;
-    return LK_OK;
+    return lk_split_check_patches(split);
 }

@@ -9,7 +9,8 @@
 typedef struct lk_hold_out {
     int64_t all, held; /* none are held if there is no choice */
     uint64_t key;
-    bool is_rest; /* the split is those that are not held */
+    bool is_rest;           /* the split is those that are not held */
+    const int64_t *members; /* if they were chosen by their groups instead: those that are held */
 } lk_hold_out;
 
 /* How a fraction divides the examples. Checkpoints record it, so that the same ones stay held out
@@ -28,6 +29,7 @@ typedef struct lk_data_split {
 
     struct lk_sequence_range *ranges;
     int64_t range_count;
+    struct lk_groups *groups; /* optional */
     lk_hold_out sequences;
     lk_partition partition; /* as it was drawn, if it was */
 } lk_data_split;
@@ -53,7 +55,7 @@ typedef struct lk_shard_part {
     lk_strided_range rows, steps;
     int64_t first_sequence; /* that the shard's row 0 would have in the hold-out */
     int64_t all, held;
-    uint64_t key;
+    uint64_t key; /* with none `held`: a hash of the groups to which some of the rows went */
 } lk_shard_part;
 
 /* It has no rows if the field only describes the sequences that other fields' windows slide along.

@@ -7,7 +7,9 @@
 #include "io/dataset/imported.h"
 #include "io/dataset/labels.h"
 #include "io/dataset/pairing.h"
+#include "io/dataset/ragged.h"
 #include "io/dataset/storage.h"
+#include "io/dataset/variables.h"
 #include "io/hdf5/file_kind.h"
 #include "io/hdf5/pattern.h"
 
@@ -45,13 +47,14 @@ typedef struct opening {
     lk_data_table *table;
     const lk_source *others;
     int count;
+    bool takes_text;
 } opening;
 
 static lk_status choose_axes(const lk_tree *spec, lk_shard *s)
 {
     const lk_shape *outer = &s->array.shape;
     int64_t axis = lk_get_integer(spec, "example_axis");
-    bool is_one_row = lk_get_is(spec, "example_axis", "none");
+    bool is_one_row = lk_source_has_one_row(spec);
     if (!is_one_row && outer->rank == 0)
         return lk_fail(LK_INVALID, "holds no examples: its shape is []");
     if (!is_one_row && (axis >= outer->rank || axis < -outer->rank))
@@ -77,12 +80,19 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
 {
     lk_data_table *t = o->table;
     lk_names columns = {0};
+    if (s->array.element.is_text && !o->takes_text)
+        return lk_fail(LK_INVALID, "holds strings, not numbers; write them as numbers, or use "
+                                   "`lockstep import` on their origin");
+    if (s->array.element.is_text)
+        LK_TRY(lk_array_hash_strings(&t->region, &s->array));
     LK_TRY(choose_axes(t->spec, s));
-    LK_TRY(lk_dimensions_orient(scratch, t, s, dataset, scales));
+    LK_TRY(lk_dimensions_orient(scratch, t, s, dataset, scales, o->others, o->count));
     for (int axis = 0; axis < s->shape.rank; axis++)
         s->shape.dims[axis] = size_along(&s->array, s->axes[axis]);
     if (s->shape.dims[0] == 0)
         return LK_OK;
+    if (lk_source_has_channels(t->spec))
+        return lk_dimensions_match(scratch, t, s, scales, o->others, o->count);
     LK_TRY(lk_imported_read(t, s, dataset));
     LK_TRY(lk_columns_read(scratch, dataset, s, &columns));
     LK_TRY(lk_columns_choose(scratch, t, s, &columns));
@@ -90,14 +100,12 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
     return lk_classes_match(scratch, t, s, dataset, &columns);
 }
 
-static lk_status add_shard(const opening *o, hid_t file, const char *file_name, const char *path)
+static lk_status open_array(const opening *o, hid_t file, const char *file_name, const char *path,
+                            lk_shard *s)
 {
     lk_data_table *t = o->table;
-    lk_shard *shards = lk_region_grow(&t->region, t->shards, t->shard_count, sizeof *shards);
-    if (!shards || !(path = lk_categories_find_codes(&t->region, file, path)))
+    if (!(path = lk_categories_find_codes(&t->region, file, path)))
         return LK_NO_MEMORY;
-    t->shards = shards;
-    lk_shard *s = &shards[t->shard_count++];
     lk_scoped_region scratch = {0};
     lk_scales scales = {0};
     lk_scoped_id dataset = H5I_INVALID_HID;
@@ -107,6 +115,22 @@ static lk_status add_shard(const opening *o, hid_t file, const char *file_name, 
     lk_scales_close(&scales);
     return status == LK_INVALID ? lk_fail(status, "%s %s", s->array.name, lk_error_message())
                                 : status;
+}
+
+static lk_status add_shard(const opening *o, hid_t file, const char *file_name, const char *path)
+{
+    lk_data_table *t = o->table;
+    lk_shard *shards = lk_region_grow(&t->region, t->shards, t->shard_count, sizeof *shards);
+    if (!shards)
+        return LK_NO_MEMORY;
+    t->shards = shards;
+    lk_shard *s = &shards[t->shard_count++];
+    if (!lk_source_has_channels(t->spec))
+        return open_array(o, file, file_name, path, s);
+    LK_TRY(lk_variables_begin(t, file, path, s));
+    LK_EACH (part, s->parts, s->part_count)
+        LK_TRY(open_array(o, file, file_name, part->array.path, part));
+    return lk_variables_stack(t, s);
 }
 
 static lk_status put_in_order(const lk_tree *spec, lk_names *matches)
@@ -119,13 +143,14 @@ static lk_status add_shards(const opening *o, const char *name)
     lk_data_table *t = o->table;
     lk_names files = {0};
     int64_t first = t->shard_count;
+    bool are_groups = lk_tree_get(t->spec, "variables");
     LK_TRY(lk_suggest_import(lk_match_files(&t->region, name, &files), name));
     LK_TRY(put_in_order(t->spec, &files));
     for (int64_t f = 0; f < files.count; f++) {
         lk_scoped_id file = H5I_INVALID_HID;
         lk_names paths = {0};
         LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
-        LK_TRY(lk_match_datasets(&t->region, file, name, &paths));
+        LK_TRY(lk_match_objects(&t->region, file, name, are_groups, &paths));
         LK_TRY(put_in_order(t->spec, &paths));
         LK_EACH (path, paths.items, paths.count)
             LK_TRY(add_shard(o, file, files.items[f], *path));
@@ -168,15 +193,25 @@ static lk_status lay_out(lk_data_table *t)
 
 static lk_status check_written(const lk_data_table *t)
 {
-    LK_EACH (s, t->shards, lk_get_flag(t->spec, "sparse") ? 0 : t->shard_count)
-        if (s->array.has_gaps && lk_shape_size(&s->kept.shape) > 0) {
-            lk_hyperslab box = lk_shard_array_hyperslab(s, &s->kept);
-            LK_TRY(lk_storage_check_written(&s->array, &box));
+    LK_EACH (s, t->shards, lk_get_flag(t->spec, "sparse") ? 0 : t->shard_count) {
+        int count = 0;
+        const lk_shard *leaves = lk_shard_leaves(s, &count);
+        int64_t first = s->kept.start[0], end = first + s->kept.shape.dims[0];
+        if (lk_shape_size(&s->kept.shape) == 0)
+            continue;
+        LK_EACH (leaf, leaves, count) {
+            lk_hyperslab rows = {leaf->shape, {s->offsets ? s->offsets[first] : first}};
+            rows.shape.dims[0] = (s->offsets ? s->offsets[end] : end) - rows.start[0];
+            if (leaf->array.has_gaps && rows.shape.dims[0] > 0) {
+                lk_hyperslab box = lk_shard_array_hyperslab(leaf, &rows);
+                LK_TRY(lk_storage_check_written(&leaf->array, &box));
+            }
         }
+    }
     return LK_OK;
 }
 
-lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count,
+lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count, bool takes_text,
                         lk_data_table **table)
 {
     lk_data_table *t = *table = lk_alloc(1, sizeof *t);
@@ -188,7 +223,7 @@ lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count,
                          .users = 1,
                          .scratch = -1};
     const lk_tree *names = lk_table_names(spec);
-    opening o = {t, others, count};
+    opening o = {t, others, count, takes_text};
     LK_TRY(lk_labels_from_tree(&t->region, lk_tree_get(spec, "column_names"), &t->column_names));
     LK_TRY(lk_dimensions_begin(t));
     LK_EACH_CHILD (name, names)
@@ -201,8 +236,20 @@ lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count,
     LK_EACH (other, others, count)
         if (other->table && other->table != t)
             LK_TRY(lk_pair_shards(t, other->table));
+    if (lk_get_flag(spec, "static") && t->shard_count > 1)
+        return lk_fail(LK_INVALID, "a static field is one dataset, but this source has %s and %s",
+                       t->shards[0].array.name, t->shards[1].array.name);
+    LK_TRY(lk_ragged_cut(t));
     LK_TRY(lay_out(t));
     return check_written(t);
+}
+
+static void close_shard(lk_shard *s)
+{
+    LK_EACH (part, s->parts, s->part_count)
+        close_shard(part);
+    if (!s->parts)
+        lk_element_close(&s->array.element);
 }
 
 void lk_table_release(lk_data_table *t)
@@ -210,8 +257,8 @@ void lk_table_release(lk_data_table *t)
     if (!t || --t->users > 0)
         return;
     lk_cache_drop(t);
-    for (int64_t i = 0; i < t->shard_count; i++)
-        lk_element_close(&t->shards[i].array.element);
+    LK_EACH (shard, t->shards, t->shard_count)
+        close_shard(shard);
     lk_region_free(&t->region);
     free(t);
 }

@@ -29,7 +29,29 @@ typedef struct lk_shard {
     struct lk_renumbering *renumberings; /* of classes that it numbers otherwise than its table */
     int renumbering_count;
     int64_t *gaps, gap_count; /* for each row that its import skipped, the next one that it has */
+
+    /* A shard may be made of others, and its `array` is then a copy of the first one's. */
+    const struct lk_shard_kind *kind;
+    struct lk_shard *parts;
+    int part_count;
+    int channel_axis; /* of a variable that has `channels`, or else 0 */
+    const int64_t
+        *offsets; /* of a ragged shard: the row of its part at which each example starts */
 } lk_shard;
+
+/* The shards, at the bottom of one, that read arrays. */
+static inline const lk_shard *lk_shard_leaves(const lk_shard *shard, int *count)
+{
+    for (*count = 1; shard->parts; shard = shard->parts)
+        *count = shard->part_count;
+    return shard;
+}
+
+/* The size of a row's first axis, without padding. */
+static inline int64_t lk_shard_length(const lk_shard *shard, int64_t row)
+{
+    return shard->offsets ? shard->offsets[row + 1] - shard->offsets[row] : shard->shape.dims[1];
+}
 
 /* Where its entry `i` along an axis lies in the array. */
 static inline int64_t lk_shard_index(const lk_shard *shard, int axis, int64_t i)
@@ -66,7 +88,7 @@ typedef struct lk_dimension {
     const char *name;
     lk_names coordinates; /* none if it goes by index */
     double *numbers;      /* the same */
-    bool is_met;          /* a shard has been matched to them */
+    const char *origin;   /* the first array that was matched to them, or NULL */
 } lk_dimension;
 
 typedef struct lk_data_table {
@@ -86,6 +108,7 @@ typedef struct lk_data_table {
     const char *overridden_column; /* that `columns` chose by index, in place of one of those */
     lk_dimension dimensions[LK_MAX_RANK];
     int dimension_count;
+    const char *channel_dimension; /* its name, once a shard has had it */
     lk_class_set *class_sets;
     lk_string_map *class_set_indices; /* by their columns' indices */
     int class_set_count;
@@ -96,10 +119,18 @@ typedef struct lk_data_table {
     int scratch;  /* a descriptor, or -1 */
 } lk_data_table;
 
+/* How a shard of parts does what lk_shard_fetch, lk_shard_cost and lk_shard_read_unit say. */
+typedef struct lk_shard_kind {
+    lk_status (*fetch)(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,
+                       const lk_hyperslab *box, char *values);
+    int64_t (*cost)(const lk_data_table *table, const lk_shard *shard, lk_shape shape);
+    lk_shape (*read_unit)(const lk_data_table *table, const lk_shard *shard);
+} lk_shard_kind;
+
 /* io/dataset/table.c. `spec` is a name, a list of names, or a checked map. The order of shards and
  * of coordinates follows that of the open sources among `others`. The table starts with one user,
  * and goes with its last one, along with its copy. */
-lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count,
+lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count, bool takes_text,
                         lk_data_table **table);
 void lk_table_release(lk_data_table *table);
 
@@ -117,7 +148,7 @@ lk_status lk_parse_range(const char *key, const char *text, int64_t size, int64_
 lk_status lk_shard_fetch(const lk_data_table *table, lk_reader *reader, const lk_shard *shard,
                          const lk_hyperslab *box, char *values);
 
-/* The box of the array that such a read takes. */
+/* The box of the array that such a read takes, for a shard without parts. */
 lk_hyperslab lk_shard_array_hyperslab(const lk_shard *shard, const lk_hyperslab *box);
 
 /* The size of the largest buffer that fetching a box of this shape takes. */

@@ -88,6 +88,7 @@ typedef struct search {
     hid_t file;
     lk_names *paths;
     const char *name;
+    bool wants_groups;
     const char *group, *part, *rest; /* what has matched, what must match next, and what follows */
     lk_status status;
 } search;
@@ -114,9 +115,11 @@ static lk_status descend(search s)
     const char *group = *s.group ? s.group : "/";
     lk_scoped_id object = H5Oopen(s.file, group, H5P_DEFAULT);
     bool is_group = object >= 0 && H5Iget_type(object) == H5I_GROUP;
-    if (!*s.rest || object < 0) /* opening a broken link will say what is wrong with it */
-        return lk_hdf5_could_be_dataset(s.file, s.group) ? lk_names_add(s.region, s.paths, s.group)
-                                                         : LK_OK;
+    if (!*s.rest || object < 0) { /* opening a broken link will say what is wrong with it */
+        bool matches =
+            s.wants_groups ? is_group || object < 0 : lk_hdf5_could_be_dataset(s.file, s.group);
+        return matches ? lk_names_add(s.region, s.paths, s.group) : LK_OK;
+    }
     LK_TRY(lk_path_format(&part, "%.*s", (int)strcspn(s.rest, "/"), s.rest));
     s.part = part.text;
     s.rest += strlen(part.text);
@@ -126,11 +129,12 @@ static lk_status descend(search s)
     return s.status;
 }
 
-lk_status lk_match_datasets(lk_region *region, hid_t file, const char *name, lk_names *paths)
+lk_status lk_match_objects(lk_region *region, hid_t file, const char *name, bool are_groups,
+                           lk_names *paths)
 {
     const char *path = lk_source_separator(name) + 1;
     if (strpbrk(path, wildcards) && !lk_hdf5_exists(file, path))
-        LK_TRY(descend((search){region, file, paths, name, .group = "", .rest = path}));
+        LK_TRY(descend((search){region, file, paths, name, are_groups, .group = "", .rest = path}));
     lk_names_sort(paths);
     return paths->count ? LK_OK : lk_names_add(region, paths, path);
 }

@@ -8,8 +8,10 @@
 /* The colon in FILE:/dataset, or NULL. A file's own path may have colons too. */
 const char *lk_source_separator(const char *text);
 
-/* Both sort bytewise, and take a name without wildcards, or one that exists, for itself. */
+/* Both sort bytewise, and take a name without wildcards, or one that exists, for itself. The
+ * objects are datasets, unless they `are_groups`. */
 lk_status lk_match_files(lk_region *region, const char *name, lk_names *files);
-lk_status lk_match_datasets(lk_region *region, hid_t file, const char *name, lk_names *paths);
+lk_status lk_match_objects(lk_region *region, hid_t file, const char *name, bool are_groups,
+                           lk_names *paths);
 
 #endif

@@ -1,6 +1,7 @@
 #include "io/job/field_lint.h"
 
 #include "io/dataset/table.h"
+#include "nn/builder/lint.h"
 #include "nn/loss/loss.h"
 #include "nn/model/layer.h"
 
@@ -236,14 +237,27 @@ static lk_status lint_target(const lk_model *model, const lk_data_split *train,
     lk_model_mark_origins(model, loss->target, is_target);
     for (int target = 0; target < model->field_count; target++)
         for (int input = 0; is_target[target] && input < model->field_count; input++)
-            if (!is_target[input])
+            if (!is_target[input] && !train->sources[input].gives_lengths)
                 LK_TRY(lint_pair(model, loss, input, &train->sources[input],
                                  &train->sources[target], trails));
     return LK_OK;
 }
 
+static lk_status refuse_text(const lk_model *model, const lk_data_split *train)
+{
+    LK_EACH (source, train->sources, train->count)
+        LK_EACH (shard, source->table->shards, source->table->shard_count)
+            if (shard->array.hashes && lk_model_reads(model, (int)(source - train->sources)))
+                return lk_tree_fail(source->spec,
+                                    "field '%s': %s holds strings, which can serve as the `group` "
+                                    "of a hold-out, but which the model cannot read",
+                                    source->spec->key, shard->array.name);
+    return LK_OK;
+}
+
 lk_status lk_lint_fields(const lk_model *model, const lk_data_split *train)
 {
+    LK_TRY(refuse_text(model, train));
     if (!model->lint)
         return LK_OK;
     int outputs = lk_model_output_count(model);
@@ -256,6 +270,7 @@ lk_status lk_lint_fields(const lk_model *model, const lk_data_split *train)
         if (loss->target >= 0)
             LK_TRY(lint_target(model, train, loss, trails, is_target));
     for (int f = 0; f < model->field_count; f++)
-        LK_TRY(lint_classes(model, train, f, trails));
+        if (!train->sources[f].gives_lengths)
+            LK_TRY(lint_classes(model, train, f, trails));
     return LK_OK;
 }

@@ -23,19 +23,37 @@ static lk_status parse_text(const lk_job *job, lk_region *region, const char *or
     return lk_yaml_parse(region, job->text, strlen(job->text), origin, false, tree);
 }
 
+/* After the job's own fields come the lengths of those that are padded. */
+static lk_status list_fields(lk_job *job)
+{
+    const lk_tree *split = lk_job_split(job, "train");
+    if (!(job->fields =
+              lk_region_alloc(&job->region, 2 * (size_t)split->count, sizeof *job->fields)))
+        return LK_NO_MEMORY;
+    lk_field *field = job->fields;
+    job->field_count = split->count;
+    LK_EACH_CHILD (spec, split) {
+        *field = (lk_field){spec->key, .is_implied = spec == job->settings.group};
+        if (lk_source_is_padded(spec) && !job->is_embedded) {
+            const char *name = lk_region_format(&job->region, "%s.lengths", spec->key);
+            if (!name)
+                return LK_NO_MEMORY;
+            field->lengths = job->field_count;
+            job->fields[job->field_count++] = (lk_field){name, .is_implied = true};
+        }
+        field++;
+    }
+    return LK_OK;
+}
+
 lk_status lk_job_parse(lk_job *job, const char *origin)
 {
     if (!job->tree)
         LK_TRY(parse_text(job, &job->region, origin, &job->tree));
     LK_TRY(lk_settings_read(&job->region, job->tree, &job->settings));
     job->is_embedded = lk_job_is_embedded(job->tree);
-    job->partition = (lk_partition){.seed = job->settings.seed};
-    const lk_tree *split = lk_job_split(job, "train");
-    if (!(job->fields = lk_region_alloc(&job->region, split->count, sizeof *job->fields)))
-        return LK_NO_MEMORY;
-    LK_EACH_CHILD (field, split)
-        job->fields[job->field_count++].name = field->key;
-    return LK_OK;
+    job->partition = (lk_partition){.seed = job->settings.validation_seed};
+    return list_fields(job);
 }
 
 /* Once the schedule has its defaults. */
@@ -165,8 +183,13 @@ lk_status lk_job_make_model_for(lk_job *job, const lk_data_split *train)
 
 lk_status lk_job_impose_names(lk_job *job, lk_tree *split)
 {
-    LK_EACH_CHILD (field, lk_job_split(job, "train"))
+    if (!split || lk_is_fraction(split))
+        return LK_OK;
+    LK_EACH_CHILD (field, lk_job_split(job, "train")) {
+        if (lk_get_flag(field, "static"))
+            LK_TRY(lk_source_default(&job->region, split, field->key, field));
         LK_TRY(lk_source_inherit(&job->region, lk_tree_get(split, field->key), field));
+    }
     return LK_OK;
 }
 

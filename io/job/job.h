@@ -42,10 +42,11 @@ lk_status lk_job_make_embedded_model(lk_job *job);
  * its classes, columns and dimensions go into the tree and the text. */
 lk_status lk_job_make_model_for(lk_job *job, const lk_data_split *train);
 
-/* Makes the fields of another split, which may be NULL, use the names of the training data. */
+/* Makes the fields of another split, which may be NULL, use the names of the training data. It
+ * gains the static fields that it lacks. */
 lk_status lk_job_impose_names(lk_job *job, lk_tree *split);
 
-/* data.train or data.validation, or NULL. */
+/* data.train, data.validation or data.test, or NULL. */
 static inline lk_tree *lk_job_split(const lk_job *job, const char *name)
 {
     return lk_tree_get(lk_tree_get(job->tree, "data"), name);

@@ -4,6 +4,7 @@
 #include "io/dataset/source_keys.h"
 #include "io/fs/file.h"
 #include "io/hdf5/pattern.h"
+#include "io/job/settings.h"
 #include "io/job/yaml.h"
 
 #include <ctype.h>
@@ -28,7 +29,7 @@ static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *di
 {
     lk_tree *source = lk_tree_get(tree, "source");
     LK_EACH_CHILD (child, tree)
-        if (!source || child == source)
+        if (!source || child == source || child == lk_tree_get(tree, "lengths"))
             LK_TRY(anchor_sources(region, child, directory));
     return tree && lk_source_separator(tree->text) ? anchor(region, tree, directory) : LK_OK;
 }
@@ -228,7 +229,9 @@ lk_status lk_job_read_split(lk_region *region, const char *const *assignments, i
 /* The job's keys for a plain source of another split, or NULL. */
 static const lk_tree *keys_for(const lk_tree *data, const lk_tree *field)
 {
-    const lk_tree *known = lk_tree_get(lk_tree_get(data, "validation"), field->key);
+    const lk_tree *validation = lk_tree_get(data, "validation");
+    const lk_tree *known =
+        validation && !lk_is_fraction(validation) ? lk_tree_get(validation, field->key) : NULL;
     known = known ? known : lk_tree_get(lk_tree_get(data, "train"), field->key);
     return field->kind == LK_TREE_SCALAR ? known : NULL;
 }
@@ -250,6 +253,24 @@ static lk_status check_no_lag(const lk_tree *data, const lk_tree *split)
     return LK_OK;
 }
 
+/* Lengths that lay in the file of the old source lie in that of the new one. */
+static lk_status move_lengths(lk_region *region, lk_tree *spec, const lk_tree *field)
+{
+    lk_tree *lengths = lk_tree_get(spec, "lengths");
+    const char *old = lk_get_string(spec, "source"), *colon = lk_source_separator(old),
+               *new_colon = lk_source_separator(field->text);
+    if (!lengths || !new_colon)
+        return LK_OK;
+    if (!colon || strncmp(old, lengths->text, colon - old + 1) != 0)
+        return lk_tree_fail(field,
+                            "field '%s' needs its lengths too; write it as {source: ..., "
+                            "lengths: ...} with its other keys",
+                            field->key);
+    lengths->text = lk_region_format(region, "%.*s%s", (int)(new_colon - field->text), field->text,
+                                     lengths->text + (colon - old));
+    return lengths->text ? LK_OK : LK_NO_MEMORY;
+}
+
 lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *split)
 {
     const lk_tree *data = lk_tree_get(job, "data");
@@ -263,6 +284,7 @@ lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *
         lk_tree *whole = lk_tree_copy(region, known);
         if (!whole)
             return LK_NO_MEMORY;
+        LK_TRY(move_lengths(region, whole, field));
         lk_tree_replace(lk_tree_get(whole, "source"), field);
         if (lk_tree_entry(whole, "rows"))
             lk_tree_remove(whole, lk_tree_entry(whole, "rows"));

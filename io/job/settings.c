@@ -2,6 +2,7 @@
 
 #include "core/base/library.h"
 #include "io/dataset/source.h"
+#include "io/hdf5/pattern.h"
 
 #include <string.h>
 
@@ -26,6 +27,15 @@ static const lk_option data_options[] = {
     {"train", LK_MAP, .required = true,
      .help = "a source for each field, or in a program that feeds it a `shape`"},
     {"validation", LK_ANY, .help = "a source for each field, or a fraction of `train` to hold out"},
+    {"test", LK_MAP, .help = "a source for each field, which only `--split test` reads"},
+    {0},
+};
+
+static const lk_option hold_out_options[] = {
+    {"fraction", LK_REAL, .required = true, .above_min = true, .max = 1, .below_max = true,
+     .help = "the part of `train` to hold out"},
+    {"seed", LK_INTEGER, .max = 0x1p63, .help = "of the choice; by default `train.seed`"},
+    {"group", LK_TEXT, .help = "a field; the examples that have one value of it stay together"},
     {0},
 };
 
@@ -107,6 +117,7 @@ static const lk_option distributed_options[] = {
 const lk_registry_entry lk_job_sections[] = {
     {"The top level", job_options},
     {"data", data_options},
+    {"data.validation as a hold-out", hold_out_options},
     {"A source written as a map", lk_source_options},
     {"train", train_options},
     {"train.shuffle", shuffle_options},
@@ -133,15 +144,63 @@ static lk_status check_fields(lk_tree *split)
                                       : LK_OK;
 }
 
-static lk_status check_validation(lk_tree *validation)
+/* A field may be called `fraction` or `group` too, but then it has a source. */
+bool lk_is_fraction(const lk_tree *split)
 {
-    double fraction = lk_as_real(validation);
-    if (!validation || validation->kind == LK_TREE_MAP)
+    for (const lk_option *key = hold_out_options; key->name; key++) {
+        const lk_tree *value = lk_tree_get(split, key->name);
+        if (value && value->kind == LK_TREE_SCALAR && !lk_source_separator(value->text))
+            return true;
+    }
+    return split->kind != LK_TREE_MAP;
+}
+
+static lk_status check_field_name(const lk_tree *train, const lk_tree *node, const char *name)
+{
+    lk_suggestion guess = {.word = name};
+    if (lk_tree_get(train, name))
+        return LK_OK;
+    LK_EACH_CHILD (field, train)
+        lk_suggestion_offer(&guess, field->key);
+    return lk_tree_fail(node, "the job's training data has no field '%s'; %s", name,
+                        lk_suggestion_hint(&guess).text);
+}
+
+lk_status lk_check_field_names(const lk_tree *train, const lk_tree *split)
+{
+    LK_EACH_CHILD (field, lk_is_fraction(split) ? NULL : split)
+        LK_TRY(check_field_name(train, field, field->key));
+    return LK_OK;
+}
+
+static lk_status check_validation(lk_region *region, const lk_tree *data)
+{
+    lk_tree *validation = lk_tree_get(data, "validation");
+    if (!validation || !lk_is_fraction(validation))
         return check_fields(validation);
+    if (validation->kind == LK_TREE_MAP) {
+        LK_TRY(lk_options_check(region, validation, "data.validation", hold_out_options, NULL));
+        const lk_tree *group = lk_tree_get(validation, "group");
+        return group ? check_field_name(lk_tree_get(data, "train"), group, group->text) : LK_OK;
+    }
+    double fraction = lk_as_real(validation);
     return fraction > 0 && fraction < 1
                ? LK_OK
                : lk_tree_fail(validation, "data: 'validation' must be a map of fields, or a "
                                           "fraction between 0 and 1 such as 0.1");
+}
+
+static void read_hold_out(const lk_tree *data, lk_settings *settings)
+{
+    const lk_tree *validation = lk_tree_get(data, "validation");
+    settings->validation_fraction = lk_as_real(validation);
+    settings->validation_seed = settings->seed;
+    if (!validation || validation->kind != LK_TREE_MAP || !lk_is_fraction(validation))
+        return;
+    settings->validation_fraction = lk_get_real(validation, "fraction");
+    if (lk_tree_get(validation, "seed"))
+        settings->validation_seed = lk_get_integer(validation, "seed");
+    settings->group = lk_tree_get(lk_tree_get(data, "train"), lk_get_string(validation, "group"));
 }
 
 static lk_status check_shuffle(lk_region *region, lk_tree *shuffle)
@@ -178,7 +237,11 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
             *distributed = lk_tree_get(job, "distributed");
     LK_TRY(lk_options_check(region, data, "data", data_options, NULL));
     LK_TRY(check_fields(lk_tree_get(data, "train")));
-    LK_TRY(check_validation(lk_tree_get(data, "validation")));
+    LK_TRY(check_validation(region, data));
+    if (lk_tree_get(data, "test")) {
+        LK_TRY(check_fields(lk_tree_get(data, "test")));
+        LK_TRY(lk_check_field_names(lk_tree_get(data, "train"), lk_tree_get(data, "test")));
+    }
     LK_TRY(lk_options_check(region, train, "train", train_options, NULL));
     LK_TRY(check_shuffle(region, lk_tree_get(train, "shuffle")));
     LK_TRY(lk_options_check(region, checkpoint, "checkpoint", checkpoint_options, NULL));
@@ -217,8 +280,8 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .timeout = lk_get_real(distributed, "timeout"),
         .cache_bytes = lk_get_integer(distributed, "cache"),
         .scratch = lk_get_string(distributed, "scratch"),
-        .validation_fraction = lk_get_real(data, "validation"),
     };
+    read_hold_out(data, settings);
     return LK_OK;
 }
 

@@ -16,6 +16,8 @@ typedef struct lk_settings {
     uint64_t seed;
     int64_t shuffle_block; /* 1 for a full shuffle, and 0 for none */
     double validation_fraction;
+    uint64_t validation_seed;
+    const lk_tree *group; /* the training field whose examples are held out together, or NULL */
     bool drop_last, skip_non_finite, scales_loss;
     int64_t log_every, validate_every;
     int64_t save_every_steps, keep;
@@ -32,6 +34,12 @@ typedef struct lk_settings {
 
 /* The tables of those keys, for the reference. It ends with a row of zeros. */
 extern const lk_registry_entry lk_job_sections[];
+
+/* Whether a split is a fraction of the training set, and not a map of fields. */
+bool lk_is_fraction(const lk_tree *split);
+
+/* Refuses a field of a split that the training data lacks. */
+lk_status lk_check_field_names(const lk_tree *train, const lk_tree *split);
 
 /* Checks those keys and adds their defaults to the job. */
 lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings);

@@ -148,8 +148,8 @@ static void find_roles(const lk_model *model, const roles *r)
 static lk_status lint_default_inputs(const lk_model *model, const roles *r)
 {
     lk_output_id other = 0;
-    while (other < model->field_count &&
-           (r->targets[other] || (r->read[other] && !r->inputs[other])))
+    while (other < model->field_count && (r->targets[other] || model->fields[other].is_implied ||
+                                          (r->read[other] && !r->inputs[other])))
         other++;
     LK_EACH (entry, model->entries, other < model->field_count ? model->entry_count : 0) {
         lk_output_id input = entry->default_input;
@@ -202,7 +202,7 @@ static bool criteria_read(const lk_criterion *criteria, int count, lk_output_id 
     return false;
 }
 
-static bool is_read(const lk_model *model, lk_output_id id)
+bool lk_model_reads(const lk_model *model, lk_output_id id)
 {
     LK_EACH (layer, model->layers, model->layer_count)
         LK_EACH (input, layer->inputs, layer->input_count)
@@ -216,7 +216,7 @@ void lk_model_warn(const lk_model *model, void (*warn)(void *context, const char
                    void *context)
 {
     for (lk_output_id f = 0; f < model->field_count; f++)
-        if (!is_read(model, f))
+        if (!lk_model_reads(model, f) && !model->fields[f].is_implied)
             lk_report_line(
                 warn, context,
                 "nothing reads field '%s'; name it as an `input` or a `target`, or remove it",

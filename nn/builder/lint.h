@@ -16,4 +16,7 @@ lk_status lk_model_lint_batch(const lk_model *model, int64_t examples);
 void lk_model_warn(const lk_model *model, void (*warn)(void *context, const char *text),
                    void *context);
 
+/* Whether a layer, a loss or a metric reads an output. */
+bool lk_model_reads(const lk_model *model, lk_output_id id);
+
 #endif

@@ -146,6 +146,27 @@ void lk_forward_layers(lk_forward *f, const lk_layer *first, const lk_layer *end
     }
 }
 
+static void read_fields(lk_forward *f, const lk_batch *batch)
+{
+    lk_graph *g = f->g;
+    const lk_field *fields = f->model->fields;
+    for (int id = 0; id < f->model->field_count && g->status == LK_OK; id++) {
+        lk_tensor given = batch->fields ? batch->fields[id] : (lk_tensor){0};
+        int64_t rows = lk_shape_equal(&given.shape, &LK_ONE_FOR_ALL) ? 1 : batch->rows;
+        lk_value x = lk_input(g, given.data, given.dtype, lk_shape_batch(rows, &fields[id].shape));
+        f->outputs[id] = lk_expand(g, x, lk_shape_batch(batch->rows, &fields[id].shape));
+        if (f->differentiable[id])
+            make_differentiable(f, id);
+    }
+    for (int id = 0; id < f->model->field_count && g->status == LK_OK; id++)
+        if (fields[id].lengths) {
+            lk_value lengths = lk_cast(g, f->outputs[fields[id].lengths], LK_I64);
+            lk_value steps = lk_index(g, LK_SHAPE(fields[id].shape.dims[0]));
+            f->masks[id] =
+                lk_real(f, lk_less(g, steps, lk_reshape(g, lengths, LK_SHAPE(batch->rows, 1))));
+        }
+}
+
 bool lk_forward_run(lk_forward *f, const lk_batch *batch)
 {
     lk_graph *g = f->g;
@@ -157,13 +178,7 @@ bool lk_forward_run(lk_forward *f, const lk_batch *batch)
     f->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     f->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     f->differentiable = find_differentiated(f);
-    for (int field = 0; field < model->field_count && g->status == LK_OK; field++) {
-        lk_tensor given = batch->fields ? batch->fields[field] : (lk_tensor){0};
-        f->outputs[field] = lk_input(g, given.data, given.dtype,
-                                     lk_shape_batch(batch->rows, &model->fields[field].shape));
-        if (f->differentiable[field])
-            make_differentiable(f, field);
-    }
+    read_fields(f, batch);
     g->autocast = model->autocast;
     lk_forward_layers(f, model->layers, model->layers + model->layer_count);
     g->autocast = LK_F32; /* losses and metrics are not rounded */

@@ -13,6 +13,9 @@ void lk_model_needs(const lk_model *model, bool *needed)
         LK_EACH (input, layer->inputs, needed[id] ? layer->input_count : 0)
             needed[*input] = true;
     }
+    for (int f = 0; f < model->field_count; f++)
+        if (needed[f] && model->fields[f].lengths)
+            needed[model->fields[f].lengths] = true;
 }
 
 void lk_model_mark_origins(const lk_model *model, lk_output_id id, bool *origins)

@@ -11,6 +11,8 @@ typedef struct lk_field {
     lk_shape shape;  /* of one example */
     bool is_wide;    /* its training data has a type that f32 cannot hold */
     bool is_integer; /* its training data is */
+    bool is_implied; /* it serves a hold-out or a mask, so no layer need read it */
+    int lengths;     /* if it is padded: the field, never the first, with each example's length */
 
     int64_t classes;        /* its numbers are classes below this; 0 if not all of them are */
     bool has_class_columns; /* several of its columns have classes of their own */
@@ -161,7 +163,10 @@ typedef struct lk_model {
     int64_t accumulator_capacity;          /* enough for the statistics of the dataset too */
 } lk_model;
 
-/* Some examples on the device: one tensor for each field, of which only data and dtype are read. */
+/* Some examples on the device: one tensor for each field, of which only data and dtype are read.
+ * One whose shape is LK_ONE_FOR_ALL has a single row, which all examples share. */
+#define LK_ONE_FOR_ALL LK_SHAPE(1)
+
 typedef struct lk_batch {
     int64_t rows;
     const lk_tensor *fields; /* may be NULL in a graph that never runs */

@@ -173,7 +173,7 @@ def test_other_coordinates():
 
     first, overlapping = along("a.nc", [10, 20, 30]), along("b.nc", [20, 30, 40])
     elsewhere = along("c.nc", [-10, -20, -30])
-    assert "'lat' than the shards before it: it lacks 10" in refusal({"x": [first, elsewhere]})
+    assert f"'lat' than {Path.cwd()}/{first}: it lacks 10" in refusal({"x": [first, elsewhere]})
     see({"x": first})
     np.testing.assert_array_equal(predicted(along("d.nc", [20, 30, 10])), X[:, [2, 0, 1]])
     np.testing.assert_array_equal(predicted(elsewhere), X[:, ::-1])
