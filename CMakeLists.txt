@@ -23,7 +23,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
-find_package(HDF5 1.10 REQUIRED COMPONENTS C)
+find_package(HDF5 1.10 REQUIRED COMPONENTS C HL)
 find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
@@ -44,7 +44,8 @@ add_library(lockstep_library STATIC ${sources})
 target_include_directories(lockstep_library PUBLIC include)
 target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
-  lockstep_settings MPI::MPI_C ${HDF5_C_LIBRARIES} PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
+  lockstep_settings MPI::MPI_C ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES}
+  PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
   PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
 set_source_files_properties(dist/comm/all_reduce.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_options(lockstep_library INTERFACE LINKER:--build-id) # which ranks compare

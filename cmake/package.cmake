@@ -15,7 +15,8 @@ add_library(lockstep::lockstep ALIAS lockstep_shared)
 add_library(lockstep::static ALIAS lockstep_static)
 
 # As plain flags, so that a user's project need not find these libraries again.
-set(dependencies ${MPI_C_LIBRARIES} ${HDF5_C_LIBRARIES} ${OPENBLAS_LINK_LIBRARIES} ${YAML_LINK_LIBRARIES}
+set(dependencies ${MPI_C_LIBRARIES} ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES}
+  ${OPENBLAS_LINK_LIBRARIES} ${YAML_LINK_LIBRARIES}
   ${LZF_LINK_LIBRARIES} ${LIBPNG_LINK_LIBRARIES} ${LIBJPEG_LINK_LIBRARIES} ${LIBZIP_LINK_LIBRARIES} ${ZLIB_LIBRARIES}
   ${JANSSON_LINK_LIBRARIES} -pthread -ldl -lm)
 if(LOCKSTEP_HAVE_MVEC)

@@ -17,7 +17,8 @@ const command_row command_rows[COMMAND_COUNT] = {
                "mpirun -n 4 lockstep train job.yaml --set train.optimizer.lr=0.01", 1, 1},
     [EVAL] = {"eval", "CHECKPOINT", "Measure the loss and the metrics",
               "lockstep eval runs/job/best.h5 --json", 1, 1},
-    [PREDICT] = {"predict", "CHECKPOINT --output FILE", "Write the model's outputs to HDF5 or CSV",
+    [PREDICT] = {"predict", "CHECKPOINT --output FILE",
+                 "Write the model's outputs to HDF5, netCDF or CSV",
                  "lockstep predict runs/job/best.h5 --data new.csv --output out.csv", 1, 1},
     [SUMMARY] = {"summary", "JOB|CHECKPOINT|DATA",
                  "Describe a model's layers and memory, or a file's datasets",
@@ -43,7 +44,7 @@ const flag_row flag_rows[FLAG_COUNT] = {
                      .help = "allow a tensor or module there that the model lacks; repeatable"},
     [RESUME] = {"--resume", "CHECKPOINT", IN(TRAIN),
                 .help = "start a new directory from a checkpoint's whole state"},
-    [SET] = {"--set", "KEY=VALUE", IN(TRAIN) | IN(SUMMARY),
+    [SET] = {"--set", "KEY=VALUE", IN(TRAIN) | IN(SUMMARY) | IN(EVAL) | IN(PREDICT),
              .help = "replace a key of the job, or remove it with null; repeatable"},
     [STOP_AT_STEP] = {"--stop-at-step", "N", IN(TRAIN), .help = "save and stop after this step",
                       .max = LLONG_MAX},
@@ -56,6 +57,12 @@ const flag_row flag_rows[FLAG_COUNT] = {
                 .help = "the file to write", .required = true},
     [DATA] = {"--data", "[FIELD=]SOURCE", IN(EVAL) | IN(PREDICT),
               .help = "read this CSV file or dataset, not the validation set; repeatable"},
+    [SPLIT] = {"--split", "train|validation|test", IN(EVAL) | IN(PREDICT),
+               .help = "read this split of the job (validation)"},
+    [TILE] = {"--tile", "SIZE[xSIZE]...", IN(EVAL) | IN(PREDICT),
+              .help = "cover each whole example with tiles of this size"},
+    [OVERLAP] = {"--overlap", "SIZE[xSIZE]...", IN(EVAL) | IN(PREDICT),
+                 .help = "of neighbouring tiles (a quarter of a tile)"},
     [LAYER] = {"--layer", "NAME", IN(PREDICT) | IN(EXPORT),
                .help = "write this layer's output as well; repeatable"},
     [JSON] = {"--json", NULL, IN(EVAL) | IN(SUMMARY), .help = "print one JSON object"},
@@ -160,6 +167,20 @@ long long flag_number(const arguments *args, flag_id flag)
 {
     const char *value = flag_value(args, flag);
     return value ? strtoll(value, NULL, 10) : 0;
+}
+
+lk_shape flag_sizes(const arguments *args, flag_id flag)
+{
+    lk_shape sizes = {0};
+    char *end = NULL;
+    for (const char *text = flag_value(args, flag); text; text = *end ? end + 1 : NULL) {
+        long long size = strtoll(text, &end, 10);
+        if (!isdigit((unsigned char)*text) || !strchr("x,", *end) || size > INT_MAX ||
+            sizes.rank == LK_MAX_RANK)
+            return (lk_shape){0};
+        sizes.dims[sizes.rank++] = size;
+    }
+    return sizes;
 }
 
 static const double unit_seconds[] = {86400, 3600, 60, 1};
@@ -337,6 +358,10 @@ static bool check_complete(arguments *args)
             args,
             "--time-limit takes a time such as 90s, 45m, 1h30m, 01:30:00 or 1-00:00:00, not '%s'",
             flag_value(args, TIME_LIMIT));
+    for (flag_id flag = TILE; flag <= OVERLAP; flag++)
+        if (flag_value(args, flag) && flag_sizes(args, flag).rank == 0)
+            return FAULT(args, "%s takes a size such as 64 or 64x64x32, not '%s'",
+                         flag_rows[flag].name, flag_value(args, flag));
     flag_id dependent = flag_value(args, INIT_PARTIAL) ? INIT_PARTIAL : INIT_UNUSED;
     return !flag_value(args, dependent) || flag_value(args, INIT) ||
            FAULT(args, "%s needs --init", flag_rows[dependent].name);

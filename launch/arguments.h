@@ -3,6 +3,7 @@
 #define LK_LAUNCH_ARGUMENTS_H
 
 #include "lockstep/import.h"
+#include "lockstep/shape.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -32,6 +33,9 @@ typedef enum flag_id {
     TRACE,
     OUTPUT,
     DATA,
+    SPLIT,
+    TILE,
+    OVERLAP,
     LAYER,
     JSON,
     RANKS,
@@ -108,6 +112,7 @@ void free_arguments(arguments *args);
 /* The flag's last value, or NULL. */
 const char *flag_value(const arguments *args, flag_id flag);
 long long flag_number(const arguments *args, flag_id flag);
+lk_shape flag_sizes(const arguments *args, flag_id flag); /* no axes if it is absent or malformed */
 double flag_seconds(const arguments *args, flag_id flag);
 
 void print_help(FILE *stream, command_id command);

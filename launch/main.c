@@ -73,7 +73,14 @@ static void restart_if_limited(char **argv)
 
 static lk_data data_of(const arguments *args)
 {
-    return (lk_data){args->flags[DATA].items, args->flags[DATA].count};
+    return (lk_data){args->flags[DATA].items, args->flags[DATA].count, flag_value(args, SPLIT),
+                     flag_sizes(args, TILE), flag_sizes(args, OVERLAP)};
+}
+
+static lk_status open_checkpoint(session *s)
+{
+    return lk_trainer_from_changed_checkpoint(s->world, &s->resources, s->args.operands.items[0],
+                                              s->args.flags[SET], &s->trainer);
 }
 
 static void print_timing(void *context, const char *op, const char *figures)
@@ -116,8 +123,7 @@ static lk_status train(session *s)
 static lk_status eval(session *s)
 {
     lk_scores scores;
-    lk_status status =
-        lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
+    lk_status status = open_checkpoint(s);
     if (status == LK_OK)
         status = lk_trainer_evaluate_each(s->trainer, data_of(&s->args),
                                           flag_value(&s->args, PER_EXAMPLE), &scores);
@@ -133,8 +139,7 @@ static lk_status eval(session *s)
 static lk_status predict(session *s)
 {
     const lk_names *layers = &s->args.flags[LAYER];
-    lk_status status =
-        lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
+    lk_status status = open_checkpoint(s);
     if (status != LK_OK)
         return status;
     return lk_trainer_predict(s->trainer, data_of(&s->args), layers->items, layers->count,

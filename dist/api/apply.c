@@ -47,8 +47,7 @@ static lk_status open_output(lk_apply_api *api, const lk_train_state *state, lk_
         return LK_NO_MEMORY;
     LK_TRY(lk_label_check_open(&output->labels, state, api->loader, api->needed, false));
     LK_TRY(lk_output_pass_open(&output->values, state, api->loader, &id, 1));
-    return lk_pass_add_column(&output->values.pass, (lk_column){.dtype = state->model->dtype,
-                                                                .shape = *output->values.shapes});
+    return lk_output_pass_add(&output->values, (lk_column){0});
 }
 
 /* Gives the loader the batch, and the output its passes. */
@@ -74,7 +73,7 @@ static lk_status apply(lk_trainer *t, lk_workspace *w, const lk_examples *batch,
                        const char *layer, lk_tensor **y)
 {
     lk_output_id id = 0;
-    LK_TRY(lk_trainer_check_ready(t, w && w->cpu));
+    LK_TRY(lk_trainer_check_unchanged(t, w && w->cpu));
     LK_TRY(lk_model_find_output(t->job.model, layer, &id));
     if (count == 0)
         return lk_fail(LK_INVALID, "the batch has no fields");

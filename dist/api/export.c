@@ -114,7 +114,7 @@ lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)
 {
     LK_TRY(LK_REQUIRE(trainer));
     exporting e = {&trainer->job, &trainer->state, .path = path};
-    return finish(&e, lk_trainer_check_ready(trainer, path), write_safetensors);
+    return finish(&e, lk_trainer_check_unchanged(trainer, path), write_safetensors);
 }
 
 lk_status lk_trainer_export_onnx(lk_trainer *trainer, const char *const *layers, int layer_count,
@@ -123,7 +123,7 @@ lk_status lk_trainer_export_onnx(lk_trainer *trainer, const char *const *layers,
     LK_TRY(LK_REQUIRE(trainer));
     exporting e = {&trainer->job, &trainer->state, .path = path};
     lk_status status =
-        lk_trainer_check_ready(trainer, path && layer_count >= 0 && (layers || !layer_count));
+        lk_trainer_check_unchanged(trainer, path && layer_count >= 0 && (layers || !layer_count));
     if (status == LK_OK)
         status =
             lk_model_choose_outputs(trainer->job.model, layers, layer_count, &e.region, &e.outputs);

@@ -251,6 +251,37 @@ static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names
     return lk_snapshot_broadcast(&t->state);
 }
 
+static bool changes_section(const char *change, const char *section)
+{
+    return strcspn(change, ".=") == strlen(section) && !strncmp(change, section, strlen(section));
+}
+
+/* The checkpoint's own layers and losses load its parameters, so their changes come afterwards. */
+static lk_status sort_changes(lk_job *job, lk_names changes, lk_names *of_model, lk_names *others)
+{
+    LK_EACH (change, changes.items, changes.count) {
+        LK_TRY(LK_REQUIRE(*change));
+        bool is_of_model = changes_section(*change, "layers") ||
+                           changes_section(*change, "blocks") || changes_section(*change, "losses");
+        job->has_changed_data |= changes_section(*change, "data");
+        LK_TRY(lk_names_add(&job->region, is_of_model ? of_model : others, *change));
+    }
+    return LK_OK;
+}
+
+static lk_status start_with_changes(lk_trainer *t, const char *path, lk_names changes)
+{
+    lk_world *world = t->runtime.world;
+    lk_names of_model = {0}, others = {0};
+    LK_TRY(lk_world_agree(world, sort_changes(&t->job, changes, &of_model, &others)));
+    LK_TRY(start_from_checkpoint(t, path, others));
+    if (of_model.count == 0)
+        return LK_OK;
+    LK_TRY(lk_world_agree(world, lk_job_change_model(&t->job, of_model)));
+    t->state.model = t->state.layout.model = t->job.model;
+    return LK_OK;
+}
+
 lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
                                              const char *path, lk_names changes,
                                              lk_trainer **trainer)
@@ -259,7 +290,7 @@ lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources
     LK_TRY(LK_REQUIRE(trainer));
     lk_status status = create(world, resources, &t);
     if (status == LK_OK)
-        status = start_from_checkpoint(t, path, changes);
+        status = start_with_changes(t, path, changes);
     return keep_if_made(world, status, t, trainer);
 }
 
@@ -278,6 +309,15 @@ lk_status lk_trainer_check_ready(const lk_trainer *trainer, bool has_arguments)
     if (!trainer->state.has_values)
         return lk_fail(LK_INVALID, "the trainer has no parameters yet; run it, or set one");
     return LK_OK;
+}
+
+lk_status lk_trainer_check_unchanged(const lk_trainer *trainer, bool has_arguments)
+{
+    LK_TRY(lk_trainer_check_ready(trainer, has_arguments));
+    return trainer->job.trained
+               ? lk_fail(LK_INVALID, "a trainer whose layers or losses were changed "
+                                     "can only evaluate and predict on files")
+               : LK_OK;
 }
 
 lk_status lk_trainer_enter(lk_trainer *t)

@@ -48,13 +48,11 @@ struct lk_trainer {
     struct lk_workspace *workspace; /* for copies of the caller's tensors */
 };
 
-/* Collective. Only rank 0's changes count, and they must leave the parameters as they are. */
-lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
-                                             const char *path, lk_names changes,
-                                             lk_trainer **trainer);
-
 /* For the calls that need parameters. */
 lk_status lk_trainer_check_ready(const lk_trainer *trainer, bool has_arguments);
+
+/* The same, for those that also run the model on the shapes of its training data. */
+lk_status lk_trainer_check_unchanged(const lk_trainer *trainer, bool has_arguments);
 
 /* Enters a scope of the trainer's workspace. */
 lk_status lk_trainer_enter(lk_trainer *trainer);

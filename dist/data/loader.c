@@ -33,6 +33,7 @@ void lk_loader_close(lk_loader *l)
         if (l->fields[f].data)
             lk_device_release(l->runtime->device, l->fields[f].data);
     }
+    lk_source_close(&l->target);
     if (l->budget)
         l->budget->used_bytes -= l->cached_bytes;
     lk_region_free(&l->region);

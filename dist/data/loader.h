@@ -47,6 +47,7 @@ typedef struct lk_loader {
     /* The rest is for files. */
     const lk_tree *split;
     lk_data_split data;             /* a source for each field, which is open if it is needed */
+    lk_source target;               /* optional: it is not read, but describes the results */
     const lk_example_ref *examples; /* where those of the local batch lie */
     int64_t *indices;               /* their numbers in their source */
     struct lk_cache_budget *budget;

@@ -67,6 +67,8 @@ static bool is_exempt(const lk_provenance *p, const char *field)
 
 static lk_status find_leak(lk_job *job, const lk_loader *validation, lk_leak *leak)
 {
+    bool has_exemptions =
+        !is_fraction(validation) && validation->split != lk_job_split(job, "test");
     const lk_model *model = job->model;
     bool *is_input = lk_region_alloc(&job->region, lk_model_output_count(model), 1);
     lk_field_role *roles = lk_region_alloc(&job->region, model->field_count, sizeof *roles);
@@ -75,7 +77,7 @@ static lk_status find_leak(lk_job *job, const lk_loader *validation, lk_leak *le
     LK_EACH (loss, model->losses, model->loss_count)
         lk_model_mark_origins(model, loss->input, is_input);
     for (int f = 0; f < model->field_count; f++)
-        if (is_fraction(validation) || !is_exempt(&job->provenance, model->fields[f].name))
+        if (!has_exemptions || !is_exempt(&job->provenance, model->fields[f].name))
             roles[f] = is_input[f] ? LK_FIELD_INPUT : LK_FIELD_OTHER;
     return lk_find_leak(&job->provenance.trained, &validation->data, roles, leak);
 }
@@ -83,8 +85,8 @@ static lk_status find_leak(lk_job *job, const lk_loader *validation, lk_leak *le
 static lk_status refuse_leak(const lk_loader *validation, const lk_leak *leak, const char *remedy)
 {
     return lk_tree_fail(
-        validation->split, "data.validation, field '%s': %s%s row %" PRId64 " %s. %s",
-        leak->source->spec->key, leak->shard,
+        validation->split, "data.%s, field '%s': %s%s row %" PRId64 " %s. %s",
+        validation->split->key, leak->source->spec->key, leak->shard,
         leak->has_moved ? " has been edited, and may hold any training row anywhere:" : ":",
         leak->row,
         leak->is_inherited ? "is one that the checkpoint's weights were trained on"
@@ -249,27 +251,31 @@ lk_status lk_provenance_continue(const lk_splits *s, const lk_provenance *before
     return leak.source ? refuse_leak(s->validation, &leak, remedy_in_job(s->validation)) : LK_OK;
 }
 
+static const char use_data_flag[] = "Name the examples with --data";
+
+lk_status lk_provenance_check_unseen(lk_job *job, const lk_loader *loader)
+{
+    lk_leak leak = {0};
+    LK_EACH (shard, job->provenance.trained.items, job->provenance.trained.count)
+        shard->is_inherited = true; /* its files may have changed too */
+    LK_TRY(job->provenance.trained.count ? find_leak(job, loader, &leak) : LK_OK);
+    return leak.source ? refuse_leak(loader, &leak, use_data_flag) : LK_OK;
+}
+
 lk_status lk_provenance_check_validation(lk_job *job, const lk_loader *loader)
 {
-    static const char remedy[] = "Name the examples with --data";
     lk_provenance *recorded = &job->provenance;
     const lk_fingerprints *before = is_fraction(loader) ? &recorded->train : &recorded->validation;
     lk_fingerprints now;
-    lk_leak leak = {0};
     if (!recorded->trained.count)
         return LK_OK;
     LK_TRY(
         take_fingerprints(&job->region, loader, is_fraction(loader) ? before : NULL, true, &now));
     const lk_source *changed = lk_find_changed_source(loader, before, &now);
-    if (!changed)
-        return LK_OK;
-    if (is_fraction(loader))
+    if (changed && is_fraction(loader))
         return lk_tree_fail(changed->spec,
                             "field '%s': %s has changed since the validation set was held out of "
                             "it, so those examples cannot be found. %s",
-                            changed->spec->key, changed->name, remedy);
-    LK_EACH (shard, recorded->trained.items, recorded->trained.count)
-        shard->is_inherited = true; /* its files may have changed too */
-    LK_TRY(find_leak(job, loader, &leak));
-    return leak.source ? refuse_leak(loader, &leak, remedy) : LK_OK;
+                            changed->spec->key, changed->name, use_data_flag);
+    return changed || job->has_changed_data ? lk_provenance_check_unseen(job, loader) : LK_OK;
 }

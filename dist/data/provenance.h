@@ -31,6 +31,9 @@ lk_status lk_provenance_start(const lk_splits *splits, const lk_ancestor *earlie
 lk_status lk_provenance_continue(const lk_splits *splits, const lk_provenance *before,
                                  bool is_new_validation);
 
+/* Refuses a split with rows that the job's checkpoint was trained on. */
+lk_status lk_provenance_check_unseen(lk_job *job, const lk_loader *loader);
+
 /* For the validation set of a job that was read from a checkpoint. */
 lk_status lk_provenance_check_validation(lk_job *job, const lk_loader *loader);
 

@@ -2,7 +2,9 @@
 
 #include "dist/data/file_loader.h"
 #include "dist/data/provenance.h"
+#include "dist/data/tile_flags.h"
 #include "io/dataset/groups.h"
+#include "io/dataset/tiling.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
 
@@ -51,41 +53,76 @@ static lk_status open_source(const lk_splits *s, lk_loader *l, int field, lk_tre
 
 /* A field that is not needed still limits the number of windows, if its data is there. It also
  * counts the examples if all that are needed are static. */
-static lk_status open_sources(const lk_splits *s, lk_loader *l, lk_tree *fields, const bool *needed)
+static bool has_use_for_others(const lk_job *job, const lk_tree *fields, const bool *needed)
 {
     bool windowed = false, all_static = true;
-    for (int f = 0; f < s->job->field_count; f++) {
-        const lk_tree *spec = lk_tree_get(fields, s->job->fields[f].name);
+    for (int f = 0; needed && f < job->field_count; f++) {
+        const lk_tree *spec = lk_tree_get(fields, job->fields[f].name);
         windowed |= lk_tree_get(spec, "window") != NULL;
-        all_static &= (needed && !needed[f]) || lk_get_flag(spec, "static");
+        all_static &= !needed[f] || lk_get_flag(spec, "static");
     }
+    return windowed || all_static;
+}
+
+static lk_status open_sources(const lk_splits *s, lk_loader *l, lk_tree *fields,
+                              const lk_split_request *request, bool holds_out)
+{
+    const bool *needed = request->needed;
+    bool opens_others = has_use_for_others(s->job, fields, needed);
     for (int f = 0; f < lk_job_split(s->job, "train")->count; f++) {
         const lk_field *field = &s->job->fields[f];
-        const char *name = field->name;
-        lk_tree *spec = lk_tree_get(fields, name);
+        lk_tree *spec = lk_tree_get(fields, field->name);
         bool is_needed = !needed || needed[f] || (field->lengths && needed[field->lengths]) ||
-                         (spec && spec == s->job->settings.group);
+                         (holds_out && field->is_implied);
         if (is_needed && !spec)
-            return lk_tree_fail(fields, "the field '%s' is needed, but not given", name);
+            return lk_tree_fail(fields, "the field '%s' is needed, but not given", field->name);
         if (is_needed)
             LK_TRY(open_source(s, l, f, spec));
-        else if (spec && (windowed || all_static) && open_source(s, l, f, spec) != LK_OK)
+        else if (spec && (opens_others || field == request->target) &&
+                 open_source(s, l, f, spec) != LK_OK)
             lk_source_close(&l->data.sources[f]);
     }
+    if (request->tile.rank > 0)
+        lk_split_shrink_patches(&l->data);
     return lk_split_align(&l->region, &l->data);
 }
 
 static lk_status hold_out(const lk_job *job, lk_loader *l, bool is_rest)
 {
-    LK_EACH (source, l->data.sources, job->settings.group ? l->data.count : 0)
-        if (source->spec == job->settings.group)
+    lk_partition partition = job->partition;
+    LK_EACH (source, l->data.sources, l->data.count)
+        if (source->table && source->is_group)
             LK_TRY(lk_split_read_groups(&l->region, &l->data, source));
-    return lk_split_hold_out(&l->data, job->settings.validation_fraction, job->partition, is_rest);
+    if (job->has_changed_data)
+        LK_TRY(lk_split_refit(&l->data, job->partition, &partition));
+    return lk_split_hold_out(&l->data, job->settings.validation_fraction, partition, is_rest);
 }
 
-/* If `needed` is NULL, all fields are. */
-static lk_status open_loader(lk_splits *s, lk_loader_kind kind, lk_tree *split, const bool *needed,
-                             lk_loader **loader)
+static lk_status keep_needed(const lk_job *job, lk_loader *l, const lk_split_request *request)
+{
+    const lk_tree *train = lk_job_split(job, "train");
+    for (int f = 0; f < job->field_count; f++) {
+        lk_source *source = &l->data.sources[f];
+        if (source->table && &job->fields[f] == request->target)
+            l->target = lk_source_copy(source);
+        if (request->needed && !request->needed[f])
+            lk_source_close(source);
+        else if (l->split != train && !lk_is_fraction(l->split) && !source->gives_lengths)
+            LK_TRY(lk_source_check_names(source, lk_tree_get(train, job->fields[f].name)));
+    }
+    return LK_OK;
+}
+
+/* Each rank takes one tile at a time, whatever the batch was in training. */
+static lk_status tile(lk_loader *l, lk_shape overlap)
+{
+    l->format.batch_size = l->runtime->ranks;
+    l->format.micro_batch_size = 1;
+    return lk_split_tile(&l->region, &l->data, overlap);
+}
+
+static lk_status open_loader(lk_splits *s, lk_loader_kind kind, lk_tree *split,
+                             lk_split_request request, lk_loader **loader)
 {
     lk_job *job = s->job;
     LK_TRY(lk_loader_create(s->runtime, kind, lk_job_batch_format(job), loader));
@@ -94,27 +131,27 @@ static lk_status open_loader(lk_splits *s, lk_loader_kind kind, lk_tree *split, 
     l->budget = &s->budget;
     lk_tree *train = lk_job_split(job, "train"), *validation = lk_job_split(job, "validation");
     lk_tree *fields = lk_is_fraction(split) ? train : split;
+    bool holds_out = fields == train && job->settings.validation_fraction > 0;
     LK_TRY(lk_check_field_names(train, split));
-    LK_TRY(lk_job_complete_split(&job->region, job->tree, split));
-    LK_TRY(open_sources(s, l, fields, needed));
-    if (fields == train && job->settings.validation_fraction > 0 &&
-        hold_out(job, l, split == train) != LK_OK)
+    if (request.tile.rank > 0)
+        LK_TRY(lk_cut_fields(&job->region, job, request.needed, request.tile, &request.overlap,
+                             &fields));
+    LK_TRY(open_sources(s, l, fields, &request, holds_out));
+    if (holds_out && hold_out(job, l, split == train) != LK_OK)
         return lk_tree_fail(validation, "%s", lk_error_message());
     if (job->checkpoint_path && split == validation)
         LK_TRY(lk_provenance_check_validation(job, l));
-    for (int f = 0; f < job->field_count; f++)
-        if (needed && !needed[f])
-            lk_source_close(&l->data.sources[f]);
-        else if (fields != train && !l->data.sources[f].gives_lengths)
-            LK_TRY(lk_source_check_names(&l->data.sources[f],
-                                         lk_tree_get(train, job->fields[f].name)));
-    return LK_OK;
+    if (split == lk_job_split(job, "test"))
+        LK_TRY(lk_provenance_check_unseen(job, l));
+    LK_TRY(keep_needed(job, l, &request));
+    return request.tile.rank > 0 ? tile(l, request.overlap) : LK_OK;
 }
 
 lk_status lk_splits_open(lk_splits *s)
 {
     lk_job *job = s->job;
-    LK_TRY(open_loader(s, LK_LOADS_TRAINING_SET, lk_job_split(job, "train"), NULL, &s->train));
+    LK_TRY(open_loader(s, LK_LOADS_TRAINING_SET, lk_job_split(job, "train"), (lk_split_request){0},
+                       &s->train));
     if (!job->model) {
         LK_TRY(lk_job_make_model_for(job, &s->train->data));
         s->train->format = lk_job_batch_format(job);
@@ -122,7 +159,8 @@ lk_status lk_splits_open(lk_splits *s)
     lk_tree *validation = lk_job_split(job, "validation");
     if (!validation)
         return LK_OK;
-    return open_loader(s, LK_LOADS_VALIDATION_SET, validation, job->scored, &s->validation);
+    return open_loader(s, LK_LOADS_VALIDATION_SET, validation,
+                       (lk_split_request){.needed = job->scored}, &s->validation);
 }
 
 lk_status lk_splits_prepare(lk_splits *s)
@@ -156,17 +194,23 @@ static lk_status read_split(const lk_runtime *rt, lk_region *region, lk_data dat
 
 lk_status lk_splits_choose(lk_splits *s, lk_data data, lk_tree **split)
 {
-    *split = lk_job_split(s->job, "validation");
+    const char *name = data.split ? data.split : "validation";
+    if (data.split && data.count > 0)
+        return lk_fail(LK_INVALID, "--split and --data exclude each other");
+    if (data.overlap.rank > 0 && data.tile.rank == 0)
+        return lk_fail(LK_INVALID, "--overlap needs --tile");
+    *split = lk_job_split(s->job, name);
     if (data.count > 0)
         LK_TRY(read_split(s->runtime, &s->job->region, data, split));
     if (!*split)
-        return lk_fail(LK_INVALID,
-                       "the job has no validation set; name the data with --data FIELD=SOURCE");
+        return lk_fail(LK_INVALID, "the job has no %s set; name the data with --data FIELD=SOURCE",
+                       name);
     LK_TRY(lk_job_complete_split(&s->job->region, s->job->tree, *split));
     return lk_job_impose_names(s->job, *split);
 }
 
-lk_status lk_splits_open_once(lk_splits *s, lk_tree *split, const bool *needed, lk_loader **loader)
+lk_status lk_splits_open_once(lk_splits *s, lk_tree *split, lk_split_request request,
+                              lk_loader **loader)
 {
-    return open_loader(s, LK_LOADS_FILES_ONCE, split, needed, loader);
+    return open_loader(s, LK_LOADS_FILES_ONCE, split, request, loader);
 }

@@ -26,13 +26,19 @@ lk_status lk_splits_prepare(lk_splits *splits);
 /* Opens and prepares both again, divided by another partition. */
 lk_status lk_splits_reopen(lk_splits *splits, lk_partition partition);
 
-/* Collective, but a failure must still be agreed on. The split that `data` gives, or else the job's
- * validation set. */
+/* Collective, but a failure must still be agreed on. The split that `data` gives or names, or else
+ * the job's validation set. */
 lk_status lk_splits_choose(lk_splits *splits, lk_data data, lk_tree **split);
 
-/* A loader, yet to be prepared, for one pass over the fields that are `needed`. It must be closed
- * even on failure. */
-lk_status lk_splits_open_once(lk_splits *splits, lk_tree *split, const bool *needed,
+/* What a loader is to read of a split. */
+typedef struct lk_split_request {
+    const bool *needed;     /* for each field; NULL if all are */
+    lk_shape tile, overlap; /* as in lk_data */
+    const lk_field *target; /* optional: it becomes the loader's, if the split has it */
+} lk_split_request;
+
+/* A loader, yet to be prepared, for one pass. It must be closed even on failure. */
+lk_status lk_splits_open_once(lk_splits *splits, lk_tree *split, lk_split_request request,
                               lk_loader **loader);
 
 /* What the job's batches look like. It has label rules once the job has a model. */

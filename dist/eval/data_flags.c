@@ -55,7 +55,7 @@ static lk_status assign_rest(lk_data_flags *f, const lk_splits *s, const char *s
     for (int i = 0; i < s->job->field_count; i++) {
         const char *name = s->job->fields[i].name;
         const lk_tree *spec = lk_tree_get(lk_job_split(s->job, "train"), name);
-        if (!needed[i] || is_assigned(assignments, name))
+        if (!needed[i] || !spec || lk_get_flag(spec, "static") || is_assigned(assignments, name))
             continue;
         if (first && (s->job->is_embedded || !lk_source_same_names(first, spec)))
             return lk_fail(LK_INVALID,
@@ -207,7 +207,9 @@ lk_status lk_data_flags_open(lk_data_flags *f, lk_splits *s, lk_data data, const
     lk_world *world = s->runtime->world;
     lk_names named = {0};
     LK_TRY(lk_world_agree(world, name_fields(f, s, data, needed, &named)));
-    LK_TRY(lk_world_agree(world, lk_splits_choose(s, (lk_data){named.items, named.count}, split)));
+    data.fields = named.items;
+    data.count = named.count;
+    LK_TRY(lk_world_agree(world, lk_splits_choose(s, data, split)));
     for (int field = 0; data.count > 0 && field < s->job->field_count; field++) {
         if (!find_csv(s->job, *split, needed, field))
             continue;

@@ -1,7 +1,5 @@
 #include "dist/eval/evaluator.h"
 
-#include "nn/metrics/score.h"
-
 #include <stdlib.h>
 
 void lk_evaluator_free(lk_evaluator *e)
@@ -28,8 +26,6 @@ lk_status lk_evaluator_open_pass(lk_evaluator *e, lk_loader *loader, lk_pass *pa
 {
     const lk_model *model = e->state->model;
     *pass = lk_pass_over(e->state, loader, build_scores, pass);
-    if (!e->scores && !(e->scores = lk_alloc(lk_model_score_count(model), sizeof *e->scores)))
-        return LK_NO_MEMORY;
     lk_column records = {.dtype = LK_F64, .shape = LK_SHAPE(model->record_size), .is_kept = true};
     return model->record_size ? lk_pass_add_column(pass, records) : LK_OK;
 }
@@ -48,6 +44,20 @@ static lk_status broadcast_scores(const lk_evaluator *e)
     return LK_OK;
 }
 
+lk_status lk_evaluator_finish(lk_evaluator *e, const lk_eval_totals *totals, int64_t examples,
+                              lk_scores *scores)
+{
+    const lk_model *model = e->state->model;
+    lk_region_free(&e->arrays);
+    if (!e->scores)
+        e->scores = lk_alloc(lk_model_score_count(model), sizeof *e->scores);
+    LK_TRY(lk_world_agree(e->state->runtime->world,
+                          e->scores ? lk_model_finish_scores(model, totals, &e->arrays, e->scores)
+                                    : LK_NO_MEMORY));
+    *scores = (lk_scores){examples, e->scores, lk_model_score_count(model)};
+    return model->record_size ? broadcast_scores(e) : LK_OK;
+}
+
 lk_status lk_evaluator_run(lk_evaluator *e, lk_pass *pass, lk_scores *scores)
 {
     const lk_model *model = e->state->model;
@@ -55,9 +65,5 @@ lk_status lk_evaluator_run(lk_evaluator *e, lk_pass *pass, lk_scores *scores)
     LK_TRY(lk_pass_accumulate(pass, model->accumulator_size, lk_model_scores_need_shift(model)));
     const char *records = model->record_size ? pass->columns->all : NULL; /* only rank 0 has them */
     lk_eval_totals totals = {pass->totals, (const double *)records, records ? examples : 0};
-    lk_region_free(&e->arrays);
-    LK_TRY(lk_world_agree(e->state->runtime->world,
-                          lk_model_finish_scores(model, &totals, &e->arrays, e->scores)));
-    *scores = (lk_scores){examples, e->scores, lk_model_score_count(model)};
-    return model->record_size ? broadcast_scores(e) : LK_OK;
+    return lk_evaluator_finish(e, &totals, examples, scores);
 }

@@ -4,6 +4,7 @@
 #define LK_DIST_EVAL_EVALUATOR_H
 
 #include "dist/eval/pass.h"
+#include "nn/metrics/score.h"
 
 /* With only its state set, it has no scores yet. */
 typedef struct lk_evaluator {
@@ -20,5 +21,9 @@ lk_status lk_evaluator_open_pass(lk_evaluator *evaluator, lk_loader *loader, lk_
 
 /* Collective. Runs such a pass. The scores are valid until the next one. */
 lk_status lk_evaluator_run(lk_evaluator *evaluator, lk_pass *pass, lk_scores *scores);
+
+/* Collective. The last part of that, for sums that were found in another way. */
+lk_status lk_evaluator_finish(lk_evaluator *evaluator, const lk_eval_totals *totals,
+                              int64_t examples, lk_scores *scores);
 
 #endif

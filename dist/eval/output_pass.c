@@ -35,3 +35,35 @@ lk_status lk_output_pass_open(lk_output_pass *p, const lk_train_state *state, lk
     lk_graph_free(&g);
     return status;
 }
+
+static lk_status find_tile_axes(lk_output_pass *p, lk_output_id id, lk_column *c)
+{
+    const lk_model *model = p->pass.state->model;
+    const lk_data_split *split = &p->pass.loader->data;
+    bool *needed = lk_region_alloc(&p->pass.region, lk_model_output_count(model), sizeof *needed);
+    if (!needed)
+        return LK_NO_MEMORY;
+    needed[id] = true;
+    lk_model_needs(model, needed);
+    bool is_tiled = false;
+    for (int f = 0; f < model->field_count; f++)
+        is_tiled |= needed[f] && split->sources[f].patch.rank > 0;
+    c->tile_axes.first = -1;
+    if (!is_tiled || lk_find_tile_axes(split->tiling, &c->shape, &c->tile_axes))
+        return LK_OK;
+    return lk_fail(LK_INVALID,
+                   "--tile needs outputs that cover their tile, but '%s' has shape %s for a tile "
+                   "of %s",
+                   lk_model_output_name(model, id), lk_shape_text(c->shape).text,
+                   lk_shape_text(split->tiling->source->patch).text);
+}
+
+lk_status lk_output_pass_add(lk_output_pass *p, lk_column column)
+{
+    int index = p->pass.column_count;
+    column.dtype = p->pass.state->model->dtype;
+    column.shape = p->shapes[index];
+    if (p->pass.loader->data.tiling)
+        LK_TRY(find_tile_axes(p, p->outputs[index], &column));
+    return lk_pass_add_column(&p->pass, column);
+}

@@ -12,9 +12,12 @@ typedef struct lk_output_pass {
     int count;        /* it may be lowered until the pass runs */
 } lk_output_pass;
 
-/* Finds the shapes. The caller then adds a column for each output, in order. End the pass even on
+/* Finds the shapes. The caller then adds a column for each output. End the pass even on
  * failure. It must not move. */
 lk_status lk_output_pass_open(lk_output_pass *p, const lk_train_state *state, lk_loader *loader,
                               const lk_output_id *outputs, int count);
+
+/* Adds the column of the next output. It gets its type, its shape and its `tile_axes` here. */
+lk_status lk_output_pass_add(lk_output_pass *p, lk_column column);
 
 #endif

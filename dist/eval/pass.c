@@ -17,12 +17,13 @@ lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_graph_bu
 lk_status lk_pass_end(lk_pass *pass, lk_status status)
 {
     int64_t first = 0, count = pass->file ? lk_result_file_count_nan(pass->file, &first) : 0;
+    int64_t examples = count ? lk_whole_split(&pass->loader->data)->examples : 0;
     status = lk_result_file_finish(pass->file, status);
     if (status == LK_OK && count > 0)
         lk_warn(pass->state->runtime,
                 "%" PRId64 " of the %" PRId64 " results are NaN, the first at index %" PRId64
                 "; if their data lacks values, import it with --fill or --drop-missing",
-                count, pass->loader->data.examples, first);
+                count, examples, first);
     lk_plan_cache_clear(&pass->plans);
     LK_EACH (c, pass->columns, pass->column_count)
         lk_device_release(pass->state->runtime->device, c->device);
@@ -55,15 +56,19 @@ lk_status lk_pass_add_column(lk_pass *pass, lk_column column)
     return lk_device_allocate(l->runtime->device, l->max_micro_batch * c->bytes, &c->device);
 }
 
-static bool is_input(const lk_job *job, const lk_tree *split, const char *path)
+lk_status lk_check_output_path(const lk_job *job, const lk_loader *l, const char *path,
+                               const char *flag)
 {
     bool found = job->checkpoint_path && lk_same_file(path, job->checkpoint_path);
-    const lk_tree *splits[] = {split, lk_job_split(job, "train"), lk_job_split(job, "validation"),
-                               lk_job_split(job, "test")};
+    const lk_tree *splits[] = {l->split, lk_job_split(job, "train"),
+                               lk_job_split(job, "validation"), lk_job_split(job, "test")};
     for (int i = 0; i < LK_COUNT(splits); i++)
         LK_EACH_CHILD (spec, splits[i])
             found |= lk_source_reads(spec, path);
-    return found;
+    return found ? lk_fail(LK_INVALID,
+                           "%s %s would replace the checkpoint or its data; choose another file",
+                           flag, path)
+                 : LK_OK;
 }
 
 /* The source whose rows the indices count, unless they count windows. */
@@ -85,23 +90,23 @@ lk_status lk_pass_write_to(lk_pass *pass, const lk_job *job, const char *path, c
         return LK_NO_MEMORY;
     if (!l->runtime->is_root)
         return LK_OK;
-    if (is_input(job, l->split, path))
-        return lk_fail(LK_INVALID,
-                       "%s %s would replace the checkpoint or its data; choose another file", flag,
-                       path);
+    LK_TRY(lk_check_output_path(job, l, path, flag));
     lk_result *items = lk_region_alloc(&pass->region, pass->column_count, sizeof *items);
     if (!items)
         return LK_NO_MEMORY;
-    lk_results results = {l->data.examples, l->indices, items, .classes = pass->classes};
+    const lk_data_split *whole = lk_whole_split(&l->data);
+    lk_results results = {whole->examples, l->indices, items, .classes = pass->classes,
+                          .target = pass->target};
     LK_EACH (c, pass->columns, pass->column_count - 1) { /* the indices are the last */
-        lk_result result = {c->name, c->dtype, c->shape, c->host, c->headings};
+        lk_result result = {c->name, c->dtype, c->shape, c->host, c->headings, c->tile_axes};
         if (c->name)
             items[results.count++] = result;
         else if (c->is_logits)
             results.logits = result;
     }
     results.source = find_indexed(&l->data);
-    results.split = &l->data;
+    results.split = whole;
+    results.tiling = l->data.tiling;
     return lk_result_file_begin(path, &results, &pass->file);
 }
 
@@ -186,7 +191,7 @@ static lk_status gather_batch(lk_pass *pass, int64_t position, int64_t examples)
         if (pass->partial_sums)
             LK_TRY(add_partial_sums(pass, rank, &batch));
         LK_EACH (c, pass->columns, pass->column_count) {
-            if (c->name || c->is_kept || c->is_logits)
+            if (c->name || c->is_kept || c->is_logits || pass->receive)
                 LK_TRY(lk_world_send_to_root(rt->world, rank, c->host, batch.count * c->bytes));
             if (c->all)
                 memcpy(c->all + (position + batch.first) * c->bytes, c->host,
@@ -194,6 +199,8 @@ static lk_status gather_batch(lk_pass *pass, int64_t position, int64_t examples)
         }
         if (pass->file && status == LK_OK)
             status = lk_result_file_write(pass->file, batch.count);
+        if (pass->receive && rt->is_root && status == LK_OK)
+            status = pass->receive(pass, position + batch.first, batch.count);
     }
     return status;
 }

@@ -13,10 +13,11 @@
 typedef struct lk_column {
     const char *name; /* of its dataset, if it goes into the file */
     lk_dtype dtype;
-    lk_shape shape;    /* of one example */
-    bool is_kept;      /* rank 0 keeps all of it */
-    bool is_logits;    /* from which the file has each example's predicted class */
-    lk_names headings; /* as in lk_result */
+    lk_shape shape;         /* of one example */
+    bool is_kept;           /* rank 0 keeps all of it */
+    bool is_logits;         /* from which the file has each example's predicted class */
+    lk_names headings;      /* as in lk_result */
+    lk_tile_axes tile_axes; /* if the examples are tiles */
 
     int64_t bytes; /* of one example */
     void *device;  /* one micro-batch */
@@ -31,12 +32,16 @@ typedef struct lk_pass {
     lk_status (*inspect)(void *context); /* optional; gets the graph's, after each local batch */
     void (*edit)(lk_loader *loader);     /* optional; may change a local batch that has been read */
 
+    /* Optional. Rank 0 gets all columns of so many examples, from `position` on, in `host`. */
+    lk_status (*receive)(struct lk_pass *pass, int64_t position, int64_t count);
+
     int64_t position; /* of the global batch among the examples */
     lk_plan_cache plans;
     lk_region region;
     lk_column *columns;
     int column_count;
     lk_names classes; /* optional; for the file */
+    lk_target target; /* likewise */
     lk_result_file *file;
 
     /* On the host. Under train.bitwise each micro-batch is accumulated alone, and rank 0 adds their
@@ -52,6 +57,10 @@ lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_graph_bu
 lk_status lk_pass_end(lk_pass *pass, lk_status status);
 
 lk_status lk_pass_add_column(lk_pass *pass, lk_column column);
+
+/* Refuses a path that is the job's checkpoint, or holds data of the job or of the loader. */
+lk_status lk_check_output_path(const lk_job *job, const lk_loader *loader, const char *path,
+                               const char *flag);
 
 /* After the last column: the named ones, and /index, go into a new file, which must not be one of
  * the job's. `flag` gave its path. */

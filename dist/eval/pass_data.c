@@ -2,6 +2,8 @@
 
 #include "dist/data/file_loader.h"
 #include "dist/runtime/consistency.h"
+#include "io/dataset/patch.h"
+#include "io/dataset/tiling.h"
 #include "nn/builder/create.h"
 
 /* A file may lack axes of size 1 that the training data had, or have more of them. */
@@ -52,10 +54,17 @@ static lk_status fit_to_data(lk_pass_data *d, const bool *needed, bool is_scored
             fields[f].shape = shape_for(&fields[f], l->data.sources[f].shape);
         changed = lk_shape_equal(&fields[f].shape, &model->fields[f].shape) ? changed : f;
     }
-    lk_status status = changed < 0 ? LK_OK : resize(d, fields, needed, is_scored);
+    lk_status status =
+        changed < 0 && !model->is_changed ? LK_OK : resize(d, fields, needed, is_scored);
     if (status != LK_INVALID)
         return status;
+    if (model->is_changed)
+        return lk_fail(status, "after --set, the model does not fit its parameters or its data: %s",
+                       lk_error_message());
     const lk_source *source = &l->data.sources[changed];
+    if (l->data.tiling)
+        return lk_fail(status, "the model does not fit tiles of %s: %s",
+                       lk_shape_text(l->data.tiling->source->patch).text, lk_error_message());
     return lk_tree_fail(source->spec,
                         "field '%s': %s has examples of shape %s, but the model takes %s, and does "
                         "not fit the new shape: %s",
@@ -67,9 +76,13 @@ lk_status lk_pass_data_open(lk_pass_data *d, const lk_train_state *state, lk_spl
                             lk_data data, const bool *needed, bool is_scored)
 {
     lk_tree *split = NULL;
+    lk_split_request request = {needed, data.tile, data.overlap, d->target};
     *d = (lk_pass_data){.state = state};
     LK_TRY(lk_data_flags_open(&d->flags, splits, data, needed, &split));
-    LK_TRY(lk_splits_open_once(splits, split, needed, &d->loader));
+    LK_TRY(lk_splits_open_once(splits, split, request, &d->loader));
+    if (!d->loader->data.tiling && lk_split_find_patched(&d->loader->data))
+        lk_inform(state->runtime,
+                  "taking the central patch of each example; --tile takes it whole");
     LK_TRY(fit_to_data(d, needed, is_scored));
     return lk_loader_prepare(d->loader);
 }

@@ -8,6 +8,7 @@
 #include "dist/train/train_state.h"
 
 typedef struct lk_pass_data {
+    const lk_field *target; /* optional, and set before opening: see lk_split_request */
     lk_data_flags flags;
     lk_loader *loader;
     const lk_train_state *state; /* the caller's, or else `resized` */
@@ -16,7 +17,8 @@ typedef struct lk_pass_data {
 } lk_pass_data;
 
 /* Collective, but a failure must still be agreed on. For the `needed` outputs, and for the losses
- * and metrics if it `is_scored`. It must not move, and must be closed even on failure. */
+ * and metrics if it `is_scored`. It starts as zeros, must not move, and must be closed even on
+ * failure. */
 lk_status lk_pass_data_open(lk_pass_data *d, const lk_train_state *state, lk_splits *splits,
                             lk_data data, const bool *needed, bool is_scored);
 

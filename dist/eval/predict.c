@@ -17,7 +17,8 @@ typedef struct prediction {
     lk_region region;
     lk_outputs outputs;
     lk_pass_data data;
-    lk_output_pass columns; /* the outputs, and then a classifier's logits */
+    lk_source trained_target; /* for a netCDF file, if the data lacks the target */
+    lk_output_pass columns;   /* the outputs, and then a classifier's logits */
 } prediction;
 
 static lk_status add_logits(prediction *p, const lk_criterion *loss)
@@ -35,8 +36,7 @@ static lk_status add_logits(prediction *p, const lk_criterion *loss)
         p->columns.count--;
         return LK_OK;
     }
-    return lk_pass_add_column(&p->columns.pass,
-                              (lk_column){NULL, p->state->model->dtype, shape, .is_logits = true});
+    return lk_output_pass_add(&p->columns, (lk_column){.is_logits = true});
 }
 
 /* After the classes, the target's columns or the target's field. One logit is that of class 1. */
@@ -73,11 +73,84 @@ static lk_status add_columns(prediction *p)
         outputs[count++] = classifier->input;
     LK_TRY(lk_output_pass_open(&p->columns, p->data.state, p->data.loader, outputs, count));
     for (int i = 0; i < p->outputs.count; i++)
-        LK_TRY(lk_pass_add_column(&p->columns.pass, (lk_column){p->outputs.names[i], model->dtype,
-                                                                .shape = p->columns.shapes[i]}));
+        LK_TRY(lk_output_pass_add(&p->columns, (lk_column){.name = p->outputs.names[i]}));
     if (classifier)
         LK_TRY(add_logits(p, classifier));
     return name_output(p, p->columns.pass.columns);
+}
+
+/* The first field that the first loss's target comes from, or NULL. */
+static const lk_field *find_target(prediction *p)
+{
+    const lk_job *job = p->splits->job;
+    lk_output_id id = job->model->losses->target;
+    while (lk_model_layer(job->model, id))
+        id = *lk_model_layer(job->model, id)->inputs;
+    return id < 0 || job->is_embedded ? NULL : &job->fields[id];
+}
+
+/* An input whose windows ran along the target's own rows in training, or NULL. */
+static const lk_source *find_same_series(const prediction *p, const lk_tree *target)
+{
+    const lk_data_split *split = &p->data.loader->data;
+    LK_EACH (source, split->sources, split->count) {
+        const lk_tree *input =
+            source->table ? lk_tree_get(lk_job_split(p->splits->job, "train"), source->spec->key)
+                          : NULL;
+        if (input && source->windowed && lk_source_same_names(input, target) &&
+            lk_source_same_key(input, target, "rows") &&
+            lk_source_stride(input) == lk_source_stride(target))
+            return source;
+    }
+    return NULL;
+}
+
+/* If the training files are gone, those of such an input may have the target's variables. */
+static lk_status open_trained_target(prediction *p, const lk_tree *trained, const lk_source *input)
+{
+    lk_tree *spec = lk_tree_copy(&p->region, trained);
+    LK_TRY(spec ? LK_OK : LK_NO_MEMORY);
+    lk_status status = lk_source_open(&p->region, spec, NULL, 0, &p->trained_target);
+    if (status != LK_INVALID || !input)
+        return status;
+    lk_source_close(&p->trained_target);
+    lk_tree_replace(lk_tree_get(spec, "source"), lk_table_names(input->spec));
+    lk_tree_get(spec, "window")->text = "1";
+    const char *const dropped[] = {"shift", "rows"};
+    LK_EACH (key, &dropped[0], LK_COUNT(dropped))
+        if (lk_tree_get(spec, *key))
+            lk_tree_remove(spec, lk_tree_get(spec, *key));
+    return lk_source_open(&p->region, spec, NULL, 0, &p->trained_target);
+}
+
+static lk_status describe_target(prediction *p, const lk_field *field)
+{
+    const lk_job *job = p->splits->job;
+    const lk_tree *trained = lk_tree_get(lk_job_split(job, "train"), field->name);
+    lk_target *target = &p->columns.pass.target;
+    *target = (lk_target){&p->data.loader->target, .is_in_split = p->data.loader->target.table,
+                          .has_its_units = lk_model_predicted_field(job->model) >= 0,
+                          .is_of_classes =
+                              lk_loss_type_of(job->model->losses)->classes == LK_ONE_OF_MANY};
+    target->has_its_units &= !job->model->losses->classifies;
+    if (!target->has_its_units && !job->model->losses->classifies)
+        lk_warn(p->state->runtime,
+                "the output is not known to be in the units of '%s', so the file states none",
+                field->name);
+    if (target->is_in_split)
+        return LK_OK;
+    const lk_source *input = target->series = find_same_series(p, trained);
+    if (input)
+        target->lead =
+            lk_get_integer(trained, "shift") -
+            lk_get_integer(lk_tree_get(lk_job_split(job, "train"), input->spec->key), "shift");
+    target->source = &p->trained_target;
+    lk_status status = open_trained_target(p, trained, input);
+    if (status == LK_INVALID)
+        lk_set_message("netCDF takes its variables from the target '%s', but %s. Give a file that "
+                       "has them with --data %s=SOURCE, or write HDF5",
+                       field->name, lk_error_message(), field->name);
+    return status;
 }
 
 static lk_status prepare(prediction *p, lk_data data, lk_names layers, const char *path)
@@ -85,9 +158,12 @@ static lk_status prepare(prediction *p, lk_data data, lk_names layers, const cha
     LK_TRY(lk_world_agree(p->state->runtime->world,
                           lk_model_choose_outputs(p->state->model, layers.items, layers.count,
                                                   &p->region, &p->outputs)));
+    const lk_field *target = p->data.target = lk_is_netcdf_name(path) ? find_target(p) : NULL;
     LK_TRY(lk_pass_data_open(&p->data, p->state, p->splits, data, p->outputs.needed, false));
     LK_TRY(lk_data_flags_check_output(&p->data.flags, path, "--output"));
     LK_TRY(add_columns(p));
+    if (target && p->state->runtime->is_root)
+        LK_TRY(describe_target(p, target));
     return lk_pass_write_to(&p->columns.pass, p->splits->job, path, "--output");
 }
 
@@ -109,6 +185,7 @@ lk_status lk_predict(const lk_train_state *state, lk_splits *splits, lk_data dat
     if (status == LK_OK)
         status = lk_runtime_ignore_interrupt(rt, check_and_predict(&p));
     status = lk_world_agree(rt->world, lk_pass_end(&p.columns.pass, status));
+    lk_source_close(&p.trained_target);
     lk_pass_data_close(&p.data);
     lk_region_free(&p.region);
     return status;

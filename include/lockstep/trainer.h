@@ -11,6 +11,7 @@
 
 #include "lockstep/import.h"
 #include "lockstep/score.h"
+#include "lockstep/shape.h"
 #include "lockstep/status.h"
 
 #include <signal.h>
@@ -119,6 +120,13 @@ lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, c
 lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
                                      const char *path, lk_trainer **trainer);
 
+/* Like `lk_trainer_from_checkpoint`, with `KEY=VALUE` changes as for `--set` that leave the
+ * parameters as they are. After a change to the layers or the losses, the trainer can only evaluate
+ * and predict on files. */
+lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
+                                             const char *path, lk_names changes,
+                                             lk_trainer **trainer);
+
 /* Frees a trainer. Accepts NULL. */
 void lk_trainer_free(lk_trainer *trainer);
 
@@ -156,10 +164,12 @@ lk_status lk_trainer_run(lk_trainer *trainer, const lk_run_options *options);
  * NULL, receives the score that chose it. Not collective. */
 int64_t lk_trainer_best_step(const lk_trainer *trainer, lk_score *score);
 
-/* `[FIELD=]SOURCE` strings, as for `--data`. An empty list means the job's validation set. */
+/* What to evaluate or predict. All zeros mean the job's validation set. */
 typedef struct lk_data {
-    const char *const *fields;
+    const char *const *fields; /* `[FIELD=]SOURCE` strings, as for `--data` */
     int count;
+    const char *split;      /* in place of those: train, validation or test */
+    lk_shape tile, overlap; /* as `--tile` and `--overlap`; one size stands for all axes */
 } lk_data;
 
 /* Computes the loss and the metrics on `data`. */
@@ -171,8 +181,8 @@ lk_status lk_trainer_evaluate_each(lk_trainer *trainer, lk_data data, const char
                                    lk_scores *scores);
 
 /* Predicts on `data`. Writes `/output`, `/index` and a dataset for each of `layers` to an HDF5
- * file, or to CSV if `path` ends in `.csv`. An existing file is replaced only if it holds earlier
- * results. */
+ * file, or to CSV or netCDF if `path` ends in `.csv` or `.nc`. An existing file is replaced only if
+ * it holds earlier results. */
 lk_status lk_trainer_predict(lk_trainer *trainer, lk_data data, const char *const *layers,
                              int layer_count, const char *path);
 

@@ -370,6 +370,8 @@ static lk_status take_other_grid(const shard_axis *a, const lk_names *own, const
     lk_parse_real(chosen->items[last], &last_number);
     for (int64_t i = 0; i <= last; i++)
         reversed.indices[i] = lk_shard_index(a->shard, a->axis, last - i);
+    a->table->has_other_grid = true;
+    a->dimension->varies = a->dimension->origin;
     if ((last_number - first_number) * wanted_span < 0)
         LK_TRY(lk_take_labels(a->region, a->table, a->shard, a->axis, &reversed, chosen, chosen));
     return adopt_coordinates(a, own);
@@ -480,6 +482,7 @@ lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
     bool lacks_levels = s->channel_axis && lk_tree_get(t->spec, "levels");
     for (int axis = 0; axis < s->shape.rank && t->dimension_count; axis++) {
         int own = s->axes[axis], index = dimension_at(scales, s, axis);
+        s->dimensions[axis] = index < 0 ? NULL : t->dimensions[index].name;
         if (index < 0 || scales->coordinates[own] <= 0 ||
             lk_source_ignores(t->spec, LK_DIMENSIONS) ||
             lk_hdf5_length(scales->coordinates[own]) != s->array.shape.dims[own])

@@ -146,7 +146,7 @@ static const char *find_placeholder(hid_t dataset)
 
 bool lk_is_bare_dimension(hid_t dataset)
 {
-    static const char mark[] = "This is a netCDF dimension but not a netCDF variable";
+    static const char mark[] = LK_BARE_DIMENSION;
     lk_scoped_region region = {0};
     lk_names name = lk_attribute_strings(&region, dataset, "NAME");
     return name.count == 1 && strncmp(*name.items, mark, strlen(mark)) == 0;

@@ -34,7 +34,9 @@ lk_status lk_element_open(lk_region *region, hid_t dataset, const lk_tree *spec,
                           lk_element *element);
 void lk_element_close(lk_element *element);
 
-/* Whether a dataset only stands for a netCDF dimension that has no coordinates. */
+/* Whether a dataset only stands for a netCDF dimension that has no coordinates. Its attribute NAME
+ * then begins with this. */
+#define LK_BARE_DIMENSION "This is a netCDF dimension but not a netCDF variable"
 bool lk_is_bare_dimension(hid_t dataset);
 
 /* Whether elements, as they are read, are their values in that type already. */

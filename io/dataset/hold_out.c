@@ -4,6 +4,7 @@
 #include "io/dataset/groups.h"
 #include "io/dataset/ranges.h"
 #include "io/dataset/table.h"
+#include "io/dataset/tiling.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -193,13 +194,40 @@ static bool could_be_all(const lk_data_split *split, double fraction, const lk_p
            cut - p->training <= count_overlapping(split, cut);
 }
 
-lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition p, bool is_rest)
+static bool holds_out_end(const lk_data_split *split)
 {
     const lk_source *leader = lk_split_leader(split);
     const lk_sequence_range *last = &split->ranges[split->range_count - 1];
+    return leader->windowed && !split->groups &&
+           (leader->axis == 0 || last->start.sequence + last->sequences.count == 1);
+}
+
+lk_status lk_split_refit(const lk_data_split *split, lk_partition drawn, lk_partition *p)
+{
+    *p = drawn;
+    if (drawn.examples == split->examples || !lk_split_leader(split)->windowed)
+        return LK_OK;
+    *p = (lk_partition){.seed = drawn.seed};
+    if (!holds_out_end(split))
+        return LK_OK;
+    int64_t lost = (drawn.examples - split->examples) / split->range_count; /* by each series */
+    for (int64_t i = split->range_count - 1, left = drawn.validation; i >= 0 && left > 0; i--) {
+        int64_t held = lk_imin(left, split->ranges[i].sequences.windows + lost);
+        p->validation += lk_imax(held - lost, 0);
+        left -= held;
+    }
+    p->examples = split->examples;
+    p->training = p->examples - p->validation;
+    return p->validation ? LK_OK
+                         : lk_fail(LK_INVALID, "the rows that were held out are too few for these "
+                                               "windows; name other examples with --data");
+}
+
+lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition p, bool is_rest)
+{
+    const lk_sequence_range *last = &split->ranges[split->range_count - 1];
     int64_t examples = last->start.example + last->sequences.count * last->sequences.windows;
-    bool at_end = leader->windowed && !split->groups &&
-                  (leader->axis == 0 || last->start.sequence + last->sequences.count == 1);
+    bool at_end = holds_out_end(split);
     if (!p.examples && p.validation && !at_end)
         p.examples = p.training + p.validation;
     bool fits = p.examples || !p.validation ? p.examples <= examples
@@ -225,6 +253,8 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
 
 lk_example_ref lk_split_locate(const lk_data_split *split, int64_t example)
 {
+    if (split->tiling)
+        return lk_tile_at(split->tiling, example).ref;
     const lk_sequence_range *s = split->ranges;
     for (int64_t count = split->range_count; count > 1; count -= count / 2)
         s += s[count / 2].examples_before <= example ? count / 2 : 0;

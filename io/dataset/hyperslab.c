@@ -78,8 +78,14 @@ void lk_hyperslab_copy(const lk_hyperslab *from, const void *source, const lk_hy
                        void *target, int64_t size)
 {
     lk_hyperslab part = lk_hyperslab_overlap(from, to);
-    lk_runs run = lk_first_run(&part, from, to);
-    for (bool more = lk_shape_size(&part.shape) > 0; more; more = lk_next_run(&run))
+    lk_hyperslab_copy_part(&part, from, source, to, target, size);
+}
+
+void lk_hyperslab_copy_part(const lk_hyperslab *part, const lk_hyperslab *from, const void *source,
+                            const lk_hyperslab *to, void *target, int64_t size)
+{
+    lk_runs run = lk_first_run(part, from, to);
+    for (bool more = lk_shape_size(&part->shape) > 0; more; more = lk_next_run(&run))
         memcpy((char *)target + run.to * size, (const char *)source + run.from * size,
                run.length * size);
 }

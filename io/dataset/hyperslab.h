@@ -31,4 +31,8 @@ bool lk_next_run(lk_runs *runs);
 void lk_hyperslab_copy(const lk_hyperslab *from, const void *source, const lk_hyperslab *to,
                        void *target, int64_t size);
 
+/* The same for a `part` that lies in both. */
+void lk_hyperslab_copy_part(const lk_hyperslab *part, const lk_hyperslab *from, const void *source,
+                            const lk_hyperslab *to, void *target, int64_t size);
+
 #endif

@@ -227,10 +227,15 @@ lk_status lk_source_check_names(const lk_source *source, const lk_tree *trained)
                : lk_tree_fail(spec, "field '%s': %s", spec->key, lk_error_message());
 }
 
+lk_source lk_source_copy(const lk_source *source)
+{
+    source->table->users++;
+    return *source;
+}
+
 lk_source lk_source_of_lengths(const lk_source *padded)
 {
-    lk_source lengths = *padded;
-    lengths.table->users++;
+    lk_source lengths = lk_source_copy(padded);
     lengths.gives_lengths = true;
     lengths.dtype = LK_I64;
     lengths.shape = LK_SCALAR;

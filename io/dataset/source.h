@@ -56,7 +56,9 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *othe
                          lk_source *source);
 void lk_source_close(lk_source *source);
 
-/* A source, which must be closed too, of the lengths of a padded one's examples. */
+/* These give a source that must be closed too: a copy of an open one, and the lengths of a padded
+ * one's examples. */
+lk_source lk_source_copy(const lk_source *source);
 lk_source lk_source_of_lengths(const lk_source *padded);
 
 /* Gives a source with a patch another size of it. */

@@ -30,6 +30,7 @@ typedef struct lk_data_split {
     struct lk_sequence_range *ranges;
     int64_t range_count;
     struct lk_groups *groups; /* optional */
+    struct lk_tiling *tiling; /* if it has one, its examples are tiles */
     lk_hold_out sequences;
     lk_partition partition; /* as it was drawn, if it was */
 } lk_data_split;
@@ -41,6 +42,10 @@ lk_status lk_split_align(lk_region *region, lk_data_split *split);
  * again with another partition. Sequences that a drawn one does not know belong to the rest. */
 lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition partition,
                             bool is_rest);
+
+/* The partition that holds out the same trajectories or the same last rows as `drawn` did, when the
+ * windows had another length. */
+lk_status lk_split_refit(const lk_data_split *split, lk_partition drawn, lk_partition *fitted);
 
 lk_example_ref lk_split_locate(const lk_data_split *split, int64_t example);
 

@@ -20,11 +20,12 @@ typedef struct lk_shard {
     /* For each of its axes, the array's: those of the dataspace, and then those of an element. The
      * rows have LK_NO_AXIS if all of the array is one row. */
     int axes[LK_MAX_RANK];
-    lk_shape shape;                    /* of all its rows, with the chosen columns */
-    const int64_t *picks[LK_MAX_RANK]; /* the entries that it takes along an axis, or NULL */
-    int64_t first_column;              /* of a range of them */
-    lk_hyperslab kept;                 /* its rows that are in the table */
-    int64_t row, offset;               /* of those in the table, and in the decoded copy */
+    const char *dimensions[LK_MAX_RANK]; /* the table's name for each of its axes, or NULL */
+    lk_shape shape;                      /* of all its rows, with the chosen columns */
+    const int64_t *picks[LK_MAX_RANK];   /* the entries that it takes along an axis, or NULL */
+    int64_t first_column;                /* of a range of them */
+    lk_hyperslab kept;                   /* its rows that are in the table */
+    int64_t row, offset;                 /* of those in the table, and in the decoded copy */
     int64_t row_bytes;
     struct lk_renumbering *renumberings; /* of classes that it numbers otherwise than its table */
     int renumbering_count;
@@ -45,6 +46,18 @@ static inline const lk_shard *lk_shard_leaves(const lk_shard *shard, int *count)
     for (*count = 1; shard->parts; shard = shard->parts)
         *count = shard->part_count;
     return shard;
+}
+
+/* The axis of the first of those that an axis of the shard comes from, or -1. The channels of
+ * variables come from none, and nor do the examples of a ragged shard. */
+static inline int lk_shard_leaf_axis(const lk_shard *shard, int axis)
+{
+    const lk_shard *stack = shard->offsets ? shard->parts : shard;
+    axis -= shard->offsets != NULL;
+    if (!stack->parts)
+        return axis;
+    int channel_axis = stack->parts->channel_axis;
+    return axis == stack->shape.rank - 1 ? -1 : axis + (channel_axis && axis >= channel_axis);
 }
 
 /* The size of a row's first axis, without padding. */
@@ -88,6 +101,7 @@ typedef struct lk_dimension {
     const char *name;
     lk_names coordinates; /* none if it goes by index */
     double *numbers;      /* the same */
+    bool varies;          /* between shards, whose patches may lie anywhere */
     const char *origin;   /* the first array that was matched to them, or NULL */
 } lk_dimension;
 
@@ -108,6 +122,7 @@ typedef struct lk_data_table {
     const char *overridden_column; /* that `columns` chose by index, in place of one of those */
     lk_dimension dimensions[LK_MAX_RANK];
     int dimension_count;
+    bool has_other_grid;           /* than the training data */
     const char *channel_dimension; /* its name, once a shard has had it */
     lk_class_set *class_sets;
     lk_string_map *class_set_indices; /* by their columns' indices */

@@ -11,15 +11,14 @@ const char *lk_variable_name(const lk_shard *part)
     return strrchr(part->array.path, '/') + 1;
 }
 
-lk_hyperslab lk_variable_box(const lk_shard *part, int64_t first, const lk_hyperslab *box)
+lk_hyperslab lk_variable_box(lk_channel_range range, const lk_hyperslab *box)
 {
     int last = box->shape.rank - 1;
-    int64_t from = lk_imax(box->start[last] - first, 0);
-    int64_t to =
-        lk_imin(box->start[last] + box->shape.dims[last] - first, lk_variable_channels(part));
-    lk_hyperslab own = {.shape.rank = part->shape.rank};
+    int64_t from = lk_imax(box->start[last] - range.first, 0);
+    int64_t to = lk_imin(box->start[last] + box->shape.dims[last] - range.first, range.count);
+    lk_hyperslab own = {.shape.rank = last + (range.axis > 0)};
     for (int axis = 0, next = 0; axis < own.shape.rank; axis++) {
-        bool is_channels = axis > 0 && axis == part->channel_axis;
+        bool is_channels = axis > 0 && axis == range.axis;
         own.start[axis] = is_channels ? from : box->start[next];
         own.shape.dims[axis] = is_channels ? to - from : box->shape.dims[next++];
     }
@@ -42,16 +41,17 @@ static inline void copy_strided(char *to, int64_t to_stride, const char *from, i
 }
 
 /* The variable is [outer, channels, inner], and the stack is [outer, inner, all channels]. */
-static void copy_channels(const lk_channel_copy *c, const char *from, char *to, bool to_stack)
+static void copy_channels(lk_channel_range range, const lk_hyperslab *box, int64_t size,
+                          const char *from, char *to, bool to_stack)
 {
-    lk_hyperslab own = lk_variable_box(c->part, c->first, c->box);
-    int last = c->box->shape.rank - 1, axis = c->part->channel_axis;
-    int64_t channels = axis ? own.shape.dims[axis] : 1, outer = 1, size = c->size;
-    for (int i = 0; i < axis; i++)
-        outer *= own.shape.dims[i];
+    lk_hyperslab own = lk_variable_box(range, box);
+    int last = box->shape.rank - 1;
+    int64_t channels = range.axis ? own.shape.dims[range.axis] : 1, outer = 1;
+    for (int axis = 0; axis < range.axis; axis++)
+        outer *= own.shape.dims[axis];
     int64_t inner = lk_shape_size(&own.shape) / outer / channels;
-    int64_t stride = c->box->shape.dims[last] * size;
-    int64_t skipped = lk_imax(c->first - c->box->start[last], 0);
+    int64_t stride = box->shape.dims[last] * size,
+            skipped = lk_imax(range.first - box->start[last], 0);
     for (int64_t line = 0; line < outer * channels; line++) {
         int64_t in_variable = line * inner * size;
         int64_t in_stack = line / channels * inner * stride + (skipped + line % channels) * size;
@@ -62,27 +62,26 @@ static void copy_channels(const lk_channel_copy *c, const char *from, char *to, 
     }
 }
 
-void lk_variable_to_stack(const lk_channel_copy *copy, const char *variable, char *stack)
+void lk_variable_from_stack(lk_channel_range range, const lk_hyperslab *box, int64_t size,
+                            const char *stack, char *variable)
 {
-    copy_channels(copy, variable, stack, true);
-}
-
-void lk_variable_from_stack(const lk_channel_copy *copy, const char *stack, char *variable)
-{
-    copy_channels(copy, stack, variable, false);
+    copy_channels(range, box, size, stack, variable, false);
 }
 
 static lk_status fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s,
                        const lk_hyperslab *box, char *values)
 {
-    lk_channel_copy c = {s->parts, 0, box, lk_dtypes[t->dtype].size};
-    for (; c.part < s->parts + s->part_count; c.first += lk_variable_channels(c.part++)) {
-        lk_hyperslab own = lk_variable_box(c.part, c.first, box);
+    int64_t size = lk_dtypes[t->dtype].size;
+    lk_channel_range range = {0};
+    LK_EACH (part, s->parts, s->part_count) {
+        range = (lk_channel_range){part->channel_axis, range.first + range.count,
+                                   lk_variable_channels(part)};
+        lk_hyperslab own = lk_variable_box(range, box);
         if (own.shape.dims[0] == 0)
             continue;
-        LK_TRY(lk_buffer_reserve(&r->variable, lk_shape_size(&own.shape) * c.size));
-        LK_TRY(lk_shard_fetch(t, r, c.part, &own, r->variable.bytes));
-        lk_variable_to_stack(&c, r->variable.bytes, values);
+        LK_TRY(lk_buffer_reserve(&r->variable, lk_shape_size(&own.shape) * size));
+        LK_TRY(lk_shard_fetch(t, r, part, &own, r->variable.bytes));
+        copy_channels(range, box, size, r->variable.bytes, values, true);
     }
     return LK_OK;
 }
@@ -91,7 +90,8 @@ static int64_t cost(const lk_data_table *t, const lk_shard *s, lk_shape shape)
 {
     int64_t most = lk_shape_size(&shape) * lk_dtypes[t->dtype].size;
     LK_EACH (part, s->parts, s->part_count) {
-        lk_hyperslab own = lk_variable_box(part, 0, &(lk_hyperslab){.shape = shape});
+        lk_channel_range range = {part->channel_axis, 0, lk_variable_channels(part)};
+        lk_hyperslab own = lk_variable_box(range, &(lk_hyperslab){.shape = shape});
         most = lk_imax(most, lk_shard_cost(t, part, own.shape));
     }
     return most;

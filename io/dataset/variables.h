@@ -20,19 +20,17 @@ static inline int64_t lk_variable_channels(const lk_shard *part)
 /* The last name in its path. */
 const char *lk_variable_name(const lk_shard *part);
 
-/* What a variable has of a box of the stack, whose channels start at `first` among the stack's. It
- * may be empty. */
-lk_hyperslab lk_variable_box(const lk_shard *part, int64_t first, const lk_hyperslab *box);
+/* The channels of one variable. */
+typedef struct lk_channel_range {
+    int axis;             /* of the variable, or 0 if it has one channel and no axis for it */
+    int64_t first, count; /* among those of the stack */
+} lk_channel_range;
 
-/* Copies between the values of that box and those of the stack's box, in either direction. */
-typedef struct lk_channel_copy {
-    const lk_shard *part;
-    int64_t first;
-    const lk_hyperslab *box;
-    int64_t size; /* of a value */
-} lk_channel_copy;
+/* What the variable has of a box of the stack. It may be empty. */
+lk_hyperslab lk_variable_box(lk_channel_range range, const lk_hyperslab *box);
 
-void lk_variable_to_stack(const lk_channel_copy *copy, const char *variable, char *stack);
-void lk_variable_from_stack(const lk_channel_copy *copy, const char *stack, char *variable);
+/* Copies values of `size` bytes from a box of the stack to that box of the variable. */
+void lk_variable_from_stack(lk_channel_range range, const lk_hyperslab *box, int64_t size,
+                            const char *stack, char *variable);
 
 #endif

@@ -314,15 +314,13 @@ void lk_dataset_close(lk_dataset *dataset)
     dataset->id = H5I_INVALID_HID;
 }
 
-static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *to,
-                            const void *from)
+static herr_t transfer(const lk_dataset *dataset, const int64_t *start, lk_shape shape, void *to,
+                       const void *from)
 {
-    lk_shape shape = dataset->shape;
-    shape.dims[0] = count;
     if (lk_shape_size(&shape) == 0)
         return 0;
     hid_t memory = lk_hdf5_space(&shape), file = lk_hdf5_space(&dataset->shape);
-    lk_hdf5_select(file, H5S_SELECT_SET, (int64_t[LK_MAX_RANK]){first}, &shape);
+    lk_hdf5_select(file, H5S_SELECT_SET, start, &shape);
     herr_t result =
         to ? H5Dread(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, to)
            : H5Dwrite(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, from);
@@ -333,6 +331,20 @@ static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t co
     if (errors >= 0)
         H5Eset_current_stack(errors);
     return result;
+}
+
+static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *to,
+                            const void *from)
+{
+    lk_shape shape = dataset->shape;
+    shape.dims[0] = count;
+    return transfer(dataset, (int64_t[LK_MAX_RANK]){first}, shape, to, from);
+}
+
+herr_t lk_dataset_write_box(const lk_dataset *dataset, const int64_t *start, const lk_shape *shape,
+                            const void *values)
+{
+    return transfer(dataset, start, *shape, NULL, values);
 }
 
 herr_t lk_dataset_read_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *rows)

@@ -56,6 +56,10 @@ herr_t lk_dataset_read_rows(const lk_dataset *dataset, int64_t first, int64_t co
 herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t count,
                              const void *rows);
 
+/* Writes a contiguous box that begins at `start`. */
+herr_t lk_dataset_write_box(const lk_dataset *dataset, const int64_t *start, const lk_shape *shape,
+                            const void *values);
+
 hid_t lk_hdf5_native_type(lk_dtype dtype);
 hid_t lk_hdf5_space(const lk_shape *shape);
 

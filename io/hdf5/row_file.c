@@ -75,6 +75,16 @@ static lk_status check_unchanged(const lk_row_file *file)
                    file->atomic.final.text);
 }
 
+int64_t lk_row_file_dataset_id(const lk_row_file *file, int dataset)
+{
+    return file->datasets[dataset].id;
+}
+
+int lk_row_file_count(const lk_row_file *file)
+{
+    return file->count;
+}
+
 int64_t lk_row_file_id(const lk_row_file *file)
 {
     return file->id;
@@ -135,6 +145,28 @@ lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64
     if (lk_dataset_write_rows(&file->datasets[dataset], first, count, rows) < 0)
         return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     return LK_OK;
+}
+
+lk_status lk_row_file_write_box(lk_row_file *file, int dataset, const int64_t *start,
+                                const lk_shape *shape, const void *values)
+{
+    if (lk_dataset_write_box(&file->datasets[dataset], start, shape, values) < 0)
+        return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
+    return LK_OK;
+}
+
+/* Closing writes out what HDF5 has held back. */
+static lk_status close_datasets(lk_row_file *file, int kept, lk_status status)
+{
+    while (file->count > kept)
+        if (H5Dclose(file->datasets[--file->count].id) < 0 && status == LK_OK)
+            status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
+    return status;
+}
+
+lk_status lk_row_file_keep_open(lk_row_file *file, int count)
+{
+    return close_datasets(file, count, LK_OK);
 }
 
 lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings)
@@ -199,9 +231,7 @@ lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
 {
     if (!file)
         return status;
-    for (int i = 0; i < file->count; i++) /* closing writes out what HDF5 has held back */
-        if (H5Dclose(file->datasets[i].id) < 0 && status == LK_OK)
-            status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
+    status = close_datasets(file, 0, status);
     if (file->id >= 0 && H5Fclose(file->id) < 0 && status == LK_OK)
         status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     if (status == LK_OK && file->extends)

@@ -27,6 +27,14 @@ lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, l
 lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
                             const void *rows);
 
+/* The same for a box, which may have only part of its rows. */
+lk_status lk_row_file_write_box(lk_row_file *file, int dataset, const int64_t *start,
+                                const lk_shape *shape, const void *values);
+
+/* Closes the last datasets once they are whole, so that there can be any number. The next one that
+ * is added gets the number `count`. */
+lk_status lk_row_file_keep_open(lk_row_file *file, int count);
+
 /* A dataset of strings, which takes no number, in a group that exists. */
 lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings);
 
@@ -41,6 +49,8 @@ lk_status lk_row_file_set_strings(lk_row_file *file, int dataset, const char *na
 lk_status lk_row_file_set_integers(lk_row_file *file, int dataset, const char *name,
                                    const int64_t *integers, int64_t count);
 
+int64_t lk_row_file_dataset_id(const lk_row_file *file, int dataset);
+int lk_row_file_count(const lk_row_file *file);  /* of the datasets that have a number */
 int64_t lk_row_file_id(const lk_row_file *file); /* HDF5's, for what is not written by rows */
 
 /* Publishes the file if `status` is LK_OK, and frees it either way. Accepts NULL. */

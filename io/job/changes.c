@@ -97,13 +97,6 @@ static lk_status check_fields(const lk_job *before, const lk_job *now)
     return LK_OK;
 }
 
-static bool hold_out_alike(const lk_settings *a, const lk_settings *b)
-{
-    return a->validation_fraction == b->validation_fraction &&
-           (a->validation_fraction == 0 || a->validation_seed == b->validation_seed) &&
-           strcmp(a->group ? a->group->key : "", b->group ? b->group->key : "") == 0;
-}
-
 static bool trains_batch_norm(const lk_model *model)
 {
     for (int i = 0; i < model->parameter_count; i++)
@@ -118,7 +111,7 @@ lk_status lk_job_check_changes(const lk_job *before, const lk_job *now, const lk
     const lk_tree *train = lk_tree_get(now->tree, "train");
     LK_TRY(compare(before->tree, now->tree, now->tree, ""));
     LK_TRY(check_fields(before, now));
-    if (!hold_out_alike(&before->settings, &now->settings))
+    if (!lk_settings_hold_out_alike(&before->settings, &now->settings))
         return refuse(lk_tree_get(now->tree, "data"), "data.validation",
                       ", which would change the training set");
     if (before->settings.micro_batch_size != now->settings.micro_batch_size &&

@@ -3,6 +3,7 @@
 #include "io/job/field_lint.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
+#include "nn/builder/change.h"
 #include "nn/builder/create.h"
 #include "nn/builder/lint.h"
 #include "nn/metrics/score.h"
@@ -12,6 +13,7 @@
 void lk_job_free(lk_job *job)
 {
     lk_model_free(job->model);
+    lk_model_free(job->trained);
     lk_region_free(&job->region);
 }
 
@@ -96,6 +98,16 @@ static void count_classes(const lk_tree *spec, lk_field *field)
     field->classes = end > 0 && shifted >= 1 && shifted <= INT32_MAX ? (int64_t)shifted : 0;
 }
 
+static lk_status mark_scored(lk_job *job)
+{
+    if (!(job->scored =
+              lk_region_alloc(&job->region, lk_model_output_count(job->model), sizeof(bool))))
+        return LK_NO_MEMORY;
+    lk_model_mark_criterion_inputs(job->model, job->scored);
+    lk_model_needs(job->model, job->scored);
+    return LK_OK;
+}
+
 lk_status lk_job_make_model(lk_job *job)
 {
     LK_EACH (field, job->fields, job->field_count)
@@ -104,12 +116,17 @@ lk_status lk_job_make_model(lk_job *job)
     LK_TRY(lk_job_find_score(job, job->settings.best, &(int){0}));
     LK_TRY(lk_job_find_score(job, job->settings.stopping, &(int){0}));
     LK_TRY(find_plateau_score(job));
-    if (!(job->scored =
-              lk_region_alloc(&job->region, lk_model_output_count(job->model), sizeof(bool))))
-        return LK_NO_MEMORY;
-    lk_model_mark_criterion_inputs(job->model, job->scored);
-    lk_model_needs(job->model, job->scored);
-    return LK_OK;
+    return mark_scored(job);
+}
+
+lk_status lk_job_change_model(lk_job *job, lk_names changes)
+{
+    lk_tree *tree = NULL;
+    LK_TRY(lk_job_read(&job->region, NULL, job->text, changes.items, changes.count, &tree));
+    LK_TRY(lk_settings_read(&job->region, tree, &(lk_settings){0}));
+    job->trained = job->model;
+    LK_TRY(lk_model_change(job->trained, tree, &job->model));
+    return mark_scored(job);
 }
 
 static lk_status read_shape(lk_region *region, lk_tree *spec, lk_shape *shape)

@@ -16,13 +16,15 @@ typedef struct lk_job {
     lk_field *fields;
     int field_count;
     lk_model *model;
-    bool *scored; /* for each output: whether a loss or a metric depends on it */
+    lk_model *trained; /* if `model` was changed after training: the checkpoint's; or else NULL */
+    bool *scored;      /* for each output: whether a loss or a metric depends on it */
 
     lk_partition partition; /* by which a fraction is held out */
 
     /* Known only to the process that reads the files. */
     lk_provenance provenance;
     const char *checkpoint_path; /* that it was read from, or NULL */
+    bool has_changed_data;       /* its `data` is no longer the checkpoint's */
     bool is_migrated;            /* its file was read as one of version 1 */
 } lk_job;
 
@@ -34,6 +36,9 @@ lk_status lk_job_parse(lk_job *job, const char *origin);
 
 /* For fields that have been given their shapes. */
 lk_status lk_job_make_model(lk_job *job);
+
+/* Applies KEY=VALUE changes to the layers and losses of a job that has its model. */
+lk_status lk_job_change_model(lk_job *job, lk_names changes);
 
 /* For an embedded job, whose fields state their shapes. */
 lk_status lk_job_make_embedded_model(lk_job *job);

@@ -285,6 +285,13 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
     return LK_OK;
 }
 
+bool lk_settings_hold_out_alike(const lk_settings *a, const lk_settings *b)
+{
+    return a->validation_fraction == b->validation_fraction &&
+           (a->validation_fraction == 0 || a->validation_seed == b->validation_seed) &&
+           strcmp(a->group ? a->group->key : "", b->group ? b->group->key : "") == 0;
+}
+
 static int64_t batches_in(const lk_settings *settings, int64_t examples)
 {
     return settings->drop_last ? examples / settings->batch_size

@@ -44,6 +44,9 @@ lk_status lk_check_field_names(const lk_tree *train, const lk_tree *split);
 /* Checks those keys and adds their defaults to the job. */
 lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings);
 
+/* Whether two jobs divide their training data in the same way. */
+bool lk_settings_hold_out_alike(const lk_settings *a, const lk_settings *b);
+
 /* The examples in the next batch, and where the run stands after it. */
 int64_t lk_settings_next_batch(const lk_settings *settings, const lk_progress *progress);
 void lk_settings_advance(const lk_settings *settings, lk_progress *progress);

@@ -5,8 +5,10 @@
 #include "io/hdf5/file_kind.h"
 #include "io/hdf5/pattern.h"
 #include "io/hdf5/row_file.h"
+#include "io/results/netcdf_file.h"
 #include "io/results/result_csv.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,6 +20,10 @@ struct lk_result_file {
     lk_results results;
     int64_t written, with_nan, first_with_nan;
     lk_row_file *hdf5;
+    lk_netcdf_file *netcdf; /* optional: it lays out that file */
+    int index_dataset;
+    lk_buffer inner; /* of a tile */
+    int64_t last_with_nan;
 
     FILE *csv;
     lk_atomic_file atomic;
@@ -39,20 +45,51 @@ static lk_status refuse_to_replace(const char *path, const char *kind)
                    kind);
 }
 
+lk_shape lk_result_shape(const lk_results *r, const lk_result *item)
+{
+    if (!r->tiling)
+        return item->shape;
+    lk_tile first = lk_tile_at(r->tiling, 0);
+    return lk_tile_of_value(&first, &item->shape, &item->tile_axes).extent;
+}
+
+/* Each example then has datasets of its own. */
+static bool differ_in_size(const lk_results *r)
+{
+    return r->tiling && !r->tiling->is_uniform;
+}
+
+static lk_status add_datasets(lk_result_file *f)
+{
+    const lk_results *r = &f->results;
+    LK_EACH (item, r->items, differ_in_size(r) ? 0 : r->count) {
+        lk_shape shape = lk_result_shape(r, item);
+        LK_TRY(
+            lk_row_file_add(f->hdf5, item->name, item->dtype, lk_shape_batch(r->examples, &shape)));
+    }
+    f->index_dataset = lk_row_file_count(f->hdf5);
+    LK_TRY(lk_row_file_add(f->hdf5, "index", LK_I64, LK_SHAPE(r->examples)));
+    if (f->origins.gap_count)
+        LK_TRY(lk_row_file_add(f->hdf5, "row", LK_I64, LK_SHAPE(r->examples)));
+    return r->classes.count && !differ_in_size(r)
+               ? lk_row_file_set_strings(f->hdf5, 0, "classes", &r->classes)
+               : LK_OK;
+}
+
 static lk_status begin_hdf5(lk_result_file *f, const char *path)
 {
     const lk_results *r = &f->results;
+    if (lk_is_netcdf_name(path) && differ_in_size(r))
+        return lk_fail(LK_INVALID, "the examples differ in size, so they fit no netCDF variable; "
+                                   "write HDF5, or predict one example at a time");
     if (has_content(path) && !lk_file_has_results(path))
         return refuse_to_replace(path, "an HDF5 file of earlier results");
     LK_TRY(lk_row_file_begin(path, &f->hdf5));
     LK_TRY(lk_row_file_set_strings(f->hdf5, LK_WHOLE_FILE, "format", &(lk_names){&format, 1}));
-    LK_EACH (item, r->items, r->count)
-        LK_TRY(lk_row_file_add(f->hdf5, item->name, item->dtype,
-                               lk_shape_batch(r->examples, &item->shape)));
-    LK_TRY(lk_row_file_add(f->hdf5, "index", LK_I64, LK_SHAPE(r->examples)));
-    if (f->origins.gap_count)
-        LK_TRY(lk_row_file_add(f->hdf5, "row", LK_I64, LK_SHAPE(r->examples)));
-    return r->classes.count ? lk_row_file_set_strings(f->hdf5, 0, "classes", &r->classes) : LK_OK;
+    if (!lk_is_netcdf_name(path))
+        return add_datasets(f);
+    f->origins.gap_count = 0;
+    return lk_netcdf_file_begin(f->hdf5, r, &f->netcdf, &f->index_dataset);
 }
 
 static lk_status add_file_names(lk_region *region, const lk_array *images, lk_names *files)
@@ -107,6 +144,8 @@ static lk_status cannot_write(const lk_result_file *f)
 /* Only its header tells earlier results from a user's own table. */
 static lk_status begin_csv(lk_result_file *f, const char *path)
 {
+    if (f->results.tiling)
+        return lk_fail(LK_INVALID, "tiles cannot be written to CSV; write HDF5 or netCDF");
     lk_path real; /* a symbolic link stays one */
     LK_TRY(lk_atomic_file_begin(&f->atomic, realpath(path, real.text) ? real.text : path));
     if (!(f->csv = fopen(f->atomic.path.text, "we")))
@@ -152,34 +191,109 @@ static bool has_nan(const lk_result *item, int64_t row)
     return has;
 }
 
-static lk_status write_source_rows(lk_result_file *f, int64_t count)
+static lk_status write_source_rows(lk_result_file *f, int64_t first, int64_t count,
+                                   const int64_t *indices)
 {
     int64_t *rows = lk_alloc(count, sizeof *rows);
     if (!rows)
         return LK_NO_MEMORY;
     for (int64_t i = 0; i < count; i++)
-        rows[i] = lk_origins_row(&f->origins, f->results.indices[i]);
-    lk_status status = lk_row_file_write(f->hdf5, f->results.count + 1, f->written, count, rows);
+        rows[i] = lk_origins_row(&f->origins, indices[i]);
+    lk_status status = lk_row_file_write(f->hdf5, f->index_dataset + 1, first, count, rows);
     free(rows);
     return status;
+}
+
+static lk_status write_indices(lk_result_file *f, int64_t first, int64_t count,
+                               const int64_t *indices)
+{
+    for (int64_t i = 0; f->origins.id_column && i < count; i++)
+        LK_TRY(lk_names_add(&f->region, &f->ids, lk_origins_id(&f->origins, indices[i])));
+    LK_TRY(lk_row_file_write(f->hdf5, f->index_dataset, first, count, indices));
+    return f->origins.gap_count ? write_source_rows(f, first, count, indices) : LK_OK;
+}
+
+/* The first axis of the box counts the examples. */
+static lk_status write_box(lk_result_file *f, int item, const lk_hyperslab *box, const void *values)
+{
+    return f->netcdf ? lk_netcdf_file_write(f->netcdf, item, box, values)
+                     : lk_row_file_write_box(f->hdf5, item, box->start, &box->shape, values);
+}
+
+static lk_status write_examples(lk_result_file *f, int64_t count)
+{
+    const lk_results *r = &f->results;
+    for (int i = 0; i < r->count && count > 0; i++) {
+        lk_hyperslab box = {lk_shape_batch(count, &r->items[i].shape), {f->written}};
+        LK_TRY(write_box(f, i, &box, r->items[i].rows));
+    }
+    return write_indices(f, f->written, count, r->indices);
+}
+
+/* NAME/INDEX, which says where its example came from. */
+static lk_status add_own_dataset(lk_result_file *f, int item, const lk_tile *tile, int64_t index)
+{
+    const lk_results *r = &f->results;
+    lk_scoped_region region = {0};
+    int dataset = lk_row_file_count(f->hdf5);
+    const char *name = lk_region_format(&region, "%s/%" PRId64, r->items[item].name, index);
+    const char *source = lk_source_describe(&region, r->tiling->source, &tile->ref, -1);
+    LK_TRY(name ? lk_row_file_add(f->hdf5, name, r->items[item].dtype, tile->extent)
+                : LK_NO_MEMORY);
+    if (item == 0 && r->classes.count)
+        LK_TRY(lk_row_file_set_strings(f->hdf5, dataset, "classes", &r->classes));
+    return lk_row_file_set_strings(f->hdf5, dataset, "source", &(lk_names){&source, 1});
+}
+
+static lk_status write_tile(lk_result_file *f, int64_t row)
+{
+    const lk_results *r = &f->results;
+    lk_tile tile = lk_tile_at(r->tiling, f->written + row);
+    int own_datasets = f->index_dataset + 1 + (f->origins.gap_count > 0);
+    for (int i = 0; i < r->count; i++) {
+        const lk_result *item = &r->items[i];
+        lk_tile own = lk_tile_of_value(&tile, &item->shape, &item->tile_axes);
+        int64_t size = lk_dtypes[item->dtype].size;
+        const char *values = (const char *)item->rows + row * lk_shape_size(&item->shape) * size;
+        LK_TRY(lk_buffer_reserve(&f->inner, lk_shape_size(&own.inner.shape) * size));
+        lk_hyperslab_copy(&own.box, values, &own.inner, f->inner.bytes, size);
+        lk_hyperslab box = {lk_shape_batch(1, &own.inner.shape), {tile.example}};
+        memcpy(box.start + 1, own.inner.start, own.inner.shape.rank * sizeof *box.start);
+        if (differ_in_size(r) && tile.is_first)
+            LK_TRY(add_own_dataset(f, i, &own, r->indices[row]));
+        if (differ_in_size(r))
+            LK_TRY(lk_row_file_write_box(f->hdf5, own_datasets + i, own.inner.start,
+                                         &own.inner.shape, f->inner.bytes));
+        else
+            LK_TRY(write_box(f, i, &box, f->inner.bytes));
+    }
+    if (differ_in_size(r) && tile.is_last)
+        LK_TRY(lk_row_file_keep_open(f->hdf5, own_datasets));
+    return tile.is_first ? write_indices(f, tile.example, 1, &r->indices[row]) : LK_OK;
+}
+
+/* The tiles of an example follow one another. */
+static void note_nan(lk_result_file *f, int64_t index)
+{
+    if (f->with_nan == 0)
+        f->first_with_nan = index;
+    f->with_nan += f->with_nan == 0 || index != f->last_with_nan;
+    f->last_with_nan = index;
 }
 
 lk_status lk_result_file_write(lk_result_file *f, int64_t count)
 {
     const lk_results *r = &f->results;
     for (int64_t row = 0; row < count; row++) {
-        if (has_nan(r->items, row) && f->with_nan++ == 0)
-            f->first_with_nan = r->indices[row];
+        if (has_nan(r->items, row))
+            note_nan(f, r->indices[row]);
         if (f->csv)
             lk_csv_put_example(f->csv, r, &f->origins, row);
-        else if (f->origins.id_column)
-            LK_TRY(lk_names_add(&f->region, &f->ids, lk_origins_id(&f->origins, r->indices[row])));
+        else if (r->tiling)
+            LK_TRY(write_tile(f, row));
     }
-    for (int i = 0; f->hdf5 && i <= r->count; i++)
-        LK_TRY(lk_row_file_write(f->hdf5, i, f->written, count,
-                                 i < r->count ? r->items[i].rows : r->indices));
-    if (f->hdf5 && f->origins.gap_count)
-        LK_TRY(write_source_rows(f, count));
+    if (f->hdf5 && !r->tiling)
+        LK_TRY(write_examples(f, count));
     f->written += count;
     return f->csv && ferror(f->csv) ? cannot_write(f) : LK_OK;
 }
@@ -201,6 +315,10 @@ lk_status lk_result_file_finish(lk_result_file *f, lk_status status)
     }
     if (f->ids.count && status == LK_OK)
         status = lk_row_file_add_strings(f->hdf5, "id", &f->ids);
+    if (f->ids.count && f->netcdf && status == LK_OK)
+        status = lk_netcdf_file_attach(f->netcdf, "id");
+    lk_netcdf_file_free(f->netcdf);
+    free(f->inner.bytes);
     status = lk_row_file_finish(f->hdf5, status);
     lk_region_free(&f->region);
     free(f);

@@ -150,7 +150,12 @@ lk_status lk_model_resize(const lk_model *model, const lk_field *fields, const b
         copy->loss_count = copy->metric_count = 0;
     LK_TRY(detach_copy(copy, model));
     lk_graph g = {0};
-    run_first_pass(&(lk_forward){&g, copy, copy, .training = false});
+    lk_forward f = {&g, copy, copy, .training = false};
+    run_first_pass(&f);
+    LK_EACH (p, copy->parameters, copy->is_changed ? copy->parameter_count : 0)
+        if (g.status == LK_OK && lk_model_runs(copy, p->layer) &&
+            !f.parameters[p - copy->parameters])
+            lk_graph_fail(&g, "the parameter '%s' would go unused", p->name);
     copy->accumulator_capacity = copy->accumulator_size;
     lk_status status = g.status;
     lk_graph_free(&g);

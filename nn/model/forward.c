@@ -167,17 +167,25 @@ static void read_fields(lk_forward *f, const lk_batch *batch)
         }
 }
 
-bool lk_forward_run(lk_forward *f, const lk_batch *batch)
+bool lk_forward_begin(lk_forward *f, int64_t rows)
 {
     lk_graph *g = f->g;
     const lk_model *model = f->model;
-    f->rows = batch->rows;
+    f->rows = rows;
     f->outputs = lk_graph_alloc(g, lk_model_output_count(model), sizeof(lk_value));
     f->masks = lk_graph_alloc(g, lk_model_output_count(model), sizeof(lk_value));
     f->moves = lk_graph_alloc(g, lk_model_output_count(model), sizeof(lk_moves));
     f->parameters = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     f->observations = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
     f->differentiable = find_differentiated(f);
+    return g->status == LK_OK;
+}
+
+bool lk_forward_run(lk_forward *f, const lk_batch *batch)
+{
+    lk_graph *g = f->g;
+    const lk_model *model = f->model;
+    lk_forward_begin(f, batch->rows);
     read_fields(f, batch);
     g->autocast = model->autocast;
     lk_forward_layers(f, model->layers, model->layers + model->layer_count);

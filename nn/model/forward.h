@@ -58,6 +58,9 @@ typedef struct lk_forward {
 /* False if the graph has failed. */
 bool lk_forward_run(lk_forward *f, const lk_batch *batch);
 
+/* Only makes room for the outputs, for a caller that provides them. */
+bool lk_forward_begin(lk_forward *f, int64_t rows);
+
 /* Runs the layers from `first` up to `end`, perhaps again. */
 void lk_forward_layers(lk_forward *f, const lk_layer *first, const lk_layer *end);
 

@@ -134,6 +134,7 @@ typedef struct lk_model {
     /* NULL, unless the model is a copy for examples of other shapes. Then it runs only the layers
      * that are flagged here, by their outputs. */
     const bool *resized_for;
+    bool is_changed; /* see nn/builder/change.h */
 
     const lk_field *fields;
     lk_layer *layers;

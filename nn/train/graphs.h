@@ -64,6 +64,11 @@ void lk_build_class_checks(lk_graph *g, const lk_buffer_layout *layout,
 void lk_build_scores(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers,
                      const lk_batch *batch, double *records, double *losses);
 
+/* The same for one example, whose layers have been run already. `operands` has a tensor for each
+ * output, and those that the losses and metrics read have data. */
+void lk_build_scores_of(lk_graph *g, const lk_buffer_layout *layout,
+                        const lk_train_buffers *buffers, const lk_tensor *operands, double *loss);
+
 /* Accumulates the moments of the input of the `standardize` whose mean is parameter `index`. */
 void lk_build_moments(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers,
                       const lk_batch *batch, int index);

@@ -67,3 +67,15 @@ void lk_build_scores(lk_graph *g, const lk_buffer_layout *layout, const lk_train
     if (lk_forward_run(&f, batch))
         lk_accumulate_scores(&f, records, losses);
 }
+
+void lk_build_scores_of(lk_graph *g, const lk_buffer_layout *layout,
+                        const lk_train_buffers *buffers, const lk_tensor *operands, double *loss)
+{
+    lk_forward f = lk_forward_over(g, layout, buffers, false);
+    if (!lk_forward_begin(&f, 1))
+        return;
+    for (lk_output_id id = 0; id < lk_model_output_count(f.model); id++)
+        if (operands[id].data)
+            f.outputs[id] = lk_input(g, operands[id].data, operands[id].dtype, operands[id].shape);
+    lk_accumulate_scores(&f, NULL, loss);
+}

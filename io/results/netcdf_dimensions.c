@@ -1,0 +1,240 @@
+#include "io/results/netcdf_dimensions.h"
+
+#include "io/hdf5/attribute.h"
+
+#include <hdf5_hl.h>
+#include <inttypes.h>
+#include <string.h>
+
+void lk_netcdf_free(lk_netcdf *nc)
+{
+    for (const lk_netcdf_dimension *d = nc->dimensions; d; d = d->next)
+        lk_hdf5_close(d->scale);
+    lk_region_free(&nc->region);
+}
+
+lk_status lk_open_array_with_scales(const lk_array *array, lk_open_array *open)
+{
+    LK_TRY(lk_array_open_dataset(array, &open->dataset));
+    return lk_scales_open(&open->region, open->dataset, array->shape.rank, &open->scales);
+}
+
+void lk_close_array(lk_open_array *open)
+{
+    lk_scales_close(&open->scales);
+    if (open->dataset > 0)
+        lk_hdf5_close(open->dataset);
+    lk_region_free(&open->region);
+}
+
+static lk_status cannot_write(const char *name)
+{
+    return lk_hdf5_fail(LK_FAILED, "cannot write '%s' to the netCDF file", name);
+}
+
+lk_status lk_netcdf_set_text(hid_t object, const char *name, const char *text)
+{
+    if (!text || !*text)
+        return LK_OK;
+    lk_scoped_id type = lk_hdf5_string_type(strlen(text) + 1);
+    return lk_attribute_write(object, name, type, LK_SCALAR, text) ? LK_OK : LK_FAILED;
+}
+
+const char *lk_netcdf_get_text(lk_region *region, hid_t object, const char *name)
+{
+    lk_names strings = lk_attribute_strings(region, object, name);
+    return strings.count == 1 ? *strings.items : NULL;
+}
+
+/* The values of a dataset or an attribute in their own type, which HDF5 must release. */
+typedef struct raw_values {
+    hid_t type, space;
+    char *bytes;
+} raw_values;
+
+static void release(raw_values *v)
+{
+    if (v->bytes)
+        H5Dvlen_reclaim(v->type, v->space, H5P_DEFAULT, v->bytes);
+    lk_hdf5_close(v->type);
+    lk_hdf5_close(v->space);
+}
+
+#define scoped_values __attribute__((cleanup(release))) raw_values
+
+static raw_values read_raw(lk_region *region, hid_t object)
+{
+    bool is_attribute = H5Iget_type(object) == H5I_ATTR;
+    lk_scoped_id stored = is_attribute ? H5Aget_type(object) : H5Dget_type(object);
+    raw_values v = {H5Tcopy(stored), is_attribute ? H5Aget_space(object) : H5Dget_space(object),
+                    NULL};
+    v.bytes = lk_region_alloc(region, H5Sget_simple_extent_npoints(v.space), H5Tget_size(v.type));
+    if (v.bytes &&
+        (is_attribute ? H5Aread(object, v.type, v.bytes)
+                      : H5Dread(object, v.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, v.bytes)) < 0)
+        v.bytes = NULL;
+    return v;
+}
+
+/* The ones that are left out point at objects of the old file. */
+static herr_t copy_attribute(hid_t from, const char *name, const H5A_info_t *info, void *to)
+{
+    static const char *const own[] = {"CLASS",          "NAME",          "REFERENCE_LIST",
+                                      "DIMENSION_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates",
+                                      "bounds",         "coordinates"};
+    (void)info;
+    if (lk_names_find(&(lk_names){own, LK_COUNT(own)}, name) >= 0)
+        return 0;
+    lk_scoped_region region = {0};
+    lk_scoped_id attribute = H5Aopen(from, name, H5P_DEFAULT);
+    scoped_values v = read_raw(&region, attribute);
+    lk_scoped_id copy = H5Acreate2(*(hid_t *)to, name, v.type, v.space, H5P_DEFAULT, H5P_DEFAULT);
+    return v.bytes && copy >= 0 ? H5Awrite(copy, v.type, v.bytes) : -1;
+}
+
+/* Copies a dataset of any type, with the entries that the dimensions have of its axes. */
+static lk_status copy_dataset(const lk_netcdf *nc, hid_t from, const char *name,
+                              const lk_netcdf_dimension *const *dimensions)
+{
+    lk_scoped_region region = {0};
+    scoped_values v = read_raw(&region, from);
+    lk_shape stored = lk_hdf5_shape(from), shape = stored;
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = dimensions[axis]->size;
+    size_t size = H5Tget_size(v.type);
+    char *taken = lk_region_alloc(&region, lk_shape_size(&shape), size);
+    if (!v.bytes || !taken)
+        return taken ? lk_hdf5_fail(LK_INVALID, "cannot read the coordinate '%s'", name)
+                     : LK_NO_MEMORY;
+    for (int64_t i = 0; i < lk_shape_size(&shape); i++) {
+        int64_t at = 0, stride = 1, rest = i;
+        for (int axis = shape.rank - 1; axis >= 0; stride *= stored.dims[axis--]) {
+            lk_data_axis o = dimensions[axis]->origin;
+            at += stride * lk_shard_index(o.leaf, o.axis, o.first + rest % shape.dims[axis]);
+            rest /= shape.dims[axis];
+        }
+        memcpy(taken + i * size, v.bytes + at * size, size);
+    }
+    lk_scoped_id space = lk_hdf5_space(&shape);
+    lk_scoped_id to = H5Dcreate2(lk_row_file_id(nc->file), name, v.type, space, H5P_DEFAULT,
+                                 H5P_DEFAULT, H5P_DEFAULT);
+    bool is_written = to >= 0 && H5Dwrite(to, v.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, taken) >= 0 &&
+                      H5Aiterate2(from, H5_INDEX_NAME, H5_ITER_INC, NULL, copy_attribute, &to) >= 0;
+    return is_written ? LK_OK : cannot_write(name);
+}
+
+const lk_netcdf_dimension *lk_netcdf_find(const lk_netcdf *nc, const char *name, int64_t size)
+{
+    const lk_netcdf_dimension *d = nc->dimensions;
+    while (d && (strcmp(d->name, name) != 0 || d->size != size))
+        d = d->next;
+    return d;
+}
+
+/* `label` is its name, or netCDF's mark of a dimension without coordinates. */
+static lk_status add_scale(lk_netcdf *nc, lk_netcdf_dimension d, const char *label,
+                           const lk_netcdf_dimension **added)
+{
+    d.name = lk_region_format(&nc->region, "%s", d.name);
+    d.next = nc->dimensions;
+    lk_netcdf_dimension *own = lk_region_copy(&nc->region, &d, 1, sizeof d);
+    if (!own || !d.name)
+        return LK_NO_MEMORY;
+    own->scale = H5Dopen2(lk_row_file_id(nc->file), d.name, H5P_DEFAULT);
+    own->size = lk_hdf5_length(own->scale);
+    *added = nc->dimensions = own;
+    return H5DSset_scale(own->scale, label) < 0 ? cannot_write(d.name) : LK_OK;
+}
+
+lk_status lk_netcdf_adopt(lk_netcdf *nc, const char *name, const lk_netcdf_dimension **dimension)
+{
+    return add_scale(nc, (lk_netcdf_dimension){.name = name}, name, dimension);
+}
+
+lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, lk_data_axis origin,
+                                 const lk_netcdf_dimension **dimension)
+{
+    if ((*dimension = lk_netcdf_find(nc, name, size)))
+        return LK_OK;
+    if (lk_hdf5_exists(lk_row_file_id(nc->file), name))
+        return lk_netcdf_dimension_of(nc, lk_text_format("%s_", name).text, size, origin,
+                                      dimension);
+    lk_netcdf_dimension d = {name, size, .origin = origin};
+    lk_scoped_array data = {0};
+    if (origin.leaf)
+        LK_TRY(lk_open_array_with_scales(&origin.leaf->array, &data));
+    int own = origin.leaf ? origin.leaf->axes[origin.axis] : 0;
+    hid_t coordinates = data.scales.coordinates[own];
+    if (origin.leaf && coordinates > 0 &&
+        lk_hdf5_length(coordinates) == origin.leaf->array.shape.dims[own]) {
+        LK_TRY(copy_dataset(nc, coordinates, name, (const lk_netcdf_dimension *[]){&d}));
+        return add_scale(nc, d, name, dimension);
+    }
+    lk_dataset bare;
+    LK_TRY(lk_dataset_create(lk_row_file_id(nc->file), name, LK_F32, LK_SHAPE(size), &bare));
+    lk_dataset_close(&bare);
+    return add_scale(nc, d, lk_text_format(LK_BARE_DIMENSION ".%10" PRId64, size).text, dimension);
+}
+
+lk_status lk_netcdf_attach(const lk_netcdf *nc, const char *name,
+                           const lk_netcdf_dimension *const *dimensions, int rank)
+{
+    lk_scoped_id dataset = H5Dopen2(lk_row_file_id(nc->file), name, H5P_DEFAULT);
+    for (int axis = 0; axis < rank; axis++)
+        if (H5DSattach_scale(dataset, dimensions[axis]->scale, axis) < 0)
+            return cannot_write(name);
+    return LK_OK;
+}
+
+lk_status lk_netcdf_add_variable(lk_netcdf *nc, const char *name, lk_dtype dtype,
+                                 const lk_netcdf_dimension *const *dimensions, int rank,
+                                 int *dataset)
+{
+    lk_shape shape = {rank, {0}};
+    for (int axis = 0; axis < rank; axis++)
+        shape.dims[axis] = dimensions[axis]->size;
+    *dataset = lk_row_file_count(nc->file);
+    LK_TRY(lk_row_file_add(nc->file, name, dtype, shape));
+    return lk_netcdf_attach(nc, name, dimensions, rank);
+}
+
+lk_status lk_netcdf_note_coordinate(lk_netcdf *nc, const char *name)
+{
+    nc->coordinates =
+        lk_region_format(&nc->region, "%s %s", nc->coordinates ? nc->coordinates : "", name);
+    return nc->coordinates ? LK_OK : LK_NO_MEMORY;
+}
+
+/* The dimension that was taken from a stored axis of that name and size, or NULL. */
+static const lk_netcdf_dimension *find_taken(const lk_netcdf *nc, const char *name, int64_t stored)
+{
+    for (const lk_netcdf_dimension *d = nc->dimensions; name && d; d = d->next) {
+        const lk_shard *leaf = d->origin.leaf;
+        if (leaf && strcmp(d->name, name) == 0 &&
+            leaf->array.shape.dims[leaf->axes[d->origin.axis]] == stored)
+            return d;
+    }
+    return NULL;
+}
+
+lk_status lk_netcdf_copy_beside(lk_netcdf *nc, const lk_shard *leaf, const char *name,
+                                bool takes_scalar, bool *is_copied)
+{
+    *is_copied = lk_hdf5_exists(lk_row_file_id(nc->file), name);
+    lk_path path;
+    LK_TRY(lk_path_format(&path, "%s/%s", lk_path_directory(leaf->array.path).text, name));
+    lk_array other = {.file = leaf->array.file, .path = path.text};
+    lk_scoped_array data = {0};
+    if (*is_copied || strchr(name, '/') || lk_array_open_dataset(&other, &data.dataset) != LK_OK)
+        return LK_OK;
+    lk_shape shape = lk_hdf5_shape(data.dataset);
+    const lk_netcdf_dimension *dimensions[LK_MAX_RANK];
+    LK_TRY(lk_scales_open(&data.region, data.dataset, shape.rank, &data.scales));
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (!(dimensions[axis] = find_taken(nc, data.scales.names[axis], shape.dims[axis])))
+            return LK_OK;
+    if (!(*is_copied = shape.rank > 0 || takes_scalar))
+        return LK_OK;
+    LK_TRY(copy_dataset(nc, data.dataset, name, dimensions));
+    return lk_netcdf_attach(nc, name, dimensions, shape.rank);
+}

@@ -1,0 +1,79 @@
+/* The dimensions of a netCDF-4 file that is being written, which are HDF5's dimension scales, and
+ * the coordinates that they take from the data. */
+#ifndef LK_IO_RESULTS_NETCDF_DIMENSIONS_H
+#define LK_IO_RESULTS_NETCDF_DIMENSIONS_H
+
+#include "io/dataset/dimensions.h"
+#include "io/hdf5/row_file.h"
+
+/* An axis of an array in the data, whose entries from `first` on a dimension has. */
+typedef struct lk_data_axis {
+    const lk_shard *leaf; /* NULL if there is none */
+    int axis;
+    int64_t first;
+} lk_data_axis;
+
+typedef struct lk_netcdf_dimension {
+    const char *name;
+    int64_t size;
+    hid_t scale;
+    lk_data_axis origin;
+    struct lk_netcdf_dimension *next;
+} lk_netcdf_dimension;
+
+typedef struct lk_netcdf {
+    lk_row_file *file;
+    lk_region region;
+    lk_netcdf_dimension *dimensions;
+    const char *coordinates; /* the names of the auxiliary ones, each after a space */
+} lk_netcdf;
+
+/* Closes the scales too. */
+void lk_netcdf_free(lk_netcdf *nc);
+
+/* An array of the data with its scales, for as long as it is in scope. */
+typedef struct lk_open_array {
+    lk_region region;
+    hid_t dataset;
+    lk_scales scales;
+} lk_open_array;
+
+lk_status lk_open_array_with_scales(const lk_array *array, lk_open_array *open);
+void lk_close_array(lk_open_array *open);
+#define lk_scoped_array __attribute__((cleanup(lk_close_array))) lk_open_array
+
+/* The one of that name and size, or NULL. */
+const lk_netcdf_dimension *lk_netcdf_find(const lk_netcdf *nc, const char *name, int64_t size);
+
+/* Finds it, or adds it with the coordinates of its `origin`, if that has any. */
+lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, lk_data_axis origin,
+                                 const lk_netcdf_dimension **dimension);
+
+/* Makes a dataset that has been written the coordinates of a new dimension of its name. */
+lk_status lk_netcdf_adopt(lk_netcdf *nc, const char *name, const lk_netcdf_dimension **dimension);
+
+/* Adds a variable to the row file, and gives its number there. */
+lk_status lk_netcdf_add_variable(lk_netcdf *nc, const char *name, lk_dtype dtype,
+                                 const lk_netcdf_dimension *const *dimensions, int rank,
+                                 int *dataset);
+
+/* Gives a dataset that exists its dimensions. */
+lk_status lk_netcdf_attach(const lk_netcdf *nc, const char *name,
+                           const lk_netcdf_dimension *const *dimensions, int rank);
+
+/* Lists a variable among the `coordinates`. */
+lk_status lk_netcdf_note_coordinate(lk_netcdf *nc, const char *name);
+
+/* Copies the variable of that name beside an array, such as the latitudes of a curvilinear grid. It
+ * leaves out one with a dimension that was not taken from that array, or with none unless it
+ * `takes_scalar`. */
+lk_status lk_netcdf_copy_beside(lk_netcdf *nc, const lk_shard *leaf, const char *name,
+                                bool takes_scalar, bool *is_copied);
+
+/* Text as netCDF writes it. Nothing is written for NULL or "". */
+lk_status lk_netcdf_set_text(hid_t object, const char *name, const char *text);
+
+/* The attribute's text, or NULL. */
+const char *lk_netcdf_get_text(lk_region *region, hid_t object, const char *name);
+
+#endif
