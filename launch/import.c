@@ -49,8 +49,14 @@ static void print_warning(void *context, const char *text)
 {
     progress_bar *bar = context;
     clear_bar(bar);
-    const lk_listener *listener = &bar->resources->listener;
-    (bar->quiet ? listener->notice : listener->inform)(listener->context, text);
+    bar->resources->listener.notice(bar->resources->listener.context, text);
+}
+
+static void print_message(void *context, const char *text)
+{
+    progress_bar *bar = context;
+    clear_bar(bar);
+    bar->resources->listener.inform(bar->resources->listener.context, text);
 }
 
 static lk_status import_on_root(const session *s)
@@ -84,7 +90,7 @@ static lk_status import_on_root(const session *s)
         .progress = show_progress,
         .notice = print_warning,
         .context = &bar,
-        .quiet = s->term.quiet,
+        .inform = s->term.quiet ? NULL : print_message,
     });
     clear_bar(&bar);
     return status;

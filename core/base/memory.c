@@ -115,3 +115,13 @@ void lk_region_free(lk_region *region)
         }
     }
 }
+
+lk_status lk_buffer_reserve(lk_buffer *buffer, int64_t size)
+{
+    if (size > buffer->room || !buffer->bytes) {
+        free(buffer->bytes);
+        buffer->bytes = lk_alloc(size, 1);
+        buffer->room = size;
+    }
+    return buffer->bytes ? LK_OK : LK_NO_MEMORY;
+}

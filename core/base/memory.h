@@ -28,6 +28,14 @@ void lk_region_free(lk_region *region);
 /* Returns `items` with room for one more than `count`. The array must have grown only this way. */
 void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size);
 
+/* Room that grows on demand, and does not keep its content when it does. */
+typedef struct lk_buffer {
+    char *bytes;
+    int64_t room;
+} lk_buffer;
+
+lk_status lk_buffer_reserve(lk_buffer *buffer, int64_t size);
+
 /* Points `item` at each element of an array that may be NULL, to which C lets nothing be added. */
 #define LK_EACH(item, items, count) \
     for (__typeof__(*(items)) *(item) = (items); (item) && (item) != (items) + (count); (item)++)

@@ -157,8 +157,7 @@ static lk_status run_import(lk_region *region, const lk_runtime *rt, const csv_i
                                  .columns = im->by_position ? (lk_names){0} : im->columns,
                                  .progress = goes_on,
                                  .notice = pass_on_warning,
-                                 .context = (void *)rt,
-                                 .quiet = true};
+                                 .context = (void *)rt};
     lk_status status = lk_import_csv_like(options, recorded);
     if (!goes_on(options.context, 1))
         return lk_fail(LK_FAILED, "stopped while reading %s; nothing was written", im->file);

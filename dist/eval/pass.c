@@ -265,6 +265,18 @@ static lk_status allocate_totals(lk_pass *pass, int64_t count)
     return LK_OK;
 }
 
+/* Its batch is run again afterwards, so it must not reach the file. */
+static lk_status estimate_shift(lk_pass *pass)
+{
+    const lk_loader *l = pass->loader;
+    lk_result_file *file = pass->file;
+    pass->file = NULL;
+    lk_status status = accumulate_until(pass, lk_imin(l->format.batch_size, l->data.examples),
+                                        pass->state->buffers.shift_estimate);
+    pass->file = file;
+    return status;
+}
+
 lk_status lk_pass_accumulate(lk_pass *pass, int64_t count, bool estimates_shift)
 {
     const lk_train_buffers *buffers = &pass->state->buffers;
@@ -274,7 +286,6 @@ lk_status lk_pass_accumulate(lk_pass *pass, int64_t count, bool estimates_shift)
     memset(pass->totals, 0, total_bytes(pass));
     LK_TRY(upload_totals(pass, buffers->shift_estimate));
     if (estimates_shift)
-        LK_TRY(accumulate_until(pass, lk_imin(pass->loader->format.batch_size, examples),
-                                buffers->shift_estimate));
+        LK_TRY(estimate_shift(pass));
     return accumulate_until(pass, examples, buffers->accumulators);
 }

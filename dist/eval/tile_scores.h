@@ -4,7 +4,6 @@
 #define LK_DIST_EVAL_TILE_SCORES_H
 
 #include "dist/eval/output_pass.h"
-#include "io/hdf5/filters.h"
 
 typedef struct lk_tile_scorer {
     lk_output_pass operands; /* first, so that its pass leads here */

@@ -48,9 +48,9 @@ typedef struct lk_import_options {
     lk_names excludes;      /* wildcard patterns of files and directories to leave out */
 
     bool (*progress)(void *context, double share_done); /* false stops the import */
-    void (*notice)(void *context, const char *text);
+    void (*notice)(void *context, const char *text);    /* gets warnings */
     void *context;
-    bool quiet; /* `notice` gets only warnings */
+    void (*inform)(void *context, const char *text); /* gets the other messages */
 } lk_import_options;
 
 /* Copies the sources into an HDF5 file. An existing file keeps its other datasets, and is unchanged

@@ -10,16 +10,6 @@
 
 enum { FILTER_LZF = 32000 };
 
-lk_status lk_buffer_reserve(lk_buffer *buffer, int64_t size)
-{
-    if (size > buffer->room || !buffer->bytes) {
-        free(buffer->bytes);
-        buffer->bytes = lk_alloc(size, 1);
-        buffer->room = size;
-    }
-    return buffer->bytes ? LK_OK : LK_NO_MEMORY;
-}
-
 /* Each of these returns the new size of the chunk, or 0. */
 typedef int64_t decoder(const lk_stored_chunk *chunk);
 

@@ -7,14 +7,6 @@
 
 #include <hdf5.h>
 
-/* Room that grows on demand, and does not keep its content when it does. */
-typedef struct lk_buffer {
-    char *bytes;
-    int64_t room;
-} lk_buffer;
-
-lk_status lk_buffer_reserve(lk_buffer *buffer, int64_t size);
-
 /* The filters of a dataset, in the order that they were applied. */
 typedef struct lk_filters {
     int count;

@@ -33,7 +33,8 @@ lk_status lk_import_run(const lk_import_options *options, const struct lk_csv_te
 /* A warning, and a report of progress. */
 #define lk_import_warn(im, ...) \
     lk_report_line((im)->options->notice, (im)->options->context, __VA_ARGS__)
-#define lk_import_inform(im, ...) ((im)->options->quiet ? (void)0 : lk_import_warn(im, __VA_ARGS__))
+#define lk_import_inform(im, ...) \
+    lk_report_line((im)->options->inform, (im)->options->context, __VA_ARGS__)
 
 /* The next stage takes this fraction of the whole work. Progress is the fraction done of the stage.
  */

@@ -48,7 +48,8 @@ add_end_to_end_test(conformance.instruction_sets test_conformance.py -k instruct
 add_end_to_end_test(conformance.others test_conformance.py -k "not one_rank and not instruction_set")
 
 # What .ci/run gives the sanitizers beside the unit tests: every layer, and the parsers.
-add_label(sanitize conformance.f32 bad_input bad_models checkpoints files import import_csv safetensors)
+add_label(sanitize conformance.f32 bad_input bad_models checkpoints files import import_csv safetensors
+  netcdf ragged tiles variables)
 add_label(unsanitized library published) # other projects do not link a sanitizer; too large
 add_label(mock cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from harness import BINARY, MPIRUN, UNDER_MPIRUN, evaluate, read_hdf5, step_of, write_hdf5
 from pretrained import GPT2, GPT2_SIZES, RESNET, RESNET_SIZES, place
@@ -71,6 +72,7 @@ def test_every_page_with_commands_is_accounted_for():
         "export",
         "importing",
         "recipes",
+        "grid-recipes",
         "pretrained",
     }
     in_test_examples, for_other_machines = {"examples"}, {"gpus", "installing", "performance"}
@@ -174,6 +176,29 @@ def test_recipes():
     assert column("sorted.csv", "file") == ["unsorted/a.jpg", "unsorted/b.png"]
     assert column("sorted.csv", "class") == ["teal", "red"]
     assert float(column("levels.csv", "level")[-1]) == pytest.approx(10 + 3 * np.sin(150), abs=0.3)
+
+
+def test_grid_recipes(capfd):
+    for job in blocks("grid-recipes", "yaml"):
+        Path(job.split()[1]).write_text(job)
+    Path("examples").symlink_to(ROOT / "examples")
+    run("grid-recipes", preamble=f'python3() {{ "{sys.executable}" "$@"; }}')
+    subprocess.run([sys.executable, "-c", "".join(blocks("grid-recipes", "python"))], check=True)
+    assert "(step: 40)" in capfd.readouterr().out
+
+    forecast = xr.load_dataset("forecast.nc").isel(time=slice(10), step=-1)
+    year = xr.load_dataset("era/2020.nc")
+    for name in ("z", "t", "t2m"):
+        truth = year[name].sel(time=forecast.valid_time.values).values
+        persistence = year[name].sel(time=forecast.time).values
+        assert abs(forecast[name].values - truth).mean() < 0.3 * abs(persistence - truth).mean()
+
+    volumes = read_hdf5("segmented.h5", "output")
+    numbers = sorted(map(int, volumes))
+    assert len(numbers) == 6
+    assert [n + 1 for n in numbers[::2]] == numbers[1::2]  # both scans of each patient
+    for number, logits in volumes.items():
+        assert np.mean(logits.argmax(-1) == read_hdf5(f"scans/{number}.h5")["label"]) > 0.97
 
 
 def test_pretrained():

@@ -42,6 +42,13 @@ def predictions(*words, **options):
     return read_hdf5("o.h5"), read_csv("o.csv"), done.stderr
 
 
+def test_a_metric_that_runs_a_batch_twice_writes_it_once():
+    write_job(losses=[{"type": "mse", "target": 0}], metrics=[{"type": "r2", "target": "head"}])
+    train("run")
+    lockstep("eval", CHECKPOINT, "--per-example=each.csv")
+    assert read_csv("each.csv")["index"] == [str(i) for i in range(11)]
+
+
 @pytest.mark.parametrize(("dtype", "ranks"), [("f32", None), ("f64", 3)])
 @pytest.mark.parametrize("ending", ["identity", "softmax"])
 def test_csv_has_the_class_its_probability_and_every_bit(dtype, ranks, ending):
