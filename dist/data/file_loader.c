@@ -4,7 +4,6 @@
 #include "dist/comm/watchdog.h"
 #include "dist/data/cache.h"
 #include "dist/data/example_check.h"
-#include "dist/data/prefetch.h"
 #include "io/dataset/patch.h"
 #include "nn/model/label_check.h"
 
@@ -206,14 +205,18 @@ lk_status lk_loader_start(lk_loader *l)
 lk_status lk_loader_read(lk_loader *l, const lk_sampler *sampler, int64_t position,
                          int64_t examples)
 {
-    l->batch = lk_loader_local_batch(l, examples, l->runtime->rank);
+    return lk_loader_serve(l, &(lk_batch_request){*sampler, position, .examples = examples});
+}
+
+lk_status lk_loader_serve(lk_loader *l, const lk_batch_request *request)
+{
+    l->batch = lk_loader_local_batch(l, request->examples, l->runtime->rank);
     l->uploaded = -1;
-    lk_batch_request request = {*sampler, position, examples};
     int slot = 0;
     if (l->prefetcher)
-        LK_TRY(lk_prefetcher_take(l->prefetcher, &request, &slot));
+        LK_TRY(lk_prefetcher_take(l->prefetcher, request, &slot));
     else
-        LK_TRY(fill_slot(l, &request, slot, 0));
+        LK_TRY(fill_slot(l, request, slot, 0));
     use_slot(l, slot);
     for (int64_t i = 0; i < l->batch.count; i++)
         l->indices[i] = l->data.first_index + l->examples[i].example;

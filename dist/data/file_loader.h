@@ -4,6 +4,7 @@
 #define LK_DIST_DATA_FILE_LOADER_H
 
 #include "dist/data/loader.h"
+#include "dist/data/prefetch.h"
 
 enum { LK_PREFETCH_THREADS = 4 }; /* at most; several hide a disk's latency */
 
@@ -17,6 +18,9 @@ lk_status lk_loader_start(lk_loader *loader);
  * failure. */
 lk_status lk_loader_read(lk_loader *loader, const lk_sampler *sampler, int64_t position,
                          int64_t examples);
+
+/* The same for a request that may tell the prefetcher about the next epoch. */
+lk_status lk_loader_serve(lk_loader *loader, const lk_batch_request *request);
 
 /* How many local batches of this size the prefetcher holds. */
 int lk_prefetch_slots(double batch_bytes);

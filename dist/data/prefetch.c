@@ -17,19 +17,37 @@ struct lk_prefetcher {
     pthread_mutex_t lock;
     pthread_cond_t has_room, has_filled;
     bool is_stopping;
-    lk_batch_request first;      /* batches are numbered from it */
+    lk_batch_request last; /* that was asked for, which is batch number `last_number` */
+    int64_t last_number;
     int64_t taken, claimed, end; /* by the caller, by the threads, and in all */
     int busy;
     slot_state slots[];
 };
 
+static int64_t epoch_end(const lk_prefetcher *p)
+{
+    return p->last.epoch_end ? p->last.epoch_end : p->options.examples;
+}
+
+/* Of its epoch, after the last request. */
+static int64_t count_later_batches(const lk_prefetcher *p)
+{
+    int64_t left = epoch_end(p) - p->last.position - p->last.examples;
+    return lk_ceil_div(lk_imax(left, 0), p->options.batch_size);
+}
+
 static lk_batch_request request_at(const lk_prefetcher *p, int64_t number)
 {
-    lk_batch_request request = p->first;
-    if (number > 0) {
-        request.position += p->first.examples + (number - 1) * p->options.batch_size;
-        request.examples = lk_imin(p->options.batch_size, p->options.examples - request.position);
+    lk_batch_request request = p->last;
+    int64_t between = number - p->last_number - 1, later = count_later_batches(p);
+    if (between < 0)
+        return request;
+    request.position += request.examples + between * p->options.batch_size;
+    if (between >= later) {
+        request.sampler = request.next;
+        request.position = (between - later) * p->options.batch_size;
     }
+    request.examples = lk_imin(p->options.batch_size, epoch_end(p) - request.position);
     return request;
 }
 
@@ -66,17 +84,14 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void start_over(lk_prefetcher *p, const lk_batch_request *request)
+static void start_over(lk_prefetcher *p)
 {
     p->end = 0;
     while (p->busy > 0)
         pthread_cond_wait(&p->has_filled, &p->lock);
     for (int i = 0; i < p->options.slots; i++)
         p->slots[i].is_full = false;
-    p->first = *request;
     p->taken = p->claimed = 0;
-    p->end = 1 + lk_ceil_div(p->options.examples - request->position - request->examples,
-                             p->options.batch_size);
 }
 
 lk_status lk_prefetcher_take(lk_prefetcher *p, const lk_batch_request *request, int *slot)
@@ -85,8 +100,13 @@ lk_status lk_prefetcher_take(lk_prefetcher *p, const lk_batch_request *request, 
     lk_batch_request expected = request_at(p, p->taken);
     if (p->taken >= p->end || expected.position != request->position ||
         expected.examples != request->examples ||
-        !lk_sampler_equal(&expected.sampler, &request->sampler))
-        start_over(p, request);
+        !lk_sampler_equal(&expected.sampler, &request->sampler) ||
+        expected.epoch_end != request->epoch_end)
+        start_over(p);
+    p->last = *request;
+    p->last_number = p->taken;
+    p->end = p->taken + 1 + count_later_batches(p) +
+             lk_ceil_div(request->epoch_end, p->options.batch_size);
     *slot = (int)(p->taken % p->options.slots);
     slot_state *state = &p->slots[*slot];
 

@@ -9,6 +9,11 @@
 typedef struct lk_batch_request {
     lk_sampler sampler;
     int64_t position, examples;
+
+    /* Optional: the next epoch's, which follows once so many examples of this one have been read.
+     */
+    lk_sampler next;
+    int64_t epoch_end;
 } lk_batch_request;
 
 typedef struct lk_prefetch_options {

@@ -17,18 +17,28 @@ lk_step_context lk_step_context_of(lk_stepper *s, lk_step_request request)
     return step;
 }
 
+static lk_sampler sampler_of(const lk_stepper *s, int64_t examples, int64_t epoch)
+{
+    const lk_model *model = s->state->model;
+    lk_sampler sampler = {.examples = examples};
+    /* L-BFGS reuses the gradient of the step before, so not even its rounding may change. */
+    if (model->history_size)
+        return sampler;
+    if (s->settings->shuffle_block)
+        sampler = lk_sampler_shuffled(examples, s->settings->shuffle_block, model->seed, epoch);
+    sampler.patch_key = lk_philox(lk_random_key(model->seed, "/patch"), 0, epoch);
+    return sampler;
+}
+
 lk_status lk_step_read(const lk_step_context *step, const lk_progress *from)
 {
-    const lk_settings *settings = step->stepper->settings;
-    const lk_model *model = step->stepper->state->model;
-    lk_sampler sampler = {.examples = from->examples};
-    /* L-BFGS reuses the gradient of the step before, so not even its rounding may change. */
-    if (settings->shuffle_block && !model->history_size)
-        sampler =
-            lk_sampler_shuffled(from->examples, settings->shuffle_block, model->seed, from->epoch);
-    if (!model->history_size)
-        sampler.patch_key = lk_philox(lk_random_key(model->seed, "/patch"), 0, from->epoch);
-    return lk_loader_read(step->stepper->loader, &sampler, from->position, step->examples);
+    const lk_stepper *s = step->stepper;
+    int64_t dropped = s->settings->drop_last ? from->examples % s->settings->batch_size : 0;
+    lk_batch_request request = {sampler_of(s, from->examples, from->epoch), from->position,
+                                step->examples, .epoch_end = from->examples - dropped};
+    if (s->loader->prefetcher)
+        request.next = sampler_of(s, from->examples, from->epoch + 1);
+    return lk_loader_serve(s->loader, &request);
 }
 
 lk_status lk_step_upload_inputs(const lk_step_context *step)

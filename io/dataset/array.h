@@ -21,8 +21,9 @@ typedef struct lk_array {
     lk_shape chunk; /* all ones if it has none */
     lk_filters filters;
     bool is_from_matlab;
-    int64_t sources; /* of a virtual dataset */
-    bool has_gaps;   /* that were never written, and have no fill value */
+    bool is_one_of_many; /* shards, which are too many to keep open */
+    int64_t sources;     /* of a virtual dataset */
+    bool has_gaps;       /* that were never written, and have no fill value */
     lk_array_file *files;
     int64_t file_count;
     uint64_t *hashes;             /* of all its strings, if it holds those */

@@ -153,7 +153,7 @@ static bool is_slow(const lk_data_table *t, const lk_shard *s)
     bool has_whole_rows = true;
     for (int axis = 0; axis < a->shape.rank; axis++)
         has_whole_rows &= axis == s->axes[0] || a->chunk.dims[axis] >= a->shape.dims[axis];
-    return a->route != LK_BY_PREAD && (!has_whole_rows || t->shard_count > LK_OPEN_ARRAYS / 4);
+    return a->route != LK_BY_PREAD && (!has_whole_rows || a->is_one_of_many);
 }
 
 /* Whether the chunks that a patch touches hold, on average, only a few times its values. */

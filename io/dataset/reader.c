@@ -72,12 +72,25 @@ static lk_status check_handle(struct lk_open_dataset *h)
     return LK_OK;
 }
 
+/* HDF5 takes half a megabyte for each open file, and one of many is seldom read again soon. */
+static lk_status close_other_files(lk_reader *r, const lk_array *a)
+{
+    LK_EACH (h, r->handles, LK_OPEN_ARRAYS)
+        if (h->array && h->array->is_one_of_many && h->array->route != LK_BY_PREAD &&
+            strcmp(h->array->file, a->file) != 0) {
+            LK_TRY(check_handle(h));
+            close_handle(h);
+        }
+    return LK_OK;
+}
+
 /* Those that were opened first make room. */
 static lk_status find_handle(lk_reader *r, const lk_array *a, struct lk_open_dataset **found)
 {
     for (*found = r->handles; *found < r->handles + LK_OPEN_ARRAYS; ++*found)
         if ((*found)->array == a)
             return LK_OK;
+    LK_TRY(close_other_files(r, a));
     unsigned oldest = r->handles_opened++;
     for (unsigned i = 0;
          i == 0 || (i < LK_OPEN_ARRAYS && open_files + a->file_count > r->file_budget); i++) {

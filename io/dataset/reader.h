@@ -5,7 +5,7 @@
 #include "io/dataset/array.h"
 #include "io/dataset/source.h"
 
-enum { LK_OPEN_ARRAYS = 32, LK_KEPT_BANDS = 8 };
+enum { LK_OPEN_ARRAYS = 32, LK_FEW_SHARDS = LK_OPEN_ARRAYS / 4, LK_KEPT_BANDS = 8 };
 
 struct lk_reader {
     struct lk_open_dataset {

@@ -239,6 +239,9 @@ lk_status lk_table_open(const lk_tree *spec, const lk_source *others, int count,
     if (lk_get_flag(spec, "static") && t->shard_count > 1)
         return lk_fail(LK_INVALID, "a static field is one dataset, but this source has %s and %s",
                        t->shards[0].array.name, t->shards[1].array.name);
+    LK_EACH (s, t->shards, t->shard_count > LK_FEW_SHARDS ? t->shard_count : 0)
+        LK_EACH (leaf, s->parts ? s->parts : s, s->parts ? s->part_count : 1)
+            leaf->array.is_one_of_many = true;
     LK_TRY(lk_ragged_cut(t));
     LK_TRY(lay_out(t));
     return check_written(t);

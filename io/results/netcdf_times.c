@@ -4,14 +4,14 @@
 #include <string.h>
 
 /* A source's coordinates along its rows or its window axis, for one shard at a time. */
-typedef struct series {
+typedef struct time_series {
     const lk_source *source;
     int64_t offset; /* from the start of its window to the row that is wanted */
     const lk_shard *shard;
     lk_buffer values;
     int64_t count;  /* 0 if the shard has none, or they cannot be compared with the first ones */
     double spacing; /* NaN unless they are evenly spaced */
-} series;
+} time_series;
 
 typedef struct timeline {
     lk_netcdf *nc;
@@ -19,7 +19,7 @@ typedef struct timeline {
     int64_t steps;
     const char *name;
     lk_time_span units; /* of the first coordinates that were read */
-    series initial, valid, trained;
+    time_series initial, valid, trained;
 } timeline;
 
 static void free_timeline(timeline *t)
@@ -38,11 +38,11 @@ static double find_spacing(const double *values, int64_t count)
     return spacing;
 }
 
-static lk_status read_series(timeline *t, series *s, const lk_shard *shard)
+static lk_status read_series(timeline *t, time_series *s, const lk_shard *shard)
 {
     const lk_shard *leaf = lk_shard_leaves(shard, &(int){0});
     int axis = shard->offsets ? -1 : lk_shard_leaf_axis(shard, s->source->axis);
-    *s = (series){s->source, s->offset, shard, s->values, .spacing = NAN};
+    *s = (time_series){s->source, s->offset, shard, s->values, .spacing = NAN};
     if (axis < 0 || leaf->axes[axis] >= leaf->array.shape.rank)
         return LK_OK;
     lk_scoped_array data = {0};
@@ -76,7 +76,7 @@ static lk_status read_series(timeline *t, series *s, const lk_shard *shard)
 
 /* NaN where they are unknown. Beyond a shard's end they are known if it is evenly spaced. One with
  * a single time, such as an initial condition, has the spacing of the training data. */
-static lk_status look_up(timeline *t, series *s, int64_t example, int64_t count, double *times)
+static lk_status look_up(timeline *t, time_series *s, int64_t example, int64_t count, double *times)
 {
     for (int64_t i = 0; i < count; i++)
         times[i] = NAN;
@@ -130,7 +130,7 @@ static lk_status write_list(lk_netcdf *nc, const char *name, const double *value
 }
 
 /* Times that repeat, as in an ensemble, cannot be a dimension. */
-static lk_status add_examples(timeline *t, series *s, const lk_netcdf_dimension **dimension)
+static lk_status add_examples(timeline *t, time_series *s, const lk_netcdf_dimension **dimension)
 {
     lk_scoped_region region = {0};
     int64_t count = t->results->examples;
@@ -218,7 +218,7 @@ lk_status lk_netcdf_add_times(lk_netcdf *nc, const lk_results *r, int64_t steps,
     if (target->is_in_split) {
         t.valid.source = target->source;
     } else {
-        t.valid = (series){target->series, .offset = target->lead};
+        t.valid = (time_series){target->series, .offset = target->lead};
         t.trained.source = target->source;
     }
     double first = NAN;
