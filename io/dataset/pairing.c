@@ -1,6 +1,6 @@
 #include "io/dataset/pairing.h"
 
-#include "io/dataset/dimensions.h"
+#include "io/dataset/coordinates.h"
 #include "io/dataset/imported.h"
 
 #include <inttypes.h>

@@ -2,8 +2,8 @@
 
 #include "io/dataset/classes.h"
 #include "io/dataset/columns.h"
+#include "io/dataset/coordinates.h"
 #include "io/dataset/decoded_cache.h"
-#include "io/dataset/dimensions.h"
 #include "io/dataset/imported.h"
 #include "io/dataset/labels.h"
 #include "io/dataset/pairing.h"
