@@ -62,7 +62,7 @@ const flag_row flag_rows[FLAG_COUNT] = {
     [TILE] = {"--tile", "SIZE[xSIZE]...", IN(EVAL) | IN(PREDICT),
               .help = "cover each whole example with tiles of this size"},
     [OVERLAP] = {"--overlap", "SIZE[xSIZE]...", IN(EVAL) | IN(PREDICT),
-                 .help = "of neighbouring tiles (a quarter of a tile)"},
+                 .help = "of neighbouring tiles (up to a quarter of a tile)"},
     [LAYER] = {"--layer", "NAME", IN(PREDICT) | IN(EXPORT),
                .help = "write this layer's output as well; repeatable"},
     [JSON] = {"--json", NULL, IN(EVAL) | IN(SUMMARY), .help = "print one JSON object"},

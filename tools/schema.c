@@ -33,7 +33,8 @@ static const struct { const char *name, *schema; } written_out[] = {
     {"field", "{'if': " REF("fed") ", 'then': {'maxProperties': 1},"
               " 'else': {'if': {'type': 'object'}, 'then': " REF("source") ", 'else': " REF("paths") "}}"},
     {"data.train", "{'minProperties': 1, 'additionalProperties': " REF("field") "}"},
-    {"data.validation", "{'if': {'type': 'object'}, 'then': " REF("data.train") ", 'else':"
+    {"data.test", REF("data.train")},
+    {"data.validation", "{'if': {'type': 'object'}, 'then': {'anyOf': [" REF("data.train") ", " REF("Hold-out") "]}, 'else':"
                         " {'allOf': [" REF("number") "], 'exclusiveMinimum': 0, 'exclusiveMaximum': 1}}"},
     {"blocks", "{'additionalProperties': " REF("block") "}"},
     {"layer.parameters", "{'additionalProperties': {'anyOf': [" REF("layer.parameter") ", " REF("argument") "]}}"},

@@ -8,15 +8,27 @@
 #include "io/dataset/labels.h"
 #include "nn/loss/loss.h"
 
+#include <string.h>
+
 #define MAX_FLOPS 1e12 /* for each head: some seconds of a few cores */
 
 enum { MOST_HEADS = 4, CLASSES_OF_A_STRIP = 12 };
+
+/* A summary has one row for a layer and its activation, which share their name. */
+static lk_shape shape_of(const lk_summary *summary, lk_output_id id)
+{
+    const char *name = lk_model_output_name(lk_summary_job(summary)->model, id);
+    const lk_layer_summary *row = summary->layers;
+    while (row + 1 < summary->layers + summary->layer_count && strcmp(row->name, name) != 0)
+        row++;
+    return row->shape;
+}
 
 /* Text has a class at each position too, but more classes than there are colours. */
 static bool can_draw(const lk_summary *summary, const lk_criterion *loss)
 {
     lk_class_kind kind = lk_loss_type_of(loss)->classes;
-    lk_shape positions = summary->layers[loss->input].shape;
+    lk_shape positions = shape_of(summary, loss->input);
     int64_t classes = positions.rank ? positions.dims[--positions.rank] : 1;
     int axes = lk_shape_without_ones(positions).rank;
     if (loss->target < 0)

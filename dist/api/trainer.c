@@ -269,16 +269,31 @@ static lk_status sort_changes(lk_job *job, lk_names changes, lk_names *of_model,
     return LK_OK;
 }
 
+/* It is empty without changes. */
+static lk_status write_changed_text(lk_job *job, lk_names changes, char **text)
+{
+    lk_tree *tree = NULL;
+    if (changes.count == 0)
+        return (*text = lk_region_format(&job->region, "%s", "")) ? LK_OK : LK_NO_MEMORY;
+    LK_TRY(lk_job_read(&job->region, NULL, job->text, changes.items, changes.count, &tree));
+    return lk_yaml_write(&job->region, tree, text);
+}
+
 static lk_status start_with_changes(lk_trainer *t, const char *path, lk_names changes)
 {
-    lk_world *world = t->runtime.world;
+    const lk_runtime *rt = &t->runtime;
+    lk_job *job = &t->job;
     lk_names of_model = {0}, others = {0};
-    LK_TRY(lk_world_agree(world, sort_changes(&t->job, changes, &of_model, &others)));
+    char *text = NULL;
+    LK_TRY(lk_world_agree(rt->world,
+                          rt->is_root ? sort_changes(job, changes, &of_model, &others) : LK_OK));
     LK_TRY(start_from_checkpoint(t, path, others));
-    if (of_model.count == 0)
-        return LK_OK;
-    LK_TRY(lk_world_agree(world, lk_job_change_model(&t->job, of_model)));
-    t->state.model = t->state.layout.model = t->job.model;
+    LK_TRY(lk_world_broadcast(rt->world, &job->has_changed_data, sizeof job->has_changed_data));
+    LK_TRY(
+        lk_world_agree(rt->world, rt->is_root ? write_changed_text(job, of_model, &text) : LK_OK));
+    LK_TRY(lk_world_broadcast_text(rt->world, &job->region, &text));
+    LK_TRY(lk_world_agree(rt->world, text && *text ? lk_job_change_model(job, text) : LK_OK));
+    t->state.model = t->state.layout.model = job->model;
     return LK_OK;
 }
 

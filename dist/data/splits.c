@@ -98,6 +98,19 @@ static lk_status hold_out(const lk_job *job, lk_loader *l, bool is_rest)
     return lk_split_hold_out(&l->data, job->settings.validation_fraction, partition, is_rest);
 }
 
+static lk_status check_test_groups(lk_job *job, const lk_tree *test)
+{
+    const char *name = job->settings.group ? job->settings.group->key : "";
+    if (!lk_tree_get(test, name))
+        return LK_OK;
+    __attribute__((cleanup(lk_source_close))) lk_source trained = {.is_group = true},
+                                                        own = {.is_group = true};
+    LK_TRY(lk_source_open(&job->region, lk_tree_get(lk_job_split(job, "train"), name), NULL, 0,
+                          &trained));
+    LK_TRY(lk_source_open(&job->region, lk_tree_get(test, name), NULL, 0, &own));
+    return lk_groups_check_apart(&trained, &own);
+}
+
 static lk_status keep_needed(const lk_job *job, lk_loader *l, const lk_split_request *request)
 {
     const lk_tree *train = lk_job_split(job, "train");
@@ -141,8 +154,10 @@ static lk_status open_loader(lk_splits *s, lk_loader_kind kind, lk_tree *split,
         return lk_tree_fail(validation, "%s", lk_error_message());
     if (job->checkpoint_path && split == validation)
         LK_TRY(lk_provenance_check_validation(job, l));
-    if (split == lk_job_split(job, "test"))
+    if (split == lk_job_split(job, "test") && s->runtime->is_root) {
         LK_TRY(lk_provenance_check_unseen(job, l));
+        LK_TRY(check_test_groups(job, split));
+    }
     LK_TRY(keep_needed(job, l, &request));
     return request.tile.rank > 0 ? tile(l, request.overlap) : LK_OK;
 }

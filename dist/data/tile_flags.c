@@ -72,9 +72,8 @@ static lk_status read_flags(int axes, lk_shape *tile, lk_shape *overlap)
     if (axes == 0)
         axes = tile->rank;
     LK_TRY(spell_out("--tile", axes, tile));
-    for (bool is_given = overlap->rank > 0; !is_given && overlap->rank < axes; overlap->rank++)
-        overlap->dims[overlap->rank] = tile->dims[overlap->rank] / 4;
-    LK_TRY(spell_out("--overlap", axes, overlap));
+    if (overlap->rank > 0)
+        LK_TRY(spell_out("--overlap", axes, overlap));
     for (int i = 0; i < axes; i++)
         if (overlap->dims[i] < 0 || overlap->dims[i] >= tile->dims[i])
             return lk_fail(LK_INVALID, "--tile %s must be larger than --overlap %s",

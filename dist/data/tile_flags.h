@@ -5,8 +5,8 @@
 #include "io/job/job.h"
 
 /* Replaces `fields` by a copy in which those that are cut have the tile as their `patch`, and gives
- * `overlap` the same axes. They are the fields that had a patch in training. Without any, they are
- * the first `needed` one that has enough axes, and all that share its grid. */
+ * `overlap` the same axes, if it has any. They are the fields that had a patch in training. Without
+ * any, they are the first `needed` one that has enough axes, and all that share its grid. */
 lk_status lk_cut_fields(lk_region *region, const lk_job *job, const bool *needed, lk_shape tile,
                         lk_shape *overlap, lk_tree **fields);
 

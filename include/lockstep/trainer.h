@@ -121,8 +121,8 @@ lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resour
                                      const char *path, lk_trainer **trainer);
 
 /* Like `lk_trainer_from_checkpoint`, with `KEY=VALUE` changes as for `--set` that leave the
- * parameters as they are. After a change to the layers or the losses, the trainer can only evaluate
- * and predict on files. */
+ * parameters as they are. Only rank 0's count. After a change to the layers or the losses, the
+ * trainer can only evaluate and predict on files. */
 lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
                                              const char *path, lk_names changes,
                                              lk_trainer **trainer);

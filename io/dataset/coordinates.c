@@ -241,18 +241,16 @@ static lk_status match_axis(const shard_axis *a, const lk_source *others, int co
     return LK_OK;
 }
 
-typedef enum axis_use { IN_FULL, IN_PATCHES, IN_PART } axis_use;
-
-/* What examples take of an axis, once variables are stacked and ragged examples are cut. */
-static axis_use use_of(const lk_tree *spec, const lk_shard *s, int axis)
+lk_axis_use lk_axis_use_of(const lk_tree *spec, const lk_shard *s, int axis)
 {
     bool is_cut = lk_tree_get(spec, "lengths") || s->array.offsets;
     int rank = s->shape.rank + is_cut + (lk_source_has_channels(spec) && !s->channel_axis);
     int window_axis = lk_source_window_axis(spec, rank), patch_rank = lk_source_patch(spec).rank;
     axis += is_cut - (s->channel_axis && axis > s->channel_axis);
     if (axis == window_axis || (axis == 1 && lk_tree_get(spec, "max_length")))
-        return IN_PART;
-    return patch_rank && axis <= lk_patch_axis(patch_rank - 1, window_axis) ? IN_PATCHES : IN_FULL;
+        return LK_IN_PART;
+    return patch_rank && axis <= lk_patch_axis(patch_rank - 1, window_axis) ? LK_IN_PATCHES
+                                                                            : LK_IN_FULL;
 }
 
 /* Shards are expected to differ in time, and along an axis of one entry, such as a station. */
@@ -267,7 +265,7 @@ lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
             lk_source_ignores(t->spec, LK_DIMENSIONS) ||
             lk_hdf5_length(scales->coordinates[own]) != s->array.shape.dims[own])
             continue;
-        axis_use use = use_of(t->spec, s, axis);
+        lk_axis_use use = lk_axis_use_of(t->spec, s, axis);
         shard_axis a = {region,
                         t,
                         s,
@@ -276,7 +274,7 @@ lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
                         scales->coordinates[own],
                         s->array.shape.dims[own],
                         &t->dimensions[index],
-                        use == IN_PATCHES};
+                        use == LK_IN_PATCHES};
         const char *units = time_units(&a);
         bool is_named =
             t->column_names.count && axis == s->shape.rank - 1 && !lk_source_has_channels(t->spec);
@@ -287,7 +285,7 @@ lk_status lk_dimensions_match(lk_region *region, lk_data_table *t, lk_shard *s,
         else if (axis == 0 && units)
             LK_TRY(note_time(&a, units));
         else if (axis > 0 && !units && !is_named && a.size > 1 && a.size <= MOST_COORDINATES &&
-                 use != IN_PART)
+                 use != LK_IN_PART)
             LK_TRY(match_axis(&a, others, count));
     }
     return lacks_levels ? lk_fail(LK_INVALID, "has no coordinates to find its `levels` by") : LK_OK;

@@ -14,6 +14,11 @@ lk_status lk_dimensions_begin(lk_data_table *table);
 lk_status lk_dimensions_match(lk_region *region, lk_data_table *table, lk_shard *shard,
                               const lk_scales *scales, const lk_source *others, int count);
 
+/* What examples take of an axis of a new shard, once variables are stacked and ragged examples are
+ * cut. */
+typedef enum lk_axis_use { LK_IN_FULL, LK_IN_PATCHES, LK_IN_PART } lk_axis_use;
+lk_axis_use lk_axis_use_of(const lk_tree *spec, const lk_shard *shard, int axis);
+
 /* Refuses two fields that the model would line up, though their coordinates differ. */
 lk_status lk_dimensions_check_same_grid(const lk_data_table *a, const lk_data_table *b);
 

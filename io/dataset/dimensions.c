@@ -96,7 +96,7 @@ static void follow_order(lk_data_table *t, const lk_data_table *other)
         }
 }
 
-static int find_axis(const lk_scales *scales, const lk_shard *s, const char *name)
+int lk_find_axis(const lk_scales *scales, const lk_shard *s, const char *name)
 {
     for (int axis = 0; axis < s->shape.rank; axis++)
         if (name_at(scales, s, axis) && strcmp(name_at(scales, s, axis), name) == 0)
@@ -110,7 +110,7 @@ static lk_status adopt_channels(lk_data_table *t, const lk_shard *s, const lk_sc
 {
     const char *name =
         s->channel_axis ? name_at(scales, s, s->channel_axis) : lk_get_string(t->spec, "channels");
-    int axis = name ? find_axis(scales, s, name) : -1;
+    int axis = name ? lk_find_axis(scales, s, name) : -1;
     if (axis < 0 || t->channel_dimension)
         return LK_OK;
     if (!(t->channel_dimension = lk_region_format(&t->region, "%s", name)))
@@ -156,10 +156,10 @@ lk_status lk_dimensions_orient(lk_region *region, lk_data_table *t, lk_shard *s,
         LK_TRY(lk_scales_open(region, dataset, s->array.shape.rank, scales));
     if (is_sorted)
         LK_TRY(sort_axes(t, s, scales, others, count));
-    int axis = *channels
-                   ? find_axis(scales, s,
-                               is_sorted && t->channel_dimension ? t->channel_dimension : channels)
-                   : -1;
+    int axis = *channels ? lk_find_axis(scales, s,
+                                        is_sorted && t->channel_dimension ? t->channel_dimension
+                                                                          : channels)
+                         : -1;
     if (axis == 0)
         return lk_fail(LK_INVALID,
                        "has its examples along '%s', which `channels` names; choose "

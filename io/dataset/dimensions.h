@@ -19,6 +19,9 @@ lk_status lk_dimensions_orient(lk_region *region, lk_data_table *table, lk_shard
 /* Which of the table's dimensions an axis of that shard is, or -1. */
 int lk_dimension_at(const lk_scales *scales, const lk_shard *shard, int axis);
 
+/* The axis of that shard which its file calls so, or -1. */
+int lk_find_axis(const lk_scales *scales, const lk_shard *shard, const char *name);
+
 /* Whether two fields are meant to line up point by point, as the keys `static`, `variables`,
  * `channels` and `patch` imply. */
 bool lk_are_one_grid(const lk_data_table *a, const lk_data_table *b);

@@ -69,3 +69,24 @@ int64_t lk_groups_list(const lk_groups *groups, int64_t known)
             distinct[count++] = distinct[i];
     return count;
 }
+
+lk_status lk_groups_check_apart(const lk_source *trained, const lk_source *other)
+{
+    lk_scoped_region region = {0};
+    lk_data_split ours = {0}, theirs = {0};
+    LK_TRY(lk_split_read_groups(&region, &ours, trained));
+    LK_TRY(lk_split_read_groups(&region, &theirs, other));
+    const int64_t *known = ours.groups->room;
+    int64_t count = lk_groups_list(ours.groups, ours.groups->sequences);
+    for (int64_t s = 0; s < theirs.groups->sequences; s++) {
+        int64_t value = theirs.groups->values[s], at = lk_count_below(known, count, value);
+        if (at < count && known[at] == value)
+            return lk_tree_fail(
+                other->spec,
+                "data.test: the '%s' of %s is in the training data too. Keep each "
+                "group in one split, or leave that field out of data.test",
+                other->spec->key,
+                lk_source_describe(&region, other, &(lk_example_ref){.sequence = s}, -1));
+    }
+    return LK_OK;
+}

@@ -16,4 +16,7 @@ lk_status lk_split_read_groups(lk_region *region, lk_data_split *split, const lk
 /* Sorts the distinct values of the first `known` sequences into `room`, and counts them. */
 int64_t lk_groups_list(const lk_groups *groups, int64_t known);
 
+/* Refuses a source of groups that has any value of the training data's. */
+lk_status lk_groups_check_apart(const lk_source *trained, const lk_source *other);
+
 #endif

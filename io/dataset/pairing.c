@@ -1,5 +1,6 @@
 #include "io/dataset/pairing.h"
 
+#include "io/dataset/auxiliary.h"
 #include "io/dataset/coordinates.h"
 #include "io/dataset/imported.h"
 
@@ -147,6 +148,7 @@ lk_status lk_split_check_shards(const lk_data_split *split)
             if (a->table && a->table != b->table) {
                 LK_TRY(lk_check_shard_names(a->table, b->table));
                 LK_TRY(lk_dimensions_check_same_grid(a->table, b->table));
+                LK_TRY(lk_auxiliaries_check_same_grid(a->table, b->table));
                 LK_TRY(check_times(a, b));
                 LK_TRY(check_gaps(a, b));
             }

@@ -4,7 +4,8 @@
 #include "io/dataset/columns.h"
 #include "io/dataset/coordinates.h"
 #include "io/dataset/imported.h"
-#include "io/dataset/table.h"
+#include "io/dataset/times.h"
+#include "io/dataset/units.h"
 #include "io/hdf5/pattern.h"
 
 #include <inttypes.h>
@@ -168,6 +169,7 @@ static lk_status open_source(lk_source *source, const lk_source *others, int cou
     source->name = source->table->name;
     source->dtype = source->table->dtype;
     LK_TRY(cut_examples(source, spec));
+    LK_TRY(lk_source_check_time_steps(source));
     bool spans_rows = source->axis == 0 && source->shift + source->window > 1;
     return spans_rows && !lk_source_ignores(spec, LK_GAPS)
                ? lk_imported_check_no_gaps(source->table)
@@ -195,6 +197,8 @@ lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_
     } names[] = {{"classes", lk_classes_list},
                  {"column_names", lk_columns_list},
                  {"dimensions", lk_dimensions_list},
+                 {"units", lk_units_list},
+                 {"time_step", lk_time_step_list},
                  {"depth", lk_imported_list_depth},
                  {"import_options", lk_imported_list_options}};
     for (int i = 0; i < LK_COUNT(names); i++) {

@@ -47,6 +47,10 @@ const lk_option lk_source_options[] = {
     {"dimensions", LK_MAP,
      .help = "its netCDF dimensions in order, each with a list of coordinates that may be empty; "
              "by default those of the training data"},
+    {"units", LK_TEXTS,
+     .help = "that its files must state, for each variable; by default those of the training data"},
+    {"time_step", LK_REAL, .above_min = true,
+     .help = "the seconds between the rows of a window; by default those of the training data"},
     {"depth", LK_INTEGER, .min = 8, .max = 16,
      .help = "the bits that imported images must have; by default those of the training data"},
     {"import_options", LK_TEXTS,
@@ -56,7 +60,7 @@ const lk_option lk_source_options[] = {
      .help = "parts of a dataset that were never written, and have no fill value, are zeros"},
     {"ignore", LK_TEXTS,
      .help = "any of `shard_names`, `lengths`, `column_names`, `dimensions`, `enum_names`, "
-             "`integer_fill`, `valid_range`, `unusable_attributes` and `gaps`"},
+             "`integer_fill`, `valid_range`, `unusable_attributes`, `gaps` and `units`"},
     {0},
 };
 
@@ -70,6 +74,7 @@ static const char *const ignorable[] = {
     [LK_VALID_RANGE] = "valid_range",
     [LK_UNUSABLE_ATTRIBUTES] = "unusable_attributes",
     [LK_GAPS] = "gaps",
+    [LK_UNITS] = "units",
 };
 
 const char *const lk_name_keys[] = {"classes", "column_names", "dimensions"};
@@ -321,7 +326,8 @@ lk_status lk_source_default(lk_region *region, lk_tree *spec, const char *key, c
 
 lk_status lk_source_inherit(lk_region *region, lk_tree *spec, const lk_tree *trained)
 {
-    static const char *const reading_keys[] = {"order",  "sparse", "ignore",    "depth",
+    static const char *const reading_keys[] = {"order",  "sparse", "ignore",
+                                               "depth",  "units",  "time_step",
                                                "static", "patch",  "max_length"};
     for (int i = 0; i < LK_COUNT(lk_name_keys); i++) {
         const lk_tree *own = lk_tree_get(spec, lk_name_keys[i]),

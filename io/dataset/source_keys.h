@@ -22,6 +22,7 @@ typedef enum lk_ignorable {
     LK_VALID_RANGE,
     LK_UNUSABLE_ATTRIBUTES,
     LK_GAPS,
+    LK_UNITS,
 } lk_ignorable;
 
 /* `spec` may be NULL. */

@@ -1,5 +1,6 @@
 #include "io/dataset/table.h"
 
+#include "io/dataset/auxiliary.h"
 #include "io/dataset/classes.h"
 #include "io/dataset/columns.h"
 #include "io/dataset/coordinates.h"
@@ -9,6 +10,7 @@
 #include "io/dataset/pairing.h"
 #include "io/dataset/ragged.h"
 #include "io/dataset/storage.h"
+#include "io/dataset/units.h"
 #include "io/dataset/variables.h"
 #include "io/hdf5/file_kind.h"
 #include "io/hdf5/pattern.h"
@@ -91,6 +93,11 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
         s->shape.dims[axis] = size_along(&s->array, s->axes[axis]);
     if (s->shape.dims[0] == 0)
         return LK_OK;
+    const lk_shard *whole = &t->shards[t->shard_count - 1];
+    int variable = whole->parts ? (int)(s - whole->parts) : 0;
+    LK_TRY(lk_units_match(t, s, variable, dataset));
+    if (variable == 0)
+        LK_TRY(lk_auxiliaries_match(t, s, dataset, scales));
     if (lk_source_has_channels(t->spec))
         return lk_dimensions_match(scratch, t, s, scales, o->others, o->count);
     LK_TRY(lk_imported_read(t, s, dataset));

@@ -105,6 +105,19 @@ typedef struct lk_dimension {
     const char *origin;   /* the first array that was matched to them, or NULL */
 } lk_dimension;
 
+typedef struct lk_units {
+    const char *text, *origin; /* "" until a file has stated them */
+} lk_units;
+
+/* An auxiliary coordinate or a grid mapping: see auxiliary.h. */
+typedef struct lk_auxiliary {
+    const char *name, *origin;
+    double summary[2];
+    int64_t size;
+    bool varies; /* between shards */
+    bool is_grid;
+} lk_auxiliary;
+
 typedef struct lk_data_table {
     lk_region region;
     const lk_tree *spec;
@@ -124,6 +137,10 @@ typedef struct lk_data_table {
     int dimension_count;
     bool has_other_grid;           /* than the training data */
     const char *channel_dimension; /* its name, once a shard has had it */
+    lk_auxiliary *auxiliaries;
+    lk_units *units; /* of each variable */
+    int auxiliary_count, unit_count;
+    double time_step; /* in seconds, if windows span rows with a time coordinate; or else 0 */
     lk_class_set *class_sets;
     lk_string_map *class_set_indices; /* by their columns' indices */
     int class_set_count;

@@ -42,6 +42,12 @@ static lk_status count_tiles(lk_tiling *t, int64_t example, const lk_shape *firs
     return LK_OK;
 }
 
+/* A power of two keeps the tiles in step with a model's pooling. */
+static int64_t default_overlap(int64_t size)
+{
+    return size < 4 ? 0 : (int64_t)1 << (63 - __builtin_clzll(size / 4));
+}
+
 lk_status lk_split_tile(lk_region *region, lk_data_split *split, lk_shape overlap)
 {
     lk_tiling *t = lk_region_alloc(region, 1, sizeof *t);
@@ -51,6 +57,8 @@ lk_status lk_split_tile(lk_region *region, lk_data_split *split, lk_shape overla
     *t = (lk_tiling){*split, lk_split_find_patched(split), overlap, tiles_before, true};
     if (!t->source)
         return lk_fail(LK_INVALID, "--tile finds no field to cut among those that are needed");
+    for (int axis = overlap.rank; axis < t->source->patch.rank; axis++)
+        t->overlap.dims[t->overlap.rank++] = default_overlap(t->source->patch.dims[axis]);
     lk_example_ref ref = lk_split_locate(split, 0);
     lk_shape first = lk_patch_extent(t->source, &ref);
     for (int64_t example = 0; example < split->examples; example++)

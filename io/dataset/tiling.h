@@ -17,7 +17,8 @@ typedef struct lk_tiling {
 /* Before a split is aligned: shrinks its patches to its smallest example, axis by axis. */
 void lk_split_shrink_patches(lk_data_split *split);
 
-/* For a split that is otherwise final. `overlap` has the axes of its patches. */
+/* For a split that is otherwise final. `overlap` has the axes of its patches, or none for the
+ * default. */
 lk_status lk_split_tile(lk_region *region, lk_data_split *split, lk_shape overlap);
 
 static inline const lk_data_split *lk_whole_split(const lk_data_split *split)

@@ -3,6 +3,7 @@
 #include "core/base/memory.h"
 #include "core/base/text.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -118,4 +119,39 @@ bool lk_time_span_convert(lk_time_span *span, const lk_time_span *other)
     *span = (lk_time_span){other->units, other->calendar, shift + span->first * ratio,
                            shift + span->last * ratio};
     return true;
+}
+
+double lk_time_span_unit(const lk_time_span *span)
+{
+    time_axis axis;
+    return parse_axis(span, &axis) && axis.calendar != MONTHS ? axis.scale : 0;
+}
+
+/* In seconds. Months are counted from January of the year 0. */
+static double start_of_month(calendar c, int month)
+{
+    return 86400.0 * count_days(c, month / 12, month % 12 + 1, 1);
+}
+
+double lk_time_span_add_months(const lk_time_span *span, int months)
+{
+    time_axis axis;
+    calendar c = STANDARD;
+    if (!parse_axis(span, &axis) || axis.calendar == MONTHS || !find_calendar(span->calendar, &c))
+        return NAN;
+    double before = axis.origin + span->first * axis.scale,
+           last = axis.origin + span->last * axis.scale;
+    int month = 1;
+    for (int step = 1 << 16; step > 0; step /= 2)
+        month += start_of_month(c, month + step) <= last ? step : 0;
+    double start = start_of_month(c, month), end = start_of_month(c, month + 1);
+    double earlier = start_of_month(c, month - 1), later = start_of_month(c, month + months),
+           later_end = start_of_month(c, month + months + 1), time = NAN;
+    if (fabs(2 * last - start - end) + fabs(2 * before - earlier - start) < 1)
+        time = (later + later_end) / 2;
+    else if (fabs((last - start) - (before - earlier)) < 1 && last - start < 28 * 86400.0)
+        time = later + last - start;
+    else if (fabs((end - last) - (start - before)) < 1)
+        time = later_end - (end - last);
+    return (time - axis.origin) / axis.scale;
 }

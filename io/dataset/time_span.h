@@ -14,4 +14,11 @@ typedef struct lk_time_span {
 /* Restates a span in the units of another. False if the two cannot be compared. */
 bool lk_time_span_convert(lk_time_span *span, const lk_time_span *other);
 
+/* The seconds in one of its units, or 0 if that has no fixed length. */
+double lk_time_span_unit(const lk_time_span *span);
+
+/* For a span from one month to the next: the time that lies so many `months` after its end, at the
+ * same place in its month. NaN for any other span. */
+double lk_time_span_add_months(const lk_time_span *span, int months);
+
 #endif

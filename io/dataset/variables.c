@@ -206,7 +206,22 @@ static lk_status name_channels(lk_region *region, const lk_data_table *t, const 
     return LK_OK;
 }
 
-/* Other names may stand in for the training data's, but not in another order. */
+/* The part of a channel's name after its variable's. */
+static const char *level_of(const lk_shard *s, int64_t channel, const char *name)
+{
+    const lk_shard *part = s->parts;
+    for (; channel >= lk_variable_channels(part); part++)
+        channel -= lk_variable_channels(part);
+    return name + strlen(lk_variable_name(part));
+}
+
+static bool has_ending(const char *text, const char *ending)
+{
+    size_t length = strlen(text), size = strlen(ending);
+    return length >= size && strcmp(text + length - size, ending) == 0;
+}
+
+/* A variable of another name may stand in for the training data's, but at the same levels. */
 static lk_status match_channels(lk_data_table *t, const lk_shard *s)
 {
     lk_scoped_region scratch = {0};
@@ -215,15 +230,23 @@ static lk_status match_channels(lk_data_table *t, const lk_shard *s)
     LK_TRY(name_channels(&scratch, t, s, &own));
     if (t->column_names.count == 0)
         return lk_names_extend(&t->region, &t->column_names, &own);
+    if (lk_source_ignores(t->spec, LK_COLUMN_NAMES))
+        return LK_OK;
     LK_TRY(lk_find_labels(&scratch, &t->column_names, &own, &search));
     for (int i = 0; i < t->column_names.count; i++)
-        if (search.indices[i] >= 0 && search.indices[i] != i &&
-            !lk_source_ignores(t->spec, LK_COLUMN_NAMES))
+        if (search.indices[i] >= 0 && search.indices[i] != i)
             return lk_fail(LK_INVALID,
                            "%s gives '%s' as channel %" PRId64 ", but the field has it as channel "
                            "%d; its channels are %s",
                            s->array.name, t->column_names.items[i], search.indices[i], i,
                            lk_names_text(&t->column_names).text);
+    for (int i = 0; lk_tree_get(t->spec, "levels") && i < lk_imin(own.count, t->column_names.count);
+         i++)
+        if (!has_ending(t->column_names.items[i], level_of(s, i, own.items[i])))
+            return lk_fail(LK_INVALID,
+                           "%s gives '%s' where the field has '%s'; if that is meant, add "
+                           "`ignore: column_names`",
+                           s->array.name, own.items[i], t->column_names.items[i]);
     return LK_OK;
 }
 

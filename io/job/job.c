@@ -119,10 +119,10 @@ lk_status lk_job_make_model(lk_job *job)
     return mark_scored(job);
 }
 
-lk_status lk_job_change_model(lk_job *job, lk_names changes)
+lk_status lk_job_change_model(lk_job *job, const char *text)
 {
     lk_tree *tree = NULL;
-    LK_TRY(lk_job_read(&job->region, NULL, job->text, changes.items, changes.count, &tree));
+    LK_TRY(lk_job_read(&job->region, NULL, text, NULL, 0, &tree));
     LK_TRY(lk_settings_read(&job->region, tree, &(lk_settings){0}));
     job->trained = job->model;
     LK_TRY(lk_model_change(job->trained, tree, &job->model));

@@ -37,8 +37,8 @@ lk_status lk_job_parse(lk_job *job, const char *origin);
 /* For fields that have been given their shapes. */
 lk_status lk_job_make_model(lk_job *job);
 
-/* Applies KEY=VALUE changes to the layers and losses of a job that has its model. */
-lk_status lk_job_change_model(lk_job *job, lk_names changes);
+/* Gives a job that has its model the layers, losses and metrics of another text. */
+lk_status lk_job_change_model(lk_job *job, const char *text);
 
 /* For an embedded job, whose fields state their shapes. */
 lk_status lk_job_make_embedded_model(lk_job *job);

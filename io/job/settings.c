@@ -117,7 +117,7 @@ static const lk_option distributed_options[] = {
 const lk_registry_entry lk_job_sections[] = {
     {"The top level", job_options},
     {"data", data_options},
-    {"data.validation as a hold-out", hold_out_options},
+    {"Hold-out", hold_out_options},
     {"A source written as a map", lk_source_options},
     {"train", train_options},
     {"train.shuffle", shuffle_options},

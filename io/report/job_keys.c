@@ -34,7 +34,7 @@ static lk_status cut_list(lk_region *region, lk_tree *list)
 /* The data's own names may begin with a slash. Any other such value is taken for a path. */
 static bool holds_names(const char *key)
 {
-    static const char *const keys[] = {"classes", "columns", "column_names", "dimensions"};
+    static const char *const keys[] = {"classes", "columns", "column_names", "dimensions", "units"};
     return key && lk_names_find(&(lk_names){keys, LK_COUNT(keys)}, key) >= 0;
 }
 
@@ -60,6 +60,14 @@ static const char *key_of(lk_region *region, const char *parent, const char *nam
     return lk_region_format(region, "%s%s%s", parent, *parent ? "." : "", name);
 }
 
+/* What Lockstep notes of a source's files differs whenever the source does. */
+static bool is_recorded(const lk_tree *parent, const lk_tree *child)
+{
+    static const char *const keys[] = {"dimensions", "units", "time_step"};
+    return lk_tree_get(parent, "source") &&
+           lk_names_find(&(lk_names){keys, LK_COUNT(keys)}, child->key) >= 0;
+}
+
 static json_t *set_keys(json_t *keys, lk_region *region, const char *key, const lk_tree *tree)
 {
     if (!key) {
@@ -76,7 +84,8 @@ static json_t *set_keys(json_t *keys, lk_region *region, const char *key, const 
     }
     int index = 0;
     LK_EACH_CHILD (child, tree)
-        keys = set_keys(keys, region, key_of(region, key, child->key, index++), child);
+        if (!is_recorded(tree, child))
+            keys = set_keys(keys, region, key_of(region, key, child->key, index++), child);
     return keys;
 }
 

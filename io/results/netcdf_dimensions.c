@@ -1,5 +1,6 @@
 #include "io/results/netcdf_dimensions.h"
 
+#include "io/dataset/auxiliary.h"
 #include "io/hdf5/attribute.h"
 
 #include <hdf5_hl.h>
@@ -217,24 +218,107 @@ static const lk_netcdf_dimension *find_taken(const lk_netcdf *nc, const char *na
     return NULL;
 }
 
-lk_status lk_netcdf_copy_beside(lk_netcdf *nc, const lk_shard *leaf, const char *name,
-                                bool takes_scalar, bool *is_copied)
+lk_status lk_netcdf_copy_variable(lk_netcdf *nc, hid_t variable, const char *name, bool *is_copied)
 {
-    *is_copied = lk_hdf5_exists(lk_row_file_id(nc->file), name);
-    lk_path path;
-    LK_TRY(lk_path_format(&path, "%s/%s", lk_path_directory(leaf->array.path).text, name));
-    lk_array other = {.file = leaf->array.file, .path = path.text};
     lk_scoped_array data = {0};
-    if (*is_copied || strchr(name, '/') || lk_array_open_dataset(&other, &data.dataset) != LK_OK)
-        return LK_OK;
-    lk_shape shape = lk_hdf5_shape(data.dataset);
+    lk_shape shape = lk_hdf5_shape(variable);
     const lk_netcdf_dimension *dimensions[LK_MAX_RANK];
-    LK_TRY(lk_scales_open(&data.region, data.dataset, shape.rank, &data.scales));
+    LK_TRY(lk_scales_open(&data.region, variable, shape.rank, &data.scales));
     for (int axis = 0; axis < shape.rank; axis++)
         if (!(dimensions[axis] = find_taken(nc, data.scales.names[axis], shape.dims[axis])))
             return LK_OK;
-    if (!(*is_copied = shape.rank > 0 || takes_scalar))
-        return LK_OK;
-    LK_TRY(copy_dataset(nc, data.dataset, name, dimensions));
+    *is_copied = true;
+    LK_TRY(copy_dataset(nc, variable, name, dimensions));
     return lk_netcdf_attach(nc, name, dimensions, shape.rank);
+}
+
+typedef struct example_copy {
+    const lk_data_split *split;
+    const lk_source *source;
+    const char *name;
+    hid_t to, type;
+    const char *units; /* of the first shard; all must have them */
+    int64_t done;      /* -1 once a shard has not fitted */
+} example_copy;
+
+/* Whether it is a scalar, or lies along the shard's rows. */
+static lk_status has_example_values(const lk_shard *leaf, lk_open_array *data, hid_t variable,
+                                    bool *has)
+{
+    lk_scoped_array own = {0};
+    int rank = lk_hdf5_shape(variable).rank;
+    const char *rows = leaf->axes[0] == LK_NO_AXIS ? NULL : data->scales.names[leaf->axes[0]];
+    LK_TRY(lk_scales_open(&own.region, variable, rank, &own.scales));
+    *has = rank == 0 ||
+           (rank == 1 && rows && own.scales.names[0] && !strcmp(own.scales.names[0], rows));
+    return LK_OK;
+}
+
+static lk_status create_like(lk_netcdf *nc, example_copy *c, hid_t variable, hid_t type)
+{
+    lk_scoped_id space = lk_hdf5_space(&LK_SHAPE(c->split->examples));
+    c->units = lk_netcdf_get_text(&nc->region, variable, "units");
+    c->type = H5Tcopy(type);
+    c->to = H5Dcreate2(lk_row_file_id(nc->file), c->name, type, space, H5P_DEFAULT, H5P_DEFAULT,
+                       H5P_DEFAULT);
+    bool is_made = c->to >= 0 && H5Aiterate2(variable, H5_INDEX_NAME, H5_ITER_INC, NULL,
+                                             copy_attribute, &c->to) >= 0;
+    return is_made ? LK_OK : cannot_write(c->name);
+}
+
+static const lk_shard *locate_next(const example_copy *c, int64_t *row)
+{
+    lk_example_ref ref = lk_split_locate(c->split, c->done);
+    lk_hyperslab box;
+    const lk_shard *shard = lk_source_locate(c->source, &ref, &box);
+    *row = box.start[0];
+    return shard;
+}
+
+/* For the next examples, as long as they lie in one shard. */
+static lk_status copy_from_shard(lk_netcdf *nc, example_copy *c)
+{
+    int64_t row = 0;
+    const lk_shard *shard = locate_next(c, &row), *leaf = lk_shard_leaves(shard, &(int){0});
+    lk_scoped_array data = {0};
+    LK_TRY(lk_open_array_with_scales(&leaf->array, &data));
+    lk_scoped_id variable = lk_open_beside(data.dataset, &leaf->array, c->name);
+    bool fits = variable >= 0 && H5Aexists(variable, "scale_factor") <= 0;
+    if (fits)
+        LK_TRY(has_example_values(leaf, &data, variable, &fits));
+    bool is_scalar = fits && lk_hdf5_shape(variable).rank == 0;
+    fits &= is_scalar || (!shard->offsets && (c->source->axis > 0 || c->source->window == 1));
+    scoped_values v = fits ? read_raw(&data.region, variable) : (raw_values){-1, -1, NULL};
+    if (v.bytes && c->to < 0)
+        LK_TRY(create_like(nc, c, variable, v.type));
+    const char *units = v.bytes ? lk_netcdf_get_text(&data.region, variable, "units") : NULL;
+    if (!v.bytes || H5Tequal(v.type, c->type) <= 0 ||
+        strcmp(units ? units : "", c->units ? c->units : "") != 0) {
+        c->done = -1;
+        return LK_OK;
+    }
+    lk_dataset to = {c->to, c->type, .shape = LK_SHAPE(c->split->examples)};
+    for (; c->done < c->split->examples && locate_next(c, &row) == shard; c->done++)
+        if (lk_dataset_write_rows(&to, c->done, 1,
+                                  v.bytes + (is_scalar ? 0 : row) * H5Tget_size(v.type)) < 0)
+            return cannot_write(c->name);
+    return LK_OK;
+}
+
+lk_status lk_netcdf_copy_by_example(lk_netcdf *nc, const lk_data_split *split,
+                                    const lk_source *source, const char *name,
+                                    const lk_netcdf_dimension *examples, bool *is_copied)
+{
+    example_copy c = {split, source, name, H5I_INVALID_HID, .type = H5I_INVALID_HID};
+    lk_status status = LK_OK;
+    while (status == LK_OK && c.done >= 0 && c.done < split->examples)
+        status = copy_from_shard(nc, &c);
+    lk_hdf5_close(c.type);
+    lk_hdf5_close(c.to);
+    LK_TRY(status);
+    if ((*is_copied = c.done >= 0))
+        return lk_netcdf_attach(nc, name, &examples, 1);
+    return c.to < 0 || H5Ldelete(lk_row_file_id(nc->file), name, H5P_DEFAULT) >= 0
+               ? LK_OK
+               : cannot_write(name);
 }

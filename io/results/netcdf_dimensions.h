@@ -4,6 +4,7 @@
 #define LK_IO_RESULTS_NETCDF_DIMENSIONS_H
 
 #include "io/dataset/dimensions.h"
+#include "io/dataset/split.h"
 #include "io/hdf5/row_file.h"
 
 /* An axis of an array in the data, whose entries from `first` on a dimension has. */
@@ -64,11 +65,15 @@ lk_status lk_netcdf_attach(const lk_netcdf *nc, const char *name,
 /* Lists a variable among the `coordinates`. */
 lk_status lk_netcdf_note_coordinate(lk_netcdf *nc, const char *name);
 
-/* Copies the variable of that name beside an array, such as the latitudes of a curvilinear grid. It
- * leaves out one with a dimension that was not taken from that array, or with none unless it
- * `takes_scalar`. */
-lk_status lk_netcdf_copy_beside(lk_netcdf *nc, const lk_shard *leaf, const char *name,
-                                bool takes_scalar, bool *is_copied);
+/* Copies a variable, such as the latitudes of a curvilinear grid, unless it has a dimension that
+ * was not taken from the data. */
+lk_status lk_netcdf_copy_variable(lk_netcdf *nc, hid_t variable, const char *name, bool *is_copied);
+
+/* Copies a variable beside a source's arrays that has a value for each of their rows, or for each
+ * shard, as one along the `examples`. It leaves out any other. */
+lk_status lk_netcdf_copy_by_example(lk_netcdf *nc, const lk_data_split *split,
+                                    const lk_source *source, const char *name,
+                                    const lk_netcdf_dimension *examples, bool *is_copied);
 
 /* Text as netCDF writes it. Nothing is written for NULL or "". */
 lk_status lk_netcdf_set_text(hid_t object, const char *name, const char *text);

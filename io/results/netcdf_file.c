@@ -1,5 +1,6 @@
 #include "io/results/netcdf_file.h"
 
+#include "io/dataset/auxiliary.h"
 #include "io/dataset/patch.h"
 #include "io/dataset/variables.h"
 #include "io/results/netcdf_times.h"
@@ -166,20 +167,54 @@ static lk_status add_dimension(lk_netcdf_file *f, int axis)
     return lk_netcdf_dimension_of(&f->nc, name, size, find_coordinates(f, name, size), dimension);
 }
 
-/* Copies the variables that an attribute lists, and gives the names of those that the file has. */
-static lk_status copy_listed(lk_netcdf_file *f, const lk_shard *leaf, hid_t from, const char *key,
-                             bool takes_scalar, const char **copied)
+/* The target if it has the results' examples, or else the first input that has them. */
+static const lk_source *find_provider(const lk_results *r)
 {
-    lk_region *region = &f->nc.region;
-    char *rest = (char *)lk_netcdf_get_text(region, from, key);
-    for (const char *name = strsep(&rest, " "); name && *copied; name = strsep(&rest, " ")) {
+    if (r->target.is_in_split)
+        return r->target.source;
+    LK_EACH (source, r->split->sources, r->split->count)
+        if (lk_source_has_examples(source))
+            return source;
+    return NULL;
+}
+
+/* A scalar of an input, such as its height, may not be the target's. */
+static lk_status copy_auxiliary(lk_netcdf_file *f, const char *name, bool is_mapping,
+                                bool *is_copied)
+{
+    const lk_results *r = f->results;
+    const lk_source *source = find_provider(r);
+    if (!source || (*is_copied = lk_hdf5_exists(lk_row_file_id(f->nc.file), name)))
+        return LK_OK;
+    const lk_shard *leaf = lk_shard_leaves(locate_first(r, source, &(lk_hyperslab){0}), &(int){0});
+    const lk_auxiliary *known = lk_find_auxiliary(source->table, name);
+    lk_scoped_id dataset = H5I_INVALID_HID;
+    LK_TRY(lk_array_open_dataset(&leaf->array, &dataset));
+    lk_scoped_id variable = lk_open_beside(dataset, &leaf->array, name);
+    bool is_targets = r->target.is_in_split || r->target.series;
+    if (variable < 0 || (!is_targets && !is_mapping && lk_hdf5_shape(variable).rank == 0))
+        return LK_OK;
+    if (source->table->shard_count == 1 || (known && !known->varies))
+        LK_TRY(lk_netcdf_copy_variable(&f->nc, variable, name, is_copied));
+    bool has_same_rows = r->target.is_in_split || !source->windowed || source->axis > 0 ||
+                         lk_hdf5_shape(variable).rank == 0;
+    if (*is_copied || is_mapping || !has_same_rows)
+        return LK_OK;
+    return lk_netcdf_copy_by_example(&f->nc, r->split, source, name, f->dimensions[0], is_copied);
+}
+
+/* Copies the variables that an attribute lists, and adds those that the file has to `copied`. */
+static lk_status copy_listed(lk_netcdf_file *f, hid_t from, const char *key, const char **copied)
+{
+    lk_names names = {0};
+    LK_TRY(lk_read_variable_names(&f->nc.region, from, key, &names));
+    LK_EACH (name, names.items, names.count) {
         bool is_copied = false;
-        if (*name)
-            LK_TRY(lk_netcdf_copy_beside(&f->nc, leaf, name, takes_scalar, &is_copied));
-        if (is_copied)
-            *copied = lk_region_format(region, "%s %s", *copied, name);
+        LK_TRY(copy_auxiliary(f, *name, strcmp(key, "grid_mapping") == 0, &is_copied));
+        if (is_copied && !(*copied = lk_region_format(&f->nc.region, "%s %s", *copied, *name)))
+            return LK_NO_MEMORY;
     }
-    return *copied ? LK_OK : LK_NO_MEMORY;
+    return LK_OK;
 }
 
 static lk_status set_list(hid_t to, const char *key, const char *names)
@@ -197,17 +232,8 @@ static lk_status describe_variable(lk_netcdf_file *f, const lk_shard *leaf, int 
     LK_EACH (key, &keys[0], target->has_its_units ? LK_COUNT(keys) : 0)
         LK_TRY(lk_netcdf_set_text(to, *key, lk_netcdf_get_text(&f->nc.region, from, *key)));
     const char *coordinates = f->nc.coordinates, *mapping = "";
-    bool is_one_file = target->is_in_split && target->source->table->shard_count == 1;
-    bool has_own_grid = target->is_in_split;
-    for (const lk_netcdf_dimension *d = f->nc.dimensions; d && !has_own_grid; d = d->next)
-        if (d->origin.leaf && d->origin.axis != d->origin.leaf->channel_axis) {
-            leaf = d->origin.leaf; /* an input, whose file has the grid of the results */
-            has_own_grid = true;
-        }
-    if (has_own_grid) {
-        LK_TRY(copy_listed(f, leaf, from, "coordinates", is_one_file, &coordinates));
-        LK_TRY(copy_listed(f, leaf, from, "grid_mapping", true, &mapping));
-    }
+    LK_TRY(copy_listed(f, from, "coordinates", &coordinates));
+    LK_TRY(copy_listed(f, from, "grid_mapping", &mapping));
     LK_TRY(set_list(to, "grid_mapping", mapping));
     return set_list(to, "coordinates", coordinates);
 }

@@ -1,15 +1,16 @@
 #include "io/results/netcdf_times.h"
 
-#include <stdlib.h>
+#include "io/dataset/times.h"
+
 #include <string.h>
 
-/* A source's coordinates along its rows or its window axis, for one shard at a time. */
+/* A source's times, for one shard at a time. */
 typedef struct time_series {
     const lk_source *source;
     int64_t offset; /* from the start of its window to the row that is wanted */
     const lk_shard *shard;
-    lk_buffer values;
-    int64_t count;  /* 0 if the shard has none, or they cannot be compared with the first ones */
+    lk_region region;
+    lk_times times; /* in the timeline's units; none if they cannot be converted */
     double spacing; /* NaN unless they are evenly spaced */
 } time_series;
 
@@ -18,15 +19,15 @@ typedef struct timeline {
     const lk_results *results;
     int64_t steps;
     const char *name;
-    lk_time_span units; /* of the first coordinates that were read */
-    time_series initial, valid, trained;
+    lk_time_span units;  /* of the first times that were read */
+    double trained_step; /* in seconds, if the target is not there to show its own; or else 0 */
+    time_series initial, valid;
 } timeline;
 
 static void free_timeline(timeline *t)
 {
-    free(t->initial.values.bytes);
-    free(t->valid.values.bytes);
-    free(t->trained.values.bytes);
+    lk_region_free(&t->initial.region);
+    lk_region_free(&t->valid.region);
 }
 
 static double find_spacing(const double *values, int64_t count)
@@ -40,42 +41,40 @@ static double find_spacing(const double *values, int64_t count)
 
 static lk_status read_series(timeline *t, time_series *s, const lk_shard *shard)
 {
-    const lk_shard *leaf = lk_shard_leaves(shard, &(int){0});
-    int axis = shard->offsets ? -1 : lk_shard_leaf_axis(shard, s->source->axis);
-    *s = (time_series){s->source, s->offset, shard, s->values, .spacing = NAN};
-    if (axis < 0 || leaf->axes[axis] >= leaf->array.shape.rank)
-        return LK_OK;
-    lk_scoped_array data = {0};
-    LK_TRY(lk_open_array_with_scales(&leaf->array, &data));
-    hid_t scale = data.scales.coordinates[leaf->axes[axis]];
-    int64_t count = leaf->shape.dims[axis];
-    if (scale <= 0 || lk_hdf5_length(scale) != count || H5Aexists(scale, "scale_factor") > 0)
-        return LK_OK;
-    LK_TRY(lk_buffer_reserve(&s->values, count * (int64_t)sizeof(double)));
-    double *values = (double *)s->values.bytes;
-    if (H5Dread(scale, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, values) < 0)
-        return LK_OK;
-    lk_region *region = t->name ? &data.region : &t->nc->region;
-    const char *units = lk_netcdf_get_text(region, scale, "units"),
-               *calendar = lk_netcdf_get_text(region, scale, "calendar");
-    lk_time_span own = {units ? units : "", calendar ? calendar : "", 0, 0};
-    if (!t->name) {
-        t->units = own;
-        if (!(t->name = lk_region_format(region, "%s", data.scales.names[leaf->axes[axis]])))
-            return LK_NO_MEMORY;
+    lk_times *times = &s->times;
+    lk_region_free(&s->region);
+    s->shard = shard;
+    LK_TRY(lk_read_times(t->name ? &s->region : &t->nc->region, s->source, shard, times));
+    if (!t->name && times->count) {
+        t->name = times->name;
+        t->units = times->units;
     }
-    for (; s->count < count; s->count++) {
-        lk_time_span time = {own.units, own.calendar, values[s->count], 0};
-        if (!lk_time_span_convert(&time, &t->units))
-            return LK_OK;
-        values[s->count] = time.first;
+    for (int64_t i = 0; i < times->count; i++) {
+        lk_time_span time = {times->units.units, times->units.calendar, times->values[i], 0};
+        times->count = lk_time_span_convert(&time, &t->units) ? times->count : 0;
+        times->values[i] = time.first;
     }
-    s->spacing = find_spacing(values, count);
+    s->spacing = find_spacing(times->values, times->count);
     return LK_OK;
 }
 
-/* NaN where they are unknown. Beyond a shard's end they are known if it is evenly spaced. One with
- * a single time, such as an initial condition, has the spacing of the training data. */
+/* Beyond a shard's end, times go on by months or by even steps. */
+static double time_at(const timeline *t, const time_series *s, int64_t row)
+{
+    const double *values = s->times.values;
+    int64_t last = s->times.count - 1;
+    if (row >= 0 && row <= last)
+        return values[row];
+    lk_time_span end = {t->units.units, t->units.calendar, values[last - (last > 0)], values[last]};
+    bool is_monthly =
+        lk_same_time_step((end.last - end.first) * lk_time_span_unit(&end), 30 * 86400.0);
+    double monthly =
+        is_monthly && row > last ? lk_time_span_add_months(&end, (int)(row - last)) : NAN;
+    return isnan(monthly) ? values[last] + (double)(row - last) * s->spacing : monthly;
+}
+
+/* NaN where they are unknown. A model's step stays that of its training data, whatever lies between
+ * the initial conditions in a file. Months have no fixed length to go by. */
 static lk_status look_up(timeline *t, time_series *s, int64_t example, int64_t count, double *times)
 {
     for (int64_t i = 0; i < count; i++)
@@ -87,16 +86,26 @@ static lk_status look_up(timeline *t, time_series *s, int64_t example, int64_t c
     const lk_shard *shard = lk_source_locate(s->source, &ref, &box);
     if (shard != s->shard)
         LK_TRY(read_series(t, s, shard));
-    if (s->count == 1 && t->trained.source && !t->trained.shard)
-        LK_TRY(read_series(t, &t->trained, lk_table_shard_at(t->trained.source->table, 0)));
-    const double *values = (const double *)s->values.bytes;
-    double spacing = s->count == 1 ? t->trained.spacing : s->spacing;
-    for (int64_t i = 0; s->count > 0 && i < count; i++) {
-        int64_t row = box.start[s->source->axis] + s->offset + i;
-        int64_t known = lk_imax(lk_imin(row, s->count - 1), 0);
-        times[i] = row == known ? values[row] : values[known] + (double)(row - known) * spacing;
-    }
+    int64_t start = box.start[s->source->axis], last = start + s->source->window - 1;
+    double unit = s->times.count ? lk_time_span_unit(&t->units) : 0;
+    bool has_fixed_step = t->trained_step > 0 && t->trained_step < 27 * 86400.0 && unit > 0;
+    for (int64_t i = 0, row = start + s->offset; s->times.count > 0 && i < count; i++, row++)
+        times[i] = has_fixed_step
+                       ? s->times.values[last] + (double)(row - last) * t->trained_step / unit
+                       : time_at(t, s, row);
     return LK_OK;
+}
+
+/* xarray cannot open a file with missing times of a model's calendar, so it gets all or none. */
+static lk_status drop_unless_known(timeline *t, time_series *s, int64_t count)
+{
+    double *times = lk_region_alloc(&t->nc->region, count, sizeof *times);
+    for (int64_t example = 0; times && s->source && example < t->results->examples; example++) {
+        LK_TRY(look_up(t, s, example, count, times));
+        for (int64_t i = 0; i < count; i++)
+            s->source = isnan(times[i]) ? NULL : s->source;
+    }
+    return times ? LK_OK : LK_NO_MEMORY;
 }
 
 /* The input that ends first. Others, such as a rollout's forcing, reach into the forecast. */
@@ -132,33 +141,26 @@ static lk_status write_list(lk_netcdf *nc, const char *name, const double *value
 /* Times that repeat, as in an ensemble, cannot be a dimension. */
 static lk_status add_examples(timeline *t, time_series *s, const lk_netcdf_dimension **dimension)
 {
-    lk_scoped_region region = {0};
     int64_t count = t->results->examples;
-    double first = NAN, *times = NULL;
-    bool rises = true, falls = true, is_known = true;
-    LK_TRY(look_up(t, s, 0, 1, &first));
-    if (!isnan(first) && !(times = lk_region_alloc(&region, count, sizeof *times)))
-        return LK_NO_MEMORY;
+    if (!s->source)
+        return lk_netcdf_dimension_of(t->nc, "example", count, (lk_data_axis){0}, dimension);
+    lk_scoped_region region = {0};
+    double *times = lk_region_alloc(&region, count, sizeof *times);
+    bool rises = true, falls = true, is_initial = s == &t->initial && s->source->windowed;
     for (int64_t i = 0; times && i < count; i++) {
         LK_TRY(look_up(t, s, i, 1, &times[i]));
-        is_known &= !isnan(times[i]);
         rises &= i == 0 || times[i] > times[i - 1];
         falls &= i == 0 || times[i] < times[i - 1];
     }
+    const char *name = is_initial && strcmp(t->name, "valid_time") == 0 ? "time" : t->name;
     int dataset = 0;
-    if (times) {
-        LK_TRY(write_list(t->nc, t->name, times, count, &dataset));
-        LK_TRY(set_units(t, dataset,
-                         s == &t->initial && s->source->windowed ? "forecast_reference_time"
-                                                                 : "time"));
-    }
-    if (times && is_known && (rises || falls))
-        return lk_netcdf_adopt(t->nc, t->name, dimension);
+    LK_TRY(times ? write_list(t->nc, name, times, count, &dataset) : LK_NO_MEMORY);
+    LK_TRY(set_units(t, dataset, is_initial ? "forecast_reference_time" : "time"));
+    if (rises || falls)
+        return lk_netcdf_adopt(t->nc, name, dimension);
     LK_TRY(lk_netcdf_dimension_of(t->nc, "example", count, (lk_data_axis){0}, dimension));
-    if (!times)
-        return LK_OK;
-    LK_TRY(lk_netcdf_attach(t->nc, t->name, dimension, 1));
-    return lk_netcdf_note_coordinate(t->nc, t->name);
+    LK_TRY(lk_netcdf_attach(t->nc, name, dimension, 1));
+    return lk_netcdf_note_coordinate(t->nc, name);
 }
 
 /* Writes `valid_time`, and leaves NaN in `leads` unless all examples have the same. */
@@ -175,8 +177,6 @@ static lk_status write_valid_times(timeline *t, int dataset, double *leads, doub
             else if (!(fabs(times[i] - initial - leads[i]) <= 1e-3 * fabs(leads[1] - leads[0])))
                 leads[0] = NAN;
     }
-    for (int64_t i = 0; i < t->steps; i++)
-        leads[0] = isnan(leads[i]) ? NAN : leads[0];
     return LK_OK;
 }
 
@@ -186,10 +186,11 @@ static lk_status add_steps(timeline *t, const lk_netcdf_dimension *examples,
     lk_netcdf *nc = t->nc;
     double *leads = lk_region_alloc(&nc->region, 2 * t->steps, sizeof *leads);
     int valid = lk_row_file_count(nc->file), dataset = 0;
-    LK_TRY(leads ? look_up(t, &t->valid, 0, 1, leads) : LK_NO_MEMORY);
-    if (isnan(*leads))
+    if (!leads)
+        return LK_NO_MEMORY;
+    if (!t->valid.source)
         return lk_netcdf_dimension_of(nc, "step", t->steps, (lk_data_axis){0}, step);
-    const char *name = strcmp(t->name, "valid_time") == 0 ? "step_time" : "valid_time";
+    const char *name = "valid_time";
     LK_TRY(lk_row_file_add(nc->file, name, LK_F64, LK_SHAPE(examples->size, t->steps)));
     LK_TRY(set_units(t, valid, "time"));
     LK_TRY(write_valid_times(t, valid, leads, leads + t->steps));
@@ -212,17 +213,15 @@ lk_status lk_netcdf_add_times(lk_netcdf *nc, const lk_results *r, int64_t steps,
                               const lk_netcdf_dimension **step)
 {
     const lk_target *target = &r->target;
-    __attribute__((cleanup(free_timeline))) timeline t = {nc, r, steps, .trained.spacing = NAN};
+    __attribute__((cleanup(free_timeline))) timeline t = {nc, r, .steps = steps};
     if ((t.initial.source = find_initial(r->split)))
         t.initial.offset = t.initial.source->window - 1;
-    if (target->is_in_split) {
-        t.valid.source = target->source;
-    } else {
-        t.valid = (time_series){target->series, .offset = target->lead};
-        t.trained.source = target->source;
-    }
-    double first = NAN;
-    LK_TRY(look_up(&t, &t.valid, 0, 1, &first));
-    LK_TRY(add_examples(&t, steps == 1 && !isnan(first) ? &t.valid : &t.initial, examples));
+    t.valid.source = target->is_in_split ? target->source : target->series;
+    t.valid.offset = target->lead;
+    if (target->source && !target->is_in_split)
+        t.trained_step = lk_get_real(target->source->spec, "time_step");
+    LK_TRY(drop_unless_known(&t, &t.valid, steps));
+    LK_TRY(drop_unless_known(&t, &t.initial, 1));
+    LK_TRY(add_examples(&t, steps == 1 && t.valid.source ? &t.valid : &t.initial, examples));
     return steps > 1 ? add_steps(&t, *examples, step) : LK_OK;
 }

@@ -126,7 +126,7 @@ static lk_status migrate_source(lk_region *region, lk_tree *source)
     LK_TRY(set_default(region, source, "depth", "8")); /* every image was imported so */
     return set_default(region, source, "ignore",
                        "[shard_names, lengths, column_names, dimensions, enum_names, "
-                       "integer_fill, valid_range, unusable_attributes]");
+                       "integer_fill, valid_range, unusable_attributes, units]");
 }
 
 lk_status lk_migrate_job(lk_region *region, lk_tree *job)

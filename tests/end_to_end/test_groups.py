@@ -91,6 +91,18 @@ def test_trajectories_go_with_their_group(over_shards):
     np.testing.assert_array_equal(seen, series[[first, first + 3]].reshape(4, 2))
 
 
+def test_a_test_set_shares_no_group():
+    write_job(examples(150))
+    write_hdf5("patients.h5", {"id": PATIENTS})
+    test = "data.test={x: 'test.h5:/x', y: 'test.h5:/y', patient: 'test.h5:/id'}"
+    train("run", *by_patient(), *sets(test))
+    write_hdf5("test.h5", examples(3, seed=1) | {"id": np.array([1, 2, 3])})
+    lockstep("eval", "run/latest.h5", "--split=test")
+    write_hdf5("test.h5", examples(3, seed=1) | {"id": np.array([1, PATIENTS[0], 3])})
+    message = failure("eval", "run/latest.h5", "--split=test", ranks=2)
+    assert "test.h5:/id: row 1 is in the training data too" in message
+
+
 def test_mistakes():
     write_job(examples(150))
     write_hdf5("patients.h5", {"one": np.ones(150), "nan": np.where(PATIENTS == 117, np.nan, 1)})

@@ -105,13 +105,47 @@ def test_a_rollout_beyond_the_data(origin):
 
 
 def test_uneven_times_are_not_extrapolated():
-    months = np.arange("2001-01", "2001-07", dtype="M8[M]").astype("M8[ns]")
-    year(2001).assign_coords(time=months).to_netcdf("era_2001.nc")
-    train_counter({"x": NOW, "y": NOW | {"window": 2, "shift": 1}}, steps=2)
+    days = np.datetime64("2001-01-01", "ns") + np.array([0, 1, 3, 4, 8, 9]) * DAY
+    year(2001).assign_coords(time=days).to_netcdf("era_2001.nc")
+    train_counter({"x": NOW, "y": NOW | {"window": 2, "shift": 1, "ignore": "gaps"}}, steps=2)
+    np.testing.assert_array_equal(predicted().valid_time[2], days[3:5])
     got = predicted(*sets("layers.roll.steps=3"))
-    np.testing.assert_array_equal(got.valid_time[0], months[1:4])
-    np.testing.assert_array_equal(got.valid_time[3], [*months[4:], np.datetime64("NaT")])
-    assert "step" not in got.coords
+    np.testing.assert_array_equal(got.time, days[:4])
+    assert not {"step", "valid_time"} & set(got.coords)
+
+
+@pytest.mark.parametrize("calendar", ["noleap", "standard"])
+@pytest.mark.parametrize("place", [0, 0.5, 1])
+def test_months_go_on(calendar, place):
+    bounds = xr.cftime_range("2003-08", periods=11, freq="MS", calendar=calendar).values
+    months = bounds[:-1] + place * (bounds[1:] - bounds[:-1])
+    data = year(2001).assign_coords(time=months[:6])
+    data.to_netcdf("era_2001.nc", encoding={"time": {"units": "hours since 1850-01-01"}})
+    train_counter({"x": NOW, "y": NOW | {"window": 2, "shift": 1}}, steps=2)
+    lockstep(*PREDICT, *sets("layers.roll.steps=6"))
+    assert list(xr.load_dataset("out.nc", use_cftime=True).valid_time.values[3]) == list(months[4:])
+
+
+def test_steps_are_those_of_training_and_valid_time_is_the_forecasts():
+    year(2001).rename(time="valid_time").to_netcdf("era_2001.nc")
+    train_counter({"x": NOW, "y": NOW | {"window": 2, "shift": 1}}, steps=2)
+    start = year(2009).isel(time=[0, 2, 5])
+    start.rename(time="valid_time").to_netcdf("start.nc")
+    got = predicted("--data=start.nc:/")
+    np.testing.assert_array_equal(got.time, start.time)
+    np.testing.assert_array_equal(got.valid_time, start.time.values[:, None] + [DAY, 2 * DAY])
+
+
+def test_coordinates_of_each_example():
+    for member in (1, 2):
+        flights = ("time", [f"F{member}{i}" for i in range(6)])
+        data = year(2001).assign_coords(member=member, height=2.0, flight=flights)
+        data.to_netcdf(f"era_{member}.nc")
+    train_counter({"x": STATE, "y": STATE})
+    got = predicted()
+    assert list(got.member) == [1] * 6 + [2] * 6
+    assert list(got.flight[5:7]) == ["F15", "F20"]
+    assert got.height.values == 2.0
 
 
 def test_members_of_an_ensemble_share_times():

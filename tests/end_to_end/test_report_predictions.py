@@ -179,7 +179,8 @@ def test_a_segmentation_shows_classes(browser, rng, loss):
     x, y = rng.normal(size=(1, 4, 7, classes)), rng.integers(max(classes, 2), size=(1, 4, 7))
     chosen = x[0].argmax(axis=-1) if classes > 1 else (x[0, ..., 0] > 0) * 1
     y[0, 0, 0] = -100 if classes > 1 else 0
-    start({"x": x, "y": y}, layers=["scale"], losses=[{"type": loss, "target": "y"}])
+    layers = [{"type": "identity", "activation": "leaky_relu"}, "scale"]  # it keeps their order
+    start({"x": x, "y": y}, layers=layers, losses=[{"type": loss, "target": "y"}])
     report("run")
     page = browser.open()
     counts = y[0] >= 0

@@ -83,7 +83,7 @@ def test_examples_of_unequal_sizes():
     train_on_patches()
     assert "central patch" in lockstep(*PREDICT).stderr
     assert read_hdf5("out.h5")["output"].shape == (3, 6, 6, 3)
-    tiled = predicted("--tile=10", ranks=2)
+    tiled = predicted("--tile=64", ranks=2)
     assert list(tiled["index"]) == [0, 1, 2]
     with h5py.File("out.h5") as file:
         assert file["output/1"].attrs["source"][0].endswith("scan1.h5:/x")

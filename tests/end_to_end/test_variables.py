@@ -76,16 +76,64 @@ def test_a_mask_follows_coordinates_of_another_name():
             "other coordinates along its dimension 'lon'",
         ),
         (lambda data: data.assign_coords(level=[200, 300, 400]), "lacks 500"),
-        (lambda data: data.isel(lon=slice(4)), "has examples of shape [5, 4, 7]"),
+        (lambda data: data.assign(t=data.t.assign_attrs(units="degC")), "units of 'degC', but"),
+        (lambda data: data.isel(time=[0, 2, 4]), "has 172800 s between its rows 0 and 1"),
+        (lambda data: data.isel(lon=slice(4)), "has examples of shape [2, 5, 4, 7]"),
     ],
 )
 def test_shards_that_disagree_are_both_named(change, words):
     save_years(2001)
     change(year(2002)).to_netcdf("era_2002.nc")
-    message = refusal({"x": STATE})
+    message = refusal({"x": STATE | {"window": 2}})
     assert words in message
     assert "era_2001.nc" in message
     assert "era_2002.nc" in message
+
+
+def curvilinear(data, north=0, meridian=10):
+    latitude = (("lat", "lon"), north + np.arange(25.0).reshape(5, 5))
+    data = data.assign(crs=((), 0, {"meridian": meridian, "radius": 6371e3}))
+    data["sst"] = data.sst.assign_attrs(grid_mapping="crs")
+    return data.assign_coords(latitude=latitude)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"), [({"north": 1}, "latitude"), ({"meridian": 11}, "crs")]
+)
+def test_curvilinear_grids_are_compared(change, name):
+    curvilinear(year(2001)).to_netcdf("era_2001.nc")
+    curvilinear(year(2002)).isel(lat=slice(None, None, -1)).to_netcdf("era_2002.nc")
+    assert len(see({"x": STATE})["x"]) == 12
+    curvilinear(year(2003), **change).to_netcdf("era_2003.nc")
+    assert f"era_2001.nc:/sst: their '{name}' differs" in refusal({"x": STATE})
+    mask = {"source": "era_2003.nc:/sst", "static": True}
+    assert f"'{name}' differs between" in refusal(
+        {"x": STATE | {"source": "era_2001.nc:/"}, "m": mask}
+    )
+
+
+def test_windows_span_no_gap_in_time():
+    year(2001).isel(time=[0, 1, 2, 4, 5]).to_netcdf("era_2001.nc")
+    windows = STATE | {"window": 2, "stride": 1}
+    assert "between its rows 2 and 3" in refusal({"x": windows})
+    assert len(see({"x": windows | {"ignore": "gaps"}})["x"]) == 4
+    assert len(see({"x": windows | {"rows": ":3"}})["x"]) == 2
+    year(2002).isel(time=[0, 2, 4]).to_netcdf("new.nc")
+    message = failure("predict", "run/latest.h5", "--output=new.h5", "--data=new.nc:/")
+    assert "the time step of the training data is 86400 s" in message
+
+
+def test_other_data_keeps_units_and_levels():
+    data = save_years(2001)
+    see({"x": STATE | {"levels": [500, 850]}})
+    predict = ["predict", "run/latest.h5", "--output=new.h5"]
+    data.assign(z=data.z.assign_attrs(units="m**2 s**-2")).to_netcdf("new.nc")
+    lockstep(*predict, "--data=new.nc:/")
+    others = STATE | {"source": "new.nc:/", "levels": [700, 850]}
+    assert "gives 'z_700' where the field has 'z_500'" in failure(*predict, f"--data=x={others}")
+    data.assign(z=data.z.assign_attrs(units="gpm")).to_netcdf("new.nc")
+    assert "the training data is in 'm2 s-2'" in failure(*predict, "--data=new.nc:/")
+    lockstep(*predict, "--data=new.nc:/", "--set=data.train.x.ignore=units")
 
 
 def test_a_mask_on_another_grid_is_refused():
@@ -127,7 +175,9 @@ def test_other_data_keeps_the_channels_and_the_static_field():
     np.testing.assert_array_equal(read_hdf5("new.h5")["seen x"], stacked(year(2009)))
     np.testing.assert_array_equal(read_hdf5("new.h5")["seen mask"][5], land().lsm)
 
-    swapped = "--data=x={source: 'new.nc:/', variables: [sst, t, z], channels: level}"
+    swapped = (
+        "--data=x={source: 'new.nc:/', variables: [sst, t, z], channels: level, ignore: units}"
+    )
     assert "gives 'z_500' as channel 4, but the field has it as channel 1" in failure(
         *predict, swapped
     )
