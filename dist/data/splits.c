@@ -114,14 +114,15 @@ static lk_status check_test_groups(lk_job *job, const lk_tree *test)
 static lk_status keep_needed(const lk_job *job, lk_loader *l, const lk_split_request *request)
 {
     const lk_tree *train = lk_job_split(job, "train");
-    for (int f = 0; f < job->field_count; f++) {
+    LK_EACH (field, job->fields, job->field_count) {
+        ptrdiff_t f = field - job->fields;
         lk_source *source = &l->data.sources[f];
-        if (source->table && &job->fields[f] == request->target)
+        if (source->table && field == request->target)
             l->target = lk_source_copy(source);
         if (request->needed && !request->needed[f])
             lk_source_close(source);
         else if (l->split != train && !lk_is_fraction(l->split) && !source->gives_lengths)
-            LK_TRY(lk_source_check_names(source, lk_tree_get(train, job->fields[f].name)));
+            LK_TRY(lk_source_check_names(source, lk_tree_get(train, field->name)));
     }
     return LK_OK;
 }

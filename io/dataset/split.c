@@ -79,11 +79,12 @@ static lk_status add_ranges(lk_region *region, lk_data_split *split, const lk_so
             lk_region_grow(region, split->ranges, split->range_count, sizeof *grown);
         if (!(split->ranges = grown))
             return LK_NO_MEMORY;
-        grown[split->range_count++] = (lk_sequence_range){.start = {split->examples, sequence, 0},
-                                                          .sequences = alike,
-                                                          .examples_before = split->examples,
-                                                          .sequences_before = sequence,
-                                                          .windows = alike.windows};
+        grown[split->range_count++] =
+            (lk_sequence_range){.start = {split->examples, .sequence = sequence},
+                                .sequences = alike,
+                                .examples_before = split->examples,
+                                .sequences_before = sequence,
+                                .windows = alike.windows};
         split->examples += alike.count * alike.windows;
         sequence += alike.count;
     }

@@ -45,7 +45,7 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
 
 /* The partition that holds out the same trajectories or the same last rows as `drawn` did, when the
  * windows had another length. */
-lk_status lk_split_refit(const lk_data_split *split, lk_partition drawn, lk_partition *fitted);
+lk_status lk_split_refit(const lk_data_split *split, lk_partition drawn, lk_partition *p);
 
 lk_example_ref lk_split_locate(const lk_data_split *split, int64_t example);
 

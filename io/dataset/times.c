@@ -47,7 +47,9 @@ static lk_status check_shard(const lk_source *source, const lk_shard *shard, dou
     lk_scoped_region region = {0};
     lk_times times;
     LK_TRY(lk_read_times(&region, source, shard, &times));
-    double unit = times.count ? lk_time_span_unit(&times.units) : 0;
+    if (times.count == 0 || !times.values)
+        return LK_OK;
+    double unit = lk_time_span_unit(&times.units);
     int64_t first = shard->kept.start[source->axis];
     for (int64_t row = first + 1; unit > 0 && row < first + shard->kept.shape.dims[source->axis];
          row++) {

@@ -177,7 +177,8 @@ static lk_status check_part(const lk_shard *part, const lk_shard *first)
                        a->name, lk_shape_text(a->shape).text, b->name,
                        lk_shape_text(b->shape).text);
     if (a->list_count != b->list_count ||
-        (a->offsets && memcmp(a->offsets, b->offsets, (a->list_count + 1) * sizeof *a->offsets)))
+        (a->offsets &&
+         memcmp(a->offsets, b->offsets, (a->list_count + 1) * sizeof *a->offsets) != 0))
         return lk_fail(LK_INVALID, "the lists of %s and of %s differ in their lengths", a->name,
                        b->name);
     lk_time_span time = part->time;

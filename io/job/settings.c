@@ -168,7 +168,9 @@ static lk_status check_field_name(const lk_tree *train, const lk_tree *node, con
 
 lk_status lk_check_field_names(const lk_tree *train, const lk_tree *split)
 {
-    LK_EACH_CHILD (field, lk_is_fraction(split) ? NULL : split)
+    if (lk_is_fraction(split))
+        return LK_OK;
+    LK_EACH_CHILD (field, split)
         LK_TRY(check_field_name(train, field, field->key));
     return LK_OK;
 }

@@ -95,13 +95,16 @@ static herr_t copy_attribute(hid_t from, const char *name, const H5A_info_t *inf
 
 /* Copies a dataset of any type, with the entries that the dimensions have of its axes. */
 static lk_status copy_dataset(const lk_netcdf *nc, hid_t from, const char *name,
-                              const lk_netcdf_dimension *const *dimensions)
+                              const lk_netcdf_dimension *const *dimensions, int rank)
 {
     lk_scoped_region region = {0};
     scoped_values v = read_raw(&region, from);
-    lk_shape stored = lk_hdf5_shape(from), shape = stored;
-    for (int axis = 0; axis < shape.rank; axis++)
+    lk_shape stored = lk_hdf5_shape(from), shape = {rank, {0}};
+    lk_data_axis origins[LK_MAX_RANK] = {0};
+    for (int axis = 0; axis < rank; axis++) {
         shape.dims[axis] = dimensions[axis]->size;
+        origins[axis] = dimensions[axis]->origin;
+    }
     size_t size = H5Tget_size(v.type);
     char *taken = lk_region_alloc(&region, lk_shape_size(&shape), size);
     if (!v.bytes || !taken)
@@ -109,8 +112,8 @@ static lk_status copy_dataset(const lk_netcdf *nc, hid_t from, const char *name,
                      : LK_NO_MEMORY;
     for (int64_t i = 0; i < lk_shape_size(&shape); i++) {
         int64_t at = 0, stride = 1, rest = i;
-        for (int axis = shape.rank - 1; axis >= 0; stride *= stored.dims[axis--]) {
-            lk_data_axis o = dimensions[axis]->origin;
+        for (int axis = rank - 1; axis >= 0; stride *= stored.dims[axis--]) {
+            lk_data_axis o = origins[axis];
             at += stride * lk_shard_index(o.leaf, o.axis, o.first + rest % shape.dims[axis]);
             rest /= shape.dims[axis];
         }
@@ -168,7 +171,7 @@ lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, 
     hid_t coordinates = data.scales.coordinates[own];
     if (origin.leaf && coordinates > 0 &&
         lk_hdf5_length(coordinates) == origin.leaf->array.shape.dims[own]) {
-        LK_TRY(copy_dataset(nc, coordinates, name, (const lk_netcdf_dimension *[]){&d}));
+        LK_TRY(copy_dataset(nc, coordinates, name, (const lk_netcdf_dimension *[]){&d}, 1));
         return add_scale(nc, d, name, dimension);
     }
     lk_dataset bare;
@@ -222,13 +225,13 @@ lk_status lk_netcdf_copy_variable(lk_netcdf *nc, hid_t variable, const char *nam
 {
     lk_scoped_array data = {0};
     lk_shape shape = lk_hdf5_shape(variable);
-    const lk_netcdf_dimension *dimensions[LK_MAX_RANK];
+    const lk_netcdf_dimension *dimensions[LK_MAX_RANK] = {0};
     LK_TRY(lk_scales_open(&data.region, variable, shape.rank, &data.scales));
     for (int axis = 0; axis < shape.rank; axis++)
         if (!(dimensions[axis] = find_taken(nc, data.scales.names[axis], shape.dims[axis])))
             return LK_OK;
     *is_copied = true;
-    LK_TRY(copy_dataset(nc, variable, name, dimensions));
+    LK_TRY(copy_dataset(nc, variable, name, dimensions, shape.rank));
     return lk_netcdf_attach(nc, name, dimensions, shape.rank);
 }
 

@@ -14,7 +14,7 @@ lk_status lk_netcdf_file_begin(lk_row_file *rows, const lk_results *results, lk_
                                int *index_dataset);
 
 /* Writes a box of an item, whose first axis counts the examples. */
-lk_status lk_netcdf_file_write(lk_netcdf_file *file, int item, const lk_hyperslab *box,
+lk_status lk_netcdf_file_write(lk_netcdf_file *file, int item, const lk_hyperslab *given,
                                const void *values);
 
 /* Makes a dataset with an entry for each example a variable. */

@@ -142,7 +142,7 @@ static lk_status write_list(lk_netcdf *nc, const char *name, const double *value
 static lk_status add_examples(timeline *t, time_series *s, const lk_netcdf_dimension **dimension)
 {
     int64_t count = t->results->examples;
-    if (!s->source)
+    if (!s->source || !t->name)
         return lk_netcdf_dimension_of(t->nc, "example", count, (lk_data_axis){0}, dimension);
     lk_scoped_region region = {0};
     double *times = lk_region_alloc(&region, count, sizeof *times);
@@ -188,7 +188,7 @@ static lk_status add_steps(timeline *t, const lk_netcdf_dimension *examples,
     int valid = lk_row_file_count(nc->file), dataset = 0;
     if (!leads)
         return LK_NO_MEMORY;
-    if (!t->valid.source)
+    if (!t->valid.source || !t->name)
         return lk_netcdf_dimension_of(nc, "step", t->steps, (lk_data_axis){0}, step);
     const char *name = "valid_time";
     LK_TRY(lk_row_file_add(nc->file, name, LK_F64, LK_SHAPE(examples->size, t->steps)));
@@ -213,7 +213,7 @@ lk_status lk_netcdf_add_times(lk_netcdf *nc, const lk_results *r, int64_t steps,
                               const lk_netcdf_dimension **step)
 {
     const lk_target *target = &r->target;
-    __attribute__((cleanup(free_timeline))) timeline t = {nc, r, .steps = steps};
+    __attribute__((cleanup(free_timeline))) timeline t = {nc, r, steps, .units = {"", "", 0, 0}};
     if ((t.initial.source = find_initial(r->split)))
         t.initial.offset = t.initial.source->window - 1;
     t.valid.source = target->is_in_split ? target->source : target->series;

@@ -21,7 +21,12 @@ class Extension(ctypes.Structure):
 
 
 class Data(ctypes.Structure):
-    _fields_ = (("fields", c_void_p), ("count", c_int))
+    _fields_ = (
+        ("fields", c_void_p),
+        ("count", c_int),
+        ("split", c_void_p),
+        ("tile_and_overlap", ctypes.c_int64 * 18),
+    )
 
 
 class Symbols(Workspace):
