@@ -100,22 +100,21 @@ static lk_status copy_dataset(const lk_netcdf *nc, hid_t from, const char *name,
     lk_scoped_region region = {0};
     scoped_values v = read_raw(&region, from);
     lk_shape stored = lk_hdf5_shape(from), shape = {rank, {0}};
-    lk_data_axis origins[LK_MAX_RANK] = {0};
-    for (int axis = 0; axis < rank; axis++) {
+    for (int axis = 0; axis < rank; axis++)
         shape.dims[axis] = dimensions[axis]->size;
-        origins[axis] = dimensions[axis]->origin;
-    }
+    int64_t strides[LK_MAX_RANK];
+    lk_contiguous_strides(&shape, strides);
     size_t size = H5Tget_size(v.type);
     char *taken = lk_region_alloc(&region, lk_shape_size(&shape), size);
     if (!v.bytes || !taken)
         return taken ? lk_hdf5_fail(LK_INVALID, "cannot read the coordinate '%s'", name)
                      : LK_NO_MEMORY;
     for (int64_t i = 0; i < lk_shape_size(&shape); i++) {
-        int64_t at = 0, stride = 1, rest = i;
-        for (int axis = rank - 1; axis >= 0; stride *= stored.dims[axis--]) {
-            lk_data_axis o = origins[axis];
-            at += stride * lk_shard_index(o.leaf, o.axis, o.first + rest % shape.dims[axis]);
-            rest /= shape.dims[axis];
+        int64_t at = 0;
+        for (int axis = 0; axis < rank; axis++) {
+            lk_data_axis o = dimensions[axis]->origin;
+            int64_t entry = o.first + i / strides[axis] % dimensions[axis]->size;
+            at = at * stored.dims[axis] + lk_shard_index(o.leaf, o.axis, entry);
         }
         memcpy(taken + i * size, v.bytes + at * size, size);
     }
