@@ -67,7 +67,8 @@ static lk_status take_field(lk_loader *l, lk_workspace *w, int f, const lk_tenso
         return lk_fail(LK_INVALID, "field '%s' is given twice", l->format.fields[f].name);
     if (!is_directly_usable(l, f, x) && !(x = lk_tensor_copy(w, x)))
         return w->error.status;
-    l->values[f] = (lk_field_values){true, .is_on_gpu = lk_handle_of(x)->gpu != NULL, x->data};
+    l->values[f] =
+        (lk_field_values){true, .is_on_gpu = lk_handle_of(x)->gpu != NULL, .data = x->data};
     l->fields[f].dtype = x->dtype;
     if (l->fields[f].data)
         return LK_OK;
