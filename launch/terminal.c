@@ -174,5 +174,5 @@ lk_listener terminal_open(terminal *term, bool quiet)
     *term = (terminal){
         .quiet = quiet, .interactive = isatty(STDERR_FILENO), .started = now(), .shown_at = now()};
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    return (lk_listener){warn, stepped, validated, term, inform};
+    return (lk_listener){warn, stepped, validated, term, .inform = inform};
 }

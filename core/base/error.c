@@ -25,6 +25,11 @@ void lk_set_message(const char *format, ...)
     va_end(arguments);
 }
 
+lk_status lk_set_error(lk_status status, const char *cause)
+{
+    return lk_fail(status, "%s", cause ? cause : "");
+}
+
 void lk_save_error(lk_saved_error *saved, lk_status status)
 {
     saved->status = status;

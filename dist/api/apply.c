@@ -2,11 +2,22 @@
 #include "core/eager/eager.h"
 #include "dist/api/trainer.h"
 #include "dist/data/memory_loader.h"
+#include "io/onnx/names.h"
 #include "nn/model/names.h"
 
 #include <stdlib.h>
 
 typedef struct lk_applied_output applied_output;
+
+lk_field_info lk_trainer_field(const lk_trainer *t, int index)
+{
+    if (!t || index < 0 || index >= t->job.field_count)
+        return (lk_field_info){0};
+    const lk_field *field = &t->job.fields[index];
+    const lk_tree *spec = lk_tree_get(lk_job_split(&t->job, "train"), field->name);
+    return (lk_field_info){field->name, field->shape, lk_get_flag(spec, "static"),
+                           lk_field_subtract(lk_tree_get(t->job.tree, "data"), field->name)};
+}
 
 static void drop_output(applied_output **output)
 {

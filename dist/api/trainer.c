@@ -202,7 +202,16 @@ lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, co
 lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, const char *text,
                                const char *const *settings, int setting_count, lk_trainer **trainer)
 {
-    return from_job(world, resources, (job_input){NULL, text, settings, setting_count, NULL},
+    return lk_trainer_from_text_for_run(world, resources, text, settings, setting_count, NULL,
+                                        trainer);
+}
+
+lk_status lk_trainer_from_text_for_run(lk_world *world, const lk_resources *resources,
+                                       const char *text, const char *const *settings,
+                                       int setting_count, const lk_run_options *options,
+                                       lk_trainer **trainer)
+{
+    return from_job(world, resources, (job_input){NULL, text, settings, setting_count, options},
                     trainer);
 }
 

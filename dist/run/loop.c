@@ -8,14 +8,17 @@
 
 enum { STEPS_BETWEEN_TRACE_WRITES = 256 };
 
-static void report_step(const lk_run *r, double loss)
+static void report_step(lk_run *r, double loss)
 {
     const lk_listener *listener = &r->runtime->listener;
     if (!r->runtime->is_root || !listener->stepped)
         return;
     int64_t step = r->state->progress.step;
     int64_t end = r->options->stop ? lk_imin(r->last_step, r->options->stop_at_step) : r->last_step;
-    double seconds = lk_now() - r->started;
+    double now = lk_now(), seconds = now - r->started;
+    if (step < end && now - r->reported_at < listener->step_interval)
+        return;
+    r->reported_at = now;
     listener->stepped(listener->context,
                       &(lk_step_report){.step = step,
                                         .steps = r->last_step,

@@ -34,7 +34,7 @@ typedef struct lk_run {
 
     int64_t first_step; /* of this launch */
     double examples;    /* since then */
-    double started, seconds_before, saved_at;
+    double started, seconds_before, saved_at, reported_at;
     double last_step_ended;
     double unlogged_examples, unlogged_seconds; /* since the last line, without validations */
     double step_seconds, validation_seconds;    /* of the last ones */

@@ -21,6 +21,12 @@ lk_status lk_check_same(lk_world *world, const char *subject, const char *format
     return lk_world_agree(world, status);
 }
 
+lk_status lk_world_check_same(lk_world *world, const char *subject, const char *text)
+{
+    LK_TRY(lk_world_agree(world, subject ? LK_REQUIRE(text) : LK_REQUIRE(subject)));
+    return lk_check_same(world, subject, "%s", text);
+}
+
 /* Four lanes keep up with memory. */
 static void hash_words(uint64_t lanes[4], const uint64_t *words, int64_t count)
 {

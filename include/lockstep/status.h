@@ -30,6 +30,10 @@ typedef enum lk_status {
  * call. */
 const char *lk_error_message(void);
 
+/* Makes `cause` the message of this thread's last failure, and returns `status`. A program can then
+ * pass its own failure to `lk_world_agree`. */
+lk_status lk_set_error(lk_status status, const char *cause);
+
 /* Receives one line of a report. Like all strings passed to callbacks, these are valid only during
  * the call. */
 typedef void lk_line_sink(void *context, const char *subject, const char *text);

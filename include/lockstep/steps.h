@@ -18,6 +18,17 @@ typedef struct lk_examples {
     const lk_tensor *values;
 } lk_examples;
 
+/* A field of the job. The trainer owns the name. */
+typedef struct lk_field_info {
+    const char *name;
+    lk_shape shape;  /* of one example */
+    bool is_static;  /* in files, all examples share one value */
+    double subtract; /* is taken off values from files, but not off those in `lk_examples` */
+} lk_field_info;
+
+/* Returns a field, whose name is NULL if `index` is past the last. Not collective. */
+lk_field_info lk_trainer_field(const lk_trainer *trainer, int index);
+
 /* Makes one optimizer step, on the examples of all ranks as one batch. `batch` has `count` fields.
  * A rank may pass any number of examples, or a `count` of 0. If no rank has an example, no step is
  * made and `*loss` is NaN. `loss` may be NULL. A step that fails changes nothing. */

@@ -56,6 +56,10 @@ bool lk_world_has_left(const lk_world *world);
  * failed, or `LK_OK` if none did. */
 lk_status lk_world_agree(lk_world *world, lk_status status);
 
+/* Fails on all ranks unless all pass the same `text`, which may have up to 1,000 bytes. The message
+ * says that the ranks differ in `subject`. */
+lk_status lk_world_check_same(lk_world *world, const char *subject, const char *text);
+
 /* The loss, then the job's metrics. The trainer owns them, and they last until it next evaluates.
  */
 typedef struct lk_scores {
@@ -83,6 +87,9 @@ typedef struct lk_listener {
     void (*validated)(void *context, int64_t step, const lk_scores *scores);
     void *context;
     void (*inform)(void *context, const char *text); /* any other message */
+
+    /* The least number of seconds between calls of `stepped`. The last step always gets one. */
+    double step_interval;
 } lk_listener;
 
 /* The device, threads and callbacks of a trainer. Pass NULL for all defaults. */
@@ -155,6 +162,12 @@ typedef struct lk_run_options {
 lk_status lk_trainer_for_run(lk_world *world, const lk_resources *resources, const char *path,
                              const char *const *settings, int setting_count,
                              const lk_run_options *options, lk_trainer **trainer);
+
+/* Like `lk_trainer_for_run`, but takes the job's text. */
+lk_status lk_trainer_from_text_for_run(lk_world *world, const lk_resources *resources,
+                                       const char *text, const char *const *settings,
+                                       int setting_count, const lk_run_options *options,
+                                       lk_trainer **trainer);
 
 /* Does what `lockstep train` does: trains on the job's data, validates, logs and saves checkpoints.
  * The trainer must have been created from a job. */
