@@ -69,6 +69,9 @@ target_link_libraries(lockstep PRIVATE lockstep_settings lockstep_library m)
 
 include(GNUInstallDirs)
 include(cmake/package.cmake)
+if(is_top_level)
+  include(cmake/python.cmake)
+endif()
 
 add_executable(latency EXCLUDE_FROM_ALL bench/latency.c)
 target_link_libraries(latency PRIVATE lockstep_settings lockstep_library)
