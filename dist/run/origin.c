@@ -2,6 +2,7 @@
 
 #include "io/fs/file.h"
 #include "io/run/run_directory.h"
+#include "io/weights/safetensors_index.h"
 
 #include <unistd.h>
 
@@ -14,12 +15,27 @@ static uint64_t hash_path(const char *path)
                         path);
 }
 
+/* All sharded weights of one architecture have the same index, so the shards count too. */
+static lk_status fingerprint(const char *path, uint64_t *hash)
+{
+    lk_scoped_region region = {0};
+    lk_safetensors_index index;
+    LK_TRY(lk_file_fingerprint(path, hash));
+    LK_TRY(lk_safetensors_index_read(&region, path, &index));
+    LK_EACH (shard, index.shards.items, index.shards.count) {
+        uint64_t own = 0;
+        LK_TRY(lk_file_fingerprint(*shard, &own));
+        *hash = lk_hash_add(*hash, own);
+    }
+    return LK_OK;
+}
+
 lk_status lk_origin_record(const lk_run_options *options, lk_progress *progress)
 {
     const char *path = options->init ? options->init : options->resume;
     progress->origin = 0;
     progress->origin_path = path ? hash_path(path) : 0;
-    return path ? lk_file_fingerprint(path, &progress->origin) : LK_OK;
+    return path ? fingerprint(path, &progress->origin) : LK_OK;
 }
 
 lk_status lk_origin_check(const lk_runtime *runtime, const lk_run_options *options,
@@ -36,7 +52,7 @@ lk_status lk_origin_check(const lk_runtime *runtime, const lk_run_options *optio
         return LK_OK;
     }
     if (access(path, F_OK) == 0)
-        LK_TRY(lk_file_fingerprint(path, &given));
+        LK_TRY(fingerprint(path, &given));
     LK_TRY(lk_run_directory_checkpoint(options->folder, progress->step, &own));
     if (options->resume)
         LK_TRY(lk_file_fingerprint(own.text, &newest));

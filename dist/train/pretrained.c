@@ -156,7 +156,7 @@ static lk_status check_unused(const loading *l)
 
 static lk_status find_feature_order(loading *l)
 {
-    if (!l->file.is_from_pytorch || l->file.safetensors.is_channels_last)
+    if (!l->file.is_from_pytorch || l->file.shards->is_channels_last)
         return LK_OK;
     LK_TRY(lk_model_find_feature_order(l->state->model, &l->region, &l->order));
     const lk_layer *layer = l->order.ambiguous;

@@ -9,10 +9,11 @@
 
 LK_BEGIN_API
 
-/* Loads parameters by name from safetensors, a checkpoint or any HDF5 file with `/parameters`, as
- * `--init` does. Layers with `reinit` keep their parameters. If `partial` is set, so do layers that
- * the file lacks. A file with trained tensors that the model does not use is refused. The step and
- * the optimizer's state are kept. A failure changes nothing. */
+/* Loads parameters by name from safetensors or the index of their shards, a checkpoint or any HDF5
+ * file with `/parameters`, as `--init` does. Layers with `reinit` keep their parameters. If
+ * `partial` is set, so do layers that the file lacks. A file with trained tensors that the model
+ * does not use is refused. The step and the optimizer's state are kept. A failure changes nothing.
+ */
 lk_status lk_trainer_load_parameters(lk_trainer *trainer, const char *path, bool partial);
 
 /* Like `lk_trainer_load_parameters`, but the file may have the extra tensors that `unused` names,

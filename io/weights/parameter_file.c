@@ -2,6 +2,7 @@
 
 #include "io/fs/file.h"
 #include "io/hdf5/file_kind.h"
+#include "io/weights/safetensors_index.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -16,10 +17,17 @@ static bool is_pickle(const char *start, size_t size)
                : size >= 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
 
-static lk_status open_safetensors(const char *path, lk_parameter_file *file)
+static lk_status open_shard(const char *path, lk_parameter_file *file)
 {
-    LK_TRY(lk_safetensors_open(path, &file->safetensors));
-    LK_EACH (stored, file->safetensors.tensors, file->safetensors.count) {
+    int number = file->shard_count++;
+    lk_safetensors *shard = &file->shards[number];
+    LK_TRY(lk_safetensors_open(path, shard));
+    LK_EACH (stored, shard->tensors, shard->count) {
+        int64_t other = lk_string_map_get(file->shard_of, stored->name);
+        if (other >= 0)
+            return lk_fail(LK_INVALID, "%s is in both %s and %s", stored->name,
+                           file->shards[other].path, path);
+        LK_TRY(lk_string_map_set(&file->region, &file->shard_of, stored->name, number));
         lk_text typed = lk_text_format("%s (%s)", stored->name, stored->type);
         if (!stored->is_readable)
             LK_TRY(lk_names_add(&file->region, &file->unreadable, typed.text));
@@ -27,6 +35,39 @@ static lk_status open_safetensors(const char *path, lk_parameter_file *file)
             LK_TRY(lk_names_add(&file->region, &file->names, stored->name));
     }
     return LK_OK;
+}
+
+static lk_status open_safetensors(const lk_safetensors_index *index, lk_parameter_file *file)
+{
+    file->is_from_pytorch = true;
+    if (!(file->shards = lk_region_alloc(&file->region, index->shards.count, sizeof *file->shards)))
+        return LK_NO_MEMORY;
+    LK_EACH (path, index->shards.items, index->shards.count) {
+        char start[16];
+        size_t size = lk_read_start(*path, start, sizeof start);
+        if (size > 0 && !lk_is_safetensors(start, size))
+            return lk_fail(LK_INVALID, "%s names the shard %s, which is not safetensors",
+                           file->path, *path);
+        LK_TRY(open_shard(*path, file));
+    }
+    LK_EACH (name, index->tensors.items, index->tensors.count)
+        if (lk_string_map_get(file->shard_of, *name) < 0)
+            return lk_fail(LK_INVALID, "%s lists %s, which none of its shards has", file->path,
+                           *name);
+    return LK_OK;
+}
+
+/* NULL if no shard has it. */
+static const lk_safetensors *shard_with(const lk_parameter_file *file, const char *name)
+{
+    int64_t number = lk_string_map_get(file->shard_of, name);
+    return number < 0 ? NULL : &file->shards[number];
+}
+
+static const lk_safetensor *find_tensor(const lk_parameter_file *file, const char *name)
+{
+    const lk_safetensors *shard = shard_with(file, name);
+    return shard ? lk_safetensors_find(shard, name) : NULL;
 }
 
 static lk_status add_name(void *context, const char *name)
@@ -40,10 +81,13 @@ lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
     enum { SHORTEST = 10 }; /* a safetensors file without tensors */
     char start[512];
     size_t size = lk_read_start(path, start, sizeof start);
-    *file = (lk_parameter_file){path, .location = "",
-                                .is_from_pytorch = lk_is_safetensors(start, size)};
-    if (file->is_from_pytorch)
-        return open_safetensors(path, file);
+    lk_safetensors_index index;
+    *file = (lk_parameter_file){path, .location = ""};
+    LK_TRY(lk_safetensors_index_read(&file->region, path, &index));
+    if (lk_is_safetensors(start, size))
+        index.shards = (lk_names){&path, 1};
+    if (index.shards.count > 0)
+        return open_safetensors(&index, file);
     file->location = " under /parameters";
     lk_status status = lk_checkpoint_open(path, &file->hdf5);
     if (status == LK_OK)
@@ -62,24 +106,22 @@ lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
 
 void lk_parameter_file_close(lk_parameter_file *file)
 {
-    if (file->is_from_pytorch)
-        lk_safetensors_close(&file->safetensors);
+    LK_EACH (shard, file->shards, file->shard_count)
+        lk_safetensors_close(shard);
     lk_checkpoint_close(file->hdf5);
     lk_region_free(&file->region);
 }
 
 bool lk_parameter_file_has(const lk_parameter_file *file, const char *name)
 {
-    return file->hdf5 ? lk_checkpoint_has(file->hdf5, NULL, name)
-                      : lk_safetensors_find(&file->safetensors, name) != NULL;
+    return file->hdf5 ? lk_checkpoint_has(file->hdf5, NULL, name) : find_tensor(file, name) != NULL;
 }
 
 lk_status lk_parameter_file_read(const lk_parameter_file *file, const char *name,
                                  const lk_tensor *array)
 {
-    const lk_safetensors *tensors = &file->safetensors;
     return file->hdf5 ? lk_checkpoint_read(file->hdf5, NULL, name, array)
-                      : lk_safetensors_read(tensors, lk_safetensors_find(tensors, name), array);
+                      : lk_safetensors_read(shard_with(file, name), find_tensor(file, name), array);
 }
 
 /* False if the tensor cannot be read. */
@@ -87,7 +129,7 @@ static bool find_shape(const lk_parameter_file *file, const char *name, lk_shape
 {
     if (file->hdf5)
         return lk_checkpoint_find_parameter(file->hdf5, name, shape);
-    const lk_safetensor *stored = lk_safetensors_find(&file->safetensors, name);
+    const lk_safetensor *stored = find_tensor(file, name);
     if (stored)
         *shape = stored->shape;
     return stored;

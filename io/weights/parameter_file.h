@@ -1,4 +1,4 @@
-/* A file to take parameters from, by name: safetensors, or HDF5 with /parameters. */
+/* A file to take parameters from, by name: safetensors, their index, or HDF5 with /parameters. */
 #ifndef LK_IO_WEIGHTS_PARAMETER_FILE_H
 #define LK_IO_WEIGHTS_PARAMETER_FILE_H
 
@@ -14,7 +14,9 @@ typedef struct lk_parameter_file {
     bool is_from_pytorch; /* as far as its format tells */
 
     lk_region region;
-    lk_safetensors safetensors;
+    lk_safetensors *shards; /* one, unless the file is an index */
+    int shard_count;
+    lk_string_map *shard_of; /* each tensor's name */
     lk_checkpoint *hdf5;
 } lk_parameter_file;
 

@@ -5,6 +5,7 @@
 #include "io/hdf5/file_kind.h"
 #include "io/job/yaml.h"
 #include "io/json/json.h"
+#include "io/weights/safetensors_index.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -213,7 +214,11 @@ lk_status lk_safetensors_read_fields(lk_region *region, const char *path, lk_tre
 {
     char start[16];
     lk_safetensors file;
+    lk_safetensors_index index;
     *fields = NULL;
+    LK_TRY(lk_safetensors_index_read(region, path, &index));
+    if (index.shards.count > 0)
+        path = *index.shards.items;
     if (!lk_is_safetensors(start, lk_read_start(path, start, sizeof start)))
         return LK_OK;
     const char *origin = lk_region_format(region, "%s", path);
