@@ -4,6 +4,7 @@
 
 #include <cblas.h>
 
+#include <dlfcn.h>
 #include <string.h>
 
 enum { BLAS_TASKS = 8, BLAS_BLOCK = 128 };
@@ -15,6 +16,23 @@ typedef struct blocking {
     int64_t rows, columns; /* of a block */
     int64_t down, across, blocks;
 } blocking;
+
+static __typeof__(cblas_sgemm) *sgemm = cblas_sgemm;
+static __typeof__(cblas_dgemm) *dgemm = cblas_dgemm;
+
+/* A BLAS that was loaded earlier, such as PyTorch's MKL, takes these two names. Its sums would
+ * depend on its own threads, so we ask for those beside a function that only OpenBLAS has. */
+__attribute__((constructor)) static void bind_to_openblas(void)
+{
+    Dl_info found;
+    void *openblas = dladdr((void *)openblas_get_corename, &found)
+                         ? dlopen(found.dli_fname, RTLD_NOW | RTLD_NOLOAD)
+                         : NULL;
+    if (openblas && dlsym(openblas, "cblas_sgemm")) { /* unless it is linked statically */
+        sgemm = dlsym(openblas, "cblas_sgemm");
+        dgemm = dlsym(openblas, "cblas_dgemm");
+    }
+}
 
 bool lk_cpu_blas_is_fit(const lk_instruction_set *instructions)
 {
@@ -45,11 +63,11 @@ static void multiply_with_blas(const lk_gemm_args *p, lk_dtype dtype, const lk_m
     int m = (int)p->rows, n = (int)p->columns, k = (int)p->depth;
     int lda = (int)a->leading, ldb = (int)b->leading, ldc = (int)p->c.row_stride;
     if (dtype == LK_F32)
-        cblas_sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)p->a.data, lda,
-                    (const float *)p->b.data, ldb, p->bias ? 1 : 0, (float *)p->c.data, ldc);
+        sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)p->a.data, lda,
+              (const float *)p->b.data, ldb, p->bias ? 1 : 0, (float *)p->c.data, ldc);
     else
-        cblas_dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const double *)p->a.data, lda,
-                    (const double *)p->b.data, ldb, p->bias ? 1 : 0, (double *)p->c.data, ldc);
+        dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const double *)p->a.data, lda,
+              (const double *)p->b.data, ldb, p->bias ? 1 : 0, (double *)p->c.data, ldc);
 }
 
 static lk_strided corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t column)

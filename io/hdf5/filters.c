@@ -155,8 +155,11 @@ static size_t lzf_for_hdf5(unsigned flags, size_t count, const unsigned paramete
     return 0;
 }
 
+/* Ours only decodes, so it must not replace that of an h5py in the same process. */
 void lk_filters_register(void)
 {
+    if (H5Zfilter_avail(FILTER_LZF) > 0)
+        return;
     H5Zregister(&(H5Z_class2_t){H5Z_CLASS_T_VERS, FILTER_LZF, .decoder_present = 1, .name = "lzf",
                                 .filter = lzf_for_hdf5});
 }

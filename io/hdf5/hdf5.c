@@ -46,6 +46,7 @@ static void start_hdf5(void)
 {
     /* After a write has failed, HDF5's clean-up at exit can crash on the half-closed file. */
     H5dont_atexit();
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     lk_filters_register();
 }
 
