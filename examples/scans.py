@@ -15,7 +15,7 @@ import numpy as np
 def write_scan(number: int) -> None:
     rng = np.random.default_rng(number)
     shape = 2 * rng.integers(16, 33, 3)
-    points = np.moveaxis(np.indices(shape), 0, -1)
+    points = np.moveaxis(np.indices(tuple(shape)), 0, -1)
     label = np.zeros(shape, np.uint8)
     for ball in range(shape.prod() // 4000):
         distance = np.linalg.norm(points - rng.uniform(0, shape), axis=-1)

@@ -26,7 +26,7 @@ def is_array(value: object) -> bool:
 
 def as_array(name: str, value: Any) -> Array:
     """`value` in a form that the library takes. It is copied only if it has another."""
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and np.any(value.mask):
         raise InvalidError(f"'{name}' has masked values; replace them, as with filled(numpy.nan)")
     try:
         array = np.asarray(value)

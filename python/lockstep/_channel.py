@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lockstep._errors import Stopped
+from lockstep._errors import Error, Stopped
 from lockstep._library import ffi, from_c, to_c
 
 T = TypeVar("T")
@@ -116,6 +116,8 @@ class Channel:
                     self.stop()
                     raise
                 self.drain(sink)
+                if isinstance(error := future.exception(), Error):
+                    raise error.with_traceback(None)  # its message says it all
                 return future.result()
         finally:
             self.interrupt[0] = 0

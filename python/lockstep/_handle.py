@@ -1,9 +1,11 @@
 """Owns an `lk_trainer`."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from lockstep._arrays import Array, Workspace
@@ -14,10 +16,11 @@ from lockstep._progress import Progress
 from lockstep._world import Communicator, World, world_of
 
 
-def _free(pointer: Any, world: World, channel: Channel) -> None:
+def _free(pointer: Any, world: World, channel: Channel, pid: int) -> None:
     """The channel is an argument only so that it outlives the trainer."""
-    lib.lk_trainer_free(pointer)
-    world.close()
+    if os.getpid() == pid:  # a forked process lacks the threads that this waits for
+        lib.lk_trainer_free(pointer)
+        world.close()
 
 
 class Handle:
@@ -26,15 +29,17 @@ class Handle:
     ) -> None:
         self.comm, self.world, self.channel = comm, world_of(comm), channel
         self.workspace = Workspace()
-        self._lock = threading.RLock()
+        self._lock, self._pid = threading.RLock(), os.getpid()
         try:
             self._pointer = opener(self.world, channel)
         except BaseException:
             self.world.close()
             raise
-        self._free: Callable[[], object] = lambda: _free(self._pointer, self.world, channel)
+        self._free: Callable[[], object] = partial(
+            _free, self._pointer, self.world, channel, self._pid
+        )
         if comm is None:  # freeing is collective, which the garbage collector is not
-            self._free = weakref.finalize(self, _free, self._pointer, self.world, channel)
+            self._free = weakref.finalize(self, self._free)
             self._free.atexit = False  # another thread may still be in a call
 
     def __reduce__(self) -> Any:
@@ -50,6 +55,8 @@ class Handle:
     @contextmanager
     def using(self) -> Iterator[Any]:
         """Gives one thread at a time the pointer, in a scope of the workspace."""
+        if os.getpid() != self._pid:
+            raise InvalidError("a network does not survive a fork; load it in the new process")
         with self._lock:
             if not self._pointer:
                 raise InvalidError("this has been closed")

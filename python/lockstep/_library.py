@@ -23,7 +23,9 @@ def _declarations(header: str) -> str:
 ffi: Any = cffi.FFI()
 ffi.cdef("typedef int sig_atomic_t;" + "".join(map(_declarations, _HEADERS.split())))
 ffi.cdef("int MPI_Get_library_version(char *, int *);")  # of the MPI that the library links
-lib: Any = ffi.dlopen(str(DIRECTORY / "liblockstep.so"))
+
+# cffi would unload it as Python exits, under the threads of any trainer that is still open.
+lib: Any = ffi.dlopen(str(DIRECTORY / "liblockstep.so"), ffi.RTLD_NOW | ffi.RTLD_NODELETE)
 
 
 def check(status: int) -> None:

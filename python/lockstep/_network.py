@@ -6,6 +6,7 @@ import operator
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
@@ -281,8 +282,8 @@ def load(
     path, changes = os.fspath(checkpoint), assignments(settings, _refuse_array)
     launched = {"ranks": check_ranks(ranks, comm), "settings": changes, "path": path}
     launched |= {"device": device, "threads": threads}
-    handle = Handle(lambda *on: open_checkpoint(*on, path, changes), comm, Channel(device, threads))
-    return Network(handle, launched)
+    opener = partial(open_checkpoint, path=path, settings=changes)
+    return Network(Handle(opener, comm, Channel(device, threads)), launched)
 
 
 def predict(

@@ -31,7 +31,7 @@ class Progress:
 
     def __init__(self, quiet: bool, locate: Callable[[str], str] = str) -> None:
         self._quiet, self._locate = quiet, locate
-        self._display = None if quiet else _notebook_display()
+        self._display: Any = None if quiet else _notebook_display()
         self._is_terminal = not quiet and sys.stderr.isatty()
         self._bar = self._validation = ""
         self._is_shown = self._is_line_open = False

@@ -1,5 +1,6 @@
 """Training inside a program, which supplies each batch."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -54,8 +55,8 @@ class Trainer(Network):
         device: str | None = None,
         threads: int | None = None,
     ) -> None:
-        channel = Channel(device, threads)
-        super().__init__(Handle(lambda *on: _open(*on, job, settings), comm, channel))
+        opener = functools.partial(_open, job=job, settings=settings)
+        super().__init__(Handle(opener, comm, Channel(device, threads)))
 
     @property
     def steps_done(self) -> int:

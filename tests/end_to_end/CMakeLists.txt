@@ -18,7 +18,7 @@ if(NOT pytest)
   set(pytest sh -c "echo '${reason}' && exit 77")
 endif()
 
-set(exhaustive_topics published)
+set(exhaustive_topics published python_install)
 
 function(add_end_to_end_test name)
   if(name IN_LIST exhaustive_topics)
@@ -51,6 +51,7 @@ add_end_to_end_test(conformance.others test_conformance.py -k "not one_rank and 
 add_label(sanitize conformance.f32 bad_input bad_models checkpoints files import import_csv safetensors
   netcdf ragged tiles variables)
 add_label(unsanitized library published) # other projects do not link a sanitizer; too large
+add_label(unsanitized python_imports python_install python_network python_ranks python_train)
 add_label(mock cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
 
 set(through_ctypes end_to_end.tensors end_to_end.onnx_layers)

@@ -10,6 +10,10 @@ from browser import chromium
 pytest.register_assert_rewrite("harness")
 BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 
+# `import lockstep` gives the package of this build, here and in the programs that tests start.
+sys.path.insert(0, str(BINARY.parent / "python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.getenv("PYTHONPATH")]))
+
 
 @pytest.fixture(autouse=True)
 def _in_own_folder(tmp_path, monkeypatch):
