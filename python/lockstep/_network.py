@@ -156,15 +156,18 @@ class Network:
                 found[from_c(name)] = w.unwrap(lib.lk_trainer_parameter(trainer, w.pointer, name))
         return found
 
-    def state_dict(self) -> dict[str, Any]:
-        """The weights for PyTorch's `load_state_dict`: tensors if it is installed, or arrays."""
+    def state_dict(self, module: Any = None) -> dict[str, Any]:
+        """The weights for PyTorch's `load_state_dict`: tensors if it is installed, or arrays.
+
+        A `module` tells which are complex, and adds its integer buffers and its extra state.
+        """
         with self._scratch() as directory:
             path, arrays = directory / "model.safetensors", {}
             self.export(path)
             with self._handle.world.agreeing():
                 if self._handle.world.is_root:
                     arrays = read_safetensors(path)
-        return as_state_dict(self._handle.broadcast(arrays))
+        return as_state_dict(self._handle.broadcast(arrays), module)
 
     def export(self, path: StrPath, *, layers: Sequence[str] = ()) -> None:
         """Writes FILE.safetensors, or FILE.onnx with `layers` as further outputs."""

@@ -22,9 +22,15 @@ def read_safetensors(path: Path) -> dict[str, Array]:
     return arrays
 
 
-def as_state_dict(arrays: dict[str, Array]) -> dict[str, Any]:
+def as_state_dict(arrays: dict[str, Array], module: Any) -> dict[str, Any]:
     if not find_spec("torch"):
         return arrays
     import torch
 
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}
+    state = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    for name, own in ({} if module is None else module.state_dict()).items():
+        if not torch.is_tensor(own) or not (own.is_floating_point() or own.is_complex()):
+            state.setdefault(name, own)  # nothing trains it
+        elif own.is_complex() and name in state:
+            state[name] = torch.view_as_complex(state[name])
+    return state

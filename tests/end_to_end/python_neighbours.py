@@ -52,4 +52,11 @@ if "torch" in sys.argv:
     module = torch.nn.Sequential(torch.nn.Linear(3, 1)).double()
     module.load_state_dict(net.state_dict())
     assert np.allclose(module(torch.from_numpy(x)).detach(), net.predict(x=torch.from_numpy(x)))
+
+    module[0].register_buffer("index", torch.arange(3))
+    module[0].weight = torch.nn.Parameter(torch.zeros(1, dtype=torch.complex128))
+    job["data"]["train"] = {"x": x[:, :2], "y": x[:, 0]}
+    trainer = lockstep.Trainer(job)
+    module.load_state_dict(trainer.state_dict(module))
+    assert module[0].weight.item() == complex(*trainer.parameters()["0.weight"][0])
 print("all work")
