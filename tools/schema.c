@@ -42,6 +42,12 @@ static const struct { const char *name, *schema; } written_out[] = {
 };
 
 static const char *const rules_across_sections[] = {
+    "{'$comment': 'A model file stands for blocks, layers and init',"
+    " 'if': {'required': ['model'], 'properties': {'model': {'not': {'type': 'null'}}}},"
+    " 'then': {'properties': {'blocks': {'type': 'null'}, 'layers': {'type': 'null'},"
+    " 'init': {'type': 'null'}}},"
+    " 'else': {'required': ['layers'], 'properties': {'layers': {'type': 'array'}}}}",
+
     "{'$comment': 'Without blocks, every layer is of a known type',"
     " 'if': {'required': ['blocks']},"
     " 'else': {'properties': {'layers': {'items': " REF("layer.known") "}}}}",

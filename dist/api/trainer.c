@@ -157,7 +157,9 @@ typedef struct job_input {
 
 static lk_status read_job(lk_job *job, const job_input *in)
 {
-    LK_TRY(lk_job_read(&job->region, in->path, in->text, in->settings, in->count, &job->tree));
+    const char *earlier = in->run ? lk_resume_find_job(&job->region, in->run) : NULL;
+    LK_TRY(lk_job_read_to_continue(&job->region, in->path, in->text, in->settings, in->count,
+                                   earlier, &job->tree));
     if (in->run)
         LK_TRY(lk_resume_adapt_job(job, in->run));
     return lk_yaml_write(&job->region, job->tree, &job->text);

@@ -199,6 +199,7 @@ static lk_status start_anew(lk_splits *s, lk_train_state *state, const lk_run_op
     state->progress =
         (lk_progress){.shuffle_version = LK_SHUFFLE_VERSION, .loss_scale = LK_FIRST_LOSS_SCALE};
     LK_TRY(lk_snapshot_initialize(state));
+    LK_TRY(lk_state_load_job_init(state));
     LK_TRY(options->init ? initialize_from(s, state, options, earlier)
                          : lk_provenance_start(s, NULL));
     state->progress.examples =
@@ -253,6 +254,12 @@ static lk_status find_header(const lk_run_options *options, lk_region *region, l
     }
     free(saved.steps);
     return status;
+}
+
+const char *lk_resume_find_job(lk_region *region, const lk_run_options *options)
+{
+    lk_header header;
+    return find_header(options, region, &header) == LK_OK ? header.job : NULL;
 }
 
 static lk_status adopt_names(lk_job *job, const char *earlier_text, bool takes_all)

@@ -15,4 +15,7 @@ lk_status lk_resume_adapt_job(lk_job *job, const lk_run_options *options);
 lk_status lk_resume_or_start(lk_splits *splits, lk_train_state *state,
                              const lk_run_options *options, lk_saved_steps *saved);
 
+/* The job text of the checkpoint whose state the run will take, or NULL if there is none. */
+const char *lk_resume_find_job(lk_region *region, const lk_run_options *options);
+
 #endif

@@ -28,6 +28,7 @@ typedef struct loading {
     lk_train_state *state;
     const char *path;
     lk_names may_be_unused;
+    bool is_the_jobs; /* the file is its `init`, which comes before any other */
     lk_region region;
     lk_parameter_file file;
     lk_feature_order order; /* zeros unless the file has PyTorch's */
@@ -86,6 +87,7 @@ static name_list list_missing(const loading *l)
     name_list missing = {0};
     LK_EACH (p, l->state->model->parameters, l->state->model->parameter_count) {
         bool lacks = !is_reinitialized(p->layer) && p->role != LK_DATASET_STAT;
+        lacks &= !p->is_transient || l->is_the_jobs || !l->state->model->init;
         for (int i = 0; lacks && i < l->use_count; i++)
             lacks = !l->taken[i] || l->uses[i].parameter != p;
         if (lacks)
@@ -142,6 +144,11 @@ static lk_status check_unused(const loading *l)
         if (is_trained)
             add_name(&trained, *name);
     }
+    if (trained.count && l->is_the_jobs)
+        return lk_fail(LK_INVALID,
+                       "%s has %d trained tensors that the model does not use: %s. To do without "
+                       "them, remove `init`, and give the file to --init with --init-unused",
+                       l->path, trained.count, trained.names.all.text);
     if (trained.count)
         return lk_fail(LK_INVALID,
                        "%s has %d trained tensors that the model does not use: %s. Add their "
@@ -195,8 +202,8 @@ static lk_status check_missing(const loading *l, bool partial)
                        "`name:`",
                        lk_error_message(), unused.count, unused.names.all.text);
     if (takes_any)
-        lk_set_message("%s. To reinitialize their layers, set reinit: true, or use --init-partial",
-                       lk_error_message());
+        lk_set_message("%s. To reinitialize their layers, set reinit: true%s", lk_error_message(),
+                       l->is_the_jobs ? "" : ", or use --init-partial");
     return LK_INVALID;
 }
 
@@ -250,5 +257,19 @@ lk_status lk_state_load_pretrained(lk_train_state *state, const char *path, bool
     lk_status status = load(&l, partial);
     lk_parameter_file_close(&l.file);
     lk_region_free(&l.region);
+    return status;
+}
+
+lk_status lk_state_load_job_init(lk_train_state *state)
+{
+    const lk_tree *init = state->model->init;
+    if (!init || state->is_edited)
+        return LK_OK;
+    loading l = {.state = state, .path = init->text, .is_the_jobs = true};
+    lk_status status = load(&l, false);
+    lk_parameter_file_close(&l.file);
+    lk_region_free(&l.region);
+    if (status == LK_INVALID)
+        lk_tree_blame(init);
     return status;
 }

@@ -9,4 +9,7 @@
 lk_status lk_state_load_pretrained(lk_train_state *state, const char *path, bool partial,
                                    lk_names unused);
 
+/* The same from the job's `init`, if it has one, unless the caller has set parameters already. */
+lk_status lk_state_load_job_init(lk_train_state *state);
+
 #endif

@@ -3,6 +3,7 @@
 #include "core/plan/plan.h"
 #include "dist/comm/watchdog.h"
 #include "dist/data/sampler.h"
+#include "dist/train/pretrained.h"
 #include "io/job/settings.h"
 
 #include <stdlib.h>
@@ -200,5 +201,7 @@ lk_status lk_state_ensure_values(lk_train_state *s)
                                 .job_version = LK_JOB_VERSION};
     LK_TRY(lk_world_agree(rt->world, rt->is_root ? lk_snapshot_initialize(s) : LK_OK));
     lk_state_set_needs_init(s, true);
+    LK_TRY(lk_world_agree(rt->world, rt->is_root ? lk_state_load_job_init(s) : LK_OK));
+    LK_TRY(lk_world_broadcast(rt->world, s->needs_init, s->model->parameter_count));
     return lk_snapshot_broadcast(s);
 }

@@ -6,6 +6,7 @@
 
 static const char *const free_keys[] = {
     "data", /* its shapes and its length are checked apart */
+    "init", /* only a new run reads it */
     "metrics",
     "checkpoint",
     "distributed",

@@ -4,6 +4,7 @@
 #include "io/dataset/source_keys.h"
 #include "io/fs/file.h"
 #include "io/hdf5/pattern.h"
+#include "io/job/model_file.h"
 #include "io/job/settings.h"
 #include "io/job/yaml.h"
 
@@ -11,18 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_JOB_BYTES = 16 << 20, MAX_KEY_PARTS = 32 };
-
-static lk_status anchor(lk_region *region, lk_tree *path, const char *directory)
-{
-    lk_path absolute;
-    if (path->text[0] == '/')
-        return LK_OK;
-    if (!realpath(directory, absolute.text))
-        return lk_file_error(LK_INVALID, "find the directory", directory);
-    path->text = lk_region_format(region, "%s/%s", absolute.text, path->text);
-    return path->text ? LK_OK : LK_NO_MEMORY;
-}
+enum { MAX_KEY_PARTS = 32 };
 
 /* Takes any part of `data`. A name of a column or a class may look like a source. */
 static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *directory)
@@ -31,14 +21,16 @@ static lk_status anchor_sources(lk_region *region, lk_tree *tree, const char *di
     LK_EACH_CHILD (child, tree)
         if (!source || child == source || child == lk_tree_get(tree, "lengths"))
             LK_TRY(anchor_sources(region, child, directory));
-    return tree && lk_source_separator(tree->text) ? anchor(region, tree, directory) : LK_OK;
+    return tree && lk_source_separator(tree->text) ? lk_anchor_path(region, tree, directory)
+                                                   : LK_OK;
 }
 
 static lk_status anchor_job(lk_region *region, const lk_tree *job, const char *directory)
 {
     lk_tree *scratch = lk_tree_get(lk_tree_get(job, "distributed"), "scratch");
     if (scratch && *scratch->text && strcmp(scratch->text, "none") != 0)
-        LK_TRY(anchor(region, scratch, directory));
+        LK_TRY(lk_anchor_path(region, scratch, directory));
+    LK_TRY(lk_anchor_path(region, lk_tree_get(job, "init"), directory));
     return anchor_sources(region, lk_tree_get(job, "data"), directory);
 }
 
@@ -163,6 +155,11 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
     return LK_OK;
 }
 
+static bool sets_model(const char *setting)
+{
+    return strncmp(setting, "model=", strlen("model=")) == 0;
+}
+
 static lk_status parse_job(lk_region *region, const char *path, const char *text, size_t size,
                            lk_tree **job)
 {
@@ -179,14 +176,30 @@ static lk_status parse_job(lk_region *region, const char *path, const char *text
 lk_status lk_job_read(lk_region *region, const char *path, const char *text,
                       const char *const *settings, int count, lk_tree **job)
 {
+    return lk_job_read_to_continue(region, path, text, settings, count, NULL, job);
+}
+
+lk_status lk_job_read_to_continue(lk_region *region, const char *path, const char *text,
+                                  const char *const *settings, int count, const char *earlier,
+                                  lk_tree **job)
+{
     size_t size = path ? 0 : strlen(text);
     if (path)
-        LK_TRY(lk_read_file(region, path, MAX_JOB_BYTES, (char **)&text, &size));
+        LK_TRY(lk_read_file(region, path, LK_MAX_JOB_BYTES, (char **)&text, &size));
     if (path && strncmp(text, "\x89HDF", 4) == 0)
         return lk_fail(LK_INVALID, "%s is an HDF5 file, but a job is YAML", path);
     LK_TRY(parse_job(region, path, text, size, job));
+    LK_TRY(lk_model_file_check_alone(*job));
+    /* The model comes first, so that the other settings can change its layers. */
+    if (path)
+        LK_TRY(lk_anchor_path(region, lk_tree_get(*job, "model"), lk_path_directory(path).text));
     for (int i = 0; i < count; i++)
-        LK_TRY(apply_setting(region, *job, settings[i]));
+        if (sets_model(settings[i]))
+            LK_TRY(apply_setting(region, *job, settings[i]));
+    LK_TRY(lk_model_file_expand(region, *job, earlier));
+    for (int i = 0; i < count; i++)
+        if (!sets_model(settings[i]))
+            LK_TRY(apply_setting(region, *job, settings[i]));
     bool is_embedded = lk_job_is_embedded(*job),
          has_length = lk_tree_get(lk_tree_get(*job, "train"), "steps");
     if (is_embedded && !lk_tree_get(lk_tree_get(*job, "train"), "batch_size"))

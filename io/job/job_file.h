@@ -9,6 +9,12 @@
 lk_status lk_job_read(lk_region *region, const char *path, const char *text,
                       const char *const *settings, int count, lk_tree **job);
 
+/* The same for a run that has a checkpoint. Its job, `earlier`, stands in for a `model` file that
+ * is gone. */
+lk_status lk_job_read_to_continue(lk_region *region, const char *path, const char *text,
+                                  const char *const *settings, int count, const char *earlier,
+                                  lk_tree **job);
+
 /* Whether its fields have shapes instead of sources. It then needs no batch size and no length. */
 bool lk_job_is_embedded(const lk_tree *job);
 

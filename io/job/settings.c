@@ -14,7 +14,9 @@ enum { STEPS_BEFORE_GROWTH = 2000, LARGEST_LOSS_SCALE = 1 << 24 };
 static const lk_option job_options[] = {
     {"data", LK_MAP, .required = true, .help = "the fields of each split, and their sources"},
     {"blocks", LK_MAP, .help = "layer types made of other layers"},
-    {"layers", LK_LIST, .required = true, .help = "the model"},
+    {"layers", LK_LIST, .help = "the model; required without `model`"},
+    {"init", LK_TEXT, .help = "a file of parameters that a new run starts from"},
+    {"model", LK_TEXT, .help = "a YAML file with `blocks`, `layers` and `init`, in place of those"},
     {"losses", LK_LIST, .required = true, .help = "what training minimises"},
     {"metrics", LK_LIST, .help = "what validation measures besides the loss"},
     {"train", LK_MAP, .required = true, .help = "the batch size, the length and the optimizer"},
@@ -232,6 +234,8 @@ static lk_status check_exactness(const lk_tree *train, const lk_tree *distribute
 lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *settings)
 {
     LK_TRY(lk_options_check(region, job, "the job", job_options, NULL));
+    if (!lk_tree_get(job, "layers"))
+        return lk_tree_fail(job, "the job needs 'layers' or 'model'");
     lk_tree *data = lk_tree_get(job, "data"), *train = lk_tree_get(job, "train");
     lk_tree *checkpoint = lk_tree_get(job, "checkpoint"),
             *distributed = lk_tree_get(job, "distributed");

@@ -96,6 +96,7 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
                       .lint = lk_get_flag(train, "lint"),
                       .ema = lk_get_real(train, "ema"),
                       .train = train,
+                      .init = lk_tree_get(job, "init"),
                       .fields = fields,
                       .field_count = field_count};
     lk_graph g = {0};

@@ -26,6 +26,9 @@ const lk_option lk_layer_options[] = {
     {"repeat", LK_INTEGER, .min = 1, .max = LK_MAX_LAYERS, .help = "so many copies in a chain"},
     {"share", LK_TEXT,
      .help = "an earlier layer or block whose parameters it uses, or one of them"},
+    {"parameter_names", LK_MAP,
+     .help = "what parameters are called in place of `NAME.KEY`, as `KEY: name`"},
+    {"frozen_parameters", LK_TEXTS, .help = "the keys of parameters that it does not train"},
     {"frozen", LK_FLAG, .help = "it does not train its parameters, and runs as in evaluation"},
     {"lr_scale", LK_REAL, .help = "multiplies the learning rate of its parameters"},
     {"weight_decay", LK_REAL, .help = "replaces the optimizer's for its parameters"},
@@ -200,6 +203,7 @@ static lk_status check_layer(const scope *s, lk_layer *layer, const lk_tree *blo
     LK_TRY(check_options(region, layer, lk_layer_options, block));
     LK_TRY(check_choice(region, layer, "constraint", &lk_constraints));
     LK_TRY(check_choice(region, layer, "weight_noise", &lk_weight_noises));
+    LK_TRY(lk_check_parameter_names(s->model, layer, block || layer->type->rolls_out));
     lk_tree *init = lk_tree_get(layer->options, "init");
     if (init)
         LK_TRY(lk_init_check(region, init, layer->name));

@@ -4,7 +4,7 @@
 
 #include "nn/formula/term.h"
 
-enum { LK_MAX_ARGUMENTS = 4 }; /* in a signature */
+enum { LK_MAX_ARGUMENTS = 6 }; /* in a signature */
 
 typedef lk_value lk_binary_formula(lk_graph *g, lk_value a, lk_value b);
 typedef lk_value lk_axes_formula(lk_graph *g, lk_value x, lk_axes axes);
@@ -58,6 +58,9 @@ lk_term lk_elementwise_result(lk_evaluation *e, lk_term like, lk_value y);
 
 /* As booleans: whether it is not 0. */
 lk_term lk_as_condition(lk_evaluation *e, lk_term x);
+
+/* convolution.c */
+LK_BUILTIN(lk_convolve);
 
 /* fold.c: the value of a node that element-wise ops have made of constants. */
 lk_number lk_fold(lk_graph *g, lk_value x);

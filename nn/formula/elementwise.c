@@ -99,6 +99,94 @@ static lk_value rounded_down(lk_graph *g, lk_value x)
     return lk_is_real(x->dtype) ? lk_floor(g, x) : x;
 }
 
+static lk_value rounded_up(lk_graph *g, lk_value x)
+{
+    return lk_neg(g, rounded_down(g, lk_neg(g, x)));
+}
+
+static lk_value is_negative(lk_graph *g, lk_value x)
+{
+    return lk_less(g, x, lk_like(g, x, 0));
+}
+
+static lk_value truncated(lk_graph *g, lk_value x)
+{
+    return lk_select(g, is_negative(g, x), rounded_up(g, x), rounded_down(g, x));
+}
+
+/* A half goes to the even neighbor. */
+static lk_value rounded(lk_graph *g, lk_value x)
+{
+    if (!lk_is_real(x->dtype))
+        return x;
+    lk_value low = lk_floor(g, x), rest = lk_sub(g, x, low), half = lk_like(g, x, 0.5);
+    lk_value is_odd = lk_sub(g, low, lk_scale(g, lk_floor(g, lk_scale(g, low, 0.5)), 2));
+    return lk_add(g, low, lk_select(g, lk_equal(g, rest, half), is_odd, lk_less(g, half, rest)));
+}
+
+static lk_value truncated_remainder(lk_graph *g, lk_value a, lk_value b)
+{
+    return lk_is_real(a->dtype) ? lk_fmod(g, a, b)
+                                : lk_sub(g, a, lk_mul(g, lk_quotient(g, a, b), b));
+}
+
+/* sqrt(1 - x^2), without the cancellation near 1. */
+static lk_value other_leg(lk_graph *g, lk_value x)
+{
+    return lk_sqrt(g, lk_mul(g, lk_add_scalar(g, x, 1), lk_add_scalar(g, lk_neg(g, x), 1)));
+}
+
+static lk_value arcsin(lk_graph *g, lk_value x)
+{
+    return lk_atan2(g, x, other_leg(g, x));
+}
+
+static lk_value arccos(lk_graph *g, lk_value x)
+{
+    return lk_atan2(g, other_leg(g, x), x);
+}
+
+static lk_value arctan(lk_graph *g, lk_value x)
+{
+    return lk_atan2(g, x, lk_like(g, x, 1));
+}
+
+/* Of the magnitude, where nothing cancels. The sign is 1 at 0, so that the slope there is too. */
+static lk_value arcsinh(lk_graph *g, lk_value x)
+{
+    lk_value unit = lk_select(g, is_negative(g, x), lk_like(g, x, -1), lk_like(g, x, 1));
+    lk_value square = lk_square(g, x), root = lk_sqrt(g, lk_add_scalar(g, square, 1));
+    lk_value excess = lk_div(g, square, lk_add_scalar(g, root, 1));
+    return lk_mul(g, unit, lk_log1p(g, lk_add(g, lk_mul(g, unit, x), excess)));
+}
+
+static lk_value arccosh(lk_graph *g, lk_value x)
+{
+    lk_value excess = lk_add_scalar(g, x, -1);
+    lk_value root = lk_mul(g, lk_sqrt(g, excess), lk_sqrt(g, lk_add_scalar(g, x, 1)));
+    return lk_log1p(g, lk_add(g, excess, root));
+}
+
+static lk_value arctanh(lk_graph *g, lk_value x)
+{
+    return lk_scale(g, lk_sub(g, lk_log1p(g, x), lk_log1p(g, lk_neg(g, x))), 0.5);
+}
+
+static lk_value binary_logarithm(lk_graph *g, lk_value x)
+{
+    return lk_div(g, lk_log(g, x), lk_like(g, x, M_LN2));
+}
+
+static lk_value decimal_logarithm(lk_graph *g, lk_value x)
+{
+    return lk_div(g, lk_log(g, x), lk_like(g, x, M_LN10));
+}
+
+static lk_value is_infinite(lk_graph *g, lk_value x)
+{
+    return lk_equal(g, lk_abs(g, x), lk_like(g, x, INFINITY));
+}
+
 static lk_value is_nan(lk_graph *g, lk_value x)
 {
     return lk_not_equal(g, x, x);
@@ -166,6 +254,25 @@ const lk_builtin lk_elementwise_builtins[] = {
     {"cosh", "x", "the hyperbolic cosine", lk_apply_elementwise, .unary = hyperbolic_cosine, REAL},
     {"floor", "x", "the largest whole number that is not above `x`", lk_apply_elementwise,
      .unary = rounded_down},
+    {"ceil", "x", "the smallest whole number that is not below `x`", lk_apply_elementwise,
+     .unary = rounded_up},
+    {"trunc", "x", "rounded towards 0", lk_apply_elementwise, .unary = truncated},
+    {"round", "x", "the nearest whole number, and of two the even one", lk_apply_elementwise,
+     .unary = rounded},
+    {"fmod", "a, b", "the remainder that has the sign of `a`", lk_apply_elementwise,
+     .binary = truncated_remainder, .at_least = LK_KIND_INTEGER},
+    {"log2", "x", "the logarithm to the base 2", lk_apply_elementwise, .unary = binary_logarithm,
+     REAL},
+    {"log10", "x", "the logarithm to the base 10", lk_apply_elementwise, .unary = decimal_logarithm,
+     REAL},
+    {"arcsin", "x", "the inverse of `sin`", lk_apply_elementwise, .unary = arcsin, REAL},
+    {"arccos", "x", "the inverse of `cos`", lk_apply_elementwise, .unary = arccos, REAL},
+    {"arctan", "x", "the inverse of `tan`", lk_apply_elementwise, .unary = arctan, REAL},
+    {"arcsinh", "x", "the inverse of `sinh`", lk_apply_elementwise, .unary = arcsinh, REAL},
+    {"arccosh", "x", "the inverse of `cosh`", lk_apply_elementwise, .unary = arccosh, REAL},
+    {"arctanh", "x", "the inverse of `tanh`", lk_apply_elementwise, .unary = arctanh, REAL},
+    {"isinf", "x", "whether `x` is infinite", lk_apply_elementwise, .unary = is_infinite, REAL,
+     .compares = true},
     {"sign", "x", "-1, 0 or 1", lk_apply_elementwise, .unary = sign},
     {"isnan", "x", "whether `x` is NaN", lk_apply_elementwise, .unary = is_nan, .compares = true},
     {"atan2", "y, x", "the angle of the point (x, y), from -pi to pi", lk_apply_elementwise,

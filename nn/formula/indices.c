@@ -36,8 +36,10 @@ static checked_index read_index(lk_evaluation *e, lk_term given, int64_t size)
     if (is_field)
         rule.output = c->layer->inputs[given.input - 1];
     lk_value all = lk_for_each_example(e, index).node;
-    lk_as_classes(c->forward, rule, all,
-                  is_field ? NULL : lk_expand(g, lk_integer(g, 1), all->shape));
+    /* The data has no say in an index that a parameter holds, so it needs no pass over the data. */
+    if (index.per_example || index.node->base->op != LK_OP_INPUT)
+        lk_as_classes(c->forward, rule, all,
+                      is_field ? NULL : lk_expand(g, lk_integer(g, 1), all->shape));
 
     lk_value x = lk_cast(g, index.node, LK_I64), none = lk_integer(g, -1);
     lk_value inside = lk_mul(g, lk_less(g, none, x), lk_less(g, x, lk_integer(g, size)));

@@ -73,6 +73,8 @@ static lk_term read_parameter(lk_evaluation *e, const lk_tree *spec)
     }
     lk_parameter_kind kind = strcmp(spec->key, "bias") == 0 ? LK_BIAS : LK_WEIGHT;
     lk_value p = lk_layer_parameter(e->call, spec->key, kind, shape, init);
+    if (lk_tree_get(spec, "persistent") && !lk_get_flag(spec, "persistent"))
+        lk_layer_make_transient(e->call, spec->key);
     p = lk_get_flag(spec, "frozen") ? lk_detach(e->g, p) : p;
     return lk_array(LK_KIND_REAL, false, lk_reshape(e->g, p, lk_shape_batch(1, &shape)));
 }
@@ -339,6 +341,7 @@ const lk_option lk_formula_parameter_options[] = {
     {"shape", LK_INTEGERS, .required = true, .min = 1, .help = "the sizes of its axes"},
     {"init", LK_TEXT_OR_MAP, .help = "how it starts; by default normal with std 0.02"},
     {"frozen", LK_FLAG, .help = "it is not trained"},
+    {"persistent", LK_FLAG, .help = "false leaves it out of exported safetensors"},
     {0},
 };
 

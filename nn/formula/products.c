@@ -132,12 +132,42 @@ static lk_value sum_of_products(lk_graph *g, lk_value a, lk_value b)
     return lk_sum(g, lk_mul(g, a, b), LK_AXIS(2));
 }
 
+/* A small matrix times an axis in the middle of `x`, as in a transform along one axis of a grid.
+ * One matmul for each index of the axes before it moves no data. Gives no node otherwise. */
+static factor along_middle_axis(contraction *c, const factor *x, const factor *matrix,
+                                label_set inner)
+{
+    enum { LEAST_WIDTH = 8 };
+    if (matrix->axes.count != 2 || (matrix->set & LABEL(BATCH)) || (x->set & matrix->set) != inner)
+        return (factor){0};
+    int column = (inner & LABEL(matrix->axes.labels[1])) != 0;
+    int at = position_of(&x->axes, matrix->axes.labels[column]);
+    int64_t rows = lk_dim(matrix->node, !column), depth = lk_dim(matrix->node, column);
+    int64_t count = lk_size_of_axes(x->node, 0, at);
+    int64_t width = lk_size_of_axes(x->node, at + 1, LK_MAX_RANK);
+    /* The matrix gets a gradient from each matmul, which must not outweigh the data. */
+    if (inner == matrix->set || width < LEAST_WIDTH || rows * depth > 4 * width * (rows + depth))
+        return (factor){0};
+    lk_graph *g = c->e->g;
+    lk_value left = column ? matrix->node : lk_transpose(g, matrix->node);
+    lk_value y = lk_matmul(g, lk_expand(g, left, LK_SHAPE(count, rows, depth)),
+                           lk_reshape(g, x->node, LK_SHAPE(count, depth, width)), NULL);
+    label_list result = x->axes;
+    result.labels[at] = matrix->axes.labels[!column];
+    return with_labels(c, y, result);
+}
+
 static factor product(contraction *c, factor a, factor b, label_set needed)
 {
     lk_graph *g = c->e->g;
     a = summed(c, a, needed | b.set);
     b = summed(c, b, needed | a.set);
     label_set shared = a.set & b.set & needed, inner = a.set & b.set & ~needed;
+    factor direct = lk_is_real(a.node->dtype) && inner && (a.set & LABEL(BATCH))
+                        ? along_middle_axis(c, &a, &b, inner)
+                        : (factor){0};
+    if (direct.node)
+        return direct;
     label_list left = {0};
     int64_t batch = append_those(c, &left, &a, shared);
     label_list right = left;
@@ -341,5 +371,8 @@ const lk_builtin lk_product_builtins[] = {
     {"matmul", "a, b", "`a @ b`", .build = matmul},
     {"einsum", "subscripts, *operands", "sums of products, as in `einsum('ij,jk->ik', a, b)`",
      .build = einsum},
+    {"conv", "x, weight, stride=1, padding=0, dilation=1, groups=1",
+     "as the convolution layers, without a bias; `x` may have more axes in front",
+     .build = lk_convolve},
     {0},
 };

@@ -43,6 +43,62 @@ static lk_value euclidean_norm(lk_graph *g, lk_value x, lk_axes axes)
     return lk_norm(g, x, axes, 2);
 }
 
+/* Multiplies halves, so the gradient needs no division and is right at zeros. */
+static lk_value product(lk_graph *g, lk_value x, lk_axes axes)
+{
+    if (count_over(x, axes) == 0)
+        return lk_expand(g, lk_like(g, x, 1), lk_shape_reduced(x->shape, axes));
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        while ((axes & LK_AXIS(axis)) && lk_dim(x, axis) > 1 && g->status == LK_OK) {
+            int64_t half = lk_dim(x, axis) / 2;
+            lk_value parts[] = {
+                lk_mul(g, lk_slice(g, x, axis, 0, half), lk_slice(g, x, axis, half, half)),
+                lk_slice(g, x, axis, 2 * half, lk_dim(x, axis) % 2)};
+            x = lk_concat(g, parts, 1 + (int)(lk_dim(x, axis) % 2), axis);
+        }
+    return x;
+}
+
+static lk_value first_largest(lk_graph *g, lk_value x, lk_axes axes)
+{
+    return count_over(x, axes) ? lk_argmax(g, x, axes) : largest(g, x, axes);
+}
+
+static lk_value first_smallest(lk_graph *g, lk_value x, lk_axes axes)
+{
+    return first_largest(g, lk_mirrored(g, x), axes);
+}
+
+static LK_BUILTIN(position)
+{
+    lk_term x = lk_promoted(e, a[0], LK_KIND_INTEGER);
+    lk_axes axes =
+        a[1].type == LK_TERM_NONE ? lk_as_axes(e, a[1], x) : LK_AXIS(lk_as_axis(e, a[1], x));
+    lk_value y = self->over_axes(e->g, lk_detach(e->g, x.node), axes);
+    return reduced(e, lk_array(LK_KIND_INTEGER, x.per_example, y), axes, a[2]);
+}
+
+/* Counts the entries that come before each. The n^2 comparisons are fused, and never stored. */
+static LK_BUILTIN(argsort)
+{
+    lk_graph *g = e->g;
+    lk_term x = lk_promoted(e, a[0], LK_KIND_INTEGER);
+    int axis = lk_as_axis(e, a[1], x);
+    int64_t n = lk_dim(x.node, axis), before = lk_size_of_axes(x.node, 0, axis);
+    int64_t after = lk_size_of_axes(x.node, axis + 1, LK_MAX_RANK);
+    lk_value keys = lk_detach(g, x.node);
+    if (lk_is_real(keys->dtype))
+        keys = lk_select(g, lk_equal(g, keys, keys), keys, lk_like(g, keys, INFINITY));
+    lk_shape down = LK_SHAPE(before, n, 1, after), across = LK_SHAPE(before, 1, n, after);
+    lk_value own = lk_reshape(g, keys, down), other = lk_reshape(g, keys, across);
+    lk_value i = lk_index(g, LK_SHAPE(n, 1, 1)), j = lk_index(g, LK_SHAPE(n, 1));
+    lk_value precedes = lk_select(g, lk_cast(g, lk_equal(g, other, own), LK_I64), lk_less(g, j, i),
+                                  lk_cast(g, lk_less(g, other, own), LK_I64));
+    lk_value ranks = lk_sum(g, precedes, LK_AXIS(2));
+    lk_value order = lk_sum(g, lk_mul(g, lk_equal(g, ranks, j), i), LK_AXIS(1));
+    return lk_array(LK_KIND_INTEGER, x.per_example, lk_reshape(g, order, x.node->shape));
+}
+
 static LK_BUILTIN(variance)
 {
     lk_graph *g = e->g;
@@ -98,6 +154,12 @@ const lk_builtin lk_reduction_builtins[] = {
     {"std", AXES ", ddof=0", "the root of `var`", .build = deviation},
     {"min", AXES, "the smallest; ties share the gradient", REDUCTION(smallest, LK_KIND_BOOL)},
     {"max", AXES, "the largest; ties share the gradient", REDUCTION(largest, LK_KIND_BOOL)},
+    {"prod", AXES, "the product", REDUCTION(product, LK_KIND_INTEGER)},
+    {"argmin", AXES, "the index of the first smallest", position, .over_axes = first_smallest},
+    {"argmax", AXES, "the index of the first largest", position, .over_axes = first_largest},
+    {"argsort", "x, axis=-1",
+     "the indices that sort it stably, with NaN as infinity; its time is quadratic in the length",
+     .build = argsort},
     {"norm", AXES, "the root of the sum of squares; its gradient at 0 is 0",
      REDUCTION(euclidean_norm, LK_KIND_REAL)},
     {"logsumexp", AXES, "`log(sum(exp(x)))`, without overflow",

@@ -123,9 +123,24 @@ lk_value lk_layer_attend(lk_call *c, lk_value q, lk_value k, lk_value v, lk_valu
     return mixed;
 }
 
+/* The kernels read the thirds where they lie, and write their gradients side by side. */
+static lk_value attend_packed(lk_call *c, lk_value x)
+{
+    lk_value qkv[3];
+    if (c->input_count > 1 || lk_get_flag(c->options, "project") || lk_dim(x, -1) % 3 != 0)
+        return lk_graph_fail(c->g, "'packed' needs `project: false`, and one input whose width "
+                                   "is a multiple of 3");
+    if (!lk_layer_takes_sequences(c))
+        return LK_NONE;
+    lk_split(c->g, x, 2, 3, qkv);
+    return lk_layer_attend(c, qkv[0], qkv[1], qkv[2], c->mask);
+}
+
 static lk_value attention(lk_call *c, lk_value q)
 {
     lk_graph *g = c->g;
+    if (lk_get_flag(c->options, "packed"))
+        return attend_packed(c, q);
     int keys = c->input_count > 1, values = c->input_count - 1;
     lk_value k = c->inputs[keys], v = c->inputs[values];
     if (!lk_layer_takes_sequences(c))
@@ -152,22 +167,32 @@ static lk_value learned_attention(lk_call *c, lk_value x)
                            c->masks[0]);
 }
 
-/* `attention` takes all but the first. */
+/* clang-format off */
+#define SHARED_OPTIONS                                                                             \
+    {"units", LK_INTEGER, .min = 1, .help = "the width of its output; by default the queries'"},   \
+    {"causal", LK_FLAG, .fallback = "false", .help = "query i sees only the keys up to i"},        \
+    {"kv_heads", LK_INTEGER, .min = 1,                                                             \
+     .help = "heads of keys and values, each of which serves consecutive heads; by default "       \
+             "`heads`"},                                                                           \
+    {"rope", LK_REAL, .above_min = true,                                                           \
+     .help = "the base of a rotary embedding of queries and keys, such as 10000"},                 \
+    LK_ATTENTION_OPTIONS
+/* clang-format on */
+
 static const lk_option options[] = {
+    SHARED_OPTIONS,
+    {"packed", LK_FLAG, .help = "its one input holds the queries, keys and values side by side"},
+    {0},
+};
+
+static const lk_option learned_options[] = {
     {"queries", LK_INTEGER, .required = true, .min = 1, .help = "how many it learns"},
-    {"units", LK_INTEGER, .min = 1, .help = "the width of its output; by default the queries'"},
-    {"causal", LK_FLAG, .fallback = "false", .help = "query i sees only the keys up to i"},
-    {"kv_heads", LK_INTEGER, .min = 1,
-     .help =
-         "heads of keys and values, each of which serves consecutive heads; by default `heads`"},
-    {"rope", LK_REAL, .above_min = true,
-     .help = "the base of a rotary embedding of queries and keys, such as 10000"},
-    LK_ATTENTION_OPTIONS,
+    SHARED_OPTIONS,
     {0},
 };
 
 const lk_layer_type lk_attention_layers[] = {
-    {{"attention", options + 1},
+    {{"attention", options},
      .build = attention,
      .inputs = 1,
      .optional_inputs = 2,
@@ -178,7 +203,7 @@ const lk_layer_type lk_attention_layers[] = {
      .math = "y = out_proj(softmax(q_proj(q) @ k_proj(k).T / sqrt(units / heads)) @ v_proj(v)), "
              "with one softmax for each head",
      .shapes = "q [time, features], k and v [keys, features] -> [time, units]"},
-    {{"learned_attention", options},
+    {{"learned_attention", learned_options},
      .build = learned_attention,
      .axes = 2,
      .features = LK_AXIS_BOUND,

@@ -64,7 +64,15 @@ static lk_value embedding(lk_call *c, lk_value x)
 {
     int64_t vocabulary = count_classes(c, "vocabulary", true);
     lk_value weight = table(c, vocabulary, lk_get_integer(c->options, "units"), 1);
-    return lk_gather(c->g, weight, indices(c, x, vocabulary));
+    lk_value index = indices(c, x, vocabulary), y = lk_gather(c->g, weight, index);
+    if (!lk_tree_get(c->options, "padding_index"))
+        return y;
+    int64_t padding = lk_get_integer(c->options, "padding_index");
+    if (padding >= vocabulary)
+        return lk_graph_fail(c->g, "'padding_index' must be below the vocabulary, %" PRId64,
+                             vocabulary);
+    lk_value is_padding = lk_cast(c->g, lk_equal(c->g, index, lk_integer(c->g, padding)), y->dtype);
+    return lk_select(c->g, lk_spread(c->g, is_padding, y), lk_detach(c->g, y), y);
 }
 
 static lk_value one_hot(lk_call *c, lk_value x)
@@ -96,6 +104,7 @@ static const lk_option embedding_options[] = {
     {"vocabulary", LK_INTEGER, .min = 1,
      .help = "indices are below this; by default its field's number of classes"},
     {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its output"},
+    {"padding_index", LK_INTEGER, .help = "a row that gets no gradient from this layer"},
     {0},
 };
 

@@ -39,12 +39,14 @@ static lk_value batch_norm(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
     int64_t width = lk_dim(x, -1), rows = lk_size(x) / width;
+    bool is_affine = lk_get_flag(c->options, "affine");
     lk_normalization how = {.axes = lk_all_axes(x) & ~lk_last_axis(x),
                             .across_ranks = !c->forward->model->micro_batch_size,
                             .mask = c->mask ? lk_spread(g, c->mask, x) : NULL,
                             .eps = lk_get_real(c->options, "eps"),
-                            .weight = gain(c, x)};
-    how.bias = lk_layer_parameter(c, "bias", LK_BIAS, LK_SHAPE(width), (lk_init){0});
+                            .weight = is_affine ? gain(c, x) : lk_like(g, x, 1)};
+    how.bias = is_affine ? lk_layer_parameter(c, "bias", LK_BIAS, LK_SHAPE(width), (lk_init){0})
+                         : lk_like(g, x, 0);
     lk_value mean = lk_layer_statistic(c, "running_mean", width, 0);
     lk_value variance = lk_layer_statistic(c, "running_var", width, 1);
     if (!c->training) {
@@ -175,6 +177,7 @@ static lk_value unstandardize_prediction(lk_call *c, lk_value x)
 static const lk_option batch_norm_options[] = {
     {"momentum", LK_REAL, .fallback = "0.1", .max = 1,
      .help = "how far the running statistics move in a step"},
+    {"affine", LK_FLAG, .fallback = "true", .help = "whether it has `weight` and `bias`"},
     {EPS("1e-5")},
     {0},
 };

@@ -2,6 +2,7 @@
 #include "nn/layers/attention.h"
 #include "nn/layers/families.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 enum { MOST_STATES = 2 };
@@ -69,7 +70,22 @@ static lk_value run_step(lk_graph *g, lk_value *state, void *context)
     for (int i = 0; i < self->states; i++)
         state[i] =
             self->real ? lk_select(g, lk_this_step(g, self->real), next[i], state[i]) : next[i];
-    return state[0];
+    return state[lk_get_is(self->call->options, "output", "cell")];
+}
+
+/* One direction's part of the optional input that follows the sequence by `1 + index`. */
+static lk_value first_state(lk_call *c, lk_value x, int index, bool reverse)
+{
+    int64_t units = lk_get_integer(c->options, "units");
+    int64_t width = units * (1 + lk_get_flag(c->options, "bidirectional"));
+    if (c->input_count <= 1 + index)
+        return lk_expand(c->g, lk_like(c->g, x, 0), LK_SHAPE(lk_dim(x, 0), units));
+    lk_value given = c->inputs[1 + index];
+    if (lk_example_size(given) != width || c->masks[1 + index])
+        return lk_graph_fail(c->g, "its initial state %s must be [%" PRId64 "], with no mask",
+                             lk_example_text(given).text, width);
+    given = lk_reshape(c->g, given, LK_SHAPE(lk_dim(x, 0), width));
+    return lk_slice(c->g, given, 1, reverse * units, units);
 }
 
 static lk_value run_cell(recurrent_cell *self, lk_value x, lk_value weight, lk_value bias,
@@ -79,11 +95,10 @@ static lk_value run_cell(recurrent_cell *self, lk_value x, lk_value weight, lk_v
     lk_graph *g = c->g;
     self->input_term = lk_linear(g, swap_rows_and_time(g, x), weight, bias);
     self->real = c->mask ? swap_rows_and_time(g, lk_spread(g, c->mask, x)) : NULL;
-    lk_value zero =
-        lk_expand(g, lk_like(g, x, 0), LK_SHAPE(lk_dim(x, 0), lk_get_integer(c->options, "units")));
+    lk_value states[MOST_STATES] = {first_state(c, x, 0, reverse), first_state(c, x, 1, reverse)};
     lk_recurrence recurrence = {.steps = lk_dim(x, 1),
                                 .reverse = reverse,
-                                .states = (lk_value[MOST_STATES]){zero, zero},
+                                .states = states,
                                 .state_count = self->states,
                                 .body = run_step,
                                 .context = self};
@@ -121,8 +136,9 @@ static lk_value run_direction(recurrent_cell self, lk_value x, bool reverse)
 static lk_value recurrent(recurrent_cell self, lk_value x)
 {
     lk_call *c = self.call;
-    if (!lk_layer_takes_sequences(c))
-        return LK_NONE;
+    if (x->shape.rank != 3)
+        return lk_graph_fail(c->g, "%s needs an input of [time, features], not %s",
+                             c->layer->type->kind.name, lk_example_text(x).text);
     lk_value y = run_direction(self, x, false);
     if (lk_get_flag(c->options, "bidirectional"))
         y = lk_concat(c->g, (lk_value[]){y, run_direction(self, x, true)}, 2, 2);
@@ -156,7 +172,10 @@ static lk_value recurrent_attention(lk_call *c, lk_value x)
     return swap_rows_and_time(c->g, run_cell(&self, x, weight, bias, false));
 }
 
+/* `rnn` and `gru` take all but the first. */
 static const lk_option recurrent_options[] = {
+    {"output", LK_TEXT, .choices = LK_CHOICES("hidden", "cell"),
+     .help = "`cell` gives `c` in place of `h`"},
     {"units", LK_INTEGER, .required = true, .min = 1, .help = "the width of its state"},
     {"bidirectional", LK_FLAG, .fallback = "false",
      .help = "also run from the end, and join the two outputs"},
@@ -171,7 +190,8 @@ static const lk_option attending_options[] = {
 };
 
 static const char cell_help[] =
-    "gives the state `h` of every step, from zeros. `ih` is a dense layer with `weight_ih_l0` and "
+    "gives the state `h` of every step. It starts from zeros, or from further inputs: `h`, and an "
+    "LSTM's `c`. `ih` is a dense layer with `weight_ih_l0` and "
     "`bias_ih_l0`, and `hh` likewise. The other direction's names end in `_reverse`";
 static const char cell_shapes[] =
     "[time, features] -> [time, units], or [time, 2 * units] if bidirectional";
@@ -180,13 +200,19 @@ static const char cell_shapes[] =
     .axes = 2, .recurrent = true, .features = LK_RECURRENT, .help = cell_help, .shapes = cell_shapes
 
 const lk_layer_type lk_recurrent_layers[] = {
-    {{"rnn", recurrent_options}, .build = rnn, CELL, .math = "h = tanh(ih(x) + hh(h))"},
-    {{"gru", recurrent_options},
+    {{"rnn", recurrent_options + 1},
+     .build = rnn,
+     .optional_inputs = 1,
+     CELL,
+     .math = "h = tanh(ih(x) + hh(h))"},
+    {{"gru", recurrent_options + 1},
+     .optional_inputs = 1,
      .build = gru,
      CELL,
      .math = "[xr, xz, xn] = ih(x); [hr, hz, hn] = hh(h); z = sigmoid(xz + hz); "
              "h = z * h + (1 - z) * tanh(xn + sigmoid(xr + hr) * hn)"},
     {{"lstm", recurrent_options},
+     .optional_inputs = 2,
      .build = lstm,
      CELL,
      .math = "[i, f, g, o] = ih(x) + hh(h); c = sigmoid(f) * c + sigmoid(i) * tanh(g); "

@@ -6,13 +6,30 @@
 #include <string.h>
 
 /* Its index among the layer's own, or their count. */
-static int find_slot(const lk_model *model, const lk_layer *layer, const char *key)
+static int find_slot(const lk_layer *layer, const char *key)
 {
     int slot = 0;
-    while (slot < layer->parameter_count &&
-           strcmp(model->parameters[layer->parameters[slot]].key, key) != 0)
+    while (slot < layer->parameter_count && strcmp(layer->keys[slot], key) != 0)
         slot++;
     return slot;
+}
+
+/* One name is one parameter, so `parameter_names` can share any. Returns -1 if the name is new. */
+static int find_namesake(lk_call *c, const lk_parameter *wanted)
+{
+    const lk_model *model = c->forward->model;
+    LK_EACH (p, model->parameters, model->names_parameters ? model->parameter_count : 0) {
+        if (strcmp(p->name, wanted->name) != 0)
+            continue;
+        if (!lk_shape_equal(&p->shape, &wanted->shape))
+            lk_graph_fail(c->g, "it needs a '%s' of shape %s, but '%s' has shape %s", wanted->key,
+                          lk_shape_text(wanted->shape).text, p->name, lk_shape_text(p->shape).text);
+        if (p->role == LK_DATASET_STAT || (wanted->role != LK_FIXED && wanted->role != p->role))
+            lk_graph_fail(c->g, "its '%s' cannot be '%s', which gets its values in another way",
+                          wanted->key, p->name);
+        return (int)(p - model->parameters);
+    }
+    return -1;
 }
 
 static int create(lk_call *c, lk_parameter parameter)
@@ -22,14 +39,19 @@ static int create(lk_call *c, lk_parameter parameter)
     int count = model->parameter_count;
     parameter.layer = c->layer;
     parameter.dtype = parameter.role == LK_DATASET_STAT ? LK_F64 : model->dtype;
-    parameter.name = lk_region_format(&model->region, "%s.%s", c->layer->name, parameter.key);
+    const lk_tree *names = lk_layer_parameter_names(c->layer, parameter.key);
+    parameter.name = names
+                         ? lk_tree_at(names, 0)->text
+                         : lk_region_format(&model->region, "%s.%s", c->layer->name, parameter.key);
+    int namesake = parameter.name ? find_namesake(c, &parameter) : -1;
+    if (namesake >= 0)
+        return namesake;
     model->parameters = lk_region_grow(&model->region, model->parameters, count, sizeof parameter);
     f->parameters = lk_region_grow(&c->g->region, f->parameters, count, sizeof(lk_value));
     if (!parameter.name || !model->parameters || !f->parameters) {
         c->g->status = LK_NO_MEMORY;
         return -1;
     }
-    parameter.key = parameter.name + strlen(c->layer->name) + 1;
     model->parameters[count] = parameter;
     f->parameters[count] = NULL;
     return model->parameter_count++;
@@ -39,7 +61,7 @@ static int borrow(lk_call *c, const lk_parameter *wanted)
 {
     const lk_model *model = c->forward->model;
     const lk_layer *source = &model->layers[c->layer->source];
-    int slot = find_slot(model, source, wanted->key);
+    int slot = find_slot(source, wanted->key);
     if (slot == source->parameter_count) {
         lk_graph_fail(c->g, "layer '%s' (%s) has no '%s' to share", source->name,
                       source->type->kind.name, wanted->key);
@@ -60,11 +82,17 @@ static void declare(lk_call *c, lk_parameter wanted)
 {
     lk_layer *layer = lk_layer_draft(c);
     const char *shared = layer->shared_key;
+    lk_region *region = &c->forward->draft->region;
     int count = layer->parameter_count;
+    layer->keys = lk_region_grow(region, layer->keys, count, sizeof *layer->keys);
+    if (!layer->keys || !(wanted.key = lk_region_format(region, "%s", wanted.key))) {
+        c->g->status = LK_NO_MEMORY;
+        return;
+    }
+    layer->keys[count] = wanted.key;
     int index = shared && (!*shared || strcmp(shared, wanted.key) == 0) ? borrow(c, &wanted)
                                                                         : create(c, wanted);
-    layer->parameters =
-        lk_region_grow(&c->forward->draft->region, layer->parameters, count, sizeof index);
+    layer->parameters = lk_region_grow(region, layer->parameters, count, sizeof index);
     c->parameters = lk_region_grow(&c->g->region, c->parameters, count, sizeof(lk_value));
     if (!layer->parameters || !c->parameters) {
         c->g->status = LK_NO_MEMORY;
@@ -74,13 +102,21 @@ static void declare(lk_call *c, lk_parameter wanted)
     }
 }
 
+static bool lists(const lk_tree *list, const char *key)
+{
+    for (int i = 0; list && i < lk_imax(list->count, 1); i++)
+        if (lk_tree_at(list, i) && strcmp(lk_tree_at(list, i)->text, key) == 0)
+            return true;
+    return false;
+}
+
 /* A shared parameter is one node, so its gradient arrives once, and in its first owner's turn. */
 static lk_value use_parameter(lk_call *c, lk_parameter wanted)
 {
     lk_forward *f = c->forward;
     if (c->g->status != LK_OK)
         return LK_NONE;
-    int slot = find_slot(f->model, c->layer, wanted.key);
+    int slot = find_slot(c->layer, wanted.key);
     if (slot == c->layer->parameter_count && f->draft && !f->model->resized_for)
         declare(c, wanted);
     if (slot == c->layer->parameter_count)
@@ -99,16 +135,30 @@ static lk_value use_parameter(lk_call *c, lk_parameter wanted)
     lk_value value = f->parameters[index];
     if (p->layer != c->layer && lk_get_flag(c->options, "frozen")) /* other uses may train it */
         value = lk_detach(c->g, value);
+    if (lists(lk_tree_get(c->options, "frozen_parameters"), wanted.key))
+        value = lk_detach(c->g, value);
     c->parameters[slot] = lk_add_weight_noise(c, p, value);
     return c->parameters[slot];
+}
+
+static void check_has(lk_call *c, const char *key, const char *option)
+{
+    if (find_slot(c->layer, key) == c->layer->parameter_count)
+        lk_graph_fail(c->g, "%s has no parameter '%s' for '%s'", c->layer->type->kind.name, key,
+                      option);
 }
 
 void lk_layer_check_sharing(lk_call *c)
 {
     const lk_layer *layer = c->layer;
     const char *key = layer->shared_key;
-    if (key && *key && find_slot(c->forward->model, layer, key) == layer->parameter_count)
+    if (key && *key && find_slot(layer, key) == layer->parameter_count)
         lk_graph_fail(c->g, "%s has no parameter '%s' to share", layer->type->kind.name, key);
+    LK_EACH_CHILD (names, lk_tree_get(c->options, "parameter_names"))
+        check_has(c, names->key, "parameter_names");
+    const lk_tree *frozen = lk_tree_get(c->options, "frozen_parameters");
+    for (int i = 0; frozen && i < lk_imax(frozen->count, 1) && lk_tree_at(frozen, i); i++)
+        check_has(c, lk_tree_at(frozen, i)->text, "frozen_parameters");
 }
 
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_parameter_kind kind, lk_shape shape,
@@ -117,6 +167,13 @@ lk_value lk_layer_parameter(lk_call *c, const char *key, lk_parameter_kind kind,
     return use_parameter(
         c,
         (lk_parameter){.key = key, .kind = kind, .shape = shape, .role = LK_FIXED, .init = init});
+}
+
+void lk_layer_make_transient(lk_call *c, const char *key)
+{
+    if (c->forward->draft && c->g->status == LK_OK)
+        c->forward->draft->parameters[c->layer->parameters[find_slot(c->layer, key)]].is_transient =
+            true;
 }
 
 lk_value lk_layer_weight(lk_call *c, lk_shape shape, int64_t fan_in, int64_t fan_out)
@@ -170,7 +227,7 @@ void lk_layer_observe(lk_call *c, const char *key, lk_value value, lk_value weig
     const lk_forward *f = c->forward;
     if (f->draft || g->status != LK_OK)
         return;
-    int index = c->layer->parameters[find_slot(f->model, c->layer, key)];
+    int index = c->layer->parameters[find_slot(c->layer, key)];
     if (lk_get_flag(f->model->parameters[index].layer->options, "frozen")) /* its first owner */
         return;
     lk_value parts[] = {lk_reshape(g, lk_mul(g, value, weight), LK_SHAPE(lk_size(value))),

@@ -104,13 +104,22 @@ typedef struct lk_layer_type {
 lk_value lk_layer_parameter(lk_call *c, const char *key, lk_parameter_kind kind, lk_shape shape,
                             lk_init init);
 
+/* Leaves a parameter that the layer has asked for out of the model's state_dict. */
+void lk_layer_make_transient(lk_call *c, const char *key);
+
+/* The name or the list of names that `parameter_names` gives a key, or NULL. */
+static inline const lk_tree *lk_layer_parameter_names(const lk_layer *layer, const char *key)
+{
+    return lk_tree_get(lk_tree_get(layer->options, "parameter_names"), key);
+}
+
 /* The layer, for the first pass to complete. */
 static inline lk_layer *lk_layer_draft(const lk_call *c)
 {
     return c->forward->draft->layers + (c->layer - c->forward->model->layers);
 }
 
-/* Once it has asked for all: fails if `share` names one that it has no use for. */
+/* Once it has asked for all: fails if `share` or another key names one that it lacks. */
 void lk_layer_check_sharing(lk_call *c);
 
 /* Whether a loss or a metric depends on it. */

@@ -34,7 +34,8 @@ typedef struct lk_layer {
     bool inherits_init;
     lk_output_id *inputs;
     int input_count;
-    int *parameters; /* their indices in the model */
+    int *parameters;   /* their indices in the model */
+    const char **keys; /* what it calls each */
     int parameter_count;
     int64_t copies;     /* rows of its output for each example: 1, but for `stack` */
     lk_axes moved_axes; /* along which it flips or shifts its input in training */
@@ -88,6 +89,7 @@ typedef struct lk_parameter {
     lk_shape shape;
     lk_dtype dtype; /* the model's, but f64 for a statistic of the dataset */
     lk_init init;
+    bool is_transient; /* `persistent: false`: no state_dict has it */
 } lk_parameter;
 
 /* A loss or a metric. */
@@ -127,9 +129,11 @@ typedef struct lk_model {
     uint64_t seed;
     int64_t micro_batch_size; /* 0 if there are none */
     bool bitwise;
-    bool always_draws; /* a layer does so in evaluation too */
-    bool lint;         /* it refuses what is ambiguous or has no effect */
+    bool always_draws;     /* a layer does so in evaluation too */
+    bool lint;             /* it refuses what is ambiguous or has no effect */
+    bool names_parameters; /* a layer has `parameter_names` */
     const lk_tree *train;
+    const lk_tree *init; /* optional: the path of a file of parameters */
 
     /* NULL, unless the model is a copy for examples of other shapes. Then it runs only the layers
      * that are flagged here, by their outputs. */

@@ -161,3 +161,26 @@ lk_status lk_name_source(const lk_model *model, lk_name_scope names, lk_layer *l
                               layer->name, node->text)
                : LK_OK;
 }
+
+static bool is_parameter_name(const lk_tree *name)
+{
+    return name && *name->text && !strchr(name->text, '/') && strcmp(name->text, ".") != 0;
+}
+
+lk_status lk_check_parameter_names(lk_model *model, const lk_layer *layer, bool is_block)
+{
+    const lk_tree *all = lk_tree_get(layer->options, "parameter_names");
+    const lk_tree *given = all ? all : lk_tree_get(layer->options, "frozen_parameters");
+    if (given && is_block)
+        return lk_tree_fail(given, "layer '%s': '%s' belongs on a layer inside the block",
+                            layer->name, given->key);
+    LK_EACH_CHILD (names, all)
+        for (int i = 0; i < lk_imax(names->count, 1); i++)
+            if (names->kind == LK_TREE_MAP || !is_parameter_name(lk_tree_at(names, i)))
+                return lk_tree_fail(names,
+                                    "layer '%s': 'parameter_names' needs a name without '/' for "
+                                    "'%s', or a list of those",
+                                    layer->name, names->key);
+    model->names_parameters |= all != NULL;
+    return LK_OK;
+}

@@ -33,6 +33,9 @@ void lk_name_offer_all(const lk_model *model, const char *prefix, lk_suggestion 
 lk_status lk_name_source(const lk_model *model, lk_name_scope names, lk_layer *layer,
                          const char **shared_block);
 
+/* Checks a layer's `parameter_names` and `frozen_parameters`, as far as its type is not needed. */
+lk_status lk_check_parameter_names(lk_model *model, const lk_layer *layer, bool is_block);
+
 /* NULL names the last layer, and so does `output` unless a field has that name. */
 lk_status lk_model_find_output(const lk_model *model, const char *name, lk_output_id *id);
 
