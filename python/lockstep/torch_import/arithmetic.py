@@ -1,0 +1,197 @@
+"""Element-wise ops that take options, reductions, and sorting."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import indexing
+from .nodes import Expression, UnsupportedError
+from .values import (
+    Op,
+    Operand,
+    Value,
+    along,
+    axis_text,
+    elementwise,
+    narrow,
+    reduce,
+    reshape,
+    value,
+)
+
+Lowering = Callable[..., Any]
+Dims = int | Sequence[int] | None
+
+
+def _number(x: Operand) -> Operand:
+    return elementwise("{0} * 1", x) if isinstance(x, Value) and x.dtype == torch.bool else x
+
+
+def cast(op: Op, x: Operand, *_: Any) -> Value:
+    """Casts between float types are left to the job."""
+    x = value(x)
+    if op.dtype == torch.bool:
+        return x if x.dtype == torch.bool else elementwise("{0} != 0", x)
+    if x.dtype.is_floating_point and not op.dtype.is_floating_point:
+        return elementwise("trunc({0})", x)
+    return value(_number(x))
+
+
+def add(sign: str) -> Lowering:
+    def lower(op: Op, a: Operand, b: Operand, alpha: float = 1) -> Value:
+        if op.dtype == torch.bool:
+            return elementwise("{0} | {1}", a, b)
+        return elementwise(f"{{0}} {sign} {'{2} * ' * (alpha != 1)}{{1}}", a, b, alpha)
+
+    return lower
+
+
+def multiply(op: Op, a: Operand, b: Operand) -> Operand:
+    return a if isinstance(b, int | float) and b == 1 else elementwise("{0} * {1}", _number(a), b)
+
+
+def divide(op: Op, a: Operand, b: Operand, rounding: str | None = None) -> Operand:
+    if rounding == "trunc" and not op.dtype.is_floating_point:
+        return elementwise("({0} - fmod({0}, {1})) // {1}", a, b)
+    text = {None: "{0} / {1}", "floor": "{0} // {1}", "trunc": "trunc({0} / {1})"}[rounding]
+    return elementwise(text, a, b)
+
+
+def bitwise_and(op: Op, a: Operand, b: Operand) -> Operand:
+    if op.dtype != torch.bool:
+        return elementwise("{0} & {1}", *map(_exact, (a, b)))
+    a, b = (x if isinstance(x, Tensor) and x.dtype == torch.bool else cast(op, x) for x in (a, b))
+    factors = tuple(f for x in (a, b) for f in getattr(x, "factors", ()) or (x,))
+    return replace(elementwise("{0} & {1}", a, b), factors=factors)
+
+
+def _exact(x: Operand) -> Operand:
+    """Integers that come from floats or parameters are reals in a formula, and have no bits."""
+    if indexing.may_be_real(value(x).node):
+        raise UnsupportedError("its integers are computed from floats or from a constant array")
+    return x
+
+
+def bitwise(of_bools: str, of_integers: str) -> Lowering:
+    def lower(op: Op, *operands: Operand) -> Value:
+        if op.dtype == torch.bool:
+            return elementwise(of_bools, *operands)
+        return elementwise(of_integers, *map(_exact, operands))
+
+    return lower
+
+
+def clamp(op: Op, x: Operand, low: Operand | None, high: Operand | None) -> Value:
+    bounds = ", min={1}" * (low is not None) + ", max={2}" * (high is not None)
+    return elementwise(f"clip({{0}}{bounds})", x, low, high)
+
+
+def gelu(op: Op, x: Operand, approximate: str) -> Value:
+    return elementwise("gelu_tanh({0})" if approximate == "tanh" else "gelu({0})", x)
+
+
+def elu(op: Op, x: Operand, alpha: float, scale: float, input_scale: float) -> Value:
+    if alpha == scale == input_scale == 1:
+        return elementwise("elu({0})", x)
+    text = "{2} * where({0} > 0, {0}, {1} * expm1(clip({0}, max=0) * {3}))"
+    return elementwise(text, x, alpha, scale, input_scale)
+
+
+def softplus(op: Op, x: Operand, beta: float, threshold: float) -> Value:
+    text = "softplus({0})" if beta == 1 else "softplus({0} * {1}) / {1}"
+    text = text if threshold >= 20 else f"where({{0}} * {{1}} > {{2}}, {{0}}, {text})"
+    return elementwise(text, x, beta, threshold)
+
+
+def prelu(op: Op, x: Operand, weight: Operand) -> Value:
+    slopes = reshape(weight, (math.prod(value(weight).shape),) + (1,) * (len(op.shape) - 2))
+    return elementwise("where({0} > 0, {0}, {1} * {0})", x, slopes)
+
+
+def _dims(x: Value, dims: Dims) -> list[int]:
+    return [dims] if isinstance(dims, int) else list(dims or range(x.ndim))
+
+
+def reduction(function: str, of: str = "") -> Lowering:
+    def lower(op: Op, x: Value, dims: Dims = None, keep: bool = False, *_: Any) -> Value:
+        x = elementwise(of, x) if of else x
+        return reduce(function, x, _dims(x, dims), keep)
+
+    return lower
+
+
+def total(function: str) -> Lowering:
+    return lambda op, x, *_: reduce(function, x, range(x.ndim), False)
+
+
+def variance(op: Op, x: Value, dims: Dims, correction: float | None, keep: bool) -> Value:
+    ddof = 1 if correction is None else correction + 0
+    return reduce("var", x, _dims(x, dims), keep, f", ddof={ddof}" * (ddof != 0))
+
+
+def vector_norm(op: Op, x: Value, p: float, dims: Dims, keep: bool, *_: Any) -> Value:
+    """Its gradient at zero is zero, which that of its decomposition is not."""
+    if p == 2:
+        return reduce("norm", x, _dims(x, dims), keep)
+    if math.isinf(p):
+        return reduce("max" if p > 0 else "min", elementwise("abs({0})", x), _dims(x, dims), keep)
+    terms = {0: "{0} != 0", 1: "abs({0})"}.get(int(p) if p % 1 == 0 else -1, "abs({0}) ** {1}")
+    y = reduce("sum", elementwise(terms, x, p), _dims(x, dims), keep)
+    root = "where({0} == 0, 0, where({0} == 0, 1, {0}) ** {1})"
+    return y if p in (0, 1) else elementwise(root, y, 1 / p)
+
+
+def distances(op: Op, a: Operand, b: Operand, p: float, *_: Any) -> Value:
+    a, b = value(a), value(b)
+    rows = reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
+    differences = elementwise("{0} - {1}", rows, reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
+    return vector_norm(op, differences, p, differences.ndim - 1, False)
+
+
+def pair_distances(op: Op, x: Value, p: float) -> Value:
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
+    differences = elementwise("{0} - {1}", *(indexing.index(op, x, [i]) for i in (first, second)))
+    return vector_norm(op, differences, p, 1, False)
+
+
+def along_dim(function: str) -> Lowering:
+    def lower(op: Op, x: Value, dim: int, *_: Any) -> Value:
+        x = along(x, dim)
+        text = f"{function}({{0}}, {axis_text(x, [dim])})"
+        return x.like(Expression(x.node.shape, (x.node,), text))
+
+    return lower
+
+
+def position(function: str) -> Lowering:
+    def lower(op: Op, x: Value, dim: int | None, keep: bool) -> Value:
+        x = x if dim is not None else reshape(x, (math.prod(x.shape),))
+        return reshape(reduce(function, x, [dim or 0], keep), op.shape)
+
+    return lower
+
+
+def extreme(function: str) -> Lowering:
+    """Only the first of equal values gets the gradient."""
+
+    def lower(op: Op, x: Value, dim: int, keep: bool) -> list[Value]:
+        at = reduce(function, x, [dim], True)
+        chosen = elementwise("where({0} == {1}, {2}, 0)", indexing.positions(x.shape, dim), at, x)
+        return [reduce("sum", chosen, [dim], keep), reshape(at, op.shape)]
+
+    return lower
+
+
+def top(op: Op, x: Value, k: int, dim: int, largest: bool, *_: Any) -> list[Value]:
+    keys = elementwise("-{0}", x) if largest else x
+    order = narrow(along_dim("argsort")(op, keys, dim), dim, range(k))
+    return [indexing.gather(op, x, dim, order), order]
+
+
+def sort(op: Op, x: Value, *options: Any) -> list[Value]:
+    dim, descending = options[-2:]
+    return top(op, x, x.shape[dim], dim, descending)

@@ -1,0 +1,185 @@
+"""Running and exporting the module, without changing it.
+
+If a module treats its examples apart, then what it does to a batch of one is what it does to each.
+So it is exported for one example, and no op has to be followed along the batch axis.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from .model import refusal
+from .table import DECOMPOSED, TABLE
+
+Arguments = dict[str, Any]
+
+
+def tensors_of(result: Any, name: str = "output") -> dict[str, Tensor]:
+    """The tensors that `forward` has returned, by their keys or positions."""
+    if isinstance(result, Tensor):
+        return {name: result}
+    if hasattr(result, "_asdict"):
+        result = result._asdict()
+    elif dataclasses.is_dataclass(result) and not isinstance(result, Mapping):
+        result = vars(result)
+    parts = []
+    if isinstance(result, Mapping):
+        parts = [(str(k) if name == "output" else f"{name}_{k}", x) for k, x in result.items()]
+    elif isinstance(result, list | tuple):
+        parts = [(f"{name}_{i}", x) for i, x in enumerate(result)]
+    return {key: tensor for part, x in parts for key, tensor in tensors_of(x, part).items()}
+
+
+def call(module: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
+    copies = {name: x.clone() if isinstance(x, Tensor) else x for name, x in arguments.items()}
+    return tensors_of(module(**copies))
+
+
+@contextlib.contextmanager
+def restoring(module: nn.Module) -> Iterator[None]:
+    """Its modes, its buffers and the random state are afterwards what they were."""
+    modes = [(part, part.training) for part in module.modules()]
+    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    try:
+        with torch.random.fork_rng([]):
+            yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+        with torch.no_grad():
+            for buffer, saved in buffers:
+                buffer.copy_(saved)
+
+
+@contextlib.contextmanager
+def following(module: nn.Module) -> Iterator[list[str]]:
+    """Gives the paths of the modules that are running. An exception leaves them there."""
+    stack = [""]
+
+    def leave(*_: Any) -> None:
+        stack.pop()
+
+    with contextlib.ExitStack() as hooks:
+        for path, part in module.named_modules():
+            if not isinstance(part, torch.jit.ScriptModule):
+                hooks.enter_context(
+                    part.register_forward_pre_hook(lambda *_, p=path: stack.append(p))
+                )
+                hooks.enter_context(part.register_forward_hook(leave))
+        yield stack
+
+
+def _named(function: Callable[..., Any], args: Any, kwargs: Any) -> Arguments:
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+class ForOneExample(TorchFunctionMode):
+    """Rewrites the calls that a batch of one, or export, would get wrong."""
+
+    def __init__(self, updates_statistics: bool) -> None:
+        super().__init__()
+        self.updates_statistics = updates_statistics
+        self.last = ""  # the function that was called last
+        self.uniform: Any = None  # the last result of torch.rand
+        self.shifted: tuple[Any, float] = None, 0  # a number plus that, and the number
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, self.last = kwargs or {}, getattr(function, "__name__", str(function))
+        if function is F.batch_norm:  # which refuses a single value for each channel
+            x = _named(function, args, kwargs)
+            trains = x["training"] and (self.updates_statistics or x["running_mean"] is None)
+            tensors = (x[key] for key in ("input", "weight", "bias", "running_mean", "running_var"))
+            return torch.batch_norm(*tensors, trains, x["momentum"], x["eps"], False)
+        if function is F.instance_norm:  # which would look like a batch norm
+            x = _named(function, args, kwargs)
+            if x["use_input_stats"] and x["running_mean"] is None:
+                return torch.group_norm(
+                    x["input"], x["input"].shape[1], x["weight"], x["bias"], x["eps"]
+                )
+        is_of_draw = len(args) == 2 and args[0] is self.uniform and isinstance(args[1], int | float)
+        if is_of_draw and self.last in ("lt", "__lt__") and args[1] <= 0 and args[0].ndim == 0:
+            return False  # LayerDrop that is turned off is no branch
+        if self.last in ("floor", "floor_") and args[0] is self.shifted[0]:  # stochastic depth
+            return args[0].bernoulli_(self.shifted[1])
+        result = function(*args, **kwargs)
+        if function is torch.rand:
+            self.uniform = result
+        elif is_of_draw and self.last in ("add", "__add__", "__radd__") and 0 <= args[1] <= 1:
+            self.shifted = result, args[1]
+        return result
+
+
+class _Wrapper(nn.Module):
+    """Takes and returns only tensors."""
+
+    def __init__(self, module: nn.Module, arguments: Arguments) -> None:
+        super().__init__()
+        self.module = module
+        names = [name for name, x in arguments.items() if isinstance(x, Tensor)]
+        self.mode = mode = ForOneExample(updates_statistics=True)
+
+        def run(*tensors: Tensor) -> dict[str, Tensor]:
+            with mode:
+                return tensors_of(module(**(arguments | dict(zip(names, tensors, strict=True)))))
+
+        self.run = run
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.run(*tensors).values())
+
+
+def inner_path(path: str) -> str:
+    """Without the wrapper's part."""
+    return path.removeprefix("module").removeprefix(".")
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Export warns of its own internals, and logs a graph when it fails."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(None):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def export(module: nn.Module, arguments: Arguments) -> Any:
+    wrapper = _Wrapper(module, arguments)
+    tensors = tuple(x.clone() for x in arguments.values() if isinstance(x, Tensor))
+    with _quietly(), following(module) as stack:
+        try:
+            return torch.export.export(wrapper, tensors, strict=False)
+        except Exception as error:
+            summary = str(error).strip().partition("\n")[0]
+            reason = f"torch.export failed: {type(error).__name__}: {summary}"
+            if "DataDependent" in type(error).__name__:
+                reason = "it branches on data, or has a shape that depends on data; use torch.where"
+            raise refusal(wrapper.mode.last or "a call", stack[-1], reason) from error
+
+
+def decompose(program: Any, also: set[Any]) -> Any:
+    """Into the ops of the table, but for those in `also`."""
+    rules = torch.export.default_decompositions()
+    for op, row in TABLE.items():
+        if row is DECOMPOSED:
+            rules[op] = torch._decomp.decomposition_table[op]
+        elif op not in also and op in rules:
+            rules.pop(op)
+    with _quietly():
+        return program.run_decompositions(rules)
