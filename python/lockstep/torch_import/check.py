@@ -14,6 +14,7 @@ from lockstep._trainer import Trainer
 
 from .capture import Arguments, ForOneExample, call, following
 from .model import ConversionError, Model, refusal
+from .selections import REFUSAL
 
 TOLERANCE = {torch.float32: 1e-3, torch.float64: 1e-6}  # of an output's largest value
 MIXING_TOLERANCE = 1e-5
@@ -103,8 +104,10 @@ def _find_mixing(module: nn.Module, arguments: Arguments) -> ConversionError | N
     moved = None
     for calls in zip(*runs, strict=False):
         op, path, _ = calls[0]
-        if any(call[0] != op or call[2].shape != calls[0][2].shape for call in calls):
-            return refusal(op, path, "it branches on data, or has a shape that depends on data")
+        if any(call[0] != op for call in calls):
+            return refusal(op, path, "a branch on data leads to it; use torch.where")
+        if any(call[2].shape != calls[0][2].shape for call in calls):
+            return refusal(op, path, REFUSAL)
         aa, ab, ba, bb = (real(call[2]).double() for call in calls)
         error = refusal(op, path, "it mixes the examples of a batch, which only batch_norm may do")
         noise = (

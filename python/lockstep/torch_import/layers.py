@@ -179,6 +179,13 @@ def batch_norm(
     return [_in_place("batch_norm", x, dims, written, **parameters)]
 
 
+def normalize_channels(op: Op, x: Operand, weight: Any, bias: Any, *options: Any) -> list[Value]:
+    """A batch norm without running statistics that mixes no examples, as on a weight."""
+    x = value(x)
+    y = _normalized(x, [0, *range(2, x.ndim)], options[-1])
+    return [_affine(y, weight, bias, _channels(x))]
+
+
 def embedding(op: Op, weight: Operand, at: Any, padding: int, by_frequency: bool, *_: Any) -> Value:
     if by_frequency:
         raise UnsupportedError("it scales gradients by frequency, which depends on the batch")

@@ -15,8 +15,9 @@ from .capture import inner_path
 from .fourier import Complex
 from .model import ConversionError, refusal
 from .nodes import Field, Parameter, UnsupportedError
+from .selections import REFUSAL, Selections, open_dims
 from .table import OF_SHAPES, TABLE
-from .values import Op, Value, elementwise, reshape, whole
+from .values import Op, Value, elementwise, narrow, reshape, whole
 
 aten = torch.ops.aten
 
@@ -76,7 +77,7 @@ def _arguments(node: Any, args: Any, kwargs: Any) -> list[Any]:
     return given
 
 
-def _fake(result: Any) -> Any:
+def _first(result: Any) -> Any:
     return result[0] if isinstance(result, list | tuple) and result else result
 
 
@@ -95,47 +96,69 @@ def _stamp(results: Iterable[Any], node: Any) -> None:
             )
 
 
-def _typed(result: Any, fake: Any) -> Any:
-    if isinstance(result, list):
-        return [_typed(x, y) for x, y in zip(result, fake, strict=False)]
-    if isinstance(result, Value | Complex) and result.shape != tuple(fake.shape):
-        raise UnsupportedError(f"its lowering gives {result.shape}, and not {tuple(fake.shape)}")
-    return replace(result, dtype=fake.dtype) if isinstance(result, Value) else result
+class _Interpreter:
+    """A result is a constant tensor, a Value or a Complex, or a list of those."""
+
+    def __init__(self, draws_in_evaluation: bool) -> None:
+        self.draws_in_evaluation = draws_in_evaluation
+        self.selections = Selections()
+
+    def run(self, node: Any, args: Any, kwargs: Any) -> Any:
+        target, fake = node.target, _first(node.meta.get("val"))
+        if target is operator.getitem:
+            if args[1] >= len(args[0]):
+                raise UnsupportedError("only its first result can be used")
+            part = args[0][args[1]]
+            return torch.empty(fake.shape, dtype=fake.dtype) if part is None else part
+        if target is aten.sym_size.int or (
+            isinstance(fake, torch.SymInt) and target is operator.add
+        ):
+            return self.selections.size(fake)
+        if not isinstance(fake, Tensor):
+            raise UnsupportedError("it makes a number of a tensor, which export cannot follow")
+        if not hasattr(target, "_schema"):
+            raise UnsupportedError("it has control flow")
+        arguments = _arguments(node, args, kwargs)
+        if (
+            target is aten.index.Tensor
+            and (x := self.selections.select(node, *arguments)) is not None
+        ):
+            return x
+        self.selections.check(node, arguments)
+        is_constant = not any(isinstance(x, Value | Complex) for x in tree_leaves(arguments))
+        if is_constant and torch.Tag.nondeterministic_seeded not in target.tags:
+            result = target(*args, **kwargs)
+            return result.zero_() if "empty" in str(target) else result
+        shape = self.selections.shape(fake)
+        if target in OF_SHAPES or (0 in shape and fake is node.meta["val"]):
+            filler = args[1] if target in OF_SHAPES and len(args) > 1 else 0
+            return torch.full(shape, filler, dtype=fake.dtype)
+        op = Op(target, shape, fake.dtype, self.draws_in_evaluation)
+        if (dim := self.selections.spare_row(node, arguments)) is None:
+            result = _look_up(op, arguments)
+        else:
+            result = _look_up(replace(op, shape=tuple(arguments[0].shape)), arguments)
+            result = narrow(result, dim, range(shape[dim]))
+        _stamp(result if isinstance(result, list) else [result], node)
+        return self._typed(result, node.meta["val"])
+
+    def _typed(self, result: Any, fake: Any) -> Any:
+        if isinstance(result, list):
+            return [self._typed(x, y) for x, y in zip(result, fake, strict=False)]
+        if isinstance(result, Value | Complex) and result.shape != self.selections.shape(fake):
+            raise UnsupportedError(f"its lowering gives {result.shape}, not {tuple(fake.shape)}")
+        return replace(result, dtype=fake.dtype) if isinstance(result, Value) else result
 
 
-def _lower_call(node: Any, args: Any, kwargs: Any, draws_in_evaluation: bool) -> Any:
-    target, fake = node.target, node.meta.get("val")
-    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Value | Complex)]
-    if target is operator.getitem:
-        if args[1] >= len(args[0]):
-            raise UnsupportedError("only its first result can be used")
-        part, fake = args[0][args[1]], _fake(fake)
-        return torch.empty(fake.shape, dtype=fake.dtype) if part is None else part
-    if not operands and torch.Tag.nondeterministic_seeded not in getattr(target, "tags", ()):
-        result = target(*args, **kwargs)
-        return result.zero_() if "empty" in str(target) else result
-    first = _fake(fake)
-    if not isinstance(first, Tensor) or not all(isinstance(size, int) for size in first.shape):
-        raise UnsupportedError("it makes a number or a shape depend on data")
-    if target in OF_SHAPES or (first is fake and first.numel() == 0):
-        filler = args[1] if target in OF_SHAPES and len(args) > 1 else 0
-        return torch.full(first.shape, filler, dtype=first.dtype)
-    row = TABLE.get(target)
-    is_complex = first.is_complex() or any(isinstance(x, Complex) for x in operands)
+def _look_up(op: Op, arguments: list[Any]) -> Any:
+    row = TABLE.get(op.target)
+    is_complex = op.dtype.is_complex or any(isinstance(x, Complex) for x in tree_leaves(arguments))
     lowering = (row if isinstance(row, tuple) else (row, None))[is_complex]
     if lowering is None:
-        raise UnsupportedError(
-            "Lockstep has no such op" + " for complex numbers" * (row is not None)
-        )
-    arguments = _arguments(node, args, kwargs)
+        raise UnsupportedError("Lockstep has no such op" + " for complex numbers" * bool(row))
     if isinstance(lowering, str):
-        result = elementwise(lowering, *arguments)
-    else:
-        result = lowering(
-            Op(target, tuple(first.shape), first.dtype, draws_in_evaluation), *arguments
-        )
-    _stamp(result if isinstance(result, list) else [result], node)
-    return _typed(result, fake)
+        return elementwise(lowering, *arguments)
+    return lowering(op, *arguments)
 
 
 def _check_mutations(program: Any, results: Iterable[Any]) -> None:
@@ -178,6 +201,7 @@ def lower(
         for x, spec in zip(results, signature.output_specs, strict=True)
         if spec.kind == OutputKind.USER_OUTPUT
     ]
+    interpreter = _Interpreter(draws_in_evaluation)
     needed = {results[i] for i in wanted}
     for node in reversed(graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())
@@ -187,7 +211,7 @@ def lower(
             if node.op != "call_function":
                 raise UnsupportedError("it has control flow")
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
-            known[node] = _lower_call(node, _plain(args), dict(kwargs), draws_in_evaluation)
+            known[node] = interpreter.run(node, _plain(args), dict(kwargs))
         except UnsupportedError as reason:
             source = next(iter(node.users)) if node.op == "get_attr" else source
             error = refusal(source.target, _module_of(source), reason)
@@ -195,6 +219,8 @@ def lower(
                 error = DecomposableError(*error.args)
                 error.target = source.target
             raise error from None
+    for node in (results[i] for i in wanted if open_dims(results[i])):
+        raise refusal(node.target, _module_of(node), REFUSAL)
     return [known[results[i]] for i in wanted]
 
 

@@ -156,6 +156,7 @@ _ROWS: dict[str, Any] = {
     "rms_norm": layers.rms_norm,
     "native_group_norm": layers.group_norm,
     "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training": layers.batch_norm,
+    "_native_batch_norm_legit.no_stats": layers.normalize_channels,
     "embedding": layers.embedding,
     "lstm.input": layers.recurrent("lstm"),
     "gru.input": layers.recurrent("gru"),
