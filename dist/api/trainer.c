@@ -157,7 +157,9 @@ typedef struct job_input {
 
 static lk_status read_job(lk_job *job, const job_input *in)
 {
-    LK_TRY(lk_job_read(&job->region, in->path, in->text, in->settings, in->count, &job->tree));
+    const char *earlier = in->run ? lk_resume_find_job(&job->region, in->run) : NULL;
+    LK_TRY(lk_job_read_to_continue(&job->region, in->path, in->text, in->settings, in->count,
+                                   earlier, &job->tree));
     if (in->run)
         LK_TRY(lk_resume_adapt_job(job, in->run));
     return lk_yaml_write(&job->region, job->tree, &job->text);
@@ -202,7 +204,16 @@ lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, co
 lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, const char *text,
                                const char *const *settings, int setting_count, lk_trainer **trainer)
 {
-    return from_job(world, resources, (job_input){NULL, text, settings, setting_count, NULL},
+    return lk_trainer_from_text_for_run(world, resources, text, settings, setting_count, NULL,
+                                        trainer);
+}
+
+lk_status lk_trainer_from_text_for_run(lk_world *world, const lk_resources *resources,
+                                       const char *text, const char *const *settings,
+                                       int setting_count, const lk_run_options *options,
+                                       lk_trainer **trainer)
+{
+    return from_job(world, resources, (job_input){NULL, text, settings, setting_count, options},
                     trainer);
 }
 
