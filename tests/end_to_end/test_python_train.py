@@ -1,5 +1,6 @@
 """lockstep.train, in the test's own process."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -11,7 +12,7 @@ import yaml
 import harness
 import lockstep
 from harness import assert_same_bits, examples, failure, logged, result, snapshot, step_of
-from python_jobs import job_on_arrays, train
+from python_jobs import Trainer, job_on_arrays, load, train
 from safetensors_files import write_safetensors
 
 
@@ -120,6 +121,24 @@ def test_init_and_resume(job):
     with pytest.warns(UserWarning, match="part.safetensors"):
         train(job, "started", stop_at_step=0, **options)
     assert harness.parameters("started")["head.bias"].tolist() == [0, 1, 2]
+
+
+def test_model_may_be_an_object_that_saves_itself(job):
+    trained = load(train(job, "first").latest)
+    layers = job.pop("layers")
+
+    class Model:
+        def save(self, prefix):
+            trained.export(f"{prefix}.safetensors")
+            text = json.dumps({"layers": layers, "init": f"{Path(prefix).name}.safetensors"})
+            Path(f"{prefix}.yaml").write_text(text)
+
+    job["model"] = Model()
+    assert_same_bits(Trainer(job).parameters(), trained.parameters())
+    run = train(job, "second", stop_at_step=0)
+    assert_same_bits(harness.parameters("second"), trained.parameters())
+    assert step_of(train(job, "second").latest) == 12
+    assert load(run.best).evaluate()["examples"] == 11
 
 
 def test_time_limit_raises_after_saving():
