@@ -4,6 +4,10 @@
 set(package ${PROJECT_BINARY_DIR}/python/lockstep)
 file(CONFIGURE OUTPUT ${package}/mpiexec.txt CONTENT "${MPIEXEC_EXECUTABLE}") # of the MPI it links
 
+# A RUNPATH would hide the RPATH of a conda Python. We would then load the system's older libstdc++,
+# after which conda's PyTorch cannot be imported.
+target_link_options(lockstep_shared PRIVATE LINKER:--disable-new-dtags)
+
 if(SKBUILD)
   set_target_properties(lockstep lockstep_shared PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   set_property(TARGET lockstep_shared PROPERTY VERSION) # a wheel cannot hold links

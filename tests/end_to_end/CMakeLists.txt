@@ -54,6 +54,8 @@ add_label(unsanitized library published) # other projects do not link a sanitize
 add_label(unsanitized python_imports python_install python_network python_ranks python_train)
 add_label(mock cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
 
+set_property(TEST end_to_end.python_install PROPERTY TIMEOUT 1800) # it builds Lockstep twice
+
 set(through_ctypes end_to_end.tensors end_to_end.onnx_layers)
 set_property(TEST ${through_ctypes} APPEND PROPERTY ENVIRONMENT LOCKSTEP_LIBRARY=$<TARGET_FILE:lockstep_shared>)
 if(LOCKSTEP_SANITIZE) # Python must load the sanitizer first, and other projects do not link it

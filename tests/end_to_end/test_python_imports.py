@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ENDLESS, UNDER_MPIRUN, step_of
+from harness import BINARY, ENDLESS, UNDER_MPIRUN, step_of
 from python_jobs import PREAMBLE, job_on_arrays, run_program
 
 NEIGHBOURS = Path(__file__).with_name("python_neighbours.py")
@@ -50,6 +50,13 @@ def test_blas_that_was_loaded_earlier_is_not_used(monkeypatch):
         print(np.unique(trainer.predict(x=x)))
     """
     assert run_program(code, preamble="").stdout == "[512.]\n"
+
+
+def test_library_leaves_a_conda_pythons_search_path_in_force():
+    words = ["readelf", "--dynamic", BINARY.parent / "python/lockstep/liblockstep.so"]
+    entries = subprocess.run(words, capture_output=True, text=True, check=True).stdout
+    assert "(NEEDED)" in entries
+    assert "(RUNPATH)" not in entries
 
 
 def test_notebook_shows_a_progress_bar_and_the_report_and_can_be_interrupted(monkeypatch):
