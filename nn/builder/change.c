@@ -27,6 +27,7 @@ static lk_status take_parameters(lk_model *model, const lk_model *trained, const
                                 "(%s) would lose its own",
                                 layer->name, layer->type->kind.name);
         own->parameters = layer->parameters;
+        own->keys = layer->keys;
         own->parameter_count = layer->parameter_count;
         LK_EACH (index, layer->parameters, layer->parameter_count)
             if (trained->parameters[*index].layer == layer)
