@@ -17,7 +17,7 @@ T = TypeVar("T")
 Sink = Callable[[str, Any], None]  # takes the kind of an event, and its content in JSON's types
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 _EXIT_STOPPED = 75
-_INTERVAL = 0.1
+INTERVAL = 0.25  # seconds between wake-ups, each of which takes a core from a rank
 
 
 def scores_of(scores: Any) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class Channel:
         self._members = {
             "device": to_c(device),
             "threads": threads or 0,
-            "listener": listener | {"step_interval": _INTERVAL},
+            "listener": listener | {"step_interval": INTERVAL},
             "interrupt": self.interrupt,
         }
         self.resources = ffi.new("lk_resources *", self._members)
@@ -110,7 +110,7 @@ class Channel:
                 try:
                     while not future.done():
                         with suppress(Empty):  # a signal may have gone to another thread
-                            if event := self.events.get(timeout=_INTERVAL):
+                            if event := self.events.get(timeout=INTERVAL):
                                 sink(*event)
                 except BaseException:
                     self.stop()

@@ -14,7 +14,7 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
-from lockstep._channel import STOP_SIGNALS, Channel
+from lockstep._channel import INTERVAL, STOP_SIGNALS, Channel
 from lockstep._errors import Error, InvalidError, error_of
 from lockstep._library import DIRECTORY, lib
 from lockstep._tasks import Task, perform
@@ -46,7 +46,7 @@ def _feed(stream: IO[bytes], text: str, channel: Channel, ended: threading.Event
     with suppress(BrokenPipeError), stream:
         stream.write(json.dumps(text).encode() + b"\n")
         stream.flush()
-        while not channel.interrupt[0] and not ended.wait(0.05):
+        while not channel.interrupt[0] and not ended.wait(INTERVAL):
             pass
 
 
