@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from .layers import batch_norm_of_vector
 from .model import refusal
 from .table import DECOMPOSED, TABLE
 
@@ -102,6 +103,8 @@ class ForOneExample(TorchFunctionMode):
             x = _named(function, args, kwargs)
             trains = x["training"] and (self.updates_statistics or x["running_mean"] is None)
             tensors = (x[key] for key in ("input", "weight", "bias", "running_mean", "running_var"))
+            if trains and x["running_mean"] is not None and x["input"][:, 0].numel() == 1:
+                return batch_norm_of_vector(*tensors, trains, x["momentum"], x["eps"])
             return torch.batch_norm(*tensors, trains, x["momentum"], x["eps"], False)
         if function is F.instance_norm:  # which would look like a batch norm
             x = _named(function, args, kwargs)

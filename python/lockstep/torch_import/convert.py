@@ -142,9 +142,12 @@ def _output_nodes(results: list[Any], outputs: dict[str, check.Output]) -> dict[
             reshape(x if is_real else as_complex(x).pair, output.shape), range(len(output.shape))
         )
         is_first = len(roots) == len(outputs) - 1
-        is_read = not is_first or node in set(nodes.in_order(roots.values()))
-        if is_read or not isinstance(node, Expression | nodes.Layer):
-            node = Expression(node.shape, (node,), "{0}")
+        if is_first:
+            is_free = isinstance(node, Expression | nodes.Layer)
+            is_free &= node not in set(nodes.in_order(roots.values()))
+        else:  # which takes the output's name
+            is_free = isinstance(node, Expression) and node not in roots.values()
+        node = node if is_free else Expression(node.shape, (node,), "{0}")
         node.op = node.op or "result"
         roots = {name: node} | roots
     return roots

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from . import indexing, nodes
@@ -177,6 +178,24 @@ def batch_norm(
     }
     dims = ending_in(along(x, *long_dims(x.shape)), [1])
     return [_in_place("batch_norm", x, dims, written, **parameters)]
+
+
+# Export divides by zero in a batch norm that has one value for each channel, so this stands in.
+@torch.library.custom_op("lockstep::batch_norm_of_vector", mutates_args=())  # type: ignore[untyped-decorator]
+def batch_norm_of_vector(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    trains: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    raise UnsupportedError("its running statistics are no part of the state_dict")
+
+
+batch_norm_of_vector.register_fake(lambda x, *_: torch.empty_like(x))
 
 
 def normalize_channels(op: Op, x: Operand, weight: Any, bias: Any, *options: Any) -> list[Value]:

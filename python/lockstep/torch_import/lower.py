@@ -15,7 +15,7 @@ from .capture import inner_path
 from .fourier import Complex
 from .model import ConversionError, refusal
 from .nodes import Field, Parameter, UnsupportedError
-from .selections import REFUSAL, Selections, open_dims
+from .selections import REFUSAL, Selections
 from .table import OF_SHAPES, TABLE
 from .values import Op, Value, elementwise, narrow, reshape, whole
 
@@ -110,12 +110,9 @@ class _Interpreter:
                 raise UnsupportedError("only its first result can be used")
             part = args[0][args[1]]
             return torch.empty(fake.shape, dtype=fake.dtype) if part is None else part
-        if target is aten.sym_size.int or (
-            isinstance(fake, torch.SymInt) and target is operator.add
-        ):
-            return self.selections.size(fake)
+        is_constant = not any(isinstance(x, Value | Complex) for x in tree_leaves((args, kwargs)))
         if not isinstance(fake, Tensor):
-            raise UnsupportedError("it makes a number of a tensor, which export cannot follow")
+            return self._number(node, args, is_constant)
         if not hasattr(target, "_schema"):
             raise UnsupportedError("it has control flow")
         arguments = _arguments(node, args, kwargs)
@@ -125,9 +122,9 @@ class _Interpreter:
         ):
             return x
         self.selections.check(node, arguments)
-        is_constant = not any(isinstance(x, Value | Complex) for x in tree_leaves(arguments))
         if is_constant and torch.Tag.nondeterministic_seeded not in target.tags:
             result = target(*args, **kwargs)
+            self.selections.learn(fake, _first(result))
             return result.zero_() if "empty" in str(target) else result
         shape = self.selections.shape(fake)
         if target in OF_SHAPES or (0 in shape and fake is node.meta["val"]):
@@ -141,6 +138,18 @@ class _Interpreter:
             result = narrow(result, dim, range(shape[dim]))
         _stamp(result if isinstance(result, list) else [result], node)
         return self._typed(result, node.meta["val"])
+
+    def _number(self, node: Any, args: Any, is_constant: bool) -> Any:
+        fake = node.meta.get("val")
+        given = [x.meta.get("val") for x in node.all_input_nodes]
+        is_of_selection = any(map(self.selections.open_dims, node.all_input_nodes))
+        is_of_selection |= any(map(self.selections.is_open, given))
+        if node.target is aten.sym_size.int or (is_of_selection and node.target is operator.add):
+            return self.selections.size(fake)
+        if is_of_selection or not is_constant:
+            raise UnsupportedError("it takes a Python number from data")
+        self.selections.learn(fake, number := node.target(*args))
+        return number
 
     def _typed(self, result: Any, fake: Any) -> Any:
         if isinstance(result, list):
@@ -219,7 +228,7 @@ def lower(
                 error = DecomposableError(*error.args)
                 error.target = source.target
             raise error from None
-    for node in (results[i] for i in wanted if open_dims(results[i])):
+    for node in (results[i] for i in wanted if interpreter.selections.open_dims(results[i])):
         raise refusal(node.target, _module_of(node), REFUSAL)
     return [known[results[i]] for i in wanted]
 

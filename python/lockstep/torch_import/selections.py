@@ -14,7 +14,7 @@ from torch.fx import Node
 
 from .nodes import UnsupportedError
 from .table import overload
-from .values import Operand, concatenate, elementwise, expand, reshape, value
+from .values import Operand, Value, concatenate, elementwise, expand, reshape, value
 
 REFUSAL = "it uses a size that depends on data; use torch.where"
 
@@ -38,31 +38,49 @@ def _shape(node: Any) -> Sequence[Any]:
     return fake.shape if isinstance(fake, Tensor) else ()
 
 
-def open_dims(node: Any) -> dict[int, Any]:
-    """The dims whose sizes depend on data, with the expressions for those."""
-    sizes = {dim: n.node.expr for dim, n in enumerate(_shape(node)) if isinstance(n, torch.SymInt)}
-    return {dim: size for dim, size in sizes.items() if size.free_symbols}
-
-
-def _is_mask(node: Any) -> bool:
-    return isinstance(node, Node) and node.meta["val"].dtype == torch.bool
-
-
 class Selections:
     def __init__(self) -> None:
         self.rows: dict[Any, Operand] = {}  # for each size: which rows are real
         self.origins: dict[Any, Any] = {}  # of those, since equal sizes must mean the same rows
+        self.known: dict[Any, int] = {}  # sizes that depend only on constants
+
+    def _expression(self, size: Any) -> Any:
+        """A number, unless it depends on data."""
+        if not isinstance(size, torch.SymInt):
+            return size
+        found = size.node.expr.subs(self.known)
+        return found if found.free_symbols else int(found)
+
+    def is_open(self, size: Any) -> bool:
+        return isinstance(size, torch.SymInt) and not isinstance(self._expression(size), int)
+
+    def open_dims(self, node: Any) -> dict[int, Any]:
+        """The dims whose sizes depend on data, with the expressions for those."""
+        return {dim: self._expression(n) for dim, n in enumerate(_shape(node)) if self.is_open(n)}
+
+    def _strides(self, node: Any) -> list[str]:
+        """How many elements each row of a selection has."""
+        return [str(math.prod(_shape(node)[dim + 1 :])) for dim in self.open_dims(node)]
+
+    def learn(self, fake: Any, real: Any) -> None:
+        """Export does not know what a constant holds, and so how much a constant mask selects."""
+        pairs = (
+            zip(fake.shape, real.shape, strict=True) if isinstance(real, Tensor) else [(fake, real)]
+        )
+        for size, found in pairs:
+            if self.is_open(size) and size.node.expr.is_symbol and size.node.expr not in self.rows:
+                self.known[size.node.expr] = found
 
     def shape(self, fake: Tensor) -> tuple[int, ...]:
         """With all rows."""
         return tuple(map(self.size, fake.shape))
 
     def size(self, size: Any) -> int:
-        if not isinstance(size, torch.SymInt) or not size.node.expr.free_symbols:
-            return int(size)
-        if size.node.expr not in self.rows:
+        if isinstance(size := self._expression(size), int):
+            return size
+        if size not in self.rows:
             raise UnsupportedError(REFUSAL)
-        return value(self.rows[size.node.expr]).shape[0]
+        return value(self.rows[size]).shape[0]
 
     def _note(self, size: Any, origin: Any, rows: Operand) -> None:
         if self.origins.setdefault(size, origin) != origin:
@@ -72,20 +90,33 @@ class Selections:
     def select(self, node: Any, x: Operand, indices: Sequence[Any]) -> Operand | None:
         """The result of an `index`, if that is a selection by one mask."""
         *others, mask = node.args[1]
-        if not _is_mask(mask) or isinstance(indices[-1], Tensor):
+        masks = [at for at in indices if at is not None and at.dtype == torch.bool]
+        if (
+            masks
+            and all(isinstance(at, Tensor) for at in masks)
+            and not self.open_dims(node.args[0])
+        ):
+            probes = [
+                at if at is None or isinstance(at, Tensor) else torch.zeros(at.shape).long()
+                for at in indices
+            ]
+            self.learn(
+                node.meta["val"], node.target(torch.zeros(()).expand(value(x).shape), probes)
+            )
+        if not isinstance(indices[-1], Value) or indices[-1].dtype != torch.bool:
             return None
-        if any(at is not None for at in others) or open_dims(mask) or len(_shape(mask)) > 1:
+        if any(at is not None for at in others) or self.open_dims(mask) or len(_shape(mask)) > 1:
             raise UnsupportedError(REFUSAL)
-        for size in open_dims(node).values():
+        for size in self.open_dims(node).values():
             self._note(size, mask, indices[-1])
         return x
 
     def check(self, node: Any, arguments: Sequence[Any]) -> None:
         """Fails unless the op treats each row of a selection on its own."""
         inputs, target = node.all_input_nodes, node.target
-        sizes = {size for x in inputs for size in open_dims(x).values()}
-        if any(isinstance(x.meta.get("val"), torch.SymInt) for x in inputs):
-            if target not in OF_SIZES or not open_dims(node):
+        sizes = {size for x in inputs for size in self.open_dims(x).values()}
+        if any(self.is_open(x.meta.get("val")) for x in inputs):
+            if target not in OF_SIZES or not self.open_dims(node):
                 raise UnsupportedError(REFUSAL)
         if not sizes or target in SCATTERS:
             return
@@ -94,34 +125,36 @@ class Selections:
         }
         dims = named.get("dim", ())
         dims = [dims] if isinstance(dims, int) else dims or ()
-        if target is overload("cat") and dims[0] in open_dims(node):
-            parts = [(x, open_dims(x).get(dims[0])) for x in node.args[0]]
+        if target is overload("cat") and dims[0] in self.open_dims(node):
+            parts = [(x, self.open_dims(x).get(dims[0])) for x in node.args[0]]
             rows = [
-                expand(True, (int(_shape(x)[dims[0]]),)) if size is None else self.rows[size]
+                expand(True, (self.size(_shape(x)[dims[0]]),)) if size is None else self.rows[size]
                 for x, size in parts
             ]
-            origin = [int(_shape(x)[dims[0]]) if size is None else size for x, size in parts]
-            self._note(open_dims(node)[dims[0]], origin, concatenate(rows, 0))
+            origin = [self.size(_shape(x)[dims[0]]) if size is None else size for x, size in parts]
+            self._note(self.open_dims(node)[dims[0]], origin, concatenate(rows, 0))
             return
-        first = open_dims(node.args[0]) if isinstance(node.args[0], Node) else {}
+        first = self.open_dims(node.args[0]) if isinstance(node.args[0], Node) else {}
         if target is overload("index.Tensor"):
             dims = [dim for dim, at in enumerate(node.args[1]) if at is not None]
         elif target is overload("layer_norm"):
             dims = range(len(_shape(node)) - len(arguments[1]), len(_shape(node)))
-        elif target is overload("view") and _strides(node) != _strides(node.args[0]):
+        elif target is overload("view") and self._strides(node) != self._strides(node.args[0]):
             raise UnsupportedError(REFUSAL)
         elif target is overload("unsqueeze"):
             dims = ()
         is_by_row = target in BY_ROW or torch.Tag.pointwise in target.tags
-        if not is_by_row or set(dims) & set(first) or sizes - set(open_dims(node).values()):
+        if not is_by_row or set(dims) & set(first) or sizes - set(self.open_dims(node).values()):
             raise UnsupportedError(REFUSAL)
 
     def spare_row(self, node: Any, arguments: list[Any]) -> int | None:
         """For a scatter of a selection, gives its target one more row along the returned dim."""
-        if node.target not in SCATTERS or not any(map(open_dims, node.all_input_nodes)):
+        if node.target not in SCATTERS or not any(map(self.open_dims, node.all_input_nodes)):
             return None
         is_put = node.target is overload("index_put")
-        if open_dims(node.args[0]) or (is_put and any(at is not None for at in node.args[1][:-1])):
+        if self.open_dims(node.args[0]) or (
+            is_put and any(at is not None for at in node.args[1][:-1])
+        ):
             raise UnsupportedError(REFUSAL)
         dim = len(node.args[1]) - 1 if is_put else arguments[1]
         x, source = arguments[0], node.args[1][-1] if is_put else node.args[2]
@@ -129,7 +162,7 @@ class Selections:
         if is_put:  # which takes negative indices
             at = elementwise("where({0} < 0, {0} + {1}, {0})", at, size)
         at = elementwise("where({0} == {1}, -2, {0})", at, size)  # still out of range
-        for open_dim, rows in open_dims(source).items():
+        for open_dim, rows in self.open_dims(source).items():
             real = reshape(self.rows[rows], (at.shape[open_dim], *[1] * (at.ndim - open_dim - 1)))
             at = elementwise("where({0}, {1}, {2})", real, at, size)
         spare = torch.zeros((*x.shape[:dim], 1, *x.shape[dim + 1 :]), dtype=x.dtype)
@@ -138,8 +171,3 @@ class Selections:
         )
         arguments[1 if is_put else 2] = [*[None] * dim, at] if is_put else at
         return dim
-
-
-def _strides(node: Any) -> list[Any]:
-    """How many elements each row of a selection has."""
-    return [str(math.prod(_shape(node)[dim + 1 :])) for dim in open_dims(node)]

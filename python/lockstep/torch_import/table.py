@@ -185,6 +185,7 @@ def overload(name: str) -> Any:
 
 
 TABLE = {overload(name): row for names, row in _ROWS.items() for name in names.split()}
+TABLE[torch.ops.lockstep.batch_norm_of_vector.default] = lambda *x: layers.batch_norm(*x)[0]
 
 # These read only the shapes of their arguments, so their results are constants.
 OF_SHAPES = {overload(name) for name in ("full_like", "empty_like", "fill.Scalar")}

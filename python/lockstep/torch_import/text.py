@@ -18,7 +18,7 @@ import torch
 
 from lockstep._arrays import Array
 
-from .nodes import Draw, Expression, Field, Layer, Node, Parameter, in_order
+from .nodes import Draw, Expression, Field, Layer, Node, Parameter, View, in_order, view_base
 
 LONGEST_EXPRESSION = 60  # characters, beyond which it gets a line of its own
 MOST_EXPRESSIONS = 100  # in a formula, which keeps it within the limits
@@ -137,15 +137,19 @@ class Writer:
     def _name(self, x: Node, parameters: Iterable[Parameter]) -> str:
         """That of the module with its parameters, or else of the module and the op that made it."""
         if x not in self.names:
-            owners = {p.names[0].rpartition(".")[0] for p in parameters if p.names}
-            kind = x.type if isinstance(x, Layer) else x.op or "formula"
+            source = x if (base := view_base(x)) in self.names else base
+            module = source.module or ""
+            kind = source.type if isinstance(source, Layer) else source.op or "formula"
+            kind = "view" if isinstance(source, View) else kind
             name = (
-                f"{x.module}.{kind}"
-                if x.module and not x.module.endswith(f".{kind}")
-                else x.module or kind
+                f"{module}.{kind}" if module and not module.endswith(f".{kind}") else module or kind
             )
-            if len(owners) == 1 and "" not in owners and not owners & self.taken:
-                name = owners.pop() if isinstance(x, Layer) or x.module in owners else name
+            owners = [{n.rpartition(".")[0] for n in p.names} for p in parameters if p.names]
+            common = set.intersection(*owners) - self.taken - {""} if owners else set()
+            if module in common:
+                name = module
+            elif common and isinstance(x, Layer):
+                name = min(common)
             self.names[x] = _unique(name.replace("/", "_"), self.taken)
         return self.names[x]
 

@@ -195,14 +195,16 @@ def adaptive_pool(kind: str) -> Lowering:
 
 def _axis_matrix(op: Op, size: int, axis: int, rank: int, options: Sequence[Any]) -> Tensor:
     """[new, old]: what the op does along one axis of the grid, from its result on unit vectors."""
-    probe = torch.eye(size, dtype=torch.float64).reshape(
-        size, 1, *(size if i == axis else 1 for i in range(rank))
-    )
-    alone = [
-        [n if i == axis else 1 for i, n in enumerate(x)] if isinstance(x, list) else x
-        for x in options
-    ]
-    return op.target(probe, *alone).reshape(size, -1).T
+    shape = [size if i == axis else 1 for i in range(rank)]
+    probe = torch.eye(size, dtype=torch.float64).reshape(size, 1, *shape)
+    probe = probe.repeat(1, 1, *(1 if i == axis else 2 for i in range(rank)))
+
+    def alone(sizes: list[Any]) -> list[Any]:
+        """The other axes keep their size of 2: antialiasing mishandles a size of 1."""
+        return [n if i == axis else 1.0 if isinstance(n, float) else 2 for i, n in enumerate(sizes)]
+
+    y = op.target(probe, *(alone(x) if isinstance(x, list) else x for x in options))
+    return y[(slice(None), 0, *(slice(None) if i == axis else 0 for i in range(rank)))].T
 
 
 def resample(rank: int) -> Lowering:
