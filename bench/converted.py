@@ -19,13 +19,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import peer
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 import compare
 import data
-import peer
 
 BATCHES = 4  # in the data
 
@@ -110,7 +110,11 @@ def time_pytorch(name: str, steps: int) -> float:
         start = time.perf_counter()
         optimizer.zero_grad()
         y, wanted = first(module(**batch)), target[: w.batch]
-        loss = F.cross_entropy(y.flatten(0, -2), wanted.flatten()) if w.classes else F.mse_loss(y, wanted)
+        loss = (
+            F.cross_entropy(y.flatten(0, -2), wanted.flatten())
+            if w.classes
+            else F.mse_loss(y, wanted)
+        )
         loss.backward()
         optimizer.step()
         return time.perf_counter() - start
@@ -121,7 +125,9 @@ def time_pytorch(name: str, steps: int) -> float:
         module.to(memory_format=layout)
         batch = {field: x[: w.batch].to(memory_format=layout) for field, x in inputs.items()}
         optimizer = torch.optim.AdamW(module.parameters(), 1e-4, fused=not is_complex)
-        seconds.append(statistics.median([step(batch, optimizer) for _ in range(1 + 3 * steps)][1:]))
+        seconds.append(
+            statistics.median([step(batch, optimizer) for _ in range(1 + 3 * steps)][1:])
+        )
     return w.batch / min(seconds)
 
 
@@ -129,14 +135,22 @@ def write_job(lockstep: Any, name: str, folder: Path) -> Path:
     import h5py
 
     module, inputs, target = prepare(name)
-    lockstep.from_torch(module, **{k: x[:2] for k, x in inputs.items()}).save(folder / f"{name}-net")
+    lockstep.from_torch(module, **{k: x[:2] for k, x in inputs.items()}).save(
+        folder / f"{name}-net"
+    )
     with h5py.File(folder / f"{name}.h5", "w") as file:
         file.update({field: x.numpy() for field, x in (inputs | {"target": target}).items()})
     job = {
         "data": {"train": {field: f"{name}.h5:/{field}" for field in [*inputs, "target"]}},
         "model": f"{name}-net.yaml",
-        "losses": [{"type": "cross_entropy" if WORKLOADS[name].classes else "mse", "target": "target"}],
-        "train": {"batch_size": WORKLOADS[name].batch, "epochs": 1, "optimizer": {"type": "adamw", "lr": 1e-4}},
+        "losses": [
+            {"type": "cross_entropy" if WORKLOADS[name].classes else "mse", "target": "target"}
+        ],
+        "train": {
+            "batch_size": WORKLOADS[name].batch,
+            "epochs": 1,
+            "optimizer": {"type": "adamw", "lr": 1e-4},
+        },
     }
     (folder / f"{name}.json").write_text(json.dumps(job))
     return folder / f"{name}.json"
@@ -146,7 +160,9 @@ def write_twin(lockstep: Any, name: str, folder: Path) -> Path:
     """The hand-written job, with peer.py's module in place of its layers."""
     module, text = peer.WORKLOADS[name][0](), (compare.HERE / f"{name}.yaml").read_text()
     if name == "resnet":
-        module.register_forward_pre_hook(lambda _, args, given: ((given["input"].movedim(-1, 1) / 255,), {}), with_kwargs=True)
+        module.register_forward_pre_hook(
+            lambda _, args, given: ((given["input"].movedim(-1, 1) / 255,), {}), with_kwargs=True
+        )
         model, field = lockstep.from_torch(module, input=torch.rand(2, 28, 28, 1) * 255), "image"
     else:
         model, field = lockstep.from_torch(module, x=torch.randint(128, (2, 128))), "tokens"
@@ -165,11 +181,20 @@ def measure(args: argparse.Namespace, lockstep: Any, name: str, folder: Path) ->
     ours, theirs = [], []
     for _ in range(args.rounds):
         if name in WORKLOADS:  # in a process of its own, for the allocator's settings
-            command = [sys.executable, __file__, args.lockstep, name, "--peer", f"--steps={args.steps}"]
+            command = [
+                sys.executable,
+                __file__,
+                args.lockstep,
+                name,
+                "--peer",
+                f"--steps={args.steps}",
+            ]
             theirs.append(float(compare.launch(command, compare.CORES)[0].split()[-1]))
             ours.append(speed(job, args.steps))
         else:
-            theirs.append(speed(Path(shutil.copy(compare.HERE / f"{name}.yaml", folder)), 8 * args.steps))
+            theirs.append(
+                speed(Path(shutil.copy(compare.HERE / f"{name}.yaml", folder)), 8 * args.steps)
+            )
             ours.append(speed(job, 8 * args.steps))
     rival = "PyTorch" if name in WORKLOADS else "hand-written"
     print(

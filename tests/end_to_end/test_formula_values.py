@@ -47,6 +47,11 @@ FUNCTIONS = """
 [floor(n), sign(n), abs(n), square(n), minimum(n, 0.5), clip(n, None, 3), clip(n, 2, None),
     clip(n, 3, 1)]
 [atan2(v, s), atan2(0, v), atan2(v, 0), erf(v), rsqrt(abs(v)), tanh(v), expm1(v), where(flag, v, 7)]
+[ceil(holes), trunc(holes), round(holes), round(n / 2), fmod(n, -4), fmod(holes, 0.7), isinf(1 / n)]
+[arcsin(v / 4), arccos(v / 4), arctan(v), arcsinh(v), arccosh(1 + v * v), arctanh(v / 4),
+    log2(abs(v)), log10(abs(v))]
+[prod(x, 0), argmax(x, 0), argmin(x, axis=0), prod(t, (0, 2)), argsort(v), argsort(t, 1)[1, 2]]
+[prod(n), argmax(n), argmin(x), argmax(flag), prod(x[2:2])]
 [tan(v), sinh(v), cosh(v), sinh(v * 1e-9) * 1e9]
 [scatter(big, [0, 0, 2], 3, 'max') % 1000, scatter(-big, [1, -1, 1], 3, 'max') % 1000]
 [sqrt(2) / log(10), exp(1) * pi, floor(-2.5), sign(-3), maximum(1, 2.5), where(0, 1, 2), 1 / inf]
@@ -75,6 +80,8 @@ PRODUCTS = """
 t @ t[:1] + t @ t[0] + t[1] @ t + ones([3, 3]) @ t + (t @ v)[:, None] + (v @ t)[..., None]
 [n @ n, einsum('i,i', v, v), einsum('ii', t[0]), einsum('ij->', x), einsum(',i->', s, v)]
 einsum('bii->ib', t) + einsum('...ij,j->i...', t, v) + einsum('b i j, b j k -> k b', t, t)
+einsum('aib,ji->ajb', t[..., :1] * arange(9), x)
+    + einsum('iab,ij->ajb', x.T[:, :2, None] * ones(9), ones([3, 4]))
 einsum('ti,sj,bij->stb', x, x, t) + einsum('ba', x @ x.T)[..., None]
 einsum('i,j->ij', v, v) * einsum('ij,ij->ij', t[0], t[1, :1]) + einsum('...i,...i', t, v)[0]
 """

@@ -173,7 +173,9 @@ class Expressions(nn.Module):
 
     def __init__(self, text):
         super().__init__()
-        self.expressions = [part.strip() for part in text.replace("\n", ";").split(";") if part.strip()]
+        self.expressions = [
+            part.strip() for part in text.replace("\n", ";").split(";") if part.strip()
+        ]
         self.offsets = nn.Parameter(torch.zeros(2, 4, 6, 5))
         parts = {
             "channels": nn.Parameter(torch.randn(4)),
@@ -205,7 +207,12 @@ class Expressions(nn.Module):
     def forward(self, a, b, i, j):
         x, y = a.permute(0, 3, 1, 2) + self.offsets[0], b + self.offsets[1]
         names = NAMES | {"x": x, "y": y, "u": 0.1 + 0.8 * y.sigmoid(), "s": x[:, 0], "w": self}
-        names |= {"v": x.unflatten(2, (2, 3)).transpose(1, 2), "z": torch.complex(x, y), "i": i, "j": j}
+        names |= {
+            "v": x.unflatten(2, (2, 3)).transpose(1, 2),
+            "z": torch.complex(x, y),
+            "i": i,
+            "j": j,
+        }
         results = [eval(expression, names) for expression in self.expressions]
         return torch.cat(flattened(results, len(a)), 1)
 

@@ -79,7 +79,7 @@ def following(module: nn.Module) -> Iterator[list[str]]:
         yield stack
 
 
-def _named(function: Callable[..., Any], args: Any, kwargs: Any) -> Arguments:
+def named(function: Callable[..., Any], args: Any, kwargs: Any) -> Arguments:
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
     return bound.arguments
@@ -100,14 +100,14 @@ class ForOneExample(TorchFunctionMode):
     ) -> Any:
         kwargs, self.last = kwargs or {}, getattr(function, "__name__", str(function))
         if function is F.batch_norm:  # which refuses a single value for each channel
-            x = _named(function, args, kwargs)
+            x = named(function, args, kwargs)
             trains = x["training"] and (self.updates_statistics or x["running_mean"] is None)
             tensors = (x[key] for key in ("input", "weight", "bias", "running_mean", "running_var"))
             if trains and x["running_mean"] is not None and x["input"][:, 0].numel() == 1:
                 return batch_norm_of_vector(*tensors, trains, x["momentum"], x["eps"])
             return torch.batch_norm(*tensors, trains, x["momentum"], x["eps"], False)
         if function is F.instance_norm:  # which would look like a batch norm
-            x = _named(function, args, kwargs)
+            x = named(function, args, kwargs)
             if x["use_input_stats"] and x["running_mean"] is None:
                 return torch.group_norm(
                     x["input"], x["input"].shape[1], x["weight"], x["bias"], x["eps"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -12,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lockstep._errors import InvalidError
 from lockstep._trainer import Trainer
 
-from .capture import Arguments, ForOneExample, call, following
+from .capture import Arguments, ForOneExample, call, following, named
 from .model import ConversionError, Model, refusal
 from .selections import REFUSAL
 
@@ -138,25 +139,32 @@ def check_independence(module: nn.Module, arguments: Arguments, outputs: dict[st
 
 
 class _FixedDraws(TorchFunctionMode):
-    def __init__(self) -> None:
+    """Every random number is 0.5, as in the model that is checked."""
+
+    def __init__(self, stack: list[str]) -> None:
         super().__init__()
-        self.draws = False
+        self.stack = stack
+        self.drawing: set[str] = set()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if function is torch.bernoulli or function is Tensor.bernoulli:
-            self.draws, result = True, (args[0] > 0.5).to(result.dtype)
+        if function is F.dropout and (x := named(function, args, kwargs or {}))["training"]:
+            result = x["input"] * (x["p"] <= 0.5) / (1 - x["p"])
+        elif function is torch.bernoulli or function is Tensor.bernoulli:
+            result = (args[0] > 0.5).to(args[0].dtype)
         elif function in DRAWS:
-            self.draws, result = True, result.fill_(0.5)
+            result = function(*args, **(kwargs or {})).fill_(0.5)
+        else:
+            return function(*args, **(kwargs or {}))
+        self.drawing.add(self.stack[-1])
         return result
 
 
-def evaluate(module: nn.Module, arguments: Arguments) -> tuple[dict[str, Tensor], bool]:
-    """Its results in evaluation, and whether it draws random numbers there."""
-    with torch.no_grad(), _FixedDraws() as mode:
-        return call(module.eval(), arguments), mode.draws
+def evaluate(module: nn.Module, arguments: Arguments) -> tuple[dict[str, Tensor], set[str]]:
+    """Its results in evaluation, and the modules that draw random numbers there."""
+    with torch.no_grad(), following(module) as stack, _FixedDraws(stack) as mode:
+        return call(module.eval(), arguments), mode.drawing
 
 
 def compare(model: Model, fields: dict[str, Tensor], wanted: dict[str, Tensor], dtype: Any) -> None:

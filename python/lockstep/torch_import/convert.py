@@ -1,6 +1,7 @@
 """`from_torch`."""
 
 import copy
+import inspect
 import warnings
 from typing import Any
 
@@ -27,9 +28,14 @@ def from_torch(module: nn.Module, /, **examples: Any) -> Model:
     field. Any other argument is a constant. Raises ConversionError.
     """
     module, arguments = _prepared(module), _read_examples(examples)
+    try:
+        (signature := inspect.signature(module.forward)).bind(**arguments)
+    except TypeError as error:
+        names = ", ".join(signature.parameters)
+        raise ConversionError(f"the module's `forward` takes ({names}): {error}") from None
     fields = {name: x for name, x in arguments.items() if isinstance(x, Tensor)}
     with capture.restoring(module):
-        wanted, draws = check.evaluate(module, arguments)
+        wanted, drawing = check.evaluate(module, arguments)
     with capture.restoring(module):
         if not module.training:  # otherwise, parts that are in evaluation are so on purpose
             module.train()
@@ -39,7 +45,7 @@ def from_torch(module: nn.Module, /, **examples: Any) -> Model:
         program = capture.export(module, check.pick(arguments, [0]))
     state = state_of(module)
     places = [list(found).index(name) for name in outputs]
-    results = _lowered(program, module, state, check.pick(fields, [0]), places, draws)
+    results = _lowered(program, module, state, check.pick(fields, [0]), places, drawing)
     roots = _output_nodes(results, outputs)
     shapes = {name: tuple(check.real(x).shape[1:]) for name, x in fields.items()}
 
@@ -61,7 +67,7 @@ def from_torch(module: nn.Module, /, **examples: Any) -> Model:
     dtype = (
         torch.float64 if torch.float64 in types and torch.float32 not in types else torch.float32
     )
-    check.compare(written(True) if draws else model, fields, expected, dtype)
+    check.compare(written(True) if drawing else model, fields, expected, dtype)
     return model
 
 
@@ -80,8 +86,17 @@ def _widened(x: Tensor) -> Tensor:
     return x.cpu().float() if x.dtype in HALF else x.cpu()
 
 
+def _another(x: Tensor) -> Tensor:
+    """A different example, if there is one whose values are surely valid too."""
+    if not x.is_floating_point():
+        return x.flip(-1) if x.ndim else x
+    other = x.flatten().roll(1).reshape(x.shape)
+    noise = torch.rand(x.shape, generator=torch.Generator().manual_seed(0))
+    return x + noise / 10 if torch.equal(other, x) else other
+
+
 def _read_examples(examples: Arguments) -> Arguments:
-    """The first two examples come out different if they can, so that mixing them shows."""
+    """The first two examples come out different, so that mixing them shows."""
     arguments, sizes = dict(examples), {}
     for name, x in examples.items():
         if isinstance(x, Tensor | np.ndarray):
@@ -94,18 +109,10 @@ def _read_examples(examples: Arguments) -> Arguments:
             f"the examples must be tensors with a first axis of one size, the batch's, not {sizes}; "
             "register what all examples share as a buffer"
         )
-    generator = torch.Generator().manual_seed(0)
     for name in sizes:
         x = arguments[name]
         if len(x) == 1 or torch.equal(x[0], x[1]):
-            other = x[0]
-            if x.is_floating_point():  # within the range of its values, if it has one
-                other = other.flatten().roll(1).reshape(other.shape)
-                if torch.equal(other, x[0]):
-                    other = other + 0.1 * torch.rand(other.shape, generator=generator)
-            elif x.ndim > 1:
-                other = other.flip(-1)
-            arguments[name] = torch.cat([x[:1], other[None], x[2:]])
+            arguments[name] = torch.cat([x[:1], _another(x[0])[None], x[2:]])
     return arguments
 
 

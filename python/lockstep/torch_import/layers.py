@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -237,7 +238,10 @@ def _dropped(x: Operand, rate: float) -> Value:
 
 
 def dropout(op: Op, x: Operand, rate: float, trains: bool | None) -> list[Operand]:
-    return [x if trains is False else _dropped(x, rate)]
+    if trains is False or not op.draws_in_evaluation or rate in (0, 1):
+        return [x if trains is False else _dropped(x, rate)]
+    chances = draw("uniform")(replace(op, shape=value(x).shape))
+    return [elementwise("{0} * ({1} >= {2}) / {3}", x, chances, rate, 1 - rate)]
 
 
 def bernoulli(op: Op, x: Operand, chance: Operand | None = None, *_: Any) -> Value:

@@ -99,8 +99,8 @@ def _stamp(results: Iterable[Any], node: Any) -> None:
 class _Interpreter:
     """A result is a constant tensor, a Value or a Complex, or a list of those."""
 
-    def __init__(self, draws_in_evaluation: bool) -> None:
-        self.draws_in_evaluation = draws_in_evaluation
+    def __init__(self, drawing: set[str]) -> None:
+        self.drawing = drawing  # the modules that draw random numbers in evaluation too
         self.selections = Selections()
 
     def run(self, node: Any, args: Any, kwargs: Any) -> Any:
@@ -130,7 +130,7 @@ class _Interpreter:
         if target in OF_SHAPES or (0 in shape and fake is node.meta["val"]):
             filler = args[1] if target in OF_SHAPES and len(args) > 1 else 0
             return torch.full(shape, filler, dtype=fake.dtype)
-        op = Op(target, shape, fake.dtype, self.draws_in_evaluation)
+        op = Op(target, shape, fake.dtype, _module_of(node) in self.drawing)
         if (dim := self.selections.spare_row(node, arguments)) is None:
             result = _look_up(op, arguments)
         else:
@@ -190,7 +190,7 @@ def lower(
     state: dict[int, Parameter],
     fields: dict[str, Tensor],
     wanted: list[int],
-    draws_in_evaluation: bool,
+    drawing: set[str],
 ) -> list[Any]:
     """Gives the wanted ones of the program's outputs."""
     signature, graph, inputs = program.graph_signature, program.graph, iter(fields.items())
@@ -210,7 +210,7 @@ def lower(
         for x, spec in zip(results, signature.output_specs, strict=True)
         if spec.kind == OutputKind.USER_OUTPUT
     ]
-    interpreter = _Interpreter(draws_in_evaluation)
+    interpreter = _Interpreter(drawing)
     needed = {results[i] for i in wanted}
     for node in reversed(graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())

@@ -115,9 +115,9 @@ class Selections:
         """Fails unless the op treats each row of a selection on its own."""
         inputs, target = node.all_input_nodes, node.target
         sizes = {size for x in inputs for size in self.open_dims(x).values()}
-        if any(self.is_open(x.meta.get("val")) for x in inputs):
-            if target not in OF_SIZES or not self.open_dims(node):
-                raise UnsupportedError(REFUSAL)
+        takes_size = any(self.is_open(x.meta.get("val")) for x in inputs)
+        if takes_size and (target not in OF_SIZES or not self.open_dims(node)):
+            raise UnsupportedError(REFUSAL)
         if not sizes or target in SCATTERS:
             return
         named = {

@@ -11,7 +11,7 @@ import torch
 
 from . import arithmetic as a
 from . import fourier as c
-from . import indexing, layers, products, shapes, windows
+from . import indexing, layers, patterns, products, shapes, windows
 from .attention import attention
 
 DECOMPOSED = object()  # a core op that PyTorch's own reference implementation breaks down further
@@ -29,7 +29,7 @@ _ROWS: dict[str, Any] = {
     # Arithmetic
     "add.Tensor add.Scalar": _moves(a.add("+"), 2),
     "sub.Tensor sub.Scalar": _moves(a.add("-"), 2),
-    "mul.Tensor mul.Scalar": (a.multiply, c.scaled("*", _PRODUCT)),
+    "mul.Tensor mul.Scalar": (patterns.multiply, c.scaled("*", _PRODUCT)),
     "div.Tensor div.Scalar": (a.divide, c.scaled("/", _QUOTIENT)),
     "div.Tensor_mode div.Scalar_mode": a.divide,
     "remainder.Tensor remainder.Scalar": "{0} % {1}",
