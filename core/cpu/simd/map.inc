@@ -81,6 +81,48 @@ INLINE void combine(lk_scalar_op op, lane *y, const lane *as, const lane *bs, in
         ELEMENTS(((a < b) | (a != a)) ? a : b)
 }
 
+#ifdef LK_LANE_I64
+typedef uint64_t counters __attribute__((vector_size(VECTOR_BYTES)));
+
+/* Of the lower halves. The compiler would take three multiplications for it. */
+INLINE counters multiply_halves(counters x, uint32_t factor)
+{
+#if VECTOR_BYTES == 64
+    return (counters)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
+#elif VECTOR_BYTES == 32
+    return (counters)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
+#else
+    return (x & UINT32_MAX) * factor;
+#endif
+}
+
+/* lk_philox in each lane. Its words are the lower halves, and the upper ones are never read. */
+INLINE vector philox(counters key, counters stream, counters index)
+{
+    counters k0 = key, k1 = key >> 32, c0 = index, c1 = index >> 32, c2 = stream, c3 = stream >> 32;
+    EACH_OF (round, 10) {
+        counters p0 = multiply_halves(c0, 0xD2511F53U), p1 = multiply_halves(c2, 0xCD9E8D57U);
+        c0 = (p1 >> 32) ^ c1 ^ k0;
+        c2 = (p0 >> 32) ^ c3 ^ k1;
+        c1 = p1;
+        c3 = p0;
+        k0 += 0x9E3779B9U;
+        k1 += 0xBB67AE85U;
+    }
+    return (vector)((c1 << 32 | (c0 & UINT32_MAX)) >> 11);
+}
+
+static void draw(lane *y, const lane *keys, const lane *streams, const lane *indices, int64_t count)
+{
+    int64_t i = 0;
+    for (; VECTOR_BYTES > 16 && i + WIDTH <= count; i += WIDTH)
+        store(y + i, philox((counters)load(keys + i), (counters)load(streams + i),
+                            (counters)load(indices + i)));
+    for (; i < count; i++)
+        y[i] = (lane)(lk_philox(keys[i], streams[i], indices[i]) >> 11);
+}
+#endif
+
 static void map(lk_scalar_op op, void *result, const void *first, const void *second,
                 const void *third, int64_t count)
 {
@@ -98,7 +140,7 @@ static void map(lk_scalar_op op, void *result, const void *first, const void *se
     case LK_SELECT: ELEMENTS(a != 0 ? b : c) break;
 #ifdef LK_LANE_I64
     case LK_ABS: ELEMENTS(a < 0 ? -(wrapping)a : (wrapping)a) break;
-    case LK_RANDOM: ELEMENTS(lk_philox(a, b, c) >> 11) break;
+    case LK_RANDOM: draw(y, as, bs, cs, count); break;
     case LK_QUOTIENT: ELEMENTS(b == 0 ? 0 : b == -1 ? -(wrapping)a : (wrapping)(a / b)) break;
     case LK_AND: ELEMENTS(a & b) break;
     case LK_XOR: ELEMENTS(a ^ b) break;
