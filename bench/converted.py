@@ -197,10 +197,8 @@ def measure(args: argparse.Namespace, lockstep: Any, name: str, folder: Path) ->
             )
             ours.append(speed(job, 8 * args.steps))
     rival = "PyTorch" if name in WORKLOADS else "hand-written"
-    print(
-        f"{name:9} {max(ours) / max(theirs):5.2f}x  converted {max(ours):.2f}, {rival} {max(theirs):.2f} examples/s",
-        flush=True,
-    )
+    speeds = f"converted {max(ours):.2f}, {rival} {max(theirs):.2f} examples/s"
+    print(f"{name:9} {max(ours) / max(theirs):5.2f}x  {speeds}", flush=True)
 
 
 def main() -> None:

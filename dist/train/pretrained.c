@@ -191,8 +191,9 @@ static lk_status check_missing(const loading *l, bool partial)
     if (!takes_any && unused.count == 0)
         return lk_fail(LK_INVALID, "%s has no parameters%s", l->path, l->file.location);
     if (takes_any && partial) {
-        lk_warn(l->state->runtime, "%s lacks %d parameters, which are initialized anew: %s",
-                l->path, missing.count, missing.names.all.text);
+        lk_warn(l->state->runtime, "%s lacks %d parameters, which %s: %s", l->path, missing.count,
+                l->state->model->init ? "come from the job's `init`" : "are initialized anew",
+                missing.names.all.text);
         return LK_OK;
     }
     lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,

@@ -38,6 +38,7 @@ endfunction()
 
 file(GLOB files RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS test_*.py)
 list(REMOVE_ITEM files test_conformance.py)
+list(FILTER files EXCLUDE REGEX "^test_torch_")
 foreach(file IN LISTS files)
   string(REGEX REPLACE "^test_(.*)\\.py$" "\\1" topic ${file})
   add_end_to_end_test(${topic} ${file})
@@ -47,11 +48,23 @@ add_end_to_end_test(conformance.types test_conformance.py -k "one_rank and not f
 add_end_to_end_test(conformance.instruction_sets test_conformance.py -k instruction_set)
 add_end_to_end_test(conformance.others test_conformance.py -k "not one_rank and not instruction_set")
 
+# Debian's PyTorch is too old for from_torch, so these have a Python of their own.
+set(LOCKSTEP_TORCH_PYTHON ${PROJECT_SOURCE_DIR}/build-torch/bin/python
+  CACHE FILEPATH "Runs the tests of from_torch; scripts/install-torch makes the default")
+function(add_torch_test topic)
+  set(pytest ${CMAKE_CURRENT_SOURCE_DIR}/with_torch ${LOCKSTEP_TORCH_PYTHON})
+  add_end_to_end_test(${topic} test_${topic}.py)
+  add_label(unsanitized ${topic})
+endfunction()
+foreach(topic torch_architectures torch_conversion torch_ops)
+  add_torch_test(${topic})
+endforeach()
+
 # What .ci/run gives the sanitizers beside the unit tests: every layer, and the parsers.
 add_label(sanitize conformance.f32 bad_input bad_models checkpoints files import import_csv safetensors
   netcdf ragged tiles variables)
 add_label(unsanitized library published) # other projects do not link a sanitizer; too large
-add_label(unsanitized python_imports python_install python_network python_ranks python_train)
+add_label(unsanitized model_file python_imports python_install python_network python_ranks python_train)
 add_label(mock cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
 
 set_property(TEST end_to_end.python_install PROPERTY TIMEOUT 1800) # it builds Lockstep twice

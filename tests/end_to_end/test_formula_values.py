@@ -51,7 +51,7 @@ FUNCTIONS = """
 [arcsin(v / 4), arccos(v / 4), arctan(v), arcsinh(v), arccosh(1 + v * v), arctanh(v / 4),
     log2(abs(v)), log10(abs(v))]
 [prod(x, 0), argmax(x, 0), argmin(x, axis=0), prod(t, (0, 2)), argsort(v), argsort(t, 1)[1, 2]]
-[prod(n), argmax(n), argmin(x), argmax(flag), prod(x[2:2])]
+[prod(n), argmax(n), argmin(x) + prod(x), argmax(flag), prod(x[2:2])]
 [tan(v), sinh(v), cosh(v), sinh(v * 1e-9) * 1e9]
 [scatter(big, [0, 0, 2], 3, 'max') % 1000, scatter(-big, [1, -1, 1], 3, 'max') % 1000]
 [sqrt(2) / log(10), exp(1) * pi, floor(-2.5), sign(-3), maximum(1, 2.5), where(0, 1, 2), 1 / inf]

@@ -57,7 +57,7 @@ def test_it_trains_as_its_keys_do_in_the_job(ranks):
 def test_a_run_needs_the_files_only_to_start():
     write_model()
     train("whole")
-    train("run", "--stop-at-step", 5, status=75)
+    train("run", "--stop-at-step", 5)
     shutil.rmtree("nets")
     train("run")
     assert_same_bits(result("run"), result("whole"))
@@ -67,7 +67,7 @@ def test_a_run_needs_the_files_only_to_start():
 
 def test_a_changed_model_does_not_continue_the_run():
     write_model()
-    train("run", "--stop-at-step", 5, status=75)
+    train("run", "--stop-at-step", 5)
     write_model(layers=[MODEL["layers"][0] | {"activation": "relu"}, MODEL["layers"][1]])
     assert "differs from the run" in failure("train", "job.yaml", "--out", "run")
 
@@ -83,7 +83,7 @@ def test_settings_change_the_layers_of_the_file_that_they_name():
 def test_the_flag_overrides_the_models_weights():
     write_model()
     write_weights("head.h5", {"head.weight": np.ones((3, 4))})
-    train("run", "--init", "head.h5", "--init-partial", "--stop-at-step", 0, status=75)
+    train("run", "--init", "head.h5", "--init-partial", "--stop-at-step", 0)
     assert_same_bits(parameters("run"), START | {"head.weight": np.ones((3, 4))})
 
 
@@ -151,7 +151,7 @@ def test_single_parameters_can_be_frozen_or_left_out_of_exports():
     moved = {name for name, x in parameters("run").items() if not np.array_equal(x, start[name])}
     assert moved == {"head.bias"}
     assert exported_names() == {"head.weight", "head.bias"}
-    train("again", "--init", "out.safetensors", "--stop-at-step", 0, status=75)
+    train("again", "--init", "out.safetensors", "--stop-at-step", 0)
     assert_same_bits(parameters("again"), parameters("run"))
 
 

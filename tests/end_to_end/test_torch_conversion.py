@@ -191,7 +191,30 @@ def count_calls(m, x):
     return x
 
 
+class Scaled(torch.autograd.Function):
+    """Its gradient is the true one for a factor of 1."""
+
+    @staticmethod
+    def forward(context, x, factor):
+        context.factor = factor
+        return x * 2
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * 2 * context.factor, None
+
+
+def test_a_function_with_the_true_gradient_is_converted():
+    module = Function(lambda m, x: Scaled.apply(m.dense(x), 1), dense=nn.Linear(4, 2))
+    assert_trains_alike(module.double(), {"x": torch.randn(3, 4).double()}, 1e-9)
+
+
 REFUSED = {
+    "Scaled in module 'inner': its `backward` is not": lambda m, x: Scaled.apply(x, -1),
+    "relu_ in module 'inner': .* under no_grad": lambda m, x: torch.no_grad()(torch.relu_)(x),
+    "aten.rand_like in module 'inner': it draws only in training": lambda m, x: (
+        x * (torch.rand_like(x) > 1e-9) if m.training else x
+    ),
     "aten.mean.dim in module 'inner': it mixes": lambda m, x: x - x.mean(0),
     "aten.mm.default in module 'inner': it mixes": lambda m, x: x @ x.T,
     "aten.amax.default in module 'inner': it mixes": lambda m, x: x / x.amax(0),

@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from .layers import batch_norm_of_vector
 from .model import refusal
@@ -51,7 +52,7 @@ def restoring(module: nn.Module) -> Iterator[None]:
     modes = [(part, part.training) for part in module.modules()]
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
     try:
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), torch.enable_grad():
             yield
     finally:
         for part, mode in modes:
@@ -86,11 +87,15 @@ def named(function: Callable[..., Any], args: Any, kwargs: Any) -> Arguments:
 
 
 class ForOneExample(TorchFunctionMode):
-    """Rewrites the calls that a batch of one, or export, would get wrong."""
+    """Rewrites the calls that a batch of one, or export, would get wrong.
 
-    def __init__(self, updates_statistics: bool) -> None:
+    Outside export, batch norm uses its running statistics, and so mixes no examples.
+    """
+
+    def __init__(self, is_exporting: bool) -> None:
         super().__init__()
-        self.updates_statistics = updates_statistics
+        self.is_exporting = is_exporting
+        self.has_gradients = True
         self.last = ""  # the function that was called last
         self.uniform: Any = None  # the last result of torch.rand
         self.shifted: tuple[Any, float] = None, 0  # a number plus that, and the number
@@ -98,10 +103,15 @@ class ForOneExample(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if function is torch._C._set_grad_enabled:
+            self.has_gradients = args[0]
+            return function(*args)
+        if getattr(function, "__self__", None) is Tensor.data and len(args) == 1:
+            return args[0].detach()
         kwargs, self.last = kwargs or {}, getattr(function, "__name__", str(function))
         if function is F.batch_norm:  # which refuses a single value for each channel
             x = named(function, args, kwargs)
-            trains = x["training"] and (self.updates_statistics or x["running_mean"] is None)
+            trains = x["training"] and (self.is_exporting or x["running_mean"] is None)
             tensors = (x[key] for key in ("input", "weight", "bias", "running_mean", "running_var"))
             if trains and x["running_mean"] is not None and x["input"][:, 0].numel() == 1:
                 return batch_norm_of_vector(*tensors, trains, x["momentum"], x["eps"])
@@ -118,6 +128,10 @@ class ForOneExample(TorchFunctionMode):
         if self.last in ("floor", "floor_") and args[0] is self.shifted[0]:  # stochastic depth
             return args[0].bernoulli_(self.shifted[1])
         result = function(*args, **kwargs)
+        if not self.has_gradients and self.is_exporting:  # export would forget `no_grad`
+            if self.last.endswith("_") and self.last[0] != "_" and args[0].requires_grad:
+                raise NotImplementedError("it changes a tensor in place under no_grad")
+            result = tree_map_only(Tensor, Tensor.detach, result)
         if function is torch.rand:
             self.uniform = result
         elif is_of_draw and self.last in ("add", "__add__", "__radd__") and 0 <= args[1] <= 1:
@@ -132,7 +146,7 @@ class _Wrapper(nn.Module):
         super().__init__()
         self.module = module
         names = [name for name, x in arguments.items() if isinstance(x, Tensor)]
-        self.mode = mode = ForOneExample(updates_statistics=True)
+        self.mode = mode = ForOneExample(is_exporting=True)
 
         def run(*tensors: Tensor) -> dict[str, Tensor]:
             with mode:

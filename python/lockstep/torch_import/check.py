@@ -1,6 +1,7 @@
 """The checks of a conversion: that the examples do not mix, and that the result is the module's."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lockstep._errors import InvalidError
 from lockstep._trainer import Trainer
 
-from .capture import Arguments, ForOneExample, call, following, named
+from .capture import Arguments, ForOneExample, call, following, named, tensors_of
 from .model import ConversionError, Model, refusal
 from .selections import REFUSAL
 
@@ -45,7 +46,7 @@ class Output:
 def _run(module: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
     """With the same random numbers each time, and with batch norm on its running statistics."""
     torch.default_generator.manual_seed(0)
-    with torch.no_grad(), ForOneExample(updates_statistics=False):
+    with torch.no_grad(), ForOneExample(is_exporting=False):
         return call(module, arguments)
 
 
@@ -136,6 +137,50 @@ def check_independence(module: nn.Module, arguments: Arguments, outputs: dict[st
         raise error
     if is_mixed and outputs:
         raise ConversionError("cannot convert the module: it mixes the examples of a batch")
+
+
+def _find_custom_gradients(module: nn.Module, arguments: Arguments) -> list[tuple[str, str]]:
+    """The uses of `autograd.Function`, with their modules."""
+    found, seen = [], set()
+
+    def search(path: str, result: Any) -> None:
+        stack = [x.grad_fn for x in tensors_of(result).values()]
+        while stack:
+            if (node := stack.pop()) is not None and node not in seen:
+                seen.add(node)
+                stack += [earlier for earlier, _ in node.next_functions]
+                if isinstance(node, torch.autograd.function.BackwardCFunction):
+                    found.append((node.name().removesuffix("Backward"), path))
+
+    with contextlib.ExitStack() as hooks, following(module) as running:
+        for part in module.modules():
+            before = part.register_forward_pre_hook(lambda _, x: search(running[-2], x))
+            after = part.register_forward_hook(lambda *x: search(running[-1], x[2]), prepend=True)
+            hooks.enter_context(before)
+            hooks.enter_context(after)
+        with ForOneExample(is_exporting=False):
+            call(module, arguments)
+    return found
+
+
+def check_custom_gradients(module: nn.Module, arguments: Arguments, program: Any) -> None:
+    """Export keeps only the `forward` of a Function, so its `backward` must be that's gradient."""
+    if not (found := _find_custom_gradients(module, arguments)):
+        return
+    tensors = [x.clone() for x in arguments.values() if isinstance(x, Tensor)]
+    trained = [p for p in module.parameters() if p.requires_grad]
+
+    def gradient(run: Callable[[], Iterable[Tensor]]) -> Tensor:
+        torch.default_generator.manual_seed(0)
+        total = sum((y * torch.randn_like(y)).real.sum() for y in run() if y.is_floating_point())
+        parts = torch.autograd.grad(total, trained, materialize_grads=True)
+        return torch.cat([real(x).flatten() for x in parts])
+
+    with contextlib.suppress(RuntimeError, ValueError):  # then it cannot be shown to be
+        wanted = gradient(lambda: call(module, arguments).values())
+        if _error(gradient(lambda: program.module()(*tensors)), wanted) < TOLERANCE[torch.float32]:
+            return
+    raise refusal(*found[0], "its `backward` is not the gradient of its `forward`; use detach()")
 
 
 class _FixedDraws(TorchFunctionMode):

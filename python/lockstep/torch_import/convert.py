@@ -43,6 +43,7 @@ def from_torch(module: nn.Module, /, **examples: Any) -> Model:
         outputs = _with_batch_axis(module, arguments, found)
         check.check_independence(module, arguments, outputs)
         program = capture.export(module, check.pick(arguments, [0]))
+        check.check_custom_gradients(module, check.pick(arguments, [0]), program)
     state = state_of(module)
     places = [list(found).index(name) for name in outputs]
     results = _lowered(program, module, state, check.pick(fields, [0]), places, drawing)
@@ -106,7 +107,7 @@ def _read_examples(examples: Arguments) -> Arguments:
             raise ConversionError(f"'{name}' holds tensors; each must be an argument of its own")
     if len(set(sizes.values())) != 1 or 0 in sizes.values():
         raise ConversionError(
-            f"the examples must be tensors with a first axis of one size, the batch's, not {sizes}; "
+            f"the examples must be tensors with a first axis of one size, not {sizes}; "
             "register what all examples share as a buffer"
         )
     for name in sizes:

@@ -230,6 +230,20 @@ def embedding(op: Op, weight: Operand, at: Any, padding: int, by_frequency: bool
     return reshape(Value(node, (*at.shape, units), (*dims, at.ndim)), op.shape)
 
 
+def embedding_bag(op: Op, weight: Operand, at: Value, starts: Any, *options: Any) -> list[Value]:
+    """Of bags of one size, as for an input of two dims."""
+    by_frequency, mode, _, factors, _, padding = options
+    size = at.shape[0] // op.shape[0]
+    is_regular = isinstance(starts, Tensor) and starts.tolist() == [*range(0, at.shape[0], size)]
+    if not is_regular or padding >= 0:
+        raise UnsupportedError("it needs an input of two dims, and no padding_idx")
+    rows = embedding(replace(op, shape=(*at.shape, op.shape[1])), weight, at, -1, by_frequency)
+    if factors is not None:
+        rows = elementwise("{0} * {1}", rows, reshape(factors, (*at.shape, 1)))
+    rows = reshape(rows, (op.shape[0], size, op.shape[1]))
+    return [reduce(("sum", "mean", "max")[mode], rows, [1], False)]
+
+
 def _dropped(x: Operand, rate: float) -> Value:
     x = value(x)
     return (
@@ -246,8 +260,11 @@ def dropout(op: Op, x: Operand, rate: float, trains: bool | None) -> list[Operan
 
 def bernoulli(op: Op, x: Operand, chance: Operand | None = None, *_: Any) -> Value:
     """Stochastic depth and channel dropout divide it by the chance, which evaluation gives them."""
+    chance = x if chance is None else chance
+    if isinstance(chance, Tensor) and not value(chance).dims:
+        chance = float(chance.flatten()[0])
     if op.draws_in_evaluation or not isinstance(chance, int | float):
-        return elementwise("{0} < {1}", draw("uniform")(op), x if chance is None else chance)
+        return elementwise("{0} < {1}", draw("uniform")(op), chance)
     return _dropped(expand(float(chance), op.shape), 1 - chance)
 
 

@@ -81,14 +81,14 @@ def _first(result: Any) -> Any:
     return result[0] if isinstance(result, list | tuple) and result else result
 
 
+def _nodes_of(results: Iterable[Any]) -> list[nodes.Node]:
+    values = [x.source if isinstance(x, Complex) else x for x in results]
+    return [x.node for x in values if isinstance(x, Value)]
+
+
 def _stamp(results: Iterable[Any], node: Any) -> None:
     """Gives the new nodes their origin, for the names of layers."""
-    made = [
-        x.source.node if isinstance(x, Complex) else x.node
-        for x in results
-        if isinstance(x, Value | Complex)
-    ]
-    for x in list(nodes.in_order(made, lambda x: x.module is None)):
+    for x in list(nodes.in_order(_nodes_of(results), lambda x: x.module is None)):
         if x.module is None:
             x.module, x.op = (
                 _module_of(node),
@@ -230,7 +230,12 @@ def lower(
             raise error from None
     for node in (results[i] for i in wanted if interpreter.selections.open_dims(results[i])):
         raise refusal(node.target, _module_of(node), REFUSAL)
-    return [known[results[i]] for i in wanted]
+    outputs = [known[results[i]] for i in wanted]
+    for x in nodes.in_order(_nodes_of(outputs)):
+        if isinstance(x, nodes.Draw) and x.module not in drawing:
+            reason = "it draws only in training, and is no dropout or normal noise"
+            raise refusal(f"aten.{x.op}", x.module or "", reason)
+    return outputs
 
 
 def _plain(args: Any) -> list[Any]:

@@ -158,6 +158,7 @@ _ROWS: dict[str, Any] = {
     "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training": layers.batch_norm,
     "_native_batch_norm_legit.no_stats": layers.normalize_channels,
     "embedding": layers.embedding,
+    "_embedding_bag": layers.embedding_bag,
     "lstm.input": layers.recurrent("lstm"),
     "gru.input": layers.recurrent("gru"),
     "rnn_tanh.input": layers.recurrent("rnn"),
@@ -191,10 +192,11 @@ TABLE[torch.ops.lockstep.batch_norm_of_vector.default] = lambda *x: layers.batch
 OF_SHAPES = {overload(name) for name in ("full_like", "empty_like", "fill.Scalar")}
 
 # Core ops that never reach the table: shapes are static, constants are computed during conversion,
-# and export makes every op functional.
+# and export makes every op functional and pools in two dims or three.
 _RESOLVED_EARLIER = (
     "arange.start_step full scalar_tensor empty.memory_format empty_strided sym_size.int sym_numel "
-    "sym_stride.int sym_storage_offset atan2.out _native_batch_norm_legit"
+    "sym_stride.int sym_storage_offset sym_is_contiguous resize_ atan2.out "
+    "_native_batch_norm_legit avg_pool1d adaptive_avg_pool1d"
 )
 
 
