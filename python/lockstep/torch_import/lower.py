@@ -15,7 +15,7 @@ from .capture import inner_path
 from .fourier import Complex
 from .model import ConversionError, refusal
 from .nodes import Field, Parameter, UnsupportedError
-from .selections import REFUSAL, Selections, open_dims
+from .selections import REFUSAL, Selections
 from .table import OF_SHAPES, TABLE
 from .values import Op, Value, elementwise, narrow, reshape, whole
 
@@ -81,14 +81,14 @@ def _first(result: Any) -> Any:
     return result[0] if isinstance(result, list | tuple) and result else result
 
 
+def _nodes_of(results: Iterable[Any]) -> list[nodes.Node]:
+    values = [x.source if isinstance(x, Complex) else x for x in results]
+    return [x.node for x in values if isinstance(x, Value)]
+
+
 def _stamp(results: Iterable[Any], node: Any) -> None:
     """Gives the new nodes their origin, for the names of layers."""
-    made = [
-        x.source.node if isinstance(x, Complex) else x.node
-        for x in results
-        if isinstance(x, Value | Complex)
-    ]
-    for x in list(nodes.in_order(made, lambda x: x.module is None)):
+    for x in list(nodes.in_order(_nodes_of(results), lambda x: x.module is None)):
         if x.module is None:
             x.module, x.op = (
                 _module_of(node),
@@ -99,8 +99,8 @@ def _stamp(results: Iterable[Any], node: Any) -> None:
 class _Interpreter:
     """A result is a constant tensor, a Value or a Complex, or a list of those."""
 
-    def __init__(self, draws_in_evaluation: bool) -> None:
-        self.draws_in_evaluation = draws_in_evaluation
+    def __init__(self, drawing: set[str]) -> None:
+        self.drawing = drawing  # the modules that draw random numbers in evaluation too
         self.selections = Selections()
 
     def run(self, node: Any, args: Any, kwargs: Any) -> Any:
@@ -110,12 +110,9 @@ class _Interpreter:
                 raise UnsupportedError("only its first result can be used")
             part = args[0][args[1]]
             return torch.empty(fake.shape, dtype=fake.dtype) if part is None else part
-        if target is aten.sym_size.int or (
-            isinstance(fake, torch.SymInt) and target is operator.add
-        ):
-            return self.selections.size(fake)
+        is_constant = not any(isinstance(x, Value | Complex) for x in tree_leaves((args, kwargs)))
         if not isinstance(fake, Tensor):
-            raise UnsupportedError("it makes a number of a tensor, which export cannot follow")
+            return self._number(node, args, is_constant)
         if not hasattr(target, "_schema"):
             raise UnsupportedError("it has control flow")
         arguments = _arguments(node, args, kwargs)
@@ -125,15 +122,15 @@ class _Interpreter:
         ):
             return x
         self.selections.check(node, arguments)
-        is_constant = not any(isinstance(x, Value | Complex) for x in tree_leaves(arguments))
         if is_constant and torch.Tag.nondeterministic_seeded not in target.tags:
             result = target(*args, **kwargs)
+            self.selections.learn(fake, _first(result))
             return result.zero_() if "empty" in str(target) else result
         shape = self.selections.shape(fake)
         if target in OF_SHAPES or (0 in shape and fake is node.meta["val"]):
             filler = args[1] if target in OF_SHAPES and len(args) > 1 else 0
             return torch.full(shape, filler, dtype=fake.dtype)
-        op = Op(target, shape, fake.dtype, self.draws_in_evaluation)
+        op = Op(target, shape, fake.dtype, _module_of(node) in self.drawing)
         if (dim := self.selections.spare_row(node, arguments)) is None:
             result = _look_up(op, arguments)
         else:
@@ -141,6 +138,18 @@ class _Interpreter:
             result = narrow(result, dim, range(shape[dim]))
         _stamp(result if isinstance(result, list) else [result], node)
         return self._typed(result, node.meta["val"])
+
+    def _number(self, node: Any, args: Any, is_constant: bool) -> Any:
+        fake = node.meta.get("val")
+        given = [x.meta.get("val") for x in node.all_input_nodes]
+        is_of_selection = any(map(self.selections.open_dims, node.all_input_nodes))
+        is_of_selection |= any(map(self.selections.is_open, given))
+        if node.target is aten.sym_size.int or (is_of_selection and node.target is operator.add):
+            return self.selections.size(fake)
+        if is_of_selection or not is_constant:
+            raise UnsupportedError("it takes a Python number from data")
+        self.selections.learn(fake, number := node.target(*args))
+        return number
 
     def _typed(self, result: Any, fake: Any) -> Any:
         if isinstance(result, list):
@@ -181,7 +190,7 @@ def lower(
     state: dict[int, Parameter],
     fields: dict[str, Tensor],
     wanted: list[int],
-    draws_in_evaluation: bool,
+    drawing: set[str],
 ) -> list[Any]:
     """Gives the wanted ones of the program's outputs."""
     signature, graph, inputs = program.graph_signature, program.graph, iter(fields.items())
@@ -201,7 +210,7 @@ def lower(
         for x, spec in zip(results, signature.output_specs, strict=True)
         if spec.kind == OutputKind.USER_OUTPUT
     ]
-    interpreter = _Interpreter(draws_in_evaluation)
+    interpreter = _Interpreter(drawing)
     needed = {results[i] for i in wanted}
     for node in reversed(graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())
@@ -219,9 +228,14 @@ def lower(
                 error = DecomposableError(*error.args)
                 error.target = source.target
             raise error from None
-    for node in (results[i] for i in wanted if open_dims(results[i])):
+    for node in (results[i] for i in wanted if interpreter.selections.open_dims(results[i])):
         raise refusal(node.target, _module_of(node), REFUSAL)
-    return [known[results[i]] for i in wanted]
+    outputs = [known[results[i]] for i in wanted]
+    for x in nodes.in_order(_nodes_of(outputs)):
+        if isinstance(x, nodes.Draw) and x.module not in drawing:
+            reason = "it draws only in training, and is no dropout or normal noise"
+            raise refusal(f"aten.{x.op}", x.module or "", reason)
+    return outputs
 
 
 def _plain(args: Any) -> list[Any]:

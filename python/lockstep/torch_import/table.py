@@ -11,7 +11,7 @@ import torch
 
 from . import arithmetic as a
 from . import fourier as c
-from . import indexing, layers, products, shapes, windows
+from . import indexing, layers, patterns, products, shapes, windows
 from .attention import attention
 
 DECOMPOSED = object()  # a core op that PyTorch's own reference implementation breaks down further
@@ -29,7 +29,7 @@ _ROWS: dict[str, Any] = {
     # Arithmetic
     "add.Tensor add.Scalar": _moves(a.add("+"), 2),
     "sub.Tensor sub.Scalar": _moves(a.add("-"), 2),
-    "mul.Tensor mul.Scalar": (a.multiply, c.scaled("*", _PRODUCT)),
+    "mul.Tensor mul.Scalar": (patterns.multiply, c.scaled("*", _PRODUCT)),
     "div.Tensor div.Scalar": (a.divide, c.scaled("/", _QUOTIENT)),
     "div.Tensor_mode div.Scalar_mode": a.divide,
     "remainder.Tensor remainder.Scalar": "{0} % {1}",
@@ -158,6 +158,7 @@ _ROWS: dict[str, Any] = {
     "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training": layers.batch_norm,
     "_native_batch_norm_legit.no_stats": layers.normalize_channels,
     "embedding": layers.embedding,
+    "_embedding_bag": layers.embedding_bag,
     "lstm.input": layers.recurrent("lstm"),
     "gru.input": layers.recurrent("gru"),
     "rnn_tanh.input": layers.recurrent("rnn"),
@@ -185,15 +186,17 @@ def overload(name: str) -> Any:
 
 
 TABLE = {overload(name): row for names, row in _ROWS.items() for name in names.split()}
+TABLE[torch.ops.lockstep.batch_norm_of_vector.default] = lambda *x: layers.batch_norm(*x)[0]
 
 # These read only the shapes of their arguments, so their results are constants.
 OF_SHAPES = {overload(name) for name in ("full_like", "empty_like", "fill.Scalar")}
 
 # Core ops that never reach the table: shapes are static, constants are computed during conversion,
-# and export makes every op functional.
+# and export makes every op functional and pools in two dims or three.
 _RESOLVED_EARLIER = (
     "arange.start_step full scalar_tensor empty.memory_format empty_strided sym_size.int sym_numel "
-    "sym_stride.int sym_storage_offset atan2.out _native_batch_norm_legit"
+    "sym_stride.int sym_storage_offset sym_is_contiguous resize_ atan2.out "
+    "_native_batch_norm_legit avg_pool1d adaptive_avg_pool1d"
 )
 
 
