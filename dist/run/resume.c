@@ -210,19 +210,20 @@ static lk_status start_anew(lk_splits *s, lk_train_state *state, const lk_run_op
 lk_status lk_resume_or_start(lk_splits *s, lk_train_state *state, const lk_run_options *options,
                              lk_saved_steps *saved)
 {
+    const char *job_init = lk_get_string(s->job->tree, "init");
     LK_TRY(lk_run_directory_list(options->folder, saved));
     LK_TRY(lk_provenance_fingerprint(s, saved->count > 0));
     if (saved->count > 0 || options->resume)
         lk_state_set_needs_init(state, false);
     if (saved->count > 0) {
         LK_TRY(continue_in(s, state, options->folder, saved));
-        LK_TRY(lk_origin_check(s->runtime, options, &state->progress));
+        LK_TRY(lk_origin_check(s->runtime, options, job_init, &state->progress));
     } else {
         earlier_run earlier = {0};
         lk_status status = start_anew(s, state, options, &earlier);
         close_earlier(&earlier);
         LK_TRY(status);
-        LK_TRY(lk_origin_record(options, &state->progress));
+        LK_TRY(lk_origin_record(options, job_init, &state->progress));
         state->progress.job_version = s->job->is_migrated ? 1 : LK_JOB_VERSION;
     }
     state->progress.validation_examples = lk_count_examples(s->validation);

@@ -18,7 +18,7 @@ if(NOT pytest)
   set(pytest sh -c "echo '${reason}' && exit 77")
 endif()
 
-set(exhaustive_topics published python_install)
+set(exhaustive_topics published python_install torch_fine_tuning)
 
 function(add_end_to_end_test name)
   if(name IN_LIST exhaustive_topics)
@@ -56,7 +56,7 @@ function(add_torch_test topic)
   add_end_to_end_test(${topic} test_${topic}.py)
   add_label(unsanitized ${topic})
 endfunction()
-foreach(topic torch_architectures torch_conversion torch_ops)
+foreach(topic torch_architectures torch_conversion torch_fine_tuning torch_ops)
   add_torch_test(${topic})
 endforeach()
 

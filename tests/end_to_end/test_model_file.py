@@ -65,6 +65,16 @@ def test_a_run_needs_the_files_only_to_start():
     assert "nets/net.yaml" in failure("train", "job.yaml", "--out", "new")
 
 
+def test_other_weights_do_not_continue_the_run():
+    write_model()
+    train("whole")
+    train("run", "--stop-at-step", 5)
+    write_weights("nets/start.h5", {name: 2 * array for name, array in START.items()})
+    assert "started from other weights" in failure("train", "job.yaml", "--out", "run")
+    train("run", "--set", "init=null")
+    assert_same_bits(result("run"), result("whole"))
+
+
 def test_a_changed_model_does_not_continue_the_run():
     write_model()
     train("run", "--stop-at-step", 5)
