@@ -38,7 +38,7 @@ class Workload(NamedTuple):
     classes: int | None  # None is a regression
 
 
-TOKENS = {"input_ids": (128,), "attention_mask": (128,)}
+TOKENS: dict[str, tuple[int, ...]] = {"input_ids": (128,), "attention_mask": (128,)}
 WORKLOADS = {
     "vit": Workload(
         "timm", lambda m: m.create_model("vit_small_patch16_224"), 8, {"x": (3, 224, 224)}, 1000

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum { BLAS_TASKS = 8, BLAS_BLOCK = 128 };
-enum { BLOCK_COLUMNS = 256, TASK_OPERATIONS = 1 << 17 };
+enum { BLOCK_COLUMNS = 256, DEEP = 512, TASK_OPERATIONS = 1 << 17 };
 enum { L1_ELEMENTS = 1 << 13, CACHED_ELEMENTS = 1 << 17 };
 
 typedef struct blocking {
@@ -154,11 +154,15 @@ static void cut_for_blas(const lk_matrix *c, blocking *cut)
 }
 
 /* Ours do not. Blocks are as large as the cache allows, unless that leaves some thread idle. */
-static void cut_for_threads(const lk_simd *simd, const lk_matrix *c, int64_t threads, blocking *cut)
+static void cut_for_threads(const lk_simd *simd, const lk_matrix *a, const lk_matrix *c,
+                            int64_t threads, blocking *cut)
 {
+    /* Under AVX2 a deep block outgrows L2 anyway, and a larger one packs its operands less often.
+     */
+    bool is_deep = simd->width * simd->size == 32 && a->columns >= DEEP;
     int64_t panels = lk_ceil_div(c->columns, simd->panel_width);
-    int64_t down = lk_ceil_div(c->rows, LK_BLOCK_ROWS);
-    int64_t across = lk_ceil_div(c->columns, BLOCK_COLUMNS);
+    int64_t down = lk_ceil_div(c->rows, LK_BLOCK_ROWS << (is_deep && a->by_rows));
+    int64_t across = lk_ceil_div(c->columns, BLOCK_COLUMNS << (is_deep && !a->by_rows));
     for (int64_t blocks; (blocks = c->batches * down * across) % threads && blocks < 8 * threads;) {
         bool is_wide = c->columns / across >= c->rows / down && across < panels;
         if (is_wide && panels % (across + 1) == 0)
@@ -190,7 +194,7 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
     if (cut->blas)
         cut_for_blas(&c, cut);
     else
-        cut_for_threads(simd, &c, lk_imin(cpu->threads, worthwhile), cut);
+        cut_for_threads(simd, &a, &c, lk_imin(cpu->threads, worthwhile), cut);
     cut->down = lk_ceil_div(c.rows, cut->rows);
     cut->across = lk_ceil_div(c.columns, cut->columns);
     cut->blocks = c.batches * cut->down * cut->across;

@@ -4,10 +4,13 @@
 
 enum { RESULT, LOGITS, CLASSES, TOP, TOTAL };
 
+/* Compares in the logits' type if that holds every class, since CPUs are slower in i64. */
 static lk_value is_class(lk_graph *g, const lk_value *in)
 {
-    lk_value classes = lk_index(g, LK_SHAPE(lk_dim(in[LOGITS], -1)));
-    return lk_equal(g, lk_expand(g, classes, in[LOGITS]->shape), in[CLASSES]);
+    int64_t count = lk_dim(in[LOGITS], -1);
+    lk_dtype dtype = count < 1 << 24 ? lk_dtypes[in[LOGITS]->dtype].compute_type : LK_I64;
+    lk_value classes = lk_cast(g, lk_index(g, LK_SHAPE(count)), dtype);
+    return lk_equal(g, lk_expand(g, classes, in[LOGITS]->shape), lk_cast(g, in[CLASSES], dtype));
 }
 
 static void cross_entropy_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)

@@ -73,6 +73,16 @@ def test_attention_is_fused_and_reads_its_projection_in_place():
     assert layers[1]["packed"]
 
 
+def test_a_padding_mask_keeps_attention_fused():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+    module = Function(lambda m, x: m.layer(x, src_key_padding_mask=x[..., 0] > 0.5), layer=layer)
+    x = torch.randn(3, 5, 8).double()
+    x[:, 0, 0] = 0
+    with torch.overrides.BaseTorchFunctionMode():  # which turns off PyTorch's path for inference
+        model = assert_trains_alike(module.double(), {"x": x}, 1e-9)
+    assert {"mask", "attention"} <= {layer.get("type") for layer in layers_of(model)}
+
+
 def test_a_written_out_rms_norm_becomes_the_layer():
     def norm(m, x):
         return m.gain * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-3))
@@ -145,6 +155,12 @@ def test_further_outputs_are_named_layers_and_half_types_are_widened():
     np.testing.assert_allclose(found, wanted["scores"][0].detach(), 1e-6)
 
 
+def test_a_cast_to_16_bits_is_left_to_the_job():
+    module, x = Function(lambda m, x: x.bfloat16().float()), np.full((2, 1), 1 + 2**-8, "f4")
+    with trainer_for(lockstep.from_torch(module, x=x), x) as trainer:
+        assert np.array_equal(trainer.predict(x=x), x)
+
+
 def drop_path(m, x):
     return x * x.new_empty(len(x), 1, 1).bernoulli_(0.75) / 0.75 if m.training else x
 
@@ -165,6 +181,8 @@ RANDOM = {
     "attention": (attend, 4 / 3, False),
     "drop_path": (drop_path, 4 / 3, False),
     "drop_path_by_floor": (drop_path_by_floor, 4 / 3, False),
+    "mask": (lambda m, x: x * (torch.rand_like(x) > 0.25) if m.training else x, 3 / 4, False),
+    "labels": (lambda m, x: x + (torch.rand_like(x) < 0.25) if m.training else x, 7 / 4, False),
     "noise": (lambda m, x: x + 2 * torch.randn_like(x) if m.training else x, 5, False),
     "normal": (lambda m, x: x + torch.randn(x.shape) + torch.randn_like(x), 3, True),
     "uniform": (lambda m, x: torch.rand(x.shape) + torch.rand_like(x), 7 / 6, True),
@@ -213,7 +231,7 @@ REFUSED = {
     "Scaled in module 'inner': its `backward` is not": lambda m, x: Scaled.apply(x, -1),
     "relu_ in module 'inner': .* under no_grad": lambda m, x: torch.no_grad()(torch.relu_)(x),
     "aten.rand_like in module 'inner': it draws only in training": lambda m, x: (
-        x * (torch.rand_like(x) > 1e-9) if m.training else x
+        x + torch.rand_like(x) / 1e9 if m.training else x
     ),
     "aten.mean.dim in module 'inner': it mixes": lambda m, x: x - x.mean(0),
     "aten.mm.default in module 'inner': it mixes": lambda m, x: x @ x.T,
@@ -226,6 +244,7 @@ REFUSED = {
     ),
     "aten.sum.default in module 'inner': it mixes": lambda m, x: x.sum(),
     "in module 'inner': it branches on data": lambda m, x: x if x[0, 0] > -99 else -x,
+    "autograd.grad in module 'inner'": lambda m, x: torch.autograd.grad(x.sum(), x)[0],
     "aten.lgamma.default in module 'inner': Lockstep has no": lambda m, x: x.lgamma(),
     "aten.sqrt.default in module 'inner': .* complex": lambda m, x: torch.fft.fft(x).sqrt().real,
     "in module 'inner': it uses a size that depends on data": lambda m, x: torch.stack(

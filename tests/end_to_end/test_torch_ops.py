@@ -34,6 +34,7 @@ CASES = {
         F.leaky_relu(x, 0.2); F.relu6(4 * x); F.hardswish(x); F.gelu(x)
         F.gelu(x, approximate="tanh"); F.elu(x); F.selu(x); F.celu(x, 2); F.softplus(x)
         F.softplus(x, 2, 1); F.prelu(x, w.channels); F.glu(x, 1); F.logsigmoid(x)
+        x.erfc(); x.exp2(); x.hypot(y); x.logaddexp(y)
     """,
     "logic": """
         x == x.relu(); i == 2; x != x.relu(); i != 2; x < y; x < 0; x <= y; i <= 1; x > y; x > 0
@@ -56,6 +57,7 @@ CASES = {
         i.argmin(-1, keepdim=True); x.max(1); x.relu().min(2, keepdim=True); x.sort(1)
         i.sort(stable=True, descending=True); x.topk(2, 2); x.topk(3, largest=False)
         each(torch.argmax, x)
+        torch.var_mean(x, 1); x.cumprod(2); x.median(2); torch.bucketize(y, torch.arange(3.0))
     """,
     "shapes": """
         x.reshape(-1, 8, 15); x.flatten(2).unflatten(2, (3, 10)); x.permute(0, 3, 1, 2).contiguous()
@@ -99,6 +101,7 @@ CASES = {
         torch.addmm(s[:, 1, :4], s[:, 0], w.table.T, beta=2, alpha=3)
         torch.einsum("bchw,bhw->bc", x, s); torch.einsum("...ii", x[:, :, :5])
         torch.einsum("bchw,cw,b...w->b...h", x, w.table, s)
+        F.bilinear(s, y[:, 0], w.table[:, None] * w.table[:, :, None], w.channels)
     """,
     "attention": """
         attend(x, y, y); attend(x, y, y, is_causal=True, scale=0.3)

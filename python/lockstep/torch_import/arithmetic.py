@@ -16,6 +16,7 @@ from .values import (
     Value,
     along,
     axis_text,
+    concatenate,
     elementwise,
     narrow,
     reduce,
@@ -133,6 +134,24 @@ def variance(op: Op, x: Value, dims: Dims, correction: float | None, keep: bool)
     return reduce("var", x, _dims(x, dims), keep, f", ddof={ddof}" * (ddof != 0))
 
 
+def variance_and_mean(op: Op, x: Value, dims: Dims, correction: Any, keep: bool) -> list[Value]:
+    return [variance(op, x, dims, correction, keep), reduce("mean", x, _dims(x, dims), keep)]
+
+
+def cumulative_product(op: Op, x: Value, dim: int, *_: Any) -> Value:
+    """Each round doubles the run that an entry has multiplied."""
+    size = x.shape[dim]
+    for run in (2**i for i in range((size - 1).bit_length())):
+        pairs = (narrow(x, dim, kept) for kept in (range(run, size), range(size - run)))
+        x = concatenate([narrow(x, dim, range(run)), elementwise("{0} * {1}", *pairs)], dim)
+    return x
+
+
+def bucketize(op: Op, x: Operand, bounds: Operand, _: bool, right: bool) -> Value:
+    passed = elementwise("{0} >= {1}" if right else "{0} > {1}", reshape(x, (*op.shape, 1)), bounds)
+    return reduce("sum", passed, [len(op.shape)], False)
+
+
 def vector_norm(op: Op, x: Value, p: float, dims: Dims, keep: bool, *_: Any) -> Value:
     """Its gradient at zero is zero, which that of its decomposition is not."""
     if p == 2:
@@ -195,3 +214,9 @@ def top(op: Op, x: Value, k: int, dim: int, largest: bool, *_: Any) -> list[Valu
 def sort(op: Op, x: Value, *options: Any) -> list[Value]:
     dim, descending = options[-2:]
     return top(op, x, x.shape[dim], dim, descending)
+
+
+def median(op: Op, x: Value, dim: int, _: bool) -> list[Value]:
+    count = (x.shape[dim] + 1) // 2
+    lower_half = top(op, x, count, dim, False)
+    return [reshape(narrow(y, dim, range(count - 1, count)), op.shape) for y in lower_half]

@@ -30,6 +30,14 @@ def _causal(queries: int, keys: int) -> Tensor:
     return torch.ones(queries, keys, dtype=torch.bool).tril()
 
 
+def _is_bool(mask: Value) -> bool:
+    """Or only zeros and -inf, which is what nn.MultiheadAttention makes of bools."""
+    base = nodes.view_base(mask.node)
+    texts = [getattr(x, "text", "") for x in (base, *base.inputs[1:])]
+    is_choice = texts[0] == "where({0}, {1}, {2})" and set(texts[1:]) == {"0.0", "-inf"}
+    return mask.dtype == torch.bool or is_choice
+
+
 def _read_mask(mask: Any, queries: int, keys: int) -> tuple[bool, Value | None] | None:
     """Whether it is causal, and which keys count. None if it says more than that."""
     is_causal, real = False, None
@@ -41,13 +49,10 @@ def _read_mask(mask: Any, queries: int, keys: int) -> tuple[bool, Value | None] 
             if not seen.all() and not (seen == _causal(queries, keys)).all():
                 return None
             is_causal |= not seen.all()
-        elif (
-            factor.dtype != torch.bool
-            or any(map(factor.varies, range(factor.ndim - 1)))
-            or keys == 1
-        ):
+        elif not _is_bool(factor) or any(map(factor.varies, range(factor.ndim - 1))) or keys == 1:
             return None
         else:
+            factor = factor if factor.dtype == torch.bool else elementwise("{0} == 0", factor)
             while factor.ndim > 1:
                 factor = select(factor, 0, 0)
             real = (

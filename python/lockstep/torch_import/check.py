@@ -18,8 +18,10 @@ from .capture import Arguments, ForOneExample, call, following, named, tensors_o
 from .model import ConversionError, Model, refusal
 from .selections import REFUSAL
 
-TOLERANCE = {torch.float32: 1e-3, torch.float64: 1e-6}  # of an output's largest value
+TOLERANCE = 1e-3  # of an output's largest value; even in f64, many modules use f32 in places
 MIXING_TOLERANCE = 1e-5
+HALF = (torch.float16, torch.bfloat16)
+CASTS = (Tensor.to, Tensor.half, Tensor.bfloat16)
 DRAWS = (torch.rand, torch.randn, torch.rand_like, torch.randn_like)
 
 
@@ -74,7 +76,7 @@ def find_outputs(module: nn.Module, arguments: Arguments) -> dict[str, Output | 
 
 def _error(found: Tensor, wanted: Tensor) -> float:
     """The largest difference, relative to the largest value that is not a mask's."""
-    found, wanted = found.double(), wanted.double()
+    found, wanted = found.detach().double(), wanted.detach().double()
     same = (found == wanted) | (found.isnan() & wanted.isnan())
     scale = wanted.abs().where(wanted.abs() < 1e30, 0).max().clamp(min=1e-30)
     errors = (found - wanted).abs() / wanted.abs().nan_to_num(0, 0).clamp(min=scale)
@@ -178,13 +180,13 @@ def check_custom_gradients(module: nn.Module, arguments: Arguments, program: Any
 
     with contextlib.suppress(RuntimeError, ValueError):  # then it cannot be shown to be
         wanted = gradient(lambda: call(module, arguments).values())
-        if _error(gradient(lambda: program.module()(*tensors)), wanted) < TOLERANCE[torch.float32]:
+        if _error(gradient(lambda: program.module()(*tensors)), wanted) < TOLERANCE:
             return
     raise refusal(*found[0], "its `backward` is not the gradient of its `forward`; use detach()")
 
 
-class _FixedDraws(TorchFunctionMode):
-    """Every random number is 0.5, as in the model that is checked."""
+class _AsConverted(TorchFunctionMode):
+    """As in the checked model, every random number is 0.5 and nothing is cast to 16 bits."""
 
     def __init__(self, stack: list[str]) -> None:
         super().__init__()
@@ -194,6 +196,8 @@ class _FixedDraws(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if function is torch.autograd.grad:
+            raise refusal("autograd.grad", self.stack[-1], "write it with `grad` in a formula")
         if function is F.dropout and (x := named(function, args, kwargs or {}))["training"]:
             result = x["input"] * (x["p"] <= 0.5) / (1 - x["p"])
         elif function is torch.bernoulli or function is Tensor.bernoulli:
@@ -201,14 +205,15 @@ class _FixedDraws(TorchFunctionMode):
         elif function in DRAWS:
             result = function(*args, **(kwargs or {})).fill_(0.5)
         else:
-            return function(*args, **(kwargs or {}))
+            result = function(*args, **(kwargs or {}))
+            return args[0].float() if function in CASTS and result.dtype in HALF else result
         self.drawing.add(self.stack[-1])
         return result
 
 
 def evaluate(module: nn.Module, arguments: Arguments) -> tuple[dict[str, Tensor], set[str]]:
     """Its results in evaluation, and the modules that draw random numbers there."""
-    with torch.no_grad(), following(module) as stack, _FixedDraws(stack) as mode:
+    with torch.no_grad(), following(module) as stack, _AsConverted(stack) as mode:
         return call(module.eval(), arguments), mode.drawing
 
 
@@ -230,7 +235,7 @@ def compare(model: Model, fields: dict[str, Tensor], wanted: dict[str, Tensor], 
     except InvalidError as error:
         raise ConversionError(f"Lockstep refuses the converted model: {error}") from error
     for name, x in wanted.items():
-        if (difference := _error(found[name].reshape(x.shape), x)) > TOLERANCE[dtype]:
+        if (difference := _error(found[name].reshape(x.shape), x)) > TOLERANCE:
             raise ConversionError(
                 f"the converted layer '{name}' differs from the module's result by "
                 f"{difference:.2g} of its largest value. The module may use the size of the batch "

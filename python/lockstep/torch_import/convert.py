@@ -11,14 +11,13 @@ from torch import Tensor, nn
 
 from . import capture, check, nodes
 from .capture import Arguments
+from .check import HALF
 from .fourier import as_complex
 from .lower import DecomposableError, lower, state_of
 from .model import ConversionError, Model
 from .nodes import Expression, Node, Parameter
 from .text import Writer
 from .values import Value, filled, reshape
-
-HALF = (torch.float16, torch.bfloat16)
 
 
 def from_torch(module: nn.Module, /, **examples: Any) -> Model:

@@ -304,7 +304,8 @@ def recurrent(kind: str) -> Lowering:
                 "it needs stored weights, no projection, and one sequence in an example"
             )
         is_zero = all(isinstance(state, Tensor) and not state.any() for state in states)
-        units, finals = value(states[0]).shape[2], [[] for _ in states]  # type: int, list[list[Value]]
+        units = value(states[0]).shape[2]
+        finals: list[list[Value]] = [[] for _ in states]
         for index in range(depth):
             y = _dropped(y, rate) if index and trains else y
             inputs = [

@@ -233,8 +233,8 @@ def lower(
     outputs = [known[results[i]] for i in wanted]
     for x in nodes.in_order(_nodes_of(outputs)):
         if isinstance(x, nodes.Draw) and x.module not in drawing:
-            reason = "it draws only in training, and is no dropout or normal noise"
-            raise refusal(f"aten.{x.op}", x.module or "", reason)
+            why = "it draws only in training, and is no dropout or normal noise"
+            raise refusal(f"aten.{x.op}", x.module or "", why)
     return outputs
 
 

@@ -58,7 +58,7 @@ class Expression(Node):
 
 
 class Draw(Expression):
-    pass
+    is_mask = False  # a dropout has taken its place
 
 
 @dataclass(eq=False)

@@ -1,12 +1,13 @@
 """Layers that models write out in plain ops."""
 
+from .arithmetic import Lowering
 from .arithmetic import multiply as multiply_elements
-from .layers import layer, stored
-from .nodes import Expression, Node
-from .values import Op, Operand, Value
+from .layers import dropout, layer, stored
+from .nodes import Draw, Expression, Node, UnsupportedError
+from .values import Op, Operand, Value, elementwise, expand
 
 
-def _operands(x: Node | None, text: str) -> tuple[Node | None, Node | None]:
+def _operands(x: Node | None, text: str) -> tuple[Node | None, ...]:
     found = x.inputs if isinstance(x, Expression) and x.text == text else ()
     return (*found, None, None)[:2]
 
@@ -33,3 +34,20 @@ def _rms_norm(weight: Operand, y: Operand) -> Value | None:
 
 def multiply(op: Op, a: Operand, b: Operand) -> Operand:
     return _rms_norm(a, b) or _rms_norm(b, a) or multiply_elements(op, a, b)
+
+
+def comparison(sign: str) -> Lowering:
+    """`rand(...) < rate`, if only training draws it, is the mask of a dropout."""
+
+    def lower(op: Op, x: Value, rate: float) -> Value:
+        draw = x.node
+        is_of_training = not op.draws_in_evaluation and 0 < rate < 1
+        if not (is_of_training and isinstance(draw, Draw) and draw.text.startswith("uniform")):
+            return elementwise(f"{{0}} {sign} {{1}}", x, rate)
+        if draw.is_mask:
+            raise UnsupportedError("it makes several masks of one draw, and only in training")
+        draw.is_mask = True
+        kept = dropout(op, expand(1.0, op.shape), rate, True)[0]
+        return elementwise("{0} == 0" if "<" in sign else "{0} != 0", kept)
+
+    return lower

@@ -92,6 +92,11 @@ def linear(op: Op, x: Operand, weight: Operand, bias: Operand | None = None) -> 
     return y if bias is None or vector else elementwise("{0} + {1}", y, bias)
 
 
+def bilinear(op: Op, a: Operand, b: Operand, weight: Operand, bias: Operand | None) -> Value:
+    y = einsum(op, "...i,kij,...j->...k", [a, weight, b])
+    return y if bias is None else elementwise("{0} + {1}", y, bias)
+
+
 def matmul(op: Op, a: Operand, b: Operand) -> Value:
     a, b = value(a), value(b)
     if b.ndim == 2 and isinstance(b.node, nodes.Parameter):

@@ -123,7 +123,7 @@ class Selections:
         named = {
             x.name: given for x, given in zip(target._schema.arguments, arguments, strict=True)
         }
-        dims = named.get("dim", ())
+        dims: Any = named.get("dim", ())
         dims = [dims] if isinstance(dims, int) else dims or ()
         if target is overload("cat") and dims[0] in self.open_dims(node):
             parts = [(x, self.open_dims(x).get(dims[0])) for x in node.args[0]]

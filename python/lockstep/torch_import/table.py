@@ -13,6 +13,7 @@ from . import arithmetic as a
 from . import fourier as c
 from . import indexing, layers, patterns, products, shapes, windows
 from .attention import attention
+from .values import elementwise
 
 DECOMPOSED = object()  # a core op that PyTorch's own reference implementation breaks down further
 
@@ -40,6 +41,10 @@ _ROWS: dict[str, Any] = {
     "exp": ("exp({0})", c.function("exp({0}) * cos({1})", "exp({0}) * sin({1})")),
     "reciprocal": "1 / {0}",
     "atan2": "atan2({0}, {1})",
+    "erfc": "1 - erf({0})",
+    "exp2": "2.0 ** {0}",
+    "hypot": "sqrt({0} ** 2 + {1} ** 2)",
+    "logaddexp": "maximum({0}, {1}) + log1p(exp(-abs({0} - {1})))",
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
     "clamp clamp.Tensor": a.clamp,
@@ -64,10 +69,14 @@ _ROWS: dict[str, Any] = {
     # Comparisons and logic
     "eq.Tensor eq.Scalar": "{0} == {1}",
     "ne.Tensor ne.Scalar": "{0} != {1}",
-    "lt.Tensor lt.Scalar": "{0} < {1}",
-    "le.Tensor le.Scalar": "{0} <= {1}",
-    "gt.Tensor gt.Scalar": "{0} > {1}",
-    "ge.Tensor ge.Scalar": "{0} >= {1}",
+    "lt.Tensor": "{0} < {1}",
+    "lt.Scalar": patterns.comparison("<"),
+    "le.Tensor": "{0} <= {1}",
+    "le.Scalar": patterns.comparison("<="),
+    "gt.Tensor": "{0} > {1}",
+    "gt.Scalar": patterns.comparison(">"),
+    "ge.Tensor": "{0} >= {1}",
+    "ge.Scalar": patterns.comparison(">="),
     "where.self": "where({0}, {1}, {2})",
     "logical_not": "{0} == 0",
     "logical_or": "({0} != 0) | ({1} != 0)",
@@ -86,12 +95,16 @@ _ROWS: dict[str, Any] = {
     "logsumexp": a.reduction("logsumexp"),
     **{name: a.total(name) for name in ("mean", "prod", "max", "min")},
     "var.dim var.correction": a.variance,
+    "var_mean.correction": a.variance_and_mean,
     "linalg_vector_norm": a.vector_norm,
     "_cdist_forward": a.distances,
     "_pdist_forward": a.pair_distances,
     "_softmax": a.along_dim("softmax"),
     "_log_softmax": a.along_dim("log_softmax"),
     "cumsum": a.along_dim("cumsum"),
+    "cumprod": a.cumulative_product,
+    "median.dim": a.median,
+    "bucketize.Tensor": a.bucketize,
     "argmax": a.position("argmax"),
     "argmin": a.position("argmin"),
     "max.dim": a.extreme("argmax"),
@@ -100,7 +113,7 @@ _ROWS: dict[str, Any] = {
     "topk": a.top,
     # Shapes and types
     "alias clone": (shapes.same, shapes.same),
-    "detach": _moves(lambda op, x: a.elementwise("detach({0})", x)),
+    "detach": _moves(lambda op, x: elementwise("detach({0})", x)),
     "_to_copy": (a.cast, c.cast),
     "copy": (shapes.copy, c.copy),
     "view squeeze.dim squeeze.dims unsqueeze": _moves(shapes.reshape),
@@ -132,6 +145,7 @@ _ROWS: dict[str, Any] = {
     "grid_sampler_2d col2im": DECOMPOSED,
     # Products
     "linear": products.linear,
+    "bilinear": products.bilinear,
     "addmm": products.addmm,
     "matmul mm bmm": (products.matmul, c.matmul),
     "einsum": (products.einsum, c.einsum),

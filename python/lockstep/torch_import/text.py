@@ -83,7 +83,8 @@ def _substituted(text: str, operands: Sequence[str]) -> str:
 
 
 def _find_layers(order: list[Node], outputs: Iterable[Node]) -> set[Node]:
-    layers, owners = set(outputs), collections.defaultdict(set)  # type: set[Node], dict[Node, set[Node]]
+    layers = set(outputs)
+    owners: dict[Node, set[Node]] = collections.defaultdict(set)  # the layers that read each
     sizes: collections.Counter[Node] = collections.Counter()
     for x in reversed(order):
         is_shared = len(owners[x]) > 1 or any(sizes[y] > MOST_EXPRESSIONS for y in owners[x])
@@ -172,7 +173,7 @@ class Writer:
 
     def _add_layer(self, x: Layer) -> None:
         name, inputs = self._name(x, x.parameters.values()), [self.names[y] for y in x.inputs]
-        entry = {"name": name, "type": x.type}
+        entry: dict[str, Any] = {"name": name, "type": x.type}
         if x.inputs != (self.previous,):
             entry |= {"inputs": inputs} if len(inputs) > 1 else {"input": inputs[0]}
         entry |= x.options | self._store(name, x.parameters)
@@ -208,7 +209,9 @@ class Writer:
             for i, y in enumerate(x.inputs)
             for _ in range(x.text.count(f"{{{i}}}"))
         )
-        taken, texts, aliases, parameters = set(RESERVED), {}, {}, {}
+        taken, parameters = set(RESERVED), {}
+        texts: dict[Node, str] = {}
+        aliases: dict[str, str] = {}
         for x in order:
             if isinstance(x, Parameter) and is_inside(x):
                 texts[x] = _unique(_identifier(x.names[0]) if x.names else "constant", taken)

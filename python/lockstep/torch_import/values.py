@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -46,7 +46,7 @@ class Value:
         return Value(node, shape, dims, self.dtype)
 
 
-Operand = Value | Tensor | float
+Operand: TypeAlias = Value | Tensor | float
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ def value(x: Operand) -> Value:
         return Value(nodes.literal(x), (), (), torch.tensor(x).dtype)
     if x.numel() == 0:
         raise UnsupportedError("it has an empty operand")
-    shape, dims = tuple(x.shape), []
+    shape = tuple(x.shape)
+    dims: list[int] = []
     for dim in reversed(range(x.ndim)):
         if (x == x.narrow(dim, 0, 1)).all():
             x = x.select(dim, 0)
