@@ -36,6 +36,7 @@ static const struct { const char *name, *schema; } written_out[] = {
     {"data.test", REF("data.train")},
     {"data.validation", "{'if': {'type': 'object'}, 'then': {'anyOf': [" REF("data.train") ", " REF("Hold-out") "]}, 'else':"
                         " {'allOf': [" REF("number") "], 'exclusiveMinimum': 0, 'exclusiveMaximum': 1}}"},
+    {"shapes", "{'additionalProperties': {'type': 'array'}}"},
     {"blocks", "{'additionalProperties': " REF("block") "}"},
     {"layer.parameters", "{'additionalProperties': {'anyOf': [" REF("layer.parameter") ", " REF("argument") "]}}"},
     {"block.layers", REF("layers")},
@@ -46,7 +47,7 @@ static const char *const rules_across_sections[] = {
     "{'$comment': 'A model file stands for blocks, layers and init',"
     " 'if': {'required': ['model'], 'properties': {'model': {'not': {'type': 'null'}}}},"
     " 'then': {'properties': {'blocks': {'type': 'null'}, 'layers': {'type': 'null'},"
-    " 'init': {'type': 'null'}}},"
+    " 'init': {'type': 'null'}, 'shapes': {'type': 'null'}}},"
     " 'else': {'required': ['layers'], 'properties': {'layers': {'type': 'array'}}}}",
 
     "{'$comment': 'Without blocks, every layer is of a known type',"

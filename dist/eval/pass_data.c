@@ -40,7 +40,7 @@ static lk_status resize(lk_pass_data *d, const lk_field *fields, const bool *nee
     return is_scored ? allocate_accumulators(&d->resized) : LK_OK;
 }
 
-static lk_status fit_to_data(lk_pass_data *d, const bool *needed, bool is_scored)
+static lk_status fit_to_data(lk_pass_data *d, const lk_job *job, const bool *needed, bool is_scored)
 {
     const lk_model *model = d->state->model;
     lk_loader *l = d->loader;
@@ -54,6 +54,7 @@ static lk_status fit_to_data(lk_pass_data *d, const bool *needed, bool is_scored
             fields[f].shape = shape_for(&fields[f], l->data.sources[f].shape);
         changed = lk_shape_equal(&fields[f].shape, &model->fields[f].shape) ? changed : f;
     }
+    LK_TRY(lk_job_check_shapes(job, fields));
     lk_status status =
         changed < 0 && !model->is_changed ? LK_OK : resize(d, fields, needed, is_scored);
     if (status != LK_INVALID)
@@ -83,7 +84,7 @@ lk_status lk_pass_data_open(lk_pass_data *d, const lk_train_state *state, lk_spl
     if (!d->loader->data.tiling && lk_split_find_patched(&d->loader->data))
         lk_inform(state->runtime,
                   "taking the central patch of each example; --tile takes it whole");
-    LK_TRY(fit_to_data(d, needed, is_scored));
+    LK_TRY(fit_to_data(d, splits->job, needed, is_scored));
     return lk_loader_prepare(d->loader);
 }
 

@@ -108,8 +108,29 @@ static lk_status mark_scored(lk_job *job)
     return LK_OK;
 }
 
+lk_status lk_job_check_shapes(const lk_job *job, const lk_field *fields)
+{
+    LK_EACH (field, fields, job->field_count) {
+        const lk_tree *sizes = lk_tree_get(lk_tree_get(job->tree, "shapes"), field->name);
+        lk_shape shape = {0};
+        if (sizes && (sizes->kind != LK_TREE_LIST || sizes->count >= LK_MAX_RANK))
+            return lk_tree_fail(sizes, "shapes: '%s' must list at most %d sizes", field->name,
+                                LK_MAX_RANK - 1);
+        LK_EACH_CHILD (size, sizes)
+            shape.dims[shape.rank++] = lk_as_integer(size);
+        if (sizes && !lk_shape_equal(&shape, &field->shape))
+            return lk_fail(LK_INVALID,
+                           "field '%s' has examples of shape %s, but the model's `shapes` allows "
+                           "only %s. If it came from PyTorch, convert it again for this shape",
+                           field->name, lk_shape_text(field->shape).text,
+                           lk_shape_text(shape).text);
+    }
+    return LK_OK;
+}
+
 lk_status lk_job_make_model(lk_job *job)
 {
+    LK_TRY(lk_job_check_shapes(job, job->fields));
     LK_EACH (field, job->fields, job->field_count)
         count_classes(lk_tree_get(lk_job_split(job, "train"), field->name), field);
     LK_TRY(lk_model_create(job->tree, job->fields, job->field_count, &job->model));

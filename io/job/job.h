@@ -34,6 +34,9 @@ void lk_job_free(lk_job *job);
  * names the text in messages. */
 lk_status lk_job_parse(lk_job *job, const char *origin);
 
+/* Refuses fields of other shapes than the job's key `shapes` allows. */
+lk_status lk_job_check_shapes(const lk_job *job, const lk_field *fields);
+
 /* For fields that have been given their shapes. */
 lk_status lk_job_make_model(lk_job *job);
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 static const lk_option keys[] = {
+    {"shapes", .type = LK_MAP},
     {"blocks", .type = LK_MAP},
     {"layers", LK_LIST, .required = true},
     {"init", .type = LK_TEXT},

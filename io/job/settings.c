@@ -13,10 +13,13 @@ enum { STEPS_BEFORE_GROWTH = 2000, LARGEST_LOSS_SCALE = 1 << 24 };
 
 static const lk_option job_options[] = {
     {"data", LK_MAP, .required = true, .help = "the fields of each split, and their sources"},
+    {"shapes", LK_MAP,
+     .help = "for some fields, the only shape of an example that the layers suit"},
     {"blocks", LK_MAP, .help = "layer types made of other layers"},
     {"layers", LK_LIST, .help = "the model; required without `model`"},
     {"init", LK_TEXT, .help = "a file of parameters that a new run starts from"},
-    {"model", LK_TEXT, .help = "a YAML file with `blocks`, `layers` and `init`, in place of those"},
+    {"model", LK_TEXT,
+     .help = "a YAML file with `shapes`, `blocks`, `layers` and `init`, in place of those"},
     {"losses", LK_LIST, .required = true, .help = "what training minimises"},
     {"metrics", LK_LIST, .help = "what validation measures besides the loss"},
     {"train", LK_MAP, .required = true, .help = "the batch size, the length and the optimizer"},

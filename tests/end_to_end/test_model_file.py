@@ -65,6 +65,17 @@ def test_a_run_needs_the_files_only_to_start():
     assert "nets/net.yaml" in failure("train", "job.yaml", "--out", "new")
 
 
+def test_a_model_may_allow_only_one_shape():
+    write_model(shapes={"x": [5]})
+    train("run")
+    write_hdf5("longer.h5", {"x": np.zeros((3, 2, 5))})
+    predict = ["predict", "run/latest.h5", "--output=out.h5", "--data=x=longer.h5:/x"]
+    assert "shape [2, 5], but the model's `shapes` allows only [5]" in failure(*predict)
+    lockstep(*predict, "--set=shapes=null")
+    write_model(shapes={"x": [1, 5]})
+    assert "allows only [1, 5]" in failure("train", "job.yaml", "--out", "other")
+
+
 def test_other_weights_do_not_continue_the_run():
     write_model()
     train("whole")

@@ -285,6 +285,18 @@ def test_bad_examples_are_refused(examples, message):
         lockstep.from_torch(Function(lambda m, x: x), **examples)
 
 
+def test_another_length_is_refused():
+    model = lockstep.from_torch(nn.GRU(2, 3, batch_first=True), input=torch.randn(2, 4, 2))
+    job = {
+        "data": {"train": {"input": np.zeros((5, 6, 2))}},
+        "model": model,
+        "losses": [{"type": "mse", "target": 0}],
+        "train": {"batch_size": 5, "steps": 1, "optimizer": "sgd"},
+    }
+    with pytest.raises(lockstep.InvalidError, match=r"allows only \[4, 2\]"):
+        lockstep.train(job)
+
+
 def test_the_manual_lists_the_missing_ops():
     command = [sys.executable, "-m", "lockstep.torch_import"]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import json
 import warnings
 from typing import Any
 
@@ -161,5 +162,5 @@ def _output_nodes(results: list[Any], outputs: dict[str, check.Output]) -> dict[
 
 
 def _header(module: nn.Module, shapes: dict[str, tuple[int, ...]]) -> str:
-    listed = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-    return f"# {type(module).__name__}, converted from PyTorch. Fields: {listed}\n"
+    listed = ", ".join(f"{json.dumps(name)}: {list(shape)}" for name, shape in shapes.items())
+    return f"# {type(module).__name__}, converted from PyTorch\nshapes: {{{listed}}}\n"
