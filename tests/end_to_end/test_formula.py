@@ -308,3 +308,22 @@ def test_targets_move_with_a_flip_unless_a_formula_hides_how(formula, words):
     layers = f"{{type: random_flip, axis: 0}}, scale, {{formula: '{formula}'}}"
     message = lint(layers, "{x: 'd.h5:/x', y: 'd.h5:/x'}", "{type: mse, target: y}")
     assert words in message if words else not message
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("conv(x, ones([2, 5]))", "1 to 3 axes of positions"),
+        ("conv(x[:, None], x[None, None])", "the same for all examples"),
+        ("conv(x[:, None], ones([2, 3, 2]))", "does not fit the channels"),
+        ("conv(x[:, None], ones([2, 1, 2]), stride=0)", "'stride' must be from 1"),
+        ("conv(x[:, None], ones([2, 1, 2]), groups=0)", "'groups' must be from 1"),
+        ("conv(x[:, None], ones([2, 1, 2]), padding=[1, 1])", "one for each axis"),
+        ("conv(x[:, None], ones([2, 1, 6]))", "conv of an array [5, 1]"),
+        ("argmax(x[:0])", "no values to choose from"),
+        ("argsort(x[0])", "argsort of an array []"),
+    ],
+)
+def test_bad_arguments_of_conv_and_of_sorting_are_refused(formula, message):
+    write_job(layers=[{"formula": formula}])
+    assert message in failure("train", "job.yaml")

@@ -194,3 +194,10 @@ def test_bad_keys_of_a_layer_are_refused(keys, message):
     layer = {key: x for key, x in ({"type": "dense", "units": 3} | keys).items() if x is not None}
     write_job(layers=[layer], blocks=MODEL["blocks"])
     assert message in failure("train", "job.yaml")
+
+
+def test_eval_takes_settings_for_the_layers_of_the_file():
+    write_model()
+    train("run")
+    changed = evaluate("run/latest.h5", *sets("layers.body.activation=relu"))
+    assert changed["loss"] != evaluate("run/latest.h5")["loss"]

@@ -52,6 +52,8 @@ static void thin_products_across_blocks_and_panel_depths(void)
     check_every_form(771, 5, 1);
     check_every_form(7, 512, 33);
     check_every_form(13, 1027, 70);
+    check_every_form(571, 513, 17);
+    check_every_form(19, 513, 509);
 }
 
 /* The portable instruction set hands these to OpenBLAS, where that is fit. */
