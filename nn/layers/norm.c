@@ -60,6 +60,7 @@ static lk_value batch_norm(lk_call *c, lk_value x)
     lk_value correction = lk_div(g, how.count, at_least_one(g, lk_add_scalar(g, how.count, -1)));
     /* One value says nothing of the variance. */
     lk_value weight = lk_mul(g, own, lk_less(g, lk_like(g, x, 1), how.count));
+    weight = lk_scale(g, weight, lk_get_real(c->options, "statistics_weight"));
     lk_layer_observe(c, "running_mean", how.mean, weight);
     lk_layer_observe(c, "running_var", lk_mul(g, how.variance, correction), weight);
     if (lk_forward_lints(c->forward) && rows == 1 && lk_layer_is_used(c))
@@ -177,6 +178,8 @@ static lk_value unstandardize_prediction(lk_call *c, lk_value x)
 static const lk_option batch_norm_options[] = {
     {"momentum", LK_REAL, .fallback = "0.1", .max = 1,
      .help = "how far the running statistics move in a step"},
+    {"statistics_weight", LK_REAL, .fallback = "1",
+     .help = "of each value, in the mean over the layers that share the running statistics"},
     {"affine", LK_FLAG, .fallback = "true", .help = "whether it has `weight` and `bias`"},
     {EPS("1e-5")},
     {0},

@@ -32,6 +32,15 @@ Sizes = int | Sequence[int]
 Self = TypeVar("Self", bound="Network")
 
 
+def merged(fields: Fields | None, named: Fields) -> dict[str, Any]:
+    if fields is not None and not hasattr(fields, "keys"):
+        raise InvalidError(
+            "pass each field by its name, as in x=array, or a dict of them, "
+            f"not a bare {type(fields).__name__}"
+        )
+    return {**({} if fields is None else fields), **named}
+
+
 class _Field(NamedTuple):
     shape: tuple[int, ...]
     is_static: bool
@@ -103,7 +112,7 @@ class Network:
         **named: Any,
     ) -> Array:
         """Returns the output of `layer`, or of the last one, for each example."""
-        given = {**(fields or {}), **named}
+        given = merged(fields, named)
         if given and not any(map(_is_source, given.values())):
             given = {name: as_array(name, value) for name, value in given.items()}
             if not (split or _sizes(tile) or _sizes(overlap)) and self._takes_from_memory(given):
@@ -130,7 +139,7 @@ class Network:
         **named: Any,
     ) -> None:
         """Writes HDF5, CSV or netCDF, as `lockstep predict` does."""
-        self._on_files("predict", {**(fields or {}), **named}, split, tile, overlap, path, layers)
+        self._on_files("predict", merged(fields, named), split, tile, overlap, path, layers)
 
     def evaluate(
         self,
@@ -143,7 +152,7 @@ class Network:
         **named: Any,
     ) -> dict[str, Any]:
         """Returns the number of `examples`, the `loss` and the job's metrics."""
-        scores = self._on_files("evaluate", {**(fields or {}), **named}, split, tile, overlap)
+        scores = self._on_files("evaluate", merged(fields, named), split, tile, overlap)
         return {key: np.array(x) if isinstance(x, list) else x for key, x in scores.items()}
 
     def parameters(self) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from lockstep._errors import InvalidError
 from lockstep._handle import Handle
 from lockstep._job import Job, PlainJob, Settings
 from lockstep._library import Strings, StrPath, check, ffi, lib, to_c
-from lockstep._network import Fields, Network
+from lockstep._network import Fields, Network, merged
 from lockstep._progress import Progress
 from lockstep._tasks import open_trainer
 from lockstep._world import Communicator, World
@@ -70,7 +70,11 @@ class Trainer(Network):
         """
         arrays: dict[str, Array | None] = {}
         refusal = None
-        for name, value in {**(fields or {}), **named}.items():
+        try:
+            given = merged(fields, named)
+        except InvalidError as error:
+            given, arrays["fields"], refusal = {}, None, error
+        for name, value in given.items():
             try:
                 arrays[name] = as_array(name, value)
             except InvalidError as error:  # the library then fails the step on all ranks

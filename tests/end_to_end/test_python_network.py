@@ -126,6 +126,12 @@ def test_bad_prediction_is_refused_and_harms_no_later_one(net, fields, error):
     assert_close(net.predict(x=X), forward(net.parameters(), X)[0])
 
 
+def test_array_without_a_name_is_refused(net):
+    for method in net.predict, net.evaluate:
+        with pytest.raises(lockstep.InvalidError, match=r"by its name.* not a bare ndarray"):
+            method(X)
+
+
 def test_arrays_are_read_with_the_jobs_keys():
     wide = examples(11, shape=(7,))["x"]
     source = {"source": wide, "columns": "2:7", "subtract": 3}
@@ -244,5 +250,7 @@ def test_trainer_sets_and_loads_parameters_and_survives_bad_steps():
         trainer.step(x=X * np.nan, y=Y)
     with pytest.raises(lockstep.InvalidError, match="'y' needs real numbers"):
         trainer.step(x=X, y=Y.astype(str))
+    with pytest.raises(lockstep.InvalidError, match="by its name"):
+        trainer.step(X)
     assert np.isnan(trainer.step())
     assert_same_bits(trainer.parameters(), before)

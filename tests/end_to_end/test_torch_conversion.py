@@ -1,6 +1,7 @@
 """What `from_torch` promises beside the values of ops: names, modes, randomness and refusals."""
 
 import copy
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -227,7 +228,47 @@ def test_a_function_with_the_true_gradient_is_converted():
     assert_trains_alike(module.double(), {"x": torch.randn(3, 4).double()}, 1e-9)
 
 
+@pytest.mark.parametrize("shape", [(5, 3), (5, 3, 4)])
+def test_a_batch_norm_moves_its_statistics_in_each_call(shape):
+    def forward(m, x):
+        first, second = m.norm(x), m.norm((2 * x + 5)[..., :3])
+        return m.norm(second.square())[..., :3] + first[..., :3]
+
+    module = Function(forward, norm=nn.BatchNorm1d(3, momentum=0.3)).double()
+    assert_trains_alike(module, {"x": torch.randn(shape).double()}, 1e-9, steps=2, rate=0.1)
+
+
+def test_a_distribution_is_converted_and_validates_again_afterwards():
+    module = Function(
+        lambda m, x: torch.distributions.Normal(m.dense(x), 2.0).log_prob(x), dense=nn.Linear(3, 3)
+    )
+    assert_trains_alike(module.double(), {"x": torch.randn(3, 3).double()}, 1e-9)
+    with pytest.raises(ValueError, match="scale"):
+        torch.distributions.Normal(0.0, -1.0)
+
+
+def hooked(x, find):
+    if x.requires_grad:
+        find(x)(lambda *_: None)
+    return x
+
+
+STEPS = itertools.count()
 REFUSED = {
+    "register_hook in module 'inner': hooks": lambda m, x: hooked(x, lambda x: x.register_hook),
+    "hook of AddmmBackward0 in module 'dense'": lambda m, x: hooked(
+        x, lambda x: x.grad_fn.register_prehook
+    ),
+    "linalg_inv_ex.default in module 'inner': Lockstep has no": lambda m, x: torch.linalg.inv(
+        x[:, :4].reshape(-1, 2, 2)
+    ),
+    "in module 'inner': it fails on the examples: RuntimeError": lambda m, x: x.view(7),
+    "aten.add.Tensor in module 'inner': it gives another result": lambda m, x: x + next(STEPS),
+    "in module 'inner.norm': .* give it a momentum": lambda m, x: m.norm(x),
+    "in module 'inner.twice': .* each call must lead": lambda m, x: [m.twice(x), m.twice(-x)][1],
+    "in module 'inner': it reads running statistics": lambda m, x: (
+        m.twice(x) + m.twice.running_mean
+    ),
     "Scaled in module 'inner': its `backward` is not": lambda m, x: Scaled.apply(x, -1),
     "relu_ in module 'inner': .* under no_grad": lambda m, x: torch.no_grad()(torch.relu_)(x),
     "aten.rand_like in module 'inner': it draws only in training": lambda m, x: (
@@ -244,7 +285,7 @@ REFUSED = {
     ),
     "aten.sum.default in module 'inner': it mixes": lambda m, x: x.sum(),
     "in module 'inner': it branches on data": lambda m, x: x if x[0, 0] > -99 else -x,
-    "autograd.grad in module 'inner'": lambda m, x: torch.autograd.grad(x.sum(), x)[0],
+    "autograd.grad in module 'inner': derivatives": lambda m, x: torch.autograd.grad(x.sum(), x)[0],
     "aten.lgamma.default in module 'inner': Lockstep has no": lambda m, x: x.lgamma(),
     "aten.sqrt.default in module 'inner': .* complex": lambda m, x: torch.fft.fft(x).sqrt().real,
     "in module 'inner': it uses a size that depends on data": lambda m, x: torch.stack(
@@ -257,12 +298,31 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("message", REFUSED)
-def test_what_cannot_be_converted_is_refused_by_name(message):
-    inner = Function(REFUSED[message])
+def test_what_cannot_be_converted_is_refused_by_name(message, capfd):
+    inner = Function(
+        REFUSED[message], norm=nn.BatchNorm1d(8, momentum=None), twice=nn.BatchNorm1d(8)
+    )
     inner.register_buffer("calls", torch.zeros(()))
     module = Function(lambda m, x: m.inner(m.dense(x)), dense=nn.Linear(4, 8), inner=inner)
     with pytest.raises(ConversionError, match=message):
         lockstep.from_torch(module, x=torch.randn(2, 4))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "find",
+    [
+        lambda part: part.register_full_backward_hook,
+        lambda part: part.register_full_backward_pre_hook,
+        lambda part: part.weight.register_hook,
+        lambda part: part.bias.register_post_accumulate_grad_hook,
+    ],
+)
+def test_a_registered_gradient_hook_is_refused(find):
+    module = nn.Sequential(nn.Linear(2, 2)).half()
+    find(module[0])(lambda *_: None)
+    with pytest.raises(ConversionError, match=r"hook.* in module '0'"):
+        lockstep.from_torch(module, input=torch.ones(2, 2))
 
 
 def test_mixing_shows_in_a_single_example_of_zeros():

@@ -12,7 +12,8 @@ from torch_models import assert_trains_alike
 
 # x and y are [batch, 4, 6, 5], and x lies with its channels last. u is from 0.1 to 0.9. s is
 # [batch, 6, 5], v is [batch, 2, 4, 3, 5] and z is complex. i is like x, and j is [batch, 7]; both
-# are from 0 to 3. An expression ends at a semicolon or a line break.
+# are from 0 to 3. o is zeros with the gradient of x. An expression ends at a semicolon or a line
+# break.
 CASES = {
     "arithmetic": """
         x + y; x - 2; torch.add(x, y, alpha=3); 1 - x; x * y[:, :1]; x * 1; x / u; 2 / u; -x
@@ -34,14 +35,14 @@ CASES = {
         F.leaky_relu(x, 0.2); F.relu6(4 * x); F.hardswish(x); F.gelu(x)
         F.gelu(x, approximate="tanh"); F.elu(x); F.selu(x); F.celu(x, 2); F.softplus(x)
         F.softplus(x, 2, 1); F.prelu(x, w.channels); F.glu(x, 1); F.logsigmoid(x)
-        x.erfc(); x.exp2(); x.hypot(y); x.logaddexp(y)
+        x.erfc(); x.exp2(); x.hypot(y); x.logaddexp(y); F.hardsigmoid(3 * x.detach())
     """,
     "logic": """
         x == x.relu(); i == 2; x != x.relu(); i != 2; x < y; x < 0; x <= y; i <= 1; x > y; x > 0
         x >= y; i >= 1; torch.where(x > 0, x, y); x.masked_fill(i == 0, -3); i.logical_not()
         i.logical_or(x > 0); i.logical_and(x.relu()); i.logical_xor(x > 0); (x > 0) & (y > 0)
-        (x > 0) | (y > 0); ~(x > 0); (x > 0) ^ (y > 0); i & 1; i | 1; i ^ 1; ~i; i & i.flip(1)
-        (x > 0) + (y > 0); i.bool(); (x > 0).double() + (y > 0).double(); x.tril()
+        (x > 0) | (y > 0); ~(x > 0); (x > 0) ^ (y > 0); i & 1; i & 2; i | 1; i ^ 1; ~i
+        i & i.flip(1); (x > 0) + (y > 0); i.bool(); (x > 0).double() + (y > 0).double(); x.tril()
         torch.full_like(x, 2) * y
     """,
     "reductions": """
@@ -58,6 +59,16 @@ CASES = {
         i.sort(stable=True, descending=True); x.topk(2, 2); x.topk(3, largest=False)
         each(torch.argmax, x)
         torch.var_mean(x, 1); x.cumprod(2); x.median(2); torch.bucketize(y, torch.arange(3.0))
+        x.cummax(2); x.cummin(1); x.logcumsumexp(3); each(torch.median, x); torch.std_mean(x, 1)
+    """,
+    "ties": """
+        o.std(1); (o + 0.1).std((2, 3)); o.norm(0.5, dim=1); o.norm(-1, dim=1); o.atan2(2 * o)
+        torch.complex(o, 2 * o).angle(); (o + i / 4).sinc(); F.hardswish(o + 3 * i - 3)
+        F.hardsigmoid(o + 6 * i - 3); o.logaddexp(2 * o); (o + i).max(1); (o + i).min(2)
+        F.max_pool2d(o + i, 2, 1, 1, 2); F.adaptive_max_pool2d(o + i, (4, 2)); (o + i).cummax(2)
+        (o + i).median(2); each(torch.median, o + i); o.scatter_reduce(2, i, 2 * o, "amax")
+        (o + i).scatter_reduce(2, i, 2 * o + 1, "amin")
+        F.embedding_bag(j, w.table - w.table.detach(), mode="max")
     """,
     "shapes": """
         x.reshape(-1, 8, 15); x.flatten(2).unflatten(2, (3, 10)); x.permute(0, 3, 1, 2).contiguous()
@@ -90,6 +101,7 @@ CASES = {
         assign(x, (slice(None), [3, 1]), y[:, :2]); assign(x, y > 0, 2)
         each(lambda x, y: x.masked_scatter(y > 0, y), x, y)
         F.grid_sample(x, y[..., :2] / 2, align_corners=False)
+        F.grid_sample(x, y[..., :2] * 2, padding_mode="reflection", align_corners=False)
         each(lambda s, j: s.index_add(0, j[j > 0], s[j[j > 0] + 1] * 2), s, j)
         each(lambda s, j: mean_of_next(s, torch.cat([j[j > 1], j])), s, j)
     """,
@@ -254,6 +266,7 @@ class Expressions(nn.Module):
         names |= {
             "v": x.unflatten(2, (2, 3)).transpose(1, 2),
             "z": torch.complex(x, y),
+            "o": x - x.detach(),
             "i": i,
             "j": j,
         }

@@ -18,6 +18,7 @@ from .values import (
     axis_text,
     concatenate,
     elementwise,
+    expand,
     narrow,
     reduce,
     reshape,
@@ -26,6 +27,8 @@ from .values import (
 
 Lowering = Callable[..., Any]
 Dims = int | Sequence[int] | None
+
+LOG_ADD_EXP = "maximum({0}, {1}) + log1p(exp(-abs(where({0} == {1}, 0, {0} - {1}))))"
 
 
 def _number(x: Operand) -> Operand:
@@ -63,6 +66,8 @@ def divide(op: Op, a: Operand, b: Operand, rounding: str | None = None) -> Opera
 
 
 def bitwise_and(op: Op, a: Operand, b: Operand) -> Operand:
+    if op.dtype != torch.bool and isinstance(b, int) and b == 1:
+        return elementwise("{0} % 2", a)  # which needs no bits
     if op.dtype != torch.bool:
         return elementwise("{0} & {1}", *map(_exact, (a, b)))
     a, b = (x if isinstance(x, Tensor) and x.dtype == torch.bool else cast(op, x) for x in (a, b))
@@ -129,22 +134,56 @@ def total(function: str) -> Lowering:
     return lambda op, x, *_: reduce(function, x, range(x.ndim), False)
 
 
-def variance(op: Op, x: Value, dims: Dims, correction: float | None, keep: bool) -> Value:
+def variance(
+    op: Op, x: Value, dims: Dims, correction: float | None, keep: bool, function: str = "var"
+) -> Value:
     ddof = 1 if correction is None else correction + 0
-    return reduce("var", x, _dims(x, dims), keep, f", ddof={ddof}" * (ddof != 0))
+    return reduce(function, x, _dims(x, dims), keep, f", ddof={ddof}" * (ddof != 0))
 
 
-def variance_and_mean(op: Op, x: Value, dims: Dims, correction: Any, keep: bool) -> list[Value]:
-    return [variance(op, x, dims, correction, keep), reduce("mean", x, _dims(x, dims), keep)]
+def deviation(op: Op, x: Value, dims: Dims, correction: float | None, keep: bool) -> Value:
+    """Its gradient at zero is zero, which that of its decomposition is not."""
+    first = x
+    for dim in _dims(x, dims):
+        first = narrow(first, dim, range(1))
+    x = elementwise("{0} - detach({1})", x, first)  # the mean of equal values may be rounded
+    return variance(op, x, dims, correction, keep, "std")
 
 
-def cumulative_product(op: Op, x: Value, dim: int, *_: Any) -> Value:
-    """Each round doubles the run that an entry has multiplied."""
-    size = x.shape[dim]
+def with_mean(spread: Lowering) -> Lowering:
+    def lower(op: Op, x: Value, dims: Dims, correction: Any, keep: bool) -> list[Value]:
+        return [spread(op, x, dims, correction, keep), reduce("mean", x, _dims(x, dims), keep)]
+
+    return lower
+
+
+def _scan(parts: list[Value], dim: int, texts: Sequence[str]) -> list[Value]:
+    """Each round doubles the run of an entry. A text gets each part's later and earlier run."""
+    size = parts[0].shape[dim] if parts[0].ndim else 1
     for run in (2**i for i in range((size - 1).bit_length())):
-        pairs = (narrow(x, dim, kept) for kept in (range(run, size), range(size - run)))
-        x = concatenate([narrow(x, dim, range(run)), elementwise("{0} * {1}", *pairs)], dim)
-    return x
+        pairs = [
+            narrow(x, dim, kept) for x in parts for kept in (range(run, size), range(size - run))
+        ]
+        parts = [
+            concatenate([narrow(x, dim, range(run)), elementwise(text, *pairs)], dim)
+            for x, text in zip(parts, texts, strict=True)
+        ]
+    return parts
+
+
+def cumulative(text: str) -> Lowering:
+    return lambda op, x, dim, *_: _scan([x], dim, [text])[0]
+
+
+def cumulative_extreme(sign: str) -> Lowering:
+    """The last of equal values wins, and so does NaN."""
+    choice = f"where(({{0}} {sign} {{1}}) | ({{0}} != {{0}}), "
+
+    def lower(op: Op, x: Value, dim: int) -> list[Value]:
+        at = expand(indexing.positions(x.shape, dim), x.shape)
+        return _scan([x, at], dim, [choice + "{0}, {1})", choice + "{2}, {3})"])
+
+    return lower
 
 
 def bucketize(op: Op, x: Operand, bounds: Operand, _: bool, right: bool) -> Value:
@@ -159,6 +198,7 @@ def vector_norm(op: Op, x: Value, p: float, dims: Dims, keep: bool, *_: Any) -> 
     if math.isinf(p):
         return reduce("max" if p > 0 else "min", elementwise("abs({0})", x), _dims(x, dims), keep)
     terms = {0: "{0} != 0", 1: "abs({0})"}.get(int(p) if p % 1 == 0 else -1, "abs({0}) ** {1}")
+    x = elementwise("where({0} == 0, detach({0}), {0})", x) if p < 1 and p != 0 else x
     y = reduce("sum", elementwise(terms, x, p), _dims(x, dims), keep)
     root = "where({0} == 0, 0, where({0} == 0, 1, {0}) ** {1})"
     return y if p in (0, 1) else elementwise(root, y, 1 / p)
@@ -194,13 +234,21 @@ def position(function: str) -> Lowering:
     return lower
 
 
+def _picked(x: Value, dim: int, at: Value, keep: bool) -> Value:
+    chosen = elementwise("where({0} == {1}, {2}, 0)", indexing.positions(x.shape, dim), at, x)
+    return reduce("sum", chosen, [dim], keep)
+
+
+def first_maximum(x: Value, dim: int) -> Value:
+    return _picked(x, dim, reduce("argmax", x, [dim], True), False)
+
+
 def extreme(function: str) -> Lowering:
     """Only the first of equal values gets the gradient."""
 
     def lower(op: Op, x: Value, dim: int, keep: bool) -> list[Value]:
         at = reduce(function, x, [dim], True)
-        chosen = elementwise("where({0} == {1}, {2}, 0)", indexing.positions(x.shape, dim), at, x)
-        return [reduce("sum", chosen, [dim], keep), reshape(at, op.shape)]
+        return [_picked(x, dim, at, keep), reshape(at, op.shape)]
 
     return lower
 
@@ -220,3 +268,10 @@ def median(op: Op, x: Value, dim: int, _: bool) -> list[Value]:
     count = (x.shape[dim] + 1) // 2
     lower_half = top(op, x, count, dim, False)
     return [reshape(narrow(y, dim, range(count - 1, count)), op.shape) for y in lower_half]
+
+
+def total_median(op: Op, x: Value) -> Value:
+    """Equal values share the gradient."""
+    x = reshape(x, (math.prod(x.shape),))
+    middle = median(op, x, 0, False)[0]
+    return reduce("max", elementwise("where({0} > {1}, -inf, {0})", x, middle), [0], False)

@@ -19,11 +19,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from .layers import batch_norm_of_vector
+from .layers import weighted_batch_norm
 from .model import refusal
 from .table import DECOMPOSED, TABLE
 
 Arguments = dict[str, Any]
+
+HOOKS = (Tensor.register_hook, Tensor.register_post_accumulate_grad_hook)
+HOOK = "hooks on gradients do not run in Lockstep; remove it, or write it with detach()"
 
 
 def tensors_of(result: Any, name: str = "output") -> dict[str, Tensor]:
@@ -81,6 +84,46 @@ def following(module: nn.Module) -> Iterator[list[str]]:
         yield stack
 
 
+def summary(error: Exception) -> str:
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]
+
+
+class _RefusedCallError(Exception):
+    """The function's name and the reason. `explaining` adds the module."""
+
+
+@contextlib.contextmanager
+def explaining(module: nn.Module, failure: str) -> Iterator[list[str]]:
+    """Like `following`, and turns the module's exceptions into refusals."""
+    with following(module) as stack:
+        try:
+            yield stack
+        except _RefusedCallError as error:
+            raise refusal(error.args[0], stack[-1], error.args[1]) from None
+        except Exception as error:
+            raise refusal("a call", stack[-1], f"{failure}: {summary(error)}") from error
+
+
+def refuse_derivatives(function: Any) -> None:
+    if function in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
+        raise _RefusedCallError(
+            f"autograd.{function.__name__}",
+            "derivatives in `forward` are not converted. Convert the module that is "
+            "differentiated, and add a layer such as {formula: 'grad(_, x)'} after it",
+        )
+
+
+@contextlib.contextmanager
+def without_validation() -> Iterator[None]:
+    """Distributions check their arguments by branching on data."""
+    base = torch.distributions.Distribution
+    before, base._validate_args = base._validate_args, False
+    try:
+        yield
+    finally:
+        base._validate_args = before
+
+
 def named(function: Callable[..., Any], args: Any, kwargs: Any) -> Arguments:
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
@@ -104,6 +147,9 @@ class ForOneExample(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        refuse_derivatives(function)
+        if function in HOOKS:
+            raise _RefusedCallError(function.__name__, HOOK)
         if function is torch._C._set_grad_enabled:
             self.has_gradients = args[0]
             return function(*args)
@@ -115,7 +161,7 @@ class ForOneExample(TorchFunctionMode):
             trains = x["training"] and (self.is_exporting or x["running_mean"] is None)
             tensors = (x[key] for key in ("input", "weight", "bias", "running_mean", "running_var"))
             if trains and x["running_mean"] is not None and x["input"][:, 0].numel() == 1:
-                return batch_norm_of_vector(*tensors, trains, x["momentum"], x["eps"])
+                return weighted_batch_norm(*tensors, trains, x["momentum"], x["eps"], 1.0)
             return torch.batch_norm(*tensors, trains, x["momentum"], x["eps"], False)
         if function is F.instance_norm:  # which would look like a batch norm
             x = named(function, args, kwargs)
@@ -164,6 +210,11 @@ def inner_path(path: str) -> str:
     return path.removeprefix("module").removeprefix(".")
 
 
+def module_of(node: Any) -> str:
+    stack = list(node.meta.get("nn_module_stack", {}).values())
+    return inner_path(stack[-1][0]).partition("@")[0] if stack else ""
+
+
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Export warns of its own internals, and logs a graph when it fails."""
@@ -183,11 +234,14 @@ def export(module: nn.Module, arguments: Arguments) -> Any:
     with _quietly(), following(module) as stack:
         try:
             return torch.export.export(wrapper, tensors, strict=False)
+        except _RefusedCallError as error:
+            raise refusal(error.args[0], stack[-1], error.args[1]) from None
         except Exception as error:
-            summary = str(error).strip().partition("\n")[0]
-            reason = f"torch.export failed: {type(error).__name__}: {summary}"
+            reason = f"torch.export failed: {summary(error)}"
             if "DataDependent" in type(error).__name__:
                 reason = "it branches on data, or has a shape that depends on data; use torch.where"
+                if getattr(module.get_submodule(stack[-1]), "momentum", 0) is None:
+                    reason = "batch_norm has no cumulative average; give it a momentum, not None"
             raise refusal(wrapper.mode.last or "a call", stack[-1], reason) from error
 
 

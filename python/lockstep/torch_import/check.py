@@ -1,7 +1,6 @@
 """The checks of a conversion: that the examples do not mix, and that the result is the module's."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lockstep._errors import InvalidError
 from lockstep._trainer import Trainer
 
-from .capture import Arguments, ForOneExample, call, following, named, tensors_of
+from .capture import (
+    Arguments,
+    ForOneExample,
+    call,
+    explaining,
+    following,
+    named,
+    refuse_derivatives,
+    restoring,
+)
 from .model import ConversionError, Model, refusal
 from .selections import REFUSAL
 
@@ -52,9 +60,14 @@ def _run(module: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
         return call(module, arguments)
 
 
+def _first_run(module: nn.Module, arguments: Arguments) -> dict[str, Tensor]:
+    with explaining(module, "it fails on the examples in training"):
+        return _run(module, arguments)
+
+
 def find_outputs(module: nn.Module, arguments: Arguments) -> dict[str, Output | None]:
     """None stands for one that has no batch axis."""
-    two = _run(module, pick(arguments, [0, 1]))
+    two = _first_run(module, pick(arguments, [0, 1]))
     with following(module) as stack:
         try:
             one = _run(module, pick(arguments, [0]))
@@ -74,7 +87,7 @@ def find_outputs(module: nn.Module, arguments: Arguments) -> dict[str, Output | 
     return outputs
 
 
-def _error(found: Tensor, wanted: Tensor) -> float:
+def relative_error(found: Tensor, wanted: Tensor) -> float:
     """The largest difference, relative to the largest value that is not a mask's."""
     found, wanted = found.detach().double(), wanted.detach().double()
     same = (found == wanted) | (found.isnan() & wanted.isnan())
@@ -97,14 +110,39 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+def _record(module: nn.Module, arguments: Arguments) -> list[tuple[Any, str, Tensor]]:
+    with restoring(module), following(module) as stack:
+        recorder = _Recorder(stack)
+        with recorder:
+            _run(module, arguments)
+    return recorder.calls
+
+
+def check_repeatability(module: nn.Module, arguments: Arguments) -> None:
+    """Export would fix what Python computes anew in each call."""
+
+    def differ(a: Tensor, b: Tensor) -> bool:
+        limit = 1e-12 if a.dtype in (torch.float64, torch.complex128) else MIXING_TOLERANCE
+        return a.shape != b.shape or (a.numel() > 0 and relative_error(real(a), real(b)) > limit)
+
+    runs = []
+    for _ in range(2):
+        with restoring(module):
+            runs.append(_first_run(module, arguments).values())
+    if not any(map(differ, *runs)):
+        return
+    calls = zip(_record(module, arguments), _record(module, arguments), strict=False)
+    op, path = next((a[:2] for a, b in calls if differ(a[2], b[2])), ("a call", ""))
+    why = (
+        "it gives another result for the same input, as with a step counter, or random numbers "
+        "from NumPy or Python; draw with torch, or pass the value as a field"
+    )
+    raise refusal(op, path, why)
+
+
 def _find_mixing(module: nn.Module, arguments: Arguments) -> ConversionError | None:
     """The first op with an element that depends on both examples of a batch."""
-    runs = []
-    for rows in (0, 0), (0, 1), (1, 0), (1, 1):
-        batch = pick(arguments, rows)
-        with following(module) as stack, _Recorder(stack) as recorder:
-            _run(module, batch)
-        runs.append(recorder.calls)
+    runs = [_record(module, pick(arguments, rows)) for rows in ((0, 0), (0, 1), (1, 0), (1, 1))]
     moved = None
     for calls in zip(*runs, strict=False):
         op, path, _ = calls[0]
@@ -134,55 +172,11 @@ def check_independence(module: nn.Module, arguments: Arguments, outputs: dict[st
         alone = _run(module, pick(arguments, [row, row]))
         for name, output in outputs.items():
             a, b = (output.by_example(x[name], 2)[row] for x in (beside, alone))
-            is_mixed |= _error(a, b) > MIXING_TOLERANCE
+            is_mixed |= relative_error(a, b) > MIXING_TOLERANCE
     if is_mixed and (error := _find_mixing(module, arguments)):
         raise error
     if is_mixed and outputs:
         raise ConversionError("cannot convert the module: it mixes the examples of a batch")
-
-
-def _find_custom_gradients(module: nn.Module, arguments: Arguments) -> list[tuple[str, str]]:
-    """The uses of `autograd.Function`, with their modules."""
-    found, seen = [], set()
-
-    def search(path: str, result: Any) -> None:
-        stack = [x.grad_fn for x in tensors_of(result).values()]
-        while stack:
-            if (node := stack.pop()) is not None and node not in seen:
-                seen.add(node)
-                stack += [earlier for earlier, _ in node.next_functions]
-                if isinstance(node, torch.autograd.function.BackwardCFunction):
-                    found.append((node.name().removesuffix("Backward"), path))
-
-    with contextlib.ExitStack() as hooks, following(module) as running:
-        for part in module.modules():
-            before = part.register_forward_pre_hook(lambda _, x: search(running[-2], x))
-            after = part.register_forward_hook(lambda *x: search(running[-1], x[2]), prepend=True)
-            hooks.enter_context(before)
-            hooks.enter_context(after)
-        with ForOneExample(is_exporting=False):
-            call(module, arguments)
-    return found
-
-
-def check_custom_gradients(module: nn.Module, arguments: Arguments, program: Any) -> None:
-    """Export keeps only the `forward` of a Function, so its `backward` must be that's gradient."""
-    if not (found := _find_custom_gradients(module, arguments)):
-        return
-    tensors = [x.clone() for x in arguments.values() if isinstance(x, Tensor)]
-    trained = [p for p in module.parameters() if p.requires_grad]
-
-    def gradient(run: Callable[[], Iterable[Tensor]]) -> Tensor:
-        torch.default_generator.manual_seed(0)
-        total = sum((y * torch.randn_like(y)).real.sum() for y in run() if y.is_floating_point())
-        parts = torch.autograd.grad(total, trained, materialize_grads=True)
-        return torch.cat([real(x).flatten() for x in parts])
-
-    with contextlib.suppress(RuntimeError, ValueError):  # then it cannot be shown to be
-        wanted = gradient(lambda: call(module, arguments).values())
-        if _error(gradient(lambda: program.module()(*tensors)), wanted) < TOLERANCE:
-            return
-    raise refusal(*found[0], "its `backward` is not the gradient of its `forward`; use detach()")
 
 
 class _AsConverted(TorchFunctionMode):
@@ -196,8 +190,7 @@ class _AsConverted(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is torch.autograd.grad:
-            raise refusal("autograd.grad", self.stack[-1], "write it with `grad` in a formula")
+        refuse_derivatives(function)
         if function is F.dropout and (x := named(function, args, kwargs or {}))["training"]:
             result = x["input"] * (x["p"] <= 0.5) / (1 - x["p"])
         elif function is torch.bernoulli or function is Tensor.bernoulli:
@@ -213,7 +206,11 @@ class _AsConverted(TorchFunctionMode):
 
 def evaluate(module: nn.Module, arguments: Arguments) -> tuple[dict[str, Tensor], set[str]]:
     """Its results in evaluation, and the modules that draw random numbers there."""
-    with torch.no_grad(), following(module) as stack, _AsConverted(stack) as mode:
+    with (
+        torch.no_grad(),
+        explaining(module, "it fails on the examples") as stack,
+        _AsConverted(stack) as mode,
+    ):
         return call(module.eval(), arguments), mode.drawing
 
 
@@ -235,7 +232,7 @@ def compare(model: Model, fields: dict[str, Tensor], wanted: dict[str, Tensor], 
     except InvalidError as error:
         raise ConversionError(f"Lockstep refuses the converted model: {error}") from error
     for name, x in wanted.items():
-        if (difference := _error(found[name].reshape(x.shape), x)) > TOLERANCE:
+        if (difference := relative_error(found[name].reshape(x.shape), x)) > TOLERANCE:
             raise ConversionError(
                 f"the converted layer '{name}' differs from the module's result by "
                 f"{difference:.2g} of its largest value. The module may use the size of the batch "

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from . import capture, check, nodes
+from lockstep._errors import Error
+
+from . import capture, check, gradients, nodes, running_statistics
 from .capture import Arguments
 from .check import HALF
 from .fourier import as_complex
@@ -27,6 +29,16 @@ def from_torch(module: nn.Module, /, **examples: Any) -> Model:
     They are the arguments of `forward`. Each tensor or array has a batch axis first, and becomes a
     field. Any other argument is a constant. Raises ConversionError.
     """
+    try:
+        with capture.without_validation():
+            return _convert(module, examples)
+    except (Error, MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise ConversionError(f"cannot convert the module: {capture.summary(error)}") from error
+
+
+def _convert(module: nn.Module, examples: Arguments) -> Model:
     module, arguments = _prepared(module), _read_examples(examples)
     try:
         (signature := inspect.signature(module.forward)).bind(**arguments)
@@ -39,11 +51,12 @@ def from_torch(module: nn.Module, /, **examples: Any) -> Model:
     with capture.restoring(module):
         if not module.training:  # otherwise, parts that are in evaluation are so on purpose
             module.train()
+        check.check_repeatability(module, check.pick(arguments, [0, 1]))
         found = check.find_outputs(module, arguments)
         outputs = _with_batch_axis(module, arguments, found)
         check.check_independence(module, arguments, outputs)
         program = capture.export(module, check.pick(arguments, [0]))
-        check.check_custom_gradients(module, check.pick(arguments, [0]), program)
+        gradients.check_backward(module, check.pick(arguments, [0]), program)
     state = state_of(module)
     places = [list(found).index(name) for name in outputs]
     results = _lowered(program, module, state, check.pick(fields, [0]), places, drawing)
@@ -75,6 +88,7 @@ def from_torch(module: nn.Module, /, **examples: Any) -> Model:
 def _prepared(module: nn.Module) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise ConversionError(f"from_torch takes a torch.nn.Module, not a {type(module).__name__}")
+    gradients.check_registered_hooks(module)
     tensors = [*module.parameters(), *module.buffers()]
     if any(map(nn.parameter.is_lazy, tensors)):
         raise ConversionError("the module has lazy parameters; call it once first")
@@ -126,12 +140,13 @@ def _with_batch_axis(
         check.check_independence(module, arguments, {})
         raise ConversionError("the first tensor that `forward` returns has no batch axis")
     for name in (name for name, output in found.items() if output is None):
-        warnings.warn(f"from_torch leaves out '{name}', which has no batch axis", stacklevel=3)
+        warnings.warn(f"from_torch leaves out '{name}', which has no batch axis", stacklevel=4)
     return {name: output for name, output in found.items() if output}
 
 
 def _lowered(program: Any, module: nn.Module, state: dict[int, Parameter], *rest: Any) -> list[Any]:
     decomposed: set[Any] = set()
+    running_statistics.merge_updates(program)
     while True:
         try:
             return lower(capture.decompose(program, decomposed), module, state, *rest)

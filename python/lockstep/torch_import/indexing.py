@@ -183,9 +183,10 @@ def _combined(x: Operand, dims: list[int], at: Value, rows: Value, how: str, own
         raise UnsupportedError("`scatter` has no product")
     is_zero = isinstance(x, Tensor) and not x.any()
     if how == "amin":
-        new = elementwise("-{0}", placed(_scatter(elementwise("-{0}", rows), at, size, "max")))
+        merged = elementwise("-{0}", _scatter(elementwise("-{0}", rows), at, size, "max"))
     else:
-        new = placed(_scatter(rows, at, size, "max" if how == "amax" else "sum"))
+        merged = _scatter(rows, at, size, "max" if how == "amax" else "sum")
+    new = placed(merged)
     if is_zero and (how == "sum" or (how != "mean" and not own)):
         return new
     texts = {
@@ -196,7 +197,15 @@ def _combined(x: Operand, dims: list[int], at: Value, rows: Value, how: str, own
     }
     text = texts[how][own]
     text = text if own and how in ("sum", "mean") else f"where({{0}} > 0, {text}, {{2}})"
-    return elementwise(text, count, new, x)
+    y = elementwise(text, count, new, x)
+    if own and how in ("amax", "amin") and value(x).dtype.is_floating_point:
+        # All equal values share the gradient evenly, where `maximum` would give x half of it.
+        ties = placed(
+            _scatter(elementwise("({0} == {1}) * 1.0", rows, _take(merged, 0, at)), at, size)
+        )
+        text = "where(({0} == {1}) & ~isinf({0}), {0} + ({1} - {0}) / ({2} + 1), {3})"
+        y = elementwise(text, new, x, ties, y)
+    return y
 
 
 def scatter(

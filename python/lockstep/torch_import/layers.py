@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from . import indexing, nodes
-from .arithmetic import Lowering
+from .arithmetic import Lowering, first_maximum
 from .nodes import Draw, Layer, Node, Parameter, Shape, UnsupportedError
 from .values import (
     Op,
@@ -159,9 +159,9 @@ def group_norm(op: Op, x: Operand, weight: Any, bias: Any, *sizes: Any) -> list[
 def batch_norm(
     op: Op, x: Operand, weight: Any, bias: Any, mean: Any, variance: Any, *options: Any
 ) -> list[Value]:
-    """`options` end in the momentum and eps, after a flag for training if the op has one."""
-    x, (momentum, eps) = value(x), options[-2:]
-    trains = len(options) == 3 and options[0]
+    """Some ops lack the first of the options, or the last."""
+    x, options = value(x), (False, *options) if len(options) == 2 else options
+    trains, momentum, eps, statistics_weight = (*options, 1)[:4]
     given = {"weight": weight, "bias": bias, "running_mean": mean, "running_var": variance}
     parameters = {key: stored(p) for key, p in given.items() if p is not None}
     is_stored = all(parameters.values()) and (weight is None) == (bias is None) and eps > 0
@@ -173,6 +173,7 @@ def batch_norm(
         return [_affine(y, weight, bias, _channels(x))]
     written = {
         "momentum": momentum,
+        "statistics_weight": statistics_weight if trains else None,
         "eps": eps,
         "affine": weight is not None,
         "frozen": not trains or None,
@@ -182,8 +183,9 @@ def batch_norm(
 
 
 # Export divides by zero in a batch norm that has one value for each channel, so this stands in.
-@torch.library.custom_op("lockstep::batch_norm_of_vector", mutates_args=())  # type: ignore[untyped-decorator]
-def batch_norm_of_vector(
+# It also carries the weight of one call among several.
+@torch.library.custom_op("lockstep::weighted_batch_norm", mutates_args=())  # type: ignore[untyped-decorator]
+def weighted_batch_norm(
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
@@ -192,11 +194,13 @@ def batch_norm_of_vector(
     trains: bool,
     momentum: float,
     eps: float,
+    statistics_weight: float,
 ) -> Tensor:
     raise UnsupportedError("its running statistics are no part of the state_dict")
 
 
-batch_norm_of_vector.register_fake(lambda x, *_: torch.empty_like(x))
+weighted_batch_norm.register_fake(lambda x, *_: torch.empty_like(x))
+WEIGHTED = torch.ops.lockstep.weighted_batch_norm.default
 
 
 def normalize_channels(op: Op, x: Operand, weight: Any, bias: Any, *options: Any) -> list[Value]:
@@ -241,7 +245,9 @@ def embedding_bag(op: Op, weight: Operand, at: Value, starts: Any, *options: Any
     if factors is not None:
         rows = elementwise("{0} * {1}", rows, reshape(factors, (*at.shape, 1)))
     rows = reshape(rows, (op.shape[0], size, op.shape[1]))
-    return [reduce(("sum", "mean", "max")[mode], rows, [1], False)]
+    return [
+        first_maximum(rows, 1) if mode == 2 else reduce(("sum", "mean")[mode], rows, [1], False)
+    ]
 
 
 def _dropped(x: Operand, rate: float) -> Value:

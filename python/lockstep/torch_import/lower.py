@@ -11,10 +11,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves
 
 from . import nodes
-from .capture import inner_path
+from .capture import inner_path, module_of, summary
 from .fourier import Complex
 from .model import ConversionError, refusal
 from .nodes import Field, Parameter, UnsupportedError
+from .running_statistics import weigh_layers
 from .selections import REFUSAL, Selections
 from .table import OF_SHAPES, TABLE
 from .values import Op, Value, elementwise, narrow, reshape, whole
@@ -58,11 +59,6 @@ def _read_field(name: str, x: Tensor) -> Any:
     return Complex(read) if x.is_complex() else read
 
 
-def _module_of(node: Any) -> str:
-    stack = list(node.meta.get("nn_module_stack", {}).values())
-    return inner_path(stack[-1][0]).partition("@")[0] if stack else ""
-
-
 def _arguments(node: Any, args: Any, kwargs: Any) -> list[Any]:
     """All of the schema's in its order, with dims counted from 0."""
     schema = node.target._schema.arguments
@@ -91,7 +87,7 @@ def _stamp(results: Iterable[Any], node: Any) -> None:
     for x in list(nodes.in_order(_nodes_of(results), lambda x: x.module is None)):
         if x.module is None:
             x.module, x.op = (
-                _module_of(node),
+                module_of(node),
                 node.target.name().split("::")[1].split(".")[0].strip("_"),
             )
 
@@ -130,7 +126,7 @@ class _Interpreter:
         if target in OF_SHAPES or (0 in shape and fake is node.meta["val"]):
             filler = args[1] if target in OF_SHAPES and len(args) > 1 else 0
             return torch.full(shape, filler, dtype=fake.dtype)
-        op = Op(target, shape, fake.dtype, _module_of(node) in self.drawing)
+        op = Op(target, shape, fake.dtype, module_of(node) in self.drawing)
         if (dim := self.selections.spare_row(node, arguments)) is None:
             result = _look_up(op, arguments)
         else:
@@ -173,7 +169,7 @@ def _look_up(op: Op, arguments: list[Any]) -> Any:
 def _check_mutations(program: Any, results: Iterable[Any]) -> None:
     """Only `batch_norm` keeps a state."""
     for spec, node in zip(program.graph_signature.output_specs, results, strict=True):
-        if spec.kind in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
+        if spec.kind in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION, OutputKind.TOKEN):
             continue
         source = node.args[0] if node.target is operator.getitem else node
         is_of_batch_norm = source.target is aten._native_batch_norm_legit_functional.default
@@ -200,7 +196,7 @@ def lower(
     for spec, node in zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True):
         if spec.kind == InputKind.USER_INPUT:
             known[node] = _read_field(*next(inputs))
-        else:
+        elif spec.kind != InputKind.TOKEN:  # which orders the checks of linear algebra
             tensor = own.get(inner_path(spec.target), program.constants.get(spec.target))
             known[node] = _read_state(tensor, state)
     results = graph.output_node().args[0]
@@ -223,18 +219,21 @@ def lower(
             known[node] = interpreter.run(node, _plain(args), dict(kwargs))
         except UnsupportedError as reason:
             source = next(iter(node.users)) if node.op == "get_attr" else source
-            error = refusal(source.target, _module_of(source), reason)
+            error = refusal(source.target, module_of(source), reason)
             if source.target in TABLE and source.target in torch.export.default_decompositions():
                 error = DecomposableError(*error.args)
                 error.target = source.target
             raise error from None
+        except Exception as error:
+            raise refusal(source.target, module_of(source), summary(error)) from error
     for node in (results[i] for i in wanted if interpreter.selections.open_dims(results[i])):
-        raise refusal(node.target, _module_of(node), REFUSAL)
+        raise refusal(node.target, module_of(node), REFUSAL)
     outputs = [known[results[i]] for i in wanted]
     for x in nodes.in_order(_nodes_of(outputs)):
         if isinstance(x, nodes.Draw) and x.module not in drawing:
             why = "it draws only in training, and is no dropout or normal noise"
             raise refusal(f"aten.{x.op}", x.module or "", why)
+    weigh_layers(nodes.in_order(_nodes_of(outputs)))
     return outputs
 
 

@@ -22,6 +22,11 @@ def _moves(lowering: a.Lowering, operands: int = 1) -> tuple[a.Lowering, a.Lower
     return lowering, c.by_parts(lowering, operands)
 
 
+# With a gradient of 0 at the origin.
+_ANGLE = (
+    "atan2(where(({0} == 0) & ({1} == 0), detach({0}), {0}), "
+    "where(({0} == 0) & ({1} == 0), detach({1}), {1}))"
+)
 _NORM = "({2} ** 2 + {3} ** 2)"
 _PRODUCT = c.function("{0} * {2} - {1} * {3}", "{0} * {3} + {1} * {2}")
 _QUOTIENT = c.function("({0} * {2} + {1} * {3}) / " + _NORM, "({1} * {2} - {0} * {3}) / " + _NORM)
@@ -40,11 +45,12 @@ _ROWS: dict[str, Any] = {
     "abs": ("abs({0})", lambda op, z: a.vector_norm(op, z.pair, 2, len(op.shape), False)),
     "exp": ("exp({0})", c.function("exp({0}) * cos({1})", "exp({0}) * sin({1})")),
     "reciprocal": "1 / {0}",
-    "atan2": "atan2({0}, {1})",
+    "atan2": _ANGLE.format("{0}", "{1}"),
+    "sinc": "where({0} == 0, 1, sin(pi * {0}) / where({0} == 0, 1, pi * {0}))",
     "erfc": "1 - erf({0})",
     "exp2": "2.0 ** {0}",
     "hypot": "sqrt({0} ** 2 + {1} ** 2)",
-    "logaddexp": "maximum({0}, {1}) + log1p(exp(-abs({0} - {1})))",
+    "logaddexp": a.LOG_ADD_EXP,
     "maximum": "maximum({0}, {1})",
     "minimum": "minimum({0}, {1})",
     "clamp clamp.Tensor": a.clamp,
@@ -62,6 +68,8 @@ _ROWS: dict[str, Any] = {
     **{name: f"{name}({{0}})" for name in ("relu", "sigmoid", "silu", "mish")},
     "leaky_relu": "leaky_relu({0}, {1})",
     "hardtanh": "where({0} <= {1}, {1}, where({0} >= {2}, {2}, {0}))",  # no gradient at a bound
+    "hardsigmoid": "where({0} <= -3, 0, where({0} >= 3, 1, ({0} + 3) / 6))",
+    "hardswish": "where({0} <= -3, 0, where({0} >= 3, {0}, {0} * ({0} + 3) / 6))",
     "gelu": a.gelu,
     "elu": a.elu,
     "softplus": a.softplus,
@@ -95,14 +103,20 @@ _ROWS: dict[str, Any] = {
     "logsumexp": a.reduction("logsumexp"),
     **{name: a.total(name) for name in ("mean", "prod", "max", "min")},
     "var.dim var.correction": a.variance,
-    "var_mean.correction": a.variance_and_mean,
+    "var_mean.correction": a.with_mean(a.variance),
+    "std.correction": a.deviation,
+    "std_mean.correction": a.with_mean(a.deviation),
     "linalg_vector_norm": a.vector_norm,
     "_cdist_forward": a.distances,
     "_pdist_forward": a.pair_distances,
     "_softmax": a.along_dim("softmax"),
     "_log_softmax": a.along_dim("log_softmax"),
     "cumsum": a.along_dim("cumsum"),
-    "cumprod": a.cumulative_product,
+    "cumprod": a.cumulative("{0} * {1}"),
+    "cummax": a.cumulative_extreme(">="),
+    "cummin": a.cumulative_extreme("<="),
+    "logcumsumexp": a.cumulative(a.LOG_ADD_EXP),
+    "median": a.total_median,
     "median.dim": a.median,
     "bucketize.Tensor": a.bucketize,
     "argmax": a.position("argmax"),
@@ -172,7 +186,7 @@ _ROWS: dict[str, Any] = {
     "_native_batch_norm_legit_functional _native_batch_norm_legit_no_training": layers.batch_norm,
     "_native_batch_norm_legit.no_stats": layers.normalize_channels,
     "embedding": layers.embedding,
-    "_embedding_bag": layers.embedding_bag,
+    "_embedding_bag _embedding_bag_forward_only": layers.embedding_bag,
     "lstm.input": layers.recurrent("lstm"),
     "gru.input": layers.recurrent("gru"),
     "rnn_tanh.input": layers.recurrent("rnn"),
@@ -190,7 +204,7 @@ _ROWS: dict[str, Any] = {
     "complex": (None, c.of_parts("{0}", "{1}")),
     "polar": (None, c.of_parts("{0} * cos({1})", "{0} * sin({1})")),
     "_conj": (None, c.function("{0}", "-{1}")),
-    "angle": ("where({0} < 0, pi, 0)", c.function("atan2({1}, {0})")),
+    "angle": ("where({0} < 0, pi, 0)", c.function(_ANGLE.format("{1}", "{0}"))),
 }
 
 
@@ -200,7 +214,7 @@ def overload(name: str) -> Any:
 
 
 TABLE = {overload(name): row for names, row in _ROWS.items() for name in names.split()}
-TABLE[torch.ops.lockstep.batch_norm_of_vector.default] = lambda *x: layers.batch_norm(*x)[0]
+TABLE[layers.WEIGHTED] = lambda *x: layers.batch_norm(*x)[0]
 
 # These read only the shapes of their arguments, so their results are constants.
 OF_SHAPES = {overload(name) for name in ("full_like", "empty_like", "fill.Scalar")}

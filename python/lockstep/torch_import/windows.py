@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import indexing, nodes, shapes
-from .arithmetic import Lowering
+from .arithmetic import Lowering, first_maximum
 from .layers import layer, stored
 from .nodes import Expression, UnsupportedError
 from .products import multiply_axis
@@ -134,9 +134,8 @@ def max_pool(rank: int) -> Lowering:
         sizes, first = op.shape[-rank:], x.ndim - rank
         if max(dilation) == 1:
             return [_pool("max", x, sizes, kernel, stride, padding)]
-        for dim, (n, k, s, p, d) in enumerate(
-            zip(sizes, kernel, stride, padding, dilation, strict=True), first
-        ):
+        axes = enumerate(zip(sizes, kernel, stride, padding, dilation, strict=True), first)
+        for dim, (n, k, s, p, d) in reversed(list(axes)):
             x = shapes.padded(
                 x,
                 {dim: (p, (n - 1) * s + (k - 1) * d + 1 - p - x.shape[dim])},
@@ -149,7 +148,8 @@ def max_pool(rank: int) -> Lowering:
 
 
 def _window_maxima(op: Op, x: Value, dim: int, windows: Tensor) -> Value:
-    return reduce("max", indexing.index(op, x, [*[None] * dim, windows]), [dim + 1], False)
+    """Going from the last dim to the first finds the first of equal values, as PyTorch does."""
+    return first_maximum(indexing.index(op, x, [*[None] * dim, windows]), dim + 1)
 
 
 def avg_pool(rank: int) -> Lowering:
@@ -183,7 +183,7 @@ def adaptive_pool(kind: str) -> Lowering:
             return y if kind == "avg" else [y]
         if kind == "avg":
             return resample(len(sizes))(op, x, sizes)
-        for dim in grid:
+        for dim in reversed(grid):
             steps, size = torch.arange(op.shape[dim] + 1), op.shape[dim]
             starts, ends = steps[:-1] * x.shape[dim] // size, -(-steps[1:] * x.shape[dim] // size)
             windows = starts[:, None] + torch.arange(int((ends - starts).max()))
