@@ -433,8 +433,10 @@ def test_no_function_crashes_on_null():
     names = re.findall(r" T (lk_\w+)", subprocess.check_output(words, text=True))
     assert "lk_trainer_step" in names
     crashed = []
-    for name in set(names) - {"lk_tensor_shape"}:  # whose result needs a hidden pointer
+    for name in set(names):
         if not (child := os.fork()):
+            if name in ("lk_tensor_shape", "lk_trainer_field"):  # a large result needs room
+                getattr(LIBRARY, name).restype = Zeros
             getattr(LIBRARY, name)(*[None] * 6, Zeros())
             os._exit(0)
         crashed += [name] * (os.waitpid(child, 0)[1] != 0)
