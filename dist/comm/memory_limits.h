@@ -1,4 +1,4 @@
-/* How much memory the system lets this process have. Sizes are bytes, and infinite for no limit. */
+/* How much memory and processor time the system lets this process have. No limit is infinity. */
 #ifndef LK_DIST_COMM_MEMORY_LIMITS_H
 #define LK_DIST_COMM_MEMORY_LIMITS_H
 
@@ -7,13 +7,19 @@
 double lk_physical_memory(void);
 
 typedef struct lk_cgroup_limit {
-    double bytes;
+    union {
+        double bytes, cores;
+    };
     uint64_t id; /* the same for the processes of a node that share the limit */
 } lk_cgroup_limit;
 
-/* The lowest limit of this process's cgroups and their ancestors, in version 1 or 2. The paths are
- * normally /proc/self/cgroup and /sys/fs/cgroup. */
+/* The `membership` and `mount` of this process, where a test has copies of them. */
+#define LK_OWN_CGROUPS "/proc/self/cgroup", "/sys/fs/cgroup"
+
+/* The lowest limit of a process's cgroups and their ancestors, in version 1 or 2. A quota may be a
+ * fraction of a core. A cpuset is no quota: it shows in the affinity mask. */
 lk_cgroup_limit lk_cgroup_memory_limit(const char *membership, const char *mount);
+lk_cgroup_limit lk_cgroup_cpu_quota(const char *membership, const char *mount);
 
 /* What this process may still map under `ulimit -v` and `ulimit -d`. */
 double lk_free_address_space(void);
