@@ -30,6 +30,8 @@ pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(LZF REQUIRED IMPORTED_TARGET liblzf)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2)
+pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef>=3.4)
 
 # What all of the source is compiled with.
 add_library(lockstep_settings INTERFACE)
@@ -46,7 +48,7 @@ target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
 target_link_libraries(lockstep_library PRIVATE
   lockstep_settings MPI::MPI_C ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES}
   PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
-  PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS} m)
+  PkgConfig::JANSSON PkgConfig::HWLOC PkgConfig::SLEEF Threads::Threads ${CMAKE_DL_LIBS} m)
 set_source_files_properties(dist/comm/all_reduce.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_options(lockstep_library INTERFACE LINKER:--build-id) # which ranks compare
 

@@ -18,10 +18,7 @@ add_library(lockstep::static ALIAS lockstep_static)
 set(dependencies ${MPI_C_LIBRARIES} ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES}
   ${OPENBLAS_LINK_LIBRARIES} ${YAML_LINK_LIBRARIES}
   ${LZF_LINK_LIBRARIES} ${LIBPNG_LINK_LIBRARIES} ${LIBJPEG_LINK_LIBRARIES} ${LIBZIP_LINK_LIBRARIES} ${ZLIB_LIBRARIES}
-  ${JANSSON_LINK_LIBRARIES} -pthread -ldl -lm)
-if(LOCKSTEP_HAVE_MVEC)
-  list(APPEND dependencies -lmvec)
-endif()
+  ${JANSSON_LINK_LIBRARIES} ${HWLOC_LINK_LIBRARIES} ${SLEEF_LINK_LIBRARIES} -pthread -ldl -lm)
 if(TARGET lockstep_flash)
   list(APPEND dependencies -lstdc++)
 endif()

@@ -6,13 +6,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND instruction_sets avx2 avx512)
   set(flags_avx2 -mavx2 -mfma)
   set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
-
-  # glibc has had vector forms of all the functions that we need since 2.35.
-  include(CheckLibraryExists)
-  check_library_exists(mvec _ZGVeN16v_tanhf "" LOCKSTEP_HAVE_MVEC)
-  if(LOCKSTEP_HAVE_MVEC)
-    target_link_libraries(lockstep_library PRIVATE mvec)
-  endif()
 endif()
 
 set(optimisation -O3)
@@ -28,9 +21,8 @@ foreach(set IN LISTS instruction_sets)
     set(table lk_simd_${set}_${lane})
     string(TOUPPER ${lane} upper_lane)
     add_library(${table} OBJECT core/cpu/simd/table.c)
-    target_link_libraries(${table} PRIVATE lockstep_settings)
-    target_compile_definitions(${table} PRIVATE
-      LK_SIMD_TABLE=${table} LK_LANE_${upper_lane} $<$<BOOL:${LOCKSTEP_HAVE_MVEC}>:LK_HAVE_MVEC>)
+    target_link_libraries(${table} PRIVATE lockstep_settings PkgConfig::SLEEF)
+    target_compile_definitions(${table} PRIVATE LK_SIMD_TABLE=${table} LK_LANE_${upper_lane})
     target_compile_options(${table} PRIVATE
       ${flags_${set}} -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math
       ${optimisation})

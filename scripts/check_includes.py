@@ -21,7 +21,8 @@ ORDER = ["lockstep"] + [
 MAY_INCLUDE = {directory: ORDER[: i + 1] for i, directory in enumerate(ORDER)}
 MAY_INCLUDE["launch"] = ["lockstep", "launch"]  # a client, like any other program
 LIBRARY_HEADERS = {
-    "core/cpu": r"cblas|openblas\w*",
+    "core/base": r"hwloc",
+    "core/cpu": r"cblas|openblas\w*|sleef",
     "core/cuda": r"cuda\w*|cublas\w*|cudnn\w*|nvrtc",
     "io": r"hdf5\w*|H5\w+|yaml|lzf|zlib|zip|png|jpeglib|jansson",
     "dist/comm": r"mpi|mpi-ext|nccl",

@@ -7,7 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 {
     build_packages=(gcc libc6-dev cmake ninja-build pkgconf libopenmpi-dev openmpi-bin
         libopenblas-dev libhdf5-dev libyaml-dev liblzf-dev zlib1g-dev libpng-dev libjpeg-dev
-        libjansson-dev libzip-dev libdlpack-dev)
+        libjansson-dev libzip-dev libdlpack-dev libhwloc-dev libsleef-dev)
     test_packages=(iproute2 libcmocka-dev python3-pytest python3-h5py python3-numpy python3-yaml python3-pil
         python3-jsonschema python3-xarray python3-netcdf4 netcdf-bin python3-pip hdf5-tools
         python3-cffi python3-mpi4py python3-nbclient python3-ipykernel python3-venv

@@ -1,5 +1,5 @@
-/* exp and tanh in f32, without a call or a branch, so that values around them stay in registers.
- * Both are within 3 units in the last place. */
+/* exp, tanh and erf in f32, without a call or a branch, so that values around them stay in
+ * registers. All are within 3 units in the last place. */
 
 typedef uint32_t bits __attribute__((vector_size(VECTOR_BYTES))); /* which may wrap around */
 
@@ -51,4 +51,28 @@ INLINE vector vector_tanh(vector x)
     reduced e = reduce_exponent(2 * at_most((vector)((mask)x ^ sign), 10));
     vector power = two_to_the(e.whole), grown = power * e.rest + (power - 1);
     return (vector)((mask)(grown / (grown + 2)) | sign);
+}
+
+INLINE vector polynomial(vector x, const float c[static 7])
+{
+    vector y = splat(c[6]);
+    EACH_OF (i, 6)
+        y = y * x + c[5 - i];
+    return y;
+}
+
+/* Minimax fits of erf(x) / x - 1 in x^2 up to 1, and of log(erfc(x)) in x - 1 from there to 4,
+ * where erf rounds to 1. SLEEF's takes several times as long, which a GELU would feel. */
+INLINE vector vector_erf(vector x)
+{
+    static const float near[] = {0.128379166F,   -0.37612626F,     0.112835854F,   -0.026853811F,
+                                 0.00518832495F, -0.000801016926F, 7.85377415e-05F};
+    static const float far[] = {-1.84960556F,   -2.6389668F,     -0.843117595F,  -0.0415035076F,
+                                0.00989547651F, -0.00182939356F, 0.000186381672F};
+    mask sign = (mask)x & INT32_MIN;
+    vector size = at_most((vector)((mask)x ^ sign), 4);
+    reduced e = reduce_exponent(polynomial(size - 1, far));
+    vector power = two_to_the(e.whole), large = 1 - (power * e.rest + power);
+    vector small = size + size * polynomial(size * size, near);
+    return (vector)((mask)choose(size > 1, large, small) | sign);
 }

@@ -7,47 +7,8 @@
 #define LIBM(name) name
 #endif
 
-#define BY_ELEMENT(name)                  \
-    INLINE vector vector_##name(vector x) \
-    {                                     \
-        for (int i = 0; i < WIDTH; i++)   \
-            x[i] = LIBM(name)(x[i]);      \
-        return x;                         \
-    }
-
-/* glibc's vector forms of libm's functions, by their names in the x86-64 vector ABI. */
-#if defined(LK_HAVE_MVEC) && defined(LK_LANE_F32) && VECTOR_BYTES > 16
-#define MATH(name) vector vector_##name(vector) __asm__(MVEC_PREFIX #name "f");
-#elif defined(LK_HAVE_MVEC) && VECTOR_BYTES > 16
-#define MATH(name) vector vector_##name(vector) __asm__(MVEC_PREFIX #name);
-#else
-#define MATH BY_ELEMENT
-#endif
-
-#if VECTOR_BYTES == 64 && defined(LK_LANE_F32)
-#define MVEC_PREFIX "_ZGVeN16v_"
-#elif VECTOR_BYTES == 64
-#define MVEC_PREFIX "_ZGVeN8v_"
-#elif defined(LK_LANE_F32)
-#define MVEC_PREFIX "_ZGVdN8v_"
-#else
-#define MVEC_PREFIX "_ZGVdN4v_"
-#endif
-
-#ifdef LK_LANE_F32
-#include "core/cpu/simd/exp.inc"
-#elif defined(LK_LANE_F64)
-MATH(exp)
-MATH(tanh)
-#endif
-
 #ifndef LK_LANE_I64
-MATH(expm1)
-MATH(log)
-MATH(log1p)
-MATH(erf)
-MATH(sin)
-MATH(cos)
+#include "core/cpu/simd/math.inc"
 #endif
 
 /* Sets y[i] from the elements a, b and c, in a loop that the compiler vectorises. */

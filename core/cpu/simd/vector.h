@@ -80,8 +80,9 @@ INLINE vector load_some(const lane *from, int64_t count)
     return (vector)LOAD_FIRST(from, count);
 #else
     vector x = {0};
-    for (int i = 0; i < count; i++)
-        x[i] = from[i];
+    EACH_LANE (i) /* a loop up to `count` would become a call to memcpy */
+        if (i < count)
+            x[i] = from[i];
     return x;
 #endif
 }
@@ -94,8 +95,9 @@ INLINE void store_some(lane *to, vector x, int64_t count)
 #ifdef STORE_FIRST
         STORE_FIRST(to, x, count);
 #else
-        for (int i = 0; i < count; i++)
-            to[i] = x[i];
+        EACH_LANE (i)
+            if (i < count)
+                to[i] = x[i];
 #endif
 }
 

@@ -19,7 +19,7 @@ static const struct {
     const char *name;
     lk_value (*build)(lk_graph *g, lk_value x);
     double (*define)(double x);
-    double ulps; /* glibc promises 4 for its vector functions */
+    double ulps; /* SLEEF promises 3.5 */
 } unary_ops[] = {
     {"neg", lk_neg, negate, 0},    {"abs", lk_abs, fabs, 0},      {"sqrt", lk_sqrt, sqrt, 0},
     {"exp", lk_exp, exp, 4},       {"expm1", lk_expm1, expm1, 4}, {"log", lk_log, log, 4},
@@ -74,6 +74,8 @@ static void unary_ops_match_libm(void)
 {
     for (lk_dtype dtype = LK_F32; dtype <= LK_F64; dtype++) {
         check_unary_ops(dtype, specials, SPECIALS);
+        check_unary_ops(dtype, (double[]){dtype == LK_F32 ? FLT_MAX : DBL_MAX}, 1);
+        check_unary_ops(dtype, random_reals(1031, -4, 4), 1031);
         check_unary_ops(dtype, random_reals(1031, -20, 20), 1031);
         check_unary_ops(dtype, random_reals(257, -87, 90), 257); /* up to where exp overflows */
         check_unary_ops(dtype, random_reals(257, -0.4, 0.4), 257);
