@@ -1,5 +1,5 @@
 /* Carries a stop to all ranks during long work in which they do not meet. Each polls now and then,
- * and the first that has a cause tells the others. */
+ * and the first that has a cause tells the others, by way of rank 0. */
 #include "dist/comm/world_internal.h"
 
 #define SECONDS_BETWEEN_POLLS 0.1
@@ -33,11 +33,11 @@ static bool poll_for_cause(lk_world *world)
     if (now < c->next_poll)
         return false;
     c->next_poll = now + SECONDS_BETWEEN_POLLS;
-    if (world->size > 1 && lk_world_poll_notification(world, tag_of(c)) >= 0)
-        return true;
-    if (!(c->cause.flag && *c->cause.flag) && now < c->cause.deadline)
+    bool is_told = world->size > 1 && lk_world_take_notifications(world, tag_of(c));
+    if (!is_told && !(c->cause.flag && *c->cause.flag) && now < c->cause.deadline)
         return false;
-    lk_world_notify_all(world, tag_of(c));
+    if (!is_told || world->rank == 0)
+        lk_world_announce(world, tag_of(c));
     return true;
 }
 

@@ -29,7 +29,7 @@ static void *run_heartbeat(void *argument)
         worked = lk_seconds_on(h->clock);
         if (!atomic_exchange(&h->has_waited, false) && worked > before &&
             lk_now() - beat_at >= period) {
-            lk_world_notify_all(world, LK_TAG_HEARTBEAT);
+            lk_world_send_heartbeat(world);
             beat_at = lk_now();
             has_beaten = true;
         }

@@ -29,11 +29,24 @@ lk_status lk_wait_more(lk_wait *wait)
     return LK_OK;
 }
 
+/* Unlike MPI_Testall, MPI_Testany returns the error of the request itself, as soon as it has one.
+ */
+static int test_all(MPI_Request *requests, int count, int *done)
+{
+    int code = MPI_SUCCESS, index = 0;
+    do
+        code = MPI_Testany(count, requests, &index, done, MPI_STATUS_IGNORE);
+    while (code == MPI_SUCCESS && *done && index != MPI_UNDEFINED);
+    return code;
+}
+
 lk_status lk_wait_for(lk_wait wait, MPI_Request *requests, int count)
 {
     for (int done = 0;;) {
         double started = lk_seconds_on(CLOCK_THREAD_CPUTIME_ID);
-        LK_TRY(LK_MPI(wait.world, MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE)));
+        lk_status status = LK_MPI(wait.world, test_all(requests, count, &done));
+        if (status != LK_OK) /* the queue's failure is its caller's to deal with */
+            return wait.is_early ? status : lk_world_leave_on_failure(wait.world, status);
         if (done)
             return LK_OK;
         if (lk_seconds_on(CLOCK_THREAD_CPUTIME_ID) - started > BUSY_POLL_SECONDS) {

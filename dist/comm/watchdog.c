@@ -1,8 +1,9 @@
 /* Ends a wait in which no rank makes progress, and finds out whose fault that is.
  *
- * A rank that works alone for long sends the others a heartbeat now and then. A rank that has seen
- * none for the whole timeout asks who is alive, and all waiting ranks answer. The lowest of those
- * names the ranks that were silent. */
+ * A rank that works alone for long announces a heartbeat now and then. A rank that has seen none
+ * for the whole timeout starts a roll call. A few ranks, the callers, ask all others who is alive,
+ * and the waiting ranks answer. The lowest caller that is alive names the ranks that were silent.
+ */
 #include "dist/comm/world_internal.h"
 
 #include <inttypes.h>
@@ -10,7 +11,8 @@
 
 enum {
     LONGEST_POLL_SECONDS = 1, /* a rank that has not polled for so long was not waiting */
-    LIVENESS_POLL_SECONDS = 2,
+    QUIET_SECONDS = 2,        /* without a new answer, after which the roll call is over */
+    CONNECTIONS_IN_A_SECOND = 100,
     SECONDS_FOR_THE_REPORT = 20, /* in which the launcher should end those who do not make it */
 };
 
@@ -43,25 +45,10 @@ void lk_world_begin(lk_world *world, int64_t step, const char *activity)
     w->progress_at = w->beat_at = w->timeout > 0 ? lk_now() : 0;
 }
 
-void lk_world_notify_all(lk_world *world, int tag)
+void lk_world_send_heartbeat(lk_world *world)
 {
-    for (int rank = 0; rank < world->size; rank++) {
-        MPI_Request request;
-        if (rank != world->rank &&
-            LK_MPI(world, MPI_Isend(NULL, 0, MPI_BYTE, rank, tag, world->all, &request)) == LK_OK)
-            LK_MPI(world, MPI_Request_free(&request));
-    }
-}
-
-int lk_world_poll_notification(lk_world *world, int tag)
-{
-    int found = 0;
-    MPI_Status from;
-    if (LK_MPI(world, MPI_Iprobe(MPI_ANY_SOURCE, tag, world->all, &found, &from)) != LK_OK ||
-        !found)
-        return -1;
-    LK_MPI(world, MPI_Recv(NULL, 0, MPI_BYTE, from.MPI_SOURCE, tag, world->all, MPI_STATUS_IGNORE));
-    return from.MPI_SOURCE;
+    lk_world_take_notifications(world, LK_TAG_HEARTBEAT); /* which would pile up */
+    lk_world_announce(world, LK_TAG_HEARTBEAT);
 }
 
 void lk_world_beat(lk_world *world)
@@ -73,41 +60,66 @@ void lk_world_beat(lk_world *world)
     if (w->progress_at - w->beat_at < w->timeout / LK_HEARTBEATS_IN_A_TIMEOUT)
         return;
     w->beat_at = w->progress_at;
-    lk_world_notify_all(world, LK_TAG_HEARTBEAT);
+    lk_world_send_heartbeat(world);
     lk_world_make_progress(world);
 }
 
-static void poll_live_ranks(lk_world *world)
+/* Rank 0 and the powers of two, which lie on many nodes. */
+static bool is_caller(int rank)
 {
-    world->watchdog.has_answered[world->rank] = true;
-    lk_world_notify_all(world, LK_TAG_LIVENESS);
-    for (double end = lk_now() + LIVENESS_POLL_SECONDS; lk_now() < end;) {
+    return (rank & (rank - 1)) == 0;
+}
+
+static void take_answers(lk_world *world, double quiet_seconds)
+{
+    for (double end = lk_now() + quiet_seconds; lk_now() < end;) {
         int rank = lk_world_poll_notification(world, LK_TAG_LIVENESS);
-        if (rank >= 0)
-            world->watchdog.has_answered[rank] = true;
-        else
+        if (rank < 0) {
             usleep(1000);
+            continue;
+        }
+        world->watchdog.has_answered[rank] = true;
+        end = lk_now() + quiet_seconds;
     }
+}
+
+/* One message both asks and answers. Returns the lowest live caller, or -1. */
+static int call_roll(lk_world *world, bool all_are_callers)
+{
+    bool calls = all_are_callers || is_caller(world->rank);
+    world->watchdog.has_answered[world->rank] = true;
+    for (int rank = 0; rank < world->size; rank++)
+        if (calls || is_caller(rank))
+            lk_world_notify(world, rank, LK_TAG_LIVENESS);
+    /* A caller may first have to connect to every rank. */
+    take_answers(world, QUIET_SECONDS + (double)world->size / CONNECTIONS_IN_A_SECOND);
+    for (int rank = 0; rank < world->size; rank++)
+        if (world->watchdog.has_answered[rank] && (all_are_callers || is_caller(rank)))
+            return rank;
+    return -1;
 }
 
 static lk_status give_up(lk_world *world)
 {
     lk_watchdog *w = &world->watchdog;
-    int silent = 0, first_silent = -1, reporter = -1;
     lk_world_stop_heartbeat(world); /* which would move on the operations that are given up */
-    poll_live_ranks(world);
-    for (int rank = world->size - 1; rank >= 0; rank--) {
-        if (w->has_answered[rank])
-            reporter = rank;
-        else
+    int reporter = call_roll(world, false), silent = 0, first_silent = -1;
+    if (reporter < 0)
+        reporter = call_roll(world, true);
+    if (reporter != world->rank)
+        take_answers(world, SECONDS_FOR_THE_REPORT);
+    /* Only a caller has asked everybody. */
+    bool knows_all = is_caller(world->rank) || !is_caller(reporter);
+    for (int rank = world->size - 1; rank >= 0; rank--)
+        if (!w->has_answered[rank]) {
             first_silent = rank;
-        silent += !w->has_answered[rank];
-    }
-    for (double end = lk_now() + SECONDS_FOR_THE_REPORT; reporter != world->rank && lk_now() < end;)
-        sleep(1);
+            silent++;
+        }
 
     lk_text cause = {"every rank is waiting, so suspect the network"};
-    if (silent > 0)
+    if (!knows_all)
+        cause = lk_text_format("see the message of rank %d", reporter);
+    else if (silent > 0)
         cause = lk_text_format(silent > 1 ? "%.200s and %d more do not answer"
                                           : "%.200s does not answer",
                                lk_world_name(world, first_silent).text, silent - 1);
@@ -119,6 +131,20 @@ static lk_status give_up(lk_world *world)
     return lk_fail(LK_FAILED, "%s", w->failure.text);
 }
 
+/* Rank 0 passes them on, but no more often than it would send its own. */
+static bool has_heard_heartbeat(lk_world *world, double now)
+{
+    lk_watchdog *w = &world->watchdog;
+    bool has_heard = lk_world_take_notifications(world, LK_TAG_HEARTBEAT);
+    w->must_relay |= has_heard && world->rank == 0;
+    if (w->must_relay && now - w->relayed_at >= w->timeout / LK_HEARTBEATS_IN_A_TIMEOUT) {
+        lk_world_announce(world, LK_TAG_HEARTBEAT);
+        w->must_relay = false;
+        w->relayed_at = now;
+    }
+    return has_heard;
+}
+
 lk_status lk_world_watch(lk_world *world)
 {
     lk_watchdog *w = &world->watchdog;
@@ -127,8 +153,7 @@ lk_status lk_world_watch(lk_world *world)
         return LK_OK;
     atomic_store(&world->heartbeat.has_waited, true);
     double now = lk_now();
-    if (now - w->watched_at > LONGEST_POLL_SECONDS ||
-        lk_world_poll_notification(world, LK_TAG_HEARTBEAT) >= 0)
+    if (has_heard_heartbeat(world, now) || now - w->watched_at > LONGEST_POLL_SECONDS)
         w->progress_at = now;
     w->watched_at = now;
     int caller = lk_world_poll_notification(world, LK_TAG_LIVENESS);

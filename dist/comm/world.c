@@ -142,6 +142,7 @@ void lk_world_close(lk_world *world)
 {
     if (!world)
         return;
+    lk_world_leave_on_failure(world, lk_world_drain_notifications(world));
     free(world->node_of);
     free(world->hosts);
     free(world->watchdog.has_answered);

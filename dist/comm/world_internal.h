@@ -24,7 +24,8 @@ typedef struct lk_watchdog {
     double timeout; /* 0 for none */
     int64_t step;
     const char *activity;
-    double progress_at, beat_at, watched_at;
+    double progress_at, beat_at, watched_at, relayed_at;
+    bool must_relay;    /* a heartbeat has come to rank 0 since it last told the others of one */
     bool *has_answered; /* for each rank */
     lk_text failure;    /* once it has given up */
 } lk_watchdog;
@@ -57,17 +58,33 @@ struct lk_world {
     lk_watchdog watchdog;
     lk_heartbeat heartbeat;
     lk_cancellation cancellation;
+    struct {
+        _Atomic int64_t announced;
+        int64_t received; /* under the lock */
+    } notifications;
 };
 
 /* Makes a call that does not block, under the lock, and gives its status. */
 #define LK_MPI(world, call) (pthread_mutex_lock(&(world)->lock), lk_mpi_unlock(world, call))
 lk_status lk_mpi_unlock(lk_world *world, int code);
 
-/* Sends all other ranks an empty message, which needs no answer and no buffer. */
-void lk_world_notify_all(lk_world *world, int tag);
+/* Sends an empty message, which needs no answer and no buffer. */
+void lk_world_notify(lk_world *world, int rank, int tag);
+
+/* Rank 0 notifies all others. Any other rank notifies rank 0, which must pass the news on. */
+void lk_world_announce(lk_world *world, int tag);
 
 /* The sender of such a message, or -1 if none has come. */
 int lk_world_poll_notification(lk_world *world, int tag);
+
+/* Receives all that have come, and says whether there were any. */
+bool lk_world_take_notifications(lk_world *world, int tag);
+
+/* Collective. Receives those still under way, as MPI requires before a communicator is freed. */
+lk_status lk_world_drain_notifications(lk_world *world);
+
+/* On any thread. */
+void lk_world_send_heartbeat(lk_world *world);
 
 /* No rank blocks in MPI, which would spin for ever. Each wait is a loop around
  * lk_wait_more instead, which gives up the core and minds the timeout. */

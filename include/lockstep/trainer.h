@@ -38,7 +38,8 @@ lk_status lk_world_from_mpi(int communicator, lk_world **world);
 /* Opens a world of this process alone, without MPI, however the process was started. */
 lk_status lk_world_alone(lk_world **world);
 
-/* Frees a world, and ends MPI if the world started it. Free its trainers first. Accepts NULL. */
+/* Frees a world, and ends MPI if the world started it. Every rank must call it, after it has freed
+ * its trainers. Accepts NULL. */
 void lk_world_close(lk_world *world);
 
 /* Returns this process's rank, from 0. Not collective. */

@@ -88,6 +88,18 @@ def test_a_frozen_rank_is_named(frozen, env):
 
 
 @pytest.mark.repeat
+@pytest.mark.parametrize("frozen", [[3, 5], [0, 1, 2, 4]], ids=["others", "every caller"])
+def test_the_roll_call_counts_several_frozen_ranks(frozen):
+    write_job(train=ENDLESS, distributed={"timeout": 2})
+    with training("run", ranks=6) as process:
+        for rank in frozen:
+            os.kill(process.pids[rank], signal.SIGSTOP)
+        message = only_error(finished(process, status=1))
+    first = f"rank {frozen[0]} on {os.uname().nodename}"
+    assert message.endswith(f"; {first} and {len(frozen) - 1} more do not answer")
+
+
+@pytest.mark.repeat
 def test_a_long_validation_and_a_suspended_job_are_no_stalls():
     """Rank 0 has every batch's only micro-batch, so rank 1 waits for all of the validation."""
     layers = [{"type": "dense", "units": 1000, "repeat": 2}, {"type": "dense", "units": 3}]
