@@ -21,17 +21,7 @@ if(LOCKSTEP_SANITIZE)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-find_package(MPI REQUIRED COMPONENTS C)
-find_package(HDF5 1.10 REQUIRED COMPONENTS C HL)
-find_package(ZLIB REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
-pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(LZF REQUIRED IMPORTED_TARGET liblzf)
-pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2)
-pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef>=3.4)
+include(cmake/dependencies.cmake)
 
 # What all of the source is compiled with.
 add_library(lockstep_settings INTERFACE)
@@ -44,21 +34,14 @@ file(GLOB sources CONFIGURE_DEPENDS core/*/*.c nn/*/*.c io/*/*.c dist/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/core/cuda/[^/]*$") # which cmake/cuda.cmake chooses from
 add_library(lockstep_library STATIC ${sources})
 target_include_directories(lockstep_library PUBLIC include)
-target_include_directories(lockstep_library SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
-target_link_libraries(lockstep_library PRIVATE
-  lockstep_settings MPI::MPI_C ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES}
-  PkgConfig::OPENBLAS PkgConfig::YAML PkgConfig::LZF ZLIB::ZLIB
-  PkgConfig::JANSSON PkgConfig::HWLOC PkgConfig::SLEEF Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(lockstep_library PRIVATE lockstep_settings lockstep_dependencies ${CMAKE_DL_LIBS} m)
 set_source_files_properties(dist/comm/all_reduce.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_options(lockstep_library INTERFACE LINKER:--build-id) # which ranks compare
 
-# Each of these only adds a format to `lockstep import`.
-foreach(library libpng libjpeg libzip)
-  string(TOUPPER ${library} name)
-  pkg_check_modules(${name} IMPORTED_TARGET ${library})
-  if(${name}_FOUND)
-    target_link_libraries(lockstep_library PRIVATE PkgConfig::${name})
-    set_property(SOURCE io/import/image.c io/import/stream.c APPEND PROPERTY COMPILE_DEFINITIONS LK_HAS_${name})
+foreach(name PNG JPEG ZIP)
+  string(TOLOWER ${name} library)
+  if(TARGET lockstep_with_${library})
+    set_property(SOURCE io/import/image.c io/import/stream.c APPEND PROPERTY COMPILE_DEFINITIONS LK_HAS_LIB${name})
   endif()
 endforeach()
 include(cmake/simd.cmake)
@@ -69,7 +52,6 @@ file(GLOB launch_sources CONFIGURE_DEPENDS launch/*.c)
 add_executable(lockstep ${launch_sources})
 target_link_libraries(lockstep PRIVATE lockstep_settings lockstep_library m)
 
-include(GNUInstallDirs)
 include(cmake/package.cmake)
 if(is_top_level)
   include(cmake/python.cmake)

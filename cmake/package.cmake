@@ -1,12 +1,13 @@
 # What other programs link, and what `cmake --install` and CPack give them. lockstep_library, which
-# the command and the tests link, keeps its inner symbols; these two libraries do not.
+# the command and the tests link, keeps its inner symbols; these two libraries do not. They also
+# contain what they need of the fetched libraries.
 
 include(CMakePackageConfigHelpers)
 set(whole_library -Wl,--whole-archive $<TARGET_FILE:lockstep_library> -Wl,--no-whole-archive)
 
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: lk_*; local: *; };\n")
 add_custom_command(OUTPUT lockstep.o DEPENDS lockstep_library VERBATIM
-  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -Wl,--force-group-allocation ${whole_library} -o lockstep.o
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -Wl,--force-group-allocation ${whole_library} ${fetched_libraries} -o lockstep.o
   COMMAND ${CMAKE_OBJCOPY} --strip-debug --localize-hidden --wildcard --keep-global-symbol=lk_* lockstep.o)
 add_library(lockstep_static STATIC lockstep.o)
 add_library(lockstep_shared SHARED lockstep.o)
@@ -15,10 +16,7 @@ add_library(lockstep::lockstep ALIAS lockstep_shared)
 add_library(lockstep::static ALIAS lockstep_static)
 
 # As plain flags, so that a user's project need not find these libraries again.
-set(dependencies ${MPI_C_LIBRARIES} ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES}
-  ${OPENBLAS_LINK_LIBRARIES} ${YAML_LINK_LIBRARIES}
-  ${LZF_LINK_LIBRARIES} ${LIBPNG_LINK_LIBRARIES} ${LIBJPEG_LINK_LIBRARIES} ${LIBZIP_LINK_LIBRARIES} ${ZLIB_LIBRARIES}
-  ${JANSSON_LINK_LIBRARIES} ${HWLOC_LINK_LIBRARIES} ${SLEEF_LINK_LIBRARIES} -pthread -ldl -lm)
+set(dependencies ${site_libraries} -pthread -ldl -lm)
 if(TARGET lockstep_flash)
   list(APPEND dependencies -lstdc++)
 endif()

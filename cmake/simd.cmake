@@ -21,7 +21,7 @@ foreach(set IN LISTS instruction_sets)
     set(table lk_simd_${set}_${lane})
     string(TOUPPER ${lane} upper_lane)
     add_library(${table} OBJECT core/cpu/simd/table.c)
-    target_link_libraries(${table} PRIVATE lockstep_settings PkgConfig::SLEEF)
+    target_link_libraries(${table} PRIVATE lockstep_settings lockstep_with_sleef)
     target_compile_definitions(${table} PRIVATE LK_SIMD_TABLE=${table} LK_LANE_${upper_lane})
     target_compile_options(${table} PRIVATE
       ${flags_${set}} -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math

@@ -211,7 +211,7 @@ static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a,
     if (H5Dget_chunk_storage_size(dataset, start, &size) >= 0 && size > 0) {
         lk_stored_chunk chunk = {r->stored, (int64_t)size, .element_bytes = e->stored_bytes};
         LK_TRY(reserve_stored(r, e, count, chunk.size));
-        if (H5Dread_chunk(dataset, H5P_DEFAULT, start, &chunk.skipped, r->stored[0].bytes) >= 0)
+        if (lk_hdf5_read_chunk(dataset, start, &chunk.skipped, r->stored[0].bytes, size))
             decoded = lk_filters_undo(&a->filters, chunk);
     }
     lk_hyperslab part = lk_hyperslab_overlap(cell, box);

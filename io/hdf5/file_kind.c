@@ -118,7 +118,7 @@ lk_file_kind lk_file_kind_of(const char *path)
         return LK_FILE_JOB;
     if (is_hdf5_that(is_checkpoint, path))
         return LK_FILE_CHECKPOINT;
-    if (H5Fis_hdf5(path) > 0 || is_other_text(path))
+    if (lk_hdf5_recognizes(path) || is_other_text(path))
         return LK_FILE_DATA;
     lk_scoped_file *file = fopen(path, "rbe");
     return file && looks_like_yaml(file) ? LK_FILE_JOB : LK_FILE_DATA;

@@ -56,6 +56,28 @@ bool lk_hdf5_is_threadsafe(void)
     return H5is_library_threadsafe(&is) >= 0 && is;
 }
 
+bool lk_hdf5_recognizes(const char *path)
+{
+#if H5_VERSION_GE(1, 12, 0)
+    return H5Fis_accessible(path, H5P_DEFAULT) > 0;
+#else
+    return H5Fis_hdf5(path) > 0;
+#endif
+}
+
+bool lk_hdf5_read_chunk(hid_t dataset, const hsize_t *start, uint32_t *skipped, void *bytes,
+                        size_t size)
+{
+#if H5_VERSION_GE(2, 0, 0)
+    size_t stored = size; /* a larger chunk is not read, and is no error */
+    return H5Dread_chunk2(dataset, H5P_DEFAULT, start, skipped, bytes, &stored) >= 0 &&
+           stored == size;
+#else
+    (void)size;
+    return H5Dread_chunk(dataset, H5P_DEFAULT, start, skipped, bytes) >= 0;
+#endif
+}
+
 hid_t lk_hdf5_access(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -31,6 +31,9 @@ lk_status lk_hdf5_open(const char *path, hid_t *file);
 /* Opens a dataset of any type. A failure names the nearest one, or the link that is broken. */
 lk_status lk_hdf5_open_dataset(hid_t file, const char *file_name, const char *path, hid_t *dataset);
 
+/* Whether a file has HDF5's signature, even if it cannot be opened. */
+bool lk_hdf5_recognizes(const char *path);
+
 /* Whether two threads may call HDF5 at once, which depends on how it was built. */
 bool lk_hdf5_is_threadsafe(void);
 
@@ -59,6 +62,10 @@ herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t c
 /* Writes a contiguous box that begins at `start`. */
 herr_t lk_dataset_write_box(const lk_dataset *dataset, const int64_t *start, const lk_shape *shape,
                             const void *values);
+
+/* Reads a chunk as it is stored, and the mask of the filters that were skipped for it. */
+bool lk_hdf5_read_chunk(hid_t dataset, const hsize_t *start, uint32_t *skipped, void *bytes,
+                        size_t size);
 
 hid_t lk_hdf5_native_type(lk_dtype dtype);
 hid_t lk_hdf5_space(const lk_shape *shape);

@@ -32,6 +32,8 @@ UNDER_MPIRUN = ALONE | {
     "ASAN_OPTIONS": "exitcode=99:detect_leaks=0",  # Open MPI leaks
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     # These only save time: no search for networks, no spinning, no pause after a rank fails.
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
@@ -50,9 +52,9 @@ def launched(*words, ranks=None, bind="none", env=None, device=DEVICE, each="", 
     text `each`, with its number in $rank and the command in "$@"."""
     if ranks and not MPIRUN:
         pytest.skip("mpirun is missing")
-    launcher = [MPIRUN, "--oversubscribe", "--bind-to", bind, "-n", str(ranks)] if ranks else []
+    launcher = [MPIRUN, "--bind-to", bind, "-n", str(ranks)] if ranks else []
     if each:
-        launcher += ["sh", "-c", f'rank=$OMPI_COMM_WORLD_RANK; {each}; exec "$@"', "sh"]
+        launcher += ["sh", "-c", f'rank=${{PMIX_RANK:-$PMI_RANK}}; {each}; exec "$@"', "sh"]
     with tempfile.TemporaryDirectory() as scratch:  # two mpiruns can race to create a shared one
         usual = UNDER_MPIRUN | {"TMPDIR": scratch} if ranks else ALONE
         with subprocess.Popen(
