@@ -59,6 +59,9 @@ endif()
 
 add_executable(latency EXCLUDE_FROM_ALL bench/latency.c)
 target_link_libraries(latency PRIVATE lockstep_settings lockstep_library)
+add_executable(lockstep_serial EXCLUDE_FROM_ALL bench/threads.c ${launch_sources})
+target_link_libraries(lockstep_serial PRIVATE lockstep_settings lockstep_library m)
+target_link_options(lockstep_serial PRIVATE LINKER:--wrap=lk_thread_pool_run,--wrap=lk_compiled_plan_walk)
 
 if(LOCKSTEP_TESTS)
   enable_testing()
