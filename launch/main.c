@@ -5,10 +5,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -56,19 +56,14 @@ static bool is_limited(int resource)
     return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
-/* OpenBLAS starts a thread for each core as it loads. We never use them, yet each maps 128 MiB at a
- * moment of its own, as glibc maps 64 MiB for each thread that allocates. Under a limit that takes
- * the room for a checkpoint, and only the environment at the start prevents it. */
-static void restart_if_limited(char **argv)
+/* glibc maps 64 MiB for each thread that allocates, which under a limit takes the room for a
+ * checkpoint. */
+static void share_arena_if_limited(void)
 {
-    const char *threads = getenv("OPENBLAS_NUM_THREADS");
-    if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA))
-        return;
-    if (threads && strcmp(threads, "1") == 0 && getenv("MALLOC_ARENA_MAX"))
-        return;
-    if (setenv("OPENBLAS_NUM_THREADS", "1", true) == 0 &&
-        setenv("MALLOC_ARENA_MAX", "1", false) == 0)
-        execv((const char *)getauxval(AT_EXECFN), argv); /* NOLINT(performance-no-int-to-ptr) */
+#ifdef M_ARENA_MAX
+    if (is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA))
+        mallopt(M_ARENA_MAX, 1);
+#endif
 }
 
 static lk_data data_of(const arguments *args)
@@ -180,7 +175,7 @@ static lk_status dispatch(session *s)
 int main(int argc, char **argv)
 {
     session s = {.is_root = true};
-    restart_if_limited(argv);
+    share_arena_if_limited();
     fill_standard_descriptors();
     signal(SIGPIPE, SIG_IGN); /* the work goes on when a reader has gone */
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */

@@ -3,6 +3,7 @@
 #include <hwloc.h>
 
 #include <errno.h>
+#include <pthread.h>
 #include <string.h>
 
 static void label(hwloc_topology_t machine, hwloc_obj_type_t type, int *firsts)
@@ -33,6 +34,18 @@ lk_status lk_topology_load(lk_topology *topology)
         label(machine, HWLOC_OBJ_NUMANODE, topology->numa_node);
     }
     hwloc_topology_destroy(machine);
+    return status;
+}
+
+lk_status lk_topology_of_machine(lk_topology *topology)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static lk_topology known;
+    static lk_status loaded = LK_FAILED;
+    pthread_mutex_lock(&lock);
+    lk_status status = loaded = loaded == LK_OK ? LK_OK : lk_topology_load(&known);
+    *topology = known;
+    pthread_mutex_unlock(&lock);
     return status;
 }
 

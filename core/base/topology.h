@@ -14,6 +14,9 @@ typedef struct lk_topology {
 
 lk_status lk_topology_load(lk_topology *topology);
 
+/* The same, but it asks hwloc only once, which is slow on a large node. */
+lk_status lk_topology_of_machine(lk_topology *topology);
+
 /* The cores that `own`, one of `masks`, amounts to. The masks that touch a core divide it. */
 double lk_topology_share(const lk_topology *topology, const cpu_set_t *own, const cpu_set_t *masks,
                          int count);

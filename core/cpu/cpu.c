@@ -21,10 +21,20 @@
 enum { KERNELS_MODE = 0x9FC0 };
 #define get_float_mode _mm_getcsr
 #define set_float_mode _mm_setcsr
-#elif defined(__aarch64__) && !defined(__clang__)
+#elif defined(__aarch64__)
 enum { KERNELS_MODE = 1 << 24 };
-#define get_float_mode __builtin_aarch64_get_fpcr
-#define set_float_mode __builtin_aarch64_set_fpcr
+
+static unsigned get_float_mode(void)
+{
+    uint64_t mode = 0;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return (unsigned)mode;
+}
+
+static void set_float_mode(uint64_t mode)
+{
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+}
 #else
 enum { KERNELS_MODE = 0 };
 #define get_float_mode() 0U
@@ -59,7 +69,6 @@ static int64_t free_bytes(lk_device *device)
 static lk_status allocate(lk_device *device, int64_t bytes, void **memory)
 {
     enum { HUGE_PAGE = 2 << 20 };
-    (void)device;
     /* The system may promise more than it has, and kill the process that then touches it. */
     if (bytes / sysconf(_SC_PAGESIZE) > sysconf(_SC_PHYS_PAGES) ||
         posix_memalign(memory, bytes < HUGE_PAGE ? LK_ALIGNMENT : HUGE_PAGE, bytes) != 0) {
@@ -68,7 +77,7 @@ static lk_status allocate(lk_device *device, int64_t bytes, void **memory)
     }
     if (bytes >= HUGE_PAGE)
         madvise(*memory, bytes, MADV_HUGEPAGE);
-    memset(*memory, 0, bytes);
+    lk_cpu_touch((lk_cpu *)device, *memory, bytes);
     return LK_OK;
 }
 
@@ -233,13 +242,14 @@ lk_status lk_cpu_open(int threads, lk_device **device)
     lk_cpu *cpu = lk_alloc(1, sizeof *cpu);
     if (!cpu)
         return LK_NO_MEMORY;
+    /* With the widest vectors OpenBLAS is never faster, so its kernel is no part of the kind. */
+    const lk_simd *simd = instructions->by_type[LK_F32];
     *cpu = (lk_cpu){.instructions = instructions,
                     .threads = threads,
-                    .blas_is_fit = lk_cpu_blas_is_fit(instructions)};
+                    .blas_is_fit = simd->width < 16 && lk_cpu_blas_is_fit(instructions)};
     cpu->device.description = lk_text_format("%d CPU thread%s (%s)", threads,
                                              threads == 1 ? "" : "s", instructions->name);
-    cpu->device.kind =
-        lk_text_format("%s%s", instructions->name, cpu->blas_is_fit ? " with OpenBLAS" : "");
+    cpu->device.kind = lk_cpu_kind(cpu);
     lk_status status = lk_device_init(&cpu->device, &backend);
     if (status == LK_OK)
         status = lk_thread_pool_create(threads, set_kernels_mode, &cpu->pool);

@@ -14,10 +14,14 @@ typedef struct lk_cpu {
     bool uses_blas; /* since some plan does */
     lk_thread_pool *pool;
     int threads;
-    char *scratch; /* scratch_bytes for each thread */
+    bool spans_numa_nodes; /* and its threads are bound to them */
+    char *scratch;         /* scratch_bytes for each thread */
     int64_t scratch_bytes;
     char readback_slots[LK_READBACK_SLOTS][LK_READBACK_BYTES];
 } lk_cpu;
+
+/* Zeroes new memory. A page lands on the NUMA node of the thread that touches it first. */
+void lk_cpu_touch(const lk_cpu *cpu, void *memory, int64_t bytes);
 
 /* Makes sure, while a kernel is prepared, that each thread will have so much memory of its own. */
 lk_status lk_cpu_reserve_scratch(lk_cpu *cpu, int64_t bytes);
@@ -69,6 +73,9 @@ void lk_cpu_run_winograd(const lk_launch *launch);
 void lk_cpu_run_winograd_weight(const lk_launch *launch);
 void lk_cpu_run_gather(const lk_launch *launch);
 void lk_cpu_run_widened(const lk_launch *launch);
+
+/* All that the bits of its results depend on. */
+lk_text lk_cpu_kind(const lk_cpu *cpu);
 
 /* Whether OpenBLAS uses the processor's best instructions and may be called from many threads. */
 bool lk_cpu_blas_is_fit(const lk_instruction_set *instructions);

@@ -2,6 +2,19 @@
 
 #include <cblas.h>
 
+#include <stdio.h>
+
+/* OpenBLAS's description begins with its name and version. */
+lk_text lk_cpu_kind(const lk_cpu *cpu)
+{
+    char version[32] = "";
+    if (!cpu->blas_is_fit)
+        return lk_text_format("%s", cpu->instructions->name);
+    sscanf(openblas_get_config(), "%*s %31s", version);
+    return lk_text_format("%s with OpenBLAS %s for %s", cpu->instructions->name, version,
+                          openblas_get_corename());
+}
+
 void lk_cpu_describe(lk_line_sink *sink, void *context)
 {
     const lk_instruction_set *instructions = NULL;

@@ -6,6 +6,10 @@
 
 lk_status lk_cpu_open(int threads, lk_device **device);
 
+/* If the caller may run on several NUMA nodes, binds each of the other threads to one. Memory that
+ * is allocated afterwards is spread over those nodes. The caller's own binding stays. */
+lk_status lk_cpu_bind_threads(lk_device *device);
+
 /* The instruction set and the BLAS that it would use. */
 void lk_cpu_describe(lk_line_sink *sink, void *context);
 

@@ -40,9 +40,10 @@ static lk_status describe_job(summary_state *s)
 
 static lk_status estimate_memory(summary_state *s, const lk_summary_options *options)
 {
-    int ranks = (int)lk_imax(options->ranks, 1), cores = 1;
-    LK_TRY(lk_world_count_threads(s->runtime.world, &cores, &(lk_text){""}));
-    int threads = options->threads > 0 ? options->threads : (int)lk_imax(cores / ranks, 1);
+    int ranks = (int)lk_imax(options->ranks, 1);
+    lk_core_share share;
+    LK_TRY(lk_world_divide_cores(s->runtime.world, &share));
+    int threads = options->threads > 0 ? options->threads : (int)lk_imax(share.threads / ranks, 1);
     lk_memory_query query = {&s->splits, s->progress.examples, s->progress.validation_examples,
                              .node_ranks = ranks, .threads = threads};
     return lk_estimate_node_memory(query, &s->job.region, &s->summary.memory);

@@ -3,43 +3,39 @@
 #include "dist/comm/world_internal.h"
 
 #include <errno.h>
-#include <sched.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* A core that several ranks may run on counts for a share of one. */
-static int count_share(const cpu_set_t *own, const cpu_set_t *masks, int ranks)
+lk_core_share lk_divide_cores(const lk_topology *topology, const cpu_set_t *masks,
+                              const lk_cgroup_limit *quotas, int ranks, int rank)
 {
-    double share = 0;
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        int users = 0;
-        for (int rank = 0; CPU_ISSET(cpu, own) && rank < ranks; rank++)
-            users += CPU_ISSET(cpu, &masks[rank]) != 0;
-        share += users ? 1.0 / users : 0;
-    }
-    return (int)lk_imax(1, (int64_t)(share + 1e-6));
+    double share = lk_topology_share(topology, &masks[rank], masks, ranks);
+    int under_quota = 0;
+    for (int other = 0; other < ranks; other++)
+        under_quota += quotas[other].id == quotas[rank].id;
+    double paid = fmin(share, quotas[rank].cores / under_quota);
+    return (lk_core_share){.threads = (int)fmax(1, paid + 1e-6),
+                           .is_exclusive =
+                               paid == lk_topology_share(topology, &masks[rank], &masks[rank], 1)};
 }
 
 /* The masks of the ranks on this node, and of their parent, which may use all of the job's cores.
  */
 typedef struct affinities {
-    cpu_set_t own, used, launcher;
-    int share;
+    cpu_set_t *masks, used, launcher;
 } affinities;
 
-static lk_status gather_affinities(lk_world *world, affinities *a)
+static lk_status gather_affinities(lk_world *world, lk_region *region, affinities *a)
 {
-    int ranks = lk_world_node_size(world);
-    lk_scoped_region region = {0};
-    cpu_set_t *masks = NULL;
+    cpu_set_t own = {0};
     *a = (affinities){0};
-    sched_getaffinity(0, sizeof a->own, &a->own);
+    sched_getaffinity(0, sizeof own, &own);
     sched_getaffinity(getppid(), sizeof a->launcher, &a->launcher);
-    LK_TRY(lk_world_collect_on_node(world, &region, &a->own, sizeof a->own, (void **)&masks));
-    for (int rank = 0; rank < ranks; rank++)
-        CPU_OR(&a->used, &a->used, &masks[rank]);
-    a->share = count_share(&a->own, masks, ranks);
+    LK_TRY(lk_world_collect_on_node(world, region, &own, sizeof own, (void **)&a->masks));
+    for (int rank = 0; rank < lk_world_node_size(world); rank++)
+        CPU_OR(&a->used, &a->used, &a->masks[rank]);
     return LK_OK;
 }
 
@@ -97,23 +93,32 @@ static bool is_bound_by_default(void)
 
 lk_status lk_world_undo_default_binding(lk_world *world)
 {
+    lk_scoped_region region = {0};
     affinities a;
-    LK_TRY(gather_affinities(world, &a));
+    LK_TRY(gather_affinities(world, &region, &a));
     if (!CPU_EQUAL(&a.used, &a.launcher) && is_bound_by_default())
         sched_setaffinity(0, sizeof a.launcher, &a.launcher); /* if it fails, the old mask serves */
     return LK_OK;
 }
 
-lk_status lk_world_count_threads(lk_world *world, int *threads, lk_text *warning)
+lk_status lk_world_divide_cores(lk_world *world, lk_core_share *share)
 {
+    lk_scoped_region region = {0};
     affinities a;
-    LK_TRY(gather_affinities(world, &a));
-    *threads = a.share;
-    if (getenv("OMPI_COMM_WORLD_SIZE") && CPU_COUNT(&a.used) < CPU_COUNT(&a.launcher))
-        *warning = lk_text_format(
+    lk_topology topology;
+    lk_cgroup_limit quota = lk_cgroup_cpu_quota(LK_OWN_CGROUPS), *quotas = NULL;
+    LK_TRY(gather_affinities(world, &region, &a));
+    LK_TRY(lk_world_collect_on_node(world, &region, &quota, sizeof quota, (void **)&quotas));
+    LK_TRY(lk_world_agree(world, lk_topology_of_machine(&topology)));
+    *share = lk_divide_cores(&topology, a.masks, quotas, lk_world_node_size(world),
+                             lk_world_node_rank(world));
+    int used = (int)lk_topology_share(&topology, &a.used, &a.used, 1);
+    int offered = (int)lk_topology_share(&topology, &a.launcher, &a.launcher, 1);
+    if (getenv("OMPI_COMM_WORLD_SIZE") && used < offered)
+        share->warning = lk_text_format(
             "this node's ranks are bound to %d of its %d cores; to use all, give mpirun "
             "--bind-to none",
-            CPU_COUNT(&a.used), CPU_COUNT(&a.launcher));
+            used, offered);
     return LK_OK;
 }
 

@@ -213,7 +213,9 @@ static lk_status divide_work(cache_fill *f)
     lk_world *world = f->runtime->world;
     lk_scoped_region region = {0};
     int *threads = NULL;
-    LK_TRY(lk_world_count_threads(world, &f->threads, &(lk_text){""}));
+    lk_core_share cores;
+    LK_TRY(lk_world_divide_cores(world, &cores));
+    f->threads = cores.threads;
     f->threads = !lk_cache_allows_threads() ? 1
                  : f->runtime->threads      ? f->runtime->threads
                                             : f->threads;

@@ -31,19 +31,22 @@ void lk_runtime_close(lk_runtime *rt)
 static lk_status open_cpu(lk_runtime *rt, const char *kind)
 {
     enum { MAX_THREADS = 1024 };
-    int cores = 0;
-    lk_text idle_cores = {""};
+    lk_core_share share;
     if (rt->threads < 0 || rt->threads > MAX_THREADS)
         return lk_fail(LK_INVALID, "the number of threads must be from 1 to %d, not %d",
                        MAX_THREADS, rt->threads);
-    LK_TRY(lk_world_count_threads(rt->world, &cores, &idle_cores));
+    LK_TRY(lk_world_divide_cores(rt->world, &share));
+    int threads = rt->threads ? rt->threads : share.threads;
     lk_status status =
         strcmp(kind, "cpu") == 0
-            ? lk_cpu_open(rt->threads ? rt->threads : cores, &rt->device)
+            ? lk_cpu_open(threads, &rt->device)
             : lk_fail(LK_INVALID, "unknown device '%s'; choose from auto, cpu, cuda", kind);
+    /* Fewer threads than cores may mean that other jobs have the rest, and we know not which. */
+    if (status == LK_OK && share.is_exclusive && threads >= share.threads)
+        status = lk_cpu_bind_threads(rt->device);
     LK_TRY(lk_world_agree(rt->world, status));
-    if (*idle_cores.text && (!rt->threads || rt->threads > cores))
-        lk_warn(rt, "%s", idle_cores.text);
+    if (*share.warning.text && (!rt->threads || rt->threads > share.threads))
+        lk_warn(rt, "%s", share.warning.text);
     return LK_OK;
 }
 

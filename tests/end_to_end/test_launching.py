@@ -40,7 +40,7 @@ def threads_under(*launcher, env=()):
 
 
 def test_plain_mpirun_uses_all_cores():
-    assert threads_under(MPIRUN, "-n", "1") == len(os.sched_getaffinity(0))
+    assert threads_under(MPIRUN, "-n", "1") == threads_under()
 
 
 def test_binding_by_a_wrapper_or_a_file_of_parameters_stays():

@@ -3,6 +3,7 @@
 #include "tests/support/rig.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
 enum { MOST_TASKS = 300, INPUTS = 6 };
 static const int team_sizes[] = {1, 2, 3, 5};
@@ -33,6 +34,49 @@ static void every_task_runs_once(void)
         assert_int_equal(atomic_exchange(&starts, 0), *size - 1);
         assert_int_equal(strangers, 0);
     }
+}
+
+static void count_own_run(const void *context, int64_t task, int thread)
+{
+    (void)context;
+    runs[task]++;
+    strangers += task != thread;
+}
+
+static void each_thread_runs_its_own_task_even_after_sleeping(void)
+{
+    enum { THREADS = 7 };
+    lk_thread_pool *pool = NULL;
+    assert_ok(lk_thread_pool_create(THREADS, NULL, &pool));
+    for (int round = 0; round < 20; round++) {
+        usleep(round % 10 ? 0 : 100000);
+        lk_thread_pool_run_on_each(pool, count_own_run, NULL);
+        lk_thread_pool_run(pool, THREADS, count_run, &(int){THREADS});
+        for (int task = 0; task < THREADS; task++)
+            assert_int_equal(atomic_exchange(&runs[task], 0), 2);
+    }
+    lk_thread_pool_free(pool);
+    assert_int_equal(strangers, 0);
+}
+
+static atomic_bool may_start;
+
+static void wait_to_start(void)
+{
+    while (!may_start)
+        usleep(1000);
+}
+
+static void a_round_does_not_wait_for_absent_threads(void)
+{
+    lk_thread_pool *pool = NULL;
+    assert_ok(lk_thread_pool_create(20, wait_to_start, &pool));
+    lk_thread_pool_run(pool, MOST_TASKS, count_own_run, NULL);
+    for (int task = 0; task < MOST_TASKS; task++)
+        assert_int_equal(atomic_exchange(&runs[task], 0), 1);
+    assert_int_equal(atomic_exchange(&strangers, 0), MOST_TASKS - 1);
+    may_start = true;
+    lk_thread_pool_free(pool);
 }
 
 /* Every kind of kernel, each large enough for several tasks. The loss follows the gradients. */
@@ -81,6 +125,8 @@ static void bits_do_not_depend_on_threads(void)
 int main(void)
 {
     TEST(every_task_runs_once);
+    TEST(each_thread_runs_its_own_task_even_after_sleeping);
+    TEST(a_round_does_not_wait_for_absent_threads);
     TEST_ON_EACH_ISA(bits_do_not_depend_on_threads);
     return run_added_tests();
 }
