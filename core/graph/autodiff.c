@@ -66,8 +66,9 @@ static void propagate(lk_graph *g, lk_value node, backward_pass *s)
     }
 }
 
+/* It notes where it reaches each of the graph's first `segments`. */
 static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
-                      lk_gradient_sink *sink, void *context)
+                      lk_gradient_sink *sink, void *context, int segments)
 {
     backward_pass s = {.first = g->count};
     for (int i = 0; i < count; i++)
@@ -87,6 +88,8 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
 
     adjoint_of(&s, y)->gradient = dy;
     for (int id = y->id; id >= s.first && g->status == LK_OK; id--) {
+        while (segments > 0 && g->segments[segments - 1].end > id)
+            g->segments[--segments].backward = g->count;
         const adjoint *own = adjoint_of(&s, g->nodes[id]);
         if (!own->gradient)
             continue;
@@ -101,7 +104,23 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
 void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
                  void *context)
 {
-    pull_back(g, y, lk_expand(g, lk_like(g, y, 1), y->shape), wrt, count, sink, context);
+    pull_back(g, y, lk_expand(g, lk_like(g, y, 1), y->shape), wrt, count, sink, context,
+              g->segment_count);
+}
+
+void lk_graph_recompute(lk_graph *g, int first)
+{
+    if (g->status != LK_OK || g->loop) /* a loop runs again as a whole, or not at all */
+        return;
+    while (g->segment_count > 0 && g->segments[g->segment_count - 1].first >= first)
+        g->segment_count--;
+    lk_segment *all = lk_region_grow(&g->region, g->segments, g->segment_count, sizeof *all);
+    if (!all) {
+        g->status = LK_NO_MEMORY;
+        return;
+    }
+    g->segments = all;
+    all[g->segment_count++] = (lk_segment){.first = first, .end = g->count};
 }
 
 static void store_gradient(void *context, int index, lk_value gradient)
@@ -112,7 +131,7 @@ static void store_gradient(void *context, int index, lk_value gradient)
 void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
                   lk_value *gradients)
 {
-    pull_back(g, y, dy, wrt, count, store_gradient, (void *)gradients);
+    pull_back(g, y, dy, wrt, count, store_gradient, (void *)gradients, 0);
 }
 
 static void recomputed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)

@@ -125,6 +125,13 @@ typedef struct lk_attention_kernels {
     void *device;
 } lk_attention_kernels;
 
+/* The nodes from `first` up to `end`, whose inner values the plan computes again for their gradient
+ * instead of keeping them: see core/plan/rematerialize.c. */
+typedef struct lk_segment {
+    int first, end;
+    int backward; /* the id at which lk_backward reached them; 0 if it has not */
+} lk_segment;
+
 /* A zeroed graph is empty. */
 struct lk_graph {
     lk_region region;
@@ -135,6 +142,9 @@ struct lk_graph {
     const int64_t *unrolled_step; /* of a scan within that loop, or NULL */
     bool alone;                   /* there are no other ranks to sum over */
     bool for_export;              /* a pool's gradient is made of ops that other runtimes have */
+
+    lk_segment *segments; /* in order, and disjoint */
+    int segment_count;
 
     /* Mixed precision: while this is f16 or bf16, matmuls of f32 values are taken in that type. */
     lk_dtype autocast;

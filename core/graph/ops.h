@@ -288,6 +288,9 @@ typedef void lk_gradient_sink(void *context, int index, lk_value gradient);
 void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
                  void *context);
 
+/* Makes one segment of all nodes from the id `first` on, in place of any segments among them. */
+void lk_graph_recompute(lk_graph *g, int first);
+
 /* Sets gradients[i] to the gradient of the sum of y * dy for wrt[i], if y depends on that. */
 void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
                   lk_value *gradients);

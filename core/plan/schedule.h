@@ -1,7 +1,7 @@
 /* Planning, from the inside: uses.c finds the nodes that must run; fuse.c puts them in order, and
  * the element-wise ones in groups; recompute.c trades memory traffic for arithmetic; kernels.c
- * turns the result into kernels, with program.c writing those of groups; arena.c finds room for
- * them. */
+ * turns the result into kernels, with program.c writing those of groups; rematerialize.c repeats
+ * some of them to save memory; arena.c finds room for them. */
 #ifndef LK_CORE_PLAN_SCHEDULE_H
 #define LK_CORE_PLAN_SCHEDULE_H
 
@@ -80,6 +80,9 @@ bool lk_is_live(const lk_schedule *s, lk_value node);
 lk_status lk_schedule_fuse(lk_schedule *s);
 void lk_schedule_recompute(lk_schedule *s);
 lk_status lk_schedule_kernels(lk_schedule *s);
+
+/* Afterwards `graph` and `node_infos` also have the clones that the repeated kernels write. */
+lk_status lk_schedule_rematerialize(lk_schedule *s);
 
 lk_domain lk_domain_of(const lk_schedule *s, lk_value node);
 

@@ -2,6 +2,7 @@
 
 #include "nn/optim/schedule.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 static const char *const free_keys[] = {
@@ -15,7 +16,26 @@ static const char *const free_keys[] = {
     "train.epochs",
     "train.steps",
     "train.micro_batch_size",
+    "layers.*.recompute",
+    "blocks.*.layers.*.recompute",
 };
+
+static int count_dots(const char *key)
+{
+    int count = 0;
+    for (; *key; key++)
+        count += *key == '.';
+    return count;
+}
+
+/* A `*` stands for one part of the key. */
+static bool is_free(const char *key)
+{
+    LK_EACH (pattern, free_keys, LK_COUNT(free_keys))
+        if (fnmatch(*pattern, key, 0) == 0 && count_dots(*pattern) == count_dots(key))
+            return true;
+    return false;
+}
 
 static lk_status refuse(const lk_tree *node, const char *key, const char *reason)
 {
@@ -45,10 +65,14 @@ static lk_status compare_child(const lk_tree *before, const lk_tree *now, const 
                                const char *key, const char *name)
 {
     lk_text full = lk_text_format("%s%s%s", key, *key ? "." : "", name);
-    for (int i = 0; i < LK_COUNT(free_keys); i++)
-        if (strcmp(full.text, free_keys[i]) == 0)
-            return LK_OK;
-    return compare(before, now, now ? now : node, full.text);
+    return is_free(full.text) ? LK_OK : compare(before, now, now ? now : node, full.text);
+}
+
+/* A layer such as `relu` must become a map to take a key. */
+static const lk_tree *short_form(const lk_tree *tree)
+{
+    const lk_tree *type = lk_tree_get(tree, "type");
+    return type && tree->count == 1 + (lk_tree_entry(tree, "recompute") != NULL) ? type : tree;
 }
 
 static lk_status compare(const lk_tree *before, const lk_tree *now, const lk_tree *node,
@@ -56,6 +80,8 @@ static lk_status compare(const lk_tree *before, const lk_tree *now, const lk_tre
 {
     if (!before && !now)
         return LK_OK;
+    if (before && now && before->kind != now->kind)
+        before = short_form(before), now = short_form(now);
     if (!before || !now || before->kind != now->kind || !same_scalar(before->text, now->text) ||
         (now->kind == LK_TREE_LIST && before->count != now->count))
         return refuse(node, key, "");

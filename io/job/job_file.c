@@ -129,6 +129,20 @@ static void drop_other_length(lk_tree *train, const char *key)
     }
 }
 
+static lk_status apply_setting(lk_region *region, lk_tree *job, const char *setting);
+
+/* With each index below `count` in place of the `*` at setting[star]. */
+static lk_status apply_to_each(lk_region *region, lk_tree *job, const char *setting, int star,
+                               int count)
+{
+    for (int i = 0; i < count; i++) {
+        const char *own =
+            lk_region_format(region, "%.*s%d%s", star, setting, i, setting + star + 1);
+        LK_TRY(own ? apply_setting(region, job, own) : LK_NO_MEMORY);
+    }
+    return LK_OK;
+}
+
 static lk_status apply_setting(lk_region *region, lk_tree *job, const char *setting)
 {
     assignment a;
@@ -136,8 +150,11 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
     LK_TRY(split_assignment(region, "--set", setting, "KEY=VALUE", &a));
     LK_TRY(lk_yaml_parse(region, a.value, strlen(a.value), a.location.origin, false, &value));
     bool removes = value->kind == LK_TREE_NULL;
+    const char *start = a.key;
     for (int parts = 1; a.key && target; parts++) {
         parent = target;
+        if (parent->kind == LK_TREE_LIST && strncmp(a.key, "*.", 2) == 0)
+            return apply_to_each(region, job, setting, (int)(a.key - start), parent->count);
         if ((target = take_named_item(parent, &a.key)))
             continue;
         const char *key = strsep(&a.key, ".");

@@ -37,6 +37,8 @@ const lk_option lk_layer_options[] = {
     {"weight_noise", LK_TEXT_OR_MAP,
      .help = "disturbs its weights in training, with one draw a step"},
     {"reinit", LK_FLAG, .help = "it is reinitialized, whatever --init holds"},
+    {"recompute", LK_FLAG,
+     .help = "its inner values are computed again in the backward pass, instead of stored"},
     {0},
 };
 
@@ -290,6 +292,16 @@ static lk_status find_rolled_block(const scope *s, const lk_layer *rollout, lk_l
     return inherit(region, use->options, rollout->options);
 }
 
+/* For the layers from `first` on. An outer block comes later, and covers those within it. */
+static void mark_recomputed(const scope *s, const lk_tree *options, int first)
+{
+    lk_layer *layer = &s->model->layers[first];
+    if (lk_get_flag(options, "recompute"))
+        layer->recomputed = s->model->layer_count - first;
+    if (s->job)
+        layer->top_level_span = s->model->layer_count - first;
+}
+
 /* Into the layers that nn/layers/rollout.h describes. */
 static lk_status expand_rollout(const scope *s, const lk_layer *rollout, const char *shared_block,
                                 lk_output_id *output)
@@ -297,6 +309,7 @@ static lk_status expand_rollout(const scope *s, const lk_layer *rollout, const c
     lk_model *model = s->model;
     const lk_tree *per_step = lk_tree_get(rollout->options, "per_step"), *block = NULL;
     int fixed = rollout->input_count, count = fixed + (per_step ? lk_imax(per_step->count, 1) : 0);
+    int first = model->layer_count;
     lk_layer use = {rollout->name, .input_count = count};
     LK_TRY(find_rolled_block(s, rollout, &use, &block));
     if (!(use.inputs = lk_region_alloc(&model->region, count, sizeof *use.inputs)))
@@ -313,6 +326,7 @@ static lk_status expand_rollout(const scope *s, const lk_layer *rollout, const c
                                              .input_count = 1},
                                   &use.inputs[i]));
     LK_TRY(expand_block(s, &use, block, shared_block, output));
+    mark_recomputed(s, rollout->options, first); /* step by step */
     return lk_model_add_layer(model,
                               (lk_layer){use.name, rollout->type, rollout->options,
                                          .inputs = (lk_output_id[]){*output, *use.inputs},
@@ -327,7 +341,7 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
                                             sizeof(lk_layer_type), lk_type_option, NULL};
     const char *shared_block = NULL;
     bool rolls_out = !block && layer.type->rolls_out;
-    int index = block || rolls_out ? LK_NO_LAYER : s->model->layer_count;
+    int first = s->model->layer_count, index = block || rolls_out ? LK_NO_LAYER : first;
     layer.name = lk_region_format(&s->model->region, "%s%s", layer.name, copy);
     if (!layer.name)
         return LK_NO_MEMORY;
@@ -357,6 +371,8 @@ static lk_status expand_copy(const scope *s, lk_layer layer, const char *copy, c
                                              .input_count = 1},
                                   output));
     }
+    if (!rolls_out)
+        mark_recomputed(s, layer.options, first);
     return lk_name_add(s->model, (lk_name){layer.name, *output, .layer = index}, layer.options);
 }
 

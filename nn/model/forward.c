@@ -131,18 +131,28 @@ static void apply(lk_forward *f, const lk_layer *layer, lk_output_id output)
             lk_example_text(x).text, lk_example_text(f->outputs[output]).text);
 }
 
+static void run_layer(lk_forward *f, const lk_layer *layer)
+{
+    lk_output_id output = lk_model_output_of(f->model, layer);
+    f->outputs[output] = LK_NONE;
+    if (!lk_model_runs(f->model, layer))
+        return;
+    apply(f, layer, output);
+    if (f->g->status == LK_OK && f->differentiable[output])
+        make_differentiable(f, output);
+    if (f->g->status == LK_INVALID)
+        lk_forward_blame(layer->options, "layer", layer->name);
+}
+
 void lk_forward_layers(lk_forward *f, const lk_layer *first, const lk_layer *end)
 {
-    for (const lk_layer *layer = first; layer < end && f->g->status == LK_OK; layer++) {
-        lk_output_id output = lk_model_output_of(f->model, layer);
-        f->outputs[output] = LK_NONE;
-        if (!lk_model_runs(f->model, layer))
-            continue;
-        apply(f, layer, output);
-        if (f->g->status == LK_OK && f->differentiable[output])
-            make_differentiable(f, output);
-        if (f->g->status == LK_INVALID)
-            lk_forward_blame(layer->options, "layer", layer->name);
+    for (const lk_layer *layer = first; layer < end && f->g->status == LK_OK;) {
+        int span = f->model->recomputes_all ? layer->top_level_span : layer->recomputed;
+        int first_node = f->g->count;
+        for (int i = 0; i < lk_imax(span, 1) && layer < end && f->g->status == LK_OK; i++)
+            run_layer(f, layer++);
+        if (span)
+            lk_graph_recompute(f->g, first_node);
     }
 }
 

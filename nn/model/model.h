@@ -41,6 +41,10 @@ typedef struct lk_layer {
     lk_axes moved_axes; /* along which it flips or shifts its input in training */
     lk_rollout rollout; /* that it is the state of */
 
+    /* How many layers from this one on are recomputed as one: by the job's `recompute`, and if
+     * every entry of its `layers` had that. */
+    int recomputed, top_level_span;
+
     int source;             /* the earlier layer that `share`, `of` or `like` names */
     const char *shared_key; /* the one parameter that it takes from there; "" is all, NULL none */
 } lk_layer;
@@ -129,6 +133,7 @@ typedef struct lk_model {
     uint64_t seed;
     int64_t micro_batch_size; /* 0 if there are none */
     bool bitwise;
+    bool recomputes_all;   /* only in a shallow copy, to see how much memory that would take */
     bool always_draws;     /* a layer does so in evaluation too */
     bool lint;             /* it refuses what is ambiguous or has no effect */
     bool names_parameters; /* a layer has `parameter_names` */
