@@ -200,6 +200,15 @@ static lk_status time_kernel(lk_device *device, const lk_kernel *kernel)
     return LK_OK;
 }
 
+lk_status lk_cpu_call_as_kernel(lk_status (*function)(void *context), void *context)
+{
+    unsigned hosts_mode = get_float_mode();
+    set_float_mode(KERNELS_MODE);
+    lk_status status = function(context);
+    set_float_mode(hosts_mode);
+    return status;
+}
+
 static lk_status run(lk_device *device, lk_compiled_plan *compiled)
 {
     unsigned hosts_mode = get_float_mode();

@@ -1,276 +1,259 @@
-/* A hierarchical all-reduce: through shared memory within a node, and by messages between nodes.
- * Each rank owns a slice of the array, and has a proxy for it on every node. On its own node it is
- * its own proxy.
- *
- *   Reduce-scatter: each proxy adds up its node's copies of the slice, and sends that to the owner.
- *   All-gather:     the owner sends the slice to its proxies, and their nodes copy it from them.
- *
- * So a node sends each number once in each half, however many ranks it has, and compression rounds
- * once in each half, however many nodes there are. */
+/* Carries out the rounds of schedule.h. Within a node, ranks read each other's arrays if those lie
+ * in the shared window, and send messages otherwise. The sums are the same either way. Only one
+ * rank computes each sum, so all end with the same bits. */
 #include "dist/comm/all_reduce.h"
 
-#include "core/base/half.h"
+#include "dist/comm/schedule.h"
+#include "dist/comm/sums.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* In elements: what a rank has under way at once, and the least that is worth a message. */
-enum { ROUND = 1 << 20, SMALLEST_CHUNK = 1 << 12 };
-
-typedef struct topology {
-    int count;
-    int *node_of, *position_of; /* by rank; a position is in `ranks` */
-    int *ranks, *first;         /* the ranks node by node, and where each node starts */
-} topology;
+/* In elements. A long array takes several passes, each with a chunk of every piece. A short one has
+ * few pieces, which go up a tree and down again. */
+enum { PASS = 1 << 20, SMALLEST_CHUNK = 1 << 12, SMALLEST_PIECE = 1 << 6 };
 
 struct lk_all_reducer {
     lk_world *world;
     lk_shared_window *window;
     bool compresses;
     lk_region region;
-    topology by_node, flat;             /* `flat` is for arrays outside the window */
-    int64_t chunk_length;               /* of each slice, in one round of messages */
-    char *receive_buffer, *send_buffer; /* a chunk for each rank */
+    lk_exchange_schedule schedule;
+    int64_t chunk_length;
+    char *staged; /* a chunk for each piece, for messages that are not in the array as they are */
+    char *terms;  /* what a round of the reduce-scatter receives */
     MPI_Request *requests;
 };
 
 /* One exchange in progress. */
-typedef struct transfer {
+typedef struct exchange {
     lk_all_reducer *r;
     lk_exchange_request request;
     lk_wait wait;
-    const topology *topo;
-    int rank, ranks, own_node;
-    bool is_compressed; /* messages are in bf16 */
-    int64_t slice, done;
+    bool is_shared;     /* with other ranks, in the window */
+    bool is_lossy;      /* between nodes */
+    bool is_compressed; /* in this round */
+    int64_t piece_length, done, chunk_length;
     int request_count;
-} transfer;
+} exchange;
 
-typedef struct chunk {
+typedef struct span {
     void *data;
-    int count;
-} chunk;
+    int64_t count;
+} span;
 
-/* Without `node_of`, each rank is a node. */
-static bool build_topology(lk_region *region, int ranks, const int *node_of, topology *topo)
+static int64_t bytes_in_array(const exchange *x, int64_t count)
 {
-    int *tables = lk_region_alloc(region, 4 * (size_t)ranks + 1, sizeof *tables);
-    if (!tables)
-        return false;
-    *topo = (topology){0, tables, tables + ranks, tables + 2 * ranks, tables + 3 * ranks};
-    for (int position = 0; position < ranks; topo->first[++topo->count] = position)
-        for (int rank = topo->count; rank < ranks; rank++)
-            if ((node_of ? node_of[rank] : rank) == topo->count) {
-                topo->node_of[rank] = topo->count;
-                topo->position_of[rank] = position;
-                topo->ranks[position++] = rank;
-            }
-    return true;
+    return count * lk_dtypes[x->request.dtype].size;
 }
 
-static int node_size(const topology *topo, int node)
+static int64_t bytes_in_message(const exchange *x, int64_t count)
 {
-    return topo->first[node + 1] - topo->first[node];
+    return x->is_compressed ? count * (int64_t)sizeof(uint16_t) : bytes_in_array(x, count);
 }
 
-static int proxy_node_rank(const topology *topo, int node, int owner)
+/* Removes from `rest` the pieces whose chunks are contiguous, and returns those. A rank's piece is
+ * its slice, but an all-reduce may cut the array as it likes. */
+static span next_span(const exchange *x, lk_transfer *rest)
 {
-    int position = topo->position_of[owner];
-    return topo->node_of[owner] == node ? position - topo->first[node]
-                                        : position % node_size(topo, node);
+    int64_t start = 0, count = x->chunk_length;
+    if ((x->request.kind & LK_ALL_REDUCE) == LK_ALL_REDUCE) {
+        start = x->done * x->r->world->size + rest->first * x->chunk_length;
+        count *= rest->end - rest->first;
+        rest->first = rest->end;
+    } else {
+        const int *owners = x->r->schedule.owners;
+        start = owners[rest->first++] * x->piece_length + x->done;
+        for (; rest->first < rest->end &&
+               owners[rest->first] * x->piece_length + x->done == start + count;
+             rest->first++)
+            count += x->chunk_length;
+    }
+    start = lk_imin(start, x->request.count);
+    return (span){x->request.data + bytes_in_array(x, start),
+                  lk_imin(count, x->request.count - start)};
 }
 
-static int proxy(const topology *topo, int node, int owner)
+static void *staged_at(const exchange *x, lk_transfer t)
 {
-    return topo->ranks[topo->first[node] + proxy_node_rank(topo, node, owner)];
+    return x->r->staged + bytes_in_array(x, t.first * x->chunk_length);
 }
 
-static bool is_proxy_for(const transfer *t, int owner)
+/* Where a transfer's message lies: in the array if it can, and otherwise among the staged. */
+static span message_of(const exchange *x, lk_transfer t)
 {
-    return proxy(t->topo, t->own_node, owner) == t->rank;
+    lk_transfer rest = t;
+    span message = rest.first < rest.end ? next_span(x, &rest) : (span){0};
+    if (x->is_compressed || rest.first < rest.end)
+        message.data = staged_at(x, t);
+    while (rest.first < rest.end)
+        message.count += next_span(x, &rest).count;
+    return message;
 }
 
-/* What this round has of the owner's slice. */
-static chunk chunk_of(const transfer *t, int owner)
+typedef enum action { PACK, UNPACK, ADD } action;
+
+static void apply(const exchange *x, action what, span values, void *message)
 {
-    int64_t start = lk_imin(owner * t->slice + t->done, t->request.count);
-    int64_t count =
-        lk_imin(lk_imin(t->r->chunk_length, t->slice - t->done), t->request.count - start);
-    return (chunk){t->request.data + start * lk_dtypes[t->request.dtype].size, (int)count};
+    size_t bytes = bytes_in_array(x, values.count);
+    if (what == ADD && x->is_compressed)
+        lk_add_compressed(values.data, message, values.count);
+    else if (what == ADD)
+        lk_add_to(values.data, message, x->request.dtype, values.count);
+    else if (what == PACK && x->is_compressed)
+        lk_compress(message, values.data, values.count);
+    else if (x->is_compressed)
+        lk_decompress(values.data, message, values.count);
+    else if (message != values.data)
+        memcpy(what == PACK ? message : values.data, what == PACK ? values.data : message, bytes);
 }
 
-static MPI_Datatype type_of(const transfer *t)
+static void apply_message(const exchange *x, action what, lk_transfer t, char *message)
 {
-    return t->request.dtype == LK_F64 ? MPI_DOUBLE : MPI_FLOAT;
+    while (t.first < t.end) {
+        span values = next_span(x, &t);
+        apply(x, what, values, message);
+        message += bytes_in_message(x, values.count);
+    }
 }
 
-static void *receive_buffer(const transfer *t, int index)
+static void apply_shared(const exchange *x, action what, lk_transfers transfers)
 {
-    return t->r->receive_buffer + index * t->r->chunk_length * sizeof(double);
+    LK_EACH (t, transfers.items, transfers.count)
+        for (lk_transfer rest = *t; rest.first < rest.end;) {
+            span values = next_span(x, &rest);
+            apply(x, what, values,
+                  (void *)lk_shared_window_peer_address(x->r->window, values.data,
+                                                        t->peer_node_rank));
+        }
 }
 
-static void compress(uint16_t *restrict to, const float *restrict from, int count)
+static lk_status receive(exchange *x, span message, int peer)
 {
-    for (int i = 0; i < count; i++)
-        to[i] = lk_to_bf16(from[i]);
-}
-
-static void decompress(float *restrict to, const uint16_t *restrict from, int count, bool adds)
-{
-    for (int i = 0; i < count; i++)
-        to[i] = lk_from_bf16(from[i]) + (adds ? to[i] : 0);
-}
-
-/* The owner's chunk as it is sent. */
-static chunk packed(const transfer *t, int owner)
-{
-    chunk c = chunk_of(t, owner);
-    void *buffer = t->r->send_buffer + owner * t->r->chunk_length * sizeof(uint16_t);
-    if (t->is_compressed)
-        compress(buffer, c.data, c.count);
-    return (chunk){t->is_compressed ? buffer : c.data, c.count};
-}
-
-static MPI_Datatype message_type(const transfer *t)
-{
-    return t->is_compressed ? MPI_UINT16_T : type_of(t);
-}
-
-static lk_status send(transfer *t, chunk c, int to)
-{
-    if (c.count == 0)
+    lk_world *world = x->r->world;
+    if (message.count == 0)
         return LK_OK;
-    lk_world *world = t->r->world;
-    return LK_MPI(world, MPI_Isend(c.data, c.count, message_type(t), to, LK_TAG_EXCHANGE,
-                                   world->all, &t->r->requests[t->request_count++]));
+    return LK_MPI(world,
+                  MPI_Irecv(message.data, (int)bytes_in_message(x, message.count), MPI_BYTE, peer,
+                            LK_TAG_EXCHANGE, world->all, &x->r->requests[x->request_count++]));
 }
 
-static lk_status receive(transfer *t, chunk c, int from)
+/* Also waits for the receives, which are posted first so that no message comes unexpected. */
+static lk_status send_and_wait(exchange *x, lk_transfers transfers)
 {
-    if (c.count == 0)
-        return LK_OK;
-    lk_world *world = t->r->world;
-    return LK_MPI(world, MPI_Irecv(c.data, c.count, message_type(t), from, LK_TAG_EXCHANGE,
-                                   world->all, &t->r->requests[t->request_count++]));
-}
-
-static lk_status await_messages(transfer *t)
-{
-    int count = t->request_count;
-    t->request_count = 0;
-    return count ? lk_wait_for(t->wait, t->r->requests, count) : LK_OK;
-}
-
-static lk_status add(const transfer *t, chunk sum, const void *term)
-{
-    return LK_MPI(t->r->world, MPI_Reduce_local(term, sum.data, sum.count, type_of(t), MPI_SUM));
-}
-
-static lk_status add_node_peers(const transfer *t, chunk sum)
-{
-    for (int peer = 0; peer < node_size(t->topo, t->own_node); peer++)
-        if (t->topo->ranks[t->topo->first[t->own_node] + peer] != t->rank)
-            LK_TRY(add(t, sum, lk_shared_window_peer_address(t->r->window, sum.data, peer)));
-    return LK_OK;
-}
-
-/* Here and below, each rank starts with its successor, so that not all send to one at once. */
-static lk_status reduce_scatter_round(transfer *t)
-{
-    chunk own = chunk_of(t, t->rank);
-    for (int offset = 1; offset <= t->ranks; offset++) {
-        int owner = (t->rank + offset) % t->ranks;
-        if (!is_proxy_for(t, owner))
+    lk_world *world = x->r->world;
+    LK_EACH (t, transfers.items, transfers.count) {
+        span message = message_of(x, *t);
+        if (message.count == 0)
             continue;
-        LK_TRY(add_node_peers(t, chunk_of(t, owner)));
-        if (owner != t->rank)
-            LK_TRY(send(t, packed(t, owner), owner));
+        if (t == transfers.items || t->first != t[-1].first || t->end != t[-1].end)
+            apply_message(x, PACK, *t, message.data);
+        LK_TRY(LK_MPI(world, MPI_Isend(message.data, (int)bytes_in_message(x, message.count),
+                                       MPI_BYTE, t->peer, LK_TAG_EXCHANGE, world->all,
+                                       &x->r->requests[x->request_count++])));
     }
-    for (int node = 0; node < t->topo->count; node++)
-        if (node != t->own_node)
-            LK_TRY(receive(t, (chunk){receive_buffer(t, node), own.count},
-                           proxy(t->topo, node, t->rank)));
-    LK_TRY(await_messages(t));
-    for (int node = 0; node < t->topo->count; node++)
-        if (node != t->own_node && t->is_compressed)
-            decompress(own.data, receive_buffer(t, node), own.count, true);
-        else if (node != t->own_node)
-            LK_TRY(add(t, own, receive_buffer(t, node)));
-    return LK_OK;
+    int count = x->request_count;
+    x->request_count = 0;
+    return count ? lk_wait_for(x->wait, x->r->requests, count) : LK_OK;
 }
 
-static lk_status all_gather_round(transfer *t)
+static lk_status reduce_by_messages(exchange *x, const lk_round *round)
 {
-    chunk own = packed(t, t->rank);
-    for (int offset = 1; offset < t->topo->count; offset++)
-        LK_TRY(send(t, own, proxy(t->topo, (t->own_node + offset) % t->topo->count, t->rank)));
-    for (int owner = 0; owner < t->ranks; owner++) {
-        chunk c = chunk_of(t, owner);
-        if (owner != t->rank && is_proxy_for(t, owner))
-            LK_TRY(receive(
-                t, (chunk){t->is_compressed ? receive_buffer(t, owner) : c.data, c.count}, owner));
+    char *term = x->r->terms;
+    LK_EACH (t, round->taken.items, round->taken.count) {
+        int64_t count = message_of(x, *t).count;
+        LK_TRY(receive(x, (span){term, count}, t->peer));
+        term += bytes_in_message(x, count);
     }
-    LK_TRY(await_messages(t));
-    for (int owner = 0; t->is_compressed && owner < t->ranks; owner++) {
-        chunk c = chunk_of(t, owner);
-        if (is_proxy_for(t, owner)) /* the owner too, so that all hold the same */
-            decompress(c.data, owner == t->rank ? own.data : receive_buffer(t, owner), c.count,
-                       false);
+    LK_TRY(send_and_wait(x, round->given));
+    term = x->r->terms;
+    LK_EACH (t, round->taken.items, round->taken.count) {
+        apply_message(x, ADD, *t, term);
+        term += bytes_in_message(x, message_of(x, *t).count);
     }
     return LK_OK;
 }
 
-static lk_status copy_round(transfer *t)
+static lk_status gather_by_messages(exchange *x, const lk_round *round)
 {
-    for (int offset = 1; offset < t->ranks; offset++) {
-        int owner = (t->rank + offset) % t->ranks;
-        chunk c = chunk_of(t, owner);
-        if (!is_proxy_for(t, owner))
-            memcpy(c.data,
-                   lk_shared_window_peer_address(t->r->window, c.data,
-                                                 proxy_node_rank(t->topo, t->own_node, owner)),
-                   c.count * lk_dtypes[t->request.dtype].size);
+    LK_EACH (t, round->given.items, round->given.count)
+        LK_TRY(receive(x, message_of(x, *t), t->peer));
+    LK_TRY(send_and_wait(x, round->taken));
+    LK_EACH (t, round->given.items, round->given.count)
+        apply_message(x, UNPACK, *t, message_of(x, *t).data);
+    return LK_OK;
+}
+
+static const lk_round *begin_round(exchange *x, int index)
+{
+    x->is_compressed = x->is_lossy && index > 0;
+    return &x->r->schedule.rounds[index];
+}
+
+static lk_status reduce_scatter(exchange *x)
+{
+    if (x->is_shared)
+        apply_shared(x, ADD, begin_round(x, 0)->taken);
+    for (int i = x->is_shared; i < x->r->schedule.round_count; i++)
+        LK_TRY(reduce_by_messages(x, begin_round(x, i)));
+    return LK_OK;
+}
+
+static lk_status all_gather(exchange *x)
+{
+    const lk_exchange_schedule *s = &x->r->schedule;
+    if (x->is_lossy) { /* the owner too must hold what the others will */
+        lk_transfer own = {.first = s->own_piece, .end = s->own_piece + 1};
+        x->is_compressed = true;
+        apply_message(x, PACK, own, x->r->staged);
+        apply_message(x, UNPACK, own, x->r->staged);
+    }
+    for (int i = s->round_count - 1; i >= x->is_shared; i--)
+        LK_TRY(gather_by_messages(x, begin_round(x, i)));
+    return LK_OK;
+}
+
+static lk_status copy_from_proxies(exchange *x)
+{
+    apply_shared(x, UNPACK, begin_round(x, 0)->given);
+    return LK_OK;
+}
+
+static lk_status in_passes(exchange *x, lk_status (*pass)(exchange *x))
+{
+    for (x->done = 0; x->done < x->piece_length; x->done += x->chunk_length) {
+        x->chunk_length = lk_imin(x->r->chunk_length, x->piece_length - x->done);
+        LK_TRY(pass(x));
     }
     return LK_OK;
 }
 
-static lk_status in_rounds(transfer *t, lk_status (*round)(transfer *t))
+static lk_status node_barrier(const exchange *x)
 {
-    for (t->done = 0; t->done < t->slice; t->done += t->r->chunk_length)
-        LK_TRY(round(t));
-    return LK_OK;
-}
-
-static lk_status node_barrier(const transfer *t)
-{
-    return node_size(t->topo, t->own_node) > 1 ? lk_shared_window_barrier(t->r->window, t->wait)
-                                               : LK_OK;
+    return x->is_shared ? lk_shared_window_barrier(x->r->window, x->wait) : LK_OK;
 }
 
 lk_status lk_all_reducer_run(lk_all_reducer *r, lk_exchange_request request, lk_wait wait)
 {
-    const topology *topo =
-        lk_shared_window_contains(r->window, request.data) ? &r->by_node : &r->flat;
-    transfer t = {r,
+    exchange x = {r,
                   request,
                   wait,
-                  topo,
-                  r->world->rank,
-                  r->world->size,
-                  topo->node_of[r->world->rank],
-                  .is_compressed =
-                      r->compresses && (request.kind & LK_LOSSY) && request.dtype == LK_F32,
-                  .slice = lk_ceil_div(request.count, r->world->size)};
+                  r->world->node_size > 1 && lk_shared_window_contains(r->window, request.data),
+                  r->compresses && (request.kind & LK_LOSSY) && request.dtype == LK_F32,
+                  .piece_length = lk_ceil_div(request.count, r->world->size)};
+    if ((request.kind & LK_ALL_REDUCE) == LK_ALL_REDUCE)
+        x.piece_length = lk_imax(x.piece_length, SMALLEST_PIECE);
     if (request.kind & LK_REDUCE_SCATTER) {
-        LK_TRY(node_barrier(&t));
-        LK_TRY(in_rounds(&t, reduce_scatter_round));
+        LK_TRY(node_barrier(&x));
+        LK_TRY(in_passes(&x, reduce_scatter));
     }
     if (request.kind & LK_ALL_GATHER) {
-        LK_TRY(in_rounds(&t, all_gather_round));
-        LK_TRY(node_barrier(&t));
-        LK_TRY(in_rounds(&t, copy_round));
+        LK_TRY(in_passes(&x, all_gather));
+        LK_TRY(node_barrier(&x));
+        if (x.is_shared)
+            LK_TRY(in_passes(&x, copy_from_proxies));
     }
-    return node_barrier(&t); /* until then, its peers may be reading this rank's array */
+    return node_barrier(&x); /* until then, its peers may be reading this rank's array */
 }
 
 lk_status lk_all_reducer_create(lk_world *world, lk_shared_window *window, bool compresses,
@@ -279,17 +262,22 @@ lk_status lk_all_reducer_create(lk_world *world, lk_shared_window *window, bool 
     lk_all_reducer *r = *reducer = lk_alloc(1, sizeof *r);
     if (!r)
         return LK_NO_MEMORY;
-    int ranks = world->size;
     *r = (lk_all_reducer){world, window, compresses,
-                          .chunk_length = lk_imax(ROUND / ranks, SMALLEST_CHUNK)};
-    r->receive_buffer = lk_region_alloc(&r->region, ranks * r->chunk_length, sizeof(double));
-    r->send_buffer = lk_region_alloc(&r->region, ranks * r->chunk_length, sizeof(uint16_t));
-    r->requests = lk_region_alloc(&r->region, 2 * (size_t)ranks, sizeof(MPI_Request));
-    if (!r->receive_buffer || !r->send_buffer || !r->requests ||
-        !build_topology(&r->region, ranks, world->node_of, &r->by_node) ||
-        !build_topology(&r->region, ranks, NULL, &r->flat))
-        return LK_NO_MEMORY;
-    return LK_OK;
+                          .chunk_length = lk_imax(PASS / world->size, SMALLEST_CHUNK)};
+    LK_TRY(lk_exchange_schedule_create(&r->region, world->rank, world->size,
+                                       world->node_of ? world->node_of : &(int){0}, &r->schedule));
+    int64_t most_terms = 0, most_messages = 0;
+    LK_EACH (round, r->schedule.rounds, r->schedule.round_count) {
+        int64_t terms = 0;
+        LK_EACH (t, round->taken.items, round->taken.count)
+            terms += t->end - t->first;
+        most_terms = lk_imax(most_terms, terms);
+        most_messages = lk_imax(most_messages, round->given.count + round->taken.count);
+    }
+    r->staged = lk_region_alloc(&r->region, world->size * r->chunk_length, sizeof(double));
+    r->terms = lk_region_alloc(&r->region, most_terms * r->chunk_length, sizeof(double));
+    r->requests = lk_region_alloc(&r->region, most_messages, sizeof(MPI_Request));
+    return r->staged && r->terms && r->requests ? LK_OK : LK_NO_MEMORY;
 }
 
 void lk_all_reducer_free(lk_all_reducer *r)

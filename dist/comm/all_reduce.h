@@ -1,5 +1,5 @@
-/* All-reduce, reduce-scatter and all-gather of arrays in host memory: in two levels for those in
- * the node's shared window, and by messages alone for others. */
+/* All-reduce, reduce-scatter and all-gather of arrays in host memory, in the node's shared window
+ * or anywhere else. */
 #ifndef LK_DIST_COMM_ALL_REDUCE_H
 #define LK_DIST_COMM_ALL_REDUCE_H
 

@@ -286,10 +286,14 @@ lk_status lk_world_send_to_root(lk_world *world, int sender, void *bytes, int64_
 
 static lk_status all_gather(lk_world *world, MPI_Comm among, const void *own, int size, void *all)
 {
-    if (world->size > 1)
-        COMPLETE(world, MPI_Iallgather(own, size, MPI_BYTE, all, size, MPI_BYTE, among, &request));
-    else
+    int count = among == world->node ? world->node_size : world->size;
+    if (world->size == 1) {
         memcpy(all, own, size);
+        return LK_OK;
+    }
+    /* In Open MPI's MPI_Iallgather, every rank sends to every other. */
+    COMPLETE(world, MPI_Igather(own, size, MPI_BYTE, all, size, MPI_BYTE, 0, among, &request));
+    COMPLETE(world, MPI_Ibcast(all, count * size, MPI_BYTE, 0, among, &request));
     return LK_OK;
 }
 

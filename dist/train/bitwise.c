@@ -5,26 +5,21 @@
  *        +   +    \        partial sums: 0+1 and 2, and 3 and 4. The ranks then send each other a
  *       0 1 2 3    4       slice of every partial sum, and each finishes the tree for its slice.
  *
- * Every micro-batch goes through the same kernels, and every addition is one of a graph, so MPI and
- * NCCL only move bytes. */
+ * Every micro-batch goes through the same kernels, and MPI and NCCL only move bytes. CPUs finish
+ * the tree in a few rounds, by lk_tree_sum_run. GPUs do it in a graph, after an all-to-all. */
 #include "dist/train/bitwise.h"
 
-typedef struct leaves {
-    int64_t first, end;
-} leaves;
+#include "core/cpu/open.h"
 
-static leaves leaves_of(const lk_stepper *s, int64_t count, int rank)
+static lk_leaves leaves_of_rank(int64_t count, int rank, int ranks)
 {
-    lk_local_batch own = lk_local_batch_of(count, 1, rank, s->state->layout.ranks);
-    return (leaves){own.first, own.first + own.count};
+    lk_local_batch own = lk_local_batch_of(count, 1, rank, ranks);
+    return (lk_leaves){own.first, own.first + own.count};
 }
 
-static int64_t tree_width(int64_t count)
+static lk_leaves leaves_of(const lk_stepper *s, int64_t count, int rank)
 {
-    int64_t width = 1;
-    while (width < count)
-        width *= 2;
-    return width;
+    return leaves_of_rank(count, rank, s->state->layout.ranks);
 }
 
 /* The rank's partial sums form a stack, with the ordinary gradient buffer at its bottom. */
@@ -90,6 +85,19 @@ static lk_value sum_subtree(cross_rank_tree *t, int64_t first, int64_t width)
 }
 
 /* After the buckets comes the rest of the gradient buffer, which every rank needs whole. */
+static int64_t size_of_bucket(const lk_buffer_layout *l, int64_t bucket)
+{
+    return bucket < l->buckets ? l->bucket_size : l->gradients_size - lk_layout_bucketed_size(l);
+}
+
+static void all_gather_bucket(lk_graph *g, const lk_stepper *s, int64_t bucket)
+{
+    const lk_buffer_layout *l = &s->state->layout;
+    lk_shape shape = LK_SHAPE(size_of_bucket(l, bucket));
+    if (!l->sharded || bucket == l->buckets)
+        lk_exchange(g, slice_at(g, s, 0, bucket * l->bucket_size, shape), LK_ALL_GATHER);
+}
+
 static bool build_cross_rank_tree(lk_graph *g, const lk_batch *batch, int count, void *stepper)
 {
     const lk_stepper *s = stepper;
@@ -97,13 +105,21 @@ static bool build_cross_rank_tree(lk_graph *g, const lk_batch *batch, int count,
     (void)batch;
     for (int64_t bucket = 0; bucket <= l->buckets; bucket++) {
         int64_t offset = bucket * l->bucket_size;
-        int64_t size = bucket < l->buckets ? l->bucket_size : l->gradients_size - offset;
-        cross_rank_tree t = {g, s, count, offset, .slice = size / l->ranks};
-        lk_value sum = sum_subtree(&t, 0, tree_width(count));
+        cross_rank_tree t = {g, s, count, offset, .slice = size_of_bucket(l, bucket) / l->ranks};
+        lk_value sum = sum_subtree(&t, 0, lk_tree_width(count));
         lk_assign(g, slice_at(g, s, 0, offset + l->rank * t.slice, sum->shape), sum);
-        if (!l->sharded || bucket == l->buckets)
-            lk_exchange(g, slice_at(g, s, 0, offset, LK_SHAPE(size)), LK_ALL_GATHER);
+        all_gather_bucket(g, s, bucket);
     }
+    return true;
+}
+
+static bool build_all_gather(lk_graph *g, const lk_batch *batch, int variant, void *stepper)
+{
+    const lk_stepper *s = stepper;
+    (void)batch;
+    (void)variant;
+    for (int64_t bucket = 0; bucket <= s->state->layout.buckets; bucket++)
+        all_gather_bucket(g, s, bucket);
     return true;
 }
 
@@ -118,7 +134,7 @@ static lk_status run_without_rows(const lk_step_context *step, lk_graph_builder 
 typedef struct local_tree {
     lk_step_context *step;
     int64_t count;
-    leaves own;
+    lk_leaves own;
     int depth;
 } local_tree;
 
@@ -147,12 +163,39 @@ static lk_status push_subtree(local_tree *t, int64_t first, int64_t width)
     return run_without_rows(t->step, build_merge, --t->depth - 1);
 }
 
+static lk_status reduce_scatter_on_host(void *tree)
+{
+    const local_tree *t = tree;
+    lk_stepper *s = t->step->stepper;
+    lk_world *world = s->state->runtime->world;
+    const lk_buffer_layout *l = &s->state->layout;
+    for (int64_t bucket = 0; bucket <= l->buckets; bucket++) {
+        lk_tree_sum sum = {t->count, leaves_of_rank, .dtype = s->state->model->dtype,
+                           .count = size_of_bucket(l, bucket)};
+        for (int depth = 0; depth < lk_imax(t->depth, 1); depth++)
+            sum.partial_sums[depth] =
+                partial_sum_at(s, depth) + lk_layout_bytes(l, bucket * l->bucket_size);
+        LK_TRY(lk_buffer_reserve(&s->tree_scratch, lk_tree_sum_scratch_bytes(world, &sum)));
+        if (!t->step->plan_only)
+            LK_TRY(lk_tree_sum_run(world, &sum, s->tree_scratch.bytes));
+    }
+    return LK_OK;
+}
+
 lk_status lk_step_sum_bitwise(lk_step_context *step)
 {
     const lk_stepper *s = step->stepper;
     const lk_buffer_layout *l = &s->state->layout;
     int64_t count = lk_ceil_div(step->examples, s->settings->micro_batch_size);
     local_tree t = {step, count, .own = leaves_of(s, count, l->rank)};
-    LK_TRY(push_subtree(&t, 0, tree_width(count)));
-    return l->ranks > 1 ? run_without_rows(step, build_cross_rank_tree, (int)count) : LK_OK;
+    LK_TRY(push_subtree(&t, 0, lk_tree_width(count)));
+    if (l->ranks == 1)
+        return LK_OK;
+    if (s->state->runtime->is_on_gpu)
+        return run_without_rows(step, build_cross_rank_tree, (int)count);
+    lk_stopwatch *watch = s->state->runtime->device->stopwatch;
+    LK_TRY(lk_stopwatch_enter(watch, LK_PHASE_COMMUNICATION));
+    LK_TRY(lk_cpu_call_as_kernel(reduce_scatter_on_host, &t));
+    LK_TRY(lk_stopwatch_resume(watch));
+    return run_without_rows(step, build_all_gather, 0);
 }

@@ -3,6 +3,8 @@
 #include "dist/comm/watchdog.h"
 #include "dist/train/lbfgs_step.h"
 
+#include <stdlib.h>
+
 lk_stepper lk_stepper_of(lk_train_state *state, const lk_settings *settings,
                          lk_telemetry *telemetry)
 {
@@ -21,6 +23,7 @@ void lk_stepper_free(lk_stepper *s)
     lk_lbfgs_free(s->lbfgs);
     for (int i = 0; i < LK_MAX_PARTIAL_SUMS; i++)
         lk_device_release(device, s->partial_sums[i]);
+    free(s->tree_scratch.bytes);
     lk_device_release(device, s->nonfinite);
 }
 

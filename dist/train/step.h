@@ -4,13 +4,12 @@
 #ifndef LK_DIST_TRAIN_STEP_H
 #define LK_DIST_TRAIN_STEP_H
 
+#include "dist/comm/tree_sum.h"
 #include "dist/data/loader.h"
 #include "dist/runtime/plan_cache.h"
 #include "dist/runtime/telemetry.h"
 #include "dist/train/train_state.h"
 #include "io/job/settings.h"
-
-enum { LK_MAX_PARTIAL_SUMS = 64 }; /* two for each level of a tree over 2^31 micro-batches */
 
 /* The plans and buffers that steps need. */
 typedef struct lk_stepper {
@@ -23,6 +22,7 @@ typedef struct lk_stepper {
     lk_plan *update, *constraints, *average;
     struct lk_lbfgs *lbfgs;                  /* NULL for any other optimizer */
     void *partial_sums[LK_MAX_PARTIAL_SUMS]; /* further gradient buffers, for train.bitwise */
+    lk_buffer tree_scratch;                  /* on the host, for the same */
     double *nonfinite;                       /* on the device, for lk_step_find_nonfinite */
     int64_t launched;                        /* the last step that was */
 } lk_stepper;

@@ -37,9 +37,11 @@ static void cut_buckets(lk_buffer_layout *layout, bool on_gpus)
 {
     /* A small last bucket leaves little exposed, but on a GPU each one ends a graph. */
     enum { CPU_BUCKET = 1 << 18, GPU_BUCKET = 1 << 20 };
-    enum { MOST_BUCKETS = 32, SMALLEST_SLICE = 1 << 14 }; /* that is worth a message */
-    int64_t ranks = layout->ranks;
-    int64_t wanted = lk_imax(on_gpus ? GPU_BUCKET : CPU_BUCKET, ranks * SMALLEST_SLICE);
+    /* Slices are padded to whole blocks. Under train.bitwise nothing overlaps, and small ones would
+     * only make more messages. */
+    enum { MOST_BUCKETS = 32, SMALLEST_SLICE = 4 * LK_BLOCK, BITWISE_SLICE = 1 << 14 };
+    int64_t ranks = layout->ranks, least = layout->model->bitwise ? BITWISE_SLICE : SMALLEST_SLICE;
+    int64_t wanted = lk_imax(on_gpus ? GPU_BUCKET : CPU_BUCKET, ranks * least);
     layout->buckets = lk_imin(lk_ceil_div(layout->trained_size, wanted), MOST_BUCKETS);
     int64_t slices = lk_imax(layout->buckets, 1) * ranks;
     int64_t slice = lk_round_up(lk_ceil_div(layout->trained_size, slices), LK_BLOCK);
@@ -62,7 +64,8 @@ lk_status lk_layout_create(lk_region *region, const lk_model *model, lk_placemen
     layout->parameters_size = layout->gradients_size = lk_layout_bucketed_size(layout);
     assign_offsets(layout, false);
     layout->gradients_size += lk_layout_term_count(layout) + 1 + LK_CONTROL_COUNT;
-    layout->gradients_size = lk_round_up(layout->gradients_size, layout->ranks);
+    if (model->bitwise) /* whose ranks each add a slice of these too */
+        layout->gradients_size = lk_round_up(layout->gradients_size, layout->ranks);
     return LK_OK;
 }
 
