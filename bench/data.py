@@ -29,16 +29,19 @@ def arrays(name: str) -> dict[str, Array]:
     return {"x": x, "y": np.sin(x @ rng.normal(0, 0.5, (16, 4))).astype("f4")}
 
 
-def write(lockstep: str, folder: Path) -> None:
+def store(lockstep: str, file: Path, datasets: dict[str, Array]) -> None:
     """By way of idx files, so that a node needs no h5py."""
+    for path, array in datasets.items():
+        kind = 8 if array.dtype == np.uint8 else 13
+        header = bytes([0, 0, kind, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+        idx = file.with_name("array.idx")
+        idx.write_bytes(header + array.astype(array.dtype.newbyteorder(">")).tobytes())
+        subprocess.run([lockstep, "import", "idx", idx, "--to", f"{file}:/{path}"], check=True)
+
+
+def write(lockstep: str, folder: Path) -> None:
     for name in ("fashion", "volumes", "text", "surrogate"):
-        for path, array in arrays(name).items():
-            kind = 8 if array.dtype == np.uint8 else 13
-            header = bytes([0, 0, kind, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-            idx = folder / "array.idx"
-            idx.write_bytes(header + array.astype(array.dtype.newbyteorder(">")).tobytes())
-            to = f"{folder / name}.h5:/{path}"
-            subprocess.run([lockstep, "import", "idx", idx, "--to", to], check=True)
+        store(lockstep, folder / f"{name}.h5", arrays(name))
 
 
 if __name__ == "__main__":
