@@ -29,3 +29,31 @@ foreach(set IN LISTS instruction_sets)
     target_sources(lockstep_library PRIVATE $<TARGET_OBJECTS:${table}>)
   endforeach()
 endforeach()
+
+# core/cpu/simd/bf16.c, for the instructions that the compiler knows, and emulated for the tests.
+set(bf16_sets emulated_avx512_bf16 emulated_amx)
+set(flags_emulated_avx512_bf16 -DLK_EMULATED -Wno-psabi)
+set(flags_emulated_amx ${flags_emulated_avx512_bf16} -DLK_AMX)
+set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
+set(flags_amx ${flags_avx512_bf16} -mamx-tile -mamx-bf16 -DLK_AMX)
+
+include(CheckCSourceCompiles)
+check_c_source_compiles([[
+  #include <immintrin.h>
+  __attribute__((target("amx-tile,amx-bf16"))) int main(void) { _tile_dpbf16ps(0, 1, 2); }
+  ]] LOCKSTEP_HAVE_BF16)
+if(LOCKSTEP_HAVE_BF16)
+  list(APPEND bf16_sets avx512_bf16 amx)
+  set_property(SOURCE core/cpu/simd.c APPEND PROPERTY COMPILE_DEFINITIONS LK_HAVE_BF16)
+elseif(avx512 IN_LIST instruction_sets)
+  message(STATUS "Building without bf16 instructions, which need GCC 11 or Clang 12")
+endif()
+
+foreach(set IN LISTS bf16_sets)
+  set(table lk_bf16_${set})
+  add_library(${table} OBJECT core/cpu/simd/bf16.c)
+  target_link_libraries(${table} PRIVATE lockstep_settings)
+  target_compile_definitions(${table} PRIVATE LK_BF16_TABLE=${table} LK_BF16_NAME="${set}")
+  target_compile_options(${table} PRIVATE ${flags_${set}} ${optimisation})
+  target_sources(lockstep_library PRIVATE $<TARGET_OBJECTS:${table}>)
+endforeach()

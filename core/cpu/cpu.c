@@ -154,11 +154,32 @@ static const driver drivers[LK_OP_COUNT] = {
     [LK_OP_ATTENTION_GRADIENT] = {lk_cpu_prepare_attention, lk_cpu_run_attention},
 };
 
-static driver driver_of(const lk_kernel *kernel)
+static const lk_bf16_driver *bf16_driver_of(const lk_cpu *cpu, const lk_kernel *kernel)
 {
+    static const lk_bf16_driver *const by_op[LK_OP_COUNT] = {
+        [LK_OP_MATMUL] = &lk_bf16_matmul,
+        [LK_OP_CONV] = &lk_bf16_conv,
+        [LK_OP_CONV_INPUT_GRADIENT] = &lk_bf16_conv,
+        [LK_OP_CONV_WEIGHT_GRADIENT] = &lk_bf16_conv,
+        [LK_OP_ATTENTION] = &lk_bf16_attention,
+        [LK_OP_ATTENTION_GRADIENT] = &lk_bf16_attention,
+    };
+    const lk_bf16_driver *its = cpu->bf16 ? by_op[kernel->op] : NULL;
+    const lk_tensor *x = kernel->operands;
+    bool is_bf16 = its && x[1].dtype == LK_BF16 && x[2].dtype == LK_BF16 &&
+                   (x[0].dtype == LK_BF16 || x[0].dtype == LK_F32);
+    return is_bf16 && its->takes(cpu->bf16, kernel) ? its : NULL;
+}
+
+static driver driver_of(const lk_cpu *cpu, const lk_kernel *kernel)
+{
+    const lk_bf16_driver *bf16 = bf16_driver_of(cpu, kernel);
+    if (bf16)
+        return (driver){bf16->prepare, bf16->run};
     if (lk_cpu_must_widen(kernel))
         return (driver){lk_cpu_prepare_widened, lk_cpu_run_widened};
-    if (lk_op_is(kernel->op, LK_CONVOLUTION) && lk_cpu_suits_winograd(kernel))
+    if (lk_op_is(kernel->op, LK_CONVOLUTION) && kernel->operands->dtype != LK_F64 &&
+        lk_cpu_suits_winograd(kernel))
         return kernel->op == LK_OP_CONV_WEIGHT_GRADIENT
                    ? (driver){lk_cpu_prepare_winograd_weight, lk_cpu_run_winograd_weight}
                    : (driver){lk_cpu_prepare_winograd, lk_cpu_run_winograd};
@@ -167,13 +188,18 @@ static driver driver_of(const lk_kernel *kernel)
 
 lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
-    driver its = driver_of(kernel);
+    /* Not before they are needed: AMX makes the signal frames of the host's threads larger. */
+    if (!cpu->bf16_is_started && bf16_driver_of(cpu, kernel)) {
+        LK_TRY(lk_bf16_start(cpu->bf16));
+        cpu->bf16_is_started = true;
+    }
+    driver its = driver_of(cpu, kernel);
     return its.prepare ? its.prepare(cpu, kernel, region) : LK_OK;
 }
 
 void lk_cpu_run(const lk_launch *launch)
 {
-    driver_of(launch->kernel).run(launch);
+    driver_of(launch->cpu, launch->kernel).run(launch);
 }
 
 static lk_status prepare(lk_device *device, lk_compiled_plan *compiled, lk_kernel *kernel)
@@ -254,6 +280,7 @@ lk_status lk_cpu_open(int threads, lk_device **device)
     /* With the widest vectors OpenBLAS is never faster, so its kernel is no part of the kind. */
     const lk_simd *simd = instructions->by_type[LK_F32];
     *cpu = (lk_cpu){.instructions = instructions,
+                    .bf16 = lk_bf16_kernels_of(instructions),
                     .threads = threads,
                     .blas_is_fit = simd->width < 16 && lk_cpu_blas_is_fit(instructions)};
     cpu->device.description = lk_text_format("%d CPU thread%s (%s)", threads,

@@ -10,6 +10,8 @@
 typedef struct lk_cpu {
     lk_device device;
     const lk_instruction_set *instructions;
+    const lk_bf16_kernels *bf16; /* if the processor has instructions for it */
+    bool bf16_is_started;
     bool blas_is_fit;
     bool uses_blas; /* since some plan does */
     lk_thread_pool *pool;
@@ -55,6 +57,15 @@ lk_status lk_cpu_run_collective(lk_device *device, const lk_kernel *kernel);
 
 /* Ends each run, whose status it is given. */
 lk_status lk_cpu_finish_collectives(lk_device *device, lk_status status);
+
+/* It takes the kernels that gain by it. The others are widened, which is the definition. */
+typedef struct lk_bf16_driver {
+    bool (*takes)(const lk_bf16_kernels *bf16, const lk_kernel *kernel);
+    lk_status (*prepare)(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+    void (*run)(const lk_launch *launch);
+} lk_bf16_driver;
+
+extern const lk_bf16_driver lk_bf16_matmul, lk_bf16_conv, lk_bf16_attention;
 
 bool lk_cpu_must_widen(const lk_kernel *kernel);
 bool lk_cpu_suits_winograd(const lk_kernel *kernel);

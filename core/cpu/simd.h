@@ -4,6 +4,7 @@
 #ifndef LK_CORE_CPU_SIMD_H
 #define LK_CORE_CPU_SIMD_H
 
+#include "core/cpu/bf16.h"
 #include "core/device/kernel.h"
 
 enum { LK_CACHE_LINE = 64 };
@@ -140,9 +141,13 @@ typedef struct lk_simd {
 typedef struct lk_instruction_set {
     const char *name;
     const lk_simd *by_type[LK_COMPUTE_TYPE_COUNT];
+    const lk_bf16_kernels *bf16; /* or NULL */
 } lk_instruction_set;
 
 /* The best that this processor runs, or the one that LOCKSTEP_ISA names. */
 lk_status lk_instruction_set_choose(const lk_instruction_set **set);
+
+/* The set's own, or the emulated ones that LOCKSTEP_DEBUG asks for. */
+const lk_bf16_kernels *lk_bf16_kernels_of(const lk_instruction_set *set);
 
 #endif

@@ -28,8 +28,7 @@ static lk_winograd_tiles tiling_of(const lk_kernel *kernel)
 bool lk_cpu_suits_winograd(const lk_kernel *kernel)
 {
     const lk_window *w = &kernel->attributes.window;
-    bool suits = kernel->operands[0].dtype == LK_F32 && w->groups == 1 && w->kernel[1] == LK_TAPS &&
-                 w->kernel[2] == LK_TAPS;
+    bool suits = w->groups == 1 && w->kernel[1] == LK_TAPS && w->kernel[2] == LK_TAPS;
     for (int axis = 0; axis < LK_WINDOW_RANK; axis++)
         suits &= w->stride[axis] == 1 && w->dilation[axis] == 1;
     lk_winograd_tiles t = tiling_of(kernel);
