@@ -66,6 +66,17 @@ static void share_arena_if_limited(void)
 #endif
 }
 
+/* Streaming keeps its shards open as far as this limit lets it. */
+static void raise_descriptor_limit(void)
+{
+    enum { WANTED = 1 << 15 };
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= WANTED)
+        return;
+    limit.rlim_cur = limit.rlim_max < WANTED ? limit.rlim_max : WANTED;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 static lk_data data_of(const arguments *args)
 {
     return (lk_data){args->flags[DATA].items, args->flags[DATA].count, flag_value(args, SPLIT),
@@ -176,6 +187,7 @@ int main(int argc, char **argv)
 {
     session s = {.is_root = true};
     share_arena_if_limited();
+    raise_descriptor_limit();
     fill_standard_descriptors();
     signal(SIGPIPE, SIG_IGN); /* the work goes on when a reader has gone */
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */

@@ -116,7 +116,7 @@ static lk_status open_for_files(lk_trainer *t)
 
 static lk_status open_job(lk_trainer *t, const char *origin)
 {
-    LK_TRY(lk_job_parse(&t->job, origin));
+    LK_TRY(lk_world_agree(t->runtime.world, lk_job_parse(&t->job, origin)));
     lk_world_guard(t->runtime.world, t->job.settings.timeout, "opening the data");
     t->mode = t->job.is_embedded ? LK_TRAINS_FROM_MEMORY : LK_TRAINS_FROM_FILES;
     return t->mode == LK_TRAINS_FROM_MEMORY ? open_for_memory(t) : open_for_files(t);

@@ -4,6 +4,7 @@
 
 #include "dist/comm/affinity.h"
 #include "dist/comm/cancel.h"
+#include "io/dataset/data_file.h"
 #include "io/dataset/decoded_cache.h"
 #include "io/fs/file.h"
 
@@ -219,7 +220,7 @@ static lk_status divide_work(cache_fill *f)
     f->threads = !lk_cache_allows_threads() ? 1
                  : f->runtime->threads      ? f->runtime->threads
                                             : f->threads;
-    f->threads = (int)lk_imin(f->threads, lk_imax(lk_reader_file_budget() / 2, 1));
+    f->threads = (int)lk_imin(f->threads, lk_imax(lk_data_files_budget() / 2, 1));
     LK_TRY(lk_world_collect_on_node(world, &region, &f->threads, sizeof f->threads,
                                     (void **)&threads));
     for (int rank = 0; rank < lk_world_node_size(world); f->work.parts += threads[rank++])

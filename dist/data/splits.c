@@ -2,6 +2,7 @@
 
 #include "dist/data/file_loader.h"
 #include "dist/data/provenance.h"
+#include "dist/data/root_first.h"
 #include "dist/data/tile_flags.h"
 #include "io/dataset/groups.h"
 #include "io/dataset/tiling.h"
@@ -163,8 +164,9 @@ static lk_status open_loader(lk_splits *s, lk_loader_kind kind, lk_tree *split,
     return request.tile.rank > 0 ? tile(l, request.overlap) : LK_OK;
 }
 
-lk_status lk_splits_open(lk_splits *s)
+static lk_status open_for_training(void *splits)
 {
+    lk_splits *s = splits;
     lk_job *job = s->job;
     LK_TRY(open_loader(s, LK_LOADS_TRAINING_SET, lk_job_split(job, "train"), (lk_split_request){0},
                        &s->train));
@@ -177,6 +179,11 @@ lk_status lk_splits_open(lk_splits *s)
         return LK_OK;
     return open_loader(s, LK_LOADS_VALIDATION_SET, validation,
                        (lk_split_request){.needed = job->scored}, &s->validation);
+}
+
+lk_status lk_splits_open(lk_splits *s)
+{
+    return lk_open_root_first(s->runtime->world, open_for_training, s);
 }
 
 lk_status lk_splits_prepare(lk_splits *s)
@@ -225,8 +232,22 @@ lk_status lk_splits_choose(lk_splits *s, lk_data data, lk_tree **split)
     return lk_job_impose_names(s->job, *split);
 }
 
+typedef struct single_use {
+    lk_splits *splits;
+    lk_tree *split;
+    lk_split_request request;
+    lk_loader **loader;
+} single_use;
+
+static lk_status open_for_single_use(void *use)
+{
+    const single_use *u = use;
+    return open_loader(u->splits, LK_LOADS_FILES_ONCE, u->split, u->request, u->loader);
+}
+
 lk_status lk_splits_open_once(lk_splits *s, lk_tree *split, lk_split_request request,
                               lk_loader **loader)
 {
-    return open_loader(s, LK_LOADS_FILES_ONCE, split, request, loader);
+    return lk_open_root_first(s->runtime->world, open_for_single_use,
+                              &(single_use){s, split, request, loader});
 }

@@ -16,14 +16,14 @@ typedef struct lk_splits {
 lk_splits lk_splits_of(const lk_runtime *runtime, lk_job *job);
 void lk_splits_close(lk_splits *splits);
 
-/* Opens both splits of a parsed job, and makes its model for them. It reads no example, and needs
- * no device. */
+/* Collective. Opens both splits of a parsed job, and makes its model for them. It reads no example,
+ * and needs no device. */
 lk_status lk_splits_open(lk_splits *splits);
 
 /* Gives both their buffers on the device. */
 lk_status lk_splits_prepare(lk_splits *splits);
 
-/* Opens and prepares both again, divided by another partition. */
+/* Collective. Opens and prepares both again, divided by another partition. */
 lk_status lk_splits_reopen(lk_splits *splits, lk_partition partition);
 
 /* Collective, but a failure must still be agreed on. The split that `data` gives or names, or else
@@ -37,7 +37,7 @@ typedef struct lk_split_request {
     const lk_field *target; /* optional: it becomes the loader's, if the split has it */
 } lk_split_request;
 
-/* A loader, yet to be prepared, for one pass. It must be closed even on failure. */
+/* Collective. A loader, yet to be prepared, for one pass. It must be closed even on failure. */
 lk_status lk_splits_open_once(lk_splits *splits, lk_tree *split, lk_split_request request,
                               lk_loader **loader);
 

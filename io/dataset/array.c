@@ -1,5 +1,6 @@
 #include "io/dataset/array.h"
 
+#include "io/dataset/driver.h"
 #include "io/dataset/fingerprint.h"
 #include "io/dataset/storage.h"
 #include "io/dataset/vlen.h"
@@ -89,7 +90,7 @@ lk_status lk_array_open(lk_region *region, hid_t dataset, const char *file, cons
 lk_status lk_array_open_dataset(const lk_array *a, hid_t *dataset)
 {
     lk_scoped_id file = H5I_INVALID_HID;
-    LK_TRY(lk_hdf5_open(a->file, &file));
+    LK_TRY(lk_hdf5_open_data(a->file, &file));
     LK_TRY(lk_hdf5_open_dataset(file, a->file, a->path, dataset));
     if (a->sources) /* only this makes HDF5 look for a pattern's sources */
         lk_hdf5_close(H5Dget_space(*dataset));

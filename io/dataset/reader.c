@@ -4,42 +4,21 @@
 #include "io/dataset/vlen.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MOST_OPEN_SOURCES = 256 }; /* of one virtual dataset */
-
-static _Atomic int64_t open_files; /* of all readers */
-
-int64_t lk_reader_file_budget(void)
-{
-    struct pollfd probes[1024];
-    int64_t limit = sysconf(_SC_OPEN_MAX), probed = lk_imin(limit, LK_COUNT(probes)), used = 0;
-    if (limit <= 0)
-        return INT_MAX;
-    for (int i = 0; i < probed; i++)
-        probes[i] = (struct pollfd){.fd = i};
-    poll(probes, probed, 0);
-    for (int i = 0; i < probed; i++)
-        used += !(probes[i].revents & POLLNVAL);
-    return lk_imax((limit - lk_imax(used - open_files, 0)) / 2, 1);
-}
 
 static void close_handle(struct lk_open_dataset *h)
 {
     if (!h->array)
         return;
     if (h->array->route == LK_BY_PREAD)
-        close(h->descriptor);
+        lk_data_file_close(h->file);
     else
         lk_hdf5_close(h->dataset);
-    open_files -= h->array->file_count;
     *h = (struct lk_open_dataset){0};
 }
 
@@ -50,17 +29,13 @@ static lk_status check_unchanged(const lk_array *a)
 
 static lk_status open_handle(const lk_array *a, struct lk_open_dataset *h)
 {
-    lk_status status = LK_OK;
-    if (a->route != LK_BY_PREAD)
-        status = lk_array_open_dataset(a, &h->dataset);
-    else if ((h->descriptor = open(a->home, O_RDONLY | O_CLOEXEC)) < 0)
-        status = lk_file_error(LK_INVALID, "open", a->home);
+    lk_status status = a->route == LK_BY_PREAD ? lk_data_file_open(a->home, &h->file)
+                                               : lk_array_open_dataset(a, &h->dataset);
     if (status != LK_OK) {
         LK_TRY(check_unchanged(a)); /* the better explanation */
         return status;
     }
     h->array = a;
-    open_files += a->file_count;
     return LK_OK;
 }
 
@@ -91,14 +66,9 @@ static lk_status find_handle(lk_reader *r, const lk_array *a, struct lk_open_dat
         if ((*found)->array == a)
             return LK_OK;
     LK_TRY(close_other_files(r, a));
-    unsigned oldest = r->handles_opened++;
-    for (unsigned i = 0;
-         i == 0 || (i < LK_OPEN_ARRAYS && open_files + a->file_count > r->file_budget); i++) {
-        struct lk_open_dataset *h = &r->handles[(oldest + i) % LK_OPEN_ARRAYS];
-        LK_TRY(check_handle(h));
-        close_handle(h);
-    }
-    *found = &r->handles[oldest % LK_OPEN_ARRAYS];
+    *found = &r->handles[r->handles_opened++ % LK_OPEN_ARRAYS];
+    LK_TRY(check_handle(*found));
+    close_handle(*found);
     return open_handle(a, *found);
 }
 
@@ -106,17 +76,14 @@ lk_status lk_reader_create(lk_reader **reader)
 {
     if (!(*reader = lk_alloc(1, sizeof **reader)))
         return LK_NO_MEMORY;
-    (*reader)->file_budget = lk_reader_file_budget();
+    lk_data_files_keep();
     return LK_OK;
 }
 
 lk_status lk_reader_finish(lk_reader *r, lk_status status)
 {
-    LK_EACH (h, r->handles, LK_OPEN_ARRAYS) {
+    LK_EACH (h, r->handles, LK_OPEN_ARRAYS)
         LK_TRY(check_handle(h));
-        if (open_files > r->file_budget)
-            close_handle(h);
-    }
     return status;
 }
 
@@ -127,6 +94,7 @@ void lk_reader_free(lk_reader *const *reader)
         return;
     for (int i = 0; i < LK_OPEN_ARRAYS; i++)
         close_handle(&r->handles[i]);
+    lk_data_files_release();
     for (int i = 0; i < LK_KEPT_BANDS; i++)
         free(r->bands[i].buffer.bytes);
     free(r->stored[0].bytes);
@@ -180,7 +148,7 @@ static lk_status convert(lk_reader *r, const lk_array *a, int64_t count)
     return lk_hdf5_fail(LK_INVALID, "cannot convert the numbers of %s", a->name);
 }
 
-static lk_status read_by_pread(lk_reader *r, int descriptor, const lk_array *a,
+static lk_status read_by_pread(lk_reader *r, lk_data_file *file, const lk_array *a,
                                const lk_hyperslab *box, char *elements)
 {
     const lk_element *e = &a->element;
@@ -190,8 +158,8 @@ static lk_status read_by_pread(lk_reader *r, int descriptor, const lk_array *a,
     char *stored = e->is_native ? elements : r->stored[0].bytes;
     lk_runs run = lk_first_run(box, &(lk_hyperslab){.shape = a->shape}, box);
     do
-        LK_TRY(lk_read_at(descriptor, a->address + run.from * size, stored + run.to * size,
-                          run.length * size, a->home));
+        LK_TRY(lk_data_file_read(file, a->address + run.from * size, stored + run.to * size,
+                                 run.length * size));
     while (lk_next_run(&run));
     LK_TRY(convert(r, a, count));
     if (stored != elements)
@@ -228,12 +196,11 @@ static lk_status read_chunk(lk_reader *r, hid_t dataset, const lk_array *a,
 /* HDF5 reads a source that it cannot open as fill values, so running out of descriptors shows only
  * in errno. */
 static lk_status read_virtual(hid_t dataset, const lk_array *a, const lk_hyperslab *part,
-                              const lk_hyperslab *box, char *elements, bool *lacks_descriptors)
+                              const lk_hyperslab *box, char *elements)
 {
     errno = 0;
     lk_status status = read_by_hdf5(dataset, a, part, box, elements);
-    *lacks_descriptors = errno == EMFILE || errno == ENFILE;
-    if (*lacks_descriptors)
+    if (errno == EMFILE || errno == ENFILE)
         return lk_fail(LK_FAILED, "cannot open the sources of %s: %s; raise `ulimit -n`", a->name,
                        strerror(errno));
     LK_TRY(lk_storage_check_unchanged(a, part));
@@ -264,31 +231,28 @@ static int choose_cut(const lk_array *a, const lk_hyperslab *part, int64_t *file
 }
 
 /* HDF5 keeps a virtual dataset's sources open until no thread has the dataset open. So it is opened
- * anew for each part that lies in a `few` files. */
-static lk_status read_in_parts(const lk_array *a, int64_t few, const lk_hyperslab *part,
-                               const lk_hyperslab *box, char *elements)
+ * anew for each part that lies in a few files. */
+static lk_status read_in_parts(const lk_array *a, const lk_hyperslab *part, const lk_hyperslab *box,
+                               char *elements)
 {
     int64_t files = lk_storage_count_files(a, part), files_of_halves = 0;
     int axis = choose_cut(a, part, &files_of_halves);
-    if (files <= few || files_of_halves >= 2 * files) {
+    if (files <= MOST_OPEN_SOURCES || axis < 0 || files_of_halves >= 2 * files) {
         struct lk_open_dataset h = {0};
-        bool lacks_descriptors = false;
         LK_TRY(open_handle(a, &h));
-        lk_status status = read_virtual(h.dataset, a, part, box, elements, &lacks_descriptors);
+        lk_status status = read_virtual(h.dataset, a, part, box, elements);
         close_handle(&h);
-        if (!lacks_descriptors || axis < 0)
-            return status;
+        return status;
     }
     lk_hyperslab first = half_of(*part, axis, false), second = half_of(*part, axis, true);
-    LK_TRY(read_in_parts(a, few, &first, box, elements));
-    return read_in_parts(a, few, &second, box, elements);
+    LK_TRY(read_in_parts(a, &first, box, elements));
+    return read_in_parts(a, &second, box, elements);
 }
 
 lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_hyperslab *box, char *elements)
 {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     struct lk_open_dataset *h = NULL;
-    int64_t few = lk_imin(r->file_budget / 2, MOST_OPEN_SOURCES);
     if (a->hashes) {
         lk_hyperslab_copy(&(lk_hyperslab){.shape = a->shape}, a->hashes, box, elements,
                           sizeof *a->hashes);
@@ -296,18 +260,18 @@ lk_status lk_reader_read(lk_reader *r, const lk_array *a, const lk_hyperslab *bo
     }
     if (a->has_gaps) /* which HDF5 may leave untouched */
         memset(elements, 0, lk_shape_size(&box->shape) * a->element.bytes);
-    if (a->sources && a->file_count > few) {
+    if (a->sources && a->file_count > MOST_OPEN_SOURCES) {
         pthread_mutex_lock(&turn);
-        lk_status status = read_in_parts(a, few, box, box, elements);
+        lk_status status = read_in_parts(a, box, box, elements);
         pthread_mutex_unlock(&turn);
         return status;
     }
     LK_TRY(find_handle(r, a, &h));
     if (a->sources)
-        return read_virtual(h->dataset, a, box, box, elements, &(bool){false});
+        return read_virtual(h->dataset, a, box, box, elements);
     h->is_unchecked = true;
     if (a->route == LK_BY_PREAD)
-        return read_by_pread(r, h->descriptor, a, box, elements);
+        return read_by_pread(r, h->file, a, box, elements);
     if (a->route == LK_BY_HDF5)
         return read_by_hdf5(h->dataset, a, box, box, elements);
     lk_hyperslab cell = lk_hyperslab_first_cell(box, &a->chunk);

@@ -3,6 +3,7 @@
 #define LK_IO_DATASET_READER_H
 
 #include "io/dataset/array.h"
+#include "io/dataset/data_file.h"
 #include "io/dataset/source.h"
 
 enum { LK_OPEN_ARRAYS = 32, LK_FEW_SHARDS = LK_OPEN_ARRAYS / 4, LK_KEPT_BANDS = 8 };
@@ -11,11 +12,10 @@ struct lk_reader {
     struct lk_open_dataset {
         const lk_array *array;
         hid_t dataset;
-        int descriptor;
-        bool is_unchecked; /* it was read after its files were last seen to be unchanged */
+        lk_data_file *file; /* for pread */
+        bool is_unchecked;  /* it was read after its files were last seen to be unchanged */
     } handles[LK_OPEN_ARRAYS];
     unsigned handles_opened;
-    int64_t file_budget; /* of all readers together */
     lk_buffer stored[2];
 
     /* For lk_shard_fetch. */

@@ -92,9 +92,6 @@ void lk_reader_free(lk_reader *const *reader);
 /* The type of a local reader that is freed when it goes out of scope. */
 #define lk_scoped_reader __attribute__((cleanup(lk_reader_free))) lk_reader
 
-/* How many files all readers may keep open: half of what `ulimit -n` leaves to them. */
-int64_t lk_reader_file_budget(void);
-
 lk_status lk_source_read(const lk_source *source, lk_reader *reader, const lk_example_ref *refs,
                          int64_t count, char *examples);
 

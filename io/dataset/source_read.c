@@ -51,7 +51,7 @@ int lk_source_most_threads(const lk_source *source)
         return INT_MAX;
     return lk_table_needs_hdf5(t) && !lk_hdf5_is_threadsafe() ? 0
            : lk_table_find_slow(t)                            ? 1
-                                   : (int)lk_imax(lk_reader_file_budget() / 2, 1);
+                                   : (int)lk_imax(lk_data_files_budget() / 2, 1);
 }
 
 bool lk_source_is_resident(const lk_source *source)

@@ -1,5 +1,7 @@
 #include "io/dataset/storage.h"
 
+#include "io/dataset/driver.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -162,7 +164,7 @@ static lk_status open_source(const mapping *m, int64_t block, hid_t *dataset)
 {
     lk_scoped_id file = H5I_INVALID_HID;
     lk_path found = find_source(m->home, expand(m->file.text, block).text);
-    LK_TRY(lk_hdf5_open(found.text, &file));
+    LK_TRY(lk_hdf5_open_data(found.text, &file));
     return lk_hdf5_open_dataset(file, found.text, expand(m->path.text, block).text, dataset);
 }
 

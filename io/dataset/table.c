@@ -5,6 +5,7 @@
 #include "io/dataset/columns.h"
 #include "io/dataset/coordinates.h"
 #include "io/dataset/decoded_cache.h"
+#include "io/dataset/driver.h"
 #include "io/dataset/imported.h"
 #include "io/dataset/labels.h"
 #include "io/dataset/pairing.h"
@@ -156,7 +157,7 @@ static lk_status add_shards(const opening *o, const char *name)
     for (int64_t f = 0; f < files.count; f++) {
         lk_scoped_id file = H5I_INVALID_HID;
         lk_names paths = {0};
-        LK_TRY(lk_suggest_import(lk_hdf5_open(files.items[f], &file), files.items[f]));
+        LK_TRY(lk_suggest_import(lk_hdf5_open_data(files.items[f], &file), files.items[f]));
         LK_TRY(lk_match_objects(&t->region, file, name, are_groups, &paths));
         LK_TRY(put_in_order(t->spec, &paths));
         LK_EACH (path, paths.items, paths.count)

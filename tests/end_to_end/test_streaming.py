@@ -1,11 +1,14 @@
 """Data of any size: the same run from memory, from scratch and from the file."""
 
+import ctypes
 import os
 import re
 import resource
 import shutil
+import struct
 import subprocess
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -112,6 +115,38 @@ def test_more_shards_than_file_handles(home):
         "train.batch_size=300",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (handles, handles)),
     )
+
+
+def count_opens(directory, run):
+    """By any process, for each file."""
+    libc, opened, closed = ctypes.CDLL(None), 0x20, 0x10
+    with os.fdopen(libc.inotify_init1(os.O_NONBLOCK), "rb", buffering=0) as watch:
+        assert libc.inotify_add_watch(watch.fileno(), directory.encode(), opened | closed) >= 0
+        run()
+        events, counts = watch.read(1 << 22), Counter()
+    while events:
+        _, mask, _, size = struct.unpack_from("iIII", events)
+        name, events = events[16 : 16 + size].rstrip(b"\0"), events[16 + size :]
+        counts[name] += bool(name and mask & opened)
+    return +counts
+
+
+@pytest.mark.parametrize("chunks", [None, (2, 5)], ids=["contiguous", "chunked"])
+def test_shards_are_opened_neither_for_each_read_nor_by_idle_ranks(chunks):
+    """Rank 0 has every batch's only micro-batch, so only it has examples to read."""
+    for i in range(40):
+        save(f"shards/{i}.h5", np.full((6, 5), i, "f4"), chunks=chunks)
+        save(f"shards/{i}.h5", np.arange(6) % 3, "y")
+    write_job(
+        train={"batch_size": 16, "micro_batch_size": 16, "epochs": 1},
+        distributed={"cache": 0, "scratch": "none"},
+    )
+    data = sets(*(f"data.train.{field}=shards/*.h5:/{field}" for field in "xy"))
+    alone = count_opens("shards", lambda: train("alone", *data, "--threads=1"))
+    assert len(alone) == 40
+    together = count_opens("shards", lambda: train("run", *data, "--set=train.epochs=4", ranks=3))
+    assert max(together.values()) <= 6
+    assert together.total() < alone.total() + 40  # two threads may open one at the same moment
 
 
 @contextmanager
