@@ -1,9 +1,8 @@
 #!/usr/bin/env python3
-"""Lockstep beside PyTorch on the same cores or the same GPU, each at its best.
+"""Lockstep beside the fastest of its peers, on the same cores or the same GPU.
 
-Run it with a Python that has torch. On the CPU each side runs as one process with a thread for each
-core, and as a process for each core; PyTorch runs eagerly and, with --compile, compiled. Memory is
-the peak resident size of the run as one process, which for PyTorch is the eager one.
+Run it with a Python that has torch. It prints a Markdown table for each type, and each measurement
+on stderr. Memory is the peak resident size of one process, which for PyTorch is the eager one.
 """
 
 import argparse
@@ -14,23 +13,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
+
+from jobs import ALL_JOBS, JOBS
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
 PATIENCE = 600  # seconds for one launch, compiling included
-BATCHES = {"surrogate": 256, "mlp": 128, "cnn": 128, "resnet": 128, "lstm": 64, "gpt": 16}
-OTHER_BATCHES = {
-    "odd": 50,
-    "depthwise": 64,
-    "grouped": 64,
-    "volume": 8,
-    "gru": 24,
-    "small-batch": 4,
-}
-GPU_BATCHES = {"resnet-gpu": 1024, "gpt-gpu": 16}
+CPU = Path("/proc/cpuinfo").read_text()
+HAS_BF16 = "bf16" in CPU
 
 ENVIRONMENT = {
     # Keeping freed memory spares PyTorch page faults, which makes it up to a third faster.
@@ -40,13 +32,31 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
-if "avx512f" in Path("/proc/cpuinfo").read_text():  # which OpenBLAS overlooks on newer processors
+if "avx512f" in CPU:  # which OpenBLAS overlooks on newer processors
     ENVIRONMENT["OPENBLAS_CORETYPE"] = "SkylakeX"
 
 
 class Result(NamedTuple):
     examples_per_second: float
     megabytes: float
+
+
+class Way(NamedTuple):
+    """To run a job: with Lockstep, or with the Python of a peer."""
+
+    name: str
+    python: str = ""
+    dtype: str = "f32"
+    ranks: int = 1
+    compiled: bool = False
+
+    def __str__(self) -> str:
+        notes = {"compiled": self.compiled, "bf16": self.dtype == "bf16"}
+        notes[f"{self.ranks} processes"] = self.ranks > 1
+        return ", ".join([self.name, *(note for note, applies in notes.items() if applies)])
+
+
+Results = dict[Way, Result]
 
 
 def launch(command: list[str], threads: int) -> tuple[str, float]:
@@ -61,21 +71,22 @@ def launch(command: list[str], threads: int) -> tuple[str, float]:
     return output, usage.ru_maxrss / 1024
 
 
-def pytorch(python: str, job: str, ranks: int, flags: list[str]) -> Result:
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        "--master-addr=127.0.0.1",
-    ]
-    command = [python, *launcher * (ranks > 1), str(HERE / "peer.py"), job, *flags]
-    output, megabytes = launch(command, CORES // ranks)
+def peer(way: Way, job: str, flags: list[str]) -> Result:
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={way.ranks}"]
+    launcher += ["--master-addr=127.0.0.1"]
+    script = HERE / ("peer_jax.py" if way.name == "JAX" else "peer.py")
+    command = [way.python, *launcher * (way.ranks > 1), str(script), job, *flags]
+    command += ["--compile"] * way.compiled + ["--bf16"] * (way.dtype == "bf16")
+    output, megabytes = launch(command, CORES // way.ranks)
     return Result(json.loads(output.splitlines()[-1])["examples_per_second"], megabytes)
 
 
-def lockstep(binary: str, job: Path, ranks: int, device: str, steps: int) -> Result:
-    """The median of three stretches of steps after a first one, as peer.py takes it."""
+def lockstep(
+    binary: str, job: Path, ranks: int, device: str, steps: int, dtype: str = "f32"
+) -> Result:
+    """The median of three stretches of steps after a first one, as timing.py takes it."""
     settings = [f"train.steps={4 * steps}", f"train.log_every={steps}"]
+    settings += [f"train.dtype={dtype}"] * (dtype != "f32")
     with tempfile.TemporaryDirectory() as out:
         command = [binary, "train", str(job), "--out", out, "--quiet", "--device", device]
         command += [word for setting in settings for word in ("--set", setting)]
@@ -86,51 +97,82 @@ def lockstep(binary: str, job: Path, ranks: int, device: str, steps: int) -> Res
     )
 
 
-def compare(args: argparse.Namespace, job: Path) -> list[float]:
-    """Gives the ratio to each peer."""
+def ways_to_run(args: argparse.Namespace, job: str) -> list[Way]:
+    """Lockstep's come first, since compiling a peer may outlast an allocation."""
     rank_counts = [1] if args.cuda else sorted({1, CORES})
-    common = ["--seconds", str(args.seconds)] + ["--cuda"] * args.cuda
-    modes = [common, [*common, "--compile"]][: 1 + args.compile]
-    batch = (BATCHES | OTHER_BATCHES | GPU_BATCHES)[job.stem]
+    ways = [Way("Lockstep", "", dtype, ranks) for dtype in args.dtypes for ranks in rank_counts]
+    compiles = args.compile and job != "pinn"  # torch.compile cannot differentiate twice
+    ways += [
+        Way(f"PyTorch {number}" if args.peer else "PyTorch", python, dtype, ranks, compiled)
+        for number, python in enumerate([sys.executable, *args.peer], 1)
+        for dtype in (args.dtypes if HAS_BF16 or args.emulated_bf16 else ["f32"])
+        for ranks in (rank_counts if args.ddp else [1])
+        for compiled in [False, True][: 1 + compiles]
+    ]
+    return ways + [Way("JAX", args.jax)] * bool(args.jax and job in JOBS)
+
+
+def measure(args: argparse.Namespace, job: Path) -> Results:
     device = "cuda" if args.cuda else "cpu"
-    peers: dict[str, list[Result]] = {python: [] for python in [sys.executable, *args.peer]}
-    ours: list[Result] = []
+    flags = ["--seconds", str(args.seconds)] + ["--cuda"] * args.cuda
     trial = lockstep(args.lockstep, job, 1, device, 3)
-    steps = int(trial.examples_per_second * args.seconds / 3 / batch) + 2
-    for python, theirs in [*peers.items()] * args.rounds:
-        ours += [lockstep(args.lockstep, job, ranks, device, steps) for ranks in rank_counts]
-        # At once, since compiling the peer may outlast an allocation.
-        print(f"{job.stem}: Lockstep {max(ours)[0]:.0f} examples/s", file=sys.stderr, flush=True)
-        theirs.extend(pytorch(python, job.stem, n, flags) for n in rank_counts for flags in modes)
-    ratios = [max(ours)[0] / max(theirs)[0] for theirs in peers.values()]
-    speeds = " or ".join(f"{max(theirs)[0]:.0f}" for theirs in peers.values())
-    print(
-        f"{job.stem:10} {min(ratios):5.2f}x  Lockstep {max(ours)[0]:.0f}, PyTorch {speeds}"
-        f" examples/s; {ours[0].megabytes:.0f} and {peers[sys.executable][0].megabytes:.0f} MiB",
-        flush=True,
-    )
-    return ratios
+    steps = int(trial.examples_per_second * args.seconds / 3 / ALL_JOBS[job.stem][1]) + 2
+    results: Results = {}
+    for way in ways_to_run(args, job.stem) * args.rounds:
+        if way.python:
+            result = peer(way, job.stem, flags)
+        else:
+            result = lockstep(args.lockstep, job, way.ranks, device, steps, way.dtype)
+        print(f"{job.stem}: {result[0]:.1f} examples/s by {way}", file=sys.stderr, flush=True)
+        results[way] = max(result, results.get(way, result))
+    return results
+
+
+def print_table(measured: dict[str, Results], dtype: str) -> None:
+    """A peer's f32 counts against bf16 too, since its users would choose the faster."""
+    print(f"\n| Job in {dtype} | Lockstep, examples/s | Fastest peer | Which is | Ratio", end="")
+    print(" | Lockstep, MiB | PyTorch, MiB |\n|---|--:|--:|---|--:|--:|--:|")
+    ratios = []
+    for job, results in measured.items():
+        ours = [result for way, result in results.items() if not way.python and way.dtype == dtype]
+        peers = [way for way in results if way.python and way.dtype in ("f32", dtype)]
+        best = max(peers, key=results.__getitem__)
+        speeds = max(ours).examples_per_second, results[best].examples_per_second
+        ratios.append(speeds[0] / speeds[1])
+        cells = [f"`{job}`", *(f"{speed:,.{int(speed < 100)}f}" for speed in speeds), str(best)]
+        cells += [
+            f"{ratios[-1]:.2f}",
+            *(f"{r.megabytes:,.0f}" for r in (ours[0], results[peers[0]])),
+        ]
+        print(f"| {' | '.join(cells)} |")
+    if len(ratios) > 1:
+        print(f"| Geometric mean | | | | {statistics.geometric_mean(ratios):.2f} | | |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lockstep")
-    parser.add_argument("jobs", nargs="*", default=list(BATCHES))
-    parser.add_argument("--compile", action="store_true", help="try torch.compile too")
-    parser.add_argument("--peer", action="append", default=[], help="a Python with another torch")
-    parser.add_argument("--cuda", action="store_true")
-    parser.add_argument("--seconds", type=float, default=5, help="that each side is timed for")
-    parser.add_argument("--rounds", type=int, default=1, help="of turns; the best of each counts")
+    add = parser.add_argument
+    add("lockstep")
+    add("jobs", nargs="*", default=list(JOBS))
+    add("--peer", action="append", default=[], help="a Python with another build of PyTorch")
+    add("--jax", help="a Python with JAX and Optax")
+    add("--compile", action="store_true", help="try torch.compile too")
+    add("--ddp", action="store_true", help="try PyTorch with a process for each core too")
+    add("--bf16", action="store_true", help="add a table for mixed precision")
+    add("--emulated-bf16", action="store_true", help="try PyTorch's bf16 on any processor")
+    add("--cuda", action="store_true")
+    add("--seconds", type=float, default=5, help="that each way is timed for")
+    add("--rounds", type=int, default=1, help="of turns; the best of each way counts")
     args = parser.parse_args()
+    args.dtypes = ["f32", "bf16"][: 1 + args.bf16]
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([sys.executable, HERE / "data.py", args.lockstep, folder], check=True)
-        jobs = [Path(shutil.copy(HERE / f"{job}.yaml", folder)) for job in args.jobs]
-        ratios = [compare(args, job) for job in jobs]
-    if len(ratios) > 1:
-        best, first = (
-            statistics.geometric_mean(map(pick, ratios)) for pick in (min, itemgetter(0))
+        subprocess.run(
+            [sys.executable, HERE / "data.py", args.lockstep, folder], check=True, stdout=sys.stderr
         )
-        print(f"{'geomean':10} {best:5.2f}x" + f"; {first:.2f}x without --peer" * bool(args.peer))
+        jobs = [Path(shutil.copy(HERE / f"{job}.yaml", folder)) for job in args.jobs]
+        measured = {job.stem: measure(args, job) for job in jobs}
+    for dtype in args.dtypes:
+        print_table(measured, dtype)
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ def write_job(lockstep: Any, name: str, folder: Path) -> Path:
 
 def write_twin(lockstep: Any, name: str, folder: Path) -> Path:
     """The hand-written job, with peer.py's module in place of its layers."""
-    module, text = peer.WORKLOADS[name][0](), (compare.HERE / f"{name}.yaml").read_text()
+    module, text = peer.MODELS[name](), (compare.HERE / f"{name}.yaml").read_text()
     if name == "resnet":
         module.register_forward_pre_hook(
             lambda _, args, given: ((given["input"].movedim(-1, 1) / 255,), {}), with_kwargs=True

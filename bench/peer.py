@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The benchmark jobs as a careful PyTorch user writes them. Prints one JSON line.
 
-usage: peer.py WORKLOAD [--compile] [--cuda] [--seconds S]
+usage: peer.py JOB [--compile] [--cuda] [--bf16] [--seconds S]
        torchrun --nproc-per-node 2 --master-addr 127.0.0.1 peer.py ...   (DistributedDataParallel)
 
 PyTorch gets every advantage: data already in memory, no DataLoader, fused optimizers,
@@ -20,7 +20,9 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from data import arrays
+from data import examples
+from jobs import ALL_JOBS
+from timing import examples_per_second
 
 
 def mlp(*sizes: int, act: type[nn.Module]) -> list[nn.Module]:
@@ -152,42 +154,98 @@ def volume() -> nn.Module:
     return nn.Sequential(*convolutions, nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(64, 10))
 
 
-# name: (model, data, global batch); for text, data is the window's length
-WORKLOADS: dict[str, tuple[Callable[[], nn.Module], str | int, int]] = {
-    "surrogate": (lambda: nn.Sequential(*mlp(16, 64, 64, 64, 4, act=nn.Tanh)), "surrogate", 256),
-    "mlp": (
-        lambda: nn.Sequential(nn.Flatten(), *mlp(784, 1024, 1024, 10, act=nn.ReLU)),
-        "fashion",
-        128,
-    ),
-    "cnn": (cnn, "fashion", 128),
-    "resnet": (lambda: resnet(32), "fashion", 128),
-    "lstm": (lambda: CharRnn(nn.LSTM, 256), 64, 64),
-    "gpt": (lambda: Gpt(128, 128, 192, 6, 4), 128, 16),
-    "odd": (odd, "fashion", 50),
-    "depthwise": (depthwise, "fashion", 64),
-    "grouped": (grouped, "fashion", 64),
-    "volume": (volume, "volumes", 8),
-    "gru": (lambda: CharRnn(nn.GRU, 200), 64, 24),
-    "small-batch": (cnn, "fashion", 4),
-    "resnet-gpu": (lambda: resnet(128), "fashion", 1024),
-    "gpt-gpu": (lambda: Gpt(50304, 1024, 768, 12, 12), 1024, 16),
+class Burgers(nn.Module):
+    """The residual of Burgers' equation at the points (t, x)."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.u = nn.Sequential(*mlp(2, 64, 64, 64, 64, 1, act=nn.Tanh))
+
+    def forward(self, points: Tensor) -> Tensor:
+        u = self.u(points.requires_grad_())
+        (first,) = torch.autograd.grad(u.sum(), points, create_graph=True)
+        u_t, u_x = first.split(1, 1)
+        (second,) = torch.autograd.grad(u_x.sum(), points, create_graph=True)
+        return u_t + u * u_x - 0.01 / torch.pi * second[:, 1:]
+
+
+class Fourier(nn.Module):
+    """It drops the high frequencies of one axis before it transforms the other."""
+
+    def __init__(self, width: int = 32, modes: int = 12) -> None:
+        super().__init__()
+        self.modes, self.skip = modes, nn.Linear(width, width)
+        self.weight = nn.Parameter(torch.randn(width, width, 2 * modes, modes, 2) / width**2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        m = self.modes
+        spectrum = torch.fft.fft(torch.fft.rfft(x.float(), dim=2)[:, :, :m], dim=1)
+        kept = torch.cat([spectrum[:, :m], spectrum[:, -m:]], 1)
+        mixed = torch.einsum("bxyi,ioxy->bxyo", kept, torch.view_as_complex(self.weight))
+        padded = torch.cat([mixed[:, :m], torch.zeros_like(spectrum[:, m:-m]), mixed[:, m:]], 1)
+        return F.gelu(torch.fft.irfft(torch.fft.ifft(padded, dim=1), x.shape[2], 2) + self.skip(x))
+
+
+def fno() -> nn.Module:
+    blocks = (Fourier() for _ in range(4))
+    return nn.Sequential(nn.Linear(3, 32), *blocks, *mlp(32, 128, 1, act=nn.GELU))
+
+
+class Mesh(nn.Module):
+    def __init__(self, width: int = 64, depth: int = 4) -> None:
+        super().__init__()
+        self.encode, self.decode = nn.Linear(8, width), nn.Linear(width, 3)
+        blocks = [
+            nn.Sequential(*mlp(2 * width, width, width, act=nn.SiLU), nn.LayerNorm(width))
+            for _ in range(2 * depth)
+        ]
+        self.edges, self.nodes = nn.ModuleList(blocks[:depth]), nn.ModuleList(blocks[depth:])
+
+    def forward(self, x: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
+        starts = x.shape[1] * torch.arange(len(x), device=x.device)[:, None]
+        senders, receivers = (senders + starts).flatten(), (receivers + starts).flatten()
+        h = self.encode(x).flatten(0, 1).float()
+        for edge, node in zip(self.edges, self.nodes, strict=True):
+            ends = torch.cat([h.index_select(0, senders), h.index_select(0, receivers)], 1)
+            received = torch.zeros_like(h).index_add_(0, receivers, edge(ends).float())
+            h = h + node(torch.cat([h, received], 1))
+        return self.decode(h).unflatten(0, x.shape[:2])
+
+
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "surrogate": lambda: nn.Sequential(*mlp(16, 64, 64, 64, 4, act=nn.Tanh)),
+    "mlp": lambda: nn.Sequential(nn.Flatten(), *mlp(784, 1024, 1024, 10, act=nn.ReLU)),
+    "cnn": cnn,
+    "resnet": lambda: resnet(32),
+    "lstm": lambda: CharRnn(nn.LSTM, 256),
+    "gpt": lambda: Gpt(128, 128, 192, 6, 4),
+    "pinn": Burgers,
+    "fno": fno,
+    "mesh": Mesh,
+    "odd": odd,
+    "depthwise": depthwise,
+    "grouped": grouped,
+    "volume": volume,
+    "gru": lambda: CharRnn(nn.GRU, 200),
+    "small-batch": cnn,
+    "resnet-gpu": lambda: resnet(128),
+    "gpt-gpu": lambda: Gpt(50304, 1024, 768, 12, 12),
 }
 
 
-def load(source: str | int) -> tuple[Tensor, Tensor]:
-    if isinstance(source, int):
-        tokens = torch.tensor(arrays("text")["train"]).long()
-        return tokens[:-1].unfold(0, source, source), tokens[1:].unfold(0, source, source)
-    x, y = map(torch.tensor, arrays(source).values())
-    return (x, y) if source == "surrogate" else (x.movedim(-1, 1) / 255, y.long())
+def load(job: str, device: torch.device) -> list[Tensor]:
+    tensors = [torch.from_numpy(array) for array in examples(job)]
+    if ALL_JOBS[job][0] in ("fashion", "volumes"):
+        tensors[0] = tensors[0].movedim(-1, 1)
+    return [(t if t.is_floating_point() else t.long()).to(device) for t in tensors]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("job", choices=MODELS)
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--cuda", action="store_true")
+    parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--seconds", type=float, default=5)
     args = parser.parse_args()
 
@@ -199,11 +257,12 @@ def main() -> None:
     )
     torch.backends.cudnn.benchmark = True
     torch.set_flush_denormal(True)
-    build, data, batch = WORKLOADS[args.workload]
-    x, y = (t.to(device) for t in load(data))
-    layout = torch.channels_last_3d if x.ndim == 5 else torch.channels_last
-    model = build().to(device, memory_format=layout)
-    if args.workload.startswith("resnet"):
+    batch = ALL_JOBS[args.job][1]
+    *xs, y = load(args.job, device)
+    model = MODELS[args.job]().to(device)
+    if args.job != "fno":  # whose weights have five axes, but are no convolution's
+        model.to(memory_format=torch.channels_last_3d if xs[0].ndim == 5 else torch.channels_last)
+    if args.job.startswith("resnet"):
         optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, fused=True)
     else:
         optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
@@ -212,10 +271,10 @@ def main() -> None:
         dist.init_process_group("nccl" if args.cuda else "gloo")
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
 
-    def objective(inputs: Tensor, target: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16, enabled=args.workload.endswith("-gpu")):
-            out = model(inputs)
-            if data == "surrogate":
+    def objective(inputs: list[Tensor], target: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, args.bf16 or args.job.endswith("-gpu")):
+            out = model(*inputs)
+            if target.is_floating_point():
                 return F.mse_loss(out, target)
             return F.cross_entropy(out.flatten(0, -2), target.flatten())
 
@@ -225,33 +284,20 @@ def main() -> None:
     def run(steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):
-            rows = torch.randint(len(x), (batch // ranks,), device=device)
+            rows = torch.randint(len(y), (batch // ranks,), device=device)
             optimizer.zero_grad()
-            loss = measure(x[rows], y[rows])
+            loss = measure([x[rows] for x in xs], y[rows])
             loss.backward()
             optimizer.step()
         loss.item()
-        return time.perf_counter() - start
+        seconds = torch.tensor(time.perf_counter() - start, device=device)
+        if ranks > 1:  # so that all decide on the same number of steps
+            dist.broadcast(seconds, 0)
+        return float(seconds)
 
-    run(3)
-    steps = torch.tensor(max(2, int(args.seconds / 3 / (run(2) / 2))), device=device)
-    if ranks > 1:
-        dist.broadcast(steps, 0)
-    seconds = sorted(run(int(steps)) for _ in range(3))[1]
+    speed = examples_per_second(run, batch, args.seconds)
     if rank == 0:
-        print(
-            json.dumps(
-                {
-                    "workload": args.workload,
-                    "torch": torch.__version__,
-                    "ranks": ranks,
-                    "threads": torch.get_num_threads(),
-                    "compile": args.compile,
-                    "parameters": parameters,
-                    "examples_per_second": round(int(steps) * batch / seconds, 1),
-                }
-            )
-        )
+        print(json.dumps({"parameters": parameters, "examples_per_second": speed}))
     if ranks > 1:
         dist.barrier()
         dist.destroy_process_group()

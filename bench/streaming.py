@@ -17,6 +17,7 @@ import numpy as np
 
 from compare import CORES, HERE, launch
 from data import Array
+from jobs import JOBS
 
 EXAMPLES, SHAPE = 61_440, (28, 28, 1)
 CACHE = EXAMPLES * 28 * 28 // 10
@@ -63,10 +64,9 @@ class Examples:
 def pytorch(folder: Path, workers: int, steps: int = 4) -> float:
     """Gives examples a second."""
     import torch  # only here: a child's peak memory counts that of its parent
-    from peer import WORKLOADS
+    from peer import MODELS
 
-    build, _, batch = WORKLOADS["mlp"]
-    model = build()
+    model, batch = MODELS["mlp"](), JOBS["mlp"][1]
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
     examples = Examples(folder / "fashion.h5")
     loader = torch.utils.data.DataLoader(examples, batch, shuffle=True, num_workers=workers)
