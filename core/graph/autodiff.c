@@ -13,6 +13,7 @@ typedef struct adjoint {
 typedef struct backward_pass {
     int first;
     adjoint *adjoints, none;
+    bool wants_bypassed; /* a value that a node marked LK_GATHERED_LAST may not pass through */
 } backward_pass;
 
 static adjoint *adjoint_of(backward_pass *s, lk_value node)
@@ -59,6 +60,10 @@ lk_value *lk_input_gradients(lk_graph *g, lk_value y, lk_value dy)
 static void propagate(lk_graph *g, lk_value node, backward_pass *s)
 {
     lk_value *dx = lk_input_gradients(g, node, adjoint_of(s, node)->gradient);
+    if (dx && node->mark == LK_GATHERED_LAST && s->wants_bypassed) {
+        dx[1] = dx[0];
+        dx[0] = NULL;
+    }
     for (int i = 0; dx && i < node->input_count; i++) {
         adjoint *input = adjoint_of(s, node->inputs[i]);
         if (dx[i] && is_needed(input))
@@ -82,8 +87,11 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
         return;
     }
     for (int i = 0; i < count; i++)
-        if (wrt[i])
+        if (wrt[i]) {
             adjoint_of(&s, wrt[i])->wanted = i + 1;
+            s.wants_bypassed |=
+                wrt[i]->base->op == LK_OP_GATHER || wrt[i]->base->arrangement == LK_JOINED;
+        }
     mark_needed(g, &s);
 
     adjoint_of(&s, y)->gradient = dy;

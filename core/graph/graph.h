@@ -69,6 +69,7 @@ typedef enum lk_mark {
     LK_CHECKED_INDEX, /* into an axis of cut.start; input 1, in f64, is -inf where they fit */
     LK_BATCH_NORM,    /* normalised over the first axis too, so the examples affect each other */
     LK_REWRITTEN,     /* a faster form of input 1 */
+    LK_GATHERED_LAST, /* the same, which bypasses gathers and the concatenation of those */
     LK_RELU,          /* of input 1 */
     LK_SCAN,          /* the outputs of all steps; `record` is the lk_scan_body */
     LK_THIS_STEP,     /* the current entry of a sequence, within a scan */
@@ -141,7 +142,8 @@ struct lk_graph {
     lk_loop *loop; /* being built. A node joins it if one of its inputs has a loop. */
     const int64_t *unrolled_step; /* of a scan within that loop, or NULL */
     bool alone;                   /* there are no other ranks to sum over */
-    bool for_export;              /* a pool's gradient is made of ops that other runtimes have */
+    bool rewrites; /* it is only to run, so builders may take a faster form than the written one */
+    bool for_export; /* a pool's gradient is made of ops that other runtimes have */
 
     lk_segment *segments; /* in order, and disjoint */
     int segment_count;

@@ -60,13 +60,3 @@ lk_value lk_matmul(lk_graph *g, lk_value a, lk_value b, lk_value bias)
     lk_value rounded = lk_autocast(g, a);
     return lk_cast(g, matmul(g, rounded, lk_autocast(g, b), bias, rounded->dtype), a->dtype);
 }
-
-lk_value lk_linear(lk_graph *g, lk_value x, lk_value weight, lk_value bias)
-{
-    lk_shape shape = x->shape;
-    int64_t *last = &shape.dims[lk_imax(shape.rank - 1, 0)];
-    *last = 1;
-    lk_value rows = lk_reshape(g, x, LK_SHAPE(lk_shape_size(&shape), lk_dim(x, -1)));
-    *last = lk_dim(weight, 0);
-    return lk_reshape(g, lk_matmul(g, rows, lk_transpose(g, weight), bias), shape);
-}

@@ -14,6 +14,7 @@ typedef struct lk_cached_plan {
 static bool build(const lk_device *device, lk_plan_kind kind, lk_batch batch, lk_graph *g)
 {
     *g = (lk_graph){.attention = device->unfused ? NULL : &device->attention,
+                    .rewrites = !device->unfused,
                     .alone = !device->collective.all_reduce};
     return kind.build(g, &batch, kind.variant, kind.context);
 }

@@ -42,7 +42,8 @@ static void *fake_address(dry_run *r)
 
 static lk_graph new_graph(const dry_run *r)
 {
-    return (lk_graph){.attention = &r->device->attention, .alone = r->query.layout->ranks == 1};
+    return (lk_graph){
+        .attention = &r->device->attention, .rewrites = true, .alone = r->query.layout->ranks == 1};
 }
 
 /* Leaves a new graph in `g`. */
