@@ -8,7 +8,7 @@ enum { SLAB = 512, TURNED_SLAB = 128 };
 
 static int64_t slab_of(const lk_gemm_args *p)
 {
-    return p->transposes_a ? TURNED_SLAB : SLAB;
+    return p->a.column_stride != 1 ? TURNED_SLAB : SLAB;
 }
 
 static int64_t panel_bytes(const lk_simd *simd)

@@ -7,14 +7,18 @@
 #include <dlfcn.h>
 #include <string.h>
 
-enum { BLAS_TASKS = 8, BLAS_BLOCK = 128 };
+enum { BLAS_TASKS = 64, BLAS_BLOCK = 256 };
+enum { SLICE_DEPTH = 512, MAX_SLICES = 64, PARTIAL_ELEMENTS = 1 << 18 };
 enum { BLOCK_COLUMNS = 256, DEEP = 512, TASK_OPERATIONS = 1 << 17 };
+enum { SHORT_STRIDE = 128 }; /* columns of A that lie so near stay in the cache as they are */
 enum { L1_ELEMENTS = 1 << 13, CACHED_ELEMENTS = 1 << 17 };
 
 typedef struct blocking {
     bool blas;
     int64_t rows, columns; /* of a block */
     int64_t down, across, blocks;
+    int64_t slices, depth; /* of a split depth, whose products go to the workspace */
+    lk_gemm_args whole;    /* one batch, without addresses */
 } blocking;
 
 static __typeof__(cblas_sgemm) *sgemm = cblas_sgemm;
@@ -70,35 +74,36 @@ static void multiply_with_blas(const lk_gemm_args *p, lk_dtype dtype, const lk_m
               (const double *)p->b.data, ldb, p->bias ? 1 : 0, (double *)p->c.data, ldc);
 }
 
-static lk_strided corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t column)
+static char *corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t column)
 {
-    lk_matrix m = lk_matrix_of(x);
-    int64_t offset = batch * m.batch_stride + row * m.row_stride + column * m.column_stride;
-    return (lk_strided){lk_element_at(x, offset), m.row_stride, m.column_stride};
+    const int64_t *strides = x->strides + x->shape.rank - 2;
+    return lk_element_at(x, batch * x->strides[0] + row * strides[0] + column * strides[1]);
 }
 
 static lk_gemm_args block_at(const lk_kernel *kernel, int64_t index)
 {
     const blocking *cut = kernel->state;
     const lk_tensor *x = kernel->operands;
-    lk_matrix a = lk_matrix_of(x + 1), b = lk_matrix_of(x + 2);
-    int64_t batch = index / cut->across / cut->down,
+    int64_t layer = index / cut->across / cut->down,
             row = index / cut->across % cut->down * cut->rows,
             column = index % cut->across * cut->columns;
-    bool a_is_new = column == 0 || a.columns * cut->rows > CACHED_ELEMENTS;
-    lk_gemm_args p = {.rows = lk_imin(cut->rows, a.rows - row),
-                      .columns = lk_imin(cut->columns, b.columns - column),
-                      .depth = a.columns,
-                      .c = corner(x, batch, row, column),
-                      .a = corner(x + 1, batch, row, 0),
-                      .b = corner(x + 2, batch, 0, column),
-                      .bias = kernel->operand_count > 3 ? lk_element_at(x + 3, column) : NULL,
-                      .transposes_a = !a.by_rows && a.rows * a.columns > L1_ELEMENTS,
-                      .a_is_far = a.rows * a.columns > CACHED_ELEMENTS && a_is_new,
-                      .b_is_far = b.rows * b.columns > CACHED_ELEMENTS,
-                      .c_is_far = a.rows * b.columns > CACHED_ELEMENTS};
+    int64_t batch = cut->slices > 1 ? 0 : layer, term = (layer - batch) * cut->depth;
+    const lk_gemm_args *whole = &cut->whole;
+    lk_gemm_args p = *whole;
+    p.rows = lk_imin(cut->rows, whole->rows - row);
+    p.columns = lk_imin(cut->columns, whole->columns - column);
+    p.depth = lk_imin(cut->depth, whole->depth - term);
+    p.c.data = corner(x, batch, row, column);
+    p.a.data = corner(x + 1, batch, row, term);
+    p.b.data = corner(x + 2, batch, term, column);
+    p.bias = kernel->operand_count > 3 && term == 0 ? lk_element_at(x + 3, column) : NULL;
+    p.a_is_far &= column == 0 || cut->depth * cut->rows > CACHED_ELEMENTS;
+    if (cut->slices > 1)
+        p.c.data =
+            (char *)kernel->workspace +
+            ((layer * whole->rows + row) * whole->columns + column) * lk_dtypes[x->dtype].size;
     if (kernel->keeps_workspace) {
-        p.panels = (char *)kernel->workspace + column * b.rows * lk_dtypes[x->dtype].size;
+        p.panels = (char *)kernel->workspace + column * p.depth * lk_dtypes[x->dtype].size;
         p.b_is_packed = kernel->iteration > 0;
     }
     return p;
@@ -126,6 +131,11 @@ void lk_cpu_run_matmul(const lk_launch *launch)
 {
     const blocking *cut = launch->kernel->state;
     lk_thread_pool_run(launch->cpu->pool, cut->blocks, multiply_block, launch);
+    const lk_tensor *c = launch->kernel->operands;
+    if (cut->slices > 1)
+        lk_cpu_simd(launch->cpu, c->dtype)
+            ->fold(LK_ADD, c->data, launch->kernel->workspace, 1, cut->slices,
+                   lk_shape_size(&c->shape));
 }
 
 /* OpenBLAS draws level with our kernel in very large matmuls under AVX2, where it may know the
@@ -136,7 +146,7 @@ static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix 
     if (lk_imax(n, lk_imax(k, lk_imax(a->leading, b->leading))) > INT32_MAX)
         return false;
     int64_t vector_bytes = simd->width * simd->size;
-    bool large = least >= BLAS_BLOCK / 2 && (double)m * (double)n * (double)k >= 0x1p24;
+    bool large = least >= 64 && (double)m * (double)n * (double)k >= 0x1p24;
     return vector_bytes < 32 ? large : vector_bytes < 64 && least >= 1024;
 }
 
@@ -178,6 +188,37 @@ static void cut_for_threads(const lk_simd *simd, const lk_matrix *a, const lk_ma
     cut->columns = lk_ceil_div(panels, across) * simd->panel_width;
 }
 
+/* A weight's gradient sums over examples, and may be too small to divide among threads. Slices of
+ * the depth also leave each thread the rows that it has in its cache. They change the order of the
+ * sums, so they follow from the shapes alone. */
+static int64_t count_slices(const lk_matrix *a, const lk_matrix *c)
+{
+    int64_t most = lk_imin(MAX_SLICES, PARTIAL_ELEMENTS / (c->rows * c->columns));
+    if (a->by_rows || c->batches > 1 || a->columns < SLICE_DEPTH / 2 || most < 2)
+        return 1;
+    return lk_imin(most, lk_ceil_div(a->columns, SLICE_DEPTH) + 1) / 2 * 2;
+}
+
+static bool is_far(const lk_matrix *x)
+{
+    return (x->batch_stride ? x->batches : 1) * x->rows * x->columns > CACHED_ELEMENTS;
+}
+
+static lk_gemm_args whole_product(const lk_matrix *c, const lk_matrix *a, const lk_matrix *b)
+{
+    return (lk_gemm_args){.rows = c->rows,
+                          .columns = c->columns,
+                          .depth = a->columns,
+                          .c = {NULL, c->row_stride, c->column_stride},
+                          .a = {NULL, a->row_stride, a->column_stride},
+                          .b = {NULL, b->row_stride, b->column_stride},
+                          .transposes_a = !a->by_rows && a->rows * a->columns > L1_ELEMENTS &&
+                                          a->leading > SHORT_STRIDE,
+                          .a_is_far = is_far(a),
+                          .b_is_far = is_far(b),
+                          .c_is_far = is_far(c)};
+}
+
 lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
     const lk_tensor *x = kernel->operands;
@@ -190,6 +231,14 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
 
     cut->blas = cpu->blas_is_fit && suits_blas(simd, &a, &b);
     cpu->uses_blas |= cut->blas;
+    cut->whole = whole_product(&c, &a, &b);
+    cut->depth = lk_ceil_div(a.columns, cut->blas ? 1 : count_slices(&a, &c));
+    cut->slices = lk_ceil_div(a.columns, cut->depth);
+    if (cut->slices > 1) {
+        kernel->workspace_bytes = cut->slices * c.rows * c.columns * simd->size;
+        cut->whole.c.row_stride = c.columns;
+        c.batches = cut->slices;
+    }
     int64_t worthwhile = 1 + lk_shape_size(&x->shape) / lk_ceil_div(TASK_OPERATIONS, a.columns);
     if (cut->blas)
         cut_for_blas(&c, cut);
