@@ -6,25 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const switches[] = {"unfused",
-                                       "poison",
-                                       "collectives",
-                                       "two_nodes",
-                                       "no_threads",
-                                       "no_flock",
-                                       "strict",
-                                       "no_graphs",
-                                       "in_order",
-                                       "no_flash",
-                                       "no_cudnn",
-                                       "no_cublas",
-                                       "no_ptx",
-                                       "no_cache",
-                                       "no_nccl",
-                                       "no_self_test",
-                                       "external_data",
-                                       "emulated_amx",
-                                       "emulated_avx512_bf16"};
+static const char *const switches[] = {
+    "unfused",  "poison",       "collectives",   "two_nodes",    "no_threads",
+    "no_flock", "interpreted",  "strict",        "no_graphs",    "in_order",
+    "no_flash", "no_cudnn",     "no_cublas",     "no_ptx",       "no_cache",
+    "no_nccl",  "no_self_test", "external_data", "emulated_amx", "emulated_avx512_bf16"};
 
 /* Moves `*rest` past its next word. Returns false at the end. */
 static bool next_word(const char **rest, lk_text *word)

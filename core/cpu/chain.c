@@ -1,11 +1,12 @@
 #include "core/cpu/chain.h"
 
-enum { LINKS_IN_MEMBER = 3 }; /* at most: a load, the op, a store */
+enum { LINKS_IN_MEMBER = 4 }; /* at most: a load, the op, a store, the end */
 
 typedef struct linker {
     const lk_kernel *kernel;
     const lk_instruction *code;
     int uses[LK_MAX_INSTRUCTIONS];
+    lk_chaining *found;
     lk_link *next;
 } linker;
 
@@ -18,7 +19,8 @@ static const bool linked_ops[LK_SCALAR_OP_COUNT] = {
 static bool can_be_chained(const lk_instruction *in)
 {
     bool has_link =
-        linked_ops[in->op] || (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH));
+        linked_ops[in->op] ||
+        (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH || in->op == LK_ERF));
     return (in->action == LK_COMPUTE || in->action == LK_ACCUMULATE) && has_link &&
            lk_is_real(in->dtype);
 }
@@ -44,9 +46,33 @@ static bool is_uniform(const linker *l, int value)
     return uniform;
 }
 
+/* Those are the uniform values that only chains read, and what only its own chain reads. */
+static void find_single_blocks(const linker *l)
+{
+    int starts[LK_MAX_INSTRUCTIONS]; /* of each member's chain */
+    for (int i = 0, start = 0, next = -1; i < l->kernel->program.length; i++) {
+        const lk_instruction *in = &l->code[i];
+        bool is_member = can_be_chained(in);
+        if (is_member) {
+            start = i == next ? start : i;
+            next = successor(l, i);
+        }
+        starts[i] = is_member ? start : -1;
+        l->found[i].needs_one_block = is_member ? in->action == LK_COMPUTE : is_uniform(l, i);
+        for (const int *a = in->arguments; a < in->arguments + in->argument_count; a++)
+            l->found[*a].needs_one_block &= is_member && (starts[*a] < 0 || starts[*a] == start);
+    }
+}
+
+static int varies(const linker *l, int value)
+{
+    bool is_local = value < l->kernel->program.length && l->found[value].needs_one_block;
+    return is_local || is_uniform(l, value) ? 0 : -1;
+}
+
 static void add_link(linker *l, int kind, int x, int y)
 {
-    *l->next++ = (lk_link){kind, {x, y}, {is_uniform(l, x) ? 0 : -1, is_uniform(l, y) ? 0 : -1}};
+    *l->next++ = (lk_link){kind, {x, y}, {varies(l, x), varies(l, y)}};
 }
 
 static bool squares(const lk_instruction *in)
@@ -97,10 +123,11 @@ lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *reg
         for (int a = 0; a < in->argument_count; a++)
             l.uses[in->arguments[a]]++;
     }
-    lk_chaining *found = lk_region_alloc(region, program->length, sizeof *found);
+    lk_chaining *found = l.found = lk_region_alloc(region, program->length, sizeof *found);
     l.next = lk_region_alloc(region, LINKS_IN_MEMBER * members + streams + 1, sizeof *l.next);
     if (!found || !l.next)
         return NULL;
+    find_single_blocks(&l);
 
     const lk_link *first = l.next;
     for (int i = 0, held = -1, linked = 0, fetched = 0; i < program->length; i++) {
@@ -109,10 +136,12 @@ lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *reg
         /* Evenly spaced, so that memory and arithmetic overlap. */
         for (linked++; fetched * members < linked * streams; fetched++)
             add_link(&l, LK_LINK_PREFETCH, program->length + fetched, i);
-        found[i] = (lk_chaining){.is_member = true, .stays_in_registers = !add_member(&l, i, held)};
+        found[i].is_member = true;
+        found[i].stays_in_registers = !add_member(&l, i, held);
         held = i;
         if (successor(&l, i) < 0) {
-            found[i].ends = (lk_chain){first, (int)(l.next - first)};
+            add_link(&l, LK_LINK_END, i, i);
+            found[i].ends = first;
             first = l.next;
             held = -1;
         }

@@ -4,15 +4,23 @@
 
 #include "core/cpu/simd.h"
 
+/* Runs a chain over the first `bytes` of its values, which are whole vectors. */
+typedef void lk_compiled_chain(const void *const *values, int64_t bytes);
+
 /* What becomes of one instruction. Loads belong to no chain, and run before the one around them. */
 typedef struct lk_chaining {
     bool is_member;
-    bool stays_in_registers; /* its value never reaches memory */
-    lk_chain ends;           /* the chain that runs in the place of its last member */
+    bool stays_in_registers;     /* its value never reaches memory */
+    bool needs_one_block;        /* of memory, which the chains use for every block of a tile */
+    const lk_link *ends;         /* the chain that runs in the place of its last member, or NULL */
+    lk_compiled_chain *compiled; /* from that chain, or NULL */
 } lk_chaining;
 
 /* Links name a value by its instruction. The `streams` values after the program's own are memory
  * that the chains prefetch. Gives one entry for each instruction, or NULL without memory. */
 lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *region);
+
+/* Those of a program that has been prepared. */
+lk_chaining *lk_chains_of(const lk_kernel *kernel);
 
 #endif

@@ -268,6 +268,8 @@ static const lk_backend backend = {.name = "cpu",
                                    .instruction_bytes = 0.5,
                                    .works_in_place = works_in_place,
                                    .prepare = prepare,
+                                   .finish = lk_cpu_compile,
+                                   .discard = lk_cpu_discard_code,
                                    .run = run};
 
 lk_status lk_cpu_open(int threads, lk_device **device)

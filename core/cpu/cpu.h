@@ -53,6 +53,10 @@ typedef struct lk_launch {
 lk_status lk_cpu_prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 void lk_cpu_run(const lk_launch *launch);
 
+/* Makes machine code for a plan's programs, where it can. */
+lk_status lk_cpu_compile(lk_device *device, lk_compiled_plan *plan);
+void lk_cpu_discard_code(lk_device *device, lk_compiled_plan *plan);
+
 lk_status lk_cpu_run_collective(lk_device *device, const lk_kernel *kernel);
 
 /* Ends each run, whose status it is given. */

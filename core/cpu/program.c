@@ -9,9 +9,9 @@
 #include <string.h>
 
 enum {
-    TILE = 512,
-    TILES_IN_JOB = 64, /* also bounds the rounding error, since the rest of a sum is pairwise */
-    TILES_IN_TASK = 16,
+    TILE = 1024,
+    TILES_IN_JOB = 32, /* also bounds the rounding error, since the rest of a sum is pairwise */
+    TILES_IN_TASK = 8,
     MAX_STREAMS = 24,
     FEW_ELEMENTS = 1 << 13, /* too few to be worth prefetching */
     LONG_ROW = 128,
@@ -36,7 +36,8 @@ typedef struct tiling {
     int64_t jobs, jobs_in_task;
     int streams[MAX_STREAMS], stream_count; /* operands that are prefetched */
     int64_t tile_step;
-    const lk_chaining *chains;
+    lk_chaining *chains;
+    int *steps, step_count; /* the instructions that leave something to do for each tile */
     slot slots[];
 } tiling;
 
@@ -95,26 +96,46 @@ static void transfer(const machine *m, const lk_instruction *in, char *lanes)
     int64_t column = m->column, offset = offset_of(x, &m->start);
     int64_t rows = last ? x->shape.dims[last - 1] : 1,
             rows_left = last ? rows - m->start.index[last - 1] : 1;
+    int64_t row_stride = last ? x->strides[last - 1] : 0;
+    bool converts = in->action == LK_LOAD_INDEX || x->dtype != lk_dtypes[in->dtype].compute_type;
     for (int64_t done = 0; done < m->count; column = 0) {
-        int64_t run = lk_imin(row - column, m->count - done);
+        int64_t run = lk_imin(row - column, m->count - done), taken = 1;
         char *part = lanes + done * simd->size;
-        if (in->action == LK_LOAD)
+        if (!converts && run == row && (in->action == LK_LOAD || stride == 1)) {
+            taken = lk_imin(rows_left, (m->count - done) / row);
+            if (in->action == LK_LOAD)
+                simd->copy_rows(part, row, lk_element_at(x, offset), row_stride, stride, taken,
+                                row);
+            else
+                simd->copy_rows(lk_element_at(x, offset), row_stride, part, row, 1, taken, row);
+        } else if (in->action == LK_LOAD) {
             simd->load(part, lk_element_at(x, offset), x->dtype, stride, run);
-        else if (in->action == LK_STORE)
+        } else if (in->action == LK_STORE) {
             simd->store(part, lk_element_at(x, offset), x->dtype, stride, run);
-        else
+        } else {
             for (int64_t i = 0; i < run; i++)
                 ((int64_t *)part)[i] = in->number.integer + offset + i * stride;
-        done += run;
-        if (--rows_left > 0) {
-            offset += x->strides[last - 1] - column * stride;
-        } else {
+        }
+        done += taken * run;
+        if ((rows_left -= taken) > 0) {
+            offset += taken * row_stride - column * stride;
+        } else if (done < m->count) {
             tile_position next;
             locate(&x->shape, m->start.flat + done, &next);
             offset = offset_of(x, &next);
             rows_left = rows;
         }
     }
+}
+
+static void load_uniform(const machine *m, int i, int64_t count)
+{
+    const lk_instruction *in = &m->kernel->program.code[i];
+    lk_tensor number = {.data = (void *)&in->number,
+                        .dtype = lk_is_real(in->dtype) ? LK_F64 : LK_I64};
+    const lk_tensor *x = in->action == LK_LOAD ? &m->kernel->operands[in->operand] : &number;
+    lk_cpu_simd(m->cpu, in->dtype)
+        ->load(m->scratch + m->tiling->slots[i].buffer, x->data, x->dtype, 0, count);
 }
 
 static const void *fetch(machine *m, int i, char *buffer)
@@ -124,7 +145,7 @@ static const void *fetch(machine *m, int i, char *buffer)
     const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
     if (in->action == LK_LOAD_NUMBER) {
         if (m->held[i] < m->count)
-            simd->load(buffer, &in->number, lk_is_real(in->dtype) ? LK_F64 : LK_I64, 0, m->count);
+            load_uniform(m, i, m->count);
         m->held[i] = lk_imax(m->held[i], m->count);
         return buffer;
     }
@@ -205,6 +226,15 @@ static void start_sums(const machine *m, const lk_instruction *in, char *sums)
         ->load(sums, &neutral, lk_is_real(in->dtype) ? LK_F64 : LK_I64, 0, m->count);
 }
 
+static void run_chain(const machine *m, const lk_simd *simd, const lk_chaining *chaining)
+{
+    int64_t done = chaining->compiled ? m->count & -simd->width : 0;
+    if (done > 0)
+        chaining->compiled(m->values, done * simd->size);
+    if (done < m->count)
+        simd->run_chain(chaining->ends, m->values, done, m->count);
+}
+
 static void run_tile(machine *m, int64_t start, bool first_of_job)
 {
     const lk_program *program = &m->kernel->program;
@@ -213,7 +243,8 @@ static void run_tile(machine *m, int64_t start, bool first_of_job)
     m->in_one_row = m->column + m->count <= program->shape.dims[program->shape.rank - 1];
     if (m->tiling->stream_count > 0)
         aim_streams(m);
-    for (int i = 0; i < program->length; i++) {
+    LK_EACH (step, m->tiling->steps, m->tiling->step_count) {
+        int i = *step;
         const lk_instruction *in = &program->code[i];
         const slot *s = &m->tiling->slots[i];
         const lk_chaining *chaining = &m->tiling->chains[i];
@@ -233,8 +264,8 @@ static void run_tile(machine *m, int64_t start, bool first_of_job)
             start_sums(m, in, buffer);
         if (!chaining->is_member)
             compute(m, in, target ? target : buffer);
-        else if (chaining->ends.length)
-            lk_cpu_simd(m->cpu, in->dtype)->run_chain(&chaining->ends, m->values, m->count);
+        else if (chaining->ends)
+            run_chain(m, lk_cpu_simd(m->cpu, in->dtype), chaining);
     }
 }
 
@@ -279,7 +310,13 @@ static void run_task(const void *context, int64_t task, int thread)
     m.kernel = launch->kernel;
     m.tiling = t;
     m.scratch = lk_cpu_scratch(launch->cpu, thread);
-    memset(m.held, 0, m.kernel->program.length * sizeof *m.held);
+    for (int i = 0; i < m.kernel->program.length; i++) {
+        const lk_instruction *in = &m.kernel->program.code[i];
+        m.held[i] = 0;
+        m.values[i] = m.scratch + t->slots[i].buffer;
+        if (lk_is_load(in) && t->chains[i].needs_one_block)
+            load_uniform(&m, i, LK_CHAIN_VECTORS * lk_cpu_simd(m.cpu, in->dtype)->width);
+    }
     int64_t end = lk_imin((task + 1) * t->jobs_in_task, t->jobs);
     for (int64_t job = task * t->jobs_in_task; job < end; job++)
         run_job(&m, job);
@@ -308,7 +345,7 @@ static bool has_long_rows_apart(const lk_tensor *x)
            x->strides[last - 1] > x->shape.dims[last];
 }
 
-static void cut_tiles(const lk_kernel *kernel, tiling *t)
+static void cut_tiles(const lk_kernel *kernel, int64_t threads, tiling *t)
 {
     const lk_program *program = &kernel->program;
     int64_t total = lk_shape_size(&program->shape);
@@ -327,7 +364,7 @@ static void cut_tiles(const lk_kernel *kernel, tiling *t)
     }
     t->chunks = lk_ceil_div(t->tiles[REDUCED], TILES_IN_JOB);
     t->jobs = t->tiles[OUTER] * t->chunks * t->tiles[INNER];
-    int64_t wanted = lk_imax(TILES_IN_TASK, lk_imin(total / TILE / 64, 128));
+    int64_t wanted = lk_imax(TILES_IN_TASK, lk_imin(total / TILE / (4 * threads), 64));
     t->jobs_in_task = lk_ceil_div(wanted, lk_imin(t->tiles[REDUCED], TILES_IN_JOB));
 }
 
@@ -400,6 +437,7 @@ static int64_t assign_buffers(const lk_program *program, const lk_chaining *chai
         int dead = in->action == LK_COMPUTE ? i - 1 : -1;
         while (dead >= 0 && (program->code[dead].action != LK_COMPUTE || taken[dead] ||
                              lk_dtypes[program->code[dead].dtype].compute_type != compute_type ||
+                             chains[dead].needs_one_block != chains[i].needs_one_block ||
                              slots[dead].last_use > i - (in->op == LK_CAST)))
             dead--;
         if (dead >= 0) {
@@ -407,10 +445,16 @@ static int64_t assign_buffers(const lk_program *program, const lk_chaining *chai
             slots[i].buffer = slots[dead].buffer;
         } else {
             slots[i].buffer = bytes;
-            bytes += TILE * lk_dtypes[compute_type].size + STAGGER;
+            bytes += chains[i].needs_one_block ? LK_CHAIN_VECTORS * LK_CACHE_LINE
+                                               : TILE * lk_dtypes[compute_type].size + STAGGER;
         }
     }
     return bytes;
+}
+
+lk_chaining *lk_chains_of(const lk_kernel *kernel)
+{
+    return ((tiling *)kernel->state)->chains;
 }
 
 lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
@@ -420,12 +464,16 @@ lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *regi
     if (!t)
         return LK_NO_MEMORY;
     kernel->state = t;
-    cut_tiles(kernel, t);
+    cut_tiles(kernel, cpu->threads, t);
     find_shortcuts(kernel, t->slots);
     find_streams(kernel, t);
     t->chains = lk_find_chains(kernel, t->stream_count, region);
-    if (!t->chains)
+    t->steps = lk_region_alloc(region, program->length, sizeof *t->steps);
+    if (!t->chains || !t->steps)
         return LK_NO_MEMORY;
+    for (int i = 0; i < program->length; i++)
+        if (!t->chains[i].needs_one_block || t->chains[i].ends)
+            t->steps[t->step_count++] = i;
     for (int i = 0; t->chunks > 1 && i < program->length; i++)
         if (program->code[i].action == LK_ACCUMULATE) {
             int64_t sums = t->chunks * t->extents[OUTER] * t->extents[INNER];

@@ -84,18 +84,29 @@ typedef struct lk_square_transform {
 /* A link applies an op to the value that the one before it left, in the given position among its
  * arguments, and to others in memory. Or it is one of the kinds below. */
 #define LK_LINK(op, position) (3 * (int)(op) + (position))
-enum { LK_LINK_LOAD = 3 * LK_SCALAR_OP_COUNT, LK_LINK_STORE, LK_LINK_SQUARE, LK_LINK_PREFETCH };
+enum {
+    LK_LINK_LOAD = 3 * LK_SCALAR_OP_COUNT,
+    LK_LINK_STORE,
+    LK_LINK_SQUARE,
+    LK_LINK_PREFETCH,
+    LK_LINK_END
+};
+
+/* A chain works on a block of so many vectors: enough to hide an op's latency and the jump to it.
+ */
+enum { LK_CHAIN_VECTORS = 8 };
 
 typedef struct lk_link {
     int kind;
     int others[2];
-    int varies[2]; /* all ones, or 0 for an array of equal elements, whose start is then enough */
+    int varies[2]; /* all ones, or 0 for a value that every block finds at its start */
 } lk_link;
 
-typedef struct lk_chain {
-    const lk_link *links;
-    int length;
-} lk_chain;
+/* What a compiled chain calls for an op: void of_block(vector *y, vector x0, ..., vector x7), and
+ * vector of_vector(vector x). */
+typedef struct lk_math_functions {
+    void (*of_block)(void), (*of_vector)(void);
+} lk_math_functions;
 
 typedef struct lk_simd {
     int64_t size;  /* of an element */
@@ -112,9 +123,18 @@ typedef struct lk_simd {
     void (*load)(void *lanes, const void *from, lk_dtype dtype, int64_t stride, int64_t count);
     void (*store)(const void *lanes, void *to, lk_dtype dtype, int64_t stride, int64_t count);
 
+    /* Copies a matrix of lanes into another, which lies in rows. */
+    void (*copy_rows)(void *to, int64_t to_stride, const void *from, int64_t row_stride,
+                      int64_t column_stride, int64_t rows, int64_t columns);
+
+    /* Combines x[i] into y[indices[i]], rows of `width`, for each i that is listed, in order. */
+    void (*scatter)(lk_scalar_op op, void *y, const void *x, int64_t width, const int64_t *indices,
+                    const int64_t *listed, int64_t count);
+
     /* The rest is for floating point only. */
 
-    void (*run_chain)(const lk_chain *chain, const void *const *values, int64_t count);
+    void (*run_chain)(const lk_link *chain, const void *const *values, int64_t first, int64_t end);
+    lk_math_functions math[LK_SCALAR_OP_COUNT]; /* for the links that are not one instruction */
 
     /* Copies columns of a matrix, at most panel_width for a panel, into rows of whole vectors. */
     int64_t panel_width;

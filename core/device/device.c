@@ -4,6 +4,7 @@ lk_status lk_device_init(lk_device *device, const lk_backend *backend)
 {
     device->backend = backend;
     device->unfused = lk_debugging("unfused");
+    device->interprets = device->unfused || lk_debugging("interpreted");
     device->poison = lk_debugging("poison");
     return lk_check_debug_switches();
 }

@@ -112,8 +112,9 @@ struct lk_device {
     int64_t arena_bytes;
 
     /* For tests, since sanitizers cannot see into the arena; LOCKSTEP_DEBUG names them. */
-    bool unfused; /* a kernel for each node, and no memory used twice */
-    bool poison;  /* dead values turn into NaN */
+    bool unfused;    /* a kernel for each node, and no memory used twice */
+    bool interprets; /* the CPU makes no machine code */
+    bool poison;     /* dead values turn into NaN */
 };
 
 /* For a back end that opens a device. Fails if LOCKSTEP_DEBUG lists an unknown switch. */

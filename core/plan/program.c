@@ -16,15 +16,19 @@ typedef struct writer {
     int operand_count;
 } writer;
 
+static bool are_alike(const lk_instruction *a, const lk_instruction *b)
+{
+    return a->action == b->action && a->op == b->op && a->dtype == b->dtype &&
+           a->operand == b->operand && a->number.integer == b->number.integer &&
+           memcmp(a->arguments, b->arguments, sizeof a->arguments) == 0;
+}
+
+/* A program finds each value once, though higher derivatives build many again and again. */
 static int emit(writer *w, lk_instruction instruction)
 {
-    for (int i = 0; lk_is_load(&instruction) && i < w->length; i++) {
-        const lk_instruction *load = &w->code[i];
-        if (load->action == instruction.action && load->dtype == instruction.dtype &&
-            load->operand == instruction.operand &&
-            load->number.integer == instruction.number.integer)
+    for (int i = 0; !lk_writes_operand(&instruction) && i < w->length; i++)
+        if (are_alike(&w->code[i], &instruction))
             return i;
-    }
     w->code[w->length] = instruction;
     return w->length++;
 }

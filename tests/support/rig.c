@@ -8,7 +8,8 @@ static rig open_on(lk_status (*open)(int number, lk_device **device), int number
     rig r = {.g = lk_region_alloc(&test_region, 1, sizeof *r.g)};
     assert_non_null(r.g);
     assert_ok(open(number, &r.device));
-    r.device->unfused = r.device->poison = false; /* whatever LOCKSTEP_DEBUG says */
+    r.device->unfused = r.device->poison = r.device->interprets =
+        false; /* whatever LOCKSTEP_DEBUG says */
     r.g->attention = &r.device->attention;
     return r;
 }
@@ -21,7 +22,7 @@ rig rig_open(int threads)
 rig rig_open_reference(void)
 {
     rig r = open_on(lk_cpu_open, 1);
-    r.device->unfused = true;
+    r.device->unfused = r.device->interprets = true;
     r.g->attention = NULL;
     return r;
 }

@@ -2,8 +2,6 @@
  * Each link is a case of its own, so none is contracted with the next, and all round as in `map`.
  */
 
-enum { CHAIN_VECTORS = 8 }; /* enough to hide both the latency of an op and the jump to it */
-
 INLINE vector vector_sqrt(vector x)
 {
 #if VECTOR_BYTES == 64
@@ -27,6 +25,7 @@ INLINE vector apply(const lk_scalar_op op, vector a, vector b, vector c)
     case LK_SQRT: return vector_sqrt(a);
     case LK_EXP: return vector_exp(a);
     case LK_TANH: return vector_tanh(a);
+    case LK_ERF: return vector_erf(a);
     case LK_ADD: return a + b;
     case LK_SUB: return a - b;
     case LK_MUL: return a * b;
@@ -57,11 +56,11 @@ INLINE void apply_link(const lk_scalar_op op, const int position, vector *held, 
     case LK_LINK(op, position): apply_link(op, position, held, vectors, x, OTHER(1), count); break
 
 /* `count` is that of each vector's elements. */
-INLINE void run_links(const lk_chain *chain, const void *const *values, int64_t start,
+INLINE void run_links(const lk_link *chain, const void *const *values, int64_t start,
                       const int vectors, int64_t count)
 {
-    vector held[CHAIN_VECTORS] = {0};
-    for (const lk_link *link = chain->links, *end = link + chain->length; link < end; link++) {
+    vector held[LK_CHAIN_VECTORS] = {0};
+    for (const lk_link *link = chain; link->kind != LK_LINK_END; link++) {
         lane *x = OTHER(0);
         switch (link->kind) {
             LINK(LK_ADD, 0);
@@ -89,6 +88,7 @@ INLINE void run_links(const lk_chain *chain, const void *const *values, int64_t 
 #ifdef LK_LANE_F32
             LINK(LK_EXP, 0);
             LINK(LK_TANH, 0);
+            LINK(LK_ERF, 0);
 #endif
         case LK_LINK_SQUARE:
             EACH_OF (v, vectors)
@@ -109,11 +109,32 @@ INLINE void run_links(const lk_chain *chain, const void *const *values, int64_t 
     }
 }
 
-static void run_chain(const lk_chain *chain, const void *const *values, int64_t count)
+static void run_chain(const lk_link *chain, const void *const *values, int64_t first, int64_t end)
 {
-    int64_t done = 0;
-    for (; done + CHAIN_VECTORS * WIDTH <= count; done += CHAIN_VECTORS * WIDTH)
-        run_links(chain, values, done, CHAIN_VECTORS, WIDTH);
-    for (; done < count; done += WIDTH)
-        run_links(chain, values, done, 1, count - done);
+    for (; first + LK_CHAIN_VECTORS * WIDTH <= end; first += LK_CHAIN_VECTORS * WIDTH)
+        run_links(chain, values, first, LK_CHAIN_VECTORS, WIDTH);
+    for (; first < end; first += WIDTH)
+        run_links(chain, values, first, 1, end - first);
 }
+
+#ifdef LK_LANE_F32
+#define MATH_FUNCTIONS(name)                                                                      \
+    static void name##_of_block(vector *y, vector x0, vector x1, vector x2, vector x3, vector x4, \
+                                vector x5, vector x6, vector x7)                                  \
+    {                                                                                             \
+        const vector x[LK_CHAIN_VECTORS] = {x0, x1, x2, x3, x4, x5, x6, x7};                      \
+        EACH_OF (v, LK_CHAIN_VECTORS)                                                             \
+            y[v] = vector_##name(x[v]);                                                           \
+    }                                                                                             \
+    static vector name##_of_vector(vector x)                                                      \
+    {                                                                                             \
+        return vector_##name(x);                                                                  \
+    }
+MATH_FUNCTIONS(exp)
+MATH_FUNCTIONS(tanh)
+MATH_FUNCTIONS(erf)
+#define MATH_ENTRY(name)                                                   \
+    {                                                                      \
+        (void (*)(void)) name##_of_block, (void (*)(void))name##_of_vector \
+    }
+#endif

@@ -1,5 +1,5 @@
 /* exp, tanh and erf in f32, without a call or a branch, so that values around them stay in
- * registers. All are within 3 units in the last place. */
+ * registers. The relative error of each is below 3 times FLT_EPSILON. */
 
 typedef uint32_t bits __attribute__((vector_size(VECTOR_BYTES))); /* which may wrap around */
 
@@ -28,12 +28,24 @@ INLINE vector two_to_the(mask power)
 /* NaN passes through both. */
 INLINE vector at_most(vector x, float limit)
 {
+#if VECTOR_BYTES == 64
+    return _mm512_min_ps(splat(limit), x);
+#elif VECTOR_BYTES == 32
+    return _mm256_min_ps(splat(limit), x);
+#else
     return choose(x > limit, splat(limit), x);
+#endif
 }
 
 INLINE vector at_least(vector x, float limit)
 {
+#if VECTOR_BYTES == 64
+    return _mm512_max_ps(splat(limit), x);
+#elif VECTOR_BYTES == 32
+    return _mm256_max_ps(splat(limit), x);
+#else
     return choose(x < limit, splat(limit), x);
+#endif
 }
 
 /* The power comes in two factors, since one could not overflow or underflow as it should. */
@@ -53,26 +65,16 @@ INLINE vector vector_tanh(vector x)
     return (vector)((mask)(grown / (grown + 2)) | sign);
 }
 
-INLINE vector polynomial(vector x, const float c[static 7])
-{
-    vector y = splat(c[6]);
-    EACH_OF (i, 6)
-        y = y * x + c[5 - i];
-    return y;
-}
-
-/* Minimax fits of erf(x) / x - 1 in x^2 up to 1, and of log(erfc(x)) in x - 1 from there to 4,
- * where erf rounds to 1. SLEEF's takes several times as long, which a GELU would feel. */
+/* x P(x^2) / Q(x^2), a minimax fit up to where erf rounds to 1. SLEEF's takes several times as
+ * long, which a GELU would feel. */
 INLINE vector vector_erf(vector x)
 {
-    static const float near[] = {0.128379166F,   -0.37612626F,     0.112835854F,   -0.026853811F,
-                                 0.00518832495F, -0.000801016926F, 7.85377415e-05F};
-    static const float far[] = {-1.84960556F,   -2.6389668F,     -0.843117595F,  -0.0415035076F,
-                                0.00989547651F, -0.00182939356F, 0.000186381672F};
+    const float saturated = 3.92F;
     mask sign = (mask)x & INT32_MIN;
-    vector size = at_most((vector)((mask)x ^ sign), 4);
-    reduced e = reduce_exponent(polynomial(size - 1, far));
-    vector power = two_to_the(e.whole), large = 1 - (power * e.rest + power);
-    vector small = size + size * polynomial(size * size, near);
-    return (vector)((mask)choose(size > 1, large, small) | sign);
+    vector size = (vector)((mask)x ^ sign), t = size * size;
+    vector p = 3.76554369e-3F + t * (2.8488104e-4F + t * 2.05010042e-6F);
+    vector q = 1.49690714e-2F + t * (1.16251758e-3F + t * 3.80917627e-5F);
+    p = 1.12837911F + t * (0.190404758F + t * (5.27485013e-2F + t * p));
+    q = 1 + t * (0.50207454F + t * (0.114108406F + t * q));
+    return (vector)((mask)choose(size >= saturated, splat(1), at_most(size * p / q, 1)) | sign);
 }

@@ -2,35 +2,17 @@
 
 /* ROWS x PANEL_VECTORS accumulators, a row of the panel and one element of A fill the registers. A
  * narrower panel leaves room for TALL rows, and SHORT ones finish what ROWS does not divide. */
-enum { SHORT = 4, ROWS = 6, TALL = 8, PANEL_VECTORS = VECTOR_BYTES == 64 ? 4 : 2 };
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+enum { REGISTERS = 32 };
+#else
+enum { REGISTERS = 16 };
+#endif
+enum { SHORT = 4, ROWS = 6, TALL = 8, PANEL_VECTORS = REGISTERS / 8 };
 #define PANEL_WIDTH (PANEL_VECTORS * WIDTH)
 
 /* So many rows of the panel stay in L2 while the rows of A pass by. Fewer would fit in L1, but
  * loading and storing the sums more often costs more than that gains. */
 enum { SLAB_DEPTH = 512 };
-
-/* The elements of the first or the second halves of `a` and `b`, in turns. */
-INLINE vector interleave(vector a, vector b, const int half)
-{
-    mask order;
-    EACH_LANE (i)
-        order[i] = (lane_bits)(half * WIDTH / 2 + i / 2 + i % 2 * WIDTH);
-    return shuffle(a, b, order);
-}
-
-/* Each round rotates the bits of an element's index by one place, until row and column have
- * swapped. */
-INLINE void transpose(vector *square)
-{
-#pragma GCC unroll 4
-    for (int round = 0; round < __builtin_ctz(WIDTH); round++) {
-        vector mixed[WIDTH];
-        EACH_LANE (i)
-            mixed[i] = interleave(square[i / 2], square[i / 2 + WIDTH / 2], i % 2);
-        EACH_LANE (i)
-            square[i] = mixed[i];
-    }
-}
 
 /* WIDTH rows of the panel's next vector, from a matrix that lies in columns. */
 INLINE void pack_square(lane *to, int64_t width, const lane *from, int64_t column_stride,
@@ -47,6 +29,13 @@ INLINE void pack_square(lane *to, int64_t width, const lane *from, int64_t colum
 static void pack(void *panel, const void *matrix, int64_t depth, int64_t columns,
                  int64_t depth_stride, int64_t column_stride)
 {
+    if (column_stride == 1 && columns == PANEL_WIDTH) {
+        for (int64_t p = 0; p < depth; p++)
+            EACH_OF (v, PANEL_VECTORS)
+                store((lane *)panel + p * PANEL_WIDTH + v * WIDTH,
+                      load((const lane *)matrix + p * depth_stride + v * WIDTH));
+        return;
+    }
     int64_t width = lk_round_up(columns, WIDTH);
     int64_t squared = depth_stride == 1 && column_stride != 1 ? depth / WIDTH * WIDTH : 0;
     for (int64_t j = 0; j < columns; j += WIDTH)

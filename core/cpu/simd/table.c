@@ -4,6 +4,7 @@
 
 #include "core/cpu/simd/convert.inc"
 #include "core/cpu/simd/map.inc"
+#include "core/cpu/simd/rows.inc"
 #ifndef LK_LANE_I64
 #include "core/cpu/simd/chain.inc"
 #include "core/cpu/simd/depthwise.inc"
@@ -22,6 +23,8 @@ const lk_simd LK_SIMD_TABLE = {
     .fold = fold,
     .load = load_lanes,
     .store = store_lanes,
+    .copy_rows = copy_rows,
+    .scatter = scatter,
 #ifndef LK_LANE_I64
     .panel_width = PANEL_WIDTH,
     .run_chain = run_chain,
@@ -33,6 +36,7 @@ const lk_simd LK_SIMD_TABLE = {
     .pool = pool,
 #endif
 #ifdef LK_LANE_F32
+    .math = {[LK_EXP] = MATH_ENTRY(exp), [LK_TANH] = MATH_ENTRY(tanh), [LK_ERF] = MATH_ENTRY(erf)},
     .to_points = square_to_points,
     .from_points = square_from_points,
 #endif
