@@ -5,14 +5,12 @@
 #include "core/cpu/conv_geometry.h"
 #include "core/cpu/cpu.h"
 
-/* Each chunk of the positions costs a copy of the weight's gradient, which they must pay for. */
-enum { CHUNK_POSITIONS = 1024, TASKS = 128 };
-
 typedef struct bf16_pass {
     lk_conv_geometry geometry;
     int64_t depth, writes;        /* taps x channels, and the channels of the other image */
     int64_t *taps, *weight_terms; /* where each term lies in the patch, and in the weight */
     int64_t chunks;               /* of the boxes, for the weight's gradient */
+    int64_t side;                 /* of its blocks */
 } pass;
 
 typedef struct bf16_job {
@@ -33,7 +31,7 @@ static bench load_box(const job *j, const lk_conv_region *box, int thread)
     int64_t *tables = (int64_t *)(lk_cpu_scratch(j->cpu, thread) + lk_bf16_gemm_scratch_bytes());
     bench b = {tables, tables + geometry->box_positions,
                (uint16_t *)(tables + 2 * geometry->box_positions)};
-    lk_conv_geometry_fill_patch(geometry, box, &j->kernel->operands[1], (char *)b.patch);
+    lk_conv_geometry_fill_patch(geometry, box, &j->kernel->operands[1], NULL, (char *)b.patch);
     lk_conv_geometry_list_positions(geometry, box, b.positions);
     return b;
 }
@@ -74,7 +72,7 @@ static void convolve_box(const void *context, int64_t task, int thread)
 
 static int64_t count_blocks(const pass *p)
 {
-    return lk_ceil_div(p->writes, LK_BF16_BLOCK) * lk_ceil_div(p->depth, LK_BF16_BLOCK);
+    return lk_ceil_div(p->writes, p->side) * lk_ceil_div(p->depth, p->side);
 }
 
 /* One block of the gradient over one chunk of the boxes, into the workspace. */
@@ -84,16 +82,16 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
     const pass *p = j->pass;
     const lk_tensor *dy = &j->kernel->operands[2];
     int64_t chunk = task / count_blocks(p), block = task % count_blocks(p);
-    int64_t across = lk_ceil_div(p->depth, LK_BF16_BLOCK);
-    int64_t filter = block / across * LK_BF16_BLOCK, term = block % across * LK_BF16_BLOCK;
+    int64_t across = lk_ceil_div(p->depth, p->side);
+    int64_t filter = block / across * p->side, term = block % across * p->side;
     int64_t first = p->geometry.boxes * chunk / p->chunks;
     for (int64_t index = first; index < p->geometry.boxes * (chunk + 1) / p->chunks; index++) {
         lk_conv_region box = lk_conv_geometry_box(&p->geometry, index);
         bench b = load_box(j, &box, thread);
         lk_conv_geometry_list_targets(&p->geometry, &box, dy, b.targets);
         lk_bf16_gemm_args args = {
-            .rows = lk_imin(LK_BF16_BLOCK, p->writes - filter),
-            .columns = lk_imin(LK_BF16_BLOCK, p->depth - term),
+            .rows = lk_imin(p->side, p->writes - filter),
+            .columns = lk_imin(p->side, p->depth - term),
             .depth = box.positions,
             .a = {(uint16_t *)dy->data + filter, .lines = {1}, .terms.table = b.targets},
             .b = {b.patch, .lines.table = p->taps + term, .terms.table = b.positions},
@@ -160,10 +158,12 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
     int64_t bytes =
         lk_squares_for(p->writes) * lk_squares_for(p->depth) * (int64_t)sizeof(lk_bf16_square);
     if (kernel->op == LK_OP_CONV_WEIGHT_GRADIENT) {
-        int64_t affordable =
-            lk_imin(geometry->boxes, geometry->boxes * geometry->box_positions / CHUNK_POSITIONS);
-        p->chunks = lk_imax(1, lk_imin(affordable, TASKS / count_blocks(p)));
-        bytes = p->chunks * p->writes * p->depth * (int64_t)sizeof(float);
+        bytes = p->writes * p->depth * (int64_t)sizeof(float);
+        p->chunks = lk_conv_geometry_count_chunks(geometry, bytes);
+        bytes *= p->chunks;
+        for (p->side = LK_BF16_BLOCK;
+             p->side > 2 * LK_SQUARE && p->chunks * count_blocks(p) < cpu->threads;)
+            p->side /= 2;
     }
     kernel->workspace_bytes = lk_imax(kernel->workspace_bytes, bytes);
     return lk_cpu_reserve_scratch(cpu, lk_bf16_gemm_scratch_bytes() +
@@ -178,7 +178,7 @@ static lk_status prepare(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
         return LK_NO_MEMORY;
     kernel->state = passes;
     for (int64_t i = 0; i < lk_conv_geometry_count(kernel); i++) {
-        passes[i].geometry = lk_conv_geometry_of(kernel, i);
+        passes[i].geometry = lk_conv_geometry_of(kernel, i, cpu->threads);
         LK_TRY(prepare_pass(cpu, kernel, region, &passes[i]));
     }
     return LK_OK;

@@ -9,7 +9,7 @@
 
 #include <string.h>
 
-enum { TASKS = 32, CHUNK_POSITIONS = 1024, BAND_BYTES = 128 << 10 };
+enum { BAND_BYTES = 128 << 10, SLICE_ROWS = 24 };
 
 /* One pass of a kernel, and how it is cut. */
 typedef struct pass {
@@ -19,8 +19,8 @@ typedef struct pass {
     int64_t depth;         /* taps x reads */
     int64_t group_writes;  /* the channels that each group writes, if all count as one; else 0 */
     int64_t panels, panel_width, panel_bytes;
-    int64_t band;   /* panels of a weight's gradient that share a copy of the patch */
-    int64_t chunks; /* of the panels; for the weight's gradient, of the boxes */
+    int64_t band, bands;    /* the panels that share a copy of the patch, and how many such */
+    int64_t chunks, slices; /* for the weight's gradient: of the boxes, and of a panel's rows */
     int64_t *taps;
 } pass;
 
@@ -38,7 +38,7 @@ typedef struct panel {
 /* A thread's scratch. */
 typedef struct bench {
     int64_t *positions, *rows;
-    char *panel, *patch;
+    char *panel, *widened, *patch; /* `widened` is a box of the other image, if that has 16 bits */
 } bench;
 
 static panel panel_at(const pass *p, int64_t index)
@@ -61,11 +61,59 @@ static int64_t packed_box_bytes(const pass *p)
     return p->geometry.box_positions * panel_at(p, 0).width * p->simd->size;
 }
 
+static const lk_tensor *other_image(const lk_kernel *kernel)
+{
+    return &kernel->operands[kernel->op == LK_OP_CONV_WEIGHT_GRADIENT ? 2 : 0];
+}
+
+static int64_t widened_bytes(const lk_kernel *kernel, const pass *p)
+{
+    return lk_is_half(other_image(kernel)->dtype) ? p->band * packed_box_bytes(p) : 0;
+}
+
 static bench bench_of(const job *j, int thread)
 {
     char *scratch = lk_cpu_scratch(j->cpu, thread), *packed = scratch + tables_bytes(j->pass);
+    char *widened = packed + packed_box_bytes(j->pass);
     return (bench){(int64_t *)scratch, (int64_t *)scratch + j->pass->geometry.box_positions, packed,
-                   packed + packed_box_bytes(j->pass)};
+                   widened, widened + widened_bytes(j->kernel, j->pass)};
+}
+
+static int64_t first_channel(const pass *p, int64_t index)
+{
+    panel at = panel_at(p, index);
+    return at.group * p->writes + at.first;
+}
+
+/* Some panels, and their channels in the other image. */
+typedef struct band {
+    int64_t first, end, channel, channels;
+} band;
+
+static band band_at(const pass *p, int64_t index)
+{
+    int64_t first = index * p->band, end = lk_imin(first + p->band, p->panels);
+    return (band){first, end, first_channel(p, first),
+                  first_channel(p, end) - first_channel(p, first)};
+}
+
+/* Between a band of a box of the other image and its dense copy, a run of positions at a time. */
+static void convert_box(const job *j, const lk_conv_region *box, band these, bench b)
+{
+    const lk_tensor *image = other_image(j->kernel);
+    const lk_simd *simd = j->pass->simd;
+    lk_conv_geometry_list_targets(&j->pass->geometry, box, image, b.rows);
+    for (int64_t i = 0, run = 0; i < box->positions; i += run) {
+        for (run = 1;
+             i + run < box->positions && b.rows[i + run] == b.rows[i] + run * these.channels;)
+            run++;
+        char *wide = b.widened + i * these.channels * simd->size;
+        char *narrow = lk_element_at(image, b.rows[i] + these.channel);
+        if (image == j->kernel->operands)
+            simd->store(wide, narrow, image->dtype, 1, run * these.channels);
+        else
+            simd->load(wide, narrow, image->dtype, 1, run * these.channels);
+    }
 }
 
 /* Where one tap of a panel begins in the workspace. */
@@ -118,15 +166,20 @@ static void convolve_box(const void *context, int64_t task, int thread)
     const lk_tensor *result = &j->kernel->operands[0], *source = result + 1;
 
     bench b = bench_of(j, thread);
-    lk_conv_region box = lk_conv_geometry_box(&p->geometry, task / p->chunks);
-    lk_conv_geometry_fill_patch(&p->geometry, &box, source, b.patch);
+    band these = band_at(p, task % p->bands);
+    lk_conv_region box = lk_conv_geometry_box(&p->geometry, task / p->bands);
+    lk_conv_geometry_fill_patch(&p->geometry, &box, source, p->simd, b.patch);
     lk_conv_geometry_list_positions(&p->geometry, &box, b.positions);
-    lk_conv_geometry_list_targets(&p->geometry, &box, result, b.rows);
+    bool narrows = lk_is_half(result->dtype);
+    char *c = narrows ? b.widened : lk_element_at(result, these.channel);
+    if (narrows)
+        lk_list_offsets(b.rows, box.positions, these.channels);
+    else
+        lk_conv_geometry_list_targets(&p->geometry, &box, result, b.rows);
     lk_lookahead ahead =
-        lk_conv_geometry_look_ahead(&p->geometry, task / p->chunks + 1, source, result);
-    for (int64_t index = task % p->chunks; index < p->panels; index += p->chunks) {
+        lk_conv_geometry_look_ahead(&p->geometry, task / p->bands + 1, source, result);
+    for (int64_t index = these.first; index < these.end; index++) {
         panel at = panel_at(p, index);
-        int64_t channel = at.group * p->writes + at.first;
         multiply(p, &(lk_panel_gemm){.rows = box.positions,
                                      .columns = at.columns,
                                      .depth = p->depth,
@@ -134,48 +187,62 @@ static void convolve_box(const void *context, int64_t task, int thread)
                                      .a_rows = b.positions,
                                      .a_columns = p->taps,
                                      .panel = packed_tap(j, index, 0, &at),
-                                     .c = lk_element_at(result, channel),
+                                     .c = c,
                                      .c_rows = b.rows,
                                      .ahead = &ahead});
+        c += at.columns * p->simd->size;
     }
+    if (narrows)
+        convert_box(j, &box, these, b);
 }
 
-/* One band's gradient over one chunk of the boxes, into the workspace. */
+static int64_t slice_rows(const pass *p)
+{
+    return lk_round_up(lk_ceil_div(p->depth, p->slices), SLICE_ROWS);
+}
+
+/* One slice of one band's gradient over one chunk of the boxes, into the workspace. */
 static void correlate_chunk(const void *context, int64_t task, int thread)
 {
     const job *j = context;
     const pass *p = j->pass;
     const lk_tensor *x = &j->kernel->operands[1], *dy = x + 1;
     bench b = bench_of(j, thread);
-    int64_t chunk = task % p->chunks, first = p->geometry.boxes * chunk / p->chunks;
-    int64_t band = task / p->chunks * p->band;
+    band these = band_at(p, task / p->slices % p->bands);
+    int64_t chunk = task / p->slices / p->bands, first = p->geometry.boxes * chunk / p->chunks;
+    int64_t row = task % p->slices * slice_rows(p);
     for (int64_t index = first; index < p->geometry.boxes * (chunk + 1) / p->chunks; index++) {
         lk_conv_region box = lk_conv_geometry_box(&p->geometry, index);
-        lk_conv_geometry_fill_patch(&p->geometry, &box, x, b.patch);
+        lk_conv_geometry_fill_patch(&p->geometry, &box, x, p->simd, b.patch);
         lk_conv_geometry_list_positions(&p->geometry, &box, b.positions);
         lk_lookahead ahead = lk_conv_geometry_look_ahead(&p->geometry, index + 1, x, dy);
-        int64_t offset = 0;
+        int64_t offset = these.channel, channels = dy->shape.dims[LK_CONV_RANK];
         for (int i = 0; i < LK_CONV_RANK; i++)
             offset += box.start[i] * dy->strides[i];
-        for (int64_t i = band; i < lk_imin(band + p->band, p->panels); i++) {
+        const char *rows = lk_element_at(dy, offset);
+        if (lk_is_half(dy->dtype)) {
+            convert_box(j, &box, these, b);
+            rows = b.widened;
+            channels = these.channels;
+        }
+        for (int64_t i = these.first; i < these.end; i++) {
             panel at = panel_at(p, i);
-            const char *rows = lk_element_at(dy, offset + at.group * p->writes + at.first);
-            int64_t channels = dy->shape.dims[LK_CONV_RANK];
             bool is_a_panel = channels == at.columns && channels == at.width;
             if (!is_a_panel)
                 p->simd->pack(b.panel, rows, box.positions, at.columns, channels, 1);
             lk_list_offsets(b.rows, p->depth, at.width);
-            multiply(p, &(lk_panel_gemm){.rows = p->depth,
+            multiply(p, &(lk_panel_gemm){.rows = lk_imin(slice_rows(p), p->depth - row),
                                          .columns = p->group_writes ? at.columns : at.width,
                                          .depth = box.positions,
                                          .a = b.patch + at.group * p->reads * p->simd->size,
-                                         .a_rows = p->taps,
+                                         .a_rows = p->taps + row,
                                          .a_columns = b.positions,
                                          .panel = is_a_panel ? rows : b.panel,
                                          .c = packed_tap(j, chunk * p->panels + i, 0, &at),
-                                         .c_rows = b.rows,
+                                         .c_rows = b.rows + row,
                                          .accumulate = index > first,
                                          .ahead = &ahead});
+            rows += at.columns * p->simd->size;
         }
     }
 }
@@ -207,14 +274,38 @@ void lk_cpu_run_conv(const lk_launch *launch)
     for (const pass *p = passes; p < passes + lk_conv_geometry_count(launch->kernel); p++) {
         job j = {launch->cpu, launch->kernel, p};
         if (launch->kernel->op == LK_OP_CONV_WEIGHT_GRADIENT) {
-            lk_thread_pool_run(pool, p->chunks * lk_ceil_div(p->panels, p->band), correlate_chunk,
-                               &j);
+            lk_thread_pool_run(pool, p->chunks * p->bands * p->slices, correlate_chunk, &j);
             lk_thread_pool_run(pool, p->panels * p->geometry.taps, unpack_gradient, &j);
         } else {
             lk_thread_pool_run(pool, p->panels * p->geometry.taps, pack_weights, &j);
-            lk_thread_pool_run(pool, p->geometry.boxes * p->chunks, convolve_box, &j);
+            lk_thread_pool_run(pool, p->geometry.boxes * p->bands, convolve_box, &j);
         }
     }
+}
+
+/* The bands and slices that end soonest. Each task copies its patch, and packs its panels of dy.
+ * Times are those of a vector's multiply-adds for one position. */
+static void cut_for_threads(pass *p, bool for_weight, int threads)
+{
+    enum { COPY_COST = 4 };
+    int64_t pieces = for_weight ? p->chunks : p->geometry.boxes, least = INT64_MAX;
+    int64_t vectors = panel_at(p, 0).width / p->simd->width;
+    int64_t patch = p->geometry.patch_size / p->geometry.box_positions / p->simd->width + 1;
+    int64_t widest = for_weight ? lk_imax(1, BAND_BYTES / p->panel_bytes) : p->panels;
+    pass trial = *p;
+    for (trial.band = lk_imin(widest, p->panels); trial.band > 0; trial.band /= 2)
+        for (int64_t slices = 1; slices <= (for_weight ? threads : 1); slices++) {
+            trial.slices = slices;
+            int64_t rows = lk_imin(slice_rows(&trial), p->depth);
+            trial.slices = for_weight ? lk_ceil_div(p->depth, rows) : 1;
+            trial.bands = lk_ceil_div(p->panels, trial.band);
+            int64_t time = lk_ceil_div(pieces * trial.bands * trial.slices, threads) *
+                           (trial.band * vectors * (rows + COPY_COST) + COPY_COST * patch);
+            if (time < least) {
+                least = time;
+                *p = trial;
+            }
+        }
 }
 
 static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region, pass *p)
@@ -224,7 +315,7 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
     int64_t groups = kernel->attributes.window.groups;
     p->simd = lk_cpu_simd(cpu, kernel->operands[0].dtype);
     p->reads = kernel->operands[1].shape.dims[LK_CONV_RANK] / groups;
-    p->writes = kernel->operands[for_weight ? 2 : 0].shape.dims[LK_CONV_RANK] / groups;
+    p->writes = other_image(kernel)->shape.dims[LK_CONV_RANK] / groups;
     p->panel_width = p->simd->panel_width;
     int64_t width = p->simd->width, reach = lk_ceil_div(width - 1, p->writes) * p->reads;
     if (groups > 1 && p->writes <= width / 2 && reach < 2 * width) {
@@ -235,24 +326,18 @@ static lk_status prepare_pass(lk_cpu *cpu, lk_kernel *kernel, lk_region *region,
     p->depth = geometry->taps * p->reads;
     p->panels = groups * lk_ceil_div(p->writes, p->panel_width);
     p->panel_bytes = p->depth * panel_at(p, 0).width * p->simd->size;
-    if (for_weight) {
-        /* Each chunk costs a copy of the gradient, which enough positions must pay for. */
-        int64_t affordable =
-            lk_imin(geometry->boxes, geometry->boxes * geometry->box_positions / CHUNK_POSITIONS);
-        p->band = lk_imax(1, lk_imin(BAND_BYTES / p->panel_bytes,
-                                     p->panels * lk_imax(affordable, 1) / (TASKS / 2)));
-        p->chunks = lk_imax(1, lk_imin(affordable, TASKS / lk_ceil_div(p->panels, p->band)));
-    } else {
-        p->chunks = lk_imin(p->panels, lk_ceil_div(TASKS / 2, geometry->boxes));
-    }
+    p->chunks =
+        for_weight ? lk_conv_geometry_count_chunks(geometry, p->panels * p->panel_bytes) : 1;
+    cut_for_threads(p, for_weight, cpu->threads);
 
     p->taps = lk_region_alloc(region, p->depth, sizeof *p->taps);
     if (!p->taps)
         return LK_NO_MEMORY;
     lk_conv_geometry_list_taps(geometry, p->reads, p->taps);
-    int64_t workspace = (for_weight ? p->chunks : 1) * p->panels * p->panel_bytes;
+    int64_t workspace = p->chunks * p->panels * p->panel_bytes;
     kernel->workspace_bytes = lk_imax(kernel->workspace_bytes, workspace);
     return lk_cpu_reserve_scratch(cpu, tables_bytes(p) + packed_box_bytes(p) +
+                                           widened_bytes(kernel, p) +
                                            (geometry->patch_size + 2 * width) * p->simd->size);
 }
 
@@ -263,7 +348,7 @@ lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
         return LK_NO_MEMORY;
     kernel->state = passes;
     for (int64_t i = 0; i < lk_conv_geometry_count(kernel); i++) {
-        passes[i].geometry = lk_conv_geometry_of(kernel, i);
+        passes[i].geometry = lk_conv_geometry_of(kernel, i, cpu->threads);
         LK_TRY(prepare_pass(cpu, kernel, region, &passes[i]));
     }
     return LK_OK;

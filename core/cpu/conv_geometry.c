@@ -5,7 +5,10 @@
 #include <string.h>
 
 /* Enough positions to pay for streaming the weights, and few enough that the patch stays in L2. */
-enum { BOX_POSITIONS = 256, PATCH_BYTES = 256 << 10 };
+enum { BOX_POSITIONS = 256, FEWEST_POSITIONS = 48, PATCH_BYTES = 256 << 10 };
+
+/* Each chunk costs a copy of the gradient, which enough positions must pay for. */
+enum { CHUNK_POSITIONS = 384, MOST_CHUNKS = 64, COPIES_BYTES = 4 << 20 };
 
 static int64_t phases_along(const lk_kernel *kernel, int i)
 {
@@ -61,8 +64,9 @@ static void measure_patch(lk_conv_geometry *geometry, int64_t channels)
 }
 
 /* Grows the box from the last axis outwards, so that its positions are consecutive in the grid. */
-static void choose_box(lk_conv_geometry *geometry, const lk_tensor *source)
+static void choose_box(lk_conv_geometry *geometry, const lk_tensor *source, int64_t positions)
 {
+    int64_t size = lk_dtypes[lk_dtypes[source->dtype].compute_type].size;
     int64_t channels = source->shape.dims[LK_CONV_RANK];
     geometry->boxes = geometry->box_positions = geometry->taps = 1;
     for (int i = 0; i < LK_CONV_RANK; i++)
@@ -71,13 +75,12 @@ static void choose_box(lk_conv_geometry *geometry, const lk_tensor *source)
         lk_conv_geometry_axis *axis = &geometry->axes[i];
         int64_t pieces = axis->positions;
         if (geometry->boxes == 1)
-            pieces =
-                lk_ceil_div(axis->positions, lk_imax(1, BOX_POSITIONS / geometry->box_positions));
+            pieces = lk_ceil_div(axis->positions, lk_imax(1, positions / geometry->box_positions));
         for (;; pieces *= 2) {
             axis->box = lk_ceil_div(axis->positions, pieces);
             measure_patch(geometry, channels);
-            if (geometry->patch_size * lk_dtypes[source->dtype].size <= PATCH_BYTES ||
-                axis->box == 1 || axis->box * geometry->box_positions < BOX_POSITIONS / 4)
+            if (geometry->patch_size * size <= PATCH_BYTES || axis->box == 1 ||
+                axis->box * geometry->box_positions < BOX_POSITIONS / 4)
                 break;
         }
         geometry->boxes *= lk_ceil_div(axis->positions, axis->box);
@@ -86,7 +89,7 @@ static void choose_box(lk_conv_geometry *geometry, const lk_tensor *source)
     }
 }
 
-lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index)
+lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index, int threads)
 {
     const lk_window *w = &kernel->attributes.window;
     const int64_t *grid =
@@ -107,8 +110,21 @@ lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index)
                                                            .tap_step = 1};
         index /= phases_along(kernel, i);
     }
-    choose_box(&geometry, &kernel->operands[1]);
+    int64_t positions = 1;
+    for (int i = 0; i < LK_CONV_RANK; i++)
+        positions *= geometry.axes[i].positions;
+    positions = kernel->op == LK_OP_CONV_WEIGHT_GRADIENT
+                    ? BOX_POSITIONS
+                    : lk_imin(BOX_POSITIONS, lk_imax(FEWEST_POSITIONS, positions / threads));
+    choose_box(&geometry, &kernel->operands[1], positions);
     return geometry;
+}
+
+int64_t lk_conv_geometry_count_chunks(const lk_conv_geometry *geometry, int64_t gradient_bytes)
+{
+    int64_t most = lk_imin(geometry->boxes * geometry->box_positions / CHUNK_POSITIONS,
+                           lk_imin(MOST_CHUNKS, COPIES_BYTES / gradient_bytes));
+    return lk_ceil_div(geometry->boxes, lk_ceil_div(geometry->boxes, lk_imax(most, 1)));
 }
 
 lk_conv_region lk_conv_geometry_box(const lk_conv_geometry *geometry, int64_t index)
@@ -126,11 +142,12 @@ lk_conv_region lk_conv_geometry_box(const lk_conv_geometry *geometry, int64_t in
 }
 
 static void fill_axis(const lk_conv_geometry *geometry, const lk_conv_region *box,
-                      const lk_tensor *source, int i, const char *from, char *to)
+                      const lk_tensor *source, const lk_simd *simd, int i, const char *from,
+                      char *to)
 {
     const lk_conv_geometry_axis *axis = &geometry->axes[i];
-    int64_t size = lk_dtypes[source->dtype].size;
-    int64_t from_step = source->strides[i] * size, to_step = geometry->patch_strides[i] * size;
+    int64_t size = lk_dtypes[source->dtype].size, from_step = source->strides[i] * size;
+    int64_t to_step = geometry->patch_strides[i] * (simd ? simd->size : size);
     int64_t first = axis->origin + box->start[i] * axis->stride,
             length = span(axis, box->extents[i]);
     int64_t begin = lk_imin(lk_imax(-first, 0), length);
@@ -138,18 +155,21 @@ static void fill_axis(const lk_conv_geometry *geometry, const lk_conv_region *bo
     memset(to, 0, begin * to_step);
     if (i < LK_CONV_RANK - 1)
         for (int64_t at = begin; at < end; at++)
-            fill_axis(geometry, box, source, i + 1, from + (first + at) * from_step,
+            fill_axis(geometry, box, source, simd, i + 1, from + (first + at) * from_step,
                       to + at * to_step);
+    else if (end > begin && simd && simd->size != size)
+        simd->load(to + begin * to_step, from + (first + begin) * from_step, source->dtype, 1,
+                   (end - begin) * geometry->patch_strides[i]);
     else if (end > begin)
         memcpy(to + begin * to_step, from + (first + begin) * from_step, (end - begin) * to_step);
     memset(to + end * to_step, 0, (length - end) * to_step);
 }
 
 void lk_conv_geometry_fill_patch(const lk_conv_geometry *geometry, const lk_conv_region *box,
-                                 const lk_tensor *source, char *patch)
+                                 const lk_tensor *source, const lk_simd *simd, char *patch)
 {
     if (geometry->taps > 0)
-        fill_axis(geometry, box, source, 0, source->data, patch);
+        fill_axis(geometry, box, source, simd, 0, source->data, patch);
 }
 
 static void list_grid(int64_t origin, const int64_t *extents, const int64_t *steps,

@@ -29,10 +29,17 @@ typedef struct lk_conv_region {
 } lk_conv_region;
 
 int64_t lk_conv_geometry_count(const lk_kernel *kernel);
-lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index);
+
+/* Boxes shrink so that each thread gets one, unless sums run across them. */
+lk_conv_geometry lk_conv_geometry_of(const lk_kernel *kernel, int64_t index, int threads);
 lk_conv_region lk_conv_geometry_box(const lk_conv_geometry *geometry, int64_t index);
+
+/* The patch has the lanes of `simd`, or without it the source's type. */
 void lk_conv_geometry_fill_patch(const lk_conv_geometry *geometry, const lk_conv_region *box,
-                                 const lk_tensor *source, char *patch);
+                                 const lk_tensor *source, const lk_simd *simd, char *patch);
+
+/* Into how many chunks to cut the boxes of a weight's gradient, each with a copy of that size. */
+int64_t lk_conv_geometry_count_chunks(const lk_conv_geometry *geometry, int64_t gradient_bytes);
 
 /* The offsets of the box's positions in the patch. */
 void lk_conv_geometry_list_positions(const lk_conv_geometry *geometry, const lk_conv_region *box,

@@ -117,19 +117,6 @@ lk_status lk_cpu_reserve_scratch(lk_cpu *cpu, int64_t bytes)
     return LK_OK;
 }
 
-static void pool_example(const void *context, int64_t example, int thread)
-{
-    const lk_launch *launch = context;
-    (void)thread;
-    lk_cpu_simd(launch->cpu, launch->kernel->operands[0].dtype)->pool(launch->kernel, example);
-}
-
-static void run_pool(const lk_launch *launch)
-{
-    lk_thread_pool_run(launch->cpu->pool, launch->kernel->operands[0].shape.dims[0], pool_example,
-                       launch);
-}
-
 static bool works_in_place(const lk_kernel *kernel)
 {
     return kernel->op == LK_OP_POOL_GRADIENT && lk_pool_partitions(kernel);
@@ -148,8 +135,8 @@ static const driver drivers[LK_OP_COUNT] = {
     [LK_OP_CONV] = {lk_cpu_prepare_conv, lk_cpu_run_conv},
     [LK_OP_CONV_INPUT_GRADIENT] = {lk_cpu_prepare_conv, lk_cpu_run_conv},
     [LK_OP_CONV_WEIGHT_GRADIENT] = {lk_cpu_prepare_conv, lk_cpu_run_conv},
-    [LK_OP_POOL] = {NULL, run_pool},
-    [LK_OP_POOL_GRADIENT] = {NULL, run_pool},
+    [LK_OP_POOL] = {lk_cpu_prepare_pool, lk_cpu_run_pool},
+    [LK_OP_POOL_GRADIENT] = {lk_cpu_prepare_pool, lk_cpu_run_pool},
     [LK_OP_ATTENTION] = {lk_cpu_prepare_attention, lk_cpu_run_attention},
     [LK_OP_ATTENTION_GRADIENT] = {lk_cpu_prepare_attention, lk_cpu_run_attention},
 };

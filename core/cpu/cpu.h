@@ -72,6 +72,7 @@ typedef struct lk_bf16_driver {
 extern const lk_bf16_driver lk_bf16_matmul, lk_bf16_conv, lk_bf16_attention;
 
 bool lk_cpu_must_widen(const lk_kernel *kernel);
+bool lk_cpu_pool_fits_scratch(const lk_kernel *kernel);
 bool lk_cpu_suits_winograd(const lk_kernel *kernel);
 lk_status lk_cpu_prepare_widened(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
@@ -80,6 +81,8 @@ lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *re
 lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_winograd_weight(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+lk_status lk_cpu_prepare_pool(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+void lk_cpu_run_pool(const lk_launch *launch);
 void lk_cpu_run_program(const lk_launch *launch);
 void lk_cpu_run_matmul(const lk_launch *launch);
 void lk_cpu_run_attention(const lk_launch *launch);

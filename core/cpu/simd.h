@@ -75,10 +75,11 @@ static inline bool lk_pool_partitions(const lk_kernel *kernel)
  */
 typedef struct lk_square_transform {
     int side;
-    float *const *positions;
+    void *const *positions;
     int64_t first, channels; /* of each position */
     float *points;           /* whose channels are padded to whole vectors */
     int64_t stride;
+    bool in_bf16; /* the positions of a patch or a tile, in whole vectors; otherwise f32 */
 } lk_square_transform;
 
 /* A link applies an op to the value that the one before it left, in the given position among its

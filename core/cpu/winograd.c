@@ -27,7 +27,7 @@ static void transform_weights(const void *context, int64_t task, int thread)
     int64_t width = lk_imin(t->simd->panel_width, t->padded_writes - write);
     int64_t read_stride = t->flipped ? strides[0] : 1, write_stride = t->flipped ? 1 : strides[0];
 
-    float *taps[LK_TAPS * LK_TAPS];
+    void *taps[LK_TAPS * LK_TAPS];
     for (int64_t i = 0; i < LK_COUNT(taps); i++) {
         int64_t tap = layer * LK_COUNT(taps) + i;
         tap = t->flipped ? t->layers * LK_COUNT(taps) - 1 - tap : tap;
@@ -78,9 +78,10 @@ static void convolve_block(const void *context, int64_t task, int thread)
 {
     const lk_winograd_tiles *t = context;
     int64_t first = task * t->block_tiles, count = lk_imin(t->block_tiles, t->tiles - first);
-    float *planes = (float *)lk_cpu_scratch(t->cpu, thread), *positions[LK_POINTS];
+    float *planes = (float *)lk_cpu_scratch(t->cpu, thread);
+    void *positions[LK_POINTS];
     lk_square_transform square = {LK_PATCH, positions, .channels = t->reads,
-                                  .stride = tile_plane(t)};
+                                  .stride = tile_plane(t), .in_bf16 = t->source->dtype == LK_BF16};
     square.points = planes + square.stride;
     lk_corner tile = lk_corner_of(t, first);
     for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile))
@@ -92,7 +93,8 @@ static void convolve_block(const void *context, int64_t task, int thread)
     multiply_points(t, first, count, planes);
 
     float *nowhere = planes + LK_POINTS * square.stride;
-    square = (lk_square_transform){LK_TILE, positions, 0, t->writes, planes, square.stride};
+    square = (lk_square_transform){
+        LK_TILE, positions, 0, t->writes, planes, square.stride, t->target->dtype == LK_BF16};
     tile = lk_corner_of(t, first);
     for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile)) {
         lk_list_tile(t, &tile, nowhere, positions);

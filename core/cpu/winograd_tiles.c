@@ -78,15 +78,16 @@ static inline lk_corner patch_of(const lk_winograd_tiles *t, lk_corner tile, int
         {tile.at[0] + origin[0] + layer, tile.at[1] + origin[1], tile.at[2] + origin[2]}};
 }
 
-static inline void list_places(const lk_tensor *image, lk_corner c, const int side, float *outside,
-                               float **positions)
+static inline void list_places(const lk_tensor *image, lk_corner c, const int side, void *outside,
+                               void **positions)
 {
     const int64_t *dims = image->shape.dims, *strides = image->strides;
-    float *data = image->data;
-    int64_t step = strides[3], row = c.example * strides[0] + c.at[0] * strides[1] +
-                                     c.at[1] * strides[2] + c.at[2] * step;
+    char *data = image->data;
+    int64_t size = lk_dtypes[image->dtype].size, step = strides[3] * size, down = strides[2] * size;
+    int64_t row =
+        (c.example * strides[0] + c.at[0] * strides[1]) * size + c.at[1] * down + c.at[2] * step;
     uint64_t height = c.at[0] >= 0 && c.at[0] < dims[1] ? dims[2] : 0;
-    for (int h = 0; h < side; h++, row += strides[2]) {
+    for (int h = 0; h < side; h++, row += down) {
         uint64_t width = (uint64_t)(c.at[1] + h) < height ? dims[3] : 0;
 #pragma GCC unroll 6
         for (int w = 0; w < side; w++)
@@ -94,14 +95,14 @@ static inline void list_places(const lk_tensor *image, lk_corner c, const int si
     }
 }
 
-void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, float *outside,
-                  float **positions)
+void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, void *outside,
+                  void **positions)
 {
     list_places(t->target, *tile, LK_TILE, outside, positions);
 }
 
 void lk_list_patch(const lk_winograd_tiles *t, const lk_corner *tile, int64_t layer,
-                   float **positions)
+                   void **positions)
 {
     list_places(t->source, patch_of(t, *tile, layer), LK_PATCH, t->zeros, positions);
 }

@@ -25,6 +25,7 @@ typedef struct lk_winograd_tiles {
     int64_t padded_reads, padded_writes; /* to whole vectors */
     int64_t *terms;                      /* where each is in a tile's row */
     int64_t chunks;                      /* of the tiles, for the weight's gradient */
+    int64_t share_reads, share_writes;   /* the channels that one of its tasks takes */
 } lk_winograd_tiles;
 
 /* Makes a tiling the kernel's state. NULL without memory. */
@@ -44,10 +45,10 @@ lk_corner lk_corner_of(const lk_winograd_tiles *t, int64_t tile);
 void lk_next_corner(const lk_winograd_tiles *t, lk_corner *c);
 
 /* The addresses of its positions, by rows. A patch has zeros outside the image. */
-void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, float *outside,
-                  float **positions);
+void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, void *outside,
+                  void **positions);
 void lk_list_patch(const lk_winograd_tiles *t, const lk_corner *tile, int64_t layer,
-                   float **positions);
+                   void **positions);
 
 /* The stretch of the source or of the target that the block from tile `first` on lies in. */
 lk_upcoming lk_stretch_of(const lk_winograd_tiles *t, const lk_tensor *image, int64_t first,

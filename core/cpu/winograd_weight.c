@@ -3,7 +3,10 @@
  * goes into the result, and each other into a copy in the workspace. */
 #include "core/cpu/winograd_tiles.h"
 
-enum { BLOCK_TILES = 32, BLOCK_CHANNELS = 64, CHUNK_TILES = 192, TASKS = 16 };
+enum { BLOCK_TILES = 32, BLOCK_CHANNELS = 64, FEWEST_CHANNELS = 16, CHUNK_TILES = 128, TASKS = 32 };
+
+/* Transforming a channel costs as much as multiplying it with so many others. */
+enum { TRANSFORM_COST = 8 };
 
 typedef struct share {
     int64_t layer, read, reads, write, writes;
@@ -13,18 +16,18 @@ typedef struct share {
 
 static int64_t count_shares(const lk_winograd_tiles *t)
 {
-    return t->layers * lk_ceil_div(t->reads, BLOCK_CHANNELS) *
-           lk_ceil_div(t->writes, BLOCK_CHANNELS);
+    return t->layers * lk_ceil_div(t->reads, t->share_reads) *
+           lk_ceil_div(t->writes, t->share_writes);
 }
 
 static share share_at(const lk_winograd_tiles *t, int64_t index)
 {
-    int64_t across = lk_ceil_div(t->reads, BLOCK_CHANNELS);
+    int64_t across = lk_ceil_div(t->reads, t->share_reads);
     share s = {.layer = index % t->layers,
-               .read = index / t->layers % across * BLOCK_CHANNELS,
-               .write = index / t->layers / across * BLOCK_CHANNELS};
-    s.reads = lk_imin(BLOCK_CHANNELS, t->reads - s.read);
-    s.writes = lk_imin(BLOCK_CHANNELS, t->writes - s.write);
+               .read = index / t->layers % across * t->share_reads,
+               .write = index / t->layers / across * t->share_writes};
+    s.reads = lk_imin(t->share_reads, t->reads - s.read);
+    s.writes = lk_imin(t->share_writes, t->writes - s.write);
     int64_t widest = lk_round_up(lk_imax(s.reads, s.writes), t->simd->width);
     s.plane = lk_plane_of(t->block_tiles * widest);
     s.sum_plane = lk_plane_of(s.writes * lk_round_up(s.reads, t->simd->width));
@@ -41,17 +44,19 @@ static void correlate_block(const lk_winograd_tiles *t, const share *s, int64_t 
 {
     const lk_simd *simd = t->simd;
     int64_t pitch = lk_round_up(s->writes, simd->width);
-    float *positions[LK_POINTS];
+    void *positions[LK_POINTS];
     lk_corner tile = lk_corner_of(t, first);
     for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile)) {
         lk_list_patch(t, &tile, s->layer, positions);
         for (int64_t read = 0; read < s->reads; read += simd->panel_width)
             simd->to_points(&(lk_square_transform){
                 LK_PATCH, positions, s->read + read, lk_imin(simd->panel_width, s->reads - read),
-                s->x + read * count + i * panel_width_at(t, s, read), s->plane});
+                s->x + read * count + i * panel_width_at(t, s, read), s->plane,
+                t->source->dtype == LK_BF16});
         lk_list_tile(t, &tile, t->zeros, positions);
         simd->to_points(&(lk_square_transform){LK_TILE, positions, s->write, s->writes,
-                                               s->dy + i * pitch, s->plane});
+                                               s->dy + i * pitch, s->plane,
+                                               t->target->dtype == LK_BF16});
     }
 
     int64_t a_rows[BLOCK_CHANNELS], c_rows[BLOCK_CHANNELS], a_columns[BLOCK_TILES];
@@ -89,14 +94,14 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
         correlate_block(t, &s, tile, lk_imin(even, end - tile), tile > first);
 
     int64_t size = lk_shape_size(&t->weight->shape), pitch = lk_round_up(s.reads, t->simd->width);
-    float *dw = chunk ? t->workspace + (chunk - 1) * size : t->weight->data,
-          *taps[LK_TAPS * LK_TAPS];
+    float *dw = chunk ? t->workspace + (chunk - 1) * size : t->weight->data;
+    void *taps[LK_TAPS * LK_TAPS];
     for (int64_t i = 0; i < LK_COUNT(taps); i++)
         taps[i] = dw + (s.layer * LK_COUNT(taps) + i) * t->reads + s.read;
     for (int64_t write = 0; write < s.writes; write++)
-        t->simd->from_points(&(lk_square_transform){LK_TAPS, taps,
-                                                    (s.write + write) * t->weight->strides[0],
-                                                    s.reads, s.sums + write * pitch, s.sum_plane});
+        t->simd->from_points(
+            &(lk_square_transform){LK_TAPS, taps, (s.write + write) * t->weight->strides[0],
+                                   s.reads, s.sums + write * pitch, s.sum_plane, false});
 }
 
 static void add_chunks(const void *context, int64_t write, int thread)
@@ -118,13 +123,43 @@ void lk_cpu_run_winograd_weight(const lk_launch *launch)
     lk_thread_pool_run(t->cpu->pool, t->chunks > 1 ? t->writes : 0, add_chunks, t);
 }
 
+/* The chunks decide the order of the sums, so they follow from shapes alone. */
+static int64_t count_chunks(const lk_winograd_tiles *t)
+{
+    int64_t chunks = 1;
+    while (2 * chunks * CHUNK_TILES <= t->tiles && 2 * chunks * count_shares(t) <= TASKS)
+        chunks *= 2;
+    return chunks;
+}
+
+/* The shares do not. Smaller ones repeat transforms, and are chosen if threads would be idle. */
+static void choose_shares(lk_winograd_tiles *t)
+{
+    lk_winograd_tiles trial = *t;
+    int64_t least = INT64_MAX;
+    for (trial.share_reads = BLOCK_CHANNELS; trial.share_reads >= FEWEST_CHANNELS;
+         trial.share_reads /= 2)
+        for (trial.share_writes = BLOCK_CHANNELS; trial.share_writes >= FEWEST_CHANNELS;
+             trial.share_writes /= 2) {
+            share s = share_at(&trial, 0);
+            int64_t time = lk_ceil_div(t->chunks * count_shares(&trial), t->cpu->threads) *
+                           (s.reads * s.writes + TRANSFORM_COST * (s.reads + s.writes));
+            if (time < least) {
+                least = time;
+                *t = trial;
+            }
+        }
+}
+
 lk_status lk_cpu_prepare_winograd_weight(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 {
     lk_winograd_tiles *t = lk_winograd_tiles_create(cpu, kernel, region);
     if (!t)
         return LK_NO_MEMORY;
     t->block_tiles = BLOCK_TILES;
-    t->chunks = lk_imax(1, lk_imin(t->tiles / CHUNK_TILES, TASKS / count_shares(t)));
+    t->share_reads = t->share_writes = BLOCK_CHANNELS;
+    t->chunks = count_chunks(t);
+    choose_shares(t);
     kernel->workspace_bytes = (t->chunks - 1) * lk_shape_size(&t->weight->shape) * t->simd->size;
     share largest = share_at(t, 0);
     return lk_cpu_reserve_scratch(cpu, LK_POINTS * (2 * largest.plane + largest.sum_plane) *

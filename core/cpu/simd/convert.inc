@@ -74,6 +74,38 @@ INLINE void store_strided(const lane *lanes, void *to, lk_dtype dtype, int64_t s
     }
 }
 
+#ifdef LK_LANE_F32
+typedef uint32_t bits __attribute__((vector_size(VECTOR_BYTES))); /* which may wrap around */
+typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+/* GCC would convert a wide vector in two pieces. */
+INLINE vector load_bf16(const uint16_t *from)
+{
+    halves x;
+    memcpy(&x, from, sizeof x);
+#if VECTOR_BYTES == 64
+    return (vector)((bits)_mm512_cvtepu16_epi32((__m256i)x) << 16);
+#elif VECTOR_BYTES == 32
+    return (vector)((bits)_mm256_cvtepu16_epi32((__m128i)x) << 16);
+#else
+    return (vector)(__builtin_convertvector(x, bits) << 16);
+#endif
+}
+
+INLINE void store_bf16(uint16_t *to, vector x)
+{
+    bits rounded = (bits)x + 0x7FFF + ((bits)x >> 16 & 1);
+    bits wide = (bits)choose(x == x, (vector)rounded, splat(NAN)) >> 16;
+#if VECTOR_BYTES == 32
+    halves narrow = (halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)wide),
+                                             _mm256_extracti128_si256((__m256i)wide, 1));
+#else
+    halves narrow = __builtin_convertvector(wide, halves);
+#endif
+    memcpy(to, &narrow, sizeof narrow);
+}
+#endif
+
 static void load_lanes(void *lanes, const void *from, lk_dtype dtype, int64_t stride, int64_t count)
 {
     if (stride == 1)
@@ -86,6 +118,15 @@ static void load_lanes(void *lanes, const void *from, lk_dtype dtype, int64_t st
 
 static void store_lanes(const void *lanes, void *to, lk_dtype dtype, int64_t stride, int64_t count)
 {
+#ifdef LK_LANE_F32
+    if (stride == 1 && dtype == LK_BF16) {
+        int64_t whole = count / WIDTH * WIDTH;
+        for (int64_t i = 0; i < whole; i += WIDTH)
+            store_bf16((uint16_t *)to + i, load((const lane *)lanes + i));
+        store_strided((const lane *)lanes + whole, (uint16_t *)to + whole, dtype, 1, count - whole);
+        return;
+    }
+#endif
     if (stride == 1)
         store_strided(lanes, to, dtype, 1, count);
     else

@@ -1,8 +1,6 @@
 /* exp, tanh and erf in f32, without a call or a branch, so that values around them stay in
  * registers. The relative error of each is below 3 times FLT_EPSILON. */
 
-typedef uint32_t bits __attribute__((vector_size(VECTOR_BYTES))); /* which may wrap around */
-
 /* x = whole * ln 2 + r, and `rest` is exp(r) - 1. */
 typedef struct reduced {
     mask whole;

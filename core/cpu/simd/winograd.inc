@@ -69,14 +69,16 @@ INLINE line from_points(const int side, line m)
     return side == 4 ? times_a_transposed(m.at) : times_g_transposed(m.at);
 }
 
-INLINE void spread_square(lk_square_transform t, const int side)
+INLINE void spread_square(lk_square_transform t, const int side, const bool bf16)
 {
     for (int64_t c = 0; c < t.channels; c += WIDTH) {
         line rows[6], x = {0};
         EACH_OF (i, side) {
-            EACH_OF (j, side)
-                x.at[j] =
-                    load_first((lane *)t.positions[i * side + j] + t.first + c, t.channels - c);
+            EACH_OF (j, side) {
+                const void *position = t.positions[i * side + j];
+                x.at[j] = bf16 ? load_bf16((const uint16_t *)position + t.first + c)
+                               : load_first((const lane *)position + t.first + c, t.channels - c);
+            }
             rows[i] = to_points(side, x);
         }
         lane *point = (lane *)t.points + c;
@@ -90,7 +92,7 @@ INLINE void spread_square(lk_square_transform t, const int side)
     }
 }
 
-INLINE void gather_square(lk_square_transform t, const int side)
+INLINE void gather_square(lk_square_transform t, const int side, const bool bf16)
 {
     for (int64_t c = 0; c < t.channels; c += WIDTH) {
         line columns[6], m;
@@ -104,27 +106,37 @@ INLINE void gather_square(lk_square_transform t, const int side)
             EACH_OF (j, 6)
                 m.at[j] = columns[j].at[i];
             line row = from_points(side, m);
-            EACH_OF (j, side)
-                store_first((lane *)t.positions[i * side + j] + t.first + c, row.at[j],
-                            t.channels - c);
+            EACH_OF (j, side) {
+                void *position = t.positions[i * side + j];
+                if (bf16)
+                    store_bf16((uint16_t *)position + t.first + c, row.at[j]);
+                else
+                    store_first((lane *)position + t.first + c, row.at[j], t.channels - c);
+            }
         }
     }
 }
 
 static void square_to_points(const lk_square_transform *t)
 {
-    if (t->side == 6)
-        spread_square(*t, 6);
+    if (t->in_bf16 && t->side == 6)
+        spread_square(*t, 6, true);
+    else if (t->in_bf16)
+        spread_square(*t, 4, true);
+    else if (t->side == 6)
+        spread_square(*t, 6, false);
     else if (t->side == 4)
-        spread_square(*t, 4);
+        spread_square(*t, 4, false);
     else
-        spread_square(*t, 3);
+        spread_square(*t, 3, false);
 }
 
 static void square_from_points(const lk_square_transform *t)
 {
-    if (t->side == 4)
-        gather_square(*t, 4);
+    if (t->in_bf16)
+        gather_square(*t, 4, true);
+    else if (t->side == 4)
+        gather_square(*t, 4, false);
     else
-        gather_square(*t, 3);
+        gather_square(*t, 3, false);
 }

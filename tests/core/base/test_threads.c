@@ -122,11 +122,46 @@ static void bits_do_not_depend_on_threads(void)
     rig_close(&alone);
 }
 
+/* Wide enough that many threads cut boxes, panels and Winograd's channels further. */
+static void run_convolutions(rig *r, lk_value *gradients)
+{
+    static const lk_shape shapes[] = {
+        {4, {17, 14, 14, 40}}, {4, {70, 40, 3, 3}}, {4, {36, 70, 3, 3}}};
+    lk_value in[3];
+    seed_random(1);
+    for (int i = 0; i < 3; i++)
+        in[i] = rig_input(r, LK_F32, shapes[i], random_reals(lk_shape_size(&shapes[i]), -0.1, 0.1));
+    lk_window window = {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
+    lk_value x = lk_conv(r->g, in[0], in[1], NULL, &window);
+    window.stride[0] = window.stride[1] = 2;
+    rig_keep_gradients(r, lk_square(r->g, lk_conv(r->g, x, in[2], NULL, &window)), in, 3,
+                       gradients);
+    rig_run(r);
+}
+
+static void convolutions_do_not_depend_on_many_threads(void)
+{
+    lk_value expected[3], results[3];
+    rig alone = rig_open(1);
+    run_convolutions(&alone, expected);
+    for (int threads = 7; threads < 64; threads *= 3) {
+        rig r = rig_open(threads);
+        run_convolutions(&r, results);
+        for (int i = 0; i < 3; i++)
+            assert_memory_equal(rig_read(&r, results[i]), rig_read(&alone, expected[i]),
+                                lk_size(expected[i]) * sizeof(double));
+        rig_close(&r);
+    }
+    rig_close(&alone);
+}
+
 int main(void)
 {
     TEST(every_task_runs_once);
     TEST(each_thread_runs_its_own_task_even_after_sleeping);
     TEST(a_round_does_not_wait_for_absent_threads);
     TEST_ON_EACH_ISA(bits_do_not_depend_on_threads);
+    if (!tests_a_gpu())
+        TEST_ON_EACH_ISA(convolutions_do_not_depend_on_many_threads);
     return run_added_tests();
 }

@@ -1,5 +1,5 @@
-/* The kernels with bf16 instructions against the plain definitions in f64, on real instructions
- * where the processor has them and always emulated. */
+/* The kernels for bf16 against those in f64: widened, on emulated bf16 instructions, and on real
+ * ones where the processor has them. */
 #include "core/base/half.h"
 #include "core/cpu/cpu.h"
 #include "tests/support/rig.h"
@@ -8,6 +8,9 @@ static const struct form {
     const char *name, *variable;
 } forms[] = {{"emulated_avx512_bf16", "LOCKSTEP_DEBUG"},
              {"emulated_amx", "LOCKSTEP_DEBUG"},
+             {"portable", "LOCKSTEP_ISA"},
+             {"avx2", "LOCKSTEP_ISA"},
+             {"avx512", "LOCKSTEP_ISA"},
              {"avx512_bf16", "LOCKSTEP_ISA"},
              {"amx", "LOCKSTEP_ISA"}};
 
@@ -62,9 +65,10 @@ static void check(const struct form *form, const problem *p)
     note_case("%s and %s, option %d", lk_shape_text(p->shapes[0]).text,
               lk_shape_text(p->shapes[1]).text, p->option);
     lk_value got[1 + MOST_INPUTS], expected[1 + MOST_INPUTS];
+    bool integers = !p->tolerance || p->window.rank > 0;
     rig r = open_form(form, 1), reference = rig_open_reference();
-    int count = solve(&r, p, LK_F32, !p->tolerance, got);
-    solve(&reference, p, LK_F64, !p->tolerance, expected);
+    int count = solve(&r, p, LK_F32, integers, got);
+    solve(&reference, p, LK_F64, integers, expected);
     for (int i = 0; i < count; i++) {
         double *x = rig_read(&r, got[i]), *exact = rig_read(&reference, expected[i]);
         for (int64_t at = 0; at < lk_size(got[i]); at++)
@@ -80,10 +84,11 @@ static void check(const struct form *form, const problem *p)
 static void check_threads(const struct form *form, const problem *p)
 {
     lk_value got[1 + MOST_INPUTS], expected[1 + MOST_INPUTS];
-    rig alone = open_form(form, 1), many = open_form(form, 5);
+    rig alone = open_form(form, 1), many = open_form(form, 13);
     int count = solve(&alone, p, LK_F32, false, expected);
     solve(&many, p, LK_F32, false, got);
-    assert_true(((lk_cpu *)many.device)->bf16_is_started);
+    const lk_cpu *cpu = (lk_cpu *)many.device;
+    assert_true(cpu->bf16_is_started || !cpu->bf16);
     for (int i = 0; i < count; i++)
         assert_memory_equal(rig_read(&many, got[i]), rig_read(&alone, expected[i]),
                             lk_size(got[i]) * sizeof(double));
@@ -185,6 +190,28 @@ static void convolutions(const void *form)
                     conv, {{3, {1, 9, 270}}, {3, {260, 270, 2}}}, {1, {2}, {1}, {1}, {1}, {0}, 1}});
 }
 
+static lk_value pool(lk_graph *g, const lk_value *in, const problem *p)
+{
+    return lk_pool(g, lk_cast(g, lk_autocast(g, in[0]), in[0]->dtype), &p->window);
+}
+
+/* What converts its images a piece at a time, and beside each the case that cannot. */
+static void groups_winograd_and_pools(const void *form)
+{
+    const lk_window same = {2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}, 1};
+    const problem problems[] = {
+        {conv, {{3, {5, 70, 38}}, {3, {42, 19, 3}}}, {1, {3}, {2}, {1}, {1}, {1}, 2}},
+        {conv, {{3, {5, 70, 19}}, {3, {19, 1, 3}}}, {1, {3}, {1}, {1}, {1}, {1}, 19}},
+        {conv, {{4, {5, 9, 10, 16}}, {4, {32, 16, 3, 3}}}, same, .tolerance = 0x1p-8},
+        {conv, {{4, {5, 9, 10, 16}}, {4, {9, 16, 3, 3}}}, same, .tolerance = 0x1p-8},
+        {pool, {{4, {3, 7, 6, 19}}}, {2, {2, 2}, {2, 2}, {1, 1}}},
+        {pool, {{4, {3, 7, 6, 19}}}, {2, {3, 3}, {2, 2}, {1, 1}}},
+        {pool, {{3, {2, 9000, 30}}}, {1, {2}, {2}, {1}}},
+    };
+    for (int i = 0; i < LK_COUNT(problems); i++)
+        check(form, &problems[i]);
+}
+
 enum { CAUSAL = 1, MASKED = 2 };
 
 static lk_value attention(lk_graph *g, const lk_value *in, const problem *p)
@@ -242,6 +269,7 @@ int main(void)
         add_row_test(matmuls, form, "matmuls", form->name);
         add_row_test(a_weight_stays_packed_through_a_scan, form, "scan", form->name);
         add_row_test(convolutions, form, "convolutions", form->name);
+        add_row_test(groups_winograd_and_pools, form, "groups_winograd_and_pools", form->name);
         add_row_test(attentions, form, "attentions", form->name);
     }
     TEST(wrong_kernels_are_refused);
