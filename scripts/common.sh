@@ -11,7 +11,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
     test_packages=(iproute2 libcmocka-dev python3-pytest python3-h5py python3-numpy python3-yaml python3-pil
         python3-jsonschema python3-xarray python3-netcdf4 netcdf-bin python3-pip hdf5-tools
         python3-cffi python3-mpi4py python3-nbclient python3-ipykernel python3-venv
-        gfortran g++ man-db time dataset-fashion-mnist
+        gfortran g++ clang-14 man-db time dataset-fashion-mnist
         bodr fortunes wamerican wfrench wngerman witalian wspanish)
 }
 

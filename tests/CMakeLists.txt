@@ -36,12 +36,31 @@ if(CMOCKA_FOUND)
     add_test(NAME ${name} COMMAND test_${name})
     set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 600)
   endforeach()
+
+  # Each graph costs a compilation on the mock. Where these patterns choose a sample, which has every
+  # family of kernels, all of the program runs only in the configuration `exhaustive`.
+  set(sample_core_attention "equal_scores*|shapes_that*")
+  set(sample_core_fusion "poisoned*")
+  set(sample_core_ops "reference: @(atan2|concat in*|largest of the outer*|cross-entropy|normalize a masked*\
+|normalize a layer|matmul of transposed*|scatter max|gather|attention, causal and*|scan from*\
+|conv 2-D, strided*|conv 2-D, depthwise|transposed conv 2-D*|* pool 2-D*)")
+  set(sample_core_reductions "!(reductions_around*)")
+  set(sample_core_scan "cost: gated|a_*")
+  set(sample_core_second_derivatives "*: @(softmax|scatter max|conv 2-D|max pool 2-D)")
+  set(sample_core_windows "conv_of_many*|a_*|nan_wins*")
   list(FILTER test_sources INCLUDE REGEX "^core/")
   list(TRANSFORM test_sources REPLACE "/.*/test_(.*)\\.c$" "_\\1")
   foreach(name IN LISTS test_sources)
     add_test(NAME ${name}.mock COMMAND test_${name})
     run_on_mock(${name}.mock)
+    if(DEFINED sample_${name})
+      set_property(TEST ${name}.mock APPEND PROPERTY ENVIRONMENT "LOCKSTEP_TEST_FILTER=${sample_${name}}")
+      add_test(NAME ${name}.all.mock COMMAND test_${name} CONFIGURATIONS exhaustive)
+      run_on_mock(${name}.all.mock)
+    endif()
   endforeach()
+  set_property(TEST core_ops.mock core_launch_configs.mock core_scalars.mock
+    APPEND PROPERTY ENVIRONMENT MOCK_GENERATES=1)
   # On a small card, each block of a kernel takes several turns.
   add_test(NAME core_launch_configs.small.mock COMMAND test_core_launch_configs)
   set_property(TEST core_launch_configs.small.mock PROPERTY ENVIRONMENT MOCK_PROCESSORS=2)

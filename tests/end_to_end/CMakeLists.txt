@@ -21,7 +21,7 @@ endif()
 set(exhaustive_topics published python_install torch_fine_tuning)
 
 function(add_end_to_end_test name)
-  if(name IN_LIST exhaustive_topics)
+  if(name IN_LIST exhaustive_topics OR name MATCHES "\\.all\\.mock$")
     set(only CONFIGURATIONS exhaustive)
   endif()
   add_test(NAME end_to_end.${name} COMMAND ${pytest} ${ARGN} ${only}
@@ -78,12 +78,25 @@ if(LOCKSTEP_SANITIZE) # Python must load the sanitizer first, and other projects
     LD_PRELOAD=${sanitizer} ASAN_OPTIONS=detect_leaks=0 LOCKSTEP_TEST_SEEDS=0:20)
 endif()
 
-# Every kernel of every case goes through NVRTC, and runs on the host.
+# On the mock every kernel of a case goes through NVRTC, and runs on the host. Tests whose names end in
+# .all.mock are exhaustive, and this is their sample.
+set(sample basic/resnet-f32 basic/resnet-f16 derivatives/burgers-f32 formula/message_passing-f32
+  grids/spectral1d-f32 losses/lamb-f64 sequence/embedding-f32 sequence/gpt-bf16 sequence/lstm_masked-f32
+  vision/unet-bf16)
+list(TRANSFORM sample REPLACE ".+" "test_conformance.py::test_one_rank[\\0]")
+add_end_to_end_test(conformance.mock ${sample})
+add_end_to_end_test(recompute.mock test_recompute.py -k "lstm_masked-f32 or gpt-bf16")
+run_on_mock(end_to_end.conformance.mock)
+run_on_mock(end_to_end.recompute.mock)
+
 file(GLOB groups RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/../cases LIST_DIRECTORIES true ../cases/*)
 list(REMOVE_ITEM groups README.md)
 foreach(group IN LISTS groups)
-  add_end_to_end_test(conformance.${group}.mock test_conformance.py::test_one_rank -k "${group}/ and f32")
-  run_on_mock(end_to_end.conformance.${group}.mock)
+  add_end_to_end_test(conformance.${group}.all.mock test_conformance.py::test_one_rank -k "${group}/ and f32")
+  add_end_to_end_test(recompute.${group}.all.mock test_recompute.py -k "${group}/ and (f32 or bf16)")
+  run_on_mock(end_to_end.conformance.${group}.all.mock)
+  run_on_mock(end_to_end.recompute.${group}.all.mock)
+  set_property(TEST end_to_end.recompute.${group}.all.mock PROPERTY TIMEOUT 1800)
 endforeach()
 
 # In 16 bits cuDNN has other engines, and its fused attention.
@@ -97,9 +110,9 @@ foreach(layer conv attention)
       list(APPEND tests ${test})
     endif()
   endforeach()
-  add_end_to_end_test(conformance.${layer}.bf16.mock ${tests})
-  run_on_mock(end_to_end.conformance.${layer}.bf16.mock)
+  add_end_to_end_test(conformance.${layer}.bf16.all.mock ${tests})
+  run_on_mock(end_to_end.conformance.${layer}.bf16.all.mock)
 endforeach()
-add_end_to_end_test(conformance.types.mock test_conformance.py::test_one_rank
+add_end_to_end_test(conformance.types.all.mock test_conformance.py::test_one_rank
   -k "(basic/resnet or sequence/gpt) and (f64 or -f16)")
-run_on_mock(end_to_end.conformance.types.mock)
+run_on_mock(end_to_end.conformance.types.all.mock)

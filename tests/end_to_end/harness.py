@@ -42,6 +42,18 @@ UNDER_MPIRUN = ALONE | {
 }
 
 
+def sample(cases, usual):
+    """For `parametrize`. Those that are not `usual` run only with LOCKSTEP_TEST_EXHAUSTIVE=1."""
+    assert set(usual) <= set(cases)
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]),
+            marks=[] if case in usual else pytest.mark.exhaustive,
+        )
+        for case in cases
+    ]
+
+
 def command(*words, device=DEVICE):
     return [BINARY, *map(str, words), "--device", device]
 
@@ -108,7 +120,7 @@ def only_error(done):
 def gpu(debug="no_self_test", **settings):
     """Options for a command that is to run on the mock."""
     if not MOCK:
-        pytest.skip("the mock GPU needs the CUDA toolkit, cuDNN, NCCL and g++")
+        pytest.skip("the mock GPU needs the CUDA toolkit, cuDNN, NCCL and Clang")
     Path("report").unlink(missing_ok=True)
     env = {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
     env |= {"LOCKSTEP_NVIDIA_LIBRARY": MOCK, "MOCK_REPORT": "report", "LOCKSTEP_DEBUG": debug}

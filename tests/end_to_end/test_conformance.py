@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from harness import DEVICE, DTYPES, lockstep, logged, parameters, read_hdf5, sets, step_of
+from harness import DEVICE, DTYPES, lockstep, logged, parameters, read_hdf5, sample, sets, step_of
 
 # (relative, absolute), in the 2-norm of each tensor. In bf16 the worst one is off by 0.19.
 TOLERANCE = {"f64": (1e-7, 1e-9), "f32": (1e-3, 1e-5), "bf16": (0.25, 1e-6), "f16": (0.08, 1e-6)}
@@ -23,6 +23,7 @@ BEST_SET = [name for name, flags in PROCESSOR_FLAGS.items() if flags <= FLAGS][-
 ROOT = Path(__file__).resolve().parents[1] / "cases"
 CASES = sorted(str(job.parent.relative_to(ROOT)) for job in ROOT.rglob("job.yaml"))
 assert CASES, f"{ROOT} has no cases"
+SOME_CASES = sample(CASES, CASES[::4])
 
 # mpirun is slow to start, so only these run under it in every type, and predict under it too.
 SENSITIVE_TO_RANKS = [
@@ -95,7 +96,7 @@ def test_one_rank(case, dtype):
     check(case, dtype, env={"LOCKSTEP_DEBUG": "poison"} if DEVICE == "cpu" else None)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", sample(DTYPES, ["f64", "f16"]))
 @pytest.mark.parametrize("case", SENSITIVE_TO_RANKS)
 def test_four_ranks(case, dtype):
     check(case, dtype, ranks=4)
@@ -108,14 +109,14 @@ def test_four_ranks_in_f64(case):
 
 
 @f32_and("bf16")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SOME_CASES)
 def test_unfused(case, dtype):
     check(case, dtype, env={"LOCKSTEP_DEBUG": "unfused"})
 
 
 @f32_and("f64")
 @pytest.mark.parametrize("isa", [name for name in PROCESSOR_FLAGS if name != BEST_SET])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", SOME_CASES)
 def test_instruction_set(case, isa, dtype):
     if DEVICE != "cpu":
         pytest.skip(f"{isa} does not concern the device {DEVICE}")

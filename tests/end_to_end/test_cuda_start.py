@@ -17,6 +17,7 @@ from harness import (
     need_fused_attention,
     reports,
     result,
+    sample,
     sets,
     train,
     write_job,
@@ -108,7 +109,10 @@ def test_nvrtc_finds_its_builtins_where_the_system_does_not():
     assert reports()[0]["compilations"] > 0
 
 
-@pytest.mark.parametrize("setting", ["dtype=f64", "dtype=f32", "tf32=true", "dtype=f16"])
+@pytest.mark.parametrize(
+    "setting",
+    sample(["dtype=f64", "dtype=f32", "tf32=true", "dtype=f16"], ["dtype=f32", "tf32=true"]),
+)
 def test_the_self_test_passes_in_each_type(setting, new_gpu):
     write_job(train={"steps": 1, "dtype": "f32"})
     train("run", *sets(f"train.{setting}"), **new_gpu())
@@ -137,10 +141,10 @@ def test_a_pass_holds_for_one_card_driver_and_type(new_gpu):
     ("fault", "family", "switch"),
     [
         ("kernels", "element-wise kernels", None),
-        ("matmul", "matmuls", "no_cublas"),
-        ("convolution", "convolutions", "no_cudnn"),
+        pytest.param("matmul", "matmuls", "no_cublas", marks=pytest.mark.exhaustive),
+        pytest.param("convolution", "convolutions", "no_cudnn", marks=pytest.mark.exhaustive),
         ("attention", "attention", "no_flash"),
-        ("graphs", "launched one by one", "no_graphs"),
+        pytest.param("graphs", "launched one by one", "no_graphs", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_wrong_value_stops_training_and_the_advised_switch_avoids_it(

@@ -16,6 +16,7 @@ from harness import (
     failure,
     lockstep,
     result,
+    sample,
     sets,
     train,
     write_job,
@@ -35,8 +36,6 @@ SAMPLE = [
     ("sequence/lstm_masked", "f32"),
     ("vision/unet", "bf16"),
 ]
-if DEVICE != "cpu":  # the conformance tests compile these kernels too
-    SAMPLE = [("basic/resnet", "f32"), ("sequence/gpt", "bf16"), ("sequence/lstm_masked", "f32")]
 
 
 def on_every_layer(job):
@@ -89,14 +88,7 @@ def check_case(name, dtype, ranks=None):
         assert_same_bits(run(*whole, EVERY_ENTRY, init=()), run(*whole, init=()))
 
 
-@pytest.mark.parametrize(
-    ("case", "dtype"),
-    [
-        pytest.param(case, dtype, marks=[pytest.mark.exhaustive] * ((case, dtype) not in SAMPLE))
-        for dtype in DTYPES
-        for case in CASES
-    ],
-)
+@pytest.mark.parametrize(("case", "dtype"), sample([(c, d) for d in DTYPES for c in CASES], SAMPLE))
 def test_a_conformance_case_keeps_its_bits(case, dtype):
     check_case(case, dtype)
 

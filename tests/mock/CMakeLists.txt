@@ -1,12 +1,12 @@
-# The mock for a GPU; see mock.h. It needs NVIDIA's libraries, and a C++ compiler to run.
+# The mock for a GPU; see mock.h. It needs NVIDIA's libraries, and Clang to run.
 
 if(NOT LOCKSTEP_CUDA_INCLUDE_DIRS)
   return()
 endif()
-find_program(HOST_CXX_COMPILER g++)
+find_program(MOCK_COMPILER NAMES clang++-14 clang++) # which takes 0.6 of the time of g++
 find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR} ENV CUDNN_ROOT PATH_SUFFIXES lib lib64)
 find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib lib64)
-if(NOT (HOST_CXX_COMPILER AND CUDNN_LIBRARY AND NCCL_LIBRARY AND NCCL_INCLUDE_DIR AND CUDA_nvrtc_LIBRARY
+if(NOT (MOCK_COMPILER AND CUDNN_LIBRARY AND NCCL_LIBRARY AND NCCL_INCLUDE_DIR AND CUDA_nvrtc_LIBRARY
         AND CUDA_cublasLt_LIBRARY))
   return()
 endif()
@@ -19,7 +19,8 @@ add_custom_command(OUTPUT host_prelude.c VERBATIM
 add_library(gpu_mock SHARED ${sources} host_prelude.c ${PROJECT_SOURCE_DIR}/core/base/tensor.c)
 target_include_directories(gpu_mock PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gpu_mock SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
-target_compile_definitions(gpu_mock PRIVATE _GNU_SOURCE)
+target_compile_definitions(gpu_mock PRIVATE _GNU_SOURCE
+  HOST_COMPILER="${MOCK_COMPILER}" HOST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/compiled")
 target_compile_options(gpu_mock PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 # What the mock does not define is found in the real libraries behind it.

@@ -1,16 +1,21 @@
-/* Generated kernels. The real NVRTC compiles each module for the GPU, and must accept it; what it
+/* Generated kernels. The real NVRTC must accept each module; what it
  * hands back is the same text compiled for the host, with a trap on a misaligned packet and on
  * whatever else C++ leaves undefined, such as signed overflow. */
 #include "tests/mock/mock.h"
 
 #include "core/device/kernel.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
 #include <nvrtc.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +23,14 @@ extern const char host_prelude[]; /* the build makes it from host.cuh */
 
 /* Files in memory, for the one program that is being compiled. */
 static int source_file = -1, binary_file = -1;
+static uint64_t source_hash;
+
+static uint64_t hash_on(uint64_t hash, const char *text)
+{
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 0x100000001B3; /* FNV-1a */
+    return hash;
+}
 
 static lk_text path_of(int file)
 {
@@ -32,25 +45,37 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
     source_file = memfd_create("source", 0);
     binary_file = memfd_create("binary", 0);
     REQUIRE(dprintf(source_file, "%s%s", host_prelude, source) > 0);
+    /* A new build of this file may pass other flags. */
+    source_hash = hash_on(hash_on(hash_on(1, __TIMESTAMP__), host_prelude), source);
     for (const char *at = source; (at = strstr(at, "\nKERNEL(")); at++)
         counts.compiled_kernels++;
     return REAL(nvrtcCreateProgram)(program, source, name, count, headers, names);
 }
 
-nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
+static bool generates_code(void)
 {
-    counts.compilations++;
-    if (is_dry())
-        return REAL(nvrtcCompileProgram)(program, count, options);
+    return getenv("MOCK_GENERATES") || is_dry();
+}
+
+/* Generating the GPU's code, which nothing here runs, is five sixths of NVRTC's time. */
+static nvrtcResult check_syntax(nvrtcProgram program, int count, const char *const *options)
+{
+    const char *all[16] = {"--fdevice-syntax-only"};
+    REQUIRE(count < (int)(sizeof all / sizeof *all));
+    memcpy((void *)(all + 1), (const void *)options, count * sizeof *options);
+    return REAL(nvrtcCompileProgram)(program, count + 1, all);
+}
+
+static void compile_for_host(void)
+{
     lk_text source = path_of(source_file), binary = path_of(binary_file);
-    char *words[] = {"g++",
+    char *words[] = {HOST_COMPILER,
                      "-std=c++17",
                      "-w",
-                     "-fno-gnu-unique",
+                     "-ffp-contract=off",
                      "-fPIC",
                      "-shared",
                      "-nostdlib",
-                     "-pipe",
                      "-fsanitize=alignment,signed-integer-overflow,shift,integer-divide-by-zero",
                      "-fsanitize-undefined-trap-on-error",
                      "-xc++",
@@ -62,25 +87,59 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     snprintf(path, sizeof path, "PATH=%s", getenv("PATH"));
     pid_t compiler = 0;
     int status = 0;
-    REQUIRE(posix_spawnp(&compiler, words[0], NULL, NULL, words, environment) == 0);
-    nvrtcResult result = REAL(nvrtcCompileProgram)(program, count, options);
-    REQUIRE(waitpid(compiler, &status, 0) == compiler && (status == 0 || result != NVRTC_SUCCESS));
+    REQUIRE(posix_spawn(&compiler, words[0], NULL, NULL, words, environment) == 0);
+    REQUIRE(waitpid(compiler, &status, 0) == compiler && status == 0);
+}
+
+static bool copy_file(int to, int from)
+{
+    off_t size = lseek(from, 0, SEEK_END);
+    return size > 0 && sendfile(to, from, &(off_t){0}, size) == size;
+}
+
+/* Tests of Lockstep's own cache ask for one text many times, and ranks all at once. */
+static void compile_for_host_once(void)
+{
+    char path[4096];
+    mkdir(HOST_CACHE, 0700);
+    snprintf(path, sizeof path, "%s/%016" PRIx64, HOST_CACHE, source_hash);
+    int entry = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    REQUIRE(entry >= 0 && flock(entry, LOCK_EX) == 0);
+    if (!copy_file(binary_file, entry)) {
+        compile_for_host();
+        REQUIRE(copy_file(entry, binary_file));
+    }
+    close(entry);
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
+{
+    counts.compilations++;
+    nvrtcResult result =
+        (generates_code() ? REAL(nvrtcCompileProgram) : check_syntax)(program, count, options);
+    if (result == NVRTC_SUCCESS && !is_dry())
+        compile_for_host_once();
     return result;
 }
 
-/* The binary goes behind its size, since a module is loaded without one. */
+/* Goes before the binary, since a module is loaded without a size. */
+typedef struct image_header {
+    off_t size;
+    int64_t was_generated; /* if not, a cached image is no good to a test that wants that */
+} image_header;
+
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size)
 {
     REQUIRE(REAL(nvrtcGetCUBINSize)(program, size) == NVRTC_SUCCESS && *size > 0);
-    *size = sizeof(off_t) + lseek(binary_file, 0, SEEK_END);
+    *size = sizeof(image_header) + lseek(binary_file, 0, SEEK_END);
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *binary)
 {
-    off_t size = lseek(binary_file, 0, SEEK_END);
-    memcpy(binary, &size, sizeof size);
-    REQUIRE(program && pread(binary_file, binary + sizeof size, size, 0) == size);
+    image_header header = {lseek(binary_file, 0, SEEK_END), generates_code()};
+    memcpy(binary, &header, sizeof header);
+    REQUIRE(program && pread(binary_file, binary + sizeof header, header.size, 0) == header.size);
     return NVRTC_SUCCESS;
 }
 
@@ -107,15 +166,16 @@ struct CUmod_st {
 
 CUresult cuModuleLoadData(CUmodule *loaded, const void *image)
 {
-    off_t size = 0;
-    memcpy(&size, image, sizeof size);
-    if (!is_dry() && (size == 0 || memcmp((const char *)image + sizeof size, "\177ELF", 4) != 0))
+    image_header header;
+    memcpy(&header, image, sizeof header);
+    const char *binary = (const char *)image + sizeof header;
+    if (header.was_generated < generates_code() ||
+        (!is_dry() && (header.size == 0 || memcmp(binary, "\177ELF", 4) != 0)))
         return CUDA_ERROR_INVALID_IMAGE;
     CUmodule module = *loaded = zeroed(sizeof *module);
     module->context = current_context();
     module->file = memfd_create("module", MFD_CLOEXEC);
-    REQUIRE(!is_capturing(NULL) &&
-            write(module->file, (const char *)image + sizeof size, size) == size);
+    REQUIRE(!is_capturing(NULL) && write(module->file, binary, header.size) == header.size);
     module->library = dlopen(is_dry() ? NULL : path_of(module->file).text, RTLD_NOW);
     REQUIRE(module->library);
     return CUDA_SUCCESS;

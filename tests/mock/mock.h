@@ -1,5 +1,5 @@
 /* A mock H100, so that the CUDA back end can run where there is no GPU. It replaces the calls of
- * NVIDIA's libraries that need a device, and leaves the rest to the real libraries: NVRTC compiles
+ * NVIDIA's libraries that need a device, and leaves the rest to the real libraries: NVRTC checks
  * every kernel, and cuDNN plans every convolution and attention. It shows that we use them as they
  * are documented; only a GPU can show that they behave so.
  *
@@ -8,6 +8,7 @@
  *   MOCK_BYTES         the memory of each
  *   MOCK_DRIVER        the driver's version, such as 13000
  *   MOCK_DRY           if set, no work is done and downloads give zeros, so any job is small enough
+ *   MOCK_GENERATES     if set, or if dry, NVRTC also optimizes each kernel and generates its code
  *   MOCK_DECLINES      if set, cuBLASLt and cuDNN find no algorithm, and no graph is instantiated
  *   MOCK_SPOILS        what gives wrong values: matmul, convolution, attention, kernels or graphs
  *   MOCK_NCCL_FAILS    the collective, counted from 1, at which the last rank's network breaks

@@ -5,6 +5,7 @@
 #include "core/cuda/open.h"
 #include "core/device/device.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -50,6 +51,13 @@ static int clean_up(void **state)
     return 0;
 }
 
+static bool is_selected(const char *name)
+{
+    const char *patterns = getenv("LOCKSTEP_TEST_FILTER");
+    return !patterns ||
+           fnmatch(lk_region_format(&test_region, "@(%s)", patterns), name, FNM_EXTMATCH) == 0;
+}
+
 static void add_entry(entry added, const char *name, const char *variant)
 {
     if (test_count == MAX_TESTS)
@@ -57,7 +65,8 @@ static void add_entry(entry added, const char *name, const char *variant)
     entry *e = &entries[test_count];
     *e = added;
     snprintf(e->name, sizeof e->name, "%s%s%s", name, *variant ? ": " : "", variant);
-    tests[test_count++] = (struct CMUnitTest){e->name, run_entry, NULL, clean_up, e};
+    if (is_selected(e->name))
+        tests[test_count++] = (struct CMUnitTest){e->name, run_entry, NULL, clean_up, e};
 }
 
 void add_test(void (*test)(void), const char *name)
@@ -91,7 +100,11 @@ void add_row_test(void (*test)(const void *row), const void *row, const char *to
 
 int run_added_tests(void)
 {
-    cmocka_set_test_filter(getenv("LOCKSTEP_TEST_FILTER"));
+    lk_region_free(&test_region);
+    if (test_count == 0) {
+        print_error("LOCKSTEP_TEST_FILTER selects no test\n");
+        return 1;
+    }
     lk_device *held = NULL; /* or each test would pay for a new context */
     if (tests_a_gpu())
         lk_cuda_open(0, &held);

@@ -26,7 +26,8 @@ bool tests_a_gpu(void);
 /* How many of so many random trials to run: on a GPU, a tenth. */
 int count_trials(int count);
 
-/* Runs those that match the pattern in LOCKSTEP_TEST_FILTER, or all. Gives main's result. */
+/* Runs those that match one of the patterns a|b in LOCKSTEP_TEST_FILTER, or all. Gives main's
+ * result. */
 int run_added_tests(void);
 
 /* cmocka's fail_msg, in a form that analysers know not to return. */
