@@ -86,6 +86,32 @@ static void print_memory(const lk_summary *s)
     printf("On GPUs, roughly %s of a rank's memory is its GPU's.\n", amount_cell(on_gpu, "B").text);
 }
 
+static cell all_reduce_cell(const void *context, int64_t row, int column)
+{
+    static const char *const heads[] = {"all-reduce", "messages a node", "bytes a node", "time",
+                                        "compute for 90%"};
+    if (row == 0)
+        return cell_of("%s", heads[column]);
+    const lk_all_reduce_estimate *e = &((const lk_summary *)context)->all_reduces[row - 1];
+    switch (column) {
+    case 0: return cell_of("  on %d nodes", e->nodes);
+    case 1: return cell_of("%.0f", e->node_messages);
+    case 2: return amount_cell(e->node_bytes, "B");
+    default: return cell_of("%.1f ms", 1e3 * (column == 3 ? e->seconds : e->least_compute_seconds));
+    }
+}
+
+static void print_all_reduce(const lk_summary *s)
+{
+    enum { MANY_RANKS = 16 };
+    if (s->all_reduce_count == 0 || s->memory.ranks < MANY_RANKS)
+        return;
+    putchar('\n');
+    print_table(&(table){1 + s->all_reduce_count, 5, "lrrrr", true, all_reduce_cell, s});
+    puts(
+        "That is for each step at 100 Gbit/s. With so much computation, it scales at 90% or more.");
+}
+
 static void print_length(const lk_summary *s)
 {
     puts("FLOPs are those of the matmuls and convolutions in one example's forward pass.");
@@ -143,6 +169,7 @@ static void print_summary(const lk_summary *s)
     print_length(s);
     putchar('\n');
     print_memory(s);
+    print_all_reduce(s);
     if (s->checkpoint) {
         print_progress(s);
         print_job(s->job);

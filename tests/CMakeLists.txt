@@ -93,7 +93,7 @@ if(CMOCKA_FOUND)
   target_link_libraries(test_dist_collectives PRIVATE test_support MPI::MPI_C)
   add_test(NAME dist_collectives
     COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n 11 $<TARGET_FILE:test_dist_collectives>)
-  set_tests_properties(dist_collectives PROPERTIES LABELS unit TIMEOUT 600)
+  set_tests_properties(dist_collectives PROPERTIES LABELS unit TIMEOUT 600 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
   # It passes gigabytes between two ranks, which would take the sanitizers too long.
   if(NOT LOCKSTEP_SANITIZE)

@@ -2,6 +2,7 @@
 #include "dist/api/summary.h"
 
 #include "dist/comm/affinity.h"
+#include "dist/train/all_reduce_estimate.h"
 #include "dist/train/memory_estimate.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
@@ -38,7 +39,7 @@ static lk_status describe_job(summary_state *s)
     return lk_model_stats(job->model, &s->job.region, &s->summary);
 }
 
-static lk_status estimate_memory(summary_state *s, const lk_summary_options *options)
+static lk_status estimate_launch(summary_state *s, const lk_summary_options *options)
 {
     int ranks = (int)lk_imax(options->ranks, 1);
     lk_core_share share;
@@ -46,6 +47,7 @@ static lk_status estimate_memory(summary_state *s, const lk_summary_options *opt
     int threads = options->threads > 0 ? options->threads : (int)lk_imax(share.threads / ranks, 1);
     lk_memory_query query = {&s->splits, s->progress.examples, s->progress.validation_examples,
                              .node_ranks = ranks, .threads = threads};
+    LK_TRY(lk_estimate_all_reduces(&s->job, ranks, &s->summary));
     return lk_estimate_node_memory(query, &s->job.region, &s->summary.memory);
 }
 
@@ -61,7 +63,7 @@ static lk_status read_job(summary_state *s, const char *path, const lk_summary_o
     s->progress.validation_examples = lk_count_examples(s->splits.validation);
     lk_model_warn(job->model, options->listener.notice, options->listener.context);
     LK_TRY(describe_job(s));
-    return estimate_memory(s, options);
+    return estimate_launch(s, options);
 }
 
 static lk_status read_outline(summary_state *s, const char *path, const lk_summary_options *options)
@@ -122,7 +124,7 @@ static lk_status read_checkpoint(summary_state *s, const char *path,
 {
     LK_TRY(read_outline(s, path, options));
     LK_TRY(find_scores(s, path));
-    return estimate_memory(s, options);
+    return estimate_launch(s, options);
 }
 
 static lk_status check_settings(lk_names settings)

@@ -9,9 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* In elements. A long array takes several passes, each with a chunk of every piece. A short one has
- * few pieces, which go up a tree and down again. */
-enum { PASS = 1 << 20, SMALLEST_CHUNK = 1 << 12, SMALLEST_PIECE = 1 << 6 };
+/* In elements. A short array has few pieces, which go up a tree and down again. */
+enum { SMALLEST_PIECE = 1 << 6 };
 
 struct lk_all_reducer {
     lk_world *world;
@@ -262,8 +261,7 @@ lk_status lk_all_reducer_create(lk_world *world, lk_shared_window *window, bool 
     lk_all_reducer *r = *reducer = lk_alloc(1, sizeof *r);
     if (!r)
         return LK_NO_MEMORY;
-    *r = (lk_all_reducer){world, window, compresses,
-                          .chunk_length = lk_imax(PASS / world->size, SMALLEST_CHUNK)};
+    *r = (lk_all_reducer){world, window, compresses, .chunk_length = lk_chunk_length(world->size)};
     LK_TRY(lk_exchange_schedule_create(&r->region, world->rank, world->size,
                                        world->node_of ? world->node_of : &(int){0}, &r->schedule));
     int64_t most_terms = 0, most_messages = 0;

@@ -4,8 +4,10 @@
 #include "dist/comm/all_reduce.h"
 
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 enum { QUEUE_LENGTH = 64 };
+enum { NAP_SLACK_NANOSECONDS = 5000 }; /* Linux's own would more than triple a short nap */
 
 typedef struct queued_exchange {
     lk_exchange_request request;
@@ -54,6 +56,7 @@ static void run_next(lk_mpi_queue *q)
 static void *serve(void *context)
 {
     lk_mpi_queue *q = context;
+    prctl(PR_SET_TIMERSLACK, NAP_SLACK_NANOSECONDS);
     pthread_mutex_lock(&q->lock);
     while (!atomic_load(&q->is_closing))
         if (q->done < q->queued)

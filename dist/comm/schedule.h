@@ -15,6 +15,14 @@
 
 enum { LK_RADIX = 8 }; /* the most groups in a round */
 
+/* A long array takes several passes through the rounds, each with so many elements of every piece.
+ */
+static inline int64_t lk_chunk_length(int ranks)
+{
+    enum { PASS = 1 << 20, SMALLEST_CHUNK = 1 << 12 };
+    return lk_imax(PASS / ranks, SMALLEST_CHUNK);
+}
+
 /* The pieces from `first` to before `end`. */
 typedef struct lk_transfer {
     int peer, peer_node_rank;

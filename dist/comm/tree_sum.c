@@ -220,7 +220,8 @@ lk_status lk_tree_sum_run(lk_world *world, const lk_tree_sum *sum, char *scratch
     stack own = {{0, r.ranks}, .depth = depth_of(&r, r.group)};
     if (sum->count > INT_MAX)
         return lk_fail(LK_FAILED, "a bucket has too many gradients for one message");
-    memcpy(own.rows, sum->partial_sums, sizeof own.rows);
+    for (int i = 0; i < own.depth; i++)
+        own.rows[i] = sum->partial_sums[i];
     while (next_round(&r)) {
         requests pending = {(MPI_Request *)scratch, 0};
         char *rows = scratch + request_bytes(&r);

@@ -1,13 +1,17 @@
 /* Waiting for other ranks. */
 #include "dist/comm/world_internal.h"
 
+#include <math.h>
 #include <sched.h>
 
 #define SPIN_SECONDS 1e-4      /* before yielding, which can lose the core for milliseconds */
 #define EAGER_SECONDS 5e-3     /* after which a nap is too short to matter */
 #define BUSY_POLL_SECONDS 1e-5 /* a poll that takes longer has moved data, and more may follow */
 
-enum { NAP_NANOSECONDS = 200000 };
+/* A nap lasts as long as the wait has so far, within these bounds. An exchange has many short
+ * waits, and the longest nap in each would keep it behind the backward pass. */
+#define SHORTEST_NAP_SECONDS 2e-5
+#define LONGEST_NAP_SECONDS 2e-4
 
 static bool is_early(const lk_wait *wait)
 {
@@ -21,7 +25,8 @@ lk_status lk_wait_more(lk_wait *wait)
     if (wait->is_cancelled && atomic_load(wait->is_cancelled))
         return lk_fail(LK_FAILED, "an exchange was cancelled");
     if (is_early(wait) || now - wait->active_at > EAGER_SECONDS) {
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+        double nap = fmin(fmax(now - wait->active_at, SHORTEST_NAP_SECONDS), LONGEST_NAP_SECONDS);
+        nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * nap)}, NULL);
         return is_early(wait) ? LK_OK : lk_world_watch(wait->world);
     }
     if (now - wait->active_at > SPIN_SECONDS)

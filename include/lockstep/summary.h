@@ -56,6 +56,16 @@ typedef struct lk_memory_forecast {
     double across_nodes;       /* what each rank needs in addition on several nodes */
 } lk_memory_forecast;
 
+/* The estimated all-reduce of a step's gradients, for CPU ranks on nodes with links of 100 Gbit/s
+ * and a latency of 2 microseconds. */
+typedef struct lk_all_reduce_estimate {
+    int nodes;
+    int64_t buckets, bucket_size;     /* the size counts gradients */
+    double node_messages, node_bytes; /* that the first node sends */
+    double seconds;                   /* if nothing overlaps it */
+    double least_compute_seconds;     /* of a step, for a weak-scaling efficiency of 90% */
+} lk_all_reduce_estimate;
+
 /* How far a run has come. */
 typedef struct lk_checkpoint_summary {
     int64_t step;
@@ -77,6 +87,10 @@ typedef struct lk_summary {
     int64_t examples, validation_examples, batch_size, steps; /* 0 if a program decides */
     lk_memory_forecast memory;               /* of a checkpoint, without the data */
     const lk_checkpoint_summary *checkpoint; /* NULL for a job */
+
+    /* For several ways to spread the ranks over nodes. There are none under `train.bitwise`. */
+    const lk_all_reduce_estimate *all_reduces;
+    int all_reduce_count;
 } lk_summary;
 
 /* The launch to estimate for. A member that is zero takes its default. */

@@ -47,6 +47,19 @@ static json_t *memory(const lk_memory_forecast *m)
     return lk_json_set(o, "parts", parts);
 }
 
+static json_t *all_reduces(const lk_summary *s)
+{
+    json_t *list = json_array();
+    LK_EACH (e, s->all_reduces, s->all_reduce_count)
+        list = lk_json_append(list, json_pack("{si sI sI sf sf sf sf}", "nodes", e->nodes,
+                                              "buckets", (json_int_t)e->buckets, "bucket_size",
+                                              (json_int_t)e->bucket_size, "node_messages",
+                                              e->node_messages, "node_bytes", e->node_bytes,
+                                              "seconds", e->seconds, "least_compute_seconds",
+                                              e->least_compute_seconds));
+    return list;
+}
+
 static json_t *step_or_null(int64_t step)
 {
     return step ? json_integer(step) : json_null();
@@ -76,6 +89,8 @@ json_t *lk_json_summary(const lk_summary *s)
     o = lk_json_set(o, "steps", json_integer(s->steps));
     if (s->memory.part_count > 0)
         o = lk_json_set(o, "memory", memory(&s->memory));
+    if (s->all_reduce_count > 0)
+        o = lk_json_set(o, "all_reduce", all_reduces(s));
     if (s->checkpoint)
         o = set_checkpoint(o, s->checkpoint);
     return lk_json_set(o, "job", lk_json_string(s->job));

@@ -110,6 +110,14 @@ def test_a_stop_cuts_a_validation_short_and_it_is_made_up(every, told):
     assert_same_bits(result("run"), result("whole"))
 
 
+def test_a_stop_for_all_ranks_leaves_no_message_behind():
+    """MPICH aborts over one. Neither rank needs the other's stop, and heartbeats are under way."""
+    with at_work(*TRAIN, *endless("validation")) as process:
+        for pid in process.pids:
+            os.kill(pid, signal.SIGUSR1)
+        assert "saved and stopped at step 3;" in finished(process, status=75).stderr
+
+
 def test_a_time_limit_cuts_a_validation_short():
     train(
         "run", "--time-limit=2s", *sets("train.validate_every=1"), *endless("validation"), status=75

@@ -3,8 +3,10 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 import yaml
 
 from harness import (
+    BINARY,
     command,
     evaluate,
     examples,
@@ -98,6 +101,33 @@ def test_a_model_beyond_any_memory():
     assert memory["across_nodes"] == 0  # so much is sharded there too
     assert memory["rank_0"] == pytest.approx(sum(parts.values()))
     assert memory["node"] == pytest.approx((2 * 64 + 2 + 6) * size, rel=0.05)
+
+
+def test_the_all_reduce_of_a_small_model_has_several_buckets_on_many_ranks():
+    write_job(layers=[{"type": "dense", "units": 1000, "repeat": 3}], metrics=[])
+    estimates = {e["nodes"]: e for e in summary("job.yaml", "--ranks", 1024)["all_reduce"]}
+    assert list(estimates) == [8, 32, 128, 512, 1024]
+    on_512 = estimates[512]
+    assert (on_512["buckets"], on_512["bucket_size"]) == (8, 2**18)
+    assert on_512["node_messages"] == 8 * 2 * 2 * 3 * 7  # buckets, ranks, halves, rounds, peers
+    assert on_512["node_bytes"] == 2 * 511 / 512 * 8 * 2**21
+    said = rows(lockstep("summary", "job.yaml", "--ranks", 1024).stdout)
+    assert ["on", "512", "nodes", "672"] in [row[:4] for row in said]
+    assert "all_reduce" not in summary("job.yaml")
+
+
+@pytest.mark.repeat
+def test_the_all_reduce_is_that_of_the_simulation():
+    if not shutil.which("smpicc"):
+        pytest.skip("the simulation needs SimGrid")
+    script = Path(__file__).parents[2] / "bench" / "simulate.py"
+    said = subprocess.check_output(
+        [sys.executable, "-B", script, BINARY, "summary", "16x2"], text=True
+    )
+    pairs = re.findall(r"([\d.]+) (?:messages a node|MB|ms), simulated ([\d.]+);", said)
+    assert len(pairs) == 3
+    for estimated, simulated in pairs:
+        assert float(estimated) == pytest.approx(float(simulated), rel=0.05)
 
 
 def test_examples_are_not_read():

@@ -1,4 +1,5 @@
-/* The collectives on nodes of any sizes. It runs under mpirun, on enough ranks for two rounds. */
+/* Collectives and notifications, on nodes of any sizes. It runs under mpirun, on enough ranks for
+ * two rounds. */
 #include "core/base/half.h"
 #include "dist/comm/all_reduce.h"
 #include "dist/comm/schedule.h"
@@ -8,6 +9,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { RANKS = 11, LONG_SLICE = 100000 }; /* which takes two passes */
 
@@ -132,10 +134,52 @@ static void a_tree_sum_has_the_bits_of_the_tree(void)
     }
 }
 
+static void assert_nothing_is_left(void)
+{
+    int found = 0;
+    assert_ok(lk_world_drain_notifications(world));
+    assert_ok(lk_world_agree(world, LK_OK));
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, world->all, &found, MPI_STATUS_IGNORE);
+    assert_false(found);
+    assert_ok(lk_world_agree(world, LK_OK));
+}
+
+static void heartbeats_of_any_rank_reach_all(void)
+{
+    lk_world_set_timeout(world, 2);
+    lk_world_begin(world, LK_NO_STEP, "a test");
+    for (double end = lk_now() + 3; world->rank == 5 && lk_now() < end; usleep(10000))
+        lk_world_beat(world);
+    assert_ok(lk_world_agree(world, LK_OK));
+    assert_nothing_is_left();
+}
+
+/* The ranks from `first` on have a cause. Returns how many messages this one got. */
+static int64_t stop_from(int first)
+{
+    volatile sig_atomic_t flag = world->rank >= first;
+    int64_t before = world->notifications.received;
+    assert_ok(lk_world_agree(world, LK_OK));
+    lk_world_arm_cancel(world, (lk_stop_cause){&flag, .deadline = INFINITY});
+    for (double end = lk_now() + 60; !lk_world_is_stopping(world); usleep(1000))
+        assert_true(lk_now() < end);
+    lk_world_disarm_cancel(world);
+    assert_nothing_is_left();
+    return world->notifications.received - before;
+}
+
+static void a_stop_reaches_each_rank_once(void)
+{
+    assert_int_equal(stop_from(RANKS - 1), 1);
+    assert_in_range(stop_from(0), world->rank > 0, world->rank > 0 ? 1 : RANKS - 1);
+}
+
 int main(void)
 {
     TEST(exchanges_are_right_on_nodes_of_any_sizes);
     TEST(a_tree_sum_has_the_bits_of_the_tree);
+    TEST(heartbeats_of_any_rank_reach_all);
+    TEST(a_stop_reaches_each_rank_once);
     int failures = lk_world_open(&world) == LK_OK ? run_added_tests() : 1;
     if (!failures)
         lk_world_close(world);
