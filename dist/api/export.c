@@ -3,6 +3,7 @@
 #include "lockstep/weights.h"
 
 #include "dist/api/trainer.h"
+#include "dist/train/state_transfer.h"
 #include "io/fs/file.h"
 #include "io/onnx/export.h"
 #include "io/weights/safetensors.h"
@@ -10,16 +11,32 @@
 #include "nn/model/layer.h"
 #include "nn/model/pytorch.h"
 
+#include <stdlib.h>
+
 typedef struct exporting {
     const lk_job *job;
-    const lk_train_state *state;
+    lk_train_state *state;
     const char *path;
     lk_region region;
-    lk_outputs outputs; /* of an ONNX model */
-    char *parameters;   /* on the host */
+    lk_outputs outputs;                 /* of an ONNX model */
+    const lk_permutation *permutations; /* optional: into PyTorch's order of features */
+    lk_buffer values;                   /* of one parameter */
 } exporting;
 
 typedef lk_status format_writer(exporting *e);
+
+static lk_status read_parameter(void *context, const lk_parameter *p, lk_tensor *array)
+{
+    exporting *e = context;
+    bool is_averaged = e->state->buffers.average && p->role == LK_TRAINED;
+    *array = (lk_tensor){.dtype = p->dtype, .shape = p->shape};
+    LK_TRY(lk_buffer_reserve(&e->values, lk_imax(lk_tensor_bytes(array), 1)));
+    array->data = e->values.bytes;
+    LK_TRY(lk_state_get(e->state, is_averaged ? LK_STATE_AVERAGE : LK_STATE_VALUE, p, array->data));
+    return e->permutations ? lk_permute_parameter(&e->permutations[p - e->job->model->parameters],
+                                                  LK_TO_PYTORCH, array)
+                           : LK_OK;
+}
 
 static lk_status spare_checkpoint(const exporting *e, const char *file)
 {
@@ -30,29 +47,24 @@ static lk_status spare_checkpoint(const exporting *e, const char *file)
 }
 
 /* All parameters are converted or none, so that one sentence tells what the module must do. */
-static lk_status convert_feature_order(exporting *e, bool *is_converted)
+static lk_status choose_feature_order(exporting *e)
 {
     lk_model *model = e->job->model;
     lk_feature_order order;
     LK_TRY(lk_model_find_feature_order(model, &e->region, &order));
     const lk_layer *layer = order.ambiguous;
-    *is_converted = true;
+    bool is_converted = true;
     for (const lk_layer *later = layer; later && later < model->layers + model->layer_count;
          later++)
-        *is_converted &= later->parameter_count == 0;
-    if (!*is_converted) {
+        is_converted &= later->parameter_count == 0;
+    if (is_converted)
+        e->permutations = order.permutations;
+    else
         lk_warn(e->state->runtime,
                 "the job does not tell which order PyTorch has at layer '%s' (%s), so the file "
                 "keeps the channels last: the module must have them there wherever it flattens "
                 "or reshapes, as after permute(0, 2, 3, 1)",
                 layer->name, layer->type->kind.name);
-        return LK_OK;
-    }
-    LK_EACH (p, model->parameters, model->parameter_count) {
-        lk_tensor array = lk_layout_parameter(&e->state->layout, e->parameters, p);
-        LK_TRY(lk_permute_parameter(&order.permutations[p - model->parameters], LK_TO_PYTORCH,
-                                    &array));
-    }
     return LK_OK;
 }
 
@@ -61,18 +73,16 @@ static lk_status write_safetensors(exporting *e)
     const lk_model *model = e->job->model;
     lk_parameter_use *uses = NULL;
     int use_count = 0, count = 0;
-    bool is_converted = false;
-    LK_TRY(convert_feature_order(e, &is_converted));
+    LK_TRY(choose_feature_order(e));
     LK_TRY(lk_model_list_uses(model, &e->region, &uses, &use_count));
     lk_named_array *arrays = lk_region_alloc(&e->region, use_count, sizeof *arrays);
     if (!arrays)
         return LK_NO_MEMORY;
     LK_EACH (use, uses, use_count)
         if (use->in_state_dict)
-            arrays[count++] = (lk_named_array){
-                use->name, lk_layout_parameter(&e->state->layout, e->parameters, use->parameter)};
-    return lk_safetensors_save(e->path, arrays, count, !is_converted,
-                               lk_job_split(e->job, "train"));
+            arrays[count++] = (lk_named_array){use->name, use->parameter};
+    return lk_safetensors_save(e->path, arrays, count, (lk_array_source){read_parameter, e},
+                               !e->permutations, lk_job_split(e->job, "train"));
 }
 
 static lk_status write_onnx(exporting *e)
@@ -80,7 +90,7 @@ static lk_status write_onnx(exporting *e)
     lk_path data;
     LK_TRY(lk_path_format(&data, "%s" LK_ONNX_DATA_SUFFIX, e->path));
     LK_TRY(spare_checkpoint(e, data.text));
-    return lk_onnx_export(&e->state->layout, e->parameters, &e->outputs,
+    return lk_onnx_export(e->job->model, (lk_array_source){read_parameter, e}, &e->outputs,
                           lk_tree_get(e->job->tree, "data"), e->path);
 }
 
@@ -92,22 +102,17 @@ static lk_status export_with(exporting *e, format_writer *writer)
     if (!state->runtime->is_root)
         return LK_OK;
     LK_TRY(spare_checkpoint(e, e->path));
-    int64_t bytes = lk_state_parameter_bytes(state);
-    if (!(e->parameters = lk_region_alloc(&e->region, bytes, 1)))
-        return LK_NO_MEMORY;
-    LK_TRY(lk_device_download(state->runtime->device, e->parameters, state->buffers.parameters,
-                              bytes));
-    if (state->buffers.average)
-        LK_TRY(lk_device_download(state->runtime->device, e->parameters, state->buffers.average,
-                                  lk_layout_bytes(&state->layout, state->layout.trained_size)));
     return writer(e);
 }
 
 static lk_status finish(exporting *e, lk_status status, format_writer *writer)
 {
-    status = status == LK_OK ? export_with(e, writer) : status;
+    status = lk_world_agree(e->state->runtime->world, status);
+    if (status == LK_OK)
+        status = lk_state_serve(e->state, export_with(e, writer));
     lk_region_free(&e->region);
-    return lk_world_agree(e->state->runtime->world, status);
+    free(e->values.bytes);
+    return status;
 }
 
 lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)

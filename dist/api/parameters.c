@@ -3,7 +3,7 @@
 #include "dist/api/trainer.h"
 #include "dist/runtime/consistency.h"
 #include "dist/train/pretrained.h"
-#include "dist/train/snapshot.h"
+#include "dist/train/state_transfer.h"
 #include "lockstep/steps.h"
 #include "lockstep/weights.h"
 
@@ -30,20 +30,28 @@ static lk_status find_parameter(const lk_model *model, const char *name, const l
                    lk_suggestion_hint(&guess).text);
 }
 
-static void *address_of(const lk_train_state *state, const lk_parameter *p)
+static lk_status make_room(lk_trainer *t, lk_workspace *w, const char *name, const lk_parameter **p,
+                           lk_tensor **copy)
 {
-    return lk_layout_parameter(&state->layout, state->buffers.parameters, p).data;
+    LK_TRY(lk_trainer_check_ready(t, w && w->cpu));
+    LK_TRY(find_parameter(t->job.model, name, p));
+    return (*copy = lk_handle_allocate(w, (*p)->dtype, (*p)->shape)) ? LK_OK : LK_NO_MEMORY;
 }
 
 static lk_status read_parameter(lk_trainer *t, lk_workspace *w, const char *name, lk_tensor **copy)
 {
     const lk_parameter *p = NULL;
-    LK_TRY(lk_trainer_check_ready(t, w && w->cpu));
-    LK_TRY(find_parameter(t->job.model, name, &p));
-    if (!(*copy = lk_handle_allocate(w, p->dtype, p->shape)))
-        return LK_NO_MEMORY;
-    return lk_device_download(t->runtime.device, (*copy)->data, address_of(&t->state, p),
-                              lk_tensor_bytes(*copy));
+    lk_status status = make_room(t, w, name, &p, copy);
+    LK_TRY(t ? lk_trainer_agree_if_sharded(t, "the parameter to read", name, status) : status);
+    LK_TRY(status);
+    lk_train_state *s = &t->state;
+    if (!s->layout.shards_parameters)
+        return lk_device_download(t->runtime.device, (*copy)->data,
+                                  lk_layout_parameter(&s->layout, s->buffers.parameters, p).data,
+                                  lk_tensor_bytes(*copy));
+    LK_TRY(lk_state_serve(s, t->runtime.is_root ? lk_state_get(s, LK_STATE_VALUE, p, (*copy)->data)
+                                                : LK_OK));
+    return lk_world_broadcast(t->runtime.world, (*copy)->data, lk_tensor_bytes(*copy));
 }
 
 lk_tensor *lk_trainer_parameter(lk_trainer *trainer, lk_workspace *w, const char *name)
@@ -53,15 +61,15 @@ lk_tensor *lk_trainer_parameter(lk_trainer *trainer, lk_workspace *w, const char
     return lk_workspace_note(w, __func__, status) == LK_OK ? copy : NULL;
 }
 
-/* Rank 0 converts and checks the values. The others only make room for them. */
+/* Only rank 0 converts and checks the values. */
 static lk_status stage(const lk_train_state *state, lk_workspace *w, const char *name,
                        const lk_tensor *values, const lk_parameter **p, lk_tensor **staged)
 {
     LK_TRY(find_parameter(state->model, name, p));
-    if (!(*staged = lk_handle_allocate(w, (*p)->dtype, (*p)->shape)))
-        return LK_NO_MEMORY;
     if (!state->runtime->is_root)
         return LK_OK;
+    if (!(*staged = lk_handle_allocate(w, (*p)->dtype, (*p)->shape)))
+        return LK_NO_MEMORY;
     lk_tensor_assign(w, *staged, values);
     if (lk_workspace_status(w) != LK_OK)
         return lk_fail(LK_INVALID, "parameter '%s': %s", name, lk_error_message());
@@ -86,16 +94,11 @@ static lk_status set_parameter(lk_train_state *state, lk_workspace *w, const cha
     LK_TRY(lk_world_agree(rt->world, status));
     LK_TRY(status);
     LK_TRY(lk_state_ensure_values(state));
-    LK_TRY(lk_world_broadcast(rt->world, staged->data, lk_tensor_bytes(staged)));
     state->needs_init[p - state->model->parameters] = false;
     state->is_edited = true;
-    status =
-        lk_device_upload(rt->device, address_of(state, p), staged->data, lk_tensor_bytes(staged));
-    if (status == LK_OK && state->buffers.average && p->role == LK_TRAINED)
-        status = lk_device_upload(
-            rt->device, lk_layout_parameter(&state->layout, state->buffers.average, p).data,
-            staged->data, lk_tensor_bytes(staged));
-    return lk_world_agree(rt->world, status);
+    state->has_gradient = false;
+    return lk_state_serve(state,
+                          staged ? lk_state_put(state, LK_STATE_VALUE, p, staged->data) : LK_OK);
 }
 
 lk_status lk_trainer_set_parameter(lk_trainer *trainer, const char *name, const lk_tensor *values)
@@ -107,16 +110,6 @@ lk_status lk_trainer_set_parameter(lk_trainer *trainer, const char *name, const 
     return status;
 }
 
-static lk_status load_into_snapshot(lk_train_state *state, const char *path, bool partial,
-                                    lk_names unused)
-{
-    const lk_runtime *rt = state->runtime;
-    LK_TRY(lk_snapshot_take(state));
-    LK_TRY(lk_world_agree(
-        rt->world, rt->is_root ? lk_state_load_pretrained(state, path, partial, unused) : LK_OK));
-    return lk_world_broadcast(rt->world, state->needs_init, state->model->parameter_count);
-}
-
 lk_status lk_trainer_load_parameter_subset(lk_trainer *trainer, const char *path, bool partial,
                                            lk_names unused)
 {
@@ -124,13 +117,11 @@ lk_status lk_trainer_load_parameter_subset(lk_trainer *trainer, const char *path
     lk_train_state *state = &trainer->state;
     LK_TRY(lk_world_agree(trainer->runtime.world, LK_REQUIRE(path)));
     LK_TRY(lk_state_ensure_values(state));
-    lk_status status = load_into_snapshot(state, path, partial, unused);
-    if (status != LK_OK) {
-        lk_snapshot_free(&state->snapshot);
-        return status;
-    }
+    LK_TRY(lk_state_serve_loading(
+        state,
+        trainer->runtime.is_root ? lk_state_load_pretrained(state, path, partial, unused) : LK_OK));
     state->is_edited = true;
-    return lk_snapshot_broadcast(state);
+    return LK_OK;
 }
 
 lk_status lk_trainer_load_parameters(lk_trainer *trainer, const char *path, bool partial)

@@ -4,7 +4,6 @@
 #include "core/eager/eager.h"
 #include "dist/api/trainer.h"
 #include "dist/data/memory_loader.h"
-#include "dist/train/snapshot.h"
 #include "dist/train/state_checkpoint.h"
 #include "nn/optim/schedule.h"
 
@@ -181,13 +180,13 @@ lk_status lk_trainer_save(lk_trainer *t, const char *path)
     lk_train_state *state = &t->state;
     lk_world *world = t->runtime.world;
     LK_TRY(lk_world_agree(world, path ? lk_state_check_statistics(state, NULL) : LK_REQUIRE(path)));
-    LK_TRY(lk_snapshot_take(state));
+    lk_checkpoint_writer *writer = NULL;
     lk_status status = LK_OK;
-    if (t->runtime.is_root)
-        status =
-            lk_snapshot_save(&state->snapshot, &state->layout, &t->job, &state->progress, path);
-    lk_snapshot_free(&state->snapshot);
-    return lk_world_agree(world, status);
+    if (t->runtime.is_root) {
+        status = lk_state_save(state, &t->job, path, &writer);
+        status = lk_checkpoint_finish(writer, status);
+    }
+    return lk_state_serve(state, status);
 }
 
 static lk_status load(lk_train_state *state, const char *path, lk_checkpoint **checkpoint)
@@ -198,8 +197,9 @@ static lk_status load(lk_train_state *state, const char *path, lk_checkpoint **c
     LK_TRY(lk_checkpoint_open(path, checkpoint));
     LK_TRY(lk_checkpoint_read_header(*checkpoint, &region, &header));
     state->progress = header.progress;
-    LK_TRY(lk_state_load_parameters(state, *checkpoint));
-    return lk_state_adopt_optimizer(state, *checkpoint, header.job);
+    LK_TRY(lk_state_adopt(state, *checkpoint, header.job));
+    lk_state_set_needs_init(state, false);
+    return LK_OK;
 }
 
 lk_status lk_trainer_resume(lk_trainer *t, const char *path)
@@ -208,14 +208,10 @@ lk_status lk_trainer_resume(lk_trainer *t, const char *path)
     lk_train_state *state = &t->state;
     lk_progress before = state->progress;
     lk_checkpoint *checkpoint = NULL;
-    lk_status status = lk_world_agree(t->runtime.world,
-                                      t->runtime.is_root ? load(state, path, &checkpoint) : LK_OK);
+    lk_status status =
+        lk_state_serve_loading(state, t->runtime.is_root ? load(state, path, &checkpoint) : LK_OK);
     lk_checkpoint_close(checkpoint);
-    if (status != LK_OK) {
+    if (status != LK_OK)
         state->progress = before;
-        lk_snapshot_free(&state->snapshot);
-        return status;
-    }
-    lk_state_set_needs_init(state, false);
-    return lk_snapshot_broadcast(state);
+    return status;
 }

@@ -7,7 +7,7 @@
 #include "dist/run/resume.h"
 #include "dist/runtime/consistency.h"
 #include "dist/train/memory_check.h"
-#include "dist/train/snapshot.h"
+#include "dist/train/pretrained.h"
 #include "dist/train/state_checkpoint.h"
 #include "io/hdf5/file_kind.h"
 #include "io/job/job_file.h"
@@ -225,41 +225,41 @@ lk_status lk_trainer_for_run(lk_world *world, const lk_resources *resources, con
                     trainer);
 }
 
-static lk_status read_checkpoint(lk_trainer *t, const char *path, lk_names changes,
+static lk_status open_checkpoint(lk_trainer *t, const char *path, lk_names changes,
                                  lk_checkpoint **checkpoint)
 {
     LK_TRY(LK_REQUIRE(path));
     LK_TRY(lk_suggest_checkpoint(lk_checkpoint_open(path, checkpoint), path));
-    LK_TRY(lk_job_from_checkpoint(*checkpoint, path, changes, &t->job, &t->state.progress));
-    LK_TRY(create_state(t));
-    LK_TRY(lk_state_load_parameters(&t->state, *checkpoint));
-    return lk_state_load_average(&t->state, *checkpoint);
+    return lk_job_from_checkpoint(*checkpoint, path, changes, &t->job, &t->state.progress);
 }
 
-static lk_status follow_root(lk_trainer *t)
-{
-    LK_TRY(lk_job_make_model(&t->job));
-    return create_state(t);
-}
-
-static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes)
+static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names changes,
+                                 lk_checkpoint **checkpoint)
 {
     const lk_runtime *rt = &t->runtime;
     lk_job *job = &t->job;
-    lk_checkpoint *checkpoint = NULL;
-    t->mode = LK_INFERENCE_ONLY;
-    lk_status status = rt->is_root ? read_checkpoint(t, path, changes, &checkpoint) : LK_OK;
-    lk_checkpoint_close(checkpoint);
-    LK_TRY(lk_world_agree(rt->world, status));
+    LK_TRY(lk_world_agree(rt->world,
+                          rt->is_root ? open_checkpoint(t, path, changes, checkpoint) : LK_OK));
     LK_TRY(lk_world_broadcast_text(rt->world, &job->region, &job->text));
     LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_parse(job, path)));
     lk_world_guard(rt->world, job->settings.timeout, "loading the checkpoint");
     LK_EACH (field, job->fields, job->field_count)
         LK_TRY(lk_world_broadcast(rt->world, &field->shape, sizeof field->shape));
 
-    LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : follow_root(t)));
+    LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_make_model(job)));
     LK_TRY(lk_world_broadcast(rt->world, &job->partition, sizeof job->partition));
-    return lk_snapshot_broadcast(&t->state);
+    LK_TRY(lk_world_agree(rt->world, create_state(t)));
+    return lk_state_serve_loading(
+        &t->state, rt->is_root ? lk_state_load_weights(&t->state, *checkpoint) : LK_OK);
+}
+
+static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes)
+{
+    lk_checkpoint *checkpoint = NULL;
+    t->mode = LK_INFERENCE_ONLY;
+    lk_status status = load_checkpoint(t, path, changes, &checkpoint);
+    lk_checkpoint_close(checkpoint);
+    return status;
 }
 
 static bool changes_section(const char *change, const char *section)
@@ -344,6 +344,15 @@ lk_status lk_trainer_check_unchanged(const lk_trainer *trainer, bool has_argumen
                ? lk_fail(LK_INVALID, "a trainer whose layers or losses were changed "
                                      "can only evaluate and predict on files")
                : LK_OK;
+}
+
+lk_status lk_trainer_agree_if_sharded(const lk_trainer *t, const char *subject, const char *name,
+                                      lk_status status)
+{
+    if (!t->state.layout.shards_parameters)
+        return status;
+    LK_TRY(lk_world_agree(t->runtime.world, status));
+    return lk_check_same(t->runtime.world, subject, "%s", name ? name : "");
 }
 
 lk_status lk_trainer_enter(lk_trainer *t)

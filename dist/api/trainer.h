@@ -54,6 +54,11 @@ lk_status lk_trainer_check_ready(const lk_trainer *trainer, bool has_arguments);
 /* The same, for those that also run the model on the shapes of its training data. */
 lk_status lk_trainer_check_unchanged(const lk_trainer *trainer, bool has_arguments);
 
+/* Returns `status`. With sharded parameters it is collective, and all ranks must give one `name`.
+ */
+lk_status lk_trainer_agree_if_sharded(const lk_trainer *trainer, const char *subject,
+                                      const char *name, lk_status status);
+
 /* Enters a scope of the trainer's workspace. */
 lk_status lk_trainer_enter(lk_trainer *trainer);
 

@@ -1,6 +1,6 @@
 #include "dist/run/best.h"
 
-#include "dist/train/snapshot.h"
+#include "dist/train/state_checkpoint.h"
 
 static lk_status load_state(lk_train_state *state, const char *path, int64_t step)
 {
@@ -12,10 +12,7 @@ static lk_status load_state(lk_train_state *state, const char *path, int64_t ste
     if (status == LK_OK && header.progress.step != step)
         status = lk_fail(LK_INVALID, "%s holds another step", path);
     if (status == LK_OK)
-        status = lk_state_load_parameters(state, checkpoint);
-    if (status == LK_OK)
-        status = step == state->progress.step ? lk_state_load_optimizer(state, checkpoint)
-                                              : lk_state_load_average(state, checkpoint);
+        status = lk_state_load_weights(state, checkpoint);
     lk_checkpoint_close(checkpoint);
     lk_region_free(&region);
     return status;
@@ -35,9 +32,7 @@ static lk_status load_step(const lk_run *r, int64_t step, const char *link)
 
 static lk_status switch_to(const lk_run *r, int64_t step, const char *link)
 {
-    LK_TRY(
-        lk_world_agree(r->runtime->world, r->runtime->is_root ? load_step(r, step, link) : LK_OK));
-    return lk_snapshot_broadcast(r->state);
+    return lk_state_serve(r->state, r->runtime->is_root ? load_step(r, step, link) : LK_OK);
 }
 
 lk_status lk_run_rescore_best(lk_run *r)
@@ -46,7 +41,6 @@ lk_status lk_run_rescore_best(lk_run *r)
     int index = 0;
     lk_status status = switch_to(r, r->state->progress.best_step, "best.h5");
     if (status == LK_INVALID) { /* it is gone, so there is nothing to lose */
-        lk_snapshot_free(&r->state->snapshot);
         r->state->progress.best_step = 0;
         return LK_OK;
     }

@@ -3,7 +3,6 @@
 #include "dist/comm/cancel.h"
 #include "dist/comm/watchdog.h"
 #include "dist/runtime/consistency.h"
-#include "dist/train/snapshot.h"
 #include "nn/metrics/score.h"
 #include "nn/optim/schedule.h"
 
@@ -188,16 +187,20 @@ lk_status lk_run_finish_saving(lk_run *r)
                                                                        : r->pending_error);
 }
 
+static lk_status check_replicas(const lk_train_state *s)
+{
+    int64_t sharded = lk_layout_bytes(&s->layout, s->layout.replicated_offset);
+    return lk_check_same_parameters(s->runtime, (char *)s->buffers.parameters + sharded,
+                                    lk_state_parameter_bytes(s) - sharded, s->progress.step);
+}
+
 static lk_status save(lk_run *r)
 {
     double started = lk_now();
     LK_TRY(lk_run_finish_saving(r));
-    LK_TRY(lk_check_same_parameters(r->runtime, r->state->buffers.parameters,
-                                    lk_state_parameter_bytes(r->state), r->state->progress.step));
-    LK_TRY(lk_snapshot_take(r->state));
+    LK_TRY(check_replicas(r->state));
     r->state->progress.seconds = r->seconds_before + lk_now() - r->started;
-    if (r->runtime->is_root)
-        lk_saver_start(&r->saver, &r->state->snapshot, &r->state->progress);
+    LK_TRY(lk_saver_start(&r->saver));
     r->is_saved = true;
     r->save_requested = false;
     r->saved_at = lk_now();

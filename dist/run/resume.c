@@ -4,7 +4,6 @@
 #include "dist/run/origin.h"
 #include "dist/run/same_run.h"
 #include "dist/train/pretrained.h"
-#include "dist/train/snapshot.h"
 #include "dist/train/state_checkpoint.h"
 #include "io/job/yaml.h"
 #include "io/run/checkpoint_job.h"
@@ -60,8 +59,7 @@ static lk_status continue_from(lk_splits *s, lk_train_state *state, const char *
     *damaged = true;
     if (state->progress.step != step)
         return lk_fail(LK_INVALID, "%s holds step %" PRId64, path, state->progress.step);
-    LK_TRY(lk_state_load_parameters(state, earlier->checkpoint));
-    LK_TRY(lk_state_load_optimizer(state, earlier->checkpoint));
+    LK_TRY(lk_state_load(state, earlier->checkpoint));
     *damaged = false;
     const lk_provenance *before = &earlier->job.provenance;
     if (!lk_ranks_alike(s, &state->progress, &earlier->job) || before->train.count == 0)
@@ -111,8 +109,7 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
 {
     lk_progress *progress = &state->progress;
     LK_TRY(open_earlier(path, earlier, &state->progress));
-    LK_TRY(lk_state_load_parameters(state, earlier->checkpoint));
-    LK_TRY(lk_state_adopt_optimizer(state, earlier->checkpoint, earlier->job.text));
+    LK_TRY(lk_state_adopt(state, earlier->checkpoint, earlier->job.text));
     LK_TRY(lk_provenance_start(s, &(lk_ancestor){path, &earlier->job, progress}));
     LK_TRY(check_names(s, lk_job_split(&earlier->job, "train"), path, true));
     bool other_data = progress->examples != s->train->data.examples;
@@ -198,7 +195,7 @@ static lk_status start_anew(lk_splits *s, lk_train_state *state, const lk_run_op
         return resume_from(s, state, options->resume, earlier);
     state->progress =
         (lk_progress){.shuffle_version = LK_SHUFFLE_VERSION, .loss_scale = LK_FIRST_LOSS_SCALE};
-    LK_TRY(lk_snapshot_initialize(state));
+    LK_TRY(lk_state_initialize(state));
     LK_TRY(lk_state_load_job_init(state));
     LK_TRY(options->init ? initialize_from(s, state, options, earlier)
                          : lk_provenance_start(s, NULL));

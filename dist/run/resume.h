@@ -11,7 +11,7 @@
  * will start from. What is wrong with that is left for lk_resume_or_start to report. */
 lk_status lk_resume_adapt_job(lk_job *job, const lk_run_options *options);
 
-/* Fills the state's snapshot and progress, and lists the directory's checkpoints up to that one. */
+/* Loads the state and its progress, and lists the directory's checkpoints up to that one. */
 lk_status lk_resume_or_start(lk_splits *splits, lk_train_state *state,
                              const lk_run_options *options, lk_saved_steps *saved);
 

@@ -12,7 +12,7 @@
 #include "dist/run/loop.h"
 #include "dist/run/resume.h"
 #include "dist/runtime/consistency.h"
-#include "dist/train/snapshot.h"
+#include "dist/train/state_transfer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -34,9 +34,8 @@ static lk_status share_start(lk_run *r)
     lk_world *world = r->runtime->world;
     const lk_partition *found = &r->state->progress.partition;
     lk_partition opened = r->splits->train->data.partition;
-    LK_TRY(lk_world_agree(world, r->runtime->is_root ? find_start(r) : LK_OK));
+    LK_TRY(lk_state_serve_loading(r->state, r->runtime->is_root ? find_start(r) : LK_OK));
     LK_TRY(lk_world_broadcast(world, &r->is_saved, sizeof r->is_saved));
-    LK_TRY(lk_snapshot_broadcast(r->state));
     LK_TRY(lk_world_broadcast(world, &opened, sizeof opened));
     if (memcmp(&opened, found, sizeof opened) == 0)
         return LK_OK;
@@ -94,7 +93,7 @@ static lk_status open_directory(lk_run *r)
     const char *directory = r->options->folder;
     const lk_progress *at = &r->state->progress;
     if (r->is_saved)
-        LK_TRY(lk_run_directory_link(directory, at));
+        LK_TRY(lk_run_directory_link(directory, at, false));
     if (has_nothing_to_do(r))
         return LK_OK;
     LK_TRY(lk_run_directory_prepare(directory, &r->lock));
@@ -165,11 +164,10 @@ static lk_status train(lk_run *r)
     r->seconds_before = at->seconds;
     r->started = r->saved_at = r->last_step_ended = lk_now();
     r->saver = (lk_saver){.job = r->job,
-                          .layout = &r->state->layout,
+                          .state = r->state,
                           .directory = r->options->folder,
                           .log = r->log,
                           .saved = &r->checkpoints,
-                          .world = r->runtime->world,
                           .tracer = &r->telemetry->tracer};
     lk_world_set_timeout(r->runtime->world, r->job->settings.timeout);
     LK_TRY(lk_run_after_step(r, false));

@@ -9,37 +9,50 @@
 #define SLOW 50e6
 #define STALLED 1e6
 
-static lk_status write_checkpoint(lk_saver *s)
+static lk_status publish(lk_saver *s)
 {
-    lk_path path;
-    LK_TRY(lk_run_log_flush(s->log));
-    LK_TRY(lk_run_directory_checkpoint(s->directory, s->progress.step, &path));
-    LK_TRY(lk_snapshot_save(&s->snapshot, s->layout, s->job, &s->progress, path.text));
-    LK_TRY(lk_run_directory_link(s->directory, &s->progress));
+    LK_TRY(lk_checkpoint_finish(s->writer, lk_run_log_flush(s->log)));
+    LK_TRY(lk_run_directory_link(s->directory, &s->progress, true));
     return lk_run_directory_prune(s->directory, &s->progress, s->job->settings.keep, s->saved);
 }
 
-static void *save(void *saver)
+static void *finish(void *saver)
 {
     lk_saver *s = saver;
-    lk_save_error(&s->error, write_checkpoint(s));
-    lk_snapshot_free(&s->snapshot);
+    lk_save_error(&s->error, publish(s));
     s->ended = lk_now();
     atomic_store(&s->is_done, true);
     return NULL;
 }
 
-void lk_saver_start(lk_saver *s, lk_snapshot *snapshot, const lk_progress *progress)
+/* A directory that cannot be written is no fault of the job. */
+static lk_status as_failure(lk_status status)
 {
-    s->snapshot = *snapshot;
-    *snapshot = (lk_snapshot){0};
-    s->progress = *progress;
+    return status == LK_INVALID ? LK_FAILED : status;
+}
+
+static lk_status take_state(lk_saver *s)
+{
+    lk_path path;
+    LK_TRY(lk_run_directory_checkpoint(s->directory, s->progress.step, &path));
+    return lk_state_save(s->state, s->job, path.text, &s->writer);
+}
+
+lk_status lk_saver_start(lk_saver *s)
+{
+    bool is_root = s->state->runtime->is_root;
+    s->progress = s->state->progress;
     s->started = lk_now();
+    s->writer = NULL;
+    lk_status status = lk_state_serve(s->state, is_root ? take_state(s) : LK_OK);
+    if (status != LK_OK || !is_root)
+        return as_failure(lk_checkpoint_finish(s->writer, status));
     s->is_busy = true;
     atomic_store(&s->is_done, false);
-    s->has_thread = lk_checkpoints_allow_threads() && lk_thread_start(&s->thread, save, s) == LK_OK;
+    s->has_thread = lk_thread_start(&s->thread, finish, s) == LK_OK;
     if (!s->has_thread)
-        save(s);
+        finish(s);
+    return LK_OK;
 }
 
 lk_status lk_saver_poll(lk_saver *s)
@@ -51,20 +64,19 @@ lk_status lk_saver_poll(lk_saver *s)
     s->is_busy = false;
     s->longest = fmax(s->longest, s->ended - s->started);
     lk_tracer_note(s->tracer, LK_TRACK_WRITES, "write", s->progress.step, s->started, s->ended);
-    lk_status status = lk_restore_error(&s->error);
-    return status == LK_INVALID ? LK_FAILED : status;
+    return as_failure(lk_restore_error(&s->error));
 }
 
 static double count_bytes(const lk_saver *s)
 {
-    return (double)lk_layout_bytes(s->layout, lk_layout_saved_size(s->layout));
+    return (double)lk_layout_saved_bytes(&s->state->layout);
 }
 
 lk_status lk_saver_finish(lk_saver *s)
 {
     for (; s->is_busy && !atomic_load(&s->is_done); usleep(200))
         if (lk_now() - s->started < count_bytes(s) / STALLED)
-            lk_world_beat(s->world);
+            lk_world_beat(s->state->runtime->world);
     return lk_saver_poll(s);
 }
 

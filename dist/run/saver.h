@@ -1,4 +1,4 @@
-/* Writes checkpoints on rank 0 while training goes on, one at a time. */
+/* Saves checkpoints, one at a time. Rank 0 finishes each while training goes on. */
 #ifndef LK_DIST_RUN_SAVER_H
 #define LK_DIST_RUN_SAVER_H
 
@@ -13,14 +13,13 @@
 /* With only these first members set, or none, it is idle. */
 typedef struct lk_saver {
     const lk_job *job;
-    const lk_buffer_layout *layout;
+    lk_train_state *state; /* the writing thread uses neither this nor the tracer */
     const char *directory;
     lk_run_log *log;
     lk_saved_steps *saved;
-    lk_world *world; /* the writing thread uses neither this nor the tracer */
     lk_tracer *tracer;
 
-    lk_snapshot snapshot;
+    lk_checkpoint_writer *writer;
     lk_progress progress;
     pthread_t thread;
     bool is_busy, has_thread;
@@ -30,8 +29,8 @@ typedef struct lk_saver {
     lk_saved_error error;
 } lk_saver;
 
-/* Takes the snapshot over, and leaves `snapshot` empty. The saver must be idle. */
-void lk_saver_start(lk_saver *saver, lk_snapshot *snapshot, const lk_progress *progress);
+/* Collective. The saver must be idle. The state may change once this has returned. */
+lk_status lk_saver_start(lk_saver *saver);
 
 /* Gives the status of a write that has ended, once. */
 lk_status lk_saver_poll(lk_saver *saver);

@@ -4,6 +4,7 @@
 #include "core/cpu/open.h"
 #include "core/plan/plan.h"
 #include "dist/data/file_loader.h"
+#include "dist/train/state_checkpoint.h"
 #include "io/dataset/decoded_cache.h"
 #include "nn/metrics/metric.h"
 #include "nn/train/graphs.h"
@@ -172,18 +173,6 @@ static double optimizer_bytes(const lk_buffer_layout *l)
     return (double)lk_layout_bytes(l, lk_layout_optimizer_size(l)) + products;
 }
 
-/* There are two copies: the snapshot, and HDF5's file in memory. A parameter's history passes
- * through a third. */
-static double saving_bytes(const lk_buffer_layout *l)
-{
-    int64_t largest = 0;
-    LK_EACH (p, l->model->parameters, l->model->parameter_count)
-        if (p->role == LK_TRAINED)
-            largest = lk_imax(largest, lk_shape_size(&p->shape));
-    return (double)lk_layout_bytes(
-        l, 2 * (lk_layout_saved_size(l) + l->model->history_size * largest));
-}
-
 /* Under train.bitwise, a partial sum waits on each level of the tree over the micro-batches. */
 static double count_gradient_buffers(const dry_run *r)
 {
@@ -249,7 +238,7 @@ static lk_memory_estimate list_parts(const dry_run *r)
     double activations = (double)r->arena_bytes + scratch;
     /* Decoding is over before the first step, so what comes later takes its memory first. */
     double decoding = fmax(0, (double)r->decoding_bytes - activations);
-    double saving = saving_bytes(l);
+    double saving = (double)lk_saving_bytes(l);
     double scored = (double)q->validation_examples;
     double records = scored * (double)model->record_size * sizeof(double);
     /* A validation is sorted, then logged, and then saved. */

@@ -1,6 +1,6 @@
 #include "dist/train/pretrained.h"
 
-#include "dist/train/snapshot.h"
+#include "dist/data/sampler.h"
 #include "dist/train/state_checkpoint.h"
 #include "io/weights/parameter_file.h"
 #include "nn/model/feature_order.h"
@@ -35,7 +35,8 @@ typedef struct loading {
     lk_parameter_use *uses;
     int use_count;
     bool *taken; /* for each use: whether the model gets the values under its name */
-    bool *found; /* for each parameter */
+    const lk_parameter_use **first_uses; /* for each parameter: that gives it its values */
+    lk_buffer rooms[2];
 } loading;
 
 static bool is_reinitialized(const lk_layer *layer)
@@ -43,43 +44,39 @@ static bool is_reinitialized(const lk_layer *layer)
     return lk_get_flag(layer->options, "reinit");
 }
 
-static lk_status read_use(const loading *l, const lk_parameter_use *use, const lk_tensor *array)
+static lk_status read_use(const loading *l, const lk_parameter_use *use, lk_buffer *room,
+                          lk_tensor *array)
 {
-    ptrdiff_t index = use->parameter - l->state->model->parameters;
-    LK_TRY(lk_parameter_file_read(&l->file, use->name, array));
-    return l->order.permutations
-               ? lk_permute_parameter(&l->order.permutations[index], LK_FROM_PYTORCH, array)
-               : LK_OK;
-}
-
-/* A second name of a shared parameter counts as used only if the file shares it too. */
-static lk_status compare(const loading *l, const lk_parameter_use *use, const lk_tensor *array,
-                         bool *same)
-{
-    lk_tensor other = *array;
-    if (!(other.data = lk_alloc(lk_tensor_bytes(array), 1)))
-        return LK_NO_MEMORY;
-    lk_status status = read_use(l, use, &other);
-    *same = memcmp(other.data, array->data, lk_tensor_bytes(array)) == 0;
-    free(other.data);
-    return status;
-}
-
-static lk_status take(const loading *l, const lk_parameter_use *use, bool *taken)
-{
-    const lk_model *model = l->state->model;
-    lk_tensor array =
-        lk_layout_parameter(&l->state->layout, l->state->snapshot.buffers[0], use->parameter);
-    bool *found = &l->found[use->parameter - model->parameters];
-    lk_status status = *found ? compare(l, use, &array, taken) : read_use(l, use, &array);
-    *found = true;
+    const lk_parameter *p = use->parameter;
+    *array = (lk_tensor){.dtype = p->dtype, .shape = p->shape};
+    LK_TRY(lk_buffer_reserve(room, lk_imax(lk_tensor_bytes(array), 1)));
+    array->data = room->bytes;
+    lk_status status = lk_parameter_file_read(&l->file, use->name, array);
     if (status == LK_INVALID)
         return lk_fail(status, "%s; with reinit: true, layer '%s' would be reinitialized",
                        lk_error_message(), use->layer->name);
-    return status != LK_OK || lk_array_is_finite(&array)
-               ? status
-               : lk_fail(LK_INVALID, "%s: %s holds NaN, or values beyond %s", l->path, use->name,
-                         lk_dtypes[model->dtype].name);
+    if (status != LK_OK || !l->order.permutations)
+        return status;
+    return lk_permute_parameter(&l->order.permutations[p - l->state->model->parameters],
+                                LK_FROM_PYTORCH, array);
+}
+
+static lk_status take(loading *l, const lk_parameter_use *use, bool is_dry_run)
+{
+    const lk_model *model = l->state->model;
+    const lk_parameter_use **first = &l->first_uses[use->parameter - model->parameters];
+    lk_tensor array, shared;
+    *first = *first ? *first : use;
+    LK_TRY(read_use(l, use, &l->rooms[0], &array));
+    if (use != *first) { /* a second name counts as used only if the file shares the values too */
+        LK_TRY(read_use(l, *first, &l->rooms[1], &shared));
+        l->taken[use - l->uses] = memcmp(array.data, shared.data, lk_tensor_bytes(&array)) == 0;
+        return LK_OK;
+    }
+    if (!lk_array_is_finite(&array))
+        return lk_fail(LK_INVALID, "%s: %s holds NaN, or values beyond %s", l->path, use->name,
+                       lk_dtypes[model->dtype].name);
+    return is_dry_run ? LK_OK : lk_state_put(l->state, LK_STATE_VALUE, use->parameter, array.data);
 }
 
 static name_list list_missing(const loading *l)
@@ -224,8 +221,8 @@ static lk_status load(loading *l, bool partial)
     LK_TRY(lk_parameter_file_open(l->path, &l->file));
     LK_TRY(lk_model_list_uses(model, &l->region, &l->uses, &l->use_count));
     l->taken = lk_region_alloc(&l->region, l->use_count, sizeof(bool));
-    l->found = lk_region_alloc(&l->region, model->parameter_count, sizeof(bool));
-    if (!l->taken || !l->found)
+    l->first_uses = lk_region_alloc(&l->region, model->parameter_count, sizeof(lk_parameter_use *));
+    if (!l->taken || !l->first_uses)
         return LK_NO_MEMORY;
     LK_EACH (use, l->uses, l->use_count)
         l->taken[use - l->uses] = !is_reinitialized(use->layer) &&
@@ -234,16 +231,27 @@ static lk_status load(loading *l, bool partial)
     tell_of_other_types(l);
     LK_TRY(check_missing(l, partial));
     LK_TRY(find_feature_order(l));
+    bool checks_first = l->state->has_values;
     for (int i = 0; i < l->use_count; i++)
         if (l->taken[i])
-            LK_TRY(take(l, &l->uses[i], &l->taken[i]));
+            LK_TRY(take(l, &l->uses[i], checks_first));
     LK_TRY(check_unused(l));
     for (int i = 0; i < model->parameter_count; i++)
-        if (l->found[i]) {
+        if (l->first_uses[i]) {
+            LK_TRY(checks_first ? take(l, l->first_uses[i], false) : LK_OK);
             l->state->needs_init[i] = false;
-            lk_snapshot_restart_average(l->state, &model->parameters[i]);
         }
     return LK_OK;
+}
+
+static lk_status load_and_close(loading l, bool partial)
+{
+    lk_status status = load(&l, partial);
+    lk_parameter_file_close(&l.file);
+    lk_region_free(&l.region);
+    LK_EACH (room, &l.rooms[0], LK_COUNT(l.rooms))
+        free(room->bytes);
+    return status;
 }
 
 lk_status lk_state_load_pretrained(lk_train_state *state, const char *path, bool partial,
@@ -254,11 +262,7 @@ lk_status lk_state_load_pretrained(lk_train_state *state, const char *path, bool
     for (int i = 0; i < unused.count; i++)
         LK_TRY(LK_REQUIRE(unused.items[i]));
     unused.count = (int)lk_imax(unused.count, 0);
-    loading l = {.state = state, .path = path, .may_be_unused = unused};
-    lk_status status = load(&l, partial);
-    lk_parameter_file_close(&l.file);
-    lk_region_free(&l.region);
-    return status;
+    return load_and_close((loading){state, path, .may_be_unused = unused}, partial);
 }
 
 lk_status lk_state_load_job_init(lk_train_state *state)
@@ -266,11 +270,25 @@ lk_status lk_state_load_job_init(lk_train_state *state)
     const lk_tree *init = state->model->init;
     if (!init || state->is_edited)
         return LK_OK;
-    loading l = {.state = state, .path = init->text, .is_the_jobs = true};
-    lk_status status = load(&l, false);
-    lk_parameter_file_close(&l.file);
-    lk_region_free(&l.region);
+    lk_status status = load_and_close((loading){state, init->text, .is_the_jobs = true}, false);
     if (status == LK_INVALID)
         lk_tree_blame(init);
     return status;
+}
+
+static lk_status start_at_step_0(lk_train_state *state)
+{
+    state->progress = (lk_progress){.examples = 1,
+                                    .shuffle_version = LK_SHUFFLE_VERSION,
+                                    .loss_scale = LK_FIRST_LOSS_SCALE,
+                                    .job_version = LK_JOB_VERSION};
+    LK_TRY(lk_state_initialize(state));
+    return lk_state_load_job_init(state);
+}
+
+lk_status lk_state_ensure_values(lk_train_state *state)
+{
+    if (state->has_values)
+        return LK_OK;
+    return lk_state_serve_loading(state, state->runtime->is_root ? start_at_step_0(state) : LK_OK);
 }

@@ -1,27 +1,42 @@
 #include "dist/train/state_checkpoint.h"
 
-#include "dist/train/snapshot.h"
 #include "io/job/yaml.h"
 #include "nn/optim/optimizer.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Of one of the snapshot's buffers. */
-static lk_text group_of(const lk_model *model, int buffer)
+static lk_text group_of(const lk_model *model, int array)
 {
-    if (buffer == 0)
+    if (array == LK_STATE_VALUE)
         return (lk_text){"parameters"};
-    if (buffer == LK_SNAPSHOT_AVERAGE)
+    if (array == LK_STATE_AVERAGE)
         return (lk_text){"ema"};
-    return lk_text_format("optimizer/%s",
-                          buffer == LK_SNAPSHOT_HISTORY ? "history" : model->moments[buffer - 1]);
+    return lk_text_format("optimizer/%s", array == LK_STATE_HISTORY
+                                              ? "history"
+                                              : model->moments[array - LK_STATE_MOMENT]);
 }
 
-static bool holds(int buffer, const lk_parameter *p)
+/* The arrays of the parameter's shape that make a dataset: one, or the rows of the history. */
+static int count_rows(const lk_train_state *s, int array, const lk_parameter *p)
 {
-    return buffer == 0 || p->role == LK_TRAINED;
+    if (array == LK_STATE_VALUE || p->role != LK_TRAINED)
+        return array == LK_STATE_VALUE;
+    if (array == LK_STATE_HISTORY)
+        return s->buffers.history ? 2 * (int)lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs)
+                                  : 0;
+    return array == LK_STATE_AVERAGE ? s->model->ema > 0
+                                     : array - LK_STATE_MOMENT < s->moment_count;
+}
+
+/* The caller frees its data, which is NULL without memory. */
+static lk_tensor new_dataset(int array, const lk_parameter *p, int rows)
+{
+    lk_tensor x = {.dtype = p->dtype, .shape = p->shape};
+    if (array == LK_STATE_HISTORY)
+        x.shape = LK_SHAPE(rows / 2, 2, lk_shape_size(&p->shape));
+    x.data = lk_alloc(lk_tensor_bytes(&x), 1);
+    return x;
 }
 
 bool lk_array_is_finite(const lk_tensor *array)
@@ -33,107 +48,89 @@ bool lk_array_is_finite(const lk_tensor *array)
     return finite;
 }
 
-/* A parameter's part of each row of the history, which the file has as one array. */
-typedef struct history_array {
-    lk_tensor array; /* [pairs, 2, elements] */
-    char *first;     /* in the snapshot */
-    int64_t stride, bytes;
-} history_array;
-
-/* The caller frees the array's data, which is NULL without memory. */
-static history_array history_of(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
-                                const lk_parameter *p, int64_t pairs)
+static bool has_array(const lk_train_state *s, lk_checkpoint *checkpoint, int array,
+                      const lk_parameter *p)
 {
-    lk_tensor first = lk_layout_parameter(layout, snapshot->buffers[LK_SNAPSHOT_HISTORY], p);
-    int64_t bytes = lk_tensor_bytes(&first);
-    return (history_array){{.data = lk_alloc(2 * pairs, bytes),
-                            .dtype = p->dtype,
-                            .shape = LK_SHAPE(pairs, 2, lk_shape_size(&p->shape))},
-                           first.data,
-                           lk_layout_bytes(layout, layout->trained_size),
-                           bytes};
+    return lk_checkpoint_has(checkpoint, group_of(s->model, array).text, p->name);
 }
 
-static lk_status load_history(lk_train_state *s, lk_checkpoint *checkpoint, const lk_parameter *p,
-                              int64_t pairs)
+typedef struct checkpoint_loading {
+    lk_train_state *state;
+    lk_checkpoint *checkpoint;
+    bool takes_optimizer;
+    bool is_adopted; /* so it may lack averages */
+    bool is_dry_run;
+} checkpoint_loading;
+
+static int count_wanted_rows(const checkpoint_loading *l, int array, const lk_parameter *p)
 {
-    history_array h = history_of(&s->snapshot, &s->layout, p, pairs);
-    if (!h.array.data)
+    const lk_train_state *s = l->state;
+    int rows = count_rows(s, array, p);
+    if (array != LK_STATE_AVERAGE)
+        return array == LK_STATE_VALUE || l->takes_optimizer ? rows : 0;
+    /* A job that was changed for inference may train fewer parameters than were averaged. */
+    bool is_optional = rows ? l->is_adopted : s->model->ema && !s->buffers.gradients;
+    return is_optional ? has_array(s, l->checkpoint, array, p) : rows;
+}
+
+static lk_status load_dataset(const checkpoint_loading *l, int array, const lk_parameter *p,
+                              int rows)
+{
+    lk_train_state *s = l->state;
+    lk_tensor x = new_dataset(array, p, rows);
+    if (!x.data)
         return LK_NO_MEMORY;
-    lk_text group = group_of(s->model, LK_SNAPSHOT_HISTORY);
-    lk_status status = lk_checkpoint_read(checkpoint, group.text, p->name, &h.array);
-    for (int64_t row = 0; row < 2 * pairs; row++)
-        memcpy(h.first + row * h.stride, (char *)h.array.data + row * h.bytes, h.bytes);
-    free(h.array.data);
+    lk_status status =
+        lk_checkpoint_read(l->checkpoint, group_of(s->model, array).text, p->name, &x);
+    if (array == LK_STATE_AVERAGE && !s->buffers.average)
+        array = LK_STATE_VALUE;
+    for (int row = 0; status == LK_OK && !l->is_dry_run && row < rows; row++)
+        status =
+            lk_state_put(s, array + row, p, (char *)x.data + row * (lk_tensor_bytes(&x) / rows));
+    free(x.data);
     return status;
 }
 
-static lk_status load_array(lk_train_state *s, lk_checkpoint *checkpoint, int buffer,
-                            const lk_parameter *p)
+static lk_status load_datasets(const checkpoint_loading *l)
 {
-    /* In a state for inference, the average has no buffer of its own. */
-    char *values = s->snapshot.buffers[s->snapshot.buffers[buffer] ? buffer : 0];
-    lk_tensor array = lk_layout_parameter(&s->layout, values, p);
-    return lk_checkpoint_read(checkpoint, group_of(s->model, buffer).text, p->name, &array);
-}
-
-static lk_status load_buffer(lk_train_state *s, lk_checkpoint *checkpoint, int buffer)
-{
-    LK_EACH (p, s->model->parameters, s->model->parameter_count)
-        if (holds(buffer, p))
-            LK_TRY(load_array(s, checkpoint, buffer, p));
+    const lk_model *model = l->state->model;
+    for (int array = LK_STATE_VALUE; array <= LK_STATE_HISTORY; array++)
+        LK_EACH (p, model->parameters, model->parameter_count) {
+            int rows = count_wanted_rows(l, array, p);
+            LK_TRY(rows ? load_dataset(l, array, p, rows) : LK_OK);
+        }
     return LK_OK;
 }
 
-lk_status lk_state_load_parameters(lk_train_state *s, lk_checkpoint *checkpoint)
+static lk_status load(checkpoint_loading l, bool resets_optimizer)
 {
-    LK_TRY(lk_snapshot_reset(s));
-    LK_TRY(load_buffer(s, checkpoint, 0));
-    LK_EACH (p, s->model->parameters, s->model->parameter_count)
-        lk_snapshot_restart_average(s, p);
-    return LK_OK;
+    l.is_dry_run = true;
+    if (l.state->has_values)
+        LK_TRY(load_datasets(&l));
+    l.is_dry_run = false;
+    if (resets_optimizer)
+        LK_TRY(lk_state_reset_optimizer(l.state));
+    return load_datasets(&l);
 }
 
-static bool has_array(const lk_train_state *s, lk_checkpoint *checkpoint, int buffer,
-                      const lk_parameter *p)
+lk_status lk_state_load_weights(lk_train_state *s, lk_checkpoint *checkpoint)
 {
-    return lk_checkpoint_has(checkpoint, group_of(s->model, buffer).text, p->name);
+    return load((checkpoint_loading){s, .checkpoint = checkpoint}, false);
 }
 
-/* A job that was changed for inference may train fewer parameters than were averaged. */
-lk_status lk_state_load_average(lk_train_state *s, lk_checkpoint *checkpoint)
+/* A history may have fewer rows than the state had before. */
+lk_status lk_state_load(lk_train_state *s, lk_checkpoint *checkpoint)
 {
-    LK_EACH (p, s->model->parameters, s->model->ema ? s->model->parameter_count : 0)
-        if (p->role == LK_TRAINED ||
-            (!s->buffers.gradients && has_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p)))
-            LK_TRY(load_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p));
-    return LK_OK;
-}
-
-static lk_status load_moments_and_history(lk_train_state *s, lk_checkpoint *checkpoint)
-{
-    int64_t pairs = lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs);
-    for (int i = 0; i < s->moment_count; i++)
-        LK_TRY(load_buffer(s, checkpoint, 1 + i));
-    LK_EACH (p, s->model->parameters, pairs ? s->model->parameter_count : 0)
-        if (p->role == LK_TRAINED)
-            LK_TRY(load_history(s, checkpoint, p, pairs));
-    return LK_OK;
-}
-
-lk_status lk_state_load_optimizer(lk_train_state *s, lk_checkpoint *checkpoint)
-{
-    LK_TRY(lk_state_load_average(s, checkpoint));
-    return load_moments_and_history(s, checkpoint);
+    return load((checkpoint_loading){s, checkpoint, .takes_optimizer = true}, s->buffers.history);
 }
 
 static const char *first_without_state(const lk_train_state *s, lk_checkpoint *checkpoint)
 {
     bool has_history = lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs) > 0;
     LK_EACH (p, s->model->parameters, s->model->parameter_count) {
-        bool has_all = !has_history || has_array(s, checkpoint, LK_SNAPSHOT_HISTORY, p);
+        bool has_all = !has_history || has_array(s, checkpoint, LK_STATE_HISTORY, p);
         for (int i = 0; i < s->moment_count; i++)
-            has_all &= has_array(s, checkpoint, 1 + i, p);
+            has_all &= has_array(s, checkpoint, LK_STATE_MOMENT + i, p);
         if (p->role == LK_TRAINED && !has_all)
             return p->name;
     }
@@ -170,74 +167,83 @@ static lk_status read_optimizer(lk_region *region, const char *job, lk_tree **op
                       : LK_OK;
 }
 
-lk_status lk_state_adopt_optimizer(lk_train_state *s, lk_checkpoint *checkpoint, const char *job)
+lk_status lk_state_adopt(lk_train_state *s, lk_checkpoint *checkpoint, const char *job)
 {
     lk_scoped_region region = {0};
     lk_progress *progress = &s->progress;
     lk_tree *optimizer = NULL;
     LK_TRY(read_optimizer(&region, job, &optimizer));
-    LK_EACH (p, s->model->parameters, s->buffers.average ? s->model->parameter_count : 0)
-        if (p->role == LK_TRAINED && has_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p))
-            LK_TRY(load_array(s, checkpoint, LK_SNAPSHOT_AVERAGE, p));
     if (!lk_get_is(lk_tree_get(s->model->train, "schedule"), "type", "plateau"))
         progress->plateau = (lk_plateau){0};
     progress->lbfgs.converged = LK_NOT_CONVERGED;
-    if (can_adopt(s, checkpoint, optimizer))
-        return load_moments_and_history(s, checkpoint);
-    progress->updates = 0;
-    progress->lbfgs = (lk_lbfgs_progress){0};
-    return LK_OK;
+    checkpoint_loading l = {s, checkpoint, can_adopt(s, checkpoint, optimizer), .is_adopted = true};
+    if (!l.takes_optimizer) {
+        progress->updates = 0;
+        progress->lbfgs = (lk_lbfgs_progress){0};
+    }
+    return load(l, true);
 }
 
-static lk_status write_history(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
-                               const lk_parameter *p, int64_t pairs, lk_checkpoint *checkpoint)
+/* What a background thread writes while training goes on. Sharding is there to save memory. */
+static int64_t deferred_bytes(const lk_buffer_layout *l)
 {
-    history_array h = history_of(snapshot, layout, p, pairs);
-    if (!h.array.data)
-        return LK_NO_MEMORY;
-    for (int64_t row = 0; row < 2 * pairs; row++)
-        memcpy((char *)h.array.data + row * h.bytes, h.first + row * h.stride, h.bytes);
-    lk_text group = group_of(layout->model, LK_SNAPSHOT_HISTORY);
-    lk_status status = lk_checkpoint_write(checkpoint, group.text, p->name, &h.array);
-    free(h.array.data);
+    enum { MOST = 128 << 20 };
+    return lk_imin(MOST, lk_layout_saved_bytes(l) / (l->shards_parameters ? 4 * l->ranks : 1));
+}
+
+int64_t lk_saving_bytes(const lk_buffer_layout *l)
+{
+    int64_t largest = 0, rows = lk_imax(1, 2 * l->model->history_size);
+    LK_EACH (p, l->model->parameters, l->model->parameter_count)
+        largest =
+            lk_imax(largest, lk_layout_padded_size(l, p) * (p->role == LK_TRAINED ? rows : 1));
+    return lk_imin(lk_layout_saved_bytes(l), deferred_bytes(l) + lk_layout_bytes(l, largest));
+}
+
+static lk_checkpoint_size size_of(const lk_train_state *s)
+{
+    const lk_model *model = s->model;
+    lk_checkpoint_size size = {model->field_count, .bytes = lk_layout_saved_bytes(&s->layout),
+                               .deferred_bytes = deferred_bytes(&s->layout)};
+    for (int array = LK_STATE_VALUE; array <= LK_STATE_HISTORY; array++)
+        LK_EACH (p, model->parameters, model->parameter_count)
+            if (count_rows(s, array, p)) {
+                size.arrays++;
+                size.name_bytes += (int64_t)strlen(p->name);
+            }
+    return size;
+}
+
+static lk_status save_dataset(lk_train_state *s, lk_checkpoint_writer *writer, int array,
+                              const lk_parameter *p, int rows)
+{
+    lk_tensor x = new_dataset(array, p, rows);
+    lk_status status = x.data ? LK_OK : LK_NO_MEMORY;
+    for (int row = 0; status == LK_OK && row < rows; row++)
+        status =
+            lk_state_get(s, array + row, p, (char *)x.data + row * (lk_tensor_bytes(&x) / rows));
+    if (status == LK_OK && array == LK_STATE_VALUE && !lk_array_is_finite(&x))
+        status = lk_fail(
+            LK_FAILED, "an update has overflowed %s, which is not saved; try a lower learning rate",
+            p->name);
+    if (status == LK_OK)
+        return lk_checkpoint_write(writer, group_of(s->model, array).text, p->name, &x);
+    free(x.data);
     return status;
 }
 
-static lk_status write_arrays(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
-                              const lk_progress *progress, lk_checkpoint *checkpoint)
+lk_status lk_state_save(lk_train_state *s, const lk_job *job, const char *path,
+                        lk_checkpoint_writer **writer)
 {
-    const lk_model *model = layout->model;
-    int64_t pairs = lk_lbfgs_stored_pairs(model, &progress->lbfgs);
+    const lk_model *model = s->model;
+    LK_TRY(lk_checkpoint_begin(path, &(lk_header){job->text, s->progress, job->provenance},
+                               size_of(s), writer));
     LK_EACH (field, model->fields, model->field_count)
-        LK_TRY(lk_checkpoint_write_shape(checkpoint, field));
-    LK_EACH (p, model->parameters, pairs ? model->parameter_count : 0)
-        if (p->role == LK_TRAINED)
-            LK_TRY(write_history(snapshot, layout, p, pairs, checkpoint));
-    for (int buffer = 0; buffer < LK_SNAPSHOT_HISTORY; buffer++)
+        LK_TRY(lk_checkpoint_write_shape(*writer, field));
+    for (int array = LK_STATE_VALUE; array <= LK_STATE_HISTORY; array++)
         LK_EACH (p, model->parameters, model->parameter_count) {
-            if (!snapshot->buffers[buffer] || !holds(buffer, p))
-                continue;
-            lk_tensor array = lk_layout_parameter(layout, snapshot->buffers[buffer], p);
-            if (buffer == 0 && !lk_array_is_finite(&array))
-                return lk_fail(
-                    LK_FAILED,
-                    "an update has overflowed %s, which is not saved; try a lower learning rate",
-                    p->name);
-            LK_TRY(lk_checkpoint_write(checkpoint, group_of(model, buffer).text, p->name, &array));
+            int rows = count_rows(s, array, p);
+            LK_TRY(rows ? save_dataset(s, *writer, array, p, rows) : LK_OK);
         }
-    return LK_OK;
-}
-
-lk_status lk_snapshot_save(const lk_snapshot *snapshot, const lk_buffer_layout *layout,
-                           const lk_job *job, const lk_progress *progress, const char *path)
-{
-    lk_checkpoint *checkpoint = NULL;
-    lk_status status =
-        lk_checkpoint_create(&(lk_header){job->text, *progress, job->provenance}, &checkpoint);
-    if (status == LK_OK)
-        status = write_arrays(snapshot, layout, progress, checkpoint);
-    if (status == LK_OK)
-        status = lk_checkpoint_publish(checkpoint, path);
-    lk_checkpoint_close(checkpoint);
-    return status;
+    return lk_checkpoint_seal(*writer);
 }

@@ -16,20 +16,15 @@ lk_status lk_state_create(lk_train_state *s, const lk_runtime *runtime, const lk
 {
     s->runtime = runtime;
     s->model = model;
-    if (!(s->needs_init = lk_region_alloc(&s->region, model->parameter_count, sizeof(bool))))
+    s->needs_init = lk_region_alloc(&s->region, model->parameter_count, sizeof(bool));
+    s->staging = lk_alloc(runtime->ranks > 1 ? LK_STAGING_BYTES : 1, 1);
+    if (!s->needs_init || !s->staging)
         return LK_NO_MEMORY;
     LK_TRY(lk_layout_create(&s->region, model, placement, &s->layout));
     LK_TRY(allocate_doubles(s, model->accumulator_capacity, &s->buffers.accumulators));
     LK_TRY(allocate_doubles(s, model->accumulator_capacity, &s->buffers.shift_estimate));
     return lk_device_allocate(runtime->device, sizeof(lk_step_scalars),
                               (void **)&s->buffers.scalars);
-}
-
-void lk_snapshot_free(lk_snapshot *snapshot)
-{
-    for (int i = 0; i < LK_COUNT(snapshot->buffers); i++)
-        free(snapshot->buffers[i]);
-    *snapshot = (lk_snapshot){0};
 }
 
 void lk_state_free(lk_train_state *s)
@@ -50,7 +45,7 @@ void lk_state_free(lk_train_state *s)
         lk_device_release(s->runtime->device, blocks[i]);
     for (int i = 0; i < LK_MAX_MOMENTS; i++)
         lk_device_release(s->runtime->device, b->moments[i]);
-    lk_snapshot_free(&s->snapshot);
+    free(s->staging);
     lk_region_free(&s->region);
 }
 
@@ -112,7 +107,7 @@ lk_status lk_state_allocate_for_training(lk_train_state *s)
     else
         LK_TRY(allocate(s, l->parameters_size, &b->parameters));
     for (int i = 0; i < s->moment_count; i++)
-        LK_TRY(allocate(s, l->buckets * l->shard_size, &b->moments[i]));
+        LK_TRY(allocate(s, l->moment_size, &b->moments[i]));
     if (lk_layout_average_size(l))
         LK_TRY(allocate(s, lk_layout_average_size(l), &b->average));
     if (lk_layout_history_size(l)) {

@@ -6,13 +6,7 @@
 #include "io/run/checkpoint.h"
 #include "nn/train/graphs.h"
 
-/* A snapshot has the parameters, then each moment, and then these. */
-enum { LK_SNAPSHOT_AVERAGE = 1 + LK_MAX_MOMENTS, LK_SNAPSHOT_HISTORY, LK_SNAPSHOT_BUFFERS };
-
-/* The whole state in rank 0's host memory, on its way between a file and the devices. */
-typedef struct lk_snapshot {
-    char *buffers[LK_SNAPSHOT_BUFFERS];
-} lk_snapshot;
+enum { LK_STAGING_BYTES = 1 << 20 };
 
 typedef struct lk_train_state {
     const lk_runtime *runtime;
@@ -22,10 +16,10 @@ typedef struct lk_train_state {
     lk_train_buffers buffers;                 /* on the device */
     bool shares_gradients, shares_parameters; /* they lie in the MPI queue's shared memory */
     int moment_count;                         /* 0 if it is only for inference */
-    lk_snapshot snapshot;
+    char *staging; /* on the host, for values on their way to or from rank 0 */
     lk_progress progress;
 
-    /* What L-BFGS need not compute again, until a snapshot replaces the state. */
+    /* What L-BFGS need not compute again, until the state is loaded anew. */
     bool has_gradient; /* of the next step */
     int64_t multiplied_pairs;
 
@@ -40,8 +34,6 @@ lk_status lk_state_create(lk_train_state *state, const lk_runtime *runtime, cons
 
 /* Accepts a state of zeros. */
 void lk_state_free(lk_train_state *state);
-
-void lk_snapshot_free(lk_snapshot *snapshot);
 
 /* Only the parameters. */
 lk_status lk_state_allocate_for_inference(lk_train_state *state);

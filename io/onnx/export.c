@@ -7,9 +7,7 @@
 #include <string.h>
 
 typedef struct source {
-    const lk_buffer_layout *layout;
-
-    char *parameters;
+    const lk_model *model;
     const lk_outputs *outputs;
     const lk_tree *data;
 } source;
@@ -29,15 +27,13 @@ static lk_onnx_value translate_field(lk_onnx *o, const source *s, lk_onnx_value 
 
 static lk_onnx_value translate_input(lk_translation *t, const source *s, lk_value x)
 {
-    const lk_model *model = s->layout->model;
+    const lk_model *model = s->model;
     for (int f = 0; f < model->field_count; f++)
         if (x->address == t->graph->fields[f].data)
             return translate_field(t->o, s, model->fields[f].name, x->dtype);
     LK_EACH (p, model->parameters, model->parameter_count)
-        if (x->address == lk_layout_parameter(s->layout, s->parameters, p).data)
-            return lk_onnx_weight(
-                t->o, p->name,
-                (lk_tensor){.data = x->address, .dtype = x->dtype, .shape = x->shape});
+        if (x->address == p)
+            return lk_onnx_weight(t->o, p);
     return lk_onnx_fail(t->o, "a layer reads memory that is neither a field nor a parameter");
 }
 
@@ -145,8 +141,8 @@ static lk_held translate(lk_translation *t, const source *s, lk_value x)
 /* The fields that a prediction needs. The first tells the size of the batch. */
 static void add_inputs(lk_translation *t, const source *s)
 {
-    for (int f = 0; f < s->layout->model->field_count; f++) {
-        const lk_field *field = &s->layout->model->fields[f];
+    for (int f = 0; f < s->model->field_count; f++) {
+        const lk_field *field = &s->model->fields[f];
         if (!s->outputs->needed[f])
             continue;
         lk_symbolic_shape shape = {1 + field->shape.rank, {{.per_row = 1}}};
@@ -163,8 +159,8 @@ static void add_inputs(lk_translation *t, const source *s)
  * the file that `predict` writes. */
 static lk_onnx_value output_name(lk_onnx *o, const source *s, const char *name)
 {
-    for (int f = 0; f < s->layout->model->field_count; f++)
-        if (s->outputs->needed[f] && strcmp(s->layout->model->fields[f].name, name) == 0)
+    for (int f = 0; f < s->model->field_count; f++)
+        if (s->outputs->needed[f] && strcmp(s->model->fields[f].name, name) == 0)
             return lk_onnx_name(o, "/", name);
     return name;
 }
@@ -188,20 +184,20 @@ static lk_status translate_all(lk_onnx *o, const lk_symbolic_graph *graph, const
         add_output(&t, output_name(o, s, s->outputs->names[i]), graph->outputs[i]);
     lk_value first = graph->outputs[0];
     lk_onnx_name_fields(o, s->data);
-    lk_onnx_name_output(o, s->data, s->layout->model, s->outputs->ids[0],
+    lk_onnx_name_output(o, s->data, s->model, s->outputs->ids[0],
                         output_name(o, s, s->outputs->names[0]),
                         first->shape.rank > 1 ? lk_dim(first, -1) : 1);
     return o->status;
 }
 
-lk_status lk_onnx_export(const lk_buffer_layout *layout, char *parameters,
+lk_status lk_onnx_export(const lk_model *model, lk_array_source parameters,
                          const lk_outputs *outputs, const lk_tree *data, const char *path)
 {
     lk_symbolic_graph graph = {0};
-    lk_onnx o = {0};
-    lk_status status = lk_symbolic_graph_build(&graph, layout, parameters, outputs, data);
+    lk_onnx o = {.source = parameters};
+    lk_status status = lk_symbolic_graph_build(&graph, model, parameters, outputs, data);
     if (status == LK_OK)
-        status = translate_all(&o, &graph, &(source){layout, parameters, outputs, data});
+        status = translate_all(&o, &graph, &(source){model, outputs, data});
     if (status == LK_OK)
         status = lk_onnx_save(&o, path);
     lk_onnx_free(&o);

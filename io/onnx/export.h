@@ -4,10 +4,9 @@
 
 #include "io/onnx/writer.h"
 #include "nn/model/outputs.h"
-#include "nn/train/layout.h"
 
-/* `parameters` is the model's flat buffer, on the host, and `data` the job's section. */
-lk_status lk_onnx_export(const lk_buffer_layout *layout, char *parameters,
+/* `data` is the job's section. */
+lk_status lk_onnx_export(const lk_model *model, lk_array_source parameters,
                          const lk_outputs *outputs, const lk_tree *data, const char *path);
 
 #endif

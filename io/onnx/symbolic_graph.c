@@ -189,30 +189,33 @@ static lk_status choose_index_fields(lk_symbolic_graph *f, const lk_buffer_layou
 }
 
 /* Whether rounding a standardize's input to f32 would move its output by more than about 1e-5. */
-static bool has_large_offset(const lk_buffer_layout *layout, void *parameters,
-                             const lk_parameter *mean)
+static lk_status find_large_offset(lk_array_source parameters, const lk_parameter *mean,
+                                   bool *found)
 {
     enum { DEVIATIONS = 200 };
-    const void *means = lk_layout_parameter(layout, parameters, mean).data;
-    const void *deviations = lk_layout_parameter(layout, parameters, mean + 1).data;
+    lk_scoped_region region = {0};
+    lk_tensor x;
+    LK_TRY(parameters.read(parameters.context, mean, &x));
+    const void *means = lk_region_copy(&region, x.data, lk_tensor_bytes(&x), 1);
+    if (!means)
+        return LK_NO_MEMORY;
+    LK_TRY(parameters.read(parameters.context, mean + 1, &x));
     for (int64_t i = 0; i < mean->shape.dims[0]; i++)
-        if (fabs(lk_read_element(means, mean->dtype, i)) >
-            DEVIATIONS * lk_read_element(deviations, mean->dtype, i))
-            return true;
-    return false;
+        *found |= fabs(lk_read_element(means, x.dtype, i)) >
+                  DEVIATIONS * lk_read_element(x.data, x.dtype, i);
+    return LK_OK;
 }
 
-static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_buffer_layout *layout,
-                                    void *parameters, const lk_tree *data)
+static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_model *model,
+                                    lk_array_source parameters, const lk_tree *data)
 {
-    const lk_model *model = layout->model;
     bool *has_offset =
         lk_region_alloc(&f->region, model->field_count + model->layer_count, sizeof *has_offset);
     if (!has_offset)
         return LK_NO_MEMORY;
     LK_EACH (p, model->parameters, model->parameter_count)
-        if (p->kind == LK_DATASET_MEAN && has_large_offset(layout, parameters, p))
-            has_offset[p->layer->inputs[0]] = true;
+        if (p->kind == LK_DATASET_MEAN)
+            LK_TRY(find_large_offset(parameters, p, &has_offset[p->layer->inputs[0]]));
     lk_model_needs(model, has_offset);
     for (int i = 0; i < model->field_count; i++)
         if (model->fields[i].is_wide && f->fields[i].dtype == LK_F32 &&
@@ -250,16 +253,15 @@ static lk_status refuse_draws(const lk_model *model, const lk_outputs *outputs)
     return LK_OK;
 }
 
-lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_buffer_layout *layout,
-                                  void *parameters, const lk_outputs *outputs, const lk_tree *data)
+lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_model *model,
+                                  lk_array_source parameters, const lk_outputs *outputs,
+                                  const lk_tree *data)
 {
-    const lk_model *model = layout->model;
     LK_TRY(refuse_draws(model, outputs));
     lk_model without_autocast = *model;
     without_autocast.autocast = LK_F32;
-    lk_buffer_layout wide = *layout;
-    wide.model = &without_autocast;
-    lk_train_buffers buffers = {.parameters = parameters};
+    lk_buffer_layout wide = {&without_autocast, .ranks = 1};
+    lk_train_buffers buffers = {0};
     f->fields = lk_region_alloc(&f->region, model->field_count, sizeof *f->fields);
     f->outputs = lk_region_alloc(&f->region, outputs->count, sizeof(lk_value));
     if (!f->fields || !f->outputs)
@@ -268,7 +270,7 @@ lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_buffer_layout *
         *field = (lk_tensor){.data = field, .dtype = model->dtype};
     LK_TRY(choose_index_fields(f, &wide, &buffers, outputs, data));
     choose_fields_of_formulas(f, model, outputs);
-    LK_TRY(choose_wide_fields(f, layout, parameters, data));
+    LK_TRY(choose_wide_fields(f, model, parameters, data));
 
     for (int i = 0; i < LK_COUNT(batch_sizes); i++) {
         f->rows = batch_sizes[i];

@@ -5,7 +5,6 @@
 
 #include "io/onnx/writer.h"
 #include "nn/model/outputs.h"
-#include "nn/train/layout.h"
 
 enum { LK_SAMPLES = 3 };
 
@@ -24,9 +23,11 @@ typedef struct lk_symbolic_graph {
 
 /* Products are not narrowed. A field that gives only indices or lengths is i64. One whose values
  * f32 would round before an offset is taken off is f64, and any other has the model's type. The
+ * address of a parameter's node is that of its lk_parameter. The
  * graph starts zeroed, and must be freed on failure too. */
-lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_buffer_layout *layout,
-                                  void *parameters, const lk_outputs *outputs, const lk_tree *data);
+lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_model *model,
+                                  lk_array_source parameters, const lk_outputs *outputs,
+                                  const lk_tree *data);
 void lk_symbolic_graph_free(lk_symbolic_graph *f);
 
 lk_symbolic_shape lk_symbolic_shape_of(const lk_symbolic_graph *f, lk_value x);

@@ -29,7 +29,7 @@ static const int type_numbers[LK_DTYPE_COUNT] = {
 
 typedef struct lk_onnx_weight {
     lk_onnx_value name;
-    lk_tensor array;
+    const lk_parameter *parameter;
     int64_t size;
     lk_proto head; /* the initializer but for its bytes */
 } weight;
@@ -172,15 +172,15 @@ lk_onnx_value lk_onnx_list(lk_onnx *o, const int64_t *values, int count)
     return lk_onnx_constant(o, LK_I64, LK_SHAPE(count), values);
 }
 
-lk_onnx_value lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array)
+lk_onnx_value lk_onnx_weight(lk_onnx *o, const lk_parameter *p)
 {
     weight *weights = lk_region_grow(&o->region, o->weights, o->weight_count, sizeof *weights);
     if (!weights)
         return if_allocated(o, NULL);
     o->weights = weights;
     weights[o->weight_count] =
-        (weight){lk_onnx_name(o, "parameters/", name), array,
-                 .size = lk_shape_size(&array.shape) * lk_dtypes[array.dtype].size};
+        (weight){lk_onnx_name(o, "parameters/", p->name), p,
+                 .size = lk_shape_size(&p->shape) * lk_dtypes[p->dtype].size};
     return weights[o->weight_count++].name;
 }
 
@@ -246,14 +246,15 @@ static lk_status write_data(lk_onnx *o, const lk_atomic_file *data)
     const char *slash = strrchr(data->final.text, '/');
     int64_t offset = 0;
     LK_EACH (w, o->weights, o->weight_count) {
-        size_t tensor = begin_initializer(&o->graph, w->name, w->array.dtype, &w->array.shape);
+        size_t tensor =
+            begin_initializer(&o->graph, w->name, w->parameter->dtype, &w->parameter->shape);
         put_entry(&o->graph, TENSOR_WHERE, "location", slash ? slash + 1 : data->final.text);
         put_location(&o->graph, "offset", offset);
         put_location(&o->graph, "length", w->size);
         lk_proto_integer(&o->graph, TENSOR_IS_EXTERNAL, true);
         lk_proto_end(&o->graph, tensor);
         int64_t room = lk_round_up(w->size, sizeof zeros);
-        LK_TRY(lk_atomic_file_write(data, w->array.data, w->size));
+        LK_TRY(lk_array_source_write(o->source, w->parameter, data));
         LK_TRY(lk_atomic_file_write(data, zeros, room - w->size));
         offset += room;
     }
@@ -265,7 +266,8 @@ static int64_t make_heads(lk_onnx *o)
 {
     int64_t size = 0;
     LK_EACH (w, o->weights, o->weight_count) {
-        size_t tensor = begin_initializer(&w->head, w->name, w->array.dtype, &w->array.shape);
+        size_t tensor =
+            begin_initializer(&w->head, w->name, w->parameter->dtype, &w->parameter->shape);
         lk_proto_end_short(&w->head, lk_proto_begin(&w->head, TENSOR_BYTES), w->size);
         lk_proto_end_short(&w->head, tensor, w->size);
         o->status = w->head.status == LK_OK ? o->status : w->head.status;
@@ -300,7 +302,7 @@ static lk_status write_model(const lk_onnx *o, const lk_atomic_file *file, int64
     LK_TRY(status);
     LK_EACH (w, o->weights, size_of_weights > 0 ? o->weight_count : 0) {
         LK_TRY(write_part(file, &w->head));
-        LK_TRY(lk_atomic_file_write(file, w->array.data, w->size));
+        LK_TRY(lk_array_source_write(o->source, w->parameter, file));
     }
     return LK_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "core/base/tensor.h"
 #include "io/fs/protobuf.h"
+#include "io/weights/array_source.h"
 
 typedef const char *lk_onnx_value; /* the name of a value */
 
@@ -27,6 +28,7 @@ typedef struct lk_onnx {
     lk_proto metadata; /* entries, as fields of the model */
     bool in_body;      /* where nodes, inputs and outputs go */
     int value_count;
+    lk_array_source source; /* of the weights, which are read when the file is written */
     struct lk_onnx_weight *weights;
     int weight_count;
 } lk_onnx;
@@ -70,7 +72,7 @@ lk_onnx_value lk_onnx_list(lk_onnx *o, const int64_t *values, int count);
     lk_onnx_list(o, (int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))
 
 /* A contiguous array that is not copied, and must last until the model is saved. */
-lk_onnx_value lk_onnx_weight(lk_onnx *o, const char *name, lk_tensor array);
+lk_onnx_value lk_onnx_weight(lk_onnx *o, const lk_parameter *p);
 
 void lk_onnx_input(lk_onnx *o, lk_onnx_value name, lk_dtype dtype, lk_symbolic_shape shape);
 void lk_onnx_output(lk_onnx *o, lk_onnx_value name, lk_onnx_value value, lk_dtype dtype,

@@ -1,4 +1,4 @@
-/* Checkpoint files. docs/checkpoints.md describes the layout. */
+/* Reads checkpoint files. docs/checkpoints.md describes the layout. */
 #ifndef LK_IO_RUN_CHECKPOINT_H
 #define LK_IO_RUN_CHECKPOINT_H
 
@@ -37,17 +37,5 @@ lk_status lk_checkpoint_read(lk_checkpoint *checkpoint, const char *group, const
                              const lk_tensor *array);
 lk_status lk_checkpoint_list(lk_checkpoint *checkpoint,
                              lk_status (*visit)(void *context, const char *name), void *context);
-
-/* A new checkpoint is built in memory, so that HDF5 never meets a full disk. */
-lk_status lk_checkpoint_create(const lk_header *header, lk_checkpoint **checkpoint);
-lk_status lk_checkpoint_write_shape(lk_checkpoint *checkpoint, const lk_field *field);
-lk_status lk_checkpoint_write(lk_checkpoint *checkpoint, const char *group, const char *name,
-                              const lk_tensor *array);
-
-/* After this it can only be closed. */
-lk_status lk_checkpoint_publish(lk_checkpoint *checkpoint, const char *path);
-
-/* Whether one thread may write a checkpoint while others read data. */
-bool lk_checkpoints_allow_threads(void);
 
 #endif

@@ -98,6 +98,11 @@ static uint32_t checksum_of(const lk_header *header, int64_t version)
     return (uint32_t)sum;
 }
 
+uint32_t lk_crc32_of(const lk_tensor *array)
+{
+    return (uint32_t)crc32_z(0, array->data, lk_tensor_bytes(array));
+}
+
 lk_status lk_check_crc32(hid_t object, const char *path, const char *what, uint32_t actual)
 {
     uint32_t stored = 0;

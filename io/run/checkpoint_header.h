@@ -10,6 +10,8 @@ lk_status lk_header_read(hid_t file, const char *path, lk_region *region, lk_hea
                          bool *is_damaged);
 bool lk_header_write(hid_t file, const lk_header *header);
 
+uint32_t lk_crc32_of(const lk_tensor *array);
+
 /* An object without a checksum has been edited on purpose, and passes. */
 lk_status lk_check_crc32(hid_t object, const char *path, const char *what, uint32_t actual);
 bool lk_write_crc32(hid_t object, uint32_t sum);

@@ -101,19 +101,20 @@ static bool shows(const char *path, const lk_progress *wanted)
     return same;
 }
 
-static lk_status link_as(const char *directory, const char *name, const lk_progress *progress)
+static lk_status link_as(const char *directory, const char *name, const lk_progress *progress,
+                         bool is_new)
 {
     lk_path file, path;
     LK_TRY(lk_run_directory_checkpoint(directory, progress->step, &file));
     LK_TRY(lk_path_format(&path, "%s/%s", directory, name));
-    return shows(path.text, progress) ? LK_OK : lk_publish_link(file.text, path.text);
+    return !is_new && shows(path.text, progress) ? LK_OK : lk_publish_link(file.text, path.text);
 }
 
-lk_status lk_run_directory_link(const char *directory, const lk_progress *progress)
+lk_status lk_run_directory_link(const char *directory, const lk_progress *progress, bool is_new)
 {
     if (progress->best_step > 0 && progress->best_step == progress->step)
-        LK_TRY(link_as(directory, "best.h5", progress));
-    return link_as(directory, "latest.h5", progress);
+        LK_TRY(link_as(directory, "best.h5", progress, is_new));
+    return link_as(directory, "latest.h5", progress, is_new);
 }
 
 static lk_status remove_checkpoint(const char *directory, int64_t step)

@@ -19,8 +19,9 @@ typedef struct lk_saved_steps {
 
 lk_status lk_run_directory_list(const char *directory, lk_saved_steps *saved);
 
-/* Points latest.h5, and best.h5 if it is the best, at the checkpoint of progress->step. */
-lk_status lk_run_directory_link(const char *directory, const lk_progress *progress);
+/* Points latest.h5, and best.h5 if it is the best, at the checkpoint of progress->step. Unless the
+ * checkpoint `is_new`, it calls HDF5 to see whether they do so already. */
+lk_status lk_run_directory_link(const char *directory, const lk_progress *progress, bool is_new);
 
 /* Adds progress->step, which is the newest, and removes all but `keep` of them and the best. */
 lk_status lk_run_directory_prune(const char *directory, const lk_progress *progress, int64_t keep,

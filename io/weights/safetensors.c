@@ -268,7 +268,12 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
 
 static bool is_wide(const lk_named_array *a)
 {
-    return a->array.dtype == LK_F64;
+    return a->parameter->dtype == LK_F64;
+}
+
+static int64_t bytes_of(const lk_named_array *a)
+{
+    return lk_shape_size(&a->parameter->shape) * lk_dtypes[a->parameter->dtype].size;
 }
 
 /* Leaves `text` NULL if no field has names. The sources' paths stay private. */
@@ -293,15 +298,15 @@ static json_t *make_header(const lk_named_array *arrays, int count, bool is_chan
 {
     int64_t wide = 0, narrow = 0;
     for (int i = 0; i < count; i++)
-        narrow += is_wide(&arrays[i]) ? lk_tensor_bytes(&arrays[i].array) : 0;
+        narrow += is_wide(&arrays[i]) ? bytes_of(&arrays[i]) : 0;
     /* The transformers library asks for the format. */
     json_t *header = json_pack("{s{ss ss* ss*}}", "__metadata__", "format", "pt", "flatten_order",
                                is_channels_last ? "channels_last" : NULL, "lockstep_fields", names);
     LK_EACH (a, arrays, count) {
         int64_t *offset = is_wide(a) ? &wide : &narrow;
-        int64_t range[2] = {*offset, *offset + lk_tensor_bytes(&a->array)};
-        json_t *entry = json_pack("{ss so so}", "dtype", type_names[a->array.dtype], "shape",
-                                  lk_json_shape(a->array.shape.dims, a->array.shape.rank),
+        int64_t range[2] = {*offset, *offset + bytes_of(a)};
+        json_t *entry = json_pack("{ss so so}", "dtype", type_names[a->parameter->dtype], "shape",
+                                  lk_json_shape(a->parameter->shape.dims, a->parameter->shape.rank),
                                   "data_offsets", lk_json_shape(range, 2));
         header = lk_json_set(header, a->name, entry);
         *offset = range[1];
@@ -325,7 +330,7 @@ static lk_status write_header(const lk_atomic_file *atomic, json_t *header)
 }
 
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
-                              bool is_channels_last, const lk_tree *fields)
+                              lk_array_source source, bool is_channels_last, const lk_tree *fields)
 {
     lk_scoped_region region = {0};
     char *names = NULL;
@@ -336,6 +341,6 @@ lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, in
     for (int wide = 1; wide >= 0; wide--)
         for (const lk_named_array *a = arrays; status == LK_OK && a != arrays + count; a++)
             if (is_wide(a) == wide)
-                status = lk_atomic_file_write(&atomic, a->array.data, lk_tensor_bytes(&a->array));
+                status = lk_array_source_write(source, a->parameter, &atomic);
     return lk_atomic_file_finish(&atomic, status);
 }

@@ -4,6 +4,7 @@
 
 #include "core/base/tensor.h"
 #include "core/config/tree.h"
+#include "io/weights/array_source.h"
 
 typedef struct lk_safetensor {
     const char *name, *type; /* "fc.weight" and "BF16" */
@@ -38,13 +39,13 @@ lk_status lk_safetensors_read(const lk_safetensors *file, const lk_safetensor *s
 
 typedef struct lk_named_array {
     const char *name;
-    lk_tensor array; /* contiguous, and f32 or f64 */
+    const lk_parameter *parameter;
 } lk_named_array;
 
 /* With `is_channels_last`, the metadata says that features are flattened in Lockstep's order. It
  * also keeps the names of the classes, columns and dimensions of `fields`, a job's data.train. */
 lk_status lk_safetensors_save(const char *path, const lk_named_array *arrays, int count,
-                              bool is_channels_last, const lk_tree *fields);
+                              lk_array_source source, bool is_channels_last, const lk_tree *fields);
 
 /* Gives those names in the form of data.train, or NULL if this is no safetensors file with any. */
 lk_status lk_safetensors_read_fields(lk_region *region, const char *path, lk_tree **fields);

@@ -6,7 +6,7 @@
 
 /* Where a graph finds what is not data, on the device. All are NULL in one that never runs. */
 typedef struct lk_bindings {
-    void **parameters; /* the address of each */
+    void **parameters; /* the address of each; if it is NULL, that of its lk_parameter stands in */
     int64_t *step,
         *first;       /* `first` is the index of the batch's first example in the global batch */
     double *examples; /* in the global batch */

@@ -59,11 +59,10 @@ static distribution distribution_of(const lk_parameter *p)
     return (distribution){value + (low + high) / 2, (high - low) / 2, lk_get_real(init, "std")};
 }
 
-lk_value lk_initial_value(lk_graph *g, const lk_model *model, const lk_parameter *p)
+lk_value lk_initial_value(lk_graph *g, const lk_model *model, const lk_parameter *p, lk_value index)
 {
     distribution d = distribution_of(p);
-    lk_value key = lk_integer(g, (int64_t)lk_random_key(model->seed, p->name)),
-             index = lk_index(g, p->shape);
+    lk_value key = lk_integer(g, (int64_t)lk_random_key(model->seed, p->name));
     lk_value stream = lk_integer(g, -1);
     if (d.deviation != 0)
         return lk_scale(g, lk_normal(g, LK_F64, key, stream, index), d.deviation);

@@ -127,7 +127,7 @@ static lk_value use_parameter(lk_call *c, lk_parameter wanted)
         return lk_graph_fail(c->g, "its input %s needs a '%s' of shape %s, but it has one of %s",
                              lk_example_text(*c->inputs).text, wanted.key,
                              lk_shape_text(wanted.shape).text, lk_shape_text(p->shape).text);
-    void *address = f->bindings.parameters ? f->bindings.parameters[index] : NULL;
+    void *address = f->bindings.parameters ? f->bindings.parameters[index] : (void *)p;
     if (!f->parameters[index])
         f->parameters[index] = lk_input(c->g, address, p->dtype, p->shape);
     if (c->parameters[slot])

@@ -4,10 +4,11 @@ lk_forward lk_forward_over(lk_graph *g, const lk_buffer_layout *layout,
                            const lk_train_buffers *buffers, bool training)
 {
     const lk_model *model = layout->model;
-    lk_bindings at = {.parameters = lk_graph_alloc(g, model->parameter_count, sizeof(void *)),
-                      .accumulators = buffers->accumulators,
+    lk_bindings at = {.accumulators = buffers->accumulators,
                       .shift_estimate = buffers->shift_estimate};
-    for (int i = 0; at.parameters && buffers->parameters && i < model->parameter_count; i++) {
+    if (buffers->parameters)
+        at.parameters = lk_graph_alloc(g, model->parameter_count, sizeof(void *));
+    for (int i = 0; at.parameters && i < model->parameter_count; i++) {
         const lk_parameter *p = &model->parameters[i];
         bool is_averaged = !training && buffers->average && p->role == LK_TRAINED;
         at.parameters[i] =

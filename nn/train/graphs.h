@@ -4,8 +4,12 @@
 
 #include "nn/train/buffers.h"
 
-/* Gives every parameter its initial value. */
+/* Gives what the rank has of each parameter its initial value. */
 void lk_build_init(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers);
+
+/* Zeroes the moments, and the history of L-BFGS. */
+void lk_build_optimizer_reset(lk_graph *g, const lk_buffer_layout *layout,
+                              const lk_train_buffers *buffers);
 
 /* Where a micro-batch stands among those of its rank. */
 enum {

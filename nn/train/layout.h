@@ -1,13 +1,21 @@
 /* Where each parameter and each gradient lies in the flat buffers of one rank.
  *
- *     parameters   | trained, in the order of their layers | zeros | the others |
+ *     parameters   | trained, in the order of their layers | zeros | fixed | statistics |
  *     gradients    | bucket 0      | bucket 1      | bucket 2      | statistics | losses | flags |
  *     moments      | shard | shard | shard |
  *     average      | trained |
  *     history      | trained | trained | ... | working vectors |
  *
  * Gradients are exchanged in buckets of one size, and each rank reduces one slice of each. It
- * updates its shard and keeps the moments of that: its slice of each bucket, or else everything. */
+ * updates its shard and keeps the moments of that: its slice of each bucket, or else everything.
+ *
+ * With sharded parameters, the trained and the fixed ones are joined into flat parameters, which
+ * end where layers do. All buffers then have only the rank's slice of each of those:
+ *
+ *     parameters   | slice | slice | slice | slices of fixed ones | statistics |
+ *     gradients    | slice | slice | slice | statistics | losses | flags |
+ *
+ * Under train.bitwise the gradients stay whole, since its sums follow the micro-batches. */
 #ifndef LK_NN_TRAIN_LAYOUT_H
 #define LK_NN_TRAIN_LAYOUT_H
 
@@ -28,21 +36,37 @@ typedef struct lk_placement {
     int rank, ranks;
     bool on_gpus, on_one_node;
     const char *shard_optimizer; /* "true", "false" or "auto"; NULL is "false" */
+    bool shard_parameters;
 } lk_placement;
+
+/* Consecutive parameters that are all-gathered as one array, of a slice from each rank. */
+typedef struct lk_flat_parameter {
+    int first, end;       /* the range of the model's parameters that it has its own from */
+    int64_t offset;       /* where it would start if nothing were sharded */
+    int64_t slice;        /* those of the last ranks end in zeros */
+    int64_t shard_offset; /* of the rank's slice */
+    bool is_trained;
+} lk_flat_parameter;
 
 /* Sizes and offsets count elements of the model's type. */
 typedef struct lk_buffer_layout {
     const lk_model *model;
     int rank, ranks;
-    bool sharded;
+    bool sharded; /* the optimizer alone, by buckets */
+    bool shards_parameters, shards_gradients;
+    bool only_reads; /* another rank of its node writes what all ranks would in their shared copy */
     int64_t buckets, bucket_size;
     int64_t shard_start, shard_size; /* within a bucket */
-    int64_t trained_size, parameters_size, gradients_size;
+    int64_t trained_size, parameters_size, gradients_size, moment_size;
+    int64_t replicated_offset; /* of the parameters that every rank has whole, which come last */
+    lk_flat_parameter *flats;
+    int flat_count;
 
     /* For each parameter. Among the gradients, a statistic has a weighted sum and then the sum of
      * the weights. */
     struct lk_offsets {
         int64_t value, gradient;
+        const lk_flat_parameter *flat; /* if it is sharded; `value` is then as its `offset` is */
     } * offsets;
 } lk_buffer_layout;
 
@@ -62,8 +86,32 @@ static inline int64_t lk_layout_bucketed_size(const lk_buffer_layout *layout)
 
 static inline int64_t lk_layout_average_size(const lk_buffer_layout *layout)
 {
-    return layout->model->ema ? layout->trained_size : 0;
+    if (!layout->model->ema)
+        return 0;
+    return layout->shards_parameters ? layout->moment_size : layout->trained_size;
 }
+
+/* Whether each rank updates only a part of the parameters. */
+static inline bool lk_layout_divides_update(const lk_buffer_layout *layout)
+{
+    return layout->sharded || layout->shards_parameters;
+}
+
+/* Consecutive elements in a rank's buffer. */
+typedef struct lk_location {
+    int rank; /* LK_EVERY_RANK if they are replicated */
+    int64_t offset, size;
+} lk_location;
+
+enum { LK_EVERY_RANK = -1 };
+
+/* Where a parameter's elements from `first` on lie among the values, or else among the moments, as
+ * far as they lie together. The zeros that pad it count as elements. */
+lk_location lk_layout_locate(const lk_buffer_layout *layout, const lk_parameter *p, int64_t first,
+                             bool is_moment);
+
+/* In elements of the model's type, and with its padding. */
+int64_t lk_layout_padded_size(const lk_buffer_layout *layout, const lk_parameter *p);
 
 static inline int64_t lk_layout_history_size(const lk_buffer_layout *layout)
 {
@@ -75,7 +123,7 @@ static inline int64_t lk_layout_history_size(const lk_buffer_layout *layout)
 int64_t lk_layout_optimizer_size(const lk_buffer_layout *layout);
 
 /* The most that a checkpoint holds. */
-int64_t lk_layout_saved_size(const lk_buffer_layout *layout);
+int64_t lk_layout_saved_bytes(const lk_buffer_layout *layout);
 
 static inline int lk_layout_term_count(const lk_buffer_layout *layout)
 {
@@ -88,7 +136,7 @@ static inline int64_t lk_layout_loss_offset(const lk_buffer_layout *layout)
     return layout->gradients_size - LK_CONTROL_COUNT - 1;
 }
 
-/* A parameter in a buffer that is laid out as the parameters are, on the host or the device. */
+/* A parameter that is not sharded, in a buffer that is laid out as the parameters are. */
 static inline lk_tensor lk_layout_parameter(const lk_buffer_layout *layout, void *buffer,
                                             const lk_parameter *p)
 {

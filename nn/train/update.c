@@ -1,6 +1,5 @@
-/* The graphs that set the parameters. An update checks and clips the summed gradients, moves the
+/* The graphs that move the parameters. An update checks and clips the summed gradients, moves the
  * parameters of the rank's shard, and all-gathers those of the others. */
-#include "nn/model/init.h"
 #include "nn/model/values.h"
 #include "nn/optim/constraint.h"
 #include "nn/optim/optimizer.h"
@@ -16,13 +15,6 @@ typedef struct updater {
     lk_value clip_factor; /* brings the gradient's norm within clip_norm, or NULL */
     lk_value *values;     /* room for one of each segment */
 } updater;
-
-void lk_build_init(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers)
-{
-    const lk_model *model = layout->model;
-    LK_EACH (p, model->parameters, model->parameter_count)
-        lk_assign(g, lk_parameter_value(g, layout, buffers, p), lk_initial_value(g, model, p));
-}
 
 static double decay_of(const lk_model *model, const lk_parameter *p)
 {

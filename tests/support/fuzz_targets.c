@@ -2,7 +2,6 @@
 
 #include "dist/api/trainer.h"
 #include "dist/data/file_loader.h"
-#include "dist/train/snapshot.h"
 #include "dist/train/state_checkpoint.h"
 #include "io/job/yaml.h"
 #include "io/run/run_directory.h"
@@ -179,12 +178,12 @@ static lk_status continue_altered(lk_trainer *t, const char *bytes, size_t size)
 {
     forget_checkpoints();
     LK_TRY(run_to(t, 1));
-    lk_progress progress = t->state.progress;
-    for (size_t i = 0; i < size && i < sizeof progress; i++)
-        ((char *)&progress)[i] ^= bytes[i];
-    LK_TRY(lk_snapshot_take(&t->state));
-    LK_TRY(lk_snapshot_save(&t->state.snapshot, &t->state.layout, &t->job, &progress,
-                            "run/checkpoints/step-00000001.h5"));
+    for (size_t i = 0; i < size && i < sizeof t->state.progress; i++)
+        ((char *)&t->state.progress)[i] ^= bytes[i];
+    lk_checkpoint_writer *writer = NULL;
+    lk_status status =
+        lk_state_save(&t->state, &t->job, "run/checkpoints/step-00000001.h5", &writer);
+    LK_TRY(lk_checkpoint_finish(writer, status));
     return run_to(t, 3);
 }
 

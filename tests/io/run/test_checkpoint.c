@@ -1,5 +1,6 @@
 /* Checkpoint files and the run directory, without a model or a trainer. */
 #include "io/hdf5/attribute.h"
+#include "io/run/checkpoint_writer.h"
 #include "io/run/run_directory.h"
 #include "tests/support/documents.h"
 
@@ -25,16 +26,22 @@ static lk_header header_at(int64_t step)
                        .provenance.train = {fingerprints, LK_COUNT(fingerprints)}};
 }
 
+static lk_tensor copy_of_weights(void)
+{
+    return matrix(memcpy(lk_alloc(1, sizeof weights), weights, sizeof weights), LK_F64);
+}
+
+/* One array is written at once, and the other waits for the end. */
 static void save(const char *path, lk_header header)
 {
-    lk_checkpoint *c = NULL;
-    lk_tensor array = matrix(weights, LK_F64);
-    assert_ok(lk_checkpoint_create(&header, &c));
+    lk_checkpoint_writer *c = NULL;
+    lk_tensor first = copy_of_weights(), second = copy_of_weights();
+    assert_ok(lk_checkpoint_begin(path, &header,
+                                  (lk_checkpoint_size){.deferred_bytes = sizeof weights}, &c));
     assert_ok(lk_checkpoint_write_shape(c, &(lk_field){"x", LK_SHAPE(4, 3), .is_wide = true}));
-    assert_ok(lk_checkpoint_write(c, NULL, "fc.weight", &array));
-    assert_ok(lk_checkpoint_write(c, "mean", "fc.weight", &array));
-    assert_ok(lk_checkpoint_publish(c, path));
-    lk_checkpoint_close(c);
+    assert_ok(lk_checkpoint_write(c, "parameters", "fc.weight", &first));
+    assert_ok(lk_checkpoint_write(c, "mean", "fc.weight", &second));
+    assert_ok(lk_checkpoint_finish(c, lk_checkpoint_seal(c)));
 }
 
 static lk_checkpoint *open_whole(const char *path, lk_header *header)
@@ -138,7 +145,7 @@ static void pruning_keeps_the_newest_and_the_best(void)
         lk_header header = header_at(step);
         assert_ok(lk_run_directory_checkpoint("run", step, &path));
         save(path.text, header);
-        assert_ok(lk_run_directory_link("run", &header.progress));
+        assert_ok(lk_run_directory_link("run", &header.progress, true));
         assert_ok(lk_run_directory_prune("run", &header.progress, 2, &saved));
     }
     assert_ok(lk_run_directory_list("run", &listed));
