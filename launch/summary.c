@@ -79,7 +79,7 @@ static void print_memory(const lk_summary *s)
     if (s->checkpoint)
         puts("That is for training, without the data.");
     if (m->ranks > 1)
-        printf("On several nodes, allow %s a rank, %s a node for data, and %s more for rank 0.\n",
+        printf("On several nodes, allow %s a rank, %s a node, and %s more for rank 0.\n",
                amount_cell(held[LK_HELD_BY_EACH_RANK], "B").text,
                amount_cell(held[LK_HELD_BY_THE_NODE], "B").text,
                amount_cell(held[LK_HELD_BY_RANK_0], "B").text);

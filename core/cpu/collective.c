@@ -5,6 +5,8 @@ lk_status lk_cpu_run_collective(lk_device *device, const lk_kernel *kernel)
 {
     if (!device->collective.all_reduce)
         return LK_OK;
+    if (kernel->op == LK_OP_WAIT)
+        return lk_cpu_finish_collectives(device, LK_OK);
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COMMUNICATION));
     device->is_exchanging |= kernel->op == LK_OP_EXCHANGE;
     LK_TRY(lk_collective_run(&device->collective, kernel, kernel->operands->data,

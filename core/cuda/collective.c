@@ -25,6 +25,8 @@ lk_status lk_gpu_run_collective(lk_gpu *gpu, const lk_kernel *kernel)
 {
     const lk_collective *collective = &gpu->device.collective;
     const lk_tensor *x = kernel->operands;
+    if (kernel->op == LK_OP_WAIT)
+        return lk_gpu_finish_collectives(gpu);
     if (!collective->poll)
         return run_on_host(&gpu->device, kernel);
     LK_TRY(lk_gpu_order(gpu, gpu->compute, gpu->exchange));

@@ -71,9 +71,9 @@ static void propagate(lk_graph *g, lk_value node, backward_pass *s)
     }
 }
 
-/* It notes where it reaches each of the graph's first `segments`. */
+/* Only the backward pass of the whole graph tells its hook and its segments where it is. */
 static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
-                      lk_gradient_sink *sink, void *context, int segments)
+                      lk_gradient_sink *sink, void *context, bool is_whole)
 {
     backward_pass s = {.first = g->count};
     for (int i = 0; i < count; i++)
@@ -94,8 +94,11 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
         }
     mark_needed(g, &s);
 
+    int segments = is_whole ? g->segment_count : 0;
     adjoint_of(&s, y)->gradient = dy;
     for (int id = y->id; id >= s.first && g->status == LK_OK; id--) {
+        if (is_whole && g->backward_hook)
+            g->backward_hook(g->hook_context, id);
         while (segments > 0 && g->segments[segments - 1].end > id)
             g->segments[--segments].backward = g->count;
         const adjoint *own = adjoint_of(&s, g->nodes[id]);
@@ -112,8 +115,7 @@ static void pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt,
 void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gradient_sink *sink,
                  void *context)
 {
-    pull_back(g, y, lk_expand(g, lk_like(g, y, 1), y->shape), wrt, count, sink, context,
-              g->segment_count);
+    pull_back(g, y, lk_expand(g, lk_like(g, y, 1), y->shape), wrt, count, sink, context, true);
 }
 
 void lk_graph_recompute(lk_graph *g, int first)
@@ -131,6 +133,14 @@ void lk_graph_recompute(lk_graph *g, int first)
     all[g->segment_count++] = (lk_segment){.first = first, .end = g->count};
 }
 
+bool lk_graph_recomputes(const lk_graph *g, int id)
+{
+    LK_EACH (segment, g->segments, g->segment_count)
+        if (id < segment->end)
+            return id >= segment->first;
+    return false;
+}
+
 static void store_gradient(void *context, int index, lk_value gradient)
 {
     ((lk_value *)context)[index] = gradient;
@@ -139,7 +149,7 @@ static void store_gradient(void *context, int index, lk_value gradient)
 void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
                   lk_value *gradients)
 {
-    pull_back(g, y, dy, wrt, count, store_gradient, (void *)gradients, 0);
+    pull_back(g, y, dy, wrt, count, store_gradient, (void *)gradients, false);
 }
 
 static void recomputed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)

@@ -72,6 +72,7 @@ typedef enum lk_mark {
     LK_GATHERED_LAST, /* the same, which bypasses gathers and the concatenation of those */
     LK_RELU,          /* of input 1 */
     LK_SCAN,          /* the outputs of all steps; `record` is the lk_scan_body */
+    LK_PLACEHOLDER,   /* an input that has no memory until lk_bind gives it some */
     LK_THIS_STEP,     /* the current entry of a sequence, within a scan */
 } lk_mark;
 
@@ -142,6 +143,7 @@ struct lk_graph {
     lk_loop *loop; /* being built. A node joins it if one of its inputs has a loop. */
     const int64_t *unrolled_step; /* of a scan within that loop, or NULL */
     bool alone;                   /* there are no other ranks to sum over */
+    bool only_exchanges;          /* assignments to inputs do not run, as on a rank that is idle */
     bool rewrites; /* it is only to run, so builders may take a faster form than the written one */
     bool for_export; /* a pool's gradient is made of ops that other runtimes have */
 
@@ -150,6 +152,10 @@ struct lk_graph {
 
     /* Mixed precision: while this is f16 or bf16, matmuls of f32 values are taken in that type. */
     lk_dtype autocast;
+
+    /* Optional: lk_backward calls it with the id of each node, before it goes through that node. */
+    void (*backward_hook)(void *context, int id);
+    void *hook_context;
 
     const lk_attention_kernels *attention; /* if it is NULL or declines, other ops do the work */
 };

@@ -62,14 +62,36 @@ void lk_assign(lk_graph *g, lk_value destination, lk_value x)
                               LK_INPUTS(x, destination)});
 }
 
-void lk_exchange(lk_graph *g, lk_value input, lk_exchange_kind kind)
+void lk_exchange(lk_graph *g, lk_value x, lk_exchange_kind kind)
 {
-    if (input->op != LK_OP_INPUT)
-        lk_graph_fail(g, "only an input can be exchanged");
+    if (x->op != LK_OP_INPUT && x->op != LK_OP_VARIABLE)
+        lk_graph_fail(g, "only an input or a variable can be exchanged");
     lk_graph_add(g, (lk_node){.op = LK_OP_EXCHANGE,
-                              .dtype = input->dtype,
-                              LK_INPUTS(input),
+                              .dtype = x->dtype,
+                              LK_INPUTS(x),
                               .attributes = &(lk_op_attributes){.exchange = kind}});
+}
+
+void lk_wait_for_exchanges(lk_graph *g)
+{
+    lk_graph_add(g, (lk_node){.op = LK_OP_WAIT});
+}
+
+lk_value lk_placeholder(lk_graph *g, lk_dtype dtype, lk_shape shape)
+{
+    return lk_graph_add(g, (lk_node){.op = LK_OP_INPUT,
+                                     .dtype = dtype,
+                                     .shape = shape,
+                                     .mark = LK_PLACEHOLDER,
+                                     .address = lk_graph_alloc(g, 1, 1) /* unlike any other */});
+}
+
+void lk_bind(lk_graph *g, lk_value x, lk_value copy)
+{
+    if (x != x->base || x->loop || x->dtype != copy->dtype || lk_size(x) != lk_size(copy) ||
+        !lk_is_stored(copy) || !lk_is_contiguous(copy))
+        lk_graph_fail(g, "%s cannot be bound to that memory", lk_op_info_of(x)->name);
+    lk_graph_add(g, (lk_node){.op = LK_OP_BIND, .dtype = x->dtype, LK_INPUTS(x, copy)});
 }
 
 lk_value lk_all_to_all(lk_graph *g, lk_value x)

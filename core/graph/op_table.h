@@ -19,6 +19,8 @@ typedef enum lk_op {
     LK_OP_ALL_REDUCE,
     LK_OP_ALL_TO_ALL,
     LK_OP_EXCHANGE,
+    LK_OP_WAIT, /* for all exchanges */
+    LK_OP_BIND, /* only tells the planner where a value lies from here on */
     LK_OP_MATMUL,
     LK_OP_GATHER,
     LK_OP_SCATTER_ADD,
@@ -74,6 +76,7 @@ typedef enum lk_op_flag {
     LK_FUSIBLE = 1 << 1,     /* into element-wise programs; the others have a kernel each */
     LK_COLLECTIVE = 1 << 2,  /* with the other ranks */
     LK_CONVOLUTION = 1 << 3, /* or one of its gradients */
+    LK_SIDE_EFFECT = 1 << 7, /* so it runs though nothing reads it */
 
     /* Of scalar ops */
     LK_CHEAP = 1 << 4,      /* and rounded alike everywhere, so a plan may compute it again */

@@ -28,10 +28,19 @@ lk_value lk_variable(lk_graph *g, lk_dtype dtype, lk_shape shape);
  * also through views, among which is the cast of a 16-bit input to f32. */
 void lk_assign(lk_graph *g, lk_value destination, lk_value x);
 
-/* Exchanges an input with all ranks, in place, after all that was built before. That may go on
- * beside what is built later, which must not touch that memory; it is complete when the graph is.
+/* Exchanges an input or a variable with all ranks, in place, after what was assigned to it before.
+ * That may go on beside what is built later, which must not touch that memory. It is complete after
+ * lk_wait_for_exchanges, or when the graph is. */
+void lk_exchange(lk_graph *g, lk_value x, lk_exchange_kind kind);
+void lk_wait_for_exchanges(lk_graph *g);
+
+/* An input that must be bound before it is read. */
+lk_value lk_placeholder(lk_graph *g, lk_dtype dtype, lk_shape shape);
+
+/* What runs from here on finds `x`, a placeholder or a computed value, in the memory of `copy`.
+ * That is contiguous, and has the same values as wherever `x` was before, which can then be freed.
  */
-void lk_exchange(lk_graph *g, lk_value input, lk_exchange_kind kind);
+void lk_bind(lk_graph *g, lk_value x, lk_value copy);
 
 /* `x` is [ranks, ...], for two ranks or more. Row i of the result is this rank's row on rank i. */
 lk_value lk_all_to_all(lk_graph *g, lk_value x);
@@ -290,6 +299,7 @@ void lk_backward(lk_graph *g, lk_value y, const lk_value *wrt, int count, lk_gra
 
 /* Makes one segment of all nodes from the id `first` on, in place of any segments among them. */
 void lk_graph_recompute(lk_graph *g, int first);
+bool lk_graph_recomputes(const lk_graph *g, int id);
 
 /* Sets gradients[i] to the gradient of the sum of y * dy for wrt[i], if y depends on that. */
 void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,

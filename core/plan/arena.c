@@ -74,10 +74,24 @@ static void extend_lifetimes(lk_schedule *s, int first, int end)
         }
 }
 
+/* An exchange goes on in the background until the next wait. */
+static void extend_over_exchanges(lk_schedule *s)
+{
+    for (int index = s->kernel_count - 1, wait = s->kernel_count; index >= 0; index--) {
+        const lk_scheduled_kernel *scheduled = &s->kernels[index];
+        wait = scheduled->kernel.op == LK_OP_WAIT ? index + 1 : wait;
+        if (scheduled->kernel.op == LK_OP_EXCHANGE && lk_in_arena(s, scheduled->refs->storage)) {
+            lk_node_info *info = lk_node_info_of(s, scheduled->refs->storage);
+            info->last_use = (int)lk_imax(info->last_use, wait);
+        }
+    }
+}
+
 void lk_schedule_lifetimes(lk_schedule *s)
 {
     for (int first = 0; first < s->kernel_count; first = lk_repeated_until(s, first))
         extend_lifetimes(s, first, lk_repeated_until(s, first));
+    extend_over_exchanges(s);
     for (int index = 0; !s->unfused && index < s->kernel_count; index++)
         overwrite_inputs(s, index);
 }

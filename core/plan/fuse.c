@@ -45,6 +45,20 @@ static bool move_to_tape(const lk_schedule *s, lk_value assignment)
     return true;
 }
 
+/* And so is a kernel's result that is only assigned to a part of a variable, to be exchanged. */
+static bool move_to_exchange(const lk_schedule *s, lk_value assignment)
+{
+    lk_value x = assignment->inputs[0], part = assignment->inputs[1];
+    lk_node_info *info = lk_node_info_of(s, x->base);
+    if (part->base->op != LK_OP_VARIABLE || !lk_node_info_of(s, part->base)->exchanged ||
+        !lk_op_is(x->base->op, LK_COMPUTED) || lk_op_is(x->base->op, LK_FUSIBLE) || x->base->loop ||
+        !lk_is_stored(x) || !lk_is_reshaped_base(x) || !lk_is_contiguous(part) || s->unfused ||
+        info->last_user != assignment->id)
+        return false;
+    info->moved_to = part;
+    return true;
+}
+
 static lk_status add_item(lk_schedule *s, lk_group *group, lk_value node)
 {
     s->items = lk_region_grow(&s->scratch, s->items, s->item_count, sizeof *s->items);
@@ -225,9 +239,10 @@ static lk_status visit(fuser *f, lk_value node)
 {
     if (!lk_is_live(f->s, node))
         return LK_OK;
-    if (node->op == LK_OP_ASSIGN && (place_directly(f->s, node) || move_to_tape(f->s, node)))
+    if (node->op == LK_OP_ASSIGN &&
+        (place_directly(f->s, node) || move_to_tape(f->s, node) || move_to_exchange(f->s, node)))
         return LK_OK;
-    if (node->op == LK_OP_EXCHANGE)
+    if (node->op == LK_OP_EXCHANGE && node->inputs[0]->op == LK_OP_INPUT)
         LK_TRY(close_all_groups(f));
     else
         LK_TRY(store_inputs(f, node));

@@ -29,18 +29,27 @@ static bool is_steady(const lk_schedule *s, lk_value x)
     return s->loop && s->loop->steps > 1 && !x->loop && !lk_node_info_of(s, x->base)->assigned_to;
 }
 
-static lk_status emit_exchange(lk_schedule *s, lk_value node)
+/* It has no result, so its operands are its inputs. */
+static lk_status emit_side_effect(lk_schedule *s, lk_value node)
 {
-    lk_value input = node->inputs[0];
-    lk_tensor operand = lk_tensor_of(input);
-    lk_kernel kernel = {node->op, &operand, 1, .attributes = *node->attributes};
-    return lk_size(input) ? lk_schedule_add(s, kernel, &(lk_operand_ref){.storage = input}) : LK_OK;
+    lk_tensor operands[2];
+    lk_operand_ref refs[2];
+    lk_kernel kernel = {.op = node->op, .operands = operands, .operand_count = node->input_count};
+    for (int i = 0; i < node->input_count; i++) {
+        operands[i] = lk_tensor_of(node->inputs[i]);
+        refs[i] = lk_operand_ref_of(node->inputs[i]);
+        if (lk_size(node->inputs[i]) == 0)
+            return LK_OK;
+    }
+    if (node->attributes)
+        kernel.attributes = *node->attributes;
+    return lk_schedule_add(s, kernel, refs);
 }
 
 static lk_status emit_kernel(lk_schedule *s, lk_value node)
 {
-    if (node->op == LK_OP_EXCHANGE)
-        return emit_exchange(s, node);
+    if (lk_op_is(node->op, LK_SIDE_EFFECT))
+        return emit_side_effect(s, node);
     lk_tensor operands[LK_MAX_OPERANDS] = {lk_tensor_of(node)};
     lk_operand_ref refs[LK_MAX_OPERANDS] = {lk_operand_ref_of(node)};
     lk_kernel kernel = {.op = node->op, .operands = operands, .operand_count = 1};
@@ -86,5 +95,26 @@ lk_status lk_schedule_kernels(lk_schedule *s)
     }
     for (int index = 0; index < s->kernel_count; index++)
         follow_moves(s, s->kernels[index].refs, s->kernels[index].kernel.operand_count);
+    return LK_OK;
+}
+
+lk_status lk_schedule_bindings(lk_schedule *s)
+{
+    int kept = 0;
+    LK_EACH (scheduled, s->kernels, s->kernel_count) {
+        if (scheduled->kernel.op == LK_OP_BIND) {
+            lk_node_info_of(s, scheduled->refs[0].storage)->bound_to = scheduled->refs[1];
+            continue;
+        }
+        LK_EACH (ref, scheduled->refs, scheduled->kernel.operand_count) {
+            lk_operand_ref to = ref->storage ? lk_node_info_of(s, ref->storage)->bound_to : *ref;
+            if (to.storage)
+                *ref = (lk_operand_ref){to.storage, to.offset + ref->offset, ref->advance};
+            else if (ref->storage && ref->storage->mark == LK_PLACEHOLDER)
+                return lk_fail(LK_FAILED, "a kernel reads a placeholder that is not bound");
+        }
+        s->kernels[kept++] = *scheduled;
+    }
+    s->kernel_count = kept;
     return LK_OK;
 }

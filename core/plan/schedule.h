@@ -23,14 +23,16 @@ typedef struct lk_scheduled_kernel {
 
 /* What planning has found out about one node. */
 typedef struct lk_node_info {
-    bool read;              /* by a node that runs */
-    bool kept;              /* read outside its loop, so that each step needs memory of its own */
-    int uses;               /* by kernels to come, and by none in its own group */
-    int last_user;          /* its id */
-    bool assigned_to;       /* an input or a variable that the graph writes */
+    bool read;        /* by a node that runs */
+    bool kept;        /* read outside its loop, so that each step needs memory of its own */
+    int uses;         /* by kernels to come, and by none in its own group */
+    int last_user;    /* its id */
+    bool assigned_to; /* an input or a variable that the graph writes */
+    bool exchanged;
     struct lk_group *group; /* that computes and stores it */
     void *address;          /* where it lives, if not in the arena */
-    lk_value moved_to;      /* the entry of a tape that it is computed into */
+    lk_value moved_to;      /* the part of a variable that it is computed into */
+    lk_operand_ref bound_to;
 
     lk_value shares;         /* the node whose memory it overwrites */
     int first_use, last_use; /* kernels, counted from 1; 0 for a node that is never in memory */
@@ -83,6 +85,9 @@ lk_status lk_schedule_kernels(lk_schedule *s);
 
 /* Afterwards `graph` and `node_infos` also have the clones that the repeated kernels write. */
 lk_status lk_schedule_rematerialize(lk_schedule *s);
+
+/* Carries out the kernels of lk_bind, and removes them. */
+lk_status lk_schedule_bindings(lk_schedule *s);
 
 lk_domain lk_domain_of(const lk_schedule *s, lk_value node);
 

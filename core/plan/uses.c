@@ -6,8 +6,9 @@ bool lk_is_live(const lk_schedule *s, lk_value node)
     if (!lk_op_is(node->op, LK_COMPUTED))
         return false;
     lk_value result = node->op == LK_OP_ASSIGN ? node->inputs[1]->base : node;
-    return node->op == LK_OP_EXCHANGE || result->op == LK_OP_INPUT ||
-           lk_node_info_of(s, result)->read;
+    if (result->op == LK_OP_INPUT)
+        return !s->graph->only_exchanges;
+    return lk_op_is(node->op, LK_SIDE_EFFECT) || lk_node_info_of(s, result)->read;
 }
 
 /* Returns whether to go round again: a loop assigns to its variables after it has read them. */
@@ -36,7 +37,8 @@ void lk_schedule_uses(lk_schedule *s)
             lk_node_info *input = lk_node_info_of(s, base);
             input->uses++;
             input->last_user = id;
-            input->assigned_to |= i >= lk_read_count(node) || node->op == LK_OP_EXCHANGE;
+            input->exchanged |= node->op == LK_OP_EXCHANGE;
+            input->assigned_to |= i >= lk_read_count(node) || input->exchanged;
             input->kept |= base->loop && base->loop != node->loop;
         }
     }

@@ -1,4 +1,5 @@
-/* Predictions from the calling program's memory. Nothing here is collective. */
+/* Predictions from the calling program's memory. They are collective only with sharded
+ * parameters. */
 #include "core/eager/eager.h"
 #include "dist/api/trainer.h"
 #include "dist/data/memory_loader.h"
@@ -80,27 +81,40 @@ static lk_status take_batch(lk_apply_api *api, const lk_train_state *state, lk_w
     return status;
 }
 
+static lk_status prepare(lk_trainer *t, lk_workspace *w, const lk_examples *batch, int count,
+                         const char *layer, lk_output_id *id)
+{
+    LK_TRY(lk_trainer_check_unchanged(t, w && w->cpu));
+    LK_TRY(lk_model_find_output(t->job.model, layer, id));
+    if (count == 0)
+        return lk_fail(LK_INVALID, "the batch has no fields");
+    if (t->apply_api.output_count == 0)
+        LK_TRY(open_api(&t->apply_api, &t->runtime, &t->job));
+    return take_batch(&t->apply_api, &t->state, w, batch, count, *id);
+}
+
+static lk_status make_result(const lk_trainer *t, lk_workspace *w, lk_pass *pass, lk_tensor **y)
+{
+    if (t->mode == LK_TRAINS_FROM_MEMORY)
+        LK_TRY(lk_state_check_statistics(&t->state, t->apply_api.needed));
+    lk_shape shape = lk_shape_batch(pass->loader->batch.count, &pass->columns->shape);
+    if (!(*y = lk_handle_allocate(w, pass->columns->dtype, shape)))
+        return LK_NO_MEMORY;
+    pass->columns->host = (*y)->data;
+    return LK_OK;
+}
+
 static lk_status apply(lk_trainer *t, lk_workspace *w, const lk_examples *batch, int count,
                        const char *layer, lk_tensor **y)
 {
     lk_output_id id = 0;
-    LK_TRY(lk_trainer_check_unchanged(t, w && w->cpu));
-    LK_TRY(lk_model_find_output(t->job.model, layer, &id));
-    if (count == 0)
-        return lk_fail(LK_INVALID, "the batch has no fields");
-    lk_apply_api *api = &t->apply_api;
-    if (api->output_count == 0)
-        LK_TRY(open_api(api, &t->runtime, &t->job));
-    LK_TRY(take_batch(api, &t->state, w, batch, count, id));
-    LK_TRY(lk_label_check_batch(&api->outputs[id]->labels));
-    if (t->mode == LK_TRAINS_FROM_MEMORY)
-        LK_TRY(lk_state_check_statistics(&t->state, api->needed));
-    lk_pass *pass = &api->outputs[id]->values.pass;
-    lk_shape shape = lk_shape_batch(api->loader->batch.count, &pass->columns->shape);
-    if (!(*y = lk_handle_allocate(w, pass->columns->dtype, shape)))
-        return LK_NO_MEMORY;
-    pass->columns->host = (*y)->data;
-    return lk_pass_run_batch(pass);
+    lk_status status = prepare(t, w, batch, count, layer, &id);
+    LK_TRY(lk_trainer_agree_if_sharded(t, "the layer to apply", layer, status));
+    LK_TRY(status);
+    applied_output *output = t->apply_api.outputs[id];
+    LK_TRY(lk_label_check_batch(&output->labels));
+    LK_TRY(lk_state_agree_if_sharded(&t->state, make_result(t, w, &output->values.pass, y)));
+    return lk_pass_run_batch(&output->values.pass);
 }
 
 lk_tensor *lk_trainer_apply(lk_trainer *trainer, lk_workspace *w, const lk_examples *batch,

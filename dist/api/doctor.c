@@ -108,8 +108,7 @@ static lk_status try_all_reduce(const report *r)
     lk_plan *plan = NULL;
     float sum = 0;
     double seconds = INFINITY, ranks = rt->ranks, bytes = ELEMENTS * sizeof(float);
-    LK_TRY(
-        lk_runtime_connect(rt, (lk_mpi_queue_options){.shared_bytes = ELEMENTS * sizeof(float)}));
+    LK_TRY(lk_runtime_connect(rt, (lk_mpi_queue_options){.shared.own = ELEMENTS * sizeof(float)}));
     bool is_shared = lk_mpi_queue_memory(rt->mpi_queue);
     lk_status status = lk_world_agree(rt->world, plan_all_reduce(rt, &values, &plan));
     if (status == LK_OK)

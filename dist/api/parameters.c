@@ -42,7 +42,7 @@ static lk_status read_parameter(lk_trainer *t, lk_workspace *w, const char *name
 {
     const lk_parameter *p = NULL;
     lk_status status = make_room(t, w, name, &p, copy);
-    LK_TRY(t ? lk_trainer_agree_if_sharded(t, "the parameter to read", name, status) : status);
+    LK_TRY(lk_trainer_agree_if_sharded(t, "the parameter to read", name, status));
     LK_TRY(status);
     lk_train_state *s = &t->state;
     if (!s->layout.shards_parameters)

@@ -33,7 +33,7 @@ static lk_status take_batch(lk_trainer *t, const lk_examples *batch, int count)
     LK_TRY(status);
     if (!labels->pass.loader)
         status = lk_label_check_open(labels, &t->state, loader, t->job.scored, true);
-    return status == LK_OK ? lk_label_check_batch(labels) : lk_pass_end(&labels->pass, status);
+    return status == LK_OK ? LK_OK : lk_pass_end(&labels->pass, status);
 }
 
 /* What a rank tells the others of its batch: its rows, and then the type of each field. */
@@ -106,10 +106,15 @@ static lk_status check_bitwise(const lk_step_api *api, int64_t examples)
 static lk_status prepare(lk_trainer *t, int64_t *examples)
 {
     const lk_step_api *api = &t->step_api;
-    LK_TRY(match_types(t));
+    LK_TRY(lk_state_agree_if_sharded(&t->state, match_types(t)));
+    LK_TRY(lk_label_check_batch(&t->step_api.labels));
     for (int rank = 0; rank < t->runtime.ranks; *examples += *header_of(api, rank++))
         if (rank == t->runtime.rank)
             api->loader->batch.first = *examples;
+    t->stepper.largest_local_batch = 0;
+    for (int rank = 0; rank < t->runtime.ranks; rank++)
+        t->stepper.largest_local_batch =
+            lk_imax(t->stepper.largest_local_batch, *header_of(api, rank));
     if (*examples == 0)
         return LK_OK;
     if (t->job.model->bitwise)

@@ -77,10 +77,13 @@ static lk_status create_state(lk_trainer *t)
 {
     const lk_runtime *rt = &t->runtime;
     lk_placement placement = {.ranks = 1};
-    if (t->mode != LK_INFERENCE_ONLY)
-        placement = (lk_placement){rt->rank, rt->ranks, .on_gpus = rt->is_on_gpu,
+    if (t->mode != LK_INFERENCE_ONLY || t->job.settings.shards_parameters)
+        placement = (lk_placement){rt->rank,
+                                   rt->ranks,
+                                   .on_gpus = rt->is_on_gpu,
                                    .on_one_node = lk_world_node_count(rt->world) == 1,
-                                   .shard_optimizer = t->job.settings.shard_optimizer};
+                                   t->job.settings.shard_optimizer,
+                                   t->job.settings.shards_parameters};
     rt->device->tf32 = lk_get_flag(t->job.model->train, "tf32");
     LK_TRY(lk_runtime_self_test(rt, lk_job_matmul_type(&t->job)));
     LK_TRY(lk_state_create(&t->state, rt, t->job.model, placement));
@@ -133,17 +136,23 @@ static lk_status check_same_model(const lk_runtime *rt, const lk_model *model)
                          "%s", rt->device->kind.text);
 }
 
+static lk_status connect_ranks(lk_trainer *t, lk_window_size shared)
+{
+    lk_mpi_queue_options options = {
+        shared, t->job.settings.compresses, .overlaps = t->state.layout.shards_parameters,
+        .observe = lk_telemetry_note_exchange, .context = &t->telemetry};
+    return lk_runtime_connect(&t->runtime, options);
+}
+
 static lk_status connect_and_allocate(lk_trainer *t)
 {
     lk_world *world = t->runtime.world;
     lk_world_begin(world, LK_NO_STEP, "connecting the ranks");
     LK_TRY(check_same_model(&t->runtime, t->job.model));
-    LK_TRY(lk_world_agree(world, lk_state_check_fit(&t->state)));
     if (t->mode == LK_TRAINS_FROM_FILES)
         LK_TRY(lk_check_host_memory(&t->splits, &t->state.layout));
-    lk_mpi_queue_options options = {lk_state_shared_bytes(&t->state), t->job.settings.compresses,
-                                    lk_telemetry_note_exchange, &t->telemetry};
-    LK_TRY(lk_runtime_connect(&t->runtime, options));
+    LK_TRY(lk_world_agree(world, lk_state_check_fit(&t->state)));
+    LK_TRY(connect_ranks(t, lk_shared_bytes_of(&t->state.layout)));
     return lk_world_agree(world, lk_state_allocate_for_training(&t->state));
 }
 
@@ -249,6 +258,8 @@ static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names chang
     LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_make_model(job)));
     LK_TRY(lk_world_broadcast(rt->world, &job->partition, sizeof job->partition));
     LK_TRY(lk_world_agree(rt->world, create_state(t)));
+    if (t->state.layout.shards_parameters)
+        LK_TRY(connect_ranks(t, (lk_window_size){0}));
     return lk_state_serve_loading(
         &t->state, rt->is_root ? lk_state_load_weights(&t->state, *checkpoint) : LK_OK);
 }
@@ -349,7 +360,7 @@ lk_status lk_trainer_check_unchanged(const lk_trainer *trainer, bool has_argumen
 lk_status lk_trainer_agree_if_sharded(const lk_trainer *t, const char *subject, const char *name,
                                       lk_status status)
 {
-    if (!t->state.layout.shards_parameters)
+    if (!t || !t->state.layout.shards_parameters)
         return status;
     LK_TRY(lk_world_agree(t->runtime.world, status));
     return lk_check_same(t->runtime.world, subject, "%s", name ? name : "");

@@ -132,12 +132,12 @@ lk_status lk_mpi_queue_open(lk_world *world, lk_mpi_queue_options options, lk_mp
     LK_TRY(lk_world_agree(world, q ? LK_OK : LK_NO_MEMORY));
     if (!q)
         return LK_NO_MEMORY;
-    if (options.shared_bytes > 0 && world->node_count < world->size &&
-        lk_shared_window_open(world, options.shared_bytes, &q->window) != LK_OK)
+    if (options.shared.own > 0 && world->node_count < world->size &&
+        lk_shared_window_open(world, options.shared, &q->window) != LK_OK)
         fall_back(q, "ranks on one node exchange gradients by messages, not through shared memory",
                   lk_error_message());
     bool has_network = world->node_count > 1;
-    if (has_network && lk_world_agree(world, start_thread(q)) != LK_OK)
+    if ((has_network || options.overlaps) && lk_world_agree(world, start_thread(q)) != LK_OK)
         fall_back(q, "gradients are exchanged after the backward pass, not during it",
                   lk_error_message());
     return lk_world_agree(
@@ -168,6 +168,11 @@ lk_collective lk_mpi_queue_collective(lk_mpi_queue *q)
 void *lk_mpi_queue_memory(const lk_mpi_queue *q)
 {
     return q && q->window ? lk_shared_window_own(q->window) : NULL;
+}
+
+void *lk_mpi_queue_common_memory(const lk_mpi_queue *q)
+{
+    return q && q->window ? lk_shared_window_common(q->window) : NULL;
 }
 
 const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *q)

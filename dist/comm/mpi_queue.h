@@ -10,8 +10,9 @@
 typedef struct lk_mpi_queue lk_mpi_queue;
 
 typedef struct lk_mpi_queue_options {
-    int64_t shared_bytes; /* of the arrays that will be exchanged */
+    lk_window_size shared; /* of the arrays that will be exchanged */
     bool compresses;
+    bool overlaps; /* it has its thread within one node too, as there are many waits in a step */
 
     /* Optional. Told of each exchange afterwards, on the caller's thread. */
     void (*observe)(void *context, lk_exchange_kind kind, double start, double end);
@@ -26,6 +27,7 @@ lk_collective lk_mpi_queue_collective(lk_mpi_queue *queue);
 
 /* Zeroed room for those arrays, in the node's window, or NULL if there is none. */
 void *lk_mpi_queue_memory(const lk_mpi_queue *queue);
+void *lk_mpi_queue_common_memory(const lk_mpi_queue *queue); /* it may only be all-gathered */
 
 /* For the user: what it does in a slower way than it could, and why. The list ends with "". */
 const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *queue);

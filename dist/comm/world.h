@@ -7,6 +7,11 @@
 #include "core/base/tensor.h"
 #include "lockstep/trainer.h"
 
+/* Bytes of a node's shared memory: that each rank has there, and that all have in common. */
+typedef struct lk_window_size {
+    int64_t own, common;
+} lk_window_size;
+
 int lk_world_node_count(const lk_world *world);
 int lk_world_node_size(const lk_world *world);
 int lk_world_node_rank(const lk_world *world);

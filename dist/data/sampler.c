@@ -80,5 +80,6 @@ int64_t lk_count_micro_batches(const lk_local_batch *batch)
 
 int64_t lk_micro_batch_rows(const lk_local_batch *batch, int64_t index)
 {
-    return lk_imin(batch->micro_batch_size, batch->count - index * batch->micro_batch_size);
+    return lk_imax(
+        0, lk_imin(batch->micro_batch_size, batch->count - index * batch->micro_batch_size));
 }

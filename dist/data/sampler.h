@@ -35,6 +35,6 @@ lk_local_batch lk_local_batch_of(int64_t examples, int64_t micro_batch_size, int
 
 /* There is at least one: a rank without examples still joins every collective. */
 int64_t lk_count_micro_batches(const lk_local_batch *batch);
-int64_t lk_micro_batch_rows(const lk_local_batch *batch, int64_t index);
+int64_t lk_micro_batch_rows(const lk_local_batch *batch, int64_t index); /* 0 beyond the last */
 
 #endif

@@ -68,19 +68,23 @@ lk_status lk_label_check_open(lk_label_check *c, const lk_train_state *state, lk
     return any ? lk_pass_add_column(&c->pass, labels) : LK_OK;
 }
 
+static lk_status reserve_rows(lk_label_check *c, int64_t rows)
+{
+    if (rows <= c->host_rows)
+        return LK_OK;
+    char *host = lk_region_alloc(&c->pass.region, 2 * rows, c->pass.columns->bytes);
+    if (!host)
+        return LK_NO_MEMORY;
+    c->pass.columns->host = host;
+    c->host_rows = 2 * rows;
+    return LK_OK;
+}
+
 lk_status lk_label_check_batch(lk_label_check *c)
 {
-    lk_column *labels = c->pass.columns;
-    int64_t rows = c->pass.loader->batch.count;
-    if (!labels)
+    if (!c->pass.columns)
         return LK_OK;
-    if (rows > c->host_rows) {
-        char *host = lk_region_alloc(&c->pass.region, 2 * rows, labels->bytes);
-        if (!host)
-            return LK_NO_MEMORY;
-        labels->host = host;
-        c->host_rows = 2 * rows;
-    }
+    LK_TRY(lk_state_agree_if_sharded(c->pass.state, reserve_rows(c, c->pass.loader->batch.count)));
     return lk_pass_run_batch(&c->pass);
 }
 

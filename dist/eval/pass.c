@@ -122,24 +122,47 @@ static lk_status start_partial_sum(const lk_pass *pass, double *sum)
                             memset(sum, 0, total_bytes(pass)), total_bytes(pass));
 }
 
-static lk_status run_micro_batch(lk_pass *pass, int64_t index)
+/* For a rank without examples, whose slices of the parameters the others need. */
+static bool build_idle(lk_graph *g, const lk_batch *batch, int variant, void *context)
+{
+    const lk_pass *pass = context;
+    g->only_exchanges = true;
+    return pass->graph.build(g, &(lk_batch){1, batch->fields}, variant, pass->graph.context);
+}
+
+static double *partial_sum_of(const lk_pass *pass, int64_t index)
+{
+    return pass->partial_sums ? pass->partial_sums + index * pass->total_count : NULL;
+}
+
+static lk_status prepare_micro_batch(lk_pass *pass, int64_t index, lk_plan **plan)
 {
     lk_loader *l = pass->loader;
     const lk_runtime *rt = l->runtime;
-    int64_t rows = lk_micro_batch_rows(&l->batch, index);
-    double *sum = pass->partial_sums ? pass->partial_sums + index * pass->total_count : NULL;
-    lk_plan *plan = NULL;
+    lk_batch batch = {lk_micro_batch_rows(&l->batch, index), l->fields};
     LK_TRY(lk_world_check_cancelled(rt->world));
-    LK_TRY(lk_plan_cache_get(&pass->plans, pass->graph, (lk_batch){rows, l->fields}, &plan));
+    if (batch.rows == 0)
+        return lk_plan_cache_get(
+            &pass->plans, (lk_plan_kind){build_idle, pass->graph.variant, pass}, batch, plan);
+    LK_TRY(lk_plan_cache_get(&pass->plans, pass->graph, batch, plan));
     LK_TRY(lk_loader_upload(l, index));
     int64_t first = pass->position + l->batch.first + index * l->batch.micro_batch_size;
     if (pass->state->model->always_draws)
         LK_TRY(lk_device_upload(rt->device, &pass->state->buffers.scalars->inputs.first, &first,
                                 sizeof first));
-    if (sum)
-        LK_TRY(start_partial_sum(pass, sum));
+    return pass->partial_sums ? start_partial_sum(pass, partial_sum_of(pass, index)) : LK_OK;
+}
+
+static lk_status run_micro_batch(lk_pass *pass, int64_t index, lk_plan *plan)
+{
+    const lk_loader *l = pass->loader;
+    const lk_runtime *rt = l->runtime;
+    int64_t rows = lk_micro_batch_rows(&l->batch, index);
     LK_TRY(lk_plan_run(plan));
     lk_world_beat(rt->world);
+    if (rows == 0)
+        return LK_OK;
+    double *sum = partial_sum_of(pass, index);
     if (sum)
         LK_TRY(lk_device_download(rt->device, sum, pass->state->buffers.accumulators,
                                   total_bytes(pass)));
@@ -151,22 +174,47 @@ static lk_status run_micro_batch(lk_pass *pass, int64_t index)
     return LK_OK;
 }
 
-lk_status lk_pass_run_batch(lk_pass *pass)
+/* With sharded parameters a plan is collective, so all ranks run one while any has a micro-batch.
+ */
+static lk_status run_in_rounds(lk_pass *pass)
 {
-    const lk_local_batch *batch = &pass->loader->batch;
-    for (int64_t i = 0; i * batch->micro_batch_size < batch->count; i++)
-        LK_TRY(run_micro_batch(pass, i));
-    return pass->inspect ? pass->inspect(pass->graph.context) : LK_OK;
+    lk_world *world = pass->state->runtime->world;
+    for (int64_t i = 0;; i++) {
+        double rows = (double)lk_micro_batch_rows(&pass->loader->batch, i);
+        lk_plan *plan = NULL;
+        LK_TRY(lk_world_all_reduce(world, &rows, LK_F64, 1));
+        if (rows == 0)
+            return LK_OK;
+        LK_TRY(lk_world_agree(world, prepare_micro_batch(pass, i, &plan)));
+        LK_TRY(lk_world_leave_on_failure(world, run_micro_batch(pass, i, plan)));
+    }
 }
 
-static lk_status read_and_run(lk_pass *pass, int64_t position, int64_t examples)
+static lk_status run_alone(lk_pass *pass)
+{
+    for (int64_t i = 0; lk_micro_batch_rows(&pass->loader->batch, i) > 0; i++) {
+        lk_plan *plan = NULL;
+        LK_TRY(prepare_micro_batch(pass, i, &plan));
+        LK_TRY(run_micro_batch(pass, i, plan));
+    }
+    return LK_OK;
+}
+
+lk_status lk_pass_run_batch(lk_pass *pass)
+{
+    LK_TRY(pass->state->layout.shards_parameters ? run_in_rounds(pass) : run_alone(pass));
+    return lk_state_agree_if_sharded(pass->state,
+                                     pass->inspect ? pass->inspect(pass->graph.context) : LK_OK);
+}
+
+static lk_status read_batch(lk_pass *pass, int64_t position, int64_t examples)
 {
     LK_TRY(lk_world_check_cancelled(pass->state->runtime->world)); /* it may get no examples */
     LK_TRY(lk_loader_read(pass->loader, &(lk_sampler){0}, position, examples));
     pass->position = position;
     if (pass->edit)
         pass->edit(pass->loader);
-    return lk_pass_run_batch(pass);
+    return LK_OK;
 }
 
 static lk_status add_partial_sums(lk_pass *pass, int rank, const lk_local_batch *batch)
@@ -213,7 +261,8 @@ static lk_status run_until(lk_pass *pass, int64_t end)
     lk_status status = LK_OK;
     for (int64_t position = 0; status == LK_OK && position < end; position += size) {
         int64_t examples = lk_imin(size, end - position);
-        status = read_and_run(pass, position, examples);
+        status = lk_state_agree_if_sharded(pass->state, read_batch(pass, position, examples));
+        status = status == LK_OK ? lk_pass_run_batch(pass) : status;
         if (pass->column_count > 0 || pass->partial_sums || pass->inspect) {
             LK_TRY(lk_world_agree(world, status));
             LK_TRY(lk_world_agree(world, gather_batch(pass, position, examples)));

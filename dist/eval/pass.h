@@ -66,7 +66,7 @@ lk_status lk_check_output_path(const lk_job *job, const lk_loader *loader, const
  * the job's. `flag` gave its path. */
 lk_status lk_pass_write_to(lk_pass *pass, const lk_job *job, const char *path, const char *flag);
 
-/* Runs over the local batch that the loader holds. */
+/* Runs over the local batch that the loader holds. With sharded parameters it is collective. */
 lk_status lk_pass_run_batch(lk_pass *pass);
 
 /* Collective. Runs over all of the loader's files. */

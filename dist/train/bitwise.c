@@ -191,6 +191,7 @@ lk_status lk_step_sum_bitwise(lk_step_context *step)
     LK_TRY(push_subtree(&t, 0, lk_tree_width(count)));
     if (l->ranks == 1)
         return LK_OK;
+    LK_TRY(lk_step_run_idle_rounds(step));
     if (s->state->runtime->is_on_gpu)
         return run_without_rows(step, build_cross_rank_tree, (int)count);
     lk_stopwatch *watch = s->state->runtime->device->stopwatch;

@@ -124,9 +124,12 @@ static bool fits(const check *c, int64_t micro_batch_size, double fraction)
 static int64_t find_micro_batch_size(const check *c)
 {
     int64_t low = c->layout->model->vector_norm ? 2 : 1; /* a batch_norm needs two values */
-    int64_t high = c->splits->train->max_micro_batch;
-    if (c->splits->validation)
-        high = lk_imax(high, c->splits->validation->max_micro_batch);
+    const lk_loader *train = c->splits->train;
+    int64_t examples = lk_imax(lk_count_examples(train), lk_count_examples(c->splits->validation));
+    /* By rank 0's batch, as all ranks must try the same sizes. */
+    lk_local_batch largest =
+        lk_loader_local_batch(train, lk_imin(examples, train->format.batch_size), 0);
+    int64_t high = lk_micro_batch_rows(&largest, 0);
     if (!fits(c, low, 1))
         return 0;
     while (high - low > 1) {
@@ -139,21 +142,60 @@ static int64_t find_micro_batch_size(const check *c)
     return low;
 }
 
+/* Settings that save memory, beyond what the job has. */
+typedef struct remedy {
+    bool recomputes, shards;
+    const char *settings;
+} remedy;
+
+/* Gives the settings with which the job fits, or "". */
+static lk_text try_remedy(check c, const remedy *r)
+{
+    lk_scoped_region region = {0};
+    lk_model *model = c.splits->job->model;
+    lk_buffer_layout layout = *c.layout;
+    lk_placement sharded = {layout.rank, layout.ranks, .shard_parameters = true};
+    lk_text advice = {""};
+    if (r->shards &&
+        (layout.shards_parameters || layout.ranks == 1 || model->history_size ||
+         lk_world_agree(c.world, lk_layout_create(&region, model, sharded, &layout)) != LK_OK))
+        return advice;
+    c.layout = &layout;
+    model->recomputes_all = r->recomputes;
+    int64_t size = 0;
+    if (*r->settings && fits(&c, model->micro_batch_size, 1 - HEADROOM))
+        advice = lk_text_format("%s", r->settings);
+    else if ((size = find_micro_batch_size(&c)) > 0)
+        advice = lk_text_format("%s%strain.micro_batch_size: %" PRId64, r->settings,
+                                *r->settings ? " and " : "", size);
+    model->recomputes_all = false;
+    return advice;
+}
+
+#define RECOMPUTE "recompute: true on all layers (--set 'layers.*.recompute=true')"
+#define SHARD "distributed.shard_parameters: true"
+
 static lk_status check_and_advise(const check *c)
 {
+    static const remedy remedies[] = {{false, false, ""},
+                                      {true, false, RECOMPUTE},
+                                      {false, true, SHARD},
+                                      {true, true, RECOMPUTE " and " SHARD}};
     LK_TRY(lk_world_agree(c->world, c->node ? LK_OK : LK_NO_MEMORY));
     lk_saved_error cause;
     lk_save_error(&cause, check_limits(c, 1));
     if (cause.status != LK_NO_MEMORY || lk_world_has_left(c->world))
         return cause.status;
-    int64_t size = find_micro_batch_size(c);
-    if (size > 0)
-        return lk_fail(LK_NO_MEMORY, "%s; train.micro_batch_size: %" PRId64 " would fit",
-                       cause.message, size);
-    return lk_fail(LK_NO_MEMORY,
-                   "%s; no train.micro_batch_size would fit, so give the job more memory, fewer "
-                   "ranks on a node or a lower distributed.cache",
-                   cause.message);
+    LK_EACH (r, &remedies[0], LK_COUNT(remedies)) {
+        lk_text advice = try_remedy(*c, r);
+        if (*advice.text)
+            return lk_fail(LK_NO_MEMORY, "%s; %s would fit", cause.message, advice.text);
+    }
+    return lk_fail(
+        LK_NO_MEMORY,
+        "%s; no train.micro_batch_size would fit, even with recompute. Give the job more "
+        "memory, a lower distributed.cache, or more nodes with distributed.shard_parameters",
+        cause.message);
 }
 
 lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *layout)

@@ -5,8 +5,9 @@
 #include "dist/data/splits.h"
 #include "nn/train/layout.h"
 
-/* Collective. The splits are prepared, but the state has no buffers yet. A refusal names a
- * train.micro_batch_size with which this check passes, if there is one. */
+/* Collective. The splits are prepared, but the state has no buffers yet. A refusal names the
+ * settings with which this check passes, if there are any: a train.micro_batch_size alone if that
+ * is enough, and otherwise recomputation, sharded parameters or both. */
 lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *layout);
 
 #endif

@@ -233,7 +233,8 @@ static lk_memory_estimate list_parts(const dry_run *r)
     const lk_model *model = r->model;
     double parameters = (double)lk_layout_bytes(l, l->parameters_size);
     double gradients = (double)lk_layout_bytes(l, l->gradients_size);
-    double window = q->on_gpu ? 0 : gradients + (l->sharded ? parameters : 0);
+    lk_window_size window =
+        q->on_gpu || q->node_ranks == 1 ? (lk_window_size){0} : lk_shared_bytes_of(l);
     double scratch = (double)q->threads * (double)((const lk_cpu *)r->device)->scratch_bytes;
     double activations = (double)r->arena_bytes + scratch;
     /* Decoding is over before the first step, so what comes later takes its memory first. */
@@ -246,7 +247,9 @@ static lk_memory_estimate list_parts(const dry_run *r)
     double scoring = fmax(0, fmax(scored * sorting_bytes(model), logging) - fmax(saving, decoding));
     return (lk_memory_estimate){
         {
-            {"parameters", parameters, .moves_to_gpu = true},
+            {"parameters", parameters,
+             .holder = window.common ? LK_HELD_BY_THE_NODE : LK_HELD_BY_EACH_RANK,
+             .moves_to_gpu = true},
             {"gradients", count_gradient_buffers(r) * gradients, .moves_to_gpu = true},
             {"optimizer", optimizer_bytes(l), .moves_to_gpu = true},
             {"activations", activations, .moves_to_gpu = true},
@@ -255,7 +258,8 @@ static lk_memory_estimate list_parts(const dry_run *r)
             {"decoding", .bytes = decoding},
             {"program", .bytes = PROGRAM_BYTES},
             {"data", (double)r->cached_bytes, .holder = LK_HELD_BY_THE_NODE},
-            {"neighbours", (q->node_ranks - 1) * window, .holder = LK_HELD_BY_NEIGHBOURS},
+            {"neighbours", (q->node_ranks - 1) * (double)window.own,
+             .holder = LK_HELD_BY_NEIGHBOURS},
             {"metrics", records + scoring, .holder = LK_HELD_BY_RANK_0},
             {"checkpoint", fmax(0, saving - decoding), .holder = LK_HELD_BY_RANK_0},
         },
@@ -305,12 +309,20 @@ static int busiest_other_rank(const lk_memory_query *q)
     return busiest;
 }
 
+/* What a rank holds of the parameters and the optimizer's state for itself. */
+static double bytes_without_sharing(const lk_buffer_layout *l)
+{
+    return optimizer_bytes(l) + (l->sharded ? 0 : (double)lk_layout_bytes(l, l->parameters_size));
+}
+
 lk_status lk_estimate_node_memory(lk_memory_query query, lk_region *region,
                                   lk_memory_forecast *forecast)
 {
     const lk_job *job = query.splits->job;
     int ranks = query.node_ranks;
-    lk_placement placement = {.ranks = ranks, .shard_optimizer = job->settings.shard_optimizer};
+    lk_placement placement = {.ranks = ranks,
+                              .shard_optimizer = job->settings.shard_optimizer,
+                              .shard_parameters = job->settings.shards_parameters};
     lk_buffer_layout across_nodes, layout;
     lk_memory_estimate estimate;
     LK_TRY(lk_layout_create(region, job->model, placement, &across_nodes));
@@ -321,7 +333,7 @@ lk_status lk_estimate_node_memory(lk_memory_query query, lk_region *region,
     *forecast = (lk_memory_forecast){
         ranks, lk_region_copy(region, estimate.parts, LK_MEMORY_PART_COUNT, sizeof(lk_memory_part)),
         LK_MEMORY_PART_COUNT,
-        .across_nodes = fmax(0, optimizer_bytes(&across_nodes) - optimizer_bytes(&layout))};
+        .across_nodes = bytes_without_sharing(&across_nodes) - bytes_without_sharing(&layout)};
     if (!forecast->parts)
         return LK_NO_MEMORY;
     LK_EACH (part, forecast->parts, forecast->part_count) {

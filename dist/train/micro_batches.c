@@ -5,12 +5,23 @@
 #include "dist/data/file_loader.h"
 #include "dist/train/bitwise.h"
 
+static int64_t count_rounds(const lk_stepper *s, const lk_step_context *step)
+{
+    int64_t size = s->loader->format.micro_batch_size, largest = s->largest_local_batch;
+    if (!s->state->layout.shards_parameters || size == 0)
+        return lk_count_micro_batches(&step->batch);
+    if (s->loader->kind != LK_LOADS_FROM_MEMORY)
+        largest = lk_loader_local_batch(s->loader, step->examples, 0).count;
+    return lk_imax(1, lk_ceil_div(largest, size));
+}
+
 lk_step_context lk_step_context_of(lk_stepper *s, lk_step_request request)
 {
     const lk_loader *loader = s->loader;
     lk_step_context step = {s, request.examples, loader->batch, .inputs = request.inputs};
     if (loader->kind != LK_LOADS_FROM_MEMORY)
         step.batch = lk_loader_local_batch(loader, request.examples, loader->runtime->rank);
+    step.rounds = count_rounds(s, &step);
     step.inputs.step = request.from->step;
     step.inputs.examples = (double)request.examples;
     step.inputs.loss_scale = request.from->loss_scale;
@@ -69,8 +80,9 @@ lk_status lk_step_run_micro_batch(lk_step_context *step, lk_graph_builder *build
 
 lk_status lk_step_run_micro_batches(lk_step_context *step, lk_graph_builder *build, int last_flags)
 {
-    for (int64_t i = 0, count = lk_count_micro_batches(&step->batch); i < count; i++) {
-        int flags = (i > 0 ? LK_ACCUMULATE_GRADIENTS : 0) | (i + 1 == count ? last_flags : 0);
+    for (int64_t i = 0; i < step->rounds; i++) {
+        int flags =
+            (i > 0 ? LK_ACCUMULATE_GRADIENTS : 0) | (i + 1 == step->rounds ? last_flags : 0);
         LK_TRY(lk_step_run_micro_batch(step, build, flags, i));
     }
     return LK_OK;
@@ -92,6 +104,20 @@ static bool build_gradients(lk_graph *g, const lk_batch *batch, int flags, void 
     const lk_train_state *state = ((lk_stepper *)stepper)->state;
     lk_build_gradients(g, &state->layout, &state->buffers, batch, flags);
     return true;
+}
+
+static bool build_idle_round(lk_graph *g, const lk_batch *batch, int flags, void *stepper)
+{
+    g->only_exchanges = true;
+    return build_gradients(g, batch, flags, stepper);
+}
+
+lk_status lk_step_run_idle_rounds(lk_step_context *step)
+{
+    int64_t own = lk_ceil_div(step->batch.count, step->batch.micro_batch_size);
+    for (int64_t i = own; step->stepper->state->layout.shards_parameters && i < step->rounds; i++)
+        LK_TRY(lk_step_run_micro_batch(step, build_idle_round, 0, i));
+    return LK_OK;
 }
 
 /* The plan of the last micro-batch starts the all-reduce of each bucket as soon as it is complete.

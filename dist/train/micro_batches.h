@@ -8,6 +8,7 @@ typedef struct lk_step_context {
     lk_stepper *stepper;
     int64_t examples;     /* in the global batch */
     lk_local_batch batch; /* this rank's part */
+    int64_t rounds; /* its micro-batches, and empty ones while other ranks gather parameters */
     lk_step_inputs inputs;
     bool plan_only; /* a dry run, which makes the plans and runs none */
 } lk_step_context;
@@ -24,6 +25,10 @@ lk_status lk_step_run_micro_batch(lk_step_context *step, lk_graph_builder *build
 /* Runs the builder over all of them. Its variant tells it to accumulate from the second on, and has
  * `last_flags` for the last. */
 lk_status lk_step_run_micro_batches(lk_step_context *step, lk_graph_builder *build, int last_flags);
+
+/* Under train.bitwise: joins the all-gathers of the rounds that this rank has no micro-batch for.
+ */
+lk_status lk_step_run_idle_rounds(lk_step_context *step);
 
 /* Counts, runs forward and backward, and sums over the ranks. */
 lk_status lk_step_compute_gradients(lk_step_context *step);

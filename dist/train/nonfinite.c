@@ -14,7 +14,7 @@ static bool build_check(lk_graph *g, const lk_batch *batch, int variant, void *s
 
 static lk_status run_checks(lk_step_context *step)
 {
-    for (int64_t i = 0; i < lk_count_micro_batches(&step->batch); i++)
+    for (int64_t i = 0; i < step->rounds; i++)
         LK_TRY(lk_step_run_micro_batch(step, build_check, 0, i));
     return LK_OK;
 }

@@ -43,7 +43,7 @@ static char *buffer_of(const lk_train_state *s, int array)
 static void upload(state_transfer *t, int array, int64_t offset, const void *host, int64_t bytes)
 {
     const lk_train_state *s = t->state;
-    if (t->status == LK_OK && !(array == LK_STATE_VALUE && s->layout.only_reads))
+    if (t->status == LK_OK && !(array == LK_STATE_VALUE && s->buffers.only_reads))
         t->status = lk_device_upload(s->runtime->device, buffer_of(s, array) + offset, host, bytes);
 }
 

@@ -24,6 +24,7 @@ typedef struct lk_stepper {
     void *partial_sums[LK_MAX_PARTIAL_SUMS]; /* further gradient buffers, for train.bitwise */
     lk_buffer tree_scratch;                  /* on the host, for the same */
     double *nonfinite;                       /* on the device, for lk_step_find_nonfinite */
+    int64_t largest_local_batch;             /* of any rank, if the loader is one from memory */
     int64_t launched;                        /* the last step that was */
 } lk_stepper;
 

@@ -32,7 +32,7 @@ void lk_state_free(lk_train_state *s)
     if (!s->runtime)
         return;
     const lk_train_buffers *b = &s->buffers;
-    void *const blocks[] = {s->shares_parameters ? NULL : b->parameters,
+    void *const blocks[] = {b->shares_parameters ? NULL : b->parameters,
                             s->shares_gradients ? NULL : b->gradients,
                             b->average,
                             b->history,
@@ -64,30 +64,43 @@ lk_status lk_state_allocate_for_inference(lk_train_state *s)
     return allocate(s, s->layout.parameters_size, &s->buffers.parameters);
 }
 
+/* Of the ranks that share a memory. */
+static double state_bytes(const lk_buffer_layout *l, int ranks)
+{
+    int64_t elements = l->parameters_size + l->gradients_size + lk_layout_optimizer_size(l);
+    return (double)lk_layout_bytes(l, elements) * ranks -
+           (double)lk_shared_bytes_of(l).common * (ranks - 1);
+}
+
 /* Each allocation alone may well succeed, and the system then kill the process that touches it. */
 lk_status lk_state_check_fit(const lk_train_state *s)
 {
     const lk_runtime *rt = s->runtime;
-    const lk_buffer_layout *l = &s->layout;
     int users = rt->is_on_gpu ? 1 : lk_world_node_size(rt->world);
-    int64_t elements = l->parameters_size + l->gradients_size + lk_layout_optimizer_size(l);
-    double needed = (double)aligned_bytes(s, elements) * users;
+    double needed = state_bytes(&s->layout, users);
     double room =
         rt->is_on_gpu ? (double)rt->device->backend->free_bytes(rt->device) : lk_physical_memory();
     if (needed <= room)
         return LK_OK;
-    return lk_fail(LK_NO_MEMORY,
-                   "out of memory: parameters, gradients and moments take %.3g GB on %d rank%s, "
-                   "but the %s has %.3g GB",
-                   needed / 1e9, users, users > 1 ? "s" : "", rt->is_on_gpu ? "GPU" : "node",
-                   room / 1e9);
+    lk_scoped_region region = {0};
+    lk_buffer_layout sharded;
+    LK_TRY(lk_layout_create(&region, s->model,
+                            (lk_placement){rt->rank, rt->ranks, .shard_parameters = true},
+                            &sharded));
+    bool would_fit = !s->model->history_size && state_bytes(&sharded, users) <= room;
+    return lk_fail(
+        LK_NO_MEMORY,
+        "out of memory: parameters, gradients and moments take %.3g GB on %d rank%s, "
+        "but the %s has %.3g GB%s",
+        needed / 1e9, users, users > 1 ? "s" : "", rt->is_on_gpu ? "GPU" : "node", room / 1e9,
+        would_fit ? "; distributed.shard_parameters: true would make room for them" : "");
 }
 
-int64_t lk_state_shared_bytes(const lk_train_state *s)
+/* Without a sharded optimizer, every rank would write all parameters. */
+lk_window_size lk_shared_bytes_of(const lk_buffer_layout *l)
 {
-    const lk_buffer_layout *l = &s->layout;
-    return aligned_bytes(s, l->gradients_size) +
-           (l->sharded ? aligned_bytes(s, l->parameters_size) : 0);
+    return (lk_window_size){.own = l->shards_gradients ? 0 : lk_layout_bytes(l, l->gradients_size),
+                            .common = l->sharded ? lk_layout_bytes(l, l->parameters_size) : 0};
 }
 
 lk_status lk_state_allocate_for_training(lk_train_state *s)
@@ -96,14 +109,15 @@ lk_status lk_state_allocate_for_training(lk_train_state *s)
     lk_train_buffers *b = &s->buffers;
     char *window = lk_mpi_queue_memory(s->runtime->mpi_queue);
     s->shares_gradients = window;
-    s->shares_parameters = window && l->sharded;
+    b->shares_parameters = window && l->sharded;
+    b->only_reads = b->shares_parameters && lk_world_node_rank(s->runtime->world) > 0;
     s->moment_count = s->model->moment_count;
     if (s->shares_gradients)
         b->gradients = window;
     else
         LK_TRY(allocate(s, l->gradients_size, &b->gradients));
-    if (s->shares_parameters)
-        b->parameters = window + aligned_bytes(s, l->gradients_size);
+    if (b->shares_parameters)
+        b->parameters = lk_mpi_queue_common_memory(s->runtime->mpi_queue);
     else
         LK_TRY(allocate(s, l->parameters_size, &b->parameters));
     for (int i = 0; i < s->moment_count; i++)

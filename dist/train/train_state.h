@@ -13,10 +13,10 @@ typedef struct lk_train_state {
     const lk_model *model;
     lk_region region;
     lk_buffer_layout layout;
-    lk_train_buffers buffers;                 /* on the device */
-    bool shares_gradients, shares_parameters; /* they lie in the MPI queue's shared memory */
-    int moment_count;                         /* 0 if it is only for inference */
-    char *staging; /* on the host, for values on their way to or from rank 0 */
+    lk_train_buffers buffers; /* on the device */
+    bool shares_gradients;    /* they lie in the MPI queue's shared memory */
+    int moment_count;         /* 0 if it is only for inference */
+    char *staging;            /* on the host, for values on their way to or from rank 0 */
     lk_progress progress;
 
     /* What L-BFGS need not compute again, until the state is loaded anew. */
@@ -41,8 +41,8 @@ lk_status lk_state_allocate_for_inference(lk_train_state *state);
 /* Fails if the buffers for training exceed the node's memory, or the GPU's. */
 lk_status lk_state_check_fit(const lk_train_state *state);
 
-/* The bytes of those buffers that the ranks of a node exchange through shared memory. */
-int64_t lk_state_shared_bytes(const lk_train_state *state);
+/* What of those buffers the ranks of a node keep in shared memory. */
+lk_window_size lk_shared_bytes_of(const lk_buffer_layout *layout);
 
 /* Once the runtime is connected. */
 lk_status lk_state_allocate_for_training(lk_train_state *state);
@@ -51,6 +51,12 @@ void lk_state_set_needs_init(lk_train_state *state, bool needs_init);
 
 /* Fails while a `standardize` lacks its statistics: any, or one that is `needed` if that is set. */
 lk_status lk_state_check_statistics(const lk_train_state *state, const bool *needed);
+
+/* Before work that is collective only with sharded parameters. */
+static inline lk_status lk_state_agree_if_sharded(const lk_train_state *state, lk_status status)
+{
+    return state->layout.shards_parameters ? lk_world_agree(state->runtime->world, status) : status;
+}
 
 static inline int64_t lk_state_parameter_bytes(const lk_train_state *state)
 {

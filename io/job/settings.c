@@ -107,6 +107,9 @@ static const lk_option checkpoint_options[] = {
 static const lk_option distributed_options[] = {
     {"shard_optimizer", LK_TEXT, .fallback = "auto", .choices = LK_CHOICES("auto", "true", "false"),
      .help = "each rank updates a slice of the parameters, and keeps only its moments"},
+    {"shard_parameters", LK_FLAG, .fallback = "false",
+     .help = "each rank keeps a slice of the parameters, gradients and moments, and gathers a "
+             "layer's parameters just before it is used"},
     {"compression", LK_TEXT, .fallback = "none", .choices = LK_CHOICES("none", "bf16"),
      .help = "of gradients between nodes"},
     {"timeout", LK_REAL, .fallback = LK_STRING(LK_DEFAULT_TIMEOUT), .above_min = true,
@@ -285,6 +288,7 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .best = best ? best : lk_tree_get(stopping, "metric"),
         .stopping = lk_tree_get(stopping, "metric"),
         .shard_optimizer = lk_get_string(distributed, "shard_optimizer"),
+        .shards_parameters = lk_get_flag(distributed, "shard_parameters"),
         .compresses = lk_get_is(distributed, "compression", "bf16"),
         .timeout = lk_get_real(distributed, "timeout"),
         .cache_bytes = lk_get_integer(distributed, "cache"),

@@ -24,7 +24,8 @@ typedef struct lk_settings {
     double save_every_seconds;
     int64_t patience;
     const lk_tree *best, *stopping; /* the names of scores, or NULL for the loss */
-    const lk_tree *plateau;      /* the name of the score that the schedule watches, if it does */
+    const lk_tree *plateau; /* the name of the score that the schedule watches, if it does */
+    bool shards_parameters;
     const char *shard_optimizer; /* auto, true or false */
     bool compresses;
     double timeout;

@@ -14,6 +14,18 @@ bool *lk_forward_origins(lk_forward *f, lk_output_id id)
     return origins;
 }
 
+void lk_forward_needs_only(lk_forward *f, lk_output_id id)
+{
+    bool *needed = lk_graph_alloc(f->g, lk_model_output_count(f->model), sizeof *needed);
+    if (!needed)
+        return;
+    if (id >= 0)
+        needed[id] = true;
+    lk_model_mark_mask_sources(f->model, needed);
+    lk_model_needs(f->model, needed);
+    f->needed = needed;
+}
+
 lk_value lk_by_example(lk_forward *f, lk_output_id id, lk_value x)
 {
     lk_shape shape = LK_SHAPE(lk_model_copies(f->model, id), f->rows, lk_example_size(x));
@@ -147,7 +159,9 @@ static void run_layer(lk_forward *f, const lk_layer *layer)
 void lk_forward_layers(lk_forward *f, const lk_layer *first, const lk_layer *end)
 {
     for (const lk_layer *layer = first; layer < end && f->g->status == LK_OK;) {
-        int span = f->model->recomputes_all ? layer->top_level_span : layer->recomputed;
+        int span = lk_model_recomputed_layers(f->model, layer);
+        if (f->before_layers)
+            f->before_layers(f, layer);
         int first_node = f->g->count;
         for (int i = 0; i < lk_imax(span, 1) && layer < end && f->g->status == LK_OK; i++)
             run_layer(f, layer++);

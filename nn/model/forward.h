@@ -37,7 +37,13 @@ typedef struct lk_forward {
     lk_bindings bindings;
     bool training;
     const lk_layer *measured; /* optional: a rollout that has it runs only its first step */
-    struct lk_probe *probe;   /* optional: see nn/builder/independence.h */
+    const bool *needed;       /* optional: see lk_forward_needs_only */
+
+    /* Optional: it is called before each layer, or before all that are recomputed together. */
+    void (*before_layers)(struct lk_forward *f, const lk_layer *first);
+    struct lk_gatherer *gatherer; /* of sharded parameters: see nn/train/gatherer.h */
+
+    struct lk_probe *probe; /* optional: see nn/builder/independence.h */
 
     int64_t rows;
     lk_value *outputs, *masks;
@@ -57,6 +63,10 @@ typedef struct lk_forward {
 
 /* False if the graph has failed. */
 bool lk_forward_run(lk_forward *f, const lk_batch *batch);
+
+/* Before it runs: the graph will read only masks, the counts of losses, and the output `id` unless
+ * that is -1. So it need not gather the parameters of other layers. */
+void lk_forward_needs_only(lk_forward *f, lk_output_id id);
 
 /* Only makes room for the outputs, for a caller that provides them. */
 bool lk_forward_begin(lk_forward *f, int64_t rows);

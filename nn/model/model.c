@@ -45,3 +45,15 @@ void lk_model_mark_criterion_inputs(const lk_model *model, bool *needed)
     lk_mark_operands(model->losses, model->loss_count, needed);
     lk_mark_operands(model->metrics, model->metric_count, needed);
 }
+
+void lk_model_mark_mask_sources(const lk_model *model, bool *needed)
+{
+    LK_EACH (loss, model->losses, model->loss_count) {
+        lk_criterion without_input = *loss;
+        without_input.input = -1;
+        lk_mark_operands(&without_input, 1, needed);
+    }
+    LK_EACH (layer, model->layers, model->layer_count)
+        LK_EACH (id, layer->inputs, layer->type->masks ? layer->input_count : 0)
+            needed[*id] = true;
+}

@@ -133,7 +133,7 @@ typedef struct lk_model {
     uint64_t seed;
     int64_t micro_batch_size; /* 0 if there are none */
     bool bitwise;
-    bool recomputes_all;   /* only in a shallow copy, to see how much memory that would take */
+    bool recomputes_all;   /* only for a moment, to see how much memory that would take */
     bool always_draws;     /* a layer does so in evaluation too */
     bool lint;             /* it refuses what is ambiguous or has no effect */
     bool names_parameters; /* a layer has `parameter_names` */
@@ -221,6 +221,12 @@ static inline bool lk_model_runs(const lk_model *model, const lk_layer *layer)
     return !model->resized_for || model->resized_for[lk_model_output_of(model, layer)];
 }
 
+/* How many layers from this one on are recomputed as one; 0 if none. */
+static inline int lk_model_recomputed_layers(const lk_model *model, const lk_layer *layer)
+{
+    return model->recomputes_all ? layer->top_level_span : layer->recomputed;
+}
+
 static inline bool lk_is_weight(const lk_parameter *p)
 {
     return p->kind == LK_WEIGHT || p->kind == LK_STATE_WEIGHT;
@@ -231,6 +237,9 @@ void lk_mark_operands(const lk_criterion *criteria, int count, bool *needed);
 
 /* The same for all losses and metrics. */
 void lk_model_mark_criterion_inputs(const lk_model *model, bool *needed);
+
+/* Flags the outputs that masks, and the counts of losses, are made from. */
+void lk_model_mark_mask_sources(const lk_model *model, bool *needed);
 
 /* Flags the outputs that any flagged output depends on. */
 void lk_model_needs(const lk_model *model, bool *needed);

@@ -52,6 +52,9 @@ static lk_status check_run(const lk_model *model, const lk_tree *distributed)
                          "it may converge in a few steps, with the average still far behind"));
     LK_TRY(refuse_unless(train, "non_finite", lk_get_is(train, "non_finite", "stop"),
                          "the next step would see the same data"));
+    LK_TRY(refuse_unless(distributed, "shard_parameters",
+                         !lk_get_flag(distributed, "shard_parameters"),
+                         "every rank keeps the whole history"));
     return refuse_unless(distributed, "shard_optimizer",
                          !lk_get_is(distributed, "shard_optimizer", "true"),
                          "every rank keeps the whole history");

@@ -1,5 +1,7 @@
 #include "nn/train/buffers.h"
 
+#include "nn/train/gatherer.h"
+
 lk_forward lk_forward_over(lk_graph *g, const lk_buffer_layout *layout,
                            const lk_train_buffers *buffers, bool training)
 {
@@ -11,16 +13,20 @@ lk_forward lk_forward_over(lk_graph *g, const lk_buffer_layout *layout,
     for (int i = 0; at.parameters && i < model->parameter_count; i++) {
         const lk_parameter *p = &model->parameters[i];
         bool is_averaged = !training && buffers->average && p->role == LK_TRAINED;
-        at.parameters[i] =
-            lk_layout_parameter(layout, is_averaged ? buffers->average : buffers->parameters, p)
-                .data;
+        if (!lk_layout_flat_of(layout, p))
+            at.parameters[i] =
+                lk_layout_parameter(layout, is_averaged ? buffers->average : buffers->parameters, p)
+                    .data;
     }
     if (buffers->scalars) {
         at.step = &buffers->scalars->inputs.step;
         at.first = &buffers->scalars->inputs.first;
         at.examples = &buffers->scalars->inputs.examples;
     }
-    return (lk_forward){g, model, .bindings = at, .training = training};
+    lk_forward f = {g, model, .bindings = at, .training = training};
+    if (layout->shards_parameters)
+        lk_gatherer_attach(&f, layout, buffers);
+    return f;
 }
 
 lk_value lk_span(lk_graph *g, const lk_buffer_layout *layout, void *buffer, int64_t offset,

@@ -38,6 +38,8 @@ typedef struct lk_train_buffers {
     void *parameters, *gradients, *moments[LK_MAX_MOMENTS]; /* as the layout says */
     void *average, *history;                                /* likewise; NULL if there is none */
     struct lk_lbfgs_numbers *lbfgs_numbers;
+    bool shares_parameters; /* the ranks of a node have one copy */
+    bool only_reads;        /* another of them writes there what each would write alike */
     lk_step_scalars *scalars;
     double *counts; /* each loss's divisor, and then lk_layout_count_rows rows of their terms */
     double *accumulators, *shift_estimate; /* each has the model's accumulator_capacity */

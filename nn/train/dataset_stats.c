@@ -79,6 +79,7 @@ void lk_build_moments(lk_graph *g, const lk_buffer_layout *layout, const lk_trai
     const lk_model *model = layout->model;
     lk_forward f = lk_forward_over(g, layout, buffers, false);
     const lk_layer *layer = f.measured = model->parameters[index].layer;
+    lk_forward_needs_only(&f, layer->inputs[0]);
     if (!lk_forward_run(&f, batch))
         return;
     int64_t width = model->parameters[index].shape.dims[0];
@@ -105,6 +106,8 @@ void lk_build_dataset_stats(lk_graph *g, const lk_buffer_layout *layout,
                             const lk_train_buffers *buffers, int index)
 {
     const lk_parameter *mean = &layout->model->parameters[index], *std = mean + 1;
+    if (buffers->only_reads)
+        return;
     int64_t width = mean->shape.dims[0], counts = COUNTS * width;
     lk_value shift = lk_accumulated_mean(g, buffers->shift_estimate, counts, SUMS * width, width);
     lk_value rest = lk_accumulated_mean(g, buffers->accumulators, counts, SUMS * width, width);

@@ -2,6 +2,7 @@
 #include "nn/train/gradients.h"
 
 #include "nn/loss/loss.h"
+#include "nn/train/gradient_scatter.h"
 #include "nn/train/graphs.h"
 
 /* Adds one micro-batch's counts to their row. A sum over the ranks in which all but one give zero
@@ -37,6 +38,7 @@ bool lk_build_counts(lk_graph *g, const lk_buffer_layout *layout, const lk_train
     lk_forward f = lk_forward_over(g, layout, buffers, true);
     lk_value *counts = lk_graph_alloc(g, model->loss_count, sizeof(lk_value));
     bool needed = false;
+    lk_forward_needs_only(&f, -1);
     if (!counts || !lk_forward_run(&f, batch))
         return true;
     for (int i = 0; i < model->loss_count; i++) {
@@ -73,16 +75,20 @@ lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers, lk_val
 }
 
 void lk_backward_pass(lk_forward *f, const lk_train_buffers *buffers, lk_value loss,
-                      lk_gradient_sink *sink, void *context)
+                      lk_backward_callbacks callbacks)
 {
     lk_graph *g = f->g;
     const lk_model *model = f->model;
+    lk_value *trained = lk_graph_alloc(g, model->parameter_count, sizeof(lk_value));
+    if (!trained)
+        return;
     for (int i = 0; i < model->parameter_count; i++)
-        if (model->parameters[i].role != LK_TRAINED)
-            f->parameters[i] = NULL;
+        trained[i] = model->parameters[i].role == LK_TRAINED ? f->parameters[i] : NULL;
     if (model->autocast == LK_F16)
         loss = lk_mul(g, loss, lk_real(f, LK_STEP_SCALAR(g, buffers, inputs.loss_scale)));
-    lk_backward(g, loss, f->parameters, model->parameter_count, sink, context);
+    lk_gatherer_begin_backward(f, callbacks.done, callbacks.context);
+    lk_backward(g, loss, trained, model->parameter_count, callbacks.sink, callbacks.context);
+    lk_gatherer_end_backward(f);
 }
 
 typedef struct collector {
@@ -140,6 +146,10 @@ void lk_build_gradients(lk_graph *g, const lk_buffer_layout *layout,
     put(&c, lk_layout_loss_offset(layout) + 1, LK_CONTROL_FLAGS(g, buffers, inputs));
     int64_t bucketed = lk_layout_bucketed_size(layout);
     send(&c, bucketed, layout->gradients_size - bucketed, LK_ALL_REDUCE);
-    lk_backward_pass(&f, buffers, loss, put_gradient, &c);
+    if (layout->shards_gradients) {
+        lk_scatter_gradients(&f, layout, buffers, loss, flags & LK_ACCUMULATE_GRADIENTS);
+        return;
+    }
+    lk_backward_pass(&f, buffers, loss, (lk_backward_callbacks){put_gradient, .context = &c});
     send_buckets_from(&c, 0);
 }

@@ -2,14 +2,20 @@
 #ifndef LK_NN_TRAIN_GRADIENTS_H
 #define LK_NN_TRAIN_GRADIENTS_H
 
-#include "nn/train/buffers.h"
+#include "nn/train/gatherer.h"
 
 /* The batch's part of the weighted sum of the losses. Unless `terms` is NULL, it gets that of the
  * first LK_LOGGED_TERMS losses, without their weights. */
 lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers, lk_value *terms);
 
-/* Gives `sink` the gradient of each trained parameter, times the loss scale under f16. */
+typedef struct lk_backward_callbacks {
+    lk_gradient_sink
+        *sink;            /* gets that of each trained parameter, times the loss scale under f16 */
+    lk_layers_done *done; /* optional, and only for sharded parameters */
+    void *context;
+} lk_backward_callbacks;
+
 void lk_backward_pass(lk_forward *f, const lk_train_buffers *buffers, lk_value loss,
-                      lk_gradient_sink *sink, void *context);
+                      lk_backward_callbacks callbacks);
 
 #endif

@@ -5,22 +5,18 @@
 static void draw_own_part(lk_graph *g, const lk_buffer_layout *layout, void *parameters,
                           const lk_parameter *p)
 {
-    lk_location at;
-    for (int64_t first = 0, size = lk_shape_size(&p->shape); first < size; first += at.size) {
-        at = lk_layout_locate(layout, p, first, false);
-        lk_shape shape = LK_SHAPE(lk_imin(at.size, size - first));
-        if (at.rank == layout->rank)
-            lk_assign(g, lk_span(g, layout, parameters, at.offset, shape),
-                      lk_initial_value(g, layout->model, p,
-                                       lk_add(g, lk_index(g, shape), lk_integer(g, first))));
-    }
+    lk_own_part own = lk_layout_own_part(layout, p);
+    lk_value index = lk_add(g, lk_index(g, LK_SHAPE(own.size)), lk_integer(g, own.first));
+    if (own.size > 0)
+        lk_assign(g, lk_span(g, layout, parameters, own.offset, index->shape),
+                  lk_initial_value(g, layout->model, p, index));
 }
 
 void lk_build_init(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers)
 {
     const lk_model *model = layout->model;
     LK_EACH (p, model->parameters, model->parameter_count)
-        if (layout->offsets[p - model->parameters].flat)
+        if (lk_layout_flat_of(layout, p))
             draw_own_part(g, layout, buffers->parameters, p);
         else
             lk_assign(g, lk_parameter_value(g, layout, buffers, p),

@@ -143,6 +143,16 @@ lk_location lk_layout_locate(const lk_buffer_layout *l, const lk_parameter *p, i
                          whole.shard_offset + in_slice, lk_imin(left, whole.slice - in_slice)};
 }
 
+lk_own_part lk_layout_own_part(const lk_buffer_layout *l, const lk_parameter *p)
+{
+    const lk_flat_parameter *flat = lk_layout_flat_of(l, p);
+    int64_t start =
+        l->offsets[p - l->model->parameters].value - flat->offset - l->rank * flat->slice;
+    int64_t first = lk_imax(0, -start),
+            end = lk_imin(lk_shape_size(&p->shape), flat->slice - start);
+    return (lk_own_part){first, lk_imax(0, end - first), flat->shard_offset + start + first};
+}
+
 int64_t lk_layout_optimizer_size(const lk_buffer_layout *l)
 {
     return l->model->moment_count * l->moment_size + lk_layout_average_size(l) +

@@ -54,7 +54,6 @@ typedef struct lk_buffer_layout {
     int rank, ranks;
     bool sharded; /* the optimizer alone, by buckets */
     bool shards_parameters, shards_gradients;
-    bool only_reads; /* another rank of its node writes what all ranks would in their shared copy */
     int64_t buckets, bucket_size;
     int64_t shard_start, shard_size; /* within a bucket */
     int64_t trained_size, parameters_size, gradients_size, moment_size;
@@ -110,6 +109,14 @@ enum { LK_EVERY_RANK = -1 };
 lk_location lk_layout_locate(const lk_buffer_layout *layout, const lk_parameter *p, int64_t first,
                              bool is_moment);
 
+/* What the rank has of a sharded parameter, without the padding. Its size may be 0. */
+typedef struct lk_own_part {
+    int64_t first, size;
+    int64_t offset; /* in the rank's buffers */
+} lk_own_part;
+
+lk_own_part lk_layout_own_part(const lk_buffer_layout *layout, const lk_parameter *p);
+
 /* In elements of the model's type, and with its padding. */
 int64_t lk_layout_padded_size(const lk_buffer_layout *layout, const lk_parameter *p);
 
@@ -134,6 +141,13 @@ static inline int lk_layout_term_count(const lk_buffer_layout *layout)
 static inline int64_t lk_layout_loss_offset(const lk_buffer_layout *layout)
 {
     return layout->gradients_size - LK_CONTROL_COUNT - 1;
+}
+
+/* NULL unless the parameter is sharded. */
+static inline const lk_flat_parameter *lk_layout_flat_of(const lk_buffer_layout *layout,
+                                                         const lk_parameter *p)
+{
+    return layout->offsets[p - layout->model->parameters].flat;
 }
 
 /* A parameter that is not sharded, in a buffer that is laid out as the parameters are. */

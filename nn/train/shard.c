@@ -1,20 +1,23 @@
 #include "nn/train/shard.h"
 
-static void cut_range(lk_parameter_shard *shard, int index)
+static void add_segments(lk_parameter_shard *shard, const lk_parameter *p)
 {
     const lk_buffer_layout *layout = shard->layout;
-    int64_t start = shard->ranges[index].offset, end = start + shard->ranges[index].size;
-    if (!layout->sharded)
-        shard->segments[shard->segment_count++] =
-            (lk_shard_segment){index, start, end - start, start};
-    for (int64_t bucket = start / layout->bucket_size;
-         layout->sharded && bucket * layout->bucket_size < end; bucket++) {
-        int64_t own = bucket * layout->bucket_size + layout->shard_start,
-                offset = lk_imax(start, own);
-        int64_t size = lk_imin(end, own + layout->shard_size) - offset;
-        if (size > 0)
+    int range = shard->range_count - 1;
+    lk_location at;
+    for (int64_t first = 0; first < lk_layout_padded_size(layout, p); first += at.size) {
+        at = lk_layout_locate(layout, p, first, true);
+        if (at.rank != layout->rank && at.rank != LK_EVERY_RANK)
+            continue;
+        int64_t offset = layout->offsets[p - layout->model->parameters].value + first;
+        lk_shard_segment *last =
+            shard->segment_count ? &shard->segments[shard->segment_count - 1] : NULL;
+        if (last && last->range == range && last->offset + last->size == offset &&
+            last->shard_offset + last->size == at.offset)
+            last->size += at.size;
+        else
             shard->segments[shard->segment_count++] =
-                (lk_shard_segment){index, offset, size, bucket * layout->shard_size + offset - own};
+                (lk_shard_segment){range, offset, at.size, at.offset};
     }
 }
 
@@ -37,10 +40,9 @@ lk_parameter_shard lk_shard_cut(lk_graph *g, const lk_buffer_layout *layout,
             last = &shard.ranges[shard.range_count++];
             *last = (lk_parameter_range){p, layout->offsets[i].value, 0};
         }
-        last->size += lk_round_up(lk_shape_size(&p->shape), LK_BLOCK);
+        last->size += lk_layout_padded_size(layout, p);
+        add_segments(&shard, p);
     }
-    for (int i = 0; i < shard.range_count; i++)
-        cut_range(&shard, i);
     return shard;
 }
 
@@ -60,7 +62,7 @@ static lk_value sum_by_segments(lk_graph *g, const lk_parameter_shard *shard,
         *sum = lk_add(g, *sum, lk_sum(g, squared(g, values[i]), LK_AXIS(0)));
     }
     lk_value own = lk_concat(g, sums, shard->range_count, 0);
-    return shard->layout->sharded ? lk_all_reduce(g, own) : own;
+    return lk_layout_divides_update(shard->layout) ? lk_all_reduce(g, own) : own;
 }
 
 /* Adding a number that exceeds the block's sum, and taking it off again, rounds each square to a
@@ -75,30 +77,26 @@ static lk_value sum_each_block(lk_graph *g, lk_value x)
     return lk_reshape(g, lk_sum(g, rounded, LK_AXIS(1)), LK_SHAPE(lk_dim(blocks, 0)));
 }
 
-/* From a number for each block of the shard to one for each block of the model. */
-static lk_value join_shards(lk_graph *g, const lk_buffer_layout *layout, lk_value own)
-{
-    own = lk_reshape(g, own, LK_SHAPE(layout->buckets, 1, layout->shard_size / LK_BLOCK));
-    lk_value is_own =
-        lk_equal(g, lk_index(g, LK_SHAPE(layout->ranks, 1)), lk_integer(g, layout->rank));
-    lk_value all = lk_all_reduce(g, lk_select(g, is_own, own, lk_like(g, own, 0)));
-    return lk_reshape(g, all, LK_SHAPE(lk_size(all)));
-}
-
+/* A rank gives zeros for the blocks of others, so the all-reduce is exact. */
 static lk_value sum_by_blocks(lk_graph *g, const lk_parameter_shard *shard, const lk_value *values,
                               lk_value *parts)
 {
     const lk_buffer_layout *layout = shard->layout;
-    int64_t padding = layout->buckets * layout->shard_size;
-    for (int i = 0; i < shard->segment_count; i++) {
-        parts[i] = sum_each_block(g, values[i]);
-        padding -= shard->segments[i].size;
+    int count = 0;
+    int64_t done = 0;
+    for (int i = 0; i <= shard->segment_count; i++) {
+        int64_t start = i < shard->segment_count ? shard->segments[i].offset : layout->trained_size;
+        if (start > done)
+            parts[count++] =
+                lk_expand(g, lk_constant(g, LK_F64, 0), LK_SHAPE((start - done) / LK_BLOCK));
+        if (i < shard->segment_count) {
+            parts[count++] = sum_each_block(g, values[i]);
+            done = start + shard->segments[i].size;
+        }
     }
-    parts[shard->segment_count] =
-        lk_expand(g, lk_constant(g, LK_F64, 0), LK_SHAPE(padding / LK_BLOCK));
-    lk_value blocks = lk_concat(g, parts, shard->segment_count + (padding > 0), 0);
-    if (layout->sharded)
-        blocks = join_shards(g, layout, blocks);
+    lk_value blocks = lk_concat(g, parts, count, 0);
+    if (lk_layout_divides_update(layout))
+        blocks = lk_all_reduce(g, blocks);
     for (int i = 0; i < shard->range_count; i++) {
         const lk_parameter_range *s = &shard->ranges[i];
         parts[i] =
@@ -109,13 +107,14 @@ static lk_value sum_by_blocks(lk_graph *g, const lk_parameter_shard *shard, cons
 
 lk_value lk_shard_sum_squares(lk_graph *g, const lk_parameter_shard *shard, const lk_value *values)
 {
-    lk_value *room =
-        lk_graph_alloc(g, lk_imax(shard->range_count, shard->segment_count + 1), sizeof(lk_value));
+    lk_value *room = lk_graph_alloc(g, lk_imax(shard->range_count, 2 * shard->segment_count + 1),
+                                    sizeof(lk_value));
     if (g->status != LK_OK)
         return LK_NONE;
     lk_value sums =
         (shard->layout->model->bitwise ? sum_by_blocks : sum_by_segments)(g, shard, values, room);
-    if (shard->layout->sharded) /* a rank whose segments need no norm must join the sum too */
+    if (lk_layout_divides_update(
+            shard->layout)) /* a rank whose segments need no norm must join the sum too */
         lk_assign(g, shard->sink, lk_sum_all(g, sums));
     return sums;
 }

@@ -10,11 +10,11 @@ typedef struct lk_parameter_range {
     int64_t offset, size;
 } lk_parameter_range;
 
-/* What the shard has of one range in one bucket; without sharding, the whole range. */
+/* Consecutive elements that the shard has of one range; without sharding, the whole range. */
 typedef struct lk_shard_segment {
     int range;
-    int64_t offset, size;
-    int64_t shard_offset; /* of its moments */
+    int64_t offset, size; /* in a buffer that has all parameters */
+    int64_t shard_offset; /* in one that has only the shard */
 } lk_shard_segment;
 
 typedef struct lk_parameter_shard {

@@ -3,6 +3,7 @@
 #include "nn/model/values.h"
 #include "nn/optim/constraint.h"
 #include "nn/optim/optimizer.h"
+#include "nn/train/gatherer.h"
 #include "nn/train/graphs.h"
 #include "nn/train/shard.h"
 
@@ -34,11 +35,18 @@ static bool updated_alike(const lk_model *model, const lk_parameter *a, const lk
            decay_of(model, a) == decay_of(model, b);
 }
 
+static lk_value segment_of(const updater *up, void *buffer, bool is_sharded,
+                           const lk_shard_segment *segment)
+{
+    return lk_span(up->common.g, up->layout, buffer,
+                   is_sharded ? segment->shard_offset : segment->offset, LK_SHAPE(segment->size));
+}
+
 static lk_value clipped_by_value(const updater *up, const lk_shard_segment *segment)
 {
     lk_graph *g = up->common.g;
     lk_value gradient =
-        lk_span(g, up->layout, up->buffers->gradients, segment->offset, LK_SHAPE(segment->size));
+        segment_of(up, up->buffers->gradients, up->layout->shards_gradients, segment);
     if (up->unscale)
         gradient = lk_mul(g, gradient, up->unscale);
     double limit = lk_get_real(up->common.model->train, "clip_value");
@@ -68,8 +76,7 @@ static lk_update begin_segment(const updater *up, int index)
             (char *)up->buffers->moments[i] + lk_layout_bytes(up->layout, segment->shard_offset);
     u.decay = decay_of(u.model, first);
     u.rate = lk_scale(u.g, u.rate, rate_scale_of(first));
-    u.weight =
-        lk_span(u.g, up->layout, up->buffers->parameters, segment->offset, LK_SHAPE(segment->size));
+    u.weight = segment_of(up, up->buffers->parameters, up->layout->shards_parameters, segment);
     u.gradient = clipped_by_value(up, segment);
     if (up->clip_factor)
         u.gradient = lk_mul(u.g, u.gradient, up->clip_factor);
@@ -142,7 +149,7 @@ static void update_statistic(updater *up, int index)
 static lk_value gradients_are_finite(lk_graph *g, const lk_buffer_layout *layout, void *gradients)
 {
     int64_t end = lk_layout_loss_offset(layout) + 1, bucketed = lk_layout_bucketed_size(layout);
-    if (!layout->sharded)
+    if (!layout->sharded && !layout->shards_gradients)
         return lk_finite(g,
                          lk_nan_if_nonfinite(g, lk_span(g, layout, gradients, 0, LK_SHAPE(end))));
     lk_value buckets =
@@ -198,7 +205,7 @@ void lk_build_update(lk_graph *g, const lk_buffer_layout *layout, const lk_train
         up.unscale = lk_cast(g, lk_div(g, lk_like(g, scale, 1), scale), model->dtype);
     }
     for (int i = 0; i < model->parameter_count; i++)
-        if (model->parameters[i].role == LK_STATISTIC)
+        if (model->parameters[i].role == LK_STATISTIC && !buffers->only_reads)
             update_statistic(&up, i);
     if (model->optimizer->next_weight)
         update_shard(&up);
@@ -208,15 +215,48 @@ void lk_build_update(lk_graph *g, const lk_buffer_layout *layout, const lk_train
                     LK_ALL_GATHER);
 }
 
+static lk_value constrained(lk_graph *g, const lk_train_buffers *buffers, const lk_parameter *p,
+                            lk_value weight)
+{
+    return lk_select(g, LK_STEP_SCALAR(g, buffers, halted), weight, lk_constrain(g, p, weight));
+}
+
+/* A constraint needs the whole weight. */
+static void constrain_flat(lk_graph *g, const lk_buffer_layout *layout,
+                           const lk_train_buffers *buffers, const lk_flat_parameter *flat)
+{
+    lk_value whole = NULL;
+    LK_EACH (p, layout->model->parameters + flat->first, flat->end - flat->first) {
+        if (!lk_constraint_of(p) || lk_layout_flat_of(layout, p) != flat)
+            continue;
+        if (!whole) {
+            whole = lk_gather_flat(g, layout, buffers->parameters, flat);
+            lk_wait_for_exchanges(g);
+        }
+        lk_own_part own = lk_layout_own_part(layout, p);
+        lk_value next = constrained(g, buffers, p, lk_part_of_flat(g, layout, whole, p));
+        next = lk_reshape(g, next, LK_SHAPE(lk_size(next)));
+        if (own.size > 0)
+            lk_assign(g, lk_span(g, layout, buffers->parameters, own.offset, LK_SHAPE(own.size)),
+                      lk_slice(g, next, 0, own.first, own.size));
+    }
+}
+
 void lk_build_constraints(lk_graph *g, const lk_buffer_layout *layout,
                           const lk_train_buffers *buffers)
 {
-    lk_value halted = LK_STEP_SCALAR(g, buffers, halted);
-    LK_EACH (p, layout->model->parameters, layout->model->parameter_count)
-        if (lk_constraint_of(p)) {
+    bool has_any = false;
+    LK_EACH (flat, layout->flats, layout->flat_count)
+        constrain_flat(g, layout, buffers, flat);
+    LK_EACH (p, layout->model->parameters, layout->model->parameter_count) {
+        has_any |= lk_constraint_of(p) != NULL;
+        if (lk_constraint_of(p) && !layout->shards_parameters && !buffers->only_reads) {
             lk_value weight = lk_parameter_value(g, layout, buffers, p);
-            lk_assign(g, weight, lk_select(g, halted, weight, lk_constrain(g, p, weight)));
+            lk_assign(g, weight, constrained(g, buffers, p, weight));
         }
+    }
+    if (has_any && buffers->shares_parameters) /* as a barrier, for the ranks that only read */
+        lk_exchange(g, LK_STEP_SCALAR(g, buffers, sink), LK_ALL_REDUCE);
 }
 
 void lk_build_average(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers)

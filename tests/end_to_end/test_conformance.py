@@ -67,11 +67,11 @@ def check_parameters(case, dtype):
             assert_close(name, got[name], want[name], dtype, init.get(name, 0))
 
 
-def check(name, dtype, ranks=None, env=None):
+def check(name, dtype, ranks=None, env=None, settings=(), predicts_on_ranks=False):
     case = ROOT / name
-    words = ["--init", case / "init.h5", "--out", "run", *sets(f"train.dtype={dtype}")]
+    words = ["--init", case / "init.h5", "--out", "run", *sets(f"train.dtype={dtype}", *settings)]
     lockstep("train", case / "job.yaml", *words, ranks=ranks, env=env)
-    ranks = ranks if name in SENSITIVE_TO_RANKS else None
+    ranks = ranks if predicts_on_ranks or name in SENSITIVE_TO_RANKS else None
     lockstep("predict", "run/latest.h5", "--output", "output.h5", ranks=ranks, env=env)
 
     want = read_hdf5(case / "expected.h5")

@@ -174,7 +174,10 @@ def test_kills_at_random_moments_change_no_bit():
             with launched("train", "job.yaml", "--out", "killed"):
                 time.sleep(dice.uniform(0, 0.05))
         ranks = dice.choice([None, 2, 3, 5])
-        sharding = sets(f"distributed.shard_optimizer={dice.choice(['true', 'false'])}")
+        sharding = sets(
+            f"distributed.shard_optimizer={dice.choice(['true', 'false'])}",
+            f"distributed.shard_parameters={dice.choice(['true', 'false'])}",
+        )
         with training("killed", *sharding, ranks=ranks) as process:
             time.sleep(dice.uniform(0, 0.05))
             for pid in dice.sample(process.pids, dice.randint(1, len(process.pids))):

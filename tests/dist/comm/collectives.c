@@ -74,7 +74,7 @@ static void check_nodes(int *node_of, int64_t longest_slice)
     lk_shared_window *window = NULL;
     lk_all_reducer *r = NULL;
     float *private = malloc(bytes);
-    assert_ok(lk_shared_window_open(world, bytes, &window));
+    assert_ok(lk_shared_window_open(world, (lk_window_size){.own = bytes}, &window));
     assert_ok(lk_all_reducer_create(world, window, true, &r));
     check_array(r, lk_shared_window_own(window), longest_slice);
     check_array(r, private, longest_slice);

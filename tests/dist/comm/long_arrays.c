@@ -57,7 +57,7 @@ static void a_sum_in_shared_memory_reaches_the_end_of_a_long_array(void)
         skip();
     lk_mpi_queue *courier = NULL;
     assert_ok(lk_mpi_queue_open(
-        world, (lk_mpi_queue_options){.shared_bytes = count * (int64_t)sizeof(float)}, &courier));
+        world, (lk_mpi_queue_options){.shared.own = count * (int64_t)sizeof(float)}, &courier));
     assert_non_null(lk_mpi_queue_memory(courier));
     check_sum(courier, lk_mpi_queue_memory(courier));
 }
