@@ -29,12 +29,8 @@ lk_status export_model(session *s)
     if (!is_onnx && layers->count > 0)
         return refuse(s,
                       "safetensors holds parameters and no outputs, so --layer is only for ONNX");
-    if (!s->resources.device || strcmp(s->resources.device, "auto") == 0)
-        s->resources.device = "cpu"; /* an export computes nothing, so it needs no working GPU */
-    lk_status status =
-        lk_trainer_from_checkpoint(s->world, &s->resources, s->args.operands.items[0], &s->trainer);
-    if (status != LK_OK)
-        return status;
-    return is_onnx ? lk_trainer_export_onnx(s->trainer, layers->items, layers->count, path)
-                   : lk_trainer_export_safetensors(s->trainer, path);
+    const char *checkpoint = s->args.operands.items[0];
+    return is_onnx
+               ? lk_checkpoint_export_onnx(s->world, checkpoint, layers->items, layers->count, path)
+               : lk_checkpoint_export_safetensors(s->world, &s->resources, checkpoint, path);
 }

@@ -5,7 +5,9 @@
 #include "dist/api/trainer.h"
 #include "dist/train/state_transfer.h"
 #include "io/fs/file.h"
+#include "io/hdf5/file_kind.h"
 #include "io/onnx/export.h"
+#include "io/run/checkpoint_job.h"
 #include "io/weights/safetensors.h"
 #include "nn/model/feature_order.h"
 #include "nn/model/layer.h"
@@ -14,25 +16,35 @@
 #include <stdlib.h>
 
 typedef struct exporting {
-    const lk_job *job;
-    lk_train_state *state;
     const char *path;
+    const char *const *layers;
+    int layer_count;
+    bool is_onnx;
+
+    const lk_runtime *runtime;
+    const lk_job *job;
+    lk_train_state *state; /* the values come from this, or else from the checkpoint */
+    lk_checkpoint *checkpoint;
+
     lk_region region;
     lk_outputs outputs;                 /* of an ONNX model */
     const lk_permutation *permutations; /* optional: into PyTorch's order of features */
     lk_buffer values;                   /* of one parameter */
 } exporting;
 
-typedef lk_status format_writer(exporting *e);
-
 static lk_status read_parameter(void *context, const lk_parameter *p, lk_tensor *array)
 {
     exporting *e = context;
-    bool is_averaged = e->state->buffers.average && p->role == LK_TRAINED;
+    bool is_averaged = e->job->model->ema && p->role == LK_TRAINED;
     *array = (lk_tensor){.dtype = p->dtype, .shape = p->shape};
     LK_TRY(lk_buffer_reserve(&e->values, lk_imax(lk_tensor_bytes(array), 1)));
     array->data = e->values.bytes;
-    LK_TRY(lk_state_get(e->state, is_averaged ? LK_STATE_AVERAGE : LK_STATE_VALUE, p, array->data));
+    if (e->state) /* in which, for inference, the average is the value */
+        LK_TRY(lk_state_get(
+            e->state, is_averaged && e->state->buffers.average ? LK_STATE_AVERAGE : LK_STATE_VALUE,
+            p, array->data));
+    else
+        LK_TRY(lk_checkpoint_read(e->checkpoint, is_averaged ? "ema" : NULL, p->name, array));
     return e->permutations ? lk_permute_parameter(&e->permutations[p - e->job->model->parameters],
                                                   LK_TO_PYTORCH, array)
                            : LK_OK;
@@ -60,7 +72,7 @@ static lk_status choose_feature_order(exporting *e)
     if (is_converted)
         e->permutations = order.permutations;
     else
-        lk_warn(e->state->runtime,
+        lk_warn(e->runtime,
                 "the job does not tell which order PyTorch has at layer '%s' (%s), so the file "
                 "keeps the channels last: the module must have them there wherever it flattens "
                 "or reshapes, as after permute(0, 2, 3, 1)",
@@ -94,43 +106,80 @@ static lk_status write_onnx(exporting *e)
                           lk_tree_get(e->job->tree, "data"), e->path);
 }
 
-static lk_status export_with(exporting *e, format_writer *writer)
+static lk_status write_file(exporting *e)
 {
-    const lk_train_state *state = e->state;
-    if (e->job->is_embedded)
-        LK_TRY(lk_state_check_statistics(state, e->outputs.needed));
-    if (!state->runtime->is_root)
-        return LK_OK;
+    if (!e->path || e->layer_count < 0 || (e->layer_count && !e->layers))
+        return lk_fail(LK_INVALID, "an argument is NULL, or a count is negative");
+    if (e->is_onnx)
+        LK_TRY(lk_model_choose_outputs(e->job->model, e->layers, e->layer_count, &e->region,
+                                       &e->outputs));
+    if (e->state && e->job->is_embedded)
+        LK_TRY(lk_state_check_statistics(e->state, e->outputs.needed));
     LK_TRY(spare_checkpoint(e, e->path));
-    return writer(e);
+    return e->is_onnx ? write_onnx(e) : write_safetensors(e);
 }
 
-static lk_status finish(exporting *e, lk_status status, format_writer *writer)
+static lk_status write_and_free(exporting e)
 {
-    status = lk_world_agree(e->state->runtime->world, status);
-    if (status == LK_OK)
-        status = lk_state_serve(e->state, export_with(e, writer));
-    lk_region_free(&e->region);
-    free(e->values.bytes);
+    lk_status status = write_file(&e);
+    lk_region_free(&e.region);
+    free(e.values.bytes);
     return status;
+}
+
+static lk_status export_trainer(lk_trainer *trainer, exporting e)
+{
+    LK_TRY(LK_REQUIRE(trainer));
+    LK_TRY(lk_trainer_check_unchanged(trainer, true));
+    e.runtime = &trainer->runtime;
+    e.job = &trainer->job;
+    e.state = &trainer->state;
+    return lk_state_serve(e.state, e.runtime->is_root ? write_and_free(e) : LK_OK);
+}
+
+static lk_status export_on_root(const char *checkpoint, exporting e)
+{
+    lk_job job = {0};
+    e.job = &job;
+    LK_TRY(LK_REQUIRE(checkpoint));
+    LK_TRY(lk_suggest_checkpoint(lk_checkpoint_open(checkpoint, &e.checkpoint), checkpoint));
+    lk_status status =
+        lk_job_from_checkpoint(e.checkpoint, checkpoint, (lk_names){0}, &job, &(lk_progress){0});
+    status = status == LK_OK ? write_and_free(e) : status;
+    lk_job_free(&job);
+    lk_checkpoint_close(e.checkpoint);
+    return status;
+}
+
+static lk_status export_checkpoint(lk_world *world, const lk_resources *resources,
+                                   const char *checkpoint, exporting e)
+{
+    LK_TRY(LK_REQUIRE(world));
+    lk_runtime runtime = lk_runtime_of(world, resources);
+    e.runtime = &runtime;
+    return lk_world_agree(world, runtime.is_root ? export_on_root(checkpoint, e) : LK_OK);
 }
 
 lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path)
 {
-    LK_TRY(LK_REQUIRE(trainer));
-    exporting e = {&trainer->job, &trainer->state, .path = path};
-    return finish(&e, lk_trainer_check_unchanged(trainer, path), write_safetensors);
+    return export_trainer(trainer, (exporting){.path = path});
 }
 
 lk_status lk_trainer_export_onnx(lk_trainer *trainer, const char *const *layers, int layer_count,
                                  const char *path)
 {
-    LK_TRY(LK_REQUIRE(trainer));
-    exporting e = {&trainer->job, &trainer->state, .path = path};
-    lk_status status =
-        lk_trainer_check_unchanged(trainer, path && layer_count >= 0 && (layers || !layer_count));
-    if (status == LK_OK)
-        status =
-            lk_model_choose_outputs(trainer->job.model, layers, layer_count, &e.region, &e.outputs);
-    return finish(&e, status, write_onnx);
+    return export_trainer(trainer, (exporting){path, layers, layer_count, .is_onnx = true});
+}
+
+lk_status lk_checkpoint_export_safetensors(lk_world *world, const lk_resources *resources,
+                                           const char *checkpoint, const char *path)
+{
+    return export_checkpoint(world, resources, checkpoint, (exporting){.path = path});
+}
+
+lk_status lk_checkpoint_export_onnx(lk_world *world, const char *checkpoint,
+                                    const char *const *layers, int layer_count, const char *path)
+{
+    return export_checkpoint(world, NULL, checkpoint,
+                             (exporting){path, layers, layer_count, .is_onnx = true});
 }

@@ -242,7 +242,7 @@ static lk_status open_checkpoint(lk_trainer *t, const char *path, lk_names chang
     return lk_job_from_checkpoint(*checkpoint, path, changes, &t->job, &t->state.progress);
 }
 
-static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names changes,
+static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names changes, bool may_shard,
                                  lk_checkpoint **checkpoint)
 {
     const lk_runtime *rt = &t->runtime;
@@ -257,6 +257,7 @@ static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names chang
 
     LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_make_model(job)));
     LK_TRY(lk_world_broadcast(rt->world, &job->partition, sizeof job->partition));
+    job->settings.shards_parameters &= may_shard;
     LK_TRY(lk_world_agree(rt->world, create_state(t)));
     if (t->state.layout.shards_parameters)
         LK_TRY(connect_ranks(t, (lk_window_size){0}));
@@ -264,11 +265,12 @@ static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names chang
         &t->state, rt->is_root ? lk_state_load_weights(&t->state, *checkpoint) : LK_OK);
 }
 
-static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes)
+static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes,
+                                       bool may_shard)
 {
     lk_checkpoint *checkpoint = NULL;
     t->mode = LK_INFERENCE_ONLY;
-    lk_status status = load_checkpoint(t, path, changes, &checkpoint);
+    lk_status status = load_checkpoint(t, path, changes, may_shard, &checkpoint);
     lk_checkpoint_close(checkpoint);
     return status;
 }
@@ -309,7 +311,7 @@ static lk_status start_with_changes(lk_trainer *t, const char *path, lk_names ch
     char *text = NULL;
     LK_TRY(lk_world_agree(rt->world,
                           rt->is_root ? sort_changes(job, changes, &of_model, &others) : LK_OK));
-    LK_TRY(start_from_checkpoint(t, path, others));
+    LK_TRY(start_from_checkpoint(t, path, others, true));
     LK_TRY(lk_world_broadcast(rt->world, &job->has_changed_data, sizeof job->has_changed_data));
     LK_TRY(
         lk_world_agree(rt->world, rt->is_root ? write_changed_text(job, of_model, &text) : LK_OK));
@@ -334,7 +336,12 @@ lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources
 lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
                                      const char *path, lk_trainer **trainer)
 {
-    return lk_trainer_from_changed_checkpoint(world, resources, path, (lk_names){0}, trainer);
+    lk_trainer *t = NULL;
+    LK_TRY(LK_REQUIRE(trainer));
+    lk_status status = create(world, resources, &t);
+    if (status == LK_OK)
+        status = start_from_checkpoint(t, path, (lk_names){0}, false);
+    return keep_if_made(world, status, t, trainer);
 }
 
 lk_status lk_trainer_check_ready(const lk_trainer *trainer, bool has_arguments)

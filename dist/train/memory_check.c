@@ -16,8 +16,8 @@ enum { HEAP_MARGIN = 16 << 20, MAPPED_HEAP_MARGIN = 32 << 20, MARGIN_PER_NODE = 
 
 /* What a rank will take, in bytes. */
 typedef struct rank_memory {
-    double resident;                      /* with what its node shares, on the first rank there */
-    double activations, checkpoint, data; /* of that */
+    double resident; /* with what its node shares, on the first rank there */
+    double state, activations, checkpoint, data; /* of that */
     lk_cgroup_limit cgroup;
 } rank_memory;
 
@@ -61,6 +61,8 @@ static lk_status estimate_demand(const check *c, rank_memory *own, double *mappe
         if (part->holder != LK_HELD_BY_NEIGHBOURS &&
             (is_first || part->holder != LK_HELD_BY_THE_NODE))
             own->resident += part->bytes;
+        if (part - parts == LK_MEMORY_OPTIMIZER) /* which follows the parameters and gradients */
+            own->state = own->resident - margin - HEAP_MARGIN;
     }
     return LK_OK;
 }
@@ -70,9 +72,10 @@ static lk_status refuse(const rank_memory *d, double needed, int ranks, const ch
 {
     return lk_fail(LK_NO_MEMORY,
                    "out of memory: training takes %.3g GB on %d rank%s, with %.3g GB of "
-                   "activations, %.3g GB of cached data and %.3g GB for saving, but %s %.3g GB",
-                   needed / 1e9, ranks, ranks > 1 ? "s" : "", d->activations / 1e9, d->data / 1e9,
-                   d->checkpoint / 1e9, limit, room / 1e9);
+                   "parameters, gradients and moments, %.3g GB of activations, %.3g GB of cached "
+                   "data and %.3g GB for saving, but %s %.3g GB",
+                   needed / 1e9, ranks, ranks > 1 ? "s" : "", d->state / 1e9, d->activations / 1e9,
+                   d->data / 1e9, d->checkpoint / 1e9, limit, room / 1e9);
 }
 
 /* Of all ranks of the node, or with `cgroup` of those that share it. */
@@ -83,6 +86,7 @@ static lk_status check_total(const check *c, const lk_cgroup_limit *cgroup, doub
     LK_EACH (d, c->node, lk_world_node_size(c->world))
         if (!cgroup || d->cgroup.id == cgroup->id) {
             sum.resident += d->resident;
+            sum.state += d->state;
             sum.activations += d->activations;
             sum.checkpoint += d->checkpoint;
             sum.data += d->data;

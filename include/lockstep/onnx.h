@@ -14,5 +14,9 @@ LK_BEGIN_API
 lk_status lk_trainer_export_onnx(lk_trainer *trainer, const char *const *layers, int layer_count,
                                  const char *path);
 
+/* The same from a checkpoint, as `lk_checkpoint_export_safetensors` reads it. Collective. */
+lk_status lk_checkpoint_export_onnx(lk_world *world, const char *checkpoint,
+                                    const char *const *layers, int layer_count, const char *path);
+
 LK_END_API
 #endif

@@ -45,7 +45,10 @@ lk_status lk_trainer_save(lk_trainer *trainer, const char *path);
 lk_status lk_trainer_resume(lk_trainer *trainer, const char *path);
 
 /* Predicts. Returns the output of `layer` as a tensor of `w`, or NULL on failure. A `layer` of NULL
- * means the last one. `batch` needs only the fields that the layer depends on. Not collective. */
+ * means the last one. `batch` needs only the fields that the layer depends on.
+ *
+ * Not collective, unless the parameters are sharded. Then all ranks name the same layer, and give
+ * the same fields, each with any number of examples. */
 lk_tensor *lk_trainer_apply(lk_trainer *trainer, lk_workspace *w, const lk_examples *batch,
                             int count, const char *layer);
 
@@ -53,7 +56,8 @@ lk_tensor *lk_trainer_apply(lk_trainer *trainer, lk_workspace *w, const lk_examp
  * trainer owns the string. Not collective. */
 const char *lk_trainer_parameter_name(const lk_trainer *trainer, int index);
 
-/* Returns a copy of a parameter as a tensor of `w`, or NULL on failure. Not collective. */
+/* Returns a copy of a parameter as a tensor of `w`, or NULL on failure. Not collective, unless the
+ * parameters are sharded. */
 lk_tensor *lk_trainer_parameter(lk_trainer *trainer, lk_workspace *w, const char *name);
 
 /* Sets a parameter on all ranks to rank 0's `values`, cast to its type and broadcast to its shape.

@@ -124,13 +124,14 @@ lk_status lk_trainer_from_text(lk_world *world, const lk_resources *resources, c
                                lk_trainer **trainer);
 
 /* Creates a trainer from a checkpoint, for evaluating, predicting and exporting. Data files are
- * opened only when a call needs them. */
+ * opened only when a call needs them. Every rank gets the whole model. */
 lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
                                      const char *path, lk_trainer **trainer);
 
 /* Like `lk_trainer_from_checkpoint`, with `KEY=VALUE` changes as for `--set` that leave the
  * parameters as they are. Only rank 0's count. After a change to the layers or the losses, the
- * trainer can only evaluate and predict on files. */
+ * trainer can only evaluate and predict on files. The parameters are sharded if the changed job
+ * has `distributed.shard_parameters`. */
 lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources *resources,
                                              const char *path, lk_names changes,
                                              lk_trainer **trainer);

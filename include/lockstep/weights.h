@@ -1,6 +1,6 @@
 /* Loading and exporting weights
  *
- * Parameters have PyTorch's names and layouts. These calls are collective and take any trainer.
+ * Parameters have PyTorch's names and layouts. These calls are collective, and take any trainer.
  * Only rank 0 opens the file. */
 #ifndef LOCKSTEP_WEIGHTS_H
 #define LOCKSTEP_WEIGHTS_H
@@ -25,6 +25,11 @@ lk_status lk_trainer_load_parameter_subset(lk_trainer *trainer, const char *path
  * an f64 job, and F32 otherwise. A weight tied by `share: other.weight` appears under both names.
  */
 lk_status lk_trainer_export_safetensors(lk_trainer *trainer, const char *path);
+
+/* The same from a checkpoint, which is read one parameter at a time. So the model need not fit in
+ * memory. Of `resources`, which may be NULL, only the listener is used. */
+lk_status lk_checkpoint_export_safetensors(lk_world *world, const lk_resources *resources,
+                                           const char *checkpoint, const char *path);
 
 LK_END_API
 #endif

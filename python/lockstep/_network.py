@@ -294,7 +294,8 @@ def load(
     path, changes = os.fspath(checkpoint), assignments(settings, _refuse_array)
     launched = {"ranks": check_ranks(ranks, comm), "settings": changes, "path": path}
     launched |= {"device": device, "threads": threads}
-    opener = partial(open_checkpoint, path=path, settings=changes)
+    whole = ["distributed.shard_parameters=false"] if comm else []  # so arrays need no collective
+    opener = partial(open_checkpoint, path=path, settings=whole + changes)
     return Network(Handle(opener, comm, Channel(device, threads)), launched)
 
 

@@ -69,5 +69,5 @@ def test_a_model_beyond_memory(ranks):
     layers = "layers=[{type: dense, units: 1e6, repeat: 2}, {type: dense, units: 3}]"
     whole = "distributed.shard_optimizer=false"
     message = failure(*TRAIN, *sets(layers, whole), status=1, ranks=ranks, device="cpu")
-    size = re.search(r"out of memory: .* take (\S+) GB", message)[1]
+    size = re.search(r"out of memory: .* (\S+) GB of parameters", message)[1]
     assert float(size) == 32000 * (ranks or 1)

@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -55,16 +56,46 @@ def test_the_advised_micro_batch_fits(which):
 
 
 def test_room_to_train_but_not_to_save_is_refused():
-    """The state takes 96 MB, with gradients 128 MB, and saving another 192 MB."""
+    """The state takes 96 MB, with gradients 128 MB, and saving another 96 MB."""
     layers = [{"type": "dense", "units": 2000, "repeat": 2}, {"type": "dense", "units": 3}]
     write_job(layers=layers, train={"steps": 1})
-    message = failure(*TRAIN, status=1, **limited(350))
+    message = failure(*TRAIN, status=1, **limited(300))
     assert "no train.micro_batch_size would fit" in message
     assert not Path("runs").exists()
 
     needed, free = map(float, re.search(r"takes (\S+) GB.* leaves (\S+) GB", message).groups())
-    train("run", "--threads", 1, **limited(350 + 1000 * (needed - free) + 2))
+    train("run", "--threads", 1, **limited(300 + 1000 * (needed - free) + 2))
     assert step_of("run/latest.h5") == 1
+
+
+def follow_advice(message):
+    settings = re.findall(r"([\w.]+\.\w+): (\w+)", message.rsplit(";", 1)[1])
+    return sets(*map("=".join, settings), *re.findall(r"--set '(.*?)'", message))
+
+
+def test_recomputation_is_advised_where_one_example_is_too_much():
+    block = [{"type": "dense", "units": 128, "activation": "gelu"}, {"type": "dense", "units": 4}]
+    layers = [{"type": "repeat_vector", "times": 20000}, {"type": "block", "repeat": 20}]
+    layers += ["global_pool", {"type": "dense", "units": 3}]
+    write_job(examples(2), blocks={"block": {"layers": block}}, layers=layers, train={"steps": 1})
+    message = failure(*TRAIN, status=1, **limited(450))
+    assert "recompute: true" in message
+    train("run", "--threads", 1, *follow_advice(message), **limited(450))
+
+
+def test_sharding_trains_a_model_whose_state_exceeds_the_limit_of_a_rank():
+    """The state takes 400 MB. It is then exported by one process with less than its parameters."""
+    layers = [{"type": "dense", "units": 600, "repeat": 36}, {"type": "dense", "units": 3}]
+    write_job(layers=layers, train={"steps": 2})
+    limit = {"device": "cpu", "ranks": 4, "each": "ulimit -d 350000"}
+    message = failure(*TRAIN, status=1, **limit)
+    assert message.endswith("; distributed.shard_parameters: true would fit")
+    for step in (1, 2):
+        train("run", "--threads", 1, "--stop-at-step", step, *follow_advice(message), **limit)
+    assert step_of("run/latest.h5") == 2
+    export = [BINARY, "export", "run/latest.h5", "--output", "model.safetensors"]
+    peak = subprocess.run(["time", "-f", "%M", *export], capture_output=True, check=True).stderr
+    assert 1024 * int(peak) < Path("model.safetensors").stat().st_size / 2
 
 
 def test_the_plans_of_a_deep_model_fit_in_what_the_check_asks_for():

@@ -100,7 +100,7 @@ def test_a_model_beyond_any_memory():
     assert parts["optimizer"] == pytest.approx(2 * size / 64, rel=1e-5)
     assert memory["across_nodes"] == 0  # so much is sharded there too
     assert memory["rank_0"] == pytest.approx(sum(parts.values()))
-    assert memory["node"] == pytest.approx((2 * 64 + 2 + 6) * size, rel=0.05)
+    assert memory["node"] == pytest.approx((1 + 64 + 2 + 1) * size, rel=0.01)  # and saving
 
 
 def test_the_all_reduce_of_a_small_model_has_several_buckets_on_many_ranks():

@@ -53,6 +53,12 @@ def test_within_a_tenth(name, ranks):
     assert_estimated(ranks)
 
 
+def test_sharded_parameters():
+    layers = [{"type": "dense", "units": 900, "repeat": 12}, {"type": "dense", "units": 3}]
+    write_job(layers=layers, train={"steps": 1}, distributed={"shard_parameters": True})
+    assert_estimated(2)
+
+
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_large_confusion_matrix(ranks):
     layers = [{"type": "dense", "units": 1500}]

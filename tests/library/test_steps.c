@@ -82,10 +82,14 @@ static void a_step_is_the_formula(void)
     lk_trainer_free(t);
 }
 
-static void ranks_may_give_any_share(void)
+static void check_any_shares(const char *sharding, const char *split, const char *layer)
 {
-    lk_trainer *one = make(alone, job, SETTINGS(NULL)),
-               *all = make(everyone, job, SETTINGS("distributed.shard_optimizer=true"));
+    lk_trainer *one = make(alone, job, SETTINGS(split, layer)),
+               *all = make(everyone, job, SETTINGS(sharding, split, layer));
+    const char *name = lk_trainer_parameter_name(one, 0);
+    lk_tensor *start = lk_tensor_tanh(w, lk_trainer_parameter(all, w, name));
+    assert_ok(lk_trainer_set_parameter(one, name, start));
+    assert_ok(lk_trainer_set_parameter(all, name, start));
     for (int step = 0; step < 6;
          step++) { /* the last ranks have none at first, and then the first */
         int first = rank == 0 ? 0 : (int)lk_imin(rank * (5 - step) * 3L, ROWS);
@@ -96,6 +100,17 @@ static void ranks_may_give_any_share(void)
     assert_close(predictions(all), predictions(one), ROWS * 3L, 1e-11);
     lk_trainer_free(one);
     lk_trainer_free(all);
+}
+
+static void ranks_may_give_any_share(void)
+{
+    check_any_shares("distributed.shard_optimizer=true", NULL, NULL);
+}
+
+static void ranks_may_give_any_share_of_micro_batches_to_sharded_parameters(void)
+{
+    check_any_shares("distributed.shard_parameters=true", "train.micro_batch_size=4",
+                     "layers.1=layer_norm");
 }
 
 /* A step on other examples comes between, so no gradient may be left over from the step before. */
@@ -379,6 +394,7 @@ int main(void)
     y = lk_tensor_argmax(w, lk_tensor_slice(w, x, 1, 0, 3, 1), LK_AXES(1), false);
     TEST(a_step_is_the_formula);
     TEST(ranks_may_give_any_share);
+    TEST(ranks_may_give_any_share_of_micro_batches_to_sharded_parameters);
     TEST(lbfgs_fits_a_line_to_the_batches_that_it_is_given);
     TEST(predictions_use_the_average_from_where_it_was_set);
     TEST(a_rank_may_come_later_than_the_timeout);

@@ -25,8 +25,18 @@ static const layout_case cases[] = {
     {"one node", {2, 3, .on_one_node = true, .shard_optimizer = "auto"}, true, 4},
     {"two nodes", {2, 3, .shard_optimizer = "auto"}, false, 4},
     {"gpus", {1, 2, .on_gpus = true, .on_one_node = true, .shard_optimizer = "auto"}, false, 1},
-    {"many ranks", {99, 100, .shard_optimizer = "true"}, true, 1},
+    {"many ranks", {99, 100, .shard_optimizer = "true"}, true, 4},
 };
+
+static lk_model *make_model(void)
+{
+    static const lk_field fields[] = {{"x", .shape = {1, {5}}}, {.name = "y"}};
+    lk_tree *tree = parse(job);
+    lk_model *model = NULL;
+    assert_ok(lk_settings_read(&test_region, tree, &(lk_settings){0}));
+    assert_ok(lk_model_create(tree, fields, LK_COUNT(fields), &model));
+    return model;
+}
 
 static void check_offsets(const lk_buffer_layout *layout)
 {
@@ -53,15 +63,40 @@ static void check_offsets(const lk_buffer_layout *layout)
     assert_true(lk_layout_loss_offset(layout) >= free_gradient);
 }
 
+/* Over all ranks, each element has one place, and no two have the same. */
+static void each_element_has_its_own_place(const void *context)
+{
+    lk_placement placement = *(const lk_placement *)context;
+    lk_model *model = make_model();
+    for (placement.rank = 0; placement.rank < placement.ranks; placement.rank++) {
+        lk_buffer_layout l;
+        assert_ok(lk_layout_create(&test_region, model, placement, &l));
+        assert_true(l.parameters_size < 1.1 * (double)l.trained_size / l.ranks + 5000);
+        bool *taken = lk_region_alloc(&test_region, l.parameters_size, sizeof *taken);
+        LK_EACH (p, model->parameters, model->parameter_count) {
+            bool is_sharded = p->role == LK_TRAINED || p->role == LK_FIXED;
+            lk_own_part own = is_sharded ? lk_layout_own_part(&l, p) : (lk_own_part){0};
+            for (int64_t i = 0; i < lk_shape_size(&p->shape); i++) {
+                lk_location at = lk_layout_locate(&l, p, i, false);
+                bool is_own = i >= own.first && i < own.first + own.size;
+                assert_int_equal(at.rank == LK_EVERY_RANK, !is_sharded);
+                assert_int_equal(at.rank == l.rank, is_own);
+                assert_true(at.rank < l.ranks && at.offset + at.size <= l.parameters_size);
+                assert_true(!is_own || at.offset == own.offset + i - own.first);
+                if (is_own || !is_sharded)
+                    assert_false(taken[at.offset]);
+                taken[at.offset] |= is_own || !is_sharded;
+            }
+        }
+    }
+    lk_model_free(model);
+}
+
 static void check_layout(const void *context)
 {
     const layout_case *row = context;
-    const lk_field fields[] = {{"x", .shape = LK_SHAPE(5)}, {"y", .shape = LK_SCALAR}};
-    lk_tree *tree = parse(job);
-    lk_model *model = NULL;
+    lk_model *model = make_model();
     lk_buffer_layout layout;
-    assert_ok(lk_settings_read(&test_region, tree, &(lk_settings){0}));
-    assert_ok(lk_model_create(tree, fields, LK_COUNT(fields), &model));
     assert_ok(lk_layout_create(&test_region, model, row->placement, &layout));
     assert_int_equal(layout.sharded, row->sharded);
     assert_int_equal(layout.buckets, row->buckets);
@@ -69,7 +104,6 @@ static void check_layout(const void *context)
     assert_int_equal(layout.shard_size * (row->sharded ? layout.ranks : 1), layout.bucket_size);
     assert_int_equal(layout.shard_start + layout.shard_size,
                      layout.bucket_size); /* the last rank */
-    assert_int_equal(layout.gradients_size % layout.ranks, 0);
     check_offsets(&layout);
     lk_model_free(model);
 }
@@ -78,5 +112,7 @@ int main(void)
 {
     for (int i = 0; i < LK_COUNT(cases); i++)
         add_row_test(check_layout, &cases[i], "layout", cases[i].name);
+    static const lk_placement sharded = {.ranks = 3, .shard_parameters = true};
+    add_row_test(each_element_has_its_own_place, &sharded, "layout", "sharded parameters");
     return run_added_tests();
 }
