@@ -138,23 +138,36 @@ static char *address_in(const tree_round *r, char *row, range held, range slices
     return row + (slices.first - held.first) * r->slice_bytes;
 }
 
-static lk_status receive_rows(lk_world *world, const tree_round *r, const stack *own, char *row,
-                              requests *pending)
+static lk_status receive_row(lk_world *world, const tree_round *r, range part, const stack *own,
+                             int depth, char *row, requests *pending)
+{
+    range slices = slices_of(r, r->group, r->rank), senders = holders_of(r, part, slices);
+    for (int64_t from = senders.first; from < senders.end; from++) {
+        range sent = overlap(slices, slices_of(r, part, from));
+        char *to = address_in(r, row, slices, sent);
+        if (from == r->rank)
+            memcpy(to, address_in(r, own->rows[depth], own->slices, sent), bytes_of(r, sent));
+        else
+            LK_TRY(LK_MPI(world,
+                          MPI_Irecv(to, count_of(r, sent), type_of(r), (int)from, LK_TAG_EXCHANGE,
+                                    world->all, &pending->items[pending->count++])));
+    }
+    return LK_OK;
+}
+
+/* Lists them in `rows`. In the first round, the rank's own stay where they are. */
+static lk_status receive_rows(lk_world *world, const tree_round *r, const stack *own, char *room,
+                              char **rows, requests *pending)
 {
     range slices = slices_of(r, r->group, r->rank);
     for (int64_t first = r->group.first; first < r->group.end; first += r->part_size) {
-        range part = group_of(r, first, r->part_size), senders = holders_of(r, part, slices);
-        for (int i = 0, depth = depth_of(r, part); i < depth; i++, row += bytes_of(r, slices))
-            for (int64_t from = senders.first; from < senders.end; from++) {
-                range sent = overlap(slices, slices_of(r, part, from));
-                char *to = address_in(r, row, slices, sent);
-                if (from == r->rank)
-                    memcpy(to, address_in(r, own->rows[i], own->slices, sent), bytes_of(r, sent));
-                else
-                    LK_TRY(LK_MPI(world, MPI_Irecv(to, count_of(r, sent), type_of(r), (int)from,
-                                                   LK_TAG_EXCHANGE, world->all,
-                                                   &pending->items[pending->count++])));
-            }
+        range part = group_of(r, first, r->part_size);
+        bool stays = r->part_size == 1 && first == r->rank;
+        for (int i = 0, depth = depth_of(r, part); i < depth; i++, room += bytes_of(r, slices)) {
+            *rows++ = stays ? address_in(r, own->rows[i], own->slices, slices) : room;
+            if (!stays)
+                LK_TRY(receive_row(world, r, part, own, i, room, pending));
+        }
     }
     return LK_OK;
 }
@@ -180,7 +193,7 @@ typedef struct merger {
     const tree_round *r;
     lk_leaves held; /* by the group */
     range part;     /* that sent the next row */
-    char *row;
+    char **row;
     stack *stack;
 } merger;
 
@@ -194,8 +207,7 @@ static void push_subtree(merger *m, int64_t first, int64_t width)
     while (leaves_of(r, m->part).end <= lk_imax(first, m->held.first))
         m->part = group_of(r, m->part.end, r->part_size);
     if (first >= m->held.first && end <= leaves_of(r, m->part).end) {
-        s->rows[s->depth++] = m->row;
-        m->row += bytes_of(r, s->slices);
+        s->rows[s->depth++] = *m->row++;
         return;
     }
     push_subtree(m, first, width / 2);
@@ -224,9 +236,9 @@ lk_status lk_tree_sum_run(lk_world *world, const lk_tree_sum *sum, char *scratch
         own.rows[i] = sum->partial_sums[i];
     while (next_round(&r)) {
         requests pending = {(MPI_Request *)scratch, 0};
-        char *rows = scratch + request_bytes(&r);
-        scratch = rows + lk_round_up(received_bytes(&r), sizeof(double));
-        LK_TRY(receive_rows(world, &r, &own, rows, &pending));
+        char *room = scratch + request_bytes(&r), *rows[LK_RADIX * LK_MAX_PARTIAL_SUMS] = {0};
+        scratch = room + lk_round_up(received_bytes(&r), sizeof(double));
+        LK_TRY(receive_rows(world, &r, &own, room, rows, &pending));
         LK_TRY(send_rows(world, &r, &own, &pending));
         LK_TRY(lk_wait_for((lk_wait){.world = world}, pending.items, pending.count));
         own = (stack){.slices = slices_of(&r, r.group, r.rank)};
@@ -234,7 +246,8 @@ lk_status lk_tree_sum_run(lk_world *world, const lk_tree_sum *sum, char *scratch
                     &own};
         push_subtree(&m, 0, lk_tree_width(sum->leaf_count));
     }
-    if (r.ranks > 1 && own.depth > 0)
-        memcpy(sum->partial_sums[0] + r.rank * r.slice_bytes, own.rows[0], r.slice_bytes);
+    char *result = sum->partial_sums[0] + r.rank * r.slice_bytes;
+    if (own.depth > 0 && own.rows[0] != result)
+        memcpy(result, own.rows[0], r.slice_bytes);
     return LK_OK;
 }

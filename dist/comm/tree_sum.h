@@ -17,7 +17,8 @@ typedef struct lk_tree_sum {
     lk_leaves (*leaves_of)(int64_t leaf_count, int rank, int ranks);
 
     /* The sums of the largest subtrees that this rank has whole, from left to right. Its slice of
-     * the result goes into the first array, which it needs even if it has no leaves. */
+     * the result goes into the first array, which it needs even if it has no leaves. The rest of
+     * them becomes garbage. */
     char *partial_sums[LK_MAX_PARTIAL_SUMS];
     lk_dtype dtype;
     int64_t count; /* of each array; a multiple of the ranks */
