@@ -3,6 +3,7 @@
 #include "io/dataset/driver.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -269,12 +270,51 @@ static int64_t find_unwritten_chunk(hid_t dataset, hid_t creation, const lk_hype
     return -1;
 }
 
-static lk_status add_external_files(storage_walk *w, hid_t creation)
+/* Where HDF5 looks for a file of external storage. */
+static lk_path find_external(const char *home, const char *name)
 {
-    for (int i = 0; i < H5Pget_external_count(creation); i++) {
+    static const char origin[] = "${ORIGIN}";
+    lk_path found;
+    const char *prefix = getenv("HDF5_EXTFILE_PREFIX");
+    if (*name == '/' || !prefix || !*prefix)
+        lk_path_format(&found, "%s", name);
+    else if (strncmp(prefix, origin, strlen(origin)) == 0)
+        lk_path_format(&found, "%s/%s/%s", lk_path_directory(home).text, prefix + strlen(origin),
+                       name);
+    else
+        lk_path_format(&found, "%s/%s", prefix, name);
+    return found;
+}
+
+/* HDF5 reads zeros beyond the end of such a file, whatever the fill value. */
+static lk_status visit_external_files(storage_walk *w, hid_t dataset, hid_t creation,
+                                      const char *home, const lk_hyperslab *box)
+{
+    int count = H5Pget_external_count(creation);
+    if (count <= 0)
+        return LK_OK;
+    lk_scoped_id type = H5Dget_type(dataset);
+    lk_shape shape = lk_hdf5_shape(dataset);
+    double first = 0, last = 0, element = (double)H5Tget_size(type); /* the box's, in the files */
+    for (int axis = 0; axis < shape.rank; axis++) {
+        first = first * (double)shape.dims[axis] + (double)box->start[axis];
+        last = last * (double)shape.dims[axis] +
+               (double)(box->start[axis] + box->shape.dims[axis] - 1);
+    }
+    double before = 0; /* the bytes in earlier files */
+    for (int i = 0; i < count; i++) {
         lk_path name = {""};
-        H5Pget_external(creation, i, sizeof name.text - 1, name.text, NULL, NULL);
+        off_t offset = 0;
+        hsize_t size = 0;
+        H5Pget_external(creation, i, sizeof name.text - 1, name.text, &offset, &size);
+        name = find_external(home, name.text);
         LK_TRY(add_file(w, name.text));
+        double present = fmax((double)(lk_file_stamp_of(name.text).size - offset), 0);
+        if (!is_empty(*box) && !*w->gap.text &&
+            fmax(first * element, before + present) <
+                fmin((last + 1) * element, before + (double)size))
+            w->gap = lk_text_format("its external file %.400s is missing or too short", name.text);
+        before += (double)size;
     }
     return LK_OK;
 }
@@ -285,7 +325,7 @@ static lk_status visit(storage_walk *w, hid_t dataset, const lk_hyperslab *box)
     lk_path home = {""};
     H5Fget_name(dataset, home.text, sizeof home.text);
     LK_TRY(add_file(w, home.text));
-    LK_TRY(add_external_files(w, creation));
+    LK_TRY(visit_external_files(w, dataset, creation, home.text, box));
     if (w->array && w->to.level > 0) {
         w->array->sources++;
         LK_TRY(lk_array_read_chunking(creation, w->array));

@@ -132,7 +132,14 @@ def top_half(**options):
     return virtual("top-view.h5", (np.s_[:4], "top.h5"), **options)
 
 
+def truncated_external():
+    source = save("a.h5", X, external=[("first.raw", 16, X.nbytes // 2), ("last.raw", 0, X.nbytes)])
+    Path("last.raw").write_bytes(Path("last.raw").read_bytes()[:-1])
+    return source
+
+
 NO_DATA = {
+    "external file last.raw is missing or too short": truncated_external,
     "first such chunk is at row 4": half_written,
     "never written, and no fill value": never_filled,
     "it has no storage": lambda: save("a.h5", None, shape=X.shape, dtype="f4"),
@@ -152,6 +159,15 @@ NO_DATA = {
 @pytest.mark.parametrize("cause", NO_DATA)
 def test_no_data(cause):
     assert cause in refusal({"x": NO_DATA[cause]()})
+
+
+def test_the_whole_rows_of_a_truncated_external_file(monkeypatch):
+    source = truncated_external()
+    Path("raw").mkdir()
+    for name in ("first.raw", "last.raw"):
+        Path(name).rename(Path("raw", name))
+    monkeypatch.setenv("HDF5_EXTFILE_PREFIX", "${ORIGIN}/raw")
+    assert_reads({"x": ({"source": source, "rows": "0:7"}, X[:7])})
 
 
 @pytest.mark.parametrize("home", ["memory", "file"])
