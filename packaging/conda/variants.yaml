@@ -1,0 +1,4 @@
+mpi: [mpich, openmpi]
+python: ["3.12"]
+c_stdlib: [sysroot]
+c_stdlib_version: ["2.28"]

@@ -1,0 +1,3 @@
+repo:
+  namespace: lockstep
+  api: v2.0
