@@ -36,6 +36,7 @@ add_library(lockstep_library STATIC ${sources})
 target_include_directories(lockstep_library PUBLIC include)
 target_link_libraries(lockstep_library PRIVATE lockstep_settings lockstep_dependencies ${CMAKE_DL_LIBS} m)
 set_source_files_properties(dist/comm/sums.c PROPERTIES COMPILE_OPTIONS "-ftree-vectorize;-funroll-loops")
+set_source_files_properties(dist/comm/launcher.c PROPERTIES COMPILE_DEFINITIONS LK_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 target_link_options(lockstep_library INTERFACE LINKER:--build-id) # which ranks compare
 
 foreach(name PNG JPEG ZIP)

@@ -9,10 +9,18 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+lockstep=${LOCKSTEP:-lockstep}
+
+# The plugin of srun that suits Lockstep's MPI, unless SLURM_MPI_TYPE names one.
+mpi=${SLURM_MPI_TYPE:-$("$lockstep" doctor --device cpu | sed -n 's/.*--mpi=\(\w*\).*/\1/p')}
+
+# Without --cpus-per-task, the ranks divide all of the job's cores on their node.
+cores=--cpu-bind=none
+[[ ! $SLURM_CPUS_PER_TASK ]] || cores=--cpus-per-task=$SLURM_CPUS_PER_TASK
+
 # Before the time is up, Slurm signals the ranks, which save and exit with 75. Should one rank fail
 # instead, --wait ends the others.
-srun --mpi=pmix --wait=30 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
-    "${LOCKSTEP:-lockstep}" train "$@"
+srun --mpi="$mpi" --wait=30 "$cores" "$lockstep" train "$@"
 status=$?
 if ((status == 75)); then
     exec scontrol requeue "$SLURM_JOB_ID"

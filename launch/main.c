@@ -198,6 +198,8 @@ int main(int argc, char **argv)
 
     /* Even to refuse the arguments: only the world knows which one rank should say so. */
     lk_status status = lk_world_open(&s.world);
+    if (status == LK_INVALID && (flag_value(&s.args, HELP) || flag_value(&s.args, VERSION)))
+        status = lk_world_alone(&s.world);
     const char *message = lk_error_message();
     if (status == LK_OK) {
         s.is_root = lk_world_rank(s.world) == 0;

@@ -4,8 +4,14 @@
 #include "core/graph/ops.h"
 #include "core/plan/plan.h"
 #include "dist/comm/affinity.h"
+#include "dist/comm/launcher.h"
+#include "dist/comm/memory_limits.h"
 #include "dist/comm/nccl.h"
+#include "dist/comm/shared_file.h"
+#include "dist/data/cache.h"
 #include "dist/runtime/runtime.h"
+#include "io/fs/file.h"
+#include "io/fs/lock.h"
 #include "io/hdf5/describe.h"
 
 #include <math.h>
@@ -36,7 +42,8 @@ static void describe_libraries(const report *r)
 {
     int version = 0;
     say(r, "Lockstep", "%s", lk_version());
-    say(r, "MPI", "%s", lk_world_library().text);
+    say(r, "MPI", "%s", lk_mpi_library().text);
+    say(r, "Launcher", "%s", lk_mpi_launchers().text);
     lk_cpu_describe(r->sink, r->context);
     lk_io_describe(r->sink, r->context);
     lk_cuda_describe(r->sink, r->context);
@@ -44,6 +51,29 @@ static void describe_libraries(const report *r)
         say(r, "NCCL", "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
     else
         say(r, "NCCL", "%s", lk_error_message());
+}
+
+/* As rank 0 sees it. */
+static lk_status describe_node(const report *r)
+{
+    double limit = lk_cgroup_memory_limit(LK_OWN_CGROUPS).bytes;
+    double quota = lk_cgroup_cpu_quota(LK_OWN_CGROUPS).cores;
+    const char *scratch = lk_temporary_directory();
+    bool can_share = false;
+    LK_TRY(lk_world_can_share_files(r->rt->world, &can_share));
+    say(r, "Memory", "%.3g GB%s", lk_usable_memory() / 1e9,
+        limit < lk_physical_memory() ? ", the limit of the cgroup" : " on the node");
+    say(r, "CPU quota", "%s", isinf(quota) ? "none" : lk_text_format("%.3g cores", quota).text);
+    say(r, "Data cache", "%.3g GB by default, %s",
+        (double)lk_cache_bytes(&(lk_settings){.cache_bytes = -1}) / 1e9,
+        can_share ? "shared by a node's ranks"
+                  : "divided among a node's ranks, which cannot share files");
+    if (lk_is_in_memory(scratch))
+        say(r, "Scratch", "none by default, since %s is in memory", scratch);
+    else
+        say(r, "Scratch", "%s", scratch);
+    say(r, "Run lock", "%s", lk_run_lock_describe().text);
+    return LK_OK;
 }
 
 static lk_status describe_ranks(const report *r)
@@ -143,7 +173,9 @@ lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_line_sink
     report r = {&rt, sink, context};
     if (rt.is_root) /* first, since this is most wanted when the device cannot be had */
         describe_libraries(&r);
-    lk_status status = lk_runtime_open_device(&rt, resources);
+    lk_status status = describe_node(&r);
+    if (status == LK_OK)
+        status = lk_runtime_open_device(&rt, resources);
     if (status == LK_OK)
         status = describe_ranks(&r);
     if (status == LK_OK)

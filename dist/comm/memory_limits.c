@@ -95,6 +95,11 @@ lk_cgroup_limit lk_cgroup_cpu_quota(const char *membership, const char *mount)
                         (limit_files){"", "cpu.max", "cpu.max", 1});
 }
 
+double lk_usable_memory(void)
+{
+    return fmin(lk_physical_memory(), lk_cgroup_memory_limit(LK_OWN_CGROUPS).bytes);
+}
+
 static double free_under(int resource, int statm_index)
 {
     struct rlimit limit;

@@ -21,6 +21,9 @@ typedef struct lk_cgroup_limit {
 lk_cgroup_limit lk_cgroup_memory_limit(const char *membership, const char *mount);
 lk_cgroup_limit lk_cgroup_cpu_quota(const char *membership, const char *mount);
 
+/* The node's memory, or the limit of this process's cgroup if that is lower. */
+double lk_usable_memory(void);
+
 /* What this process may still map under `ulimit -v` and `ulimit -d`. */
 double lk_free_address_space(void);
 

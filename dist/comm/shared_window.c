@@ -70,6 +70,7 @@ static lk_status map_window(lk_shared_window *window, int64_t page)
     int64_t spare = world->node_rank == 0 ? page + window->common_bytes : 0; /* a page aligns */
     LK_TRY(LK_MPI(world, MPI_Win_allocate_shared(window->stride + spare, 1, MPI_INFO_NULL,
                                                  world->node, &start, &window->handle)));
+    LK_TRY(LK_MPI(world, MPI_Win_set_errhandler(window->handle, MPI_ERRORS_RETURN)));
     LK_TRY(
         LK_MPI(world, MPI_Win_shared_query(window->handle, 0, &(MPI_Aint){0}, &(int){0}, &start)));
     window->first =

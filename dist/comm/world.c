@@ -2,6 +2,7 @@
 
 #include "core/base/debug.h"
 #include "dist/comm/affinity.h"
+#include "dist/comm/launcher.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -78,6 +79,10 @@ static lk_status join(lk_world *world, MPI_Comm ranks)
     else
         LK_TRY(checked(MPI_Init_thread(NULL, NULL, threads, &threads)));
     world->started_mpi = !running;
+    if (world->started_mpi) { /* errors of requests and of calls without a communicator go here */
+        MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+        MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    }
     world->has_threads = threads >= MPI_THREAD_SERIALIZED;
     LK_TRY(checked(MPI_Comm_dup(ranks, &world->all)));
     MPI_Comm_set_errhandler(world->all, MPI_ERRORS_RETURN);
@@ -110,13 +115,17 @@ static lk_status open_world(MPI_Comm ranks, lk_world **world)
 
 lk_status lk_world_open(lk_world **world)
 {
-    bool launched = getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
-    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
-    if (!launched && tasks &&
-        strtol(tasks, NULL, 10) > 1) /* each would train alone, into one directory */
-        return lk_fail(LK_INVALID, "srun started %s tasks without an MPI interface; add --mpi=pmix",
-                       tasks);
-    return open_world(launched ? MPI_COMM_WORLD : MPI_COMM_NULL, world);
+    lk_launcher launcher;
+    lk_world *opened = NULL;
+    LK_TRY(LK_REQUIRE(world));
+    LK_TRY(lk_launcher_find(&launcher));
+    LK_TRY(open_world(launcher.name ? MPI_COMM_WORLD : MPI_COMM_NULL, &opened));
+    lk_status status = lk_launcher_check(launcher, opened->size);
+    if (status == LK_OK)
+        *world = opened;
+    else
+        lk_world_close(opened);
+    return status;
 }
 
 lk_status lk_world_alone(lk_world **world)
@@ -313,11 +322,4 @@ lk_status lk_world_collect_on_node(lk_world *world, lk_region *region, const voi
     *all = lk_region_alloc(region, world->node_size, size);
     LK_TRY(lk_world_agree(world, *all ? LK_OK : LK_NO_MEMORY));
     return *all ? all_gather(world, world->node, own, size, *all) : LK_NO_MEMORY;
-}
-
-lk_text lk_world_library(void)
-{
-    char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
-    MPI_Get_library_version(version, &(int){0});
-    return lk_text_format("%.*s", (int)strcspn(version, ",\n"), version);
 }

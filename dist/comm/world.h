@@ -46,6 +46,4 @@ lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size
 lk_status lk_world_collect_on_node(lk_world *world, lk_region *region, const void *own, int size,
                                    void **all);
 
-lk_text lk_world_library(void);
-
 #endif

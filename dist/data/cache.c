@@ -4,15 +4,17 @@
 
 #include "dist/comm/affinity.h"
 #include "dist/comm/cancel.h"
+#include "dist/comm/memory_limits.h"
+#include "dist/comm/shared_file.h"
 #include "io/dataset/data_file.h"
 #include "io/dataset/decoded_cache.h"
 #include "io/fs/file.h"
 
-#include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+
+#define USUAL_CACHE_BYTES 4e9
 
 enum { MIN_TILE_BYTES = 2 << 20, BUFFERS_OF_A_TILE = 4 };
 
@@ -21,59 +23,11 @@ typedef struct cache_fill {
     lk_cache_budget *budget;
     lk_data_table *table;
     lk_cache_need need;
-    int threads;
-    lk_cache_part work;     /* the first thread's; each thread of each rank fills a part */
-    lk_saved_error *errors; /* of each thread */
+    int threads, idle_threads; /* which HDF5 does not allow to decode */
+    int copies;                /* on a node: 1, unless its ranks cannot share */
+    lk_cache_part work;        /* the first thread's; each thread of each rank fills a part */
+    lk_saved_error *errors;    /* of each thread */
 } cache_fill;
-
-/* A file without a name, which vanishes with the last process that has it open. */
-typedef struct shared_file {
-    pid_t process;
-    int descriptor;
-    dev_t device;
-    ino_t inode;
-} shared_file;
-
-static shared_file describe_file(int descriptor)
-{
-    struct stat file;
-    return descriptor >= 0 && fstat(descriptor, &file) == 0
-               ? (shared_file){getpid(), descriptor, file.st_dev, file.st_ino}
-               : (shared_file){.descriptor = -1};
-}
-
-/* Ranks in containers of their own may see another process under that number, or none. */
-static int open_shared_file(const shared_file *theirs)
-{
-    struct stat file;
-    lk_text path = lk_text_format("/proc/%d/fd/%d", (int)theirs->process, theirs->descriptor);
-    bool is_it = theirs->descriptor >= 0 && stat(path.text, &file) == 0 &&
-                 file.st_dev == theirs->device && file.st_ino == theirs->inode;
-    return is_it ? open(path.text, O_RDWR | O_CLOEXEC) : -1;
-}
-
-/* Gives the file of a node's first rank to the others. If one cannot have it, none keeps it. */
-static lk_status share_on_node(lk_world *world, int *descriptor)
-{
-    int ranks = lk_world_node_size(world);
-    bool was_made = *descriptor >= 0, all_have_it = true;
-    lk_scoped_region region = {0};
-    shared_file own = describe_file(*descriptor), *files = NULL;
-    lk_status status = lk_world_collect_on_node(world, &region, &own, sizeof own, (void **)&files);
-    if (status == LK_OK && lk_world_node_rank(world) > 0)
-        own = describe_file(*descriptor = open_shared_file(files));
-    if (status == LK_OK)
-        status = lk_world_all_gather_on_node(world, &own, sizeof own, files);
-    for (int rank = 0; status == LK_OK && rank < ranks; rank++)
-        all_have_it &= files[rank].descriptor >= 0;
-    if (*descriptor >= 0 && (status != LK_OK || !all_have_it)) {
-        close(*descriptor);
-        *descriptor = -1;
-    }
-    if (status == LK_OK && was_made && !all_have_it)
-        lk_set_message("the ranks of a node cannot share a file through /proc");
-    return status;
-}
 
 static void decode_part(const void *context, int64_t task, int thread)
 {
@@ -111,7 +65,7 @@ static lk_status copy_to_memory(cache_fill f)
 {
     bool is_shared = lk_world_node_size(f.runtime->world) > 1;
     int file = is_shared && f.work.part == 0 ? lk_cache_create_in_memory(f.table) : -1;
-    LK_TRY(share_on_node(f.runtime->world, &file));
+    LK_TRY(lk_world_share_file(f.runtime->world, &file));
     if (file < 0 && is_shared) {
         lk_warn(f.runtime, "each rank holds its own copy of %s, since %s", f.need.name,
                 lk_error_message());
@@ -124,9 +78,19 @@ static lk_status copy_to_memory(cache_fill f)
     return LK_OK;
 }
 
+/* NULL leaves a message. What did not fit in memory goes to a tmpfs only if the job names it. */
 static const char *scratch_directory(const lk_settings *settings)
 {
-    return *settings->scratch ? settings->scratch : lk_temporary_directory();
+    const char *usual = lk_temporary_directory();
+    if (strcmp(settings->scratch, "none") == 0)
+        lk_set_message("distributed.scratch is none");
+    else if (*settings->scratch)
+        return settings->scratch;
+    else if (lk_is_in_memory(usual))
+        lk_set_message("%s is in memory (name a disk in distributed.scratch)", usual);
+    else
+        return usual;
+    return NULL;
 }
 
 static void advise(const cache_fill *f, const char *directory, bool has_scratch)
@@ -134,8 +98,10 @@ static void advise(const cache_fill *f, const char *directory, bool has_scratch)
     char advice[LK_MESSAGE_SIZE];
     lk_cache_advise(f->table, advice, sizeof advice);
     if (has_scratch)
-        lk_warn(f->runtime, "decoding %s into %s, since its %.1f MB do not fit distributed.cache%s",
-                f->need.name, directory, 1e-6 * (double)f->need.bytes, advice);
+        lk_warn(f->runtime,
+                "decoding %s into %s%s, since its %.1f MB do not fit distributed.cache%s",
+                f->need.name, directory, lk_is_in_memory(directory) ? ", which is in memory" : "",
+                1e-6 * (double)f->need.bytes, advice);
     else
         lk_warn(f->runtime,
                 "reading %s will be slow, since it does not fit distributed.cache and %s%s",
@@ -148,11 +114,9 @@ static lk_status copy_to_scratch(cache_fill f, bool is_trained_on)
 {
     const char *directory = scratch_directory(f.budget->settings);
     int file = -1;
-    if (strcmp(directory, "none") == 0)
-        lk_set_message("distributed.scratch is none");
-    else if (f.work.part == 0)
+    if (directory && f.work.part == 0)
         file = lk_cache_create_on_disk(f.table, directory);
-    LK_TRY(share_on_node(f.runtime->world, &file));
+    LK_TRY(lk_world_share_file(f.runtime->world, &file));
     lk_cache_use_scratch(f.table, file);
     if (is_trained_on && !f.budget->has_warned &&
         (file >= 0 || f.budget->settings->shuffle_block == 1))
@@ -160,20 +124,26 @@ static lk_status copy_to_scratch(cache_fill f, bool is_trained_on)
     return fill(f, file >= 0);
 }
 
+int64_t lk_cache_bytes(const lk_settings *settings)
+{
+    return settings->cache_bytes >= 0 ? settings->cache_bytes
+                                      : (int64_t)fmin(USUAL_CACHE_BYTES, lk_usable_memory() / 2);
+}
+
 static int64_t count_room(const lk_cache_budget *budget)
 {
-    return budget->settings->cache_bytes - budget->used_bytes;
+    return lk_cache_bytes(budget->settings) - budget->used_bytes;
 }
 
 typedef enum storage { AS_IT_IS, MEMORY, SCRATCH } storage;
 
 /* Data that is read only once needs no copy, unless its files are slow. */
-static storage choose_storage(const lk_loader *loader, const lk_cache_need *need)
+static storage choose_storage(const lk_loader *loader, const lk_cache_need *need, int copies)
 {
     bool is_reread = loader->kind != LK_LOADS_FILES_ONCE;
     if (need->is_decided)
         return AS_IT_IS;
-    if (need->bytes <= count_room(loader->budget) && (is_reread || need->is_slow))
+    if (need->bytes <= count_room(loader->budget) / copies && (is_reread || need->is_slow))
         return MEMORY;
     return need->is_slow ? SCRATCH : AS_IT_IS;
 }
@@ -192,15 +162,28 @@ int64_t lk_scratch_tile_bytes(int64_t room, int64_t threads)
     return lk_imax(MIN_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
 }
 
+static void warn_of_idle_threads(const cache_fill *f)
+{
+    if (!f->idle_threads || !f->need.is_slow || f->budget->has_warned_of_threads)
+        return;
+    lk_warn(f->runtime,
+            "each rank decodes %s on one thread, since this HDF5 is not thread-safe; more ranks on "
+            "a node would be faster",
+            f->need.name);
+    f->budget->has_warned_of_threads = true;
+}
+
 static lk_status cache_table(lk_loader *loader, cache_fill f)
 {
-    storage choice =
-        choose_storage(loader, &f.need); /* rank 0's counts, as each way has its collectives */
+    storage choice = choose_storage(loader, &f.need, f.copies);
+    /* Rank 0's counts, as each way has its collectives. */
     LK_TRY(lk_world_broadcast(f.runtime->world, &choice, sizeof choice));
+    if (choice != AS_IT_IS)
+        warn_of_idle_threads(&f);
     if (choice == MEMORY) {
         LK_TRY(drop_on_failure(f.table, copy_to_memory(f)));
-        loader->cached_bytes += f.need.bytes;
-        f.budget->used_bytes += f.need.bytes;
+        loader->cached_bytes += f.need.bytes * f.copies;
+        f.budget->used_bytes += f.need.bytes * f.copies;
         return LK_OK;
     }
     f.work.tile_bytes = lk_scratch_tile_bytes(count_room(loader->budget), f.work.parts);
@@ -217,9 +200,9 @@ static lk_status divide_work(cache_fill *f)
     lk_core_share cores;
     LK_TRY(lk_world_divide_cores(world, &cores));
     f->threads = cores.threads;
-    f->threads = !lk_cache_allows_threads() ? 1
-                 : f->runtime->threads      ? f->runtime->threads
-                                            : f->threads;
+    f->threads = f->runtime->threads ? f->runtime->threads : f->threads;
+    f->idle_threads = lk_cache_allows_threads() ? 0 : f->threads - 1;
+    f->threads -= f->idle_threads;
     f->threads = (int)lk_imin(f->threads, lk_imax(lk_data_files_budget() / 2, 1));
     LK_TRY(lk_world_collect_on_node(world, &region, &f->threads, sizeof f->threads,
                                     (void **)&threads));
@@ -238,7 +221,10 @@ lk_status lk_loader_cache(lk_loader *loader)
     cache_fill f = {
         loader->runtime, loader->budget,
         .work = {MIN_TILE_BYTES, .check = check_cancelled, .context = loader->runtime->world}};
+    bool can_share = false;
     LK_TRY(divide_work(&f));
+    LK_TRY(lk_world_can_share_files(f.runtime->world, &can_share));
+    f.copies = can_share ? 1 : lk_world_node_size(f.runtime->world);
     for (int field = 0; field < loader->data.count; field++)
         if ((f.table = loader->data.sources[field].table) &&
             !lk_source_is_constant(&loader->data.sources[field])) {

@@ -12,7 +12,11 @@ typedef struct lk_cache_budget {
     const lk_settings *settings;
     int64_t used_bytes;
     bool has_warned; /* of a slow file */
+    bool has_warned_of_threads;
 } lk_cache_budget;
+
+/* distributed.cache, whose default depends on the memory that this process may use. */
+int64_t lk_cache_bytes(const lk_settings *settings);
 
 /* Collective. */
 lk_status lk_loader_cache(lk_loader *loader);

@@ -45,6 +45,8 @@ static void write_line(lk_run *r, const char *split, const lk_score *values, int
 {
     const lk_progress *progress = &r->state->progress;
     lk_region region = {0};
+    if (r->pending_error == LK_OK)
+        r->pending_error = lk_run_lock_check(r->lock);
     if (!r->log || r->pending_error != LK_OK)
         return;
     lk_score *line = lk_region_alloc(&region, count + 2, sizeof *line);
@@ -183,6 +185,8 @@ static lk_status validate(lk_run *r, lk_scores *scores)
 lk_status lk_run_finish_saving(lk_run *r)
 {
     lk_world_begin(r->runtime->world, r->state->progress.step, "saving");
+    if (r->pending_error == LK_OK)
+        r->pending_error = lk_run_lock_check(r->lock);
     return lk_world_agree(r->runtime->world, r->pending_error == LK_OK ? lk_saver_finish(&r->saver)
                                                                        : r->pending_error);
 }

@@ -86,7 +86,7 @@ static bool is_first_use(const lk_splits *splits, const lk_source *source)
 static bool add_to_cache(dry_run *r, const lk_source *source)
 {
     lk_cache_need need = lk_cache_need_of(source->table);
-    int64_t room = r->settings->cache_bytes - r->cached_bytes;
+    int64_t room = lk_cache_bytes(r->settings) - r->cached_bytes;
     int64_t bytes = is_first_use(r->query.splits, source) ? need.bytes : 0;
     if (bytes <= room) {
         r->cached_bytes += bytes;

@@ -2,10 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -154,10 +156,22 @@ lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t
     return LK_OK;
 }
 
+bool lk_is_in_memory(const char *directory)
+{
+    struct statfs system;
+    lk_path parent = lk_path_directory(directory);
+    if (statfs(directory, &system) != 0) /* it would be made in its parent */
+        return strlen(parent.text) < strlen(directory) && lk_is_in_memory(parent.text);
+    return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+}
+
 const char *lk_temporary_directory(void)
 {
-    const char *usual = getenv("TMPDIR");
-    return usual && *usual ? usual : "/var/tmp"; /* and not /tmp, which is often memory */
+    const char *given = getenv("TMPDIR"), *usual = "/var/tmp"; /* /tmp is often memory */
+    if (!given || !*given)
+        return usual;
+    return lk_is_in_memory(given) && !lk_is_in_memory(usual) && access(usual, W_OK) == 0 ? usual
+                                                                                         : given;
 }
 
 lk_status lk_open_nameless(const char *directory, int *descriptor)

@@ -66,7 +66,10 @@ lk_status lk_read_at(int descriptor, int64_t offset, void *bytes, int64_t size, 
 lk_status lk_write_at(int descriptor, int64_t offset, const void *bytes, int64_t size,
                       const char *path);
 
-/* $TMPDIR, or else /var/tmp. */
+/* Whether it is on a tmpfs or a ramfs, whose files count as the job's memory. */
+bool lk_is_in_memory(const char *directory);
+
+/* $TMPDIR or else /var/tmp, which also replaces a $TMPDIR in memory if it is a writable disk. */
 const char *lk_temporary_directory(void);
 
 /* A file that vanishes with its last descriptor, however the process ends. */

@@ -64,7 +64,7 @@ lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *contex
     return lk_hdf5_open_atomic(&f->atomic, !exists, &f->id);
 }
 
-/* Other programs do not take the lock, and some file systems lock only within a node. */
+/* Other programs do not take the lock, and a suspended process may lose it. */
 static lk_status check_unchanged(const lk_row_file *file)
 {
     lk_file_stamp now = lk_file_stamp_of(file->atomic.final.text);

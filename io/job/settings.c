@@ -114,11 +114,12 @@ static const lk_option distributed_options[] = {
      .help = "of gradients between nodes"},
     {"timeout", LK_REAL, .fallback = LK_STRING(LK_DEFAULT_TIMEOUT), .above_min = true,
      .help = "seconds without progress on any rank, after which the job ends"},
-    {"cache", LK_INTEGER, .fallback = "4e9", .max = MANY,
-     .help = "bytes of data that a node holds in memory"},
+    {"cache", LK_INTEGER, .max = MANY,
+     .help = "bytes of data that a node holds in memory; by default 4e9, or half of the job's "
+             "memory if that is less"},
     {"scratch", LK_TEXT,
-     .help =
-         "a directory on each node for decoded data, or `none`; by default $TMPDIR or /var/tmp"},
+     .help = "a directory on each node for decoded data, or `none`; by default $TMPDIR or "
+             "/var/tmp, unless it is in memory"},
     {0},
 };
 
@@ -291,7 +292,7 @@ lk_status lk_settings_read(lk_region *region, lk_tree *job, lk_settings *setting
         .shards_parameters = lk_get_flag(distributed, "shard_parameters"),
         .compresses = lk_get_is(distributed, "compression", "bf16"),
         .timeout = lk_get_real(distributed, "timeout"),
-        .cache_bytes = lk_get_integer(distributed, "cache"),
+        .cache_bytes = (int64_t)lk_get_real_or(distributed, "cache", -1),
         .scratch = lk_get_string(distributed, "scratch"),
     };
     read_hold_out(data, settings);

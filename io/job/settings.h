@@ -29,7 +29,7 @@ typedef struct lk_settings {
     const char *shard_optimizer; /* auto, true or false */
     bool compresses;
     double timeout;
-    int64_t cache_bytes;
+    int64_t cache_bytes; /* -1 for the default */
     const char *scratch;
 } lk_settings;
 

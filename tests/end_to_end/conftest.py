@@ -35,10 +35,12 @@ def browser(tmp_path_factory):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not os.environ.get("LOCKSTEP_TEST_EXHAUSTIVE"):
-        left_out = [item for item in items if item.get_closest_marker("exhaustive")]
-        config.hook.pytest_deselected(items=left_out)
-        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+    needs = {"exhaustive": "LOCKSTEP_TEST_EXHAUSTIVE", "stacks": "LOCKSTEP_OTHER_MPIRUN"}
+    for marker, variable in needs.items():
+        if not os.environ.get(variable):
+            left_out = [item for item in items if item.get_closest_marker(marker)]
+            config.hook.pytest_deselected(items=left_out)
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 def pytest_sessionfinish(session, exitstatus):

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -25,6 +26,8 @@ ROOT = Path(__file__).resolve().parents[2]
 PACKAGES = ROOT / "build-packages"
 DTYPES = ["f64", "f32", "bf16", "f16"]
 ENDLESS = {"steps": 10**9, "validate_every": 10**9}
+IS_HYDRA = bool(MPIRUN) and "hydra" in Path(MPIRUN).resolve().name
+KILLED_UNDER_MPIRUN = 9 if IS_HYDRA else 128 + 9
 
 # A sanitizer's usual exit status is 1, which some tests expect of lockstep.
 ALONE = {"ASAN_OPTIONS": "exitcode=99", "UBSAN_OPTIONS": "exitcode=99:print_stacktrace=1"}
@@ -81,6 +84,14 @@ def launched(*words, ranks=None, bind="none", env=None, device=DEVICE, each="", 
                 yield process
             finally:
                 process.send_signal(signal.SIGTERM if ranks else signal.SIGKILL)
+
+
+def contained(script=":"):
+    """For `each`: gives a process namespaces of its own, where `script` may mount."""
+    if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
+        pytest.skip("a container needs the privilege to make user namespaces")
+    inside = shlex.quote(f'{script}; exec "$@"')
+    return f'set -- unshare -Urm sh -ec {inside} sh "$@"'
 
 
 def wait_until(condition):

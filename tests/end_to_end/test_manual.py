@@ -75,7 +75,10 @@ def test_every_page_with_commands_is_accounted_for():
         "grid-recipes",
         "pretrained",
     }
-    in_test_examples, for_other_machines = {"examples"}, {"gpus", "installing", "performance"}
+    in_test_examples, for_other_machines = (
+        {"examples"},
+        {"gpus", "installing", "installing-on-a-cluster", "performance"},
+    )
     with_commands = {page for page in PAGES if blocks(page, "sh")}
     assert with_commands == run_here | in_test_examples | for_other_machines
 

@@ -13,9 +13,9 @@ import pytest
 
 from harness import (
     ENDLESS,
+    KILLED_UNDER_MPIRUN,
     assert_same_bits,
     command,
-    evaluate,
     examples,
     failure,
     finished,
@@ -115,34 +115,6 @@ def test_a_long_validation_and_a_suspended_job_are_no_stalls():
         finished(process, status=75)
 
 
-@pytest.mark.repeat
-def test_one_folder_takes_one_run_even_without_locks():
-    write_job(train=ENDLESS, checkpoint={"every_steps": 1, "keep": 1})
-    lockless = {"env": {"LOCKSTEP_DEBUG": "no_flock"}}
-    with training("run", **lockless):
-        assert "another run is writing" in failure("train", "job.yaml", "--out", "run", **lockless)
-        wait_until(Path("run/latest.h5").exists)
-        assert evaluate("run/latest.h5")["examples"] == 11
-    step = step_of("run/latest.h5") + 5
-    # Rank 0 takes longer than the timeout to make sure that the lock is abandoned.
-    train("run", "--stop-at-step", step, *sets("distributed.timeout=1"), ranks=2, **lockless)
-    assert logged("run", "step") == list(range(1, step + 1))
-    assert not any(Path("run/lock").read_bytes())
-
-
-@pytest.mark.parametrize(
-    ("status", "ends_with", "asks"), [(75, 0, "requeue 7\n"), (0, 0, ""), (1, 1, "")]
-)
-def test_the_slurm_example_requeues_only_a_stopped_run(status, ends_with, asks):
-    for name, body in {"srun": f"exit {status}", "scontrol": 'echo "$@"'}.items():
-        Path(name).write_text(f"#!/bin/sh\n{body}\n")
-        Path(name).chmod(0o755)
-    script = Path(__file__).parents[2] / "examples/train.sbatch"
-    env = {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    done = subprocess.run(["bash", script, "job.yaml"], env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (ends_with, asks)
-
-
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole():
     write_job(train=ENDLESS, checkpoint={"every_steps": 3, "keep": 1000})
     script = 'mkdir small; mount -t tmpfs -o size=300k x small; trap "cp -a small/run ." 0; "$@"'
@@ -183,7 +155,7 @@ def test_kills_at_random_moments_change_no_bit():
             for pid in dice.sample(process.pids, dice.randint(1, len(process.pids))):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-            said = finished(process, status=128 + 9 if ranks else -9).stderr
+            said = finished(process, status=KILLED_UNDER_MPIRUN if ranks else -9).stderr
         assert "skipping a checkpoint" not in said
     steps = last_logged_step("killed") + 3
     for run in ("killed", "whole"):

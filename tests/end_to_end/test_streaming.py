@@ -157,7 +157,7 @@ def running_on_two_ranks(*settings):
     write_compressed_job(train={"epochs": 10**6})
     words = command("train", "job.yaml", "--out=run", "--quiet", *sets(*settings))
     noted = ["sh", "-c", 'echo $$ >> pids; exec "$@"', "sh"]
-    launcher = [MPIRUN, "--oversubscribe", "-n", "2", *noted, *words]
+    launcher = [MPIRUN, "-n", "2", *noted, *words]
     environment = os.environ | UNDER_MPIRUN | {"TMPDIR": str(Path.cwd())}
     with subprocess.Popen(launcher, env=environment, stdin=subprocess.DEVNULL) as launch:
         while launch.poll() is None and not Path("run/metrics.jsonl").exists():
