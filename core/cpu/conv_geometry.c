@@ -8,7 +8,7 @@
 enum { BOX_POSITIONS = 256, FEWEST_POSITIONS = 48, PATCH_BYTES = 256 << 10 };
 
 /* Each chunk costs a copy of the gradient, which enough positions must pay for. */
-enum { CHUNK_POSITIONS = 384, MOST_CHUNKS = 64, COPIES_BYTES = 4 << 20 };
+enum { CHUNK_POSITIONS = 768, MOST_CHUNKS = 64, COPIES_BYTES = 4 << 20 };
 
 static int64_t phases_along(const lk_kernel *kernel, int i)
 {
