@@ -25,11 +25,12 @@ class Kernel:
     time: float = 0  # and on all
 
 
-def simulate(command: str, job: Path, threads: int, steps: int) -> dict[str, Kernel]:
+def simulate(command: str, job: Path, threads: int, steps: int, dtype: str) -> dict[str, Kernel]:
     """The kernels of one step, by name."""
     with tempfile.TemporaryDirectory() as out:
         words = [command, "train", str(job), "--out", out, "--quiet", "--profile"]
         words += ["--device", "cpu", "--threads", str(threads), "--set", f"train.steps={steps}"]
+        words += ["--set", f"train.dtype={dtype}"]
         output = subprocess.run(words, check=True, capture_output=True, text=True).stdout
     kernels: dict[str, Kernel] = defaultdict(Kernel)
     for line in output.splitlines():
@@ -63,17 +64,18 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=int, default=[16, 64, 192])
     parser.add_argument("--base", type=int, default=16)
     parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--dtype", default="f32")
     parser.add_argument("--kernels", type=int, default=0, help="list so many of the worst")
     args = parser.parse_args()
     for job in args.jobs:
         counts = {args.base, *args.threads}
-        runs = {threads: simulate(args.command, job, threads, args.steps) for threads in counts}
+        runs = {t: simulate(args.command, job, t, args.steps, args.dtype) for t in counts}
         base = sum(kernel.work for kernel in runs[args.base].values())
         for threads in args.threads:
             kernels = runs[threads].values()
             work, time = sum(k.work for k in kernels), sum(k.time for k in kernels)
             print(f"{job.stem} on {threads} threads: {base / time:.1f}x,", end=" ")
-            print(f"{work / base:.2f} times the work, {sum(k.rounds for k in kernels)} rounds")
+            print(f"{1e3 * work:.2f} ms of work, {sum(k.rounds for k in kernels)} rounds")
             show_worst(runs[threads], threads, args.kernels)
 
 
