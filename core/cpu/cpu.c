@@ -272,8 +272,10 @@ lk_status lk_cpu_open(int threads, lk_device **device)
                     .bf16 = lk_bf16_kernels_of(instructions),
                     .threads = threads,
                     .blas_is_fit = simd->width < 16 && lk_cpu_blas_is_fit(instructions)};
-    cpu->device.description = lk_text_format("%d CPU thread%s (%s)", threads,
-                                             threads == 1 ? "" : "s", instructions->name);
+    bool lacks_blas = simd->width < 8 && !cpu->blas_is_fit; /* which matters to narrow vectors */
+    cpu->device.description = lk_text_format(
+        "%d CPU thread%s (%s%s)", threads, threads == 1 ? "" : "s", instructions->name,
+        lacks_blas ? ", without OpenBLAS: see lockstep doctor" : "");
     cpu->device.kind = lk_cpu_kind(cpu);
     lk_status status = lk_device_init(&cpu->device, &backend);
     if (status == LK_OK)

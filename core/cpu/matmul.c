@@ -5,6 +5,8 @@
 #include <cblas.h>
 
 #include <dlfcn.h>
+#include <semaphore.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { BLAS_TASKS = 64, BLAS_BLOCK = 256 };
@@ -23,6 +25,17 @@ typedef struct blocking {
 
 static __typeof__(cblas_sgemm) *sgemm = cblas_sgemm;
 static __typeof__(cblas_dgemm) *dgemm = cblas_dgemm;
+
+/* OpenBLAS has two buffers for each thread that it was built for. Each of its own threads and each
+ * caller takes one, and more callers than that can crash it. */
+static sem_t blas_buffers;
+
+__attribute__((constructor)) static void count_blas_buffers(void)
+{
+    const char *limit = strstr(openblas_get_config(), "MAX_THREADS=");
+    int64_t threads = limit ? strtol(strchr(limit, '=') + 1, NULL, 10) : 0;
+    sem_init(&blas_buffers, false, (unsigned)lk_imax(2 * threads - openblas_get_num_threads(), 1));
+}
 
 /* A BLAS that was loaded earlier, such as PyTorch's MKL, takes these two names. Its sums would
  * depend on its own threads, so we ask for those beside a function that only OpenBLAS has. */
@@ -66,12 +79,15 @@ static void multiply_with_blas(const lk_gemm_args *p, lk_dtype dtype, const lk_m
     enum CBLAS_TRANSPOSE b_form = b->by_rows ? CblasNoTrans : CblasTrans;
     int m = (int)p->rows, n = (int)p->columns, k = (int)p->depth;
     int lda = (int)a->leading, ldb = (int)b->leading, ldc = (int)p->c.row_stride;
+    while (sem_wait(&blas_buffers) != 0) /* a signal interrupted it */
+        continue;
     if (dtype == LK_F32)
         sgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const float *)p->a.data, lda,
               (const float *)p->b.data, ldb, p->bias ? 1 : 0, (float *)p->c.data, ldc);
     else
         dgemm(CblasRowMajor, a_form, b_form, m, n, k, 1, (const double *)p->a.data, lda,
               (const double *)p->b.data, ldb, p->bias ? 1 : 0, (double *)p->c.data, ldc);
+    sem_post(&blas_buffers);
 }
 
 static char *corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t column)

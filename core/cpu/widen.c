@@ -2,7 +2,7 @@
  * in f32 and results are rounded once, as on a GPU's tensor cores. */
 #include "core/cpu/cpu.h"
 
-enum { BLOCK = 1 << 15 };
+enum { BLOCK = 1 << 13 };
 
 typedef struct widened {
     lk_kernel kernel;
