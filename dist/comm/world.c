@@ -29,7 +29,8 @@ static lk_status checked(int code)
     char reason[MPI_MAX_ERROR_STRING] = "";
     int length = 0;
     MPI_Error_string(code, reason, &length);
-    return lk_fail(LK_FAILED, "MPI failed: %s", reason);
+    const char *last_line = strrchr(reason, '\n'); /* MPICH's stack of calls ends with the cause */
+    return lk_fail(LK_FAILED, "MPI failed: %s", last_line && last_line[1] ? last_line + 1 : reason);
 }
 
 lk_status lk_mpi_unlock(lk_world *world, int code)

@@ -94,6 +94,13 @@ def contained(script=":"):
     return f'set -- unshare -Urm sh -ec {inside} sh "$@"'
 
 
+def preloading(source):
+    """The environment in which this C code replaces a library's functions."""
+    Path("mock.c").write_text(source)
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "mock.so", "mock.c"], check=True)
+    return {"LD_PRELOAD": str(Path("mock.so").resolve())}
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():

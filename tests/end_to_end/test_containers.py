@@ -1,7 +1,6 @@
 """Ranks in namespaces of their own, under a cgroup's limits, and on nodes without a disk."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ from harness import (
     examples,
     failure,
     lockstep,
+    preloading,
     result,
     sets,
     train,
@@ -42,12 +42,6 @@ def in_cgroup(memory="max", cpu="max"):
     """The limits are only files, which a process of any cgroup finds at the root."""
     files = f"echo {memory} >memory.max; echo {cpu} 100000 >cpu.max"
     return {"each": contained(f"mount -t tmpfs x /sys/fs/cgroup; (cd /sys/fs/cgroup; {files})")}
-
-
-def preloading(source):
-    Path("mock.c").write_text(source)
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", "mock.so", "mock.c"], check=True)
-    return {"LD_PRELOAD": str(Path("mock.so").resolve())}
 
 
 def test_ranks_in_separate_user_namespaces_share_one_cache():

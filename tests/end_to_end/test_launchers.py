@@ -1,4 +1,4 @@
-"""Launchers that do not match the MPI, and Slurm's variables and batch script."""
+"""Launchers that do not match the MPI, errors of MPI, and Slurm's variables and batch script."""
 
 import os
 import pty
@@ -17,6 +17,7 @@ from harness import (
     command,
     failure,
     lockstep,
+    preloading,
     write_job,
 )
 
@@ -55,6 +56,18 @@ def test_the_real_launcher_of_another_mpi_is_refused():
 
 def test_an_mpirun_within_a_step_counts_its_own_ranks():
     assert "Rank          0 on" in lockstep("doctor", ranks=1, env=STEP).stdout
+
+
+def test_an_error_without_a_communicator_is_reported():
+    """MPI's own handler would abort."""
+    env = preloading(
+        """int PMPI_Testany(int, void *, int *, int *, void *);
+        int MPI_Testany(int count, void *requests, int *index, int *done, void *status) {
+            return PMPI_Testany(count, requests, 0, done, status);
+        }"""
+    )
+    said = lockstep("doctor", ranks=2, env=env, status=1).stderr
+    assert re.search(r"^lockstep: error: MPI failed: [^\\]*(argument|pointer)", said, re.MULTILINE)
 
 
 def test_the_version_needs_no_launcher():
