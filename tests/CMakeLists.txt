@@ -99,7 +99,7 @@ if(CMOCKA_FOUND)
   if(NOT LOCKSTEP_SANITIZE)
     add_executable(test_dist_long_arrays dist/comm/long_arrays.c)
     target_link_libraries(test_dist_long_arrays PRIVATE test_support)
-    add_test(NAME dist_long_arrays
+    add_test(NAME dist_long_arrays CONFIGURATIONS exhaustive
       COMMAND ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -n 2 $<TARGET_FILE:test_dist_long_arrays>)
     set_tests_properties(dist_long_arrays PROPERTIES LABELS unit TIMEOUT 600)
   endif()

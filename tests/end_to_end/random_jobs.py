@@ -1,8 +1,12 @@
 """Makes a job of random layers, losses and data from a seed. The functions of a family each take
 the shape of an example, and return some layers and the shape after them."""
 
+import os
+
 import numpy as np
 
+USUAL_SEEDS = "0:20" if os.environ.get("LOCKSTEP_TEST_EXHAUSTIVE") else "0:8"
+SEEDS = range(*map(int, os.environ.get("LOCKSTEP_TEST_SEEDS", USUAL_SEEDS).split(":")))
 EXAMPLES = 5
 SMOOTH = ["tanh", "gelu", "gelu_tanh", "silu", "mish", "softplus", "softsign", "elu", "sin"]
 

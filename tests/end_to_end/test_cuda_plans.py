@@ -8,10 +8,11 @@ import pytest
 from harness import ROOT, gpu, lockstep, need_fused_attention, reports, sample
 
 JOBS = sorted(ROOT.glob("bench/*.yaml"))
-FOR_GPUS = [job for job in JOBS if job.stem.endswith("-gpu")]
 
 
-@pytest.mark.parametrize("job", sample(JOBS, FOR_GPUS), ids=lambda job: job.stem)
+@pytest.mark.parametrize(
+    "job", sample(JOBS, [ROOT / "bench/resnet-gpu.yaml"]), ids=lambda job: job.stem
+)
 def test_no_library_declines(job, benchmark_data):
     need_fused_attention()
     words = ["train", shutil.copy(job, benchmark_data), "--out", "run", "--stop-at-step", 0]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import ALONE, BINARY, evaluate, lockstep, logged, read_hdf5, sets, write_hdf5
+from harness import ALONE, BINARY, evaluate, lockstep, logged, read_hdf5, sample, sets, write_hdf5
 
 ROOT = Path(__file__).resolve().parents[2]
 FASHION = ["/usr/share/datasets/fashion-mnist"]
@@ -28,6 +28,8 @@ NEEDS = {
     "waves": NUMPY,
 }
 JOBS = sorted(path.name for path in ROOT.glob("examples/*.yaml"))
+QUICK_JOBS = set(JOBS) - {"fourier.yaml", "mesh.yaml"}  # whose data must first be simulated
+JOBS_WITH_BASELINES = [job for job in JOBS if job != "fashion-mnist.yaml"]
 BASELINES = dict(
     re.findall(
         r"^lockstep train examples/(\S+) --out \S+ (.*)",
@@ -63,7 +65,7 @@ def train(examples, job, steps, *words):
     return read_hdf5("run/latest.h5", "parameters")
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", sample(JOBS, QUICK_JOBS))
 def test_every_parameter_of_a_job_learns(examples, job):
     before = train(examples, job, 0)
     after = train(examples, job, 3)
@@ -71,7 +73,7 @@ def test_every_parameter_of_a_job_learns(examples, job):
     assert [name for name in still if not name.endswith((".mean", ".std"))] == []
 
 
-@pytest.mark.parametrize("job", [job for job in JOBS if job != "fashion-mnist.yaml"])
+@pytest.mark.parametrize("job", sample(JOBS_WITH_BASELINES, set(JOBS_WITH_BASELINES) & QUICK_JOBS))
 def test_the_manuals_baseline_trains(examples, job):
     train(examples, job, 2, *shlex.split(BASELINES[job]))
     assert max(logged("run", "loss")) > 0  # a batch may have no known target
@@ -132,12 +134,12 @@ def test_sampler_continues_a_text_as_predict_would(examples):
     subprocess.run(["cmake", "--build", BINARY.parent, "--target", "sample"], check=True)
     train(examples, "transformer.yaml", 20, *sets("train.batch_size=1"))
 
-    def sample(*words):
+    def generate(*words):
         call = [BINARY.parent / "examples/library/sample", "run/latest.h5", *map(str, words)]
         return subprocess.check_output(call, env=os.environ | ALONE)
 
     prompt = "A prompt that nearly fills the model's window of 64 characters"
-    text = sample(prompt, 8, 0)[:-1]
+    text = generate(prompt, 8, 0)[:-1]
     assert text.startswith(prompt.encode())
     assert len(text) == len(prompt) + 8
     ends = range(len(prompt), len(text))
@@ -148,7 +150,7 @@ def test_sampler_continues_a_text_as_predict_would(examples):
     expected = [row[min(end, 64) - 1] for row, end in zip(choices, ends, strict=True)]
     assert list(text[len(prompt) :]) == expected
 
-    assert sample("A", 20, 1, 5) == sample("A", 20, 1, 5) != sample("A", 20, 1, 6)
+    assert generate("A", 20, 1, 5) == generate("A", 20, 1, 5) != generate("A", 20, 1, 6)
 
 
 def test_get_data_names_the_choices(examples):

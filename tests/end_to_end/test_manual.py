@@ -181,6 +181,7 @@ def test_recipes():
     assert float(column("levels.csv", "level")[-1]) == pytest.approx(10 + 3 * np.sin(150), abs=0.3)
 
 
+@pytest.mark.exhaustive
 def test_grid_recipes(capfd):
     for job in blocks("grid-recipes", "yaml"):
         Path(job.split()[1]).write_text(job)

@@ -1,16 +1,12 @@
 """ONNX Runtime gives what `predict` does: for each case in tests/cases, and for random jobs."""
 
-import os
-
 import pytest
 import yaml
 
 from harness import lockstep, read_hdf5, sets, train, write_job
 from onnx_models import assert_agrees
-from random_jobs import random_job
+from random_jobs import SEEDS, random_job
 from test_conformance import CASES, ROOT, f32_and
-
-SEEDS = range(*map(int, os.environ.get("LOCKSTEP_TEST_SEEDS", "0:20").split(":")))
 
 
 def check(job, data, dtype):

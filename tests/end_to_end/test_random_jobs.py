@@ -1,7 +1,5 @@
 """What must hold for any job, on jobs made at random. LOCKSTEP_TEST_SEEDS=100:400 tries others."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -14,9 +12,8 @@ from harness import (
     write_hdf5,
     write_job,
 )
-from random_jobs import random_job
+from random_jobs import SEEDS, random_job
 
-SEEDS = range(*map(int, os.environ.get("LOCKSTEP_TEST_SEEDS", "0:20").split(":")))
 NUDGE = 1e-6
 
 

@@ -84,7 +84,8 @@ def test_a_frozen_rank_is_named(frozen, env):
         message = only_error(finished(process, status=1))
     culprit = f"rank {frozen} on {os.uname().nodename} does not answer"
     step = re.search(rf"step (\d+): no progress in [a-z ]+ for 1 seconds.*; {culprit}$", message)[1]
-    assert abs(int(step) - last_logged_step("run")) <= 2
+    # Two steps are under way. Rank 0 may also freeze with a line summed, but not yet written.
+    assert 0 <= int(step) - last_logged_step("run") <= 2 + (frozen == 0)
 
 
 @pytest.mark.repeat

@@ -99,7 +99,7 @@ def test_the_last_row_beyond_32_bits():
 
 
 @pytest.mark.repeat
-@pytest.mark.parametrize("home", ["memory", "file"])
+@pytest.mark.parametrize("home", ["memory", pytest.param("file", marks=pytest.mark.exhaustive)])
 def test_more_shards_than_file_handles(home):
     shards, handles = 600, 200
     x = np.arange(shards * 1000.0).reshape(-1, 1, 1000)  # of several tiles
