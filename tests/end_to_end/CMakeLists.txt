@@ -62,7 +62,7 @@ endforeach()
 
 # What .ci/run gives the sanitizers beside the unit tests: every layer, and the parsers.
 add_label(sanitize conformance.f32 bad_input bad_models checkpoints files import import_csv safetensors
-  netcdf ragged tiles variables)
+  netcdf ragged recompute tiles variables)
 add_label(unsanitized library published) # other projects do not link a sanitizer; too large
 add_label(unsanitized model_file python_imports python_install python_network python_ranks python_train)
 add_label(mock cuda cuda_fallbacks cuda_large cuda_plans cuda_start gpu_check)
