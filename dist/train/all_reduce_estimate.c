@@ -91,7 +91,7 @@ lk_status lk_estimate_all_reduces(lk_job *job, int ranks, lk_summary *summary)
     lk_all_reduce_estimate *all = lk_region_alloc(&job->region, LK_COUNT(node_sizes), sizeof *all);
     LK_TRY(all ? lk_layout_create(&job->region, job->model, placement, &layout) : LK_NO_MEMORY);
     summary->all_reduces = all;
-    if (job->model->bitwise || layout.buckets == 0)
+    if (job->model->bitwise || job->settings.shards_parameters || layout.buckets == 0)
         return LK_OK;
     LK_EACH (size, &node_sizes[0], LK_COUNT(node_sizes)) {
         traffic t;

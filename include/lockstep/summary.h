@@ -88,7 +88,8 @@ typedef struct lk_summary {
     lk_memory_forecast memory;               /* of a checkpoint, without the data */
     const lk_checkpoint_summary *checkpoint; /* NULL for a job */
 
-    /* For several ways to spread the ranks over nodes. There are none under `train.bitwise`. */
+    /* For several ways to spread the ranks over nodes. There are none under `train.bitwise`, or
+     * with sharded parameters. */
     const lk_all_reduce_estimate *all_reduces;
     int all_reduce_count;
 } lk_summary;

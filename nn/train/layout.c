@@ -48,7 +48,10 @@ static void cut_buckets(lk_buffer_layout *layout, bool on_gpus)
     enum { MOST_BUCKETS = 32, SMALLEST_SLICE = 4 * LK_BLOCK, BITWISE_SLICE = 1 << 14 };
     int64_t ranks = layout->ranks, least = layout->model->bitwise ? BITWISE_SLICE : SMALLEST_SLICE;
     int64_t wanted = lk_imax(on_gpus ? GPU_BUCKET : CPU_BUCKET, ranks * least);
-    layout->buckets = lk_imin(lk_ceil_div(layout->trained_size, wanted), MOST_BUCKETS);
+    /* Among many CPU ranks each takes many rounds, and 32 would fall behind the backward pass. */
+    enum { MANY_RANKS = 128 };
+    int64_t most = !on_gpus && ranks > MANY_RANKS ? MOST_BUCKETS / 2 : MOST_BUCKETS;
+    layout->buckets = lk_imin(lk_ceil_div(layout->trained_size, wanted), most);
     int64_t slices = lk_imax(layout->buckets, 1) * ranks;
     int64_t slice = lk_round_up(lk_ceil_div(layout->trained_size, slices), LK_BLOCK);
     layout->bucket_size = slice * ranks;
