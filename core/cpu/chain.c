@@ -5,6 +5,7 @@ enum { LINKS_IN_MEMBER = 4 }; /* at most: a load, the op, a store, the end */
 typedef struct linker {
     const lk_kernel *kernel;
     const lk_instruction *code;
+    const bool *per_row;
     int uses[LK_MAX_INSTRUCTIONS];
     lk_chaining *found;
     lk_link *next;
@@ -16,13 +17,14 @@ static const bool linked_ops[LK_SCALAR_OP_COUNT] = {
     [LK_SUB] = true, [LK_MUL] = true,  [LK_DIV] = true,   [LK_MAX] = true,
     [LK_MIN] = true, [LK_LESS] = true, [LK_EQUAL] = true, [LK_SELECT] = true};
 
-static bool can_be_chained(const lk_instruction *in)
+static bool can_be_chained(const linker *l, int i)
 {
+    const lk_instruction *in = &l->code[i];
     bool has_link =
         linked_ops[in->op] ||
         (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH || in->op == LK_ERF));
     return (in->action == LK_COMPUTE || in->action == LK_ACCUMULATE) && has_link &&
-           lk_is_real(in->dtype);
+           lk_is_real(in->dtype) && !l->per_row[i];
 }
 
 /* The member that follows `i` in its chain, or -1. */
@@ -31,7 +33,7 @@ static int successor(const linker *l, int i)
     int next = i + 1, length = l->kernel->program.length;
     while (next < length && lk_is_load(&l->code[next]))
         next++;
-    bool follows = next < length && can_be_chained(&l->code[next]);
+    bool follows = next < length && can_be_chained(l, next);
     return follows && l->code[next].dtype == l->code[i].dtype ? next : -1;
 }
 
@@ -52,13 +54,15 @@ static void find_single_blocks(const linker *l)
     int starts[LK_MAX_INSTRUCTIONS]; /* of each member's chain */
     for (int i = 0, start = 0, next = -1; i < l->kernel->program.length; i++) {
         const lk_instruction *in = &l->code[i];
-        bool is_member = can_be_chained(in);
+        bool is_member = can_be_chained(l, i);
         if (is_member) {
             start = i == next ? start : i;
             next = successor(l, i);
         }
         starts[i] = is_member ? start : -1;
         l->found[i].needs_one_block = is_member ? in->action == LK_COMPUTE : is_uniform(l, i);
+        if (l->per_row[i] && in->action != LK_COMBINE) /* which reads no block */
+            continue;
         for (const int *a = in->arguments; a < in->arguments + in->argument_count; a++)
             l->found[*a].needs_one_block &= is_member && (starts[*a] < 0 || starts[*a] == start);
     }
@@ -113,13 +117,14 @@ static bool add_member(linker *l, int i, int held)
     return is_stored;
 }
 
-lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *region)
+lk_chaining *lk_find_chains(const lk_kernel *kernel, const bool *per_row, int streams,
+                            lk_region *region)
 {
     const lk_program *program = &kernel->program;
-    linker l = {.kernel = kernel, .code = program->code};
+    linker l = {.kernel = kernel, .code = program->code, .per_row = per_row};
     int members = 0;
     for (const lk_instruction *in = l.code; in < l.code + program->length; in++) {
-        members += can_be_chained(in);
+        members += can_be_chained(&l, (int)(in - l.code));
         for (int a = 0; a < in->argument_count; a++)
             l.uses[in->arguments[a]]++;
     }
@@ -131,7 +136,7 @@ lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *reg
 
     const lk_link *first = l.next;
     for (int i = 0, held = -1, linked = 0, fetched = 0; i < program->length; i++) {
-        if (!can_be_chained(&l.code[i]))
+        if (!can_be_chained(&l, i))
             continue;
         /* Evenly spaced, so that memory and arithmetic overlap. */
         for (linked++; fetched * members < linked * streams; fetched++)

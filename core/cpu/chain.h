@@ -17,8 +17,10 @@ typedef struct lk_chaining {
 } lk_chaining;
 
 /* Links name a value by its instruction. The `streams` values after the program's own are memory
- * that the chains prefetch. Gives one entry for each instruction, or NULL without memory. */
-lk_chaining *lk_find_chains(const lk_kernel *kernel, int streams, lk_region *region);
+ * that the chains prefetch. Instructions that run `per_row` belong to no chain. Gives one entry for
+ * each instruction, or NULL without memory. */
+lk_chaining *lk_find_chains(const lk_kernel *kernel, const bool *per_row, int streams,
+                            lk_region *region);
 
 /* Those of a program that has been prepared. */
 lk_chaining *lk_chains_of(const lk_kernel *kernel);

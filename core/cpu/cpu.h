@@ -71,6 +71,7 @@ typedef struct lk_bf16_driver {
 
 extern const lk_bf16_driver lk_bf16_matmul, lk_bf16_conv, lk_bf16_attention;
 
+bool lk_cpu_takes_rows(const lk_shape *shape, int64_t length, bool columns);
 bool lk_cpu_must_widen(const lk_kernel *kernel);
 bool lk_cpu_pool_fits_scratch(const lk_kernel *kernel);
 bool lk_cpu_suits_winograd(const lk_kernel *kernel);

@@ -5,6 +5,7 @@
 #include <cblas.h>
 
 #include <dlfcn.h>
+#include <math.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
@@ -166,42 +167,64 @@ static bool suits_blas(const lk_simd *simd, const lk_matrix *a, const lk_matrix 
     return vector_bytes < 32 ? large : vector_bytes < 64 && least >= 1024;
 }
 
+static void count_blocks(const lk_matrix *c, blocking *cut)
+{
+    cut->down = lk_ceil_div(c->rows, cut->rows);
+    cut->across = lk_ceil_div(c->columns, cut->columns);
+    cut->blocks = c->batches * cut->down * cut->across;
+}
+
 /* OpenBLAS's sums depend on the blocks, so these must not depend on the threads. */
 static void cut_for_blas(const lk_matrix *c, blocking *cut)
 {
     cut->rows = lk_imin(c->rows, 512);
     cut->columns = lk_imin(c->columns, 512);
-    while (c->batches * lk_ceil_div(c->rows, cut->rows) * lk_ceil_div(c->columns, cut->columns) <
-               BLAS_TASKS &&
-           lk_imax(cut->rows, cut->columns) > BLAS_BLOCK) {
+    for (count_blocks(c, cut);
+         cut->blocks < BLAS_TASKS && lk_imax(cut->rows, cut->columns) > BLAS_BLOCK;
+         count_blocks(c, cut)) {
         int64_t *longer = cut->rows > cut->columns ? &cut->rows : &cut->columns;
         *longer = lk_round_up(lk_ceil_div(*longer, 2), 16);
     }
 }
 
-/* Ours do not. Blocks are as large as the cache allows, unless that leaves some thread idle. */
+/* In cycles for each term, roughly: the products, packing B, and reading or transposing A. */
+static double time_of(const lk_simd *simd, const lk_matrix *a, bool is_steady, const blocking *cut,
+                      int64_t threads)
+{
+    double rows = (double)cut->rows, vectors = (double)cut->columns / (double)simd->width;
+    double packing = is_steady && cut->down == 1 ? 0 : 4 * vectors;
+    double block = fmax(rows, 4) * vectors / 2 + packing + rows * (a->by_rows ? 0.25 : 0.5);
+    return block * (double)lk_ceil_div(cut->blocks, threads);
+}
+
+static void cut_into(const lk_simd *simd, const lk_matrix *a, const lk_matrix *c, int64_t down,
+                     int64_t across, blocking *cut)
+{
+    int64_t panels = lk_ceil_div(c->columns, simd->panel_width), rows = lk_ceil_div(c->rows, down);
+    cut->rows = lk_round_up(rows, !a->by_rows && rows > 32 ? simd->width : 2);
+    cut->columns = lk_ceil_div(panels, across) * simd->panel_width;
+    count_blocks(c, cut);
+}
+
+/* Ours do not. Blocks are as large as the cache allows, unless smaller ones finish sooner. */
 static void cut_for_threads(const lk_simd *simd, const lk_matrix *a, const lk_matrix *c,
-                            int64_t threads, blocking *cut)
+                            bool is_steady, int64_t threads, blocking *cut)
 {
     /* Under AVX2 a deep block outgrows L2 anyway, and a larger one packs its operands less often.
      */
     bool is_deep = simd->width * simd->size == 32 && a->columns >= DEEP;
-    int64_t panels = lk_ceil_div(c->columns, simd->panel_width);
     int64_t down = lk_ceil_div(c->rows, LK_BLOCK_ROWS << (is_deep && a->by_rows));
     int64_t across = lk_ceil_div(c->columns, BLOCK_COLUMNS << (is_deep && !a->by_rows));
-    for (int64_t blocks; (blocks = c->batches * down * across) % threads && blocks < 8 * threads;) {
-        bool is_wide = c->columns / across >= c->rows / down && across < panels;
-        if (is_wide && panels % (across + 1) == 0)
-            across++;
-        else if (is_wide && c->rows / down < 96)
-            across = lk_imin(2 * across, panels);
-        else if (c->rows / down >= 32)
-            down++;
-        else
-            break;
-    }
-    cut->rows = lk_round_up(lk_ceil_div(c->rows, down), c->rows / down > 32 ? simd->width : 2);
-    cut->columns = lk_ceil_div(panels, across) * simd->panel_width;
+    int64_t panels = lk_ceil_div(c->columns, simd->panel_width);
+    cut_into(simd, a, c, down, across, cut);
+    blocking other = *cut;
+    for (int64_t i = down; i < down + threads && i <= c->rows; i++)
+        for (int64_t j = across; j <= panels && c->batches * i * j <= 8 * threads; j++) {
+            cut_into(simd, a, c, i, j, &other);
+            if (threads > 1 && time_of(simd, a, is_steady, &other, threads) <
+                                   time_of(simd, a, is_steady, cut, threads))
+                *cut = other;
+        }
 }
 
 /* A weight's gradient sums over examples, and may be too small to divide among threads. Slices of
@@ -259,10 +282,7 @@ lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *regio
     if (cut->blas)
         cut_for_blas(&c, cut);
     else
-        cut_for_threads(simd, &a, &c, lk_imin(cpu->threads, worthwhile), cut);
-    cut->down = lk_ceil_div(c.rows, cut->rows);
-    cut->across = lk_ceil_div(c.columns, cut->columns);
-    cut->blocks = c.batches * cut->down * cut->across;
+        cut_for_threads(simd, &a, &c, kernel->b_is_steady, lk_imin(cpu->threads, worthwhile), cut);
 
     /* A recurrent weight is packed in the first iteration, if no two blocks share a panel. */
     kernel->keeps_workspace = !cut->blas && kernel->b_is_steady && cut->blocks == cut->across;

@@ -91,11 +91,11 @@ static void a_thread_adds_few_terms(void)
     rig_close(&r);
 }
 
-static void a_softmax_is_one_kernel_where_programs_go_by_rows(void)
+static void a_softmax_is_one_kernel(void)
 {
     rig r = rig_open(1);
-    rig_evaluate(&r, lk_softmax(r.g, random_input(&r, LK_F32, LK_SHAPE(3, 5))));
-    assert_int_equal(kernel_count(&r), tests_a_gpu() ? 1 : 3);
+    rig_evaluate(&r, lk_softmax(r.g, random_input(&r, LK_F32, LK_SHAPE(3, 50))));
+    assert_int_equal(kernel_count(&r), 1);
     rig_close(&r);
 }
 
@@ -125,7 +125,7 @@ int main(void)
     for (const trial *t = trials; t < trials + LK_COUNT(trials); t++)
         add_row_test(equals_the_unfused_graph, t, "unfused", t->name);
     TEST(a_thread_adds_few_terms);
-    TEST(a_softmax_is_one_kernel_where_programs_go_by_rows);
+    TEST(a_softmax_is_one_kernel);
     TEST(only_cheap_values_of_steady_inputs_are_computed_again);
     return run_added_tests();
 }
