@@ -3,6 +3,7 @@
 
 /* Narrower rows cost less to multiply than their products cost to gather. */
 enum { WIDE = 32 };
+enum { MOST_PARTS = 4 }; /* of a concatenation, since each costs a pass over the result */
 
 static lk_value multiply(lk_graph *g, lk_value x, lk_value weight, lk_value bias)
 {
@@ -28,16 +29,20 @@ static bool is_alias(lk_value x)
     return x->gradient == lk_pass_gradient && x->mark == LK_UNMARKED;
 }
 
-/* The gather whose rows `x` shows in some arrangement, if it repeats each twice on average. */
+/* The gather whose rows `x` shows in some arrangement, if they are wide. */
 static lk_value gather_under(lk_value x)
 {
     int last = x->shape.rank - 1;
     if (is_alias(x) || (x->arrangement == LK_PERMUTED && x->order[last] == last) ||
         (x->arrangement == LK_RESHAPED && lk_dim(x, -1) == lk_dim(x->inputs[0], -1)))
         return gather_under(x->inputs[0]);
-    bool pays =
-        x->op == LK_OP_GATHER && lk_dim(x, 1) >= WIDE && lk_dim(x, 0) > 2 * lk_dim(x->inputs[0], 0);
-    return pays ? x : NULL;
+    return x->op == LK_OP_GATHER && lk_dim(x, 1) >= WIDE ? x : NULL;
+}
+
+static bool repeats_rows(lk_value x)
+{
+    lk_value gather = gather_under(x);
+    return gather && lk_dim(gather, 0) > 2 * lk_dim(gather->inputs[0], 0);
 }
 
 /* The list of that gather's indices, in the arrangement of x's rows. */
@@ -67,7 +72,8 @@ static lk_value multiply_table(lk_graph *g, lk_value x, lk_value weight, lk_valu
 }
 
 /* NULL unless `x` is gathered, or some of the parts that it joins are: an embedding, say, or the
- * two ends of each edge of a mesh. */
+ * two ends of each edge of a mesh. Adding up the parts changes the rounding, so whether it does
+ * must not depend on the size of the batch. */
 static lk_value multiply_before_gathering(lk_graph *g, lk_value x, lk_value weight, lk_value bias)
 {
     while (is_alias(x))
@@ -77,14 +83,14 @@ static lk_value multiply_before_gathering(lk_graph *g, lk_value x, lk_value weig
     int count = is_joined ? x->input_count : 1, gathered = 0;
     for (int i = 0; i < count; i++)
         gathered += gather_under(parts[i]) != NULL;
-    if (2 * gathered < count) /* each part costs a pass over the result */
+    if (is_joined ? gathered == 0 || count > MOST_PARTS : !repeats_rows(x))
         return NULL;
     lk_value sum = NULL;
     for (int64_t i = 0, start = 0; i < count; start += lk_dim(parts[i++], -1)) {
         lk_value columns = is_joined ? lk_slice(g, weight, 1, start, lk_dim(parts[i], -1)) : weight;
         if (lk_size(columns) == 0)
             continue;
-        lk_value term = (gather_under(parts[i]) ? multiply_table : multiply)(g, parts[i], columns,
+        lk_value term = (repeats_rows(parts[i]) ? multiply_table : multiply)(g, parts[i], columns,
                                                                              sum ? NULL : bias);
         sum = sum ? lk_add(g, sum, term) : term;
     }
