@@ -7,8 +7,8 @@ set(LOCKSTEP_ARCHIVES ${PROJECT_BINARY_DIR}/archives CACHE PATH "Their archives 
 if(NOT LOCKSTEP_FETCH MATCHES "^(missing|all|none)$")
   message(FATAL_ERROR "LOCKSTEP_FETCH must be missing, all or none, not ${LOCKSTEP_FETCH}")
 endif()
-if(POLICY CMP0135)
-  cmake_policy(SET CMP0135 NEW)
+if(POLICY CMP0135) # with other times on its files, hwloc's makefile would ask for automake
+  set(keep_times DOWNLOAD_EXTRACT_TIMESTAMP ON)
 endif()
 include(CheckCSourceCompiles)
 include(ExternalProject)
@@ -55,7 +55,7 @@ macro(build_library name license)
   endif()
   ExternalProject_Add(lockstep_build_${name} PREFIX ${prefix} SOURCE_DIR ${prefix}/source
     URL ${source} URL_HASH SHA256=${${name}_sha256} TLS_VERIFY ON
-    DOWNLOAD_DIR ${LOCKSTEP_ARCHIVES} DOWNLOAD_NAME ${${name}_archive}
+    DOWNLOAD_DIR ${LOCKSTEP_ARCHIVES} DOWNLOAD_NAME ${${name}_archive} ${keep_times}
     BUILD_BYPRODUCTS ${prefix}/lib/lib${name}.a
     LOG_CONFIGURE ON LOG_BUILD ON LOG_INSTALL ON LOG_OUTPUT_ON_FAILURE ON ${ARGN})
   add_library(lockstep_with_${name} INTERFACE)
