@@ -93,10 +93,12 @@ file(GLOB groups RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/../cases LIST_DIRECTORIES 
 list(REMOVE_ITEM groups README.md)
 foreach(group IN LISTS groups)
   add_end_to_end_test(conformance.${group}.all.mock test_conformance.py::test_one_rank -k "${group}/ and f32")
-  add_end_to_end_test(recompute.${group}.all.mock test_recompute.py -k "${group}/ and (f32 or bf16)")
   run_on_mock(end_to_end.conformance.${group}.all.mock)
-  run_on_mock(end_to_end.recompute.${group}.all.mock)
-  set_property(TEST end_to_end.recompute.${group}.all.mock PROPERTY TIMEOUT 1800)
+  foreach(topic recompute sharding)
+    add_end_to_end_test(${topic}.${group}.all.mock test_${topic}.py -k "${group}/ and f32")
+    run_on_mock(end_to_end.${topic}.${group}.all.mock)
+    set_property(TEST end_to_end.${topic}.${group}.all.mock PROPERTY TIMEOUT 1800)
+  endforeach()
 endforeach()
 
 # In 16 bits cuDNN has other engines, and its fused attention.

@@ -17,6 +17,7 @@ from harness import (
     lockstep,
     read_hdf5,
     result,
+    sample,
     sets,
     train,
     write_job,
@@ -35,20 +36,15 @@ SAMPLE = [
     ("sequence/gpt", "bf16"),
     ("sequence/lstm_masked", "f32"),
 ]
-if DEVICE != "cpu":
-    SAMPLE = [("basic/resnet", "f32")]
 
 
 @pytest.mark.parametrize(
     ("case", "dtype"),
-    [
-        pytest.param(case, dtype, marks=[pytest.mark.exhaustive] * ((case, dtype) not in SAMPLE))
-        for dtype in ("f64", "f32", "bf16")
-        for case in CASES
-    ],
+    sample([(case, dtype) for dtype in ("f64", "f32", "bf16") for case in CASES], SAMPLE),
 )
 def test_a_conformance_case(case, dtype):
-    check(case, dtype, ranks=3, env=POISON, settings=[SHARD], predicts_on_ranks=True)
+    ranks, env = (3, POISON) if DEVICE == "cpu" else (2, {"MOCK_GPUS": "2"})
+    check(case, dtype, ranks=ranks, env=env, settings=[SHARD], predicts_on_ranks=True)
 
 
 BLOCK = [
