@@ -6,18 +6,16 @@ static lk_status run_on_host(lk_device *device, const lk_kernel *kernel)
 {
     const lk_collective *collective = &device->collective;
     int64_t bytes = lk_tensor_bytes(kernel->operands);
-    lk_scoped_region copies = {0};
-    char *input = lk_region_alloc(&copies, bytes, kernel->operand_count);
-    if (!input)
+    lk_scoped_region scratch = {0};
+    char *copy = lk_region_alloc(&scratch, bytes, 1);
+    if (!copy)
         return LK_NO_MEMORY;
-    int last = kernel->operand_count - 1;
-    char *result = input + last * bytes;
     LK_TRY(lk_stopwatch_enter(device->stopwatch, LK_PHASE_COMMUNICATION));
-    LK_TRY(lk_gpu_download(device, input, kernel->operands[last].data, bytes));
-    LK_TRY(lk_collective_run(collective, kernel, result, input));
+    LK_TRY(lk_gpu_download(device, copy, kernel->operands->data, bytes));
+    LK_TRY(lk_collective_run(collective, kernel, copy, copy));
     if (kernel->op == LK_OP_EXCHANGE)
         LK_TRY(collective->finish(collective->context));
-    LK_TRY(lk_gpu_upload(device, kernel->operands->data, result, bytes));
+    LK_TRY(lk_gpu_upload(device, kernel->operands->data, copy, bytes));
     return lk_stopwatch_resume(device->stopwatch);
 }
 

@@ -9,7 +9,8 @@ typedef struct lk_collective {
     lk_status (*all_reduce)(void *context, void *data, lk_dtype dtype, int64_t count);
     void *context;
 
-    /* Part i of `from`, of so many bytes, goes to rank i, where it becomes this rank's of `to`. */
+    /* Part i of `from`, of so many bytes, goes to rank i, where it becomes this rank's of `to`.
+     * Only NCCL has it. */
     lk_status (*all_to_all)(void *context, void *to, const void *from, int64_t bytes);
 
     /* Goes on in the background, after those begun before it and until `finish` returns. */

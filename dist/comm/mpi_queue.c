@@ -104,11 +104,6 @@ static lk_status all_reduce(void *context, void *data, lk_dtype dtype, int64_t c
     return lk_world_all_reduce(((lk_mpi_queue *)context)->world, data, dtype, count);
 }
 
-static lk_status all_to_all(void *context, void *to, const void *from, int64_t bytes)
-{
-    return lk_world_all_to_all(((lk_mpi_queue *)context)->world, to, from, bytes);
-}
-
 static void fall_back(lk_mpi_queue *q, const char *what, const char *why)
 {
     q->fallbacks[q->fallback_count++] = lk_text_format("%s: %s", what, why);
@@ -162,7 +157,7 @@ void lk_mpi_queue_close(lk_mpi_queue *q)
 
 lk_collective lk_mpi_queue_collective(lk_mpi_queue *q)
 {
-    return (lk_collective){all_reduce, q, all_to_all, exchange, finish, NULL};
+    return (lk_collective){all_reduce, q, NULL, exchange, finish, NULL};
 }
 
 void *lk_mpi_queue_memory(const lk_mpi_queue *q)

@@ -4,7 +4,6 @@
 #include "dist/comm/affinity.h"
 #include "dist/comm/launcher.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -251,15 +250,6 @@ lk_status lk_world_all_reduce(lk_world *world, void *values, lk_dtype dtype, int
                                        (int)lk_imin(MAX_COUNT, count - done),
                                        dtype == LK_F64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM,
                                        world->all, &request));
-    return LK_OK;
-}
-
-lk_status lk_world_all_to_all(lk_world *world, void *to, const void *from, int64_t bytes)
-{
-    if (bytes > INT_MAX)
-        return lk_fail(LK_FAILED, "%" PRId64 " bytes are too many for one message", bytes);
-    COMPLETE(world, MPI_Ialltoall(from, (int)bytes, MPI_BYTE, to, (int)bytes, MPI_BYTE, world->all,
-                                  &request));
     return LK_OK;
 }
 

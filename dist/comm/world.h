@@ -28,9 +28,6 @@ void lk_world_make_progress(lk_world *world);
 /* In place; the type is f32 or f64. */
 lk_status lk_world_all_reduce(lk_world *world, void *values, lk_dtype dtype, int64_t count);
 
-/* As in lk_collective, for two ranks or more. */
-lk_status lk_world_all_to_all(lk_world *world, void *to, const void *from, int64_t bytes);
-
 /* From rank 0. A text is copied into `region` on the others. */
 lk_status lk_world_broadcast(lk_world *world, void *bytes, int64_t size);
 lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **text);

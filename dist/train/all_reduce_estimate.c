@@ -9,7 +9,7 @@
 #define LINK_RATE 12.5e9     /* bytes in a second */
 #define MEMORY_RATE 5e9      /* the same, that a rank adds or copies */
 #define ROUND_SECONDS 1.5e-5 /* the latency, and the processor's time for a round's messages */
-#define NAP_SECONDS 3e-4     /* that a wait loses while the backward pass runs */
+#define NAP_SECONDS 6e-4     /* the most that a wait loses while the backward pass runs */
 #define EFFICIENCY 0.9
 
 enum { BARRIERS = 3 }; /* on the node, for each bucket */

@@ -5,11 +5,16 @@
  *        +   +    \        partial sums: 0+1 and 2, and 3 and 4. The ranks then send each other a
  *       0 1 2 3    4       slice of every partial sum, and each finishes the tree for its slice.
  *
- * Every micro-batch goes through the same kernels, and MPI and NCCL only move bytes. CPUs finish
- * the tree in a few rounds, by lk_tree_sum_run. GPUs do it in a graph, after an all-to-all. */
+ * Every micro-batch goes through the same kernels, and MPI and NCCL only move bytes. The hosts
+ * finish the tree in a few rounds, by lk_tree_sum_run. A few GPUs under NCCL do it in a graph
+ * instead, after an all-to-all, whose messages grow with the square of the ranks. */
 #include "dist/train/bitwise.h"
 
 #include "core/cpu/open.h"
+
+#include <fenv.h>
+
+enum { MOST_RANKS_OF_ALL_TO_ALL = 64 };
 
 static lk_leaves leaves_of_rank(int64_t count, int rank, int ranks)
 {
@@ -163,28 +168,60 @@ static lk_status push_subtree(local_tree *t, int64_t first, int64_t width)
     return run_without_rows(t->step, build_merge, --t->depth - 1);
 }
 
+/* `sum` has a GPU's addresses, and the scratch has room for copies of its `depth` arrays. */
+static lk_status sum_copies(const lk_stepper *s, lk_tree_sum sum, int depth)
+{
+    const lk_runtime *rt = s->state->runtime;
+    const lk_buffer_layout *l = &s->state->layout;
+    int64_t bytes = lk_layout_bytes(l, sum.count), slice = bytes / l->ranks;
+    char *result = sum.partial_sums[0], *copies = s->tree_scratch.bytes;
+    char *scratch = copies + lk_round_up(depth * bytes, sizeof(double));
+    for (int i = 0; i < depth; i++) {
+        LK_TRY(lk_device_download(rt->device, copies + i * bytes, sum.partial_sums[i], bytes));
+        sum.partial_sums[i] = copies + i * bytes;
+    }
+    LK_TRY(lk_tree_sum_run(rt->world, &sum, scratch));
+    return lk_device_upload(rt->device, result + l->rank * slice, copies + l->rank * slice, slice);
+}
+
 static lk_status reduce_scatter_on_host(void *tree)
 {
     const local_tree *t = tree;
     lk_stepper *s = t->step->stepper;
-    lk_world *world = s->state->runtime->world;
+    const lk_runtime *rt = s->state->runtime;
     const lk_buffer_layout *l = &s->state->layout;
+    int depth = (int)lk_imax(t->depth, 1);
     for (int64_t bucket = 0; bucket <= l->buckets; bucket++) {
         lk_tree_sum sum = {t->count, leaves_of_rank, .dtype = s->state->model->dtype,
                            .count = size_of_bucket(l, bucket)};
-        for (int depth = 0; depth < lk_imax(t->depth, 1); depth++)
-            sum.partial_sums[depth] =
-                partial_sum_at(s, depth) + lk_layout_bytes(l, bucket * l->bucket_size);
-        LK_TRY(lk_buffer_reserve(&s->tree_scratch, lk_tree_sum_scratch_bytes(world, &sum)));
+        for (int i = 0; i < depth; i++)
+            sum.partial_sums[i] =
+                partial_sum_at(s, i) + lk_layout_bytes(l, bucket * l->bucket_size);
+        int64_t copies = rt->is_on_gpu ? depth * lk_layout_bytes(l, sum.count) : 0;
+        LK_TRY(lk_buffer_reserve(&s->tree_scratch, lk_round_up(copies, sizeof(double)) +
+                                                       lk_tree_sum_scratch_bytes(rt->world, &sum)));
         if (!t->step->plan_only)
-            LK_TRY(lk_tree_sum_run(world, &sum, s->tree_scratch.bytes));
+            LK_TRY(copies ? sum_copies(s, sum, depth)
+                          : lk_tree_sum_run(rt->world, &sum, s->tree_scratch.bytes));
     }
     return LK_OK;
+}
+
+/* A GPU keeps denormal numbers, whatever mode the program has set. */
+static lk_status reduce_scatter_as_gpu(local_tree *t)
+{
+    fenv_t programs;
+    fegetenv(&programs);
+    fesetenv(FE_DFL_ENV);
+    lk_status status = reduce_scatter_on_host(t);
+    fesetenv(&programs);
+    return status;
 }
 
 lk_status lk_step_sum_bitwise(lk_step_context *step)
 {
     const lk_stepper *s = step->stepper;
+    const lk_runtime *rt = s->state->runtime;
     const lk_buffer_layout *l = &s->state->layout;
     int64_t count = lk_ceil_div(step->examples, s->settings->micro_batch_size);
     local_tree t = {step, count, .own = leaves_of(s, count, l->rank)};
@@ -192,11 +229,12 @@ lk_status lk_step_sum_bitwise(lk_step_context *step)
     if (l->ranks == 1)
         return LK_OK;
     LK_TRY(lk_step_run_idle_rounds(step));
-    if (s->state->runtime->is_on_gpu)
+    if (rt->nccl && l->ranks <= MOST_RANKS_OF_ALL_TO_ALL)
         return run_without_rows(step, build_cross_rank_tree, (int)count);
-    lk_stopwatch *watch = s->state->runtime->device->stopwatch;
+    lk_stopwatch *watch = rt->device->stopwatch;
     LK_TRY(lk_stopwatch_enter(watch, LK_PHASE_COMMUNICATION));
-    LK_TRY(lk_cpu_call_as_kernel(reduce_scatter_on_host, &t));
+    LK_TRY(rt->is_on_gpu ? reduce_scatter_as_gpu(&t)
+                         : lk_cpu_call_as_kernel(reduce_scatter_on_host, &t));
     LK_TRY(lk_stopwatch_resume(watch));
     return run_without_rows(step, build_all_gather, 0);
 }
