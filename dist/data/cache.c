@@ -159,7 +159,7 @@ static lk_status drop_on_failure(lk_data_table *table, lk_status status)
 /* The cache is idle, and larger tiles make longer writes. */
 int64_t lk_scratch_tile_bytes(int64_t room, int64_t threads)
 {
-    return lk_imax(MIN_TILE_BYTES, room / (BUFFERS_OF_A_TILE * threads));
+    return lk_imax(MIN_TILE_BYTES, room / (BUFFERS_OF_A_TILE * lk_imax(threads, 1)));
 }
 
 static void warn_of_idle_threads(const cache_fill *f)

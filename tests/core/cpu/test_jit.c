@@ -94,9 +94,7 @@ static void large_plans_are_compiled(void)
 
 int main(void)
 {
-    if (!tests_a_gpu()) {
-        TEST(compiled_equals_interpreted);
-        TEST(large_plans_are_compiled);
-    }
+    TEST(compiled_equals_interpreted);
+    TEST(large_plans_are_compiled);
     return run_added_tests();
 }
