@@ -3,14 +3,11 @@
 
 #ifdef LK_LANE_F32
 #define LOWEST (-FLT_MAX)
-#define EXP_UNDERFLOWS (-87.0F)
 
-/* For x <= 0, which spares most of the care that `vector_exp` takes. */
+/* For x <= 0. */
 INLINE vector exp_or_zero(vector x)
 {
-    reduced e = reduce_exponent(x);
-    vector power = two_to_the(e.whole);
-    return choose(x < EXP_UNDERFLOWS, splat(0), power * e.rest + power);
+    return exp_in_range(at_least(x, EXP_LEAST));
 }
 #else
 #define LOWEST (-DBL_MAX)
