@@ -11,20 +11,21 @@ typedef struct linker {
     lk_link *next;
 } linker;
 
-/* The ops that simd/chain.inc has a link for. Any other runs alone, through `map`. */
-static const bool linked_ops[LK_SCALAR_OP_COUNT] = {
-    [LK_NEG] = true, [LK_ABS] = true,  [LK_SQRT] = true,  [LK_ADD] = true,
-    [LK_SUB] = true, [LK_MUL] = true,  [LK_DIV] = true,   [LK_MAX] = true,
-    [LK_MIN] = true, [LK_LESS] = true, [LK_EQUAL] = true, [LK_SELECT] = true};
+bool lk_has_link(lk_scalar_op op, lk_dtype dtype)
+{
+    static const bool in_any_type[LK_SCALAR_OP_COUNT] = {
+        [LK_NEG] = true, [LK_ABS] = true,  [LK_SQRT] = true,  [LK_ADD] = true,
+        [LK_SUB] = true, [LK_MUL] = true,  [LK_DIV] = true,   [LK_MAX] = true,
+        [LK_MIN] = true, [LK_LESS] = true, [LK_EQUAL] = true, [LK_SELECT] = true};
+    return (lk_is_real(dtype) && in_any_type[op]) ||
+           (dtype == LK_F32 && (op == LK_EXP || op == LK_TANH || op == LK_ERF));
+}
 
 static bool can_be_chained(const linker *l, int i)
 {
     const lk_instruction *in = &l->code[i];
-    bool has_link =
-        linked_ops[in->op] ||
-        (in->dtype == LK_F32 && (in->op == LK_EXP || in->op == LK_TANH || in->op == LK_ERF));
-    return (in->action == LK_COMPUTE || in->action == LK_ACCUMULATE) && has_link &&
-           lk_is_real(in->dtype) && !l->per_row[i];
+    return (in->action == LK_COMPUTE || in->action == LK_ACCUMULATE) &&
+           lk_has_link(in->op, in->dtype) && !l->per_row[i];
 }
 
 /* The member that follows `i` in its chain, or -1. */

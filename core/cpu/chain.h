@@ -16,6 +16,9 @@ typedef struct lk_chaining {
     lk_compiled_chain *compiled; /* from that chain, or NULL */
 } lk_chaining;
 
+/* Whether simd/chain.inc has a link for the op. Any other runs alone, through `map`. */
+bool lk_has_link(lk_scalar_op op, lk_dtype dtype);
+
 /* Links name a value by its instruction. The `streams` values after the program's own are memory
  * that the chains prefetch. Instructions that run `per_row` belong to no chain. Gives one entry for
  * each instruction, or NULL without memory. */

@@ -11,7 +11,7 @@ typedef struct lk_cpu {
     lk_device device;
     const lk_instruction_set *instructions;
     const lk_bf16_kernels *bf16; /* if the processor has instructions for it */
-    bool bf16_is_started;
+    bool bf16_is_started, jit_is_checked;
     bool blas_is_fit;
     bool uses_blas; /* since some plan does */
     lk_thread_pool *pool;

@@ -1,13 +1,12 @@
-/* Compiles chains into x86-64 code, which gives the same bits as the interpreter in simd/chain.inc.
- * That jumps once for each link, and under a Spectre mitigation such as STIBP, each jump is
- * mispredicted.
+/* The interpreter jumps once for each link, and under a Spectre mitigation such as STIBP, each jump
+ * is mispredicted.
  *
  * A chain becomes a loop over blocks of vectors, and one over those that are left. Registers 0 to 7
  * hold a block from link to link, as in the interpreter. rbx points to the values, r12 counts the
  * bytes that are done, and r13 those that are left. */
-#include "core/cpu/chain.h"
+#include "core/cpu/jit.h"
+
 #include "core/cpu/cpu.h"
-#include "core/cpu/x86.h"
 
 #include <sys/mman.h>
 
@@ -149,8 +148,7 @@ static void compile_loop(lk_assembler *a, const lk_simd *simd, const lk_link *li
     lk_x86_number(&exit, a->length - exit.length - 4, 4);
 }
 
-/* Returns where it starts. */
-static int64_t compile_chain(lk_assembler *a, const lk_simd *simd, const lk_link *chain)
+int64_t lk_jit_compile_chain(lk_assembler *a, const lk_simd *simd, const lk_link *chain)
 {
     int64_t start = a->length = lk_round_up(a->length, LK_CACHE_LINE);
     a->lane_bytes = simd->size;
@@ -173,15 +171,45 @@ static int64_t compile_chain(lk_assembler *a, const lk_simd *simd, const lk_link
     return start;
 }
 
-static void compile_programs(lk_assembler *a, const lk_cpu *cpu, const lk_compiled_plan *plan)
+/* The memory is never writable and executable at once. */
+bool lk_jit_assemble(lk_assembler *a, void (*write)(lk_assembler *a, const void *context),
+                     const void *context)
 {
-    LK_EACH (kernel, plan->kernels, plan->count)
+    lk_assembler counted = *a = (lk_assembler){0};
+    write(&counted, context);
+    void *code =
+        mmap(NULL, counted.length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (code == MAP_FAILED)
+        return false;
+    a->code = code;
+    write(a, context);
+    if (mprotect(code, a->length, PROT_READ | PROT_EXEC) != 0)
+        lk_jit_release(a);
+    return a->code != NULL;
+}
+
+void lk_jit_release(lk_assembler *a)
+{
+    if (a->code)
+        munmap(a->code, a->length);
+    *a = (lk_assembler){0};
+}
+
+typedef struct programs {
+    const lk_cpu *cpu;
+    const lk_compiled_plan *plan;
+} programs;
+
+static void compile_programs(lk_assembler *a, const void *context)
+{
+    const programs *p = context;
+    LK_EACH (kernel, p->plan->kernels, p->plan->count)
         for (int i = 0; i < kernel->program.length; i++) {
             lk_chaining *c = &lk_chains_of(kernel)[i];
             if (!c->ends)
                 continue;
-            int64_t start =
-                compile_chain(a, lk_cpu_simd(cpu, kernel->program.code[i].dtype), c->ends);
+            const lk_simd *simd = lk_cpu_simd(p->cpu, kernel->program.code[i].dtype);
+            int64_t start = lk_jit_compile_chain(a, simd, c->ends);
             c->compiled = a->code ? (lk_compiled_chain *)(a->code + start) : NULL;
         }
 }
@@ -200,33 +228,29 @@ static bool is_worth_compiling(const lk_cpu *cpu, const lk_compiled_plan *plan)
     return work >= WORTHWHILE && simd->width * simd->size >= 32 && !cpu->device.interprets;
 }
 
-/* The memory is never writable and executable at once. Where the system refuses it, as SELinux may,
- * the interpreter does the work. */
+/* Whatever is not compiled, the interpreter runs. */
 lk_status lk_cpu_compile(lk_device *device, lk_compiled_plan *plan)
 {
-    const lk_cpu *cpu = (lk_cpu *)device;
+    lk_cpu *cpu = (lk_cpu *)device;
     if (!is_worth_compiling(cpu, plan))
         return LK_OK;
-    lk_assembler counted = {0}, *a = lk_region_alloc(&plan->region, 1, sizeof *a);
+    cpu->jit_is_checked =
+        cpu->jit_is_checked || (lk_jit_matches_interpreter(lk_cpu_simd(cpu, LK_F32), LK_F32) &&
+                                lk_jit_matches_interpreter(lk_cpu_simd(cpu, LK_F64), LK_F64));
+    if (!cpu->jit_is_checked)
+        return LK_OK;
+    lk_assembler *a = plan->state = lk_region_alloc(&plan->region, 1, sizeof *a);
     if (!a)
         return LK_NO_MEMORY;
-    compile_programs(&counted, cpu, plan);
-    void *code =
-        mmap(NULL, counted.length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (code == MAP_FAILED)
-        return LK_OK;
-    a->code = code;
-    plan->state = a;
-    compile_programs(a, cpu, plan);
-    if (mprotect(code, a->length, PROT_READ | PROT_EXEC) != 0)
-        compile_programs(&counted, cpu, plan); /* which takes the code away again */
+    programs all = {cpu, plan};
+    if (!lk_jit_assemble(a, compile_programs, &all))
+        compile_programs(a, &all); /* which, without code, takes the addresses away again */
     return LK_OK;
 }
 
 void lk_cpu_discard_code(lk_device *device, lk_compiled_plan *plan)
 {
-    const lk_assembler *a = plan->state;
     (void)device;
-    if (a)
-        munmap(a->code, a->length);
+    if (plan->state)
+        lk_jit_release(plan->state);
 }

@@ -34,7 +34,8 @@ INLINE vector within(vector x, float limit)
 #define EXP_LEAST (-87.5F)
 INLINE vector exp_in_range(vector x)
 {
-    const float rounds = 0x1.8p23F + 126; /* a sum with it has 2^(n - 1)'s exponent in its low bits */
+    const float rounds =
+        0x1.8p23F + 126; /* a sum with it has 2^(n - 1)'s exponent in its low bits */
     const float ln2_high = 0x1.62e4p-1F, ln2_low = (float)(M_LN2 - 0x1.62e4p-1);
     vector shifted = x * (float)M_LOG2E + rounds, n = shifted - rounds;
     vector r = x - n * ln2_high - n * ln2_low;

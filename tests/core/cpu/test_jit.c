@@ -1,5 +1,6 @@
 /* Compiled chains give the bits of the interpreter. */
-#include "core/cpu/chain.h"
+#include "core/cpu/cpu.h"
+#include "core/cpu/jit.h"
 #include "tests/support/rig.h"
 
 #include <string.h>
@@ -73,28 +74,65 @@ static void compiled_equals_interpreted(void)
     }
 }
 
+static bool is_compiled(const rig *r, int64_t size)
+{
+    lk_graph g = {0};
+    lk_value x = lk_input(&g, NULL, LK_F32, LK_SHAPE(size));
+    lk_assign(&g, x, lk_tanh(&g, x));
+    lk_plan *plan = NULL;
+    assert_ok(lk_plan_create(r->device, &g, &plan));
+    int count = 0;
+    bool is = lk_chains_of(lk_plan_kernels(plan, &count))[1].compiled != NULL;
+    lk_plan_free(plan);
+    lk_graph_free(&g);
+    return is;
+}
+
 static void large_plans_are_compiled(void)
 {
     rig r = rig_open(1);
-    bool can = strstr(r.device->kind.text, "avx") != NULL;
-    for (int64_t size = 16; size <= 1 << 16; size <<= 12) {
-        lk_graph g = {0};
-        lk_value x = lk_input(&g, NULL, LK_F32, LK_SHAPE(size));
-        lk_assign(&g, x, lk_tanh(&g, x));
-        lk_plan *plan = NULL;
-        assert_ok(lk_plan_create(r.device, &g, &plan));
-        int count = 0;
-        const lk_kernel *kernel = lk_plan_kernels(plan, &count);
-        assert_int_equal(lk_chains_of(kernel)[1].compiled != NULL, can && size > 16);
-        lk_plan_free(plan);
-        lk_graph_free(&g);
-    }
+    assert_false(is_compiled(&r, 16));
+    assert_int_equal(is_compiled(&r, 1 << 16),
+                     strcmp(((lk_cpu *)r.device)->instructions->name, "portable") != 0);
     rig_close(&r);
+}
+
+static const lk_simd *true_simd;
+static int spoiled_kind;
+
+/* An interpreter that is wrong in the last element of one kind of link. */
+static void run_spoiled_chain(const lk_link *chain, const void *const *values, int64_t first,
+                              int64_t end)
+{
+    bool spoils = false;
+    for (const lk_link *link = chain; link->kind != LK_LINK_END; link++)
+        spoils |= link->kind == spoiled_kind;
+    true_simd->run_chain(chain, values, first, end - spoils);
+}
+
+static void code_that_differs_is_not_used(void)
+{
+    static const int kinds[] = {LK_LINK(LK_NEG, 0), LK_LINK(LK_MIN, 1), LK_LINK(LK_SELECT, 2),
+                                LK_LINK_SQUARE};
+    for (int i = 0; i < 2 * LK_COUNT(kinds); i++) {
+        rig r = rig_open(1);
+        lk_cpu *cpu = (lk_cpu *)r.device;
+        lk_dtype dtype = i % 2 ? LK_F32 : LK_F64;
+        lk_instruction_set set = *cpu->instructions;
+        lk_simd spoiled = *(true_simd = set.by_type[dtype]);
+        spoiled.run_chain = run_spoiled_chain;
+        spoiled_kind = kinds[i / 2];
+        set.by_type[dtype] = &spoiled;
+        cpu->instructions = &set;
+        assert_false(is_compiled(&r, 1 << 16));
+        rig_close(&r);
+    }
 }
 
 int main(void)
 {
-    TEST(compiled_equals_interpreted);
-    TEST(large_plans_are_compiled);
+    TEST_ON_EACH_ISA(compiled_equals_interpreted);
+    TEST_ON_EACH_ISA(large_plans_are_compiled);
+    TEST(code_that_differs_is_not_used);
     return run_added_tests();
 }
