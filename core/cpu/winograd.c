@@ -45,23 +45,28 @@ static void transform_weights(const void *context, int64_t task, int thread)
 }
 
 /* Each point's matmul goes where the operand of the point before it was, which is still near. */
-static void multiply_points(const lk_winograd_tiles *t, int64_t first, int64_t count, float *planes)
+static void multiply_points(const lk_winograd_tiles *t, int64_t first, int64_t count,
+                            const uint64_t *needed, float *planes)
 {
     int64_t a_rows[BLOCK_TILES], c_rows[BLOCK_TILES], depth = t->layers * t->reads;
     int64_t weight_bytes = weight_plane(t) * t->simd->size;
-    lk_list_offsets(a_rows, count, t->layers * t->padded_reads);
-    lk_list_offsets(c_rows, count, t->padded_writes);
     lk_lookahead ahead = {{{0},
                            lk_stretch_of(t, t->target, first, 0),
                            lk_stretch_of(t, t->source, first + count, t->layers - 1)}};
     for (int64_t point = 0; point < LK_POINTS; point++) {
+        int64_t rows = 0;
+        for (int64_t i = 0; i < count; i++) {
+            a_rows[rows] = i * t->layers * t->padded_reads;
+            c_rows[rows] = i * t->padded_writes;
+            rows += needed[i] >> point & 1 ? 1 : 0;
+        }
         float *panels = t->workspace + point * weight_plane(t);
         if (LK_POINTS * weight_bytes > CACHED_BYTES)
             ahead.parts[0] = lk_upcoming_run(
                 (char *)t->workspace + (point + 1) % LK_POINTS * weight_bytes, weight_bytes);
         for (int64_t write = 0; write < t->writes; write += t->simd->panel_width)
             t->simd->multiply(
-                &(lk_panel_gemm){.rows = count,
+                &(lk_panel_gemm){.rows = rows,
                                  .columns = lk_imin(t->simd->panel_width, t->padded_writes - write),
                                  .depth = depth,
                                  .a = planes + (point + 1) * tile_plane(t),
@@ -84,13 +89,16 @@ static void convolve_block(const void *context, int64_t task, int thread)
                                   .stride = tile_plane(t), .in_bf16 = t->source->dtype == LK_BF16};
     square.points = planes + square.stride;
     lk_corner tile = lk_corner_of(t, first);
-    for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile))
+    uint64_t needed[BLOCK_TILES];
+    for (int64_t i = 0; i < count; i++, lk_next_corner(t, &tile)) {
+        needed[i] = lk_points_needed(t, &tile);
         for (int64_t layer = 0; layer < t->layers; layer++, square.points += t->padded_reads) {
             lk_list_patch(t, &tile, layer, positions);
             t->simd->to_points(&square);
         }
+    }
 
-    multiply_points(t, first, count, planes);
+    multiply_points(t, first, count, needed, planes);
 
     float *nowhere = planes + LK_POINTS * square.stride;
     square = (lk_square_transform){

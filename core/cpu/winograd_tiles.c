@@ -18,6 +18,8 @@ static lk_winograd_tiles tiling_of(const lk_kernel *kernel)
                              : -w->before[axis];
     t.down = lk_ceil_div(dims[2], LK_TILE);
     t.across = lk_ceil_div(dims[3], LK_TILE);
+    t.start[1] = t.down * LK_TILE - dims[2] > 1 ? -1 : 0;
+    t.start[2] = t.across * LK_TILE - dims[3] > 1 ? -1 : 0;
     t.tiles = dims[0] * dims[1] * t.down * t.across;
     t.reads = t.source->shape.dims[4];
     t.writes = dims[4];
@@ -56,18 +58,28 @@ lk_corner lk_corner_of(const lk_winograd_tiles *t, int64_t tile)
 {
     int64_t row = tile / t->across, slice = row / t->down, slices = t->target->shape.dims[1];
     return (lk_corner){slice / slices,
-                       {slice % slices, row % t->down * LK_TILE, tile % t->across * LK_TILE}};
+                       {slice % slices, t->start[1] + row % t->down * LK_TILE, t->start[2] + tile % t->across * LK_TILE}};
 }
 
 void lk_next_corner(const lk_winograd_tiles *t, lk_corner *c)
 {
     const int64_t *dims = t->target->shape.dims;
     if ((c->at[2] += LK_TILE) >= dims[3])
-        c->at[2] = 0, c->at[1] += LK_TILE;
+        c->at[2] = t->start[2], c->at[1] += LK_TILE;
     if (c->at[1] >= dims[2])
-        c->at[1] = 0, c->at[0]++;
+        c->at[1] = t->start[1], c->at[0]++;
     if (c->at[0] >= dims[1])
         c->at[0] = 0, c->example++;
+}
+
+uint64_t lk_points_needed(const lk_winograd_tiles *t, const lk_corner *tile)
+{
+    const uint64_t first_row = 0x41041041, first_column = 0x3F; /* points lie in columns */
+    const int64_t *dims = t->target->shape.dims;
+    uint64_t spare = (tile->at[1] < 0 ? first_row : 0) | (tile->at[2] < 0 ? first_column : 0);
+    spare |= tile->at[1] + LK_TILE > dims[2] ? first_row << (LK_PATCH - 1) : 0;
+    spare |= tile->at[2] + LK_TILE > dims[3] ? first_column << (LK_POINTS - LK_PATCH) : 0;
+    return ~spare;
 }
 
 static inline lk_corner patch_of(const lk_winograd_tiles *t, lk_corner tile, int64_t layer)

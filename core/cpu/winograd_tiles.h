@@ -13,7 +13,8 @@ typedef struct lk_winograd_tiles {
     const lk_cpu *cpu;
     const lk_simd *simd;
     const lk_tensor *source, *target, *weight;
-    int64_t origin[LK_WINDOW_RANK]; /* of the first tile's patch */
+    int64_t start[LK_WINDOW_RANK];  /* of the first tile, which may overhang as the last one does */
+    int64_t origin[LK_WINDOW_RANK]; /* of a patch, relative to its tile */
     int64_t layers, down, across, tiles;
     int64_t reads, writes; /* the channels of the source and of the target */
     float *zeros;          /* the channels of a position outside an image */
@@ -43,6 +44,10 @@ typedef struct lk_corner {
 
 lk_corner lk_corner_of(const lk_winograd_tiles *t, int64_t tile);
 void lk_next_corner(const lk_winograd_tiles *t, lk_corner *c);
+
+/* The first and the last point along an axis serve only a tile's first and last position, so a tile
+ * that overhangs the image needs fewer. Gives a bit for each point that it needs. */
+uint64_t lk_points_needed(const lk_winograd_tiles *t, const lk_corner *tile);
 
 /* The addresses of its positions, by rows. A patch has zeros outside the image. */
 void lk_list_tile(const lk_winograd_tiles *t, const lk_corner *tile, void *outside,
