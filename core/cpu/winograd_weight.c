@@ -3,7 +3,7 @@
  * goes into the result, and each other into a copy in the workspace. */
 #include "core/cpu/winograd_tiles.h"
 
-enum { BLOCK_TILES = 32, BLOCK_CHANNELS = 64, FEWEST_CHANNELS = 16, CHUNK_TILES = 128, TASKS = 32 };
+enum { BLOCK_TILES = 64, BLOCK_CHANNELS = 64, FEWEST_CHANNELS = 16, CHUNK_TILES = 128, TASKS = 32 };
 
 /* Transforming a channel costs as much as multiplying it with so many others. */
 enum { TRANSFORM_COST = 8 };
