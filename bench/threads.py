@@ -16,6 +16,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+STEPS = 12  # more than the runs of the profile's own large matmul and copy, which are left out
+
 
 @dataclass
 class Kernel:
@@ -25,11 +27,11 @@ class Kernel:
     time: float = 0  # and on all
 
 
-def simulate(command: str, job: Path, threads: int, steps: int, dtype: str) -> dict[str, Kernel]:
+def simulate(command: str, job: Path, threads: int, dtype: str) -> dict[str, Kernel]:
     """The kernels of one step, by name."""
     with tempfile.TemporaryDirectory() as out:
         words = [command, "train", str(job), "--out", out, "--quiet", "--profile"]
-        words += ["--device", "cpu", "--threads", str(threads), "--set", f"train.steps={steps}"]
+        words += ["--device", "cpu", "--threads", str(threads), "--set", f"train.steps={STEPS}"]
         words += ["--set", f"train.dtype={dtype}"]
         output = subprocess.run(words, check=True, capture_output=True, text=True).stdout
     kernels: dict[str, Kernel] = defaultdict(Kernel)
@@ -37,7 +39,7 @@ def simulate(command: str, job: Path, threads: int, steps: int, dtype: str) -> d
         if not line.startswith("kernel\t"):
             continue
         _, name, calls, rounds, tasks, work, time = line.split("\t")
-        if int(calls) >= steps:
+        if int(calls) >= STEPS:
             kernel = kernels[name]
             kernel.rounds += int(rounds)
             kernel.tasks = max(kernel.tasks, int(tasks))
@@ -63,13 +65,12 @@ def main() -> None:
     parser.add_argument("jobs", nargs="+", type=Path)
     parser.add_argument("--threads", nargs="+", type=int, default=[16, 64, 192])
     parser.add_argument("--base", type=int, default=16)
-    parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--dtype", default="f32")
     parser.add_argument("--kernels", type=int, default=0, help="list so many of the worst")
     args = parser.parse_args()
     for job in args.jobs:
         counts = {args.base, *args.threads}
-        runs = {t: simulate(args.command, job, t, args.steps, args.dtype) for t in counts}
+        runs = {t: simulate(args.command, job, t, args.dtype) for t in counts}
         base = sum(kernel.work for kernel in runs[args.base].values())
         for threads in args.threads:
             kernels = runs[threads].values()

@@ -43,6 +43,10 @@ static inline char *lk_element_at(const lk_tensor *tensor, int64_t offset)
     return (char *)tensor->data + offset * lk_dtypes[tensor->dtype].size;
 }
 
+/* Combines two or more `rows` of x, each of the result's size, pairwise. Spoils x. */
+void lk_cpu_fold(const lk_cpu *cpu, lk_scalar_op op, const lk_tensor *result, void *x,
+                 int64_t rows);
+
 /* What most tasks are given. */
 typedef struct lk_launch {
     const lk_cpu *cpu;

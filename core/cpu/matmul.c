@@ -148,11 +148,9 @@ void lk_cpu_run_matmul(const lk_launch *launch)
 {
     const blocking *cut = launch->kernel->state;
     lk_thread_pool_run(launch->cpu->pool, cut->blocks, multiply_block, launch);
-    const lk_tensor *c = launch->kernel->operands;
     if (cut->slices > 1)
-        lk_cpu_simd(launch->cpu, c->dtype)
-            ->fold(LK_ADD, c->data, launch->kernel->workspace, 1, cut->slices,
-                   lk_shape_size(&c->shape));
+        lk_cpu_fold(launch->cpu, LK_ADD, launch->kernel->operands, launch->kernel->workspace,
+                    cut->slices);
 }
 
 /* OpenBLAS draws level with our kernel in very large matmuls under AVX2, where it may know the

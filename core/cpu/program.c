@@ -353,9 +353,7 @@ void lk_cpu_run_program(const lk_launch *launch)
     for (int i = 0; t->chunks > 1 && i < kernel->program.length; i++) {
         const lk_instruction *in = &kernel->program.code[i];
         if (in->action == LK_ACCUMULATE)
-            lk_cpu_simd(launch->cpu, in->dtype)
-                ->fold(in->op, kernel->operands[in->operand].data,
-                       (char *)kernel->workspace + t->slots[i].partials, 1, t->chunks,
-                       t->extents[OUTER] * t->extents[INNER]);
+            lk_cpu_fold(launch->cpu, in->op, &kernel->operands[in->operand],
+                        (char *)kernel->workspace + t->slots[i].partials, t->chunks);
     }
 }

@@ -7,6 +7,7 @@ enum {
     MOST_TILES = 32,  /* which bounds the rounding error, since the rest of a sum is pairwise */
     WAVE = 64,        /* jobs that share a result come in multiples of this, to suit many threads */
     TASK_WORK = 1 << 15,    /* elements times instructions */
+    OPERAND_WORK = 3,       /* instructions that take as long as an operand's traffic */
     FEW_ELEMENTS = 1 << 13, /* too few to be worth prefetching */
     LONG_ROW = 128,
     STAGGER = 9 * LK_CACHE_LINE, /* so that loads and stores are not a multiple of 4 KiB apart */
@@ -60,7 +61,8 @@ static void cut_tiles(const lk_kernel *kernel, int64_t threads, lk_program_tilin
     t->chunks = lk_ceil_div(t->tiles[REDUCED], t->tiles_in_job);
     t->jobs = t->tiles[OUTER] * t->chunks * t->tiles[INNER];
 
-    int64_t most = lk_ceil_div(lk_shape_size(&program->shape) * program->length, TASK_WORK);
+    int64_t work = program->length + OPERAND_WORK * kernel->operand_count;
+    int64_t most = lk_ceil_div(lk_shape_size(&program->shape) * work, TASK_WORK);
     most = lk_imin(most, t->jobs);
     t->tasks = most < threads ? most : threads * lk_imin(most / threads, threads > 1 ? 8 : 1);
 }

@@ -58,7 +58,8 @@ lk_corner lk_corner_of(const lk_winograd_tiles *t, int64_t tile)
 {
     int64_t row = tile / t->across, slice = row / t->down, slices = t->target->shape.dims[1];
     return (lk_corner){slice / slices,
-                       {slice % slices, t->start[1] + row % t->down * LK_TILE, t->start[2] + tile % t->across * LK_TILE}};
+                       {slice % slices, t->start[1] + row % t->down * LK_TILE,
+                        t->start[2] + tile % t->across * LK_TILE}};
 }
 
 void lk_next_corner(const lk_winograd_tiles *t, lk_corner *c)

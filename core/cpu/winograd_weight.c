@@ -1,6 +1,6 @@
 /* A convolution's weight gradient by Winograd's F(4x4, 3x3): at each point, [writes, tiles] x
- * [tiles, reads]. A task adds up a chunk of the tiles for a share of the weight. The first chunk
- * goes into the result, and each other into a copy in the workspace. */
+ * [tiles, reads]. A task adds up a chunk of the tiles for a share of the weight. If there are
+ * several chunks, each has a copy of the result in the workspace. */
 #include "core/cpu/winograd_tiles.h"
 
 enum { BLOCK_TILES = 64, BLOCK_CHANNELS = 64, FEWEST_CHANNELS = 16, CHUNK_TILES = 128, TASKS = 32 };
@@ -94,7 +94,7 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
         correlate_block(t, &s, tile, lk_imin(even, end - tile), tile > first);
 
     int64_t size = lk_shape_size(&t->weight->shape), pitch = lk_round_up(s.reads, t->simd->width);
-    float *dw = chunk ? t->workspace + (chunk - 1) * size : t->weight->data;
+    float *dw = t->chunks > 1 ? t->workspace + chunk * size : t->weight->data;
     void *taps[LK_TAPS * LK_TAPS];
     for (int64_t i = 0; i < LK_COUNT(taps); i++)
         taps[i] = dw + (s.layer * LK_COUNT(taps) + i) * t->reads + s.read;
@@ -104,23 +104,13 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
                                    s.reads, s.sums + write * pitch, s.sum_plane, false});
 }
 
-static void add_chunks(const void *context, int64_t write, int thread)
-{
-    const lk_winograd_tiles *t = context;
-    int64_t length = t->weight->strides[0], size = lk_shape_size(&t->weight->shape);
-    float *sums = (float *)t->weight->data + write * length;
-    (void)thread;
-    for (int64_t chunk = 1; chunk < t->chunks; chunk++)
-        t->simd->map(LK_ADD, sums, sums, t->workspace + (chunk - 1) * size + write * length, sums,
-                     length);
-}
-
 void lk_cpu_run_winograd_weight(const lk_launch *launch)
 {
     lk_winograd_tiles *t = launch->kernel->state;
     t->workspace = launch->kernel->workspace;
     lk_thread_pool_run(t->cpu->pool, t->chunks * count_shares(t), correlate_chunk, t);
-    lk_thread_pool_run(t->cpu->pool, t->chunks > 1 ? t->writes : 0, add_chunks, t);
+    if (t->chunks > 1)
+        lk_cpu_fold(t->cpu, LK_ADD, t->weight, t->workspace, t->chunks);
 }
 
 /* The chunks decide the order of the sums, so they follow from shapes alone. */
@@ -160,7 +150,8 @@ lk_status lk_cpu_prepare_winograd_weight(lk_cpu *cpu, lk_kernel *kernel, lk_regi
     t->share_reads = t->share_writes = BLOCK_CHANNELS;
     t->chunks = count_chunks(t);
     choose_shares(t);
-    kernel->workspace_bytes = (t->chunks - 1) * lk_shape_size(&t->weight->shape) * t->simd->size;
+    if (t->chunks > 1)
+        kernel->workspace_bytes = t->chunks * lk_shape_size(&t->weight->shape) * t->simd->size;
     share largest = share_at(t, 0);
     return lk_cpu_reserve_scratch(cpu, LK_POINTS * (2 * largest.plane + largest.sum_plane) *
                                            t->simd->size);
