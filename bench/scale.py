@@ -121,7 +121,7 @@ class Bench:
             )
 
     def model(self, jobs: list[str]) -> None:
-        """The exchange's time in docs/scaling.md, which for two nodes is bytes over bandwidth."""
+        """The all-reduce's time, which for two nodes is bytes over bandwidth."""
         for job in jobs or GRADIENT_BYTES:
             for megabits, compression in ((250, "none"), (1000, "none"), (1000, "bf16")):
                 setting = f"distributed.compression={compression}"

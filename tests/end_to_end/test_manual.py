@@ -75,12 +75,11 @@ def test_every_page_with_commands_is_accounted_for():
         "grid-recipes",
         "pretrained",
     }
-    in_test_examples, for_other_machines = (
-        {"examples"},
-        {"gpus", "installing", "installing-on-a-cluster", "performance"},
-    )
+    in_test_examples = {"examples"}
+    for_other_machines = {"gpus", "installing", "installing-on-a-cluster"}
+    benchmarks = {"performance", "processors", "simulated-scaling"}
     with_commands = {page for page in PAGES if blocks(page, "sh")}
-    assert with_commands == run_here | in_test_examples | for_other_machines
+    assert with_commands == run_here | in_test_examples | for_other_machines | benchmarks
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
