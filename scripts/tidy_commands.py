@@ -3,8 +3,8 @@
 
 Writes the compile commands for clang-tidy into BUILD/tidy, and prints their files. The SIMD table
 is compiled for each instruction set and lane; one command for each of either is enough to lint it.
-Generated sources and Fortran are left out. So is C++, whose headers take long to parse, unless
-LOCKSTEP_TEST_EXHAUSTIVE is set.
+Any other file is linted once. Generated sources and Fortran are left out. So is C++, whose headers
+take long to parse, unless LOCKSTEP_TEST_EXHAUSTIVE is set.
 """
 
 import json
@@ -22,6 +22,7 @@ commands = [
     if "LK_SIMD_TABLE" not in entry["command"] or any(name in entry["command"] for name in TABLES)
     if build.resolve() not in Path(entry["file"]).parents and not entry["file"].endswith(LEFT_OUT)
 ]
+once = {entry["command" if "simd/" in entry["file"] else "file"]: entry for entry in commands}
 (build / "tidy").mkdir(exist_ok=True)
-(build / "tidy/compile_commands.json").write_text(json.dumps(commands))
+(build / "tidy/compile_commands.json").write_text(json.dumps(list(once.values())))
 print(*sorted({entry["file"] for entry in commands}), sep="\n")

@@ -70,6 +70,15 @@ static bool is_caller(int rank)
     return (rank & (rank - 1)) == 0;
 }
 
+/* A rank that is no caller asks only once the callers have failed it, and will not wait for long.
+ */
+static void take_answer(lk_world *world, int rank)
+{
+    if (!world->watchdog.has_answered[rank] && !is_caller(rank) && !is_caller(world->rank))
+        lk_world_notify(world, rank, LK_TAG_LIVENESS);
+    world->watchdog.has_answered[rank] = true;
+}
+
 static void take_answers(lk_world *world, double quiet_seconds)
 {
     for (double end = lk_now() + quiet_seconds; lk_now() < end;) {
@@ -78,7 +87,7 @@ static void take_answers(lk_world *world, double quiet_seconds)
             usleep(1000);
             continue;
         }
-        world->watchdog.has_answered[rank] = true;
+        take_answer(world, rank);
         end = lk_now() + quiet_seconds;
     }
 }
@@ -158,6 +167,6 @@ lk_status lk_world_watch(lk_world *world)
     w->watched_at = now;
     int caller = lk_world_poll_notification(world, LK_TAG_LIVENESS);
     if (caller >= 0)
-        w->has_answered[caller] = true;
+        take_answer(world, caller);
     return caller >= 0 || now - w->progress_at > w->timeout ? give_up(world) : LK_OK;
 }

@@ -45,6 +45,8 @@ static void copy_channels(lk_channel_range range, const lk_hyperslab *box, int64
                           const char *from, char *to, bool to_stack)
 {
     lk_hyperslab own = lk_variable_box(range, box);
+    if (own.shape.dims[0] == 0)
+        return;
     int last = box->shape.rank - 1;
     int64_t channels = range.axis ? own.shape.dims[range.axis] : 1, outer = 1;
     for (int axis = 0; axis < range.axis; axis++)

@@ -225,7 +225,14 @@ static lk_status explain_absence(hid_t file, const char *file_name, const char *
         return lk_fail(LK_INVALID, "%s:%s is a group, not a dataset; it has %s", file_name, path,
                        guess.offered ? guess.all.text : "none");
     }
-    if (H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0)
+    bool is_linked = H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0;
+    const char *other_file = NULL, *other_path = NULL;
+    if (is_linked && link.type == H5L_TYPE_EXTERNAL && link.u.val_size <= sizeof inside.text &&
+        H5Lget_val(file, path, inside.text, sizeof inside.text, H5P_DEFAULT) >= 0 &&
+        H5Lunpack_elink_val(inside.text, link.u.val_size, NULL, &other_file, &other_path) >= 0)
+        return lk_fail(LK_INVALID, "%s:%s is a link to %s:%s, which cannot be opened", file_name,
+                       path, other_file, other_path);
+    if (is_linked)
         return lk_fail(LK_INVALID, "%s; %s", lk_error_message(),
                        link.type != H5L_TYPE_HARD ? "it is a link that leads nowhere"
                                                   : "it is damaged, or needs a newer HDF5 than "

@@ -36,7 +36,8 @@ def _job():
 
 def on_another_node():
     """It has another kernel, and does not see this one's flocks, as under Lustre's localflock."""
-    each = contained("echo other >boot_id; mount --bind boot_id /proc/sys/kernel/random/boot_id")
+    ids = "/proc/sys/kernel/random"
+    each = contained(f"cat {ids}/uuid >boot_id; mount --bind boot_id {ids}/boot_id")
     return {"each": each, "env": NO_FLOCK}
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from harness import (
     ENDLESS,
+    IS_HYDRA,
     KILLED_UNDER_MPIRUN,
     assert_same_bits,
     command,
@@ -73,6 +74,12 @@ def test_a_time_limit_needs_units(limit):
     assert "such as 90s" in failure("train", "job.yaml", f"--time-limit={limit}")
 
 
+def error_beside_frozen_ranks(process):
+    """Hydra ORs the signal with which it kills them into its status."""
+    process.wait(timeout=120)
+    return only_error(finished(process, status=9 if IS_HYDRA and process.returncode == 9 else 1))
+
+
 @pytest.mark.parametrize(
     ("frozen", "env"),
     [(2, None), pytest.param(0, {"LOCKSTEP_DEBUG": "two_nodes"}, marks=pytest.mark.repeat)],
@@ -81,7 +88,7 @@ def test_a_frozen_rank_is_named(frozen, env):
     write_job(train=ENDLESS, distributed={"timeout": 1})
     with training("run", ranks=3, env=env) as process:
         os.kill(process.pids[frozen], signal.SIGSTOP)
-        message = only_error(finished(process, status=1))
+        message = error_beside_frozen_ranks(process)
     culprit = f"rank {frozen} on {os.uname().nodename} does not answer"
     step = re.search(rf"step (\d+): no progress in [a-z ]+ for 1 seconds.*; {culprit}$", message)[1]
     # Two steps are under way. Rank 0 may also freeze with a line summed, but not yet written.
@@ -95,7 +102,7 @@ def test_the_roll_call_counts_several_frozen_ranks(frozen):
     with training("run", ranks=6) as process:
         for rank in frozen:
             os.kill(process.pids[rank], signal.SIGSTOP)
-        message = only_error(finished(process, status=1))
+        message = error_beside_frozen_ranks(process)
     first = f"rank {frozen[0]} on {os.uname().nodename}"
     assert message.endswith(f"; {first} and {len(frozen) - 1} more do not answer")
 

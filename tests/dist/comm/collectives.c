@@ -119,7 +119,7 @@ static void a_tree_sum_has_the_bits_of_the_tree(void)
         lk_leaves own = leaves_of(count, world->rank, RANKS);
         for (int64_t first = own.first, depth = 0, width = 0; first < own.end; first += width) {
             for (width = lk_tree_width(count);
-                 first % width || lk_imin(first + width, count) > own.end;)
+                 width > 1 && (first % width || lk_imin(first + width, count) > own.end);)
                 width /= 2;
             for (int i = 0; i < COUNT; i++)
                 rows[depth][i] = subtree(count, first, width, i);
