@@ -1,5 +1,5 @@
 /* exp, tanh and erf in f32, without a call or a branch, so that values around them stay in
- * registers. The polynomials are minimax fits. Each relative error is below 3 times FLT_EPSILON. */
+ * registers. The polynomials are minimax fits. Each relative error is below 3.3 FLT_EPSILON. */
 
 /* NaN passes through both. */
 INLINE vector at_most(vector x, float limit)
