@@ -93,7 +93,7 @@ lk_status __wrap_lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan
 /* The thread that is free first takes the next task of the stretch that it is visiting. */
 static double schedule(const round_times *r)
 {
-    int64_t next[MOST_THREADS], ends[MOST_THREADS];
+    int64_t next[MOST_THREADS] = {0}, ends[MOST_THREADS] = {0};
     int turns[MOST_THREADS] = {0};
     double free_at[MOST_THREADS] = {0}, last = 0;
     for (int t = 0; t < threads; t++) {

@@ -44,13 +44,13 @@ static uint16_t *row_of(const head *h, const lk_tensor *x, int64_t row)
 /* A head's matrix [time, width] from some row on, for a sum over its width or over its time. */
 static lk_bf16_operand over_width(const head *h, const lk_tensor *x, int64_t row)
 {
-    return (lk_bf16_operand){row_of(h, x, row), .lines = {x->strides[1]}, .terms = {1},
+    return (lk_bf16_operand){row_of(h, x, row), .lines.stride = x->strides[1], .terms.stride = 1,
                              .along_terms = true};
 }
 
 static lk_bf16_operand over_time(const head *h, const lk_tensor *x, int64_t row)
 {
-    return (lk_bf16_operand){row_of(h, x, row), .lines = {1}, .terms = {x->strides[1]}};
+    return (lk_bf16_operand){row_of(h, x, row), .lines.stride = 1, .terms.stride = x->strides[1]};
 }
 
 /* The keys or the values. As A they are summed over their width, and as B over their time. */
@@ -76,7 +76,7 @@ static void score(const head *h, int part, lk_bf16_operand packed, const lk_tens
     lk_bf16_gemm(h->bf16,
                  &(lk_bf16_gemm_args){b->keys, b->queries, x->shape.dims[3], packed,
                                       over_width(h, x, h->first), h->parts[part],
-                                      .c_rows = {QUERIES}, LK_F32},
+                                      .c_rows.stride = QUERIES, .c_dtype = LK_F32},
                  h->scratch);
 }
 
@@ -88,24 +88,24 @@ static void round_scores(const head *h, int part)
 /* The block's rows of `y`: the rounded scores' sums over the keys. */
 static void sum_over_keys(const head *h, const lk_tensor *y, lk_bf16_operand packed)
 {
-    lk_bf16_operand scores = {h->parts[ROUNDED], .lines = {1}, .terms = {QUERIES}};
+    lk_bf16_operand scores = {h->parts[ROUNDED], .lines.stride = 1, .terms.stride = QUERIES};
     lk_bf16_gemm(h->bf16,
                  &(lk_bf16_gemm_args){h->block.queries, y->shape.dims[3], h->block.keys, scores,
-                                      packed, row_of(h, y, h->first), .c_rows = {y->strides[1]},
-                                      LK_BF16},
+                                      packed, row_of(h, y, h->first),
+                                      .c_rows.stride = y->strides[1], .c_dtype = LK_BF16},
                  h->scratch);
 }
 
 /* Adds their sums over the queries to a gradient [keys, width] in f32. */
 static void sum_over_queries(const head *h, int part, const lk_tensor *x)
 {
-    lk_bf16_operand scores = {h->parts[ROUNDED], .lines = {QUERIES}, .terms = {1},
+    lk_bf16_operand scores = {h->parts[ROUNDED], .lines.stride = QUERIES, .terms.stride = 1,
                               .along_terms = true};
     int64_t width = x->shape.dims[3];
     lk_bf16_gemm(h->bf16,
-                 &(lk_bf16_gemm_args){h->block.keys, width, h->block.queries, scores,
-                                      over_time(h, x, h->first), h->parts[part], .c_rows = {width},
-                                      LK_F32, .accumulate = true},
+                 &(lk_bf16_gemm_args){
+                     h->block.keys, width, h->block.queries, scores, over_time(h, x, h->first),
+                     h->parts[part], .c_rows.stride = width, .c_dtype = LK_F32, .accumulate = true},
                  h->scratch);
 }
 

@@ -42,7 +42,7 @@ static void pack_weights(const void *context, int64_t strip, int thread)
     const pass *p = j->pass;
     const lk_tensor *weight = &j->kernel->operands[2];
     bool forward = j->kernel->op == LK_OP_CONV;
-    lk_bf16_operand x = {weight->data, .lines = {forward ? weight->strides[0] : 1},
+    lk_bf16_operand x = {weight->data, .lines.stride = forward ? weight->strides[0] : 1,
                          .terms.table = p->weight_terms, .along_terms = forward};
     (void)thread;
     j->cpu->bf16->pack((lk_bf16_square *)j->kernel->workspace + strip * lk_squares_for(p->depth),
@@ -93,10 +93,10 @@ static void correlate_chunk(const void *context, int64_t task, int thread)
             .rows = lk_imin(p->side, p->writes - filter),
             .columns = lk_imin(p->side, p->depth - term),
             .depth = box.positions,
-            .a = {(uint16_t *)dy->data + filter, .lines = {1}, .terms.table = b.targets},
+            .a = {(uint16_t *)dy->data + filter, .lines.stride = 1, .terms.table = b.targets},
             .b = {b.patch, .lines.table = p->taps + term, .terms.table = b.positions},
             .c = (float *)j->kernel->workspace + (chunk * p->writes + filter) * p->depth + term,
-            .c_rows = {p->depth},
+            .c_rows.stride = p->depth,
             .c_dtype = LK_F32,
             .accumulate = index > first};
         lk_bf16_gemm(j->cpu->bf16, &args, lk_cpu_scratch(j->cpu, thread));

@@ -18,7 +18,8 @@ static lk_bf16_operand operand_of(const lk_kernel *kernel, lk_side side, int64_t
     int64_t lines = side == LK_SIDE_A ? m.row_stride : m.column_stride;
     int64_t terms = side == LK_SIDE_A ? m.column_stride : m.row_stride;
     return (lk_bf16_operand){(uint16_t *)x->data + batch * m.batch_stride + line * lines,
-                             .lines = {lines}, .terms = {terms}, .along_terms = terms == 1};
+                             .lines.stride = lines, .terms.stride = terms,
+                             .along_terms = terms == 1};
 }
 
 static int64_t lines_of(const lk_kernel *kernel, lk_side side)
@@ -78,7 +79,7 @@ static void multiply_block(const void *context, int64_t task, int thread)
         .a = operands[LK_SIDE_A],
         .b = operands[LK_SIDE_B],
         .c = lk_element_at(kernel->operands, batch * c.batch_stride + row * c.row_stride + column),
-        .c_rows = {c.row_stride},
+        .c_rows.stride = c.row_stride,
         .c_dtype = kernel->operands->dtype};
     float bias[LK_BF16_BLOCK];
     if (kernel->operand_count > 3) {

@@ -40,17 +40,21 @@ static void pose(problem *p)
 /* Once with a bias into bf16, and from the other layouts twice into f32. */
 static bool solves(const lk_bf16_kernels *kernels, problem *p, char *scratch)
 {
-    lk_bf16_gemm_args args = {LINES,   LINES,          DEPTH, .c = p->narrow, .c_rows = {LINES},
-                              LK_BF16, .bias = p->bias};
+    lk_bf16_gemm_args args = {
+        LINES, LINES, DEPTH, .c = p->narrow, .c_rows.stride = LINES, .c_dtype = LK_BF16};
+    args.bias = p->bias;
     args.a = args.b =
-        (lk_bf16_operand){.lines = {DEPTH}, .terms.table = p->terms, .along_terms = true};
+        (lk_bf16_operand){.lines.stride = DEPTH, .terms.table = p->terms, .along_terms = true};
     args.a.data = (uint16_t *)&p->by_terms[0];
     args.b.data = (uint16_t *)&p->by_terms[1];
     lk_bf16_gemm(kernels, &args, scratch);
 
-    args = (lk_bf16_gemm_args){LINES, LINES, DEPTH, .c = p->wide, .c_rows = {LINES}, LK_F32};
-    args.a = (lk_bf16_operand){(uint16_t *)&p->by_lines[0], .lines = {1}, .terms = {LINES}};
-    args.b = (lk_bf16_operand){(uint16_t *)&p->by_lines[1], .lines = {1}, .terms = {LINES}};
+    args = (lk_bf16_gemm_args){
+        LINES, LINES, DEPTH, .c = p->wide, .c_rows.stride = LINES, .c_dtype = LK_F32};
+    args.a =
+        (lk_bf16_operand){(uint16_t *)&p->by_lines[0], .lines.stride = 1, .terms.stride = LINES};
+    args.b =
+        (lk_bf16_operand){(uint16_t *)&p->by_lines[1], .lines.stride = 1, .terms.stride = LINES};
     lk_bf16_gemm(kernels, &args, scratch);
     args.accumulate = true;
     lk_bf16_gemm(kernels, &args, scratch);

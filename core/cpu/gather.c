@@ -57,7 +57,7 @@ void lk_cpu_run_gather(const lk_launch *launch)
     const lk_shape *result = &kernel->operands[0].shape, *source = &kernel->operands[1].shape;
     bool gathers = kernel->op == LK_OP_GATHER;
     int64_t work = lk_imax(lk_shape_size(result), gathers ? 0 : lk_shape_size(source));
-    int64_t tasks = lk_ceil_div(work, TASK_ELEMENTS);
+    int64_t tasks = lk_imax(lk_ceil_div(work, TASK_ELEMENTS), 1);
     division d = {
         lk_cpu_simd(launch->cpu, kernel->operands[0].dtype), kernel,
         lk_ceil_div(result->dims[0], gathers ? tasks : lk_imin(tasks, launch->cpu->threads))};

@@ -321,6 +321,8 @@ static void start_machine(machine *m, const lk_launch *launch, const lk_shape *s
     m->tiling = launch->kernel->state;
     m->shape = shape;
     m->scratch = lk_cpu_scratch(launch->cpu, thread);
+    m->start = (tile_position){0};
+    m->count = m->column = 0;
     memset(m->held, 0, m->kernel->program.length * sizeof *m->held);
 }
 

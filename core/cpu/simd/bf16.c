@@ -10,10 +10,11 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares its argument */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares its argument */
 #define EACH_OF(i, count) \
     UNROLLED              \
         for (int i = 0; (i) < (count); (i)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #ifdef LK_EMULATED
 #define UNROLLED
 #else
@@ -104,6 +105,7 @@ static void pack(lk_bf16_square *square, lk_side side, const lk_bf16_operand *op
 {
     const lk_bf16_operand x = *operand;
     runs r;
+    r.count = 0;
     if (!x.along_terms)
         find_runs(&r, x.lines, lines);
     int64_t end = terms.first + terms.count;
