@@ -187,7 +187,9 @@ lk_status lk_thread_start(pthread_t *thread, void *(*run)(void *argument), void 
     pthread_sigmask(SIG_SETMASK, &all, &hosts);
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &hosts, NULL);
-    return error ? lk_fail(LK_FAILED, "%s", strerror(error)) : LK_OK;
+    return error ? lk_fail(LK_FAILED, "cannot start a thread: %s; see ulimit -u, -v and -d",
+                           strerror(error))
+                 : LK_OK;
 }
 
 lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_pool **pool)
@@ -202,7 +204,8 @@ lk_status lk_thread_pool_create(int threads, void (*on_start)(void), lk_thread_p
         sem_init(&next->alarm, false, 0);
         if (lk_thread_start(&next->thread, serve, next) != LK_OK) {
             lk_thread_pool_free(new);
-            return lk_fail(LK_FAILED, "cannot start %d threads: %s", threads, lk_error_message());
+            return lk_fail(LK_FAILED, "%s, or ask for fewer than %d threads", lk_error_message(),
+                           threads);
         }
     }
     *pool = new;

@@ -109,8 +109,9 @@ static double free_under(int resource, int statm_index)
     return (double)limit.rlim_cur - pages * (double)sysconf(_SC_PAGESIZE);
 }
 
-double lk_free_address_space(void)
+lk_address_space lk_free_address_space(void)
 {
     enum { STATM_SIZE = 0, STATM_DATA = 5 };
-    return fmin(free_under(RLIMIT_AS, STATM_SIZE), free_under(RLIMIT_DATA, STATM_DATA));
+    double any = free_under(RLIMIT_AS, STATM_SIZE);
+    return (lk_address_space){any, fmin(any, free_under(RLIMIT_DATA, STATM_DATA))};
 }

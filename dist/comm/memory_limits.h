@@ -24,7 +24,14 @@ lk_cgroup_limit lk_cgroup_cpu_quota(const char *membership, const char *mount);
 /* The node's memory, or the limit of this process's cgroup if that is lower. */
 double lk_usable_memory(void);
 
-/* What this process may still map under `ulimit -v` and `ulimit -d`. */
-double lk_free_address_space(void);
+/* What this process may still map. */
+typedef struct lk_address_space {
+    double any; /* under `ulimit -v` */
+    double own; /* also under `ulimit -d`, which does not count the memory of other processes */
+} lk_address_space;
+
+lk_address_space lk_free_address_space(void);
+
+enum { LK_THREADS_MARGIN = 32 << 20 }; /* of that, for the stacks of threads that start later */
 
 #endif

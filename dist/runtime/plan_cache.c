@@ -1,6 +1,7 @@
 #include "dist/runtime/plan_cache.h"
 
 #include "dist/comm/cancel.h"
+#include "dist/comm/memory_limits.h"
 
 #include <inttypes.h>
 
@@ -19,12 +20,20 @@ static bool build(const lk_device *device, lk_plan_kind kind, lk_batch batch, lk
     return kind.build(g, &batch, kind.variant, kind.context);
 }
 
-/* Adds to the message of a plan that found no room how many rows would. */
-static void suggest_rows(lk_device *device, lk_plan_kind kind, lk_batch batch)
+/* Less what libraries and threads take later. */
+static double free_bytes(const lk_runtime *rt)
 {
+    double bytes = 0.9 * (double)rt->device->backend->free_bytes(rt->device);
+    return rt->is_on_gpu ? bytes : fmin(bytes, lk_free_address_space().own - LK_THREADS_MARGIN);
+}
+
+/* Adds to the message of a plan that found no room how many rows would. */
+static void suggest_rows(const lk_runtime *rt, lk_plan_kind kind, lk_batch batch)
+{
+    lk_device *device = rt->device;
     lk_text cause =
         lk_text_format("%s for %" PRId64 " examples at once", lk_error_message(), batch.rows);
-    double room = 0.9 * (double)device->backend->free_bytes(device); /* libraries take some later */
+    double room = free_bytes(rt);
     for (int64_t wanted = batch.rows; batch.rows > 0;) {
         lk_graph g;
         int64_t bytes = 0;
@@ -43,13 +52,14 @@ static void suggest_rows(lk_device *device, lk_plan_kind kind, lk_batch batch)
         lk_set_message("%s; not even one example fits", cause.text);
 }
 
-static lk_status make_plan(lk_device *device, lk_plan_kind kind, lk_batch batch, lk_plan **plan)
+static lk_status make_plan(const lk_runtime *rt, lk_plan_kind kind, lk_batch batch, lk_plan **plan)
 {
+    lk_device *device = rt->device;
     lk_graph g;
     lk_status status = build(device, kind, batch, &g) ? lk_plan_create(device, &g, plan) : g.status;
     lk_graph_free(&g);
     if (status == LK_NO_MEMORY && batch.rows > 0)
-        suggest_rows(device, kind, batch);
+        suggest_rows(rt, kind, batch);
     return status;
 }
 
@@ -66,7 +76,7 @@ lk_status lk_plan_cache_get(lk_plan_cache *cache, lk_plan_kind kind, lk_batch ba
     if (!added)
         return LK_NO_MEMORY;
     *added = (lk_cached_plan){kind, batch.rows, .next = cache->first};
-    LK_TRY(make_plan(cache->runtime->device, kind, batch, &added->plan));
+    LK_TRY(make_plan(cache->runtime, kind, batch, &added->plan));
     cache->first = added;
     *plan = added->plan;
     return LK_OK;

@@ -3,8 +3,10 @@
 #include "core/cpu/cpu.h"
 #include "dist/comm/memory_limits.h"
 #include "dist/train/memory_estimate.h"
+#include "io/job/changes.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 /* An advised size leaves this fraction free, for the estimate's error and for other processes. */
@@ -18,6 +20,7 @@ enum { HEAP_MARGIN = 16 << 20, MAPPED_HEAP_MARGIN = 32 << 20, MARGIN_PER_NODE = 
 typedef struct rank_memory {
     double resident; /* with what its node shares, on the first rank there */
     double state, activations, checkpoint, data; /* of that */
+    double mapped, neighbours;                   /* what it has yet to map, and of others' memory */
     lk_cgroup_limit cgroup;
 } rank_memory;
 
@@ -27,11 +30,10 @@ typedef struct check {
     lk_world *world;
     rank_memory *node; /* of each rank there */
     lk_cgroup_limit cgroup;
-    double address_space; /* that was free at first */
+    lk_address_space address_space; /* that was free at first */
 } check;
 
-/* Gives what the rank will keep resident, and what it has yet to map. */
-static lk_status estimate_demand(const check *c, rank_memory *own, double *mapped)
+static lk_status estimate_demand(const check *c, rank_memory *own)
 {
     const lk_splits *splits = c->splits;
     const lk_runtime *rt = splits->runtime;
@@ -51,15 +53,15 @@ static lk_status estimate_demand(const check *c, rank_memory *own, double *mappe
                          .activations = parts[LK_MEMORY_ACTIVATIONS].bytes,
                          .checkpoint = rt->is_root ? parts[LK_MEMORY_CHECKPOINT].bytes : 0,
                          .data = is_first ? parts[LK_MEMORY_DATA].bytes : 0,
+                         .neighbours = parts[LK_MEMORY_NEIGHBOURS].bytes,
                          .cgroup = c->cgroup};
-    *mapped = margin + MAPPED_HEAP_MARGIN + estimate.reserved - parts[LK_MEMORY_PROGRAM].bytes;
+    own->mapped = margin + MAPPED_HEAP_MARGIN + estimate.reserved - parts[LK_MEMORY_PROGRAM].bytes;
     LK_EACH (part, parts, LK_MEMORY_PART_COUNT) {
-        if ((rt->is_on_gpu && part->moves_to_gpu) ||
+        if ((rt->is_on_gpu && part->moves_to_gpu) || part->holder == LK_HELD_BY_NEIGHBOURS ||
             (part->holder == LK_HELD_BY_RANK_0 && !rt->is_root))
             continue;
-        *mapped += part->bytes;
-        if (part->holder != LK_HELD_BY_NEIGHBOURS &&
-            (is_first || part->holder != LK_HELD_BY_THE_NODE))
+        own->mapped += part->bytes;
+        if (is_first || part->holder != LK_HELD_BY_THE_NODE)
             own->resident += part->bytes;
         if (part - parts == LK_MEMORY_OPTIMIZER) /* which follows the parameters and gradients */
             own->state = own->resident - margin - HEAP_MARGIN;
@@ -67,15 +69,15 @@ static lk_status estimate_demand(const check *c, rank_memory *own, double *mappe
     return LK_OK;
 }
 
-static lk_status refuse(const rank_memory *d, double needed, int ranks, const char *limit,
+static lk_status refuse(const rank_memory *d, double needed, const char *where, const char *limit,
                         double room)
 {
     return lk_fail(LK_NO_MEMORY,
-                   "out of memory: training takes %.3g GB on %d rank%s, with %.3g GB of "
+                   "out of memory: training takes %.3g GB %s, including %.3g GB of "
                    "parameters, gradients and moments, %.3g GB of activations, %.3g GB of cached "
                    "data and %.3g GB for saving, but %s %.3g GB",
-                   needed / 1e9, ranks, ranks > 1 ? "s" : "", d->state / 1e9, d->activations / 1e9,
-                   d->data / 1e9, d->checkpoint / 1e9, limit, room / 1e9);
+                   needed / 1e9, where, d->state / 1e9, d->activations / 1e9, d->data / 1e9,
+                   d->checkpoint / 1e9, limit, room / 1e9);
 }
 
 /* Of all ranks of the node, or with `cgroup` of those that share it. */
@@ -95,22 +97,24 @@ static lk_status check_total(const check *c, const lk_cgroup_limit *cgroup, doub
     double room = cgroup ? cgroup->bytes : lk_physical_memory();
     if (sum.resident <= fraction * room)
         return LK_OK;
-    return refuse(&sum, sum.resident, ranks, cgroup ? "the job's cgroup allows" : "the node has",
-                  room);
+    return refuse(&sum, sum.resident,
+                  lk_text_format("on %d rank%s", ranks, ranks > 1 ? "s" : "").text,
+                  cgroup ? "the job's cgroup allows" : "the node has", room);
 }
 
 /* Collective. Whether training fits in this fraction of each limit. */
 static lk_status check_limits(const check *c, double fraction)
 {
     rank_memory own = {0};
-    double mapped = 0;
-    LK_TRY(lk_world_agree(c->world, estimate_demand(c, &own, &mapped)));
+    LK_TRY(lk_world_agree(c->world, estimate_demand(c, &own)));
     LK_TRY(lk_world_all_gather_on_node(c->world, &own, sizeof own, c->node));
     lk_status status = check_total(c, NULL, fraction);
     if (status == LK_OK)
         status = check_total(c, &c->cgroup, fraction);
-    if (status == LK_OK && mapped > fraction * c->address_space)
-        status = refuse(&own, mapped, 1, "ulimit -v or -d leaves", c->address_space);
+    double room = fmin(c->address_space.own, c->address_space.any - own.neighbours);
+    if (status == LK_OK && own.mapped > fraction * room)
+        status = refuse(&own, own.mapped, "of a rank's address space", "ulimit -v or -d leaves",
+                        fmax(room, 0));
     return lk_world_agree(c->world, status);
 }
 
@@ -124,19 +128,28 @@ static bool fits(const check *c, int64_t micro_batch_size, double fraction)
     return status == LK_OK;
 }
 
+/* Under train.bitwise small micro-batches keep more partial sums, so a larger one may fit. */
+static int64_t find_size_that_fits(const check *c, int64_t examples)
+{
+    const lk_model *model = c->layout->model;
+    int64_t most = model->bitwise ? lk_ceil_div(examples, c->layout->ranks) : 0;
+    int64_t size = model->vector_norm ? 2 : 1; /* a batch_norm needs two values */
+    for (; !fits(c, size, 1); size = lk_imin(2 * size, most))
+        if (size >= most)
+            return 0;
+    return size;
+}
+
 /* The largest that leaves headroom, or else the smallest if that fits at all, or else 0. */
 static int64_t find_micro_batch_size(const check *c)
 {
-    int64_t low = c->layout->model->vector_norm ? 2 : 1; /* a batch_norm needs two values */
     const lk_loader *train = c->splits->train;
     int64_t examples = lk_imax(lk_count_examples(train), lk_count_examples(c->splits->validation));
+    examples = lk_imin(examples, train->format.batch_size);
     /* By rank 0's batch, as all ranks must try the same sizes. */
-    lk_local_batch largest =
-        lk_loader_local_batch(train, lk_imin(examples, train->format.batch_size), 0);
-    int64_t high = lk_micro_batch_rows(&largest, 0);
-    if (!fits(c, low, 1))
-        return 0;
-    while (high - low > 1) {
+    lk_local_batch largest = lk_loader_local_batch(train, examples, 0);
+    int64_t low = find_size_that_fits(c, examples), high = lk_micro_batch_rows(&largest, 0);
+    while (low > 0 && high - low > 1) {
         int64_t middle = low + (high - low) / 2;
         if (fits(c, middle, 1 - HEADROOM))
             low = middle;
@@ -152,8 +165,13 @@ typedef struct remedy {
     const char *settings;
 } remedy;
 
+static bool could_shard(const lk_buffer_layout *layout)
+{
+    return !layout->shards_parameters && !layout->model->history_size;
+}
+
 /* Gives the settings with which the job fits, or "". */
-static lk_text try_remedy(check c, const remedy *r)
+static lk_text try_remedy(check c, const remedy *r, bool resizes)
 {
     lk_scoped_region region = {0};
     lk_model *model = c.splits->job->model;
@@ -161,15 +179,15 @@ static lk_text try_remedy(check c, const remedy *r)
     lk_placement sharded = {layout.rank, layout.ranks, .shard_parameters = true};
     lk_text advice = {""};
     if (r->shards &&
-        (layout.shards_parameters || layout.ranks == 1 || model->history_size ||
+        (!could_shard(&layout) || layout.ranks == 1 ||
          lk_world_agree(c.world, lk_layout_create(&region, model, sharded, &layout)) != LK_OK))
         return advice;
     c.layout = &layout;
     model->recomputes_all = r->recomputes;
     int64_t size = 0;
-    if (*r->settings && fits(&c, model->micro_batch_size, 1 - HEADROOM))
+    if (*r->settings && fits(&c, model->micro_batch_size, resizes ? 1 - HEADROOM : 1))
         advice = lk_text_format("%s", r->settings);
-    else if ((size = find_micro_batch_size(&c)) > 0)
+    else if (resizes && (size = find_micro_batch_size(&c)) > 0)
         advice = lk_text_format("%s%strain.micro_batch_size: %" PRId64, r->settings,
                                 *r->settings ? " and " : "", size);
     model->recomputes_all = false;
@@ -179,27 +197,38 @@ static lk_text try_remedy(check c, const remedy *r)
 #define RECOMPUTE "recompute: true on all layers (--set 'layers.*.recompute=true')"
 #define SHARD "distributed.shard_parameters: true"
 
-static lk_status check_and_advise(const check *c)
+static lk_text find_remedy(const check *c, bool resizes)
 {
     static const remedy remedies[] = {{false, false, ""},
                                       {true, false, RECOMPUTE},
                                       {false, true, SHARD},
                                       {true, true, RECOMPUTE " and " SHARD}};
+    lk_text advice = {""};
+    for (int i = 0; i < LK_COUNT(remedies) && !*advice.text; i++)
+        advice = try_remedy(*c, &remedies[i], resizes);
+    return advice;
+}
+
+static lk_status check_and_advise(const check *c)
+{
     LK_TRY(lk_world_agree(c->world, c->node ? LK_OK : LK_NO_MEMORY));
     lk_saved_error cause;
     lk_save_error(&cause, check_limits(c, 1));
     if (cause.status != LK_NO_MEMORY || lk_world_has_left(c->world))
         return cause.status;
-    LK_EACH (r, &remedies[0], LK_COUNT(remedies)) {
-        lk_text advice = try_remedy(*c, r);
-        if (*advice.text)
-            return lk_fail(LK_NO_MEMORY, "%s; %s would fit", cause.message, advice.text);
-    }
+    const char *effect = lk_micro_batch_effect(c->layout->model);
+    lk_text advice = find_remedy(c, !effect);
+    if (*advice.text)
+        return lk_fail(LK_NO_MEMORY, "%s; %s would fit", cause.message, advice.text);
+    if (effect && *(advice = find_remedy(c, true)).text)
+        return lk_fail(LK_NO_MEMORY, "%s; %s would fit, in a new run, as that size changes %s",
+                       cause.message, advice.text, effect);
     return lk_fail(
         LK_NO_MEMORY,
-        "%s; no train.micro_batch_size would fit, even with recompute. Give the job more "
-        "memory, a lower distributed.cache, or more nodes with distributed.shard_parameters",
-        cause.message);
+        "%s; no train.micro_batch_size would fit, even with recompute on each entry of "
+        "layers. Give the job more memory, or more nodes%s; `lockstep summary --ranks N` "
+        "shows what it then takes",
+        cause.message, could_shard(c->layout) ? " with distributed.shard_parameters" : "");
 }
 
 lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *layout)
@@ -209,7 +238,7 @@ lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *
                layout,
                world,
                lk_alloc(lk_world_node_size(world), sizeof *c.node),
-               lk_cgroup_memory_limit("/proc/self/cgroup", "/sys/fs/cgroup"),
+               lk_cgroup_memory_limit(LK_OWN_CGROUPS),
                lk_free_address_space()};
     lk_status status = check_and_advise(&c);
     free(c.node);

@@ -59,27 +59,21 @@ static lk_status allocate(const lk_train_state *s, int64_t elements, void **memo
     return lk_device_allocate(s->runtime->device, aligned_bytes(s, elements), memory);
 }
 
-lk_status lk_state_allocate_for_inference(lk_train_state *s)
-{
-    return allocate(s, s->layout.parameters_size, &s->buffers.parameters);
-}
-
 /* Of the ranks that share a memory. */
-static double state_bytes(const lk_buffer_layout *l, int ranks)
+static double state_bytes(const lk_buffer_layout *l, int ranks, bool trains)
 {
+    if (!trains)
+        return (double)lk_layout_bytes(l, l->parameters_size) * ranks;
     int64_t elements = l->parameters_size + l->gradients_size + lk_layout_optimizer_size(l);
     return (double)lk_layout_bytes(l, elements) * ranks -
            (double)lk_shared_bytes_of(l).common * (ranks - 1);
 }
 
-/* Each allocation alone may well succeed, and the system then kill the process that touches it. */
-lk_status lk_state_check_fit(const lk_train_state *s)
+static lk_status check_room(const lk_train_state *s, bool trains, int users, const char *limit,
+                            double room)
 {
     const lk_runtime *rt = s->runtime;
-    int users = rt->is_on_gpu ? 1 : lk_world_node_size(rt->world);
-    double needed = state_bytes(&s->layout, users);
-    double room =
-        rt->is_on_gpu ? (double)rt->device->backend->free_bytes(rt->device) : lk_physical_memory();
+    double needed = state_bytes(&s->layout, users, trains);
     if (needed <= room)
         return LK_OK;
     lk_scoped_region region = {0};
@@ -87,13 +81,40 @@ lk_status lk_state_check_fit(const lk_train_state *s)
     LK_TRY(lk_layout_create(&region, s->model,
                             (lk_placement){rt->rank, rt->ranks, .shard_parameters = true},
                             &sharded));
-    bool would_fit = !s->model->history_size && state_bytes(&sharded, users) <= room;
-    return lk_fail(
-        LK_NO_MEMORY,
-        "out of memory: parameters, gradients and moments take %.3g GB on %d rank%s, "
-        "but the %s has %.3g GB%s",
-        needed / 1e9, users, users > 1 ? "s" : "", rt->is_on_gpu ? "GPU" : "node", room / 1e9,
-        would_fit ? "; distributed.shard_parameters: true would make room for them" : "");
+    const char *advice = s->model->history_size ? ""
+                         : state_bytes(&sharded, users, trains) <= room
+                             ? "; distributed.shard_parameters: true would make room for them"
+                             : "; divide them among more ranks with distributed.shard_parameters";
+    return lk_fail(LK_NO_MEMORY, "out of memory: %s take %.3g GB on %d rank%s, but %s %.3g GB%s",
+                   trains ? "parameters, gradients and moments" : "the parameters", needed / 1e9,
+                   users, users > 1 ? "s" : "", limit, fmax(room, 0) / 1e9, advice);
+}
+
+/* Each allocation alone may well succeed, and the system then kill the process that touches it. */
+static lk_status check_fit(const lk_train_state *s, bool trains)
+{
+    const lk_runtime *rt = s->runtime;
+    if (rt->is_on_gpu)
+        return check_room(s, trains, 1, "the GPU has",
+                          (double)rt->device->backend->free_bytes(rt->device));
+    return check_room(s, trains, lk_world_node_size(rt->world), "the node has",
+                      lk_physical_memory());
+}
+
+lk_status lk_state_check_fit(const lk_train_state *s)
+{
+    return check_fit(s, true);
+}
+
+lk_status lk_state_allocate_for_inference(lk_train_state *s)
+{
+    LK_TRY(check_fit(s, false));
+    if (!s->runtime->is_on_gpu) {
+        LK_TRY(check_room(s, false, 1, "the job's cgroup allows", lk_usable_memory()));
+        LK_TRY(check_room(s, false, 1, "ulimit -v or -d leaves",
+                          lk_free_address_space().own - LK_THREADS_MARGIN));
+    }
+    return allocate(s, s->layout.parameters_size, &s->buffers.parameters);
 }
 
 /* Without a sharded optimizer, every rank would write all parameters. */

@@ -133,6 +133,13 @@ static bool trains_batch_norm(const lk_model *model)
     return false;
 }
 
+const char *lk_micro_batch_effect(const lk_model *model)
+{
+    return model->bitwise             ? "the bits"
+           : trains_batch_norm(model) ? "batch_norm's statistics"
+                                      : NULL;
+}
+
 lk_status lk_job_check_changes(const lk_job *before, const lk_job *now, const lk_progress *progress)
 {
     const lk_tree *train = lk_tree_get(now->tree, "train");
@@ -141,11 +148,10 @@ lk_status lk_job_check_changes(const lk_job *before, const lk_job *now, const lk
     if (!lk_settings_hold_out_alike(&before->settings, &now->settings))
         return refuse(lk_tree_get(now->tree, "data"), "data.validation",
                       ", which would change the training set");
-    if (before->settings.micro_batch_size != now->settings.micro_batch_size &&
-        (now->model->bitwise || trains_batch_norm(now->model)))
+    const char *effect = lk_micro_batch_effect(now->model);
+    if (before->settings.micro_batch_size != now->settings.micro_batch_size && effect)
         return refuse(train, "train.micro_batch_size",
-                      now->model->bitwise ? ", which would change the bits"
-                                          : ", which would change batch_norm's statistics");
+                      lk_text_format(", which would change %s", effect).text);
     if (before->settings.validate_every != now->settings.validate_every && now->settings.patience)
         return refuse(train, "train.validate_every", ", which would change when it stops early");
     if (before->settings.validate_every != now->settings.validate_every && now->settings.plateau)

@@ -8,4 +8,7 @@
 lk_status lk_job_check_changes(const lk_job *before, const lk_job *now,
                                const lk_progress *progress);
 
+/* What the size of a micro-batch changes besides rounding, or NULL. A run must then keep it. */
+const char *lk_micro_batch_effect(const lk_model *model);
+
 #endif

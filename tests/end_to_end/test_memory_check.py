@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BINARY, examples, failure, sets, step_of, train, write_job
+from harness import BINARY, examples, failure, lockstep, sets, step_of, train, write_job
 
 pytestmark = pytest.mark.skipif(
     re.search(b"__[at]san_init", BINARY.read_bytes()) is not None,
@@ -83,6 +83,36 @@ def test_recomputation_is_advised_where_one_example_is_too_much():
     train("run", "--threads", 1, *follow_advice(message), **limited(450))
 
 
+def test_a_batch_norm_is_advised_what_lets_its_run_continue():
+    block = ["batch_norm", {"type": "dense", "units": 128, "activation": "gelu"}]
+    block += [{"type": "dense", "units": 4}]
+    layers = [{"type": "repeat_vector", "times": 5000}, {"type": "block", "repeat": 20}]
+    layers += ["global_pool", {"type": "dense", "units": 3}]
+    write_job(examples(4), blocks={"block": {"layers": block}}, layers=layers, train={"steps": 2})
+    train("run", "--stop-at-step", 1)
+    message = failure(*TRAIN, "--out", "run", status=1, **limited(450))
+    train("run", "--threads", 1, *follow_advice(message), **limited(450))
+    assert step_of("run/latest.h5") == 2
+
+
+def test_a_bitwise_run_is_advised_a_larger_micro_batch():
+    layers = [{"type": "dense", "units": 1500, "repeat": 2}, {"type": "dense", "units": 3}]
+    keys = {"steps": 1, "batch_size": 256, "bitwise": True, "micro_batch_size": 1}
+    write_job(examples(256), layers=layers, train=keys)
+    limit = limited(330, resource.RLIMIT_DATA)
+    message = failure(*TRAIN, status=1, **limit)
+    assert message.endswith("in a new run, as that size changes the bits")
+    train("run", "--threads", 1, *follow_advice(message), **limit)
+
+
+def test_evaluation_is_advised_what_fits():
+    write_long_job(20000, batch_size=48)
+    train("run", "--stop-at-step", 1)
+    words = ("eval", "run/latest.h5", "--split", "train", "--threads", 1)
+    limit = limited(150, resource.RLIMIT_DATA)
+    lockstep(*words, *follow_advice(failure(*words, status=1, **limit)), **limit)
+
+
 def test_sharding_trains_a_model_whose_state_exceeds_the_limit_of_a_rank():
     """The state takes 400 MB. It is then exported by one process with less than its parameters."""
     layers = [{"type": "dense", "units": 600, "repeat": 36}, {"type": "dense", "units": 3}]
@@ -93,6 +123,11 @@ def test_sharding_trains_a_model_whose_state_exceeds_the_limit_of_a_rank():
     for step in (1, 2):
         train("run", "--threads", 1, "--stop-at-step", step, *follow_advice(message), **limit)
     assert step_of("run/latest.h5") == 2
+    scoring = ("eval", "run/latest.h5", "--threads", 1)
+    limit["each"] = "ulimit -d 130000"
+    whole = sets("distributed.shard_parameters=false")
+    assert "shard_parameters: true would" in failure(*scoring, *whole, status=1, **limit)
+    lockstep(*scoring, **limit)
     export = [BINARY, "export", "run/latest.h5", "--output", "model.safetensors"]
     peak = subprocess.run(["time", "-f", "%M", *export], capture_output=True, check=True).stderr
     assert 1024 * int(peak) < Path("model.safetensors").stat().st_size / 2
