@@ -106,6 +106,9 @@ require_library(hwloc hwloc hwloc/distances.h COPYING # which version 1 lacks
   BUILD_COMMAND make -C hwloc INSTALL_COMMAND make -C hwloc install COMMAND make -C include install)
 require_library(sleef sleef sleef.h LICENSE.txt
   ${with_cmake} -DSLEEF_BUILD_TESTS=OFF -DSLEEF_BUILD_GNUABI_LIBS=OFF -DSLEEF_DISABLE_SSL=ON)
+if(TARGET lockstep_build_sleef) # whose header has an old-style declaration
+  target_compile_options(lockstep_with_sleef INTERFACE $<$<COMPILE_LANGUAGE:C>:-Wno-strict-prototypes>)
+endif()
 require_library(yaml yaml-0.1 yaml.h License ${with_cmake} -DBUILD_TESTING=OFF)
 require_library(jansson jansson jansson.h LICENSE
   ${with_cmake} -DJANSSON_BUILD_DOCS=OFF -DJANSSON_EXAMPLES=OFF -DJANSSON_WITHOUT_TESTS=ON)

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import re
 import zlib
 from pathlib import Path
 
@@ -211,7 +212,6 @@ REFUSALS = {
     "gone.h5:/x, which cannot be opened": lambda: broken_link().replace("/x", "/*/data"),
     "/g is a group, not a dataset; it has /g/x": lambda: save("a.h5", X, "g/x")[:-2],
     "lacks a source: cannot open": lambda: virtual("view.h5", ["gone.h5"], 37),
-    "bad.h5:/x: data error detected by Fletcher32": lambda: damaged(fletcher32=True),
     "cannot read rows 8:16 of": lambda: damaged(compression="gzip"),
     "is damaged": short_chunk,
 }
@@ -221,6 +221,13 @@ REFUSALS = {
 def test_refusal(cause):
     write_viewer({"x": REFUSALS[cause]()})
     assert cause in failure("train", "job.yaml")
+
+
+def test_a_wrong_checksum_is_refused():
+    """The reason is in the words of HDF5's version."""
+    write_viewer({"x": damaged(fletcher32=True)})
+    message = failure("train", "job.yaml")
+    assert re.search("bad.h5:/x: (data error detected by Fletcher32|filter returned fail)", message)
 
 
 def test_summary():
