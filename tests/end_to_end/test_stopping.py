@@ -75,9 +75,12 @@ def test_a_time_limit_needs_units(limit):
 
 
 def error_beside_frozen_ranks(process):
-    """Hydra ORs the signal with which it kills them into its status."""
+    """Hydra may report that it killed them, in its status and in a banner."""
     process.wait(timeout=120)
-    return only_error(finished(process, status=9 if IS_HYDRA and process.returncode == 9 else 1))
+    done = finished(process, status=9 if IS_HYDRA and process.returncode == 9 else 1)
+    if IS_HYDRA:
+        done.stdout = done.stdout.partition("\n=====")[0]
+    return only_error(done)
 
 
 @pytest.mark.parametrize(
