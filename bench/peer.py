@@ -9,11 +9,15 @@ channels-last convolutions, and warm-up and compilation left out of the timing.
 """
 
 import argparse
+import ctypes
+import importlib
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from itertools import pairwise
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -240,6 +244,14 @@ def load(job: str, device: torch.device) -> list[Tensor]:
     return [(t if t.is_floating_point() else t.long()).to(device) for t in tensors]
 
 
+def let_inductor_vectorize() -> None:
+    """conda-forge's builds do not link SLEEF to what they compile, and fall back on scalar code."""
+    sleef = Path(sys.prefix, "lib", "libsleef.so")
+    if sleef.exists():
+        ctypes.CDLL(str(sleef), ctypes.RTLD_GLOBAL)
+        importlib.import_module("torch._inductor.config").cpp.vec_isa_ok = True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("job", choices=MODELS)
@@ -279,6 +291,8 @@ def main() -> None:
             return F.cross_entropy(out.flatten(0, -2), target.flatten())
 
     mode = "reduce-overhead" if args.cuda else None
+    if args.compile:
+        let_inductor_vectorize()
     measure = torch.compile(objective, mode=mode) if args.compile else objective
 
     def run(steps: int) -> float:
