@@ -64,15 +64,6 @@ static lk_term poisoned(lk_evaluation *e, lk_term y, checked_index index)
     return lk_array_like(y, lk_add(e->g, y.node, each));
 }
 
-/* [rows, lines, count] flattened: the index within line after line of `length` rows. */
-static lk_value offset_index(lk_graph *g, lk_value index, lk_shape lines, int64_t length)
-{
-    index = lk_reshape(g, index, LK_SHAPE(lk_dim(index, 0), 1, lk_example_size(index)));
-    lk_value rows = lk_add(g, lk_mul(g, lk_index(g, lines), lk_integer(g, length)), index);
-    rows = lk_select(g, lk_less(g, index, lk_integer(g, 0)), index, rows);
-    return lk_reshape(g, rows, LK_SHAPE(lk_size(rows)));
-}
-
 static void append_axes(lk_evaluation *e, lk_shape *example, lk_value x, int first, int end)
 {
     for (int axis = first; axis < lk_imin(end, x->shape.rank); axis++)
@@ -88,11 +79,8 @@ lk_term lk_take(lk_evaluation *e, lk_term array, lk_term index, int axis)
     append_axes(e, &example, x, 1, axis);
     append_axes(e, &example, index.node, 1, LK_MAX_RANK);
     append_axes(e, &example, x, axis + 1, LK_MAX_RANK);
-    lk_shape lines = LK_SHAPE(lk_dim(x, 0), lk_size_of_axes(x, 1, axis), 1);
-    lk_shape table =
-        LK_SHAPE(lk_size_of_axes(x, 0, axis + 1), lk_size_of_axes(x, axis + 1, LK_MAX_RANK));
     lk_value rows =
-        lk_gather(g, lk_reshape(g, x, table), offset_index(g, index.node, lines, lk_dim(x, axis)));
+        lk_take_along(g, x, axis, index.node, lk_less(g, lk_integer(g, -1), index.node));
     y.per_example |= index.per_example;
     return lk_array_like(
         y, lk_reshape(g, rows, lk_shape_batch(y.per_example ? e->rows : 1, &example)));
@@ -152,7 +140,10 @@ static LK_BUILTIN(scatter)
     int64_t rows = lk_dim(x.node, 0), width = lk_size_of_axes(x.node, named, LK_MAX_RANK);
     lk_shape example = LK_SHAPE(size);
     append_axes(e, &example, x.node, named, LK_MAX_RANK);
-    list = offset_index(g, list, LK_SHAPE(rows, 1, 1), size);
+    list = lk_reshape(g, list, LK_SHAPE(lk_dim(list, 0), lk_example_size(list)));
+    lk_value own = lk_add(g, lk_mul(g, lk_index(g, LK_SHAPE(rows, 1)), lk_integer(g, size)), list);
+    list = lk_select(g, lk_less(g, list, lk_integer(g, 0)), list, own);
+    list = lk_reshape(g, list, LK_SHAPE(lk_size(list)));
     lk_value y = scatter_rows(g, mode, lk_reshape(g, x.node, LK_SHAPE(lk_size(list), width)), list,
                               rows * size);
     return poisoned(e, lk_array_like(x, lk_reshape(g, y, lk_shape_batch(rows, &example))), index);

@@ -27,17 +27,9 @@ static lk_value gaussian_noise(lk_call *c, lk_value x)
 /* Gives position i along `axis` the values at from[example, i], and zeros if that is outside. */
 static lk_value rearranged(lk_graph *g, lk_value x, int axis, lk_value from)
 {
-    int64_t rows = lk_dim(x, 0), length = lk_dim(x, axis), lines = 1;
-    for (int before = 1; before < axis; before++)
-        lines *= lk_dim(x, before);
-    from = lk_reshape(g, from, LK_SHAPE(rows, 1, length));
-    lk_value none = lk_integer(g, -1), end = lk_integer(g, length);
-    lk_value inside = lk_mul(g, lk_less(g, none, from), lk_less(g, from, end));
-    lk_value positions = lk_add(g, lk_mul(g, lk_index(g, LK_SHAPE(rows, lines, 1)), end), from);
-    lk_value table =
-        lk_reshape(g, lk_cast(g, x, lk_dtypes[x->dtype].compute_type),
-                   LK_SHAPE(rows * lines * length, lk_example_size(x) / lines / length));
-    return lk_reshape(g, lk_gather(g, table, lk_select(g, inside, positions, none)), x->shape);
+    lk_value end = lk_integer(g, lk_dim(x, axis));
+    lk_value inside = lk_mul(g, lk_less(g, lk_integer(g, -1), from), lk_less(g, from, end));
+    return lk_take_along(g, lk_widen(g, x), axis, from, inside);
 }
 
 static lk_value moved(lk_call *c, lk_value x, int axis, lk_value from)

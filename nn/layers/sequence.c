@@ -28,18 +28,16 @@ static lk_value mask(lk_call *c, lk_value x)
 /* Each example's last real step in one direction. Without a real step it picks one that is zero. */
 static lk_value final_step(lk_graph *g, lk_value x, lk_value mask, bool reverse)
 {
-    int64_t rows = lk_dim(x, 0), steps = lk_dim(x, 1), width = lk_example_size(x) / steps;
+    int64_t steps = lk_dim(x, 1);
     lk_shape shape = lk_shape_example(&x->shape);
-    shape.dims[0] = rows;
+    shape.dims[0] = lk_dim(x, 0);
     if (!mask)
         return lk_reshape(g, lk_slice(g, x, 1, reverse ? 0 : steps - 1, 1), shape);
     lk_value times = lk_index(g, LK_SHAPE(steps)), end = lk_integer(g, steps - 1);
     lk_value order = lk_select(g, mask, reverse ? lk_sub(g, end, times) : times, lk_integer(g, 0));
     lk_value last = lk_reduce_max(g, order, LK_AXIS(1));
-    lk_value starts = lk_mul(g, lk_index(g, LK_SHAPE(rows, 1)), lk_integer(g, steps));
-    last = lk_add(g, starts, reverse ? lk_sub(g, end, last) : last);
-    return lk_reshape(g, lk_gather(g, lk_reshape(g, x, LK_SHAPE(rows * steps, width)), last),
-                      shape);
+    last = reverse ? lk_sub(g, end, last) : last;
+    return lk_reshape(g, lk_take_along(g, x, 1, last, NULL), shape);
 }
 
 static lk_value last_time_step(lk_call *c, lk_value x)

@@ -64,17 +64,6 @@ static lk_value with_mask(lk_call *c, const lk_window *w, lk_value y)
     return y;
 }
 
-/* The entries of `axis` at the positions `from`, which is i64 [count]. */
-static lk_value take(lk_graph *g, lk_value x, int axis, lk_value from)
-{
-    int64_t lines = lk_size_of_axes(x, 0, axis), length = lk_dim(x, axis);
-    lk_value starts = lk_mul(g, lk_index(g, LK_SHAPE(lines, 1)), lk_integer(g, length));
-    lk_shape table = LK_SHAPE(lines * length, lk_size_of_axes(x, axis + 1, LK_MAX_RANK));
-    lk_shape shape = x->shape;
-    shape.dims[axis] = lk_size(from);
-    return lk_reshape(g, lk_gather(g, lk_reshape(g, x, table), lk_add(g, starts, from)), shape);
-}
-
 /* The position that stands for each of `at`, which lie at most one length outside the axis. */
 static lk_value fold_back(lk_graph *g, lk_value at, int64_t length, const char *mode)
 {
@@ -96,8 +85,9 @@ static lk_value pad(lk_graph *g, lk_value x, int axis, int64_t before, int64_t a
                              "'%s' can pad axis %d of its input by at most %" PRId64
                              ", since its size is %" PRId64 ", but the padding is %" PRId64,
                              mode, axis - 1, most, length, lk_imax(before, after));
-    lk_value at = lk_add_scalar(g, lk_index(g, LK_SHAPE(before + length + after)), (double)-before);
-    return take(g, x, axis, fold_back(g, at, length, mode));
+    lk_value at =
+        lk_add_scalar(g, lk_index(g, LK_SHAPE(1, before + length + after)), (double)-before);
+    return lk_take_along(g, x, axis, fold_back(g, at, length, mode), NULL);
 }
 
 /* Kernels pad only with zeros, so any other padding moves from the window into its input. */

@@ -23,6 +23,21 @@ lk_value lk_joint_mask(lk_graph *g, const lk_value *masks, int count)
     return joint;
 }
 
+/* Each line along the axis has its own rows of one table, so that one gather serves the batch. */
+lk_value lk_take_along(lk_graph *g, lk_value x, int axis, lk_value from, lk_value inside)
+{
+    lk_shape table =
+        LK_SHAPE(lk_size_of_axes(x, 0, axis + 1), lk_size_of_axes(x, axis + 1, LK_MAX_RANK));
+    lk_value lines = lk_index(g, LK_SHAPE(lk_dim(x, 0), lk_size_of_axes(x, 1, axis), 1));
+    from = lk_reshape(g, from, LK_SHAPE(lk_dim(from, 0), 1, lk_example_size(from)));
+    lk_value rows = lk_add(g, lk_mul(g, lines, lk_integer(g, lk_dim(x, axis))), from);
+    rows = lk_fill(g, rows, inside ? lk_reshape(g, inside, from->shape) : NULL, -1);
+    lk_shape shape = x->shape;
+    shape.dims[0] = lk_dim(rows, 0);
+    shape.dims[axis] = lk_dim(rows, 2);
+    return lk_reshape(g, lk_gather(g, lk_reshape(g, x, table), rows), shape);
+}
+
 lk_value lk_per_channel(lk_graph *g, const lk_tree *options, const char *key, lk_value x)
 {
     const lk_tree *list = lk_tree_get(options, key);

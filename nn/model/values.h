@@ -15,6 +15,10 @@ lk_value lk_spread(lk_graph *g, lk_value mask, lk_value x);
 lk_value lk_fill(lk_graph *g, lk_value x, lk_value mask, double value);
 lk_value lk_joint_mask(lk_graph *g, const lk_value *masks, int count);
 
+/* The entries of `axis` at the i64 positions `from`, which has a row for each of x's or one for
+ * all. They are zeros where the optional `inside`, of from's shape, is 0. */
+lk_value lk_take_along(lk_graph *g, lk_value x, int axis, lk_value from, lk_value inside);
+
 /* A number for each entry of x's last axis, from an option that is one number or a list. */
 lk_value lk_per_channel(lk_graph *g, const lk_tree *options, const char *key, lk_value x);
 
