@@ -231,9 +231,7 @@ static void choose_fields_of_formulas(lk_symbolic_graph *f, const lk_model *mode
     LK_EACH (layer, model->layers, model->layer_count) {
         bool counts = layer->type->uses && outputs->needed[lk_model_output_of(model, layer)];
         LK_EACH (input, layer->inputs, counts ? layer->input_count : 0) {
-            lk_output_id id = *input;
-            while (lk_model_layer(model, id) && lk_layer_only_moves(lk_model_layer(model, id)))
-                id = lk_model_layer(model, id)->inputs[0];
+            lk_output_id id = lk_model_origin(model, *input, NULL);
             if (id < model->field_count)
                 f->fields[id].dtype = model->fields[id].is_integer ? LK_I64
                                       : model->fields[id].is_wide  ? LK_F64

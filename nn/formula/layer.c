@@ -27,29 +27,21 @@ typedef struct formula_layer {
 
 /* Building */
 
-/* Layers that only move values, such as `mask`, hand small integers on as reals. */
-static lk_output_id origin_of(const lk_forward *f, lk_output_id id)
+static lk_number_kind kind_of(lk_dtype dtype)
 {
-    const lk_layer *layer = lk_model_layer(f->model, id);
-    while (layer && lk_layer_only_moves(layer) && !f->differentiable[id])
-        layer = lk_model_layer(f->model, id = layer->inputs[0]);
-    return id;
-}
-
-static lk_number_kind kind_of(const lk_forward *f, lk_output_id id)
-{
-    lk_dtype dtype = f->outputs[origin_of(f, id)]->dtype;
     return dtype == LK_BOOL ? LK_KIND_BOOL : lk_is_real(dtype) ? LK_KIND_REAL : LK_KIND_INTEGER;
 }
 
 static lk_term read_input(lk_call *c, int index)
 {
-    lk_output_id id = c->layer->inputs[index];
-    lk_value source = c->forward->outputs[id];
-    lk_term x = lk_array(kind_of(c->forward, id), true, c->inputs[index]);
+    lk_forward *f = c->forward;
+    lk_value source = f->outputs[c->layer->inputs[index]];
+    /* Layers that only move values, such as `mask`, hand small integers on as reals. */
+    lk_output_id origin = lk_model_origin(f->model, c->layer->inputs[index], f->differentiable);
+    lk_term x = lk_array(kind_of(f->outputs[origin]->dtype), true, c->inputs[index]);
     if (source->dtype == LK_U64) /* which f64 would round */
         x.node = source;
-    lk_limit_to_i64(c->forward, c->layer->name, origin_of(c->forward, id));
+    lk_limit_to_i64(f, c->layer->name, origin);
     if (c->layer->type->differentiated[index]) {
         x.kind = LK_KIND_REAL;
         x.source = source;

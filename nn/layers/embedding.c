@@ -43,9 +43,7 @@ static int64_t count_classes(lk_call *c, const char *key, bool shares_rows)
     if (lk_tree_get(c->options, key))
         return lk_get_integer(c->options, key);
     const lk_model *model = c->forward->model;
-    lk_output_id id = *c->layer->inputs;
-    while (lk_model_layer(model, id) && lk_layer_only_moves(lk_model_layer(model, id)))
-        id = *lk_model_layer(model, id)->inputs;
+    lk_output_id id = lk_model_origin(model, *c->layer->inputs, NULL);
     lk_field field = id < model->field_count ? model->fields[id] : (lk_field){0};
     if (!field.classes)
         lk_graph_fail(c->g,

@@ -155,12 +155,16 @@ static inline const lk_layer *lk_model_probabilities(const lk_model *model, lk_o
     return layer && layer->type->decodes == LK_LOGITS ? layer : NULL;
 }
 
-/* Whether it only moves, selects or masks the values of its first input. */
-static inline bool lk_layer_only_moves(const lk_layer *layer)
+/* The output whose values `id` holds, before the layers that only move, select or mask those. It
+ * looks no further back than to one that the optional `stops` flags. */
+static inline lk_output_id lk_model_origin(const lk_model *model, lk_output_id id,
+                                           const bool *stops)
 {
-    const lk_layer_type *type = layer->type;
-    return type->exact && type->keeps_units && !type->random &&
-           (layer->input_count == 1 || type->masks);
+    const lk_layer *layer = lk_model_layer(model, id);
+    while (layer && layer->type->exact && layer->type->keeps_units && !layer->type->random &&
+           (layer->input_count == 1 || layer->type->masks) && !(stops && stops[id]))
+        layer = lk_model_layer(model, id = layer->inputs[0]);
+    return id;
 }
 
 #define LK_BIAS_OPTION "bias", LK_FLAG, .fallback = "true", .help = "whether it adds a bias"
