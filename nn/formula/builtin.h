@@ -68,8 +68,8 @@ lk_number lk_fold(lk_graph *g, lk_value x);
 /* normalization.c: `y`, or the same by lk_normalize if it is a normalization. */
 lk_value lk_recognize_normalization(lk_graph *g, lk_value y);
 
-/* operators.c: as Python's %. */
-lk_value lk_remainder(lk_graph *g, lk_value a, lk_value b);
+/* operators.c: as Python's %, and as NumPy's fmod. */
+lk_binary_formula lk_remainder, lk_truncated_remainder;
 
 /* indices.c: the entries along an axis at an i64 index, and zeros where that is -1. */
 lk_term lk_take(lk_evaluation *e, lk_term array, lk_term index, int axis);

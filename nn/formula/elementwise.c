@@ -124,12 +124,6 @@ static lk_value rounded(lk_graph *g, lk_value x)
     return lk_add(g, low, lk_select(g, lk_equal(g, rest, half), is_odd, lk_less(g, half, rest)));
 }
 
-static lk_value truncated_remainder(lk_graph *g, lk_value a, lk_value b)
-{
-    return lk_is_real(a->dtype) ? lk_fmod(g, a, b)
-                                : lk_sub(g, a, lk_mul(g, lk_quotient(g, a, b), b));
-}
-
 /* sqrt(1 - x^2), without the cancellation near 1. */
 static lk_value other_leg(lk_graph *g, lk_value x)
 {
@@ -260,7 +254,7 @@ const lk_builtin lk_elementwise_builtins[] = {
     {"round", "x", "the nearest whole number, and of two the even one", lk_apply_elementwise,
      .unary = rounded},
     {"fmod", "a, b", "the remainder that has the sign of `a`", lk_apply_elementwise,
-     .binary = truncated_remainder, .at_least = LK_KIND_INTEGER},
+     .binary = lk_truncated_remainder, .at_least = LK_KIND_INTEGER},
     {"log2", "x", "the logarithm to the base 2", lk_apply_elementwise, .unary = binary_logarithm,
      REAL},
     {"log10", "x", "the logarithm to the base 10", lk_apply_elementwise, .unary = decimal_logarithm,

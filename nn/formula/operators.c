@@ -30,8 +30,7 @@ static LK_BUILTIN(multiply)
     return lk_apply_elementwise(e, self, a);
 }
 
-/* Of a division that rounds towards zero. */
-static lk_value truncated_remainder(lk_graph *g, lk_value a, lk_value b)
+lk_value lk_truncated_remainder(lk_graph *g, lk_value a, lk_value b)
 {
     if (lk_is_real(a->dtype))
         return lk_fmod(g, a, b);
@@ -47,14 +46,14 @@ static lk_value have_opposite_signs(lk_graph *g, lk_value a, lk_value b)
 
 lk_value lk_remainder(lk_graph *g, lk_value a, lk_value b)
 {
-    lk_value rest = truncated_remainder(g, a, b);
+    lk_value rest = lk_truncated_remainder(g, a, b);
     return lk_select(g, have_opposite_signs(g, rest, b), lk_add(g, rest, b), rest);
 }
 
 /* floor(a / b) would disagree with the remainder where the division rounds up, as 1 / 0.1 does. */
 static lk_value floor_divide(lk_graph *g, lk_value a, lk_value b)
 {
-    lk_value rest = truncated_remainder(g, a, b), is_above = have_opposite_signs(g, rest, b);
+    lk_value rest = lk_truncated_remainder(g, a, b), is_above = have_opposite_signs(g, rest, b);
     if (!lk_is_real(a->dtype))
         return lk_sub(g, lk_quotient(g, a, b), is_above);
     lk_value nearly_whole = lk_div(g, lk_select(g, b, lk_sub(g, a, rest), a), b);

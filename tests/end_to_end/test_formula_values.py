@@ -48,6 +48,7 @@ FUNCTIONS = """
     clip(n, 3, 1)]
 [atan2(v, s), atan2(0, v), atan2(v, 0), erf(v), rsqrt(abs(v)), tanh(v), expm1(v), where(flag, v, 7)]
 [ceil(holes), trunc(holes), round(holes), round(n / 2), fmod(n, -4), fmod(holes, 0.7), isinf(1 / n)]
+[fmod(n, n % 2), fmod(n, 0), n % 0]
 [arcsin(v / 4), arccos(v / 4), arctan(v), arcsinh(v), arccosh(1 + v * v), arctanh(v / 4),
     log2(abs(v)), log10(abs(v))]
 [prod(x, 0), argmax(x, 0), argmin(x, axis=0), prod(t, (0, 2)), argsort(v), argsort(t, 1)[1, 2]]
