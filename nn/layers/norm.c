@@ -118,12 +118,28 @@ static lk_value l2_normalize(lk_call *c, lk_value x)
                   lk_clamp(g, lk_norm(g, x, axes, 2), lk_get_real(c->options, "eps"), INFINITY));
 }
 
-static lk_value standardize_channels(lk_call *c, lk_value x, int64_t channels)
+/* Those of its last axis, but for the pair of layers that a loss adds. A target may lack its
+ * prediction's one channel, or have an axis of size 1 more. Its last axis is then no axis of
+ * channels. Once the statistics exist, the shapes may be those of other data. */
+static int64_t count_channels(const lk_call *c, lk_value x)
+{
+    const lk_forward *f = c->forward;
+    const lk_layer *forward = c->layer - (c->layer->type == &lk_unstandardize_prediction);
+    int64_t channels = lk_dim(x, -1);
+    if (forward->type != &lk_standardize_target)
+        return channels;
+    if (forward->parameter_count)
+        return f->model->parameters[*forward->parameters].shape.dims[0];
+    lk_value prediction = f->outputs[*forward[1].inputs];
+    return prediction->shape.rank > 1 && lk_dim(prediction, -1) == channels ? channels : 1;
+}
+
+static lk_value standardize(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
     lk_forward *f = c->forward;
     lk_value mean, std;
-    lk_layer_dataset_stats(c, channels, &mean, &std);
+    lk_layer_dataset_stats(c, count_channels(c, x), &mean, &std);
     lk_value y = x->dtype != f->model->dtype && lk_get_flag(c->options, "exact")
                      ? lk_real(f, lk_div(g, lk_centered(g, x, mean), std))
                      : lk_div(g, lk_sub(g, lk_real(f, x), lk_real(f, mean)), lk_real(f, std));
@@ -132,44 +148,12 @@ static lk_value standardize_channels(lk_call *c, lk_value x, int64_t channels)
     return lk_fill(g, y, lk_equal(g, y, y), lk_get_real(c->options, "fill"));
 }
 
-static lk_value unstandardize_channels(lk_call *c, lk_value x, int64_t channels)
-{
-    lk_value mean, std;
-    lk_layer_dataset_stats(c, channels, &mean, &std);
-    x = lk_mul(c->g, x, lk_real(c->forward, std));
-    return lk_add(c->g, x, lk_real(c->forward, mean));
-}
-
-static lk_value standardize(lk_call *c, lk_value x)
-{
-    return standardize_channels(c, x, lk_dim(x, -1));
-}
-
 static lk_value unstandardize(lk_call *c, lk_value x)
 {
-    return unstandardize_channels(c, x, lk_dim(x, -1));
-}
-
-/* A target may lack its prediction's one channel, or have an axis of size 1 more. Its last axis is
- * then no axis of channels. Once the statistics exist, the shapes may be those of other data. */
-static int64_t target_channels(const lk_call *c, const lk_layer *forward)
-{
-    const lk_forward *f = c->forward;
-    if (forward->parameter_count)
-        return f->model->parameters[*forward->parameters].shape.dims[0];
-    lk_value prediction = f->outputs[*forward[1].inputs];
-    int64_t channels = lk_dim(*c->inputs, -1);
-    return prediction->shape.rank > 1 && lk_dim(prediction, -1) == channels ? channels : 1;
-}
-
-static lk_value standardize_target(lk_call *c, lk_value x)
-{
-    return standardize_channels(c, x, target_channels(c, c->layer));
-}
-
-static lk_value unstandardize_prediction(lk_call *c, lk_value x)
-{
-    return unstandardize_channels(c, x, target_channels(c, c->layer - 1));
+    lk_value mean, std;
+    lk_layer_dataset_stats(c, count_channels(c, x), &mean, &std);
+    x = lk_mul(c->g, x, lk_real(c->forward, std));
+    return lk_add(c->g, x, lk_real(c->forward, mean));
 }
 
 #define EPS(value) \
@@ -213,12 +197,12 @@ static const lk_option l2_normalize_options[] = {
 static const char normalization[] = "y = (x - mean(x)) / sqrt(var(x) + eps) * weight + bias";
 
 const lk_layer_type lk_standardize_target = {{"standardize", standardize_options},
-                                             LK_BY_ELEMENT(standardize_target, NULL),
+                                             LK_BY_ELEMENT(standardize, NULL),
                                              .axes = 1,
                                              .exact = true,
                                              .changes_units = true};
 const lk_layer_type lk_unstandardize_prediction = {{"unstandardize", unstandardize_options},
-                                                   LK_BY_ELEMENT(unstandardize_prediction, NULL),
+                                                   LK_BY_ELEMENT(unstandardize, NULL),
                                                    .axes = 1,
                                                    .changes_units = true,
                                                    .inverse_of = "standardize"};
