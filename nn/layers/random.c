@@ -8,7 +8,7 @@ static lk_value dropout(lk_call *c, lk_value x)
     double rate = lk_get_real(c->options, "rate");
     if (!c->training || rate == 0)
         return x;
-    lk_value draw = lk_layer_uniform(c, x->shape);
+    lk_value draw = lk_layer_draw(c, lk_uniform, x->shape);
     lk_value dropped = lk_less(g, draw, lk_like(g, draw, rate));
     if (lk_get_flag(c->options, "rescale") && rate < 1)
         x = lk_scale(g, lk_exact_real(g, x), 1 / (1 - rate));
@@ -19,7 +19,8 @@ static lk_value gaussian_noise(lk_call *c, lk_value x)
 {
     if (!c->training)
         return x;
-    lk_value noise = lk_scale(c->g, lk_layer_normal(c, x->shape), lk_get_real(c->options, "std"));
+    lk_value noise =
+        lk_scale(c->g, lk_layer_draw(c, lk_normal, x->shape), lk_get_real(c->options, "std"));
     x = lk_exact_real(c->g, x);
     return lk_add(c->g, x, lk_cast(c->g, noise, x->dtype));
 }
@@ -67,7 +68,7 @@ static lk_value flip(lk_call *c, lk_value x)
 {
     lk_graph *g = c->g;
     int axis = __builtin_ctz(c->layer->moved_axes);
-    lk_value draw = lk_layer_uniform(c, LK_SHAPE(lk_dim(x, 0), 1));
+    lk_value draw = lk_layer_draw(c, lk_uniform, LK_SHAPE(lk_dim(x, 0), 1));
     lk_value forward = lk_index(g, LK_SHAPE(lk_dim(x, axis)));
     lk_value backward = lk_sub(g, lk_integer(g, lk_dim(x, axis) - 1), forward);
     return moved(c, x, axis,
@@ -82,7 +83,7 @@ static lk_value crop(lk_call *c, lk_value x)
     lk_value input = c->forward->outputs[layer->inputs[0]];
     int rank = input->shape.rank - 2;
     double padding = lk_get_real(layer->options, "padding");
-    lk_value draws = lk_layer_uniform(c, LK_SHAPE(lk_dim(x, 0), rank));
+    lk_value draws = lk_layer_draw(c, lk_uniform, LK_SHAPE(lk_dim(x, 0), rank));
     lk_value shifts =
         lk_add_scalar(g, lk_cast(g, lk_scale(g, draws, 2 * padding + 1), LK_I64), -padding);
     for (int axis = 1; axis <= rank; axis++) {

@@ -60,15 +60,9 @@ static lk_value draw_for_examples(lk_call *c, draw_kind kind, lk_shape shape)
     return lk_reshape(g, draw(f, kind, offset ? lk_add(g, offset, copy) : copy, index), shape);
 }
 
-lk_value lk_layer_uniform(lk_call *c, lk_shape shape)
+lk_value lk_layer_draw(lk_call *c, lk_distribution *from, lk_shape shape)
 {
-    draw_kind kind = {lk_uniform, c->forward->model->dtype, lk_layer_leader(c)->name};
-    return draw_for_examples(c, kind, shape);
-}
-
-lk_value lk_layer_normal(lk_call *c, lk_shape shape)
-{
-    draw_kind kind = {lk_normal, c->forward->model->dtype, lk_layer_leader(c)->name};
+    draw_kind kind = {from, c->forward->model->dtype, lk_layer_leader(c)->name};
     return draw_for_examples(c, kind, shape);
 }
 
@@ -89,16 +83,13 @@ lk_value lk_add_weight_noise(lk_call *c, const lk_parameter *p, lk_value weight)
     const lk_tree *noise = lk_tree_get(c->options, "weight_noise");
     if (!noise || !c->training || !lk_is_weight(p))
         return weight;
-    lk_value index = lk_index(g, p->shape);
-    if (lk_get_is(noise, "type", "gaussian"))
-        return lk_add(
-            g, weight,
-            lk_scale(g, draw(c->forward, (draw_kind){lk_normal, p->dtype, p->name}, NULL, index),
-                     lk_get_real(noise, "std")));
+    bool is_gaussian = lk_get_is(noise, "type", "gaussian");
+    draw_kind kind = {is_gaussian ? lk_normal : lk_uniform, p->dtype, p->name};
+    lk_value drawn = draw(c->forward, kind, NULL, lk_index(g, p->shape));
+    if (is_gaussian)
+        return lk_add(g, weight, lk_scale(g, drawn, lk_get_real(noise, "std")));
     double rate = lk_get_real(noise, "rate");
-    lk_value dropped =
-        lk_less(g, draw(c->forward, (draw_kind){lk_uniform, p->dtype, p->name}, NULL, index),
-                lk_like(g, weight, rate));
+    lk_value dropped = lk_less(g, drawn, lk_like(g, weight, rate));
     return lk_select(g, dropped, lk_like(g, weight, 0), lk_scale(g, weight, 1 / (1 - rate)));
 }
 

@@ -8,12 +8,11 @@
 /* The layer whose draws this one uses: the one that `like` leads to, or else itself. */
 const lk_layer *lk_layer_leader(const lk_call *c);
 
-/* `shape` is that of a batch. */
-lk_value lk_layer_uniform(lk_call *c, lk_shape shape);
-lk_value lk_layer_normal(lk_call *c, lk_shape shape);
-
 typedef lk_value lk_distribution(lk_graph *g, lk_dtype dtype, lk_value key, lk_value stream,
                                  lk_value index);
+
+/* `shape` is that of a batch. */
+lk_value lk_layer_draw(lk_call *c, lk_distribution *from, lk_shape shape);
 
 /* A formula's draws, which are numbered by `call`. In evaluation they follow from the example's
  * index in its data, and not from the step. */
