@@ -14,21 +14,6 @@
 
 #include <stdlib.h>
 
-static lk_status read_parts(lk_model *model, const lk_tree *job)
-{
-    LK_TRY(lk_model_expand(model, job));
-    LK_TRY(lk_model_read_criteria(model, job));
-
-    const void *optimizer = NULL, *schedule = NULL;
-    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "optimizer"), &lk_optimizers,
-                             &optimizer));
-    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "schedule"), &lk_schedules,
-                             &schedule));
-    model->optimizer = optimizer;
-    model->schedule = schedule;
-    return LK_OK;
-}
-
 static void note_gradient(void *context, int index, lk_value gradient)
 {
     lk_parameter *p = &((lk_model *)context)->parameters[index];
@@ -64,20 +49,42 @@ static lk_value run_first_pass(lk_forward *f)
 }
 
 /* Also finds the parameters that a loss depends on. */
-static lk_status complete(lk_model *model, lk_graph *g)
+static lk_status complete(lk_model *model)
 {
-    lk_forward f = {g, model, model, .training = true};
+    lk_scoped_graph g = {0};
+    lk_forward f = {&g, model, model, .training = true};
     lk_value loss = run_first_pass(&f);
-    LK_TRY(g->status);
+    LK_TRY(g.status);
     model->accumulator_capacity = model->accumulator_size;
     LK_EACH (p, model->parameters, model->parameter_count)
         if (p->kind == LK_DATASET_MEAN)
             model->accumulator_capacity =
                 lk_imax(model->accumulator_capacity, LK_DATASET_STAT_ROWS * p->shape.dims[0]);
-    lk_backward(g, loss, f.parameters, model->parameter_count, note_gradient, model);
-    LK_TRY(g->status);
-    check_update(g, model);
-    return g->status;
+    lk_backward(&g, loss, f.parameters, model->parameter_count, note_gradient, model);
+    LK_TRY(g.status);
+    check_update(&g, model);
+    return g.status;
+}
+
+static lk_status build(lk_model *model, lk_tree *job)
+{
+    LK_TRY(lk_model_expand(model, job));
+    LK_TRY(lk_model_read_criteria(model, job));
+
+    const void *optimizer = NULL, *schedule = NULL;
+    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "optimizer"), &lk_optimizers,
+                             &optimizer));
+    LK_TRY(lk_options_choose(&model->region, lk_tree_get(model->train, "schedule"), &lk_schedules,
+                             &schedule));
+    model->optimizer = optimizer;
+    model->schedule = schedule;
+    LK_TRY(complete(model));
+    if (model->optimizer->configure)
+        LK_TRY(model->optimizer->configure(model, job));
+    if (!model->lint)
+        return LK_OK;
+    LK_TRY(lk_model_lint(model));
+    return lk_model_check_independence(model);
 }
 
 lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count, lk_model **model)
@@ -99,17 +106,7 @@ lk_status lk_model_create(lk_tree *job, const lk_field *fields, int field_count,
                       .init = lk_tree_get(job, "init"),
                       .fields = fields,
                       .field_count = field_count};
-    lk_graph g = {0};
-    lk_status status = read_parts(new, job);
-    if (status == LK_OK)
-        status = complete(new, &g);
-    lk_graph_free(&g);
-    if (status == LK_OK && new->optimizer->configure)
-        status = new->optimizer->configure(new, job);
-    if (status == LK_OK && new->lint)
-        status = lk_model_lint(new);
-    if (status == LK_OK && new->lint)
-        status = lk_model_check_independence(new);
+    lk_status status = build(new, job);
     if (status == LK_OK)
         *model = new;
     else
@@ -150,7 +147,7 @@ lk_status lk_model_resize(const lk_model *model, const lk_field *fields, const b
     if (!is_scored)
         copy->loss_count = copy->metric_count = 0;
     LK_TRY(detach_copy(copy, model));
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     lk_forward f = {&g, copy, copy, .training = false};
     run_first_pass(&f);
     LK_EACH (p, copy->parameters, copy->is_changed ? copy->parameter_count : 0)
@@ -158,9 +155,7 @@ lk_status lk_model_resize(const lk_model *model, const lk_field *fields, const b
             !f.parameters[p - copy->parameters])
             lk_graph_fail(&g, "the parameter '%s' would go unused", p->name);
     copy->accumulator_capacity = copy->accumulator_size;
-    lk_status status = g.status;
-    lk_graph_free(&g);
-    return status;
+    return g.status;
 }
 
 void lk_model_free(lk_model *model)

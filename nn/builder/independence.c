@@ -194,14 +194,12 @@ void lk_probe_extension(lk_forward *f, int first, const lk_value *inputs, int co
 
 static lk_status probe_batch(const lk_model *model, lk_probe *probe, int64_t rows)
 {
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     lk_forward f = {.g = &g, .model = model, .training = true, .probe = probe};
     probe->calls = 0;
     if (lk_forward_run(&f, &(lk_batch){.rows = rows}))
         lk_forward_all_losses(&f);
-    lk_status status = g.status;
-    lk_graph_free(&g);
-    return status;
+    return g.status;
 }
 
 lk_status lk_model_check_independence(lk_model *model)

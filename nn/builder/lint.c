@@ -5,7 +5,6 @@
 #include "nn/optim/constraint.h"
 #include "nn/optim/optimizer.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The first owner's key applies, which a layer that shares the parameter may repeat. */
@@ -184,14 +183,13 @@ lk_status lk_model_lint(const lk_model *model)
     if (model->micro_batch_size)
         LK_TRY(lk_model_lint_batch(model, model->micro_batch_size));
     size_t count = lk_model_output_count(model);
-    bool *flags = lk_alloc(4 * count, sizeof *flags);
+    lk_scoped_region scratch = {0};
+    bool *flags = lk_region_alloc(&scratch, 4 * count, sizeof *flags);
     if (!flags)
         return LK_NO_MEMORY;
     roles r = {flags, flags + count, flags + 2 * count, flags + 3 * count};
     find_roles(model, &r);
-    lk_status status = lint_default_inputs(model, &r);
-    free(flags);
-    return status;
+    return lint_default_inputs(model, &r);
 }
 
 static bool criteria_read(const lk_criterion *criteria, int count, lk_output_id id)

@@ -278,13 +278,11 @@ static lk_status analyze(order_analysis *a, lk_feature_order *order)
 lk_status lk_model_find_feature_order(const lk_model *model, lk_region *region,
                                       lk_feature_order *order)
 {
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     lk_forward f = {.g = &g, .model = model};
-    lk_status status = lk_forward_run(&f, &(lk_batch){.rows = 1})
-                           ? analyze(&(order_analysis){model, region, .outputs = f.outputs}, order)
-                           : g.status;
-    lk_graph_free(&g);
-    return status;
+    if (!lk_forward_run(&f, &(lk_batch){.rows = 1}))
+        return g.status;
+    return analyze(&(order_analysis){model, region, .outputs = f.outputs}, order);
 }
 
 lk_status lk_permute_parameter(const lk_permutation *permutation, lk_direction direction,

@@ -61,6 +61,9 @@ typedef struct lk_forward {
     int check_count;
 } lk_forward;
 
+/* The type of a local graph, for a pass that is only looked into and never runs. */
+#define lk_scoped_graph __attribute__((cleanup(lk_graph_free))) lk_graph
+
 /* False if the graph has failed. */
 bool lk_forward_run(lk_forward *f, const lk_batch *batch);
 

@@ -77,11 +77,9 @@ lk_status lk_model_stats(const lk_model *model, lk_region *region, lk_summary *s
     lk_layer_summary *rows = lk_region_alloc(region, lk_model_output_count(model), sizeof *rows);
     if (!rows)
         return LK_NO_MEMORY;
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     lk_forward f = {.g = &g, .model = model};
     if (lk_forward_run(&f, &(lk_batch){.rows = 1}))
         fill_rows(&f, rows, summary);
-    lk_status status = g.status;
-    lk_graph_free(&g);
-    return status;
+    return g.status;
 }

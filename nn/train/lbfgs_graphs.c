@@ -96,14 +96,12 @@ void lk_build_lbfgs_pass(lk_graph *g, const lk_buffer_layout *layout,
 lk_status lk_loss_is_repeatable(const lk_buffer_layout *layout, const lk_train_buffers *buffers,
                                 bool *is_repeatable)
 {
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     lk_forward f = lk_forward_over(&g, layout, buffers, true);
     *is_repeatable = lk_forward_run(&f, &(lk_batch){.rows = 1});
     for (int i = 0; *is_repeatable && i < g.count; i++)
         *is_repeatable = g.nodes[i]->op != LK_OP_INPUT || g.nodes[i]->address != f.bindings.step;
     for (int i = 0; *is_repeatable && i < f.model->parameter_count; i++)
         *is_repeatable = !f.observations[i];
-    lk_status status = g.status;
-    lk_graph_free(&g);
-    return status;
+    return g.status;
 }
