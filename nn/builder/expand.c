@@ -11,7 +11,6 @@
 #include "nn/model/noise.h"
 #include "nn/optim/constraint.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum { MAX_DEPTH = 32, MAX_ARGUMENTS = 256, MAX_NAME_BYTES = 1000, MAX_VALUES = 1000000 };
@@ -179,9 +178,8 @@ static lk_status check_options(lk_region *region, const lk_layer *layer, const l
     LK_EACH_CHILD (argument, arguments)
         *row++ = (lk_option){.name = argument->key, .type = LK_ANY};
     *row = (lk_option){0};
-    lk_text owner;
-    snprintf(owner.text, sizeof owner.text, "layer '%s' (%s)", layer->name,
-             lk_get_string(layer->options, "type"));
+    lk_text owner =
+        lk_text_format("layer '%s' (%s)", layer->name, lk_get_string(layer->options, "type"));
     if (is_formula(layer)) /* its `inputs` replaces the common one */
         return lk_options_check(region, layer->options, owner.text, layer->type->kind.options,
                                 common);
@@ -415,9 +413,7 @@ static lk_status expand_copies(const scope *s, lk_layer layer, const lk_tree *bl
     if (!repeat)
         return expand_copy(s, layer, "", block, last);
     for (int copy = 0; copy < repeat; copy++) {
-        char suffix[16];
-        snprintf(suffix, sizeof suffix, ".%d", copy);
-        LK_TRY(expand_copy(s, layer, suffix, block, last));
+        LK_TRY(expand_copy(s, layer, lk_text_format(".%d", copy).text, block, last));
         layer.inputs[0] = *last;
     }
     return lk_name_add(s->model, (lk_name){layer.name, *last, .layer = LK_REPEATED}, layer.options);
@@ -478,8 +474,7 @@ lk_status lk_model_expand(lk_model *model, const lk_tree *job)
                  .values = &(int64_t){0},
                  .job = job};
     LK_EACH_CHILD (block, top.blocks) {
-        lk_text owner;
-        snprintf(owner.text, sizeof owner.text, "block '%s'", block->key);
+        lk_text owner = lk_text_format("block '%s'", block->key);
         if (block->kind != LK_TREE_NULL)
             LK_TRY(lk_options_check(&model->region, block, owner.text, lk_block_options, NULL));
     }

@@ -45,10 +45,7 @@ static analysis analysis_of(const walk *w, lk_value x)
 
 static int64_t size_after(lk_value x, int axis)
 {
-    int64_t size = 1;
-    while (++axis < x->shape.rank)
-        size *= x->shape.dims[axis];
-    return size;
+    return lk_size_of_axes(x, axis + 1, x->shape.rank);
 }
 
 /* The axis that holds the batch, perhaps merged with others, or -1 if a reshape has torn it. */

@@ -15,21 +15,17 @@ static lk_text scalar_text(lk_term x)
                                         [LK_TERM_TUPLE] = "a tuple",
                                         [LK_TERM_SLICE] = "a slice",
                                         [LK_TERM_ELLIPSIS] = "..."};
-    lk_text out;
     if (x.type == LK_TERM_ARRAY)
-        snprintf(out.text, sizeof out.text, "an array %.200s", lk_example_text(x.node).text);
-    else if (x.type == LK_TERM_STRING)
-        snprintf(out.text, sizeof out.text, "'%.40s'", x.text);
-    else if (x.type != LK_TERM_NUMBER)
-        snprintf(out.text, sizeof out.text, "%s", words[x.type]);
-    else if (x.kind == LK_KIND_BOOL)
-        snprintf(out.text, sizeof out.text, "%s", x.number.integer ? "True" : "False");
-    else if (x.kind == LK_KIND_INTEGER)
-        snprintf(out.text, sizeof out.text, "%" PRId64, x.number.integer);
-    else
-        snprintf(out.text, sizeof out.text, x.number.real == floor(x.number.real) ? "%#.3g" : "%g",
-                 x.number.real);
-    return out;
+        return lk_text_format("an array %.200s", lk_example_text(x.node).text);
+    if (x.type == LK_TERM_STRING)
+        return lk_text_format("'%.40s'", x.text);
+    if (x.type != LK_TERM_NUMBER)
+        return lk_text_format("%s", words[x.type]);
+    if (x.kind == LK_KIND_BOOL)
+        return lk_text_format("%s", x.number.integer ? "True" : "False");
+    if (x.kind == LK_KIND_INTEGER)
+        return lk_text_format("%" PRId64, x.number.integer);
+    return lk_text_format(x.number.real == floor(x.number.real) ? "%#.3g" : "%g", x.number.real);
 }
 
 lk_text lk_term_text(lk_term x)

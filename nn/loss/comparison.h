@@ -53,9 +53,7 @@ static inline lk_axes lk_example_axes(lk_value y)
 
 static inline lk_shape lk_row_shape(lk_value y)
 {
-    lk_shape shape = y->shape;
-    shape.dims[lk_imax(shape.rank - 1, 0)] = 1;
-    return shape;
+    return lk_shape_reduced(y->shape, lk_last_axis(y));
 }
 
 #endif

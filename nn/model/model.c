@@ -31,8 +31,7 @@ void lk_model_mark_origins(const lk_model *model, lk_output_id id, bool *origins
 
 void lk_mark_operands(const lk_criterion *criteria, int count, bool *needed)
 {
-    for (int i = 0; i < count; i++) {
-        const lk_criterion *m = &criteria[i];
+    LK_EACH (m, criteria, count) {
         const lk_output_id operands[] = {m->input, m->target, m->mask, m->sample_weight};
         for (int o = 0; o < LK_COUNT(operands); o++)
             if (operands[o] >= 0)

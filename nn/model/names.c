@@ -2,7 +2,6 @@
 
 #include "nn/model/layer.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* After FNV-1a. Comparing the names themselves takes seconds in the largest models. */
@@ -116,8 +115,7 @@ static const lk_name *find_visible(const lk_model *model, const char *prefix, co
 static lk_status find_referent(const lk_model *model, const char *prefix, const char *copy,
                                const lk_tree *node, lk_layer *layer, const lk_name **found)
 {
-    lk_text name;
-    snprintf(name.text, sizeof name.text, "%s", node->text);
+    lk_text name = lk_text_format("%s", node->text);
     layer->shared_key = strcmp(node->key, "like") == 0 ? layer->shared_key : "";
     while (!(*found = find_visible(model, prefix, name.text, copy))) {
         char *dot = strrchr(name.text, '.');
