@@ -3,7 +3,8 @@
 static void build_values(lk_graph *g, const lk_output_pass *p, const lk_batch *batch)
 {
     const lk_train_state *state = p->pass.state;
-    lk_build_outputs(g, &state->layout, &state->buffers, batch, p->outputs, p->count, p->values);
+    lk_build_outputs(g, &state->layout, &state->buffers, batch, NULL, p->outputs, p->count,
+                     p->values);
 }
 
 static bool build_columns(lk_graph *g, const lk_batch *batch, int variant, void *context)

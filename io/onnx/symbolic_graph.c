@@ -156,8 +156,8 @@ static lk_status build_samples(lk_symbolic_graph *f, const lk_buffer_layout *lay
         lk_graph *g = &f->samples[i];
         lk_graph_free(g);
         g->alone = g->for_export = true;
-        lk_build_checked_outputs(g, layout, buffers, &(lk_batch){f->rows[i], f->fields},
-                                 outputs->needed, outputs->ids, outputs->count, f->outputs);
+        lk_build_outputs(g, layout, buffers, &(lk_batch){f->rows[i], f->fields}, outputs->needed,
+                         outputs->ids, outputs->count, f->outputs);
         LK_TRY(g->status);
     }
     return mark_uses(f, outputs->count);
@@ -171,8 +171,8 @@ static lk_status choose_index_fields(lk_symbolic_graph *f, const lk_buffer_layou
     const lk_model *model = layout->model;
     lk_graph *g = f->samples;
     g->alone = g->for_export = true;
-    lk_build_outputs(g, layout, buffers, &(lk_batch){batch_sizes[0][0], f->fields}, outputs->ids,
-                     outputs->count, f->outputs);
+    lk_build_outputs(g, layout, buffers, &(lk_batch){batch_sizes[0][0], f->fields}, NULL,
+                     outputs->ids, outputs->count, f->outputs);
     LK_TRY(g->status);
     LK_TRY(mark_uses(f, outputs->count));
     for (int id = 0; id < g->count; id++) {

@@ -65,17 +65,16 @@ static void cut_stages(lk_gatherer *ga)
         next.first = next.end;
         next.end += lk_imax(1, lk_model_recomputed_layers(model, next.first));
         bool lacks = false;
-        EACH_PARAMETER(index, layer, &next)
-        {
+        EACH_PARAMETER (index, layer, &next) {
             const gathered_flat *flat = flat_for(ga, layer, *index);
             lacks |= flat && flat->needed_by != s;
         }
         if (lacks && has_any)
             *++s = next;
         has_any |= lacks;
-        EACH_PARAMETER(index, layer, &next)
-        if (flat_for(ga, layer, *index))
-            flat_for(ga, layer, *index)->needed_by = s;
+        EACH_PARAMETER (index, layer, &next)
+            if (flat_for(ga, layer, *index))
+                flat_for(ga, layer, *index)->needed_by = s;
     }
     ga->end = s + 1;
 }
@@ -84,8 +83,7 @@ static void cut_stages(lk_gatherer *ga)
 static void prefetch(lk_gatherer *ga, const stage *s)
 {
     int previous = ga->prefetches++;
-    EACH_PARAMETER(index, layer, s)
-    {
+    EACH_PARAMETER (index, layer, s) {
         gathered_flat *own = flat_for(ga, layer, *index);
         const lk_flat_parameter *flat = ga->layout->offsets[*index].flat;
         if (!own)
@@ -103,8 +101,7 @@ static void enter(lk_gatherer *ga, stage *s)
     lk_forward *f = ga->f;
     lk_wait_for_exchanges(f->g);
     ga->current = s;
-    EACH_PARAMETER(index, layer, s)
-    {
+    EACH_PARAMETER (index, layer, s) {
         const lk_parameter *p = &f->model->parameters[*index];
         const gathered_flat *flat = flat_for(ga, layer, *index);
         if (lk_layout_flat_of(ga->layout, p) && !f->parameters[*index])

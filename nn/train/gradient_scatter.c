@@ -84,7 +84,7 @@ void lk_scatter_gradients(lk_forward *f, const lk_buffer_layout *layout,
             s.wholes[s.unsent++] =
                 lk_variable(g, f->model->dtype, LK_SHAPE(layout->ranks * flat->slice));
     s.unkept = s.unsent;
-    lk_backward_pass(f, buffers, loss, (lk_backward_callbacks){put_gradient, layers_done, &s});
+    lk_backward_pass(f, buffers, loss, put_gradient, layers_done, &s);
     while (s.unkept > 0) {
         lk_wait_for_exchanges(g);
         layers_done(&s, f->model->layers);

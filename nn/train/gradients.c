@@ -75,7 +75,7 @@ lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers, lk_val
 }
 
 void lk_backward_pass(lk_forward *f, const lk_train_buffers *buffers, lk_value loss,
-                      lk_backward_callbacks callbacks)
+                      lk_gradient_sink *sink, lk_layers_done *done, void *context)
 {
     lk_graph *g = f->g;
     const lk_model *model = f->model;
@@ -86,8 +86,8 @@ void lk_backward_pass(lk_forward *f, const lk_train_buffers *buffers, lk_value l
         trained[i] = model->parameters[i].role == LK_TRAINED ? f->parameters[i] : NULL;
     if (model->autocast == LK_F16)
         loss = lk_mul(g, loss, lk_real(f, LK_STEP_SCALAR(g, buffers, inputs.loss_scale)));
-    lk_gatherer_begin_backward(f, callbacks.done, callbacks.context);
-    lk_backward(g, loss, trained, model->parameter_count, callbacks.sink, callbacks.context);
+    lk_gatherer_begin_backward(f, done, context);
+    lk_backward(g, loss, trained, model->parameter_count, sink, context);
     lk_gatherer_end_backward(f);
 }
 
@@ -150,6 +150,6 @@ void lk_build_gradients(lk_graph *g, const lk_buffer_layout *layout,
         lk_scatter_gradients(&f, layout, buffers, loss, flags & LK_ACCUMULATE_GRADIENTS);
         return;
     }
-    lk_backward_pass(&f, buffers, loss, (lk_backward_callbacks){put_gradient, .context = &c});
+    lk_backward_pass(&f, buffers, loss, put_gradient, NULL, &c);
     send_buckets_from(&c, 0);
 }

@@ -8,14 +8,9 @@
  * first LK_LOGGED_TERMS losses, without their weights. */
 lk_value lk_training_loss(lk_forward *f, const lk_train_buffers *buffers, lk_value *terms);
 
-typedef struct lk_backward_callbacks {
-    lk_gradient_sink
-        *sink;            /* gets that of each trained parameter, times the loss scale under f16 */
-    lk_layers_done *done; /* optional, and only for sharded parameters */
-    void *context;
-} lk_backward_callbacks;
-
+/* `sink` gets the gradient of each trained parameter, times the loss scale under f16. `done` is
+ * optional, and only for sharded parameters. */
 void lk_backward_pass(lk_forward *f, const lk_train_buffers *buffers, lk_value loss,
-                      lk_backward_callbacks callbacks);
+                      lk_gradient_sink *sink, lk_layers_done *done, void *context);
 
 #endif

@@ -47,16 +47,13 @@ lk_text lk_model_first_nonfinite(const lk_model *model, const double *nonfinite,
                                  bool loss_is_finite);
 
 /* Gives the outputs' values in evaluation, for the caller to assign: zero at masked steps, and with
- * the copies of a stack along a new first axis of each example. */
+ * the copies of a stack along a new first axis of each example.
+ *
+ * `needed` is NULL, unless the graph runs without the host's checks. All values of an example are
+ * then NaN if an output that it flags holds something else where it must hold a class. */
 void lk_build_outputs(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers,
-                      const lk_batch *batch, const lk_output_id *ids, int count, lk_value *values);
-
-/* As lk_build_outputs, for a graph that runs without the host's checks. All values of an example
- * are NaN if an output that is `needed` holds something else where it must hold a class. */
-void lk_build_checked_outputs(lk_graph *g, const lk_buffer_layout *layout,
-                              const lk_train_buffers *buffers, const lk_batch *batch,
-                              const bool *needed, const lk_output_id *ids, int count,
-                              lk_value *values);
+                      const lk_batch *batch, const bool *needed, const lk_output_id *ids, int count,
+                      lk_value *values);
 
 /* Fills the wanted columns of `invalid` [rows, class checks] with each example's largest invalid
  * value, or -infinity. */

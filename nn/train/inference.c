@@ -17,10 +17,9 @@ static lk_value presented(lk_forward *f, lk_output_id id)
     return lk_reshape(f->g, lk_by_example(f, id, x), lk_shape_batch(f->rows, &shape));
 }
 
-void lk_build_checked_outputs(lk_graph *g, const lk_buffer_layout *layout,
-                              const lk_train_buffers *buffers, const lk_batch *batch,
-                              const bool *needed, const lk_output_id *ids, int count,
-                              lk_value *values)
+void lk_build_outputs(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers,
+                      const lk_batch *batch, const bool *needed, const lk_output_id *ids, int count,
+                      lk_value *values)
 {
     lk_forward f = lk_forward_over(g, layout, buffers, false);
     if (needed)
@@ -33,12 +32,6 @@ void lk_build_checked_outputs(lk_graph *g, const lk_buffer_layout *layout,
             values[i] =
                 lk_fill(g, values[i], lk_real(&f, lk_reshape(g, valid, LK_SHAPE(f.rows))), NAN);
     }
-}
-
-void lk_build_outputs(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers,
-                      const lk_batch *batch, const lk_output_id *ids, int count, lk_value *values)
-{
-    lk_build_checked_outputs(g, layout, buffers, batch, NULL, ids, count, values);
 }
 
 void lk_build_class_checks(lk_graph *g, const lk_buffer_layout *layout,

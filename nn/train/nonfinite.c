@@ -29,8 +29,8 @@ void lk_build_nonfinite_check(lk_graph *g, const lk_buffer_layout *layout,
     for (lk_output_id id = 0; id < count; id++)
         record(&(recorder){g, nonfinite}, id,
                lk_fill(g, lk_real(&f, f.outputs[id]), f.masks[id], 0));
-    lk_backward_pass(&f, buffers, lk_training_loss(&f, buffers, NULL),
-                     (lk_backward_callbacks){record, .context = &(recorder){g, nonfinite + count}});
+    lk_backward_pass(&f, buffers, lk_training_loss(&f, buffers, NULL), record, NULL,
+                     &(recorder){g, nonfinite + count});
 }
 
 /* Follows such values back from a loss, and so skips those that a mask hides. */
