@@ -194,7 +194,8 @@ int main(int argc, char **argv)
     bool understood = parse_arguments(argc, argv, &s.args);
     catch_signals(&s.args);
     s.resources = (lk_resources){flag_value(&s.args, DEVICE), (int)flag_number(&s.args, THREADS),
-                                 terminal_open(&s.term, flag_value(&s.args, QUIET)), &interrupted};
+                                 terminal_open(&s.term, flag_value(&s.args, QUIET), &interrupted),
+                                 &interrupted};
 
     /* Even to refuse the arguments: only the world knows which one rank should say so. */
     lk_status status = lk_world_open(&s.world);

@@ -19,7 +19,7 @@ static double now(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static void clear_line(terminal *term)
+void terminal_clear_line(terminal *term)
 {
     if (term->line_is_open)
         fputs("\r\033[K", stderr);
@@ -28,7 +28,7 @@ static void clear_line(terminal *term)
 
 static void say(terminal *term, const char *prefix, const char *text)
 {
-    clear_line(term);
+    terminal_clear_line(term);
     fputs(prefix, stderr);
     put_text(stderr, text);
     fputc('\n', stderr);
@@ -47,26 +47,37 @@ void terminal_error(terminal *term, const char *message)
     say(term, prefix, message);
 }
 
-void terminal_warn(terminal *term, const char *text)
+void terminal_warn(void *context, const char *text)
 {
-    say(term, takes_styles(stderr) ? "lockstep: \033[1;33mwarning:\033[0m " : "lockstep: warning: ",
+    say(context,
+        takes_styles(stderr) ? "lockstep: \033[1;33mwarning:\033[0m " : "lockstep: warning: ",
         text);
 }
 
-void terminal_inform(terminal *term, const char *text)
+void terminal_inform(void *context, const char *text)
 {
+    terminal *term = context;
     if (!term->quiet)
         say(term, "lockstep: ", text);
 }
 
-static void warn(void *context, const char *text)
+bool terminal_progress(void *context, double share_done)
 {
-    terminal_warn(context, text);
-}
-
-static void inform(void *context, const char *text)
-{
-    terminal_inform(context, text);
+    enum { BAR_WIDTH = 40, SECONDS_BETWEEN_LINES = 10 };
+    terminal *term = context;
+    int percent = (int)lround(100 * share_done);
+    if (!term->quiet && percent != term->percent &&
+        (term->interactive || now() - term->shown_at >= SECONDS_BETWEEN_LINES)) {
+        fputs(term->interactive ? "\r[" : "[", stderr);
+        for (int i = 0; i < BAR_WIDTH; i++)
+            fputc(100 * i < percent * BAR_WIDTH ? '#' : '.', stderr);
+        fprintf(stderr, "] %3d%%%s", percent, term->interactive ? "" : "\n");
+        fflush(stderr);
+        term->line_is_open = term->interactive;
+        term->percent = percent;
+        term->shown_at = now();
+    }
+    return !*term->interrupt;
 }
 
 static double recent_loss(const terminal *term)
@@ -89,7 +100,7 @@ static void stepped(void *context, const lk_step_report *report)
     double pause = term->interactive ? 0.1 : fmin(60, fmax(2, (time - term->started) / 4));
     if (term->quiet || (time - term->shown_at < pause && report->step < report->steps))
         return;
-    clear_line(term);
+    terminal_clear_line(term);
     fprintf(stderr, "step %" PRId64 "/%" PRId64 "  epoch %" PRId64 "  loss %.4g  %.0f examples/s  ",
             report->step, report->steps, report->epoch, recent_loss(term),
             report->examples_per_second);
@@ -107,7 +118,7 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
     term->scored_step = step;
     if (term->quiet)
         return;
-    clear_line(term);
+    terminal_clear_line(term);
     fprintf(stderr, "step %" PRId64 "  validation", step);
     for (int i = 0; i < scores->count; i++) {
         if (!is_number(&scores->values[i]))
@@ -121,7 +132,7 @@ static void validated(void *context, int64_t step, const lk_scores *scores)
 
 void terminal_result(terminal *term, lk_trainer *trainer, const lk_scores *scores)
 {
-    clear_line(term);
+    terminal_clear_line(term);
     print_scores(scores, lk_trainer_class_names(trainer));
 }
 
@@ -167,12 +178,12 @@ void terminal_conclude(terminal *term, lk_trainer *trainer, const char *director
         print_logged_scores(term, trainer, path, &best);
 }
 
-lk_listener terminal_open(terminal *term, bool quiet)
+lk_listener terminal_open(terminal *term, bool quiet, const volatile sig_atomic_t *interrupt)
 {
     /* Under mpirun, standard output is a terminal even when it ends in a file; standard error is
      * not. */
-    *term = (terminal){
-        .quiet = quiet, .interactive = isatty(STDERR_FILENO), .started = now(), .shown_at = now()};
+    *term = (terminal){interrupt,         quiet,        isatty(STDERR_FILENO), .started = now(),
+                       .shown_at = now(), .percent = -1};
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    return (lk_listener){warn, stepped, validated, term, .inform = inform};
+    return (lk_listener){terminal_warn, stepped, validated, term, .inform = terminal_inform};
 }
