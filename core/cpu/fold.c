@@ -1,7 +1,7 @@
 /* Combines the partial results that a kernel's tasks have left, with all threads. */
 #include "core/cpu/cpu.h"
 
-enum { TASK_ELEMENTS = 1 << 13, FEWEST_COLUMNS = 64 };
+enum { TASK_ELEMENTS = 1 << 13, FEWEST_COLUMNS = 32 };
 
 typedef struct partials {
     const lk_simd *simd;
@@ -28,7 +28,10 @@ void lk_cpu_fold(const lk_cpu *cpu, lk_scalar_op op, const lk_tensor *result, vo
 {
     partials p = {lk_cpu_simd(cpu, result->dtype),       op, result->data, x, rows,
                   .width = lk_shape_size(&result->shape)};
-    p.columns = lk_round_up(lk_ceil_div(TASK_ELEMENTS, rows), FEWEST_COLUMNS);
+    int64_t tasks = lk_ceil_div(rows * p.width, TASK_ELEMENTS);
+    if (tasks > cpu->threads)
+        tasks -= tasks % cpu->threads;
+    p.columns = lk_round_up(lk_ceil_div(p.width, tasks), FEWEST_COLUMNS);
     if (p.width > p.columns)
         lk_thread_pool_run(cpu->pool, lk_ceil_div(p.width, p.columns), fold_columns, &p);
     else

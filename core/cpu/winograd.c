@@ -3,7 +3,7 @@
  * definition, and takes the cases that do not suit this. */
 #include "core/cpu/winograd_tiles.h"
 
-enum { BLOCK_TILES = 48, WEIGHT_ROWS = 16, CACHED_BYTES = 640 << 10 };
+enum { BLOCK_TILES = 48, SHORTEST_BLOCK = 4, WEIGHT_ROWS = 16, CACHED_BYTES = 640 << 10 };
 
 static int64_t weight_plane(const lk_winograd_tiles *t)
 {
@@ -79,10 +79,17 @@ static void multiply_points(const lk_winograd_tiles *t, int64_t first, int64_t c
     }
 }
 
+/* Blocks are multiples of the shortest, and as even as that allows. */
+static int64_t start_of_block(const lk_winograd_tiles *t, int64_t block)
+{
+    return lk_imin(lk_ceil_div(t->tiles, SHORTEST_BLOCK) * block / t->chunks * SHORTEST_BLOCK,
+                   t->tiles);
+}
+
 static void convolve_block(const void *context, int64_t task, int thread)
 {
     const lk_winograd_tiles *t = context;
-    int64_t first = task * t->block_tiles, count = lk_imin(t->block_tiles, t->tiles - first);
+    int64_t first = start_of_block(t, task), count = start_of_block(t, task + 1) - first;
     float *planes = (float *)lk_cpu_scratch(t->cpu, thread);
     void *positions[LK_POINTS];
     lk_square_transform square = {LK_PATCH, positions, .channels = t->reads,
@@ -118,7 +125,7 @@ void lk_cpu_run_winograd(const lk_launch *launch)
     int64_t panels = lk_ceil_div(t->writes, t->simd->panel_width);
     lk_thread_pool_run(t->cpu->pool, panels * t->layers * lk_ceil_div(t->reads, WEIGHT_ROWS),
                        transform_weights, t);
-    lk_thread_pool_run(t->cpu->pool, lk_ceil_div(t->tiles, t->block_tiles), convolve_block, t);
+    lk_thread_pool_run(t->cpu->pool, t->chunks, convolve_block, t);
 }
 
 lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
@@ -136,8 +143,9 @@ lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *reg
         t->terms[i] = i / t->reads * t->padded_reads + i % t->reads;
 
     /* No sum spans two tiles, so the blocks may follow the threads. */
-    int64_t blocks = lk_round_up(lk_ceil_div(t->tiles, BLOCK_TILES), cpu->threads);
-    t->block_tiles = lk_round_up(lk_ceil_div(t->tiles, blocks), 4);
+    int64_t most = lk_ceil_div(t->tiles, SHORTEST_BLOCK);
+    t->chunks = lk_imin(most, lk_round_up(lk_ceil_div(t->tiles, BLOCK_TILES), cpu->threads));
+    t->block_tiles = lk_ceil_div(most, t->chunks) * SHORTEST_BLOCK;
     kernel->workspace_bytes = LK_POINTS * weight_plane(t) * simd->size;
     int64_t packed_taps = simd->panel_width * WEIGHT_ROWS * LK_TAPS * LK_TAPS;
     return lk_cpu_reserve_scratch(cpu, lk_imax((LK_POINTS + 1) * tile_plane(t), packed_taps) *

@@ -25,8 +25,8 @@ typedef struct lk_winograd_tiles {
     bool flipped;                        /* the taps, for the input's gradient */
     int64_t padded_reads, padded_writes; /* to whole vectors */
     int64_t *terms;                      /* where each is in a tile's row */
-    int64_t chunks;                      /* of the tiles, for the weight's gradient */
-    int64_t share_reads, share_writes;   /* the channels that one of its tasks takes */
+    int64_t chunks;                      /* of the tiles, which tasks take */
+    int64_t share_reads, share_writes;   /* the channels in a task of the weight's gradient */
 } lk_winograd_tiles;
 
 /* Makes a tiling the kernel's state. NULL without memory. */
