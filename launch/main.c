@@ -66,6 +66,23 @@ static void share_arena_if_limited(void)
 #endif
 }
 
+/* MPI libraries read large messages straight from the sender's memory, which a container's user
+ * namespace forbids. Only the machine's own namespace maps all user IDs. */
+static void copy_messages_if_contained(void)
+{
+    char line[128] = "";
+    FILE *map = fopen("/proc/self/uid_map", "r");
+    if (!map)
+        return;
+    if (fgets(line, sizeof line, map) && !strstr(line, " 4294967295")) {
+        setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", false);
+        setenv("OMPI_MCA_smsc", "^cma", false);
+        setenv("MPIR_CVAR_CH4_CMA_ENABLE", "0", false);
+        setenv("UCX_POSIX_USE_PROC_LINK", "n", false);
+    }
+    fclose(map);
+}
+
 /* Streaming keeps its shards open as far as this limit lets it. */
 static void raise_descriptor_limit(void)
 {
@@ -188,6 +205,7 @@ int main(int argc, char **argv)
     session s = {.is_root = true};
     share_arena_if_limited();
     raise_descriptor_limit();
+    copy_messages_if_contained();
     fill_standard_descriptors();
     signal(SIGPIPE, SIG_IGN); /* the work goes on when a reader has gone */
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size is then an error that can be reported */

@@ -16,6 +16,7 @@
 #include "nn/builder/lint.h"
 #include "nn/optim/schedule.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 const char *lk_version(void)
@@ -156,6 +157,19 @@ static lk_status connect_and_allocate(lk_trainer *t)
     return lk_world_agree(world, lk_state_allocate_for_training(&t->state));
 }
 
+static void warn_of_idle_ranks(const lk_trainer *t)
+{
+    const lk_settings *s = &t->job.settings;
+    if (!t->job.model->bitwise || t->mode != LK_TRAINS_FROM_FILES)
+        return;
+    int64_t busy = lk_ceil_div(s->batch_size, s->micro_batch_size);
+    if (busy < t->runtime.ranks)
+        lk_warn(&t->runtime,
+                "only %" PRId64
+                " of the %d ranks get examples, as train.bitwise never splits a micro-batch",
+                busy, t->runtime.ranks);
+}
+
 /* A job as its caller gives it. */
 typedef struct job_input {
     const char *path, *text; /* one of the two */
@@ -191,6 +205,7 @@ static lk_status start_from_job(lk_trainer *t, const job_input *in)
     LK_TRY(lk_world_agree(rt->world, open_job(t, in->path ? in->path : "the job")));
     if (rt->is_root)
         lk_model_warn(t->job.model, rt->listener.notice, rt->listener.context);
+    warn_of_idle_ranks(t);
     LK_TRY(connect_and_allocate(t));
     return t->mode == LK_TRAINS_FROM_MEMORY ? lk_state_ensure_values(&t->state) : LK_OK;
 }

@@ -97,8 +97,9 @@ static lk_status refuse_leak(const lk_loader *validation, const lk_leak *leak, c
 static const char *remedy_in_job(const lk_loader *validation)
 {
     return is_fraction(validation)
-               ? "Name each dataset once in data.train, and lag a field with `window` and `shift` "
-                 "instead of `rows`"
+               ? "Name each dataset once in data.train, remove any shard that is a copy of "
+                 "another, "
+                 "and lag a field with `window` and `shift` instead of `rows`"
                : "Keep the two splits apart, with `rows` or with narrower wildcards";
 }
 

@@ -65,9 +65,8 @@ bool lk_plateaus_alike(const lk_splits *s, const lk_progress *at, const lk_job *
            lk_validates_alike(s, at, earlier);
 }
 
-static const char remedy[] =
-    "If this is another job, give it its own --out. To go on from the run's "
-    "weights, add --resume";
+static const char remedy[] = "Restore the data, or give this job its own --out. There, --resume "
+                             "starts from the run's weights";
 
 static lk_status check_same_training(const lk_splits *s, const lk_progress *at,
                                      const lk_job *earlier)

@@ -232,12 +232,13 @@ lk_status lk_split_hold_out(lk_data_split *split, double fraction, lk_partition 
         p.examples = p.training + p.validation;
     bool fits = p.examples || !p.validation ? p.examples <= examples
                                             : could_be_all(split, fraction, &p, examples);
+    int64_t before = lk_imax(p.examples, p.training + p.validation);
     p.examples = p.examples ? p.examples : examples;
     if (!fits || p.examples < p.training + p.validation)
         return lk_fail(LK_INVALID,
                        "the data has changed since the validation set was held out of it: it now "
-                       "has %" PRId64 " examples",
-                       examples);
+                       "has %" PRId64 " examples, and had %" PRId64,
+                       examples, before);
     split->partition = p;
     if (at_end)
         divide_windows(split, fraction, is_rest);

@@ -21,13 +21,6 @@ from harness import (
 )
 from sources import HOMES, save
 
-# MPI itself cannot read another namespace's memory either.
-NO_CMA = {
-    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
-    "OMPI_MCA_smsc": "^cma",
-    "MPIR_CVAR_CH4_CMA_ENABLE": "0",
-    "UCX_TLS": "self,tcp",
-}
 NO_CACHE = sets("distributed.cache=0")
 
 
@@ -46,7 +39,7 @@ def in_cgroup(memory="max", cpu="max"):
 
 def test_ranks_in_separate_user_namespaces_share_one_cache():
     write_compressed_job(ENDLESS)
-    with training("run", ranks=2, each=contained(), env=NO_CMA) as process:
+    with training("run", ranks=2, each=contained()) as process:
         ranks = [Path(f"/proc/{pid}") for pid in process.pids]
         assert len({(rank / "ns/user").readlink() for rank in ranks}) == 2
         maps = [(rank / "maps").read_text() for rank in ranks]
@@ -58,8 +51,17 @@ def test_ranks_in_separate_user_namespaces_share_one_cache():
 def test_ranks_in_separate_user_namespaces_share_the_scratch_file():
     write_compressed_job()
     train("want", ranks=2)
-    said = train("got", *sets(*HOMES["scratch"]), ranks=2, each=contained(), env=NO_CMA).stderr
+    said = train("got", *sets(*HOMES["scratch"]), ranks=2, each=contained()).stderr
     assert "train.h5:/x into" in said
+    assert_same_bits(result("got"), result("want"))
+
+
+def test_ranks_in_separate_user_namespaces_exchange_large_messages():
+    write_job(layers=[{"type": "dense", "units": 300, "repeat": 2}, {"type": "dense", "units": 3}])
+    sharded = sets("distributed.shard_parameters=true", "train.steps=2")
+    train("want", *sharded, ranks=2)
+    said = train("got", *sharded, ranks=2, each=contained()).stderr
+    assert "errno" not in said  # with which Open MPI 4 goes on
     assert_same_bits(result("got"), result("want"))
 
 

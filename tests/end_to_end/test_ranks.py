@@ -133,7 +133,8 @@ def test_bitwise_on_1_2_3_5_and_8_ranks():
     write_bitwise_job(width=600)
     train("1", "--threads", 1)
     for ranks, words in ((2, SHARDED), (3, [*WHOLE, "--threads", 2]), (5, SHARDED), (8, SHARDED)):
-        train(f"{ranks}", *words, ranks=ranks, env=TWO_NODES if ranks == 5 else None)
+        done = train(f"{ranks}", *words, ranks=ranks, env=TWO_NODES if ranks == 5 else None)
+        assert (f"only 7 of the {ranks} ranks get examples" in done.stderr) == (ranks == 8)
         assert_same_bits(result(f"{ranks}"), result("1"))
 
     train("ordinary", *sets("train.bitwise=false"), ranks=3)
