@@ -11,10 +11,9 @@
 
 typedef struct summary {
     hid_t file;
-    const char *file_name, *group;
+    const char *file_name;
     lk_dataset_sink *sink;
     void *context;
-    int64_t count;
 } summary;
 
 static lk_status list_classes(lk_region *region, hid_t dataset, lk_dataset_summary *d)
@@ -71,16 +70,17 @@ static lk_status describe(const summary *s, lk_region *region, const char *path,
     return LK_OK;
 }
 
-static lk_status visit(void *context, const char *path)
+static bool is_within(const char *group, const char *path)
 {
-    summary *s = context;
-    size_t length = strlen(s->group);
-    if (strncmp(path, s->group, length) != 0 ||
-        (path[length] && path[length] != '/' && path[length - 1] != '/'))
-        return LK_OK;
+    size_t length = strlen(group);
+    return strncmp(path, group, length) == 0 &&
+           (!path[length] || path[length] == '/' || path[length - 1] == '/');
+}
+
+static lk_status visit(const summary *s, const char *path)
+{
     lk_scoped_region region = {0};
     lk_scoped_id dataset = H5I_INVALID_HID;
-    s->count++;
     if (lk_hdf5_open_dataset(s->file, s->file_name, path, &dataset) != LK_OK) {
         s->sink(s->context,
                 &(lk_dataset_summary){path, "other", .shape = &(int64_t){0}, .layout = "unknown",
@@ -99,9 +99,17 @@ lk_status lk_summarize_data(const char *data, lk_dataset_sink *sink, void *conte
     LK_TRY(lk_path_format(&file, "%.*s", (int)(separator ? separator - data : PATH_MAX), data));
     LK_TRY(lk_suggest_checkpoint(lk_suggest_import(lk_hdf5_open(file.text, &id), file.text),
                                  file.text));
-    summary s = {id, file.text, separator ? separator + 1 : "/", sink, context, 0};
-    LK_TRY(lk_hdf5_list(id, "/", visit, &s));
-    if (s.count == 0 && strcmp(s.group, "/") != 0) /* for what is near */
-        return lk_hdf5_open_dataset(id, file.text, s.group, &unused);
+    const char *group = separator ? separator + 1 : "/";
+    lk_scoped_region region = {0};
+    lk_names paths = {0};
+    bool is_found = strcmp(group, "/") == 0;
+    LK_TRY(lk_hdf5_list(&region, id, "/", &paths));
+    LK_EACH (path, paths.items, paths.count)
+        if (is_within(group, *path)) {
+            is_found = true;
+            LK_TRY(visit(&(summary){id, file.text, sink, context}, *path));
+        }
+    if (!is_found) /* for what is near */
+        return lk_hdf5_open_dataset(id, file.text, group, &unused);
     return LK_OK;
 }

@@ -207,23 +207,18 @@ bool lk_hdf5_could_be_dataset(hid_t location, const char *path)
     return type < 0 && !is_group(location, path);
 }
 
-static lk_status offer(void *guess, const char *path)
-{
-    lk_suggestion_offer(guess, path);
-    return LK_OK;
-}
-
 /* `path` is no dataset, and the message has HDF5's reason. */
 static lk_status explain_absence(hid_t file, const char *file_name, const char *path)
 {
     H5L_info_t link;
     lk_path inside;
-    lk_suggestion guess = {.word = path};
+    lk_scoped_region region = {0};
+    lk_names known = {0};
     if (is_group(file, path)) {
         LK_TRY(lk_path_format(&inside, "%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/"));
-        LK_TRY(lk_hdf5_list(file, inside.text, offer, &guess));
+        LK_TRY(lk_hdf5_list(&region, file, inside.text, &known));
         return lk_fail(LK_INVALID, "%s:%s is a group, not a dataset; it has %s", file_name, path,
-                       guess.offered ? guess.all.text : "none");
+                       known.count ? lk_names_text(&known).text : "none");
     }
     bool is_linked = H5Lget_info(file, path, &link, H5P_DEFAULT) >= 0;
     const char *other_file = NULL, *other_path = NULL;
@@ -237,7 +232,10 @@ static lk_status explain_absence(hid_t file, const char *file_name, const char *
                        link.type != H5L_TYPE_HARD ? "it is a link that leads nowhere"
                                                   : "it is damaged, or needs a newer HDF5 than "
                                                     "this one, as after h5py's libver='latest'");
-    LK_TRY(lk_hdf5_list(file, "/", offer, &guess));
+    lk_suggestion guess = {.word = path};
+    LK_TRY(lk_hdf5_list(&region, file, "/", &known));
+    LK_EACH (name, known.items, known.count)
+        lk_suggestion_offer(&guess, *name);
     bool near = lk_suggestion_is_near(&guess);
     return lk_fail(LK_INVALID, "%s has no dataset %s; %s%s has %s", file_name, path,
                    near ? lk_suggestion_hint(&guess).text : "", near ? " It" : "it",
@@ -394,26 +392,24 @@ bool lk_hdf5_exists(hid_t file, const char *path)
 }
 
 typedef struct listing {
+    lk_region *region;
     const char *group;
-    lk_dataset_visitor *visit;
-    void *context;
-    lk_status status;
+    lk_names *paths;
 } listing;
 
 static herr_t visit_link(hid_t group, const char *name, const H5L_info_t *info, void *context)
 {
-    listing *l = context;
+    const listing *l = context;
     lk_path path;
     (void)info;
-    if (lk_hdf5_could_be_dataset(group, name) &&
-        lk_path_format(&path, "%s%s", l->group, name) == LK_OK)
-        l->status = l->visit(l->context, path.text);
-    return l->status != LK_OK;
+    return lk_hdf5_could_be_dataset(group, name) &&
+           lk_path_format(&path, "%s%s", l->group, name) == LK_OK &&
+           lk_names_add(l->region, l->paths, path.text) != LK_OK;
 }
 
-lk_status lk_hdf5_list(hid_t file, const char *group, lk_dataset_visitor *visit, void *context)
+lk_status lk_hdf5_list(lk_region *region, hid_t file, const char *group, lk_names *paths)
 {
-    listing l = {group, visit, context, LK_OK};
-    H5Lvisit_by_name(file, group, H5_INDEX_NAME, H5_ITER_INC, visit_link, &l, H5P_DEFAULT);
-    return l.status;
+    herr_t result = H5Lvisit_by_name(file, group, H5_INDEX_NAME, H5_ITER_INC, visit_link,
+                                     &(listing){region, group, paths}, H5P_DEFAULT);
+    return result > 0 ? LK_NO_MEMORY : LK_OK;
 }

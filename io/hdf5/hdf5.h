@@ -93,8 +93,7 @@ const char *lk_hdf5_choose_dtype(hid_t type, lk_dtype *dtype);
 /* For a path that exists. One that cannot be opened counts, so that it is not skipped silently. */
 bool lk_hdf5_could_be_dataset(hid_t location, const char *path);
 
-/* Offers the path of each dataset under `group` to `visit`, until that fails. */
-typedef lk_status lk_dataset_visitor(void *context, const char *path);
-lk_status lk_hdf5_list(hid_t file, const char *group, lk_dataset_visitor *visit, void *context);
+/* Adds the path of each dataset under `group`, which ends in a slash. */
+lk_status lk_hdf5_list(lk_region *region, hid_t file, const char *group, lk_names *paths);
 
 #endif

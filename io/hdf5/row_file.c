@@ -204,27 +204,16 @@ lk_status lk_row_file_set_integers(lk_row_file *file, int dataset, const char *n
     return write_attribute(file, dataset, name, H5T_NATIVE_INT64, integers, count);
 }
 
-typedef struct string_search {
-    hid_t file;
-    lk_region *region;
-    const char *name;
-    lk_names longest;
-} string_search;
-
-static lk_status look_at(void *context, const char *path)
-{
-    string_search *s = context;
-    lk_scoped_id dataset = H5Dopen2(s->file, path, H5P_DEFAULT);
-    lk_names strings = lk_attribute_strings(s->region, dataset, s->name);
-    s->longest = strings.count > s->longest.count ? strings : s->longest;
-    return LK_OK;
-}
-
 lk_names lk_row_file_find_strings(lk_row_file *file, lk_region *region, const char *name)
 {
-    string_search search = {file->id, region, .name = name};
-    lk_hdf5_list(file->id, "/", look_at, &search);
-    return search.longest;
+    lk_names paths = {0}, longest = {0};
+    lk_hdf5_list(region, file->id, "/", &paths);
+    LK_EACH (path, paths.items, paths.count) {
+        lk_scoped_id dataset = H5Dopen2(file->id, *path, H5P_DEFAULT);
+        lk_names strings = lk_attribute_strings(region, dataset, name);
+        longest = strings.count > longest.count ? strings : longest;
+    }
+    return longest;
 }
 
 lk_status lk_row_file_finish(lk_row_file *file, lk_status status)

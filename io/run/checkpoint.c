@@ -132,21 +132,11 @@ lk_status lk_checkpoint_read(lk_checkpoint *c, const char *group, const char *na
     return read_whole(c, path.text, &dataset, array);
 }
 
-typedef struct lister {
-    lk_status (*visit)(void *context, const char *name);
-    void *context;
-} lister;
-
-static const char parameters_group[] = "/parameters/";
-
-static lk_status visit_parameter(void *context, const char *path)
+lk_status lk_checkpoint_list(lk_checkpoint *c, lk_region *region, lk_names *names)
 {
-    const lister *l = context;
-    return l->visit(l->context, path + strlen(parameters_group));
-}
-
-lk_status lk_checkpoint_list(lk_checkpoint *c, lk_status (*visit)(void *context, const char *name),
-                             void *context)
-{
-    return lk_hdf5_list(c->file, parameters_group, visit_parameter, &(lister){visit, context});
+    static const char group[] = "/parameters/";
+    LK_TRY(lk_hdf5_list(region, c->file, group, names));
+    LK_EACH (name, lk_names_mutable(names), names->count)
+        *name += strlen(group);
+    return LK_OK;
 }

@@ -2,6 +2,7 @@
 #ifndef LK_IO_RUN_CHECKPOINT_H
 #define LK_IO_RUN_CHECKPOINT_H
 
+#include "io/fs/strings.h"
 #include "io/job/progress.h"
 #include "nn/model/model.h"
 
@@ -35,7 +36,7 @@ bool lk_checkpoint_find_parameter(lk_checkpoint *checkpoint, const char *name, l
 /* Converts to the array's type, and refuses another shape. */
 lk_status lk_checkpoint_read(lk_checkpoint *checkpoint, const char *group, const char *name,
                              const lk_tensor *array);
-lk_status lk_checkpoint_list(lk_checkpoint *checkpoint,
-                             lk_status (*visit)(void *context, const char *name), void *context);
+/* The names of its parameters. `names` must be empty. */
+lk_status lk_checkpoint_list(lk_checkpoint *checkpoint, lk_region *region, lk_names *names);
 
 #endif

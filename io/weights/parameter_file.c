@@ -70,12 +70,6 @@ static const lk_safetensor *find_tensor(const lk_parameter_file *file, const cha
     return shard ? lk_safetensors_find(shard, name) : NULL;
 }
 
-static lk_status add_name(void *context, const char *name)
-{
-    lk_parameter_file *file = context;
-    return lk_names_add(&file->region, &file->names, name);
-}
-
 lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
 {
     enum { SHORTEST = 10 }; /* a safetensors file without tensors */
@@ -91,7 +85,7 @@ lk_status lk_parameter_file_open(const char *path, lk_parameter_file *file)
     file->location = " under /parameters";
     lk_status status = lk_checkpoint_open(path, &file->hdf5);
     if (status == LK_OK)
-        return lk_checkpoint_list(file->hdf5, add_name, file);
+        return lk_checkpoint_list(file->hdf5, &file->region, &file->names);
     if (status != LK_INVALID || size == 0)
         return status;
     if (size < SHORTEST)
