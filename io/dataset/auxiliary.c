@@ -39,15 +39,12 @@ static void summarize(lk_auxiliary *a, double value)
 
 static void summarize_corners(hid_t variable, const lk_shape *shape, lk_auxiliary *a)
 {
-    lk_scoped_id memory = lk_hdf5_space(&LK_SHAPE(1)), file = H5Dget_space(variable);
     for (lk_axes corner = 0; corner < LK_AXIS(shape->rank); corner++) {
-        hsize_t at[LK_MAX_RANK];
+        int64_t at[LK_MAX_RANK] = {0};
         double value = 0;
         for (int axis = 0; axis < shape->rank; axis++)
             at[axis] = corner & LK_AXIS(axis) ? shape->dims[axis] - 1 : 0;
-        if (shape->rank > 0)
-            H5Sselect_elements(file, H5S_SELECT_SET, 1, at);
-        if (H5Dread(variable, H5T_NATIVE_DOUBLE, memory, file, H5P_DEFAULT, &value) >= 0)
+        if (lk_hdf5_read_number(variable, at, &value))
             summarize(a, value);
     }
     lk_scoped_region region = {0};

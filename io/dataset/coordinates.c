@@ -54,9 +54,8 @@ static const char *time_units(const shard_axis *a)
 static lk_status note_time(const shard_axis *a, const char *units)
 {
     lk_time_span *time = &a->shard->time;
-    lk_dataset times = {a->scale, H5T_NATIVE_DOUBLE, LK_F64, LK_SHAPE(a->size)};
-    if (lk_dataset_read_rows(&times, 0, 1, &time->first) < 0 ||
-        lk_dataset_read_rows(&times, a->size - 1, 1, &time->last) < 0 ||
+    if (!lk_hdf5_read_number(a->scale, (int64_t[LK_MAX_RANK]){0}, &time->first) ||
+        !lk_hdf5_read_number(a->scale, (int64_t[LK_MAX_RANK]){a->size - 1}, &time->last) ||
         !isfinite(time->first + time->last))
         return LK_OK;
     lk_names calendar = lk_attribute_strings(a->region, a->scale, "calendar");

@@ -264,24 +264,6 @@ bool lk_hdf5_has_fill_value(hid_t dataset)
     return value == H5D_FILL_VALUE_USER_DEFINED && time != H5D_FILL_TIME_NEVER;
 }
 
-lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, lk_dataset *dataset)
-{
-    *dataset = (lk_dataset){0};
-    LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset->id));
-    lk_scoped_id type = H5Dget_type(dataset->id);
-    const char *content = lk_hdf5_choose_dtype(type, &dataset->dtype);
-    dataset->memory_type = lk_hdf5_native_type(dataset->dtype);
-    dataset->shape = lk_hdf5_shape(dataset->id);
-    if (!content && dataset->shape.rank < LK_MAX_RANK &&
-        lk_shape_size(&dataset->shape) <= LK_MAX_ELEMENTS)
-        return LK_OK;
-    lk_dataset_close(dataset);
-    if (content)
-        return lk_fail(LK_INVALID, "%s:%s holds %s, not numbers", file_name, path, content);
-    return lk_fail(LK_INVALID, "%s:%s is too large: the limits are %d axes and 2^44 elements",
-                   file_name, path, LK_MAX_RANK - 1);
-}
-
 lk_shape lk_hdf5_shape(hid_t dataset)
 {
     hsize_t dims[H5S_MAX_RANK] = {0};
@@ -321,69 +303,43 @@ void lk_hdf5_select(hid_t space, H5S_seloper_t operation, const int64_t *start,
         H5Sselect_hyperslab(space, operation, first, NULL, extents, NULL);
 }
 
-lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
-                            lk_dataset *dataset)
+hid_t lk_hdf5_create(hid_t file, const char *path, hid_t type, lk_shape shape,
+                     H5D_alloc_time_t allocation)
 {
-    lk_scoped_id space = lk_hdf5_space(&shape), links = H5Pcreate(H5P_LINK_CREATE),
-                 creation = H5Pcreate(H5P_DATASET_CREATE);
+    hid_t space = lk_hdf5_space(&shape), links = H5Pcreate(H5P_LINK_CREATE),
+          creation = H5Pcreate(H5P_DATASET_CREATE);
     H5Pset_create_intermediate_group(links, true);
     H5Pset_char_encoding(links, H5T_CSET_UTF8);
     H5Pset_obj_track_times(creation, false);
-    *dataset =
-        (lk_dataset){.memory_type = lk_hdf5_native_type(dtype), .dtype = dtype, .shape = shape};
-    dataset->id = H5Dcreate2(file, path, dataset->memory_type, space, links, creation, H5P_DEFAULT);
-    return dataset->id < 0 ? lk_hdf5_fail(LK_FAILED, "cannot create the dataset %s", path) : LK_OK;
+    H5Pset_alloc_time(creation, allocation);
+    hid_t dataset = H5Dcreate2(file, path, type, space, links, creation, H5P_DEFAULT);
+    hid_t errors = H5Eget_current_stack(); /* closing would clear it */
+    lk_hdf5_close(creation);
+    lk_hdf5_close(links);
+    lk_hdf5_close(space);
+    H5Eset_current_stack(errors);
+    return dataset;
 }
 
-void lk_dataset_close(lk_dataset *dataset)
+bool lk_hdf5_read_number(hid_t dataset, const int64_t *at, double *value)
 {
-    if (dataset->id > 0)
-        lk_hdf5_close(dataset->id);
-    dataset->id = H5I_INVALID_HID;
+    lk_scoped_id memory = lk_hdf5_space(&LK_SHAPE(1)), file = H5Dget_space(dataset);
+    lk_shape one = lk_shape_reduced(lk_hdf5_shape(dataset), LK_FIRST_AXES(LK_MAX_RANK));
+    lk_hdf5_select(file, H5S_SELECT_SET, at, &one);
+    return H5Dread(dataset, H5T_NATIVE_DOUBLE, memory, file, H5P_DEFAULT, value) >= 0;
 }
 
-static herr_t transfer(const lk_dataset *dataset, const int64_t *start, lk_shape shape, void *to,
-                       const void *from)
+lk_status lk_hdf5_write_box(hid_t dataset, const int64_t *start, const lk_shape *shape,
+                            const void *values, const char *what)
 {
-    if (lk_shape_size(&shape) == 0)
-        return 0;
-    hid_t memory = lk_hdf5_space(&shape), file = lk_hdf5_space(&dataset->shape);
-    lk_hdf5_select(file, H5S_SELECT_SET, start, &shape);
-    herr_t result =
-        to ? H5Dread(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, to)
-           : H5Dwrite(dataset->id, dataset->memory_type, memory, file, H5P_DEFAULT, from);
-    hid_t errors =
-        result < 0 ? H5Eget_current_stack() : H5I_INVALID_HID; /* closing would clear it */
-    lk_hdf5_close(file);
-    lk_hdf5_close(memory);
-    if (errors >= 0)
-        H5Eset_current_stack(errors);
-    return result;
-}
-
-static herr_t transfer_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *to,
-                            const void *from)
-{
-    lk_shape shape = dataset->shape;
-    shape.dims[0] = count;
-    return transfer(dataset, (int64_t[LK_MAX_RANK]){first}, shape, to, from);
-}
-
-herr_t lk_dataset_write_box(const lk_dataset *dataset, const int64_t *start, const lk_shape *shape,
-                            const void *values)
-{
-    return transfer(dataset, start, *shape, NULL, values);
-}
-
-herr_t lk_dataset_read_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *rows)
-{
-    return transfer_rows(dataset, first, count, rows, NULL);
-}
-
-herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t count,
-                             const void *rows)
-{
-    return transfer_rows(dataset, first, count, NULL, rows);
+    if (lk_shape_size(shape) == 0)
+        return LK_OK;
+    lk_scoped_id type = H5Dget_type(dataset), memory = lk_hdf5_space(shape),
+                 file = H5Dget_space(dataset);
+    lk_hdf5_select(file, H5S_SELECT_SET, start, shape);
+    if (H5Dwrite(dataset, type, memory, file, H5P_DEFAULT, values) < 0)
+        return lk_hdf5_fail(LK_FAILED, "cannot write %s", what);
+    return LK_OK;
 }
 
 bool lk_hdf5_exists(hid_t file, const char *path)

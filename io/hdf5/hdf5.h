@@ -40,28 +40,18 @@ bool lk_hdf5_is_threadsafe(void);
 /* Opens an atomic file for writing: an empty one as a new file, and a copy to add to it. */
 lk_status lk_hdf5_open_atomic(const lk_atomic_file *atomic, bool is_new, hid_t *file);
 
-/* A dataset of numbers. */
-typedef struct lk_dataset {
-    hid_t id;
-    hid_t memory_type;
-    lk_dtype dtype; /* the narrowest that holds its values */
-    lk_shape shape;
-} lk_dataset;
-
 bool lk_hdf5_exists(hid_t file, const char *path);
-lk_status lk_dataset_open(hid_t file, const char *file_name, const char *path, lk_dataset *dataset);
-lk_status lk_dataset_create(hid_t file, const char *path, lk_dtype dtype, lk_shape shape,
-                            lk_dataset *dataset);
-void lk_dataset_close(lk_dataset *dataset);
 
-/* Rows along the first axis. These return HDF5's status. */
-herr_t lk_dataset_read_rows(const lk_dataset *dataset, int64_t first, int64_t count, void *rows);
-herr_t lk_dataset_write_rows(const lk_dataset *dataset, int64_t first, int64_t count,
-                             const void *rows);
+/* Makes the groups above it too. A failure gives a negative id, and leaves HDF5's reason. */
+hid_t lk_hdf5_create(hid_t file, const char *path, hid_t type, lk_shape shape,
+                     H5D_alloc_time_t allocation);
 
-/* Writes a contiguous box that begins at `start`. */
-herr_t lk_dataset_write_box(const lk_dataset *dataset, const int64_t *start, const lk_shape *shape,
-                            const void *values);
+/* The element with the indices `at`. False if it cannot be read as a number. */
+bool lk_hdf5_read_number(hid_t dataset, const int64_t *at, double *value);
+
+/* Writes a contiguous box of the dataset's own type. A failure says that it cannot write `what`. */
+lk_status lk_hdf5_write_box(hid_t dataset, const int64_t *start, const lk_shape *shape,
+                            const void *values, const char *what);
 
 /* Reads a chunk as it is stored, and the mask of the filters that were skipped for it. */
 bool lk_hdf5_read_chunk(hid_t dataset, const hsize_t *start, uint32_t *skipped, void *bytes,

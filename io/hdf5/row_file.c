@@ -11,7 +11,7 @@ struct lk_row_file {
     lk_region region;
     lk_atomic_file atomic;
     hid_t id;
-    lk_dataset *datasets;
+    hid_t *datasets;
     int count;
 
     bool extends;
@@ -77,7 +77,7 @@ static lk_status check_unchanged(const lk_row_file *file)
 
 int64_t lk_row_file_dataset_id(const lk_row_file *file, int dataset)
 {
-    return file->datasets[dataset].id;
+    return file->datasets[dataset];
 }
 
 int lk_row_file_count(const lk_row_file *file)
@@ -128,13 +128,15 @@ static lk_status check_unused(const lk_row_file *file, const char *name)
 lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, lk_shape shape)
 {
     LK_TRY(check_unused(file, name));
-    lk_dataset *datasets =
-        lk_region_grow(&file->region, file->datasets, file->count, sizeof *datasets);
+    hid_t *datasets = lk_region_grow(&file->region, file->datasets, file->count, sizeof *datasets);
     if (!datasets)
         return LK_NO_MEMORY;
     file->datasets = datasets;
-    if (lk_dataset_create(file->id, name, dtype, shape, &datasets[file->count]) != LK_OK)
-        return lk_fail(LK_INVALID, "%s: %s", file->atomic.final.text, lk_error_message());
+    datasets[file->count] =
+        lk_hdf5_create(file->id, name, lk_hdf5_native_type(dtype), shape, H5D_ALLOC_TIME_DEFAULT);
+    if (datasets[file->count] < 0)
+        return lk_hdf5_fail(LK_INVALID, "%s: cannot create the dataset %s", file->atomic.final.text,
+                            name);
     file->count++;
     return LK_OK;
 }
@@ -142,24 +144,23 @@ lk_status lk_row_file_add(lk_row_file *file, const char *name, lk_dtype dtype, l
 lk_status lk_row_file_write(lk_row_file *file, int dataset, int64_t first, int64_t count,
                             const void *rows)
 {
-    if (lk_dataset_write_rows(&file->datasets[dataset], first, count, rows) < 0)
-        return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
-    return LK_OK;
+    lk_shape shape = lk_hdf5_shape(file->datasets[dataset]);
+    shape.dims[0] = count;
+    return lk_row_file_write_box(file, dataset, (int64_t[LK_MAX_RANK]){first}, &shape, rows);
 }
 
 lk_status lk_row_file_write_box(lk_row_file *file, int dataset, const int64_t *start,
                                 const lk_shape *shape, const void *values)
 {
-    if (lk_dataset_write_box(&file->datasets[dataset], start, shape, values) < 0)
-        return lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
-    return LK_OK;
+    return lk_hdf5_write_box(file->datasets[dataset], start, shape, values,
+                             file->atomic.final.text);
 }
 
 /* Closing writes out what HDF5 has held back. */
 static lk_status close_datasets(lk_row_file *file, int kept, lk_status status)
 {
     while (file->count > kept)
-        if (H5Dclose(file->datasets[--file->count].id) < 0 && status == LK_OK)
+        if (H5Dclose(file->datasets[--file->count]) < 0 && status == LK_OK)
             status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     return status;
 }
@@ -172,10 +173,9 @@ lk_status lk_row_file_keep_open(lk_row_file *file, int count)
 lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings)
 {
     LK_TRY(check_unused(file, name));
-    lk_scoped_id type = lk_hdf5_string_type(H5T_VARIABLE),
-                 space = lk_hdf5_space(&LK_SHAPE(strings->count));
+    lk_scoped_id type = lk_hdf5_string_type(H5T_VARIABLE);
     lk_scoped_id dataset =
-        H5Dcreate2(file->id, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+        lk_hdf5_create(file->id, name, type, LK_SHAPE(strings->count), H5D_ALLOC_TIME_DEFAULT);
     return dataset < 0 || H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, strings->items) < 0
                ? lk_hdf5_fail(LK_FAILED, "cannot write %s to %s", name, file->atomic.final.text)
                : LK_OK;
@@ -184,7 +184,7 @@ lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_
 static lk_status write_attribute(lk_row_file *file, int dataset, const char *name, hid_t type,
                                  const void *items, int64_t count)
 {
-    hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset].id;
+    hid_t owner = dataset == LK_WHOLE_FILE ? file->id : file->datasets[dataset];
     if (!lk_attribute_write(owner, name, type, LK_SHAPE(count), items))
         return lk_fail(LK_FAILED, "cannot write '%s' to %s: %s", name, file->atomic.final.text,
                        lk_error_message());

@@ -93,6 +93,16 @@ static herr_t copy_attribute(hid_t from, const char *name, const H5A_info_t *inf
     return v.bytes && copy >= 0 ? H5Awrite(copy, v.type, v.bytes) : -1;
 }
 
+/* A new dataset with the attributes of `from`. `to` must be closed even on failure. */
+static lk_status create_like(const lk_netcdf *nc, hid_t from, const char *name, hid_t type,
+                             lk_shape shape, hid_t *to)
+{
+    *to = lk_hdf5_create(lk_row_file_id(nc->file), name, type, shape, H5D_ALLOC_TIME_DEFAULT);
+    if (*to < 0 || H5Aiterate2(from, H5_INDEX_NAME, H5_ITER_INC, NULL, copy_attribute, to) < 0)
+        return cannot_write(name);
+    return LK_OK;
+}
+
 /* Copies a dataset of any type, with the entries that the dimensions have of its axes. */
 static lk_status copy_dataset(const lk_netcdf *nc, hid_t from, const char *name,
                               const lk_netcdf_dimension *const *dimensions, int rank)
@@ -118,12 +128,10 @@ static lk_status copy_dataset(const lk_netcdf *nc, hid_t from, const char *name,
         }
         memcpy(taken + i * size, v.bytes + at * size, size);
     }
-    lk_scoped_id space = lk_hdf5_space(&shape);
-    lk_scoped_id to = H5Dcreate2(lk_row_file_id(nc->file), name, v.type, space, H5P_DEFAULT,
-                                 H5P_DEFAULT, H5P_DEFAULT);
-    bool is_written = to >= 0 && H5Dwrite(to, v.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, taken) >= 0 &&
-                      H5Aiterate2(from, H5_INDEX_NAME, H5_ITER_INC, NULL, copy_attribute, &to) >= 0;
-    return is_written ? LK_OK : cannot_write(name);
+    lk_scoped_id to = H5I_INVALID_HID;
+    LK_TRY(create_like(nc, from, name, v.type, shape, &to));
+    return H5Dwrite(to, v.type, H5S_ALL, H5S_ALL, H5P_DEFAULT, taken) < 0 ? cannot_write(name)
+                                                                          : LK_OK;
 }
 
 const lk_netcdf_dimension *lk_netcdf_find(const lk_netcdf *nc, const char *name, int64_t size)
@@ -173,9 +181,10 @@ lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, 
         LK_TRY(copy_dataset(nc, coordinates, name, (const lk_netcdf_dimension *[]){&d}, 1));
         return add_scale(nc, d, name, dimension);
     }
-    lk_dataset bare;
-    LK_TRY(lk_dataset_create(lk_row_file_id(nc->file), name, LK_F32, LK_SHAPE(size), &bare));
-    lk_dataset_close(&bare);
+    lk_scoped_id bare = lk_hdf5_create(lk_row_file_id(nc->file), name, H5T_NATIVE_FLOAT,
+                                       LK_SHAPE(size), H5D_ALLOC_TIME_DEFAULT);
+    if (bare < 0)
+        return lk_hdf5_fail(LK_FAILED, "cannot create the dataset %s", name);
     return add_scale(nc, d, lk_text_format(LK_BARE_DIMENSION ".%10" PRId64, size).text, dimension);
 }
 
@@ -256,18 +265,6 @@ static lk_status has_example_values(const lk_shard *leaf, lk_open_array *data, h
     return LK_OK;
 }
 
-static lk_status create_like(lk_netcdf *nc, example_copy *c, hid_t variable, hid_t type)
-{
-    lk_scoped_id space = lk_hdf5_space(&LK_SHAPE(c->split->examples));
-    c->units = lk_netcdf_get_text(&nc->region, variable, "units");
-    c->type = H5Tcopy(type);
-    c->to = H5Dcreate2(lk_row_file_id(nc->file), c->name, type, space, H5P_DEFAULT, H5P_DEFAULT,
-                       H5P_DEFAULT);
-    bool is_made = c->to >= 0 && H5Aiterate2(variable, H5_INDEX_NAME, H5_ITER_INC, NULL,
-                                             copy_attribute, &c->to) >= 0;
-    return is_made ? LK_OK : cannot_write(c->name);
-}
-
 static const lk_shard *locate_next(const example_copy *c, int64_t *row)
 {
     lk_example_ref ref = lk_split_locate(c->split, c->done);
@@ -291,19 +288,21 @@ static lk_status copy_from_shard(lk_netcdf *nc, example_copy *c)
     bool is_scalar = fits && lk_hdf5_shape(variable).rank == 0;
     fits &= is_scalar || (!shard->offsets && (c->source->axis > 0 || c->source->window == 1));
     scoped_values v = fits ? read_raw(&data.region, variable) : (raw_values){-1, -1, NULL};
-    if (v.bytes && c->to < 0)
-        LK_TRY(create_like(nc, c, variable, v.type));
+    if (v.bytes && c->to < 0) {
+        c->units = lk_netcdf_get_text(&nc->region, variable, "units");
+        c->type = H5Tcopy(v.type);
+        LK_TRY(create_like(nc, variable, c->name, v.type, LK_SHAPE(c->split->examples), &c->to));
+    }
     const char *units = v.bytes ? lk_netcdf_get_text(&data.region, variable, "units") : NULL;
     if (!v.bytes || H5Tequal(v.type, c->type) <= 0 ||
         strcmp(units ? units : "", c->units ? c->units : "") != 0) {
         c->done = -1;
         return LK_OK;
     }
-    lk_dataset to = {c->to, c->type, .shape = LK_SHAPE(c->split->examples)};
+    lk_text what = lk_text_format("'%s' to the netCDF file", c->name);
     for (; c->done < c->split->examples && locate_next(c, &row) == shard; c->done++)
-        if (lk_dataset_write_rows(&to, c->done, 1,
-                                  v.bytes + (is_scalar ? 0 : row) * H5Tget_size(v.type)) < 0)
-            return cannot_write(c->name);
+        LK_TRY(lk_hdf5_write_box(c->to, &c->done, &LK_SHAPE(1),
+                                 v.bytes + (is_scalar ? 0 : row) * H5Tget_size(v.type), what.text));
     return LK_OK;
 }
 

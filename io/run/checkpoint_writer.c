@@ -109,14 +109,8 @@ lk_status lk_checkpoint_begin(const char *path, const lk_header *header, lk_chec
 /* Gives the offset of room that HDF5 has set aside for the array, and left alone. */
 static lk_status add_dataset(hid_t file, const char *path, const lk_tensor *array, int64_t *offset)
 {
-    lk_scoped_id space = lk_hdf5_space(&array->shape), links = H5Pcreate(H5P_LINK_CREATE),
-                 creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_create_intermediate_group(links, true);
-    H5Pset_char_encoding(links, H5T_CSET_UTF8);
-    H5Pset_obj_track_times(creation, false);
-    H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
-    lk_scoped_id dataset = H5Dcreate2(file, path, lk_hdf5_native_type(array->dtype), space, links,
-                                      creation, H5P_DEFAULT);
+    lk_scoped_id dataset = lk_hdf5_create(file, path, lk_hdf5_native_type(array->dtype),
+                                          array->shape, H5D_ALLOC_TIME_EARLY);
     bool added = dataset >= 0 && lk_write_crc32(dataset, lk_crc32_of(array));
     *offset = added && lk_tensor_bytes(array) ? (int64_t)H5Dget_offset(dataset) : 0;
     return added && *offset >= 0 ? LK_OK

@@ -30,15 +30,12 @@ static hid_t new_type(lk_dtype dtype)
 
 static lk_status write_dataset(hid_t file, const char *path, const lk_tensor *x)
 {
-    lk_scoped_id type = new_type(x->dtype), space = lk_hdf5_space(&x->shape),
-                 links = H5Pcreate(H5P_LINK_CREATE);
-    H5Pset_create_intermediate_group(links, true);
-    H5Pset_char_encoding(links, H5T_CSET_UTF8);
+    lk_scoped_id type = new_type(x->dtype);
     lk_scoped_id old =
         lk_hdf5_exists(file, path) ? H5Dopen2(file, path, H5P_DEFAULT) : H5I_INVALID_HID;
     if (old >= 0) /* a dataset is replaced, but never a group */
         H5Ldelete(file, path, H5P_DEFAULT);
-    lk_scoped_id dataset = H5Dcreate2(file, path, type, space, links, H5P_DEFAULT, H5P_DEFAULT);
+    lk_scoped_id dataset = lk_hdf5_create(file, path, type, x->shape, H5D_ALLOC_TIME_DEFAULT);
     if (dataset < 0)
         return lk_hdf5_fail(LK_INVALID, "cannot create the dataset %s", path);
     if (H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, x->data) < 0)
