@@ -137,15 +137,6 @@ lk_status lk_hdf5_open(const char *path, hid_t *file)
     return diagnose(path);
 }
 
-lk_status lk_hdf5_open_atomic(const lk_atomic_file *atomic, bool is_new, hid_t *file)
-{
-    lk_scoped_id access = lk_hdf5_access();
-    H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_LATEST); /* for long attributes */
-    *file = is_new ? H5Fcreate(atomic->path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
-                   : H5Fopen(atomic->path.text, H5F_ACC_RDWR, access);
-    return *file < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", atomic->final.text) : LK_OK;
-}
-
 hid_t lk_hdf5_native_type(lk_dtype dtype)
 {
     const hid_t types[LK_DTYPE_COUNT] = {

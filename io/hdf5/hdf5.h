@@ -37,9 +37,6 @@ bool lk_hdf5_recognizes(const char *path);
 /* Whether two threads may call HDF5 at once, which depends on how it was built. */
 bool lk_hdf5_is_threadsafe(void);
 
-/* Opens an atomic file for writing: an empty one as a new file, and a copy to add to it. */
-lk_status lk_hdf5_open_atomic(const lk_atomic_file *atomic, bool is_new, hid_t *file);
-
 bool lk_hdf5_exists(hid_t file, const char *path);
 
 /* Makes the groups above it too. A failure gives a negative id, and leaves HDF5's reason. */

@@ -7,18 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-struct lk_row_file {
-    lk_region region;
-    lk_atomic_file atomic;
-    hid_t id;
-    hid_t *datasets;
-    int count;
-
-    bool extends;
-    lk_run_lock *lock;
-    lk_file_stamp original;
-};
-
 static lk_status check_extensible(const char *path)
 {
     lk_scoped_id existing = H5I_INVALID_HID;
@@ -38,12 +26,22 @@ static lk_status create(const char *path, lk_path *real, lk_row_file **file)
     return realpath(path, real->text) ? LK_OK : lk_path_format(real, "%s", path);
 }
 
+/* An empty temporary file becomes a new HDF5 file, and a copy is added to. */
+static lk_status open_for_writing(lk_row_file *f, bool is_new)
+{
+    lk_scoped_id access = lk_hdf5_access();
+    H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_LATEST); /* for long attributes */
+    f->id = is_new ? H5Fcreate(f->atomic.path.text, H5F_ACC_TRUNC, H5P_DEFAULT, access)
+                   : H5Fopen(f->atomic.path.text, H5F_ACC_RDWR, access);
+    return f->id < 0 ? lk_hdf5_fail(LK_FAILED, "cannot write %s", f->atomic.final.text) : LK_OK;
+}
+
 lk_status lk_row_file_begin(const char *path, lk_row_file **file)
 {
     lk_path real;
     LK_TRY(create(path, &real, file));
     LK_TRY(lk_atomic_file_begin(&(*file)->atomic, real.text));
-    return lk_hdf5_open_atomic(&(*file)->atomic, true, &(*file)->id);
+    return open_for_writing(*file, true);
 }
 
 lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
@@ -61,7 +59,7 @@ lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *contex
     LK_TRY(lk_atomic_file_begin(&f->atomic, real.text));
     if (exists)
         LK_TRY(lk_atomic_file_copy(&f->atomic, path));
-    return lk_hdf5_open_atomic(&f->atomic, !exists, &f->id);
+    return open_for_writing(f, !exists);
 }
 
 /* Other programs do not take the lock, and a suspended process may lose it. */
@@ -73,26 +71,6 @@ static lk_status check_unchanged(const lk_row_file *file)
     return lk_fail(LK_INVALID,
                    "another program wrote to %s meanwhile, so nothing was added; try again",
                    file->atomic.final.text);
-}
-
-int64_t lk_row_file_dataset_id(const lk_row_file *file, int dataset)
-{
-    return file->datasets[dataset];
-}
-
-int lk_row_file_count(const lk_row_file *file)
-{
-    return file->count;
-}
-
-int64_t lk_row_file_id(const lk_row_file *file)
-{
-    return file->id;
-}
-
-bool lk_row_file_has(const lk_row_file *file, const char *name)
-{
-    return lk_hdf5_exists(file->id, name);
 }
 
 /* An external link leads to a file that has not been copied, where a failure could not be undone.

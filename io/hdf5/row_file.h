@@ -2,12 +2,19 @@
 #ifndef LK_IO_HDF5_ROW_FILE_H
 #define LK_IO_HDF5_ROW_FILE_H
 
-#include "core/base/error.h"
-#include "core/base/tensor.h"
 #include "io/fs/lock.h"
-#include "io/fs/strings.h"
+#include "io/hdf5/hdf5.h"
 
-typedef struct lk_row_file lk_row_file;
+typedef struct lk_row_file {
+    lk_region region;
+    lk_atomic_file atomic;
+    hid_t id;
+    hid_t *datasets; /* those that have a number */
+    int count;
+    bool extends;
+    lk_run_lock *lock;
+    lk_file_stamp original;
+} lk_row_file;
 
 /* The file must be finished even if this fails. */
 lk_status lk_row_file_begin(const char *path, lk_row_file **file);
@@ -16,8 +23,6 @@ lk_status lk_row_file_begin(const char *path, lk_row_file **file);
  * process that is extending that file. */
 lk_status lk_row_file_extend(const char *path, lk_waiting *waiting, void *context,
                              lk_row_file **file);
-
-bool lk_row_file_has(const lk_row_file *file, const char *name);
 
 /* Removes a dataset of an extended file. It refuses a group. */
 lk_status lk_row_file_remove(lk_row_file *file, const char *name);
@@ -48,10 +53,6 @@ lk_status lk_row_file_set_strings(lk_row_file *file, int dataset, const char *na
                                   const lk_names *strings);
 lk_status lk_row_file_set_integers(lk_row_file *file, int dataset, const char *name,
                                    const int64_t *integers, int64_t count);
-
-int64_t lk_row_file_dataset_id(const lk_row_file *file, int dataset);
-int lk_row_file_count(const lk_row_file *file);  /* of the datasets that have a number */
-int64_t lk_row_file_id(const lk_row_file *file); /* HDF5's, for what is not written by rows */
 
 /* Publishes the file if `status` is LK_OK, and frees it either way. Accepts NULL. */
 lk_status lk_row_file_finish(lk_row_file *file, lk_status status);

@@ -35,7 +35,7 @@ lk_status lk_import_make_room(lk_importer *im, const char *name)
 {
     lk_path path;
     LK_TRY(lk_import_path(im, name, &path));
-    if (!lk_row_file_has(im->file, path.text))
+    if (!lk_hdf5_exists(im->file->id, path.text))
         return LK_OK;
     return im->options->replace
                ? lk_row_file_remove(im->file, path.text)
@@ -51,7 +51,7 @@ lk_status lk_import_add(lk_importer *im, lk_region *region, const char *name, lk
     LK_TRY(lk_import_make_room(im, name));
     LK_TRY(lk_row_file_add(im->file, path.text, dtype, shape));
     lk_shape row = lk_shape_example(&shape);
-    *w = (lk_row_writer){im->file, im->datasets++, shape.rank ? shape.dims[0] : 1,
+    *w = (lk_row_writer){im->file, im->file->count - 1, shape.rank ? shape.dims[0] : 1,
                          .row_bytes = lk_shape_size(&row) * lk_dtypes[dtype].size};
     w->room = lk_imax(1, lk_imin(w->rows, LK_IMPORT_BLOCK_BYTES / w->row_bytes));
     w->block = lk_region_alloc(region, w->rows ? w->room : 0, w->row_bytes);

@@ -17,7 +17,6 @@ typedef struct lk_importer {
     const char *file_name, *path;
     lk_row_file *file;
     bool has_waited;
-    int datasets;
     double stage_start, stage_fraction; /* of the whole work */
 } lk_importer;
 

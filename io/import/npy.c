@@ -125,5 +125,6 @@ lk_status lk_import_npy(lk_importer *im)
         LK_TRY(members.count ? import_member(im, members.items[i])
                              : lk_import_join(im, read_header, NULL, NULL));
     }
-    return im->datasets ? LK_OK : lk_fail(LK_INVALID, "%s holds no array of numbers", *im->paths);
+    return im->file->count ? LK_OK
+                           : lk_fail(LK_INVALID, "%s holds no array of numbers", *im->paths);
 }

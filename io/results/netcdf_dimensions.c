@@ -97,7 +97,7 @@ static herr_t copy_attribute(hid_t from, const char *name, const H5A_info_t *inf
 static lk_status create_like(const lk_netcdf *nc, hid_t from, const char *name, hid_t type,
                              lk_shape shape, hid_t *to)
 {
-    *to = lk_hdf5_create(lk_row_file_id(nc->file), name, type, shape, H5D_ALLOC_TIME_DEFAULT);
+    *to = lk_hdf5_create(nc->file->id, name, type, shape, H5D_ALLOC_TIME_DEFAULT);
     if (*to < 0 || H5Aiterate2(from, H5_INDEX_NAME, H5_ITER_INC, NULL, copy_attribute, to) < 0)
         return cannot_write(name);
     return LK_OK;
@@ -151,7 +151,7 @@ static lk_status add_scale(lk_netcdf *nc, lk_netcdf_dimension d, const char *lab
     lk_netcdf_dimension *own = lk_region_copy(&nc->region, &d, 1, sizeof d);
     if (!own || !d.name)
         return LK_NO_MEMORY;
-    own->scale = H5Dopen2(lk_row_file_id(nc->file), d.name, H5P_DEFAULT);
+    own->scale = H5Dopen2(nc->file->id, d.name, H5P_DEFAULT);
     own->size = lk_hdf5_length(own->scale);
     *added = nc->dimensions = own;
     return H5DSset_scale(own->scale, label) < 0 ? cannot_write(d.name) : LK_OK;
@@ -167,7 +167,7 @@ lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, 
 {
     if ((*dimension = lk_netcdf_find(nc, name, size)))
         return LK_OK;
-    if (lk_hdf5_exists(lk_row_file_id(nc->file), name))
+    if (lk_hdf5_exists(nc->file->id, name))
         return lk_netcdf_dimension_of(nc, lk_text_format("%s_", name).text, size, origin,
                                       dimension);
     lk_netcdf_dimension d = {name, size, .origin = origin};
@@ -181,8 +181,8 @@ lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, 
         LK_TRY(copy_dataset(nc, coordinates, name, (const lk_netcdf_dimension *[]){&d}, 1));
         return add_scale(nc, d, name, dimension);
     }
-    lk_scoped_id bare = lk_hdf5_create(lk_row_file_id(nc->file), name, H5T_NATIVE_FLOAT,
-                                       LK_SHAPE(size), H5D_ALLOC_TIME_DEFAULT);
+    lk_scoped_id bare = lk_hdf5_create(nc->file->id, name, H5T_NATIVE_FLOAT, LK_SHAPE(size),
+                                       H5D_ALLOC_TIME_DEFAULT);
     if (bare < 0)
         return lk_hdf5_fail(LK_FAILED, "cannot create the dataset %s", name);
     return add_scale(nc, d, lk_text_format(LK_BARE_DIMENSION ".%10" PRId64, size).text, dimension);
@@ -191,7 +191,7 @@ lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, 
 lk_status lk_netcdf_attach(const lk_netcdf *nc, const char *name,
                            const lk_netcdf_dimension *const *dimensions, int rank)
 {
-    lk_scoped_id dataset = H5Dopen2(lk_row_file_id(nc->file), name, H5P_DEFAULT);
+    lk_scoped_id dataset = H5Dopen2(nc->file->id, name, H5P_DEFAULT);
     for (int axis = 0; axis < rank; axis++)
         if (H5DSattach_scale(dataset, dimensions[axis]->scale, axis) < 0)
             return cannot_write(name);
@@ -205,7 +205,7 @@ lk_status lk_netcdf_add_variable(lk_netcdf *nc, const char *name, lk_dtype dtype
     lk_shape shape = {rank, {0}};
     for (int axis = 0; axis < rank; axis++)
         shape.dims[axis] = dimensions[axis]->size;
-    *dataset = lk_row_file_count(nc->file);
+    *dataset = nc->file->count;
     LK_TRY(lk_row_file_add(nc->file, name, dtype, shape));
     return lk_netcdf_attach(nc, name, dimensions, rank);
 }
@@ -319,7 +319,5 @@ lk_status lk_netcdf_copy_by_example(lk_netcdf *nc, const lk_data_split *split,
     LK_TRY(status);
     if ((*is_copied = c.done >= 0))
         return lk_netcdf_attach(nc, name, &examples, 1);
-    return c.to < 0 || H5Ldelete(lk_row_file_id(nc->file), name, H5P_DEFAULT) >= 0
-               ? LK_OK
-               : cannot_write(name);
+    return c.to < 0 || H5Ldelete(nc->file->id, name, H5P_DEFAULT) >= 0 ? LK_OK : cannot_write(name);
 }

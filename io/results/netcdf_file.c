@@ -184,7 +184,7 @@ static lk_status copy_auxiliary(lk_netcdf_file *f, const char *name, bool is_map
 {
     const lk_results *r = f->results;
     const lk_source *source = find_provider(r);
-    if (!source || (*is_copied = lk_hdf5_exists(lk_row_file_id(f->nc.file), name)))
+    if (!source || (*is_copied = lk_hdf5_exists(f->nc.file->id, name)))
         return LK_OK;
     const lk_shard *leaf = lk_shard_leaves(locate_first(r, source, &(lk_hyperslab){0}), &(int){0});
     const lk_auxiliary *known = lk_find_auxiliary(source->table, name);
@@ -226,7 +226,7 @@ static lk_status describe_variable(lk_netcdf_file *f, const lk_shard *leaf, int 
 {
     static const char *const keys[] = {"units", "long_name", "standard_name", "cell_methods"};
     const lk_target *target = &f->results->target;
-    hid_t to = lk_row_file_dataset_id(f->nc.file, dataset);
+    hid_t to = f->nc.file->datasets[dataset];
     lk_scoped_id from = H5I_INVALID_HID;
     LK_TRY(lk_array_open_dataset(&leaf->array, &from));
     LK_EACH (key, &keys[0], target->has_its_units ? LK_COUNT(keys) : 0)
@@ -276,7 +276,7 @@ static lk_status add_target(lk_netcdf_file *f)
     const lk_shard *leaves = lk_shard_leaves(f->shard, &f->variable_count);
     for (int axis = 0; axis < f->layout.shape.rank; axis++)
         LK_TRY(add_dimension(f, axis));
-    f->datasets[0] = lk_row_file_count(f->nc.file);
+    f->datasets[0] = f->nc.file->count;
     if (!lk_source_has_channels(target->source->spec)) {
         const char *name = target->is_of_classes                    ? f->results->items->name
                            : target->source->table->dimension_count ? lk_variable_name(leaves)
@@ -304,7 +304,7 @@ static lk_status add_plain(lk_netcdf_file *f, const lk_result *item, int *datase
                                       shape.dims[axis], (lk_data_axis){0}, &dimensions[1 + axis]));
     LK_TRY(lk_netcdf_add_variable(&f->nc, item->name, item->dtype, dimensions, 1 + shape.rank,
                                   dataset));
-    return set_list(lk_row_file_dataset_id(f->nc.file, *dataset), "coordinates", " index");
+    return set_list(f->nc.file->datasets[*dataset], "coordinates", " index");
 }
 
 lk_status lk_netcdf_file_begin(lk_row_file *rows, const lk_results *r, lk_netcdf_file **file,

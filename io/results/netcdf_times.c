@@ -123,7 +123,7 @@ static const lk_source *find_initial(const lk_data_split *split)
 
 static lk_status set_units(const timeline *t, int dataset, const char *standard_name)
 {
-    hid_t id = lk_row_file_dataset_id(t->nc->file, dataset);
+    hid_t id = t->nc->file->datasets[dataset];
     LK_TRY(lk_netcdf_set_text(id, "units", t->units.units));
     LK_TRY(lk_netcdf_set_text(id, "calendar", t->units.calendar));
     return lk_netcdf_set_text(id, "standard_name",
@@ -133,7 +133,7 @@ static lk_status set_units(const timeline *t, int dataset, const char *standard_
 static lk_status write_list(lk_netcdf *nc, const char *name, const double *values, int64_t count,
                             int *dataset)
 {
-    *dataset = lk_row_file_count(nc->file);
+    *dataset = nc->file->count;
     LK_TRY(lk_row_file_add(nc->file, name, LK_F64, LK_SHAPE(count)));
     return lk_row_file_write(nc->file, *dataset, 0, count, values);
 }
@@ -185,7 +185,7 @@ static lk_status add_steps(timeline *t, const lk_netcdf_dimension *examples,
 {
     lk_netcdf *nc = t->nc;
     double *leads = lk_region_alloc(&nc->region, 2 * t->steps, sizeof *leads);
-    int valid = lk_row_file_count(nc->file), dataset = 0;
+    int valid = nc->file->count, dataset = 0;
     if (!leads)
         return LK_NO_MEMORY;
     if (!t->valid.source || !t->name)
@@ -201,7 +201,7 @@ static lk_status add_steps(timeline *t, const lk_netcdf_dimension *examples,
         lk_text unit =
             lk_text_format("%.*s", (int)(since ? (size_t)(since - units) : strlen(units)), units);
         LK_TRY(write_list(nc, "step", leads, t->steps, &dataset));
-        LK_TRY(lk_netcdf_set_text(lk_row_file_dataset_id(nc->file, dataset), "units", unit.text));
+        LK_TRY(lk_netcdf_set_text(nc->file->datasets[dataset], "units", unit.text));
         LK_TRY(lk_netcdf_adopt(nc, "step", step));
     }
     LK_TRY(lk_netcdf_attach(nc, name, (const lk_netcdf_dimension *[]){examples, *step}, 2));

@@ -67,7 +67,7 @@ static lk_status add_datasets(lk_result_file *f)
         LK_TRY(
             lk_row_file_add(f->hdf5, item->name, item->dtype, lk_shape_batch(r->examples, &shape)));
     }
-    f->index_dataset = lk_row_file_count(f->hdf5);
+    f->index_dataset = f->hdf5->count;
     LK_TRY(lk_row_file_add(f->hdf5, "index", LK_I64, LK_SHAPE(r->examples)));
     if (f->origins.gap_count)
         LK_TRY(lk_row_file_add(f->hdf5, "row", LK_I64, LK_SHAPE(r->examples)));
@@ -235,7 +235,7 @@ static lk_status add_own_dataset(lk_result_file *f, int item, const lk_tile *til
 {
     const lk_results *r = &f->results;
     lk_scoped_region region = {0};
-    int dataset = lk_row_file_count(f->hdf5);
+    int dataset = f->hdf5->count;
     const char *name = lk_region_format(&region, "%s/%" PRId64, r->items[item].name, index);
     const char *source = lk_source_describe(&region, r->tiling->source, &tile->ref, -1);
     LK_TRY(name ? lk_row_file_add(f->hdf5, name, r->items[item].dtype, tile->extent)

@@ -47,8 +47,7 @@ lk_status lk_hdf5_save(const lk_tensor *x, const char *path, const char *dataset
 {
     lk_row_file *file = NULL;
     lk_status status = lk_row_file_extend(path, NULL, NULL, &file);
-    return lk_row_file_finish(
-        file, status == LK_OK ? write_dataset(lk_row_file_id(file), dataset, x) : status);
+    return lk_row_file_finish(file, status == LK_OK ? write_dataset(file->id, dataset, x) : status);
 }
 
 static const char *choose_dtype(hid_t stored, lk_dtype *dtype)
