@@ -24,9 +24,7 @@ static lk_status name_variables(lk_region *region, hid_t dataset, const char *pa
     if (strcmp(path, "/X") != 0 && strncmp(path, "/layers/", strlen("/layers/")) != 0)
         return LK_OK;
     lk_scoped_id frame = H5Gopen2(dataset, "/var", H5P_DEFAULT);
-    lk_names index = frame >= 0 ? lk_attribute_strings(region, frame, "_index") : (lk_names){0};
-    lk_scoped_id list =
-        index.count == 1 ? H5Dopen2(frame, *index.items, H5P_DEFAULT) : H5I_INVALID_HID;
+    lk_scoped_id list = H5Dopen2(frame, lk_attribute_text(region, frame, "_index"), H5P_DEFAULT);
     return list >= 0 ? lk_read_labels(region, list, names) : LK_OK;
 }
 

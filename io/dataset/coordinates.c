@@ -46,8 +46,7 @@ typedef struct shard_axis {
 /* The units of a time, which may be "", or NULL for any other coordinate. */
 static const char *time_units(const shard_axis *a)
 {
-    lk_names strings = lk_attribute_strings(a->region, a->scale, "units");
-    const char *units = strings.count == 1 ? *strings.items : "";
+    const char *units = lk_attribute_text(a->region, a->scale, "units");
     return strstr(units, " since ") || strcasecmp(a->name, "time") == 0 ? units : NULL;
 }
 
@@ -58,11 +57,9 @@ static lk_status note_time(const shard_axis *a, const char *units)
         !lk_hdf5_read_number(a->scale, (int64_t[LK_MAX_RANK]){a->size - 1}, &time->last) ||
         !isfinite(time->first + time->last))
         return LK_OK;
-    lk_names calendar = lk_attribute_strings(a->region, a->scale, "calendar");
-    time->calendar =
-        lk_region_format(&a->table->region, "%s", calendar.count ? *calendar.items : "");
+    time->calendar = lk_attribute_text(&a->table->region, a->scale, "calendar");
     time->units = lk_region_format(&a->table->region, "%s", units);
-    return time->calendar && time->units ? LK_OK : LK_NO_MEMORY;
+    return time->units ? LK_OK : LK_NO_MEMORY;
 }
 
 static bool is_close(const lk_dimension *d, int64_t i, double number)

@@ -146,10 +146,9 @@ static const char *find_placeholder(hid_t dataset)
 
 bool lk_is_bare_dimension(hid_t dataset)
 {
-    static const char mark[] = LK_BARE_DIMENSION;
     lk_scoped_region region = {0};
-    lk_names name = lk_attribute_strings(&region, dataset, "NAME");
-    return name.count == 1 && strncmp(*name.items, mark, strlen(mark)) == 0;
+    const char *name = lk_attribute_text(&region, dataset, "NAME");
+    return strncmp(name, LK_BARE_DIMENSION, strlen(LK_BARE_DIMENSION)) == 0;
 }
 
 static lk_status open_number(lk_region *region, hid_t dataset, const lk_tree *spec, lk_element *e)

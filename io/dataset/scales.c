@@ -7,9 +7,9 @@
 
 static const char *name_scale(lk_region *region, hid_t scale, bool is_bare)
 {
-    lk_names name = is_bare ? (lk_names){0} : lk_attribute_strings(region, scale, "NAME");
-    if (name.count == 1 && **name.items)
-        return lk_as_utf8(region, *name.items, NULL);
+    const char *name = is_bare ? "" : lk_attribute_text(region, scale, "NAME");
+    if (*name)
+        return lk_as_utf8(region, name, NULL);
     lk_path path = {""};
     H5Iget_name(scale, path.text, sizeof path.text);
     const char *slash = strrchr(path.text, '/');

@@ -5,12 +5,6 @@
 
 #include <inttypes.h>
 
-static const char *text_of(lk_region *region, hid_t scale, const char *attribute)
-{
-    lk_names strings = lk_attribute_strings(region, scale, attribute);
-    return strings.count == 1 ? *strings.items : "";
-}
-
 static lk_status read_scale(lk_region *region, hid_t scale, int64_t count, lk_times *times)
 {
     if (scale <= 0 || lk_hdf5_length(scale) != count || H5Aexists(scale, "scale_factor") > 0)
@@ -19,8 +13,8 @@ static lk_status read_scale(lk_region *region, hid_t scale, int64_t count, lk_ti
         return LK_NO_MEMORY;
     if (H5Dread(scale, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, times->values) >= 0)
         times->count = count;
-    times->units.units = text_of(region, scale, "units");
-    times->units.calendar = text_of(region, scale, "calendar");
+    times->units.units = lk_attribute_text(region, scale, "units");
+    times->units.calendar = lk_attribute_text(region, scale, "calendar");
     return LK_OK;
 }
 

@@ -61,9 +61,14 @@ lk_names lk_attribute_strings(lk_region *region, hid_t object, const char *name)
     return lk_hdf5_read_strings(region, attribute);
 }
 
+const char *lk_attribute_text(lk_region *region, hid_t object, const char *name)
+{
+    lk_names strings = lk_attribute_strings(region, object, name);
+    return strings.count == 1 ? *strings.items : "";
+}
+
 bool lk_attribute_is(hid_t object, const char *name, const char *string)
 {
     lk_scoped_region region = {0};
-    lk_names strings = lk_attribute_strings(&region, object, name);
-    return strings.count == 1 && strcasecmp(strings.items[0], string) == 0;
+    return strcasecmp(lk_attribute_text(&region, object, name), string) == 0;
 }

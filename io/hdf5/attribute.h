@@ -17,6 +17,9 @@ bool lk_attribute_write(hid_t object, const char *name, hid_t type, lk_shape sha
 /* None if there is no such attribute of strings. */
 lk_names lk_attribute_strings(lk_region *region, hid_t object, const char *name);
 
+/* "" unless the attribute is one string. */
+const char *lk_attribute_text(lk_region *region, hid_t object, const char *name);
+
 /* Whether the attribute is that one string, in any case. */
 bool lk_attribute_is(hid_t object, const char *name, const char *string);
 

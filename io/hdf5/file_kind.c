@@ -23,9 +23,8 @@ static bool is_checkpoint(hid_t file)
 static bool has_results(hid_t file)
 {
     lk_scoped_region region = {0};
-    lk_names format =
-        is_checkpoint(file) ? (lk_names){0} : lk_attribute_strings(&region, file, "format");
-    return lk_names_find(&format, LK_RESULTS_FORMAT) == 0;
+    return !is_checkpoint(file) &&
+           strcmp(lk_attribute_text(&region, file, "format"), LK_RESULTS_FORMAT) == 0;
 }
 
 static bool is_hdf5_that(bool (*test)(hid_t file), const char *path)

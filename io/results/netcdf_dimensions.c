@@ -41,12 +41,6 @@ lk_status lk_netcdf_set_text(hid_t object, const char *name, const char *text)
     return lk_attribute_write(object, name, type, LK_SCALAR, text) ? LK_OK : LK_FAILED;
 }
 
-const char *lk_netcdf_get_text(lk_region *region, hid_t object, const char *name)
-{
-    lk_names strings = lk_attribute_strings(region, object, name);
-    return strings.count == 1 ? *strings.items : NULL;
-}
-
 /* The values of a dataset or an attribute in their own type, which HDF5 must release. */
 typedef struct raw_values {
     hid_t type, space;
@@ -289,13 +283,12 @@ static lk_status copy_from_shard(lk_netcdf *nc, example_copy *c)
     fits &= is_scalar || (!shard->offsets && (c->source->axis > 0 || c->source->window == 1));
     scoped_values v = fits ? read_raw(&data.region, variable) : (raw_values){-1, -1, NULL};
     if (v.bytes && c->to < 0) {
-        c->units = lk_netcdf_get_text(&nc->region, variable, "units");
+        c->units = lk_attribute_text(&nc->region, variable, "units");
         c->type = H5Tcopy(v.type);
         LK_TRY(create_like(nc, variable, c->name, v.type, LK_SHAPE(c->split->examples), &c->to));
     }
-    const char *units = v.bytes ? lk_netcdf_get_text(&data.region, variable, "units") : NULL;
     if (!v.bytes || H5Tequal(v.type, c->type) <= 0 ||
-        strcmp(units ? units : "", c->units ? c->units : "") != 0) {
+        strcmp(lk_attribute_text(&data.region, variable, "units"), c->units) != 0) {
         c->done = -1;
         return LK_OK;
     }

@@ -78,7 +78,4 @@ lk_status lk_netcdf_copy_by_example(lk_netcdf *nc, const lk_data_split *split,
 /* Text as netCDF writes it. Nothing is written for NULL or "". */
 lk_status lk_netcdf_set_text(hid_t object, const char *name, const char *text);
 
-/* The attribute's text, or NULL. */
-const char *lk_netcdf_get_text(lk_region *region, hid_t object, const char *name);
-
 #endif

@@ -3,6 +3,7 @@
 #include "io/dataset/auxiliary.h"
 #include "io/dataset/patch.h"
 #include "io/dataset/variables.h"
+#include "io/hdf5/attribute.h"
 #include "io/results/netcdf_times.h"
 
 #include <stdlib.h>
@@ -230,7 +231,7 @@ static lk_status describe_variable(lk_netcdf_file *f, const lk_shard *leaf, int 
     lk_scoped_id from = H5I_INVALID_HID;
     LK_TRY(lk_array_open_dataset(&leaf->array, &from));
     LK_EACH (key, &keys[0], target->has_its_units ? LK_COUNT(keys) : 0)
-        LK_TRY(lk_netcdf_set_text(to, *key, lk_netcdf_get_text(&f->nc.region, from, *key)));
+        LK_TRY(lk_netcdf_set_text(to, *key, lk_attribute_text(&f->nc.region, from, *key)));
     const char *coordinates = f->nc.coordinates, *mapping = "";
     LK_TRY(copy_listed(f, from, "coordinates", &coordinates));
     LK_TRY(copy_listed(f, from, "grid_mapping", &mapping));
