@@ -153,10 +153,3 @@ lk_status lk_columns_choose(lk_region *region, lk_data_table *t, lk_shard *s, co
     return are_listed ? match_listed(region, t, s, &chosen)
                       : match_all(region, t, s, names, &chosen);
 }
-
-lk_status lk_columns_list(lk_region *region, const lk_data_table *t, lk_tree *list)
-{
-    return t->column_names.count && !lk_source_ignores(t->spec, LK_COLUMN_NAMES)
-               ? lk_labels_to_tree(region, &t->column_names, list)
-               : LK_OK;
-}

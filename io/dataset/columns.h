@@ -14,7 +14,4 @@ lk_status lk_columns_read(lk_region *region, hid_t dataset, const lk_shard *shar
 lk_status lk_columns_choose(lk_region *region, lk_data_table *table, lk_shard *shard,
                             const lk_names *names);
 
-/* Makes a null into the value of `column_names`, if the table has one. */
-lk_status lk_columns_list(lk_region *region, const lk_data_table *table, lk_tree *list);
-
 #endif

@@ -41,20 +41,6 @@ lk_status lk_imported_read(lk_data_table *t, lk_shard *s, hid_t dataset)
                    *depth, t->depth, t->depth);
 }
 
-lk_status lk_imported_list_depth(lk_region *region, const lk_data_table *t, lk_tree *value)
-{
-    if (!t->depth)
-        return LK_OK;
-    value->kind = LK_TREE_SCALAR;
-    value->text = lk_region_format(region, "%" PRId64, t->depth);
-    return value->text ? LK_OK : LK_NO_MEMORY;
-}
-
-lk_status lk_imported_list_options(lk_region *region, const lk_data_table *t, lk_tree *value)
-{
-    return t->import_options.count ? lk_labels_to_tree(region, &t->import_options, value) : LK_OK;
-}
-
 /* `first` is the shard's first row among those of all shards. */
 static lk_status add_ids(lk_region *region, const lk_shard *s, int64_t first, const char **column,
                          lk_names *ids)

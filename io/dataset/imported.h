@@ -19,12 +19,6 @@
 /* Reads all but the IDs into a new shard. A failure's message reads on from the dataset's name. */
 lk_status lk_imported_read(lk_data_table *table, lk_shard *shard, hid_t dataset);
 
-/* Makes `value` the table's key `depth`, if its images have one. */
-lk_status lk_imported_list_depth(lk_region *region, const lk_data_table *table, lk_tree *value);
-
-/* Makes `value` the table's key `import_options`, from the first shard that has them. */
-lk_status lk_imported_list_options(lk_region *region, const lk_data_table *table, lk_tree *value);
-
 /* The ID of each row of all the shards, and their column's name. It leaves both alone if no shard
  * has IDs, and gives "" to the rows of one that has none. */
 lk_status lk_imported_list_ids(lk_region *region, const lk_data_table *table, const char **column,

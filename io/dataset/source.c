@@ -1,9 +1,9 @@
 #include "io/dataset/source.h"
 
 #include "io/dataset/classes.h"
-#include "io/dataset/columns.h"
 #include "io/dataset/coordinates.h"
 #include "io/dataset/imported.h"
+#include "io/dataset/labels.h"
 #include "io/dataset/times.h"
 #include "io/dataset/units.h"
 #include "io/hdf5/pattern.h"
@@ -188,28 +188,52 @@ lk_status lk_source_open(lk_region *region, lk_tree *spec, const lk_source *othe
                : status;
 }
 
+/* A key that a job records of a source's files, with one way to its value. */
+typedef struct recorded_key {
+    const char *name;
+    lk_status (*list)(lk_region *region, const lk_data_table *table, lk_tree *value);
+    lk_names labels;
+    double number;
+} recorded_key;
+
+/* Leaves `value` a null if the table has none. */
+static lk_status fill_in(lk_region *region, const lk_data_table *t, const recorded_key *key,
+                         lk_tree *value)
+{
+    if (key->list)
+        return key->list(region, t, value);
+    if (key->labels.count)
+        return lk_labels_to_tree(region, &key->labels, value);
+    if (key->number > 0) {
+        value->kind = LK_TREE_SCALAR;
+        value->text = lk_region_format(region, "%s", lk_real_text(key->number).text);
+    }
+    return value->text ? LK_OK : LK_NO_MEMORY;
+}
+
 lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_tree *spec,
                                  bool *has_names)
 {
-    static const struct {
-        const char *key;
-        lk_status (*list)(lk_region *region, const lk_data_table *table, lk_tree *value);
-    } names[] = {{"classes", lk_classes_list},
-                 {"column_names", lk_columns_list},
-                 {"dimensions", lk_dimensions_list},
-                 {"units", lk_units_list},
-                 {"time_step", lk_time_step_list},
-                 {"depth", lk_imported_list_depth},
-                 {"import_options", lk_imported_list_options}};
-    for (int i = 0; i < LK_COUNT(names); i++) {
-        lk_tree *value = lk_tree_get(source->spec, names[i].key);
+    const lk_data_table *t = source->table;
+    bool ignores_names = lk_source_ignores(t->spec, LK_COLUMN_NAMES);
+    const recorded_key keys[] = {
+        {"classes", .list = lk_classes_list},
+        {"column_names", .labels = ignores_names ? (lk_names){0} : t->column_names},
+        {"dimensions", .list = lk_dimensions_list},
+        {"units", .list = lk_units_list},
+        {"time_step", .number = t->time_step},
+        {"depth", .number = (double)t->depth},
+        {"import_options", .labels = t->import_options},
+    };
+    LK_EACH (key, &keys[0], LK_COUNT(keys)) {
+        lk_tree *value = lk_tree_get(source->spec, key->name);
         if (!value) {
             value = lk_tree_create(region, LK_TREE_NULL, "", source->spec);
-            LK_TRY(value ? names[i].list(region, source->table, value) : LK_NO_MEMORY);
+            LK_TRY(value ? fill_in(region, t, key, value) : LK_NO_MEMORY);
         }
         if (value->kind != LK_TREE_NULL) {
             *has_names = true;
-            LK_TRY(lk_source_default(region, spec, names[i].key, value));
+            LK_TRY(lk_source_default(region, spec, key->name, value));
         }
     }
     return LK_OK;

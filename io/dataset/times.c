@@ -77,12 +77,3 @@ lk_status lk_source_check_time_steps(const lk_source *source)
     t->time_step = step;
     return LK_OK;
 }
-
-lk_status lk_time_step_list(lk_region *region, const lk_data_table *t, lk_tree *value)
-{
-    if (!(t->time_step > 0))
-        return LK_OK;
-    value->kind = LK_TREE_SCALAR;
-    value->text = lk_region_format(region, "%s", lk_real_text(t->time_step).text);
-    return value->text ? LK_OK : LK_NO_MEMORY;
-}

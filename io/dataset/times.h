@@ -18,9 +18,6 @@ lk_status lk_read_times(lk_region *region, const lk_source *source, const lk_sha
  * and of the key `time_step`. It sets the table's `time_step`. */
 lk_status lk_source_check_time_steps(const lk_source *source);
 
-/* Makes a null into the value of `time_step`, if the table has one. */
-lk_status lk_time_step_list(lk_region *region, const lk_data_table *table, lk_tree *value);
-
 /* Whether two steps are the same, as those of 28 and 31 days are. */
 static inline bool lk_same_time_step(double a, double b)
 {
