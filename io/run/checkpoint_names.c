@@ -10,17 +10,11 @@ static const char *name_of(const lk_tree *names, const lk_tree *entry)
     return names->kind == LK_TREE_MAP ? entry->key : entry->text;
 }
 
-/* Gives each name's index, from `entries`. */
-static lk_status index_names(lk_region *region, const lk_tree *names, lk_string_map **map,
-                             lk_tree ***entries)
+static lk_status index_names(lk_region *region, const lk_tree *names, lk_string_map **map)
 {
     int64_t count = 0;
-    if (!(*entries = lk_region_alloc(region, names->count, sizeof(lk_tree *))))
-        return LK_NO_MEMORY;
-    LK_EACH_CHILD (entry, names) {
-        (*entries)[count] = entry;
+    LK_EACH_CHILD (entry, names)
         LK_TRY(lk_string_map_set(region, map, name_of(names, entry), count++));
-    }
     return LK_OK;
 }
 
@@ -28,7 +22,7 @@ static lk_status count_shared(lk_region *region, const lk_tree *own, const lk_tr
                               int64_t *shared)
 {
     lk_string_map *map = NULL;
-    LK_TRY(index_names(region, earlier, &map, &(lk_tree **){NULL}));
+    LK_TRY(index_names(region, earlier, &map));
     *shared = 0;
     LK_EACH_CHILD (entry, own)
         *shared += lk_string_map_get(map, name_of(own, entry)) >= 0;
@@ -66,14 +60,8 @@ static lk_status adapt_names(lk_region *region, lk_tree *own, const lk_tree *ear
     if (!own || !earlier || lk_classes_are_by_column(own) != lk_classes_are_by_column(earlier))
         return LK_OK;
     if (lk_classes_are_by_column(own)) {
-        lk_string_map *map = NULL;
-        lk_tree **columns = NULL;
-        LK_TRY(index_names(region, earlier, &map, &columns));
-        LK_EACH_CHILD (column, own) {
-            int64_t index = lk_string_map_get(map, column->key);
-            if (index >= 0)
-                LK_TRY(adapt_names(region, column, columns[index], may_grow));
-        }
+        LK_EACH_CHILD (column, own)
+            LK_TRY(adapt_names(region, column, lk_tree_get(earlier, column->key), may_grow));
         return LK_OK;
     }
     LK_TRY(count_shared(region, own, earlier, &shared));
@@ -165,19 +153,18 @@ static lk_status find_moved(lk_region *region, const lk_tree *own, const lk_tree
                             const char **moved)
 {
     lk_string_map *map = NULL;
-    lk_tree **entries = NULL;
     if (!own || !earlier || lk_classes_are_by_column(own) != lk_classes_are_by_column(earlier))
         return LK_OK;
-    LK_TRY(index_names(region, earlier, &map, &entries));
+    LK_TRY(index_names(region, earlier, &map));
     bool by_column = lk_classes_are_by_column(own);
     int64_t number = 0;
     for (const lk_tree *entry = own->first; entry && !*moved; entry = entry->next, number++) {
+        const lk_tree *same = lk_tree_entry(earlier, name_of(own, entry));
         int64_t index = lk_string_map_get(map, name_of(own, entry));
         if (index >= 0 && by_column)
-            LK_TRY(find_moved(region, entry, entries[index], moved));
-        else if (index >= 0 &&
-                 (own->kind == LK_TREE_MAP ? lk_as_integer(entry) : number) !=
-                     (earlier->kind == LK_TREE_MAP ? lk_as_integer(entries[index]) : index))
+            LK_TRY(find_moved(region, entry, same, moved));
+        else if (index >= 0 && (own->kind == LK_TREE_MAP ? lk_as_integer(entry) : number) !=
+                                   (earlier->kind == LK_TREE_MAP ? lk_as_integer(same) : index))
             *moved = name_of(own, entry);
     }
     return LK_OK;
