@@ -46,9 +46,8 @@ static lk_status add_ids(lk_region *region, const lk_shard *s, int64_t first, co
                          lk_names *ids)
 {
     lk_scoped_region scratch = {0};
-    lk_scoped_id file = H5I_INVALID_HID, dataset = H5I_INVALID_HID;
-    LK_TRY(lk_hdf5_open(s->array.file, &file));
-    LK_TRY(lk_hdf5_open_dataset(file, s->array.file, s->array.path, &dataset));
+    lk_scoped_id dataset = H5I_INVALID_HID;
+    LK_TRY(lk_array_open_dataset(&s->array, &dataset));
     lk_names name = lk_attribute_strings(region, dataset, LK_ID_COLUMN);
     if (name.count != 1)
         return LK_OK;

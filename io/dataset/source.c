@@ -14,14 +14,11 @@
 bool lk_source_reads(const lk_tree *spec, const char *path)
 {
     lk_scoped_region region = {0};
-    lk_names files = {0};
-    const lk_tree *lists[] = {lk_table_names(spec), lk_tree_get(spec, "lengths")};
-    LK_EACH (names, &lists[0], LK_COUNT(lists)) {
-        LK_EACH_CHILD (name, *names)
-            lk_match_files(&region, name->text, &files);
-        if (*names && !(*names)->count)
-            lk_match_files(&region, (*names)->text, &files);
-    }
+    lk_names names = {0}, files = {0};
+    lk_labels_from_tree(&region, lk_table_names(spec), &names);
+    lk_labels_from_tree(&region, lk_tree_get(spec, "lengths"), &names);
+    LK_EACH (name, names.items, names.count)
+        lk_match_files(&region, *name, &files);
     bool found = false;
     for (int64_t i = 0; i < files.count && !found; i++)
         found = lk_same_file(files.items[i], path);

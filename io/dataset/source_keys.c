@@ -96,7 +96,7 @@ static lk_status check_ignorable(const char *word)
     return lk_fail(LK_INVALID, "cannot ignore '%s'; %s", word, lk_names_hint(&known, word).text);
 }
 
-static bool is_list_of_scalars(const lk_tree *list)
+bool lk_is_list_of_scalars(const lk_tree *list)
 {
     bool is = list->kind == LK_TREE_LIST;
     LK_EACH_CHILD (item, list)
@@ -109,7 +109,7 @@ static bool are_classes(const lk_tree *classes)
     bool are_numbered = classes->kind == LK_TREE_MAP;
     LK_EACH_CHILD (number, classes)
         are_numbered &= lk_parse_integer(number->text, &(int64_t){0});
-    return classes->count > 0 && (are_numbered || is_list_of_scalars(classes));
+    return classes->count > 0 && (are_numbered || lk_is_list_of_scalars(classes));
 }
 
 bool lk_classes_are_by_column(const lk_tree *classes)
@@ -174,7 +174,7 @@ lk_status lk_source_check_keys(const lk_tree *spec)
         LK_TRY(check_ignorable(lk_tree_at(ignored, i)->text));
     const lk_tree *dimensions = lk_tree_get(spec, "dimensions");
     LK_EACH_CHILD (coordinates, dimensions)
-        if (!is_list_of_scalars(coordinates) || dimensions->count >= LK_MAX_RANK)
+        if (!lk_is_list_of_scalars(coordinates) || dimensions->count >= LK_MAX_RANK)
             return lk_fail(LK_INVALID,
                            "'dimensions' must map at most %d names to lists of coordinates, as in "
                            "{time: [], level: [500, 850]}",

@@ -64,6 +64,7 @@ bool lk_columns_are_range(const lk_tree *columns);
 /* Whether `classes` has an entry for each column, rather than one for all. */
 bool lk_classes_are_by_column(const lk_tree *classes);
 
+bool lk_is_list_of_scalars(const lk_tree *list);
 bool lk_source_same_key(const lk_tree *a, const lk_tree *b, const char *key);
 bool lk_source_same_names(const lk_tree *a, const lk_tree *b);
 

@@ -1,5 +1,6 @@
 #include "io/job/job.h"
 
+#include "io/dataset/labels.h"
 #include "io/job/field_lint.h"
 #include "io/job/job_file.h"
 #include "io/job/yaml.h"
@@ -261,11 +262,8 @@ lk_names lk_output_class_names(lk_region *region, const lk_job *job, lk_output_i
                   *classes = lk_tree_get(spec, "classes");
     if (!classes || classes->kind != LK_TREE_LIST || lk_get_real(spec, "subtract") != 0)
         return (lk_names){0};
-    const char **names = lk_region_alloc(region, classes->count, sizeof *names);
-    int count = 0;
-    for (const lk_tree *name = classes->first; names && name; name = name->next)
-        names[count++] = name->text;
-    return (lk_names){names, count};
+    lk_names names = {0};
+    return lk_labels_from_tree(region, classes, &names) == LK_OK ? names : (lk_names){0};
 }
 
 static bool have_other_classes(const lk_criterion *criteria, int count, lk_output_id target)

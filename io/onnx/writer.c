@@ -232,13 +232,6 @@ void lk_onnx_metadata(lk_onnx *o, const char *key, const char *value)
     put_entry(&o->metadata, MODEL_METADATA, key, value);
 }
 
-static void put_location(lk_proto *p, const char *key, int64_t bytes)
-{
-    lk_text number;
-    snprintf(number.text, sizeof number.text, "%" PRId64, bytes);
-    put_entry(p, TENSOR_WHERE, key, number.text);
-}
-
 /* Moves the weights to the second file, and leaves their locations in the graph. */
 static lk_status write_data(lk_onnx *o, const lk_atomic_file *data)
 {
@@ -249,8 +242,8 @@ static lk_status write_data(lk_onnx *o, const lk_atomic_file *data)
         size_t tensor =
             begin_initializer(&o->graph, w->name, w->parameter->dtype, &w->parameter->shape);
         put_entry(&o->graph, TENSOR_WHERE, "location", slash ? slash + 1 : data->final.text);
-        put_location(&o->graph, "offset", offset);
-        put_location(&o->graph, "length", w->size);
+        put_entry(&o->graph, TENSOR_WHERE, "offset", lk_text_format("%" PRId64, offset).text);
+        put_entry(&o->graph, TENSOR_WHERE, "length", lk_text_format("%" PRId64, w->size).text);
         lk_proto_integer(&o->graph, TENSOR_IS_EXTERNAL, true);
         lk_proto_end(&o->graph, tensor);
         int64_t room = lk_round_up(w->size, sizeof zeros);

@@ -1,19 +1,12 @@
 #include "io/report/job_keys.h"
 
+#include "io/dataset/source_keys.h"
 #include "io/job/yaml.h"
 #include "io/json/json.h"
 
 #include <string.h>
 
 enum { MOST_ITEMS = 64 };
-
-static bool is_plain_list(const lk_tree *tree)
-{
-    LK_EACH_CHILD (item, tree)
-        if (item->kind != LK_TREE_SCALAR)
-            return false;
-    return tree->kind == LK_TREE_LIST;
-}
 
 /* A vocabulary or a grid's coordinates grow with the data. The hash shows if two such lists differ.
  */
@@ -45,7 +38,7 @@ static lk_status abridge(lk_region *region, lk_tree *tree, lk_short_paths *paths
     bool is_field = lk_tree_get(tree, "source"); /* a field itself may be called `classes` */
     LK_EACH_CHILD (child, tree)
         LK_TRY(abridge(region, child, paths, are_names || (is_field && holds_names(child->key))));
-    bool is_long = tree->count > MOST_ITEMS && is_plain_list(tree);
+    bool is_long = tree->count > MOST_ITEMS && lk_is_list_of_scalars(tree);
     return is_long ? cut_list(region, tree) : LK_OK;
 }
 
@@ -76,7 +69,7 @@ static json_t *set_keys(json_t *keys, lk_region *region, const char *key, const 
     }
     if (tree->kind == LK_TREE_SCALAR)
         return lk_json_set(keys, key, lk_json_string(tree->text));
-    if (is_plain_list(tree)) {
+    if (lk_is_list_of_scalars(tree)) {
         json_t *items = json_array();
         LK_EACH_CHILD (item, tree)
             items = lk_json_append(items, lk_json_string(item->text));

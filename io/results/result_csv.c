@@ -27,15 +27,7 @@ static void put_number(FILE *stream, double value, lk_dtype dtype)
 
 int64_t lk_origins_row(const lk_origins *origins, int64_t index)
 {
-    int64_t low = 0, high = origins->gap_count;
-    while (low < high) {
-        int64_t middle = (low + high) / 2;
-        if (origins->gaps[middle] <= index)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return index + low;
+    return index + lk_count_below(origins->gaps, origins->gap_count, index + 1);
 }
 
 const char *lk_origins_id(const lk_origins *origins, int64_t index)

@@ -1,5 +1,6 @@
 #include "io/results/result_file.h"
 
+#include "io/dataset/auxiliary.h"
 #include "io/dataset/imported.h"
 #include "io/hdf5/attribute.h"
 #include "io/hdf5/file_kind.h"
@@ -94,11 +95,9 @@ static lk_status begin_hdf5(lk_result_file *f, const char *path)
 
 static lk_status add_file_names(lk_region *region, const lk_array *images, lk_names *files)
 {
-    lk_path path;
-    lk_scoped_id file = H5I_INVALID_HID;
-    LK_TRY(lk_path_format(&path, "%s/files", lk_path_directory(images->path).text));
-    LK_TRY(lk_hdf5_open(images->file, &file));
-    lk_scoped_id dataset = H5Dopen2(file, path.text, H5P_DEFAULT);
+    lk_scoped_id opened = H5I_INVALID_HID;
+    LK_TRY(lk_array_open_dataset(images, &opened));
+    lk_scoped_id dataset = lk_open_beside(opened, images, "files");
     lk_names names = lk_hdf5_read_strings(region, dataset);
     return lk_names_extend(region, files, &names);
 }
