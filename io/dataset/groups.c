@@ -1,6 +1,5 @@
 #include "io/dataset/groups.h"
 
-#include "io/dataset/ranges.h"
 #include "io/dataset/table.h"
 
 #include <stdlib.h>

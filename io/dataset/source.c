@@ -9,7 +9,6 @@
 #include "io/hdf5/pattern.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 bool lk_source_reads(const lk_tree *spec, const char *path)
 {

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <limits.h>
 #include <lzf.h>
-#include <stdlib.h>
 #include <zlib.h>
 
 enum { FILTER_LZF = 32000 };

@@ -11,7 +11,7 @@
 enum { SAMPLE_RECORDS = 200, SAMPLE_CELLS = 200000, FEWEST_RECORDS = 20 };
 
 typedef struct sample {
-    lk_region region;
+    lk_region *region;
     char delimiter;
     lk_record records[SAMPLE_RECORDS];
     int count;
@@ -44,7 +44,7 @@ static lk_status keep_record(sample *s, lk_record record)
         if (i == 0 && record.is_comment && (!text[1] ? s->delimiter == ' ' : text[1] == ' '))
             text += 1 + strspn(text + 1, " "); /* NumPy writes its header as a comment */
         if (*text || s->delimiter != ' ')
-            LK_TRY(lk_names_add(&s->region, &kept->cells, text));
+            LK_TRY(lk_names_add(s->region, &kept->cells, text));
     }
     return LK_OK;
 }
@@ -63,7 +63,7 @@ static lk_status measure(sample *s)
         most_used = lk_imax(most_used, count_used(a));
     }
     s->width = lk_imin(s->width, most_used);
-    if (!(s->is_numeric = lk_region_alloc(&s->region, s->width, sizeof(bool))))
+    if (!(s->is_numeric = lk_region_alloc(s->region, s->width, sizeof(bool))))
         return LK_NO_MEMORY;
     for (const lk_record *r = s->records + s->count / 2; r < s->records + s->count; r++)
         for (int64_t column = 0; column < s->width; column++)
@@ -79,8 +79,8 @@ static lk_status take_sample(const lk_importer *im, const char *path, char delim
 {
     lk_scoped_records *records = NULL;
     lk_record record = {0};
-    lk_region_free(&s->region);
-    *s = (sample){.delimiter = delimiter};
+    lk_region_free(s->region);
+    *s = (sample){s->region, .delimiter = delimiter};
     LK_TRY(lk_records_open(path, im->options->encoding, delimiter, &records));
     for (int64_t cells = 0;
          s->count < SAMPLE_RECORDS && (cells < SAMPLE_CELLS || s->count < FEWEST_RECORDS);
@@ -439,23 +439,17 @@ static lk_status lay_out_by_names(lk_importer *im, const char *path, sample *s,
     return LK_OK;
 }
 
-static lk_status find_layout(lk_importer *im, const char *path, sample *s, lk_csv_layout *layout)
+lk_status lk_csv_find_layout(lk_importer *im, const char *path, lk_csv_layout *layout)
 {
+    lk_scoped_region region = {0};
+    sample s = {.region = &region};
     if (im->like && im->like->by_name)
-        return lay_out_by_names(im, path, s, layout);
-    LK_TRY(sample_with_best_delimiter(im, path, s));
-    if (im->like && im->like->width && im->like->width != s->width)
+        return lay_out_by_names(im, path, &s, layout);
+    LK_TRY(sample_with_best_delimiter(im, path, &s));
+    if (im->like && im->like->width && im->like->width != s.width)
         return lk_fail(LK_INVALID,
                        "%s has %" PRId64 " columns, but needs the %" PRId64
                        " of the training data, which had no header to find them by",
-                       path, s->width, im->like->width);
-    return lay_out(im, path, s, im->options->header, layout);
-}
-
-lk_status lk_csv_find_layout(lk_importer *im, const char *path, lk_csv_layout *layout)
-{
-    sample s = {0};
-    lk_status status = find_layout(im, path, &s, layout);
-    lk_region_free(&s.region);
-    return status;
+                       path, s.width, im->like->width);
+    return lay_out(im, path, &s, im->options->header, layout);
 }

@@ -9,7 +9,6 @@
 #include "io/job/yaml.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_KEY_PARTS = 32 };

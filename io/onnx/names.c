@@ -3,7 +3,6 @@
 #include "io/json/json.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 double lk_field_subtract(const lk_tree *data, const char *field)
 {

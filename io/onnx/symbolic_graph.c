@@ -4,8 +4,6 @@
 #include "nn/model/layer.h"
 #include "nn/train/graphs.h"
 
-#include <string.h>
-
 /* Builders take short cuts where sizes are equal or divide one another, so these are primes. A
  * model that has one of them among its own sizes gets the next row. */
 static const int64_t batch_sizes[][LK_SAMPLES] = {

@@ -1,6 +1,6 @@
 #include "io/onnx/writer.h"
 
-#include "core/device/device.h"
+#include "core/base/debug.h"
 #include "io/fs/file.h"
 
 #include <inttypes.h>

@@ -14,19 +14,28 @@ void lk_netcdf_free(lk_netcdf *nc)
     lk_region_free(&nc->region);
 }
 
-lk_status lk_open_array_with_scales(const lk_array *array, lk_open_array *open)
+/* An array of the data with its scales, for as long as it is in scope. */
+typedef struct scaled_array {
+    lk_region region;
+    hid_t dataset;
+    lk_scales scales;
+} scaled_array;
+
+static lk_status open_with_scales(const lk_array *array, scaled_array *open)
 {
     LK_TRY(lk_array_open_dataset(array, &open->dataset));
     return lk_scales_open(&open->region, open->dataset, array->shape.rank, &open->scales);
 }
 
-void lk_close_array(lk_open_array *open)
+static void close_array(scaled_array *open)
 {
     lk_scales_close(&open->scales);
     if (open->dataset > 0)
         lk_hdf5_close(open->dataset);
     lk_region_free(&open->region);
 }
+
+#define scoped_array __attribute__((cleanup(close_array))) scaled_array
 
 static lk_status cannot_write(const char *name)
 {
@@ -128,14 +137,6 @@ static lk_status copy_dataset(const lk_netcdf *nc, hid_t from, const char *name,
                                                                           : LK_OK;
 }
 
-const lk_netcdf_dimension *lk_netcdf_find(const lk_netcdf *nc, const char *name, int64_t size)
-{
-    const lk_netcdf_dimension *d = nc->dimensions;
-    while (d && (strcmp(d->name, name) != 0 || d->size != size))
-        d = d->next;
-    return d;
-}
-
 /* `label` is its name, or netCDF's mark of a dimension without coordinates. */
 static lk_status add_scale(lk_netcdf *nc, lk_netcdf_dimension d, const char *label,
                            const lk_netcdf_dimension **added)
@@ -159,15 +160,16 @@ lk_status lk_netcdf_adopt(lk_netcdf *nc, const char *name, const lk_netcdf_dimen
 lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, lk_data_axis origin,
                                  const lk_netcdf_dimension **dimension)
 {
-    if ((*dimension = lk_netcdf_find(nc, name, size)))
-        return LK_OK;
+    for (*dimension = nc->dimensions; *dimension; *dimension = (*dimension)->next)
+        if (strcmp((*dimension)->name, name) == 0 && (*dimension)->size == size)
+            return LK_OK;
     if (lk_hdf5_exists(nc->file->id, name))
         return lk_netcdf_dimension_of(nc, lk_text_format("%s_", name).text, size, origin,
                                       dimension);
     lk_netcdf_dimension d = {name, size, .origin = origin};
-    lk_scoped_array data = {0};
+    scoped_array data = {0};
     if (origin.leaf)
-        LK_TRY(lk_open_array_with_scales(&origin.leaf->array, &data));
+        LK_TRY(open_with_scales(&origin.leaf->array, &data));
     int own = origin.leaf ? origin.leaf->axes[origin.axis] : 0;
     hid_t coordinates = data.scales.coordinates[own];
     if (origin.leaf && coordinates > 0 &&
@@ -225,7 +227,7 @@ static const lk_netcdf_dimension *find_taken(const lk_netcdf *nc, const char *na
 
 lk_status lk_netcdf_copy_variable(lk_netcdf *nc, hid_t variable, const char *name, bool *is_copied)
 {
-    lk_scoped_array data = {0};
+    scoped_array data = {0};
     lk_shape shape = lk_hdf5_shape(variable);
     const lk_netcdf_dimension *dimensions[LK_MAX_RANK] = {0};
     LK_TRY(lk_scales_open(&data.region, variable, shape.rank, &data.scales));
@@ -247,10 +249,10 @@ typedef struct example_copy {
 } example_copy;
 
 /* Whether it is a scalar, or lies along the shard's rows. */
-static lk_status has_example_values(const lk_shard *leaf, lk_open_array *data, hid_t variable,
+static lk_status has_example_values(const lk_shard *leaf, scaled_array *data, hid_t variable,
                                     bool *has)
 {
-    lk_scoped_array own = {0};
+    scoped_array own = {0};
     int rank = lk_hdf5_shape(variable).rank;
     const char *rows = leaf->axes[0] == LK_NO_AXIS ? NULL : data->scales.names[leaf->axes[0]];
     LK_TRY(lk_scales_open(&own.region, variable, rank, &own.scales));
@@ -273,8 +275,8 @@ static lk_status copy_from_shard(lk_netcdf *nc, example_copy *c)
 {
     int64_t row = 0;
     const lk_shard *shard = locate_next(c, &row), *leaf = lk_shard_leaves(shard, &(int){0});
-    lk_scoped_array data = {0};
-    LK_TRY(lk_open_array_with_scales(&leaf->array, &data));
+    scoped_array data = {0};
+    LK_TRY(open_with_scales(&leaf->array, &data));
     lk_scoped_id variable = lk_open_beside(data.dataset, &leaf->array, c->name);
     bool fits = variable >= 0 && H5Aexists(variable, "scale_factor") <= 0;
     if (fits)

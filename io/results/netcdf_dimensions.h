@@ -32,20 +32,6 @@ typedef struct lk_netcdf {
 /* Closes the scales too. */
 void lk_netcdf_free(lk_netcdf *nc);
 
-/* An array of the data with its scales, for as long as it is in scope. */
-typedef struct lk_open_array {
-    lk_region region;
-    hid_t dataset;
-    lk_scales scales;
-} lk_open_array;
-
-lk_status lk_open_array_with_scales(const lk_array *array, lk_open_array *open);
-void lk_close_array(lk_open_array *open);
-#define lk_scoped_array __attribute__((cleanup(lk_close_array))) lk_open_array
-
-/* The one of that name and size, or NULL. */
-const lk_netcdf_dimension *lk_netcdf_find(const lk_netcdf *nc, const char *name, int64_t size);
-
 /* Finds it, or adds it with the coordinates of its `origin`, if that has any. */
 lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, lk_data_axis origin,
                                  const lk_netcdf_dimension **dimension);

@@ -198,14 +198,9 @@ lk_status lk_header_read(hid_t file, const char *path, lk_region *region, lk_hea
     return version == 1 ? lk_migrate_header(region, path, header) : LK_OK;
 }
 
-static bool write_attribute(hid_t object, const char *name, hid_t type, const void *value)
-{
-    return lk_attribute_write(object, name, type, (lk_shape){0}, value);
-}
-
 bool lk_write_crc32(hid_t object, uint32_t sum)
 {
-    return write_attribute(object, "crc32", H5T_NATIVE_UINT32, &sum);
+    return lk_attribute_write(object, "crc32", H5T_NATIVE_UINT32, LK_SCALAR, &sum);
 }
 
 static bool write_provenance(hid_t file, const lk_provenance *provenance)
@@ -232,12 +227,13 @@ bool lk_header_write(hid_t file, const lk_header *header)
     lk_scoped_id text =
         H5Dcreate2(file, "/job", sized, scalar, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     lk_scoped_id group = H5Gcreate2(file, "/parameters", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    bool written =
-        text >= 0 && group >= 0 && H5Dwrite(text, sized, H5S_ALL, H5S_ALL, H5P_DEFAULT, job) >= 0 &&
-        write_attribute(file, "format", string, &format) &&
-        write_attribute(file, "format_version", H5T_NATIVE_INT64, &(int64_t){FORMAT_VERSION}) &&
-        lk_write_crc32(file, checksum_of(header, FORMAT_VERSION)) &&
-        write_provenance(file, &header->provenance);
+    bool written = text >= 0 && group >= 0 &&
+                   H5Dwrite(text, sized, H5S_ALL, H5S_ALL, H5P_DEFAULT, job) >= 0 &&
+                   lk_attribute_write(file, "format", string, LK_SCALAR, &format) &&
+                   lk_attribute_write(file, "format_version", H5T_NATIVE_INT64, LK_SCALAR,
+                                      &(int64_t){FORMAT_VERSION}) &&
+                   lk_write_crc32(file, checksum_of(header, FORMAT_VERSION)) &&
+                   write_provenance(file, &header->provenance);
     EACH_MEMBER (m, FORMAT_VERSION)
         written = written && lk_attribute_write(file, m->name, lk_hdf5_native_type(m->dtype),
                                                 count_of(m) > 1 ? LK_SHAPE(count_of(m)) : LK_SCALAR,
