@@ -24,6 +24,12 @@ lk_status lk_path_format(lk_path *path, const char *format, ...)
                : lk_fail(LK_INVALID, "the path %.200s... is too long", path->text);
 }
 
+lk_status lk_path_join(lk_path *path, const char *directory, const char *name)
+{
+    const char *slash = strrchr(directory, '/');
+    return lk_path_format(path, "%s%s%s", directory, slash && !slash[1] ? "" : "/", name);
+}
+
 lk_path lk_path_directory(const char *path)
 {
     lk_path directory = {"."};

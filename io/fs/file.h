@@ -30,6 +30,9 @@ typedef struct lk_path {
 
 lk_status lk_path_format(lk_path *path, const char *format, ...) LK_PRINTF(2);
 
+/* With one slash between the two, whether or not `directory` ends in one. */
+lk_status lk_path_join(lk_path *path, const char *directory, const char *name);
+
 /* The part before the last slash, or ".". */
 lk_path lk_path_directory(const char *path);
 

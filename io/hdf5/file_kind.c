@@ -43,9 +43,7 @@ lk_status lk_suggest_checkpoint(lk_status status, const char *path)
     static const char *const names[] = {"best.h5", "latest.h5"};
     for (int i = 0; status == LK_INVALID && *path && i < LK_COUNT(names); i++) {
         lk_path inside;
-        const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
-        if (lk_path_format(&inside, "%s%s%s", path, slash, names[i]) == LK_OK &&
-            access(inside.text, F_OK) == 0)
+        if (lk_path_join(&inside, path, names[i]) == LK_OK && access(inside.text, F_OK) == 0)
             return lk_fail(status, "%s is a run directory; name a checkpoint in it, such as %s",
                            path, inside.text);
     }

@@ -206,7 +206,7 @@ static lk_status explain_absence(hid_t file, const char *file_name, const char *
     lk_scoped_region region = {0};
     lk_names known = {0};
     if (is_group(file, path)) {
-        LK_TRY(lk_path_format(&inside, "%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/"));
+        LK_TRY(lk_path_join(&inside, path, ""));
         LK_TRY(lk_hdf5_list(&region, file, inside.text, &known));
         return lk_fail(LK_INVALID, "%s:%s is a group, not a dataset; it has %s", file_name, path,
                        known.count ? lk_names_text(&known).text : "none");

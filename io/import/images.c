@@ -81,8 +81,7 @@ static lk_status gather(image_set *a, const char *directory, const char *class)
     LK_EACH (name, names.items, names.count) {
         lk_path path;
         struct stat entry;
-        LK_TRY(lk_path_format(&path, "%s%s%s", directory,
-                              directory[strlen(directory) - 1] == '/' ? "" : "/", *name));
+        LK_TRY(lk_path_join(&path, directory, *name));
         if (**name == '.' || strcmp(*name, "__MACOSX") == 0 ||
             is_excluded(a->im->options, path.text))
             continue;

@@ -23,12 +23,10 @@ lk_status lk_import_progress(const lk_importer *im, int64_t done, int64_t total)
 
 lk_status lk_import_path(const lk_importer *im, const char *name, lk_path *path)
 {
-    bool ends_in_slash = im->path[strlen(im->path) - 1] == '/';
-    if (!name && ends_in_slash)
+    if (!name && im->path[strlen(im->path) - 1] == '/')
         return lk_fail(LK_INVALID, "the destination is written FILE:/dataset, not '%s'",
                        im->options->to);
-    return lk_path_format(path, "%s%s%s", im->path, name && !ends_in_slash ? "/" : "",
-                          name ? name : "");
+    return name ? lk_path_join(path, im->path, name) : lk_path_format(path, "%s", im->path);
 }
 
 lk_status lk_import_make_room(lk_importer *im, const char *name)

@@ -234,8 +234,7 @@ static lk_status add_runs_below(lk_region *region, const char *directory, int le
         lk_path path;
         if (**name == '.')
             continue;
-        LK_TRY(lk_path_format(&path, "%s%s%s", directory,
-                              directory[strlen(directory) - 1] == '/' ? "" : "/", *name));
+        LK_TRY(lk_path_join(&path, directory, *name));
         if (has_log(directory, *name))
             LK_TRY(lk_names_add(region, runs, path.text));
         else if (levels > 1)
