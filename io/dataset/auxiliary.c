@@ -69,15 +69,14 @@ static lk_status find_use(const lk_data_table *t, const lk_shard *leaf, const lk
                           hid_t variable, int rank, lk_axis_use *use)
 {
     lk_scoped_region region = {0};
-    lk_scales own = {0};
-    lk_status status = lk_scales_open(&region, variable, rank, &own);
-    lk_scales_close(&own);
-    for (int i = 0; status == LK_OK && i < rank; i++) {
+    lk_scoped_scales own = {0};
+    LK_TRY(lk_scales_open(&region, variable, rank, &own));
+    for (int i = 0; i < rank; i++) {
         int axis = own.names[i] ? lk_find_axis(scales, leaf, own.names[i]) : -1;
         bool is_grid = axis > 0 && axis != leaf->channel_axis && !strstr(own.names[i], "time");
         *use = lk_imax(*use, is_grid ? lk_axis_use_of(t->spec, leaf, axis) : LK_IN_PART);
     }
-    return status;
+    return LK_OK;
 }
 
 static bool differ(const lk_auxiliary *a, const lk_auxiliary *b)

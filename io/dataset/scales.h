@@ -14,5 +14,6 @@ typedef struct lk_scales {
 /* They must be closed even on failure. Their names go into the region. */
 lk_status lk_scales_open(lk_region *region, hid_t dataset, int rank, lk_scales *scales);
 void lk_scales_close(lk_scales *scales);
+#define lk_scoped_scales __attribute__((cleanup(lk_scales_close))) lk_scales
 
 #endif

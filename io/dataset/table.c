@@ -78,10 +78,11 @@ static int64_t size_along(const lk_array *a, int axis)
     return axis < a->shape.rank ? a->shape.dims[axis] : a->element.shape.dims[axis - a->shape.rank];
 }
 
-static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region *scratch,
-                         lk_scales *scales)
+static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset)
 {
     lk_data_table *t = o->table;
+    lk_scoped_region scratch = {0};
+    lk_scoped_scales scales = {0};
     lk_names columns = {0};
     if (s->array.element.is_text && !o->takes_text)
         return lk_fail(LK_INVALID, "holds strings, not numbers; write them as numbers, or use "
@@ -89,7 +90,7 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
     if (s->array.element.is_text)
         LK_TRY(lk_array_hash_strings(&t->region, &s->array));
     LK_TRY(choose_axes(t->spec, s));
-    LK_TRY(lk_dimensions_orient(scratch, t, s, dataset, scales, o->others, o->count));
+    LK_TRY(lk_dimensions_orient(&scratch, t, s, dataset, &scales, o->others, o->count));
     for (int axis = 0; axis < s->shape.rank; axis++)
         s->shape.dims[axis] = size_along(&s->array, s->axes[axis]);
     if (s->shape.dims[0] == 0)
@@ -98,14 +99,14 @@ static lk_status arrange(const opening *o, lk_shard *s, hid_t dataset, lk_region
     int variable = whole->parts ? (int)(s - whole->parts) : 0;
     LK_TRY(lk_units_match(t, s, variable, dataset));
     if (variable == 0)
-        LK_TRY(lk_auxiliaries_match(t, s, dataset, scales));
+        LK_TRY(lk_auxiliaries_match(t, s, dataset, &scales));
     if (lk_source_has_channels(t->spec))
-        return lk_dimensions_match(scratch, t, s, scales, o->others, o->count);
+        return lk_dimensions_match(&scratch, t, s, &scales, o->others, o->count);
     LK_TRY(lk_imported_read(t, s, dataset));
-    LK_TRY(lk_columns_read(scratch, dataset, s, &columns));
-    LK_TRY(lk_columns_choose(scratch, t, s, &columns));
-    LK_TRY(lk_dimensions_match(scratch, t, s, scales, o->others, o->count));
-    return lk_classes_match(scratch, t, s, dataset, &columns);
+    LK_TRY(lk_columns_read(&scratch, dataset, s, &columns));
+    LK_TRY(lk_columns_choose(&scratch, t, s, &columns));
+    LK_TRY(lk_dimensions_match(&scratch, t, s, &scales, o->others, o->count));
+    return lk_classes_match(&scratch, t, s, dataset, &columns);
 }
 
 static lk_status open_array(const opening *o, hid_t file, const char *file_name, const char *path,
@@ -114,13 +115,10 @@ static lk_status open_array(const opening *o, hid_t file, const char *file_name,
     lk_data_table *t = o->table;
     if (!(path = lk_categories_find_codes(&t->region, file, path)))
         return LK_NO_MEMORY;
-    lk_scoped_region scratch = {0};
-    lk_scales scales = {0};
     lk_scoped_id dataset = H5I_INVALID_HID;
     LK_TRY(lk_hdf5_open_dataset(file, file_name, path, &dataset));
     lk_status status = lk_array_open(&t->region, dataset, file_name, path, t->spec, &s->array);
-    status = status == LK_OK ? arrange(o, s, dataset, &scratch, &scales) : status;
-    lk_scales_close(&scales);
+    status = status == LK_OK ? arrange(o, s, dataset) : status;
     return status == LK_INVALID ? lk_fail(status, "%s %s", s->array.name, lk_error_message())
                                 : status;
 }

@@ -27,7 +27,7 @@ lk_status lk_read_times(lk_region *region, const lk_source *source, const lk_sha
     if (axis < 0 || leaf->axes[axis] >= leaf->array.shape.rank)
         return LK_OK;
     lk_scoped_id dataset = H5I_INVALID_HID;
-    __attribute__((cleanup(lk_scales_close))) lk_scales scales = {0};
+    lk_scoped_scales scales = {0};
     LK_TRY(lk_array_open_dataset(&leaf->array, &dataset));
     LK_TRY(lk_scales_open(region, dataset, leaf->array.shape.rank, &scales));
     times->name = scales.names[leaf->axes[axis]];

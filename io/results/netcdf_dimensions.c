@@ -14,29 +14,6 @@ void lk_netcdf_free(lk_netcdf *nc)
     lk_region_free(&nc->region);
 }
 
-/* An array of the data with its scales, for as long as it is in scope. */
-typedef struct scaled_array {
-    lk_region region;
-    hid_t dataset;
-    lk_scales scales;
-} scaled_array;
-
-static lk_status open_with_scales(const lk_array *array, scaled_array *open)
-{
-    LK_TRY(lk_array_open_dataset(array, &open->dataset));
-    return lk_scales_open(&open->region, open->dataset, array->shape.rank, &open->scales);
-}
-
-static void close_array(scaled_array *open)
-{
-    lk_scales_close(&open->scales);
-    if (open->dataset > 0)
-        lk_hdf5_close(open->dataset);
-    lk_region_free(&open->region);
-}
-
-#define scoped_array __attribute__((cleanup(close_array))) scaled_array
-
 static lk_status cannot_write(const char *name)
 {
     return lk_hdf5_fail(LK_FAILED, "cannot write '%s' to the netCDF file", name);
@@ -167,11 +144,15 @@ lk_status lk_netcdf_dimension_of(lk_netcdf *nc, const char *name, int64_t size, 
         return lk_netcdf_dimension_of(nc, lk_text_format("%s_", name).text, size, origin,
                                       dimension);
     lk_netcdf_dimension d = {name, size, .origin = origin};
-    scoped_array data = {0};
-    if (origin.leaf)
-        LK_TRY(open_with_scales(&origin.leaf->array, &data));
+    lk_scoped_region region = {0};
+    lk_scoped_id dataset = H5I_INVALID_HID;
+    lk_scoped_scales scales = {0};
+    if (origin.leaf) {
+        LK_TRY(lk_array_open_dataset(&origin.leaf->array, &dataset));
+        LK_TRY(lk_scales_open(&region, dataset, origin.leaf->array.shape.rank, &scales));
+    }
     int own = origin.leaf ? origin.leaf->axes[origin.axis] : 0;
-    hid_t coordinates = data.scales.coordinates[own];
+    hid_t coordinates = scales.coordinates[own];
     if (origin.leaf && coordinates > 0 &&
         lk_hdf5_length(coordinates) == origin.leaf->array.shape.dims[own]) {
         LK_TRY(copy_dataset(nc, coordinates, name, (const lk_netcdf_dimension *[]){&d}, 1));
@@ -227,12 +208,13 @@ static const lk_netcdf_dimension *find_taken(const lk_netcdf *nc, const char *na
 
 lk_status lk_netcdf_copy_variable(lk_netcdf *nc, hid_t variable, const char *name, bool *is_copied)
 {
-    scoped_array data = {0};
+    lk_scoped_region region = {0};
+    lk_scoped_scales scales = {0};
     lk_shape shape = lk_hdf5_shape(variable);
     const lk_netcdf_dimension *dimensions[LK_MAX_RANK] = {0};
-    LK_TRY(lk_scales_open(&data.region, variable, shape.rank, &data.scales));
+    LK_TRY(lk_scales_open(&region, variable, shape.rank, &scales));
     for (int axis = 0; axis < shape.rank; axis++)
-        if (!(dimensions[axis] = find_taken(nc, data.scales.names[axis], shape.dims[axis])))
+        if (!(dimensions[axis] = find_taken(nc, scales.names[axis], shape.dims[axis])))
             return LK_OK;
     *is_copied = true;
     LK_TRY(copy_dataset(nc, variable, name, dimensions, shape.rank));
@@ -249,15 +231,15 @@ typedef struct example_copy {
 } example_copy;
 
 /* Whether it is a scalar, or lies along the shard's rows. */
-static lk_status has_example_values(const lk_shard *leaf, scaled_array *data, hid_t variable,
-                                    bool *has)
+static lk_status has_example_values(const lk_shard *leaf, hid_t dataset, hid_t variable, bool *has)
 {
-    scoped_array own = {0};
+    lk_scoped_region region = {0};
+    lk_scoped_scales scales = {0}, own = {0};
     int rank = lk_hdf5_shape(variable).rank;
-    const char *rows = leaf->axes[0] == LK_NO_AXIS ? NULL : data->scales.names[leaf->axes[0]];
-    LK_TRY(lk_scales_open(&own.region, variable, rank, &own.scales));
-    *has = rank == 0 ||
-           (rank == 1 && rows && own.scales.names[0] && !strcmp(own.scales.names[0], rows));
+    LK_TRY(lk_scales_open(&region, dataset, leaf->array.shape.rank, &scales));
+    LK_TRY(lk_scales_open(&region, variable, rank, &own));
+    const char *rows = leaf->axes[0] == LK_NO_AXIS ? NULL : scales.names[leaf->axes[0]];
+    *has = rank == 0 || (rank == 1 && rows && own.names[0] && !strcmp(own.names[0], rows));
     return LK_OK;
 }
 
@@ -275,22 +257,23 @@ static lk_status copy_from_shard(lk_netcdf *nc, example_copy *c)
 {
     int64_t row = 0;
     const lk_shard *shard = locate_next(c, &row), *leaf = lk_shard_leaves(shard, &(int){0});
-    scoped_array data = {0};
-    LK_TRY(open_with_scales(&leaf->array, &data));
-    lk_scoped_id variable = lk_open_beside(data.dataset, &leaf->array, c->name);
+    lk_scoped_region region = {0};
+    lk_scoped_id dataset = H5I_INVALID_HID;
+    LK_TRY(lk_array_open_dataset(&leaf->array, &dataset));
+    lk_scoped_id variable = lk_open_beside(dataset, &leaf->array, c->name);
     bool fits = variable >= 0 && H5Aexists(variable, "scale_factor") <= 0;
     if (fits)
-        LK_TRY(has_example_values(leaf, &data, variable, &fits));
+        LK_TRY(has_example_values(leaf, dataset, variable, &fits));
     bool is_scalar = fits && lk_hdf5_shape(variable).rank == 0;
     fits &= is_scalar || (!shard->offsets && (c->source->axis > 0 || c->source->window == 1));
-    scoped_values v = fits ? read_raw(&data.region, variable) : (raw_values){-1, -1, NULL};
+    scoped_values v = fits ? read_raw(&region, variable) : (raw_values){-1, -1, NULL};
     if (v.bytes && c->to < 0) {
         c->units = lk_attribute_text(&nc->region, variable, "units");
         c->type = H5Tcopy(v.type);
         LK_TRY(create_like(nc, variable, c->name, v.type, LK_SHAPE(c->split->examples), &c->to));
     }
     if (!v.bytes || H5Tequal(v.type, c->type) <= 0 ||
-        strcmp(lk_attribute_text(&data.region, variable, "units"), c->units) != 0) {
+        strcmp(lk_attribute_text(&region, variable, "units"), c->units) != 0) {
         c->done = -1;
         return LK_OK;
     }
