@@ -83,16 +83,14 @@ static bool compare(const lk_comparison_pass *p, lk_forward *f, const lk_batch *
     return g->status == LK_OK;
 }
 
-static bool build_columns(lk_graph *g, const lk_batch *batch, int variant, void *context)
+static void build_columns(lk_graph *g, const lk_batch *batch, const lk_pass *pass)
 {
-    const lk_comparison_pass *p = context;
-    lk_forward f = lk_forward_over(g, &p->pass.state->layout, &p->pass.state->buffers, false);
+    const lk_comparison_pass *p = (const lk_comparison_pass *)pass;
+    lk_forward f = lk_forward_over(g, &pass->state->layout, &pass->state->buffers, false);
     lk_value pair[2];
-    (void)variant;
     if (compare(p, &f, batch, pair))
         for (int i = 0; i < 2; i++)
-            lk_assign(g, lk_input(g, p->pass.columns[i].device, LK_F64, pair[0]->shape), pair[i]);
-    return true;
+            lk_assign(g, lk_input(g, pass->columns[i].device, LK_F64, pair[0]->shape), pair[i]);
 }
 
 static bool end_alike(lk_value a, lk_value b)
@@ -124,7 +122,7 @@ static void describe(lk_comparison_pass *p, lk_forward *f, lk_value y)
 lk_status lk_comparison_pass_open(lk_comparison_pass *p, const lk_train_state *state,
                                   lk_loader *loader)
 {
-    p->pass = lk_pass_over(state, loader, build_columns, p);
+    p->pass = lk_pass_over(state, loader, build_columns);
     lk_graph g = {0};
     lk_forward f = lk_forward_over(&g, &state->layout, &state->buffers, false);
     lk_value pair[2];

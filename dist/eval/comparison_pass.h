@@ -22,7 +22,7 @@ typedef struct lk_comparison_pass {
 lk_status lk_comparison_pass_for(lk_comparison_pass *p, lk_region *region, const lk_model *model,
                                  const lk_criterion *loss);
 
-/* The loader's batches have one example. End the pass even on failure. It must not move. */
+/* The loader's batches have one example. End the pass even on failure. */
 lk_status lk_comparison_pass_open(lk_comparison_pass *p, const lk_train_state *state,
                                   lk_loader *loader);
 

@@ -13,17 +13,15 @@ typedef struct measurement {
     bool ignores_nan;
 } measurement;
 
-static bool build_moments(lk_graph *g, const lk_batch *batch, int variant, void *context)
+static void build_moments(lk_graph *g, const lk_batch *batch, const lk_pass *pass)
 {
-    const measurement *m = context;
-    (void)variant;
-    lk_build_moments(g, &m->pass.state->layout, &m->pass.state->buffers, batch, m->parameter);
-    return true;
+    const measurement *m = (const measurement *)pass;
+    lk_build_moments(g, &pass->state->layout, &pass->state->buffers, batch, m->parameter);
 }
 
-static lk_status refuse_nonfinite(void *context)
+static lk_status refuse_nonfinite(lk_pass *pass)
 {
-    const measurement *m = context;
+    const measurement *m = (const measurement *)pass;
     for (int64_t row = 0; row < m->pass.loader->batch.count; row++)
         LK_TRY(lk_check_finite(m->pass.loader, m->origins, row, m->ignores_nan));
     return LK_OK;
@@ -78,7 +76,7 @@ lk_status lk_measure_dataset_statistics(lk_train_state *state, lk_loader *train)
     for (int i = 0; i < model->parameter_count; i++) {
         if (model->parameters[i].role != LK_DATASET_STAT)
             continue;
-        measurement m = {lk_pass_over(state, train, build_moments, &m), .parameter = i++};
+        measurement m = {lk_pass_over(state, train, build_moments), .parameter = i++};
         if (state->needs_init[m.parameter] || state->needs_init[m.parameter + 1])
             LK_TRY(lk_pass_end(&m.pass, measure(&m)));
     }

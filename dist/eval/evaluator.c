@@ -8,24 +8,21 @@ void lk_evaluator_free(lk_evaluator *e)
     lk_region_free(&e->arrays);
 }
 
-static bool build_scores(lk_graph *g, const lk_batch *batch, int variant, void *context)
+static void build_scores(lk_graph *g, const lk_batch *batch, const lk_pass *pass)
 {
-    const lk_pass *pass = context;
     double *records = NULL, *losses = NULL;
-    (void)variant;
     LK_EACH (c, pass->columns, pass->column_count)
         if (c->is_kept)
             records = c->device;
         else if (c->device)
             losses = c->device;
     lk_build_scores(g, &pass->state->layout, &pass->state->buffers, batch, records, losses);
-    return true;
 }
 
 lk_status lk_evaluator_open_pass(lk_evaluator *e, lk_loader *loader, lk_pass *pass)
 {
     const lk_model *model = e->state->model;
-    *pass = lk_pass_over(e->state, loader, build_scores, pass);
+    *pass = lk_pass_over(e->state, loader, build_scores);
     lk_column records = {.dtype = LK_F64, .shape = LK_SHAPE(model->record_size), .is_kept = true};
     return model->record_size ? lk_pass_add_column(pass, records) : LK_OK;
 }

@@ -15,8 +15,8 @@ typedef struct lk_evaluator {
 
 void lk_evaluator_free(lk_evaluator *evaluator);
 
-/* Makes a pass that scores the loader's examples. It must not move, and must be ended even on
- * failure. A column that is added to it gets each example's loss. */
+/* Makes a pass that scores the loader's examples. It must be ended even on failure. A column that
+ * is added to it gets each example's loss. */
 lk_status lk_evaluator_open_pass(lk_evaluator *evaluator, lk_loader *loader, lk_pass *pass);
 
 /* Collective. Runs such a pass. The scores are valid until the next one. */

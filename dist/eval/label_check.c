@@ -3,14 +3,11 @@
 #include "dist/data/example_check.h"
 #include "nn/model/label_check.h"
 
-static bool build_checks(lk_graph *g, const lk_batch *batch, int variant, void *check)
+static void build_checks(lk_graph *g, const lk_batch *batch, const lk_pass *pass)
 {
-    const lk_label_check *c = check;
-    const lk_train_state *state = c->pass.state;
-    (void)variant;
-    lk_build_class_checks(g, &state->layout, &state->buffers, batch, c->wanted,
-                          c->pass.columns->device);
-    return true;
+    const lk_label_check *c = (const lk_label_check *)pass;
+    lk_build_class_checks(g, &pass->state->layout, &pass->state->buffers, batch, c->wanted,
+                          pass->columns->device);
 }
 
 /* Where a row's values of an output may come from. */
@@ -32,9 +29,9 @@ static const char *describe_origins(lk_pass *pass, lk_output_id output, int64_t 
     return names ? names : "";
 }
 
-static lk_status refuse_bad_labels(void *check)
+static lk_status refuse_bad_labels(lk_pass *pass)
 {
-    lk_label_check *c = check;
+    const lk_label_check *c = (const lk_label_check *)pass;
     const lk_model *model = c->pass.state->model;
     const double *label = (const double *)c->pass.columns->host;
     for (int64_t row = 0; row < c->pass.loader->batch.count; row++)
@@ -42,7 +39,7 @@ static lk_status refuse_bad_labels(void *check)
             const lk_class_rule *failed = &model->class_checks[i];
             if (c->wanted[i] && *label != -INFINITY)
                 return lk_fail(LK_INVALID, "%s holds the %s %s, but %s'%s' takes %s",
-                               describe_origins(&c->pass, failed->output, row),
+                               describe_origins(pass, failed->output, row),
                                lk_class_rule_noun(failed), lk_real_text(*label).text,
                                i < model->layer_check_count ? "layer " : "", failed->user,
                                lk_class_rule_text(failed).text);
@@ -54,7 +51,7 @@ lk_status lk_label_check_open(lk_label_check *c, const lk_train_state *state, lk
                               const bool *needed, bool criteria)
 {
     const lk_model *model = state->model;
-    *c = (lk_label_check){.pass = lk_pass_over(state, loader, build_checks, c)};
+    *c = (lk_label_check){.pass = lk_pass_over(state, loader, build_checks)};
     c->pass.inspect = refuse_bad_labels;
     if (!(c->wanted = lk_region_alloc(&c->pass.region, model->class_check_count, sizeof(bool))))
         return LK_NO_MEMORY;

@@ -11,7 +11,7 @@ typedef struct lk_label_check {
 } lk_label_check;
 
 /* Chooses the checks of the layers whose inputs are `needed` and, with `criteria`, those of the
- * losses and metrics. End its pass even on failure. It must not move. */
+ * losses and metrics. End its pass even on failure. */
 lk_status lk_label_check_open(lk_label_check *check, const lk_train_state *state, lk_loader *loader,
                               const bool *needed, bool criteria);
 

@@ -10,7 +10,7 @@
 #include <string.h>
 
 typedef struct scan {
-    lk_pass pass; /* first, so that its graph's context leads here */
+    lk_pass pass;
     lk_evaluator evaluator;
     lk_loader *loader;
     const bool *scored;
@@ -35,9 +35,9 @@ static lk_status check_own_examples(lk_loader *l, const bool *fields, bool allow
     return LK_OK;
 }
 
-static lk_status check_spoiled_examples(void *context)
+static lk_status check_spoiled_examples(lk_pass *pass)
 {
-    const scan *s = context;
+    const scan *s = (const scan *)pass;
     const double *losses = (const double *)s->pass.columns[s->pass.column_count - 1].host;
     for (int64_t row = 0; row < s->loader->batch.count; row++)
         if (!isfinite(losses[row]))

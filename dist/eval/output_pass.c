@@ -7,22 +7,20 @@ static void build_values(lk_graph *g, const lk_output_pass *p, const lk_batch *b
                      p->values);
 }
 
-static bool build_columns(lk_graph *g, const lk_batch *batch, int variant, void *context)
+static void build_columns(lk_graph *g, const lk_batch *batch, const lk_pass *pass)
 {
-    const lk_output_pass *p = context;
+    const lk_output_pass *p = (const lk_output_pass *)pass;
     build_values(g, p, batch);
-    (void)variant;
     for (int i = 0; i < p->count; i++) {
         const lk_column *c = &p->pass.columns[i];
         lk_assign(g, lk_input(g, c->device, c->dtype, p->values[i]->shape), p->values[i]);
     }
-    return true;
 }
 
 lk_status lk_output_pass_open(lk_output_pass *p, const lk_train_state *state, lk_loader *loader,
                               const lk_output_id *outputs, int count)
 {
-    *p = (lk_output_pass){lk_pass_over(state, loader, build_columns, p), .count = count};
+    *p = (lk_output_pass){lk_pass_over(state, loader, build_columns), .count = count};
     p->outputs = lk_region_copy(&p->pass.region, outputs, count, sizeof *outputs);
     p->shapes = lk_region_alloc(&p->pass.region, count, sizeof *p->shapes);
     p->values = lk_region_alloc(&p->pass.region, count, sizeof(lk_value));

@@ -12,8 +12,7 @@ typedef struct lk_output_pass {
     int count;        /* it may be lowered until the pass runs */
 } lk_output_pass;
 
-/* Finds the shapes. The caller then adds a column for each output. End the pass even on
- * failure. It must not move. */
+/* Finds the shapes. The caller then adds each output's column. End the pass even on failure. */
 lk_status lk_output_pass_open(lk_output_pass *p, const lk_train_state *state, lk_loader *loader,
                               const lk_output_id *outputs, int count);
 

@@ -8,10 +8,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_graph_builder *build,
-                     void *context)
+lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_pass_builder *build)
 {
-    return (lk_pass){state, loader, {build, .context = context}, .plans.runtime = state->runtime};
+    return (lk_pass){state, loader, build, .plans.runtime = state->runtime};
 }
 
 lk_status lk_pass_end(lk_pass *pass, lk_status status)
@@ -122,12 +121,14 @@ static lk_status start_partial_sum(const lk_pass *pass, double *sum)
                             memset(sum, 0, total_bytes(pass)), total_bytes(pass));
 }
 
-/* For a rank without examples, whose slices of the parameters the others need. */
-static bool build_idle(lk_graph *g, const lk_batch *batch, int variant, void *context)
+/* A rank without examples only exchanges, since the others need its slices of the parameters. */
+static bool build_graph(lk_graph *g, const lk_batch *batch, int variant, void *context)
 {
     const lk_pass *pass = context;
-    g->only_exchanges = true;
-    return pass->graph.build(g, &(lk_batch){1, batch->fields}, variant, pass->graph.context);
+    (void)variant;
+    g->only_exchanges = batch->rows == 0;
+    pass->build(g, &(lk_batch){lk_imax(batch->rows, 1), batch->fields}, pass);
+    return true;
 }
 
 static double *partial_sum_of(const lk_pass *pass, int64_t index)
@@ -141,10 +142,10 @@ static lk_status prepare_micro_batch(lk_pass *pass, int64_t index, lk_plan **pla
     const lk_runtime *rt = l->runtime;
     lk_batch batch = {lk_micro_batch_rows(&l->batch, index), l->fields};
     LK_TRY(lk_world_check_cancelled(rt->world));
+    LK_TRY(
+        lk_plan_cache_get(&pass->plans, (lk_plan_kind){build_graph, .context = pass}, batch, plan));
     if (batch.rows == 0)
-        return lk_plan_cache_get(
-            &pass->plans, (lk_plan_kind){build_idle, pass->graph.variant, pass}, batch, plan);
-    LK_TRY(lk_plan_cache_get(&pass->plans, pass->graph, batch, plan));
+        return LK_OK;
     LK_TRY(lk_loader_upload(l, index));
     int64_t first = pass->position + l->batch.first + index * l->batch.micro_batch_size;
     if (pass->state->model->always_draws)
@@ -203,8 +204,7 @@ static lk_status run_alone(lk_pass *pass)
 lk_status lk_pass_run_batch(lk_pass *pass)
 {
     LK_TRY(pass->state->layout.shards_parameters ? run_in_rounds(pass) : run_alone(pass));
-    return lk_state_agree_if_sharded(pass->state,
-                                     pass->inspect ? pass->inspect(pass->graph.context) : LK_OK);
+    return lk_state_agree_if_sharded(pass->state, pass->inspect ? pass->inspect(pass) : LK_OK);
 }
 
 static lk_status read_batch(lk_pass *pass, int64_t position, int64_t examples)

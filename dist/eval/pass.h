@@ -25,15 +25,19 @@ typedef struct lk_column {
     char *all;     /* if it is kept */
 } lk_column;
 
-typedef struct lk_pass {
+typedef struct lk_pass lk_pass;
+typedef void lk_pass_builder(lk_graph *g, const lk_batch *batch, const lk_pass *pass);
+
+/* A struct that has more for the callbacks begins with this. */
+struct lk_pass {
     const lk_train_state *state;
     lk_loader *loader;
-    lk_plan_kind graph;
-    lk_status (*inspect)(void *context); /* optional; gets the graph's, after each local batch */
+    lk_pass_builder *build;
+    lk_status (*inspect)(lk_pass *pass); /* optional; after each local batch */
     void (*edit)(lk_loader *loader);     /* optional; may change a local batch that has been read */
 
     /* Optional. Rank 0 gets all columns of so many examples, from `position` on, in `host`. */
-    lk_status (*receive)(struct lk_pass *pass, int64_t position, int64_t count);
+    lk_status (*receive)(lk_pass *pass, int64_t position, int64_t count);
 
     int64_t position; /* of the global batch among the examples */
     lk_plan_cache plans;
@@ -48,10 +52,9 @@ typedef struct lk_pass {
      * partial sums in the order of the examples. */
     int64_t total_count;
     double *totals, *partial_sums;
-} lk_pass;
+};
 
-lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_graph_builder *build,
-                     void *context);
+lk_pass lk_pass_over(const lk_train_state *state, lk_loader *loader, lk_pass_builder *build);
 
 /* Publishes the file if `status` is LK_OK, and frees all but the loader. Accepts a zeroed pass. */
 lk_status lk_pass_end(lk_pass *pass, lk_status status);
