@@ -177,33 +177,21 @@ static lk_status run_micro_batch(lk_pass *pass, int64_t index, lk_plan *plan)
 
 /* With sharded parameters a plan is collective, so all ranks run one while any has a micro-batch.
  */
-static lk_status run_in_rounds(lk_pass *pass)
+lk_status lk_pass_run_batch(lk_pass *pass)
 {
     lk_world *world = pass->state->runtime->world;
+    bool is_collective = pass->state->layout.shards_parameters;
     for (int64_t i = 0;; i++) {
         double rows = (double)lk_micro_batch_rows(&pass->loader->batch, i);
         lk_plan *plan = NULL;
-        LK_TRY(lk_world_all_reduce(world, &rows, LK_F64, 1));
+        if (is_collective)
+            LK_TRY(lk_world_all_reduce(world, &rows, LK_F64, 1));
         if (rows == 0)
-            return LK_OK;
-        LK_TRY(lk_world_agree(world, prepare_micro_batch(pass, i, &plan)));
-        LK_TRY(lk_world_leave_on_failure(world, run_micro_batch(pass, i, plan)));
+            break;
+        LK_TRY(lk_state_agree_if_sharded(pass->state, prepare_micro_batch(pass, i, &plan)));
+        lk_status status = run_micro_batch(pass, i, plan);
+        LK_TRY(is_collective ? lk_world_leave_on_failure(world, status) : status);
     }
-}
-
-static lk_status run_alone(lk_pass *pass)
-{
-    for (int64_t i = 0; lk_micro_batch_rows(&pass->loader->batch, i) > 0; i++) {
-        lk_plan *plan = NULL;
-        LK_TRY(prepare_micro_batch(pass, i, &plan));
-        LK_TRY(run_micro_batch(pass, i, plan));
-    }
-    return LK_OK;
-}
-
-lk_status lk_pass_run_batch(lk_pass *pass)
-{
-    LK_TRY(pass->state->layout.shards_parameters ? run_in_rounds(pass) : run_alone(pass));
     return lk_state_agree_if_sharded(pass->state, pass->inspect ? pass->inspect(pass) : LK_OK);
 }
 
