@@ -7,6 +7,9 @@
 
 typedef struct lk_plan lk_plan;
 
+/* The type of a local graph that is freed when it goes out of scope. */
+#define lk_scoped_graph __attribute__((cleanup(lk_graph_free))) lk_graph
+
 /* Fails with the graph's error, if it has one. The plan does not refer to the graph. */
 lk_status lk_plan_create(lk_device *device, const lk_graph *g, lk_plan **plan);
 lk_status lk_plan_run(lk_plan *plan);

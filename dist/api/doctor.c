@@ -110,13 +110,11 @@ static lk_status plan_all_reduce(lk_runtime *rt, void **values, lk_plan **plan)
     *values = lk_mpi_queue_memory(rt->mpi_queue);
     if (!*values)
         LK_TRY(lk_device_allocate(rt->device, ELEMENTS * sizeof(float), values));
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     lk_value x = lk_input(&g, *values, LK_F32, LK_SHAPE(ELEMENTS));
     lk_assign(&g, x, lk_constant(&g, LK_F32, rt->rank + 1));
     lk_exchange(&g, x, LK_ALL_REDUCE);
-    lk_status status = lk_plan_create(rt->device, &g, plan);
-    lk_graph_free(&g);
-    return status;
+    return lk_plan_create(rt->device, &g, plan);
 }
 
 static lk_status time_all_reduce(lk_runtime *rt, const float *values, lk_plan *plan, float *last,

@@ -194,15 +194,16 @@ lk_status lk_trainer_save(lk_trainer *t, const char *path)
     return lk_state_serve(state, status);
 }
 
-static lk_status load(lk_train_state *state, const char *path, lk_checkpoint **checkpoint)
+static lk_status load(lk_train_state *state, const char *path)
 {
+    lk_scoped_checkpoint *checkpoint = NULL;
     lk_scoped_region region = {0};
     lk_header header;
     LK_TRY(LK_REQUIRE(path));
-    LK_TRY(lk_checkpoint_open(path, checkpoint));
-    LK_TRY(lk_checkpoint_read_header(*checkpoint, &region, &header));
+    LK_TRY(lk_checkpoint_open(path, &checkpoint));
+    LK_TRY(lk_checkpoint_read_header(checkpoint, &region, &header));
     state->progress = header.progress;
-    LK_TRY(lk_state_adopt(state, *checkpoint, header.job));
+    LK_TRY(lk_state_adopt(state, checkpoint, header.job));
     lk_state_set_needs_init(state, false);
     return LK_OK;
 }
@@ -212,10 +213,8 @@ lk_status lk_trainer_resume(lk_trainer *t, const char *path)
     LK_TRY(check_mode(t));
     lk_train_state *state = &t->state;
     lk_progress before = state->progress;
-    lk_checkpoint *checkpoint = NULL;
     lk_status status =
-        lk_state_serve_loading(state, t->runtime.is_root ? load(state, path, &checkpoint) : LK_OK);
-    lk_checkpoint_close(checkpoint);
+        lk_state_serve_loading(state, t->runtime.is_root ? load(state, path) : LK_OK);
     if (status != LK_OK)
         state->progress = before;
     return status;

@@ -70,12 +70,10 @@ static lk_status read_outline(summary_state *s, const char *path, const lk_summa
 {
     const lk_progress *at = &s->progress;
     const lk_settings *settings = &s->job.settings;
-    lk_checkpoint *file = NULL;
+    lk_scoped_checkpoint *file = NULL;
 
     LK_TRY(lk_checkpoint_open(path, &file));
-    lk_status status = lk_job_from_checkpoint(file, path, options->settings, &s->job, &s->progress);
-    lk_checkpoint_close(file);
-    LK_TRY(status);
+    LK_TRY(lk_job_from_checkpoint(file, path, options->settings, &s->job, &s->progress));
     LK_TRY(describe_job(s));
     s->summary.checkpoint = &s->checkpoint;
     s->checkpoint = (lk_checkpoint_summary){

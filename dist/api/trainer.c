@@ -257,13 +257,15 @@ static lk_status open_checkpoint(lk_trainer *t, const char *path, lk_names chang
     return lk_job_from_checkpoint(*checkpoint, path, changes, &t->job, &t->state.progress);
 }
 
-static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names changes, bool may_shard,
-                                 lk_checkpoint **checkpoint)
+static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes,
+                                       bool may_shard)
 {
     const lk_runtime *rt = &t->runtime;
     lk_job *job = &t->job;
+    lk_scoped_checkpoint *checkpoint = NULL;
+    t->mode = LK_INFERENCE_ONLY;
     LK_TRY(lk_world_agree(rt->world,
-                          rt->is_root ? open_checkpoint(t, path, changes, checkpoint) : LK_OK));
+                          rt->is_root ? open_checkpoint(t, path, changes, &checkpoint) : LK_OK));
     LK_TRY(lk_world_broadcast_text(rt->world, &job->region, &job->text));
     LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_parse(job, path)));
     lk_world_guard(rt->world, job->settings.timeout, "loading the checkpoint");
@@ -277,17 +279,7 @@ static lk_status load_checkpoint(lk_trainer *t, const char *path, lk_names chang
     if (t->state.layout.shards_parameters)
         LK_TRY(connect_ranks(t, (lk_window_size){0}));
     return lk_state_serve_loading(
-        &t->state, rt->is_root ? lk_state_load_weights(&t->state, *checkpoint) : LK_OK);
-}
-
-static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes,
-                                       bool may_shard)
-{
-    lk_checkpoint *checkpoint = NULL;
-    t->mode = LK_INFERENCE_ONLY;
-    lk_status status = load_checkpoint(t, path, changes, may_shard, &checkpoint);
-    lk_checkpoint_close(checkpoint);
-    return status;
+        &t->state, rt->is_root ? lk_state_load_weights(&t->state, checkpoint) : LK_OK);
 }
 
 static bool changes_section(const char *change, const char *section)

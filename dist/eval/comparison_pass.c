@@ -123,14 +123,12 @@ lk_status lk_comparison_pass_open(lk_comparison_pass *p, const lk_train_state *s
                                   lk_loader *loader)
 {
     p->pass = lk_pass_over(state, loader, build_columns);
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     lk_forward f = lk_forward_over(&g, &state->layout, &state->buffers, false);
     lk_value pair[2];
     if (compare(p, &f, &(lk_batch){1, loader->fields}, pair))
         describe(p, &f, pair[0]);
-    lk_status status = g.status;
-    lk_graph_free(&g);
-    for (int i = 0; status == LK_OK && i < 2; i++)
-        status = lk_pass_add_column(&p->pass, (lk_column){NULL, LK_F64, .shape = p->shape});
-    return status;
+    for (int i = 0; g.status == LK_OK && i < 2; i++)
+        LK_TRY(lk_pass_add_column(&p->pass, (lk_column){NULL, LK_F64, .shape = p->shape}));
+    return g.status;
 }

@@ -26,13 +26,11 @@ lk_status lk_output_pass_open(lk_output_pass *p, const lk_train_state *state, lk
     p->values = lk_region_alloc(&p->pass.region, count, sizeof(lk_value));
     if (!p->outputs || !p->shapes || !p->values)
         return LK_NO_MEMORY;
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     build_values(&g, p, &(lk_batch){1, loader->fields});
-    lk_status status = g.status;
-    for (int i = 0; status == LK_OK && i < count; i++)
+    for (int i = 0; g.status == LK_OK && i < count; i++)
         p->shapes[i] = lk_shape_example(&p->values[i]->shape);
-    lk_graph_free(&g);
-    return status;
+    return g.status;
 }
 
 static lk_status find_tile_axes(lk_output_pass *p, lk_output_id id, lk_column *c)

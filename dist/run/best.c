@@ -4,18 +4,14 @@
 
 static lk_status load_state(lk_train_state *state, const char *path, int64_t step)
 {
-    lk_checkpoint *checkpoint = NULL;
-    lk_region region = {0};
+    lk_scoped_checkpoint *checkpoint = NULL;
+    lk_scoped_region region = {0};
     lk_header header;
     LK_TRY(lk_checkpoint_open(path, &checkpoint));
-    lk_status status = lk_checkpoint_read_header(checkpoint, &region, &header);
-    if (status == LK_OK && header.progress.step != step)
-        status = lk_fail(LK_INVALID, "%s holds another step", path);
-    if (status == LK_OK)
-        status = lk_state_load_weights(state, checkpoint);
-    lk_checkpoint_close(checkpoint);
-    lk_region_free(&region);
-    return status;
+    LK_TRY(lk_checkpoint_read_header(checkpoint, &region, &header));
+    if (header.progress.step != step)
+        return lk_fail(LK_INVALID, "%s holds another step", path);
+    return lk_state_load_weights(state, checkpoint);
 }
 
 /* From its checkpoint, or else from the link of this name. */

@@ -44,7 +44,7 @@ bool lk_run_save_is_due(const lk_run *r, const lk_progress *at)
 static void write_line(lk_run *r, const char *split, const lk_score *values, int count)
 {
     const lk_progress *progress = &r->state->progress;
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     if (r->pending_error == LK_OK)
         r->pending_error = lk_run_lock_check(r->lock);
     if (!r->log || r->pending_error != LK_OK)
@@ -58,7 +58,6 @@ static void write_line(lk_run *r, const char *split, const lk_score *values, int
     }
     r->pending_error =
         line ? lk_run_log_write(r->log, split, progress->step, line, count + 2) : LK_NO_MEMORY;
-    lk_region_free(&region);
 }
 
 /* Of the steps since the last line. Returns how many values that makes. */

@@ -35,6 +35,8 @@ static void close_earlier(earlier_run *earlier)
     lk_job_free(&earlier->job);
 }
 
+#define scoped_earlier_run __attribute__((cleanup(close_earlier))) earlier_run
+
 /* Refuses classes or columns that have other numbers than in the earlier job. Unless this job
  * `takes_all` parameters, those that depend on them may be new, so it only warns. */
 static lk_status check_names(const lk_splits *s, const lk_tree *earlier, const char *path,
@@ -50,27 +52,28 @@ static lk_status check_names(const lk_splits *s, const lk_tree *earlier, const c
 /* Sets `damaged` if the failure lies in the file, and not in what the job has changed or a newer
  * Lockstep has written. */
 static lk_status continue_from(lk_splits *s, lk_train_state *state, const char *path, int64_t step,
-                               earlier_run *earlier, bool *damaged)
+                               bool *damaged)
 {
-    lk_status opened = open_earlier(path, earlier, &state->progress);
-    *damaged = lk_checkpoint_is_damaged(earlier->checkpoint);
+    scoped_earlier_run earlier = {0};
+    lk_status opened = open_earlier(path, &earlier, &state->progress);
+    *damaged = lk_checkpoint_is_damaged(earlier.checkpoint);
     LK_TRY(opened);
-    LK_TRY(lk_check_same_run(s, &state->progress, &earlier->job));
+    LK_TRY(lk_check_same_run(s, &state->progress, &earlier.job));
     *damaged = true;
     if (state->progress.step != step)
         return lk_fail(LK_INVALID, "%s holds step %" PRId64, path, state->progress.step);
-    LK_TRY(lk_state_load(state, earlier->checkpoint));
+    LK_TRY(lk_state_load(state, earlier.checkpoint));
     *damaged = false;
-    const lk_provenance *before = &earlier->job.provenance;
-    if (!lk_ranks_alike(s, &state->progress, &earlier->job) || before->train.count == 0)
+    const lk_provenance *before = &earlier.job.provenance;
+    if (!lk_ranks_alike(s, &state->progress, &earlier.job) || before->train.count == 0)
         state->progress.best_score = NAN; /* until the best checkpoint is scored again */
     if (s->job->settings.patience &&
-        !lk_stops_alike(s, &state->progress, &earlier->job)) { /* before this run's first score */
+        !lk_stops_alike(s, &state->progress, &earlier.job)) { /* before this run's first score */
         state->progress.stopping_score = NAN;
         state->progress.stale_validations = 0;
     }
     return lk_provenance_continue(
-        s, before, s->validation && !lk_validates_alike(s, &state->progress, &earlier->job));
+        s, before, s->validation && !lk_validates_alike(s, &state->progress, &earlier.job));
 }
 
 /* Drops the checkpoints that it skips from the list. */
@@ -79,12 +82,10 @@ static lk_status continue_in(lk_splits *s, lk_train_state *state, const char *di
 {
     for (;;) {
         lk_path path;
-        earlier_run earlier = {0};
         bool damaged = false;
         int64_t step = saved->steps[saved->count - 1];
         LK_TRY(lk_run_directory_checkpoint(directory, step, &path));
-        lk_status status = continue_from(s, state, path.text, step, &earlier, &damaged);
-        close_earlier(&earlier);
+        lk_status status = continue_from(s, state, path.text, step, &damaged);
         if (status != LK_INVALID || !damaged)
             return status;
         if (--saved->count == 0)
@@ -104,14 +105,14 @@ static bool have_same_losses(const lk_model *a, const lk_model *b)
     return same;
 }
 
-static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *path,
-                             earlier_run *earlier)
+static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *path)
 {
+    scoped_earlier_run earlier = {0};
     lk_progress *progress = &state->progress;
-    LK_TRY(open_earlier(path, earlier, &state->progress));
-    LK_TRY(lk_state_adopt(state, earlier->checkpoint, earlier->job.text));
-    LK_TRY(lk_provenance_start(s, &(lk_ancestor){path, &earlier->job, progress}));
-    LK_TRY(check_names(s, lk_job_split(&earlier->job, "train"), path, true));
+    LK_TRY(open_earlier(path, &earlier, &state->progress));
+    LK_TRY(lk_state_adopt(state, earlier.checkpoint, earlier.job.text));
+    LK_TRY(lk_provenance_start(s, &(lk_ancestor){path, &earlier.job, progress}));
+    LK_TRY(check_names(s, lk_job_split(&earlier.job, "train"), path, true));
     bool other_data = progress->examples != s->train->data.examples;
     progress->examples = s->train->data.examples;
     if (progress->position > 0 && (other_data || s->job->model->history_size ||
@@ -122,12 +123,12 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
     progress->shuffle_version = LK_SHUFFLE_VERSION;
     progress->best_step = 0; /* the new directory has none */
     progress->applied_steps = progress->skipped_steps = 0;
-    if (!have_same_losses(s->job->model, earlier->job.model))
+    if (!have_same_losses(s->job->model, earlier.job.model))
         lk_progress_forget_terms(progress);
-    if (!lk_plateaus_alike(s, progress, &earlier->job))
+    if (!lk_plateaus_alike(s, progress, &earlier.job))
         progress->plateau = (lk_plateau){.drops = progress->plateau.drops};
-    bool keeps_waiting = earlier->job.settings.patience &&
-                         lk_stops_alike(s, &state->progress, &earlier->job) &&
+    bool keeps_waiting = earlier.job.settings.patience &&
+                         lk_stops_alike(s, &state->progress, &earlier.job) &&
                          progress->stale_validations < s->job->settings.patience;
     if (!keeps_waiting)
         progress->validated_step = progress->stale_validations = 0;
@@ -152,26 +153,26 @@ static void advise_old_shapes(const lk_model *model, const lk_model *earlier)
 }
 
 /* The file need not be a checkpoint. */
-static lk_status initialize_from(lk_splits *s, lk_train_state *state, const lk_run_options *options,
-                                 earlier_run *earlier)
+static lk_status initialize_from(lk_splits *s, lk_train_state *state, const lk_run_options *options)
 {
+    scoped_earlier_run earlier = {0};
     const char *path = options->init;
     lk_progress progress = {0};
-    lk_status opened = open_earlier(path, earlier, &progress);
+    lk_status opened = open_earlier(path, &earlier, &progress);
     if (opened == LK_NO_MEMORY)
         return opened;
     lk_status status =
         lk_state_load_pretrained(state, path, options->init_partial, options->init_unused);
     if (status == LK_INVALID && opened == LK_OK && progress.job_version == 1)
-        advise_old_shapes(s->job->model, earlier->job.model);
+        advise_old_shapes(s->job->model, earlier.job.model);
     LK_TRY(status);
-    lk_tree *fields = opened == LK_OK ? lk_job_split(&earlier->job, "train") : NULL;
+    lk_tree *fields = opened == LK_OK ? lk_job_split(&earlier.job, "train") : NULL;
     if (!fields)
         LK_TRY(lk_safetensors_read_fields(&s->job->region, path, &fields));
     if (fields)
         LK_TRY(check_names(s, fields, path, !options->init_partial));
-    bool is_known = opened == LK_OK || earlier->job.provenance.trained.count > 0;
-    return lk_provenance_start(s, is_known ? &(lk_ancestor){path, &earlier->job, &progress} : NULL);
+    bool is_known = opened == LK_OK || earlier.job.provenance.trained.count > 0;
+    return lk_provenance_start(s, is_known ? &(lk_ancestor){path, &earlier.job, &progress} : NULL);
 }
 
 static lk_status check_absent(const char *directory, const char *name)
@@ -186,19 +187,17 @@ static lk_status check_absent(const char *directory, const char *name)
                          path.text);
 }
 
-static lk_status start_anew(lk_splits *s, lk_train_state *state, const lk_run_options *options,
-                            earlier_run *earlier)
+static lk_status start_anew(lk_splits *s, lk_train_state *state, const lk_run_options *options)
 {
     LK_TRY(check_absent(options->folder, "latest.h5"));
     LK_TRY(check_absent(options->folder, "best.h5"));
     if (options->resume)
-        return resume_from(s, state, options->resume, earlier);
+        return resume_from(s, state, options->resume);
     state->progress =
         (lk_progress){.shuffle_version = LK_SHUFFLE_VERSION, .loss_scale = LK_FIRST_LOSS_SCALE};
     LK_TRY(lk_state_initialize(state));
     LK_TRY(lk_state_load_job_init(state));
-    LK_TRY(options->init ? initialize_from(s, state, options, earlier)
-                         : lk_provenance_start(s, NULL));
+    LK_TRY(options->init ? initialize_from(s, state, options) : lk_provenance_start(s, NULL));
     state->progress.examples =
         s->train->data.examples; /* which depends on the hold-out that it has kept */
     return LK_OK;
@@ -216,10 +215,7 @@ lk_status lk_resume_or_start(lk_splits *s, lk_train_state *state, const lk_run_o
         LK_TRY(continue_in(s, state, options->folder, saved));
         LK_TRY(lk_origin_check(s->runtime, options, job_init, &state->progress));
     } else {
-        earlier_run earlier = {0};
-        lk_status status = start_anew(s, state, options, &earlier);
-        close_earlier(&earlier);
-        LK_TRY(status);
+        LK_TRY(start_anew(s, state, options));
         LK_TRY(lk_origin_record(options, job_init, &state->progress));
         state->progress.job_version = s->job->is_migrated ? 1 : LK_JOB_VERSION;
     }
@@ -230,11 +226,9 @@ lk_status lk_resume_or_start(lk_splits *s, lk_train_state *state, const lk_run_o
 
 static lk_status read_header(const char *path, lk_region *region, lk_header *header)
 {
-    lk_checkpoint *checkpoint = NULL;
+    lk_scoped_checkpoint *checkpoint = NULL;
     LK_TRY(lk_checkpoint_open(path, &checkpoint));
-    lk_status status = lk_checkpoint_read_header(checkpoint, region, header);
-    lk_checkpoint_close(checkpoint);
-    return status;
+    return lk_checkpoint_read_header(checkpoint, region, header);
 }
 
 /* Of the checkpoint whose state the run will take. LK_INVALID if there is none. */
@@ -271,7 +265,7 @@ static lk_status adopt_names(lk_job *job, const char *earlier_text, bool takes_a
 
 lk_status lk_resume_adapt_job(lk_job *job, const lk_run_options *options)
 {
-    lk_region region = {0};
+    lk_scoped_region region = {0};
     lk_header header;
     lk_status status = find_header(options, &region, &header);
     job->is_migrated = status == LK_OK && header.progress.job_version == 1;
@@ -288,6 +282,5 @@ lk_status lk_resume_adapt_job(lk_job *job, const lk_run_options *options)
     if (status == LK_OK && exported)
         status = lk_adopt_names(&job->region, lk_job_split(job, "train"), exported,
                                 !options->init_partial);
-    lk_region_free(&region);
     return status == LK_NO_MEMORY ? status : LK_OK;
 }

@@ -28,11 +28,9 @@ static lk_status prepare(lk_lbfgs *l)
     if (!l->products.sy || !l->products.yy || !l->numbers)
         return LK_NO_MEMORY;
     for (lk_lbfgs_pass pass = 0; pass < LK_LBFGS_PASSES; pass++) {
-        lk_graph g = {0};
+        lk_scoped_graph g = {0};
         lk_build_lbfgs_pass(&g, &s->layout, &s->buffers, pass);
-        lk_status status = lk_plan_create(l->device, &g, &l->plans[pass]);
-        lk_graph_free(&g);
-        LK_TRY(status);
+        LK_TRY(lk_plan_create(l->device, &g, &l->plans[pass]));
     }
     return lk_loss_is_repeatable(&s->layout, &s->buffers, &l->is_repeatable);
 }

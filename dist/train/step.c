@@ -38,13 +38,11 @@ static lk_status plan_once(const lk_train_state *state,
                                          const lk_train_buffers *),
                            lk_plan **plan)
 {
-    lk_graph g = {0};
+    lk_scoped_graph g = {0};
     if (*plan)
         return LK_OK;
     build(&g, &state->layout, &state->buffers);
-    lk_status status = lk_plan_create(state->runtime->device, &g, plan);
-    lk_graph_free(&g);
-    return status;
+    return lk_plan_create(state->runtime->device, &g, plan);
 }
 
 static lk_status plan_step(lk_stepper *s, const int64_t *batch_sizes, int count)

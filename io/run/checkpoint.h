@@ -19,6 +19,14 @@ typedef struct lk_checkpoint lk_checkpoint;
 lk_status lk_checkpoint_open(const char *path, lk_checkpoint **checkpoint);
 void lk_checkpoint_close(lk_checkpoint *checkpoint);
 
+static inline void lk_checkpoint_close_at(lk_checkpoint *const *checkpoint)
+{
+    lk_checkpoint_close(*checkpoint);
+}
+
+/* The type of a local checkpoint that is closed when it goes out of scope. */
+#define lk_scoped_checkpoint __attribute__((cleanup(lk_checkpoint_close_at))) lk_checkpoint
+
 /* That of an older format is migrated to the current one. */
 lk_status lk_checkpoint_read_header(lk_checkpoint *checkpoint, lk_region *region,
                                     lk_header *header);
