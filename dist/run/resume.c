@@ -65,15 +65,14 @@ static lk_status continue_from(lk_splits *s, lk_train_state *state, const char *
     LK_TRY(lk_state_load(state, earlier.checkpoint));
     *damaged = false;
     const lk_provenance *before = &earlier.job.provenance;
-    if (!lk_ranks_alike(s, &state->progress, &earlier.job) || before->train.count == 0)
+    lk_likeness same = lk_compare_runs(s, &state->progress, &earlier.job);
+    if (!same.best || before->train.count == 0)
         state->progress.best_score = NAN; /* until the best checkpoint is scored again */
-    if (s->job->settings.patience &&
-        !lk_stops_alike(s, &state->progress, &earlier.job)) { /* before this run's first score */
+    if (s->job->settings.patience && !same.stopping) { /* before this run's first score */
         state->progress.stopping_score = NAN;
         state->progress.stale_validations = 0;
     }
-    return lk_provenance_continue(
-        s, before, s->validation && !lk_validates_alike(s, &state->progress, &earlier.job));
+    return lk_provenance_continue(s, before, s->validation && !same.validation);
 }
 
 /* Drops the checkpoints that it skips from the list. */
@@ -125,10 +124,10 @@ static lk_status resume_from(lk_splits *s, lk_train_state *state, const char *pa
     progress->applied_steps = progress->skipped_steps = 0;
     if (!have_same_losses(s->job->model, earlier.job.model))
         lk_progress_forget_terms(progress);
-    if (!lk_plateaus_alike(s, progress, &earlier.job))
+    lk_likeness same = lk_compare_runs(s, progress, &earlier.job);
+    if (!same.plateau)
         progress->plateau = (lk_plateau){.drops = progress->plateau.drops};
-    bool keeps_waiting = earlier.job.settings.patience &&
-                         lk_stops_alike(s, &state->progress, &earlier.job) &&
+    bool keeps_waiting = earlier.job.settings.patience && same.stopping &&
                          progress->stale_validations < s->job->settings.patience;
     if (!keeps_waiting)
         progress->validated_step = progress->stale_validations = 0;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* A fraction is judged by its partition. */
-bool lk_validates_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
+static bool validates_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
 {
     const lk_provenance *before = &earlier->provenance, *now = &s->job->provenance;
     if (!s->validation || at->validation_examples != lk_count_examples(s->validation))
@@ -47,22 +47,16 @@ static bool is_same_score(const lk_job *job, const lk_tree *name, const lk_job *
     return is_within(now, before) && is_within(before, now);
 }
 
-bool lk_ranks_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
+lk_likeness lk_compare_runs(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
 {
-    return is_same_score(s->job, s->job->settings.best, earlier, earlier->settings.best) &&
-           lk_validates_alike(s, at, earlier);
-}
-
-bool lk_stops_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
-{
-    return is_same_score(s->job, s->job->settings.stopping, earlier, earlier->settings.stopping) &&
-           lk_validates_alike(s, at, earlier);
-}
-
-bool lk_plateaus_alike(const lk_splits *s, const lk_progress *at, const lk_job *earlier)
-{
-    return is_same_score(s->job, s->job->settings.plateau, earlier, earlier->settings.plateau) &&
-           lk_validates_alike(s, at, earlier);
+    const lk_settings *now = &s->job->settings, *before = &earlier->settings;
+    if (!validates_alike(s, at, earlier))
+        return (lk_likeness){0};
+    return (lk_likeness){.validation = true,
+                         .best = is_same_score(s->job, now->best, earlier, before->best),
+                         .stopping =
+                             is_same_score(s->job, now->stopping, earlier, before->stopping),
+                         .plateau = is_same_score(s->job, now->plateau, earlier, before->plateau)};
 }
 
 static const char remedy[] = "Restore the data, or give this job its own --out. There, --resume "
@@ -127,9 +121,10 @@ lk_status lk_check_same_run(const lk_splits *s, const lk_progress *at, const lk_
     LK_TRY(lk_job_check_changes(earlier, s->job, at));
     LK_TRY(check_same_training(s, at, earlier));
     LK_TRY(check_same_validation(s, at, earlier));
-    if (s->job->settings.patience && at->best_step && !lk_stops_alike(s, at, earlier))
+    lk_likeness same = lk_compare_runs(s, at, earlier);
+    if (s->job->settings.patience && at->best_step && !same.stopping)
         return refuse_changed_score(s->job->settings.stopping, "early stopping");
-    if (s->job->settings.plateau && at->plateau.scores && !lk_plateaus_alike(s, at, earlier))
+    if (s->job->settings.plateau && at->plateau.scores && !same.plateau)
         return refuse_changed_score(s->job->settings.plateau, "the schedule");
     if (at->shuffle_version != LK_SHUFFLE_VERSION)
         return lk_fail(LK_INVALID, "this run was shuffled by a newer Lockstep");

@@ -9,16 +9,12 @@
  */
 lk_status lk_check_same_run(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
 
-/* Whether the validation set has the examples that it had. */
-bool lk_validates_alike(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
+/* What is as it was. No score is the same on another validation set. */
+typedef struct lk_likeness {
+    bool validation;              /* the set has the examples that it had */
+    bool best, stopping, plateau; /* the score that each of these watches */
+} lk_likeness;
 
-/* Whether, besides, the same score picks the best checkpoint. */
-bool lk_ranks_alike(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
-
-/* Whether, besides, early stopping watches the same score. */
-bool lk_stops_alike(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
-
-/* Whether, besides, the schedule `plateau` of both watches the same score. */
-bool lk_plateaus_alike(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
+lk_likeness lk_compare_runs(const lk_splits *splits, const lk_progress *at, const lk_job *earlier);
 
 #endif
