@@ -11,19 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Names for a message: the first few, and how many there are. */
-typedef struct name_list {
-    lk_suggestion names;
-    int count;
-} name_list;
-
-static void add_name(name_list *list, const char *name)
-{
-    list->names.word = "";
-    lk_suggestion_offer(&list->names, name);
-    list->count++;
-}
-
 typedef struct loading {
     lk_train_state *state;
     const char *path;
@@ -79,18 +66,17 @@ static lk_status take(loading *l, const lk_parameter_use *use, bool is_dry_run)
     return is_dry_run ? LK_OK : lk_state_put(l->state, LK_STATE_VALUE, use->parameter, array.data);
 }
 
-static name_list list_missing(const loading *l)
+static lk_status list_missing(loading *l, lk_names *missing)
 {
-    name_list missing = {0};
     LK_EACH (p, l->state->model->parameters, l->state->model->parameter_count) {
         bool lacks = !is_reinitialized(p->layer) && p->role != LK_DATASET_STAT;
         lacks &= !p->is_transient || l->is_the_jobs || !l->state->model->init;
         for (int i = 0; lacks && i < l->use_count; i++)
             lacks = !l->taken[i] || l->uses[i].parameter != p;
         if (lacks)
-            add_name(&missing, p->name);
+            LK_TRY(lk_names_add(&l->region, missing, p->name));
     }
-    return missing;
+    return LK_OK;
 }
 
 static bool is_used(const loading *l, const char *name)
@@ -101,13 +87,12 @@ static bool is_used(const loading *l, const char *name)
     return false;
 }
 
-static name_list list_unused(const loading *l)
+static lk_status list_unused(loading *l, lk_names *unused)
 {
-    name_list unused = {0};
     LK_EACH (name, l->file.names.items, l->file.names.count)
         if (!is_used(l, *name))
-            add_name(&unused, *name);
-    return unused;
+            LK_TRY(lk_names_add(&l->region, unused, *name));
+    return LK_OK;
 }
 
 /* Whether --init-unused or `reinit` says that the model does without this tensor. */
@@ -131,30 +116,31 @@ static bool is_waived(const loading *l, const char *name)
 }
 
 /* Without them the model would compute something else than the one that was trained. */
-static lk_status check_unused(const loading *l)
+static lk_status check_unused(loading *l)
 {
-    name_list trained = {0}, unused = list_unused(l);
-    LK_EACH (name, l->file.names.items, l->file.names.count) {
+    lk_names trained = {0}, unused = {0};
+    LK_TRY(list_unused(l, &unused));
+    LK_EACH (name, unused.items, unused.count) {
         bool is_trained = false;
-        if (!is_used(l, *name) && !is_waived(l, *name))
+        if (!is_waived(l, *name))
             LK_TRY(lk_parameter_file_is_trained(&l->file, *name, &is_trained));
         if (is_trained)
-            add_name(&trained, *name);
+            LK_TRY(lk_names_add(&l->region, &trained, *name));
     }
     if (trained.count && l->is_the_jobs)
         return lk_fail(LK_INVALID,
                        "%s has %d trained tensors that the model does not use: %s. To do without "
                        "them, remove `init`, and give the file to --init with --init-unused",
-                       l->path, trained.count, trained.names.all.text);
+                       l->path, trained.count, lk_names_text(&trained).text);
     if (trained.count)
         return lk_fail(LK_INVALID,
                        "%s has %d trained tensors that the model does not use: %s. Add their "
                        "layers to the job, or name them with --init-unused, which takes a tensor, "
                        "a module or a wildcard",
-                       l->path, trained.count, trained.names.all.text);
+                       l->path, trained.count, lk_names_text(&trained).text);
     if (unused.count)
         lk_inform(l->state->runtime, "%d parameters of %s are not used: %s", unused.count, l->path,
-                  unused.names.all.text);
+                  lk_names_text(&unused).text);
     return LK_OK;
 }
 
@@ -179,9 +165,11 @@ static lk_status find_feature_order(loading *l)
 
 /* This comes before any shape is looked at, as names that have slipped by a layer spoil those too.
  */
-static lk_status check_missing(const loading *l, bool partial)
+static lk_status check_missing(loading *l, bool partial)
 {
-    name_list missing = list_missing(l), unused = list_unused(l);
+    lk_names missing = {0}, unused = {0};
+    LK_TRY(list_missing(l, &missing));
+    LK_TRY(list_unused(l, &unused));
     bool takes_any = memchr(l->taken, true, l->use_count);
     if (missing.count == 0)
         return LK_OK;
@@ -190,29 +178,19 @@ static lk_status check_missing(const loading *l, bool partial)
     if (takes_any && partial) {
         lk_warn(l->state->runtime, "%s lacks %d parameters, which %s: %s", l->path, missing.count,
                 l->state->model->init ? "come from the job's `init`" : "are initialized anew",
-                missing.names.all.text);
+                lk_names_text(&missing).text);
         return LK_OK;
     }
     lk_set_message("%s lacks %d of the model's parameters%s: %s", l->path, missing.count,
-                   l->file.location, missing.names.all.text);
+                   l->file.location, lk_names_text(&missing).text);
     if (unused.count)
         lk_set_message("%s. It has %d others: %s. If those are meant, give each layer the file's "
                        "`name:`",
-                       lk_error_message(), unused.count, unused.names.all.text);
+                       lk_error_message(), unused.count, lk_names_text(&unused).text);
     if (takes_any)
         lk_set_message("%s. To reinitialize their layers, set reinit: true%s", lk_error_message(),
                        l->is_the_jobs ? "" : ", or use --init-partial");
     return LK_INVALID;
-}
-
-static void tell_of_other_types(const loading *l)
-{
-    name_list others = {0};
-    LK_EACH (name, l->file.unreadable.items, l->file.unreadable.count)
-        add_name(&others, *name);
-    if (others.count)
-        lk_inform(l->state->runtime, "%d tensors of %s have other types, and are skipped: %s",
-                  others.count, l->path, others.names.all.text);
 }
 
 static lk_status load(loading *l, bool partial)
@@ -228,7 +206,9 @@ static lk_status load(loading *l, bool partial)
         l->taken[use - l->uses] = !is_reinitialized(use->layer) &&
                                   !is_reinitialized(use->parameter->layer) &&
                                   lk_parameter_file_has(&l->file, use->name);
-    tell_of_other_types(l);
+    if (l->file.unreadable.count)
+        lk_inform(l->state->runtime, "%d tensors of %s have other types, and are skipped: %s",
+                  l->file.unreadable.count, l->path, lk_names_text(&l->file.unreadable).text);
     LK_TRY(check_missing(l, partial));
     LK_TRY(find_feature_order(l));
     bool checks_first = l->state->has_values;
