@@ -29,7 +29,8 @@ enum {
 static const char remedy[] =
     "With `confusion` and `roc_curve` among a job's `metrics`, its log has them.";
 
-static const char hold_out[] = "`data.validation: 0.1` holds a tenth of the examples out.";
+#define NO_VALIDATION \
+    "the job has no validation set. `data.validation: 0.1` holds a tenth of the examples out."
 
 typedef struct report_state {
     lk_world *world;
@@ -46,8 +47,6 @@ typedef struct report_state {
 static lk_status note_gap(report_state *q, const char *gap, const char *cause)
 {
     const lk_listener *listener = q->resources ? &q->resources->listener : NULL;
-    if (!gap)
-        return LK_NO_MEMORY;
     if (listener && lk_world_rank(q->world) == 0)
         lk_report_line(listener->notice, listener->context, "%s: %s%s%s", q->run.directory, gap,
                        cause ? " The cause: " : "", cause ? cause : "");
@@ -56,14 +55,10 @@ static lk_status note_gap(report_state *q, const char *gap, const char *cause)
 
 static lk_status note_failure(report_state *q, const char *lacking, const char *advice)
 {
-    const char *cause = lk_error_message();
-    return note_gap(
-        q,
-        lk_region_format(
-            &q->region,
-            "The page lacks the %s, because the checkpoint or its data cannot be used.%s%s",
-            lacking, *advice ? " " : "", advice),
-        cause);
+    lk_text gap = lk_text_format(
+        "The page lacks the %s, because the checkpoint or its data cannot be used.%s%s", lacking,
+        *advice ? " " : "", advice);
+    return note_gap(q, gap.text, lk_error_message());
 }
 
 static const char *missing(const report_state *q)
@@ -73,12 +68,12 @@ static const char *missing(const report_state *q)
                            : "confusion matrix and ROC curves";
 }
 
-#define DECLINE(q, format, ...)                                                                    \
-    ((q)->changes[0] = NULL,                                                                       \
-     note_gap(q,                                                                                   \
-              lk_region_format(&(q)->region, "The page lacks the %s, because " format, missing(q), \
-                               __VA_ARGS__),                                                       \
-              NULL))
+static lk_status decline(report_state *q, lk_text reason)
+{
+    lk_text gap = lk_text_format("The page lacks the %s, because %s", missing(q), reason.text);
+    q->changes[0] = NULL;
+    return note_gap(q, gap.text, NULL);
+}
 
 /* A metric's common options are its operands, but for its type and its name. */
 static lk_status give_operands(lk_region *region, lk_tree *metric, const lk_criterion *measure)
@@ -101,8 +96,7 @@ static lk_status set_metrics(report_state *q, const char *list)
     lk_region *region = &q->region;
     lk_tree *metrics = NULL;
     char *text = NULL;
-    LK_TRY(list ? lk_yaml_parse(region, list, strlen(list), "report", false, &metrics)
-                : LK_NO_MEMORY);
+    LK_TRY(lk_yaml_parse(region, list, strlen(list), "report", false, &metrics));
     LK_EACH_CHILD (metric, metrics)
         LK_TRY(give_operands(region, metric, q->classifier));
     LK_TRY(lk_yaml_write(region, metrics, &text));
@@ -118,13 +112,16 @@ static lk_status choose_metrics(report_state *q, const lk_criterion *ranks)
     double examples = (double)s->validation_examples, flops = examples * s->total.flops;
     double most = device && strcmp(device, "cuda") == 0 ? MAX_GPU_FLOPS : MAX_CPU_FLOPS;
     if (ranks->columns > MAX_CLASSES)
-        return DECLINE(q, "%" PRId64 " classes are more than the %d that a report evaluates. %s",
-                       ranks->columns, MAX_CLASSES, remedy);
+        return decline(q,
+                       lk_text_format("%" PRId64
+                                      " classes are more than the %d that a report evaluates. %s",
+                                      ranks->columns, MAX_CLASSES, remedy));
     if (flops > most * lk_world_size(q->world))
-        return DECLINE(q,
-                       "evaluating takes %.0f TFLOP. Launch `lockstep report` on %.0f ranks%s. %s",
-                       flops / 1e12, ceil(flops / most),
-                       most == MAX_GPU_FLOPS ? "" : ", or with `--device cuda`", remedy);
+        return decline(
+            q, lk_text_format(
+                   "evaluating takes %.0f TFLOP. Launch `lockstep report` on %.0f ranks%s. %s",
+                   flops / 1e12, ceil(flops / most),
+                   most == MAX_GPU_FLOPS ? "" : ", or with `--device cuda`", remedy));
     bool keeps_all = examples * (double)ranks->record_size / 3 <= MAX_KEPT_SCORES;
     lk_text bins = keeps_all ? (lk_text){"null"}
                              : lk_real_text(floor(BINS_OF_ALL_CLASSES / (double)ranks->columns));
@@ -137,15 +134,14 @@ static lk_status choose_metrics(report_state *q, const lk_criterion *ranks)
     if (!q->has_curves)
         curves = lk_text_format("{type: roc_curve, thresholds: %.32s, points: %d}", bins.text,
                                 ranks->columns > 100 ? 41 : 101);
-    return set_metrics(
-        q, lk_region_format(&q->region, "[%s%s%s]", matrix.text, areas.text, curves.text));
+    return set_metrics(q, lk_text_format("[%s%s%s]", matrix.text, areas.text, curves.text).text);
 }
 
 static lk_status plan_evaluation(report_state *q)
 {
     lk_summary *trial = NULL;
     if (q->run.summary->validation_examples == 0)
-        return DECLINE(q, "the job has no validation set. %s", hold_out);
+        return decline(q, (lk_text){NO_VALIDATION});
     LK_TRY(set_metrics(q, "[{type: roc_auc}]"));
     if (lk_outline_checkpoint(q->checkpoint.text, (lk_names){q->changes, LK_COUNT(q->changes)},
                               &trial) != LK_OK) {
@@ -237,13 +233,7 @@ static lk_status predict(report_state *q, lk_page *page, int64_t cells)
     if (!s || !lk_has_heads_to_draw(s))
         return LK_OK;
     if (s->validation_examples == 0)
-        return note_gap(
-            q,
-            lk_region_format(
-                &q->region,
-                "The page lacks the predictions, because the job has no validation set. %s",
-                hold_out),
-            NULL);
+        return note_gap(q, "The page lacks the predictions, because " NO_VALIDATION, NULL);
     lk_status status = lk_draw_heads(page, q->resources, s, q->checkpoint.text, cells);
     return status == LK_OK ? LK_OK : note_failure(q, "predictions", "");
 }
