@@ -24,19 +24,16 @@ typedef struct report {
     void *context;
 } report;
 
-typedef struct topic {
-    const report *r;
-    const char *subject;
-} topic;
-
-static void put_line(void *context, const char *text)
+LK_PRINTF(3) static void say(const report *r, const char *subject, const char *format, ...)
 {
-    const topic *on = context;
-    if (on->r->rt->is_root)
-        on->r->sink(on->r->context, on->subject, text);
+    char text[LK_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (r->rt->is_root)
+        r->sink(r->context, subject, text);
 }
-
-#define say(r, subject, ...) lk_report_line(put_line, &(topic){r, subject}, __VA_ARGS__)
 
 static void describe_libraries(const report *r)
 {

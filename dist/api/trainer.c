@@ -90,7 +90,7 @@ static lk_status create_state(lk_trainer *t)
     LK_TRY(lk_state_create(&t->state, rt, t->job.model, placement));
     if (t->mode == LK_INFERENCE_ONLY)
         return lk_state_allocate_for_inference(&t->state);
-    t->stepper = lk_stepper_of(&t->state, &t->job.settings, &t->telemetry);
+    t->stepper = (lk_stepper){&t->state, &t->job.settings, &t->telemetry, .plans.runtime = rt};
     return LK_OK;
 }
 
@@ -152,7 +152,7 @@ static lk_status connect_and_allocate(lk_trainer *t)
     LK_TRY(check_same_model(&t->runtime, t->job.model));
     if (t->mode == LK_TRAINS_FROM_FILES)
         LK_TRY(lk_check_host_memory(&t->splits, &t->state.layout));
-    LK_TRY(lk_world_agree(world, lk_state_check_fit(&t->state)));
+    LK_TRY(lk_world_agree(world, lk_state_check_fit(&t->state, true)));
     LK_TRY(connect_ranks(t, lk_shared_bytes_of(&t->state.layout)));
     return lk_world_agree(world, lk_state_allocate_for_training(&t->state));
 }

@@ -50,12 +50,6 @@ static lk_status open_cpu(lk_runtime *rt, const char *kind)
     return LK_OK;
 }
 
-static void warn(void *runtime, const char *text)
-{
-    const lk_runtime *rt = runtime;
-    lk_warn(rt, "%s", text);
-}
-
 /* A scheduler may show each rank just one GPU; counting round robin then finds that one. */
 static lk_status open_gpu(lk_runtime *rt)
 {
@@ -64,8 +58,8 @@ static lk_status open_gpu(lk_runtime *rt)
     if (status != LK_OK) /* only a lack of memory is no fault of the launch */
         return status == LK_NO_MEMORY ? status : LK_INVALID;
     rt->is_on_gpu = true;
-    rt->device->warn = warn;
-    rt->device->warn_context = rt;
+    rt->device->warn = rt->is_root ? rt->listener.notice : NULL;
+    rt->device->warn_context = rt->listener.context;
     return LK_OK;
 }
 

@@ -25,7 +25,7 @@ typedef struct lk_runtime {
 lk_runtime lk_runtime_of(lk_world *world, const lk_resources *resources);
 void lk_runtime_close(lk_runtime *rt);
 
-/* Collective. Gives each rank its device. The runtime must not move after this. */
+/* Collective. Gives each rank its device. */
 lk_status lk_runtime_open_device(lk_runtime *rt, const lk_resources *resources);
 
 /* Has a GPU test itself in this type. */

@@ -78,7 +78,9 @@ lk_status lk_step_run_micro_batch(lk_step_context *step, lk_graph_builder *build
     return lk_plan_run(plan);
 }
 
-lk_status lk_step_run_micro_batches(lk_step_context *step, lk_graph_builder *build, int last_flags)
+/* The variant tells the builder to accumulate from the second on, and has `last_flags` for the
+ * last. */
+static lk_status run_all(lk_step_context *step, lk_graph_builder *build, int last_flags)
 {
     for (int64_t i = 0; i < step->rounds; i++) {
         int flags =
@@ -96,7 +98,7 @@ static bool build_counts(lk_graph *g, const lk_batch *batch, int flags, void *st
 
 lk_status lk_step_count(lk_step_context *step)
 {
-    return lk_step_run_micro_batches(step, build_counts, LK_EXCHANGE_GRADIENTS);
+    return run_all(step, build_counts, LK_EXCHANGE_GRADIENTS);
 }
 
 static bool build_gradients(lk_graph *g, const lk_batch *batch, int flags, void *stepper)
@@ -129,5 +131,5 @@ lk_status lk_step_compute_gradients(lk_step_context *step)
     if (state->model->bitwise)
         return lk_step_sum_bitwise(step);
     bool exchanges = state->runtime->device->collective.all_reduce;
-    return lk_step_run_micro_batches(step, build_gradients, exchanges ? LK_EXCHANGE_GRADIENTS : 0);
+    return run_all(step, build_gradients, exchanges ? LK_EXCHANGE_GRADIENTS : 0);
 }

@@ -22,10 +22,6 @@ lk_status lk_step_upload_inputs(const lk_step_context *step);
 lk_status lk_step_run_micro_batch(lk_step_context *step, lk_graph_builder *build, int variant,
                                   int64_t micro_batch);
 
-/* Runs the builder over all of them. Its variant tells it to accumulate from the second on, and has
- * `last_flags` for the last. */
-lk_status lk_step_run_micro_batches(lk_step_context *step, lk_graph_builder *build, int last_flags);
-
 /* Under train.bitwise: joins the all-gathers of the rounds that this rank has no micro-batch for.
  */
 lk_status lk_step_run_idle_rounds(lk_step_context *step);

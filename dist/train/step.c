@@ -5,12 +5,6 @@
 
 #include <stdlib.h>
 
-lk_stepper lk_stepper_of(lk_train_state *state, const lk_settings *settings,
-                         lk_telemetry *telemetry)
-{
-    return (lk_stepper){state, settings, telemetry, .plans.runtime = state->runtime};
-}
-
 void lk_stepper_free(lk_stepper *s)
 {
     if (!s->state)
@@ -45,26 +39,19 @@ static lk_status plan_once(const lk_train_state *state,
     return lk_plan_create(state->runtime->device, &g, plan);
 }
 
-static lk_status plan_step(lk_stepper *s, const int64_t *batch_sizes, int count)
+lk_status lk_stepper_plan_batch(lk_stepper *s, int64_t examples)
 {
-    LK_EACH (examples, batch_sizes, count) {
-        lk_step_context step =
-            lk_step_context_of(s, (lk_step_request){&s->state->progress, .examples = *examples});
-        step.plan_only = true;
-        if (*examples > 0)
-            LK_TRY(lk_step_compute_gradients(&step));
-    }
+    lk_step_context step =
+        lk_step_context_of(s, (lk_step_request){&s->state->progress, .examples = examples});
+    step.plan_only = true;
+    if (examples > 0)
+        LK_TRY(lk_step_compute_gradients(&step));
     LK_TRY(plan_once(s->state, lk_build_update, &s->update));
     if (s->state->buffers.history)
         LK_TRY(lk_lbfgs_create(s));
     if (s->state->buffers.average)
         LK_TRY(plan_once(s->state, lk_build_average, &s->average));
     return plan_once(s->state, lk_build_constraints, &s->constraints);
-}
-
-lk_status lk_stepper_plan_batch(lk_stepper *s, int64_t examples)
-{
-    return plan_step(s, &examples, 1);
 }
 
 lk_status lk_stepper_plan_run(lk_stepper *s)
@@ -74,7 +61,9 @@ lk_status lk_stepper_plan_run(lk_stepper *s)
     const int64_t sizes[] = {lk_imin(size, examples), examples % size,
                              (examples - s->state->progress.position) % size};
     LK_TRY(lk_lbfgs_check_batch(s->state->model, examples)); /* the hold-out may have changed */
-    return plan_step(s, sizes, s->settings->drop_last ? 1 : LK_COUNT(sizes));
+    for (int i = 0; i < (s->settings->drop_last ? 1 : LK_COUNT(sizes)); i++)
+        LK_TRY(lk_stepper_plan_batch(s, sizes[i]));
+    return LK_OK;
 }
 
 static lk_status queue_step(lk_step_context *step, const lk_progress *from,

@@ -11,7 +11,7 @@
 #include "dist/train/train_state.h"
 #include "io/job/settings.h"
 
-/* The plans and buffers that steps need. */
+/* The plans and buffers that steps need. Its owner sets the first three, and the plans' runtime. */
 typedef struct lk_stepper {
     lk_train_state *state;
     const lk_settings *settings;
@@ -27,10 +27,6 @@ typedef struct lk_stepper {
     int64_t largest_local_batch;             /* of any rank, if the loader is one from memory */
     int64_t launched;                        /* the last step that was */
 } lk_stepper;
-
-/* It has no loader yet. */
-lk_stepper lk_stepper_of(lk_train_state *state, const lk_settings *settings,
-                         lk_telemetry *telemetry);
 
 /* Accepts a stepper of zeros. */
 void lk_stepper_free(lk_stepper *stepper);

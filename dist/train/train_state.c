@@ -49,14 +49,9 @@ void lk_state_free(lk_train_state *s)
     lk_region_free(&s->region);
 }
 
-static int64_t aligned_bytes(const lk_train_state *s, int64_t elements)
-{
-    return lk_round_up(lk_layout_bytes(&s->layout, elements), LK_ALIGNMENT);
-}
-
 static lk_status allocate(const lk_train_state *s, int64_t elements, void **memory)
 {
-    return lk_device_allocate(s->runtime->device, aligned_bytes(s, elements), memory);
+    return lk_device_allocate(s->runtime->device, lk_layout_bytes(&s->layout, elements), memory);
 }
 
 /* Of the ranks that share a memory. */
@@ -91,7 +86,7 @@ static lk_status check_room(const lk_train_state *s, bool trains, int users, con
 }
 
 /* Each allocation alone may well succeed, and the system then kill the process that touches it. */
-static lk_status check_fit(const lk_train_state *s, bool trains)
+lk_status lk_state_check_fit(const lk_train_state *s, bool trains)
 {
     const lk_runtime *rt = s->runtime;
     if (rt->is_on_gpu)
@@ -101,14 +96,9 @@ static lk_status check_fit(const lk_train_state *s, bool trains)
                       lk_physical_memory());
 }
 
-lk_status lk_state_check_fit(const lk_train_state *s)
-{
-    return check_fit(s, true);
-}
-
 lk_status lk_state_allocate_for_inference(lk_train_state *s)
 {
-    LK_TRY(check_fit(s, false));
+    LK_TRY(lk_state_check_fit(s, false));
     if (!s->runtime->is_on_gpu) {
         LK_TRY(check_room(s, false, 1, "the job's cgroup allows", lk_usable_memory()));
         LK_TRY(check_room(s, false, 1, "ulimit -v or -d leaves",

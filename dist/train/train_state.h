@@ -38,8 +38,8 @@ void lk_state_free(lk_train_state *state);
 /* Only the parameters. */
 lk_status lk_state_allocate_for_inference(lk_train_state *state);
 
-/* Fails if the buffers for training exceed the node's memory, or the GPU's. */
-lk_status lk_state_check_fit(const lk_train_state *state);
+/* Fails if the buffers for training, or for inference, exceed the node's memory or the GPU's. */
+lk_status lk_state_check_fit(const lk_train_state *state, bool trains);
 
 /* What of those buffers the ranks of a node keep in shared memory. */
 lk_window_size lk_shared_bytes_of(const lk_buffer_layout *layout);
