@@ -54,7 +54,7 @@ static lk_value embedding(lk_graph *g, lk_value x, lk_value weight)
     return lk_mul(g, lk_gather(g, weight, tokens), x);
 }
 
-static lk_value contiguous(lk_graph *g, lk_value x, lk_value weight)
+static lk_value dense(lk_graph *g, lk_value x, lk_value weight)
 {
     lk_value bias = lk_reshape(g, lk_slice(g, weight, 1, 0, 1), LK_SHAPE(lk_dim(weight, 0)));
     return lk_linear(g, x, weight, bias);
@@ -99,7 +99,7 @@ const lk_test_branch lk_test_branches[LK_TEST_BRANCHES] = {
     {"reductions over columns", "no_ptx", {2, {2050, 24}}, {1, {24}}, columns, false},
     {"pooling", "no_ptx", {4, {2, 13, 12, 8}}, {1, {8}}, pooling, false},
     {"embeddings", "no_ptx", {2, {1100, 8}}, {2, {50, 8}}, embedding, false},
-    {"matmuls", "no_cublas", {2, {96, 80}}, {2, {72, 80}}, contiguous, false},
+    {"matmuls", "no_cublas", {2, {96, 80}}, {2, {72, 80}}, dense, false},
     {"recurrent layers", "no_cublas", {3, {4, 8, 16}}, {2, {16, 16}}, recurrence, false},
     {"convolutions", "no_cudnn", {4, {4, 12, 12, 16}}, {4, {32, 16, 3, 3}}, convolution, true},
     {"attention", "no_flash", {3, {2, 96, 384}}, {2, {96, 384}}, attention, false},

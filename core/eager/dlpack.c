@@ -44,9 +44,9 @@ static lk_status read_form(const DLManagedTensor *managed, lk_tensor *x)
     for (int axis = 0; given->strides && axis < given->ndim; axis++)
         x->strides[axis] = given->strides[axis];
     x->data = given->data ? (char *)given->data + given->byte_offset : NULL;
-    DLDeviceType position = given->device.device_type;
-    if (position == kDLCUDA ? !lk_strides_are_contiguous(&x->shape, x->strides)
-                            : position != kDLCPU && position != kDLCUDAHost)
+    DLDeviceType kind = given->device.device_type;
+    if (kind == kDLCUDA ? !lk_strides_are_contiguous(&x->shape, x->strides)
+                        : kind != kDLCPU && kind != kDLCUDAHost)
         return lk_fail(LK_INVALID, "the tensor must be on the host, or dense on a CUDA GPU");
     return LK_OK;
 }

@@ -199,8 +199,7 @@ static lk_status divide_work(cache_fill *f)
     int *threads = NULL;
     lk_core_share cores;
     LK_TRY(lk_world_divide_cores(world, &cores));
-    f->threads = cores.threads;
-    f->threads = f->runtime->threads ? f->runtime->threads : f->threads;
+    f->threads = f->runtime->threads ? f->runtime->threads : cores.threads;
     f->idle_threads = lk_cache_allows_threads() ? 0 : f->threads - 1;
     f->threads -= f->idle_threads;
     f->threads = (int)lk_imin(f->threads, lk_imax(lk_data_files_budget() / 2, 1));

@@ -116,10 +116,8 @@ static lk_status open_trained_target(prediction *p, const lk_tree *trained, cons
     lk_source_close(&p->trained_target);
     lk_tree_replace(lk_tree_get(spec, "source"), lk_table_names(input->spec));
     lk_tree_get(spec, "window")->text = "1";
-    const char *const dropped[] = {"shift", "rows"};
-    LK_EACH (key, &dropped[0], LK_COUNT(dropped))
-        if (lk_tree_get(spec, *key))
-            lk_tree_remove(spec, lk_tree_get(spec, *key));
+    lk_tree_remove(spec, lk_tree_get(spec, "shift"));
+    lk_tree_remove(spec, lk_tree_get(spec, "rows"));
     return lk_source_open(&p->region, spec, NULL, 0, &p->trained_target);
 }
 

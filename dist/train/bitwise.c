@@ -36,8 +36,7 @@ static char *partial_sum_at(const lk_stepper *s, int depth)
 static lk_value slice_at(lk_graph *g, const lk_stepper *s, int depth, int64_t offset,
                          lk_shape shape)
 {
-    return lk_input(g, partial_sum_at(s, depth) + lk_layout_bytes(&s->state->layout, offset),
-                    s->state->model->dtype, shape);
+    return lk_span(g, &s->state->layout, partial_sum_at(s, depth), offset, shape);
 }
 
 static bool build_leaf(lk_graph *g, const lk_batch *batch, int depth, void *stepper)
