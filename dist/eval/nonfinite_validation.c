@@ -51,8 +51,7 @@ static lk_status blame_for_loss(scan *s)
     const lk_model *model = s->pass.state->model;
     s->pass.inspect = check_spoiled_examples;
     LK_EACH (loss, model->losses, model->loss_count) {
-        const lk_output_id operands[] = {loss->input, loss->ignores_nan ? -1 : loss->target,
-                                         loss->sample_weight};
+        const lk_output_id operands[] = LK_NAN_OPERANDS(loss);
         LK_EACH (operand, &operands[0], LK_COUNT(operands))
             if (*operand >= 0)
                 lk_model_mark_origins(model, *operand, s->suspects);

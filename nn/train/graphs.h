@@ -36,6 +36,12 @@ void lk_build_constraints(lk_graph *g, const lk_buffer_layout *layout,
 /* Runs after the constraints, and moves the average of train.ema. */
 void lk_build_average(lk_graph *g, const lk_buffer_layout *layout, const lk_train_buffers *buffers);
 
+/* The outputs whose NaN would spoil a loss, as an array's initializer. -1 stands for none. */
+#define LK_NAN_OPERANDS(loss)                                                           \
+    {                                                                                   \
+        (loss)->input, (loss)->ignores_nan ? -1 : (loss)->target, (loss)->sample_weight \
+    }
+
 /* `nonfinite` has a number for each output and then for each parameter's gradient. The graph turns
  * those into NaN whose values are not all finite. */
 void lk_build_nonfinite_check(lk_graph *g, const lk_buffer_layout *layout,

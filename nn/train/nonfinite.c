@@ -3,8 +3,6 @@
 #include "nn/train/gradients.h"
 #include "nn/train/graphs.h"
 
-#include <stdio.h>
-
 typedef struct recorder {
     lk_graph *g;
     double *nonfinite;
@@ -47,34 +45,27 @@ static lk_output_id find_origin(const lk_model *model, const double *nonfinite, 
 
 static lk_text name_layer(const char *where, const lk_layer *layer)
 {
-    lk_text text;
-    snprintf(text.text, sizeof text.text, ", first in %s layer '%s' (%s)", where, layer->name,
-             layer->type->kind.name);
-    return text;
+    return lk_text_format(", first in %s layer '%s' (%s)", where, layer->name,
+                          layer->type->kind.name);
 }
 
 lk_text lk_model_first_nonfinite(const lk_model *model, const double *nonfinite,
                                  bool loss_is_finite)
 {
-    lk_text text = {""};
     for (int i = 0; !loss_is_finite && i < model->loss_count; i++) {
-        const lk_criterion *loss = &model->losses[i];
-        const lk_output_id operands[] = {loss->input, loss->ignores_nan ? -1 : loss->target,
-                                         loss->sample_weight};
+        const lk_output_id operands[] = LK_NAN_OPERANDS(&model->losses[i]);
         for (int o = 0; o < LK_COUNT(operands); o++) {
             lk_output_id origin = find_origin(model, nonfinite, operands[o]);
             if (origin >= model->field_count)
                 return name_layer("the output of", &model->layers[origin - model->field_count]);
-            if (origin >= 0) {
-                snprintf(text.text, sizeof text.text, ", first in the data of field '%s'",
-                         model->fields[origin].name);
-                return text;
-            }
+            if (origin >= 0)
+                return lk_text_format(", first in the data of field '%s'",
+                                      model->fields[origin].name);
         }
     }
     const double *gradients = nonfinite + lk_model_output_count(model);
     for (int i = model->parameter_count - 1; loss_is_finite && i >= 0; i--)
         if (isnan(gradients[i]))
             return name_layer("the gradient of", model->parameters[i].layer);
-    return text;
+    return (lk_text){""};
 }
