@@ -166,8 +166,6 @@ static lk_status start_reading(lk_loader *l)
     int slots = lk_prefetch_slots((double)(bytes * l->max_local_batch));
     threads = streams ? lk_imin(threads, slots - 1) : 0;
     LK_TRY(add_slots(l, threads ? slots : 1));
-    if (!(l->readers = lk_region_alloc(&l->region, LK_PREFETCH_THREADS, sizeof(lk_reader *))))
-        return LK_NO_MEMORY;
     for (; l->reader_count < lk_imax(threads, 1); l->reader_count++)
         LK_TRY(lk_reader_create(&l->readers[l->reader_count]));
     LK_EACH (rule, l->format.label_rules, l->format.label_rule_count)

@@ -4,9 +4,6 @@
 #define LK_DIST_DATA_FILE_LOADER_H
 
 #include "dist/data/loader.h"
-#include "dist/data/prefetch.h"
-
-enum { LK_PREFETCH_THREADS = 4 }; /* at most; several hide a disk's latency */
 
 /* Checks the sources' shapes against the fields, and allocates the buffers on the device. */
 lk_status lk_loader_prepare(lk_loader *loader);

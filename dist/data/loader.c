@@ -1,7 +1,6 @@
 #include "dist/data/loader.h"
 
 #include "dist/data/cache.h"
-#include "dist/data/prefetch.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #ifndef LK_DIST_DATA_LOADER_H
 #define LK_DIST_DATA_LOADER_H
 
-#include "dist/data/sampler.h"
+#include "dist/data/prefetch.h"
 #include "dist/runtime/runtime.h"
 #include "io/dataset/split.h"
 #include "nn/train/buffers.h"
@@ -54,9 +54,9 @@ typedef struct lk_loader {
     int64_t cached_bytes; /* of that budget */
     bool is_started;
     struct lk_batch_slot *slots;
-    lk_reader **readers;
+    lk_reader *readers[LK_PREFETCH_THREADS];
     int reader_count;
-    struct lk_prefetcher *prefetcher; /* NULL if all data is in memory */
+    lk_prefetcher *prefetcher; /* NULL if all data is in memory */
 } lk_loader;
 
 /* It must be closed even on failure. */

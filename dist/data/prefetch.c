@@ -11,7 +11,7 @@ typedef struct slot_state {
 
 struct lk_prefetcher {
     lk_prefetch_options options;
-    pthread_t *threads;
+    pthread_t threads[LK_PREFETCH_THREADS];
     int started, numbered;
 
     pthread_mutex_t lock;
@@ -133,8 +133,6 @@ lk_status lk_prefetcher_start(const lk_prefetch_options *options, lk_prefetcher 
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->has_room, NULL);
     pthread_cond_init(&p->has_filled, NULL);
-    if (!(p->threads = lk_alloc(options->threads, sizeof *p->threads)))
-        return LK_NO_MEMORY;
     for (; p->started < options->threads; p->started++)
         LK_TRY(lk_thread_start(&p->threads[p->started], serve, p));
     return LK_OK;
@@ -153,6 +151,5 @@ void lk_prefetcher_stop(lk_prefetcher *p)
     pthread_cond_destroy(&p->has_filled);
     pthread_cond_destroy(&p->has_room);
     pthread_mutex_destroy(&p->lock);
-    free(p->threads);
     free(p);
 }

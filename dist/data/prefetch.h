@@ -6,6 +6,8 @@
 #include "core/base/error.h"
 #include "dist/data/sampler.h"
 
+enum { LK_PREFETCH_THREADS = 4 }; /* at most; several hide a disk's latency */
+
 typedef struct lk_batch_request {
     lk_sampler sampler;
     int64_t position, examples;
