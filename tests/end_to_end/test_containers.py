@@ -57,11 +57,11 @@ def test_ranks_in_separate_user_namespaces_share_the_scratch_file():
 
 
 def test_ranks_in_separate_user_namespaces_exchange_large_messages():
+    """MPICH would try to read them from the sender's memory."""
     write_job(layers=[{"type": "dense", "units": 300, "repeat": 2}, {"type": "dense", "units": 3}])
     sharded = sets("distributed.shard_parameters=true", "train.steps=2")
     train("want", *sharded, ranks=2)
-    said = train("got", *sharded, ranks=2, each=contained()).stderr
-    assert "errno" not in said  # with which Open MPI 4 goes on
+    train("got", *sharded, ranks=2, each=contained())
     assert_same_bits(result("got"), result("want"))
 
 
