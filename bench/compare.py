@@ -104,12 +104,24 @@ def ways_to_run(args: argparse.Namespace, job: str) -> list[Way]:
     compiles = args.compile and job != "pinn"  # torch.compile cannot differentiate twice
     ways += [
         Way(f"PyTorch {number}" if args.peer else "PyTorch", python, dtype, ranks, compiled)
+        for compiled in [False, True][: 1 + compiles]
         for number, python in enumerate([sys.executable, *args.peer], 1)
         for dtype in (args.dtypes if HAS_BF16 or args.emulated_bf16 else ["f32"])
         for ranks in (rank_counts if args.ddp else [1])
-        for compiled in [False, True][: 1 + compiles]
     ]
     return ways + [Way("JAX", args.jax)] * bool(args.jax and job in JOBS)
+
+
+def is_worth_compiling(way: Way, results: Results) -> bool:
+    """That takes long, so only the build of PyTorch that is the fastest without it is compiled."""
+    eager = way._replace(compiled=False)
+    builds = [
+        other
+        for other in results
+        if other.name.startswith("PyTorch")
+        and other._replace(name=way.name, python=way.python) == eager
+    ]
+    return max(builds, key=results.__getitem__) == eager
 
 
 def measure(args: argparse.Namespace, job: Path) -> Results:
@@ -119,6 +131,8 @@ def measure(args: argparse.Namespace, job: Path) -> Results:
     steps = int(trial.examples_per_second * args.seconds / 3 / ALL_JOBS[job.stem][1]) + 2
     results: Results = {}
     for way in ways_to_run(args, job.stem) * args.rounds:
+        if way.compiled and not is_worth_compiling(way, results):
+            continue
         if way.python:
             result = peer(way, job.stem, flags)
         else:

@@ -28,7 +28,7 @@ void lk_cpu_fold(const lk_cpu *cpu, lk_scalar_op op, const lk_tensor *result, vo
 {
     partials p = {lk_cpu_simd(cpu, result->dtype),       op, result->data, x, rows,
                   .width = lk_shape_size(&result->shape)};
-    int64_t tasks = lk_ceil_div(rows * p.width, TASK_ELEMENTS);
+    int64_t tasks = lk_imax(rows * p.width / TASK_ELEMENTS, 1);
     if (tasks > cpu->threads)
         tasks -= tasks % cpu->threads;
     p.columns = lk_round_up(lk_ceil_div(p.width, tasks), FEWEST_COLUMNS);

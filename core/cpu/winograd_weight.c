@@ -3,7 +3,7 @@
  * several chunks, each has a copy of the result in the workspace. */
 #include "core/cpu/winograd_tiles.h"
 
-enum { BLOCK_TILES = 64, BLOCK_CHANNELS = 64, FEWEST_CHANNELS = 16, CHUNK_TILES = 128, TASKS = 32 };
+enum { BLOCK_TILES = 64, BLOCK_CHANNELS = 64, FEWEST_CHANNELS = 16, CHUNK_TILES = 96, TASKS = 64 };
 
 /* Transforming a channel costs as much as multiplying it with so many others. */
 enum { TRANSFORM_COST = 8 };
