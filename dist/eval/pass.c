@@ -161,6 +161,8 @@ static lk_status run_micro_batch(lk_pass *pass, int64_t index, lk_plan *plan)
     int64_t rows = lk_micro_batch_rows(&l->batch, index);
     LK_TRY(lk_plan_run(plan));
     lk_world_beat(rt->world);
+    if (pass->state->layout.shards_parameters) /* so that NCCL has finished before MPI begins */
+        LK_TRY(lk_device_download(rt->device, &(char){0}, pass->state->buffers.parameters, 1));
     if (rows == 0)
         return LK_OK;
     double *sum = partial_sum_of(pass, index);

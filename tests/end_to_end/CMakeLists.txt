@@ -86,6 +86,8 @@ set(sample basic/resnet-f32 basic/resnet-f16 derivatives/burgers-f32 formula/mes
 list(TRANSFORM sample REPLACE ".+" "test_conformance.py::test_one_rank[\\0]")
 add_end_to_end_test(conformance.mock ${sample})
 add_end_to_end_test(recompute.mock test_recompute.py -k "lstm_masked-f32 or gpt-bf16")
+add_end_to_end_test(sharding.mock test_sharding.py -k one_row-f32)
+run_on_mock(end_to_end.sharding.mock)
 run_on_mock(end_to_end.conformance.mock)
 run_on_mock(end_to_end.recompute.mock)
 

@@ -29,6 +29,7 @@ POISON = {"LOCKSTEP_DEBUG": "poison"} if DEVICE == "cpu" else None
 BITWISE = {"bitwise": True, "micro_batch_size": 2}
 
 SAMPLE = [
+    ("basic/batch_norm_one_row", "f32"),
     ("basic/fewer_examples_than_ranks", "f64"),
     ("basic/resnet", "f32"),
     ("derivatives/burgers", "f64"),
