@@ -137,8 +137,9 @@ static lk_status receive(exchange *x, span message, int peer)
                             LK_TAG_EXCHANGE, world->all, &x->r->requests[x->request_count++]));
 }
 
-/* Also waits for the receives, which are posted first so that no message comes unexpected. */
-static lk_status send_and_wait(exchange *x, lk_transfers transfers)
+/* Before the receives. Otherwise a peer that is ahead may start its data before it learns of ours,
+ * and over TCP its consent to ours then waits behind that data. */
+static lk_status start_sends(exchange *x, lk_transfers transfers)
 {
     lk_world *world = x->r->world;
     LK_EACH (t, transfers.items, transfers.count) {
@@ -151,6 +152,11 @@ static lk_status send_and_wait(exchange *x, lk_transfers transfers)
                                        MPI_BYTE, t->peer, LK_TAG_EXCHANGE, world->all,
                                        &x->r->requests[x->request_count++])));
     }
+    return LK_OK;
+}
+
+static lk_status wait_for_messages(exchange *x)
+{
     int count = x->request_count;
     x->request_count = 0;
     return count ? lk_wait_for(x->wait, x->r->requests, count) : LK_OK;
@@ -159,12 +165,13 @@ static lk_status send_and_wait(exchange *x, lk_transfers transfers)
 static lk_status reduce_by_messages(exchange *x, const lk_round *round)
 {
     char *term = x->r->terms;
+    LK_TRY(start_sends(x, round->given));
     LK_EACH (t, round->taken.items, round->taken.count) {
         int64_t count = message_of(x, *t).count;
         LK_TRY(receive(x, (span){term, count}, t->peer));
         term += bytes_in_message(x, count);
     }
-    LK_TRY(send_and_wait(x, round->given));
+    LK_TRY(wait_for_messages(x));
     term = x->r->terms;
     LK_EACH (t, round->taken.items, round->taken.count) {
         apply_message(x, ADD, *t, term);
@@ -175,9 +182,10 @@ static lk_status reduce_by_messages(exchange *x, const lk_round *round)
 
 static lk_status gather_by_messages(exchange *x, const lk_round *round)
 {
+    LK_TRY(start_sends(x, round->taken));
     LK_EACH (t, round->given.items, round->given.count)
         LK_TRY(receive(x, message_of(x, *t), t->peer));
-    LK_TRY(send_and_wait(x, round->taken));
+    LK_TRY(wait_for_messages(x));
     LK_EACH (t, round->given.items, round->given.count)
         apply_message(x, UNPACK, *t, message_of(x, *t).data);
     return LK_OK;

@@ -238,8 +238,8 @@ lk_status lk_tree_sum_run(lk_world *world, const lk_tree_sum *sum, char *scratch
         requests pending = {(MPI_Request *)scratch, 0};
         char *room = scratch + request_bytes(&r), *rows[LK_RADIX * LK_MAX_PARTIAL_SUMS] = {0};
         scratch = room + lk_round_up(received_bytes(&r), sizeof(double));
+        LK_TRY(send_rows(world, &r, &own, &pending)); /* first, as in all_reduce.c */
         LK_TRY(receive_rows(world, &r, &own, room, rows, &pending));
-        LK_TRY(send_rows(world, &r, &own, &pending));
         LK_TRY(lk_wait_for((lk_wait){.world = world}, pending.items, pending.count));
         own = (stack){.slices = slices_of(&r, r.group, r.rank)};
         merger m = {&r, leaves_of(&r, r.group), group_of(&r, r.group.first, r.part_size), rows,
