@@ -37,7 +37,9 @@ UNDER_MPIRUN = ALONE | {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    # These only save time: no search for networks, no spinning, no pause after a rank fails.
+    # These only save time: no search for devices, no spinning, no pause after a rank fails.
+    "HWLOC_COMPONENTS": "-pci,-linuxio",
+    "HWLOC_PLUGINS_PATH": os.devnull,
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_mpi_yield_when_idle": "1",

@@ -188,5 +188,7 @@ def test_a_model_whose_parts_fit_only_one_by_one_is_refused():
         layers=[{"type": "dense", "units": width, "repeat": 2}, {"type": "dense", "units": 3}]
     )
     message = failure("train", "job.yaml", status=1)
-    needed = float(re.search(r"1 rank, with (\S+) GB of parameters.* the node has", message)[1])
+    needed = float(
+        re.search(r"1 rank, including (\S+) GB of parameters.* the node has", message)[1]
+    )
     assert needed == pytest.approx(4 / 3 * memory / 1e9, rel=0.02)
