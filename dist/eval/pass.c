@@ -177,8 +177,7 @@ static lk_status run_micro_batch(lk_pass *pass, int64_t index, lk_plan *plan)
     return LK_OK;
 }
 
-/* With sharded parameters a plan is collective, so all ranks run one while any has a micro-batch.
- */
+/* A sharded plan is collective, so all ranks run one while any has a micro-batch. */
 lk_status lk_pass_run_batch(lk_pass *pass)
 {
     lk_world *world = pass->state->runtime->world;

@@ -27,26 +27,26 @@ static float *map_long_array(void)
     return array;
 }
 
-static void check_sum(lk_mpi_queue *courier, float *array)
+static void check_sum(lk_mpi_queue *queue, float *array)
 {
     float *last = array + count - PIECE;
     assert_int_equal(lk_world_size(world), 2);
     for (int i = 0; i < PIECE; i++)
         array[i] = last[i] = (float)(i * (lk_world_rank(world) + 1));
-    lk_collective collective = lk_mpi_queue_collective(courier);
-    assert_ok(collective.exchange(courier, LK_ALL_REDUCE, array, LK_F32, count));
-    assert_ok(collective.finish(courier));
+    lk_collective collective = lk_mpi_queue_collective(queue);
+    assert_ok(collective.exchange(queue, LK_ALL_REDUCE, array, LK_F32, count));
+    assert_ok(collective.finish(queue));
     for (int i = 0; i < PIECE; i++)
         assert_true(array[i] == (float)(3 * i) && last[i] == array[i] && array[PIECE + i] == 0);
-    lk_mpi_queue_close(courier);
+    lk_mpi_queue_close(queue);
 }
 
 static void a_sum_by_messages_reaches_the_end_of_a_long_array(void)
 {
     float *array = map_long_array();
-    lk_mpi_queue *courier = NULL;
-    assert_ok(lk_mpi_queue_open(world, (lk_mpi_queue_options){0}, &courier));
-    check_sum(courier, array);
+    lk_mpi_queue *queue = NULL;
+    assert_ok(lk_mpi_queue_open(world, (lk_mpi_queue_options){0}, &queue));
+    check_sum(queue, array);
     munmap(array, count * sizeof(float));
 }
 
@@ -55,11 +55,11 @@ static void a_sum_in_shared_memory_reaches_the_end_of_a_long_array(void)
 {
     if (!getenv("LOCKSTEP_TEST_HUGE"))
         skip();
-    lk_mpi_queue *courier = NULL;
+    lk_mpi_queue *queue = NULL;
     assert_ok(lk_mpi_queue_open(
-        world, (lk_mpi_queue_options){.shared.own = count * (int64_t)sizeof(float)}, &courier));
-    assert_non_null(lk_mpi_queue_memory(courier));
-    check_sum(courier, lk_mpi_queue_memory(courier));
+        world, (lk_mpi_queue_options){.shared.own = count * (int64_t)sizeof(float)}, &queue));
+    assert_non_null(lk_mpi_queue_memory(queue));
+    check_sum(queue, lk_mpi_queue_memory(queue));
 }
 
 int main(void)
