@@ -268,3 +268,40 @@ lk_status lk_schedule_fill(lk_schedule *s, lk_value node, double value)
                         .number.real = value};
     return lk_schedule_copy(s, &constant, node);
 }
+
+lk_status lk_schedule_reload(lk_schedule *s, lk_scheduled_kernel *scheduled, const bool *marked)
+{
+    lk_program *program = &scheduled->kernel.program;
+    lk_instruction *code = lk_region_copy(s->region, program->code, program->length, sizeof *code);
+    lk_operand_ref *refs =
+        lk_region_alloc(&s->scratch, scheduled->kernel.operand_count, sizeof *refs);
+    if (!code || !refs)
+        return LK_NO_MEMORY;
+    bool needed[LK_MAX_INSTRUCTIONS] = {0};
+    for (int i = program->length - 1; i >= 0; i--) {
+        const lk_instruction *in = &code[i];
+        if (in->action == LK_STORE && marked[in->operand])
+            code[in->arguments[0]] = (lk_instruction){.action = LK_LOAD,
+                                                      .dtype = lk_dtypes[in->dtype].compute_type,
+                                                      .operand = in->operand};
+        else
+            needed[i] |= lk_writes_operand(in);
+        for (int a = 0; needed[i] && a < in->argument_count; a++)
+            needed[in->arguments[a]] = true;
+    }
+    int length = 0, moved_to[LK_MAX_INSTRUCTIONS];
+    for (int i = 0; i < program->length; i++) {
+        if (!needed[i])
+            continue;
+        lk_instruction *in = &code[moved_to[i] = length++];
+        *in = code[i];
+        for (int a = 0; a < in->argument_count; a++)
+            in->arguments[a] = moved_to[in->arguments[a]];
+        if (in->action == LK_LOAD || lk_writes_operand(in))
+            refs[in->operand] = scheduled->refs[in->operand];
+    }
+    program->code = code;
+    program->length = length;
+    scheduled->refs = refs;
+    return LK_OK;
+}

@@ -2,7 +2,8 @@
  * gave its inner values run again, into clones of those values, so that the originals die early.
  *
  * It repeats kernels and not nodes, because the order of a sum may depend on all that is fused with
- * it. Every kernel is then one that the plan has without segments too, and no bit can change.
+ * it. Every kernel is then one that the plan has without segments too, or a part of one over the
+ * same operands, and no bit can change.
  *
  * A unit is a kernel, or all those of a loop. */
 #include "core/plan/schedule.h"
@@ -28,8 +29,9 @@ typedef struct unit {
 
 typedef struct rewriter {
     lk_schedule *s;
-    lk_graph *graph;                    /* with the clones */
-    const lk_scheduled_kernel *kernels; /* as they were */
+    lk_graph *graph;                      /* with the clones */
+    const lk_scheduled_kernel *originals; /* as they run first */
+    lk_scheduled_kernel *kernels;         /* as they would run again */
     segment_info *segments;
     value_info *values;
     unit *units;
@@ -93,8 +95,20 @@ static segment_info *choose_segment(const rewriter *r, const unit *u)
     return choice && u->first < choice->position ? choice : NULL;
 }
 
+/* A program may also compute an input of its segment, such as the sum that ends a residual block.
+ * Run again, it loads that, or else the terms would have to be kept as well. */
+static lk_status load_inputs(rewriter *r, const unit *u)
+{
+    lk_scheduled_kernel *again = &r->kernels[u->first];
+    bool is_input[LK_MAX_OPERANDS] = {0}, has_inputs = false;
+    EACH_USE (a, r, u)
+        if (!again->loop && a.storage->op == LK_OP_MAP && a.value->home != u->segment)
+            has_inputs |= is_input[a.operand] = writes(r, &a);
+    return has_inputs ? lk_schedule_reload(r->s, again, is_input) : LK_OK;
+}
+
 /* The gradient reaches the segments from the last to the first. */
-static void find_units(rewriter *r)
+static lk_status find_units(rewriter *r)
 {
     const lk_schedule *s = r->s;
     int next = s->graph->segment_count - 1;
@@ -107,11 +121,13 @@ static void find_units(rewriter *r)
                 r->segments[next--].position = first;
     }
     LK_EACH (u, r->units, r->unit_count) {
-        u->segment = choose_segment(r, u);
+        if ((u->segment = choose_segment(r, u)))
+            LK_TRY(load_inputs(r, u));
         EACH_USE (a, r, u)
             if (writes(r, &a))
                 a.value->owner = u->segment;
     }
+    return LK_OK;
 }
 
 /* A clone needs all its writers, so those of a value that has no one owner cannot run again.
@@ -183,15 +199,15 @@ static lk_status clone_results(rewriter *r, const unit *u)
 }
 
 /* Appends a unit, with the clones that exist so far in place of their originals. */
-static lk_status append(rewriter *r, const unit *u)
+static lk_status append(rewriter *r, const unit *u, const lk_scheduled_kernel *kernels)
 {
     lk_schedule *s = r->s;
     /* Each run of a loop is a loop of its own, and the arena marks each program's code. */
-    const lk_loop *loop = r->kernels[u->first].loop;
+    const lk_loop *loop = kernels[u->first].loop;
     s->loop = loop ? lk_region_copy(&s->scratch, loop, 1, sizeof *loop) : NULL;
     if (loop && !s->loop)
         return LK_NO_MEMORY;
-    LK_EACH (original, r->kernels + u->first, u->end - u->first) {
+    LK_EACH (original, kernels + u->first, u->end - u->first) {
         lk_kernel kernel = original->kernel;
         lk_program *program = &kernel.program;
         if (u->repeats && program->length &&
@@ -211,7 +227,7 @@ static lk_status append_segment(rewriter *r, const segment_info *segment)
     LK_EACH (u, r->units + segment->first, segment->end - segment->first)
         if (u->segment == segment && u->repeats) {
             LK_TRY(clone_results(r, u));
-            LK_TRY(append(r, u));
+            LK_TRY(append(r, u, r->kernels));
         }
     return LK_OK;
 }
@@ -224,7 +240,7 @@ static lk_status rewrite(rewriter *r)
     LK_EACH (u, r->units, r->unit_count) {
         while (next >= 0 && r->segments[next].position == u->first)
             LK_TRY(append_segment(r, &r->segments[next--]));
-        LK_TRY(append(r, u));
+        LK_TRY(append(r, u, r->originals));
     }
     return LK_OK;
 }
@@ -236,13 +252,15 @@ static lk_status start(rewriter *r, lk_schedule *s)
     lk_region *scratch = &s->scratch;
     *r = (rewriter){.s = s,
                     .graph = lk_region_copy(scratch, g, 1, sizeof *g),
-                    .kernels = s->kernels,
+                    .originals = s->kernels,
+                    .kernels =
+                        lk_region_copy(scratch, s->kernels, s->kernel_count, sizeof *s->kernels),
                     .segments = lk_region_alloc(scratch, g->segment_count, sizeof *r->segments),
                     .values = lk_region_alloc(scratch, g->count, sizeof *r->values),
                     .units = lk_region_alloc(scratch, s->kernel_count, sizeof *r->units)};
     lk_value *nodes = lk_region_alloc(scratch, g->count, 2 * sizeof(lk_value));
     lk_node_info *infos = lk_region_alloc(scratch, g->count, 2 * sizeof *infos);
-    if (!r->graph || !r->segments || !r->values || !r->units || !nodes || !infos)
+    if (!r->graph || !r->kernels || !r->segments || !r->values || !r->units || !nodes || !infos)
         return LK_NO_MEMORY;
     for (int id = 0; id < g->count; id++) {
         nodes[id] = g->nodes[id];
@@ -264,7 +282,7 @@ lk_status lk_schedule_rematerialize(lk_schedule *s)
         return LK_OK;
     rewriter r;
     LK_TRY(start(&r, s));
-    find_units(&r);
+    LK_TRY(find_units(&r));
     while (disown_shared_values(&r))
         continue;
     find_wanted(&r);

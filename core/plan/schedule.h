@@ -105,6 +105,10 @@ lk_status lk_schedule_group(lk_schedule *s, const lk_group *group);
 lk_status lk_schedule_copy(lk_schedule *s, lk_value from, lk_value to);
 lk_status lk_schedule_fill(lk_schedule *s, lk_value node, double value);
 
+/* Lets a program load the marked operands, which it stored, and drops what only those needed. The
+ * operands that fall idle stay, without storage, since a GPU's launch depends on them. */
+lk_status lk_schedule_reload(lk_schedule *s, lk_scheduled_kernel *scheduled, const bool *marked);
+
 /* Sets each node's lifetime, and lets programs write over what they are the last to read. */
 void lk_schedule_lifetimes(lk_schedule *s);
 

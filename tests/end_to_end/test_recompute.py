@@ -135,6 +135,22 @@ def test_summary_shows_the_saving(name):
     assert estimate("layers.0.recompute=true") < 0.35 * estimate()
 
 
+def test_a_further_block_keeps_only_its_input():
+    """Its layer norm shares a kernel with the sum that ends the block before."""
+    x = np.zeros((64, 1024, 16), "f4")
+    layers = [DEEP["blocks"] | {"recompute": True}]
+    blocks = {"residual": {"layers": RESIDUAL}}
+    losses = [{"type": "mse", "target": "y"}]
+    write_job({"x": x, "y": x}, blocks=blocks, layers=layers, losses=losses)
+
+    def estimate(repeat):
+        settings = sets("train.batch_size=64", "train.dtype=f32", f"layers.0.repeat={repeat}")
+        said = lockstep("summary", "job.yaml", "--json", *settings).stdout
+        return json.loads(said)["memory"]["rank_0"]
+
+    assert (estimate(24) - estimate(12)) / 12 < 1.2 * x.nbytes
+
+
 def test_a_run_switches_it_when_it_resumes():
     layers = [{"type": "deep"}, "tanh", {"type": "dense", "units": 3}]
     blocks = {"deep": {"layers": [{"type": "dense", "units": 6}, "gelu"]}}
