@@ -63,16 +63,6 @@ void lk_trainer_free(lk_trainer *t)
     free(t);
 }
 
-static lk_status keep_if_made(lk_world *world, lk_status status, lk_trainer *t,
-                              lk_trainer **trainer)
-{
-    status = world ? lk_world_unguard(world, status) : status;
-    *trainer = status == LK_OK ? t : NULL;
-    if (status != LK_OK)
-        lk_trainer_free(t);
-    return status;
-}
-
 /* Once the job has its model. */
 static lk_status create_state(lk_trainer *t)
 {
@@ -170,53 +160,58 @@ static void warn_of_idle_ranks(const lk_trainer *t)
                 busy, t->runtime.ranks);
 }
 
-/* A job as its caller gives it. */
-typedef struct job_input {
+/* A job or a checkpoint, as its caller gives it. */
+typedef struct trainer_input {
     const char *path, *text; /* one of the two */
-    const char *const *settings;
-    int count;
+    lk_names settings;
     const lk_run_options *run; /* optional */
-} job_input;
+    bool may_shard;            /* a checkpoint's parameters */
+} trainer_input;
 
-static lk_status read_job(lk_job *job, const job_input *in)
+static lk_status make_trainer(lk_world *world, const lk_resources *resources,
+                              lk_status (*start)(lk_trainer *t, trainer_input in), trainer_input in,
+                              lk_trainer **trainer)
 {
-    const char *earlier = in->run ? lk_resume_find_job(&job->region, in->run) : NULL;
-    LK_TRY(lk_job_read_to_continue(&job->region, in->path, in->text, in->settings, in->count,
-                                   earlier, &job->tree));
-    if (in->run)
-        LK_TRY(lk_resume_adapt_job(job, in->run));
+    lk_trainer *t = NULL;
+    LK_TRY(LK_REQUIRE(trainer));
+    lk_status status = create(world, resources, &t);
+    status = status == LK_OK ? start(t, in) : status;
+    status = world ? lk_world_unguard(world, status) : status;
+    *trainer = status == LK_OK ? t : NULL;
+    if (status != LK_OK)
+        lk_trainer_free(t);
+    return status;
+}
+
+static lk_status read_job(lk_job *job, trainer_input in)
+{
+    LK_TRY(in.run ? lk_resume_read_job(job, in.path, in.text, in.settings, in.run)
+                  : lk_job_read(&job->region, in.path, in.text, in.settings.items,
+                                in.settings.count, &job->tree));
     return lk_yaml_write(&job->region, job->tree, &job->text);
 }
 
-static lk_status start_from_job(lk_trainer *t, const job_input *in)
+static lk_status start_from_job(lk_trainer *t, trainer_input in)
 {
     const lk_runtime *rt = &t->runtime;
-    bool given = (in->path || in->text) && (in->count == 0 || (in->count > 0 && in->settings));
-    for (int i = 0; given && i < in->count; i++)
-        given = in->settings[i];
+    int count = in.settings.count;
+    bool given = (in.path || in.text) && (count == 0 || (count > 0 && in.settings.items));
+    for (int i = 0; given && i < count; i++)
+        given = in.settings.items[i];
     LK_TRY(lk_world_agree(rt->world,
                           given ? LK_OK : lk_fail(LK_INVALID, "the job or a setting is NULL")));
-    LK_TRY(lk_check_same(rt->world, "their job", "%s and %d settings",
-                         in->path ? in->path : "a text", in->count));
-    for (int i = 0; given && i < in->count; i++)
-        LK_TRY(lk_check_same(rt->world, "their job", "%s", in->settings[i]));
+    LK_TRY(lk_check_same(rt->world, "their job", "%s and %d settings", in.path ? in.path : "a text",
+                         count));
+    for (int i = 0; given && i < count; i++)
+        LK_TRY(lk_check_same(rt->world, "their job", "%s", in.settings.items[i]));
     LK_TRY(lk_world_agree(rt->world, rt->is_root ? read_job(&t->job, in) : LK_OK));
     LK_TRY(lk_world_broadcast_text(rt->world, &t->job.region, &t->job.text));
-    LK_TRY(lk_world_agree(rt->world, open_job(t, in->path ? in->path : "the job")));
+    LK_TRY(lk_world_agree(rt->world, open_job(t, in.path ? in.path : "the job")));
     if (rt->is_root)
         lk_model_warn(t->job.model, rt->listener.notice, rt->listener.context);
     warn_of_idle_ranks(t);
     LK_TRY(connect_and_allocate(t));
     return t->mode == LK_TRAINS_FROM_MEMORY ? lk_state_ensure_values(&t->state) : LK_OK;
-}
-
-static lk_status from_job(lk_world *world, const lk_resources *resources, job_input in,
-                          lk_trainer **trainer)
-{
-    lk_trainer *t = NULL;
-    LK_TRY(LK_REQUIRE(trainer));
-    lk_status status = create(world, resources, &t);
-    return keep_if_made(world, status == LK_OK ? start_from_job(t, &in) : status, t, trainer);
 }
 
 lk_status lk_trainer_from_job(lk_world *world, const lk_resources *resources, const char *path,
@@ -237,16 +232,18 @@ lk_status lk_trainer_from_text_for_run(lk_world *world, const lk_resources *reso
                                        int setting_count, const lk_run_options *options,
                                        lk_trainer **trainer)
 {
-    return from_job(world, resources, (job_input){NULL, text, settings, setting_count, options},
-                    trainer);
+    return make_trainer(world, resources, start_from_job,
+                        (trainer_input){NULL, text, {settings, setting_count}, .run = options},
+                        trainer);
 }
 
 lk_status lk_trainer_for_run(lk_world *world, const lk_resources *resources, const char *path,
                              const char *const *settings, int setting_count,
                              const lk_run_options *options, lk_trainer **trainer)
 {
-    return from_job(world, resources, (job_input){path, NULL, settings, setting_count, options},
-                    trainer);
+    return make_trainer(world, resources, start_from_job,
+                        (trainer_input){path, NULL, {settings, setting_count}, .run = options},
+                        trainer);
 }
 
 static lk_status open_checkpoint(lk_trainer *t, const char *path, lk_names changes,
@@ -257,24 +254,23 @@ static lk_status open_checkpoint(lk_trainer *t, const char *path, lk_names chang
     return lk_job_from_checkpoint(*checkpoint, path, changes, &t->job, &t->state.progress);
 }
 
-static lk_status start_from_checkpoint(lk_trainer *t, const char *path, lk_names changes,
-                                       bool may_shard)
+static lk_status start_from_checkpoint(lk_trainer *t, trainer_input in)
 {
     const lk_runtime *rt = &t->runtime;
     lk_job *job = &t->job;
     lk_scoped_checkpoint *checkpoint = NULL;
     t->mode = LK_INFERENCE_ONLY;
-    LK_TRY(lk_world_agree(rt->world,
-                          rt->is_root ? open_checkpoint(t, path, changes, &checkpoint) : LK_OK));
+    LK_TRY(lk_world_agree(
+        rt->world, rt->is_root ? open_checkpoint(t, in.path, in.settings, &checkpoint) : LK_OK));
     LK_TRY(lk_world_broadcast_text(rt->world, &job->region, &job->text));
-    LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_parse(job, path)));
+    LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_parse(job, in.path)));
     lk_world_guard(rt->world, job->settings.timeout, "loading the checkpoint");
     LK_EACH (field, job->fields, job->field_count)
         LK_TRY(lk_world_broadcast(rt->world, &field->shape, sizeof field->shape));
 
     LK_TRY(lk_world_agree(rt->world, rt->is_root ? LK_OK : lk_job_make_model(job)));
     LK_TRY(lk_world_broadcast(rt->world, &job->partition, sizeof job->partition));
-    job->settings.shards_parameters &= may_shard;
+    job->settings.shards_parameters &= in.may_shard;
     LK_TRY(lk_world_agree(rt->world, create_state(t)));
     if (t->state.layout.shards_parameters)
         LK_TRY(connect_ranks(t, (lk_window_size){0}));
@@ -310,15 +306,16 @@ static lk_status write_changed_text(lk_job *job, lk_names changes, char **text)
     return lk_yaml_write(&job->region, tree, text);
 }
 
-static lk_status start_with_changes(lk_trainer *t, const char *path, lk_names changes)
+static lk_status start_with_changes(lk_trainer *t, trainer_input in)
 {
     const lk_runtime *rt = &t->runtime;
     lk_job *job = &t->job;
     lk_names of_model = {0}, others = {0};
     char *text = NULL;
-    LK_TRY(lk_world_agree(rt->world,
-                          rt->is_root ? sort_changes(job, changes, &of_model, &others) : LK_OK));
-    LK_TRY(start_from_checkpoint(t, path, others, true));
+    LK_TRY(lk_world_agree(
+        rt->world, rt->is_root ? sort_changes(job, in.settings, &of_model, &others) : LK_OK));
+    LK_TRY(
+        start_from_checkpoint(t, (trainer_input){in.path, .settings = others, .may_shard = true}));
     LK_TRY(lk_world_broadcast(rt->world, &job->has_changed_data, sizeof job->has_changed_data));
     LK_TRY(
         lk_world_agree(rt->world, rt->is_root ? write_changed_text(job, of_model, &text) : LK_OK));
@@ -332,23 +329,15 @@ lk_status lk_trainer_from_changed_checkpoint(lk_world *world, const lk_resources
                                              const char *path, lk_names changes,
                                              lk_trainer **trainer)
 {
-    lk_trainer *t = NULL;
-    LK_TRY(LK_REQUIRE(trainer));
-    lk_status status = create(world, resources, &t);
-    if (status == LK_OK)
-        status = start_with_changes(t, path, changes);
-    return keep_if_made(world, status, t, trainer);
+    return make_trainer(world, resources, start_with_changes,
+                        (trainer_input){path, .settings = changes}, trainer);
 }
 
 lk_status lk_trainer_from_checkpoint(lk_world *world, const lk_resources *resources,
                                      const char *path, lk_trainer **trainer)
 {
-    lk_trainer *t = NULL;
-    LK_TRY(LK_REQUIRE(trainer));
-    lk_status status = create(world, resources, &t);
-    if (status == LK_OK)
-        status = start_from_checkpoint(t, path, (lk_names){0}, false);
-    return keep_if_made(world, status, t, trainer);
+    return make_trainer(world, resources, start_from_checkpoint, (trainer_input){.path = path},
+                        trainer);
 }
 
 lk_status lk_trainer_check_ready(const lk_trainer *trainer, bool has_arguments)

@@ -5,6 +5,7 @@
 #include "dist/run/same_run.h"
 #include "dist/train/pretrained.h"
 #include "dist/train/state_checkpoint.h"
+#include "io/job/job_file.h"
 #include "io/job/yaml.h"
 #include "io/run/checkpoint_job.h"
 #include "io/run/checkpoint_names.h"
@@ -247,12 +248,6 @@ static lk_status find_header(const lk_run_options *options, lk_region *region, l
     return status;
 }
 
-const char *lk_resume_find_job(lk_region *region, const lk_run_options *options)
-{
-    lk_header header;
-    return find_header(options, region, &header) == LK_OK ? header.job : NULL;
-}
-
 static lk_status adopt_names(lk_job *job, const char *earlier_text, bool takes_all)
 {
     lk_job earlier = {0};
@@ -262,15 +257,17 @@ static lk_status adopt_names(lk_job *job, const char *earlier_text, bool takes_a
                           takes_all);
 }
 
-lk_status lk_resume_adapt_job(lk_job *job, const lk_run_options *options)
+lk_status lk_resume_read_job(lk_job *job, const char *path, const char *text, lk_names settings,
+                             const lk_run_options *options)
 {
-    lk_scoped_region region = {0};
     lk_header header;
-    lk_status status = find_header(options, &region, &header);
+    lk_status status = find_header(options, &job->region, &header);
+    LK_TRY(lk_job_read_to_continue(&job->region, path, text, settings.items, settings.count,
+                                   status == LK_OK ? header.job : NULL, &job->tree));
     job->is_migrated = status == LK_OK && header.progress.job_version == 1;
     bool initializes = status == LK_INVALID && options->init;
     if (initializes)
-        status = read_header(options->init, &region, &header);
+        status = read_header(options->init, &job->region, &header);
     if (status == LK_OK && job->is_migrated)
         status = lk_migrate_job(&job->region, job->tree);
     if (status == LK_OK)
