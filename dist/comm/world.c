@@ -302,11 +302,6 @@ lk_status lk_world_all_gather(lk_world *world, const void *own, int size, void *
     return all_gather(world, world->all, own, size, all);
 }
 
-lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size, void *all)
-{
-    return all_gather(world, world->node, own, size, all);
-}
-
 lk_status lk_world_collect_on_node(lk_world *world, lk_region *region, const void *own, int size,
                                    void **all)
 {

@@ -35,11 +35,10 @@ lk_status lk_world_broadcast_text(lk_world *world, lk_region *region, char **tex
 /* Rank 0 takes what `sender` gives. Only those two call it. */
 lk_status lk_world_send_to_root(lk_world *world, int sender, void *bytes, int64_t size);
 
-/* `all` gets each rank's `size` bytes: of every rank, or of those on this node. */
+/* `all` gets each rank's `size` bytes. */
 lk_status lk_world_all_gather(lk_world *world, const void *own, int size, void *all);
-lk_status lk_world_all_gather_on_node(lk_world *world, const void *own, int size, void *all);
 
-/* The same into `region`. If any rank has no room, it fails on all. */
+/* The same among the ranks of a node, into `region`. If any rank has no room, it fails on all. */
 lk_status lk_world_collect_on_node(lk_world *world, lk_region *region, const void *own, int size,
                                    void **all);
 

@@ -28,7 +28,6 @@ typedef struct check {
     const lk_splits *splits;
     const lk_buffer_layout *layout;
     lk_world *world;
-    rank_memory *node; /* of each rank there */
     lk_cgroup_limit cgroup;
     lk_address_space address_space; /* that was free at first */
 } check;
@@ -80,12 +79,13 @@ static lk_status refuse(const rank_memory *d, double needed, const char *where, 
                    d->checkpoint / 1e9, limit, room / 1e9);
 }
 
-/* Of all ranks of the node, or with `cgroup` of those that share it. */
-static lk_status check_total(const check *c, const lk_cgroup_limit *cgroup, double fraction)
+/* Of all ranks of the `node`, or with `cgroup` of those that share it. */
+static lk_status check_total(const check *c, const rank_memory *node, const lk_cgroup_limit *cgroup,
+                             double fraction)
 {
     rank_memory sum = {0};
     int ranks = 0;
-    LK_EACH (d, c->node, lk_world_node_size(c->world))
+    LK_EACH (d, node, lk_world_node_size(c->world))
         if (!cgroup || d->cgroup.id == cgroup->id) {
             sum.resident += d->resident;
             sum.state += d->state;
@@ -105,12 +105,13 @@ static lk_status check_total(const check *c, const lk_cgroup_limit *cgroup, doub
 /* Collective. Whether training fits in this fraction of each limit. */
 static lk_status check_limits(const check *c, double fraction)
 {
-    rank_memory own = {0};
+    lk_scoped_region region = {0};
+    rank_memory own = {0}, *node = NULL;
     LK_TRY(lk_world_agree(c->world, estimate_demand(c, &own)));
-    LK_TRY(lk_world_all_gather_on_node(c->world, &own, sizeof own, c->node));
-    lk_status status = check_total(c, NULL, fraction);
+    LK_TRY(lk_world_collect_on_node(c->world, &region, &own, sizeof own, (void **)&node));
+    lk_status status = check_total(c, node, NULL, fraction);
     if (status == LK_OK)
-        status = check_total(c, &c->cgroup, fraction);
+        status = check_total(c, node, &c->cgroup, fraction);
     double room = fmin(c->address_space.own, c->address_space.any - own.neighbours);
     if (status == LK_OK && own.mapped > fraction * room)
         status = refuse(&own, own.mapped, "of a rank's address space", "ulimit -v or -d leaves",
@@ -209,18 +210,19 @@ static lk_text find_remedy(const check *c, bool resizes)
     return advice;
 }
 
-static lk_status check_and_advise(const check *c)
+lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *layout)
 {
-    LK_TRY(lk_world_agree(c->world, c->node ? LK_OK : LK_NO_MEMORY));
+    check c = {splits, layout, splits->runtime->world, lk_cgroup_memory_limit(LK_OWN_CGROUPS),
+               lk_free_address_space()};
     lk_saved_error cause;
-    lk_save_error(&cause, check_limits(c, 1));
-    if (cause.status != LK_NO_MEMORY || lk_world_has_left(c->world))
+    lk_save_error(&cause, check_limits(&c, 1));
+    if (cause.status != LK_NO_MEMORY || lk_world_has_left(c.world))
         return cause.status;
-    const char *effect = lk_micro_batch_effect(c->layout->model);
-    lk_text advice = find_remedy(c, !effect);
+    const char *effect = lk_micro_batch_effect(layout->model);
+    lk_text advice = find_remedy(&c, !effect);
     if (*advice.text)
         return lk_fail(LK_NO_MEMORY, "%s; %s would fit", cause.message, advice.text);
-    if (effect && *(advice = find_remedy(c, true)).text)
+    if (effect && *(advice = find_remedy(&c, true)).text)
         return lk_fail(LK_NO_MEMORY, "%s; %s would fit, in a new run, as that size changes %s",
                        cause.message, advice.text, effect);
     return lk_fail(
@@ -228,19 +230,5 @@ static lk_status check_and_advise(const check *c)
         "%s; no train.micro_batch_size would fit, even with recompute on each entry of "
         "layers. Give the job more memory, or more nodes%s; `lockstep summary --ranks N` "
         "shows what it then takes",
-        cause.message, could_shard(c->layout) ? " with distributed.shard_parameters" : "");
-}
-
-lk_status lk_check_host_memory(const lk_splits *splits, const lk_buffer_layout *layout)
-{
-    lk_world *world = splits->runtime->world;
-    check c = {splits,
-               layout,
-               world,
-               lk_alloc(lk_world_node_size(world), sizeof *c.node),
-               lk_cgroup_memory_limit(LK_OWN_CGROUPS),
-               lk_free_address_space()};
-    lk_status status = check_and_advise(&c);
-    free(c.node);
-    return status;
+        cause.message, could_shard(layout) ? " with distributed.shard_parameters" : "");
 }
