@@ -26,7 +26,7 @@ static int count_rows(const lk_train_state *s, int array, const lk_parameter *p)
         return s->buffers.history ? 2 * (int)lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs)
                                   : 0;
     return array == LK_STATE_AVERAGE ? s->model->ema > 0
-                                     : array - LK_STATE_MOMENT < s->moment_count;
+                                     : array - LK_STATE_MOMENT < s->model->moment_count;
 }
 
 /* The caller frees its data, which is NULL without memory. */
@@ -129,7 +129,7 @@ static const char *first_without_state(const lk_train_state *s, lk_checkpoint *c
     bool has_history = lk_lbfgs_stored_pairs(s->model, &s->progress.lbfgs) > 0;
     LK_EACH (p, s->model->parameters, s->model->parameter_count) {
         bool has_all = !has_history || has_array(s, checkpoint, LK_STATE_HISTORY, p);
-        for (int i = 0; i < s->moment_count; i++)
+        for (int i = 0; i < s->model->moment_count; i++)
             has_all &= has_array(s, checkpoint, LK_STATE_MOMENT + i, p);
         if (p->role == LK_TRAINED && !has_all)
             return p->name;

@@ -122,7 +122,6 @@ lk_status lk_state_allocate_for_training(lk_train_state *s)
     s->shares_gradients = window;
     b->shares_parameters = window && l->sharded;
     b->only_reads = b->shares_parameters && lk_world_node_rank(s->runtime->world) > 0;
-    s->moment_count = s->model->moment_count;
     if (s->shares_gradients)
         b->gradients = window;
     else
@@ -131,7 +130,7 @@ lk_status lk_state_allocate_for_training(lk_train_state *s)
         b->parameters = lk_mpi_queue_common_memory(s->runtime->mpi_queue);
     else
         LK_TRY(allocate(s, l->parameters_size, &b->parameters));
-    for (int i = 0; i < s->moment_count; i++)
+    for (int i = 0; i < s->model->moment_count; i++)
         LK_TRY(allocate(s, l->moment_size, &b->moments[i]));
     if (lk_layout_average_size(l))
         LK_TRY(allocate(s, lk_layout_average_size(l), &b->average));

@@ -15,7 +15,6 @@ typedef struct lk_train_state {
     lk_buffer_layout layout;
     lk_train_buffers buffers; /* on the device */
     bool shares_gradients;    /* they lie in the MPI queue's shared memory */
-    int moment_count;         /* 0 if it is only for inference */
     char *staging;            /* on the host, for values on their way to or from rank 0 */
     lk_progress progress;
 
