@@ -1,6 +1,7 @@
 #include "dist/comm/mpi_queue.h"
 
 #include "core/base/thread_pool.h"
+#include "core/base/warning.h"
 #include "dist/comm/all_reduce.h"
 
 #include <stdlib.h>
@@ -19,8 +20,6 @@ struct lk_mpi_queue {
     lk_mpi_queue_options options;
     lk_shared_window *window;
     lk_all_reducer *reducer;
-    lk_text fallbacks[3];
-    int fallback_count;
 
     pthread_t thread;
     bool has_thread;
@@ -104,11 +103,6 @@ static lk_status all_reduce(void *context, void *data, lk_dtype dtype, int64_t c
     return lk_world_all_reduce(((lk_mpi_queue *)context)->world, data, dtype, count);
 }
 
-static void fall_back(lk_mpi_queue *q, const char *what, const char *why)
-{
-    q->fallbacks[q->fallback_count++] = lk_text_format("%s: %s", what, why);
-}
-
 static lk_status start_thread(lk_mpi_queue *q)
 {
     if (!q->world->has_threads)
@@ -129,12 +123,15 @@ lk_status lk_mpi_queue_open(lk_world *world, lk_mpi_queue_options options, lk_mp
         return LK_NO_MEMORY;
     if (options.shared.own > 0 && world->node_count < world->size &&
         lk_shared_window_open(world, options.shared, &q->window) != LK_OK)
-        fall_back(q, "ranks on one node exchange gradients by messages, not through shared memory",
-                  lk_error_message());
+        lk_report_line(
+            options.warn, options.warn_context,
+            "ranks on one node exchange gradients by messages, not through shared memory: %s",
+            lk_error_message());
     bool has_network = world->node_count > 1;
     if ((has_network || options.overlaps) && lk_world_agree(world, start_thread(q)) != LK_OK)
-        fall_back(q, "gradients are exchanged after the backward pass, not during it",
-                  lk_error_message());
+        lk_report_line(options.warn, options.warn_context,
+                       "gradients are exchanged after the backward pass, not during it: %s",
+                       lk_error_message());
     return lk_world_agree(
         world,
         lk_all_reducer_create(world, q->window, options.compresses && has_network, &q->reducer));
@@ -168,9 +165,4 @@ void *lk_mpi_queue_memory(const lk_mpi_queue *q)
 void *lk_mpi_queue_common_memory(const lk_mpi_queue *q)
 {
     return q && q->window ? lk_shared_window_common(q->window) : NULL;
-}
-
-const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *q)
-{
-    return q->fallbacks;
 }

@@ -17,6 +17,10 @@ typedef struct lk_mpi_queue_options {
     /* Optional. Told of each exchange afterwards, on the caller's thread. */
     void (*observe)(void *context, lk_exchange_kind kind, double start, double end);
     void *context;
+
+    /* Optional. Told of what it does in a slower way than it could, and why. */
+    void (*warn)(void *context, const char *text);
+    void *warn_context;
 } lk_mpi_queue_options;
 
 /* Collective, as is closing. On failure the queue must still be closed. */
@@ -28,8 +32,5 @@ lk_collective lk_mpi_queue_collective(lk_mpi_queue *queue);
 /* Zeroed room for those arrays, in the node's window, or NULL if there is none. */
 void *lk_mpi_queue_memory(const lk_mpi_queue *queue);
 void *lk_mpi_queue_common_memory(const lk_mpi_queue *queue); /* it may only be all-gathered */
-
-/* For the user: what it does in a slower way than it could, and why. The list ends with "". */
-const lk_text *lk_mpi_queue_fallbacks(const lk_mpi_queue *queue);
 
 #endif

@@ -137,10 +137,10 @@ static lk_status connect_by_mpi(lk_runtime *rt, lk_mpi_queue_options options)
 {
     if (rt->is_on_gpu) /* a GPU's buffers cannot lie in the node's shared memory */
         options.shared = (lk_window_size){0};
+    options.warn = rt->is_root ? rt->listener.notice : NULL;
+    options.warn_context = rt->listener.context;
     LK_TRY(lk_mpi_queue_open(rt->world, options, &rt->mpi_queue));
     rt->device->collective = lk_mpi_queue_collective(rt->mpi_queue);
-    for (const lk_text *reason = lk_mpi_queue_fallbacks(rt->mpi_queue); *reason->text; reason++)
-        lk_warn(rt, "%s", reason->text);
     return LK_OK;
 }
 
