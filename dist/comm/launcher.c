@@ -6,41 +6,37 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef struct library_version {
-    char text[MPI_MAX_LIBRARY_VERSION_STRING];
-} library_version;
-
-/* Of the library that was loaded, which may be Intel's or Cray's in a build for MPICH. */
-static library_version read_version(void)
+/* Of the library that was loaded, which may be Intel's or Cray's in a build for MPICH. MPICH's
+ * version includes its configure options. */
+static bool version_mentions(const char *words)
 {
-    library_version version = {""};
-    MPI_Get_library_version(version.text, &(int){0});
-    return version;
+    char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    MPI_Get_library_version(version, &(int){0});
+    return strcasestr(version, words);
 }
 
 lk_text lk_mpi_library(void)
 {
-    library_version version = read_version();
+    char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    MPI_Get_library_version(version, &(int){0});
     lk_text name = {""};
-    char *rest = version.text, *line = strsep(&rest, ",\n");
+    char *rest = version, *line = strsep(&rest, ",\n");
     for (const char *word; (word = strsep(&line, " \t"));)
         if (*word && strcmp(word, "Version:") != 0)
             name = lk_text_format("%s%s%s", name.text, *name.text ? " " : "", word);
     return name;
 }
 
-/* MPICH's version includes its configure options. */
-static bool has_pmix(const library_version *version)
+static bool has_pmix(void)
 {
-    return strstr(version->text, "Open MPI") || strcasestr(version->text, "pmix");
+    return version_mentions("Open MPI") || version_mentions("pmix");
 }
 
 lk_text lk_mpi_launchers(void)
 {
-    library_version version = read_version();
-    const char *plugin = strstr(version.text, "CRAY MPICH") ? "cray_shasta"
-                         : has_pmix(&version)               ? "pmix"
-                                                            : "pmi2";
+    const char *plugin = version_mentions("CRAY MPICH") ? "cray_shasta"
+                         : has_pmix()                   ? "pmix"
+                                                        : "pmi2";
     return lk_text_format("srun --mpi=%s, or %s", plugin,
                           access(LK_MPIEXEC, X_OK) == 0 ? LK_MPIEXEC : "that MPI's own mpiexec");
 }
@@ -92,9 +88,8 @@ lk_status lk_launcher_find(lk_launcher *launcher)
     *launcher = read_environment();
     if (!launcher->name)
         return LK_OK;
-    library_version version = read_version();
     bool offers_pmi = getenv("PMI_RANK") || getenv("PMI_PORT"), offers_pmix = getenv("PMIX_RANK");
-    bool lacks_pmix = strstr(version.text, "MPICH configure:") && !has_pmix(&version);
+    bool lacks_pmix = version_mentions("MPICH configure:") && !has_pmix();
     if (offers_pmi || (offers_pmix && !lacks_pmix))
         return LK_OK;
     if (launcher->processes != 1)

@@ -93,7 +93,7 @@ static lk_status join(lk_world *world, MPI_Comm ranks)
     return world->started_mpi ? lk_world_undo_default_binding(world) : LK_OK;
 }
 
-static lk_status open_world(MPI_Comm ranks, lk_world **world)
+static lk_status open_world(MPI_Comm ranks, lk_launcher launcher, lk_world **world)
 {
     LK_TRY(LK_REQUIRE(world));
     lk_world *new = lk_alloc(1, sizeof *new);
@@ -106,6 +106,7 @@ static lk_status open_world(MPI_Comm ranks, lk_world **world)
                       .node_size = 1,
                       .node_count = 1};
     lk_status status = ranks != MPI_COMM_NULL ? join(new, ranks) : LK_OK;
+    status = status == LK_OK ? lk_launcher_check(launcher, new->size) : status;
     if (status == LK_OK)
         *world = new;
     else
@@ -116,21 +117,14 @@ static lk_status open_world(MPI_Comm ranks, lk_world **world)
 lk_status lk_world_open(lk_world **world)
 {
     lk_launcher launcher;
-    lk_world *opened = NULL;
     LK_TRY(LK_REQUIRE(world));
     LK_TRY(lk_launcher_find(&launcher));
-    LK_TRY(open_world(launcher.name ? MPI_COMM_WORLD : MPI_COMM_NULL, &opened));
-    lk_status status = lk_launcher_check(launcher, opened->size);
-    if (status == LK_OK)
-        *world = opened;
-    else
-        lk_world_close(opened);
-    return status;
+    return open_world(launcher.name ? MPI_COMM_WORLD : MPI_COMM_NULL, launcher, world);
 }
 
 lk_status lk_world_alone(lk_world **world)
 {
-    return open_world(MPI_COMM_NULL, world);
+    return open_world(MPI_COMM_NULL, (lk_launcher){0}, world);
 }
 
 lk_status lk_world_from_mpi(int communicator, lk_world **world)
@@ -144,7 +138,7 @@ lk_status lk_world_from_mpi(int communicator, lk_world **world)
     if (!ranks || ranks == MPI_COMM_NULL)
         return lk_fail(LK_INVALID, "%d is not a communicator; pass MPI_Comm_c2f(comm)",
                        communicator);
-    return open_world(ranks, world);
+    return open_world(ranks, (lk_launcher){0}, world);
 }
 
 void lk_world_close(lk_world *world)
@@ -224,16 +218,15 @@ lk_status lk_world_agree(lk_world *world, lk_status status)
         return LK_OK;
     struct {
         lk_saved_error error;
-        char host[256];
-    } report = {0};
-    gethostname(report.host, sizeof report.host - 1);
+        lk_text host;
+    } report = {.host = own_host()};
     lk_save_error(&report.error, status);
     COMPLETE(world,
              MPI_Ibcast(&report, sizeof report, MPI_BYTE, failed_rank, world->all, &request));
     if (failed_rank == 0)
         return lk_restore_error(&report.error);
     return lk_fail(report.error.status, "%s (on rank %d, host %s)", report.error.message,
-                   failed_rank, report.host);
+                   failed_rank, report.host.text);
 }
 
 void lk_world_make_progress(lk_world *world)
