@@ -164,19 +164,13 @@ lk_status lk_doctor(lk_world *world, const lk_resources *resources, lk_line_sink
 {
     LK_TRY(LK_REQUIRE(world));
     LK_TRY(LK_REQUIRE(sink));
-    lk_runtime rt = lk_runtime_of(world, resources);
+    __attribute__((cleanup(lk_runtime_close))) lk_runtime rt = lk_runtime_of(world, resources);
     report r = {&rt, sink, context};
     if (rt.is_root) /* first, since this is most wanted when the device cannot be had */
         describe_libraries(&r);
-    lk_status status = describe_node(&r);
-    if (status == LK_OK)
-        status = lk_runtime_open_device(&rt, resources);
-    if (status == LK_OK)
-        status = describe_ranks(&r);
-    if (status == LK_OK)
-        status = try_device(&r);
-    if (status == LK_OK)
-        status = try_all_reduce(&r);
-    lk_runtime_close(&rt);
-    return status;
+    LK_TRY(describe_node(&r));
+    LK_TRY(lk_runtime_open_device(&rt, resources));
+    LK_TRY(describe_ranks(&r));
+    LK_TRY(try_device(&r));
+    return try_all_reduce(&r);
 }

@@ -139,16 +139,14 @@ static lk_status export_trainer(lk_trainer *trainer, exporting e)
 
 static lk_status export_on_root(const char *checkpoint, exporting e)
 {
-    lk_job job = {0};
+    lk_scoped_checkpoint *file = NULL;
+    __attribute__((cleanup(lk_job_free))) lk_job job = {0};
     e.job = &job;
     LK_TRY(LK_REQUIRE(checkpoint));
-    LK_TRY(lk_suggest_checkpoint(lk_checkpoint_open(checkpoint, &e.checkpoint), checkpoint));
-    lk_status status =
-        lk_job_from_checkpoint(e.checkpoint, checkpoint, (lk_names){0}, &job, &(lk_progress){0});
-    status = status == LK_OK ? write_and_free(e) : status;
-    lk_job_free(&job);
-    lk_checkpoint_close(e.checkpoint);
-    return status;
+    LK_TRY(lk_suggest_checkpoint(lk_checkpoint_open(checkpoint, &file), checkpoint));
+    LK_TRY(lk_job_from_checkpoint(file, checkpoint, (lk_names){0}, &job, &(lk_progress){0}));
+    e.checkpoint = file;
+    return write_and_free(e);
 }
 
 static lk_status export_checkpoint(lk_world *world, const lk_resources *resources,

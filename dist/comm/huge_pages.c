@@ -1,5 +1,7 @@
 #include "dist/comm/huge_pages.h"
 
+#include "io/fs/file.h"
+
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +18,7 @@ enum { HUGE_PAGE = 2 << 20 };
 static int64_t file_offset(uintptr_t start, size_t bytes)
 {
     int64_t found = -1;
-    FILE *maps = fopen("/proc/self/maps", "re");
+    lk_scoped_file *maps = fopen("/proc/self/maps", "re");
     char *line = NULL;
     for (size_t capacity = 0; maps && found < 0 && getline(&line, &capacity, maps) > 0;) {
         char *rest = NULL; /* of "first-end rw-s offset ..." */
@@ -25,8 +27,6 @@ static int64_t file_offset(uintptr_t start, size_t bytes)
             found = (int64_t)(strtoull(rest + 5, NULL, 16) + start - first);
     }
     free(line);
-    if (maps)
-        fclose(maps);
     return found;
 }
 

@@ -129,10 +129,9 @@ lk_status lk_prefetcher_start(const lk_prefetch_options *options, lk_prefetcher 
     lk_prefetcher *p = *prefetcher = lk_alloc(1, sizeof *p + options->slots * sizeof(slot_state));
     if (!p)
         return LK_NO_MEMORY;
-    p->options = *options;
-    pthread_mutex_init(&p->lock, NULL);
-    pthread_cond_init(&p->has_room, NULL);
-    pthread_cond_init(&p->has_filled, NULL);
+    *p = (lk_prefetcher){*options, .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .has_room = PTHREAD_COND_INITIALIZER,
+                         .has_filled = PTHREAD_COND_INITIALIZER};
     for (; p->started < options->threads; p->started++)
         LK_TRY(lk_thread_start(&p->threads[p->started], serve, p));
     return LK_OK;
@@ -148,8 +147,5 @@ void lk_prefetcher_stop(lk_prefetcher *p)
     pthread_mutex_unlock(&p->lock);
     for (int i = 0; i < p->started; i++)
         pthread_join(p->threads[i], NULL);
-    pthread_cond_destroy(&p->has_filled);
-    pthread_cond_destroy(&p->has_room);
-    pthread_mutex_destroy(&p->lock);
     free(p);
 }
