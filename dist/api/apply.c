@@ -20,20 +20,16 @@ lk_field_info lk_trainer_field(const lk_trainer *t, int index)
                            lk_field_subtract(lk_tree_get(t->job.tree, "data"), field->name)};
 }
 
-static void drop_output(applied_output **output)
+static void drop_output(applied_output *output)
 {
-    if (!*output)
-        return;
-    lk_pass_end(&(*output)->labels.pass, LK_OK);
-    lk_pass_end(&(*output)->values.pass, LK_OK);
-    free(*output);
-    *output = NULL;
+    lk_pass_end(&output->labels.pass, LK_OK);
+    lk_pass_end(&output->values.pass, LK_OK);
 }
 
 void lk_apply_api_clear(lk_apply_api *api)
 {
-    for (int i = 0; i < api->output_count; i++)
-        drop_output(&api->outputs[i]);
+    LK_EACH (output, api->outputs, api->output_count)
+        drop_output(output);
 }
 
 static lk_status open_api(lk_apply_api *api, const lk_runtime *runtime, const lk_job *job)
@@ -45,7 +41,7 @@ static lk_status open_api(lk_apply_api *api, const lk_runtime *runtime, const lk
     lk_loader_close(api->loader); /* of an attempt that failed */
     LK_TRY(lk_loader_create(runtime, LK_LOADS_FROM_MEMORY, format, &api->loader));
     api->needed = lk_region_alloc(&api->loader->region, count, sizeof(bool));
-    api->outputs = lk_region_alloc(&api->loader->region, count, sizeof(applied_output *));
+    api->outputs = lk_region_alloc(&api->loader->region, count, sizeof *api->outputs);
     if (!api->needed || !api->outputs)
         return LK_NO_MEMORY;
     api->output_count = count;
@@ -54,9 +50,7 @@ static lk_status open_api(lk_apply_api *api, const lk_runtime *runtime, const lk
 
 static lk_status open_output(lk_apply_api *api, const lk_train_state *state, lk_output_id id)
 {
-    applied_output *output = api->outputs[id] = lk_alloc(1, sizeof *output);
-    if (!output)
-        return LK_NO_MEMORY;
+    applied_output *output = &api->outputs[id];
     LK_TRY(lk_label_check_open(&output->labels, state, api->loader, api->needed, false));
     LK_TRY(lk_output_pass_open(&output->values, state, api->loader, &id, 1));
     return lk_output_pass_add(&output->values, (lk_column){0});
@@ -73,7 +67,7 @@ static lk_status take_batch(lk_apply_api *api, const lk_train_state *state, lk_w
     lk_status status = lk_loader_take(api->loader, w, batch, count, api->needed, &has_moved);
     if (has_moved)
         lk_apply_api_clear(api);
-    if (status != LK_OK || api->outputs[id])
+    if (status != LK_OK || api->outputs[id].values.pass.loader)
         return status;
     status = open_output(api, state, id);
     if (status != LK_OK)
@@ -111,7 +105,7 @@ static lk_status apply(lk_trainer *t, lk_workspace *w, const lk_examples *batch,
     lk_status status = prepare(t, w, batch, count, layer, &id);
     LK_TRY(lk_trainer_agree_if_sharded(t, "the layer to apply", layer, status));
     LK_TRY(status);
-    applied_output *output = t->apply_api.outputs[id];
+    applied_output *output = &t->apply_api.outputs[id];
     LK_TRY(lk_label_check_batch(&output->labels));
     LK_TRY(lk_state_agree_if_sharded(&t->state, make_result(t, w, &output->values.pass, y)));
     return lk_pass_run_batch(&output->values.pass);

@@ -29,7 +29,7 @@ typedef struct lk_apply_api {
     struct lk_applied_output {
         lk_label_check labels;
         lk_output_pass values;
-    } * *outputs;
+    } * outputs;
     int output_count;
 } lk_apply_api;
 
