@@ -25,11 +25,20 @@ static const lk_name *find_name(const lk_model *model, const char *prefix, const
     return NULL;
 }
 
-bool lk_name_find(const lk_model *model, const char *prefix, const char *name, lk_output_id *id)
+/* Copy 1 of a repeated layer refers to copy 1 of another, and to the whole of any other. */
+static const lk_name *find_visible(const lk_model *model, const char *prefix, const char *name,
+                                   const char *copy)
 {
     const lk_name *found = find_name(model, prefix, name);
-    if (!found)
-        found = find_name(model, "", name);
+    found = found ? found : find_name(model, "", name);
+    const lk_name *same_copy =
+        found && found->layer == LK_REPEATED ? find_name(model, found->name, copy) : NULL;
+    return same_copy ? same_copy : found;
+}
+
+bool lk_name_find(const lk_model *model, const char *prefix, const char *name, lk_output_id *id)
+{
+    const lk_name *found = find_visible(model, prefix, name, "");
     if (found)
         *id = found->output;
     return found;
@@ -98,17 +107,6 @@ static lk_status take_source(const lk_model *model, const lk_name *name, const l
         return lk_tree_fail(node, "layer '%s': '%s' must name a %s, but '%s' is a %s", layer->name,
                             node->key, wanted, name->name, theirs);
     return LK_OK;
-}
-
-/* Copy 1 of a repeated layer refers to copy 1 of another, and to the whole of any other. */
-static const lk_name *find_visible(const lk_model *model, const char *prefix, const char *name,
-                                   const char *copy)
-{
-    const lk_name *found = find_name(model, prefix, name);
-    found = found ? found : find_name(model, "", name);
-    const lk_name *same_copy =
-        found && found->layer == LK_REPEATED ? find_name(model, found->name, copy) : NULL;
-    return same_copy ? same_copy : found;
 }
 
 /* `share` may name a parameter, whose key follows one of the dots. */

@@ -4,45 +4,37 @@
 
 #include <string.h>
 
-typedef struct use_list {
-    lk_region *region;
-    lk_parameter_use *items;
-    int count;
-} use_list;
-
-static lk_status add_use(use_list *list, const lk_layer *layer, const lk_parameter *p,
-                         const char *name)
+static lk_status add_use(lk_region *region, lk_parameter_use use, const char *name,
+                         lk_parameter_use **uses, int *count)
 {
-    if (!name)
+    if (!(use.name = name))
         return LK_NO_MEMORY;
-    LK_EACH (use, list->items, p->layer == layer ? 0 : list->count)
-        if (use->parameter == p && strcmp(use->name, name) == 0)
+    LK_EACH (other, *uses, use.parameter->layer == use.layer ? 0 : *count)
+        if (other->parameter == use.parameter && strcmp(other->name, name) == 0)
             return LK_OK;
-    if (!(list->items =
-              lk_region_grow(list->region, list->items, list->count, sizeof *list->items)))
+    if (!(*uses = lk_region_grow(region, *uses, *count, sizeof use)))
         return LK_NO_MEMORY;
-    bool is_called_again = layer->shared_key && !*layer->shared_key;
-    list->items[list->count++] =
-        (lk_parameter_use){name, layer, p, !is_called_again && !p->is_transient};
+    (*uses)[(*count)++] = use;
     return LK_OK;
 }
 
 lk_status lk_model_list_uses(const lk_model *model, lk_region *region, lk_parameter_use **uses,
                              int *count)
 {
-    use_list list = {.region = region};
+    *uses = NULL;
+    *count = 0;
     LK_EACH (layer, model->layers, model->layer_count)
         for (int slot = 0; slot < layer->parameter_count; slot++) {
             const lk_parameter *p = &model->parameters[layer->parameters[slot]];
             const char *key = layer->keys[slot];
             const lk_tree *names = lk_layer_parameter_names(layer, key);
+            bool is_called_again = layer->shared_key && !*layer->shared_key;
+            lk_parameter_use use = {NULL, layer, p, !is_called_again && !p->is_transient};
             if (!names)
-                LK_TRY(
-                    add_use(&list, layer, p, lk_region_format(region, "%s.%s", layer->name, key)));
+                LK_TRY(add_use(region, use, lk_region_format(region, "%s.%s", layer->name, key),
+                               uses, count));
             for (int i = 0; names && i < lk_imax(names->count, 1); i++)
-                LK_TRY(add_use(&list, layer, p, lk_tree_at(names, i)->text));
+                LK_TRY(add_use(region, use, lk_tree_at(names, i)->text, uses, count));
         }
-    *uses = list.items;
-    *count = list.count;
     return LK_OK;
 }
