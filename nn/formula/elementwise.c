@@ -149,9 +149,11 @@ static lk_value arctan(lk_graph *g, lk_value x)
 static lk_value arcsinh(lk_graph *g, lk_value x)
 {
     lk_value unit = lk_select(g, is_negative(g, x), lk_like(g, x, -1), lk_like(g, x, 1));
-    lk_value square = lk_square(g, x), root = lk_sqrt(g, lk_add_scalar(g, square, 1));
-    lk_value excess = lk_div(g, square, lk_add_scalar(g, root, 1));
-    return lk_mul(g, unit, lk_log1p(g, lk_add(g, lk_mul(g, unit, x), excess)));
+    lk_value size = lk_mul(g, unit, x);
+    lk_value capped = lk_clamp(g, size, 0, 0x1p60); /* so that its square is finite */
+    lk_value root = lk_sqrt(g, lk_add_scalar(g, lk_square(g, capped), 1));
+    lk_value ratio = lk_div(g, capped, lk_add_scalar(g, root, 1));
+    return lk_mul(g, unit, lk_log1p(g, lk_add(g, size, lk_mul(g, size, ratio))));
 }
 
 static lk_value arccosh(lk_graph *g, lk_value x)

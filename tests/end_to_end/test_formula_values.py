@@ -51,6 +51,7 @@ FUNCTIONS = """
 [fmod(n, n % 2), fmod(n, 0), n % 0]
 [arcsin(v / 4), arccos(v / 4), arctan(v), arcsinh(v), arccosh(1 + v * v), arctanh(v / 4),
     log2(abs(v)), log10(abs(v))]
+[arcsinh(n * 1e30), arcsinh(n * 1e-9) * 1e9]
 [prod(x, 0), argmax(x, 0), argmin(x, axis=0), prod(t, (0, 2)), argsort(v), argsort(t, 1)[1, 2]]
 [prod(n), argmax(n), argmin(x) + prod(x), argmax(flag), prod(x[2:2])]
 [tan(v), sinh(v), cosh(v), sinh(v * 1e-9) * 1e9]
@@ -258,3 +259,9 @@ def test_derivatives_at_ties_and_kinks_are_pytorchs():
     got, _ = predictions(formulas, "f64")
     for k, (y, want) in enumerate(expected.items()):
         np.testing.assert_allclose(got[f"f{k}"], [want] * COUNT, 1e-14, err_msg=y)
+
+
+def test_arcsinh_has_its_slope_at_zero_and_at_large_values():
+    size = np.tile(np.array([0, -1e-20, 3, -1e15, 1e30], "f4"), (COUNT, 1))
+    got, _ = predictions(["grad(arcsinh(size), size)"], "f32", size=size)
+    np.testing.assert_allclose(got["f0"], 1 / np.hypot(size.astype("f8"), 1), 1e-5)
