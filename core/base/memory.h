@@ -55,6 +55,13 @@ static inline int64_t lk_ceil_div(int64_t a, int64_t b)
     return (a + b - 1) / b;
 }
 
+/* For qsort and bsearch: compares two int64_t, or two structs that begin with one. */
+static inline int lk_compare_integers(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
 /* How many numbers of an ascending array are below `bound`. */
 static inline int64_t lk_count_below(const int64_t *sorted, int64_t count, int64_t bound)
 {

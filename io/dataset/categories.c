@@ -42,15 +42,9 @@ static herr_t read_attribute(hid_t dataset, const char *name, const H5A_info_t *
 }
 
 typedef struct enum_member {
-    int64_t code;
+    int64_t code; /* first, to sort by */
     const char *name;
 } enum_member;
-
-static int compare_codes(const void *a, const void *b)
-{
-    int64_t first = ((const enum_member *)a)->code, second = ((const enum_member *)b)->code;
-    return (first > second) - (first < second);
-}
 
 static bool is_bool(const lk_categories *c)
 {
@@ -72,7 +66,7 @@ static lk_status read_enum(category_listing *l, hid_t type, hid_t base, const ch
         H5Tget_member_value(type, i, &members[i].code);
         H5Tconvert(base, H5T_NATIVE_INT64, 1, &members[i].code, NULL, H5P_DEFAULT);
     }
-    qsort(members, count, sizeof *members, compare_codes);
+    qsort(members, count, sizeof *members, lk_compare_integers);
     for (int i = 0; i < count; i++) {
         LK_TRY(lk_names_add(l->region, &c.names, members[i].name));
         c.codes[i] = members[i].code;

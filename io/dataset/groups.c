@@ -53,16 +53,10 @@ lk_status lk_split_read_groups(lk_region *region, lk_data_split *split, const lk
     return groups->values && groups->room ? read_values(source, groups) : LK_NO_MEMORY;
 }
 
-static int compare(const void *a, const void *b)
-{
-    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
-    return (first > second) - (first < second);
-}
-
 int64_t lk_groups_list(const lk_groups *groups, int64_t known)
 {
     int64_t *distinct = memcpy(groups->room, groups->values, known * sizeof *distinct), count = 0;
-    qsort(distinct, known, sizeof *distinct, compare);
+    qsort(distinct, known, sizeof *distinct, lk_compare_integers);
     for (int64_t i = 0; i < known; i++)
         if (count == 0 || distinct[i] != distinct[count - 1])
             distinct[count++] = distinct[i];

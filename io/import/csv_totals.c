@@ -17,7 +17,7 @@ typedef struct sum {
 } sum;
 
 typedef struct candidate {
-    int64_t line;
+    int64_t line; /* first, to search by */
     label_kind label;
     bool sums_group, sums_all, is_skipped;
 } candidate;
@@ -218,15 +218,10 @@ lk_status lk_csv_totals_decide(lk_csv_totals *t, const lk_importer *im, const ch
     return LK_OK;
 }
 
-static int compare_line(const void *line, const void *item)
-{
-    int64_t a = *(const int64_t *)line, b = ((const candidate *)item)->line;
-    return (a > b) - (a < b);
-}
-
 bool lk_csv_totals_has(const lk_csv_totals *t, int64_t line)
 {
     const candidate *found =
-        t->count ? bsearch(&line, t->candidates, t->count, sizeof *found, compare_line) : NULL;
+        t->count ? bsearch(&line, t->candidates, t->count, sizeof *found, lk_compare_integers)
+                 : NULL;
     return found ? found->is_skipped : line == t->first_line || line == t->last_line;
 }

@@ -9,8 +9,8 @@
 
 /* An array's place in the file. */
 typedef struct extent {
-    int64_t offset, size;
-    void *data; /* until it is written */
+    int64_t offset, size; /* the offset is first, to sort by */
+    void *data;           /* until it is written */
 } extent;
 
 struct lk_checkpoint_writer {
@@ -188,19 +188,13 @@ lk_status lk_checkpoint_seal(lk_checkpoint_writer *w)
                : lk_fail(LK_NO_MEMORY, "out of memory: cannot finish %s", w->atomic.final.text);
 }
 
-static int by_offset(const void *a, const void *b)
-{
-    const extent *x = a, *y = b;
-    return (x->offset > y->offset) - (x->offset < y->offset);
-}
-
 /* The arrays that are left, and then the image around them. */
 static lk_status write_rest(lk_checkpoint_writer *w)
 {
     while (w->written < w->count)
         LK_TRY(write_oldest(w));
     if (w->count > 0)
-        qsort(w->extents, w->count, sizeof *w->extents, by_offset);
+        qsort(w->extents, w->count, sizeof *w->extents, lk_compare_integers);
     for (int64_t i = 0, start = 0; i <= w->count && start < w->image_size; i++) {
         extent next = i < w->count ? w->extents[i] : (extent){.offset = w->image_size};
         LK_TRY(write_at(w, start, w->image + start, lk_imin(next.offset, w->image_size) - start));

@@ -63,12 +63,6 @@ static lk_status append_step(lk_saved_steps *saved, int64_t step)
     return LK_OK;
 }
 
-static int compare_steps(const void *a, const void *b)
-{
-    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
-    return (first > second) - (first < second);
-}
-
 lk_status lk_run_directory_list(const char *directory, lk_saved_steps *saved)
 {
     lk_path checkpoints;
@@ -82,7 +76,7 @@ lk_status lk_run_directory_list(const char *directory, lk_saved_steps *saved)
         if (step_in_name(*name) >= 0)
             LK_TRY(append_step(saved, step_in_name(*name)));
     if (saved->count > 1)
-        qsort(saved->steps, saved->count, sizeof *saved->steps, compare_steps);
+        qsort(saved->steps, saved->count, sizeof *saved->steps, lk_compare_integers);
     return LK_OK;
 }
 
