@@ -6,17 +6,10 @@
 
 #include <string.h>
 
-typedef struct source {
-    const lk_model *model;
-    const lk_outputs *outputs;
-    const lk_tree *data;
-} source;
-
 /* As a source does it: integers exactly, and reals in f64. */
-static lk_onnx_value translate_field(lk_onnx *o, const source *s, lk_onnx_value name,
-                                     lk_dtype dtype)
+static lk_onnx_value translate_field(lk_onnx *o, lk_onnx_value name, lk_dtype dtype,
+                                     double subtract)
 {
-    double subtract = lk_field_subtract(s->data, name);
     if (subtract == 0)
         return name;
     if (dtype != LK_F32)
@@ -25,12 +18,13 @@ static lk_onnx_value translate_field(lk_onnx *o, const source *s, lk_onnx_value 
     return lk_onnx_cast(o, LK_ONNX(o, "Sub", wide, lk_onnx_number(o, LK_F64, subtract)), LK_F32);
 }
 
-static lk_onnx_value translate_input(lk_translation *t, const source *s, lk_value x)
+static lk_onnx_value translate_input(lk_translation *t, lk_value x)
 {
-    const lk_model *model = s->model;
+    const lk_model *model = t->graph->model;
     for (int f = 0; f < model->field_count; f++)
         if (x->address == t->graph->fields[f].data)
-            return translate_field(t->o, s, model->fields[f].name, x->dtype);
+            return translate_field(t->o, model->fields[f].name, x->dtype,
+                                   lk_field_subtract(t->graph->data, model->fields[f].name));
     LK_EACH (p, model->parameters, model->parameter_count)
         if (x->address == p)
             return lk_onnx_weight(t->o, p);
@@ -109,7 +103,7 @@ static lk_onnx_value translate_scan(lk_translation *t, lk_value x, const lk_scan
     return outputs[states];
 }
 
-static lk_held translate(lk_translation *t, const source *s, lk_value x)
+static lk_held translate(lk_translation *t, lk_value x)
 {
     lk_held plain = {NULL, lk_compute_type(x), lk_symbolic_shape_of(t->graph, x)};
     if (t->graph->uses[x->id] & LK_AS_STATE || x->mark == LK_THIS_STEP)
@@ -119,7 +113,7 @@ static lk_held translate(lk_translation *t, const source *s, lk_value x)
     if (plain.value)
         return plain;
     switch (x->op) {
-    case LK_OP_INPUT: plain.value = translate_input(t, s, x); break;
+    case LK_OP_INPUT: plain.value = translate_input(t, x); break;
     case LK_OP_TABLE: plain.value = lk_onnx_constant(t->o, LK_F64, x->shape, x->address); break;
     case LK_OP_CONSTANT: break; /* left to lk_held_of */
     case LK_OP_INDEX: return translate_index(t, x);
@@ -139,11 +133,11 @@ static lk_held translate(lk_translation *t, const source *s, lk_value x)
 }
 
 /* The fields that a prediction needs. The first tells the size of the batch. */
-static void add_inputs(lk_translation *t, const source *s)
+static void add_inputs(lk_translation *t)
 {
-    for (int f = 0; f < s->model->field_count; f++) {
-        const lk_field *field = &s->model->fields[f];
-        if (!s->outputs->needed[f])
+    for (int f = 0; f < t->graph->model->field_count; f++) {
+        const lk_field *field = &t->graph->model->fields[f];
+        if (!t->graph->wanted->needed[f])
             continue;
         lk_symbolic_shape shape = {1 + field->shape.rank, {{.per_row = 1}}};
         for (int axis = 1; axis < shape.rank; axis++)
@@ -157,47 +151,45 @@ static void add_inputs(lk_translation *t, const source *s)
 
 /* Inputs and outputs share one set of names. Where they meet, the output is named by its path in
  * the file that `predict` writes. */
-static lk_onnx_value output_name(lk_onnx *o, const source *s, const char *name)
+static lk_onnx_value output_name(lk_onnx *o, const lk_symbolic_graph *graph, int output)
 {
-    for (int f = 0; f < s->model->field_count; f++)
-        if (s->outputs->needed[f] && strcmp(s->model->fields[f].name, name) == 0)
+    const char *name = graph->wanted->names[output];
+    for (int f = 0; f < graph->model->field_count; f++)
+        if (graph->wanted->needed[f] && strcmp(graph->model->fields[f].name, name) == 0)
             return lk_onnx_name(o, "/", name);
     return name;
 }
 
-static lk_status translate_all(lk_onnx *o, const lk_symbolic_graph *graph, const source *s)
+static lk_status translate_all(lk_onnx *o, const lk_symbolic_graph *graph)
 {
     const lk_graph *g = graph->samples;
     lk_translation t = {o, graph, .held = lk_onnx_alloc(o, g->count, sizeof *t.held),
                         .plain = lk_onnx_alloc(o, g->count, sizeof *t.plain)};
     if (!t.held || !t.plain)
         return LK_NO_MEMORY;
-    add_inputs(&t, s);
+    add_inputs(&t);
     for (int id = 0; id < g->count; id++) {
         o->in_body = g->nodes[id]->loop;
         if (graph->uses[id])
-            t.held[id] = translate(&t, s, g->nodes[id]);
+            t.held[id] = translate(&t, g->nodes[id]);
         LK_TRY(o->status);
     }
     o->in_body = false;
-    for (int i = 0; i < s->outputs->count; i++)
-        add_output(&t, output_name(o, s, s->outputs->names[i]), graph->outputs[i]);
-    lk_value first = graph->outputs[0];
-    lk_onnx_name_fields(o, s->data);
-    lk_onnx_name_output(o, s->data, s->model, s->outputs->ids[0],
-                        output_name(o, s, s->outputs->names[0]),
-                        first->shape.rank > 1 ? lk_dim(first, -1) : 1);
+    for (int i = 0; i < graph->wanted->count; i++)
+        add_output(&t, output_name(o, graph, i), graph->outputs[i]);
+    lk_onnx_name_fields(o, graph->data);
+    lk_onnx_name_output(o, graph, output_name(o, graph, 0));
     return o->status;
 }
 
 lk_status lk_onnx_export(const lk_model *model, lk_array_source parameters,
                          const lk_outputs *outputs, const lk_tree *data, const char *path)
 {
-    lk_symbolic_graph graph = {0};
+    lk_symbolic_graph graph = {model, outputs, .data = data};
     lk_onnx o = {.source = parameters};
-    lk_status status = lk_symbolic_graph_build(&graph, model, parameters, outputs, data);
+    lk_status status = lk_symbolic_graph_build(&graph, parameters);
     if (status == LK_OK)
-        status = translate_all(&o, &graph, &(source){model, outputs, data});
+        status = translate_all(&o, &graph);
     if (status == LK_OK)
         status = lk_onnx_save(&o, path);
     lk_onnx_free(&o);

@@ -58,18 +58,19 @@ void lk_onnx_name_fields(lk_onnx *o, const lk_tree *data)
     }
 }
 
-void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model,
-                         lk_output_id output, const char *name, int64_t width)
+void lk_onnx_name_output(lk_onnx *o, const lk_symbolic_graph *graph, const char *name)
 {
-    bool *origins = lk_onnx_alloc(o, model->field_count + model->layer_count, sizeof *origins);
-    if (!origins || lk_tree_get(lk_tree_get(data, "train"), name)) /* the keys are that field's */
+    const lk_model *model = graph->model;
+    const lk_tree *fields = lk_tree_get(graph->data, "train");
+    int64_t width = graph->outputs[0]->shape.rank > 1 ? lk_dim(graph->outputs[0], -1) : 1;
+    bool *origins = lk_onnx_alloc(o, lk_model_output_count(model), sizeof *origins);
+    if (!origins || lk_tree_get(fields, name)) /* the keys are that field's */
         return;
-    lk_model_mark_origins(model, output, origins);
+    lk_model_mark_origins(model, graph->wanted->ids[0], origins);
     LK_EACH (loss, model->losses, model->loss_count) {
         if (!origins[loss->input] || loss->target < 0 || loss->target >= model->field_count)
             continue;
-        const lk_tree *spec =
-            lk_tree_get(lk_tree_get(data, "train"), model->fields[loss->target].name);
+        const lk_tree *spec = lk_tree_get(fields, model->fields[loss->target].name);
         const lk_tree *columns = columns_of(spec), *classes = lk_tree_get(spec, "classes");
         if (columns && columns->count == width)
             add_names(o, name, ".columns", columns);

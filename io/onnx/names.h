@@ -2,8 +2,7 @@
 #ifndef LK_IO_ONNX_NAMES_H
 #define LK_IO_ONNX_NAMES_H
 
-#include "io/onnx/writer.h"
-#include "nn/model/outputs.h"
+#include "io/onnx/symbolic_graph.h"
 
 /* What `predict` takes off the values of a plain source for this field. */
 double lk_field_subtract(const lk_tree *data, const char *field);
@@ -11,8 +10,7 @@ double lk_field_subtract(const lk_tree *data, const char *field);
 /* Adds FIELD.columns, FIELD.classes and FIELD.dimensions to the metadata, as JSON. */
 void lk_onnx_name_fields(lk_onnx *o, const lk_tree *data);
 
-/* The same for the first output, whose last axis has this width, from its loss's target. */
-void lk_onnx_name_output(lk_onnx *o, const lk_tree *data, const lk_model *model,
-                         lk_output_id output, const char *name, int64_t width);
+/* The same for the first output, from its loss's target. */
+void lk_onnx_name_output(lk_onnx *o, const lk_symbolic_graph *graph, const char *name);
 
 #endif

@@ -133,12 +133,12 @@ static void mark_inputs(uint8_t *uses, lk_value x)
                                                     : LK_AS_NUMBER;
 }
 
-static lk_status mark_uses(lk_symbolic_graph *f, int output_count)
+static lk_status mark_uses(lk_symbolic_graph *f)
 {
     const lk_graph *g = f->samples;
     if (!(f->uses = lk_region_alloc(&f->region, g->count, sizeof *f->uses)))
         return LK_NO_MEMORY;
-    for (int i = 0; i < output_count; i++)
+    for (int i = 0; i < f->wanted->count; i++)
         f->uses[f->outputs[i]->id] = LK_AS_NUMBER;
     for (int id = g->count - 1; id >= 0; id--)
         if (f->uses[id] && !(f->uses[id] & LK_AS_STATE))
@@ -146,38 +146,33 @@ static lk_status mark_uses(lk_symbolic_graph *f, int output_count)
     return LK_OK;
 }
 
-/* The last that it builds is the first sample, whose outputs stay. */
-static lk_status build_samples(lk_symbolic_graph *f, const lk_buffer_layout *layout,
-                               const lk_train_buffers *buffers, const lk_outputs *outputs)
+/* With `needed` NULL, it has no checks. */
+static lk_status build_sample(lk_symbolic_graph *f, int sample, const bool *needed)
 {
-    for (int i = LK_SAMPLES - 1; i >= 0; i--) {
-        lk_graph *g = &f->samples[i];
-        lk_graph_free(g);
-        g->alone = g->for_export = true;
-        lk_build_outputs(g, layout, buffers, &(lk_batch){f->rows[i], f->fields}, outputs->needed,
-                         outputs->ids, outputs->count, f->outputs);
-        LK_TRY(g->status);
-    }
-    return mark_uses(f, outputs->count);
+    lk_model without_autocast = *f->model;
+    without_autocast.autocast = LK_F32;
+    lk_buffer_layout layout = {&without_autocast, .ranks = 1};
+    lk_graph *g = &f->samples[sample];
+    lk_graph_free(g);
+    g->alone = g->for_export = true;
+    lk_build_outputs(g, &layout, &(lk_train_buffers){0}, &(lk_batch){f->rows[sample], f->fields},
+                     needed, f->wanted->ids, f->wanted->count, f->outputs);
+    return g->status;
 }
 
 /* From a graph without checks, since those read indices as numbers. */
-static lk_status choose_index_fields(lk_symbolic_graph *f, const lk_buffer_layout *layout,
-                                     const lk_train_buffers *buffers, const lk_outputs *outputs,
-                                     const lk_tree *data)
+static lk_status choose_index_fields(lk_symbolic_graph *f)
 {
-    const lk_model *model = layout->model;
-    lk_graph *g = f->samples;
-    g->alone = g->for_export = true;
-    lk_build_outputs(g, layout, buffers, &(lk_batch){batch_sizes[0][0], f->fields}, NULL,
-                     outputs->ids, outputs->count, f->outputs);
-    LK_TRY(g->status);
-    LK_TRY(mark_uses(f, outputs->count));
+    const lk_model *model = f->model;
+    const lk_graph *g = f->samples;
+    f->rows = batch_sizes[0];
+    LK_TRY(build_sample(f, 0, NULL));
+    LK_TRY(mark_uses(f));
     for (int id = 0; id < g->count; id++) {
         if (g->nodes[id]->op != LK_OP_INPUT || f->uses[id] != LK_AS_INDEX)
             continue;
         for (int i = 0; i < model->field_count; i++) {
-            double subtract = lk_field_subtract(data, model->fields[i].name);
+            double subtract = lk_field_subtract(f->data, model->fields[i].name);
             if (f->fields[i].data == g->nodes[id]->address && subtract == floor(subtract) &&
                 fabs(subtract) < 0x1p62)
                 f->fields[i].dtype = LK_I64;
@@ -204,9 +199,9 @@ static lk_status find_large_offset(lk_array_source parameters, const lk_paramete
     return LK_OK;
 }
 
-static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_model *model,
-                                    lk_array_source parameters, const lk_tree *data)
+static lk_status choose_wide_fields(lk_symbolic_graph *f, lk_array_source parameters)
 {
+    const lk_model *model = f->model;
     bool *has_offset =
         lk_region_alloc(&f->region, model->field_count + model->layer_count, sizeof *has_offset);
     if (!has_offset)
@@ -217,17 +212,17 @@ static lk_status choose_wide_fields(lk_symbolic_graph *f, const lk_model *model,
     lk_model_needs(model, has_offset);
     for (int i = 0; i < model->field_count; i++)
         if (model->fields[i].is_wide && f->fields[i].dtype == LK_F32 &&
-            (has_offset[i] || lk_field_subtract(data, model->fields[i].name) != 0))
+            (has_offset[i] || lk_field_subtract(f->data, model->fields[i].name) != 0))
             f->fields[i].dtype = LK_F64;
     return LK_OK;
 }
 
 /* A formula treats integers and f64 specially, so it must get what it got in training. */
-static void choose_fields_of_formulas(lk_symbolic_graph *f, const lk_model *model,
-                                      const lk_outputs *outputs)
+static void choose_fields_of_formulas(lk_symbolic_graph *f)
 {
+    const lk_model *model = f->model;
     LK_EACH (layer, model->layers, model->layer_count) {
-        bool counts = layer->type->uses && outputs->needed[lk_model_output_of(model, layer)];
+        bool counts = layer->type->uses && f->wanted->needed[lk_model_output_of(model, layer)];
         LK_EACH (input, layer->inputs, counts ? layer->input_count : 0) {
             lk_output_id id = lk_model_origin(model, *input, NULL);
             if (id < model->field_count)
@@ -249,28 +244,25 @@ static lk_status refuse_draws(const lk_model *model, const lk_outputs *outputs)
     return LK_OK;
 }
 
-lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_model *model,
-                                  lk_array_source parameters, const lk_outputs *outputs,
-                                  const lk_tree *data)
+lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, lk_array_source parameters)
 {
-    LK_TRY(refuse_draws(model, outputs));
-    lk_model without_autocast = *model;
-    without_autocast.autocast = LK_F32;
-    lk_buffer_layout wide = {&without_autocast, .ranks = 1};
-    lk_train_buffers buffers = {0};
+    const lk_model *model = f->model;
+    LK_TRY(refuse_draws(model, f->wanted));
     f->fields = lk_region_alloc(&f->region, model->field_count, sizeof *f->fields);
-    f->outputs = lk_region_alloc(&f->region, outputs->count, sizeof(lk_value));
+    f->outputs = lk_region_alloc(&f->region, f->wanted->count, sizeof(lk_value));
     if (!f->fields || !f->outputs)
         return LK_NO_MEMORY;
     LK_EACH (field, f->fields, model->field_count)
         *field = (lk_tensor){.data = field, .dtype = model->dtype};
-    LK_TRY(choose_index_fields(f, &wide, &buffers, outputs, data));
-    choose_fields_of_formulas(f, model, outputs);
-    LK_TRY(choose_wide_fields(f, model, parameters, data));
+    LK_TRY(choose_index_fields(f));
+    choose_fields_of_formulas(f);
+    LK_TRY(choose_wide_fields(f, parameters));
 
     for (int i = 0; i < LK_COUNT(batch_sizes); i++) {
         f->rows = batch_sizes[i];
-        LK_TRY(build_samples(f, &wide, &buffers, outputs));
+        for (int sample = LK_SAMPLES - 1; sample >= 0; sample--) /* the first one's outputs stay */
+            LK_TRY(build_sample(f, sample, f->wanted->needed));
+        LK_TRY(mark_uses(f));
         if (samples_agree(f))
             return LK_OK;
     }

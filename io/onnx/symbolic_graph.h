@@ -13,6 +13,10 @@ enum { LK_AS_NUMBER = 1, LK_AS_INDEX = 2, LK_AS_STATE = 4 /* that a scan hands t
 
 /* Nodes that are passed in and out are those of the first sample. */
 typedef struct lk_symbolic_graph {
+    const lk_model *model;
+    const lk_outputs *wanted;
+    const lk_tree *data; /* the job's section */
+
     lk_region region;
     lk_graph samples[LK_SAMPLES];
     const int64_t *rows; /* of each */
@@ -23,11 +27,9 @@ typedef struct lk_symbolic_graph {
 
 /* Products are not narrowed. A field that gives only indices or lengths is i64. One whose values
  * f32 would round before an offset is taken off is f64, and any other has the model's type. The
- * address of a parameter's node is that of its lk_parameter. The
- * graph starts zeroed, and must be freed on failure too. */
-lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, const lk_model *model,
-                                  lk_array_source parameters, const lk_outputs *outputs,
-                                  const lk_tree *data);
+ * address of a parameter's node is that of its lk_parameter. The caller sets the first three
+ * members and zeroes the rest. The graph must be freed on failure too. */
+lk_status lk_symbolic_graph_build(lk_symbolic_graph *f, lk_array_source parameters);
 void lk_symbolic_graph_free(lk_symbolic_graph *f);
 
 lk_symbolic_shape lk_symbolic_shape_of(const lk_symbolic_graph *f, lk_value x);
