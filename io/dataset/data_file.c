@@ -10,17 +10,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 #include <unistd.h>
-
-/* It lives while it has users or a descriptor. */
-struct lk_data_file {
-    const char *path;
-    lk_file_stamp stamp;
-    int users, readers;
-    int descriptor;                 /* or -1 */
-    TAILQ_ENTRY(lk_data_file) link; /* among those with a descriptor, the oldest first */
-};
 
 static struct {
     pthread_mutex_t lock; /* over this and all files */
@@ -88,7 +78,8 @@ static lk_data_file *find_or_add(const lk_data_file *key)
     lk_data_file *f = lk_alloc(1, sizeof *f + length);
     if (!f)
         return NULL;
-    *f = (lk_data_file){memcpy(f + 1, key->path, length), key->stamp, .descriptor = -1};
+    *f = (lk_data_file){memcpy(f + 1, key->path, length), key->stamp, lk_hash_key(key->path),
+                        .descriptor = -1};
     if (tsearch(f, &pool.files, compare))
         return f;
     free(f);
@@ -117,16 +108,6 @@ void lk_data_file_close(lk_data_file *f)
     pthread_mutex_unlock(&pool.lock);
 }
 
-int64_t lk_data_file_size(const lk_data_file *f)
-{
-    return f->stamp.size;
-}
-
-const char *lk_data_file_path(const lk_data_file *f)
-{
-    return f->path;
-}
-
 /* Holds the lock, except while it waits for the file system. */
 static lk_status open_descriptor(lk_data_file *f)
 {
@@ -153,7 +134,7 @@ static lk_status open_descriptor(lk_data_file *f)
 
 lk_status lk_data_file_read(lk_data_file *f, int64_t offset, void *bytes, int64_t size)
 {
-    lk_file_range range = {f->path, f->stamp, offset, size};
+    lk_file_range range = {f->path_hash, f->stamp, offset, size};
     if (lk_read_log_find(&range, bytes))
         return LK_OK;
     pthread_mutex_lock(&pool.lock);

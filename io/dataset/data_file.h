@@ -6,14 +6,22 @@
 
 #include "io/fs/file.h"
 
-typedef struct lk_data_file lk_data_file;
+#include <sys/queue.h>
+
+/* It lives while it has users or a descriptor. */
+typedef struct lk_data_file {
+    const char *path;
+    lk_file_stamp stamp;
+    uint64_t path_hash;
+    /* The rest changes, under a lock. */
+    int users, readers;
+    int descriptor;                 /* or -1 */
+    TAILQ_ENTRY(lk_data_file) link; /* among those with a descriptor, the oldest first */
+} lk_data_file;
 
 /* The same path gives the same object while the file is unchanged. Each open needs a close. */
 lk_status lk_data_file_open(const char *path, lk_data_file **file);
 void lk_data_file_close(lk_data_file *file);
-
-int64_t lk_data_file_size(const lk_data_file *file);
-const char *lk_data_file_path(const lk_data_file *file);
 
 /* Exactly `size` bytes, through the thread's read log if it has one. */
 lk_status lk_data_file_read(lk_data_file *file, int64_t offset, void *bytes, int64_t size);

@@ -79,7 +79,7 @@ static herr_t set_end_of_addresses(H5FD_t *base, H5FD_mem_t type, haddr_t end)
 static haddr_t get_end_of_file(const H5FD_t *base, H5FD_mem_t type)
 {
     (void)type;
-    return lk_data_file_size(((const driven_file *)base)->file);
+    return ((const driven_file *)base)->file->stamp.size;
 }
 
 /* HDF5 wants one only to call fstat, when it resolves a symbolic link. */
@@ -88,7 +88,7 @@ static herr_t get_handle(H5FD_t *base, hid_t access, void **handle)
     driven_file *f = (driven_file *)base;
     (void)access;
     if (f->handle < 0)
-        f->handle = open(lk_data_file_path(f->file), O_PATH | O_CLOEXEC);
+        f->handle = open(f->file->path, O_PATH | O_CLOEXEC);
     *handle = &f->handle;
     return f->handle < 0 ? -1 : 0;
 }

@@ -1,35 +1,22 @@
 #include "io/dataset/read_log.h"
 
-#include "io/dataset/fingerprint.h"
-
 #include <search.h>
 #include <string.h>
 
 /* What does not fit is read from its file by every process. */
 enum { LARGEST_READ = 1 << 20, LARGEST_LOG = 1 << 28 };
 
-typedef struct key {
-    uint64_t path_hash;
-    lk_file_stamp stamp;
-    int64_t offset, size;
-} key;
-
 typedef struct lk_logged_read {
-    key key;
+    lk_file_range key;
     struct lk_logged_read *previous;
     char bytes[];
 } entry;
 
 static _Thread_local lk_read_log *current;
 
-static key key_of(const lk_file_range *range)
-{
-    return (key){lk_hash_text(0, range->path), range->stamp, range->offset, range->size};
-}
-
 static int compare(const void *a, const void *b)
 {
-    return memcmp(a, b, sizeof(key));
+    return memcmp(a, b, sizeof(lk_file_range));
 }
 
 static int64_t entry_bytes(int64_t size)
@@ -75,10 +62,7 @@ lk_status lk_read_log_unpack(lk_read_log *log, char *packed, int64_t bytes)
 
 bool lk_read_log_find(const lk_file_range *range, void *bytes)
 {
-    if (!current)
-        return false;
-    key wanted = key_of(range);
-    entry **found = tfind(&wanted, &current->index, compare);
+    entry **found = current ? tfind(range, &current->index, compare) : NULL;
     if (found)
         memcpy(bytes, (*found)->bytes, range->size);
     return found != NULL;
@@ -91,7 +75,7 @@ lk_status lk_read_log_add(const lk_file_range *range, const void *bytes)
     entry *e = lk_region_alloc(&current->region, 1, entry_bytes(range->size));
     if (!e)
         return LK_NO_MEMORY;
-    e->key = key_of(range);
+    e->key = *range;
     memcpy(e->bytes, bytes, range->size);
     return insert(current, e);
 }

@@ -24,7 +24,7 @@ void lk_read_log_pack(const lk_read_log *log, char *packed);
 lk_status lk_read_log_unpack(lk_read_log *log, char *packed, int64_t bytes);
 
 typedef struct lk_file_range {
-    const char *path;
+    uint64_t path_hash;
     lk_file_stamp stamp;
     int64_t offset, size;
 } lk_file_range;
