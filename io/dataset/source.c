@@ -216,7 +216,7 @@ lk_status lk_source_record_names(lk_region *region, const lk_source *source, lk_
         {"classes", .list = lk_classes_list},
         {"column_names", .labels = ignores_names ? (lk_names){0} : t->column_names},
         {"dimensions", .list = lk_dimensions_list},
-        {"units", .list = lk_units_list},
+        {"units", .labels = t->units},
         {"time_step", .number = t->time_step},
         {"depth", .number = (double)t->depth},
         {"import_options", .labels = t->import_options},

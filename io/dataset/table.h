@@ -105,10 +105,6 @@ typedef struct lk_dimension {
     const char *origin;   /* the first array that was matched to them, or NULL */
 } lk_dimension;
 
-typedef struct lk_units {
-    const char *text, *origin; /* "" until a file has stated them */
-} lk_units;
-
 /* An auxiliary coordinate or a grid mapping: see auxiliary.h. */
 typedef struct lk_auxiliary {
     const char *name, *origin;
@@ -138,8 +134,9 @@ typedef struct lk_data_table {
     bool has_other_grid;           /* than the training data */
     const char *channel_dimension; /* its name, once a shard has had it */
     lk_auxiliary *auxiliaries;
-    lk_units *units; /* of each variable */
-    int auxiliary_count, unit_count;
+    int auxiliary_count;
+    lk_names units;            /* of each variable; "" until a file has stated them */
+    const char **unit_origins; /* that file's array, or NULL for the training data */
     double time_step; /* in seconds, if windows span rows with a time coordinate; or else 0 */
     lk_class_set *class_sets;
     lk_string_map *class_set_indices; /* by their columns' indices */

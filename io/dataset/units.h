@@ -8,7 +8,4 @@
  * the dataset's name. */
 lk_status lk_units_match(lk_data_table *table, const lk_shard *leaf, int index, hid_t dataset);
 
-/* Makes a null into the value of `units`, if the table has one. */
-lk_status lk_units_list(lk_region *region, const lk_data_table *table, lk_tree *list);
-
 #endif
