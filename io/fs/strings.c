@@ -101,6 +101,21 @@ lk_status lk_names_map(lk_region *region, const lk_names *names, lk_string_map *
     return LK_OK;
 }
 
+lk_status lk_names_make_distinct(lk_region *region, const lk_names *names, lk_string_map **map)
+{
+    lk_string_map *repeats = NULL;
+    LK_EACH (name, lk_names_mutable(names), names->count) {
+        for (const char *stem = *name; lk_string_map_get(*map, *name) >= 0;) {
+            int64_t again = lk_imax(lk_string_map_get(repeats, stem), 0) + 1;
+            LK_TRY(lk_string_map_set(region, &repeats, stem, again));
+            if (!(*name = lk_region_format(region, "%s.%lld", stem, (long long)again)))
+                return LK_NO_MEMORY;
+        }
+        LK_TRY(lk_string_map_set(region, map, *name, name - names->items));
+    }
+    return LK_OK;
+}
+
 /* The bytes of the first character, or 0 if they are not UTF-8. */
 static int utf8_length(const char *text)
 {

@@ -42,6 +42,9 @@ lk_status lk_string_map_set(lk_region *region, lk_string_map **map, const char *
 /* Maps each string to its first index, as lk_names_find does. */
 lk_status lk_names_map(lk_region *region, const lk_names *names, lk_string_map **map);
 
+/* Renames those that repeat as pandas does, where the second `x` becomes `x.1`, and maps all. */
+lk_status lk_names_make_distinct(lk_region *region, const lk_names *names, lk_string_map **map);
+
 /* A copy in which each byte that is not UTF-8 is `replacement`, or \xNN if that is NULL. */
 const char *lk_as_utf8(lk_region *region, const char *text, const char *replacement);
 

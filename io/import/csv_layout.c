@@ -350,26 +350,6 @@ static lk_status find_given_header(const sample *s, const char *path, const char
                    path, given, s->width);
 }
 
-/* As pandas does, the second `x` becomes `x.1`. */
-static lk_status name_columns(lk_region *region, const lk_record *header, lk_csv_layout *layout)
-{
-    lk_string_map *repeats = NULL;
-    for (int64_t column = 0; column < layout->width - layout->has_row_names; column++) {
-        const char *stem = header && *header->cells.items[column]
-                               ? lk_region_format(region, "%s", header->cells.items[column])
-                               : lk_region_format(region, "%" PRId64, column);
-        const char *name = stem;
-        while (name && lk_string_map_get(layout->indices, name) >= 0) {
-            int64_t again = lk_imax(lk_string_map_get(repeats, stem), 0) + 1;
-            LK_TRY(lk_string_map_set(region, &repeats, stem, again));
-            name = lk_region_format(region, "%s.%" PRId64, stem, again);
-        }
-        LK_TRY(name ? lk_names_add(region, &layout->names, name) : LK_NO_MEMORY);
-        LK_TRY(lk_string_map_set(region, &layout->indices, name, column));
-    }
-    return LK_OK;
-}
-
 /* Python's csv module writes such files on Windows. */
 static bool is_double_spaced(const sample *s)
 {
@@ -404,7 +384,12 @@ static lk_status lay_out(lk_importer *im, const char *path, const sample *s, con
                               .has_header = header,
                               .has_row_names = header && header->cells.count < s->width,
                               .is_double_spaced = is_double_spaced(s)};
-    return name_columns(&im->region, header, layout);
+    for (int64_t column = 0; column < layout->width - layout->has_row_names; column++) {
+        const char *name = header ? header->cells.items[column] : "";
+        LK_TRY(lk_names_add(&im->region, &layout->names,
+                            *name ? name : lk_real_text((double)column).text));
+    }
+    return lk_names_make_distinct(&im->region, &layout->names, &layout->indices);
 }
 
 /* Where the columns' names are known, the right delimiter and line are those that show most. */

@@ -35,44 +35,23 @@ const char *lk_origins_id(const lk_origins *origins, int64_t index)
     return origins->ids.items[index + origins->id_shift];
 }
 
-typedef struct header {
-    FILE *stream;
-    lk_region *region;
-    lk_string_map *taken;
-} header;
-
-/* As in pandas, a second `class` becomes `class.1`. */
-static lk_status put_name(header *h, const char *stem)
-{
-    const char *name = stem;
-    for (int again = 1; name && lk_string_map_get(h->taken, name) >= 0; again++)
-        name = lk_region_format(h->region, "%s.%d", stem, again);
-    if (!name)
-        return LK_NO_MEMORY;
-    if (h->taken)
-        put_cell(h->stream, name);
-    else
-        fputs(name, h->stream);
-    return lk_string_map_set(h->region, &h->taken, name, 0);
-}
-
-static lk_status put_names(header *h, const lk_result *item)
+static lk_status add_headings(lk_region *region, const lk_result *item, lk_names *names)
 {
     int64_t size = lk_shape_size(&item->shape);
     const char *stem = item->headings.count == 1 ? *item->headings.items : item->name;
-    for (int64_t i = 0; i < size; i++)
-        if (item->headings.count == size)
-            LK_TRY(put_name(h, item->headings.items[i]));
-        else
-            LK_TRY(
-                put_name(h, size > 1 ? lk_region_format(h->region, "%s_%" PRId64, stem, i) : stem));
+    if (item->headings.count == size)
+        return lk_names_extend(region, names, &item->headings);
+    for (int64_t i = 0; i < size; i++) {
+        const char *name = size > 1 ? lk_region_format(region, "%s_%" PRId64, stem, i) : stem;
+        LK_TRY(name ? lk_names_add(region, names, name) : LK_NO_MEMORY);
+    }
     return LK_OK;
 }
 
 lk_status lk_csv_put_header(FILE *stream, const lk_results *r, const lk_origins *origins)
 {
     lk_scoped_region region = {0};
-    header h = {stream, &region, NULL};
+    lk_names names = {0};
     const char *leading[] = {"index",
                              origins->gap_count ? "row" : NULL,
                              origins->id_column,
@@ -81,9 +60,13 @@ lk_status lk_csv_put_header(FILE *stream, const lk_results *r, const lk_origins 
                              r->logits.rows ? "probability" : NULL};
     for (int i = 0; i < LK_COUNT(leading); i++)
         if (leading[i])
-            LK_TRY(put_name(&h, leading[i]));
+            LK_TRY(lk_names_add(&region, &names, leading[i]));
     LK_EACH (item, r->items, r->count)
-        LK_TRY(put_names(&h, item));
+        LK_TRY(add_headings(&region, item, &names));
+    LK_TRY(lk_names_make_distinct(&region, &names, &(lk_string_map *){NULL}));
+    fputs(*leading, stream);
+    for (int i = 1; i < names.count; i++)
+        put_cell(stream, names.items[i]);
     fputc('\n', stream);
     return LK_OK;
 }
