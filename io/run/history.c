@@ -165,45 +165,39 @@ static lk_status add_line(lk_region *region, lk_split_history *split, const log_
     return LK_OK;
 }
 
-typedef struct history_reader {
-    lk_region *region;
-    FILE *file;
-    char *text;
-    size_t capacity;
-    off_t scores_at;
-} history_reader;
-
-static lk_status read_lines(history_reader *r, int64_t scored_step, lk_history *h)
+/* Sets `scored` to the text of the line that has the scores, which the caller frees. */
+static lk_status read_lines(lk_region *region, FILE *file, int64_t scored_step, lk_history *h,
+                            char **scored)
 {
     lk_status status = LK_OK;
-    ssize_t length = 0;
+    char *text = NULL;
+    size_t capacity = 0;
     struct lk_chunk *spares = NULL;
-    for (off_t at = 0;
-         status != LK_NO_MEMORY && (length = getline(&r->text, &r->capacity, r->file)) > 0;
-         at += length) {
+    for (ssize_t length;
+         status != LK_NO_MEMORY && (length = getline(&text, &capacity, file)) > 0;) {
         lk_scoped_region scratch = {.spares = &spares};
         log_line line;
-        bool is_whole = r->text[length - 1] == '\n' && r->text[strspn(r->text, " \r")] != '\n';
-        status = parse_line(&scratch, r->text, false, &line);
+        bool is_whole = text[length - 1] == '\n' && text[strspn(text, " \r")] != '\n';
+        status = parse_line(&scratch, text, false, &line);
         h->damaged_lines += status == LK_INVALID && is_whole;
         if (status == LK_OK && line.is_validation && h->scored_step != scored_step) {
             h->scored_step = line.step;
-            r->scores_at = at;
+            free(*scored);
+            *scored = text;
+            text = NULL;
         }
         if (status == LK_OK)
-            status = add_line(r->region, line.is_validation ? &h->validation : &h->train, &line);
+            status = add_line(region, line.is_validation ? &h->validation : &h->train, &line);
     }
+    free(text);
     lk_region_free(&(lk_region){.chunks = spares});
     return status == LK_NO_MEMORY ? status : LK_OK;
 }
 
-static lk_status read_scores(history_reader *r, lk_history *h)
+static lk_status read_scores(lk_region *region, const char *text, lk_history *h)
 {
     log_line line;
-    if (h->scored_step < 0 || fseeko(r->file, r->scores_at, SEEK_SET) != 0 ||
-        getline(&r->text, &r->capacity, r->file) <= 0)
-        return LK_OK;
-    lk_status status = parse_line(r->region, r->text, true, &line);
+    lk_status status = parse_line(region, text, true, &line);
     if (status != LK_OK) {
         h->damaged_lines++;
         return status == LK_INVALID ? LK_OK : status;
@@ -267,17 +261,17 @@ lk_status lk_history_read(lk_region *region, const char *directory, int64_t scor
     lk_path path;
     *h = (lk_history){.train.lines_per_bin = 1, .validation.lines_per_bin = 1, .scored_step = -1};
     LK_TRY(lk_path_format(&path, "%s/metrics.jsonl", directory));
-    history_reader r = {region, .file = fopen(path.text, "re")};
-    if (!r.file)
+    lk_scoped_file *file = fopen(path.text, "re");
+    if (!file)
         return refuse(directory, path.text, errno);
-    lk_status status = read_lines(&r, scored_step, h);
-    if (status == LK_OK && ferror(r.file))
+    char *scored = NULL;
+    lk_status status = read_lines(region, file, scored_step, h, &scored);
+    if (status == LK_OK && ferror(file))
         status = lk_file_error(LK_INVALID, "read", path.text);
     else if (status == LK_OK && h->damaged_lines && !h->train.lines && !h->validation.lines)
         status = lk_fail(LK_INVALID, "%s is not the log of a run: no line has a step", path.text);
-    else if (status == LK_OK)
-        status = read_scores(&r, h);
-    free(r.text);
-    fclose(r.file);
+    else if (status == LK_OK && scored)
+        status = read_scores(region, scored, h);
+    free(scored);
     return status;
 }
