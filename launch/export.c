@@ -1,5 +1,6 @@
 /* lockstep export: the file's extension chooses the format. */
 #include "launch/session.h"
+#include "launch/table.h"
 #include "lockstep/onnx.h"
 #include "lockstep/weights.h"
 
@@ -12,11 +13,9 @@ static bool has_extension(const char *path, const char *extension)
     return dot && strcasecmp(dot, extension) == 0;
 }
 
-static lk_status refuse(session *s, const char *reason)
+static lk_status refuse(const char *path, const char *reason)
 {
-    snprintf(s->args.error, sizeof s->args.error, "cannot export to %.300s: %s",
-             flag_value(&s->args, OUTPUT), reason);
-    return LK_INVALID;
+    return lk_set_error(LK_INVALID, cell_of("cannot export to %.300s: %s", path, reason).text);
 }
 
 lk_status export_model(session *s)
@@ -25,9 +24,9 @@ lk_status export_model(session *s)
     const lk_names *layers = &s->args.flags[LAYER];
     bool is_onnx = has_extension(path, ".onnx");
     if (!is_onnx && !has_extension(path, ".safetensors"))
-        return refuse(s, "its name must end in .onnx or .safetensors");
+        return refuse(path, "its name must end in .onnx or .safetensors");
     if (!is_onnx && layers->count > 0)
-        return refuse(s,
+        return refuse(path,
                       "safetensors holds parameters and no outputs, so --layer is only for ONNX");
     const char *checkpoint = s->args.operands.items[0];
     return is_onnx

@@ -1,7 +1,7 @@
 /* `lockstep import`. */
 #include "launch/session.h"
 
-static lk_status import_on_root(session *s)
+lk_status import_data(session *s)
 {
     const arguments *args = &s->args;
     lk_status status = lk_import(&(lk_import_options){
@@ -34,9 +34,4 @@ static lk_status import_on_root(session *s)
     });
     terminal_clear_line(&s->term);
     return status;
-}
-
-lk_status import_data(session *s)
-{
-    return lk_world_agree(s->world, s->is_root ? import_on_root(s) : LK_OK);
 }

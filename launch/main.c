@@ -1,5 +1,6 @@
 /* The lockstep command. */
 #include "launch/session.h"
+#include "launch/table.h"
 #include "lockstep/report.h"
 
 #include <errno.h>
@@ -191,10 +192,14 @@ static lk_status dispatch(session *s)
     static lk_status (*const commands[COMMAND_COUNT])(session *) = {
         [TRAIN] = train,        [EVAL] = eval,           [PREDICT] = predict, [SUMMARY] = summary,
         [IMPORT] = import_data, [EXPORT] = export_model, [REPORT] = report,   [DOCTOR] = doctor};
-    if (!flag_value(&s->args, HELP) && !flag_value(&s->args, VERSION))
-        return commands[s->args.command](s);
+    command_id command = s->args.command;
+    bool runs = !flag_value(&s->args, HELP) && !flag_value(&s->args, VERSION);
+    if (runs && (command == SUMMARY || command == IMPORT))
+        return lk_world_agree(s->world, s->is_root ? commands[command](s) : LK_OK);
+    if (runs)
+        return commands[command](s);
     if (s->is_root && flag_value(&s->args, HELP))
-        print_help(stdout, s->args.command);
+        print_help(stdout, command);
     else if (s->is_root)
         printf("lockstep %s\n", lk_version());
     return LK_OK;
@@ -219,22 +224,17 @@ int main(int argc, char **argv)
     lk_status status = lk_world_open(&s.world);
     if (status == LK_INVALID && (flag_value(&s.args, HELP) || flag_value(&s.args, VERSION)))
         status = lk_world_alone(&s.world);
-    const char *message = lk_error_message();
     if (status == LK_OK) {
         s.is_root = lk_world_rank(s.world) == 0;
-        status = understood ? dispatch(&s) : LK_INVALID;
-        message = *s.args.error ? s.args.error : lk_error_message();
+        status = understood ? dispatch(&s) : lk_set_error(LK_INVALID, s.args.error);
     }
-    if (status == LK_OK && fflush(stdout) != 0 && errno != EPIPE) {
-        snprintf(s.args.error, sizeof s.args.error, "cannot write to standard output: %s",
-                 strerror(errno));
-        message = s.args.error;
-        status = LK_FAILED;
-    }
+    if (status == LK_OK && fflush(stdout) != 0 && errno != EPIPE)
+        status = lk_set_error(LK_FAILED,
+                              cell_of("cannot write to standard output: %s", strerror(errno)).text);
     if (status == LK_STOPPED && s.is_root)
-        terminal_inform(&s.term, message);
+        terminal_inform(&s.term, lk_error_message());
     else if (status != LK_OK && (s.is_root || lk_world_has_left(s.world)))
-        terminal_error(&s.term, message);
+        terminal_error(&s.term, lk_error_message());
 
     lk_trainer_free(s.trainer);
     lk_world_close(s.world);

@@ -1,4 +1,4 @@
-/* One launch of the command, and the commands that have files of their own. All ranks call them. */
+/* One launch of the command, and the commands that have files of their own.  */
 #ifndef LK_LAUNCH_SESSION_H
 #define LK_LAUNCH_SESSION_H
 
@@ -15,6 +15,8 @@ typedef struct session {
 } session;
 
 lk_status export_model(session *s);
+
+/* Only rank 0 calls these. */
 lk_status import_data(session *s);
 lk_status summary(session *s);
 

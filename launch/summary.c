@@ -211,16 +211,15 @@ static void print_dataset(void *context, const lk_dataset_summary *d)
     putchar('\n');
 }
 
-static lk_status summarize(session *s)
+lk_status summary(session *s)
 {
     const arguments *args = &s->args;
     const char *path = args->operands.items[0];
     lk_file_kind kind = lk_file_kind_of(path);
-    if (kind == LK_FILE_CHECKPOINT && flag_value(args, SET)) {
-        snprintf(s->args.error, sizeof s->args.error,
-                 "--set changes a job, but %s is a checkpoint; give the job's file", path);
-        return LK_INVALID;
-    }
+    if (kind == LK_FILE_CHECKPOINT && flag_value(args, SET))
+        return lk_set_error(
+            LK_INVALID,
+            cell_of("--set changes a job, but %s is a checkpoint; give the job's file", path).text);
     if (kind == LK_FILE_DATA)
         return flag_value(args, JSON) ? lk_data_print_json(stdout, path)
                                       : lk_summarize_data(path, print_dataset, NULL);
@@ -238,9 +237,4 @@ static lk_status summarize(session *s)
         print_summary(result);
     lk_summary_free(result);
     return status;
-}
-
-lk_status summary(session *s)
-{
-    return lk_world_agree(s->world, s->is_root ? summarize(s) : LK_OK);
 }
