@@ -215,31 +215,26 @@ static lk_status visit_blocks(storage_walk *w, mapping *m, hid_t space, const lk
     return LK_OK;
 }
 
-static lk_status visit_mapping(storage_walk *w, mapping *m, hid_t creation, size_t index,
-                               const lk_hyperslab *extent, const lk_hyperslab *box, int64_t *mapped)
-{
-    H5Pget_virtual_filename(creation, index, m->file.text, sizeof m->file.text);
-    H5Pget_virtual_dsetname(creation, index, m->path.text, sizeof m->path.text);
-    lk_scoped_id space = H5Pget_virtual_vspace(creation, index);
-    m->source_space = H5Pget_virtual_srcspace(creation, index);
-    m->box = bounds_of(space, *extent);
-    m->is_full = H5Sget_select_npoints(space) == lk_shape_size(&m->box.shape);
-    int64_t count = count_within(space, box);
-    lk_status status = count > 0 ? visit_blocks(w, m, space, extent) : LK_OK;
-    *mapped = lk_imin(*mapped + count, lk_shape_size(&box->shape));
-    lk_hdf5_close(m->source_space);
-    return status;
-}
-
 static lk_status visit_mappings(storage_walk *w, hid_t dataset, hid_t creation, const char *home,
                                 const lk_hyperslab *box, int64_t *mapped)
 {
-    size_t count = 0;
+    size_t mappings = 0;
     mapping m = {.home = home};
     lk_hyperslab extent = extent_of(dataset);
-    H5Pget_virtual_count(creation, &count);
-    for (size_t i = 0; i < count; i++)
-        LK_TRY(visit_mapping(w, &m, creation, i, &extent, box, mapped));
+    H5Pget_virtual_count(creation, &mappings);
+    for (size_t i = 0; i < mappings; i++) {
+        H5Pget_virtual_filename(creation, i, m.file.text, sizeof m.file.text);
+        H5Pget_virtual_dsetname(creation, i, m.path.text, sizeof m.path.text);
+        lk_scoped_id space = H5Pget_virtual_vspace(creation, i),
+                     source_space = H5Pget_virtual_srcspace(creation, i);
+        m.source_space = source_space;
+        m.box = bounds_of(space, extent);
+        m.is_full = H5Sget_select_npoints(space) == lk_shape_size(&m.box.shape);
+        int64_t count = count_within(space, box);
+        if (count > 0)
+            LK_TRY(visit_blocks(w, &m, space, &extent));
+        *mapped = lk_imin(*mapped + count, lk_shape_size(&box->shape));
+    }
     return LK_OK;
 }
 

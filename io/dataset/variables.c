@@ -41,8 +41,8 @@ static inline void copy_strided(char *to, int64_t to_stride, const char *from, i
 }
 
 /* The variable is [outer, channels, inner], and the stack is [outer, inner, all channels]. */
-static void copy_channels(lk_channel_range range, const lk_hyperslab *box, int64_t size,
-                          const char *from, char *to, bool to_stack)
+void lk_variable_copy(lk_channel_range range, const lk_hyperslab *box, int64_t size,
+                      const char *from, char *to, bool to_stack)
 {
     lk_hyperslab own = lk_variable_box(range, box);
     if (own.shape.dims[0] == 0)
@@ -64,12 +64,6 @@ static void copy_channels(lk_channel_range range, const lk_hyperslab *box, int64
     }
 }
 
-void lk_variable_from_stack(lk_channel_range range, const lk_hyperslab *box, int64_t size,
-                            const char *stack, char *variable)
-{
-    copy_channels(range, box, size, stack, variable, false);
-}
-
 static lk_status fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s,
                        const lk_hyperslab *box, char *values)
 {
@@ -83,7 +77,7 @@ static lk_status fetch(const lk_data_table *t, lk_reader *r, const lk_shard *s,
             continue;
         LK_TRY(lk_buffer_reserve(&r->variable, lk_shape_size(&own.shape) * size));
         LK_TRY(lk_shard_fetch(t, r, part, &own, r->variable.bytes));
-        copy_channels(range, box, size, r->variable.bytes, values, true);
+        lk_variable_copy(range, box, size, r->variable.bytes, values, true);
     }
     return LK_OK;
 }

@@ -29,8 +29,8 @@ typedef struct lk_channel_range {
 /* What the variable has of a box of the stack. It may be empty. */
 lk_hyperslab lk_variable_box(lk_channel_range range, const lk_hyperslab *box);
 
-/* Copies values of `size` bytes from a box of the stack to that box of the variable. */
-void lk_variable_from_stack(lk_channel_range range, const lk_hyperslab *box, int64_t size,
-                            const char *stack, char *variable);
+/* Copies values of `size` bytes between a box of the stack and that box of the variable. */
+void lk_variable_copy(lk_channel_range range, const lk_hyperslab *box, int64_t size,
+                      const char *from, char *to, bool to_stack);
 
 #endif

@@ -20,22 +20,12 @@ static bool is_checkpoint(hid_t file)
     return H5Aexists(file, "format_version") > 0 && lk_hdf5_exists(file, "/job");
 }
 
-static bool has_results(hid_t file)
-{
-    lk_scoped_region region = {0};
-    return !is_checkpoint(file) &&
-           strcmp(lk_attribute_text(&region, file, "format"), LK_RESULTS_FORMAT) == 0;
-}
-
-static bool is_hdf5_that(bool (*test)(hid_t file), const char *path)
-{
-    lk_scoped_id file = H5I_INVALID_HID;
-    return lk_hdf5_open(path, &file) == LK_OK && test(file);
-}
-
 bool lk_file_has_results(const char *path)
 {
-    return is_hdf5_that(has_results, path);
+    lk_scoped_region region = {0};
+    lk_scoped_id file = H5I_INVALID_HID;
+    return lk_hdf5_open(path, &file) == LK_OK && !is_checkpoint(file) &&
+           strcmp(lk_attribute_text(&region, file, "format"), LK_RESULTS_FORMAT) == 0;
 }
 
 lk_status lk_suggest_checkpoint(lk_status status, const char *path)
@@ -113,7 +103,8 @@ lk_file_kind lk_file_kind_of(const char *path)
         return LK_FILE_DATA;
     if (S_ISFIFO(info.st_mode)) /* it can be read only once, and HDF5 cannot */
         return LK_FILE_JOB;
-    if (is_hdf5_that(is_checkpoint, path))
+    lk_scoped_id hdf5 = H5I_INVALID_HID;
+    if (lk_hdf5_open(path, &hdf5) == LK_OK && is_checkpoint(hdf5))
         return LK_FILE_CHECKPOINT;
     if (lk_hdf5_recognizes(path) || is_other_text(path))
         return LK_FILE_DATA;

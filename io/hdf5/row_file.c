@@ -135,17 +135,12 @@ lk_status lk_row_file_write_box(lk_row_file *file, int dataset, const int64_t *s
 }
 
 /* Closing writes out what HDF5 has held back. */
-static lk_status close_datasets(lk_row_file *file, int kept, lk_status status)
+lk_status lk_row_file_close_datasets(lk_row_file *file, int kept, lk_status status)
 {
     while (file->count > kept)
         if (H5Dclose(file->datasets[--file->count]) < 0 && status == LK_OK)
             status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     return status;
-}
-
-lk_status lk_row_file_keep_open(lk_row_file *file, int count)
-{
-    return close_datasets(file, count, LK_OK);
 }
 
 lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings)
@@ -198,7 +193,7 @@ lk_status lk_row_file_finish(lk_row_file *file, lk_status status)
 {
     if (!file)
         return status;
-    status = close_datasets(file, 0, status);
+    status = lk_row_file_close_datasets(file, 0, status);
     if (file->id >= 0 && H5Fclose(file->id) < 0 && status == LK_OK)
         status = lk_hdf5_fail(LK_FAILED, "cannot write %s", file->atomic.final.text);
     if (status == LK_OK && file->extends)

@@ -37,8 +37,8 @@ lk_status lk_row_file_write_box(lk_row_file *file, int dataset, const int64_t *s
                                 const lk_shape *shape, const void *values);
 
 /* Closes the last datasets once they are whole, so that there can be any number. The next one that
- * is added gets the number `count`. */
-lk_status lk_row_file_keep_open(lk_row_file *file, int count);
+ * is added gets the number `kept`. Returns `status` unless that is LK_OK. */
+lk_status lk_row_file_close_datasets(lk_row_file *file, int kept, lk_status status);
 
 /* A dataset of strings, which takes no number, in a group that exists. */
 lk_status lk_row_file_add_strings(lk_row_file *file, const char *name, const lk_names *strings);

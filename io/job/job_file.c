@@ -117,17 +117,6 @@ static lk_status descend(lk_region *region, const assignment *a, lk_tree *parent
     return *child ? LK_OK : append_null(region, a, parent, key, child);
 }
 
-/* `steps` and `epochs` say the same thing, so setting one replaces the other. */
-static void drop_other_length(lk_tree *train, const char *key)
-{
-    static const char *const lengths[] = {"steps", "epochs"};
-    for (int i = 0; key && i < LK_COUNT(lengths); i++) {
-        const lk_tree *other = lk_tree_entry(train, lengths[1 - i]);
-        if (other && strcmp(key, lengths[i]) == 0)
-            lk_tree_remove(train, other);
-    }
-}
-
 static lk_status apply_setting(lk_region *region, lk_tree *job, const char *setting);
 
 /* With each index below `count` in place of the `*` at setting[star]. */
@@ -166,8 +155,11 @@ static lk_status apply_setting(lk_region *region, lk_tree *job, const char *sett
         lk_tree_remove(parent, target);
     else if (target)
         lk_tree_replace(target, value);
-    if (target && !removes && parent == lk_tree_get(job, "train"))
-        drop_other_length(parent, target->key);
+    /* `steps` and `epochs` say the same thing, so setting one replaces the other. */
+    lk_tree *train = lk_tree_get(job, "train");
+    const lk_tree *steps = lk_tree_entry(train, "steps"), *epochs = lk_tree_entry(train, "epochs");
+    if (!removes && steps && epochs && (target == steps || target == epochs))
+        lk_tree_remove(train, target == steps ? epochs : steps);
     return LK_OK;
 }
 
@@ -315,8 +307,7 @@ lk_status lk_job_complete_split(lk_region *region, const lk_tree *job, lk_tree *
             return LK_NO_MEMORY;
         LK_TRY(move_lengths(region, whole, field));
         lk_tree_replace(lk_tree_get(whole, "source"), field);
-        if (lk_tree_entry(whole, "rows"))
-            lk_tree_remove(whole, lk_tree_entry(whole, "rows"));
+        lk_tree_remove(whole, lk_tree_entry(whole, "rows"));
         whole->origin = field->origin;
         whole->line = field->line;
         lk_tree_replace(field, whole);

@@ -71,8 +71,7 @@ lk_status lk_model_file_expand(lk_region *region, lk_tree *job, const char *earl
         LK_TRY(read_model(region, path, &model));
     lk_tree_remove(job, path);
     for (const lk_option *key = keys; key->name; key++) {
-        if (lk_tree_entry(job, key->name))
-            lk_tree_remove(job, lk_tree_entry(job, key->name));
+        lk_tree_remove(job, lk_tree_entry(job, key->name));
         if (lk_tree_get(model, key->name))
             LK_TRY(lk_tree_append_copy(region, job, lk_tree_get(model, key->name)));
     }

@@ -367,7 +367,7 @@ lk_status lk_netcdf_file_write(lk_netcdf_file *f, int item, const lk_hyperslab *
     for (int i = 0; i < f->variable_count; i++) {
         lk_hyperslab own = lk_variable_box(f->channels[i], &box);
         LK_TRY(lk_buffer_reserve(&f->buffers[1], lk_shape_size(&own.shape) * size));
-        lk_variable_from_stack(f->channels[i], &box, size, values, f->buffers[1].bytes);
+        lk_variable_copy(f->channels[i], &box, size, values, f->buffers[1].bytes, false);
         LK_TRY(lk_row_file_write_box(rows, f->datasets[0] + i, own.start, &own.shape,
                                      f->buffers[1].bytes));
     }

@@ -267,7 +267,7 @@ static lk_status write_tile(lk_result_file *f, int64_t row)
             LK_TRY(write_box(f, i, &box, f->inner.bytes));
     }
     if (differ_in_size(r) && tile.is_last)
-        LK_TRY(lk_row_file_keep_open(f->hdf5, own_datasets));
+        LK_TRY(lk_row_file_close_datasets(f->hdf5, own_datasets, LK_OK));
     return tile.is_first ? write_indices(f, tile.example, 1, &r->indices[row]) : LK_OK;
 }
 

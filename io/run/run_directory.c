@@ -83,16 +83,14 @@ lk_status lk_run_directory_list(const char *directory, lk_saved_steps *saved)
 /* Where there are no hard links, or the directory was copied, the name is a file of its own. */
 static bool shows(const char *path, const lk_progress *wanted)
 {
-    lk_checkpoint *checkpoint = NULL;
+    lk_scoped_checkpoint *checkpoint = NULL;
     lk_scoped_region region = {0};
     lk_header header;
-    bool same = lk_checkpoint_open(path, &checkpoint) == LK_OK &&
-                lk_checkpoint_read_header(checkpoint, &region, &header) == LK_OK &&
-                header.progress.step == wanted->step &&
-                header.progress.validated_step == wanted->validated_step &&
-                header.progress.seconds == wanted->seconds;
-    lk_checkpoint_close(checkpoint);
-    return same;
+    return lk_checkpoint_open(path, &checkpoint) == LK_OK &&
+           lk_checkpoint_read_header(checkpoint, &region, &header) == LK_OK &&
+           header.progress.step == wanted->step &&
+           header.progress.validated_step == wanted->validated_step &&
+           header.progress.seconds == wanted->seconds;
 }
 
 static lk_status link_as(const char *directory, const char *name, const lk_progress *progress,
