@@ -3,7 +3,6 @@
 #include "io/fs/file.h"
 #include "io/hdf5/pattern.h"
 
-#include <stdio.h>
 #include <string.h>
 
 void lk_import_begin_stage(lk_importer *im, double fraction)

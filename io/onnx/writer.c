@@ -4,7 +4,6 @@
 #include "io/fs/file.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { FORMAT_VERSION = 8, OPERATOR_SET = 18 }; /* both of ONNX 1.13 */

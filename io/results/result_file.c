@@ -23,7 +23,7 @@ struct lk_result_file {
     lk_row_file *hdf5;
     lk_netcdf_file *netcdf; /* optional: it lays out that file */
     int index_dataset;
-    lk_buffer inner; /* of a tile */
+    lk_buffer buffer; /* for a tile's inner part, or for rows' numbers */
     int64_t last_with_nan;
 
     FILE *csv;
@@ -190,26 +190,18 @@ static bool has_nan(const lk_result *item, int64_t row)
     return has;
 }
 
-static lk_status write_source_rows(lk_result_file *f, int64_t first, int64_t count,
-                                   const int64_t *indices)
-{
-    int64_t *rows = lk_alloc(count, sizeof *rows);
-    if (!rows)
-        return LK_NO_MEMORY;
-    for (int64_t i = 0; i < count; i++)
-        rows[i] = lk_origins_row(&f->origins, indices[i]);
-    lk_status status = lk_row_file_write(f->hdf5, f->index_dataset + 1, first, count, rows);
-    free(rows);
-    return status;
-}
-
 static lk_status write_indices(lk_result_file *f, int64_t first, int64_t count,
                                const int64_t *indices)
 {
     for (int64_t i = 0; f->origins.id_column && i < count; i++)
         LK_TRY(lk_names_add(&f->region, &f->ids, lk_origins_id(&f->origins, indices[i])));
     LK_TRY(lk_row_file_write(f->hdf5, f->index_dataset, first, count, indices));
-    return f->origins.gap_count ? write_source_rows(f, first, count, indices) : LK_OK;
+    if (!f->origins.gap_count)
+        return LK_OK;
+    LK_TRY(lk_buffer_reserve(&f->buffer, count * (int64_t)sizeof *indices));
+    for (int64_t i = 0; i < count; i++)
+        ((int64_t *)f->buffer.bytes)[i] = lk_origins_row(&f->origins, indices[i]);
+    return lk_row_file_write(f->hdf5, f->index_dataset + 1, first, count, f->buffer.bytes);
 }
 
 /* The first axis of the box counts the examples. */
@@ -254,17 +246,17 @@ static lk_status write_tile(lk_result_file *f, int64_t row)
         lk_tile own = lk_tile_of_value(&tile, &item->shape, &item->tile_axes);
         int64_t size = lk_dtypes[item->dtype].size;
         const char *values = (const char *)item->rows + row * lk_shape_size(&item->shape) * size;
-        LK_TRY(lk_buffer_reserve(&f->inner, lk_shape_size(&own.inner.shape) * size));
-        lk_hyperslab_copy(&own.box, values, &own.inner, f->inner.bytes, size);
+        LK_TRY(lk_buffer_reserve(&f->buffer, lk_shape_size(&own.inner.shape) * size));
+        lk_hyperslab_copy(&own.box, values, &own.inner, f->buffer.bytes, size);
         lk_hyperslab box = {lk_shape_batch(1, &own.inner.shape), {tile.example}};
         memcpy(box.start + 1, own.inner.start, own.inner.shape.rank * sizeof *box.start);
         if (differ_in_size(r) && tile.is_first)
             LK_TRY(add_own_dataset(f, i, &own, r->indices[row]));
         if (differ_in_size(r))
             LK_TRY(lk_row_file_write_box(f->hdf5, own_datasets + i, own.inner.start,
-                                         &own.inner.shape, f->inner.bytes));
+                                         &own.inner.shape, f->buffer.bytes));
         else
-            LK_TRY(write_box(f, i, &box, f->inner.bytes));
+            LK_TRY(write_box(f, i, &box, f->buffer.bytes));
     }
     if (differ_in_size(r) && tile.is_last)
         LK_TRY(lk_row_file_close_datasets(f->hdf5, own_datasets, LK_OK));
@@ -317,7 +309,7 @@ lk_status lk_result_file_finish(lk_result_file *f, lk_status status)
     if (f->ids.count && f->netcdf && status == LK_OK)
         status = lk_netcdf_file_attach(f->netcdf, "id");
     lk_netcdf_file_free(f->netcdf);
-    free(f->inner.bytes);
+    free(f->buffer.bytes);
     status = lk_row_file_finish(f->hdf5, status);
     lk_region_free(&f->region);
     free(f);
