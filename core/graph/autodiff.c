@@ -159,8 +159,35 @@ static void recomputed_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *
     lk_pull_back(g, formula(g, x), dy, &x, 1, &dx[1]);
 }
 
+/* Otherwise the plan may have no need to store x, as after a normalization. */
+static bool has_kernel_result(lk_value x, int depth)
+{
+    x = x->base;
+    if (x->op == LK_OP_MAP && x->scalar == LK_ADD && depth > 0)
+        return has_kernel_result(x->inputs[0], depth - 1) ||
+               has_kernel_result(x->inputs[1], depth - 1);
+    return lk_op_is(x->op, LK_COMPUTED) && !lk_op_is(x->op, LK_FUSIBLE);
+}
+
+static void kept_derivative_gradient(lk_graph *g, lk_value y, lk_value dy, lk_value *dx)
+{
+    dx[1] = lk_mul(g, dy, y->inputs[2]);
+}
+
+/* The derivative shares most of its work with the formula, and takes x's place in memory. */
+static lk_value keep_derivative(lk_graph *g, lk_formula *formula, lk_value x)
+{
+    lk_value own = lk_alias(g, x), y = formula(g, own), derivative = LK_NONE;
+    lk_pull_back(g, y, lk_expand(g, lk_like(g, y, 1), y->shape), &own, 1, &derivative);
+    derivative = lk_cast(g, lk_cast(g, derivative, x->base->dtype), x->dtype);
+    return lk_with_gradient(
+        g, (lk_node){.gradient = kept_derivative_gradient, LK_INPUTS(y, x, derivative)});
+}
+
 lk_value lk_recomputed(lk_graph *g, lk_formula *formula, lk_value x)
 {
+    if (g->rewrites && has_kernel_result(x, 2))
+        return keep_derivative(g, formula, x);
     lk_formula **kept = lk_graph_alloc(g, 1, sizeof *kept);
     if (!kept)
         return LK_NONE;

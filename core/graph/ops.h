@@ -305,8 +305,8 @@ bool lk_graph_recomputes(const lk_graph *g, int id);
 void lk_pull_back(lk_graph *g, lk_value y, lk_value dy, const lk_value *wrt, int count,
                   lk_value *gradients);
 
-/* formula(x), of which only x is kept: the gradient builds the formula anew. For an element-wise
- * formula that is cheaper than storing what lies between. */
+/* An element-wise formula(x), for whose gradient only one value is kept: its derivative, or else x,
+ * from which the gradient builds the formula anew. */
 typedef lk_value lk_formula(lk_graph *g, lk_value x);
 lk_value lk_recomputed(lk_graph *g, lk_formula *formula, lk_value x);
 

@@ -99,9 +99,16 @@ static int fetch(writer *w, lk_value x, lk_dtype compute_type)
     return emit(w, (lk_instruction){.action = LK_LOAD, .dtype = compute_type, .operand = operand});
 }
 
+static bool is_one(lk_value x)
+{
+    return x->base->op == LK_OP_CONSTANT && lk_is_real(x->dtype) && x->base->number.real == 1;
+}
+
 static int compute(writer *w, lk_value node)
 {
     lk_dtype compute_type = lk_dtypes[node->dtype].compute_type;
+    if (node->scalar == LK_MUL && is_one(node->inputs[0]) && node->dtype == compute_type)
+        return fetch(w, node->inputs[1], compute_type); /* as where a derivative starts */
     if (node->scalar == LK_CAST) {
         lk_value x = node->inputs[0];
         lk_dtype load_as =
