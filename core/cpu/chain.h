@@ -4,7 +4,9 @@
 
 #include "core/cpu/simd.h"
 
-/* Runs a chain over the first `bytes` of its values, which are whole vectors. */
+/* Runs a chain over the first `bytes` of its values: one or more groups of so many vectors. Fewer
+ * would not hide an op's latency, and more would leave no registers for other values. */
+enum { LK_JIT_VECTORS = 4 };
 typedef void lk_compiled_chain(const void *const *values, int64_t bytes);
 
 /* What becomes of one instruction. Loads belong to no chain, and run before the one around them. */

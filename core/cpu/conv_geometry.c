@@ -238,9 +238,10 @@ lk_lookahead lk_conv_geometry_look_ahead(const lk_conv_geometry *geometry, int64
                 lk_imax(0, lk_imin(at, source->shape.dims[i] - 1)) * source->strides[i];
             in_image[end] += (axis->phase + position * axis->spacing) * image->strides[i];
         }
-    return (lk_lookahead){{stretch_of(source, in_source[0], in_source[1], geometry->patch_size),
-                           stretch_of(image, in_image[0], in_image[1],
-                                      box.positions * image->shape.dims[LK_CONV_RANK])}};
+    return (lk_lookahead){
+        .parts = {stretch_of(source, in_source[0], in_source[1], geometry->patch_size),
+                  stretch_of(image, in_image[0], in_image[1],
+                             box.positions * image->shape.dims[LK_CONV_RANK])}};
 }
 
 int64_t lk_conv_geometry_weight_offset(const lk_conv_geometry *geometry, int64_t tap,

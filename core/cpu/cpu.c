@@ -163,6 +163,8 @@ static driver driver_of(const lk_cpu *cpu, const lk_kernel *kernel)
     const lk_bf16_driver *bf16 = bf16_driver_of(cpu, kernel);
     if (bf16)
         return (driver){bf16->prepare, bf16->run};
+    if (kernel->matmul_operands)
+        return (driver){lk_cpu_prepare_epilogue, lk_cpu_run_epilogue};
     if (lk_cpu_must_widen(kernel))
         return (driver){lk_cpu_prepare_widened, lk_cpu_run_widened};
     if (lk_op_is(kernel->op, LK_CONVOLUTION) && kernel->operands->dtype != LK_F64 &&
@@ -242,8 +244,7 @@ static void close_cpu(lk_device *device)
     free(cpu);
 }
 
-static const lk_backend backend = {.name = "cpu",
-                                   .close = close_cpu,
+static const lk_backend backend = {.close = close_cpu,
                                    .allocate = allocate,
                                    .release = release,
                                    .upload = copy,
@@ -255,6 +256,7 @@ static const lk_backend backend = {.name = "cpu",
                                    .instruction_bytes = 0.5,
                                    .takes_rows = lk_cpu_takes_rows,
                                    .works_in_place = works_in_place,
+                                   .takes_epilogue = lk_cpu_takes_epilogue,
                                    .prepare = prepare,
                                    .finish = lk_cpu_compile,
                                    .discard = lk_cpu_discard_code,

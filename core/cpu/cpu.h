@@ -76,12 +76,14 @@ typedef struct lk_bf16_driver {
 extern const lk_bf16_driver lk_bf16_matmul, lk_bf16_conv, lk_bf16_attention;
 
 bool lk_cpu_takes_rows(const lk_shape *shape, int64_t length, bool columns);
+bool lk_cpu_takes_epilogue(const lk_kernel *matmul);
 bool lk_cpu_must_widen(const lk_kernel *kernel);
 bool lk_cpu_pool_fits_scratch(const lk_kernel *kernel);
 bool lk_cpu_suits_winograd(const lk_kernel *kernel);
 lk_status lk_cpu_prepare_widened(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_matmul(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
+lk_status lk_cpu_prepare_epilogue(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_attention(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_conv(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
 lk_status lk_cpu_prepare_winograd(lk_cpu *cpu, lk_kernel *kernel, lk_region *region);
@@ -90,12 +92,22 @@ lk_status lk_cpu_prepare_pool(lk_cpu *cpu, lk_kernel *kernel, lk_region *region)
 void lk_cpu_run_pool(const lk_launch *launch);
 void lk_cpu_run_program(const lk_launch *launch);
 void lk_cpu_run_matmul(const lk_launch *launch);
+void lk_cpu_run_epilogue(const lk_launch *launch);
 void lk_cpu_run_attention(const lk_launch *launch);
 void lk_cpu_run_conv(const lk_launch *launch);
 void lk_cpu_run_winograd(const lk_launch *launch);
 void lk_cpu_run_winograd_weight(const lk_launch *launch);
 void lk_cpu_run_gather(const lk_launch *launch);
 void lk_cpu_run_widened(const lk_launch *launch);
+
+/* Into how many blocks of whole rows a prepared matmul may be cut instead, or 0 if that is slower.
+ */
+int64_t lk_cpu_matmul_row_blocks(const lk_cpu *cpu, const lk_kernel *kernel);
+
+/* One such block, with the rows of all batches counted together. It also fetches a list that ends
+ * with an empty part. */
+void lk_cpu_multiply_rows(const lk_launch *launch, int64_t first, int64_t end, lk_upcoming *also,
+                          int thread);
 
 /* All that the bits of its results depend on. */
 lk_text lk_cpu_kind(const lk_cpu *cpu);

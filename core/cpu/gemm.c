@@ -91,7 +91,7 @@ void lk_gemm(const lk_simd *simd, const lk_gemm_args *p, char *scratch)
     lk_list_offsets(a_columns, lk_imin(p->depth, slab_of(p)),
                     p->transposes_a ? 1 : p->a.column_stride);
     char *turned = scratch + panel_bytes(simd);
-    lk_lookahead ahead = {0};
+    lk_lookahead ahead = {.more = p->also};
     for (piece at = piece_at(simd, p, 0, 0); at.of == p;
          at = piece_at(simd, p, at.term, at.column + at.columns)) {
         if (p->transposes_a && at.column == 0) {

@@ -22,6 +22,7 @@ typedef struct lk_gemm_args {
     bool transposes_a;                 /* which lies in columns, and has at most LK_BLOCK_ROWS */
     bool a_is_far, b_is_far, c_is_far; /* not in the cache, so fetched ahead */
     const struct lk_gemm_args *next;   /* that this thread is likely to do */
+    lk_upcoming *also;                 /* a list to fetch, which ends with an empty part */
     char *panels;                      /* where B stays packed: its size, in whole vectors a row */
     bool b_is_packed;                  /* there, by an earlier call */
 } lk_gemm_args;

@@ -6,9 +6,12 @@
 #include <math.h>
 #include <string.h>
 
-/* A value fills a block and two more vectors, so that both loops of a chain run. */
-enum { VECTORS = LK_CHAIN_VECTORS + 2, MOST_ELEMENTS = VECTORS * LK_CACHE_LINE / sizeof(float) };
-enum { HELD, FIRST, SECOND, RESULT, VALUES };
+/* A value fills a block and more, so that both loops of the interpreter run. */
+enum {
+    VECTORS = LK_CHAIN_VECTORS + LK_JIT_VECTORS,
+    MOST_ELEMENTS = VECTORS * LK_CACHE_LINE / sizeof(float)
+};
+enum { HELD, FIRST, SECOND, UNIFORM, RESULT, VALUES };
 
 typedef struct subject {
     const lk_simd *simd;
@@ -20,11 +23,11 @@ typedef struct short_chain {
 } short_chain;
 
 /* Between them, the chains around the links have every other kind of link. */
-static bool chain_around(const subject *t, int kind, int varies, short_chain *chain)
+static bool chain_around(const subject *t, int kind, bool uniform, short_chain *chain)
 {
     *chain = (short_chain){{{LK_LINK_LOAD, {HELD}, {-1}},
                             {LK_LINK_PREFETCH, {RESULT}, {-1}},
-                            {kind, {FIRST, SECOND}, {-varies, varies - 1}},
+                            {kind, {uniform ? UNIFORM : FIRST, SECOND}, {uniform ? 0 : -1, -1}},
                             {LK_LINK_STORE, {RESULT}, {-1}},
                             {.kind = LK_LINK_END}}};
     return kind >= LK_LINK_LOAD
@@ -49,7 +52,8 @@ static void fill(const subject *t, int value, void *lanes)
     double numbers[MOST_ELEMENTS];
     for (int i = 0; i < MOST_ELEMENTS; i++) {
         int pick = value == HELD ? i : value == FIRST ? i / SPECIALS : i + i / SPECIALS + 1;
-        numbers[i] = specials[pick % SPECIALS] * (i < SPECIALS * SPECIALS ? 1 : i / 64.0);
+        double scale = i < SPECIALS * SPECIALS ? 1 : i / 64.0;
+        numbers[i] = value == UNIFORM ? 0.7 : specials[pick % SPECIALS] * scale;
     }
     t->simd->load(lanes, numbers, LK_F64, 1, VECTORS * t->simd->width);
 }

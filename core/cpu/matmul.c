@@ -12,7 +12,7 @@
 
 enum { BLAS_TASKS = 64, BLAS_BLOCK = 256 };
 enum { SLICE_DEPTH = 512, MAX_SLICES = 64, PARTIAL_ELEMENTS = 1 << 18 };
-enum { BLOCK_COLUMNS = 256, DEEP = 512, TASK_OPERATIONS = 1 << 17 };
+enum { BLOCK_COLUMNS = 256, FEWEST_ROWS = 24, DEEP = 512, TASK_OPERATIONS = 1 << 17 };
 enum { SHORT_STRIDE = 128 }; /* columns of A that lie so near stay in the cache as they are */
 enum { L1_ELEMENTS = 1 << 13, CACHED_ELEMENTS = 1 << 17 };
 
@@ -97,6 +97,23 @@ static char *corner(const lk_tensor *x, int64_t batch, int64_t row, int64_t colu
     return lk_element_at(x, batch * x->strides[0] + row * strides[0] + column * strides[1]);
 }
 
+/* With the sizes of the whole. */
+static lk_gemm_args product_at(const lk_kernel *kernel, int64_t batch, int64_t row, int64_t column,
+                               int64_t term)
+{
+    const lk_tensor *x = kernel->operands;
+    lk_gemm_args p = ((const blocking *)kernel->state)->whole;
+    p.c.data = corner(x, batch, row, column);
+    p.a.data = corner(x + 1, batch, row, term);
+    p.b.data = corner(x + 2, batch, term, column);
+    p.bias = kernel->operand_count > 3 && term == 0 ? lk_element_at(x + 3, column) : NULL;
+    if (kernel->keeps_workspace) {
+        p.panels = (char *)kernel->workspace + column * p.depth * lk_dtypes[x->dtype].size;
+        p.b_is_packed = kernel->iteration > 0;
+    }
+    return p;
+}
+
 static lk_gemm_args block_at(const lk_kernel *kernel, int64_t index)
 {
     const blocking *cut = kernel->state;
@@ -106,23 +123,15 @@ static lk_gemm_args block_at(const lk_kernel *kernel, int64_t index)
             column = index % cut->across * cut->columns;
     int64_t batch = cut->slices > 1 ? 0 : layer, term = (layer - batch) * cut->depth;
     const lk_gemm_args *whole = &cut->whole;
-    lk_gemm_args p = *whole;
+    lk_gemm_args p = product_at(kernel, batch, row, column, term);
     p.rows = lk_imin(cut->rows, whole->rows - row);
     p.columns = lk_imin(cut->columns, whole->columns - column);
     p.depth = lk_imin(cut->depth, whole->depth - term);
-    p.c.data = corner(x, batch, row, column);
-    p.a.data = corner(x + 1, batch, row, term);
-    p.b.data = corner(x + 2, batch, term, column);
-    p.bias = kernel->operand_count > 3 && term == 0 ? lk_element_at(x + 3, column) : NULL;
     p.a_is_far &= column == 0 || cut->depth * cut->rows > CACHED_ELEMENTS;
     if (cut->slices > 1)
         p.c.data =
             (char *)kernel->workspace +
             ((layer * whole->rows + row) * whole->columns + column) * lk_dtypes[x->dtype].size;
-    if (kernel->keeps_workspace) {
-        p.panels = (char *)kernel->workspace + column * p.depth * lk_dtypes[x->dtype].size;
-        p.b_is_packed = kernel->iteration > 0;
-    }
     return p;
 }
 
@@ -151,6 +160,52 @@ void lk_cpu_run_matmul(const lk_launch *launch)
     if (cut->slices > 1)
         lk_cpu_fold(launch->cpu, LK_ADD, launch->kernel->operands, launch->kernel->workspace,
                     cut->slices);
+}
+
+bool lk_cpu_takes_epilogue(const lk_kernel *matmul)
+{
+    const lk_tensor *x = matmul->operands;
+    lk_matrix c = lk_matrix_of(x);
+    return !lk_cpu_must_widen(matmul) && (lk_matrix_of(x + 1).by_rows || c.batches > 1) &&
+           (c.columns <= BLOCK_COLUMNS || matmul->b_is_steady);
+}
+
+int64_t lk_cpu_matmul_row_blocks(const lk_cpu *cpu, const lk_kernel *kernel)
+{
+    const blocking *cut = kernel->state;
+    int64_t rows = lk_shape_size(&kernel->operands->shape) / cut->whole.columns;
+    if (kernel->keeps_workspace) /* B is packed once, but each thread would read all of it */
+        return !cut->whole.b_is_far && rows >= FEWEST_ROWS * (int64_t)cpu->threads ? cpu->threads
+                                                                                   : 0;
+    if (cut->blas || cut->across > 1 || (cut->whole.transposes_a && cut->down > 1))
+        return 0;
+    return cut->down > 1
+               ? cut->blocks
+               : lk_imin(cut->blocks, lk_round_up(lk_ceil_div(rows, LK_BLOCK_ROWS), cpu->threads));
+}
+
+static lk_gemm_args rows_from(const lk_kernel *kernel, int64_t first, int64_t count)
+{
+    const lk_gemm_args *whole = &((const blocking *)kernel->state)->whole;
+    lk_gemm_args p = product_at(kernel, first / whole->rows, first % whole->rows, 0, 0);
+    p.rows = lk_imin(count, whole->rows - first % whole->rows);
+    return p;
+}
+
+void lk_cpu_multiply_rows(const lk_launch *launch, int64_t first, int64_t end, lk_upcoming *also,
+                          int thread)
+{
+    const lk_tensor *c = launch->kernel->operands;
+    int64_t count = end - first, all = lk_shape_size(&c->shape) / c->shape.dims[c->shape.rank - 1];
+    for (lk_gemm_args next = rows_from(launch->kernel, first, count); first < end;) {
+        lk_gemm_args p = next;
+        if ((first += p.rows) < all && !p.panels) {
+            next = rows_from(launch->kernel, first, first < end ? end - first : count);
+            p.next = &next;
+        }
+        p.also = also;
+        lk_gemm(lk_cpu_simd(launch->cpu, c->dtype), &p, lk_cpu_scratch(launch->cpu, thread));
+    }
 }
 
 /* OpenBLAS draws level with our kernel in very large matmuls under AVX2, where it may know the

@@ -1,5 +1,4 @@
 /* Runs an element-wise program: each chain or instruction in turn over a tile that stays in L1. */
-#include "core/cpu/cpu.h"
 #include "core/cpu/tiling.h"
 
 #include <math.h>
@@ -193,7 +192,7 @@ static void start_sums(const machine *m, const lk_instruction *in, char *sums)
 
 static void run_chain(const machine *m, const lk_simd *simd, const lk_chaining *chaining)
 {
-    int64_t done = chaining->compiled ? m->count & -simd->width : 0;
+    int64_t done = chaining->compiled ? m->count & -(LK_JIT_VECTORS * simd->width) : 0;
     if (done > 0)
         chaining->compiled(m->values, done * simd->size);
     if (done < m->count)
@@ -214,10 +213,12 @@ static void combine_rows(const machine *m, int i, void *result)
     const lk_simd *simd = lk_cpu_simd(m->cpu, in->dtype);
     const lk_slot *slots = m->tiling->slots;
     int x = in->arguments[0];
-    char *terms = m->scratch + slots[x].buffer; /* which folding spoils */
-    if (m->kernel->program.code[x].action != LK_COMPUTE || slots[x].last_use > i)
-        terms = memcpy(m->scratch + slots[i].buffer, m->values[x], m->count * simd->size);
-    simd->fold(in->op, result, terms, m->rows->count, m->kernel->program.reduced, 1);
+    int64_t length = m->kernel->program.reduced;
+    void *terms = (void *)m->values[x];
+    if ((in->op != LK_ADD || length > LK_SHORT_RUN) && /* or else folding leaves them alone */
+        (m->kernel->program.code[x].action != LK_COMPUTE || slots[x].last_use > i))
+        terms = memcpy(m->scratch + slots[i].buffer, terms, m->count * simd->size);
+    simd->fold(in->op, result, terms, m->rows->count, length, 1);
 }
 
 static void run_for_rows(const machine *m, int i)
@@ -251,7 +252,7 @@ static void run_tile(machine *m, int64_t start, bool first_of_job)
         m->rows->count = m->count / program->reduced;
         move_to(m->rows, start / program->reduced);
     }
-    if (m->tiling->stream_count > 0)
+    if (m->tiling->chains_prefetch)
         aim_streams(m);
     LK_EACH (step, m->tiling->steps, m->tiling->step_count) {
         int i = *step;
@@ -285,18 +286,14 @@ static void run_job(machine *m, int64_t job)
 {
     const lk_program_tiling *t = m->tiling;
     int64_t chunk = job / t->tiles[INNER] % t->chunks;
-    int64_t at[3] = {job / t->tiles[INNER] / t->chunks * t->tile[OUTER],
-                     chunk * t->tiles_in_job * t->tile[REDUCED],
-                     job % t->tiles[INNER] * t->tile[INNER]};
-    int64_t size[3];
+    int64_t at[3], size[3], start = lk_job_start(t, job, at);
     for (int axis = 0; axis < 3; axis++)
         size[axis] = lk_imin(t->tile[axis], t->extents[axis] - at[axis]);
 
     int64_t end = lk_imin(at[REDUCED] + t->tiles_in_job * t->tile[REDUCED], t->extents[REDUCED]);
     for (int64_t row = at[REDUCED]; row < end; row += t->tile[REDUCED]) {
         m->count = size[OUTER] * lk_imin(size[REDUCED], end - row) * size[INNER];
-        run_tile(m, (at[OUTER] * t->extents[REDUCED] + row) * t->extents[INNER] + at[INNER],
-                 row == at[REDUCED]);
+        run_tile(m, start + (row - at[REDUCED]) * t->extents[INNER], row == at[REDUCED]);
     }
 
     const lk_program *program = &m->kernel->program;
@@ -326,9 +323,8 @@ static void start_machine(machine *m, const lk_launch *launch, const lk_shape *s
     memset(m->held, 0, m->kernel->program.length * sizeof *m->held);
 }
 
-static void run_task(const void *context, int64_t task, int thread)
+void lk_cpu_run_jobs(const lk_launch *launch, int64_t first, int64_t end, int thread)
 {
-    const lk_launch *launch = context;
     const lk_program *program = &launch->kernel->program;
     const lk_program_tiling *t = launch->kernel->state;
     machine m, rows;
@@ -343,19 +339,32 @@ static void run_task(const void *context, int64_t task, int thread)
         if (lk_is_load(in) && t->slots[i].for_elements && t->chains[i].needs_one_block)
             load_uniform(&m, i, buffer, LK_CHAIN_VECTORS * lk_cpu_simd(m.cpu, in->dtype)->width);
     }
-    for (int64_t job = task * t->jobs / t->tasks; job < (task + 1) * t->jobs / t->tasks; job++)
+    for (int64_t job = first; job < end; job++)
         run_job(&m, job);
 }
 
-void lk_cpu_run_program(const lk_launch *launch)
+void lk_cpu_fold_sums(const lk_launch *launch)
 {
     const lk_kernel *kernel = launch->kernel;
     const lk_program_tiling *t = kernel->state;
-    lk_thread_pool_run(launch->cpu->pool, t->tasks, run_task, launch);
     for (int i = 0; t->chunks > 1 && i < kernel->program.length; i++) {
         const lk_instruction *in = &kernel->program.code[i];
         if (in->action == LK_ACCUMULATE)
             lk_cpu_fold(launch->cpu, in->op, &kernel->operands[in->operand],
                         (char *)kernel->workspace + t->slots[i].partials, t->chunks);
     }
+}
+
+static void run_task(const void *context, int64_t task, int thread)
+{
+    const lk_launch *launch = context;
+    const lk_program_tiling *t = launch->kernel->state;
+    lk_cpu_run_jobs(launch, task * t->jobs / t->tasks, (task + 1) * t->jobs / t->tasks, thread);
+}
+
+void lk_cpu_run_program(const lk_launch *launch)
+{
+    const lk_program_tiling *t = launch->kernel->state;
+    lk_thread_pool_run(launch->cpu->pool, t->tasks, run_task, launch);
+    lk_cpu_fold_sums(launch);
 }

@@ -7,7 +7,7 @@
 #include "core/cpu/bf16.h"
 #include "core/device/kernel.h"
 
-enum { LK_CACHE_LINE = 64 };
+enum { LK_CACHE_LINE = 64, LK_SHORT_RUN = 256 };
 
 /* `runs` of `bytes` each, `stride` bytes apart. */
 typedef struct lk_upcoming {
@@ -24,6 +24,7 @@ static inline lk_upcoming lk_upcoming_run(const char *start, int64_t bytes)
 /* Memory that matmuls fetch into the cache as they go, one part after the other. */
 typedef struct lk_lookahead {
     lk_upcoming parts[3];
+    lk_upcoming *more; /* optional: a list that ends with an empty part */
 } lk_lookahead;
 
 static inline void lk_list_offsets(int64_t *offsets, int64_t count, int64_t stride)
@@ -103,12 +104,6 @@ typedef struct lk_link {
     int varies[2]; /* all ones, or 0 for a value that every block finds at its start */
 } lk_link;
 
-/* What a compiled chain calls for an op: void of_block(vector *y, vector x0, ..., vector x7), and
- * vector of_vector(vector x). */
-typedef struct lk_math_functions {
-    void (*of_block)(void), (*of_vector)(void);
-} lk_math_functions;
-
 typedef struct lk_simd {
     int64_t size;  /* of an element */
     int64_t width; /* of a vector, in elements */
@@ -117,7 +112,8 @@ typedef struct lk_simd {
     void (*map)(lk_scalar_op op, void *y, const void *a, const void *b, const void *c,
                 int64_t count);
 
-    /* Combines x [outer, rows, width] into y [outer, width], pairwise. Spoils x. */
+    /* Combines x [outer, rows, width] into y [outer, width], pairwise. Spoils x, unless it adds
+     * from 16 to LK_SHORT_RUN rows of width 1. */
     void (*fold)(lk_scalar_op op, void *y, void *x, int64_t outer, int64_t rows, int64_t width);
 
     /* Conversions between contiguous lanes and strided memory of any type. */
@@ -135,7 +131,6 @@ typedef struct lk_simd {
     /* The rest is for floating point only. */
 
     void (*run_chain)(const lk_link *chain, const void *const *values, int64_t first, int64_t end);
-    lk_math_functions math[LK_SCALAR_OP_COUNT]; /* for the links that are not one instruction */
 
     /* Copies columns of a matrix, at most panel_width for a panel, into rows of whole vectors. */
     int64_t panel_width;

@@ -1,7 +1,5 @@
 #include "core/cpu/tiling.h"
 
-#include "core/cpu/cpu.h"
-
 enum {
     FEWEST_TILES = 4, /* in a job, to repay the folding of its sums */
     MOST_TILES = 32,  /* which bounds the rounding error, since the rest of a sum is pairwise */
@@ -214,7 +212,8 @@ lk_status lk_cpu_prepare_program(lk_cpu *cpu, lk_kernel *kernel, lk_region *regi
     find_row_values(kernel, t, per_row);
     find_shortcuts(kernel, t->slots);
     find_streams(kernel, t);
-    t->chains = lk_find_chains(kernel, per_row, t->stream_count, region);
+    t->chains_prefetch = t->stream_count > 0 && !kernel->matmul_operands;
+    t->chains = lk_find_chains(kernel, per_row, t->chains_prefetch ? t->stream_count : 0, region);
     t->steps = lk_region_alloc(region, program->length, sizeof *t->steps);
     if (!t->chains || !t->steps)
         return LK_NO_MEMORY;

@@ -7,6 +7,7 @@
 #define LK_CORE_CPU_TILING_H
 
 #include "core/cpu/chain.h"
+#include "core/cpu/cpu.h"
 
 enum { LK_TILE = 1024, LK_MAX_STREAMS = 24 };
 enum { LK_SHORTEST_ROW = 16, LK_TILE_ROWS = LK_TILE / LK_SHORTEST_ROW }; /* of a program by rows */
@@ -32,11 +33,26 @@ typedef struct lk_program_tiling {
     int64_t jobs, tasks;
     int streams[LK_MAX_STREAMS], stream_count; /* operands that are prefetched */
     int64_t ahead;                             /* by so many elements */
+    bool chains_prefetch;                      /* or else the matmul before them does */
     lk_shape rows;                             /* of a program by rows: its leading axes */
     int64_t row_buffers; /* where LK_TILE_ROWS numbers for each instruction lie in the scratch */
     lk_chaining *chains;
     int *steps, step_count; /* the instructions that leave something to do for each tile */
+    struct lk_epilogue *epilogue;
     lk_slot slots[];
 } lk_program_tiling;
+
+/* Sets where a job starts in [outer, reduced, inner], and returns that element's index. */
+static inline int64_t lk_job_start(const lk_program_tiling *t, int64_t job, int64_t *at)
+{
+    at[OUTER] = job / t->tiles[INNER] / t->chunks * t->tile[OUTER];
+    at[REDUCED] = job / t->tiles[INNER] % t->chunks * t->tiles_in_job * t->tile[REDUCED];
+    at[INNER] = job % t->tiles[INNER] * t->tile[INNER];
+    return (at[OUTER] * t->extents[REDUCED] + at[REDUCED]) * t->extents[INNER] + at[INNER];
+}
+
+/* A program's run is all its jobs, in any order, and then the folding of their sums. */
+void lk_cpu_run_jobs(const lk_launch *launch, int64_t first, int64_t end, int thread);
+void lk_cpu_fold_sums(const lk_launch *launch);
 
 #endif

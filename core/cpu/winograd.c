@@ -50,9 +50,9 @@ static void multiply_points(const lk_winograd_tiles *t, int64_t first, int64_t c
 {
     int64_t a_rows[BLOCK_TILES], c_rows[BLOCK_TILES], depth = t->layers * t->reads;
     int64_t weight_bytes = weight_plane(t) * t->simd->size;
-    lk_lookahead ahead = {{{0},
-                           lk_stretch_of(t, t->target, first, 0),
-                           lk_stretch_of(t, t->source, first + count, t->layers - 1)}};
+    lk_lookahead ahead = {.parts = {{0},
+                                    lk_stretch_of(t, t->target, first, 0),
+                                    lk_stretch_of(t, t->source, first + count, t->layers - 1)}};
     for (int64_t point = 0; point < LK_POINTS; point++) {
         int64_t rows = 0;
         for (int64_t i = 0; i < count; i++) {

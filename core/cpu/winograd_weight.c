@@ -63,8 +63,8 @@ static void correlate_block(const lk_winograd_tiles *t, const share *s, int64_t 
     lk_list_offsets(a_rows, s->writes, 1);
     lk_list_offsets(c_rows, s->writes, lk_round_up(s->reads, simd->width));
     lk_list_offsets(a_columns, count, pitch);
-    lk_lookahead ahead = {{lk_stretch_of(t, t->source, first + count, s->layer),
-                           lk_stretch_of(t, t->target, first + count, 0)}};
+    lk_lookahead ahead = {.parts = {lk_stretch_of(t, t->source, first + count, s->layer),
+                                    lk_stretch_of(t, t->target, first + count, 0)}};
     for (int64_t point = 0; point < LK_POINTS; point++)
         for (int64_t read = 0; read < s->reads; read += simd->panel_width)
             simd->multiply(&(lk_panel_gemm){.rows = s->writes,

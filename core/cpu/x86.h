@@ -11,8 +11,9 @@ typedef struct lk_assembler {
     int64_t vector_bytes, lane_bytes;
 } lk_assembler;
 
-/* An operand is a vector register from 0 to 15, or memory at a multiple of 32 bytes from a base. */
-enum { LK_AT_RAX = 1 << 16, LK_AT_RCX = 2 << 16 };
+/* An operand is a vector register from 0 to 15, or memory at some bytes from a base, which is
+ * their sum. */
+enum { LK_AT_RAX = 1 << 16, LK_AT_RCX = 2 << 16, LK_PLUS_RDX = 4 << 16 };
 
 /* Each is its opcode, and works on lanes of the assembler's type. */
 typedef enum lk_x86_op {
@@ -22,7 +23,13 @@ typedef enum lk_x86_op {
     LK_X86_ADD = 0x58,
     LK_X86_MUL = 0x59,
     LK_X86_SUB = 0x5C,
+    LK_X86_MIN = 0x5D, /* its second operand if either is NaN, and so is the maximum */
     LK_X86_DIV = 0x5E,
+    LK_X86_MAX = 0x5F,
+
+    /* For f32 only, and rounded once */
+    LK_X86_MULTIPLY_ADD = 0xA8, /* to * x + y */
+    LK_X86_ADD_PRODUCT = 0xB8,  /* to + x * y */
 } lk_x86_op;
 
 /* Only the last holds for NaN. */
@@ -45,11 +52,14 @@ void lk_x86_store(lk_assembler *a, int from, int to);
 void lk_x86_broadcast(lk_assembler *a, int to, int from);
 void lk_x86_compute(lk_assembler *a, lk_x86_op op, int to, int x, int y);
 
+/* For lanes of 32 bits. */
+void lk_x86_shift_left(lk_assembler *a, int to, int bits);
+
 /* A comparison leaves its result in k1 or in register 15, for the next blend. */
 void lk_x86_compare(lk_assembler *a, lk_x86_predicate predicate, int x, int y);
 void lk_x86_blend(lk_assembler *a, int to, int otherwise, int then);
 
-/* Into L2, the line at so many bytes from rax. */
-void lk_x86_prefetch(lk_assembler *a, int offset);
+/* Into L2. */
+void lk_x86_prefetch(lk_assembler *a, int operand);
 
 #endif

@@ -100,7 +100,6 @@ static void close_gpu(lk_device *device)
 }
 
 static const lk_backend backend = {
-    .name = "cuda",
     .close = close_gpu,
     .allocate = allocate,
     .release = release,

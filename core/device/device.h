@@ -43,7 +43,6 @@ typedef enum lk_fallback {
 } lk_fallback;
 
 typedef struct lk_backend {
-    const char *name;
     void (*close)(lk_device *device);
 
     /* Zeroed, and aligned to LK_ALIGNMENT. `release` accepts NULL. */
@@ -76,6 +75,9 @@ typedef struct lk_backend {
 
     /* Optional: whether a kernel other than a program may have its result where operand 1 is. */
     bool (*works_in_place)(const lk_kernel *kernel);
+
+    /* Optional: whether the matmul may become one kernel with a program that reads its rows. */
+    bool (*takes_epilogue)(const lk_kernel *matmul);
 
     /* Sets the kernel's state and workspace_bytes. Its operands' addresses are not yet real, but
      * are aligned as the real ones will be, up to LK_ALIGNMENT. */

@@ -64,6 +64,7 @@ typedef struct lk_kernel {
     int operand_count;
     lk_program program;
     lk_op_attributes attributes;
+    int matmul_operands; /* the last ones, if the program is the epilogue of that matmul */
 
     /* It runs `iterations` times, interleaved with its neighbours up to `loop_end`. */
     int64_t iterations;
@@ -79,6 +80,16 @@ typedef struct lk_kernel {
     bool keeps_workspace;     /* from one iteration to the next, if the back end asks for that */
     void *workspace;
 } lk_kernel;
+
+/* The matmul that a program is the epilogue of. */
+static inline lk_kernel lk_matmul_of(const lk_kernel *kernel)
+{
+    return (lk_kernel){.op = LK_OP_MATMUL,
+                       .operands =
+                           kernel->operands + kernel->operand_count - kernel->matmul_operands,
+                       .operand_count = kernel->matmul_operands,
+                       .b_is_steady = kernel->b_is_steady};
+}
 
 /* Attention's operands, after the result. It may write a number for each query of each head into
  * LK_LSE, for its gradient, which alone has LK_Y and LK_DY. A mask comes last, if there is one. */

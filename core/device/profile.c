@@ -15,7 +15,7 @@ static double count_bytes(const lk_kernel *kernel)
         passes[in->operand] += in->action == LK_LOAD || lk_writes_operand(in);
     }
     double bytes = 0;
-    for (int o = 0; o < kernel->operand_count; o++) {
+    for (int o = 0; o < kernel->operand_count - kernel->matmul_operands; o++) {
         const lk_tensor *x = &kernel->operands[o];
         double distinct = kernel->op == LK_OP_MAP ? passes[o] : 1;
         for (int axis = 0; axis < x->shape.rank; axis++)
@@ -78,6 +78,15 @@ lk_status lk_profile_enter(lk_profile *profile, lk_kernel *kernel)
 {
     lk_timing new = {name_of(&profile->region, kernel), count_operations(kernel),
                      count_bytes(kernel), .next = profile->entries};
+    if (kernel->matmul_operands) {
+        lk_kernel matmul = lk_matmul_of(kernel);
+        const char *name = name_of(&profile->region, &matmul);
+        new.name = name ? lk_region_format(&profile->region, "%s, then %d instructions", name,
+                                           kernel->program.length)
+                        : NULL;
+        new.operations += count_operations(&matmul);
+        new.bytes += count_bytes(&matmul);
+    }
     if (!new.name)
         return LK_NO_MEMORY;
     for (kernel->timing = profile->entries; kernel->timing; kernel->timing = kernel->timing->next)

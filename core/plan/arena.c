@@ -11,7 +11,8 @@ static int64_t bytes_of(const lk_schedule *s, lk_value node)
     return lk_shape_size(&all) * lk_dtypes[node->dtype].size;
 }
 
-/* Whether the operand walks all of a temporary, in order, and is the kernel's only way into it. */
+/* Whether the operand walks all of a temporary, in order, and is the kernel's only way into it,
+ * but for the matmul that computes it first. */
 static bool is_sole_access(const lk_schedule *s, const lk_scheduled_kernel *scheduled, int operand)
 {
     const lk_tensor *tensor = &scheduled->kernel.operands[operand];
@@ -21,8 +22,9 @@ static bool is_sole_access(const lk_schedule *s, const lk_scheduled_kernel *sche
         !lk_strides_are_contiguous(&tensor->shape, tensor->strides) ||
         lk_shape_size(&tensor->shape) != lk_size(storage))
         return false;
+    int product = scheduled->kernel.operand_count - scheduled->kernel.matmul_operands;
     for (int other = 0; other < scheduled->kernel.operand_count; other++)
-        if (other != operand && scheduled->refs[other].storage == storage)
+        if (other != operand && other != product && scheduled->refs[other].storage == storage)
             return false;
     return true;
 }

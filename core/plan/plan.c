@@ -176,6 +176,7 @@ static lk_status build(lk_plan *plan, lk_schedule *s)
     LK_TRY(lk_schedule_kernels(s));
     LK_TRY(lk_schedule_rematerialize(s));
     LK_TRY(lk_schedule_bindings(s));
+    LK_TRY(lk_schedule_epilogues(s));
     LK_TRY(upload_tables(plan, s));
     lk_schedule_lifetimes(s);
     LK_TRY(prepare_kernels(plan, s));

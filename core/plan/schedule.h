@@ -1,7 +1,8 @@
 /* Planning, from the inside: uses.c finds the nodes that must run; fuse.c puts them in order, and
  * the element-wise ones in groups; recompute.c trades memory traffic for arithmetic; kernels.c
  * turns the result into kernels, with program.c writing those of groups; rematerialize.c repeats
- * some of them to save memory; arena.c finds room for them. */
+ * some of them to save memory; epilogue.c joins programs to matmuls; arena.c finds room for them.
+ */
 #ifndef LK_CORE_PLAN_SCHEDULE_H
 #define LK_CORE_PLAN_SCHEDULE_H
 
@@ -88,6 +89,8 @@ lk_status lk_schedule_rematerialize(lk_schedule *s);
 
 /* Carries out the kernels of lk_bind, and removes them. */
 lk_status lk_schedule_bindings(lk_schedule *s);
+
+lk_status lk_schedule_epilogues(lk_schedule *s);
 
 lk_domain lk_domain_of(const lk_schedule *s, lk_value node);
 

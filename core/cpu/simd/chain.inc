@@ -116,25 +116,3 @@ static void run_chain(const lk_link *chain, const void *const *values, int64_t f
     for (; first < end; first += WIDTH)
         run_links(chain, values, first, 1, end - first);
 }
-
-#ifdef LK_LANE_F32
-#define MATH_FUNCTIONS(name)                                                                      \
-    static void name##_of_block(vector *y, vector x0, vector x1, vector x2, vector x3, vector x4, \
-                                vector x5, vector x6, vector x7)                                  \
-    {                                                                                             \
-        const vector x[LK_CHAIN_VECTORS] = {x0, x1, x2, x3, x4, x5, x6, x7};                      \
-        EACH_OF (v, LK_CHAIN_VECTORS)                                                             \
-            y[v] = vector_##name(x[v]);                                                           \
-    }                                                                                             \
-    static vector name##_of_vector(vector x)                                                      \
-    {                                                                                             \
-        return vector_##name(x);                                                                  \
-    }
-MATH_FUNCTIONS(exp)
-MATH_FUNCTIONS(tanh)
-MATH_FUNCTIONS(erf)
-#define MATH_ENTRY(name)                                                   \
-    {                                                                      \
-        (void (*)(void)) name##_of_block, (void (*)(void))name##_of_vector \
-    }
-#endif

@@ -1,5 +1,6 @@
 /* exp, tanh and erf in f32, without a call or a branch, so that values around them stay in
- * registers. The polynomials are minimax fits. Each relative error is below 3.3 FLT_EPSILON. */
+ * registers. */
+#include "core/cpu/approximations.h"
 
 /* NaN passes through both. */
 INLINE vector at_most(vector x, float limit)
@@ -24,51 +25,57 @@ INLINE vector at_least(vector x, float limit)
 #endif
 }
 
-INLINE vector within(vector x, float limit)
+INLINE vector within(vector x, const float *range)
 {
-    return at_least(at_most(x, limit), -limit);
+    return at_least(at_most(x, range[1]), range[0]);
 }
 
-/* 2^(n - 1) times 2 exp(r), where x = n ln 2 + r. The halving lets n reach 128, and makes the
- * result 0 below 1.42 times FLT_MIN, near where kernels flush it anyway. */
-#define EXP_LEAST (-87.5F)
+/* Fused whatever the compiler's options, wherever the JIT runs. */
+INLINE vector multiply_add(vector x, vector y, vector z)
+{
+#if VECTOR_BYTES == 64
+    return _mm512_fmadd_ps(x, y, z);
+#elif VECTOR_BYTES == 32
+    return _mm256_fmadd_ps(x, y, z);
+#else
+    return x * y + z;
+#endif
+}
+
+INLINE vector polynomial(const lk_polynomial *p, vector x)
+{
+    vector sum = splat(p->coefficients[0]);
+    EACH_OF (i, p->terms - 1)
+        sum = multiply_add(sum, x, splat(p->coefficients[i + 1]));
+    return sum;
+}
+
 INLINE vector exp_in_range(vector x)
 {
-    const float rounds =
-        0x1.8p23F + 126; /* a sum with it has 2^(n - 1)'s exponent in its low bits */
-    const float ln2_high = 0x1.62e4p-1F, ln2_low = (float)(M_LN2 - 0x1.62e4p-1);
-    vector shifted = x * (float)M_LOG2E + rounds, n = shifted - rounds;
-    vector r = x - n * ln2_high - n * ln2_low;
-    vector series = 8.33367798e-2F + r * (1.67374713e-2F + r * 2.76291198e-3F);
-    series = 2 + r * (2 + r * (0.999999868F + r * (0.33333041F + r * series)));
-    return series * (vector)((bits)shifted << 23);
+    vector shifted = multiply_add(x, splat(lk_exp_fit.log2_e), splat(lk_exp_fit.rounds));
+    vector n = shifted - lk_exp_fit.rounds;
+    EACH_OF (part, 2)
+        x = multiply_add(n, splat(lk_exp_fit.minus_ln2[part]), x);
+    return polynomial(&lk_exp_fit.series, x) * (vector)((bits)shifted << 23);
 }
 
 INLINE vector vector_exp(vector x)
 {
-    return exp_in_range(at_least(at_most(x, 89), EXP_LEAST));
+    return exp_in_range(within(x, lk_exp_fit.range));
 }
 
-/* x P(x^2) / Q(x^2), which passes 1 where tanh rounds to 1, and goes on rising. */
+INLINE vector rational(const lk_rational *fit, vector x)
+{
+    x = within(x, fit->range);
+    return within(x * polynomial(&fit->p, x * x) / polynomial(&fit->q, x * x), fit->bounds);
+}
+
 INLINE vector vector_tanh(vector x)
 {
-    x = within(x, 12);
-    vector t = x * x;
-    vector p = 3.49899616e-3F + t * (2.06612641e-5F + t * 1.34198244e-8F);
-    vector q = 2.58902067e-2F + t * (3.29103852e-4F + t * 7.80473031e-7F);
-    p = 1 + t * (0.133839803F + t * p);
-    q = 1 + t * (0.467173018F + t * q);
-    return within(x * p / q, 1);
+    return rational(&lk_tanh_fit, x);
 }
 
-/* Likewise. SLEEF's takes several times as long, which a GELU would feel. */
 INLINE vector vector_erf(vector x)
 {
-    x = within(x, 5);
-    vector t = x * x;
-    vector p = 3.76554369e-3F + t * (2.8488104e-4F + t * 2.05010042e-6F);
-    vector q = 1.49690714e-2F + t * (1.16251758e-3F + t * 3.80917627e-5F);
-    p = 1.12837911F + t * (0.190404758F + t * (5.27485013e-2F + t * p));
-    q = 1 + t * (0.50207454F + t * (0.114108406F + t * q));
-    return within(x * p / q, 1);
+    return rational(&lk_erf_fit, x);
 }

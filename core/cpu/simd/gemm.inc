@@ -64,6 +64,9 @@ INLINE lk_upcoming *first_unfetched(lk_lookahead *ahead)
     for (int i = 0; ahead && i < LK_COUNT(ahead->parts); i++)
         if (ahead->parts[i].runs > 0)
             return &ahead->parts[i];
+    for (; ahead && ahead->more && ahead->more->bytes; ahead->more++)
+        if (ahead->more->runs > 0)
+            return ahead->more;
     return NULL;
 }
 

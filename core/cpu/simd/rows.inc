@@ -75,7 +75,7 @@ static void scatter(lk_scalar_op op, void *y, const void *x, int64_t width, cons
 
 /* Halving a short run again and again would spend its time on the ends of loops. It is added up in
  * so many lanes, whatever a vector holds. */
-enum { SUM_LANES = 16, SUM_VECTORS = SUM_LANES / WIDTH, SHORT_RUN = 16 * SUM_LANES };
+enum { SUM_LANES = 16, SUM_VECTORS = SUM_LANES / WIDTH };
 typedef wrapping wrapping_vector __attribute__((vector_size(VECTOR_BYTES)));
 
 INLINE lane sum_short_run(const lane *x, int64_t count)
@@ -109,7 +109,7 @@ static void fold(lk_scalar_op op, void *result, void *values, int64_t outer, int
     for (int64_t o = 0; o < outer; o++) {
         lane *x = (lane *)values + o * rows * width, *y = (lane *)result + o * width;
         int64_t left = rows;
-        for (; left > (ends_in_lanes ? SHORT_RUN : 1); left -= left / 2)
+        for (; left > (ends_in_lanes ? LK_SHORT_RUN : 1); left -= left / 2)
             combine(op, x, x, x + (left - left / 2) * width, left / 2 * width);
         if (ends_in_lanes)
             *y = sum_short_run(x, left);

@@ -7,7 +7,7 @@
 /* For x <= 0. */
 INLINE vector exp_or_zero(vector x)
 {
-    return exp_in_range(at_least(x, EXP_LEAST));
+    return exp_in_range(at_least(x, lk_exp_fit.range[0]));
 }
 #else
 #define LOWEST (-DBL_MAX)

@@ -36,7 +36,6 @@ const lk_simd LK_SIMD_TABLE = {
     .pool = pool,
 #endif
 #ifdef LK_LANE_F32
-    .math = {[LK_EXP] = MATH_ENTRY(exp), [LK_TANH] = MATH_ENTRY(tanh), [LK_ERF] = MATH_ENTRY(erf)},
     .to_points = square_to_points,
     .from_points = square_from_points,
 #endif

@@ -8,18 +8,19 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { REGISTERS = 16, MOST_INSTRUCTIONS = 1 << 14, LONGEST = 11 };
+enum { REGISTERS = 16, MOST_INSTRUCTIONS = 1 << 14, LONGEST = 12 };
 
-static const int places[] = {LK_AT_RAX, LK_AT_RAX + 64, LK_AT_RCX + 32, LK_AT_RCX + 448};
+static const int places[] = {LK_AT_RAX, LK_AT_RAX + LK_PLUS_RDX + 64, LK_AT_RCX + 36,
+                             LK_AT_RCX + LK_PLUS_RDX + 448};
 
 static lk_assembler a;
-static char expected[MOST_INSTRUCTIONS][96];
+static char expected[MOST_INSTRUCTIONS][112];
 static int expected_count;
 
 #define EXPECT(...) snprintf(expected[expected_count++], sizeof *expected, __VA_ARGS__)
 
 typedef struct operand_text {
-    char text[24];
+    char text[28];
 } operand_text;
 
 static operand_text name_operand(int operand)
@@ -29,8 +30,8 @@ static operand_text name_operand(int operand)
         snprintf(name.text, sizeof name.text, "%%%cmm%d", a.vector_bytes == 64 ? 'z' : 'y',
                  operand);
     else
-        snprintf(name.text, sizeof name.text, "0x%x(%%r%cx)", operand % LK_AT_RAX,
-                 operand < LK_AT_RCX ? 'a' : 'c');
+        snprintf(name.text, sizeof name.text, "0x%x(%%r%cx%s)", operand % LK_AT_RAX,
+                 operand & LK_AT_RCX ? 'c' : 'a', operand & LK_PLUS_RDX ? ",%rdx,1" : "");
     return name;
 }
 
@@ -53,11 +54,18 @@ static void write_moves(int to, int from)
 
 static void write_arithmetic(int to, int x, int y)
 {
-    static const char *const ops[] = {
-        [LK_X86_AND_NOT] = "andn", [LK_X86_XOR] = "xor", [LK_X86_ADD] = "add",
-        [LK_X86_MUL] = "mul",      [LK_X86_SUB] = "sub", [LK_X86_DIV] = "div"};
+    static const char *const ops[] = {[LK_X86_AND_NOT] = "andn",
+                                      [LK_X86_XOR] = "xor",
+                                      [LK_X86_ADD] = "add",
+                                      [LK_X86_MUL] = "mul",
+                                      [LK_X86_SUB] = "sub",
+                                      [LK_X86_DIV] = "div",
+                                      [LK_X86_MIN] = "min",
+                                      [LK_X86_MAX] = "max",
+                                      [LK_X86_MULTIPLY_ADD] = "fmadd213",
+                                      [LK_X86_ADD_PRODUCT] = "fmadd231"};
     for (int op = 0; op < LK_COUNT(ops); op++)
-        if (ops[op]) {
+        if (ops[op] && (op < LK_X86_MULTIPLY_ADD || a.lane_bytes == 4)) {
             lk_x86_compute(&a, op, to, x, y);
             EXPECT("v%sp%c %s,%s,%s", ops[op], LANE, NAME(y), NAME(x), NAME(to));
         }
@@ -121,8 +129,14 @@ static void encodings_are_what_objdump_reads(void)
                 write_arithmetic(to, x, y);
                 write_choices(to, x, y);
             }
-        lk_x86_prefetch(&a, 448);
-        EXPECT("prefetcht1 0x1c0(%%rax)");
+        for (int to = 0; a.lane_bytes == 4 && to < REGISTERS; to++) {
+            lk_x86_shift_left(&a, to, 23);
+            EXPECT("vpslld $0x17,%s,%s", NAME(to), NAME(to));
+        }
+        LK_EACH (place, places, LK_COUNT(places)) {
+            lk_x86_prefetch(&a, *place);
+            EXPECT("prefetcht1 %s", NAME(*place));
+        }
         compare_with_objdump();
     }
 }

@@ -1,4 +1,4 @@
-/* The faster forms of a linear map give the values and gradients of its matmul. */
+/* The faster forms of a linear map and of its activation give the written values and gradients. */
 #include "tests/support/rig.h"
 
 enum { ROWS = 9, WIDTH = 32, UNITS = 5, BATCH = 3, PICKS = 11, EXTRA = 4 };
@@ -79,9 +79,52 @@ static void a_bypassed_value_still_has_its_gradient(void)
     compare(BETWEEN + 1);
 }
 
+static lk_value quartic(lk_graph *g, lk_value x)
+{
+    return lk_square(g, lk_square(g, x));
+}
+
+static lk_value step(lk_graph *g, lk_value *states, void *weight)
+{
+    return *states =
+               lk_clamp(g, lk_recomputed(g, quartic, lk_matmul(g, *states, weight, NULL)), -2, 17);
+}
+
+/* Of a second derivative and of a loop. Returns how many inputs the activation's node has. */
+static int activate(rig *r, lk_value *kept)
+{
+    seed_random(1);
+    lk_graph *g = r->g;
+    lk_value v[2], slope = NULL;
+    for (int i = 0; i < 2; i++)
+        v[i] = rig_input(r, LK_F64, LK_SHAPE(EXTRA, EXTRA),
+                         random_reals(EXTRA * (int64_t)EXTRA, -1, 1));
+    lk_value y = lk_recomputed(g, quartic, lk_matmul(g, v[0], v[1], NULL));
+    lk_pull_back(g, y, y, v, 1, &slope);
+    lk_value states = lk_scan(g, &(lk_recurrence){2, false, v, 1, step, (void *)v[1]});
+    rig_keep_gradients(r, lk_add(g, lk_square(g, slope), states), v, 2, kept);
+    rig_run(r);
+    return y->input_count;
+}
+
+static void a_kept_derivative_gives_the_same_gradients(void)
+{
+    rig fast = rig_open(1), plain = rig_open_reference();
+    fast.g->rewrites = fast.device->poison = true;
+    lk_value got[2], expected[2];
+    int written = activate(&plain, expected);
+    assert_int_equal(activate(&fast, got), written + 1);
+    for (int i = 0; i < 2; i++)
+        assert_close(rig_read(&fast, got[i]), rig_read(&plain, expected[i]), lk_size(got[i]),
+                     1e-13);
+    rig_close(&fast);
+    rig_close(&plain);
+}
+
 int main(void)
 {
     TEST(gradients_by_the_parameters_agree);
     TEST(a_bypassed_value_still_has_its_gradient);
+    TEST(a_kept_derivative_gives_the_same_gradients);
     return run_added_tests();
 }

@@ -201,7 +201,9 @@ static cost cost_of(const recurrence *row, int64_t steps, int64_t rows)
     assert_ok(lk_compiled_plan_walk(r.device, &compiled, 0, compiled.count, check_alignment));
     cost c = {r.g->count, lk_plan_arena_bytes(r.plan), compiled.count};
     for (int i = 0; i < compiled.count; i++)
-        c.matmuls += compiled.kernels[i].op == LK_OP_MATMUL ? compiled.kernels[i].iterations : 0;
+        c.matmuls += compiled.kernels[i].op == LK_OP_MATMUL || compiled.kernels[i].matmul_operands
+                         ? compiled.kernels[i].iterations
+                         : 0;
     rig_close(&r);
     return c;
 }
