@@ -28,6 +28,16 @@ void lk_region_free(lk_region *region);
 /* Returns `items` with room for one more than `count`. The array must have grown only this way. */
 void *lk_region_grow(lk_region *region, void *items, size_t count, size_t size);
 
+/* Adds an item to such an array, and counts it. Gives a status, and on failure changes nothing. */
+#define LK_APPEND(region, items, count, ...)                                    \
+    __extension__({                                                             \
+        __typeof__(items) grown_ =                                              \
+            lk_region_grow(region, items, count, sizeof(__typeof__(*(items)))); \
+        if (grown_)                                                             \
+            grown_[count] = (__VA_ARGS__), (items) = grown_, (count)++;         \
+        grown_ ? LK_OK : LK_NO_MEMORY;                                          \
+    })
+
 /* Room that grows on demand, and does not keep its content when it does. */
 typedef struct lk_buffer {
     char *bytes;

@@ -8,13 +8,8 @@ lk_status lk_stopwatch_enter(lk_stopwatch *watch, lk_phase phase)
 {
     if (!watch || (watch->count > 0 && watch->laps[watch->count - 1].phase == phase))
         return LK_OK;
-    if (watch->count == watch->capacity) {
-        lk_lap *laps = lk_region_grow(&watch->region, watch->laps, watch->capacity, sizeof *laps);
-        if (!laps)
-            return LK_NO_MEMORY;
-        watch->laps = laps;
-        watch->laps[watch->capacity++].event = NULL;
-    }
+    if (watch->count == watch->capacity)
+        LK_TRY(LK_APPEND(&watch->region, watch->laps, watch->capacity, (lk_lap){0}));
     lk_lap *lap = &watch->laps[watch->count++];
     lap->phase = phase;
     lap->start = lk_now();

@@ -124,13 +124,8 @@ void lk_graph_recompute(lk_graph *g, int first)
         return;
     while (g->segment_count > 0 && g->segments[g->segment_count - 1].first >= first)
         g->segment_count--;
-    lk_segment *all = lk_region_grow(&g->region, g->segments, g->segment_count, sizeof *all);
-    if (!all) {
-        g->status = LK_NO_MEMORY;
-        return;
-    }
-    g->segments = all;
-    all[g->segment_count++] = (lk_segment){.first = first, .end = g->count};
+    g->status =
+        LK_APPEND(&g->region, g->segments, g->segment_count, (lk_segment){first, .end = g->count});
 }
 
 bool lk_graph_recomputes(const lk_graph *g, int id)

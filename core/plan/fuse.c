@@ -61,11 +61,7 @@ static bool move_to_exchange(const lk_schedule *s, lk_value assignment)
 
 static lk_status add_item(lk_schedule *s, lk_group *group, lk_value node)
 {
-    s->items = lk_region_grow(&s->scratch, s->items, s->item_count, sizeof *s->items);
-    if (!s->items)
-        return LK_NO_MEMORY;
-    s->items[s->item_count++] = (lk_item){group, node, s->loop};
-    return LK_OK;
+    return LK_APPEND(&s->scratch, s->items, s->item_count, (lk_item){group, node, s->loop});
 }
 
 static lk_group *open_group_of(const fuser *f, lk_value x)

@@ -17,11 +17,9 @@ lk_status lk_schedule_add(lk_schedule *s, lk_kernel kernel, const lk_operand_ref
     scheduled.kernel.operands =
         lk_region_copy(s->region, kernel.operands, count, sizeof(lk_tensor));
     scheduled.refs = lk_region_copy(&s->scratch, refs, count, sizeof *refs);
-    s->kernels = lk_region_grow(&s->scratch, s->kernels, s->kernel_count, sizeof scheduled);
-    if (!scheduled.kernel.operands || !scheduled.refs || !s->kernels)
+    if (!scheduled.kernel.operands || !scheduled.refs)
         return LK_NO_MEMORY;
-    s->kernels[s->kernel_count++] = scheduled;
-    return LK_OK;
+    return LK_APPEND(&s->scratch, s->kernels, s->kernel_count, scheduled);
 }
 
 static bool is_steady(const lk_schedule *s, lk_value x)

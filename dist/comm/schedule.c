@@ -43,14 +43,9 @@ static lk_status sort_by_node(lk_region *region, int ranks, const int *node_of, 
 static lk_status add_transfer(const planner *p, lk_transfers *list, int node, int node_rank,
                               group owners)
 {
-    lk_transfer *items = lk_region_grow(p->region, list->items, list->count, sizeof *items);
-    if (!items)
-        return LK_NO_MEMORY;
-    list->items = items;
-    items[list->count++] =
-        (lk_transfer){p->nodes.ranks[p->nodes.first[node] + node_rank], node_rank,
-                      p->starts[owners.first], p->starts[owners.first + owners.size]};
-    return LK_OK;
+    lk_transfer transfer = {p->nodes.ranks[p->nodes.first[node] + node_rank], node_rank,
+                            p->starts[owners.first], p->starts[owners.first + owners.size]};
+    return LK_APPEND(p->region, list->items, list->count, transfer);
 }
 
 /* On a small node, a rank is the proxy of several lanes. */

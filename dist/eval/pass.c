@@ -33,14 +33,9 @@ lk_status lk_pass_end(lk_pass *pass, lk_status status)
 
 static lk_column *append(lk_pass *pass, lk_column column)
 {
-    lk_column *columns =
-        lk_region_grow(&pass->region, pass->columns, pass->column_count, sizeof column);
-    if (!columns)
-        return NULL;
     column.bytes = lk_shape_size(&column.shape) * lk_dtypes[column.dtype].size;
-    pass->columns = columns;
-    columns[pass->column_count] = column;
-    return &columns[pass->column_count++];
+    lk_status status = LK_APPEND(&pass->region, pass->columns, pass->column_count, column);
+    return status == LK_OK ? &pass->columns[pass->column_count - 1] : NULL;
 }
 
 lk_status lk_pass_add_column(lk_pass *pass, lk_column column)

@@ -112,11 +112,8 @@ static lk_status match(lk_data_table *t, const lk_shard *leaf, hid_t dataset,
         known->varies |= own.varies || differ(known, &own);
         return LK_OK;
     }
-    t->auxiliaries = lk_region_grow(&t->region, t->auxiliaries, t->auxiliary_count, sizeof own);
-    if (!t->auxiliaries || !(own.name = lk_region_format(&t->region, "%s", name)))
-        return LK_NO_MEMORY;
-    t->auxiliaries[t->auxiliary_count++] = own;
-    return LK_OK;
+    own.name = lk_region_format(&t->region, "%s", name);
+    return own.name ? LK_APPEND(&t->region, t->auxiliaries, t->auxiliary_count, own) : LK_NO_MEMORY;
 }
 
 lk_status lk_auxiliaries_match(lk_data_table *t, const lk_shard *leaf, hid_t dataset,

@@ -21,10 +21,9 @@ static lk_status add(category_listing *l, lk_categories c)
     if (!c.codes && (c.codes = lk_region_alloc(l->region, c.names.count, sizeof *c.codes)))
         for (int64_t i = 0; i < c.names.count; i++)
             c.codes[i] = i;
-    l->found = lk_region_grow(l->region, l->found, l->count, sizeof c);
-    if (!c.codes || !l->found || (c.column && !(c.column = lk_as_utf8(l->region, c.column, NULL))))
+    if (!c.codes || (c.column && !(c.column = lk_as_utf8(l->region, c.column, NULL))))
         return LK_NO_MEMORY;
-    l->found[l->count++] = c;
+    LK_TRY(LK_APPEND(l->region, l->found, l->count, c));
     return lk_names_make_utf8(l->region, &c.names);
 }
 

@@ -44,13 +44,9 @@ static lk_status find_set(lk_data_table *t, int64_t position, const lk_tree *lis
         LK_TRY(add_class(&t->region, &set, has_code ? entry->key : entry->text,
                          has_code ? lk_as_integer(entry) : set.names.count));
     }
-    lk_class_set *sets = lk_region_grow(&t->region, t->class_sets, *index, sizeof set);
+    LK_TRY(LK_APPEND(&t->region, t->class_sets, t->class_set_count, set));
     const char *copy = lk_region_format(&t->region, "%s", key.text);
-    if (!sets || !copy)
-        return LK_NO_MEMORY;
-    t->class_sets = sets;
-    sets[t->class_set_count++] = set;
-    return lk_string_map_set(&t->region, &t->class_set_indices, copy, *index);
+    return copy ? lk_string_map_set(&t->region, &t->class_set_indices, copy, *index) : LK_NO_MEMORY;
 }
 
 /* New names follow the others. An enum's keep their codes where they can. */
@@ -90,14 +86,11 @@ static lk_status match_names(lk_region *region, lk_data_table *t, lk_shard *s, i
     }
     if (agrees)
         return LK_OK;
-    renumbering *all = lk_region_grow(&t->region, s->renumberings, s->renumbering_count, sizeof r);
     r.codes = lk_region_copy(&t->region, own->codes, r.count, sizeof *r.codes);
     r.indices = lk_region_copy(&t->region, r.indices, r.count, sizeof *r.indices);
-    if (!all || !r.codes || !r.indices)
+    if (!r.codes || !r.indices)
         return LK_NO_MEMORY;
-    s->renumberings = all;
-    all[s->renumbering_count++] = r;
-    return LK_OK;
+    return LK_APPEND(&t->region, s->renumberings, s->renumbering_count, r);
 }
 
 /* A column of 1, 2 and 3 may have been imported once as classes, and once as numbers. */

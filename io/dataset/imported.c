@@ -93,11 +93,8 @@ lk_status lk_imported_list_gaps(lk_region *region, const lk_data_table *t, int64
 {
     int64_t first = 0;
     LK_EACH (s, t->shards, t->shard_count) {
-        LK_EACH (gap, s->gaps, s->gap_count) {
-            if (!(*gaps = lk_region_grow(region, *gaps, *count, sizeof **gaps)))
-                return LK_NO_MEMORY;
-            (*gaps)[(*count)++] = first + *gap;
-        }
+        LK_EACH (gap, s->gaps, s->gap_count)
+            LK_TRY(LK_APPEND(region, *gaps, *count, first + *gap));
         first += s->shape.dims[0];
     }
     return LK_OK;

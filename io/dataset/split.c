@@ -75,16 +75,12 @@ static lk_status add_ranges(lk_region *region, lk_data_split *split, const lk_so
                 alike = (lk_sequences){lk_imin(alike.count, own.count),
                                        lk_imin(alike.windows, own.windows)};
             }
-        lk_sequence_range *grown =
-            lk_region_grow(region, split->ranges, split->range_count, sizeof *grown);
-        if (!(split->ranges = grown))
-            return LK_NO_MEMORY;
-        grown[split->range_count++] =
-            (lk_sequence_range){.start = {split->examples, .sequence = sequence},
-                                .sequences = alike,
-                                .examples_before = split->examples,
-                                .sequences_before = sequence,
-                                .windows = alike.windows};
+        lk_sequence_range range = {.start = {split->examples, .sequence = sequence},
+                                   .sequences = alike,
+                                   .examples_before = split->examples,
+                                   .sequences_before = sequence,
+                                   .windows = alike.windows};
+        LK_TRY(LK_APPEND(region, split->ranges, split->range_count, range));
         split->examples += alike.count * alike.windows;
         sequence += alike.count;
     }

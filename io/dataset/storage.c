@@ -31,13 +31,9 @@ static lk_status add_file(storage_walk *w, const char *path)
     lk_array *a = w->array;
     if (!a)
         return LK_OK;
-    lk_array_file *files = lk_region_grow(w->region, a->files, a->file_count, sizeof *files);
-    const char *copy = lk_region_format(w->region, "%s", path);
-    if (!files || !copy)
-        return LK_NO_MEMORY;
-    a->files = files;
-    files[a->file_count++] = (lk_array_file){copy, lk_file_stamp_of(path), w->to.box};
-    return LK_OK;
+    lk_array_file file = {lk_region_format(w->region, "%s", path), lk_file_stamp_of(path),
+                          w->to.box};
+    return file.path ? LK_APPEND(w->region, a->files, a->file_count, file) : LK_NO_MEMORY;
 }
 
 static bool is_empty(lk_hyperslab box)

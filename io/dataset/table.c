@@ -126,11 +126,8 @@ static lk_status open_array(const opening *o, hid_t file, const char *file_name,
 static lk_status add_shard(const opening *o, hid_t file, const char *file_name, const char *path)
 {
     lk_data_table *t = o->table;
-    lk_shard *shards = lk_region_grow(&t->region, t->shards, t->shard_count, sizeof *shards);
-    if (!shards)
-        return LK_NO_MEMORY;
-    t->shards = shards;
-    lk_shard *s = &shards[t->shard_count++];
+    LK_TRY(LK_APPEND(&t->region, t->shards, t->shard_count, (lk_shard){0}));
+    lk_shard *s = &t->shards[t->shard_count - 1];
     if (!lk_source_has_channels(t->spec))
         return open_array(o, file, file_name, path, s);
     LK_TRY(lk_variables_begin(t, file, path, s));

@@ -170,9 +170,8 @@ static lk_status tokenize(lk_region *region, const char *text, token_list *list)
 {
     if (!text)
         return LK_NO_MEMORY;
-    for (token t = {0}; next_token(text, &t); list->items[list->count++] = t)
-        if (!(list->items = lk_region_grow(region, list->items, list->count, sizeof t)))
-            return LK_NO_MEMORY;
+    for (token t = {0}; next_token(text, &t);)
+        LK_TRY(LK_APPEND(region, list->items, list->count, t));
     return LK_OK;
 }
 

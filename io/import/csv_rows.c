@@ -83,12 +83,7 @@ static lk_status skip_row(csv_table *c)
 {
     if (c->is_writing)
         return LK_OK;
-    c->skipped = lk_region_grow(&c->im->region, c->skipped, c->skipped_count, sizeof *c->skipped);
-    if (!c->skipped)
-        return LK_NO_MEMORY;
-    c->skipped[c->skipped_count] = c->rows + c->skipped_count;
-    c->skipped_count++;
-    return LK_OK;
+    return LK_APPEND(&c->im->region, c->skipped, c->skipped_count, c->rows + c->skipped_count);
 }
 
 static lk_status fill_cell(csv_table *c, int64_t index)

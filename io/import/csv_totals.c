@@ -130,11 +130,8 @@ static lk_status add_candidate(lk_csv_totals *t, candidate new)
 {
     end_group(t);
     memcpy(t->heading, t->values, t->width * sizeof *t->values);
-    if (!(t->candidates = lk_region_grow(t->region, t->candidates, t->count, sizeof new)))
-        return LK_NO_MEMORY;
-    t->candidates[t->count++] = new;
     t->trailing++;
-    return LK_OK;
+    return LK_APPEND(t->region, t->candidates, t->count, new);
 }
 
 lk_status lk_csv_totals_add(lk_csv_totals *t, const lk_record *record, char decimal)

@@ -174,12 +174,10 @@ static lk_status read_node(reader *r, int depth, lk_tree **tree)
     LK_TRY(kind == LK_TREE_SCALAR ? read_scalar(r, *tree) : read_children(r, depth + 1, *tree));
     if (!*name)
         return LK_OK;
-    if (!(r->anchors = lk_region_grow(&r->scratch, r->anchors, r->anchor_count, sizeof(anchor))))
-        return LK_NO_MEMORY;
-    r->anchors[r->anchor_count] =
-        (anchor){*tree, r->nodes - before.nodes, r->deepest - depth, /* at most */
-                 r->scalar_bytes - before.bytes};
-    return lk_string_map_set(&r->scratch, &r->anchor_names, name, r->anchor_count++);
+    anchor new = {*tree, r->nodes - before.nodes, r->deepest - depth, /* at most */
+                  r->scalar_bytes - before.bytes};
+    LK_TRY(LK_APPEND(&r->scratch, r->anchors, r->anchor_count, new));
+    return lk_string_map_set(&r->scratch, &r->anchor_names, name, r->anchor_count - 1);
 }
 
 static lk_status read_document(reader *r, lk_tree **tree)

@@ -173,14 +173,10 @@ lk_onnx_value lk_onnx_list(lk_onnx *o, const int64_t *values, int count)
 
 lk_onnx_value lk_onnx_weight(lk_onnx *o, const lk_parameter *p)
 {
-    weight *weights = lk_region_grow(&o->region, o->weights, o->weight_count, sizeof *weights);
-    if (!weights)
-        return if_allocated(o, NULL);
-    o->weights = weights;
-    weights[o->weight_count] =
-        (weight){lk_onnx_name(o, "parameters/", p->name), p,
-                 .size = lk_shape_size(&p->shape) * lk_dtypes[p->dtype].size};
-    return weights[o->weight_count++].name;
+    weight new = {lk_onnx_name(o, "parameters/", p->name), p,
+                  .size = lk_shape_size(&p->shape) * lk_dtypes[p->dtype].size};
+    lk_status status = LK_APPEND(&o->region, o->weights, o->weight_count, new);
+    return status == LK_OK ? new.name : if_allocated(o, NULL);
 }
 
 /* Of a size that grows in another way than the batch does, nothing is said. */

@@ -136,14 +136,12 @@ static lk_status write_oldest(lk_checkpoint_writer *w)
 lk_status lk_checkpoint_write(lk_checkpoint_writer *w, const char *group, const char *name,
                               const lk_tensor *array)
 {
-    extent *extents = lk_region_grow(&w->region, w->extents, w->count, sizeof *extents);
-    if (!extents) {
+    extent new = {.size = lk_tensor_bytes(array), .data = array->data};
+    if (LK_APPEND(&w->region, w->extents, w->count, new) != LK_OK) {
         free(array->data);
         return LK_NO_MEMORY;
     }
-    w->extents = extents;
-    extent *e = &extents[w->count++];
-    *e = (extent){.size = lk_tensor_bytes(array), .data = array->data};
+    extent *e = &w->extents[w->count - 1];
     lk_path path;
     LK_TRY(lk_path_format(&path, "/%s/%s", group, name));
     LK_TRY(add_dataset(w->file, path.text, array, &e->offset));

@@ -124,11 +124,7 @@ static lk_status add_series(lk_region *region, lk_split_history *split, const lk
     lk_series new = {lk_region_format(region, "%s", first->name),
                      lk_region_alloc(region, LK_MOST_BINS, sizeof(lk_history_bin)), first->value, 0,
                      0};
-    split->series = lk_region_grow(region, split->series, split->count, sizeof new);
-    if (!new.name || !new.bins || !split->series)
-        return LK_NO_MEMORY;
-    split->series[split->count++] = new;
-    return LK_OK;
+    return new.name &&new.bins ? LK_APPEND(region, split->series, split->count, new) : LK_NO_MEMORY;
 }
 
 /* Most lines have the keys of the first, so `index` is mostly right. */

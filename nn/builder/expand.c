@@ -76,12 +76,9 @@ lk_status lk_model_add_layer(lk_model *model, lk_layer layer, lk_output_id *outp
                             most == 1 ? "" : "s", layer.input_count);
     layer.inputs =
         lk_region_copy(&model->region, layer.inputs, layer.input_count, sizeof(lk_output_id));
-    model->layers = lk_region_grow(&model->region, model->layers, model->layer_count, sizeof layer);
-    if (!layer.inputs || !model->layers)
-        return LK_NO_MEMORY;
     *output = lk_model_output_count(model);
-    model->layers[model->layer_count++] = layer;
-    return LK_OK;
+    return layer.inputs ? LK_APPEND(&model->region, model->layers, model->layer_count, layer)
+                        : LK_NO_MEMORY;
 }
 
 static lk_status unknown_type(const scope *s, const lk_tree *options, const char *name)
@@ -445,12 +442,7 @@ static lk_status expand_entry(const scope *s, const lk_tree *entry, int position
     written.count = model->layer_count - written.first;
     if (!block && lk_formula_names_its_inputs(&model->layers[written.first]))
         written.default_input = -1;
-    model->entries =
-        lk_region_grow(&model->region, model->entries, model->entry_count, sizeof written);
-    if (!model->entries)
-        return LK_NO_MEMORY;
-    model->entries[model->entry_count++] = written;
-    return LK_OK;
+    return LK_APPEND(&model->region, model->entries, model->entry_count, written);
 }
 
 static lk_status expand_list(const scope *s, const lk_tree *list, lk_output_id *last)

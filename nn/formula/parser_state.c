@@ -35,10 +35,9 @@ const char *lk_parse_copy(lk_parser *p, const char *start, int length)
 
 void lk_emit(lk_parser *p, lk_code code)
 {
-    lk_parsed_formula *f = p->formula;
     if (p->status == LK_OK &&
-        (f->code = lk_parse_checked(p, lk_region_grow(p->region, f->code, f->length, sizeof code))))
-        f->code[f->length++] = code;
+        LK_APPEND(p->region, p->formula->code, p->formula->length, code) != LK_OK)
+        stop(p, LK_NO_MEMORY);
 }
 
 void lk_emit_gather(lk_parser *p, lk_token at, lk_term_type type, int count)
@@ -93,10 +92,9 @@ void lk_parse_expected(lk_parser *p, const char *expected)
 
 void lk_bind_name(lk_parser *p, lk_token name, int variable)
 {
-    if (p->status == LK_OK &&
-        (p->bindings = lk_parse_checked(
-             p, lk_region_grow(p->region, p->bindings, p->binding_count, sizeof *p->bindings))))
-        p->bindings[p->binding_count++] = (lk_name_binding){name, variable};
+    if (p->status == LK_OK && LK_APPEND(p->region, p->bindings, p->binding_count,
+                                        (lk_name_binding){name, variable}) != LK_OK)
+        stop(p, LK_NO_MEMORY);
 }
 
 int lk_add_variable(lk_parser *p, lk_token name, bool is_free)
@@ -104,13 +102,11 @@ int lk_add_variable(lk_parser *p, lk_token name, bool is_free)
     lk_parsed_formula *f = p->formula;
     lk_formula_variable variable = {lk_parse_copy(p, name.start, name.length), name.start,
                                     .is_free = is_free};
-    if (p->status != LK_OK ||
-        !(f->variables = lk_parse_checked(
-              p, lk_region_grow(p->region, f->variables, f->variable_count, sizeof variable))))
-        return 0;
-    f->variables[f->variable_count] = variable;
     lk_bind_name(p, name, f->variable_count);
-    return f->variable_count++;
+    if (p->status == LK_OK &&
+        LK_APPEND(p->region, f->variables, f->variable_count, variable) != LK_OK)
+        stop(p, LK_NO_MEMORY);
+    return p->status == LK_OK ? f->variable_count - 1 : 0;
 }
 
 int lk_find_variable(lk_parser *p, lk_token name)

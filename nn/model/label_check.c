@@ -21,10 +21,7 @@ lk_text lk_class_rule_text(const lk_class_rule *rule)
 
 static void append(lk_forward *f, lk_class_rule **rules, int *count, lk_class_rule rule)
 {
-    *rules = lk_region_grow(&f->draft->region, *rules, *count, sizeof rule);
-    if (*rules)
-        (*rules)[(*count)++] = rule;
-    else
+    if (LK_APPEND(&f->draft->region, *rules, *count, rule) != LK_OK)
         f->g->status = LK_NO_MEMORY;
 }
 

@@ -83,12 +83,8 @@ lk_status lk_name_add(lk_model *model, lk_name name, const lk_tree *node)
                                                                       : "another layer");
     if (model->name_count >= 4 * LK_MAX_LAYERS || model->layer_count > LK_MAX_LAYERS)
         return lk_tree_fail(node, "the model has more than %d layers", LK_MAX_LAYERS);
-    model->names = lk_region_grow(&model->region, model->names, model->name_count, sizeof(lk_name));
-    if (!model->names)
-        return LK_NO_MEMORY;
     name.hash = hash_on(0, name.name);
-    model->names[model->name_count++] = name;
-    return LK_OK;
+    return LK_APPEND(&model->region, model->names, model->name_count, name);
 }
 
 static lk_status take_source(const lk_model *model, const lk_name *name, const lk_tree *node,

@@ -12,10 +12,7 @@ static lk_status add_use(lk_region *region, lk_parameter_use use, const char *na
     LK_EACH (other, *uses, use.parameter->layer == use.layer ? 0 : *count)
         if (other->parameter == use.parameter && strcmp(other->name, name) == 0)
             return LK_OK;
-    if (!(*uses = lk_region_grow(region, *uses, *count, sizeof use)))
-        return LK_NO_MEMORY;
-    (*uses)[(*count)++] = use;
-    return LK_OK;
+    return LK_APPEND(region, *uses, *count, use);
 }
 
 lk_status lk_model_list_uses(const lk_model *model, lk_region *region, lk_parameter_use **uses,
