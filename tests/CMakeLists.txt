@@ -67,6 +67,7 @@ if(CMOCKA_FOUND)
   set_property(TEST core_launch_configs.small.mock PROPERTY ENVIRONMENT MOCK_PROCESSORS=2)
   run_on_mock(core_launch_configs.small.mock)
   target_include_directories(test_io_checkpoint SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
+  target_include_directories(test_dist_allocations SYSTEM PRIVATE ${HDF5_INCLUDE_DIRS})
   target_link_options(test_dist_allocations PRIVATE LINKER:--wrap=calloc,--wrap=realloc,--wrap=posix_memalign)
   target_compile_definitions(test_dist_allocations PRIVATE FIRST_RELEASE="${CMAKE_CURRENT_SOURCE_DIR}/first_release")
 

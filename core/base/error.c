@@ -40,3 +40,19 @@ lk_status lk_restore_error(const lk_saved_error *saved)
 {
     return saved->status == LK_OK ? LK_OK : lk_fail(saved->status, "%s", saved->message);
 }
+
+static _Thread_local lk_saved_error deferred;
+
+void lk_defer_error(lk_status status)
+{
+    if (status != LK_OK)
+        lk_save_error(&deferred, status);
+}
+
+lk_status lk_deferred_error_or(lk_status status)
+{
+    if (deferred.status != LK_OK)
+        status = lk_restore_error(&deferred);
+    deferred.status = LK_OK;
+    return status;
+}

@@ -38,6 +38,11 @@ void lk_save_error(lk_saved_error *saved, lk_status status);
 /* Returns the saved status. If it is a failure, its message becomes this thread's. */
 lk_status lk_restore_error(const lk_saved_error *saved);
 
+/* For a function that has no status to return: keeps a failure, with this thread's message, until
+ * the ranks next agree on a status. They take it in place of any other. */
+void lk_defer_error(lk_status status);
+lk_status lk_deferred_error_or(lk_status status);
+
 /* For a pointer that a caller of the public API has passed. */
 #define LK_REQUIRE(pointer) ((pointer) ? LK_OK : lk_fail(LK_INVALID, "`%s` is NULL", #pointer))
 

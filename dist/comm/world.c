@@ -209,6 +209,7 @@ bool lk_world_has_left(const lk_world *world)
 lk_status lk_world_agree(lk_world *world, lk_status status)
 {
     LK_TRY(LK_REQUIRE(world));
+    status = lk_deferred_error_or(status);
     if (world->size == 1)
         return status;
     int failed_rank = status == LK_OK ? world->size : world->rank;

@@ -40,13 +40,17 @@ lk_names lk_hdf5_read_strings(lk_region *region, hid_t object)
     size_t size = H5Tget_size(type);
     bool are_pointers = H5Tis_variable_str(type) > 0;
     char *items = count > 0 ? lk_region_alloc(region, count, size) : NULL;
+    if (count > 0 && !items)
+        lk_defer_error(LK_NO_MEMORY);
     if (items && (is_attribute ? H5Aread(object, type, items)
                                : H5Dread(object, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, items)) >= 0)
         for (int64_t i = 0; i < count; i++) {
             char *string = are_pointers
                                ? ((char **)items)[i]
                                : lk_region_format(region, "%.*s", (int)size, items + i * size);
-            lk_names_add(region, &strings, string ? string : "");
+            lk_defer_error(string || are_pointers
+                               ? lk_names_add(region, &strings, string ? string : "")
+                               : LK_NO_MEMORY);
             if (are_pointers)
                 H5free_memory(string);
         }

@@ -23,7 +23,8 @@ const char *lk_attribute_text(lk_region *region, hid_t object, const char *name)
 /* Whether the attribute is that one string, in any case. */
 bool lk_attribute_is(hid_t object, const char *name, const char *string);
 
-/* The strings in a dataset or an open attribute; none if it holds something else. */
+/* The strings in a dataset or an open attribute; none if it holds something else. A lack of
+ * memory is a deferred error, here and in the three functions above. */
 lk_names lk_hdf5_read_strings(lk_region *region, hid_t object);
 
 #endif

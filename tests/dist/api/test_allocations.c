@@ -1,5 +1,6 @@
 /* Makes the library's allocations fail, one at a time, while it loads, plans, trains, saves and
  * exports. Under ASan every small object is an allocation of its own, and a leak is an error. */
+#include "io/hdf5/attribute.h"
 #include "lockstep/onnx.h"
 #include "tests/support/documents.h"
 
@@ -87,8 +88,27 @@ static void a_failed_allocation_is_an_error_that_spoils_nothing(void)
     lk_world_close(world);
 }
 
+static void names_that_do_not_fit_in_memory_are_not_taken_for_absent(void)
+{
+    lk_world *world = NULL;
+    enter_temporary_folder();
+    assert_ok(lk_world_alone(&world));
+    lk_scoped_id file = H5Fcreate("data.h5", H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT);
+    assert_true(lk_attribute_write(file, "classes", H5T_FORTRAN_S1, LK_SHAPE(2), "ab"));
+    for (int victim = 0; victim >= -1; victim--) {
+        lk_scoped_region region = {0};
+        made = 0;
+        doomed = victim;
+        assert_int_equal(lk_attribute_strings(&region, file, "classes").count, victim ? 2 : 0);
+        doomed = -1;
+        assert_int_equal(lk_world_agree(world, LK_OK), victim ? LK_OK : LK_NO_MEMORY);
+    }
+    lk_world_close(world);
+}
+
 int main(void)
 {
     TEST(a_failed_allocation_is_an_error_that_spoils_nothing);
+    TEST(names_that_do_not_fit_in_memory_are_not_taken_for_absent);
     return run_added_tests();
 }

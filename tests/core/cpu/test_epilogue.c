@@ -95,7 +95,7 @@ static void compare(form how, int64_t rows, int64_t columns)
         fused.device->poison = true;
         lk_value got[RESULTS] = {0};
         build(&fused, how, rows, columns, got);
-        assert_int_equal(has_epilogue(&fused), how < FIRST_UNFUSED && !tests_a_gpu());
+        assert_int_equal(has_epilogue(&fused), how < FIRST_UNFUSED);
         for (int i = 0; i < RESULTS && got[i]; i++)
             assert_same(rig_read(&fused, got[i]), rig_read(&plain, expected[i]), lk_size(got[i]));
         rig_close(&fused);
@@ -108,12 +108,12 @@ static void fused_equals_unfused(void)
 {
     static const int64_t sizes[][2] = {{DEPTH, 4}, {3001, 10}, {700, 64}, {601, 192}, {97, 250}};
     for (form how = 0; how < FORM_COUNT; how++)
-        for (int i = 0; i < (tests_a_gpu() ? 1 : LK_COUNT(sizes)); i++)
+        for (int i = 0; i < LK_COUNT(sizes); i++)
             compare(how, sizes[i][0], sizes[i][1]);
 }
 
 int main(void)
 {
-    TEST(fused_equals_unfused);
+    TEST_ON_EACH_ISA(fused_equals_unfused);
     return run_added_tests();
 }
