@@ -97,8 +97,9 @@ def test_a_library_is_found_in_the_wheels_of_a_python_on_path():
 
 
 def test_nvrtc_finds_its_builtins_where_the_system_does_not():
-    write_job(train={"steps": 1})
-    environment = with_cache(gpu())["env"] | {"PATH": "/usr/bin:/bin"}
+    """To generate code, the mock calls NVRTC even for a text that it has seen."""
+    write_job(layers=[{"type": "dense", "units": 3}], train={"steps": 1, "optimizer": "sgd"})
+    environment = with_cache(gpu(generates=1))["env"] | {"PATH": "/usr/bin:/bin"}
     linked = subprocess.check_output(["ldd", BINARY, MOCK], text=True)
     loader = re.search(r"/\S*/ld-linux\S*", linked)[0]
     Path("links").mkdir()

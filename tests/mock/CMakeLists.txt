@@ -20,7 +20,7 @@ add_library(gpu_mock SHARED ${sources} host_prelude.c ${PROJECT_SOURCE_DIR}/core
 target_include_directories(gpu_mock PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(gpu_mock SYSTEM PRIVATE ${LOCKSTEP_CUDA_INCLUDE_DIRS})
 target_compile_definitions(gpu_mock PRIVATE _GNU_SOURCE
-  HOST_COMPILER="${MOCK_COMPILER}" HOST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/compiled")
+  HOST_COMPILER="${MOCK_COMPILER}" HOST_LINKER="${CMAKE_LINKER}" HOST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/compiled")
 target_compile_options(gpu_mock PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 
 # What the mock does not define is found in the real libraries behind it.

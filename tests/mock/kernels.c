@@ -66,29 +66,28 @@ static nvrtcResult check_syntax(nvrtcProgram program, int count, const char *con
     return REAL(nvrtcCompileProgram)(program, count + 1, all);
 }
 
+static void run(char *const *words)
+{
+    pid_t child = 0;
+    int status = 0;
+    REQUIRE(posix_spawn(&child, words[0], NULL, NULL, words, (char *[]){NULL}) == 0);
+    REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* If it were also to link, Clang would start twice, and its start is a fifth of the time. */
 static void compile_for_host(void)
 {
-    lk_text source = path_of(source_file), binary = path_of(binary_file);
-    char *words[] = {HOST_COMPILER,
-                     "-std=c++17",
-                     "-w",
-                     "-ffp-contract=off",
-                     "-fPIC",
-                     "-shared",
-                     "-nostdlib",
-                     "-fsanitize=alignment,signed-integer-overflow,shift,integer-divide-by-zero",
-                     "-fsanitize-undefined-trap-on-error",
-                     "-xc++",
-                     source.text,
-                     "-o",
-                     binary.text,
-                     NULL};
-    char path[4096], *environment[] = {path, NULL};
-    snprintf(path, sizeof path, "PATH=%s", getenv("PATH"));
-    pid_t compiler = 0;
-    int status = 0;
-    REQUIRE(posix_spawn(&compiler, words[0], NULL, NULL, words, environment) == 0);
-    REQUIRE(waitpid(compiler, &status, 0) == compiler && status == 0);
+    int object_file = memfd_create("object", MFD_CLOEXEC);
+    lk_text source = path_of(source_file), object = path_of(object_file);
+    lk_text binary = path_of(binary_file);
+    run((char *[]){HOST_COMPILER, "-std=c++17", "-w", "-ffp-contract=off", "-fPIC",
+                   "-fno-exceptions", "-fno-asynchronous-unwind-tables",
+                   "-fvisibility-inlines-hidden",
+                   "-fsanitize=alignment,signed-integer-overflow,shift,integer-divide-by-zero",
+                   "-fsanitize-undefined-trap-on-error", "-xc++", "-c", source.text, "-o",
+                   object.text, "-fno-temp-file", NULL});
+    run((char *[]){HOST_LINKER, "-shared", object.text, "-o", binary.text, NULL});
+    close(object_file);
 }
 
 static bool copy_file(int to, int from)
@@ -97,28 +96,40 @@ static bool copy_file(int to, int from)
     return size > 0 && sendfile(to, from, &(off_t){0}, size) == size;
 }
 
-/* Tests of Lockstep's own cache ask for one text many times, and ranks all at once. */
-static void compile_for_host_once(void)
+static nvrtcResult compile(nvrtcProgram program, int count, const char *const *options)
 {
-    char path[4096];
-    mkdir(HOST_CACHE, 0700);
-    snprintf(path, sizeof path, "%s/%016" PRIx64, HOST_CACHE, source_hash);
-    int entry = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    REQUIRE(entry >= 0 && flock(entry, LOCK_EX) == 0);
-    if (!copy_file(binary_file, entry)) {
+    size_t size = 0;
+    nvrtcResult result =
+        (generates_code() ? REAL(nvrtcCompileProgram) : check_syntax)(program, count, options);
+    if (result != NVRTC_SUCCESS)
+        return result;
+    REQUIRE(REAL(nvrtcGetCUBINSize)(program, &size) == NVRTC_SUCCESS && size > 0);
+    if (!is_dry())
         compile_for_host();
-        REQUIRE(copy_file(entry, binary_file));
-    }
-    close(entry);
+    return NVRTC_SUCCESS;
 }
 
+/* Tests of Lockstep's own cache ask for one text many times, and ranks all at once. So the mock
+ * keeps what both compilers have accepted, unless it is to generate code. */
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
 {
     counts.compilations++;
-    nvrtcResult result =
-        (generates_code() ? REAL(nvrtcCompileProgram) : check_syntax)(program, count, options);
-    if (result == NVRTC_SUCCESS && !is_dry())
-        compile_for_host_once();
+    if (generates_code())
+        return compile(program, count, options);
+    uint64_t hash = source_hash;
+    for (int i = 0; i < count; i++)
+        hash = hash_on(hash, options[i]);
+    char path[4096];
+    mkdir(HOST_CACHE, 0700);
+    snprintf(path, sizeof path, "%s/%016" PRIx64, HOST_CACHE, hash);
+    int entry = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    REQUIRE(entry >= 0 && flock(entry, LOCK_EX) == 0);
+    nvrtcResult result = NVRTC_SUCCESS;
+    if (!copy_file(binary_file, entry)) {
+        result = compile(program, count, options);
+        REQUIRE(result != NVRTC_SUCCESS || copy_file(entry, binary_file));
+    }
+    close(entry);
     return result;
 }
 
@@ -130,7 +141,7 @@ typedef struct image_header {
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size)
 {
-    REQUIRE(REAL(nvrtcGetCUBINSize)(program, size) == NVRTC_SUCCESS && *size > 0);
+    REQUIRE(program);
     *size = sizeof(image_header) + lseek(binary_file, 0, SEEK_END);
     return NVRTC_SUCCESS;
 }
