@@ -26,11 +26,11 @@ def write_long_job(steps, batch_size):
     """Each step of an example takes about 512 bytes of activations."""
     layers = [
         {"type": "repeat_vector", "times": steps},
-        {"type": "dense", "units": 64, "activation": "gelu"},
+        {"type": "dense", "units": 128, "activation": "gelu"},
         "global_pool",
         {"type": "dense", "units": 3},
     ]
-    settings = {"steps": 1, "batch_size": batch_size}
+    settings = {"steps": 1, "batch_size": batch_size, "dtype": "f32"}
     write_job(examples(batch_size), examples(2), layers=layers, train=settings)
 
 
@@ -74,21 +74,23 @@ def follow_advice(message):
 
 
 def test_recomputation_is_advised_where_one_example_is_too_much():
-    block = [{"type": "dense", "units": 128, "activation": "gelu"}, {"type": "dense", "units": 4}]
+    block = [{"type": "dense", "units": 256, "activation": "gelu"}, {"type": "dense", "units": 4}]
     layers = [{"type": "repeat_vector", "times": 20000}, {"type": "block", "repeat": 20}]
     layers += ["global_pool", {"type": "dense", "units": 3}]
-    write_job(examples(2), blocks={"block": {"layers": block}}, layers=layers, train={"steps": 1})
+    keys = {"steps": 1, "dtype": "f32"}
+    write_job(examples(2), blocks={"block": {"layers": block}}, layers=layers, train=keys)
     message = failure(*TRAIN, status=1, **limited(450))
     assert "recompute: true" in message
     train("run", "--threads", 1, *follow_advice(message), **limited(450))
 
 
 def test_a_batch_norm_is_advised_what_lets_its_run_continue():
-    block = ["batch_norm", {"type": "dense", "units": 128, "activation": "gelu"}]
+    block = ["batch_norm", {"type": "dense", "units": 256, "activation": "gelu"}]
     block += [{"type": "dense", "units": 4}]
     layers = [{"type": "repeat_vector", "times": 5000}, {"type": "block", "repeat": 20}]
     layers += ["global_pool", {"type": "dense", "units": 3}]
-    write_job(examples(4), blocks={"block": {"layers": block}}, layers=layers, train={"steps": 2})
+    keys = {"steps": 2, "dtype": "f32"}
+    write_job(examples(4), blocks={"block": {"layers": block}}, layers=layers, train=keys)
     train("run", "--stop-at-step", 1)
     message = failure(*TRAIN, "--out", "run", status=1, **limited(450))
     train("run", "--threads", 1, *follow_advice(message), **limited(450))

@@ -13,6 +13,7 @@ from harness import (
     logged,
     parameters,
     result,
+    sample,
     sets,
     train,
     write_job,
@@ -169,7 +170,7 @@ def test_what_bitwise_cannot_promise_is_refused():
 
 
 @pytest.mark.repeat
-@pytest.mark.parametrize("gpus", [3, 2], ids=["nccl", "through the host"])
+@pytest.mark.parametrize("gpus", sample([3, 2], [3]), ids=["nccl", "through the host"])
 def test_gpus_shard_and_keep_their_bits(gpus):
     write_bitwise_job(dtype="f64", epochs=1)
     train("one", **gpu())

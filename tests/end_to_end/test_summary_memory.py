@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
-from harness import BINARY, examples, lockstep, train, write_hdf5, write_job
+from harness import BINARY, examples, lockstep, sample, train, write_hdf5, write_job
 
 # In each, the job's own memory dwarfs the program's, which differs between systems.
 WIDE = [{"type": "dense", "units": 1800, "repeat": 2}, {"type": "dense", "units": 3}]
@@ -41,10 +41,19 @@ def assert_estimated(ranks):
     assert [said["rank_0"], said["other_rank"]][:ranks] == pytest.approx(peaks, rel=0.1)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.exhaustive] * (name == "history")) for name in JOBS],
+    ("name", "ranks"),
+    sample(
+        [(name, ranks) for name in JOBS for ranks in (1, 2)],
+        [
+            ("state", 1),
+            ("state", 2),
+            ("bitwise", 2),
+            ("activations", 1),
+            ("uneven", 2),
+            ("data", 2),
+        ],
+    ),
 )
 def test_within_a_tenth(name, ranks):
     shape, layers, settings = JOBS[name]
@@ -59,7 +68,7 @@ def test_sharded_parameters():
     assert_estimated(2)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("ranks", sample([1, 2], [2]))
 def test_a_large_confusion_matrix(ranks):
     layers = [{"type": "dense", "units": 1500}]
     write_job(layers=layers, metrics=["confusion"], train={"steps": 2, "validate_every": 1})
