@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 from browser import chromium
 
+gc.set_threshold(100_000)  # at the usual 700, collecting is an eighth of the time with PyTorch
 pytest.register_assert_rewrite("harness")
 BINARY = Path(os.environ["LOCKSTEP_BINARY"]).resolve()
 
