@@ -31,7 +31,7 @@ static int call_count, threads;
 static double seconds_in_rounds;
 static lk_kernel_runner *run_kernel;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*): the linker's names */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the linker's names */
 __typeof__(lk_thread_pool_run) __wrap_lk_thread_pool_run;
 __typeof__(lk_compiled_plan_walk) __wrap_lk_compiled_plan_walk, __real_lk_compiled_plan_walk;
 
@@ -88,7 +88,7 @@ lk_status __wrap_lk_compiled_plan_walk(lk_device *device, const lk_compiled_plan
     return __real_lk_compiled_plan_walk(device, compiled, first, end,
                                         lk_is_profiled(compiled) ? time_kernel : run);
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 /* The thread that is free first takes the next task of the stretch that it is visiting. */
 static double schedule(const round_times *r)

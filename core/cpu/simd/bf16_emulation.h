@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*) */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*) */
 typedef float __m512 __attribute__((vector_size(64)));
 typedef uint32_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m512bh __attribute__((vector_size(64)));
@@ -173,6 +173,6 @@ static inline void _tile_dpbf16ps(int sums, int a, int b)
     }
 }
 #endif
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl*) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 #endif

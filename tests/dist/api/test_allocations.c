@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap prescribes these names */
+/* NOLINTBEGIN(clang-diagnostic-reserved-*): the linker's --wrap prescribes these names */
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *memory, size_t size);
 int __real_posix_memalign(void **memory, size_t alignment, size_t size);
@@ -34,7 +34,7 @@ int __wrap_posix_memalign(void **memory, size_t alignment, size_t size)
 {
     return is_doomed() ? ENOMEM : __real_posix_memalign(memory, alignment, size);
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-*) */
 
 static lk_status train_to(lk_world *world, const char *folder, int64_t step)
 {
