@@ -58,7 +58,7 @@ fetch_cudnn_frontend() {
     install_packages g++ python3-pip
     echo "Installing with pip into build-frontend: nvidia-cudnn-frontend" >&2
     PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check \
-        --retries 1 --no-deps --target build-frontend nvidia-cudnn-frontend==1.35.1 ||
+        --retries 1 --no-deps --no-compile --target build-frontend nvidia-cudnn-frontend==1.35.1 ||
         echo "That failed, so attention on GPUs will not be fused" >&2
 }
 
