@@ -20,15 +20,33 @@ endif()
 
 set(exhaustive_topics published python_install torch_fine_tuning)
 
+# Loading HDF5 and OpenBLAS, and 30 libraries behind them, is a third of a short launch. The topics
+# that depend on what is loaded, or on the command's name, always run the command as it is installed.
+option(LOCKSTEP_TEST_STATIC "Run most tests on a command with libhdf5.a and libopenblas.a" OFF)
+set(dynamic_topics command_line containers cuda_start doctor help launchers launching library manual
+  memory_check summary summary_memory watching)
+if(LOCKSTEP_TEST_STATIC)
+  set(archives ${HDF5_C_HL_LIBRARIES} ${HDF5_C_LIBRARIES} ${openblas_LIBRARY})
+  list(FILTER archives INCLUDE REGEX "/lib(hdf5|openblas)[^/]*$")
+  list(TRANSFORM archives REPLACE "\\.so$" .a)
+  add_executable(lockstep_for_tests $<TARGET_OBJECTS:lockstep>)
+  target_link_libraries(lockstep_for_tests PRIVATE lockstep_library ${archives} m)
+  set_property(TARGET lockstep_for_tests PROPERTY RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()
+
 function(add_end_to_end_test name)
+  set(command lockstep)
+  if(LOCKSTEP_TEST_STATIC AND NOT name IN_LIST dynamic_topics)
+    set(command lockstep_for_tests)
+  endif()
   if(name IN_LIST exhaustive_topics OR name MATCHES "\\.all\\.mock$")
     set(only CONFIGURATIONS exhaustive)
   endif()
   add_test(NAME end_to_end.${name} COMMAND ${pytest} ${ARGN} ${only}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(end_to_end.${name} PROPERTIES
-    LABELS end_to_end TIMEOUT 600 SKIP_RETURN_CODE 77
-    ENVIRONMENT "LOCKSTEP_BINARY=$<TARGET_FILE:lockstep>;LOCKSTEP_MPIRUN=${MPIEXEC_EXECUTABLE};${gpu_environment}")
+    LABELS end_to_end COST 1 TIMEOUT 600 SKIP_RETURN_CODE 77
+    ENVIRONMENT "LOCKSTEP_BINARY=$<TARGET_FILE:${command}>;LOCKSTEP_MPIRUN=${MPIEXEC_EXECUTABLE};${gpu_environment}")
 endfunction()
 
 function(add_label label)
@@ -80,7 +98,7 @@ endif()
 
 # On the mock every kernel of a case goes through NVRTC, and runs on the host. Tests whose names end in
 # .all.mock are exhaustive, and this is their sample.
-set(sample basic/resnet-f32 basic/resnet-f16 derivatives/burgers-f32 formula/message_passing-f32
+set(sample basic/resnet-f16 derivatives/burgers-f32 formula/message_passing-f32
   grids/spectral1d-f32 losses/lamb-f64 sequence/embedding-f32 sequence/gpt-bf16 sequence/lstm_masked-f32
   vision/unet-bf16)
 list(TRANSFORM sample REPLACE ".+" "test_conformance.py::test_one_rank[\\0]")
@@ -90,6 +108,15 @@ add_end_to_end_test(sharding.mock test_sharding.py -k one_row-f32)
 run_on_mock(end_to_end.sharding.mock)
 run_on_mock(end_to_end.conformance.mock)
 run_on_mock(end_to_end.recompute.mock)
+
+# The tests that wait come first, while .ci/run has other work, and then the long ones.
+function(set_cost cost)
+  list(TRANSFORM ARGN PREPEND end_to_end.)
+  set_property(TEST ${ARGN} PROPERTY COST ${cost})
+endfunction()
+set_cost(3 cuda hosts run_lock stalls stopping)
+set_cost(2 conformance.f32 conformance.mock conformance.types cuda_fallbacks cuda_start ranks
+  torch_architectures torch_conversion torch_ops)
 
 file(GLOB groups RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/../cases LIST_DIRECTORIES true ../cases/*)
 list(REMOVE_ITEM groups README.md)
