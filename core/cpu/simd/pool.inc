@@ -1,5 +1,7 @@
 /* Pooling and its gradient, a vector of channels at a time. */
 
+enum { POOL_AHEAD = 8 << 10 }; /* bytes; the processor does not foresee rows that alternate */
+
 /* The part of one window that lies inside the image. */
 typedef struct patch {
     int64_t extents[LK_WINDOW_RANK];
@@ -74,6 +76,11 @@ INLINE int64_t find_patch(const lk_window *window, const lk_tensor *x, const int
 INLINE void pool_place(patch p, lane area, const lane *x, lane *y, lane *dx)
 {
     for (int64_t c = 0; p.channels > 0; c += WIDTH, p.channels -= WIDTH) {
+        if (c * sizeof(lane) % LK_CACHE_LINE == 0) {
+            EACH_PLACE (&p)
+                __builtin_prefetch((const char *)(x + c + at) + POOL_AHEAD, 0, 2);
+            __builtin_prefetch((const char *)(y + c) + POOL_AHEAD / 2, 0, 2);
+        }
         if (!dx && area > 0)
             store_some(y + c, patch_sum(&p, x + c) / area, p.channels);
         else if (!dx)
