@@ -178,6 +178,8 @@ def main() -> None:
     add("--seconds", type=float, default=5, help="that each way is timed for")
     add("--rounds", type=int, default=1, help="of turns; the best of each way counts")
     args = parser.parse_args()
+    if unknown := set(args.jobs) - set(ALL_JOBS):
+        parser.error(f"there is no job {unknown.pop()}; choose from {', '.join(ALL_JOBS)}")
     args.dtypes = ["f32", "bf16"][: 1 + args.bf16]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(

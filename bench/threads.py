@@ -33,9 +33,11 @@ def simulate(command: str, job: Path, threads: int, dtype: str) -> dict[str, Ker
         words = [command, "train", str(job), "--out", out, "--quiet", "--profile"]
         words += ["--device", "cpu", "--threads", str(threads), "--set", f"train.steps={STEPS}"]
         words += ["--set", f"train.dtype={dtype}"]
-        output = subprocess.run(words, check=True, capture_output=True, text=True).stdout
+        ran = subprocess.run(words, check=False, capture_output=True, text=True)
+    if ran.returncode:
+        raise SystemExit(ran.stderr.strip())
     kernels: dict[str, Kernel] = defaultdict(Kernel)
-    for line in output.splitlines():
+    for line in ran.stdout.splitlines():
         if not line.startswith("kernel\t"):
             continue
         _, name, calls, rounds, tasks, work, time = line.split("\t")

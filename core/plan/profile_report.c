@@ -51,29 +51,39 @@ static lk_timing *take_slowest(lk_profile *profile)
     return taken;
 }
 
+static void print_row(const lk_timing *e, double total, double steps, lk_line_sink *sink,
+                      void *context)
+{
+    double giga = 1e-9 * (double)e->calls / e->seconds;
+    lk_text line = lk_text_format("%5.1f%% %10.3f %11.4g %10.1f %8.1f", 100 * e->seconds / total,
+                                  1e3 * e->seconds / steps, (double)e->calls / steps,
+                                  giga * e->operations, giga * e->bytes);
+    sink(context, e->name, line.text);
+}
+
 lk_status lk_profile_report(lk_profile *profile, lk_device *device, lk_dtype dtype,
                             lk_line_sink *sink, void *context)
 {
-    int64_t steps = lk_imax(profile->steps - 1, 1);
-    lk_timing matmul = {0}, copy = {0};
+    double steps = (double)lk_imax(profile->steps - 1, 1);
+    lk_timing matmul = {0}, copy = {0}, all = {.name = "all"};
     LK_TRY(time_peak(device, dtype, true, &matmul));
     LK_TRY(time_peak(device, LK_F32, false, &copy));
-    double total = 0;
-    for (const lk_timing *entry = profile->entries; entry; entry = entry->next)
-        total += entry->seconds;
+    for (const lk_timing *e = profile->entries; e; e = e->next) {
+        all.operations += e->operations * (double)e->calls;
+        all.bytes += e->bytes * (double)e->calls;
+        all.seconds += e->seconds;
+        all.calls += e->calls;
+    }
+    all.operations /= (double)all.calls;
+    all.bytes /= (double)all.calls;
 
     sink(context, "op", " share    ms/step  calls/step    GFLOP/s     GB/s");
-    for (const lk_timing *e = take_slowest(profile); e && e->seconds; e = take_slowest(profile)) {
-        double giga = 1e-9 * (double)e->calls / e->seconds;
-        lk_text line =
-            lk_text_format("%5.1f%% %10.3f %11.4g %10.1f %8.1f", 100 * e->seconds / total,
-                           1e3 * e->seconds / (double)steps, (double)e->calls / (double)steps,
-                           giga * e->operations, giga * e->bytes);
-        sink(context, e->name, line.text);
-    }
-    lk_text line =
-        lk_text_format("100.0%% %10.3f %11s %10.1f %8.1f", 1e3 * total / (double)steps, "",
-                       1e-9 * matmul.operations / matmul.seconds, 1e-9 * copy.bytes / copy.seconds);
-    sink(context, "all; the rates of a large matmul and a large copy", line.text);
+    for (const lk_timing *e = take_slowest(profile); e && e->seconds; e = take_slowest(profile))
+        print_row(e, all.seconds, steps, sink, context);
+    if (all.seconds > 0)
+        print_row(&all, all.seconds, steps, sink, context);
+    lk_text line = lk_text_format("%40.1f %8.1f", 1e-9 * matmul.operations / matmul.seconds,
+                                  1e-9 * copy.bytes / copy.seconds);
+    sink(context, "for comparison: a large matmul, and a large copy", line.text);
     return LK_OK;
 }

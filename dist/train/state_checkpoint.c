@@ -222,10 +222,12 @@ static lk_status save_dataset(lk_train_state *s, lk_checkpoint_writer *writer, i
     for (int row = 0; status == LK_OK && row < rows; row++)
         status =
             lk_state_get(s, array + row, p, (char *)x.data + row * (lk_tensor_bytes(&x) / rows));
-    if (status == LK_OK && array == LK_STATE_VALUE && !lk_array_is_finite(&x))
-        status = lk_fail(
-            LK_FAILED, "an update has overflowed %s, which is not saved; try a lower learning rate",
-            p->name);
+    /* An infinite moment would keep its weight from ever changing again. */
+    if (status == LK_OK && array < LK_STATE_HISTORY && !lk_array_is_finite(&x))
+        status = lk_fail(LK_FAILED,
+                         "an update has overflowed %s/%s, which is not saved; try a lower learning "
+                         "rate or train.clip_norm, or look for huge values in the data",
+                         group_of(s->model, array).text, p->name);
     if (status == LK_OK)
         return lk_checkpoint_write(writer, group_of(s->model, array).text, p->name, &x);
     free(x.data);

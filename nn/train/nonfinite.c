@@ -49,6 +49,22 @@ static lk_text name_layer(const char *where, const lk_layer *layer)
                           layer->type->kind.name);
 }
 
+static lk_text name_output(const lk_model *model, lk_output_id id)
+{
+    return id >= model->field_count
+               ? name_layer("the output of", &model->layers[id - model->field_count])
+               : lk_text_format(", first in the data of field '%s'", model->fields[id].name);
+}
+
+/* A layer's output may be finite though its input is not, as that of tanh is. */
+static lk_text name_gradient(const lk_model *model, const double *nonfinite, const lk_layer *layer)
+{
+    LK_EACH (input, layer->inputs, layer->input_count)
+        if (isnan(nonfinite[*input]))
+            return name_output(model, find_origin(model, nonfinite, *input));
+    return name_layer("the gradient of", layer);
+}
+
 lk_text lk_model_first_nonfinite(const lk_model *model, const double *nonfinite,
                                  bool loss_is_finite)
 {
@@ -56,16 +72,13 @@ lk_text lk_model_first_nonfinite(const lk_model *model, const double *nonfinite,
         const lk_output_id operands[] = LK_NAN_OPERANDS(&model->losses[i]);
         for (int o = 0; o < LK_COUNT(operands); o++) {
             lk_output_id origin = find_origin(model, nonfinite, operands[o]);
-            if (origin >= model->field_count)
-                return name_layer("the output of", &model->layers[origin - model->field_count]);
             if (origin >= 0)
-                return lk_text_format(", first in the data of field '%s'",
-                                      model->fields[origin].name);
+                return name_output(model, origin);
         }
     }
     const double *gradients = nonfinite + lk_model_output_count(model);
     for (int i = model->parameter_count - 1; loss_is_finite && i >= 0; i--)
         if (isnan(gradients[i]))
-            return name_layer("the gradient of", model->parameters[i].layer);
+            return name_gradient(model, nonfinite, model->parameters[i].layer);
     return (lk_text){""};
 }

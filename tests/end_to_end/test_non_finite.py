@@ -63,6 +63,27 @@ def test_gradient_is_checked_when_the_loss_is_finite():
     assert "step 1: a gradient is not finite, first in the gradient of layer '0'" in message
 
 
+def test_infinite_data_is_named_though_the_loss_is_finite():
+    data = examples(8)
+    data["x"][3, 0] = np.inf
+    layers = [{"type": "dense", "units": 3, "activation": "tanh"}]
+    write_job(data, layers=layers)
+    message = failure("train", "job.yaml", status=1)
+    assert "a gradient is not finite, first in the data of field 'x';" in message
+
+
+def test_a_moment_that_overflows_is_not_saved_and_clipping_prevents_it():
+    data = examples(8)
+    data["x"][3] = 1e25
+    settings = {"dtype": "f32", "steps": 1, "optimizer": {"type": "adam"}}
+    write_job(data, layers=[{"type": "dense", "units": 3}], train=settings)
+    assert "exp_avg_sq/0.weight, which is not saved" in failure("train", "job.yaml", status=1)
+    train("clipped", *sets("train.clip_norm=1"))
+    moved = read_hdf5("clipped/latest.h5")["optimizer/exp_avg_sq/0.weight"]
+    assert np.isfinite(moved).all()
+    assert moved.any()
+
+
 def test_the_first_layer_is_named_and_masked_padding_is_not():
     data = examples(8, shape=(4, 2)) | {"length": np.full(8, 3)}
     data["x"][:, 3] = np.nan

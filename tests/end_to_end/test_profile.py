@@ -18,5 +18,7 @@ def test_the_table_counts_each_ops_calls_and_work():
     shares = [float(row[0]) for row in ops]
     assert shares == sorted(shares, reverse=True)
     assert sum(shares) == pytest.approx(100, abs=0.05 * len(ops))
-    assert min(map(float, everything[2:4])) > 0
-    assert [row[2] for row in ops if row[5] == "matmul f32 [8, 6] of [8, 5]"] == ["1"]
+    assert float(everything[2]) == pytest.approx(sum(float(row[2]) for row in ops))
+    (rates,) = (line.split()[:2] for line in lines if "for comparison" in line)
+    assert min(map(float, rates)) > 0
+    assert [row[2] for row in ops if row[5].startswith("matmul f32 [8, 6] of [8, 5]")] == ["1"]
