@@ -158,7 +158,7 @@ int64_t lk_jit_compile_chain(lk_assembler *a, const lk_simd *simd, const lk_link
     lk_x86_bytes(a, "\xF3\x0F\x1E\xFA" /* endbr64 */
                     "\x31\xD2");       /* xor edx, edx */
     int64_t top = a->length;
-    allocator r = {.a = a, .chain = chain};
+    allocator r = {.a = a, .chain = chain, .held = r.groups};
     LK_EACH (g, r.groups, LK_JIT_GROUPS)
         *g = (register_group){NONE, NEVER, false};
     for (; chain[r.link].kind != LK_LINK_END; r.link++)
