@@ -112,7 +112,7 @@ def test_an_example_that_fails_on_one_rank_ends_all():
     data = examples(29)
     data["x"][5, 1] = np.inf
     write_job(data, examples(11), train={"micro_batch_size": 2, "shuffle": False})
-    assert "layer 'hidden'" in failure("train", "job.yaml", *sets(SHARD), ranks=3, status=1)
+    assert "field 'x'" in failure("train", "job.yaml", *sets(SHARD), ranks=3, status=1)
     data["y"][7] = 3
     write_job(examples(29), data)
     assert "validation.h5" in failure("train", "job.yaml", *sets(SHARD), ranks=3)
