@@ -100,8 +100,7 @@ void lk_cpu_run_winograd_weight(const lk_launch *launch);
 void lk_cpu_run_gather(const lk_launch *launch);
 void lk_cpu_run_widened(const lk_launch *launch);
 
-/* Into how many blocks of whole rows a prepared matmul may be cut instead, or 0 if that is slower.
- */
+/* Into how many blocks of whole rows a prepared matmul may be cut, or 0 if that is slower. */
 int64_t lk_cpu_matmul_row_blocks(const lk_cpu *cpu, const lk_kernel *kernel);
 
 /* One such block, with the rows of all batches counted together. It also fetches a list that ends

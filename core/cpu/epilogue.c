@@ -60,11 +60,12 @@ static bool cuts_between_rows(const lk_program_tiling *t, int64_t jobs)
     return true;
 }
 
-/* As near to the matmul's own blocks as whole jobs allow, unless that leaves threads idle. */
+/* As near to the matmul's own blocks as whole jobs allow, unless the busiest thread would have an
+ * eighth more to do, or the program alone would occupy more threads. */
 static int64_t count_jobs(const lk_program_tiling *t, int64_t blocks, int64_t threads)
 {
     bool jobs_are_runs = t->tiles[INNER] == 1 || t->extents[REDUCED] == 1;
-    if (blocks == 0 || !jobs_are_runs)
+    if (blocks < lk_imin(t->tasks, threads) || !jobs_are_runs)
         return 0;
     int64_t fewest = lk_ceil_div(t->jobs, blocks);
     for (int64_t jobs = fewest; jobs <= 2 * fewest; jobs++) {

@@ -19,8 +19,7 @@ static inline int lk_jit_vector(const lk_assembler *a, int operand, int v)
 void lk_jit_set_constants(lk_assembler *a, lk_scalar_op op);
 void lk_jit_apply(lk_assembler *a, lk_scalar_op op, int to, int x, int y, int z);
 
-/* Appends to = op(x) for exp, tanh or erf. It overwrites rax and two more groups, which may be x.
- */
+/* Appends to = op(x) for exp, tanh or erf. It overwrites rax and the two spare groups. */
 void lk_jit_approximate(lk_assembler *a, lk_scalar_op op, int to, int x, const int *spares);
 
 /* Appends an lk_compiled_chain for AVX2 or AVX-512, and returns where it starts. */
