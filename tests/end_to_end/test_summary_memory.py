@@ -16,7 +16,7 @@ CONV = {"type": "conv2d", "channels": 32, "kernel": 1, "activation": "tanh", "re
 LBFGS = {"type": "lbfgs", "history_size": 1}
 JOBS = {
     "state": ((8, 5), WIDE, {}),
-    "history": ((8, 5), WIDE, {"steps": 2, "ema": 0.9, "optimizer": LBFGS}),
+    "history": ((8, 5), WIDE, {"steps": 2, "optimizer": LBFGS}),
     "bitwise": ((8, 5), WIDE, {"bitwise": True, "micro_batch_size": 1, "optimizer": "sgd"}),
     "activations": ((8, 256, 256, 1), [CONV, "global_pool"], {}),
     "uneven": ((3, 256, 512, 1), [CONV, "global_pool"], {}),
