@@ -1,4 +1,4 @@
-/* One launch of the command, and the commands that have files of their own.  */
+/* One launch of the command, and the commands that have files of their own. */
 #ifndef LK_LAUNCH_SESSION_H
 #define LK_LAUNCH_SESSION_H
 

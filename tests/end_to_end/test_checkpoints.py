@@ -151,4 +151,4 @@ def test_two_thousand_layers_save_and_load():
     train("whole")
     train("parts", "--stop-at-step", 1)
     train("parts")
-    assert_same_bits(parameters("parts"), parameters("whole"))  # which Adam's state has moved
+    assert_same_bits(result("parts"), result("whole"))

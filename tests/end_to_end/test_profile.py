@@ -19,6 +19,8 @@ def test_the_table_counts_each_ops_calls_and_work():
     assert shares == sorted(shares, reverse=True)
     assert sum(shares) == pytest.approx(100, abs=0.05 * len(ops))
     assert float(everything[2]) == pytest.approx(sum(float(row[2]) for row in ops))
+    assert float(everything[4]) > 0
     (rates,) = (line.split()[:2] for line in lines if "for comparison" in line)
     assert min(map(float, rates)) > 0
-    assert [row[2] for row in ops if row[5].startswith("matmul f32 [8, 6] of [8, 5]")] == ["1"]
+    first_layer = re.escape("matmul f32 [8, 6] of [8, 5]") + r"(, then \d+ instructions)?"
+    assert [row[2] for row in ops if re.fullmatch(first_layer, row[5])] == ["1"]
